@@ -1,0 +1,206 @@
+//! How the agent starts a sidecar and gives it orders.
+//!
+//! The agent runs `davit-sidecar` in the node's folder, which holds a [`Launch`] in
+//! [`LAUNCH_FILE`]. The sidecar listens on [`ORDER_SOCKET`] there. A connection carries one
+//! [`Order`] and one [`Reply`], each a line of JSON. Every order is safe to repeat, so starting a
+//! sidecar and adopting one are the same steps: `Hello`, `OpenDrives`, `Serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::PciAddress;
+
+/// Raised only when an agent could misunderstand an older sidecar; additions do not count.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+pub const LAUNCH_FILE: &str = "launch.json";
+pub const ORDER_SOCKET: &str = "orders.sock";
+/// SPDK's own JSON-RPC socket, for `spdk_top` and `rpc.py`.
+pub const RPC_SOCKET: &str = "spdk.sock";
+/// A sidecar holds an exclusive `flock` on this file while it lives, so a folder has only one.
+pub const LOCK_FILE: &str = "sidecar.lock";
+
+/// Volumes take space in steps of this many bytes, and their sizes are multiples of it.
+pub const ALLOCATION_UNIT: u64 = 1 << 20;
+pub const MAX_VOLUME_SIZE: u64 = 16 << 40;
+pub const MAX_ALLOWED_HOSTS: usize = 32;
+
+/// What a sidecar cannot change while it runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Launch {
+    pub node: Uuid,
+    /// One reactor runs on each.
+    pub cpus: Vec<u32>,
+    /// Bytes that SPDK takes at start.
+    pub memory: u64,
+    /// A hugetlbfs mount to take the memory from. Without one it is ordinary memory.
+    pub hugepage_mount: Option<PathBuf>,
+    /// How PCIe drives reach the memory. Without it the sidecar leaves the PCI bus alone.
+    pub dma: Option<DmaAddressing>,
+    pub address: SocketAddr,
+    pub max_volumes: u32,
+    /// Whether idle reactors spin instead of napping.
+    pub always_poll: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DmaAddressing {
+    Virtual,
+    Physical,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Order {
+    /// Answered with [`Answer::Hello`] at once, even while the reactors are busy or stuck.
+    Hello,
+    /// Answered with [`Answer::Status`] by a reactor, without waiting for other orders.
+    Status,
+    /// Like `Status`, but only once the generation differs from `seen`.
+    Watch {
+        seen: u64,
+    },
+    /// Loads each drive that is not online, and answers with the status. A drive that cannot be
+    /// loaded is `Failed` there. The `discard` volumes are deleted instead of being restored.
+    OpenDrives {
+        drives: Vec<DriveSource>,
+        discard: Vec<Uuid>,
+    },
+    /// Stops serving the drive's volumes and lets go of it. Its data stays.
+    CloseDrive {
+        id: Uuid,
+    },
+    /// Exports every loaded volume and opens the port. Answered with the status.
+    Serve,
+    /// Creates the volume or brings it to this wish. Answered with [`Answer::Volume`].
+    PutVolume(VolumeWish),
+    DeleteVolume {
+        uuid: Uuid,
+    },
+    /// Answered with [`Answer::Health`].
+    DriveHealth {
+        id: Uuid,
+    },
+    /// Closes every drive, answers and exits with 0. SIGTERM does the same.
+    Shutdown,
+}
+
+/// A drive that carries the label of this node with this `id`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DriveSource {
+    pub id: Uuid,
+    pub location: DriveLocation,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DriveLocation {
+    /// A file or block device. The sidecar holds an exclusive `flock` on it, and opens a block
+    /// device with `O_EXCL` too.
+    Kernel(PathBuf),
+    /// A namespace of an NVMe controller that is bound to a userspace driver.
+    Pcie { address: PciAddress, nsid: u32 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeWish {
+    pub uuid: Uuid,
+    pub name: String,
+    pub drive: Uuid,
+    /// A multiple of [`ALLOCATION_UNIT`]. A volume can grow but not shrink.
+    pub size: u64,
+    /// Host NQNs. With none, a node on a loopback address admits anyone and any other no one.
+    pub allowed_hosts: Vec<String>,
+}
+
+pub type Reply = Result<Answer, Refusal>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Answer {
+    Hello(Hello),
+    Status(Status),
+    Volume(Volume),
+    /// Only PCIe drives report through the sidecar; the others give `None`.
+    Health(Option<SmartLog>),
+    Done,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Hello {
+    pub protocol: u32,
+    pub version: String,
+    pub launch: Launch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    /// Changes when a drive or volume comes, goes or changes state; not when space is used.
+    pub generation: u64,
+    pub serving: bool,
+    pub drives: Vec<Drive>,
+    /// The volumes of the online drives.
+    pub volumes: Vec<Volume>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Drive {
+    pub id: Uuid,
+    pub state: DriveState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DriveState {
+    /// Bytes for volumes, in all and still free. Both are 0 on a drive with only a journal.
+    Online { capacity: u64, free: u64 },
+    /// The sidecar has let go of it. `OpenDrives` tries again.
+    Failed { reason: String },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Volume {
+    #[serde(flatten)]
+    pub wish: VolumeWish,
+    pub nqn: String,
+    pub serial: String,
+    pub nsid: u32,
+    pub block_size: u32,
+    /// Bytes that it takes on its drive.
+    pub used: u64,
+    /// Seconds since 1970.
+    pub created: u64,
+}
+
+/// The 512 bytes of NVMe's SMART / Health Information log page.
+pub type SmartLog = Vec<u8>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
+pub enum Refusal {
+    #[error("the sidecar does not understand the order: {0}")]
+    Malformed(String),
+    #[error("cannot listen on {0}")]
+    CannotListen(SocketAddr),
+    #[error("drive {0} is not online")]
+    DriveOffline(Uuid),
+    #[error("drive {0} has no room for another volume's metadata")]
+    DriveFull(Uuid),
+    #[error("the node already has its {0} volumes")]
+    TooManyVolumes(u32),
+    #[error("the volume has {size} bytes and cannot shrink")]
+    CannotShrink { size: u64 },
+    #[error("{0}")]
+    Failed(String),
+}

@@ -1,0 +1,29 @@
+//! The label by which a drive describes itself.
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{Layout, Slotted};
+
+/// The label's two slots open the first partition, which always starts here.
+pub const LABEL_OFFSET: u64 = 1 << 20;
+pub const LABEL_SLOT_SIZE: usize = 4096;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Label {
+    /// Also the GPT's disk GUID.
+    pub drive: Uuid,
+    pub node: Uuid,
+    pub node_name: String,
+    pub cluster: Option<Uuid>,
+    pub layout: Layout,
+    /// The agent writes `false`. The sidecar then makes the record table and the blobstore and
+    /// writes `true`, after which nothing makes them again.
+    pub initialised: bool,
+}
+
+impl Slotted for Label {
+    const MAGIC: [u8; 8] = *b"DAVITLBL";
+    const SLOT_SIZE: usize = LABEL_SLOT_SIZE;
+}

@@ -1,0 +1,20 @@
+//! Every byte that Davit puts on a drive, apart from the GPT and SPDK's blobstore.
+//!
+//! `docs/drive-format.md` draws the whole. Nothing here does I/O.
+
+#![forbid(unsafe_code)]
+
+mod label;
+mod layout;
+mod record;
+mod slots;
+
+pub use label::{LABEL_OFFSET, LABEL_SLOT_SIZE, Label};
+pub use layout::{
+    CLUSTER_SIZE, DATA_PARTITION_TYPE, DataArea, Extent, JOURNAL_PARTITION_TYPE, Layout,
+    LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE, Role,
+};
+pub use record::{
+    BLOCK_SIZE, LEG_ATTRIBUTE, Leg, LegState, RECORD_SLOT_SIZE, Record, Stripe, VolumeRecord,
+};
+pub use slots::{FORMAT_VERSION, FormatError, SlotWrite, Slotted, Stored};
