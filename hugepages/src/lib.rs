@@ -1,0 +1,21 @@
+//! How much memory a storage node needs, and the hugepages that provide it.
+//!
+//! [`Workload`] sizes a node. [`Reservations`] grows the kernel's pools for it and shrinks them
+//! again. [`ensure_mount`] gives the sidecar a way to map the pages, and [`cgroup`] tells whether
+//! it may. Every path lies below a root that the caller names, which is `/` on a real host.
+
+#![forbid(unsafe_code)]
+
+pub mod cgroup;
+mod error;
+mod ledger;
+mod model;
+mod mount;
+mod pool;
+mod reserve;
+
+pub use error::Error;
+pub use model::Workload;
+pub use mount::{Mount, ensure_mount, mounts, remove_mount, remove_stale_files};
+pub use pool::{PageSize, Pool, PoolId, pools};
+pub use reserve::{Claim, Holdings, Reservations};

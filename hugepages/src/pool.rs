@@ -1,0 +1,180 @@
+//! The kernel's hugepage pools.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, at, names, read_number};
+
+const NODES: &str = "sys/devices/system/node";
+const SYSTEM_POOLS: &str = "sys/kernel/mm/hugepages";
+
+/// The page sizes that a sidecar can use. Stored as bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "u64", into = "u64")]
+pub enum PageSize {
+    TwoMib,
+    OneGib,
+}
+
+impl PageSize {
+    pub const ALL: [Self; 2] = [Self::TwoMib, Self::OneGib];
+
+    pub const fn bytes(self) -> u64 {
+        match self {
+            Self::TwoMib => 2 << 20,
+            Self::OneGib => 1 << 30,
+        }
+    }
+
+    pub const fn pages_for(self, bytes: u64) -> u64 {
+        bytes.div_ceil(self.bytes())
+    }
+
+    fn folder(self) -> String {
+        format!("hugepages-{}kB", self.bytes() >> 10)
+    }
+}
+
+impl From<PageSize> for u64 {
+    fn from(size: PageSize) -> Self {
+        size.bytes()
+    }
+}
+
+impl TryFrom<u64> for PageSize {
+    type Error = &'static str;
+
+    fn try_from(bytes: u64) -> Result<Self, Self::Error> {
+        let size = Self::ALL.into_iter().find(|size| size.bytes() == bytes);
+        size.ok_or("a hugepage is 2 MiB or 1 GiB")
+    }
+}
+
+impl fmt::Display for PageSize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::TwoMib => "2 MiB",
+            Self::OneGib => "1 GiB",
+        })
+    }
+}
+
+/// A kernel without NUMA counts as one node, number 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolId {
+    pub numa_node: u32,
+    pub page_size: PageSize,
+}
+
+impl fmt::Display for PoolId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} pages on NUMA node {}",
+            self.page_size, self.numa_node
+        )
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pool {
+    pub id: PoolId,
+    /// Surplus pages included.
+    pub total: u64,
+    pub free: u64,
+    /// Pages that return to the kernel as soon as their user lets go.
+    pub surplus: u64,
+    /// Free pages that are promised to a mapping. The kernel counts these only for the whole
+    /// host, so any of them may fall on this node.
+    pub reserved: u64,
+}
+
+impl Pool {
+    pub fn usable(&self) -> u64 {
+        self.free.saturating_sub(self.reserved)
+    }
+
+    /// The count that a write to `nr_hugepages` sets.
+    pub fn persistent(&self) -> u64 {
+        self.total.saturating_sub(self.surplus)
+    }
+}
+
+/// Every pool that the kernel offers, empty ones too.
+pub fn pools(root: &Path) -> Result<Vec<Pool>, Error> {
+    let entries = names(&root.join(NODES))?;
+    let mut nodes: Vec<u32> = entries
+        .iter()
+        .filter_map(|name| name.strip_prefix("node")?.parse().ok())
+        .collect();
+    nodes.sort_unstable();
+    if nodes.is_empty() {
+        nodes.push(0);
+    }
+    nodes
+        .into_iter()
+        .flat_map(|numa_node| {
+            PageSize::ALL.map(|page_size| PoolId {
+                numa_node,
+                page_size,
+            })
+        })
+        .filter(|id| folder(root, *id).exists())
+        .map(|id| Sysfs(root).read(id))
+        .collect()
+}
+
+fn node_folder(root: &Path, id: PoolId) -> Option<PathBuf> {
+    let nodes = root.join(NODES);
+    (id.numa_node != 0 || nodes.exists()).then(|| nodes.join(format!("node{}", id.numa_node)))
+}
+
+fn folder(root: &Path, id: PoolId) -> PathBuf {
+    node_folder(root, id)
+        .map_or_else(|| root.join(SYSTEM_POOLS), |node| node.join("hugepages"))
+        .join(id.page_size.folder())
+}
+
+/// What reserving asks of the kernel. Tests supply one that runs short or fails midway.
+pub(crate) trait Kernel {
+    fn read(&self, id: PoolId) -> Result<Pool, Error>;
+    /// May succeed and yet obtain fewer pages.
+    fn resize(&self, id: PoolId, pages: u64) -> Result<(), Error>;
+    fn compact(&self, id: PoolId);
+}
+
+pub(crate) struct Sysfs<'a>(pub &'a Path);
+
+impl Kernel for Sysfs<'_> {
+    fn read(&self, id: PoolId) -> Result<Pool, Error> {
+        let folder = folder(self.0, id);
+        if !folder.exists() {
+            return Err(Error::NoSuchPool(id));
+        }
+        let system = self.0.join(SYSTEM_POOLS).join(id.page_size.folder());
+        Ok(Pool {
+            id,
+            total: read_number(&folder.join("nr_hugepages"))?,
+            free: read_number(&folder.join("free_hugepages"))?,
+            surplus: read_number(&folder.join("surplus_hugepages"))?,
+            reserved: read_number(&system.join("resv_hugepages"))?,
+        })
+    }
+
+    fn resize(&self, id: PoolId, pages: u64) -> Result<(), Error> {
+        let path = folder(self.0, id).join("nr_hugepages");
+        fs::write(&path, pages.to_string()).map_err(at(&path))
+    }
+
+    fn compact(&self, id: PoolId) {
+        let path = node_folder(self.0, id).map_or_else(
+            || self.0.join("proc/sys/vm/compact_memory"),
+            |node| node.join("compact"),
+        );
+        // A kernel may lack compaction. The shortfall that follows is the error worth reporting.
+        let _ = fs::write(path, "1");
+    }
+}
