@@ -1,0 +1,106 @@
+//! All the nodes of a host, and the calls that the API offers on them.
+
+mod nodes;
+mod placement;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use davit_api::{Code, Name, NodeStatus, Operation, Problem};
+use serde::Serialize;
+
+use crate::node::Node;
+use crate::store::{self, StoreError};
+use crate::sync::{NameLocks, lock};
+use crate::tasks::{TaskHandle, Tasks};
+pub use volumes::Wish;
+
+const NODES_FOLDER: &str = "nodes";
+const TASKS_FOLDER: &str = "tasks";
+
+/// Locks are taken in this order: a name, a node's turn, `planning`.
+pub struct Agent {
+    pub tasks: Tasks,
+    folder: PathBuf,
+    nodes: Mutex<BTreeMap<Name, Arc<Node>>>,
+    node_names: NameLocks,
+    volume_names: NameLocks,
+    /// Held from observing the host to storing the plan, so that no two plans take one thing.
+    planning: tokio::sync::Mutex<()>,
+}
+
+impl Agent {
+    /// Reads all stored state, and only if all of it is sound sets the nodes going.
+    pub async fn load(folder: &Path) -> Result<Self, StoreError> {
+        let tasks = Tasks::load(folder.join(TASKS_FOLDER))?;
+        store::create_folder(&folder.join(NODES_FOLDER))?;
+        let mut stored = Vec::new();
+        for node_folder in store::list(&folder.join(NODES_FOLDER))? {
+            stored.extend(Node::load(&node_folder)?);
+        }
+        let mut nodes = BTreeMap::new();
+        for node in stored {
+            let turn = node.supervised().await;
+            nodes.insert(turn.name.clone(), turn.node());
+            tokio::spawn(turn.resume());
+        }
+        Ok(Self {
+            tasks,
+            folder: folder.to_owned(),
+            nodes: Mutex::new(nodes),
+            node_names: NameLocks::default(),
+            volume_names: NameLocks::default(),
+            planning: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Runs `work` as a task on the node or volume `name`.
+    pub fn spawn<T, F>(
+        self: &Arc<Self>,
+        operation: Operation,
+        name: Name,
+        work: impl FnOnce(Arc<Self>, Name, TaskHandle) -> F,
+    ) -> TaskHandle
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
+        self.tasks.spawn(operation, name.clone(), |task| {
+            work(self.clone(), name, task)
+        })
+    }
+
+    /// Waits a bounded time for every node to be up, or to be down for a known reason.
+    pub async fn ready(&self) -> Result<(), Problem> {
+        let starting = || {
+            self.nodes()
+                .into_iter()
+                .filter(|node| node.state().status() == NodeStatus::Starting)
+        };
+        Node::catch_up(starting()).await;
+        match starting().next() {
+            Some(node) => Err(Code::Busy.because(format!(
+                "node {} is still loading; try again later",
+                node.name
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn nodes(&self) -> Vec<Arc<Node>> {
+        let mut nodes = lock(&self.nodes);
+        nodes.retain(|_, node| !node.state().removed);
+        nodes.values().cloned().collect()
+    }
+
+    fn node(&self, name: &Name) -> Result<Arc<Node>, Problem> {
+        let node = self.nodes().into_iter().find(|node| node.name == *name);
+        node.ok_or_else(|| {
+            Code::NotFound.because(format!(
+                "there is no node {name}; `davit node list` shows them"
+            ))
+        })
+    }
+}

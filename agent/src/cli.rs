@@ -1,0 +1,263 @@
+//! The command line: the daemon, and clients of its API.
+
+mod args;
+mod render;
+mod spec;
+
+use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use davit_api::client::{Client, ClientError, Method};
+use davit_api::{Node, Problem, Task, VolumeSpec};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::daemon::{self, DaemonError};
+use args::{Args, Command, DriveCommand, NodeCommand, TaskCommand, VolumeCommand};
+
+#[derive(Debug, thiserror::Error)]
+enum CliError {
+    #[error(transparent)]
+    Daemon(#[from] DaemonError),
+    #[error(transparent)]
+    Client(#[from] ClientError),
+    #[error("cannot read {0}: {1}")]
+    Spec(PathBuf, String),
+    #[error("this release does not support --{0}; leave it out")]
+    NotSupported(&'static str),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl From<Problem> for CliError {
+    fn from(problem: Problem) -> Self {
+        Self::Client(problem.into())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let args = Args::parse();
+    let json = args.json;
+    let message = match run(args) {
+        Ok(()) => return ExitCode::SUCCESS,
+        // The reader has all that it wanted.
+        Err(CliError::Io(error)) if error.kind() == ErrorKind::BrokenPipe => {
+            return ExitCode::SUCCESS;
+        }
+        Err(CliError::Client(ClientError::Refused(problem))) if json => {
+            format!("{:#}", json!(problem))
+        }
+        Err(error) => format!("davit: {error}"),
+    };
+    let _ = writeln!(io::stderr(), "{message}");
+    ExitCode::FAILURE
+}
+
+fn run(args: Args) -> Result<(), CliError> {
+    let session = Session {
+        client: Client::new(&args.socket),
+        json: args.json,
+        wait: !args.no_wait,
+    };
+    match args.command {
+        Command::Agent(agent) => match agent.unsupported() {
+            Some(flag) => Err(CliError::NotSupported(flag)),
+            None => Ok(daemon::run(&agent.state_dir, &args.socket)?),
+        },
+        Command::Node(command) => session.node(command),
+        Command::Volume(command) => session.volume(command),
+        Command::Drive(command) => session.drive(command),
+        Command::Task(command) => session.task(command),
+    }
+}
+
+struct Session {
+    client: Client,
+    json: bool,
+    wait: bool,
+}
+
+impl Session {
+    fn node(&self, command: NodeCommand) -> Result<(), CliError> {
+        match command {
+            NodeCommand::Add {
+                name,
+                spec,
+                dry_run: true,
+            } => {
+                let plan = self.call(
+                    Method::POST,
+                    &format!("/v1/plan?node={name}"),
+                    Some(&spec.read()?),
+                )?;
+                self.print(plan, render::plan)
+            }
+            NodeCommand::Add { name, spec, .. } => self.change(
+                Method::PUT,
+                &format!("/v1/nodes/{name}"),
+                Some(&spec.read()?),
+                render::node,
+            ),
+            NodeCommand::List => self.show("/v1/nodes", |nodes: Vec<_>| render::nodes(&nodes)),
+            NodeCommand::Show { name } => self.show(&format!("/v1/nodes/{name}"), render::node),
+            NodeCommand::Delete { name } => {
+                self.delete(&format!("/v1/nodes/{name}"), &format!("node {name}"))
+            }
+            NodeCommand::Shutdown { name } => self.change(
+                Method::POST,
+                &format!("/v1/nodes/{name}/shutdown"),
+                None,
+                render::node,
+            ),
+            NodeCommand::Restart { name } => self.change(
+                Method::POST,
+                &format!("/v1/nodes/{name}/restart"),
+                None,
+                render::node,
+            ),
+            NodeCommand::Logs { name, lines } => {
+                let path = format!("/v1/nodes/{name}/logs?lines={lines}");
+                let log = block_on(self.client.call_raw(Method::GET, &path, None))?;
+                let log = String::from_utf8_lossy(&log);
+                self.print(log.lines().collect(), |lines: Vec<String>| lines.join("\n"))
+            }
+        }
+    }
+
+    fn volume(&self, command: VolumeCommand) -> Result<(), CliError> {
+        match command {
+            VolumeCommand::Create {
+                name,
+                size,
+                allowed_hosts,
+                node,
+            } => {
+                let spec = json!(VolumeSpec {
+                    size,
+                    allowed_hosts,
+                    encryption: false,
+                    node
+                });
+                self.change(
+                    Method::PUT,
+                    &format!("/v1/volumes/{name}"),
+                    Some(&spec),
+                    render::volume,
+                )
+            }
+            VolumeCommand::Resize { name, size } => {
+                // A PUT states the whole wish, so the hosts must be stated again.
+                let path = format!("/v1/volumes/{name}");
+                let current = self.call(Method::GET, &path, None)?;
+                let spec = json!({"size": size, "allowedHosts": current["allowedHosts"]});
+                self.change(Method::PUT, &path, Some(&spec), render::volume)
+            }
+            VolumeCommand::List => {
+                self.show("/v1/volumes", |volumes: Vec<_>| render::volumes(&volumes))
+            }
+            VolumeCommand::Show { name } => {
+                self.show(&format!("/v1/volumes/{name}"), render::volume)
+            }
+            VolumeCommand::Delete { name } => {
+                self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
+            }
+        }
+    }
+
+    fn drive(&self, command: DriveCommand) -> Result<(), CliError> {
+        let drives = match command {
+            DriveCommand::Remove { node, id } => {
+                return self.delete(
+                    &format!("/v1/nodes/{node}/drives/{id}"),
+                    &format!("drive {id} from node {node}"),
+                );
+            }
+            DriveCommand::List { node: Some(node) } => {
+                self.call(Method::GET, &format!("/v1/nodes/{node}/drives"), None)?
+            }
+            DriveCommand::List { node: None } => {
+                let nodes: Vec<Node> =
+                    serde_json::from_value(self.call(Method::GET, "/v1/nodes", None)?)?;
+                nodes
+                    .into_iter()
+                    .flat_map(|node| node.drives)
+                    .map(|drive| json!(drive))
+                    .collect()
+            }
+        };
+        self.print(drives, |drives: Vec<_>| render::drives(&drives))
+    }
+
+    fn task(&self, command: TaskCommand) -> Result<(), CliError> {
+        match command {
+            TaskCommand::List => self.show("/v1/tasks", |tasks: Vec<_>| render::tasks(&tasks)),
+            TaskCommand::Show { id } => self.show(&format!("/v1/tasks/{id}"), render::task),
+            TaskCommand::Cancel { id } => self.print(
+                self.call(Method::DELETE, &format!("/v1/tasks/{id}"), None)?,
+                render::task,
+            ),
+            TaskCommand::Wait { id } => {
+                let task = self.call(Method::GET, &format!("/v1/tasks/{id}?wait=true"), None)?;
+                match serde_json::from_value::<Task>(task.clone())?.error {
+                    Some(problem) => Err(problem.into()),
+                    None => self.print(task, render::task),
+                }
+            }
+        }
+    }
+
+    fn show<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        render: impl FnOnce(T) -> String,
+    ) -> Result<(), CliError> {
+        self.print(self.call(Method::GET, path, None)?, render)
+    }
+
+    fn delete(&self, path: &str, what: &str) -> Result<(), CliError> {
+        self.change(Method::DELETE, path, None, |()| format!("Removed {what}."))
+    }
+
+    fn change<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+        render: impl FnOnce(T) -> String,
+    ) -> Result<(), CliError> {
+        let answer = self.call(method, &format!("{path}?wait={}", self.wait), body)?;
+        if self.wait {
+            self.print(answer, render)
+        } else {
+            self.print(answer, render::task)
+        }
+    }
+
+    fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, CliError> {
+        block_on(self.client.call(method, path, body))
+    }
+
+    fn print<T: DeserializeOwned>(
+        &self,
+        answer: Value,
+        render: impl FnOnce(T) -> String,
+    ) -> Result<(), CliError> {
+        let text = if self.json {
+            format!("{answer:#}")
+        } else {
+            render(serde_json::from_value(answer)?)
+        };
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+}
+
+fn block_on<T>(call: impl Future<Output = Result<T, ClientError>>) -> Result<T, CliError> {
+    Ok(tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?
+        .block_on(call)?)
+}

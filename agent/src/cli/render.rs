@@ -1,0 +1,204 @@
+//! Answers as people read them.
+
+use comfy_table::{Table, presets};
+use davit_api::{Drive, Node, Plan, Size, Task, Volume};
+use serde::Serialize;
+use serde_json::json;
+
+pub fn nodes(nodes: &[Node]) -> String {
+    let row = |node: &Node| {
+        [
+            node.name.to_string(),
+            word(node.status),
+            or_dash(node.pid),
+            std::net::SocketAddr::new(node.data_address, node.nvmf_port).to_string(),
+            list(&node.cpus),
+            node.drives.len().to_string(),
+            node.drives
+                .iter()
+                .map(|drive| drive.volumes)
+                .sum::<usize>()
+                .to_string(),
+            node.uuid.to_string(),
+        ]
+    };
+    let notes = nodes
+        .iter()
+        .filter_map(|node| Some(format!("\n{}: {}", node.name, node.reason.as_ref()?)));
+    table(
+        [
+            "NAME", "STATUS", "PID", "ADDRESS", "CPUS", "DRIVES", "VOLUMES", "UUID",
+        ],
+        nodes.iter().map(row),
+    ) + &notes.collect::<String>()
+}
+
+pub fn node(node: Node) -> String {
+    let drives = drives(&node.drives);
+    format!("{}\n\n{drives}", nodes(&[node]))
+}
+
+pub fn drives(drives: &[Drive]) -> String {
+    let row = |drive: &Drive| {
+        [
+            drive.path.display().to_string(),
+            word(drive.status),
+            Size(drive.size).to_string(),
+            or_dash(drive.free.map(Size)),
+            Size(drive.provisioned).to_string(),
+            drive.volumes.to_string(),
+            drive.id.to_string(),
+        ]
+    };
+    let notes = drives
+        .iter()
+        .filter_map(|drive| Some(format!("\n{}: {}", drive.id, drive.reason.as_ref()?)));
+    table(
+        [
+            "PATH",
+            "STATUS",
+            "SIZE",
+            "FREE",
+            "PROVISIONED",
+            "VOLUMES",
+            "ID",
+        ],
+        drives.iter().map(row),
+    ) + &notes.collect::<String>()
+}
+
+pub fn plan(plan: Plan) -> String {
+    let rows = plan.drives.iter().map(|drive| {
+        [
+            drive.path.display().to_string(),
+            Size(drive.size).to_string(),
+            word(drive.action),
+        ]
+    });
+    format!(
+        "CPUs {}, {} of memory, port {} on {}.{}\n\n{}",
+        list(&plan.cpus),
+        Size(plan.memory),
+        plan.nvmf_port,
+        plan.data_address,
+        if plan.restart {
+            " The node will restart."
+        } else {
+            ""
+        },
+        table(["PATH", "SIZE", "ACTION"], rows),
+    )
+}
+
+pub fn volumes(volumes: &[Volume]) -> String {
+    let row = |volume: &Volume| {
+        [
+            volume.name.clone(),
+            word(volume.status),
+            Size(volume.size).to_string(),
+            Size(volume.used).to_string(),
+            volume.node.to_string(),
+            volume.uuid.to_string(),
+        ]
+    };
+    table(
+        ["NAME", "STATUS", "SIZE", "USED", "NODE", "UUID"],
+        volumes.iter().map(row),
+    )
+}
+
+pub fn volume(volume: Volume) -> String {
+    let host = match &volume.allowed_hosts[..] {
+        [only] => format!(" --hostnqn {}", quoted(only)),
+        _ => String::new(),
+    };
+    let mut text = volumes(std::slice::from_ref(&volume)) + "\n";
+    if !volume.allowed_hosts.is_empty() {
+        text += &format!("\nAllowed hosts: {}", volume.allowed_hosts.join(", "));
+    } else if volume.connections.iter().any(|path| !path.ip.is_loopback()) {
+        text += "\nNo host is admitted yet; create the volume again with --allow-host.";
+    }
+    for path in &volume.connections {
+        text += &format!(
+            "\nnvme connect -t {} -a {} -s {} -n {}{host}",
+            word(path.transport),
+            path.ip,
+            path.port,
+            quoted(&volume.nqn)
+        );
+    }
+    text
+}
+
+pub fn tasks(tasks: &[Task]) -> String {
+    let row = |task: &Task| {
+        let error = task.error.as_ref().map(|problem| word(problem.code));
+        [
+            task.id.to_string(),
+            word(task.operation),
+            task.target.to_string(),
+            word(task.status),
+            or_dash(error),
+        ]
+    };
+    table(
+        ["ID", "OPERATION", "TARGET", "STATUS", "ERROR"],
+        tasks.iter().map(row),
+    )
+}
+
+pub fn task(task: Task) -> String {
+    let error = task.error.as_ref().map(|problem| format!("\n\n{problem}"));
+    tasks(&[task]) + &error.unwrap_or_default()
+}
+
+fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(header)
+        .add_rows(rows);
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// An enum's name in the API.
+fn word(value: impl Serialize) -> String {
+    json!(value).as_str().unwrap_or_default().to_owned()
+}
+
+fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".to_owned(), |value| value.to_string())
+}
+
+fn list(cpus: &[u32]) -> String {
+    cpus.iter()
+        .map(u32::to_string)
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+/// One word for a shell, since people paste these lines into one.
+fn quoted(text: &str) -> String {
+    if text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || ".:-_".contains(c))
+    {
+        text.to_owned()
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_a_shell_would_interpret_is_quoted() {
+        assert_eq!(quoted("nqn.2026-01.a:b"), "nqn.2026-01.a:b");
+        assert_eq!(quoted("a:it's $HOME"), r"'a:it'\''s $HOME'");
+    }
+}

@@ -1,0 +1,61 @@
+//! The parts of a request, with every rejection as a problem document.
+
+use axum::body::Bytes;
+use axum::extract::{self, FromRequest, FromRequestParts};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use davit_api::{Code, MAX_BODY_SIZE, Request};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::Refused;
+
+pub struct Path<T>(pub T);
+
+impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refused> {
+        match extract::Path::from_request_parts(parts, state).await {
+            Ok(extract::Path(value)) => Ok(Self(value)),
+            Err(rejection) => Err(Code::InvalidName.because(rejection.body_text()).into()),
+        }
+    }
+}
+
+pub struct Query<T>(pub T);
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Refused;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
+        match extract::Query::try_from_uri(&parts.uri) {
+            Ok(extract::Query(value)) => Ok(Self(value)),
+            Err(rejection) => Err(Code::MalformedRequest.because(rejection.body_text()).into()),
+        }
+    }
+}
+
+/// The query of a route that takes none. A filter that was ignored would mislead.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Nothing {}
+
+/// JSON, whatever the `Content-Type` says, since `curl -d` sends the wrong one.
+pub struct Body<T>(pub T);
+
+impl<T: Request, S: Send + Sync> FromRequest<S> for Body<T> {
+    type Rejection = Refused;
+
+    async fn from_request(request: extract::Request, state: &S) -> Result<Self, Refused> {
+        let bytes =
+            Bytes::from_request(request, state)
+                .await
+                .map_err(|rejection| match rejection.status() {
+                    StatusCode::PAYLOAD_TOO_LARGE => Code::BodyTooLarge
+                        .because(format!("a body may have at most {MAX_BODY_SIZE} bytes")),
+                    _ => Code::MalformedRequest.because(rejection.body_text()),
+                })?;
+        Ok(Self(T::from_json(&bytes)?))
+    }
+}

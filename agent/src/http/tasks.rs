@@ -1,0 +1,67 @@
+//! `/v1/tasks`, and the answer of every call that runs as a task.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::{IntoResponse, Response};
+use davit_api::Task;
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::extract::{Nothing, Path, Query};
+use super::{Answer, Shared};
+use crate::tasks::TaskHandle;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wait {
+    pub wait: Option<bool>,
+}
+
+impl Wait {
+    pub async fn answer(self, handle: TaskHandle) -> Answer<Response> {
+        if self.wait == Some(false) {
+            handle.keep()?;
+            let task = handle.view();
+            let location = [(LOCATION, format!("/v1/tasks/{}", task.id))];
+            return Ok((StatusCode::ACCEPTED, location, Json(task)).into_response());
+        }
+        match handle.finished().await {
+            Task {
+                error: Some(problem),
+                ..
+            } => Err(problem.into()),
+            Task {
+                result: Some(result),
+                ..
+            } => Ok(Json(result).into_response()),
+            _ => Ok(StatusCode::NO_CONTENT.into_response()),
+        }
+    }
+}
+
+pub async fn list(State(agent): Shared, _: Query<Nothing>) -> Json<Vec<Task>> {
+    Json(agent.tasks.list())
+}
+
+pub async fn get(
+    State(agent): Shared,
+    Path(id): Path<Uuid>,
+    Query(query): Query<Wait>,
+) -> Answer<Json<Task>> {
+    let handle = agent.tasks.get(id)?;
+    Ok(Json(if query.wait == Some(true) {
+        handle.finished().await
+    } else {
+        handle.view()
+    }))
+}
+
+pub async fn cancel(
+    State(agent): Shared,
+    Path(id): Path<Uuid>,
+    _: Query<Nothing>,
+) -> Answer<Json<Task>> {
+    Ok(Json(agent.tasks.get(id)?.cancel()?))
+}

@@ -1,0 +1,47 @@
+//! `/v1/volumes`.
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use davit_api::{Name, Operation, Volume, VolumeSpec};
+
+use super::extract::{Body, Nothing, Path, Query};
+use super::tasks::Wait;
+use super::{Answer, Shared};
+use crate::agent::Wish;
+
+pub async fn list(State(agent): Shared, _: Query<Nothing>) -> Json<Vec<Volume>> {
+    Json(agent.list_volumes().await)
+}
+
+pub async fn get(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Volume>> {
+    Ok(Json(agent.get_volume(&name).await?))
+}
+
+pub async fn put(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+    Body(spec): Body<VolumeSpec>,
+) -> Answer<Response> {
+    let wish = Wish::try_from(spec)?;
+    let task = agent.spawn(Operation::PutVolume, name, async |agent, name, task| {
+        agent.put_volume(name, wish, task).await
+    });
+    wait.answer(task).await
+}
+
+pub async fn delete(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+) -> Answer<Response> {
+    let task = agent.spawn(Operation::DeleteVolume, name, async |agent, name, task| {
+        agent.delete_volume(name, task).await
+    });
+    wait.answer(task).await
+}

@@ -1,0 +1,156 @@
+//! One storage node: what is stored of it, what is known of it, and whose turn it is to act.
+//!
+//! Anyone may read a [`Node`]. Changing it or giving orders to its sidecar takes a [`Turn`], of
+//! which there is one at a time. Work that holds a turn runs in a task of its own, so that a
+//! caller who hangs up cannot cut it short.
+
+mod catalog;
+mod change;
+mod lifecycle;
+pub mod record;
+mod state;
+mod supervise;
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use davit_api::{Code, Name, Problem};
+use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
+use tokio::time::timeout;
+
+use crate::store::{self, StoreError};
+use crate::sync::lock;
+use record::NodeRecord;
+pub use state::State;
+
+const RECORD_FILE: &str = "node.json";
+const CATALOG_FOLDER: &str = "volumes";
+
+/// How long a change waits for the one before it.
+const TURN_LIMIT: Duration = Duration::from_secs(120);
+/// How long a read waits for a node that is loading, before it reports just that.
+const READ_LIMIT: Duration = Duration::from_secs(30);
+
+pub struct Node {
+    pub name: Name,
+    pub folder: PathBuf,
+    state: Mutex<State>,
+    turn: Arc<AsyncMutex<()>>,
+    /// Tells the supervisor that there is something else to watch.
+    changed: Notify,
+}
+
+pub struct Turn {
+    node: Arc<Node>,
+    _guard: OwnedMutexGuard<()>,
+}
+
+impl Node {
+    pub fn load(folder: &Path) -> Result<Option<Self>, StoreError> {
+        let Some(record) = store::read(&folder.join(RECORD_FILE))? else {
+            return Ok(None);
+        };
+        let volumes = store::read_all(&folder.join(CATALOG_FOLDER))?;
+        Ok(Some(Self::new(folder, State::new(record, volumes))))
+    }
+
+    pub fn create(folder: &Path, record: NodeRecord) -> Result<Self, StoreError> {
+        store::create_folder(folder)?;
+        // A removal that was cut short may have left a catalog.
+        store::remove_folder(&folder.join(CATALOG_FOLDER))?;
+        store::create_folder(&folder.join(CATALOG_FOLDER))?;
+        store::write(&folder.join(RECORD_FILE), &record)?;
+        Ok(Self::new(folder, State::new(record, Vec::new())))
+    }
+
+    fn new(folder: &Path, state: State) -> Self {
+        Self {
+            name: state.record.name.clone(),
+            folder: folder.to_owned(),
+            state: Mutex::new(state),
+            turn: Arc::default(),
+            changed: Notify::new(),
+        }
+    }
+
+    /// Gives the caller the first turn, and the supervisor those that it needs afterwards.
+    pub async fn supervised(self) -> Turn {
+        let node = Arc::new(self);
+        let turn = node.next_turn().await;
+        tokio::spawn(supervise::supervise(node));
+        turn
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        lock(&self.state)
+    }
+
+    pub async fn turn(self: &Arc<Self>) -> Result<Turn, Problem> {
+        let name = &self.name;
+        let turn = timeout(TURN_LIMIT, self.next_turn()).await.map_err(|_| {
+            Code::Busy.because(format!(
+                "node {name} is still busy with other work; try again later"
+            ))
+        })?;
+        if self.state().removed {
+            return Err(Code::NotFound.because(format!("node {name} has just been removed")));
+        }
+        Ok(turn)
+    }
+
+    async fn next_turn(self: &Arc<Self>) -> Turn {
+        Turn {
+            _guard: self.turn.clone().lock_owned().await,
+            node: self.clone(),
+        }
+    }
+
+    /// Brings the state up to date, and waits a bounded time for nodes that are loading.
+    pub async fn catch_up(nodes: impl IntoIterator<Item = Arc<Self>>) {
+        let update =
+            |node: Arc<Self>| tokio::spawn(async move { node.next_turn().await.catch_up().await });
+        let updates: Vec<_> = nodes.into_iter().map(update).collect();
+        let all = async {
+            for update in updates {
+                let _ = update.await;
+            }
+        };
+        let _ = timeout(READ_LIMIT, all).await;
+    }
+}
+
+impl Turn {
+    pub fn node(&self) -> Arc<Node> {
+        self.node.clone()
+    }
+
+    /// Stores a change to the record, and only then believes it.
+    fn amend(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
+        let mut record = self.state().record.clone();
+        change(&mut record);
+        if record != self.state().record {
+            store::write(&self.folder.join(RECORD_FILE), &record)?;
+            self.state().record = record;
+            self.changed.notify_one();
+        }
+        Ok(())
+    }
+
+    fn forget(&self) -> Result<(), StoreError> {
+        store::remove(&self.folder.join(RECORD_FILE))?;
+        let emptied = store::remove_folder(&self.folder);
+        self.state().removed = true;
+        self.changed.notify_one();
+        emptied
+    }
+}
+
+impl Deref for Turn {
+    type Target = Node;
+
+    fn deref(&self) -> &Node {
+        &self.node
+    }
+}

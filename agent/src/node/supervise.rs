@@ -1,0 +1,245 @@
+//! Keeping a node up. While all is well, nothing here wakes.
+
+use std::future::pending;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_api::sidecar::Order;
+use davit_api::{Code, Problem};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::record::Goal;
+use super::{Node, State, Turn};
+use crate::sidecar::{Sidecar, SidecarError, log};
+
+/// How often a missing or failed drive is looked for.
+const DRIVE_POLL: Duration = Duration::from_secs(1);
+/// A status lists every volume, so a burst of changes is read as one.
+const STATUS_PAUSE: Duration = Duration::from_millis(100);
+/// How long a sidecar that has hung up may take to end.
+const DYING_TIME: Duration = Duration::from_secs(2);
+
+/// Calls sit out a delay up to this long, and so never see a crash.
+const MAX_CRASH_DELAY: Duration = Duration::from_secs(1);
+const MAX_START_DELAY: Duration = Duration::from_secs(30);
+const QUIET_TIME: Duration = Duration::from_secs(60);
+
+/// When to start the sidecar again.
+#[derive(Default)]
+pub(super) struct Backoff {
+    streak: u32,
+    retry_at: Option<Instant>,
+}
+
+impl Backoff {
+    fn after_crash(&mut self) {
+        self.delay(MAX_CRASH_DELAY);
+    }
+
+    pub(super) fn after_failed_start(&mut self) {
+        self.delay(MAX_START_DELAY);
+    }
+
+    fn delay(&mut self, longest: Duration) {
+        let recent = self
+            .retry_at
+            .is_some_and(|last| last.elapsed() < QUIET_TIME);
+        self.streak = if recent {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
+        self.retry_at = Some(Instant::now() + delay_for(self.streak).min(longest));
+    }
+}
+
+fn delay_for(streak: u32) -> Duration {
+    match streak.checked_sub(3) {
+        None => Duration::ZERO,
+        Some(excess) => Duration::from_millis(50 << excess.min(16)),
+    }
+}
+
+pub(super) async fn supervise(node: Arc<Node>) {
+    let bound_log = async {
+        let Err(error) = log::keep_bounded(&node.folder).await;
+        tracing::warn!(node = %node.name, %error, "the sidecar's log is no longer rotated");
+        pending().await
+    };
+    let keep_up = async {
+        loop {
+            let turn = node.next_turn().await;
+            if turn.state().removed {
+                return;
+            }
+            turn.catch_up().await;
+            turn.reopen_drives().await;
+            drop(turn);
+            next_event(&node).await;
+        }
+    };
+    tokio::select! {
+        () = keep_up => {}
+        () = bound_log => {}
+    }
+}
+
+async fn next_event(node: &Node) {
+    let (watched, alarm) = {
+        let state = node.state();
+        let alarm = match (state.record.goal, state.serving) {
+            (Goal::Run, None) => Some(state.backoff.retry_at.unwrap_or_else(Instant::now)),
+            (Goal::Run, Some(_)) if state.lacks_a_drive() => Some(Instant::now() + DRIVE_POLL),
+            _ => None,
+        };
+        (state.sidecar.clone().zip(state.serving), alarm)
+    };
+    let news = async {
+        let (sidecar, seen) = watched?;
+        let change = async {
+            // An error is news as well.
+            let _ = sidecar.order(&Order::Watch { seen }).await;
+            // A drive that keeps failing changes the status each time that it is tried.
+            sleep(if alarm.is_some() {
+                DRIVE_POLL
+            } else {
+                STATUS_PAUSE
+            })
+            .await;
+        };
+        tokio::select! {
+            () = sidecar.ended() => Some(()),
+            () = change => Some(()),
+        }
+    };
+    let alarm = async move {
+        sleep_until(alarm?).await;
+        Some(())
+    };
+    tokio::select! {
+        Some(()) = news => {}
+        Some(()) = alarm => {}
+        () = node.changed.notified() => {}
+    }
+}
+
+impl State {
+    fn lacks_a_drive(&self) -> bool {
+        self.record
+            .config
+            .drives
+            .iter()
+            .any(|drive| !self.has_loaded(drive.id))
+    }
+}
+
+impl Turn {
+    /// Starts or adopts the sidecar if the node should be serving and is not.
+    pub async fn mend(&self) {
+        let retry_at = {
+            let mut state = self.state();
+            if state.removed || state.record.goal != Goal::Run {
+                return;
+            }
+            if state
+                .sidecar
+                .take_if(|sidecar| sidecar.pid().is_none())
+                .is_some()
+            {
+                tracing::warn!(node = %self.name, "the sidecar has died");
+                state.serving = None;
+                state.crashes += 1;
+                state.backoff.after_crash();
+            }
+            if state.serving.is_some() {
+                return;
+            }
+            state.backoff.retry_at.unwrap_or_else(Instant::now)
+        };
+        if retry_at <= Instant::now() + MAX_CRASH_DELAY {
+            sleep_until(retry_at).await;
+            // A failure is kept in the state, where the node's status shows it.
+            let _ = self.bring_up().await;
+        }
+    }
+
+    /// Mends the node and reads its sidecar's status.
+    pub async fn catch_up(&self) {
+        let ask = |sidecar: Arc<Sidecar>| async move { sidecar.status_after(&Order::Status).await };
+        if let Ok(status) = self.across_a_crash(ask).await {
+            self.absorb(status);
+        }
+    }
+
+    async fn reopen_drives(&self) {
+        if !self.state().lacks_a_drive() {
+            return;
+        }
+        let open = |sidecar: Arc<Sidecar>| async move { self.open_drives(&sidecar).await };
+        if let Ok(status) = self.ask(open).await {
+            self.absorb(status);
+            self.clear_discards();
+        }
+    }
+
+    /// Gives an order, and gives it to the next sidecar if this one dies over it.
+    pub(super) async fn across_a_crash<T, F>(
+        &self,
+        order: impl Fn(Arc<Sidecar>) -> F,
+    ) -> Result<T, Problem>
+    where
+        F: Future<Output = Result<T, SidecarError>>,
+    {
+        self.mend().await;
+        let was_serving = self.state().serving.is_some();
+        let outcome = self.ask(&order).await;
+        if !was_serving || self.state().serving.is_some() {
+            return outcome;
+        }
+        self.mend().await;
+        self.ask(&order).await
+    }
+
+    async fn ask<T, F>(&self, order: impl FnOnce(Arc<Sidecar>) -> F) -> Result<T, Problem>
+    where
+        F: Future<Output = Result<T, SidecarError>>,
+    {
+        let sidecar = self.serving_sidecar()?;
+        let outcome = order(sidecar.clone()).await;
+        if let Err(error) = &outcome
+            && !matches!(error, SidecarError::Refused(_))
+        {
+            // The order may or may not have taken effect, so all must be read afresh.
+            self.state().serving = None;
+            let _ = timeout(DYING_TIME, sidecar.ended()).await;
+            self.changed.notify_one();
+        }
+        Ok(outcome?)
+    }
+
+    pub fn serving_sidecar(&self) -> Result<Arc<Sidecar>, Problem> {
+        let (state, name) = (self.state(), &self.name);
+        match (&state.sidecar, state.serving, &state.failure) {
+            (Some(sidecar), Some(_), _) => Ok(sidecar.clone()),
+            (_, _, Some(failure)) if state.record.goal == Goal::Run => {
+                Err(Code::SidecarFailed.because(format!("node {name} is not serving: {failure}")))
+            }
+            _ => {
+                Err(Code::NodeOffline
+                    .because(format!("node {name} is not online; restart it first")))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_first_restarts_are_immediate_and_later_ones_slow_down() {
+        let delays = [0, 2, 3, 4, 7].map(|streak| delay_for(streak).as_millis());
+        assert_eq!(delays, [0, 0, 50, 100, 800]);
+        assert!(delay_for(u32::MAX) > MAX_START_DELAY);
+    }
+}

@@ -1,0 +1,69 @@
+//! The sidecar's log. The sidecar appends to it directly, so it needs no agent to be running.
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use tokio::io::Interest;
+use tokio::task::block_in_place;
+
+const CURRENT: &str = "sidecar.log";
+const PREVIOUS: &str = "sidecar.log.1";
+const MAX_SIZE: u64 = 1 << 20;
+
+pub(super) fn open(folder: &Path) -> io::Result<File> {
+    File::options()
+        .append(true)
+        .create(true)
+        .open(folder.join(CURRENT))
+}
+
+pub fn tail(folder: &Path, lines: usize) -> io::Result<String> {
+    let bytes = [
+        read_end(&folder.join(PREVIOUS))?,
+        read_end(&folder.join(CURRENT))?,
+    ]
+    .concat();
+    let text = String::from_utf8_lossy(&bytes);
+    let all: Vec<_> = text.split_inclusive('\n').collect();
+    Ok(all[all.len().saturating_sub(lines)..].concat())
+}
+
+/// Rotates the log whenever it has grown too long, and sleeps while nothing is written.
+pub async fn keep_bounded(folder: &Path) -> io::Result<Infallible> {
+    let log = open(folder)?;
+    let writes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+    inotify::add_watch(&writes, folder.join(CURRENT), WatchFlags::MODIFY)?;
+    let writes = super::pollable(writes)?;
+    loop {
+        if log.metadata()?.len() > MAX_SIZE {
+            block_in_place(|| {
+                fs::write(folder.join(PREVIOUS), read_end(&folder.join(CURRENT))?)?;
+                log.set_len(0)
+            })?;
+        }
+        let mut events = [0; 1024];
+        writes
+            .async_io(Interest::READABLE, |fd| {
+                Ok(rustix::io::read(fd, &mut events)?)
+            })
+            .await?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+}
+
+fn read_end(path: &Path) -> io::Result<Vec<u8>> {
+    let mut file = match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
+        file => file?,
+    };
+    file.seek(SeekFrom::Start(
+        file.metadata()?.len().saturating_sub(MAX_SIZE),
+    ))?;
+    let mut bytes = Vec::new();
+    file.take(MAX_SIZE).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}

@@ -1,0 +1,60 @@
+//! Starting a sidecar so that it owes nothing to the agent and outlives it.
+
+use std::path::Path;
+use std::process::Stdio;
+use std::{env, fs, io};
+
+use davit_api::sidecar::{LAUNCH_FILE, Launch};
+use tokio::process::{Child, Command};
+
+use super::{SidecarError, log};
+
+pub fn spawn(folder: &Path, launch: &Launch) -> Result<Child, SidecarError> {
+    let program = env::current_exe()?.with_file_name("davit-sidecar");
+    let attempt = || {
+        fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)?;
+        let log = log::open(folder)?;
+        let mut command = Command::new(&program);
+        command
+            .current_dir(folder)
+            .stdin(Stdio::null())
+            .stdout(log.try_clone()?)
+            .stderr(log);
+        detach(&mut command);
+        command.spawn()
+    };
+    attempt().map_err(|cause| SidecarError::Spawn {
+        program: program.display().to_string(),
+        cause,
+    })
+}
+
+#[expect(unsafe_code)]
+fn detach(command: &mut Command) {
+    let in_child = || {
+        rustix::process::setsid()?;
+        close_inherited_on_exec()
+    };
+    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates
+    // nor takes a lock.
+    unsafe { command.pre_exec(in_child) };
+}
+
+/// Whoever started the agent may have left descriptors open, and would wait for them to close.
+#[expect(unsafe_code)]
+fn close_inherited_on_exec() -> io::Result<()> {
+    // SAFETY: the call takes no pointers, and with this flag it closes nothing before exec.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_close_range,
+            3,
+            libc::c_uint::MAX,
+            libc::CLOSE_RANGE_CLOEXEC,
+        )
+    };
+    if result == 0 {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
+}

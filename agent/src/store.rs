@@ -1,0 +1,122 @@
+//! The files of the state folder: versioned JSON, replaced atomically and durably.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use davit_api::{Code, Problem};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Envelope<T> {
+    version: u32,
+    value: T,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct StoreError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it is damaged ({0}); restore it, or move it away if its drives may be adopted afresh")]
+    Damaged(#[from] serde_json::Error),
+    #[error("it has version {0}, and this release reads up to {VERSION}; upgrade Davit")]
+    Newer(u32),
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        Code::Internal.because(format!("cannot keep the agent's state: {error}"))
+    }
+}
+
+fn at<T>(path: &Path, work: impl FnOnce() -> Result<T, Cause>) -> Result<T, StoreError> {
+    block_in_place(work).map_err(|cause| StoreError {
+        path: path.to_owned(),
+        cause,
+    })
+}
+
+pub fn write<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
+    at(path, || {
+        let mut file = AtomicWriteFile::open(path)?;
+        file.write_all(&serde_json::to_vec_pretty(&Envelope {
+            version: VERSION,
+            value,
+        })?)?;
+        Ok(file.commit()?)
+    })
+}
+
+/// Only a file that does not exist gives `None`.
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+    at(path, || {
+        let Some(bytes) = unless_absent(fs::read(path))? else {
+            return Ok(None);
+        };
+        match serde_json::from_slice::<Envelope<IgnoredAny>>(&bytes)?.version {
+            ..=VERSION => Ok(Some(serde_json::from_slice::<Envelope<T>>(&bytes)?.value)),
+            newer => Err(Cause::Newer(newer)),
+        }
+    })
+}
+
+/// Reads every `.json` file of a folder, which leaves out those that were never committed.
+pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>, StoreError> {
+    let paths = list(folder)?;
+    let files = paths
+        .iter()
+        .filter(|path| path.extension().is_some_and(|end| end == "json"));
+    files.filter_map(|path| read(path).transpose()).collect()
+}
+
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
+    at(folder, || {
+        fs::read_dir(folder)?
+            .map(|entry| Ok(entry?.path()))
+            .collect()
+    })
+}
+
+pub fn remove(path: &Path) -> Result<(), StoreError> {
+    at(path, || {
+        unless_absent(fs::remove_file(path))?;
+        sync_parent(path)
+    })
+}
+
+pub fn create_folder(path: &Path) -> Result<(), StoreError> {
+    at(path, || {
+        DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+        sync_parent(path)
+    })
+}
+
+pub fn remove_folder(path: &Path) -> Result<(), StoreError> {
+    at(path, || {
+        Ok(unless_absent(fs::remove_dir_all(path)).map(drop)?)
+    })
+}
+
+fn sync_parent(path: &Path) -> Result<(), Cause> {
+    Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}

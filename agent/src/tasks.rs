@@ -1,0 +1,219 @@
+//! Work that goes on whether or not its caller waits, and the outcomes of the latest.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use davit_api::{Code, Name, Operation, Problem, Task, TaskStatus};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::sync::watch;
+use uuid::Uuid;
+
+use crate::store::{self, StoreError};
+use crate::sync::lock;
+
+const KEPT_OUTCOMES: usize = 256;
+
+pub struct Tasks {
+    folder: PathBuf,
+    oldest_first: Mutex<VecDeque<TaskHandle>>,
+}
+
+#[derive(Clone)]
+pub struct TaskHandle(Arc<Entry>);
+
+struct Entry {
+    task: watch::Sender<Task>,
+    path: PathBuf,
+    /// Whether the task has a file. Held across each change, so that the file gets them in order.
+    stored: Mutex<bool>,
+}
+
+impl Tasks {
+    pub fn load(folder: PathBuf) -> Result<Self, StoreError> {
+        store::create_folder(&folder)?;
+        let mut stored: Vec<Task> = store::read_all(&folder)?;
+        stored.sort_by_key(|task| task.created_ms);
+        let tasks = Self {
+            folder,
+            oldest_first: Mutex::default(),
+        };
+        for task in stored {
+            let interrupted = "the agent stopped during this task; repeat the call";
+            tasks
+                .insert(task, true)
+                .finish(Err(Code::Interrupted.because(interrupted)));
+        }
+        Ok(tasks)
+    }
+
+    pub fn spawn<T, F>(
+        &self,
+        operation: Operation,
+        target: Name,
+        work: impl FnOnce(TaskHandle) -> F,
+    ) -> TaskHandle
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
+        let task = Task {
+            id: Uuid::new_v4(),
+            operation,
+            target,
+            status: TaskStatus::Pending,
+            created_ms: now_ms(),
+            finished_ms: None,
+            result: None,
+            error: None,
+        };
+        let handle = self.insert(task, false);
+        let (work, task) = (work(handle.clone()), handle.clone());
+        tokio::spawn(async move {
+            let encode =
+                |value| serde_json::to_value(value).map_err(|error| Code::Internal.because(error));
+            task.finish(work.await.and_then(encode));
+        });
+        handle
+    }
+
+    pub fn list(&self) -> Vec<Task> {
+        lock(&self.oldest_first)
+            .iter()
+            .map(TaskHandle::view)
+            .collect()
+    }
+
+    pub fn get(&self, id: Uuid) -> Result<TaskHandle, Problem> {
+        let tasks = lock(&self.oldest_first);
+        let task = tasks.iter().find(|task| task.0.task.borrow().id == id);
+        task.cloned().ok_or_else(|| {
+            Code::NotFound.because(format!(
+                "there is no task {id}; the last {KEPT_OUTCOMES} are kept"
+            ))
+        })
+    }
+
+    fn insert(&self, task: Task, stored: bool) -> TaskHandle {
+        let handle = TaskHandle(Arc::new(Entry {
+            path: self.folder.join(format!("{}.json", task.id)),
+            task: watch::Sender::new(task),
+            stored: Mutex::new(stored),
+        }));
+        let mut tasks = lock(&self.oldest_first);
+        tasks.push_back(handle.clone());
+        while tasks.len() > KEPT_OUTCOMES
+            && let Some(index) = tasks.iter().position(|task| task.status().is_final())
+            && let Some(old) = tasks.remove(index)
+        {
+            if *lock(&old.0.stored)
+                && let Err(error) = store::remove(&old.0.path)
+            {
+                tracing::warn!(%error, "cannot remove an old task");
+            }
+        }
+        handle
+    }
+}
+
+impl TaskHandle {
+    pub fn view(&self) -> Task {
+        self.0.task.borrow().clone()
+    }
+
+    fn status(&self) -> TaskStatus {
+        self.0.task.borrow().status
+    }
+
+    /// Work calls this before its first change, and can no longer be cancelled afterwards.
+    pub fn begin(&self) -> Result<(), Problem> {
+        // Volume calls are quick and many, and their outcome is the volume itself.
+        let quick = matches!(
+            self.0.task.borrow().operation,
+            Operation::PutVolume | Operation::DeleteVolume
+        );
+        if !quick {
+            self.keep()?;
+        }
+        self.advance(|task| task.status = TaskStatus::Running)
+            .then_some(())
+            .ok_or_else(cancelled)
+    }
+
+    /// Stores the task and all that becomes of it.
+    pub fn keep(&self) -> Result<(), StoreError> {
+        let mut stored = lock(&self.0.stored);
+        store::write(&self.0.path, &self.view())?;
+        *stored = true;
+        Ok(())
+    }
+
+    pub fn cancel(&self) -> Result<Task, Problem> {
+        self.advance(|task| {
+            if task.status == TaskStatus::Pending {
+                task.status = TaskStatus::Cancelled;
+                task.error = Some(cancelled());
+            }
+        });
+        if self.status() == TaskStatus::Cancelled {
+            return Ok(self.view());
+        }
+        Err(Code::NotCancellable
+            .because("the task has begun or finished its changes; let it end, then undo them"))
+    }
+
+    pub async fn finished(&self) -> Task {
+        // This fails only once the sender is gone, and `self` holds it.
+        let _ = self
+            .0
+            .task
+            .subscribe()
+            .wait_for(|task| task.status.is_final())
+            .await;
+        self.view()
+    }
+
+    fn finish(&self, outcome: Result<Value, Problem>) {
+        self.advance(|task| match outcome {
+            Ok(result) => {
+                task.status = TaskStatus::Succeeded;
+                task.result = Some(result).filter(|result| !result.is_null());
+            }
+            Err(problem) => {
+                task.status = TaskStatus::Failed;
+                task.error = Some(problem);
+            }
+        });
+    }
+
+    /// Changes the task unless it has ended, and says whether it did.
+    fn advance(&self, change: impl FnOnce(&mut Task)) -> bool {
+        let stored = lock(&self.0.stored);
+        let mut task = self.view();
+        if task.status.is_final() {
+            return false;
+        }
+        change(&mut task);
+        if task.status.is_final() {
+            task.finished_ms = Some(now_ms());
+            if *stored && let Err(error) = store::write(&self.0.path, &task) {
+                tracing::warn!(%error, "cannot store a task's outcome");
+            }
+        }
+        self.0.task.send_replace(task);
+        true
+    }
+}
+
+fn cancelled() -> Problem {
+    Code::Cancelled.because("the task was cancelled before it changed anything")
+}
+
+fn now_ms() -> u64 {
+    let elapsed = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
+}

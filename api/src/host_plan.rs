@@ -1,0 +1,195 @@
+//! What a node would take from its host, and why. Sizes are bytes.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::PciAddress;
+use crate::inventory::DriveUser;
+use crate::sidecar::DmaAddressing;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HostPlan {
+    pub cpus: Vec<u32>,
+    pub memory: u64,
+    /// Empty for a node that runs on ordinary memory.
+    pub hugepages: Vec<PlannedPages>,
+    /// Absent when no drive leaves the kernel.
+    #[schema(value_type = Option<String>)]
+    pub dma: Option<DmaAddressing>,
+    pub drives: Vec<PlannedDrive>,
+    /// NVMe drives of the node that it cannot have now, as they were last seen.
+    pub missing: Vec<PlannedDrive>,
+    /// Files and block devices, in the order of the request.
+    pub paths: Vec<PlannedPath>,
+    pub skipped: Vec<Skipped>,
+    #[schema(value_type = Vec<String>)]
+    pub data_addresses: Vec<IpAddr>,
+    #[schema(value_type = Option<String>)]
+    pub mgmt_address: Option<IpAddr>,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedPages {
+    pub numa_node: u32,
+    pub page_size: u64,
+    pub pages: u64,
+}
+
+/// A namespace of a PCIe NVMe controller.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedDrive {
+    #[schema(value_type = String)]
+    pub address: PciAddress,
+    pub serial: String,
+    pub nsid: u32,
+    pub wwid: String,
+    pub size: u64,
+    /// Before any format.
+    pub block_size: u32,
+    pub numa_node: Option<u32>,
+    pub driver: Driver,
+    pub action: DriveAction,
+    #[serde(rename = "format4K")]
+    pub format_4k: bool,
+    pub role: DriveRole,
+    /// The names by which the spec chose it. They go on meaning this drive when addresses move.
+    pub named_as: Vec<DriveName>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PlannedPath {
+    #[schema(value_type = String)]
+    pub path: PathBuf,
+    pub role: DriveRole,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub enum Driver {
+    #[serde(rename = "vfio-pci")]
+    VfioPci,
+    #[serde(rename = "uio_pci_generic")]
+    UioPciGeneric,
+    #[serde(rename = "kernel")]
+    Kernel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DriveAction {
+    /// The node has it already.
+    Keep,
+    /// It carries the node's label, and its volumes come back.
+    Adopt,
+    /// It is blank.
+    Initialise,
+    /// It holds other data, and the spec names its serial for erasing.
+    Erase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DriveRole {
+    DataAndJournal { percent: u8 },
+    DataOnly,
+    JournalOnly,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum DriveName {
+    #[schema(value_type = String)]
+    Address(PciAddress),
+    Device(String),
+    Serial(String),
+    Wwid(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Skipped {
+    #[schema(value_type = String)]
+    pub address: PciAddress,
+    pub serial: Option<String>,
+    pub nsid: Option<u32>,
+    pub cause: Unfit,
+    /// The cause in words.
+    pub reason: String,
+}
+
+/// Why a drive is not taken.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub enum Unfit {
+    #[error("the spec does not name it")]
+    NotNamed,
+    #[error("pcieDenyList names it as {entry}")]
+    Denied {
+        #[schema(value_type = String)]
+        entry: PciAddress,
+    },
+    #[error("its model, {model:?}, is not pcieModel")]
+    OtherModel { model: String },
+    #[error("its size, {size} bytes, is outside driveSizeRange")]
+    OutsideSizeRange { size: u64 },
+    #[error("it is on NUMA node {socket}, which is not in socketsToUse")]
+    OtherSocket { socket: u32 },
+    #[error("it falls to node {index} of its socket")]
+    OtherShare { index: u32 },
+    #[error("node {node} has it")]
+    OtherNode { node: String },
+    #[error("it is in use: {user}")]
+    InUse { user: DriveUser },
+    #[error("it is bound to {driver}, not by Davit; give it back to the nvme driver first")]
+    OtherDriver { driver: String },
+    #[error("another SPDK process holds its lock")]
+    Locked,
+    #[error("the kernel shows no namespace on it")]
+    NoNamespace,
+    #[error("it has no serial or WWID of its own, so it could be mistaken for another drive")]
+    AmbiguousIdentity,
+    #[error("it is read-only")]
+    ReadOnly,
+    #[error("its size, {size} bytes, is not between 32 MiB and 256 TiB")]
+    UnusableSize { size: u64 },
+    #[error("it holds {data}; to destroy that, name its serial, {serial}, for erasing")]
+    HoldsData { data: String, serial: String },
+    #[error("its content is unknown: {cause}")]
+    Unreadable { cause: String },
+}
+
+impl Driver {
+    /// The kernel's name for it.
+    pub fn module(self) -> &'static str {
+        match self {
+            Self::VfioPci => "vfio-pci",
+            Self::UioPciGeneric => "uio_pci_generic",
+            Self::Kernel => "nvme",
+        }
+    }
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.module())
+    }
+}
+
+impl fmt::Display for DriveName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => write!(f, "address {address}"),
+            Self::Device(name) => write!(f, "name {name}"),
+            Self::Serial(serial) => write!(f, "serial {serial}"),
+            Self::Wwid(wwid) => write!(f, "WWID {wwid}"),
+        }
+    }
+}

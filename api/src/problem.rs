@@ -1,0 +1,114 @@
+//! Errors, as RFC 9457 problem documents.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
+
+/// The cause of a problem. These names never change; `docs/api.md` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Code {
+    MalformedRequest,
+    InvalidName,
+    UnknownField,
+    InvalidField,
+    NotSupported,
+    NotFound,
+    MethodNotAllowed,
+    BodyTooLarge,
+    DriveUnusable,
+    DriveInUse,
+    DuplicateDrive,
+    ForeignData,
+    UnreadableLabel,
+    MixedNodes,
+    DriveNotEmpty,
+    LastDrive,
+    CpuUnavailable,
+    AddressNotLocal,
+    PortInUse,
+    TerminationRefused,
+    NoCapacity,
+    CannotShrink,
+    CannotMove,
+    VolumeLost,
+    AmbiguousName,
+    NodeOffline,
+    NotCancellable,
+    Cancelled,
+    Busy,
+    Interrupted,
+    SidecarFailed,
+    Internal,
+    /// A code from a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Code {
+    fn status(self) -> (u16, &'static str) {
+        use Code::*;
+        match self {
+            MalformedRequest | InvalidName | UnknownField => (400, "Bad Request"),
+            NotFound => (404, "Not Found"),
+            MethodNotAllowed => (405, "Method Not Allowed"),
+            TerminationRefused | NoCapacity | CannotShrink | CannotMove | VolumeLost
+            | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
+                (409, "Conflict")
+            }
+            BodyTooLarge => (413, "Content Too Large"),
+            InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
+            | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
+            | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
+            Internal | Unknown => (500, "Internal Server Error"),
+            Busy | Interrupted | SidecarFailed => (503, "Service Unavailable"),
+        }
+    }
+
+    pub fn because(self, detail: impl ToString) -> Problem {
+        let (status, title) = self.status();
+        Problem {
+            title: title.to_owned(),
+            status,
+            code: self,
+            detail: detail.to_string(),
+            reasons: Vec::new(),
+        }
+    }
+}
+
+/// It has no `type`, which RFC 9457 reads as `about:blank`; programs match on `code`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
+#[error("{detail}")]
+pub struct Problem {
+    pub title: String,
+    pub status: u16,
+    pub code: Code,
+    /// What happened, and what to do about it.
+    pub detail: String,
+    /// Everything that stands in a plan's way. `code` is that of the first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reasons: Vec<Reason>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Reason {
+    pub code: Code,
+    pub detail: String,
+}
+
+impl Problem {
+    /// Fails with all the reasons at once, if there are any.
+    pub fn unless_empty(reasons: Vec<Reason>) -> Result<(), Self> {
+        let Some(first) = reasons.first() else {
+            return Ok(());
+        };
+        let details: Vec<_> = reasons
+            .iter()
+            .map(|reason| reason.detail.as_str())
+            .collect();
+        let summary = first.code.because(details.join("\n"));
+        Err(Self { reasons, ..summary })
+    }
+}
