@@ -28,6 +28,16 @@ pub enum Record {
     Free,
 }
 
+impl Record {
+    /// What the record is about.
+    pub fn uuid(&self) -> Option<Uuid> {
+        match self {
+            Self::Volume(VolumeRecord { uuid, .. }) | Self::Deleting { uuid } => Some(*uuid),
+            Self::Free => None,
+        }
+    }
+}
+
 impl Slotted for Record {
     const MAGIC: [u8; 8] = *b"DAVITREC";
     const SLOT_SIZE: usize = RECORD_SLOT_SIZE;

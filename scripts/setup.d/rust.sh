@@ -1,0 +1,21 @@
+# shellcheck shell=bash disable=SC2154
+# Rust, from Debian where the one on the PATH will not do.
+
+rust_needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+
+rust_will_do() {
+  local version
+  version=$(rustc --version 2>/dev/null | cut -d ' ' -f 2) && cargo --version &>/dev/null &&
+    printf '%s\n' "$rust_needed" "$version" | sort -C -V &&
+    { [ "$part" = build ] || { cargo fmt --version && cargo clippy --version; } &>/dev/null; }
+}
+
+if ! rust_will_do; then
+  is_debian || die "Davit needs Rust $rust_needed or newer, with rustfmt and clippy for the checks"
+  install_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+  # An older Rust may come first on the PATH, so the scripts get a folder that overrides it.
+  mkdir -p "$cache/rust/bin"
+  ln -sf /usr/bin/{rustc,rustdoc,cargo,rustfmt,cargo-fmt,cargo-clippy,clippy-driver} "$cache/rust/bin"
+  PATH=$cache/rust/bin:$PATH
+  rust_will_do || die "Debian's Rust is older than $rust_needed; upgrade rustc-web, or use rustup"
+fi

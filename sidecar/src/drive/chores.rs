@@ -1,0 +1,76 @@
+//! Gives legs space and takes it back, one chore at a time per drive.
+
+use std::ops::Range;
+
+use davit_format::CLUSTER_SIZE;
+use davit_spdk::blob::Blob;
+use davit_spdk::{Errno, Result};
+use futures_util::{StreamExt, stream};
+
+use super::contents::Contents;
+use super::{Chore, Leg};
+use crate::head::{Cluster, Place};
+
+const DISCARDS_AT_ONCE: usize = 32;
+
+impl Contents {
+    pub(super) async fn carry_out(&self, leg: &Leg, chore: Chore) -> Result<()> {
+        let blob = self.blob(leg.volume)?;
+        match chore {
+            Chore::Allocate(cluster) => self.allocate(leg, blob, cluster).await.map(drop),
+            Chore::Clear(clusters) => {
+                self.release(leg, blob, clusters.clone()).await?;
+                // What is left hides an ancestor's data, so it has to be zeros of the leg's own.
+                for cluster in clusters.filter(|cluster| leg.map.get(*cluster) != Cluster::Empty) {
+                    let place = self.allocate(leg, blob, cluster).await?;
+                    leg.medium
+                        .write_zeroes(leg.start_of(place), CLUSTER_SIZE)
+                        .await?;
+                }
+                Ok(())
+            }
+        }
+    }
+
+    async fn allocate(&self, leg: &Leg, blob: &Blob, cluster: u64) -> Result<Place> {
+        if blob.own_place(cluster).is_none() {
+            if self.store.free_clusters() == 0 {
+                return Err(Errno::ENOSPC);
+            }
+            self.require_metadata_room().await?;
+            self.settle(blob.allocate(cluster).await)?;
+            leg.follow(blob, cluster..cluster + 1);
+        }
+        blob.own_place(cluster).ok_or(Errno::EIO)
+    }
+
+    async fn release(&self, leg: &Leg, blob: &Blob, clusters: Range<u64>) -> Result<()> {
+        let mut places = Vec::new();
+        for cluster in clusters
+            .clone()
+            .filter(|cluster| blob.inherited_place(*cluster).is_none())
+        {
+            places.extend(blob.own_place(cluster));
+            leg.map.set(cluster, Cluster::Empty);
+        }
+        if places.is_empty() {
+            return Ok(());
+        }
+        // I/O that found these places in the map must end before another volume can have them.
+        drop(leg.gate.close().await);
+        self.settle(blob.release(clusters.clone()).await)?;
+        leg.follow(blob, clusters);
+        // A discarded place may read as anything, so no power cut may bring its mapping back.
+        leg.medium.flush().await?;
+        places.sort_unstable();
+        let discard = |run: &[Place]| {
+            leg.medium
+                .discard(leg.start_of(run[0]), run.len() as u64 * CLUSTER_SIZE)
+        };
+        let runs = places.chunk_by(|place, next| place + 1 == *next);
+        stream::iter(runs)
+            .for_each_concurrent(DISCARDS_AT_ONCE, discard)
+            .await;
+        Ok(())
+    }
+}

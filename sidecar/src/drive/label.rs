@@ -1,0 +1,75 @@
+//! Checks whose drive this is, and makes a new one ready.
+
+use std::sync::Arc;
+
+use davit_format::{
+    CLUSTER_SIZE, DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Layout, Slotted, Stored,
+};
+use davit_spdk::blob::Store;
+use davit_spdk::{Errno, Result};
+use uuid::Uuid;
+
+use super::OpenError;
+use super::store_io::StoreIo;
+use crate::medium::Medium;
+
+/// Nothing is written before the label has been found to name this drive and node.
+pub async fn claim(medium: &Arc<Medium>, drive: Uuid, node: Uuid) -> Result<Layout, OpenError> {
+    let slots = medium
+        .read(LABEL_OFFSET, 2 * LABEL_SLOT_SIZE as u64)
+        .await?;
+    let Stored {
+        value: mut label,
+        sequence,
+    } = Label::decode(&slots)
+        .map_err(OpenError::Label)?
+        .ok_or(OpenError::NoLabel)?;
+    if (label.drive, label.node) != (drive, node) {
+        return Err(OpenError::Another {
+            drive: label.drive,
+            node: label.node,
+        });
+    }
+    let (size, needed) = (medium.disk().size(), label.layout.end());
+    if size < needed {
+        return Err(OpenError::Shrunk { size, needed });
+    }
+    if !label.initialised
+        && let Some(area) = &label.layout.data
+    {
+        initialise(medium, area).await?;
+    }
+    label.initialised = true;
+    // Both slots must say so before the drive gets a volume. Otherwise damage to one of them would
+    // have the drive initialised again.
+    let says_so =
+        |slot| matches!(Label::decode(slot), Ok(Some(stored)) if stored.value.initialised);
+    let stale = slots
+        .chunks(LABEL_SLOT_SIZE)
+        .filter(|slot| !says_so(slot))
+        .count();
+    for write in (sequence + 1..).take(stale) {
+        let slot = label.encode(write).map_err(OpenError::Label)?;
+        medium
+            .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
+            .await?;
+    }
+    Ok(label.layout)
+}
+
+async fn initialise(medium: &Arc<Medium>, area: &DataArea) -> Result<()> {
+    medium
+        .write_zeroes(area.records.start, area.records.length)
+        .await?;
+    let io = StoreIo::new(Arc::clone(medium), area);
+    let cluster_size = u32::try_from(CLUSTER_SIZE).map_err(|_| Errno::EINVAL)?;
+    let store = Store::create(
+        area.blobstore.length,
+        cluster_size,
+        area.metadata_pages,
+        io.handler(),
+    )
+    .await?;
+    store.unload().await?;
+    io.flush().await
+}

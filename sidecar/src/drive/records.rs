@@ -1,0 +1,120 @@
+//! A drive's record table.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use davit_format::{Extent, FormatError, RECORD_SLOT_SIZE, Record, Slotted};
+use davit_spdk::{Errno, Result};
+use uuid::Uuid;
+
+use super::OpenError;
+use super::scan::scan;
+use crate::medium::Medium;
+
+const ENTRY_SIZE: usize = 2 * RECORD_SLOT_SIZE;
+
+pub struct RecordTable {
+    medium: Arc<Medium>,
+    start: u64,
+    used: HashMap<Uuid, Entry>,
+    /// The number of the next write, by offset in the table.
+    free: BTreeMap<u64, u64>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    offset: u64,
+    next_write: u64,
+}
+
+impl RecordTable {
+    /// Reads the table. A record that this release cannot read refuses the whole drive.
+    pub async fn load(
+        medium: Arc<Medium>,
+        extent: Extent,
+    ) -> Result<(Self, Vec<Record>), OpenError> {
+        let mut found = Vec::new();
+        scan(&medium, extent, ENTRY_SIZE, |offset, pair| {
+            found.push((offset, Record::decode(pair)))
+        })
+        .await?;
+        let mut table = Self {
+            medium,
+            start: extent.start,
+            used: HashMap::new(),
+            free: BTreeMap::new(),
+        };
+        let mut records = Vec::new();
+        for (offset, stored) in found {
+            let (record, next_write) = match stored {
+                Ok(Some(stored)) => (stored.value, stored.sequence + 1),
+                Ok(None) => (Record::Free, 0),
+                // A power cut tore its first write, or the drive is failing.
+                Err(FormatError::Damaged) => {
+                    tracing::warn!("the record at byte {} is damaged", extent.start + offset);
+                    (Record::Free, 0)
+                }
+                Err(error) => return Err(OpenError::Record(error)),
+            };
+            if let Some(uuid) = record.uuid() {
+                table.used.insert(uuid, Entry { offset, next_write });
+                records.push(record);
+            } else {
+                table.free.insert(offset, next_write);
+            }
+        }
+        Ok((table, records))
+    }
+
+    pub fn contains(&self, uuid: Uuid) -> bool {
+        self.used.contains_key(&uuid)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.free.is_empty()
+    }
+
+    /// Stores a new record in both slots, so that damage to one cannot hide a volume, and so that
+    /// a sparse file on a full file system can still record its deletion.
+    pub async fn insert(&mut self, record: &Record) -> Result<()> {
+        let uuid = record.uuid().ok_or(Errno::EINVAL)?;
+        let (&offset, &next_write) = self.free.first_key_value().ok_or(Errno::ENOSPC)?;
+        let first = next_write.next_multiple_of(2);
+        let slot = |write| {
+            record
+                .encode(write)
+                .map(|slot| slot.bytes)
+                .map_err(|_| Errno::E2BIG)
+        };
+        self.medium
+            .write_durably(
+                self.start + offset,
+                &[slot(first)?, slot(first + 1)?].concat(),
+            )
+            .await?;
+        self.free.remove(&offset);
+        self.used.insert(
+            uuid,
+            Entry {
+                offset,
+                next_write: first + 2,
+            },
+        );
+        Ok(())
+    }
+
+    /// Replaces the record of `uuid`. [`Record::Free`] gives its entry up.
+    pub async fn replace(&mut self, uuid: Uuid, record: &Record) -> Result<()> {
+        let entry = self.used.get_mut(&uuid).ok_or(Errno::ENOENT)?;
+        let slot = record.encode(entry.next_write).map_err(|_| Errno::E2BIG)?;
+        self.medium
+            .write_durably(self.start + entry.offset + slot.offset, &slot.bytes)
+            .await?;
+        entry.next_write += 1;
+        if *record == Record::Free {
+            self.free.insert(entry.offset, entry.next_write);
+            self.used.remove(&uuid);
+        }
+        Ok(())
+    }
+}

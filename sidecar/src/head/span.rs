@@ -1,0 +1,58 @@
+//! Cuts a byte range at cluster edges.
+
+use std::ops::Range;
+
+use davit_format::CLUSTER_SIZE;
+use davit_spdk::blob::CLUSTERS_PER_RELEASE;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Span {
+    /// Bytes inside one cluster.
+    Part(Range<u64>),
+    /// Clusters that one release can take.
+    Whole(Range<u64>),
+}
+
+pub fn split(mut bytes: Range<u64>) -> impl Iterator<Item = Span> {
+    std::iter::from_fn(move || {
+        let Range { start, end } = Some(bytes.clone()).filter(|rest| !rest.is_empty())?;
+        let first = start / CLUSTER_SIZE;
+        let stop = (end / CLUSTER_SIZE).min((first + 1).next_multiple_of(CLUSTERS_PER_RELEASE));
+        if start.is_multiple_of(CLUSTER_SIZE) && first < stop {
+            bytes.start = stop * CLUSTER_SIZE;
+            Some(Span::Whole(first..stop))
+        } else {
+            bytes.start = end.min((first + 1) * CLUSTER_SIZE);
+            Some(Span::Part(start..bytes.start))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Span::{Part, Whole};
+    use super::*;
+
+    const M: u64 = CLUSTER_SIZE;
+
+    #[test]
+    fn ranges_are_cut_at_cluster_and_page_edges() {
+        let spans = |bytes| split(bytes).collect::<Vec<_>>();
+        assert_eq!(spans(M..M), []);
+        assert_eq!(spans(0..4096), [Part(0..4096)]);
+        assert_eq!(
+            spans(M - 4096..M + 4096),
+            [Part(M - 4096..M), Part(M..M + 4096)]
+        );
+        assert_eq!(spans(M..2 * M), [Whole(1..2)]);
+        assert_eq!(
+            spans(4096..600 * M + 4096),
+            [
+                Part(4096..M),
+                Whole(1..512),
+                Whole(512..600),
+                Part(600 * M..600 * M + 4096)
+            ]
+        );
+    }
+}

@@ -1,0 +1,88 @@
+//! `davit-sidecar` serves one node's volumes. `davit_api::sidecar` says how it is driven.
+//!
+//! The [`node`] and its [`drive`]s live on the main reactor, where [`orders`] are carried out. A
+//! volume's [`head`] serves clients on every reactor, and asks its drive only for space.
+
+#![forbid(unsafe_code)]
+
+mod drive;
+mod export;
+mod head;
+mod medium;
+mod node;
+mod orders;
+mod volume;
+
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::io;
+use std::process::{self, ExitCode};
+
+use davit_api::sidecar::{DmaAddressing, LAUNCH_FILE, LOCK_FILE, Launch, RPC_SOCKET};
+use davit_spdk::{Errno, app};
+
+use node::Node;
+
+#[derive(Debug, thiserror::Error)]
+enum StartError {
+    #[error("cannot read {LAUNCH_FILE}: {0}; `davit agent` starts this program")]
+    NoLaunch(io::Error),
+    #[error("{LAUNCH_FILE} is not valid: {0}")]
+    BadLaunch(#[from] serde_json::Error),
+    #[error("cannot lock {LOCK_FILE}, so another sidecar may be running here: {0}")]
+    Locked(io::Error),
+    #[error("SPDK cannot start: {0}")]
+    Spdk(#[from] Errno),
+    #[error("cannot listen for orders: {0}")]
+    Orders(io::Error),
+}
+
+fn main() -> ExitCode {
+    if std::env::args_os().any(|argument| argument == "--version") {
+        println!("davit-sidecar {}", env!("CARGO_PKG_VERSION"));
+        return ExitCode::SUCCESS;
+    }
+    // A panic must not leave a sidecar that lives on without one of its threads.
+    std::panic::set_hook(Box::new(|panic| {
+        tracing::error!("{panic}");
+        process::abort();
+    }));
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .init();
+    let Err(error) = run();
+    tracing::error!("{error}");
+    ExitCode::FAILURE
+}
+
+fn run() -> Result<Infallible, StartError> {
+    let launch: Launch =
+        serde_json::from_slice(&fs::read(LAUNCH_FILE).map_err(StartError::NoLaunch)?)?;
+    let lock = File::create(LOCK_FILE).map_err(StartError::Locked)?;
+    lock.try_lock()
+        .map_err(|error| StartError::Locked(error.into()))?;
+    let listener = orders::bind().map_err(StartError::Orders)?;
+    let options = app::Options {
+        cpus: launch.cpus.clone(),
+        memory: launch.memory,
+        hugepage_mount: launch.hugepage_mount.clone(),
+        pci: match launch.dma {
+            None => app::Pci::Off,
+            Some(DmaAddressing::Virtual) => app::Pci::VirtualAddresses,
+            Some(DmaAddressing::Physical) => app::Pci::PhysicalAddresses,
+        },
+        rpc_socket: RPC_SOCKET.into(),
+        always_poll: launch.always_poll,
+    };
+    let start = async || {
+        let node = Node::new(launch).await?;
+        orders::serve(listener, node).map_err(StartError::Orders)
+    };
+    Ok(app::run(&options, async {
+        if let Err(error) = start().await {
+            tracing::error!("{error}");
+            process::exit(1);
+        }
+    })?)
+}

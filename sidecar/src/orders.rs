@@ -1,0 +1,130 @@
+//! The agent's socket. A thread of its own reads orders and passes them to the main reactor.
+
+use std::cell::OnceCell;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::{fs, io, process, thread};
+
+use davit_api::sidecar::{Answer, Hello, ORDER_SOCKET, Order, PROTOCOL_VERSION, Refusal, Reply};
+use davit_spdk::reactor;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+
+use crate::node::Node;
+
+const LONGEST_ORDER: u64 = 4 << 20;
+
+thread_local! {
+    /// Set on the main reactor.
+    static NODE: OnceCell<Rc<Node>> = const { OnceCell::new() };
+}
+
+/// What can be answered without a reactor.
+struct Desk {
+    hello: Hello,
+    generation: watch::Receiver<u64>,
+}
+
+/// Connections wait in the socket's queue while SPDK starts. The caller holds the folder's lock, so
+/// a socket that is there is stale.
+pub fn bind() -> io::Result<std::os::unix::net::UnixListener> {
+    let _absent = fs::remove_file(ORDER_SOCKET);
+    let listener = std::os::unix::net::UnixListener::bind(ORDER_SOCKET)?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// Called on the main reactor.
+pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>) -> io::Result<()> {
+    let hello = Hello {
+        protocol: PROTOCOL_VERSION,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        launch: node.launch().clone(),
+    };
+    let desk = Arc::new(Desk {
+        hello,
+        generation: node.watch(),
+    });
+    NODE.with(|cell| drop(cell.set(node)));
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .build()?;
+    let work = move || {
+        reactor::leave_reactor_cpus();
+        let Err(error) = runtime.block_on(accept(listener, desk));
+        tracing::error!("cannot take orders any more: {error}");
+        process::exit(1);
+    };
+    thread::Builder::new()
+        .name("orders".to_owned())
+        .spawn(work)
+        .map(drop)
+}
+
+async fn accept(
+    listener: std::os::unix::net::UnixListener,
+    desk: Arc<Desk>,
+) -> io::Result<std::convert::Infallible> {
+    let listener = UnixListener::from_std(listener)?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    loop {
+        tokio::select! {
+            connection = listener.accept() => match connection {
+                Ok((stream, _)) => drop(tokio::spawn(converse(stream, Arc::clone(&desk)))),
+                // Out of descriptors, most likely. That is no reason to stop serving volumes.
+                Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
+            },
+            _ = terminate.recv() => {
+                let _done = carry_out(Order::Shutdown).await;
+                process::exit(0);
+            }
+        }
+    }
+}
+
+async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
+    let (reader, mut writer) = stream.split();
+    let mut reader = BufReader::new(reader).take(LONGEST_ORDER);
+    let mut line = Vec::new();
+    reader.read_until(b'\n', &mut line).await?;
+    let order = serde_json::from_slice(&line);
+    let last = matches!(order, Ok(Order::Shutdown));
+    let reply = match order {
+        Err(error) => Err(Refusal::Malformed(error.to_string())),
+        Ok(Order::Hello) => Ok(Answer::Hello(desk.hello.clone())),
+        Ok(Order::Watch { seen }) => {
+            let mut generation = desk.generation.clone();
+            tokio::select! {
+                _ = generation.wait_for(|now| *now != seen) => {}
+                _hung_up = reader.read_u8() => return Ok(()),
+            }
+            carry_out(Order::Status).await
+        }
+        Ok(order) => carry_out(order).await,
+    };
+    let mut line = serde_json::to_vec(&reply)?;
+    line.push(b'\n');
+    let sent = writer.write_all(&line).await;
+    if last {
+        process::exit(0);
+    }
+    sent
+}
+
+async fn carry_out(order: Order) -> Reply {
+    let stopped = || Refusal::Failed("the main reactor is not running".to_owned());
+    let work = async move || {
+        NODE.with(|node| node.get().cloned())
+            .ok_or_else(stopped)?
+            .obey(order)
+            .await
+    };
+    reactor::all()
+        .first()
+        .ok_or_else(stopped)?
+        .run(work)
+        .await
+        .map_err(|_| stopped())?
+}

@@ -1,0 +1,142 @@
+//! Starts SPDK.
+
+use std::ffi::c_void;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::sync::Once;
+use std::{convert::Infallible, ptr};
+
+use crate::{Errno, Result, bdev, c_string, check, reactor, sys};
+
+pub struct Options {
+    /// One reactor runs on each.
+    pub cpus: Vec<u32>,
+    pub memory: u64,
+    pub hugepage_mount: Option<PathBuf>,
+    pub pci: Pci,
+    pub rpc_socket: PathBuf,
+    pub always_poll: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pci {
+    Off,
+    VirtualAddresses,
+    PhysicalAddresses,
+}
+
+/// Buffers of each size that a reactor's share of the NVMe-oF transport keeps to itself.
+pub(crate) const TRANSPORT_BUFFER_CACHE: u32 = 64;
+/// The same for the bdev and accel layers, which rarely need any.
+const LAYER_BUFFER_CACHE: u32 = 4;
+
+struct Start {
+    always_poll: bool,
+    main: Box<dyn FnOnce()>,
+}
+
+/// Turns this thread into the main reactor and spawns `main` there. It returns only if SPDK cannot
+/// start: the program ends by exiting, which is no different from the crash that it must survive.
+pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Result<Infallible> {
+    static STARTED: Once = Once::new();
+    let mut first = false;
+    STARTED.call_once(|| first = true);
+    if !first {
+        return Err(Errno::EALREADY);
+    }
+    reactor::keep_helpers_off(&options.cpus)?;
+    size_pools(u32::try_from(options.cpus.len()).map_err(|_| Errno::EINVAL)?)?;
+    bdev::register_module();
+
+    // SPDK's core ids end at 127, so reactors are numbered from 0 and mapped to their CPUs.
+    let cores = options
+        .cpus
+        .iter()
+        .enumerate()
+        .map(|(core, cpu)| format!("{core}@{cpu}"));
+    let cores = c_string(cores.collect::<Vec<_>>().join(","))?;
+    let rpc_socket = c_string(options.rpc_socket.as_os_str().as_bytes())?;
+    let mount = options.hugepage_mount.as_ref();
+    let mount = mount
+        .map(|path| c_string(path.as_os_str().as_bytes()))
+        .transpose()?;
+
+    let mut opts = sys::spdk_app_opts::default();
+    // SAFETY: the size is that of the structure.
+    unsafe { sys::spdk_app_opts_init(&raw mut opts, size_of_val(&opts)) };
+    opts.name = c"davit-sidecar".as_ptr();
+    opts.lcore_map = cores.as_ptr();
+    opts.rpc_addr = rpc_socket.as_ptr();
+    opts.mem_size = i32::try_from(options.memory.div_ceil(1 << 20)).map_err(|_| Errno::EINVAL)?;
+    opts.no_huge = mount.is_none();
+    opts.hugedir = mount.as_deref().map_or(ptr::null(), |path| path.as_ptr());
+    opts.no_pci = options.pci == Pci::Off;
+    opts.iova_mode = if options.pci == Pci::PhysicalAddresses {
+        c"pa"
+    } else {
+        c"va"
+    }
+    .as_ptr();
+    opts.print_level = sys::SPDK_LOG_WARN;
+    opts.msg_mempool_size = (1 << 16) - 1;
+    // A trace would leave a file in /dev/shm at every crash.
+    opts.num_entries = 0;
+    // A core dump would hold volumes' data.
+    opts.enable_coredump = false;
+    opts.disable_signal_handlers = true;
+    // The locks go by core id, which is 0 in every sidecar. The agent hands out CPUs.
+    opts.disable_cpumask_locks = true;
+
+    let start = Start {
+        always_poll: options.always_poll,
+        main: Box::new(|| reactor::spawn(main)),
+    };
+    // SAFETY: the strings outlive the call, and `started` takes the box at most once.
+    unsafe {
+        sys::spdk_app_start(
+            &raw mut opts,
+            Some(started),
+            Box::into_raw(Box::new(start)).cast(),
+        )
+    };
+    Err(Errno::ECANCELED)
+}
+
+unsafe extern "C" fn started(context: *mut c_void) {
+    // SAFETY: `run` gave up a box of this type.
+    let start = unsafe { Box::from_raw(context.cast::<Start>()) };
+    match reactor::start_all(start.always_poll) {
+        Ok(()) => (start.main)(),
+        // SAFETY: this is the app thread of a running app.
+        Err(errno) => unsafe { sys::spdk_app_stop(-(errno as i32)) },
+    }
+}
+
+/// SPDK's default pools take over 300 MiB. A request that finds a pool empty waits its turn.
+fn size_pools(reactors: u32) -> Result<()> {
+    let mut iobuf = sys::spdk_iobuf_opts::default();
+    // SAFETY: the size is that of the structure.
+    unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
+    iobuf.small_pool_count = u64::from(512 + 512 * reactors);
+    iobuf.large_pool_count = u64::from(128 + 128 * reactors);
+    // SAFETY: SPDK has not started, so nothing reads the options yet.
+    check(unsafe { sys::spdk_iobuf_set_opts(&raw const iobuf) })?;
+
+    let mut bdev = sys::spdk_bdev_opts::default();
+    // SAFETY: the size is that of the structure.
+    unsafe { sys::spdk_bdev_get_opts(&raw mut bdev, size_of_val(&bdev)) };
+    bdev.bdev_io_pool_size = (1 << 14) - 1 + 1024 * (reactors - 1);
+    bdev.bdev_auto_examine = false;
+    bdev.iobuf_small_cache_size = LAYER_BUFFER_CACHE;
+    bdev.iobuf_large_cache_size = LAYER_BUFFER_CACHE;
+    // SAFETY: as above.
+    check(unsafe { sys::spdk_bdev_set_opts(&raw mut bdev) })?;
+
+    let mut accel = sys::spdk_accel_opts::default();
+    // SAFETY: the size is that of the structure.
+    unsafe { sys::spdk_accel_get_opts(&raw mut accel, size_of_val(&accel)) };
+    accel.small_cache_size = LAYER_BUFFER_CACHE;
+    accel.large_cache_size = LAYER_BUFFER_CACHE;
+    // SAFETY: as above.
+    check(unsafe { sys::spdk_accel_set_opts(&raw const accel) })
+}

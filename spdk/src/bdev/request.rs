@@ -1,0 +1,112 @@
+//! A client's I/O.
+
+use std::ptr::NonNull;
+
+use crate::{Buffer, Errno, Result, sys};
+
+const FORCE_UNIT_ACCESS: u32 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    Read,
+    Write { durable: bool },
+    Flush,
+    Trim,
+    WriteZeroes,
+}
+
+/// One I/O with its memory. Dropping it answers the client, by default with a failure.
+pub struct Request {
+    io: NonNull<sys::spdk_bdev_io>,
+    result: Result<()>,
+    operation: Operation,
+    offset: u64,
+    length: u64,
+    bytes: NonNull<[u8]>,
+}
+
+impl Request {
+    /// Fails an I/O that has no memory or that we do not serve.
+    ///
+    /// # Safety
+    ///
+    /// `io` was submitted to our module on this thread, and nothing else will complete it.
+    pub(super) unsafe fn take(io: *mut sys::spdk_bdev_io, has_memory: bool) -> Option<Self> {
+        let mut request = Self {
+            io: NonNull::new(io)?,
+            result: Err(Errno::EIO),
+            operation: Operation::Flush,
+            offset: 0,
+            length: 0,
+            bytes: NonNull::slice_from_raw_parts(NonNull::dangling(), 0),
+        };
+        // SAFETY: the I/O is live. The union is plain data, and is used only for block operations.
+        let (kind, block_size, params) =
+            unsafe { ((*io).type_, (*(*io).bdev).blocklen, &(*io).u.bdev) };
+        request.operation = match u32::from(kind) {
+            sys::SPDK_BDEV_IO_TYPE_READ => Operation::Read,
+            sys::SPDK_BDEV_IO_TYPE_WRITE => {
+                // SAFETY: every view of this dword is plain data.
+                Operation::Write {
+                    durable: unsafe { params.nvme_cdw12.raw } & FORCE_UNIT_ACCESS != 0,
+                }
+            }
+            sys::SPDK_BDEV_IO_TYPE_FLUSH => Operation::Flush,
+            sys::SPDK_BDEV_IO_TYPE_UNMAP => Operation::Trim,
+            sys::SPDK_BDEV_IO_TYPE_WRITE_ZEROES => Operation::WriteZeroes,
+            _ => return None,
+        };
+        request.offset = params.offset_blocks * u64::from(block_size);
+        request.length = params.num_blocks * u64::from(block_size);
+        if matches!(request.operation, Operation::Read | Operation::Write { .. }) {
+            // SAFETY: a read or write has `iovcnt` vectors.
+            let vector = (has_memory && params.iovcnt == 1).then(|| unsafe { *params.iovs })?;
+            let length = usize::try_from(request.length)
+                .ok()
+                .filter(|length| *length <= vector.iov_len)?;
+            request.bytes =
+                NonNull::slice_from_raw_parts(NonNull::new(vector.iov_base.cast())?, length);
+        }
+        Some(request)
+    }
+
+    pub fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
+    }
+
+    pub fn length(&self) -> u64 {
+        self.length
+    }
+
+    /// `ENOSPC` reaches the client as a capacity error, and any other as an internal error.
+    pub fn complete(mut self, result: Result<()>) {
+        self.result = result;
+    }
+}
+
+// SAFETY: the transport's memory is DMA memory, and is the I/O's until drop completes it.
+unsafe impl Buffer for Request {
+    fn bytes(&mut self) -> &mut [u8] {
+        // SAFETY: `take` checked the length against the vector's, and the I/O is ours alone.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+impl Drop for Request {
+    fn drop(&mut self) {
+        let code = match self.result {
+            Ok(()) => sys::SPDK_NVME_SC_SUCCESS,
+            Err(Errno::ENOSPC) => sys::SPDK_NVME_SC_CAPACITY_EXCEEDED,
+            Err(_) => sys::SPDK_NVME_SC_INTERNAL_DEVICE_ERROR,
+        };
+        let generic = sys::SPDK_NVME_SCT_GENERIC.cast_signed();
+        // SAFETY: this is the I/O's only completion, and a request is not `Send`.
+        unsafe {
+            sys::spdk_bdev_io_complete_nvme_status(self.io.as_ptr(), 0, generic, code.cast_signed())
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Memory that a drive can read and write.
+
+use std::ops::{Deref, DerefMut};
+use std::ptr::{self, NonNull};
+
+use crate::{Errno, Result, reactor, sys};
+
+/// Bytes that can be handed to a [`crate::disk::Disk`].
+///
+/// # Safety
+///
+/// The bytes are SPDK's DMA memory, and stay valid and in place while the value lives, even if it
+/// is moved or leaked.
+pub unsafe trait Buffer {
+    fn bytes(&mut self) -> &mut [u8];
+}
+
+/// Zeroed, page-aligned memory from SPDK's own pool.
+pub struct DmaBuffer(NonNull<[u8]>);
+
+impl DmaBuffer {
+    pub fn new(length: usize) -> Result<Self> {
+        reactor::current().ok_or(Errno::EPERM)?;
+        let any_node = sys::SPDK_ENV_NUMA_ID_ANY;
+        // SAFETY: a reactor runs, so SPDK's allocator is ready.
+        let start = unsafe {
+            sys::spdk_zmalloc(
+                length,
+                4096,
+                ptr::null_mut(),
+                any_node,
+                sys::SPDK_MALLOC_DMA,
+            )
+        };
+        let start = NonNull::new(start.cast()).ok_or(Errno::ENOMEM)?;
+        Ok(Self(NonNull::slice_from_raw_parts(start, length)))
+    }
+
+    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
+        let mut buffer = Self::new(bytes.len())?;
+        buffer.copy_from_slice(bytes);
+        Ok(buffer)
+    }
+}
+
+impl Deref for DmaBuffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        // SAFETY: the allocation is initialised and ours until drop.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl DerefMut for DmaBuffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        // SAFETY: the allocation is initialised and ours alone until drop.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+// SAFETY: the bytes come from `spdk_zmalloc` and only drop frees them.
+unsafe impl Buffer for DmaBuffer {
+    fn bytes(&mut self) -> &mut [u8] {
+        self
+    }
+}
+
+impl Drop for DmaBuffer {
+    fn drop(&mut self) {
+        // SAFETY: an operation in flight owns its buffer, so nothing else uses the allocation.
+        unsafe { sys::spdk_free(self.0.as_ptr().cast()) }
+    }
+}

@@ -1,0 +1,155 @@
+//! Raw I/O to a drive, from any reactor. Offsets and lengths are bytes, in multiples of 4096.
+
+mod kernel;
+mod nvme;
+mod nvme_controller;
+mod nvme_queue;
+mod pending;
+mod uring;
+
+use std::path::Path;
+
+use kernel::KernelDisk;
+use nvme::NvmeDisk;
+
+use crate::callback::holding;
+use crate::{Buffer, Errno, Result};
+
+pub struct Disk {
+    driver: Driver,
+    size: u64,
+}
+
+enum Driver {
+    Kernel(KernelDisk),
+    Nvme(NvmeDisk),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Direction {
+    Read,
+    Write,
+}
+
+impl Disk {
+    /// Opens a file or block device for this process alone.
+    pub async fn open(path: &Path) -> Result<Self> {
+        let (disk, size) = KernelDisk::open(path.to_owned()).await?;
+        Ok(Self {
+            driver: Driver::Kernel(disk),
+            size,
+        })
+    }
+
+    /// Attaches a namespace of the NVMe controller at a PCI address.
+    pub async fn attach(address: &str, nsid: u32) -> Result<Self> {
+        let (disk, size) = NvmeDisk::attach(address, nsid).await?;
+        Ok(Self {
+            driver: Driver::Nvme(disk),
+            size,
+        })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    /// Reads or writes the whole buffer, and gives it back.
+    pub async fn transfer<B: Buffer>(
+        &self,
+        direction: Direction,
+        mut buffer: B,
+        offset: u64,
+    ) -> (Result<()>, B) {
+        let bytes = std::ptr::from_mut(buffer.bytes());
+        let transfer = async {
+            self.check_range(offset, bytes.len() as u64)?;
+            match &self.driver {
+                // SAFETY: `holding` keeps the buffer, and so its bytes, until the transfer ends.
+                Driver::Kernel(disk) => unsafe { disk.transfer(direction, bytes, offset) }.await,
+                // SAFETY: as above, and a `Buffer` is DMA memory.
+                Driver::Nvme(disk) => unsafe { disk.transfer(direction, bytes, offset) }.await,
+            }
+        };
+        holding(buffer, transfer).await
+    }
+
+    /// Makes every completed write durable.
+    pub async fn flush(&self) -> Result<()> {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.flush().await,
+            Driver::Nvme(disk) => disk.flush().await,
+        }
+    }
+
+    /// Zeroes a range without sending data. `EOPNOTSUPP` means that the drive cannot.
+    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
+        self.check_range(offset, length)?;
+        match &self.driver {
+            Driver::Kernel(disk) => disk.write_zeroes(offset, length).await,
+            Driver::Nvme(disk) => disk.write_zeroes(offset, length).await,
+        }
+    }
+
+    /// Tells the drive that a range is unused. Afterwards it may read as anything.
+    pub async fn discard(&self, offset: u64, length: u64) -> Result<()> {
+        self.check_range(offset, length)?;
+        match &self.driver {
+            Driver::Kernel(disk) => disk.discard(offset, length).await,
+            Driver::Nvme(disk) => disk.discard(offset, length).await,
+        }
+    }
+
+    /// Fails if the drive has gone away or stopped answering. Call it now and then.
+    pub async fn check(&self) -> Result<()> {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.check(self.size).await,
+            Driver::Nvme(disk) => disk.check().await,
+        }
+    }
+
+    /// For a file, the bytes that its file system has left for filling its holes.
+    pub async fn room_on_host(&self) -> Result<Option<u64>> {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.room_on_host().await,
+            Driver::Nvme(_) => Ok(None),
+        }
+    }
+
+    /// NVMe's SMART log page, for a drive that the kernel cannot ask.
+    pub async fn smart_log(&self) -> Result<Option<Vec<u8>>> {
+        match &self.driver {
+            Driver::Kernel(_) => Ok(None),
+            Driver::Nvme(disk) => disk.smart_log().await.map(Some),
+        }
+    }
+
+    /// Lets go of the drive. All later I/O fails.
+    pub async fn close(&self) -> Result<()> {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.close().await,
+            Driver::Nvme(disk) => disk.close().await,
+        }
+    }
+
+    fn check_range(&self, offset: u64, length: u64) -> Result<()> {
+        let inside = offset
+            .checked_add(length)
+            .is_some_and(|end| end <= self.size);
+        (inside && (offset | length).is_multiple_of(4096))
+            .then_some(())
+            .ok_or(Errno::EINVAL)
+    }
+}
+
+/// Submits this reactor's queued I/O and collects what has completed. Says whether any had been in
+/// flight.
+pub(crate) fn poll() -> bool {
+    let busy = pending::any();
+    if busy {
+        crate::reactor::stay_awake();
+        uring::poll();
+        nvme_queue::poll();
+    }
+    busy
+}

@@ -1,0 +1,219 @@
+//! PCIe NVMe drives, through SPDK's userspace driver.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Direction;
+use super::nvme_controller::{Controller, Namespace};
+use super::nvme_queue::{self, Queue, completed};
+use crate::reactor::{self, Helper};
+use crate::{Errno, Result, c_string, sys};
+
+/// Drives may refuse to zero more than they can transfer at once.
+const ZEROES_PER_COMMAND: u64 = 1 << 20;
+const DISCARD_PER_COMMAND: u64 = 1 << 30;
+
+pub struct NvmeDisk {
+    number: u64,
+    sector_size: u64,
+    flags: u32,
+    /// `None` once closed. Only `admin` uses it, since admin commands block.
+    controller: Arc<Mutex<Option<Controller>>>,
+    admin: Helper,
+}
+
+impl NvmeDisk {
+    pub async fn attach(address: &str, nsid: u32) -> Result<(Self, u64)> {
+        static ATTACHED: AtomicU64 = AtomicU64::new(0);
+        reactor::require_main()?;
+        let address = c_string(format!("trtype:PCIe traddr:{address}"))?;
+        let admin = Helper::start("nvme-admin")?;
+        let (controller, namespace, queues) = admin
+            .run(move || {
+                let controller = Controller::connect(&address)?;
+                let (namespace, queues) = controller.open(nsid, reactor::all().len())?;
+                Ok((controller, namespace, queues))
+            })
+            .await?;
+        let number = ATTACHED.fetch_add(1, Ordering::Relaxed);
+        let controller = Arc::new(Mutex::new(Some(controller)));
+        // Only `close` may detach the controller, once the reactors have given up their queues.
+        std::mem::forget(Arc::clone(&controller));
+        for (reactor, queue) in reactor::all().iter().zip(queues) {
+            // SAFETY: each queue goes to one reactor, and `close` removes it before it detaches.
+            reactor
+                .run(async move || unsafe { nvme_queue::add(number, queue) })
+                .await?;
+        }
+        let Namespace {
+            size,
+            sector_size,
+            flags,
+        } = namespace;
+        Ok((
+            Self {
+                number,
+                sector_size,
+                flags,
+                controller,
+                admin,
+            },
+            size,
+        ))
+    }
+
+    /// # Safety
+    ///
+    /// `bytes` are DMA memory, and stay valid and unshared until this future completes, and for
+    /// ever if it is dropped.
+    pub async unsafe fn transfer(
+        &self,
+        direction: Direction,
+        bytes: *mut [u8],
+        offset: u64,
+    ) -> Result<()> {
+        let (first, count) = self.sectors(offset, bytes.len() as u64)?;
+        let command = match direction {
+            Direction::Read => sys::spdk_nvme_ns_cmd_read,
+            Direction::Write => sys::spdk_nvme_ns_cmd_write,
+        };
+        // SAFETY: the queue is live, and the caller keeps `count` sectors of memory valid.
+        nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
+            command(
+                namespace.as_ptr(),
+                pair.as_ptr(),
+                bytes.cast(),
+                first,
+                count,
+                Some(completed),
+                context,
+                0,
+            )
+        })
+        .await
+    }
+
+    pub async fn flush(&self) -> Result<()> {
+        // The driver sets this flag only for a drive with a volatile cache.
+        if self.flags & sys::SPDK_NVME_NS_FLUSH_SUPPORTED == 0 {
+            return Ok(());
+        }
+        // SAFETY: the queue is live, and the command uses no memory.
+        nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
+            sys::spdk_nvme_ns_cmd_flush(namespace.as_ptr(), pair.as_ptr(), Some(completed), context)
+        })
+        .await
+    }
+
+    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
+        self.require(sys::SPDK_NVME_NS_WRITE_ZEROES_SUPPORTED)?;
+        for (offset, length) in pieces(offset, length, ZEROES_PER_COMMAND) {
+            let (first, count) = self.sectors(offset, length)?;
+            // SAFETY: the queue is live, and the command uses no memory.
+            nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
+                let (namespace, pair) = (namespace.as_ptr(), pair.as_ptr());
+                sys::spdk_nvme_ns_cmd_write_zeroes(
+                    namespace,
+                    pair,
+                    first,
+                    count,
+                    Some(completed),
+                    context,
+                    0,
+                )
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn discard(&self, offset: u64, length: u64) -> Result<()> {
+        const DEALLOCATE: u32 = 1 << 2;
+        self.require(sys::SPDK_NVME_NS_DEALLOCATE_SUPPORTED)?;
+        for (offset, length) in pieces(offset, length, DISCARD_PER_COMMAND) {
+            let (starting_lba, length) = self.sectors(offset, length)?;
+            let range = sys::spdk_nvme_dsm_range {
+                starting_lba,
+                length,
+                ..Default::default()
+            };
+            // SAFETY: the queue is live, and the driver copies the one range.
+            nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
+                let (namespace, pair, range) =
+                    (namespace.as_ptr(), pair.as_ptr(), &raw const range);
+                sys::spdk_nvme_ns_cmd_dataset_management(
+                    namespace,
+                    pair,
+                    DEALLOCATE,
+                    range,
+                    1,
+                    Some(completed),
+                    context,
+                )
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    pub async fn check(&self) -> Result<()> {
+        self.administer(Controller::check).await
+    }
+
+    pub async fn smart_log(&self) -> Result<Vec<u8>> {
+        self.administer(Controller::smart_log).await
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        // A drive that is gone must be known as such, or freeing its queues would wait for it.
+        let _gone = self.check().await;
+        let number = self.number;
+        for reactor in reactor::all() {
+            reactor
+                .run(async move || nvme_queue::remove(number))
+                .await?;
+        }
+        let controller = Arc::clone(&self.controller);
+        let detach = move || {
+            controller
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .take();
+            Ok(())
+        };
+        self.admin.run(detach).await
+    }
+
+    async fn administer<T: Send + 'static>(&self, job: fn(&Controller) -> Result<T>) -> Result<T> {
+        let controller = Arc::clone(&self.controller);
+        let job = move || {
+            job(controller
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .as_ref()
+                .ok_or(Errno::ENODEV)?)
+        };
+        self.admin.run(job).await
+    }
+
+    fn require(&self, flag: u32) -> Result<()> {
+        (self.flags & flag != 0)
+            .then_some(())
+            .ok_or(Errno::EOPNOTSUPP)
+    }
+
+    fn sectors(&self, offset: u64, length: u64) -> Result<(u64, u32)> {
+        let count = u32::try_from(length / self.sector_size).map_err(|_| Errno::EINVAL)?;
+        Ok((offset / self.sector_size, count))
+    }
+}
+
+fn pieces(offset: u64, length: u64, largest: u64) -> impl Iterator<Item = (u64, u64)> {
+    let piece = move |index| {
+        (
+            offset + index * largest,
+            largest.min(length - index * largest),
+        )
+    };
+    (0..length.div_ceil(largest)).map(piece)
+}

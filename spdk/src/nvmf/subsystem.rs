@@ -1,0 +1,186 @@
+//! An NVMe-oF subsystem with one namespace.
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::ptr::{self, NonNull};
+use std::rc::Rc;
+
+use uuid::Uuid;
+
+use super::Target;
+use crate::bdev::Bdev;
+use crate::callback::{call, finish_status, holding, wait_for};
+use crate::{Errno, Result, c_string, check, sys};
+
+/// What clients know a volume by.
+pub struct Identity<'a> {
+    pub nqn: &'a str,
+    pub serial: &'a str,
+    pub nsid: u32,
+    /// The namespace's UUID and NGUID.
+    pub uuid: Uuid,
+}
+
+pub struct Subsystem {
+    /// Every operation in flight holds a count, and `destroy` needs the last.
+    raw: Rc<NonNull<sys::spdk_nvmf_subsystem>>,
+}
+
+type StateChange = unsafe extern "C" fn(
+    *mut sys::spdk_nvmf_subsystem,
+    sys::spdk_nvmf_subsystem_state_change_done,
+    *mut c_void,
+) -> c_int;
+
+impl Subsystem {
+    /// Makes a stopped subsystem that admits no one.
+    pub async fn new(target: &Target, identity: &Identity<'_>, bdev: &Bdev) -> Result<Self> {
+        let subsystem = Self::create(
+            target,
+            &c_string(identity.nqn)?,
+            sys::SPDK_NVMF_SUBTYPE_NVME,
+            identity.nsid,
+        )?;
+        match subsystem.describe(identity, bdev) {
+            Ok(()) => Ok(subsystem),
+            Err(errno) => subsystem.destroy().await.and(Err(errno)),
+        }
+    }
+
+    /// Makes the stopped subsystem that tells each host which others admit it.
+    pub fn discovery(target: &Target) -> Result<Self> {
+        let nqn =
+            CStr::from_bytes_with_nul(sys::SPDK_NVMF_DISCOVERY_NQN).map_err(|_| Errno::EINVAL)?;
+        let subsystem = Self::create(target, nqn, sys::SPDK_NVMF_SUBTYPE_DISCOVERY_CURRENT, 0)?;
+        subsystem.admit_anyone(true)?;
+        Ok(subsystem)
+    }
+
+    fn create(
+        target: &Target,
+        nqn: &CStr,
+        kind: sys::spdk_nvmf_subtype,
+        namespaces: u32,
+    ) -> Result<Self> {
+        // SAFETY: the target is live, and SPDK checks and copies the name.
+        let raw = unsafe {
+            sys::spdk_nvmf_subsystem_create(target.raw.as_ptr(), nqn.as_ptr(), kind, namespaces)
+        };
+        Ok(Self {
+            raw: Rc::new(NonNull::new(raw).ok_or(Errno::EINVAL)?),
+        })
+    }
+
+    fn describe(&self, identity: &Identity<'_>, bdev: &Bdev) -> Result<()> {
+        let serial = c_string(identity.serial)?;
+        // SAFETY: the subsystem is live, and SPDK checks and copies the text.
+        check(unsafe { sys::spdk_nvmf_subsystem_set_sn(self.raw(), serial.as_ptr()) })?;
+        // SAFETY: as above.
+        check(unsafe { sys::spdk_nvmf_subsystem_set_mn(self.raw(), c"Davit".as_ptr()) })?;
+        // A client refuses a controller whose ANA support changes, so it is on from the start.
+        // SAFETY: the subsystem is live.
+        check(unsafe { sys::spdk_nvmf_subsystem_set_ana_reporting(self.raw(), true) })?;
+
+        let mut opts = sys::spdk_nvmf_ns_opts::default();
+        let size = size_of_val(&opts);
+        // SAFETY: the size is that of the structure.
+        unsafe { sys::spdk_nvmf_ns_opts_get_defaults(&raw mut opts, size) };
+        opts.nsid = identity.nsid;
+        opts.nguid = identity.uuid.into_bytes();
+        opts.uuid.u.raw = identity.uuid.into_bytes();
+        let name = bdev.name().as_ptr();
+        // SAFETY: SPDK copies the options, and opens the bdev by name.
+        let nsid = unsafe {
+            sys::spdk_nvmf_subsystem_add_ns_ext(
+                self.raw(),
+                name,
+                &raw const opts,
+                size,
+                ptr::null(),
+            )
+        };
+        (nsid == identity.nsid).then_some(()).ok_or(Errno::EINVAL)
+    }
+
+    /// Serves on the target's address, which must be listening.
+    pub async fn start(&self, target: &Target) -> Result<()> {
+        let address = &raw const target.address;
+        // SAFETY: `holding` keeps the subsystem, and SPDK only looks the address up.
+        let add = call::<()>(|done| unsafe {
+            sys::spdk_nvmf_subsystem_add_listener(self.raw(), address, Some(finish_status), done)
+        });
+        holding(Rc::clone(&self.raw), add).await.0?;
+        self.change_state(sys::spdk_nvmf_subsystem_start).await
+    }
+
+    /// Disconnects every client, once its I/O has completed.
+    pub async fn stop(&self) -> Result<()> {
+        self.change_state(sys::spdk_nvmf_subsystem_stop).await
+    }
+
+    async fn change_state(&self, change: StateChange) -> Result<()> {
+        unsafe extern "C" fn changed(
+            _: *mut sys::spdk_nvmf_subsystem,
+            done: *mut c_void,
+            status: c_int,
+        ) {
+            // SAFETY: the context comes from the `wait_for` below.
+            unsafe { finish_status(done, status) }
+        }
+        // SAFETY: `holding` keeps the subsystem, and SPDK refuses a change that its state forbids.
+        let change = wait_for(|done| unsafe { change(self.raw(), Some(changed), done) });
+        holding(Rc::clone(&self.raw), change).await.0
+    }
+
+    /// It does not affect clients that are connected.
+    pub fn admit_anyone(&self, anyone: bool) -> Result<()> {
+        // SAFETY: the subsystem is live.
+        check(unsafe { sys::spdk_nvmf_subsystem_set_allow_any_host(self.raw(), anyone) })
+    }
+
+    pub fn admit(&self, host: &str) -> Result<()> {
+        let host = c_string(host)?;
+        // SAFETY: the subsystem is live, and SPDK checks and copies the name.
+        check(unsafe { sys::spdk_nvmf_subsystem_add_host(self.raw(), host.as_ptr(), ptr::null()) })
+    }
+
+    /// Stops admitting a host, and disconnects it.
+    pub async fn expel(&self, host: &str) -> Result<()> {
+        let host: CString = c_string(host)?;
+        // SAFETY: the subsystem is live.
+        check(unsafe { sys::spdk_nvmf_subsystem_remove_host(self.raw(), host.as_ptr()) })?;
+        // SAFETY: `holding` keeps the subsystem, and SPDK copies the name.
+        let disconnect = wait_for(|done| unsafe {
+            sys::spdk_nvmf_subsystem_disconnect_host(
+                self.raw(),
+                host.as_ptr(),
+                Some(finish_status),
+                done,
+            )
+        });
+        holding(Rc::clone(&self.raw), disconnect).await.0
+    }
+
+    /// Stops the subsystem and frees it, which closes its bdev.
+    pub async fn destroy(self) -> Result<()> {
+        unsafe extern "C" fn destroyed(done: *mut c_void) {
+            // SAFETY: the context comes from the `wait_for` below.
+            unsafe { finish_status(done, 0) }
+        }
+        self.stop().await?;
+        let raw = Rc::into_inner(self.raw).ok_or(Errno::EBUSY)?;
+        // SAFETY: that was the last count. SPDK calls back only if it says that it is not done yet.
+        wait_for(|done| unsafe {
+            match sys::spdk_nvmf_subsystem_destroy(raw.as_ptr(), Some(destroyed), done) {
+                0 => destroyed(done),
+                status if status != -libc::EINPROGRESS => return status,
+                _ => {}
+            }
+            0
+        })
+        .await
+    }
+
+    fn raw(&self) -> *mut sys::spdk_nvmf_subsystem {
+        self.raw.as_ptr()
+    }
+}

@@ -1,0 +1,167 @@
+//! Reactors: one SPDK thread per core, each with an executor for futures.
+
+mod executor;
+mod helper;
+mod nap;
+mod pool;
+mod timer;
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread::{self, Thread};
+
+use tokio::sync::oneshot;
+
+pub use executor::{spawn, yield_now};
+pub use helper::leave_reactor_cpus;
+pub(crate) use helper::{Helper, keep_helpers_off};
+pub(crate) use nap::stay_awake;
+pub use pool::Pool;
+pub use timer::sleep;
+
+use crate::{Errno, Result, c_string, disk, sys};
+
+type Job = Box<dyn FnOnce() + Send>;
+
+/// A handle by which any thread gives work to one reactor.
+pub struct Reactor {
+    index: usize,
+    always_poll: bool,
+    mail: Mutex<Vec<Job>>,
+    has_mail: AtomicBool,
+    thread: OnceLock<Thread>,
+}
+
+static REACTORS: OnceLock<Box<[Reactor]>> = OnceLock::new();
+
+thread_local! {
+    static CURRENT: Cell<Option<&'static Reactor>> = const { Cell::new(None) };
+}
+
+/// All reactors, the main one first. There are none before SPDK has started.
+pub fn all() -> &'static [Reactor] {
+    REACTORS.get().map_or(&[], |reactors| reactors)
+}
+
+pub fn current() -> Option<&'static Reactor> {
+    CURRENT.get()
+}
+
+/// The place of this thread's reactor in [`all`].
+pub fn current_index() -> usize {
+    current().map_or(0, |reactor| reactor.index)
+}
+
+/// SPDK wants most things that are not I/O done on the main reactor.
+pub(crate) fn require_main() -> Result<()> {
+    current()
+        .filter(|reactor| reactor.index == 0)
+        .map(drop)
+        .ok_or(Errno::EPERM)
+}
+
+/// Ends every reactor's nap, ahead of work for which SPDK sends messages among them.
+pub fn rouse_all() {
+    for reactor in all() {
+        reactor.post(stay_awake);
+    }
+}
+
+impl Reactor {
+    /// Runs `job` on this reactor.
+    pub fn post(&self, job: impl FnOnce() + Send + 'static) {
+        self.mail
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(Box::new(job));
+        self.has_mail.store(true, Ordering::Release);
+        if let Some(thread) = self.thread.get() {
+            thread.unpark();
+        }
+    }
+
+    /// Runs `work` on this reactor and waits for its result. It goes on if the caller gives up.
+    pub async fn run<T: Send + 'static>(
+        &self,
+        work: impl AsyncFnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let (sender, receiver) = oneshot::channel();
+        self.post(|| spawn(async { drop(sender.send(work().await)) }));
+        receiver.await.map_err(|_| Errno::ECANCELED)
+    }
+
+    fn read_mail(&self) -> bool {
+        let any =
+            self.has_mail.load(Ordering::Relaxed) && self.has_mail.swap(false, Ordering::Acquire);
+        if any {
+            let jobs = mem::take(&mut *self.mail.lock().unwrap_or_else(PoisonError::into_inner));
+            jobs.into_iter().for_each(|job| job());
+        }
+        any
+    }
+
+    fn turn(&self) -> bool {
+        let mut worked = self.read_mail() | timer::wake_due() | executor::run_ready();
+        if disk::poll() {
+            worked |= executor::run_ready();
+        }
+        if !self.always_poll {
+            nap::consider(worked);
+        }
+        worked
+    }
+}
+
+/// Gives each core one SPDK thread. The main core uses the app thread, so that a node with one
+/// core never sends itself a message to get anything done.
+pub(crate) fn start_all(always_poll: bool) -> Result<()> {
+    // SAFETY: the environment is initialised before the app's start function runs.
+    let count = unsafe { sys::spdk_env_get_core_count() };
+    let new = |index| Reactor {
+        index,
+        always_poll,
+        mail: Mutex::default(),
+        has_mail: AtomicBool::new(false),
+        thread: OnceLock::new(),
+    };
+    let reactors = REACTORS.get_or_init(|| (0..count as usize).map(new).collect());
+    for (core, reactor) in (0..count).zip(reactors) {
+        let context = std::ptr::from_ref(reactor).cast_mut().cast();
+        if core == 0 {
+            // SAFETY: the context is a static reactor, and this is an SPDK thread.
+            unsafe { attach(context) };
+            continue;
+        }
+        let name = c_string(format!("davit_{core}"))?;
+        let mut cores = sys::spdk_cpuset::default();
+        // SAFETY: the set is initialised and `core` is below SPDK's limit.
+        unsafe { sys::spdk_cpuset_set_cpu(&raw mut cores, core, true) };
+        // SAFETY: SPDK copies the name and the set.
+        let thread = unsafe { sys::spdk_thread_create(name.as_ptr(), &raw const cores) };
+        if thread.is_null() {
+            return Err(Errno::ENOMEM);
+        }
+        // SAFETY: the thread is ours and never exits. Bound, no scheduler moves it to another core.
+        unsafe { sys::spdk_thread_bind(thread, true) };
+        // SAFETY: as above, and the context is a static reactor.
+        unsafe { sys::spdk_thread_send_msg(thread, Some(attach), context) };
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn attach(context: *mut c_void) {
+    // SAFETY: `start_all` passes a static reactor.
+    let reactor = unsafe { &*context.cast::<Reactor>() };
+    CURRENT.set(Some(reactor));
+    reactor.thread.get_or_init(thread::current);
+    // SAFETY: this is an SPDK thread, and the poller's context is static.
+    unsafe { sys::spdk_poller_register_named(Some(poll), context, 0, c"davit".as_ptr()) };
+}
+
+unsafe extern "C" fn poll(context: *mut c_void) -> c_int {
+    // SAFETY: `attach` registered a static reactor.
+    unsafe { &*context.cast::<Reactor>() }.turn().into()
+}
