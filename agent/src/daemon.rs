@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use rustix::fs::Mode;
 use rustix::process::umask;
@@ -14,6 +15,9 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::agent::Agent;
 use crate::http;
 use crate::store::{self, StoreError};
+
+/// An agent that has just been killed holds its lock until the kernel has cleared it away.
+const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -74,10 +78,18 @@ async fn serve(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
 
 fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
     let file = File::create(state_dir.join("agent.lock"))?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(DaemonError::StateInUse(state_dir.to_owned())),
-        Err(TryLockError::Error(error)) => Err(error.into()),
+    let deadline = Instant::now() + HANDOVER_LIMIT;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(DaemonError::StateInUse(state_dir.to_owned()));
+            }
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
     }
 }
 

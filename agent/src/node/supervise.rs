@@ -85,18 +85,24 @@ pub(super) async fn supervise(node: Arc<Node>) {
 }
 
 async fn next_event(node: &Node) {
-    let (watched, alarm) = {
+    let (sidecar, serving, alarm) = {
         let state = node.state();
         let alarm = match (state.record.goal, state.serving) {
             (Goal::Run, None) => Some(state.backoff.retry_at.unwrap_or_else(Instant::now)),
             (Goal::Run, Some(_)) if state.lacks_a_drive() => Some(Instant::now() + DRIVE_POLL),
             _ => None,
         };
-        (state.sidecar.clone().zip(state.serving), alarm)
+        let running = state.record.goal == Goal::Run;
+        (
+            state.sidecar.clone().filter(|_| running),
+            state.serving,
+            alarm,
+        )
     };
     let news = async {
-        let (sidecar, seen) = watched?;
+        let sidecar = sidecar?;
         let change = async {
+            let seen = serving?;
             // An error is news as well.
             let _ = sidecar.order(&Order::Watch { seen }).await;
             // A drive that keeps failing changes the status each time that it is tried.
@@ -106,10 +112,11 @@ async fn next_event(node: &Node) {
                 STATUS_PAUSE
             })
             .await;
+            Some(())
         };
         tokio::select! {
             () = sidecar.ended() => Some(()),
-            () = change => Some(()),
+            Some(()) = change => Some(()),
         }
     };
     let alarm = async move {

@@ -4,11 +4,15 @@ use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, OFlags};
 
 use super::identity::{backing_file, loop_device_over, sysfs_folder};
 use super::{DriveError, Geometry, Kind};
+
+/// udev locks a block device while it probes it, which it does after every writer.
+const UDEV_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Device {
     pub file: File,
@@ -30,8 +34,14 @@ impl Device {
             OFlags::empty()
         };
         let device = Self::open(path, kind, OFlags::RDWR | exclusive)?;
+        let patience = if kind == Kind::BlockDevice {
+            UDEV_PATIENCE
+        } else {
+            Duration::ZERO
+        };
         lock(
             &device.file,
+            patience,
             "a process holds its lock, as another Davit node would",
         )?;
         let metadata = device.file.metadata()?;
@@ -43,7 +53,11 @@ impl Device {
         }
         let backing = sysfs_folder(&metadata).and_then(|folder| backing_file(&folder));
         if let Some(backing) = backing.and_then(|path| File::open(path).ok()) {
-            lock(&backing, "a process holds the lock of the file behind it")?;
+            lock(
+                &backing,
+                Duration::ZERO,
+                "a process holds the lock of the file behind it",
+            )?;
             backing.unlock()?;
         }
         Ok(device)
@@ -93,11 +107,18 @@ impl Drop for Device {
     }
 }
 
-fn lock(file: &File, holder: &str) -> Result<(), DriveError> {
-    file.try_lock().map_err(|error| match error {
-        TryLockError::WouldBlock => DriveError::InUse(holder.to_owned()),
-        TryLockError::Error(error) => error.into(),
-    })
+fn lock(file: &File, patience: Duration, holder: &str) -> Result<(), DriveError> {
+    let deadline = Instant::now() + patience;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(10))
+            }
+            Err(TryLockError::WouldBlock) => return Err(DriveError::InUse(holder.to_owned())),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
 }
 
 fn check_type(metadata: &Metadata, kind: Kind) -> Result<(), DriveError> {
