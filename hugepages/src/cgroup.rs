@@ -70,8 +70,7 @@ impl Cgroup {
             .min_by_key(|limit| limit.bytes))
     }
 
-    /// The files that [`Self::limit`] looks for, relative to the root.
-    pub fn limit_files(&self, size: PageSize) -> Vec<PathBuf> {
+    fn limit_files(&self, size: PageSize) -> Vec<PathBuf> {
         self.files(
             size,
             &["max", "rsvd.max", "limit_in_bytes", "rsvd.limit_in_bytes"],

@@ -5,7 +5,7 @@
 # so the host gains no boot loader hooks, udev rules or services.
 
 vm_cache=${cache:?}/vm
-vm_guest_packages=(curl e2fsprogs fio iproute2 jq kmod lvm2 nvme-cli systemd xfsprogs)
+vm_guest_packages=(curl e2fsprogs fdisk fio iproute2 jq kmod lvm2 nvme-cli systemd xfsprogs)
 
 # Prints the package that holds the newest kernel of the distribution.
 vm_kernel_package() {

@@ -1,0 +1,141 @@
+//! A namespace's disk: who uses it, and what is on it.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use davit_api::inventory::{DriveContent, DriveUser, Namespace};
+
+use crate::drive::{self, DriveError, Found, Kind};
+use crate::sysroot::{HostError, Sysroot};
+
+/// `None` if the disk has just gone.
+pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, HostError> {
+    let file = |name| format!("sys/class/block/{disk}/{name}");
+    let (Some(nsid), Some(wwid), Some(sectors), Some(block_size)) = (
+        sys.value(&file("nsid"))?,
+        sys.text(&file("wwid"))?,
+        sys.value::<u64>(&file("size"))?,
+        sys.value(&file("queue/logical_block_size"))?,
+    ) else {
+        return Ok(None);
+    };
+    let path = sys.root.join("dev").join(disk);
+    let users = sys.ask(&format!("users of {disk}"), || {
+        let mut users = named_users(sys, disk)?;
+        if users.is_empty() && is_open_exclusively(&path) {
+            users.push(DriveUser::Exclusive {
+                device: disk.to_owned(),
+            });
+        }
+        Ok(users)
+    })?;
+    Ok(Some(Namespace {
+        nsid,
+        device: Some(disk.to_owned()),
+        wwid,
+        size: sectors.saturating_mul(512),
+        block_size,
+        read_only: sys.text(&file("ro"))?.as_deref() == Some("1"),
+        users,
+        content: sys.ask(&format!("content of {disk}"), || Ok(content(sys, &path)))?,
+    }))
+}
+
+fn named_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
+    // A container's own table omits the host's mounts. Those of process 1 may be closed to us,
+    // and then the exclusive open finds them.
+    let mut mounts = sys.private_text("proc/self/mountinfo")?.unwrap_or_default();
+    mounts.extend(
+        sys.private_text("proc/1/mountinfo")
+            .ok()
+            .flatten()
+            .map(|table| format!("\n{table}")),
+    );
+    let swaps = sys.private_text("proc/swaps")?.unwrap_or_default();
+
+    let folder = format!("sys/class/block/{disk}");
+    let partitions = sys
+        .list(&folder)?
+        .into_iter()
+        .filter(|entry| entry.starts_with(disk));
+    let mut users = Vec::new();
+    for device in [disk.to_owned()].into_iter().chain(partitions) {
+        let folder = format!("sys/class/block/{device}");
+        let number = sys.text(&format!("{folder}/dev"))?.unwrap_or_default();
+        let node = format!("/dev/{device}");
+        if let Some(path) = mounts
+            .lines()
+            .find_map(|line| mount_point(line, &number, &node))
+        {
+            users.push(DriveUser::Mount {
+                device: device.clone(),
+                path,
+            });
+        }
+        if swaps
+            .lines()
+            .any(|line| line.split_whitespace().next() == Some(&node))
+        {
+            users.push(DriveUser::Swap {
+                device: device.clone(),
+            });
+        }
+        for holder in sys.list(&format!("{folder}/holders"))? {
+            let holder = sys
+                .text(&format!("sys/class/block/{holder}/dm/name"))?
+                .unwrap_or(holder);
+            users.push(DriveUser::Holder {
+                device: device.clone(),
+                holder,
+            });
+        }
+    }
+    Ok(users)
+}
+
+/// btrfs shows a made-up device number, so the source counts too.
+fn mount_point(line: &str, number: &str, node: &str) -> Option<String> {
+    let (head, tail) = line.split_once(" - ")?;
+    let fields: Vec<_> = head.split(' ').collect();
+    let matches = *fields.get(2)? == number || tail.split(' ').nth(1)? == node;
+    fields
+        .get(4)
+        .filter(|_| matches)
+        .map(|path| path.replace("\\040", " "))
+}
+
+fn is_open_exclusively(path: &Path) -> bool {
+    let opened = File::options()
+        .read(true)
+        .custom_flags(libc::O_EXCL | libc::O_NONBLOCK)
+        .open(path);
+    opened.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+}
+
+fn content(sys: &Sysroot, path: &Path) -> DriveContent {
+    // In a sysroot a file may stand in for the disk.
+    let stand_in = path
+        .metadata()
+        .ok()
+        .filter(|metadata| metadata.is_file() && !sys.is_live());
+    let kind = if stand_in.is_some() {
+        Kind::File
+    } else {
+        Kind::BlockDevice
+    };
+    match drive::survey(path, kind, stand_in.map(|metadata| metadata.len())) {
+        Ok(Found::Blank(_)) => DriveContent::Blank,
+        Ok(Found::Ours(drive)) => DriveContent::Davit {
+            node: drive.label.node,
+            data: drive.label.layout.data.is_some(),
+            journal: drive.label.layout.journal.is_some(),
+            node_name: drive.label.node_name,
+        },
+        Err(DriveError::Foreign(signature)) => DriveContent::Foreign { signature },
+        Err(error) => DriveContent::Unknown {
+            cause: format!("{} {error}", path.display()),
+        },
+    }
+}

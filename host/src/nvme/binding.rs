@@ -1,0 +1,284 @@
+//! Moving a controller to a userspace driver and back.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+use std::time::Duration;
+
+use davit_api::PciAddress;
+use davit_api::host_plan::{Driver, Unfit};
+use davit_api::inventory::{DriveContent, Inventory, Namespace};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{NvmeError, Vacant, ioctl, wait_until};
+use crate::inventory::{boot_id, pci_folder, sighting};
+use crate::spdk_lock::is_drive_locked;
+use crate::sysroot::{Sysroot, at};
+
+const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+/// The kernel gives a controller a minute to answer an admin command.
+const RETURN_PATIENCE: Duration = Duration::from_secs(70);
+
+/// What a controller was before it left the kernel's `nvme` driver, the only one that we take
+/// drives from. Store it before [`Self::apply`], and keep it until [`Self::restore`] has returned.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Binding {
+    version: Version,
+    /// An address means nothing after a restart, which also gives every drive back to the kernel.
+    boot_id: Option<Uuid>,
+    pub node: String,
+    pub address: PciAddress,
+    pub serial: String,
+    pub driver: Driver,
+    model: Option<String>,
+    original_override: Option<String>,
+    namespaces: Vec<RecordedNamespace>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+enum Version {
+    #[serde(rename = "1")]
+    One,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct RecordedNamespace {
+    nsid: u32,
+    wwid: String,
+    size: u64,
+    block_size: u32,
+}
+
+impl Binding {
+    /// Changes nothing.
+    pub fn record(vacant: Vacant, node: &str, driver: Driver) -> Result<Self, NvmeError> {
+        let Vacant {
+            root, controller, ..
+        } = vacant;
+        let sys = Sysroot::open(&root)?;
+        let recorded = |Namespace {
+                            nsid,
+                            wwid,
+                            size,
+                            block_size,
+                            ..
+                        }| RecordedNamespace {
+            nsid,
+            wwid,
+            size,
+            block_size,
+        };
+        Ok(Self {
+            version: Version::One,
+            boot_id: boot_id(&sys)?,
+            node: node.to_owned(),
+            address: controller.address,
+            serial: controller.serial.unwrap_or_default(),
+            driver,
+            model: controller.model,
+            original_override: driver_override(&sys, controller.address)?,
+            namespaces: controller.namespaces.into_iter().map(recorded).collect(),
+        })
+    }
+
+    /// Whether it was recorded in the boot that `host` shows. If not, it can be forgotten.
+    pub fn is_current(&self, host: &Inventory) -> bool {
+        self.boot_id == host.boot_id
+    }
+
+    /// Binds the driver, from wherever an earlier try stopped. On failure the kernel has the drive.
+    pub fn apply(&self, root: &Path) -> Result<(), NvmeError> {
+        let sys = Sysroot::open(root)?;
+        if boot_id(&sys)? != self.boot_id {
+            return Err(NvmeError::EarlierBoot(self.address));
+        }
+        let current = self.current_driver(&sys)?;
+        if current.as_deref() == Some(self.driver.module()) {
+            return Ok(());
+        }
+        load_modules(&sys, self.driver)?;
+        let vacant = current
+            .map(|_| Vacant::check(root, self.address, &self.serial))
+            .transpose()?;
+        self.bind(&sys, vacant)
+            .map_err(|cause| match self.restore(root) {
+                Ok(()) => cause,
+                Err(rollback) => NvmeError::RollbackFailed {
+                    cause: cause.into(),
+                    rollback: rollback.into(),
+                },
+            })
+    }
+
+    /// Gives the drive back to the kernel and waits for its disks. A drive that was pulled, or
+    /// a host that has restarted, needs nothing.
+    pub fn restore(&self, root: &Path) -> Result<(), NvmeError> {
+        let sys = Sysroot::open(root)?;
+        if boot_id(&sys)? != self.boot_id || !sys.exists(&pci_folder(self.address)) {
+            return Ok(());
+        }
+        match self.current_driver(&sys)? {
+            Some(driver) if driver == Driver::Kernel.module() => {}
+            Some(driver) if driver == self.driver.module() => {
+                self.ensure_closed(&sys)?;
+                self.write(&sys, "driver/unbind", &self.address.to_string())?;
+            }
+            Some(driver) => {
+                return Err(NvmeError::Unfit {
+                    address: self.address,
+                    cause: Unfit::OtherDriver { driver },
+                });
+            }
+            None => {}
+        }
+        if driver_override(&sys, self.address)?.as_deref() == Some(self.driver.module()) {
+            self.write(
+                &sys,
+                "driver_override",
+                self.original_override.as_deref().unwrap_or("\n"),
+            )?;
+        }
+        if !self.probe(&sys, Driver::Kernel)? {
+            return Err(NvmeError::NotBound {
+                address: self.address,
+                driver: Driver::Kernel,
+            });
+        }
+        let returned = wait_until(RETURN_PATIENCE, || {
+            let seen = sighting(&sys, self.address)?;
+            let ready = seen
+                .disks
+                .iter()
+                .filter(|disk| File::open(sys.root.join("dev").join(disk)).is_ok());
+            // Another serial means that the drive was swapped, and ours is gone.
+            Ok(seen.serial.is_some_and(|serial| {
+                serial != self.serial || ready.count() >= self.namespaces.len()
+            }))
+        })?;
+        returned.then_some(()).ok_or_else(|| NvmeError::DisksLate {
+            address: self.address,
+            serial: self.serial.clone(),
+        })
+    }
+
+    /// Fills in what sysfs no longer shows.
+    pub(crate) fn recall(&self, host: &mut Inventory) {
+        let current = self.is_current(host);
+        let ours = host.controllers.iter_mut().find(|controller| {
+            controller.address == self.address
+                && controller
+                    .driver
+                    .as_ref()
+                    .is_none_or(|name| name == self.driver.module())
+        });
+        let Some(controller) = ours.filter(|_| current) else {
+            return;
+        };
+        controller.bound_for = Some(self.node.clone());
+        controller.serial = Some(self.serial.clone());
+        controller.model.clone_from(&self.model);
+        let namespaces = self.namespaces.iter().map(|recorded| Namespace {
+            nsid: recorded.nsid,
+            device: None,
+            wwid: recorded.wwid.clone(),
+            size: recorded.size,
+            block_size: recorded.block_size,
+            read_only: false,
+            users: Vec::new(),
+            content: DriveContent::Unknown {
+                cause: format!("node {} has the drive", self.node),
+            },
+        });
+        controller.namespaces = namespaces.collect();
+    }
+
+    /// `vacant` is absent when the controller has no driver to leave.
+    fn bind(&self, sys: &Sysroot, vacant: Option<Vacant>) -> Result<(), NvmeError> {
+        // Unlike `new_id`, an override takes only this drive, not all of its model.
+        self.write(sys, "driver_override", self.driver.module())?;
+        if let Some(vacant) = vacant {
+            self.write(sys, "driver/unbind", &vacant.controller.address.to_string())?;
+        }
+        if !self.probe(sys, self.driver)? {
+            return Err(NvmeError::NotBound {
+                address: self.address,
+                driver: self.driver,
+            });
+        }
+        // A group that a process has open is viable.
+        if let Some(Ok(group)) = self.open_vfio_group(sys)?
+            && !ioctl::is_viable(&group).map_err(at(Path::new("/dev/vfio")))?
+        {
+            return Err(NvmeError::GroupNotViable(self.address));
+        }
+        Ok(())
+    }
+
+    /// Writing to `drivers_probe` succeeds even if nothing binds.
+    fn probe(&self, sys: &Sysroot, expected: Driver) -> Result<bool, NvmeError> {
+        wait_until(PROBE_PATIENCE, || {
+            if self.current_driver(sys)?.is_none() {
+                let path = sys.root.join("sys/bus/pci/drivers_probe");
+                fs::write(&path, self.address.to_string()).map_err(at(&path))?;
+            }
+            Ok(self.current_driver(sys)?.as_deref() == Some(expected.module()))
+        })
+    }
+
+    /// Unbinding vfio-pci would block until its user ends, and unbinding uio would not stop its DMA.
+    fn ensure_closed(&self, sys: &Sysroot) -> Result<(), NvmeError> {
+        let busy = matches!(self.open_vfio_group(sys)?, Some(Err(error)) if error.raw_os_error() == Some(libc::EBUSY));
+        if busy || is_drive_locked(&sys.root, self.address) {
+            return Err(NvmeError::StillOpen(self.address));
+        }
+        Ok(())
+    }
+
+    fn open_vfio_group(&self, sys: &Sysroot) -> Result<Option<std::io::Result<File>>, NvmeError> {
+        let group = sys.link_name(&format!("{}/iommu_group", pci_folder(self.address)))?;
+        Ok(group
+            .filter(|_| self.driver == Driver::VfioPci)
+            .map(|id| File::open(sys.root.join("dev/vfio").join(id))))
+    }
+
+    fn current_driver(&self, sys: &Sysroot) -> Result<Option<String>, NvmeError> {
+        Ok(sys.link_name(&format!("{}/driver", pci_folder(self.address)))?)
+    }
+
+    fn write(&self, sys: &Sysroot, file: &str, text: &str) -> Result<(), NvmeError> {
+        let path = sys.root.join(pci_folder(self.address)).join(file);
+        Ok(fs::write(&path, text).map_err(at(&path))?)
+    }
+}
+
+fn driver_override(sys: &Sysroot, address: PciAddress) -> Result<Option<String>, NvmeError> {
+    let text = sys.text(&format!("{}/driver_override", pci_folder(address)))?;
+    Ok(text.filter(|text| !text.is_empty() && text != "(null)"))
+}
+
+/// An override loads nothing, so this comes before the drive is unbound.
+fn load_modules(sys: &Sysroot, driver: Driver) -> Result<(), NvmeError> {
+    let mut needed = vec![(driver.module(), format!("sys/bus/pci/drivers/{driver}"))];
+    if driver == Driver::VfioPci {
+        needed.push(("vfio_iommu_type1", "sys/module/vfio_iommu_type1".to_owned()));
+    }
+    for (module, _) in needed.into_iter().filter(|(_, sign)| !sys.exists(sign)) {
+        let failed = |cause: String| NvmeError::Module { module, cause };
+        if !sys.is_live() {
+            return Err(failed("a sysroot has no kernel".to_owned()));
+        }
+        let output = Command::new("modprobe")
+            .arg(module)
+            .output()
+            .map_err(|error| failed(format!("modprobe: {error}")))?;
+        if !output.status.success() {
+            return Err(failed(
+                String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+            ));
+        }
+    }
+    Ok(())
+}

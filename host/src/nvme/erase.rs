@@ -1,0 +1,109 @@
+//! Making a drive blank, with 4 KiB blocks if wished.
+
+use std::path::Path;
+use std::time::Duration;
+
+use davit_api::host_plan::{DriveAction, PlannedDrive, Unfit};
+use davit_api::inventory::DriveContent;
+use rustix::fs::{FallocateFlags, fallocate};
+
+use super::admin::{can_format, formats_all_namespaces, plain_4k_format};
+use super::ioctl::{self, Admin};
+use super::{NvmeError, Vacant, wait_until};
+use crate::sysroot::Sysroot;
+
+/// Every signature that libblkid knows lies this close to an end of the disk.
+const SIGNATURE_REACH: u64 = 32 << 20;
+const RESCAN_PATIENCE: Duration = Duration::from_secs(30);
+
+/// Proof that a vacant namespace is blank, or that its data was given up by serial.
+#[derive(Debug)]
+pub struct Expendable {
+    vacant: Vacant,
+    index: usize,
+}
+
+impl Expendable {
+    /// A drive that carries the label of `node` never passes, so repeating a step is safe.
+    pub fn check(root: &Path, node: &str, drive: &PlannedDrive) -> Result<Self, NvmeError> {
+        let (address, serial) = (drive.address, drive.serial.clone());
+        let vacant = Vacant::check(root, address, &serial)?;
+        let mut namespaces = vacant.controller.namespaces.iter().enumerate();
+        let Some((index, namespace)) =
+            namespaces.find(|(_, namespace)| namespace.nsid == drive.nsid)
+        else {
+            return Err(NvmeError::Replaced { address, serial });
+        };
+        let given_up = drive.action == DriveAction::Erase;
+        let cause = match namespace.content.clone() {
+            DriveContent::Blank => None,
+            DriveContent::Foreign { .. } if given_up => None,
+            DriveContent::Davit { node_name, .. } if given_up && node_name != node => None,
+            DriveContent::Foreign { signature } => Some(Unfit::HoldsData {
+                data: signature,
+                serial,
+            }),
+            DriveContent::Davit { node_name, .. } => Some(Unfit::HoldsData {
+                data: format!("the volumes of node {node_name}"),
+                serial,
+            }),
+            DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
+        };
+        cause.map_or(Ok(Self { vacant, index }), |cause| {
+            Err(NvmeError::Unfit { address, cause })
+        })
+    }
+
+    /// Removes every signature and partition. The rest of the old data is not overwritten.
+    pub fn erase(&self) -> Result<(), NvmeError> {
+        let disk = &self.vacant.disks[self.index];
+        let size = self.vacant.controller.namespaces[self.index].size;
+        let length = SIGNATURE_REACH.min(size);
+        // The head goes last, so that an erase cut short still shows as needed.
+        for offset in [size - length, 0] {
+            let zero = FallocateFlags::ZERO_RANGE | FallocateFlags::KEEP_SIZE;
+            fallocate(&disk.file, zero, offset, length)
+                .map_err(Into::into)
+                .map_err(disk.failed("zeroing"))?;
+            disk.file.sync_all().map_err(disk.failed("flushing"))?;
+        }
+        ioctl::reread_partitions(&disk.file).map_err(disk.failed("dropping the old partitions"))
+    }
+
+    /// Formats the namespace with 4 KiB blocks, and returns false if the drive has no such format.
+    pub fn format_4k(self) -> Result<bool, NvmeError> {
+        let Vacant {
+            root,
+            controller,
+            disks,
+        } = self.vacant;
+        let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
+        if namespace.block_size == 4096 {
+            return Ok(true);
+        }
+        let nsid = namespace.nsid;
+        let abilities = disk.send("Identify", Admin::IdentifyController)?;
+        let formats = disk.send("Identify", Admin::IdentifyNamespace { nsid })?;
+        let Some(lba_format) = plain_4k_format(&formats).filter(|_| can_format(&abilities)) else {
+            return Ok(false);
+        };
+        if disks.len() > 1 && formats_all_namespaces(&abilities) {
+            return Err(NvmeError::FormatErasesOthers(controller.address));
+        }
+        disk.send("Format NVM", Admin::Format { nsid, lba_format })?;
+        drop(disks);
+
+        let sys = Sysroot::open(&root)?;
+        let file = format!(
+            "sys/class/block/{}/queue/logical_block_size",
+            namespace.device.as_deref().unwrap_or_default()
+        );
+        if wait_until(RESCAN_PATIENCE, || Ok(sys.value(&file)? == Some(4096)))? {
+            return Ok(true);
+        }
+        Err(NvmeError::DisksLate {
+            address: controller.address,
+            serial: controller.serial.unwrap_or_default(),
+        })
+    }
+}

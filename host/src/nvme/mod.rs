@@ -1,0 +1,75 @@
+//! Changes to PCIe NVMe drives: erasing, formatting and moving them between drivers.
+//!
+//! A plan may be old by the time it is applied. So whatever is destructive here needs a proof,
+//! which looks at the drive again and then keeps others off it.
+
+mod admin;
+mod binding;
+mod erase;
+mod ioctl;
+mod vacant;
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use davit_api::PciAddress;
+use davit_api::host_plan::{Driver, Unfit};
+
+use crate::HostError;
+pub use admin::health;
+pub use binding::Binding;
+pub use erase::Expendable;
+pub use vacant::Vacant;
+
+#[derive(Debug, thiserror::Error)]
+pub enum NvmeError {
+    #[error("the drive at {address} is no longer {serial}")]
+    Replaced { address: PciAddress, serial: String },
+    #[error("the drive at {address} cannot be used: {cause}")]
+    Unfit { address: PciAddress, cause: Unfit },
+    #[error("the binding of {0} was recorded before the host restarted; plan again")]
+    EarlierBoot(PciAddress),
+    #[error("the module {module} could not be loaded: {cause}")]
+    Module { module: &'static str, cause: String },
+    #[error("{driver} did not take the drive at {address}; the kernel's log may say why")]
+    NotBound { address: PciAddress, driver: Driver },
+    #[error("the IOMMU group of {0} is not viable: the kernel drives another of its devices")]
+    GroupNotViable(PciAddress),
+    #[error("a process still uses the drive at {0}; stop it first")]
+    StillOpen(PciAddress),
+    #[error(
+        "drive {serial} at {address} did not show its disks in time; the kernel's log may say why"
+    )]
+    DisksLate { address: PciAddress, serial: String },
+    #[error("{cause}; giving the drive back failed too: {rollback}")]
+    RollbackFailed {
+        cause: Box<NvmeError>,
+        rollback: Box<NvmeError>,
+    },
+    #[error("formatting one namespace of {0} would erase its others; unset forceFormat4K")]
+    FormatErasesOthers(PciAddress),
+    #[error("{}: {command} failed: {source}", device.display())]
+    Command {
+        device: PathBuf,
+        command: &'static str,
+        source: io::Error,
+    },
+    #[error(transparent)]
+    Host(#[from] HostError),
+}
+
+/// Whether `condition` came true in time. sysfs offers nothing to sleep on.
+fn wait_until(
+    patience: Duration,
+    mut condition: impl FnMut() -> Result<bool, NvmeError>,
+) -> Result<bool, NvmeError> {
+    let deadline = Instant::now() + patience;
+    while !condition()? {
+        if Instant::now() > deadline {
+            return Ok(false);
+        }
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(true)
+}

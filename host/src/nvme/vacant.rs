@@ -1,0 +1,79 @@
+//! Proof that a controller is the expected one and that nobody uses it.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use davit_api::PciAddress;
+use davit_api::host_plan::Unfit;
+use davit_api::inventory::{Controller, DriveUser, Inventory};
+
+use super::NvmeError;
+use super::admin::Disk;
+use crate::inventory;
+use crate::plan::unavailable;
+use crate::sysroot::{Sysroot, at};
+
+/// While it lives, the controller's disks are open exclusively, so nothing can mount them.
+#[derive(Debug)]
+pub struct Vacant {
+    pub(super) root: PathBuf,
+    pub(super) controller: Controller,
+    /// One for each of the controller's namespaces.
+    pub(super) disks: Vec<Disk>,
+}
+
+impl Vacant {
+    pub fn check(root: &Path, address: PciAddress, serial: &str) -> Result<Self, NvmeError> {
+        let sys = Sysroot::open(root)?;
+        let replaced = || NvmeError::Replaced {
+            address,
+            serial: serial.to_owned(),
+        };
+        let controller = inventory::controller(&sys, address)?.ok_or_else(replaced)?;
+        if let Some(cause) = unavailable(&Inventory::default(), &controller) {
+            return Err(NvmeError::Unfit { address, cause });
+        }
+        let names: Vec<_> = controller
+            .namespaces
+            .iter()
+            .filter_map(|namespace| namespace.device.as_ref())
+            .collect();
+        let mut disks = Vec::new();
+        for &name in &names {
+            let path = sys.root.join("dev").join(name);
+            match File::options()
+                .read(true)
+                .write(true)
+                .custom_flags(libc::O_EXCL)
+                .open(&path)
+            {
+                Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                    let user = DriveUser::Exclusive {
+                        device: name.clone(),
+                    };
+                    return Err(NvmeError::Unfit {
+                        address,
+                        cause: Unfit::InUse { user },
+                    });
+                }
+                opened => disks.push(Disk {
+                    file: opened.map_err(at(&path))?,
+                    path,
+                }),
+            }
+        }
+        // Only now that the disks are held can their names not pass to another drive.
+        let now = inventory::sighting(&sys, address)?;
+        let same_disks =
+            now.disks.len() == names.len() && names.iter().all(|name| now.disks.contains(*name));
+        if now.serial.as_deref() != Some(serial) || now.serial != controller.serial || !same_disks {
+            return Err(replaced());
+        }
+        Ok(Self {
+            root: sys.root,
+            controller,
+            disks,
+        })
+    }
+}

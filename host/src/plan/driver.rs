@@ -1,0 +1,122 @@
+//! Which driver each drive gets, and how it addresses memory.
+
+use davit_api::host_plan::Driver;
+use davit_api::inventory::{Controller, GroupMember, Passthrough};
+use davit_api::sidecar::DmaAddressing;
+
+use super::{Blocker, Draft, Given};
+
+/// An IOMMU must be this wide to map every virtual address.
+const VIRTUAL_ADDRESS_BITS: u32 = 48;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DriverObstacle {
+    #[error("the kernel lacks that module")]
+    NotInstalled,
+    #[error("no IOMMU serves it")]
+    NoIommu,
+    #[error("its IOMMU group also holds {0}")]
+    SharedGroup(GroupMember),
+    #[error("the IOMMU translates its DMA")]
+    TranslatingIommu,
+    #[error("it is behind an Intel VMD controller")]
+    BehindVmd,
+    #[error("it would need physical addresses, and those need hugepages")]
+    NeedsHugepages,
+}
+
+fn addressing(host: Passthrough, controller: &Controller, driver: Driver) -> Option<DmaAddressing> {
+    let wide = host
+        .iommu_address_bits
+        .is_none_or(|bits| bits >= VIRTUAL_ADDRESS_BITS);
+    match driver {
+        Driver::Kernel => None,
+        Driver::VfioPci if wide && controller.iommu_group.is_some() => Some(DmaAddressing::Virtual),
+        Driver::VfioPci | Driver::UioPciGeneric => Some(DmaAddressing::Physical),
+    }
+}
+
+pub(crate) fn obstacle(
+    host: Passthrough,
+    controller: &Controller,
+    driver: Driver,
+    hugepages: bool,
+) -> Option<DriverObstacle> {
+    let physical = addressing(host, controller, driver) == Some(DmaAddressing::Physical);
+    match (driver, &controller.iommu_group) {
+        (Driver::Kernel, _) => None,
+        _ if controller.behind_vmd => Some(DriverObstacle::BehindVmd),
+        (Driver::VfioPci, None) if !host.vfio_no_iommu_mode => Some(DriverObstacle::NoIommu),
+        (Driver::VfioPci, _) if !host.vfio_pci => Some(DriverObstacle::NotInstalled),
+        (Driver::VfioPci, Some(group)) if !group.obstacles.is_empty() => group
+            .obstacles
+            .first()
+            .cloned()
+            .map(DriverObstacle::SharedGroup),
+        (Driver::UioPciGeneric, Some(group)) if group.translating => {
+            Some(DriverObstacle::TranslatingIommu)
+        }
+        (Driver::UioPciGeneric, _) if !host.uio_pci_generic => Some(DriverObstacle::NotInstalled),
+        _ => (physical && !hugepages).then_some(DriverObstacle::NeedsHugepages),
+    }
+}
+
+pub(super) fn choose(given: Given, hugepages: bool, draft: &mut Draft) {
+    let host = given.host.passthrough;
+    let mut drives = std::mem::take(&mut draft.plan.drives);
+    for drive in &mut drives {
+        let Some(controller) = given.host.controller(drive.address) else {
+            continue;
+        };
+        let address = drive.address;
+        // A drive is not moved to a better driver under a node that is using it.
+        let in_service = controller.bound_for.is_some()
+            || controller.namespaces.iter().any(|ns| !ns.users.is_empty());
+        drive.driver = match given.request.driver.or(in_service.then_some(drive.driver)) {
+            Some(driver) => {
+                if let Some(obstacle) = obstacle(host, controller, driver, hugepages) {
+                    draft.block(Blocker::DriverUnusable {
+                        address,
+                        driver,
+                        obstacle,
+                    });
+                }
+                driver
+            }
+            None => best(host, controller, hugepages, draft),
+        };
+        let dma = addressing(host, controller, drive.driver);
+        draft.explain(match (drive.driver, &controller.iommu_group) {
+            (Driver::Kernel, _) => format!("{address} stays with the kernel, which does its I/O."),
+            (Driver::VfioPci, Some(_)) => {
+                format!("{address} uses vfio-pci, and the IOMMU confines its DMA.")
+            }
+            (driver, _) => {
+                format!("{address} uses {driver} with physical addresses; its DMA is unprotected.")
+            }
+        });
+        // One process has one way of addressing, and physical addresses suit every driver.
+        if dma.is_some() && draft.plan.dma != Some(DmaAddressing::Physical) {
+            draft.plan.dma = dma;
+        }
+    }
+    draft.plan.drives = drives;
+}
+
+fn best(host: Passthrough, controller: &Controller, hugepages: bool, draft: &mut Draft) -> Driver {
+    // vfio without an IOMMU taints the kernel, so only a spec that forces vfio-pci gets it.
+    let host = Passthrough {
+        vfio_no_iommu_mode: false,
+        ..host
+    };
+    for driver in [Driver::VfioPci, Driver::UioPciGeneric] {
+        match obstacle(host, controller, driver, hugepages) {
+            None => return driver,
+            Some(obstacle) => draft.explain(format!(
+                "{} cannot use {driver}: {obstacle}.",
+                controller.address
+            )),
+        }
+    }
+    Driver::Kernel
+}

@@ -1,0 +1,423 @@
+//! Which PCIe drives a node gets.
+
+use std::path::Path;
+
+use davit_api::host_plan::{
+    DriveAction, DriveName, DriveRole, Driver, PlannedDrive, Skipped, Unfit,
+};
+use davit_api::inventory::{Controller, DriveContent, DriveUser, Inventory, Namespace};
+use davit_format::{MAX_DRIVE_SIZE, MIN_DRIVE_SIZE};
+
+use super::{Blocker, Draft, Given};
+
+/// A namespace, or a controller that shows none.
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    controller: &'a Controller,
+    namespace: Option<&'a Namespace>,
+}
+
+impl Candidate<'_> {
+    fn answers_to(self, name: &DriveName) -> bool {
+        match name {
+            DriveName::Address(address) => self.controller.address == *address,
+            DriveName::Serial(serial) => self.controller.serial.as_ref() == Some(serial),
+            DriveName::Device(device) => self
+                .namespace
+                .is_some_and(|ns| ns.device.as_ref() == Some(device)),
+            DriveName::Wwid(wwid) => self
+                .namespace
+                .is_some_and(|ns| ns.wwid.eq_ignore_ascii_case(wwid)),
+        }
+    }
+
+    /// By serial and NSID, since a format or a new kernel can change the WWID.
+    fn is(self, drive: &PlannedDrive) -> bool {
+        self.controller.serial.as_ref() == Some(&drive.serial)
+            && self.namespace.is_some_and(|ns| ns.nsid == drive.nsid)
+    }
+
+    fn skipped(self, cause: Unfit) -> Skipped {
+        Skipped {
+            address: self.controller.address,
+            serial: self.controller.serial.clone(),
+            nsid: self.namespace.map(|namespace| namespace.nsid),
+            reason: cause.to_string(),
+            cause,
+        }
+    }
+}
+
+fn candidates(host: &Inventory) -> Vec<Candidate<'_>> {
+    let mut all = Vec::new();
+    for controller in &host.controllers {
+        let namespaces = controller.namespaces.iter().map(Some);
+        let bare = controller.namespaces.is_empty().then_some(None);
+        all.extend(namespaces.chain(bare).map(|namespace| Candidate {
+            controller,
+            namespace,
+        }));
+    }
+    all
+}
+
+pub(super) fn select(given: Given, draft: &mut Draft) {
+    let all = candidates(given.host);
+    let held: Vec<_> = given
+        .own()
+        .iter()
+        .flat_map(|plan| plan.drives.iter().chain(&plan.missing))
+        .collect();
+    for drive in &held {
+        keep(given, &all, drive, draft);
+    }
+
+    // A name that chose a drive once is spent: after a reboot it may point at a stranger.
+    let mut names = given.request.selector.names();
+    let by_name = !names.is_empty() || !given.request.selector.has_filter();
+    names.retain(|name| !held.iter().any(|drive| drive.named_as.contains(name)));
+    let blockers_before = draft.blockers.len();
+    for name in names
+        .iter()
+        .filter(|name| !all.iter().any(|candidate| candidate.answers_to(name)))
+    {
+        draft.block(Blocker::DriveNotFound(name.clone()));
+    }
+
+    for &candidate in &all {
+        let named_as: Vec<_> = names
+            .iter()
+            .filter(|name| candidate.answers_to(name))
+            .cloned()
+            .collect();
+        let mut kept = draft.plan.drives.iter_mut().chain(&mut draft.plan.missing);
+        if let Some(drive) =
+            kept.find(|drive| drive.action == DriveAction::Keep && candidate.is(drive))
+        {
+            drive.named_as.extend(named_as);
+            continue;
+        }
+        let passed_over = (by_name && named_as.is_empty())
+            .then_some(Unfit::NotNamed)
+            .or_else(|| filtered_out(given, candidate))
+            .or_else(|| dealt_elsewhere(given, &all, candidate.controller));
+        if let Some(cause) = passed_over {
+            draft.plan.skipped.push(candidate.skipped(cause));
+            continue;
+        }
+        match take(given, candidate, named_as) {
+            Ok(drive) => {
+                refuse_second_route(given, candidate.controller, draft);
+                draft.plan.drives.push(drive);
+            }
+            Err(cause) if by_name => draft.block(Blocker::DriveUnfit {
+                address: candidate.controller.address,
+                cause,
+            }),
+            Err(cause) => draft.plan.skipped.push(candidate.skipped(cause)),
+        }
+    }
+
+    let none = held.is_empty() && draft.plan.drives.is_empty() && given.request.paths.is_empty();
+    if none && draft.blockers.len() == blockers_before {
+        draft.block(Blocker::NoDrives {
+            skipped: draft.plan.skipped.clone(),
+        });
+    }
+}
+
+/// Finds a drive of the node wherever it is now. The node does without one that it cannot have.
+fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft) {
+    let kept = PlannedDrive {
+        action: DriveAction::Keep,
+        format_4k: false,
+        ..drive.clone()
+    };
+    let found = all.iter().find(|candidate| candidate.is(drive));
+    let Some((controller, namespace)) =
+        found.and_then(|found| Some((found.controller, found.namespace?)))
+    else {
+        draft.explain(format!("Drive {} is missing.", drive.serial));
+        return draft.plan.missing.push(kept);
+    };
+    // An exclusive open is the node's own sidecar, if the drive was left to the kernel.
+    let is_own = |user: &DriveUser| {
+        drive.driver == Driver::Kernel && matches!(user, DriveUser::Exclusive { .. })
+    };
+    let mut users = controller
+        .namespaces
+        .iter()
+        .flat_map(|namespace| &namespace.users);
+    let cause = if let Some(user) = users.find(|user| !is_own(user)) {
+        Some(Unfit::InUse { user: user.clone() })
+    } else if ambiguous(given.host, controller) {
+        Some(Unfit::AmbiguousIdentity)
+    } else {
+        others_data(given, namespace).map(|data| Unfit::HoldsData {
+            data,
+            serial: drive.serial.clone(),
+        })
+    };
+    if let Some(cause) = cause {
+        draft.explain(format!(
+            "The node does without drive {}: {cause}.",
+            drive.serial
+        ));
+        return draft.plan.missing.push(kept);
+    }
+    draft.plan.drives.push(PlannedDrive {
+        address: controller.address,
+        numa_node: controller.numa_node,
+        wwid: namespace.wwid.clone(),
+        block_size: namespace.block_size,
+        ..kept
+    });
+}
+
+fn filtered_out(
+    given: Given,
+    Candidate {
+        controller,
+        namespace,
+    }: Candidate,
+) -> Option<Unfit> {
+    let selector = &given.request.selector;
+    // A drive that was denied stays so at a new address.
+    let earlier = given
+        .own()
+        .into_iter()
+        .flat_map(|plan| &plan.skipped)
+        .filter_map(|skipped| match skipped.cause {
+            Unfit::Denied { entry }
+                if skipped.serial.is_some() && skipped.serial == controller.serial =>
+            {
+                Some(entry)
+            }
+            _ => None,
+        });
+    if let Some(entry) = earlier
+        .chain([controller.address])
+        .find(|entry| selector.pcie_deny_list.contains(entry))
+    {
+        return Some(Unfit::Denied { entry });
+    }
+    if let Some((wanted, model)) = selector.model().zip(controller.model.as_ref())
+        && !wanted.eq_ignore_ascii_case(model)
+    {
+        return Some(Unfit::OtherModel {
+            model: model.clone(),
+        });
+    }
+    if let Some((range, namespace)) = selector.drive_size_range.zip(namespace)
+        && !range.contains(namespace.size)
+    {
+        return Some(Unfit::OutsideSizeRange {
+            size: namespace.size,
+        });
+    }
+    let sockets = &given.request.sockets_to_use;
+    let socket = controller
+        .numa_node
+        .filter(|socket| !sockets.is_empty() && !sockets.contains(socket));
+    socket.map(|socket| Unfit::OtherSocket { socket })
+}
+
+/// Nodes that share one spec take its controllers in turn, in the order of their addresses.
+fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> Option<Unfit> {
+    let request = given.request;
+    let shares_spec = request.nodes_per_socket > 1
+        || (controller.numa_node.is_none() && !request.sockets_to_use.is_empty());
+    if let Some(node) = owner(given, controller).filter(|_| shares_spec) {
+        return Some(Unfit::OtherNode { node });
+    }
+    if request.nodes_per_socket <= 1 {
+        return None;
+    }
+    let names = request.selector.names();
+    // A drive that a node has taken may have lost its kernel name, but still counts.
+    let is_named = |candidate: Candidate, name| {
+        let mut taken = given.applied.values().flat_map(|plan| &plan.drives);
+        candidate.answers_to(name)
+            || taken.any(|drive| candidate.is(drive) && drive.named_as.contains(name))
+    };
+    let mut earlier: Vec<_> = all
+        .iter()
+        .filter(|other| {
+            other.controller.address < controller.address && filtered_out(given, **other).is_none()
+        })
+        .filter(|other| names.is_empty() || names.iter().any(|name| is_named(**other, name)))
+        .map(|other| other.controller.address)
+        .collect();
+    earlier.dedup();
+    let index = u32::try_from(earlier.len()).unwrap_or(0) % request.nodes_per_socket;
+    (index != request.node_index).then_some(Unfit::OtherShare { index })
+}
+
+/// The other node that has any part of the controller.
+fn owner(given: Given, controller: &Controller) -> Option<String> {
+    let planned = given.others().find(|(_, plan)| {
+        plan.drives
+            .iter()
+            .chain(&plan.missing)
+            .any(|drive| controller.serial.as_ref() == Some(&drive.serial))
+            || plan
+                .paths
+                .iter()
+                .any(|drive| serves(controller, &drive.path))
+    });
+    let bound = controller
+        .bound_for
+        .as_ref()
+        .filter(|node| **node != given.request.name);
+    planned.map(|(name, _)| name).or(bound).cloned()
+}
+
+/// Whether `path` is one of the controller's namespaces, or a partition of one.
+fn serves(controller: &Controller, path: &Path) -> bool {
+    let name = path.to_str().and_then(|path| path.strip_prefix("/dev/"));
+    let disk = name.and_then(|name| name.split('p').next());
+    disk.is_some()
+        && controller
+            .namespaces
+            .iter()
+            .any(|namespace| namespace.device.as_deref() == disk)
+}
+
+fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft) {
+    for drive in given
+        .request
+        .paths
+        .iter()
+        .filter(|drive| serves(controller, &drive.path))
+    {
+        draft.block(Blocker::DriveChosenTwice {
+            address: controller.address,
+            path: drive.path.clone(),
+        });
+    }
+}
+
+fn ambiguous(host: &Inventory, controller: &Controller) -> bool {
+    let shares_wwid = |other: &Controller| {
+        other.namespaces.iter().any(|theirs| {
+            controller
+                .namespaces
+                .iter()
+                .any(|ours| ours.wwid == theirs.wwid)
+        })
+    };
+    let mut others = host
+        .controllers
+        .iter()
+        .filter(|other| other.address != controller.address);
+    controller.serial.is_none()
+        || others.any(|other| other.serial == controller.serial || shares_wwid(other))
+}
+
+/// Why the controller cannot be taken from the kernel. That removes all of its namespaces, so all
+/// must be free.
+pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<Unfit> {
+    if let Some(node) = &controller.bound_for {
+        return Some(Unfit::OtherNode { node: node.clone() });
+    }
+    if let Some(driver) = controller
+        .driver
+        .as_ref()
+        .filter(|driver| *driver != Driver::Kernel.module())
+    {
+        return Some(Unfit::OtherDriver {
+            driver: driver.clone(),
+        });
+    }
+    if let Some(user) = controller
+        .namespaces
+        .iter()
+        .flat_map(|namespace| &namespace.users)
+        .next()
+    {
+        return Some(Unfit::InUse { user: user.clone() });
+    }
+    if controller.locked {
+        return Some(Unfit::Locked);
+    }
+    if controller.namespaces.is_empty() {
+        return Some(Unfit::NoNamespace);
+    }
+    ambiguous(host, controller).then_some(Unfit::AmbiguousIdentity)
+}
+
+fn others_data(given: Given, namespace: &Namespace) -> Option<String> {
+    match &namespace.content {
+        DriveContent::Foreign { signature } => Some(signature.clone()),
+        DriveContent::Davit { node_name, .. } if *node_name != given.request.name => {
+            Some(format!("the volumes of node {node_name}"))
+        }
+        _ => None,
+    }
+}
+
+fn take(
+    given: Given,
+    candidate: Candidate,
+    named_as: Vec<DriveName>,
+) -> Result<PlannedDrive, Unfit> {
+    let Given { host, request, .. } = given;
+    let controller = candidate.controller;
+    if let Some(node) = owner(given, controller) {
+        return Err(Unfit::OtherNode { node });
+    }
+    unavailable(host, controller).map_or(Ok(()), Err)?;
+    let namespace = candidate.namespace.ok_or(Unfit::NoNamespace)?;
+    let serial = controller.serial.clone().ok_or(Unfit::AmbiguousIdentity)?;
+    if namespace.read_only {
+        return Err(Unfit::ReadOnly);
+    }
+    if !(MIN_DRIVE_SIZE..=MAX_DRIVE_SIZE).contains(&namespace.size) {
+        return Err(Unfit::UnusableSize {
+            size: namespace.size,
+        });
+    }
+    let may_erase = request
+        .erase_serials
+        .iter()
+        .any(|wish| wish.trim() == serial);
+    let (action, role) = match (others_data(given, namespace), &namespace.content) {
+        (Some(_), _) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
+        (Some(data), _) => return Err(Unfit::HoldsData { data, serial }),
+        (None, DriveContent::Unknown { cause }) => {
+            return Err(Unfit::Unreadable {
+                cause: cause.clone(),
+            });
+        }
+        (None, DriveContent::Davit { data: false, .. }) => {
+            (DriveAction::Adopt, DriveRole::JournalOnly)
+        }
+        (None, DriveContent::Davit { journal: false, .. }) => {
+            (DriveAction::Adopt, DriveRole::DataOnly)
+        }
+        (None, DriveContent::Davit { .. }) => (
+            DriveAction::Adopt,
+            DriveRole::DataAndJournal {
+                percent: request.journal_percent,
+            },
+        ),
+        (None, _) => (DriveAction::Initialise, DriveRole::DataOnly),
+    };
+    Ok(PlannedDrive {
+        address: controller.address,
+        serial,
+        nsid: namespace.nsid,
+        wwid: namespace.wwid.clone(),
+        size: namespace.size,
+        block_size: namespace.block_size,
+        numa_node: controller.numa_node,
+        // Later stages choose the driver, and the role of a new drive.
+        driver: Driver::Kernel,
+        role,
+        action,
+        format_4k: request.force_format_4k
+            && action != DriveAction::Adopt
+            && namespace.block_size != 4096,
+        named_as,
+    })
+}

@@ -1,0 +1,103 @@
+//! Decides what a node takes from its host. Nothing here does I/O.
+//!
+//! Drives come first, since cores follow drives and pages follow cores. A stage that meets a
+//! blocker carries on as best it can, so that the caller learns of all of them at once.
+
+mod blocker;
+mod cpus;
+mod driver;
+mod drives;
+mod journal;
+mod memory;
+mod network;
+mod request;
+
+use std::collections::BTreeMap;
+
+use davit_api::host_plan::{Driver, HostPlan};
+use davit_api::inventory::Inventory;
+
+pub use blocker::Blocker;
+pub use driver::DriverObstacle;
+pub(crate) use driver::obstacle as driver_obstacle;
+pub(crate) use drives::unavailable;
+pub use request::{Hugepages, PathDrive, Request, Selector};
+
+/// The plan that each of the host's nodes last applied, by the node's name.
+pub type Applied = BTreeMap<String, HostPlan>;
+
+/// Plans a new node, or changes to one that is in `applied`. A node keeps its drives whatever the
+/// request says; to take one out, remove it from the applied plan.
+pub fn plan(
+    host: &Inventory,
+    request: &Request,
+    applied: &Applied,
+) -> Result<HostPlan, Vec<Blocker>> {
+    let given = Given {
+        host,
+        request,
+        applied,
+    };
+    let mut draft = Draft {
+        plan: HostPlan::default(),
+        blockers: request.faults(),
+    };
+    let page_size = memory::page_size(given, &mut draft);
+    drives::select(given, &mut draft);
+    driver::choose(given, page_size.is_some(), &mut draft);
+    journal::assign(given, &mut draft);
+    network::resolve(given, &mut draft);
+    cpus::choose(given, &mut draft);
+    memory::size(given, page_size, &mut draft);
+    if draft.blockers.is_empty() {
+        Ok(draft.plan)
+    } else {
+        Err(draft.blockers)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Given<'a> {
+    host: &'a Inventory,
+    request: &'a Request,
+    applied: &'a Applied,
+}
+
+impl<'a> Given<'a> {
+    fn own(self) -> Option<&'a HostPlan> {
+        self.applied.get(&self.request.name)
+    }
+
+    fn others(self) -> impl Iterator<Item = (&'a String, &'a HostPlan)> {
+        self.applied
+            .iter()
+            .filter(move |(name, _)| **name != self.request.name)
+    }
+}
+
+struct Draft {
+    plan: HostPlan,
+    blockers: Vec<Blocker>,
+}
+
+impl Draft {
+    fn block(&mut self, blocker: Blocker) {
+        if !self.blockers.contains(&blocker) {
+            self.blockers.push(blocker);
+        }
+    }
+
+    fn explain(&mut self, reason: impl Into<String>) {
+        let reason = reason.into();
+        if !self.plan.reasons.contains(&reason) {
+            self.plan.reasons.push(reason);
+        }
+    }
+
+    fn bypasses_kernel(&self) -> bool {
+        self.plan
+            .drives
+            .iter()
+            .any(|drive| drive.driver != Driver::Kernel)
+    }
+}

@@ -1,0 +1,55 @@
+//! The addresses behind a node's interface names.
+
+use std::net::IpAddr;
+
+use davit_api::inventory::Inventory;
+
+use super::{Blocker, Draft, Given};
+
+pub(super) fn resolve(Given { host, request, .. }: Given, draft: &mut Draft) {
+    for name in &request.data_ifnames {
+        let address = address_of(host, name, draft)
+            .filter(|address| !draft.plan.data_addresses.contains(address));
+        draft.plan.data_addresses.extend(address);
+    }
+    draft.plan.mgmt_address = request
+        .mgmt_ifname
+        .as_ref()
+        .and_then(|name| address_of(host, name, draft));
+}
+
+fn address_of(host: &Inventory, name: &str, draft: &mut Draft) -> Option<IpAddr> {
+    let name = Some(name.trim()).filter(|name| !name.is_empty())?;
+    let Some(interface) = host
+        .interfaces
+        .iter()
+        .find(|interface| interface.name == name)
+    else {
+        let known = host
+            .interfaces
+            .iter()
+            .map(|interface| interface.name.clone())
+            .collect();
+        draft.block(Blocker::NoSuchInterface {
+            name: name.to_owned(),
+            known,
+        });
+        return None;
+    };
+    if !interface.up {
+        draft.explain(format!("The interface {name} is down."));
+    }
+    let routable =
+        |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let address = interface
+        .addresses
+        .as_ref()?
+        .iter()
+        .copied()
+        .filter(routable)
+        .min_by_key(IpAddr::is_ipv6);
+    if address.is_none() {
+        draft.block(Blocker::NoAddress(name.to_owned()));
+    }
+    address
+}

@@ -1,0 +1,251 @@
+//! The planner and the doctor in particular situations.
+
+mod generated;
+
+use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, Unfit};
+use davit_api::inventory::{DriveContent, DriveUser, GroupMember, Inventory, IommuGroup};
+use davit_api::sidecar::DmaAddressing;
+use davit_host::doctor::{Facts, Severity, diagnose};
+use davit_host::plan::{Applied, Blocker, Hugepages, PathDrive, Request, plan};
+use generated::{GIB, host};
+
+fn naming(addresses: &[&str]) -> Request {
+    let mut request = Request {
+        name: "n".into(),
+        ..Request::default()
+    };
+    request.selector.pcie_allow_list = addresses
+        .iter()
+        .flat_map(|address| address.parse())
+        .collect();
+    request
+}
+
+fn first(host: &Inventory, request: &Request) -> Result<HostPlan, Vec<Blocker>> {
+    plan(host, request, &Applied::new())
+}
+
+#[test]
+fn cores_and_pages_follow_the_drive_and_siblings_come_last() {
+    let plan = first(
+        &host(2, 2, 2, 2),
+        &Request {
+            vcpu_count: Some(3),
+            ..naming(&["11:00.0"])
+        },
+    )
+    .unwrap();
+    assert_eq!(plan.cpus, [2, 3, 6]);
+    assert_eq!(
+        plan.hugepages
+            .iter()
+            .map(|share| share.numa_node)
+            .collect::<Vec<_>>(),
+        [1]
+    );
+    assert_eq!(plan.skipped[0].cause, Unfit::NotNamed);
+}
+
+#[test]
+fn every_blocker_is_named_at_once() {
+    let mut host = host(1, 2, 1, 1);
+    host.controllers[0].namespaces[0]
+        .users
+        .push(DriveUser::Swap {
+            device: "nvme0n1".into(),
+        });
+    let request = Request {
+        vcpu_count: Some(2),
+        max_huge_pages_size: Some(u64::MAX),
+        mgmt_ifname: Some("eth9".into()),
+        ..naming(&["10:00.0", "77:00.0"])
+    };
+    let blockers = first(&host, &request).unwrap_err();
+    use Blocker::*;
+    assert!(
+        matches!(
+            blockers[..],
+            [
+                DriveNotFound(_),
+                DriveUnfit { .. },
+                NoSuchInterface { .. },
+                TooFewCpus { .. },
+                TooLittleMemory { .. }
+            ]
+        ),
+        "{blockers:?}"
+    );
+}
+
+#[test]
+fn a_stranger_at_the_old_address_is_left_alone() {
+    let mut host = host(1, 4, 1, 2);
+    let mut denying = naming(&[]);
+    denying.selector.pcie_deny_list = vec![host.controllers[1].address];
+    let requests = [naming(&["10:00.0"]), denying];
+    let before = requests
+        .clone()
+        .map(|request| first(&host, &request).unwrap());
+    (host.controllers[0].address, host.controllers[1].address) =
+        (host.controllers[1].address, host.controllers[0].address);
+    for (request, before) in requests.iter().zip(before) {
+        let after = plan(&host, request, &[("n".into(), before)].into()).unwrap();
+        let drives: Vec<_> = after
+            .drives
+            .iter()
+            .map(|drive| (&*drive.serial, drive.address))
+            .collect();
+        assert_eq!(drives, [("S0", host.controllers[0].address)]);
+    }
+}
+
+#[test]
+fn a_pulled_drive_is_missing_and_blocks_nothing() {
+    let (mut host, request) = (host(1, 4, 1, 2), naming(&["10:00.0", "11:00.0"]));
+    let applied = [("n".into(), first(&host, &request).unwrap())].into();
+    host.controllers.pop();
+    assert_eq!(
+        plan(&host, &request, &applied).unwrap().missing[0].serial,
+        "S1"
+    );
+}
+
+#[test]
+fn foreign_data_goes_only_by_its_serial() {
+    let mut host = host(1, 4, 1, 1);
+    host.controllers[0].namespaces[0].content = DriveContent::Foreign {
+        signature: "xfs".into(),
+    };
+    let erasing = |serial: &str| {
+        first(
+            &host,
+            &Request {
+                erase_serials: vec![serial.into()],
+                ..naming(&["10:00.0"])
+            },
+        )
+    };
+    assert!(matches!(
+        erasing("S1").unwrap_err()[..],
+        [Blocker::DriveUnfit {
+            cause: Unfit::HoldsData { .. },
+            ..
+        }]
+    ));
+    assert_eq!(erasing("S0").unwrap().drives[0].action, DriveAction::Erase);
+}
+
+#[test]
+fn the_driver_is_the_best_that_is_safe() {
+    let neighbour = GroupMember {
+        device: "0000:10:00.1".into(),
+        driver: "igb".into(),
+    };
+    let group = |obstacles| {
+        Some(IommuGroup {
+            id: 0,
+            translating: true,
+            obstacles,
+        })
+    };
+    for (group, bits, hugepages, expected) in [
+        (
+            group(vec![]),
+            48,
+            Hugepages::Off,
+            (Driver::VfioPci, Some(DmaAddressing::Virtual)),
+        ),
+        (
+            group(vec![]),
+            39,
+            Hugepages::Auto,
+            (Driver::VfioPci, Some(DmaAddressing::Physical)),
+        ),
+        (
+            group(vec![neighbour]),
+            48,
+            Hugepages::Auto,
+            (Driver::Kernel, None),
+        ),
+        (
+            None,
+            48,
+            Hugepages::Auto,
+            (Driver::UioPciGeneric, Some(DmaAddressing::Physical)),
+        ),
+        (None, 48, Hugepages::Off, (Driver::Kernel, None)),
+    ] {
+        let mut host = host(1, 4, 1, 1);
+        (
+            host.controllers[0].iommu_group,
+            host.passthrough.iommu_address_bits,
+        ) = (group, Some(bits));
+        let plan = first(
+            &host,
+            &Request {
+                hugepages,
+                ..naming(&["10:00.0"])
+            },
+        )
+        .unwrap();
+        assert_eq!((plan.drives[0].driver, plan.dma), expected);
+    }
+}
+
+#[test]
+fn the_smallest_drive_becomes_the_journal_device() {
+    let request = Request {
+        enable_journal_device: true,
+        ..naming(&["11:00.0", "10:00.0"])
+    };
+    let roles: Vec<_> = first(&host(1, 4, 1, 2), &request)
+        .unwrap()
+        .drives
+        .iter()
+        .map(|drive| drive.role)
+        .collect();
+    assert_eq!(roles, [DriveRole::JournalOnly, DriveRole::DataOnly]);
+}
+
+#[test]
+fn a_node_on_files_fits_a_host_of_one_core() {
+    let request = Request {
+        paths: vec![PathDrive {
+            path: "/a".into(),
+            size: GIB,
+            role: None,
+        }],
+        ..naming(&[])
+    };
+    let plan = first(&host(1, 1, 1, 1), &request).unwrap();
+    assert_eq!(
+        (&plan.cpus[..], plan.drives.len(), plan.hugepages.len()),
+        (&[0][..], 0, 0)
+    );
+    assert!(
+        plan.reasons
+            .iter()
+            .any(|reason| reason.contains("shares the system's"))
+    );
+}
+
+#[test]
+fn the_doctor_names_each_fault_and_no_other() {
+    let mut host = host(1, 4, 1, 1);
+    assert_eq!(diagnose(&host, &Facts::default()), []);
+    host.controllers[0].iommu_group = None;
+    host.cpus.missing_flags.push("sse4_2".into());
+    let findings = diagnose(
+        &host,
+        &Facts {
+            memlock_limit: Some(8 << 20),
+            ..Facts::default()
+        },
+    );
+    let severities: Vec<_> = findings.iter().map(|finding| finding.severity).collect();
+    assert_eq!(
+        severities,
+        [Severity::Blocker, Severity::Warning, Severity::Warning]
+    );
+    assert!(findings[2].remedy.contains("intel_iommu=on"));
+}
