@@ -40,6 +40,8 @@ pub enum SidecarError {
         status: std::process::ExitStatus,
         log: String,
     },
+    #[error("the sidecar hung up while starting; its log ends:\n{0}")]
+    HungUp(String),
     #[error("lost touch with the sidecar: {0}")]
     Connection(#[from] io::Error),
     #[error("the sidecar did not answer within {0:?}")]
@@ -96,7 +98,7 @@ impl Sidecar {
         let startup = async {
             loop {
                 if let Some(status) = child.try_wait()? {
-                    let log = log::tail(folder, 10)?.trim_end().to_owned();
+                    let log = log::last_words(folder);
                     return Err(SidecarError::Exited { status, log });
                 }
                 if let Some(sidecar) = Self::listening_in(folder).await? {

@@ -12,7 +12,7 @@ use super::Turn;
 use super::record::Goal;
 use super::state::Absence;
 use crate::plan::drive_reason;
-use crate::sidecar::{Sidecar, SidecarError};
+use crate::sidecar::{Sidecar, SidecarError, log};
 
 impl Turn {
     /// Finishes whatever an earlier agent left undone.
@@ -77,7 +77,10 @@ impl Turn {
     /// Makes a sidecar serve the config, whether one is running or not.
     pub(super) async fn bring_up(&self) -> Result<(), SidecarError> {
         self.state().serving = None;
-        let outcome = self.load_and_serve().await;
+        let outcome = self.load_and_serve().await.map_err(|error| match error {
+            SidecarError::Connection(_) => SidecarError::HungUp(log::last_words(&self.folder)),
+            error => error,
+        });
         let mut state = self.state();
         state.failure = outcome.as_ref().err().map(ToString::to_string);
         match &outcome {

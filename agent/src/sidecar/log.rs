@@ -32,6 +32,11 @@ pub fn tail(folder: &Path, lines: usize) -> io::Result<String> {
     Ok(all[all.len().saturating_sub(lines)..].concat())
 }
 
+/// What goes into an error, since a failed first start takes the log with it.
+pub fn last_words(folder: &Path) -> String {
+    tail(folder, 10).unwrap_or_default().trim_end().to_owned()
+}
+
 /// Rotates the log whenever it has grown too long, and sleeps while nothing is written.
 pub async fn keep_bounded(folder: &Path) -> io::Result<Infallible> {
     let log = open(folder)?;
