@@ -1,13 +1,12 @@
 //! Which PCIe drives a node gets.
 
-use std::path::Path;
-
 use davit_api::host_plan::{
     DriveAction, DriveName, DriveRole, Driver, PlannedDrive, Skipped, Unfit,
 };
 use davit_api::inventory::{Controller, DriveContent, DriveUser, Inventory, Namespace};
 use davit_format::{MAX_DRIVE_SIZE, MIN_DRIVE_SIZE};
 
+use super::occupancy::{ambiguous, others_data, owner, serves, unavailable};
 use super::{Blocker, Draft, Given};
 
 /// A namespace, or a controller that shows none.
@@ -253,36 +252,6 @@ fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> 
     (index != request.node_index).then_some(Unfit::OtherShare { index })
 }
 
-/// The other node that has any part of the controller.
-fn owner(given: Given, controller: &Controller) -> Option<String> {
-    let planned = given.others().find(|(_, plan)| {
-        plan.drives
-            .iter()
-            .chain(&plan.missing)
-            .any(|drive| controller.serial.as_ref() == Some(&drive.serial))
-            || plan
-                .paths
-                .iter()
-                .any(|drive| serves(controller, &drive.path))
-    });
-    let bound = controller
-        .bound_for
-        .as_ref()
-        .filter(|node| **node != given.request.name);
-    planned.map(|(name, _)| name).or(bound).cloned()
-}
-
-/// Whether `path` is one of the controller's namespaces, or a partition of one.
-fn serves(controller: &Controller, path: &Path) -> bool {
-    let name = path.to_str().and_then(|path| path.strip_prefix("/dev/"));
-    let disk = name.and_then(|name| name.split('p').next());
-    disk.is_some()
-        && controller
-            .namespaces
-            .iter()
-            .any(|namespace| namespace.device.as_deref() == disk)
-}
-
 fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft) {
     for drive in given
         .request
@@ -294,65 +263,6 @@ fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft)
             address: controller.address,
             path: drive.path.clone(),
         });
-    }
-}
-
-fn ambiguous(host: &Inventory, controller: &Controller) -> bool {
-    let shares_wwid = |other: &Controller| {
-        other.namespaces.iter().any(|theirs| {
-            controller
-                .namespaces
-                .iter()
-                .any(|ours| ours.wwid == theirs.wwid)
-        })
-    };
-    let mut others = host
-        .controllers
-        .iter()
-        .filter(|other| other.address != controller.address);
-    controller.serial.is_none()
-        || others.any(|other| other.serial == controller.serial || shares_wwid(other))
-}
-
-/// Why the controller cannot be taken from the kernel. That removes all of its namespaces, so all
-/// must be free.
-pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<Unfit> {
-    if let Some(node) = &controller.bound_for {
-        return Some(Unfit::OtherNode { node: node.clone() });
-    }
-    if let Some(driver) = controller
-        .driver
-        .as_ref()
-        .filter(|driver| *driver != Driver::Kernel.module())
-    {
-        return Some(Unfit::OtherDriver {
-            driver: driver.clone(),
-        });
-    }
-    if let Some(user) = controller
-        .namespaces
-        .iter()
-        .flat_map(|namespace| &namespace.users)
-        .next()
-    {
-        return Some(Unfit::InUse { user: user.clone() });
-    }
-    if controller.locked {
-        return Some(Unfit::Locked);
-    }
-    if controller.namespaces.is_empty() {
-        return Some(Unfit::NoNamespace);
-    }
-    ambiguous(host, controller).then_some(Unfit::AmbiguousIdentity)
-}
-
-fn others_data(given: Given, namespace: &Namespace) -> Option<String> {
-    match &namespace.content {
-        DriveContent::Foreign { signature } => Some(signature.clone()),
-        DriveContent::Davit { node_name, .. } if *node_name != given.request.name => {
-            Some(format!("the volumes of node {node_name}"))
-        }
-        _ => None,
     }
 }
 

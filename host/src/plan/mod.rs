@@ -10,6 +10,7 @@ mod drives;
 mod journal;
 mod memory;
 mod network;
+mod occupancy;
 mod request;
 
 use std::collections::BTreeMap;
@@ -20,7 +21,7 @@ use davit_api::inventory::Inventory;
 pub use blocker::Blocker;
 pub use driver::DriverObstacle;
 pub(crate) use driver::obstacle as driver_obstacle;
-pub(crate) use drives::unavailable;
+pub(crate) use occupancy::unavailable;
 pub use request::{Hugepages, PathDrive, Request, Selector};
 
 /// The plan that each of the host's nodes last applied, by the node's name.
