@@ -7,8 +7,8 @@ target=$(realpath -m "${CARGO_TARGET_DIR:-$root/target}")
 DAVIT_SPDK_PREFIX=$(realpath -m "${DAVIT_SPDK_PREFIX:-$HOME/.cache/davit/spdk}")
 export DAVIT_SPDK_PREFIX cache target
 PATH=$PATH:/usr/sbin:/sbin
-# Present only where set-up had to fetch a newer Rust than the one on the PATH.
-[ ! -d "$cache/rust/bin" ] || PATH=$cache/rust/bin:$PATH
+# Set-up fills this folder only where the Rust on the PATH will not do.
+PATH=$cache/rust/bin:$PATH
 
 say() { printf '==> %s\n' "$*" >&2; }
 
@@ -43,9 +43,4 @@ logged() {
   }
 }
 
-# Prints a TCP port from the given one upwards on which nothing listens on loopback.
-free_port() {
-  local port=$1
-  while (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do ((port++)); done
-  echo "$port"
-}
+build() { (cd "$root" && cargo build --locked "$@"); }

@@ -61,6 +61,10 @@ pub enum Order {
     Hello,
     /// Answered with [`Answer::Status`] by a reactor, without waiting for other orders.
     Status,
+    /// Like `Status`, but with only the volumes that are named, so it is quick however many exist.
+    StatusOf { volumes: Vec<Uuid> },
+    /// Answered with [`Answer::Traffic`], for every volume.
+    Traffic,
     /// Like `Status`, but only once the generation differs from `seen`.
     Watch {
         seen: u64,
@@ -128,6 +132,7 @@ pub enum Answer {
     Hello(Hello),
     Status(Status),
     Volume(Volume),
+    Traffic(Vec<Traffic>),
     /// Only PCIe drives report through the sidecar; the others give `None`.
     Health(Option<SmartLog>),
     Done,
@@ -182,6 +187,32 @@ pub struct Volume {
     /// Seconds since 1970.
     pub created: u64,
 }
+
+/// What a volume's clients have done since it was loaded.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Traffic {
+    pub volume: Uuid,
+    pub reads: Requests,
+    pub writes: Requests,
+    /// Flushes, trims and writes of zeros.
+    pub others: Requests,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Requests {
+    pub count: u64,
+    pub bytes: u64,
+    pub errors: u64,
+    /// The time that the head took for all of them.
+    pub nanoseconds: u64,
+    /// Entry `i` counts the requests that took under 2^`i` microseconds and are in no earlier
+    /// entry. The last of the [`LATENCY_BUCKETS`] has no bound.
+    pub latencies: Vec<u64>,
+}
+
+pub const LATENCY_BUCKETS: usize = 24;
 
 /// The 512 bytes of NVMe's SMART / Health Information log page.
 pub type SmartLog = Vec<u8>;

@@ -16,6 +16,6 @@ if ! rust_will_do; then
   # An older Rust may come first on the PATH, so the scripts get a folder that overrides it.
   mkdir -p "$cache/rust/bin"
   ln -sf /usr/bin/{rustc,rustdoc,cargo,rustfmt,cargo-fmt,cargo-clippy,clippy-driver} "$cache/rust/bin"
-  PATH=$cache/rust/bin:$PATH
+  hash -r
   rust_will_do || die "Debian's Rust is older than $rust_needed; upgrade rustc-web, or use rustup"
 fi

@@ -82,7 +82,7 @@ fn run() -> Result<Infallible, StartError> {
     Ok(app::run(&options, async {
         if let Err(error) = start().await {
             tracing::error!("{error}");
-            process::exit(1);
+            davit_spdk::exit(1);
         }
     })?)
 }

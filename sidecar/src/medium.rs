@@ -80,10 +80,14 @@ impl Medium {
         result.map(|()| buffer)
     }
 
-    pub async fn write_durably(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub async fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.transfer(Direction::Write, DmaBuffer::copy_of(bytes)?, offset)
             .await
-            .0?;
+            .0
+    }
+
+    pub async fn write_durably(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write(offset, bytes).await?;
         self.flush().await
     }
 

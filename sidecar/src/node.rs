@@ -63,6 +63,14 @@ impl Node {
     pub async fn obey(self: &Rc<Self>, order: Order) -> Reply {
         match order {
             Order::Hello | Order::Status | Order::Watch { .. } => {}
+            Order::StatusOf { volumes } => return Ok(Answer::Status(self.status(volumes))),
+            Order::Traffic => {
+                let volumes = self.volumes.borrow();
+                let traffic = volumes
+                    .iter()
+                    .map(|(uuid, volume)| volume.leg.meter.read(*uuid));
+                return Ok(Answer::Traffic(traffic.collect()));
+            }
             Order::OpenDrives { drives, discard } => self.open_drives(&drives, &discard).await,
             Order::Serve => self.serve().await?,
             Order::PutVolume(wish) => return self.put_volume(wish).await.map(Answer::Volume),
@@ -90,7 +98,8 @@ impl Node {
                 return Ok(Answer::Done);
             }
         }
-        Ok(Answer::Status(self.status()))
+        let all = self.volumes.borrow().keys().copied().collect();
+        Ok(Answer::Status(self.status(all)))
     }
 
     async fn begin(&self) -> tokio::sync::MutexGuard<'_, Exports> {
@@ -103,7 +112,8 @@ impl Node {
         self.generation.send_modify(|generation| *generation += 1);
     }
 
-    fn status(&self) -> Status {
+    fn status(&self, of: Vec<Uuid>) -> Status {
+        let volumes = self.volumes.borrow();
         let describe = |(id, drive): (&Uuid, &Result<Rc<Drive>, String>)| sidecar::Drive {
             id: *id,
             state: match drive {
@@ -117,10 +127,9 @@ impl Node {
             generation: *self.generation.borrow(),
             serving: self.serving.get(),
             drives: self.drives.borrow().iter().map(describe).collect(),
-            volumes: self
-                .volumes
-                .borrow()
-                .values()
+            volumes: of
+                .iter()
+                .filter_map(|uuid| volumes.get(uuid))
                 .map(Volume::describe)
                 .collect(),
         }

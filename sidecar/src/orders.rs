@@ -3,7 +3,7 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::{fs, io, process, thread};
+use std::{fs, io, thread};
 
 use davit_api::sidecar::{Answer, Hello, ORDER_SOCKET, Order, PROTOCOL_VERSION, Refusal, Reply};
 use davit_spdk::reactor;
@@ -55,7 +55,7 @@ pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>) -> io::
         reactor::leave_reactor_cpus();
         let Err(error) = runtime.block_on(accept(listener, desk));
         tracing::error!("cannot take orders any more: {error}");
-        process::exit(1);
+        davit_spdk::exit(1);
     };
     thread::Builder::new()
         .name("orders".to_owned())
@@ -78,7 +78,7 @@ async fn accept(
             },
             _ = terminate.recv() => {
                 let _done = carry_out(Order::Shutdown).await;
-                process::exit(0);
+                davit_spdk::exit(0);
             }
         }
     }
@@ -108,7 +108,7 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     line.push(b'\n');
     let sent = writer.write_all(&line).await;
     if last {
-        process::exit(0);
+        davit_spdk::exit(0);
     }
     sent
 }

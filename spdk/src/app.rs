@@ -71,12 +71,12 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
     opts.no_huge = mount.is_none();
     opts.hugedir = mount.as_deref().map_or(ptr::null(), |path| path.as_ptr());
     opts.no_pci = options.pci == Pci::Off;
-    opts.iova_mode = if options.pci == Pci::PhysicalAddresses {
-        c"pa"
-    } else {
-        c"va"
-    }
-    .as_ptr();
+    opts.iova_mode = match options.pci {
+        Pci::PhysicalAddresses => c"pa".as_ptr(),
+        // Without hugepages SPDK says so itself, and DPDK refuses to hear it twice.
+        _ if mount.is_none() => ptr::null(),
+        _ => c"va".as_ptr(),
+    };
     opts.print_level = sys::SPDK_LOG_WARN;
     opts.msg_mempool_size = (1 << 16) - 1;
     // A trace would leave a file in /dev/shm at every crash.

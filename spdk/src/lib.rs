@@ -23,6 +23,12 @@ use davit_spdk_sys as sys;
 
 pub type Result<T, E = Errno> = std::result::Result<T, E>;
 
+/// Ends the process. An ordinary exit would run DPDK's destructors under the running reactors.
+pub fn exit(code: i32) -> ! {
+    // SAFETY: it runs nothing more in this process.
+    unsafe { libc::_exit(code) }
+}
+
 /// SPDK returns a negative errno on failure.
 fn check(status: std::ffi::c_int) -> Result<()> {
     match status {

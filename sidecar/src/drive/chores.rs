@@ -3,15 +3,14 @@
 use std::ops::Range;
 
 use davit_format::CLUSTER_SIZE;
-use davit_spdk::blob::Blob;
+use davit_spdk::blob::{Blob, CLUSTERS_PER_PAGE};
 use davit_spdk::{Errno, Result};
-use futures_util::{StreamExt, stream};
 
 use super::contents::Contents;
 use super::{Chore, Leg};
 use crate::head::{Cluster, Place};
 
-const DISCARDS_AT_ONCE: usize = 32;
+const CLEARED_AT_ONCE: usize = 32;
 
 impl Contents {
     pub(super) async fn carry_out(&self, leg: &Leg, chore: Chore) -> Result<()> {
@@ -33,14 +32,30 @@ impl Contents {
     }
 
     async fn allocate(&self, leg: &Leg, blob: &Blob, cluster: u64) -> Result<Place> {
-        if blob.own_place(cluster).is_none() {
-            if self.store.free_clusters() == 0 {
-                return Err(Errno::ENOSPC);
-            }
-            self.require_metadata_room().await?;
-            self.settle(blob.allocate(cluster).await)?;
-            leg.follow(blob, cluster..cluster + 1);
+        if let Some(place) = blob.own_place(cluster) {
+            return Ok(place);
         }
+        let next = *self
+            .store
+            .next_free_clusters::<1>()
+            .first()
+            .ok_or(Errno::ENOSPC)?;
+        let copies = blob.inherited_place(cluster).is_some();
+        let page = cluster - cluster % CLUSTERS_PER_PAGE;
+        let has_page =
+            (page..page + CLUSTERS_PER_PAGE).any(|cluster| blob.own_place(cluster).is_some());
+        if copies || !has_page {
+            self.require_metadata_room().await?;
+        }
+        if !copies && !self.io.is_cleared(next) {
+            self.io
+                .clear(self.store.next_free_clusters::<CLEARED_AT_ONCE>())
+                .await?;
+        }
+        // Every other change ends with a flush, and allocations may reach the drive in any order.
+        self.io.start_afresh();
+        self.settle(blob.allocate(cluster).await)?;
+        leg.follow(blob, cluster..cluster + 1);
         blob.own_place(cluster).ok_or(Errno::EIO)
     }
 
@@ -61,16 +76,8 @@ impl Contents {
         self.settle(blob.release(clusters.clone()).await)?;
         leg.follow(blob, clusters);
         // A discarded place may read as anything, so no power cut may bring its mapping back.
-        leg.medium.flush().await?;
-        places.sort_unstable();
-        let discard = |run: &[Place]| {
-            leg.medium
-                .discard(leg.start_of(run[0]), run.len() as u64 * CLUSTER_SIZE)
-        };
-        let runs = places.chunk_by(|place, next| place + 1 == *next);
-        stream::iter(runs)
-            .for_each_concurrent(DISCARDS_AT_ONCE, discard)
-            .await;
+        self.io.flush().await?;
+        self.io.discard(places).await;
         Ok(())
     }
 }

@@ -21,7 +21,7 @@ const HOST_RESERVE: u64 = 4 << 20;
 
 pub struct Contents {
     medium: Arc<Medium>,
-    io: Rc<StoreIo>,
+    pub io: Rc<StoreIo>,
     pub store: Store,
     records: RecordTable,
     blobs: HashMap<Uuid, Blob>,

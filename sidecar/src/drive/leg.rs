@@ -10,7 +10,7 @@ use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use crate::head::{Cluster, ClusterMap, Gate, Place};
+use crate::head::{Cluster, ClusterMap, Gate, Meter, Place};
 use crate::medium::Medium;
 
 pub struct Leg {
@@ -18,6 +18,7 @@ pub struct Leg {
     pub medium: Arc<Medium>,
     pub map: ClusterMap,
     pub gate: Gate,
+    pub meter: Meter,
     store_start: u64,
     own_clusters: AtomicU64,
     chores: mpsc::UnboundedSender<Errand>,
@@ -51,6 +52,7 @@ impl Leg {
             medium,
             map,
             gate,
+            meter: Meter::new(reactor::all().len()),
             store_start,
             own_clusters: 0.into(),
             chores,

@@ -2,18 +2,19 @@
 //! metadata ahead for a recovery that would fetch it a page at a time.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_format::{CLUSTER_SIZE, DataArea, Extent};
+use davit_spdk::Result;
 use davit_spdk::blob::{BLOCK_SIZE, DeviceOperation, DeviceRequest};
-use davit_spdk::disk::Direction;
 use davit_spdk::reactor::Pool;
-use davit_spdk::{Buffer, Result};
+use futures_util::{StreamExt, stream};
 
 use super::scan::scan;
+use crate::head::Place;
 use crate::medium::Medium;
 
 const PAGE: usize = BLOCK_SIZE as usize;
@@ -29,6 +30,8 @@ pub struct StoreIo {
     metadata_end: u64,
     writes_done: Cell<u64>,
     writes_flushed: Cell<u64>,
+    /// Free clusters that are known to hold zeros, durably.
+    cleared: RefCell<HashSet<Place>>,
     /// While the store loads: all its metadata pages that are not zeros, by offset.
     pages: RefCell<Option<HashMap<u64, Box<[u8]>>>>,
 }
@@ -47,6 +50,7 @@ impl StoreIo {
             // A killed sidecar may have left writes in the drive's cache.
             writes_done: Cell::new(1),
             writes_flushed: Cell::new(0),
+            cleared: RefCell::default(),
             pages: RefCell::new(None),
         })
     }
@@ -91,44 +95,89 @@ impl StoreIo {
         Ok(())
     }
 
+    /// Says that the store's next step does not depend on any earlier one being durable.
+    pub fn start_afresh(&self) {
+        self.writes_flushed.set(self.writes_done.get());
+    }
+
+    pub fn is_cleared(&self, place: Place) -> bool {
+        self.cleared.borrow().contains(&place)
+    }
+
+    /// Clears free clusters ahead of their allocation, with one flush for all of them.
+    pub async fn clear(&self, mut places: Vec<Place>) -> Result<()> {
+        places.retain(|place| !self.is_cleared(*place));
+        for run in runs(&places) {
+            self.medium
+                .write_zeroes(self.start + run.start, run.length)
+                .await?;
+        }
+        self.medium.flush().await?;
+        self.cleared.borrow_mut().extend(places);
+        Ok(())
+    }
+
+    /// Tells the drive of clusters that have become free.
+    pub async fn discard(&self, mut places: Vec<Place>) {
+        places.sort_unstable();
+        let discard = |run: Extent| self.medium.discard(self.start + run.start, run.length);
+        stream::iter(runs(&places))
+            .for_each_concurrent(REQUESTS_AT_ONCE, discard)
+            .await;
+    }
+
     async fn serve(&self, mut request: DeviceRequest) {
         let bytes = request.offset..request.offset + request.length;
-        let on_drive = self.start + bytes.start;
-        let operation = request.operation;
-        if operation == DeviceOperation::Read {
-            if self.recall(&bytes, request.bytes()) {
-                return request.complete(Ok(()));
-            }
-            let (result, request) = self
-                .medium
-                .transfer(Direction::Read, request, on_drive)
-                .await;
-            return request.complete(result);
+        let result = match request.operation {
+            DeviceOperation::Read => self.read(bytes, request.bytes()).await,
+            operation => self.change(operation, bytes, request.bytes()).await,
+        };
+        request.complete(result);
+    }
+
+    async fn read(&self, bytes: Range<u64>, into: &mut [u8]) -> Result<()> {
+        if !self.recall(&bytes, into) {
+            into.copy_from_slice(
+                &self
+                    .medium
+                    .read(self.start + bytes.start, bytes.end - bytes.start)
+                    .await?,
+            );
+        }
+        Ok(())
+    }
+
+    async fn change(
+        &self,
+        operation: DeviceOperation,
+        bytes: Range<u64>,
+        data: &[u8],
+    ) -> Result<()> {
+        let (offset, length) = (self.start + bytes.start, bytes.end - bytes.start);
+        // The store's first write to a free cluster is the one that allocates it.
+        let was_cleared = self
+            .cleared
+            .borrow_mut()
+            .remove(&(bytes.start / CLUSTER_SIZE));
+        if was_cleared && operation == DeviceOperation::WriteZeroes && length == CLUSTER_SIZE {
+            return Ok(());
         }
         // The blobstore orders its steps by waiting for each, which a volatile cache undoes. So
         // all that came before is flushed ahead of a change to metadata, or of a discard.
-        let ordered = bytes.start < self.metadata_end || operation == DeviceOperation::Discard;
-        if ordered && let Err(errno) = self.flush().await {
-            return request.complete(Err(errno));
+        if bytes.start < self.metadata_end || operation == DeviceOperation::Discard {
+            self.flush().await?;
         }
-        if operation == DeviceOperation::Discard {
-            self.medium.discard(on_drive, request.length).await;
-            return request.complete(Ok(()));
-        }
-        self.remember(&bytes, request.bytes());
-        let (result, request) = match operation {
-            DeviceOperation::Write => {
-                self.medium
-                    .transfer(Direction::Write, request, on_drive)
-                    .await
+        match operation {
+            DeviceOperation::Write => self.medium.write(offset, data).await?,
+            DeviceOperation::WriteZeroes => self.medium.write_zeroes(offset, length).await?,
+            _ => {
+                self.medium.discard(offset, length).await;
+                return Ok(());
             }
-            _ => (
-                self.medium.write_zeroes(on_drive, request.length).await,
-                request,
-            ),
-        };
+        }
+        self.remember(&bytes, data);
         self.writes_done.set(self.writes_done.get() + 1);
-        request.complete(result);
+        Ok(())
     }
 
     fn recall(&self, bytes: &Range<u64>, into: &mut [u8]) -> bool {
@@ -151,4 +200,15 @@ impl StoreIo {
             }
         }
     }
+}
+
+/// Joins neighbours among sorted clusters.
+fn runs(places: &[Place]) -> impl Iterator<Item = Extent> {
+    let extent = |run: &[Place]| Extent {
+        start: run[0] * CLUSTER_SIZE,
+        length: run.len() as u64 * CLUSTER_SIZE,
+    };
+    places
+        .chunk_by(|place, next| place + 1 == *next)
+        .map(extent)
 }

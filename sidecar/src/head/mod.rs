@@ -5,6 +5,7 @@
 
 mod gate;
 mod map;
+mod meter;
 mod span;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ use davit_spdk::{Buffer, Result};
 pub use gate::Gate;
 use gate::Pass;
 pub use map::{Cluster, ClusterMap, Place};
+pub use meter::Meter;
 use span::Span;
 
 use crate::drive::{Chore, Leg};
@@ -58,6 +60,14 @@ impl Head {
         if durable && result.is_ok() {
             result = self.leg.medium.flush().await;
         }
+        let took = request.age();
+        self.leg.meter.count(
+            reactor::current_index(),
+            operation,
+            request.length(),
+            took,
+            result.is_ok(),
+        );
         request.complete(result);
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use davit_format::CLUSTER_SIZE;
-use davit_spdk::blob::CLUSTERS_PER_RELEASE;
+use davit_spdk::blob::CLUSTERS_PER_PAGE;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Span {
@@ -17,7 +17,7 @@ pub fn split(mut bytes: Range<u64>) -> impl Iterator<Item = Span> {
     std::iter::from_fn(move || {
         let Range { start, end } = Some(bytes.clone()).filter(|rest| !rest.is_empty())?;
         let first = start / CLUSTER_SIZE;
-        let stop = (end / CLUSTER_SIZE).min((first + 1).next_multiple_of(CLUSTERS_PER_RELEASE));
+        let stop = (end / CLUSTER_SIZE).min((first + 1).next_multiple_of(CLUSTERS_PER_PAGE));
         if start.is_multiple_of(CLUSTER_SIZE) && first < stop {
             bytes.start = stop * CLUSTER_SIZE;
             Some(Span::Whole(first..stop))

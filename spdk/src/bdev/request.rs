@@ -1,6 +1,7 @@
 //! A client's I/O.
 
 use std::ptr::NonNull;
+use std::time::Duration;
 
 use crate::{Buffer, Errno, Result, sys};
 
@@ -80,6 +81,19 @@ impl Request {
 
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    /// The time since the bdev layer received it.
+    pub fn age(&self) -> Duration {
+        // SAFETY: the I/O is live, and the clock is set up before any I/O exists.
+        let (ticks, rate) = unsafe {
+            let submitted = sys::spdk_bdev_io_get_submit_tsc(self.io.as_ptr());
+            (
+                sys::spdk_get_ticks().saturating_sub(submitted),
+                sys::spdk_get_ticks_hz(),
+            )
+        };
+        Duration::from_nanos(ticks.saturating_mul(1000) / (rate / 1_000_000).max(1))
     }
 
     /// `ENOSPC` reaches the client as a capacity error, and any other as an internal error.

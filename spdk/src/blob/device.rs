@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::ptr::{self, NonNull};
 
-use crate::{Buffer, Errno, Result, sys};
+use crate::{Errno, Result, sys};
 
 pub const BLOCK_SIZE: u32 = 4096;
 
@@ -30,11 +30,9 @@ impl DeviceRequest {
     pub fn complete(mut self, result: Result<()>) {
         self.result = result;
     }
-}
 
-// SAFETY: the store does its I/O from DMA memory, which it keeps until drop answers.
-unsafe impl Buffer for DeviceRequest {
-    fn bytes(&mut self) -> &mut [u8] {
+    /// Empty unless this is a read or write. The store does not align it for direct I/O.
+    pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the store leaves this memory alone until it has its answer.
         unsafe { self.bytes.as_mut() }
     }

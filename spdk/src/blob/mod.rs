@@ -20,7 +20,7 @@ use crate::{Errno, Result, reactor, sys};
 pub struct BlobId(sys::spdk_blob_id);
 
 /// One metadata page maps this many clusters.
-pub const CLUSTERS_PER_RELEASE: u64 = 512;
+pub const CLUSTERS_PER_PAGE: u64 = 512;
 
 /// Every open blob and every operation in flight holds a count, and `unload` needs the last.
 pub struct Store(Rc<NonNull<sys::spdk_blob_store>>);
@@ -90,6 +90,20 @@ impl Store {
     pub fn free_clusters(&self) -> u64 {
         // SAFETY: the store is loaded.
         unsafe { sys::spdk_bs_free_cluster_count(self.raw()) }
+    }
+
+    /// The clusters that the next `N` allocations will take, as far as there are any.
+    pub fn next_free_clusters<const N: usize>(&self) -> Vec<u64> {
+        let mut clusters = [0; N];
+        let room = u32::try_from(N).unwrap_or(0);
+        // SAFETY: the store is loaded, and the array has room for that many.
+        let found =
+            unsafe { sys::spdk_bs_peek_free_clusters(self.raw(), clusters.as_mut_ptr(), room) };
+        clusters
+            .into_iter()
+            .take(found as usize)
+            .map(u64::from)
+            .collect()
     }
 
     pub fn free_metadata_pages(&self) -> u32 {

@@ -85,7 +85,7 @@ impl Blob {
     }
 
     /// Gives back the clusters of the range that no ancestor has too. The range must not cross a
-    /// multiple of [`super::CLUSTERS_PER_RELEASE`].
+    /// multiple of [`super::CLUSTERS_PER_PAGE`].
     pub async fn release(&self, clusters: Range<u64>) -> Result<()> {
         let (first, count) = (clusters.start, clusters.end.saturating_sub(clusters.start));
         // SAFETY: `run` keeps the blob open, and the call checks the range.

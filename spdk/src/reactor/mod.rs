@@ -133,6 +133,8 @@ pub(crate) fn start_all(always_poll: bool) -> Result<()> {
         if core == 0 {
             // SAFETY: the context is a static reactor, and this is an SPDK thread.
             unsafe { attach(context) };
+            // SPDK has named this thread, and with it the process, `reactor_0`.
+            nix::sys::prctl::set_name(c"davit-sidecar")?;
             continue;
         }
         let name = c_string(format!("davit_{core}"))?;

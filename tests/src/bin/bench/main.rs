@@ -1,0 +1,40 @@
+//! Davit beside stock SPDK. `docs/performance.md` gives the method.
+
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::cast_sign_loss,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod io;
+mod load;
+mod report;
+mod side;
+
+use std::process::ExitCode;
+
+use report::Report;
+
+type Group = (&'static str, fn(&mut Report));
+
+const GROUPS: &[Group] = &[("random", io::random)];
+
+fn main() -> ExitCode {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!(
+            "there is no group {unknown:?}; choose from {}",
+            names.join(", ")
+        );
+        return ExitCode::from(2);
+    }
+    let mut report = Report::start();
+    for (name, measure) in GROUPS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            measure(&mut report);
+        }
+    }
+    report.finish()
+}

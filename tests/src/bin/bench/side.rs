@@ -1,0 +1,197 @@
+//! The two targets. Both run on one core, and only one of them runs at a time.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use davit_tests::spdk_tools::{Running, application, rpc};
+use davit_tests::{Host, Volume, unused_port, wait_until};
+use nix::sched::sched_getaffinity;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+/// The cores for the client and for the target: the first and the last that this process may use.
+pub fn cores() -> (usize, usize) {
+    let allowed = sched_getaffinity(Pid::from_raw(0)).unwrap();
+    let mut cores = (0..nix::sched::CpuSet::count()).filter(|core| allowed.is_set(*core).unwrap());
+    let client = cores.next().unwrap();
+    (client, cores.next_back().unwrap_or(client))
+}
+
+#[derive(Clone, Copy)]
+pub enum Backing {
+    Memory,
+    Disk,
+}
+
+impl Backing {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Memory => "file in RAM",
+            Self::Disk => "file on disk",
+        }
+    }
+
+    fn folder(self) -> TempDir {
+        TempDir::new_in(match self {
+            Self::Memory => "/dev/shm",
+            Self::Disk => "/var/tmp",
+        })
+        .unwrap()
+    }
+}
+
+pub trait Side {
+    fn create(&self, name: &str, size: usize) -> Volume;
+
+    fn pid(&self) -> Pid;
+
+    fn pause(&self) {
+        kill(self.pid(), Signal::SIGSTOP).unwrap();
+    }
+
+    fn resume(&self) {
+        kill(self.pid(), Signal::SIGCONT).unwrap();
+    }
+
+    /// Summed over its threads, io_uring's workers among them.
+    fn cpu_seconds(&self) -> f64 {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
+        let user_and_system = stat
+            .rsplit_once(") ")
+            .unwrap()
+            .1
+            .split(' ')
+            .skip(11)
+            .take(2);
+        user_and_system
+            .map(|ticks| ticks.parse::<f64>().unwrap())
+            .sum::<f64>()
+            / 100.0
+    }
+}
+
+pub struct Davit {
+    pub host: Host,
+    pid: Pid,
+    _folder: TempDir,
+}
+
+impl Davit {
+    pub fn start(backing: Backing, size: usize, volumes: usize) -> Self {
+        let (host, folder) = (Host::start(), backing.folder());
+        let mut spec = host.spec(&[(
+            folder.path().join("drive").to_str().unwrap(),
+            &size.to_string(),
+        )]);
+        spec["cpus"] = cores().1.to_string().into();
+        spec["maxSubsystemCount"] = volumes.into();
+        host.must("PUT /v1/nodes/n1", &spec);
+        Self {
+            pid: Pid::from_raw(host.sidecar_pid() as i32),
+            host,
+            _folder: folder,
+        }
+    }
+}
+
+impl Side for Davit {
+    fn create(&self, name: &str, size: usize) -> Volume {
+        self.host.create(name, &size.to_string())
+    }
+
+    fn pid(&self) -> Pid {
+        self.pid
+    }
+}
+
+/// `nvmf_tgt` with its defaults, and thin logical volumes on an aio bdev.
+pub struct Stock {
+    process: Running,
+    socket: PathBuf,
+    port: u16,
+    _folder: TempDir,
+}
+
+impl Stock {
+    pub fn start(backing: Backing, size: usize) -> Self {
+        let folder = backing.folder();
+        File::create(folder.path().join("drive"))
+            .unwrap()
+            .set_len(size as u64)
+            .unwrap();
+        let stock = Self {
+            process: launch(folder.path()),
+            socket: folder.path().join("rpc.sock"),
+            port: unused_port(),
+            _folder: folder,
+        };
+        stock.open_drive();
+        stock.call(
+            "bdev_lvol_create_lvstore",
+            &json!({"bdev_name": "drive", "lvs_name": "pool", "clear_method": "none"}),
+        );
+        stock
+    }
+
+    fn open_drive(&self) {
+        wait_until("stock SPDK", || {
+            rpc(&self.socket, "framework_wait_init", &json!({}))["result"] == true
+        });
+        self.call("nvmf_create_transport", &json!({"trtype": "TCP"}));
+        self.call(
+            "bdev_aio_create",
+            &json!({"name": "drive", "filename": "drive", "block_size": 4096}),
+        );
+    }
+
+    fn export(&self, name: &str) -> Volume {
+        let nqn = format!("nqn.2026-12.internal.davit:stock-{name}");
+        let address = json!({"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": self.port.to_string()});
+        self.call(
+            "nvmf_create_subsystem",
+            &json!({"nqn": nqn, "allow_any_host": true}),
+        );
+        self.call(
+            "nvmf_subsystem_add_ns",
+            &json!({"nqn": nqn, "namespace": {"bdev_name": format!("pool/{name}")}}),
+        );
+        self.call(
+            "nvmf_subsystem_add_listener",
+            &json!({"nqn": nqn, "listen_address": address}),
+        );
+        Volume(json!({"nqn": nqn, "connections": [{"ip": "127.0.0.1", "port": self.port}]}))
+    }
+
+    fn call(&self, method: &str, params: &Value) {
+        let answer = rpc(&self.socket, method, params);
+        assert!(answer.get("result").is_some(), "{method}: {answer}");
+    }
+}
+
+fn launch(folder: &Path) -> Running {
+    let mut command = application("nvmf_tgt", 1024);
+    command.args(["--lcores", &format!("0@{}", cores().1), "-r", "rpc.sock"]);
+    command.current_dir(folder).env("RUNTIME_DIRECTORY", folder);
+    Running(
+        command
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    )
+}
+
+impl Side for Stock {
+    fn create(&self, name: &str, size: usize) -> Volume {
+        let params = json!({"lvs_name": "pool", "lvol_name": name, "size_in_mib": size >> 20, "thin_provision": true});
+        self.call("bdev_lvol_create", &params);
+        self.export(name)
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.0.id().cast_signed())
+    }
+}

@@ -1,0 +1,82 @@
+//! Rigs for tests that drive the built programs as a user would.
+
+#![forbid(unsafe_code)]
+#![allow(
+    clippy::cast_possible_truncation,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::unwrap_used
+)]
+
+mod host;
+mod initiator;
+mod loop_device;
+pub mod spdk_tools;
+mod volatile;
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+pub use host::{Host, Volume, programs, unused_port};
+pub use initiator::{CAPACITY_EXCEEDED, Initiator, Status};
+pub use loop_device::LoopDevice;
+pub use volatile::VolatileDrive;
+
+pub const MIB: usize = 1 << 20;
+pub const BLOCK: usize = 4096;
+
+/// Polls until `probe` finds something. The deadline only ends a test that would hang.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let deadline = Instant::now() + Duration::from_secs(120);
+    loop {
+        if let Some(found) = probe() {
+            return found;
+        }
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+pub fn noise(seed: u64, length: usize) -> Vec<u8> {
+    let mut block = vec![0; BLOCK];
+    fastrand::Rng::with_seed(seed).fill(&mut block);
+    let mut bytes = block.repeat(length / BLOCK);
+    // Each block differs, so that one in the wrong place shows.
+    for (index, block) in bytes.chunks_mut(BLOCK).enumerate() {
+        block[8..16].copy_from_slice(&index.to_le_bytes());
+    }
+    bytes
+}
+
+/// Like `assert_eq!`, without printing megabytes.
+#[track_caller]
+pub fn assert_same(found: &[u8], expected: &[u8]) {
+    assert_eq!(found.len(), expected.len());
+    let differs = found
+        .chunks(BLOCK)
+        .zip(expected.chunks(BLOCK))
+        .position(|(a, b)| a != b);
+    assert_eq!(differs, None, "a block differs");
+}
+
+/// Runs a command that must succeed, and returns what it printed.
+#[track_caller]
+pub fn run(command: &mut Command) -> String {
+    let output = command
+        .output()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let [out, errors] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{out}{errors}",
+        output.status
+    );
+    out
+}

@@ -1,0 +1,259 @@
+//! A used drive with a volatile cache, whose power a test can cut. It is a file on FUSE, so the
+//! programs under test are the ordinary ones.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, UNIX_EPOCH};
+
+use fuser::{
+    BackgroundSession, Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags,
+    Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry,
+    ReplyOpen, ReplyWrite, Request, WriteFlags,
+};
+use tempfile::TempDir;
+
+use crate::BLOCK;
+
+type Block = Arc<[u8; BLOCK]>;
+
+pub struct VolatileDrive {
+    state: Shared,
+    _session: BackgroundSession,
+    folder: TempDir,
+}
+
+#[derive(Clone)]
+struct Shared(Arc<Mutex<State>>);
+
+struct State {
+    durable: Vec<Block>,
+    /// Every version of a block since the last flush, oldest first.
+    cached: BTreeMap<usize, Vec<Block>>,
+    /// Writes and flushes until the power goes. At 0 all I/O fails.
+    fuel: u64,
+    flushes: u64,
+}
+
+impl VolatileDrive {
+    pub fn new(size: usize) -> Self {
+        let durable = vec![Arc::new([0xaa; BLOCK]); size / BLOCK];
+        let state = Shared(Arc::new(Mutex::new(State {
+            durable,
+            cached: BTreeMap::new(),
+            fuel: u64::MAX,
+            flushes: 0,
+        })));
+        let folder = TempDir::new().unwrap();
+        let session = fuser::spawn_mount(state.clone(), &folder, &Config::default()).unwrap();
+        Self {
+            state,
+            _session: session,
+            folder,
+        }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.path().join("drive")
+    }
+
+    pub fn flushes(&self) -> u64 {
+        self.state.lock().flushes
+    }
+
+    pub fn cut_power_after(&self, operations: u64) {
+        self.state.lock().fuel = operations;
+    }
+
+    pub fn has_power(&self) -> bool {
+        self.state.lock().fuel > 0
+    }
+
+    /// For each cached block, `keep` is told how many versions it has had and picks the one that
+    /// reached the medium, counted from 1. With 0 none did.
+    pub fn restore_power(&self, mut keep: impl FnMut(usize) -> usize) {
+        let mut state = self.state.lock();
+        state.settle(&mut keep);
+        state.fuel = u64::MAX;
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Errno> {
+        let mut state = self.lock();
+        state.fuel = state.fuel.checked_sub(1).ok_or(Errno::EIO)?;
+        Ok(change(&mut state))
+    }
+
+    fn attributes(&self, ino: INodeNo) -> FileAttr {
+        let size = (self.lock().durable.len() * BLOCK) as u64;
+        FileAttr {
+            ino,
+            size,
+            blocks: size / 512,
+            atime: UNIX_EPOCH,
+            mtime: UNIX_EPOCH,
+            ctime: UNIX_EPOCH,
+            crtime: UNIX_EPOCH,
+            kind: if ino == INodeNo::ROOT {
+                FileType::Directory
+            } else {
+                FileType::RegularFile
+            },
+            perm: 0o700,
+            nlink: 1,
+            uid: 0,
+            gid: 0,
+            rdev: 0,
+            flags: 0,
+            blksize: BLOCK as u32,
+        }
+    }
+}
+
+impl State {
+    fn block(&self, index: usize) -> &Block {
+        self.cached
+            .get(&index)
+            .and_then(|versions| versions.last())
+            .unwrap_or(&self.durable[index])
+    }
+
+    /// The blocks that a range touches, each with its part of the range.
+    fn pieces(&self, offset: u64, length: usize) -> Vec<(usize, std::ops::Range<usize>)> {
+        let (start, end) = (
+            offset as usize,
+            (offset as usize + length).min(self.durable.len() * BLOCK),
+        );
+        let piece = |index: usize| {
+            (
+                index,
+                start.saturating_sub(index * BLOCK)..BLOCK.min(end - index * BLOCK),
+            )
+        };
+        (start / BLOCK..end.div_ceil(BLOCK)).map(piece).collect()
+    }
+
+    fn write(&mut self, offset: u64, mut data: &[u8]) {
+        for (index, part) in self.pieces(offset, data.len()) {
+            let mut block = **self.block(index);
+            block[part.clone()].copy_from_slice(data.split_off(..part.len()).unwrap());
+            self.cached.entry(index).or_default().push(Arc::new(block));
+        }
+    }
+
+    fn zero(&mut self, offset: u64, length: u64) {
+        let zeros = Arc::new([0; BLOCK]);
+        for (index, part) in self.pieces(offset, length as usize) {
+            assert_eq!(part.len(), BLOCK);
+            self.cached
+                .entry(index)
+                .or_default()
+                .push(Arc::clone(&zeros));
+        }
+    }
+
+    fn settle(&mut self, keep: &mut impl FnMut(usize) -> usize) {
+        for (index, mut versions) in std::mem::take(&mut self.cached) {
+            versions.truncate(keep(versions.len()));
+            if let Some(version) = versions.pop() {
+                self.durable[index] = version;
+            }
+        }
+    }
+}
+
+fn answer(reply: ReplyEmpty, result: Result<(), Errno>) {
+    match result {
+        Ok(()) => reply.ok(),
+        Err(errno) => reply.error(errno),
+    }
+}
+
+const FOR_EVER: Duration = Duration::from_secs(86_400);
+
+impl Filesystem for Shared {
+    fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        if name == "drive" {
+            reply.entry(&FOR_EVER, &self.attributes(INodeNo(2)), Generation(0));
+        } else {
+            reply.error(Errno::ENOENT);
+        }
+    }
+
+    fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        reply.attr(&FOR_EVER, &self.attributes(ino));
+    }
+
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        reply.opened(FileHandle(0), FopenFlags::FOPEN_DIRECT_IO);
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        let state = self.lock();
+        if state.fuel == 0 {
+            return reply.error(Errno::EIO);
+        }
+        let pieces = state.pieces(offset, size as usize).into_iter();
+        reply.data(
+            &pieces
+                .map(|(index, part)| &state.block(index)[part])
+                .collect::<Vec<_>>()
+                .concat(),
+        );
+    }
+
+    fn write(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        match self.change(|state| state.write(offset, data)) {
+            Ok(()) => reply.written(data.len() as u32),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn fallocate(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        length: u64,
+        _: i32,
+        reply: ReplyEmpty,
+    ) {
+        answer(reply, self.change(|state| state.zero(offset, length)));
+    }
+
+    fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
+        let flush = |state: &mut State| {
+            state.settle(&mut |versions| versions);
+            state.flushes += 1;
+        };
+        answer(reply, self.change(flush));
+    }
+}
