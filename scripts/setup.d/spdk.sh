@@ -19,7 +19,9 @@ download_spdk() {
   mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
   [ -n "$mirror" ] || die "apt lists no Debian mirror; set DAVIT_SPDK_SOURCE to an SPDK $spdk_version tree"
   mkdir -p "$work/lists/partial"
-  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror forky main" >"$work/sources.list"
+  # One SPDK release is wanted, not the newest, so a mirror's old index will do.
+  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no]" \
+    "$mirror forky main" >"$work/sources.list"
   local apt=(apt-get -q -o "Dir::Etc::sourcelist=$work/sources.list" -o Dir::Etc::sourceparts=/dev/null
     -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
   say "Downloading SPDK's source (250 MB)"
