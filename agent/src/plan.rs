@@ -1,18 +1,27 @@
 //! From a node spec to the steps that fulfil it. Only [`observe`] touches the host.
+//!
+//! `davit_host::plan` shares out the host: PCIe drives, cores, pages and journals. Around it,
+//! `paths` admits files and block devices, `labels` settles which drive is which, and `launch`
+//! gives the sidecar its address.
 
-mod drives;
+mod labels;
+mod launch;
 mod observe;
-mod resources;
+mod paths;
 
 use std::collections::HashMap;
 
+use davit_api::host_plan::{AnyDrive, DriveAction, HostPlan, PlannedDrive, PlannedPath};
+use davit_api::inventory::Inventory;
 use davit_api::{Code, Name, NodeSpec, Problem, Reason};
+use davit_host::plan::{Applied, Blocker, Request};
 use uuid::Uuid;
 
-use crate::node::record::{Change, Config, Formatted};
-pub use drives::{Formatting, drive_reason};
+use crate::node::record::{Change, Config, DriveRecord, Formatted, Place};
+pub use labels::{Formatting, Medium};
 use observe::Observation;
-pub use observe::observe;
+pub use observe::{inventory, observe};
+pub use paths::drive_reason;
 
 /// What the agent has already.
 #[derive(Default)]
@@ -25,6 +34,41 @@ pub struct Context {
     /// Those of its drives that are being served.
     pub loaded: Vec<Uuid>,
     pub others: Vec<(Name, Config)>,
+}
+
+impl Context {
+    fn current_drives(&self) -> impl Iterator<Item = &DriveRecord> {
+        self.current.iter().flat_map(|config| &config.drives)
+    }
+
+    fn owner_of(&self, node: Uuid) -> Option<&Name> {
+        let owner = self
+            .others
+            .iter()
+            .find(|(_, other)| other.launch.node == node);
+        owner.map(|(name, _)| name)
+    }
+
+    /// A node in mid-change claims what it had as well as what it wants.
+    fn applied(&self, name: &str) -> Applied {
+        let mut applied = Applied::new();
+        for (other, config) in &self.others {
+            let merge = |plan: &mut HostPlan| {
+                plan.cpus.extend(&config.host.cpus);
+                plan.missing.extend(config.host.held().cloned());
+            };
+            applied
+                .entry(other.to_string())
+                .and_modify(merge)
+                .or_insert_with(|| config.host.clone());
+        }
+        applied.extend(
+            self.current
+                .iter()
+                .map(|config| (name.to_owned(), config.host.clone())),
+        );
+        applied
+    }
 }
 
 pub struct Plan {
@@ -55,39 +99,174 @@ pub fn plan(
     mut new_id: impl FnMut() -> Uuid,
 ) -> Result<Plan, Problem> {
     let mut obstacles = Obstacles::default();
-    let node = drives::node_uuid(&context, &seen.drives).unwrap_or_else(&mut new_id);
-    let launch = resources::launch(node, &spec, &context, &seen.host, &mut obstacles);
-    let drives =
-        drives::Planner::new(name, node, &spec, &context, &mut obstacles).plan(seen.drives, new_id);
+    let known = paths::node_uuid(&context, &seen.drives);
+    let mut refusals = Obstacles::default();
+    let paths = paths::admit(known, &context, &seen.drives, &mut refusals);
+    let request = Request {
+        uuid: known,
+        paths: paths.iter().map(|path| path.planned.clone()).collect(),
+        ..Request::new(name, &spec)
+    };
+    let shared_out = davit_host::plan::plan(&seen.host, &request, &context.applied(name));
+    for blocker in shared_out.as_ref().err().into_iter().flatten() {
+        // Paths that were refused have their own reasons.
+        if seen.drives.is_empty() || !matches!(blocker, Blocker::NoDrives { .. }) {
+            obstacles.add(blocker.code(), blocker.to_string());
+        }
+    }
+    launch::check(&spec, &context, &seen.endpoint, &mut obstacles);
+    obstacles.0.append(&mut refusals.0);
+
+    let complete = shared_out.is_ok();
+    let host = shared_out.unwrap_or_default();
+    let node = known
+        .or_else(|| labels::adopted_node(&seen.host, &host))
+        .unwrap_or_else(&mut new_id);
+    let mut labels = labels::Labels::new(name, node, &context, &mut obstacles, new_id);
+    labels.paths(paths, &host);
+    labels.pcie(&seen.host, &host);
+    let (drives, formattings) = labels.finish();
+    let config = Config {
+        launch: launch::launch(node, &spec, &host, seen.endpoint.address),
+        spec,
+        host,
+        boot_id: seen.host.boot_id,
+        drives,
+    };
+    if complete {
+        refuse_dropping_volumes(&config, &context, &seen, &mut obstacles);
+    }
     Problem::unless_empty(obstacles.0)?;
 
-    let summary = davit_api::Plan {
-        cpus: launch.cpus.clone(),
-        memory: launch.memory,
-        data_address: launch.address.ip(),
-        nvmf_port: launch.address.port(),
-        drives: drives.summary,
+    let undoing = |step: &Formatting| Formatted {
+        drive: step.label.drive,
+        origin: step.origin(),
+    };
+    Ok(Plan {
+        summary: summary(&config, &context),
+        config,
+        change: Change {
+            previous: context.current,
+            formatted: formattings.iter().map(undoing).collect(),
+        },
+        formattings,
+    })
+}
+
+/// The node's config for a host that has restarted: the same drives, wherever they are now, with
+/// the cores, pages and drivers that suit them there.
+pub fn after_boot(
+    name: &str,
+    config: &Config,
+    others: Vec<(Name, Config)>,
+    host: &Inventory,
+) -> Result<Config, Vec<Blocker>> {
+    let mut current = config.clone();
+    current.host.cpus.clear();
+    let kept = |path: &PlannedPath| PlannedPath {
+        action: DriveAction::Keep,
+        ..path.clone()
+    };
+    let request = Request {
+        uuid: Some(config.launch.node),
+        same_drives: true,
+        paths: config.host.paths.iter().map(kept).collect(),
+        // Interfaces may not have their addresses yet.
+        data_ifnames: Vec::new(),
+        mgmt_ifname: None,
+        ..Request::new(name, &config.spec)
+    };
+    let context = Context {
+        current: Some(current),
+        others,
+        ..Context::default()
+    };
+    let plan = HostPlan {
+        skipped: config.host.skipped.clone(),
+        data_addresses: config.host.data_addresses.clone(),
+        mgmt_address: config.host.mgmt_address,
+        ..davit_host::plan::plan(host, &request, &context.applied(name))?
+    };
+    Ok(Config {
+        launch: launch::launch(
+            config.launch.node,
+            &config.spec,
+            &plan,
+            config.launch.address,
+        ),
+        host: plan,
+        boot_id: host.boot_id,
+        ..config.clone()
+    })
+}
+
+fn dropped<'a>(config: &'a Config, context: &'a Context) -> impl Iterator<Item = &'a DriveRecord> {
+    context
+        .current_drives()
+        .filter(|drive| config.drive(drive.id).is_none())
+}
+
+fn refuse_dropping_volumes(
+    config: &Config,
+    context: &Context,
+    seen: &Observation,
+    obstacles: &mut Obstacles,
+) {
+    for drive in dropped(config, context) {
+        let named = seen.drives.iter().any(|candidate| {
+            candidate
+                .label()
+                .is_some_and(|label| label.drive == drive.id)
+        });
+        if let Some(count) = context.volumes.get(&drive.id).filter(|_| !named) {
+            obstacles.add(
+                Code::DriveNotEmpty,
+                format!("{} holds {count} of the node's volumes; keep it in the spec, or delete them first", drive.place),
+            );
+        }
+    }
+}
+
+fn summary(config: &Config, context: &Context) -> davit_api::Plan {
+    let host = config.host.clone();
+    let action = DriveAction::Remove;
+    let removal = |drive: &DriveRecord| {
+        let current = context.current.as_ref()?;
+        Some(match &drive.place {
+            Place::Pcie { .. } => AnyDrive::Pcie(PlannedDrive {
+                action,
+                ..current.pcie(drive)?.clone()
+            }),
+            Place::Path { path, .. } => {
+                let planned = current.host.paths.iter().find(|old| old.path == *path)?;
+                AnyDrive::Path(PlannedPath {
+                    action,
+                    ..planned.clone()
+                })
+            }
+        })
+    };
+    let drives = host
+        .paths
+        .into_iter()
+        .map(AnyDrive::Path)
+        .chain(host.drives.into_iter().map(AnyDrive::Pcie))
+        .chain(dropped(config, context).filter_map(removal));
+    davit_api::Plan {
+        cpus: host.cpus,
+        memory: host.memory,
+        hugepages: host.hugepages,
+        drives: drives.collect(),
+        missing: host.missing,
+        skipped: host.skipped,
+        data_address: config.launch.address.ip(),
+        nvmf_port: config.launch.address.port(),
+        mgmt_address: host.mgmt_address,
         restart: context.running
             && context
                 .current
                 .as_ref()
-                .is_some_and(|now| now.launch != launch),
-    };
-    let undoing = |step: &Formatting| Formatted {
-        drive: step.label.drive,
-        origin: step.blank.origin(),
-    };
-    Ok(Plan {
-        config: Config {
-            spec,
-            launch,
-            drives: drives.records,
-        },
-        change: Change {
-            previous: context.current,
-            formatted: drives.formattings.iter().map(undoing).collect(),
-        },
-        formattings: drives.formattings,
-        summary,
-    })
+                .is_some_and(|now| !config.continues(now)),
+        reasons: host.reasons,
+    }
 }

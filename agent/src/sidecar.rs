@@ -50,6 +50,8 @@ pub enum SidecarError {
     Misunderstood,
     #[error("the sidecar, process {0}, does not end even when killed; a drive may be stuck")]
     Unkillable(u32),
+    #[error("cannot provide the node's hugepages: {0}")]
+    Pages(#[from] davit_hugepages::Error),
     #[error(transparent)]
     Refused(#[from] Refusal),
 }
@@ -69,6 +71,7 @@ impl From<SidecarError> for Problem {
             SidecarError::Refused(Refusal::CannotShrink { .. }) => {
                 (Code::CannotShrink, "give at least that size")
             }
+            SidecarError::Pages(_) => (Code::MemoryUnavailable, "or set `hugepages` to off"),
             _ => (Code::SidecarFailed, "the call is safe to repeat"),
         };
         code.because(format!("{error}; {advice}"))
@@ -187,7 +190,7 @@ impl Sidecar {
     pub async fn order(&self, order: &Order) -> Result<Answer, SidecarError> {
         let limit = match order {
             Order::Watch { .. } => return self.exchange(order).await,
-            Order::Hello | Order::Status => Duration::from_secs(5),
+            Order::Hello | Order::Status | Order::StatusOf { .. } => Duration::from_secs(5),
             // Recovering a large drive is slow, and giving up would not make it faster.
             Order::OpenDrives { .. } => Duration::from_secs(600),
             _ => Duration::from_secs(120),

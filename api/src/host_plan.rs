@@ -7,10 +7,40 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::PciAddress;
 use crate::inventory::DriveUser;
 use crate::sidecar::DmaAddressing;
+use crate::{Code, PciAddress};
 
+/// What a node spec would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub cpus: Vec<u32>,
+    pub memory: u64,
+    /// Empty for a node that runs on ordinary memory.
+    pub hugepages: Vec<PlannedPages>,
+    pub drives: Vec<AnyDrive>,
+    /// PCIe drives of the node that it cannot have now, as they were last seen.
+    pub missing: Vec<PlannedDrive>,
+    pub skipped: Vec<Skipped>,
+    #[schema(value_type = String)]
+    pub data_address: IpAddr,
+    pub nvmf_port: u16,
+    #[schema(value_type = Option<String>)]
+    pub mgmt_address: Option<IpAddr>,
+    /// Whether a running sidecar must restart.
+    pub restart: bool,
+    pub reasons: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum AnyDrive {
+    Pcie(PlannedDrive),
+    Path(PlannedPath),
+}
+
+/// A node's share of its host, as it is stored.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct HostPlan {
@@ -64,11 +94,18 @@ pub struct PlannedDrive {
     pub named_as: Vec<DriveName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// A file or kernel block device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PlannedPath {
     #[schema(value_type = String)]
     pub path: PathBuf,
+    /// The kernel's name for a block device. It is not stored, since it changes.
+    #[serde(skip)]
+    pub device: Option<String>,
+    pub size: u64,
+    pub block_size: u32,
+    pub action: DriveAction,
     pub role: DriveRole,
 }
 
@@ -82,23 +119,31 @@ pub enum Driver {
     Kernel,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum DriveAction {
     /// The node has it already.
     Keep,
     /// It carries the node's label, and its volumes come back.
     Adopt,
+    /// The file is made, then formatted.
+    Create,
     /// It is blank.
-    Initialise,
+    #[default]
+    Format,
     /// It holds other data, and the spec names its serial for erasing.
     Erase,
+    /// It is empty, and the spec no longer names it.
+    Remove,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum DriveRole {
-    DataAndJournal { percent: u8 },
+    DataAndJournal {
+        percent: u8,
+    },
+    #[default]
     DataOnly,
     JournalOnly,
 }
@@ -148,7 +193,14 @@ pub enum Unfit {
     OtherNode { node: String },
     #[error("it is in use: {user}")]
     InUse { user: DriveUser },
-    #[error("it is bound to {driver}, not by Davit; give it back to the nvme driver first")]
+    #[error(
+        "node {node} took it from the kernel; if that node's state folder is lost, end its \
+         davit-sidecar process and run `davit release {node}`"
+    )]
+    Bound { node: String },
+    #[error(
+        "it is bound to {driver}, not by Davit; `davit doctor` says how to give it back to the kernel"
+    )]
     OtherDriver { driver: String },
     #[error("another SPDK process holds its lock")]
     Locked,
@@ -160,10 +212,38 @@ pub enum Unfit {
     ReadOnly,
     #[error("its size, {size} bytes, is not between 32 MiB and 256 TiB")]
     UnusableSize { size: u64 },
-    #[error("it holds {data}; to destroy that, name its serial, {serial}, for erasing")]
+    #[error("it holds {data}; to destroy that, list {serial} in eraseSerials")]
     HoldsData { data: String, serial: String },
     #[error("its content is unknown: {cause}")]
     Unreadable { cause: String },
+}
+
+impl HostPlan {
+    /// The node's PCIe drives, present or not.
+    pub fn held(&self) -> impl Iterator<Item = &PlannedDrive> {
+        self.drives.iter().chain(&self.missing)
+    }
+}
+
+impl DriveAction {
+    /// Whether the drive gets a new label and layout.
+    pub fn lays_out(self) -> bool {
+        matches!(self, Self::Create | Self::Format | Self::Erase)
+    }
+}
+
+impl Unfit {
+    pub fn code(&self) -> Code {
+        use Unfit::*;
+        match self {
+            OtherNode { .. } | Bound { .. } | InUse { .. } | OtherDriver { .. } | Locked => {
+                Code::DriveInUse
+            }
+            HoldsData { .. } => Code::ForeignData,
+            AmbiguousIdentity => Code::DuplicateDrive,
+            _ => Code::DriveUnusable,
+        }
+    }
 }
 
 impl Driver {

@@ -170,6 +170,8 @@ pub enum DriveContent {
     Davit {
         #[schema(value_type = String)]
         node: Uuid,
+        #[schema(value_type = String)]
+        drive: Uuid,
         node_name: String,
         data: bool,
         journal: bool,

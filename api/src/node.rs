@@ -1,4 +1,4 @@
-//! What the agent reports of nodes, their drives and their plans.
+//! What the agent reports of nodes and their drives.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, NodeSpec};
+use crate::health::DriveHealth;
+use crate::host_plan::{Driver, PlannedPages};
+use crate::{Name, NodeSpec, PciAddress};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,9 +26,16 @@ pub struct Node {
     pub crashes: u32,
     pub cpus: Vec<u32>,
     pub memory: u64,
+    pub hugepages: Vec<PlannedPages>,
     #[schema(value_type = String)]
     pub data_address: IpAddr,
     pub nvmf_port: u16,
+    /// That of `mgmtIfname`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub mgmt_address: Option<IpAddr>,
+    /// Why the node has these cores, pages and drivers.
+    pub notes: Vec<String>,
     pub drives: Vec<Drive>,
     pub spec: NodeSpec,
 }
@@ -48,8 +57,17 @@ pub enum NodeStatus {
 #[serde(rename_all = "camelCase")]
 pub struct Drive {
     pub id: Uuid,
-    #[schema(value_type = String)]
-    pub path: PathBuf,
+    /// Of a file or block device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub path: Option<PathBuf>,
+    /// Of a PCIe drive, like `address`, which is where it was last seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub address: Option<PciAddress>,
+    pub driver: Driver,
     pub status: DriveStatus,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -60,6 +78,9 @@ pub struct Drive {
     /// The sum of its volumes' sizes.
     pub provisioned: u64,
     pub volumes: usize,
+    /// Read from online PCIe drives when a node's drives are listed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<DriveHealth>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -68,43 +89,15 @@ pub enum DriveStatus {
     Online,
     /// Its node is not online.
     Offline,
-    /// Nothing is at its path.
+    /// Nothing is at its path, or no drive has its serial.
     Missing,
     Failed,
 }
 
-/// What a node spec would do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub cpus: Vec<u32>,
-    pub memory: u64,
-    #[schema(value_type = String)]
-    pub data_address: IpAddr,
-    pub nvmf_port: u16,
-    pub drives: Vec<PlannedDrive>,
-    /// Whether a running sidecar must restart.
-    pub restart: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct PlannedDrive {
-    #[schema(value_type = String)]
-    pub path: PathBuf,
-    pub size: u64,
-    pub block_size: u32,
-    pub action: DriveAction,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum DriveAction {
-    /// Make the file, then format it.
-    Create,
-    Format,
-    /// Take a Davit drive with its volumes.
-    Adopt,
-    Keep,
-    Remove,
+impl Drive {
+    /// What people know it by: its path, or else its serial.
+    pub fn name(&self) -> String {
+        let path = self.path.as_ref().map(|path| path.display().to_string());
+        path.or_else(|| self.serial.clone()).unwrap_or_default()
+    }
 }

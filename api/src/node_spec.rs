@@ -1,12 +1,15 @@
 //! What a user wishes of a node.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use utoipa::ToSchema;
 
-use crate::{CpuList, Request, Size};
+use crate::host_plan::Driver;
+use crate::{CpuSet, PciAddress, Request, Size, SizeRange};
 
 /// Only the drives are required.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -15,21 +18,68 @@ pub struct NodeSpec {
     pub device_files: Vec<DeviceFile>,
     #[schema(value_type = Vec<String>)]
     pub block_devices: Vec<PathBuf>,
+    /// This and the next three name PCIe drives, and add up.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub pcie_allow_list: Vec<PciAddress>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device_names: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub serials: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub wwids: Vec<String>,
+    /// This and the next two narrow the named PCIe drives, or all of them if none is named.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub pcie_deny_list: Vec<PciAddress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie_model: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drive_size_range: Option<SizeRange>,
+    /// PCIe drives whose data may be destroyed. It does not choose them.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub erase_serials: Vec<String>,
+    /// By default the best that the host allows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub driver: Option<Driver>,
+    #[serde(rename = "forceFormat4K")]
+    pub force_format_4k: bool,
+    /// With none, the node follows its drives.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sockets_to_use: Vec<Socket>,
+    pub nodes_per_socket: u32,
+    /// Which of its socket's nodes this is, from 0.
+    pub node_index: u32,
     /// How many reactors to run: by default as many as `cpus` lists, or else one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vcpu_count: Option<u16>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schema(value_type = Option<String>)]
-    pub cpus: Option<CpuList>,
+    pub cpus: Option<CpuSet>,
+    #[serde(rename = "reservedSystemCPU", skip_serializing_if = "Option::is_none")]
+    pub reserved_system_cpu: Option<CpuSet>,
+    pub enable_cpu_topology: bool,
     pub hugepages: Hugepages,
+    /// Replaces the computed memory, and must not be below it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spdk_system_memory: Option<Size>,
+    /// In spite of its name, a lower bound.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_huge_pages_size: Option<Size>,
     /// How many volumes the node may hold.
     pub max_subsystem_count: u32,
-    #[schema(value_type = String)]
-    pub data_address: IpAddr,
+    /// By default that of `dataIfname`, or else 127.0.0.1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub data_address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub data_ifname: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mgmt_ifname: Option<String>,
     /// By default the first free port from 4420, which the node then keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvmf_port: Option<u16>,
     pub termination_policy: TerminationPolicy,
+    pub enable_journal_device: bool,
     pub journal_manager: JournalManager,
     /// Whether idle reactors spin instead of napping.
     pub always_poll: bool,
@@ -40,13 +90,33 @@ impl Default for NodeSpec {
         Self {
             device_files: Vec::new(),
             block_devices: Vec::new(),
+            pcie_allow_list: Vec::new(),
+            device_names: Vec::new(),
+            serials: Vec::new(),
+            wwids: Vec::new(),
+            pcie_deny_list: Vec::new(),
+            pcie_model: None,
+            drive_size_range: None,
+            erase_serials: Vec::new(),
+            driver: None,
+            force_format_4k: false,
+            sockets_to_use: Vec::new(),
+            nodes_per_socket: 1,
+            node_index: 0,
             vcpu_count: None,
             cpus: None,
+            reserved_system_cpu: None,
+            enable_cpu_topology: true,
             hugepages: Hugepages::Auto,
+            spdk_system_memory: None,
+            max_huge_pages_size: None,
             max_subsystem_count: 75,
-            data_address: Ipv4Addr::LOCALHOST.into(),
+            data_address: None,
+            data_ifname: Vec::new(),
+            mgmt_ifname: None,
             nvmf_port: None,
             termination_policy: TerminationPolicy::Retain,
+            enable_journal_device: false,
             journal_manager: JournalManager::default(),
             always_poll: false,
         }
@@ -54,24 +124,22 @@ impl Default for NodeSpec {
 }
 
 impl Request for NodeSpec {
-    const UNSUPPORTED: &[&str] = &[
-        "dataIfname",
-        "deviceNames",
-        "driveSizeRange",
-        "enableCpuTopology",
-        "enableJournalDevice",
-        "forceFormat4K",
-        "journalManager.count",
-        "maxHugePagesSize",
-        "mgmtIfname",
-        "nodesPerSocket",
-        "pcieAllowList",
-        "pcieDenyList",
-        "pcieModel",
-        "reservedSystemCPU",
-        "socketsToUse",
-        "spdkSystemMemory",
-    ];
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+/// The id of a NUMA node, as a number or as text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]
+pub struct Socket(pub u32);
+
+impl<'de> Deserialize<'de> for Socket {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = match Value::deserialize(deserializer)? {
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let id = text.trim().parse().map(Self);
+        id.map_err(|_| D::Error::custom(format!("{text:?} is not the number of a NUMA node")))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -108,6 +176,8 @@ pub enum TerminationPolicy {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct JournalManager {
+    /// On how many drives the journal is kept, if there are that many.
+    pub count: u32,
     /// The journal's share of each drive that is laid out from now on.
     pub percent_per_device: u8,
 }
@@ -115,6 +185,7 @@ pub struct JournalManager {
 impl Default for JournalManager {
     fn default() -> Self {
         Self {
+            count: 3,
             percent_per_device: 3,
         }
     }

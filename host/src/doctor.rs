@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use davit_api::host_plan::{Driver, Unfit};
+use davit_api::host_plan::{Driver, PlannedPath, Unfit};
 use davit_api::inventory::{Controller, DriveContent, Inventory};
 use serde::Serialize;
 
-use crate::plan::{self, Applied, Blocker, DriverObstacle, Hugepages, PathDrive, Request};
+use crate::plan::{self, Applied, Blocker, DriverObstacle, Hugepages, Request};
 use crate::sysroot::{HostError, Sysroot};
 
 const CAP_IPC_LOCK: u32 = 14;
@@ -115,13 +115,8 @@ pub fn diagnose(host: &Inventory, facts: &Facts) -> Vec<Finding> {
 
 /// Asks the planner, so that the two never disagree.
 fn smallest_node(host: &Inventory) -> Vec<Finding> {
-    let file = PathDrive {
-        path: "file".into(),
-        size: 1 << 30,
-        role: None,
-    };
     let request = Request {
-        paths: vec![file],
+        paths: vec![PlannedPath::default()],
         max_subsystem_count: 1,
         hugepages: Hugepages::Off,
         ..Request::default()
@@ -225,7 +220,10 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
     let (severity, remedy) = match cause {
         Unfit::OtherDriver { .. } => (
             Severity::Note,
-            format!("If nothing uses it: driverctl unset-override {address}"),
+            format!(
+                "If nothing uses it: (cd /sys/bus/pci/devices/{address} && echo >driver_override && \
+                 echo {address} | tee driver/unbind /sys/bus/pci/drivers_probe)"
+            ),
         ),
         Unfit::NoNamespace => (
             Severity::Warning,
@@ -241,7 +239,7 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
         ),
         Unfit::HoldsData { .. } => (
             Severity::Note,
-            "Leave it out of the spec, or name its serial for erasing.".to_owned(),
+            "Leave it out of the spec, or list its serial in eraseSerials.".to_owned(),
         ),
         _ => (
             Severity::Note,

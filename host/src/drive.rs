@@ -13,6 +13,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use davit_format::{FormatError, Label};
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -110,6 +111,10 @@ pub enum DriveError {
     Probe(#[from] libblkid_rs::BlkidErr),
     #[error("cannot be partitioned: {0}")]
     Partition(#[from] gptman::Error),
+    #[error("cannot be looked for: {0}")]
+    Host(#[from] crate::HostError),
+    #[error("has the serial of another drive, so it cannot be told which is ours")]
+    Ambiguous,
     #[error("cannot be used: {0}")]
     Io(#[from] io::Error),
 }
@@ -154,13 +159,21 @@ pub fn survey(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, Drive
 
 /// Fails if a process or the kernel holds the drive. It holds the drive itself for a moment.
 pub fn ensure_unused(path: &Path, kind: Kind) -> Result<(), DriveError> {
-    Device::claim(path, kind).map(drop)
+    Device::hold(path, kind, OFlags::RDONLY).map(drop)
+}
+
+/// Only reads, and takes no lock. `None` is a drive with nothing that can be recognised.
+pub fn read_label(path: &Path, kind: Kind) -> Result<Option<Label>, DriveError> {
+    Ok(match Content::of(&Device::inspect(path, kind)?)? {
+        Content::Ours { label, .. } => Some(label),
+        Content::Unrecognised => None,
+    })
 }
 
 /// Fails unless the drive `id` is at `path`.
 pub fn verify(path: &Path, kind: Kind, id: Uuid) -> Result<(), DriveError> {
-    match Content::of(&Device::inspect(path, kind)?)? {
-        Content::Ours { label, .. } if label.drive == id => Ok(()),
+    match read_label(path, kind)? {
+        Some(label) if label.drive == id => Ok(()),
         _ => Err(DriveError::Replaced),
     }
 }

@@ -2,12 +2,12 @@
 
 mod generated;
 
-use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, Unfit};
+use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, PlannedPath, Unfit};
 use davit_api::inventory::{DriveContent, DriveUser, GroupMember, Inventory, IommuGroup};
 use davit_api::sidecar::DmaAddressing;
 use davit_host::doctor::{Facts, Severity, diagnose};
-use davit_host::plan::{Applied, Blocker, Hugepages, PathDrive, Request, plan};
-use generated::{GIB, host};
+use davit_host::plan::{Applied, Blocker, Hugepages, Request, plan};
+use generated::host;
 
 fn naming(addresses: &[&str]) -> Request {
     let mut request = Request {
@@ -210,11 +210,7 @@ fn the_smallest_drive_becomes_the_journal_device() {
 #[test]
 fn a_node_on_files_fits_a_host_of_one_core() {
     let request = Request {
-        paths: vec![PathDrive {
-            path: "/a".into(),
-            size: GIB,
-            role: None,
-        }],
+        paths: vec![PlannedPath::default()],
         ..naming(&[])
     };
     let plan = first(&host(1, 1, 1, 1), &request).unwrap();
@@ -227,6 +223,42 @@ fn a_node_on_files_fits_a_host_of_one_core() {
             .iter()
             .any(|reason| reason.contains("shares the system's"))
     );
+}
+
+#[test]
+fn nodes_on_files_crowd_together_but_leave_a_pcie_nodes_core_alone() {
+    let mut host = host(1, 2, 1, 1);
+    host.numa_nodes[0].memory *= 2;
+    let mut applied: Applied = [("n".into(), first(&host, &naming(&["10:00.0"])).unwrap())].into();
+    for name in ["a", "b", "c"] {
+        let request = Request {
+            name: name.into(),
+            paths: vec![PlannedPath::default()],
+            ..Request::default()
+        };
+        let plan = plan(&host, &request, &applied).unwrap();
+        assert_eq!(plan.cpus, [0]);
+        applied.insert(name.into(), plan);
+    }
+    let listed = Request {
+        cpus: "1".parse().ok(),
+        paths: vec![PlannedPath::default()],
+        ..Request::default()
+    };
+    let reasons = plan(&host, &listed, &applied).unwrap().reasons;
+    assert!(reasons.contains(&"It shares CPUs 1 with node n.".to_owned()));
+}
+
+#[test]
+fn a_drive_goes_with_the_name_that_chose_it() {
+    let host = host(1, 4, 1, 2);
+    let applied = [(
+        "n".into(),
+        first(&host, &naming(&["10:00.0", "11:00.0"])).unwrap(),
+    )]
+    .into();
+    let kept = plan(&host, &naming(&["11:00.0"]), &applied).unwrap().drives;
+    assert_eq!((kept.len(), &*kept[0].serial), (1, "S1"));
 }
 
 #[test]

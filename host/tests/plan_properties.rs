@@ -2,11 +2,9 @@
 
 mod generated;
 
-use std::collections::BTreeSet;
-
-use davit_api::host_plan::{DriveAction, Driver, HostPlan};
+use davit_api::host_plan::{DriveAction, Driver, HostPlan, PlannedPath};
 use davit_api::inventory::{DriveContent, DriveUser, Inventory, Namespace};
-use davit_host::plan::{Applied, Hugepages, PathDrive, Request, plan};
+use davit_host::plan::{Applied, Hugepages, Request, plan};
 use davit_hugepages::PageSize;
 use fastrand::Rng;
 use generated::GIB;
@@ -90,10 +88,10 @@ fn any_request(rng: &mut Rng, host: &Inventory, name: &str) -> Request {
         1 => request.selector.pcie_deny_list = some,
         2 => request.selector.drive_size_range = "150G-600G".parse().ok(),
         _ => {
-            request.paths = vec![PathDrive {
+            request.paths = vec![PlannedPath {
                 path: name.into(),
                 size: GIB,
-                role: None,
+                ..PlannedPath::default()
             }]
         }
     }
@@ -113,16 +111,14 @@ fn apply(host: &mut Inventory, name: &str, plan: &HostPlan) {
         let namespace = &mut controller.namespaces[0];
         namespace.content = DriveContent::Davit {
             node: Default::default(),
+            drive: Default::default(),
             node_name: name.into(),
             data: true,
             journal: true,
         };
         controller.driver = Some(drive.driver.module().into());
-        match drive.driver {
-            Driver::Kernel => namespace.users.push(DriveUser::Exclusive {
-                device: "sidecar".into(),
-            }),
-            _ => controller.bound_for = Some(name.into()),
+        if drive.driver != Driver::Kernel {
+            controller.bound_for = Some(name.into());
         }
     }
     for node in &mut host.numa_nodes {
@@ -176,13 +172,29 @@ fn check_drives(host: &Inventory, request: &Request, plan: &HostPlan, seed: u64)
     }
 }
 
+/// Only nodes without PCIe drives ever share a core, and then the plan says so.
+fn check_cpus(host: &Inventory, applied: &Applied, plan: &HostPlan, seed: u64) {
+    assert!(plan.cpus.is_sorted_by(|a, b| a < b), "seed {seed}");
+    for cpu in &plan.cpus {
+        assert!(host.cpus.allowed.contains(*cpu), "seed {seed}");
+        for (name, other) in applied.iter().filter(|(_, other)| other.cpus.contains(cpu)) {
+            assert!(
+                plan.drives.is_empty() && other.drives.is_empty(),
+                "seed {seed}"
+            );
+            let says_so = |reason: &String| reason.ends_with(&format!("with node {name}."));
+            assert!(plan.reasons.iter().any(says_so), "seed {seed}");
+        }
+    }
+}
+
 #[test]
 fn plans_are_safe_and_stable() {
     let mut planned = 0;
     for seed in 0..3000 {
         let rng = &mut Rng::with_seed(seed);
         let mut host = any_host(rng);
-        let (mut applied, mut requests, mut cpus) = (Applied::new(), Vec::new(), BTreeSet::new());
+        let (mut applied, mut requests) = (Applied::new(), Vec::new());
         for name in ["a", "b", "c", "d"] {
             let request = any_request(rng, &host, name);
             let Ok(plan) = plan(&host, &request, &applied) else {
@@ -194,12 +206,7 @@ fn plans_are_safe_and_stable() {
                 request.vcpu_count,
                 "seed {seed}"
             );
-            assert!(
-                plan.cpus
-                    .iter()
-                    .all(|cpu| host.cpus.allowed.contains(*cpu) && cpus.insert(*cpu)),
-                "seed {seed}"
-            );
+            check_cpus(&host, &applied, &plan, seed);
             apply(&mut host, name, &plan);
             applied.insert(name.into(), plan);
             requests.push(request);

@@ -16,6 +16,6 @@ mod reserve;
 
 pub use error::Error;
 pub use model::Workload;
-pub use mount::{Mount, ensure_mount, mounts, remove_mount, remove_stale_files};
+pub use mount::{Mount, ensure_mount, mounts, remove_mount};
 pub use pool::{PageSize, Pool, PoolId, pools};
 pub use reserve::{Claim, Holdings, Reservations};

@@ -1,12 +1,14 @@
 //! Calls on nodes and their drives.
 
+use std::path::Path;
+
 use davit_api::{
     self as api, Code, DriveStatus, Name, NodeSpec, NodeStatus, Problem, TerminationPolicy,
 };
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use super::{Agent, NODES_FOLDER, TASKS_FOLDER};
+use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
 use crate::node::Node;
 use crate::node::record::{Change, Goal, NodeRecord};
 use crate::plan::{self, Context, Plan};
@@ -28,6 +30,14 @@ impl Agent {
         Ok(self.node(name)?.state().view())
     }
 
+    pub async fn list_drives(&self, name: &Name) -> Result<Vec<api::Drive>, Problem> {
+        let (mut drives, node) = (self.get_node(name).await?.drives, self.node(name)?);
+        for drive in &mut drives {
+            drive.health = node.health(drive).await;
+        }
+        Ok(drives)
+    }
+
     pub fn node_log(&self, name: &Name, lines: usize) -> Result<String, Problem> {
         let node = self.node(name)?;
         block_in_place(|| log::tail(&node.folder, lines))
@@ -36,10 +46,11 @@ impl Agent {
 
     /// What `put_node` would do. Without a name, the plan is for a new node.
     pub async fn preview(&self, name: Option<Name>, spec: NodeSpec) -> Result<api::Plan, Problem> {
-        let node = name.and_then(|name| self.node(&name).ok());
+        let node = name.as_ref().and_then(|name| self.node(name).ok());
         Node::catch_up(node.clone()).await;
         let _planning = self.planning.lock().await;
-        Ok(self.plan("", node.as_deref(), spec)?.summary)
+        let name = name.as_ref().map_or("", Name::as_str);
+        Ok(self.plan(name, node.as_deref(), spec)?.summary)
     }
 
     pub async fn put_node(
@@ -90,8 +101,8 @@ impl Agent {
     fn plan(&self, name: &str, node: Option<&Node>, spec: NodeSpec) -> Result<Plan, Problem> {
         let context = self.context(node);
         let reserved = [NODES_FOLDER, TASKS_FOLDER].map(|folder| self.folder.join(folder));
-        let seen = block_in_place(|| plan::observe(&spec, &context, &reserved))
-            .map_err(|error| Code::Internal.because(format!("cannot read this host: {error}")))?;
+        let seen = block_in_place(|| plan::observe(Path::new("/"), &spec, &context, &reserved))
+            .map_err(host::unreadable)?;
         plan::plan(name, spec, context, seen, Uuid::new_v4)
     }
 
@@ -166,20 +177,17 @@ impl Agent {
             ))
         })?;
         let api::Drive {
-            status,
-            volumes,
-            path,
-            ..
+            status, volumes, ..
         } = turn.state().drive_view(drive);
-        let path = path.display();
+        let place = &drive.place;
         if volumes > 0 && !matches!(status, DriveStatus::Missing | DriveStatus::Failed) {
             return Err(Code::DriveNotEmpty.because(format!(
-                "{path} holds {volumes} of the node's volumes; delete them first"
+                "{place} holds {volumes} of the node's volumes; delete them first"
             )));
         }
         if current.drives.len() == 1 {
             return Err(Code::LastDrive.because(format!(
-                "{path} is the node's only drive; add another first, or delete the node"
+                "{place} is the node's only drive; add another first, or delete the node"
             )));
         }
         task.begin()?;

@@ -23,7 +23,7 @@ pub fn place(nodes: &[Node]) -> Result<(&Name, Uuid), Problem> {
 fn online_drives(node: &Node) -> impl Iterator<Item = &Drive> {
     node.drives
         .iter()
-        .filter(|drive| drive.status == DriveStatus::Online)
+        .filter(|drive| drive.status == DriveStatus::Online && drive.capacity != Some(0))
 }
 
 fn obstacle(nodes: &[Node]) -> Problem {

@@ -70,11 +70,11 @@ impl Agent {
     }
 
     pub async fn get_volume(&self, name: &Name) -> Result<Volume, Problem> {
-        let (node, _) = self
+        let (node, volume) = self
             .find_volume(name)
             .await?
             .ok_or_else(|| not_found(name))?;
-        Node::catch_up([node]).await;
+        Node::glance([node], Some(volume.uuid)).await;
         Ok(self.look_up(name)?.ok_or_else(|| not_found(name))?.1)
     }
 
@@ -198,7 +198,7 @@ impl Agent {
             .sum::<usize>()
             > 1
         {
-            Node::catch_up(nodes.clone()).await;
+            Node::glance(nodes.clone(), None).await;
         }
         self.ready().await?;
         let views: Vec<_> = nodes.iter().map(|node| node.state().view()).collect();

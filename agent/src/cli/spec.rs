@@ -5,7 +5,7 @@ use std::io;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf, absolute};
 
-use davit_api::{CpuList, DeviceFile};
+use davit_api::{CpuSet, DeviceFile, PciAddress};
 use serde_json::{Map, Value, json};
 
 use super::CliError;
@@ -22,13 +22,25 @@ pub struct SpecArgs {
     /// Use this block device as a drive; may be repeated
     #[arg(long = "device", value_name = "PATH", value_parser = |text: &str| absolute(text))]
     devices: Vec<PathBuf>,
+    /// Use the NVMe drive at this PCI address; may be repeated
+    #[arg(long = "pcie", value_name = "ADDRESS")]
+    addresses: Vec<PciAddress>,
+    /// Use the NVMe drive with this serial; may be repeated
+    #[arg(long = "serial", value_name = "SERIAL")]
+    serials: Vec<String>,
+    /// Allow destroying the data on the chosen drive with this serial; may be repeated
+    #[arg(long = "erase", value_name = "SERIAL")]
+    erase_serials: Vec<String>,
+    /// vfio-pci, uio_pci_generic or kernel [default: the best that the host allows]
+    #[arg(long)]
+    driver: Option<String>,
     /// How many cores to use [default: 1]
     #[arg(long, value_name = "N")]
     vcpu_count: Option<u16>,
     /// Exactly these cores, like 2-3,8
     #[arg(long, value_name = "LIST")]
-    cpus: Option<CpuList>,
-    /// auto or off [default: auto]
+    cpus: Option<CpuSet>,
+    /// auto, off, 2Mi or 1Gi [default: auto]
     #[arg(long, value_name = "MODE")]
     hugepages: Option<String>,
     /// How many volumes the node may hold [default: 75]
@@ -59,6 +71,10 @@ impl SpecArgs {
         let flags = [
             ("deviceFiles", serde_json::to_value(&self.files)?),
             ("blockDevices", serde_json::to_value(&self.devices)?),
+            ("pcieAllowList", json!(self.addresses)),
+            ("serials", json!(self.serials)),
+            ("eraseSerials", json!(self.erase_serials)),
+            ("driver", json!(self.driver)),
             ("vcpuCount", json!(self.vcpu_count)),
             ("cpus", json!(self.cpus)),
             ("hugepages", json!(self.hugepages)),

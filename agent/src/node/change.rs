@@ -1,15 +1,15 @@
 //! Applying a plan: the node ends with the new config working, or with the old one restored.
 
-use std::path::Path;
-
 use davit_api::sidecar::Order;
 use davit_api::{Code, DriveStatus, Problem};
-use davit_host::drive::{self, DriveError, Origin};
+use davit_host::drive::{DriveError, Origin};
 use tokio::task::block_in_place;
 
-use super::Turn;
 use super::record::{Change, Config, DriveRecord, Goal};
-use crate::plan::{Formatting, drive_reason};
+use super::{Turn, drives, pages};
+use crate::plan::Formatting;
+use crate::sidecar::SidecarError;
+use crate::step;
 
 impl Turn {
     /// Stores the intent to move to `config`, which [`Self::apply`] then carries out.
@@ -21,10 +21,12 @@ impl Turn {
     }
 
     pub async fn apply(&self, formattings: Vec<Formatting>) -> Result<(), Problem> {
-        let format = |Formatting { path, blank, label }| {
-            block_in_place(|| blank.format(&label)).map_err(|error| drive_problem(&path, &error))
-        };
-        if let Err(problem) = formattings.into_iter().try_for_each(format) {
+        step::done("intend");
+        let config = self.state().record.config.clone();
+        // Pages come first, since they can be given back and erased data cannot.
+        let reserved = pages::reserve(&config).map_err(|error| SidecarError::from(error).into());
+        if let Err(problem) = reserved.and_then(|()| block_in_place(|| drives::format(formattings)))
+        {
             return Err(self.undo(problem).await);
         }
         self.settle_change().await
@@ -38,19 +40,28 @@ impl Turn {
             return Ok(());
         };
         let previous = change.previous.as_ref();
+        let dropped = previous.map_or_else(Vec::new, |before| added(before, Some(&record.config)));
         let emptied: Vec<_> = {
             let state = self.state();
-            let before = previous.into_iter().flat_map(|config| &config.drives);
-            let dropped = before.filter(|drive| record.config.drive(drive.id).is_none());
-            dropped
-                .filter(|drive| state.has_loaded(drive.id) && state.drive_view(drive).volumes == 0)
-                .collect()
+            let is_empty = |drive: &&DriveRecord| {
+                state.has_loaded(drive.id) && state.drive_view(drive).volumes == 0
+            };
+            dropped.iter().filter(is_empty).collect()
         };
+        if previous.is_some_and(|before| !record.config.continues(before))
+            && let Err(error) = self.stop_sidecar().await
+        {
+            return Err(self.undo(error.into()).await);
+        }
         if let Err(problem) = self
             .prove(&added(&record.config, previous), record.goal)
             .await
         {
             return Err(self.undo(problem).await);
+        }
+        step::done("prove");
+        if let Err(error) = block_in_place(|| drives::give_back(&dropped, &record.config.drives)) {
+            tracing::warn!(node = %self.name, %error, "a dropped drive is not back with the kernel");
         }
         self.amend(|record| record.change = None)?;
         for drive in emptied {
@@ -62,20 +73,20 @@ impl Turn {
 
     async fn prove(&self, added: &[DriveRecord], goal: Goal) -> Result<(), Problem> {
         for drive in added {
-            block_in_place(|| drive::finish(&drive.path, drive.kind, drive.id))
-                .map_err(|error| drive_problem(&drive.path, &error))?;
+            block_in_place(|| drives::finish(drive))?;
         }
         if goal != Goal::Run {
             return Ok(());
         }
         self.bring_up().await?;
         let state = self.state();
-        let mut views = added.iter().map(|drive| state.drive_view(drive));
-        match views.find(|drive| drive.status != DriveStatus::Online) {
+        let mut views = added
+            .iter()
+            .map(|drive| (&drive.place, state.drive_view(drive)));
+        match views.find(|(_, drive)| drive.status != DriveStatus::Online) {
             None => Ok(()),
-            Some(drive) => Err(Code::DriveUnusable.because(format!(
-                "{} cannot be loaded: {}; mend it or leave it out",
-                drive.path.display(),
+            Some((place, drive)) => Err(Code::DriveUnusable.because(format!(
+                "{place} cannot be loaded: {}; mend it or leave it out",
                 drive.reason.as_deref().unwrap_or("it is gone"),
             ))),
         }
@@ -101,7 +112,7 @@ impl Turn {
         let added = added(&record.config, previous.as_ref());
         if previous
             .as_ref()
-            .is_none_or(|config| config.launch != record.config.launch)
+            .is_none_or(|config| !record.config.continues(config))
         {
             self.stop_sidecar().await?;
         } else if let Some(sidecar) = self.running_sidecar().await? {
@@ -110,12 +121,15 @@ impl Turn {
                 let _ = sidecar.order(&Order::CloseDrive { id: drive.id }).await;
             }
         }
+        let remaining = previous.as_ref().map_or(&[][..], |config| &config.drives);
+        block_in_place(|| drives::give_back(&added, remaining))?;
         for entry in formatted {
             if let Some(drive) = record.config.drive(entry.drive) {
                 self.unformat(drive, entry.origin);
             }
         }
         let Some(previous) = previous else {
+            self.release_pages(None)?;
             return Ok(self.forget()?);
         };
         self.strike_volumes_of(&added)?;
@@ -140,10 +154,10 @@ impl Turn {
     }
 
     fn unformat(&self, drive: &DriveRecord, origin: Origin) {
-        match block_in_place(|| drive::unformat(&drive.path, drive.kind, drive.id, origin)) {
+        match block_in_place(|| drives::unformat(drive, origin)) {
             Ok(()) | Err(DriveError::Missing | DriveError::Replaced) => {}
             Err(error) => {
-                tracing::warn!(node = %self.name, drive = %drive.path.display(), %error, "its label stays")
+                tracing::warn!(node = %self.name, drive = %drive.place, %error, "its label stays")
             }
         }
     }
@@ -153,9 +167,4 @@ fn added(config: &Config, previous: Option<&Config>) -> Vec<DriveRecord> {
     let is_new =
         |drive: &&DriveRecord| previous.is_none_or(|config| config.drive(drive.id).is_none());
     config.drives.iter().filter(is_new).cloned().collect()
-}
-
-fn drive_problem(path: &Path, error: &DriveError) -> Problem {
-    let reason = drive_reason(path, error);
-    reason.code.because(reason.detail)
 }

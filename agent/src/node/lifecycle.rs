@@ -1,18 +1,19 @@
 //! Starting, stopping and removing a node. Every step is safe to repeat.
 
 use std::collections::HashMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use davit_api::Problem;
 use davit_api::sidecar::{DriveLocation, DriveSource, Order, PROTOCOL_VERSION, Status};
-use davit_host::drive::{self, DriveError};
+use davit_host::drive::DriveError;
 use tokio::task::block_in_place;
 
-use super::Turn;
-use super::record::Goal;
-use super::state::Absence;
+use super::record::{Config, Goal, Place};
+use super::{Turn, drives, pages};
 use crate::plan::drive_reason;
 use crate::sidecar::{Sidecar, SidecarError, log};
+use crate::step;
 
 impl Turn {
     /// Finishes whatever an earlier agent left undone.
@@ -49,7 +50,8 @@ impl Turn {
 
     pub async fn remove(&self, wipe: bool) -> Result<(), Problem> {
         self.amend(|record| record.goal = Goal::Remove { wipe })?;
-        if let Err(problem) = self.release_drives(wipe).await {
+        step::done("condemn");
+        if let Err(problem) = self.give_all_back(wipe).await {
             // The user can then try again, or choose another policy.
             self.amend(|record| record.goal = Goal::Stop)?;
             return Err(problem);
@@ -57,21 +59,37 @@ impl Turn {
         Ok(self.forget()?)
     }
 
-    async fn release_drives(&self, wipe: bool) -> Result<(), Problem> {
+    async fn give_all_back(&self, wipe: bool) -> Result<(), Problem> {
         self.stop_sidecar().await?;
+        step::done("stop");
+        let drives = self.state().record.config.drives.clone();
+        block_in_place(|| drives::give_back(&drives, &[]))?;
+        self.release_pages(None)?;
+        step::done("release");
         if !wipe {
             return Ok(());
         }
-        let drives = self.state().record.config.drives.clone();
         let failures = drives.iter().filter_map(|drive| {
-            match block_in_place(|| drive::wipe(&drive.path, drive.kind, drive.id)) {
+            match block_in_place(|| drives::wipe(drive)) {
                 // Erased already, or gone: what is there now is not ours to erase.
                 Ok(())
                 | Err(DriveError::Missing | DriveError::Replaced | DriveError::Foreign(_)) => None,
-                Err(error) => Some(drive_reason(&drive.path, &error)),
+                Err(error) => Some(drive_reason(&drive.place, &error)),
             }
         });
-        Problem::unless_empty(failures.collect())
+        Problem::unless_empty(failures.collect())?;
+        step::done("wipe");
+        Ok(())
+    }
+
+    pub(super) fn release_pages(&self, kept: Option<&Path>) -> Result<(), SidecarError> {
+        let node = self.state().record.config.launch.node;
+        Ok(block_in_place(|| pages::release(node, kept))?)
+    }
+
+    /// Takes on the config that was planned for this boot.
+    pub fn replan(&self, config: Config) -> Result<(), Problem> {
+        Ok(self.amend(|record| record.config = config)?)
     }
 
     /// Makes a sidecar serve the config, whether one is running or not.
@@ -111,16 +129,20 @@ impl Turn {
     }
 
     async fn ensure_sidecar(&self) -> Result<Arc<Sidecar>, SidecarError> {
-        let launch = self.state().record.config.launch.clone();
+        let config = self.state().record.config.clone();
         if let Some(sidecar) = self.running_sidecar().await? {
             let hello = sidecar.hello().await?;
-            if hello.protocol == PROTOCOL_VERSION && hello.launch == launch {
+            if hello.protocol == PROTOCOL_VERSION && config.can_run_in(&hello.launch) {
+                pages::reserve(&config)?;
                 return Ok(sidecar);
             }
             self.stop_sidecar().await?;
         }
         self.state().drives.clear();
-        let sidecar = Arc::new(Sidecar::start(&self.folder, &launch).await?);
+        self.release_pages(config.launch.hugepage_mount.as_deref())?;
+        pages::reserve(&config)?;
+        let sidecar = Arc::new(Sidecar::start(&self.folder, &config.launch).await?);
+        step::done("launch");
         self.state().sidecar = Some(sidecar.clone());
         Ok(sidecar)
     }
@@ -153,24 +175,21 @@ impl Turn {
     /// Offers the sidecar each drive that it lacks and that is still ours.
     pub(super) async fn open_drives(&self, sidecar: &Sidecar) -> Result<Status, SidecarError> {
         let record = self.state().record.clone();
-        let (mut drives, mut absent) = (Vec::new(), HashMap::new());
-        for drive in record.config.drives {
+        let (mut sources, mut absent) = (Vec::new(), HashMap::new());
+        for drive in &record.config.drives {
             if self.state().has_loaded(drive.id) {
                 continue;
             }
-            let absence = match block_in_place(|| drive::verify(&drive.path, drive.kind, drive.id))
-            {
-                Ok(()) => {
-                    drives.push(DriveSource {
+            match block_in_place(|| drives::offer(self.name.as_str(), &record.config, drive)) {
+                Ok(location) => {
+                    self.note_location(&drive.place, &location);
+                    sources.push(DriveSource {
                         id: drive.id,
-                        location: DriveLocation::Kernel(drive.path),
+                        location,
                     });
-                    continue;
                 }
-                Err(DriveError::Missing) => Absence::Missing,
-                Err(error) => Absence::Unusable(drive_reason(&drive.path, &error).detail),
-            };
-            absent.insert(drive.id, absence);
+                Err(absence) => drop(absent.insert(drive.id, absence)),
+            }
         }
         self.state().absent = absent;
         let discard = record
@@ -179,8 +198,27 @@ impl Turn {
             .map(|discard| discard.volume)
             .collect();
         sidecar
-            .status_after(&Order::OpenDrives { drives, discard })
+            .status_after(&Order::OpenDrives {
+                drives: sources,
+                discard,
+            })
             .await
+    }
+
+    fn note_location(&self, place: &Place, location: &DriveLocation) {
+        let DriveLocation::Pcie { address, .. } = *location else {
+            return;
+        };
+        let noted = self.amend(|record| {
+            let host = &mut record.config.host;
+            let held = host.drives.iter_mut().chain(&mut host.missing);
+            for planned in held.filter(|planned| Place::of(planned) == *place) {
+                planned.address = address;
+            }
+        });
+        if let Err(error) = noted {
+            tracing::warn!(node = %self.name, %error, "cannot store a drive's new address");
+        }
     }
 
     /// Forgets the discards whose drives have been loaded without them.

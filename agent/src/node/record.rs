@@ -1,7 +1,9 @@
 //! What is stored of a node. It is written before the steps that it describes.
 
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
+use davit_api::host_plan::{HostPlan, PlannedDrive};
 use davit_api::sidecar::Launch;
 use davit_api::{Name, NodeSpec};
 use davit_host::drive::{Kind, Origin};
@@ -33,6 +35,9 @@ pub enum Goal {
 pub struct Config {
     pub spec: NodeSpec,
     pub launch: Launch,
+    pub host: HostPlan,
+    /// The boot in which `host` was planned.
+    pub boot_id: Option<Uuid>,
     pub drives: Vec<DriveRecord>,
 }
 
@@ -40,10 +45,17 @@ pub struct Config {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct DriveRecord {
     pub id: Uuid,
-    pub kind: Kind,
-    pub path: PathBuf,
+    pub place: Place,
     pub size: u64,
     pub sector_size: u32,
+}
+
+/// How a drive is found again.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Place {
+    Path { kind: Kind, path: PathBuf },
+    Pcie { serial: String, nsid: u32 },
 }
 
 /// All that undoing a change needs.
@@ -86,11 +98,75 @@ impl Config {
         self.drives.iter().find(|drive| drive.id == id)
     }
 
+    pub fn pcie(&self, drive: &DriveRecord) -> Option<&PlannedDrive> {
+        self.host
+            .held()
+            .find(|planned| Place::of(planned) == drive.place)
+    }
+
+    /// Whether a sidecar that serves `earlier` can go on to serve this.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        let same_driver = |drive| {
+            self.pcie(drive)
+                .zip(earlier.pcie(drive))
+                .is_none_or(|(a, b)| a.driver == b.driver)
+        };
+        self.can_run_in(&earlier.launch) && self.drives.iter().all(same_driver)
+    }
+
+    /// A sidecar takes more hugepages as it needs them, but never more ordinary memory.
+    pub fn can_run_in(&self, running: &Launch) -> bool {
+        let mut grown = running.clone();
+        if running.hugepage_mount.is_some() {
+            grown.memory = running.memory.max(self.launch.memory);
+        }
+        grown == self.launch
+    }
+
     pub fn without(mut self, drive: &DriveRecord) -> Self {
         self.drives.retain(|kept| kept.id != drive.id);
-        let kept = |path: &PathBuf| self.drives.iter().any(|drive| drive.path == *path);
+        let kept = |path: &PathBuf| drive.place.path() != Some(path);
         self.spec.device_files.retain(|file| kept(&file.path));
         self.spec.block_devices.retain(kept);
+        self.host.paths.retain(|planned| kept(&planned.path));
+        if let Some(planned) = self.pcie(drive).cloned() {
+            self.host.drives.retain(|other| *other != planned);
+            self.host.missing.retain(|other| *other != planned);
+            davit_host::plan::unname(&mut self.spec, &planned, &self.host);
+        }
         self
+    }
+}
+
+impl Place {
+    pub fn of(drive: &PlannedDrive) -> Self {
+        Self::Pcie {
+            serial: drive.serial.clone(),
+            nsid: drive.nsid,
+        }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Path { path, .. } => Some(path),
+            Self::Pcie { .. } => None,
+        }
+    }
+
+    pub fn serial(&self) -> Option<&str> {
+        match self {
+            Self::Path { .. } => None,
+            Self::Pcie { serial, .. } => Some(serial),
+        }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Path { path, .. } => path.display().fmt(f),
+            Self::Pcie { serial, nsid: 1 } => write!(f, "drive {serial}"),
+            Self::Pcie { serial, nsid } => write!(f, "namespace {nsid} of drive {serial}"),
+        }
     }
 }

@@ -1,8 +1,10 @@
 //! What the agent knows of a node, and how that reads to a user.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 
+use davit_api::host_plan::Driver;
 use davit_api::sidecar::{self, DriveState};
 use davit_api::{
     Connection, Drive, DriveStatus, Node, NodeStatus, Transport, Volume, VolumeStatus,
@@ -87,6 +89,9 @@ impl State {
             crashes: self.crashes,
             cpus: config.launch.cpus.clone(),
             memory: config.launch.memory,
+            hugepages: config.host.hugepages.clone(),
+            mgmt_address: config.host.mgmt_address,
+            notes: config.host.reasons.clone(),
             data_address: config.launch.address.ip(),
             nvmf_port: config.launch.address.port(),
             drives: config
@@ -116,9 +121,14 @@ impl State {
                 .values()
                 .filter(|volume| volume.wish.drive == drive.id)
         };
+        let pcie = self.record.config.pcie(drive);
         Drive {
             id: drive.id,
-            path: drive.path.clone(),
+            path: drive.place.path().map(Path::to_owned),
+            serial: drive.place.serial().map(str::to_owned),
+            address: pcie.map(|planned| planned.address),
+            driver: pcie.map_or(Driver::Kernel, |planned| planned.driver),
+            health: None,
             status,
             reason,
             size: drive.size,

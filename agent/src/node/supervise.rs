@@ -7,6 +7,7 @@ use std::time::Duration;
 use davit_api::sidecar::Order;
 use davit_api::{Code, Problem};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use uuid::Uuid;
 
 use super::record::Goal;
 use super::{Node, State, Turn};
@@ -175,6 +176,28 @@ impl Turn {
         let ask = |sidecar: Arc<Sidecar>| async move { sidecar.status_after(&Order::Status).await };
         if let Ok(status) = self.across_a_crash(ask).await {
             self.absorb(status);
+        }
+    }
+
+    /// Leaves the generation alone, so that the supervisor still learns of all the rest.
+    pub(super) async fn glance(&self, volume: Option<Uuid>) {
+        let ask = |sidecar: Arc<Sidecar>| async move {
+            let volumes = volume.into_iter().collect();
+            sidecar.status_after(&Order::StatusOf { volumes }).await
+        };
+        if let Ok(status) = self.across_a_crash(ask).await {
+            let mut state = self.state();
+            state.drives = status
+                .drives
+                .into_iter()
+                .map(|drive| (drive.id, drive.state))
+                .collect();
+            for volume in status.volumes {
+                state
+                    .catalog
+                    .entry(volume.wish.uuid)
+                    .and_modify(|known| known.used = volume.used);
+            }
         }
     }
 

@@ -4,9 +4,12 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 
-use davit_api::{CpuList, NodeSpec};
+use davit_api::NodeSpec;
+use davit_api::inventory::Inventory;
+use davit_host::HostError;
 use davit_host::drive::{self, DriveError, Found, Identity, Kind};
-use rustix::thread::{CpuSet, sched_getaffinity};
+use davit_host::nvme::Register;
+use davit_host::plan::address_on;
 use uuid::Uuid;
 
 use super::Context;
@@ -14,24 +17,25 @@ use super::Context;
 const FIRST_PORT: u16 = 4420;
 
 pub struct Observation {
-    pub(super) host: Host,
+    pub(super) host: Inventory,
+    pub(super) endpoint: Endpoint,
     pub(super) drives: Vec<Candidate>,
 }
 
-pub(super) struct Host {
-    pub online_cpus: Vec<u32>,
-    /// Those that the agent itself may run on.
-    pub allowed_cpus: Vec<u32>,
-    pub address_is_local: bool,
-    /// The port that is wished, kept or first free, and why the node cannot have it.
-    pub port: u16,
-    pub port_error: Option<io::Error>,
+pub(super) struct Endpoint {
+    /// With the port that is wished, kept or first free.
+    pub address: SocketAddr,
+    pub is_local: bool,
+    /// Why the node cannot listen there.
+    pub error: Option<io::Error>,
 }
 
 /// A drive that the spec names.
 pub(super) struct Candidate {
     pub path: PathBuf,
     pub kind: Kind,
+    /// The kernel's name for a block device.
+    pub device: Option<String>,
     pub wished_size: Option<u64>,
     pub identities: Vec<Identity>,
     /// The recorded drives, of any node, whose paths lead here.
@@ -42,27 +46,57 @@ pub(super) struct Candidate {
     pub in_state_folder: bool,
 }
 
+pub fn inventory(root: &Path) -> Result<Inventory, HostError> {
+    davit_host::inventory::read(root, &Register(root).all()?)
+}
+
 /// `reserved` are the folders whose content the agent deletes as it sees fit.
 pub fn observe(
+    root: &Path,
     spec: &NodeSpec,
     context: &Context,
     reserved: &[PathBuf],
-) -> io::Result<Observation> {
+) -> Result<Observation, HostError> {
+    let (host, live) = (inventory(root)?, root == Path::new("/"));
     let files = spec
         .device_files
         .iter()
         .map(|file| (&file.path, Kind::File, file.size));
-    let devices = spec
-        .block_devices
-        .iter()
-        .map(|path| (path, Kind::BlockDevice, None));
-    let drives = files.chain(devices).map(|(path, kind, size)| {
+    let files = files.map(|(path, kind, size)| {
         candidate(path, kind, size.map(|size| size.0), context, reserved)
     });
+    let devices = spec.block_devices.iter().map(|path| {
+        if live {
+            return candidate(path, Kind::BlockDevice, None, context, reserved);
+        }
+        // In a sysroot a file stands in for the device.
+        let stand_in = root.join(path.strip_prefix("/").unwrap_or(path));
+        let size = stand_in.metadata().ok().map(|metadata| metadata.len());
+        Candidate {
+            path: path.clone(),
+            device: kernel_name(&stand_in),
+            found: size.map_or(Err(DriveError::Missing), |_| {
+                drive::survey(&stand_in, Kind::File, size)
+            }),
+            ..candidate(&stand_in, Kind::File, size, context, reserved)
+        }
+    });
     Ok(Observation {
-        host: host(spec, context)?,
-        drives: drives.collect(),
+        endpoint: endpoint(spec, context, &host, live),
+        drives: files.chain(devices).collect(),
+        host,
     })
+}
+
+fn kernel_name(device: &Path) -> Option<String> {
+    Some(
+        device
+            .canonicalize()
+            .ok()?
+            .file_name()?
+            .to_str()?
+            .to_owned(),
+    )
 }
 
 fn candidate(
@@ -100,10 +134,11 @@ fn candidate(
         .chain(context.others.iter().map(|(_, other)| other));
     let places = configs
         .flat_map(|config| &config.drives)
-        .filter(|drive| leads_here(&drive.path));
+        .filter(|drive| drive.place.path().is_some_and(leads_here));
     Candidate {
         path: path.to_owned(),
         kind,
+        device: kernel_name(path).filter(|_| kind == Kind::BlockDevice),
         wished_size: size,
         places: places.map(|drive| drive.id).collect(),
         identities,
@@ -113,23 +148,24 @@ fn candidate(
     }
 }
 
-fn host(spec: &NodeSpec, context: &Context) -> io::Result<Host> {
-    let online: CpuList = std::fs::read_to_string("/sys/devices/system/cpu/online")?
-        .parse()
-        .map_err(io::Error::other)?;
-    let affinity = sched_getaffinity(None)?;
-    let allowed = |cpu: &u32| (*cpu as usize) < CpuSet::MAX_CPU && affinity.is_set(*cpu as usize);
-    let address_is_local = is_local(spec.data_address)?;
+/// Only on a `live` host can a port be tried.
+fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) -> Endpoint {
+    let mut named = host.interfaces.iter().filter(|interface| {
+        spec.data_ifname
+            .iter()
+            .any(|name| name.trim() == interface.name)
+    });
+    let ip = spec
+        .data_address
+        .or_else(|| named.find_map(address_on))
+        .unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let is_local = is_local(ip, host);
 
     let current = context.current.as_ref().map(|config| config.launch.address);
     let try_port = |port| {
-        let address = SocketAddr::new(spec.data_address, port);
-        let nothing_to_try = !address_is_local || current == Some(address);
-        if nothing_to_try {
-            None
-        } else {
-            TcpListener::bind(address).err()
-        }
+        let address = SocketAddr::new(ip, port);
+        let worth_trying = live && is_local && current != Some(address);
+        worth_trying.then(|| TcpListener::bind(address).err())?
     };
     let is_free = |port: &u16| {
         context
@@ -142,21 +178,20 @@ fn host(spec: &NodeSpec, context: &Context) -> io::Result<Host> {
     let port = port
         .or_else(|| (FIRST_PORT..=u16::MAX).find(is_free))
         .unwrap_or(FIRST_PORT);
-    Ok(Host {
-        allowed_cpus: online.to_vec().into_iter().filter(allowed).collect(),
-        online_cpus: online.to_vec(),
-        address_is_local,
-        port,
-        port_error: try_port(port),
-    })
+    Endpoint {
+        address: SocketAddr::new(ip, port),
+        is_local,
+        error: try_port(port),
+    }
 }
 
-fn is_local(address: IpAddr) -> io::Result<bool> {
+fn is_local(address: IpAddr, host: &Inventory) -> bool {
     // The loopback interface lists one address, and answers on its whole network.
     let loopback =
         address.is_ipv4() && address.is_loopback() && address != Ipv4Addr::new(127, 255, 255, 255);
-    Ok(loopback
-        || if_addrs::get_if_addrs()?
-            .iter()
-            .any(|interface| interface.ip() == address))
+    let mut lists = host
+        .interfaces
+        .iter()
+        .map(|interface| interface.addresses.as_ref());
+    loopback || lists.any(|addresses| addresses.is_none_or(|known| known.contains(&address)))
 }

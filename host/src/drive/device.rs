@@ -10,6 +10,8 @@ use rustix::fs::{FileType, OFlags};
 
 use super::identity::{backing_file, loop_device_over, sysfs_folder};
 use super::{DriveError, Geometry, Kind};
+use crate::inventory;
+use crate::sysroot::Sysroot;
 
 /// udev locks a block device while it probes it, which it does after every writer.
 const UDEV_PATIENCE: Duration = Duration::from_secs(2);
@@ -28,12 +30,16 @@ impl Device {
 
     /// Opens it for writing, and keeps out every other Davit process and the kernel's own users.
     pub fn claim(path: &Path, kind: Kind) -> Result<Self, DriveError> {
+        Self::hold(path, kind, OFlags::RDWR)
+    }
+
+    pub fn hold(path: &Path, kind: Kind, access: OFlags) -> Result<Self, DriveError> {
         let exclusive = if kind == Kind::BlockDevice {
             OFlags::EXCL
         } else {
             OFlags::empty()
         };
-        let device = Self::open(path, kind, OFlags::RDWR | exclusive)?;
+        let device = Self::open(path, kind, access | exclusive)?;
         let patience = if kind == Kind::BlockDevice {
             UDEV_PATIENCE
         } else {
@@ -141,35 +147,12 @@ fn check_type(metadata: &Metadata, kind: Kind) -> Result<(), DriveError> {
 
 /// Names what makes an exclusive open fail. The refusal stands whether or not this finds it.
 fn kernel_user(device: &Metadata) -> String {
-    let named = sysfs_folder(device).and_then(|disk| {
-        let children = fs::read_dir(&disk)
-            .ok()?
-            .flatten()
-            .map(|entry| entry.path());
-        let partitions = children.filter(|child| child.join("partition").exists());
-        partitions.chain([disk]).find_map(|folder| user_of(&folder))
-    });
-    named.unwrap_or_else(|| {
-        "it is swap, mounted elsewhere, or opened exclusively by a process".to_owned()
-    })
-}
-
-fn user_of(sysfs_folder: &Path) -> Option<String> {
-    if let Some(holder) = fs::read_dir(sysfs_folder.join("holders"))
-        .ok()?
-        .flatten()
-        .next()
-    {
-        return Some(format!("it is held by {}", holder.file_name().display()));
-    }
-    let number = fs::read_to_string(sysfs_folder.join("dev")).ok()?;
-    let mounts = fs::read_to_string("/proc/self/mountinfo").ok()?;
-    mounts
-        .lines()
-        .find_map(|line| match line.split(' ').collect::<Vec<_>>()[..] {
-            [_, _, device, _, place, ..] if device == number.trim() => {
-                Some(format!("it is mounted on {place}"))
-            }
-            _ => None,
-        })
+    let named = || {
+        let folder = sysfs_folder(device)?.canonicalize().ok()?;
+        let sys = Sysroot::open(Path::new("/")).ok()?;
+        let users = inventory::users(&sys, folder.file_name()?.to_str()?).ok()?;
+        Some(users.first()?.to_string())
+    };
+    named()
+        .unwrap_or_else(|| "it is mounted elsewhere, or opened exclusively by a process".to_owned())
 }

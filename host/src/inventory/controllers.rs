@@ -25,10 +25,15 @@ pub(crate) struct Sighting {
     pub disks: BTreeSet<String>,
 }
 
+pub(crate) fn addresses(sys: &Sysroot) -> Result<Vec<PciAddress>, HostError> {
+    let names = sys.list(DEVICES)?;
+    names.iter().map(|name| sys.parse(DEVICES, name)).collect()
+}
+
 pub(super) fn read(sys: &Sysroot) -> Result<Vec<Controller>, HostError> {
     let mut controllers = Vec::new();
-    for name in sys.list(DEVICES)? {
-        controllers.extend(controller(sys, sys.parse(DEVICES, &name)?)?);
+    for address in addresses(sys)? {
+        controllers.extend(controller(sys, address)?);
     }
     controllers.sort_by_key(|controller| controller.address);
     Ok(controllers)

@@ -1,13 +1,10 @@
 //! A namespace's disk: who uses it, and what is on it.
 
-use std::fs::File;
-use std::io::ErrorKind;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use davit_api::inventory::{DriveContent, DriveUser, Namespace};
 
-use crate::drive::{self, DriveError, Found, Kind};
+use crate::drive::{self, DriveError, Kind};
 use crate::sysroot::{HostError, Sysroot};
 
 /// `None` if the disk has just gone.
@@ -22,15 +19,7 @@ pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, 
         return Ok(None);
     };
     let path = sys.root.join("dev").join(disk);
-    let users = sys.ask(&format!("users of {disk}"), || {
-        let mut users = named_users(sys, disk)?;
-        if users.is_empty() && is_open_exclusively(&path) {
-            users.push(DriveUser::Exclusive {
-                device: disk.to_owned(),
-            });
-        }
-        Ok(users)
-    })?;
+    let users = sys.ask(&format!("users of {disk}"), || users(sys, disk))?;
     Ok(Some(Namespace {
         nsid,
         device: Some(disk.to_owned()),
@@ -43,9 +32,9 @@ pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, 
     }))
 }
 
-fn named_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
-    // A container's own table omits the host's mounts. Those of process 1 may be closed to us,
-    // and then the exclusive open finds them.
+/// Those that the kernel names. Only an exclusive open finds the rest, and that would disturb them.
+pub(crate) fn users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
+    // A container's own table omits the host's mounts. Those of process 1 may be closed to us.
     let mut mounts = sys.private_text("proc/self/mountinfo")?.unwrap_or_default();
     mounts.extend(
         sys.private_text("proc/1/mountinfo")
@@ -106,32 +95,21 @@ fn mount_point(line: &str, number: &str, node: &str) -> Option<String> {
         .map(|path| path.replace("\\040", " "))
 }
 
-fn is_open_exclusively(path: &Path) -> bool {
-    let opened = File::options()
-        .read(true)
-        .custom_flags(libc::O_EXCL | libc::O_NONBLOCK)
-        .open(path);
-    opened.is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
-}
-
 fn content(sys: &Sysroot, path: &Path) -> DriveContent {
     // In a sysroot a file may stand in for the disk.
-    let stand_in = path
-        .metadata()
-        .ok()
-        .filter(|metadata| metadata.is_file() && !sys.is_live());
-    let kind = if stand_in.is_some() {
+    let kind = if !sys.is_live() && path.is_file() {
         Kind::File
     } else {
         Kind::BlockDevice
     };
-    match drive::survey(path, kind, stand_in.map(|metadata| metadata.len())) {
-        Ok(Found::Blank(_)) => DriveContent::Blank,
-        Ok(Found::Ours(drive)) => DriveContent::Davit {
-            node: drive.label.node,
-            data: drive.label.layout.data.is_some(),
-            journal: drive.label.layout.journal.is_some(),
-            node_name: drive.label.node_name,
+    match drive::read_label(path, kind) {
+        Ok(None) => DriveContent::Blank,
+        Ok(Some(label)) => DriveContent::Davit {
+            node: label.node,
+            drive: label.drive,
+            data: label.layout.data.is_some(),
+            journal: label.layout.journal.is_some(),
+            node_name: label.node_name,
         },
         Err(DriveError::Foreign(signature)) => DriveContent::Foreign { signature },
         Err(error) => DriveContent::Unknown {

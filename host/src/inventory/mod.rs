@@ -14,7 +14,8 @@ use uuid::Uuid;
 
 use crate::nvme::Binding;
 use crate::sysroot::{HostError, Sysroot};
-pub(crate) use controllers::{controller, pci_folder, sighting};
+pub(crate) use controllers::{addresses, controller, pci_folder, sighting};
+pub(crate) use disks::users;
 
 /// Reads the host below `root`. A drive that left the kernel shows no identity, so that comes
 /// from `bindings`: those of all the host's nodes.

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use davit_api::PciAddress;
-use davit_api::host_plan::{Driver, Unfit};
+use davit_api::host_plan::Driver;
 use davit_api::inventory::{DriveContent, Inventory, Namespace};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -89,6 +89,13 @@ impl Binding {
         self.boot_id == host.boot_id
     }
 
+    /// False before it is applied, and again once the drive is pulled or the host restarts.
+    pub fn is_in_force(&self, root: &Path) -> Result<bool, NvmeError> {
+        let sys = Sysroot::open(root)?;
+        Ok(boot_id(&sys)? == self.boot_id
+            && self.current_driver(&sys)?.as_deref() == Some(self.driver.module()))
+    }
+
     /// Binds the driver, from wherever an earlier try stopped. On failure the kernel has the drive.
     pub fn apply(&self, root: &Path) -> Result<(), NvmeError> {
         let sys = Sysroot::open(root)?;
@@ -126,12 +133,8 @@ impl Binding {
                 self.ensure_closed(&sys)?;
                 self.write(&sys, "driver/unbind", &self.address.to_string())?;
             }
-            Some(driver) => {
-                return Err(NvmeError::Unfit {
-                    address: self.address,
-                    cause: Unfit::OtherDriver { driver },
-                });
-            }
+            // Someone else has taken it since.
+            Some(_) => return Ok(()),
             None => {}
         }
         if driver_override(&sys, self.address)?.as_deref() == Some(self.driver.module()) {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use davit_api::host_plan::{DriveAction, PlannedDrive, Unfit};
 use davit_api::inventory::DriveContent;
 use rustix::fs::{FallocateFlags, fallocate};
+use uuid::Uuid;
 
 use super::admin::{can_format, formats_all_namespaces, plain_4k_format};
 use super::ioctl::{self, Admin};
@@ -25,7 +26,7 @@ pub struct Expendable {
 
 impl Expendable {
     /// A drive that carries the label of `node` never passes, so repeating a step is safe.
-    pub fn check(root: &Path, node: &str, drive: &PlannedDrive) -> Result<Self, NvmeError> {
+    pub fn check(root: &Path, node: Uuid, drive: &PlannedDrive) -> Result<Self, NvmeError> {
         let (address, serial) = (drive.address, drive.serial.clone());
         let vacant = Vacant::check(root, address, &serial)?;
         let mut namespaces = vacant.controller.namespaces.iter().enumerate();
@@ -38,7 +39,7 @@ impl Expendable {
         let cause = match namespace.content.clone() {
             DriveContent::Blank => None,
             DriveContent::Foreign { .. } if given_up => None,
-            DriveContent::Davit { node_name, .. } if given_up && node_name != node => None,
+            DriveContent::Davit { node: owner, .. } if given_up && owner != node => None,
             DriveContent::Foreign { signature } => Some(Unfit::HoldsData {
                 data: signature,
                 serial,
@@ -70,8 +71,8 @@ impl Expendable {
         ioctl::reread_partitions(&disk.file).map_err(disk.failed("dropping the old partitions"))
     }
 
-    /// Formats the namespace with 4 KiB blocks, and returns false if the drive has no such format.
-    pub fn format_4k(self) -> Result<bool, NvmeError> {
+    /// Formats the namespace with 4 KiB blocks, or changes nothing if the drive cannot.
+    pub fn format_4k(self) -> Result<(), NvmeError> {
         let Vacant {
             root,
             controller,
@@ -79,13 +80,13 @@ impl Expendable {
         } = self.vacant;
         let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
         if namespace.block_size == 4096 {
-            return Ok(true);
+            return Ok(());
         }
         let nsid = namespace.nsid;
         let abilities = disk.send("Identify", Admin::IdentifyController)?;
         let formats = disk.send("Identify", Admin::IdentifyNamespace { nsid })?;
         let Some(lba_format) = plain_4k_format(&formats).filter(|_| can_format(&abilities)) else {
-            return Ok(false);
+            return Err(NvmeError::No4kFormat(controller.address));
         };
         if disks.len() > 1 && formats_all_namespaces(&abilities) {
             return Err(NvmeError::FormatErasesOthers(controller.address));
@@ -99,7 +100,7 @@ impl Expendable {
             namespace.device.as_deref().unwrap_or_default()
         );
         if wait_until(RESCAN_PATIENCE, || Ok(sys.value(&file)? == Some(4096)))? {
-            return Ok(true);
+            return Ok(());
         }
         Err(NvmeError::DisksLate {
             address: controller.address,

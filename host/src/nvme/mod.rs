@@ -6,20 +6,24 @@
 mod admin;
 mod binding;
 mod erase;
+mod find;
 mod ioctl;
+mod register;
 mod vacant;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use davit_api::PciAddress;
 use davit_api::host_plan::{Driver, Unfit};
+use davit_api::{Code, PciAddress, Problem};
 
 use crate::HostError;
 pub use admin::health;
 pub use binding::Binding;
 pub use erase::Expendable;
+pub use find::{Location, find};
+pub use register::Register;
 pub use vacant::Vacant;
 
 #[derive(Debug, thiserror::Error)]
@@ -47,6 +51,8 @@ pub enum NvmeError {
         cause: Box<NvmeError>,
         rollback: Box<NvmeError>,
     },
+    #[error("the drive at {0} has no plain format with 4 KiB blocks; unset forceFormat4K")]
+    No4kFormat(PciAddress),
     #[error("formatting one namespace of {0} would erase its others; unset forceFormat4K")]
     FormatErasesOthers(PciAddress),
     #[error("{}: {command} failed: {source}", device.display())]
@@ -57,6 +63,17 @@ pub enum NvmeError {
     },
     #[error(transparent)]
     Host(#[from] HostError),
+}
+
+impl From<NvmeError> for Problem {
+    fn from(error: NvmeError) -> Self {
+        let code = match &error {
+            NvmeError::Unfit { cause, .. } => cause.code(),
+            NvmeError::StillOpen(_) => Code::DriveInUse,
+            _ => Code::DriveUnusable,
+        };
+        code.because(error)
+    }
 }
 
 /// Whether `condition` came true in time. sysfs offers nothing to sleep on.

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use davit_api::host_plan::{DriveName, Driver, Skipped, Unfit};
-use davit_api::{CpuSet, PciAddress};
+use davit_api::{Code, CpuSet, PciAddress};
 use davit_hugepages::PageSize;
 
 use super::DriverObstacle;
@@ -18,9 +18,9 @@ pub enum Blocker {
         max: u32,
     },
 
-    #[error("the spec chooses no drive{}", passed_over(.skipped))]
+    #[error("a node needs a drive, and the spec chooses none{}", passed_over(.skipped))]
     NoDrives { skipped: Vec<Skipped> },
-    #[error("this host has no PCIe NVMe drive with {0}; `davit inventory` lists those it has")]
+    #[error("this host shows no PCIe NVMe drive with {0}; `davit inventory` lists those it has")]
     DriveNotFound(DriveName),
     #[error("the drive at {address} cannot be used: {cause}")]
     DriveUnfit { address: PciAddress, cause: Unfit },
@@ -43,8 +43,6 @@ pub enum Blocker {
     CpuCountMismatch { listed: u32, count: u32 },
     #[error("CPUs {cpus} are offline or outside the cpuset, which has {allowed}")]
     CpusNotAllowed { cpus: CpuSet, allowed: CpuSet },
-    #[error("node {node} has CPUs {cpus}")]
-    CpusTaken { cpus: CpuSet, node: String },
     #[error(
         "the node needs {wanted} CPUs but {free} are free, after the system's ({system}) and other nodes'; lower vcpuCount or list cpus"
     )]
@@ -77,6 +75,29 @@ pub enum Blocker {
     NoSuchInterface { name: String, known: Vec<String> },
     #[error("the network interface {0} has no IP address that another host could reach")]
     NoAddress(String),
+}
+
+impl Blocker {
+    pub fn code(&self) -> Code {
+        use Blocker::*;
+        match self {
+            OutOfRange { .. }
+            | NoDrives { .. }
+            | NoDataDrive
+            | CpuCountMismatch { .. }
+            | MemoryBelowNeed { .. } => Code::InvalidField,
+            DriveNotFound(_) | DriverUnusable { .. } => Code::DriveUnusable,
+            DriveUnfit { cause, .. } => cause.code(),
+            DriveChosenTwice { .. } => Code::DuplicateDrive,
+            NoSuchSocket(_) | CpusNotAllowed { .. } | TooFewCpus { .. } | CpuTooOld(_) => {
+                Code::CpuUnavailable
+            }
+            PageSizeUnsupported(_) | TooLittleMemory { .. } | CgroupLimit { .. } => {
+                Code::MemoryUnavailable
+            }
+            NoSuchInterface { .. } | NoAddress(_) => Code::AddressNotLocal,
+        }
+    }
 }
 
 fn passed_over(skipped: &[Skipped]) -> String {

@@ -1,5 +1,6 @@
 //! Which CPUs a node's reactors get.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_api::CpuSet;
@@ -24,6 +25,12 @@ pub(super) fn choose(given: Given, draft: &mut Draft) {
         Some(cpus) => as_given(given, cpus, draft),
         None => pick(given, draft),
     };
+    for (node, plan) in given.others() {
+        let shared = cpus.filter(|cpu| plan.cpus.contains(&cpu));
+        if !shared.is_empty() {
+            draft.explain(format!("It shares CPUs {shared} with node {node}."));
+        }
+    }
     draft.plan.cpus = cpus.iter().collect();
 }
 
@@ -35,15 +42,6 @@ fn as_given(given: Given, cpus: &CpuSet, draft: &mut Draft) -> CpuSet {
             cpus: outside,
             allowed: allowed.clone(),
         });
-    }
-    for (node, plan) in given.others() {
-        let taken = cpus.filter(|cpu| plan.cpus.contains(&cpu));
-        if !taken.is_empty() {
-            draft.block(Blocker::CpusTaken {
-                cpus: taken,
-                node: node.clone(),
-            });
-        }
     }
     draft.explain(format!("The spec lists CPUs {cpus}."));
     cpus.clone()
@@ -58,28 +56,49 @@ fn pick(given: Given, draft: &mut Draft) -> CpuSet {
         .flat_map(|plan| &plan.cpus)
         .copied()
         .collect();
-    let taken: CpuSet = given
-        .others()
-        .flat_map(|(_, plan)| &plan.cpus)
-        .copied()
-        .collect();
-    let sockets = &request.sockets_to_use;
-    let unclaimed = host.cpus.allowed.filter(|cpu| {
-        let on_socket = sockets.is_empty()
-            || numa_node_of(host, cpu).is_some_and(|node| sockets.contains(&node.id));
-        on_socket && !taken.contains(cpu) && (own.contains(cpu) || !host.cpus.locked.contains(cpu))
-    });
-
     let reserved = request
         .reserved_system_cpu
         .as_ref()
         .filter(|cpus| !cpus.is_empty());
+    let users = |cpu| {
+        given
+            .others()
+            .filter(move |(_, plan)| plan.cpus.contains(&cpu))
+    };
+    let sockets = &request.sockets_to_use;
+    let eligible = host.cpus.allowed.filter(|cpu| {
+        let on_socket = sockets.is_empty()
+            || numa_node_of(host, cpu).is_some_and(|node| sockets.contains(&node.id));
+        let ours = own.contains(cpu) || users(cpu).next().is_some();
+        on_socket
+            && (ours || !host.cpus.locked.contains(cpu))
+            && reserved.is_none_or(|reserved| !reserved.contains(cpu))
+    });
+    if own.len() == wanted && own.iter().all(|cpu| eligible.contains(cpu)) {
+        draft.explain(format!("The node keeps CPUs {own}."));
+        return own;
+    }
+
     let system = reserved
         .or(host.cpus.cores.first())
         .cloned()
         .unwrap_or_default();
+    let unclaimed = eligible.filter(|cpu| users(cpu).next().is_none());
     let mut free = unclaimed.filter(|cpu| !system.contains(cpu));
-    if free.is_empty() && wanted == 1 && reserved.is_none() {
+    let only_paths = !request.paths.is_empty() && draft.plan.held().next().is_none();
+    if free.len() < wanted && only_paths {
+        // Nodes without PCIe drives are not built for speed, so they may crowd together.
+        let shareable =
+            eligible.filter(|cpu| users(cpu).all(|(_, plan)| plan.held().next().is_none()));
+        let mut ranked: Vec<_> = shareable.iter().collect();
+        ranked.sort_by_key(|&cpu| (users(cpu).count(), system.contains(cpu), Reverse(cpu)));
+        if let Some(cpus) = ranked.get(..wanted) {
+            draft
+                .explain("No core is to spare, so the node shares the system's or another node's.");
+            return cpus.iter().copied().collect();
+        }
+    }
+    if free.is_empty() && wanted == 1 && !unclaimed.is_empty() {
         draft.explain("No core is to spare, so the node shares the system's.");
         free = unclaimed;
     } else {
@@ -92,10 +111,6 @@ fn pick(given: Given, draft: &mut Draft) -> CpuSet {
             system,
         });
         return free;
-    }
-    if own.len() == wanted && own.iter().all(|cpu| free.contains(cpu)) {
-        draft.explain(format!("The node keeps CPUs {own}."));
-        return own;
     }
     if !request.enable_cpu_topology {
         draft.explain("enableCpuTopology is off, so the node takes the lowest free CPUs.");
@@ -121,7 +136,7 @@ pub(super) fn numa_node_of(host: &Inventory, cpu: u32) -> Option<&NumaNode> {
 /// The NUMA node with the most of the node's drives, or else that of its data interface.
 fn home<'a>(Given { host, request, .. }: Given<'a>, draft: &Draft) -> Option<&'a NumaNode> {
     let mut weights = BTreeMap::<u32, (usize, u64)>::new();
-    for drive in &draft.plan.drives {
+    for drive in draft.plan.held() {
         if let Some(id) = drive.numa_node {
             let (count, bytes) = weights.entry(id).or_default();
             (*count, *bytes) = (*count + 1, bytes.saturating_add(drive.size));

@@ -1,6 +1,6 @@
 //! Which driver each drive gets, and how it addresses memory.
 
-use davit_api::host_plan::Driver;
+use davit_api::host_plan::{DriveAction, Driver};
 use davit_api::inventory::{Controller, GroupMember, Passthrough};
 use davit_api::sidecar::DmaAddressing;
 
@@ -63,6 +63,15 @@ pub(crate) fn obstacle(
 
 pub(super) fn choose(given: Given, hugepages: bool, draft: &mut Draft) {
     let host = given.host.passthrough;
+    // A missing drive must be able to return without a restart.
+    if draft
+        .plan
+        .missing
+        .iter()
+        .any(|drive| drive.driver != Driver::Kernel)
+    {
+        draft.plan.dma = given.own().and_then(|own| own.dma);
+    }
     let mut drives = std::mem::take(&mut draft.plan.drives);
     for drive in &mut drives {
         let Some(controller) = given.host.controller(drive.address) else {
@@ -71,7 +80,7 @@ pub(super) fn choose(given: Given, hugepages: bool, draft: &mut Draft) {
         let address = drive.address;
         // A drive is not moved to a better driver under a node that is using it.
         let in_service = controller.bound_for.is_some()
-            || controller.namespaces.iter().any(|ns| !ns.users.is_empty());
+            || (drive.action, drive.driver) == (DriveAction::Keep, Driver::Kernel);
         drive.driver = match given.request.driver.or(in_service.then_some(drive.driver)) {
             Some(driver) => {
                 if let Some(obstacle) = obstacle(host, controller, driver, hugepages) {

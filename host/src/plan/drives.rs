@@ -3,7 +3,7 @@
 use davit_api::host_plan::{
     DriveAction, DriveName, DriveRole, Driver, PlannedDrive, Skipped, Unfit,
 };
-use davit_api::inventory::{Controller, DriveContent, DriveUser, Inventory, Namespace};
+use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 use davit_format::{MAX_DRIVE_SIZE, MIN_DRIVE_SIZE};
 
 use super::occupancy::{ambiguous, others_data, owner, serves, unavailable};
@@ -62,13 +62,13 @@ fn candidates(host: &Inventory) -> Vec<Candidate<'_>> {
 
 pub(super) fn select(given: Given, draft: &mut Draft) {
     let all = candidates(given.host);
-    let held: Vec<_> = given
-        .own()
-        .iter()
-        .flat_map(|plan| plan.drives.iter().chain(&plan.missing))
-        .collect();
+    let held: Vec<_> = given.own().iter().flat_map(|plan| plan.held()).collect();
     for drive in &held {
         keep(given, &all, drive, draft);
+    }
+
+    if given.request.same_drives {
+        return;
     }
 
     // A name that chose a drive once is spent: after a reboot it may point at a stranger.
@@ -117,10 +117,22 @@ pub(super) fn select(given: Given, draft: &mut Draft) {
         }
     }
 
-    let none = held.is_empty() && draft.plan.drives.is_empty() && given.request.paths.is_empty();
+    if by_name {
+        let_unnamed_go(&given.request.selector.names(), draft);
+    }
+    let none = draft.plan.held().next().is_none() && given.request.paths.is_empty();
     if none && draft.blockers.len() == blockers_before {
         draft.block(Blocker::NoDrives {
             skipped: draft.plan.skipped.clone(),
+        });
+    }
+}
+
+fn let_unnamed_go(names: &[DriveName], draft: &mut Draft) {
+    for drives in [&mut draft.plan.drives, &mut draft.plan.missing] {
+        drives.retain_mut(|drive| {
+            drive.named_as.retain(|name| names.contains(name));
+            !drive.named_as.is_empty()
         });
     }
 }
@@ -139,20 +151,16 @@ fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft
         draft.explain(format!("Drive {} is missing.", drive.serial));
         return draft.plan.missing.push(kept);
     };
-    // An exclusive open is the node's own sidecar, if the drive was left to the kernel.
-    let is_own = |user: &DriveUser| {
-        drive.driver == Driver::Kernel && matches!(user, DriveUser::Exclusive { .. })
-    };
     let mut users = controller
         .namespaces
         .iter()
         .flat_map(|namespace| &namespace.users);
-    let cause = if let Some(user) = users.find(|user| !is_own(user)) {
+    let cause = if let Some(user) = users.next() {
         Some(Unfit::InUse { user: user.clone() })
     } else if ambiguous(given.host, controller) {
         Some(Unfit::AmbiguousIdentity)
     } else {
-        others_data(given, namespace).map(|data| Unfit::HoldsData {
+        others_data(given, namespace, false).map(|data| Unfit::HoldsData {
             data,
             serial: drive.serial.clone(),
         })
@@ -257,7 +265,7 @@ fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft)
         .request
         .paths
         .iter()
-        .filter(|drive| serves(controller, &drive.path))
+        .filter(|drive| serves(controller, drive))
     {
         draft.block(Blocker::DriveChosenTwice {
             address: controller.address,
@@ -291,7 +299,10 @@ fn take(
         .erase_serials
         .iter()
         .any(|wish| wish.trim() == serial);
-    let (action, role) = match (others_data(given, namespace), &namespace.content) {
+    let (action, role) = match (
+        others_data(given, namespace, !named_as.is_empty() && !may_erase),
+        &namespace.content,
+    ) {
         (Some(_), _) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
         (Some(data), _) => return Err(Unfit::HoldsData { data, serial }),
         (None, DriveContent::Unknown { cause }) => {
@@ -311,7 +322,7 @@ fn take(
                 percent: request.journal_percent,
             },
         ),
-        (None, _) => (DriveAction::Initialise, DriveRole::DataOnly),
+        (None, _) => (DriveAction::Format, DriveRole::DataOnly),
     };
     Ok(PlannedDrive {
         address: controller.address,

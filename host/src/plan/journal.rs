@@ -2,41 +2,27 @@
 
 use std::cmp::Reverse;
 
-use davit_api::host_plan::{DriveAction, DriveRole, PlannedPath};
+use davit_api::host_plan::DriveRole;
 
 use super::{Blocker, Draft, Given};
 
 pub(super) fn assign(given: Given, draft: &mut Draft) {
     let request = given.request;
     let plan = &mut draft.plan;
-    let mut settled: Vec<DriveRole> = Vec::new();
-    let mut new: Vec<(u64, &mut DriveRole)> = Vec::new();
-
-    let blank = |path| PlannedPath {
-        path,
-        role: DriveRole::DataOnly,
-    };
-    plan.paths = request
+    plan.paths.clone_from(&request.paths);
+    let paths = plan
         .paths
-        .iter()
-        .map(|drive| blank(drive.path.clone()))
-        .collect();
-    for (planned, drive) in plan.paths.iter_mut().zip(&request.paths) {
-        let earlier = given
-            .own()
-            .and_then(|own| own.paths.iter().find(|old| old.path == drive.path));
-        match drive.role.or(earlier.map(|old| old.role)) {
-            Some(role) => {
-                planned.role = role;
-                settled.push(role);
-            }
-            None => new.push((drive.size, &mut planned.role)),
-        }
-    }
-    for drive in plan.drives.iter_mut().chain(&mut plan.missing) {
-        match drive.action {
-            DriveAction::Keep | DriveAction::Adopt => settled.push(drive.role),
-            DriveAction::Initialise | DriveAction::Erase => new.push((drive.size, &mut drive.role)),
+        .iter_mut()
+        .map(|drive| (drive.action, drive.size, &mut drive.role));
+    let pcie = plan.drives.iter_mut().chain(&mut plan.missing);
+    let (mut settled, mut new) = (Vec::new(), Vec::new());
+    for (action, size, role) in
+        paths.chain(pcie.map(|drive| (drive.action, drive.size, &mut drive.role)))
+    {
+        if action.lays_out() {
+            new.push((size, role));
+        } else {
+            settled.push(*role);
         }
     }
 

@@ -11,6 +11,8 @@ use super::{Blocker, Draft, Given, Hugepages};
 
 /// Left to the system on each NUMA node.
 const HEADROOM: u64 = 128 << 20;
+/// Ordinary memory cannot grow under a running sidecar, so drives are provided for in batches.
+const DRIVE_STEP: u32 = 8;
 
 /// The size of the pages that the node could have.
 pub(super) fn page_size(Given { host, request, .. }: Given, draft: &mut Draft) -> Option<PageSize> {
@@ -39,7 +41,7 @@ pub(super) fn page_size(Given { host, request, .. }: Given, draft: &mut Draft) -
 
 pub(super) fn size(given: Given, page_size: Option<PageSize>, draft: &mut Draft) {
     let bytes = wanted_bytes(given, draft);
-    let needless = given.request.hugepages == Hugepages::Auto && !draft.bypasses_kernel();
+    let needless = given.request.hugepages == Hugepages::Auto && draft.plan.dma.is_none();
     match page_size.filter(|_| !needless) {
         Some(size) => {
             draft.plan.hugepages =
@@ -70,7 +72,7 @@ fn wanted_bytes(Given { request, .. }: Given, draft: &mut Draft) -> u64 {
     let needed = Workload {
         reactors,
         volumes,
-        drives,
+        drives: drives.div_ceil(DRIVE_STEP).saturating_mul(DRIVE_STEP),
         connections: volumes.saturating_mul(reactors),
     }
     .bytes();

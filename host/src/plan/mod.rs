@@ -15,20 +15,21 @@ mod request;
 
 use std::collections::BTreeMap;
 
-use davit_api::host_plan::{Driver, HostPlan};
+use davit_api::host_plan::HostPlan;
 use davit_api::inventory::Inventory;
 
 pub use blocker::Blocker;
 pub use driver::DriverObstacle;
 pub(crate) use driver::obstacle as driver_obstacle;
+pub use network::address_on;
 pub(crate) use occupancy::unavailable;
-pub use request::{Hugepages, PathDrive, Request, Selector};
+pub use request::{Hugepages, Request, Selector, unname};
 
 /// The plan that each of the host's nodes last applied, by the node's name.
 pub type Applied = BTreeMap<String, HostPlan>;
 
-/// Plans a new node, or changes to one that is in `applied`. A node keeps its drives whatever the
-/// request says; to take one out, remove it from the applied plan.
+/// Plans a new node, or changes to one that is in `applied`. A node keeps a drive for as long as
+/// the request has a name that chose it, or chooses by filters alone.
 pub fn plan(
     host: &Inventory,
     request: &Request,
@@ -93,12 +94,5 @@ impl Draft {
         if !self.plan.reasons.contains(&reason) {
             self.plan.reasons.push(reason);
         }
-    }
-
-    fn bypasses_kernel(&self) -> bool {
-        self.plan
-            .drives
-            .iter()
-            .any(|drive| drive.driver != Driver::Kernel)
     }
 }

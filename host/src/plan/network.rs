@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use davit_api::inventory::Inventory;
+use davit_api::inventory::{Interface, Inventory};
 
 use super::{Blocker, Draft, Given};
 
@@ -16,6 +16,14 @@ pub(super) fn resolve(Given { host, request, .. }: Given, draft: &mut Draft) {
         .mgmt_ifname
         .as_ref()
         .and_then(|name| address_of(host, name, draft));
+}
+
+/// The address that a node listens on when it is given this interface.
+pub fn address_on(interface: &Interface) -> Option<IpAddr> {
+    let routable =
+        |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
+    let addresses = interface.addresses.iter().flatten().copied();
+    addresses.filter(routable).min_by_key(IpAddr::is_ipv6)
 }
 
 fn address_of(host: &Inventory, name: &str, draft: &mut Draft) -> Option<IpAddr> {
@@ -39,16 +47,8 @@ fn address_of(host: &Inventory, name: &str, draft: &mut Draft) -> Option<IpAddr>
     if !interface.up {
         draft.explain(format!("The interface {name} is down."));
     }
-    let routable =
-        |address: &IpAddr| !matches!(address, IpAddr::V6(v6) if v6.is_unicast_link_local());
-    let address = interface
-        .addresses
-        .as_ref()?
-        .iter()
-        .copied()
-        .filter(routable)
-        .min_by_key(IpAddr::is_ipv6);
-    if address.is_none() {
+    let address = address_on(interface);
+    if address.is_none() && interface.addresses.is_some() {
         draft.block(Blocker::NoAddress(name.to_owned()));
     }
     address

@@ -1,8 +1,6 @@
 //! Who else has a claim on a drive.
 
-use std::path::Path;
-
-use davit_api::host_plan::{Driver, Unfit};
+use davit_api::host_plan::{Driver, PlannedPath, Unfit};
 use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 
 use super::Given;
@@ -14,21 +12,14 @@ pub(super) fn owner(given: Given, controller: &Controller) -> Option<String> {
             .iter()
             .chain(&plan.missing)
             .any(|drive| controller.serial.as_ref() == Some(&drive.serial))
-            || plan
-                .paths
-                .iter()
-                .any(|drive| serves(controller, &drive.path))
+            || plan.paths.iter().any(|drive| serves(controller, drive))
     });
-    let bound = controller
-        .bound_for
-        .as_ref()
-        .filter(|node| **node != given.request.name);
-    planned.map(|(name, _)| name).or(bound).cloned()
+    planned.map(|(name, _)| name.clone())
 }
 
-/// Whether `path` is one of the controller's namespaces, or a partition of one.
-pub(super) fn serves(controller: &Controller, path: &Path) -> bool {
-    let name = path.to_str().and_then(|path| path.strip_prefix("/dev/"));
+/// Whether `drive` is one of the controller's namespaces, or a partition of one.
+pub(super) fn serves(controller: &Controller, drive: &PlannedPath) -> bool {
+    let name = drive.device.as_deref();
     let disk = name.and_then(|name| name.split('p').next());
     disk.is_some()
         && controller
@@ -58,7 +49,7 @@ pub(super) fn ambiguous(host: &Inventory, controller: &Controller) -> bool {
 /// must be free.
 pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<Unfit> {
     if let Some(node) = &controller.bound_for {
-        return Some(Unfit::OtherNode { node: node.clone() });
+        return Some(Unfit::Bound { node: node.clone() });
     }
     if let Some(driver) = controller
         .driver
@@ -86,12 +77,19 @@ pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<U
     ambiguous(host, controller).then_some(Unfit::AmbiguousIdentity)
 }
 
-pub(super) fn others_data(given: Given, namespace: &Namespace) -> Option<String> {
+/// A new node adopts drives that bear its name, and with `any_name` those of any node.
+pub(super) fn others_data(given: Given, namespace: &Namespace, any_name: bool) -> Option<String> {
+    let request = given.request;
     match &namespace.content {
         DriveContent::Foreign { signature } => Some(signature.clone()),
-        DriveContent::Davit { node_name, .. } if *node_name != given.request.name => {
-            Some(format!("the volumes of node {node_name}"))
+        DriveContent::Davit {
+            node, node_name, ..
+        } => {
+            let ours = request
+                .uuid
+                .map_or(any_name || *node_name == request.name, |uuid| uuid == *node);
+            (!ours).then(|| format!("the volumes of node {node_name} ({node})"))
         }
-        _ => None,
+        DriveContent::Blank | DriveContent::Unknown { .. } => None,
     }
 }

@@ -1,10 +1,9 @@
 //! What a node asks of its host.
 
-use std::path::PathBuf;
-
-use davit_api::host_plan::{DriveName, DriveRole, Driver};
-use davit_api::{CpuSet, PciAddress, SizeRange};
+use davit_api::host_plan::{DriveName, Driver, HostPlan, PlannedDrive, PlannedPath};
+use davit_api::{self as api, CpuSet, NodeSpec, PciAddress, SizeRange};
 use davit_hugepages::PageSize;
+use uuid::Uuid;
 
 use super::Blocker;
 
@@ -12,8 +11,13 @@ use super::Blocker;
 #[derive(Clone, Debug)]
 pub struct Request {
     pub name: String,
+    /// Unknown for a new node, until it is clear whose drives it adopts.
+    pub uuid: Option<Uuid>,
     pub selector: Selector,
-    pub paths: Vec<PathDrive>,
+    /// Ignores the selector: the node neither gains a drive nor gives one up.
+    pub same_drives: bool,
+    /// Files and block devices that the caller has found fit. New ones are given their roles.
+    pub paths: Vec<PlannedPath>,
     /// Serials of drives whose data may be destroyed.
     pub erase_serials: Vec<String>,
     /// `None` takes the best that the host allows.
@@ -54,16 +58,6 @@ pub struct Selector {
     pub drive_size_range: Option<SizeRange>,
 }
 
-/// A file or kernel block device, which the caller has found fit.
-#[derive(Clone, Debug)]
-pub struct PathDrive {
-    /// With links resolved.
-    pub path: PathBuf,
-    pub size: u64,
-    /// If it is laid out already.
-    pub role: Option<DriveRole>,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hugepages {
     /// Hugepages if a drive leaves the kernel, and otherwise ordinary memory.
@@ -75,34 +69,54 @@ pub enum Hugepages {
 
 impl Default for Request {
     fn default() -> Self {
-        Self {
-            name: String::new(),
-            selector: Selector::default(),
-            paths: Vec::new(),
-            erase_serials: Vec::new(),
-            driver: None,
-            force_format_4k: false,
-            sockets_to_use: Vec::new(),
-            nodes_per_socket: 1,
-            node_index: 0,
-            vcpu_count: None,
-            cpus: None,
-            reserved_system_cpu: None,
-            enable_cpu_topology: true,
-            hugepages: Hugepages::Auto,
-            spdk_system_memory: None,
-            max_huge_pages_size: None,
-            max_subsystem_count: 75,
-            enable_journal_device: false,
-            journal_count: 3,
-            journal_percent: 3,
-            data_ifnames: Vec::new(),
-            mgmt_ifname: None,
-        }
+        Self::new("", &NodeSpec::default())
     }
 }
 
 impl Request {
+    pub fn new(name: &str, spec: &NodeSpec) -> Self {
+        let spec = spec.clone();
+        Self {
+            name: name.to_owned(),
+            uuid: None,
+            selector: Selector {
+                pcie_allow_list: spec.pcie_allow_list,
+                device_names: spec.device_names,
+                serials: spec.serials,
+                wwids: spec.wwids,
+                pcie_deny_list: spec.pcie_deny_list,
+                pcie_model: spec.pcie_model,
+                drive_size_range: spec.drive_size_range,
+            },
+            same_drives: false,
+            paths: Vec::new(),
+            erase_serials: spec.erase_serials,
+            driver: spec.driver,
+            force_format_4k: spec.force_format_4k,
+            sockets_to_use: spec.sockets_to_use.iter().map(|socket| socket.0).collect(),
+            nodes_per_socket: spec.nodes_per_socket,
+            node_index: spec.node_index,
+            vcpu_count: spec.vcpu_count.map(u32::from),
+            cpus: spec.cpus,
+            reserved_system_cpu: spec.reserved_system_cpu,
+            enable_cpu_topology: spec.enable_cpu_topology,
+            hugepages: match spec.hugepages {
+                api::Hugepages::Auto => Hugepages::Auto,
+                api::Hugepages::Off => Hugepages::Off,
+                api::Hugepages::TwoMiB => Hugepages::Of(PageSize::TwoMib),
+                api::Hugepages::OneGiB => Hugepages::Of(PageSize::OneGib),
+            },
+            spdk_system_memory: spec.spdk_system_memory.map(|size| size.0),
+            max_huge_pages_size: spec.max_huge_pages_size.map(|size| size.0),
+            max_subsystem_count: spec.max_subsystem_count,
+            enable_journal_device: spec.enable_journal_device,
+            journal_count: spec.journal_manager.count,
+            journal_percent: spec.journal_manager.percent_per_device,
+            data_ifnames: spec.data_ifname,
+            mgmt_ifname: spec.mgmt_ifname,
+        }
+    }
+
     pub(super) fn reactors(&self) -> u32 {
         let listed = self
             .cpus
@@ -157,22 +171,37 @@ impl Request {
     }
 }
 
+/// Takes the names that chose a drive out of a spec, except those that `rest` still need.
+pub fn unname(spec: &mut NodeSpec, drive: &PlannedDrive, rest: &HostPlan) {
+    let stays = |name: DriveName| {
+        !drive.named_as.contains(&name) || rest.held().any(|other| other.named_as.contains(&name))
+    };
+    spec.pcie_allow_list
+        .retain(|address| stays(DriveName::Address(*address)));
+    spec.device_names.retain(|text| stays(device(text)));
+    spec.serials.retain(|text| stays(serial(text)));
+    spec.wwids.retain(|text| stays(wwid(text)));
+}
+
+fn device(text: &str) -> DriveName {
+    DriveName::Device(text.trim().trim_start_matches("/dev/").to_ascii_lowercase())
+}
+
+fn serial(text: &str) -> DriveName {
+    DriveName::Serial(text.trim().to_owned())
+}
+
+fn wwid(text: &str) -> DriveName {
+    DriveName::Wwid(text.trim().to_ascii_lowercase())
+}
+
 impl Selector {
     pub(super) fn names(&self) -> Vec<DriveName> {
-        let device = |name: &String| name.trim().trim_start_matches("/dev/").to_ascii_lowercase();
         let addresses = self.pcie_allow_list.iter().copied().map(DriveName::Address);
         addresses
-            .chain(self.device_names.iter().map(device).map(DriveName::Device))
-            .chain(
-                self.serials
-                    .iter()
-                    .map(|serial| DriveName::Serial(serial.trim().to_owned())),
-            )
-            .chain(
-                self.wwids
-                    .iter()
-                    .map(|wwid| DriveName::Wwid(wwid.trim().to_ascii_lowercase())),
-            )
+            .chain(self.device_names.iter().map(|text| device(text)))
+            .chain(self.serials.iter().map(|text| serial(text)))
+            .chain(self.wwids.iter().map(|text| wwid(text)))
             .collect()
     }
 

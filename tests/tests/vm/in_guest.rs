@@ -1,7 +1,5 @@
-//! Binding, erasing and hugepages against a real kernel. Run the built test in the VM:
-//! `tests/vm/boot [--no-iommu] target/debug/deps/in_vm-HASH --ignored`.
-
-#![cfg(test)]
+//! Binding, erasing and hugepages against a real kernel. The guest runs this from a copy of
+//! the test program.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -60,9 +58,9 @@ fn a_drive_is_taken_and_the_host_is_left_as_it_was() {
     let request = request("DAVIT2");
     let plan = plan(&host, &request, &Applied::new()).unwrap();
     let drive = &plan.drives[0];
-    let expendable = Expendable::check(root(), "n", drive).unwrap();
+    let expendable = Expendable::check(root(), uuid::Uuid::nil(), drive).unwrap();
     expendable.erase().unwrap();
-    assert!(expendable.format_4k().unwrap());
+    expendable.format_4k().unwrap();
     let before = observe(&[]);
     let controller = before.controller(drive.address).unwrap();
     let namespace = &controller.namespaces[0];
@@ -184,17 +182,13 @@ fn pages_come_and_go() {
 
     let place = Path::new("/run/davit/pages");
     for _ in 0..2 {
-        assert_eq!(
-            davit_hugepages::ensure_mount(root(), pool.page_size, place).unwrap(),
-            place
-        );
+        davit_hugepages::ensure_mount(root(), pool.page_size, place).unwrap();
     }
     shell("taskset -c 2 fallocate -l 20M /run/davit/pages/nmap_0");
     assert_eq!(
         reservations.release("n").unwrap(),
         [Claim { pool, pages: 10 }]
     );
-    assert_eq!(davit_hugepages::remove_stale_files(place, "n").unwrap(), 1);
     davit_hugepages::remove_mount(place).unwrap();
     assert_eq!(totals(), [0; 4]);
 }

@@ -1,0 +1,84 @@
+//! What a node's sidecar is started with.
+
+use std::net::SocketAddr;
+
+use davit_api::host_plan::HostPlan;
+use davit_api::sidecar::Launch;
+use davit_api::{Code, NodeSpec};
+use uuid::Uuid;
+
+use super::observe::Endpoint;
+use super::{Context, Obstacles};
+use crate::node::pages;
+
+pub(super) fn launch(node: Uuid, spec: &NodeSpec, host: &HostPlan, address: SocketAddr) -> Launch {
+    Launch {
+        node,
+        cpus: host.cpus.clone(),
+        memory: host.memory,
+        hugepage_mount: host
+            .hugepages
+            .first()
+            .map(|share| pages::mount_point(node, share.page_size)),
+        dma: host.dma,
+        address,
+        max_volumes: spec.max_subsystem_count,
+        always_poll: spec.always_poll,
+    }
+}
+
+pub(super) fn check(
+    spec: &NodeSpec,
+    context: &Context,
+    endpoint: &Endpoint,
+    obstacles: &mut Obstacles,
+) {
+    let volumes: usize = context.volumes.values().sum();
+    if volumes > spec.max_subsystem_count as usize {
+        obstacles.add(
+            Code::InvalidField,
+            format!(
+                "`maxSubsystemCount` must be at least {volumes}, the number of the node's volumes"
+            ),
+        );
+    }
+    if spec.data_ifname.len() > 1 {
+        obstacles.add(
+            Code::NotSupported,
+            "a node listens on one address; give one `dataIfname`, such as a bond",
+        );
+    } else if !spec.data_ifname.is_empty() && spec.data_address.is_some() {
+        obstacles.add(
+            Code::InvalidField,
+            "give `dataAddress` or `dataIfname`, not both",
+        );
+    }
+
+    let address = endpoint.address;
+    let owner = context
+        .others
+        .iter()
+        .find(|(_, other)| other.launch.address == address);
+    if !endpoint.is_local {
+        obstacles.add(
+            Code::AddressNotLocal,
+            format!("`dataAddress` {} is not an address of this host; give the one that clients connect to", address.ip()),
+        );
+    }
+    if address.port() == 0 {
+        obstacles.add(
+            Code::InvalidField,
+            "`nvmfPort` must be 1 to 65535; leave it out to get a free one",
+        );
+    } else if let Some((name, _)) = owner {
+        obstacles.add(
+            Code::PortInUse,
+            format!("{address} is in use by node {name}; choose another `nvmfPort`"),
+        );
+    } else if let Some(error) = &endpoint.error {
+        obstacles.add(
+            Code::PortInUse,
+            format!("cannot listen on {address}: {error}; choose another `nvmfPort`"),
+        );
+    }
+}
