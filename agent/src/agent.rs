@@ -1,8 +1,10 @@
 //! All the nodes of a host, and the calls that the API offers on them.
 
+mod host;
 mod nodes;
 mod placement;
 mod volumes;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -16,6 +18,7 @@ use crate::store::{self, StoreError};
 use crate::sync::{NameLocks, lock};
 use crate::tasks::{TaskHandle, Tasks};
 pub use volumes::Wish;
+pub use watch::Overview;
 
 const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
@@ -40,9 +43,15 @@ impl Agent {
         for node_folder in store::list(&folder.join(NODES_FOLDER))? {
             stored.extend(Node::load(&node_folder)?);
         }
-        let mut nodes = BTreeMap::new();
+        let mut turns = Vec::new();
         for node in stored {
-            let turn = node.supervised().await;
+            turns.push(node.supervised().await);
+        }
+        if let Err(error) = host::replan_after_boot(&turns) {
+            tracing::warn!(%error, "nodes keep their stored plans");
+        }
+        let mut nodes = BTreeMap::new();
+        for turn in turns {
             nodes.insert(turn.name.clone(), turn.node());
             tokio::spawn(turn.resume());
         }

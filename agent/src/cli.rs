@@ -1,8 +1,12 @@
 //! The command line: the daemon, and clients of its API.
 
 mod args;
+mod bundle;
+mod host;
 mod render;
 mod spec;
+mod target;
+mod top;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -23,6 +27,12 @@ enum CliError {
     Daemon(#[from] DaemonError),
     #[error(transparent)]
     Client(#[from] ClientError),
+    #[error(transparent)]
+    Target(#[from] target::TargetError),
+    #[error("cannot write {0}: {1}")]
+    Write(PathBuf, io::Error),
+    #[error(transparent)]
+    Host(#[from] davit_host::HostError),
     #[error("cannot read {0}: {1}")]
     Spec(PathBuf, String),
     #[error("this release does not support --{0}; leave it out")]
@@ -59,19 +69,27 @@ pub fn main() -> ExitCode {
 
 fn run(args: Args) -> Result<(), CliError> {
     let session = Session {
-        client: Client::new(&args.socket),
+        client: args.target.client()?,
         json: args.json,
         wait: !args.no_wait,
     };
     match args.command {
         Command::Agent(agent) => match agent.unsupported() {
             Some(flag) => Err(CliError::NotSupported(flag)),
-            None => Ok(daemon::run(&agent.state_dir, &args.socket)?),
+            None => Ok(daemon::run(&daemon::Options {
+                state_dir: agent.state_dir,
+                socket: args.target.socket(),
+                listen: agent.listen,
+                config: agent.config,
+            })?),
         },
+        Command::Host(command) => command.run(args.json),
         Command::Node(command) => session.node(command),
         Command::Volume(command) => session.volume(command),
         Command::Drive(command) => session.drive(command),
         Command::Task(command) => session.task(command),
+        Command::Top(top) => top::run(&session.client, &top, args.json),
+        Command::SupportBundle(bundle) => bundle::run(&session.client, bundle, args.json),
     }
 }
 
@@ -257,7 +275,7 @@ impl Session {
 
 fn block_on<T>(call: impl Future<Output = Result<T, ClientError>>) -> Result<T, CliError> {
     Ok(tokio::runtime::Builder::new_current_thread()
-        .enable_io()
+        .enable_all()
         .build()?
         .block_on(call)?)
 }

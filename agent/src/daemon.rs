@@ -2,22 +2,37 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::fs::Mode;
-use rustix::process::umask;
-use tokio::net::{UnixListener, UnixStream};
+use rustix::process::{Resource, getrlimit, umask};
+use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::access::{TokenError, Tokens};
 use crate::agent::Agent;
-use crate::http;
+use crate::config::{Config, ConfigError, LogFormat};
+use crate::http::{self, Api};
+use crate::metrics::ApiMeters;
+use crate::server::{Server, Tls, TlsError};
 use crate::store::{self, StoreError};
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
+
+/// A connection, the sidecars that its request asks, and as much again for all else.
+const FILES_PER_CONNECTION: u64 = 8;
+
+pub struct Options {
+    pub state_dir: PathBuf,
+    pub socket: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub config: Option<PathBuf>,
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -29,43 +44,105 @@ pub enum DaemonError {
     NotASocket(PathBuf),
     #[error("cannot listen on {0}: {1}")]
     Listen(PathBuf, io::Error),
+    #[error("cannot listen on {0}: {1}")]
+    ListenTcp(SocketAddr, io::Error),
+    #[error(
+        "{0} is not a loopback address, so it needs TLS; set `tls` in the file that --config names"
+    )]
+    NeedsTls(SocketAddr),
+    #[error("the agent may open {0} files, enough for {most} connections; lower `limits.connections` or raise `ulimit -n`", most = .0 / FILES_PER_CONNECTION)]
+    TooFewFiles(u64),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
     #[error(transparent)]
     Store(#[from] StoreError),
     #[error("cannot run the agent: {0}")]
     Io(#[from] io::Error),
 }
 
-pub fn run(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+pub fn run(options: &Options) -> Result<(), DaemonError> {
+    let config = options.config.as_deref().map(Config::read);
+    let config = config.transpose()?.unwrap_or_default();
+    if let Some(address) = options.listen {
+        check_tcp(address, &config)?;
+    }
+    start_log(config.log_format);
     // All that the agent and its sidecars make is private from its first moment, sockets too.
     umask(Mode::RWXG | Mode::RWXO);
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
         .build()?;
-    let state_dir = std::path::absolute(state_dir)?;
+    let state_dir = std::path::absolute(&options.state_dir)?;
     store::create_folder(&state_dir)?;
     let state_dir = state_dir.canonicalize()?;
     // Kept to the end of the process, since tasks write to the folder until then.
     std::mem::forget(lock_state(&state_dir)?);
-    let outcome = runtime.block_on(serve(&state_dir, socket));
+    let outcome = runtime.block_on(serve(&state_dir, options, config));
     runtime.shutdown_background();
     outcome
 }
 
-async fn serve(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
+fn check_tcp(address: SocketAddr, config: &Config) -> Result<(), DaemonError> {
+    if config.tls.is_none() && !address.ip().to_canonical().is_loopback() {
+        return Err(DaemonError::NeedsTls(address));
+    }
+    // Otherwise TCP clients could take the descriptors that the socket needs.
+    let needed = u64::from(config.limits.connections.get()) * FILES_PER_CONNECTION;
+    match getrlimit(Resource::Nofile).current {
+        Some(files) if files < needed => Err(DaemonError::TooFewFiles(files)),
+        _ => Ok(()),
+    }
+}
+
+fn start_log(format: LogFormat) {
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<(), DaemonError> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
-    let listener = listen(socket).await?;
-    let agent = Arc::new(Agent::load(state_dir).await?);
-    tracing::info!(socket = %socket.display(), "listening");
-    let server = tokio::spawn(axum::serve(listener, http::router(agent)).into_future());
+    let tokens = Tokens::ensure(state_dir)?;
+    let meters = Arc::new(ApiMeters::default());
+    let load_tls = |files| Tls::load(files, meters.tls_reload_failed.clone());
+    let tls = config.tls.clone().map(load_tls).transpose()?;
+    let tcp = match options.listen {
+        Some(address) => Some(listen_tcp(address).await?),
+        None => None,
+    };
+    let socket = &options.socket;
+    let unix = listen(socket).await?;
+    let server = Arc::new(Server {
+        limits: config.limits,
+        tls,
+        meters: meters.clone(),
+        router: http::router(Api {
+            agent: Arc::new(Agent::load(state_dir).await?),
+            config: config.into(),
+            tokens: tokens.into(),
+            meters,
+        }),
+    });
+    let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
+    let address = address.map(tracing::field::display);
+    tracing::info!(socket = %socket.display(), address, "listening");
+    if let Some(tcp) = tcp {
+        tokio::spawn(server.clone().serve_tcp(tcp));
+    }
+    let server = tokio::spawn(server.serve_socket(unix));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
@@ -91,6 +168,11 @@ fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
             Err(TryLockError::Error(error)) => return Err(error.into()),
         }
     }
+}
+
+async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
+    let listener = TcpListener::bind(address).await;
+    listener.map_err(|error| DaemonError::ListenTcp(address, error))
 }
 
 async fn listen(socket: &Path) -> Result<UnixListener, DaemonError> {

@@ -1,68 +1,108 @@
 //! The routes of the API. Handlers only read requests and shape answers.
 
+#![allow(
+    unused_qualifications,
+    reason = "in the code that utoipa writes for `params`"
+)]
+
+mod audit;
 mod extract;
+mod guard;
 mod nodes;
+mod openapi;
 mod tasks;
 mod volumes;
+mod watch;
 
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::header::CONTENT_TYPE;
+use axum::extract::{DefaultBodyLimit, FromRef, State};
+use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{any, delete, get, post};
-use axum::{Json, Router};
-use davit_api::{Code, MAX_BODY_SIZE, PROBLEM_MEDIA_TYPE, Problem};
+use axum::routing::any;
+use axum::{Extension, Json, Router, middleware};
+use davit_api::{Code, PROBLEM_MEDIA_TYPE, Problem};
 use serde_json::{Value, json};
+use utoipa::OpenApi;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
+use utoipa_axum::routes;
 
+use crate::access::Tokens;
 use crate::agent::Agent;
+use crate::config::Config;
+use crate::metrics::ApiMeters;
 
 type Shared = State<Arc<Agent>>;
 type Answer<T> = Result<T, Refused>;
 
-const UNSUPPORTED_ROUTES: [&str; 9] = [
-    "/metrics",
+const UNSUPPORTED_ROUTES: &[&str] = &[
     "/snode/{*rest}",
-    "/v1/events",
-    "/v1/host",
     "/v1/nodes/{name}/resume",
     "/v1/nodes/{name}/suspend",
-    "/v1/openapi.json",
     "/v1/volumes/{name}/snapshots",
     "/v1/volumes/{name}/snapshots/{snapshot}",
 ];
 
-pub fn router(agent: Arc<Agent>) -> Router {
-    let routes = Router::new()
-        .route("/healthz", get(healthy))
-        .route("/readyz", get(ready))
-        .route("/v1/plan", post(nodes::plan))
-        .route("/v1/nodes", get(nodes::list))
-        .route(
-            "/v1/nodes/{name}",
-            get(nodes::get).put(nodes::put).delete(nodes::delete),
-        )
-        .route("/v1/nodes/{name}/shutdown", post(nodes::shut_down))
-        .route("/v1/nodes/{name}/restart", post(nodes::restart))
-        .route("/v1/nodes/{name}/logs", get(nodes::logs))
-        .route("/v1/nodes/{name}/drives", get(nodes::drives))
-        .route("/v1/nodes/{name}/drives/{id}", delete(nodes::remove_drive))
-        .route("/v1/volumes", get(volumes::list))
-        .route(
-            "/v1/volumes/{name}",
-            get(volumes::get).put(volumes::put).delete(volumes::delete),
-        )
-        .route("/v1/tasks", get(tasks::list))
-        .route("/v1/tasks/{id}", get(tasks::get).delete(tasks::cancel))
-        .method_not_allowed_fallback(wrong_method);
+#[derive(Clone)]
+pub struct Api {
+    pub agent: Arc<Agent>,
+    pub config: Arc<Config>,
+    pub tokens: Arc<Tokens>,
+    pub meters: Arc<ApiMeters>,
+}
+
+impl FromRef<Api> for Arc<Agent> {
+    fn from_ref(api: &Api) -> Self {
+        api.agent.clone()
+    }
+}
+
+/// One line for each path. What is listed here is served, documented and guarded.
+fn routes() -> Vec<UtoipaMethodRouter<Api>> {
+    vec![
+        routes!(healthy),
+        routes!(ready),
+        routes!(document),
+        routes!(nodes::host),
+        routes!(nodes::plan),
+        routes!(nodes::list),
+        routes!(nodes::get, nodes::put, nodes::delete),
+        routes!(nodes::shut_down),
+        routes!(nodes::restart),
+        routes!(nodes::logs),
+        routes!(nodes::drives),
+        routes!(nodes::remove_drive),
+        routes!(volumes::list),
+        routes!(volumes::get, volumes::put, volumes::delete),
+        routes!(tasks::list),
+        routes!(tasks::get, tasks::cancel),
+        routes!(watch::events),
+        routes!(watch::metrics),
+        routes!(watch::traffic),
+    ]
+}
+
+pub fn router(api: Api) -> Router {
+    let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
+    let documented = routes().into_iter().fold(outline, OpenApiRouter::routes);
+    let (routes, document) = documented.split_for_parts();
+    let routes = routes.method_not_allowed_fallback(wrong_method);
     UNSUPPORTED_ROUTES
         .iter()
         .fold(routes, |routes, path| routes.route(path, any(unsupported)))
         .fallback(unknown)
-        .layer(DefaultBodyLimit::max(MAX_BODY_SIZE))
-        .with_state(agent)
+        .layer(Extension(Document(
+            openapi::complete(&document).to_string().into(),
+        )))
+        // The guard has applied the config's limit.
+        .layer(DefaultBodyLimit::disable())
+        .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
+        .with_state(api)
 }
+
+#[derive(Clone)]
+struct Document(axum::body::Bytes);
 
 pub struct Refused(Problem);
 
@@ -76,17 +116,38 @@ impl IntoResponse for Refused {
     fn into_response(self) -> Response {
         let status =
             StatusCode::from_u16(self.0.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, [(CONTENT_TYPE, PROBLEM_MEDIA_TYPE)], Json(self.0)).into_response()
+        let challenge =
+            (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
+        let media_type = [(CONTENT_TYPE, PROBLEM_MEDIA_TYPE)];
+        // The audit reads the code.
+        (
+            status,
+            media_type,
+            challenge,
+            Extension(self.0.code),
+            Json(self.0),
+        )
+            .into_response()
     }
 }
 
+/// The agent answers
+#[utoipa::path(get, path = "/healthz", responses((status = OK, body = Object)))]
 async fn healthy() -> Json<Value> {
     Json(json!({"status": "ok"}))
 }
 
+/// No node is still loading
+#[utoipa::path(get, path = "/readyz", responses((status = OK, body = Object)))]
 async fn ready(State(agent): Shared) -> Answer<Json<Value>> {
     agent.ready().await?;
     Ok(healthy().await)
+}
+
+/// This document
+#[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, body = Object)))]
+async fn document(Extension(Document(json)): Extension<Document>) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/json")], json)
 }
 
 async fn unknown(uri: Uri) -> Refused {

@@ -6,23 +6,30 @@
 
 mod catalog;
 mod change;
+mod drives;
+mod health;
 mod lifecycle;
+pub mod pages;
 pub mod record;
+mod sample;
 mod state;
 mod supervise;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use davit_api::{Code, Name, Problem};
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
+use uuid::Uuid;
 
+use crate::changes::Announcing;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 use record::NodeRecord;
+pub use sample::Sample;
 pub use state::State;
 
 const RECORD_FILE: &str = "node.json";
@@ -83,8 +90,8 @@ impl Node {
         turn
     }
 
-    pub fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
+    pub fn state(&self) -> Announcing<'_, State> {
+        Announcing(lock(&self.state))
     }
 
     pub async fn turn(self: &Arc<Self>) -> Result<Turn, Problem> {
@@ -109,8 +116,20 @@ impl Node {
 
     /// Brings the state up to date, and waits a bounded time for nodes that are loading.
     pub async fn catch_up(nodes: impl IntoIterator<Item = Arc<Self>>) {
+        Self::update(nodes, |turn| async move { turn.catch_up().await }).await;
+    }
+
+    /// Like [`Self::catch_up`], for the drives and at most one volume, however many there are.
+    pub async fn glance(nodes: impl IntoIterator<Item = Arc<Self>>, volume: Option<Uuid>) {
+        Self::update(nodes, move |turn| async move { turn.glance(volume).await }).await;
+    }
+
+    async fn update<F: Future<Output = ()> + Send>(
+        nodes: impl IntoIterator<Item = Arc<Self>>,
+        work: impl FnOnce(Turn) -> F + Copy + Send + 'static,
+    ) {
         let update =
-            |node: Arc<Self>| tokio::spawn(async move { node.next_turn().await.catch_up().await });
+            |node: Arc<Self>| tokio::spawn(async move { work(node.next_turn().await).await });
         let updates: Vec<_> = nodes.into_iter().map(update).collect();
         let all = async {
             for update in updates {

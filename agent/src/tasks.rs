@@ -11,6 +11,7 @@ use serde_json::Value;
 use tokio::sync::watch;
 use uuid::Uuid;
 
+use crate::changes;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 
@@ -104,6 +105,7 @@ impl Tasks {
         }));
         let mut tasks = lock(&self.oldest_first);
         tasks.push_back(handle.clone());
+        changes::announce();
         while tasks.len() > KEPT_OUTCOMES
             && let Some(index) = tasks.iter().position(|task| task.status().is_final())
             && let Some(old) = tasks.remove(index)
@@ -203,6 +205,7 @@ impl TaskHandle {
             }
         }
         self.0.task.send_replace(task);
+        changes::announce();
         true
     }
 }

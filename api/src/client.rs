@@ -1,31 +1,46 @@
 //! A client of the agent's API.
 
+mod remote;
+
 use std::io;
 use std::path::PathBuf;
 
 use http_body_util::{BodyExt, Full};
 pub use hyper::Method;
 use hyper::body::Bytes;
-use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 
 use crate::Problem;
+use remote::Remote;
+pub use remote::{Credentials, RemoteError, read_certificates, tls_provider};
 
 #[derive(Clone, Debug)]
-pub struct Client {
-    socket: PathBuf,
+pub struct Client(Target);
+
+#[derive(Clone, Debug)]
+enum Target {
+    Socket(PathBuf),
+    Remote(Remote),
 }
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClientError {
     #[error("cannot reach an agent at {}: {cause}; start `davit agent`, or name its socket", socket.display())]
     Unreachable { socket: PathBuf, cause: io::Error },
+    #[error("cannot reach an agent at {authority}: {cause}")]
+    UnreachableRemote { authority: String, cause: io::Error },
     #[error("cannot form the request: {0}")]
     Request(#[from] hyper::http::Error),
-    #[error("the agent did not answer: {0}; the call is safe to repeat")]
+    #[error("the agent did not answer: {}; the call is safe to repeat", root_cause(.0))]
     Transport(#[from] hyper::Error),
     #[error("the agent's answer is not understood: {0}")]
     Answer(#[from] serde_json::Error),
@@ -35,9 +50,11 @@ pub enum ClientError {
 
 impl Client {
     pub fn new(socket: impl Into<PathBuf>) -> Self {
-        Self {
-            socket: socket.into(),
-        }
+        Self(Target::Socket(socket.into()))
+    }
+
+    pub fn remote(url: &str, credentials: Credentials) -> Result<Self, RemoteError> {
+        Ok(Self(Target::Remote(Remote::new(url, credentials)?)))
     }
 
     /// Makes one call. An answer without a body is read as JSON's `null`.
@@ -62,19 +79,13 @@ impl Client {
         body: Option<&Value>,
     ) -> Result<Bytes, ClientError> {
         let body = body.map(Value::to_string).unwrap_or_default();
-        let request = hyper::Request::builder()
+        let request = self
+            .request()
             .method(method)
             .uri(path)
-            .header(HOST, "localhost")
             .header(CONTENT_TYPE, "application/json")
             .body(Full::new(Bytes::from(body)))?;
-        let stream =
-            UnixStream::connect(&self.socket)
-                .await
-                .map_err(|cause| ClientError::Unreachable {
-                    socket: self.socket.clone(),
-                    cause,
-                })?;
+        let stream = self.connect().await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
@@ -85,4 +96,37 @@ impl Client {
         }
         Ok(body)
     }
+
+    fn request(&self) -> hyper::http::request::Builder {
+        let request = hyper::Request::builder();
+        let Target::Remote(remote) = &self.0 else {
+            return request.header(HOST, "localhost");
+        };
+        let request = request.header(HOST, &remote.authority);
+        match &remote.token {
+            Some(token) => request.header(AUTHORIZATION, format!("Bearer {}", token.expose())),
+            None => request,
+        }
+    }
+
+    async fn connect(&self) -> Result<Box<dyn Stream>, ClientError> {
+        match &self.0 {
+            Target::Socket(socket) => match UnixStream::connect(socket).await {
+                Ok(stream) => Ok(Box::new(stream)),
+                Err(cause) => Err(ClientError::Unreachable {
+                    socket: socket.clone(),
+                    cause,
+                }),
+            },
+            Target::Remote(remote) => remote.connect().await.map_err(|cause| {
+                let authority = remote.authority.clone();
+                ClientError::UnreachableRemote { authority, cause }
+            }),
+        }
+    }
+}
+
+/// Hyper says only "connection error" when the agent has refused a certificate.
+fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
 }

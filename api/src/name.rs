@@ -11,6 +11,7 @@ const MAX_LENGTH: usize = 63;
 /// A name that needs no escaping in a URL, a file name or a shell command.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
+#[schema(pattern = "^[a-z0-9][a-z0-9._-]{0,62}$")]
 pub struct Name(String);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

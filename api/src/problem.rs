@@ -14,6 +14,10 @@ pub enum Code {
     UnknownField,
     InvalidField,
     NotSupported,
+    Unauthorized,
+    Forbidden,
+    PathNotAllowed,
+    RequestTimeout,
     NotFound,
     MethodNotAllowed,
     BodyTooLarge,
@@ -26,6 +30,7 @@ pub enum Code {
     DriveNotEmpty,
     LastDrive,
     CpuUnavailable,
+    MemoryUnavailable,
     AddressNotLocal,
     PortInUse,
     TerminationRefused,
@@ -51,6 +56,9 @@ impl Code {
         use Code::*;
         match self {
             MalformedRequest | InvalidName | UnknownField => (400, "Bad Request"),
+            Unauthorized => (401, "Unauthorized"),
+            Forbidden | PathNotAllowed => (403, "Forbidden"),
+            RequestTimeout => (408, "Request Timeout"),
             NotFound => (404, "Not Found"),
             MethodNotAllowed => (405, "Method Not Allowed"),
             TerminationRefused | NoCapacity | CannotShrink | CannotMove | VolumeLost
@@ -60,7 +68,7 @@ impl Code {
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
-            | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
+            | MemoryUnavailable | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
             Internal | Unknown => (500, "Internal Server Error"),
             Busy | Interrupted | SidecarFailed => (503, "Service Unavailable"),
         }

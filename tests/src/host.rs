@@ -19,6 +19,7 @@ pub struct Host {
     folder: TempDir,
     agent: Option<Child>,
     pub port: u16,
+    pub agent_args: Vec<std::ffi::OsString>,
 }
 
 /// A volume as the API describes it.
@@ -41,13 +42,18 @@ impl Volume {
 
 impl Host {
     pub fn start() -> Self {
-        let mut host = Self {
+        let mut host = Self::stopped();
+        host.start_agent();
+        host
+    }
+
+    pub fn stopped() -> Self {
+        Self {
             folder: TempDir::new().unwrap(),
             agent: None,
             port: unused_port(),
-        };
-        host.start_agent();
-        host
+            agent_args: Vec::new(),
+        }
     }
 
     pub fn start_agent(&mut self) {
@@ -57,7 +63,8 @@ impl Host {
             .open(self.path("agent.log"))
             .unwrap();
         let mut agent = self.davit(&["agent", "--state-dir"]);
-        self.agent = Some(agent.arg(self.path("state")).stderr(log).spawn().unwrap());
+        agent.arg(self.path("state")).args(&self.agent_args);
+        self.agent = Some(agent.stderr(log).spawn().unwrap());
         wait_until("the agent to listen", || {
             UnixStream::connect(self.path("socket")).is_ok()
         });

@@ -12,6 +12,7 @@ mod host;
 mod initiator;
 mod loop_device;
 pub mod spdk_tools;
+mod tcp;
 mod volatile;
 
 use std::process::Command;
@@ -20,6 +21,7 @@ use std::time::{Duration, Instant};
 pub use host::{Host, Volume, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, Initiator, Status};
 pub use loop_device::LoopDevice;
+pub use tcp::{Reply, TcpHost};
 pub use volatile::VolatileDrive;
 
 pub const MIB: usize = 1 << 20;

@@ -1,26 +1,22 @@
 //! The grammar of the command line.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
 use davit_api::{HostNqn, Name, Size};
 use uuid::Uuid;
 
+use super::bundle::BundleArgs;
+use super::host::HostCommand;
 use super::spec::SpecArgs;
+use super::target::Target;
+use super::top::TopArgs;
 
 /// Turns this host's drives into NVMe/TCP volumes.
 #[derive(Parser)]
 #[command(name = "davit", version)]
 pub struct Args {
-    /// The agent's Unix socket
-    #[arg(
-        long,
-        global = true,
-        env = "DAVIT_SOCKET",
-        default_value = "/run/davit/agent.sock",
-        value_name = "PATH"
-    )]
-    pub socket: PathBuf,
     /// Print JSON instead of tables
     #[arg(long, global = true)]
     pub json: bool,
@@ -29,12 +25,16 @@ pub struct Args {
     pub no_wait: bool,
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten)]
+    pub target: Target,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Run the daemon. Its nodes go on serving when it ends
     Agent(AgentArgs),
+    #[command(flatten)]
+    Host(HostCommand),
     /// Add, inspect and remove storage nodes
     #[command(subcommand)]
     Node(NodeCommand),
@@ -47,6 +47,10 @@ pub enum Command {
     /// Follow and cancel the agent's work
     #[command(subcommand)]
     Task(TaskCommand),
+    /// Watch IOPS, throughput, latency and fill, by drive and volume
+    Top(TopArgs),
+    /// Pack state, logs and metrics into an archive without secrets; works while the agent is down
+    SupportBundle(BundleArgs),
 }
 
 #[derive(clap::Args)]
@@ -54,21 +58,27 @@ pub struct AgentArgs {
     /// Where the agent keeps its state and its sidecars' logs
     #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
     pub state_dir: PathBuf,
-    #[arg(long, hide = true)]
-    listen: Option<String>,
-    #[arg(long, hide = true)]
-    config: Option<PathBuf>,
+    /// Serve TCP too, at IP:PORT. Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    pub listen: Option<SocketAddr>,
+    /// Settings, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     #[arg(long, hide = true)]
     snode_allow: Option<String>,
     #[arg(long, hide = true)]
     key_dir: Option<PathBuf>,
 }
 
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().replace("localhost:", "127.0.0.1:");
+    text.parse()
+        .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
+}
+
 impl AgentArgs {
     pub fn unsupported(&self) -> Option<&'static str> {
         let given = [
-            ("listen", self.listen.is_some()),
-            ("config", self.config.is_some()),
             ("snode-allow", self.snode_allow.is_some()),
             ("key-dir", self.key_dir.is_some()),
         ];

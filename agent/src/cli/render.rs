@@ -1,9 +1,11 @@
 //! Answers as people read them.
 
+mod host;
+
 use comfy_table::{Table, presets};
-use davit_api::{Drive, Node, Plan, Size, Task, Volume};
-use serde::Serialize;
-use serde_json::json;
+use davit_api::{Drive, Node, Size, Task, Volume, word};
+
+pub use host::{findings, inventory, plan};
 
 pub fn nodes(nodes: &[Node]) -> String {
     let row = |node: &Node| {
@@ -41,7 +43,10 @@ pub fn node(node: Node) -> String {
 pub fn drives(drives: &[Drive]) -> String {
     let row = |drive: &Drive| {
         [
-            drive.path.display().to_string(),
+            drive.name(),
+            or_dash(drive.address),
+            word(drive.driver),
+            or_dash(drive.health.as_ref().map(host::health)),
             word(drive.status),
             Size(drive.size).to_string(),
             or_dash(drive.free.map(Size)),
@@ -55,7 +60,10 @@ pub fn drives(drives: &[Drive]) -> String {
         .filter_map(|drive| Some(format!("\n{}: {}", drive.id, drive.reason.as_ref()?)));
     table(
         [
-            "PATH",
+            "DRIVE",
+            "ADDRESS",
+            "DRIVER",
+            "HEALTH",
             "STATUS",
             "SIZE",
             "FREE",
@@ -65,29 +73,6 @@ pub fn drives(drives: &[Drive]) -> String {
         ],
         drives.iter().map(row),
     ) + &notes.collect::<String>()
-}
-
-pub fn plan(plan: Plan) -> String {
-    let rows = plan.drives.iter().map(|drive| {
-        [
-            drive.path.display().to_string(),
-            Size(drive.size).to_string(),
-            word(drive.action),
-        ]
-    });
-    format!(
-        "CPUs {}, {} of memory, port {} on {}.{}\n\n{}",
-        list(&plan.cpus),
-        Size(plan.memory),
-        plan.nvmf_port,
-        plan.data_address,
-        if plan.restart {
-            " The node will restart."
-        } else {
-            ""
-        },
-        table(["PATH", "SIZE", "ACTION"], rows),
-    )
 }
 
 pub fn volumes(volumes: &[Volume]) -> String {
@@ -152,7 +137,7 @@ pub fn task(task: Task) -> String {
     tasks(&[task]) + &error.unwrap_or_default()
 }
 
-fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
+pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table
         .load_style(presets::NOTHING)
@@ -162,11 +147,6 @@ fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; 
         column.set_padding((0, 2));
     }
     table.trim_fmt()
-}
-
-/// An enum's name in the API.
-fn word(value: impl Serialize) -> String {
-    json!(value).as_str().unwrap_or_default().to_owned()
 }
 
 fn or_dash(value: Option<impl ToString>) -> String {

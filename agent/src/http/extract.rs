@@ -2,13 +2,13 @@
 
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
-use axum::http::StatusCode;
 use axum::http::request::Parts;
-use davit_api::{Code, MAX_BODY_SIZE, Request};
+use davit_api::{Code, NodeSpec, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::Refused;
+use super::{Api, Refused};
+use crate::access::{Caller, Peer, folders};
 
 pub struct Path<T>(pub T);
 
@@ -48,14 +48,30 @@ impl<T: Request, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refused;
 
     async fn from_request(request: extract::Request, state: &S) -> Result<Self, Refused> {
-        let bytes =
-            Bytes::from_request(request, state)
-                .await
-                .map_err(|rejection| match rejection.status() {
-                    StatusCode::PAYLOAD_TOO_LARGE => Code::BodyTooLarge
-                        .because(format!("a body may have at most {MAX_BODY_SIZE} bytes")),
-                    _ => Code::MalformedRequest.because(rejection.body_text()),
-                })?;
+        let bytes = Bytes::from_request(request, state)
+            .await
+            .map_err(|rejection| Code::MalformedRequest.because(rejection.body_text()))?;
         Ok(Self(T::from_json(&bytes)?))
+    }
+}
+
+/// A node spec that names only files that its caller may name.
+pub struct ConfinedSpec(pub NodeSpec);
+
+impl FromRequest<Api> for ConfinedSpec {
+    type Rejection = Refused;
+
+    async fn from_request(request: extract::Request, api: &Api) -> Result<Self, Refused> {
+        let peer = request
+            .extensions()
+            .get()
+            .map(|caller: &Caller| caller.peer);
+        let Body::<NodeSpec>(spec) = Body::from_request(request, api).await?;
+        if !matches!(peer, Some(Peer::Socket { .. })) {
+            let confine = |path| folders::confine(path, &api.config.device_file_folders);
+            let mut paths = spec.device_files.iter().map(|file| &*file.path);
+            tokio::task::block_in_place(|| paths.try_for_each(confine))?;
+        }
+        Ok(Self(spec))
     }
 }

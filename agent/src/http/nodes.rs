@@ -3,29 +3,35 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use davit_api::inventory::Inventory;
 use davit_api::{Code, Drive, Name, Node, NodeSpec, Operation, Plan};
 use serde::Deserialize;
+use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::extract::{Body, Nothing, Path, Query};
+use super::extract::{ConfinedSpec, Nothing, Path, Query};
 use super::tasks::Wait;
 use super::{Answer, Shared};
+use crate::agent::Agent;
 
 const DEFAULT_LOG_LINES: usize = 1000;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct PlanQuery {
     node: Option<Name>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct LogQuery {
     lines: Option<usize>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct RemovalQuery {
     wait: Option<bool>,
@@ -33,18 +39,31 @@ pub struct RemovalQuery {
     evacuate: bool,
 }
 
+/// The host's cores, memory, NVMe drives and interfaces
+#[utoipa::path(get, path = "/v1/host", responses((status = OK, body = Inventory)))]
+pub async fn host(_: Query<Nothing>) -> Answer<Json<Inventory>> {
+    Ok(Json(Agent::inventory()?))
+}
+
+/// What a node spec would do
+#[utoipa::path(post, path = "/v1/plan",
+    params(PlanQuery), request_body = NodeSpec, responses((status = OK, body = Plan)))]
 pub async fn plan(
     State(agent): Shared,
     Query(query): Query<PlanQuery>,
-    Body(spec): Body<NodeSpec>,
+    ConfinedSpec(spec): ConfinedSpec,
 ) -> Answer<Json<Plan>> {
     Ok(Json(agent.preview(query.node, spec).await?))
 }
 
+/// List the nodes
+#[utoipa::path(get, path = "/v1/nodes", responses((status = OK, body = Vec<Node>)))]
 pub async fn list(State(agent): Shared, _: Query<Nothing>) -> Json<Vec<Node>> {
     Json(agent.list_nodes().await)
 }
 
+/// Read a node
+#[utoipa::path(get, path = "/v1/nodes/{name}", responses((status = OK, body = Node)))]
 pub async fn get(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -53,11 +72,14 @@ pub async fn get(
     Ok(Json(agent.get_node(&name).await?))
 }
 
+/// Add a node, or bring it to this spec
+#[utoipa::path(put, path = "/v1/nodes/{name}",
+    params(Wait), request_body = NodeSpec, responses((status = OK, body = Node)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
     Query(wait): Query<Wait>,
-    Body(spec): Body<NodeSpec>,
+    ConfinedSpec(spec): ConfinedSpec,
 ) -> Answer<Response> {
     let task = agent.spawn(Operation::PutNode, name, async |agent, name, task| {
         agent.put_node(name, spec, task).await
@@ -65,6 +87,8 @@ pub async fn put(
     wait.answer(task).await
 }
 
+/// Remove a node, as its termination policy says
+#[utoipa::path(delete, path = "/v1/nodes/{name}", params(Wait), responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -76,6 +100,9 @@ pub async fn delete(
     wait.answer(task).await
 }
 
+/// Stop a node until it is restarted
+#[utoipa::path(post, path = "/v1/nodes/{name}/shutdown",
+    params(Wait), responses((status = OK, body = Node)))]
 pub async fn shut_down(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -87,6 +114,9 @@ pub async fn shut_down(
     wait.answer(task).await
 }
 
+/// Start a node afresh
+#[utoipa::path(post, path = "/v1/nodes/{name}/restart",
+    params(Wait), responses((status = OK, body = Node)))]
 pub async fn restart(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -98,6 +128,9 @@ pub async fn restart(
     wait.answer(task).await
 }
 
+/// The end of the sidecar's log
+#[utoipa::path(get, path = "/v1/nodes/{name}/logs",
+    params(LogQuery), responses((status = OK, body = String)))]
 pub async fn logs(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -106,14 +139,19 @@ pub async fn logs(
     Ok(agent.node_log(&name, query.lines.unwrap_or(DEFAULT_LOG_LINES))?)
 }
 
+/// List a node's drives
+#[utoipa::path(get, path = "/v1/nodes/{name}/drives", responses((status = OK, body = Vec<Drive>)))]
 pub async fn drives(
     State(agent): Shared,
     Path(name): Path<Name>,
     _: Query<Nothing>,
 ) -> Answer<Json<Vec<Drive>>> {
-    Ok(Json(agent.get_node(&name).await?.drives))
+    Ok(Json(agent.list_drives(&name).await?))
 }
 
+/// Take out an empty or dead drive
+#[utoipa::path(delete, path = "/v1/nodes/{name}/drives/{id}",
+    params(RemovalQuery), responses((status = NO_CONTENT)))]
 pub async fn remove_drive(
     State(agent): Shared,
     Path((name, id)): Path<(Name, Uuid)>,

@@ -1,19 +1,21 @@
 //! `/v1/tasks`, and the answer of every call that runs as a task.
 
-use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use davit_api::Task;
 use serde::Deserialize;
+use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::extract::{Nothing, Path, Query};
 use super::{Answer, Shared};
 use crate::tasks::TaskHandle;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct Wait {
     pub wait: Option<bool>,
@@ -25,7 +27,8 @@ impl Wait {
             handle.keep()?;
             let task = handle.view();
             let location = [(LOCATION, format!("/v1/tasks/{}", task.id))];
-            return Ok((StatusCode::ACCEPTED, location, Json(task)).into_response());
+            let audited = Extension(handle);
+            return Ok((StatusCode::ACCEPTED, location, audited, Json(task)).into_response());
         }
         match handle.finished().await {
             Task {
@@ -41,10 +44,14 @@ impl Wait {
     }
 }
 
+/// List recent tasks
+#[utoipa::path(get, path = "/v1/tasks", responses((status = OK, body = Vec<Task>)))]
 pub async fn list(State(agent): Shared, _: Query<Nothing>) -> Json<Vec<Task>> {
     Json(agent.tasks.list())
 }
 
+/// Read a task, or with `wait=true` wait for its end
+#[utoipa::path(get, path = "/v1/tasks/{id}", params(Wait), responses((status = OK, body = Task)))]
 pub async fn get(
     State(agent): Shared,
     Path(id): Path<Uuid>,
@@ -58,6 +65,8 @@ pub async fn get(
     }))
 }
 
+/// Cancel a task that has changed nothing yet
+#[utoipa::path(delete, path = "/v1/tasks/{id}", responses((status = OK, body = Task)))]
 pub async fn cancel(
     State(agent): Shared,
     Path(id): Path<Uuid>,

@@ -10,10 +10,14 @@ use super::tasks::Wait;
 use super::{Answer, Shared};
 use crate::agent::Wish;
 
+/// List the volumes
+#[utoipa::path(get, path = "/v1/volumes", responses((status = OK, body = Vec<Volume>)))]
 pub async fn list(State(agent): Shared, _: Query<Nothing>) -> Json<Vec<Volume>> {
     Json(agent.list_volumes().await)
 }
 
+/// Read a volume
+#[utoipa::path(get, path = "/v1/volumes/{name}", responses((status = OK, body = Volume)))]
 pub async fn get(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -22,6 +26,9 @@ pub async fn get(
     Ok(Json(agent.get_volume(&name).await?))
 }
 
+/// Create a volume, or bring it to this wish
+#[utoipa::path(put, path = "/v1/volumes/{name}",
+    params(Wait), request_body = VolumeSpec, responses((status = OK, body = Volume)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
@@ -35,6 +42,8 @@ pub async fn put(
     wait.answer(task).await
 }
 
+/// Delete a volume and its data
+#[utoipa::path(delete, path = "/v1/volumes/{name}", params(Wait), responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,
     Path(name): Path<Name>,

@@ -5,5 +5,9 @@
 mod access;
 mod crashes;
 mod drives;
+mod monitoring;
 mod space;
+mod tcp_api;
+mod tcp_limits;
+mod tls;
 mod usage;

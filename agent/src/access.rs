@@ -1,0 +1,141 @@
+//! Who a caller is, and what that lets them do.
+
+pub mod folders;
+mod tokens;
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use axum::http::Method;
+use davit_api::{Code, Problem};
+
+pub use tokens::{TOKEN_FILES, TokenError, Tokens};
+
+/// An extension of every request that reaches a handler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Caller {
+    pub peer: Peer,
+    pub token: Option<Token>,
+}
+
+/// What the connection proves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peer {
+    Socket {
+        uid: u32,
+    },
+    Tcp {
+        address: SocketAddr,
+        /// Present only if the client CA vouches for it.
+        certificate: Option<Fingerprint>,
+    },
+}
+
+/// The SHA-256 of a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fingerprint(pub [u8; 32]);
+
+/// Which token a request showed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    Full,
+    ReadOnly,
+    Wrong,
+}
+
+/// What a request asks of its caller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    Read,
+    Write,
+}
+
+impl Need {
+    /// A route that is not named here is closed, whether or not it exists yet.
+    pub fn of(method: &Method, path: &str) -> Self {
+        match (method, path) {
+            (&Method::GET | &Method::HEAD, "/healthz" | "/readyz") => Self::Nothing,
+            (&Method::GET | &Method::HEAD, _) => Self::Read,
+            _ => Self::Write,
+        }
+    }
+}
+
+impl Caller {
+    /// `owner` is the user that the agent runs as.
+    pub fn admit(&self, need: Need, owner: u32) -> Result<(), Problem> {
+        match (need, self.peer, self.token) {
+            (Need::Nothing, ..) => Ok(()),
+            (_, Peer::Socket { uid }, _) if uid == 0 || uid == owner => Ok(()),
+            (_, Peer::Socket { .. }, _) => {
+                Err(Code::Forbidden.because("the socket is only for root and the agent's user"))
+            }
+            (_, _, Some(Token::Full)) | (Need::Read, _, Some(Token::ReadOnly)) => Ok(()),
+            (_, _, Some(Token::ReadOnly)) => Err(Code::Forbidden
+                .because("this token may only read; use the one in the agent's `token` file")),
+            (_, _, Some(Token::Wrong)) => Err(Code::Unauthorized.because(
+                "this is not the agent's token; send `Authorization: Bearer TOKEN` with the one \
+                 in its `token` file",
+            )),
+            (_, Peer::Tcp { certificate, .. }, None) => certificate.map(drop).ok_or_else(|| {
+                Code::Unauthorized
+                    .because("send `Authorization: Bearer TOKEN`, or show a client certificate")
+            }),
+        }
+    }
+}
+
+impl fmt::Display for Caller {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (address, certificate) = match self.peer {
+            Peer::Socket { uid } => return write!(f, "uid {uid}"),
+            Peer::Tcp {
+                address,
+                certificate,
+            } => (address, certificate),
+        };
+        match (self.token, certificate) {
+            (Some(Token::Full), _) => write!(f, "token"),
+            (Some(Token::ReadOnly), _) => write!(f, "read-only token"),
+            (Some(Token::Wrong), _) => write!(f, "wrong token"),
+            (None, Some(Fingerprint(bytes))) => write!(f, "certificate {}", hex(&bytes)),
+            (None, None) => write!(f, "anonymous"),
+        }?;
+        write!(f, " at {address}")
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_caller_gets_what_it_has_proved_and_no_more() {
+        let tcp = |certificate| Peer::Tcp {
+            address: ([127, 0, 0, 1], 1).into(),
+            certificate,
+        };
+        let certified = tcp(Some(Fingerprint([0; 32])));
+        for (peer, token, reads, writes) in [
+            (Peer::Socket { uid: 0 }, None, true, true),
+            (Peer::Socket { uid: 7 }, None, true, true),
+            (Peer::Socket { uid: 8 }, Some(Token::Full), false, false),
+            (tcp(None), None, false, false),
+            (tcp(None), Some(Token::Wrong), false, false),
+            (tcp(None), Some(Token::ReadOnly), true, false),
+            (tcp(None), Some(Token::Full), true, true),
+            (certified, None, true, true),
+            (certified, Some(Token::ReadOnly), true, false),
+        ] {
+            let caller = Caller { peer, token };
+            let admitted =
+                [Need::Nothing, Need::Read, Need::Write].map(|need| caller.admit(need, 7).is_ok());
+            assert_eq!(admitted, [true, reads, writes], "{caller}");
+        }
+    }
+}

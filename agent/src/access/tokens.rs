@@ -1,0 +1,78 @@
+//! The two bearer tokens. Only their digests stay in memory.
+
+use std::fs;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use atomic_write_file::AtomicWriteFile;
+use davit_api::BearerToken;
+use ring::digest::{Digest, SHA256, digest};
+use ring::rand::{SystemRandom, generate};
+use subtle::ConstantTimeEq;
+
+use super::{Token, hex};
+
+/// In the state folder: the full token, then the read-only one.
+pub const TOKEN_FILES: [&str; 2] = ["token", "read-only-token"];
+
+pub struct Tokens {
+    full: Digest,
+    read_only: Digest,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TokenError {
+    #[error("cannot use the token in {0}: {1}; correct the file, or delete it to get a new token")]
+    Unusable(PathBuf, io::Error),
+    #[error("{0} holds the full token; delete it to get a token that may only read")]
+    Same(PathBuf),
+}
+
+impl Tokens {
+    /// Makes those that do not exist yet.
+    pub fn ensure(state_dir: &Path) -> Result<Self, TokenError> {
+        let [full, read_only] = TOKEN_FILES.map(|name| {
+            let path = state_dir.join(name);
+            ensure(&path).map_err(|error| TokenError::Unusable(path, error))
+        });
+        let (full, read_only) = (full?, read_only?);
+        if full.as_ref() == read_only.as_ref() {
+            return Err(TokenError::Same(state_dir.join(TOKEN_FILES[1])));
+        }
+        Ok(Self { full, read_only })
+    }
+
+    /// Takes an `Authorization` header. Comparing digests hides even a token's length.
+    pub fn recognise(&self, header: &[u8]) -> Token {
+        let shown = match header.split_at_checked("bearer ".len()) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
+            _ => return Token::Wrong,
+        };
+        let shown = digest(&SHA256, shown);
+        match [self.full, self.read_only].map(|known| known.as_ref().ct_eq(shown.as_ref()).into()) {
+            [true, _] => Token::Full,
+            [_, true] => Token::ReadOnly,
+            _ => Token::Wrong,
+        }
+    }
+}
+
+fn ensure(path: &Path) -> io::Result<Digest> {
+    let text = match fs::read_to_string(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => create(path),
+        text => text,
+    }?;
+    let token: BearerToken = text.parse().map_err(io::Error::other)?;
+    Ok(digest(&SHA256, token.expose().as_bytes()))
+}
+
+fn create(path: &Path) -> io::Result<String> {
+    let random = generate::<[u8; 32]>(&SystemRandom::new())
+        .map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
+    let token = hex(&random.expose());
+    let mut file = AtomicWriteFile::options().mode(0o600).open(path)?;
+    file.write_all(token.as_bytes())?;
+    file.commit()?;
+    Ok(token)
+}

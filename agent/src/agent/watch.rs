@@ -1,0 +1,44 @@
+//! Looking at the whole host. Nothing here waits for a node's turn.
+
+use std::path::Path;
+
+use davit_api::{self as api, Task, Volume};
+use futures_util::future::join_all;
+
+use super::Agent;
+use crate::node::Sample;
+
+/// What the agent knows without asking a sidecar.
+#[derive(Default)]
+pub struct Overview {
+    pub nodes: Vec<api::Node>,
+    pub volumes: Vec<Volume>,
+    pub tasks: Vec<Task>,
+}
+
+impl Agent {
+    pub fn overview(&self) -> Overview {
+        // Tasks are read first, so that one that has ended never comes without what it did.
+        let mut overview = Overview {
+            tasks: self.tasks.list(),
+            ..Overview::default()
+        };
+        for node in self.nodes() {
+            let state = node.state();
+            let volumes = state.catalog.values();
+            overview.nodes.push(state.view());
+            overview
+                .volumes
+                .extend(volumes.map(|volume| state.volume_view(volume)));
+        }
+        overview
+    }
+
+    pub async fn sample(&self) -> Vec<Sample> {
+        join_all(self.nodes().iter().map(|node| node.sample())).await
+    }
+
+    pub fn state_dir(&self) -> &Path {
+        &self.folder
+    }
+}

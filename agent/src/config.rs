@@ -1,0 +1,163 @@
+//! The agent's config file, in YAML or JSON. It is read once, at start.
+
+use std::num::NonZeroU16;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use davit_api::{MAX_BODY_SIZE, Size};
+use serde::Deserialize;
+
+const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20);
+
+#[derive(Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Config {
+    pub tls: Option<TlsFiles>,
+    /// A caller over TCP may name `deviceFiles` only below these.
+    pub device_file_folders: Vec<PathBuf>,
+    pub limits: Limits,
+    pub log_format: LogFormat,
+}
+
+/// All in PEM.
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Whoever has a certificate from this authority needs no token.
+    pub client_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Limits {
+    pub body_size: Size,
+    /// Over TCP. The Unix socket has no share in this limit, so it cannot be crowded out.
+    pub connections: NonZeroU16,
+    client_timeout_seconds: NonZeroU16,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use the config {}: {cause}", path.display())]
+pub struct ConfigError {
+    path: PathBuf,
+    cause: Cause,
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Syntax(Box<serde_saphyr::Error>),
+    #[error("`limits.bodySize` must be between {} and {}", BODY_SIZES.start(), BODY_SIZES.end())]
+    BodySize,
+    #[error("`deviceFileFolders` must hold absolute paths, not {0:?}")]
+    RelativeFolder(PathBuf),
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self, ConfigError> {
+        let read = || Self::parse(&fs::read(path)?, path.parent().unwrap_or(path));
+        read().map_err(|cause| ConfigError {
+            path: path.to_owned(),
+            cause,
+        })
+    }
+
+    /// The paths of TLS files start from `folder`.
+    fn parse(bytes: &[u8], folder: &Path) -> Result<Self, Cause> {
+        // The text around a mistake stays out of the message, since that goes to a log.
+        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+        let config: Option<Self> = serde_saphyr::from_reader_with_options(bytes, options)
+            .map_err(|error| Cause::Syntax(error.into()))?;
+        let mut config = config.unwrap_or_default();
+        if !BODY_SIZES.contains(&config.limits.body_size) {
+            return Err(Cause::BodySize);
+        }
+        let folders = &config.device_file_folders;
+        if let Some(relative) = folders.iter().find(|folder| folder.is_relative()) {
+            return Err(Cause::RelativeFolder(relative.clone()));
+        }
+        if let Some(tls) = &mut config.tls {
+            for path in [&mut tls.certificate, &mut tls.key]
+                .into_iter()
+                .chain(&mut tls.client_ca)
+            {
+                *path = folder.join(&path);
+            }
+        }
+        Ok(config)
+    }
+}
+
+impl Limits {
+    /// How long a client may take over a handshake, its headers, its body or reading an answer.
+    pub fn client_timeout(&self) -> Duration {
+        Duration::from_secs(self.client_timeout_seconds.get().into())
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_size: Size(MAX_BODY_SIZE as u64),
+            connections: const { NonZeroU16::new(128).unwrap() },
+            client_timeout_seconds: const { NonZeroU16::new(10).unwrap() },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config, Cause> {
+        Config::parse(text.as_bytes(), Path::new("/etc/davit"))
+    }
+
+    #[test]
+    fn yaml_and_json_agree_however_they_were_saved() {
+        let json = parse(r#"{"tls": {"certificate": "a.pem", "key": "/b.pem"}}"#).unwrap();
+        let yaml = parse("\u{feff}tls:\r\n  certificate: /etc/davit/a.pem\r\n  key: /b.pem\r\n");
+        assert_eq!(json, yaml.unwrap());
+    }
+
+    #[test]
+    fn a_file_that_says_nothing_gives_the_defaults() {
+        for text in [
+            "",
+            "# logFormat: json\n",
+            "{}",
+            "limits:\n# connections: 1\n",
+        ] {
+            assert_eq!(parse(text).unwrap(), Config::default(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        for (text, word) in [
+            ("logformat: json", "logformat"),
+            ("logFormat: xml", "xml"),
+            ("tls: {certificate: a}", "key"),
+            ("limits: {connections: 0}", "nonzero"),
+            ("limits: {bodySize: 1Gi}", "bodySize"),
+            ("deviceFileFolders: [srv]", "absolute"),
+            ("logFormat: json\nlogFormat: text", "duplicate"),
+        ] {
+            let message = parse(text).unwrap_err().to_string();
+            assert!(message.contains(word), "{text}: {message}");
+        }
+    }
+}

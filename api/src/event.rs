@@ -1,0 +1,19 @@
+//! What `GET /v1/events` sends.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::{Node, Task, Volume};
+
+/// Each carries the whole object: as it is now, or as it last was.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", content = "object", rename_all = "camelCase")]
+pub enum Event {
+    Node(Box<Node>),
+    NodeRemoved(Box<Node>),
+    Volume(Volume),
+    VolumeRemoved(Volume),
+    Task(Task),
+    /// All that exists has been sent; what follows are changes.
+    Synced {},
+}
