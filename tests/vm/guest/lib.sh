@@ -4,9 +4,11 @@ set -Eeuo pipefail
 shopt -s inherit_errexit
 [[ $(</proc/sys/kernel/hostname) == davit-vm ]] || { echo "This runs only in tests/vm/boot" >&2 && exit 2; }
 
-cp -r /share/bin /run/bin
+mkdir /run/bin
+cp /share/bin/davit* /run/bin
 export PATH=/run/bin:$PATH DAVIT_SOCKET=/run/agent.sock
 state=/run/state
+host_id=6f1d0c52-7c1e-4b0a-9d55-3a8e2b94c7d1
 
 report() {
   echo "FAILED at $1: $2"
@@ -76,7 +78,8 @@ connect() {
   local nqn uuid
   read -r nqn uuid < <(davit --json volume show "$1" | jq -r '.nqn + " " + .uuid')
   modprobe nvme-tcp
-  nvme connect -t tcp -a 127.0.0.1 -s 4420 -n "$nqn" --nr-io-queues 1 --reconnect-delay 1 >/dev/null 2>&1
+  nvme connect -t tcp -a 127.0.0.1 -s 4420 -n "$nqn" --nr-io-queues 1 --reconnect-delay 1 \
+    --hostid "$host_id" --hostnqn "nqn.2014-08.org.nvmexpress:uuid:$host_id" >/dev/null
   await device_of "$uuid"
   device_of "$uuid"
 }
@@ -84,11 +87,11 @@ connect() {
 disconnect() { nvme disconnect-all >/dev/null; }
 
 # Writes or checks a pattern that depends on the name.
-pattern() { head -c 1M < <(yes "$1"); }
+pattern() { head -c 1M < <(yes "$1" || true); }
 stamp() { pattern "$2" | dd of="$1" bs=1M iflag=fullblock oflag=direct conv=fsync status=none; }
 has_stamp() { dd if="$1" bs=1M count=1 iflag=direct status=none | cmp - <(pattern "$2"); }
 
 libraries_work() {
-  vm-tests --ignored --exact in_guest::a_drive_is_taken_and_the_host_is_left_as_it_was >/run/libraries.log || cat /run/libraries.log
+  /share/bin/vm-tests --ignored --exact in_guest::a_drive_is_taken_and_the_host_is_left_as_it_was >/run/libraries.log || cat /run/libraries.log
   grep -q '1 passed' /run/libraries.log
 }
