@@ -13,6 +13,6 @@
 #endif
 
 #if !defined(DAVIT_BLOB_CLEARS_NEW_CLUSTERS) || !defined(DAVIT_BLOB_SHOWS_CLUSTER_MAP) || \
-	!defined(DAVIT_BLOB_COUNTS_SHARED_CLUSTERS_ONCE)
+	!defined(DAVIT_BLOB_RECOVERS_SNAPSHOTS)
 #error "this SPDK lacks Davit's patches, without which volumes would leak data; run scripts/setup"
 #endif
