@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{fs, io};
 
 use davit_api::{MAX_BODY_SIZE, Size};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20);
 
@@ -15,7 +15,9 @@ const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20
 pub struct Config {
     pub tls: Option<TlsFiles>,
     /// A caller over TCP may name `deviceFiles` only below these.
+    #[serde(deserialize_with = "or_default")]
     pub device_file_folders: Vec<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     pub log_format: LogFormat,
 }
@@ -99,6 +101,15 @@ impl Config {
         }
         Ok(config)
     }
+}
+
+/// A section whose lines are all commented out reads as null.
+fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 impl Limits {
