@@ -43,7 +43,7 @@ fn generate_bindings(prefix: &Path) -> Result<(), Box<dyn Error>> {
     bindgen::builder()
         .header("wrapper.h")
         .clang_arg(format!("-I{}", prefix.join("include").display()))
-        .allowlist_function("spdk_.*")
+        .allowlist_function("spdk_.*|isal_aes_.*")
         .allowlist_type("spdk_bdev_io_(type|status)")
         .allowlist_type("spdk_nvme_(ns_flags|generic_command_status_code|status_code_type)")
         .allowlist_var("SPDK_.*")

@@ -1,10 +1,14 @@
+#include <isa-l_crypto/aes_keyexp.h>
+#include <isa-l_crypto/aes_xts.h>
 #include <spdk/accel.h>
 #include <spdk/bdev_module.h>
 #include <spdk/blob.h>
 #include <spdk/env.h>
 #include <spdk/event.h>
+#include <spdk/keyring_module.h>
 #include <spdk/nvme.h>
 #include <spdk/nvmf.h>
+#include <spdk/nvmf_transport.h>
 #include <spdk/thread.h>
 #include <spdk/version.h>
 

@@ -16,6 +16,7 @@ mod nqn;
 mod pci;
 mod problem;
 mod request;
+pub mod services;
 pub mod sidecar;
 mod size;
 mod size_range;

@@ -5,6 +5,7 @@
 //! [`Order`] and one [`Reply`], each a line of JSON. Every order is safe to repeat, so starting a
 //! sidecar and adopting one are the same steps: `Hello`, `OpenDrives`, `Serve`.
 
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::PciAddress;
+use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
 /// Raised only when an agent could misunderstand an older sidecar; additions do not count.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -62,7 +64,9 @@ pub enum Order {
     /// Answered with [`Answer::Status`] by a reactor, without waiting for other orders.
     Status,
     /// Like `Status`, but with only the volumes that are named, so it is quick however many exist.
-    StatusOf { volumes: Vec<Uuid> },
+    StatusOf {
+        volumes: Vec<Uuid>,
+    },
     /// Answered with [`Answer::Traffic`], for every volume.
     Traffic,
     /// Like `Status`, but only once the generation differs from `seen`.
@@ -83,6 +87,42 @@ pub enum Order {
     Serve,
     /// Creates the volume or brings it to this wish. Answered with [`Answer::Volume`].
     PutVolume(VolumeWish),
+    /// Hands over the key of a volume that is `locked`. Answered with [`Answer::Volume`].
+    Unlock {
+        volume: Uuid,
+        key: DataKey,
+    },
+    /// Takes a snapshot, unless `uuid` exists. Answered with [`Answer::Snapshot`].
+    PutSnapshot {
+        uuid: Uuid,
+        name: String,
+        volume: Uuid,
+    },
+    /// Gives a snapshot's key a new wrapping. Answered with [`Answer::Snapshot`].
+    RewrapSnapshot {
+        uuid: Uuid,
+        wrapped_key: String,
+    },
+    DeleteSnapshot {
+        uuid: Uuid,
+    },
+    /// Gives a volume the content of one of its snapshots. It keeps its size, and may have no
+    /// client. Answered with [`Answer::Volume`].
+    Revert {
+        volume: Uuid,
+        snapshot: Uuid,
+    },
+    /// Sets what each pool's volumes on this node may do together. Other pools have no limits.
+    LimitPools(BTreeMap<String, Limits>),
+    /// Moves everything on a drive to the node's other drives, and answers with the status when
+    /// that is done. Its volumes stay in use, but other orders for them are refused as `Busy`.
+    /// What a failure or a crash leaves unmoved is whole, and the order can be given again.
+    Evacuate {
+        drive: Uuid,
+    },
+    /// Makes the `Evacuate` that is running fail soon.
+    CancelEvacuation,
+    /// Its snapshots stay.
     DeleteVolume {
         uuid: Uuid,
     },
@@ -122,6 +162,27 @@ pub struct VolumeWish {
     pub size: u64,
     /// Host NQNs. With none, a node on a loopback address admits anyone and any other no one.
     pub allowed_hosts: Vec<String>,
+    #[serde(default)]
+    pub services: Services,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Services {
+    /// The snapshot that the volume starts from, on that snapshot's drive and with its key. Only
+    /// its creation looks at this.
+    pub origin: Option<Uuid>,
+    /// A volume that is created with one is encrypted for good. A new value rewraps its key. The
+    /// sidecar only stores it.
+    pub wrapped_key: Option<String>,
+    pub access_mode: AccessMode,
+    /// Always `None` in answers, so a wish that is to keep them says so with `keep_secrets`.
+    pub secrets: Option<Secrets>,
+    pub keep_secrets: bool,
+    pub limits: Limits,
+    pub pool: Option<String>,
+    /// Whether a client has said that it made a file system on it. It never goes back to `false`.
+    pub formatted: bool,
 }
 
 pub type Reply = Result<Answer, Refusal>;
@@ -132,6 +193,7 @@ pub enum Answer {
     Hello(Hello),
     Status(Status),
     Volume(Volume),
+    Snapshot(Snapshot),
     Traffic(Vec<Traffic>),
     /// Only PCIe drives report through the sidecar; the others give `None`.
     Health(Option<SmartLog>),
@@ -155,6 +217,37 @@ pub struct Status {
     pub drives: Vec<Drive>,
     /// The volumes of the online drives.
     pub volumes: Vec<Volume>,
+    /// The snapshots of the online drives; after `StatusOf`, those of the named volumes.
+    #[serde(default)]
+    pub snapshots: Vec<Snapshot>,
+    #[serde(default)]
+    pub evacuation: Option<Evacuation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Evacuation {
+    pub drive: Uuid,
+    /// Bytes. The total is as at the start, and clients may add to what is copied.
+    pub copied: u64,
+    pub total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub uuid: Uuid,
+    pub name: String,
+    /// The volume that it was taken of, which may be gone.
+    pub volume: Uuid,
+    pub volume_name: String,
+    pub drive: Uuid,
+    pub size: u64,
+    /// Bytes that it holds and that no older snapshot does.
+    pub used: u64,
+    /// Seconds since 1970.
+    pub created: u64,
+    pub wrapped_key: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -186,6 +279,11 @@ pub struct Volume {
     pub used: u64,
     /// Seconds since 1970.
     pub created: u64,
+    /// It is encrypted and awaits `Unlock`. Its clients connect, and wait.
+    #[serde(default)]
+    pub locked: bool,
+    #[serde(default)]
+    pub authentication: Authentication,
 }
 
 /// What a volume's clients have done since it was loaded.
@@ -232,6 +330,20 @@ pub enum Refusal {
     TooManyVolumes(u32),
     #[error("the volume has {size} bytes and cannot shrink")]
     CannotShrink { size: u64 },
+    #[error("there is no volume or snapshot {0} on an online drive")]
+    NotFound(Uuid),
+    #[error("drive {0} is being evacuated")]
+    Busy(Uuid),
+    #[error("the volume has a client")]
+    Connected,
+    #[error("the snapshot was taken of another volume, or lies on another drive")]
+    ForeignSnapshot,
+    #[error("a volume is encrypted or plain for good, as is its origin")]
+    CannotChangeEncryption,
+    #[error("no other drive has room for {needed} bytes")]
+    NoRoom { needed: u64 },
+    #[error("it was cancelled")]
+    Cancelled,
     #[error("{0}")]
     Failed(String),
 }

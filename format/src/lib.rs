@@ -15,6 +15,7 @@ pub use layout::{
     LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE, Role,
 };
 pub use record::{
-    BLOCK_SIZE, LEG_ATTRIBUTE, Leg, LegState, RECORD_SLOT_SIZE, Record, Stripe, VolumeRecord,
+    Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, Encryption, Leg, LegState, Limits,
+    RECORD_SLOT_SIZE, Record, SnapshotRecord, Stripe, VolumeRecord,
 };
 pub use slots::{FORMAT_VERSION, FormatError, SlotWrite, Slotted, Stored};

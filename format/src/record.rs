@@ -12,8 +12,51 @@ pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 /// The block size of new volumes. Every drive can serve it, so a volume can move to any drive.
 pub const BLOCK_SIZE: u32 = 4096;
 
-/// The blob attribute that holds the 16 bytes of a leg's volume UUID.
-pub const LEG_ATTRIBUTE: &CStr = c"davit.volume";
+/// A blob's size is a multiple of this many clusters, so that each of its map's pages is whole.
+/// SPDK could not load a short page after a crash during growth, or once a larger clone has it.
+pub const BLOB_SIZE_STEP: u64 = 512;
+
+/// Ties a blob to its record. It is the blob's only attribute.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlobTag {
+    pub uuid: Uuid,
+    /// A volume gets a new blob at each revert.
+    pub generation: u64,
+}
+
+impl BlobTag {
+    pub const ATTRIBUTE: &CStr = c"davit.volume";
+
+    pub fn first(uuid: Uuid) -> Self {
+        Self {
+            uuid,
+            generation: 0,
+        }
+    }
+
+    /// The UUID's 16 bytes, then the generation's 8 unless it is 0.
+    pub fn encode(self) -> Vec<u8> {
+        let generation = (self.generation > 0).then(|| self.generation.to_le_bytes());
+        self.uuid
+            .into_bytes()
+            .into_iter()
+            .chain(generation.into_iter().flatten())
+            .collect()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (uuid, rest) = bytes.split_first_chunk()?;
+        let generation = if rest.is_empty() {
+            [0; 8]
+        } else {
+            rest.try_into().ok()?
+        };
+        Some(Self {
+            uuid: Uuid::from_bytes(*uuid),
+            generation: u64::from_le_bytes(generation),
+        })
+    }
+}
 
 /// A slot has room for much more than today's fields. Unknown ones are refused, so a release
 /// never serves a volume whose cipher, limits or parent it would ignore.
@@ -21,20 +64,35 @@ pub const LEG_ATTRIBUTE: &CStr = c"davit.volume";
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum Record {
     Volume(VolumeRecord),
-    /// The volume is gone for its users, and its blob may still have to be deleted.
+    Snapshot(SnapshotRecord),
+    /// Users do not see it, and its blob is deleted as soon as at most one other depends on it.
+    /// Work that makes a blob in several steps starts with this record, so a crash undoes it.
     Deleting {
         uuid: Uuid,
+    },
+    /// A whole copy from another drive. It counts once that drive is seen not to have it.
+    Arriving {
+        from: Uuid,
+        record: Box<Record>,
     },
     Free,
 }
 
 impl Record {
-    /// What the record is about.
-    pub fn uuid(&self) -> Option<Uuid> {
+    /// The blob that the record is about.
+    pub fn tag(&self) -> Option<BlobTag> {
         match self {
-            Self::Volume(VolumeRecord { uuid, .. }) | Self::Deleting { uuid } => Some(*uuid),
+            Self::Volume(volume) => Some(volume.tag()),
+            Self::Snapshot(SnapshotRecord { uuid, .. }) | Self::Deleting { uuid } => {
+                Some(BlobTag::first(*uuid))
+            }
+            Self::Arriving { record, .. } => record.tag(),
             Self::Free => None,
         }
+    }
+
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.tag().map(|tag| tag.uuid)
     }
 }
 
@@ -62,6 +120,82 @@ pub struct VolumeRecord {
     pub head: Uuid,
     pub legs: Vec<Leg>,
     pub allowed_hosts: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub generation: u64,
+    /// The snapshot that it was cloned from, which may be gone.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub origin: Option<Uuid>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: Option<Encryption>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub access: Access,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pool: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub formatted: bool,
+}
+
+impl VolumeRecord {
+    pub fn tag(&self) -> BlobTag {
+        BlobTag {
+            uuid: self.uuid,
+            generation: self.generation,
+        }
+    }
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SnapshotRecord {
+    pub uuid: Uuid,
+    pub name: String,
+    pub volume: Uuid,
+    pub volume_name: String,
+    pub size: u64,
+    pub block_size: u32,
+    pub created: u64,
+    pub encryption: Option<Encryption>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Encryption {
+    pub cipher: Cipher,
+    pub wrapped_key: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cipher {
+    /// Each block is one data unit, whose tweak is its number in the volume, little-endian. The
+    /// key's first half encrypts data and its second the tweak. A stored block of zeros is zeros.
+    #[serde(rename = "aes-256-xts")]
+    Aes256Xts,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Access {
+    pub read_only: bool,
+    pub one_host: bool,
+    /// DH-HMAC-CHAP secrets, by which hosts prove themselves and by which the volume does.
+    pub host_secret: Option<String>,
+    pub controller_secret: Option<String>,
+}
+
+/// Per second. 0 means no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Limits {
+    pub requests: u64,
+    pub bytes: u64,
+    pub read_bytes: u64,
+    pub write_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -4,9 +4,7 @@
 
 use std::fmt::Debug;
 
-use davit_format::{
-    DataArea, Extent, Label, Layout, Leg, LegState, Record, Slotted, Stored, Stripe, VolumeRecord,
-};
+use davit_format::*;
 use uuid::Uuid;
 
 const MIB: u64 = 1 << 20;
@@ -72,8 +70,69 @@ fn records_version_1() {
             state: LegState::InSync,
         }],
         allowed_hosts: vec!["nqn.2026-12.internal.davit:client".into()],
+        generation: 0,
+        origin: None,
+        encryption: None,
+        access: Access::default(),
+        limits: Limits::default(),
+        pool: None,
+        formatted: false,
     };
-    assert_golden(Record::Volume(volume), "v1-volume.bin");
+    assert_golden(Record::Volume(volume.clone()), "v1-volume.bin");
+
+    let encryption = Some(Encryption {
+        cipher: Cipher::Aes256Xts,
+        wrapped_key: "wrapped".into(),
+    });
+    let snapshot = SnapshotRecord {
+        uuid: Uuid::from_u128(5),
+        name: "s1".into(),
+        volume: uuid,
+        volume_name: "v1".into(),
+        size: 8 * MIB,
+        block_size: 4096,
+        created: 1_798_000_001,
+        encryption: encryption.clone(),
+    };
+    let clone = VolumeRecord {
+        generation: 2,
+        origin: Some(snapshot.uuid),
+        encryption,
+        access: Access {
+            read_only: true,
+            one_host: true,
+            host_secret: Some("a".into()),
+            controller_secret: Some("b".into()),
+        },
+        limits: Limits {
+            requests: 1,
+            bytes: 2,
+            read_bytes: 3,
+            write_bytes: 4,
+        },
+        pool: Some("gold".into()),
+        formatted: true,
+        ..volume
+    };
+    assert_golden(Record::Snapshot(snapshot), "v1-snapshot.bin");
+    let record = Box::new(Record::Volume(clone));
+    assert_golden(
+        Record::Arriving {
+            from: Uuid::from_u128(2),
+            record,
+        },
+        "v1-arriving.bin",
+    );
     assert_golden(Record::Deleting { uuid }, "v1-deleting.bin");
     assert_golden(Record::Free, "v1-free.bin");
+}
+
+#[test]
+fn blob_tags_version_1() {
+    let uuid = Uuid::from_bytes([7; 16]);
+    for (generation, tail) in [(0, &[][..]), (258, &[2, 1, 0, 0, 0, 0, 0, 0])] {
+        let (tag, bytes) = (BlobTag { uuid, generation }, [&[7; 16], tail].concat());
+        assert_eq!(tag.encode(), bytes);
+        assert_eq!(BlobTag::decode(&bytes), Some(tag));
+    }
 }

@@ -6,53 +6,65 @@ use std::sync::Arc;
 
 use davit_format::{CLUSTER_SIZE, VolumeRecord};
 use davit_spdk::bdev::{Bdev, Geometry};
-use davit_spdk::nvmf::{Identity, Subsystem, Target};
+use davit_spdk::nvmf::{Identity, Secret, Subsystem, Target};
 use davit_spdk::{Errno, Result};
 
-use crate::drive::Leg;
 use crate::head::Head;
 
 pub struct Export {
+    head: Arc<Head>,
     bdev: Bdev,
     subsystem: Subsystem,
-    admitted: Admitted,
-    started: bool,
+    door: Door,
+    secrets: [Option<Secret>; 2],
+    /// Once started, whether clients were told that they may do I/O.
+    accessible: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Admitted {
-    Anyone,
-    Hosts(BTreeSet<String>),
+/// Who gets in.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Door {
+    anyone: bool,
+    hosts: BTreeSet<String>,
+    secrets: [Option<String>; 2],
 }
 
-impl Admitted {
-    pub fn new(allowed_hosts: &[String], address: IpAddr) -> Self {
-        if allowed_hosts.is_empty() && address.is_loopback() {
-            Self::Anyone
-        } else {
-            Self::Hosts(allowed_hosts.iter().cloned().collect())
+impl Door {
+    pub fn new(record: &VolumeRecord, address: IpAddr) -> Self {
+        let secrets = [
+            record.access.host_secret.clone(),
+            record.access.controller_secret.clone(),
+        ];
+        Self::with(&record.allowed_hosts, secrets, address)
+    }
+
+    fn with(hosts: &[String], secrets: [Option<String>; 2], address: IpAddr) -> Self {
+        let anyone = hosts.is_empty() && secrets[0].is_none() && address.is_loopback();
+        Self {
+            anyone,
+            hosts: hosts.iter().cloned().collect(),
+            secrets,
         }
     }
 
-    fn listed(&self) -> BTreeSet<String> {
-        match self {
-            Self::Anyone => BTreeSet::new(),
-            Self::Hosts(hosts) => hosts.clone(),
-        }
+    /// Whether someone may be connected who did not show what `next` asks of everyone.
+    fn is_laxer_than(&self, next: &Self) -> bool {
+        self.anyone && !next.anyone || self.secrets[0].is_none() && next.secrets[0].is_some()
     }
 }
 
 impl Export {
     /// The export is stopped and admits no one.
-    pub async fn new(target: &Target, record: &VolumeRecord, leg: Arc<Leg>) -> Result<Self> {
+    pub async fn new(target: &Target, record: &VolumeRecord, head: Arc<Head>) -> Result<Self> {
         let boundary = u32::try_from(CLUSTER_SIZE).map_err(|_| Errno::EINVAL)?;
         let geometry = Geometry {
             size: record.size,
             block_size: record.block_size,
             boundary,
         };
+        let for_reactors = Arc::clone(&head);
         let bdev = Bdev::register(record.uuid, &geometry, move || {
-            Head::handler(Arc::clone(&leg))
+            Arc::clone(&for_reactors).handler()
         })?;
         let identity = Identity {
             nqn: &record.nqn,
@@ -62,20 +74,28 @@ impl Export {
         };
         match Subsystem::new(target, &identity, &bdev).await {
             Ok(subsystem) => Ok(Self {
+                head,
                 bdev,
                 subsystem,
-                admitted: Admitted::Hosts(BTreeSet::new()),
-                started: false,
+                door: Door::default(),
+                secrets: [None, None],
+                accessible: None,
             }),
             Err(errno) => bdev.unregister().await.and(Err(errno)),
         }
     }
 
-    pub async fn start(&mut self, target: &Target) -> Result<()> {
-        if !self.started {
-            self.subsystem.start(target).await?;
-            self.started = true;
+    /// Starts it, or tells its clients that it has been unlocked.
+    pub async fn serve(&mut self, target: &Target) -> Result<()> {
+        let accessible = !self.head.is_locked();
+        match self.accessible {
+            None => self.subsystem.start(target, accessible).await?,
+            Some(told) if told != accessible => {
+                self.subsystem.set_accessible(target, accessible).await?
+            }
+            Some(_) => {}
         }
+        self.accessible = Some(accessible);
         Ok(())
     }
 
@@ -83,27 +103,45 @@ impl Export {
         self.bdev.grow(size)
     }
 
-    /// A host that loses its right is disconnected at once.
-    pub async fn admit(&mut self, wanted: Admitted, target: &Target) -> Result<()> {
-        let (before, after) = (self.admitted.listed(), wanted.listed());
-        after
-            .difference(&before)
-            .try_for_each(|host| self.subsystem.admit(host))?;
-        self.subsystem.admit_anyone(wanted == Admitted::Anyone)?;
-        for host in before.difference(&after) {
+    pub async fn has_clients(&self) -> Result<bool> {
+        self.subsystem.has_clients().await
+    }
+
+    /// A host that loses its right is disconnected at once. New secrets count from the next
+    /// connection.
+    pub async fn admit(&mut self, door: Door, target: &Target) -> Result<()> {
+        if door.secrets != self.door.secrets {
+            let [host, controller] = door
+                .secrets
+                .each_ref()
+                .map(|text| text.as_deref().map(Secret::new).transpose());
+            let secrets = [host?, controller?];
+            for host in &self.door.hosts {
+                self.subsystem
+                    .set_secrets(host, secrets.each_ref().map(Option::as_ref))?;
+            }
+            self.secrets = secrets;
+        }
+        for host in door.hosts.difference(&self.door.hosts) {
+            self.subsystem
+                .admit(host, self.secrets.each_ref().map(Option::as_ref))?;
+        }
+        self.subsystem.admit_anyone(door.anyone)?;
+        let before = std::mem::replace(&mut self.door, door);
+        for host in before.hosts.difference(&self.door.hosts) {
             self.subsystem.expel(host).await?;
         }
-        // SPDK does not say who is connected, so all go and those who are listed come back.
-        if self.started && self.admitted == Admitted::Anyone && wanted != Admitted::Anyone {
+        // SPDK does not say who is connected, so all go and those who are entitled come back.
+        if let Some(accessible) = self.accessible.filter(|_| before.is_laxer_than(&self.door)) {
             self.subsystem.stop().await?;
-            self.subsystem.start(target).await?;
+            self.subsystem.start(target, accessible).await?;
         }
-        self.admitted = wanted;
         Ok(())
     }
 
     /// Afterwards no I/O of the volume is in flight.
     pub async fn withdraw(self) -> Result<()> {
+        self.head.hurry();
         self.subsystem.destroy().await?;
         self.bdev.unregister().await
     }
@@ -114,15 +152,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_empty_list_admits_anyone_only_on_loopback() {
-        let admitted =
-            |hosts: &[String], address: &str| Admitted::new(hosts, address.parse().unwrap());
-        assert_eq!(admitted(&[], "127.0.0.1"), Admitted::Anyone);
-        assert_eq!(admitted(&[], "::1"), Admitted::Anyone);
-        assert_eq!(admitted(&[], "192.0.2.1"), Admitted::Hosts(BTreeSet::new()));
-        assert_eq!(
-            admitted(&["a".into()], "127.0.0.1"),
-            Admitted::Hosts(["a".into()].into())
-        );
+    fn an_empty_list_admits_anyone_only_on_loopback_and_without_a_secret() {
+        let anyone = |hosts: &[String], secret: Option<&str>, address: &str| {
+            Door::with(
+                hosts,
+                [secret.map(str::to_owned), None],
+                address.parse().unwrap(),
+            )
+            .anyone
+        };
+        assert!(anyone(&[], None, "127.0.0.1") && anyone(&[], None, "::1"));
+        assert!(!anyone(&[], None, "192.0.2.1"));
+        assert!(!anyone(&["a".into()], None, "127.0.0.1"));
+        assert!(!anyone(&[], Some("secret"), "127.0.0.1"));
     }
 }

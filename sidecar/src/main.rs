@@ -11,7 +11,6 @@ mod head;
 mod medium;
 mod node;
 mod orders;
-mod volume;
 
 use std::convert::Infallible;
 use std::fs::{self, File};

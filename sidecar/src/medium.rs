@@ -96,11 +96,11 @@ impl Medium {
     pub async fn flush(&self) -> Result<()> {
         let needed = self.flushes_begun.load(Ordering::SeqCst) + 1;
         let mut flushed = self.flushed.lock().await;
-        if *flushed >= needed {
-            return Ok(());
-        }
         if self.has_failed() {
             return Err(Errno::EIO);
+        }
+        if *flushed >= needed {
+            return Ok(());
         }
         let number = self.flushes_begun.fetch_add(1, Ordering::SeqCst) + 1;
         self.disk

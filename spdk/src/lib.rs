@@ -15,9 +15,11 @@ mod callback;
 pub mod disk;
 pub mod nvmf;
 pub mod reactor;
+mod xts;
 
 pub use buffer::{Buffer, DmaBuffer};
 pub use nix::errno::Errno;
+pub use xts::Xts;
 
 use davit_spdk_sys as sys;
 

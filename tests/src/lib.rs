@@ -11,6 +11,7 @@
 mod host;
 mod initiator;
 mod loop_device;
+mod sidecar;
 pub mod spdk_tools;
 mod tcp;
 mod volatile;
@@ -22,6 +23,8 @@ pub use host::{Host, Volume, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, Initiator, Status};
 pub use loop_device::LoopDevice;
 pub use tcp::{Reply, TcpHost};
+
+pub use sidecar::Sidecar;
 pub use volatile::VolatileDrive;
 
 pub const MIB: usize = 1 << 20;

@@ -101,6 +101,7 @@ impl Agent {
                     drive,
                     size,
                     allowed_hosts,
+                    services: Default::default(),
                 })
                 .await;
         };
@@ -123,6 +124,7 @@ impl Agent {
             drive,
             size,
             allowed_hosts,
+            services: Default::default(),
         })
         .await
     }

@@ -1,34 +1,49 @@
 //! Gives legs space and takes it back, one chore at a time per drive.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use davit_format::CLUSTER_SIZE;
 use davit_spdk::blob::{Blob, CLUSTERS_PER_PAGE};
 use davit_spdk::{Errno, Result};
 
 use super::contents::Contents;
-use super::{Chore, Leg};
-use crate::head::{Cluster, Place};
+use super::leg::{Chore, Leg};
+use super::map::{Cluster, Place};
 
 const CLEARED_AT_ONCE: usize = 32;
 
 impl Contents {
-    pub(super) async fn carry_out(&self, leg: &Leg, chore: Chore) -> Result<()> {
-        let blob = self.blob(leg.volume)?;
+    pub(super) async fn carry_out(&self, leg: &Arc<Leg>, chore: Chore) -> Result<()> {
+        // A leg that has moved away, or was deleted, may have a namesake here by now.
+        self.legs
+            .get(&leg.uuid)
+            .filter(|known| Arc::ptr_eq(known, leg))
+            .ok_or(Errno::ENOENT)?;
+        let blob = self.blob(leg.uuid)?;
         match chore {
             Chore::Allocate(cluster) => self.allocate(leg, blob, cluster).await.map(drop),
             Chore::Clear(clusters) => {
-                self.release(leg, blob, clusters.clone()).await?;
-                // What is left hides an ancestor's data, so it has to be zeros of the leg's own.
-                for cluster in clusters.filter(|cluster| leg.map.get(*cluster) != Cluster::Empty) {
-                    let place = self.allocate(leg, blob, cluster).await?;
-                    leg.medium
-                        .write_zeroes(leg.start_of(place), CLUSTER_SIZE)
-                        .await?;
+                let cleared = self.clear(leg, blob, clusters.clone()).await;
+                if let Some(heir) = leg.heir_of(clusters.start) {
+                    let bytes = clusters.start * CLUSTER_SIZE..clusters.end * CLUSTER_SIZE;
+                    leg.note_copy(heir.zero(bytes).await.and(cleared));
                 }
-                Ok(())
+                cleared
             }
         }
+    }
+
+    async fn clear(&self, leg: &Leg, blob: &Blob, clusters: Range<u64>) -> Result<()> {
+        self.release(leg, blob, clusters.clone()).await?;
+        // What is left hides an ancestor's data, so it has to be zeros of the leg's own.
+        for cluster in clusters.filter(|cluster| leg.map.get(*cluster) != Cluster::Empty) {
+            let place = self.allocate(leg, blob, cluster).await?;
+            leg.medium
+                .write_zeroes(leg.locate(place, 0), CLUSTER_SIZE)
+                .await?;
+        }
+        Ok(())
     }
 
     async fn allocate(&self, leg: &Leg, blob: &Blob, cluster: u64) -> Result<Place> {

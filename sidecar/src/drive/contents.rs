@@ -1,17 +1,18 @@
 //! A drive's records and blobs, and the order in which they change so that any crash is harmless.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_format::{
-    CLUSTER_SIZE, DataArea, LEG_ATTRIBUTE, METADATA_PAGE_RESERVE, Record, VolumeRecord,
+    BLOB_SIZE_STEP, BlobTag, CLUSTER_SIZE, METADATA_PAGE_RESERVE, Record, SnapshotRecord,
+    VolumeRecord,
 };
 use davit_spdk::blob::{Attribute, Blob, Store};
 use davit_spdk::{Errno, Result};
 use uuid::Uuid;
 
-use super::OpenError;
+use super::Leg;
 use super::records::RecordTable;
 use super::store_io::StoreIo;
 use crate::medium::{Failure, Medium};
@@ -20,155 +21,206 @@ use crate::medium::{Failure, Medium};
 const HOST_RESERVE: u64 = 4 << 20;
 
 pub struct Contents {
-    medium: Arc<Medium>,
+    pub medium: Arc<Medium>,
     pub io: Rc<StoreIo>,
     pub store: Store,
-    records: RecordTable,
-    blobs: HashMap<Uuid, Blob>,
+    pub records: RecordTable,
+    pub blobs: HashMap<Uuid, Blob>,
+    pub legs: HashMap<Uuid, Arc<Leg>>,
+    /// Those whose record is [`Record::Deleting`].
+    pub doomed: HashSet<Uuid>,
+    /// While blobs move between drives, no snapshot may merge into its child.
+    pub sweeping: bool,
 }
 
 impl Contents {
-    /// Loads the drive, finishes what was interrupted, deletes the `discard` volumes and returns
-    /// the others.
-    pub async fn load(
-        medium: Arc<Medium>,
-        area: &DataArea,
-        discard: &[Uuid],
-    ) -> Result<(Self, Vec<VolumeRecord>), OpenError> {
-        let (records, found) = RecordTable::load(Arc::clone(&medium), area.records).await?;
-        let io = StoreIo::new(Arc::clone(&medium), area);
-        let load = async {
-            let store = Store::load(area.blobstore.length, io.handler()).await?;
-            store.open_all().await.map(|blobs| (store, blobs))
-        };
-        let (store, blobs) = io
-            .read_ahead_for(load)
-            .await
-            .map_err(OpenError::Blobstore)?;
-        let mut contents = Self {
-            medium,
-            io,
-            store,
-            records,
-            blobs: HashMap::new(),
-        };
-        match contents.repair(blobs, found, discard).await {
-            Ok(volumes) => Ok((contents, volumes)),
-            Err(errno) => {
-                contents.unload().await;
-                Err(errno.into())
-            }
-        }
-    }
-
-    async fn repair(
-        &mut self,
-        blobs: Vec<Blob>,
-        records: Vec<Record>,
-        discard: &[Uuid],
-    ) -> Result<Vec<VolumeRecord>> {
-        let mut strays = Vec::new();
-        for blob in blobs {
-            match blob
-                .attribute(LEG_ATTRIBUTE)
-                .and_then(|bytes| Uuid::from_slice(&bytes).ok())
-            {
-                Some(uuid) if self.records.contains(uuid) && !self.blobs.contains_key(&uuid) => {
-                    self.blobs.insert(uuid, blob);
-                }
-                _ => strays.push(blob),
-            }
-        }
-        for blob in strays {
-            // An empty one is from a creation that never got its record. Data is never deleted
-            // without a record that says so.
-            if blob.own_clusters() == 0 {
-                self.store.delete(blob).await?;
-            } else {
-                tracing::warn!(
-                    "{} MiB of data have no record; they are kept",
-                    blob.own_clusters()
-                );
-                blob.close().await?;
-            }
-        }
-        let mut volumes = Vec::new();
-        for record in records {
-            match record {
-                Record::Volume(volume) if discard.contains(&volume.uuid) => {
-                    self.delete(volume.uuid).await?
-                }
-                Record::Volume(volume) if self.blobs.contains_key(&volume.uuid) => {
-                    volumes.push(volume)
-                }
-                Record::Volume(volume) => {
-                    tracing::error!("volume {} has a record but no data", volume.uuid)
-                }
-                Record::Deleting { uuid } => self.delete(uuid).await?,
-                Record::Free => {}
-            }
-        }
-        Ok(volumes)
-    }
-
     pub fn blob(&self, uuid: Uuid) -> Result<&Blob> {
         self.blobs.get(&uuid).ok_or(Errno::ENOENT)
     }
 
+    /// A blob without a record is empty, and the next load deletes it.
     pub async fn create(&mut self, volume: &VolumeRecord) -> Result<()> {
-        if self.records.contains(volume.uuid) {
+        self.require_entry(volume.uuid).await?;
+        volume.origin.map(|origin| self.blob(origin)).transpose()?;
+        let blob = self
+            .new_blob(volume.tag(), volume.origin, volume.size)
+            .await?;
+        self.blobs.insert(volume.uuid, blob);
+        self.store_record(&Record::Volume(volume.clone())).await
+    }
+
+    /// The blob grows first: the record's size is the one that counts.
+    pub async fn update(&mut self, volume: &VolumeRecord) -> Result<()> {
+        self.grow(self.blob(volume.uuid)?, volume.size).await?;
+        self.store_record(&Record::Volume(volume.clone())).await
+    }
+
+    pub async fn snapshot(&mut self, snapshot: &SnapshotRecord) -> Result<()> {
+        self.require_entry(snapshot.uuid).await?;
+        let leg = Arc::clone(self.legs.get(&snapshot.volume).ok_or(Errno::ENOENT)?);
+        self.grow(self.blob(leg.uuid)?, snapshot.size).await?;
+        // Its flush also leaves little for the one that clients wait for.
+        self.store_record(&Record::Deleting {
+            uuid: snapshot.uuid,
+        })
+        .await?;
+        let closed = leg.gate.close().await;
+        let frozen = self.freeze(self.blob(leg.uuid)?, snapshot.uuid).await?;
+        self.blobs.insert(snapshot.uuid, frozen);
+        self.refresh(&leg)?;
+        drop(closed);
+        self.store_record(&Record::Snapshot(snapshot.clone())).await
+    }
+
+    /// `volume` is the record with its next generation. A load deletes the blob of any other.
+    pub async fn revert(&mut self, volume: &VolumeRecord, snapshot: Uuid) -> Result<()> {
+        let leg = Arc::clone(self.legs.get(&volume.uuid).ok_or(Errno::ENOENT)?);
+        self.blob(snapshot)?;
+        self.require_metadata_room().await?;
+        let blob = self
+            .new_blob(volume.tag(), Some(snapshot), volume.size)
+            .await?;
+        let closed = leg.gate.close().await;
+        let old = self.blobs.insert(volume.uuid, blob).ok_or(Errno::ENOENT)?;
+        let stored = self.store_record(&Record::Volume(volume.clone())).await;
+        self.refresh(&leg)?;
+        drop(closed);
+        if let Err(errno) = stored {
+            return old.close().await.and(Err(errno));
+        }
+        self.erase(old).await?;
+        self.sweep().await
+    }
+
+    /// Deletes a volume whose head is gone, or a snapshot.
+    pub async fn delete(&mut self, uuid: Uuid) -> Result<()> {
+        self.store_record(&Record::Deleting { uuid }).await?;
+        self.legs.remove(&uuid);
+        if self.blobs.get(&uuid).is_none_or(|blob| !blob.is_snapshot()) {
+            self.finish_deleting(uuid).await?;
+        }
+        self.sweep().await
+    }
+
+    /// Deletes what is doomed, as far as it can go: SPDK merges a snapshot into one child only.
+    pub async fn sweep(&mut self) -> Result<()> {
+        loop {
+            let children = |uuid: &Uuid| self.blobs.get(uuid).map_or(0, Blob::children);
+            let next = self.doomed.iter().copied().min_by_key(children);
+            match next.filter(|uuid| self.sweeping && children(uuid) <= 1) {
+                Some(uuid) => self.finish_deleting(uuid).await?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    async fn finish_deleting(&mut self, uuid: Uuid) -> Result<()> {
+        self.legs.remove(&uuid);
+        if let Some(blob) = self.blobs.remove(&uuid) {
+            let mut heir = None;
+            if blob.is_snapshot() {
+                // A read may still be on its way to a cluster that the reader has since replaced.
+                for leg in self.legs.values() {
+                    drop(leg.gate.close().await);
+                }
+                let is_child = |leg: &&Arc<Leg>| {
+                    self.blob(leg.uuid)
+                        .is_ok_and(|child| child.parent() == Some(blob.id()))
+                };
+                heir = self.legs.values().find(is_child).cloned();
+            }
+            self.erase(blob).await?;
+            heir.map_or(Ok(()), |leg| self.refresh(&leg))?;
+        }
+        self.doomed.remove(&uuid);
+        let freed = self.records.free(uuid).await;
+        self.settle(freed)
+    }
+
+    pub(super) async fn store_record(&mut self, record: &Record) -> Result<()> {
+        let stored = self.records.put(record).await;
+        self.settle(stored)?;
+        match record {
+            Record::Deleting { uuid } => self.doomed.insert(*uuid),
+            _ => record.uuid().is_some_and(|uuid| self.doomed.remove(&uuid)),
+        };
+        Ok(())
+    }
+
+    pub(super) async fn new_blob(
+        &self,
+        tag: BlobTag,
+        parent: Option<Uuid>,
+        size: u64,
+    ) -> Result<Blob> {
+        let make = async {
+            let id = match parent {
+                Some(parent) => {
+                    self.store
+                        .create_clone(self.blob(parent)?, attribute(tag))
+                        .await?
+                }
+                None => {
+                    self.store
+                        .create_blob(blob_clusters(size), attribute(tag))
+                        .await?
+                }
+            };
+            let blob = self.store.open_blob(id).await?;
+            match blob
+                .grow(blob_clusters(size))
+                .await
+                .and(self.io.flush().await)
+            {
+                Ok(()) => Ok(blob),
+                Err(errno) => blob.close().await.and(Err(errno)),
+            }
+        };
+        make.await.map_err(|errno| self.give_up(errno))
+    }
+
+    /// Makes a snapshot of a blob that has no I/O in flight, with all its data durable.
+    pub(super) async fn freeze(&self, blob: &Blob, snapshot: Uuid) -> Result<Blob> {
+        let freeze = async {
+            let id = self
+                .store
+                .create_snapshot(blob, attribute(BlobTag::first(snapshot)))
+                .await?;
+            self.io.flush().await?;
+            self.store.open_blob(id).await
+        };
+        freeze.await.map_err(|errno| self.give_up(errno))
+    }
+
+    pub(super) async fn erase(&self, blob: Blob) -> Result<()> {
+        self.settle(self.store.delete(blob).await.and(self.io.flush().await))
+    }
+
+    async fn grow(&self, blob: &Blob, size: u64) -> Result<()> {
+        if blob_clusters(size) <= blob.clusters() {
+            return Ok(());
+        }
+        self.require_metadata_room().await?;
+        self.settle(
+            blob.grow(blob_clusters(size))
+                .await
+                .and(self.io.flush().await),
+        )
+    }
+
+    pub(super) fn refresh(&self, leg: &Leg) -> Result<()> {
+        self.blob(leg.uuid)
+            .map(|blob| leg.follow(blob, 0..blob.clusters()))
+    }
+
+    pub(super) async fn require_entry(&self, uuid: Uuid) -> Result<()> {
+        if self.records.contains(uuid) {
             return Err(Errno::EEXIST);
         }
         if self.records.is_full() {
             return Err(Errno::ENOSPC);
         }
-        self.require_metadata_room().await?;
-        let attribute = Attribute {
-            name: LEG_ATTRIBUTE,
-            value: volume.uuid.into(),
-        };
-        let create = async {
-            let id = self
-                .store
-                .create_blob(volume.size / CLUSTER_SIZE, attribute)
-                .await?;
-            self.blobs
-                .insert(volume.uuid, self.store.open_blob(id).await?);
-            self.io.flush().await?;
-            self.records.insert(&Record::Volume(volume.clone())).await
-        };
-        let result = create.await;
-        self.settle(result)
-    }
-
-    /// The blob grows first: the record's size is the one that counts.
-    pub async fn update(&mut self, volume: &VolumeRecord) -> Result<()> {
-        let (blob, clusters) = (self.blob(volume.uuid)?, volume.size / CLUSTER_SIZE);
-        if clusters > blob.clusters() {
-            self.require_metadata_room().await?;
-            self.settle(blob.grow(clusters).await)?;
-            self.io.flush().await?;
-        }
-        let result = self
-            .records
-            .replace(volume.uuid, &Record::Volume(volume.clone()))
-            .await;
-        self.settle(result)
-    }
-
-    pub async fn delete(&mut self, uuid: Uuid) -> Result<()> {
-        let delete = async {
-            self.records
-                .replace(uuid, &Record::Deleting { uuid })
-                .await?;
-            if let Some(blob) = self.blobs.remove(&uuid) {
-                self.store.delete(blob).await?;
-            }
-            self.io.flush().await?;
-            self.records.replace(uuid, &Record::Free).await
-        };
-        let result = delete.await;
-        self.settle(result)
+        self.require_metadata_room().await
     }
 
     /// Everything but a delete asks first, since the blobstore does not undo a change that runs
@@ -186,12 +238,20 @@ impl Contents {
         Ok(())
     }
 
+    /// A change has failed if the drive has, even though the blobstore reports success.
+    pub(super) fn settle(&self, result: Result<()>) -> Result<()> {
+        result.map_err(|errno| self.give_up(errno))?;
+        if self.medium.has_failed() {
+            Err(Errno::EIO)
+        } else {
+            Ok(())
+        }
+    }
+
     /// After a failed change, memory and drive may disagree. Only loading it again is safe.
-    pub(super) fn settle<T>(&self, result: Result<T>) -> Result<T> {
-        result.map_err(|errno| {
-            self.medium.fail(Failure::Metadata(errno));
-            Errno::EIO
-        })
+    fn give_up(&self, errno: Errno) -> Errno {
+        self.medium.fail(Failure::Metadata(errno));
+        Errno::EIO
     }
 
     /// It works on a closed medium too, and then writes nothing.
@@ -201,4 +261,15 @@ impl Contents {
         }
         let _failed = self.store.unload().await;
     }
+}
+
+fn attribute(tag: BlobTag) -> Attribute {
+    Attribute {
+        name: BlobTag::ATTRIBUTE,
+        value: tag.encode(),
+    }
+}
+
+fn blob_clusters(size: u64) -> u64 {
+    (size / CLUSTER_SIZE).next_multiple_of(BLOB_SIZE_STEP)
 }

@@ -2,11 +2,8 @@
 
 use std::sync::Arc;
 
-use davit_format::{
-    CLUSTER_SIZE, DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Layout, Slotted, Stored,
-};
-use davit_spdk::blob::Store;
-use davit_spdk::{Errno, Result};
+use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Layout, Slotted, Stored};
+use davit_spdk::Result;
 use uuid::Uuid;
 
 use super::OpenError;
@@ -61,15 +58,5 @@ async fn initialise(medium: &Arc<Medium>, area: &DataArea) -> Result<()> {
     medium
         .write_zeroes(area.records.start, area.records.length)
         .await?;
-    let io = StoreIo::new(Arc::clone(medium), area);
-    let cluster_size = u32::try_from(CLUSTER_SIZE).map_err(|_| Errno::EINVAL)?;
-    let store = Store::create(
-        area.blobstore.length,
-        cluster_size,
-        area.metadata_pages,
-        io.handler(),
-    )
-    .await?;
-    store.unload().await?;
-    io.flush().await
+    StoreIo::format(Arc::clone(medium), area).await
 }

@@ -1,31 +1,49 @@
-//! One thin copy of a volume on one drive, as its head sees it from any reactor.
+//! One thin copy of a volume on one drive. Any reactor reads and writes it.
+//!
+//! I/O to a cluster that the leg has goes straight to the drive. Anything that changes the cluster
+//! map is a chore for the drive, on the main reactor.
 
 use std::ops::Range;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use davit_format::CLUSTER_SIZE;
 use davit_spdk::blob::Blob;
-use davit_spdk::{Errno, Result, reactor};
+use davit_spdk::disk::Direction;
+use davit_spdk::{Buffer, Errno, Result, reactor};
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
 
-use crate::head::{Cluster, ClusterMap, Gate, Meter, Place};
+use super::gate::{Gate, Pass};
+use super::map::{Cluster, ClusterMap, Place};
+use super::span::{self, Span};
 use crate::medium::Medium;
 
 pub struct Leg {
-    pub volume: Uuid,
+    pub uuid: Uuid,
     pub medium: Arc<Medium>,
-    pub map: ClusterMap,
-    pub gate: Gate,
-    pub meter: Meter,
+    pub(super) map: ClusterMap,
+    pub(super) gate: Gate,
+    pub(super) handover: Handover,
     store_start: u64,
     own_clusters: AtomicU64,
     chores: mpsc::UnboundedSender<Errand>,
 }
 
+/// The state of a leg's move to another drive. It changes only behind the closed gate.
+#[derive(Default)]
+pub(super) struct Handover {
+    pub heir: RwLock<Option<Arc<Leg>>>,
+    /// The clusters below this one have been copied, so changes to them go to the heir too.
+    pub copied: AtomicU64,
+    /// The heir missed a change, so it must not take over.
+    pub spoilt: AtomicBool,
+    /// The heir has taken over, and this leg only passes I/O on.
+    pub done: AtomicBool,
+}
+
 /// A change to a leg's cluster map.
-pub enum Chore {
+pub(super) enum Chore {
     /// Makes a cluster the leg's own, without changing what it reads as.
     Allocate(u64),
     /// Makes clusters read as zeros, and gives back those that it can.
@@ -38,37 +56,148 @@ pub(super) struct Errand {
     pub done: oneshot::Sender<Result<()>>,
 }
 
+/// Where a change goes.
+enum Destination<'a> {
+    /// To this offset on the drive, for as long as the pass is held.
+    Here(Pass<'a>, u64),
+    Heir(Arc<Leg>),
+}
+
 impl Leg {
     pub(super) fn new(
-        volume: Uuid,
+        uuid: Uuid,
         medium: Arc<Medium>,
         store_start: u64,
         chores: mpsc::UnboundedSender<Errand>,
     ) -> Self {
-        let gate = Gate::new(reactor::all().len());
-        let map = ClusterMap::default();
         Self {
-            volume,
+            uuid,
             medium,
-            map,
-            gate,
-            meter: Meter::new(reactor::all().len()),
+            map: ClusterMap::default(),
+            gate: Gate::new(reactor::all().len()),
+            handover: Handover::default(),
             store_start,
             own_clusters: 0.into(),
             chores,
         }
     }
 
-    /// Where a cluster of the blobstore starts on the drive.
-    pub fn start_of(&self, place: Place) -> u64 {
-        self.store_start + place * CLUSTER_SIZE
-    }
-
     pub fn used(&self) -> u64 {
-        self.own_clusters.load(Ordering::Relaxed) * CLUSTER_SIZE
+        self.own_clusters.load(SeqCst) * CLUSTER_SIZE
     }
 
-    pub async fn ask(self: &Arc<Self>, chore: Chore) -> Result<()> {
+    /// The buffer must not reach into the next cluster.
+    pub async fn read<B: Buffer>(&self, mut buffer: B, offset: u64) -> (Result<()>, B) {
+        let pass = self.enter().await;
+        if let Some(heir) = self.successor() {
+            drop(pass);
+            return Box::pin(heir.read(buffer, offset)).await;
+        }
+        match self.map.get(offset / CLUSTER_SIZE) {
+            Cluster::Empty => {
+                buffer.bytes().fill(0);
+                (Ok(()), buffer)
+            }
+            Cluster::Own(place) | Cluster::Inherited(place) => {
+                self.medium
+                    .transfer(Direction::Read, buffer, self.locate(place, offset))
+                    .await
+            }
+        }
+    }
+
+    /// The buffer must not reach into the next cluster.
+    pub async fn write<B: Buffer>(self: &Arc<Self>, buffer: B, offset: u64) -> (Result<()>, B) {
+        let (_pass, on_drive) = match self.destination(offset).await {
+            Ok(Destination::Here(pass, on_drive)) => (pass, on_drive),
+            Ok(Destination::Heir(heir)) => return Box::pin(heir.write(buffer, offset)).await,
+            Err(errno) => return (Err(errno), buffer),
+        };
+        let (result, buffer) = self
+            .medium
+            .transfer(Direction::Write, buffer, on_drive)
+            .await;
+        let Some(heir) = self.heir_of(offset / CLUSTER_SIZE) else {
+            return (result, buffer);
+        };
+        let (copied, buffer) = Box::pin(heir.write(buffer, offset)).await;
+        self.note_copy(copied.and(result));
+        (result, buffer)
+    }
+
+    pub async fn zero(self: &Arc<Self>, bytes: Range<u64>) -> Result<()> {
+        for span in span::split(bytes) {
+            match span {
+                Span::Whole(clusters) => self.clear(clusters).await?,
+                Span::Part(bytes) => self.zero_part(bytes).await?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Once the heir has taken over it has every earlier write, durably.
+    pub async fn flush(&self) -> Result<()> {
+        match self.successor() {
+            Some(heir) => Box::pin(heir.flush()).await,
+            None => self.medium.flush().await,
+        }
+    }
+
+    async fn clear(self: &Arc<Self>, clusters: Range<u64>) -> Result<()> {
+        let has_data = clusters
+            .clone()
+            .any(|cluster| self.map.get(cluster) != Cluster::Empty);
+        let cleared = if has_data {
+            self.ask(Chore::Clear(clusters.clone())).await
+        } else {
+            Ok(())
+        };
+        // Either the drive cleared the heir's clusters too, or the heir had taken over by then.
+        match self.successor() {
+            Some(heir) => Box::pin(heir.clear(clusters)).await,
+            None => cleared,
+        }
+    }
+
+    async fn zero_part(self: &Arc<Self>, bytes: Range<u64>) -> Result<()> {
+        let cluster = bytes.start / CLUSTER_SIZE;
+        if self.map.get(cluster) == Cluster::Empty && self.successor().is_none() {
+            return Ok(());
+        }
+        match self.destination(bytes.start).await? {
+            Destination::Heir(heir) => Box::pin(heir.zero_part(bytes)).await,
+            Destination::Here(_pass, on_drive) => {
+                let result = self
+                    .medium
+                    .write_zeroes(on_drive, bytes.end - bytes.start)
+                    .await;
+                if let Some(heir) = self.heir_of(cluster) {
+                    self.note_copy(Box::pin(heir.zero_part(bytes)).await.and(result));
+                }
+                result
+            }
+        }
+    }
+
+    async fn destination(self: &Arc<Self>, offset: u64) -> Result<Destination<'_>> {
+        let cluster = offset / CLUSTER_SIZE;
+        let mut allocated = Ok(());
+        loop {
+            let pass = self.enter().await;
+            if let Some(heir) = self.successor() {
+                return Ok(Destination::Heir(heir));
+            }
+            allocated?;
+            if let Cluster::Own(place) = self.map.get(cluster) {
+                return Ok(Destination::Here(pass, self.locate(place, offset)));
+            }
+            // The drive may be waiting to close the gate.
+            drop(pass);
+            allocated = self.ask(Chore::Allocate(cluster)).await;
+        }
+    }
+
+    async fn ask(self: &Arc<Self>, chore: Chore) -> Result<()> {
         let (done, outcome) = oneshot::channel();
         self.chores
             .send(Errand {
@@ -80,14 +209,49 @@ impl Leg {
         outcome.await.unwrap_or(Err(Errno::ENODEV))
     }
 
+    async fn enter(&self) -> Pass<'_> {
+        self.gate.enter(reactor::current_index()).await
+    }
+
+    pub(super) fn locate(&self, place: Place, offset: u64) -> u64 {
+        self.store_start + place * CLUSTER_SIZE + offset % CLUSTER_SIZE
+    }
+
+    /// The leg that has taken over from this one.
+    pub fn successor(&self) -> Option<Arc<Self>> {
+        self.handover.done.load(SeqCst).then(|| self.heir())?
+    }
+
+    /// The leg that has a copy of this cluster.
+    pub(super) fn heir_of(&self, cluster: u64) -> Option<Arc<Self>> {
+        (cluster < self.handover.copied.load(SeqCst)).then(|| self.heir())?
+    }
+
+    fn heir(&self) -> Option<Arc<Self>> {
+        self.handover
+            .heir
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
+    /// A move's trouble is not the client's.
+    pub(super) fn note_copy(&self, result: Result<()>) {
+        self.handover.spoilt.fetch_or(result.is_err(), SeqCst);
+    }
+
     /// Brings the map in line with the blob.
     pub(super) fn follow(&self, blob: &Blob, clusters: Range<u64>) {
+        let has_parent = blob.parent().is_some();
         for cluster in clusters {
-            let own = blob.own_place(cluster).map(Cluster::Own);
-            let state = own.or_else(|| blob.inherited_place(cluster).map(Cluster::Inherited));
+            let inherited = || {
+                has_parent
+                    .then(|| blob.inherited_place(cluster))?
+                    .map(Cluster::Inherited)
+            };
+            let state = blob.own_place(cluster).map(Cluster::Own).or_else(inherited);
             self.map.set(cluster, state.unwrap_or(Cluster::Empty));
         }
-        self.own_clusters
-            .store(blob.own_clusters(), Ordering::Relaxed);
+        self.own_clusters.store(blob.own_clusters(), SeqCst);
     }
 }

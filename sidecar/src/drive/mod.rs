@@ -2,25 +2,32 @@
 
 mod chores;
 mod contents;
+mod gate;
 mod label;
 mod leg;
+mod map;
 mod records;
+mod recovery;
 mod scan;
+mod span;
 mod store_io;
+mod transfer;
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use davit_api::sidecar::{DriveSource, DriveState};
-use davit_format::{CLUSTER_SIZE, FormatError, VolumeRecord};
+use davit_format::{CLUSTER_SIZE, FormatError, Record, SnapshotRecord, VolumeRecord};
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;
 
 use contents::Contents;
 use leg::Errand;
-pub use leg::{Chore, Leg};
+pub use leg::Leg;
+pub use transfer::{Member, Progress, Transfer};
 
 use crate::medium::Medium;
 
@@ -52,16 +59,18 @@ pub struct Drive {
     contents: Mutex<Option<Contents>>,
     chores: mpsc::UnboundedSender<Errand>,
     capacity: u64,
+    /// These two are as of the last change, so that a report never waits for the lock.
     free: Cell<u64>,
+    snapshot_sizes: RefCell<HashMap<Uuid, u64>>,
 }
 
 impl Drive {
-    /// Returns the drive with the records of its volumes.
+    /// Returns the drive with the records of what is on it.
     pub async fn open(
         source: &DriveSource,
         node: Uuid,
         discard: &[Uuid],
-    ) -> Result<(Rc<Self>, Vec<VolumeRecord>), OpenError> {
+    ) -> Result<(Rc<Self>, Vec<Record>), OpenError> {
         let medium = Arc::new(
             Medium::open(&source.location)
                 .await
@@ -71,10 +80,10 @@ impl Drive {
             let Some(area) = label::claim(&medium, source.id, node).await?.data else {
                 return Ok((0, None, Vec::new()));
             };
-            let (contents, volumes) = Contents::load(Arc::clone(&medium), &area, discard).await?;
-            Ok((area.blobstore.start, Some(contents), volumes))
+            let (contents, records) = recovery::load(&medium, &area, discard).await?;
+            Ok((area.blobstore.start, Some(contents), records))
         };
-        let (store_start, contents, volumes) = match load.await {
+        let (store_start, contents, records) = match load.await {
             Ok(loaded) => loaded,
             Err(error) => {
                 medium.close().await;
@@ -89,11 +98,12 @@ impl Drive {
             store_start,
             capacity: store.map_or(0, |store| store.data_clusters() * CLUSTER_SIZE),
             free: Cell::new(store.map_or(0, |store| store.free_clusters() * CLUSTER_SIZE)),
+            snapshot_sizes: RefCell::new(contents.as_ref().map(snapshot_sizes).unwrap_or_default()),
             contents: Mutex::new(contents),
             chores,
         });
         reactor::spawn(run_errands(Rc::downgrade(&drive), errands));
-        Ok((drive, volumes))
+        Ok((drive, records))
     }
 
     pub fn state(&self) -> DriveState {
@@ -103,21 +113,37 @@ impl Drive {
         }
     }
 
-    /// The leg of a volume that is on this drive. Each volume must have only one.
-    pub async fn leg(&self, volume: Uuid) -> Result<Arc<Leg>> {
-        let leg = Leg::new(
-            volume,
-            Arc::clone(&self.medium),
-            self.store_start,
-            self.chores.clone(),
-        );
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    pub fn free(&self) -> u64 {
+        self.free.get()
+    }
+
+    pub fn used_by_snapshot(&self, uuid: Uuid) -> u64 {
+        self.snapshot_sizes
+            .borrow()
+            .get(&uuid)
+            .copied()
+            .unwrap_or(0)
+    }
+
+    /// The one leg of a blob that is on this drive.
+    pub async fn leg(&self, uuid: Uuid) -> Result<Arc<Leg>> {
         self.change(async |contents| {
-            contents
-                .blob(volume)
-                .map(|blob| leg.follow(blob, 0..blob.clusters()))
+            let leg = Leg::new(
+                uuid,
+                Arc::clone(&self.medium),
+                self.store_start,
+                self.chores.clone(),
+            );
+            contents.refresh(&leg)?;
+            Ok(Arc::clone(
+                contents.legs.entry(uuid).or_insert(Arc::new(leg)),
+            ))
         })
-        .await?;
-        Ok(Arc::new(leg))
+        .await
     }
 
     pub async fn create(&self, volume: &VolumeRecord) -> Result<()> {
@@ -130,9 +156,25 @@ impl Drive {
             .await
     }
 
-    /// The volume's head must be gone.
-    pub async fn delete(&self, volume: Uuid) -> Result<()> {
-        self.change(async |contents| contents.delete(volume).await)
+    /// Replaces the record of a blob, which stays as it is.
+    pub async fn put(&self, record: &Record) -> Result<()> {
+        self.reshape(async |contents| contents.store_record(record).await)
+            .await
+    }
+
+    pub async fn snapshot(&self, snapshot: &SnapshotRecord) -> Result<()> {
+        self.reshape(async |contents| contents.snapshot(snapshot).await)
+            .await
+    }
+
+    pub async fn revert(&self, volume: &VolumeRecord, snapshot: Uuid) -> Result<()> {
+        self.reshape(async |contents| contents.revert(volume, snapshot).await)
+            .await
+    }
+
+    /// A volume's head must be gone.
+    pub async fn delete(&self, uuid: Uuid) -> Result<()> {
+        self.reshape(async |contents| contents.delete(uuid).await)
             .await
     }
 
@@ -159,6 +201,23 @@ impl Drive {
         self.free.set(contents.store.free_clusters() * CLUSTER_SIZE);
         result
     }
+
+    /// A change that may make or merge snapshots.
+    async fn reshape(&self, change: impl AsyncFnOnce(&mut Contents) -> Result<()>) -> Result<()> {
+        self.change(async |contents| {
+            change(contents).await?;
+            self.snapshot_sizes.replace(snapshot_sizes(contents));
+            Ok(())
+        })
+        .await
+    }
+}
+
+fn snapshot_sizes(contents: &Contents) -> HashMap<Uuid, u64> {
+    let snapshots = contents.blobs.iter().filter(|(_, blob)| blob.is_snapshot());
+    snapshots
+        .map(|(uuid, blob)| (*uuid, blob.own_clusters() * CLUSTER_SIZE))
+        .collect()
 }
 
 async fn run_errands(drive: Weak<Drive>, mut errands: mpsc::UnboundedReceiver<Errand>) {

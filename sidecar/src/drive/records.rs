@@ -25,6 +25,7 @@ pub struct RecordTable {
 struct Entry {
     offset: u64,
     next_write: u64,
+    arriving: bool,
 }
 
 impl RecordTable {
@@ -57,7 +58,15 @@ impl RecordTable {
                 Err(error) => return Err(OpenError::Record(error)),
             };
             if let Some(uuid) = record.uuid() {
-                table.used.insert(uuid, Entry { offset, next_write });
+                let arriving = matches!(record, Record::Arriving { .. });
+                table.used.insert(
+                    uuid,
+                    Entry {
+                        offset,
+                        next_write,
+                        arriving,
+                    },
+                );
                 records.push(record);
             } else {
                 table.free.insert(offset, next_write);
@@ -70,15 +79,39 @@ impl RecordTable {
         self.used.contains_key(&uuid)
     }
 
+    pub fn is_arriving(&self, uuid: Uuid) -> bool {
+        self.used.get(&uuid).is_some_and(|entry| entry.arriving)
+    }
+
     pub fn is_full(&self) -> bool {
         self.free.is_empty()
     }
 
-    /// Stores a new record in both slots, so that damage to one cannot hide a volume, and so that
-    /// a sparse file on a full file system can still record its deletion.
-    pub async fn insert(&mut self, record: &Record) -> Result<()> {
+    /// Stores a record in place of the one with its UUID.
+    pub async fn put(&mut self, record: &Record) -> Result<()> {
         let uuid = record.uuid().ok_or(Errno::EINVAL)?;
-        let (&offset, &next_write) = self.free.first_key_value().ok_or(Errno::ENOSPC)?;
+        let entry = match self.used.get(&uuid) {
+            Some(entry) => self.replace(*entry, record).await?,
+            None => self.insert(record).await?,
+        };
+        let arriving = matches!(record, Record::Arriving { .. });
+        self.used.insert(uuid, Entry { arriving, ..entry });
+        Ok(())
+    }
+
+    pub async fn free(&mut self, uuid: Uuid) -> Result<()> {
+        let entry = self
+            .replace(*self.used.get(&uuid).ok_or(Errno::ENOENT)?, &Record::Free)
+            .await?;
+        self.used.remove(&uuid);
+        self.free.insert(entry.offset, entry.next_write);
+        Ok(())
+    }
+
+    /// A new record goes to both slots, so that damage to one cannot hide a volume, and so that a
+    /// sparse file on a full file system can still record its deletion.
+    async fn insert(&mut self, record: &Record) -> Result<Entry> {
+        let (offset, next_write) = self.free.pop_first().ok_or(Errno::ENOSPC)?;
         let first = next_write.next_multiple_of(2);
         let slot = |write| {
             record
@@ -92,29 +125,21 @@ impl RecordTable {
                 &[slot(first)?, slot(first + 1)?].concat(),
             )
             .await?;
-        self.free.remove(&offset);
-        self.used.insert(
-            uuid,
-            Entry {
-                offset,
-                next_write: first + 2,
-            },
-        );
-        Ok(())
+        Ok(Entry {
+            offset,
+            next_write: first + 2,
+            arriving: false,
+        })
     }
 
-    /// Replaces the record of `uuid`. [`Record::Free`] gives its entry up.
-    pub async fn replace(&mut self, uuid: Uuid, record: &Record) -> Result<()> {
-        let entry = self.used.get_mut(&uuid).ok_or(Errno::ENOENT)?;
+    async fn replace(&self, entry: Entry, record: &Record) -> Result<Entry> {
         let slot = record.encode(entry.next_write).map_err(|_| Errno::E2BIG)?;
         self.medium
             .write_durably(self.start + entry.offset + slot.offset, &slot.bytes)
             .await?;
-        entry.next_write += 1;
-        if *record == Record::Free {
-            self.free.insert(entry.offset, entry.next_write);
-            self.used.remove(&uuid);
-        }
-        Ok(())
+        Ok(Entry {
+            next_write: entry.next_write + 1,
+            ..entry
+        })
     }
 }

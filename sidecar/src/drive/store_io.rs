@@ -1,21 +1,25 @@
-//! The blobstore's way to the drive. It adds the flushes that the blobstore never sends, and reads
-//! metadata ahead for a recovery that would fetch it a page at a time.
+//! The blobstore's way to the drive.
+//!
+//! It adds the flushes that the blobstore never sends. It also keeps the metadata in memory, for
+//! two reasons. Recovery would read it a page at a time. And the blobstore overlooks some failures
+//! of metadata I/O and cannot be unloaded after others, so it never sees any: the medium fails
+//! instead, and the blobstore goes on in memory.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_format::{CLUSTER_SIZE, DataArea, Extent};
-use davit_spdk::Result;
-use davit_spdk::blob::{BLOCK_SIZE, DeviceOperation, DeviceRequest};
+use davit_spdk::blob::{BLOCK_SIZE, DeviceOperation, DeviceRequest, Store};
 use davit_spdk::reactor::Pool;
+use davit_spdk::{Errno, Result};
 use futures_util::{StreamExt, stream};
 
+use super::map::Place;
 use super::scan::scan;
-use crate::head::Place;
-use crate::medium::Medium;
+use crate::medium::{Failure, Medium};
 
 const PAGE: usize = BLOCK_SIZE as usize;
 static ZERO_PAGE: [u8; PAGE] = [0; PAGE];
@@ -26,18 +30,51 @@ const REQUESTS_AT_ONCE: usize = 64;
 pub struct StoreIo {
     medium: Arc<Medium>,
     start: u64,
-    /// All metadata lies below this offset in the store, and perhaps a little data.
-    metadata_end: u64,
+    /// The offset in the store at which data starts. Until the store has loaded it is a bound.
+    metadata_end: Cell<u64>,
+    /// The metadata pages that are not zeros, by offset.
+    pages: RefCell<BTreeMap<u64, Box<[u8]>>>,
     writes_done: Cell<u64>,
     writes_flushed: Cell<u64>,
     /// Free clusters that are known to hold zeros, durably.
     cleared: RefCell<HashSet<Place>>,
-    /// While the store loads: all its metadata pages that are not zeros, by offset.
-    pages: RefCell<Option<HashMap<u64, Box<[u8]>>>>,
 }
 
 impl StoreIo {
-    pub fn new(medium: Arc<Medium>, area: &DataArea) -> Rc<Self> {
+    /// Makes an empty store.
+    pub async fn format(medium: Arc<Medium>, area: &DataArea) -> Result<()> {
+        let io = Self::new(medium, area);
+        let cluster_size = u32::try_from(CLUSTER_SIZE).map_err(|_| Errno::EINVAL)?;
+        let store = Store::create(
+            area.blobstore.length,
+            cluster_size,
+            area.metadata_pages,
+            io.handler(),
+        );
+        store.await?.unload().await?;
+        io.flush().await
+    }
+
+    pub async fn load(medium: Arc<Medium>, area: &DataArea) -> Result<(Rc<Self>, Store)> {
+        let io = Self::new(medium, area);
+        let metadata = Extent {
+            start: io.start,
+            length: io.metadata_end.get(),
+        };
+        scan(&io.medium, metadata, PAGE, |offset, page| {
+            if page != ZERO_PAGE {
+                io.pages.borrow_mut().insert(offset, page.into());
+            }
+        })
+        .await?;
+        let store = Store::load(area.blobstore.length, io.handler()).await?;
+        io.metadata_end
+            .set(area.blobstore.length - store.data_clusters() * CLUSTER_SIZE);
+        io.pages.borrow_mut().split_off(&io.metadata_end.get());
+        Ok((io, store))
+    }
+
+    fn new(medium: Arc<Medium>, area: &DataArea) -> Rc<Self> {
         // The pages follow a super block and three bitmaps, of clusters or of pages.
         let pages = u64::from(area.metadata_pages);
         let bitmaps = 3 * (pages + area.blobstore.length / CLUSTER_SIZE) / 8;
@@ -46,16 +83,16 @@ impl StoreIo {
         Rc::new(Self {
             medium,
             start: area.blobstore.start,
-            metadata_end,
+            metadata_end: metadata_end.into(),
+            pages: RefCell::default(),
             // A killed sidecar may have left writes in the drive's cache.
             writes_done: Cell::new(1),
             writes_flushed: Cell::new(0),
             cleared: RefCell::default(),
-            pages: RefCell::new(None),
         })
     }
 
-    pub fn handler(self: &Rc<Self>) -> impl Fn(DeviceRequest) + 'static {
+    fn handler(self: &Rc<Self>) -> impl Fn(DeviceRequest) + 'static {
         let io = Rc::clone(self);
         let workers = Pool::new(REQUESTS_AT_ONCE, async move |request| {
             io.serve(request).await
@@ -63,32 +100,10 @@ impl StoreIo {
         move |request| workers.submit(request)
     }
 
-    /// Serves the metadata reads of `load` from memory.
-    pub async fn read_ahead_for<T, E: From<davit_spdk::Errno>>(
-        &self,
-        load: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let mut pages = HashMap::new();
-        let metadata = Extent {
-            start: self.start,
-            length: self.metadata_end,
-        };
-        scan(&self.medium, metadata, PAGE, |offset, page| {
-            if page != ZERO_PAGE {
-                pages.insert(offset, page.into());
-            }
-        })
-        .await?;
-        self.pages.replace(Some(pages));
-        let result = load.await;
-        self.pages.replace(None);
-        result
-    }
-
-    /// Makes the store's completed writes durable.
+    /// Makes the store's completed writes durable, and fails if any of them failed.
     pub async fn flush(&self) -> Result<()> {
         let done = self.writes_done.get();
-        if self.writes_flushed.get() < done {
+        if self.writes_flushed.get() < done || self.medium.has_failed() {
             self.medium.flush().await?;
             self.writes_flushed.set(done.max(self.writes_flushed.get()));
         }
@@ -128,77 +143,100 @@ impl StoreIo {
 
     async fn serve(&self, mut request: DeviceRequest) {
         let bytes = request.offset..request.offset + request.length;
+        let is_metadata = bytes.start < self.metadata_end.get();
         let result = match request.operation {
+            DeviceOperation::Read if is_metadata => return self.recall(request),
             DeviceOperation::Read => self.read(bytes, request.bytes()).await,
-            operation => self.change(operation, bytes, request.bytes()).await,
+            DeviceOperation::Discard => {
+                // A discarded cluster may read as anything, so its mapping must be gone for good.
+                if self.flush().await.is_ok() {
+                    self.medium
+                        .discard(self.start + bytes.start, request.length)
+                        .await;
+                }
+                Ok(())
+            }
+            _ if is_metadata => {
+                self.write_metadata(bytes, request.bytes()).await;
+                Ok(())
+            }
+            _ => self.fill_new_cluster(bytes, request.bytes()).await,
         };
         request.complete(result);
     }
 
     async fn read(&self, bytes: Range<u64>, into: &mut [u8]) -> Result<()> {
-        if !self.recall(&bytes, into) {
-            into.copy_from_slice(
-                &self
-                    .medium
-                    .read(self.start + bytes.start, bytes.end - bytes.start)
-                    .await?,
-            );
-        }
+        into.copy_from_slice(
+            &self
+                .medium
+                .read(self.start + bytes.start, bytes.end - bytes.start)
+                .await?,
+        );
         Ok(())
     }
 
-    async fn change(
-        &self,
-        operation: DeviceOperation,
-        bytes: Range<u64>,
-        data: &[u8],
-    ) -> Result<()> {
-        let (offset, length) = (self.start + bytes.start, bytes.end - bytes.start);
-        // The store's first write to a free cluster is the one that allocates it.
+    fn recall(&self, mut request: DeviceRequest) {
+        for (offset, page) in (request.offset..)
+            .step_by(PAGE)
+            .zip(request.bytes().chunks_mut(PAGE))
+        {
+            page.copy_from_slice(
+                self.pages
+                    .borrow()
+                    .get(&offset)
+                    .map_or(&ZERO_PAGE[..], |known| known),
+            );
+        }
+        request.complete(Ok(()));
+    }
+
+    /// The blobstore orders its steps by waiting for each, which a volatile cache undoes. So all
+    /// that came before is flushed first.
+    async fn write_metadata(&self, bytes: Range<u64>, data: &[u8]) {
+        self.pages
+            .borrow_mut()
+            .extract_if(bytes.clone(), |_, _| true)
+            .for_each(drop);
+        self.pages.borrow_mut().extend(
+            bytes
+                .clone()
+                .step_by(PAGE)
+                .zip(data.chunks(PAGE).map(Box::from)),
+        );
+        let write = async {
+            self.flush().await?;
+            self.write(bytes, data).await
+        };
+        if let Err(errno) = write.await {
+            self.medium.fail(Failure::Metadata(errno));
+        }
+    }
+
+    /// The store writes data only to a cluster that it is allocating.
+    async fn fill_new_cluster(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
         let was_cleared = self
             .cleared
             .borrow_mut()
             .remove(&(bytes.start / CLUSTER_SIZE));
-        if was_cleared && operation == DeviceOperation::WriteZeroes && length == CLUSTER_SIZE {
-            return Ok(());
+        if was_cleared && data.is_empty() {
+            Ok(())
+        } else {
+            self.write(bytes, data).await
         }
-        // The blobstore orders its steps by waiting for each, which a volatile cache undoes. So
-        // all that came before is flushed ahead of a change to metadata, or of a discard.
-        if bytes.start < self.metadata_end || operation == DeviceOperation::Discard {
-            self.flush().await?;
-        }
-        match operation {
-            DeviceOperation::Write => self.medium.write(offset, data).await?,
-            DeviceOperation::WriteZeroes => self.medium.write_zeroes(offset, length).await?,
-            _ => {
-                self.medium.discard(offset, length).await;
-                return Ok(());
+    }
+
+    /// Without data it writes zeros.
+    async fn write(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
+        match data {
+            [] => {
+                self.medium
+                    .write_zeroes(self.start + bytes.start, bytes.end - bytes.start)
+                    .await?
             }
+            _ => self.medium.write(self.start + bytes.start, data).await?,
         }
-        self.remember(&bytes, data);
-        self.writes_done.set(self.writes_done.get() + 1);
+        self.writes_done.update(|done| done + 1);
         Ok(())
-    }
-
-    fn recall(&self, bytes: &Range<u64>, into: &mut [u8]) -> bool {
-        let pages = self.pages.borrow();
-        let Some(pages) = pages.as_ref().filter(|_| bytes.end <= self.metadata_end) else {
-            return false;
-        };
-        for (offset, page) in bytes.clone().step_by(PAGE).zip(into.chunks_mut(PAGE)) {
-            page.copy_from_slice(pages.get(&offset).map_or(&ZERO_PAGE[..], |known| known));
-        }
-        true
-    }
-
-    /// `data` is empty for a write of zeros.
-    fn remember(&self, bytes: &Range<u64>, data: &[u8]) {
-        if let Some(pages) = self.pages.borrow_mut().as_mut() {
-            let mut data = data.chunks(PAGE);
-            for offset in bytes.clone().step_by(PAGE) {
-                pages.insert(offset, data.next().unwrap_or(&ZERO_PAGE).into());
-            }
-        }
     }
 }
 

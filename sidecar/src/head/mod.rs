@@ -1,56 +1,108 @@
-//! The head: what clients see of a volume. It runs on whichever reactor a request arrives.
-//!
-//! I/O to a cluster that the volume has goes straight to the drive. Anything that changes the
-//! cluster map is a chore for the drive, on the main reactor.
+//! The head: what clients see of a volume. It applies limits and encryption in front of the leg,
+//! on whichever reactor a request arrives.
 
-mod gate;
-mod map;
+mod limiter;
 mod meter;
-mod span;
 
-use std::ops::Range;
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use davit_format::CLUSTER_SIZE;
+use arc_swap::ArcSwapOption;
+use davit_format::{BLOCK_SIZE, Limits, VolumeRecord};
 use davit_spdk::bdev::{Handler, Operation, Request};
 use davit_spdk::disk::Direction;
 use davit_spdk::reactor::{self, Pool};
-use davit_spdk::{Buffer, Result};
+use davit_spdk::{Buffer, Errno, Result, Xts};
+use tokio::sync::SetOnce;
 
-pub use gate::Gate;
-use gate::Pass;
-pub use map::{Cluster, ClusterMap, Place};
-pub use meter::Meter;
-use span::Span;
+pub use limiter::Limiter;
+use meter::Meter;
 
-use crate::drive::{Chore, Leg};
+use crate::drive::Leg;
+
+const BLOCK: usize = BLOCK_SIZE as usize;
+static ZERO_BLOCK: [u8; BLOCK] = [0; BLOCK];
 
 pub struct Head {
+    pub meter: Meter,
+    /// The first one. After a move it passes I/O on to its successor.
     leg: Arc<Leg>,
+    /// Empty while an encrypted volume is locked.
+    cipher: Option<OnceLock<Xts>>,
+    read_only: AtomicBool,
+    limiter: Limiter,
+    pool: ArcSwapOption<Limiter>,
+    /// Whether the volume has limits or a pool, so that other volumes skip all of that.
+    paced: AtomicBool,
+    leaving: SetOnce<()>,
 }
+
+type Job = (Rc<Arc<Head>>, Request);
 
 thread_local! {
     /// Clients' queue depths bound it.
-    static WORKERS: Pool<(Rc<Head>, Request)> =
-        Pool::new(usize::MAX, async |(head, request): (Rc<Head>, Request)| head.serve(request).await);
+    static WORKERS: Pool<Job> = Pool::new(usize::MAX, async |(head, request): Job| head.serve(request).await);
 }
 
 impl Head {
-    /// Each reactor has a head of its own, so that requests share no reference count.
-    pub fn handler(leg: Arc<Leg>) -> Handler {
-        let head = Rc::new(Self { leg });
+    pub fn new(leg: Arc<Leg>, record: &VolumeRecord) -> Self {
+        Self {
+            meter: Meter::new(reactor::all().len()),
+            leg,
+            cipher: record.encryption.as_ref().map(|_| OnceLock::new()),
+            read_only: AtomicBool::new(true),
+            limiter: Limiter::default(),
+            pool: ArcSwapOption::empty(),
+            paced: AtomicBool::new(false),
+            leaving: SetOnce::new(),
+        }
+    }
+
+    /// Each reactor counts its own references, so that requests share no cache line.
+    pub fn handler(self: Arc<Self>) -> Handler {
+        let head = Rc::new(self);
         Box::new(move |request| WORKERS.with(|workers| workers.submit((Rc::clone(&head), request))))
+    }
+
+    pub fn configure(&self, read_only: bool, limits: Limits, pool: Option<Arc<Limiter>>) {
+        self.read_only.store(read_only, Relaxed);
+        self.limiter.set(limits);
+        self.paced
+            .store(self.limiter.is_set() || pool.is_some(), Relaxed);
+        self.pool.store(pool);
+    }
+
+    /// Ends all waiting for limits, so that the volume can be withdrawn at once.
+    pub fn hurry(&self) {
+        let _again = self.leaving.set(());
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.cipher
+            .as_ref()
+            .is_some_and(|cipher| cipher.get().is_none())
+    }
+
+    pub fn unlock(&self, key: Xts) {
+        if let Some(cipher) = &self.cipher {
+            cipher.get_or_init(|| key);
+        }
     }
 
     async fn serve(&self, request: Request) {
         let operation = request.operation();
         let bytes = request.offset()..request.offset() + request.length();
         let (mut result, request) = match operation {
+            _ if self.is_locked() => (Err(Errno::ENOKEY), request),
             Operation::Read => self.read(request).await,
-            Operation::Write { .. } => self.write(request).await,
-            Operation::Trim | Operation::WriteZeroes => (Box::pin(self.zero(bytes)).await, request),
             Operation::Flush => (Ok(()), request),
+            _ if self.read_only.load(Relaxed) => (Err(Errno::EROFS), request),
+            Operation::Write { .. } => self.write(request).await,
+            Operation::Trim | Operation::WriteZeroes => {
+                (Box::pin(self.leg.zero(bytes)).await, request)
+            }
         };
         // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
         let durable = matches!(
@@ -58,87 +110,73 @@ impl Head {
             Operation::Write { durable: true } | Operation::WriteZeroes | Operation::Flush
         );
         if durable && result.is_ok() {
-            result = self.leg.medium.flush().await;
+            result = self.leg.flush().await;
         }
-        let took = request.age();
-        self.leg.meter.count(
-            reactor::current_index(),
-            operation,
-            request.length(),
-            took,
-            result.is_ok(),
-        );
+        let (reactor, took) = (reactor::current_index(), request.age());
+        self.meter
+            .count(reactor, operation, request.length(), took, result.is_ok());
         request.complete(result);
     }
 
-    async fn read(&self, mut request: Request) -> (Result<()>, Request) {
+    async fn read(&self, request: Request) -> (Result<()>, Request) {
         let offset = request.offset();
-        let _pass = self.enter().await;
-        match self.leg.map.get(offset / CLUSTER_SIZE) {
-            Cluster::Empty => {
-                request.bytes().fill(0);
-                (Ok(()), request)
-            }
-            Cluster::Own(place) | Cluster::Inherited(place) => {
-                self.leg
-                    .medium
-                    .transfer(Direction::Read, request, self.locate(place, offset))
-                    .await
-            }
+        if self.paced.load(Relaxed) {
+            self.pace(Direction::Read, request.length()).await;
         }
+        let (result, mut request) = self.leg.read(request, offset).await;
+        // What was never written, or was trimmed, is stored as plain zeros.
+        let decrypt = |cipher: &Xts, number, block: &mut [u8]| {
+            if *block == ZERO_BLOCK {
+                Ok(())
+            } else {
+                cipher.decrypt(number, block)
+            }
+        };
+        (
+            result.and_then(|()| self.each_block(&mut request, decrypt)),
+            request,
+        )
     }
 
-    async fn write(&self, request: Request) -> (Result<()>, Request) {
-        match self.own(request.offset()).await {
-            Ok((_pass, on_drive)) => {
-                self.leg
-                    .medium
-                    .transfer(Direction::Write, request, on_drive)
-                    .await
-            }
+    async fn write(&self, mut request: Request) -> (Result<()>, Request) {
+        let offset = request.offset();
+        if self.paced.load(Relaxed) {
+            self.pace(Direction::Write, request.length()).await;
+        }
+        match self.each_block(&mut request, Xts::encrypt) {
+            Ok(()) => self.leg.write(request, offset).await,
             Err(errno) => (Err(errno), request),
         }
     }
 
-    async fn zero(&self, bytes: Range<u64>) -> Result<()> {
-        let has_data = |cluster| self.leg.map.get(cluster) != Cluster::Empty;
-        for span in span::split(bytes) {
-            match span {
-                Span::Whole(clusters) if clusters.clone().any(has_data) => {
-                    self.leg.ask(Chore::Clear(clusters)).await?;
-                }
-                Span::Part(bytes) if has_data(bytes.start / CLUSTER_SIZE) => {
-                    let (_pass, on_drive) = self.own(bytes.start).await?;
-                    self.leg
-                        .medium
-                        .write_zeroes(on_drive, bytes.end - bytes.start)
-                        .await?;
-                }
-                _ => {}
+    /// The pool comes second, so that a volume held back by its own limit takes none of its turns.
+    async fn pace(&self, direction: Direction, bytes: u64) {
+        let wait = async {
+            self.limiter.pace(direction, bytes).await;
+            if let Some(pool) = self.pool.load_full().filter(|pool| pool.is_set()) {
+                pool.pace(direction, bytes).await;
             }
-        }
-        Ok(())
-    }
-
-    /// Says where `offset` may be written on the drive, for as long as the pass is held.
-    async fn own(&self, offset: u64) -> Result<(Pass<'_>, u64)> {
-        let cluster = offset / CLUSTER_SIZE;
-        loop {
-            let pass = self.enter().await;
-            if let Cluster::Own(place) = self.leg.map.get(cluster) {
-                return Ok((pass, self.locate(place, offset)));
-            }
-            // The drive may be waiting to close the gate.
-            drop(pass);
-            self.leg.ask(Chore::Allocate(cluster)).await?;
+        };
+        tokio::select! {
+            biased;
+            () = wait => {}
+            _ = self.leaving.wait() => {}
         }
     }
 
-    async fn enter(&self) -> Pass<'_> {
-        self.leg.gate.enter(reactor::current_index()).await
-    }
-
-    fn locate(&self, place: Place, offset: u64) -> u64 {
-        self.leg.start_of(place) + offset % CLUSTER_SIZE
+    /// Transforms an encrypted volume's request in place.
+    fn each_block(
+        &self,
+        request: &mut Request,
+        transform: impl Fn(&Xts, u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Some(cipher) = &self.cipher else {
+            return Ok(());
+        };
+        let cipher = cipher.get().ok_or(Errno::ENOKEY)?;
+        let numbers = request.offset() / u64::from(BLOCK_SIZE)..;
+        numbers
+            .zip(request.bytes().chunks_mut(BLOCK))
+            .try_for_each(|(number, block)| transform(cipher, number, block))
     }
 }

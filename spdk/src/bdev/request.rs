@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::{Buffer, Errno, Result, sys};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
+const NAMESPACE_IS_WRITE_PROTECTED: u32 = 0x20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -96,7 +97,7 @@ impl Request {
         Duration::from_nanos(ticks.saturating_mul(1000) / (rate / 1_000_000).max(1))
     }
 
-    /// `ENOSPC` reaches the client as a capacity error, and any other as an internal error.
+    /// `ENOSPC` and `EROFS` reach the client as such, and any other error as an internal one.
     pub fn complete(mut self, result: Result<()>) {
         self.result = result;
     }
@@ -115,6 +116,7 @@ impl Drop for Request {
         let code = match self.result {
             Ok(()) => sys::SPDK_NVME_SC_SUCCESS,
             Err(Errno::ENOSPC) => sys::SPDK_NVME_SC_CAPACITY_EXCEEDED,
+            Err(Errno::EROFS) => NAMESPACE_IS_WRITE_PROTECTED,
             Err(_) => sys::SPDK_NVME_SC_INTERNAL_DEVICE_ERROR,
         };
         let generic = sys::SPDK_NVME_SCT_GENERIC.cast_signed();

@@ -125,6 +125,24 @@ impl Store {
         .await
     }
 
+    /// Moves all of a blob's clusters to a new, frozen parent.
+    pub async fn create_snapshot(&self, of: &Blob, attribute: Attribute) -> Result<BlobId> {
+        // SAFETY: `with_attribute` keeps the store and the options, and SPDK opens the blob by id.
+        self.with_attribute(attribute, |xattrs, done| unsafe {
+            sys::spdk_bs_create_snapshot(self.raw(), of.id().0, xattrs, Some(finish), done);
+        })
+        .await
+    }
+
+    /// Makes an empty child of a snapshot, of the same size.
+    pub async fn create_clone(&self, of: &Blob, attribute: Attribute) -> Result<BlobId> {
+        // SAFETY: `with_attribute` keeps the store and the options, and SPDK opens the blob by id.
+        self.with_attribute(attribute, |xattrs, done| unsafe {
+            sys::spdk_bs_create_clone(self.raw(), of.id().0, xattrs, Some(finish), done);
+        })
+        .await
+    }
+
     pub async fn open_blob(&self, id: BlobId) -> Result<Blob> {
         // SAFETY: `run` keeps the store loaded.
         let blob = self
@@ -158,7 +176,7 @@ impl Store {
         }
     }
 
-    /// Closes the blob and deletes it.
+    /// Closes the blob and deletes it. A snapshot may have one child, which takes over its data.
     pub async fn delete(&self, blob: Blob) -> Result<()> {
         let id = blob.id();
         blob.close().await?;

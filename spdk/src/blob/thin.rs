@@ -42,6 +42,31 @@ impl Blob {
         unsafe { sys::spdk_blob_get_num_allocated_clusters(self.raw()) }
     }
 
+    pub fn is_snapshot(&self) -> bool {
+        // SAFETY: the blob is open.
+        unsafe { sys::spdk_blob_is_read_only(self.raw()) }
+    }
+
+    pub fn parent(&self) -> Option<BlobId> {
+        // SAFETY: the store is loaded.
+        let parent = unsafe { sys::spdk_blob_get_parent_snapshot(self.store.raw(), self.id().0) };
+        (parent != u64::MAX).then_some(BlobId(parent))
+    }
+
+    pub fn children(&self) -> usize {
+        let mut count = 0;
+        // SAFETY: the store is loaded. Without a list to fill, the call only counts.
+        unsafe {
+            sys::spdk_blob_get_clones(
+                self.store.raw(),
+                self.id().0,
+                ptr::null_mut(),
+                &raw mut count,
+            )
+        };
+        count
+    }
+
     pub fn attribute(&self, name: &CStr) -> Option<Vec<u8>> {
         let (mut value, mut length) = (ptr::null(), 0);
         // SAFETY: the blob is open, and the call only fills the two variables.

@@ -1,11 +1,14 @@
 //! The NVMe/TCP target. It lives on the main reactor, and every reactor serves its connections.
 
+mod clients;
+mod secret;
 mod subsystem;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::ptr::NonNull;
 
+pub use secret::Secret;
 pub use subsystem::{Identity, Subsystem};
 
 use crate::app::TRANSPORT_BUFFER_CACHE;
@@ -33,8 +36,9 @@ unsafe impl Send for SharedTarget {}
 impl SharedTarget {
     fn add_poll_group(self) -> Result<()> {
         // SAFETY: the target is never destroyed, and neither is the group or its thread.
-        NonNull::new(unsafe { sys::spdk_nvmf_poll_group_create(self.0.as_ptr()) })
-            .map(drop)
+        let group = unsafe { sys::spdk_nvmf_poll_group_create(self.0.as_ptr()) };
+        NonNull::new(group)
+            .map(clients::remember_poll_group)
             .ok_or(Errno::ENOMEM)
     }
 }

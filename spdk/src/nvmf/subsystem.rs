@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use uuid::Uuid;
 
-use super::Target;
+use super::{Secret, Target, clients};
 use crate::bdev::Bdev;
 use crate::callback::{call, finish_status, holding, wait_for};
 use crate::{Errno, Result, c_string, check, sys};
@@ -101,15 +101,60 @@ impl Subsystem {
         (nsid == identity.nsid).then_some(()).ok_or(Errno::EINVAL)
     }
 
-    /// Serves on the target's address, which must be listening.
-    pub async fn start(&self, target: &Target) -> Result<()> {
+    /// Serves on the target's address, which must be listening. The clients of a subsystem that is
+    /// not `accessible` connect, and hold their I/O.
+    pub async fn start(&self, target: &Target, accessible: bool) -> Result<()> {
         let address = &raw const target.address;
-        // SAFETY: `holding` keeps the subsystem, and SPDK only looks the address up.
+        let mut opts = sys::spdk_nvmf_listener_opts::default();
+        // SAFETY: the size is that of the structure.
+        unsafe { sys::spdk_nvmf_subsystem_listener_opts_init(&raw mut opts, size_of_val(&opts)) };
+        opts.ana_state = ana_state(accessible);
+        // SAFETY: `holding` keeps the subsystem, and SPDK copies what it needs of the rest.
         let add = call::<()>(|done| unsafe {
-            sys::spdk_nvmf_subsystem_add_listener(self.raw(), address, Some(finish_status), done)
+            sys::spdk_nvmf_subsystem_add_listener_ext(
+                self.raw(),
+                address,
+                Some(finish_status),
+                done,
+                &raw mut opts,
+            );
         });
         holding(Rc::clone(&self.raw), add).await.0?;
         self.change_state(sys::spdk_nvmf_subsystem_start).await
+    }
+
+    /// Tells the clients of a started subsystem.
+    pub async fn set_accessible(&self, target: &Target, accessible: bool) -> Result<()> {
+        unsafe extern "C" fn pause(
+            subsystem: *mut sys::spdk_nvmf_subsystem,
+            paused: sys::spdk_nvmf_subsystem_state_change_done,
+            done: *mut c_void,
+        ) -> c_int {
+            // SAFETY: the caller's arguments are passed on. Namespace 0 means that I/O goes on.
+            unsafe { sys::spdk_nvmf_subsystem_pause(subsystem, 0, paused, done) }
+        }
+        const ALL_GROUPS: u32 = 0;
+        self.change_state(pause).await?;
+        let (address, state) = (&raw const target.address, ana_state(accessible));
+        // SAFETY: `holding` keeps the subsystem, which is paused.
+        let set = call::<()>(|done| unsafe {
+            sys::spdk_nvmf_subsystem_set_ana_state(
+                self.raw(),
+                address,
+                state,
+                ALL_GROUPS,
+                Some(finish_status),
+                done,
+            );
+        });
+        let result = holding(Rc::clone(&self.raw), set).await.0;
+        self.change_state(sys::spdk_nvmf_subsystem_resume)
+            .await
+            .and(result)
+    }
+
+    pub async fn has_clients(&self) -> Result<bool> {
+        clients::any(self.raw().addr()).await
     }
 
     /// Disconnects every client, once its I/O has completed.
@@ -137,10 +182,39 @@ impl Subsystem {
         check(unsafe { sys::spdk_nvmf_subsystem_set_allow_any_host(self.raw(), anyone) })
     }
 
-    pub fn admit(&self, host: &str) -> Result<()> {
+    /// With a secret the host must prove itself. With a second it may ask the same of us.
+    pub fn admit(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
         let host = c_string(host)?;
-        // SAFETY: the subsystem is live, and SPDK checks and copies the name.
-        check(unsafe { sys::spdk_nvmf_subsystem_add_host(self.raw(), host.as_ptr(), ptr::null()) })
+        let [dhchap_key, dhchap_ctrlr_key] =
+            secrets.map(|secret| secret.map_or(ptr::null_mut(), Secret::raw));
+        let size = size_of::<sys::spdk_nvmf_host_opts>();
+        let mut opts = sys::spdk_nvmf_host_opts {
+            size,
+            params: ptr::null(),
+            dhchap_key,
+            dhchap_ctrlr_key,
+        };
+        // SAFETY: the subsystem is live. SPDK checks and copies the name, and counts the keys.
+        check(unsafe {
+            sys::spdk_nvmf_subsystem_add_host_ext(self.raw(), host.as_ptr(), &raw mut opts)
+        })
+    }
+
+    /// Changes the secrets that an admitted host needs for its next connection.
+    pub fn set_secrets(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
+        let host = c_string(host)?;
+        let [dhchap_key, dhchap_ctrlr_key] =
+            secrets.map(|secret| secret.map_or(ptr::null_mut(), Secret::raw));
+        let size = size_of::<sys::spdk_nvmf_subsystem_key_opts>();
+        let mut opts = sys::spdk_nvmf_subsystem_key_opts {
+            size,
+            dhchap_key,
+            dhchap_ctrlr_key,
+        };
+        // SAFETY: the subsystem is live, and SPDK counts the keys.
+        check(unsafe {
+            sys::spdk_nvmf_subsystem_set_keys(self.raw(), host.as_ptr(), &raw mut opts)
+        })
     }
 
     /// Stops admitting a host, and disconnects it.
@@ -182,5 +256,13 @@ impl Subsystem {
 
     fn raw(&self) -> *mut sys::spdk_nvmf_subsystem {
         self.raw.as_ptr()
+    }
+}
+
+fn ana_state(accessible: bool) -> sys::spdk_nvme_ana_state {
+    if accessible {
+        sys::SPDK_NVME_ANA_OPTIMIZED_STATE
+    } else {
+        sys::SPDK_NVME_ANA_INACCESSIBLE_STATE
     }
 }

@@ -1,0 +1,194 @@
+//! Drives coming and going, with everything on them.
+
+use std::rc::Rc;
+
+use davit_api::sidecar::{DriveSource, Refusal, SmartLog};
+use davit_format::Record;
+use davit_spdk::{Errno, Result, reactor};
+use futures_util::future::join_all;
+use uuid::Uuid;
+
+use super::{Exports, Node, Snapshot, failed};
+use crate::drive::Drive;
+use crate::medium::Failure;
+
+/// A whole copy whose move was cut short. Only the drive that it came from knows if it counts.
+pub struct Arrival {
+    from: Uuid,
+    to: Rc<Drive>,
+    record: Record,
+}
+
+impl Node {
+    pub(super) fn drive(&self, id: Uuid) -> Result<Rc<Drive>, Refusal> {
+        self.drives
+            .borrow()
+            .get(&id)
+            .cloned()
+            .and_then(Result::ok)
+            .ok_or(Refusal::DriveOffline(id))
+    }
+
+    pub(super) async fn drive_health(&self, id: Uuid) -> Result<Option<SmartLog>, Refusal> {
+        self.drive(id)?
+            .medium
+            .disk()
+            .smart_log()
+            .await
+            .map_err(failed("read the SMART log"))
+    }
+
+    pub(super) async fn open_drives(self: &Rc<Self>, sources: &[DriveSource], discard: &[Uuid]) {
+        let mut exports = self.begin().await;
+        let closed = sources
+            .iter()
+            .filter(|source| self.drive(source.id).is_err());
+        let open = async |source: &DriveSource| {
+            (
+                source.id,
+                Drive::open(source, self.launch.node, discard).await,
+            )
+        };
+        for (id, opened) in join_all(closed.map(open)).await {
+            let (drive, records) = match opened {
+                Ok(opened) => opened,
+                Err(error) => {
+                    self.note_failure(id, error.to_string());
+                    continue;
+                }
+            };
+            tracing::info!(
+                "drive {id} is online with {} volumes and snapshots",
+                records.len()
+            );
+            for record in records {
+                self.take_in(&mut exports, &drive, record).await;
+            }
+            self.drives.borrow_mut().insert(id, Ok(Rc::clone(&drive)));
+            reactor::spawn(Rc::clone(self).retire_on_failure(drive));
+            self.changed();
+        }
+        self.settle_arrivals(&mut exports).await;
+    }
+
+    async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record) {
+        let drive = Rc::clone(drive);
+        match record {
+            Record::Volume(record) => {
+                let uuid = record.uuid;
+                if let Err(errno) = self.restore(exports, drive, record).await {
+                    tracing::error!("volume {uuid} cannot be served: {errno}");
+                }
+            }
+            Record::Snapshot(record) => drop(
+                self.snapshots
+                    .borrow_mut()
+                    .insert(record.uuid, Snapshot { record, drive }),
+            ),
+            Record::Arriving { from, record } => self.await_verdict(from, drive, *record),
+            Record::Deleting { .. } | Record::Free => {}
+        }
+    }
+
+    async fn settle_arrivals(&self, exports: &mut Exports) {
+        let is_decidable = |arrival: &mut Arrival| self.drive(arrival.from).is_ok();
+        let decidable: Vec<_> = self
+            .arrivals
+            .borrow_mut()
+            .extract_if(.., is_decidable)
+            .collect();
+        for Arrival { to, record, .. } in decidable {
+            let settle = async {
+                let uuid = record.uuid().ok_or(Errno::EINVAL)?;
+                if self.volumes.borrow().contains_key(&uuid)
+                    || self.snapshots.borrow().contains_key(&uuid)
+                {
+                    return to.delete(uuid).await;
+                }
+                to.put(&record).await?;
+                self.take_in(exports, &to, record).await;
+                self.changed();
+                Ok(())
+            };
+            if let Err(errno) = settle.await {
+                tracing::error!("a move to drive {} cannot be settled: {errno}", to.id);
+            }
+        }
+    }
+
+    /// Notes a copy whose record is `Arriving`.
+    pub(super) fn await_verdict(&self, from: Uuid, to: Rc<Drive>, record: Record) {
+        self.arrivals
+            .borrow_mut()
+            .push(Arrival { from, to, record });
+    }
+
+    /// Refuses while the drive has a copy that waits for the drive that it came from.
+    pub(super) fn require_settled(&self, drive: Uuid) -> Result<(), Refusal> {
+        let arrivals = self.arrivals.borrow();
+        let waiting = arrivals.iter().find(|arrival| arrival.to.id == drive);
+        waiting.map_or(Ok(()), |arrival| Err(Refusal::DriveOffline(arrival.from)))
+    }
+
+    fn note_failure(&self, id: Uuid, reason: String) {
+        let before = self.drives.borrow_mut().insert(id, Err(reason.clone()));
+        if before.and_then(Result::err).as_ref() != Some(&reason) {
+            tracing::error!("drive {id} is offline: {reason}");
+            self.changed();
+        }
+    }
+
+    async fn retire_on_failure(self: Rc<Self>, drive: Rc<Drive>) {
+        let failure = drive.medium.failure().await;
+        if matches!(failure, Failure::Closed) {
+            return;
+        }
+        // First, since an order that holds the node may be waiting for this drive.
+        drive.medium.close().await;
+        let mut exports = self.begin().await;
+        if self
+            .drive(drive.id)
+            .is_ok_and(|current| Rc::ptr_eq(&current, &drive))
+        {
+            self.unload(&mut exports, &drive).await;
+            self.note_failure(drive.id, failure.to_string());
+        }
+    }
+
+    pub(super) async fn close_drive(&self, exports: &mut Exports, id: Uuid) {
+        if let Ok(drive) = self.drive(id) {
+            self.unload(exports, &drive).await;
+        }
+        self.drives.borrow_mut().remove(&id);
+        self.changed();
+    }
+
+    async fn unload(&self, exports: &mut Exports, drive: &Drive) {
+        self.interrupt_evacuation().await;
+        let is_here = |uuid: &Uuid| {
+            self.volumes
+                .borrow()
+                .get(uuid)
+                .is_some_and(|volume| volume.drive.id == drive.id)
+        };
+        let leaving = exports
+            .extract_if(|uuid, _| is_here(uuid))
+            .map(|(_, export)| export.withdraw());
+        for errno in join_all(leaving).await.into_iter().filter_map(Result::err) {
+            tracing::error!(
+                "a volume of drive {} could not be withdrawn: {errno}",
+                drive.id
+            );
+        }
+        drive.close().await;
+        self.volumes
+            .borrow_mut()
+            .retain(|_, volume| volume.drive.id != drive.id);
+        self.snapshots
+            .borrow_mut()
+            .retain(|_, snapshot| snapshot.drive.id != drive.id);
+        self.arrivals
+            .borrow_mut()
+            .retain(|arrival| arrival.to.id != drive.id);
+    }
+}

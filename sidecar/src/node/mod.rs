@@ -1,0 +1,217 @@
+//! The node: its drives, volumes and snapshots, and the orders that change them.
+
+mod drives;
+mod evacuation;
+mod snapshots;
+mod volumes;
+mod wire;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use davit_api::sidecar::{self, Answer, DriveState, Launch, Order, Refusal, Reply, Status};
+use davit_spdk::nvmf::{Subsystem, Target};
+use davit_spdk::{Errno, Result, reactor};
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, MutexGuard, watch};
+use uuid::Uuid;
+
+use drives::Arrival;
+use evacuation::Evacuation;
+use snapshots::Snapshot;
+use volumes::Volume;
+
+use crate::drive::Drive;
+use crate::export::Export;
+use crate::head::Limiter;
+
+/// Drives that are adopted may bring more volumes than the node would create.
+const MOST_SUBSYSTEMS: u32 = 4096;
+
+pub struct Node {
+    launch: Launch,
+    target: Target,
+    discovery: Subsystem,
+    /// Whoever holds this lock is the only one to change the node.
+    exports: Mutex<Exports>,
+    /// Each is online, or has the reason why it is not.
+    drives: RefCell<BTreeMap<Uuid, Result<Rc<Drive>, String>>>,
+    volumes: RefCell<BTreeMap<Uuid, Volume>>,
+    snapshots: RefCell<BTreeMap<Uuid, Snapshot>>,
+    arrivals: RefCell<Vec<Arrival>>,
+    pools: RefCell<HashMap<String, Arc<Limiter>>>,
+    evacuation: RefCell<Option<Rc<Evacuation>>>,
+    serving: Cell<bool>,
+    generation: watch::Sender<u64>,
+}
+
+type Exports = HashMap<Uuid, Export>;
+
+impl Node {
+    pub async fn new(launch: Launch) -> Result<Rc<Self>> {
+        let target = Target::new(launch.address, MOST_SUBSYSTEMS).await?;
+        Ok(Rc::new(Self {
+            launch,
+            discovery: Subsystem::discovery(&target)?,
+            target,
+            exports: Mutex::default(),
+            drives: RefCell::default(),
+            volumes: RefCell::default(),
+            snapshots: RefCell::default(),
+            arrivals: RefCell::default(),
+            pools: RefCell::default(),
+            evacuation: RefCell::default(),
+            serving: Cell::new(false),
+            generation: watch::Sender::new(1),
+        }))
+    }
+
+    pub fn launch(&self) -> &Launch {
+        &self.launch
+    }
+
+    pub fn watch(&self) -> watch::Receiver<u64> {
+        self.generation.subscribe()
+    }
+
+    pub async fn obey(self: &Rc<Self>, order: Order) -> Reply {
+        let status = |()| Answer::Status(self.status(None));
+        let done = |()| Answer::Done;
+        match order {
+            Order::Hello | Order::Status | Order::Watch { .. } => Ok(status(())),
+            Order::StatusOf { volumes } => Ok(Answer::Status(self.status(Some(&volumes)))),
+            Order::Traffic => Ok(Answer::Traffic(self.traffic())),
+            Order::OpenDrives { drives, discard } => {
+                Ok(status(self.open_drives(&drives, &discard).await))
+            }
+            Order::CloseDrive { id } => {
+                Ok(done(self.close_drive(&mut *self.begin().await, id).await))
+            }
+            Order::DriveHealth { id } => self.drive_health(id).await.map(Answer::Health),
+            Order::Evacuate { drive } => self.evacuate(drive).await.map(status),
+            Order::CancelEvacuation => Ok(done(self.cancel_evacuation())),
+            Order::Serve => self.serve().await.map(status),
+            Order::PutVolume(wish) => self.put_volume(wish).await.map(Answer::Volume),
+            Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
+            Order::DeleteVolume { uuid } => self.delete_volume(uuid).await.map(done),
+            Order::LimitPools(pools) => Ok(done(self.limit_pools(&pools))),
+            Order::PutSnapshot { uuid, name, volume } => self
+                .put_snapshot(uuid, name, volume)
+                .await
+                .map(Answer::Snapshot),
+            Order::RewrapSnapshot { uuid, wrapped_key } => self
+                .rewrap_snapshot(uuid, wrapped_key)
+                .await
+                .map(Answer::Snapshot),
+            Order::DeleteSnapshot { uuid } => self.delete_snapshot(uuid).await.map(done),
+            Order::Revert { volume, snapshot } => {
+                self.revert(volume, snapshot).await.map(Answer::Volume)
+            }
+            Order::Shutdown => Ok(done(self.shut_down().await)),
+        }
+    }
+
+    async fn begin(&self) -> MutexGuard<'_, Exports> {
+        let exports = self.exports.lock().await;
+        reactor::rouse_all();
+        exports
+    }
+
+    fn changed(&self) {
+        self.generation.send_modify(|generation| *generation += 1);
+    }
+
+    fn status(&self, only: Option<&[Uuid]>) -> Status {
+        let describe = |(id, drive): (&Uuid, &Result<Rc<Drive>, String>)| sidecar::Drive {
+            id: *id,
+            state: match drive {
+                Ok(drive) => drive.state(),
+                Err(reason) => DriveState::Failed {
+                    reason: reason.clone(),
+                },
+            },
+        };
+        let (volumes, snapshots) = (self.volumes.borrow(), self.snapshots.borrow());
+        let is_wanted =
+            |snapshot: &&Snapshot| only.is_none_or(|only| only.contains(&snapshot.record.volume));
+        Status {
+            generation: *self.generation.borrow(),
+            serving: self.serving.get(),
+            drives: self.drives.borrow().iter().map(describe).collect(),
+            volumes: match only {
+                Some(only) => only
+                    .iter()
+                    .filter_map(|uuid| volumes.get(uuid))
+                    .map(Volume::describe)
+                    .collect(),
+                None => volumes.values().map(Volume::describe).collect(),
+            },
+            snapshots: snapshots
+                .values()
+                .filter(is_wanted)
+                .map(Snapshot::describe)
+                .collect(),
+            evacuation: self
+                .evacuation
+                .borrow()
+                .as_deref()
+                .map(Evacuation::describe),
+        }
+    }
+
+    async fn serve(&self) -> Result<(), Refusal> {
+        let mut exports = self.begin().await;
+        if self.serving.get() {
+            return Ok(());
+        }
+        let start = async {
+            let started = join_all(
+                exports
+                    .values_mut()
+                    .map(|export| export.serve(&self.target)),
+            )
+            .await;
+            self.discovery
+                .start(&self.target, true)
+                .await
+                .and(started.into_iter().collect())
+        };
+        let listening = self.target.listen::<Result<()>>(start).await;
+        listening
+            .map_err(|_| Refusal::CannotListen(self.launch.address))?
+            .map_err(failed("start the exports"))?;
+        tracing::info!(
+            "serving {} volumes on {}",
+            exports.len(),
+            self.launch.address
+        );
+        self.serving.set(true);
+        self.changed();
+        Ok(())
+    }
+
+    async fn shut_down(&self) {
+        let mut exports = self.begin().await;
+        let drives: Vec<Uuid> = self.drives.borrow().keys().copied().collect();
+        for id in drives {
+            self.close_drive(&mut exports, id).await;
+        }
+        // The process is about to exit, and no order may start before it does.
+        std::mem::forget(exports);
+    }
+}
+
+fn failed(action: &str) -> impl Fn(Errno) -> Refusal {
+    move |errno| Refusal::Failed(format!("cannot {action}: {errno}"))
+}
+
+/// Why a drive did not take a change.
+fn not_stored(drive: &Drive) -> impl Fn(Errno) -> Refusal {
+    move |errno| match errno {
+        _ if drive.medium.has_failed() => Refusal::DriveOffline(drive.id),
+        Errno::ENOSPC => Refusal::DriveFull(drive.id),
+        errno => failed("store the change")(errno),
+    }
+}

@@ -1,0 +1,212 @@
+//! Orders for volumes.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use davit_api::services::{DataKey, Limits};
+use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
+use davit_format::VolumeRecord;
+use davit_spdk::{Result, Xts};
+use uuid::Uuid;
+
+use super::wire::{self, Basis};
+use super::{Exports, Node, failed, not_stored};
+use crate::drive::{Drive, Leg};
+use crate::export::{Door, Export};
+use crate::head::{Head, Limiter};
+
+#[derive(Clone)]
+pub struct Volume {
+    pub record: VolumeRecord,
+    pub drive: Rc<Drive>,
+    pub leg: Arc<Leg>,
+    head: Arc<Head>,
+}
+
+impl Volume {
+    pub fn describe(&self) -> sidecar::Volume {
+        wire::describe_volume(
+            &self.record,
+            self.drive.id,
+            self.leg.used(),
+            self.head.is_locked(),
+        )
+    }
+}
+
+impl Node {
+    pub(super) fn volume(&self, uuid: Uuid) -> Result<Volume, Refusal> {
+        self.volumes
+            .borrow()
+            .get(&uuid)
+            .cloned()
+            .ok_or(Refusal::NotFound(uuid))
+    }
+
+    pub(super) fn keep(&self, volume: Volume) {
+        self.volumes.borrow_mut().insert(volume.record.uuid, volume);
+        self.changed();
+    }
+
+    pub(super) fn traffic(&self) -> Vec<Traffic> {
+        self.volumes
+            .borrow()
+            .iter()
+            .map(|(uuid, volume)| volume.head.meter.read(*uuid))
+            .collect()
+    }
+
+    /// Loads a volume whose record is on `drive`.
+    pub(super) async fn restore(
+        &self,
+        exports: &mut Exports,
+        drive: Rc<Drive>,
+        record: VolumeRecord,
+    ) -> Result<()> {
+        let leg = drive.leg(record.uuid).await?;
+        let head = Arc::new(Head::new(Arc::clone(&leg), &record));
+        let export = Export::new(&self.target, &record, Arc::clone(&head)).await?;
+        exports.insert(record.uuid, export);
+        let volume = Volume {
+            record,
+            drive,
+            leg,
+            head,
+        };
+        self.keep(volume.clone());
+        self.publish(exports, &volume).await
+    }
+
+    /// Brings a volume's head and export in line with its record.
+    async fn publish(
+        &self,
+        exports: &mut Exports,
+        Volume { record, head, .. }: &Volume,
+    ) -> Result<()> {
+        head.configure(
+            record.access.read_only,
+            record.limits,
+            record.pool.as_deref().map(|name| self.pool(name)),
+        );
+        let Some(export) = exports.get_mut(&record.uuid) else {
+            return Ok(());
+        };
+        export.grow(record.size)?;
+        export
+            .admit(Door::new(record, self.launch.address.ip()), &self.target)
+            .await?;
+        if self.serving.get() {
+            export.serve(&self.target).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn put_volume(&self, wish: VolumeWish) -> Result<sidecar::Volume, Refusal> {
+        let (mut exports, uuid) = (self.begin().await, wish.uuid);
+        match self.volume(uuid) {
+            Ok(volume) => self.change_volume(&mut exports, volume, wish).await?,
+            Err(_) => self.create_volume(&mut exports, wish).await?,
+        }
+        self.volume(uuid).map(|volume| volume.describe())
+    }
+
+    async fn create_volume(&self, exports: &mut Exports, wish: VolumeWish) -> Result<(), Refusal> {
+        let origin = wish
+            .services
+            .origin
+            .map(|uuid| self.snapshot(uuid))
+            .transpose()?;
+        let drive = self.drive(origin.as_ref().map_or(wish.drive, |origin| origin.drive.id))?;
+        self.require_at_rest(&drive)?;
+        let origin = origin.as_ref().map(|origin| &origin.record);
+        let record = wire::volume_record(
+            wish,
+            Basis::New {
+                node: self.launch.node,
+                origin,
+            },
+        )?;
+        if exports.len() >= self.launch.max_volumes as usize {
+            return Err(Refusal::TooManyVolumes(self.launch.max_volumes));
+        }
+        drive.create(&record).await.map_err(not_stored(&drive))?;
+        self.restore(exports, drive, record)
+            .await
+            .map_err(failed("export the volume"))
+    }
+
+    async fn change_volume(
+        &self,
+        exports: &mut Exports,
+        mut volume: Volume,
+        wish: VolumeWish,
+    ) -> Result<(), Refusal> {
+        let record = wire::volume_record(wish, Basis::Existing(&volume.record))?;
+        if record != volume.record {
+            self.require_at_rest(&volume.drive)?;
+            volume
+                .drive
+                .update(&record)
+                .await
+                .map_err(not_stored(&volume.drive))?;
+            volume.record = record;
+            self.keep(volume.clone());
+        }
+        self.publish(exports, &volume)
+            .await
+            .map_err(failed("export the volume"))
+    }
+
+    pub(super) async fn unlock(
+        &self,
+        uuid: Uuid,
+        key: &DataKey,
+    ) -> Result<sidecar::Volume, Refusal> {
+        let mut exports = self.begin().await;
+        let volume = self.volume(uuid)?;
+        if volume.head.is_locked() {
+            volume
+                .head
+                .unlock(Xts::new(&key.0).map_err(failed("use AES on this CPU"))?);
+            self.changed();
+        }
+        self.publish(&mut exports, &volume)
+            .await
+            .map_err(failed("export the volume"))?;
+        Ok(volume.describe())
+    }
+
+    pub(super) async fn delete_volume(&self, uuid: Uuid) -> Result<(), Refusal> {
+        let mut exports = self.begin().await;
+        let Ok(Volume { drive, .. }) = self.volume(uuid) else {
+            return Ok(());
+        };
+        self.require_at_rest(&drive)?;
+        if let Some(export) = exports.remove(&uuid) {
+            export
+                .withdraw()
+                .await
+                .map_err(failed("withdraw the volume"))?;
+        }
+        drive.delete(uuid).await.map_err(not_stored(&drive))?;
+        self.volumes.borrow_mut().remove(&uuid);
+        self.changed();
+        Ok(())
+    }
+
+    pub(super) fn limit_pools(&self, limits: &BTreeMap<String, Limits>) {
+        let mut pools = self.pools.borrow_mut();
+        pools.retain(|name, limiter| limits.contains_key(name) || Arc::strong_count(limiter) > 1);
+        for name in limits.keys() {
+            pools.entry(name.clone()).or_default();
+        }
+        for (name, limiter) in pools.iter() {
+            limiter.set(wire::limits(limits.get(name).copied().unwrap_or_default()));
+        }
+    }
+
+    fn pool(&self, name: &str) -> Arc<Limiter> {
+        Arc::clone(self.pools.borrow_mut().entry(name.to_owned()).or_default())
+    }
+}

@@ -1,0 +1,260 @@
+//! Translates between the agent's wishes and the drives' records.
+
+use std::time::SystemTime;
+
+use davit_api::Size;
+use davit_api::services::{self, AccessMode, Authentication, Throughput};
+use davit_api::sidecar::{
+    self, ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Refusal, Services, VolumeWish,
+};
+use davit_format::{
+    Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, Encryption, Leg, LegState, Limits, Record, Slotted,
+    SnapshotRecord, Stripe, VolumeRecord,
+};
+use uuid::Uuid;
+
+const _: () = assert!(ALLOCATION_UNIT == CLUSTER_SIZE);
+
+/// What a wish is applied to.
+pub enum Basis<'a> {
+    Existing(&'a VolumeRecord),
+    New {
+        node: Uuid,
+        origin: Option<&'a SnapshotRecord>,
+    },
+}
+
+/// The record that fulfils `wish`. An existing volume keeps everything that clients know it by.
+pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord, Refusal> {
+    let VolumeWish {
+        uuid,
+        name,
+        size,
+        allowed_hosts,
+        services,
+        drive: _,
+    } = wish;
+    if !(1..=MAX_VOLUME_SIZE).contains(&size) || !size.is_multiple_of(ALLOCATION_UNIT) {
+        return Err(Refusal::Malformed(format!(
+            "a volume cannot have {size} bytes"
+        )));
+    }
+    let mode = services.access_mode;
+    if allowed_hosts.len()
+        > if mode.is_for_one_host() {
+            1
+        } else {
+            MAX_ALLOWED_HOSTS
+        }
+    {
+        return Err(Refusal::Malformed("too many hosts".to_owned()));
+    }
+    let wished = services.wrapped_key.map(encryption);
+    let before = match basis {
+        Basis::Existing(record) => record.clone(),
+        Basis::New { node, origin } => blank_volume(uuid, node, origin, wished.clone()),
+    };
+    if size < before.size {
+        return Err(Refusal::CannotShrink { size: before.size });
+    }
+    if wished.is_some() != before.encryption.is_some() {
+        return Err(Refusal::CannotChangeEncryption);
+    }
+    let (host_secret, controller_secret) = match services.secrets {
+        Some(secrets) => (Some(secrets.host), secrets.controller),
+        None if services.keep_secrets => (
+            before.access.host_secret.clone(),
+            before.access.controller_secret.clone(),
+        ),
+        None => (None, None),
+    };
+    let record = VolumeRecord {
+        name,
+        size,
+        allowed_hosts,
+        encryption: wished,
+        access: Access {
+            read_only: mode.is_read_only(),
+            one_host: mode.is_for_one_host(),
+            host_secret,
+            controller_secret,
+        },
+        limits: limits(services.limits),
+        pool: services.pool,
+        formatted: before.formatted || services.formatted,
+        ..before
+    };
+    require_fit(Record::Volume(record.clone())).map(|()| record)
+}
+
+fn blank_volume(
+    uuid: Uuid,
+    node: Uuid,
+    origin: Option<&SnapshotRecord>,
+    encryption: Option<Encryption>,
+) -> VolumeRecord {
+    VolumeRecord {
+        uuid,
+        name: String::new(),
+        nqn: format!("nqn.2026-12.internal.davit:{uuid}"),
+        serial: uuid.simple().to_string().chars().take(20).collect(),
+        nsid: 1,
+        size: origin.map_or(0, |origin| origin.size),
+        block_size: BLOCK_SIZE,
+        created: now(),
+        stripe: Stripe::SINGLE,
+        epoch: 1,
+        head: node,
+        legs: vec![Leg {
+            node,
+            state: LegState::InSync,
+        }],
+        allowed_hosts: Vec::new(),
+        generation: 0,
+        origin: origin.map(|origin| origin.uuid),
+        encryption: origin.map_or(encryption, |origin| origin.encryption.clone()),
+        access: Access::default(),
+        limits: Limits::default(),
+        pool: None,
+        formatted: origin.is_some(),
+    }
+}
+
+pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotRecord {
+    SnapshotRecord {
+        uuid,
+        name,
+        volume: of.uuid,
+        volume_name: of.name.clone(),
+        size: of.size,
+        block_size: of.block_size,
+        created: now(),
+        encryption: of.encryption.clone(),
+    }
+}
+
+/// A record that cannot be stored would fail its drive. It must fit while it moves, too.
+pub fn require_fit(record: Record) -> Result<(), Refusal> {
+    let moving = Record::Arriving {
+        from: Uuid::nil(),
+        record: Box::new(record),
+    };
+    moving
+        .encode(0)
+        .map(drop)
+        .map_err(|error| Refusal::Malformed(error.to_string()))
+}
+
+pub fn encryption(wrapped_key: String) -> Encryption {
+    Encryption {
+        cipher: Cipher::Aes256Xts,
+        wrapped_key,
+    }
+}
+
+pub fn limits(services::Limits { iops, throughput }: services::Limits) -> Limits {
+    Limits {
+        requests: iops,
+        bytes: throughput.read_write.0,
+        read_bytes: throughput.read.0,
+        write_bytes: throughput.write.0,
+    }
+}
+
+pub fn describe_volume(
+    record: &VolumeRecord,
+    drive: Uuid,
+    used: u64,
+    locked: bool,
+) -> sidecar::Volume {
+    let VolumeRecord { access, limits, .. } = record;
+    let throughput = Throughput {
+        read: Size(limits.read_bytes),
+        write: Size(limits.write_bytes),
+        read_write: Size(limits.bytes),
+    };
+    let services = Services {
+        origin: record.origin,
+        wrapped_key: record
+            .encryption
+            .clone()
+            .map(|encryption| encryption.wrapped_key),
+        access_mode: AccessMode::new(access.read_only, access.one_host),
+        secrets: None,
+        keep_secrets: true,
+        limits: services::Limits {
+            iops: limits.requests,
+            throughput,
+        },
+        pool: record.pool.clone(),
+        formatted: record.formatted,
+    };
+    let VolumeRecord {
+        uuid,
+        name,
+        size,
+        allowed_hosts,
+        nqn,
+        serial,
+        nsid,
+        block_size,
+        created,
+        ..
+    } = record.clone();
+    let authentication = match (&access.host_secret, &access.controller_secret) {
+        (None, _) => Authentication::None,
+        (Some(_), None) => Authentication::Host,
+        (Some(_), Some(_)) => Authentication::Mutual,
+    };
+    let wish = VolumeWish {
+        uuid,
+        name,
+        drive,
+        size,
+        allowed_hosts,
+        services,
+    };
+    sidecar::Volume {
+        wish,
+        nqn,
+        serial,
+        nsid,
+        block_size,
+        used,
+        created,
+        locked,
+        authentication,
+    }
+}
+
+pub fn describe_snapshot(record: &SnapshotRecord, drive: Uuid, used: u64) -> sidecar::Snapshot {
+    let SnapshotRecord {
+        uuid,
+        name,
+        volume,
+        volume_name,
+        size,
+        created,
+        encryption,
+        block_size: _,
+    } = record.clone();
+    let wrapped_key = encryption.map(|encryption| encryption.wrapped_key);
+    sidecar::Snapshot {
+        uuid,
+        name,
+        volume,
+        volume_name,
+        drive,
+        size,
+        used,
+        created,
+        wrapped_key,
+    }
+}
+
+fn now() -> u64 {
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_secs()
+}

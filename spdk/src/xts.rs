@@ -1,0 +1,111 @@
+//! AES-256-XTS, from the ISA-L that SPDK brings.
+
+use std::ffi::{c_int, c_void};
+
+use crate::{Errno, Result, sys};
+
+type RoundKeys = [u8; 16 * 15];
+type Transform =
+    unsafe extern "C" fn(*const u8, *const u8, *const u8, u64, *const c_void, *mut c_void) -> c_int;
+
+pub struct Xts {
+    encrypt: RoundKeys,
+    decrypt: RoundKeys,
+    tweak: RoundKeys,
+}
+
+impl Xts {
+    /// Takes the key for data, then the key for tweaks.
+    pub fn new([data, tweak]: &[[u8; 32]; 2]) -> Result<Self> {
+        if !is_x86_feature_detected!("aes") {
+            return Err(Errno::EOPNOTSUPP);
+        }
+        let expand = |key: &[u8; 32]| {
+            let (mut encrypt, mut decrypt): (RoundKeys, RoundKeys) = ([0; _], [0; _]);
+            // SAFETY: AES-256 has a key of 32 bytes and 15 round keys of 16.
+            succeeded(unsafe {
+                sys::isal_aes_keyexp_256(key.as_ptr(), encrypt.as_mut_ptr(), decrypt.as_mut_ptr())
+            })
+            .map(|()| (encrypt, decrypt))
+        };
+        let (encrypt, decrypt) = expand(data)?;
+        Ok(Self {
+            encrypt,
+            decrypt,
+            tweak: expand(tweak)?.0,
+        })
+    }
+
+    pub fn encrypt(&self, number: u64, unit: &mut [u8]) -> Result<()> {
+        self.apply(
+            sys::isal_aes_xts_enc_256_expanded_key,
+            &self.encrypt,
+            number,
+            unit,
+        )
+    }
+
+    pub fn decrypt(&self, number: u64, unit: &mut [u8]) -> Result<()> {
+        self.apply(
+            sys::isal_aes_xts_dec_256_expanded_key,
+            &self.decrypt,
+            number,
+            unit,
+        )
+    }
+
+    fn apply(
+        &self,
+        transform: Transform,
+        keys: &RoundKeys,
+        number: u64,
+        unit: &mut [u8],
+    ) -> Result<()> {
+        let tweak = u128::from(number).to_le_bytes();
+        let (length, bytes) = (unit.len() as u64, unit.as_mut_ptr().cast::<c_void>());
+        // SAFETY: the keys are expanded, the tweak has 16 bytes, and ISA-L checks the length and
+        // may work in place.
+        succeeded(unsafe {
+            transform(
+                self.tweak.as_ptr(),
+                keys.as_ptr(),
+                tweak.as_ptr(),
+                length,
+                bytes,
+                bytes,
+            )
+        })
+    }
+}
+
+fn succeeded(status: c_int) -> Result<()> {
+    if status == 0 {
+        Ok(())
+    } else {
+        Err(Errno::EINVAL)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Vector 10 of IEEE 1619.
+    #[test]
+    fn it_gives_the_standard_ciphertext() {
+        let key = |digits: &str| {
+            std::array::from_fn(|index| u8::from_str_radix(&digits[2 * index..][..2], 16).unwrap())
+        };
+        let xts = Xts::new(&[
+            key("2718281828459045235360287471352662497757247093699959574966967627"),
+            key("3141592653589793238462643383279502884197169399375105820974944592"),
+        ])
+        .unwrap();
+        let plain: Vec<u8> = (0..=255).chain(0..=255).collect();
+        let mut unit = plain.clone();
+        xts.encrypt(0xff, &mut unit).unwrap();
+        assert_eq!(unit[..8], [0x1c, 0x3b, 0x3a, 0x10, 0x2f, 0x77, 0x03, 0x86]);
+        xts.decrypt(0xff, &mut unit).unwrap();
+        assert_eq!(unit, plain);
+    }
+}

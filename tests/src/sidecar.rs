@@ -1,0 +1,130 @@
+//! A sidecar without an agent, for tests that must decide when a drive is loaded.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+
+use davit_api::sidecar::{
+    Answer, DriveLocation, DriveSource, LAUNCH_FILE, Launch, ORDER_SOCKET, Order, Reply, Status,
+};
+use davit_format::{LABEL_OFFSET, Label, Layout, Role, Slotted};
+use serde_json::json;
+use tempfile::TempDir;
+use uuid::Uuid;
+
+use crate::spdk_tools::Running;
+use crate::{Volume, programs, unused_port, wait_for};
+
+pub struct Sidecar {
+    process: Option<Running>,
+    folder: TempDir,
+    launch: Launch,
+}
+
+impl Sidecar {
+    pub fn start(cpus: &[u32]) -> Self {
+        let launch = json!({
+            "node": Uuid::from_u128(1), "cpus": cpus, "memory": 384 << 20, "maxVolumes": 75, "alwaysPoll": false,
+            "address": SocketAddr::from((Ipv4Addr::LOCALHOST, unused_port())),
+        });
+        let folder = TempDir::new().unwrap();
+        fs::write(folder.path().join(LAUNCH_FILE), launch.to_string()).unwrap();
+        let mut sidecar = Self {
+            process: None,
+            folder,
+            launch: serde_json::from_value(launch).unwrap(),
+        };
+        sidecar.restart();
+        sidecar
+    }
+
+    /// Kills it, if it runs, and starts it without drives.
+    pub fn restart(&mut self) {
+        self.process = None;
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(self.folder.path().join("log"))
+            .unwrap();
+        let mut command = Command::new(programs().join("davit-sidecar"));
+        command
+            .current_dir(&self.folder)
+            .env("RUNTIME_DIRECTORY", self.folder.path())
+            .stderr(log);
+        self.process = Some(Running(command.spawn().unwrap()));
+        wait_for("the sidecar", || {
+            UnixStream::connect(self.folder.path().join(ORDER_SOCKET)).ok()
+        });
+        self.order(&Order::Serve).unwrap();
+    }
+
+    /// Makes a file one of this node's drives, as the agent would.
+    pub fn label(&self, path: &Path, id: Uuid) -> DriveSource {
+        let file = File::options().write(true).open(path).unwrap();
+        let label = Label {
+            drive: id,
+            node: self.launch.node,
+            node_name: "n1".into(),
+            cluster: None,
+            layout: Layout::new(file.metadata().unwrap().len(), Role::DataOnly).unwrap(),
+            initialised: false,
+        };
+        file.write_all_at(&label.encode(0).unwrap().bytes, LABEL_OFFSET)
+            .unwrap();
+        file.sync_data().unwrap();
+        DriveSource {
+            id,
+            location: DriveLocation::Kernel(path.to_owned()),
+        }
+    }
+
+    pub fn order(&self, order: &Order) -> Reply {
+        self.send(order)()
+    }
+
+    /// Gives an order, and returns what waits for its reply.
+    pub fn send(&self, order: &Order) -> impl FnOnce() -> Reply + use<> {
+        let mut stream = UnixStream::connect(self.folder.path().join(ORDER_SOCKET)).unwrap();
+        stream
+            .set_read_timeout(Some(std::time::Duration::from_secs(120)))
+            .unwrap();
+        writeln!(stream, "{}", json!(order)).unwrap();
+        || {
+            let mut line = String::new();
+            BufReader::new(stream).read_line(&mut line).unwrap();
+            serde_json::from_str(&line).expect("the sidecar answers")
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        match self.order(&Order::Status) {
+            Ok(Answer::Status(status)) => status,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    pub fn volume(&self, uuid: Uuid) -> Volume {
+        let address = self.launch.address;
+        let connection = json!({"ip": address.ip(), "port": address.port()});
+        Volume(
+            json!({"nqn": format!("nqn.2026-12.internal.davit:{uuid}"), "connections": [connection]}),
+        )
+    }
+}
+
+impl Drop for Sidecar {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.folder.path().join("log")).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!(
+                "--- the sidecar's log ends:\n{}",
+                lines[lines.len().saturating_sub(25)..].join("\n")
+            );
+        }
+    }
+}
