@@ -4,6 +4,7 @@
 #include <spdk/bdev_module.h>
 #include <spdk/blob.h>
 #include <spdk/env.h>
+#include <spdk/env_dpdk.h>
 #include <spdk/event.h>
 #include <spdk/keyring_module.h>
 #include <spdk/nvme.h>

@@ -222,6 +222,9 @@ pub struct Status {
     pub snapshots: Vec<Snapshot>,
     #[serde(default)]
     pub evacuation: Option<Evacuation>,
+    /// Bytes of [`Launch::memory`] that are in use.
+    #[serde(default)]
+    pub memory_used: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

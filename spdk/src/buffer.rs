@@ -72,3 +72,23 @@ impl Drop for DmaBuffer {
         unsafe { sys::spdk_free(self.0.as_ptr().cast()) }
     }
 }
+
+/// The bytes that are taken from SPDK's pool, on all NUMA nodes.
+pub fn memory_used() -> u64 {
+    let on_node = |node: i32| {
+        let mut stats = sys::spdk_env_dpdk_mem_stats::default();
+        // SAFETY: it only fills the structure, and refuses a node that has no pool.
+        unsafe { sys::spdk_env_dpdk_get_mem_stats(&raw mut stats, node.cast_unsigned()) };
+        stats.heap_allocsz_bytes
+    };
+    // SAFETY: these only read the list of nodes, which a running reactor implies.
+    let first = reactor::current().map(|_| unsafe { sys::spdk_env_get_first_numa_id() });
+    // SAFETY: as above.
+    let nodes = std::iter::successors(first, |node| {
+        Some(unsafe { sys::spdk_env_get_next_numa_id(*node) })
+    });
+    nodes
+        .take_while(|node| *node != i32::MAX)
+        .map(on_node)
+        .sum()
+}

@@ -17,7 +17,7 @@ pub mod nvmf;
 pub mod reactor;
 mod xts;
 
-pub use buffer::{Buffer, DmaBuffer};
+pub use buffer::{Buffer, DmaBuffer, memory_used};
 pub use nix::errno::Errno;
 pub use xts::Xts;
 

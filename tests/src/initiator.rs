@@ -27,7 +27,12 @@ impl Initiator {
     }
 
     pub fn connect_as(volume: &Volume, host_nqn: &str) -> Result<Self, Status> {
-        let (mut admin, controller) = Queue::connect(volume, host_nqn, 0, u16::MAX)?;
+        Self::open(volume, host_nqn, Duration::ZERO)
+    }
+
+    /// The target drops the connection unless [`Self::keep_alive`] is called within `patience`.
+    pub fn open(volume: &Volume, host_nqn: &str, patience: Duration) -> Result<Self, Status> {
+        let (mut admin, controller) = Queue::connect(volume, host_nqn, 0, u16::MAX, patience)?;
         // Property Set: enable the controller, with the usual sizes of queue entries.
         admin.run(
             command(0x7f, &[(1, 0), (11, 0x14), (12, 0x46_0001)]),
@@ -35,7 +40,7 @@ impl Initiator {
             0,
         )?;
         Ok(Self {
-            io: Queue::connect(volume, host_nqn, 1, controller)?.0,
+            io: Queue::connect(volume, host_nqn, 1, controller, Duration::ZERO)?.0,
             admin,
         })
     }
@@ -56,6 +61,10 @@ impl Initiator {
             String::from_utf8_lossy(&controller[4..24]).into(),
             descriptors[..40].to_vec(),
         )
+    }
+
+    pub fn keep_alive(&mut self) {
+        self.admin.run(command(0x18, &[(1, 0)]), &[], 0).unwrap();
     }
 
     pub fn size(&mut self) -> usize {
@@ -179,6 +188,7 @@ impl Queue {
         host_nqn: &str,
         queue: u32,
         controller: u16,
+        patience: Duration,
     ) -> Result<(Self, u16), Status> {
         let open = || {
             let mut this = Self(TcpStream::connect(volume.address())?);
@@ -194,7 +204,15 @@ impl Queue {
         data[256..][..volume.nqn().len()].copy_from_slice(volume.nqn().as_bytes());
         data[512..][..host_nqn.len()].copy_from_slice(host_nqn.as_bytes());
         let (answer, _) = this.run(
-            command(0x7f, &[(1, 1), (10, queue << 16), (11, 31)]),
+            command(
+                0x7f,
+                &[
+                    (1, 1),
+                    (10, queue << 16),
+                    (11, 31),
+                    (12, patience.as_millis() as u32),
+                ],
+            ),
             &data,
             0,
         )?;

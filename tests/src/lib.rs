@@ -24,7 +24,7 @@ pub use initiator::{CAPACITY_EXCEEDED, Initiator, Status};
 pub use loop_device::LoopDevice;
 pub use tcp::{Reply, TcpHost};
 
-pub use sidecar::Sidecar;
+pub use sidecar::{Sidecar, send_order};
 pub use volatile::VolatileDrive;
 
 pub const MIB: usize = 1 << 20;

@@ -88,16 +88,7 @@ impl Sidecar {
 
     /// Gives an order, and returns what waits for its reply.
     pub fn send(&self, order: &Order) -> impl FnOnce() -> Reply + use<> {
-        let mut stream = UnixStream::connect(self.folder.path().join(ORDER_SOCKET)).unwrap();
-        stream
-            .set_read_timeout(Some(std::time::Duration::from_secs(120)))
-            .unwrap();
-        writeln!(stream, "{}", json!(order)).unwrap();
-        || {
-            let mut line = String::new();
-            BufReader::new(stream).read_line(&mut line).unwrap();
-            serde_json::from_str(&line).expect("the sidecar answers")
-        }
+        send_order(self.folder.path(), order)
     }
 
     pub fn status(&self) -> Status {
@@ -113,6 +104,20 @@ impl Sidecar {
         Volume(
             json!({"nqn": format!("nqn.2026-12.internal.davit:{uuid}"), "connections": [connection]}),
         )
+    }
+}
+
+/// Gives an order to the sidecar that runs in `folder`, and returns what waits for its reply.
+pub fn send_order(folder: &Path, order: &Order) -> impl FnOnce() -> Reply + use<> {
+    let mut stream = UnixStream::connect(folder.join(ORDER_SOCKET)).unwrap();
+    stream
+        .set_read_timeout(Some(std::time::Duration::from_secs(120)))
+        .unwrap();
+    writeln!(stream, "{}", json!(order)).unwrap();
+    || {
+        let mut line = String::new();
+        BufReader::new(stream).read_line(&mut line).unwrap();
+        serde_json::from_str(&line).expect("the sidecar answers")
     }
 }
 

@@ -139,6 +139,7 @@ impl Node {
         Status {
             generation: *self.generation.borrow(),
             serving: self.serving.get(),
+            memory_used: davit_spdk::memory_used(),
             drives: self.drives.borrow().iter().map(describe).collect(),
             volumes: match only {
                 Some(only) => only

@@ -1,10 +1,13 @@
 //! Throughput and latency.
 
-use davit_tests::MIB;
+use std::time::Instant;
 
-use crate::load::{Outcome, Subject, Workload};
+use davit_tests::{BLOCK, Initiator, MIB, Volume, run};
+use serde_json::json;
+
+use crate::load::{Outcome, Subject, Workload, figure, perf};
 use crate::report::{Report, Samples, Target};
-use crate::side::{Backing, Davit, Stock};
+use crate::side::{Backing, Davit, Side, Stock};
 
 const ROUNDS: usize = 5;
 const DRIVE_SIZE: usize = 2048 * MIB;
@@ -42,6 +45,154 @@ pub fn random(report: &mut Report) {
             }
         });
     }
+}
+
+pub fn spread(report: &mut Report) {
+    on_both(Backing::Memory, 75, 8 * MIB, |subjects| {
+        for (name, workload) in RANDOM {
+            throughput(
+                report,
+                &format!("{name} over 75 volumes"),
+                subjects,
+                Workload {
+                    depth: 4,
+                    ..workload
+                },
+                1.0,
+            );
+        }
+    });
+}
+
+pub fn sequential(report: &mut Report) {
+    on_both(Backing::Memory, 1, 512 * MIB, |subjects| {
+        for pattern in ["read", "write"] {
+            let workload = Workload {
+                pattern,
+                request_size: 128 << 10,
+                depth: 32,
+            };
+            throughput(
+                report,
+                &format!("128 KiB sequential {pattern}s"),
+                subjects,
+                workload,
+                1.0,
+            );
+        }
+    });
+}
+
+pub fn latency(report: &mut Report) {
+    on_both(Backing::Memory, 1, 512 * MIB, |subjects| {
+        for (name, workload) in RANDOM {
+            let outcomes = interleave(
+                subjects,
+                Workload {
+                    depth: 1,
+                    ..workload
+                },
+            );
+            let target = Target::AtMost(1.05);
+            compare(
+                report,
+                &format!("{name} at depth 1, median (µs)"),
+                &outcomes,
+                |outcome| outcome.latency.unwrap()[0],
+                target,
+            );
+            compare(
+                report,
+                "    99th percentile (µs)",
+                &outcomes,
+                |outcome| outcome.latency.unwrap()[1],
+                target,
+            );
+        }
+    });
+}
+
+pub fn encrypted(report: &mut Report) {
+    let davit = Davit::start(Backing::Memory, DRIVE_SIZE, 75);
+    let secret = Subject::new(
+        &davit,
+        vec![davit.put("secret", &json!({"size": 512 * MIB, "encryption": true}))],
+    );
+    let plain = Subject::with_new_volumes(&davit, 1, 512 * MIB);
+    for (name, workload) in RANDOM {
+        throughput(
+            report,
+            &format!("{name}, encrypted beside plain"),
+            [&secret, &plain],
+            workload,
+            0.85,
+        );
+    }
+}
+
+pub fn limited(report: &mut Report) {
+    const IOPS: f64 = 10_000.0;
+    let davit = Davit::start(Backing::Memory, DRIVE_SIZE, 75);
+    let [slow, free] = ["slow", "free"].map(|name| davit.create(name, 256 * MIB));
+    let subject = Subject::new(&davit, vec![slow, free]);
+    davit.resume();
+    davit.put(
+        "slow",
+        &json!({"size": 256 * MIB, "limits": {"iops": IOPS as u64}}),
+    );
+    let iops = |volumes: &[Volume], of: &Volume| {
+        let output = run(&mut perf(volumes, RANDOM[0].1, 2));
+        let line = output
+            .lines()
+            .rfind(|line| line.contains(of.nqn()))
+            .unwrap();
+        figure(&line[line.find("from core").unwrap()..], "from core")
+    };
+    let (both, [slow, free]) = (&subject.volumes, [&subject.volumes[0], &subject.volumes[1]]);
+    let errors = (0..ROUNDS)
+        .map(|_| 100.0 * (iops(both, slow) / IOPS - 1.0).abs())
+        .collect();
+    report.state(
+        "Distance from a limit of 10,000 IOPS (%)",
+        &errors,
+        Target::AtMost(5.0),
+    );
+    let (beside, alone): (Vec<_>, Vec<_>) = (0..ROUNDS)
+        .map(|_| (iops(both, free), iops(&both[1..], free)))
+        .unzip();
+    report.compare(
+        "Its neighbour, beside running alone (IOPS)",
+        &Samples::from_iter(beside),
+        &Samples::from_iter(alone),
+        Target::None,
+    );
+}
+
+/// Each write takes a new cluster. Stock SPDK neither clears it nor flushes.
+pub fn first_writes(report: &mut Report) {
+    let (davit, stock) = (
+        Davit::start(Backing::Disk, 64 << 30, 75),
+        Stock::start(Backing::Disk, 64 << 30),
+    );
+    let measure = |side: &dyn Side, round: usize| {
+        side.resume();
+        let mut client = Initiator::connect(&side.create(&format!("v{round}"), 4096 * MIB));
+        let started = Instant::now();
+        (0..1000).for_each(|index| client.write(index * 4 * MIB, &[1; BLOCK]).unwrap());
+        let micros = started.elapsed().as_secs_f64() * 1000.0;
+        side.pause();
+        micros
+    };
+    stock.pause();
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS)
+        .map(|round| (measure(&davit, round), measure(&stock, round)))
+        .unzip();
+    report.compare(
+        "First write to a cluster, file on disk (µs)",
+        &Samples::from_iter(ours),
+        &Samples::from_iter(theirs),
+        Target::None,
+    );
 }
 
 fn on_both(backing: Backing, volumes: usize, size: usize, measure: impl FnOnce([&Subject; 2])) {

@@ -20,12 +20,14 @@ pub struct Workload {
 pub struct Outcome {
     pub iops: f64,
     pub cpu_micros_per_io: f64,
+    /// The median and the 99th percentile in µs, at depth 1.
+    pub latency: Option<[f64; 2]>,
 }
 
 /// A paused target with volumes that have been written, so that no allocation is measured.
 pub struct Subject<'a> {
     side: &'a dyn Side,
-    volumes: Vec<Volume>,
+    pub volumes: Vec<Volume>,
 }
 
 impl<'a> Subject<'a> {
@@ -63,6 +65,8 @@ impl<'a> Subject<'a> {
         Outcome {
             iops,
             cpu_micros_per_io: cores_used * 1e6 / iops,
+            latency: (workload.depth == 1)
+                .then(|| ["50.00000%", "99.00000%"].map(|label| figure(&output, label))),
         }
     }
 }
@@ -86,6 +90,9 @@ pub fn perf(volumes: &[Volume], workload: Workload, seconds: u32) -> Command {
         "-t",
         &seconds.to_string(),
     ]);
+    if workload.depth == 1 {
+        perf.arg("-L");
+    }
     for volume in volumes {
         let (port, nqn) = (volume.address().port(), volume.nqn());
         perf.args([
@@ -97,7 +104,7 @@ pub fn perf(volumes: &[Volume], workload: Workload, seconds: u32) -> Command {
 }
 
 /// The first number after the colon on the line that starts with `label`.
-fn figure(output: &str, label: &str) -> f64 {
+pub fn figure(output: &str, label: &str) -> f64 {
     let line = output
         .lines()
         .find(|line| line.trim_start().starts_with(label))

@@ -7,6 +7,8 @@
     clippy::unwrap_used
 )]
 
+mod control;
+mod footprint;
 mod io;
 mod load;
 mod report;
@@ -18,7 +20,21 @@ use report::Report;
 
 type Group = (&'static str, fn(&mut Report));
 
-const GROUPS: &[Group] = &[("random", io::random)];
+const GROUPS: &[Group] = &[
+    ("random", io::random),
+    ("spread", io::spread),
+    ("sequential", io::sequential),
+    ("latency", io::latency),
+    ("encrypted", io::encrypted),
+    ("limited", io::limited),
+    ("first-writes", io::first_writes),
+    ("idle", footprint::idle),
+    ("memory", footprint::memory),
+    ("recovery", control::recovery),
+    ("create", control::create),
+    ("scale", control::scale),
+    ("plan", control::plan),
+];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

@@ -46,6 +46,8 @@ impl Backing {
 pub trait Side {
     fn create(&self, name: &str, size: usize) -> Volume;
 
+    fn snapshot(&self, volume: &str);
+
     fn pid(&self) -> Pid;
 
     fn pause(&self) {
@@ -95,9 +97,18 @@ impl Davit {
             _folder: folder,
         }
     }
+
+    pub fn put(&self, name: &str, spec: &Value) -> Volume {
+        Volume(self.host.must(&format!("PUT /v1/volumes/{name}"), spec))
+    }
 }
 
 impl Side for Davit {
+    fn snapshot(&self, volume: &str) {
+        self.host
+            .must(&format!("PUT /v1/volumes/{volume}/snapshots/s"), &json!({}));
+    }
+
     fn create(&self, name: &str, size: usize) -> Volume {
         self.host.create(name, &size.to_string())
     }
@@ -136,6 +147,15 @@ impl Stock {
         stock
     }
 
+    /// Starts again after a kill, and exports one volume.
+    pub fn recover(&mut self, name: &str) {
+        self.process.0.wait().unwrap();
+        self.process = launch(self.socket.parent().unwrap());
+        self.open_drive();
+        self.call("bdev_wait_for_examine", &json!({}));
+        self.export(name);
+    }
+
     fn open_drive(&self) {
         wait_until("stock SPDK", || {
             rpc(&self.socket, "framework_wait_init", &json!({}))["result"] == true
@@ -143,7 +163,7 @@ impl Stock {
         self.call("nvmf_create_transport", &json!({"trtype": "TCP"}));
         self.call(
             "bdev_aio_create",
-            &json!({"name": "drive", "filename": "drive", "block_size": 4096}),
+            &json!({"name": "drive", "filename": "drive", "block_size": 4096, "fallocate": true}),
         );
     }
 
@@ -185,6 +205,12 @@ fn launch(folder: &Path) -> Running {
 }
 
 impl Side for Stock {
+    fn snapshot(&self, volume: &str) {
+        let params =
+            json!({"lvol_name": format!("pool/{volume}"), "snapshot_name": format!("{volume}-s")});
+        self.call("bdev_lvol_snapshot", &params);
+    }
+
     fn create(&self, name: &str, size: usize) -> Volume {
         let params = json!({"lvs_name": "pool", "lvol_name": name, "size_in_mib": size >> 20, "thin_provision": true});
         self.call("bdev_lvol_create", &params);

@@ -1,0 +1,153 @@
+//! How long it takes to recover, to create and to plan.
+
+use std::fs;
+use std::process::Command;
+use std::time::Instant;
+
+use davit_api::sidecar::{Answer, Order};
+use davit_tests::{BLOCK, Initiator, MIB, Volume, programs, run, send_order, wait_for};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::report::{Report, Samples, Target};
+use crate::side::{Backing, Davit, Side, Stock};
+
+const GIB: usize = 1024 * MIB;
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
+
+pub fn recovery(report: &mut Report) {
+    let davit = Davit::start(Backing::Disk, 4096 * GIB, 75);
+    let volume = scatter(&davit);
+    let crash = |_| {
+        let pid = Pid::from_raw(davit.host.sidecar_pid() as i32);
+        seconds(|| {
+            kill(pid, Signal::SIGKILL).unwrap();
+            read_first_block(&volume);
+        })
+    };
+    let ours = (0..3).map(crash).collect();
+    drop(davit);
+    report.state(
+        "kill -9 to first read, 75 volumes on 4 TiB (s)",
+        &ours,
+        Target::AtMost(1.5),
+    );
+
+    let mut stock = Stock::start(Backing::Disk, 4096 * GIB);
+    let volume = scatter(&stock);
+    let theirs = seconds(|| {
+        kill(stock.pid(), Signal::SIGKILL).unwrap();
+        stock.recover("v0");
+        read_first_block(&volume);
+    });
+    report.compare(
+        "    beside stock",
+        &ours,
+        &Samples::from_iter([theirs]),
+        Target::None,
+    );
+}
+
+/// Makes 75 volumes of 50 GiB, with a write in every GiB on both sides of a snapshot. Returns one.
+fn scatter(side: &dyn Side) -> Volume {
+    let fill = |index| {
+        let name = format!("v{index}");
+        let volume = side.create(&name, 50 * GIB);
+        let mut client = Initiator::connect(&volume);
+        (0..50).for_each(|gib| client.write(gib * GIB, &[1; BLOCK]).unwrap());
+        side.snapshot(&name);
+        (0..50).for_each(|gib| client.write(gib * GIB + GIB / 2, &[2; BLOCK]).unwrap());
+        volume
+    };
+    (0..75).map(fill).collect::<Vec<_>>().swap_remove(0)
+}
+
+fn read_first_block(volume: &Volume) {
+    let read = || {
+        Initiator::connect_as(volume, "nqn.2026-12.internal.davit:bench")
+            .ok()?
+            .read(0, BLOCK)
+            .ok()
+    };
+    assert_eq!(wait_for("a read", read), [1; BLOCK]);
+}
+
+pub fn create(report: &mut Report) {
+    let (davit, stock) = (
+        Davit::start(Backing::Memory, 4 * GIB, 75),
+        Stock::start(Backing::Memory, 4 * GIB),
+    );
+    let millis = |side: &dyn Side, index: usize| {
+        side.resume();
+        let took = seconds(|| drop(side.create(&format!("v{index}"), GIB)));
+        side.pause();
+        took * 1000.0
+    };
+    stock.pause();
+    let (ours, theirs): (Vec<_>, Vec<_>) = (0..51)
+        .map(|index| (millis(&davit, index), millis(&stock, index)))
+        .unzip();
+    report.compare(
+        "Create and export a volume (ms)",
+        &Samples::from_iter(ours),
+        &Samples::from_iter(theirs),
+        Target::AtMost(0.2),
+    );
+}
+
+pub fn scale(report: &mut Report) {
+    let [many, few] = [1000, 100].map(|count| {
+        let davit = Davit::start(Backing::Memory, 16 * GIB, count);
+        let before = memory_in_use(&davit);
+        let mut volume = None;
+        let creating = seconds(|| {
+            (0..count).for_each(|index| volume = Some(davit.create(&format!("v{index}"), GIB)))
+        });
+        let grown = memory_in_use(&davit) - before;
+        let volume = volume.unwrap();
+        Initiator::connect(&volume).write(0, &[1; BLOCK]).unwrap();
+        let restarting = seconds(|| {
+            kill(davit.pid(), Signal::SIGKILL).unwrap();
+            read_first_block(&volume);
+        });
+        [creating * 1000.0, restarting * 1000.0, grown / 1024.0]
+            .map(|total| Samples::from_iter([total / count as f64]))
+    });
+    let rows = [
+        "1,000 volumes beside 100: creating each (ms)",
+        "    restarting, per volume (ms)",
+        "    memory per volume (KiB)",
+    ];
+    for (index, what) in rows.into_iter().enumerate() {
+        report.compare(what, &many[index], &few[index], Target::AtMost(1.5));
+    }
+}
+
+/// The sidecar's own heap, and what is taken from SPDK's pool.
+fn memory_in_use(davit: &Davit) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", davit.pid())).unwrap();
+    let heap = crate::load::figure(&status, "RssAnon") * 1024.0;
+    match send_order(&davit.host.path("state/nodes/n1"), &Order::Status)() {
+        Ok(Answer::Status(status)) => heap + status.memory_used as f64,
+        other => panic!("{other:?}"),
+    }
+}
+
+pub fn plan(report: &mut Report) {
+    let millis = |_| {
+        run(&mut Command::new(programs().join("examples/plan_time")))
+            .trim()
+            .parse::<f64>()
+            .unwrap()
+    };
+    report.state(
+        "Plan for 512 CPUs and 48 drives (ms)",
+        &(0..5).map(millis).collect(),
+        Target::AtMost(100.0),
+    );
+}
