@@ -20,7 +20,7 @@ use crate::tasks::{TaskHandle, Tasks};
 pub use volumes::Wish;
 pub use watch::Overview;
 
-const NODES_FOLDER: &str = "nodes";
+pub const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
 
 /// Locks are taken in this order: a name, a node's turn, `planning`.

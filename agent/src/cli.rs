@@ -3,6 +3,8 @@
 mod args;
 mod bundle;
 mod host;
+mod journal;
+mod manual;
 mod render;
 mod spec;
 mod target;
@@ -83,6 +85,8 @@ fn run(args: Args) -> Result<(), CliError> {
                 config: agent.config,
             })?),
         },
+        Command::Halt { state_dir } => Ok(daemon::halt(&state_dir)?),
+        Command::Manual(command) => command.run(),
         Command::Host(command) => command.run(args.json),
         Command::Node(command) => session.node(command),
         Command::Volume(command) => session.volume(command),

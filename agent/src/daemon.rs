@@ -1,5 +1,8 @@
 //! The life of the agent's process. It may end at any moment; its sidecars go on.
 
+mod halt;
+mod systemd;
+
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
@@ -19,7 +22,9 @@ use crate::config::{Config, ConfigError, LogFormat};
 use crate::http::{self, Api};
 use crate::metrics::ApiMeters;
 use crate::server::{Server, Tls, TlsError};
+use crate::sidecar::SidecarError;
 use crate::store::{self, StoreError};
+pub use halt::halt;
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
 const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
@@ -52,6 +57,8 @@ pub enum DaemonError {
     NeedsTls(SocketAddr),
     #[error("the agent may open {0} files, enough for {most} connections; lower `limits.connections` or raise `ulimit -n`", most = .0 / FILES_PER_CONNECTION)]
     TooFewFiles(u64),
+    #[error("cannot stop the node in {0}: {1}")]
+    Halt(PathBuf, Box<SidecarError>),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]
@@ -143,6 +150,7 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         tokio::spawn(server.clone().serve_tcp(tcp));
     }
     let server = tokio::spawn(server.serve_socket(unix));
+    tokio::spawn(systemd::report(socket.clone()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

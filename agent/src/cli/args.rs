@@ -9,6 +9,7 @@ use uuid::Uuid;
 
 use super::bundle::BundleArgs;
 use super::host::HostCommand;
+use super::manual::ManualCommand;
 use super::spec::SpecArgs;
 use super::target::Target;
 use super::top::TopArgs;
@@ -33,6 +34,12 @@ pub struct Args {
 pub enum Command {
     /// Run the daemon. Its nodes go on serving when it ends
     Agent(AgentArgs),
+    /// Stop every node while no agent runs. The next agent starts them again
+    Halt {
+        /// The agent's state folder
+        #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
+        state_dir: PathBuf,
+    },
     #[command(flatten)]
     Host(HostCommand),
     /// Add, inspect and remove storage nodes
@@ -51,6 +58,8 @@ pub enum Command {
     Top(TopArgs),
     /// Pack state, logs and metrics into an archive without secrets; works while the agent is down
     SupportBundle(BundleArgs),
+    #[command(flatten)]
+    Manual(ManualCommand),
 }
 
 #[derive(clap::Args)]

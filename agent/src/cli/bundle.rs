@@ -16,7 +16,7 @@ use flate2::write::GzEncoder;
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{CliError, block_on};
+use super::{CliError, block_on, journal};
 use crate::access::TOKEN_FILES;
 
 const ROUTES: [(&str, &str); 5] = [
@@ -37,7 +37,7 @@ pub struct BundleArgs {
     /// The agent's state folder
     #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
     state_dir: PathBuf,
-    /// A file with the agent's log, to be included
+    /// A file with the agent's log [default: its entries in systemd's journal]
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
     /// Read sys/, proc/ and dev/ below this folder
@@ -76,8 +76,9 @@ pub fn run(client: &Client, args: BundleArgs, json: bool) -> Result<(), CliError
     bundle.add_answers(client)?;
     bundle.add_state(&args.state_dir);
     bundle.add_host(&args.sysroot);
-    if let Some(log) = &args.log {
-        bundle.add_text("agent.log", fs::read(log));
+    match &args.log {
+        Some(log) => bundle.add_text("agent.log", fs::read(log)),
+        None => bundle.add_text("agent.log", journal::recent()),
     }
     bundle.add_text("missing.txt", io::Result::Ok(bundle.missing.join("\n")));
     bundle.write(file, now).map_err(unwritable)?;

@@ -1,0 +1,30 @@
+//! Ending the sidecars that an agent left running. No goal changes, so the next agent starts them.
+
+use std::path::Path;
+
+use futures_util::future::join_all;
+
+use super::{DaemonError, lock_state};
+use crate::agent::NODES_FOLDER;
+use crate::sidecar::{Sidecar, SidecarError};
+use crate::store;
+
+pub fn halt(state_dir: &Path) -> Result<(), DaemonError> {
+    // An agent would take each end for a crash.
+    let _lock = lock_state(state_dir)?;
+    let folders = store::list(&state_dir.join(NODES_FOLDER))?;
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let outcomes = runtime.block_on(join_all(folders.iter().map(|folder| stop(folder))));
+    (folders.into_iter().zip(outcomes)).try_for_each(|(folder, outcome)| {
+        outcome.map_err(|cause| DaemonError::Halt(folder, cause.into()))
+    })
+}
+
+async fn stop(folder: &Path) -> Result<(), SidecarError> {
+    match Sidecar::find(folder).await? {
+        Some(sidecar) => sidecar.stop().await,
+        None => Ok(()),
+    }
+}
