@@ -38,7 +38,8 @@ struct State {
 
 impl VolatileDrive {
     pub fn new(size: usize) -> Self {
-        let durable = vec![Arc::new([0xaa; BLOCK]); size / BLOCK];
+        let used = Arc::new([0xaa; BLOCK]);
+        let durable = vec![used; size / BLOCK];
         let state = Shared(Arc::new(Mutex::new(State {
             durable,
             cached: BTreeMap::new(),
