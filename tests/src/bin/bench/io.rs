@@ -168,7 +168,7 @@ pub fn limited(report: &mut Report) {
     );
 }
 
-/// Each write takes a new cluster. Stock SPDK neither clears it nor flushes.
+/// Each write takes a new cluster. Stock SPDK has our patch and so clears it too, but never flushes.
 pub fn first_writes(report: &mut Report) {
     let (davit, stock) = (
         Davit::start(Backing::Disk, 64 << 30, 75),

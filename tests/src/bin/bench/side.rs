@@ -123,6 +123,8 @@ pub struct Stock {
     process: Running,
     socket: PathBuf,
     port: u16,
+    /// Whether the file system can zero a range, which tmpfs cannot.
+    can_zero: bool,
     _folder: TempDir,
 }
 
@@ -137,6 +139,7 @@ impl Stock {
             process: launch(folder.path()),
             socket: folder.path().join("rpc.sock"),
             port: unused_port(),
+            can_zero: matches!(backing, Backing::Disk),
             _folder: folder,
         };
         stock.open_drive();
@@ -163,7 +166,7 @@ impl Stock {
         self.call("nvmf_create_transport", &json!({"trtype": "TCP"}));
         self.call(
             "bdev_aio_create",
-            &json!({"name": "drive", "filename": "drive", "block_size": 4096, "fallocate": true}),
+            &json!({"name": "drive", "filename": "drive", "block_size": 4096, "fallocate": self.can_zero}),
         );
     }
 
