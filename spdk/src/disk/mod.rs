@@ -147,7 +147,6 @@ impl Disk {
 pub(crate) fn poll() -> bool {
     let busy = pending::any();
     if busy {
-        crate::reactor::stay_awake();
         uring::poll();
         nvme_queue::poll();
     }

@@ -43,6 +43,7 @@ pub async fn run(submit: impl FnOnce(usize) -> Result<()>) -> Result<usize> {
 }
 
 pub fn complete(number: usize, result: Result<usize>) {
+    crate::reactor::stay_awake();
     let before = PENDING.with_borrow_mut(|pending| {
         pending
             .get_mut(number)

@@ -7,6 +7,7 @@ mod crashes;
 mod drives;
 mod monitoring;
 mod space;
+mod stored;
 mod tcp_api;
 mod tcp_limits;
 mod tls;
