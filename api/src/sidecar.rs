@@ -114,6 +114,10 @@ pub enum Order {
     },
     /// Sets what each pool's volumes on this node may do together. Other pools have no limits.
     LimitPools(BTreeMap<String, Limits>),
+    /// Writes that need new space fail on a drive that is this full.
+    LimitFill {
+        percent: Option<u8>,
+    },
     /// Moves everything on a drive to the node's other drives, and answers with the status when
     /// that is done. Its volumes stay in use, but other orders for them are refused as `Busy`.
     /// What a failure or a crash leaves unmoved is whole, and the order can be given again.

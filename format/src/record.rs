@@ -70,10 +70,15 @@ pub enum Record {
     Deleting {
         uuid: Uuid,
     },
-    /// A whole copy from another drive. It counts once that drive is seen not to have it.
+    /// A whole copy from another drive. It counts if that drive has the matching `Departed`.
     Arriving {
         from: Uuid,
         record: Box<Record>,
+    },
+    /// It has moved. This stays until the other drive is seen to know that.
+    Departed {
+        uuid: Uuid,
+        to: Uuid,
     },
     Free,
 }
@@ -83,9 +88,9 @@ impl Record {
     pub fn tag(&self) -> Option<BlobTag> {
         match self {
             Self::Volume(volume) => Some(volume.tag()),
-            Self::Snapshot(SnapshotRecord { uuid, .. }) | Self::Deleting { uuid } => {
-                Some(BlobTag::first(*uuid))
-            }
+            Self::Snapshot(SnapshotRecord { uuid, .. })
+            | Self::Deleting { uuid }
+            | Self::Departed { uuid, .. } => Some(BlobTag::first(*uuid)),
             Self::Arriving { record, .. } => record.tag(),
             Self::Free => None,
         }

@@ -124,6 +124,13 @@ fn records_version_1() {
         "v1-arriving.bin",
     );
     assert_golden(Record::Deleting { uuid }, "v1-deleting.bin");
+    assert_golden(
+        Record::Departed {
+            uuid,
+            to: Uuid::from_u128(3),
+        },
+        "v1-departed.bin",
+    );
     assert_golden(Record::Free, "v1-free.bin");
 }
 

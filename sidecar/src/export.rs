@@ -85,8 +85,8 @@ impl Export {
         }
     }
 
-    /// Starts it, or tells its clients that it has been unlocked.
-    pub async fn serve(&mut self, target: &Target) -> Result<()> {
+    /// Starts it, or tells its clients that it has grown or been unlocked.
+    pub async fn serve(&mut self, target: &Target, size: u64) -> Result<()> {
         let accessible = !self.head.is_locked();
         match self.accessible {
             None => self.subsystem.start(target, accessible).await?,
@@ -96,11 +96,7 @@ impl Export {
             Some(_) => {}
         }
         self.accessible = Some(accessible);
-        Ok(())
-    }
-
-    pub fn grow(&self, size: u64) -> Result<()> {
-        self.bdev.grow(size)
+        self.subsystem.grow(&self.bdev, size).await
     }
 
     pub async fn has_clients(&self) -> Result<bool> {
@@ -129,11 +125,11 @@ impl Export {
         self.subsystem.admit_anyone(door.anyone)?;
         let before = std::mem::replace(&mut self.door, door);
         for host in before.hosts.difference(&self.door.hosts) {
-            self.subsystem.expel(host).await?;
+            self.head.hurrying(self.subsystem.expel(host)).await?;
         }
         // SPDK does not say who is connected, so all go and those who are entitled come back.
         if let Some(accessible) = self.accessible.filter(|_| before.is_laxer_than(&self.door)) {
-            self.subsystem.stop().await?;
+            self.head.hurrying(self.subsystem.stop()).await?;
             self.subsystem.start(target, accessible).await?;
         }
         Ok(())
@@ -141,8 +137,7 @@ impl Export {
 
     /// Afterwards no I/O of the volume is in flight.
     pub async fn withdraw(self) -> Result<()> {
-        self.head.hurry();
-        self.subsystem.destroy().await?;
+        self.head.hurrying(self.subsystem.destroy()).await?;
         self.bdev.unregister().await
     }
 }

@@ -73,6 +73,7 @@ fn run() -> Result<Infallible, StartError> {
         },
         rpc_socket: RPC_SOCKET.into(),
         always_poll: launch.always_poll,
+        volumes: launch.max_volumes,
     };
     let start = async || {
         let node = Node::new(launch).await?;

@@ -10,7 +10,7 @@ use davit_spdk::{Buffer, DmaBuffer, Errno, Result, reactor};
 use tokio::sync::{Mutex, SetOnce};
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
-const ZEROES_PER_WRITE: u64 = 1 << 20;
+const ZEROES_PER_WRITE: u64 = 128 << 10;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Failure {
@@ -75,15 +75,15 @@ impl Medium {
     }
 
     pub async fn read(&self, offset: u64, length: u64) -> Result<DmaBuffer> {
-        let buffer = DmaBuffer::new(usize::try_from(length).map_err(|_| Errno::ENOMEM)?)?;
+        let buffer = buffer(length).await?;
         let (result, buffer) = self.transfer(Direction::Read, buffer, offset).await;
         result.map(|()| buffer)
     }
 
     pub async fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.transfer(Direction::Write, DmaBuffer::copy_of(bytes)?, offset)
-            .await
-            .0
+        let mut buffer = buffer(bytes.len() as u64).await?;
+        buffer.copy_from_slice(bytes);
+        self.transfer(Direction::Write, buffer, offset).await.0
     }
 
     pub async fn write_durably(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -121,7 +121,7 @@ impl Medium {
     async fn send_zeroes(&self, mut offset: u64, end: u64) -> Result<()> {
         while offset < end {
             let length = ZEROES_PER_WRITE.min(end - offset);
-            let zeroes = DmaBuffer::new(usize::try_from(length).map_err(|_| Errno::ENOMEM)?)?;
+            let zeroes = buffer(length).await?;
             self.transfer(Direction::Write, zeroes, offset).await.0?;
             offset += length;
         }
@@ -162,4 +162,16 @@ impl Medium {
             tracing::warn!("cannot let go of a drive: {errno}");
         }
     }
+}
+
+/// Clients draw on the same memory. A moment without it must not fail a drive's metadata.
+async fn buffer(length: u64) -> Result<DmaBuffer> {
+    let length = usize::try_from(length).map_err(|_| Errno::ENOMEM)?;
+    for _ in 0..1000 {
+        match DmaBuffer::new(length) {
+            Err(Errno::ENOMEM) => reactor::sleep(Duration::from_millis(10)).await,
+            result => return result,
+        }
+    }
+    Err(Errno::ENOMEM)
 }

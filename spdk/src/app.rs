@@ -16,6 +16,8 @@ pub struct Options {
     pub pci: Pci,
     pub rpc_socket: PathBuf,
     pub always_poll: bool,
+    /// How many volumes to size the pools for.
+    pub volumes: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,7 +47,10 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
         return Err(Errno::EALREADY);
     }
     reactor::keep_helpers_off(&options.cpus)?;
-    size_pools(u32::try_from(options.cpus.len()).map_err(|_| Errno::EINVAL)?)?;
+    size_pools(
+        u32::try_from(options.cpus.len()).map_err(|_| Errno::EINVAL)?,
+        options.volumes,
+    )?;
     bdev::register_module();
 
     // SPDK's core ids end at 127, so reactors are numbered from 0 and mapped to their CPUs.
@@ -113,12 +118,14 @@ unsafe extern "C" fn started(context: *mut c_void) {
 }
 
 /// SPDK's default pools take over 300 MiB. A request that finds a pool empty waits its turn.
-fn size_pools(reactors: u32) -> Result<()> {
+fn size_pools(reactors: u32, volumes: u32) -> Result<()> {
     let mut iobuf = sys::spdk_iobuf_opts::default();
     // SAFETY: the size is that of the structure.
     unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
-    iobuf.small_pool_count = u64::from(512 + 512 * reactors);
-    iobuf.large_pool_count = u64::from(128 + 128 * reactors);
+    // A request that waits for its volume's limit keeps its buffer, and a client can send 512.
+    let volumes = volumes.min(75);
+    iobuf.small_pool_count = u64::from(512 + 512 * reactors + 40 * volumes);
+    iobuf.large_pool_count = u64::from(128 + 128 * reactors + 12 * volumes);
     // SAFETY: SPDK has not started, so nothing reads the options yet.
     check(unsafe { sys::spdk_iobuf_set_opts(&raw const iobuf) })?;
 

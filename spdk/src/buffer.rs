@@ -35,12 +35,6 @@ impl DmaBuffer {
         let start = NonNull::new(start.cast()).ok_or(Errno::ENOMEM)?;
         Ok(Self(NonNull::slice_from_raw_parts(start, length)))
     }
-
-    pub fn copy_of(bytes: &[u8]) -> Result<Self> {
-        let mut buffer = Self::new(bytes.len())?;
-        buffer.copy_from_slice(bytes);
-        Ok(buffer)
-    }
 }
 
 impl Deref for DmaBuffer {

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use davit_format::CLUSTER_SIZE;
 use davit_spdk::blob::{Blob, CLUSTERS_PER_PAGE};
@@ -13,7 +14,19 @@ use super::map::{Cluster, Place};
 
 const CLEARED_AT_ONCE: usize = 32;
 
+/// The percentage of each drive that clients' writes may fill. A process has one node.
+static FILL_LIMIT: AtomicU8 = AtomicU8::new(100);
+
+pub fn limit_fill(percent: Option<u8>) {
+    FILL_LIMIT.store(percent.unwrap_or(100), Relaxed);
+}
+
 impl Contents {
+    fn is_at_fill_limit(&self) -> bool {
+        let (all, free) = (self.store.data_clusters(), self.store.free_clusters());
+        all.saturating_sub(free) * 100 >= all * u64::from(FILL_LIMIT.load(Relaxed))
+    }
+
     pub(super) async fn carry_out(&self, leg: &Arc<Leg>, chore: Chore) -> Result<()> {
         // A leg that has moved away, or was deleted, may have a namesake here by now.
         self.legs
@@ -22,6 +35,11 @@ impl Contents {
             .ok_or(Errno::ENOENT)?;
         let blob = self.blob(leg.uuid)?;
         match chore {
+            Chore::Allocate(cluster)
+                if self.is_at_fill_limit() && blob.own_place(cluster).is_none() =>
+            {
+                Err(Errno::ENOSPC)
+            }
             Chore::Allocate(cluster) => self.allocate(leg, blob, cluster).await.map(drop),
             Chore::Clear(clusters) => {
                 let cleared = self.clear(leg, blob, clusters.clone()).await;
@@ -69,27 +87,31 @@ impl Contents {
         }
         // Every other change ends with a flush, and allocations may reach the drive in any order.
         self.io.start_afresh();
-        self.settle(blob.allocate(cluster).await)?;
+        // A cluster that cannot be copied or cleared fails this write alone.
+        let allocated = blob.allocate(cluster).await;
+        self.io.take_data_error().map_or(allocated, Err)?;
+        self.settle(Ok(()))?;
         leg.follow(blob, cluster..cluster + 1);
         blob.own_place(cluster).ok_or(Errno::EIO)
     }
 
     async fn release(&self, leg: &Leg, blob: &Blob, clusters: Range<u64>) -> Result<()> {
-        let mut places = Vec::new();
-        for cluster in clusters
+        let unshared = clusters
             .clone()
-            .filter(|cluster| blob.inherited_place(*cluster).is_none())
-        {
-            places.extend(blob.own_place(cluster));
-            leg.map.set(cluster, Cluster::Empty);
-        }
+            .filter(|cluster| blob.inherited_place(*cluster).is_none());
+        let places: Vec<_> = unshared
+            .filter_map(|cluster| blob.own_place(cluster))
+            .collect();
         if places.is_empty() {
             return Ok(());
         }
         // I/O that found these places in the map must end before another volume can have them.
-        drop(leg.gate.close().await);
-        self.settle(blob.release(clusters.clone()).await)?;
+        let closed = leg.gate.close().await;
+        self.io.start_afresh();
+        let released = blob.release(clusters.clone()).await;
         leg.follow(blob, clusters);
+        drop(closed);
+        self.settle(released)?;
         // A discarded place may read as anything, so no power cut may bring its mapping back.
         self.io.flush().await?;
         self.io.discard(places).await;

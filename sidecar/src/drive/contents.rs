@@ -95,7 +95,6 @@ impl Contents {
     /// Deletes a volume whose head is gone, or a snapshot.
     pub async fn delete(&mut self, uuid: Uuid) -> Result<()> {
         self.store_record(&Record::Deleting { uuid }).await?;
-        self.legs.remove(&uuid);
         if self.blobs.get(&uuid).is_none_or(|blob| !blob.is_snapshot()) {
             self.finish_deleting(uuid).await?;
         }
@@ -115,7 +114,9 @@ impl Contents {
     }
 
     async fn finish_deleting(&mut self, uuid: Uuid) -> Result<()> {
-        self.legs.remove(&uuid);
+        if let Some(leg) = self.legs.remove(&uuid) {
+            leg.retire().await;
+        }
         if let Some(blob) = self.blobs.remove(&uuid) {
             let mut heir = None;
             if blob.is_snapshot() {

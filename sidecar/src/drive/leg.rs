@@ -25,6 +25,8 @@ pub struct Leg {
     pub(super) map: ClusterMap,
     pub(super) gate: Gate,
     pub(super) handover: Handover,
+    /// Its blob is deleted, though a move that failed may still pass writes on to it.
+    deleted: AtomicBool,
     store_start: u64,
     own_clusters: AtomicU64,
     chores: mpsc::UnboundedSender<Errand>,
@@ -76,6 +78,7 @@ impl Leg {
             map: ClusterMap::default(),
             gate: Gate::new(reactor::all().len()),
             handover: Handover::default(),
+            deleted: AtomicBool::new(false),
             store_start,
             own_clusters: 0.into(),
             chores,
@@ -144,10 +147,7 @@ impl Leg {
     }
 
     async fn clear(self: &Arc<Self>, clusters: Range<u64>) -> Result<()> {
-        let has_data = clusters
-            .clone()
-            .any(|cluster| self.map.get(cluster) != Cluster::Empty);
-        let cleared = if has_data {
+        let cleared = if self.has_data(clusters.clone()).await {
             self.ask(Chore::Clear(clusters.clone())).await
         } else {
             Ok(())
@@ -161,7 +161,7 @@ impl Leg {
 
     async fn zero_part(self: &Arc<Self>, bytes: Range<u64>) -> Result<()> {
         let cluster = bytes.start / CLUSTER_SIZE;
-        if self.map.get(cluster) == Cluster::Empty && self.successor().is_none() {
+        if !self.has_data(cluster..cluster + 1).await && self.successor().is_none() {
             return Ok(());
         }
         match self.destination(bytes.start).await? {
@@ -188,6 +188,9 @@ impl Leg {
                 return Ok(Destination::Heir(heir));
             }
             allocated?;
+            if self.deleted.load(SeqCst) {
+                return Err(Errno::ENOENT);
+            }
             if let Cluster::Own(place) = self.map.get(cluster) {
                 return Ok(Destination::Here(pass, self.locate(place, offset)));
             }
@@ -238,6 +241,18 @@ impl Leg {
     /// A move's trouble is not the client's.
     pub(super) fn note_copy(&self, result: Result<()>) {
         self.handover.spoilt.fetch_or(result.is_err(), SeqCst);
+    }
+
+    /// Afterwards nothing writes to the leg's clusters.
+    pub(super) async fn retire(&self) {
+        let _closed = self.gate.close().await;
+        self.deleted.store(true, SeqCst);
+    }
+
+    /// It waits at the gate, which a release keeps closed until the drive has been told.
+    async fn has_data(&self, mut clusters: Range<u64>) -> bool {
+        let _pass = self.enter().await;
+        clusters.any(|cluster| self.map.get(cluster) != Cluster::Empty)
     }
 
     /// Brings the map in line with the blob.

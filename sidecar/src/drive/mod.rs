@@ -24,6 +24,7 @@ use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;
 
+pub use chores::limit_fill;
 use contents::Contents;
 use leg::Errand;
 pub use leg::Leg;
@@ -83,7 +84,17 @@ impl Drive {
             let (contents, records) = recovery::load(&medium, &area, discard).await?;
             Ok((area.blobstore.start, Some(contents), records))
         };
-        let (store_start, contents, records) = match load.await {
+        // Only closing ends the I/O of a drive that hangs.
+        let watch = async {
+            medium.failure().await;
+            medium.close().await;
+            std::future::pending().await
+        };
+        let loaded = tokio::select! {
+            loaded = load => loaded,
+            never = watch => never,
+        };
+        let (store_start, contents, records) = match loaded {
             Ok(loaded) => loaded,
             Err(error) => {
                 medium.close().await;

@@ -17,6 +17,8 @@ pub struct RecordTable {
     medium: Arc<Medium>,
     start: u64,
     used: HashMap<Uuid, Entry>,
+    /// The records of moves that are not settled.
+    pub moves: HashMap<Uuid, Record>,
     /// The number of the next write, by offset in the table.
     free: BTreeMap<u64, u64>,
 }
@@ -25,7 +27,6 @@ pub struct RecordTable {
 struct Entry {
     offset: u64,
     next_write: u64,
-    arriving: bool,
 }
 
 impl RecordTable {
@@ -43,6 +44,7 @@ impl RecordTable {
             medium,
             start: extent.start,
             used: HashMap::new(),
+            moves: HashMap::new(),
             free: BTreeMap::new(),
         };
         let mut records = Vec::new();
@@ -58,15 +60,7 @@ impl RecordTable {
                 Err(error) => return Err(OpenError::Record(error)),
             };
             if let Some(uuid) = record.uuid() {
-                let arriving = matches!(record, Record::Arriving { .. });
-                table.used.insert(
-                    uuid,
-                    Entry {
-                        offset,
-                        next_write,
-                        arriving,
-                    },
-                );
+                table.note(uuid, Entry { offset, next_write }, &record);
                 records.push(record);
             } else {
                 table.free.insert(offset, next_write);
@@ -79,10 +73,6 @@ impl RecordTable {
         self.used.contains_key(&uuid)
     }
 
-    pub fn is_arriving(&self, uuid: Uuid) -> bool {
-        self.used.get(&uuid).is_some_and(|entry| entry.arriving)
-    }
-
     pub fn is_full(&self) -> bool {
         self.free.is_empty()
     }
@@ -90,13 +80,25 @@ impl RecordTable {
     /// Stores a record in place of the one with its UUID.
     pub async fn put(&mut self, record: &Record) -> Result<()> {
         let uuid = record.uuid().ok_or(Errno::EINVAL)?;
-        let entry = match self.used.get(&uuid) {
-            Some(entry) => self.replace(*entry, record).await?,
-            None => self.insert(record).await?,
+        let entry = match (self.used.get(&uuid), record) {
+            (None, _) => self.insert(record).await?,
+            // In both slots, or damage to one would bring back what they were before.
+            (Some(entry), Record::Volume(_) | Record::Snapshot(_)) => {
+                self.replace(self.replace(*entry, record).await?, record)
+                    .await?
+            }
+            (Some(entry), _) => self.replace(*entry, record).await?,
         };
-        let arriving = matches!(record, Record::Arriving { .. });
-        self.used.insert(uuid, Entry { arriving, ..entry });
+        self.note(uuid, entry, record);
         Ok(())
+    }
+
+    fn note(&mut self, uuid: Uuid, entry: Entry, record: &Record) {
+        self.used.insert(uuid, entry);
+        self.moves.remove(&uuid);
+        if matches!(record, Record::Arriving { .. } | Record::Departed { .. }) {
+            self.moves.insert(uuid, record.clone());
+        }
     }
 
     pub async fn free(&mut self, uuid: Uuid) -> Result<()> {
@@ -128,7 +130,6 @@ impl RecordTable {
         Ok(Entry {
             offset,
             next_write: first + 2,
-            arriving: false,
         })
     }
 

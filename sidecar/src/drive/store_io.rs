@@ -36,6 +36,8 @@ pub struct StoreIo {
     pages: RefCell<BTreeMap<u64, Box<[u8]>>>,
     writes_done: Cell<u64>,
     writes_flushed: Cell<u64>,
+    /// The store turns every failure into `EIO`.
+    data_error: Cell<Option<Errno>>,
     /// Free clusters that are known to hold zeros, durably.
     cleared: RefCell<HashSet<Place>>,
 }
@@ -88,6 +90,7 @@ impl StoreIo {
             // A killed sidecar may have left writes in the drive's cache.
             writes_done: Cell::new(1),
             writes_flushed: Cell::new(0),
+            data_error: Cell::new(None),
             cleared: RefCell::default(),
         })
     }
@@ -113,6 +116,11 @@ impl StoreIo {
     /// Says that the store's next step does not depend on any earlier one being durable.
     pub fn start_afresh(&self) {
         self.writes_flushed.set(self.writes_done.get());
+    }
+
+    /// Why the last allocation could not fill its cluster.
+    pub fn take_data_error(&self) -> Option<Errno> {
+        self.data_error.take()
     }
 
     pub fn is_cleared(&self, place: Place) -> bool {
@@ -162,6 +170,7 @@ impl StoreIo {
             }
             _ => self.fill_new_cluster(bytes, request.bytes()).await,
         };
+        self.data_error.update(|earlier| earlier.or(result.err()));
         request.complete(result);
     }
 

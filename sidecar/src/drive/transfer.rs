@@ -1,10 +1,11 @@
 //! Moves a volume or snapshot to another drive, thin, and under the same parent as before.
 //!
 //! The copy's record is `Deleting` while it is made, and `Arriving` once it is whole. The move
-//! counts from the moment that the source's record becomes `Deleting`. So whatever a crash or a
+//! counts from the moment that the source's record becomes `Departed`. So whatever a crash or a
 //! missing drive hides, two copies are never both served.
 
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, PoisonError};
@@ -46,7 +47,7 @@ pub struct Member {
 impl Drive {
     pub async fn members(&self) -> Result<Vec<Member>> {
         self.change(async |contents| {
-            let names: std::collections::HashMap<_, _> = contents
+            let names: HashMap<_, _> = contents
                 .blobs
                 .iter()
                 .map(|(uuid, blob)| (blob.id(), *uuid))
@@ -68,16 +69,19 @@ impl Drive {
         .await
     }
 
-    pub async fn has_given_up(&self, uuid: Uuid) -> bool {
+    pub async fn is_doomed(&self, uuid: Uuid) -> bool {
         self.change(async |contents| Ok(contents.doomed.contains(&uuid)))
             .await
             == Ok(true)
     }
 
-    pub async fn is_arriving(&self, uuid: Uuid) -> bool {
-        self.change(async |contents| Ok(contents.records.is_arriving(uuid)))
+    /// The `Arriving` and `Departed` records, by UUID.
+    pub async fn unsettled_moves(&self) -> Result<HashMap<Uuid, Record>> {
+        if self.capacity == 0 {
+            return Ok(HashMap::new());
+        }
+        self.change(async |contents| Ok(contents.records.moves.clone()))
             .await
-            == Ok(true)
     }
 
     /// Deleted snapshots are kept whole until this is turned on again.
@@ -92,8 +96,13 @@ impl Drive {
 
 impl Transfer<'_> {
     /// Copies a snapshot, unless that has been done. Without a `record` it is one that was deleted
-    /// and is still a parent.
-    pub async fn snapshot(&self, member: Member, record: Option<&Record>) -> Result<()> {
+    /// and is still a parent. It calls `moved` at the moment that the move counts.
+    pub async fn snapshot(
+        &self,
+        member: Member,
+        record: Option<&Record>,
+        moved: impl FnOnce(),
+    ) -> Result<()> {
         let uuid = member.uuid;
         if self
             .to
@@ -128,8 +137,10 @@ impl Transfer<'_> {
         }
         let Some(record) = record else { return Ok(()) };
         self.announce(record).await?;
-        self.from.put(&Record::Deleting { uuid }).await?;
-        self.to.put(record).await
+        self.from.put(&self.departure(uuid)).await?;
+        moved();
+        self.to.put(record).await?;
+        self.from.delete(uuid).await
     }
 
     /// Moves a volume that is in use. It has moved if `leg` has a successor, even after an error.
@@ -156,7 +167,8 @@ impl Transfer<'_> {
             }
             return result;
         }
-        result.and(self.from.delete(leg.uuid).await)
+        result?;
+        self.from.delete(leg.uuid).await
     }
 
     async fn hand_over(&self, leg: &Leg, heir: &Leg, record: &Record) -> Result<()> {
@@ -168,9 +180,7 @@ impl Transfer<'_> {
                 }
                 heir.flush().await?;
                 self.announce(record).await?;
-                let given_up = contents
-                    .store_record(&Record::Deleting { uuid: leg.uuid })
-                    .await;
+                let given_up = contents.store_record(&self.departure(leg.uuid)).await;
                 // If that failed, nobody knows which copy counts, and this one takes no more I/O.
                 if given_up.is_err() {
                     leg.medium.close().await;
@@ -180,6 +190,13 @@ impl Transfer<'_> {
                 self.to.put(record).await
             })
             .await
+    }
+
+    fn departure(&self, uuid: Uuid) -> Record {
+        Record::Departed {
+            uuid,
+            to: self.to.id,
+        }
     }
 
     async fn announce(&self, record: &Record) -> Result<()> {

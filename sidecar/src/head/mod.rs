@@ -15,7 +15,7 @@ use davit_spdk::bdev::{Handler, Operation, Request};
 use davit_spdk::disk::Direction;
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Buffer, Errno, Result, Xts};
-use tokio::sync::SetOnce;
+use tokio::sync::watch;
 
 pub use limiter::Limiter;
 use meter::Meter;
@@ -36,7 +36,7 @@ pub struct Head {
     pool: ArcSwapOption<Limiter>,
     /// Whether the volume has limits or a pool, so that other volumes skip all of that.
     paced: AtomicBool,
-    leaving: SetOnce<()>,
+    hurried: watch::Sender<bool>,
 }
 
 type Job = (Rc<Arc<Head>>, Request);
@@ -56,7 +56,7 @@ impl Head {
             limiter: Limiter::default(),
             pool: ArcSwapOption::empty(),
             paced: AtomicBool::new(false),
-            leaving: SetOnce::new(),
+            hurried: watch::Sender::new(false),
         }
     }
 
@@ -74,9 +74,12 @@ impl Head {
         self.pool.store(pool);
     }
 
-    /// Ends all waiting for limits, so that the volume can be withdrawn at once.
-    pub fn hurry(&self) {
-        let _again = self.leaving.set(());
+    /// Lifts all limits during `work`, which waits for the requests in flight.
+    pub async fn hurrying<T>(&self, work: impl Future<Output = T>) -> T {
+        self.hurried.send_replace(true);
+        let result = work.await;
+        self.hurried.send_replace(false);
+        result
     }
 
     pub fn is_locked(&self) -> bool {
@@ -157,10 +160,17 @@ impl Head {
                 pool.pace(direction, bytes).await;
             }
         };
+        let hurried = async {
+            self.hurried
+                .subscribe()
+                .wait_for(|hurried| *hurried)
+                .await
+                .is_ok()
+        };
         tokio::select! {
             biased;
             () = wait => {}
-            _ = self.leaving.wait() => {}
+            _ = hurried => {}
         }
     }
 

@@ -12,13 +12,6 @@ use super::{Exports, Node, Snapshot, failed};
 use crate::drive::Drive;
 use crate::medium::Failure;
 
-/// A whole copy whose move was cut short. Only the drive that it came from knows if it counts.
-pub struct Arrival {
-    from: Uuid,
-    to: Rc<Drive>,
-    record: Record,
-}
-
 impl Node {
     pub(super) fn drive(&self, id: Uuid) -> Result<Rc<Drive>, Refusal> {
         self.drives
@@ -68,7 +61,7 @@ impl Node {
             reactor::spawn(Rc::clone(self).retire_on_failure(drive));
             self.changed();
         }
-        self.settle_arrivals(&mut exports).await;
+        self.settle_moves(&mut exports).await;
     }
 
     async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record) {
@@ -85,49 +78,70 @@ impl Node {
                     .borrow_mut()
                     .insert(record.uuid, Snapshot { record, drive }),
             ),
-            Record::Arriving { from, record } => self.await_verdict(from, drive, *record),
-            Record::Deleting { .. } | Record::Free => {}
+            _ => {}
         }
     }
 
-    async fn settle_arrivals(&self, exports: &mut Exports) {
-        let is_decidable = |arrival: &mut Arrival| self.drive(arrival.from).is_ok();
-        let decidable: Vec<_> = self
-            .arrivals
-            .borrow_mut()
-            .extract_if(.., is_decidable)
-            .collect();
-        for Arrival { to, record, .. } in decidable {
-            let settle = async {
-                let uuid = record.uuid().ok_or(Errno::EINVAL)?;
-                if self.volumes.borrow().contains_key(&uuid)
-                    || self.snapshots.borrow().contains_key(&uuid)
+    /// Finishes or undoes each move that was cut short, if both its drives are online.
+    pub(super) async fn settle_moves(&self, exports: &mut Exports) {
+        if self.evacuation.borrow().is_some() {
+            return;
+        }
+        let drives: Vec<_> = self.drives.borrow().values().flatten().cloned().collect();
+        // Arrivals go first, since they need the departures as their evidence.
+        for arrivals in [true, false] {
+            for drive in &drives {
+                let moves = drive
+                    .unsettled_moves()
+                    .await
+                    .unwrap_or_default()
+                    .into_iter();
+                for (uuid, record) in moves
+                    .filter(|(_, record)| matches!(record, Record::Arriving { .. }) == arrivals)
                 {
-                    return to.delete(uuid).await;
+                    if let Err(errno) = self.settle_move(exports, drive, uuid, record).await {
+                        tracing::warn!("the move of {uuid} is not settled yet: {errno}");
+                    }
                 }
-                to.put(&record).await?;
-                self.take_in(exports, &to, record).await;
-                self.changed();
-                Ok(())
-            };
-            if let Err(errno) = settle.await {
-                tracing::error!("a move to drive {} cannot be settled: {errno}", to.id);
             }
         }
     }
 
-    /// Notes a copy whose record is `Arriving`.
-    pub(super) fn await_verdict(&self, from: Uuid, to: Rc<Drive>, record: Record) {
-        self.arrivals
-            .borrow_mut()
-            .push(Arrival { from, to, record });
+    async fn settle_move(
+        &self,
+        exports: &mut Exports,
+        here: &Rc<Drive>,
+        uuid: Uuid,
+        record: Record,
+    ) -> Result<()> {
+        let other = self
+            .drive(counterpart(&record).ok_or(Errno::EINVAL)?)
+            .map_err(|_| Errno::ENODEV)?;
+        let other_side = other.unsettled_moves().await?.remove(&uuid);
+        match (record, other_side) {
+            (Record::Arriving { record, .. }, Some(Record::Departed { to, .. }))
+                if to == here.id =>
+            {
+                here.put(&record).await?;
+                self.take_in(exports, here, *record).await;
+                self.changed();
+                Ok(())
+            }
+            (Record::Departed { .. }, Some(Record::Arriving { .. })) => Err(Errno::EAGAIN),
+            _ => here.delete(uuid).await,
+        }
     }
 
-    /// Refuses while the drive has a copy that waits for the drive that it came from.
-    pub(super) fn require_settled(&self, drive: Uuid) -> Result<(), Refusal> {
-        let arrivals = self.arrivals.borrow();
-        let waiting = arrivals.iter().find(|arrival| arrival.to.id == drive);
-        waiting.map_or(Ok(()), |arrival| Err(Refusal::DriveOffline(arrival.from)))
+    /// Refuses while a move to or from the drive waits for another drive.
+    pub(super) async fn require_settled(&self, drive: &Drive) -> Result<(), Refusal> {
+        let moves = drive
+            .unsettled_moves()
+            .await
+            .map_err(|_| Refusal::DriveOffline(drive.id))?;
+        moves
+            .values()
+            .find_map(counterpart)
+            .map_or(Ok(()), |other| Err(Refusal::DriveOffline(other)))
     }
 
     fn note_failure(&self, id: Uuid, reason: String) {
@@ -187,8 +201,13 @@ impl Node {
         self.snapshots
             .borrow_mut()
             .retain(|_, snapshot| snapshot.drive.id != drive.id);
-        self.arrivals
-            .borrow_mut()
-            .retain(|arrival| arrival.to.id != drive.id);
+    }
+}
+
+/// The other drive of a move.
+fn counterpart(record: &Record) -> Option<Uuid> {
+    match record {
+        Record::Arriving { from: other, .. } | Record::Departed { to: other, .. } => Some(*other),
+        _ => None,
     }
 }

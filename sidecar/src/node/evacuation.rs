@@ -60,7 +60,7 @@ impl Node {
             return Err(Refusal::Busy(running.drive));
         }
         let source = self.drive(id)?;
-        self.require_settled(id)?;
+        self.require_settled(&source).await?;
         let holds_data = |drive: &Rc<Drive>| drive.capacity() > 0;
         if !holds_data(&source) {
             return Ok(());
@@ -106,6 +106,7 @@ impl Node {
         self.evacuation.replace(None);
         let _once = evacuation.ended.set(());
         self.changed();
+        self.settle_moves(&mut *self.begin().await).await;
         result
     }
 
@@ -165,38 +166,32 @@ impl Node {
             .snapshot(member.uuid)
             .ok()
             .filter(|snapshot| snapshot.drive.id == from);
-        let (record, moved) = match (volume, snapshot) {
+        match (volume, snapshot) {
             (Some(mut volume), _) => {
                 let record = Record::Volume(volume.record.clone());
-                let moved = transfer.volume(member, &volume.leg, &record).await;
+                let result = transfer.volume(member, &volume.leg, &record).await;
                 if let Some(leg) = volume.leg.successor() {
                     (volume.leg, volume.drive) = (leg, Rc::clone(to));
                     self.keep(volume);
                 }
-                (record, moved)
+                result
             }
-            (
-                _,
-                Some(Snapshot {
-                    record: snapshot, ..
-                }),
-            ) => {
-                let record = Record::Snapshot(snapshot.clone());
-                let moved = transfer.snapshot(member, Some(&record)).await;
-                if moved.is_ok() || transfer.from.has_given_up(member.uuid).await {
-                    self.keep_snapshot(Snapshot {
-                        record: snapshot,
+            (_, Some(Snapshot { record, .. })) => {
+                let stored = Record::Snapshot(record.clone());
+                let moved = || {
+                    drop(self.keep_snapshot(Snapshot {
+                        record,
                         drive: Rc::clone(to),
-                    });
-                }
-                (record, moved)
+                    }))
+                };
+                transfer.snapshot(member, Some(&stored), moved).await
             }
-            _ => return transfer.snapshot(member, None).await,
-        };
-        if moved.is_err() && to.is_arriving(member.uuid).await {
-            self.await_verdict(from, Rc::clone(to), record);
+            _ if transfer.from.is_doomed(member.uuid).await => {
+                transfer.snapshot(member, None, || {}).await
+            }
+            // It has a record and could not be served, so it must not be left behind unnoticed.
+            _ => Err(Errno::EUCLEAN),
         }
-        moved
     }
 }
 

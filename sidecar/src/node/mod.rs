@@ -18,7 +18,6 @@ use futures_util::future::join_all;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
-use drives::Arrival;
 use evacuation::Evacuation;
 use snapshots::Snapshot;
 use volumes::Volume;
@@ -40,7 +39,6 @@ pub struct Node {
     drives: RefCell<BTreeMap<Uuid, Result<Rc<Drive>, String>>>,
     volumes: RefCell<BTreeMap<Uuid, Volume>>,
     snapshots: RefCell<BTreeMap<Uuid, Snapshot>>,
-    arrivals: RefCell<Vec<Arrival>>,
     pools: RefCell<HashMap<String, Arc<Limiter>>>,
     evacuation: RefCell<Option<Rc<Evacuation>>>,
     serving: Cell<bool>,
@@ -60,7 +58,6 @@ impl Node {
             drives: RefCell::default(),
             volumes: RefCell::default(),
             snapshots: RefCell::default(),
-            arrivals: RefCell::default(),
             pools: RefCell::default(),
             evacuation: RefCell::default(),
             serving: Cell::new(false),
@@ -97,6 +94,7 @@ impl Node {
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
             Order::DeleteVolume { uuid } => self.delete_volume(uuid).await.map(done),
             Order::LimitPools(pools) => Ok(done(self.limit_pools(&pools))),
+            Order::LimitFill { percent } => Ok(done(crate::drive::limit_fill(percent))),
             Order::PutSnapshot { uuid, name, volume } => self
                 .put_snapshot(uuid, name, volume)
                 .await
@@ -168,10 +166,16 @@ impl Node {
             return Ok(());
         }
         let start = async {
+            let size = |uuid| {
+                self.volumes
+                    .borrow()
+                    .get(uuid)
+                    .map_or(0, |volume| volume.record.size)
+            };
             let started = join_all(
                 exports
-                    .values_mut()
-                    .map(|export| export.serve(&self.target)),
+                    .iter_mut()
+                    .map(|(uuid, export)| export.serve(&self.target, size(uuid))),
             )
             .await;
             self.discovery

@@ -8,6 +8,7 @@ use uuid::Uuid;
 
 use super::{Node, failed, not_stored, wire};
 use crate::drive::Drive;
+use crate::export::Door;
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -104,14 +105,14 @@ impl Node {
         uuid: Uuid,
         snapshot: Uuid,
     ) -> Result<sidecar::Volume, Refusal> {
-        let exports = self.begin().await;
+        let mut exports = self.begin().await;
         let (mut volume, snapshot) = (self.volume(uuid)?, self.snapshot(snapshot)?);
         if (snapshot.record.volume, snapshot.drive.id) != (uuid, volume.drive.id) {
             return Err(Refusal::ForeignSnapshot);
         }
         self.require_at_rest(&volume.drive)?;
         // A client's caches would no longer match the volume, and it would corrupt it.
-        let export = exports.get(&uuid).ok_or(Refusal::NotFound(uuid))?;
+        let export = exports.get_mut(&uuid).ok_or(Refusal::NotFound(uuid))?;
         if export
             .has_clients()
             .await
@@ -119,13 +120,22 @@ impl Node {
         {
             return Err(Refusal::Connected);
         }
+        export
+            .admit(Door::default(), &self.target)
+            .await
+            .map_err(failed("keep clients out"))?;
         volume.record.generation += 1;
         let reverted = volume
             .drive
             .revert(&volume.record, snapshot.record.uuid)
             .await;
+        if reverted.is_ok() {
+            self.keep(volume.clone());
+        }
+        self.publish(&mut exports, &volume)
+            .await
+            .map_err(failed("export the volume"))?;
         reverted.map_err(not_stored(&volume.drive))?;
-        self.keep(volume.clone());
         Ok(volume.describe())
     }
 }

@@ -79,7 +79,7 @@ impl Node {
     }
 
     /// Brings a volume's head and export in line with its record.
-    async fn publish(
+    pub(super) async fn publish(
         &self,
         exports: &mut Exports,
         Volume { record, head, .. }: &Volume,
@@ -92,12 +92,11 @@ impl Node {
         let Some(export) = exports.get_mut(&record.uuid) else {
             return Ok(());
         };
-        export.grow(record.size)?;
         export
             .admit(Door::new(record, self.launch.address.ip()), &self.target)
             .await?;
         if self.serving.get() {
-            export.serve(&self.target).await?;
+            export.serve(&self.target, record.size).await?;
         }
         Ok(())
     }

@@ -117,14 +117,14 @@ impl Bdev {
         unsafe { &(*self.0.as_ptr()).name }
     }
 
-    /// Grows the device and tells its clients.
-    pub fn grow(&self, size: u64) -> Result<()> {
+    /// Says whether the size has changed.
+    pub(crate) fn grow(&self, size: u64) -> Result<bool> {
+        // SAFETY: the device is registered, and only this thread changes these fields.
+        let (block_size, before) = unsafe { ((*self.raw()).blocklen, (*self.raw()).blockcnt) };
+        let blocks = size / u64::from(block_size);
         // SAFETY: the device is registered.
-        let block_size = unsafe { sys::spdk_bdev_get_block_size(self.raw()) };
-        // SAFETY: as above.
-        check(unsafe {
-            sys::spdk_bdev_notify_blockcnt_change(self.raw(), size / u64::from(block_size))
-        })
+        check(unsafe { sys::spdk_bdev_notify_blockcnt_change(self.raw(), blocks) })?;
+        Ok(blocks != before)
     }
 
     /// Waits until every user has closed the device.

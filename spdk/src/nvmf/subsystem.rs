@@ -125,14 +125,6 @@ impl Subsystem {
 
     /// Tells the clients of a started subsystem.
     pub async fn set_accessible(&self, target: &Target, accessible: bool) -> Result<()> {
-        unsafe extern "C" fn pause(
-            subsystem: *mut sys::spdk_nvmf_subsystem,
-            paused: sys::spdk_nvmf_subsystem_state_change_done,
-            done: *mut c_void,
-        ) -> c_int {
-            // SAFETY: the caller's arguments are passed on. Namespace 0 means that I/O goes on.
-            unsafe { sys::spdk_nvmf_subsystem_pause(subsystem, 0, paused, done) }
-        }
         const ALL_GROUPS: u32 = 0;
         self.change_state(pause).await?;
         let (address, state) = (&raw const target.address, ana_state(accessible));
@@ -151,6 +143,22 @@ impl Subsystem {
         self.change_state(sys::spdk_nvmf_subsystem_resume)
             .await
             .and(result)
+    }
+
+    /// Grows the bdev of a started subsystem. SPDK tells the clients between a pause and a resume
+    /// of its own, which would undo a stop that came between them, so this waits for both.
+    pub async fn grow(&self, bdev: &Bdev, size: u64) -> Result<()> {
+        if !bdev.grow(size)? {
+            return Ok(());
+        }
+        // SAFETY: this is an SPDK thread. Its messages keep their order, so SPDK's pause is queued
+        // by the time that this one arrives.
+        wait_for::<()>(|done| unsafe {
+            sys::spdk_thread_send_msg(sys::spdk_get_thread(), Some(succeed), done)
+        })
+        .await?;
+        self.change_state(pause).await?;
+        self.change_state(sys::spdk_nvmf_subsystem_resume).await
     }
 
     pub async fn has_clients(&self) -> Result<bool> {
@@ -236,16 +244,12 @@ impl Subsystem {
 
     /// Stops the subsystem and frees it, which closes its bdev.
     pub async fn destroy(self) -> Result<()> {
-        unsafe extern "C" fn destroyed(done: *mut c_void) {
-            // SAFETY: the context comes from the `wait_for` below.
-            unsafe { finish_status(done, 0) }
-        }
         self.stop().await?;
         let raw = Rc::into_inner(self.raw).ok_or(Errno::EBUSY)?;
         // SAFETY: that was the last count. SPDK calls back only if it says that it is not done yet.
         wait_for(|done| unsafe {
-            match sys::spdk_nvmf_subsystem_destroy(raw.as_ptr(), Some(destroyed), done) {
-                0 => destroyed(done),
+            match sys::spdk_nvmf_subsystem_destroy(raw.as_ptr(), Some(succeed), done) {
+                0 => succeed(done),
                 status if status != -libc::EINPROGRESS => return status,
                 _ => {}
             }
@@ -265,4 +269,18 @@ fn ana_state(accessible: bool) -> sys::spdk_nvme_ana_state {
     } else {
         sys::SPDK_NVME_ANA_INACCESSIBLE_STATE
     }
+}
+
+unsafe extern "C" fn pause(
+    subsystem: *mut sys::spdk_nvmf_subsystem,
+    paused: sys::spdk_nvmf_subsystem_state_change_done,
+    done: *mut c_void,
+) -> c_int {
+    // SAFETY: the caller's arguments are passed on. Namespace 0 means that I/O goes on.
+    unsafe { sys::spdk_nvmf_subsystem_pause(subsystem, 0, paused, done) }
+}
+
+unsafe extern "C" fn succeed(done: *mut c_void) {
+    // SAFETY: it is only given contexts from a `wait_for::<()>`.
+    unsafe { finish_status(done, 0) }
 }
