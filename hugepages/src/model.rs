@@ -1,13 +1,17 @@
-//! The memory that a sidecar needs.
+//! The memory that a sidecar needs. `docs/performance.md` has the measurements behind it.
 
 const MIB: u64 = 1 << 20;
 
-const BASE: u64 = 192 * MIB;
-const PER_REACTOR: u64 = 48 * MIB;
-const PER_VOLUME: u64 = 8 * MIB;
-const PER_DRIVE: u64 = 4 * MIB;
-/// Connections draw on the buffers that `BASE` and `PER_REACTOR` pay for.
-const PER_CONNECTION: u64 = 0;
+/// What is left of this and the other parts at the start is what loading a drive may take.
+const BASE: u64 = 128 * MIB;
+const PER_REACTOR: u64 = 32 * MIB;
+const PER_DRIVE: u64 = 8 * MIB;
+/// With all four of its I/O queues.
+const PER_CONNECTION: u64 = 4 * MIB;
+/// The sidecar's pools of I/O buffers grow by this for each of the first [`BUSY_VOLUMES`].
+const BUFFERS_PER_VOLUME: u64 = 2 * MIB;
+/// Each volume is given one connection, and this many a second.
+const BUSY_VOLUMES: u32 = 75;
 
 /// The most that a node will carry at once.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -15,16 +19,18 @@ pub struct Workload {
     pub reactors: u32,
     pub volumes: u32,
     pub drives: u32,
-    pub connections: u32,
 }
 
 impl Workload {
     pub fn bytes(self) -> u64 {
         let parts = [
             (self.reactors, PER_REACTOR),
-            (self.volumes, PER_VOLUME),
             (self.drives, PER_DRIVE),
-            (self.connections, PER_CONNECTION),
+            (self.volumes, PER_CONNECTION),
+            (
+                self.volumes.min(BUSY_VOLUMES),
+                PER_CONNECTION + BUFFERS_PER_VOLUME,
+            ),
         ];
         parts
             .iter()
@@ -41,8 +47,7 @@ mod tests {
         let node = |volumes| Workload {
             reactors: 1,
             volumes,
-            drives: 1,
-            connections: volumes,
+            drives: 8,
         };
         assert!(node(1).bytes() <= 512 * MIB);
         assert!(node(75).bytes() <= 1024 * MIB);

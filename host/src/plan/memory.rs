@@ -73,7 +73,6 @@ fn wanted_bytes(Given { request, .. }: Given, draft: &mut Draft) -> u64 {
         reactors,
         volumes,
         drives: drives.div_ceil(DRIVE_STEP).saturating_mul(DRIVE_STEP),
-        connections: volumes.saturating_mul(reactors),
     }
     .bytes();
     draft.explain(format!(
