@@ -4,9 +4,12 @@ set -Eeuo pipefail
 shopt -s inherit_errexit
 [[ $(</proc/sys/kernel/hostname) == davit-vm ]] || { echo "This runs only in tests/vm/boot" >&2 && exit 2; }
 
-mkdir /run/bin
-cp /share/bin/davit* /run/bin
-export PATH=/run/bin:$PATH DAVIT_SOCKET=/run/agent.sock
+# The package's scripts bring no loose programs.
+if [[ -d /share/bin ]]; then
+  mkdir /run/bin
+  cp /share/bin/davit* /run/bin
+  export PATH=/run/bin:$PATH DAVIT_SOCKET=/run/agent.sock
+fi
 state=/run/state
 host_id=6f1d0c52-7c1e-4b0a-9d55-3a8e2b94c7d1
 

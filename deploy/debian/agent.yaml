@@ -1,0 +1,9 @@
+# The agent's settings; /usr/share/doc/davit/security.md explains them.
+# After a change, run `systemctl restart davit-agent`. Volumes go on serving.
+
+# tls:
+#   certificate: agent.pem
+#   key: agent.key
+#   clientCa: clients.pem
+# deviceFileFolders: [/srv/davit]
+# logFormat: json
