@@ -1,17 +1,22 @@
 //! A running sidecar, whether we started it or found it.
 
+pub mod cgroup;
+mod death;
 pub mod log;
+pub mod program;
 mod spawn;
 
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
-use std::time::Duration;
+use std::process::ExitStatus;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use davit_api::sidecar::{
-    Answer, Hello, LOCK_FILE, Launch, ORDER_SOCKET, Order, Refusal, Reply, Status, Volume,
-    VolumeWish,
+    Answer, Hello, LOCK_FILE, Launch, ORDER_SOCKET, Order, Refusal, Reply, Status,
 };
 use davit_api::{Code, Problem};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -19,29 +24,44 @@ use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+
+use crate::hooks::HookFailed;
+use crate::store::StoreError;
+pub use death::Death;
+use death::{Cause, LimitHits};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
-const STOP_LIMIT: Duration = Duration::from_secs(10);
+const KILL_LIMIT: Duration = Duration::from_secs(10);
+/// Loading is slow on large drives and memory, and giving up would not make it faster.
+const LOAD_LIMIT: Duration = Duration::from_secs(600);
 
 pub struct Sidecar {
     pid: u32,
     pidfd: AsyncFd<OwnedFd>,
     folder: File,
+    /// How it ended. `None` unless it is our child.
+    exit: Option<watch::Receiver<Option<ExitStatus>>>,
+    limit_hits: LimitHits,
+    has_answered: AtomicBool,
+    killed_as_hung: AtomicBool,
+    serving_since: OnceLock<Instant>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum SidecarError {
     #[error("cannot start {program}: {cause}")]
     Spawn { program: String, cause: io::Error },
-    #[error("the sidecar ended at once ({status}); its log ends:\n{log}")]
-    Exited {
-        status: std::process::ExitStatus,
-        log: String,
-    },
-    #[error("the sidecar hung up while starting; its log ends:\n{0}")]
-    HungUp(String),
+    #[error(transparent)]
+    Died(#[from] Death),
+    #[error("this agent cannot drive a sidecar of version {0}")]
+    Incompatible(String),
+    #[error(transparent)]
+    Hook(#[from] HookFailed),
+    #[error(transparent)]
+    Store(#[from] StoreError),
     #[error("lost touch with the sidecar: {0}")]
     Connection(#[from] io::Error),
     #[error("the sidecar did not answer within {0:?}")]
@@ -71,6 +91,17 @@ impl From<SidecarError> for Problem {
             SidecarError::Refused(Refusal::CannotShrink { .. }) => {
                 (Code::CannotShrink, "give at least that size")
             }
+            SidecarError::Hook(failure) => return Code::HookFailed.because(failure),
+            SidecarError::Incompatible(_) => (Code::SidecarFailed, "upgrade the node"),
+            SidecarError::Refused(Refusal::Busy(_)) => (Code::Busy, "try again afterwards"),
+            SidecarError::Refused(Refusal::Connected) => (Code::VolumeInUse, "detach it first"),
+            SidecarError::Refused(Refusal::ForeignSnapshot) => {
+                (Code::ForeignSnapshot, "clone it instead")
+            }
+            SidecarError::Refused(Refusal::NoRoom { .. }) => (Code::NoCapacity, "add a drive"),
+            SidecarError::Refused(Refusal::Cancelled) => {
+                (Code::Cancelled, "what has moved stays moved")
+            }
             SidecarError::Pages(_) => (Code::MemoryUnavailable, "or set `hugepages` to off"),
             _ => (Code::SidecarFailed, "the call is safe to repeat"),
         };
@@ -95,33 +126,54 @@ impl Sidecar {
         within(START_LIMIT, search).await
     }
 
-    /// Starts a sidecar in `folder`, and waits until it takes orders.
-    pub async fn start(folder: &Path, launch: &Launch) -> Result<Self, SidecarError> {
-        let mut child = spawn::spawn(folder, launch)?;
-        let startup = async {
-            loop {
-                if let Some(status) = child.try_wait()? {
-                    let log = log::last_words(folder);
-                    return Err(SidecarError::Exited { status, log });
+    /// `cgroup` is the entrance of the one to run in.
+    pub fn start(
+        folder: &Path,
+        program: &Path,
+        launch: &Launch,
+        cgroup: Option<File>,
+    ) -> Result<Self, SidecarError> {
+        let handle = File::open(folder)?;
+        let mut child = spawn::spawn(folder, program, launch, cgroup)?;
+        let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let (report, exit) = watch::channel(None);
+        // Opened before the child can be reaped, so the id is still its own.
+        let sidecar = pid.ok_or(rustix::io::Errno::SRCH.into());
+        let sidecar = sidecar.and_then(|pid| Self::open(pid, handle, Some(exit)));
+        tokio::spawn(async move { report.send(child.wait().await.ok()) });
+        Ok(sidecar?)
+    }
+
+    fn open(
+        pid: Pid,
+        folder: File,
+        exit: Option<watch::Receiver<Option<ExitStatus>>>,
+    ) -> io::Result<Self> {
+        let pidfd = pollable(pidfd_open(pid, PidfdFlags::empty())?)?;
+        let pid = pid.as_raw_pid().cast_unsigned();
+        Ok(Self {
+            pid,
+            pidfd,
+            folder,
+            exit,
+            limit_hits: LimitHits::of(pid),
+            has_answered: AtomicBool::default(),
+            killed_as_hung: AtomicBool::default(),
+            serving_since: OnceLock::new(),
+        })
+    }
+
+    /// Waits until a sidecar that was just started takes orders.
+    pub async fn await_socket(&self) -> Result<(), SidecarError> {
+        let listening = async {
+            while let Err(error) = connect(&self.folder).await {
+                if timeout(START_POLL, self.ended()).await.is_ok() {
+                    return Err(error.into());
                 }
-                if let Some(sidecar) = Self::listening_in(folder).await? {
-                    return Ok(sidecar);
-                }
-                sleep(START_POLL).await;
             }
+            Ok(())
         };
-        let started = within(START_LIMIT, startup).await;
-        if started.is_err() {
-            // It has no drives yet. This fails only if it has ended already.
-            let _ = child.start_kill();
-        }
-        let pid = child.id();
-        tokio::spawn(async move {
-            if let Ok(status) = child.wait().await {
-                tracing::info!(pid, %status, "a sidecar ended");
-            }
-        });
-        started
+        within(START_LIMIT, listening).await
     }
 
     async fn listening_in(folder: &Path) -> Result<Option<Self>, SidecarError> {
@@ -131,15 +183,50 @@ impl Sidecar {
         };
         let pid = stream.peer_cred()?.pid().and_then(Pid::from_raw);
         let pid = pid.ok_or_else(|| io::Error::other("it runs in another PID namespace"))?;
-        let pidfd = match pidfd_open(pid, PidfdFlags::empty()) {
-            Err(rustix::io::Errno::SRCH) => return Ok(None),
-            pidfd => pollable(pidfd.map_err(io::Error::from)?)?,
+        match Self::open(pid, folder, None) {
+            Err(error) if error.raw_os_error() == Some(libc::ESRCH) => Ok(None),
+            sidecar => Ok(Some(sidecar?)),
+        }
+    }
+
+    pub fn is_our_child(&self) -> bool {
+        self.exit.is_some()
+    }
+
+    /// Whether it is known to be past the start of SPDK, during which it cannot answer.
+    pub fn is_up(&self) -> bool {
+        self.has_answered.load(Ordering::Relaxed)
+    }
+
+    /// The CPU time that it has used, in user and kernel mode.
+    pub fn cpu_ticks(&self) -> Option<u64> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.pid)).ok()?;
+        let after_name = stat.rsplit_once(") ")?.1.split(' ');
+        let times = after_name.skip(11).take(2);
+        times.map(|ticks| ticks.parse::<u64>().ok()).sum()
+    }
+
+    /// Returns whether that is news.
+    pub fn note_serving(&self) -> bool {
+        self.serving_since.set(Instant::now()).is_ok()
+    }
+
+    pub fn time_served(&self) -> Option<Duration> {
+        self.serving_since.get().map(Instant::elapsed)
+    }
+
+    /// Why it has ended.
+    pub async fn death(&self, folder: &Path) -> Death {
+        let status = async { *self.exit.clone()?.wait_for(Option::is_some).await.ok()? };
+        let cause = if self.killed_as_hung.load(Ordering::Relaxed) {
+            Cause::Hung
+        } else {
+            self.limit_hits.explain(status.await)
         };
-        Ok(Some(Self {
-            pid: pid.as_raw_pid().cast_unsigned(),
-            pidfd,
-            folder,
-        }))
+        Death {
+            cause,
+            log: log::last_words(folder),
+        }
     }
 
     /// `None` from the moment that it has ended.
@@ -153,16 +240,35 @@ impl Sidecar {
         let _ = self.pidfd.readable().await;
     }
 
-    /// Lets it close its drives, and kills it if that takes too long.
-    pub async fn stop(&self) -> Result<(), SidecarError> {
-        for signal in [Signal::TERM, Signal::KILL] {
-            // Whether or not the signal was sent, only the end of the process counts.
-            let _ = pidfd_send_signal(self.pidfd.get_ref(), signal);
-            if timeout(STOP_LIMIT, self.ended()).await.is_ok() {
-                return Ok(());
-            }
+    /// Gives it `grace` to close its drives, and then kills it.
+    pub async fn stop(&self, grace: Duration) -> Result<(), SidecarError> {
+        if !grace.is_zero() {
+            self.signal(Signal::TERM);
+            let _ = timeout(grace, self.ended()).await;
         }
-        Err(SidecarError::Unkillable(self.pid))
+        self.kill();
+        let ended = timeout(KILL_LIMIT, self.ended()).await;
+        ended.map_err(|_| SidecarError::Unkillable(self.pid))
+    }
+
+    pub fn kill(&self) {
+        self.signal(Signal::KILL);
+    }
+
+    pub fn kill_as_hung(&self) {
+        self.killed_as_hung.store(true, Ordering::Relaxed);
+        self.kill();
+    }
+
+    fn signal(&self, signal: Signal) {
+        // Whether or not it was sent, only the end of the process counts.
+        let _ = pidfd_send_signal(self.pidfd.get_ref(), signal);
+    }
+
+    /// Like [`Self::hello`], with time for SPDK to start.
+    pub async fn first_hello(&self) -> Result<Hello, SidecarError> {
+        within(LOAD_LIMIT, self.exchange(&Order::Hello)).await?;
+        self.hello().await
     }
 
     pub async fn hello(&self) -> Result<Hello, SidecarError> {
@@ -180,25 +286,18 @@ impl Sidecar {
         }
     }
 
-    pub async fn put_volume(&self, wish: VolumeWish) -> Result<Volume, SidecarError> {
-        match self.order(&Order::PutVolume(wish)).await? {
-            Answer::Volume(volume) => Ok(volume),
-            _ => Err(SidecarError::Misunderstood),
-        }
-    }
-
     pub async fn order(&self, order: &Order) -> Result<Answer, SidecarError> {
         let limit = match order {
-            Order::Watch { .. } => return self.exchange(order).await,
+            Order::Watch { .. } | Order::Evacuate { .. } => return self.exchange(order).await,
             Order::Hello | Order::Status | Order::StatusOf { .. } => Duration::from_secs(5),
-            // Recovering a large drive is slow, and giving up would not make it faster.
-            Order::OpenDrives { .. } => Duration::from_secs(600),
+            Order::OpenDrives { .. } => LOAD_LIMIT,
             _ => Duration::from_secs(120),
         };
         within(limit, self.exchange(order)).await
     }
 
-    async fn exchange(&self, order: &Order) -> Result<Answer, SidecarError> {
+    /// Has no time limit.
+    pub async fn exchange(&self, order: &Order) -> Result<Answer, SidecarError> {
         let mut request = serde_json::to_vec(order).map_err(io::Error::from)?;
         request.push(b'\n');
         let mut stream = connect(&self.folder).await?;
@@ -208,6 +307,7 @@ impl Sidecar {
         if !line.ends_with('\n') {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
+        self.has_answered.store(true, Ordering::Relaxed);
         Ok(serde_json::from_str::<Reply>(&line).map_err(|_| SidecarError::Misunderstood)??)
     }
 }

@@ -9,7 +9,7 @@ use utoipa::ToSchema;
 
 use crate::inventory::DriveUser;
 use crate::sidecar::DmaAddressing;
-use crate::{Code, PciAddress};
+use crate::{Code, FieldChange, PciAddress};
 
 /// What a node spec would do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -30,6 +30,8 @@ pub struct Plan {
     pub mgmt_address: Option<IpAddr>,
     /// Whether a running sidecar must restart.
     pub restart: bool,
+    /// The fields that differ from the node's spec, and what changing each takes.
+    pub changes: Vec<FieldChange>,
     pub reasons: Vec<String>,
 }
 
@@ -187,6 +189,8 @@ pub enum Unfit {
     OutsideSizeRange { size: u64 },
     #[error("it is on NUMA node {socket}, which is not in socketsToUse")]
     OtherSocket { socket: u32 },
+    #[error("its NUMA node is unknown, so it may be outside socketsToUse; name it to take it")]
+    UnknownSocket,
     #[error("it falls to node {index} of its socket")]
     OtherShare { index: u32 },
     #[error("node {node} has it")]
@@ -214,6 +218,8 @@ pub enum Unfit {
     UnusableSize { size: u64 },
     #[error("it holds {data}; to destroy that, list {serial} in eraseSerials")]
     HoldsData { data: String, serial: String },
+    #[error("it holds unrecognised bytes, which may be encrypted data; name it to overwrite them")]
+    Noise,
     #[error("its content is unknown: {cause}")]
     Unreadable { cause: String },
 }
@@ -239,7 +245,7 @@ impl Unfit {
             OtherNode { .. } | Bound { .. } | InUse { .. } | OtherDriver { .. } | Locked => {
                 Code::DriveInUse
             }
-            HoldsData { .. } => Code::ForeignData,
+            HoldsData { .. } | Noise => Code::ForeignData,
             AmbiguousIdentity => Code::DuplicateDrive,
             _ => Code::DriveUnusable,
         }

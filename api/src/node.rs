@@ -9,7 +9,9 @@ use uuid::Uuid;
 
 use crate::health::DriveHealth;
 use crate::host_plan::{Driver, PlannedPages};
-use crate::{Name, NodeSpec, PciAddress};
+use crate::{Code, Name, NodeSpec, PciAddress, Problem, Request, UnappliedLimit};
+
+const LONGEST_COMMENT: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -24,6 +26,21 @@ pub struct Node {
     pub pid: Option<u32>,
     /// How often this run of the agent has found the sidecar dead.
     pub crashes: u32,
+    /// The cause of the last of them, with the end of the log.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_crash: Option<String>,
+    /// It gets no new volumes.
+    pub suspended: bool,
+    /// The agent does nothing to it unasked.
+    pub frozen: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    pub agent_version: String,
+    /// The program that it runs, and the one that a rollback returns to.
+    pub sidecar: Option<SidecarVersion>,
+    pub previous_sidecar: Option<SidecarVersion>,
+    /// Those of its `resources` that were not in force when it last started or changed.
+    pub unapplied_limits: Vec<UnappliedLimit>,
     pub cpus: Vec<u32>,
     pub memory: u64,
     pub hugepages: Vec<PlannedPages>,
@@ -40,15 +57,51 @@ pub struct Node {
     pub spec: NodeSpec,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SidecarVersion {
+    /// Known once the program has run.
+    pub version: Option<String>,
+    /// The start of the program's SHA-256.
+    pub build: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Comment {
+    pub text: String,
+}
+
+impl Request for Comment {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl Comment {
+    /// `None` if it is blank.
+    pub fn checked(self) -> Result<Option<String>, Problem> {
+        let text = self.text.trim().replace("\r\n", "\n");
+        let unprintable = |c: char| c.is_control() && !matches!(c, '\n' | '\t');
+        if text.chars().count() > LONGEST_COMMENT || text.contains(unprintable) {
+            return Err(Code::InvalidField.because(format!(
+                "`text` must be at most {LONGEST_COMMENT} printable characters"
+            )));
+        }
+        Ok(Some(text).filter(|text| !text.is_empty()))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum NodeStatus {
     Starting,
     /// It serves the volumes of its online drives.
     Online,
+    /// Like `online`, but it gets no new volumes.
+    Suspended,
+    /// Its sidecar lives, but does not answer.
+    Unresponsive,
     /// It was shut down, and stays so until it is restarted.
     Offline,
-    /// It does not start or does not answer. The agent keeps trying.
+    /// It is down, and `reason` says why and whether the agent keeps trying.
     Failed,
     Removing,
 }

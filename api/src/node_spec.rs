@@ -9,7 +9,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 
 use crate::host_plan::Driver;
-use crate::{CpuSet, PciAddress, Request, Size, SizeRange};
+use crate::{CpuSet, PciAddress, Request, Resources, Size, SizeRange, Supervision};
 
 /// Only the drives are required.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -83,6 +83,9 @@ pub struct NodeSpec {
     pub journal_manager: JournalManager,
     /// Whether idle reactors spin instead of napping.
     pub always_poll: bool,
+    pub supervision: Supervision,
+    #[serde(skip_serializing_if = "Resources::is_empty")]
+    pub resources: Resources,
 }
 
 impl Default for NodeSpec {
@@ -119,6 +122,8 @@ impl Default for NodeSpec {
             enable_journal_device: false,
             journal_manager: JournalManager::default(),
             always_poll: false,
+            supervision: Supervision::default(),
+            resources: Resources::default(),
         }
     }
 }

@@ -19,6 +19,7 @@ pub struct Host {
     folder: TempDir,
     agent: Option<Child>,
     pub port: u16,
+    pub programs: PathBuf,
     pub agent_args: Vec<std::ffi::OsString>,
 }
 
@@ -52,6 +53,7 @@ impl Host {
             folder: TempDir::new().unwrap(),
             agent: None,
             port: unused_port(),
+            programs: programs(),
             agent_args: Vec::new(),
         }
     }
@@ -68,6 +70,10 @@ impl Host {
         wait_until("the agent to listen", || {
             UnixStream::connect(self.path("socket")).is_ok()
         });
+    }
+
+    pub fn agent_process(&self) -> Pid {
+        Pid::from_raw(self.agent.as_ref().unwrap().id().cast_signed())
     }
 
     pub fn kill_agent(&mut self) {
@@ -89,7 +95,7 @@ impl Host {
     }
 
     /// Only processes that this host's agent started work in its folder.
-    fn sidecars(&self) -> Vec<Pid> {
+    pub fn sidecars(&self) -> Vec<Pid> {
         let ours = |pid: &i32| {
             fs::read_link(format!("/proc/{pid}/cwd"))
                 .is_ok_and(|cwd| cwd.starts_with(self.path("state")))
@@ -119,7 +125,7 @@ impl Host {
     }
 
     pub fn davit(&self, args: &[&str]) -> Command {
-        let mut command = Command::new(programs().join("davit"));
+        let mut command = Command::new(self.programs.join("davit"));
         command.args(args).env("DAVIT_SOCKET", self.path("socket"));
         command
     }

@@ -1,11 +1,13 @@
 //! Ending the sidecars that an agent left running. No goal changes, so the next agent starts them.
 
 use std::path::Path;
+use std::time::Duration;
 
 use futures_util::future::join_all;
 
 use super::{DaemonError, lock_state};
 use crate::agent::NODES_FOLDER;
+use crate::node::Node;
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::store;
 
@@ -16,15 +18,16 @@ pub fn halt(state_dir: &Path) -> Result<(), DaemonError> {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let outcomes = runtime.block_on(join_all(folders.iter().map(|folder| stop(folder))));
+    let stops = (folders.iter()).map(|folder| stop(folder, Node::shutdown_timeout(folder)));
+    let outcomes = runtime.block_on(join_all(stops));
     (folders.into_iter().zip(outcomes)).try_for_each(|(folder, outcome)| {
         outcome.map_err(|cause| DaemonError::Halt(folder, cause.into()))
     })
 }
 
-async fn stop(folder: &Path) -> Result<(), SidecarError> {
+async fn stop(folder: &Path, grace: Duration) -> Result<(), SidecarError> {
     match Sidecar::find(folder).await? {
-        Some(sidecar) => sidecar.stop().await,
+        Some(sidecar) => sidecar.stop(grace).await,
         None => Ok(()),
     }
 }

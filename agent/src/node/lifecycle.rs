@@ -2,17 +2,19 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
-use davit_api::Problem;
-use davit_api::sidecar::{DriveLocation, DriveSource, Order, PROTOCOL_VERSION, Status};
+use davit_api::sidecar::{DriveLocation, DriveSource, Order, Status};
+use davit_api::{HookPoint, Problem};
 use davit_host::drive::DriveError;
 use tokio::task::block_in_place;
+use tokio::time::timeout;
 
+use super::backoff::Backoff;
 use super::record::{Config, Goal, Place};
-use super::{Turn, drives, pages};
+use super::supervise::DYING_TIME;
+use super::{Manner, Turn, drives, pages};
 use crate::plan::drive_reason;
-use crate::sidecar::{Sidecar, SidecarError, log};
+use crate::sidecar::{Sidecar, SidecarError};
 use crate::step;
 
 impl Turn {
@@ -32,20 +34,47 @@ impl Turn {
         self.settle_change().await?;
         match record.goal {
             Goal::Run => Ok(()),
-            Goal::Stop => Ok(self.stop_sidecar().await?),
+            Goal::Stop => Ok(self.stop_sidecar(Manner::Graceful).await?),
             Goal::Remove { wipe } => self.remove(wipe).await,
         }
     }
 
-    pub async fn shut_down(&self) -> Result<(), Problem> {
+    pub async fn shut_down(&self, manner: Manner) -> Result<(), Problem> {
+        self.ask_to_stop(manner).await?;
         self.amend(|record| record.goal = Goal::Stop)?;
-        Ok(self.stop_sidecar().await?)
+        Ok(self.stop_sidecar(manner).await?)
     }
 
-    pub async fn restart(&self) -> Result<(), Problem> {
+    pub async fn restart(&self, manner: Manner) -> Result<(), Problem> {
+        self.ask_to_stop(manner).await?;
         self.amend(|record| record.goal = Goal::Run)?;
-        self.stop_sidecar().await?;
+        self.stop_sidecar(manner).await?;
+        self.state().backoff = Backoff::default();
         Ok(self.bring_up().await?)
+    }
+
+    pub fn set_suspended(&self, suspended: bool) -> Result<(), Problem> {
+        Ok(self.amend(|record| record.suspended = suspended)?)
+    }
+
+    pub fn freeze(&self) -> Result<(), Problem> {
+        Ok(self.amend(|record| record.frozen = true)?)
+    }
+
+    pub async fn thaw(&self) -> Result<(), Problem> {
+        self.amend(|record| record.frozen = false)?;
+        self.mend().await;
+        Ok(())
+    }
+
+    pub fn comment(&self, text: Option<String>) -> Result<(), Problem> {
+        Ok(self.amend(|record| record.comment = text)?)
+    }
+
+    /// Lets the hooks object to [`Self::remove`].
+    pub async fn ask_to_remove(&self) -> Result<(), Problem> {
+        self.hooks_before(HookPoint::PreUnprovision).await?;
+        Ok(self.ask_to_stop(Manner::Graceful).await?)
     }
 
     pub async fn remove(&self, wipe: bool) -> Result<(), Problem> {
@@ -56,11 +85,13 @@ impl Turn {
             self.amend(|record| record.goal = Goal::Stop)?;
             return Err(problem);
         }
-        Ok(self.forget()?)
+        self.forget()?;
+        self.hooks_after(HookPoint::PostUnprovision).await;
+        Ok(())
     }
 
     async fn give_all_back(&self, wipe: bool) -> Result<(), Problem> {
-        self.stop_sidecar().await?;
+        self.stop_sidecar(Manner::Graceful).await?;
         step::done("stop");
         let drives = self.state().record.config.drives.clone();
         block_in_place(|| drives::give_back(&drives, &[]))?;
@@ -95,26 +126,48 @@ impl Turn {
     /// Makes a sidecar serve the config, whether one is running or not.
     pub(super) async fn bring_up(&self) -> Result<(), SidecarError> {
         self.state().serving = None;
-        let outcome = self.load_and_serve().await.map_err(|error| match error {
-            SidecarError::Connection(_) => SidecarError::HungUp(log::last_words(&self.folder)),
-            error => error,
-        });
-        let mut state = self.state();
-        state.failure = outcome.as_ref().err().map(ToString::to_string);
-        match &outcome {
-            Ok(()) => tracing::info!(node = %self.name, "online"),
-            Err(error) => {
-                tracing::error!(node = %self.name, %error, "cannot start");
-                state.backoff.after_failed_start();
+        let Err(error) = self.load_and_serve().await else {
+            tracing::info!(node = %self.name, "online");
+            let sidecar = {
+                let mut state = self.state();
+                (state.failure, state.silent) = (None, None);
+                state.backoff.after_start();
+                state.sidecar.clone()
+            };
+            self.changed.notify_one();
+            if sidecar.is_some_and(|sidecar| sidecar.note_serving() && sidecar.is_our_child()) {
+                self.hooks_after(HookPoint::PostStart).await;
             }
-        }
+            return Ok(());
+        };
+        let error = self.diagnose(error).await;
+        tracing::error!(node = %self.name, %error, "cannot start");
+        self.state().failure = Some(error.to_string());
         self.changed.notify_one();
-        outcome
+        Err(error)
+    }
+
+    /// Tells a start that failed by the sidecar's death from one that something else hindered.
+    async fn diagnose(&self, error: SidecarError) -> SidecarError {
+        let sidecar = self.state().sidecar.clone();
+        match (&error, sidecar) {
+            (SidecarError::Connection(_), Some(sidecar)) => {
+                let _ = timeout(DYING_TIME, sidecar.ended()).await;
+            }
+            (SidecarError::Silent(_), Some(sidecar)) => self.suspect(&sidecar),
+            _ => {}
+        }
+        if let Some(death) = self.note_death().await {
+            return death.into();
+        }
+        self.state().backoff.after_hindrance();
+        error
     }
 
     async fn load_and_serve(&self) -> Result<(), SidecarError> {
         let sidecar = self.ensure_sidecar().await?;
         let loaded = self.open_drives(&sidecar).await?;
+        self.unlock_loaded(&sidecar, &loaded).await;
         let config = self.state().record.config.clone();
         for drive in loaded
             .drives
@@ -125,50 +178,6 @@ impl Turn {
         }
         self.absorb(sidecar.status_after(&Order::Serve).await?);
         self.clear_discards();
-        Ok(())
-    }
-
-    async fn ensure_sidecar(&self) -> Result<Arc<Sidecar>, SidecarError> {
-        let config = self.state().record.config.clone();
-        if let Some(sidecar) = self.running_sidecar().await? {
-            let hello = sidecar.hello().await?;
-            if hello.protocol == PROTOCOL_VERSION && config.can_run_in(&hello.launch) {
-                pages::reserve(&config)?;
-                return Ok(sidecar);
-            }
-            self.stop_sidecar().await?;
-        }
-        self.state().drives.clear();
-        self.release_pages(config.launch.hugepage_mount.as_deref())?;
-        pages::reserve(&config)?;
-        let sidecar = Arc::new(Sidecar::start(&self.folder, &config.launch).await?);
-        step::done("launch");
-        self.state().sidecar = Some(sidecar.clone());
-        Ok(sidecar)
-    }
-
-    pub(super) async fn running_sidecar(&self) -> Result<Option<Arc<Sidecar>>, SidecarError> {
-        let known = self
-            .state()
-            .sidecar
-            .clone()
-            .filter(|sidecar| sidecar.pid().is_some());
-        let sidecar = match known {
-            None => Sidecar::find(&self.folder).await?.map(Arc::new),
-            known => known,
-        };
-        self.state().sidecar.clone_from(&sidecar);
-        Ok(sidecar)
-    }
-
-    pub(super) async fn stop_sidecar(&self) -> Result<(), SidecarError> {
-        self.state().serving = None;
-        if let Some(sidecar) = self.running_sidecar().await? {
-            sidecar.stop().await?;
-        }
-        let mut state = self.state();
-        state.sidecar = None;
-        state.drives.clear();
         Ok(())
     }
 

@@ -10,6 +10,8 @@ use davit_host::drive::{Kind, Origin};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::sidecar::program::Programs;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct NodeRecord {
@@ -19,6 +21,11 @@ pub struct NodeRecord {
     /// Present until `config` has proved to work.
     pub change: Option<Change>,
     pub discards: Vec<Discard>,
+    #[serde(default)]
+    pub suspended: bool,
+    #[serde(default)]
+    pub frozen: bool,
+    pub comment: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +46,8 @@ pub struct Config {
     /// The boot in which `host` was planned.
     pub boot_id: Option<Uuid>,
     pub drives: Vec<DriveRecord>,
+    #[serde(default)]
+    pub programs: Programs,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -58,13 +67,22 @@ pub enum Place {
     Pcie { serial: String, nsid: u32 },
 }
 
-/// All that undoing a change needs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// All that finishing or undoing a change needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Change {
     /// `None` while the node is first added.
     pub previous: Option<Config>,
     pub formatted: Vec<Formatted>,
+    /// The dropped drives that were seen to be empty, and so lose their labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub emptied: Vec<Uuid>,
+    /// The lost volumes and snapshots of the added drives, which stay listed after an undo.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lost: Vec<Uuid>,
+    /// It is past undoing, and only the dropped drives are left to let go.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub proved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -111,7 +129,10 @@ impl Config {
                 .zip(earlier.pcie(drive))
                 .is_none_or(|(a, b)| a.driver == b.driver)
         };
-        self.can_run_in(&earlier.launch) && self.drives.iter().all(same_driver)
+        self.can_run_in(&earlier.launch)
+            && self.drives.iter().all(same_driver)
+            && self.programs.build() == earlier.programs.build()
+            && self.spec.resources.can_follow(&earlier.spec.resources)
     }
 
     /// A sidecar takes more hugepages as it needs them, but never more ordinary memory.

@@ -6,20 +6,19 @@ use std::sync::Arc;
 
 use davit_api::host_plan::Driver;
 use davit_api::sidecar::{self, DriveState};
-use davit_api::{
-    Connection, Drive, DriveStatus, Node, NodeStatus, Transport, Volume, VolumeStatus,
-};
+use davit_api::{Drive, DriveStatus, Node, NodeStatus, UnappliedLimit};
 use uuid::Uuid;
 
+use super::backoff::Backoff;
 use super::record::{DriveRecord, Goal, NodeRecord};
-use super::supervise::Backoff;
-use crate::sidecar::Sidecar;
+use crate::sidecar::{Death, Sidecar};
 
 pub struct State {
     pub record: NodeRecord,
     pub removed: bool,
     /// The volumes of the online drives, and those last seen on the others.
     pub catalog: BTreeMap<Uuid, sidecar::Volume>,
+    pub snapshots: BTreeMap<Uuid, sidecar::Snapshot>,
     pub(super) sidecar: Option<Arc<Sidecar>>,
     /// The generation of the sidecar's last status, while it serves and we know all that it did.
     pub(super) serving: Option<u64>,
@@ -28,6 +27,10 @@ pub struct State {
     pub(super) absent: HashMap<Uuid, Absence>,
     pub(super) failure: Option<String>,
     pub(super) crashes: u32,
+    pub(super) last_crash: Option<Death>,
+    /// The sidecar that has failed to answer in time, until it does.
+    pub(super) silent: Option<u32>,
+    pub(super) unapplied_limits: Vec<UnappliedLimit>,
     pub(super) backoff: Backoff,
 }
 
@@ -45,26 +48,57 @@ impl State {
                 .into_iter()
                 .map(|volume| (volume.wish.uuid, volume))
                 .collect(),
+            snapshots: BTreeMap::new(),
             sidecar: None,
             serving: None,
             drives: HashMap::new(),
             absent: HashMap::new(),
             failure: None,
             crashes: 0,
+            last_crash: None,
+            silent: None,
+            unapplied_limits: Vec::new(),
             backoff: Backoff::default(),
         }
     }
 
-    fn pid(&self) -> Option<u32> {
+    pub(super) fn pid(&self) -> Option<u32> {
         self.sidecar.as_ref()?.pid()
     }
 
+    pub(super) fn is_silent(&self) -> bool {
+        self.silent.is_some() && self.silent == self.pid()
+    }
+
+    /// Why a node that should serve does not.
+    pub(super) fn trouble(&self) -> Option<String> {
+        let outlook = match self.status() {
+            NodeStatus::Unresponsive if self.record.frozen => {
+                "its sidecar does not answer, and is left alone while the node is frozen"
+            }
+            NodeStatus::Unresponsive => "its sidecar does not answer, and is killed if that lasts",
+            NodeStatus::Failed if self.record.frozen => "it is frozen; thaw or restart it",
+            NodeStatus::Failed if self.backoff.retry_at().is_none() => {
+                "the agent gave up at `supervision.restartLimit`; mend the cause, then restart it"
+            }
+            NodeStatus::Failed => "the agent keeps trying",
+            _ => return None,
+        };
+        Some(match &self.failure {
+            Some(failure) if !self.is_silent() => format!("{failure}\n{outlook}"),
+            _ => outlook.to_owned(),
+        })
+    }
+
+    /// Whether it serves. Only [`Self::view`] tells `Suspended` from `Online`.
     pub fn status(&self) -> NodeStatus {
         match self.record.goal {
             Goal::Remove { .. } => NodeStatus::Removing,
             Goal::Stop => NodeStatus::Offline,
+            Goal::Run if self.is_silent() => NodeStatus::Unresponsive,
             Goal::Run if self.serving.is_some() && self.pid().is_some() => NodeStatus::Online,
             Goal::Run if self.failure.is_some() => NodeStatus::Failed,
+            Goal::Run if self.record.frozen && self.pid().is_none() => NodeStatus::Failed,
             Goal::Run => NodeStatus::Starting,
         }
     }
@@ -76,17 +110,25 @@ impl State {
 
     pub fn view(&self) -> Node {
         let config = &self.record.config;
-        let status = self.status();
+        let status = match self.status() {
+            NodeStatus::Online if self.record.suspended => NodeStatus::Suspended,
+            status => status,
+        };
         Node {
             name: self.record.name.clone(),
             uuid: config.launch.node,
             status,
-            reason: self
-                .failure
-                .clone()
-                .filter(|_| status == NodeStatus::Failed),
+            reason: self.trouble(),
             pid: self.pid(),
             crashes: self.crashes,
+            last_crash: self.last_crash.as_ref().map(ToString::to_string),
+            suspended: self.record.suspended,
+            frozen: self.record.frozen,
+            comment: self.record.comment.clone(),
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            sidecar: config.programs.current.clone(),
+            previous_sidecar: config.programs.previous.clone(),
+            unapplied_limits: self.unapplied_limits.clone(),
             cpus: config.launch.cpus.clone(),
             memory: config.launch.memory,
             hugepages: config.host.hugepages.clone(),
@@ -136,39 +178,6 @@ impl State {
             free: space.map(|(_, free)| free),
             provisioned: volumes().map(|volume| volume.wish.size).sum(),
             volumes: volumes().count(),
-        }
-    }
-
-    pub fn volume_view(&self, volume: &sidecar::Volume) -> Volume {
-        let (wish, config) = (&volume.wish, &self.record.config);
-        let gone = config.drive(wish.drive).is_none() || self.absent.contains_key(&wish.drive);
-        let status = match self.status() {
-            NodeStatus::Online if self.has_loaded(wish.drive) => VolumeStatus::Online,
-            NodeStatus::Online => VolumeStatus::Lost,
-            _ if gone => VolumeStatus::Lost,
-            _ => VolumeStatus::Offline,
-        };
-        let address = config.launch.address;
-        Volume {
-            name: wish.name.clone(),
-            uuid: wish.uuid,
-            status,
-            size: wish.size,
-            used: volume.used,
-            block_size: volume.block_size,
-            nqn: volume.nqn.clone(),
-            serial: volume.serial.clone(),
-            nsid: volume.nsid,
-            connections: vec![Connection {
-                transport: Transport::Tcp,
-                ip: address.ip(),
-                port: address.port(),
-            }],
-            allowed_hosts: wish.allowed_hosts.clone(),
-            encryption: false,
-            node: self.record.name.clone(),
-            drive: wish.drive,
-            created: volume.created,
         }
     }
 }

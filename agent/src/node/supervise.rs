@@ -1,4 +1,4 @@
-//! Keeping a node up. While all is well, nothing here wakes.
+//! Keeping a node up. While all is well, only the watchdog wakes.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -11,55 +11,17 @@ use uuid::Uuid;
 
 use super::record::Goal;
 use super::{Node, State, Turn};
-use crate::sidecar::{Sidecar, SidecarError, log};
+use crate::sidecar::{Death, Sidecar, SidecarError, log};
 
 /// How often a missing or failed drive is looked for.
 const DRIVE_POLL: Duration = Duration::from_secs(1);
 /// A status lists every volume, so a burst of changes is read as one.
 const STATUS_PAUSE: Duration = Duration::from_millis(100);
 /// How long a sidecar that has hung up may take to end.
-const DYING_TIME: Duration = Duration::from_secs(2);
+pub(super) const DYING_TIME: Duration = Duration::from_secs(2);
 
 /// Calls sit out a delay up to this long, and so never see a crash.
-const MAX_CRASH_DELAY: Duration = Duration::from_secs(1);
-const MAX_START_DELAY: Duration = Duration::from_secs(30);
-const QUIET_TIME: Duration = Duration::from_secs(60);
-
-/// When to start the sidecar again.
-#[derive(Default)]
-pub(super) struct Backoff {
-    streak: u32,
-    retry_at: Option<Instant>,
-}
-
-impl Backoff {
-    fn after_crash(&mut self) {
-        self.delay(MAX_CRASH_DELAY);
-    }
-
-    pub(super) fn after_failed_start(&mut self) {
-        self.delay(MAX_START_DELAY);
-    }
-
-    fn delay(&mut self, longest: Duration) {
-        let recent = self
-            .retry_at
-            .is_some_and(|last| last.elapsed() < QUIET_TIME);
-        self.streak = if recent {
-            self.streak.saturating_add(1)
-        } else {
-            0
-        };
-        self.retry_at = Some(Instant::now() + delay_for(self.streak).min(longest));
-    }
-}
-
-fn delay_for(streak: u32) -> Duration {
-    match streak.checked_sub(3) {
-        None => Duration::ZERO,
-        Some(excess) => Duration::from_millis(50 << excess.min(16)),
-    }
-}
+const UNSEEN_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) async fn supervise(node: Arc<Node>) {
     let bound_log = async {
@@ -82,6 +44,7 @@ pub(super) async fn supervise(node: Arc<Node>) {
     tokio::select! {
         () = keep_up => {}
         () = bound_log => {}
+        never = node.watch_for_hangs() => match never {},
     }
 }
 
@@ -89,7 +52,8 @@ async fn next_event(node: &Node) {
     let (sidecar, serving, alarm) = {
         let state = node.state();
         let alarm = match (state.record.goal, state.serving) {
-            (Goal::Run, None) => Some(state.backoff.retry_at.unwrap_or_else(Instant::now)),
+            _ if state.record.frozen || state.is_silent() => None,
+            (Goal::Run, None) => state.backoff.retry_at(),
             (Goal::Run, Some(_)) if state.lacks_a_drive() => Some(Instant::now() + DRIVE_POLL),
             _ => None,
         };
@@ -144,30 +108,58 @@ impl State {
 impl Turn {
     /// Starts or adopts the sidecar if the node should be serving and is not.
     pub async fn mend(&self) {
-        let retry_at = {
-            let mut state = self.state();
-            if state.removed || state.record.goal != Goal::Run {
-                return;
-            }
-            if state
-                .sidecar
-                .take_if(|sidecar| sidecar.pid().is_none())
-                .is_some()
-            {
-                tracing::warn!(node = %self.name, "the sidecar has died");
-                state.serving = None;
-                state.crashes += 1;
-                state.backoff.after_crash();
-            }
-            if state.serving.is_some() {
-                return;
-            }
-            state.backoff.retry_at.unwrap_or_else(Instant::now)
-        };
-        if retry_at <= Instant::now() + MAX_CRASH_DELAY {
+        if self.state().removed || self.state().record.goal != Goal::Run {
+            return;
+        }
+        self.note_death().await;
+        if self.state().serving.is_some() || self.state().is_silent() {
+            return;
+        }
+        if self.state().record.frozen {
+            return self.adopt_as_found().await;
+        }
+        let retry_at = self.state().backoff.retry_at();
+        if let Some(retry_at) = retry_at.filter(|time| *time <= Instant::now() + UNSEEN_DELAY) {
             sleep_until(retry_at).await;
             // A failure is kept in the state, where the node's status shows it.
             let _ = self.bring_up().await;
+        }
+    }
+
+    /// If the sidecar has died, finds out why and decides about the next.
+    pub(super) async fn note_death(&self) -> Option<Death> {
+        let known = self.state().sidecar.clone();
+        let sidecar = known.filter(|sidecar| sidecar.pid().is_none())?;
+        let death = sidecar.death(&self.folder).await;
+        tracing::warn!(node = %self.name, cause = %death.cause, "the sidecar has died");
+        let (served, is_fault) = (sidecar.time_served(), death.cause.is_fault());
+        {
+            let mut state = self.state();
+            let policy = state.record.config.spec.supervision;
+            (state.sidecar, state.serving) = (None, None);
+            state.crashes += 1;
+            state.backoff.after_death(served, is_fault, &policy);
+            let stays_down = state.record.frozen || state.backoff.retry_at().is_none();
+            state.failure = (stays_down || served.is_none()).then(|| death.to_string());
+            state.last_crash = Some(death.clone());
+        }
+        self.changed.notify_one();
+        Some(death)
+    }
+
+    /// Learns what a running sidecar serves, and changes nothing in it.
+    async fn adopt_as_found(&self) {
+        let Ok(Some(sidecar)) = self.running_sidecar().await else {
+            return;
+        };
+        match sidecar.status_after(&Order::Status).await {
+            Ok(status) if status.serving => {
+                sidecar.note_serving();
+                self.absorb(status);
+                self.changed.notify_one();
+            }
+            Ok(_) => {}
+            Err(_) => self.suspect(&sidecar),
         }
     }
 
@@ -202,7 +194,7 @@ impl Turn {
     }
 
     async fn reopen_drives(&self) {
-        if !self.state().lacks_a_drive() {
+        if self.state().record.frozen || !self.state().lacks_a_drive() {
             return;
         }
         let open = |sidecar: Arc<Sidecar>| async move { self.open_drives(&sidecar).await };
@@ -241,7 +233,11 @@ impl Turn {
         {
             // The order may or may not have taken effect, so all must be read afresh.
             self.state().serving = None;
-            let _ = timeout(DYING_TIME, sidecar.ended()).await;
+            if matches!(error, SidecarError::Silent(_)) {
+                self.suspect(&sidecar);
+            } else {
+                let _ = timeout(DYING_TIME, sidecar.ended()).await;
+            }
             self.changed.notify_one();
         }
         Ok(outcome?)
@@ -249,27 +245,18 @@ impl Turn {
 
     pub fn serving_sidecar(&self) -> Result<Arc<Sidecar>, Problem> {
         let (state, name) = (self.state(), &self.name);
-        match (&state.sidecar, state.serving, &state.failure) {
-            (Some(sidecar), Some(_), _) => Ok(sidecar.clone()),
-            (_, _, Some(failure)) if state.record.goal == Goal::Run => {
-                Err(Code::SidecarFailed.because(format!("node {name} is not serving: {failure}")))
+        match (&state.sidecar, state.serving, state.trouble()) {
+            (Some(sidecar), Some(_), _) if !state.is_silent() => Ok(sidecar.clone()),
+            (_, _, Some(trouble)) => {
+                Err(Code::SidecarFailed.because(format!("node {name} is not serving: {trouble}")))
+            }
+            _ if state.record.goal == Goal::Run => {
+                Err(Code::Busy.because(format!("node {name} is about to restart; try again later")))
             }
             _ => {
                 Err(Code::NodeOffline
                     .because(format!("node {name} is not online; restart it first")))
             }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_first_restarts_are_immediate_and_later_ones_slow_down() {
-        let delays = [0, 2, 3, 4, 7].map(|streak| delay_for(streak).as_millis());
-        assert_eq!(delays, [0, 0, 50, 100, 800]);
-        assert!(delay_for(u32::MAX) > MAX_START_DELAY);
     }
 }

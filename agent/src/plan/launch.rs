@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 
 use davit_api::host_plan::HostPlan;
 use davit_api::sidecar::Launch;
-use davit_api::{Code, NodeSpec};
+use davit_api::{Code, CpuSet, NodeSpec};
 use uuid::Uuid;
 
 use super::observe::Endpoint;
 use super::{Context, Obstacles};
 use crate::node::pages;
+use crate::node::record::Config;
 
 pub(super) fn launch(node: Uuid, spec: &NodeSpec, host: &HostPlan, address: SocketAddr) -> Launch {
     Launch {
@@ -80,5 +81,27 @@ pub(super) fn check(
             Code::PortInUse,
             format!("cannot listen on {address}: {error}; choose another `nvmfPort`"),
         );
+    }
+}
+
+/// The limits must leave the sidecar what the plan gives it.
+pub(super) fn check_resources(config: &Config, obstacles: &mut Obstacles) {
+    let limits = &config.spec.resources;
+    let cpus = config.host.cpus.iter().copied().collect();
+    let numa_nodes = config.host.hugepages.iter().map(|share| share.numa_node);
+    for (field, allowed, needed) in [
+        ("cpus", &limits.cpus, cpus),
+        ("memoryNodes", &limits.memory_nodes, numa_nodes.collect::<CpuSet>()),
+    ] {
+        let Some(allowed) = allowed else { continue };
+        let lacking = needed.filter(|id| !allowed.contains(id));
+        let mistake = if !lacking.is_empty() {
+            format!("must include {lacking}, which the node uses")
+        } else if allowed.is_empty() {
+            "is empty; leave it out to allow all".to_owned()
+        } else {
+            continue;
+        };
+        obstacles.add(Code::InvalidField, format!("`resources.{field}` {mistake}"));
     }
 }

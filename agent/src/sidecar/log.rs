@@ -14,7 +14,7 @@ const CURRENT: &str = "sidecar.log";
 const PREVIOUS: &str = "sidecar.log.1";
 const MAX_SIZE: u64 = 1 << 20;
 
-pub(super) fn open(folder: &Path) -> io::Result<File> {
+pub fn open(folder: &Path) -> io::Result<File> {
     File::options()
         .append(true)
         .create(true)

@@ -1,26 +1,31 @@
 //! Starting a sidecar so that it owes nothing to the agent and outlives it.
 
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::Stdio;
-use std::{env, fs, io};
 
 use davit_api::sidecar::{LAUNCH_FILE, Launch};
 use tokio::process::{Child, Command};
 
 use super::{SidecarError, log};
 
-pub fn spawn(folder: &Path, launch: &Launch) -> Result<Child, SidecarError> {
-    let program = env::current_exe()?.with_file_name("davit-sidecar");
+pub fn spawn(
+    folder: &Path,
+    program: &Path,
+    launch: &Launch,
+    cgroup: Option<File>,
+) -> Result<Child, SidecarError> {
     let attempt = || {
         fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)?;
         let log = log::open(folder)?;
-        let mut command = Command::new(&program);
+        let mut command = Command::new(program);
         command
             .current_dir(folder)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        detach(&mut command);
+        detach(&mut command, cgroup);
         command.spawn()
     };
     attempt().map_err(|cause| SidecarError::Spawn {
@@ -30,12 +35,16 @@ pub fn spawn(folder: &Path, launch: &Launch) -> Result<Child, SidecarError> {
 }
 
 #[expect(unsafe_code)]
-fn detach(command: &mut Command) {
-    let in_child = || {
+fn detach(command: &mut Command, cgroup: Option<File>) {
+    let in_child = move || {
+        if let Some(entrance) = &cgroup {
+            // The agent checks this later, and can then say what went wrong.
+            let _ = rustix::io::write(entrance, b"0");
+        }
         rustix::process::setsid()?;
         close_inherited_on_exec()
     };
-    // SAFETY: between fork and exec the closure makes two system calls, and neither allocates
+    // SAFETY: between fork and exec the closure only makes system calls, and neither allocates
     // nor takes a lock.
     unsafe { command.pre_exec(in_child) };
 }

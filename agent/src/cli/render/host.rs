@@ -81,6 +81,7 @@ fn usage(namespace: &Namespace) -> String {
     match &namespace.content {
         _ if !namespace.users.is_empty() => joined(namespace.users.iter()),
         DriveContent::Blank => "blank".to_owned(),
+        DriveContent::Noise => "unrecognised bytes".to_owned(),
         DriveContent::Davit { node_name, .. } => format!("volumes of node {node_name}"),
         DriveContent::Foreign { signature } => format!("holds {signature}"),
         DriveContent::Unknown { cause } => format!("unknown: {cause}"),
@@ -117,10 +118,13 @@ pub fn plan(plan: Plan) -> String {
         .skipped
         .iter()
         .map(|drive| format!("{} is skipped: {}.", drive.address, drive.reason));
+    let changes = (plan.changes.iter())
+        .map(|change| format!("`{}` changes: {}.", change.field, word(change.effect)));
     let notes: Vec<_> = plan
         .reasons
         .iter()
         .cloned()
+        .chain(changes)
         .chain(pages)
         .chain(skipped)
         .collect();

@@ -1,0 +1,191 @@
+//! Programs that the agent's config ties to the steps of a node's life. No request can name one.
+
+mod process;
+
+use std::ffi::OsString;
+use std::num::NonZeroU16;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use davit_api::{Code, CpuSet, HookPoint, Name, Operation, Problem, word};
+use serde::Deserialize;
+
+use crate::node::record::{Config, Place};
+use crate::tasks::{TaskHandle, Tasks};
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Hook {
+    name: Name,
+    at: HookPoint,
+    command: CommandLine,
+    /// Whether the step waits for it and, if it comes first, depends on its success.
+    #[serde(default = "default_blocking")]
+    blocking: bool,
+    /// For each attempt.
+    #[serde(default = "default_timeout")]
+    timeout_seconds: NonZeroU16,
+    #[serde(default)]
+    retries: u8,
+}
+
+fn default_blocking() -> bool {
+    true
+}
+
+fn default_timeout() -> NonZeroU16 {
+    const { NonZeroU16::new(30).unwrap() }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "Vec<String>")]
+struct CommandLine {
+    program: PathBuf,
+    arguments: Vec<String>,
+}
+
+impl TryFrom<Vec<String>> for CommandLine {
+    type Error = &'static str;
+
+    fn try_from(words: Vec<String>) -> Result<Self, Self::Error> {
+        match words.split_first() {
+            Some((program, arguments)) if program.starts_with('/') => Ok(Self {
+                program: program.into(),
+                arguments: arguments.to_vec(),
+            }),
+            _ => Err("a hook's `command` is a list that starts with a program's absolute path"),
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct HookFailed(String);
+
+impl From<HookFailed> for Problem {
+    fn from(error: HookFailed) -> Self {
+        Code::HookFailed.because(error)
+    }
+}
+
+type Environment = Vec<(&'static str, OsString)>;
+
+/// What a hook learns of its node.
+pub struct Facts<'a> {
+    pub name: &'a Name,
+    pub config: &'a Config,
+    pub pid: Option<u32>,
+}
+
+impl Facts<'_> {
+    fn environment(&self, at: HookPoint) -> Environment {
+        let launch = &self.config.launch;
+        let drives = self.config.drives.iter().map(|drive| match &drive.place {
+            Place::Path { path, .. } => path.clone().into_os_string(),
+            Place::Pcie { serial, .. } => serial.into(),
+        });
+        let cpus: CpuSet = launch.cpus.iter().copied().collect();
+        let texts = [
+            ("DAVIT_HOOK", Some(word(at))),
+            ("DAVIT_NODE", Some(self.name.to_string())),
+            (
+                "DAVIT_NODE_UUID",
+                (at != HookPoint::PreProvision).then(|| launch.node.to_string()),
+            ),
+            ("DAVIT_DATA_ADDRESS", Some(launch.address.ip().to_string())),
+            ("DAVIT_NVMF_PORT", Some(launch.address.port().to_string())),
+            ("DAVIT_CPUS", Some(cpus.to_string())),
+            ("DAVIT_PID", self.pid.map(|pid| pid.to_string())),
+        ];
+        let drives = drives.collect::<Vec<_>>().join("\n".as_ref());
+        (texts.into_iter())
+            .filter_map(|(name, text)| Some((name, text?.into())))
+            .chain([("DAVIT_DRIVES", drives)])
+            .collect()
+    }
+}
+
+pub struct Hooks {
+    hooks: Vec<Hook>,
+    tasks: Arc<Tasks>,
+}
+
+impl Hooks {
+    pub fn new(hooks: Vec<Hook>, tasks: Arc<Tasks>) -> Self {
+        Self { hooks, tasks }
+    }
+
+    pub fn any_at(&self, at: HookPoint) -> bool {
+        self.hooks.iter().any(|hook| hook.at == at)
+    }
+
+    /// Runs the hooks that come before a step, up to the first blocking one that fails.
+    pub async fn before(
+        &self,
+        at: HookPoint,
+        facts: &Facts<'_>,
+        task: Option<&TaskHandle>,
+    ) -> Result<(), HookFailed> {
+        for hook in self.hooks.iter().filter(|hook| hook.at == at) {
+            self.run(hook, facts, task).await?;
+        }
+        Ok(())
+    }
+
+    /// The step is done, so a failure shows only in the task and the log.
+    pub async fn after(&self, at: HookPoint, facts: &Facts<'_>, task: Option<&TaskHandle>) {
+        for hook in self.hooks.iter().filter(|hook| hook.at == at) {
+            let _ = self.run(hook, facts, task).await;
+        }
+    }
+
+    async fn run(
+        &self,
+        hook: &Hook,
+        facts: &Facts<'_>,
+        task: Option<&TaskHandle>,
+    ) -> Result<(), HookFailed> {
+        let (owned, environment) = (hook.clone(), facts.environment(hook.at));
+        let (report, outcome) = tokio::sync::oneshot::channel();
+        let work = async move |task: TaskHandle| {
+            let outcome = run_for(&task, &owned, &environment).await;
+            let problem = (outcome.as_ref().err()).map(|error| Code::HookFailed.because(error));
+            // No one listens to a hook that does not block.
+            let _ = report.send(outcome);
+            problem.map_or(Ok(()), Err)
+        };
+        match task {
+            Some(task) => drop(tokio::spawn(work(task.clone()))),
+            // What the agent does unasked has no task, so the hook gets its own.
+            None => drop(
+                self.tasks
+                    .spawn(Operation::RunHook, facts.name.clone(), async |task| {
+                        task.begin()?;
+                        work(task).await
+                    }),
+            ),
+        }
+        if !hook.blocking {
+            return Ok(());
+        }
+        let unrun = || HookFailed(format!("the task of hook {} could not begin", hook.name));
+        outcome.await.map_err(|_| unrun())?
+    }
+}
+
+async fn run_for(
+    task: &TaskHandle,
+    hook: &Hook,
+    environment: &Environment,
+) -> Result<(), HookFailed> {
+    let run = process::run(hook, environment).await;
+    task.add_hook_run(run.clone());
+    let Some(failure) = run.failure else {
+        return Ok(());
+    };
+    let (name, at, output) = (&hook.name, word(hook.at), run.output.trim_end());
+    tracing::warn!(hook = %name, at, failure, "a hook failed");
+    Err(HookFailed(format!(
+        "the {at} hook {name} failed ({failure}); mend it or the agent's config. It wrote:\n{output}"
+    )))
+}

@@ -1,0 +1,167 @@
+//! Giving a node a sidecar process, and ending it.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_api::sidecar::{Hello, PROTOCOL_VERSION};
+use davit_api::{HookPoint, SidecarVersion};
+
+use super::record::{Config, NodeRecord};
+use super::{Node, RECORD_FILE, Turn, pages};
+use crate::hooks::{Facts, HookFailed};
+use crate::sidecar::cgroup::NodeCgroup;
+use crate::sidecar::{Sidecar, SidecarError, program};
+use crate::{step, store};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Manner {
+    /// The sidecar has until its deadline to close its drives.
+    Graceful,
+    Forced,
+}
+
+impl Node {
+    /// That of the node in `folder`, or the default if its record cannot be read.
+    pub fn shutdown_timeout(folder: &Path) -> Duration {
+        let record = store::read::<NodeRecord>(&folder.join(RECORD_FILE))
+            .ok()
+            .flatten();
+        let policy = record.map(|record| record.config.spec.supervision);
+        policy.unwrap_or_default().shutdown_timeout()
+    }
+
+    /// Needs no turn, and so ends whatever holds the turn by waiting for the sidecar.
+    pub fn kill_sidecar(&self) {
+        if let Some(sidecar) = &self.state().sidecar {
+            sidecar.kill();
+        }
+    }
+}
+
+impl Turn {
+    pub(super) async fn ensure_sidecar(&self) -> Result<Arc<Sidecar>, SidecarError> {
+        let config = self.state().record.config.clone();
+        if let Some(sidecar) = self.running_sidecar().await? {
+            let hello = sidecar.hello().await?;
+            if config.can_run_in(&hello.launch) {
+                self.welcome(&sidecar, hello)?;
+                pages::reserve(&config)?;
+                return Ok(sidecar);
+            }
+            self.stop_sidecar(Manner::Graceful).await?;
+        }
+        self.hooks_before(HookPoint::PreStart).await?;
+        self.state().drives.clear();
+        self.release_pages(config.launch.hugepage_mount.as_deref())?;
+        pages::reserve(&config)?;
+        let program = program::path(&self.folder, &self.own_program()?);
+        // A fresh cgroup carries nothing over from earlier limits.
+        let cgroup = self.cgroup();
+        cgroup.remove();
+        cgroup.apply(&config.spec.resources, None);
+        let sidecar = Sidecar::start(&self.folder, &program, &config.launch, cgroup.entrance())?;
+        let sidecar = Arc::new(sidecar);
+        self.state().sidecar = Some(sidecar.clone());
+        sidecar.await_socket().await?;
+        step::done("launch");
+        self.welcome(&sidecar, sidecar.first_hello().await?)?;
+        Ok(sidecar)
+    }
+
+    fn own_program(&self) -> Result<SidecarVersion, SidecarError> {
+        if let Some(program) = self.state().record.config.programs.current.clone() {
+            return Ok(program);
+        }
+        let program = program::keep_installed(&self.folder)?;
+        self.amend(|record| record.config.programs.current = Some(program.clone()))?;
+        Ok(program)
+    }
+
+    fn welcome(&self, sidecar: &Sidecar, hello: Hello) -> Result<(), SidecarError> {
+        if hello.protocol != PROTOCOL_VERSION {
+            return Err(SidecarError::Incompatible(hello.version));
+        }
+        let limits = self.state().record.config.spec.resources.clone();
+        let unapplied = self.cgroup().apply(&limits, sidecar.pid());
+        for limit in &unapplied {
+            tracing::warn!(node = %self.name, limit.field, limit.reason, "a limit is not in force");
+        }
+        self.state().unapplied_limits = unapplied;
+        Ok(self.amend(|record| {
+            if let Some(program) = &mut record.config.programs.current {
+                program.version = Some(hello.version);
+            }
+        })?)
+    }
+
+    fn cgroup(&self) -> NodeCgroup {
+        NodeCgroup::of(self.state().record.config.launch.node)
+    }
+
+    pub(super) async fn running_sidecar(&self) -> Result<Option<Arc<Sidecar>>, SidecarError> {
+        let known = self
+            .state()
+            .sidecar
+            .clone()
+            .filter(|sidecar| sidecar.pid().is_some());
+        let sidecar = match known {
+            None => Sidecar::find(&self.folder).await?.map(Arc::new),
+            known => known,
+        };
+        self.state().sidecar.clone_from(&sidecar);
+        Ok(sidecar)
+    }
+
+    /// Lets the hooks object. It comes before the intent to stop is stored.
+    pub async fn ask_to_stop(&self, manner: Manner) -> Result<(), HookFailed> {
+        if manner == Manner::Forced || self.state().pid().is_none() {
+            return Ok(());
+        }
+        self.hooks_before(HookPoint::PreStop).await
+    }
+
+    pub(super) async fn stop_sidecar(&self, manner: Manner) -> Result<(), SidecarError> {
+        let had_one = self.state().sidecar.is_some();
+        self.state().serving = None;
+        let running = self.running_sidecar().await?;
+        if let Some(sidecar) = &running {
+            let policy = self.state().record.config.spec.supervision;
+            let grace = match manner {
+                Manner::Graceful => policy.shutdown_timeout(),
+                Manner::Forced => Duration::ZERO,
+            };
+            sidecar.stop(grace).await?;
+        }
+        self.cgroup().remove();
+        {
+            let mut state = self.state();
+            state.sidecar = None;
+            state.drives.clear();
+        }
+        if had_one || running.is_some() {
+            self.hooks_after(HookPoint::PostStop).await;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn hooks_before(&self, at: HookPoint) -> Result<(), HookFailed> {
+        let config = self.state().record.config.clone();
+        let facts = self.facts(&config);
+        self.hooks.before(at, &facts, self.task.as_ref()).await
+    }
+
+    pub(super) async fn hooks_after(&self, at: HookPoint) {
+        let config = self.state().record.config.clone();
+        let facts = self.facts(&config);
+        self.hooks.after(at, &facts, self.task.as_ref()).await;
+    }
+
+    fn facts<'a>(&'a self, config: &'a Config) -> Facts<'a> {
+        Facts {
+            name: &self.name,
+            config,
+            pid: self.state().pid(),
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! A node's own copies of the sidecar program. Installing a release thus changes no node.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{env, iter};
+
+use atomic_write_file::AtomicWriteFile;
+use davit_api::SidecarVersion;
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+use tokio::task::block_in_place;
+
+use super::SidecarError;
+
+const NAME: &str = "davit-sidecar";
+const FOLDER: &str = "programs";
+const BUILD_BYTES: usize = 6;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Programs {
+    /// `None` until the node's first start.
+    pub current: Option<SidecarVersion>,
+    pub previous: Option<SidecarVersion>,
+}
+
+impl Programs {
+    pub fn build(&self) -> Option<&str> {
+        Some(&self.current.as_ref()?.build)
+    }
+
+    /// Removes the copies that are neither current nor previous.
+    pub fn prune(&self, node_folder: &Path) -> io::Result<()> {
+        for entry in fs::read_dir(node_folder.join(FOLDER))? {
+            let entry = entry?;
+            let mut kept = iter::chain(&self.current, &self.previous);
+            if !kept.any(|program| entry.file_name() == *program.build) {
+                fs::remove_dir_all(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
+    node_folder.join(FOLDER).join(&program.build).join(NAME)
+}
+
+/// Copies the program that lies beside the agent, durably.
+pub fn keep_installed(node_folder: &Path) -> Result<SidecarVersion, SidecarError> {
+    let installed = env::current_exe()?.with_file_name(NAME);
+    let keep = || {
+        let bytes = fs::read(&installed)?;
+        let hash = digest(&SHA256, &bytes);
+        let start = hash.as_ref().iter().take(BUILD_BYTES);
+        let program = SidecarVersion {
+            build: start.map(|byte| format!("{byte:02x}")).collect(),
+            version: None,
+        };
+        let copy = path(node_folder, &program);
+        fs::create_dir_all(copy.with_file_name(""))?;
+        let mut file = AtomicWriteFile::open(&copy)?;
+        file.write_all(&bytes)?;
+        file.set_permissions(Permissions::from_mode(0o700))?;
+        file.commit()?;
+        File::open(node_folder.join(FOLDER))?.sync_all()?;
+        Ok(program)
+    };
+    block_in_place(keep).map_err(|cause| SidecarError::Spawn {
+        program: installed.display().to_string(),
+        cause,
+    })
+}

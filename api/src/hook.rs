@@ -1,0 +1,32 @@
+//! What became of the programs that the agent's config ties to a node's life.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::Name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum HookPoint {
+    PreProvision,
+    PostProvision,
+    PreStart,
+    PostStart,
+    PreStop,
+    PostStop,
+    PreUnprovision,
+    PostUnprovision,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HookRun {
+    pub name: Name,
+    pub at: HookPoint,
+    pub attempts: u32,
+    /// Why the last attempt failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// The end of what its attempts wrote to standard output and error.
+    pub output: String,
+}

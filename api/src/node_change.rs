@@ -1,0 +1,73 @@
+//! What it takes to change each field of a node's spec.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+
+use crate::NodeSpec;
+
+/// They decided which drives are the node's, and what lies on them.
+const FIXED: &[&str] = &["enableJournalDevice", "nodeIndex", "nodesPerSocket"];
+const LIVE: &[&str] = &["mgmtIfname", "supervision", "terminationPolicy"];
+/// What a sidecar is started with. The remaining fields choose drives and lay out new ones.
+const LAUNCH: &[&str] = &[
+    "alwaysPoll",
+    "cpus",
+    "dataAddress",
+    "dataIfname",
+    "driver",
+    "enableCpuTopology",
+    "hugepages",
+    "maxHugePagesSize",
+    "maxSubsystemCount",
+    "nvmfPort",
+    "reservedSystemCPU",
+    "resources",
+    "socketsToUse",
+    "spdkSystemMemory",
+    "vcpuCount",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct FieldChange {
+    pub field: String,
+    pub effect: Effect,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Effect {
+    Live,
+    Restart,
+    /// It keeps the value that the node was added with.
+    Fixed,
+}
+
+impl NodeSpec {
+    /// The fields that differ from `earlier`. `restarts` says whether the whole needs a new sidecar.
+    pub fn changes_from(&self, earlier: &Self, restarts: bool) -> Vec<FieldChange> {
+        let specs = [json!(self), json!(earlier)];
+        let changed: BTreeSet<&str> = (specs.iter().filter_map(Value::as_object))
+            .flat_map(|spec| spec.keys().map(String::as_str))
+            .filter(|field| specs[0][field] != specs[1][field])
+            .collect();
+        // If nothing else explains a restart, the drives need more memory or another driver.
+        let launch_changed = changed.iter().any(|field| LAUNCH.contains(field));
+        let describe = |field: &&str| FieldChange {
+            field: (*field).to_owned(),
+            effect: if FIXED.contains(field) {
+                Effect::Fixed
+            } else if restarts
+                && !LIVE.contains(field)
+                && (LAUNCH.contains(field) || !launch_changed)
+            {
+                Effect::Restart
+            } else {
+                Effect::Live
+            },
+        };
+        changed.iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,137 @@
+use std::fs;
+use std::time::{Duration, Instant};
+
+use davit_tests::{Host, wait_until};
+use nix::sys::signal::Signal::{SIGABRT, SIGCONT, SIGKILL, SIGSTOP};
+use serde_json::{Value, json};
+
+use super::*;
+
+#[test]
+fn a_sidecar_that_is_killed_again_and_again_always_comes_back() {
+    let host = Host::start();
+    put(&host, json!({"supervision": {"restartLimit": 1}}));
+    (0..4).for_each(|_| host.crash_sidecar());
+    assert_eq!(node(&host)["crashes"], 4);
+    assert_says(&node(&host)["lastCrash"], "SIGKILL");
+}
+
+#[test]
+fn a_crash_loop_ends_at_the_limit_with_its_cause() {
+    let host = host_with_own_programs();
+    install(
+        &host,
+        "[[ ! -e broken ]] || { echo last words; kill -ILL $$; }",
+    );
+    let policy = json!({"supervision": {"restartLimit": 2, "restartDelayMs": 300}});
+    let first = put(&host, policy);
+    let flag = host.path("state/nodes/n1/broken");
+    fs::write(&flag, "").unwrap();
+
+    let began = Instant::now();
+    signal(&first, SIGABRT);
+    let failed = node_when(&host, |node| says(&node["reason"], "gave up"));
+    assert!(began.elapsed() >= Duration::from_millis(600));
+    assert_eq!(failed["status"], "failed");
+    assert_says(&failed["reason"], "SIGILL");
+    assert_says(&failed["reason"], "last words");
+
+    fs::remove_file(flag).unwrap();
+    assert_eq!(node(&host)["crashes"], 3);
+    assert_eq!(node(&host)["pid"], Value::Null);
+    assert_eq!(post(&host, "restart")["status"], "online");
+}
+
+#[test]
+fn a_hung_sidecar_is_replaced_with_no_call_to_prompt_it() {
+    let host = Host::start();
+    let first = put(&host, json!({"supervision": {"hangTimeoutSeconds": 3}}));
+    let volume = stamped_volume(&host);
+    let hung = host.sidecars();
+    signal(&first, SIGSTOP);
+    wait_until("another sidecar", || {
+        host.sidecars().iter().any(|pid| !hung.contains(pid))
+    });
+    host.sidecar_pid();
+    assert_says(&node(&host)["lastCrash"], "hung");
+    assert_stamped(&volume);
+}
+
+#[test]
+fn a_sidecar_that_loads_for_longer_than_the_hang_timeout_is_spared() {
+    let host = host_with_own_programs();
+    install(
+        &host,
+        "while ((SECONDS < 6)); do sleep 0.01; for _ in {1..3000}; do :; done; done",
+    );
+    let node = put(&host, json!({"supervision": {"hangTimeoutSeconds": 3}}));
+    assert_eq!(node["status"], "online");
+    assert_eq!(node["crashes"], 0);
+}
+
+#[test]
+fn a_shutdown_is_graceful_up_to_its_deadline_or_forced() {
+    let host = Host::start();
+    let policy = |seconds| json!({"supervision": {"shutdownTimeoutSeconds": seconds, "hangTimeoutSeconds": 3600}});
+    signal(&put(&host, policy(1)), SIGSTOP);
+    let began = Instant::now();
+    assert_eq!(post(&host, "shutdown")["status"], "offline");
+    assert!(began.elapsed() >= Duration::from_secs(1));
+    assert_eq!(host.sidecars(), []);
+
+    put(&host, policy(3600));
+    signal(&post(&host, "restart"), SIGSTOP);
+    let patient = post(&host, "shutdown?wait=false");
+    let task = format!("/v1/tasks/{}", patient["id"].as_str().unwrap());
+    wait_until("it to begin", || host.get(&task)["status"] == "running");
+    assert!(host.cli("node shutdown n1 --force").contains("offline"));
+    assert_eq!(host.sidecars(), []);
+}
+
+#[test]
+fn a_suspended_node_serves_its_volumes_and_gets_no_new_ones() {
+    let mut host = Host::start();
+    put(&host, json!({}));
+    let volume = stamped_volume(&host);
+    assert_eq!(post(&host, "suspend")["status"], "suspended");
+    host.kill_all();
+    host.start_agent();
+    assert_eq!(node(&host)["status"], "suspended");
+    assert_stamped(&volume);
+    assert_eq!(host.create("v1", "16Mi").0["status"], "online");
+    for wish in [json!({"size": "1Mi"}), json!({"size": "1Mi", "node": "n1"})] {
+        assert_eq!(host.refused("PUT /v1/volumes/v2", &wish), "nodeSuspended");
+    }
+    assert!(host.cli("node resume n1").contains("online"));
+    host.create("v2", "1Mi");
+}
+
+#[test]
+fn a_frozen_node_is_left_alone_hung_or_dead() {
+    let mut host = Host::start();
+    let first = put(&host, json!({"supervision": {"hangTimeoutSeconds": 3}}));
+    host.cli("node freeze n1");
+    host.cli("node comment n1 under gdb, ask Zoë");
+    host.kill_agent();
+    host.start_agent();
+    assert_eq!(node(&host)["status"], "online");
+
+    // The read waits out its own time limit, which is longer than the hang timeout.
+    signal(&first, SIGSTOP);
+    node_when(&host, |node| node["status"] == "unresponsive");
+    signal(&first, SIGCONT);
+    let thawed = node_when(&host, |node| node["status"] == "online");
+    assert_eq!(thawed["pid"], first["pid"]);
+
+    signal(&first, SIGKILL);
+    node_when(&host, |node| node["crashes"] == 1);
+    host.kill_agent();
+    host.start_agent();
+    assert_says(&node(&host)["reason"], "frozen");
+    assert_eq!(host.sidecars(), []);
+    assert!(host.cli("node list").contains("n1: under gdb, ask Zoë"));
+
+    assert_eq!(post(&host, "thaw")["status"], "online");
+    host.cli("node comment n1");
+    assert_eq!(node(&host)["comment"], Value::Null);
+}
