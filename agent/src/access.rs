@@ -1,6 +1,7 @@
 //! Who a caller is, and what that lets them do.
 
 pub mod folders;
+pub mod snode;
 mod tokens;
 
 use std::fmt;
@@ -9,6 +10,7 @@ use std::net::SocketAddr;
 use axum::http::Method;
 use davit_api::{Code, Problem};
 
+use snode::SnodeDoor;
 pub use tokens::{TOKEN_FILES, TokenError, Tokens};
 
 /// An extension of every request that reaches a handler.
@@ -49,6 +51,8 @@ pub enum Need {
     Nothing,
     Read,
     Write,
+    /// simplyblock's protocol, in which even a `GET` may kill.
+    Snode,
 }
 
 impl Need {
@@ -56,6 +60,7 @@ impl Need {
     pub fn of(method: &Method, path: &str) -> Self {
         match (method, path) {
             (&Method::GET | &Method::HEAD, "/healthz" | "/readyz") => Self::Nothing,
+            _ if path == "/" || path.starts_with("/snode/") => Self::Snode,
             (&Method::GET | &Method::HEAD, _) => Self::Read,
             _ => Self::Write,
         }
@@ -64,9 +69,18 @@ impl Need {
 
 impl Caller {
     /// `owner` is the user that the agent runs as.
-    pub fn admit(&self, need: Need, owner: u32) -> Result<(), Problem> {
+    pub fn admit(&self, need: Need, owner: u32, door: &SnodeDoor) -> Result<(), Problem> {
         match (need, self.peer, self.token) {
             (Need::Nothing, ..) => Ok(()),
+            (Need::Snode, peer, None) if door.lists(peer) => Ok(()),
+            (Need::Snode, ..) => {
+                self.admit(Need::Write, owner, door)?;
+                door.is_open().then_some(()).ok_or_else(|| {
+                    Code::Forbidden.because(
+                        "simplyblock's protocol is off; set --snode-allow or `tls.clientCa`",
+                    )
+                })
+            }
             (_, Peer::Socket { uid }, _) if uid == 0 || uid == owner => Ok(()),
             (_, Peer::Socket { .. }, _) => {
                 Err(Code::Forbidden.because("the socket is only for root and the agent's user"))
@@ -133,8 +147,8 @@ mod tests {
             (certified, Some(Token::ReadOnly), true, false),
         ] {
             let caller = Caller { peer, token };
-            let admitted =
-                [Need::Nothing, Need::Read, Need::Write].map(|need| caller.admit(need, 7).is_ok());
+            let admitted = [Need::Nothing, Need::Read, Need::Write]
+                .map(|need| caller.admit(need, 7, &SnodeDoor::default()).is_ok());
             assert_eq!(admitted, [true, reads, writes], "{caller}");
         }
     }

@@ -7,6 +7,8 @@
 mod content;
 mod device;
 mod identity;
+pub mod kernel;
+pub mod nbd;
 mod write;
 
 use std::io;
@@ -19,6 +21,7 @@ use uuid::Uuid;
 
 use content::Content;
 use device::Device;
+pub(crate) use device::lock_disk;
 pub use identity::{Identity, identities};
 pub use write::{finish, unformat, wipe};
 
@@ -101,6 +104,11 @@ pub enum DriveError {
     UnknownFile(u64),
     #[error("is in use: {0}; free it or choose another drive")]
     InUse(String),
+    #[error(
+        "is on {0}, an NVMe disk that is not attached by PCIe and may be a Davit volume; choose a \
+         local drive"
+    )]
+    Fabric(String),
     #[error("is a Davit drive whose label cannot be used, and is left as it is: {0}")]
     Label(#[from] FormatError),
     #[error("is no longer the drive that was there")]
@@ -168,6 +176,11 @@ pub fn read_label(path: &Path, kind: Kind) -> Result<Option<Label>, DriveError> 
         Content::Ours { label, .. } => Some(label),
         Content::Unrecognised => None,
     })
+}
+
+/// Whether the first and the last MiB are zeros. Only reads, and takes no lock.
+pub fn is_zeroed(path: &Path, kind: Kind) -> Result<bool, DriveError> {
+    content::has_zeroed_ends(&Device::inspect(path, kind)?)
 }
 
 /// Fails unless the drive `id` is at `path`.

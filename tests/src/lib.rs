@@ -12,6 +12,7 @@ mod host;
 mod initiator;
 mod loop_device;
 mod sidecar;
+pub mod simplyblock;
 pub mod spdk_tools;
 mod tcp;
 mod volatile;

@@ -8,7 +8,7 @@ use axum::response::Response;
 use davit_api::{Code, word};
 use uuid::Uuid;
 
-use crate::access::{Caller, Need};
+use crate::access::{Caller, Need, snode};
 use crate::tasks::TaskHandle;
 
 /// Anyone who can connect chooses these.
@@ -23,7 +23,12 @@ impl Change {
     pub fn of(caller: Caller, request: &Request) -> Option<Self> {
         let (method, path) = (request.method(), request.uri().path());
         let only_plans = method == Method::POST && path == "/v1/plan";
-        (Need::of(method, path) == Need::Write && !only_plans).then(|| Self {
+        let changes = match Need::of(method, path) {
+            Need::Nothing | Need::Read => false,
+            Need::Write => !only_plans,
+            Need::Snode => snode::changes(method, path),
+        };
+        changes.then(|| Self {
             caller,
             request: (format!("{method} {path}").chars())
                 .take(MAX_REQUEST_LENGTH)

@@ -50,7 +50,11 @@ pub async fn guard(
 async fn pass(api: &Api, caller: Caller, request: Request, next: Next) -> Answer<Response> {
     let (mut head, body) = request.into_parts();
     let owner = rustix::process::geteuid().as_raw();
-    caller.admit(Need::of(&head.method, head.uri.path()), owner)?;
+    caller.admit(
+        Need::of(&head.method, head.uri.path()),
+        owner,
+        &api.snode.door,
+    )?;
     head.extensions.insert(caller);
     let body = receive(body, &api.config.limits).await?;
     Ok(next.run(Request::from_parts(head, body.into())).await)

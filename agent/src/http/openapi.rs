@@ -6,11 +6,12 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use crate::access::Need;
+use crate::snode::Envelope;
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Davit", description = "The API of a storage host's agent."),
-    components(schemas(Event, Name, Problem, Task))
+    components(schemas(Envelope, Event, Name, Problem, Task))
 )]
 pub struct Outline;
 
@@ -35,7 +36,7 @@ fn complete_operation(method: &Method, path: &str, operation: &mut Value) {
     operation["operationId"] = json!(operation_id(method, path));
     operation["security"] = match need {
         Need::Nothing => json!([]),
-        Need::Read | Need::Write => json!([{"token": []}, {"certificate": []}]),
+        Need::Read | Need::Write | Need::Snode => json!([{"token": []}, {"certificate": []}]),
     };
 
     let mut parameters: Vec<_> = path.split('/').filter_map(path_parameter).collect();
@@ -48,6 +49,15 @@ fn complete_operation(method: &Method, path: &str, operation: &mut Value) {
     let responses = &mut operation["responses"];
     if need == Need::Write && parameters.iter().any(|given| given["name"] == "wait") {
         responses["202"] = response("With `wait=false`", "application/json", "Task");
+    }
+    if need == Need::Snode {
+        responses["200"] = response(
+            "Done, or refused with `error`",
+            "application/json",
+            "Envelope",
+        );
+        responses["409"] = response("Refused; stop the flow", "application/json", "Envelope");
+        responses["422"] = json!({"description": "Bad parameters", "content": {"application/json": {"schema": {"type": "array"}}}});
     }
     responses["4XX"] = response("Refused", PROBLEM_MEDIA_TYPE, "Problem");
     responses["5XX"] = response("Failed", PROBLEM_MEDIA_TYPE, "Problem");

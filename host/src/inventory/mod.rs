@@ -3,6 +3,7 @@
 mod controllers;
 mod cpus;
 mod disks;
+pub mod glance;
 mod iommu;
 mod memory;
 mod network;

@@ -21,7 +21,9 @@ use davit_api::inventory::Inventory;
 pub use blocker::Blocker;
 pub use driver::DriverObstacle;
 pub(crate) use driver::obstacle as driver_obstacle;
+pub use journal::has_only_journals;
 pub use network::address_on;
+pub use occupancy::serves;
 pub(crate) use occupancy::unavailable;
 pub use request::{Hugepages, Request, Selector, unname};
 

@@ -18,7 +18,7 @@ pub(super) fn owner(given: Given, controller: &Controller) -> Option<String> {
 }
 
 /// Whether `drive` is one of the controller's namespaces, or a partition of one.
-pub(super) fn serves(controller: &Controller, drive: &PlannedPath) -> bool {
+pub fn serves(controller: &Controller, drive: &PlannedPath) -> bool {
     let name = drive.device.as_deref();
     let disk = name.and_then(|name| name.split('p').next());
     disk.is_some()
@@ -90,6 +90,6 @@ pub(super) fn others_data(given: Given, namespace: &Namespace, any_name: bool) -
                 .map_or(any_name || *node_name == request.name, |uuid| uuid == *node);
             (!ours).then(|| format!("the volumes of node {node_name} ({node})"))
         }
-        DriveContent::Blank | DriveContent::Unknown { .. } => None,
+        DriveContent::Blank | DriveContent::Noise | DriveContent::Unknown { .. } => None,
     }
 }

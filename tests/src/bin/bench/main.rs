@@ -7,6 +7,7 @@
     clippy::unwrap_used
 )]
 
+mod agent;
 mod control;
 mod footprint;
 mod io;
@@ -34,6 +35,7 @@ const GROUPS: &[Group] = &[
     ("create", control::create),
     ("scale", control::scale),
     ("plan", control::plan),
+    ("agent", agent::agent),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,58 @@
+//! The `snode` section of the agent's config.
+
+use std::path::PathBuf;
+
+use davit_api::NodeSpec;
+use davit_api::host_plan::Driver;
+use serde::Deserialize;
+
+#[derive(Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+pub struct Settings {
+    /// What the control plane may have. Naming a drive here gives up the data on it.
+    pub node: Option<NodeSpec>,
+    /// Takes SPDK's usual arguments. A bare name is looked for on the `PATH`.
+    pub program: PathBuf,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SettingsError {
+    #[error(
+        "`snode.node` must name its drives, by `pcieAllowList`, `serials`, `wwids` or `deviceNames`"
+    )]
+    NoNames,
+    #[error("`snode.node` takes only PCIe drives that leave the kernel")]
+    KernelDrives,
+    #[error("`snode.program` must be an absolute path or a bare name")]
+    RelativeProgram,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            node: None,
+            program: "spdk_tgt".into(),
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), SettingsError> {
+        if self.program.is_relative() && self.program.components().count() != 1 {
+            return Err(SettingsError::RelativeProgram);
+        }
+        let Some(spec) = &self.node else {
+            return Ok(());
+        };
+        let paths = spec.device_files.len() + spec.block_devices.len();
+        if paths > 0 || spec.driver == Some(Driver::Kernel) {
+            return Err(SettingsError::KernelDrives);
+        }
+        // A filter alone could come to match a drive that nobody meant to give up.
+        let names = [&spec.serials, &spec.wwids, &spec.device_names];
+        if spec.pcie_allow_list.is_empty() && names.iter().all(|list| list.is_empty()) {
+            return Err(SettingsError::NoNames);
+        }
+        Ok(())
+    }
+}

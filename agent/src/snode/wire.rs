@@ -1,0 +1,122 @@
+//! The protocol's envelopes, and its way of refusing parameters.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, Request};
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use davit_api::{Code, Problem};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+use serde_path_to_error::deserialize;
+use utoipa::ToSchema;
+
+/// What simplyblock's routes answer with.
+#[derive(Serialize, ToSchema)]
+pub struct Envelope {
+    status: bool,
+    results: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+/// A failure has status 200 too, since the client drops the body of any other.
+pub struct Reply(Result<Value, Problem>, StatusCode);
+
+impl Reply {
+    pub fn of<T: Serialize>(outcome: Result<T, Problem>) -> Self {
+        Self(outcome.map(|results| json!(results)), StatusCode::OK)
+    }
+
+    pub fn done(outcome: Result<(), Problem>) -> Self {
+        Self::of(outcome.map(|()| true))
+    }
+
+    /// For a call whose answer the control plane ignores, so that only a status can stop it.
+    pub fn or_halt(self) -> Self {
+        if let Err(problem) = &self.0 {
+            tracing::warn!(cause = problem.detail, "refused simplyblock's call");
+        }
+        Self(self.0, StatusCode::CONFLICT)
+    }
+}
+
+impl IntoResponse for Reply {
+    fn into_response(self) -> Response {
+        match self.0 {
+            Ok(results) => Json(Envelope {
+                status: true,
+                results,
+                error: None,
+            })
+            .into_response(),
+            Err(problem) => {
+                let body = Envelope {
+                    status: false,
+                    results: json!([]),
+                    error: Some(problem.detail),
+                };
+                // The audit reads the code.
+                (self.1, Extension(problem.code), Json(body)).into_response()
+            }
+        }
+    }
+}
+
+/// The JSON object of a `POST`, or else the query. Unknown ones are ignored.
+pub struct Parameters<T>(pub T);
+
+pub struct BadParameter {
+    place: Vec<String>,
+    message: String,
+}
+
+impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Parameters<T> {
+    type Rejection = BadParameter;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, BadParameter> {
+        if request.method() != Method::POST {
+            let pairs = form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes());
+            return Ok(Self(deserialize(serde_urlencoded::Deserializer::new(
+                pairs,
+            ))?));
+        }
+        let body = Bytes::from_request(request, state).await;
+        let object: Map<_, _> = match &*body.map_err(BadParameter::whole)? {
+            b"" => Map::new(),
+            json => serde_json::from_slice(json).map_err(BadParameter::whole)?,
+        };
+        Ok(Self(deserialize(Value::Object(object))?))
+    }
+}
+
+impl BadParameter {
+    fn whole(error: impl ToString) -> Self {
+        Self {
+            place: Vec::new(),
+            message: error.to_string(),
+        }
+    }
+}
+
+impl<E: ToString> From<serde_path_to_error::Error<E>> for BadParameter {
+    fn from(error: serde_path_to_error::Error<E>) -> Self {
+        Self {
+            place: error.path().iter().map(ToString::to_string).collect(),
+            message: error.inner().to_string(),
+        }
+    }
+}
+
+impl IntoResponse for BadParameter {
+    /// The input is not sent back, since it may hold a password.
+    fn into_response(mut self) -> Response {
+        let missing = self.message.strip_prefix("missing field ");
+        let kind = missing.map_or("value_error", |_| "missing");
+        (self.place).extend(missing.map(|name| name.trim_matches('`').to_owned()));
+        let body = json!([{"type": kind, "loc": self.place, "msg": self.message, "input": {}}]);
+        let status = StatusCode::UNPROCESSABLE_ENTITY;
+        (status, Extension(Code::InvalidField), Json(body)).into_response()
+    }
+}
