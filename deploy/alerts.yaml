@@ -39,6 +39,11 @@ groups:
             or increase(davit_drive_media_errors_total[1h]) > 0
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.device }} at {{ $labels.instance }} reports wear or faults."}
+      - alert: DavitVolumeLocked
+        expr: davit_volume_status{status="locked"}
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "Volume {{ $labels.volume }} at {{ $labels.instance }} lacks its key."}
       - alert: DavitVolumeErrors
         expr: increase(davit_volume_errors_total[5m]) > 0
         labels: {severity: critical}

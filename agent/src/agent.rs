@@ -1,47 +1,72 @@
 //! All the nodes of a host, and the calls that the API offers on them.
 
+mod chores;
+mod evacuation;
 mod host;
+mod lending;
 mod nodes;
+mod operations;
 mod placement;
+mod policy;
+mod pools;
+mod rewrap;
+mod snapshots;
 mod volumes;
 mod watch;
+mod wish;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use davit_api::{Code, Name, NodeStatus, Operation, Problem};
 use serde::Serialize;
 
+use crate::hooks::{Hook, Hooks};
+use crate::keys::Keys;
 use crate::node::Node;
 use crate::store::{self, StoreError};
 use crate::sync::{NameLocks, lock};
 use crate::tasks::{TaskHandle, Tasks};
-pub use volumes::Wish;
+pub use lending::Lending;
+pub use operations::NodeOperation;
 pub use watch::Overview;
+pub use wish::Wish;
 
 pub const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
 
-/// Locks are taken in this order: a name, a node's turn, `planning`.
+/// Locks are taken in this order: a name or `upgrading`, admission, a node's turn, `planning`.
 pub struct Agent {
-    pub tasks: Tasks,
+    pub tasks: Arc<Tasks>,
+    hooks: Arc<Hooks>,
     folder: PathBuf,
     nodes: Mutex<BTreeMap<Name, Arc<Node>>>,
     node_names: NameLocks,
     volume_names: NameLocks,
+    evacuating_nodes: NameLocks,
+    /// Drives that take no new volumes.
+    evacuating: Mutex<BTreeSet<uuid::Uuid>>,
+    keys: Arc<Keys>,
+    bounds: pools::Bounds,
     /// Held from observing the host to storing the plan, so that no two plans take one thing.
     planning: tokio::sync::Mutex<()>,
+    /// The share of the host that simplyblock's control plane has.
+    lent: Mutex<Option<davit_api::host_plan::HostPlan>>,
+    /// Sidecars change their program one at a time.
+    upgrading: tokio::sync::Mutex<()>,
 }
 
 impl Agent {
     /// Reads all stored state, and only if all of it is sound sets the nodes going.
-    pub async fn load(folder: &Path) -> Result<Self, StoreError> {
-        let tasks = Tasks::load(folder.join(TASKS_FOLDER))?;
+    pub async fn load(folder: &Path, keys: Arc<Keys>, hooks: Vec<Hook>) -> Result<Self, StoreError> {
+        let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
+        let hooks = Arc::new(Hooks::new(hooks, tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;
+        let bounds = pools::Bounds::load(folder)?;
         let mut stored = Vec::new();
         for node_folder in store::list(&folder.join(NODES_FOLDER))? {
-            stored.extend(Node::load(&node_folder)?);
+            stored.extend(Node::load(&node_folder, keys.clone(), hooks.clone())?);
         }
         let mut turns = Vec::new();
         for node in stored {
@@ -57,11 +82,18 @@ impl Agent {
         }
         Ok(Self {
             tasks,
+            hooks,
             folder: folder.to_owned(),
             nodes: Mutex::new(nodes),
             node_names: NameLocks::default(),
             volume_names: NameLocks::default(),
+            evacuating_nodes: NameLocks::default(),
+            evacuating: Mutex::default(),
+            keys,
+            bounds,
             planning: tokio::sync::Mutex::default(),
+            lent: Mutex::default(),
+            upgrading: tokio::sync::Mutex::default(),
         })
     }
 

@@ -1,14 +1,17 @@
 //! The command line: the daemon, and clients of its API.
 
 mod args;
+mod attach;
 mod bundle;
 mod host;
 mod journal;
 mod manual;
+mod policy;
 mod render;
 mod spec;
 mod target;
 mod top;
+mod volumes;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::PathBuf;
@@ -16,12 +19,12 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use davit_api::client::{Client, ClientError, Method};
-use davit_api::{Node, Problem, Task, VolumeSpec};
+use davit_api::{Node, Problem, Task};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::daemon::{self, DaemonError};
-use args::{Args, Command, DriveCommand, NodeCommand, TaskCommand, VolumeCommand};
+use args::{Args, Command, DriveCommand, NodeCommand, TaskCommand};
 
 #[derive(Debug, thiserror::Error)]
 enum CliError {
@@ -37,8 +40,8 @@ enum CliError {
     Host(#[from] davit_host::HostError),
     #[error("cannot read {0}: {1}")]
     Spec(PathBuf, String),
-    #[error("this release does not support --{0}; leave it out")]
-    NotSupported(&'static str),
+    #[error(transparent)]
+    Attach(#[from] davit_attach::Error),
     #[error(transparent)]
     Json(#[from] serde_json::Error),
     #[error(transparent)]
@@ -76,20 +79,25 @@ fn run(args: Args) -> Result<(), CliError> {
         wait: !args.no_wait,
     };
     match args.command {
-        Command::Agent(agent) => match agent.unsupported() {
-            Some(flag) => Err(CliError::NotSupported(flag)),
-            None => Ok(daemon::run(&daemon::Options {
+        Command::Agent(agent) => Ok(daemon::run(&daemon::Options {
+            snode_allow: agent.snode_allow,
                 state_dir: agent.state_dir,
+ key_dir: agent.key_dir,
                 socket: args.target.socket(),
                 listen: agent.listen,
                 config: agent.config,
             })?),
-        },
         Command::Halt { state_dir } => Ok(daemon::halt(&state_dir)?),
         Command::Manual(command) => command.run(),
         Command::Host(command) => command.run(args.json),
         Command::Node(command) => session.node(command),
         Command::Volume(command) => session.volume(command),
+        Command::Snapshot(command) => session.snapshot(command),
+        Command::Attach(attach) => session.attach(*attach),
+        Command::Detach { volume } => session.detach(&volume),
+        Command::Pool(command) => session.pool(command),
+        Command::Thresholds(command) => session.thresholds(command),
+        Command::Keys(command) => session.keys(command),
         Command::Drive(command) => session.drive(command),
         Command::Task(command) => session.task(command),
         Command::Top(top) => top::run(&session.client, &top, args.json),
@@ -105,6 +113,10 @@ struct Session {
 
 impl Session {
     fn node(&self, command: NodeCommand) -> Result<(), CliError> {
+        let operate = |name, operation: &str| {
+            let path = format!("/v1/nodes/{name}/{operation}");
+            self.change(Method::POST, &path, None, render::node)
+        };
         match command {
             NodeCommand::Add {
                 name,
@@ -129,16 +141,18 @@ impl Session {
             NodeCommand::Delete { name } => {
                 self.delete(&format!("/v1/nodes/{name}"), &format!("node {name}"))
             }
-            NodeCommand::Shutdown { name } => self.change(
-                Method::POST,
-                &format!("/v1/nodes/{name}/shutdown"),
-                None,
-                render::node,
-            ),
-            NodeCommand::Restart { name } => self.change(
-                Method::POST,
-                &format!("/v1/nodes/{name}/restart"),
-                None,
+            NodeCommand::Shutdown { name, force } => operate(name, &format!("shutdown?force={force}")),
+            NodeCommand::Restart { name, force } => operate(name, &format!("restart?force={force}")),
+            NodeCommand::Suspend { name } => operate(name, "suspend"),
+            NodeCommand::Resume { name } => operate(name, "resume"),
+            NodeCommand::Freeze { name } => operate(name, "freeze"),
+            NodeCommand::Thaw { name } => operate(name, "thaw"),
+            NodeCommand::Upgrade { name } => operate(name, "upgrade"),
+            NodeCommand::Rollback { name } => operate(name, "rollback"),
+            NodeCommand::Comment { name, text } => self.change(
+                Method::PUT,
+                &format!("/v1/nodes/{name}/comment"),
+                Some(&json!({"text": text.join(" ")})),
                 render::node,
             ),
             NodeCommand::Logs { name, lines } => {
@@ -150,51 +164,11 @@ impl Session {
         }
     }
 
-    fn volume(&self, command: VolumeCommand) -> Result<(), CliError> {
-        match command {
-            VolumeCommand::Create {
-                name,
-                size,
-                allowed_hosts,
-                node,
-            } => {
-                let spec = json!(VolumeSpec {
-                    size,
-                    allowed_hosts,
-                    encryption: false,
-                    node
-                });
-                self.change(
-                    Method::PUT,
-                    &format!("/v1/volumes/{name}"),
-                    Some(&spec),
-                    render::volume,
-                )
-            }
-            VolumeCommand::Resize { name, size } => {
-                // A PUT states the whole wish, so the hosts must be stated again.
-                let path = format!("/v1/volumes/{name}");
-                let current = self.call(Method::GET, &path, None)?;
-                let spec = json!({"size": size, "allowedHosts": current["allowedHosts"]});
-                self.change(Method::PUT, &path, Some(&spec), render::volume)
-            }
-            VolumeCommand::List => {
-                self.show("/v1/volumes", |volumes: Vec<_>| render::volumes(&volumes))
-            }
-            VolumeCommand::Show { name } => {
-                self.show(&format!("/v1/volumes/{name}"), render::volume)
-            }
-            VolumeCommand::Delete { name } => {
-                self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
-            }
-        }
-    }
-
     fn drive(&self, command: DriveCommand) -> Result<(), CliError> {
         let drives = match command {
-            DriveCommand::Remove { node, id } => {
+            DriveCommand::Remove { node, id, evacuate } => {
                 return self.delete(
-                    &format!("/v1/nodes/{node}/drives/{id}"),
+                    &format!("/v1/nodes/{node}/drives/{id}?evacuate={evacuate}"),
                     &format!("drive {id} from node {node}"),
                 );
             }
@@ -251,7 +225,8 @@ impl Session {
         body: Option<&Value>,
         render: impl FnOnce(T) -> String,
     ) -> Result<(), CliError> {
-        let answer = self.call(method, &format!("{path}?wait={}", self.wait), body)?;
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let answer = self.call(method, &format!("{path}{joint}wait={}", self.wait), body)?;
         if self.wait {
             self.print(answer, render)
         } else {

@@ -5,8 +5,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use davit_api::services::KeyProvider;
 use davit_api::{MAX_BODY_SIZE, Size};
 use serde::{Deserialize, Deserializer};
+
+use crate::hooks::Hook;
+
+use crate::keys::VaultSettings;
 
 const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20);
 
@@ -20,6 +25,13 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     pub log_format: LogFormat,
+    #[serde(deserialize_with = "or_default")]
+    pub snode: crate::snode::Settings,
+    pub hashicorp_vault_settings: Option<VaultSettings>,
+    /// What wraps keys from now on: by default Vault if it is set, and else the key folder.
+    pub key_provider: Option<KeyProvider>,
+    #[serde(deserialize_with = "or_default")]
+    pub hooks: Vec<Hook>,
 }
 
 /// All in PEM.
@@ -66,6 +78,8 @@ enum Cause {
     BodySize,
     #[error("`deviceFileFolders` must hold absolute paths, not {0:?}")]
     RelativeFolder(PathBuf),
+    #[error(transparent)]
+    Snode(#[from] crate::snode::SettingsError),
 }
 
 impl Config {
@@ -77,7 +91,7 @@ impl Config {
         })
     }
 
-    /// The paths of TLS files start from `folder`.
+    /// The paths of TLS's and Vault's files start from `folder`.
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self, Cause> {
         // The text around a mistake stays out of the message, since that goes to a log.
         let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
@@ -87,9 +101,15 @@ impl Config {
         if !BODY_SIZES.contains(&config.limits.body_size) {
             return Err(Cause::BodySize);
         }
+        config.snode.check()?;
         let folders = &config.device_file_folders;
         if let Some(relative) = folders.iter().find(|folder| folder.is_relative()) {
             return Err(Cause::RelativeFolder(relative.clone()));
+        }
+        if let Some(vault) = &mut config.hashicorp_vault_settings {
+            for path in [&mut vault.token_file].into_iter().chain(&mut vault.ca) {
+                *path = folder.join(&path);
+            }
         }
         if let Some(tls) = &mut config.tls {
             for path in [&mut tls.certificate, &mut tls.key]
@@ -165,6 +185,7 @@ mod tests {
             ("limits: {connections: 0}", "nonzero"),
             ("limits: {bodySize: 1Gi}", "bodySize"),
             ("deviceFileFolders: [srv]", "absolute"),
+            ("hooks: [{name: a, at: preStop, command: [sh]}]", "absolute"),
             ("logFormat: json\nlogFormat: text", "duplicate"),
         ] {
             let message = parse(text).unwrap_err().to_string();

@@ -20,9 +20,11 @@ use crate::access::{TokenError, Tokens};
 use crate::agent::Agent;
 use crate::config::{Config, ConfigError, LogFormat};
 use crate::http::{self, Api};
+use crate::keys::{KeyError, Keys};
 use crate::metrics::ApiMeters;
 use crate::server::{Server, Tls, TlsError};
 use crate::sidecar::SidecarError;
+use crate::snode::Snode;
 use crate::store::{self, StoreError};
 pub use halt::halt;
 
@@ -34,9 +36,11 @@ const FILES_PER_CONNECTION: u64 = 8;
 
 pub struct Options {
     pub state_dir: PathBuf,
+    pub key_dir: Option<PathBuf>,
     pub socket: PathBuf,
     pub listen: Option<SocketAddr>,
     pub config: Option<PathBuf>,
+    pub snode_allow: Vec<ipnet::IpNet>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -63,6 +67,8 @@ pub enum DaemonError {
     Config(#[from] ConfigError),
     #[error(transparent)]
     Token(#[from] TokenError),
+    #[error(transparent)]
+    Keys(#[from] KeyError),
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
@@ -122,6 +128,8 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
     );
+    let vault = config.hashicorp_vault_settings.clone();
+    let keys = Keys::new(key_dir(options)?, vault, config.key_provider)?;
     let tokens = Tokens::ensure(state_dir)?;
     let meters = Arc::new(ApiMeters::default());
     let load_tls = |files| Tls::load(files, meters.tls_reload_failed.clone());
@@ -132,13 +140,18 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
     };
     let socket = &options.socket;
     let unix = listen(socket).await?;
+    let agent = Arc::new(Agent::load(state_dir, keys.into(), config.hooks.clone()).await?);
+    agent.start_chores();
+    let (config, networks) = (Arc::new(config), options.snode_allow.clone());
+    let snode = Snode::load(state_dir, agent.clone(), config.clone(), meters.clone(), networks).await?;
     let server = Arc::new(Server {
         limits: config.limits,
         tls,
         meters: meters.clone(),
         router: http::router(Api {
-            agent: Arc::new(Agent::load(state_dir).await?),
-            config: config.into(),
+            agent,
+            config,
+            snode,
             tokens: tokens.into(),
             meters,
         }),
@@ -159,6 +172,14 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
     let _ = fs::remove_file(socket);
     server.abort();
     Ok(())
+}
+
+/// By default beside the state folder, so that the keys outlive its loss.
+fn key_dir(options: &Options) -> io::Result<PathBuf> {
+    let state_dir: PathBuf = std::path::absolute(&options.state_dir)?.components().collect();
+    let mut beside = state_dir.into_os_string();
+    beside.push("-keys");
+    std::path::absolute(options.key_dir.clone().unwrap_or(beside.into()))
 }
 
 fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {

@@ -36,7 +36,10 @@ fn between(old: &Overview, new: &Overview) -> Vec<Event> {
     let (nodes, removed_nodes) = compare(&old.nodes, &new.nodes, |node| node.name.clone());
     let (volumes, removed_volumes) = compare(&old.volumes, &new.volumes, |volume| volume.uuid);
     let (tasks, _forgotten) = compare(&old.tasks, &new.tasks, |task| task.id);
+    let (snapshots, removed_snapshots) = compare(&old.snapshots, &new.snapshots, |it| it.uuid);
+    let (pools, removed_pools) = compare(&old.pools, &new.pools, |pool| pool.name.clone());
     let mut events = Vec::new();
+    events.extend(removed_snapshots.into_iter().map(Event::SnapshotRemoved));
     events.extend(removed_volumes.into_iter().map(Event::VolumeRemoved));
     events.extend(
         removed_nodes
@@ -45,7 +48,11 @@ fn between(old: &Overview, new: &Overview) -> Vec<Event> {
             .map(Event::NodeRemoved),
     );
     events.extend(nodes.into_iter().map(Box::new).map(Event::Node));
+    events.extend(pools.into_iter().map(Event::Pool));
     events.extend(volumes.into_iter().map(Event::Volume));
+    events.extend(snapshots.into_iter().map(Event::Snapshot));
+    events.extend(removed_pools.into_iter().map(Event::PoolRemoved));
+    events.extend((old.thresholds != new.thresholds).then_some(Event::Thresholds(new.thresholds)));
     events.extend(tasks.into_iter().map(Event::Task));
     events
 }

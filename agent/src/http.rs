@@ -8,8 +8,12 @@
 mod audit;
 mod extract;
 mod guard;
+mod keys;
 mod nodes;
 mod openapi;
+mod operations;
+mod pools;
+mod snapshots;
 mod tasks;
 mod volumes;
 mod watch;
@@ -20,7 +24,6 @@ use axum::extract::{DefaultBodyLimit, FromRef, State};
 use axum::http::header::{CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::any;
 use axum::{Extension, Json, Router, middleware};
 use davit_api::{Code, PROBLEM_MEDIA_TYPE, Problem};
 use serde_json::{Value, json};
@@ -32,17 +35,10 @@ use crate::access::Tokens;
 use crate::agent::Agent;
 use crate::config::Config;
 use crate::metrics::ApiMeters;
+use crate::snode::{Snode, routes as snode};
 
 type Shared = State<Arc<Agent>>;
 type Answer<T> = Result<T, Refused>;
-
-const UNSUPPORTED_ROUTES: &[&str] = &[
-    "/snode/{*rest}",
-    "/v1/nodes/{name}/resume",
-    "/v1/nodes/{name}/suspend",
-    "/v1/volumes/{name}/snapshots",
-    "/v1/volumes/{name}/snapshots/{snapshot}",
-];
 
 #[derive(Clone)]
 pub struct Api {
@@ -50,6 +46,13 @@ pub struct Api {
     pub config: Arc<Config>,
     pub tokens: Arc<Tokens>,
     pub meters: Arc<ApiMeters>,
+    pub snode: Arc<Snode>,
+}
+
+impl FromRef<Api> for Arc<Snode> {
+    fn from_ref(api: &Api) -> Self {
+        api.snode.clone()
+    }
 }
 
 impl FromRef<Api> for Arc<Agent> {
@@ -68,13 +71,29 @@ fn routes() -> Vec<UtoipaMethodRouter<Api>> {
         routes!(nodes::plan),
         routes!(nodes::list),
         routes!(nodes::get, nodes::put, nodes::delete),
-        routes!(nodes::shut_down),
-        routes!(nodes::restart),
+        routes!(operations::shut_down),
+        routes!(operations::restart),
+        routes!(operations::suspend),
+        routes!(operations::resume),
+        routes!(operations::freeze),
+        routes!(operations::thaw),
+        routes!(operations::comment),
+        routes!(operations::upgrade),
+        routes!(operations::rollback),
         routes!(nodes::logs),
         routes!(nodes::drives),
         routes!(nodes::remove_drive),
         routes!(volumes::list),
-        routes!(volumes::get, volumes::put, volumes::delete),
+        routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
+        routes!(snapshots::list),
+        routes!(snapshots::of_volume),
+        routes!(snapshots::get, snapshots::put, snapshots::delete),
+        routes!(snapshots::revert),
+        routes!(pools::list),
+        routes!(pools::get, pools::put, pools::delete),
+        routes!(pools::thresholds, pools::put_thresholds),
+        routes!(keys::rotate),
+        routes!(keys::rewrap),
         routes!(tasks::list),
         routes!(tasks::get, tasks::cancel),
         routes!(watch::events),
@@ -85,12 +104,12 @@ fn routes() -> Vec<UtoipaMethodRouter<Api>> {
 
 pub fn router(api: Api) -> Router {
     let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
-    let documented = routes().into_iter().fold(outline, OpenApiRouter::routes);
+    let documented = routes().into_iter().chain(snode::routes()).fold(outline, OpenApiRouter::routes);
     let (routes, document) = documented.split_for_parts();
     let routes = routes.method_not_allowed_fallback(wrong_method);
-    UNSUPPORTED_ROUTES
-        .iter()
-        .fold(routes, |routes, path| routes.route(path, any(unsupported)))
+    snode::routes()
+        .into_iter()
+        .fold(routes, with_trailing_slash)
         .fallback(unknown)
         .layer(Extension(Document(
             openapi::complete(&document).to_string().into(),
@@ -99,6 +118,12 @@ pub fn router(api: Api) -> Router {
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
         .with_state(api)
+}
+
+/// simplyblock's protocol allows one.
+fn with_trailing_slash(router: Router<Api>, (_, paths, handlers): UtoipaMethodRouter<Api>) -> Router<Api> {
+    let paths = paths.paths.into_keys().filter(|path| !path.ends_with('/'));
+    paths.fold(router, |router, path| router.route(&(path + "/"), handlers.clone()))
 }
 
 #[derive(Clone)]
@@ -156,12 +181,6 @@ async fn unknown(uri: Uri) -> Refused {
             "there is no route {}; start from /v1/nodes or /v1/volumes",
             uri.path()
         ))
-        .into()
-}
-
-async fn unsupported(uri: Uri) -> Refused {
-    Code::NotSupported
-        .because(format!("this release does not support {}", uri.path()))
         .into()
 }
 

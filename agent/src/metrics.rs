@@ -14,7 +14,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::agent::Agent;
+use crate::agent::{Agent, Overview};
 use crate::node::Sample;
 use page::{Labels, Page};
 
@@ -60,6 +60,7 @@ pub async fn scrape(agent: &Agent, meters: &ApiMeters) -> Result<String, fmt::Er
         meters.register(registry.sub_registry_with_prefix("api"));
         registry.register_collector(Box::new(Scrape {
             nodes,
+            overview: agent.overview(),
             hugepages: davit_hugepages::pools(Path::new("/")).unwrap_or_default(),
             state_free: state_folder.map(|fs| fs.f_bavail.saturating_mul(fs.f_frsize)),
         }));
@@ -71,6 +72,7 @@ pub async fn scrape(agent: &Agent, meters: &ApiMeters) -> Result<String, fmt::Er
 #[derive(Debug)]
 struct Scrape {
     nodes: Vec<Sample>,
+    overview: Overview,
     hugepages: Vec<davit_hugepages::Pool>,
     state_free: Option<u64>,
 }
@@ -83,6 +85,8 @@ impl Collector for Scrape {
         storage::drives(&mut page, &self.nodes)?;
         storage::health(&mut page, &self.nodes)?;
         storage::volumes(&mut page, &self.nodes)?;
+        storage::snapshots(&mut page, &self.overview.snapshots)?;
+        storage::bounds(&mut page, &self.overview.pools, self.overview.thresholds)?;
         storage::traffic(&mut page, &self.nodes)
     }
 }

@@ -4,16 +4,23 @@
 //! which there is one at a time. Work that holds a turn runs in a task of its own, so that a
 //! caller who hangs up cannot cut it short.
 
+mod backoff;
 mod catalog;
 mod change;
 mod drives;
 mod health;
+mod holdings;
+mod launch;
 mod lifecycle;
 pub mod pages;
+mod provisions;
 pub mod record;
 mod sample;
+mod shelf;
 mod state;
 mod supervise;
+mod upgrade;
+mod watchdog;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
@@ -26,8 +33,13 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::changes::Announcing;
+use crate::hooks::Hooks;
+use crate::keys::Keys;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
+use crate::tasks::TaskHandle;
+pub use launch::Manner;
+pub use provisions::Rations;
 use record::NodeRecord;
 pub use sample::Sample;
 pub use state::State;
@@ -43,42 +55,53 @@ const READ_LIMIT: Duration = Duration::from_secs(30);
 pub struct Node {
     pub name: Name,
     pub folder: PathBuf,
+    keys: Arc<Keys>,
     state: Mutex<State>,
     turn: Arc<AsyncMutex<()>>,
     /// Tells the supervisor that there is something else to watch.
     changed: Notify,
+    /// Tells the watchdog to look now.
+    suspicion: Notify,
+    hooks: Arc<Hooks>,
 }
 
 pub struct Turn {
     node: Arc<Node>,
     _guard: OwnedMutexGuard<()>,
+    /// Where hooks leave their output.
+    task: Option<TaskHandle>,
 }
 
 impl Node {
-    pub fn load(folder: &Path) -> Result<Option<Self>, StoreError> {
+    pub fn load(folder: &Path, keys: Arc<Keys>, hooks: Arc<Hooks>) -> Result<Option<Self>, StoreError> {
         let Some(record) = store::read(&folder.join(RECORD_FILE))? else {
             return Ok(None);
         };
-        let volumes = store::read_all(&folder.join(CATALOG_FOLDER))?;
-        Ok(Some(Self::new(folder, State::new(record, volumes))))
+        let (volumes, snapshots) = shelf::Shelf::load(folder)?;
+        let mut state = State::new(record, volumes);
+        state.snapshots = snapshots.into_iter().map(|it| (it.uuid, it)).collect();
+        Ok(Some(Self::new(folder, hooks, state, keys)))
     }
 
-    pub fn create(folder: &Path, record: NodeRecord) -> Result<Self, StoreError> {
+    pub fn create(folder: &Path, record: NodeRecord, keys: Arc<Keys>, hooks: Arc<Hooks>) -> Result<Self, StoreError> {
         store::create_folder(folder)?;
         // A removal that was cut short may have left a catalog.
         store::remove_folder(&folder.join(CATALOG_FOLDER))?;
         store::create_folder(&folder.join(CATALOG_FOLDER))?;
         store::write(&folder.join(RECORD_FILE), &record)?;
-        Ok(Self::new(folder, State::new(record, Vec::new())))
+        Ok(Self::new(folder, hooks, State::new(record, Vec::new()), keys))
     }
 
-    fn new(folder: &Path, state: State) -> Self {
+    fn new(folder: &Path, hooks: Arc<Hooks>, state: State, keys: Arc<Keys>) -> Self {
         Self {
             name: state.record.name.clone(),
             folder: folder.to_owned(),
+            keys,
             state: Mutex::new(state),
             turn: Arc::default(),
             changed: Notify::new(),
+            suspicion: Notify::new(),
+            hooks,
         }
     }
 
@@ -111,6 +134,7 @@ impl Node {
         Turn {
             _guard: self.turn.clone().lock_owned().await,
             node: self.clone(),
+            task: None,
         }
     }
 
@@ -143,6 +167,11 @@ impl Node {
 impl Turn {
     pub fn node(&self) -> Arc<Node> {
         self.node.clone()
+    }
+
+    pub fn for_task(mut self, task: &TaskHandle) -> Self {
+        self.task = Some(task.clone());
+        self
     }
 
     /// Stores a change to the record, and only then believes it.

@@ -60,6 +60,17 @@ pub fn write<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
     })
 }
 
+/// A power cut may leave the file torn.
+pub fn write_unsynced<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
+    let version = VERSION;
+    at(path, || {
+        Ok(fs::write(
+            path,
+            serde_json::to_vec_pretty(&Envelope { version, value })?,
+        )?)
+    })
+}
+
 /// Only a file that does not exist gives `None`.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     at(path, || {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use davit_api::{Code, Name, Operation, Problem, Task, TaskStatus};
+use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -30,6 +30,15 @@ struct Entry {
     path: PathBuf,
     /// Whether the task has a file. Held across each change, so that the file gets them in order.
     stored: Mutex<bool>,
+    stop: Mutex<Stop>,
+}
+
+/// Whether work that has begun can be cancelled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    Impossible,
+    Possible,
+    Wanted,
 }
 
 impl Tasks {
@@ -67,8 +76,10 @@ impl Tasks {
             status: TaskStatus::Pending,
             created_ms: now_ms(),
             finished_ms: None,
+            progress: None,
             result: None,
             error: None,
+            hooks: Vec::new(),
         };
         let handle = self.insert(task, false);
         let (work, task) = (work(handle.clone()), handle.clone());
@@ -102,6 +113,7 @@ impl Tasks {
             path: self.folder.join(format!("{}.json", task.id)),
             task: watch::Sender::new(task),
             stored: Mutex::new(stored),
+            stop: Mutex::new(Stop::Impossible),
         }));
         let mut tasks = lock(&self.oldest_first);
         tasks.push_back(handle.clone());
@@ -134,7 +146,7 @@ impl TaskHandle {
         // Volume calls are quick and many, and their outcome is the volume itself.
         let quick = matches!(
             self.0.task.borrow().operation,
-            Operation::PutVolume | Operation::DeleteVolume
+            Operation::PutVolume | Operation::DeleteVolume | Operation::PutSnapshot | Operation::DeleteSnapshot
         );
         if !quick {
             self.keep()?;
@@ -152,7 +164,40 @@ impl TaskHandle {
         Ok(())
     }
 
-    pub fn cancel(&self) -> Result<Task, Problem> {
+    pub fn add_hook_run(&self, run: HookRun) {
+        let stored = lock(&self.0.stored);
+        self.0.task.send_modify(|task| task.hooks.push(run));
+        if *stored && let Err(error) = store::write(&self.0.path, &self.view()) {
+            tracing::warn!(%error, "cannot store a hook's output");
+        }
+        changes::announce();
+    }
+
+    /// Work that is stoppable looks at [`Self::must_stop`] now and then.
+    pub fn set_stoppable(&self, stoppable: bool) {
+        *lock(&self.0.stop) = if stoppable { Stop::Possible } else { Stop::Impossible };
+    }
+
+    pub fn must_stop(&self) -> bool {
+        *lock(&self.0.stop) == Stop::Wanted
+    }
+
+    pub fn report(&self, progress: Progress) {
+        self.advance(|task| task.progress = Some(progress));
+    }
+
+    fn ask_to_stop(&self) -> bool {
+        let mut stop = lock(&self.0.stop);
+        if *stop == Stop::Possible {
+            *stop = Stop::Wanted;
+        }
+        *stop == Stop::Wanted
+    }
+
+    pub async fn cancel(&self) -> Result<Task, Problem> {
+        if self.ask_to_stop() {
+            self.finished().await;
+        }
         self.advance(|task| {
             if task.status == TaskStatus::Pending {
                 task.status = TaskStatus::Cancelled;
@@ -181,10 +226,14 @@ impl TaskHandle {
         self.advance(|task| match outcome {
             Ok(result) => {
                 task.status = TaskStatus::Succeeded;
+                task.progress.iter_mut().for_each(|it| it.done = it.total);
                 task.result = Some(result).filter(|result| !result.is_null());
             }
             Err(problem) => {
-                task.status = TaskStatus::Failed;
+                task.status = match problem.code {
+                    Code::Cancelled => TaskStatus::Cancelled,
+                    _ => TaskStatus::Failed,
+                };
                 task.error = Some(problem);
             }
         });

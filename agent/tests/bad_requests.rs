@@ -19,11 +19,7 @@ fn mistakes_in_the_request_line_are_problems_too() {
         ("GET /v1/nodes/%ff", "invalidName", "UTF-8"),
         ("DELETE /v1/nodes/n1?wait=maybe", "malformedRequest", "wait"),
         ("GET /v1/volumes?node=n1", "malformedRequest", "node"),
-        (
-            "PUT /v1/volumes/v1/snapshots/s1",
-            "notSupported",
-            "snapshots",
-        ),
+        ("GET /v1/volumes/v1/snapshots/s1", "notFound", "snapshot s1"),
     ] {
         agent.assert_refuses(request, "", code, word);
     }
@@ -38,9 +34,9 @@ fn bad_volumes_are_refused() {
         (json!({"size": "big"}), "invalidField", "big"),
         (json!({"size": 1, "colour": 1}), "unknownField", "colour"),
         (
-            json!({"size": 1, "encryption": true}),
+            json!({"size": 1, "stripe": {}}),
             "notSupported",
-            "encryption",
+            "stripe",
         ),
         (
             json!({"size": 1, "allowedHosts": ["me"]}),

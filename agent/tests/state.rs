@@ -36,7 +36,10 @@ fn version_1_state_is_read() {
     let mut agent = with_version_1_state();
     agent.start();
     assert_eq!(agent.get("/v1/nodes/n1")["status"], "offline");
+    assert_eq!(agent.get("/v1/nodes/n1")["frozen"], true);
+    assert_eq!(agent.get("/v1/nodes/n1")["sidecar"]["version"], "0.1.0");
     assert_eq!(agent.get("/v1/volumes/v1")["size"], 2 << 20);
+    assert_eq!(agent.get("/v1/volumes/v1/snapshots/s1")["size"], 2 << 20);
     assert_eq!(agent.get("/v1/tasks")[0]["error"]["code"], "interrupted");
     agent.assert_refuses(
         "PUT /v1/volumes/v1",

@@ -78,6 +78,20 @@ impl Client {
         path: &str,
         body: Option<&Value>,
     ) -> Result<Bytes, ClientError> {
+        let (status, body) = self.exchange(method, path, body).await?;
+        if !status.is_success() {
+            return Err(serde_json::from_slice::<Problem>(&body)?.into());
+        }
+        Ok(body)
+    }
+
+    /// Gives any answer as it came, so it serves for other servers than an agent too.
+    pub async fn exchange(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<(hyper::StatusCode, Bytes), ClientError> {
         let body = body.map(Value::to_string).unwrap_or_default();
         let request = self
             .request()
@@ -90,11 +104,7 @@ impl Client {
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
         let (head, body) = sender.send_request(request).await?.into_parts();
-        let body = body.collect().await?.to_bytes();
-        if !head.status.is_success() {
-            return Err(serde_json::from_slice::<Problem>(&body)?.into());
-        }
-        Ok(body)
+        Ok((head.status, body.collect().await?.to_bytes()))
     }
 
     fn request(&self) -> hyper::http::request::Builder {

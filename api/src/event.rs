@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Node, Task, Volume};
+use crate::{Node, Pool, Snapshot, Task, Thresholds, Volume};
 
 /// Each carries the whole object: as it is now, or as it last was.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -13,6 +13,12 @@ pub enum Event {
     NodeRemoved(Box<Node>),
     Volume(Volume),
     VolumeRemoved(Volume),
+    Snapshot(Snapshot),
+    SnapshotRemoved(Snapshot),
+    Pool(Pool),
+    PoolRemoved(Pool),
+    /// Sent at first only if some are set.
+    Thresholds(Thresholds),
     Task(Task),
     /// All that exists has been sent; what follows are changes.
     Synced {},

@@ -5,15 +5,20 @@
 #[cfg(feature = "client")]
 pub mod client;
 mod cpu_set;
+mod dhchap;
 mod event;
 pub mod health;
+mod hook;
 pub mod host_plan;
 pub mod inventory;
 mod name;
 mod node;
+mod node_change;
+mod node_policy;
 mod node_spec;
 mod nqn;
 mod pci;
+mod pool;
 mod problem;
 mod request;
 pub mod services;
@@ -26,20 +31,25 @@ pub mod traffic;
 mod volume;
 
 pub use cpu_set::{CpuSet, InvalidCpuSet};
+pub use dhchap::{DhchapSecret, InvalidSecret};
 pub use event::Event;
+pub use hook::{HookPoint, HookRun};
 pub use host_plan::Plan;
 pub use name::{InvalidName, Name};
-pub use node::{Drive, DriveStatus, Node, NodeStatus};
+pub use node_change::{Effect, FieldChange};
+pub use node_policy::{InvalidWeight, Resources, Supervision, UnappliedLimit, Weight};
+pub use node::{Comment, SidecarVersion, Drive, DriveStatus, Node, NodeStatus};
 pub use node_spec::{DeviceFile, Hugepages, JournalManager, NodeSpec, Socket, TerminationPolicy};
 pub use nqn::{HostNqn, InvalidNqn};
 pub use pci::{InvalidPciAddress, PciAddress};
+pub use pool::{Level, Pool, PoolSpec, Threshold, Thresholds, ThresholdsSpec};
 pub use problem::{Code, PROBLEM_MEDIA_TYPE, Problem, Reason};
 pub use request::{MAX_BODY_SIZE, Request};
 pub use size::{InvalidSize, Size};
 pub use size_range::{InvalidSizeRange, SizeRange};
-pub use task::{Operation, Task, TaskStatus};
+pub use task::{Operation, Progress, Task, TaskStatus};
 pub use token::{BearerToken, InvalidToken};
-pub use volume::{Connection, Transport, Volume, VolumeSpec, VolumeStatus};
+pub use volume::{Connection, Origin, Snapshot, SnapshotSpec, Transport, Volume, VolumeChange, VolumeSpec, VolumeStatus};
 
 /// An enum's name in the API.
 pub fn word(value: impl serde::Serialize) -> String {

@@ -22,6 +22,12 @@ pub struct Name(String);
 pub struct InvalidName(String);
 
 impl Name {
+    /// A name that the program itself spells out.
+    pub fn literal(text: &'static str) -> Self {
+        debug_assert!(text.parse::<Self>().is_ok());
+        Self(text.to_owned())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -37,9 +37,20 @@ pub enum Code {
     NoCapacity,
     CannotShrink,
     CannotMove,
+    CannotChange,
+    VolumeInUse,
+    ForeignSnapshot,
+    PoolLimit,
+    PoolNotEmpty,
+    ThresholdReached,
+    KeyUnavailable,
     VolumeLost,
     AmbiguousName,
     NodeOffline,
+    NodeSuspended,
+    FixedField,
+    HookFailed,
+    NoPreviousVersion,
     NotCancellable,
     Cancelled,
     Busy,
@@ -61,16 +72,17 @@ impl Code {
             RequestTimeout => (408, "Request Timeout"),
             NotFound => (404, "Not Found"),
             MethodNotAllowed => (405, "Method Not Allowed"),
-            TerminationRefused | NoCapacity | CannotShrink | CannotMove | VolumeLost
+            TerminationRefused | NoCapacity | CannotShrink | CannotMove | CannotChange | VolumeInUse | ForeignSnapshot | PoolLimit | PoolNotEmpty | ThresholdReached | VolumeLost
             | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
                 (409, "Conflict")
             }
+            NodeSuspended | FixedField | HookFailed | NoPreviousVersion => (409, "Conflict"),
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
             | MemoryUnavailable | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
             Internal | Unknown => (500, "Internal Server Error"),
-            Busy | Interrupted | SidecarFailed => (503, "Service Unavailable"),
+            Busy | KeyUnavailable | Interrupted | SidecarFailed => (503, "Service Unavailable"),
         }
     }
 

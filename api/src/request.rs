@@ -54,7 +54,7 @@ mod tests {
             ("{}", Code::InvalidField, "size"),
             (r#"{"size":1,"size":2}"#, Code::InvalidField, "duplicate"),
             (r#"{"size":1,"sise":2}"#, Code::UnknownField, "sise"),
-            (r#"{"size":1,"from":{}}"#, Code::NotSupported, "from"),
+            (r#"{"size":1,"stripe":{}}"#, Code::NotSupported, "stripe"),
         ] {
             let problem = VolumeSpec::from_json(body.as_bytes()).unwrap_err();
             assert_eq!(problem.code, code, "{body}");

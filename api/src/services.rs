@@ -2,7 +2,8 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use crate::Size;
@@ -16,22 +17,13 @@ pub struct Limits {
     pub throughput: Throughput,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Throughput {
     pub read: Size,
     pub write: Size,
     pub read_write: Size,
-}
-
-impl Default for Throughput {
-    fn default() -> Self {
-        Self {
-            read: Size(0),
-            write: Size(0),
-            read_write: Size(0),
-        }
-    }
 }
 
 /// The modes for one host need exactly one in `allowedHosts`.
@@ -80,6 +72,35 @@ pub enum Authentication {
 pub struct Secrets {
     pub host: String,
     pub controller: Option<String>,
+}
+
+impl Secrets {
+    /// Serde's own messages would repeat a secret that is in the wrong place.
+    pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
+        let shape = "give an object with the secret `host`, and perhaps `controller`";
+        let value = serde_json::Value::deserialize(from)?;
+        serde_json::from_value(value).map_err(|_| D::Error::custom(shape))
+    }
+}
+
+/// What wraps a volume's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KeyProvider {
+    Folder,
+    Vault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct KeyVersion {
+    pub provider: KeyProvider,
+    pub version: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rewrapped {
+    /// How many volumes and snapshots.
+    pub rewrapped: usize,
 }
 
 /// The 64 bytes of a volume's AES-256-XTS key.

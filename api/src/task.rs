@@ -5,24 +5,29 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, Problem};
+use crate::{HookRun, Name, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Task {
     pub id: Uuid,
     pub operation: Operation,
-    /// The node or volume.
+    /// The node, volume or pool, or else `keys` or `thresholds`.
     pub target: Name,
     pub status: TaskStatus,
     /// Milliseconds since 1970, like `finishedMs`.
     pub created_ms: u64,
     pub finished_ms: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
     /// What the call would have answered, had it waited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Value>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Problem>,
+    /// A hook that does not block is added when it ends, which may be after the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hooks: Vec<HookRun>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -32,9 +37,27 @@ pub enum Operation {
     DeleteNode,
     ShutdownNode,
     RestartNode,
+    SuspendNode,
+    ResumeNode,
+    FreezeNode,
+    ThawNode,
+    CommentNode,
+    UpgradeNode,
+    RollbackNode,
+    /// A hook of a step that no caller asked for, such as a start after a crash.
+    RunHook,
     RemoveDrive,
     PutVolume,
     DeleteVolume,
+    RevertVolume,
+    PutSnapshot,
+    DeleteSnapshot,
+    EvacuateDrive,
+    PutPool,
+    DeletePool,
+    PutThresholds,
+    RotateKeys,
+    RewrapKeys,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -52,4 +75,11 @@ impl TaskStatus {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Pending | Self::Running)
     }
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Progress {
+    pub done: u64,
+    pub total: u64,
 }

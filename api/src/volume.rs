@@ -1,4 +1,4 @@
-//! Volumes, as wished and as reported.
+//! Volumes and snapshots, as wished and as reported.
 
 use std::net::IpAddr;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::services::{AccessMode, Authentication, KeyVersion, Limits, Secrets};
 use crate::{HostNqn, Name, Request, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -17,14 +18,48 @@ pub struct VolumeSpec {
     #[serde(default)]
     pub allowed_hosts: Vec<HostNqn>,
     #[serde(default)]
-    pub encryption: bool,
+    pub access_mode: AccessMode,
+    #[serde(default, deserialize_with = "Secrets::read")]
+    pub dhchap: Option<Secrets>,
+    /// By default a new volume is plain, a clone is like its origin, and any other stays as it is.
+    pub encryption: Option<bool>,
+    /// The snapshot that the volume starts from.
+    pub from: Option<Origin>,
+    #[serde(default)]
+    pub qos: Limits,
+    pub pool: Option<Name>,
+    /// In place of `pool`: the one with the most free space, unless the volume has one.
+    #[serde(default)]
+    pub emptiest_pool: bool,
     /// The node to hold the volume. By default any.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<Name>,
 }
 
 impl Request for VolumeSpec {
-    const UNSUPPORTED: &[&str] = &["from", "limits", "qos", "stripe"];
+    const UNSUPPORTED: &[&str] = &["stripe"];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Origin {
+    pub volume: Name,
+    pub snapshot: Name,
+}
+
+/// What is left out stays as it is.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct VolumeChange {
+    pub size: Option<Size>,
+    pub allowed_hosts: Option<Vec<HostNqn>>,
+    pub access_mode: Option<AccessMode>,
+    pub qos: Option<Limits>,
+    /// A client has made or found a file system on it. This cannot be taken back.
+    pub formatted: Option<bool>,
+}
+
+impl Request for VolumeChange {
+    const UNSUPPORTED: &[&str] = &[];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -34,7 +69,7 @@ pub struct Volume {
     pub uuid: Uuid,
     pub status: VolumeStatus,
     pub size: u64,
-    /// Bytes that it took on its drive when that was last online.
+    /// Bytes that it took on its drive when that was last online, without its snapshots.
     pub used: u64,
     pub block_size: u32,
     pub nqn: String,
@@ -42,7 +77,16 @@ pub struct Volume {
     pub nsid: u32,
     pub connections: Vec<Connection>,
     pub allowed_hosts: Vec<String>,
+    pub access_mode: AccessMode,
+    pub authentication: Authentication,
     pub encryption: bool,
+    pub wrapped_by: Option<KeyVersion>,
+    /// The snapshot that it was cloned from, which may be gone.
+    pub origin: Option<Uuid>,
+    pub qos: Limits,
+    pub pool: Option<String>,
+    /// While this is false the volume is new, and `davit attach` may format it.
+    pub formatted: bool,
     pub node: Name,
     pub drive: Uuid,
     /// Seconds since 1970.
@@ -53,6 +97,8 @@ pub struct Volume {
 #[serde(rename_all = "camelCase")]
 pub enum VolumeStatus {
     Online,
+    /// Its key cannot be had. Its clients wait.
+    Locked,
     /// Its drive is missing or has failed. It returns with the drive.
     Lost,
     /// Its node is not online.
@@ -71,4 +117,33 @@ pub struct Connection {
 #[serde(rename_all = "camelCase")]
 pub enum Transport {
     Tcp,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotSpec {}
+
+impl Request for SnapshotSpec {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Snapshot {
+    pub name: String,
+    pub uuid: Uuid,
+    /// The volume that it was taken of, which may be gone.
+    pub volume: String,
+    pub volume_uuid: Uuid,
+    /// Never `locked`.
+    pub status: VolumeStatus,
+    pub size: u64,
+    /// Bytes that it holds and that no older snapshot does.
+    pub used: u64,
+    pub encryption: bool,
+    pub wrapped_by: Option<KeyVersion>,
+    pub node: Name,
+    pub drive: Uuid,
+    /// Seconds since 1970.
+    pub created: u64,
 }

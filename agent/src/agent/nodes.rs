@@ -3,13 +3,14 @@
 use std::path::Path;
 
 use davit_api::{
-    self as api, Code, DriveStatus, Name, NodeSpec, NodeStatus, Problem, TerminationPolicy,
+    self as api, Code, DriveStatus, HookPoint, Name, NodeSpec, NodeStatus, Problem, TerminationPolicy,
 };
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
-use crate::node::Node;
+use crate::hooks::Facts;
+use crate::node::{Manner, Node, Turn};
 use crate::node::record::{Change, Goal, NodeRecord};
 use crate::plan::{self, Context, Plan};
 use crate::sidecar::log;
@@ -61,12 +62,14 @@ impl Agent {
     ) -> Result<api::Node, Problem> {
         let _name = self.node_names.lock(&name).await;
         let existing = match self.node(&name) {
-            Ok(node) => Some(node.turn().await?),
+            Ok(node) => Some(node.turn().await?.for_task(&task)),
             Err(_) => None,
         };
         if let Some(turn) = &existing {
+            turn.ensure_settled().await?;
             turn.catch_up().await;
         }
+        self.consult_hooks(&name, existing.as_ref(), &spec, &task).await?;
 
         let planning = self.planning.lock().await;
         let Plan {
@@ -87,8 +90,11 @@ impl Agent {
                 config,
                 change: Some(change),
                 discards: Vec::new(),
+                suspended: false,
+                frozen: false,
+                comment: None,
             };
-            let turn = Node::create(&folder, record)?.supervised().await;
+            let turn = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?.supervised().await.for_task(&task);
             lock(&self.nodes).insert(name, turn.node());
             turn
         };
@@ -96,6 +102,28 @@ impl Agent {
 
         turn.apply(formattings).await?;
         Ok(turn.state().view())
+    }
+
+    /// Hooks get a plan of their own, so that they hold up no other node and may change the host.
+    async fn consult_hooks(
+        &self,
+        name: &Name,
+        existing: Option<&Turn>,
+        spec: &NodeSpec,
+        task: &TaskHandle,
+    ) -> Result<(), Problem> {
+        let at = existing.map_or(HookPoint::PreProvision, |_| HookPoint::PreStop);
+        if !self.hooks.any_at(at) {
+            return Ok(());
+        }
+        let config = &self.plan(name.as_str(), existing.map(|turn| &**turn), spec.clone())?.config;
+        task.begin()?;
+        match existing {
+            None => self.hooks.before(at, &Facts { name, config, pid: None }, Some(task)).await?,
+            Some(turn) if config.continues(&turn.state().record.config) => {}
+            Some(turn) => turn.ask_to_stop(Manner::Graceful).await?,
+        }
+        Ok(())
     }
 
     fn plan(&self, name: &str, node: Option<&Node>, spec: NodeSpec) -> Result<Plan, Problem> {
@@ -106,8 +134,11 @@ impl Agent {
         plan::plan(name, spec, context, seen, Uuid::new_v4)
     }
 
-    fn context(&self, planned: Option<&Node>) -> Context {
-        let mut context = Context::default();
+    pub(super) fn context(&self, planned: Option<&Node>) -> Context {
+        let mut context = Context {
+            lent: lock(&self.lent).clone(),
+            ..Context::default()
+        };
         for node in self.nodes() {
             let state = node.state();
             if planned.is_none_or(|planned| planned.name != node.name) {
@@ -126,8 +157,8 @@ impl Agent {
                 .map(|drive| drive.id)
                 .filter(|id| state.has_loaded(*id))
                 .collect();
-            for volume in state.catalog.values() {
-                *context.volumes.entry(volume.wish.drive).or_default() += 1;
+            for (_, drive) in state.holdings() {
+                *context.volumes.entry(drive).or_default() += 1;
             }
             context.current = Some(config.clone());
         }
@@ -136,7 +167,7 @@ impl Agent {
 
     pub async fn delete_node(&self, name: Name, task: TaskHandle) -> Result<(), Problem> {
         let _name = self.node_names.lock(&name).await;
-        let turn = self.node(&name)?.turn().await?;
+        let turn = self.node(&name)?.turn().await?.for_task(&task);
         let policy = turn.state().record.config.spec.termination_policy;
         if policy == TerminationPolicy::DoNotTerminate {
             return Err(Code::TerminationRefused.because(format!(
@@ -144,21 +175,8 @@ impl Agent {
             )));
         }
         task.begin()?;
+        turn.ask_to_remove().await?;
         turn.remove(policy == TerminationPolicy::WipeOut).await
-    }
-
-    pub async fn shut_down_node(&self, name: Name, task: TaskHandle) -> Result<api::Node, Problem> {
-        let turn = self.node(&name)?.turn().await?;
-        task.begin()?;
-        turn.shut_down().await?;
-        Ok(turn.state().view())
-    }
-
-    pub async fn restart_node(&self, name: Name, task: TaskHandle) -> Result<api::Node, Problem> {
-        let turn = self.node(&name)?.turn().await?;
-        task.begin()?;
-        turn.restart().await?;
-        Ok(turn.state().view())
     }
 
     /// Takes out a drive that is empty or dead. The volumes of a dead one stay listed as lost.
@@ -169,6 +187,7 @@ impl Agent {
         task: TaskHandle,
     ) -> Result<(), Problem> {
         let turn = self.node(&name)?.turn().await?;
+        turn.ensure_settled().await?;
         turn.catch_up().await;
         let current = turn.state().record.config.clone();
         let drive = current.drive(id).ok_or_else(|| {
@@ -176,13 +195,12 @@ impl Agent {
                 "node {name} has no drive {id}; `davit drive list` shows them"
             ))
         })?;
-        let api::Drive {
-            status, volumes, ..
-        } = turn.state().drive_view(drive);
+        let status = turn.state().drive_view(drive).status;
+        let volumes = turn.state().held_on(id);
         let place = &drive.place;
         if volumes > 0 && !matches!(status, DriveStatus::Missing | DriveStatus::Failed) {
             return Err(Code::DriveNotEmpty.because(format!(
-                "{place} holds {volumes} of the node's volumes; delete them first"
+                "{place} holds {volumes} of the node's volumes and snapshots; evacuate it, or delete them first"
             )));
         }
         if current.drives.len() == 1 {
@@ -190,13 +208,18 @@ impl Agent {
                 "{place} is the node's only drive; add another first, or delete the node"
             )));
         }
-        task.begin()?;
         let config = current.clone().without(drive);
+        if davit_host::plan::has_only_journals(&config.host) {
+            return Err(Code::LastDrive.because(format!(
+                "{place} is the node's only data drive; add another first, or delete the node"
+            )));
+        }
+        task.begin()?;
         turn.intend(
             config,
             Change {
                 previous: Some(current),
-                formatted: Vec::new(),
+                ..Change::default()
             },
         )?;
         turn.apply(Vec::new()).await

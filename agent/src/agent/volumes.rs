@@ -2,54 +2,30 @@
 
 use std::sync::Arc;
 
-use davit_api::sidecar::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, VolumeWish};
-use davit_api::{Code, Name, Problem, Size, Volume, VolumeSpec, VolumeStatus};
+use davit_api::services::DataKey;
+use davit_api::sidecar::VolumeWish;
+use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus};
 use uuid::Uuid;
 
-use super::{Agent, placement};
+use super::wish::{self, PoolWish, Wish};
+use super::{Agent, placement, snapshots};
+use crate::keys::Keys;
 use crate::node::{Node, Turn};
 use crate::tasks::TaskHandle;
 
-/// A volume spec that passed every check that needs no node.
-pub struct Wish {
-    size: u64,
-    allowed_hosts: Vec<String>,
-    node: Option<Name>,
+/// A volume as it is during its node's turn.
+pub(super) struct Taken {
+    pub turn: Turn,
+    pub volume: Volume,
+    pub current: VolumeWish,
 }
 
-impl TryFrom<VolumeSpec> for Wish {
-    type Error = Problem;
-
-    fn try_from(spec: VolumeSpec) -> Result<Self, Problem> {
-        if spec.encryption {
-            return Err(Code::NotSupported.because(
-                "this release does not support `encryption`; leave it out or set it to false",
-            ));
-        }
-        let Size(size) = spec.size;
-        if !(1..=MAX_VOLUME_SIZE).contains(&size) {
-            return Err(Code::InvalidField.because(format!(
-                "`size` must be between 1 byte and {}, not {size} bytes",
-                Size(MAX_VOLUME_SIZE)
-            )));
-        }
-        let mut allowed_hosts: Vec<String> = Vec::new();
-        for host in &spec.allowed_hosts {
-            if !allowed_hosts.iter().any(|listed| listed == host.as_str()) {
-                allowed_hosts.push(host.as_str().to_owned());
-            }
-        }
-        if allowed_hosts.len() > MAX_ALLOWED_HOSTS {
-            return Err(Code::InvalidField.because(format!(
-                "`allowedHosts` may list at most {MAX_ALLOWED_HOSTS} hosts"
-            )));
-        }
-        Ok(Self {
-            size: size.next_multiple_of(ALLOCATION_UNIT),
-            allowed_hosts,
-            node: spec.node,
-        })
-    }
+/// Where a new volume goes, and with which key, plain and wrapped.
+struct Site {
+    turn: Turn,
+    drive: Uuid,
+    origin: Option<Uuid>,
+    key: Option<(DataKey, String)>,
 }
 
 impl Agent {
@@ -85,79 +61,191 @@ impl Agent {
         task: TaskHandle,
     ) -> Result<Volume, Problem> {
         let _name = self.volume_names.lock(&name).await;
-        let Some((turn, volume)) = self.take_volume(&name).await? else {
-            let (turn, drive) = self.choose_drive(wish.node.as_ref()).await?;
-            task.begin()?;
-            let Wish {
-                size,
-                allowed_hosts,
-                ..
-            } = wish;
-            let name = name.to_string();
-            return turn
-                .put_volume(VolumeWish {
-                    uuid: Uuid::new_v4(),
-                    name,
-                    drive,
-                    size,
-                    allowed_hosts,
-                    services: Default::default(),
-                })
-                .await;
+        let _admission = self.admission(wish.pool != PoolWish::None).await;
+        let Some(Taken {
+            turn,
+            volume,
+            current,
+        }) = self.take_volume(&name).await?
+        else {
+            return self.create_volume(&name, &wish, &task).await;
         };
-        check_change(&volume, &wish)?;
+        let mut next = wish.for_existing(&volume, current)?;
+        if let Some(from) = &wish.from {
+            check_origin(&turn, &volume, from)?;
+        }
+        next.services.pool = self.admit(&wish.pool, next.size, Some(&volume))?;
         turn.serving_sidecar()?;
         task.begin()?;
-        let (
-            Volume {
-                uuid, name, drive, ..
-            },
-            Wish {
-                size,
-                allowed_hosts,
-                ..
-            },
-        ) = (volume, wish);
-        turn.put_volume(VolumeWish {
-            uuid,
-            name,
-            drive,
-            size,
-            allowed_hosts,
-            services: Default::default(),
-        })
-        .await
+        turn.put_volume(next).await
+    }
+
+    pub async fn change_volume(
+        &self,
+        name: Name,
+        change: VolumeChange,
+        task: TaskHandle,
+    ) -> Result<Volume, Problem> {
+        let _name = self.volume_names.lock(&name).await;
+        let _admission = self.admission(change.size.is_some()).await;
+        let Taken {
+            turn,
+            volume,
+            current,
+        } = self
+            .take_volume(&name)
+            .await?
+            .ok_or_else(|| not_found(&name))?;
+        let next = wish::changed(&volume, current, change)?;
+        let pool = volume.pool.as_ref().and_then(|name| name.parse().ok());
+        self.admit(
+            &pool.map_or(PoolWish::None, PoolWish::Named),
+            next.size,
+            Some(&volume),
+        )?;
+        turn.serving_sidecar()?;
+        task.begin()?;
+        turn.put_volume(next).await
     }
 
     pub async fn delete_volume(&self, name: Name, task: TaskHandle) -> Result<(), Problem> {
         let _name = self.volume_names.lock(&name).await;
-        let (turn, volume) = self
+        let Taken { turn, volume, .. } = self
             .take_volume(&name)
             .await?
             .ok_or_else(|| not_found(&name))?;
         task.begin()?;
         match volume.status {
-            VolumeStatus::Lost => Ok(turn.discard_volume(&volume)?),
-            VolumeStatus::Online | VolumeStatus::Offline => turn.delete_volume(volume.uuid).await,
+            VolumeStatus::Lost => Ok(turn.discard(volume.uuid, volume.drive)?),
+            _ => turn.delete_volume(volume.uuid).await,
         }
     }
 
-    /// The volume as it is during its node's turn.
-    async fn take_volume(&self, name: &Name) -> Result<Option<(Turn, Volume)>, Problem> {
+    async fn create_volume(
+        &self,
+        name: &Name,
+        wish: &Wish,
+        task: &TaskHandle,
+    ) -> Result<Volume, Problem> {
+        if self.policy().thresholds.critical_threshold.capacity > 0 {
+            Node::glance(self.nodes(), None).await;
+        }
+        let Site {
+            turn,
+            drive,
+            origin,
+            key,
+        } = match &wish.from {
+            Some(from) => self.site_of_clone(wish, from).await?,
+            None => self.site_of_blank(wish).await?,
+        };
+        let (key, wrapped_key) = key.unzip();
+        let mut new = wish.for_new(name, drive);
+        new.services.pool = self.admit(&wish.pool, new.size, None)?;
+        (new.services.origin, new.services.wrapped_key) = (origin, wrapped_key);
+        task.begin()?;
+        let volume = turn.put_volume(new).await?;
+        match key {
+            Some(key) => turn.unlock(volume.uuid, key).await,
+            None => Ok(volume),
+        }
+    }
+
+    async fn site_of_blank(&self, wish: &Wish) -> Result<Site, Problem> {
+        let nodes = match &wish.node {
+            Some(name) => vec![self.node(name)?],
+            None => self.nodes(),
+        };
+        // Free space has to be fresh only where there is a choice.
+        let drives = nodes
+            .iter()
+            .map(|node| node.state().record.config.drives.len());
+        if drives.sum::<usize>() > 1 {
+            Node::glance(nodes.clone(), None).await;
+        }
+        self.ready().await?;
+        let views: Vec<_> = nodes.iter().map(|node| node.state().view()).collect();
+        let node = self.node(placement::place(&views, &self.bars())?.0)?;
+        // Before the turn, since Vault may be slow.
+        let mut key = None;
+        if wish.encryption == Some(true) {
+            let plain = Keys::generate()?;
+            let wrapped = self.keys.wrap(&plain).await?;
+            key = Some((plain, wrapped));
+        }
+        let turn = node.turn().await?;
+        // Other calls may have had their turn meanwhile.
+        turn.mend().await;
+        let view = turn.state().view();
+        let drive = placement::place(&[view], &self.bars())?.1;
+        Ok(Site {
+            turn,
+            drive,
+            origin: None,
+            key,
+        })
+    }
+
+    async fn site_of_clone(&self, wish: &Wish, from: &Origin) -> Result<Site, Problem> {
+        let (turn, snapshot) = self.take_snapshot(from).await?;
+        let Snapshot {
+            name, uuid, size, ..
+        } = &snapshot;
+        snapshots::require_present(&snapshot)?;
+        turn.serving_sidecar()?;
+        wish.check_place(
+            &format!("snapshot {name}"),
+            &snapshot.node,
+            snapshot.encryption,
+        )?;
+        if wish.size() < *size {
+            return Err(Code::CannotShrink.because(format!(
+                "snapshot {name} has {size} bytes; give its clone at least that `size`"
+            )));
+        }
+        let wrapped = turn
+            .state()
+            .snapshots
+            .get(uuid)
+            .and_then(|it| it.wrapped_key.clone());
+        let node = turn.node();
+        drop(turn);
+        let mut key = None;
+        if let Some(wrapped) = wrapped {
+            key = Some((self.keys.open(&wrapped).await?, wrapped));
+        }
+        let turn = node.turn().await?;
+        turn.mend().await;
+        let mut view = turn.state().view();
+        view.drives.retain(|drive| drive.id == snapshot.drive);
+        let drive = placement::place(&[view], &self.bars())?.1;
+        Ok(Site {
+            turn,
+            drive,
+            origin: Some(*uuid),
+            key,
+        })
+    }
+
+    pub(super) async fn take_volume(&self, name: &Name) -> Result<Option<Taken>, Problem> {
         let Some((node, Volume { uuid, .. })) = self.find_volume(name).await? else {
             return Ok(None);
         };
         let turn = node.turn().await?;
         turn.mend().await;
         let state = node.state();
-        Ok(state
-            .catalog
-            .get(&uuid)
-            .map(|volume| (turn, state.volume_view(volume))))
+        Ok(state.catalog.get(&uuid).map(|volume| Taken {
+            turn,
+            volume: state.volume_view(volume),
+            current: volume.wish.clone(),
+        }))
     }
 
     /// A node that is loading may bring the name, so its absence counts only once all are ready.
-    async fn find_volume(&self, name: &Name) -> Result<Option<(Arc<Node>, Volume)>, Problem> {
+    pub(super) async fn find_volume(
+        &self,
+        name: &Name,
+    ) -> Result<Option<(Arc<Node>, Volume)>, Problem> {
         if let Some(found) = self.look_up(name)? {
             return Ok(Some(found));
         }
@@ -187,55 +275,27 @@ impl Agent {
         }
         Ok(found.pop())
     }
-
-    async fn choose_drive(&self, only: Option<&Name>) -> Result<(Turn, Uuid), Problem> {
-        let nodes = match only {
-            Some(name) => vec![self.node(name)?],
-            None => self.nodes(),
-        };
-        // Free space has to be fresh only where there is a choice.
-        if nodes
-            .iter()
-            .map(|node| node.state().record.config.drives.len())
-            .sum::<usize>()
-            > 1
-        {
-            Node::glance(nodes.clone(), None).await;
-        }
-        self.ready().await?;
-        let views: Vec<_> = nodes.iter().map(|node| node.state().view()).collect();
-        let turn = self.node(placement::place(&views)?.0)?.turn().await?;
-        // Other calls may have had their turn meanwhile.
-        turn.mend().await;
-        let view = turn.state().view();
-        Ok((turn, placement::place(&[view])?.1))
-    }
 }
 
-fn check_change(volume: &Volume, wish: &Wish) -> Result<(), Problem> {
-    let Volume {
-        name,
-        node,
-        size,
-        drive,
-        ..
-    } = volume;
-    if volume.status == VolumeStatus::Lost {
-        Err(Code::VolumeLost.because(format!("volume {name} is lost with drive {drive}; bring the drive back, or delete the volume to give up its data")))
-    } else if wish.node.as_ref().is_some_and(|wished| wished != node) {
-        Err(Code::CannotMove.because(format!(
-            "volume {name} is on node {node}; give that `node` or none"
-        )))
-    } else if wish.size < *size {
-        Err(Code::CannotShrink.because(format!(
-            "volume {name} has {size} bytes and cannot shrink; give at least that `size`"
-        )))
-    } else {
-        Ok(())
+/// Once a clone's snapshot is gone its name is unknown, so any `from` passes.
+fn check_origin(turn: &Turn, volume: &Volume, from: &Origin) -> Result<(), Problem> {
+    let state = turn.state();
+    let may_be_named = |uuid| {
+        state
+            .snapshots
+            .get(&uuid)
+            .is_none_or(|it| snapshots::is_named(it, from))
+    };
+    if volume.origin.is_some_and(may_be_named) {
+        return Ok(());
     }
+    Err(Code::CannotChange.because(format!(
+        "volume {} exists and is no clone of that snapshot; choose another name, or revert it",
+        volume.name
+    )))
 }
 
-fn not_found(name: &Name) -> Problem {
+pub(super) fn not_found(name: &Name) -> Problem {
     Code::NotFound.because(format!(
         "there is no volume {name}; `davit volume list` shows them"
     ))

@@ -2,17 +2,20 @@
 
 use std::path::Path;
 
-use davit_api::{self as api, Task, Volume};
+use davit_api::{self as api, Pool, Snapshot, Task, Thresholds, Volume};
 use futures_util::future::join_all;
 
 use super::Agent;
 use crate::node::Sample;
 
 /// What the agent knows without asking a sidecar.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Overview {
     pub nodes: Vec<api::Node>,
     pub volumes: Vec<Volume>,
+    pub snapshots: Vec<Snapshot>,
+    pub pools: Vec<Pool>,
+    pub thresholds: Thresholds,
     pub tasks: Vec<Task>,
 }
 
@@ -21,12 +24,16 @@ impl Agent {
         // Tasks are read first, so that one that has ended never comes without what it did.
         let mut overview = Overview {
             tasks: self.tasks.list(),
+            pools: self.pools(),
+            thresholds: self.thresholds(),
             ..Overview::default()
         };
         for node in self.nodes() {
             let state = node.state();
             let volumes = state.catalog.values();
             overview.nodes.push(state.view());
+            let snapshots = state.snapshots.values().map(|it| state.snapshot_view(it));
+            overview.snapshots.extend(snapshots);
             overview
                 .volumes
                 .extend(volumes.map(|volume| state.volume_view(volume)));

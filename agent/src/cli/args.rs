@@ -4,9 +4,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use clap::{Parser, Subcommand};
-use davit_api::{HostNqn, Name, Size};
+use davit_api::Name;
 use uuid::Uuid;
 
+use super::attach::AttachArgs;
+use super::policy::{KeysCommand, PoolCommand, ThresholdsCommand};
+use super::volumes::{SnapshotCommand, VolumeCommand};
 use super::bundle::BundleArgs;
 use super::host::HostCommand;
 use super::manual::ManualCommand;
@@ -48,6 +51,25 @@ pub enum Command {
     /// Create, inspect and delete volumes
     #[command(subcommand)]
     Volume(VolumeCommand),
+    /// Take, revert to and delete snapshots
+    #[command(subcommand)]
+    Snapshot(SnapshotCommand),
+    /// Connect this host to a volume, and perhaps format and mount it
+    Attach(Box<AttachArgs>),
+    /// Unmount a volume and disconnect this host from it
+    Detach {
+        /// Its name, or its UUID, which needs no agent
+        volume: Name,
+    },
+    /// Bound the space and speed of a group of volumes
+    #[command(subcommand)]
+    Pool(PoolCommand),
+    /// Bound how full and how overbooked the host may get
+    #[command(subcommand)]
+    Thresholds(ThresholdsCommand),
+    /// Renew the wrapping of the volumes' keys
+    #[command(subcommand)]
+    Keys(KeysCommand),
     /// Inspect drives, and take them out of their nodes
     #[command(subcommand)]
     Drive(DriveCommand),
@@ -73,28 +95,18 @@ pub struct AgentArgs {
     /// Settings, in YAML or JSON
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    #[arg(long, hide = true)]
-    snode_allow: Option<String>,
-    #[arg(long, hide = true)]
-    key_dir: Option<PathBuf>,
+    /// Admit simplyblock's control plane from this network; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = crate::access::snode::parse_network)]
+    pub snode_allow: Vec<ipnet::IpNet>,
+    /// Where the keys that wrap volume keys are [default: the state folder's path with -keys]
+    #[arg(long, value_name = "DIR")]
+    pub key_dir: Option<PathBuf>,
 }
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim().replace("localhost:", "127.0.0.1:");
     text.parse()
         .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
-}
-
-impl AgentArgs {
-    pub fn unsupported(&self) -> Option<&'static str> {
-        let given = [
-            ("snode-allow", self.snode_allow.is_some()),
-            ("key-dir", self.key_dir.is_some()),
-        ];
-        given
-            .into_iter()
-            .find_map(|(flag, given)| given.then_some(flag))
-    }
 }
 
 #[derive(Subcommand)]
@@ -116,9 +128,33 @@ pub enum NodeCommand {
     /// Remove a node, as its termination policy says
     Delete { name: Name },
     /// Stop a node until it is restarted
-    Shutdown { name: Name },
+    Shutdown {
+        name: Name,
+        /// Kill its sidecar at once, and ask no hook
+        #[arg(long)]
+        force: bool,
+    },
     /// Start a node afresh
-    Restart { name: Name },
+    Restart {
+        name: Name,
+        /// Kill its sidecar at once, and ask no hook
+        #[arg(long)]
+        force: bool,
+    },
+    /// Keep new volumes off a node; it goes on serving those that it has
+    Suspend { name: Name },
+    /// Let a suspended node take new volumes again
+    Resume { name: Name },
+    /// Keep the agent from starting, killing or mending a node unasked
+    Freeze { name: Name },
+    /// Supervise a frozen node again
+    Thaw { name: Name },
+    /// Leave a note for whoever is on call, or with no text remove it
+    Comment { name: Name, text: Vec<String> },
+    /// Restart a node on the sidecar program that lies beside the agent
+    Upgrade { name: Name },
+    /// Restart a node on the sidecar program that it had before its upgrade
+    Rollback { name: Name },
     /// Print the end of a node's log
     Logs {
         name: Name,
@@ -129,42 +165,18 @@ pub enum NodeCommand {
 }
 
 #[derive(Subcommand)]
-pub enum VolumeCommand {
-    /// Create a volume, or bring it to this wish
-    Create {
-        name: Name,
-        /// Bytes, or a size like 10Gi
-        #[arg(long)]
-        size: Size,
-        /// Admit this host; may be repeated
-        #[arg(long = "allow-host", value_name = "NQN")]
-        allowed_hosts: Vec<HostNqn>,
-        /// The node to hold it [default: the one with the emptiest drive]
-        #[arg(long)]
-        node: Option<Name>,
-    },
-    /// Grow a volume
-    Resize {
-        name: Name,
-        /// Bytes, or a size like 10Gi
-        #[arg(long)]
-        size: Size,
-    },
-    /// List the volumes
-    List,
-    /// Show a volume and how to connect to it
-    Show { name: Name },
-    /// Delete a volume and its data
-    Delete { name: Name },
-}
-
-#[derive(Subcommand)]
 pub enum DriveCommand {
     /// List the drives of one node or of all
     List { node: Option<Name> },
     /// Take an empty or dead drive out of its node
     #[command(visible_alias = "delete")]
-    Remove { node: Name, id: Uuid },
+    Remove {
+        node: Name,
+        id: Uuid,
+        /// First move its volumes to the node's other drives, while they stay in use
+        #[arg(long)]
+        evacuate: bool,
+    },
 }
 
 #[derive(Subcommand)]
@@ -175,6 +187,6 @@ pub enum TaskCommand {
     Show { id: Uuid },
     /// Wait for a task, and fail if it did
     Wait { id: Uuid },
-    /// Cancel a task that has changed nothing yet
+    /// Cancel a task that has changed nothing yet, or an evacuation
     Cancel { id: Uuid },
 }

@@ -19,9 +19,12 @@ use serde_json::json;
 use super::{CliError, block_on, journal};
 use crate::access::TOKEN_FILES;
 
-const ROUTES: [(&str, &str); 5] = [
+const ROUTES: [(&str, &str); 8] = [
     ("/v1/nodes", "api/nodes.json"),
     ("/v1/volumes", "api/volumes.json"),
+    ("/v1/snapshots", "api/snapshots.json"),
+    ("/v1/pools", "api/pools.json"),
+    ("/v1/thresholds", "api/thresholds.json"),
     ("/v1/tasks", "api/tasks.json"),
     ("/v1/traffic", "api/traffic.json"),
     ("/metrics", "api/metrics.txt"),

@@ -3,7 +3,7 @@
 mod host;
 
 use comfy_table::{Table, presets};
-use davit_api::{Drive, Node, Size, Task, Volume, word};
+use davit_api::{Drive, HookRun, Node, SidecarVersion, Size, Task, Volume, word};
 
 pub use host::{findings, inventory, plan};
 
@@ -21,23 +21,39 @@ pub fn nodes(nodes: &[Node]) -> String {
                 .map(|drive| drive.volumes)
                 .sum::<usize>()
                 .to_string(),
+            or_dash(node.sidecar.as_ref().map(version)),
+            node.agent_version.clone(),
             node.uuid.to_string(),
         ]
     };
     let notes = nodes
         .iter()
-        .filter_map(|node| Some(format!("\n{}: {}", node.name, node.reason.as_ref()?)));
+        .flat_map(|node| remarks(node).map(|remark| format!("\n{}: {remark}", node.name)));
     table(
         [
-            "NAME", "STATUS", "PID", "ADDRESS", "CPUS", "DRIVES", "VOLUMES", "UUID",
+            "NAME", "STATUS", "PID", "ADDRESS", "CPUS", "DRIVES", "VOLUMES", "SIDECAR", "AGENT", "UUID",
         ],
         nodes.iter().map(row),
     ) + &notes.collect::<String>()
 }
 
+fn version(program: &SidecarVersion) -> String {
+    format!("{}+{}", or_dash(program.version.as_ref()), program.build)
+}
+
+fn remarks(node: &Node) -> impl Iterator<Item = String> {
+    let frozen = node.frozen.then(|| "frozen".to_owned());
+    let limits = (node.unapplied_limits.iter())
+        .map(|limit| format!("`resources.{}` is not in force: {}", limit.field, limit.reason));
+    let texts = [frozen, node.comment.clone(), node.reason.clone()];
+    texts.into_iter().flatten().chain(limits)
+}
+
 pub fn node(node: Node) -> String {
     let drives = drives(&node.drives);
-    format!("{}\n\n{drives}", nodes(&[node]))
+    let crash = node.last_crash.as_ref().filter(|_| node.reason.is_none());
+    let crash = crash.map(|crash| format!("\n\nLast crash: {crash}"));
+    format!("{}\n\n{drives}", nodes(&[node])) + &crash.unwrap_or_default()
 }
 
 pub fn drives(drives: &[Drive]) -> String {
@@ -101,8 +117,13 @@ pub fn volume(volume: Volume) -> String {
     if !volume.allowed_hosts.is_empty() {
         text += &format!("\nAllowed hosts: {}", volume.allowed_hosts.join(", "));
     } else if volume.connections.iter().any(|path| !path.ip.is_loopback()) {
-        text += "\nNo host is admitted yet; create the volume again with --allow-host.";
+        text += "\nNo host is admitted yet; name some with `davit volume allow`.";
     }
+    if let Some(key) = volume.wrapped_by {
+        text += &format!("\nEncrypted; its key is wrapped by {} version {}", word(key.provider), key.version);
+    }
+    text += &format!("\nAccess: {}; authentication: {}", word(volume.access_mode), word(volume.authentication));
+    text.extend(volume.pool.as_ref().map(|pool| format!("\nPool: {pool}")));
     for path in &volume.connections {
         text += &format!(
             "\nnvme connect -t {} -a {} -s {} -n {}{host}",
@@ -134,7 +155,14 @@ pub fn tasks(tasks: &[Task]) -> String {
 
 pub fn task(task: Task) -> String {
     let error = task.error.as_ref().map(|problem| format!("\n\n{problem}"));
-    tasks(&[task]) + &error.unwrap_or_default()
+    let hook = |run: &HookRun| {
+        let outcome = run.failure.as_deref().unwrap_or("done");
+        let output = run.output.trim_end();
+        format!("\n\n{} hook {}: {outcome}\n{output}", word(run.at), run.name)
+    };
+    let hooks: String = task.hooks.iter().map(hook).collect();
+    let progress = task.progress.map(|it| format!("\n\n{} of {}", Size(it.done), Size(it.total)));
+    tasks(&[task]) + &progress.unwrap_or_default() + &hooks + &error.unwrap_or_default()
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
 use davit_api::inventory::Inventory;
-use davit_api::{Code, Drive, Name, Node, NodeSpec, Operation, Plan};
+use davit_api::{Drive, Name, Node, NodeSpec, Operation, Plan};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use uuid::Uuid;
@@ -100,34 +100,6 @@ pub async fn delete(
     wait.answer(task).await
 }
 
-/// Stop a node until it is restarted
-#[utoipa::path(post, path = "/v1/nodes/{name}/shutdown",
-    params(Wait), responses((status = OK, body = Node)))]
-pub async fn shut_down(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-) -> Answer<Response> {
-    let task = agent.spawn(Operation::ShutdownNode, name, async |agent, name, task| {
-        agent.shut_down_node(name, task).await
-    });
-    wait.answer(task).await
-}
-
-/// Start a node afresh
-#[utoipa::path(post, path = "/v1/nodes/{name}/restart",
-    params(Wait), responses((status = OK, body = Node)))]
-pub async fn restart(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-) -> Answer<Response> {
-    let task = agent.spawn(Operation::RestartNode, name, async |agent, name, task| {
-        agent.restart_node(name, task).await
-    });
-    wait.answer(task).await
-}
-
 /// The end of the sidecar's log
 #[utoipa::path(get, path = "/v1/nodes/{name}/logs",
     params(LogQuery), responses((status = OK, body = String)))]
@@ -149,7 +121,7 @@ pub async fn drives(
     Ok(Json(agent.list_drives(&name).await?))
 }
 
-/// Take out an empty or dead drive
+/// Take out an empty or dead drive, or with `evacuate` empty it first
 #[utoipa::path(delete, path = "/v1/nodes/{name}/drives/{id}",
     params(RemovalQuery), responses((status = NO_CONTENT)))]
 pub async fn remove_drive(
@@ -158,9 +130,8 @@ pub async fn remove_drive(
     Query(RemovalQuery { wait, evacuate }): Query<RemovalQuery>,
 ) -> Answer<Response> {
     if evacuate {
-        return Err(Code::NotSupported
-            .because("this release does not support `evacuate`; delete the drive's volumes first")
-            .into());
+        let task = agent.spawn(Operation::EvacuateDrive, name, async move |agent, name, task| agent.evacuate_drive(name, id, task).await);
+        return Wait { wait }.answer(task).await;
     }
     let task = agent.spawn(
         Operation::RemoveDrive,

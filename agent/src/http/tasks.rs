@@ -65,12 +65,12 @@ pub async fn get(
     }))
 }
 
-/// Cancel a task that has changed nothing yet
+/// Cancel a task that has changed nothing yet, or an evacuation
 #[utoipa::path(delete, path = "/v1/tasks/{id}", responses((status = OK, body = Task)))]
 pub async fn cancel(
     State(agent): Shared,
     Path(id): Path<Uuid>,
     _: Query<Nothing>,
 ) -> Answer<Json<Task>> {
-    Ok(Json(agent.tasks.get(id)?.cancel()?))
+    Ok(Json(agent.tasks.get(id)?.cancel().await?))
 }

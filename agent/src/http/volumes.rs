@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::{Name, Operation, Volume, VolumeSpec};
+use davit_api::{Name, Operation, Volume, VolumeChange, VolumeSpec};
 
 use super::extract::{Body, Nothing, Path, Query};
 use super::tasks::Wait;
@@ -42,7 +42,22 @@ pub async fn put(
     wait.answer(task).await
 }
 
-/// Delete a volume and its data
+/// Change some of a volume's settings, and keep the rest
+#[utoipa::path(patch, path = "/v1/volumes/{name}",
+    params(Wait), request_body = VolumeChange, responses((status = OK, body = Volume)))]
+pub async fn change(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+    Body(change): Body<VolumeChange>,
+) -> Answer<Response> {
+    let task = agent.spawn(Operation::PutVolume, name, async |agent, name, task| {
+        agent.change_volume(name, change, task).await
+    });
+    wait.answer(task).await
+}
+
+/// Delete a volume and its data. Its snapshots stay
 #[utoipa::path(delete, path = "/v1/volumes/{name}", params(Wait), responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use davit_api::{Drive, Name, word};
+use davit_api::{Drive, Name, Pool, Snapshot, Thresholds, word};
 use uuid::Uuid;
 
 use super::page::{Labels, Page};
@@ -78,6 +78,37 @@ pub fn volumes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     page.gauge("volume_used_bytes", "Room taken", &rows, |volume| {
         Some(volume.used)
     })
+}
+
+pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
+    let labels = |it: &Snapshot| {
+        let mut labels = volume_labels(&it.volume, it.uuid, &it.node, it.drive);
+        labels.push(("snapshot", it.name.clone()));
+        labels
+    };
+    let rows: Vec<_> = snapshots.iter().map(|it| (labels(it), it)).collect();
+    statuses(page, "snapshot_status", &rows, |it| word(it.status))?;
+    page.gauge("snapshot_used_bytes", "Room taken", &rows, |it| {
+        Some(it.used)
+    })
+}
+
+pub fn bounds(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::Result {
+    let rows: Vec<_> = pools
+        .iter()
+        .map(|pool| (vec![("pool", pool.name.to_string())], pool))
+        .collect();
+    let help = "The sum of its volumes' sizes";
+    page.gauge("pool_provisioned_bytes", help, &rows, |pool| {
+        Some(pool.provisioned)
+    })?;
+    page.gauge("pool_free_bytes", "Room left", &rows, |pool| pool.free)?;
+    let levels = [
+        ("used", thresholds.capacity_level),
+        ("provisioned", thresholds.provisioned_capacity_level),
+    ];
+    let rows = levels.map(|(space, level)| (vec![("space", space.to_owned())], level));
+    statuses(page, "host_space_status", &rows, |level| word(level))
 }
 
 pub fn traffic(page: &mut Page, samples: &[Sample]) -> fmt::Result {

@@ -1,55 +1,97 @@
-//! A node's volumes. The drives are the truth; the catalog only remembers what an absent one held.
+//! A node's volumes and snapshots. The drives are the truth; the catalog only remembers what an
+//! absent one held.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_api::sidecar::{self, Order, Status, VolumeWish};
-use davit_api::{Problem, Volume};
+use davit_api::services::DataKey;
+use davit_api::sidecar::{self, Answer, Order, Status, VolumeWish};
+use davit_api::{Problem, Snapshot, Volume};
 use uuid::Uuid;
 
+use super::Turn;
 use super::record::Discard;
-use super::{CATALOG_FOLDER, Turn};
-use crate::sidecar::Sidecar;
-use crate::store::{self, StoreError};
+use super::shelf::Shelf;
+use crate::sidecar::{Sidecar, SidecarError};
+use crate::store::StoreError;
 
 impl Turn {
     pub async fn put_volume(&self, wish: VolumeWish) -> Result<Volume, Problem> {
-        let put = |sidecar: Arc<Sidecar>| {
-            let wish = wish.clone();
-            async move { sidecar.put_volume(wish).await }
+        self.ensure_settled().await?;
+        self.order_volume(Order::PutVolume(wish)).await
+    }
+
+    pub async fn unlock(&self, volume: Uuid, key: DataKey) -> Result<Volume, Problem> {
+        self.order_volume(Order::Unlock { volume, key }).await
+    }
+
+    pub async fn revert(&self, volume: Uuid, snapshot: Uuid) -> Result<Volume, Problem> {
+        self.order_volume(Order::Revert { volume, snapshot }).await
+    }
+
+    pub async fn delete_volume(&self, uuid: Uuid) -> Result<(), Problem> {
+        self.give(&Order::DeleteVolume { uuid }).await?;
+        Ok(self.strike(uuid)?)
+    }
+
+    pub async fn take_snapshot(&self, volume: Uuid, name: String) -> Result<Snapshot, Problem> {
+        self.ensure_settled().await?;
+        let uuid = Uuid::new_v4();
+        self.order_snapshot(Order::PutSnapshot { uuid, name, volume })
+            .await
+    }
+
+    pub async fn rewrap_snapshot(
+        &self,
+        uuid: Uuid,
+        wrapped_key: String,
+    ) -> Result<Snapshot, Problem> {
+        self.order_snapshot(Order::RewrapSnapshot { uuid, wrapped_key })
+            .await
+    }
+
+    pub async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Problem> {
+        self.give(&Order::DeleteSnapshot { uuid }).await?;
+        Ok(self.strike(uuid)?)
+    }
+
+    /// Deletes a lost volume or snapshot now for its users, and from its drive when that returns.
+    pub fn discard(&self, uuid: Uuid, drive: Uuid) -> Result<(), StoreError> {
+        self.amend(|record| {
+            record.discards.push(Discard {
+                volume: uuid,
+                drive,
+            })
+        })?;
+        self.strike(uuid)
+    }
+
+    async fn order_volume(&self, order: Order) -> Result<Volume, Problem> {
+        let Answer::Volume(volume) = self.give(&order).await? else {
+            return Err(SidecarError::Misunderstood.into());
         };
-        let volume = self.across_a_crash(put).await?;
         self.remember(volume.clone())?;
         Ok(self.state().volume_view(&volume))
     }
 
-    pub async fn delete_volume(&self, uuid: Uuid) -> Result<(), Problem> {
-        self.across_a_crash(
-            |sidecar| async move { sidecar.order(&Order::DeleteVolume { uuid }).await },
-        )
-        .await?;
-        Ok(self.strike(uuid)?)
+    async fn order_snapshot(&self, order: Order) -> Result<Snapshot, Problem> {
+        let Answer::Snapshot(snapshot) = self.give(&order).await? else {
+            return Err(SidecarError::Misunderstood.into());
+        };
+        self.remember_snapshot(snapshot.clone())?;
+        Ok(self.state().snapshot_view(&snapshot))
     }
 
-    /// Deletes a lost volume now for its users, and from its drive when that returns.
-    pub fn discard_volume(&self, volume: &Volume) -> Result<(), StoreError> {
-        self.amend(|record| {
-            record.discards.push(Discard {
-                volume: volume.uuid,
-                drive: volume.drive,
-            })
-        })?;
-        self.strike(volume.uuid)
+    async fn give(&self, order: &Order) -> Result<Answer, Problem> {
+        self.across_a_crash(|sidecar: Arc<Sidecar>| async move { sidecar.order(order).await })
+            .await
     }
 
     /// Believes a status of the sidecar. Taking it during a turn keeps it from being stale.
     pub(super) fn absorb(&self, status: Status) {
-        let reported: HashSet<_> = status
-            .volumes
-            .iter()
-            .map(|volume| volume.wish.uuid)
-            .collect();
+        let volumes = status.volumes.iter().map(|volume| volume.wish.uuid);
+        let snapshots = status.snapshots.iter().map(|snapshot| snapshot.uuid);
+        let reported: HashSet<_> = volumes.chain(snapshots).collect();
         let vanished: Vec<_> = {
             let mut state = self.state();
             state.serving = status.serving.then_some(status.generation);
@@ -58,41 +100,65 @@ impl Turn {
                 .into_iter()
                 .map(|drive| (drive.id, drive.state))
                 .collect();
-            let wishes = state.catalog.values().map(|volume| &volume.wish);
-            let vanished = wishes
-                .filter(|wish| state.has_loaded(wish.drive) && !reported.contains(&wish.uuid));
-            vanished.map(|wish| wish.uuid).collect()
+            let is_gone = |(uuid, drive): &_| state.has_loaded(*drive) && !reported.contains(uuid);
+            state.holdings().filter(is_gone).collect()
         };
-        let struck = vanished.into_iter().map(|uuid| self.strike(uuid));
-        let remembered = status
+        let struck = vanished.into_iter().map(|(uuid, _)| self.strike(uuid));
+        let volumes = status
             .volumes
             .into_iter()
             .map(|volume| self.remember(volume));
+        let snapshots = status
+            .snapshots
+            .into_iter()
+            .map(|it| self.remember_snapshot(it));
         // A full state folder must not stop a node from serving.
-        for error in struck.chain(remembered).filter_map(Result::err) {
+        for error in struck
+            .chain(volumes)
+            .chain(snapshots)
+            .filter_map(Result::err)
+        {
             tracing::warn!(node = %self.name, %error, "cannot update the catalog");
         }
     }
 
-    fn remember(&self, volume: sidecar::Volume) -> Result<(), StoreError> {
-        let before = self
-            .state()
-            .catalog
-            .insert(volume.wish.uuid, volume.clone());
-        if before.is_some_and(|before| before.wish == volume.wish) {
-            return Ok(());
+    fn remember(&self, mut volume: sidecar::Volume) -> Result<(), StoreError> {
+        let uuid = volume.wish.uuid;
+        let before = self.state().catalog.insert(uuid, volume.clone());
+        let lasting = |volume: &mut sidecar::Volume| {
+            redact(&mut volume.wish.services.wrapped_key);
+            (volume.wish.clone(), volume.authentication)
+        };
+        let now = lasting(&mut volume);
+        match before.map(|mut before| lasting(&mut before)) {
+            None => Shelf::of_volumes(&self.folder).add(uuid, &volume),
+            Some(before) if before == now => Ok(()),
+            Some(_) => Shelf::of_volumes(&self.folder).replace(uuid, &volume),
         }
-        store::write(&self.catalog_file(volume.wish.uuid), &volume)
     }
 
+    fn remember_snapshot(&self, mut snapshot: sidecar::Snapshot) -> Result<(), StoreError> {
+        let uuid = snapshot.uuid;
+        let before = self.state().snapshots.insert(uuid, snapshot.clone());
+        redact(&mut snapshot.wrapped_key);
+        match before {
+            None => Shelf::of_snapshots(&self.folder).add(uuid, &snapshot),
+            Some(before) if before.drive == snapshot.drive => Ok(()),
+            Some(_) => Shelf::of_snapshots(&self.folder).replace(uuid, &snapshot),
+        }
+    }
+
+    /// Forgets a volume or a snapshot.
     pub(super) fn strike(&self, uuid: Uuid) -> Result<(), StoreError> {
+        if self.state().snapshots.remove(&uuid).is_some() {
+            return Shelf::of_snapshots(&self.folder).remove(uuid);
+        }
         self.state().catalog.remove(&uuid);
-        store::remove(&self.catalog_file(uuid))
+        Shelf::of_volumes(&self.folder).remove(uuid)
     }
+}
 
-    fn catalog_file(&self, uuid: Uuid) -> PathBuf {
-        self.folder
-            .join(CATALOG_FOLDER)
-            .join(format!("{uuid}.json"))
-    }
+/// The state folder goes into support bundles, so it says only that there is a key.
+fn redact(wrapped_key: &mut Option<String>) {
+    wrapped_key.iter_mut().for_each(String::clear);
 }

@@ -51,7 +51,8 @@ impl Target {
             size: size_of::<sys::spdk_nvmf_target_opts>(),
             max_subsystems,
             dhchap_digests: u32::MAX,
-            dhchap_dhgroups: u32::MAX,
+            // None or ffdhe2048: SPDK picks the largest, and a reactor computes it for each queue.
+            dhchap_dhgroups: 0b11,
             ..Default::default()
         };
         for (to, from) in opts.name.iter_mut().zip(b"nvmf_tgt") {

@@ -3,9 +3,15 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod bounds;
+mod changes;
 mod crashes;
 mod drives;
+mod encryption;
+mod evacuation;
 mod monitoring;
+mod snapshots;
+mod snode;
 mod space;
 mod stored;
 mod tcp_api;

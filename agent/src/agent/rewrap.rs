@@ -1,0 +1,89 @@
+//! Giving every stored key a new wrapping. No data is touched.
+
+use std::sync::Arc;
+
+use davit_api::services::{KeyVersion, Rewrapped};
+use davit_api::{Code, Problem, Reason, VolumeStatus};
+use uuid::Uuid;
+
+use super::Agent;
+use crate::node::{Node, State};
+use crate::tasks::TaskHandle;
+
+impl Agent {
+    pub async fn rotate_keys(&self, task: TaskHandle) -> Result<KeyVersion, Problem> {
+        task.begin()?;
+        Ok(self.keys.rotate().await?)
+    }
+
+    /// Does all that it can, and succeeds only if no older wrapping is left in use.
+    pub async fn rewrap_keys(&self, task: TaskHandle) -> Result<Rewrapped, Problem> {
+        self.ready().await?;
+        task.begin()?;
+        let (mut done, mut reasons) = (Vec::new(), Vec::new());
+        // A snapshot or clone that is made meanwhile may inherit the older wrapping.
+        while let pending = self.wrapped_but(&done)
+            && !pending.is_empty()
+        {
+            for (node, uuid) in pending {
+                done.push(uuid);
+                if let Err(Problem { code, detail, .. }) = self.rewrap(&node, uuid).await {
+                    reasons.push(Reason {
+                        code,
+                        detail: format!("{uuid} keeps its wrapping: {detail}"),
+                    });
+                }
+            }
+        }
+        Problem::unless_empty(reasons)?;
+        Ok(Rewrapped {
+            rewrapped: done.len(),
+        })
+    }
+
+    fn wrapped_but(&self, done: &[Uuid]) -> Vec<(Arc<Node>, Uuid)> {
+        let mut found = Vec::new();
+        for node in self.nodes() {
+            let state = node.state();
+            let is_due = |uuid: &Uuid| wrapping(&state, *uuid).is_some() && !done.contains(uuid);
+            let due = state.holdings().map(|(uuid, _)| uuid).filter(is_due);
+            found.extend(due.map(|uuid| (node.clone(), uuid)));
+        }
+        found
+    }
+
+    async fn rewrap(&self, node: &Arc<Node>, uuid: Uuid) -> Result<(), Problem> {
+        let Some((old, drive)) = wrapping(&node.state(), uuid) else {
+            return Ok(());
+        };
+        if node.state().status_on(drive) != VolumeStatus::Online {
+            return Err(Code::VolumeLost.because(format!("drive {drive} is not online")));
+        }
+        let new = self.keys.wrap(&self.keys.open(&old).await?).await?;
+        let turn = node.turn().await?;
+        turn.mend().await;
+        let wish = turn
+            .state()
+            .catalog
+            .get(&uuid)
+            .map(|volume| volume.wish.clone());
+        if let Some(mut wish) = wish {
+            wish.services.wrapped_key = Some(new);
+            turn.put_volume(wish).await?;
+        } else if turn.state().snapshots.contains_key(&uuid) {
+            turn.rewrap_snapshot(uuid, new).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The wrapped key of a volume or snapshot, and its drive.
+fn wrapping(state: &State, uuid: Uuid) -> Option<(String, Uuid)> {
+    match state.catalog.get(&uuid) {
+        Some(volume) => Some((volume.wish.services.wrapped_key.clone()?, volume.wish.drive)),
+        None => state
+            .snapshots
+            .get(&uuid)
+            .and_then(|it| Some((it.wrapped_key.clone()?, it.drive))),
+    }
+}

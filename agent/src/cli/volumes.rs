@@ -1,0 +1,301 @@
+//! `davit volume` and `davit snapshot`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::Subcommand;
+use davit_api::client::Method;
+use davit_api::services::{AccessMode, Limits, Secrets, Throughput};
+use davit_api::{
+    DhchapSecret, HostNqn, Name, Origin, Size, Snapshot, VolumeChange, VolumeSpec, word,
+};
+use serde_json::json;
+
+use super::{CliError, Session, render};
+
+#[derive(Subcommand)]
+pub enum VolumeCommand {
+    /// Create a volume, or bring it to this wish
+    Create(Box<CreateArgs>),
+    /// Grow a volume
+    Resize {
+        name: Name,
+        /// Bytes, or a size like 10Gi
+        #[arg(long)]
+        size: Size,
+    },
+    /// Replace a volume's limits; those not given are lifted
+    Limit {
+        name: Name,
+        #[command(flatten)]
+        limits: LimitArgs,
+    },
+    /// Replace the hosts that a volume admits
+    Allow {
+        name: Name,
+        #[arg(value_name = "NQN")]
+        hosts: Vec<HostNqn>,
+        /// many-writers, many-readers, one-writer or one-reader [default: as it is]
+        #[arg(long, value_name = "MODE", value_parser = access_mode)]
+        access_mode: Option<AccessMode>,
+    },
+    /// List the volumes
+    List,
+    /// Show a volume and how to connect to it
+    Show { name: Name },
+    /// Delete a volume and its data; its snapshots stay
+    Delete { name: Name },
+}
+
+#[derive(clap::Args)]
+pub struct CreateArgs {
+    name: Name,
+    /// Bytes, or a size like 10Gi [default for a clone: its snapshot's]
+    #[arg(long, required_unless_present = "from")]
+    size: Option<Size>,
+    /// Clone this snapshot
+    #[arg(long, value_name = "VOLUME/SNAPSHOT", value_parser = origin)]
+    from: Option<Origin>,
+    /// Encrypt it on its drive
+    #[arg(long, visible_alias = "encryption")]
+    encrypt: bool,
+    /// Admit this host; may be repeated
+    #[arg(long = "allow-host", value_name = "NQN")]
+    allowed_hosts: Vec<HostNqn>,
+    /// many-writers, many-readers, one-writer or one-reader [default: many-writers]
+    #[arg(long, value_name = "MODE", value_parser = access_mode)]
+    access_mode: Option<AccessMode>,
+    #[command(flatten)]
+    secrets: SecretArgs,
+    #[command(flatten)]
+    limits: LimitArgs,
+    /// The pool to count it in
+    #[arg(long)]
+    pool: Option<Name>,
+    /// Count it in the pool with the most free space
+    #[arg(long, conflicts_with = "pool")]
+    emptiest_pool: bool,
+    /// The node to hold it [default: the one with the emptiest drive]
+    #[arg(long)]
+    node: Option<Name>,
+}
+
+/// Secrets come in files, since anyone can read a command line.
+#[derive(clap::Args)]
+pub struct SecretArgs {
+    /// The DH-HMAC-CHAP secret by which hosts prove themselves
+    #[arg(long, value_name = "FILE")]
+    host_secret_file: Option<PathBuf>,
+    /// The secret by which the volume proves itself in turn
+    #[arg(long, value_name = "FILE", requires = "host_secret_file")]
+    controller_secret_file: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct LimitArgs {
+    /// Most reads and writes a second
+    #[arg(long)]
+    iops: Option<u64>,
+    /// Most bytes a second, read and written together, like 100Mi
+    #[arg(long, value_name = "SIZE")]
+    throughput: Option<Size>,
+    /// Most bytes read a second
+    #[arg(long, value_name = "SIZE")]
+    read_throughput: Option<Size>,
+    /// Most bytes written a second
+    #[arg(long, value_name = "SIZE")]
+    write_throughput: Option<Size>,
+}
+
+#[derive(Subcommand)]
+pub enum SnapshotCommand {
+    /// Take a snapshot of a volume
+    Create { volume: Name, name: Name },
+    /// List the snapshots of one volume or of all
+    List { volume: Option<Name> },
+    /// Show a snapshot
+    Show { volume: Name, name: Name },
+    /// Give a volume that has no client the content of its snapshot
+    Revert { volume: Name, name: Name },
+    /// Delete a snapshot; its volume and its clones keep their data
+    Delete { volume: Name, name: Name },
+}
+
+impl SecretArgs {
+    /// The host's, then the controller's.
+    pub fn read(&self) -> Result<[Option<DhchapSecret>; 2], CliError> {
+        let read = |path: &Path| {
+            let text = fs::read_to_string(path).map_err(|error| error.to_string());
+            let secret = text.and_then(|text| {
+                text.parse::<DhchapSecret>()
+                    .map_err(|error| error.to_string())
+            });
+            secret.map_err(|cause| CliError::Spec(path.to_owned(), cause))
+        };
+        let [host, controller] = [&self.host_secret_file, &self.controller_secret_file]
+            .map(|path| path.as_deref().map(read).transpose());
+        Ok([host?, controller?])
+    }
+}
+
+impl From<LimitArgs> for Limits {
+    fn from(args: LimitArgs) -> Self {
+        let throughput = Throughput {
+            read: args.read_throughput.unwrap_or_default(),
+            write: args.write_throughput.unwrap_or_default(),
+            read_write: args.throughput.unwrap_or_default(),
+        };
+        Self {
+            iops: args.iops.unwrap_or_default(),
+            throughput,
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn volume(&self, command: VolumeCommand) -> Result<(), CliError> {
+        let patch = |name, change: VolumeChange| {
+            self.change(
+                Method::PATCH,
+                &format!("/v1/volumes/{name}"),
+                Some(&json!(change)),
+                render::volume,
+            )
+        };
+        let same = VolumeChange::default();
+        match command {
+            VolumeCommand::Create(args) => self.create_volume(*args),
+            VolumeCommand::Resize { name, size } => patch(
+                name,
+                VolumeChange {
+                    size: Some(size),
+                    ..same
+                },
+            ),
+            VolumeCommand::Limit { name, limits } => patch(
+                name,
+                VolumeChange {
+                    qos: Some(limits.into()),
+                    ..same
+                },
+            ),
+            VolumeCommand::Allow {
+                name,
+                hosts,
+                access_mode,
+            } => patch(
+                name,
+                VolumeChange {
+                    allowed_hosts: Some(hosts),
+                    access_mode,
+                    ..same
+                },
+            ),
+            VolumeCommand::List => {
+                self.show("/v1/volumes", |volumes: Vec<_>| render::volumes(&volumes))
+            }
+            VolumeCommand::Show { name } => {
+                self.show(&format!("/v1/volumes/{name}"), render::volume)
+            }
+            VolumeCommand::Delete { name } => {
+                self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
+            }
+        }
+    }
+
+    fn create_volume(&self, args: CreateArgs) -> Result<(), CliError> {
+        let size = match (args.size, &args.from) {
+            (None, Some(from)) => {
+                let snapshot = self.call(Method::GET, &path(&from.volume, &from.snapshot), None)?;
+                Size(serde_json::from_value::<Snapshot>(snapshot)?.size)
+            }
+            (size, _) => size.unwrap_or_default(),
+        };
+        let [host, controller] = args
+            .secrets
+            .read()?
+            .map(|it| it.map(|it| it.expose().to_owned()));
+        let spec = json!(VolumeSpec {
+            size,
+            allowed_hosts: args.allowed_hosts,
+            access_mode: args.access_mode.unwrap_or_default(),
+            dhchap: host.map(|host| Secrets { host, controller }),
+            encryption: args.encrypt.then_some(true),
+            from: args.from,
+            qos: args.limits.into(),
+            pool: args.pool,
+            emptiest_pool: args.emptiest_pool,
+            node: args.node,
+        });
+        self.change(
+            Method::PUT,
+            &format!("/v1/volumes/{}", args.name),
+            Some(&spec),
+            render::volume,
+        )
+    }
+
+    pub(super) fn snapshot(&self, command: SnapshotCommand) -> Result<(), CliError> {
+        let one = |snapshot| snapshots(vec![snapshot]);
+        match command {
+            SnapshotCommand::Create { volume, name } => {
+                self.change(Method::PUT, &path(&volume, &name), Some(&json!({})), one)
+            }
+            SnapshotCommand::List { volume: None } => self.show("/v1/snapshots", snapshots),
+            SnapshotCommand::List {
+                volume: Some(volume),
+            } => self.show(&format!("/v1/volumes/{volume}/snapshots"), snapshots),
+            SnapshotCommand::Show { volume, name } => self.show(&path(&volume, &name), one),
+            SnapshotCommand::Revert { volume, name } => self.change(
+                Method::POST,
+                &(path(&volume, &name) + "/revert"),
+                None,
+                render::volume,
+            ),
+            SnapshotCommand::Delete { volume, name } => self.delete(
+                &path(&volume, &name),
+                &format!("snapshot {name} of volume {volume}"),
+            ),
+        }
+    }
+}
+
+fn path(volume: &Name, snapshot: &Name) -> String {
+    format!("/v1/volumes/{volume}/snapshots/{snapshot}")
+}
+
+fn snapshots(snapshots: Vec<Snapshot>) -> String {
+    let row = |it: Snapshot| {
+        [
+            it.volume,
+            it.name,
+            word(it.status),
+            Size(it.size).to_string(),
+            Size(it.used).to_string(),
+            it.uuid.to_string(),
+        ]
+    };
+    render::table(
+        ["VOLUME", "NAME", "STATUS", "SIZE", "USED", "UUID"],
+        snapshots.into_iter().map(row),
+    )
+}
+
+fn origin(text: &str) -> Result<Origin, &'static str> {
+    let read = || {
+        let (volume, snapshot) = text.trim().split_once(['/', '@'])?;
+        Some(Origin {
+            volume: volume.parse().ok()?,
+            snapshot: snapshot.parse().ok()?,
+        })
+    };
+    read().ok_or("name a volume and its snapshot, like v1/s1")
+}
+
+fn access_mode(text: &str) -> Result<AccessMode, &'static str> {
+    use AccessMode::*;
+    let letters = text.trim().replace(['-', '_'], "");
+    let mut modes = [ManyWriters, ManyReaders, OneWriter, OneReader].into_iter();
+    let mode = modes.find(|mode| word(mode).eq_ignore_ascii_case(&letters));
+    mode.ok_or("choose many-writers, many-readers, one-writer or one-reader")
+}

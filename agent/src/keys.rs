@@ -1,0 +1,188 @@
+//! Volume keys. Each is random, and is stored only as wrapped by the key folder or by Vault.
+
+mod folder;
+mod vault;
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use davit_api::services::{DataKey, KeyProvider, KeyVersion};
+use davit_api::{Code, Problem};
+use ring::rand::SystemRandom;
+use uuid::Uuid;
+
+use crate::store::StoreError;
+use folder::Folder;
+use vault::Vault;
+pub use vault::{VaultError, VaultSettings};
+
+pub struct Keys {
+    folder: Folder,
+    vault: Option<Vault>,
+    /// Which of the two wraps. Either unwraps what is its own.
+    provider: KeyProvider,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error("the key folder lacks {0}; restore it from your backup")]
+    Missing(PathBuf),
+    #[error("cannot use the key folder: {0}")]
+    Store(#[from] StoreError),
+    #[error("the wrapped key is damaged, or is not of the key that it names")]
+    Mismatch,
+    #[error("the key was wrapped in a way that this release does not know; upgrade Davit")]
+    UnknownForm,
+    #[error("the key needs Vault; set `hashicorpVaultSettings` in the agent's config")]
+    NoVault,
+    #[error(transparent)]
+    Vault(#[from] VaultError),
+    #[error("the key did not come in time")]
+    Late,
+    #[error("the system gives no random bytes")]
+    NoRandomness,
+}
+
+impl From<KeyError> for Problem {
+    fn from(error: KeyError) -> Self {
+        Code::KeyUnavailable.because(error)
+    }
+}
+
+/// What a drive holds, as text that starts with the form and its version.
+enum Wrapped {
+    Folder(folder::Sealed),
+    Vault(vault::Sealed),
+}
+
+impl Keys {
+    pub fn new(
+        folder: PathBuf,
+        vault: Option<VaultSettings>,
+        provider: Option<KeyProvider>,
+    ) -> Result<Self, KeyError> {
+        let provider = match (provider, &vault) {
+            (Some(KeyProvider::Vault), None) => return Err(KeyError::NoVault),
+            (Some(provider), _) => provider,
+            (None, Some(_)) => KeyProvider::Vault,
+            (None, None) => KeyProvider::Folder,
+        };
+        Ok(Self {
+            folder: Folder::new(folder),
+            vault: vault.map(Vault::new).transpose()?,
+            provider,
+        })
+    }
+
+    pub fn generate() -> Result<DataKey, KeyError> {
+        Ok(DataKey([random()?, random()?]))
+    }
+
+    pub async fn wrap(&self, key: &DataKey) -> Result<String, KeyError> {
+        let bytes = key.0.as_flattened();
+        let wrapped = match self.provider {
+            KeyProvider::Folder => Wrapped::Folder(self.folder.seal(bytes)?),
+            KeyProvider::Vault => Wrapped::Vault(self.vault()?.seal(bytes).await?),
+        };
+        Ok(wrapped.to_string())
+    }
+
+    pub async fn open(&self, wrapped: &str) -> Result<DataKey, KeyError> {
+        let bytes = match wrapped.parse()? {
+            Wrapped::Folder(sealed) => self.folder.open(sealed)?,
+            Wrapped::Vault(sealed) => self.vault()?.open(&sealed).await?,
+        };
+        match bytes.as_chunks() {
+            (&[first, second], []) => Ok(DataKey([first, second])),
+            _ => Err(KeyError::Mismatch),
+        }
+    }
+
+    /// Makes a new version of the wrapping key. The older ones still unwrap.
+    pub async fn rotate(&self) -> Result<KeyVersion, KeyError> {
+        let version = match self.provider {
+            KeyProvider::Folder => self.folder.rotate()?,
+            KeyProvider::Vault => self.vault()?.rotate().await?,
+        };
+        Ok(KeyVersion {
+            provider: self.provider,
+            version,
+        })
+    }
+
+    fn vault(&self) -> Result<&Vault, KeyError> {
+        self.vault.as_ref().ok_or(KeyError::NoVault)
+    }
+}
+
+/// All that users are told of a wrapped key.
+pub fn version_of(wrapped: &str) -> Option<KeyVersion> {
+    let (provider, version) = match wrapped.parse().ok()? {
+        Wrapped::Folder(sealed) => (KeyProvider::Folder, sealed.version),
+        Wrapped::Vault(sealed) => (KeyProvider::Vault, sealed.version()?),
+    };
+    Some(KeyVersion { provider, version })
+}
+
+fn random<const N: usize>() -> Result<[u8; N], KeyError> {
+    let mut bytes = [0; N];
+    let filled = ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes);
+    filled.map(|()| bytes).map_err(|_| KeyError::NoRandomness)
+}
+
+impl fmt::Display for Wrapped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Folder(it) => write!(f, "folder1:{}:{}:{}", it.version, it.id, it.ciphertext),
+            Self::Vault(it) => write!(f, "transit1:{}:{}:{}", it.mount, it.key, it.ciphertext),
+        }
+    }
+}
+
+impl FromStr for Wrapped {
+    type Err = KeyError;
+
+    fn from_str(text: &str) -> Result<Self, KeyError> {
+        let read = || match text.splitn(4, ':').collect::<Vec<_>>()[..] {
+            ["folder1", version, id, ciphertext] => Some(Self::Folder(folder::Sealed {
+                version: version.parse().ok()?,
+                id: id.parse::<Uuid>().ok()?,
+                ciphertext: ciphertext.to_owned(),
+            })),
+            ["transit1", mount, key, ciphertext] => Some(Self::Vault(vault::Sealed {
+                mount: mount.parse().ok()?,
+                key: key.parse().ok()?,
+                ciphertext: ciphertext.to_owned(),
+            })),
+            _ => None,
+        };
+        read().ok_or(KeyError::UnknownForm)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/keys-v1");
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn version_1_keys_open_unless_they_were_changed() {
+        let keys = Keys::new(FIXTURES.into(), None, None).unwrap();
+        let wrapped = include_str!("../tests/fixtures/keys-v1/wrapped.txt").trim();
+        assert_eq!(
+            keys.open(wrapped).await.unwrap(),
+            DataKey([[1; 32], [2; 32]])
+        );
+        let changed = wrapped.replacen(":AAAA", ":AAAB", 1);
+        assert!(matches!(keys.open(&changed).await, Err(KeyError::Mismatch)));
+    }
+
+    #[test]
+    fn version_1_of_vaults_form_is_read() {
+        let found = version_of("transit1:transit:davit:vault:v7:AAAA").unwrap();
+        assert_eq!((found.provider, found.version), (KeyProvider::Vault, 7));
+        assert_eq!(version_of("transit1:../sys:davit:vault:v7:AAAA"), None);
+    }
+}

@@ -1,0 +1,103 @@
+//! The catalog's files, one for each volume and snapshot.
+//!
+//! A new entry is on its drive already, so its caller does not wait for the state folder: it is
+//! written as a draft, which outlives the agent at once and a power cut a moment later.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use davit_api::sidecar::{Snapshot, Volume};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::CATALOG_FOLDER;
+use crate::store::{self, StoreError};
+
+const DRAFT: &str = "draft";
+const DRAFT_TIME: Duration = Duration::from_millis(200);
+
+pub struct Shelf(PathBuf);
+
+impl Shelf {
+    pub fn of_volumes(node_folder: &Path) -> Self {
+        Self(node_folder.join(CATALOG_FOLDER))
+    }
+
+    pub fn of_snapshots(node_folder: &Path) -> Self {
+        Self(node_folder.join(CATALOG_FOLDER).join("snapshots"))
+    }
+
+    pub fn load(node_folder: &Path) -> Result<(Vec<Volume>, Vec<Snapshot>), StoreError> {
+        Ok((
+            Self::of_volumes(node_folder).read()?,
+            Self::of_snapshots(node_folder).read()?,
+        ))
+    }
+
+    fn read<T: DeserializeOwned + Serialize>(&self) -> Result<Vec<T>, StoreError> {
+        if !self.0.exists() {
+            return Ok(Vec::new());
+        }
+        let paths = store::list(&self.0)?;
+        for draft in paths
+            .iter()
+            .filter(|path| path.extension().is_some_and(|end| end == DRAFT))
+        {
+            // A power cut may have torn it.
+            if let Ok(Some(entry)) = store::read::<T>(draft) {
+                store::write(&draft.with_extension("json"), &entry)?;
+            }
+            store::remove(draft)?;
+        }
+        store::read_all(&self.0)
+    }
+
+    pub fn add(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+        if !self.0.exists() {
+            store::create_folder(&self.0)?;
+        }
+        let draft = self.file(uuid, DRAFT);
+        store::write_unsynced(&draft, entry)?;
+        tokio::spawn(async {
+            tokio::time::sleep(DRAFT_TIME).await;
+            tokio::task::spawn_blocking(move || settle(&draft));
+        });
+        Ok(())
+    }
+
+    pub fn replace(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+        tokio::task::block_in_place(|| settle(&self.file(uuid, DRAFT)));
+        store::write(&self.file(uuid, "json"), entry)
+    }
+
+    /// The draft goes first, so that it cannot take the file's place afterwards.
+    pub fn remove(&self, uuid: Uuid) -> Result<(), StoreError> {
+        let files = [DRAFT, "json"].map(|end| self.file(uuid, end));
+        files
+            .iter()
+            .filter(|file| file.exists())
+            .try_for_each(|file| store::remove(file))
+    }
+
+    fn file(&self, uuid: Uuid, end: &str) -> PathBuf {
+        self.0.join(format!("{uuid}.{end}"))
+    }
+}
+
+fn settle(draft: &Path) {
+    let commit = || -> io::Result<()> {
+        File::open(draft)?.sync_all()?;
+        fs::rename(draft, draft.with_extension("json"))?;
+        File::open(draft.parent().unwrap_or(draft))?.sync_all()
+    };
+    // One that is gone has been settled or removed meanwhile.
+    if let Some(error) = commit()
+        .err()
+        .filter(|error| error.kind() != ErrorKind::NotFound)
+    {
+        tracing::warn!(file = %draft.display(), %error, "cannot update the catalog");
+    }
+}

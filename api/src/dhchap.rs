@@ -1,0 +1,63 @@
+//! DH-HMAC-CHAP secrets. No message here repeats what it was given.
+
+use std::fmt;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+/// A secret in the form of `nvme gen-dhchap-key`, with a sound checksum.
+#[derive(Clone, PartialEq, Eq)]
+pub struct DhchapSecret(String);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidSecret {
+    #[error("a secret reads DHHC-1:00:BASE64: as `nvme gen-dhchap-key` prints it")]
+    Form,
+    #[error("the secret's length does not fit its hash; copy all of it")]
+    Length,
+    #[error("the secret's checksum is wrong; copy it again")]
+    Checksum,
+}
+
+impl DhchapSecret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for DhchapSecret {
+    type Err = InvalidSecret;
+
+    fn from_str(text: &str) -> Result<Self, InvalidSecret> {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let text = text.strip_suffix(':').unwrap_or(text);
+        let parts = text
+            .strip_prefix("DHHC-1:")
+            .and_then(|rest| rest.split_once(':'));
+        let (hash, encoded) = parts.ok_or(InvalidSecret::Form)?;
+        let lengths: &[usize] = match hash {
+            "00" => &[32, 48, 64],
+            "01" => &[32],
+            "02" => &[48],
+            "03" => &[64],
+            _ => return Err(InvalidSecret::Form),
+        };
+        let bytes = BASE64_STANDARD
+            .decode(encoded)
+            .map_err(|_| InvalidSecret::Form)?;
+        let parts = bytes
+            .split_last_chunk()
+            .filter(|(key, _)| lengths.contains(&key.len()));
+        let (key, checksum) = parts.ok_or(InvalidSecret::Length)?;
+        if crc32fast::hash(key) != u32::from_le_bytes(*checksum) {
+            return Err(InvalidSecret::Checksum);
+        }
+        Ok(Self(format!("{text}:")))
+    }
+}
+
+impl fmt::Debug for DhchapSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("DhchapSecret(..)")
+    }
+}

@@ -1,0 +1,83 @@
+//! A volume's block device, known by its UUID and never by its name.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use davit_api::Volume;
+use uuid::Uuid;
+
+use crate::{Error, at, attribute, entries};
+
+const APPEAR_LIMIT: Duration = Duration::from_secs(30);
+const APPEAR_POLL: Duration = Duration::from_millis(10);
+const SECTOR: u64 = 512;
+/// Every signature that blkid knows lies this near to one end.
+const EDGE: usize = 4 << 20;
+
+pub struct Device {
+    path: PathBuf,
+    size: u64,
+}
+
+impl Device {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Waits for the size too, since a volume that has just grown is still being rescanned.
+    pub(crate) fn await_volume(volume: &Volume) -> Result<Self, Error> {
+        let deadline = Instant::now() + APPEAR_LIMIT;
+        while Instant::now() < deadline {
+            match Self::find(volume.uuid) {
+                Some(device) if device.size >= volume.size => return Ok(device),
+                _ => std::thread::sleep(APPEAR_POLL),
+            }
+        }
+        Err(Error::NoDevice)
+    }
+
+    /// Under multipath each path has a hidden disk with the same UUID.
+    pub(crate) fn find(volume: Uuid) -> Option<Self> {
+        entries("/sys/block").find_map(|disk| {
+            let is_it = attribute(&disk, "uuid")?.parse() == Ok(volume)
+                && attribute(&disk, "hidden")? == "0";
+            let path = Path::new("/dev").join(disk.file_name()?);
+            let size = attribute(&disk, "size")?.parse::<u64>().ok()? * SECTOR;
+            (is_it && path.exists()).then_some(Self { path, size })
+        })
+    }
+
+    /// A volume that cannot be read shows no signature either, so this demands real zeros.
+    pub(crate) fn is_blank(&self) -> Result<bool, Error> {
+        let read = || -> io::Result<bool> {
+            let file = File::open(&self.path)?;
+            let mut bytes = vec![0; usize::try_from(self.size).map_or(EDGE, |size| size.min(EDGE))];
+            for offset in [0, self.size - bytes.len() as u64] {
+                file.read_exact_at(&mut bytes, offset)?;
+                if bytes.iter().any(|byte| *byte != 0) {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        read().map_err(at(&self.path))
+    }
+
+    /// Mounts in other namespaces, swap and device-mapper all hold a device exclusively.
+    pub(crate) fn require_unused(&self) -> Result<(), Error> {
+        match File::options()
+            .read(true)
+            .custom_flags(libc::O_EXCL)
+            .open(&self.path)
+        {
+            Ok(_) => Ok(()),
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                Err(Error::InUse(self.path.clone()))
+            }
+            Err(error) => Err(at(&self.path)(error)),
+        }
+    }
+}

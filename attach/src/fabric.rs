@@ -1,0 +1,147 @@
+//! The kernel's NVMe/TCP controllers, one for each path of a volume.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use davit_api::services::Authentication;
+use davit_api::{DhchapSecret, HostNqn, Volume};
+use uuid::Uuid;
+
+use crate::{Error, at, attribute, entries, tool};
+
+const FABRICS: &str = "/dev/nvme-fabrics";
+const CONTROLLERS: &str = "/sys/class/nvme";
+const HOST_FILES: &str = "/etc/nvme";
+
+/// Giving up fails the file system, so I/O waits for a node as long as it takes.
+const PATIENCE: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
+
+#[derive(Default)]
+pub struct Credentials {
+    /// By default the host's own, and failing that the kernel's.
+    pub host_nqn: Option<HostNqn>,
+    pub host_secret: Option<DhchapSecret>,
+    pub controller_secret: Option<DhchapSecret>,
+}
+
+pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<(), Error> {
+    let paths = volume
+        .connections
+        .iter()
+        .map(|path| SocketAddr::new(path.ip, path.port));
+    for address in paths.filter(|address| !is_connected(&volume.nqn, *address)) {
+        let options = options(volume, address, credentials)?;
+        if !Path::new(FABRICS).exists() {
+            tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
+        }
+        let fabrics = File::options().read(true).write(true).open(FABRICS);
+        let written = fabrics
+            .map_err(at(FABRICS.as_ref()))?
+            .write_all(options.as_bytes());
+        written.map_err(|error| Error::Connect(address, error))?;
+    }
+    Ok(())
+}
+
+/// A volume's NQN ends with its UUID.
+pub fn disconnect(volume: Uuid) -> Result<(), Error> {
+    let ending = format!(".davit:{volume}");
+    let is_ours =
+        |it: &PathBuf| attribute(it, "subsysnqn").is_some_and(|nqn| nqn.ends_with(&ending));
+    for controller in entries(CONTROLLERS).filter(is_ours) {
+        let switch = controller.join("delete_controller");
+        fs::write(&switch, "1").map_err(at(&switch))?;
+    }
+    Ok(())
+}
+
+fn is_connected(nqn: &str, address: SocketAddr) -> bool {
+    let wanted = [
+        format!("traddr={}", address.ip()),
+        format!("trsvcid={}", address.port()),
+    ];
+    entries(CONTROLLERS).any(|controller| {
+        let found = attribute(&controller, "address").unwrap_or_default();
+        attribute(&controller, "subsysnqn").as_deref() == Some(nqn)
+            && wanted
+                .iter()
+                .all(|part| found.split(',').any(|other| other == part))
+    })
+}
+
+fn options(
+    volume: &Volume,
+    address: SocketAddr,
+    credentials: &Credentials,
+) -> Result<String, Error> {
+    let given = match (&credentials.host_secret, &credentials.controller_secret) {
+        (None, _) => Authentication::None,
+        (Some(_), None) => Authentication::Host,
+        (Some(_), Some(_)) => Authentication::Mutual,
+    };
+    if given != volume.authentication {
+        return Err(Error::Secrets(volume.authentication));
+    }
+    let given = credentials
+        .host_nqn
+        .as_ref()
+        .map(|nqn| nqn.as_str().to_owned());
+    let host = given
+        .or_else(|| attribute(HOST_FILES.as_ref(), "hostnqn"))
+        .filter(|it| !it.is_empty());
+    let allowed = &volume.allowed_hosts;
+    if !allowed.is_empty() && host.as_ref().is_none_or(|host| !allowed.contains(host)) {
+        return Err(Error::NotAllowed(
+            host.unwrap_or_else(|| "a host without an NQN".to_owned()),
+        ));
+    }
+    let (ip, port, nqn) = (address.ip(), address.port(), fit(&volume.nqn)?);
+    let mut options = format!("transport=tcp,traddr={ip},trsvcid={port},nqn={nqn},{PATIENCE}");
+    if let Some(host) = &host {
+        options += &format!(",hostnqn={},hostid={}", fit(host)?, host_id(host));
+    }
+    for (name, secret) in [
+        ("dhchap_secret", &credentials.host_secret),
+        ("dhchap_ctrl_secret", &credentials.controller_secret),
+    ] {
+        options.extend(
+            secret
+                .as_ref()
+                .map(|secret| format!(",{name}={}", secret.expose())),
+        );
+    }
+    Ok(options)
+}
+
+/// The kernel's options have no quoting.
+fn fit(nqn: &str) -> Result<&str, Error> {
+    if nqn.contains(|c: char| c == ',' || c.is_control()) {
+        return Err(Error::UnfitNqn(nqn.to_owned()));
+    }
+    Ok(nqn)
+}
+
+/// The kernel refuses an NQN that it knows with another id.
+fn host_id(nqn: &str) -> Uuid {
+    let mut places = entries(CONTROLLERS).chain([HOST_FILES.into()]);
+    let known = places.find(|place| attribute(place, "hostnqn").as_deref() == Some(nqn));
+    let known = known.and_then(|place| attribute(&place, "hostid")?.parse().ok());
+    known
+        .or_else(|| nqn.rsplit_once(":uuid:")?.1.parse().ok())
+        .unwrap_or_else(Uuid::new_v4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_nqn_cannot_add_options() {
+        assert!(fit("nqn.2026-01.com.example:a b").is_ok());
+        assert!(fit("nqn.2026-01.com.example:a,traddr=x").is_err());
+        assert!(fit("nqn.2026-01.com.example:a\ntraddr=x").is_err());
+    }
+}

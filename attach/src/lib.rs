@@ -1,0 +1,98 @@
+//! The client's side of a volume: connect, find, format, mount. Every step is safe to repeat.
+
+#![forbid(unsafe_code)]
+
+mod device;
+mod fabric;
+mod file_system;
+mod layout;
+mod tool;
+
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+
+use davit_api::services::Authentication;
+use davit_api::{Volume, VolumeStatus, word};
+use uuid::Uuid;
+
+pub use device::Device;
+pub use fabric::Credentials;
+pub use file_system::FileSystem;
+pub use layout::{Layout, Mode, Subfolder};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the volume is {}; attach it once it is online", word(.0))]
+    NotOnline(VolumeStatus),
+    #[error("the volume's authentication is `{}`; give just the secrets that this takes", word(.0))]
+    Secrets(Authentication),
+    #[error("the volume does not admit {0}; allow that host, or attach as another")]
+    NotAllowed(String),
+    #[error(
+        "the kernel cannot take {0:?} as an NQN, since it holds a comma or a control character"
+    )]
+    UnfitNqn(String),
+    #[error("cannot connect to {0}: {1}; `dmesg` says more")]
+    Connect(SocketAddr, io::Error),
+    #[error("the volume is connected, but no device has its UUID; `dmesg` says more")]
+    NoDevice,
+    #[error("the volume is new and has no file system; say which to make")]
+    Unformatted,
+    #[error("the volume has been used and shows no file system, so it is left as it is")]
+    NotNew,
+    #[error("the volume holds {0}, so it is left as it is")]
+    OtherContent(String),
+    #[error("the volume's access mode allows no changes")]
+    ReadOnly,
+    #[error("something else is mounted at {0}")]
+    Occupied(PathBuf),
+    #[error("{0} is in the volume and is not a folder")]
+    NotAFolder(PathBuf),
+    #[error("{0} is still in use; stop what holds it")]
+    InUse(PathBuf),
+    #[error("{0} failed: {1}")]
+    Tool(String, String),
+    #[error("{0}: {1}")]
+    Io(PathBuf, io::Error),
+}
+
+/// Connects each path that is not connected, and waits for the volume's device.
+pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Error> {
+    if volume.status != VolumeStatus::Online {
+        return Err(Error::NotOnline(volume.status));
+    }
+    fabric::connect(volume, credentials)?;
+    Device::await_volume(volume)
+}
+
+/// Unmounts the volume everywhere, and disconnects it unless something still holds it.
+pub fn detach(volume: Uuid) -> Result<(), Error> {
+    if let Some(device) = Device::find(volume) {
+        device.unmount()?;
+        device.require_unused()?;
+    }
+    fabric::disconnect(volume)
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| Error::Io(path.to_owned(), error)
+}
+
+/// A file of sysfs. Devices come and go, so one that cannot be read is just absent.
+fn attribute(folder: &Path, name: &str) -> Option<String> {
+    Some(
+        std::fs::read_to_string(folder.join(name))
+            .ok()?
+            .trim()
+            .to_owned(),
+    )
+}
+
+fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.path())
+}
