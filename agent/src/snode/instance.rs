@@ -209,18 +209,22 @@ fn arguments(Record { id, plan, .. }: &Record, cores: Lcores) -> Vec<OsString> {
         // SPDK would lock the reactors' indexes, which are other nodes' CPUs.
         "--disable-cpumask-locks".to_owned(),
         format!("--mem-size={}", plan.memory >> 20),
-        match plan.hugepages.first() {
-            Some(share) => {
-                let mount = pages::mount_point(*id, share.page_size);
-                format!("--huge-dir={}", mount.display())
-            }
-            None => "--no-huge".to_owned(),
-        },
-        match plan.dma {
-            Some(DmaAddressing::Physical) => "--iova-mode=pa".to_owned(),
-            _ => "--iova-mode=va".to_owned(),
-        },
     ];
+    // Without hugepages SPDK sets the addressing itself, and refuses to be told twice.
+    arguments.extend(match plan.hugepages.first() {
+        Some(share) => {
+            let mount = pages::mount_point(*id, share.page_size);
+            let addressing = match plan.dma {
+                Some(DmaAddressing::Physical) => "pa",
+                _ => "va",
+            };
+            vec![
+                format!("--huge-dir={}", mount.display()),
+                format!("--iova-mode={addressing}"),
+            ]
+        }
+        None => vec!["--no-huge".to_owned()],
+    });
     let allowed = info::addresses(plan).into_iter();
     arguments.extend(allowed.map(|address| format!("--pci-allowed={address}")));
     // With no list, SPDK may take any drive.
