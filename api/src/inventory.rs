@@ -166,7 +166,10 @@ pub enum DriveUser {
     rename_all_fields = "camelCase"
 )]
 pub enum DriveContent {
+    /// Zeros at both ends.
     Blank,
+    /// Neither zeros nor anything known. It may be encrypted data, so no filter takes it.
+    Noise,
     Davit {
         #[schema(value_type = String)]
         node: Uuid,

@@ -214,7 +214,7 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
                     serial: controller.serial.clone()?,
                 }),
                 DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
-                DriveContent::Blank | DriveContent::Davit { .. } => None,
+                DriveContent::Blank | DriveContent::Noise | DriveContent::Davit { .. } => None,
             });
     let cause = plan::unavailable(host, controller).or(by_content)?;
     let (severity, remedy) = match cause {

@@ -2,11 +2,12 @@
 
 mod generated;
 
+use davit_api::NodeSpec;
 use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, PlannedPath, Unfit};
 use davit_api::inventory::{DriveContent, DriveUser, GroupMember, Inventory, IommuGroup};
 use davit_api::sidecar::DmaAddressing;
 use davit_host::doctor::{Facts, Severity, diagnose};
-use davit_host::plan::{Applied, Blocker, Hugepages, Request, plan};
+use davit_host::plan::{Applied, Blocker, Hugepages, Request, plan, unname};
 use generated::host;
 
 fn naming(addresses: &[&str]) -> Request {
@@ -280,4 +281,74 @@ fn the_doctor_names_each_fault_and_no_other() {
         [Severity::Blocker, Severity::Warning, Severity::Warning]
     );
     assert!(findings[2].remedy.contains("intel_iommu=on"));
+}
+
+fn filtering() -> Request {
+    let mut request = naming(&[]);
+    request.selector.pcie_model = Some("Model".into());
+    request
+}
+
+#[test]
+fn what_is_unknown_passes_no_filter() {
+    let mut host = host(2, 4, 1, 4);
+    host.controllers[1].model = None;
+    host.controllers[2].numa_node = None;
+    host.controllers[3].numa_node = Some(0);
+    host.controllers[3].namespaces[0].content = DriveContent::Noise;
+    let request = Request {
+        sockets_to_use: vec![0],
+        ..filtering()
+    };
+    let skipped = first(&host, &request).unwrap().skipped;
+    let causes: Vec<_> = skipped.into_iter().map(|drive| drive.cause).collect();
+    let model = String::new();
+    assert_eq!(
+        causes,
+        [
+            Unfit::OtherModel { model },
+            Unfit::UnknownSocket,
+            Unfit::Noise
+        ]
+    );
+}
+
+#[test]
+fn noise_is_overwritten_by_name_or_by_serial() {
+    let mut host = host(1, 4, 1, 1);
+    host.controllers[0].namespaces[0].content = DriveContent::Noise;
+    let erasing = Request {
+        erase_serials: vec!["S0".into()],
+        ..filtering()
+    };
+    let action = |request| first(&host, &request).unwrap().drives[0].action;
+    assert_eq!(action(naming(&["10:00.0"])), DriveAction::Format);
+    assert_eq!(action(erasing), DriveAction::Erase);
+}
+
+#[test]
+fn the_filters_go_with_the_last_name() {
+    let host = host(1, 4, 1, 3);
+    let mut spec = NodeSpec {
+        serials: vec!["S0".into()],
+        pcie_deny_list: vec![host.controllers[1].address],
+        pcie_model: Some("Model".into()),
+        ..NodeSpec::default()
+    };
+    let mut rest = first(&host, &Request::new("n", &spec)).unwrap();
+    let drive = rest.drives.remove(0);
+    unname(&mut spec, &drive, &rest);
+    assert_eq!(spec, NodeSpec::default());
+}
+
+#[test]
+fn the_last_data_drive_cannot_be_dropped() {
+    let host = host(1, 4, 1, 2);
+    let request = |addresses| Request {
+        enable_journal_device: true,
+        ..naming(addresses)
+    };
+    let both = first(&host, &request(&["10:00.0", "11:00.0"])).unwrap();
+    let blockers = plan(&host, &request(&["10:00.0"]), &[("n".into(), both)].into());
+    assert_eq!(blockers.unwrap_err(), [Blocker::NoDataDrive]);
 }

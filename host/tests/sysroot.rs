@@ -2,13 +2,18 @@
 
 #![cfg(test)]
 
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
 use davit_api::host_plan::{Driver, Unfit};
-use davit_api::inventory::DriveUser;
-use davit_host::nvme::Binding;
+use davit_api::inventory::{DriveContent, DriveUser};
+use davit_host::drive::{DriveError, kernel};
+use davit_host::nvme::{Binding, NvmeError, Vacant};
 use davit_host::plan::{Applied, Request, plan};
 use davit_host::{HostError, capture, inventory};
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use uuid::Uuid;
 
 /// Drive 0 is mounted, drive 1 is an LVM member and drive 2 has a GPT.
 const VM: &[u8] = include_bytes!("fixtures/vm-v1.tar.gz");
@@ -67,7 +72,7 @@ fn a_folder_that_is_no_sysroot_is_refused() {
 #[test]
 fn a_binding_names_a_drive_only_in_its_own_boot() {
     let root = unpack(VM);
-    std::fs::remove_file(root.path().join("sys/bus/pci/devices/0000:81:00.0/driver")).unwrap();
+    fs::remove_file(root.path().join("sys/bus/pci/devices/0000:81:00.0/driver")).unwrap();
     let owner = |record: &Value| {
         let binding: Binding = serde_json::from_value(record.clone()).unwrap();
         assert_eq!(&serde_json::to_value(&binding).unwrap(), record);
@@ -83,4 +88,112 @@ fn a_binding_names_a_drive_only_in_its_own_boot() {
     assert_eq!(owner(&record).as_deref(), Some("n1"));
     record["version"] = json!("2");
     assert!(serde_json::from_value::<Binding>(record).is_err());
+}
+
+/// The VM, with a file of zeros that is read as drive 2.
+fn with_stand_in() -> (TempDir, File) {
+    let root = unpack(VM);
+    let path = root.path().join("davit-capture.json");
+    let mut capture: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+    let answers = capture["answers"].as_object_mut().unwrap();
+    answers.retain(|question, _| !question.ends_with("nvme2n1"));
+    fs::write(path, capture.to_string()).unwrap();
+    put(&root, "dev/nvme2n1", "");
+    let disk = File::create(root.path().join("dev/nvme2n1")).unwrap();
+    disk.set_len(32 << 20).unwrap();
+    (root, disk)
+}
+
+fn put(root: &TempDir, file: &str, text: &str) {
+    let path = root.path().join(file);
+    fs::create_dir_all(path.parent().unwrap()).unwrap();
+    fs::write(path, text).unwrap();
+}
+
+fn vacancy(root: &TempDir) -> Result<Vacant, NvmeError> {
+    Vacant::check(root.path(), "0000:81:00.0".parse().unwrap(), "DAVIT2")
+}
+
+fn is_in_use(root: &TempDir) -> bool {
+    matches!(
+        vacancy(root),
+        Err(NvmeError::Unfit {
+            cause: Unfit::InUse { .. },
+            ..
+        })
+    )
+}
+
+#[test]
+fn a_loop_device_is_a_user() {
+    for backing in ["/dev/nvme2n1\n", "/dev/nvme2n1p1\n"] {
+        let (root, _) = with_stand_in();
+        put(&root, "sys/class/block/nvme2n1p1/partition", "1");
+        assert!(!is_in_use(&root));
+        put(&root, "sys/class/block/loop7/loop/backing_file", backing);
+        assert!(is_in_use(&root));
+        for name in ["nvme2n1", "nvme2n1p1"] {
+            let error = kernel::ensure_no_user(root.path(), name).unwrap_err();
+            assert!(error.to_string().contains("loop7"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn a_locked_disk_is_not_vacant() {
+    let (root, disk) = with_stand_in();
+    disk.lock().unwrap();
+    assert!(is_in_use(&root));
+}
+
+#[test]
+fn only_zeros_are_blank() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let random: Vec<_> = (0..8192).map(|_| rng.u8(..)).collect();
+    for (offset, bytes, expected) in [
+        (0, vec![0], DriveContent::Blank),
+        (0, random, DriveContent::Noise),
+        (0, vec![b' '; 8192], DriveContent::Noise),
+        (0, vec![0xff; 8192], DriveContent::Noise),
+        (31 << 20, vec![1], DriveContent::Noise),
+    ] {
+        let (root, disk) = with_stand_in();
+        disk.write_all_at(&bytes, offset).unwrap();
+        let host = inventory::read(root.path(), &[]).unwrap();
+        assert_eq!(host.controllers[2].namespaces[0].content, expected);
+    }
+}
+
+#[test]
+fn a_disk_on_a_fabric_is_refused_with_all_that_is_built_on_it() {
+    let root = unpack(VM);
+    put(&root, "sys/class/block/nvme8n1/device/transport", "tcp");
+    put(
+        &root,
+        "sys/class/block/nvme9n1/device/nvme9/transport",
+        "tcp",
+    );
+    put(&root, "sys/class/block/dm-0/slaves/nvme8n1", "");
+    for name in ["nvme8n1", "nvme9n1", "dm-0"] {
+        let outcome = kernel::ensure_local(root.path(), name);
+        assert!(matches!(outcome, Err(DriveError::Fabric(_))), "{name}");
+    }
+    for name in ["nvme2n1", "sda"] {
+        kernel::ensure_local(root.path(), name).unwrap();
+    }
+}
+
+#[test]
+fn a_binding_vouches_only_for_the_labels_that_it_saw() {
+    let (ours, other) = (Uuid::from_u128(1), Uuid::from_u128(2));
+    let mut record: Value = serde_json::from_str(include_str!("fixtures/binding-v1.json")).unwrap();
+    let read = |record: &Value| serde_json::from_value::<Binding>(record.clone()).unwrap();
+    assert!(read(&record).vouches_for(1, ours));
+    let mut second = record["namespaces"][0].clone();
+    second["nsid"] = json!(2);
+    record["namespaces"][0]["drive"] = json!(ours);
+    record["namespaces"].as_array_mut().unwrap().push(second);
+    let binding = read(&record);
+    assert!(binding.vouches_for(1, ours));
+    assert!(!binding.vouches_for(1, other) && !binding.vouches_for(2, other));
 }

@@ -42,11 +42,19 @@ impl Place {
     }
 }
 
-/// Looks at every PCIe drive again before it writes to any.
-pub(super) fn format(formattings: Vec<Formatting>) -> Result<(), Problem> {
+/// Checks all that can be checked of every PCIe drive before it writes to any.
+pub(super) fn format(config: &Config, formattings: Vec<Formatting>) -> Result<(), Problem> {
+    if !formattings.is_empty() {
+        for drive in &config.host.drives {
+            nvme::load_driver(root(), drive.driver)?;
+        }
+    }
     for Formatting { medium, label, .. } in &formattings {
         if let Medium::Pcie(drive) = medium {
-            Expendable::check(root(), label.node, drive)?;
+            let expendable = Expendable::check(root(), label.node, drive)?;
+            if drive.format_4k {
+                expendable.check_4k()?;
+            }
         }
     }
     for Formatting {
@@ -133,6 +141,9 @@ pub(super) fn offer(
         .map_or(Driver::Kernel, |planned| planned.driver);
     if let Some(binding) = drive.place.binding()? {
         if binding.driver == driver && binding.is_in_force(root())? {
+            if !binding.vouches_for(nsid, drive.id) {
+                return Err(absence(DriveError::Replaced));
+            }
             return Ok(DriveLocation::Pcie {
                 address: binding.address,
                 nsid,
@@ -147,6 +158,10 @@ pub(super) fn offer(
         return Ok(DriveLocation::Kernel(device));
     }
     let binding = Binding::record(Vacant::check(root(), address, serial)?, node, driver)?;
+    // The record holds the label of every namespace, for those that are offered after this one.
+    if !binding.vouches_for(nsid, drive.id) {
+        return Err(absence(DriveError::Replaced));
+    }
     Register(root()).enter(&binding).map_err(NvmeError::from)?;
     step::done("record-binding");
     binding.apply(root())?;

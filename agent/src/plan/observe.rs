@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use davit_api::NodeSpec;
 use davit_api::inventory::Inventory;
 use davit_host::HostError;
-use davit_host::drive::{self, DriveError, Found, Identity, Kind};
+use davit_host::drive::{self, DriveError, Found, Identity, Kind, kernel};
 use davit_host::nvme::Register;
 use davit_host::plan::address_on;
 use uuid::Uuid;
@@ -63,22 +63,20 @@ pub fn observe(
         .iter()
         .map(|file| (&file.path, Kind::File, file.size));
     let files = files.map(|(path, kind, size)| {
-        candidate(path, kind, size.map(|size| size.0), context, reserved)
+        candidate(path, kind, size.map(|size| size.0), None, context, reserved)
     });
     let devices = spec.block_devices.iter().map(|path| {
         if live {
-            return candidate(path, Kind::BlockDevice, None, context, reserved);
+            return candidate(path, Kind::BlockDevice, None, Some(root), context, reserved);
         }
         // In a sysroot a file stands in for the device.
         let stand_in = root.join(path.strip_prefix("/").unwrap_or(path));
         let size = stand_in.metadata().ok().map(|metadata| metadata.len());
+        let seen = candidate(&stand_in, Kind::File, size, Some(root), context, reserved);
         Candidate {
             path: path.clone(),
-            device: kernel_name(&stand_in),
-            found: size.map_or(Err(DriveError::Missing), |_| {
-                drive::survey(&stand_in, Kind::File, size)
-            }),
-            ..candidate(&stand_in, Kind::File, size, context, reserved)
+            found: size.map_or(Err(DriveError::Missing), |_| seen.found),
+            ..seen
         }
     });
     Ok(Observation {
@@ -99,14 +97,28 @@ fn kernel_name(device: &Path) -> Option<String> {
     )
 }
 
+/// `root` is given for a block device, which the sysfs below it describes.
 fn candidate(
     path: &Path,
     kind: Kind,
     size: Option<u64>,
+    root: Option<&Path>,
     context: &Context,
     reserved: &[PathBuf],
 ) -> Candidate {
-    let found = drive::survey(path, kind, size);
+    let device = root.and_then(|_| kernel_name(path));
+    let ask_kernel = |check: fn(&Path, &str) -> Result<(), DriveError>| {
+        let known = root.zip(device.as_deref());
+        known.map_or(Ok(()), |(root, name)| check(root, name))
+    };
+    // Before any read, which would hang on an export of ours that is down.
+    let found = ask_kernel(kernel::ensure_local).and_then(|()| {
+        let found = drive::survey(path, kind, size);
+        if !matches!(found, Ok(Found::Ours(_))) {
+            ask_kernel(kernel::ensure_no_user)?;
+        }
+        found
+    });
     let has = |id| {
         context
             .current
@@ -114,7 +126,9 @@ fn candidate(
             .is_some_and(|config| config.drive(id).is_some())
     };
     let held = match &found {
-        Ok(Found::Ours(ours)) if !has(ours.label.drive) => drive::ensure_unused(path, kind).err(),
+        Ok(Found::Ours(ours)) if !has(ours.label.drive) => ask_kernel(kernel::ensure_no_user)
+            .and_then(|()| drive::ensure_unused(path, kind))
+            .err(),
         _ => None,
     };
     let real = path
@@ -138,7 +152,7 @@ fn candidate(
     Candidate {
         path: path.to_owned(),
         kind,
-        device: kernel_name(path).filter(|_| kind == Kind::BlockDevice),
+        device,
         wished_size: size,
         places: places.map(|drive| drive.id).collect(),
         identities,

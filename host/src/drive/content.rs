@@ -17,6 +17,8 @@ use super::identity::sysfs_folder;
 use super::{DriveError, Kind};
 
 const SAMPLE_SIZE: usize = 8192;
+/// No more than taking our label off a drive zeroes at each end.
+const END_SIZE: usize = 1 << 20;
 
 pub(super) enum Content {
     Ours {
@@ -113,12 +115,20 @@ fn unsigned_content(device: &Device) -> Result<Option<String>, DriveError> {
         Some("an SPDK blobstore (SPDKBLOB)".to_owned())
     } else if head.starts_with(&Label::MAGIC) || is_our_partition(device) {
         Some("a partition of a Davit drive".to_owned())
-    } else if device.kind == Kind::File {
+    } else if head.iter().all(|byte| Some(byte) == head.first()) {
+        // A fill pattern, even if its byte is a space.
+        None
+    } else {
         let known = infer::get(&head).map(|kind| format!("data of type {}", kind.mime_type()));
         known.or_else(|| is_text(&head).then(|| "text".to_owned()))
-    } else {
-        None
     })
+}
+
+pub(super) fn has_zeroed_ends(device: &Device) -> Result<bool, DriveError> {
+    let zeros = vec![0; END_SIZE];
+    let tail = device.geometry.size.saturating_sub(END_SIZE as u64);
+    Ok(zeros.starts_with(&device.read(0, END_SIZE)?)
+        && zeros.starts_with(&device.read(tail, END_SIZE)?))
 }
 
 /// A journal partition has no mark of its own, so this asks the disk around it.

@@ -9,16 +9,13 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FileType, OFlags};
 
 use super::identity::{backing_file, loop_device_over, sysfs_folder};
-use super::{DriveError, Geometry, Kind};
-use crate::inventory;
-use crate::sysroot::Sysroot;
+use super::{DriveError, Geometry, Kind, kernel};
 
 /// udev locks a block device while it probes it, which it does after every writer.
 const UDEV_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Device {
     pub file: File,
-    pub kind: Kind,
     pub geometry: Geometry,
 }
 
@@ -57,6 +54,7 @@ impl Device {
                 name.display()
             )));
         }
+        ensure_no_named_user(&metadata)?;
         let backing = sysfs_folder(&metadata).and_then(|folder| backing_file(&folder));
         if let Some(backing) = backing.and_then(|path| File::open(path).ok()) {
             lock(
@@ -90,11 +88,7 @@ impl Device {
         if kind == Kind::BlockDevice {
             geometry.sector_size = rustix::fs::ioctl_blksszget(&file).map_err(io::Error::from)?;
         }
-        Ok(Self {
-            file,
-            kind,
-            geometry,
-        })
+        Ok(Self { file, geometry })
     }
 
     /// Reads `length` bytes, or as many as there are.
@@ -111,6 +105,11 @@ impl Drop for Device {
     fn drop(&mut self) {
         let _ = self.file.unlock();
     }
+}
+
+/// Takes the lock of an open block device, as [`Device::hold`] does.
+pub(crate) fn lock_disk(file: &File) -> Result<(), DriveError> {
+    lock(file, UDEV_PATIENCE, "a process holds its lock")
 }
 
 fn lock(file: &File, patience: Duration, holder: &str) -> Result<(), DriveError> {
@@ -147,12 +146,15 @@ fn check_type(metadata: &Metadata, kind: Kind) -> Result<(), DriveError> {
 
 /// Names what makes an exclusive open fail. The refusal stands whether or not this finds it.
 fn kernel_user(device: &Metadata) -> String {
-    let named = || {
-        let folder = sysfs_folder(device)?.canonicalize().ok()?;
-        let sys = Sysroot::open(Path::new("/")).ok()?;
-        let users = inventory::users(&sys, folder.file_name()?.to_str()?).ok()?;
-        Some(users.first()?.to_string())
-    };
-    named()
-        .unwrap_or_else(|| "it is mounted elsewhere, or opened exclusively by a process".to_owned())
+    match ensure_no_named_user(device) {
+        Err(DriveError::InUse(user)) => user,
+        _ => "it is mounted elsewhere, or opened exclusively by a process".to_owned(),
+    }
+}
+
+/// An exclusive open misses a loop device on a partition, or on the disk around one.
+fn ensure_no_named_user(device: &Metadata) -> Result<(), DriveError> {
+    let folder = sysfs_folder(device).and_then(|folder| folder.canonicalize().ok());
+    let name = folder.as_deref().and_then(|it| it.file_name()?.to_str());
+    name.map_or(Ok(()), |name| kernel::ensure_no_user(Path::new("/"), name))
 }

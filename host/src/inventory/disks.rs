@@ -1,8 +1,10 @@
 //! A namespace's disk: who uses it, and what is on it.
 
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use davit_api::inventory::{DriveContent, DriveUser, Namespace};
+use rustix::fs::{major, minor};
 
 use crate::drive::{self, DriveError, Kind};
 use crate::sysroot::{HostError, Sysroot};
@@ -19,7 +21,7 @@ pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, 
         return Ok(None);
     };
     let path = sys.root.join("dev").join(disk);
-    let users = sys.ask(&format!("users of {disk}"), || users(sys, disk))?;
+    let users = users(sys, disk)?;
     Ok(Some(Namespace {
         nsid,
         device: Some(disk.to_owned()),
@@ -34,6 +36,10 @@ pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, 
 
 /// Those that the kernel names. Only an exclusive open finds the rest, and that would disturb them.
 pub(crate) fn users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
+    sys.ask(&format!("users of {disk}"), || find_users(sys, disk))
+}
+
+fn find_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
     // A container's own table omits the host's mounts. Those of process 1 may be closed to us.
     let mut mounts = sys.private_text("proc/self/mountinfo")?.unwrap_or_default();
     mounts.extend(
@@ -43,6 +49,7 @@ pub(crate) fn users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostErr
             .map(|table| format!("\n{table}")),
     );
     let swaps = sys.private_text("proc/swaps")?.unwrap_or_default();
+    let loops = loop_devices(sys)?;
 
     let folder = format!("sys/class/block/{disk}");
     let partitions = sys
@@ -80,8 +87,46 @@ pub(crate) fn users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostErr
                 holder,
             });
         }
+        let over = loops.iter().filter(|it| it.is_over(&number, &node));
+        users.extend(over.map(|it| DriveUser::Holder {
+            device: device.clone(),
+            holder: it.name.clone(),
+        }));
     }
     Ok(users)
+}
+
+/// It neither claims what backs it nor shows among its holders.
+struct LoopDevice {
+    name: String,
+    backing: String,
+    /// The device number of `backing`, which may be a second node of a disk.
+    number: Option<String>,
+}
+
+impl LoopDevice {
+    fn is_over(&self, number: &str, node: &str) -> bool {
+        self.number.as_deref() == Some(number) || self.backing == node
+    }
+}
+
+fn loop_devices(sys: &Sysroot) -> Result<Vec<LoopDevice>, HostError> {
+    let mut loops = Vec::new();
+    let names = sys.list("sys/class/block")?.into_iter();
+    for name in names.filter(|name| name.starts_with("loop")) {
+        let file = format!("sys/class/block/{name}/loop/backing_file");
+        let Some(backing) = sys.private_text(&file)? else {
+            continue;
+        };
+        let metadata = sys.root.join(backing.trim_start_matches('/')).metadata();
+        let device = metadata.ok().filter(|it| it.file_type().is_block_device());
+        loops.push(LoopDevice {
+            name,
+            backing,
+            number: device.map(|it| format!("{}:{}", major(it.rdev()), minor(it.rdev()))),
+        });
+    }
+    Ok(loops)
 }
 
 /// btrfs shows a made-up device number, so the source counts too.
@@ -102,15 +147,21 @@ fn content(sys: &Sysroot, path: &Path) -> DriveContent {
     } else {
         Kind::BlockDevice
     };
-    match drive::read_label(path, kind) {
-        Ok(None) => DriveContent::Blank,
-        Ok(Some(label)) => DriveContent::Davit {
-            node: label.node,
-            drive: label.drive,
-            data: label.layout.data.is_some(),
-            journal: label.layout.journal.is_some(),
-            node_name: label.node_name,
-        },
+    let read = || {
+        Ok(match drive::read_label(path, kind)? {
+            None if drive::is_zeroed(path, kind)? => DriveContent::Blank,
+            None => DriveContent::Noise,
+            Some(label) => DriveContent::Davit {
+                node: label.node,
+                drive: label.drive,
+                data: label.layout.data.is_some(),
+                journal: label.layout.journal.is_some(),
+                node_name: label.node_name,
+            },
+        })
+    };
+    match read() {
+        Ok(content) => content,
         Err(DriveError::Foreign(signature)) => DriveContent::Foreign { signature },
         Err(error) => DriveContent::Unknown {
             cause: format!("{} {error}", path.display()),

@@ -50,6 +50,9 @@ struct RecordedNamespace {
     wwid: String,
     size: u64,
     block_size: u32,
+    /// The drive that its label named. No label can be read once the controller is bound.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    drive: Option<Uuid>,
 }
 
 impl Binding {
@@ -64,12 +67,17 @@ impl Binding {
                             wwid,
                             size,
                             block_size,
+                            content,
                             ..
                         }| RecordedNamespace {
             nsid,
             wwid,
             size,
             block_size,
+            drive: match content {
+                DriveContent::Davit { drive, .. } => Some(drive),
+                _ => None,
+            },
         };
         Ok(Self {
             version: Version::One,
@@ -82,6 +90,14 @@ impl Binding {
             original_override: driver_override(&sys, controller.address)?,
             namespaces: controller.namespaces.into_iter().map(recorded).collect(),
         })
+    }
+
+    /// Whether the namespace bore the label of `drive` when the controller left the kernel.
+    pub fn vouches_for(&self, nsid: u32, drive: Uuid) -> bool {
+        // An older agent recorded no labels, and its drives must stay in service.
+        let unlabelled = self.namespaces.iter().all(|it| it.drive.is_none());
+        let mut namespaces = self.namespaces.iter();
+        namespaces.any(|it| it.nsid == nsid && (unlabelled || it.drive == Some(drive)))
     }
 
     /// Whether it was recorded in the boot that `host` shows. If not, it can be forgotten.
@@ -260,6 +276,14 @@ impl Binding {
 fn driver_override(sys: &Sysroot, address: PciAddress) -> Result<Option<String>, NvmeError> {
     let text = sys.text(&format!("{}/driver_override", pci_folder(address)))?;
     Ok(text.filter(|text| !text.is_empty() && text != "(null)"))
+}
+
+/// Loads what binding `driver` will need, so that a failure comes before any drive is written.
+pub fn load_driver(root: &Path, driver: Driver) -> Result<(), NvmeError> {
+    match driver {
+        Driver::Kernel => Ok(()),
+        _ => load_modules(&Sysroot::open(root)?, driver),
+    }
 }
 
 /// An override loads nothing, so this comes before the drive is unbound.

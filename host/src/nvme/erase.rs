@@ -38,6 +38,8 @@ impl Expendable {
         let given_up = drive.action == DriveAction::Erase;
         let cause = match namespace.content.clone() {
             DriveContent::Blank => None,
+            DriveContent::Noise if given_up || !drive.named_as.is_empty() => None,
+            DriveContent::Noise => Some(Unfit::Noise),
             DriveContent::Foreign { .. } if given_up => None,
             DriveContent::Davit { node: owner, .. } if given_up && owner != node => None,
             DriveContent::Foreign { signature } => Some(Unfit::HoldsData {
@@ -71,16 +73,19 @@ impl Expendable {
         ioctl::reread_partitions(&disk.file).map_err(disk.failed("dropping the old partitions"))
     }
 
-    /// Formats the namespace with 4 KiB blocks, or changes nothing if the drive cannot.
-    pub fn format_4k(self) -> Result<(), NvmeError> {
+    /// Fails if [`Self::format_4k`] would refuse. It changes nothing.
+    pub fn check_4k(&self) -> Result<(), NvmeError> {
+        self.format_command().map(drop)
+    }
+
+    /// `None` if the blocks have 4 KiB already.
+    fn format_command(&self) -> Result<Option<Admin>, NvmeError> {
         let Vacant {
-            root,
-            controller,
-            disks,
-        } = self.vacant;
+            controller, disks, ..
+        } = &self.vacant;
         let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
         if namespace.block_size == 4096 {
-            return Ok(());
+            return Ok(None);
         }
         let nsid = namespace.nsid;
         let abilities = disk.send("Identify", Admin::IdentifyController)?;
@@ -91,7 +96,21 @@ impl Expendable {
         if disks.len() > 1 && formats_all_namespaces(&abilities) {
             return Err(NvmeError::FormatErasesOthers(controller.address));
         }
-        disk.send("Format NVM", Admin::Format { nsid, lba_format })?;
+        Ok(Some(Admin::Format { nsid, lba_format }))
+    }
+
+    /// Formats the namespace with 4 KiB blocks, or changes nothing if the drive cannot.
+    pub fn format_4k(self) -> Result<(), NvmeError> {
+        let Some(command) = self.format_command()? else {
+            return Ok(());
+        };
+        let Vacant {
+            root,
+            controller,
+            disks,
+        } = self.vacant;
+        let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
+        disk.send("Format NVM", command)?;
         drop(disks);
 
         let sys = Sysroot::open(&root)?;

@@ -20,7 +20,7 @@ use davit_api::{Code, PciAddress, Problem};
 
 use crate::HostError;
 pub use admin::health;
-pub use binding::Binding;
+pub use binding::{Binding, load_driver};
 pub use erase::Expendable;
 pub use find::{Location, find};
 pub use register::Register;

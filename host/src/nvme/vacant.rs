@@ -10,11 +10,12 @@ use davit_api::inventory::{Controller, DriveUser, Inventory};
 
 use super::NvmeError;
 use super::admin::Disk;
+use crate::drive::{DriveError, lock_disk};
 use crate::inventory;
 use crate::plan::unavailable;
 use crate::sysroot::{Sysroot, at};
 
-/// While it lives, the controller's disks are open exclusively, so nothing can mount them.
+/// While it lives, the controller's disks are locked and open exclusively, so nothing can mount them.
 #[derive(Debug)]
 pub struct Vacant {
     pub(super) root: PathBuf,
@@ -42,26 +43,28 @@ impl Vacant {
         let mut disks = Vec::new();
         for &name in &names {
             let path = sys.root.join("dev").join(name);
-            match File::options()
+            let in_use = || {
+                let device = name.clone();
+                let user = DriveUser::Exclusive { device };
+                NvmeError::Unfit {
+                    address,
+                    cause: Unfit::InUse { user },
+                }
+            };
+            let opened = File::options()
                 .read(true)
                 .write(true)
                 .custom_flags(libc::O_EXCL)
-                .open(&path)
-            {
-                Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
-                    let user = DriveUser::Exclusive {
-                        device: name.clone(),
-                    };
-                    return Err(NvmeError::Unfit {
-                        address,
-                        cause: Unfit::InUse { user },
-                    });
-                }
-                opened => disks.push(Disk {
-                    file: opened.map_err(at(&path))?,
-                    path,
-                }),
-            }
+                .open(&path);
+            let file = match opened {
+                Err(error) if error.raw_os_error() == Some(libc::EBUSY) => return Err(in_use()),
+                opened => opened.map_err(at(&path))?,
+            };
+            lock_disk(&file).map_err(|error| match error {
+                DriveError::Io(error) => at(&path)(error).into(),
+                _ => in_use(),
+            })?;
+            disks.push(Disk { file, path });
         }
         // Only now that the disks are held can their names not pass to another drive.
         let now = inventory::sighting(&sys, address)?;

@@ -33,7 +33,7 @@ pub enum Blocker {
         obstacle: DriverObstacle,
     },
     #[error(
-        "the node's only drive would hold the journal; add a drive or unset enableJournalDevice"
+        "the node's only drive would hold the journal; it needs a data drive beside the one that enableJournalDevice takes"
     )]
     NoDataDrive,
 

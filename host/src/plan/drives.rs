@@ -208,11 +208,14 @@ fn filtered_out(
     {
         return Some(Unfit::Denied { entry });
     }
-    if let Some((wanted, model)) = selector.model().zip(controller.model.as_ref())
+    // A controller that shows nothing is never taken, and `take` names the better cause.
+    let shows_nothing = namespace.is_none() && controller.model.is_none();
+    let model = controller.model.as_deref().unwrap_or_default();
+    if let Some(wanted) = selector.model().filter(|_| !shows_nothing)
         && !wanted.eq_ignore_ascii_case(model)
     {
         return Some(Unfit::OtherModel {
-            model: model.clone(),
+            model: model.to_owned(),
         });
     }
     if let Some((range, namespace)) = selector.drive_size_range.zip(namespace)
@@ -223,10 +226,13 @@ fn filtered_out(
         });
     }
     let sockets = &given.request.sockets_to_use;
-    let socket = controller
-        .numa_node
-        .filter(|socket| !sockets.is_empty() && !sockets.contains(socket));
-    socket.map(|socket| Unfit::OtherSocket { socket })
+    let is_other = |socket: u32| !sockets.is_empty() && !sockets.contains(&socket);
+    let Some(socket) = controller.numa_node else {
+        // A host with one NUMA node often reports none for its drives.
+        let may_be_other = given.host.numa_nodes.iter().any(|node| is_other(node.id));
+        return (may_be_other && selector.names().is_empty()).then_some(Unfit::UnknownSocket);
+    };
+    is_other(socket).then_some(Unfit::OtherSocket { socket })
 }
 
 /// Nodes that share one spec take its controllers in turn, in the order of their addresses.
@@ -310,6 +316,8 @@ fn take(
                 cause: cause.clone(),
             });
         }
+        (None, DriveContent::Noise) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
+        (None, DriveContent::Noise) if named_as.is_empty() => return Err(Unfit::Noise),
         (None, DriveContent::Davit { data: false, .. }) => {
             (DriveAction::Adopt, DriveRole::JournalOnly)
         }

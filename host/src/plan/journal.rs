@@ -2,11 +2,25 @@
 
 use std::cmp::Reverse;
 
-use davit_api::host_plan::DriveRole;
+use davit_api::host_plan::{DriveRole, HostPlan};
 
 use super::{Blocker, Draft, Given};
 
 pub(super) fn assign(given: Given, draft: &mut Draft) {
+    give_roles(given, draft);
+    if has_only_journals(&draft.plan) {
+        draft.block(Blocker::NoDataDrive);
+    }
+}
+
+/// Whether the node has drives, and none of them for data.
+pub fn has_only_journals(plan: &HostPlan) -> bool {
+    let paths = plan.paths.iter().map(|drive| drive.role);
+    let mut roles = paths.chain(plan.held().map(|drive| drive.role)).peekable();
+    roles.peek().is_some() && roles.all(|role| role == DriveRole::JournalOnly)
+}
+
+fn give_roles(given: Given, draft: &mut Draft) {
     let request = given.request;
     let plan = &mut draft.plan;
     plan.paths.clone_from(&request.paths);
@@ -35,9 +49,6 @@ pub(super) fn assign(given: Given, draft: &mut Draft) {
             draft.explain(format!(
                 "The smallest new drive, of {size} bytes, holds only the journal."
             ));
-            if drives == 1 {
-                draft.block(Blocker::NoDataDrive);
-            }
         }
         return;
     }

@@ -173,6 +173,8 @@ impl Request {
 
 /// Takes the names that chose a drive out of a spec, except those that `rest` still need.
 pub fn unname(spec: &mut NodeSpec, drive: &PlannedDrive, rest: &HostPlan) {
+    let has_names = |spec: &NodeSpec| !Request::new("", spec).selector.names().is_empty();
+    let had_names = has_names(spec);
     let stays = |name: DriveName| {
         !drive.named_as.contains(&name) || rest.held().any(|other| other.named_as.contains(&name))
     };
@@ -181,6 +183,11 @@ pub fn unname(spec: &mut NodeSpec, drive: &PlannedDrive, rest: &HostPlan) {
     spec.device_names.retain(|text| stays(device(text)));
     spec.serials.retain(|text| stays(serial(text)));
     spec.wwids.retain(|text| stays(wwid(text)));
+    if had_names && !has_names(spec) {
+        // Filters that narrowed the names would now start from every drive of the host.
+        spec.pcie_deny_list.clear();
+        (spec.pcie_model, spec.drive_size_range) = (None, None);
+    }
 }
 
 fn device(text: &str) -> DriveName {

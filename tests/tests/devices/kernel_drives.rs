@@ -82,3 +82,15 @@ fn a_sparse_file_on_a_full_file_system_acts_like_a_full_drive() {
     kept.write(600 * MIB, &noise(3, MIB)).unwrap();
     assert_same(&kept.read(0, MIB).unwrap(), &noise(4, MIB));
 }
+
+#[test]
+fn an_archive_on_a_block_device_is_left_alone() {
+    let host = Host::start();
+    let device = LoopDevice::new(&host.path("backing"), 64 * MIB, 512);
+    std::fs::write(host.path("notes"), "mine").unwrap();
+    let mut tar = Command::new("tar");
+    tar.arg("-cf").arg(&device.0).arg("notes");
+    run(tar.current_dir(host.path("")));
+    let spec = json!({"blockDevices": [device.0]});
+    assert_eq!(host.refused("POST /v1/plan", &spec), "foreignData");
+}
