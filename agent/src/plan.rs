@@ -6,6 +6,7 @@
 
 mod labels;
 mod launch;
+mod lent;
 mod observe;
 mod paths;
 
@@ -13,12 +14,13 @@ use std::collections::HashMap;
 
 use davit_api::host_plan::{AnyDrive, DriveAction, HostPlan, PlannedDrive, PlannedPath};
 use davit_api::inventory::Inventory;
-use davit_api::{Code, Name, NodeSpec, Problem, Reason};
+use davit_api::{Code, Effect, FieldChange, Name, NodeSpec, Problem, Reason};
 use davit_host::plan::{Applied, Blocker, Request};
 use uuid::Uuid;
 
 use crate::node::record::{Change, Config, DriveRecord, Formatted, Place};
 pub use labels::{Formatting, Medium};
+pub use lent::BORROWER;
 use observe::Observation;
 pub use observe::{inventory, observe};
 pub use paths::drive_reason;
@@ -34,6 +36,8 @@ pub struct Context {
     /// Those of its drives that are being served.
     pub loaded: Vec<Uuid>,
     pub others: Vec<(Name, Config)>,
+    /// What simplyblock's control plane has.
+    pub lent: Option<HostPlan>,
 }
 
 impl Context {
@@ -50,8 +54,9 @@ impl Context {
     }
 
     /// A node in mid-change claims what it had as well as what it wants.
-    fn applied(&self, name: &str) -> Applied {
+    pub fn applied(&self, name: &str) -> Applied {
         let mut applied = Applied::new();
+        applied.extend(self.lent.clone().map(|lent| (BORROWER.to_owned(), lent)));
         for (other, config) in &self.others {
             let merge = |plan: &mut HostPlan| {
                 plan.cpus.extend(&config.host.cpus);
@@ -119,6 +124,9 @@ pub fn plan(
 
     let complete = shared_out.is_ok();
     let host = shared_out.unwrap_or_default();
+    if let Some(lent) = &context.lent {
+        lent::check(lent, &host, &seen.host, &mut obstacles);
+    }
     let node = known
         .or_else(|| labels::adopted_node(&seen.host, &host))
         .unwrap_or_else(&mut new_id);
@@ -131,10 +139,22 @@ pub fn plan(
         spec,
         host,
         boot_id: seen.host.boot_id,
+        programs: (context.current.as_ref())
+            .map(|now| now.programs.clone())
+            .unwrap_or_default(),
         drives,
     };
     if complete {
         refuse_dropping_volumes(&config, &context, &seen, &mut obstacles);
+        launch::check_resources(&config, &mut obstacles);
+    }
+    for FieldChange { field, effect } in changes(&config, &context) {
+        if effect == Effect::Fixed {
+            obstacles.add(
+                Code::FixedField,
+                format!("`{field}` is fixed once a node is added; keep its value, or delete the node first"),
+            );
+        }
     }
     Problem::unless_empty(obstacles.0)?;
 
@@ -148,6 +168,7 @@ pub fn plan(
         change: Change {
             previous: context.current,
             formatted: formattings.iter().map(undoing).collect(),
+            ..Change::default()
         },
         formattings,
     })
@@ -227,6 +248,11 @@ fn refuse_dropping_volumes(
     }
 }
 
+fn changes(config: &Config, context: &Context) -> Vec<FieldChange> {
+    let from = |now: &Config| config.spec.changes_from(&now.spec, !config.continues(now));
+    context.current.as_ref().map(from).unwrap_or_default()
+}
+
 fn summary(config: &Config, context: &Context) -> davit_api::Plan {
     let host = config.host.clone();
     let action = DriveAction::Remove;
@@ -267,6 +293,7 @@ fn summary(config: &Config, context: &Context) -> davit_api::Plan {
                 .current
                 .as_ref()
                 .is_some_and(|now| !config.continues(now)),
+        changes: changes(config, context),
         reasons: host.reasons,
     }
 }

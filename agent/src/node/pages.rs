@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 
+use davit_api::host_plan::HostPlan;
 use davit_hugepages::{Claim, Error, PageSize, PoolId, Reservations, ensure_mount, remove_mount};
 use tokio::task::block_in_place;
 use uuid::Uuid;
@@ -19,8 +20,11 @@ pub fn mount_point(node: Uuid, page_size: u64) -> PathBuf {
 }
 
 pub(super) fn reserve(config: &Config) -> Result<(), Error> {
-    let node = config.launch.node;
-    let claims = config.host.hugepages.iter().filter_map(|share| {
+    reserve_share(config.launch.node, &config.host)
+}
+
+pub fn reserve_share(node: Uuid, share: &HostPlan) -> Result<(), Error> {
+    let claims = share.hugepages.iter().filter_map(|share| {
         let pool = PoolId {
             numa_node: share.numa_node,
             page_size: share.page_size.try_into().ok()?,

@@ -18,7 +18,8 @@ fn the_real_client_adds_restarts_shuts_down_and_removes_a_node() {
     let report = run(Command::new(tests.join("vm/boot"))
         .arg("--dir")
         .arg(folder.path())
-        .args(["--memory", "2048", "env", "WITHOUT_CLOUD_INFO=1"])
+        .args(["--memory", "2048", "--timeout", "1500"])
+        .args(["env", "WITHOUT_CLOUD_INFO=1"])
         .arg(simplyblock::python())
         .arg(tests.join("tests/snode/flows.py"))
         .arg(spdk_tools::program("spdk_tgt").get_program()));
