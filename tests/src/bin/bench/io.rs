@@ -138,7 +138,7 @@ pub fn limited(report: &mut Report) {
     davit.resume();
     davit.put(
         "slow",
-        &json!({"size": 256 * MIB, "limits": {"iops": IOPS as u64}}),
+        &json!({"size": 256 * MIB, "qos": {"iops": IOPS as u64}}),
     );
     let iops = |volumes: &[Volume], of: &Volume| {
         let output = run(&mut perf(volumes, RANDOM[0].1, 2));
