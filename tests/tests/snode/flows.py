@@ -60,7 +60,9 @@ def pages():
 def v1_plan(*flags):
     """What planning a node of Davit's own prints, whether or not it is refused."""
     command = ["/share/davit", "--json", "node", "add", "n1", "--dry-run", *flags]
+    command += ["--max-subsystem-count", "4"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
+    print(done.stderr, end="")
     return done.stdout + done.stderr
 
 
