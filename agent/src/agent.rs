@@ -59,7 +59,11 @@ pub struct Agent {
 
 impl Agent {
     /// Reads all stored state, and only if all of it is sound sets the nodes going.
-    pub async fn load(folder: &Path, keys: Arc<Keys>, hooks: Vec<Hook>) -> Result<Self, StoreError> {
+    pub async fn load(
+        folder: &Path,
+        keys: Arc<Keys>,
+        hooks: Vec<Hook>,
+    ) -> Result<Self, StoreError> {
         let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
         let hooks = Arc::new(Hooks::new(hooks, tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;

@@ -81,12 +81,12 @@ fn run(args: Args) -> Result<(), CliError> {
     match args.command {
         Command::Agent(agent) => Ok(daemon::run(&daemon::Options {
             snode_allow: agent.snode_allow,
-                state_dir: agent.state_dir,
- key_dir: agent.key_dir,
-                socket: args.target.socket(),
-                listen: agent.listen,
-                config: agent.config,
-            })?),
+            state_dir: agent.state_dir,
+            key_dir: agent.key_dir,
+            socket: args.target.socket(),
+            listen: agent.listen,
+            config: agent.config,
+        })?),
         Command::Halt { state_dir } => Ok(daemon::halt(&state_dir)?),
         Command::Manual(command) => command.run(),
         Command::Host(command) => command.run(args.json),
@@ -141,8 +141,12 @@ impl Session {
             NodeCommand::Delete { name } => {
                 self.delete(&format!("/v1/nodes/{name}"), &format!("node {name}"))
             }
-            NodeCommand::Shutdown { name, force } => operate(name, &format!("shutdown?force={force}")),
-            NodeCommand::Restart { name, force } => operate(name, &format!("restart?force={force}")),
+            NodeCommand::Shutdown { name, force } => {
+                operate(name, &format!("shutdown?force={force}"))
+            }
+            NodeCommand::Restart { name, force } => {
+                operate(name, &format!("restart?force={force}"))
+            }
             NodeCommand::Suspend { name } => operate(name, "suspend"),
             NodeCommand::Resume { name } => operate(name, "resume"),
             NodeCommand::Freeze { name } => operate(name, "freeze"),

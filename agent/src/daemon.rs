@@ -143,7 +143,14 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
     let agent = Arc::new(Agent::load(state_dir, keys.into(), config.hooks.clone()).await?);
     agent.start_chores();
     let (config, networks) = (Arc::new(config), options.snode_allow.clone());
-    let snode = Snode::load(state_dir, agent.clone(), config.clone(), meters.clone(), networks).await?;
+    let snode = Snode::load(
+        state_dir,
+        agent.clone(),
+        config.clone(),
+        meters.clone(),
+        networks,
+    )
+    .await?;
     let server = Arc::new(Server {
         limits: config.limits,
         tls,
@@ -176,7 +183,9 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
 
 /// By default beside the state folder, so that the keys outlive its loss.
 fn key_dir(options: &Options) -> io::Result<PathBuf> {
-    let state_dir: PathBuf = std::path::absolute(&options.state_dir)?.components().collect();
+    let state_dir: PathBuf = std::path::absolute(&options.state_dir)?
+        .components()
+        .collect();
     let mut beside = state_dir.into_os_string();
     beside.push("-keys");
     std::path::absolute(options.key_dir.clone().unwrap_or(beside.into()))

@@ -104,7 +104,10 @@ fn routes() -> Vec<UtoipaMethodRouter<Api>> {
 
 pub fn router(api: Api) -> Router {
     let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
-    let documented = routes().into_iter().chain(snode::routes()).fold(outline, OpenApiRouter::routes);
+    let documented = routes()
+        .into_iter()
+        .chain(snode::routes())
+        .fold(outline, OpenApiRouter::routes);
     let (routes, document) = documented.split_for_parts();
     let routes = routes.method_not_allowed_fallback(wrong_method);
     snode::routes()
@@ -121,9 +124,14 @@ pub fn router(api: Api) -> Router {
 }
 
 /// simplyblock's protocol allows one.
-fn with_trailing_slash(router: Router<Api>, (_, paths, handlers): UtoipaMethodRouter<Api>) -> Router<Api> {
+fn with_trailing_slash(
+    router: Router<Api>,
+    (_, paths, handlers): UtoipaMethodRouter<Api>,
+) -> Router<Api> {
     let paths = paths.paths.into_keys().filter(|path| !path.ends_with('/'));
-    paths.fold(router, |router, path| router.route(&(path + "/"), handlers.clone()))
+    paths.fold(router, |router, path| {
+        router.route(&(path + "/"), handlers.clone())
+    })
 }
 
 #[derive(Clone)]

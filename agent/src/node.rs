@@ -73,7 +73,11 @@ pub struct Turn {
 }
 
 impl Node {
-    pub fn load(folder: &Path, keys: Arc<Keys>, hooks: Arc<Hooks>) -> Result<Option<Self>, StoreError> {
+    pub fn load(
+        folder: &Path,
+        keys: Arc<Keys>,
+        hooks: Arc<Hooks>,
+    ) -> Result<Option<Self>, StoreError> {
         let Some(record) = store::read(&folder.join(RECORD_FILE))? else {
             return Ok(None);
         };
@@ -83,13 +87,23 @@ impl Node {
         Ok(Some(Self::new(folder, hooks, state, keys)))
     }
 
-    pub fn create(folder: &Path, record: NodeRecord, keys: Arc<Keys>, hooks: Arc<Hooks>) -> Result<Self, StoreError> {
+    pub fn create(
+        folder: &Path,
+        record: NodeRecord,
+        keys: Arc<Keys>,
+        hooks: Arc<Hooks>,
+    ) -> Result<Self, StoreError> {
         store::create_folder(folder)?;
         // A removal that was cut short may have left a catalog.
         store::remove_folder(&folder.join(CATALOG_FOLDER))?;
         store::create_folder(&folder.join(CATALOG_FOLDER))?;
         store::write(&folder.join(RECORD_FILE), &record)?;
-        Ok(Self::new(folder, hooks, State::new(record, Vec::new()), keys))
+        Ok(Self::new(
+            folder,
+            hooks,
+            State::new(record, Vec::new()),
+            keys,
+        ))
     }
 
     fn new(folder: &Path, hooks: Arc<Hooks>, state: State, keys: Arc<Keys>) -> Self {

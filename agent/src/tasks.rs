@@ -146,7 +146,10 @@ impl TaskHandle {
         // Volume calls are quick and many, and their outcome is the volume itself.
         let quick = matches!(
             self.0.task.borrow().operation,
-            Operation::PutVolume | Operation::DeleteVolume | Operation::PutSnapshot | Operation::DeleteSnapshot
+            Operation::PutVolume
+                | Operation::DeleteVolume
+                | Operation::PutSnapshot
+                | Operation::DeleteSnapshot
         );
         if !quick {
             self.keep()?;
@@ -175,7 +178,11 @@ impl TaskHandle {
 
     /// Work that is stoppable looks at [`Self::must_stop`] now and then.
     pub fn set_stoppable(&self, stoppable: bool) {
-        *lock(&self.0.stop) = if stoppable { Stop::Possible } else { Stop::Impossible };
+        *lock(&self.0.stop) = if stoppable {
+            Stop::Possible
+        } else {
+            Stop::Impossible
+        };
     }
 
     pub fn must_stop(&self) -> bool {

@@ -33,11 +33,7 @@ fn bad_volumes_are_refused() {
         (json!({"size": u64::MAX}), "invalidField", "size"),
         (json!({"size": "big"}), "invalidField", "big"),
         (json!({"size": 1, "colour": 1}), "unknownField", "colour"),
-        (
-            json!({"size": 1, "stripe": {}}),
-            "notSupported",
-            "stripe",
-        ),
+        (json!({"size": 1, "stripe": {}}), "notSupported", "stripe"),
         (
             json!({"size": 1, "allowedHosts": ["me"]}),
             "invalidField",

@@ -36,9 +36,9 @@ pub use event::Event;
 pub use hook::{HookPoint, HookRun};
 pub use host_plan::Plan;
 pub use name::{InvalidName, Name};
+pub use node::{Comment, Drive, DriveStatus, Node, NodeStatus, SidecarVersion};
 pub use node_change::{Effect, FieldChange};
 pub use node_policy::{InvalidWeight, Resources, Supervision, UnappliedLimit, Weight};
-pub use node::{Comment, SidecarVersion, Drive, DriveStatus, Node, NodeStatus};
 pub use node_spec::{DeviceFile, Hugepages, JournalManager, NodeSpec, Socket, TerminationPolicy};
 pub use nqn::{HostNqn, InvalidNqn};
 pub use pci::{InvalidPciAddress, PciAddress};
@@ -49,7 +49,10 @@ pub use size::{InvalidSize, Size};
 pub use size_range::{InvalidSizeRange, SizeRange};
 pub use task::{Operation, Progress, Task, TaskStatus};
 pub use token::{BearerToken, InvalidToken};
-pub use volume::{Connection, Origin, Snapshot, SnapshotSpec, Transport, Volume, VolumeChange, VolumeSpec, VolumeStatus};
+pub use volume::{
+    Connection, Origin, Snapshot, SnapshotSpec, Transport, Volume, VolumeChange, VolumeSpec,
+    VolumeStatus,
+};
 
 /// An enum's name in the API.
 pub fn word(value: impl serde::Serialize) -> String {

@@ -72,8 +72,9 @@ impl Code {
             RequestTimeout => (408, "Request Timeout"),
             NotFound => (404, "Not Found"),
             MethodNotAllowed => (405, "Method Not Allowed"),
-            TerminationRefused | NoCapacity | CannotShrink | CannotMove | CannotChange | VolumeInUse | ForeignSnapshot | PoolLimit | PoolNotEmpty | ThresholdReached | VolumeLost
-            | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
+            TerminationRefused | NoCapacity | CannotShrink | CannotMove | CannotChange
+            | VolumeInUse | ForeignSnapshot | PoolLimit | PoolNotEmpty | ThresholdReached
+            | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
                 (409, "Conflict")
             }
             NodeSuspended | FixedField | HookFailed | NoPreviousVersion => (409, "Conflict"),

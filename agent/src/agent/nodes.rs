@@ -3,15 +3,16 @@
 use std::path::Path;
 
 use davit_api::{
-    self as api, Code, DriveStatus, HookPoint, Name, NodeSpec, NodeStatus, Problem, TerminationPolicy,
+    self as api, Code, DriveStatus, HookPoint, Name, NodeSpec, NodeStatus, Problem,
+    TerminationPolicy,
 };
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
 use crate::hooks::Facts;
-use crate::node::{Manner, Node, Turn};
 use crate::node::record::{Change, Goal, NodeRecord};
+use crate::node::{Manner, Node, Turn};
 use crate::plan::{self, Context, Plan};
 use crate::sidecar::log;
 use crate::sync::lock;
@@ -69,7 +70,8 @@ impl Agent {
             turn.ensure_settled().await?;
             turn.catch_up().await;
         }
-        self.consult_hooks(&name, existing.as_ref(), &spec, &task).await?;
+        self.consult_hooks(&name, existing.as_ref(), &spec, &task)
+            .await?;
 
         let planning = self.planning.lock().await;
         let Plan {
@@ -94,7 +96,10 @@ impl Agent {
                 frozen: false,
                 comment: None,
             };
-            let turn = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?.supervised().await.for_task(&task);
+            let turn = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?
+                .supervised()
+                .await
+                .for_task(&task);
             lock(&self.nodes).insert(name, turn.node());
             turn
         };
@@ -116,10 +121,24 @@ impl Agent {
         if !self.hooks.any_at(at) {
             return Ok(());
         }
-        let config = &self.plan(name.as_str(), existing.map(|turn| &**turn), spec.clone())?.config;
+        let config = &self
+            .plan(name.as_str(), existing.map(|turn| &**turn), spec.clone())?
+            .config;
         task.begin()?;
         match existing {
-            None => self.hooks.before(at, &Facts { name, config, pid: None }, Some(task)).await?,
+            None => {
+                self.hooks
+                    .before(
+                        at,
+                        &Facts {
+                            name,
+                            config,
+                            pid: None,
+                        },
+                        Some(task),
+                    )
+                    .await?
+            }
             Some(turn) if config.continues(&turn.state().record.config) => {}
             Some(turn) => turn.ask_to_stop(Manner::Graceful).await?,
         }

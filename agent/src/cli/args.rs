@@ -8,14 +8,14 @@ use davit_api::Name;
 use uuid::Uuid;
 
 use super::attach::AttachArgs;
-use super::policy::{KeysCommand, PoolCommand, ThresholdsCommand};
-use super::volumes::{SnapshotCommand, VolumeCommand};
 use super::bundle::BundleArgs;
 use super::host::HostCommand;
 use super::manual::ManualCommand;
+use super::policy::{KeysCommand, PoolCommand, ThresholdsCommand};
 use super::spec::SpecArgs;
 use super::target::Target;
 use super::top::TopArgs;
+use super::volumes::{SnapshotCommand, VolumeCommand};
 
 /// Turns this host's drives into NVMe/TCP volumes.
 #[derive(Parser)]

@@ -31,7 +31,8 @@ pub fn nodes(nodes: &[Node]) -> String {
         .flat_map(|node| remarks(node).map(|remark| format!("\n{}: {remark}", node.name)));
     table(
         [
-            "NAME", "STATUS", "PID", "ADDRESS", "CPUS", "DRIVES", "VOLUMES", "SIDECAR", "AGENT", "UUID",
+            "NAME", "STATUS", "PID", "ADDRESS", "CPUS", "DRIVES", "VOLUMES", "SIDECAR", "AGENT",
+            "UUID",
         ],
         nodes.iter().map(row),
     ) + &notes.collect::<String>()
@@ -43,8 +44,12 @@ fn version(program: &SidecarVersion) -> String {
 
 fn remarks(node: &Node) -> impl Iterator<Item = String> {
     let frozen = node.frozen.then(|| "frozen".to_owned());
-    let limits = (node.unapplied_limits.iter())
-        .map(|limit| format!("`resources.{}` is not in force: {}", limit.field, limit.reason));
+    let limits = (node.unapplied_limits.iter()).map(|limit| {
+        format!(
+            "`resources.{}` is not in force: {}",
+            limit.field, limit.reason
+        )
+    });
     let texts = [frozen, node.comment.clone(), node.reason.clone()];
     texts.into_iter().flatten().chain(limits)
 }
@@ -120,9 +125,17 @@ pub fn volume(volume: Volume) -> String {
         text += "\nNo host is admitted yet; name some with `davit volume allow`.";
     }
     if let Some(key) = volume.wrapped_by {
-        text += &format!("\nEncrypted; its key is wrapped by {} version {}", word(key.provider), key.version);
+        text += &format!(
+            "\nEncrypted; its key is wrapped by {} version {}",
+            word(key.provider),
+            key.version
+        );
     }
-    text += &format!("\nAccess: {}; authentication: {}", word(volume.access_mode), word(volume.authentication));
+    text += &format!(
+        "\nAccess: {}; authentication: {}",
+        word(volume.access_mode),
+        word(volume.authentication)
+    );
     text.extend(volume.pool.as_ref().map(|pool| format!("\nPool: {pool}")));
     for path in &volume.connections {
         text += &format!(
@@ -158,10 +171,16 @@ pub fn task(task: Task) -> String {
     let hook = |run: &HookRun| {
         let outcome = run.failure.as_deref().unwrap_or("done");
         let output = run.output.trim_end();
-        format!("\n\n{} hook {}: {outcome}\n{output}", word(run.at), run.name)
+        format!(
+            "\n\n{} hook {}: {outcome}\n{output}",
+            word(run.at),
+            run.name
+        )
     };
     let hooks: String = task.hooks.iter().map(hook).collect();
-    let progress = task.progress.map(|it| format!("\n\n{} of {}", Size(it.done), Size(it.total)));
+    let progress = task
+        .progress
+        .map(|it| format!("\n\n{} of {}", Size(it.done), Size(it.total)));
     tasks(&[task]) + &progress.unwrap_or_default() + &hooks + &error.unwrap_or_default()
 }
 

@@ -130,7 +130,11 @@ pub async fn remove_drive(
     Query(RemovalQuery { wait, evacuate }): Query<RemovalQuery>,
 ) -> Answer<Response> {
     if evacuate {
-        let task = agent.spawn(Operation::EvacuateDrive, name, async move |agent, name, task| agent.evacuate_drive(name, id, task).await);
+        let task = agent.spawn(
+            Operation::EvacuateDrive,
+            name,
+            async move |agent, name, task| agent.evacuate_drive(name, id, task).await,
+        );
         return Wait { wait }.answer(task).await;
     }
     let task = agent.spawn(
