@@ -62,6 +62,7 @@ impl BlobTag {
 /// never serves a volume whose cipher, limits or parent it would ignore.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[expect(clippy::large_enum_variant, reason = "most records are volumes")]
 pub enum Record {
     Volume(VolumeRecord),
     Snapshot(SnapshotRecord),

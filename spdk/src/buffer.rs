@@ -77,8 +77,8 @@ pub fn memory_used() -> u64 {
     };
     // SAFETY: these only read the list of nodes, which a running reactor implies.
     let first = reactor::current().map(|_| unsafe { sys::spdk_env_get_first_numa_id() });
-    // SAFETY: as above.
     let nodes = std::iter::successors(first, |node| {
+        // SAFETY: as above.
         Some(unsafe { sys::spdk_env_get_next_numa_id(*node) })
     });
     nodes

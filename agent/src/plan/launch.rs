@@ -91,7 +91,11 @@ pub(super) fn check_resources(config: &Config, obstacles: &mut Obstacles) {
     let numa_nodes = config.host.hugepages.iter().map(|share| share.numa_node);
     for (field, allowed, needed) in [
         ("cpus", &limits.cpus, cpus),
-        ("memoryNodes", &limits.memory_nodes, numa_nodes.collect::<CpuSet>()),
+        (
+            "memoryNodes",
+            &limits.memory_nodes,
+            numa_nodes.collect::<CpuSet>(),
+        ),
     ] {
         let Some(allowed) = allowed else { continue };
         let lacking = needed.filter(|id| !allowed.contains(id));

@@ -157,12 +157,7 @@ impl Transfer<'_> {
         let result = moved.await;
         if leg.successor().is_none() {
             // Not while the source has failed: its record may say that the move counts.
-            if self
-                .from
-                .change(async |_| Ok(abandon(leg).await))
-                .await
-                .is_ok()
-            {
+            if self.from.change(async |_| abandon(leg).await).await.is_ok() {
                 self.to.delete(leg.uuid).await?;
             }
             return result;
@@ -268,7 +263,7 @@ impl Transfer<'_> {
     }
 }
 
-async fn abandon(leg: &Leg) {
+async fn abandon(leg: &Leg) -> Result<()> {
     let _closed = leg.gate.close().await;
     leg.handover.copied.store(0, SeqCst);
     leg.handover.spoilt.store(false, SeqCst);
@@ -276,4 +271,5 @@ async fn abandon(leg: &Leg) {
         .heir
         .write()
         .unwrap_or_else(PoisonError::into_inner) = None;
+    Ok(())
 }

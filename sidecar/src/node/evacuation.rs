@@ -70,8 +70,8 @@ impl Node {
             .borrow()
             .values()
             .flatten()
+            .filter(|drive| holds_data(drive))
             .cloned()
-            .filter(holds_data)
             .collect();
         let members = source
             .members()

@@ -77,24 +77,37 @@ impl Node {
         let status = |()| Answer::Status(self.status(None));
         let done = |()| Answer::Done;
         match order {
-            Order::Hello | Order::Status | Order::Watch { .. } => Ok(status(())),
+            Order::Hello | Order::Status | Order::Watch { .. } => {
+                Ok(Answer::Status(self.status(None)))
+            }
             Order::StatusOf { volumes } => Ok(Answer::Status(self.status(Some(&volumes)))),
             Order::Traffic => Ok(Answer::Traffic(self.traffic())),
             Order::OpenDrives { drives, discard } => {
-                Ok(status(self.open_drives(&drives, &discard).await))
+                self.open_drives(&drives, &discard).await;
+                Ok(Answer::Status(self.status(None)))
             }
             Order::CloseDrive { id } => {
-                Ok(done(self.close_drive(&mut *self.begin().await, id).await))
+                self.close_drive(&mut *self.begin().await, id).await;
+                Ok(Answer::Done)
             }
             Order::DriveHealth { id } => self.drive_health(id).await.map(Answer::Health),
             Order::Evacuate { drive } => self.evacuate(drive).await.map(status),
-            Order::CancelEvacuation => Ok(done(self.cancel_evacuation())),
+            Order::CancelEvacuation => {
+                self.cancel_evacuation();
+                Ok(Answer::Done)
+            }
             Order::Serve => self.serve().await.map(status),
             Order::PutVolume(wish) => self.put_volume(wish).await.map(Answer::Volume),
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
             Order::DeleteVolume { uuid } => self.delete_volume(uuid).await.map(done),
-            Order::LimitPools(pools) => Ok(done(self.limit_pools(&pools))),
-            Order::LimitFill { percent } => Ok(done(crate::drive::limit_fill(percent))),
+            Order::LimitPools(pools) => {
+                self.limit_pools(&pools);
+                Ok(Answer::Done)
+            }
+            Order::LimitFill { percent } => {
+                crate::drive::limit_fill(percent);
+                Ok(Answer::Done)
+            }
             Order::PutSnapshot { uuid, name, volume } => self
                 .put_snapshot(uuid, name, volume)
                 .await
@@ -107,7 +120,10 @@ impl Node {
             Order::Revert { volume, snapshot } => {
                 self.revert(volume, snapshot).await.map(Answer::Volume)
             }
-            Order::Shutdown => Ok(done(self.shut_down().await)),
+            Order::Shutdown => {
+                self.shut_down().await;
+                Ok(Answer::Done)
+            }
         }
     }
 

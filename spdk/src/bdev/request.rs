@@ -49,9 +49,8 @@ impl Request {
             sys::SPDK_BDEV_IO_TYPE_READ => Operation::Read,
             sys::SPDK_BDEV_IO_TYPE_WRITE => {
                 // SAFETY: every view of this dword is plain data.
-                Operation::Write {
-                    durable: unsafe { params.nvme_cdw12.raw } & FORCE_UNIT_ACCESS != 0,
-                }
+                let durable = unsafe { params.nvme_cdw12.raw } & FORCE_UNIT_ACCESS != 0;
+                Operation::Write { durable }
             }
             sys::SPDK_BDEV_IO_TYPE_FLUSH => Operation::Flush,
             sys::SPDK_BDEV_IO_TYPE_UNMAP => Operation::Trim,

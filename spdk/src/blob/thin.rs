@@ -137,9 +137,8 @@ impl Blob {
     pub async fn close(self) -> Result<()> {
         let raw = Rc::into_inner(self.raw).ok_or(Errno::EBUSY)?;
         // SAFETY: that was the last count, so nothing else uses this handle.
-        self.store
-            .run(|done| unsafe { sys::spdk_blob_close(raw.as_ptr(), Some(finish_status), done) })
-            .await
+        let close = |done| unsafe { sys::spdk_blob_close(raw.as_ptr(), Some(finish_status), done) };
+        self.store.run(close).await
     }
 
     async fn run(&self, start: impl FnOnce(*mut c_void)) -> Result<()> {

@@ -41,9 +41,8 @@ impl NvmeDisk {
         std::mem::forget(Arc::clone(&controller));
         for (reactor, queue) in reactor::all().iter().zip(queues) {
             // SAFETY: each queue goes to one reactor, and `close` removes it before it detaches.
-            reactor
-                .run(async move || unsafe { nvme_queue::add(number, queue) })
-                .await?;
+            let add = async move || unsafe { nvme_queue::add(number, queue) };
+            reactor.run(add).await?;
         }
         let Namespace {
             size,
