@@ -56,9 +56,8 @@ impl Turn {
         self.release_pages(config.launch.hugepage_mount.as_deref())?;
         pages::reserve(&config)?;
         let program = program::path(&self.folder, &self.own_program()?);
-        // A fresh cgroup carries nothing over from earlier limits.
         let cgroup = self.cgroup();
-        cgroup.remove();
+        cgroup.reset();
         cgroup.apply(&config.spec.resources, None);
         let sidecar = Sidecar::start(&self.folder, &program, &config.launch, cgroup.entrance())?;
         let sidecar = Arc::new(sidecar);

@@ -105,6 +105,11 @@ impl NodeCgroup {
         File::options().write(true).open(path).ok()
     }
 
+    /// Drops earlier limits. The parent stays, since an operator may have set some there.
+    pub fn reset(&self) {
+        let _ = fs::remove_dir(&self.own);
+    }
+
     /// Most nodes have none, and their parent stays while another node is in it.
     pub fn remove(&self) {
         let _ = fs::remove_dir(&self.own).and_then(|()| fs::remove_dir(&self.nodes));
