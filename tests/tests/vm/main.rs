@@ -63,12 +63,17 @@ fn an_agent_killed_after_any_step_finishes_or_undoes_its_work() {
     Vm::new().boot(&[], "kills");
 }
 
-#[test]
-fn cgroup_limits_hold_and_crashes_leak_no_page() {
-    Vm::new().boot(&[], "limits");
-}
+/// These are a tier of their own.
+mod services {
+    use super::Vm;
 
-#[test]
-fn the_kernel_attaches_with_secrets_grows_xfs_and_mounts_a_clone() {
-    Vm::new().boot(&[], "attach");
+    #[test]
+    fn cgroup_limits_hold_and_crashes_leak_no_page() {
+        Vm::new().boot(&[], "limits");
+    }
+
+    #[test]
+    fn the_kernel_attaches_with_secrets_grows_xfs_and_mounts_a_clone() {
+        Vm::new().boot(&[], "attach");
+    }
 }
