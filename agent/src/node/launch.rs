@@ -43,7 +43,14 @@ impl Turn {
     pub(super) async fn ensure_sidecar(&self) -> Result<Arc<Sidecar>, SidecarError> {
         let config = self.state().record.config.clone();
         if let Some(sidecar) = self.running_sidecar().await? {
-            let hello = sidecar.hello().await?;
+            // The agent that began a change may have died while its sidecar was starting, and
+            // impatience would undo the change.
+            let may_be_starting = self.state().record.change.is_some() && !sidecar.is_up();
+            let hello = if may_be_starting {
+                sidecar.first_hello().await?
+            } else {
+                sidecar.hello().await?
+            };
             if config.can_run_in(&hello.launch) {
                 self.welcome(&sidecar, hello)?;
                 pages::reserve(&config)?;
