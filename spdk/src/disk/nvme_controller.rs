@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::mpsc;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use super::nvme_queue::{Queue, outcome};
@@ -28,6 +28,10 @@ impl Controller {
         let mut id = sys::spdk_nvme_transport_id::default();
         // SAFETY: it fills the id from a C string.
         check(unsafe { sys::spdk_nvme_transport_id_parse(&raw mut id, address.as_ptr()) })?;
+        // The driver's first call makes up a host NQN without its lock. A second call at that
+        // moment would attach its controller under one name, and look for it under another.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the id names one controller, and no options means the defaults.
         let controller = unsafe { sys::spdk_nvme_connect(&raw const id, ptr::null(), 0) };
         let controller = Self(NonNull::new(controller).ok_or(Errno::ENODEV)?);
