@@ -86,6 +86,8 @@ fn generate_requests() {
         "--exclude-operation-id-regex",
         stops,
     ]);
+    // Suspending it is among the generated calls.
+    host.must("POST /v1/nodes/n1/resume", &Value::Null);
     assert_eq!(host.get("/v1/nodes/n1")["status"], "online");
     assert_eq!(host.get("/v1/nodes/n1")["crashes"], 0);
     schemathesis(&["--include-operation-id-regex", stops]);
