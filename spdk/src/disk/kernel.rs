@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use io_uring::{opcode, types::Fd};
-use nix::fcntl::{FallocateFlags, fallocate};
+use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
 use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::uio::{pread, pwrite};
@@ -125,6 +125,7 @@ impl KernelDisk {
     pub async fn check(&self, size: u64) -> Result<()> {
         let (file, kind) = (Arc::clone(&self.file), self.kind);
         let check = move || {
+            drop_cached_pages(&file);
             let deleted = kind != Kind::BlockDevice && file.metadata().map_err(errno)?.nlink() == 0;
             if deleted || size_of_drive(&file)? < size {
                 Err(Errno::ENODEV)
@@ -181,8 +182,15 @@ fn open_exclusively(path: &Path) -> Result<(File, Kind, u64)> {
         }
         thread::sleep(Duration::from_millis(5));
     };
+    drop_cached_pages(&file);
     let size = size_of_drive(&file)?;
     Ok((file, kind, size))
+}
+
+/// Whoever probes a drive leaves pages in its cache. While there is one, the kernel ends each direct
+/// write on a worker thread, which costs a fifth of the speed.
+fn drop_cached_pages(file: &File) {
+    let _only_a_hint = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 }
 
 fn open_and_lock(path: &Path, flags: i32) -> Result<File> {

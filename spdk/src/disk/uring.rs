@@ -1,5 +1,5 @@
-//! One io_uring per reactor, shared by all files and block devices. Everything that a turn queues
-//! reaches the kernel in one system call.
+//! One io_uring per reactor, shared by all files and block devices. Entries reach the kernel in
+//! small batches, and the last of them at the end of the turn.
 
 use std::cell::RefCell;
 
@@ -9,6 +9,8 @@ use super::pending;
 use crate::{Errno, Result};
 
 const ENTRIES: u32 = 1024;
+/// A batch saves system calls, but the drive idles while it fills.
+const BATCH: usize = 4;
 
 thread_local! {
     static RING: RefCell<Option<IoUring>> = const { RefCell::new(None) };
@@ -30,8 +32,9 @@ pub async unsafe fn run(entry: squeue::Entry) -> Result<usize> {
                 Some(ring) => ring,
                 None => ring.insert(IoUring::new(ENTRIES).map_err(errno)?),
             };
-            if ring.submission().is_full() {
-                ring.submit().map_err(errno)?;
+            if ring.submission().len() >= BATCH {
+                // What the kernel does not take stays queued.
+                let _taken = ring.submit();
             }
             // SAFETY: the caller keeps the memory valid.
             unsafe { ring.submission().push(&entry.user_data(number as u64)) }
