@@ -56,12 +56,12 @@ fn idle_percent(side: &dyn Side, volumes: &[Volume]) -> Samples {
     };
     let mut clients: Vec<_> = volumes.iter().map(connect).collect();
     let round = |_| {
-        let (cpu_before, started) = (side.cpu_seconds(), Instant::now());
+        let (cpu_before, started) = (side.cpu_time().as_secs_f64(), Instant::now());
         for client in &mut clients {
             client.keep_alive();
             thread::sleep(KEEP_ALIVE_INTERVAL / VOLUMES as u32);
         }
-        100.0 * (side.cpu_seconds() - cpu_before) / started.elapsed().as_secs_f64()
+        100.0 * (side.cpu_time().as_secs_f64() - cpu_before) / started.elapsed().as_secs_f64()
     };
     (0..5).map(round).collect()
 }

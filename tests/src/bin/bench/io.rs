@@ -5,7 +5,8 @@ use std::time::Instant;
 use davit_tests::{BLOCK, Initiator, MIB, Volume, run};
 use serde_json::json;
 
-use crate::load::{Outcome, Subject, Workload, figure, perf};
+use crate::load::{Subject, Workload, figure, perf};
+use crate::race::{Outcome, race};
 use crate::report::{Report, Samples, Target};
 use crate::side::{Backing, Davit, Side, Stock};
 
@@ -113,31 +114,27 @@ pub fn latency(report: &mut Report) {
 }
 
 pub fn encrypted(report: &mut Report) {
-    let davit = Davit::start(Backing::Memory, DRIVE_SIZE, 75);
-    let secret = Subject::new(
-        &davit,
-        vec![davit.put("secret", &json!({"size": 512 * MIB, "encryption": true}))],
-    );
-    let plain = Subject::with_new_volumes(&davit, 1, 512 * MIB);
-    for (name, workload) in RANDOM {
-        throughput(
-            report,
-            &format!("{name}, encrypted beside plain"),
-            [&secret, &plain],
-            workload,
-            0.85,
-        );
+    for backing in [Backing::Memory, Backing::Disk] {
+        let davit = Davit::start(backing, DRIVE_SIZE, 75);
+        let subject = |(name, encryption)| Subject {
+            side: &davit,
+            volumes: vec![davit.put(name, &json!({"size": 512 * MIB, "encryption": encryption}))],
+        };
+        let subjects = Subject::filled([("secret", true), ("plain", false)].map(subject));
+        for (name, workload) in RANDOM {
+            let what = format!("{name}, encrypted, {}", backing.name());
+            throughput(report, &what, subjects.each_ref(), workload, 0.85);
+        }
     }
 }
 
 pub fn limited(report: &mut Report) {
     const IOPS: f64 = 10_000.0;
     let davit = Davit::start(Backing::Memory, DRIVE_SIZE, 75);
-    let [slow, free] = ["slow", "free"].map(|name| davit.create(name, 256 * MIB));
-    let subject = Subject::new(&davit, vec![slow, free]);
+    let subject = Subject::with_new_volumes(&davit, 2, 256 * MIB);
     davit.resume();
     davit.put(
-        "slow",
+        "v0",
         &json!({"size": 256 * MIB, "qos": {"iops": IOPS as u64}}),
     );
     let iops = |volumes: &[Volume], of: &Volume| {
@@ -197,31 +194,28 @@ pub fn first_writes(report: &mut Report) {
 
 fn on_both(backing: Backing, volumes: usize, size: usize, measure: impl FnOnce([&Subject; 2])) {
     let davit = Davit::start(backing, DRIVE_SIZE, 75);
-    let ours = Subject::with_new_volumes(&davit, volumes, size);
+    let ours = Subject::blank(&davit, volumes, size);
     let stock = Stock::start(backing, DRIVE_SIZE);
-    measure([&ours, &Subject::with_new_volumes(&stock, volumes, size)]);
+    let theirs = Subject::blank(&stock, volumes, size);
+    measure(Subject::filled([ours, theirs]).each_ref());
 }
 
-/// The subjects take turns, and take turns at going first.
-fn interleave(subjects: [&Subject; 2], workload: Workload) -> [Vec<Outcome>; 2] {
-    let mut outcomes = [Vec::new(), Vec::new()];
-    for side in (0..ROUNDS).flat_map(|round| [round % 2, 1 - round % 2]) {
-        outcomes[side].push(subjects[side].measure(workload));
-    }
-    outcomes
+fn interleave(subjects: [&Subject; 2], workload: Workload) -> Vec<[Outcome; 2]> {
+    (0..ROUNDS).map(|_| race(subjects, workload)).collect()
 }
 
 fn compare(
     report: &mut Report,
     what: &str,
-    outcomes: &[Vec<Outcome>; 2],
+    outcomes: &[[Outcome; 2]],
     pick: fn(&Outcome) -> f64,
     target: Target,
 ) {
-    let [ours, theirs] = outcomes
-        .each_ref()
-        .map(|outcomes| outcomes.iter().map(pick).collect::<Samples>());
-    report.compare(what, &ours, &theirs, target);
+    let pairs: Vec<_> = outcomes
+        .iter()
+        .map(|pair| pair.each_ref().map(pick))
+        .collect();
+    report.compare_pairs(what, &pairs, target);
 }
 
 fn throughput(

@@ -3,11 +3,9 @@
 use std::process::Command;
 
 use davit_tests::spdk_tools::program;
-use davit_tests::{Initiator, MIB, Volume, noise, run};
+use davit_tests::{Initiator, MIB, Volume, noise};
 
 use crate::side::{Side, cores};
-
-const SECONDS: u32 = 2;
 
 #[derive(Clone, Copy)]
 pub struct Workload {
@@ -17,57 +15,48 @@ pub struct Workload {
     pub depth: u32,
 }
 
-pub struct Outcome {
-    pub iops: f64,
-    pub cpu_micros_per_io: f64,
-    /// The median and the 99th percentile in µs, at depth 1.
-    pub latency: Option<[f64; 2]>,
-}
-
 /// A paused target with volumes that have been written, so that no allocation is measured.
 pub struct Subject<'a> {
-    side: &'a dyn Side,
+    pub side: &'a dyn Side,
     pub volumes: Vec<Volume>,
 }
 
 impl<'a> Subject<'a> {
     pub fn with_new_volumes(side: &'a dyn Side, count: usize, size: usize) -> Self {
-        side.resume();
-        Self::new(
-            side,
-            (0..count)
-                .map(|index| side.create(&format!("v{index}"), size))
-                .collect(),
-        )
+        let [subject] = Self::filled([Self::blank(side, count, size)]);
+        subject
     }
 
-    pub fn new(side: &'a dyn Side, volumes: Vec<Volume>) -> Self {
+    pub fn blank(side: &'a dyn Side, count: usize, size: usize) -> Self {
         side.resume();
-        let data = noise(1, MIB);
-        for volume in &volumes {
-            let mut client = Initiator::connect(volume);
-            (0..client.size())
-                .step_by(MIB)
-                .for_each(|offset| client.write(offset, &data).unwrap());
-            client.flush().unwrap();
-        }
+        let create = |index| side.create(&format!("v{index}"), size);
+        let volumes = (0..count).map(create).collect();
         side.pause();
         Self { side, volumes }
     }
 
-    pub fn measure(&self, workload: Workload) -> Outcome {
-        self.side.resume();
-        let (cpu_before, started) = (self.side.cpu_seconds(), std::time::Instant::now());
-        let output = run(&mut perf(&self.volumes, workload, SECONDS));
-        let cores_used = (self.side.cpu_seconds() - cpu_before) / started.elapsed().as_secs_f64();
-        self.side.pause();
-        let iops = figure(&output, "Total");
-        Outcome {
-            iops,
-            cpu_micros_per_io: cores_used * 1e6 / iops,
-            latency: (workload.depth == 1)
-                .then(|| ["50.00000%", "99.00000%"].map(|label| figure(&output, label))),
+    /// They are written in turn, since the pages and blocks that are handed out first are slower.
+    pub fn filled<const N: usize>(subjects: [Self; N]) -> [Self; N] {
+        let data = noise(1, MIB);
+        for index in 0..subjects[0].volumes.len() {
+            let connect = |it: &Self| it.running(|| Initiator::connect(&it.volumes[index]));
+            let mut clients = subjects.each_ref().map(connect);
+            let size = subjects[0].running(|| clients[0].size());
+            for offset in (0..size).step_by(MIB) {
+                for (subject, client) in subjects.iter().zip(&mut clients) {
+                    subject.running(|| client.write(offset, &data).unwrap());
+                }
+            }
         }
+        nix::unistd::sync();
+        subjects
+    }
+
+    fn running<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.side.resume();
+        let result = work();
+        self.side.pause();
+        result
     }
 }
 

@@ -12,6 +12,7 @@ mod control;
 mod footprint;
 mod io;
 mod load;
+mod race;
 mod report;
 mod side;
 

@@ -44,7 +44,7 @@ impl Samples {
 impl Report {
     pub fn start() -> Self {
         println!(
-            "{:<58}{:>14}{:>14}{:>8}  target",
+            "{:<58}{:>14}{:>14}{:>12}  target",
             "", "Davit", "beside", "ratio"
         );
         Self { misses: 0 }
@@ -52,19 +52,27 @@ impl Report {
 
     /// The target is for the ratio of the medians.
     pub fn compare(&mut self, what: &str, ours: &Samples, theirs: &Samples, target: Target) {
-        let ratio = ours.median() / theirs.median();
-        let verdict = self.judge(ratio, target);
-        println!(
-            "{what:<58}{:>14}{:>14}{ratio:>8.2}  {verdict}",
-            ours.show(),
-            theirs.show()
-        );
+        let ratio = Samples(vec![ours.median() / theirs.median()]);
+        self.print_row(what, [ours, theirs, &ratio], target);
+    }
+
+    /// For figures that were measured side by side. The target is for the median of their ratios.
+    pub fn compare_pairs(&mut self, what: &str, pairs: &[[f64; 2]], target: Target) {
+        let [ours, theirs] = [0, 1].map(|side| pairs.iter().map(|pair| pair[side]).collect());
+        let ratios = pairs.iter().map(|[ours, theirs]| ours / theirs).collect();
+        self.print_row(what, [&ours, &theirs, &ratios], target);
+    }
+
+    fn print_row(&mut self, what: &str, columns: [&Samples; 3], target: Target) {
+        let verdict = self.judge(columns[2].median(), target);
+        let [ours, theirs, ratio] = columns.map(Samples::show);
+        println!("{what:<58}{ours:>14}{theirs:>14}{ratio:>12}  {verdict}");
     }
 
     /// The target is for the figure itself.
     pub fn state(&mut self, what: &str, ours: &Samples, target: Target) {
         let verdict = self.judge(ours.median(), target);
-        println!("{what:<58}{:>14}{:>22}  {verdict}", ours.show(), "");
+        println!("{what:<58}{:>14}{:>26}  {verdict}", ours.show(), "");
     }
 
     fn judge(&mut self, value: f64, target: Target) -> String {

@@ -1,13 +1,15 @@
 //! The two targets. Both run on one core, and only one of them runs at a time.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use davit_tests::spdk_tools::{Running, application, rpc};
 use davit_tests::{Host, Volume, unused_port, wait_until};
 use nix::sched::sched_getaffinity;
 use nix::sys::signal::{Signal, kill};
+use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -59,19 +61,9 @@ pub trait Side {
     }
 
     /// Summed over its threads, io_uring's workers among them.
-    fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid())).unwrap();
-        let user_and_system = stat
-            .rsplit_once(") ")
-            .unwrap()
-            .1
-            .split(' ')
-            .skip(11)
-            .take(2);
-        user_and_system
-            .map(|ticks| ticks.parse::<f64>().unwrap())
-            .sum::<f64>()
-            / 100.0
+    fn cpu_time(&self) -> Duration {
+        let clock = clock_getcpuclockid(self.pid()).unwrap();
+        clock.now().unwrap().into()
     }
 }
 
