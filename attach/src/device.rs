@@ -66,8 +66,21 @@ impl Device {
         read().map_err(at(&self.path))
     }
 
+    /// Such as a hypervisor or a database. udev opens a device only for a moment, so it is let be.
+    fn is_open_in_a_program(&self) -> bool {
+        let is_udev = |process: &PathBuf| {
+            attribute(process, "comm").is_some_and(|name| name.contains("udev"))
+        };
+        let mut descriptors = (entries("/proc").filter(|process| !is_udev(process)))
+            .flat_map(|process| entries(process.join("fd")));
+        descriptors.any(|link| link.read_link().is_ok_and(|file| file == self.path))
+    }
+
     /// Mounts in other namespaces, swap and device-mapper all hold a device exclusively.
     pub(crate) fn require_unused(&self) -> Result<(), Error> {
+        if self.is_open_in_a_program() {
+            return Err(Error::InUse(self.path.clone()));
+        }
         match File::options()
             .read(true)
             .custom_flags(libc::O_EXCL)

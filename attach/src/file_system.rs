@@ -87,6 +87,8 @@ impl Device {
                 "-o",
                 if read_only { "ro,norecovery" } else { "rw" },
             ]);
+            // Has systemd unmount it while the network is still up.
+            mount.args(["-o", "_netdev"]);
             if file_system == FileSystem::Xfs {
                 // A clone has the UUID of its origin.
                 mount.args(["-o", "nouuid"]);

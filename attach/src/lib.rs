@@ -66,6 +66,11 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Err
     Device::await_volume(volume)
 }
 
+/// Whether this host has the volume's device.
+pub fn is_attached(volume: Uuid) -> bool {
+    Device::find(volume).is_some()
+}
+
 /// Unmounts the volume everywhere, and disconnects it unless something still holds it.
 pub fn detach(volume: Uuid) -> Result<(), Error> {
     if let Some(device) = Device::find(volume) {
@@ -89,7 +94,7 @@ fn attribute(folder: &Path, name: &str) -> Option<String> {
     )
 }
 
-fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
+fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
     std::fs::read_dir(folder)
         .into_iter()
         .flatten()

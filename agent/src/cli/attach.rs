@@ -1,14 +1,19 @@
 //! `davit attach` and `davit detach`, which run on a volume's client.
 
+use std::io::Write;
 use std::path::PathBuf;
 
 use davit_api::client::Method;
+use davit_api::services::AccessMode;
 use davit_api::{HostNqn, Name, Volume, VolumeChange};
 use davit_attach::{Credentials, FileSystem, Layout, Mode, Subfolder};
 use serde_json::json;
 
 use super::volumes::SecretArgs;
 use super::{CliError, Session};
+
+const SHARED_WARNING: &str = "several hosts may write this volume, and a second mount would ruin \
+    its file system; the access mode oneWriter prevents that";
 
 #[derive(clap::Args)]
 pub struct AttachArgs {
@@ -70,6 +75,9 @@ impl Session {
                 )?;
             }
             if let Some(folder) = &args.mount {
+                if volume.access_mode == AccessMode::ManyWriters && volume.allowed_hosts.len() > 1 {
+                    let _unheard = writeln!(std::io::stderr(), "davit: {SHARED_WARNING}");
+                }
                 device.mount(&volume, file_system, folder)?;
                 layout.apply(folder)?;
             }
@@ -84,7 +92,9 @@ impl Session {
 
     pub(super) fn detach(&self, volume: &Name) -> Result<(), CliError> {
         let uuid = match volume.as_str().parse() {
-            Ok(uuid) => uuid,
+            Ok(uuid) if davit_attach::is_attached(uuid) => uuid,
+            // A name may look like a UUID.
+            Ok(uuid) => self.read_volume(volume).map_or(uuid, |named| named.uuid),
             Err(_) => self.read_volume(volume)?.uuid,
         };
         davit_attach::detach(uuid)?;
