@@ -36,6 +36,7 @@ use record::Record;
 pub use settings::{Settings, SettingsError};
 pub use wire::Envelope;
 
+const FOLDER: &str = "snode";
 const RECORD_FILE: &str = "share.json";
 
 pub struct Snode {
@@ -66,7 +67,7 @@ impl Snode {
         meters: Arc<ApiMeters>,
         networks: Vec<ipnet::IpNet>,
     ) -> Result<Arc<Self>, StoreError> {
-        let folder = state_dir.join("snode");
+        let folder = state_dir.join(FOLDER);
         let record: Option<Record> = store::read(&folder.join(RECORD_FILE))?;
         let share = record.as_ref().map(Record::share);
         let has_share = share.is_some();
@@ -110,6 +111,11 @@ impl Snode {
     fn record(&self) -> Option<Record> {
         lock(&self.record).clone()
     }
+}
+
+/// Ends the control plane's SPDK, if it runs.
+pub fn halt(state_dir: &Path) -> std::io::Result<()> {
+    process::Process::find(&state_dir.join(FOLDER)).map_or(Ok(()), process::Process::kill)
 }
 
 fn root() -> &'static Path {

@@ -9,17 +9,18 @@ use super::{DaemonError, lock_state};
 use crate::agent::NODES_FOLDER;
 use crate::node::Node;
 use crate::sidecar::{Sidecar, SidecarError};
-use crate::store;
+use crate::{snode, store};
 
 pub fn halt(state_dir: &Path) -> Result<(), DaemonError> {
     // An agent would take each end for a crash.
     let _lock = lock_state(state_dir)?;
-    let folders = store::list(&state_dir.join(NODES_FOLDER))?;
+    let folders = store::folders(&state_dir.join(NODES_FOLDER))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
     let stops = (folders.iter()).map(|folder| stop(folder, Node::shutdown_timeout(folder)));
     let outcomes = runtime.block_on(join_all(stops));
+    snode::halt(state_dir)?;
     (folders.into_iter().zip(outcomes)).try_for_each(|(folder, outcome)| {
         outcome.map_err(|cause| DaemonError::Halt(folder, cause.into()))
     })

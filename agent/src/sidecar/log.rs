@@ -38,7 +38,13 @@ pub fn last_words(folder: &Path) -> String {
 }
 
 /// Rotates the log whenever it has grown too long, and sleeps while nothing is written.
-pub async fn keep_bounded(folder: &Path) -> io::Result<Infallible> {
+pub async fn keep_bounded(folder: &Path) -> Infallible {
+    let Err(error) = rotate_when_long(folder).await;
+    tracing::warn!(folder = %folder.display(), %error, "a log is no longer rotated");
+    std::future::pending().await
+}
+
+async fn rotate_when_long(folder: &Path) -> io::Result<Infallible> {
     let log = open(folder)?;
     let writes = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
     inotify::add_watch(&writes, folder.join(CURRENT), WatchFlags::MODIFY)?;

@@ -25,6 +25,7 @@ use crate::sidecar::log;
 use crate::store;
 
 pub const DEFAULT_PORT: u16 = 8080;
+pub const KEYS_FOLDER: &str = "keys";
 const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 const MAX_KEY_NAME: usize = 128;
 
@@ -75,6 +76,10 @@ impl Snode {
         let port = wish.rpc_port.map_or(DEFAULT_PORT, NonZeroU16::get);
         let address = SocketAddr::new(wish.server_ip, port);
         self.check_address(address)?;
+        drop(proxy::bind(SocketAddr::new(wish.server_ip, 0))?);
+        let program = &self.config.snode.program;
+        let cannot_start = format!("start {}", program.display());
+        process::locate(program).map_err(cannot(&cannot_start))?;
         let memory = Tuning {
             huge_page_memory: wish.spdk_mem,
             ..Tuning::default()
@@ -98,9 +103,8 @@ impl Snode {
         });
         let socket = proxy::bind(address)?;
         self.keep(&self.agent.lending().await, &record)?;
-        let program = &self.config.snode.program;
         block_in_place(|| Process::start(&self.folder, program, &arguments(&record, cores)))
-            .map_err(cannot(&format!("start {}", program.display())))?;
+            .map_err(cannot(&cannot_start))?;
         turn.proxy = Some(self.serve_proxy(socket)?);
         Ok(())
     }
@@ -162,7 +166,7 @@ impl Snode {
                 "a key's name has 1 to {MAX_KEY_NAME} letters, digits, `_` and `-`"
             )));
         }
-        let folder = self.folder.join("keys");
+        let folder = self.folder.join(KEYS_FOLDER);
         store::create_folder(&folder)?;
         let path = folder.join(&key.name);
         let write = || {

@@ -124,6 +124,14 @@ impl Process {
     }
 }
 
+/// Fails if `program` is neither a file nor on the PATH.
+pub fn locate(program: &Path) -> io::Result<()> {
+    let folders = std::env::var_os("PATH").unwrap_or_default();
+    let mut places = std::env::split_paths(&folders).map(|folder| folder.join(program));
+    let found = program.is_file() || places.any(|place| place.is_file());
+    found.then_some(()).ok_or(io::ErrorKind::NotFound.into())
+}
+
 fn parse_stat(stat: &str) -> Option<(u32, Thread)> {
     let (id, rest) = stat.split_once(" (")?;
     let (name, rest) = rest.rsplit_once(") ")?;

@@ -88,10 +88,12 @@ impl Snode {
                     sleep(START_POLL).await;
                 }
                 server.serve_tcp(socket.listen(128)?).await;
-                Ok(())
+                io::Result::Ok(())
             };
-            let Err(error) = tokio::try_join!(serve, log::keep_bounded(&folder));
-            tracing::warn!(%error, "the JSON-RPC proxy is closed");
+            tokio::select! {
+                Err(error) = serve => tracing::warn!(%error, "the JSON-RPC proxy is closed"),
+                never = log::keep_bounded(&folder) => match never {},
+            }
         }))
     }
 

@@ -12,7 +12,6 @@ use axum::extract::State;
 use davit_api::{Code, PciAddress};
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
-use utoipa_axum::router::UtoipaMethodRouter;
 use utoipa_axum::routes;
 
 use super::info::Sight;
@@ -22,41 +21,39 @@ use super::roles::{MAX_CORES, Roles};
 use super::share::Persist;
 use super::wire::{Parameters, Reply};
 use super::{Snode, cannot, ping, root};
-use crate::http::Api;
+use crate::http::Route;
 
 type Shared = State<Arc<Snode>>;
 
-pub fn routes() -> Vec<UtoipaMethodRouter<Api>> {
-    vec![
-        routes!(live),
-        routes!(check),
-        routes!(info),
-        routes!(scan_devices),
-        routes!(ifc_is_tcp),
-        routes!(ifc_is_roce),
-        routes!(ping_ip),
-        routes!(read_allowed_list),
-        routes!(recalculate_cores_distribution),
-        routes!(persist_node_config),
-        routes!(set_hugepages),
-        routes!(apply_config),
-        routes!(bind_device_to_spdk),
-        routes!(bind_device_to_nvme),
-        routes!(format_device_with_4k),
-        routes!(delete_dev_gpt_partitions),
-        routes!(make_gpt_partitions),
-        routes!(spdk_process_start),
-        routes!(spdk_process_is_up),
-        routes!(spdk_process_kill),
-        routes!(spdk_proxy_restart),
-        routes!(spdk_thread_state),
-        routes!(write_key_file),
-        routes!(nvme_connect),
-        routes!(disconnect_nqn),
-        routes!(join_swarm),
-        routes!(leave_swarm),
-    ]
-}
+pub const ROUTES: &[Route] = &[
+    || routes!(live),
+    || routes!(check),
+    || routes!(info),
+    || routes!(scan_devices),
+    || routes!(ifc_is_tcp),
+    || routes!(ifc_is_roce),
+    || routes!(ping_ip),
+    || routes!(read_allowed_list),
+    || routes!(recalculate_cores_distribution),
+    || routes!(persist_node_config),
+    || routes!(set_hugepages),
+    || routes!(apply_config),
+    || routes!(bind_device_to_spdk),
+    || routes!(bind_device_to_nvme),
+    || routes!(format_device_with_4k),
+    || routes!(delete_dev_gpt_partitions),
+    || routes!(make_gpt_partitions),
+    || routes!(spdk_process_start),
+    || routes!(spdk_process_is_up),
+    || routes!(spdk_process_kill),
+    || routes!(spdk_proxy_restart),
+    || routes!(spdk_thread_state),
+    || routes!(write_key_file),
+    || routes!(nvme_connect),
+    || routes!(disconnect_nqn),
+    || routes!(join_swarm),
+    || routes!(leave_swarm),
+];
 
 #[derive(Deserialize, ToSchema)]
 struct Device {

@@ -80,6 +80,7 @@ impl Snode {
         };
         drives::give_back(|_| true)?;
         block_in_place(|| pages::release(record.id, None)).map_err(no_pages)?;
+        store::remove_folder(&self.folder.join(super::instance::KEYS_FOLDER))?;
         store::remove(&self.folder.join(RECORD_FILE))?;
         self.agent.lending().await.lend(None);
         *lock(&self.record) = None;
