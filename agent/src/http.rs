@@ -37,6 +37,8 @@ use crate::config::Config;
 use crate::metrics::ApiMeters;
 use crate::snode::{Snode, routes as snode};
 
+/// Made only when needed, since all routes' schemas together would double the agent's memory.
+pub type Route = fn() -> UtoipaMethodRouter<Api>;
 type Shared = State<Arc<Agent>>;
 type Answer<T> = Result<T, Refused>;
 
@@ -62,80 +64,70 @@ impl FromRef<Api> for Arc<Agent> {
 }
 
 /// One line for each path. What is listed here is served, documented and guarded.
-fn routes() -> Vec<UtoipaMethodRouter<Api>> {
-    vec![
-        routes!(healthy),
-        routes!(ready),
-        routes!(document),
-        routes!(nodes::host),
-        routes!(nodes::plan),
-        routes!(nodes::list),
-        routes!(nodes::get, nodes::put, nodes::delete),
-        routes!(operations::shut_down),
-        routes!(operations::restart),
-        routes!(operations::suspend),
-        routes!(operations::resume),
-        routes!(operations::freeze),
-        routes!(operations::thaw),
-        routes!(operations::comment),
-        routes!(operations::upgrade),
-        routes!(operations::rollback),
-        routes!(nodes::logs),
-        routes!(nodes::drives),
-        routes!(nodes::remove_drive),
-        routes!(volumes::list),
-        routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
-        routes!(snapshots::list),
-        routes!(snapshots::of_volume),
-        routes!(snapshots::get, snapshots::put, snapshots::delete),
-        routes!(snapshots::revert),
-        routes!(pools::list),
-        routes!(pools::get, pools::put, pools::delete),
-        routes!(pools::thresholds, pools::put_thresholds),
-        routes!(keys::rotate),
-        routes!(keys::rewrap),
-        routes!(tasks::list),
-        routes!(tasks::get, tasks::cancel),
-        routes!(watch::events),
-        routes!(watch::metrics),
-        routes!(watch::traffic),
-    ]
-}
+const ROUTES: &[Route] = &[
+    || routes!(healthy),
+    || routes!(ready),
+    || routes!(document),
+    || routes!(nodes::host),
+    || routes!(nodes::plan),
+    || routes!(nodes::list),
+    || routes!(nodes::get, nodes::put, nodes::delete),
+    || routes!(operations::shut_down),
+    || routes!(operations::restart),
+    || routes!(operations::suspend),
+    || routes!(operations::resume),
+    || routes!(operations::freeze),
+    || routes!(operations::thaw),
+    || routes!(operations::comment),
+    || routes!(operations::upgrade),
+    || routes!(operations::rollback),
+    || routes!(nodes::logs),
+    || routes!(nodes::drives),
+    || routes!(nodes::remove_drive),
+    || routes!(volumes::list),
+    || routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
+    || routes!(snapshots::list),
+    || routes!(snapshots::of_volume),
+    || routes!(snapshots::get, snapshots::put, snapshots::delete),
+    || routes!(snapshots::revert),
+    || routes!(pools::list),
+    || routes!(pools::get, pools::put, pools::delete),
+    || routes!(pools::thresholds, pools::put_thresholds),
+    || routes!(keys::rotate),
+    || routes!(keys::rewrap),
+    || routes!(tasks::list),
+    || routes!(tasks::get, tasks::cancel),
+    || routes!(watch::events),
+    || routes!(watch::metrics),
+    || routes!(watch::traffic),
+];
 
 pub fn router(api: Api) -> Router {
-    let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
-    let documented = routes()
-        .into_iter()
-        .chain(snode::routes())
-        .fold(outline, OpenApiRouter::routes);
-    let (routes, document) = documented.split_for_parts();
-    let routes = routes.method_not_allowed_fallback(wrong_method);
-    snode::routes()
-        .into_iter()
-        .fold(routes, with_trailing_slash)
+    let mut router = Router::new();
+    for (route, is_snode) in all_routes() {
+        let (_schemas, paths, handlers) = route();
+        for path in paths.paths.into_keys() {
+            // simplyblock's protocol allows a trailing slash.
+            if is_snode && !path.ends_with('/') {
+                router = router.route(&format!("{path}/"), handlers.clone());
+            }
+            router = router.route(&path, handlers.clone());
+        }
+    }
+    router
+        .method_not_allowed_fallback(wrong_method)
         .fallback(unknown)
-        .layer(Extension(Document(
-            openapi::complete(&document).to_string().into(),
-        )))
         // The guard has applied the config's limit.
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
         .with_state(api)
 }
 
-/// simplyblock's protocol allows one.
-fn with_trailing_slash(
-    router: Router<Api>,
-    (_, paths, handlers): UtoipaMethodRouter<Api>,
-) -> Router<Api> {
-    let paths = paths.paths.into_keys().filter(|path| !path.ends_with('/'));
-    paths.fold(router, |router, path| {
-        router.route(&(path + "/"), handlers.clone())
-    })
+/// Each with whether it is simplyblock's.
+fn all_routes() -> impl Iterator<Item = (&'static Route, bool)> {
+    let ours = ROUTES.iter().map(|route| (route, false));
+    ours.chain(snode::ROUTES.iter().map(|route| (route, true)))
 }
-
-#[derive(Clone)]
-struct Document(axum::body::Bytes);
 
 pub struct Refused(Problem);
 
@@ -179,8 +171,10 @@ async fn ready(State(agent): Shared) -> Answer<Json<Value>> {
 
 /// This document
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, body = Object)))]
-async fn document(Extension(Document(json)): Extension<Document>) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/json")], json)
+async fn document() -> Json<Value> {
+    let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
+    let documented = all_routes().fold(outline, |all, (route, _)| all.routes(route()));
+    Json(openapi::complete(&documented.into_openapi()))
 }
 
 async fn unknown(uri: Uri) -> Refused {
