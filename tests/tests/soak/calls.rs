@@ -47,22 +47,26 @@ impl Caller {
 
     pub fn run(&mut self, mut rng: Rng, over: &AtomicBool) {
         while !over.load(Ordering::Relaxed) {
-            let (request, body, effect) = self.pick(&mut rng);
-            let status = self.send(&request, &body);
-            match status {
-                Some(200..300) => self.acknowledged += 1,
-                None | Some(503) => self.cut_short += 1,
-                // No such volume; a suspended node, or one that is between sidecars.
-                Some(404 | 409) => continue,
-                Some(status) => panic!("{request} {body}: {status}"),
+            self.call(&mut rng);
+        }
+    }
+
+    pub fn call(&mut self, rng: &mut Rng) {
+        let (request, body, effect) = self.pick(rng);
+        let status = self.send(&request, &body);
+        match status {
+            Some(200..300) => self.acknowledged += 1,
+            None | Some(503) => self.cut_short += 1,
+            // No such volume; a suspended node, or one that is between sidecars.
+            Some(404 | 409) => return,
+            Some(status) => panic!("{request} {body}: {status}"),
+        }
+        if let Some((fact, value)) = effect {
+            let possible = self.possible.entry(fact).or_default();
+            if matches!(status, Some(200..300)) {
+                possible.clear();
             }
-            if let Some((fact, value)) = effect {
-                let possible = self.possible.entry(fact).or_default();
-                if matches!(status, Some(200..300)) {
-                    possible.clear();
-                }
-                possible.push(value);
-            }
+            possible.push(value);
         }
     }
 

@@ -85,6 +85,7 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
     for _ in 0..rounds {
         let fault = Fault::pick(&mut rng);
         *faults.entry(fault).or_default() += 1;
+        (0..rng.u8(..10)).for_each(|_| caller.call(&mut rng));
         let (over, calls, writes) = (AtomicBool::new(false), rng.fork(), rng.fork());
         thread::scope(|scope| {
             scope.spawn(|| caller.run(calls, &over));
