@@ -36,7 +36,8 @@ pub use wish::Wish;
 pub const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
 
-/// Locks are taken in this order: a name or `upgrading`, admission, a node's turn, `planning`.
+/// Locks are taken in this order: a name or `upgrading`, admission, `wrapping`, a node's turn,
+/// `planning`.
 pub struct Agent {
     pub tasks: Arc<Tasks>,
     hooks: Arc<Hooks>,
@@ -48,6 +49,8 @@ pub struct Agent {
     /// Drives that take no new volumes.
     evacuating: Mutex<BTreeSet<uuid::Uuid>>,
     keys: Arc<Keys>,
+    /// Shared from choosing a new volume's wrapping to storing it, so that no rewrap misses it.
+    wrapping: tokio::sync::RwLock<()>,
     bounds: pools::Bounds,
     /// Held from observing the host to storing the plan, so that no two plans take one thing.
     planning: tokio::sync::Mutex<()>,
@@ -69,7 +72,7 @@ impl Agent {
         store::create_folder(&folder.join(NODES_FOLDER))?;
         let bounds = pools::Bounds::load(folder)?;
         let mut stored = Vec::new();
-        for node_folder in store::list(&folder.join(NODES_FOLDER))? {
+        for node_folder in store::folders(&folder.join(NODES_FOLDER))? {
             stored.extend(Node::load(&node_folder, keys.clone(), hooks.clone())?);
         }
         let mut turns = Vec::new();
@@ -94,6 +97,7 @@ impl Agent {
             evacuating_nodes: NameLocks::default(),
             evacuating: Mutex::default(),
             keys,
+            wrapping: tokio::sync::RwLock::default(),
             bounds,
             planning: tokio::sync::Mutex::default(),
             lent: Mutex::default(),
@@ -119,19 +123,14 @@ impl Agent {
 
     /// Waits a bounded time for every node to be up, or to be down for a known reason.
     pub async fn ready(&self) -> Result<(), Problem> {
-        let starting = || {
-            self.nodes()
-                .into_iter()
-                .filter(|node| node.state().status() == NodeStatus::Starting)
-        };
-        Node::catch_up(starting()).await;
-        match starting().next() {
-            Some(node) => Err(Code::Busy.because(format!(
-                "node {} is still loading; try again later",
-                node.name
-            ))),
-            None => Ok(()),
-        }
+        await_loading(self.nodes()).await
+    }
+
+    /// The same, but only for nodes that may bring volumes which are not known yet.
+    async fn names_known(&self) -> Result<(), Problem> {
+        let mut nodes = self.nodes();
+        nodes.retain(|node| node.state().may_bring_names());
+        await_loading(nodes).await
     }
 
     fn nodes(&self) -> Vec<Arc<Node>> {
@@ -147,5 +146,17 @@ impl Agent {
                 "there is no node {name}; `davit node list` shows them"
             ))
         })
+    }
+}
+
+async fn await_loading(nodes: Vec<Arc<Node>>) -> Result<(), Problem> {
+    let starting = || (nodes.iter()).filter(|node| node.state().status() == NodeStatus::Starting);
+    Node::catch_up(starting().cloned()).await;
+    match starting().next() {
+        Some(node) => Err(Code::Busy.because(format!(
+            "node {} is still loading; try again later",
+            node.name
+        ))),
+        None => Ok(()),
     }
 }

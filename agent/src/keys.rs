@@ -28,6 +28,10 @@ pub struct Keys {
 pub enum KeyError {
     #[error("the key folder lacks {0}; restore it from your backup")]
     Missing(PathBuf),
+    #[error(
+        "{0} has none of the keys that this host's volumes need; restore it, or start afresh with `davit keys rotate`"
+    )]
+    EmptyFolder(PathBuf),
     #[error("cannot use the key folder: {0}")]
     Store(#[from] StoreError),
     #[error("the wrapped key is damaged, or is not of the key that it names")]
@@ -73,6 +77,18 @@ impl Keys {
             vault: vault.map(Vault::new).transpose()?,
             provider,
         })
+    }
+
+    /// A folder that has gone is not made anew, since restoring it could bury the new key.
+    pub fn check_folder<'a>(
+        &self,
+        mut wrappings: impl Iterator<Item = &'a str>,
+    ) -> Result<(), KeyError> {
+        let may_need_it = |it: &str| !matches!(it.parse(), Ok(Wrapped::Vault(_)));
+        if self.provider == KeyProvider::Folder && wrappings.any(may_need_it) {
+            self.folder.require_a_key()?;
+        }
+        Ok(())
     }
 
     pub fn generate() -> Result<DataKey, KeyError> {

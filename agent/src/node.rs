@@ -24,10 +24,11 @@ mod watchdog;
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
+use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use davit_api::{Code, Name, Problem};
+use davit_api::{Code, Name, NodeStatus, Problem};
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -51,6 +52,8 @@ const CATALOG_FOLDER: &str = "volumes";
 const TURN_LIMIT: Duration = Duration::from_secs(120);
 /// How long a read waits for a node that is loading, before it reports just that.
 const READ_LIMIT: Duration = Duration::from_secs(30);
+/// How long it waits for other work, before it reports what was last known.
+const READ_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub name: Name,
@@ -58,6 +61,8 @@ pub struct Node {
     keys: Arc<Keys>,
     state: Mutex<State>,
     turn: Arc<AsyncMutex<()>>,
+    /// Held while the record's file changes.
+    writing: Mutex<()>,
     /// Tells the supervisor that there is something else to watch.
     changed: Notify,
     /// Tells the watchdog to look now.
@@ -113,6 +118,7 @@ impl Node {
             keys,
             state: Mutex::new(state),
             turn: Arc::default(),
+            writing: Mutex::default(),
             changed: Notify::new(),
             suspicion: Notify::new(),
             hooks,
@@ -166,8 +172,9 @@ impl Node {
         nodes: impl IntoIterator<Item = Arc<Self>>,
         work: impl FnOnce(Turn) -> F + Copy + Send + 'static,
     ) {
-        let update =
-            |node: Arc<Self>| tokio::spawn(async move { work(node.next_turn().await).await });
+        let update = |node: Arc<Self>| {
+            tokio::spawn(async move { Some(work(node.turn_to_read().await?).await) })
+        };
         let updates: Vec<_> = nodes.into_iter().map(update).collect();
         let all = async {
             for update in updates {
@@ -175,6 +182,36 @@ impl Node {
             }
         };
         let _ = timeout(READ_LIMIT, all).await;
+    }
+
+    /// Long work on one node must not slow every list, so only loading is waited for.
+    async fn turn_to_read(self: &Arc<Self>) -> Option<Turn> {
+        let mut turn = pin!(self.next_turn());
+        loop {
+            match timeout(READ_PATIENCE, &mut turn).await {
+                Ok(turn) => return Some(turn),
+                Err(_) if self.state().status() == NodeStatus::Starting => {}
+                Err(_) => return None,
+            }
+        }
+    }
+
+    /// It takes no turn, since the hang that someone wants to look at may be holding that.
+    pub fn freeze(&self) -> Result<(), Problem> {
+        Ok(self.amend(|record| record.frozen = true)?)
+    }
+
+    /// Stores a change to the record, and only then believes it.
+    fn amend(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
+        let _writing = lock(&self.writing);
+        let mut record = self.state().record.clone();
+        change(&mut record);
+        if record != self.state().record && !self.state().removed {
+            store::write(&self.folder.join(RECORD_FILE), &record)?;
+            self.state().record = record;
+            self.changed.notify_one();
+        }
+        Ok(())
     }
 }
 
@@ -188,19 +225,8 @@ impl Turn {
         self
     }
 
-    /// Stores a change to the record, and only then believes it.
-    fn amend(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
-        let mut record = self.state().record.clone();
-        change(&mut record);
-        if record != self.state().record {
-            store::write(&self.folder.join(RECORD_FILE), &record)?;
-            self.state().record = record;
-            self.changed.notify_one();
-        }
-        Ok(())
-    }
-
     fn forget(&self) -> Result<(), StoreError> {
+        let _writing = lock(&self.writing);
         store::remove(&self.folder.join(RECORD_FILE))?;
         let emptied = store::remove_folder(&self.folder);
         self.state().removed = true;

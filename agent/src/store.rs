@@ -84,13 +84,17 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     })
 }
 
-/// Reads every `.json` file of a folder, which leaves out those that were never committed.
 pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>, StoreError> {
-    let paths = list(folder)?;
-    let files = paths
-        .iter()
-        .filter(|path| path.extension().is_some_and(|end| end == "json"));
-    files.filter_map(|path| read(path).transpose()).collect()
+    read_each(folder)?.collect()
+}
+
+/// Reads every `.json` file of a folder, which leaves out those that were never committed.
+pub fn read_each<T: DeserializeOwned>(
+    folder: &Path,
+) -> Result<impl Iterator<Item = Result<T, StoreError>> + use<T>, StoreError> {
+    let paths = list(folder)?.into_iter();
+    let files = paths.filter(|path| path.extension().is_some_and(|end| end == "json"));
+    Ok(files.filter_map(|path| read(&path).transpose()))
 }
 
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
@@ -99,6 +103,12 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
             .map(|entry| Ok(entry?.path()))
             .collect()
     })
+}
+
+pub fn folders(parent: &Path) -> Result<Vec<PathBuf>, StoreError> {
+    let mut paths = list(parent)?;
+    paths.retain(|path| !path.is_file());
+    Ok(paths)
 }
 
 pub fn remove(path: &Path) -> Result<(), StoreError> {

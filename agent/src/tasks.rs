@@ -44,7 +44,10 @@ enum Stop {
 impl Tasks {
     pub fn load(folder: PathBuf) -> Result<Self, StoreError> {
         store::create_folder(&folder)?;
-        let mut stored: Vec<Task> = store::read_all(&folder)?;
+        // A task is only a report, so losing one is no reason to leave the nodes down.
+        let warn = |error| tracing::warn!(%error, "a task is left out");
+        let readable = store::read_each(&folder)?.filter_map(|task| task.map_err(warn).ok());
+        let mut stored: Vec<Task> = readable.collect();
         stored.sort_by_key(|task| task.created_ms);
         let tasks = Self {
             folder,
@@ -143,16 +146,20 @@ impl TaskHandle {
 
     /// Work calls this before its first change, and can no longer be cancelled afterwards.
     pub fn begin(&self) -> Result<(), Problem> {
-        // Volume calls are quick and many, and their outcome is the volume itself.
-        let quick = matches!(
-            self.0.task.borrow().operation,
+        let operation = self.0.task.borrow().operation;
+        match operation {
+            // Volume calls are quick and many, and their outcome is the volume itself.
             Operation::PutVolume
-                | Operation::DeleteVolume
-                | Operation::PutSnapshot
-                | Operation::DeleteSnapshot
-        );
-        if !quick {
-            self.keep()?;
+            | Operation::DeleteVolume
+            | Operation::PutSnapshot
+            | Operation::DeleteSnapshot => {}
+            // A full state folder must not keep a node down.
+            Operation::RunHook | Operation::RestartNode => {
+                if let Err(error) = self.keep() {
+                    tracing::warn!(%error, "cannot store a task");
+                }
+            }
+            _ => self.keep()?,
         }
         self.advance(|task| task.status = TaskStatus::Running)
             .then_some(())

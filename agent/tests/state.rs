@@ -65,6 +65,16 @@ fn newer_or_damaged_state_stops_the_agent() {
 }
 
 #[test]
+fn a_damaged_task_or_a_stray_file_does_not() {
+    let mut agent = with_version_1_state();
+    for file in ["state/tasks/torn.json", "state/nodes/notes.txt"] {
+        fs::write(agent.path(file), "{").unwrap();
+    }
+    agent.start();
+    assert_eq!(agent.get("/v1/nodes/n1")["status"], "offline");
+}
+
+#[test]
 fn a_live_agent_keeps_its_state_and_its_socket() {
     let agent = Agent::running();
     fs::write(agent.path("notes"), "mine").unwrap();

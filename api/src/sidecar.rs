@@ -64,6 +64,7 @@ pub enum Order {
     /// Answered with [`Answer::Status`] by a reactor, without waiting for other orders.
     Status,
     /// Like `Status`, but with only the volumes that are named, so it is quick however many exist.
+    /// It is answered only while every reactor runs.
     StatusOf {
         volumes: Vec<Uuid>,
     },

@@ -8,6 +8,7 @@ use davit_api::sidecar::DriveLocation;
 use davit_spdk::disk::{Direction, Disk};
 use davit_spdk::{Buffer, DmaBuffer, Errno, Result, reactor};
 use tokio::sync::{Mutex, SetOnce};
+use uuid::Uuid;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const ZEROES_PER_WRITE: u64 = 128 << 10;
@@ -20,6 +21,8 @@ pub enum Failure {
     Flush(Errno),
     #[error("its metadata could not be written ({0})")]
     Metadata(Errno),
+    #[error("volume {0} cannot be loaded ({1})")]
+    Volume(Uuid, Errno),
     #[error("it was closed")]
     Closed,
 }
@@ -140,6 +143,10 @@ impl Medium {
 
     pub fn has_failed(&self) -> bool {
         self.failure.initialized()
+    }
+
+    pub fn cause(&self) -> Option<Failure> {
+        self.failure.get().copied()
     }
 
     /// Watches the disk until it fails or is closed.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::sidecar::{Order, Refusal};
-use davit_api::{Code, Name, Operation, Problem, Progress, Size, VolumeStatus};
+use davit_api::{Code, Name, NodeStatus, Operation, Problem, Progress, Size, VolumeStatus};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -28,10 +28,12 @@ impl Agent {
             match store::read(&node.folder.join(INTENT_FILE)) {
                 Ok(None) => {}
                 Ok(Some(drive)) => {
+                    let name = node.name.clone();
                     let work = async move |agent: Arc<Self>, name, task| {
+                        await_node(&node, &task, |state| !state.record.frozen).await;
                         agent.evacuate_drive(name, drive, task).await
                     };
-                    self.spawn(Operation::EvacuateDrive, node.name.clone(), work);
+                    self.spawn(Operation::EvacuateDrive, name, work);
                 }
                 Err(error) => tracing::error!(%error, "cannot resume an evacuation"),
             }
@@ -119,6 +121,7 @@ fn check_room(state: &State, drive: Uuid) -> Result<(), Problem> {
 async fn copy(node: &Arc<Node>, drive: Uuid, task: &TaskHandle) -> Result<(), Problem> {
     let mut crashes = 0;
     loop {
+        await_node(node, task, |_| true).await;
         let sidecar = {
             let turn = node.turn().await?;
             turn.mend().await;
@@ -132,6 +135,17 @@ async fn copy(node: &Arc<Node>, drive: Uuid, task: &TaskHandle) -> Result<(), Pr
             Err(error) if crashes == MOST_CRASHES => return Err(error.into()),
             Err(_) => crashes += 1,
         }
+        sleep(PROGRESS_POLL).await;
+    }
+}
+
+/// Waits while a node that is meant to serve does not, or is not `fit`.
+async fn await_node(node: &Node, task: &TaskHandle, fit: fn(&State) -> bool) {
+    let must_wait = |state: &State| match state.status() {
+        NodeStatus::Offline | NodeStatus::Removing => false,
+        status => status != NodeStatus::Online || !fit(state),
+    };
+    while must_wait(&node.state()) && !task.must_stop() && !task.view().status.is_final() {
         sleep(PROGRESS_POLL).await;
     }
 }

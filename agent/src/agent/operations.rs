@@ -10,8 +10,8 @@ use super::Agent;
 use crate::node::Manner;
 use crate::tasks::TaskHandle;
 
-/// How long a forced stop lets the work before it go on.
-const PATIENCE_OF_FORCE: Duration = Duration::from_millis(500);
+/// How long a forced stop or a freeze lets the work before it go on.
+const PATIENCE: Duration = Duration::from_millis(500);
 
 pub enum NodeOperation {
     ShutDown(Manner),
@@ -59,14 +59,21 @@ impl Agent {
             ShutDown(Manner::Forced) | Restart(Manner::Forced)
         );
         let mut turn = pin!(node.turn());
-        let turn = match timeout(PATIENCE_OF_FORCE, &mut turn).await {
-            Ok(turn) => turn,
-            Err(_) if forced => {
-                task.begin()?;
-                node.kill_sidecar();
-                turn.await
+        let turn = loop {
+            match timeout(PATIENCE, &mut turn).await {
+                Ok(turn) => break turn,
+                // Again and again, since the work in the way may start another sidecar.
+                Err(_) if forced => {
+                    task.begin()?;
+                    node.kill_sidecar();
+                }
+                Err(_) if matches!(operation, Freeze) => {
+                    task.begin()?;
+                    node.freeze()?;
+                    return Ok(node.state().view());
+                }
+                Err(_) => {}
             }
-            Err(_) => turn.await,
         };
         let turn = turn?.for_task(&task);
         task.begin()?;

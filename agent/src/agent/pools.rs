@@ -78,7 +78,7 @@ impl Agent {
 
     pub async fn delete_pool(&self, name: Name) -> Result<(), Problem> {
         let _admission = self.admission(true).await;
-        self.ready().await?;
+        self.names_known().await?;
         let volumes = self.get_pool(&name)?.volumes;
         if volumes > 0 {
             return Err(Code::PoolNotEmpty.because(format!(

@@ -18,10 +18,11 @@ impl Agent {
 
     /// Does all that it can, and succeeds only if no older wrapping is left in use.
     pub async fn rewrap_keys(&self, task: TaskHandle) -> Result<Rewrapped, Problem> {
+        let _wrapping = self.wrapping.write().await;
         self.ready().await?;
         task.begin()?;
         let (mut done, mut reasons) = (Vec::new(), Vec::new());
-        // A snapshot or clone that is made meanwhile may inherit the older wrapping.
+        // A snapshot that is taken meanwhile may inherit the older wrapping.
         while let pending = self.wrapped_but(&done)
             && !pending.is_empty()
         {
@@ -39,6 +40,15 @@ impl Agent {
         Ok(Rewrapped {
             rewrapped: done.len(),
         })
+    }
+
+    pub(super) fn check_key_folder(&self) -> Result<(), Problem> {
+        let held = self.wrapped_but(&[]).into_iter();
+        let held: Vec<_> = held
+            .filter_map(|(node, uuid)| wrapping(&node.state(), uuid))
+            .collect();
+        let wrappings = held.iter().map(|(wrapped, _)| wrapped.as_str());
+        Ok(self.keys.check_folder(wrappings)?)
     }
 
     fn wrapped_but(&self, done: &[Uuid]) -> Vec<(Arc<Node>, Uuid)> {

@@ -108,7 +108,7 @@ impl Agent {
         if let Some(found) = self.look_up_snapshot(path)? {
             return Ok(found);
         }
-        self.ready().await?;
+        self.names_known().await?;
         self.look_up_snapshot(path)?.ok_or_else(|| not_found(path))
     }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use davit_api::services::DataKey;
 use davit_api::sidecar::VolumeWish;
-use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus};
+use davit_api::{
+    Code, Name, NodeStatus, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus,
+};
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
-use super::{Agent, placement, snapshots};
+use super::{Agent, await_loading, placement, snapshots};
 use crate::keys::Keys;
 use crate::node::{Node, Turn};
 use crate::tasks::TaskHandle;
@@ -130,6 +132,10 @@ impl Agent {
         if self.policy().thresholds.critical_threshold.capacity > 0 {
             Node::glance(self.nodes(), None).await;
         }
+        let _wrapping = match wish.encryption.unwrap_or(wish.from.is_some()) {
+            true => Some(self.wrapping.read().await),
+            false => None,
+        };
         let Site {
             turn,
             drive,
@@ -163,12 +169,15 @@ impl Agent {
         if drives.sum::<usize>() > 1 {
             Node::glance(nodes.clone(), None).await;
         }
-        self.ready().await?;
+        if !(nodes.iter()).any(|node| node.state().view().status == NodeStatus::Online) {
+            await_loading(nodes.clone()).await?;
+        }
         let views: Vec<_> = nodes.iter().map(|node| node.state().view()).collect();
         let node = self.node(placement::place(&views, &self.bars())?.0)?;
         // Before the turn, since Vault may be slow.
         let mut key = None;
         if wish.encryption == Some(true) {
+            self.check_key_folder()?;
             let plain = Keys::generate()?;
             let wrapped = self.keys.wrap(&plain).await?;
             key = Some((plain, wrapped));
@@ -249,7 +258,7 @@ impl Agent {
         if let Some(found) = self.look_up(name)? {
             return Ok(Some(found));
         }
-        self.ready().await?;
+        self.names_known().await?;
         self.look_up(name)
     }
 

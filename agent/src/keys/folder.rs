@@ -84,6 +84,11 @@ impl Folder {
         Ok(self.add(latest.saturating_add(1))?.version)
     }
 
+    pub fn require_a_key(&self) -> Result<(), KeyError> {
+        let empty = || KeyError::EmptyFolder(self.path.clone());
+        self.newest()?.map(drop).ok_or_else(empty)
+    }
+
     fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
         if !self.path.exists() {
             return Ok(None);

@@ -30,8 +30,7 @@ impl Turn {
     }
 
     pub async fn delete_volume(&self, uuid: Uuid) -> Result<(), Problem> {
-        self.give(&Order::DeleteVolume { uuid }).await?;
-        Ok(self.strike(uuid)?)
+        self.delete(uuid, Order::DeleteVolume { uuid }).await
     }
 
     pub async fn take_snapshot(&self, volume: Uuid, name: String) -> Result<Snapshot, Problem> {
@@ -51,8 +50,19 @@ impl Turn {
     }
 
     pub async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Problem> {
-        self.give(&Order::DeleteSnapshot { uuid }).await?;
-        Ok(self.strike(uuid)?)
+        self.delete(uuid, Order::DeleteSnapshot { uuid }).await
+    }
+
+    /// A sidecar that has just lost the drive agrees too, since it knows of no such volume.
+    async fn delete(&self, uuid: Uuid, order: Order) -> Result<(), Problem> {
+        let held = self.state().holdings().find(|(held, _)| *held == uuid);
+        self.give(&order).await?;
+        self.glance(None).await;
+        let absent = held.filter(|(_, drive)| !self.state().has_loaded(*drive));
+        Ok(match absent {
+            Some((_, drive)) => self.discard(uuid, drive),
+            None => self.strike(uuid),
+        }?)
     }
 
     /// Deletes a lost volume or snapshot now for its users, and from its drive when that returns.
@@ -94,6 +104,7 @@ impl Turn {
         let reported: HashSet<_> = volumes.chain(snapshots).collect();
         let vanished: Vec<_> = {
             let mut state = self.state();
+            state.surveyed = true;
             state.serving = status.serving.then_some(status.generation);
             state.drives = status
                 .drives

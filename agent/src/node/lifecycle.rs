@@ -57,10 +57,6 @@ impl Turn {
         Ok(self.amend(|record| record.suspended = suspended)?)
     }
 
-    pub fn freeze(&self) -> Result<(), Problem> {
-        Ok(self.amend(|record| record.frozen = true)?)
-    }
-
     pub async fn thaw(&self) -> Result<(), Problem> {
         self.amend(|record| record.frozen = false)?;
         self.mend().await;

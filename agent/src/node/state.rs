@@ -19,6 +19,8 @@ pub struct State {
     /// The volumes of the online drives, and those last seen on the others.
     pub catalog: BTreeMap<Uuid, sidecar::Volume>,
     pub snapshots: BTreeMap<Uuid, sidecar::Snapshot>,
+    /// Whether this agent has had the catalog from a sidecar.
+    pub(super) surveyed: bool,
     pub(super) sidecar: Option<Arc<Sidecar>>,
     /// The generation of the sidecar's last status, while it serves and we know all that it did.
     pub(super) serving: Option<u64>,
@@ -49,6 +51,7 @@ impl State {
                 .map(|volume| (volume.wish.uuid, volume))
                 .collect(),
             snapshots: BTreeMap::new(),
+            surveyed: false,
             sidecar: None,
             serving: None,
             drives: HashMap::new(),
@@ -101,6 +104,10 @@ impl State {
             Goal::Run if self.record.frozen && self.pid().is_none() => NodeStatus::Failed,
             Goal::Run => NodeStatus::Starting,
         }
+    }
+
+    pub fn may_bring_names(&self) -> bool {
+        !self.surveyed || self.record.change.is_some()
     }
 
     /// Whether the sidecar had the drive when it last reported.

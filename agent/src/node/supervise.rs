@@ -1,6 +1,5 @@
 //! Keeping a node up. While all is well, only the watchdog wakes.
 
-use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,11 +23,6 @@ pub(super) const DYING_TIME: Duration = Duration::from_secs(2);
 const UNSEEN_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) async fn supervise(node: Arc<Node>) {
-    let bound_log = async {
-        let Err(error) = log::keep_bounded(&node.folder).await;
-        tracing::warn!(node = %node.name, %error, "the sidecar's log is no longer rotated");
-        pending().await
-    };
     let keep_up = async {
         loop {
             let turn = node.next_turn().await;
@@ -43,7 +37,7 @@ pub(super) async fn supervise(node: Arc<Node>) {
     };
     tokio::select! {
         () = keep_up => {}
-        () = bound_log => {}
+        never = log::keep_bounded(&node.folder) => match never {},
         never = node.watch_for_hangs() => match never {},
     }
 }

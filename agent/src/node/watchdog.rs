@@ -1,7 +1,7 @@
 //! Telling a hung sidecar from a slow one. It takes no turn, since a hang may be holding that.
 //!
-//! The main reactor answers even while drives load, so its silence means a hang. Only before SPDK
-//! is up can nothing answer, and then using CPU time is the sign of life.
+//! The reactors answer even while drives load, so their silence means a hang. Only before SPDK is
+//! up can nothing answer, and then using CPU time is the sign of life.
 
 use std::convert::Infallible;
 use std::time::Duration;

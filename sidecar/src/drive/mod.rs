@@ -118,9 +118,14 @@ impl Drive {
     }
 
     pub fn state(&self) -> DriveState {
-        DriveState::Online {
-            capacity: self.capacity,
-            free: self.free.get(),
+        match self.medium.cause() {
+            Some(failure) => DriveState::Failed {
+                reason: failure.to_string(),
+            },
+            None => DriveState::Online {
+                capacity: self.capacity,
+                free: self.free.get(),
+            },
         }
     }
 

@@ -64,13 +64,14 @@ impl Node {
         self.settle_moves(&mut exports).await;
     }
 
+    /// A volume that cannot be served fails its drive, since the agent would take it for deleted.
     async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record) {
         let drive = Rc::clone(drive);
         match record {
             Record::Volume(record) => {
                 let uuid = record.uuid;
-                if let Err(errno) = self.restore(exports, drive, record).await {
-                    tracing::error!("volume {uuid} cannot be served: {errno}");
+                if let Err(errno) = self.restore(exports, Rc::clone(&drive), record).await {
+                    drive.medium.fail(Failure::Volume(uuid, errno));
                 }
             }
             Record::Snapshot(record) => drop(

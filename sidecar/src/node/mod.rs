@@ -80,7 +80,10 @@ impl Node {
             Order::Hello | Order::Status | Order::Watch { .. } => {
                 Ok(Answer::Status(self.status(None)))
             }
-            Order::StatusOf { volumes } => Ok(Answer::Status(self.status(Some(&volumes)))),
+            Order::StatusOf { volumes } => {
+                reactor::roll_call().await;
+                Ok(Answer::Status(self.status(Some(&volumes))))
+            }
             Order::Traffic => Ok(Answer::Traffic(self.traffic())),
             Order::OpenDrives { drives, discard } => {
                 self.open_drives(&drives, &discard).await;

@@ -130,9 +130,13 @@ impl Node {
             return Err(Refusal::TooManyVolumes(self.launch.max_volumes));
         }
         drive.create(&record).await.map_err(not_stored(&drive))?;
-        self.restore(exports, drive, record)
-            .await
-            .map_err(failed("export the volume"))
+        let uuid = record.uuid;
+        let restored = self.restore(exports, Rc::clone(&drive), record).await;
+        // Otherwise it would return at the next start, beside the one that a repeated call makes.
+        if restored.is_err() && !exports.contains_key(&uuid) {
+            drive.delete(uuid).await.map_err(not_stored(&drive))?;
+        }
+        restored.map_err(failed("export the volume"))
     }
 
     async fn change_volume(

@@ -70,6 +70,13 @@ pub fn rouse_all() {
     }
 }
 
+/// Returns once every other reactor has shown that it runs.
+pub async fn roll_call() {
+    for reactor in all().iter().filter(|it| it.index != current_index()) {
+        let _answered = reactor.run(async || ()).await;
+    }
+}
+
 impl Reactor {
     /// Runs `job` on this reactor.
     pub fn post(&self, job: impl FnOnce() + Send + 'static) {

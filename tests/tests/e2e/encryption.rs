@@ -95,6 +95,9 @@ fn a_volume_is_locked_while_its_key_is_away() {
     Initiator::connect(&plain).read(0, MIB).unwrap();
     let mut client = Initiator::connect(&volume);
     assert!(client.read(0, MIB).is_err());
+    let another = json!({"size": "8Mi", "encryption": true});
+    let (_, problem) = host.call("PUT /v1/volumes/v2", &another);
+    assert_eq!(problem["code"], "keyUnavailable");
     assert!(!host.path("state-keys").exists());
 
     fs::rename(host.path("away"), host.path("state-keys")).unwrap();

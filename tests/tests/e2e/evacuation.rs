@@ -76,12 +76,20 @@ fn an_evacuation_can_be_cancelled_and_outlives_its_agent() {
     assert_eq!(host.volume("v1")["drive"], volume.0["drive"]);
 
     start(&host, &request);
+    host.cli("node freeze n1");
     host.kill_agent();
     host.start_agent();
+    let tasks = host.get("/v1/tasks");
+    assert_eq!(
+        tasks.as_array().unwrap().last().unwrap()["status"],
+        "pending"
+    );
+    host.cli("node thaw n1");
     let resumed = wait_for("the resumed task to end", || {
         host.get("/v1/tasks")
             .as_array()?
-            .last()
+            .iter()
+            .rfind(|task| task["operation"] == "evacuateDrive")
             .filter(|task| !task["finishedMs"].is_null())
             .cloned()
     });

@@ -1,7 +1,9 @@
 use std::fs;
 use std::time::{Duration, Instant};
 
-use davit_tests::{Host, wait_until};
+use davit_tests::spdk_tools::Running;
+use davit_tests::{Host, unused_port, wait_until};
+use nix::sched::{CpuSet, sched_getaffinity};
 use nix::sys::signal::Signal::{SIGABRT, SIGCONT, SIGKILL, SIGSTOP};
 use serde_json::{Value, json};
 
@@ -58,6 +60,47 @@ fn a_hung_sidecar_is_replaced_with_no_call_to_prompt_it() {
 }
 
 #[test]
+fn a_hang_of_a_second_reactor_is_found_too() {
+    let host = Host::start();
+    let allowed = sched_getaffinity(Pid::this()).unwrap();
+    let cpus = (0..CpuSet::count()).filter(|cpu| allowed.is_set(*cpu).unwrap());
+    let cpus: Vec<_> = cpus.take(2).map(|cpu| cpu.to_string()).collect();
+    let policy = json!({"hangTimeoutSeconds": 3});
+    let first = put(
+        &host,
+        json!({"cpus": cpus.join(","), "supervision": policy}),
+    );
+    let threads = fs::read_dir(format!("/proc/{}/task", first["pid"])).unwrap();
+    let name = |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm")).unwrap();
+    let second = threads
+        .flatten()
+        .find(|it| name(it) == "reactor_1\n")
+        .unwrap();
+    let mut strace = Command::new("strace");
+    strace.args(["-qqo/dev/null", "-einject=futex:delay_enter=600s", "-p"]);
+    let holding_it = Running(strace.arg(second.file_name()).spawn().unwrap());
+    let state = format!("/proc/{}/stat", first["pid"]);
+    wait_until("the sidecar to be killed", || {
+        fs::read_to_string(&state).map_or(true, |stat| stat.contains(") Z "))
+    });
+    drop(holding_it);
+    node_when(&host, |node| says(&node["lastCrash"], "hung"));
+}
+
+#[test]
+fn a_node_that_waits_to_restart_holds_up_no_other() {
+    let host = Host::start();
+    let first = put(&host, json!({"supervision": {"restartDelayMs": 30_000}}));
+    let mut other = host.spec(&[("b.img", "64Mi")]);
+    other["nvmfPort"] = unused_port().into();
+    host.must("PUT /v1/nodes/n2", &other);
+    signal(&first, SIGKILL);
+    node_when(&host, |node| node["crashes"] == 1);
+    assert_eq!(host.create("v1", "1Mi").0["node"], "n2");
+    assert_eq!(node(&host)["status"], "starting");
+}
+
+#[test]
 fn a_sidecar_that_loads_for_longer_than_the_hang_timeout_is_spared() {
     let host = host_with_own_programs();
     install(
@@ -84,6 +127,9 @@ fn a_shutdown_is_graceful_up_to_its_deadline_or_forced() {
     let patient = post(&host, "shutdown?wait=false");
     let task = format!("/v1/tasks/{}", patient["id"].as_str().unwrap());
     wait_until("it to begin", || host.get(&task)["status"] == "running");
+    assert_eq!(post(&host, "freeze")["frozen"], true);
+    assert_eq!(host.get("/v1/volumes"), json!([]));
+    assert_eq!(host.get(&task)["status"], "running");
     assert!(host.cli("node shutdown n1 --force").contains("offline"));
     assert_eq!(host.sidecars(), []);
 }
