@@ -1,0 +1,122 @@
+//! StorageBackup and BackupPolicy.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::schema::fixed;
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "StorageBackup", plural = "storagebackups")]
+#[kube(status = "StorageBackupStatus", derive = "PartialEq")]
+#[kube(doc = "A copy of a claim's volume in object storage.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(&["clusterName"]))]
+pub struct StorageBackupSpec {
+    /// The StorageCluster, in this namespace.
+    pub cluster_name: String,
+    pub pvc_ref: Option<ClaimRef>,
+    pub snapshot_name: Option<String>,
+    #[serde(rename = "sourceClusterUUID")]
+    pub source_cluster_uuid: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimRef {
+    pub name: String,
+    pub namespace: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageBackupStatus {
+    pub phase: Option<String>,
+    pub api_status: Option<String>,
+    pub message: Option<String>,
+    #[serde(rename = "clusterUUID")]
+    pub cluster_uuid: Option<String>,
+    pub pvc_namespace: Option<String>,
+    pub pv_name: Option<String>,
+    pub pool_name: Option<String>,
+    #[serde(rename = "poolUUID")]
+    pub pool_uuid: Option<String>,
+    #[serde(rename = "lvolID")]
+    pub lvol_id: Option<String>,
+    pub lvol_name: Option<String>,
+    pub fs_type: Option<String>,
+    #[serde(rename = "snapshotID")]
+    pub snapshot_id: Option<String>,
+    pub snapshot_name: Option<String>,
+    #[serde(rename = "sourceClusterUUID")]
+    pub source_cluster_uuid: Option<String>,
+    #[serde(rename = "backupID")]
+    pub backup_id: Option<String>,
+    #[serde(rename = "s3ID")]
+    pub s3_id: Option<i64>,
+    #[serde(rename = "nodeID")]
+    pub node_id: Option<String>,
+    #[serde(rename = "prevBackupID")]
+    pub prev_backup_id: Option<String>,
+    pub size: Option<i64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_hosts: Vec<BTreeMap<String, String>>,
+    pub created_at: Option<Time>,
+    pub completed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "BackupPolicy", plural = "backuppolicies")]
+#[kube(status = "BackupPolicyStatus", derive = "PartialEq")]
+#[kube(doc = "When claims are backed up, and how long backups are kept.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(&["clusterName", "maxVersions", "maxAge", "schedule"]))]
+pub struct BackupPolicySpec {
+    /// The StorageCluster, in this namespace.
+    pub cluster_name: String,
+    pub max_versions: Option<i64>,
+    #[schemars(pattern(r"^[1-9]\d*[mhdw]$"))]
+    pub max_age: Option<String>,
+    /// Tiers of `interval,keep`, like `15m,4 24h,7`.
+    #[schemars(pattern(r"^(\d+[mhdw],\d+)( +\d+[mhdw],\d+)*$"))]
+    pub schedule: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupPolicyStatus {
+    pub phase: Option<String>,
+    pub message: Option<String>,
+    #[serde(rename = "clusterUUID")]
+    pub cluster_uuid: Option<String>,
+    #[serde(rename = "policyID")]
+    pub policy_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attached_lvols: Vec<AttachedVolume>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AttachedVolume {
+    pub pvc_name: String,
+    pub pvc_namespace: String,
+    #[serde(rename = "lvolID")]
+    pub lvol_id: String,
+}

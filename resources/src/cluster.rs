@@ -1,0 +1,114 @@
+//! StorageCluster, as wished.
+
+use davit_api::TerminationPolicy;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::schema::{fixed, size};
+use crate::{
+    AutoPlacement, BackupSettings, MigrationSettings, StorageClusterStatus, VaultSettings,
+};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "StorageCluster", plural = "storageclusters")]
+#[kube(status = "StorageClusterStatus", derive = "PartialEq")]
+#[kube(doc = "Storage nodes that serve volumes together.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(FIXED))]
+pub struct StorageClusterSpec {
+    /// Keep a volume's data on its own node where possible.
+    pub enable_node_affinity: Option<bool>,
+    /// The counts of data and parity chunks. By default 1 and 1.
+    pub stripe: Option<Stripe>,
+    /// Starts this action. `status.actionStatus` follows it.
+    pub action: Option<ClusterAction>,
+    pub node_recycle: Option<NodeRecycle>,
+    /// The transport: `tcp`, `rdma`, or both with a comma.
+    pub fabric_type: Option<String>,
+    /// The interface for client traffic.
+    pub client_data_ifname: Option<String>,
+    /// The first NVMe-oF port on each worker. By default 4420.
+    pub nvmf_base_port: Option<i32>,
+    /// The first RPC port on each worker. By default 8080.
+    pub rpc_base_port: Option<i32>,
+    /// The agents' port. By default 50001.
+    pub snode_api_port: Option<i32>,
+    /// How many workers may be drained at once. By default 1.
+    #[schemars(range(min = 1))]
+    pub max_concurrent_worker_restarts: Option<i32>,
+    /// How many volumes each node may hold.
+    #[schemars(range(min = 1, max = 1024))]
+    pub max_subsystem_count: i32,
+    /// In spite of its name, the least memory that a node gets. A bare number is GB.
+    #[schemars(transform = size)]
+    pub max_huge_pages_size: Option<String>,
+    /// The cores of each node.
+    #[schemars(range(min = 1))]
+    pub vcpu_count: i32,
+    /// By default 80 and 180.
+    pub warning_threshold: Option<Threshold>,
+    /// By default 90 and 190.
+    pub critical_threshold: Option<Threshold>,
+    pub backup: Option<BackupSettings>,
+    pub hashicorp_vault_settings: Option<VaultSettings>,
+    pub volume_migration_settings: Option<MigrationSettings>,
+    pub volume_auto_placement: Option<AutoPlacement>,
+    /// Every node must then state its failure domain.
+    pub enable_failure_domains: Option<bool>,
+    /// What deleting a node does to its drives. By default `Retain`, which keeps their data.
+    #[schemars(with = "Option<String>", extend("enum" = ["DoNotTerminate", "Retain", "WipeOut"]))]
+    pub termination_policy: Option<TerminationPolicy>,
+}
+
+const FIXED: &[&str] = &[
+    "enableNodeAffinity",
+    "stripe",
+    "fabricType",
+    "nvmfBasePort",
+    "rpcBasePort",
+    "snodeApiPort",
+    "hashicorpVaultSettings",
+    "enableFailureDomains",
+];
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Stripe {
+    pub data_chunks: Option<i32>,
+    pub parity_chunks: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ClusterAction {
+    Activate,
+    Expand,
+    Shutdown,
+    Start,
+    Restart,
+    NodeRecycle,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRecycle {
+    /// Replace each worker's agent while its nodes are down.
+    #[serde(rename = "refreshSNodeAPI")]
+    pub refresh_snode_api: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Threshold {
+    /// Used space, in percent of the capacity.
+    pub capacity: Option<i32>,
+    /// The sum of the volumes' sizes, in percent of the capacity. It may exceed 100.
+    pub provisioned_capacity: Option<i32>,
+}

@@ -1,0 +1,142 @@
+//! StorageCluster, as reported.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageClusterStatus {
+    pub uuid: Option<String>,
+    pub phase: Option<String>,
+    pub sub_phase: Option<String>,
+    pub cluster_name: Option<String>,
+    pub mgmt_nodes: Option<i32>,
+    pub storage_nodes: Option<i32>,
+    pub nqn: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub status: Option<ClusterState>,
+    pub rebalancing: Option<bool>,
+    pub volume_move_generation: Option<i64>,
+    pub realigned_generation: Option<i64>,
+    pub last_data_realignment_at: Option<Time>,
+    pub erasure_coding_scheme: Option<String>,
+    pub last_updated: Option<Time>,
+    pub created: Option<Time>,
+    pub configured: Option<bool>,
+    pub max_fault_tolerance: Option<i32>,
+    pub max_concurrent_worker_restarts: Option<i32>,
+    pub action_status: Option<ActionStatus>,
+    pub node_recycle_status: Option<NodeRecycleStatus>,
+    pub rebalancing_metrics: Option<RebalancingMetrics>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ActionStatus {
+    pub action: Option<String>,
+    #[serde(rename = "nodeUUID")]
+    pub node_uuid: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub state: Option<ActionState>,
+    pub message: Option<String>,
+    pub updated_at: Option<Time>,
+    pub observed_generation: Option<i64>,
+    pub triggered: Option<bool>,
+    pub sub_phase: Option<RemovalStep>,
+    pub volumes_migrated: Option<i64>,
+    pub volumes_pending: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum RemovalStep {
+    Validating,
+    Suspending,
+    Migrating,
+    Verifying,
+    Removing,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRecycleStatus {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pending_nodes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub processed_nodes: Vec<String>,
+    #[schemars(with = "Option<String>")]
+    pub node_phase: Option<RecyclePhase>,
+    pub phase_triggered: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RebalancingMetrics {
+    pub avg_deviation_pct: f64,
+    pub max_deviation_pct: f64,
+    #[serde(rename = "hottestNodeUUID")]
+    pub hottest_node_uuid: String,
+    #[serde(rename = "coolestNodeUUID")]
+    pub coolest_node_uuid: String,
+    pub imbalance_percent: f64,
+    pub last_evaluated_at: Option<Time>,
+    pub last_migration_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub node_metrics: Vec<NodeMetrics>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeMetrics {
+    #[serde(rename = "nodeUUID")]
+    pub node_uuid: String,
+    pub latency_deviation_pct: f64,
+    pub volume_count: i64,
+    pub last_updated: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ClusterState {
+    Unready,
+    InActivation,
+    Active,
+    Degraded,
+    ReadOnly,
+    Suspended,
+    Inactive,
+    InExpansion,
+    InShrink,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ActionState {
+    Running,
+    Success,
+    Failed,
+    #[serde(other)]
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RecyclePhase {
+    ShuttingDown,
+    SnodeRefresh,
+    SnodeRefreshWait,
+    Restarting,
+    Rebalancing,
+    #[serde(other)]
+    Unknown,
+}

@@ -1,0 +1,129 @@
+//! The CustomResourceDefinitions, as `deploy/crds` holds them.
+
+use kube::CustomResourceExt;
+use serde_json::{Value, json};
+
+use crate::columns::{self, Column};
+use crate::*;
+
+const HEADER: &str =
+    "# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.\n";
+
+pub struct Crd(pub Value);
+
+pub fn all() -> Vec<Crd> {
+    vec![
+        Crd::of::<ControlPlane>().with_optional_spec(),
+        Crd::of::<StorageCluster>(),
+        Crd::of::<StorageNodeSet>(),
+        Crd::of::<StorageNode>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<StorageNodeOps>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<StoragePool>(),
+        Crd::of::<Task>(),
+        Crd::of::<VolumeMigration>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<StorageBackup>(),
+        Crd::of::<BackupPolicy>(),
+        Crd::of::<BackupRestore>(),
+        Crd::of::<BackupImport>(),
+        Crd::of::<ReplicationPair>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<ReplicationPolicy>().with_optional_spec(),
+        Crd::of::<ReplicationSlot>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<ReplicationOps>()
+            .with_optional_spec()
+            .with_lasting_spec(),
+        Crd::of::<Volume>(),
+        Crd::of::<Snapshot>(),
+    ]
+}
+
+impl Crd {
+    pub fn kind(&self) -> &str {
+        self.0["spec"]["names"]["kind"].as_str().unwrap_or_default()
+    }
+
+    pub fn schema(&self) -> &Value {
+        &self.0["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    }
+
+    pub fn file_name(&self) -> String {
+        let name = self.0["metadata"]["name"].as_str();
+        format!("{}.yaml", name.unwrap_or_default())
+    }
+
+    pub fn to_yaml(&self) -> Result<String, impl std::error::Error + use<>> {
+        serde_saphyr::to_string(&self.0).map(|yaml| format!("{HEADER}{yaml}"))
+    }
+
+    fn of<K: CustomResourceExt>() -> Self {
+        let mut crd = Self(json!(K::crd()));
+        let schema = crd.schema_mut();
+        tidy(schema);
+        let conditions = &mut schema["properties"]["status"]["properties"]["conditions"];
+        conditions["x-kubernetes-list-type"] = json!("map");
+        conditions["x-kubernetes-list-map-keys"] = json!(["type"]);
+        let columns = columns::of(crd.kind());
+        let columns: Vec<_> = columns.iter().map(|it| crd.column(it)).collect();
+        crd.0["spec"]["versions"][0]["additionalPrinterColumns"] = json!(columns);
+        crd
+    }
+
+    fn with_optional_spec(mut self) -> Self {
+        if let Some(schema) = self.schema_mut().as_object_mut() {
+            schema.remove("required");
+        }
+        self
+    }
+
+    /// Taking the spec away and putting another in its place would get round its fixed fields.
+    fn with_lasting_spec(mut self) -> Self {
+        self.schema_mut()["x-kubernetes-validations"] = json!([{
+            "rule": "!has(oldSelf.spec) || has(self.spec)",
+            "message": "spec has immutable fields and cannot be removed",
+        }]);
+        self
+    }
+
+    fn schema_mut(&mut self) -> &mut Value {
+        &mut self.0["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+    }
+
+    fn column(&self, &Column(name, path, wide): &Column) -> Value {
+        let field = self.schema().pointer(&path.replace('.', "/properties/"));
+        let kind = match field.and_then(|field| field["type"].as_str()) {
+            None if path.ends_with("Timestamp") => "date",
+            kind => kind.unwrap_or("string"),
+        };
+        json!({"name": name, "type": kind, "jsonPath": path, "priority": u8::from(wide)})
+    }
+}
+
+/// The API server drops a null only where the field is not nullable, and `has()` counts on that.
+fn tidy(schema: &mut Value) {
+    let Some(schema) = schema.as_object_mut() else {
+        return;
+    };
+    schema.remove("nullable");
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
+    if let Some(Value::String(text)) = schema.get_mut("description") {
+        *text = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    }
+    for (key, inner) in schema {
+        match (key.as_str(), inner) {
+            ("properties", Value::Object(fields)) => fields.values_mut().for_each(tidy),
+            ("items" | "additionalProperties", inner) => tidy(inner),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The Kubernetes kinds: those of `storage.simplyblock.io`, and our own in `davit.internal`.
+//!
+//! What users type stays text here, since one object that cannot be read would end the watch of
+//! all. A doc comment on a field is its description in the CRD.
+
+#![forbid(unsafe_code)]
+
+mod backup;
+mod bytes;
+mod cluster;
+mod cluster_settings;
+mod cluster_status;
+mod columns;
+mod common;
+mod control_plane;
+pub mod crd;
+mod handle;
+mod migration;
+mod node;
+mod node_ops;
+mod node_set;
+mod node_settings;
+mod pool;
+mod replication;
+mod replication_ops;
+mod restore;
+mod schema;
+mod snapshot;
+mod task;
+mod volume;
+
+pub use backup::*;
+pub use bytes::Bytes;
+pub use cluster::*;
+pub use cluster_settings::*;
+pub use cluster_status::*;
+pub use common::*;
+pub use control_plane::*;
+pub use handle::{Handle, InvalidHandle};
+pub use migration::*;
+pub use node::*;
+pub use node_ops::*;
+pub use node_set::*;
+pub use node_settings::*;
+pub use pool::*;
+pub use replication::*;
+pub use replication_ops::*;
+pub use restore::*;
+pub use snapshot::*;
+pub use task::*;
+pub use volume::*;
+
+/// The NQN by which a worker connects to volumes, from the UID of its Node.
+pub fn host_nqn(node_uid: &str) -> String {
+    format!("nqn.2014-08.io.simplyblock:uuid:{node_uid}")
+}

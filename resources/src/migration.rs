@@ -1,0 +1,98 @@
+//! VolumeMigration.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::schema::{fixed, optional_spec};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(
+    kind = "VolumeMigration",
+    plural = "volumemigrations",
+    shortname = "vmig"
+)]
+#[kube(status = "VolumeMigrationStatus", derive = "PartialEq")]
+#[kube(doc = "A move of one volume to another storage node.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(transform = fixed(&["pvName", "targetNodeUUID"]))]
+pub struct VolumeMigrationSpec {
+    #[schemars(length(min = 1))]
+    pub pv_name: String,
+    #[serde(rename = "targetNodeUUID")]
+    #[schemars(length(min = 1))]
+    pub target_node_uuid: String,
+    pub abort: Option<bool>,
+}
+
+optional_spec!(VolumeMigrationSpec);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeMigrationStatus {
+    pub phase: Option<MigrationPhase>,
+    #[serde(rename = "migrationUUID")]
+    pub migration_uuid: Option<String>,
+    #[serde(rename = "clusterUUID")]
+    pub cluster_uuid: Option<String>,
+    #[serde(rename = "volumeUUID")]
+    pub volume_uuid: Option<String>,
+    #[serde(rename = "poolUUID")]
+    pub pool_uuid: Option<String>,
+    #[serde(rename = "subsystemNQN")]
+    pub subsystem_nqn: Option<String>,
+    #[serde(rename = "sourceNodeUUID")]
+    pub source_node_uuid: Option<String>,
+    pub member_count: Option<i64>,
+    pub error_message: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<MigrationPath>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub validation_jobs: Vec<ValidationJob>,
+    pub deferred_since: Option<Time>,
+    pub started_at: Option<Time>,
+    pub completed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum MigrationPhase {
+    Pending,
+    Validating,
+    Running,
+    Completed,
+    Failed,
+    Aborted,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct MigrationPath {
+    pub nqn: String,
+    pub ip: String,
+    pub port: i64,
+    pub transport: String,
+    pub nr_io_queues: Option<i64>,
+    pub reconnect_delay: Option<i64>,
+    pub ctrl_loss_tmo: Option<i64>,
+    #[serde(rename = "fastIOFailTmo")]
+    pub fast_io_fail_tmo: Option<i64>,
+    pub keep_alive_tmo: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ValidationJob {
+    pub node: String,
+    pub job_name: String,
+    pub succeeded: Option<bool>,
+}

@@ -1,0 +1,115 @@
+//! StorageNode.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::NodeOverrides;
+use crate::schema::{fixed, optional_spec};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "StorageNode", plural = "storagenodes", shortname = "sn")]
+#[kube(status = "StorageNodeStatus", derive = "PartialEq")]
+#[kube(doc = "One SPDK process on a worker, with its cores, memory and drives.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(transform = fixed(FIXED))]
+pub struct StorageNodeSpec {
+    /// The StorageNodeSet, in this namespace.
+    pub storage_node_set_ref: String,
+    /// The Kubernetes node.
+    pub worker_node: String,
+    /// The NUMA socket.
+    pub socket_id: Option<String>,
+    /// Which of its socket's nodes this is, from 0.
+    pub node_index: Option<i32>,
+    /// Which of its worker's nodes this is, from 0.
+    pub socket_index: Option<i32>,
+    /// A copy of the worker's entry in the set's `nodeConfigs`.
+    pub overrides: Option<NodeOverrides>,
+}
+
+optional_spec!(StorageNodeSpec);
+
+const FIXED: &[&str] = &[
+    "storageNodeSetRef",
+    "workerNode",
+    "socketId",
+    "nodeIndex",
+    "socketIndex",
+];
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageNodeStatus {
+    pub uuid: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub status: Option<NodeState>,
+    pub health: Option<bool>,
+    pub hostname: Option<String>,
+    pub uptime: Option<String>,
+    pub resources: Option<NodeResources>,
+    pub ports: Option<NodePorts>,
+    pub posted_at: Option<Time>,
+    pub active_ops_ref: Option<String>,
+    pub latency_metrics: Option<LatencyMetrics>,
+    pub failure_domain: Option<i32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeResources {
+    pub cpu: Option<i32>,
+    pub memory: Option<String>,
+    pub volumes: Option<i32>,
+    pub devices: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodePorts {
+    pub management: Option<String>,
+    pub nvmeof: Option<i32>,
+    pub lvol: Option<i32>,
+    pub rpc: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LatencyMetrics {
+    #[serde(rename = "nodeUUID")]
+    pub node_uuid: String,
+    #[serde(rename = "baselineP50NS")]
+    pub baseline_p50_ns: Option<i64>,
+    #[serde(rename = "baselineP99NS")]
+    pub baseline_p99_ns: Option<i64>,
+    pub baseline_measured_at: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    InCreation,
+    Online,
+    Suspended,
+    InShutdown,
+    Offline,
+    InRestart,
+    Unreachable,
+    Down,
+    Schedulable,
+    Removed,
+    Timeout,
+    #[serde(other)]
+    Unknown,
+}

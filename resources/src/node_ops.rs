@@ -1,0 +1,86 @@
+//! StorageNodeOps.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::OpsPhase;
+use crate::schema::{fixed, optional_spec};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(
+    kind = "StorageNodeOps",
+    plural = "storagenodeops",
+    shortname = "snops"
+)]
+#[kube(status = "StorageNodeOpsStatus", derive = "PartialEq")]
+#[kube(doc = "One operation on one storage node. It runs once.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(transform = fixed(&["storageNodeRef", "action", "targetWorkerNode"]))]
+pub struct StorageNodeOpsSpec {
+    /// The StorageNode, in this namespace.
+    pub storage_node_ref: String,
+    pub action: NodeAction,
+    /// Where `migrate` takes the node.
+    pub target_worker_node: Option<String>,
+    pub force: Option<bool>,
+    pub reattach_volume: Option<bool>,
+    /// Further drives for `migrate` to take on the target.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_ssd_pcie: Vec<String>,
+    pub drain: Option<Drain>,
+}
+
+optional_spec!(StorageNodeOpsSpec);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeAction {
+    #[default]
+    Shutdown,
+    Restart,
+    Suspend,
+    Resume,
+    Remove,
+    Migrate,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Drain {
+    pub system_volume_filter_regex: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageNodeOpsStatus {
+    pub phase: Option<OpsPhase>,
+    pub sub_phase: Option<OpsSubPhase>,
+    pub message: Option<String>,
+    pub volumes_migrated: Option<i64>,
+    pub volumes_pending: Option<i64>,
+    pub triggered: Option<bool>,
+    pub started_at: Option<Time>,
+    pub completed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OpsSubPhase {
+    Validating,
+    Suspending,
+    Migrating,
+    Verifying,
+    Removing,
+    Preparing,
+    Restarting,
+    Promoting,
+}

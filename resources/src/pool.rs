@@ -1,0 +1,142 @@
+//! StoragePool.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::schema::{fixed, size};
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "StoragePool", plural = "storagepools")]
+#[kube(status = "StoragePoolStatus", derive = "PartialEq")]
+#[kube(doc = "Limits and access rules for volumes, with a StorageClass.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(&["clusterName", "dhchap", "storageClassParameters"]))]
+pub struct StoragePoolSpec {
+    /// The StorageCluster, in this namespace.
+    pub cluster_name: String,
+    pub status: Option<String>,
+    /// Bounds the sum of the volumes' sizes. 0 is no limit.
+    #[schemars(transform = size)]
+    pub capacity_limit: Option<String>,
+    /// Bounds each volume. 0 is no limit.
+    #[schemars(transform = size)]
+    pub logical_volume_max_size: Option<String>,
+    /// Make the `allowedNodes` prove themselves by DH-HMAC-CHAP.
+    #[serde(default)]
+    pub dhchap: bool,
+    /// The workers that may use the volumes. With none, all may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_nodes: Vec<String>,
+    /// Limits for all the pool's volumes together.
+    pub qos: Option<PoolQos>,
+    pub action: Option<String>,
+    /// For the pool's StorageClass. The limits are for each volume, in IOPS and MB/s.
+    #[serde(default)]
+    #[schemars(extend("default" = {}))]
+    pub storage_class_parameters: ClassParameters,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolQos {
+    pub iops: Option<i32>,
+    /// In MiB/s.
+    pub throughput: Option<PoolThroughput>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolThroughput {
+    pub read: Option<i32>,
+    pub read_write: Option<i32>,
+    pub write: Option<i32>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClassParameters {
+    #[serde(default = "unlimited")]
+    pub qos_rw_iops: String,
+    #[serde(default = "unlimited")]
+    pub qos_rw_mbytes: String,
+    #[serde(default = "unlimited")]
+    pub qos_r_mbytes: String,
+    #[serde(default = "unlimited")]
+    pub qos_w_mbytes: String,
+    #[serde(default)]
+    pub encryption: bool,
+    #[serde(default = "tcp")]
+    pub fabric: String,
+    #[serde(default = "one_namespace")]
+    pub max_namespace_per_subsys: String,
+    pub tune2fs_reserved_blocks: Option<String>,
+    #[serde(default)]
+    pub filesystem: Filesystem,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Filesystem {
+    Ext4,
+    #[default]
+    Xfs,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StoragePoolStatus {
+    pub uuid: Option<String>,
+    pub status: Option<String>,
+    pub qos: Option<PoolQosStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_nodes: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolQosStatus {
+    pub host: Option<String>,
+    pub iops: Option<i32>,
+    pub throughput: Option<PoolThroughput>,
+}
+
+impl Default for ClassParameters {
+    fn default() -> Self {
+        Self {
+            qos_rw_iops: unlimited(),
+            qos_rw_mbytes: unlimited(),
+            qos_r_mbytes: unlimited(),
+            qos_w_mbytes: unlimited(),
+            encryption: false,
+            fabric: tcp(),
+            max_namespace_per_subsys: one_namespace(),
+            tune2fs_reserved_blocks: None,
+            filesystem: Filesystem::default(),
+        }
+    }
+}
+
+fn unlimited() -> String {
+    "0".to_owned()
+}
+
+fn tcp() -> String {
+    "tcp".to_owned()
+}
+
+fn one_namespace() -> String {
+    "1".to_owned()
+}

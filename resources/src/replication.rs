@@ -1,0 +1,152 @@
+//! ReplicationPair, ReplicationPolicy and ReplicationSlot.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::schema::{fixed, optional_spec};
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(
+    kind = "ReplicationPair",
+    plural = "replicationpairs",
+    shortname = "relpair"
+)]
+#[kube(status = "ReplicationPairStatus", derive = "PartialEq")]
+#[kube(doc = "A cluster, and the one that it replicates to.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(transform = fixed(&["targetCluster"]))]
+pub struct ReplicationPairSpec {
+    pub source_cluster: String,
+    pub target_cluster: String,
+}
+
+optional_spec!(ReplicationPairSpec);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicationPairStatus {
+    pub ready: Option<bool>,
+    #[serde(rename = "backendTargetID")]
+    pub backend_target_id: Option<String>,
+    pub message: Option<String>,
+    pub active_ops_ref: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(
+    kind = "ReplicationPolicy",
+    plural = "replicationpolicies",
+    shortname = "repl"
+)]
+#[kube(status = "ReplicationPolicyStatus", derive = "PartialEq")]
+#[kube(doc = "How volumes are replicated over a pair.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+pub struct ReplicationPolicySpec {
+    pub pair_ref: String,
+    #[serde(default)]
+    pub mode: ReplicationMode,
+    #[serde(default = "five_minutes")]
+    pub interval: String,
+    #[serde(default = "three")]
+    #[schemars(range(min = 2))]
+    pub snapshot_retention: i32,
+}
+
+optional_spec!(ReplicationPolicySpec);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ReplicationMode {
+    #[default]
+    Failover,
+    Migration,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicationPolicyStatus {
+    pub ready: Option<bool>,
+    #[serde(rename = "backendPolicyID")]
+    pub backend_policy_id: Option<String>,
+    pub slot_count: Option<i32>,
+    pub active_ops_ref: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(
+    kind = "ReplicationSlot",
+    plural = "replicationslots",
+    shortname = "relslot"
+)]
+#[kube(status = "ReplicationSlotStatus", derive = "PartialEq")]
+#[kube(doc = "The replication of one claim.")]
+#[serde(rename_all = "camelCase", remote = "Self")]
+#[schemars(transform = fixed(&["policyRef", "pvcRef", "volumeID"]))]
+pub struct ReplicationSlotSpec {
+    pub policy_ref: String,
+    pub pvc_ref: String,
+    #[serde(rename = "volumeID")]
+    pub volume_id: String,
+}
+
+optional_spec!(ReplicationSlotSpec);
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ReplicationSlotStatus {
+    pub state: Option<SlotState>,
+    pub direction: Option<Direction>,
+    #[serde(rename = "sourceLvolID")]
+    pub source_lvol_id: Option<String>,
+    #[serde(rename = "targetLvolID")]
+    pub target_lvol_id: Option<String>,
+    #[serde(rename = "targetNQN")]
+    pub target_nqn: Option<String>,
+    pub last_replicated_at: Option<Time>,
+    pub message: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum SlotState {
+    Attaching,
+    Replicating,
+    CutoverPending,
+    CutoverDone,
+    FailedOver,
+    Detaching,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Source,
+    Target,
+}
+
+fn three() -> i32 {
+    3
+}
+
+fn five_minutes() -> String {
+    "5m".to_owned()
+}

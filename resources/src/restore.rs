@@ -1,0 +1,113 @@
+//! BackupRestore and BackupImport.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::PersistentVolumeClaimSpec;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::NameRef;
+use crate::schema::fixed;
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "BackupRestore", plural = "backuprestores", shortname = "br")]
+#[kube(status = "BackupRestoreStatus", derive = "PartialEq")]
+#[kube(doc = "A new claim with the content of a backup.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(&["clusterName"]))]
+pub struct BackupRestoreSpec {
+    /// The StorageCluster, in this namespace.
+    pub cluster_name: String,
+    pub backup_ref: NameRef,
+    pub target_pool: Option<String>,
+    pub target_node: Option<String>,
+    pub pvc_template: ClaimTemplate,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimTemplate {
+    pub metadata: Option<ClaimMetadata>,
+    pub spec: PersistentVolumeClaimSpec,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ClaimMetadata {
+    pub name: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupRestoreStatus {
+    pub phase: Option<String>,
+    pub message: Option<String>,
+    #[serde(rename = "clusterUUID")]
+    pub cluster_uuid: Option<String>,
+    #[serde(rename = "backupID")]
+    pub backup_id: Option<String>,
+    #[serde(rename = "sourceLvolID")]
+    pub source_lvol_id: Option<String>,
+    pub fs_type: Option<String>,
+    pub pool_name: Option<String>,
+    #[serde(rename = "poolUUID")]
+    pub pool_uuid: Option<String>,
+    #[serde(rename = "restoredLvolID")]
+    pub restored_lvol_id: Option<String>,
+    pub pv_name: Option<String>,
+    pub pvc_name: Option<String>,
+    pub pvc_namespace: Option<String>,
+    #[serde(rename = "sourceClusterUUID")]
+    pub source_cluster_uuid: Option<String>,
+    pub started_at: Option<Time>,
+    pub completed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
+#[kube(kind = "BackupImport", plural = "backupimports", shortname = "bi")]
+#[kube(status = "BackupImportStatus", derive = "PartialEq")]
+#[kube(doc = "Makes a backup of one cluster known to another.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed(&["sourceClusterName", "targetClusterName"]))]
+pub struct BackupImportSpec {
+    pub source_cluster_name: String,
+    #[serde(rename = "sourceBackupID")]
+    #[schemars(pattern(r"^[a-zA-Z0-9_-]{1,128}$"))]
+    pub source_backup_id: String,
+    pub target_cluster_name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupImportStatus {
+    pub phase: Option<String>,
+    pub message: Option<String>,
+    #[serde(rename = "sourceClusterUUID")]
+    pub source_cluster_uuid: Option<String>,
+    #[serde(rename = "targetClusterUUID")]
+    pub target_cluster_uuid: Option<String>,
+    #[serde(rename = "importedBackupID")]
+    pub imported_backup_id: Option<String>,
+    pub storage_backup_ref: Option<String>,
+    pub completed_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}

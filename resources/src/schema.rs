@@ -1,0 +1,83 @@
+//! The rules that the API server checks for us, most of them in CEL.
+
+use schemars::Schema;
+use serde_json::{Value, json};
+
+pub const URL: &str = r"^https?://[a-zA-Z0-9.-]+(:[0-9]{1,5})?(/.*)?$";
+pub const MEMORY: &str = r"^[0-9]+(G|GI|GB|GiB|M|MI|MB|MiB|g|gi|gb|gib|m|mi|mb|mib)?$";
+
+/// A number with perhaps a unit, as `davit_api::Size` reads it.
+pub const SIZE: &str = "[0-9]+([.][0-9]+)? *([kmgtp]i?)?b?";
+pub const NOT_A_SIZE: &str = "not a size; give bytes, or text like 512Mi or 10G";
+
+pub fn require(schema: &mut Schema, rule: &str, message: &str) {
+    add(schema, json!({"rule": rule, "message": message}));
+}
+
+/// Each of these fields, once it is there, can be neither changed nor removed.
+pub fn fixed(fields: &[&str]) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        for field in fields {
+            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+            let rule = format!("!has({old}) || has({new}) && {new} == {old}");
+            add_fixed(schema, field, &rule);
+        }
+    }
+}
+
+/// These fields cannot be added later either.
+pub fn fixed_at_creation(fields: &[&str]) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        for field in fields {
+            let rule = format!("self.?{field} == oldSelf.?{field}");
+            add_fixed(schema, field, &rule);
+        }
+    }
+}
+
+/// Text that is a size, or blank.
+pub fn size(schema: &mut Schema) {
+    let rule = format!("self.matches('(?i)^ *({SIZE})? *$')");
+    require(schema, &rule, NOT_A_SIZE);
+}
+
+fn add_fixed(schema: &mut Schema, field: &str, rule: &str) {
+    let path = format!(".{field}");
+    let message = "field is immutable";
+    add(
+        schema,
+        json!({"rule": rule, "fieldPath": path, "message": message}),
+    );
+}
+
+fn add(schema: &mut Schema, rule: Value) {
+    let rules = schema.ensure_object().entry("x-kubernetes-validations");
+    if let Value::Array(rules) = rules.or_insert(json!([])) {
+        rules.push(rule);
+    }
+}
+
+/// Reads an object without a spec as one with the default. The spec says `remote = "Self"`.
+macro_rules! optional_spec {
+    ($spec:ident) => {
+        impl Serialize for $spec {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+                Self::serialize(self, to)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $spec {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                struct Given($spec);
+                impl<'de> Deserialize<'de> for Given {
+                    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+                        $spec::deserialize(from).map(Self)
+                    }
+                }
+                let given = Option::<Given>::deserialize(from)?;
+                Ok(given.map(|given| given.0).unwrap_or_default())
+            }
+        }
+    };
+}
+pub(crate) use optional_spec;

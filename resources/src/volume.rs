@@ -1,0 +1,190 @@
+//! Volume: the record of one volume.
+
+use std::net::IpAddr;
+
+use davit_api::services::Authentication;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema};
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use uuid::Uuid;
+
+use crate::Bytes;
+use crate::schema::{fixed_at_creation, require};
+
+/// The condition that says whether a volume or snapshot is as wished and can be used.
+pub const READY: &str = "Ready";
+
+const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
+
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "davit.internal", version = "v1", namespaced)]
+#[kube(kind = "Volume", selectable = ".status.uuid")]
+#[kube(status = "VolumeStatus", derive = "PartialEq")]
+#[kube(doc = "A block device, served over NVMe-oF.")]
+#[serde(rename_all = "camelCase")]
+#[schemars(transform = fixed_at_creation(&["pool", "uuid", "encryption", "from"]))]
+#[schemars(transform = content_only_advances)]
+pub struct VolumeSpec {
+    /// The StoragePool, in this namespace.
+    #[schemars(length(min = 1, max = 253))]
+    pub pool: String,
+    /// Rounded up to a whole MiB. It can only grow.
+    pub size: Bytes,
+    /// A bound on growth. 0 is no limit.
+    pub max_size: Option<Bytes>,
+    /// The NQNs of the clients. With none, it admits the pool's `allowedNodes`, or else no one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32), inner(length(max = 223), pattern(r"^\s*nqn\.")))]
+    pub allowed_hosts: Vec<String>,
+    /// By default a new volume is plain, and a clone is like its origin.
+    pub encryption: Option<bool>,
+    pub qos: Option<VolumeQos>,
+    pub from: Option<Source>,
+    /// By default a random one.
+    #[schemars(pattern(UUID))]
+    pub uuid: Option<Uuid>,
+    pub placement: Option<Placement>,
+    /// How far a client has come with it. The CSI driver sets this, and it cannot be taken back.
+    pub content: Option<Content>,
+}
+
+fn content_only_advances(spec: &mut Schema) {
+    let rule = "!has(oldSelf.content) || oldSelf.content == 'New' || \
+                has(self.content) && self.content in [oldSelf.content, 'Used']";
+    require(spec, rule, "content cannot be taken back");
+}
+
+impl Volume {
+    pub fn content(&self) -> Content {
+        let found = self.status.as_ref().and_then(|status| status.content);
+        self.spec.content.max(found).unwrap_or_default()
+    }
+}
+
+/// Limits per second. What is left out, or 0, has none.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct VolumeQos {
+    #[schemars(range(min = 0))]
+    pub iops: Option<i64>,
+    pub throughput: Option<VolumeThroughput>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeThroughput {
+    pub read: Option<Bytes>,
+    pub write: Option<Bytes>,
+    pub read_write: Option<Bytes>,
+}
+
+/// What the volume starts as a copy of: one object in this namespace.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    Snapshot(String),
+    Volume(String),
+}
+
+/// Where a new volume goes. The first of these that is given and can be met counts.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Placement {
+    /// The UUID of a storage node. The volume goes there or nowhere.
+    #[schemars(pattern(UUID))]
+    pub node: Option<Uuid>,
+    #[schemars(pattern(UUID))]
+    pub preferred_node: Option<Uuid>,
+    /// The name of a worker.
+    pub preferred_host: Option<String>,
+}
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+)]
+pub enum Content {
+    #[default]
+    New,
+    /// It was blank, and holds nothing but what a `mkfs` has written.
+    Formatting,
+    Used,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VolumeStatus {
+    pub state: Option<VolumeState>,
+    /// Set once the volume exists. From then on it is never made again.
+    pub uuid: Option<Uuid>,
+    /// The CSI volume handle.
+    pub handle: Option<String>,
+    pub nqn: Option<String>,
+    /// In bytes. Before the volume exists, what it takes from its pool.
+    #[schemars(with = "Option<i64>")]
+    pub size: Option<u64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connections: Vec<Connection>,
+    /// Rises with every change of head or legs.
+    pub epoch: Option<i64>,
+    /// The worker that serves it.
+    pub head: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub legs: Vec<Leg>,
+    /// The clients that it admits now.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_hosts: Vec<String>,
+    #[schemars(with = "Option<String>", extend("enum" = ["none", "host", "mutual"]))]
+    pub authentication: Option<Authentication>,
+    pub encryption: Option<bool>,
+    /// As recorded on its drive, or as its origin was.
+    pub content: Option<Content>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum VolumeState {
+    /// It does not exist yet.
+    Pending,
+    Online,
+    /// Its key cannot be had.
+    Locked,
+    /// Its node is not online.
+    Offline,
+    /// Its drive is missing or has failed.
+    Lost,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Connection {
+    #[schemars(with = "String")]
+    pub transport: davit_api::Transport,
+    #[schemars(with = "String")]
+    pub ip: IpAddr,
+    #[schemars(with = "i32")]
+    pub port: u16,
+}
+
+/// One copy of a volume or snapshot.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Leg {
+    /// The name of the worker.
+    pub host: String,
+    /// The UUID of the storage node.
+    pub node: Uuid,
+    pub state: LegState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum LegState {
+    InSync,
+    Syncing,
+    Out,
+}
