@@ -1,0 +1,159 @@
+# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: replicationslots.storage.simplyblock.io
+spec:
+  group: storage.simplyblock.io
+  names:
+    kind: ReplicationSlot
+    plural: replicationslots
+    shortNames:
+    - relslot
+    singular: replicationslot
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.policyRef
+      name: Policy
+      priority: 0
+      type: string
+    - jsonPath: .spec.pvcRef
+      name: PVC
+      priority: 0
+      type: string
+    - jsonPath: .status.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .status.direction
+      name: Direction
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The replication of one claim.
+        properties:
+          spec:
+            properties:
+              policyRef:
+                type: string
+              pvcRef:
+                type: string
+              volumeID:
+                type: string
+            required:
+            - policyRef
+            - pvcRef
+            - volumeID
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .policyRef
+              message: field is immutable
+              rule: "!has(oldSelf.policyRef) || has(self.policyRef) && self.policyRef == oldSelf.policyRef"
+            - fieldPath: .pvcRef
+              message: field is immutable
+              rule: "!has(oldSelf.pvcRef) || has(self.pvcRef) && self.pvcRef == oldSelf.pvcRef"
+            - fieldPath: .volumeID
+              message: field is immutable
+              rule: "!has(oldSelf.volumeID) || has(self.volumeID) && self.volumeID == oldSelf.volumeID"
+          status:
+            properties:
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              direction:
+                enum:
+                - source
+                - target
+                type: string
+              lastReplicatedAt:
+                description: >-
+                  Time is a wrapper around time.Time which supports correct marshaling to YAML
+                  and JSON. Wrappers are provided for many of the factory methods that the time
+                  package offers.
+                format: date-time
+                type: string
+              message:
+                type: string
+              observedGeneration:
+                format: int64
+                type: integer
+              sourceLvolID:
+                type: string
+              state:
+                enum:
+                - attaching
+                - replicating
+                - cutover_pending
+                - cutover_done
+                - failed_over
+                - detaching
+                - error
+                type: string
+              targetLvolID:
+                type: string
+              targetNQN:
+                type: string
+            type: object
+        title: ReplicationSlot
+        type: object
+        x-kubernetes-validations:
+        - message: spec has immutable fields and cannot be removed
+          rule: "!has(oldSelf.spec) || has(self.spec)"
+    served: true
+    storage: true
+    subresources:
+      status: {}

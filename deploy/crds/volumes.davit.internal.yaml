@@ -1,0 +1,319 @@
+# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: volumes.davit.internal
+spec:
+  group: davit.internal
+  names:
+    kind: Volume
+    plural: volumes
+    singular: volume
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.pool
+      name: Pool
+      priority: 0
+      type: string
+    - jsonPath: .spec.size
+      name: Size
+      priority: 0
+      type: string
+    - jsonPath: .status.state
+      name: State
+      priority: 0
+      type: string
+    - jsonPath: .status.head
+      name: Head
+      priority: 0
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.uuid
+      name: UUID
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A block device, served over NVMe-oF.
+        properties:
+          spec:
+            properties:
+              allowedHosts:
+                description: >-
+                  The NQNs of its clients. With none and no `attachments`, it admits the pool's
+                  `allowedNodes`.
+                items:
+                  maxLength: 223
+                  pattern: ^\s*nqn\.
+                  type: string
+                maxItems: 32
+                type: array
+              attachments:
+                additionalProperties:
+                  type: string
+                description: "Further clients: the workers that the CSI driver has published it to, with their NQNs."
+                type: object
+              content:
+                description: >-
+                  How far a client has come with it. The CSI driver sets this, and it cannot be
+                  taken back.
+                enum:
+                - New
+                - Used
+                - Formatting
+                type: string
+              encryption:
+                description: By default a new volume is plain, and a clone is like its origin.
+                type: boolean
+              from:
+                oneOf:
+                - required:
+                  - snapshot
+                - required:
+                  - volume
+                properties:
+                  snapshot:
+                    type: string
+                  volume:
+                    type: string
+                type: object
+              maxSize:
+                description: A bound on growth. 0 is no limit.
+                minimum: 0.0
+                pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
+                x-kubernetes-int-or-string: true
+              placement:
+                description: Where a new volume goes. The first of these that is given and can be met counts.
+                properties:
+                  node:
+                    description: The UUID of a storage node. The volume goes there or nowhere.
+                    format: uuid
+                    pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                    type: string
+                  preferredHost:
+                    description: The name of a worker.
+                    type: string
+                  preferredNode:
+                    format: uuid
+                    pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                    type: string
+                type: object
+              pool:
+                description: The StoragePool, in this namespace.
+                maxLength: 253
+                minLength: 1
+                type: string
+              qos:
+                description: Limits per second. What is left out, or 0, has none.
+                properties:
+                  iops:
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                  throughput:
+                    properties:
+                      read:
+                        minimum: 0.0
+                        pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
+                        x-kubernetes-int-or-string: true
+                      readWrite:
+                        minimum: 0.0
+                        pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
+                        x-kubernetes-int-or-string: true
+                      write:
+                        minimum: 0.0
+                        pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
+                        x-kubernetes-int-or-string: true
+                    type: object
+                type: object
+              size:
+                description: Rounded up to a whole MiB. It can only grow.
+                minimum: 0.0
+                pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
+                x-kubernetes-int-or-string: true
+              uuid:
+                description: By default a random one.
+                format: uuid
+                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                type: string
+            required:
+            - pool
+            - size
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .pool
+              message: field is immutable
+              rule: self.?pool == oldSelf.?pool
+            - fieldPath: .uuid
+              message: field is immutable
+              rule: self.?uuid == oldSelf.?uuid
+            - fieldPath: .encryption
+              message: field is immutable
+              rule: self.?encryption == oldSelf.?encryption
+            - fieldPath: .from
+              message: field is immutable
+              rule: self.?from == oldSelf.?from
+            - message: content cannot be taken back
+              rule: "!has(oldSelf.content) || oldSelf.content == 'New' || has(self.content) && self.content in [oldSelf.content, 'Used']"
+          status:
+            properties:
+              allowedHosts:
+                description: The clients that it admits now.
+                items:
+                  type: string
+                type: array
+              authentication:
+                enum:
+                - none
+                - host
+                - mutual
+                type: string
+              conditions:
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              connections:
+                items:
+                  properties:
+                    ip:
+                      type: string
+                    port:
+                      format: int32
+                      type: integer
+                    transport:
+                      type: string
+                  required:
+                  - ip
+                  - port
+                  - transport
+                  type: object
+                type: array
+              content:
+                description: As recorded on its drive, or as its origin was.
+                enum:
+                - New
+                - Used
+                - Formatting
+                type: string
+              encryption:
+                type: boolean
+              epoch:
+                description: Rises with every change of head or legs.
+                format: int64
+                type: integer
+              handle:
+                description: The CSI volume handle.
+                type: string
+              head:
+                description: The worker that serves it.
+                type: string
+              legs:
+                items:
+                  description: One copy of a volume or snapshot.
+                  properties:
+                    host:
+                      description: The name of the worker.
+                      type: string
+                    node:
+                      description: The UUID of the storage node.
+                      format: uuid
+                      type: string
+                    state:
+                      enum:
+                      - InSync
+                      - Syncing
+                      - Out
+                      type: string
+                  required:
+                  - host
+                  - node
+                  - state
+                  type: object
+                type: array
+              nqn:
+                type: string
+              observedGeneration:
+                format: int64
+                type: integer
+              size:
+                description: In bytes. Before the volume exists, what it takes from its pool.
+                format: int64
+                type: integer
+              state:
+                enum:
+                - Online
+                - Pending
+                - Locked
+                - Offline
+                - Lost
+                type: string
+              uuid:
+                description: Set once the volume exists. From then on it is never made again.
+                format: uuid
+                type: string
+            type: object
+        required:
+        - spec
+        title: Volume
+        type: object
+    selectableFields:
+    - jsonPath: .status.uuid
+    served: true
+    storage: true
+    subresources:
+      status: {}
