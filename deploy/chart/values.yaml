@@ -1,0 +1,34 @@
+image:
+  # Where you pushed the image that the Containerfile or scripts/image made.
+  repository: localhost/davit
+  # By default the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  # Names of Secrets. The namespace of each StorageNodeSet needs them too.
+  pullSecrets: []
+
+# Resources may name images from these, beside image.repository. Such images run as root on workers.
+trustedRepositories: []
+
+controller:
+  # One leads, and the others stand by.
+  replicas: 1
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+  nodeSelector: {}
+  tolerations: []
+
+csi:
+  enabled: true
+  kubeletDir: /var/lib/kubelet
+  # The workers that may mount volumes.
+  nodeSelector: {}
+  tolerations:
+    - operator: Exists
+  # Kubernetes' standard containers. An empty name leaves one out.
+  sidecars:
+    provisioner: registry.k8s.io/sig-storage/csi-provisioner:v5.3.0
+    attacher: registry.k8s.io/sig-storage/csi-attacher:v4.9.0
+    resizer: registry.k8s.io/sig-storage/csi-resizer:v1.14.0
+    # It runs only where the VolumeSnapshot kinds are installed.
+    snapshotter: registry.k8s.io/sig-storage/csi-snapshotter:v8.3.0
