@@ -275,6 +275,9 @@ spec:
                   observedGeneration:
                     format: int64
                     type: integer
+                  specDigest:
+                    description: Tells an action that is asked for again from an edit of another field.
+                    type: string
                   state:
                     type: string
                   subPhase:

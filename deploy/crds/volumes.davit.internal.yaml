@@ -152,16 +152,16 @@ spec:
             x-kubernetes-validations:
             - fieldPath: .pool
               message: field is immutable
-              rule: self.?pool == oldSelf.?pool
+              rule: "has(oldSelf.pool) ? has(self.pool) && self.pool == oldSelf.pool : !has(self.pool)"
             - fieldPath: .uuid
               message: field is immutable
-              rule: self.?uuid == oldSelf.?uuid
+              rule: "has(oldSelf.uuid) ? has(self.uuid) && self.uuid == oldSelf.uuid : !has(self.uuid)"
             - fieldPath: .encryption
               message: field is immutable
-              rule: self.?encryption == oldSelf.?encryption
+              rule: "has(oldSelf.encryption) ? has(self.encryption) && self.encryption == oldSelf.encryption : !has(self.encryption)"
             - fieldPath: .from
               message: field is immutable
-              rule: self.?from == oldSelf.?from
+              rule: "has(oldSelf.from) ? has(self.from) && self.from == oldSelf.from : !has(self.from)"
             - message: content cannot be taken back
               rule: "!has(oldSelf.content) || oldSelf.content == 'New' || has(self.content) && self.content in [oldSelf.content, 'Used']"
           status:
