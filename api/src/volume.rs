@@ -33,6 +33,9 @@ pub struct VolumeSpec {
     pub emptiest_pool: bool,
     /// The node to hold the volume. By default any.
     pub node: Option<Name>,
+    /// By default a new volume gets a random one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<Uuid>,
 }
 
 impl Request for VolumeSpec {

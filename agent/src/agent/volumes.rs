@@ -8,7 +8,7 @@ use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeChange, Vol
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
-use super::{Agent, placement, snapshots};
+use super::{Agent, identity, placement, snapshots};
 use crate::keys::Keys;
 use crate::node::{Node, Turn};
 use crate::tasks::TaskHandle;
@@ -141,6 +141,9 @@ impl Agent {
         };
         let (key, wrapped_key) = key.unzip();
         let mut new = wish.for_new(name, drive);
+        if wish.uuid.is_some() {
+            identity::require_unknown(new.uuid, &self.nodes())?;
+        }
         new.services.pool = self.admit(&wish.pool, new.size, None)?;
         (new.services.origin, new.services.wrapped_key) = (origin, wrapped_key);
         task.begin()?;

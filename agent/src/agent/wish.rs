@@ -21,6 +21,7 @@ pub struct Wish {
     pub from: Option<Origin>,
     pub pool: PoolWish,
     pub node: Option<Name>,
+    pub uuid: Option<Uuid>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -48,6 +49,9 @@ impl TryFrom<VolumeSpec> for Wish {
             },
         };
         check_access(&draft)?;
+        if spec.uuid.is_some_and(|uuid| uuid.is_nil()) {
+            return Err(invalid("`uuid` cannot be all zeros; leave it out"));
+        }
         let pool = match (spec.pool, spec.emptiest_pool) {
             (None, false) => PoolWish::None,
             (Some(name), false) => PoolWish::Named(name),
@@ -60,6 +64,7 @@ impl TryFrom<VolumeSpec> for Wish {
             from: spec.from,
             pool,
             node: spec.node,
+            uuid: spec.uuid,
         })
     }
 }
@@ -71,7 +76,7 @@ impl Wish {
 
     pub fn for_new(&self, name: &Name, drive: Uuid) -> VolumeWish {
         VolumeWish {
-            uuid: Uuid::new_v4(),
+            uuid: self.uuid.unwrap_or_else(Uuid::new_v4),
             name: name.to_string(),
             drive,
             ..self.draft.clone()
@@ -84,6 +89,12 @@ impl Wish {
         current: VolumeWish,
     ) -> Result<VolumeWish, Problem> {
         check_size(volume, self.size())?;
+        if self.uuid.is_some_and(|wished| wished != volume.uuid) {
+            return Err(Code::CannotChange.because(format!(
+                "volume {} has `uuid` {} for good; give that or leave it out",
+                volume.name, volume.uuid
+            )));
+        }
         self.check_place(
             &format!("volume {}", volume.name),
             &volume.node,

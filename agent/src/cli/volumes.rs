@@ -226,6 +226,7 @@ impl Session {
             pool: args.pool,
             emptiest_pool: args.emptiest_pool,
             node: args.node,
+            uuid: None,
         });
         self.change(
             Method::PUT,

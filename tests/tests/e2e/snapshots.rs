@@ -114,3 +114,22 @@ fn a_snapshot_holds_its_drive_and_is_lost_with_it() {
     });
     assert_eq!(host.get("/v1/snapshots"), json!([]));
 }
+
+#[test]
+fn a_chosen_uuid_is_taken_once_and_for_as_long_as_its_snapshots_last() {
+    let host = Host::start();
+    host.add_node(&[("a.img", "128Mi")]);
+    let spec = |uuid| json!({"size": "8Mi", "uuid": uuid::Uuid::from_u128(uuid)});
+    let volume = host.must("PUT /v1/volumes/v1", &spec(7));
+    assert_eq!(volume["uuid"], spec(7)["uuid"]);
+    host.must("PUT /v1/volumes/v1", &spec(7));
+    assert_eq!(host.refused("PUT /v1/volumes/v1", &spec(8)), "cannotChange");
+    assert_eq!(host.refused("PUT /v1/volumes/v2", &spec(7)), "invalidField");
+    assert_eq!(host.refused("PUT /v1/volumes/v2", &spec(0)), "invalidField");
+
+    host.cli("snapshot create v1 s1");
+    host.cli("volume delete v1");
+    assert_eq!(host.refused("PUT /v1/volumes/v2", &spec(7)), "invalidField");
+    host.cli("snapshot delete v1 s1");
+    host.must("PUT /v1/volumes/v2", &spec(7));
+}
