@@ -2,11 +2,10 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use davit_api::Volume;
 use uuid::Uuid;
 
 use crate::{Error, at, attribute, entries};
@@ -19,6 +18,8 @@ const EDGE: usize = 4 << 20;
 
 pub struct Device {
     path: PathBuf,
+    /// `major:minor`
+    pub(crate) number: String,
     size: u64,
 }
 
@@ -27,12 +28,16 @@ impl Device {
         &self.path
     }
 
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
     /// Waits for the size too, since a volume that has just grown is still being rescanned.
-    pub(crate) fn await_volume(volume: &Volume) -> Result<Self, Error> {
+    pub fn await_volume(volume: Uuid, size: u64) -> Result<Self, Error> {
         let deadline = Instant::now() + APPEAR_LIMIT;
         while Instant::now() < deadline {
-            match Self::find(volume.uuid) {
-                Some(device) if device.size >= volume.size => return Ok(device),
+            match Self::find(volume) {
+                Some(device) if device.size >= size => return Ok(device),
                 _ => std::thread::sleep(APPEAR_POLL),
             }
         }
@@ -40,13 +45,17 @@ impl Device {
     }
 
     /// Under multipath each path has a hidden disk with the same UUID.
-    pub(crate) fn find(volume: Uuid) -> Option<Self> {
+    pub fn find(volume: Uuid) -> Option<Self> {
         entries("/sys/block").find_map(|disk| {
             let is_it = attribute(&disk, "uuid")?.parse() == Ok(volume)
                 && attribute(&disk, "hidden")? == "0";
             let path = Path::new("/dev").join(disk.file_name()?);
             let size = attribute(&disk, "size")?.parse::<u64>().ok()? * SECTOR;
-            (is_it && path.exists()).then_some(Self { path, size })
+            let number = attribute(&disk, "dev")?;
+            // Names are used again, so a file in /dev may be left from another device.
+            let named = path.metadata().ok()?.rdev();
+            let is_named = number == format!("{}:{}", libc::major(named), libc::minor(named));
+            (is_it && is_named).then_some(Self { path, number, size })
         })
     }
 

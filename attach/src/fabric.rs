@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use davit_api::services::Authentication;
-use davit_api::{DhchapSecret, HostNqn, Volume};
+use davit_api::{Connection, DhchapSecret, HostNqn, Volume};
 use uuid::Uuid;
 
 use crate::{Error, at, attribute, entries, tool};
@@ -27,7 +27,30 @@ pub struct Credentials {
     pub controller_secret: Option<DhchapSecret>,
 }
 
-pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<(), Error> {
+/// What a client must know of a volume to reach it.
+pub struct Export {
+    pub uuid: Uuid,
+    pub size: u64,
+    pub nqn: String,
+    pub connections: Vec<Connection>,
+    pub allowed_hosts: Vec<String>,
+    pub authentication: Authentication,
+}
+
+impl From<&Volume> for Export {
+    fn from(volume: &Volume) -> Self {
+        Self {
+            uuid: volume.uuid,
+            size: volume.size,
+            nqn: volume.nqn.clone(),
+            connections: volume.connections.clone(),
+            allowed_hosts: volume.allowed_hosts.clone(),
+            authentication: volume.authentication,
+        }
+    }
+}
+
+pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
     let paths = volume
         .connections
         .iter()
@@ -46,12 +69,20 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<(), Error> 
     Ok(())
 }
 
+/// Whether any path to the volume carries I/O now.
+pub fn is_reachable(volume: Uuid) -> bool {
+    controllers_of(volume).any(|it| attribute(&it, "state").as_deref() == Some("live"))
+}
+
 /// A volume's NQN ends with its UUID.
-pub fn disconnect(volume: Uuid) -> Result<(), Error> {
+fn controllers_of(volume: Uuid) -> impl Iterator<Item = PathBuf> {
     let ending = format!(".davit:{volume}");
-    let is_ours =
-        |it: &PathBuf| attribute(it, "subsysnqn").is_some_and(|nqn| nqn.ends_with(&ending));
-    for controller in entries(CONTROLLERS).filter(is_ours) {
+    entries(CONTROLLERS)
+        .filter(move |it| attribute(it, "subsysnqn").is_some_and(|nqn| nqn.ends_with(&ending)))
+}
+
+pub fn disconnect(volume: Uuid) -> Result<(), Error> {
+    for controller in controllers_of(volume) {
         let switch = controller.join("delete_controller");
         fs::write(&switch, "1").map_err(at(&switch))?;
     }
@@ -73,7 +104,7 @@ fn is_connected(nqn: &str, address: SocketAddr) -> bool {
 }
 
 fn options(
-    volume: &Volume,
+    volume: &Export,
     address: SocketAddr,
     credentials: &Credentials,
 ) -> Result<String, Error> {

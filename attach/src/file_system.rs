@@ -1,12 +1,11 @@
 //! Making, mounting and growing the file system of a volume.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 use std::str::FromStr;
 
 use davit_api::Volume;
-use serde_json::Value;
 
 use crate::{Device, Error, at, tool};
 
@@ -17,7 +16,7 @@ pub enum FileSystem {
 }
 
 impl FileSystem {
-    fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",
             Self::Xfs => "xfs",
@@ -72,42 +71,56 @@ impl Device {
         file_system: FileSystem,
         folder: &Path,
     ) -> Result<(), Error> {
-        let folder = fs::create_dir_all(folder)
-            .and_then(|()| folder.canonicalize())
-            .map_err(at(folder))?;
-        let read_only = volume.access_mode.is_read_only();
-        if !mounts("--source", self.path())?.contains(&folder) {
-            if !mounts("--mountpoint", &folder)?.is_empty() {
-                return Err(Error::Occupied(folder));
-            }
+        self.mount_with(file_system, folder, volume.access_mode.is_read_only(), &[])
+    }
+
+    /// Mounts the file system unless it is there, and grows it to the device's size.
+    pub fn mount_with(
+        &self,
+        file_system: FileSystem,
+        folder: &Path,
+        read_only: bool,
+        options: &[String],
+    ) -> Result<(), Error> {
+        fs::create_dir_all(folder).map_err(at(folder))?;
+        if self.mount_at(folder)?.is_none() {
             let mut mount = Command::new("mount");
-            mount.args([
-                "-t",
-                file_system.name(),
-                "-o",
-                if read_only { "ro,norecovery" } else { "rw" },
-            ]);
+            mount.args(["-t", file_system.name()]);
+            mount.args(["-o", if read_only { "ro,norecovery" } else { "rw" }]);
             if file_system == FileSystem::Xfs {
                 // A clone has the UUID of its origin.
                 mount.args(["-o", "nouuid"]);
             }
-            tool::run(mount.arg(self.path()).arg(&folder))?;
+            for option in options.iter().filter(|it| !it.trim().is_empty()) {
+                mount.args(["-o", option.trim()]);
+            }
+            tool::run(mount.arg("--").arg(self.path()).arg(folder))?;
         }
-        match file_system {
-            _ if read_only => Ok(()),
-            FileSystem::Ext4 => tool::run(Command::new("resize2fs").arg(self.path())),
-            FileSystem::Xfs => tool::run(Command::new("xfs_growfs").arg(&folder)),
+        if read_only {
+            Ok(())
+        } else {
+            self.grow_file_system()
+        }
+    }
+
+    /// Does nothing unless a file system of the device is mounted for writing.
+    pub fn grow_file_system(&self) -> Result<(), Error> {
+        let mut writable = self.mounts()?.into_iter().filter(|mount| !mount.read_only);
+        match writable.find_map(|mount| Some((mount.file_system?, mount.target))) {
+            None => Ok(()),
+            Some((FileSystem::Ext4, _)) => tool::run(Command::new("resize2fs").arg(self.path())),
+            Some((FileSystem::Xfs, folder)) => tool::run(Command::new("xfs_growfs").arg(folder)),
         }
     }
 
     pub(crate) fn unmount(&self) -> Result<(), Error> {
-        if mounts("--source", self.path())?.is_empty() {
+        if self.mounts()?.iter().all(|mount| mount.is_device) {
             return Ok(());
         }
         tool::run(Command::new("umount").arg("--all-targets").arg(self.path()))
     }
 
-    fn signature(&self) -> Result<Option<String>, Error> {
+    pub(crate) fn signature(&self) -> Result<Option<String>, Error> {
         let mut blkid = Command::new("blkid");
         blkid.args([
             "--probe",
@@ -120,22 +133,4 @@ impl Device {
         ]);
         Ok(tool::ask(blkid.arg(self.path()), Some(2))?.filter(|found| !found.is_empty()))
     }
-}
-
-/// The folders of the mounts that match.
-fn mounts(by: &str, path: &Path) -> Result<Vec<PathBuf>, Error> {
-    let mut findmnt = Command::new("findmnt");
-    findmnt
-        .args(["--json", "--list", "--output", "TARGET", by])
-        .arg(path);
-    let Some(json) = tool::ask(&mut findmnt, Some(1))? else {
-        return Ok(Vec::new());
-    };
-    let found: Value = serde_json::from_str(&json)
-        .map_err(|error| Error::Tool("findmnt".to_owned(), error.to_string()))?;
-    let each = found["filesystems"].as_array().into_iter().flatten();
-    Ok(each
-        .filter_map(|mount| mount["target"].as_str())
-        .map(PathBuf::from)
-        .collect())
 }

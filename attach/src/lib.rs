@@ -5,7 +5,9 @@
 mod device;
 mod fabric;
 mod file_system;
+mod formatting;
 mod layout;
+mod mounts;
 mod tool;
 
 use std::io;
@@ -17,9 +19,11 @@ use davit_api::{Volume, VolumeStatus, word};
 use uuid::Uuid;
 
 pub use device::Device;
-pub use fabric::Credentials;
+pub use fabric::{Credentials, Export, is_reachable};
 pub use file_system::FileSystem;
+pub use formatting::{Survey, Tuning};
 pub use layout::{Layout, Mode, Subfolder};
+pub use mounts::{Mount, unmount};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -47,6 +51,8 @@ pub enum Error {
     ReadOnly,
     #[error("something else is mounted at {0}")]
     Occupied(PathBuf),
+    #[error("the volume is not mounted at {0}")]
+    NotMounted(PathBuf),
     #[error("{0} is in the volume and is not a folder")]
     NotAFolder(PathBuf),
     #[error("{0} is still in use; stop what holds it")]
@@ -62,8 +68,23 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Err
     if volume.status != VolumeStatus::Online {
         return Err(Error::NotOnline(volume.status));
     }
-    fabric::connect(volume, credentials)?;
-    Device::await_volume(volume)
+    connect_to(&volume.into(), credentials)
+}
+
+pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, Error> {
+    fabric::connect(export, credentials)?;
+    Device::await_volume(export.uuid, export.size)
+}
+
+/// Disconnects the volume unless it is mounted or otherwise held.
+pub fn release(volume: Uuid) -> Result<(), Error> {
+    if let Some(device) = Device::find(volume) {
+        if !device.mounts()?.is_empty() {
+            return Err(Error::InUse(device.path().to_owned()));
+        }
+        device.require_unused()?;
+    }
+    fabric::disconnect(volume)
 }
 
 /// Unmounts the volume everywhere, and disconnects it unless something still holds it.

@@ -1,0 +1,146 @@
+//! What is mounted where. It comes from the kernel's table, since a failed file system has no `stat`.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Device, Error, FileSystem, at, tool};
+
+#[derive(Debug, PartialEq)]
+pub struct Mount {
+    pub target: PathBuf,
+    pub read_only: bool,
+    pub file_system: Option<FileSystem>,
+    /// It shows a device's file, and not a file system.
+    pub is_device: bool,
+    number: String,
+    root: PathBuf,
+}
+
+impl Mount {
+    /// The uppermost one there.
+    pub fn at(path: &Path) -> Result<Option<Self>, Error> {
+        let path = resolve(path);
+        Ok(table()?.into_iter().rfind(|mount| mount.target == path))
+    }
+
+    pub fn is_at(&self, path: &Path) -> bool {
+        self.target == resolve(path)
+    }
+
+    pub fn shows(&self, device: &Device) -> bool {
+        if self.is_device {
+            self.root.strip_prefix("/").ok() == device.path().strip_prefix("/dev").ok()
+        } else {
+            self.number == device.number
+        }
+    }
+}
+
+impl Device {
+    pub fn mounts(&self) -> Result<Vec<Mount>, Error> {
+        Ok(table()?.into_iter().filter(|it| it.shows(self)).collect())
+    }
+
+    /// Fails if something else is mounted there.
+    pub fn mount_at(&self, path: &Path) -> Result<Option<Mount>, Error> {
+        match Mount::at(path)? {
+            Some(other) if !other.shows(self) => Err(Error::Occupied(other.target)),
+            mount => Ok(mount),
+        }
+    }
+
+    /// Shows the file system that is mounted at `folder` at `target` too.
+    pub fn bind_folder(&self, folder: &Path, target: &Path, read_only: bool) -> Result<(), Error> {
+        // Else what is written to `target` would land on the host's own disk.
+        if self.mount_at(folder)?.is_none() {
+            return Err(Error::NotMounted(folder.to_owned()));
+        }
+        fs::create_dir_all(target).map_err(at(target))?;
+        self.bind(folder, target, read_only)
+    }
+
+    /// Shows the device itself at `target`.
+    pub fn bind_file(&self, target: &Path, read_only: bool) -> Result<(), Error> {
+        if !target.exists() {
+            File::create_new(target).map_err(at(target))?;
+        }
+        self.bind(self.path(), target, read_only)
+    }
+
+    fn bind(&self, source: &Path, target: &Path, read_only: bool) -> Result<(), Error> {
+        let options = match self.mount_at(target)? {
+            None if read_only => "bind,ro",
+            None => "bind",
+            // Binding and making read-only are two steps, and only the first may have been done.
+            Some(mount) if read_only && !mount.read_only => "remount,bind,ro",
+            Some(_) => return Ok(()),
+        };
+        tool::run(
+            Command::new("mount")
+                .args(["-o", options, "--"])
+                .args([source, target]),
+        )
+    }
+}
+
+/// Unmounts whatever is at `path`.
+pub fn unmount(path: &Path) -> Result<(), Error> {
+    while let Some(mount) = Mount::at(path)? {
+        tool::run(
+            Command::new("umount")
+                .args(["--no-canonicalize", "--"])
+                .arg(mount.target),
+        )?;
+    }
+    Ok(())
+}
+
+fn resolve(path: &Path) -> PathBuf {
+    let by_parent = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    let resolved = path.canonicalize().ok().or_else(by_parent);
+    resolved.unwrap_or_else(|| path.to_owned())
+}
+
+fn table() -> Result<Vec<Mount>, Error> {
+    let mut findmnt = Command::new("findmnt");
+    findmnt.args(["--json", "--list", "--output"]);
+    findmnt.arg("TARGET,MAJ:MIN,FSTYPE,FSROOT,VFS-OPTIONS");
+    parse(&tool::ask(&mut findmnt, None)?.unwrap_or_default())
+}
+
+fn parse(json: &str) -> Result<Vec<Mount>, Error> {
+    let found: Value = serde_json::from_str(json)
+        .map_err(|error| Error::Tool("findmnt".to_owned(), error.to_string()))?;
+    let each = found["filesystems"].as_array().into_iter().flatten();
+    let mounts = each.map(|mount| {
+        let text = |column| mount[column].as_str().unwrap_or_default();
+        Mount {
+            target: text("target").into(),
+            read_only: text("vfs-options").split(',').any(|option| option == "ro"),
+            file_system: text("fstype").parse().ok(),
+            is_device: text("fstype") == "devtmpfs",
+            number: text("maj:min").trim().to_owned(),
+            root: text("fsroot").into(),
+        }
+    });
+    Ok(mounts.collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mount_is_found_by_any_spelling_of_its_path() {
+        let mount = Mount::at("/proc/sys/../".as_ref()).unwrap().unwrap();
+        assert_eq!(
+            (mount.target.to_str(), mount.is_device),
+            (Some("/proc"), false)
+        );
+        assert!(mount.number.contains(':'));
+        assert_eq!(Mount::at("/proc/nothing here".as_ref()).unwrap(), None);
+    }
+}
