@@ -52,6 +52,8 @@ pub struct ActionStatus {
     pub sub_phase: Option<RemovalStep>,
     pub volumes_migrated: Option<i64>,
     pub volumes_pending: Option<i64>,
+    /// Tells an action that is asked for again from an edit of another field.
+    pub spec_digest: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

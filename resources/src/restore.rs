@@ -9,7 +9,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::NameRef;
 use crate::schema::fixed;
 
 #[skip_serializing_none]
@@ -23,10 +22,16 @@ use crate::schema::fixed;
 pub struct BackupRestoreSpec {
     /// The StorageCluster, in this namespace.
     pub cluster_name: String,
-    pub backup_ref: NameRef,
+    pub backup_ref: BackupRef,
     pub target_pool: Option<String>,
     pub target_node: Option<String>,
     pub pvc_template: ClaimTemplate,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = fixed(&["name"]))]
+pub struct BackupRef {
+    pub name: String,
 }
 
 #[skip_serializing_none]

@@ -29,7 +29,8 @@ pub fn fixed(fields: &[&str]) -> impl FnMut(&mut Schema) {
 pub fn fixed_at_creation(fields: &[&str]) -> impl FnMut(&mut Schema) {
     move |schema| {
         for field in fields {
-            let rule = format!("self.?{field} == oldSelf.?{field}");
+            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+            let rule = format!("has({old}) ? has({new}) && {new} == {old} : !has({new})");
             add_fixed(schema, field, &rule);
         }
     }

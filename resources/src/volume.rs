@@ -1,5 +1,6 @@
 //! Volume: the record of one volume.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use davit_api::services::Authentication;
@@ -13,8 +14,10 @@ use uuid::Uuid;
 use crate::Bytes;
 use crate::schema::{fixed_at_creation, require};
 
-/// The condition that says whether a volume or snapshot is as wished and can be used.
-pub const READY: &str = "Ready";
+/// The finalizer by which the CSI driver keeps what Kubernetes has not asked it to delete.
+pub const CLAIMED: &str = "davit.internal/claimed";
+/// The annotation that lists the parameters of a volume's class that have no effect.
+pub const IGNORED_PARAMETERS: &str = "davit.internal/ignored-parameters";
 
 const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
@@ -35,10 +38,13 @@ pub struct VolumeSpec {
     pub size: Bytes,
     /// A bound on growth. 0 is no limit.
     pub max_size: Option<Bytes>,
-    /// The NQNs of the clients. With none, it admits the pool's `allowedNodes`, or else no one.
+    /// The NQNs of its clients. With none and no `attachments`, it admits the pool's `allowedNodes`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 223), pattern(r"^\s*nqn\.")))]
     pub allowed_hosts: Vec<String>,
+    /// Further clients: the workers that the CSI driver has published it to, with their NQNs.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub attachments: BTreeMap<String, String>,
     /// By default a new volume is plain, and a clone is like its origin.
     pub encryption: Option<bool>,
     pub qos: Option<VolumeQos>,
