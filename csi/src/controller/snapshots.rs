@@ -1,0 +1,118 @@
+//! Taking, listing and deleting snapshots.
+
+use davit_resources::{Snapshot, SnapshotSpec, SnapshotStatus, Volume, obstacle};
+use kube::api::ListParams;
+use kube::{Api, ResourceExt};
+use tonic::Status;
+use uuid::Uuid;
+
+use crate::objects::{Objects, failure, metadata, refusal};
+use crate::{id_of, required, signed, wire};
+
+pub async fn create(
+    objects: &Objects,
+    call: wire::CreateSnapshotRequest,
+) -> Result<wire::SnapshotEntry, Status> {
+    let name = required("name", &call.name)?;
+    let volume: Volume = objects
+        .get(required("source_volume_id", &call.source_volume_id)?)
+        .await?;
+    let wish = Snapshot {
+        metadata: metadata(name, volume.namespace()),
+        spec: SnapshotSpec {
+            volume: volume.name_any(),
+        },
+        status: None,
+    };
+    let snapshot = objects.create(&wish).await?;
+    let of = status_of(&snapshot).volume_uuid;
+    if snapshot.spec != wish.spec || of.is_some() && of != id_of(&call.source_volume_id) {
+        return Err(Status::already_exists(format!(
+            "snapshot {name} is of another volume"
+        )));
+    }
+    let is_seen = |now: &Snapshot| status_of(now).observed_generation.is_some();
+    let snapshot = objects.wait(&snapshot, is_seen).await?;
+    let snapshot =
+        snapshot.ok_or_else(|| Status::aborted("the snapshot has been deleted meanwhile"))?;
+    let status = status_of(&snapshot);
+    let Some(refusal) = obstacle(&status.conditions)
+        .filter(|_| status.uuid.is_none())
+        .map(refusal)
+    else {
+        return Ok(describe(status));
+    };
+    if refusal.code() != tonic::Code::Unavailable {
+        objects.delete(snapshot, |_| Ok(())).await?;
+    }
+    Err(refusal)
+}
+
+pub async fn delete(objects: &Objects, call: wire::SnapshotRequest) -> Result<(), Status> {
+    match objects
+        .find::<Snapshot>(required("snapshot_id", &call.snapshot_id)?)
+        .await?
+    {
+        Some(snapshot) => objects.delete(snapshot, |_| Ok(())).await,
+        None => Ok(()),
+    }
+}
+
+/// In the order of their UUIDs. A token is the first of the next page, so changes shift nothing.
+pub async fn list(
+    objects: &Objects,
+    call: wire::ListSnapshotsRequest,
+) -> Result<wire::SnapshotPage, Status> {
+    let first = match call.starting_token.as_str() {
+        "" => Uuid::nil(),
+        token => token
+            .parse()
+            .map_err(|_| Status::aborted("that is not a token of ours"))?,
+    };
+    let most = match usize::try_from(call.max_entries) {
+        Ok(0) => usize::MAX,
+        most => most.map_err(|_| Status::invalid_argument("max_entries cannot be negative"))?,
+    };
+    let filters = [
+        ("uuid", &call.snapshot_id),
+        ("volumeUUID", &call.source_volume_id),
+    ];
+    let given = filters.into_iter().filter(|(_, handle)| !handle.is_empty());
+    let selectors = given.map(|(field, handle)| Some(format!("status.{field}={}", id_of(handle)?)));
+    let Some(selectors) = selectors.collect::<Option<Vec<_>>>() else {
+        return Ok(wire::SnapshotPage::default());
+    };
+    let wanted = ListParams::default().fields(&selectors.join(","));
+    let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
+    let found = found
+        .map_err(failure)?
+        .into_iter()
+        .filter_map(|it| it.status);
+    let mut found: Vec<_> = found.filter(|it| it.uuid >= Some(first)).collect();
+    found.sort_by_key(|it| it.uuid);
+    let next = found.get(most).and_then(|it| it.uuid);
+    Ok(wire::SnapshotPage {
+        entries: found.into_iter().take(most).map(describe).collect(),
+        next_token: next.map(|it| it.to_string()).unwrap_or_default(),
+    })
+}
+
+fn status_of(snapshot: &Snapshot) -> SnapshotStatus {
+    snapshot.status.clone().unwrap_or_default()
+}
+
+fn describe(status: SnapshotStatus) -> wire::SnapshotEntry {
+    let time = status.created_at.map(|it| wire::snapshot::Time {
+        seconds: it.0.as_second(),
+    });
+    let snapshot = wire::Snapshot {
+        size_bytes: signed(status.size.unwrap_or_default()),
+        snapshot_id: status.handle.unwrap_or_default(),
+        source_volume_id: status.volume_handle.unwrap_or_default(),
+        creation_time: time,
+        ready_to_use: true,
+    };
+    wire::SnapshotEntry {
+        snapshot: Some(snapshot),
+    }
+}

@@ -1,0 +1,307 @@
+//! Creating, growing and deleting volumes.
+
+use davit_resources::{
+    IGNORED_PARAMETERS, Snapshot, Source, StorageCluster, Volume, VolumeSpec, VolumeState,
+    VolumeStatus, obstacle,
+};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+use tonic::{Code, Status};
+
+use crate::capability::{Usage, size_in};
+use crate::objects::{Objects, failure, metadata, refusal};
+use crate::parameters::{Parameters, RESERVED};
+use crate::wire::{self, content_source};
+use crate::{Map, required, signed, topology};
+
+pub async fn create(
+    objects: &Objects,
+    call: wire::CreateVolumeRequest,
+) -> Result<wire::Volume, Status> {
+    required("name", &call.name)?;
+    check_capabilities(&call.volume_capabilities)?;
+    let class = Parameters(&call.parameters);
+    let mut spec = class.spec(&claim_annotations(objects, class).await?)?;
+    let (cluster, segments) =
+        topology::site(class, &call.accessibility_requirements.unwrap_or_default())?;
+    let namespace = namespace_of_cluster(objects, &cluster).await?;
+    let mut wish = Volume {
+        metadata: metadata(&call.name, Some(namespace.clone())),
+        spec: VolumeSpec::default(),
+        status: None,
+    };
+    let source = call
+        .volume_content_source
+        .as_ref()
+        .and_then(|it| it.kind.as_ref());
+    // A repeated call must succeed although the source has gone since.
+    let earlier = Api::<Volume>::namespaced(objects.0.clone(), &namespace)
+        .get_opt(&wish.name_any())
+        .await
+        .map_err(failure)?;
+    let least;
+    (spec.from, least) = match (resolve(objects, source, &namespace).await, earlier) {
+        (Err(gone), Some(earlier))
+            if gone.code() == Code::NotFound && earlier.spec.from.is_some() =>
+        {
+            (earlier.spec.from.clone(), size_of(&earlier))
+        }
+        (resolved, _) => resolved?,
+    };
+    spec.size = size_in(call.capacity_range, least)?.into();
+    wish.spec = spec;
+    let ignored = class.ignored()?.join(", ");
+    if !ignored.is_empty() {
+        wish.annotations_mut()
+            .insert(IGNORED_PARAMETERS.to_owned(), ignored);
+    }
+
+    let volume = provision(objects, &wish).await?;
+    let mut context = call.parameters.clone();
+    context.retain(|key, _| !key.starts_with(RESERVED));
+    let mut answer = describe(&volume);
+    answer.volume_context.extend(context);
+    answer.content_source = call.volume_content_source;
+    answer
+        .accessible_topology
+        .extend((!segments.is_empty()).then_some(wire::Topology { segments }));
+    Ok(answer)
+}
+
+async fn provision(objects: &Objects, wish: &Volume) -> Result<Volume, Status> {
+    let volume = objects.create(wish).await?;
+    let essence = |spec: &VolumeSpec| {
+        (
+            spec.pool.clone(),
+            spec.size.parse(),
+            spec.from.clone(),
+            spec.encryption,
+        )
+    };
+    if essence(&volume.spec) != essence(&wish.spec) {
+        return Err(Status::already_exists(format!(
+            "volume {} exists with another size, pool, source or encryption",
+            wish.name_any()
+        )));
+    }
+    let volume = settled(objects, &volume).await?;
+    let status = status_of(&volume);
+    let Some(refusal) = obstacle(&status.conditions)
+        .filter(|_| status.uuid.is_none())
+        .map(refusal)
+    else {
+        return Ok(volume);
+    };
+    if refusal.code() != Code::Unavailable {
+        // After any other error the provisioner takes it that nothing is left behind.
+        let is_unmade = |now: &Volume| match status_of(now).uuid {
+            None => Ok(()),
+            Some(_) => Err(Status::aborted("the volume has been made after all")),
+        };
+        objects.delete(volume, is_unmade).await?;
+    }
+    Err(refusal)
+}
+
+pub async fn delete(objects: &Objects, call: wire::VolumeRequest) -> Result<(), Status> {
+    let Some(volume) = objects
+        .find(required("volume_id", &call.volume_id)?)
+        .await?
+    else {
+        return Ok(());
+    };
+    let is_detached = |volume: &Volume| match volume.spec.attachments.keys().next() {
+        None => Ok(()),
+        Some(worker) => Err(Status::failed_precondition(format!(
+            "the volume is published to {worker}"
+        ))),
+    };
+    objects.delete(volume, is_detached).await
+}
+
+pub async fn expand(
+    objects: &Objects,
+    call: wire::ExpandRequest,
+) -> Result<wire::Expansion, Status> {
+    required("volume_id", &call.volume_id)?;
+    let range = call
+        .capacity_range
+        .ok_or_else(|| Status::invalid_argument("capacity_range is required"))?;
+    let size = size_in(Some(range), 0)?;
+    let resize = |at_least: u64| {
+        move |volume: &Volume| {
+            Ok(
+                json!({"spec": {"size": davit_resources::Bytes::from(size_of(volume).max(at_least))}}),
+            )
+        }
+    };
+    let volume = objects
+        .amend(objects.get(&call.volume_id).await?, resize(size))
+        .await?;
+    let volume = settled(objects, &volume).await?;
+    if size_of(&volume) >= size {
+        let capacity_bytes = signed(size_of(&volume));
+        return Ok(wire::Expansion {
+            capacity_bytes,
+            node_expansion_required: true,
+        });
+    }
+    let refusal = why_not(&volume);
+    if refusal.code() != Code::Unavailable {
+        // Else it would grow by surprise once the obstacle is gone.
+        objects.amend(volume, resize(0)).await?;
+    }
+    Err(refusal)
+}
+
+pub async fn report(
+    objects: &Objects,
+    call: wire::VolumeRequest,
+) -> Result<wire::VolumeReport, Status> {
+    let volume: Volume = objects.get(required("volume_id", &call.volume_id)?).await?;
+    let status = status_of(&volume);
+    let message =
+        obstacle(&status.conditions).map_or("the volume is online", |(_, message)| message);
+    let condition = wire::VolumeCondition {
+        abnormal: status.state != Some(VolumeState::Online),
+        message: message.to_owned(),
+    };
+    Ok(wire::VolumeReport {
+        volume: Some(describe(&volume)),
+        status: Some(wire::volume_report::Status {
+            volume_condition: Some(condition),
+        }),
+    })
+}
+
+pub async fn validate(
+    objects: &Objects,
+    call: wire::ValidateRequest,
+) -> Result<wire::Validation, Status> {
+    required("volume_id", &call.volume_id)?;
+    let verdict = check_capabilities(&call.volume_capabilities);
+    if call.volume_capabilities.is_empty() {
+        verdict.clone()?;
+    }
+    objects.get::<Volume>(&call.volume_id).await?;
+    let confirmed = wire::validation::Confirmed {
+        volume_context: call.volume_context,
+        volume_capabilities: call.volume_capabilities,
+    };
+    Ok(wire::Validation {
+        confirmed: verdict.is_ok().then_some(confirmed),
+        message: verdict
+            .err()
+            .map(|it| it.message().to_owned())
+            .unwrap_or_default(),
+    })
+}
+
+/// The volume once the controller has dealt with this copy's spec, for better or worse.
+pub async fn settled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
+    let is_seen = |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
+    let settled = objects.wait(volume, is_seen).await?;
+    settled.ok_or_else(|| Status::aborted("the volume has been deleted meanwhile"))
+}
+
+pub fn why_not(volume: &Volume) -> Status {
+    let changed = || Status::aborted("the volume has been changed meanwhile");
+    obstacle(&status_of(volume).conditions).map_or_else(changed, refusal)
+}
+
+pub fn status_of(volume: &Volume) -> VolumeStatus {
+    volume.status.clone().unwrap_or_default()
+}
+
+fn size_of(volume: &Volume) -> u64 {
+    status_of(volume).size.unwrap_or_default()
+}
+
+fn check_capabilities(capabilities: &[wire::VolumeCapability]) -> Result<(), Status> {
+    Usage::of(capabilities.first())?;
+    capabilities
+        .iter()
+        .try_for_each(|it| Usage::of(Some(it)).map(drop))
+}
+
+fn describe(volume: &Volume) -> wire::Volume {
+    let status = status_of(volume);
+    let paths = status
+        .connections
+        .iter()
+        .map(|it| json!({"ip": it.ip, "port": it.port}));
+    let context = [
+        ("name", volume.name_any()),
+        ("uuid", status.uuid.unwrap_or_default().to_string()),
+        ("nqn", status.nqn.unwrap_or_default()),
+        ("nsId", "1".to_owned()),
+        ("targetType", "tcp".to_owned()),
+        ("connections", Value::from_iter(paths).to_string()),
+    ];
+    wire::Volume {
+        capacity_bytes: signed(size_of(volume)),
+        volume_id: status.handle.unwrap_or_default(),
+        volume_context: context.map(|(key, value)| (key.to_owned(), value)).into(),
+        ..wire::Volume::default()
+    }
+}
+
+async fn claim_annotations(objects: &Objects, class: Parameters<'_>) -> Result<Map, Status> {
+    let part = |name| class.text(&format!("{RESERVED}pvc/{name}"));
+    let Some((namespace, name)) = part("namespace").zip(part("name")) else {
+        return Ok(Map::new());
+    };
+    let claims = Api::<PersistentVolumeClaim>::namespaced(objects.0.clone(), namespace);
+    // The provisioner finishes a call whose claim has gone, to learn what it must delete.
+    let claim = claims.get_opt(name).await.map_err(failure)?;
+    Ok(claim
+        .and_then(|it| it.metadata.annotations)
+        .unwrap_or_default())
+}
+
+async fn namespace_of_cluster(objects: &Objects, id: &str) -> Result<String, Status> {
+    let clusters = Api::<StorageCluster>::all(objects.0.clone())
+        .list(&Default::default())
+        .await;
+    let is_it = |cluster: &StorageCluster| {
+        let uuid = cluster.status.as_ref().and_then(|it| it.uuid.as_ref());
+        uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(id))
+    };
+    let cluster = clusters.map_err(failure)?.into_iter().find(is_it);
+    let namespace = cluster.and_then(|cluster| cluster.namespace());
+    namespace
+        .ok_or_else(|| Status::invalid_argument(format!("no StorageCluster has the UUID {id}")))
+}
+
+/// The object that a new volume starts from, and its size.
+async fn resolve(
+    objects: &Objects,
+    source: Option<&content_source::Kind>,
+    namespace: &str,
+) -> Result<(Option<Source>, u64), Status> {
+    let (source, home, size) = match source {
+        None => return Ok((None, 0)),
+        Some(content_source::Kind::Volume(it)) => {
+            let volume: Volume = objects.get(&it.volume_id).await?;
+            (
+                Source::Volume(volume.name_any()),
+                volume.namespace(),
+                size_of(&volume),
+            )
+        }
+        Some(content_source::Kind::Snapshot(it)) => {
+            let snapshot: Snapshot = objects.get(&it.snapshot_id).await?;
+            let size = snapshot.status.as_ref().and_then(|it| it.size);
+            (
+                Source::Snapshot(snapshot.name_any()),
+                snapshot.namespace(),
+                size.unwrap_or_default(),
+            )
+        }
+    };
+    if home.as_deref() != Some(namespace) {
+        return Err(Status::invalid_argument("the source is in another cluster"));
+    }
+    Ok((Some(source), size))
+}

@@ -1,0 +1,228 @@
+//! Connecting, formatting and mounting a volume, once for each worker.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use davit_api::services::Authentication;
+use davit_api::{Connection, DhchapSecret};
+use davit_attach::{Credentials, Device, Error, Export, FileSystem, Survey, Tuning};
+use davit_resources::{Content, Volume, VolumeState, host_nqn, obstacle};
+use kube::ResourceExt;
+use serde_json::{Value, json};
+use tonic::Status;
+
+use super::{blocking, trouble};
+use crate::capability::{Mounting, Usage};
+use crate::objects::Objects;
+use crate::parameters::Parameters;
+use crate::wire::{Empty, PathRequest, StageRequest};
+use crate::{HOST_NQN, Map, id_of, required};
+
+pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Result<Empty, Status> {
+    required("staging_target_path", &call.staging_target_path)?;
+    let usage = Usage::of(call.volume_capability.as_ref())?;
+    let tuning = Parameters(&call.volume_context).tuning()?;
+    let volume: Volume = objects.get(&call.volume_id).await?;
+    let export = export_of(&volume)?;
+    let host = match call.publish_context.get(HOST_NQN) {
+        Some(admitted) => admitted.clone(),
+        None => host_nqn(&objects.worker(&worker).await?.uid().unwrap_or_default()),
+    };
+    let credentials = credentials(&host, &call.secrets, export.authentication)?;
+    let uuid = export.uuid;
+    let device = blocking(move || davit_attach::connect_to(&export, &credentials).map_err(trouble));
+    let staging = Staging {
+        objects,
+        device: Arc::new(device.await?),
+        read_only: usage.is_read_only(),
+        tuning,
+    };
+    let staged = match usage.mounting {
+        Some(mounting) => {
+            staging
+                .mount(volume, mounting, call.staging_target_path)
+                .await
+        }
+        None if staging.read_only => Ok(()),
+        None => staging.record(volume, Content::Used).await.map(drop),
+    };
+    if staged.is_err() {
+        // Kubelet does not unstage what it could not stage. This leaves a mounted volume alone.
+        blocking(move || davit_attach::release(uuid).map_err(trouble))
+            .await
+            .ok();
+    }
+    staged.map(|()| Empty {})
+}
+
+/// It needs no Kubernetes, and no Volume.
+pub fn unstage(call: PathRequest) -> Result<Empty, Status> {
+    let folder = Path::new(required("staging_target_path", &call.path)?);
+    davit_attach::unmount(folder).map_err(trouble)?;
+    id_of(&call.volume_id)
+        .map_or(Ok(()), davit_attach::release)
+        .map_err(trouble)?;
+    Ok(Empty {})
+}
+
+struct Staging {
+    objects: Objects,
+    device: Arc<Device>,
+    read_only: bool,
+    tuning: Tuning,
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Mount(FileSystem),
+    Format(FileSystem),
+}
+
+impl Staging {
+    async fn mount(
+        &self,
+        mut volume: Volume,
+        mounting: Mounting,
+        folder: String,
+    ) -> Result<(), Status> {
+        let (read_only, tuning) = (self.read_only, self.tuning);
+        let survey = self.on_device(Device::survey).await?;
+        let step = decide(survey, volume.content(), mounting.file_system, read_only);
+        let file_system = match step.map_err(trouble)? {
+            Step::Mount(found) => found,
+            Step::Format(wanted) => {
+                volume = self.record(volume, Content::Formatting).await?;
+                self.on_device(move |device| device.format(wanted, tuning))
+                    .await?;
+                wanted
+            }
+        };
+        // Before the first write to it, so that no data is ever taken for a new volume.
+        self.record(volume, Content::Used).await?;
+        self.on_device(move |device| {
+            device.mount_with(file_system, folder.as_ref(), read_only, &mounting.options)
+        })
+        .await
+    }
+
+    async fn record(&self, volume: Volume, content: Content) -> Result<Volume, Status> {
+        let advance = |now: &Volume| match now.content() {
+            known if known > content => Err(Status::aborted("the volume has been used meanwhile")),
+            _ if now.spec.content == Some(content) => Ok(Value::Null),
+            _ => Ok(json!({"spec": {"content": content}})),
+        };
+        self.objects.amend(volume, advance).await
+    }
+
+    async fn on_device<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Device) -> Result<T, Error> + Send + 'static,
+    ) -> Result<T, Status> {
+        let device = self.device.clone();
+        blocking(move || work(&device).map_err(trouble)).await
+    }
+}
+
+/// A volume is formatted only if its record and its bytes both say that it holds nothing.
+fn decide(
+    survey: Survey,
+    content: Content,
+    wanted: Option<FileSystem>,
+    read_only: bool,
+) -> Result<Step, Error> {
+    match (survey, content) {
+        (Survey::FileSystem(found), _) if wanted.is_none_or(|it| it == found) => {
+            Ok(Step::Mount(found))
+        }
+        (Survey::FileSystem(found), _) => Err(Error::OtherContent(found.name().to_owned())),
+        (Survey::Other(found), _) => Err(Error::OtherContent(found)),
+        (_, Content::Used) | (Survey::Fragments, Content::New) => Err(Error::NotNew),
+        _ if read_only => Err(Error::ReadOnly),
+        _ => Ok(Step::Format(wanted.unwrap_or(FileSystem::Ext4))),
+    }
+}
+
+fn export_of(volume: &Volume) -> Result<Export, Status> {
+    let status = volume.status.clone().unwrap_or_default();
+    // An `Offline` one is tried, since its node may serve while the controller cannot see it.
+    if matches!(status.state, Some(VolumeState::Locked | VolumeState::Lost)) {
+        let cause = obstacle(&status.conditions).map(|(_, message)| message);
+        return Err(Status::unavailable(cause.unwrap_or_default()));
+    }
+    let paths = status.connections.iter().map(|it| Connection {
+        transport: it.transport,
+        ip: it.ip,
+        port: it.port,
+    });
+    Ok(Export {
+        uuid: status.uuid.unwrap_or_default(),
+        size: status.size.unwrap_or_default(),
+        nqn: status.nqn.unwrap_or_default(),
+        connections: paths.collect(),
+        allowed_hosts: status.allowed_hosts,
+        authentication: status.authentication.unwrap_or_default(),
+    })
+}
+
+fn credentials(host: &str, secrets: &Map, needed: Authentication) -> Result<Credentials, Status> {
+    let secret = |key: &str| -> Result<DhchapSecret, Status> {
+        let missing = || {
+            Status::failed_precondition(format!(
+                "the volume needs the node-stage secret of its pool, with the key {key}"
+            ))
+        };
+        let secret = secrets.get(key).ok_or_else(missing)?.parse();
+        secret.map_err(|error| Status::invalid_argument(format!("{key}: {error}")))
+    };
+    let host_nqn = host
+        .parse()
+        .map_err(|error| Status::invalid_argument(format!("{error}")))?;
+    Ok(Credentials {
+        host_nqn: Some(host_nqn),
+        host_secret: (needed != Authentication::None)
+            .then(|| secret("dhchap-secret"))
+            .transpose()?,
+        controller_secret: (needed == Authentication::Mutual)
+            .then(|| secret("dhchap-ctrl-secret"))
+            .transpose()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_blank_new_volume_or_our_own_unfinished_work_is_formatted() {
+        use {Content::*, FileSystem::*};
+        let surveys = [
+            Survey::Blank,
+            Survey::Fragments,
+            Survey::FileSystem(Ext4),
+            Survey::FileSystem(Xfs),
+            Survey::Other("gpt".to_owned()),
+        ];
+        let mut formatted = Vec::new();
+        for (survey, content) in surveys
+            .iter()
+            .flat_map(|it| [New, Formatting, Used].map(|content| (it, content)))
+        {
+            let step = |read_only| decide(survey.clone(), content, Some(Xfs), read_only).ok();
+            if step(false) == Some(Step::Format(Xfs)) {
+                formatted.push((survey.clone(), content));
+            }
+            assert_eq!(
+                step(true),
+                (*survey == Survey::FileSystem(Xfs)).then_some(Step::Mount(Xfs))
+            );
+        }
+        assert_eq!(
+            formatted,
+            [
+                (Survey::Blank, New),
+                (Survey::Blank, Formatting),
+                (Survey::Fragments, Formatting)
+            ]
+        );
+    }
+}

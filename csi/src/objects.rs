@@ -1,0 +1,234 @@
+//! Reading, changing and awaiting objects. Nothing is cached, so no decision rests on an old copy.
+
+use std::fmt::Debug;
+use std::time::Duration;
+
+use davit_resources::{CLAIMED, Obstacle, Snapshot, Volume};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::runtime::wait::await_condition;
+use kube::{Api, Client, Resource, ResourceExt};
+use ring::digest::{SHA256, digest};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tonic::{Code, Status};
+
+use crate::id_of;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+const LONGEST_NAME: usize = 128;
+
+pub trait Kind:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    + Clone
+    + Debug
+    + Serialize
+    + DeserializeOwned
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl Kind for Volume {}
+impl Kind for Snapshot {}
+
+#[derive(Clone)]
+pub struct Objects(pub Client);
+
+impl Objects {
+    pub async fn connect() -> Result<Self, kube::Error> {
+        Client::try_default().await.map(Self)
+    }
+
+    pub fn workers(&self) -> Api<Node> {
+        Api::all(self.0.clone())
+    }
+
+    pub async fn worker(&self, name: &str) -> Result<Node, Status> {
+        let worker = self.workers().get_opt(name).await.map_err(failure)?;
+        worker.ok_or_else(|| Status::not_found(format!("there is no worker {name}")))
+    }
+
+    pub async fn find<K: Kind>(&self, handle: &str) -> Result<Option<K>, Status> {
+        let Some(id) = id_of(handle) else {
+            return Ok(None);
+        };
+        let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
+        let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
+        let mut found = found.map_err(failure)?.items;
+        if found.len() > 1 {
+            return Err(Status::failed_precondition(format!(
+                "several objects have the UUID {id}"
+            )));
+        }
+        Ok(found.pop())
+    }
+
+    pub async fn get<K: Kind>(&self, handle: &str) -> Result<K, Status> {
+        let missing = || Status::not_found(format!("there is no {} {handle}", K::kind(&())));
+        self.find(handle).await?.ok_or_else(missing)
+    }
+
+    /// Gives the one that exists, whatever its spec.
+    pub async fn create<K: Kind>(&self, wish: &K) -> Result<K, Status> {
+        let api = self.api(wish);
+        let object = match api.create(&PostParams::default(), wish).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => api.get(&wish.name_any()).await,
+            created => created,
+        };
+        let object = object.map_err(failure)?;
+        if object.meta().deletion_timestamp.is_some() {
+            return Err(Status::aborted(format!(
+                "{} is still being deleted",
+                wish.name_any()
+            )));
+        }
+        Ok(object)
+    }
+
+    /// Merges what `change` makes of the newest copy, unless that is null.
+    pub async fn amend<K: Kind>(
+        &self,
+        mut object: K,
+        change: impl Fn(&K) -> Result<Value, Status>,
+    ) -> Result<K, Status> {
+        let (api, name, uid) = (self.api(&object), object.name_any(), object.uid());
+        while object.uid() == uid {
+            let mut patch = change(&object)?;
+            if patch.is_null() {
+                return Ok(object);
+            }
+            patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+            match api
+                .patch(&name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
+            {
+                Err(kube::Error::Api(status)) if status.code == 409 => {}
+                patched => return patched.map_err(failure),
+            }
+            object = api.get(&name).await.map_err(failure)?;
+        }
+        Err(Status::aborted(format!("{name} has been replaced")))
+    }
+
+    /// The object once `is_done` holds, or `None` once it is gone.
+    pub async fn wait<K: Kind>(
+        &self,
+        object: &K,
+        is_done: impl Fn(&K) -> bool,
+    ) -> Result<Option<K>, Status> {
+        if is_done(object) {
+            return Ok(Some(object.clone()));
+        }
+        let (name, uid) = (object.name_any(), object.uid());
+        let is_over = |now: Option<&K>| now.is_none_or(|now| now.uid() != uid || is_done(now));
+        let waiting = await_condition(self.api(object), &name, is_over);
+        match tokio::time::timeout(PATIENCE, waiting).await {
+            Ok(Ok(now)) => Ok(now.filter(|now| now.uid() == uid)),
+            Ok(Err(error)) => Err(Status::unavailable(error.to_string())),
+            Err(_) => Err(Status::deadline_exceeded(format!(
+                "the controller has not dealt with {name}; is it running?"
+            ))),
+        }
+    }
+
+    /// Gives up our claim on the object, deletes it, and waits until its data is gone.
+    pub async fn delete<K: Kind>(
+        &self,
+        object: K,
+        may_go: impl Fn(&K) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        let unclaim = |object: &K| {
+            may_go(object)?;
+            let others: Vec<_> = object
+                .finalizers()
+                .iter()
+                .filter(|it| *it != CLAIMED)
+                .collect();
+            Ok(json!({"metadata": {"finalizers": others}}))
+        };
+        let deletion = async {
+            let object = self.amend(object, unclaim).await?;
+            let only_this = DeleteParams::default().preconditions(kube::api::Preconditions {
+                uid: object.uid(),
+                resource_version: None,
+            });
+            self.api(&object)
+                .delete(&object.name_any(), &only_this)
+                .await
+                .map_err(failure)?;
+            self.wait(&object, |_| false).await
+        };
+        match deletion.await {
+            Err(status) if status.code() != Code::NotFound => Err(status),
+            _ => Ok(()),
+        }
+    }
+
+    fn api<K: Kind>(&self, object: &K) -> Api<K> {
+        Api::namespaced(self.0.clone(), &object.namespace().unwrap_or_default())
+    }
+}
+
+/// For a new object. A CSI name may hold any text, and one that Kubernetes would refuse is hashed.
+pub fn metadata(name: &str, namespace: Option<String>) -> ObjectMeta {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let fits = name.len() <= LONGEST_NAME
+        && name.starts_with(is_plain)
+        && name.ends_with(is_plain)
+        && name.chars().all(|c| is_plain(c) || c == '-');
+    let hashed = || {
+        let hash = digest(&SHA256, name.as_bytes());
+        let digits = hash
+            .as_ref()
+            .iter()
+            .take(16)
+            .map(|byte| format!("{byte:02x}"));
+        format!("csi.{}", digits.collect::<String>())
+    };
+    ObjectMeta {
+        name: Some(if fits { name.to_owned() } else { hashed() }),
+        namespace,
+        finalizers: Some(vec![CLAIMED.to_owned()]),
+        ..ObjectMeta::default()
+    }
+}
+
+/// Kubernetes' sidecars take `Unavailable` to mean that the work may still be going on.
+pub fn failure(error: kube::Error) -> Status {
+    match error {
+        kube::Error::Api(status) if status.code == 404 => Status::not_found(&status.message),
+        kube::Error::Api(status) if status.code == 422 => Status::invalid_argument(&status.message),
+        other => Status::unavailable(format!("Kubernetes: {other}")),
+    }
+}
+
+pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
+    use Obstacle::*;
+    let code = match obstacle {
+        InvalidSpec => Code::InvalidArgument,
+        SourceNotFound => Code::NotFound,
+        SizeOutOfRange => Code::OutOfRange,
+        PoolLimit | ThresholdReached | NoCapacity => Code::ResourceExhausted,
+        HostsRefused | InUse | PoolNotReady | ClusterNotReady => Code::FailedPrecondition,
+        SourceNotReady | Offline | Locked | Lost | AgentFailed => Code::Unavailable,
+    };
+    Status::new(code, message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_stay_apart() {
+        let name = |text: &str| metadata(text, None).name.unwrap();
+        assert_eq!(name("pvc-1"), "pvc-1");
+        assert_eq!(name("abc/"), name("abc/"));
+        assert_ne!(name("PVC-1"), name("Pvc-1"));
+        assert_ne!(name(&name("A")), name("A"));
+    }
+}

@@ -1,0 +1,54 @@
+//! Makes the calls of Kubernetes' provisioner and attacher, where those do not run.
+
+use std::error::Error;
+
+use davit_csi::wire::controller_client::ControllerClient;
+use davit_csi::wire::volume_capability::AccessType;
+use davit_csi::wire::*;
+
+const USAGE: &str =
+    "usage: csi-call SOCKET (create NAME BYTES KEY=VALUE... | publish HANDLE WORKER)";
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<(), Box<dyn Error>> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [socket, verb, subject, detail, parameters @ ..] = &arguments[..] else {
+        return Err(USAGE.into());
+    };
+    let mut driver = ControllerClient::connect(format!("unix://{socket}")).await?;
+    let capability = VolumeCapability {
+        access_type: Some(AccessType::Mount(Mount::default())),
+        access_mode: Some(Access {
+            mode: access::Mode::SingleNodeWriter.into(),
+        }),
+    };
+    match verb.as_str() {
+        "create" => {
+            let pairs = parameters.iter().filter_map(|it| it.split_once('='));
+            let call = CreateVolumeRequest {
+                name: subject.clone(),
+                capacity_range: Some(CapacityRange {
+                    required_bytes: detail.parse()?,
+                    limit_bytes: 0,
+                }),
+                volume_capabilities: vec![capability],
+                parameters: pairs
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .collect(),
+                ..Default::default()
+            };
+            let volume = driver.create_volume(call).await?.into_inner().volume;
+            println!("{}", volume.unwrap_or_default().volume_id);
+        }
+        "publish" => {
+            let call = AdmitRequest {
+                volume_id: subject.clone(),
+                node_id: detail.clone(),
+                volume_capability: Some(capability),
+            };
+            driver.controller_publish_volume(call).await?;
+        }
+        _ => return Err(USAGE.into()),
+    }
+    Ok(())
+}
