@@ -1,0 +1,145 @@
+//! Volumes and snapshots.
+//!
+//! Where one goes is written to its status before an agent is asked, and its UUID afterwards. So a
+//! controller that dies in between asks the same agent again, and nothing is ever made twice.
+
+mod creation;
+mod hitch;
+mod ledger;
+mod naming;
+mod placement;
+mod snapshot;
+mod volume;
+mod wish;
+
+use std::collections::HashMap;
+use std::future::ready;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use davit_resources::{Leg, Snapshot, StoragePool, Volume};
+use futures_util::StreamExt;
+use kube::{Api, ResourceExt};
+
+use crate::agents::{Change, Subject};
+use crate::cache::{Cache, Kind};
+use crate::context::Context;
+use crate::runner::{self, Trigger, trigger};
+use crate::sync::lock;
+use ledger::Ledger;
+
+const FINALIZER: &str = "davit.internal/data";
+/// How often something that is not as wished is looked at. A look that finds no change writes nothing.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
+
+/// What the two reconcilers share.
+struct Shared {
+    context: Arc<Context>,
+    snapshots: Cache<Snapshot>,
+    ledger: Mutex<Ledger>,
+}
+
+pub async fn run(context: Arc<Context>) {
+    let snapshots = Cache::watch(Api::all(context.client.clone()), Default::default()).await;
+    let mut changes = context.volumes.changes();
+    let mut ledger = Ledger::default();
+    context.volumes.all().iter().for_each(|it| ledger.note(it));
+    let shared = &Arc::new(Shared {
+        context: context.clone(),
+        snapshots,
+        ledger: ledger.into(),
+    });
+
+    let forget_deleted = async {
+        while let Some(volume) = changes.next().await {
+            let now = context.volumes.beside(&*volume, &volume.name_any());
+            if now.is_none_or(|now| now.uid() != volume.uid()) {
+                lock(&shared.ledger).forget(&volume);
+            }
+        }
+    };
+    let volumes = runner::run(
+        &context,
+        &context.volumes,
+        volume_triggers(&context),
+        |it, _| volume::reconcile(it, shared.clone()),
+    );
+    let snapshots = runner::run(
+        &context,
+        &shared.snapshots,
+        vec![snapshot_trigger(shared)],
+        |it, _| snapshot::reconcile(it, shared.clone()),
+    );
+    tokio::select! {
+        () = forget_deleted => {}
+        () = volumes => {}
+        () = snapshots => {}
+    }
+}
+
+fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
+    // A worker's NQN changes only with its UID.
+    let mut uids = HashMap::new();
+    let new_workers = context.workers.changes().filter(move |worker| {
+        ready(uids.insert(worker.name_any(), worker.uid()) != Some(worker.uid()))
+    });
+    vec![
+        trigger(
+            context,
+            context.agents.changes(),
+            |context, change| match &change.subject {
+                Subject::Volume(name) => naming::objects_named(&context.volumes, name),
+                _ => on_relinked(&context.volumes, change, |it| {
+                    Some(&it.status.as_ref()?.legs)
+                }),
+            },
+        ),
+        trigger(context, context.pools.changes(), |context, pool| {
+            of_pool(context, pool)
+        }),
+        trigger(context, new_workers, |context, worker| {
+            let pools = context
+                .pools
+                .filter(|it| it.spec.allowed_nodes.contains(&worker.name_any()));
+            pools
+                .iter()
+                .flat_map(|pool| of_pool(context, pool))
+                .collect()
+        }),
+    ]
+}
+
+fn snapshot_trigger(shared: &Shared) -> Trigger<Snapshot> {
+    let (context, snapshots) = (&shared.context, shared.snapshots.clone());
+    trigger(
+        context,
+        context.agents.changes(),
+        move |_, change| match &change.subject {
+            Subject::Snapshot { name, .. } => naming::objects_named(&snapshots, name),
+            _ => on_relinked(&snapshots, change, |it| Some(&it.status.as_ref()?.legs)),
+        },
+    )
+}
+
+fn on_relinked<K: Kind>(
+    cache: &Cache<K>,
+    change: &Change,
+    legs: fn(&K) -> Option<&Vec<Leg>>,
+) -> Vec<Arc<K>> {
+    if change.subject != Subject::Link {
+        return Vec::new();
+    }
+    cache.filter(|it| {
+        legs(it)
+            .into_iter()
+            .flatten()
+            .any(|leg| leg.host == change.worker)
+    })
+}
+
+fn of_pool(context: &Context, pool: &StoragePool) -> Vec<Arc<Volume>> {
+    let name = pool.name_any();
+    context
+        .volumes
+        .filter(|it| it.spec.pool == name && it.metadata.namespace == pool.metadata.namespace)
+}

@@ -1,0 +1,99 @@
+//! What the volumes take from pools and nodes, those too that are just being made or grown.
+//!
+//! It is filled from the statuses at start. A reconciler checks and claims under one lock, so
+//! volumes that arrive together cannot pass a limit together.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use davit_resources::Volume;
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::hitch::Hitch;
+
+/// For this long a node that has refused a volume is not asked for it again.
+const SHUN: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub struct Ledger {
+    /// By the volume's UID.
+    claims: HashMap<String, Claim>,
+    /// By namespace and name.
+    pools: HashMap<(String, String), u64>,
+    nodes: HashMap<Uuid, Load>,
+    refusals: HashMap<(String, Uuid), (Instant, Hitch)>,
+}
+
+#[derive(Clone, Copy)]
+struct Claim {
+    node: Uuid,
+    size: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub volumes: usize,
+    pub bytes: u64,
+}
+
+impl Ledger {
+    /// Takes the volume's claim from its status.
+    pub fn note(&mut self, volume: &Volume) {
+        let status = volume.status.as_ref();
+        match status.and_then(|it| it.legs.first().zip(it.size)) {
+            Some((leg, size)) => self.claim(volume, leg.node, size),
+            None => self.forget(volume),
+        }
+    }
+
+    pub fn claim(&mut self, volume: &Volume, node: Uuid, size: u64) {
+        self.forget(volume);
+        self.claims.insert(uid(volume), Claim { node, size });
+        let (load, pool) = (
+            self.nodes.entry(node).or_default(),
+            self.pools.entry(pool(volume)).or_default(),
+        );
+        (load.volumes, load.bytes, *pool) = (load.volumes + 1, load.bytes + size, *pool + size);
+    }
+
+    pub fn forget(&mut self, volume: &Volume) {
+        if let Some(Claim { node, size }) = self.claims.remove(&uid(volume)) {
+            let (load, pool) = (
+                self.nodes.entry(node).or_default(),
+                self.pools.entry(pool(volume)).or_default(),
+            );
+            (load.volumes, load.bytes, *pool) = (load.volumes - 1, load.bytes - size, *pool - size);
+        }
+    }
+
+    pub fn taken_from_pool_of(&self, volume: &Volume) -> u64 {
+        self.pools.get(&pool(volume)).copied().unwrap_or_default()
+    }
+
+    pub fn load(&self, node: Uuid) -> Load {
+        self.nodes.get(&node).copied().unwrap_or_default()
+    }
+
+    pub fn note_refusal(&mut self, volume: &Volume, node: Uuid, why: Hitch) {
+        self.refusals.retain(|_, (when, _)| when.elapsed() < SHUN);
+        self.refusals
+            .insert((uid(volume), node), (Instant::now(), why));
+    }
+
+    pub fn refusal(&self, volume: &Volume, node: Uuid) -> Option<Hitch> {
+        let (when, why) = self.refusals.get(&(uid(volume), node))?;
+        (when.elapsed() < SHUN).then(|| why.clone())
+    }
+}
+
+fn uid(volume: &Volume) -> String {
+    volume.uid().unwrap_or_default()
+}
+
+fn pool(volume: &Volume) -> (String, String) {
+    (
+        volume.namespace().unwrap_or_default(),
+        volume.spec.pool.clone(),
+    )
+}

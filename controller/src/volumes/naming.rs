@@ -1,0 +1,57 @@
+//! The names that volumes and snapshots have on an agent. They follow from the object's name alone,
+//! so an object that is made again after Kubernetes was lost finds its data.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+use ring::digest::{SHA256, digest};
+
+use crate::cache::{Cache, Kind};
+
+const LONGEST: usize = 63;
+const KEPT: usize = 30;
+
+pub fn on_agent(object: &impl Resource) -> String {
+    shorten(format!(
+        "{}.{}",
+        object.name_any(),
+        object.namespace().unwrap_or_default()
+    ))
+}
+
+/// A namespace has no dot, and no object's name has an underscore.
+pub fn objects_named<K: Kind>(cache: &Cache<K>, name: &str) -> Vec<Arc<K>> {
+    if name.contains('_') {
+        return cache.filter(|object| on_agent(object) == name);
+    }
+    let object = name
+        .rsplit_once('.')
+        .and_then(|(name, namespace)| cache.get(namespace, name));
+    object.into_iter().collect()
+}
+
+fn shorten(name: String) -> String {
+    if name.len() <= LONGEST {
+        return name;
+    }
+    let hash = digest(&SHA256, name.as_bytes());
+    let digits = hash.as_ref().iter().take(16).map(|it| format!("{it:02x}"));
+    let start: String = name.chars().take(KEPT).collect();
+    format!("{start}_{}", digits.collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_stay_as_they_are_on_released_drives() {
+        assert_eq!(shorten("v1.davit".to_owned()), "v1.davit");
+        let long = shorten(format!("{}.davit", "a".repeat(60)));
+        assert_eq!(
+            long,
+            format!("{}_1d1c2fff29fdff264a31dd89f1569ea6", "a".repeat(30))
+        );
+        assert!(long.parse::<davit_api::Name>().is_ok());
+    }
+}

@@ -1,0 +1,203 @@
+//! What a Volume and its pool ask of an agent. Nothing here looks beyond its arguments.
+
+use davit_api::services::{Authentication, Limits, Throughput};
+use davit_api::sidecar::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE};
+use davit_api::{HostNqn, Size};
+use davit_resources::{Bytes, Obstacle, StoragePoolSpec, VolumeSpec};
+
+use super::hitch::{Hitch, hitch};
+
+/// All that can be changed in a volume, but its size.
+#[derive(Debug)]
+pub struct Wish {
+    pub hosts: Vec<HostNqn>,
+    pub authenticated: bool,
+    pub qos: Limits,
+    /// What is wrong with the parts that are left out. A bad one never keeps a client from being cut off.
+    pub flaw: Option<Hitch>,
+}
+
+impl Wish {
+    /// `members` are the NQNs of those of the pool's `allowedNodes` that exist.
+    pub fn new(spec: &VolumeSpec, pool: &StoragePoolSpec, members: &[String]) -> Self {
+        let is_closed = !pool.allowed_nodes.is_empty();
+        let mut named: Vec<_> = spec
+            .allowed_hosts
+            .iter()
+            .chain(spec.attachments.values())
+            .collect();
+        if named.is_empty() && members.len() <= MAX_ALLOWED_HOSTS {
+            named.extend(members);
+        }
+        let (mut hosts, mut flaw) = (Vec::new(), None);
+        for name in named {
+            match name.parse::<HostNqn>() {
+                Err(error) => flaw = Some(hitch(Obstacle::InvalidSpec, error)),
+                Ok(host) if hosts.contains(&host) => {}
+                Ok(host) if is_closed && !members.iter().any(|it| it == host.as_str()) => {
+                    flaw = Some(hitch(
+                        Obstacle::HostsRefused,
+                        format!("{} is none of the pool's allowedNodes", host.as_str()),
+                    ));
+                }
+                Ok(_) if hosts.len() == MAX_ALLOWED_HOSTS => {
+                    flaw = Some(hitch(
+                        Obstacle::HostsRefused,
+                        format!("a volume admits at most {MAX_ALLOWED_HOSTS} hosts"),
+                    ));
+                }
+                Ok(host) => hosts.push(host),
+            }
+        }
+        let qos = limits(spec).unwrap_or_else(|why| {
+            flaw = Some(why);
+            Limits::default()
+        });
+        Self {
+            authenticated: pool.dhchap && is_closed && !hosts.is_empty(),
+            hosts,
+            qos,
+            flaw,
+        }
+    }
+
+    pub fn is_met_by(&self, volume: &davit_api::Volume) -> bool {
+        self.hosts
+            .iter()
+            .map(HostNqn::as_str)
+            .eq(&volume.allowed_hosts)
+            && self.authenticated == (volume.authentication != Authentication::None)
+            && self.qos == volume.qos
+    }
+}
+
+/// The size that a volume of `present` bytes is to have. Lowering a bound takes nothing from it.
+pub fn size(spec: &VolumeSpec, pool: &StoragePoolSpec, present: u64) -> Result<u64, Hitch> {
+    let out_of_range = |why| Err(hitch(Obstacle::SizeOutOfRange, why));
+    let wished = bytes(Some(&spec.size))?.0;
+    if !(1..=MAX_VOLUME_SIZE).contains(&wished) {
+        return out_of_range(format!(
+            "size must be between 1 byte and {}",
+            Size(MAX_VOLUME_SIZE)
+        ));
+    }
+    let size = wished.next_multiple_of(ALLOCATION_UNIT);
+    if size < present {
+        return out_of_range(format!("the volume has {present} bytes and cannot shrink"));
+    }
+    let of_pool = pool_bound(pool.logical_volume_max_size.as_deref())?;
+    for (bound, name) in [
+        (bytes(spec.max_size.as_ref())?.0, "maxSize"),
+        (of_pool, "the pool's logicalVolumeMaxSize"),
+    ] {
+        if bound > 0 && wished > bound && size > present {
+            return out_of_range(format!(
+                "{} is more than {name} of {}",
+                Size(size),
+                Size(bound)
+            ));
+        }
+    }
+    Ok(size)
+}
+
+/// 0 is none.
+pub fn pool_bound(text: Option<&str>) -> Result<u64, Hitch> {
+    let size = text
+        .filter(|it| !it.trim().is_empty())
+        .map(str::parse::<Size>)
+        .transpose();
+    Ok(size
+        .map_err(|error| hitch(Obstacle::PoolNotReady, error))?
+        .unwrap_or_default()
+        .0)
+}
+
+fn limits(spec: &VolumeSpec) -> Result<Limits, Hitch> {
+    const LEAST_RATE: Size = Size(64 << 10);
+    let qos = spec.qos.clone().unwrap_or_default();
+    let rates = qos.throughput.unwrap_or_default();
+    let rate = |rate: Option<Bytes>| match bytes(rate.as_ref())? {
+        rate if (Size(1)..LEAST_RATE).contains(&rate) => Err(hitch(
+            Obstacle::InvalidSpec,
+            format!("qos.throughput is in bytes a second, and at least {LEAST_RATE}"),
+        )),
+        rate => Ok(rate),
+    };
+    Ok(Limits {
+        iops: qos.iops.unwrap_or_default().unsigned_abs(),
+        throughput: Throughput {
+            read: rate(rates.read)?,
+            write: rate(rates.write)?,
+            read_write: rate(rates.read_write)?,
+        },
+    })
+}
+
+fn bytes(given: Option<&Bytes>) -> Result<Size, Hitch> {
+    let size = given.map(Bytes::parse).transpose();
+    Ok(size
+        .map_err(|error| hitch(Obstacle::InvalidSpec, error))?
+        .unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_pool_with_allowed_nodes_admits_no_other_host() {
+        let nqn = |name: &str| format!("nqn.2026-01.com.example:{name}");
+        let pool =
+            from_value(json!({"clusterName": "c", "dhchap": true, "allowedNodes": ["a", "b"]}))
+                .unwrap();
+        let wish = |named: &[&str], members: &[&str]| {
+            let spec = VolumeSpec {
+                allowed_hosts: named.iter().map(|it| nqn(it)).collect(),
+                ..VolumeSpec::default()
+            };
+            let wish = Wish::new(
+                &spec,
+                &pool,
+                &members.iter().map(|it| nqn(it)).collect::<Vec<_>>(),
+            );
+            let hosts: String = wish
+                .hosts
+                .iter()
+                .filter_map(|it| it.as_str().chars().last())
+                .collect();
+            (hosts, wish.authenticated, wish.flaw.is_some())
+        };
+        assert_eq!(wish(&[], &["a", "b"]), ("ab".to_owned(), true, false));
+        assert_eq!(
+            wish(&["b", "b\n"], &["a", "b"]),
+            ("b".to_owned(), true, false)
+        );
+        assert_eq!(wish(&["b", "c"], &["a", "b"]), ("b".to_owned(), true, true));
+        assert_eq!(wish(&["c"], &[]), (String::new(), false, true));
+    }
+
+    #[test]
+    fn a_size_is_bounded_only_when_it_grows() {
+        let pool = from_value(json!({"clusterName": "c", "logicalVolumeMaxSize": "4 mi"})).unwrap();
+        let mebibytes = |wished: &str, present: u64| {
+            let spec = from_value(json!({"pool": "p", "size": wished})).unwrap();
+            size(&spec, &pool, present << 20).ok().map(|it| it >> 20)
+        };
+        assert_eq!(
+            [mebibytes("1", 0), mebibytes("4Mi", 1), mebibytes("8Mi", 8)],
+            [Some(1), Some(4), Some(8)]
+        );
+        assert_eq!(
+            [
+                mebibytes("0", 0),
+                mebibytes("5Mi", 4),
+                mebibytes("1Mi", 2),
+                mebibytes("99999999P", 0)
+            ],
+            [None; 4]
+        );
+    }
+}
