@@ -1,27 +1,32 @@
 //! Volume keys. Each is random, and is stored only as wrapped by the key folder or by Vault.
 
 mod folder;
+mod given;
 mod vault;
 
 use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 
-use davit_api::services::{DataKey, KeyProvider, KeyVersion};
+use davit_api::services::{DataKey, KeyProvider, KeyVersion, VaultAccess};
 use davit_api::{Code, Problem};
 use ring::rand::SystemRandom;
 use uuid::Uuid;
 
 use crate::store::StoreError;
 use folder::Folder;
+use given::Given;
 use vault::Vault;
 pub use vault::{VaultError, VaultSettings};
 
 pub struct Keys {
     folder: Folder,
-    vault: Option<Vault>,
-    /// Which of the two wraps. Either unwraps what is its own.
-    provider: KeyProvider,
+    /// That of the config.
+    vault: Option<Arc<Vault>>,
+    given: Given,
+    /// Which wraps, if the config says. Each unwraps what is its own.
+    provider: Option<KeyProvider>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -62,16 +67,28 @@ impl Keys {
         vault: Option<VaultSettings>,
         provider: Option<KeyProvider>,
     ) -> Result<Self, KeyError> {
-        let provider = match (provider, &vault) {
-            (Some(KeyProvider::Vault), None) => return Err(KeyError::NoVault),
-            (Some(provider), _) => provider,
-            (None, Some(_)) => KeyProvider::Vault,
-            (None, None) => KeyProvider::Folder,
-        };
-        Ok(Self {
+        let keys = Self {
+            given: Given::load(&folder)?,
             folder: Folder::new(folder),
-            vault: vault.map(Vault::new).transpose()?,
+            vault: vault.map(Vault::new).transpose()?.map(Arc::new),
             provider,
+        };
+        if provider == Some(KeyProvider::Vault) {
+            keys.vault()?;
+        }
+        Ok(keys)
+    }
+
+    /// From now on keys are wrapped by this Vault, which must prove that it works.
+    pub async fn use_vault(&self, access: VaultAccess) -> Result<KeyVersion, Problem> {
+        if self.vault.is_some() || self.provider == Some(KeyProvider::Folder) {
+            return Err(Code::CannotChange.because(
+                "the agent's config sets `hashicorpVaultSettings` or `keyProvider`; change it there",
+            ));
+        }
+        Ok(KeyVersion {
+            provider: KeyProvider::Vault,
+            version: self.given.replace(access).await?,
         })
     }
 
@@ -81,7 +98,7 @@ impl Keys {
 
     pub async fn wrap(&self, key: &DataKey) -> Result<String, KeyError> {
         let bytes = key.0.as_flattened();
-        let wrapped = match self.provider {
+        let wrapped = match self.provider() {
             KeyProvider::Folder => Wrapped::Folder(self.folder.seal(bytes)?),
             KeyProvider::Vault => Wrapped::Vault(self.vault()?.seal(bytes).await?),
         };
@@ -101,18 +118,25 @@ impl Keys {
 
     /// Makes a new version of the wrapping key. The older ones still unwrap.
     pub async fn rotate(&self) -> Result<KeyVersion, KeyError> {
-        let version = match self.provider {
+        let version = match self.provider() {
             KeyProvider::Folder => self.folder.rotate()?,
             KeyProvider::Vault => self.vault()?.rotate().await?,
         };
         Ok(KeyVersion {
-            provider: self.provider,
+            provider: self.provider(),
             version,
         })
     }
 
-    fn vault(&self) -> Result<&Vault, KeyError> {
-        self.vault.as_ref().ok_or(KeyError::NoVault)
+    fn vault(&self) -> Result<Arc<Vault>, KeyError> {
+        (self.vault.clone().or_else(|| self.given.vault())).ok_or(KeyError::NoVault)
+    }
+
+    fn provider(&self) -> KeyProvider {
+        let implied = self
+            .vault()
+            .map_or(KeyProvider::Folder, |_| KeyProvider::Vault);
+        self.provider.unwrap_or(implied)
     }
 }
 

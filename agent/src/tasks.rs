@@ -20,6 +20,8 @@ const KEPT_OUTCOMES: usize = 256;
 pub struct Tasks {
     folder: PathBuf,
     oldest_first: Mutex<VecDeque<TaskHandle>>,
+    /// Held from looking for an id to taking it.
+    naming: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -49,6 +51,7 @@ impl Tasks {
         let tasks = Self {
             folder,
             oldest_first: Mutex::default(),
+            naming: Mutex::default(),
         };
         for task in stored {
             let interrupted = "the agent stopped during this task; repeat the call";
@@ -69,8 +72,48 @@ impl Tasks {
         T: Serialize,
         F: Future<Output = Result<T, Problem>> + Send + 'static,
     {
+        self.spawn_as(Uuid::new_v4(), operation, target, work)
+    }
+
+    /// Gives the task that has this id instead, unless that was interrupted.
+    pub fn spawn_once<T, F>(
+        &self,
+        id: Uuid,
+        operation: Operation,
+        target: Name,
+        work: impl FnOnce(TaskHandle) -> F,
+    ) -> Result<TaskHandle, Problem>
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
+        let _naming = lock(&self.naming);
+        if let Ok(earlier) = self.get(id) {
+            let task = earlier.view();
+            if (task.operation, &task.target) != (operation, &target) {
+                return Err(Code::InvalidField.because("another call has had this `id`"));
+            }
+            if task.error.is_none_or(|it| it.code != Code::Interrupted) {
+                return Ok(earlier);
+            }
+            lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(&other.0, &earlier.0));
+        }
+        Ok(self.spawn_as(id, operation, target, work))
+    }
+
+    fn spawn_as<T, F>(
+        &self,
+        id: Uuid,
+        operation: Operation,
+        target: Name,
+        work: impl FnOnce(TaskHandle) -> F,
+    ) -> TaskHandle
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
         let task = Task {
-            id: Uuid::new_v4(),
+            id,
             operation,
             target,
             status: TaskStatus::Pending,

@@ -1,21 +1,26 @@
 //! A client of the agent's API.
 
+mod events;
 mod remote;
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full};
 pub use hyper::Method;
-use hyper::body::Bytes;
+use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
+use tokio_rustls::rustls::ClientConfig;
 
-use crate::Problem;
+use crate::{BearerToken, Problem};
+pub use events::Events;
 use remote::Remote;
 pub use remote::{Credentials, RemoteError, read_certificates, tls_provider};
 
@@ -57,6 +62,26 @@ impl Client {
         Ok(Self(Target::Remote(Remote::new(url, credentials)?)))
     }
 
+    /// Like [`Self::remote`], with the authority's PEM as text.
+    pub fn trusting(url: &str, token: BearerToken, ca: &str) -> Result<Self, RemoteError> {
+        Ok(Self(Target::Remote(Remote::trusting(url, token, ca)?)))
+    }
+
+    /// The agent's certificate must be for `name`, whatever its address.
+    pub fn with_tls(address: SocketAddr, name: &str, tls: Arc<ClientConfig>) -> Self {
+        Self(Target::Remote(Remote::with_tls(address, name, tls)))
+    }
+
+    /// Follows `GET /v1/events`.
+    pub async fn events(&self) -> Result<Events, ClientError> {
+        let answer = self.send(Method::GET, "/v1/events", None).await?;
+        if answer.status().is_success() {
+            return Ok(Events::new(answer.into_body()));
+        }
+        let body = answer.collect().await?.to_bytes();
+        Err(serde_json::from_slice::<Problem>(&body)?.into())
+    }
+
     /// Makes one call. An answer without a body is read as JSON's `null`.
     pub async fn call<T: DeserializeOwned>(
         &self,
@@ -92,6 +117,16 @@ impl Client {
         path: &str,
         body: Option<&Value>,
     ) -> Result<(hyper::StatusCode, Bytes), ClientError> {
+        let (head, body) = self.send(method, path, body).await?.into_parts();
+        Ok((head.status, body.collect().await?.to_bytes()))
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<hyper::Response<Incoming>, ClientError> {
         let body = body.map(Value::to_string).unwrap_or_default();
         let request = self
             .request()
@@ -103,8 +138,7 @@ impl Client {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let (head, body) = sender.send_request(request).await?.into_parts();
-        Ok((head.status, body.collect().await?.to_bytes()))
+        Ok(sender.send_request(request).await?)
     }
 
     fn request(&self) -> hyper::http::request::Builder {

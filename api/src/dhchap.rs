@@ -20,6 +20,12 @@ pub enum InvalidSecret {
 }
 
 impl DhchapSecret {
+    /// The key must be random.
+    pub fn from_key(key: [u8; 32]) -> Self {
+        let bytes = [&key[..], &crc32fast::hash(&key).to_le_bytes()].concat();
+        Self(format!("DHHC-1:00:{}:", BASE64_STANDARD.encode(bytes)))
+    }
+
     pub fn expose(&self) -> &str {
         &self.0
     }

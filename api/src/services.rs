@@ -6,7 +6,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use crate::Size;
+use crate::{Request, Size};
 
 /// Per second. What is left out, or 0, has no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -101,6 +101,21 @@ pub struct KeyVersion {
 pub struct Rewrapped {
     /// How many volumes and snapshots.
     pub rewrapped: usize,
+}
+
+/// How an agent reaches the Vault that is to wrap its keys.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VaultAccess {
+    #[serde(rename = "baseURL")]
+    pub base_url: String,
+    pub token: String,
+    /// The authority that vouches for Vault, in PEM.
+    pub ca: String,
+}
+
+impl Request for VaultAccess {
+    const UNSUPPORTED: &[&str] = &[];
 }
 
 /// The 64 bytes of a volume's AES-256-XTS key.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::services::{KeyVersion, Rewrapped};
+use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Code, Problem, Reason, VolumeStatus};
 use uuid::Uuid;
 
@@ -11,6 +11,10 @@ use crate::node::{Node, State};
 use crate::tasks::TaskHandle;
 
 impl Agent {
+    pub async fn use_vault(&self, access: VaultAccess) -> Result<KeyVersion, Problem> {
+        self.keys.use_vault(access).await
+    }
+
     pub async fn rotate_keys(&self, task: TaskHandle) -> Result<KeyVersion, Problem> {
         task.begin()?;
         Ok(self.keys.rotate().await?)

@@ -1,11 +1,12 @@
 //! `/v1/keys`.
 
+use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::services::{KeyVersion, Rewrapped};
+use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Name, Operation};
 
-use super::extract::Query;
+use super::extract::{Body, Nothing, Query};
 use super::tasks::Wait;
 use super::{Answer, Shared};
 
@@ -29,4 +30,15 @@ pub async fn rewrap(State(agent): Shared, Query(wait): Query<Wait>) -> Answer<Re
         async |agent, _, task| agent.rewrap_keys(task).await,
     );
     wait.answer(task).await
+}
+
+/// Have keys wrapped by a Vault from now on, or give its new token
+#[utoipa::path(put, path = "/v1/keys/vault",
+    request_body = VaultAccess, responses((status = OK, body = KeyVersion)))]
+pub async fn use_vault(
+    State(agent): Shared,
+    _: Query<Nothing>,
+    Body(access): Body<VaultAccess>,
+) -> Answer<Json<KeyVersion>> {
+    Ok(Json(agent.use_vault(access).await?))
 }

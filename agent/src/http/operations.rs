@@ -7,6 +7,7 @@ use axum::response::Response;
 use davit_api::{Comment, Name, Node};
 use serde::Deserialize;
 use utoipa::IntoParams;
+use uuid::Uuid;
 
 use super::extract::{Body, Path, Query};
 use super::tasks::Wait;
@@ -17,19 +18,31 @@ use crate::node::Manner;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
+pub struct OperationQuery {
+    wait: Option<bool>,
+    /// The id for its task. A call that repeats one gets that task, and does nothing more.
+    id: Option<Uuid>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
 pub struct StopQuery {
     wait: Option<bool>,
+    /// The id for its task. A call that repeats one gets that task, and does nothing more.
+    id: Option<Uuid>,
     /// Kill the sidecar at once, and ask no hook.
     force: Option<bool>,
 }
 
 impl StopQuery {
-    fn split(self) -> (Manner, Wait) {
-        let manner = match self.force {
+    fn split(self) -> (Manner, OperationQuery) {
+        let Self { wait, id, force } = self;
+        let manner = match force {
             Some(true) => Manner::Forced,
             _ => Manner::Graceful,
         };
-        (manner, Wait { wait: self.wait })
+        (manner, OperationQuery { wait, id })
     }
 }
 
@@ -37,12 +50,14 @@ async fn operate(
     agent: &Arc<Agent>,
     name: Name,
     operation: NodeOperation,
-    wait: Wait,
+    OperationQuery { wait, id }: OperationQuery,
 ) -> Answer<Response> {
-    let task = agent.spawn(operation.kind(), name, async |agent, name, task| {
-        agent.operate(name, operation, task).await
-    });
-    wait.answer(task).await
+    let (id, kind) = (id.unwrap_or_else(Uuid::new_v4), operation.kind());
+    let task = agent.tasks.spawn_once(id, kind, name.clone(), |task| {
+        let agent = agent.clone();
+        async move { agent.operate(name, operation, task).await }
+    })?;
+    Wait { wait }.answer(task).await
 }
 
 /// Stop a node until it is restarted
@@ -53,8 +68,8 @@ pub async fn shut_down(
     Path(name): Path<Name>,
     Query(query): Query<StopQuery>,
 ) -> Answer<Response> {
-    let (manner, wait) = query.split();
-    operate(&agent, name, NodeOperation::ShutDown(manner), wait).await
+    let (manner, query) = query.split();
+    operate(&agent, name, NodeOperation::ShutDown(manner), query).await
 }
 
 /// Start a node afresh
@@ -65,90 +80,90 @@ pub async fn restart(
     Path(name): Path<Name>,
     Query(query): Query<StopQuery>,
 ) -> Answer<Response> {
-    let (manner, wait) = query.split();
-    operate(&agent, name, NodeOperation::Restart(manner), wait).await
+    let (manner, query) = query.split();
+    operate(&agent, name, NodeOperation::Restart(manner), query).await
 }
 
 /// Keep new volumes off a node; it goes on serving those that it has
 #[utoipa::path(post, path = "/v1/nodes/{name}/suspend",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn suspend(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::Suspend, wait).await
+    operate(&agent, name, NodeOperation::Suspend, query).await
 }
 
 /// Let a suspended node take new volumes again
 #[utoipa::path(post, path = "/v1/nodes/{name}/resume",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn resume(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::Resume, wait).await
+    operate(&agent, name, NodeOperation::Resume, query).await
 }
 
 /// Keep the agent from starting, killing or mending a node unasked
 #[utoipa::path(post, path = "/v1/nodes/{name}/freeze",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn freeze(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::Freeze, wait).await
+    operate(&agent, name, NodeOperation::Freeze, query).await
 }
 
 /// Supervise a frozen node again
 #[utoipa::path(post, path = "/v1/nodes/{name}/thaw",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn thaw(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::Thaw, wait).await
+    operate(&agent, name, NodeOperation::Thaw, query).await
 }
 
 /// Restart a node on the sidecar program that lies beside the agent
 #[utoipa::path(post, path = "/v1/nodes/{name}/upgrade",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn upgrade(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::Upgrade, wait).await
+    operate(&agent, name, NodeOperation::Upgrade, query).await
 }
 
 /// Restart a node on the sidecar program that it had before its upgrade
 #[utoipa::path(post, path = "/v1/nodes/{name}/rollback",
-    params(Wait), responses((status = OK, body = Node)))]
+    params(OperationQuery), responses((status = OK, body = Node)))]
 pub async fn rollback(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
 ) -> Answer<Response> {
-    operate(&agent, name, NodeOperation::RollBack, wait).await
+    operate(&agent, name, NodeOperation::RollBack, query).await
 }
 
 /// Leave a note on a node for whoever is on call; a blank one removes it
 #[utoipa::path(put, path = "/v1/nodes/{name}/comment",
-    params(Wait), request_body = Comment, responses((status = OK, body = Node)))]
+    params(OperationQuery), request_body = Comment, responses((status = OK, body = Node)))]
 pub async fn comment(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<OperationQuery>,
     Body(comment): Body<Comment>,
 ) -> Answer<Response> {
     operate(
         &agent,
         name,
         NodeOperation::Comment(comment.checked()?),
-        wait,
+        query,
     )
     .await
 }

@@ -6,7 +6,8 @@ use std::{fs, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_api::client::{Client, ClientError, Credentials, Method, RemoteError};
-use davit_api::{BearerToken, Name};
+use davit_api::services::VaultAccess;
+use davit_api::{BearerToken, InvalidToken, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -28,10 +29,15 @@ pub struct VaultSettings {
 }
 
 pub struct Vault {
-    settings: VaultSettings,
+    source: Source,
     mount: Name,
     key: Name,
     calls: Semaphore,
+}
+
+enum Source {
+    Config(VaultSettings),
+    Given(Client),
 }
 
 pub struct Sealed {
@@ -48,6 +54,8 @@ pub enum VaultError {
     Authority(RemoteError),
     #[error("cannot read Vault's token from {0}: {1}")]
     Token(PathBuf, io::Error),
+    #[error("cannot use Vault's token: {0}")]
+    GivenToken(InvalidToken),
     #[error("cannot reach Vault: {0}")]
     Unreachable(io::Error),
     #[error("Vault did not answer within {ANSWER_LIMIT:?}")]
@@ -72,10 +80,21 @@ impl Vault {
             mount: or(&settings.transit_mount, "transit"),
             key: or(&settings.key, "davit"),
             calls: Semaphore::new(CALLS_AT_ONCE),
-            settings,
+            source: Source::Config(settings.clone()),
         };
-        vault.client(None)?;
+        settings.client(None)?;
         Ok(vault)
+    }
+
+    pub fn given(access: VaultAccess) -> Result<Self, VaultError> {
+        let token = access.token.parse().map_err(VaultError::GivenToken)?;
+        let client = Client::trusting(&access.base_url, token, &access.ca).map_err(unusable)?;
+        Ok(Self {
+            source: Source::Given(client),
+            mount: Name::literal("transit"),
+            key: Name::literal("davit"),
+            calls: Semaphore::new(CALLS_AT_ONCE),
+        })
     }
 
     pub async fn seal(&self, plain: &[u8]) -> Result<Sealed, VaultError> {
@@ -120,7 +139,10 @@ impl Vault {
         let path = format!("/v1/{path}");
         let call = async {
             let _permit = self.calls.acquire().await;
-            let client = self.client(Some(self.token()?))?;
+            let client = match &self.source {
+                Source::Config(settings) => settings.client(Some(settings.token()?))?,
+                Source::Given(client) => client.clone(),
+            };
             let answer = client.exchange(Method::POST, &path, Some(&body)).await;
             answer.map_err(|error| match error {
                 ClientError::UnreachableRemote { cause, .. } => VaultError::Unreachable(cause),
@@ -137,9 +159,11 @@ impl Vault {
         let errors = answer.remove("errors").unwrap_or_default();
         Err(VaultError::Refused(status.as_u16(), errors.to_string()))
     }
+}
 
+impl VaultSettings {
     fn token(&self) -> Result<BearerToken, VaultError> {
-        let path = &self.settings.token_file;
+        let path = &self.token_file;
         let read = || fs::read_to_string(path)?.parse().map_err(io::Error::other);
         read().map_err(|error| VaultError::Token(path.clone(), error))
     }
@@ -147,12 +171,16 @@ impl Vault {
     fn client(&self, token: Option<BearerToken>) -> Result<Client, VaultError> {
         let credentials = Credentials {
             token,
-            ca: self.settings.ca.clone(),
+            ca: self.ca.clone(),
             certificate_and_key: None,
         };
-        Client::remote(&self.settings.base_url, credentials).map_err(|error| match error {
-            RemoteError::Pem(..) | RemoteError::Unusable(..) => VaultError::Authority(error),
-            _ => VaultError::Address,
-        })
+        Client::remote(&self.base_url, credentials).map_err(unusable)
+    }
+}
+
+fn unusable(error: RemoteError) -> VaultError {
+    match error {
+        RemoteError::Pem(..) | RemoteError::Unusable(..) => VaultError::Authority(error),
+        _ => VaultError::Address,
     }
 }

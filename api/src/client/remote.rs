@@ -1,20 +1,29 @@
 //! An agent that is reached over TCP.
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::Uri;
+use socket2::{SockRef, TcpKeepalive};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::client::WantsClientCert;
 use tokio_rustls::rustls::crypto::CryptoProvider;
 use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
+use tokio_rustls::rustls::{self, ClientConfig, ConfigBuilder, RootCertStore};
 
 use super::Stream;
 use crate::BearerToken;
+
+/// A host that vanishes closes nothing, so a quiet stream would wait for it for ever.
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(2))
+    .with_interval(Duration::from_secs(1))
+    .with_retries(3);
 
 /// The files are in PEM.
 #[derive(Debug, Default)]
@@ -31,6 +40,8 @@ pub(super) struct Remote {
     pub token: Option<BearerToken>,
     host: String,
     port: u16,
+    /// For a server that is known by a name that its address does not give.
+    expected: Option<String>,
     tls: Option<Arc<ClientConfig>>,
 }
 
@@ -50,6 +61,23 @@ pub enum RemoteError {
 
 impl Remote {
     pub fn new(url: &str, credentials: Credentials) -> Result<Self, RemoteError> {
+        Self::parse(url, credentials.token.clone(), || configure(&credentials))
+    }
+
+    pub fn trusting(url: &str, token: BearerToken, ca: &str) -> Result<Self, RemoteError> {
+        let origin = Path::new("the given text");
+        Self::parse(url, Some(token), || {
+            let authorities = at_least_one(CertificateDer::pem_slice_iter(ca.as_bytes()));
+            let authorities = authorities.map_err(|it| RemoteError::Pem(origin.into(), it))?;
+            Ok(trust(authorities, origin)?.with_no_client_auth().into())
+        })
+    }
+
+    fn parse(
+        url: &str,
+        token: Option<BearerToken>,
+        configure: impl FnOnce() -> Result<Arc<ClientConfig>, RemoteError>,
+    ) -> Result<Self, RemoteError> {
         let url: Uri = url.trim().parse().map_err(|_| RemoteError::Url)?;
         let authority = url.authority().ok_or(RemoteError::Url)?;
         let host = authority.host().trim_matches(['[', ']']).to_owned();
@@ -60,27 +88,43 @@ impl Remote {
             return Err(RemoteError::Url);
         }
         let (tls, default_port) = match url.scheme_str() {
-            Some("https") => (Some(configure(&credentials)?), 443),
+            Some("https") => (Some(configure()?), 443),
             Some("http") if is_loopback(&host) => (None, 80),
             Some("http") => return Err(RemoteError::Unencrypted(host)),
             _ => return Err(RemoteError::Url),
         };
         Ok(Self {
             authority: authority.to_string(),
-            token: credentials.token,
+            token,
             host,
             port: authority.port_u16().unwrap_or(default_port),
+            expected: None,
             tls,
         })
+    }
+
+    pub fn with_tls(address: SocketAddr, name: &str, tls: Arc<ClientConfig>) -> Self {
+        Self {
+            authority: address.to_string(),
+            token: None,
+            host: address.ip().to_string(),
+            port: address.port(),
+            expected: Some(name.to_owned()),
+            tls: Some(tls),
+        }
     }
 
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
         stream.set_nodelay(true)?;
+        if self.expected.is_some() {
+            SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        }
         let Some(config) = self.tls.clone() else {
             return Ok(Box::new(stream));
         };
-        let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
+        let name = self.expected.as_ref().unwrap_or(&self.host);
+        let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
         Ok(Box::new(
             TlsConnector::from(config).connect(name, stream).await?,
         ))
@@ -96,14 +140,7 @@ fn configure(credentials: &Credentials) -> Result<Arc<ClientConfig>, RemoteError
         read_certificates(path).map_err(|error| RemoteError::Pem(path.clone(), error))
     };
     let ca = credentials.ca.as_ref().ok_or(RemoteError::NoAuthority)?;
-    let mut roots = RootCertStore::empty();
-    for authority in certificates(ca)? {
-        (roots.add(authority)).map_err(|error| RemoteError::Unusable(ca.clone(), error))?;
-    }
-    let builder = ClientConfig::builder_with_provider(tls_provider())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| RemoteError::Unusable(ca.clone(), error))?
-        .with_root_certificates(roots);
+    let builder = trust(certificates(ca)?, ca)?;
     let Some((certificate, key)) = &credentials.certificate_and_key else {
         return Ok(builder.with_no_client_auth().into());
     };
@@ -111,6 +148,20 @@ fn configure(credentials: &Credentials) -> Result<Arc<ClientConfig>, RemoteError
         PrivateKeyDer::from_pem_file(key).map_err(|error| RemoteError::Pem(key.clone(), error))?;
     let config = builder.with_client_auth_cert(certificates(certificate)?, secret);
     (config.map(Arc::new)).map_err(|error| RemoteError::Unusable(key.clone(), error))
+}
+
+fn trust(
+    authorities: Vec<CertificateDer<'static>>,
+    origin: &Path,
+) -> Result<ConfigBuilder<ClientConfig, WantsClientCert>, RemoteError> {
+    let unusable = |error| RemoteError::Unusable(origin.to_owned(), error);
+    let mut roots = RootCertStore::empty();
+    for authority in authorities {
+        roots.add(authority).map_err(unusable)?;
+    }
+    let builder = ClientConfig::builder_with_provider(tls_provider());
+    let builder = builder.with_safe_default_protocol_versions();
+    Ok(builder.map_err(unusable)?.with_root_certificates(roots))
 }
 
 #[allow(
@@ -123,7 +174,13 @@ pub fn tls_provider() -> Arc<CryptoProvider> {
 
 /// All the certificates of a PEM file, which must have one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, pem::Error> {
-    let all: Vec<_> = CertificateDer::pem_file_iter(path)?.collect::<Result<_, _>>()?;
+    at_least_one(CertificateDer::pem_file_iter(path)?)
+}
+
+fn at_least_one<T>(
+    items: impl Iterator<Item = Result<T, pem::Error>>,
+) -> Result<Vec<T>, pem::Error> {
+    let all: Vec<_> = items.collect::<Result<_, _>>()?;
     if all.is_empty() {
         return Err(pem::Error::NoItemsFound);
     }

@@ -1,0 +1,62 @@
+//! The Vault that a caller has named. It is kept in the key folder, as secret as the keys there.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use davit_api::services::VaultAccess;
+
+use super::vault::Vault;
+use super::{KeyError, VaultError};
+use crate::store;
+use crate::sync::lock;
+
+/// Not `.json`, which would be taken for a wrapping key.
+const FILE: &str = "vault";
+
+pub struct Given {
+    folder: PathBuf,
+    vault: Mutex<Option<Arc<Vault>>>,
+}
+
+impl Given {
+    pub fn load(folder: &Path) -> Result<Self, KeyError> {
+        let path = folder.join(FILE);
+        // A key folder that cannot be entered locks its volumes, but must not stop the agent.
+        let stored = if path.exists() {
+            store::read(&path)?
+        } else {
+            None
+        };
+        Ok(Self {
+            folder: folder.to_owned(),
+            vault: Mutex::new(stored.map(Vault::given).transpose()?.map(Arc::new)),
+        })
+    }
+
+    pub fn vault(&self) -> Option<Arc<Vault>> {
+        lock(&self.vault).clone()
+    }
+
+    /// Gives the version of Vault's key. Settings that do not work replace nothing.
+    pub async fn replace(&self, access: VaultAccess) -> Result<u32, KeyError> {
+        let new = Vault::given(access.clone())?;
+        let probe = new.seal(&[0]).await?;
+        new.open(&probe).await?;
+        let mut vault = lock(&self.vault);
+        store::create_folder(&self.folder)?;
+        store::write(&self.folder.join(FILE), &access)?;
+        *vault = Some(new.into());
+        Ok(probe.version().ok_or(VaultError::Misunderstood)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read() {
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/vault-v1");
+        assert!(Given::load(folder.as_ref()).unwrap().vault().is_some());
+    }
+}
