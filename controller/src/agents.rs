@@ -1,0 +1,73 @@
+//! The agents that the controller follows, by the names of their workers.
+
+mod agent;
+mod order;
+mod report;
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex};
+
+use futures_util::stream::BoxStream;
+use tokio::task::AbortHandle;
+
+use crate::certificates::Identity;
+use crate::sync::{Fanout, lock};
+pub use agent::{Agent, CallError};
+pub use order::{Order, Outcome, STEP_LIMIT};
+pub use report::{Report, Subject, is_routine};
+
+pub struct Agents {
+    identity: Arc<Identity>,
+    followed: Mutex<HashMap<String, (Arc<Agent>, AbortHandle)>>,
+    changes: Arc<Fanout<Change>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub worker: String,
+    pub subject: Subject,
+}
+
+impl Agents {
+    pub fn new(identity: Arc<Identity>) -> Self {
+        Self {
+            identity,
+            followed: Mutex::default(),
+            changes: Arc::default(),
+        }
+    }
+
+    pub fn get(&self, worker: &str) -> Option<Arc<Agent>> {
+        Some(lock(&self.followed).get(worker)?.0.clone())
+    }
+
+    pub fn connected(&self, worker: &str) -> Option<Arc<Agent>> {
+        self.get(worker).filter(|agent| agent.report().connected)
+    }
+
+    pub fn changes(&self) -> BoxStream<'static, Change> {
+        self.changes.listen()
+    }
+
+    pub fn follow(&self, worker: &str, address: SocketAddr) -> Arc<Agent> {
+        let mut followed = lock(&self.followed);
+        match followed.get(worker) {
+            Some((agent, _)) if agent.address == address => return agent.clone(),
+            Some((_, task)) => task.abort(),
+            None => {}
+        }
+        let (identity, changes) = (self.identity.clone(), self.changes.clone());
+        let agent = Arc::new(Agent::new(worker.to_owned(), address, identity, changes));
+        let task = tokio::spawn(agent.clone().follow()).abort_handle();
+        followed.insert(worker.to_owned(), (agent.clone(), task));
+        agent
+    }
+
+    pub fn forget(&self, worker: &str) {
+        if let Some((agent, task)) = lock(&self.followed).remove(worker) {
+            task.abort();
+            agent.announce(Subject::Link);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! One host's agent: its stream of events, and calls to it.
+
+use std::net::SocketAddr;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use davit_api::client::{Client, ClientError, Method};
+use davit_api::{Code, Problem};
+use k8s_openapi::jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::sync::{Semaphore, watch};
+use tokio::time::{sleep, timeout};
+
+use super::{Change, Report, Subject};
+use crate::certificates::Identity;
+use crate::names::AGENT_TLS_NAME;
+use crate::step;
+use crate::sync::{Fanout, lock};
+
+/// Well below the agent's limit of connections.
+const CALLS_AT_ONCE: usize = 16;
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+const CONNECT_LIMIT: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(50);
+const LONGEST_RETRY: Duration = Duration::from_secs(1);
+const ECHO_LIMIT: Duration = Duration::from_secs(2);
+
+pub struct Agent {
+    pub worker: String,
+    pub address: SocketAddr,
+    identity: Arc<Identity>,
+    report: Mutex<Report>,
+    advanced: watch::Sender<()>,
+    changes: Arc<Fanout<Change>>,
+    calls: Semaphore,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CallError {
+    #[error(transparent)]
+    Refused(Problem),
+    #[error(transparent)]
+    Failed(ClientError),
+    #[error("the agent at {0} does not answer")]
+    Silent(SocketAddr),
+}
+
+impl From<ClientError> for CallError {
+    fn from(error: ClientError) -> Self {
+        match error {
+            ClientError::Refused(problem) => Self::Refused(problem),
+            error => Self::Failed(error),
+        }
+    }
+}
+
+impl CallError {
+    pub fn code(&self) -> Option<Code> {
+        match self {
+            Self::Refused(problem) => Some(problem.code),
+            _ => None,
+        }
+    }
+}
+
+impl Agent {
+    pub(super) fn new(
+        worker: String,
+        address: SocketAddr,
+        identity: Arc<Identity>,
+        changes: Arc<Fanout<Change>>,
+    ) -> Self {
+        Self {
+            worker,
+            address,
+            identity,
+            report: Mutex::default(),
+            advanced: watch::Sender::new(()),
+            changes,
+            calls: Semaphore::new(CALLS_AT_ONCE),
+        }
+    }
+
+    pub fn report(&self) -> MutexGuard<'_, Report> {
+        lock(&self.report)
+    }
+
+    /// Waits a bounded time for the report to show what a call did.
+    pub async fn until(&self, shows: impl Fn(&Report) -> bool) {
+        let mut advanced = self.advanced.subscribe();
+        let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(&self.report()))).await;
+    }
+
+    /// Gives up when the agent is lost, or after a minute. The work goes on either way.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, CallError> {
+        let mut advanced = self.advanced.subscribe();
+        let lost = async {
+            drop(
+                advanced
+                    .wait_for(|()| self.report().trouble.is_some())
+                    .await,
+            );
+        };
+        let call = async {
+            let _permit = self.calls.acquire().await;
+            self.client().call(method.clone(), path, body).await
+        };
+        let answer = tokio::select! {
+            answer = call => answer?,
+            () = lost => return Err(CallError::Silent(self.address)),
+            () = sleep(CALL_LIMIT) => return Err(CallError::Silent(self.address)),
+        };
+        if matches!(method, Method::PUT | Method::DELETE) {
+            step::done(format_args!("{method} {path} on {}", self.worker));
+        }
+        Ok(answer)
+    }
+
+    pub fn announce(&self, subject: Subject) {
+        self.advanced.send_replace(());
+        let worker = self.worker.clone();
+        self.changes.send(&Change { worker, subject });
+    }
+
+    fn client(&self) -> Client {
+        let tls = self.identity.at(Timestamp::now()).client;
+        Client::with_tls(self.address, AGENT_TLS_NAME, tls)
+    }
+
+    pub(super) async fn follow(self: Arc<Self>) {
+        let mut pause = FIRST_RETRY;
+        loop {
+            let trouble = match self.listen().await {
+                Ok(()) => format!("the agent at {} has hung up", self.address),
+                Err(error) => error.to_string(),
+            };
+            // The first cause stands, so that an agent that stays away changes no status.
+            if self.report().trouble.is_none() {
+                tracing::warn!(worker = self.worker, "{trouble}");
+                let mut report = self.report();
+                (report.connected, report.trouble) = (false, Some(trouble));
+                drop(report);
+                self.announce(Subject::Link);
+                pause = FIRST_RETRY;
+            }
+            sleep(pause).await;
+            pause = LONGEST_RETRY.min(pause * 2);
+        }
+    }
+
+    async fn listen(&self) -> Result<(), CallError> {
+        let silent = |_| CallError::Silent(self.address);
+        let client = self.client();
+        let mut events = (timeout(CONNECT_LIMIT, client.events()).await).map_err(silent)??;
+        // Half a listing must never be taken for all there is.
+        let mut fresh = Report::default();
+        while !fresh.connected {
+            match timeout(CALL_LIMIT, events.next()).await.map_err(silent)?? {
+                Some(event) => fresh.absorb(event),
+                None => return Ok(()),
+            };
+        }
+        *self.report() = fresh;
+        self.announce(Subject::Link);
+        while let Some(event) = events.next().await? {
+            let subject = self.report().absorb(event);
+            subject.into_iter().for_each(|it| self.announce(it));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! Operations on a node, each of which is carried out once however often it is sent.
+
+use std::time::Duration;
+
+use davit_api::client::Method;
+use davit_api::{Code, Task};
+use davit_resources::StorageNode;
+
+use super::{Agents, CallError};
+use crate::{names, step};
+
+/// How long an add, an operation or a step of an action may take.
+pub const STEP_LIMIT: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    Shutdown { force: bool },
+    Restart { force: bool },
+    Suspend,
+    Resume,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Underway,
+    Done,
+    Failed(String),
+}
+
+impl Agents {
+    /// `purpose` tells this order from others of its kind. `None` if the agent cannot be reached.
+    pub async fn order(&self, node: &StorageNode, order: Order, purpose: &str) -> Option<Outcome> {
+        let (agent, name) = (
+            self.connected(&node.spec.worker_node)?,
+            names::agent_node(node),
+        );
+        let (verb, force) = match order {
+            Order::Shutdown { force } => ("shutdown", force),
+            Order::Restart { force } => ("restart", force),
+            Order::Suspend => ("suspend", false),
+            Order::Resume => ("resume", false),
+        };
+        let id = names::derive(&[purpose, name.as_str(), verb]);
+        let force = if force { "&force=true" } else { "" };
+        let path = format!("/v1/nodes/{name}/{verb}?id={id}&wait=false{force}");
+        match agent.call::<Task>(Method::POST, &path, None).await {
+            Ok(Task {
+                error: Some(problem),
+                ..
+            }) => Some(Outcome::Failed(problem.detail)),
+            Ok(task) if task.status.is_final() => Some(Outcome::Done),
+            Ok(_) => {
+                step::done(format_args!("ordering {verb} of {name}"));
+                Some(Outcome::Underway)
+            }
+            Err(CallError::Refused(problem))
+                if !matches!(problem.code, Code::Busy | Code::Interrupted) =>
+            {
+                Some(Outcome::Failed(problem.detail))
+            }
+            Err(error) => {
+                tracing::warn!(node = %name, "cannot order {verb}: {error}");
+                None
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What an agent has said of its host.
+
+use std::collections::BTreeMap;
+
+use davit_api::{Event, Name, Node, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume};
+use uuid::Uuid;
+
+#[derive(Debug, Default)]
+pub struct Report {
+    /// While this is false, the rest is what was last known.
+    pub connected: bool,
+    /// Why it is not connected. Until the first attempt has ended, nothing is known either way.
+    pub trouble: Option<String>,
+    pub nodes: BTreeMap<Name, Node>,
+    pub volumes: BTreeMap<Uuid, Volume>,
+    pub snapshots: BTreeMap<Uuid, Snapshot>,
+    pub pools: BTreeMap<Name, Pool>,
+    pub thresholds: Thresholds,
+    /// The digest of the Vault settings that it was given over this link, and how that went.
+    pub vault: Option<(Uuid, Result<(), String>)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Subject {
+    /// The agent was reached or lost, so anything may have changed.
+    Link,
+    Node(Name),
+    Volume(String),
+    Snapshot {
+        volume: String,
+        name: String,
+    },
+    Pool,
+    Thresholds,
+    Vault,
+    Task,
+}
+
+impl Report {
+    /// Says what the event was about, if that matters to anyone.
+    pub fn absorb(&mut self, event: Event) -> Option<Subject> {
+        let subject = match &event {
+            Event::Node(node) | Event::NodeRemoved(node) => Subject::Node(node.name.clone()),
+            Event::Volume(it) | Event::VolumeRemoved(it) => Subject::Volume(it.name.clone()),
+            Event::Snapshot(it) | Event::SnapshotRemoved(it) => Subject::Snapshot {
+                volume: it.volume.clone(),
+                name: it.name.clone(),
+            },
+            Event::Pool(_) | Event::PoolRemoved(_) => Subject::Pool,
+            Event::Thresholds(_) => Subject::Thresholds,
+            Event::Task(task) if is_routine(task) => return None,
+            Event::Task(_) => Subject::Task,
+            Event::Synced {} => Subject::Link,
+        };
+        match event {
+            Event::Node(node) => drop(self.nodes.insert(node.name.clone(), *node)),
+            Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
+            Event::Volume(volume) => drop(self.volumes.insert(volume.uuid, volume)),
+            Event::VolumeRemoved(volume) => drop(self.volumes.remove(&volume.uuid)),
+            Event::Snapshot(snapshot) => drop(self.snapshots.insert(snapshot.uuid, snapshot)),
+            Event::SnapshotRemoved(snapshot) => drop(self.snapshots.remove(&snapshot.uuid)),
+            Event::Pool(pool) => drop(self.pools.insert(pool.name.clone(), pool)),
+            Event::PoolRemoved(pool) => drop(self.pools.remove(&pool.name)),
+            Event::Thresholds(thresholds) => self.thresholds = thresholds,
+            Event::Task(_) => {}
+            Event::Synced {} => self.connected = true,
+        }
+        Some(subject)
+    }
+
+    pub fn is_pending(&self) -> bool {
+        !self.connected && self.trouble.is_none()
+    }
+}
+
+/// Quick and frequent work, which is worth a mention only if it fails.
+pub fn is_routine(task: &davit_api::Task) -> bool {
+    use Operation::{DeletePool, DeleteSnapshot, DeleteVolume, PutPool, PutSnapshot, PutVolume};
+    task.status != TaskStatus::Failed
+        && matches!(
+            task.operation,
+            PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot | PutPool | DeletePool
+        )
+}

@@ -1,0 +1,222 @@
+//! The objects of one kind, kept current by a watch, and the writes that reconcilers make to them.
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::stream::{BoxStream, StreamExt};
+use kube::api::{Patch, PatchParams};
+use kube::core::Request;
+use kube::core::object::HasStatus;
+use kube::runtime::WatchStreamExt;
+use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use crate::context::is_deleted;
+use crate::error::Error;
+use crate::step;
+use crate::sync::Fanout;
+
+/// After this a writer goes on with a stale cache, which can only make its next write fail.
+const ECHO_LIMIT: Duration = Duration::from_secs(5);
+
+pub trait Kind:
+    Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+impl<K> Kind for K where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
+{
+}
+
+#[derive(Clone)]
+pub struct Cache<K: Kind> {
+    client: Client,
+    store: Store<K>,
+    changes: Arc<Fanout<Arc<K>>>,
+    advanced: watch::Sender<()>,
+}
+
+impl<K: Kind> Cache<K> {
+    /// Returns once it is filled. The watch lasts as long as the process.
+    pub async fn watch(api: Api<K>, config: watcher::Config) -> Self {
+        Self::watch_trimmed(api, config, |_| {}).await
+    }
+
+    /// Only the objects of one name, which RBAC can grant by itself.
+    pub async fn watch_named(client: &Client, name: &str) -> Self {
+        let named = watcher::Config::default().fields(&format!("metadata.name={name}"));
+        Self::watch(Api::all(client.clone()), named).await
+    }
+
+    /// `trim` drops the parts that nobody reads.
+    pub async fn watch_trimmed(api: Api<K>, config: watcher::Config, trim: fn(&mut K)) -> Self {
+        let mut writer = Writer::default();
+        let cache = Self {
+            client: api.clone().into_client(),
+            store: writer.as_reader(),
+            changes: Arc::default(),
+            advanced: watch::Sender::new(()),
+        };
+        let events = watcher::watcher(api, config).default_backoff();
+        let mut events = (events.modify(move |object| {
+            object.meta_mut().managed_fields = None;
+            trim(object);
+        }))
+        .boxed();
+        let this = cache.clone();
+        tokio::spawn(async move {
+            while let Some(event) = events.next().await {
+                match event {
+                    Ok(event) => this.absorb(&mut writer, event),
+                    Err(error) => tracing::warn!(%error, "cannot watch {}", K::plural(&())),
+                }
+            }
+        });
+        // This fails only without a writer, which the task above keeps.
+        let _ = cache.store.wait_until_ready().await;
+        cache
+    }
+
+    fn absorb(&self, writer: &mut Writer<K>, event: Event<K>) {
+        let before = matches!(event, Event::InitDone).then(|| self.all());
+        writer.apply_watcher_event(&event);
+        match event {
+            Event::Apply(object) | Event::Delete(object) => {
+                let shared = self.store.get(&ObjectRef::from_obj(&object));
+                self.changes.send(&shared.unwrap_or_else(|| object.into()));
+            }
+            Event::InitDone => self.announce_difference(before.unwrap_or_default()),
+            Event::Init | Event::InitApply(_) => return,
+        }
+        self.advanced.send_replace(());
+    }
+
+    /// A new listing does not say what changed or went while the watch was broken.
+    fn announce_difference(&self, before: Vec<Arc<K>>) {
+        let mut gone: HashMap<_, _> = before.into_iter().map(|it| (it.uid(), it)).collect();
+        for object in self.all() {
+            let old = gone.remove(&object.uid());
+            if old.is_none_or(|old| old.resource_version() != object.resource_version()) {
+                self.changes.send(&object);
+            }
+        }
+        gone.values().for_each(|object| self.changes.send(object));
+    }
+
+    /// A kind without namespaces takes `""`.
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        let mut key = ObjectRef::new(name);
+        key.namespace = Some(namespace.to_owned()).filter(|it| !it.is_empty());
+        self.store.get(&key)
+    }
+
+    /// The object of that name in the namespace of `other`.
+    pub fn beside(&self, other: &impl Resource, name: &str) -> Option<Arc<K>> {
+        self.get(other.meta().namespace.as_deref()?, name)
+    }
+
+    pub fn all(&self) -> Vec<Arc<K>> {
+        self.store.state()
+    }
+
+    pub fn filter(&self, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
+        self.store.state_filter(wanted)
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
+        self.filter(|object| object.meta().namespace.as_deref() == Some(namespace))
+    }
+
+    pub fn store(&self) -> Store<K> {
+        self.store.clone()
+    }
+
+    /// Each object that is made, changed or deleted from now on, once the cache shows that.
+    pub fn changes(&self) -> BoxStream<'static, Arc<K>> {
+        self.changes.listen()
+    }
+
+    /// Waits a bounded time for the cache to show something.
+    pub async fn until(&self, shows: impl Fn(&Self) -> bool) {
+        let mut advanced = self.advanced.subscribe();
+        let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(self))).await;
+    }
+
+    /// Like all writes here, it gives the object as it is afterwards, fails if someone else changed
+    /// it first, and does nothing if there is nothing to change.
+    pub async fn set_status(&self, object: &K, status: &K::Status) -> Result<K, Error>
+    where
+        K: HasStatus,
+        K::Status: Serialize + PartialEq,
+    {
+        if object.status() == Some(status) {
+            return Ok(object.clone());
+        }
+        self.set(object, "/status", status).await
+    }
+
+    /// Replaces the whole field at a JSON pointer.
+    pub async fn set(&self, object: &K, path: &str, value: &impl Serialize) -> Result<K, Error> {
+        let patch = serde_json::from_value(json!([
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": object.resource_version()},
+            {"op": "add", "path": path, "value": value},
+        ]))?;
+        let part = if path == "/status" { path } else { "" };
+        self.write(object, part, Patch::Json(patch)).await
+    }
+
+    pub async fn add_finalizer(&self, object: &K, name: &str) -> Result<K, Error> {
+        if object.finalizers().iter().any(|it| it == name) {
+            return Ok(object.clone());
+        }
+        let all = [object.finalizers(), &[name.to_owned()]].concat();
+        self.merge(object, json!({"metadata": {"finalizers": all}}))
+            .await
+    }
+
+    pub async fn remove_finalizer(&self, object: &K, name: &str) -> Result<K, Error> {
+        let rest: Vec<_> = (object.finalizers().iter().filter(|it| *it != name)).collect();
+        if rest.len() == object.finalizers().len() {
+            return Ok(object.clone());
+        }
+        self.merge(object, json!({"metadata": {"finalizers": rest}}))
+            .await
+    }
+
+    /// Applies a JSON merge patch.
+    pub async fn merge(&self, object: &K, mut patch: Value) -> Result<K, Error> {
+        patch["metadata"]["resourceVersion"] = json!(object.resource_version());
+        self.write(object, "", Patch::Merge(patch)).await
+    }
+
+    async fn write(&self, object: &K, part: &str, patch: Patch<Value>) -> Result<K, Error> {
+        let path = Request::new(K::url_path(&(), object.meta().namespace.as_deref()));
+        let (name, params) = (object.name_any(), PatchParams::default());
+        let request = match part.strip_prefix('/') {
+            Some(part) => path.patch_subresource(part, &name, &params, &patch),
+            None => path.patch(&name, &params, &patch),
+        };
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let written: K = self.client.request(request).await?;
+        step::done(format_args!("writing {} {name}{part}", K::kind(&())));
+        // Otherwise the next reconcile could act on what this write has just overtaken.
+        let (key, old) = (ObjectRef::from_obj(object), object.resource_version());
+        // An object that goes with its last finalizer is given back with its old version.
+        if written.resource_version() != old
+            || is_deleted(&written) && written.finalizers().is_empty()
+        {
+            let version = |cache: &Self| cache.store.get(&key)?.resource_version();
+            self.until(|cache| version(cache) != old).await;
+        }
+        Ok(written)
+    }
+}

@@ -1,0 +1,212 @@
+//! StorageCluster.
+
+mod action;
+mod recycle;
+mod settings;
+mod state;
+mod survey;
+pub mod vault;
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_api::word;
+use davit_resources::{
+    ActionState, ClusterAction, ClusterState, StorageCluster, StorageClusterStatus,
+};
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use kube::{Resource, ResourceExt};
+
+use crate::agents::{Outcome, Subject};
+use crate::conditions::{self, Obstacle, READY, SUPPORTED};
+use crate::context::{Context, is_deleted};
+use crate::error::Error;
+use crate::runner::{self, Action, trigger_all};
+use crate::{names, workloads};
+use action::{Command, Outcomes};
+pub use settings::thresholds;
+use state::{Member, Roster};
+use survey::HAS_SPACE;
+use vault::VAULT_READY;
+
+const FINALIZER: &str = "storage.simplyblock.io/cluster-finalizer";
+/// For deadlines and pods. All else that an action waits for wakes it.
+const ACTION_POLL: Duration = Duration::from_secs(2);
+
+pub async fn run(context: Arc<Context>) {
+    let reports = context.agents.changes().filter(|change| {
+        use Subject::{Pool, Snapshot, Volume};
+        ready(!matches!(
+            change.subject,
+            Volume(_) | Snapshot { .. } | Pool
+        ))
+    });
+    let clusters = &context.clusters;
+    let triggers = vec![
+        trigger_all(clusters, reports),
+        trigger_all(clusters, context.nodes.changes()),
+        trigger_all(clusters, context.sets.changes()),
+        trigger_all(clusters, context.pools.changes()),
+        trigger_all(clusters, context.vault_secrets.changes()),
+    ];
+    runner::run(&context, clusters, triggers, reconcile).await;
+}
+
+/// The cluster that an object names, once that has its UUID.
+pub fn find(
+    context: &Context,
+    from: &impl Resource,
+    name: &str,
+) -> Result<Arc<StorageCluster>, Obstacle> {
+    match context.clusters.beside(from, name) {
+        Some(cluster) if uuid(&cluster).is_some() => Ok(cluster),
+        Some(_) => Err(Obstacle::new("Waiting", "its cluster is being made")),
+        None => Err(Obstacle::new(
+            "InvalidClusterReference",
+            format!("this namespace has no StorageCluster {name:?}"),
+        )),
+    }
+}
+
+pub fn uuid(cluster: &StorageCluster) -> Option<&str> {
+    cluster.status.as_ref()?.uuid.as_deref()
+}
+
+async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Result<Action, Error> {
+    let cluster = match is_deleted(&*cluster) {
+        false => context.clusters.add_finalizer(&cluster, FINALIZER).await?,
+        true if dependents(&context, &cluster).is_some() => (*cluster).clone(),
+        true => {
+            (context.clusters.remove_finalizer(&cluster, FINALIZER)).await?;
+            return Ok(Action::await_change());
+        }
+    };
+    let (roster, now) = (survey::roster(&context, &cluster), conditions::now());
+    let mut status = cluster.status.clone().unwrap_or_default();
+    action::begin(&cluster, &mut status, &roster, &now);
+    describe(&context, &cluster, &roster, &mut status);
+    // Stored first, so that no order goes out for a step that could be forgotten.
+    let cluster = store(&context, &cluster, &status).await?;
+    if action::running(&status).is_none() {
+        return Ok(Action::await_change());
+    }
+    let outcomes = send(&context, &cluster, &status, &roster).await?;
+    action::advance(&cluster, &mut status, &roster, &outcomes, &now);
+    store(&context, &cluster, &status).await?;
+    Ok(Action::requeue(ACTION_POLL))
+}
+
+fn dependents(context: &Context, cluster: &StorageCluster) -> Option<Obstacle> {
+    let (sets, pools) = (context.sets_of(cluster), context.pools_of(cluster));
+    let sets = sets
+        .iter()
+        .map(|it| format!("StorageNodeSet {}", it.name_any()));
+    let pools = pools
+        .iter()
+        .map(|it| format!("StoragePool {}", it.name_any()));
+    let all: Vec<_> = sets.chain(pools).collect();
+    (!all.is_empty()).then(|| Obstacle::new("Deleting", format!("delete {} first", all.join(", "))))
+}
+
+fn describe(
+    context: &Context,
+    cluster: &StorageCluster,
+    roster: &Roster,
+    status: &mut StorageClusterStatus,
+) {
+    let (spec, generation) = (&cluster.spec, cluster.metadata.generation);
+    let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
+    // Derived, so that volume handles hold when the object is made again.
+    let derived = || names::derive(&[&context.site, &namespace, &name]).to_string();
+    let uuid = status.uuid.get_or_insert_with(derived);
+    status.nqn = Some(format!("nqn.2023-02.io.simplyblock:{uuid}"));
+    let (data, parity) = settings::stripe(spec);
+    let hosts = usize::try_from(data.saturating_add(parity)).unwrap_or(usize::MAX);
+    let forced = action::running(status) == Some(ClusterAction::Activate);
+    let (state, trouble) = match settings::unservable(spec) {
+        None => roster.state(status.status, hosts, forced),
+        obstacle => (ClusterState::Unready, obstacle),
+    };
+    status.status = Some(state);
+    status.cluster_name = Some(name);
+    (status.configured, status.rebalancing) = (Some(true), Some(false));
+    status.storage_nodes = roster.members.len().try_into().ok();
+    status.erasure_coding_scheme = Some(format!("{data}x{parity}"));
+    status.max_fault_tolerance = Some(parity);
+    let restarts = spec.max_concurrent_worker_restarts.unwrap_or(1);
+    status.max_concurrent_worker_restarts = Some(restarts.min(parity));
+    status.observed_generation = generation;
+
+    let deleting = is_deleted(cluster).then(|| dependents(context, cluster));
+    let verdicts = [
+        (READY, Some(deleting.flatten().or(trouble))),
+        (SUPPORTED, Some(settings::unsupported(spec))),
+        (HAS_SPACE, survey::space(context, cluster, roster)),
+        (VAULT_READY, survey::vault(context, cluster, roster)),
+    ];
+    for (kind, verdict) in verdicts {
+        if let Some(obstacle) = verdict {
+            conditions::judge(&mut status.conditions, generation, kind, obstacle.as_ref());
+        }
+    }
+}
+
+async fn store(
+    context: &Context,
+    cluster: &StorageCluster,
+    new: &StorageClusterStatus,
+) -> Result<StorageCluster, Error> {
+    let stored = context.clusters.set_status(cluster, new).await?;
+    let old = cluster.status.clone().unwrap_or_default();
+    let kinds = [SUPPORTED, HAS_SPACE, VAULT_READY];
+    (context.warn_of(cluster, &kinds, &old.conditions, &new.conditions)).await;
+    if let Some(state) = new.status.filter(|_| old.status != new.status) {
+        let text = format!("the cluster is {}", word(state));
+        context.note(cluster, "StatusChanged", text).await;
+    }
+    if let Some(ended) = (new.action_status.as_ref()).filter(|_| action::running(&old).is_some()) {
+        let text = ended.message.as_deref().unwrap_or_default();
+        match ended.state {
+            Some(ActionState::Success) => context.note(cluster, "ActionSucceeded", text).await,
+            Some(ActionState::Failed) => context.warn(cluster, "ActionFailed", text).await,
+            _ => {}
+        }
+    }
+    Ok(stored)
+}
+
+async fn send(
+    context: &Context,
+    cluster: &StorageCluster,
+    status: &StorageClusterStatus,
+    roster: &Roster,
+) -> Result<Outcomes, Error> {
+    let stored = status.action_status.clone().unwrap_or_default();
+    let generation = stored.observed_generation.unwrap_or_default();
+    let run = format!("{}/{generation}", cluster.uid().unwrap_or_default());
+    let since = stored.updated_at.unwrap_or_else(conditions::now).0;
+    let one = async |(member, command): (&Member, Command)| {
+        let Some(node) = context.nodes.beside(cluster, &member.name) else {
+            return Ok(None);
+        };
+        let outcome = match (command, context.set_of(&node)) {
+            (Command::Node(order), _) => context.agents.order(&node, order, &run).await,
+            (Command::RefreshAgent, Some(set)) if !context.options.external_agents => {
+                match workloads::refresh_agent(context, &set, &member.worker, since).await? {
+                    true => Some(Outcome::Done),
+                    false => Some(Outcome::Underway),
+                }
+            }
+            (Command::RefreshAgent, _) => Some(Outcome::Done),
+        };
+        Ok(outcome.map(|outcome| (member.name.clone(), outcome)))
+    };
+    let mut calls = Vec::new();
+    for order in action::orders(status, roster) {
+        calls.push(one(order));
+    }
+    let answers = join_all(calls).await;
+    answers.into_iter().filter_map(Result::transpose).collect()
+}

@@ -1,0 +1,173 @@
+//! A cluster's actions, as a state machine whose whole state is in the status.
+//!
+//! [`begin`] takes up a new wish, [`orders`] says what the stored state calls for, and [`advance`]
+//! moves on by what came of that. Orders are carried out once however often they are sent.
+
+use std::collections::BTreeMap;
+
+use davit_api::word;
+use davit_resources::{
+    ActionState, ActionStatus, ClusterAction, ClusterState, NodeRecycleStatus, NodeState,
+    StorageCluster, StorageClusterStatus,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::json;
+
+use super::state::{Member, Roster};
+use super::{recycle, settings};
+use crate::agents::{Order, Outcome, STEP_LIMIT};
+use crate::names;
+use crate::node::serves;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Node(Order),
+    RefreshAgent,
+}
+
+/// By the names of the nodes that were sent a command.
+pub type Outcomes = BTreeMap<String, Outcome>;
+
+pub enum Verdict {
+    Wait(String),
+    /// A step is done, so the next gets its own time.
+    Moved(String),
+    Succeed,
+    Fail(String),
+}
+
+pub fn running(status: &StorageClusterStatus) -> Option<ClusterAction> {
+    let stored = status.action_status.as_ref()?;
+    let action = serde_json::from_value(json!(stored.action)).ok()?;
+    (stored.state == Some(ActionState::Running)).then_some(action)
+}
+
+/// An edit of another field must not restart a cluster again. So an action that has ended runs anew
+/// only after it was cleared, which shows as a new generation of the same spec if we missed that.
+pub fn begin(
+    cluster: &StorageCluster,
+    status: &mut StorageClusterStatus,
+    roster: &Roster,
+    now: &Time,
+) {
+    let generation = cluster.metadata.generation;
+    let digest = Some(names::tag(&[&json!(cluster.spec).to_string()]));
+    let is_running = running(status).is_some();
+    let Some(wish) = cluster.spec.action else {
+        (status.action_status.iter_mut()).for_each(|stored| stored.spec_digest = None);
+        return;
+    };
+    if let Some(stored) = &mut status.action_status
+        && stored.action == Some(word(wish))
+    {
+        let is_repeated = stored.observed_generation != generation && stored.spec_digest == digest;
+        if is_running || !(stored.spec_digest.is_none() || is_repeated) {
+            stored.spec_digest = digest;
+            // The generation of a running action names its orders.
+            if !is_running {
+                stored.observed_generation = generation;
+            }
+            return;
+        }
+    }
+    status.action_status = Some(ActionStatus {
+        action: Some(word(wish)),
+        state: Some(ActionState::Running),
+        updated_at: Some(now.clone()),
+        observed_generation: generation,
+        triggered: Some(false),
+        spec_digest: digest,
+        ..ActionStatus::default()
+    });
+    status.node_recycle_status = (wish == ClusterAction::NodeRecycle).then(|| NodeRecycleStatus {
+        pending_nodes: roster.members.iter().map(|it| it.uuid.clone()).collect(),
+        ..NodeRecycleStatus::default()
+    });
+}
+
+pub fn orders<'a>(status: &StorageClusterStatus, roster: &'a Roster) -> Vec<(&'a Member, Command)> {
+    let all = |order, wanted: fn(&Member) -> bool| {
+        let chosen = roster.members.iter().filter(|member| wanted(member));
+        chosen.map(|it| (it, Command::Node(order))).collect()
+    };
+    let restart = Order::Restart { force: false };
+    let mut orders: Vec<_> = match running(status) {
+        Some(ClusterAction::Activate | ClusterAction::Start) => all(restart, |member| {
+            matches!(member.state, NodeState::Offline | NodeState::Down)
+        }),
+        Some(ClusterAction::Shutdown) => all(Order::Shutdown { force: false }, |_| true),
+        // One order, so that no node stays down if the controller ends between the halves.
+        Some(ClusterAction::Restart) => all(restart, |_| true),
+        Some(ClusterAction::NodeRecycle) => Vec::from_iter(recycle::order(status, roster)),
+        Some(ClusterAction::Expand) | None => Vec::new(),
+    };
+    orders.retain(|(member, _)| !member.locked);
+    orders
+}
+
+pub fn advance(
+    cluster: &StorageCluster,
+    status: &mut StorageClusterStatus,
+    roster: &Roster,
+    outcomes: &Outcomes,
+    now: &Time,
+) {
+    let Some(action) = running(status) else {
+        return;
+    };
+    let failure = outcomes.iter().find_map(|(node, outcome)| match outcome {
+        Outcome::Failed(cause) => Some(Verdict::Fail(format!("{node}: {cause}"))),
+        _ => None,
+    });
+    let verdict = failure.unwrap_or_else(|| judge(cluster, action, status, roster, outcomes));
+    let stored = status.action_status.get_or_insert_default();
+    let is_late = (stored.updated_at.as_ref()).is_some_and(|since| now.0 >= since.0 + STEP_LIMIT);
+    if !outcomes.is_empty() {
+        stored.triggered = Some(true);
+    }
+    let (state, message) = match verdict {
+        Verdict::Wait(message) if !is_late => return stored.message = Some(message),
+        Verdict::Wait(message) => (ActionState::Failed, format!("timed out: {message}")),
+        Verdict::Moved(message) => (ActionState::Running, message),
+        Verdict::Succeed => (ActionState::Success, format!("{} is done", word(action))),
+        Verdict::Fail(message) => (ActionState::Failed, message),
+    };
+    (stored.state, stored.message) = (Some(state), Some(message));
+    stored.updated_at = Some(now.clone());
+    if state != ActionState::Running {
+        stored.observed_generation = cluster.metadata.generation;
+    }
+}
+
+fn judge(
+    cluster: &StorageCluster,
+    action: ClusterAction,
+    status: &mut StorageClusterStatus,
+    roster: &Roster,
+    outcomes: &Outcomes,
+) -> Verdict {
+    let is_done = |member: &Member| outcomes.get(&member.name) == Some(&Outcome::Done);
+    let mut late = match action {
+        ClusterAction::NodeRecycle => return recycle::judge(cluster, status, roster, outcomes),
+        ClusterAction::Shutdown => {
+            roster.names(|it| !is_done(it) || it.state != NodeState::Offline)
+        }
+        ClusterAction::Restart => roster.names(|it| !is_done(it) || !serves(it.state)),
+        _ => roster.names(|it| !serves(it.state)),
+    };
+    if action == ClusterAction::Expand {
+        late.extend(roster.awaited.iter().map(String::as_str));
+    }
+    let needs_activity = !matches!(action, ClusterAction::Shutdown | ClusterAction::Restart);
+    match settings::unservable(&cluster.spec) {
+        _ if !late.is_empty() => Verdict::Wait(format!("waiting for {}", late.join(", "))),
+        Some(obstacle) if needs_activity => Verdict::Fail(obstacle.message),
+        _ if needs_activity && status.status == Some(ClusterState::Unready) => {
+            Verdict::Wait("waiting for enough nodes to activate the cluster".to_owned())
+        }
+        _ => Verdict::Succeed,
+    }
+}
+
+#[cfg(test)]
+mod tests;

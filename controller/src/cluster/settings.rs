@@ -1,0 +1,172 @@
+//! A cluster's spec, with its implied values.
+
+use davit_api::{Level, Threshold, ThresholdsSpec};
+use davit_resources::{self as resources, StorageClusterSpec};
+
+use crate::conditions::{self, Obstacle};
+use crate::context::Usage;
+
+/// The counts of data and of parity chunks.
+pub fn stripe(spec: &StorageClusterSpec) -> (i32, i32) {
+    let stripe = spec.stripe.clone().unwrap_or_default();
+    (
+        stripe.data_chunks.unwrap_or(1),
+        stripe.parity_chunks.unwrap_or(1),
+    )
+}
+
+pub fn thresholds(spec: &StorageClusterSpec) -> ThresholdsSpec {
+    let read = |given: &Option<resources::Threshold>, capacity, provisioned| {
+        let given = given.clone().unwrap_or_default();
+        let or = |value: Option<i32>, implied| {
+            (value.filter(|it| *it > 0)).map_or(implied, i32::unsigned_abs)
+        };
+        Threshold {
+            capacity: or(given.capacity, capacity).min(100) as u8,
+            provisioned_capacity: or(given.provisioned_capacity, provisioned),
+        }
+    };
+    let warning = read(&spec.warning_threshold, 80, 180);
+    let critical = read(&spec.critical_threshold, 90, 190);
+    ThresholdsSpec {
+        warning_threshold: Threshold {
+            capacity: warning.capacity.min(critical.capacity),
+            provisioned_capacity: (warning.provisioned_capacity).min(critical.provisioned_capacity),
+        },
+        critical_threshold: critical,
+    }
+}
+
+/// The message has no figure that moves, so that writing data writes no status.
+pub fn shortage(bounds: ThresholdsSpec, usage: Usage, fullest_drive: Level) -> Option<Obstacle> {
+    let provisioned = |percent: u32| {
+        usage.capacity > 0
+            && u128::from(usage.provisioned) * 100
+                >= u128::from(usage.capacity) * u128::from(percent)
+    };
+    let levels = [
+        (
+            "CapacityCritical",
+            Level::Critical,
+            bounds.critical_threshold,
+        ),
+        ("CapacityWarning", Level::Warning, bounds.warning_threshold),
+    ];
+    levels.into_iter().find_map(|(reason, level, bound)| {
+        let message = if fullest_drive >= level {
+            format!("a drive is at least {} % full", bound.capacity)
+        } else if provisioned(bound.provisioned_capacity) {
+            let percent = bound.provisioned_capacity;
+            format!("the volumes' sizes add up to at least {percent} % of the capacity")
+        } else {
+            return None;
+        };
+        Some(Obstacle::new(reason, message))
+    })
+}
+
+/// What keeps the cluster from ever being active. It is never served with less than it asks for.
+pub fn unservable(spec: &StorageClusterSpec) -> Option<Obstacle> {
+    conditions::unsupported(&hindrances(spec))
+}
+
+fn hindrances(spec: &StorageClusterSpec) -> [(bool, &'static str); 3] {
+    let (data, parity) = stripe(spec);
+    let no_tcp = !fabrics(spec).is_empty() && !fabrics(spec).iter().any(|it| it == "tcp");
+    [
+        (
+            data != 1,
+            "there is no erasure coding: `stripe.dataChunks` must be 1",
+        ),
+        (
+            parity != 0,
+            "there are no mirrors: `stripe.parityChunks` must be 0, and is 1 if unset",
+        ),
+        (no_tcp, "`fabricType` must include tcp"),
+    ]
+}
+
+pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
+    let moving = spec.volume_migration_settings.as_ref();
+    let placing = spec.volume_auto_placement.as_ref();
+    let ignored = [
+        (
+            fabrics(spec).iter().any(|it| it != "tcp"),
+            "the only fabric is tcp",
+        ),
+        (
+            spec.backup.is_some(),
+            "`backup` has no effect: there are no backups",
+        ),
+        (
+            moving.is_some_and(|it| it.enabled != Some(false)),
+            "`volumeMigrationSettings` has no effect: volumes do not move",
+        ),
+        (
+            placing
+                .is_some_and(|it| [it.enabled, it.latency_benchmark_enabled].contains(&Some(true))),
+            "`volumeAutoPlacement` has no effect: volumes do not move",
+        ),
+        (
+            spec.rpc_base_port.is_some(),
+            "`rpcBasePort` has no effect: SPDK's RPC is on a Unix socket",
+        ),
+    ];
+    conditions::unsupported(&[&hindrances(spec)[..], &ignored].concat())
+}
+
+fn fabrics(spec: &StorageClusterSpec) -> Vec<String> {
+    let each = spec.fabric_type.iter().flat_map(|text| text.split(','));
+    let each = each.map(|it| it.trim().to_ascii_lowercase());
+    each.filter(|it| !it.is_empty()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn spec(mut fields: Value) -> StorageClusterSpec {
+        (fields["vcpuCount"], fields["maxSubsystemCount"]) = (json!(1), json!(10));
+        serde_json::from_value(fields).unwrap()
+    }
+
+    #[test]
+    fn zero_means_the_implied_threshold_and_a_warning_never_comes_last() {
+        let given = json!({"criticalThreshold": {"capacity": 70, "provisionedCapacity": 0}});
+        assert_eq!(
+            json!(thresholds(&spec(given))),
+            json!({
+                "warningThreshold": {"capacity": 70, "provisionedCapacity": 180},
+                "criticalThreshold": {"capacity": 70, "provisionedCapacity": 190},
+            })
+        );
+    }
+
+    #[test]
+    fn the_worse_of_fill_and_provisioning_counts() {
+        let reason = |provisioned, fullest| {
+            let usage = Usage {
+                capacity: 100,
+                used: 0,
+                provisioned,
+            };
+            shortage(thresholds(&spec(json!({}))), usage, fullest).map(|it| it.reason)
+        };
+        assert_eq!(reason(179, Level::Normal), None);
+        assert_eq!(reason(180, Level::Normal), Some("CapacityWarning"));
+        assert_eq!(reason(190, Level::Warning), Some("CapacityCritical"));
+        assert_eq!(reason(0, Level::Critical), Some("CapacityCritical"));
+    }
+
+    #[test]
+    fn redundancy_and_rdma_are_never_silently_left_out() {
+        let plain = json!({"parityChunks": 0});
+        assert!(unservable(&spec(json!({}))).is_some());
+        assert!(unservable(&spec(json!({"stripe": plain, "fabricType": "rdma"}))).is_some());
+        let both = spec(json!({"stripe": plain, "fabricType": "RDMA, TCP"}));
+        assert!(unservable(&both).is_none() && unsupported(&both).is_some());
+        assert!(unsupported(&spec(json!({"stripe": plain, "fabricType": "tcp"}))).is_none());
+    }
+}

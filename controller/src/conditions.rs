@@ -1,0 +1,108 @@
+//! Conditions, written so that a status stays equal while nothing happens.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+pub const READY: &str = "Ready";
+/// False when the object asks for something that this release does not do.
+pub const SUPPORTED: &str = "Supported";
+
+/// An Event's note may have 1 KiB.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// Why something is not as wished.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Obstacle {
+    pub fn new(reason: &'static str, message: impl ToString) -> Self {
+        let message = message.to_string();
+        Self { reason, message }
+    }
+}
+
+/// In whole seconds, as the API server stores it.
+pub fn now() -> Time {
+    let now = Timestamp::now();
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+pub fn shortened(message: &str) -> String {
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|it| it.type_ == kind)
+}
+
+pub fn holds(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|it| it.status == "True")
+}
+
+/// The condition, if its reason is another than it was. That is when an Event is due.
+pub fn news<'a>(old: &[Condition], new: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    find(new, kind).filter(|new| find(old, kind).is_none_or(|old| old.reason != new.reason))
+}
+
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    generation: Option<i64>,
+    kind: &str,
+    holds: bool,
+    reason: &str,
+    message: impl AsRef<str>,
+) {
+    let status = if holds { "True" } else { "False" };
+    let since = find(conditions, kind).filter(|old| old.status == status);
+    let new = Condition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message: shortened(message.as_ref()),
+        observed_generation: generation,
+        last_transition_time: since.map_or_else(now, |old| old.last_transition_time.clone()),
+    };
+    match conditions.iter_mut().find(|it| it.type_ == kind) {
+        Some(old) => *old = new,
+        None => conditions.push(new),
+    }
+}
+
+/// The condition holds unless there is an obstacle.
+pub fn judge(
+    conditions: &mut Vec<Condition>,
+    generation: Option<i64>,
+    kind: &str,
+    obstacle: Option<&Obstacle>,
+) {
+    let (reason, message) = obstacle.map_or((kind, ""), |it| (it.reason, &it.message));
+    let holds = obstacle.is_none();
+    set(conditions, generation, kind, holds, reason, message);
+}
+
+/// Names the fields that are set and have no effect.
+pub fn unsupported(fields: &[(bool, &str)]) -> Option<Obstacle> {
+    let set = fields.iter().filter(|(is_set, _)| *is_set);
+    let notes: Vec<_> = set.map(|(_, note)| *note).collect();
+    (!notes.is_empty()).then(|| Obstacle::new("NotSupported", notes.join("; ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_moves_only_with_the_status() {
+        let (mut all, long_ago) = (Vec::new(), Time(Timestamp::UNIX_EPOCH));
+        set(&mut all, None, READY, false, "One", "");
+        all[0].last_transition_time = long_ago.clone();
+        set(&mut all, None, READY, false, "Two", "é".repeat(600));
+        assert_eq!(all[0].last_transition_time, long_ago);
+        assert_eq!(all[0].message.len(), LONGEST_MESSAGE);
+        judge(&mut all, None, READY, None);
+        assert!(all.len() == 1 && all[0].last_transition_time != long_ago);
+    }
+}

@@ -1,0 +1,228 @@
+//! What all reconcilers share, and how the objects lead to each other.
+
+use std::sync::Arc;
+
+use davit_resources::{
+    ControlPlane, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
+    Volume,
+};
+use k8s_openapi::api::core::v1::{Namespace, Node, NodeStatus, Pod, Secret};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource, ResourceExt};
+
+use crate::agents::Agents;
+use crate::cache::{Cache, Kind};
+use crate::certificates::Identity;
+use crate::conditions::shortened;
+use crate::error::Error;
+use crate::names::{self, CONTROLLER, VAULT_SECRET};
+use crate::options::Options;
+
+pub struct Context {
+    pub client: Client,
+    pub options: Options,
+    /// The UID of `kube-system`, which tells this Kubernetes cluster from all others.
+    pub site: String,
+    pub identity: Arc<Identity>,
+    pub agents: Agents,
+    pub control_planes: Cache<ControlPlane>,
+    pub clusters: Cache<StorageCluster>,
+    pub sets: Cache<StorageNodeSet>,
+    pub nodes: Cache<StorageNode>,
+    pub ops: Cache<StorageNodeOps>,
+    pub pools: Cache<StoragePool>,
+    pub tasks: Cache<Task>,
+    pub volumes: Cache<Volume>,
+    pub workers: Cache<Node>,
+    pub vault_secrets: Cache<Secret>,
+    /// Those of agents and sidecars.
+    pub pods: Cache<Pod>,
+    reporter: Reporter,
+}
+
+/// In bytes, of the drives that are online.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub capacity: u64,
+    pub used: u64,
+    pub provisioned: u64,
+}
+
+impl Context {
+    pub async fn new(
+        client: Client,
+        options: Options,
+        identity: Arc<Identity>,
+    ) -> Result<Self, Error> {
+        let namespaces = Api::<Namespace>::all(client.clone());
+        let site = namespaces.get("kube-system").await?.uid();
+        let (
+            control_planes,
+            clusters,
+            sets,
+            nodes,
+            ops,
+            pools,
+            tasks,
+            volumes,
+            workers,
+            vault_secrets,
+            pods,
+        ) = tokio::join!(
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            Cache::watch_trimmed(Api::all(client.clone()), Config::default(), trim),
+            Cache::watch_named(&client, VAULT_SECRET),
+            crate::workloads::watch_pods(&client),
+        );
+        Ok(Self {
+            site: site.unwrap_or_default(),
+            agents: Agents::new(identity.clone()),
+            identity,
+            control_planes,
+            clusters,
+            sets,
+            nodes,
+            ops,
+            pools,
+            tasks,
+            volumes,
+            workers,
+            vault_secrets,
+            pods,
+            reporter: Reporter {
+                controller: format!("davit.internal/{CONTROLLER}"),
+                instance: Some(names::fit(&options.identity, 128)),
+            },
+            client,
+            options,
+        })
+    }
+
+    pub fn set_of(&self, node: &StorageNode) -> Option<Arc<StorageNodeSet>> {
+        self.sets.beside(node, &node.spec.storage_node_set_ref)
+    }
+
+    pub fn cluster_of(&self, node: &StorageNode) -> Option<Arc<StorageCluster>> {
+        (self.clusters).beside(node, &self.set_of(node)?.spec.cluster_name)
+    }
+
+    pub fn sets_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNodeSet>> {
+        by_name((self.sets).filter(|set| refers(set, &set.spec.cluster_name, cluster)))
+    }
+
+    pub fn pools_of(&self, cluster: &StorageCluster) -> Vec<Arc<StoragePool>> {
+        by_name((self.pools).filter(|pool| refers(pool, &pool.spec.cluster_name, cluster)))
+    }
+
+    pub fn nodes_in(&self, set: &StorageNodeSet) -> Vec<Arc<StorageNode>> {
+        let member = |node: &StorageNode| refers(node, &node.spec.storage_node_set_ref, set);
+        let mut nodes = by_name(self.nodes.filter(member));
+        nodes.sort_by_cached_key(|it| (it.spec.worker_node.clone(), it.spec.socket_index));
+        nodes
+    }
+
+    /// Always in the same order.
+    pub fn nodes_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNode>> {
+        let sets = self.sets_of(cluster);
+        sets.iter().flat_map(|set| self.nodes_in(set)).collect()
+    }
+
+    pub fn nodes_on(&self, worker: &str) -> Vec<Arc<StorageNode>> {
+        self.nodes.filter(|node| node.spec.worker_node == worker)
+    }
+
+    pub fn usage(&self, cluster: &StorageCluster) -> Usage {
+        let mut usage = Usage::default();
+        for node in self.nodes_of(cluster) {
+            let Some(agent) = self.agents.get(&node.spec.worker_node) else {
+                continue;
+            };
+            let report = agent.report();
+            let reported = report.nodes.get(&names::agent_node(&node));
+            for drive in reported.iter().flat_map(|node| &node.drives) {
+                if let Some((capacity, free)) = drive.capacity.zip(drive.free) {
+                    usage.capacity += capacity;
+                    usage.used += capacity.saturating_sub(free);
+                    usage.provisioned += drive.provisioned;
+                }
+            }
+        }
+        usage
+    }
+
+    pub async fn note(&self, object: &impl Kind, reason: &str, text: impl AsRef<str>) {
+        (self.publish(object, EventType::Normal, reason, text.as_ref())).await;
+    }
+
+    pub async fn warn(&self, object: &impl Kind, reason: &str, text: impl AsRef<str>) {
+        (self.publish(object, EventType::Warning, reason, text.as_ref())).await;
+    }
+
+    /// Warns of each of these conditions that has become false, or is so for a new reason.
+    pub async fn warn_of(
+        &self,
+        object: &impl Kind,
+        kinds: &[&str],
+        old: &[Condition],
+        new: &[Condition],
+    ) {
+        for kind in kinds {
+            let news = crate::conditions::news(old, new, kind);
+            if let Some(bad) = news.filter(|it| it.status == "False") {
+                self.warn(object, &bad.reason, &bad.message).await;
+            }
+        }
+    }
+
+    /// An Event that is lost is no reason to repeat the work.
+    async fn publish(&self, object: &impl Kind, type_: EventType, reason: &str, text: &str) {
+        let (namespace, name) = (object.namespace(), object.name_any());
+        tracing::info!(namespace, name, reason, "{text}");
+        let event = Event {
+            type_,
+            reason: reason.to_owned(),
+            note: Some(shortened(text)),
+            action: "Reconcile".to_owned(),
+            secondary: None,
+        };
+        // One that remembers would fold this into an earlier Event, and keep the earlier text.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        if let Err(error) = recorder.publish(&event, &object.object_ref(&())).await {
+            tracing::warn!("cannot record an Event: {error}");
+        }
+    }
+}
+
+/// Whether `name`, as a field of `from`, means `to`.
+pub fn refers(from: &impl Resource, name: &str, to: &impl Resource) -> bool {
+    to.meta().name.as_deref() == Some(name) && to.meta().namespace == from.meta().namespace
+}
+
+pub fn is_deleted(object: &impl Resource) -> bool {
+    object.meta().deletion_timestamp.is_some()
+}
+
+fn by_name<K: Resource>(mut objects: Vec<Arc<K>>) -> Vec<Arc<K>> {
+    objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
+    objects
+}
+
+pub async fn everywhere<K: Kind>(client: &Client) -> Cache<K> {
+    Cache::watch(Api::all(client.clone()), Config::default()).await
+}
+
+/// Its list of images is most of a Node.
+fn trim(worker: &mut Node) {
+    if let Some(NodeStatus { images, .. }) = &mut worker.status {
+        *images = None;
+    }
+}

@@ -1,0 +1,94 @@
+//! What each worker has once, however many nodes it runs: its labels and its agent's settings.
+
+mod labels;
+mod settings;
+
+use std::future::ready;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use davit_resources::StorageNode;
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::agents::{Agent, Subject};
+use crate::context::Context;
+use crate::error::Error;
+use crate::node::NodeExt;
+use crate::runner::{self, Action, trigger, trigger_all};
+
+const DEFAULT_PORT: u16 = 50001;
+
+pub async fn run(context: Arc<Context>) {
+    let worker = |context: &Context, name: &str| Vec::from_iter(context.workers.get("", name));
+    let settings = context.agents.changes().filter(|change| {
+        use Subject::{Link, Pool, Thresholds};
+        ready(matches!(change.subject, Link | Pool | Thresholds))
+    });
+    // One host's count of volumes changes every host's share of a pool's limits.
+    let pools = context.pools.clone();
+    let shares = context.agents.changes().filter(move |change| {
+        let is_shared = || pools.all().iter().any(|pool| pool.spec.qos.is_some());
+        ready(matches!(change.subject, Subject::Pool | Subject::Link) && is_shared())
+    });
+    let triggers = vec![
+        trigger(&context, context.nodes.changes(), move |context, node| {
+            worker(context, &node.spec.worker_node)
+        }),
+        trigger(&context, settings, move |context, change| {
+            worker(context, &change.worker)
+        }),
+        trigger_all(&context.workers, shares),
+        trigger_all(&context.workers, context.clusters.changes()),
+        trigger_all(&context.workers, context.pools.changes()),
+        trigger_all(&context.workers, context.vault_secrets.changes()),
+    ];
+    runner::run(&context, &context.workers, triggers, reconcile).await;
+}
+
+async fn reconcile(worker: Arc<Node>, context: Arc<Context>) -> Result<Action, Error> {
+    let name = worker.name_any();
+    let agent = agent(&context, &name);
+    let changes = labels::changes(worker.labels(), labels::wanted(&context, &name));
+    if !changes.is_empty() {
+        let patch = json!({"metadata": {"labels": changes}});
+        context.workers.merge(&worker, patch).await?;
+    }
+    let cluster = first_node(&context, &name).and_then(|node| context.cluster_of(&node));
+    match agent.filter(|agent| agent.report().connected).zip(cluster) {
+        Some((agent, cluster)) => settings::deliver(&context, &agent, &cluster).await,
+        None => Ok(Action::await_change()),
+    }
+}
+
+/// A worker has one agent, and so serves one set: that of this node.
+pub fn first_node(context: &Context, worker: &str) -> Option<Arc<StorageNode>> {
+    let nodes = context.nodes_on(worker).into_iter();
+    let nodes = nodes.filter(|node| context.set_of(node).is_some() || node.was_posted());
+    nodes.min_by_key(|it| (!it.was_posted(), it.creation_timestamp(), it.uid()))
+}
+
+/// Follows the worker's agent for as long as a StorageNode needs it.
+pub fn agent(context: &Context, worker: &str) -> Option<Arc<Agent>> {
+    let address = address(context, worker);
+    if address.is_none() {
+        context.agents.forget(worker);
+    }
+    Some(context.agents.follow(worker, address?))
+}
+
+fn address(context: &Context, worker: &str) -> Option<SocketAddr> {
+    let cluster = context.cluster_of(&*first_node(context, worker)?);
+    let worker = context.workers.get("", worker)?;
+    let addresses = worker.status.as_ref()?.addresses.iter().flatten();
+    let ip =
+        (addresses.filter(|it| it.type_ == "InternalIP")).find_map(|it| it.address.parse().ok())?;
+    Some(SocketAddr::new(ip, agent_port(cluster.as_deref())))
+}
+
+pub fn agent_port(cluster: Option<&davit_resources::StorageCluster>) -> u16 {
+    let port = cluster.and_then(|cluster| cluster.spec.snode_api_port?.try_into().ok());
+    port.filter(|port| *port != 0).unwrap_or(DEFAULT_PORT)
+}

@@ -1,0 +1,105 @@
+//! What things are called. Clusters that are running depend on every name here.
+
+use davit_api::Name;
+use davit_resources::{StorageNode, StoragePool};
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use ring::digest::{Context, SHA256};
+use uuid::{Builder, Uuid};
+
+/// Its Lease, its Service and its webhook's configuration.
+pub const CONTROLLER: &str = "davit-controller";
+pub const AGENT_SECRET: &str = "simplyblock-storage-node-api-tls";
+pub const AGENT_TLS_NAME: &str = "davit-agent";
+pub const VAULT_SECRET: &str = "davit-vault";
+
+/// On workers. Its value is the [`label_value`] of the set's name.
+pub const SET_LABEL: &str = "io.simplyblock.storagenodeset";
+
+const LONGEST_LABEL: usize = 63;
+
+/// The same parts always give the same UUID.
+pub fn derive(parts: &[&str]) -> Uuid {
+    let mut digest = Context::new(&SHA256);
+    for part in parts {
+        digest.update(part.as_bytes());
+        digest.update(&[0]);
+    }
+    let bytes = digest.finish().as_ref().first_chunk().copied();
+    Builder::from_random_bytes(bytes.unwrap_or_default()).into_uuid()
+}
+
+/// Six characters of base 36.
+pub fn tag(parts: &[&str]) -> String {
+    let number = derive(parts).as_u128();
+    let digit = |place| char::from_digit((number / 36_u128.pow(place) % 36) as u32, 36);
+    (0..6).filter_map(digit).collect()
+}
+
+/// Cuts a name that is too long, and keeps it apart from others that start alike.
+pub fn fit(name: &str, longest: usize) -> String {
+    if name.len() <= longest {
+        return name.to_owned();
+    }
+    let start = &name[..name.floor_char_boundary(longest - 7)];
+    format!("{}-{}", start.trim_end_matches(['.', '-']), tag(&[name]))
+}
+
+pub fn label_value(name: &str) -> String {
+    fit(name, LONGEST_LABEL)
+}
+
+/// What its agent calls it.
+pub fn agent_node(node: &StorageNode) -> Name {
+    // An object's name has only characters that an agent's may have.
+    (label_value(&node.name_any()).parse()).unwrap_or_else(|_| Name::literal("node"))
+}
+
+/// What agents call it.
+pub fn agent_pool(pool: &StoragePool) -> Option<Name> {
+    pool.status.as_ref()?.uuid.as_ref()?.parse().ok()
+}
+
+pub fn host_nqn(worker: &Node) -> String {
+    davit_resources::host_nqn(&worker.uid().unwrap_or_default())
+}
+
+pub fn storage_class(pool: &StoragePool) -> String {
+    fit(&format!("simplyblock-{}", pool_path(pool).join("-")), 253)
+}
+
+/// On the workers that may use the pool.
+pub fn pool_label(pool: &StoragePool) -> String {
+    let name = label_value(&format!("pool.{}", pool_path(pool).join(".")));
+    format!("simplyblock.io/{name}")
+}
+
+/// Its namespace, its cluster and its own name.
+pub fn pool_path(pool: &StoragePool) -> [String; 3] {
+    let namespace = pool.namespace().unwrap_or_default();
+    [namespace, pool.spec.cluster_name.clone(), pool.name_any()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn derived_names_never_change() {
+        assert_eq!(
+            derive(&["a", "b"]).to_string(),
+            "8fb20ef6-3ced-4145-bc2e-983ffe597d1d"
+        );
+        assert_eq!(tag(&["a", "b"]), "hfvwit");
+        assert_ne!(derive(&["a", "b"]), derive(&["ab", ""]));
+    }
+
+    #[test]
+    fn long_names_fit_a_label_and_stay_apart() {
+        let [one, two] = ["1", "2"].map(|end| label_value(&("a.".repeat(40) + end)));
+        assert!(
+            one != two && one.len() <= 63 && !one.contains(".-"),
+            "{one}"
+        );
+    }
+}

@@ -1,0 +1,277 @@
+//! StorageNode: its agent is given its spec, and its status mirrors the agent's report.
+
+mod provision;
+mod removal;
+mod status;
+mod wish;
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_resources::{NodeState, StorageNode, StorageNodeStatus};
+use futures_util::StreamExt;
+use kube::ResourceExt;
+
+use crate::agents::{Agent, Subject};
+use crate::conditions::{self, Obstacle, READY};
+use crate::context::{Context, is_deleted, refers};
+use crate::error::Error;
+use crate::runner::{self, Action, trigger, trigger_all};
+use crate::{hosts, names, node_ops, workloads};
+use provision::{Next, Provisioner};
+pub use removal::irreplaceable;
+use status::{STABLE, Sight};
+
+/// True when its agent has the spec that the objects call for.
+pub const CONFIGURED: &str = "Configured";
+pub const QUEUED: &str = "Queued";
+const ADDING: &str = "Adding";
+/// Reasons for which nobody needs to be warned.
+const ROUTINE: [&str; 6] = [
+    QUEUED,
+    ADDING,
+    "Changing",
+    "RestartQueued",
+    "Waiting",
+    "Deleting",
+];
+
+const FINALIZER: &str = "storage.simplyblock.io/storagenode-finalizer";
+const RETRY: Duration = Duration::from_secs(10);
+/// Lets a burst of new volumes be counted in one write.
+const PAUSE: Duration = Duration::from_millis(250);
+
+pub fn serves(state: NodeState) -> bool {
+    matches!(state, NodeState::Online | NodeState::Suspended)
+}
+
+/// What a node's status says.
+pub trait NodeExt {
+    fn uuid(&self) -> Option<&str>;
+    fn state(&self) -> Option<NodeState>;
+    fn is_healthy(&self) -> bool;
+    fn active_ops(&self) -> Option<&str>;
+    /// Its agent may have it.
+    fn was_posted(&self) -> bool;
+    fn unconfigured_because(&self) -> Option<&str>;
+
+    /// It is being added, or needs nothing else for that.
+    fn wants_turn(&self) -> bool {
+        match self.unconfigured_because() {
+            Some(ADDING) => self.state() != Some(NodeState::Timeout),
+            reason => reason == Some(QUEUED),
+        }
+    }
+}
+
+impl NodeExt for StorageNode {
+    fn uuid(&self) -> Option<&str> {
+        self.status.as_ref()?.uuid.as_deref()
+    }
+
+    fn state(&self) -> Option<NodeState> {
+        self.status.as_ref()?.status
+    }
+
+    fn is_healthy(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|it| it.health == Some(true))
+    }
+
+    fn active_ops(&self) -> Option<&str> {
+        (self.status.as_ref()?.active_ops_ref.as_deref()).filter(|name| !name.is_empty())
+    }
+
+    fn was_posted(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|it| it.posted_at.is_some() || it.uuid.is_some())
+    }
+
+    fn unconfigured_because(&self) -> Option<&str> {
+        let found = conditions::find(&self.status.as_ref()?.conditions, CONFIGURED)?;
+        (found.status != "True").then_some(&found.reason)
+    }
+}
+
+pub async fn run(context: Arc<Context>) {
+    let reports = context.agents.changes().filter(|change| {
+        use Subject::{Link, Node, Vault};
+        ready(matches!(change.subject, Link | Node(_) | Vault))
+    });
+    let triggers = vec![
+        trigger(&context, reports, |context, it| {
+            context.nodes_on(&it.worker)
+        }),
+        trigger(&context, context.workers.changes(), |context, worker| {
+            context.nodes_on(&worker.name_any())
+        }),
+        trigger(&context, context.nodes.changes(), |context, node| {
+            context.nodes_on(&node.spec.worker_node)
+        }),
+        trigger(&context, context.ops.changes(), |context, ops| {
+            Vec::from_iter(context.nodes.beside(&**ops, &ops.spec.storage_node_ref))
+        }),
+        trigger(&context, context.pods.changes(), workloads::nodes_of_pod),
+        trigger_all(&context.nodes, context.control_planes.changes()),
+        trigger_all(&context.nodes, context.sets.changes()),
+        trigger_all(&context.nodes, context.clusters.changes()),
+    ];
+    let provisioner = Arc::new(Provisioner::default());
+    let reconcile = move |node, context| reconcile(node, context, provisioner.clone());
+    runner::run(&context, &context.nodes, triggers, reconcile).await;
+}
+
+async fn reconcile(
+    node: Arc<StorageNode>,
+    context: Arc<Context>,
+    provisioner: Arc<Provisioner>,
+) -> Result<Action, Error> {
+    let Some(agent) = agent(&context, &node).transpose() else {
+        return Ok(Action::await_change());
+    };
+    let agent = agent.as_deref();
+    if is_deleted(&*node) {
+        let Some(obstacle) = removal::remove(&context, &node, agent).await? else {
+            context.nodes.remove_finalizer(&node, FINALIZER).await?;
+            return Ok(Action::await_change());
+        };
+        let status = describe(&context, &node, agent, Some(Some(&obstacle)));
+        store(&context, &node, &status).await?;
+        return Ok(Action::requeue(RETRY));
+    }
+    let node = context.nodes.add_finalizer(&node, FINALIZER).await?;
+    let next = match agent {
+        Ok(agent) => provisioner.next(&context, &node, agent).await,
+        Err(_) if node.uuid().is_some() => Ok(Next::Hold),
+        Err(obstacle) => Ok(obstacle.clone().into()),
+    };
+    let underway = match node.uuid() {
+        None => Obstacle::new(ADDING, "its agent is adding it"),
+        Some(_) => Obstacle::new("Changing", "its agent is changing it"),
+    };
+    let verdict = match &next {
+        Ok(Next::Rest) => Some(None),
+        Ok(Next::Wait(obstacle, _)) => Some(Some(obstacle)),
+        Ok(Next::Put(_)) => Some(Some(&underway)),
+        Ok(Next::Hold) | Err(_) => None,
+    };
+    let mut status = describe(&context, &node, agent, verdict);
+    if let Ok(Next::Put(change)) = &next {
+        if node.state() == Some(NodeState::Timeout) || status.posted_at.is_none() {
+            status.posted_at = Some(conditions::now());
+        }
+        if status.uuid.is_none() {
+            status.status = Some(NodeState::InCreation);
+        } else if change.restart.is_some() {
+            (status.status, status.health) = (Some(NodeState::InRestart), Some(false));
+            status.uptime = None;
+        }
+    }
+    let node = store(&context, &node, &status).await?;
+    Ok(match (next?, agent) {
+        (Next::Put(change), Ok(agent)) => {
+            provisioner.put(&node, agent, *change).await?;
+            Action::requeue(Duration::ZERO)
+        }
+        (Next::Wait(_, Some(pause)), _) => Action::requeue(pause),
+        // Only time tells that an add has taken too long.
+        _ if node.was_posted() && node.uuid().is_none() => Action::requeue(RETRY),
+        _ => Action::await_change(),
+    })
+}
+
+/// `None` until the first attempt to reach it has ended.
+fn agent(context: &Context, node: &StorageNode) -> Result<Option<Arc<Agent>>, Obstacle> {
+    let (worker, set) = (&node.spec.worker_node, &node.spec.storage_node_set_ref);
+    let agent = hosts::agent(context, worker);
+    if context.set_of(node).is_none() && !node.was_posted() {
+        let message = format!("this namespace has no StorageNodeSet {set:?}");
+        return Err(Obstacle::new("InvalidSetReference", message));
+    }
+    if let Some(owner) = hosts::first_node(context, worker).and_then(|it| context.set_of(&it))
+        && !refers(node, set, &*owner)
+    {
+        let message = format!(
+            "{worker} belongs to the StorageNodeSet {}",
+            owner.name_any()
+        );
+        return Err(Obstacle::new("WorkerTaken", message));
+    }
+    let agent = agent.ok_or_else(|| {
+        let message = format!("there is no Node {worker:?} with an InternalIP");
+        Obstacle::new("WorkerNodeNotFound", message)
+    })?;
+    let report = agent.report();
+    match &report.trouble {
+        Some(cause) => Err(Obstacle::new("AgentUnreachable", cause)),
+        None => Ok(report.connected.then(|| agent.clone())),
+    }
+}
+
+/// Without a verdict, what is stored of `Configured` stands.
+fn describe(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Obstacle>,
+    verdict: Option<Option<&Obstacle>>,
+) -> StorageNodeStatus {
+    let sight = match agent {
+        Err(obstacle) => Sight::Hidden(obstacle.clone()),
+        Ok(agent) => match agent.report().nodes.get(&names::agent_node(node)) {
+            Some(seen) => Sight::Seen(seen.clone().into(), agent.address.ip()),
+            None => Sight::Absent,
+        },
+    };
+    let (mut status, generation) = (
+        node.status.clone().unwrap_or_default(),
+        node.metadata.generation,
+    );
+    status.observed_generation = generation;
+    status.hostname = Some(node.spec.worker_node.clone());
+    status.failure_domain = (context.set_of(node)).and_then(|set| wish::failure_domain(&set, node));
+    status.active_ops_ref = node_ops::holder(context, node).map(|ops| ops.name_any());
+    status::mirror(&mut status, &sight, &conditions::now());
+    if let Some(obstacle) = verdict {
+        conditions::judge(&mut status.conditions, generation, CONFIGURED, obstacle);
+    }
+    status
+}
+
+async fn store(
+    context: &Context,
+    node: &StorageNode,
+    new: &StorageNodeStatus,
+) -> Result<StorageNode, Error> {
+    let stored = context.nodes.set_status(node, new).await?;
+    let old = node.status.clone().unwrap_or_default();
+    let news = |kind| conditions::news(&old.conditions, &new.conditions, kind);
+    if let Some(news) = news(CONFIGURED).filter(|it| it.status == "False")
+        && !ROUTINE.contains(&news.reason.as_str())
+    {
+        context.warn(node, &news.reason, &news.message).await;
+    }
+    if status::is_new_crash(conditions::find(&old.conditions, STABLE), new)
+        && let Some(crash) = conditions::find(&new.conditions, STABLE)
+    {
+        context.warn(node, &crash.reason, &crash.message).await;
+    }
+    match (news(READY), new.status) {
+        (Some(news), _) if news.status == "True" => {
+            context.note(node, "NodeOnline", "the node is online").await;
+        }
+        (Some(news), Some(state))
+            if serves(state)
+                || matches!(
+                    state,
+                    NodeState::Unreachable | NodeState::Down | NodeState::Timeout
+                ) =>
+        {
+            context.warn(node, &news.reason, &news.message).await;
+        }
+        _ => {}
+    }
+    let count = |status: &StorageNodeStatus| status.resources.as_ref()?.volumes;
+    if count(&old).is_some_and(|old| Some(old) != count(new)) {
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok(stored)
+}

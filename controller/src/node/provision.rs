@@ -1,0 +1,248 @@
+//! Getting a node's spec to its agent: first a plan, then its turn, then the change.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use davit_api::client::Method;
+use davit_api::host_plan::{AnyDrive, DriveAction};
+use davit_api::{NodeSpec, NodeStatus, Plan};
+use davit_resources::{NodeState, StorageCluster, StorageNode};
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
+use serde_json::json;
+use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
+use tokio::time::Instant;
+
+use super::{ADDING, NodeExt, QUEUED, wish};
+use crate::agents::{Agent, CallError};
+use crate::cluster::{self, vault};
+use crate::conditions::Obstacle;
+use crate::context::Context;
+use crate::error::Error;
+use crate::sync::lock;
+use crate::{names, workloads};
+
+const FAILED: &str = "ChangeFailed";
+const SOON: Duration = Duration::from_secs(2);
+const AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const AFTER_FAILED_ADD: Duration = Duration::from_secs(30);
+/// Each attempt may interrupt the node's I/O.
+const AFTER_FAILED_CHANGE: Duration = Duration::from_secs(3600);
+
+/// Only spares agents needless calls: a controller that starts without it asks once more.
+#[derive(Default)]
+pub struct Provisioner {
+    /// By the UID of the node.
+    setbacks: Mutex<HashMap<String, Setback>>,
+    restarting: Arc<AsyncMutex<()>>,
+}
+
+struct Setback {
+    spec: NodeSpec,
+    obstacle: Obstacle,
+    until: Instant,
+}
+
+pub enum Next {
+    /// The agent has the spec.
+    Rest,
+    /// Without a time, a change of something else will end the wait.
+    Wait(Obstacle, Option<Duration>),
+    /// Nothing is known to be different from before.
+    Hold,
+    Put(Box<Change>),
+}
+
+pub struct Change {
+    spec: NodeSpec,
+    /// Held for a change that restarts the node.
+    pub restart: Option<OwnedMutexGuard<()>>,
+}
+
+impl From<Obstacle> for Next {
+    fn from(obstacle: Obstacle) -> Self {
+        Self::Wait(obstacle, None)
+    }
+}
+
+impl Provisioner {
+    pub async fn next(
+        &self,
+        context: &Context,
+        node: &StorageNode,
+        agent: &Agent,
+    ) -> Result<Next, Error> {
+        let name = names::agent_node(node);
+        let present = (agent.report().nodes.get(&name)).map(|it| (it.spec.clone(), it.status));
+        let (cluster, spec) = match wished(context, node, agent, present.is_none()) {
+            Ok(wished) => wished,
+            Err(next) => return Ok(next),
+        };
+        if !context.options.external_agents
+            && let Some(cause) = workloads::prepare_node(context, node, &spec).await?
+        {
+            return Ok(Next::Wait(
+                Obstacle::new("WaitingForPod", cause),
+                Some(SOON),
+            ));
+        }
+        match &present {
+            Some((_, NodeStatus::Starting)) if node.uuid().is_none() => {
+                return Ok(Obstacle::new(ADDING, "its agent is adding it").into());
+            }
+            Some((_, NodeStatus::Starting | NodeStatus::Removing)) => return Ok(Next::Hold),
+            Some((current, _)) if *current == spec => return Ok(Next::Rest),
+            Some(_) if node.active_ops().is_some() => return Ok(Next::Hold),
+            _ => {}
+        }
+        if let Some(wait) = self.setback(node, &spec) {
+            return Ok(wait);
+        }
+        let path = format!("/v1/plan?node={name}");
+        let plan: Plan = match agent.call(Method::POST, &path, Some(&json!(spec))).await {
+            Err(CallError::Refused(problem)) => {
+                return Ok(self.set_back(
+                    node,
+                    spec,
+                    Obstacle::new("Refused", problem),
+                    AFTER_REFUSAL,
+                ));
+            }
+            answer => answer?,
+        };
+        let mut restart = None;
+        if present.is_none() && node.uuid().is_some() && !adopts(&plan) {
+            let message = "none of its drives is there; bring them back, or delete this StorageNode to start an empty one";
+            return Ok(self.set_back(
+                node,
+                spec,
+                Obstacle::new("DrivesGone", message),
+                AFTER_REFUSAL,
+            ));
+        } else if present.is_none() && node.uuid().is_none() && !has_turn(context, node) {
+            return Ok(Obstacle::new(QUEUED, "waiting for its turn to be added").into());
+        } else if present.is_some() && plan.restart {
+            let turn = self.restarting.clone().try_lock_owned().ok();
+            restart = turn.filter(|_| may_restart(context, &cluster, node));
+            if restart.is_none() {
+                let message = "the change needs a restart, which waits for another node";
+                return Ok(self.set_back(
+                    node,
+                    spec,
+                    Obstacle::new("RestartQueued", message),
+                    SOON,
+                ));
+            }
+        }
+        Ok(Next::Put(Change { spec, restart }.into()))
+    }
+
+    /// What comes of it shows in the agent's report, or in what [`Self::next`] says then.
+    pub async fn put(
+        &self,
+        node: &StorageNode,
+        agent: &Agent,
+        change: Change,
+    ) -> Result<(), Error> {
+        let (name, spec) = (names::agent_node(node), change.spec);
+        let path = format!("/v1/nodes/{name}");
+        match agent.call(Method::PUT, &path, Some(&json!(spec))).await {
+            Ok(IgnoredAny) => {
+                let shows =
+                    |it: &davit_api::Node| it.spec == spec && it.status != NodeStatus::Starting;
+                agent
+                    .until(|it| it.nodes.get(&name).is_some_and(shows))
+                    .await;
+            }
+            Err(CallError::Refused(problem)) => {
+                agent
+                    .until(|it| it.nodes.get(&name).is_none_or(|it| it.spec != spec))
+                    .await;
+                let pause = change
+                    .restart
+                    .map_or(AFTER_FAILED_ADD, |_| AFTER_FAILED_CHANGE);
+                self.set_back(node, spec, Obstacle::new(FAILED, problem), pause);
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
+    }
+
+    fn setback(&self, node: &StorageNode, spec: &NodeSpec) -> Option<Next> {
+        let (mut setbacks, now) = (lock(&self.setbacks), Instant::now());
+        setbacks.retain(|_, setback| now < setback.until);
+        let setback = setbacks.get(&node.uid()?).filter(|it| it.spec == *spec)?;
+        Some(Next::Wait(
+            setback.obstacle.clone(),
+            Some(setback.until - now),
+        ))
+    }
+
+    fn set_back(
+        &self,
+        node: &StorageNode,
+        spec: NodeSpec,
+        obstacle: Obstacle,
+        pause: Duration,
+    ) -> Next {
+        let next = Next::Wait(obstacle.clone(), Some(pause));
+        let until = Instant::now() + pause;
+        let setback = Setback {
+            spec,
+            obstacle,
+            until,
+        };
+        lock(&self.setbacks).insert(node.uid().unwrap_or_default(), setback);
+        next
+    }
+}
+
+fn wished(
+    context: &Context,
+    node: &StorageNode,
+    agent: &Agent,
+    is_new: bool,
+) -> Result<(Arc<StorageCluster>, NodeSpec), Next> {
+    let set = context.set_of(node).ok_or(Next::Hold)?;
+    let cluster = cluster::find(context, node, &set.spec.cluster_name)?;
+    let worker = &node.spec.worker_node;
+    if cluster.spec.enable_failure_domains == Some(true)
+        && wish::failure_domain(&set, node).is_none()
+    {
+        let message =
+            format!("the cluster has failure domains; give {worker} one in `nodeFailureDomains`");
+        return Err(Obstacle::new("FailureDomainMissing", message).into());
+    }
+    if is_new && node.uuid().is_none() {
+        // Otherwise its first encrypted volume could be wrapped by the host's own key.
+        vault::on_worker(context, &cluster, worker).ok_or(Next::Hold)??;
+    }
+    let spec = wish::spec(&cluster.spec, &set, node, agent.address.ip())?;
+    Ok((cluster, spec))
+}
+
+fn adopts(plan: &Plan) -> bool {
+    plan.drives.iter().any(|drive| match drive {
+        AnyDrive::Pcie(drive) => drive.action == DriveAction::Adopt,
+        AnyDrive::Path(drive) => drive.action == DriveAction::Adopt,
+    })
+}
+
+fn has_turn(context: &Context, node: &StorageNode) -> bool {
+    let set = context.set_of(node);
+    let status = set.as_ref().and_then(|set| set.status.as_ref());
+    status.is_some_and(|it| it.pending_node_adds.contains_key(&node.spec.worker_node))
+}
+
+/// One at a time, and no further after a failure.
+fn may_restart(context: &Context, cluster: &StorageCluster, node: &StorageNode) -> bool {
+    let nodes = context.nodes_of(cluster);
+    let mut others = nodes.iter().filter(|other| other.uid() != node.uid());
+    others.all(|other| {
+        !matches!(
+            other.state(),
+            Some(NodeState::InRestart | NodeState::InShutdown)
+        ) && (other.uuid().is_none() || other.unconfigured_because() != Some(FAILED))
+    })
+}

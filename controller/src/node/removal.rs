@@ -1,0 +1,103 @@
+//! Taking a node off its host.
+
+use davit_api::client::Method;
+use davit_api::{Node, TerminationPolicy};
+use davit_resources::StorageNode;
+use kube::ResourceExt;
+use serde::de::IgnoredAny;
+use serde_json::json;
+
+use super::NodeExt;
+use crate::agents::{Agent, CallError};
+use crate::conditions::Obstacle;
+use crate::context::{Context, is_deleted};
+use crate::error::{Error, UnlessAbsent};
+use crate::{names, workloads};
+
+fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
+    let given = context
+        .cluster_of(node)
+        .and_then(|it| it.spec.termination_policy);
+    given.unwrap_or(TerminationPolicy::Retain)
+}
+
+/// Why the node must stay. Its volumes keep it, unless its whole set is going.
+pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Obstacle> {
+    let worker = &node.spec.worker_node;
+    if node.uuid().is_some() && policy(context, node) == TerminationPolicy::DoNotTerminate {
+        let message = "the cluster's `terminationPolicy` is DoNotTerminate";
+        return Some(Obstacle::new("TerminationRefused", message));
+    }
+    if context.set_of(node).is_none_or(|set| is_deleted(&*set)) {
+        return None;
+    }
+    let name = names::agent_node(node);
+    let holds_data = match context.agents.connected(worker) {
+        Some(agent) => {
+            let report = agent.report();
+            report.volumes.values().any(|it| it.node == name)
+                || report.snapshots.values().any(|it| it.node == name)
+        }
+        None => {
+            let resources = node.status.as_ref().and_then(|it| it.resources.as_ref());
+            context.workers.get("", worker).is_some()
+                && resources.is_some_and(|it| it.volumes > Some(0))
+        }
+    };
+    holds_data.then(|| {
+        let name = node.name_any();
+        let message = format!("{name} on {worker} stays until its volumes and snapshots are deleted, since they cannot be moved");
+        Obstacle::new("HoldsVolumes", message)
+    })
+}
+
+/// Says what it waits for, if the node is not gone.
+pub async fn remove(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Obstacle>,
+) -> Result<Option<Obstacle>, Error> {
+    if let Some(operation) = node.active_ops() {
+        let message = format!("waiting for the StorageNodeOps {operation}");
+        return Ok(Some(Obstacle::new("Deleting", message)));
+    }
+    if let Some(obstacle) = irreplaceable(context, node) {
+        return Ok(Some(obstacle));
+    }
+    let has_worker = context.workers.get("", &node.spec.worker_node).is_some();
+    let agent = match agent {
+        Ok(agent) => agent,
+        Err(obstacle) => return Ok((node.was_posted() && has_worker).then(|| obstacle.clone())),
+    };
+    match delete(agent, node, policy(context, node)).await {
+        Err(Error::Agent(CallError::Refused(problem))) => {
+            return Ok(Some(Obstacle::new("RemovalFailed", problem)));
+        }
+        outcome => outcome?,
+    }
+    if !context.options.external_agents {
+        workloads::release_node(context, node).await?;
+    }
+    Ok(None)
+}
+
+async fn delete(agent: &Agent, node: &StorageNode, wished: TerminationPolicy) -> Result<(), Error> {
+    let path = format!("/v1/nodes/{}", names::agent_node(node));
+    let found = agent.call::<Node>(Method::GET, &path, None).await;
+    let Some(Node { mut spec, uuid, .. }) = found.unless_absent()? else {
+        return Ok(());
+    };
+    // Only the drives that this object stood for are ever erased.
+    let erases = wished == TerminationPolicy::WipeOut && node.uuid() == Some(&uuid.to_string());
+    let policy = if erases {
+        wished
+    } else {
+        TerminationPolicy::Retain
+    };
+    if spec.termination_policy != policy {
+        spec.termination_policy = policy;
+        let IgnoredAny = agent.call(Method::PUT, &path, Some(&json!(spec))).await?;
+    }
+    (agent.call::<()>(Method::DELETE, &path, None).await).unless_absent()?;
+    Ok(())
+}

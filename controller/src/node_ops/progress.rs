@@ -1,0 +1,172 @@
+//! The life of one operation, as a function of what is stored and what is seen.
+
+use davit_api::word;
+use davit_resources::{NodeAction, NodeState, OpsPhase, StorageNodeOpsSpec, StorageNodeOpsStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::agents::{Order, Outcome, STEP_LIMIT};
+use crate::node::serves;
+
+pub enum Seen {
+    NoNode,
+    /// Says what for.
+    Waiting(String),
+    /// The operation has the node's lock.
+    Locked {
+        state: NodeState,
+        /// Of its order, if that was sent.
+        outcome: Option<Outcome>,
+        /// The names of the node's volumes that are not online.
+        absent_volumes: Vec<String>,
+    },
+}
+
+pub fn order(spec: &StorageNodeOpsSpec) -> Option<Order> {
+    let force = spec.force == Some(true);
+    match spec.action {
+        NodeAction::Shutdown => Some(Order::Shutdown { force }),
+        NodeAction::Restart => Some(Order::Restart { force }),
+        NodeAction::Suspend => Some(Order::Suspend),
+        NodeAction::Resume => Some(Order::Resume),
+        NodeAction::Remove | NodeAction::Migrate => None,
+    }
+}
+
+pub fn has_ended(phase: Option<OpsPhase>) -> bool {
+    matches!(phase, Some(OpsPhase::Succeeded | OpsPhase::Failed))
+}
+
+pub fn advance(
+    spec: &StorageNodeOpsSpec,
+    status: &mut StorageNodeOpsStatus,
+    seen: Seen,
+    now: &Time,
+) {
+    let (phase, message) = judge(spec, status, seen);
+    let is_late = (status.started_at.as_ref()).is_some_and(|at| now.0 >= at.0 + STEP_LIMIT);
+    let (phase, message) = match phase {
+        OpsPhase::Running if is_late => (OpsPhase::Failed, format!("timed out: {message}")),
+        _ => (phase, message),
+    };
+    (status.phase, status.message) = (Some(phase), Some(message));
+    if phase != OpsPhase::Pending {
+        status.started_at.get_or_insert_with(|| now.clone());
+    }
+    if has_ended(status.phase) {
+        status.completed_at = Some(now.clone());
+    }
+}
+
+fn judge(
+    spec: &StorageNodeOpsSpec,
+    status: &mut StorageNodeOpsStatus,
+    seen: Seen,
+) -> (OpsPhase, String) {
+    use OpsPhase::{Failed, Pending, Running, Succeeded};
+    let (node, action) = (&spec.storage_node_ref, word(spec.action));
+    if order(spec).is_none() {
+        return (
+            Failed,
+            format!("this release of Davit cannot move volumes, which {action} needs"),
+        );
+    }
+    let (state, outcome, absent) = match seen {
+        Seen::NoNode => {
+            return (
+                Failed,
+                format!("this namespace has no StorageNode {node:?}"),
+            );
+        }
+        Seen::Waiting(cause) => return (status.phase.unwrap_or(Pending), cause),
+        Seen::Locked {
+            state,
+            outcome,
+            absent_volumes,
+        } => (state, outcome, absent_volumes),
+    };
+    if outcome.is_some() {
+        status.triggered = Some(true);
+    }
+    let has_arrived = match spec.action {
+        NodeAction::Shutdown => state == NodeState::Offline,
+        NodeAction::Suspend => state == NodeState::Suspended,
+        NodeAction::Resume => state == NodeState::Online,
+        _ => serves(state),
+    };
+    let needs_service = matches!(spec.action, NodeAction::Suspend | NodeAction::Resume);
+    let reattaches = spec.action == NodeAction::Restart && spec.reattach_volume == Some(true);
+    let is_now = format!("the node is {}", word(state));
+    match outcome {
+        Some(Outcome::Failed(cause)) => (Failed, cause),
+        None if needs_service && state == NodeState::Offline => {
+            (Failed, format!("{is_now}; restart it first"))
+        }
+        Some(Outcome::Done) if has_arrived && reattaches && !absent.is_empty() => (
+            Running,
+            format!("waiting for the volumes {}", absent.join(", ")),
+        ),
+        Some(Outcome::Done) if has_arrived => (Succeeded, is_now),
+        _ => (Running, is_now),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use NodeState::{Offline, Online};
+    use OpsPhase::{Failed, Running, Succeeded};
+
+    use super::*;
+
+    fn after(
+        action: NodeAction,
+        state: NodeState,
+        outcome: Option<Outcome>,
+        absent: &[&str],
+        late: bool,
+    ) -> OpsPhase {
+        let spec = StorageNodeOpsSpec {
+            action,
+            reattach_volume: Some(true),
+            ..Default::default()
+        };
+        let mut now = crate::conditions::now();
+        let mut status = StorageNodeOpsStatus {
+            started_at: Some(now.clone()),
+            ..Default::default()
+        };
+        now.0 += STEP_LIMIT * late.into();
+        let absent_volumes = absent.iter().map(ToString::to_string).collect();
+        advance(
+            &spec,
+            &mut status,
+            Seen::Locked {
+                state,
+                outcome,
+                absent_volumes,
+            },
+            &now,
+        );
+        assert_eq!(status.completed_at.is_some(), has_ended(status.phase));
+        status.phase.unwrap()
+    }
+
+    #[test]
+    fn a_restart_succeeds_only_once_it_has_happened_and_the_volumes_are_back() {
+        let restart =
+            |outcome, absent, late| after(NodeAction::Restart, Online, outcome, absent, late);
+        assert_eq!(restart(None, &[], false), Running);
+        assert_eq!(restart(Some(Outcome::Underway), &[], false), Running);
+        assert_eq!(restart(Some(Outcome::Done), &["v"], false), Running);
+        assert_eq!(restart(Some(Outcome::Done), &["v"], true), Failed);
+        assert_eq!(restart(Some(Outcome::Done), &[], true), Succeeded);
+    }
+
+    #[test]
+    fn what_cannot_succeed_fails_at_once() {
+        assert_eq!(
+            after(NodeAction::Suspend, Offline, None, &[], false),
+            Failed
+        );
+        assert_eq!(after(NodeAction::Remove, Online, None, &[], false), Failed);
+    }
+}

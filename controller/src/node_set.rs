@@ -1,0 +1,218 @@
+//! StorageNodeSet: it makes and prunes StorageNodes, and sums them up.
+
+mod layout;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_resources::{NodeState, NodeSummary, StorageNode, StorageNodeSet, StorageNodeSetStatus};
+use kube::api::{DeleteParams, PostParams};
+use kube::{Api, ResourceExt};
+
+use crate::conditions::{self, Obstacle, READY, SUPPORTED};
+use crate::context::{Context, is_deleted};
+use crate::error::{Error, UnlessAbsent};
+use crate::node::{self, CONFIGURED, NodeExt};
+use crate::runner::{self, Action, trigger, trigger_all};
+use crate::{cluster, step};
+pub use layout::{per_socket, sockets, vacancies};
+
+const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
+/// The status lists every node, so a burst of new volumes should not write it for each.
+const PAUSE: Duration = Duration::from_millis(500);
+
+pub async fn run(context: Arc<Context>) {
+    let triggers = vec![
+        trigger(&context, context.nodes.changes(), |context, node| {
+            Vec::from_iter(context.set_of(node))
+        }),
+        trigger_all(&context.sets, context.clusters.changes()),
+    ];
+    runner::run(&context, &context.sets, triggers, reconcile).await;
+}
+
+pub fn owns(set: &StorageNodeSet, node: &StorageNode) -> bool {
+    let mut owners = node.owner_references().iter();
+    owners.any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
+}
+
+async fn reconcile(set: Arc<StorageNodeSet>, context: Arc<Context>) -> Result<Action, Error> {
+    let set = match is_deleted(&*set) {
+        false => context.sets.add_finalizer(&set, FINALIZER).await?,
+        true if !context.nodes_in(&set).is_empty() => (*set).clone(),
+        true => {
+            context.sets.remove_finalizer(&set, FINALIZER).await?;
+            return Ok(Action::await_change());
+        }
+    };
+    let cluster = cluster::find(&context, &set, &set.spec.cluster_name);
+    let kept = shape(&context, &set, cluster.is_ok()).await?;
+    let nodes = context.nodes_in(&set);
+    let old = set.status.clone().unwrap_or_default();
+    let new = describe(&set, &nodes, cluster.err().or(kept));
+    context.sets.set_status(&set, &new).await?;
+    (context.warn_of(&set, &[SUPPORTED], &old.conditions, &new.conditions)).await;
+    if let Some(news) = conditions::news(&old.conditions, &new.conditions, READY)
+        && !["Ready", "Waiting", "NodesNotReady", "Deleting"].contains(&news.reason.as_str())
+    {
+        context.warn(&set, &news.reason, &news.message).await;
+    }
+    let counts = |status: &StorageNodeSetStatus| -> i32 {
+        status.nodes.iter().filter_map(|it| it.volumes).sum()
+    };
+    if counts(&old) != counts(&new) {
+        tokio::time::sleep(PAUSE).await;
+    }
+    Ok(Action::await_change())
+}
+
+/// Makes, amends and deletes the set's nodes, and says why one that should go does not.
+async fn shape(
+    context: &Context,
+    set: &StorageNodeSet,
+    may_grow: bool,
+) -> Result<Option<Obstacle>, Error> {
+    let namespace = set.namespace().unwrap_or_default();
+    let api = Api::<StorageNode>::namespaced(context.client.clone(), &namespace);
+    let (nodes, wanted, mut kept) = (context.nodes_in(set), layout::wanted(set), None);
+    for node in nodes
+        .iter()
+        .filter(|it| owns(set, it) && !is_deleted(&***it))
+    {
+        let (name, place) = (node.name_any(), layout::place(&node.spec));
+        let spec = wanted.iter().find(|spec| layout::place(spec) == place);
+        match (spec, node::irreplaceable(context, node)) {
+            (Some(spec), _) if !is_deleted(set) => {
+                if spec.overrides != node.spec.overrides {
+                    context
+                        .nodes
+                        .set(node, "/spec/overrides", &spec.overrides)
+                        .await?;
+                }
+            }
+            // A deletion cannot be taken back, while a slip in `workerNodes` can.
+            (_, Some(obstacle)) => kept = Some(obstacle),
+            (_, None) => {
+                (api.delete(&name, &DeleteParams::default()).await).unless_absent()?;
+                step::done(format_args!("deleting StorageNode {name}"));
+            }
+        }
+    }
+    if may_grow && !is_deleted(set) {
+        let mut last = None;
+        for spec in vacancies(set, &nodes) {
+            let node = layout::new_node(set, spec);
+            let name = api.create(&PostParams::default(), &node).await?.name_any();
+            step::done(format_args!("making StorageNode {name}"));
+            last = Some(name);
+        }
+        if let Some(name) = last {
+            (context
+                .nodes
+                .until(|nodes| nodes.beside(set, &name).is_some()))
+            .await;
+        }
+    }
+    Ok(kept)
+}
+
+fn describe(
+    set: &StorageNodeSet,
+    nodes: &[Arc<StorageNode>],
+    obstacle: Option<Obstacle>,
+) -> StorageNodeSetStatus {
+    let (mut status, generation) = (
+        set.status.clone().unwrap_or_default(),
+        set.metadata.generation,
+    );
+    let count = |state| nodes.iter().filter(|it| it.state() == Some(state)).count();
+    let count = |state| count(state).try_into().ok();
+    status.total_nodes = nodes.len().try_into().ok();
+    status.online_nodes = count(NodeState::Online);
+    status.offline_nodes = count(NodeState::Offline);
+    status.suspended_nodes = count(NodeState::Suspended);
+    status.creating_nodes = count(NodeState::InCreation);
+    status.removed_nodes = count(NodeState::Removed);
+    status.nodes = nodes.iter().map(|node| summary(node)).collect();
+    let (most, now) = (set.spec.max_parallel_node_adds, conditions::now());
+    status.pending_node_adds = layout::admit(status.pending_node_adds, nodes, most, &now);
+    status.observed_generation = generation;
+
+    let trouble = obstacle.or_else(|| trouble(set, nodes));
+    conditions::judge(&mut status.conditions, generation, READY, trouble.as_ref());
+    let has_proxy = |image: &Option<String>| image.as_ref().is_some_and(|it| !it.is_empty());
+    let mut configs = set.spec.node_configs.values();
+    let unused = conditions::unsupported(&[
+        (
+            set.spec.data_ifname.len() > 1,
+            "only the first `dataIfname` is used; a bond gives more paths",
+        ),
+        (
+            has_proxy(&set.spec.spdk_proxy_image)
+                || configs.any(|it| has_proxy(&it.spdk_proxy_image)),
+            "`spdkProxyImage` has no effect: there is no proxy",
+        ),
+    ]);
+    conditions::judge(
+        &mut status.conditions,
+        generation,
+        SUPPORTED,
+        unused.as_ref(),
+    );
+    status
+}
+
+fn trouble(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Option<Obstacle> {
+    let complaint = |node: &Arc<StorageNode>| {
+        let all = node.status.as_ref().map_or(&[][..], |it| &it.conditions);
+        let kind = [CONFIGURED, READY]
+            .into_iter()
+            .find(|it| !conditions::holds(all, it))?;
+        let cause = conditions::find(all, kind).map_or("it is new", |it| &it.message);
+        Some(format!(
+            "{} on {}: {cause}",
+            node.name_any(),
+            node.spec.worker_node
+        ))
+    };
+    let complaints: Vec<_> = nodes.iter().filter_map(complaint).collect();
+    if is_deleted(set) {
+        let by_hand = nodes
+            .iter()
+            .find(|it| !owns(set, it) && !is_deleted(&***it));
+        let order = by_hand.map(|node| format!("delete StorageNode {} first", node.name_any()));
+        Some(Obstacle::new(
+            "Deleting",
+            order.unwrap_or(complaints.join("; ")),
+        ))
+    } else if nodes.is_empty() {
+        Some(Obstacle::new("Waiting", "it has no nodes"))
+    } else {
+        (!complaints.is_empty()).then(|| Obstacle::new("NodesNotReady", complaints.join("; ")))
+    }
+}
+
+fn summary(node: &StorageNode) -> NodeSummary {
+    let status = node.status.clone().unwrap_or_default();
+    let (resources, ports) = (
+        status.resources.unwrap_or_default(),
+        status.ports.unwrap_or_default(),
+    );
+    NodeSummary {
+        uuid: status.uuid,
+        health: status.health,
+        status: status.status,
+        cpu: resources.cpu,
+        memory: resources.memory,
+        volumes: resources.volumes,
+        rpc_port: ports.rpc,
+        lvol_port: ports.lvol,
+        nvmf_port: ports.nvmeof,
+        devices: resources.devices,
+        uptime: status.uptime,
+        hostname: Some(node.spec.worker_node.clone()),
+        mgmt_ip: ports.management,
+        posted_at: status.posted_at,
+        failure_domain: status.failure_domain,
+    }
+}

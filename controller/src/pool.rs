@@ -1,0 +1,254 @@
+//! StoragePool: its StorageClass and its secrets. `hosts` gives it to agents and labels workers.
+
+mod class;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use davit_api::services::{Limits, Secrets, Throughput};
+use davit_api::{DhchapSecret, Size};
+use davit_resources::{PoolQosStatus, StoragePool, StoragePoolSpec};
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::{DeleteParams, PostParams};
+use kube::{Api, ResourceExt};
+use ring::rand::{SystemRandom, generate};
+
+use crate::cache::Cache;
+use crate::conditions::{self, Obstacle, READY, SUPPORTED};
+use crate::context::{Context, everywhere, is_deleted, refers};
+use crate::error::{Error, UnlessAbsent};
+use crate::runner::{self, Action, trigger, trigger_all};
+use crate::{cluster, names, secrets};
+
+const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
+const HOST_KEY: &str = "dhchap-secret";
+const CONTROLLER_KEY: &str = "dhchap-ctrl-secret";
+const WORKERS_KNOWN: &str = "WorkersKnown";
+
+pub async fn run(context: Arc<Context>) {
+    let classes: Cache<StorageClass> = everywhere(&context.client).await;
+    let pools = context.pools.clone();
+    let restricted = (context.workers.changes()).filter(move |_| {
+        ready(
+            pools
+                .all()
+                .iter()
+                .any(|it| !it.spec.allowed_nodes.is_empty()),
+        )
+    });
+    let triggers = vec![
+        trigger_all(&context.pools, context.clusters.changes()),
+        trigger_all(&context.pools, classes.changes()),
+        trigger_all(&context.pools, restricted),
+        trigger(&context, context.volumes.changes(), |context, volume| {
+            let pool = context.pools.beside(&**volume, &volume.spec.pool);
+            Vec::from_iter(pool.filter(|pool| is_deleted(&**pool)))
+        }),
+    ];
+    let reconcile = move |pool, context| reconcile(pool, context, classes.clone());
+    runner::run(&context, &context.pools, triggers, reconcile).await;
+}
+
+/// For the pool as a whole.
+pub fn limits(spec: &StoragePoolSpec) -> Limits {
+    let qos = spec.qos.clone().unwrap_or_default();
+    let throughput = qos.throughput.unwrap_or_default();
+    let rate = |value: Option<i32>| u64::try_from(value.unwrap_or(0)).unwrap_or(0);
+    let mebibytes = |value| Size(rate(value) << 20);
+    Limits {
+        iops: rate(qos.iops),
+        throughput: Throughput {
+            read: mebibytes(throughput.read),
+            write: mebibytes(throughput.write),
+            read_write: mebibytes(throughput.read_write),
+        },
+    }
+}
+
+fn authenticates(pool: &StoragePool) -> bool {
+    pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
+}
+
+/// What the pool's volumes ask of their clients, if anything.
+pub async fn secrets(context: &Context, pool: &StoragePool) -> Result<Option<Secrets>, Error> {
+    if !authenticates(pool) {
+        return Ok(None);
+    }
+    let uuid = names::agent_pool(pool).map(|it| it.to_string());
+    let secret = home(context)
+        .get(&secret_name(&uuid.unwrap_or_default()))
+        .await?;
+    Ok(Some(Secrets {
+        host: secrets::required(&secret, HOST_KEY)?,
+        controller: Some(secrets::required(&secret, CONTROLLER_KEY)?),
+    }))
+}
+
+fn home(context: &Context) -> Api<Secret> {
+    Api::namespaced(context.client.clone(), &context.options.namespace)
+}
+
+fn secret_name(pool_uuid: &str) -> String {
+    format!("davit-pool-{pool_uuid}")
+}
+
+async fn reconcile(
+    pool: Arc<StoragePool>,
+    context: Arc<Context>,
+    classes: Cache<StorageClass>,
+) -> Result<Action, Error> {
+    let is_used = || (context.volumes.all().iter()).any(|it| refers(&**it, &it.spec.pool, &*pool));
+    let pool = match is_deleted(&*pool) {
+        false => context.pools.add_finalizer(&pool, FINALIZER).await?,
+        true if is_used() => (*pool).clone(),
+        true => return remove(&context, &classes, &pool).await,
+    };
+    let (old, generation) = (
+        pool.status.clone().unwrap_or_default(),
+        pool.metadata.generation,
+    );
+    let mut status = old.clone();
+    let obstacle = match cluster::find(&context, &pool, &pool.spec.cluster_name) {
+        Err(obstacle) => Some(obstacle),
+        Ok(cluster) => {
+            let cluster = cluster::uuid(&cluster).unwrap_or_default();
+            let derived = || names::derive(&[cluster, &pool.name_any()]).to_string();
+            let uuid = status.uuid.get_or_insert_with(derived);
+            provide(&context, &classes, &pool, cluster, uuid).await?
+        }
+    };
+    let obstacle = obstacle.or_else(|| misfit(&pool));
+    let word = match &obstacle {
+        None => "active",
+        Some(it) if it.reason == "InvalidClusterReference" => it.reason,
+        Some(_) => "inactive",
+    };
+    status.status = Some(word.to_owned());
+    status.observed_generation = generation;
+    status.qos = pool.spec.qos.clone().map(|qos| PoolQosStatus {
+        host: None,
+        iops: qos.iops,
+        throughput: qos.throughput,
+    });
+    let listed = pool
+        .spec
+        .allowed_nodes
+        .iter()
+        .map(|it| it.trim().to_owned());
+    let unknown: Vec<_>;
+    (status.allowed_nodes, unknown) = listed.partition(|it| context.workers.get("", it).is_some());
+    let unknown = (!unknown.is_empty()).then(|| {
+        Obstacle::new(
+            "WorkerNodeNotFound",
+            format!("no Node is named {unknown:?}"),
+        )
+    });
+    let waiting = obstacle.as_ref().is_some_and(|it| it.reason == "Waiting");
+    for (kind, obstacle) in [
+        (READY, obstacle),
+        (SUPPORTED, unsupported(&pool.spec)),
+        (WORKERS_KNOWN, unknown),
+    ] {
+        conditions::judge(&mut status.conditions, generation, kind, obstacle.as_ref());
+    }
+    context.pools.set_status(&pool, &status).await?;
+    let kinds = &[READY, SUPPORTED, WORKERS_KNOWN][waiting.into()..];
+    (context.warn_of(&pool, kinds, &old.conditions, &status.conditions)).await;
+    Ok(Action::await_change())
+}
+
+fn misfit(pool: &StoragePool) -> Option<Obstacle> {
+    if is_deleted(pool) {
+        return Some(Obstacle::new("Deleting", "delete its Volumes first"));
+    }
+    let sizes = [
+        ("capacityLimit", &pool.spec.capacity_limit),
+        ("logicalVolumeMaxSize", &pool.spec.logical_volume_max_size),
+    ];
+    sizes.into_iter().find_map(|(field, text)| {
+        let error = text
+            .as_ref()
+            .filter(|it| !it.trim().is_empty())?
+            .parse::<Size>()
+            .err()?;
+        Some(Obstacle::new(
+            "InvalidConfig",
+            format!("`{field}`: {error}"),
+        ))
+    })
+}
+
+fn unsupported(spec: &StoragePoolSpec) -> Option<Obstacle> {
+    let given = &spec.storage_class_parameters;
+    let is_set = |text: &Option<String>| text.as_ref().is_some_and(|it| !it.is_empty());
+    conditions::unsupported(&[
+        (
+            !["", "tcp"].contains(&&*given.fabric.trim().to_ascii_lowercase()),
+            "the only fabric is tcp",
+        ),
+        (
+            !["", "0", "1"].contains(&given.max_namespace_per_subsys.trim()),
+            "`maxNamespacePerSubsys` has no effect: each volume has its own subsystem",
+        ),
+        (
+            is_set(&spec.action) || is_set(&spec.status),
+            "`action` and `status` have no effect",
+        ),
+    ])
+}
+
+/// Makes the Secret and the StorageClass.
+async fn provide(
+    context: &Context,
+    classes: &Cache<StorageClass>,
+    pool: &StoragePool,
+    cluster_uuid: &str,
+    uuid: &str,
+) -> Result<Option<Obstacle>, Error> {
+    let secret = secret_name(uuid);
+    if pool.spec.dhchap {
+        let fresh = || -> Result<_, Error> {
+            let key = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
+            Ok(DhchapSecret::from_key(key.expose()).expose().to_owned())
+        };
+        let entries = || Ok(vec![(HOST_KEY, fresh()?), (CONTROLLER_KEY, fresh()?)]);
+        secrets::get_or_create(&home(context), &secret, entries).await?;
+    }
+    let wanted = class::wanted(pool, cluster_uuid, (&context.options.namespace, &secret));
+    let (api, name) = (Api::all(context.client.clone()), wanted.name_any());
+    match classes.get("", &name) {
+        Some(present) if !class::belongs(&present, pool) => {
+            let message = format!("the StorageClass {name} exists, and is not this pool's");
+            return Ok(Some(Obstacle::new("ClassTaken", message)));
+        }
+        Some(present) if class::is_same(&present, &wanted) => return Ok(None),
+        // Volumes that exist do not depend on it.
+        Some(_) => drop((api.delete(&name, &DeleteParams::default()).await).unless_absent()?),
+        None => {}
+    }
+    let uid = api.create(&PostParams::default(), &wanted).await?.uid();
+    (classes.until(|it| it.get("", &name).is_some_and(|it| it.uid() == uid))).await;
+    Ok(None)
+}
+
+async fn remove(
+    context: &Context,
+    classes: &Cache<StorageClass>,
+    pool: &StoragePool,
+) -> Result<Action, Error> {
+    let (name, params) = (names::storage_class(pool), DeleteParams::default());
+    if (classes.get("", &name)).is_some_and(|it| class::belongs(&it, pool)) {
+        let api = Api::<StorageClass>::all(context.client.clone());
+        api.delete(&name, &params).await.unless_absent()?;
+    }
+    if let Some(uuid) = names::agent_pool(pool).filter(|_| pool.spec.dhchap) {
+        (home(context)
+            .delete(&secret_name(uuid.as_str()), &params)
+            .await)
+            .unless_absent()?;
+    }
+    context.pools.remove_finalizer(pool, FINALIZER).await?;
+    Ok(Action::await_change())
+}

@@ -1,0 +1,97 @@
+//! A pool's StorageClass.
+
+use std::collections::BTreeMap;
+
+use davit_api::word;
+use davit_resources::StoragePool;
+use k8s_openapi::api::core::v1::{TopologySelectorLabelRequirement, TopologySelectorTerm};
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+
+use crate::names;
+
+fn labels(pool: &StoragePool) -> BTreeMap<String, String> {
+    let pairs = ["namespace", "cluster", "pool"]
+        .into_iter()
+        .zip(names::pool_path(pool));
+    let label = |(key, it): (_, String)| {
+        (
+            format!("storage.simplyblock.io/{key}"),
+            names::label_value(&it),
+        )
+    };
+    pairs.map(label).collect()
+}
+
+/// Names joined by dashes can meet, so the labels decide.
+pub fn belongs(class: &StorageClass, pool: &StoragePool) -> bool {
+    (labels(pool).iter()).all(|(key, value)| class.labels().get(key) == Some(value))
+}
+
+/// In all that cannot be changed in place.
+pub fn is_same(one: &StorageClass, other: &StorageClass) -> bool {
+    one.parameters == other.parameters && one.allowed_topologies == other.allowed_topologies
+}
+
+/// `secret` is the namespace and the name of the pool's Secret.
+pub fn wanted(pool: &StoragePool, cluster_uuid: &str, secret: (&str, &str)) -> StorageClass {
+    let given = pool.spec.storage_class_parameters.clone();
+    let encryption = if given.encryption { "True" } else { "False" };
+    let mut parameters = vec![
+        ("cluster_id", cluster_uuid.to_owned()),
+        ("pool_name", pool.name_any()),
+        ("pool_namespace", pool.namespace().unwrap_or_default()),
+        ("qos_rw_iops", given.qos_rw_iops),
+        ("qos_rw_mbytes", given.qos_rw_mbytes),
+        ("qos_r_mbytes", given.qos_r_mbytes),
+        ("qos_w_mbytes", given.qos_w_mbytes),
+        ("encryption", encryption.to_owned()),
+        ("fabric", given.fabric),
+        ("max_namespace_per_subsys", given.max_namespace_per_subsys),
+        ("csi.storage.k8s.io/fstype", word(given.filesystem)),
+        (
+            "tune2fs_reserved_blocks",
+            given.tune2fs_reserved_blocks.unwrap_or_default(),
+        ),
+    ];
+    if pool.spec.dhchap {
+        parameters.extend([
+            (
+                "csi.storage.k8s.io/node-stage-secret-namespace",
+                secret.0.to_owned(),
+            ),
+            (
+                "csi.storage.k8s.io/node-stage-secret-name",
+                secret.1.to_owned(),
+            ),
+        ]);
+    }
+    let label = super::authenticates(pool).then(|| names::pool_label(pool));
+    parameters.extend(label.clone().map(|key| ("dhchap_node_label", key)));
+    let parameters = parameters
+        .into_iter()
+        .filter(|(_, value)| !value.is_empty());
+    StorageClass {
+        metadata: ObjectMeta {
+            name: Some(names::storage_class(pool)),
+            labels: Some(labels(pool)),
+            ..ObjectMeta::default()
+        },
+        provisioner: "csi.simplyblock.io".to_owned(),
+        parameters: Some(parameters.map(|(key, it)| (key.to_owned(), it)).collect()),
+        allow_volume_expansion: Some(true),
+        reclaim_policy: Some("Delete".to_owned()),
+        volume_binding_mode: Some("WaitForFirstConsumer".to_owned()),
+        allowed_topologies: label.map(|key| {
+            let values = vec!["allowed".to_owned()];
+            vec![TopologySelectorTerm {
+                match_label_expressions: Some(vec![TopologySelectorLabelRequirement {
+                    key,
+                    values,
+                }]),
+            }]
+        }),
+        mount_options: None,
+    }
+}

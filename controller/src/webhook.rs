@@ -1,0 +1,140 @@
+//! The rules of admission that look other objects up. The schemas have all the rest.
+
+use std::collections::BTreeSet;
+
+use axum::Json;
+use axum::extract::State;
+use davit_resources::{ReplicationPair, ReplicationPolicy, ReplicationSlot, StorageNode};
+use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::api::core::v1::Node;
+use kube::api::{DynamicObject, ListParams};
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview};
+use kube::{Api, Client, ResourceExt};
+use serde_json::Value;
+
+use crate::cache::Kind;
+use crate::node::NodeExt;
+
+/// The first that a claim has counts. The others are older spellings.
+const PINS: [&str; 3] = [
+    "simplyblock.io/selected-storage-node",
+    "simplyblock.io/host-id",
+    "simplybk/host-id",
+];
+
+type Review = AdmissionReview<DynamicObject>;
+type Request = AdmissionRequest<DynamicObject>;
+
+enum Verdict {
+    Admit,
+    /// What is missing may yet come, as when manifests are applied in any order.
+    Warn(String),
+    Refuse(String),
+}
+
+pub async fn validate(State(client): State<Client>, Json(review): Json<Review>) -> Json<Review> {
+    let request: Request = match review.try_into() {
+        Ok(request) => request,
+        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
+    };
+    let mut response = AdmissionResponse::from(&request);
+    match judge(client, &request).await {
+        Ok(Verdict::Admit) => {}
+        Ok(Verdict::Warn(text)) => response.warnings = Some(vec![text]),
+        Ok(Verdict::Refuse(text)) => response = response.deny(text),
+        Err(error) => response.warnings = Some(vec![format!("Davit cannot check this: {error}")]),
+    }
+    Json(response.into_review())
+}
+
+async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
+    let (Some(new), old) = (&request.object, request.old_object.as_ref()) else {
+        return Ok(Verdict::Admit);
+    };
+    let (spec, namespace) = (&new.data["spec"], request.namespace.as_deref());
+    let beside = Beside(client.clone(), namespace.unwrap_or_default());
+    let added = |field| {
+        let before = old.map(|old| names(&old.data["spec"][field]));
+        &names(&spec[field]) - &before.unwrap_or_default()
+    };
+    match (request.kind.kind.as_str(), old) {
+        ("PersistentVolumeClaim", _) => match pin(new) {
+            Some(uuid) if old.and_then(pin).as_ref() != Some(&uuid) => pinned(client, &uuid).await,
+            _ => Ok(Verdict::Admit),
+        },
+        ("StorageNodeSet", _) => workers(client, added("workerNodes")).await,
+        ("StorageNode", _) => workers(client, added("workerNode")).await,
+        ("StoragePool", _) => workers(client, added("allowedNodes")).await,
+        ("StorageNodeOps", None) => {
+            (beside.require::<StorageNode>(&spec["storageNodeRef"], Verdict::Warn)).await
+        }
+        ("ReplicationOps", None) => {
+            let (name, refuse) = (&spec["ref"], Verdict::Refuse);
+            match spec["scope"].as_str() {
+                Some("target") => beside.require::<ReplicationPair>(name, refuse).await,
+                Some("policy") => beside.require::<ReplicationPolicy>(name, refuse).await,
+                Some("volume") => beside.require::<ReplicationSlot>(name, refuse).await,
+                _ => Ok(Verdict::Admit),
+            }
+        }
+        _ => Ok(Verdict::Admit),
+    }
+}
+
+/// Of a field that holds one or a list.
+fn names(field: &Value) -> BTreeSet<String> {
+    let all = field
+        .as_array()
+        .map_or(std::slice::from_ref(field), |it| it);
+    let texts = all.iter().filter_map(Value::as_str);
+    texts.map(|text| text.trim().to_owned()).collect()
+}
+
+fn pin(claim: &DynamicObject) -> Option<String> {
+    let values = PINS.iter().filter_map(|key| claim.annotations().get(*key));
+    (values.map(|value| value.trim().to_ascii_lowercase())).find(|value| !value.is_empty())
+}
+
+async fn pinned(client: Client, uuid: &str) -> kube::Result<Verdict> {
+    let nodes = Api::<StorageNode>::all(client);
+    let nodes = nodes.list(&ListParams::default()).await?;
+    Ok(match nodes.iter().any(|node| node.uuid() == Some(uuid)) {
+        true => Verdict::Admit,
+        false => Verdict::Refuse(format!(
+            "no storage node has the UUID {uuid:?}; `kubectl get storagenodes -A` lists them"
+        )),
+    })
+}
+
+async fn workers(client: Client, mut unknown: BTreeSet<String>) -> kube::Result<Verdict> {
+    if !unknown.is_empty() {
+        let workers = Api::<Node>::all(client);
+        for worker in workers.list_metadata(&ListParams::default()).await? {
+            unknown.remove(&worker.name_any());
+        }
+    }
+    Ok(match unknown.is_empty() {
+        true => Verdict::Admit,
+        false => Verdict::Warn(format!("no Node is named {:?}", Vec::from_iter(unknown))),
+    })
+}
+
+/// The namespace of the object under review.
+struct Beside<'a>(Client, &'a str);
+
+impl Beside<'_> {
+    async fn require<K: Kind<Scope = NamespaceResourceScope>>(
+        self,
+        name: &Value,
+        otherwise: fn(String) -> Verdict,
+    ) -> kube::Result<Verdict> {
+        let (Self(client, namespace), name) = (self, name.as_str().unwrap_or_default());
+        // Listed, since the name is a user's text and must not become part of a path.
+        let api = Api::<K>::namespaced(client, namespace);
+        let all = api.list_metadata(&ListParams::default()).await?;
+        Ok(match all.iter().any(|it| it.name_any() == name) {
+            true => Verdict::Admit,
+            false => otherwise(format!("{namespace} has no {} {name:?}", K::kind(&()))),
+        })
+    }
+}
