@@ -3,10 +3,12 @@
 mod chores;
 mod evacuation;
 mod host;
+mod identity;
 mod lending;
 mod nodes;
 mod operations;
 mod placement;
+mod pods;
 mod policy;
 mod pools;
 mod rewrap;

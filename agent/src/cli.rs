@@ -88,6 +88,7 @@ fn run(args: Args) -> Result<(), CliError> {
             config: agent.config,
         })?),
         Command::Halt { state_dir } => Ok(daemon::halt(&state_dir)?),
+        Command::Launcher => Ok(crate::pods::launcher::run(&args.target.socket())?),
         Command::Manual(command) => command.run(),
         Command::Host(command) => command.run(args.json),
         Command::Node(command) => session.node(command),

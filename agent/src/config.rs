@@ -32,6 +32,8 @@ pub struct Config {
     pub key_provider: Option<KeyProvider>,
     #[serde(deserialize_with = "or_default")]
     pub hooks: Vec<Hook>,
+    /// With it, each sidecar runs in a pod of its own.
+    pub kubernetes: Option<crate::pods::Worker>,
 }
 
 /// All in PEM.

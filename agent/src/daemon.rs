@@ -86,6 +86,9 @@ pub fn run(options: &Options) -> Result<(), DaemonError> {
     start_log(config.log_format);
     // All that the agent and its sidecars make is private from its first moment, sockets too.
     umask(Mode::RWXG | Mode::RWXO);
+    if let Some(worker) = config.kubernetes.clone() {
+        worker.install()?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -112,7 +115,7 @@ fn check_tcp(address: SocketAddr, config: &Config) -> Result<(), DaemonError> {
     }
 }
 
-fn start_log(format: LogFormat) {
+pub fn start_log(format: LogFormat) {
     let log = tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
@@ -213,7 +216,7 @@ async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
     listener.map_err(|error| DaemonError::ListenTcp(address, error))
 }
 
-async fn listen(socket: &Path) -> Result<UnixListener, DaemonError> {
+pub async fn listen(socket: &Path) -> Result<UnixListener, DaemonError> {
     let failed = |error| DaemonError::Listen(socket.to_owned(), error);
     if let Ok(existing) = fs::symlink_metadata(socket) {
         if !existing.file_type().is_socket() {

@@ -12,6 +12,7 @@ mod keys;
 mod nodes;
 mod openapi;
 mod operations;
+mod pods;
 mod pools;
 mod snapshots;
 mod tasks;
@@ -94,6 +95,9 @@ fn routes() -> Vec<UtoipaMethodRouter<Api>> {
         routes!(pools::thresholds, pools::put_thresholds),
         routes!(keys::rotate),
         routes!(keys::rewrap),
+        routes!(keys::use_vault),
+        routes!(pods::get, pods::put, pods::delete),
+        routes!(pods::kubelet, pods::put_kubelet),
         routes!(tasks::list),
         routes!(tasks::get, tasks::cancel),
         routes!(watch::events),

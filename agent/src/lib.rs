@@ -18,6 +18,7 @@ mod keys;
 mod metrics;
 mod node;
 mod plan;
+mod pods;
 mod server;
 mod sidecar;
 mod snode;

@@ -13,6 +13,7 @@ mod holdings;
 mod launch;
 mod lifecycle;
 pub mod pages;
+mod pod;
 mod provisions;
 pub mod record;
 mod sample;

@@ -4,7 +4,7 @@ pub mod cgroup;
 mod death;
 pub mod log;
 pub mod program;
-mod spawn;
+pub mod spawn;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -28,6 +28,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use crate::hooks::HookFailed;
+use crate::pods::launcher::{Launcher, LauncherError};
 use crate::store::StoreError;
 pub use death::Death;
 use death::{Cause, LimitHits};
@@ -42,7 +43,7 @@ pub struct Sidecar {
     pid: u32,
     pidfd: AsyncFd<OwnedFd>,
     folder: File,
-    /// How it ended. `None` unless it is our child.
+    /// How it ended. `None` unless we started it.
     exit: Option<watch::Receiver<Option<ExitStatus>>>,
     limit_hits: LimitHits,
     has_answered: AtomicBool,
@@ -54,6 +55,8 @@ pub struct Sidecar {
 pub enum SidecarError {
     #[error("cannot start {program}: {cause}")]
     Spawn { program: String, cause: io::Error },
+    #[error(transparent)]
+    Launcher(#[from] LauncherError),
     #[error(transparent)]
     Died(#[from] Death),
     #[error("this agent cannot drive a sidecar of version {0}")]
@@ -142,6 +145,20 @@ impl Sidecar {
         let sidecar = sidecar.and_then(|pid| Self::open(pid, handle, Some(exit)));
         tokio::spawn(async move { report.send(child.wait().await.ok()) });
         Ok(sidecar?)
+    }
+
+    pub async fn start_through(
+        mut launcher: Launcher,
+        folder: &Path,
+        launch: &Launch,
+    ) -> Result<Self, SidecarError> {
+        spawn::write_launch(folder, launch)?;
+        let pid = Pid::from_raw(launcher.start(folder).await?.cast_signed());
+        let pid = pid.ok_or(SidecarError::Misunderstood)?;
+        let (report, exit) = watch::channel(None);
+        let sidecar = Self::open(pid, File::open(folder)?, Some(exit))?;
+        tokio::spawn(async move { report.send(launcher.exit_status().await) });
+        Ok(sidecar)
     }
 
     fn open(
@@ -339,7 +356,7 @@ async fn within<T>(
 }
 
 #[expect(unsafe_code)]
-fn pollable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+pub fn pollable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the `AsyncFd` owns the descriptor and we never take it mutably, so it stays open
     // and the same for as long as it is registered.
     Ok(unsafe { AsyncFd::register(fd) }?)

@@ -18,6 +18,7 @@ mod node_policy;
 mod node_spec;
 mod nqn;
 mod pci;
+mod pod;
 mod pool;
 mod problem;
 mod request;
@@ -42,6 +43,7 @@ pub use node_policy::{InvalidWeight, Resources, Supervision, UnappliedLimit, Wei
 pub use node_spec::{DeviceFile, Hugepages, JournalManager, NodeSpec, Socket, TerminationPolicy};
 pub use nqn::{HostNqn, InvalidNqn};
 pub use pci::{InvalidPciAddress, PciAddress};
+pub use pod::{HostPages, KubeletSettings, Pod, PodSpec};
 pub use pool::{Level, Pool, PoolSpec, Threshold, Thresholds, ThresholdsSpec};
 pub use problem::{Code, PROBLEM_MEDIA_TYPE, Problem, Reason};
 pub use request::{MAX_BODY_SIZE, Request};

@@ -12,7 +12,7 @@ use crate::{HookRun, Name, Problem};
 pub struct Task {
     pub id: Uuid,
     pub operation: Operation,
-    /// The node, volume or pool, or else `keys` or `thresholds`.
+    /// The node, volume or pool, or else `keys`, `thresholds` or `kubelet`.
     pub target: Name,
     pub status: TaskStatus,
     /// Milliseconds since 1970, like `finishedMs`.
@@ -56,6 +56,9 @@ pub enum Operation {
     PutPool,
     DeletePool,
     PutThresholds,
+    PutPod,
+    DeletePod,
+    PutKubelet,
     RotateKeys,
     RewrapKeys,
 }

@@ -14,7 +14,7 @@ controller:
   # One leads, and the others stand by.
   replicas: 1
   resources:
-    requests: {cpu: 10m, memory: 64Mi}
+    requests: {memory: 64Mi}
   nodeSelector: {}
   tolerations: []
 

@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod boot;
 pub mod cgroup;
 mod error;
 mod ledger;

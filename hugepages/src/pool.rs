@@ -132,7 +132,7 @@ fn node_folder(root: &Path, id: PoolId) -> Option<PathBuf> {
     (id.numa_node != 0 || nodes.exists()).then(|| nodes.join(format!("node{}", id.numa_node)))
 }
 
-fn folder(root: &Path, id: PoolId) -> PathBuf {
+pub(crate) fn folder(root: &Path, id: PoolId) -> PathBuf {
     node_folder(root, id)
         .map_or_else(|| root.join(SYSTEM_POOLS), |node| node.join("hugepages"))
         .join(id.page_size.folder())

@@ -54,6 +54,11 @@ impl Reservations {
         Ok(self.load()?.claims)
     }
 
+    /// A shell script that repeats this boot's reservations in another, if they added any page.
+    pub fn boot_script(&self) -> Result<Option<String>, Error> {
+        crate::boot::script(&self.root, &self.load()?, &self.ledger_path())
+    }
+
     fn ledger_path(&self) -> PathBuf {
         self.folder.join("hugepages.ledger")
     }

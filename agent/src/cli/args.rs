@@ -43,6 +43,8 @@ pub enum Command {
         #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
         state_dir: PathBuf,
     },
+    /// Start sidecars in this pod for the agent, which calls on --socket
+    Launcher,
     #[command(flatten)]
     Host(HostCommand),
     /// Add, inspect and remove storage nodes
@@ -105,8 +107,11 @@ pub struct AgentArgs {
 
 fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     let text = text.trim().replace("localhost:", "127.0.0.1:");
-    text.parse()
-        .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
+    // A pod's manifest puts brackets round an address whose family it cannot know.
+    (text
+        .parse()
+        .or_else(|_| text.replace(['[', ']'], "").parse()))
+    .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
 }
 
 #[derive(Subcommand)]

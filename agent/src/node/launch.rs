@@ -8,11 +8,11 @@ use davit_api::sidecar::{Hello, PROTOCOL_VERSION};
 use davit_api::{HookPoint, SidecarVersion};
 
 use super::record::{Config, NodeRecord};
-use super::{Node, RECORD_FILE, Turn, pages};
+use super::{Node, RECORD_FILE, Turn, pages, pod};
 use crate::hooks::{Facts, HookFailed};
 use crate::sidecar::cgroup::NodeCgroup;
 use crate::sidecar::{Sidecar, SidecarError, program};
-use crate::{step, store};
+use crate::{pods, step, store};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Manner {
@@ -51,7 +51,7 @@ impl Turn {
             } else {
                 sidecar.hello().await?
             };
-            if config.can_run_in(&hello.launch) {
+            if config.can_run_in(&pod::as_planned(&hello.launch, &config)) {
                 self.welcome(&sidecar, hello)?;
                 pages::reserve(&config)?;
                 return Ok(sidecar);
@@ -62,17 +62,23 @@ impl Turn {
         self.state().drives.clear();
         self.release_pages(config.launch.hugepage_mount.as_deref())?;
         pages::reserve(&config)?;
-        let program = program::path(&self.folder, &self.own_program()?);
-        let cgroup = self.cgroup();
-        cgroup.reset();
-        cgroup.apply(&config.spec.resources, None);
-        let sidecar = Sidecar::start(&self.folder, &program, &config.launch, cgroup.entrance())?;
-        let sidecar = Arc::new(sidecar);
+        let sidecar = Arc::new(match pods::worker() {
+            Some(worker) => self.start_in_pod(worker, &config).await?,
+            None => self.start_as_child(&config)?,
+        });
         self.state().sidecar = Some(sidecar.clone());
         sidecar.await_socket().await?;
         step::done("launch");
         self.welcome(&sidecar, sidecar.first_hello().await?)?;
         Ok(sidecar)
+    }
+
+    fn start_as_child(&self, config: &Config) -> Result<Sidecar, SidecarError> {
+        let program = program::path(&self.folder, &self.own_program()?);
+        let cgroup = self.cgroup();
+        cgroup.reset();
+        cgroup.apply(&config.spec.resources, None);
+        Sidecar::start(&self.folder, &program, &config.launch, cgroup.entrance())
     }
 
     fn own_program(&self) -> Result<SidecarVersion, SidecarError> {
@@ -94,6 +100,7 @@ impl Turn {
             tracing::warn!(node = %self.name, limit.field, limit.reason, "a limit is not in force");
         }
         self.state().unapplied_limits = unapplied;
+        self.state().reactor_cpus = hello.launch.cpus;
         Ok(self.amend(|record| {
             if let Some(program) = &mut record.config.programs.current {
                 program.version = Some(hello.version);

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::record::Config;
 use crate::step;
 
-const FOLDER: &str = "/run/davit";
+pub const FOLDER: &str = "/run/davit";
 
 pub fn mount_point(node: Uuid, page_size: u64) -> PathBuf {
     format!("{FOLDER}/pages-{}kB-{node}", page_size >> 10).into()
@@ -40,7 +40,11 @@ pub fn reserve_share(node: Uuid, share: &HostPlan) -> Result<(), Error> {
     };
     block_in_place(|| {
         ensure_mount(Path::new("/"), size, &mount_point(node, size.bytes()))?;
-        Reservations::new("/", FOLDER).reserve(&node.to_string(), &claims)
+        match crate::pods::worker() {
+            // They were reserved for its pod.
+            Some(_) => Ok(()),
+            None => Reservations::new("/", FOLDER).reserve(&node.to_string(), &claims),
+        }
     })?;
     step::done("reserve");
     Ok(())

@@ -32,6 +32,8 @@ pub struct State {
     pub(super) silent: Option<u32>,
     pub(super) unapplied_limits: Vec<UnappliedLimit>,
     pub(super) backoff: Backoff,
+    /// Those of the last sidecar. In a pod they may not be the planned ones.
+    pub(super) reactor_cpus: Vec<u32>,
 }
 
 pub(super) enum Absence {
@@ -59,6 +61,7 @@ impl State {
             silent: None,
             unapplied_limits: Vec::new(),
             backoff: Backoff::default(),
+            reactor_cpus: Vec::new(),
         }
     }
 
@@ -129,7 +132,10 @@ impl State {
             sidecar: config.programs.current.clone(),
             previous_sidecar: config.programs.previous.clone(),
             unapplied_limits: self.unapplied_limits.clone(),
-            cpus: config.launch.cpus.clone(),
+            cpus: match self.serving {
+                Some(_) if !self.reactor_cpus.is_empty() => self.reactor_cpus.clone(),
+                _ => config.launch.cpus.clone(),
+            },
             memory: config.launch.memory,
             hugepages: config.host.hugepages.clone(),
             mgmt_address: config.host.mgmt_address,

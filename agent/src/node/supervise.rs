@@ -45,6 +45,7 @@ pub(super) async fn supervise(node: Arc<Node>) {
         () = keep_up => {}
         () = bound_log => {}
         never = node.watch_for_hangs() => match never {},
+        never = node.watch_for_pods() => match never {},
     }
 }
 
@@ -137,11 +138,13 @@ impl Turn {
             let mut state = self.state();
             let policy = state.record.config.spec.supervision;
             (state.sidecar, state.serving) = (None, None);
-            state.crashes += 1;
             state.backoff.after_death(served, is_fault, &policy);
             let stays_down = state.record.frozen || state.backoff.retry_at().is_none();
             state.failure = (stays_down || served.is_none()).then(|| death.to_string());
-            state.last_crash = Some(death.clone());
+            if is_fault || !self.has_lost_its_pod() {
+                state.crashes += 1;
+                state.last_crash = Some(death.clone());
+            }
         }
         self.changed.notify_one();
         Some(death)

@@ -9,6 +9,10 @@ use crate::sidecar::program::{self, Programs};
 impl Turn {
     /// Takes the program that lies beside the agent, unless the node has it already.
     pub async fn upgrade(&self) -> Result<(), Problem> {
+        if crate::pods::worker().is_some() {
+            return Err(Code::NotSupported
+                .because("a sidecar in a pod runs the program of its image; change the image"));
+        }
         self.ensure_settled().await?;
         let installed = program::keep_installed(&self.folder)?;
         let programs = self.state().record.config.programs.clone();

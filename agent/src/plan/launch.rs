@@ -87,6 +87,12 @@ pub(super) fn check(
 /// The limits must leave the sidecar what the plan gives it.
 pub(super) fn check_resources(config: &Config, obstacles: &mut Obstacles) {
     let limits = &config.spec.resources;
+    if crate::pods::worker().is_some() && !limits.is_empty() {
+        obstacles.add(
+            Code::NotSupported,
+            "a sidecar in a pod has the pod's limits; leave `resources` out",
+        );
+    }
     let cpus = config.host.cpus.iter().copied().collect();
     let numa_nodes = config.host.hugepages.iter().map(|share| share.numa_node);
     for (field, allowed, needed) in [

@@ -47,7 +47,7 @@ pub(super) struct Candidate {
 }
 
 pub fn inventory(root: &Path) -> Result<Inventory, HostError> {
-    davit_host::inventory::read(root, &Register(root).all()?)
+    davit_host::inventory::read(root, &Register(root).all()?).map(crate::pods::for_sidecars)
 }
 
 /// `reserved` are the folders whose content the agent deletes as it sees fit.

@@ -48,17 +48,25 @@ pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
     node_folder.join(FOLDER).join(&program.build).join(NAME)
 }
 
+pub fn installed() -> io::Result<PathBuf> {
+    Ok(env::current_exe()?.with_file_name(NAME))
+}
+
+pub fn identify(program: &[u8]) -> SidecarVersion {
+    let hash = digest(&SHA256, program);
+    let start = hash.as_ref().iter().take(BUILD_BYTES);
+    SidecarVersion {
+        build: start.map(|byte| format!("{byte:02x}")).collect(),
+        version: None,
+    }
+}
+
 /// Copies the program that lies beside the agent, durably.
 pub fn keep_installed(node_folder: &Path) -> Result<SidecarVersion, SidecarError> {
-    let installed = env::current_exe()?.with_file_name(NAME);
+    let installed = installed()?;
     let keep = || {
         let bytes = fs::read(&installed)?;
-        let hash = digest(&SHA256, &bytes);
-        let start = hash.as_ref().iter().take(BUILD_BYTES);
-        let program = SidecarVersion {
-            build: start.map(|byte| format!("{byte:02x}")).collect(),
-            version: None,
-        };
+        let program = identify(&bytes);
         let copy = path(node_folder, &program);
         fs::create_dir_all(copy.with_file_name(""))?;
         let mut file = AtomicWriteFile::open(&copy)?;

@@ -16,22 +16,27 @@ pub fn spawn(
     launch: &Launch,
     cgroup: Option<File>,
 ) -> Result<Child, SidecarError> {
-    let attempt = || {
-        fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)?;
-        let log = log::open(folder)?;
-        let mut command = Command::new(program);
-        command
-            .current_dir(folder)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
-        detach(&mut command, cgroup);
-        command.spawn()
-    };
-    attempt().map_err(|cause| SidecarError::Spawn {
+    let child = write_launch(folder, launch).and_then(|()| in_folder(folder, program, cgroup));
+    child.map_err(|cause| SidecarError::Spawn {
         program: program.display().to_string(),
         cause,
     })
+}
+
+pub fn write_launch(folder: &Path, launch: &Launch) -> io::Result<()> {
+    fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)
+}
+
+pub fn in_folder(folder: &Path, program: &Path, cgroup: Option<File>) -> io::Result<Child> {
+    let log = log::open(folder)?;
+    let mut command = Command::new(program);
+    command
+        .current_dir(folder)
+        .stdin(Stdio::null())
+        .stdout(log.try_clone()?)
+        .stderr(log);
+    detach(&mut command, cgroup);
+    command.spawn()
 }
 
 #[expect(unsafe_code)]

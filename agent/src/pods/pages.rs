@@ -1,0 +1,85 @@
+//! The hugepages of pods. A unit reserves them again at each boot, before kubelet counts them.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use davit_api::host_plan::PlannedPages;
+use davit_api::{Code, HostPages, Name, Problem};
+use davit_hugepages::{Claim, PoolId, Reservations};
+
+use super::kubelet::UNITS;
+use super::{HostFileError, Worker};
+use crate::node::pages::FOLDER;
+
+const SCRIPT: &str = "/etc/davit/reserve-hugepages";
+const UNIT: &str = "/etc/systemd/system/davit-hugepages.service";
+const WANTED: &str = "/etc/systemd/system/multi-user.target.wants/davit-hugepages.service";
+const HEADING: &str = "# Davit's agent writes this file, and removes it with its last node.";
+
+/// Makes `pages` all that the pod of `node` holds.
+pub fn reserve(worker: &Worker, node: &Name, pages: &[PlannedPages]) -> Result<(), Problem> {
+    let claims = pages.iter().map(claim).collect::<Result<Vec<_>, _>>()?;
+    let (reservations, owner) = (Reservations::new("/", FOLDER), format!("pod-{node}"));
+    if !claims.is_empty() {
+        reservations.reserve(&owner, &claims).map_err(unavailable)?;
+    } else if (reservations.holdings().map_err(unavailable)?).contains_key(&owner) {
+        reservations.release(&owner).map_err(unavailable)?;
+    }
+    let script = reservations.boot_script().map_err(unavailable)?;
+    Ok(script.map_or_else(|| remove_unit(worker), |script| write_unit(worker, &script))?)
+}
+
+pub fn of_host() -> Result<Vec<HostPages>, Problem> {
+    let mut totals = BTreeMap::<u64, u64>::new();
+    for pool in davit_hugepages::pools(Path::new("/")).map_err(unavailable)? {
+        *totals.entry(pool.id.page_size.bytes()).or_default() += pool.total;
+    }
+    let total = |(page_size, pages)| HostPages { page_size, pages };
+    Ok(totals.into_iter().map(total).collect())
+}
+
+fn claim(share: &PlannedPages) -> Result<Claim, Problem> {
+    let page_size = (share.page_size.try_into())
+        .map_err(|reason| Code::InvalidField.because(format!("`pageSize`: {reason}")))?;
+    let pool = PoolId {
+        numa_node: share.numa_node,
+        page_size,
+    };
+    Ok(Claim {
+        pool,
+        pages: share.pages,
+    })
+}
+
+fn unavailable(error: davit_hugepages::Error) -> Problem {
+    Code::MemoryUnavailable.because(format!("cannot provide the pod's hugepages: {error}"))
+}
+
+fn write_unit(worker: &Worker, script: &str) -> Result<(), HostFileError> {
+    let kubelets = UNITS.map(|unit| format!("{unit}.service")).join(" ");
+    let unit = format!(
+        "{HEADING}\n[Unit]\nDescription=Hugepages for Davit's pods\nBefore={kubelets}\n\n\
+         [Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart=/bin/sh {SCRIPT}\n"
+    );
+    worker.write(Path::new(SCRIPT), &format!("{HEADING}\n{script}"))?;
+    worker.write(Path::new(UNIT), &unit)?;
+    worker.at(Path::new(WANTED), |link| {
+        if link.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        fs::create_dir_all(link.with_file_name(""))?;
+        symlink(UNIT, link)?;
+        File::open(link.with_file_name(""))?.sync_all()
+    })
+}
+
+fn remove_unit(worker: &Worker) -> Result<(), HostFileError> {
+    for path in [WANTED, UNIT, SCRIPT] {
+        worker.remove(Path::new(path))?;
+    }
+    // It may hold the operator's files.
+    let _ = worker.at(Path::new("/etc/davit"), |folder| fs::remove_dir(folder));
+    Ok(())
+}

@@ -1,0 +1,93 @@
+//! The pods: a DaemonSet of [`agents`] for each set, and one for each node's [`sidecar`].
+//!
+//! Before a sidecar's pod is made, its worker's agent reserves the hugepages and [`kubelet`] is
+//! restarted to count them. A pod that no longer fits is replaced when [`rollout`] gives it its turn.
+
+mod agents;
+mod images;
+mod kubelet;
+mod manifests;
+mod openshift;
+mod rollout;
+mod sidecar;
+mod uninstall;
+
+use std::sync::Arc;
+
+use davit_resources::{StorageNode, StorageNodeSet};
+use k8s_openapi::api::core::v1::Pod;
+use kube::runtime::watcher;
+use kube::{Api, Client, Resource, ResourceExt};
+use ring::digest::{SHA256, digest};
+use serde_json::Value;
+
+use crate::cache::Cache;
+use crate::context::Context;
+use crate::names::CONTROLLER;
+pub use agents::{refresh_agent, run};
+pub use sidecar::{prepare_node, release_node};
+pub use uninstall::uninstall;
+
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+/// The [`fingerprint`] of what an object was made from. The API server's defaults do not change it.
+const MADE_FROM: &str = "davit.internal/made-from";
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "workloads")]
+pub struct Options {
+    /// The image for pods whose resources name none that is trusted. Its repository is trusted
+    #[arg(long, default_value = concat!("localhost/davit:", env!("CARGO_PKG_VERSION")))]
+    pub image: String,
+    /// A further repository whose images may run, as root, on workers
+    #[arg(long = "trusted-repository", value_name = "REPOSITORY")]
+    pub trusted_repositories: Vec<String>,
+    /// A Secret with which pods pull their images
+    #[arg(long = "pull-secret", value_name = "NAME")]
+    pub pull_secrets: Vec<String>,
+    /// Stop the running controller, take Davit off every worker, and end. Data and resources stay
+    #[arg(long)]
+    pub uninstall: bool,
+}
+
+pub async fn watch_pods(client: &Client) -> Cache<Pod> {
+    Cache::watch(Api::all(client.clone()), ours()).await
+}
+
+pub fn nodes_of_pod(context: &Context, pod: &Arc<Pod>) -> Vec<Arc<StorageNode>> {
+    let owners = pod.owner_references().iter();
+    let nodes = owners.filter(|owner| owner.kind == StorageNode::kind(&()));
+    (nodes.filter_map(|owner| context.nodes.beside(&**pod, &owner.name))).collect()
+}
+
+fn ours() -> watcher::Config {
+    watcher::Config::default().labels(&format!("{MANAGED_BY}={CONTROLLER}"))
+}
+
+fn api_beside<K>(context: &Context, other: &impl Resource) -> Api<K>
+where
+    K: Resource<DynamicType = (), Scope = k8s_openapi::NamespaceResourceScope>,
+{
+    let namespace = other.meta().namespace.as_deref().unwrap_or_default();
+    Api::namespaced(context.client.clone(), namespace)
+}
+
+/// A switch of the set, as it stands for one worker.
+fn is_on(
+    set: &StorageNodeSet,
+    worker: &str,
+    for_all: Option<bool>,
+    for_one: fn(&davit_resources::NodeOverrides) -> Option<bool>,
+) -> bool {
+    let own = set.spec.node_configs.get(worker).and_then(for_one);
+    own.or(for_all).unwrap_or_default()
+}
+
+fn fingerprint(value: &Value) -> String {
+    let hash = digest(&SHA256, value.to_string().as_bytes());
+    let start = hash.as_ref().iter().take(8);
+    start.map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn is_annotated(object: &impl Resource, key: &str, value: &str) -> bool {
+    object.annotations().get(key).is_some_and(|it| it == value)
+}
