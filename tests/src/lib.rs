@@ -10,6 +10,7 @@
 
 mod host;
 mod initiator;
+pub mod kubernetes;
 mod loop_device;
 mod sidecar;
 pub mod simplyblock;

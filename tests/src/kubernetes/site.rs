@@ -1,0 +1,255 @@
+//! A namespace with a cluster, a set and a pool that are each named `s`.
+
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{Api, GROUP, Owned, agent, cluster, controller};
+use crate::{Initiator, Volume, wait_for, wait_until};
+
+pub const CLIENT_NQN: &str = "nqn.2026-12.internal.davit:test-client";
+
+/// The hosts serve one at a time. Dropping it erases its drives.
+pub struct Site {
+    pub api: Api,
+    pub namespace: String,
+}
+
+/// Null if the object has none of that type.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut all = object["status"]["conditions"]
+        .as_array()
+        .into_iter()
+        .flatten();
+    all.find(|it| it["type"] == kind).unwrap_or(&Value::Null)
+}
+
+impl Site {
+    pub fn empty() -> Self {
+        cluster(&["start", "controller"]);
+        let (api, wish) = (Api::connect(), json!({"metadata": {"generateName": "t"}}));
+        let made = api.call("POST", "/api/v1/namespaces", Some(&wish)).unwrap();
+        let namespace = made["metadata"]["name"].as_str().unwrap().to_owned();
+        Self { api, namespace }
+    }
+
+    /// Active, with a node on each of these hosts.
+    pub fn on(hosts: &[&str]) -> Self {
+        let site = Self::empty();
+        site.add_cluster(json!({}));
+        site.add_set(json!({"workerNodes": hosts, "maxParallelNodeAdds": 3}));
+        site.create("StoragePool", "s", json!({"clusterName": "s"}));
+        site.until("storageclusters/s", "/status/status", "active");
+        site
+    }
+
+    pub fn add_cluster(&self, more: Value) {
+        let spec = json!({"stripe": {"parityChunks": 0}, "vcpuCount": 1, "maxSubsystemCount": 8});
+        self.create("StorageCluster", "s", joined(spec, more));
+    }
+
+    pub fn add_set(&self, more: Value) {
+        let files = json!([{"path": self.drive(), "size": "1Gi"}]);
+        let spec = json!({"clusterName": "s", "hugepages": "off", "deviceFiles": files});
+        self.create("StorageNodeSet", "s", joined(spec, more));
+    }
+
+    pub fn drive(&self) -> String {
+        format!("/var/lib/davit-drives/{}.img", self.namespace)
+    }
+
+    /// `object` is a plural, and perhaps a slash and a name.
+    pub fn path(&self, object: &str) -> String {
+        let is_internal = ["volumes", "snapshots"].contains(&object.split('/').next().unwrap());
+        let group = if is_internal {
+            "/apis/davit.internal/v1"
+        } else {
+            GROUP
+        };
+        format!("{group}/namespaces/{}/{object}", self.namespace)
+    }
+
+    pub fn plural(kind: &str) -> String {
+        let stem = kind.to_lowercase().replace("policy", "policie");
+        format!("{}s", stem.trim_end_matches('s'))
+    }
+
+    pub fn try_create(&self, kind: &str, name: &str, spec: Value) -> Result<Value, Value> {
+        let path = self.path(&Self::plural(kind));
+        let version = path
+            .split('/')
+            .skip(2)
+            .take(2)
+            .collect::<Vec<_>>()
+            .join("/");
+        let object =
+            json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        self.api.call(
+            "POST",
+            &format!("{path}?fieldValidation=Strict"),
+            Some(&object),
+        )
+    }
+
+    #[track_caller]
+    pub fn create(&self, kind: &str, name: &str, spec: Value) -> Value {
+        self.try_create(kind, name, spec).unwrap()
+    }
+
+    #[track_caller]
+    pub fn edit(&self, object: &str, spec: Value) -> Value {
+        let patch = json!({"spec": spec});
+        self.api
+            .call("PATCH", &self.path(object), Some(&patch))
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn delete(&self, object: &str) {
+        self.api.call("DELETE", &self.path(object), None).unwrap();
+    }
+
+    pub fn get(&self, object: &str) -> Value {
+        self.api.get(&self.path(object))
+    }
+
+    pub fn list(&self, plural: &str) -> Vec<Value> {
+        serde_json::from_value(self.get(plural)["items"].take()).unwrap()
+    }
+
+    /// Gives the object once it passes, and shows it if it never does.
+    #[track_caller]
+    pub fn wait(&self, object: &str, mut passes: impl FnMut(&Value) -> bool) -> Value {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        loop {
+            let found = self.get(object);
+            if passes(&found) {
+                return found;
+            }
+            assert!(
+                Instant::now() < deadline,
+                "gave up on {object}: {:#}",
+                found["status"]
+            );
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    #[track_caller]
+    pub fn until(&self, object: &str, pointer: &str, value: impl Into<Value>) -> Value {
+        let value = value.into();
+        self.wait(object, |it| {
+            it.pointer(pointer).unwrap_or(&Value::Null) == &value
+        })
+    }
+
+    /// Gives the condition's message.
+    #[track_caller]
+    pub fn until_reason(&self, object: &str, kind: &str, reason: &str) -> String {
+        let found = self.wait(object, |it| condition(it, kind)["reason"] == reason);
+        condition(&found, kind)["message"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    }
+
+    #[track_caller]
+    pub fn until_event(&self, reason: &str) {
+        let path = format!(
+            "/api/v1/namespaces/{}/events?fieldSelector=reason={reason}",
+            self.namespace
+        );
+        wait_until(reason, || self.api.get(&path)["items"][0].is_object());
+    }
+
+    /// The name of the host's StorageNode.
+    #[track_caller]
+    pub fn node_name(&self, host: &str) -> String {
+        let found = wait_for("a StorageNode", || {
+            (self.list("storagenodes").into_iter()).find(|it| it["spec"]["workerNode"] == host)
+        });
+        found["metadata"]["name"].as_str().unwrap().to_owned()
+    }
+
+    #[track_caller]
+    pub fn node(&self, host: &str) -> String {
+        format!("storagenodes/{}", self.node_name(host))
+    }
+
+    /// What the host's agent says of its node.
+    pub fn real_node(&self, host: &str) -> Value {
+        agent(host, "GET", &format!("/v1/nodes/{}", self.node_name(host)))
+    }
+
+    /// The tasks of one kind that the host's agent has run on its node.
+    pub fn tasks(&self, host: &str, operation: &str) -> Vec<Value> {
+        let name = self.node_name(host);
+        let mut all: Vec<Value> = serde_json::from_value(agent(host, "GET", "/v1/tasks")).unwrap();
+        all.retain(|task| task["target"] == *name && task["operation"] == operation);
+        all
+    }
+
+    #[track_caller]
+    pub fn add_volume(&self, name: &str, more: Value) -> Value {
+        let spec = json!({"pool": "s", "size": "16Mi", "allowedHosts": [CLIENT_NQN]});
+        self.create("Volume", name, joined(spec, more));
+        self.until_reason(&format!("volumes/{name}"), "Ready", "Ready");
+        self.get(&format!("volumes/{name}"))["status"].take()
+    }
+
+    pub fn connect(&self, volume: &str) -> Initiator {
+        let status = self.get(&format!("volumes/{volume}"))["status"].take();
+        Initiator::connect_as(&Volume(status), CLIENT_NQN).unwrap()
+    }
+
+    /// Runs `begin` with no controller, and then one controller after another, each of which dies
+    /// after its first write or order, until `is_done`. That is asked after every death.
+    pub fn with_dying_controller(&self, begin: impl FnOnce(), mut is_done: impl FnMut() -> bool) {
+        cluster(&["kill", "controller"]);
+        begin();
+        let mut dying = controller("rig", 9443);
+        dying.env("DAVIT_DIE_AFTER", "anything");
+        for deaths in 0.. {
+            assert!(deaths < 400, "the controller makes no progress");
+            let mut life = Owned(dying.spawn().unwrap());
+            let end = wait_for("the controller's next step", || life.0.try_wait().unwrap());
+            assert_eq!(end.code(), None, "it was to be killed");
+            if is_done() {
+                break;
+            }
+        }
+        cluster(&["start", "controller"]);
+    }
+}
+
+impl Drop for Site {
+    fn drop(&mut self) {
+        cluster(&["start", "controller"]);
+        let wipe = json!({"spec": {"terminationPolicy": "WipeOut"}});
+        let _may_be_gone = self
+            .api
+            .call("PATCH", &self.path("storageclusters/s"), Some(&wipe));
+        for plural in [
+            "storagenodeops",
+            "storagenodesets",
+            "storagenodes",
+            "volumes",
+            "storagepools",
+            "storageclusters",
+        ] {
+            self.delete(plural);
+            let is_gone = || self.list(plural).is_empty();
+            // A second panic would end the tests that follow.
+            let deadline = Instant::now() + Duration::from_secs(60);
+            while plural != "storagenodesets" && !is_gone() && Instant::now() < deadline {
+                std::thread::sleep(Duration::from_millis(50));
+            }
+        }
+        assert!(std::thread::panicking() || self.list("storageclusters").is_empty());
+    }
+}
+
+fn joined(mut object: Value, more: Value) -> Value {
+    (object.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());
+    object
+}

@@ -1,0 +1,223 @@
+//! The controller itself: its Lease, its certificates, its webhook and the kinds that only report.
+
+use std::fs;
+use std::process::Command;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use davit_tests::kubernetes::{Owned, Site, cluster, condition, controller, signal, state};
+use davit_tests::{run, wait_for, wait_until};
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+#[test]
+fn one_replica_leads_and_one_that_was_stalled_ends() {
+    let site = Site::empty();
+    let holder = || site.api.lease()["holderIdentity"].take();
+    let mut standby = Owned(controller("standby", 9444).spawn().unwrap());
+    site.api.wait_for_renewals(2);
+    assert_eq!(holder(), "rig");
+
+    let pid = fs::read_to_string(state().join("controller.pid")).unwrap();
+    let pid = pid.trim().parse().unwrap();
+    signal(pid, Signal::SIGSTOP);
+    site.add_cluster(json!({}));
+    site.until("storageclusters/s", "/status/status", "unready");
+    assert_eq!(holder(), "standby");
+    signal(pid, Signal::SIGCONT);
+    wait_until("the old leader to end", || {
+        !fs::exists(format!("/proc/{pid}/exe")).unwrap_or(false)
+    });
+
+    signal(standby.0.id().into(), Signal::SIGTERM);
+    assert!(standby.0.wait().unwrap().success());
+    assert_eq!(holder(), Value::Null);
+}
+
+#[test]
+fn the_agents_certificate_is_renewed_and_cannot_give_orders() {
+    let site = Site::on(&["host1"]);
+    let path = "/api/v1/namespaces/davit/secrets/simplyblock-storage-node-api-tls";
+    let old = site.api.get(path)["data"].take();
+    let due =
+        json!({"metadata": {"annotations": {"davit.internal/renew-at": "2020-01-01T00:00:00Z"}}});
+    site.api.call("PATCH", path, Some(&due)).unwrap();
+    let new = wait_for("a renewal", || {
+        Some(site.api.get(path)["data"].take()).filter(|new| new["tls.key"] != old["tls.key"])
+    });
+    assert_eq!(new["ca.crt"], old["ca.crt"]);
+    assert!(
+        site.api
+            .get(&path.replace("/davit/", &format!("/{}/", site.namespace)))
+            .is_object()
+    );
+    let folder = state().join("tls");
+    for key in ["tls.crt", "tls.key"] {
+        let pem = BASE64_STANDARD.decode(new[key].as_str().unwrap()).unwrap();
+        fs::write(folder.join(key), pem).unwrap();
+    }
+    let suspend = json!({"storageNodeRef": site.node_name("host1"), "action": "suspend"});
+    site.create("StorageNodeOps", "a", suspend);
+    site.until("storagenodeops/a", "/status/phase", "Succeeded");
+
+    let answers = |options: &[&str], route| {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "--fail",
+            "--cacert",
+            "ca.crt",
+            "--resolve",
+            "davit-agent:50001:192.0.2.11",
+        ]);
+        curl.args(options)
+            .arg(format!("https://davit-agent:50001{route}"));
+        curl.current_dir(&folder).output().unwrap().status.success()
+    };
+    assert!(answers(&[], "/healthz"));
+    assert!(!answers(
+        &["--cert", "tls.crt", "--key", "tls.key"],
+        "/v1/nodes"
+    ));
+}
+
+#[test]
+fn admission_refuses_unknown_pins_and_refs_and_warns_of_unknown_workers() {
+    let site = Site::on(&["host1"]);
+    let claim = |pin: &str| {
+        let metadata =
+            json!({"name": "c", "annotations": {"simplyblock.io/selected-storage-node": pin}});
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let path = format!(
+            "/api/v1/namespaces/{}/persistentvolumeclaims?dryRun=All",
+            site.namespace
+        );
+        site.api.call(
+            "POST",
+            &path,
+            Some(&json!({"metadata": metadata, "spec": spec})),
+        )
+    };
+    let refusal = claim(&uuid::Uuid::nil().to_string()).unwrap_err();
+    assert!(
+        refusal.to_string().contains("no storage node has the UUID"),
+        "{refusal}"
+    );
+    claim(
+        &site.real_node("host1")["uuid"]
+            .as_str()
+            .unwrap()
+            .to_uppercase(),
+    )
+    .unwrap();
+
+    let failover = || {
+        site.try_create(
+            "ReplicationOps",
+            "o",
+            json!({"action": "failover", "scope": "target", "ref": "p"}),
+        )
+    };
+    assert!(
+        failover()
+            .unwrap_err()
+            .to_string()
+            .contains("has no ReplicationPair")
+    );
+    site.create(
+        "ReplicationPair",
+        "p",
+        json!({"sourceCluster": "s", "targetCluster": "t"}),
+    );
+    failover().unwrap();
+
+    let edit = r#"kubectl -n "$0" patch storagepool s --type merge -p '{"spec":{"allowedNodes":["host1","hots2"]}}' 2>&1"#;
+    let output = run(Command::new("sh").args(["-c", edit, &site.namespace]));
+    assert!(
+        output.contains(r#"Warning: no Node is named ["hots2"]"#),
+        "{output}"
+    );
+}
+
+#[test]
+fn what_this_release_does_not_do_says_so() {
+    let site = Site::empty();
+    site.add_cluster(json!({"stripe": {"parityChunks": 1}, "action": "activate"}));
+    let cluster = site.until("storageclusters/s", "/status/actionStatus/state", "failed");
+    assert_eq!(cluster["status"]["status"], "unready");
+    assert!(
+        site.until_reason("storageclusters/s", "Supported", "NotSupported")
+            .contains("parityChunks")
+    );
+
+    let named = json!({"name": "x"});
+    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
+    for (kind, spec, phase) in [
+        (
+            "VolumeMigration",
+            json!({"pvName": "x", "targetNodeUUID": "x"}),
+            Some("Failed"),
+        ),
+        (
+            "StorageBackup",
+            json!({"clusterName": "s", "pvcRef": named}),
+            None,
+        ),
+        ("BackupPolicy", json!({"clusterName": "s"}), None),
+        (
+            "BackupRestore",
+            json!({"clusterName": "s", "backupRef": named, "pvcTemplate": claim}),
+            Some("Failed"),
+        ),
+        (
+            "BackupImport",
+            json!({"sourceClusterName": "s", "sourceBackupID": "x", "targetClusterName": "t"}),
+            Some("Failed"),
+        ),
+        (
+            "ReplicationPair",
+            json!({"sourceCluster": "s", "targetCluster": "t"}),
+            None,
+        ),
+        ("ReplicationPolicy", json!({"pairRef": "x"}), None),
+        (
+            "ReplicationSlot",
+            json!({"policyRef": "x", "pvcRef": "x", "volumeID": "a:b:c"}),
+            None,
+        ),
+        (
+            "ReplicationOps",
+            json!({"action": "failover", "scope": "policy", "ref": "x"}),
+            Some("Failed"),
+        ),
+    ] {
+        site.create(kind, "x", spec);
+        let told = site.wait(&format!("{}/x", Site::plural(kind)), |it| {
+            condition(it, "Supported")["status"] == "False"
+        });
+        assert_eq!(told["status"]["phase"].as_str(), phase, "{kind}");
+    }
+}
+
+#[test]
+fn the_control_plane_is_ready_and_a_task_shows_the_agents_work() {
+    let site = Site::on(&["host1"]);
+    for name in ["simplyblock", "other"] {
+        site.create("ControlPlane", name, json!({}));
+    }
+    site.until("controlplanes/simplyblock", "/status/phase", "Ready");
+    site.until_reason("controlplanes/other", "Ready", "Ignored");
+
+    let id = site.tasks("host1", "putNode")[0]["id"].take();
+    site.create("Task", "one", json!({"clusterName": "s", "taskID": id}));
+    let found = site.until("tasks/one", "/status/tasks/0/uuid", id)["status"]["tasks"][0].take();
+    assert_eq!(
+        [&found["taskType"], &found["taskStatus"]],
+        ["node_add", "done"]
+    );
+
+    site.create("Task", "all", json!({"clusterName": "s"}));
+    site.until_reason("tasks/all", "Ready", "Ready");
+    let rollback = format!("davit node rollback {} || true", site.node_name("host1"));
+    cluster(&["on", "host1", "sh", "-c", &rollback]);
+    let all = site.until("tasks/all", "/status/tasks/0/taskType", "rollbackNode");
+    assert!(!all["status"]["tasks"].to_string().contains("succeeded"));
+}

@@ -1,0 +1,85 @@
+//! A cluster whose keys Vault wraps. It needs `scripts/setup vault`.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use davit_tests::kubernetes::{Owned, Site, agent, cluster};
+use davit_tests::{BLOCK, assert_same, noise, wait_until};
+use serde_json::json;
+use tempfile::TempDir;
+
+const URL: &str = "https://192.0.2.1:8200";
+const TOKEN: &str = "token-of-the-test";
+const CLUSTER: &str = "storageclusters/s";
+
+fn start_vault(folder: &Path) -> Owned {
+    let program = Path::new(&env::var_os("XDG_CACHE_HOME").unwrap()).join("davit/vault/bin/vault");
+    let vault = |arguments: &str| {
+        let mut command = Command::new(&program);
+        command.args(arguments.split(' ')).current_dir(folder);
+        command.envs([
+            ("VAULT_ADDR", URL),
+            ("VAULT_TOKEN", TOKEN),
+            ("VAULT_CACERT", "vault-ca.pem"),
+        ]);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
+        command
+    };
+    let mut server = vault(&format!(
+        "server -dev-tls -dev-tls-cert-dir=. -dev-tls-san=192.0.2.1 -dev-no-store-token \
+         -dev-root-token-id={TOKEN} -dev-listen-address=192.0.2.1:8200"
+    ));
+    let server = Owned(server.env_remove("VAULT_CACERT").spawn().unwrap());
+    wait_until("Vault", || {
+        vault("secrets enable transit").status().unwrap().success()
+    });
+    server
+}
+
+/// An agent keeps its Vault for good, so no other test encrypts on this host.
+#[test]
+fn no_node_is_added_until_its_agent_can_use_the_vault() {
+    let folder = TempDir::new().unwrap();
+    let (_vault, site) = (start_vault(folder.path()), Site::empty());
+    site.add_cluster(json!({"hashicorpVaultSettings": {"baseURL": URL}}));
+    site.add_set(json!({"workerNodes": ["host3"]}));
+    site.create("StoragePool", "s", json!({"clusterName": "s"}));
+    site.until_reason(&site.node("host3"), "Configured", "VaultSecretMissing");
+
+    let secrets = format!("/api/v1/namespaces/{}/secrets", site.namespace);
+    let ca = fs::read_to_string(folder.path().join("vault-ca.pem")).unwrap();
+    let secret = |token| json!({"metadata": {"name": "davit-vault"}, "stringData": {"token": token, "ca.crt": ca}});
+    site.api
+        .call("POST", &secrets, Some(&secret("wrong")))
+        .unwrap();
+    assert!(
+        site.until_reason(CLUSTER, "VaultReady", "VaultUnusable")
+            .contains("403")
+    );
+    assert_eq!(agent("host3", "GET", "/v1/nodes"), json!([]));
+    let mended = site.api.call(
+        "PATCH",
+        &format!("{secrets}/davit-vault"),
+        Some(&secret(TOKEN)),
+    );
+    mended.unwrap();
+
+    site.add_volume("v", json!({"encryption": true}));
+    site.connect("v")
+        .write_durably(0, &noise(6, BLOCK))
+        .unwrap();
+    let volume = || agent("host3", "GET", "/v1/volumes")[0].take();
+    assert_eq!(volume()["wrappedBy"]["provider"], "vault");
+    for step in [
+        ["kill", "controller"],
+        ["kill", "host3"],
+        ["start", "host3"],
+    ] {
+        cluster(&step);
+    }
+    wait_until("the key, with no controller", || {
+        volume()["status"] == "online"
+    });
+    assert_same(&site.connect("v").read(0, BLOCK).unwrap(), &noise(6, BLOCK));
+}
