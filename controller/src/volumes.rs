@@ -3,6 +3,7 @@
 //! Where one goes is written to its status before an agent is asked, and its UUID afterwards. So a
 //! controller that dies in between asks the same agent again, and nothing is ever made twice.
 
+mod copying;
 mod creation;
 mod hitch;
 mod ledger;

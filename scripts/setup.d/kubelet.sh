@@ -4,7 +4,7 @@
 runtime_packages=(containerd containernetworking-plugins runc)
 runtime_prefix=$cache/runtime
 
-install_packages libseccomp2
+install_packages busybox-static libseccomp2
 if [ "$(cat "$runtime_prefix/installed" 2>/dev/null)" != "${runtime_packages[*]}" ]; then
   say "Unpacking ${runtime_packages[*]}"
   refresh_package_lists

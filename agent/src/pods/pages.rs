@@ -83,3 +83,31 @@ fn remove_unit(worker: &Worker) -> Result<(), HostFileError> {
     let _ = worker.at(Path::new("/etc/davit"), |folder| fs::remove_dir(folder));
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_unit_is_enabled_before_kubelet_and_leaves_nothing_behind() {
+        let root = tempfile::tempdir().unwrap();
+        let worker = Worker {
+            host_root: root.path().to_owned(),
+            launcher_folder: root.path().to_owned(),
+        };
+        let seen = |path: &str| root.path().join(&path[1..]);
+        for script in ["first\n", "second\n"] {
+            write_unit(&worker, script).unwrap();
+            assert!(fs::read_to_string(seen(SCRIPT)).unwrap().ends_with(script));
+        }
+        let unit = fs::read_to_string(seen(UNIT)).unwrap();
+        assert!(unit.contains("\nBefore=kubelet.service ") && unit.contains(SCRIPT));
+        assert_eq!(fs::read_link(seen(WANTED)).unwrap(), Path::new(UNIT));
+        for _ in 0..2 {
+            remove_unit(&worker).unwrap();
+        }
+        for path in [WANTED, UNIT, "/etc/davit"] {
+            assert!(seen(path).symlink_metadata().is_err(), "{path}");
+        }
+    }
+}

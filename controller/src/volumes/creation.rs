@@ -3,30 +3,21 @@
 use std::sync::Arc;
 
 use davit_api::client::Method;
-use davit_api::{self as api, Code, Origin};
+use davit_api::{self as api, Code};
 use davit_resources::{
-    ClusterState, Handle, Leg, LegState, Obstacle, Source, StorageCluster, StoragePool, VolumeState,
+    ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
 };
 use kube::ResourceExt;
 use serde_json::json;
-use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
 use super::volume::Pass;
-use super::{naming, snapshot, wish};
+use super::{naming, wish};
 use crate::agents::Agent;
 use crate::sync::lock;
 use crate::{cluster, conditions, names};
-
-/// What a copy is made of.
-struct Original {
-    node: Uuid,
-    volume: Uuid,
-    /// `None` if one has to be taken for the purpose.
-    snapshot: Option<Uuid>,
-}
 
 impl Pass<'_> {
     pub async fn create(&mut self) -> Result<(), Halt> {
@@ -111,7 +102,7 @@ impl Pass<'_> {
                 let unready = (!is_ready).then(|| {
                     hitch(
                         Obstacle::NoCapacity,
-                        format!("the node on {host} is being added or removed"),
+                        format!("the node on {host} is joining or leaving the pool"),
                     )
                 });
                 candidate.bar = candidate
@@ -121,21 +112,6 @@ impl Pass<'_> {
                 Some(candidate)
             });
         Ok((room, candidates.collect()))
-    }
-
-    /// The snapshot that a copy of a volume is made by lasts only until the copy exists.
-    pub async fn drop_passing_snapshot(&self, agent: &Agent) -> Result<(), Halt> {
-        if matches!(self.volume.spec.from, Some(Source::Volume(_))) {
-            let all: Vec<api::Snapshot> = agent.call(Method::GET, "/v1/snapshots", None).await?;
-            for it in all.iter().filter(|it| it.name == self.passing_snapshot()) {
-                snapshot::delete(agent, it.volume_uuid, &it.name).await?;
-            }
-        }
-        Ok(())
-    }
-
-    fn passing_snapshot(&self) -> String {
-        format!("copy-{}", self.volume.uid().unwrap_or_default())
     }
 
     /// The volume that an earlier pass, or an earlier installation, has made for this name.
@@ -156,7 +132,7 @@ impl Pass<'_> {
         };
         for agent in hosts
             .iter()
-            .filter_map(|host| self.context.agents.get(host))
+            .filter_map(|host| hitch::followed(self.context, host))
         {
             let report = agent.report();
             if report.is_pending() {
@@ -191,10 +167,8 @@ impl Pass<'_> {
     async fn place(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<Leg, Halt> {
         self.check(pool, cluster)?;
         let spec = &self.volume.spec;
-        let (size, origin) = (
-            wish::size(spec, &pool.spec, 0)?,
-            self.original()?.map(|it| it.node),
-        );
+        let size = wish::size(spec, &pool.spec, 0)?;
+        let origin = self.node_of_original(size)?;
         let leg = {
             let mut ledger = lock(&self.shared.ledger);
             ledger.forget(&self.volume);
@@ -262,52 +236,6 @@ impl Pass<'_> {
             .map_or(Ok(()), Err)
     }
 
-    fn original(&self) -> Result<Option<Original>, Hitch> {
-        let (name, found) = match &self.volume.spec.from {
-            None => return Ok(None),
-            Some(Source::Volume(name)) => {
-                let source = self.context.volumes.beside(&self.volume, name);
-                (
-                    name,
-                    source.map(|it| {
-                        let status = it.status.as_ref()?;
-                        Some(Original {
-                            node: status.legs.first()?.node,
-                            volume: status.uuid?,
-                            snapshot: None,
-                        })
-                    }),
-                )
-            }
-            Some(Source::Snapshot(name)) => {
-                let source = self.shared.snapshots.beside(&self.volume, name);
-                (
-                    name,
-                    source.map(|it| {
-                        let status = it.status.as_ref()?;
-                        Some(Original {
-                            node: status.legs.first()?.node,
-                            volume: status.volume_uuid?,
-                            snapshot: Some(status.uuid?),
-                        })
-                    }),
-                )
-            }
-        };
-        let found = found.ok_or_else(|| {
-            hitch(
-                Obstacle::SourceNotFound,
-                format!("its source {name} is not in this namespace"),
-            )
-        })?;
-        found.map(Some).ok_or_else(|| {
-            hitch(
-                Obstacle::SourceNotReady,
-                format!("its source {name} has not been made yet"),
-            )
-        })
-    }
-
     async fn make(
         &mut self,
         agent: &Agent,
@@ -324,37 +252,9 @@ impl Pass<'_> {
             .map(|it| it.name.clone());
         order.node = Some(node.ok_or(Halt::Unknown)?);
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
-        if let Some(original) = self.original()? {
-            order.from = Some(self.origin(agent, original).await?);
-        }
+        order.from = self.origin(agent).await?;
         let path = format!("/v1/volumes/{}", naming::on_agent(&self.volume));
         Ok(agent.call(Method::PUT, &path, Some(&json!(order))).await?)
-    }
-
-    async fn origin(&mut self, agent: &Agent, original: Original) -> Result<Origin, Halt> {
-        let (snapshot, content) = match (original.snapshot, &self.volume.spec.from) {
-            (None, Some(Source::Volume(source))) => {
-                let taken =
-                    snapshot::take(agent, original.volume, &self.passing_snapshot()).await?;
-                (
-                    Some(taken.uuid),
-                    Some(
-                        snapshot::content(self.context, &self.volume, source, original.volume)
-                            .await?,
-                    ),
-                )
-            }
-            (uuid, Some(Source::Snapshot(source))) => {
-                let source = self.shared.snapshots.beside(&self.volume, source);
-                (uuid, source.and_then(|it| it.status.as_ref()?.content))
-            }
-            (uuid, _) => (uuid, None),
-        };
-        self.status.content = content;
-        self.save().await?;
-        let origin =
-            serde_json::from_value(json!({"volume": original.volume, "snapshot": snapshot}));
-        Ok(origin.map_err(crate::error::Error::from)?)
     }
 
     async fn is_absent(&self, agent: &Agent) -> bool {

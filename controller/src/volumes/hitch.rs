@@ -7,9 +7,9 @@ use davit_resources::{Leg, Obstacle, VolumeState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::agents::{Agent, CallError};
-use crate::conditions;
 use crate::context::Context;
 use crate::error::Error;
+use crate::{conditions, hosts};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Hitch(pub Obstacle, pub String);
@@ -64,16 +64,19 @@ impl From<&CallError> for Hitch {
     }
 }
 
+/// Right after a start, nobody else may have asked for it yet.
+pub fn followed(context: &Context, worker: &str) -> Option<Arc<Agent>> {
+    context
+        .agents
+        .get(worker)
+        .or_else(|| hosts::agent(context, worker))
+}
+
 /// The agent of a leg, if it is connected and has the leg's node.
 pub fn agent_of(context: &Context, leg: &Leg) -> Result<Arc<Agent>, Halt> {
     let offline = |why: &str| Halt::from(hitch(Obstacle::Offline, format!("{}: {why}", leg.host)));
-    let Some(agent) = context.agents.get(&leg.host) else {
-        return Err(if is_abandoned(context, leg) {
-            offline("its storage node has been removed")
-        } else {
-            Halt::Unknown
-        });
-    };
+    let agent = followed(context, &leg.host)
+        .ok_or_else(|| offline("the worker or its storage node has been removed"))?;
     let report = agent.report();
     match &report.trouble {
         Some(trouble) => return Err(offline(trouble)),

@@ -4,6 +4,7 @@
 
 mod changes;
 mod hooks;
+mod pods;
 mod supervision;
 
 use std::fs;

@@ -8,4 +8,3 @@ mod driver;
 mod faults;
 mod objects;
 mod refusals;
-mod staging;

@@ -8,12 +8,14 @@
 )]
 
 mod agent;
+mod cluster;
 mod control;
 mod footprint;
 mod io;
 mod load;
 mod report;
 mod side;
+mod simulation;
 
 use std::process::ExitCode;
 
@@ -36,10 +38,15 @@ const GROUPS: &[Group] = &[
     ("scale", control::scale),
     ("plan", control::plan),
     ("agent", agent::agent),
+    ("cluster", cluster::cluster),
 ];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
+    if wanted == [cluster::INSIDE] {
+        cluster::measure();
+        return ExitCode::SUCCESS;
+    }
     let names: Vec<_> = GROUPS.iter().map(|group| group.0).collect();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!(

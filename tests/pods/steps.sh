@@ -1,0 +1,155 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# One story, in this order.
+
+steps=(
+  two_workers_join
+  kubelets_wait_for_their_turn_to_restart
+  nodes_come_online_on_cores_of_their_own
+  sidecars_outlive_agents_and_the_controller
+  a_crashed_sidecar_returns_in_the_same_container
+  an_upgrade_stops_at_its_first_failure
+  an_upgrade_replaces_every_pod
+  uninstalling_refuses_while_a_volume_is_attached
+  uninstalling_restores_the_workers
+  installing_again_adopts_the_volumes
+  deleting_the_set_restores_the_workers
+  openshift_gets_a_pool_of_machines_instead
+)
+
+# apply_set FIELDS: the example, on files.
+apply_set() {
+  kubectl patch --local --filename "$root/deploy/examples/nodes.yaml" --output json --type merge --patch '{"spec": {
+    "pcieAllowList": null, "deviceFiles": [{"path": "/var/lib/davit-drives/a.img", "size": "2Gi"}], "hugepages": "off",
+    "imagePullPolicy": "Never", "enableCpuTopology": true, "reservedSystemCPU": "0", '"$1"'}}' |
+    kubectl apply --filename - >/dev/null
+}
+
+two_workers_join() {
+  make_images
+  echo 1 >/proc/sys/net/ipv4/ip_forward
+  start_worker 1
+  start_worker 2
+  define_openshift_kinds
+  await holds ".items | length == 2 and all($is_ready)" nodes
+  chart install 1
+  await holds '.items | length == 2 and all(.spec.drivers[0].name == "csi.simplyblock.io")' csinodes
+}
+
+kubelets_wait_for_their_turn_to_restart() {
+  kubectl create --filename - >/dev/null <<TEXT
+{apiVersion: v1, kind: Node, metadata: {name: other, labels: {davit.internal/restarting-kubelet: "true"}}}
+TEXT
+  kubectl apply --filename "$root/deploy/examples/cluster.yaml" --filename "$root/deploy/examples/pool.yaml" >/dev/null
+  apply_set '"workerNodes": ["worker1", "worker2"], "nodeConfigs": {"worker2": {"ubuntuHost": true}},
+    "clusterImage": "quay.io/simplyblock-io/simplyblock:26"'
+  await holds '[.items[].status.conditions[] | select(.message | test("waits for that of other"))] | length == 2' storagenodes
+  [[ ! -e $workers/worker1/run/restarts && ! -e $workers/worker2/run/restarts ]]
+  kubectl delete node other >/dev/null
+}
+
+nodes_come_online_on_cores_of_their_own() {
+  local worker granted
+  await nodes_are_online
+  for worker in "$workers"/worker?; do
+    [[ $(<"$worker/run/restarts") == kubelet ]]
+    granted=$(jq -er '.entries[].sidecar' "$worker/var/lib/kubelet/cpu_manager_state")
+    jq -e ".cpus == [$granted]" "$worker"/var/lib/davit/nodes/*/launch.json >/dev/null
+  done
+  holds '.status.conditions | any(.reason == "UntrustedImage")' storagenodeset local
+  images_are 1 1
+  [[ ! -e $workers/worker1/run/apt-calls && $(<"$workers/worker2/run/apt-calls") == *"linux-modules-extra-$(uname -r)" ]]
+  kubectl create --filename - >/dev/null <<<'{apiVersion: davit.internal/v1, kind: Volume, metadata: {name: kept}, spec: {pool: default, size: 64Mi}}'
+  await ask_agents 'length == 1' volume list
+  volumes=$(ask_agents 'map({uuid, created, status})' volume list)
+}
+
+volumes_are_served() { ask_agents "map({uuid, created, status}) == $volumes" volume list; }
+
+sidecars_outlive_agents_and_the_controller() {
+  local before
+  before=$(sidecars)
+  kubectl scale deployment davit-controller --replicas 0 >/dev/null
+  await pods_are_ready 0 app=davit-controller
+  kubectl delete daemonset simplyblock-storage-node-ds-local >/dev/null
+  await pods_are_ready 0 app=storage-node
+  kubectl scale deployment davit-controller --replicas 1 >/dev/null
+  await pods_are_ready 2 app=storage-node
+  await volumes_are_served
+  [[ $(sidecars) == "$before" ]]
+}
+
+a_crashed_sidecar_returns_in_the_same_container() {
+  sidecars | xargs kill -KILL
+  await ask_agents 'length == 2 and all(.crashes == 1 and .status == "online")' node list
+  holds '.items | all(.status.containerStatuses[0].restartCount == 0)' pods --selector "$sidecar_pods"
+}
+
+an_upgrade_stops_at_its_first_failure() {
+  local before
+  before=$(sidecars)
+  change_set "\"spdkImage\": \"$image:absent\""
+  await a_node_says 'does not run.*absent'
+  await a_node_says 'will be replaced once'
+  images_are 1 absent
+  [[ $(sidecars | wc -l) == 1 ]]
+  grep -qx "$(sidecars)" <<<"$before"
+  change_set '"spdkImage": null'
+  await images_are 1 1
+  await nodes_are_online
+}
+
+an_upgrade_replaces_every_pod() {
+  chart upgrade 2
+  await images_are 2 2
+  await pods_are_ready 2 "$sidecar_pods"
+  await nodes_are_online
+  await volumes_are_served
+  ask_agents 'all(.crashes == 0)' node list >/dev/null
+}
+
+uninstalling_refuses_while_a_volume_is_attached() {
+  kubectl create --filename - >/dev/null <<TEXT
+{apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: used},
+ spec: {attacher: csi.simplyblock.io, nodeName: worker1, source: {persistentVolumeName: data}}}
+TEXT
+  if helm uninstall davit &>>"$DAVIT_CLUSTER/log/helm"; then false; fi
+  [[ $(kubectl logs job/davit-uninstall) == *'volume data is in use on worker1'* ]]
+  volumes_are_served >/dev/null
+  kubectl delete volumeattachment used >/dev/null
+}
+
+uninstalling_restores_the_workers() {
+  helm uninstall davit &>>"$DAVIT_CLUSTER/log/helm"
+  await holds '.items == []' pods
+  kubelets_are_as_found
+  [[ -z $(sidecars || true) ]]
+}
+
+installing_again_adopts_the_volumes() {
+  chart install 2
+  await volumes_are_served
+  await pods_are_ready 2 "$sidecar_pods"
+}
+
+deleting_the_set_restores_the_workers() {
+  kubectl delete storagenodeset local --cascade foreground --timeout 4m >/dev/null
+  await holds '.items == []' pods --selector app.kubernetes.io/managed-by=davit-controller
+  kubelets_are_as_found
+}
+
+openshift_gets_a_pool_of_machines_instead() {
+  local pool hosts='.spec.nodeSelector.matchExpressions[0].values' group=machineconfiguration.openshift.io
+  pool=storage-$(kubectl get storagecluster local --output 'jsonpath={.status.uuid}' | cut -c -6)
+  apply_set '"workerNodes": ["worker1"], "openShiftCluster": true'
+  await a_node_says "$pool has yet to update worker1"
+  holds "$hosts == [\"worker1\"]" machineconfigpool "$pool"
+  holds '.items[0].spec.kubeletConfig | .cpuManagerPolicy == "static" and .reservedSystemCPUs == "0"' kubeletconfigs
+  # What the operator would say.
+  kubectl patch machineconfigpool "$pool" --type merge --patch "{\"spec\": {\"configuration\":
+    {\"name\": \"rendered-$pool-1\", \"source\": [{\"name\": \"99-$pool-generated-kubelet\"}]}}}" >/dev/null
+  kubectl annotate node worker1 "$group/currentConfig=rendered-$pool-1" "$group/state=Done" >/dev/null
+  await holds '.items[0].status.status == "online"' storagenodes
+  kubelets_are_as_found
+  kubectl delete storagenodeset local --timeout 4m >/dev/null
+  holds "$hosts == null" machineconfigpool "$pool"
+}
