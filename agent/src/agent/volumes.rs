@@ -10,7 +10,7 @@ use davit_api::{
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
-use super::{Agent, await_loading, placement, snapshots};
+use super::{Agent, await_loading, identity, placement, snapshots};
 use crate::keys::Keys;
 use crate::node::{Node, Turn};
 use crate::tasks::TaskHandle;
@@ -147,6 +147,9 @@ impl Agent {
         };
         let (key, wrapped_key) = key.unzip();
         let mut new = wish.for_new(name, drive);
+        if wish.uuid.is_some() {
+            identity::require_unknown(new.uuid, &self.nodes())?;
+        }
         new.services.pool = self.admit(&wish.pool, new.size, None)?;
         (new.services.origin, new.services.wrapped_key) = (origin, wrapped_key);
         task.begin()?;
