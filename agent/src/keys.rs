@@ -102,7 +102,7 @@ impl Keys {
         mut wrappings: impl Iterator<Item = &'a str>,
     ) -> Result<(), KeyError> {
         let may_need_it = |it: &str| !matches!(it.parse(), Ok(Wrapped::Vault(_)));
-        if self.provider == KeyProvider::Folder && wrappings.any(may_need_it) {
+        if self.provider() == KeyProvider::Folder && wrappings.any(may_need_it) {
             self.folder.require_a_key()?;
         }
         Ok(())

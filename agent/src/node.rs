@@ -174,7 +174,11 @@ impl Node {
         work: impl FnOnce(Turn) -> F + Copy + Send + 'static,
     ) {
         let update = |node: Arc<Self>| {
-            tokio::spawn(async move { Some(work(node.turn_to_read().await?).await) })
+            tokio::spawn(async move {
+                if let Some(turn) = node.turn_to_read().await {
+                    work(turn).await;
+                }
+            })
         };
         let updates: Vec<_> = nodes.into_iter().map(update).collect();
         let all = async {

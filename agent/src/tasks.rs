@@ -149,7 +149,7 @@ impl Tasks {
         let task = tasks.iter().find(|task| task.0.task.borrow().id == id);
         task.cloned().ok_or_else(|| {
             Code::NotFound.because(format!(
-                "there is no task {id}; the last {KEPT_OUTCOMES} are kept"
+                "there is no task {id}; only {KEPT_OUTCOMES} are kept"
             ))
         })
     }
@@ -165,7 +165,7 @@ impl Tasks {
         tasks.push_back(handle.clone());
         changes::announce();
         while tasks.len() > KEPT_OUTCOMES
-            && let Some(index) = tasks.iter().position(|task| task.status().is_final())
+            && let Some(index) = first_to_forget(&tasks)
             && let Some(old) = tasks.remove(index)
         {
             if *lock(&old.0.stored)
@@ -176,6 +176,25 @@ impl Tasks {
         }
         handle
     }
+}
+
+/// Volume calls are quick and many, and their outcome is the volume itself.
+fn is_routine(operation: Operation) -> bool {
+    use Operation::{DeleteSnapshot, DeleteVolume, PutSnapshot, PutVolume};
+    matches!(
+        operation,
+        PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot
+    )
+}
+
+/// A burst of volume calls must not push out the id that keeps a restart from being repeated.
+fn first_to_forget(tasks: &VecDeque<TaskHandle>) -> Option<usize> {
+    let ended = || (tasks.iter().enumerate()).filter(|(_, task)| task.status().is_final());
+    let routine = || ended().filter(|(_, task)| is_routine(task.0.task.borrow().operation));
+    let many = routine()
+        .next()
+        .filter(|_| routine().count() > KEPT_OUTCOMES / 2);
+    many.or_else(|| ended().next()).map(|(index, _)| index)
 }
 
 impl TaskHandle {
@@ -191,11 +210,7 @@ impl TaskHandle {
     pub fn begin(&self) -> Result<(), Problem> {
         let operation = self.0.task.borrow().operation;
         match operation {
-            // Volume calls are quick and many, and their outcome is the volume itself.
-            Operation::PutVolume
-            | Operation::DeleteVolume
-            | Operation::PutSnapshot
-            | Operation::DeleteSnapshot => {}
+            _ if is_routine(operation) => {}
             // A full state folder must not keep a node down.
             Operation::RunHook | Operation::RestartNode => {
                 if let Err(error) = self.keep() {

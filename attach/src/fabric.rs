@@ -1,19 +1,19 @@
 //! The kernel's NVMe/TCP controllers, one for each path of a volume.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Write;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use davit_api::services::Authentication;
 use davit_api::{Connection, DhchapSecret, HostNqn, Volume};
 use uuid::Uuid;
 
-use crate::{Error, at, attribute, entries, tool};
+use crate::{Error, Link, at, attribute, entries, tool};
 
 const FABRICS: &str = "/dev/nvme-fabrics";
-const CONTROLLERS: &str = "/sys/class/nvme";
+pub const CONTROLLERS: &str = "/sys/class/nvme";
 const HOST_FILES: &str = "/etc/nvme";
 
 /// Giving up fails the file system, so I/O waits for a node as long as it takes.
@@ -55,7 +55,8 @@ pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> 
         .connections
         .iter()
         .map(|path| SocketAddr::new(path.ip, path.port));
-    for address in paths.filter(|address| !is_connected(&volume.nqn, *address)) {
+    let is_connected = |address| Link::to(volume.uuid).any(|link| link.address == address);
+    for address in paths.filter(|address| !is_connected(*address)) {
         let options = options(volume, address, credentials)?;
         if !Path::new(FABRICS).exists() {
             tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
@@ -71,36 +72,11 @@ pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> 
 
 /// Whether any path to the volume carries I/O now.
 pub fn is_reachable(volume: Uuid) -> bool {
-    controllers_of(volume).any(|it| attribute(&it, "state").as_deref() == Some("live"))
-}
-
-/// A volume's NQN ends with its UUID.
-fn controllers_of(volume: Uuid) -> impl Iterator<Item = PathBuf> {
-    let ending = format!(".davit:{volume}");
-    entries(CONTROLLERS)
-        .filter(move |it| attribute(it, "subsysnqn").is_some_and(|nqn| nqn.ends_with(&ending)))
+    Link::to(volume).any(|link| link.is_live)
 }
 
 pub fn disconnect(volume: Uuid) -> Result<(), Error> {
-    for controller in controllers_of(volume) {
-        let switch = controller.join("delete_controller");
-        fs::write(&switch, "1").map_err(at(&switch))?;
-    }
-    Ok(())
-}
-
-fn is_connected(nqn: &str, address: SocketAddr) -> bool {
-    let wanted = [
-        format!("traddr={}", address.ip()),
-        format!("trsvcid={}", address.port()),
-    ];
-    entries(CONTROLLERS).any(|controller| {
-        let found = attribute(&controller, "address").unwrap_or_default();
-        attribute(&controller, "subsysnqn").as_deref() == Some(nqn)
-            && wanted
-                .iter()
-                .all(|part| found.split(',').any(|other| other == part))
-    })
+    Link::to(volume).try_for_each(|link| link.cut())
 }
 
 fn options(

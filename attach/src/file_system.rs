@@ -84,29 +84,35 @@ impl Device {
     ) -> Result<(), Error> {
         fs::create_dir_all(folder).map_err(at(folder))?;
         if self.mount_at(folder)?.is_none() {
-            let mut mount = Command::new("mount");
-            mount.args([
-                "-t",
-                file_system.name(),
-                "-o",
-                if read_only { "ro,norecovery" } else { "rw" },
-            ]);
-            // Has systemd unmount it while the network is still up.
-            mount.args(["-o", "_netdev"]);
-            if file_system == FileSystem::Xfs {
-                // A clone has the UUID of its origin.
-                mount.args(["-o", "nouuid"]);
-            }
-            for option in options.iter().filter(|it| !it.trim().is_empty()) {
-                mount.args(["-o", option.trim()]);
-            }
-            tool::run(mount.arg("--").arg(self.path()).arg(folder))?;
+            let access = if read_only { "ro,norecovery" } else { "rw" };
+            self.run_mount(file_system, folder, access, options)?;
         }
         if read_only {
             Ok(())
         } else {
             self.grow_file_system()
         }
+    }
+
+    pub(crate) fn run_mount(
+        &self,
+        file_system: FileSystem,
+        folder: &Path,
+        access: &str,
+        options: &[String],
+    ) -> Result<(), Error> {
+        let mut mount = Command::new("mount");
+        mount.args(["-t", file_system.name(), "-o", access]);
+        // Has systemd unmount it while the network is still up.
+        mount.args(["-o", "_netdev"]);
+        if file_system == FileSystem::Xfs {
+            // A clone has the UUID of its origin.
+            mount.args(["-o", "nouuid"]);
+        }
+        for option in options.iter().filter(|it| !it.trim().is_empty()) {
+            mount.args(["-o", option.trim()]);
+        }
+        tool::run(mount.arg("--").arg(self.path()).arg(folder))
     }
 
     /// Does nothing unless a file system of the device is mounted for writing.

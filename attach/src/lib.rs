@@ -7,7 +7,9 @@ mod fabric;
 mod file_system;
 mod formatting;
 mod layout;
+mod link;
 mod mounts;
+mod reading;
 mod tool;
 
 use std::io;
@@ -23,6 +25,7 @@ pub use fabric::{Credentials, Export, is_reachable};
 pub use file_system::FileSystem;
 pub use formatting::{Survey, Tuning};
 pub use layout::{Layout, Mode, Subfolder};
+pub use link::Link;
 pub use mounts::{Mount, unmount};
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +52,10 @@ pub enum Error {
     OtherContent(String),
     #[error("the volume's access mode allows no changes")]
     ReadOnly,
+    #[error(
+        "{0}; a copy of a mounted file system must first be mounted on one host alone, which replays its journal"
+    )]
+    Unreplayed(Box<Self>),
     #[error("something else is mounted at {0}")]
     Occupied(PathBuf),
     #[error("the volume is not mounted at {0}")]

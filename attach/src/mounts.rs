@@ -15,6 +15,8 @@ pub struct Mount {
     pub file_system: Option<FileSystem>,
     /// It shows a device's file, and not a file system.
     pub is_device: bool,
+    /// Such as `nosuid`.
+    flags: Vec<String>,
     number: String,
     root: PathBuf,
 }
@@ -55,11 +57,10 @@ impl Device {
     /// Shows the file system that is mounted at `folder` at `target` too.
     pub fn bind_folder(&self, folder: &Path, target: &Path, read_only: bool) -> Result<(), Error> {
         // Else what is written to `target` would land on the host's own disk.
-        if self.mount_at(folder)?.is_none() {
-            return Err(Error::NotMounted(folder.to_owned()));
-        }
+        let source = self.mount_at(folder)?;
+        let source = source.ok_or_else(|| Error::NotMounted(folder.to_owned()))?;
         fs::create_dir_all(target).map_err(at(target))?;
-        self.bind(folder, target, read_only)
+        self.bind(folder, target, read_only || source.read_only, &source.flags)
     }
 
     /// Shows the device itself at `target`.
@@ -67,22 +68,29 @@ impl Device {
         if !target.exists() {
             File::create_new(target).map_err(at(target))?;
         }
-        self.bind(self.path(), target, read_only)
+        self.bind(self.path(), target, read_only, &[])
     }
 
-    fn bind(&self, source: &Path, target: &Path, read_only: bool) -> Result<(), Error> {
+    fn bind(
+        &self,
+        source: &Path,
+        target: &Path,
+        read_only: bool,
+        flags: &[String],
+    ) -> Result<(), Error> {
         let options = match self.mount_at(target)? {
             None if read_only => "bind,ro",
             None => "bind",
+            Some(mount) if mount.read_only == read_only => return Ok(()),
             // Binding and making read-only are two steps, and only the first may have been done.
-            Some(mount) if read_only && !mount.read_only => "remount,bind,ro",
-            Some(_) => return Ok(()),
+            Some(_) if read_only => "remount,bind,ro",
+            Some(mount) => return Err(Error::Occupied(mount.target)),
         };
-        tool::run(
-            Command::new("mount")
-                .args(["-o", options, "--"])
-                .args([source, target]),
-        )
+        let mut mount = Command::new("mount");
+        // The second step drops the flags that it is not given.
+        mount.args(flags.iter().flat_map(|flag| ["-o", flag]));
+        mount.args(["-o", "_netdev", "-o", options, "--"]);
+        tool::run(mount.args([source, target]))
     }
 }
 
@@ -122,6 +130,10 @@ fn parse(json: &str) -> Result<Vec<Mount>, Error> {
             read_only: text("vfs-options").split(',').any(|option| option == "ro"),
             file_system: text("fstype").parse().ok(),
             is_device: text("fstype") == "devtmpfs",
+            flags: (text("vfs-options").split(','))
+                .filter(|option| option.starts_with("no"))
+                .map(str::to_owned)
+                .collect(),
             number: text("maj:min").trim().to_owned(),
             root: text("fsroot").into(),
         }

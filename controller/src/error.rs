@@ -32,6 +32,8 @@ pub enum Error {
     Deposed,
     #[error("{0}")]
     Waiting(String),
+    #[error("uninstalling was interrupted")]
+    Interrupted,
     #[error("a reconciler has ended")]
     Ended,
 }

@@ -52,21 +52,28 @@ const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
+    let told_to_end = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
     let client = Client::try_default().await?;
+    if options.workloads.uninstall {
+        let identity = Arc::new(certificates::identity(&client, &options).await?);
+        let context = Context::new(client, options, identity).await?;
+        return workloads::uninstall(&context, told_to_end).await;
+    }
     let mut election = Election::new(client.clone(), &options);
     tokio::select! {
         outcome = serve(client, options, &mut election) => return outcome,
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+        () = told_to_end => {}
     }
     (timeout(RESIGN_LIMIT, election.resign()).await).unwrap_or(Ok(()))
 }
 
 async fn serve(client: Client, options: Options, election: &mut Election) -> Result<(), Error> {
     let identity = Arc::new(certificates::identity(&client, &options).await?);
-    if options.workloads.uninstall {
-        return workloads::uninstall(&Context::new(client, options, identity).await?).await;
-    }
     server::start(options.listen, identity.clone(), client.clone()).await?;
     let since = election.win().await;
     tracing::info!(identity = options.identity, "leading");

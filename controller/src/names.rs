@@ -15,6 +15,7 @@ pub const VAULT_SECRET: &str = "davit-vault";
 
 /// On workers. Its value is the [`label_value`] of the set's name.
 pub const SET_LABEL: &str = "io.simplyblock.storagenodeset";
+pub const SET_NAMESPACE_LABEL: &str = "davit.internal/set-namespace";
 
 const LONGEST_LABEL: usize = 63;
 

@@ -27,11 +27,13 @@ use status::{STABLE, Sight};
 pub const CONFIGURED: &str = "Configured";
 pub const QUEUED: &str = "Queued";
 const ADDING: &str = "Adding";
+pub const CHANGING: &str = "Changing";
+pub const FAILED: &str = "ChangeFailed";
 /// Reasons for which nobody needs to be warned.
 const ROUTINE: [&str; 6] = [
     QUEUED,
     ADDING,
-    "Changing",
+    CHANGING,
     "RestartQueued",
     "Waiting",
     "Deleting",
@@ -134,6 +136,7 @@ async fn reconcile(
             context.nodes.remove_finalizer(&node, FINALIZER).await?;
             return Ok(Action::await_change());
         };
+        workloads::keep_pod(&context, &node).await?;
         let status = describe(&context, &node, agent, Some(Some(&obstacle)));
         store(&context, &node, &status).await?;
         return Ok(Action::requeue(RETRY));
@@ -146,7 +149,7 @@ async fn reconcile(
     };
     let underway = match node.uuid() {
         None => Obstacle::new(ADDING, "its agent is adding it"),
-        Some(_) => Obstacle::new("Changing", "its agent is changing it"),
+        Some(_) => Obstacle::new(CHANGING, "its agent is changing it"),
     };
     let verdict = match &next {
         Ok(Next::Rest) => Some(None),

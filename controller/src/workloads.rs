@@ -14,7 +14,7 @@ mod uninstall;
 
 use std::sync::Arc;
 
-use davit_resources::{StorageNode, StorageNodeSet};
+use davit_resources::{NodeOverrides, StorageNode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher;
 use kube::{Api, Client, Resource, ResourceExt};
@@ -25,7 +25,7 @@ use crate::cache::Cache;
 use crate::context::Context;
 use crate::names::CONTROLLER;
 pub use agents::{refresh_agent, run};
-pub use sidecar::{prepare_node, release_node};
+pub use sidecar::{forget_node, keep_pod, prepare_node, release_node};
 pub use uninstall::uninstall;
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
@@ -54,9 +54,9 @@ pub async fn watch_pods(client: &Client) -> Cache<Pod> {
 }
 
 pub fn nodes_of_pod(context: &Context, pod: &Arc<Pod>) -> Vec<Arc<StorageNode>> {
-    let owners = pod.owner_references().iter();
-    let nodes = owners.filter(|owner| owner.kind == StorageNode::kind(&()));
-    (nodes.filter_map(|owner| context.nodes.beside(&**pod, &owner.name))).collect()
+    let mut nodes = (context.nodes).in_namespace(&pod.namespace().unwrap_or_default());
+    nodes.retain(|node| manifests::pod_name(node) == pod.name_any());
+    nodes
 }
 
 fn ours() -> watcher::Config {
@@ -71,15 +71,13 @@ where
     Api::namespaced(context.client.clone(), namespace)
 }
 
-/// A switch of the set, as it stands for one worker.
+/// A switch of the set, as it stands for whoever has these overrides.
 fn is_on(
-    set: &StorageNodeSet,
-    worker: &str,
     for_all: Option<bool>,
-    for_one: fn(&davit_resources::NodeOverrides) -> Option<bool>,
+    overrides: Option<&NodeOverrides>,
+    for_one: fn(&NodeOverrides) -> Option<bool>,
 ) -> bool {
-    let own = set.spec.node_configs.get(worker).and_then(for_one);
-    own.or(for_all).unwrap_or_default()
+    overrides.and_then(for_one).or(for_all).unwrap_or_default()
 }
 
 fn fingerprint(value: &Value) -> String {

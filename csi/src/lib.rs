@@ -60,6 +60,7 @@ pub async fn serve_node(socket: &Path, name: &str, registry: Option<&Path>) -> R
     let service = node::Service::new(objects.clone(), name);
     let router = with_identity().add_service(NodeServer::new(service));
     let serving = serve(router, listen(socket)?);
+    tokio::spawn(node::mending::run(objects.clone(), name.to_owned()));
     match registry {
         None => serving.await,
         Some(registry) => tokio::select! {
@@ -67,6 +68,13 @@ pub async fn serve_node(socket: &Path, name: &str, registry: Option<&Path>) -> R
             end = registration::keep(objects.workers(), name, registry, socket) => end,
         },
     }
+}
+
+/// Tells kubelet that the node service is gone, and leaves nothing on the worker.
+pub fn withdraw(socket: &Path, registry: &Path) {
+    std::fs::remove_file(registration::socket_in(registry)).ok();
+    std::fs::remove_file(socket).ok();
+    socket.parent().map(std::fs::remove_dir);
 }
 
 fn with_identity() -> Router {

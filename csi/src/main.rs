@@ -29,14 +29,14 @@ fn socket(text: &str) -> std::io::Result<PathBuf> {
     std::path::absolute(text.strip_prefix("unix://").unwrap_or(text))
 }
 
-async fn run(command: Command) -> Result<(), davit_csi::Error> {
+async fn run(command: &Command) -> Result<(), davit_csi::Error> {
     match command {
-        Command::Controller { socket } => davit_csi::serve_controller(&socket).await,
+        Command::Controller { socket } => davit_csi::serve_controller(socket).await,
         Command::Node {
             socket,
             node_name,
             registration_dir,
-        } => davit_csi::serve_node(&socket, &node_name, registration_dir.as_deref()).await,
+        } => davit_csi::serve_node(socket, node_name, registration_dir.as_deref()).await,
     }
 }
 
@@ -49,11 +49,16 @@ async fn main() -> std::io::Result<ExitCode> {
     // A container's first process ignores signals that it does not ask for.
     let mut terminate = signal(SignalKind::terminate())?;
     tokio::select! {
-        Err(error) = run(command) => {
+        Err(error) = run(&command) => {
             tracing::error!("{error}");
             Ok(ExitCode::FAILURE)
         }
         // Every call can be resumed, so none is waited for.
-        _ = terminate.recv() => std::process::exit(0),
+        _ = terminate.recv() => {
+            if let Command::Node { socket, registration_dir: Some(registry), .. } = &command {
+                davit_csi::withdraw(socket, registry);
+            }
+            std::process::exit(0)
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The node service.
 
+pub mod mending;
 mod publishing;
 mod staging;
 

@@ -14,6 +14,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tonic::{Code, Status};
+use uuid::Uuid;
 
 use crate::id_of;
 
@@ -53,9 +54,13 @@ impl Objects {
     }
 
     pub async fn find<K: Kind>(&self, handle: &str) -> Result<Option<K>, Status> {
-        let Some(id) = id_of(handle) else {
-            return Ok(None);
-        };
+        match id_of(handle) {
+            Some(id) => self.with_uuid(id).await,
+            None => Ok(None),
+        }
+    }
+
+    pub async fn with_uuid<K: Kind>(&self, id: Uuid) -> Result<Option<K>, Status> {
         let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
         let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
         let mut found = found.map_err(failure)?.items;

@@ -1,7 +1,7 @@
 //! Registering with kubelet. It asks for a worker's topology only then, so we register again
 //! whenever that changes; else no volume of a pool that admitted the worker later could be made.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::pin;
 use std::time::Duration;
 
@@ -29,6 +29,10 @@ struct Service {
     refusals: mpsc::Sender<()>,
 }
 
+pub fn socket_in(registry: &Path) -> PathBuf {
+    registry.join(format!("{DRIVER}-reg.sock"))
+}
+
 pub async fn keep(
     workers: Api<Node>,
     name: &str,
@@ -54,7 +58,7 @@ pub async fn keep(
         let (refusals, mut refused) = mpsc::channel(1);
         let endpoint = endpoint.to_string_lossy().into_owned();
         let service = RegistrationServer::new(Service { endpoint, refusals });
-        let listener = listen(&registry.join(format!("{DRIVER}-reg.sock")))?;
+        let listener = listen(&socket_in(registry))?;
         tokio::select! {
             end = serve(Server::builder().add_service(service), listener) => return end,
             next = next_topology(topology.clone()) => topology = next,

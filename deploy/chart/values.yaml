@@ -10,6 +10,10 @@ image:
 # Resources may name images from these, beside image.repository. Such images run as root on workers.
 trustedRepositories: []
 
+# The namespaces beside the release's that may hold StorageNodeSets, or "*" for all. The controller
+# may make privileged pods only there.
+storageNamespaces: []
+
 controller:
   # One leads, and the others stand by.
   replicas: 1

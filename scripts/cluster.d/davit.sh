@@ -30,7 +30,7 @@ start_davit() {
 
 # The controller is a plain process, with the account that its pod would have, behind its Service.
 install_chart() {
-  helm install davit "$root/deploy/chart" --skip-crds --set controller.replicas=0,csi.enabled=false \
+  helm install davit "$root/deploy/chart" --skip-crds --set controller.replicas=0,csi.enabled=false --set 'storageNamespaces={*}' \
     &>"$state/log/helm" || die "cannot install the chart: $(<"$state/log/helm")"
   kubeconfig "$(kubectl create token davit-controller --duration 8760h)" >"$state/controller.kubeconfig"
   api /apis/discovery.k8s.io/v1/namespaces/davit/endpointslices -o /dev/null --json @- <<TEXT

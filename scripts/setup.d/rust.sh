@@ -10,12 +10,26 @@ rust_will_do() {
     { [ "$part" = build ] || { cargo fmt --version && cargo clippy --version; } &>/dev/null; }
 }
 
+# Debian brings new releases of Rust through its security archive, which a minimal system may not list.
+install_debian_rust() {
+  local work=$cache/rust-packages packages=(rustc-web cargo-web rustfmt-web rust-web-clippy) release offered apt=(apt-get -q)
+  refresh_package_lists
+  offered=$(LC_ALL=C apt-cache policy rustc-web | awk '$1 == "Candidate:" && $2 != "(none)" {print $2}')
+  if ! dpkg --compare-versions "$offered" ge "$rust_needed"; then
+    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+    private_sources "$work" "deb::$release" "deb:-security:$release-security"
+  fi
+  say "Installing ${packages[*]}"
+  as_root env DEBIAN_FRONTEND=noninteractive "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2
+  as_root rm -rf "$work"
+}
+
 if ! rust_will_do; then
   is_debian || die "Davit needs Rust $rust_needed or newer, with rustfmt and clippy for the checks"
-  install_packages rustc-web cargo-web rustfmt-web rust-web-clippy
+  install_debian_rust
   # An older Rust may come first on the PATH, so the scripts get a folder that overrides it.
   mkdir -p "$cache/rust/bin"
   ln -sf /usr/bin/{rustc,rustdoc,cargo,rustfmt,cargo-fmt,cargo-clippy,clippy-driver} "$cache/rust/bin"
   hash -r
-  rust_will_do || die "Debian's Rust is older than $rust_needed; upgrade rustc-web, or use rustup"
+  rust_will_do || die "Debian's Rust is older than $rust_needed; use rustup"
 fi

@@ -9,23 +9,11 @@ spdk_patches=("$root"/spdk-sys/patches/*.patch)
 spdk_recipe=$({ echo "$spdk_version ${spdk_options[*]}" && cat "${spdk_patches[@]}"; } | sha256sum)
 spdk_stamp=$DAVIT_SPDK_PREFIX/davit-recipe
 
-# Debian ships SPDK only inside the source of its ceph package. A private source list keeps the
-# host's own apt set-up as it is, and apt checks the signature.
+# Debian ships SPDK only inside the source of its ceph package.
 download_spdk() {
-  local work=$1 mirror
-  install_packages debian-archive-keyring
-  refresh_package_lists
-  # shellcheck disable=SC2016
-  mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | sed -n 1p)
-  [ -n "$mirror" ] || die "apt lists no Debian mirror; set DAVIT_SPDK_SOURCE to an SPDK $spdk_version tree"
-  mkdir -p "$work/lists/partial"
-  # One SPDK release is wanted, not the newest, so a mirror's old index will do.
-  echo "deb-src [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg check-valid-until=no]" \
-    "$mirror forky main" >"$work/sources.list"
-  local apt=(apt-get -q -o "Dir::Etc::sourcelist=$work/sources.list" -o Dir::Etc::sourceparts=/dev/null
-    -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
+  local work=$1 apt
   say "Downloading SPDK's source (250 MB)"
-  "${apt[@]}" update >&2
+  private_sources "$work" deb-src::forky
   (cd "$work" && "${apt[@]}" source --download-only --tar-only ceph >&2)
   say "Unpacking it"
   tar -C "$work" -xf "$work"/ceph_*.orig.tar.* --no-same-owner --strip-components=4 \

@@ -1,13 +1,12 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# Two workers, and ways to ask after them.
+# What both stories share: the images, the chart, and ways to ask Kubernetes.
 
 workers=$DAVIT_CLUSTER/workers
 image=localhost/davit
 sidecar_pods=role=simplyblock-storage-node
-started=()
 
 await() {
-  local deadline=$((SECONDS + 240))
+  local deadline=$((SECONDS + ${patience:-240}))
   until "$@" &>/dev/null; do
     ((SECONDS < deadline)) || { "$@" && return; } || return 1
     sleep 1
@@ -18,19 +17,7 @@ await() {
 holds() { kubectl get --output json "${@:2}" | jq -e "$1" >/dev/null; }
 is_ready='(.metadata.deletionTimestamp | not) and (.status.conditions | any(.type == "Ready" and .status == "True"))'
 pods_are_ready() { holds ".items | length == $1 and all($is_ready)" pods --selector "$2"; }
-nodes_are_online() { holds '.items | length == 2 and all(.status.status == "online")' storagenodes; }
 a_node_says() { holds ".items | any(.status.conditions | any(.message | test(\"$1\")))" storagenodes; }
-images_are() { holds "[.items[].spec.containers[0].image] | sort == [\"$image:$1\", \"$image:$2\"]" pods --selector "$sidecar_pods"; }
-change_set() { kubectl patch storagenodeset local --type merge --patch "{\"spec\": {$1}}" >/dev/null; }
-
-# This PID namespace holds only the test's own processes.
-sidecars() { pidof davit-sidecar | xargs -n 1 | sort -n; }
-
-# ask_agents FILTER ARGUMENT...: the jq filter on the list of what `davit` prints on each worker.
-ask_agents() {
-  local worker
-  for worker in "$workers"/worker?; do davit --json --socket "$worker/run/davit/agent.sock" "${@:2}"; done | jq -ces "add | $1"
-}
 
 # chart install|upgrade TAG
 chart() {
@@ -39,70 +26,10 @@ chart() {
 }
 
 make_images() {
+  local tool
   cp "$DAVIT_CLUSTER/programs/davit" "$DAVIT_CLUSTER/bin"
   "$root/scripts/image" --programs "$DAVIT_CLUSTER/programs" --name "$image:1" --output "$workers/davit.tar" >/dev/null
-  install -D -t "$workers/pause/bin" "$(command -v busybox)"
-  pack_image "$workers/pause" localhost/pause:1 "$workers/pause.tar" busybox sleep 999d
-}
-
-# One below ours in each hierarchy, so that our limits hold for the worker too.
-cgroups_of() {
-  local controllers path
-  while IFS=: read -r _ controllers path; do
-    [ -z "$controllers" ] || echo "/sys/fs/cgroup/${controllers#name=}${path%/}/davit-test-$$-$1"
-  done </proc/$$/cgroup
-}
-
-start_worker() {
-  local name=worker$1 cgroup
-  mkdir "$workers/$name"
-  (
-    for cgroup in $(cgroups_of "$name"); do
-      mkdir "$cgroup"
-      [ ! -e "$cgroup/cpuset.cpus" ] || cp "$cgroup"/../cpuset.{cpus,mems} "$cgroup"
-      echo "$BASHPID" >"$cgroup/cgroup.procs"
-    done
-    exec unshare --cgroup --ipc --mount --net --pid --uts --fork --kill-child --mount-proc \
-      "$root/tests/pods/worker" "$1" "$workers/$name"
-  ) &>"$DAVIT_CLUSTER/log/$name" &
-  started+=($!)
-  disown
-  await test ! "/proc/$!/ns/net" -ef /proc/self/ns/net
-  ip link add "$name" type veth peer name eth0 netns $!
-  ip link set "$name" master lan up
-  ip route add "10.244.$1.0/24" via "192.0.2.1$1"
-}
-
-stop_workers() {
-  local cgroup
-  ((${#started[@]} == 0)) || kill -KILL "${started[@]}" || true
-  for cgroup in $(cgroups_of worker1) $(cgroups_of worker2); do
-    [ ! -d "$cgroup" ] || await find "$cgroup" -depth -type d -delete
-  done
-}
-
-kubelets_are_as_found() {
-  local worker
-  for worker in "$workers"/worker?; do
-    cmp "$worker"/{kubelet.yaml,var/lib/kubelet/config.yaml} || return
-    [ ! -e "$worker/var/lib/kubelet/config.yaml.pre-davit.bak" ] || return
-  done
-  holds '.items == []' nodes --selector davit.internal/restarting-kubelet
-}
-
-# With no operator behind them.
-define_openshift_kinds() {
-  local kind
-  for kind in MachineConfigPool MachineConfig KubeletConfig; do
-    kubectl create --filename - >/dev/null <<TEXT
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: ${kind,,}s.machineconfiguration.openshift.io}
-spec:
-  group: machineconfiguration.openshift.io
-  scope: Cluster
-  names: {kind: $kind, plural: ${kind,,}s}
-  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
-TEXT
-  done
+  install -D -t "$workers/busybox/bin" "$(command -v busybox)"
+  for tool in cat date sh sleep sync true; do ln -s busybox "$workers/busybox/bin/$tool"; done
+  pack_image "$workers/busybox" docker.io/library/busybox:latest "$workers/busybox.tar" sleep 999d
 }

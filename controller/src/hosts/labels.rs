@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::context::Context;
-use crate::names::{self, SET_LABEL};
+use crate::names::{self, SET_LABEL, SET_NAMESPACE_LABEL};
 use crate::node::NodeExt;
 
 const NODE_TYPE: &str = "io.simplyblock.node-type";
@@ -25,6 +25,10 @@ pub fn wanted(context: &Context, worker: &str) -> Labels {
     if let Some(set) = super::first_node(context, worker).and_then(|it| context.set_of(&it)) {
         let plane = format!("{PLANE}{}", set.spec.cluster_name);
         labels.insert(SET_LABEL.to_owned(), names::label_value(&set.name_any()));
+        labels.extend(
+            set.namespace()
+                .map(|it| (SET_NAMESPACE_LABEL.to_owned(), it)),
+        );
         if context
             .clusters
             .beside(&*set, &set.spec.cluster_name)
@@ -44,7 +48,7 @@ pub fn wanted(context: &Context, worker: &str) -> Labels {
 /// As a merge patch, in which `None` removes.
 pub fn changes(present: &Labels, wanted: Labels) -> BTreeMap<String, Option<String>> {
     let is_ours = |key: &str, value: &str| {
-        key == SET_LABEL
+        [SET_LABEL, SET_NAMESPACE_LABEL].contains(&key)
             || (key == NODE_TYPE && value.starts_with(PLANE))
             || key.starts_with(NODE_UUID)
             || key.starts_with(POOL)

@@ -14,7 +14,7 @@ use serde_json::json;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::{ADDING, NodeExt, QUEUED, wish};
+use super::{ADDING, FAILED, NodeExt, QUEUED, serves, wish};
 use crate::agents::{Agent, CallError};
 use crate::cluster::{self, vault};
 use crate::conditions::Obstacle;
@@ -23,7 +23,6 @@ use crate::error::Error;
 use crate::sync::lock;
 use crate::{names, workloads};
 
-const FAILED: &str = "ChangeFailed";
 const SOON: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const AFTER_FAILED_ADD: Duration = Duration::from_secs(30);
@@ -75,10 +74,15 @@ impl Provisioner {
     ) -> Result<Next, Error> {
         let name = names::agent_node(node);
         let present = (agent.report().nodes.get(&name)).map(|it| (it.spec.clone(), it.status));
-        let (cluster, spec) = match wished(context, node, agent, present.is_none()) {
+        let (cluster, mut spec) = match wished(context, node, agent, present.is_none()) {
             Ok(wished) => wished,
-            Err(next) => return Ok(next),
+            Err(next) => return workloads::keep_pod(context, node).await.map(|()| next),
         };
+        if let Some((current, _)) = &present {
+            // These are fixed, and a set that has gained them cannot lose them again.
+            spec.enable_journal_device = current.enable_journal_device;
+            spec.nodes_per_socket = current.nodes_per_socket;
+        }
         if !context.options.external_agents
             && let Some(cause) = workloads::prepare_node(context, node, &spec).await?
         {
@@ -112,8 +116,10 @@ impl Provisioner {
             answer => answer?,
         };
         let mut restart = None;
-        if present.is_none() && node.uuid().is_some() && !adopts(&plan) {
-            let message = "none of its drives is there; bring them back, or delete this StorageNode to start an empty one";
+        if present.is_none()
+            && node.uuid().is_some()
+            && let Some(message) = why_not_adopt(&plan.drives)
+        {
             return Ok(self.set_back(
                 node,
                 spec,
@@ -222,11 +228,21 @@ fn wished(
     Ok((cluster, spec))
 }
 
-fn adopts(plan: &Plan) -> bool {
-    plan.drives.iter().any(|drive| match drive {
-        AnyDrive::Pcie(drive) => drive.action == DriveAction::Adopt,
-        AnyDrive::Path(drive) => drive.action == DriveAction::Adopt,
-    })
+/// For a node that its agent has lost, along with the record of which drive each name stood for.
+fn why_not_adopt(drives: &[AnyDrive]) -> Option<String> {
+    let facts = drives.iter().map(|drive| match drive {
+        AnyDrive::Pcie(it) if it.named_as.is_empty() => (it.action, None),
+        AnyDrive::Pcie(it) => (it.action, Some(it.address.to_string())),
+        AnyDrive::Path(it) => (it.action, Some(it.path.display().to_string())),
+    });
+    let (adopted, new): (Vec<_>, Vec<_>) = facts.partition(|it| it.0 == DriveAction::Adopt);
+    if adopted.is_empty() {
+        return Some("none of its drives is there; bring them back, or delete this StorageNode to start an empty one".to_owned());
+    }
+    let stranger = new.into_iter().find_map(|(_, name)| name)?;
+    Some(format!(
+        "{stranger} is not one of its drives, and would be formatted; bring the right one back, or leave it out of the set until the node is online"
+    ))
 }
 
 fn has_turn(context: &Context, node: &StorageNode) -> bool {
@@ -235,14 +251,42 @@ fn has_turn(context: &Context, node: &StorageNode) -> bool {
     status.is_some_and(|it| it.pending_node_adds.contains_key(&node.spec.worker_node))
 }
 
-/// One at a time, and no further after a failure.
+/// One at a time, and no further after a failure. A node that does not serve has no I/O to lose.
 fn may_restart(context: &Context, cluster: &StorageCluster, node: &StorageNode) -> bool {
     let nodes = context.nodes_of(cluster);
     let mut others = nodes.iter().filter(|other| other.uid() != node.uid());
-    others.all(|other| {
-        !matches!(
-            other.state(),
-            Some(NodeState::InRestart | NodeState::InShutdown)
-        ) && (other.uuid().is_none() || other.unconfigured_because() != Some(FAILED))
-    })
+    let is_well = |other: &StorageNode| {
+        let state = other.state();
+        state.is_some_and(|it| serves(it) || it == NodeState::Offline)
+            && other.unconfigured_because() != Some(FAILED)
+    };
+    !node.state().is_some_and(serves) || others.all(|it| it.uuid().is_none() || is_well(it))
+}
+
+#[cfg(test)]
+mod tests {
+    use davit_api::host_plan::PlannedPath;
+
+    use super::*;
+
+    #[test]
+    fn a_node_that_is_adopted_again_formats_no_drive_by_its_name() {
+        let drive = |path: &str, action| {
+            AnyDrive::Path(PlannedPath {
+                path: path.into(),
+                action,
+                ..PlannedPath::default()
+            })
+        };
+        let ours = drive("/dev/a", DriveAction::Adopt);
+        assert_eq!(why_not_adopt(std::slice::from_ref(&ours)), None);
+        for action in [DriveAction::Format, DriveAction::Create, DriveAction::Erase] {
+            let refusal = why_not_adopt(&[ours.clone(), drive("/dev/b", action)]);
+            assert!(
+                refusal
+                    .unwrap()
+                    .starts_with("/dev/b is not one of its drives")
+            );
+        }
+    }
 }

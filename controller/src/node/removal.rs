@@ -21,14 +21,16 @@ fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
     given.unwrap_or(TerminationPolicy::Retain)
 }
 
-/// Why the node must stay. Its volumes keep it, unless its whole set is going.
+/// Why the node must stay. Its volumes keep it, unless its whole set is going and they stay on
+/// the drives.
 pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Obstacle> {
     let worker = &node.spec.worker_node;
     if node.uuid().is_some() && policy(context, node) == TerminationPolicy::DoNotTerminate {
         let message = "the cluster's `terminationPolicy` is DoNotTerminate";
         return Some(Obstacle::new("TerminationRefused", message));
     }
-    if context.set_of(node).is_none_or(|set| is_deleted(&*set)) {
+    let set_is_going = context.set_of(node).is_none_or(|set| is_deleted(&*set));
+    if set_is_going && policy(context, node) != TerminationPolicy::WipeOut {
         return None;
     }
     let name = names::agent_node(node);
@@ -67,7 +69,8 @@ pub async fn remove(
     let has_worker = context.workers.get("", &node.spec.worker_node).is_some();
     let agent = match agent {
         Ok(agent) => agent,
-        Err(obstacle) => return Ok((node.was_posted() && has_worker).then(|| obstacle.clone())),
+        Err(obstacle) if node.was_posted() && has_worker => return Ok(Some(obstacle.clone())),
+        Err(_) => return workloads::forget_node(context, node).await.map(|()| None),
     };
     match delete(agent, node, policy(context, node)).await {
         Err(Error::Agent(CallError::Refused(problem))) => {

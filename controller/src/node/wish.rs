@@ -67,7 +67,11 @@ pub fn spec(
             "pcieAllowList",
             or(&own.pcie_allow_list, &all.pcie_allow_list),
         )?,
-        pcie_deny_list: list("pcieDenyList", or(&own.pcie_deny_list, &all.pcie_deny_list))?,
+        // One of blank entries must not cancel the set's.
+        pcie_deny_list: match list("pcieDenyList", &own.pcie_deny_list)? {
+            denied if denied.is_empty() => list("pcieDenyList", &all.pcie_deny_list)?,
+            denied => denied,
+        },
         device_names: list("deviceNames", or(&own.device_names, &all.device_names))?,
         pcie_model: text("pcieModel", &own.pcie_model, &all.pcie_model)?,
         drive_size_range: text(

@@ -93,7 +93,8 @@ impl Pass<'_> {
             .iter()
             .filter_map(|name| self.context.workers.get("", name));
         let members: Vec<_> = workers.map(|worker| names::host_nqn(&worker)).collect();
-        Wish::new(&self.volume.spec, &pool.spec, &members)
+        let is_claimed = self.volume.finalizers().iter().any(|it| it == CLAIMED);
+        Wish::new(&self.volume.spec, &pool.spec, &members, is_claimed)
     }
 
     /// The body of a `PUT`, without what only a new volume needs.

@@ -18,15 +18,21 @@ pub struct Wish {
 }
 
 impl Wish {
-    /// `members` are the NQNs of those of the pool's `allowedNodes` that exist.
-    pub fn new(spec: &VolumeSpec, pool: &StoragePoolSpec, members: &[String]) -> Self {
+    /// `members` are the NQNs of those of the pool's `allowedNodes` that exist. A claim's volume never
+    /// admits them all, since a worker that it was taken from may still have writes waiting.
+    pub fn new(
+        spec: &VolumeSpec,
+        pool: &StoragePoolSpec,
+        members: &[String],
+        is_claimed: bool,
+    ) -> Self {
         let is_closed = !pool.allowed_nodes.is_empty();
         let mut named: Vec<_> = spec
             .allowed_hosts
             .iter()
             .chain(spec.attachments.values())
             .collect();
-        if named.is_empty() && members.len() <= MAX_ALLOWED_HOSTS {
+        if named.is_empty() && !is_claimed && members.len() <= MAX_ALLOWED_HOSTS {
             named.extend(members);
         }
         let (mut hosts, mut flaw) = (Vec::new(), None);
@@ -162,6 +168,7 @@ mod tests {
                 &spec,
                 &pool,
                 &members.iter().map(|it| nqn(it)).collect::<Vec<_>>(),
+                false,
             );
             let hosts: String = wish
                 .hosts
@@ -177,6 +184,8 @@ mod tests {
         );
         assert_eq!(wish(&["b", "c"], &["a", "b"]), ("b".to_owned(), true, true));
         assert_eq!(wish(&["c"], &[]), (String::new(), false, true));
+        let of_a_claim = Wish::new(&VolumeSpec::default(), &pool, &[nqn("a")], true);
+        assert_eq!(of_a_claim.hosts, []);
     }
 
     #[test]

@@ -2,6 +2,7 @@
 //! agents away before they have given their hosts back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use davit_resources::StorageNodeSet;
 use k8s_openapi::api::apps::v1::DaemonSet;
@@ -15,6 +16,7 @@ use super::images::Images;
 use super::manifests::{self, ACCOUNT, AGENT_APP};
 use super::{CONTROLLER, MADE_FROM, api_beside, fingerprint, is_annotated, ours};
 use crate::cache::Cache;
+use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names::{SET_LABEL, label_value};
@@ -22,6 +24,8 @@ use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{conditions, hosts};
 
 const IMAGES_TRUSTED: &str = "ImagesTrusted";
+const HAS_AGENTS: &str = "HasDaemonSet";
+const RETRY: Duration = Duration::from_secs(10);
 
 pub async fn run(context: Arc<Context>) {
     let daemon_sets = Cache::<DaemonSet>::watch(Api::all(context.client.clone()), ours()).await;
@@ -68,25 +72,39 @@ async fn provide(
     let is_current = |cache: &Cache<DaemonSet>| {
         (cache.beside(&*set, &name)).is_some_and(|it| is_annotated(&*it, MADE_FROM, &made_from))
     };
-    if !is_current(&daemon_sets) {
-        provide_account(&context, &set).await?;
-        wanted["metadata"]["annotations"] = json!({MADE_FROM: made_from});
-        let (params, patch) = (PatchParams::apply(CONTROLLER).force(), Patch::Apply(wanted));
-        let api = api_beside::<DaemonSet>(&context, &*set);
-        api.patch(&name, &params, &patch).await?;
-        daemon_sets.until(is_current).await;
-    }
+    let provided = async {
+        if !is_current(&daemon_sets) {
+            provide_account(&context, &set).await?;
+            wanted["metadata"]["annotations"] = json!({MADE_FROM: made_from});
+            let (params, patch) = (PatchParams::apply(CONTROLLER).force(), Patch::Apply(wanted));
+            let api = api_beside::<DaemonSet>(&context, &*set);
+            api.patch(&name, &params, &patch).await?;
+            daemon_sets.until(is_current).await;
+        }
+        Ok(())
+    };
+    let refusal = match provided.await {
+        Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 403 => {
+            let hint = "is this namespace among the chart's storageNamespaces?";
+            Some(Obstacle::new(
+                "Forbidden",
+                format!("{}; {hint}", status.message),
+            ))
+        }
+        outcome => outcome.map(|()| None)?,
+    };
 
     let mut status = set.status.clone().unwrap_or_default();
-    let (all, distrust) = (&mut status.conditions, images.distrust());
-    conditions::judge(
-        all,
-        set.meta().generation,
-        IMAGES_TRUSTED,
-        distrust.as_ref(),
-    );
+    for (kind, obstacle) in [(IMAGES_TRUSTED, &images.distrust()), (HAS_AGENTS, &refusal)] {
+        conditions::judge(
+            &mut status.conditions,
+            set.meta().generation,
+            kind,
+            obstacle.as_ref(),
+        );
+    }
     context.sets.set_status(&set, &status).await?;
-    Ok(Action::await_change())
+    Ok(refusal.map_or(Action::await_change(), |_| Action::requeue(RETRY)))
 }
 
 /// It has no rights. It is there to be named by policies that admit privileged pods.

@@ -1,6 +1,6 @@
 //! Which image a pod gets. Whoever may edit a set must not get root on workers by naming one.
 
-use davit_resources::StorageNodeSet;
+use davit_resources::{StorageNode, StorageNodeSet};
 
 use super::Options;
 use crate::conditions::Obstacle;
@@ -30,8 +30,8 @@ impl<'a> Images<'a> {
         named.unwrap_or(&self.options.image)
     }
 
-    pub fn sidecar(&self, worker: &str) -> &str {
-        let own = self.set.spec.node_configs.get(worker);
+    pub fn sidecar<'b>(&'b self, node: &'b StorageNode) -> &'b str {
+        let own = node.spec.overrides.as_ref();
         let own = own.map_or(&None, |config| &config.spdk_image);
         let named = self.first_trusted([own, &self.set.spec.spdk_image]);
         named.unwrap_or_else(|| self.agent())

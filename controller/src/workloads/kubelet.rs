@@ -109,6 +109,10 @@ fn has_counted(worker: &Node, pool: &HostPages) -> bool {
     counted.map_or(0, |size| size.0) == pool.pages.saturating_mul(pool.page_size)
 }
 
+pub fn has_turn(context: &Context, worker: &str) -> bool {
+    (context.workers.get("", worker)).is_some_and(|it| it.labels().contains_key(RESTARTING))
+}
+
 pub async fn end_turn(context: &Context, worker: &str) -> Result<(), Error> {
     mark(context, worker, None).await
 }

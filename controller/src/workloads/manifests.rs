@@ -3,11 +3,11 @@
 use davit_api::Name;
 use davit_api::host_plan::PlannedPages;
 use davit_resources::{StorageNode, StorageNodeSet};
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use serde_json::{Value, json};
 
 use super::{CONTROLLER, MANAGED_BY, Options, is_on};
-use crate::names::{AGENT_SECRET, SET_LABEL, fit, label_value};
+use crate::names::{AGENT_SECRET, SET_LABEL, SET_NAMESPACE_LABEL, fit, label_value};
 
 pub const ACCOUNT: &str = "simplyblock-storage-node-sa";
 pub const AGENT_APP: &str = "storage-node";
@@ -85,7 +85,8 @@ pub fn daemon_set(options: &Options, set: &StorageNodeSet, image: &str, port: u1
         ),
     ];
     let mut pod = pod_spec(options, set, agent, own);
-    pod["nodeSelector"] = json!({SET_LABEL: label_value(&set.name_any())});
+    pod["nodeSelector"] =
+        json!({SET_LABEL: label_value(&set.name_any()), SET_NAMESPACE_LABEL: set.namespace()});
     pod["initContainers"] = json!(Vec::from_iter(ubuntu_modules(set, image)));
     let selector = json!({"app": AGENT_APP, SET_LABEL: label_value(&set.name_any())});
     let mut labels = selector.clone();
@@ -112,7 +113,11 @@ fn ubuntu_modules(set: &StorageNodeSet, image: &str) -> Option<Value> {
     { apt-get update && apt-get install --yes "linux-modules-extra-$(uname -r)"; } || exit
 done"#;
     let spec = &set.spec;
-    let is_ubuntu = |worker: &&String| is_on(set, worker, spec.ubuntu_host, |it| it.ubuntu_host);
+    let is_ubuntu = |worker: &&String| {
+        is_on(spec.ubuntu_host, spec.node_configs.get(*worker), |it| {
+            it.ubuntu_host
+        })
+    };
     let workers = spec.worker_nodes.iter().filter(is_ubuntu);
     workers.clone().next()?;
     let shell = ["chroot", "/proc/1/root", "sh", "-c", SCRIPT, "sh"].into_iter();
@@ -126,7 +131,8 @@ done"#;
     Some(init)
 }
 
-/// The pod of the node that its agent knows as `name`.
+/// The pod of the node that its agent knows as `name`. It has no owner, since a deletion in the
+/// foreground would end a node that must stay.
 pub fn sidecar_pod(
     options: &Options,
     set: &StorageNodeSet,
@@ -138,7 +144,9 @@ pub fn sidecar_pod(
     let socket = format!("--socket={LAUNCHERS}/{name}.sock");
     let mut sidecar = container("sidecar", set, image, json!(["davit", "launcher", socket]));
     let topology = set.spec.enable_cpu_topology;
-    let own_cores = is_on(set, worker, topology, |it| it.enable_cpu_topology);
+    let own_cores = is_on(topology, node.spec.overrides.as_ref(), |it| {
+        it.enable_cpu_topology
+    });
     sidecar["resources"] = resources(share, own_cores);
     let run = host_folder("run", "/run/davit", "HostToContainer");
     let mut pod = pod_spec(options, set, sidecar, [run]);
@@ -158,7 +166,6 @@ pub fn sidecar_pod(
                 "simplyblock-cluster": label_value(&set.spec.cluster_name),
                 MANAGED_BY: CONTROLLER,
             },
-            "ownerReferences": Vec::from_iter(node.controller_owner_ref(&())),
         },
         "spec": pod,
     })

@@ -27,9 +27,10 @@ struct Members {
 pub async fn configure(
     context: &Context,
     set: &StorageNodeSet,
-    worker: &str,
+    node: &StorageNode,
 ) -> Result<Option<String>, Error> {
-    if !configures_kubelet(set, worker) {
+    let worker = &node.spec.worker_node;
+    if !configures_kubelet(set, node) {
         return release(context, set).await.map(|()| None);
     }
     let Some(members) = members(context, set) else {
@@ -65,7 +66,7 @@ fn members(context: &Context, set: &StorageNodeSet) -> Option<Members> {
         let set = context.set_of(node)?;
         let worker = context.workers.get("", &node.spec.worker_node)?;
         let is_member = set.spec.open_shift_cluster == Some(true)
-            && configures_kubelet(&set, &node.spec.worker_node)
+            && configures_kubelet(&set, node)
             && !(is_deleted(node) || context.options.workloads.uninstall);
         let label = worker.labels().get("kubernetes.io/hostname");
         label.filter(|_| is_member).cloned()

@@ -17,6 +17,7 @@ use super::sidecar::PREPARED_FOR;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names;
+use crate::node::{CHANGING, FAILED, NodeExt};
 
 static TAKING_TURN: Mutex<()> = Mutex::const_new(());
 
@@ -30,7 +31,8 @@ pub fn report(context: &Context, node: &StorageNode) -> Option<api::Node> {
 pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {
     let unwell = |peer: &&Arc<StorageNode>| {
         let pod = context.pods.beside(&***peer, &pod_name(peer));
-        !is_well(pod.as_deref(), report(context, peer).as_ref())
+        matches!(peer.unconfigured_because(), Some(CHANGING | FAILED))
+            || !is_well(pod.as_deref(), report(context, peer).as_ref())
     };
     peers(context, node).iter().find(unwell).map(waits_for)
 }
@@ -95,5 +97,5 @@ fn is_well(pod: Option<&Pod>, node: Option<&api::Node>) -> bool {
 
 fn waits_for(peer: &Arc<StorageNode>) -> String {
     let peer = peer.name_any();
-    format!("its pod will be replaced once {peer} is online, with no failed drive")
+    format!("its pod will be replaced once {peer} is online, with no failed drive or change")
 }

@@ -71,6 +71,16 @@ pub async fn prepare_node(
     }
 }
 
+/// A node whose objects are flawed or deleted serves on as it is, so it gets a pod that it has lost.
+pub async fn keep_pod(context: &Context, node: &StorageNode) -> Result<(), Error> {
+    let pod = context.pods.beside(node, &pod_name(node));
+    let is_lost = !context.options.external_agents && pod.is_none_or(|pod| has_ended(&pod));
+    if let Some(present) = rollout::report(context, node).filter(|_| is_lost) {
+        prepare_node(context, node, &present.spec).await?;
+    }
+    Ok(())
+}
+
 impl Preparation<'_> {
     async fn create(&self) -> Result<Wait, Error> {
         let share = self.share().await?;
@@ -92,7 +102,9 @@ impl Preparation<'_> {
         let wish = fingerprint(&json!([self.spec, self.made_from(&Share::default())]));
         let status = self.node.status.as_ref();
         let is_operated_on = status.is_some_and(|it| it.active_ops_ref.is_some());
-        if is_annotated(pod, PREPARED_FOR, &wish) || is_operated_on {
+        // An edit that was taken back may have left the worker with its turn.
+        let has_turn = kubelet::has_turn(self.context, &self.agent.worker);
+        if is_annotated(pod, PREPARED_FOR, &wish) && !has_turn || is_operated_on {
             return Ok(None);
         }
         let share = self.share().await?;
@@ -105,7 +117,9 @@ impl Preparation<'_> {
             return Ok(Some(trouble(pod)));
         }
         // The same number of pages may be wanted on another NUMA node.
-        self.reserve(&share).await?;
+        if let Some(wait) = self.prepare_worker(&share).await? {
+            return Ok(Some(wait));
+        }
         let patch = json!({"metadata": {"annotations": {PREPARED_FOR: wish}}});
         self.context.pods.merge(pod, patch).await?;
         Ok(None)
@@ -161,7 +175,7 @@ impl Preparation<'_> {
         pages.retain(|pool| (share.hugepages.iter()).any(|it| it.page_size == pool.page_size));
         let mut settings = self.kubelet_settings();
         if self.set.spec.open_shift_cluster == Some(true) {
-            let wait = openshift::configure(self.context, self.set, &self.agent.worker).await?;
+            let wait = openshift::configure(self.context, self.set, self.node).await?;
             if wait.is_some() {
                 return Ok(wait);
             }
@@ -179,7 +193,7 @@ impl Preparation<'_> {
     fn kubelet_settings(&self) -> KubeletSettings {
         let reserved = || system_cpus(self.spec.reserved_system_cpu.clone());
         KubeletSettings {
-            reserved_system_cpu: configures_kubelet(self.set, &self.agent.worker).then(reserved),
+            reserved_system_cpu: configures_kubelet(self.set, self.node).then(reserved),
         }
     }
 
@@ -188,10 +202,7 @@ impl Preparation<'_> {
             &self.context.options.workloads,
             Images::of(self.context, self.set),
         );
-        let (name, image) = (
-            names::agent_node(self.node),
-            images.sidecar(&self.agent.worker),
-        );
+        let (name, image) = (names::agent_node(self.node), images.sidecar(self.node));
         manifests::sidecar_pod(options, self.set, (self.node, &name), image, share)
     }
 
@@ -201,13 +212,12 @@ impl Preparation<'_> {
     }
 }
 
-pub fn configures_kubelet(set: &StorageNodeSet, worker: &str) -> bool {
-    let (topology, skip) = (
-        set.spec.enable_cpu_topology,
-        set.spec.skip_kubelet_configuration,
-    );
-    is_on(set, worker, topology, |it| it.enable_cpu_topology)
-        && !is_on(set, worker, skip, |it| it.skip_kubelet_configuration)
+pub fn configures_kubelet(set: &StorageNodeSet, node: &StorageNode) -> bool {
+    let (all, own) = (&set.spec, node.spec.overrides.as_ref());
+    is_on(all.enable_cpu_topology, own, |it| it.enable_cpu_topology)
+        && !is_on(all.skip_kubelet_configuration, own, |it| {
+            it.skip_kubelet_configuration
+        })
 }
 
 pub fn system_cpus(named: Option<CpuSet>) -> CpuSet {
@@ -268,6 +278,19 @@ pub async fn release_node(context: &Context, node: &StorageNode) -> Result<(), E
         }
     }
     kubelet::end_turn(context, &worker.name_any()).await
+}
+
+/// For a node that goes without its agent's help.
+pub async fn forget_node(context: &Context, node: &StorageNode) -> Result<(), Error> {
+    let worker = &node.spec.worker_node;
+    if let Some(pod) = context.pods.beside(node, &pod_name(node)) {
+        rollout::delete(context, &pod).await?;
+    }
+    let is_last = context.nodes_on(worker).iter().all(|it| is_deleted(&**it));
+    if is_last && kubelet::has_turn(context, worker) {
+        kubelet::end_turn(context, worker).await?;
+    }
+    Ok(())
 }
 
 async fn restore_kubelet(

@@ -19,18 +19,22 @@ use crate::error::{Error, UnlessAbsent};
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
-pub async fn uninstall(context: &Context) -> Result<(), Error> {
+pub async fn uninstall(context: &Context, told_to_end: impl Future) -> Result<(), Error> {
     refuse_while_attached(context).await?;
     let namespace = &context.options.namespace;
     let controllers = Api::<Deployment>::namespaced(context.client.clone(), namespace);
     let scale = controllers.get_scale(CONTROLLER).await?;
-    let replicas = scale.spec.and_then(|it| it.replicas).unwrap_or_default();
+    // An earlier attempt may have been killed at 0.
+    let replicas = scale.spec.and_then(|it| it.replicas).unwrap_or(1).max(1);
     let scale_to = async |replicas: i32| {
         let patch = Patch::Merge(json!({"spec": {"replicas": replicas}}));
         (controllers.patch_scale(CONTROLLER, &PatchParams::default(), &patch)).await
     };
     scale_to(0).await?;
-    let outcome = free_workers(context).await;
+    let outcome = tokio::select! {
+        outcome = free_workers(context) => outcome,
+        _ = told_to_end => Err(Error::Interrupted),
+    };
     if outcome.is_err() {
         // The controller then brings back the nodes that have gone so far.
         scale_to(replicas).await?;

@@ -14,9 +14,16 @@ pub async fn create(
     call: wire::CreateSnapshotRequest,
 ) -> Result<wire::SnapshotEntry, Status> {
     let name = required("name", &call.name)?;
-    let volume: Volume = objects
-        .get(required("source_volume_id", &call.source_volume_id)?)
-        .await?;
+    let source = required("source_volume_id", &call.source_volume_id)?;
+    let volume: Volume = match objects.get(source).await {
+        // A repeated call must succeed although the source has gone since.
+        Err(gone) if gone.code() == tonic::Code::NotFound => {
+            let (taken, name) = (of_volume(objects, source).await?, metadata(name, None).name);
+            let earlier = taken.iter().find(|it| it.metadata.name == name);
+            return earlier.map(|it| describe(status_of(it))).ok_or(gone);
+        }
+        found => found?,
+    };
     let wish = Snapshot {
         metadata: metadata(name, volume.namespace()),
         spec: SnapshotSpec {
@@ -95,6 +102,15 @@ pub async fn list(
         entries: found.into_iter().take(most).map(describe).collect(),
         next_token: next.map(|it| it.to_string()).unwrap_or_default(),
     })
+}
+
+async fn of_volume(objects: &Objects, handle: &str) -> Result<Vec<Snapshot>, Status> {
+    let Some(id) = id_of(handle) else {
+        return Ok(Vec::new());
+    };
+    let wanted = ListParams::default().fields(&format!("status.volumeUUID={id}"));
+    let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
+    Ok(found.map_err(failure)?.items)
 }
 
 fn status_of(snapshot: &Snapshot) -> SnapshotStatus {

@@ -1,8 +1,8 @@
 //! Creating, growing and deleting volumes.
 
 use davit_resources::{
-    IGNORED_PARAMETERS, Snapshot, Source, StorageCluster, Volume, VolumeSpec, VolumeState,
-    VolumeStatus, obstacle,
+    IGNORED_PARAMETERS, Snapshot, Source, StorageCluster, StoragePool, Volume, VolumeSpec,
+    VolumeState, VolumeStatus, obstacle,
 };
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use kube::{Api, ResourceExt};
@@ -25,7 +25,7 @@ pub async fn create(
     let mut spec = class.spec(&claim_annotations(objects, class).await?)?;
     let (cluster, segments) =
         topology::site(class, &call.accessibility_requirements.unwrap_or_default())?;
-    let namespace = namespace_of_cluster(objects, &cluster).await?;
+    let namespace = namespace_of_pool(objects, &cluster, &spec.pool).await?;
     let mut wish = Volume {
         metadata: metadata(&call.name, Some(namespace.clone())),
         spec: VolumeSpec::default(),
@@ -260,7 +260,8 @@ async fn claim_annotations(objects: &Objects, class: Parameters<'_>) -> Result<M
         .unwrap_or_default())
 }
 
-async fn namespace_of_cluster(objects: &Objects, id: &str) -> Result<String, Status> {
+/// That of the cluster. A pool that is not there yet is for the controller to wait for.
+async fn namespace_of_pool(objects: &Objects, id: &str, pool: &str) -> Result<String, Status> {
     let clusters = Api::<StorageCluster>::all(objects.0.clone())
         .list(&Default::default())
         .await;
@@ -269,9 +270,21 @@ async fn namespace_of_cluster(objects: &Objects, id: &str) -> Result<String, Sta
         uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(id))
     };
     let cluster = clusters.map_err(failure)?.into_iter().find(is_it);
-    let namespace = cluster.and_then(|cluster| cluster.namespace());
-    namespace
-        .ok_or_else(|| Status::invalid_argument(format!("no StorageCluster has the UUID {id}")))
+    let cluster = cluster
+        .ok_or_else(|| Status::invalid_argument(format!("no StorageCluster has the UUID {id}")))?;
+    let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+    let pools = Api::<StoragePool>::namespaced(objects.0.clone(), &namespace);
+    let mut pools = pools
+        .list(&Default::default())
+        .await
+        .map_err(failure)?
+        .into_iter();
+    if pools.any(|it| it.name_any() == pool && it.spec.cluster_name != name) {
+        return Err(Status::invalid_argument(format!(
+            "the pool {pool} belongs to another cluster than {name}"
+        )));
+    }
+    Ok(namespace)
 }
 
 /// The object that a new volume starts from, and its size.

@@ -1,5 +1,6 @@
 //! Connecting, formatting and mounting a volume, once for each worker.
 
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -43,7 +44,7 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
                 .mount(volume, mounting, call.staging_target_path)
                 .await
         }
-        None if staging.read_only => Ok(()),
+        None if staging.read_only => staging.on_device(|it| it.set_read_only(true)).await,
         None => staging.record(volume, Content::Used).await.map(drop),
     };
     if staged.is_err() {
@@ -59,6 +60,10 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
 pub fn unstage(call: PathRequest) -> Result<Empty, Status> {
     let folder = Path::new(required("staging_target_path", &call.path)?);
     davit_attach::unmount(folder).map_err(trouble)?;
+    // A pod that mounts kubelet's folder has a copy of the mount, which goes only with the folder.
+    if fs::remove_dir(folder).is_ok() {
+        fs::create_dir(folder).map_err(|error| trouble(Error::Io(folder.to_owned(), error)))?;
+    }
     id_of(&call.volume_id)
         .map_or(Ok(()), davit_attach::release)
         .map_err(trouble)?;
@@ -98,9 +103,14 @@ impl Staging {
             }
         };
         // Before the first write to it, so that no data is ever taken for a new volume.
-        self.record(volume, Content::Used).await?;
+        let volume = self.record(volume, Content::Used).await?;
+        let is_alone = volume.spec.attachments.len() == 1 && volume.spec.allowed_hosts.is_empty();
         self.on_device(move |device| {
-            device.mount_with(file_system, folder.as_ref(), read_only, &mounting.options)
+            let (folder, options) = (folder.as_ref(), &mounting.options);
+            match read_only {
+                true => device.mount_whole(file_system, folder, options, is_alone),
+                false => device.mount_with(file_system, folder, false, options),
+            }
         })
         .await
     }
@@ -142,7 +152,7 @@ fn decide(
     }
 }
 
-fn export_of(volume: &Volume) -> Result<Export, Status> {
+pub fn export_of(volume: &Volume) -> Result<Export, Status> {
     let status = volume.status.clone().unwrap_or_default();
     // An `Offline` one is tried, since its node may serve while the controller cannot see it.
     if matches!(status.state, Some(VolumeState::Locked | VolumeState::Lost)) {

@@ -33,11 +33,8 @@ rules:
     verbs: [get, list, watch, create, delete]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [secrets]
     resourceNames: [simplyblock-storage-node-api-tls]
-    verbs: [get, list, watch, update]
+    verbs: [get, list, watch]
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [davit-vault]
@@ -46,20 +43,12 @@ rules:
     resources: [validatingwebhookconfigurations]
     resourceNames: [davit-controller]
     verbs: [get, list, watch, patch]
-  # Agents and sidecars.
   - apiGroups: [apps]
     resources: [daemonsets]
-    verbs: [list, watch, create, patch, delete]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, create, patch, delete]
-  - apiGroups: [""]
-    resources: [serviceaccounts]
-    verbs: [create]
-  - apiGroups: [""]
-    resources: [serviceaccounts]
-    resourceNames: [simplyblock-storage-node-sa]
-    verbs: [delete]
+    verbs: [get, list, watch]
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]
@@ -89,3 +78,28 @@ rules:
     verbs: [get, patch]
 ---
 {{ include "davit.binding" (list . "Role" "davit-controller") }}
+---
+# For agents and sidecars. This is as good as the rights of every account in a namespace that grants it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: davit-workloads
+rules:
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets, serviceaccounts], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [simplyblock-storage-node-api-tls], verbs: [update]}
+  - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [simplyblock-storage-node-sa], verbs: [delete]}
+{{- $namespaces := append .Values.storageNamespaces .Release.Namespace | uniq }}
+{{- range $namespace := has "*" $namespaces | ternary (list "") $namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if not $namespace }}Cluster{{ end }}RoleBinding
+metadata:
+  name: davit-workloads
+  {{- with $namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: davit-workloads}
+subjects: [{kind: ServiceAccount, name: davit-controller, namespace: {{ quote $.Release.Namespace }}}]
+{{- end }}

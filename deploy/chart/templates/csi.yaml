@@ -79,6 +79,8 @@ spec:
         - {name: kubelet, hostPath: {path: {{ quote $kubelet }}, type: Directory}}
         - {name: devices, hostPath: {path: /dev}}
         - {name: modules, hostPath: {path: /lib/modules}}
+        # Where systemd learns that a mount needs the network.
+        - {name: mount-options, hostPath: {path: /run/mount, type: DirectoryOrCreate}}
       containers:
         - name: driver
           {{- include "davit.container" . | nindent 10 }}
@@ -95,4 +97,5 @@ spec:
             - {name: kubelet, mountPath: {{ quote $kubelet }}, mountPropagation: Bidirectional}
             - {name: devices, mountPath: /dev}
             - {name: modules, mountPath: /lib/modules, readOnly: true}
+            - {name: mount-options, mountPath: /run/mount}
 {{- end }}

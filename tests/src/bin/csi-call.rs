@@ -7,7 +7,7 @@ use davit_csi::wire::volume_capability::AccessType;
 use davit_csi::wire::*;
 
 const USAGE: &str =
-    "usage: csi-call SOCKET (create NAME BYTES KEY=VALUE... | publish HANDLE WORKER)";
+    "usage: csi-call SOCKET (create NAME BYTES [from=HANDLE] KEY=VALUE... | publish HANDLE WORKER)";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -25,6 +25,12 @@ async fn main() -> Result<(), Box<dyn Error>> {
     match verb.as_str() {
         "create" => {
             let pairs = parameters.iter().filter_map(|it| it.split_once('='));
+            let (from, pairs): (Vec<_>, Vec<_>) = pairs.partition(|(key, _)| *key == "from");
+            let source = from.first().map(|(_, handle)| ContentSource {
+                kind: Some(content_source::Kind::Volume(VolumeRequest {
+                    volume_id: (*handle).to_owned(),
+                })),
+            });
             let call = CreateVolumeRequest {
                 name: subject.clone(),
                 capacity_range: Some(CapacityRange {
@@ -32,7 +38,9 @@ async fn main() -> Result<(), Box<dyn Error>> {
                     limit_bytes: 0,
                 }),
                 volume_capabilities: vec![capability],
+                volume_content_source: source,
                 parameters: pairs
+                    .into_iter()
                     .map(|(key, value)| (key.into(), value.into()))
                     .collect(),
                 ..Default::default()

@@ -64,6 +64,7 @@ fn a_worker_leaves_only_without_volumes_and_a_cluster_only_without_sets() {
 fn the_termination_policy_refuses_or_erases() {
     let site = Site::on(&["host1"]);
     let uuid = site.real_node("host1")["uuid"].take();
+    site.add_volume("v", json!({}));
     site.edit(CLUSTER, json!({"terminationPolicy": "DoNotTerminate"}));
     site.until(CLUSTER, "/status/observedGeneration", 2);
     site.delete(SET);
@@ -71,6 +72,8 @@ fn the_termination_policy_refuses_or_erases() {
     assert_eq!(site.real_node("host1")["status"], "online");
 
     site.edit(CLUSTER, json!({"terminationPolicy": "WipeOut"}));
+    site.until_reason(SET, "Ready", "HoldsVolumes");
+    site.delete("volumes/v");
     site.until(SET, "", Value::Null);
     site.add_set(json!({"workerNodes": ["host1"]}));
     let fresh = site.until(&site.node("host1"), "/status/status", "online");

@@ -90,6 +90,7 @@ fn a_refused_call_leaves_nothing_behind() {
     let made = driver
         .create(request("pvc-fits", "tight", &[("max_size", "3Gi")]))
         .unwrap();
+    assert!(connect(&Object::named("Volume", "pvc-fits"), &nqn_of("host1")).is_err());
     let too_large = CreateVolumeRequest {
         capacity_range: range(2 * GIB),
         ..request("pvc-over", "tight", &[])
@@ -196,6 +197,15 @@ fn a_snapshot_is_listed_and_restored_after_its_volume_is_gone() {
     };
     driver.dismiss(&origin, "host1");
     driver.delete(&origin).unwrap();
+
+    let again = CreateSnapshotRequest {
+        source_volume_id: origin.volume_id.clone(),
+        name: "Snapshot №1".to_owned(),
+    };
+    assert_eq!(
+        call(driver.client().create_snapshot(again)).as_ref(),
+        Ok(&taken[0])
+    );
 
     let restore = copy_of(Kind::Snapshot(id(&taken[1])), "pvc-restored", "default");
     let restored = driver.create(restore.clone()).unwrap();

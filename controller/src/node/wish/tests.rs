@@ -60,6 +60,14 @@ fn only_a_set_that_says_nothing_of_drives_gets_all_that_are_free() {
 }
 
 #[test]
+fn a_blank_deny_list_leaves_that_of_the_set() {
+    let set =
+        json!({"pcieDenyList": ["0000:01:00.0"], "nodeConfigs": {"w": {"pcieDenyList": [""]}}});
+    let denied = &specs(json!({}), set).unwrap()[0]["pcieDenyList"];
+    assert_eq!(*denied, json!(["0000:01:00.0"]));
+}
+
+#[test]
 fn a_bad_value_is_named() {
     for (field, value) in [
         ("pcieDenyList", json!(["nvme0"])),

@@ -1,5 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # One story, in this order.
+# shellcheck source=tests/pods/namespaces/lib.sh
+source "$root/tests/pods/namespaces/lib.sh"
 
 steps=(
   two_workers_join

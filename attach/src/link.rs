@@ -1,0 +1,74 @@
+//! The kernel's controllers for Davit's volumes, as sysfs shows them.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use uuid::Uuid;
+
+use crate::fabric::CONTROLLERS;
+use crate::{Credentials, Error, at, attribute, entries};
+
+/// One path from this host to a volume.
+pub struct Link {
+    pub volume: Uuid,
+    pub address: SocketAddr,
+    /// It carries I/O now.
+    pub is_live: bool,
+    folder: PathBuf,
+}
+
+impl Link {
+    pub fn all() -> impl Iterator<Item = Self> {
+        entries(CONTROLLERS).filter_map(Self::read)
+    }
+
+    pub fn to(volume: Uuid) -> impl Iterator<Item = Self> {
+        Self::all().filter(move |link| link.volume == volume)
+    }
+
+    /// A volume's NQN ends with its UUID.
+    fn read(folder: PathBuf) -> Option<Self> {
+        let nqn = attribute(&folder, "subsysnqn")?;
+        Some(Self {
+            volume: nqn.rsplit_once(".davit:")?.1.parse().ok()?,
+            address: parse_address(&attribute(&folder, "address")?)?,
+            is_live: attribute(&folder, "state")? == "live",
+            folder,
+        })
+    }
+
+    /// Those with which it was made.
+    pub fn credentials(&self) -> Credentials {
+        let text = |name| attribute(&self.folder, name).unwrap_or_default();
+        Credentials {
+            host_nqn: text("hostnqn").parse().ok(),
+            host_secret: text("dhchap_secret").parse().ok(),
+            controller_secret: text("dhchap_ctrl_secret").parse().ok(),
+        }
+    }
+
+    /// If it was the volume's last, all I/O that waits fails.
+    pub fn cut(&self) -> Result<(), Error> {
+        let switch = self.folder.join("delete_controller");
+        fs::write(&switch, "1").map_err(at(&switch))
+    }
+}
+
+fn parse_address(text: &str) -> Option<SocketAddr> {
+    let value = |key| text.split(',').find_map(|part| part.strip_prefix(key));
+    let (ip, port) = (value("traddr=")?, value("trsvcid=")?);
+    Some(SocketAddr::new(ip.parse().ok()?, port.parse().ok()?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_address_is_the_targets() {
+        let text = "host_traddr=::2,traddr=::1,trsvcid=4420,src_addr=::2";
+        assert_eq!(parse_address(text), "[::1]:4420".parse().ok());
+        assert_eq!(parse_address("0000:01:00.0"), None);
+    }
+}

@@ -1,0 +1,41 @@
+//! Using a volume that other hosts may read at the same time.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use crate::{Device, Error, FileSystem, at, tool, unmount};
+
+impl Device {
+    /// A read-only mount of the device's file would not keep a program from writing to it.
+    pub fn set_read_only(&self, read_only: bool) -> Result<(), Error> {
+        let switch = if read_only { "--setro" } else { "--setrw" };
+        tool::run(Command::new("blockdev").arg(switch).arg(self.path()))
+    }
+
+    /// Mounts for reading, with all that was flushed. A copy of a mounted file system has part of
+    /// that in its journal. Replaying it is a write, so it is done only if this host `is_alone`;
+    /// otherwise the kernel refuses the mount.
+    pub fn mount_whole(
+        &self,
+        file_system: FileSystem,
+        folder: &Path,
+        options: &[String],
+        is_alone: bool,
+    ) -> Result<(), Error> {
+        fs::create_dir_all(folder).map_err(at(folder))?;
+        if self.mount_at(folder)?.is_some() {
+            return self.set_read_only(true);
+        }
+        if is_alone {
+            self.set_read_only(false)?;
+            self.run_mount(file_system, folder, "ro", options)?;
+            unmount(folder)?;
+        }
+        self.set_read_only(true)?;
+        match self.run_mount(file_system, folder, "ro", options) {
+            Err(error) if !is_alone => Err(Error::Unreplayed(error.into())),
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,79 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Two workers in namespaces, and ways to ask after them.
+
+started=()
+
+nodes_are_online() { holds '.items | length == 2 and all(.status.status == "online")' storagenodes; }
+images_are() { holds "[.items[].spec.containers[0].image] | sort == [\"$image:$1\", \"$image:$2\"]" pods --selector "$sidecar_pods"; }
+change_set() { kubectl patch storagenodeset local --type merge --patch "{\"spec\": {$1}}" >/dev/null; }
+
+# This PID namespace holds only the test's own processes.
+sidecars() { pidof davit-sidecar | xargs -n 1 | sort -n; }
+
+# ask_agents FILTER ARGUMENT...: the jq filter on the list of what `davit` prints on each worker.
+ask_agents() {
+  local worker
+  for worker in "$workers"/worker?; do davit --json --socket "$worker/run/davit/agent.sock" "${@:2}"; done | jq -ces "add | $1"
+}
+
+# One below ours in each hierarchy, so that our limits hold for the worker too.
+cgroups_of() {
+  local controllers path
+  while IFS=: read -r _ controllers path; do
+    [ -z "$controllers" ] || echo "/sys/fs/cgroup/${controllers#name=}${path%/}/davit-test-$$-$1"
+  done </proc/$$/cgroup
+}
+
+start_worker() {
+  local name=worker$1 cgroup
+  mkdir "$workers/$name"
+  (
+    for cgroup in $(cgroups_of "$name"); do
+      mkdir "$cgroup"
+      [ ! -e "$cgroup/cpuset.cpus" ] || cp "$cgroup"/../cpuset.{cpus,mems} "$cgroup"
+      echo "$BASHPID" >"$cgroup/cgroup.procs"
+    done
+    exec unshare --cgroup --ipc --mount --net --pid --uts --fork --kill-child --mount-proc \
+      "$root/tests/pods/namespaces/worker" "$1" "$workers/$name"
+  ) &>"$DAVIT_CLUSTER/log/$name" &
+  started+=($!)
+  disown
+  await test ! "/proc/$!/ns/net" -ef /proc/self/ns/net
+  ip link add "$name" type veth peer name eth0 netns $!
+  ip link set "$name" master lan up
+  ip route add "10.244.$1.0/24" via "192.0.2.1$1"
+}
+
+stop_workers() {
+  local cgroup
+  ((${#started[@]} == 0)) || kill -KILL "${started[@]}" || true
+  for cgroup in $(cgroups_of worker1) $(cgroups_of worker2); do
+    [ ! -d "$cgroup" ] || await find "$cgroup" -depth -type d -delete
+  done
+}
+
+kubelets_are_as_found() {
+  local worker
+  for worker in "$workers"/worker?; do
+    cmp "$worker"/{kubelet.yaml,var/lib/kubelet/config.yaml} || return
+    [ ! -e "$worker/var/lib/kubelet/config.yaml.pre-davit.bak" ] || return
+  done
+  holds '.items == []' nodes --selector davit.internal/restarting-kubelet
+}
+
+# With no operator behind them.
+define_openshift_kinds() {
+  local kind
+  for kind in MachineConfigPool MachineConfig KubeletConfig; do
+    kubectl create --filename - >/dev/null <<TEXT
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: ${kind,,}s.machineconfiguration.openshift.io}
+spec:
+  group: machineconfiguration.openshift.io
+  scope: Cluster
+  names: {kind: $kind, plural: ${kind,,}s}
+  versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]
+TEXT
+  done
+}

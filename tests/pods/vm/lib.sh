@@ -1,0 +1,89 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# A worker in the VM, and the parts of Kubernetes' provisioner and attacher.
+
+patience=600
+vm=''
+
+start_worker() {
+  "$root/tests/vm/boot" --systemd --tap worker1 --memory 3072 --timeout 7200 --dir "$workers/vm" \
+    "$root/tests/pods/vm/worker" "$cache" "$DAVIT_CLUSTER" &>>"$DAVIT_CLUSTER/log/worker1" &
+  vm=$!
+  await on_worker true
+}
+
+# The guest gets no warning.
+stop_workers() {
+  [ -z "$vm" ] || { kill "$vm" && wait "$vm"; } || true
+  vm=''
+}
+
+# on_worker SCRIPT
+on_worker() {
+  local answer
+  answer=$(printf '(%s) 2>&1 </dev/null; printf "\\n$?"; exit\n' "$1" | busybox nc -w 300 192.0.2.11 2222) || return
+  echo "${answer%$'\n'*}"
+  [[ ${answer##*$'\n'} == 0 ]]
+}
+
+csi_call() {
+  on_worker "ln -sf /var/lib/kubelet/pods/*/volumes/*empty-dir/socket/csi.sock /run/csi.sock &&
+    ${DAVIT_PROGRAMS@Q}/csi-call /run/csi.sock ${*@Q}"
+}
+
+class=simplyblock-davit-local-default
+
+# provision CLAIM ACCESS_MODE VOLUME_MODE [from=HANDLE]
+provision() {
+  local parameters call handle
+  mapfile -t parameters < <(kubectl get storageclass "$class" --output json |
+    jq -r '.parameters | to_entries[] | select(.key | startswith("csi.") | not) | "\(.key)=\(.value)"')
+  call=(csi_call create "pv-$1" $((1 << 30)) "${parameters[@]}" "${@:4}")
+  await "${call[@]}"
+  handle=$("${call[@]}")
+  kubectl create --filename - >/dev/null <<TEXT
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: pv-$1}
+spec:
+  storageClassName: $class
+  accessModes: [$2]
+  volumeMode: $3
+  capacity: {storage: 1Gi}
+  claimRef: {namespace: davit, name: $1}
+  csi: {driver: csi.simplyblock.io, volumeHandle: "$handle"}
+TEXT
+}
+
+# claim NAME VOLUME_MODE
+claim() {
+  echo "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: $1}, spec: {storageClassName: $class,
+    volumeMode: $2, accessModes: [ReadOnlyMany], resources: {requests: {storage: 1Gi}}}}"
+}
+
+handle_of() { kubectl get persistentvolume "pv-$1" --output 'jsonpath={.spec.csi.volumeHandle}'; }
+
+attachment_of() {
+  kubectl get volumeattachments --output json |
+    jq -er --arg name "pv-$1" '.items[] | select(.spec.source.persistentVolumeName == $name) | .metadata.name'
+}
+
+attach() {
+  await attachment_of "$1"
+  await csi_call publish "$(handle_of "$1")" worker1
+  kubectl patch volumeattachment "$(attachment_of "$1")" --subresource status --type merge \
+    --patch '{"status": {"attached": true}}' >/dev/null
+}
+
+# The ports of all of the worker's NVMe/TCP connections.
+links_lead_to() { [[ $(on_worker 'cat /sys/class/nvme/*/address' | grep -oP 'trsvcid=\K\d+') == "$1" ]]; }
+node_is_online() { holds '.items | length == 1 and all(.status.status == "online")' storagenodes; }
+drive_has() { [[ $(on_worker 'readlink /sys/bus/pci/devices/0000:41:00.0/driver') == */$1 ]]; }
+hugepages() { on_worker "awk '/^Hugetlb/ {print \$2}' /proc/meminfo"; }
+
+# What the example's pod has written and flushed.
+written() { kubectl exec writer -- sh -c 'text=$(cat /data/log) && sync /data/log && echo "$text"'; }
+has_written_past() {
+  local now
+  now=$(written) && [[ $now == "$1"?* ]]
+}
+writing_goes_on() { await has_written_past "$(written)"; }

@@ -1,0 +1,128 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# One story, in this order: the manual's examples on a worker with systemd, hugepages and PCIe drives.
+# shellcheck source=tests/pods/vm/lib.sh
+source "$root/tests/pods/vm/lib.sh"
+
+steps=(
+  a_worker_joins
+  the_node_comes_online_on_a_pcie_drive
+  a_pod_writes_to_its_claim
+  it_writes_on_while_the_agent_and_the_controller_are_replaced
+  its_data_outlasts_a_reboot
+  it_follows_its_node_to_another_port
+  a_copy_is_read_whole_and_cannot_be_written
+  a_worker_that_lost_the_volume_gives_up_its_writes
+  uninstalling_gives_drive_and_pages_back
+)
+
+a_worker_joins() {
+  make_images
+  ip tuntap add worker1 mode tap
+  ip link set worker1 master lan up
+  ip route add 10.244.1.0/24 via 192.0.2.11
+  start_worker
+  await holds ".items | length == 1 and all($is_ready)" nodes
+  chart install 1
+}
+
+the_node_comes_online_on_a_pcie_drive() {
+  kubectl apply --filename="$root/deploy/examples/"{cluster,nodes,pool}.yaml >/dev/null
+  await node_is_online
+  drive_has vfio-pci
+  pages=$(hugepages)
+  ((pages > 0))
+  holds '.items[0].spec.containers[0].resources.limits | keys | any(startswith("hugepages-"))' pods --selector "$sidecar_pods"
+  await holds '.status.status == "active"' storagepool default
+}
+
+a_pod_writes_to_its_claim() {
+  kubectl apply --filename "$root/deploy/examples/claim.yaml" >/dev/null
+  provision data ReadWriteOnce Filesystem
+  attach data
+  await written
+  [[ $(kubectl exec writer -- cat /proc/mounts) == *'/dev/nvme'*' /data ext4 '* ]]
+  writing_goes_on
+  on_worker 'grep _netdev /run/mount/utab' >/dev/null
+  [[ $(! kubectl --as system:serviceaccount:davit:davit-csi-node patch volume pv-data --type merge \
+    --patch '{"spec": {"allowedHosts": ["nqn.2026-01.com.example:a"]}}' 2>&1) == *'may change only spec.content'* ]]
+}
+
+it_writes_on_while_the_agent_and_the_controller_are_replaced() {
+  local sidecar
+  sidecar=$(on_worker 'pidof davit-sidecar')
+  kubectl scale deployment davit-controller --replicas 0 >/dev/null
+  await pods_are_ready 0 app=davit-controller
+  kubectl delete daemonset simplyblock-storage-node-ds-local davit-csi-node >/dev/null
+  await pods_are_ready 0 'app in (storage-node, davit-csi-node)'
+  writing_goes_on
+  kubectl scale deployment davit-controller --replicas 1 >/dev/null
+  chart upgrade 1
+  await pods_are_ready 3 'app in (storage-node, davit-csi-node, davit-controller)'
+  await node_is_online
+  writing_goes_on
+  [[ $(on_worker 'pidof davit-sidecar') == "$sidecar" && $(on_worker dmesg) != *'error recovery'* ]]
+  holds '.status.containerStatuses[0].restartCount == 0' pod writer
+}
+
+its_data_outlasts_a_reboot() {
+  local before
+  before=$(written)
+  stop_workers
+  start_worker
+  await has_written_past "$before"
+  await node_is_online
+  # kubelet found the pages at its first start, and was not restarted for them.
+  [[ $(hugepages) == "$pages" && $(on_worker 'journalctl --unit kubelet | grep -c Started') == 1 ]]
+}
+
+it_follows_its_node_to_another_port() {
+  kubectl patch storagecluster local --type merge --patch '{"spec": {"nvmfBasePort": 4430}}' >/dev/null
+  await links_lead_to 4430
+  writing_goes_on
+}
+
+a_copy_is_read_whole_and_cannot_be_written() {
+  local before
+  # Its name is then in the journal, and nowhere else.
+  kubectl exec writer -- sh -c 'echo late >/data/late && sync /data/late'
+  before=$(written)
+  provision files ReadOnlyMany Filesystem "from=$(handle_of data)"
+  provision raw ReadOnlyMany Block "from=$(handle_of data)"
+  kubectl create --filename - >/dev/null <<TEXT
+$(claim files Filesystem)
+---
+$(claim raw Block)
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: reader}
+spec:
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: files, persistentVolumeClaim: {claimName: files}}, {name: raw, persistentVolumeClaim: {claimName: raw}}]
+  containers:
+    - {name: reader, image: busybox, imagePullPolicy: Never,
+       volumeMounts: [{name: files, mountPath: /data}], volumeDevices: [{name: raw, devicePath: /raw}]}
+TEXT
+  attach files
+  attach raw
+  await kubectl exec reader -- true
+  [[ $(kubectl exec reader -- cat /data/late /data/log) == late$'\n'"$before"* ]]
+  [[ $(kubectl exec reader -- busybox od -An -tx1 -j 1080 -N 2 /raw) == ' 53 ef' ]]
+  kubectl exec reader -- sh -c '! (echo >/raw) && ! (echo >/data/late)' 2>/dev/null
+  kubectl delete pod reader --timeout 10m >/dev/null
+}
+
+a_worker_that_lost_the_volume_gives_up_its_writes() {
+  kubectl patch volume pv-data --type merge --patch '{"spec": {"attachments": null}}' >/dev/null
+  await links_lead_to ''
+  kubectl delete pod writer --timeout 10m >/dev/null
+}
+
+uninstalling_gives_drive_and_pages_back() {
+  await holds '.items == []' volumeattachments
+  helm uninstall davit --timeout 20m &>>"$DAVIT_CLUSTER/log/helm"
+  await holds '.items == []' pods
+  drive_has nvme
+  [[ $(hugepages) == 0 ]]
+  on_worker '! find /etc /var/lib/kubelet/plugins* -maxdepth 4 -name "davit*" -o -name "*.sock" | grep .' >/dev/null
+}
