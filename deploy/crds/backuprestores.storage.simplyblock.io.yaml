@@ -44,6 +44,10 @@ spec:
                 required:
                 - name
                 type: object
+                x-kubernetes-validations:
+                - fieldPath: .name
+                  message: field is immutable
+                  rule: "!has(oldSelf.name) || has(self.name) && self.name == oldSelf.name"
               clusterName:
                 description: The StorageCluster, in this namespace.
                 type: string

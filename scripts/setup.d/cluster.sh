@@ -4,7 +4,7 @@
 kubernetes_packages=(kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm=4 etcd=3)
 kubernetes_prefix=$cache/kubernetes
 
-install_packages curl e2fsprogs iproute2 jq mount openssl util-linux
+install_packages curl e2fsprogs iproute2 jq mount openssl procps util-linux
 if [ "$(cat "$kubernetes_prefix/installed" 2>/dev/null)" != "${kubernetes_packages[*]}" ]; then
   command -v micromamba >/dev/null || die "Kubernetes comes from conda-forge; install micromamba first"
   say "Installing ${kubernetes_packages[*]}"

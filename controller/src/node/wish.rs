@@ -12,7 +12,7 @@ use crate::node_set;
 
 const NVMF_BASE_PORT: i32 = 4420;
 /// A set that chooses no drive means every one that is free.
-const ANY_SIZE: &str = "1-1P";
+const ANY_SIZE: &str = "1M-1P";
 
 pub fn failure_domain(set: &StorageNodeSet, node: &StorageNode) -> Option<i32> {
     let own = node
