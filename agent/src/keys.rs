@@ -90,9 +90,13 @@ impl Keys {
                 "the agent's config sets `hashicorpVaultSettings` or `keyProvider`; change it there",
             ));
         }
+        let version = match self.given.replace(access).await {
+            Err(KeyError::Vault(error)) => return Err(Code::InvalidField.because(error)),
+            version => version?,
+        };
         Ok(KeyVersion {
             provider: KeyProvider::Vault,
-            version: self.given.replace(access).await?,
+            version,
         })
     }
 

@@ -29,8 +29,10 @@ struct Service {
     refusals: mpsc::Sender<()>,
 }
 
+/// kubelet sends this path, percent-encoded, as the HTTP/2 authority. Our server takes a `%` there
+/// only before an `@`.
 pub fn socket_in(registry: &Path) -> PathBuf {
-    registry.join(format!("{DRIVER}-reg.sock"))
+    registry.join(format!("{DRIVER}@reg.sock"))
 }
 
 pub async fn keep(
