@@ -50,7 +50,8 @@ spec:
   volumeMode: $3
   capacity: {storage: 1Gi}
   claimRef: {namespace: davit, name: $1}
-  csi: {driver: csi.simplyblock.io, volumeHandle: "$handle"}
+  csi: {driver: csi.simplyblock.io, volumeHandle: "$handle",
+    fsType: $(kubectl get storageclass "$class" --output json | jq '.parameters["csi.storage.k8s.io/fstype"]')}
 TEXT
 }
 
@@ -75,7 +76,10 @@ attach() {
 }
 
 # The ports of all of the worker's NVMe/TCP connections.
-links_lead_to() { [[ $(on_worker 'cat /sys/class/nvme/*/address' | grep -oP 'trsvcid=\K\d+') == "$1" ]]; }
+links_lead_to() {
+  local addresses
+  addresses=$(on_worker 'cat /sys/class/nvme/*/address') && [[ $(grep -oP 'trsvcid=\K\d+' <<<"$addresses") == "$1" ]]
+}
 node_is_online() { holds '.items | length == 1 and all(.status.status == "online")' storagenodes; }
 drive_has() { [[ $(on_worker 'readlink /sys/bus/pci/devices/0000:41:00.0/driver') == */$1 ]]; }
 hugepages() { on_worker "awk '/^Hugetlb/ {print \$2}' /proc/meminfo"; }

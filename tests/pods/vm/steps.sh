@@ -40,7 +40,7 @@ a_pod_writes_to_its_claim() {
   provision data ReadWriteOnce Filesystem
   attach data
   await written
-  [[ $(kubectl exec writer -- cat /proc/mounts) == *'/dev/nvme'*' /data ext4 '* ]]
+  [[ $(kubectl exec writer -- cat /proc/mounts) == *'/dev/nvme'*' /data xfs '* ]]
   writing_goes_on
   on_worker 'grep _netdev /run/mount/utab' >/dev/null
   [[ $(! kubectl --as system:serviceaccount:davit:davit-csi-node patch volume pv-data --type merge \
@@ -107,7 +107,7 @@ TEXT
   attach raw
   await kubectl exec reader -- true
   [[ $(kubectl exec reader -- cat /data/late /data/log) == late$'\n'"$before"* ]]
-  [[ $(kubectl exec reader -- busybox od -An -tx1 -j 1080 -N 2 /raw) == ' 53 ef' ]]
+  [[ $(kubectl exec reader -- busybox head -c 4 /raw) == XFSB ]]
   kubectl exec reader -- sh -c '! (echo >/raw) && ! (echo >/data/late)' 2>/dev/null
   kubectl delete pod reader --timeout 10m >/dev/null
 }
