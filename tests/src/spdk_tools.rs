@@ -167,7 +167,11 @@ pub fn application(name: &str, mebibytes: u32) -> Command {
 /// Returns the whole JSON-RPC answer, or null if there was none.
 pub fn rpc(socket: &Path, method: &str, params: &Value) -> Value {
     let mut stream = wait_for("SPDK's socket", || UnixStream::connect(socket).ok());
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
+    let mut request = json!({"jsonrpc": "2.0", "id": 1, "method": method});
+    // Some methods refuse even an empty object.
+    if *params != json!({}) {
+        request["params"] = params.clone();
+    }
     stream.write_all(request.to_string().as_bytes()).unwrap();
     let mut answers =
         serde_json::Deserializer::from_reader(std::io::BufReader::new(stream)).into_iter();

@@ -79,6 +79,8 @@ pub fn perf(volumes: &[Volume], workload: Workload, seconds: u32) -> Command {
         "-t",
         &seconds.to_string(),
     ]);
+    // It sends no keep-alive while it connects, and it is stopped for half of that time.
+    perf.args(["-k", "120000"]);
     if workload.depth == 1 {
         perf.arg("-L");
     }
