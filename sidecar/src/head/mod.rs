@@ -63,7 +63,12 @@ impl Head {
     /// Each reactor counts its own references, so that requests share no cache line.
     pub fn handler(self: Arc<Self>) -> Handler {
         let head = Rc::new(self);
-        Box::new(move |request| WORKERS.with(|workers| workers.submit((Rc::clone(&head), request))))
+        // The drive can then start while the rest of a burst is still being received.
+        Box::new(move |request| {
+            reactor::at_once(|| {
+                WORKERS.with(|workers| workers.submit((Rc::clone(&head), request)))
+            });
+        })
     }
 
     pub fn configure(&self, read_only: bool, limits: Limits, pool: Option<Arc<Limiter>>) {

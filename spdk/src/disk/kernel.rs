@@ -17,7 +17,7 @@ use nix::sys::uio::{pread, pwrite};
 
 use super::Direction;
 use super::uring::{self, errno};
-use crate::reactor::Helper;
+use crate::reactor::{Helper, yield_now};
 use crate::{Errno, Result};
 
 pub struct KernelDisk {
@@ -67,6 +67,8 @@ impl KernelDisk {
             let rest = &mut unsafe { &mut *bytes }[done..];
             let offset = offset + done as u64;
             let moved = if self.kind == Kind::Memory {
+                // SPDK answers late what is completed while it is still being submitted.
+                yield_now().await;
                 match direction {
                     Direction::Read => pread(&self.file, rest, offset.cast_signed()),
                     Direction::Write => pwrite(&self.file, rest, offset.cast_signed()),

@@ -17,8 +17,12 @@ thread_local! {
     static PENDING: RefCell<Slab<State>> = const { RefCell::new(Slab::new()) };
 }
 
+pub fn count() -> usize {
+    PENDING.with_borrow(Slab::len)
+}
+
 pub fn any() -> bool {
-    PENDING.with_borrow(|pending| !pending.is_empty())
+    count() > 0
 }
 
 /// Calls `submit` with a fresh number, and unless it fails waits for [`complete`] with that number.

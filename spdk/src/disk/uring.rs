@@ -9,8 +9,9 @@ use super::pending;
 use crate::{Errno, Result};
 
 const ENTRIES: u32 = 1024;
-/// A batch saves system calls, but the drive idles while it fills.
-const BATCH: usize = 4;
+/// A batch saves system calls, but the drive needs work while it fills. So it is full at this
+/// fraction of all that is in flight, and an idle drive gets its first entry at once.
+const BATCH_DIVISOR: usize = 4;
 
 thread_local! {
     static RING: RefCell<Option<IoUring>> = const { RefCell::new(None) };
@@ -32,13 +33,14 @@ pub async unsafe fn run(entry: squeue::Entry) -> Result<usize> {
                 Some(ring) => ring,
                 None => ring.insert(IoUring::new(ENTRIES).map_err(errno)?),
             };
-            if ring.submission().len() >= BATCH {
+            // SAFETY: the caller keeps the memory valid.
+            let pushed = unsafe { ring.submission().push(&entry.user_data(number as u64)) };
+            let queued = ring.submission().len();
+            if queued * BATCH_DIVISOR >= pending::count() || ring.submission().is_full() {
                 // What the kernel does not take stays queued.
                 let _taken = ring.submit();
             }
-            // SAFETY: the caller keeps the memory valid.
-            unsafe { ring.submission().push(&entry.user_data(number as u64)) }
-                .map_err(|_| Errno::EAGAIN)
+            pushed.map_err(|_| Errno::EAGAIN)
         })
     })
     .await

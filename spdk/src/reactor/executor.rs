@@ -1,6 +1,6 @@
 //! Runs a reactor's futures. Tasks never move, and are never cancelled.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use slab::Slab;
 
-use super::{Reactor, current};
+use super::{Reactor, current, stay_awake};
 
 /// Tasks that keep waking each other must not starve the network.
 const POLLS_PER_TURN: usize = 256;
@@ -23,6 +23,7 @@ thread_local! {
     /// A task's place is empty while it is being polled.
     static TASKS: RefCell<Slab<Option<Task>>> = const { RefCell::new(Slab::new()) };
     static READY: RefCell<VecDeque<usize>> = const { RefCell::new(VecDeque::new()) };
+    static IN_TASK: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Ids are reused, so a stale waker may wake another task. Futures allow for that.
@@ -81,6 +82,20 @@ pub async fn yield_now() {
     .await;
 }
 
+/// Polls the task that `wake` spawns or wakes, without waiting for the next turn. Under another
+/// task, which may have anything borrowed, it does wait.
+pub fn at_once(wake: impl FnOnce()) {
+    let waiting = READY.with_borrow(VecDeque::len);
+    wake();
+    let woken = |ready: &mut VecDeque<_>| (ready.len() > waiting).then(|| ready.pop_back())?;
+    if !IN_TASK.get()
+        && let Some(id) = READY.with_borrow_mut(woken)
+    {
+        stay_awake();
+        poll_task(id);
+    }
+}
+
 pub(super) fn run_ready() -> bool {
     let ready = std::iter::from_fn(|| READY.with_borrow_mut(VecDeque::pop_front));
     ready.take(POLLS_PER_TURN).map(poll_task).count() > 0
@@ -90,12 +105,33 @@ fn poll_task(id: usize) {
     let Some(mut task) = TASKS.with_borrow_mut(|tasks| tasks.get_mut(id)?.take()) else {
         return;
     };
-    match task
-        .future
-        .as_mut()
-        .poll(&mut Context::from_waker(&task.waker))
-    {
+    IN_TASK.set(true);
+    let state = (task.future.as_mut()).poll(&mut Context::from_waker(&task.waker));
+    match state {
         Poll::Pending => TASKS.with_borrow_mut(|tasks| tasks[id] = Some(task)),
         Poll::Ready(()) => drop(TASKS.with_borrow_mut(|tasks| tasks.remove(id))),
+    }
+    IN_TASK.set(false);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use super::*;
+
+    #[test]
+    fn a_task_starts_at_once_unless_another_is_running() {
+        let log = Rc::new(RefCell::new(String::new()));
+        let (outer, inner) = (Rc::clone(&log), Rc::clone(&log));
+        at_once(|| {
+            spawn(async move {
+                at_once(|| spawn(async move { inner.borrow_mut().push('b') }));
+                outer.borrow_mut().push('a');
+            });
+        });
+        assert_eq!(*log.borrow(), "a");
+        run_ready();
+        assert_eq!(*log.borrow(), "ab");
     }
 }

@@ -15,7 +15,7 @@ use std::thread::{self, Thread};
 
 use tokio::sync::oneshot;
 
-pub use executor::{spawn, yield_now};
+pub use executor::{at_once, spawn, yield_now};
 pub use helper::leave_reactor_cpus;
 pub(crate) use helper::{Helper, keep_helpers_off};
 pub(crate) use nap::stay_awake;
