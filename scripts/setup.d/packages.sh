@@ -48,3 +48,11 @@ private_sources() {
     -o "Dir::State::lists=$work/lists" -o "Dir::Cache=$work" -o "APT::Sandbox::User=$(id -un)")
   "${apt[@]}" update >&2
 }
+
+# Debian brings new releases of Rust and Linux through its security archive, which a minimal system
+# may not list.
+security_sources() {
+  local release
+  release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
+  private_sources "$1" "deb::$release" "deb:-security:$release-security"
+}

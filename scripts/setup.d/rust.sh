@@ -10,15 +10,11 @@ rust_will_do() {
     { [ "$part" = build ] || { cargo fmt --version && cargo clippy --version; } &>/dev/null; }
 }
 
-# Debian brings new releases of Rust through its security archive, which a minimal system may not list.
 install_debian_rust() {
-  local work=$cache/rust-packages packages=(rustc-web cargo-web rustfmt-web rust-web-clippy) release offered apt=(apt-get -q)
+  local work=$cache/rust-packages packages=(rustc-web cargo-web rustfmt-web rust-web-clippy) offered apt=(apt-get -q)
   refresh_package_lists
   offered=$(LC_ALL=C apt-cache policy rustc-web | awk '$1 == "Candidate:" && $2 != "(none)" {print $2}')
-  if ! dpkg --compare-versions "$offered" ge "$rust_needed"; then
-    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    private_sources "$work" "deb::$release" "deb:-security:$release-security"
-  fi
+  dpkg --compare-versions "$offered" ge "$rust_needed" || security_sources "$work"
   say "Installing ${packages[*]}"
   as_root env DEBIAN_FRONTEND=noninteractive "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2
   as_root rm -rf "$work"

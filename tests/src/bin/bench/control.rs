@@ -101,22 +101,36 @@ pub fn create(report: &mut Report) {
 }
 
 pub fn scale(report: &mut Report) {
-    let [many, few] = [1000, 100].map(|count| {
+    let sides = [1000, 100].map(|count| {
         let davit = Davit::start(Backing::Memory, 16 * GIB, count);
         let before = memory_in_use(&davit);
-        let mut volume = None;
-        let creating = seconds(|| {
-            (0..count).for_each(|index| volume = Some(davit.create(&format!("v{index}"), GIB)))
-        });
-        let grown = memory_in_use(&davit) - before;
-        let volume = volume.unwrap();
-        Initiator::connect(&volume).write(0, &[1; BLOCK]).unwrap();
+        davit.pause();
+        (davit, count, before)
+    });
+    // Each makes a tenth of its volumes in turn, so that a noisy machine slows both alike.
+    let (mut creating, mut last) = ([0.0; 2], [None, None]);
+    for tenth in 0..10 {
+        for (side, (davit, count, _)) in sides.iter().enumerate() {
+            davit.resume();
+            creating[side] += seconds(|| {
+                for index in 0..count / 10 {
+                    last[side] = Some(davit.create(&format!("v{tenth}-{index}"), GIB));
+                }
+            });
+            davit.pause();
+        }
+    }
+    let [many, few] = [0, 1].map(|side| {
+        let ((davit, count, before), volume) = (&sides[side], last[side].as_ref().unwrap());
+        davit.resume();
+        let grown = memory_in_use(davit) - before;
+        Initiator::connect(volume).write(0, &[1; BLOCK]).unwrap();
         let restarting = seconds(|| {
             kill(davit.pid(), Signal::SIGKILL).unwrap();
-            read_first_block(&volume);
+            read_first_block(volume);
         });
-        [creating * 1000.0, restarting * 1000.0, grown / 1024.0]
-            .map(|total| Samples::from_iter([total / count as f64]))
+        [creating[side] * 1000.0, restarting * 1000.0, grown / 1024.0]
+            .map(|total| Samples::from_iter([total / *count as f64]))
     });
     let rows = [
         "1,000 volumes beside 100: creating each (ms)",
