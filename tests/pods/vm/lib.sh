@@ -85,6 +85,7 @@ drive_has() { [[ $(on_worker 'readlink /sys/bus/pci/devices/0000:41:00.0/driver'
 hugepages() { on_worker "awk '/^Hugetlb/ {print \$2}' /proc/meminfo"; }
 
 # What the example's pod has written and flushed.
+# shellcheck disable=SC2016
 written() { kubectl exec writer -- sh -c 'text=$(cat /data/log) && sync /data/log && echo "$text"'; }
 has_written_past() {
   local now
