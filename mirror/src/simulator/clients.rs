@@ -1,0 +1,155 @@
+//! Clients, which use whichever path says that it is accessible.
+
+use std::time::Duration;
+
+use super::checks::Violation;
+use super::drive::{BLOCK, BLOCKS, Data, Value, blocks};
+use super::host::HostId;
+use super::oracle::Stamp;
+use super::world::{CONTROLLER, Happening, World};
+use crate::{Change, Event, Extent, Failure, Outcome, Request, SnapshotId, Ticket};
+
+const DEPTH: usize = 6;
+
+#[derive(Default)]
+pub struct Clients {
+    pub resting: bool,
+    pub pending: Vec<Pending>,
+    /// When the latest write that was acknowledged had been issued.
+    pub last_success: Duration,
+    pub failures: Vec<Failure>,
+}
+
+pub struct Pending {
+    head: HostId,
+    issued: Stamp,
+    at: Duration,
+    request: Request<Data>,
+}
+
+impl World {
+    pub fn request(&mut self) {
+        self.soon(self.profile.thinking, Happening::Request);
+        if self.clients.resting {
+            return;
+        }
+        for _ in 0..self.random.usize(1..=3) {
+            let first = self.random.usize(..self.profile.blocks) as u64;
+            let count = if first.is_multiple_of(2) && self.random.u8(..4) == 0 {
+                2
+            } else {
+                1
+            };
+            let extent = Extent::new(first * BLOCK..(first + count) * BLOCK).unwrap();
+            let request = if self.random.f64() < self.profile.flushes {
+                Request::Flush
+            } else if self.random.bool() {
+                Request::Read(extent)
+            } else {
+                let data = [self.oracle.stamp() as Value; 2];
+                let durable = self.random.f64() < self.profile.flushes;
+                Request::Write {
+                    extent,
+                    data,
+                    durable,
+                }
+            };
+            self.submit(request);
+        }
+    }
+
+    pub fn serving(&self) -> Option<HostId> {
+        self.hosts.iter().position(|host| host.is_serving(self.now))
+    }
+
+    pub fn submit(&mut self, request: Request<Data>) {
+        let has_room = |head: &HostId| {
+            self.clients
+                .pending
+                .iter()
+                .filter(|it| it.head == *head)
+                .count()
+                < DEPTH
+        };
+        let Some(head) = self.serving().filter(has_room) else {
+            return;
+        };
+        if let Request::Write { extent, data, .. } = request {
+            blocks(extent).for_each(|block| self.oracle.issue(block, data[0], head));
+        }
+        let (issued, at, run) = (self.oracle.stamp(), self.now, self.hosts[head].run);
+        let ticket = Ticket(issued);
+        let event = Event::Submitted {
+            ticket,
+            request: request.clone(),
+        };
+        self.clients.pending.push(Pending {
+            head,
+            issued,
+            at,
+            request,
+        });
+        self.after(Duration::ZERO, Happening::Local(head, run, event));
+    }
+
+    pub fn forget_requests_to(&mut self, head: HostId) {
+        self.clients.pending.retain(|pending| pending.head != head);
+        self.oracle.head_stopped(head);
+    }
+
+    pub fn complete(
+        &mut self,
+        head: HostId,
+        ticket: Ticket,
+        result: Result<Outcome<Data>, Failure>,
+    ) -> Result<(), Violation> {
+        let index = self
+            .clients
+            .pending
+            .iter()
+            .position(|it| it.issued == ticket.0);
+        let pending = self
+            .clients
+            .pending
+            .swap_remove(index.ok_or(Violation::AnsweredTwice)?);
+        match (pending.request, result) {
+            (Request::Read(extent), Ok(Outcome::Data(data))) => {
+                self.tally.reads += 1;
+                self.check_values(blocks(extent).zip(data), pending.issued)?;
+            }
+            (Request::Write { data, durable, .. }, Ok(Outcome::Done)) => {
+                self.tally.writes += 1;
+                self.oracle.acknowledge(data[0], durable);
+                self.clients.last_success = self.clients.last_success.max(pending.at);
+            }
+            (Request::Flush, Ok(Outcome::Done)) => self.oracle.flushed(pending.issued),
+            (Request::Snapshot { .. }, Ok(Outcome::Snapshot(id))) => {
+                self.snapshot_taken(head, id, pending.issued)?;
+            }
+            (_, Ok(_)) => return Err(Violation::WrongKindOfAnswer),
+            (request, Err(failure)) => {
+                if let Request::Write { data, .. } = request {
+                    self.oracle.fail(data[0]);
+                }
+                self.clients.failures.push(failure);
+            }
+        }
+        Ok(())
+    }
+
+    /// The controller names the epoch that it has then, so only the snapshot's own can stop it.
+    fn snapshot_taken(
+        &mut self,
+        head: HostId,
+        id: SnapshotId,
+        issued: Stamp,
+    ) -> Result<(), Violation> {
+        let content = self.hosts.iter().find_map(|host| host.drive.snapshot(id));
+        if let Some(content) = content {
+            self.check_values((0..BLOCKS).zip(content), issued)?;
+            self.controller.snapshots.push((id, content));
+        }
+        self.send(head, CONTROLLER, Happening::Ask(id.epoch, Change::Keep(id)));
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! A controller that keeps the record, replaces a head that is unfit or out, and brings legs back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::checks::Violation;
+use super::drive::Content;
+use super::host::{HostId, host_id};
+use super::oracle::Hosts;
+use super::world::{CONTROLLER, Happening, World};
+use crate::{Change, Epoch, Event, LegState, NodeId, Record, SnapshotId};
+
+const ROUND: Duration = Duration::from_millis(250);
+
+pub struct Controller {
+    pub record: Arc<Record>,
+    pub down_until: Duration,
+    /// Each as it was taken.
+    pub snapshots: Vec<(SnapshotId, Content)>,
+    /// The legs that a head has asked to drop in this epoch. The volume no longer counts on them.
+    leaving: Vec<HostId>,
+}
+
+impl Controller {
+    pub fn new(record: Record) -> Self {
+        Self {
+            record: Arc::new(record),
+            down_until: Duration::ZERO,
+            snapshots: Vec::new(),
+            leaving: Vec::new(),
+        }
+    }
+
+    fn in_sync(&self) -> Hosts {
+        self.record.in_sync().map(|node| 1 << host_id(node)).sum()
+    }
+}
+
+impl World {
+    pub fn decide(&mut self, seen: Epoch, change: Change) -> Result<(), Violation> {
+        let record = &self.controller.record;
+        let seen = if let Change::Keep(_) = change {
+            record.epoch
+        } else {
+            seen
+        };
+        let (true, Ok(record)) = (
+            self.now >= self.controller.down_until,
+            record.changed(seen, change),
+        ) else {
+            return Ok(());
+        };
+        if self.traced {
+            println!("    {change:?} makes {record:?}");
+        }
+        self.controller.record = Arc::new(record);
+        self.controller.leaving.clear();
+        match change {
+            Change::Add(_) => self.add_host(None),
+            Change::Promote(_) => self.tally.promotions += 1,
+            Change::Join(_) => self.tally.joins += 1,
+            Change::Keep(_) => self.tally.snapshots += 1,
+            _ => {}
+        }
+        self.announce();
+        self.check_legs()
+    }
+
+    pub fn order(&mut self, change: Change) -> Result<(), Violation> {
+        self.decide(self.controller.record.epoch, change)
+    }
+
+    pub fn oversee(&mut self) -> Result<(), Violation> {
+        self.after(ROUND, Happening::Oversight);
+        if self.now < self.controller.down_until {
+            return self.check_legs();
+        }
+        self.announce();
+        let record = Arc::clone(&self.controller.record);
+        let is_out = |node: &NodeId| record.state(*node) == Some(LegState::Out);
+        let mut fit = record
+            .members()
+            .map(|it| it.node)
+            .filter(|it| self.is_fit(*it));
+        let change = if self.is_fit(record.head) && !is_out(&record.head) {
+            fit.find(is_out).map(Change::Resync)
+        } else {
+            fit.find(|node| record.in_sync().any(|it| it == *node))
+                .map(Change::Promote)
+        };
+        drop(fit);
+        change.map_or(Ok(()), |change| self.order(change))?;
+        self.check_legs()
+    }
+
+    /// A node with a dead drive reports that. It could not even store a record.
+    fn is_fit(&self, node: NodeId) -> bool {
+        let id = host_id(node);
+        let host = &self.hosts[id];
+        host.is_running(self.now) && !host.drive.dead && !self.is_parted(id, CONTROLLER)
+    }
+
+    fn announce(&mut self) {
+        for id in 0..self.hosts.len() {
+            let record = Arc::clone(&self.controller.record);
+            if self.hosts[id].drive.standing.record.epoch < record.epoch {
+                self.send(
+                    CONTROLLER,
+                    id,
+                    Happening::Arrival(id, Event::Recorded(record)),
+                );
+            }
+        }
+    }
+
+    /// A head cannot be blamed for trusting a leg whose power cut it has not heard of.
+    pub fn note_ask(&mut self, seen: Epoch, change: Change) {
+        let (true, Change::Drop(node)) = (seen == self.controller.record.epoch, change) else {
+            return;
+        };
+        self.controller.leaving.push(host_id(node));
+        let mut others = self
+            .controller
+            .record
+            .in_sync()
+            .filter(|other| *other != node);
+        if others.any(|other| self.hosts[host_id(other)].loss_is_unknown) {
+            self.oracle
+                .excuse(self.controller.in_sync() & !(1 << host_id(node)));
+        }
+    }
+
+    pub fn note_power_cut(&mut self, host: HostId) {
+        self.oracle.power_cut(host);
+        let in_sync = self.controller.in_sync();
+        self.oracle.excuse(in_sync);
+        for leaving in &self.controller.leaving {
+            self.oracle.excuse(in_sync & !(1 << leaving));
+        }
+    }
+}

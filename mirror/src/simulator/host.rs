@@ -1,0 +1,58 @@
+//! A machine: its clock, its drive, and the node that may be running on it.
+
+use std::time::Duration;
+
+use super::drive::{Data, Drive};
+use crate::{Moment, Node, NodeId};
+
+/// Its place among the hosts.
+pub type HostId = usize;
+
+pub fn node_id(host: HostId) -> NodeId {
+    NodeId(host as u128)
+}
+
+pub fn host_id(node: NodeId) -> HostId {
+    node.0 as HostId
+}
+
+pub struct Host {
+    pub drive: Drive,
+    pub node: Option<Node<Data>>,
+    /// It rises at each start and each power cut. Work of an earlier run is never done.
+    pub run: u64,
+    pub paused_until: Duration,
+    /// The speed of its clock, in thousandths.
+    pub rate: u32,
+    pub booted: Duration,
+    /// It has lost power, and no head has heard from it since.
+    pub loss_is_unknown: bool,
+}
+
+impl Host {
+    pub fn new(drive: Drive, rate: u32) -> Self {
+        Self {
+            drive,
+            node: None,
+            run: 0,
+            paused_until: Duration::ZERO,
+            rate,
+            booted: Duration::ZERO,
+            loss_is_unknown: false,
+        }
+    }
+
+    pub fn clock(&self, now: Duration) -> Moment {
+        Duration::from_micros((now - self.booted).as_micros() as u64 * u64::from(self.rate) / 1000)
+    }
+
+    pub fn is_serving(&self, now: Duration) -> bool {
+        self.node
+            .as_ref()
+            .is_some_and(|node| node.is_serving(self.clock(now)))
+    }
+
+    pub fn is_running(&self, now: Duration) -> bool {
+        self.node.is_some() && self.paused_until <= now
+    }
+}
