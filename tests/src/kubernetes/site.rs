@@ -231,9 +231,10 @@ impl Drop for Site {
             .call("PATCH", &self.path("storageclusters/s"), Some(&wipe));
         for plural in [
             "storagenodeops",
+            // A node stays for as long as it has any.
+            "volumes",
             "storagenodesets",
             "storagenodes",
-            "volumes",
             "storagepools",
             "storageclusters",
         ] {

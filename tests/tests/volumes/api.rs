@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 
 pub const CLIENT: &str = "nqn.2026-12.internal.davit:test-client";
+const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 static API: LazyLock<Client> = LazyLock::new(|| {
@@ -169,7 +170,18 @@ pub fn shell(line: &str) -> String {
 pub fn pool(name: &str, mut spec: Value) -> Object {
     spec["clusterName"] = json!("local");
     let pool = Object::create("StoragePool", name, spec);
-    pool.ready();
+    // Until a host has heard of the pool, it gets none of its volumes.
+    let uuid = pool.ready()["uuid"].take();
+    for host in HOSTS {
+        wait_until("a host to have the pool", || {
+            let pools = on_host(&json!(host), "pool list");
+            pools
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|it| it["name"] == uuid)
+        });
+    }
     pool
 }
 
@@ -196,8 +208,8 @@ pub fn on_host(host: &Value, command: &str) -> Value {
 
 /// The names of all volumes and snapshots on the hosts that start so.
 pub fn on_drives(prefix: &str) -> Vec<String> {
-    let lists = ["host1", "host2", "host3"]
-        .map(|host| ["volume list", "snapshot list"].map(|it| on_host(&json!(host), it)));
+    let lists =
+        HOSTS.map(|host| ["volume list", "snapshot list"].map(|it| on_host(&json!(host), it)));
     let all = lists
         .iter()
         .flatten()

@@ -1,6 +1,7 @@
 //! Two loads that take turns many times a second, so that a noisy machine slows both alike.
 
 use std::fs;
+use std::os::unix::fs::FileTypeExt;
 use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -15,6 +16,7 @@ use crate::report::Samples;
 
 const SECONDS: u32 = 3;
 const TURN: Duration = Duration::from_millis(100);
+const QUEUES_LEFT: usize = 8;
 
 pub struct Outcome {
     pub iops: f64,
@@ -49,12 +51,44 @@ impl<'a> Lane<'a> {
         client
             .stdout(output.reopen().unwrap())
             .stderr(Stdio::null());
-        Self {
+        let mut lane = Self {
             subject,
             client: Running(client.spawn().unwrap()),
             output,
             turns: Vec::new(),
+        };
+        lane.almost_connect();
+        lane
+    }
+
+    /// A client's clock starts once it has all its queues, two to a volume. Targets take unequal
+    /// times for many, and the two loads must fall into the same seconds.
+    fn almost_connect(&mut self) {
+        let descriptors = format!("/proc/{}/fd", self.client.0.id());
+        let is_socket =
+            |it: &fs::DirEntry| fs::metadata(it.path()).is_ok_and(|it| it.file_type().is_socket());
+        let sockets = || {
+            fs::read_dir(&descriptors)
+                .unwrap()
+                .flatten()
+                .filter(is_socket)
+                .count()
+        };
+        self.subject.side.resume();
+        while sockets() + QUEUES_LEFT < 2 * self.subject.volumes.len() {
+            assert!(
+                self.client.0.try_wait().unwrap().is_none(),
+                "{}",
+                self.printed()
+            );
+            sleep(Duration::from_millis(2));
         }
+        self.subject.side.pause();
+        self.signal(Signal::SIGSTOP);
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill(Pid::from_raw(self.client.0.id().cast_signed()), signal).unwrap();
     }
 
     /// Says whether its client still ran. A lane that has finished lets its turn pass unused.
@@ -64,13 +98,13 @@ impl<'a> Lane<'a> {
             sleep(TURN);
             return false;
         }
-        let (side, client) = (self.subject.side, self.client.0.id().cast_signed());
+        let side = self.subject.side;
         let (cpu_before, started) = (side.cpu_time(), Instant::now());
-        kill(Pid::from_raw(client), Signal::SIGCONT).unwrap();
+        self.signal(Signal::SIGCONT);
         side.resume();
         sleep(TURN);
         side.pause();
-        kill(Pid::from_raw(client), Signal::SIGSTOP).unwrap();
+        self.signal(Signal::SIGSTOP);
         self.turns.push(Turn {
             span: started..Instant::now(),
             cpu_time: side.cpu_time() - cpu_before,
