@@ -1,5 +1,7 @@
 //! AES-256-XTS, from the ISA-L that SPDK brings.
 
+mod wide;
+
 use std::ffi::{c_int, c_void};
 
 use crate::{Errno, Result, sys};
@@ -12,6 +14,8 @@ pub struct Xts {
     encrypt: RoundKeys,
     decrypt: RoundKeys,
     tweak: RoundKeys,
+    /// Never unless the processor supports [`wide`].
+    is_wide: bool,
 }
 
 impl Xts {
@@ -33,34 +37,29 @@ impl Xts {
             encrypt,
             decrypt,
             tweak: expand(tweak)?.0,
+            is_wide: wide::is_supported() && !is_x86_feature_detected!("avx512f"),
         })
     }
 
     pub fn encrypt(&self, number: u64, unit: &mut [u8]) -> Result<()> {
-        self.apply(
-            sys::isal_aes_xts_enc_256_expanded_key,
-            &self.encrypt,
-            number,
-            unit,
-        )
+        self.apply::<true>(number, unit)
     }
 
     pub fn decrypt(&self, number: u64, unit: &mut [u8]) -> Result<()> {
-        self.apply(
-            sys::isal_aes_xts_dec_256_expanded_key,
-            &self.decrypt,
-            number,
-            unit,
-        )
+        self.apply::<false>(number, unit)
     }
 
-    fn apply(
-        &self,
-        transform: Transform,
-        keys: &RoundKeys,
-        number: u64,
-        unit: &mut [u8],
-    ) -> Result<()> {
+    fn apply<const ENCRYPT: bool>(&self, number: u64, unit: &mut [u8]) -> Result<()> {
+        let (transform, keys): (Transform, _) = if ENCRYPT {
+            (sys::isal_aes_xts_enc_256_expanded_key, &self.encrypt)
+        } else {
+            (sys::isal_aes_xts_dec_256_expanded_key, &self.decrypt)
+        };
+        if self.is_wide && unit.len().is_multiple_of(wide::STRIDE) {
+            // SAFETY: `is_wide` is set only where the processor has the instructions.
+            unsafe { wide::transform::<ENCRYPT>(&self.tweak, keys, number, unit) };
+            return Ok(());
+        }
         let tweak = u128::from(number).to_le_bytes();
         let (length, bytes) = (unit.len() as u64, unit.as_mut_ptr().cast::<c_void>());
         // SAFETY: the keys are expanded, the tweak has 16 bytes, and ISA-L checks the length and
@@ -107,5 +106,26 @@ mod tests {
         assert_eq!(unit[..8], [0x1c, 0x3b, 0x3a, 0x10, 0x2f, 0x77, 0x03, 0x86]);
         xts.decrypt(0xff, &mut unit).unwrap();
         assert_eq!(unit, plain);
+    }
+
+    /// A drive may move to a host with another processor.
+    #[test]
+    fn the_wide_code_agrees_with_isal() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let key = [(); 2].map(|()| std::array::from_fn(|_| random.u8(..)));
+            let [wide, isal] = [wide::is_supported(), false].map(|is_wide| Xts {
+                is_wide,
+                ..Xts::new(&key).unwrap()
+            });
+            let (number, mut plain) = (random.u64(..), vec![0; 4096]);
+            random.fill(&mut plain);
+            let (mut ours, mut theirs) = (plain.clone(), plain.clone());
+            wide.encrypt(number, &mut ours).unwrap();
+            isal.encrypt(number, &mut theirs).unwrap();
+            assert_eq!(ours, theirs);
+            wide.decrypt(number, &mut theirs).unwrap();
+            assert_eq!(theirs, plain);
+        }
     }
 }
