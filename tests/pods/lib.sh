@@ -28,7 +28,7 @@ chart() {
 make_images() {
   local tool
   cp "$DAVIT_CLUSTER/programs/davit" "$DAVIT_CLUSTER/bin"
-  "$root/scripts/image" --programs "$DAVIT_CLUSTER/programs" --name "$image:1" --output "$workers/davit.tar" >/dev/null
+  install -D --mode 644 "$archive" "$workers/davit.tar"
   install -D -t "$workers/busybox/bin" "$(command -v busybox)"
   for tool in cat date sh sleep sync true; do ln -s busybox "$workers/busybox/bin/$tool"; done
   pack_image "$workers/busybox" docker.io/library/busybox:latest "$workers/busybox.tar" sleep 999d
