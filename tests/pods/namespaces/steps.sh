@@ -134,7 +134,7 @@ installing_again_adopts_the_volumes() {
 }
 
 deleting_the_set_restores_the_workers() {
-  kubectl delete storagenodeset local --cascade foreground --timeout 4m >/dev/null
+  kubectl delete storagenodeset local --cascade=foreground --timeout 4m >/dev/null
   await holds '.items == []' pods --selector app.kubernetes.io/managed-by=davit-controller
   kubelets_are_as_found
 }

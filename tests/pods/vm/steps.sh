@@ -70,6 +70,7 @@ its_data_outlasts_a_reboot() {
   stop_workers
   start_worker
   await has_written_past "$before"
+  await kubectl exec deployment/davit-controller -- davit --version
   await node_is_online
   # kubelet found the pages at its first start, and was not restarted for them.
   [[ $(hugepages) == "$pages" && $(on_worker 'journalctl --unit kubelet | grep -c Started') == 1 ]]
