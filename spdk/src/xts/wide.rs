@@ -42,13 +42,14 @@ pub fn transform<const ENCRYPT: bool>(
     };
     let mut tweaks: [_; VECTORS] = array::from_fn(|_| vector(array::from_fn(&mut take)));
     for stride in unit.as_chunks_mut::<STRIDE>().0 {
-        // SAFETY: the sizes are equal, and any bits are a valid vector.
-        let mut blocks = unsafe { transmute::<[u8; STRIDE], [__m256i; VECTORS]>(*stride) };
+        let stride = stride.as_mut_ptr().cast::<[__m256i; VECTORS]>();
+        // SAFETY: a stride has the size of these vectors, and any bits are a valid vector.
+        let mut blocks = unsafe { stride.read_unaligned() };
         mask(&mut blocks, &tweaks);
         blocks = aes::<ENCRYPT, VECTORS>(keys, blocks);
         mask(&mut blocks, &tweaks);
-        // SAFETY: the sizes are equal, and a vector has no padding.
-        *stride = unsafe { transmute::<[__m256i; VECTORS], [u8; STRIDE]>(blocks) };
+        // SAFETY: the stride is still borrowed, and a vector has no padding.
+        unsafe { stride.write_unaligned(blocks) };
         for tweak in &mut tweaks {
             *tweak = sixteen_blocks_on(*tweak);
         }
