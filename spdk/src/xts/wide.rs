@@ -2,12 +2,11 @@
 //! speed on the processors in between, such as AMD's Zen 3.
 
 use std::arch::x86_64::{
-    __m256i, _mm256_aesdec_epi128, _mm256_aesdeclast_epi128, _mm256_aesenc_epi128,
-    _mm256_aesenclast_epi128, _mm256_bslli_epi128, _mm256_bsrli_epi128, _mm256_clmulepi64_epi128,
-    _mm256_set1_epi64x, _mm256_xor_si256,
+    __m256i, _mm_loadu_si128, _mm256_aesdec_epi128, _mm256_aesdeclast_epi128, _mm256_aesenc_epi128,
+    _mm256_aesenclast_epi128, _mm256_broadcastsi128_si256, _mm256_bslli_epi128,
+    _mm256_clmulepi64_epi128, _mm256_set1_epi64x, _mm256_setr_epi64x, _mm256_sllv_epi64,
+    _mm256_srlv_epi64, _mm256_sub_epi64, _mm256_xor_si256,
 };
-use std::array;
-use std::mem::transmute;
 
 use super::RoundKeys;
 
@@ -16,10 +15,7 @@ const VECTORS: usize = 8;
 /// A unit's length must be a multiple of this.
 pub const STRIDE: usize = VECTORS * size_of::<__m256i>();
 /// What `x` to the 128th power comes to in XTS's field.
-const REDUCTION: u8 = 0x87;
-
-/// Two AES blocks.
-type Pair = [u128; 2];
+const REDUCTION: i64 = 0x87;
 
 pub fn is_supported() -> bool {
     is_x86_feature_detected!("avx2")
@@ -34,13 +30,14 @@ pub fn transform<const ENCRYPT: bool>(
     number: u64,
     unit: &mut [u8],
 ) {
-    let [first] = aes::<true, 1>(tweak_keys, [vector([number.into(); 2])]);
-    let mut next = pair(first)[0];
-    let mut take = |_| {
-        let doubled = (next << 1) ^ ((next >> 127) * u128::from(REDUCTION));
-        std::mem::replace(&mut next, doubled)
-    };
-    let mut tweaks: [_; VECTORS] = array::from_fn(|_| vector(array::from_fn(&mut take)));
+    let mut tweaks =
+        [aes::<true, 1>(tweak_keys, [twice(&u128::from(number).to_le_bytes())])[0]; VECTORS];
+    for (tweak, block) in tweaks.iter_mut().zip((0..).step_by(2)) {
+        *tweak = advanced(
+            *tweak,
+            _mm256_setr_epi64x(block, block, block + 1, block + 1),
+        );
+    }
     for stride in unit.as_chunks_mut::<STRIDE>().0 {
         let stride = stride.as_mut_ptr().cast::<[__m256i; VECTORS]>();
         // SAFETY: a stride has the size of these vectors, and any bits are a valid vector.
@@ -51,7 +48,7 @@ pub fn transform<const ENCRYPT: bool>(
         // SAFETY: the stride is still borrowed, and a vector has no padding.
         unsafe { stride.write_unaligned(blocks) };
         for tweak in &mut tweaks {
-            *tweak = sixteen_blocks_on(*tweak);
+            *tweak = advanced(*tweak, _mm256_set1_epi64x(2 * VECTORS as i64));
         }
     }
 }
@@ -63,7 +60,7 @@ fn aes<const ENCRYPT: bool, const N: usize>(
     mut blocks: [__m256i; N],
 ) -> [__m256i; N] {
     let keys = keys.as_chunks().0;
-    let key = |round: usize| vector([u128::from_le_bytes(keys[round]); 2]);
+    let key = |round: usize| twice(&keys[round]);
     mask(&mut blocks, &[key(0); N]);
     for round in 1..14 {
         for block in &mut blocks {
@@ -92,21 +89,25 @@ fn mask<const N: usize>(blocks: &mut [__m256i; N], masks: &[__m256i; N]) {
     }
 }
 
-/// Multiplies by `x` to the 16th power: a shift by two bytes, and what falls off is reduced.
+/// The tweaks of so many blocks further on: a shift of each 128 bits, and what falls off is reduced.
 #[inline]
 #[target_feature(enable = "avx2,vpclmulqdq")]
-fn sixteen_blocks_on(tweaks: __m256i) -> __m256i {
-    let overflow = _mm256_bsrli_epi128::<14>(tweaks);
-    let reduced = _mm256_clmulepi64_epi128::<0>(overflow, _mm256_set1_epi64x(REDUCTION.into()));
-    _mm256_xor_si256(_mm256_bslli_epi128::<2>(tweaks), reduced)
+fn advanced(tweaks: __m256i, blocks: __m256i) -> __m256i {
+    let carries = _mm256_srlv_epi64(tweaks, _mm256_sub_epi64(_mm256_set1_epi64x(64), blocks));
+    let shifted = _mm256_xor_si256(
+        _mm256_sllv_epi64(tweaks, blocks),
+        _mm256_bslli_epi128::<8>(carries),
+    );
+    _mm256_xor_si256(
+        shifted,
+        _mm256_clmulepi64_epi128::<1>(carries, _mm256_set1_epi64x(REDUCTION)),
+    )
 }
 
-fn vector(pair: Pair) -> __m256i {
-    // SAFETY: the sizes are equal, and any bits are a valid vector.
-    unsafe { transmute(pair) }
-}
-
-fn pair(vector: __m256i) -> Pair {
-    // SAFETY: the sizes are equal, and any bits are a valid number.
-    unsafe { transmute(vector) }
+/// Not by way of `u128`, which compilers then keep in ordinary registers, at a fifth of the speed.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn twice(block: &[u8; 16]) -> __m256i {
+    // SAFETY: it reads the block's 16 bytes, at any alignment.
+    _mm256_broadcastsi128_si256(unsafe { _mm_loadu_si128(block.as_ptr().cast()) })
 }
