@@ -87,9 +87,7 @@ impl Calls {
         for (seat, session) in roster.sessions() {
             if wanted(seat, session) && self.get(seat, roster).is_none() {
                 match command {
-                    Command::Read { extent, .. } | Command::Write { extent, .. }
-                        if !session.covers(*extent) =>
-                    {
+                    Command::Write { extent, .. } if !session.covers(*extent) => {
                         growing = true;
                     }
                     _ => self.send(seat, command.clone(), roster, turn),
@@ -103,7 +101,7 @@ impl Calls {
     }
 
     /// Gives up the legs that have failed, as far as they can be spared.
-    pub fn tally<D>(&self, roster: &mut Roster, turn: &Turn<D>) -> Tally {
+    fn tally<D>(&self, roster: &mut Roster, turn: &Turn<D>) -> Tally {
         let mut tally = Tally::Done;
         for seat in 0..MAX_LEGS {
             match self.get(seat, roster) {
