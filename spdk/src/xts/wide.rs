@@ -1,5 +1,5 @@
-//! XTS on 256-bit AES instructions. ISA-L goes from 128 bits straight to AVX-512, and so runs at half
-//! speed on the processors in between, such as AMD's Zen 3.
+//! XTS on 256-bit AES instructions. ISA-L goes from 128 bits straight to AVX-512, and so is
+//! slower on the processors in between, such as AMD's Zen 3.
 
 use std::arch::x86_64::{
     __m256i, _mm_loadu_si128, _mm256_aesdec_epi128, _mm256_aesdeclast_epi128, _mm256_aesenc_epi128,
