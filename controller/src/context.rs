@@ -19,6 +19,7 @@ use crate::conditions::shortened;
 use crate::error::Error;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
+use crate::volumes::departure::Departures;
 
 pub struct Context {
     pub client: Client,
@@ -27,6 +28,7 @@ pub struct Context {
     pub site: String,
     pub identity: Arc<Identity>,
     pub agents: Agents,
+    pub departures: Departures,
     pub control_planes: Cache<ControlPlane>,
     pub clusters: Cache<StorageCluster>,
     pub sets: Cache<StorageNodeSet>,
@@ -86,6 +88,7 @@ impl Context {
         Ok(Self {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone()),
+            departures: Departures::default(),
             identity,
             control_planes,
             clusters,

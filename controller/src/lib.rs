@@ -29,7 +29,7 @@ mod step;
 mod sync;
 mod task;
 mod unserved;
-mod volumes;
+pub mod volumes;
 mod webhook;
 mod workloads;
 

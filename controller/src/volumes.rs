@@ -5,11 +5,14 @@
 
 mod copying;
 mod creation;
+pub mod departure;
 mod hitch;
 mod ledger;
 mod naming;
 mod placement;
+pub mod relocation;
 mod snapshot;
+pub mod spread;
 mod volume;
 mod wish;
 

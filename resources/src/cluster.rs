@@ -59,6 +59,9 @@ pub struct StorageClusterSpec {
     pub volume_auto_placement: Option<AutoPlacement>,
     /// Every node must then state its failure domain.
     pub enable_failure_domains: Option<bool>,
+    /// How long a leg may be out before it is rebuilt on another node. By default `10m`.
+    #[schemars(pattern(r"^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$"))]
+    pub rebuild_after: Option<String>,
     /// What deleting a node does to its drives. By default `Retain`, which keeps their data.
     #[schemars(with = "Option<String>", extend("enum" = ["DoNotTerminate", "Retain", "WipeOut"]))]
     pub termination_policy: Option<TerminationPolicy>,

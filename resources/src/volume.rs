@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use davit_api::services::Authentication;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use crate::Bytes;
 use crate::schema::{fixed_at_creation, require};
+use crate::{Bytes, Relocation};
 
 /// The finalizer by which the CSI driver keeps what Kubernetes has not asked it to delete.
 pub const CLAIMED: &str = "davit.internal/claimed";
@@ -142,6 +142,16 @@ pub struct VolumeStatus {
     pub head: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub legs: Vec<Leg>,
+    /// The snapshots that every leg is to have, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshots: Vec<KeptSnapshot>,
+    /// A leg that is being made, and is not one of `legs` yet.
+    pub arriving: Option<Leg>,
+    /// Former legs whose data is yet to be erased.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub leftovers: Vec<Leg>,
+    /// Its present or latest move.
+    pub relocation: Option<Relocation>,
     /// The clients that it admits now.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_hosts: Vec<String>,
@@ -179,13 +189,49 @@ pub struct Connection {
 }
 
 /// One copy of a volume or snapshot.
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct Leg {
     /// The name of the worker.
     pub host: String,
     /// The UUID of the storage node.
     pub node: Uuid,
     pub state: LegState,
+    /// Its place among the legs, from 0, which gives its range of NVMe controller ids.
+    #[schemars(with = "Option<i32>")]
+    pub seat: Option<u8>,
+    /// Since when it has not been in sync.
+    pub since: Option<Time>,
+    /// After a resync has failed, when the next may begin.
+    pub retry_at: Option<Time>,
+    /// The bytes that are yet to be copied to it, at most.
+    #[schemars(with = "Option<i64>")]
+    pub remaining: Option<u64>,
+}
+
+impl Leg {
+    pub fn new(host: String, node: Uuid, state: LegState) -> Self {
+        Self {
+            host,
+            node,
+            state,
+            seat: None,
+            since: None,
+            retry_at: None,
+            remaining: None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct KeptSnapshot {
+    pub uuid: Uuid,
+    /// The one in which it was taken, or 0 if the volume had one leg then.
+    #[schemars(with = "i64")]
+    pub epoch: u64,
+    #[schemars(with = "i64")]
+    pub size: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -153,11 +153,7 @@ impl Pass<'_> {
             }
             let node = report.nodes.get(&found.node).ok_or(Halt::Unknown)?.uuid;
             return Ok(Some((
-                Leg {
-                    host: agent.worker.clone(),
-                    node,
-                    state: LegState::InSync,
-                },
+                Leg::new(agent.worker.clone(), node, LegState::InSync),
                 found.clone(),
             )));
         }
@@ -181,11 +177,7 @@ impl Pass<'_> {
                 size,
             )?;
             ledger.claim(&self.volume, best.node, size);
-            Leg {
-                host: best.host.clone(),
-                node: best.node,
-                state: LegState::InSync,
-            }
+            Leg::new(best.host.clone(), best.node, LegState::InSync)
         };
         self.settle_on(leg.clone(), size);
         self.save().await?;

@@ -66,7 +66,7 @@ impl Candidate {
     }
 
     /// In millionths. Promised space counts as well as used, since new volumes are empty.
-    fn fullness(&self, size: u64) -> u128 {
+    pub fn fullness(&self, size: u64) -> u128 {
         u128::from(self.provisioned + self.used + size) * 1_000_000
             / u128::from(self.capacity.max(1))
     }
