@@ -79,8 +79,8 @@ fn hindrances(spec: &StorageClusterSpec) -> [(bool, &'static str); 3] {
             "there is no erasure coding: `stripe.dataChunks` must be 1",
         ),
         (
-            parity != 0,
-            "there are no mirrors: `stripe.parityChunks` must be 0, and is 1 if unset",
+            !(0..=2).contains(&parity),
+            "a volume has at most three legs: `stripe.parityChunks` must be 0, 1 or 2",
         ),
         (no_tcp, "`fabricType` must include tcp"),
     ]
@@ -163,7 +163,16 @@ mod tests {
     #[test]
     fn redundancy_and_rdma_are_never_silently_left_out() {
         let plain = json!({"parityChunks": 0});
-        assert!(unservable(&spec(json!({}))).is_some());
+        for (data, parity, is_served) in [
+            (1, 1, true),
+            (1, 2, true),
+            (1, 3, false),
+            (1, -1, false),
+            (2, 1, false),
+        ] {
+            let stripe = json!({"stripe": {"dataChunks": data, "parityChunks": parity}});
+            assert_eq!(unservable(&spec(stripe)).is_none(), is_served);
+        }
         assert!(unservable(&spec(json!({"stripe": plain, "fabricType": "rdma"}))).is_some());
         let both = spec(json!({"stripe": plain, "fabricType": "RDMA, TCP"}));
         assert!(unservable(&both).is_none() && unsupported(&both).is_some());

@@ -140,7 +140,7 @@ fn admission_refuses_unknown_pins_and_refs_and_warns_of_unknown_workers() {
 #[test]
 fn what_this_release_does_not_do_says_so() {
     let site = Site::empty();
-    site.add_cluster(json!({"stripe": {"parityChunks": 1}, "action": "activate"}));
+    site.add_cluster(json!({"stripe": {"parityChunks": 3}, "action": "activate"}));
     let cluster = site.until("storageclusters/s", "/status/actionStatus/state", "failed");
     assert_eq!(cluster["status"]["status"], "unready");
     assert!(
