@@ -131,6 +131,22 @@ spec:
                       description: The UUID of the storage node.
                       format: uuid
                       type: string
+                    remaining:
+                      description: The bytes that are yet to be copied to it, at most.
+                      format: int64
+                      type: integer
+                    retryAt:
+                      description: After a resync has failed, when the next may begin.
+                      format: date-time
+                      type: string
+                    seat:
+                      description: Its place among the legs, from 0, which gives its range of NVMe controller ids.
+                      format: int32
+                      type: integer
+                    since:
+                      description: Since when it has not been in sync.
+                      format: date-time
+                      type: string
                     state:
                       enum:
                       - InSync

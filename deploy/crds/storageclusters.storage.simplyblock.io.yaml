@@ -129,6 +129,12 @@ spec:
                 description: The first NVMe-oF port on each worker. By default 4420.
                 format: int32
                 type: integer
+              rebuildAfter:
+                description: >-
+                  How long a leg may be out before it is rebuilt on another node. By default
+                  `10m`.
+                pattern: ^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$
+                type: string
               rpcBasePort:
                 description: The first RPC port on each worker. By default 8080.
                 format: int32

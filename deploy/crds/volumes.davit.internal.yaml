@@ -171,6 +171,43 @@ spec:
                 items:
                   type: string
                 type: array
+              arriving:
+                description: A leg that is being made, and is not one of `legs` yet.
+                properties:
+                  host:
+                    description: The name of the worker.
+                    type: string
+                  node:
+                    description: The UUID of the storage node.
+                    format: uuid
+                    type: string
+                  remaining:
+                    description: The bytes that are yet to be copied to it, at most.
+                    format: int64
+                    type: integer
+                  retryAt:
+                    description: After a resync has failed, when the next may begin.
+                    format: date-time
+                    type: string
+                  seat:
+                    description: Its place among the legs, from 0, which gives its range of NVMe controller ids.
+                    format: int32
+                    type: integer
+                  since:
+                    description: Since when it has not been in sync.
+                    format: date-time
+                    type: string
+                  state:
+                    enum:
+                    - InSync
+                    - Syncing
+                    - Out
+                    type: string
+                required:
+                - host
+                - node
+                - state
+                type: object
               authentication:
                 enum:
                 - none
@@ -262,6 +299,46 @@ spec:
               head:
                 description: The worker that serves it.
                 type: string
+              leftovers:
+                description: Former legs whose data is yet to be erased.
+                items:
+                  description: One copy of a volume or snapshot.
+                  properties:
+                    host:
+                      description: The name of the worker.
+                      type: string
+                    node:
+                      description: The UUID of the storage node.
+                      format: uuid
+                      type: string
+                    remaining:
+                      description: The bytes that are yet to be copied to it, at most.
+                      format: int64
+                      type: integer
+                    retryAt:
+                      description: After a resync has failed, when the next may begin.
+                      format: date-time
+                      type: string
+                    seat:
+                      description: Its place among the legs, from 0, which gives its range of NVMe controller ids.
+                      format: int32
+                      type: integer
+                    since:
+                      description: Since when it has not been in sync.
+                      format: date-time
+                      type: string
+                    state:
+                      enum:
+                      - InSync
+                      - Syncing
+                      - Out
+                      type: string
+                  required:
+                  - host
+                  - node
+                  - state
+                  type: object
+                type: array
               legs:
                 items:
                   description: One copy of a volume or snapshot.
@@ -272,6 +349,22 @@ spec:
                     node:
                       description: The UUID of the storage node.
                       format: uuid
+                      type: string
+                    remaining:
+                      description: The bytes that are yet to be copied to it, at most.
+                      format: int64
+                      type: integer
+                    retryAt:
+                      description: After a resync has failed, when the next may begin.
+                      format: date-time
+                      type: string
+                    seat:
+                      description: Its place among the legs, from 0, which gives its range of NVMe controller ids.
+                      format: int32
+                      type: integer
+                    since:
+                      description: Since when it has not been in sync.
+                      format: date-time
                       type: string
                     state:
                       enum:
@@ -290,10 +383,74 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              relocation:
+                description: Its present or latest move.
+                properties:
+                  abort:
+                    description: It counts until the move is `Switching`.
+                    type: boolean
+                  by:
+                    description: Who asked for it.
+                    type: string
+                  from:
+                    description: The storage node whose leg is given up. Without one, `to` has a leg already.
+                    format: uuid
+                    type: string
+                  lead:
+                    description: Whether `to` is to become the head.
+                    type: boolean
+                  message:
+                    description: What it waits for, or why it has failed.
+                    type: string
+                  phase:
+                    enum:
+                    - Copying
+                    - Done
+                    - Failed
+                    - Aborted
+                    - Preparing
+                    - Validating
+                    - Switching
+                    - Undoing
+                    type: string
+                  since:
+                    description: When the phase began.
+                    format: date-time
+                    type: string
+                  to:
+                    format: uuid
+                    type: string
+                required:
+                - by
+                - lead
+                - phase
+                - since
+                - to
+                type: object
               size:
                 description: In bytes. Before the volume exists, what it takes from its pool.
                 format: int64
                 type: integer
+              snapshots:
+                description: The snapshots that every leg is to have, oldest first.
+                items:
+                  properties:
+                    epoch:
+                      description: The one in which it was taken, or 0 if the volume had one leg then.
+                      format: int64
+                      type: integer
+                    size:
+                      format: int64
+                      type: integer
+                    uuid:
+                      format: uuid
+                      type: string
+                  required:
+                  - epoch
+                  - size
+                  - uuid
+                  type: object
+                type: array
               state:
                 enum:
                 - Online
