@@ -5,6 +5,7 @@ mod evacuation;
 mod host;
 mod identity;
 mod lending;
+mod mirrors;
 mod nodes;
 mod operations;
 mod placement;

@@ -9,6 +9,7 @@ mod audit;
 mod extract;
 mod guard;
 mod keys;
+mod mirrors;
 mod nodes;
 mod openapi;
 mod operations;
@@ -87,6 +88,11 @@ const ROUTES: &[Route] = &[
     || routes!(nodes::remove_drive),
     || routes!(volumes::list),
     || routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
+    || routes!(mirrors::introduce),
+    || routes!(mirrors::put),
+    || routes!(mirrors::snapshot),
+    || routes!(mirrors::clients),
+    || routes!(mirrors::scrub),
     || routes!(snapshots::list),
     || routes!(snapshots::of_volume),
     || routes!(snapshots::get, snapshots::put, snapshots::delete),

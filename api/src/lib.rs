@@ -11,6 +11,7 @@ pub mod health;
 mod hook;
 pub mod host_plan;
 pub mod inventory;
+pub mod mirror;
 mod name;
 mod node;
 mod node_change;

@@ -40,6 +40,8 @@ pub enum Code {
     CannotChange,
     VolumeInUse,
     ForeignSnapshot,
+    Mirrored,
+    NotHead,
     PoolLimit,
     PoolNotEmpty,
     ThresholdReached,
@@ -77,7 +79,7 @@ impl Code {
             | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
                 (409, "Conflict")
             }
-            NodeSuspended | FixedField | HookFailed | NoPreviousVersion => (409, "Conflict"),
+            NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored | NotHead => (409, "Conflict"),
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable

@@ -7,12 +7,14 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::PciAddress;
+use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSpec, NewLeg, Scrub};
 use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
 /// Raised only when an agent could misunderstand an older sidecar; additions do not count.
@@ -88,6 +90,31 @@ pub enum Order {
     Serve,
     /// Creates the volume or brings it to this wish. Answered with [`Answer::Volume`].
     PutVolume(VolumeWish),
+    /// Like `PutVolume`, but a volume that it creates is a leg of a mirror.
+    PutLeg(VolumeWish, Box<NewLeg>),
+    /// Answered with [`Answer::Secret`], which it makes if the volume has none.
+    Introduce {
+        volume: Uuid,
+    },
+    /// Passes a record on, and does not wait for it to be stored. Answered with [`Answer::Volume`].
+    PutMirror {
+        volume: Uuid,
+        spec: MirrorSpec,
+    },
+    /// Has the head take a snapshot on all in-sync legs. Answered with [`Answer::Taken`].
+    SnapshotMirror {
+        volume: Uuid,
+        uuid: Uuid,
+    },
+    /// Has the head compare the legs in these bytes' regions. Answered with [`Answer::Scrub`].
+    Scrub {
+        volume: Uuid,
+        bytes: Range<u64>,
+    },
+    /// Answered with [`Answer::Clients`].
+    CountClients {
+        volume: Uuid,
+    },
     /// Hands over the key of a volume that is `locked`. Answered with [`Answer::Volume`].
     Unlock {
         volume: Uuid,
@@ -200,6 +227,10 @@ pub enum Answer {
     Volume(Volume),
     Snapshot(Snapshot),
     Traffic(Vec<Traffic>),
+    Secret([u8; 32]),
+    Taken(KeptSnapshot),
+    Scrub(Scrub),
+    Clients(Clients),
     /// Only PCIe drives report through the sidecar; the others give `None`.
     Health(Option<SmartLog>),
     Done,
@@ -256,6 +287,8 @@ pub struct Snapshot {
     /// Seconds since 1970.
     pub created: u64,
     pub wrapped_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -292,6 +325,8 @@ pub struct Volume {
     pub locked: bool,
     #[serde(default)]
     pub authentication: Authentication,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<Box<Mirror>>,
 }
 
 /// What a volume's clients have done since it was loaded.
@@ -350,6 +385,14 @@ pub enum Refusal {
     CannotChangeEncryption,
     #[error("no other drive has room for {needed} bytes")]
     NoRoom { needed: u64 },
+    #[error("the volume has other legs, which this would not reach")]
+    Mirrored,
+    #[error("this node does not serve the volume as the head of a mirror")]
+    NotHead,
+    #[error("the volume's legs are being made equal")]
+    Unsettled,
+    #[error("the record does not fit this volume: {0}")]
+    ForeignRecord(String),
     #[error("it was cancelled")]
     Cancelled,
     #[error("{0}")]

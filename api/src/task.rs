@@ -50,6 +50,7 @@ pub enum Operation {
     PutVolume,
     DeleteVolume,
     RevertVolume,
+    ScrubVolume,
     PutSnapshot,
     DeleteSnapshot,
     EvacuateDrive,

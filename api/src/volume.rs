@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::mirror::{Mirror, NewLeg};
 use crate::services::{AccessMode, Authentication, KeyVersion, Limits, Secrets};
 use crate::{HostNqn, Name, Request, Size};
 
@@ -36,6 +37,9 @@ pub struct VolumeSpec {
     /// By default a new volume gets a random one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
+    /// For the controller. Only the volume's creation looks at it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leg: Option<Box<NewLeg>>,
 }
 
 impl Request for VolumeSpec {
@@ -94,6 +98,9 @@ pub struct Volume {
     pub drive: Uuid,
     /// Seconds since 1970.
     pub created: u64,
+    /// If it has ever had another leg. While it is not online, this is as it was last seen.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mirror: Option<Box<Mirror>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -149,4 +156,7 @@ pub struct Snapshot {
     pub drive: Uuid,
     /// Seconds since 1970.
     pub created: u64,
+    /// On a mirror, the one in which it was taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub epoch: Option<u64>,
 }

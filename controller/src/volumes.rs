@@ -3,16 +3,28 @@
 //! Where one goes is written to its status before an agent is asked, and its UUID afterwards. So a
 //! controller that dies in between asks the same agent again, and nothing is ever made twice.
 
+mod adjusting;
+mod adoption;
 mod copying;
 mod creation;
 pub mod departure;
+mod erasure;
 mod hitch;
 mod ledger;
+mod mirroring;
+mod moving;
 mod naming;
 mod placement;
+mod record;
+mod recruiting;
+mod redundancy;
 pub mod relocation;
+mod sight;
 mod snapshot;
+mod snapshotting;
 pub mod spread;
+mod steering;
+mod told;
 mod volume;
 mod wish;
 
@@ -28,6 +40,7 @@ use kube::{Api, ResourceExt};
 use crate::agents::{Change, Subject};
 use crate::cache::{Cache, Kind};
 use crate::context::Context;
+use crate::node::NodeExt;
 use crate::runner::{self, Trigger, trigger};
 use crate::sync::lock;
 use ledger::Ledger;
@@ -41,6 +54,7 @@ struct Shared {
     context: Arc<Context>,
     snapshots: Cache<Snapshot>,
     ledger: Mutex<Ledger>,
+    told: told::Told,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -52,6 +66,7 @@ pub async fn run(context: Arc<Context>) {
         context: context.clone(),
         snapshots,
         ledger: ledger.into(),
+        told: Default::default(),
     });
 
     let forget_deleted = async {
@@ -87,6 +102,12 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
     let new_workers = context.workers.changes().filter(move |worker| {
         ready(uids.insert(worker.name_any(), worker.uid()) != Some(worker.uid()))
     });
+    let (nodes, mut hosts) = (context.nodes.clone(), HashMap::new());
+    let moved_nodes = context.nodes.changes().filter(move |node| {
+        let now = nodes.beside(&**node, &node.name_any()).map(|it| it.spec.worker_node.clone());
+        let key = (node.namespace(), node.name_any());
+        ready(hosts.insert(key, now.clone()) != Some(now))
+    });
     vec![
         trigger(
             context,
@@ -100,6 +121,13 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
         ),
         trigger(context, context.pools.changes(), |context, pool| {
             of_pool(context, pool)
+        }),
+        trigger(context, context.departures.news(), |context, node| {
+            spread::volumes_on(context, *node)
+        }),
+        trigger(context, moved_nodes, |context, node| {
+            let uuid = node.uuid().and_then(|it| it.parse().ok());
+            uuid.map(|it| spread::volumes_on(context, it)).unwrap_or_default()
         }),
         trigger(context, new_workers, |context, worker| {
             let pools = context
@@ -119,7 +147,10 @@ fn snapshot_trigger(shared: &Shared) -> Trigger<Snapshot> {
         context,
         context.agents.changes(),
         move |_, change| match &change.subject {
-            Subject::Snapshot { name, .. } => naming::objects_named(&snapshots, name),
+            Subject::Snapshot { name, .. } => match name.parse().ok() {
+                None => naming::objects_named(&snapshots, name),
+                uuid => snapshots.filter(|it| it.status.as_ref().is_some_and(|it| it.uuid == uuid)),
+            },
             _ => on_relinked(&snapshots, change, |it| Some(&it.status.as_ref()?.legs)),
         },
     )

@@ -4,16 +4,20 @@
 
 #![forbid(unsafe_code)]
 
+mod journal;
 mod label;
 mod layout;
+mod mirror;
 mod record;
 mod slots;
 
+pub use journal::{JOURNAL_PAGE_SIZE, Marks, WORDS_PER_JOURNAL_PAGE, journal_area};
 pub use label::{LABEL_OFFSET, LABEL_SLOT_SIZE, Label};
 pub use layout::{
     CLUSTER_SIZE, DATA_PARTITION_TYPE, DataArea, Extent, JOURNAL_PARTITION_TYPE, Layout,
     LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE, Role,
 };
+pub use mirror::{JournalHome, JournalPlace, KeptSnapshot, Mirror};
 pub use record::{
     Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, Encryption, Leg, LegState, Limits,
     RECORD_SLOT_SIZE, Record, SnapshotRecord, Stripe, VolumeRecord,

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::Slotted;
+use crate::{Mirror, Slotted};
 
 pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 
@@ -141,9 +141,17 @@ pub struct VolumeRecord {
     pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub formatted: bool,
+    /// Once it has had, or is about to get, a second leg.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub mirror: Option<Mirror>,
 }
 
 impl VolumeRecord {
+    /// Whether `node` has its only leg.
+    pub fn is_alone_on(&self, node: Uuid) -> bool {
+        self.mirror.is_none() || self.legs.iter().map(|leg| leg.node).eq([node])
+    }
+
     pub fn tag(&self) -> BlobTag {
         BlobTag {
             uuid: self.uuid,
@@ -167,6 +175,9 @@ pub struct SnapshotRecord {
     pub block_size: u32,
     pub created: u64,
     pub encryption: Option<Encryption>,
+    /// On a mirror, the one in which it was taken.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub epoch: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -220,6 +231,9 @@ impl Stripe {
 pub struct Leg {
     pub node: Uuid,
     pub state: LegState,
+    /// Its place, which it keeps while others come and go.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub seat: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

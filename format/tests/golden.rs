@@ -68,6 +68,7 @@ fn records_version_1() {
         legs: vec![Leg {
             node: NODE,
             state: LegState::InSync,
+            seat: 0,
         }],
         allowed_hosts: vec!["nqn.2026-12.internal.davit:client".into()],
         generation: 0,
@@ -77,8 +78,10 @@ fn records_version_1() {
         limits: Limits::default(),
         pool: None,
         formatted: false,
+        mirror: None,
     };
     assert_golden(Record::Volume(volume.clone()), "v1-volume.bin");
+    assert_golden(Record::Volume(mirrored(&volume)), "v1-mirror.bin");
 
     let encryption = Some(Encryption {
         cipher: Cipher::Aes256Xts,
@@ -93,6 +96,7 @@ fn records_version_1() {
         block_size: 4096,
         created: 1_798_000_001,
         encryption: encryption.clone(),
+        epoch: None,
     };
     let clone = VolumeRecord {
         generation: 2,
@@ -132,6 +136,39 @@ fn records_version_1() {
         "v1-departed.bin",
     );
     assert_golden(Record::Free, "v1-free.bin");
+}
+
+fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
+    let [drive, node, snapshot, id] = [2, 6, 7, 8].map(Uuid::from_u128);
+    let (state, seat, start) = (LegState::Syncing, 2, 62 * MIB);
+    VolumeRecord {
+        stripe: Stripe { data: 1, parity: 1 },
+        epoch: 9,
+        legs: vec![volume.legs[0], Leg { node, state, seat }],
+        mirror: Some(Mirror {
+            secret: [3; 32],
+            lane: 4,
+            peers: [(node, "192.0.2.1:4420".parse().unwrap())].into(),
+            snapshots: vec![KeptSnapshot(snapshot, 5, 8 * MIB)],
+            joining: Some(node),
+            journal: Some(JournalHome {
+                id,
+                pages: 1,
+                copies: vec![JournalPlace { drive, start }],
+            }),
+        }),
+        ..volume.clone()
+    }
+}
+
+#[test]
+fn journal_version_1() {
+    let page = include_bytes!("fixtures/v1-journal.bin");
+    let [home, boot] = [8, 9].map(Uuid::from_u128);
+    let words = (0..WORDS_PER_JOURNAL_PAGE as u64).collect();
+    let marks = Marks { boot, words };
+    assert_eq!(marks.encode_page(home, 0), page);
+    assert_eq!(Marks::decode(home, page), Some(marks));
 }
 
 #[test]

@@ -25,7 +25,7 @@ mod simulator;
 mod turn;
 
 pub use custody::Standing;
-pub use head::{Failure, Outcome, Request, Ticket};
+pub use head::{Failure, Head, Outcome, Request, Ticket};
 pub use leg::{Found, Step, Task};
 pub use message::{Command, Fault, JobId, Message, ToHead, ToLeg, Token, View};
 pub use node::{Effect, Event, Node};

@@ -1,20 +1,23 @@
 //! What a head and a leg tell each other, on one node too. A message may be lost, late or out of
 //! order, but never arrives twice.
+//!
+//! The order of variants and fields is the wire format, so additions go last.
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
 use crate::{Extent, Record, Regions, SnapshotId};
 
 /// Names a session or an attempt to open one, and is never used again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token {
     pub run: u64,
     pub serial: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
 
 impl Token {
@@ -23,7 +26,7 @@ impl Token {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message<D> {
     ToLeg(ToLeg<D>),
     ToHead(ToHead<D>),
@@ -31,7 +34,7 @@ pub enum Message<D> {
     Recorded(Arc<Record>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToLeg<D> {
     Open {
         attempt: Token,
@@ -52,7 +55,7 @@ pub enum ToLeg<D> {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToHead<D> {
     Opened {
         attempt: Token,
@@ -78,7 +81,7 @@ pub enum ToHead<D> {
     },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command<D> {
     Read {
         extent: Extent,
@@ -97,13 +100,13 @@ pub enum Command<D> {
     Snapshot(SnapshotId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
     Live,
     Snapshot(SnapshotId),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
 pub enum Fault {
     #[error("the drive is full")]
     Full,

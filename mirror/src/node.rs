@@ -32,6 +32,10 @@ pub enum Event<D> {
     },
     /// The head is to ask for this leg to be dropped, as soon as the others can do without it.
     Retire(NodeId),
+    /// The head is to clear all the marks that it can, now.
+    Tidy,
+    /// The head is to start no copy before the next tick, unless flushes wait for it.
+    Yield,
 }
 
 #[derive(Debug)]
@@ -89,6 +93,15 @@ impl<D: Clone> Node<D> {
         (self.parts.head.as_ref()).is_some_and(|head| head.is_serving(now))
     }
 
+    pub fn head(&self) -> Option<&Head<D>> {
+        self.parts.head.as_ref()
+    }
+
+    /// The one that it has stored.
+    pub fn record(&self) -> &Arc<Record> {
+        &self.parts.custody.stored().record
+    }
+
     /// `now` must have been read after the event came about.
     pub fn handle(&mut self, now: Moment, event: Event<D>, effects: &mut Vec<Effect<D>>) {
         let turn = &mut Turn {
@@ -130,7 +143,9 @@ impl<D: Clone> Parts<D> {
                 turn.effects.push(Effect::Complete { ticket, result });
             }
             (Event::Retire(node), Some(head)) => head.retire(node),
-            (Event::Retire(_), None) => {}
+            (Event::Tidy, Some(head)) => head.tidy(turn),
+            (Event::Yield, Some(head)) => head.give_way(),
+            (Event::Retire(_) | Event::Tidy | Event::Yield, None) => {}
         }
     }
 

@@ -1,5 +1,6 @@
 //! What the controller keeps of a volume, and how that may change.
 
+use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
 use crate::guard::Guard;
@@ -7,34 +8,36 @@ use crate::guard::Guard;
 /// Three copies, and one more while a volume moves.
 pub const MAX_LEGS: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeId(pub u128);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Epoch(pub u64);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SnapshotId {
     /// The one in which it was taken.
     pub epoch: Epoch,
     /// Each attempt to take a snapshot needs its own.
     pub serial: u128,
+    /// That of the volume then.
+    pub size: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LegState {
     InSync,
     Syncing,
     Out,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub node: NodeId,
     pub state: LegState,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Record {
     pub epoch: Epoch,
     pub head: NodeId,
@@ -211,6 +214,7 @@ mod tests {
     #[test]
     fn each_refusal_names_its_cause() {
         let snapshot = SnapshotId {
+size: 0,
             epoch: Epoch(7),
             serial: 1,
         };

@@ -2,9 +2,11 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 pub const REGION_SIZE: u64 = 4 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Region(pub u32);
 
 impl Region {
@@ -18,7 +20,7 @@ impl Region {
     }
 
     /// The last region of a volume may be short.
-    pub(crate) fn within(self, size: u64) -> Extent {
+    pub fn within(self, size: u64) -> Extent {
         let start = u64::from(self.0) * REGION_SIZE;
         Extent {
             start,
@@ -28,10 +30,19 @@ impl Region {
 }
 
 /// Bytes of one region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Range<u64>")]
 pub struct Extent {
     start: u64,
     end: u64,
+}
+
+impl TryFrom<Range<u64>> for Extent {
+    type Error = &'static str;
+
+    fn try_from(bytes: Range<u64>) -> Result<Self, Self::Error> {
+        Self::new(bytes).ok_or("the bytes are not of one region")
+    }
 }
 
 impl Extent {
@@ -56,14 +67,28 @@ impl Extent {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Vec<u64>")]
 pub struct Regions {
     words: Vec<u64>,
     /// Kept, since every flush asks whether a set is empty.
+    #[serde(skip)]
     count: u32,
 }
 
+impl From<Vec<u64>> for Regions {
+    fn from(words: Vec<u64>) -> Self {
+        let count = words.iter().map(|word| word.count_ones()).sum();
+        Self { words, count }
+    }
+}
+
 impl Regions {
+    /// A bit for each region, from the lowest bit of the first word on.
+    pub fn words(&self) -> &[u64] {
+        &self.words
+    }
+
     pub fn len(&self) -> u32 {
         self.count
     }

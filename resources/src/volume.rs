@@ -18,6 +18,10 @@ use crate::{Bytes, Relocation};
 pub const CLAIMED: &str = "davit.internal/claimed";
 /// The annotation that lists the parameters of a volume's class that have no effect.
 pub const IGNORED_PARAMETERS: &str = "davit.internal/ignored-parameters";
+/// The annotation that names the workers or nodes whose legs will never return.
+pub const GIVE_UP_LEG: &str = "davit.internal/give-up-leg";
+/// The condition that holds while as many legs are in sync as the stripe asks for.
+pub const REDUNDANT: &str = "Redundant";
 
 const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
@@ -201,9 +205,10 @@ pub struct Leg {
     /// Its place among the legs, from 0, which gives its range of NVMe controller ids.
     #[schemars(with = "Option<i32>")]
     pub seat: Option<u8>,
-    /// Since when it has not been in sync.
+    pub path: Option<Connection>,
+    /// When it last went out, unless it is in sync again.
     pub since: Option<Time>,
-    /// After a resync has failed, when the next may begin.
+    /// When its next resync may begin.
     pub retry_at: Option<Time>,
     /// The bytes that are yet to be copied to it, at most.
     #[schemars(with = "Option<i64>")]
@@ -217,6 +222,7 @@ impl Leg {
             node,
             state,
             seat: None,
+            path: None,
             since: None,
             retry_at: None,
             remaining: None,

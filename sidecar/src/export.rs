@@ -10,6 +10,11 @@ use davit_spdk::nvmf::{Identity, Secret, Subsystem, Target};
 use davit_spdk::{Errno, Result};
 
 use crate::head::Head;
+use crate::mirror::Ending;
+
+/// The legs of a volume take their controller ids from different ranges, of which there are this many.
+pub const LANES: u8 = 16;
+const IDS_PER_LANE: u16 = 4000;
 
 pub struct Export {
     head: Arc<Head>,
@@ -66,11 +71,13 @@ impl Export {
         let bdev = Bdev::register(record.uuid, &geometry, move || {
             Arc::clone(&for_reactors).handler()
         })?;
+        let lane = u16::from(record.mirror.as_ref().map_or(0, |it| it.lane % LANES));
         let identity = Identity {
             nqn: &record.nqn,
             serial: &record.serial,
             nsid: record.nsid,
             uuid: record.uuid,
+            controller_ids: lane * IDS_PER_LANE + 1..=(lane + 1) * IDS_PER_LANE,
         };
         match Subsystem::new(target, &identity, &bdev).await {
             Ok(subsystem) => Ok(Self {
@@ -85,9 +92,9 @@ impl Export {
         }
     }
 
-    /// Starts it, or tells its clients that it has grown or been unlocked.
+    /// Starts it, or tells its clients that it has grown or changed its state.
     pub async fn serve(&mut self, target: &Target, size: u64) -> Result<()> {
-        let accessible = !self.head.is_locked();
+        let accessible = self.head.is_accessible();
         match self.accessible {
             None => self.subsystem.start(target, accessible).await?,
             Some(told) if told != accessible => {
@@ -99,8 +106,17 @@ impl Export {
         self.subsystem.grow(&self.bdev, size).await
     }
 
-    pub async fn has_clients(&self) -> Result<bool> {
-        self.subsystem.has_clients().await
+    pub async fn clients(&self) -> Result<usize> {
+        self.subsystem.clients().await
+    }
+
+    /// Calls `change` while no request is in flight.
+    pub async fn at_rest(&self, change: impl FnOnce()) -> Result<()> {
+        if self.accessible.is_some() {
+            return self.head.hurrying(self.subsystem.at_rest(change)).await;
+        }
+        change();
+        Ok(())
     }
 
     /// A host that loses its right is disconnected at once. New secrets count from the next
@@ -137,6 +153,9 @@ impl Export {
 
     /// Afterwards no I/O of the volume is in flight.
     pub async fn withdraw(self) -> Result<()> {
+        if let Some(mirror) = self.head.mirror() {
+            mirror.stop(Ending::Gone).await;
+        }
         self.head.hurrying(self.subsystem.destroy()).await?;
         self.bdev.unregister().await
     }

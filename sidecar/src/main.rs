@@ -1,7 +1,8 @@
 //! `davit-sidecar` serves one node's volumes. `davit_api::sidecar` says how it is driven.
 //!
 //! The [`node`] and its [`drive`]s live on the main reactor, where [`orders`] are carried out. A
-//! volume's [`head`] serves clients on every reactor, and asks its drive only for space.
+//! volume's [`head`] serves clients on every reactor, and asks its drive only for space. With
+//! several legs it goes through a [`mirror`].
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +10,7 @@ mod drive;
 mod export;
 mod head;
 mod medium;
+mod mirror;
 mod node;
 mod orders;
 
@@ -76,8 +78,10 @@ fn run() -> Result<Infallible, StartError> {
         volumes: launch.max_volumes,
     };
     let start = async || {
-        let node = Node::new(launch).await?;
-        orders::serve(listener, node).map_err(StartError::Orders)
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = runtime.map_err(StartError::Orders)?;
+        let node = Node::new(launch, runtime.handle().clone()).await?;
+        orders::serve(listener, node, runtime).map_err(StartError::Orders)
     };
     Ok(app::run(&options, async {
         if let Err(error) = start().await {

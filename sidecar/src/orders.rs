@@ -9,6 +9,7 @@ use davit_api::sidecar::{Answer, Hello, ORDER_SOCKET, Order, PROTOCOL_VERSION, R
 use davit_spdk::reactor;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
@@ -37,7 +38,7 @@ pub fn bind() -> io::Result<std::os::unix::net::UnixListener> {
 }
 
 /// Called on the main reactor.
-pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>) -> io::Result<()> {
+pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>, runtime: Runtime) -> io::Result<()> {
     let hello = Hello {
         protocol: PROTOCOL_VERSION,
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -48,9 +49,6 @@ pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>) -> io::
         generation: node.watch(),
     });
     NODE.with(|cell| drop(cell.set(node)));
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_io()
-        .build()?;
     let work = move || {
         reactor::leave_reactor_cpus();
         let Err(error) = runtime.block_on(accept(listener, desk));

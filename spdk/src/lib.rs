@@ -15,10 +15,12 @@ mod callback;
 pub mod disk;
 pub mod nvmf;
 pub mod reactor;
+mod scratch;
 mod xts;
 
 pub use buffer::{Buffer, DmaBuffer, memory_used};
 pub use nix::errno::Errno;
+pub use scratch::Scratch;
 pub use xts::Xts;
 
 use davit_spdk_sys as sys;

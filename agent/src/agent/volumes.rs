@@ -153,7 +153,10 @@ impl Agent {
         new.services.pool = self.admit(&wish.pool, new.size, None)?;
         (new.services.origin, new.services.wrapped_key) = (origin, wrapped_key);
         task.begin()?;
-        let volume = turn.put_volume(new).await?;
+        let volume = match wish.leg.clone() {
+            Some(leg) => turn.put_leg(new, leg).await?,
+            None => turn.put_volume(new).await?,
+        };
         match key {
             Some(key) => turn.unlock(volume.uuid, key).await,
             None => Ok(volume),
@@ -181,7 +184,8 @@ impl Agent {
         let mut key = None;
         if wish.encryption == Some(true) {
             self.check_key_folder()?;
-            let plain = Keys::generate()?;
+            let given = wish.leg.as_ref().and_then(|it| it.introduction.key.clone());
+            let plain = given.map_or_else(Keys::generate, Ok)?;
             let wrapped = self.keys.wrap(&plain).await?;
             key = Some((plain, wrapped));
         }

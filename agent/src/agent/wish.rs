@@ -1,5 +1,6 @@
 //! What may be wished of a volume. Nothing here looks beyond its arguments.
 
+use davit_api::mirror::NewLeg;
 use davit_api::services::{Limits, Secrets};
 use davit_api::sidecar::{
     ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Services, VolumeWish,
@@ -22,6 +23,7 @@ pub struct Wish {
     pub pool: PoolWish,
     pub node: Option<Name>,
     pub uuid: Option<Uuid>,
+    pub leg: Option<Box<NewLeg>>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -52,6 +54,12 @@ impl TryFrom<VolumeSpec> for Wish {
         if spec.uuid.is_some_and(|uuid| uuid.is_nil()) {
             return Err(invalid("`uuid` cannot be all zeros; leave it out"));
         }
+        if let Some(leg) = &spec.leg {
+            leg.mirror.check()?;
+            if spec.uuid.is_none() || spec.encryption != Some(leg.introduction.key.is_some()) {
+                return Err(invalid("a `leg` needs the `uuid` and the `encryption` of its volume"));
+            }
+        }
         let pool = match (spec.pool, spec.emptiest_pool) {
             (None, false) => PoolWish::None,
             (Some(name), false) => PoolWish::Named(name),
@@ -65,6 +73,7 @@ impl TryFrom<VolumeSpec> for Wish {
             pool,
             node: spec.node,
             uuid: spec.uuid,
+            leg: spec.leg,
         })
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use davit_api::client::Method;
+use davit_api::mirror::Scrub;
 use davit_api::services::{AccessMode, Limits, Secrets, Throughput};
 use davit_api::{
     DhchapSecret, HostNqn, Name, Origin, Size, Snapshot, VolumeChange, VolumeSpec, word,
@@ -43,6 +44,8 @@ pub enum VolumeCommand {
     List,
     /// Show a volume and how to connect to it
     Show { name: Name },
+    /// Compare the legs of a mirror whose head is on this host
+    Scrub { name: Name },
     /// Delete a volume and its data; its snapshots stay
     Delete { name: Name },
 }
@@ -197,6 +200,9 @@ impl Session {
             VolumeCommand::Show { name } => {
                 self.show(&format!("/v1/volumes/{name}"), render::volume)
             }
+            VolumeCommand::Scrub { name } => {
+                self.change(Method::POST, &format!("/v1/volumes/{name}/scrub"), None, scrub)
+            }
             VolumeCommand::Delete { name } => {
                 self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
             }
@@ -227,6 +233,7 @@ impl Session {
             emptiest_pool: args.emptiest_pool,
             node: args.node,
             uuid: None,
+            leg: None,
         });
         self.change(
             Method::PUT,
@@ -259,6 +266,12 @@ impl Session {
             ),
         }
     }
+}
+
+fn scrub(Scrub { equal, skipped, differing, offsets }: Scrub) -> String {
+    let [equal, skipped, differing] = [equal, skipped, differing].map(Size);
+    let places = offsets.iter().map(|at| format!("\nThe legs differ in the region at byte {at}."));
+    format!("Equal: {equal}. Being written: {skipped}. Different: {differing}.{}", places.collect::<String>())
 }
 
 fn path(volume: &Name, snapshot: &Name) -> String {

@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use davit_api::mirror::{MirrorSpec, NewLeg};
 use davit_api::services::DataKey;
 use davit_api::sidecar::{self, Answer, Order, Status, VolumeWish};
 use davit_api::{Problem, Snapshot, Volume};
@@ -19,6 +20,15 @@ impl Turn {
     pub async fn put_volume(&self, wish: VolumeWish) -> Result<Volume, Problem> {
         self.ensure_settled().await?;
         self.order_volume(Order::PutVolume(wish)).await
+    }
+
+    pub async fn put_leg(&self, wish: VolumeWish, leg: Box<NewLeg>) -> Result<Volume, Problem> {
+        self.ensure_settled().await?;
+        self.order_volume(Order::PutLeg(wish, leg)).await
+    }
+
+    pub async fn put_mirror(&self, volume: Uuid, spec: MirrorSpec) -> Result<Volume, Problem> {
+        self.order_volume(Order::PutMirror { volume, spec }).await
     }
 
     pub async fn unlock(&self, volume: Uuid, key: DataKey) -> Result<Volume, Problem> {
@@ -138,7 +148,8 @@ impl Turn {
         let before = self.state().catalog.insert(uuid, volume.clone());
         let lasting = |volume: &mut sidecar::Volume| {
             redact(&mut volume.wish.services.wrapped_key);
-            (volume.wish.clone(), volume.authentication)
+            let record = volume.mirror.as_ref().map(|it| it.record.clone());
+            (volume.wish.clone(), volume.authentication, record)
         };
         let now = lasting(&mut volume);
         match before.map(|mut before| lasting(&mut before)) {

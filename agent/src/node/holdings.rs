@@ -65,6 +65,7 @@ impl State {
             node: self.record.name.clone(),
             drive: wish.drive,
             created: volume.created,
+            mirror: volume.mirror.clone(),
         }
     }
 
@@ -82,6 +83,7 @@ impl State {
             node: self.record.name.clone(),
             drive: snapshot.drive,
             created: snapshot.created,
+            epoch: snapshot.epoch,
         }
     }
 }

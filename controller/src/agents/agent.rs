@@ -145,6 +145,7 @@ impl Agent {
                 tracing::warn!(worker = self.worker, "{trouble}");
                 let mut report = self.report();
                 (report.connected, report.trouble) = (false, Some(trouble));
+                report.lost_at = Some(std::time::Instant::now());
                 drop(report);
                 self.announce(Subject::Link);
                 pause = FIRST_RETRY;

@@ -1,6 +1,7 @@
 //! What an agent has said of its host.
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use davit_api::{Event, Name, Node, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume};
 use uuid::Uuid;
@@ -11,6 +12,7 @@ pub struct Report {
     pub connected: bool,
     /// Why it is not connected. Until the first attempt has ended, nothing is known either way.
     pub trouble: Option<String>,
+    pub lost_at: Option<Instant>,
     pub nodes: BTreeMap<Name, Node>,
     pub volumes: BTreeMap<Uuid, Volume>,
     pub snapshots: BTreeMap<Uuid, Snapshot>,

@@ -1,4 +1,7 @@
-//! Placing a new volume and making it, or finding it on the drives.
+//! Placing a new volume and making its legs.
+//!
+//! The head's is made first, as a plain volume that admits no one. The others are made with its
+//! secrets, and then it is told of them. Clients get in only once the status has the UUID.
 
 use std::sync::Arc;
 
@@ -13,9 +16,9 @@ use serde_json::json;
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
-use super::volume::Pass;
-use super::{naming, wish};
-use crate::agents::Agent;
+use super::volume::{Pass, path_of};
+use super::{copying, mirroring, naming, record, recruiting, spread, wish};
+use crate::agents::{Agent, CallError};
 use crate::sync::lock;
 use crate::{cluster, conditions, names};
 
@@ -23,34 +26,31 @@ impl Pass<'_> {
     pub async fn create(&mut self) -> Result<(), Halt> {
         let pool = self.pool()?;
         let cluster = self.cluster(&pool)?;
-        if self
-            .status
-            .legs
-            .iter()
-            .any(|leg| hitch::is_abandoned(self.context, leg))
-        {
+        if record::head(&self.status).is_some_and(|leg| hitch::is_abandoned(self.context, leg)) {
             self.unplace();
         }
         loop {
-            if let Some((leg, found)) = self.namesake(&pool, &cluster)? {
-                let agent = agent_of(self.context, &leg)?;
-                self.settle_on(leg.clone(), found.size);
-                self.finish(&agent, found, &leg, &pool, &cluster).await?;
-                // The next pass brings it to the wish.
-                self.save().await?;
-                return Err(Halt::Unknown);
+            if self.status.legs.is_empty() {
+                if let Some(found) = self.adopt(&pool, &cluster)? {
+                    return self.finish(&found, &cluster).await;
+                }
+                self.place(&pool, &cluster).await?;
             }
-            let leg = match self.status.legs.first() {
-                Some(leg) => leg.clone(),
-                None => self.place(&pool, &cluster).await?,
-            };
+            let leg = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
             let agent = agent_of(self.context, &leg)?;
-            match self.make(&agent, &leg, &pool).await {
-                Ok(made) => return self.finish(&agent, made, &leg, &pool, &cluster).await,
+            let made = match self.namesakes(&pool, std::slice::from_ref(&leg.host))?.pop() {
+                Some((_, found)) => Ok(found),
+                None => self.make(&agent, &leg, &pool).await,
+            };
+            match made {
+                Ok(made) => {
+                    self.pair(&agent, &made).await?;
+                    return self.finish(&made, &cluster).await;
+                }
                 Err(Halt::Hitch(why))
                     if why.0 != Obstacle::AgentFailed && self.is_absent(&agent).await =>
                 {
-                    self.drop_passing_snapshot(&agent).await?;
+                    self.drop_passing_snapshot().await?;
                     lock(&self.shared.ledger).note_refusal(&self.volume, leg.node, why);
                     self.unplace();
                 }
@@ -82,6 +82,7 @@ impl Pass<'_> {
             pool_limit: wish::pool_bound(pool.spec.capacity_limit.as_deref())?,
             pool_taken: ledger.taken_from_pool_of(&self.volume),
             critical_provisioned_percent: critical.provisioned_capacity,
+            parity: wish::legs(&cluster.spec) as u64 - 1,
         };
         let pool_name = names::agent_pool(pool);
         let candidates = self
@@ -98,6 +99,7 @@ impl Pass<'_> {
                 let is_known = object.status.as_ref().is_some_and(|it| it.uuid.is_some());
                 let is_ready = is_known
                     && object.metadata.deletion_timestamp.is_none()
+                    && !self.context.departures.has(node.uuid)
                     && report.pools.contains_key(pool_name.as_ref()?);
                 let unready = (!is_ready).then(|| {
                     hitch(
@@ -114,74 +116,28 @@ impl Pass<'_> {
         Ok((room, candidates.collect()))
     }
 
-    /// The volume that an earlier pass, or an earlier installation, has made for this name.
-    fn namesake(
-        &self,
-        pool: &StoragePool,
-        cluster: &StorageCluster,
-    ) -> Result<Option<(Leg, api::Volume)>, Halt> {
-        let (name, spec) = (naming::on_agent(&self.volume), &self.volume.spec);
-        let hosts: Vec<_> = match self.status.legs.first() {
-            Some(leg) => vec![leg.host.clone()],
-            None => self
-                .context
-                .nodes_of(cluster)
-                .iter()
-                .map(|it| it.spec.worker_node.clone())
-                .collect(),
-        };
-        for agent in hosts
-            .iter()
-            .filter_map(|host| hitch::followed(self.context, host))
-        {
-            let report = agent.report();
-            if report.is_pending() {
-                return Err(Halt::Unknown);
-            }
-            let Some(found) = report.volumes.values().find(|it| it.name == name) else {
-                continue;
-            };
-            let is_ours = found.pool == names::agent_pool(pool).map(|it| it.to_string())
-                && spec.uuid.is_none_or(|it| it == found.uuid)
-                && spec.encryption.is_none_or(|it| it == found.encryption);
-            if !is_ours {
-                let why = format!(
-                    "{} has a volume {name} with another pool, uuid or encryption",
-                    agent.worker
-                );
-                return Err(hitch(Obstacle::InvalidSpec, why).into());
-            }
-            let node = report.nodes.get(&found.node).ok_or(Halt::Unknown)?.uuid;
-            return Ok(Some((
-                Leg::new(agent.worker.clone(), node, LegState::InSync),
-                found.clone(),
-            )));
-        }
-        Ok(None)
-    }
-
-    async fn place(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<Leg, Halt> {
+    async fn place(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<(), Halt> {
         self.check(pool, cluster)?;
         let spec = &self.volume.spec;
         let size = wish::size(spec, &pool.spec, 0)?;
-        let origin = self.node_of_original(size)?;
-        let leg = {
+        let (origin, sites) = (self.nodes_of_original(size)?, spread::sites(self.context, cluster));
+        let legs = {
             let mut ledger = lock(&self.shared.ledger);
             ledger.forget(&self.volume);
             let (room, nodes) = self.survey(&ledger, pool, cluster)?;
             placement::admit(room, &nodes, size)?;
-            let best = placement::choose(
-                &nodes,
-                &spec.placement.clone().unwrap_or_default(),
-                origin,
-                size,
-            )?;
-            ledger.claim(&self.volume, best.node, size);
-            Leg::new(best.host.clone(), best.node, LegState::InSync)
+            let (wish, count) = (spec.placement.clone().unwrap_or_default(), wish::legs(&cluster.spec));
+            let best = placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
+            let leg = |(it, seat): (Candidate, u8)| Leg {
+                seat: (count > 1).then_some(seat),
+                ..Leg::new(it.host, it.node, LegState::InSync)
+            };
+            let legs: Vec<_> = best.into_iter().zip(0..).map(leg).collect();
+            ledger.claim(&self.volume, &legs, size);
+            legs
         };
-        self.settle_on(leg.clone(), size);
-        self.save().await?;
-        Ok(leg)
+        self.settle_on(legs, size);
+        Ok(self.save().await?)
     }
 
     fn check(&self, pool: &StoragePool, cluster: &StorageCluster) -> Result<(), Hitch> {
@@ -236,17 +192,72 @@ impl Pass<'_> {
     ) -> Result<api::Volume, Halt> {
         let size = self.status.size.unwrap_or_default();
         let mut order = self.order(pool, &self.wish(pool), size).await?;
-        let node = agent
-            .report()
-            .nodes
-            .values()
-            .find(|it| it.uuid == leg.node)
-            .map(|it| it.name.clone());
-        order.node = Some(node.ok_or(Halt::Unknown)?);
+        if self.status.legs.len() > 1 {
+            (order.allowed_hosts, order.dhchap) = (Vec::new(), None);
+        }
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
         order.from = self.origin(agent).await?;
+        let made = self.put_new(agent, leg, order)?.await?;
+        agent.until(|report| report.volumes.contains_key(&made.uuid)).await;
+        Ok(made)
+    }
+
+    pub fn put_new<'a>(
+        &self,
+        agent: &'a Agent,
+        leg: &Leg,
+        mut order: api::VolumeSpec,
+    ) -> Result<impl Future<Output = Result<api::Volume, CallError>> + use<'a>, Halt> {
+        let node = agent.report().nodes.values().find(|it| it.uuid == leg.node).map(|it| it.name.clone());
+        order.node = Some(node.ok_or(Halt::Unknown)?);
         let path = format!("/v1/volumes/{}", naming::on_agent(&self.volume));
-        Ok(agent.call(Method::PUT, &path, Some(&json!(order))).await?)
+        Ok(async move { agent.call(Method::PUT, &path, Some(&json!(order))).await })
+    }
+
+    /// Makes the other legs. One that cannot be had is left out, and replaced like any other later.
+    async fn pair(&mut self, agent: &Agent, head: &api::Volume) -> Result<(), Halt> {
+        let is_told = head.mirror.as_ref().is_some_and(|it| it.record.legs.len() > 1);
+        if self.status.legs.len() == 1 || is_told {
+            return Ok(());
+        }
+        let introduction = recruiting::introduction(agent, head.uuid).await?;
+        for leg in self.status.legs.clone().into_iter().skip(1) {
+            match self.make_twin(&leg, head, introduction.clone()).await {
+                Err(Halt::Hitch(why)) => {
+                    lock(&self.shared.ledger).note_refusal(&self.volume, leg.node, why);
+                    self.status.legs.retain(|it| it.node != leg.node);
+                    self.status.leftovers.push(record::leftover(leg));
+                    self.status.epoch = self.status.epoch.map(|it| it + 1);
+                    self.save().await?;
+                }
+                made => made?,
+            }
+        }
+        for leg in &mut self.status.legs {
+            let agent = self.context.agents.get(&leg.host);
+            leg.path = agent.and_then(|it| path_of(it.report().volumes.get(&head.uuid)?));
+        }
+        mirroring::tell(agent, head.uuid, &record::spec(&self.status, None).ok_or(Halt::Unknown)?).await?;
+        let serves = |it: &api::Volume| {
+            (it.mirror.as_ref()).is_some_and(|it| it.record.epoch > 1 && it.activity.serving)
+        };
+        agent.until(|report| report.volumes.get(&head.uuid).is_some_and(serves)).await;
+        Ok(())
+    }
+
+    async fn make_twin(&self, leg: &Leg, head: &api::Volume, introduction: api::mirror::Introduction) -> Result<(), Halt> {
+        let agent = agent_of(self.context, leg)?;
+        if agent.report().volumes.contains_key(&head.uuid) {
+            return Ok(());
+        }
+        let mut order = self.leg_order(leg, head, introduction).await?;
+        if let Some(snapshot) = head.origin {
+            order.from = Some(copying::origin_on(&agent, snapshot).await?);
+        }
+        // No client waits yet, and a leg that is left out has to be copied.
+        let made = self.put_new(&agent, leg, order)?.await?;
+        agent.until(|report| report.volumes.contains_key(&made.uuid)).await;
+        Ok(())
     }
 
     async fn is_absent(&self, agent: &Agent) -> bool {
@@ -255,45 +266,31 @@ impl Pass<'_> {
         answer.is_err_and(|error| error.code() == Some(Code::NotFound))
     }
 
-    async fn finish(
-        &mut self,
-        agent: &Agent,
-        made: api::Volume,
-        leg: &Leg,
-        pool: &StoragePool,
-        cluster: &StorageCluster,
-    ) -> Result<(), Halt> {
-        self.drop_passing_snapshot(agent).await?;
-        let cluster = cluster
-            .status
-            .as_ref()
-            .and_then(|it| it.uuid.as_ref()?.parse().ok());
+    async fn finish(&mut self, made: &api::Volume, cluster: &StorageCluster) -> Result<(), Halt> {
+        self.drop_passing_snapshot().await?;
+        let cluster = cluster.status.as_ref().and_then(|it| it.uuid.as_ref()?.parse().ok());
         let handle = Handle {
             cluster: cluster.ok_or(Halt::Unknown)?,
             pool: made.pool.clone(),
             id: made.uuid,
         };
         self.status.handle = Some(handle.to_string());
-        self.take(agent, made, leg).await?;
-        // It was made as an earlier spec wished, if that has changed since it was placed.
-        let size = wish::size(
-            &self.volume.spec,
-            &pool.spec,
-            self.status.size.unwrap_or_default(),
-        );
-        if size.ok() != self.status.size || self.wish(pool).flaw.is_some() {
+        self.describe(made);
+        // A mirror's legs may count as equal only while no client can have written.
+        if self.status.legs.len() > 1 {
+            self.follow_legs();
             self.save().await?;
-            return Err(Halt::Unknown);
         }
         Ok(())
     }
 
-    fn settle_on(&mut self, leg: Leg, size: u64) {
+    /// The first leg is the head's.
+    pub fn settle_on(&mut self, legs: Vec<Leg>, size: u64) {
         let status = &mut self.status;
-        if status.legs != [leg.clone()] {
-            status.epoch = Some(status.epoch.unwrap_or_default() + 1);
-        }
-        (status.head, status.legs) = (Some(leg.host.clone()), vec![leg]);
+        // A plain volume's own record has epoch 1, which a mirror's must overtake.
+        let least = if legs.len() > 1 { 2 } else { 1 };
+        status.epoch = Some((status.epoch.unwrap_or_default() + 1).max(least));
+        (status.head, status.legs) = (legs.first().map(|it| it.host.clone()), legs);
         (status.state, status.size) = (Some(VolumeState::Pending), Some(size));
     }
 

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use davit_resources::Volume;
+use davit_resources::{Leg, Volume};
 use kube::ResourceExt;
 use uuid::Uuid;
 
@@ -25,9 +25,8 @@ pub struct Ledger {
     refusals: HashMap<(String, Uuid), (Instant, Hitch)>,
 }
 
-#[derive(Clone, Copy)]
 struct Claim {
-    node: Uuid,
+    nodes: Vec<Uuid>,
     size: u64,
 }
 
@@ -41,29 +40,31 @@ impl Ledger {
     /// Takes the volume's claim from its status.
     pub fn note(&mut self, volume: &Volume) {
         let status = volume.status.as_ref();
-        match status.and_then(|it| it.legs.first().zip(it.size)) {
-            Some((leg, size)) => self.claim(volume, leg.node, size),
+        match status.and_then(|it| Some((it, it.size?))) {
+            Some((it, size)) => self.claim(volume, it.legs.iter().chain(&it.arriving), size),
             None => self.forget(volume),
         }
     }
 
-    pub fn claim(&mut self, volume: &Volume, node: Uuid, size: u64) {
+    /// The pool counts it once, however many legs it has.
+    pub fn claim<'a>(&mut self, volume: &Volume, legs: impl IntoIterator<Item = &'a Leg>, size: u64) {
         self.forget(volume);
-        self.claims.insert(uid(volume), Claim { node, size });
-        let (load, pool) = (
-            self.nodes.entry(node).or_default(),
-            self.pools.entry(pool(volume)).or_default(),
-        );
-        (load.volumes, load.bytes, *pool) = (load.volumes + 1, load.bytes + size, *pool + size);
+        let nodes: Vec<_> = legs.into_iter().map(|leg| leg.node).collect();
+        for node in &nodes {
+            let load = self.nodes.entry(*node).or_default();
+            (load.volumes, load.bytes) = (load.volumes + 1, load.bytes + size);
+        }
+        *self.pools.entry(pool(volume)).or_default() += size;
+        self.claims.insert(uid(volume), Claim { nodes, size });
     }
 
     pub fn forget(&mut self, volume: &Volume) {
-        if let Some(Claim { node, size }) = self.claims.remove(&uid(volume)) {
-            let (load, pool) = (
-                self.nodes.entry(node).or_default(),
-                self.pools.entry(pool(volume)).or_default(),
-            );
-            (load.volumes, load.bytes, *pool) = (load.volumes - 1, load.bytes - size, *pool - size);
+        if let Some(Claim { nodes, size }) = self.claims.remove(&uid(volume)) {
+            for node in nodes {
+                let load = self.nodes.entry(node).or_default();
+                (load.volumes, load.bytes) = (load.volumes - 1, load.bytes - size);
+            }
+            *self.pools.entry(pool(volume)).or_default() -= size;
         }
     }
 

@@ -6,6 +6,7 @@ use uuid::Uuid;
 
 use super::hitch::{Hitch, hitch};
 use super::ledger::Load;
+use super::spread::{self, Site};
 
 #[derive(Clone, Debug)]
 pub struct Candidate {
@@ -25,6 +26,8 @@ pub struct Room {
     pub pool_limit: u64,
     pub pool_taken: u64,
     pub critical_provisioned_percent: u32,
+    /// How many legs a volume has beyond its first.
+    pub parity: u64,
 }
 
 impl Candidate {
@@ -78,6 +81,7 @@ pub fn admit(room: Room, nodes: &[Candidate], more: u64) -> Result<(), Hitch> {
         pool_limit,
         pool_taken,
         critical_provisioned_percent: percent,
+        parity,
     } = room;
     if pool_limit > 0 && pool_taken + more > pool_limit {
         let (left, more) = (Size(pool_limit.saturating_sub(pool_taken)), Size(more));
@@ -90,7 +94,7 @@ pub fn admit(room: Room, nodes: &[Candidate], more: u64) -> Result<(), Hitch> {
     let (provisioned, capacity) = serving.fold((0, 0), |sum, it| {
         (sum.0 + it.provisioned, sum.1 + it.capacity)
     });
-    if passes(provisioned + more, capacity, percent) {
+    if passes(provisioned + more * (1 + parity), capacity, percent) {
         return Err(hitch(
             Obstacle::ThresholdReached,
             format!(
@@ -100,6 +104,38 @@ pub fn admit(room: Room, nodes: &[Candidate], more: u64) -> Result<(), Hitch> {
         ));
     }
     Ok(())
+}
+
+/// The head's node first. With too few nodes up there are fewer than `count`, but not with too
+/// little room. A copy lies only on nodes that have its `origin`.
+pub fn choose_legs(
+    (nodes, sites): (&[Candidate], &[Site]),
+    wish: &Placement,
+    origin: Option<&[Uuid]>,
+    (size, count): (u64, usize),
+) -> Result<Vec<Candidate>, Hitch> {
+    let mut nodes = nodes.to_vec();
+    let mut first = None;
+    if let Some(holders) = origin {
+        nodes.retain(|it| holders.contains(&it.node));
+        let is_open = |node: &Uuid| wish.node.map_or(!nodes.is_empty(), |pin| pin == *node);
+        first = holders.first().copied().filter(|_| !holders.iter().any(is_open));
+    }
+    let mut chosen = vec![choose(&nodes, wish, first, size)?.clone()];
+    while chosen.len() < count {
+        let taken: Vec<_> = chosen.iter().map(|it| it.node).collect();
+        nodes.retain(|it| it.capacity > 0 && is_apart(sites, it.node, &taken));
+        if nodes.is_empty() {
+            break;
+        }
+        chosen.push(choose(&nodes, &Placement::default(), None, size)?.clone());
+    }
+    Ok(chosen)
+}
+
+pub fn is_apart(sites: &[Site], node: Uuid, others: &[Uuid]) -> bool {
+    let site = sites.iter().find(|it| it.node == node);
+    site.is_some_and(|site| spread::fits(sites, site, others))
 }
 
 /// A copy must lie with its `origin`.
@@ -179,6 +215,29 @@ mod tests {
             nodes[usize::try_from(index).unwrap()].provisioned += 10;
         }
         assert!(nodes.iter().all(|it| it.provisioned == it.capacity));
+    }
+
+    #[test]
+    fn legs_lie_apart_and_are_fewer_only_while_nodes_are_down() {
+        let site = |it: &Candidate| Site {
+            node: it.node,
+            host: it.host.clone(),
+            domain: Some((it.node.as_u128() / 2).try_into().unwrap()),
+            is_open: true,
+            fullness: 0,
+        };
+        let legs = |nodes: &[Candidate], origin: Option<&[Uuid]>| {
+            let sites: Vec<_> = nodes.iter().map(site).collect();
+            let all = choose_legs((nodes, &sites), &Placement::default(), origin, (10, 2));
+            all.map(|all| all.iter().map(|it| it.node.as_u128()).collect::<Vec<_>>()).map_err(|it| it.0)
+        };
+        let mut nodes = nodes(&[900, 800, 100]);
+        assert_eq!(legs(&nodes, None), Ok(vec![0, 2]));
+        assert_eq!(legs(&nodes, Some(&[2, 1].map(Uuid::from_u128))), Ok(vec![1, 2]));
+        nodes[2].bar = Some(hitch(Obstacle::ThresholdReached, ""));
+        assert_eq!(legs(&nodes, None), Err(Obstacle::ThresholdReached));
+        nodes[2].capacity = 0;
+        assert_eq!(legs(&nodes, None), Ok(vec![0]));
     }
 
     #[test]

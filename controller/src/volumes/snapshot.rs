@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
-use davit_api::{self as api, Code};
-use davit_resources::{CLAIMED, Content, Handle, Obstacle, Snapshot, SnapshotStatus, Volume};
+use davit_resources::{CLAIMED, Content, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotStatus, Volume};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt};
-use serde_json::json;
 use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
+use super::snapshotting::Named;
 use super::{FINALIZER, LOOK_AGAIN, Shared, naming};
-use crate::agents::{Agent, CallError};
 use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
@@ -69,41 +66,6 @@ pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<A
     Ok(hitch.map_or_else(Action::await_change, |_| Action::requeue(LOOK_AGAIN)))
 }
 
-fn path(volume: Uuid, snapshot: &str) -> String {
-    format!("/v1/volumes/{volume}/snapshots/{snapshot}")
-}
-
-/// Gives the one of that name if there is one.
-pub async fn take(agent: &Agent, volume: Uuid, name: &str) -> Result<api::Snapshot, Hitch> {
-    let is_it = |it: &&api::Snapshot| it.volume_uuid == volume && it.name == name;
-    if let Some(found) = agent.report().snapshots.values().find(is_it) {
-        return Ok(found.clone());
-    }
-    let taken = agent
-        .call(Method::PUT, &path(volume, name), Some(&json!({})))
-        .await;
-    taken.map_err(|error| match error.code() {
-        Some(Code::NotFound) => hitch(Obstacle::SourceNotFound, error),
-        _ => (&error).into(),
-    })
-}
-
-/// Waits for the report too, where [`take`] would find it.
-pub async fn delete(agent: &Agent, volume: Uuid, name: &str) -> Result<(), CallError> {
-    match agent
-        .call::<()>(Method::DELETE, &path(volume, name), None)
-        .await
-    {
-        Err(error) if error.code() != Some(Code::NotFound) => return Err(error),
-        _ => {}
-    }
-    let is_other = |it: &api::Snapshot| it.volume_uuid != volume || it.name != name;
-    agent
-        .until(|report| report.snapshots.values().all(is_other))
-        .await;
-    Ok(())
-}
-
 /// Read after a snapshot is taken and past the cache, this is never behind what the snapshot holds.
 pub async fn content(
     context: &Context,
@@ -135,24 +97,47 @@ impl Pass<'_> {
             self.bind_to_volume()?;
             self.save().await?;
         }
-        let site = self
-            .status
-            .legs
-            .first()
-            .cloned()
-            .zip(self.status.volume_uuid);
-        let (leg, volume) = site.ok_or(Halt::Unknown)?;
-        let agent = agent_of(self.context, &leg)?;
-        let found = match self.status.uuid {
-            Some(uuid) => agent.report().snapshots.get(&uuid).cloned(),
-            None => Some(self.take_first(&agent, volume).await?),
+        let volume = self.status.volume_uuid.ok_or(Halt::Unknown)?;
+        let uuid = match self.status.uuid {
+            Some(uuid) => uuid,
+            None => self.take_first(volume).await?,
         };
-        let (state, verdict) = hitch::judge(
-            found.ok_or_else(|| hitch::missing(&agent, &leg))?.status,
-            &leg,
-        );
+        self.follow_copies(uuid);
+        let judge = |leg: &Leg| {
+            let agent = agent_of(self.context, leg)?;
+            let found = agent.report().snapshots.get(&uuid).map(|it| it.status);
+            Ok(hitch::judge(found.ok_or_else(|| hitch::missing(&agent, leg))?, leg))
+        };
+        let verdicts = self.status.legs.iter().map(judge);
+        let best: Option<Result<_, Halt>> = verdicts.min_by_key(|it| !matches!(it, Ok((_, Ok(())))));
+        let (state, verdict) = best.ok_or(Halt::Unknown)??;
         self.status.state = Some(state);
         Ok(verdict?)
+    }
+
+    /// Its copies come and go with its volume's legs. One that cannot be asked stays listed.
+    fn follow_copies(&mut self, uuid: Uuid) {
+        let volume = self.volume().and_then(|it| it.status.clone()).unwrap_or_default();
+        let mut copies: Vec<Leg> = Vec::new();
+        for leg in volume.legs.iter().chain(&self.status.legs) {
+            let was_there = self.status.legs.iter().any(|it| it.node == leg.node);
+            let is_there = match agent_of(self.context, leg) {
+                Ok(agent) => agent.report().snapshots.contains_key(&uuid),
+                Err(_) => was_there && !hitch::is_abandoned(self.context, leg),
+            };
+            if is_there && copies.iter().all(|it| it.node != leg.node) {
+                copies.push(copy_on(leg));
+            }
+        }
+        if !copies.is_empty() {
+            self.status.legs = copies;
+        }
+    }
+
+    /// Unless it is gone, or another of its name.
+    fn volume(&self) -> Option<Arc<Volume>> {
+        let volume = self.context.volumes.beside(&self.snapshot, &self.snapshot.spec.volume);
+        volume.filter(|it| it.status.as_ref().is_some_and(|it| it.uuid == self.status.volume_uuid))
     }
 
     fn bind_to_volume(&mut self) -> Result<(), Hitch> {
@@ -173,15 +158,14 @@ impl Pass<'_> {
         })?;
         let status = &mut self.status;
         (status.volume_uuid, status.volume_handle) = (made.uuid, made.handle);
-        (status.legs, status.pool) = (made.legs, Some(volume.spec.pool.clone()));
+        (status.legs, status.pool) = (made.legs.iter().map(copy_on).collect(), Some(volume.spec.pool.clone()));
         Ok(())
     }
 
-    async fn take_first(&mut self, agent: &Agent, volume: Uuid) -> Result<api::Snapshot, Halt> {
-        let taken = take(agent, volume, &naming::on_agent(&self.snapshot)).await?;
-        agent
-            .until(|report| report.snapshots.contains_key(&taken.uuid))
-            .await;
+    async fn take_first(&mut self, volume: Uuid) -> Result<Uuid, Halt> {
+        let (context, name) = (self.context, &naming::on_agent(&self.snapshot));
+        let named = Named { context, volume, name };
+        let taken = named.take(self.volume().as_deref(), &self.status.legs).await?;
         let status = &mut self.status;
         status.content = Some(
             content(
@@ -204,7 +188,7 @@ impl Pass<'_> {
             .ok()
             .map(Time);
         (status.uuid, status.size) = (Some(taken.uuid), Some(taken.size));
-        Ok(taken)
+        Ok(taken.uuid)
     }
 
     async fn erase(&self) -> Result<(), Halt> {
@@ -214,12 +198,15 @@ impl Pass<'_> {
             );
             return Err(hitch(Obstacle::InUse, why).into());
         }
-        let site = self.status.legs.first().zip(self.status.volume_uuid);
-        let Some((leg, volume)) = site.filter(|(leg, _)| !hitch::is_abandoned(self.context, leg))
-        else {
+        let Some(volume) = self.status.volume_uuid else {
             return Ok(());
         };
-        let agent = agent_of(self.context, leg)?;
-        Ok(delete(&agent, volume, &naming::on_agent(&self.snapshot)).await?)
+        let (context, name) = (self.context, &naming::on_agent(&self.snapshot));
+        let named = Named { context, volume, name };
+        named.delete(self.volume().as_deref(), &self.status.legs, self.status.uuid).await
     }
+}
+
+fn copy_on(leg: &Leg) -> Leg {
+    Leg::new(leg.host.clone(), leg.node, LegState::InSync)
 }

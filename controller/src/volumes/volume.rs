@@ -1,26 +1,27 @@
 //! One pass over a Volume.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::{self as api, Size};
 use davit_resources::{
-    CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, Obstacle, StoragePool, Volume,
+    CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, LegState, Obstacle, StoragePool, Volume,
     VolumeStatus,
 };
 use kube::ResourceExt;
-use serde_json::json;
-use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
-use super::wish::{self, Wish};
-use super::{FINALIZER, LOOK_AGAIN, Shared, naming, placement};
-use crate::agents::Agent;
+use super::wish::Wish;
+use super::{FINALIZER, LOOK_AGAIN, Shared, moving, record};
 use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
 use crate::sync::lock;
 use crate::{conditions, names, pool};
+
+/// How often a volume is looked at while its legs change, and while a failover may be near.
+const WATCH: Duration = Duration::from_secs(1);
+const WATCH_CLOSELY: Duration = Duration::from_millis(200);
 
 pub struct Pass<'a> {
     pub shared: &'a Shared,
@@ -29,6 +30,12 @@ pub struct Pass<'a> {
     pub volume: Volume,
     /// As it will be stored.
     pub status: VolumeStatus,
+    /// Whether a step waits, or a leg has yet to hear of one.
+    pub is_unsettled: bool,
+    /// Whether clients may be waiting for the next pass.
+    pub is_urgent: bool,
+    /// Why it cannot get a further leg.
+    pub vacancy: Option<String>,
 }
 
 pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Action, Error> {
@@ -45,6 +52,9 @@ pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Actio
         context,
         volume,
         status,
+        is_unsettled: false,
+        is_urgent: false,
+        vacancy: None,
     };
     let outcome = match pass.holder() {
         _ if !is_deleted => pass.provide().await,
@@ -58,9 +68,14 @@ pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Actio
     match outcome {
         Ok(()) => pass.conclude(None).await,
         Err(Halt::Hitch(hitch)) => pass.conclude(Some(hitch)).await,
-        Err(Halt::Unknown) => Ok(Action::requeue(LOOK_AGAIN)),
+        Err(Halt::Unknown) => Ok(Action::requeue(pass.next_look().unwrap_or(LOOK_AGAIN))),
         Err(Halt::Error(error)) => Err(error),
     }
+}
+
+pub fn path_of(found: &api::Volume) -> Option<Connection> {
+    let api::Connection { transport, ip, port } = *found.connections.first()?;
+    Some(Connection { transport, ip, port })
 }
 
 impl Pass<'_> {
@@ -120,140 +135,73 @@ impl Pass<'_> {
             emptiest_pool: false,
             node: None,
             uuid: None,
+            leg: None,
         })
     }
 
-    /// Takes what the agent says into the status.
-    pub fn mirror(&mut self, found: &api::Volume, leg: &Leg) -> Result<(), Hitch> {
-        let (status, (state, verdict)) = (&mut self.status, hitch::judge(found.status, leg));
-        let paths = found.connections.iter().map(|it| Connection {
-            transport: it.transport,
-            ip: it.ip,
-            port: it.port,
-        });
-        status.connections = paths.collect();
-        (status.state, status.uuid, status.size) =
-            (Some(state), Some(found.uuid), Some(found.size));
-        (status.nqn, status.allowed_hosts) = (Some(found.nqn.clone()), found.allowed_hosts.clone());
+    /// Takes what a leg's agent says of the whole volume into the status.
+    pub fn describe(&mut self, found: &api::Volume) {
+        let status = &mut self.status;
+        if status.legs.len() == 1 {
+            status.size = status.size.max(Some(found.size));
+        }
+        (status.uuid, status.nqn) = (Some(found.uuid), Some(found.nqn.clone()));
+        status.allowed_hosts.clone_from(&found.allowed_hosts);
         (status.authentication, status.encryption) =
             (Some(found.authentication), Some(found.encryption));
         // To an agent every clone is formatted, even that of a blank volume.
         if found.formatted && (found.origin.is_none() || status.content.is_none()) {
             status.content = Some(Content::Used);
         }
-        verdict
     }
 
     async fn provide(&mut self) -> Result<(), Halt> {
-        let Some((uuid, leg)) = self.status.uuid.zip(self.status.legs.first().cloned()) else {
-            return self.create().await;
-        };
-        let agent = agent_of(self.context, &leg)?;
-        let found = agent.report().volumes.get(&uuid).cloned();
-        let found = found.ok_or_else(|| hitch::missing(&agent, &leg))?;
-        let verdict = self.mirror(&found, &leg);
-        if matches!(
-            found.status,
-            api::VolumeStatus::Online | api::VolumeStatus::Locked
-        ) {
-            self.adjust(&agent, &found, &leg).await?;
+        if self.status.uuid.is_none() {
+            self.create().await?;
         }
-        Ok(verdict?)
+        self.steer().await?;
+        let adjusted = self.adjust().await;
+        self.clear_leftovers().await;
+        let head = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
+        match self.judge_head(&head) {
+            Err(Halt::Hitch(why)) if why.0 == Obstacle::Locked => adjusted.and(Err(why.into())),
+            verdict => verdict.and(adjusted),
+        }
     }
 
-    /// A size that cannot be had does not hold the other changes up.
-    async fn adjust(&mut self, agent: &Agent, found: &api::Volume, leg: &Leg) -> Result<(), Halt> {
-        let pool = self.pool()?;
-        let wish = self.wish(&pool);
-        // Secrets cannot be read back, so they are sent anew with every change.
-        let is_news = self.status.observed_generation != self.volume.metadata.generation;
-        if !wish.is_met_by(found) || wish.authenticated && is_news {
-            self.put(
-                agent,
-                found.uuid,
-                leg,
-                self.order(&pool, &wish, found.size).await?,
-            )
-            .await?;
+    fn judge_head(&mut self, head: &Leg) -> Result<(), Halt> {
+        let agent = agent_of(self.context, head)?;
+        let found = self.sight(head).found.ok_or_else(|| hitch::missing(&agent, head))?;
+        let (state, verdict) = hitch::judge(found.status, head);
+        self.status.state = Some(state);
+        self.describe(&found);
+        verdict?;
+        if found.mirror.is_none_or(|it| it.activity.serving) {
+            return Ok(());
         }
-        if self.volume.spec.content == Some(Content::Used) && !found.formatted {
-            let (path, change) = (
-                format!("/v1/volumes/{}", found.uuid),
-                json!({"formatted": true}),
-            );
-            self.take(
-                agent,
-                agent.call(Method::PATCH, &path, Some(&change)).await?,
-                leg,
-            )
-            .await?;
+        let is_away = |leg: &&Leg| !self.sight(leg).presence.runs();
+        match record::in_sync(&self.status).find(is_away) {
+            Some(leg) => Err(hitch(Obstacle::Offline, format!("its head waits for the leg on {}", leg.host)).into()),
+            // It is taking over, unless it cannot reach a leg that we can.
+            None if !self.has_lost_its_head() => Err(Halt::Unknown),
+            None => Err(hitch(Obstacle::Offline, format!("its head on {} cannot reach its legs", head.host)).into()),
         }
-        let size = wish::size(&self.volume.spec, &pool.spec, found.size)?;
-        if size > found.size {
-            let cluster = self.cluster(&pool)?;
-            {
-                let mut ledger = lock(&self.shared.ledger);
-                let (room, nodes) = self.survey(&ledger, &pool, &cluster)?;
-                placement::admit(room, &nodes, size - found.size)?;
-                ledger.claim(&self.volume, leg.node, size);
-            }
-            self.put(
-                agent,
-                found.uuid,
-                leg,
-                self.order(&pool, &wish, size).await?,
-            )
-            .await?;
-        }
-        Ok(wish.flaw.map_or(Ok(()), Err)?)
     }
 
-    async fn put(
-        &mut self,
-        agent: &Agent,
-        uuid: Uuid,
-        leg: &Leg,
-        order: api::VolumeSpec,
-    ) -> Result<(), Halt> {
-        let path = format!("/v1/volumes/{uuid}");
-        let answer: api::Volume = agent.call(Method::PUT, &path, Some(&json!(order))).await?;
-        if answer.uuid != uuid {
-            // It went just now, and the call has made an empty one with its UUID for a name.
-            agent
-                .call::<()>(
-                    Method::DELETE,
-                    &format!("/v1/volumes/{}", answer.uuid),
-                    None,
-                )
-                .await?;
-            return Err(hitch::missing(agent, leg).into());
-        }
-        self.take(agent, answer, leg).await
+    fn has_lost_its_head(&self) -> bool {
+        let epoch = record::epoch(&self.status);
+        record::in_sync(&self.status).any(|leg| self.sight(leg).activity(epoch).is_some_and(|it| it.headless))
     }
 
-    /// Waits for the report too, or the next pass would bring the old state back.
-    pub async fn take(
-        &mut self,
-        agent: &Agent,
-        answer: api::Volume,
-        leg: &Leg,
-    ) -> Result<(), Halt> {
-        let gist = |it: &api::Volume| {
-            (
-                it.size,
-                it.allowed_hosts.clone(),
-                it.authentication,
-                it.qos,
-                it.formatted,
-                it.status,
-            )
-        };
-        agent
-            .until(|report| report.volumes.get(&answer.uuid).map(gist) == Some(gist(&answer)))
-            .await;
-        match self.mirror(&answer, leg) {
-            Err(Hitch(Obstacle::Locked, _)) => Ok(()),
-            verdict => Ok(verdict?),
+    fn next_look(&self) -> Option<Duration> {
+        let status = &self.status;
+        let is_changing = moving::underway(status).is_some()
+            || status.arriving.is_some()
+            || status.legs.iter().any(|leg| leg.state != LegState::InSync);
+        match () {
+            () if self.is_urgent => Some(WATCH_CLOSELY),
+            () if self.is_unsettled || is_changing => Some(WATCH),
+            () => (!status.leftovers.is_empty()).then_some(LOOK_AGAIN),
         }
     }
 
@@ -266,39 +214,6 @@ impl Pass<'_> {
             None => return None,
         };
         Some(hitch(Obstacle::InUse, why))
-    }
-
-    async fn erase(&mut self) -> Result<(), Halt> {
-        let Some(leg) = self.status.legs.first() else {
-            return Ok(());
-        };
-        if hitch::is_abandoned(self.context, leg) {
-            let note = format!(
-                "its storage node has been removed, so any data stays on the drives of {}",
-                leg.host
-            );
-            self.context.warn(&self.volume, "DataKept", note).await;
-            return Ok(());
-        }
-        let agent = agent_of(self.context, leg)?;
-        self.drop_passing_snapshot(&agent).await?;
-        let name = self
-            .status
-            .uuid
-            .map_or_else(|| naming::on_agent(&self.volume), |it| it.to_string());
-        match agent
-            .call::<()>(Method::DELETE, &format!("/v1/volumes/{name}"), None)
-            .await
-        {
-            Err(error) if error.code() != Some(api::Code::NotFound) => return Err(error.into()),
-            _ => {}
-        }
-        // Else a new Volume of this name would take the report's old entry for its data.
-        let name = naming::on_agent(&self.volume);
-        agent
-            .until(|report| report.volumes.values().all(|it| it.name != name))
-            .await;
-        Ok(())
     }
 
     async fn release(self) -> Result<Action, Error> {
@@ -334,15 +249,16 @@ impl Pass<'_> {
             );
         }
         status.observed_generation = generation;
+        self.judge_redundancy();
         self.save().await?;
         if hitch.is_none() {
-            return Ok(Action::await_change());
+            return Ok(self.next_look().map_or_else(Action::await_change, Action::requeue));
         }
         if let Some(news) = conditions::news(&before, &self.status.conditions, conditions::READY) {
             self.context
                 .warn(&self.volume, &news.reason, &news.message)
                 .await;
         }
-        Ok(Action::requeue(LOOK_AGAIN))
+        Ok(Action::requeue(self.next_look().unwrap_or(LOOK_AGAIN)))
     }
 }

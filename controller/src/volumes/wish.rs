@@ -3,9 +3,11 @@
 use davit_api::services::{Authentication, Limits, Throughput};
 use davit_api::sidecar::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE};
 use davit_api::{HostNqn, Size};
-use davit_resources::{Bytes, Obstacle, StoragePoolSpec, VolumeSpec};
+use davit_resources::{Bytes, Obstacle, StorageClusterSpec, StoragePoolSpec, VolumeSpec};
+use k8s_openapi::jiff::SignedDuration;
 
 use super::hitch::{Hitch, hitch};
+use crate::cluster;
 
 /// All that can be changed in a volume, but its size.
 #[derive(Debug)]
@@ -105,6 +107,16 @@ pub fn size(spec: &VolumeSpec, pool: &StoragePoolSpec, present: u64) -> Result<u
         }
     }
     Ok(size)
+}
+
+/// How many each of the cluster's volumes is to have.
+pub fn legs(cluster: &StorageClusterSpec) -> usize {
+    1 + cluster::stripe(cluster).1.clamp(0, 2).unsigned_abs() as usize
+}
+
+pub fn rebuild_after(cluster: Option<&StorageClusterSpec>) -> SignedDuration {
+    let given = cluster.and_then(|it| it.rebuild_after.as_ref()?.trim().parse().ok());
+    given.unwrap_or(SignedDuration::from_mins(10))
 }
 
 /// 0 is none.

@@ -31,7 +31,7 @@ pub struct Session {
     pub missed: Vec<SnapshotId>,
     pub snapshots: Vec<SnapshotId>,
     pub size: u64,
-    leased_until: Moment,
+    pub leased_until: Moment,
     renewal: Renewal,
     /// Since when it has been smaller than the volume.
     small_since: Option<Moment>,

@@ -5,6 +5,7 @@ mod copy;
 mod job;
 mod link;
 mod membership;
+mod outlook;
 mod queue;
 mod roster;
 mod serve;
@@ -70,16 +71,19 @@ pub struct Head<D> {
     membership: Membership,
     next_repair: Moment,
     next_sweep: Moment,
+    /// Until the next tick, no repair starts that clients do not wait for.
+    yielding: bool,
 }
 
 impl<D: Clone> Head<D> {
-    pub fn new(own: NodeId, standing: &Standing, turn: &mut Turn<D>) -> Self {
+    pub(crate) fn new(own: NodeId, standing: &Standing, turn: &mut Turn<D>) -> Self {
         let mut head = Self {
             roster: Roster::new(own, standing, turn),
             queue: Queue::new(),
             membership: Membership::default(),
             next_repair: turn.now,
             next_sweep: turn.now,
+            yielding: false,
         };
         head.review(turn);
         head
@@ -90,15 +94,19 @@ impl<D: Clone> Head<D> {
     }
 
     /// What must be stored before it may ask for a leg to join.
-    pub fn binding(&self) -> Option<(Epoch, NodeId)> {
+    pub(crate) fn binding(&self) -> Option<(Epoch, NodeId)> {
         Some((self.roster.record.epoch, self.roster.joining?))
     }
 
-    pub fn retire(&mut self, node: NodeId) {
+    pub(crate) fn retire(&mut self, node: NodeId) {
         self.membership.retiring = Some(node);
     }
 
-    pub fn follow(&mut self, standing: &Standing, turn: &mut Turn<D>) {
+    pub(crate) fn give_way(&mut self) {
+        self.yielding = true;
+    }
+
+    pub(crate) fn follow(&mut self, standing: &Standing, turn: &mut Turn<D>) {
         let is_new = standing.record.epoch != self.roster.record.epoch;
         if is_new {
             self.roster.follow(standing, turn);
@@ -109,7 +117,7 @@ impl<D: Clone> Head<D> {
         }
     }
 
-    pub fn resign(self, turn: &mut Turn<D>) {
+    pub(crate) fn resign(self, turn: &mut Turn<D>) {
         let after = turn.token();
         for member in self.roster.record.members() {
             turn.tell_leg(member.node, ToLeg::Release { after });
@@ -120,7 +128,7 @@ impl<D: Clone> Head<D> {
         }
     }
 
-    pub fn submit(&mut self, ticket: Ticket, request: Request<D>, turn: &mut Turn<D>) {
+    pub(crate) fn submit(&mut self, ticket: Ticket, request: Request<D>, turn: &mut Turn<D>) {
         let work = match request {
             Request::Read(extent) | Request::Write { extent, .. }
                 if extent.bytes().end > self.roster.record.size =>
@@ -144,19 +152,20 @@ impl<D: Clone> Head<D> {
             Request::Flush => Work::Flush,
             Request::Snapshot { serial } => Work::Snapshot(Snapshot {
                 serial,
-                epoch: None,
+                id: None,
             }),
         };
         self.queue.push(work, Some(ticket), &mut self.roster, turn);
     }
 
-    pub fn tick(&mut self, turn: &mut Turn<D>) {
+    pub(crate) fn tick(&mut self, turn: &mut Turn<D>) {
+        self.yielding = false;
         self.queue.time_out(&mut self.roster, turn);
         self.review(turn);
         self.plan_sweep(turn);
     }
 
-    pub fn receive(&mut self, from: NodeId, message: ToHead<D>, turn: &mut Turn<D>) {
+    pub(crate) fn receive(&mut self, from: NodeId, message: ToHead<D>, turn: &mut Turn<D>) {
         let roster = &mut self.roster;
         let Some(seat) = roster.seat(from) else {
             return;
@@ -224,10 +233,8 @@ impl<D: Clone> Head<D> {
         if now < self.next_repair || !self.is_serving(now) {
             return None;
         }
-        let mut sessions = self
-            .roster
-            .required_sessions()
-            .chain(self.roster.sessions());
+        let others = self.roster.sessions().filter(|_| !self.yielding);
+        let mut sessions = self.roster.required_sessions().chain(others);
         sessions.find_map(|(seat, it)| self.next_seal(seat, it).or_else(|| self.next_copy(it)))
     }
 
@@ -259,25 +266,41 @@ impl<D: Clone> Head<D> {
 
     /// Regions are picked in one round and unmarked in the next, so that busy ones keep their marks.
     fn plan_sweep(&mut self, turn: &mut Turn<D>) {
-        let is_sweeping = || {
-            self.queue
-                .works()
-                .any(|work| matches!(work, Work::Sweep(_)))
-        };
-        if turn.now < self.next_sweep || !self.roster.is_complete() || is_sweeping() {
+        if turn.now < self.next_sweep || !self.may_sweep() {
             return;
         }
         self.next_sweep = turn.now + turn.timing.sweep;
         if self.roster.idle.is_empty() {
-            let idle = &mut self.roster.idle;
-            idle.add(&self.roster.marked);
-            self.queue
-                .works()
-                .filter_map(Work::region)
-                .for_each(|busy| idle.remove(busy));
+            self.pick_idle();
         } else {
-            self.queue
-                .push(Work::Sweep(Sweep::Flushing), None, &mut self.roster, turn);
+            self.sweep(turn);
         }
+    }
+
+    /// Both rounds at once.
+    pub(crate) fn tidy(&mut self, turn: &mut Turn<D>) {
+        if self.may_sweep() {
+            self.pick_idle();
+            if !self.roster.idle.is_empty() {
+                self.sweep(turn);
+            }
+        }
+    }
+
+    fn may_sweep(&self) -> bool {
+        let is_sweep = |work: &Work<D>| matches!(work, Work::Sweep(_));
+        self.roster.is_complete() && !self.queue.works().any(is_sweep)
+    }
+
+    fn pick_idle(&mut self) {
+        let idle = &mut self.roster.idle;
+        idle.add(&self.roster.marked);
+        let busy = self.queue.works().filter_map(Work::region);
+        busy.for_each(|region| idle.remove(region));
+    }
+
+    fn sweep(&mut self, turn: &mut Turn<D>) {
+        let work = Work::Sweep(Sweep::Flushing);
+        self.queue.push(work, None, &mut self.roster, turn);
     }
 }

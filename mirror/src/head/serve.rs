@@ -7,7 +7,7 @@ use super::roster::{Roster, Seat};
 use super::{Failure, Outcome};
 use crate::guard::Guard;
 use crate::turn::Turn;
-use crate::{Command, Epoch, Extent, Fault, Regions, SnapshotId, View};
+use crate::{Command, Extent, Fault, Regions, SnapshotId, View};
 
 pub struct Read {
     pub extent: Extent,
@@ -94,8 +94,8 @@ pub fn flush<D: Clone>(calls: &mut Calls, roster: &mut Roster, turn: &mut Turn<D
 
 pub struct Snapshot {
     pub serial: u128,
-    /// The one in which the legs were told.
-    pub epoch: Option<Epoch>,
+    /// Once the legs have been told.
+    pub id: Option<SnapshotId>,
 }
 
 impl Snapshot {
@@ -106,11 +106,12 @@ impl Snapshot {
         roster: &mut Roster,
         turn: &mut Turn<D>,
     ) -> Ending<D> {
-        let id = SnapshotId {
-            epoch: self.epoch.unwrap_or(roster.record.epoch),
+        let id = self.id.unwrap_or(SnapshotId {
+            epoch: roster.record.epoch,
             serial: self.serial,
-        };
-        if self.epoch.replace(id.epoch).is_none() {
+            size: roster.record.size,
+        });
+        if self.id.replace(id).is_none() {
             if Guard::CopyBeforeSnapshot.objects(!roster.required_legs_are_equal()) {
                 return Some(Err(Failure::Unsettled));
             }

@@ -7,7 +7,7 @@ use super::drive::{BLOCK, BLOCKS, Data, Value, blocks};
 use super::host::HostId;
 use super::oracle::Stamp;
 use super::world::{CONTROLLER, Happening, World};
-use crate::{Change, Event, Extent, Failure, Outcome, Request, SnapshotId, Ticket};
+use crate::{Change, Event, Extent, Failure, Node, Outcome, Request, SnapshotId, Ticket};
 
 const DEPTH: usize = 6;
 
@@ -55,6 +55,29 @@ impl World {
                 }
             };
             self.submit(request);
+        }
+    }
+
+    /// What a sidecar may do around the rules, at any request.
+    pub fn meddle(&mut self, id: HostId, event: &Event<Data>) -> Result<(), Violation> {
+        let (true, Event::Submitted { ticket, request }) = (self.profile.meddling, event) else {
+            return Ok(());
+        };
+        let run = self.hosts[id].run;
+        match self.random.u8(..8) {
+            0 => self.after(Duration::ZERO, Happening::Local(id, run, Event::Tidy)),
+            1 => self.after(Duration::ZERO, Happening::Local(id, run, Event::Yield)),
+            _ => {}
+        }
+        let host = &self.hosts[id];
+        let head = host.node.as_ref().and_then(Node::head);
+        let permit = head.and_then(|it| it.reads_locally_until(host.clock(self.now)));
+        match (request, host.drive.content) {
+            (Request::Read(extent), content) if permit.is_some() => {
+                let values = blocks(*extent).map(|block| (block, content[block]));
+                self.check_values(values, ticket.0)
+            }
+            _ => Ok(()),
         }
     }
 

@@ -30,6 +30,8 @@ pub struct Profile {
     pub troubles: Vec<Trouble>,
     pub blocks: usize,
     pub flushes: f64,
+    /// Whether heads are told to tidy and to yield, and reads pass them by where they may.
+    pub meddling: bool,
 }
 
 impl Profile {
@@ -66,6 +68,7 @@ impl Profile {
                 .filter(|_| random.u8(..5) < 2)
                 .collect(),
             blocks: random.usize(1..=super::drive::BLOCKS),
+            meddling: seed % 7 == 2,
         }
     }
 
@@ -88,6 +91,7 @@ impl Profile {
             troubles: Vec::new(),
             blocks: 2,
             flushes: 0.0,
+            meddling: false,
         }
     }
 }

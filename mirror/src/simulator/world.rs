@@ -290,6 +290,7 @@ impl World {
             let sender = &mut self.hosts[host_id(from)];
             sender.loss_is_unknown &= session.run / PLACES as u64 != sender.run;
         }
+        self.meddle(id, &event)?;
         let host = &mut self.hosts[id];
         let (clock, mut effects) = (host.clock(self.now), std::mem::take(&mut self.effects));
         if let Some(node) = &mut host.node {

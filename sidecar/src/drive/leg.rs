@@ -89,6 +89,28 @@ impl Leg {
         self.own_clusters.load(SeqCst) * CLUSTER_SIZE
     }
 
+    pub fn is_deleted(&self) -> bool {
+        self.deleted.load(SeqCst)
+    }
+
+    /// Whether the clusters of these bytes take no space.
+    pub async fn is_empty(&self, bytes: Range<u64>) -> bool {
+        let clusters = bytes.start / CLUSTER_SIZE..bytes.end.div_ceil(CLUSTER_SIZE);
+        let has_data = self.has_data(clusters).await;
+        match self.successor() {
+            Some(heir) => Box::pin(heir.is_empty(bytes)).await,
+            None => !has_data,
+        }
+    }
+
+    /// Whether the cluster at this offset is a snapshot's.
+    pub fn inherits(&self, offset: u64) -> bool {
+        match self.successor() {
+            Some(heir) => heir.inherits(offset),
+            None => matches!(self.map.get(offset / CLUSTER_SIZE), Cluster::Inherited(_)),
+        }
+    }
+
     /// The buffer must not reach into the next cluster.
     pub async fn read<B: Buffer>(&self, mut buffer: B, offset: u64) -> (Result<()>, B) {
         let pass = self.enter().await;

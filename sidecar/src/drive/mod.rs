@@ -19,7 +19,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use davit_api::sidecar::{DriveSource, DriveState};
-use davit_format::{CLUSTER_SIZE, FormatError, Record, SnapshotRecord, VolumeRecord};
+use davit_format::{CLUSTER_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area};
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;
@@ -28,6 +28,7 @@ pub use chores::limit_fill;
 use contents::Contents;
 use leg::Errand;
 pub use leg::Leg;
+pub use span::cut;
 pub use transfer::{Member, Progress, Transfer};
 
 use crate::medium::Medium;
@@ -55,6 +56,8 @@ pub enum OpenError {
 pub struct Drive {
     pub id: Uuid,
     pub medium: Arc<Medium>,
+    /// Where marks may lie.
+    pub journal: Option<Extent>,
     store_start: u64,
     /// `None` on a drive with only a journal, and once closed. The lock keeps changes apart.
     contents: Mutex<Option<Contents>>,
@@ -78,11 +81,12 @@ impl Drive {
                 .map_err(OpenError::Unavailable)?,
         );
         let load = async {
-            let Some(area) = label::claim(&medium, source.id, node).await?.data else {
-                return Ok((0, None, Vec::new()));
+            let layout = label::claim(&medium, source.id, node).await?;
+            let Some(area) = layout.data else {
+                return Ok((layout, None, Vec::new()));
             };
             let (contents, records) = recovery::load(&medium, &area, discard).await?;
-            Ok((area.blobstore.start, Some(contents), records))
+            Ok((layout, Some(contents), records))
         };
         // Only closing ends the I/O of a drive that hangs.
         let watch = async {
@@ -94,7 +98,7 @@ impl Drive {
             loaded = load => loaded,
             never = watch => never,
         };
-        let (store_start, contents, records) = match loaded {
+        let (layout, contents, records) = match loaded {
             Ok(loaded) => loaded,
             Err(error) => {
                 medium.close().await;
@@ -106,7 +110,8 @@ impl Drive {
         let drive = Rc::new(Self {
             id: source.id,
             medium,
-            store_start,
+            journal: layout.journal.map(journal_area),
+            store_start: layout.data.map_or(0, |area| area.blobstore.start),
             capacity: store.map_or(0, |store| store.data_clusters() * CLUSTER_SIZE),
             free: Cell::new(store.map_or(0, |store| store.free_clusters() * CLUSTER_SIZE)),
             snapshot_sizes: RefCell::new(contents.as_ref().map(snapshot_sizes).unwrap_or_default()),

@@ -13,6 +13,13 @@ pub enum Span {
     Whole(Range<u64>),
 }
 
+/// The pieces between multiples of `step`.
+pub fn cut(bytes: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let steps = bytes.start / step..bytes.end.div_ceil(step);
+    let pieces = steps.map(move |it| bytes.start.max(it * step)..bytes.end.min((it + 1) * step));
+    pieces.filter(|piece| !piece.is_empty())
+}
+
 pub fn split(mut bytes: Range<u64>) -> impl Iterator<Item = Span> {
     std::iter::from_fn(move || {
         let Range { start, end } = Some(bytes.clone()).filter(|rest| !rest.is_empty())?;

@@ -1,6 +1,7 @@
 //! The head: what clients see of a volume. It applies limits and encryption in front of the leg,
 //! on whichever reactor a request arrives.
 
+mod backing;
 mod limiter;
 mod meter;
 
@@ -17,18 +18,19 @@ use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Buffer, Errno, Result, Xts};
 use tokio::sync::watch;
 
+use backing::Backing;
 pub use limiter::Limiter;
 use meter::Meter;
 
 use crate::drive::Leg;
+use crate::mirror::Mirror;
 
 const BLOCK: usize = BLOCK_SIZE as usize;
 static ZERO_BLOCK: [u8; BLOCK] = [0; BLOCK];
 
 pub struct Head {
     pub meter: Meter,
-    /// The first one. After a move it passes I/O on to its successor.
-    leg: Arc<Leg>,
+    backing: Backing,
     /// Empty while an encrypted volume is locked.
     cipher: Option<OnceLock<Xts>>,
     read_only: AtomicBool,
@@ -50,7 +52,7 @@ impl Head {
     pub fn new(leg: Arc<Leg>, record: &VolumeRecord) -> Self {
         Self {
             meter: Meter::new(reactor::all().len()),
-            leg,
+            backing: Backing::new(leg),
             cipher: record.encryption.as_ref().map(|_| OnceLock::new()),
             read_only: AtomicBool::new(true),
             limiter: Limiter::default(),
@@ -87,6 +89,19 @@ impl Head {
         result
     }
 
+    pub fn mirror(&self) -> Option<Arc<Mirror>> {
+        self.backing.mirror()
+    }
+
+    pub fn set_mirror(&self, mirror: Option<Arc<Mirror>>) {
+        self.backing.set_mirror(mirror);
+    }
+
+    /// Whether clients are to use this path.
+    pub fn is_accessible(&self) -> bool {
+        !self.is_locked() && self.mirror().is_none_or(|it| it.report().activity.serving)
+    }
+
     pub fn is_locked(&self) -> bool {
         self.cipher
             .as_ref()
@@ -102,27 +117,26 @@ impl Head {
     async fn serve(&self, request: Request) {
         let operation = request.operation();
         let bytes = request.offset()..request.offset() + request.length();
-        let (mut result, request) = match operation {
+        let backing = &self.backing;
+        let (result, request) = match operation {
             _ if self.is_locked() => (Err(Errno::ENOKEY), request),
             Operation::Read => self.read(request).await,
-            Operation::Flush => (Ok(()), request),
+            Operation::Flush => (backing.flush().await, request),
             _ if self.read_only.load(Relaxed) => (Err(Errno::EROFS), request),
-            Operation::Write { .. } => self.write(request).await,
-            Operation::Trim | Operation::WriteZeroes => {
-                (Box::pin(self.leg.zero(bytes)).await, request)
-            }
+            Operation::Write { durable } => self.write(request, durable).await,
+            Operation::Trim => (Box::pin(backing.zero(bytes)).await, request),
+            // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
+            Operation::WriteZeroes => match Box::pin(backing.zero(bytes)).await {
+                Ok(()) => (backing.flush().await, request),
+                failure => (failure, request),
+            },
         };
-        // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
-        let durable = matches!(
-            operation,
-            Operation::Write { durable: true } | Operation::WriteZeroes | Operation::Flush
-        );
-        if durable && result.is_ok() {
-            result = self.leg.flush().await;
+        // One that is sent to another path counts there.
+        if result != Err(Errno::ENOLINK) {
+            let (reactor, took) = (reactor::current_index(), request.age());
+            self.meter
+                .count(reactor, operation, request.length(), took, result.is_ok());
         }
-        let (reactor, took) = (reactor::current_index(), request.age());
-        self.meter
-            .count(reactor, operation, request.length(), took, result.is_ok());
         request.complete(result);
     }
 
@@ -131,7 +145,7 @@ impl Head {
         if self.paced.load(Relaxed) {
             self.pace(Direction::Read, request.length()).await;
         }
-        let (result, mut request) = self.leg.read(request, offset).await;
+        let (result, mut request) = self.backing.read(request, offset).await;
         // What was never written, or was trimmed, is stored as plain zeros.
         let decrypt = |cipher: &Xts, number, block: &mut [u8]| {
             if *block == ZERO_BLOCK {
@@ -146,13 +160,13 @@ impl Head {
         )
     }
 
-    async fn write(&self, mut request: Request) -> (Result<()>, Request) {
+    async fn write(&self, mut request: Request, durable: bool) -> (Result<()>, Request) {
         let offset = request.offset();
         if self.paced.load(Relaxed) {
             self.pace(Direction::Write, request.length()).await;
         }
         match self.each_block(&mut request, Xts::encrypt) {
-            Ok(()) => self.leg.write(request, offset).await,
+            Ok(()) => self.backing.write(request, offset, durable).await,
             Err(errno) => (Err(errno), request),
         }
     }

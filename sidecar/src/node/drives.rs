@@ -11,6 +11,7 @@ use uuid::Uuid;
 use super::{Exports, Node, Snapshot, failed};
 use crate::drive::Drive;
 use crate::medium::Failure;
+use crate::mirror::Past;
 
 impl Node {
     pub(super) fn drive(&self, id: Uuid) -> Result<Rc<Drive>, Refusal> {
@@ -43,7 +44,7 @@ impl Node {
             )
         };
         for (id, opened) in join_all(closed.map(open)).await {
-            let (drive, records) = match opened {
+            let (drive, mut records) = match opened {
                 Ok(opened) => opened,
                 Err(error) => {
                     self.note_failure(id, error.to_string());
@@ -54,8 +55,13 @@ impl Node {
                 "drive {id} is online with {} volumes and snapshots",
                 records.len()
             );
+            let past = match self.drives.borrow().contains_key(&id) {
+                true => Past::Interrupted,
+                false => Past::Journalled,
+            };
+            records.sort_by_key(|record| matches!(record, Record::Volume(_)));
             for record in records {
-                self.take_in(&mut exports, &drive, record).await;
+                self.take_in(&mut exports, &drive, record, past).await;
             }
             self.drives.borrow_mut().insert(id, Ok(Rc::clone(&drive)));
             reactor::spawn(Rc::clone(self).retire_on_failure(drive));
@@ -65,12 +71,12 @@ impl Node {
     }
 
     /// A volume that cannot be served fails its drive, since the agent would take it for deleted.
-    async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record) {
+    async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record, past: Past) {
         let drive = Rc::clone(drive);
         match record {
             Record::Volume(record) => {
                 let uuid = record.uuid;
-                if let Err(errno) = self.restore(exports, Rc::clone(&drive), record).await {
+                if let Err(errno) = self.restore(exports, Rc::clone(&drive), record, past).await {
                     drive.medium.fail(Failure::Volume(uuid, errno));
                 }
             }
@@ -124,7 +130,7 @@ impl Node {
                 if to == here.id =>
             {
                 here.put(&record).await?;
-                self.take_in(exports, here, *record).await;
+                self.take_in(exports, here, *record, Past::Interrupted).await;
                 self.changed();
                 Ok(())
             }

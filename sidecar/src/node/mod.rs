@@ -1,20 +1,26 @@
 //! The node: its drives, volumes and snapshots, and the orders that change them.
 
 mod drives;
+mod errands;
 mod evacuation;
+mod journals;
+mod mirrors;
 mod snapshots;
+mod standing;
 mod volumes;
 mod wire;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
+use davit_api::mirror::peer_address;
 use davit_api::sidecar::{self, Answer, DriveState, Launch, Order, Refusal, Reply, Status};
 use davit_spdk::nvmf::{Subsystem, Target};
 use davit_spdk::{Errno, Result, reactor};
 use futures_util::future::join_all;
+use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
@@ -25,12 +31,15 @@ use volumes::Volume;
 use crate::drive::Drive;
 use crate::export::Export;
 use crate::head::Limiter;
+use crate::mirror::Switchboard;
 
 /// Drives that are adopted may bring more volumes than the node would create.
 const MOST_SUBSYSTEMS: u32 = 4096;
 
 pub struct Node {
+    this: Weak<Self>,
     launch: Launch,
+    switchboard: Arc<Switchboard>,
     target: Target,
     discovery: Subsystem,
     /// Whoever holds this lock is the only one to change the node.
@@ -48,11 +57,16 @@ pub struct Node {
 type Exports = HashMap<Uuid, Export>;
 
 impl Node {
-    pub async fn new(launch: Launch) -> Result<Rc<Self>> {
+    /// `runtime` is that of a thread which is no reactor.
+    pub async fn new(launch: Launch, runtime: Handle) -> Result<Rc<Self>> {
         let target = Target::new(launch.address, MOST_SUBSYSTEMS).await?;
-        Ok(Rc::new(Self {
+        let discovery = Subsystem::discovery(&target)?;
+        let switchboard = Switchboard::new(launch.node, peer_address(launch.address), runtime);
+        Ok(Rc::new_cyclic(|this| Self {
+            this: this.clone(),
             launch,
-            discovery: Subsystem::discovery(&target)?,
+            switchboard: Arc::new(switchboard),
+            discovery,
             target,
             exports: Mutex::default(),
             drives: RefCell::default(),
@@ -100,7 +114,13 @@ impl Node {
                 Ok(Answer::Done)
             }
             Order::Serve => self.serve().await.map(status),
-            Order::PutVolume(wish) => self.put_volume(wish).await.map(Answer::Volume),
+            Order::PutVolume(wish) => self.put_volume(wish, None).await.map(Answer::Volume),
+            Order::PutLeg(wish, leg) => self.put_volume(wish, Some(&leg)).await.map(Answer::Volume),
+            Order::Introduce { volume } => self.introduce(volume).await.map(Answer::Secret),
+            Order::PutMirror { volume, spec } => self.put_mirror(volume, spec).await.map(Answer::Volume),
+            Order::SnapshotMirror { volume, uuid } => self.snapshot_mirror(volume, uuid).await.map(Answer::Taken),
+            Order::Scrub { volume, bytes } => self.scrub(volume, bytes).await.map(Answer::Scrub),
+            Order::CountClients { volume } => self.count_clients(volume).await.map(Answer::Clients),
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
             Order::DeleteVolume { uuid } => self.delete_volume(uuid).await.map(done),
             Order::LimitPools(pools) => {

@@ -6,7 +6,7 @@ use davit_api::sidecar::{self, Refusal};
 use davit_format::{Record, SnapshotRecord};
 use uuid::Uuid;
 
-use super::{Node, failed, not_stored, wire};
+use super::{Node, failed, not_stored, standing, wire};
 use crate::drive::Drive;
 use crate::export::Door;
 
@@ -55,6 +55,9 @@ impl Node {
             return Ok(snapshot.describe());
         }
         let volume = self.volume(volume)?;
+        if volume.head.mirror().is_some() {
+            return Err(Refusal::Mirrored);
+        }
         let (record, drive) = (
             wire::snapshot_record(uuid, name, &volume.record),
             volume.drive,
@@ -90,12 +93,21 @@ impl Node {
 
     pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
         let _exports = self.begin().await;
-        let Ok(Snapshot { drive, .. }) = self.snapshot(uuid) else {
+        let Ok(snapshot) = self.snapshot(uuid) else {
             return Ok(());
         };
-        self.require_at_rest(&drive)?;
-        drive.delete(uuid).await.map_err(not_stored(&drive))?;
-        self.snapshots.borrow_mut().remove(&uuid);
+        let mirror = self.volume(snapshot.record.volume).ok().and_then(|it| it.head.mirror());
+        let id = standing::snapshot_id(&snapshot.record);
+        if mirror.is_some_and(|it| !it.report().record.disowns(id)) {
+            return Err(Refusal::Mirrored);
+        }
+        self.erase_snapshot(&snapshot).await
+    }
+
+    pub(super) async fn erase_snapshot(&self, Snapshot { record, drive }: &Snapshot) -> Result<(), Refusal> {
+        self.require_at_rest(drive)?;
+        drive.delete(record.uuid).await.map_err(not_stored(drive))?;
+        self.snapshots.borrow_mut().remove(&record.uuid);
         self.changed();
         Ok(())
     }
@@ -110,14 +122,13 @@ impl Node {
         if (snapshot.record.volume, snapshot.drive.id) != (uuid, volume.drive.id) {
             return Err(Refusal::ForeignSnapshot);
         }
+        if volume.head.mirror().is_some() {
+            return Err(Refusal::Mirrored);
+        }
         self.require_at_rest(&volume.drive)?;
         // A client's caches would no longer match the volume, and it would corrupt it.
         let export = exports.get_mut(&uuid).ok_or(Refusal::NotFound(uuid))?;
-        if export
-            .has_clients()
-            .await
-            .map_err(failed("look for clients"))?
-        {
+        if export.clients().await.map_err(failed("look for clients"))? > 0 {
             return Err(Refusal::Connected);
         }
         export

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use davit_api::mirror::{Activity, Mirror, NewLeg};
 use davit_api::services::{DataKey, Limits};
 use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
 use davit_format::VolumeRecord;
@@ -11,27 +12,41 @@ use davit_spdk::{Result, Xts};
 use uuid::Uuid;
 
 use super::wire::{self, Basis};
-use super::{Exports, Node, failed, not_stored};
+use super::{Exports, Node, failed, mirrors, not_stored, standing};
 use crate::drive::{Drive, Leg};
 use crate::export::{Door, Export};
 use crate::head::{Head, Limiter};
+use crate::mirror::{Past, Report};
 
 #[derive(Clone)]
 pub struct Volume {
     pub record: VolumeRecord,
     pub drive: Rc<Drive>,
     pub leg: Arc<Leg>,
-    head: Arc<Head>,
+    pub head: Arc<Head>,
 }
 
 impl Volume {
     pub fn describe(&self) -> sidecar::Volume {
-        wire::describe_volume(
-            &self.record,
-            self.drive.id,
-            self.leg.used(),
-            self.head.is_locked(),
-        )
+        let (used, locked) = (self.leg.used(), self.head.is_locked());
+        sidecar::Volume {
+            mirror: self.describe_mirror().map(Box::new),
+            ..wire::describe_volume(&self.record, self.drive.id, used, locked)
+        }
+    }
+
+    fn describe_mirror(&self) -> Option<Mirror> {
+        let peers = self.record.mirror.as_ref()?.peers.clone();
+        let alone = || Report {
+            record: standing::stored(&self.record).record,
+            activity: Activity {
+                serving: true,
+                ..Activity::default()
+            },
+        };
+        let Report { record, activity } = self.head.mirror().map_or_else(alone, |it| it.report());
+        let record = standing::describe(&record);
+        Some(Mirror { record, peers, activity })
     }
 }
 
@@ -57,12 +72,13 @@ impl Node {
             .collect()
     }
 
-    /// Loads a volume whose record is on `drive`.
+    /// Loads a volume whose record is on `drive`. Its snapshots come first.
     pub(super) async fn restore(
         &self,
         exports: &mut Exports,
         drive: Rc<Drive>,
         record: VolumeRecord,
+        past: Past,
     ) -> Result<()> {
         let leg = drive.leg(record.uuid).await?;
         let head = Arc::new(Head::new(Arc::clone(&leg), &record));
@@ -75,6 +91,9 @@ impl Node {
             head,
         };
         self.keep(volume.clone());
+        if !volume.record.is_alone_on(self.launch.node) {
+            self.start_mirror(&volume, past);
+        }
         self.publish(exports, &volume).await
     }
 
@@ -101,16 +120,16 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn put_volume(&self, wish: VolumeWish) -> Result<sidecar::Volume, Refusal> {
+    pub(super) async fn put_volume(&self, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<sidecar::Volume, Refusal> {
         let (mut exports, uuid) = (self.begin().await, wish.uuid);
         match self.volume(uuid) {
             Ok(volume) => self.change_volume(&mut exports, volume, wish).await?,
-            Err(_) => self.create_volume(&mut exports, wish).await?,
+            Err(_) => self.create_volume(&mut exports, wish, leg).await?,
         }
         self.volume(uuid).map(|volume| volume.describe())
     }
 
-    async fn create_volume(&self, exports: &mut Exports, wish: VolumeWish) -> Result<(), Refusal> {
+    async fn create_volume(&self, exports: &mut Exports, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<(), Refusal> {
         let origin = wish
             .services
             .origin
@@ -119,19 +138,21 @@ impl Node {
         let drive = self.drive(origin.as_ref().map_or(wish.drive, |origin| origin.drive.id))?;
         self.require_at_rest(&drive)?;
         let origin = origin.as_ref().map(|origin| &origin.record);
-        let record = wire::volume_record(
+        let mut record = wire::volume_record(
             wish,
             Basis::New {
                 node: self.launch.node,
                 origin,
             },
         )?;
+        let enlist = |leg| mirrors::enlist(&mut record, leg, self.launch.node);
+        let past = leg.map_or(Ok(Past::Clean), enlist)?;
         if exports.len() >= self.launch.max_volumes as usize {
             return Err(Refusal::TooManyVolumes(self.launch.max_volumes));
         }
         drive.create(&record).await.map_err(not_stored(&drive))?;
         let uuid = record.uuid;
-        let restored = self.restore(exports, Rc::clone(&drive), record).await;
+        let restored = self.restore(exports, Rc::clone(&drive), record, past).await;
         // Otherwise it would return at the next start, beside the one that a repeated call makes.
         if restored.is_err() && !exports.contains_key(&uuid) {
             drive.delete(uuid).await.map_err(not_stored(&drive))?;
@@ -146,6 +167,9 @@ impl Node {
         wish: VolumeWish,
     ) -> Result<(), Refusal> {
         let record = wire::volume_record(wish, Basis::Existing(&volume.record))?;
+        if record.size != volume.record.size && volume.head.mirror().is_some() {
+            return Err(Refusal::Mirrored);
+        }
         if record != volume.record {
             self.require_at_rest(&volume.drive)?;
             volume

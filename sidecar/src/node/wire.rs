@@ -108,6 +108,7 @@ fn blank_volume(
         legs: vec![Leg {
             node,
             state: LegState::InSync,
+            seat: 0,
         }],
         allowed_hosts: Vec::new(),
         generation: 0,
@@ -117,6 +118,7 @@ fn blank_volume(
         limits: Limits::default(),
         pool: None,
         formatted: origin.is_some(),
+        mirror: None,
     }
 }
 
@@ -130,6 +132,7 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
         block_size: of.block_size,
         created: now(),
         encryption: of.encryption.clone(),
+        epoch: None,
     }
 }
 
@@ -224,6 +227,7 @@ pub fn describe_volume(
         created,
         locked,
         authentication,
+        mirror: None,
     }
 }
 
@@ -236,6 +240,7 @@ pub fn describe_snapshot(record: &SnapshotRecord, drive: Uuid, used: u64) -> sid
         size,
         created,
         encryption,
+        epoch,
         block_size: _,
     } = record.clone();
     let wrapped_key = encryption.map(|encryption| encryption.wrapped_key);
@@ -249,6 +254,7 @@ pub fn describe_snapshot(record: &SnapshotRecord, drive: Uuid, used: u64) -> sid
         used,
         created,
         wrapped_key,
+        epoch,
     }
 }
 

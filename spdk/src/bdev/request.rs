@@ -7,6 +7,7 @@ use crate::{Buffer, Errno, Result, sys};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const NAMESPACE_IS_WRITE_PROTECTED: u32 = 0x20;
+const PATH_IS_INACCESSIBLE: u32 = 0x02;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -96,7 +97,8 @@ impl Request {
         Duration::from_nanos(ticks.saturating_mul(1000) / (rate / 1_000_000).max(1))
     }
 
-    /// `ENOSPC` and `EROFS` reach the client as such, and any other error as an internal one.
+    /// `ENOSPC` and `EROFS` reach the client as such, and `ENOLINK` sends it to another path. Any
+    /// other error is an internal one.
     pub fn complete(mut self, result: Result<()>) {
         self.result = result;
     }
@@ -116,12 +118,16 @@ impl Drop for Request {
             Ok(()) => sys::SPDK_NVME_SC_SUCCESS,
             Err(Errno::ENOSPC) => sys::SPDK_NVME_SC_CAPACITY_EXCEEDED,
             Err(Errno::EROFS) => NAMESPACE_IS_WRITE_PROTECTED,
+            Err(Errno::ENOLINK) => PATH_IS_INACCESSIBLE,
             Err(_) => sys::SPDK_NVME_SC_INTERNAL_DEVICE_ERROR,
         };
-        let generic = sys::SPDK_NVME_SCT_GENERIC.cast_signed();
+        let kind = match self.result {
+            Err(Errno::ENOLINK) => sys::SPDK_NVME_SCT_PATH,
+            _ => sys::SPDK_NVME_SCT_GENERIC,
+        };
         // SAFETY: this is the I/O's only completion, and a request is not `Send`.
         unsafe {
-            sys::spdk_bdev_io_complete_nvme_status(self.io.as_ptr(), 0, generic, code.cast_signed())
+            sys::spdk_bdev_io_complete_nvme_status(self.io.as_ptr(), 0, kind.cast_signed(), code.cast_signed())
         }
     }
 }

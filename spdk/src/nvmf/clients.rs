@@ -1,4 +1,4 @@
-//! Finds out whether a subsystem has connections, for which SPDK has no call.
+//! Counts a subsystem's controllers, for which SPDK has no call.
 
 use std::cell::Cell;
 use std::ptr::NonNull;
@@ -15,23 +15,24 @@ pub fn remember_poll_group(group: NonNull<sys::spdk_nvmf_poll_group>) {
 }
 
 /// `subsystem` is the address of one, and is only compared.
-pub async fn any(subsystem: usize) -> Result<bool> {
+pub async fn count(subsystem: usize) -> Result<usize> {
+    let mut count = 0;
     for reactor in reactor::all() {
-        if reactor.run(async move || any_here(subsystem)).await? {
-            return Ok(true);
-        }
+        count += reactor.run(async move || count_here(subsystem)).await?;
     }
-    Ok(false)
+    Ok(count)
 }
 
-fn any_here(subsystem: usize) -> bool {
+/// Each has one admin queue.
+fn count_here(subsystem: usize) -> usize {
     // SAFETY: only this thread changes its group's list, and a listed queue keeps its controller.
     unsafe {
         let first = POLL_GROUP
             .get()
             .and_then(|group| group.as_ref().qpairs.tqh_first.as_ref());
         std::iter::successors(first, |queue| queue.link.tqe_next.as_ref())
-            .filter(|queue| !queue.ctrlr.is_null())
-            .any(|queue| sys::spdk_nvmf_ctrlr_get_subsystem(queue.ctrlr).addr() == subsystem)
+            .filter(|queue| queue.qid == 0 && !queue.ctrlr.is_null())
+            .filter(|queue| sys::spdk_nvmf_ctrlr_get_subsystem(queue.ctrlr).addr() == subsystem)
+            .count()
     }
 }

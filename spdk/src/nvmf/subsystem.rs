@@ -1,6 +1,7 @@
 //! An NVMe-oF subsystem with one namespace.
 
 use std::ffi::{CStr, CString, c_int, c_void};
+use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
 
@@ -18,6 +19,8 @@ pub struct Identity<'a> {
     pub nsid: u32,
     /// The namespace's UUID and NGUID.
     pub uuid: Uuid,
+    /// A client refuses a second path whose controller has the id of the first.
+    pub controller_ids: RangeInclusive<u16>,
 }
 
 pub struct Subsystem {
@@ -79,6 +82,9 @@ impl Subsystem {
         // A client refuses a controller whose ANA support changes, so it is on from the start.
         // SAFETY: the subsystem is live.
         check(unsafe { sys::spdk_nvmf_subsystem_set_ana_reporting(self.raw(), true) })?;
+        let (first, last) = identity.controller_ids.clone().into_inner();
+        // SAFETY: the subsystem is live, and SPDK checks the range.
+        check(unsafe { sys::spdk_nvmf_subsystem_set_cntlid_range(self.raw(), first, last) })?;
 
         let mut opts = sys::spdk_nvmf_ns_opts::default();
         let size = size_of_val(&opts);
@@ -161,8 +167,16 @@ impl Subsystem {
         self.change_state(sys::spdk_nvmf_subsystem_resume).await
     }
 
-    pub async fn has_clients(&self) -> Result<bool> {
-        clients::any(self.raw().addr()).await
+    /// Calls `change` while a started subsystem has no I/O in flight.
+    pub async fn at_rest(&self, change: impl FnOnce()) -> Result<()> {
+        self.change_state(pause_io).await?;
+        change();
+        self.change_state(sys::spdk_nvmf_subsystem_resume).await
+    }
+
+    /// How many controllers are connected.
+    pub async fn clients(&self) -> Result<usize> {
+        clients::count(self.raw().addr()).await
     }
 
     /// Disconnects every client, once its I/O has completed.
@@ -278,6 +292,18 @@ unsafe extern "C" fn pause(
 ) -> c_int {
     // SAFETY: the caller's arguments are passed on. Namespace 0 means that I/O goes on.
     unsafe { sys::spdk_nvmf_subsystem_pause(subsystem, 0, paused, done) }
+}
+
+unsafe extern "C" fn pause_io(
+    subsystem: *mut sys::spdk_nvmf_subsystem,
+    paused: sys::spdk_nvmf_subsystem_state_change_done,
+    done: *mut c_void,
+) -> c_int {
+    // SAFETY: the caller's arguments are passed on. The highest namespace is the only one.
+    unsafe {
+        let nsid = sys::spdk_nvmf_subsystem_get_max_nsid(subsystem);
+        sys::spdk_nvmf_subsystem_pause(subsystem, nsid, paused, done)
+    }
 }
 
 unsafe extern "C" fn succeed(done: *mut c_void) {

@@ -4,6 +4,7 @@ mod executor;
 mod helper;
 mod nap;
 mod pool;
+mod socket;
 mod timer;
 
 use std::cell::Cell;
@@ -18,9 +19,10 @@ use tokio::sync::oneshot;
 pub use executor::{at_once, spawn, yield_now};
 pub use helper::leave_reactor_cpus;
 pub(crate) use helper::{Helper, keep_helpers_off};
-pub(crate) use nap::stay_awake;
+pub use nap::stay_awake;
 pub use pool::Pool;
-pub use timer::sleep;
+pub use socket::Socket;
+pub use timer::{since_boot, sleep};
 
 use crate::{Errno, Result, c_string, disk, sys};
 
@@ -111,6 +113,7 @@ impl Reactor {
     }
 
     fn turn(&self) -> bool {
+        socket::poll();
         let mut worked = self.read_mail() | timer::wake_due() | executor::run_ready();
         if disk::poll() {
             worked |= executor::run_ready();

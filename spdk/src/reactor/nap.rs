@@ -18,7 +18,7 @@ thread_local! {
     static BUSY_TICKS: Cell<u64> = const { Cell::new(0) };
 }
 
-pub(crate) fn stay_awake() {
+pub fn stay_awake() {
     IDLE_SINCE.set(None);
 }
 

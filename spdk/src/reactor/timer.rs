@@ -6,10 +6,18 @@ use std::future::poll_fn;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use nix::time::ClockId;
+
 thread_local! {
     /// The number tells equal deadlines apart.
     static SLEEPERS: RefCell<BTreeMap<(Instant, u64), Waker>> = const { RefCell::new(BTreeMap::new()) };
     static SLEEPS: Cell<u64> = const { Cell::new(0) };
+}
+
+/// Unlike an `Instant`, it goes on while the host is suspended.
+pub fn since_boot() -> Duration {
+    // Every Linux that SPDK runs on has this clock.
+    ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from)
 }
 
 pub async fn sleep(duration: Duration) {

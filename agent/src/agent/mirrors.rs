@@ -1,0 +1,82 @@
+//! Calls on volumes that have legs on other hosts.
+//!
+//! Those that may wait for a peer take no turn, since the record that ends their wait needs one.
+
+use std::sync::Arc;
+
+use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSpec, Scrub};
+use davit_api::sidecar::{Answer, Order};
+use davit_api::{Code, Name, Problem, Progress, Volume};
+use uuid::Uuid;
+
+use super::volumes::{Taken, not_found};
+use super::{Agent, wish};
+use crate::sidecar::{Sidecar, SidecarError};
+use crate::tasks::TaskHandle;
+
+const SCRUBBED_AT_ONCE: u64 = 256 << 20;
+
+impl Agent {
+    pub async fn introduce(&self, name: &Name) -> Result<Introduction, Problem> {
+        let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
+        let Answer::Secret(secret) = sidecar.order(&Order::Introduce { volume }).await? else {
+            return Err(SidecarError::Misunderstood.into());
+        };
+        let wrapped = self.take_volume(name).await?.ok_or_else(|| not_found(name))?.current.services.wrapped_key;
+        let key = match wrapped {
+            Some(wrapped) => Some(self.keys.open(&wrapped).await?),
+            None => None,
+        };
+        Ok(Introduction { secret, key })
+    }
+
+    pub async fn put_mirror(&self, name: Name, spec: MirrorSpec, task: TaskHandle) -> Result<Volume, Problem> {
+        let Taken { turn, volume, .. } = self.take_volume(&name).await?.ok_or_else(|| not_found(&name))?;
+        wish::require_present(&volume)?;
+        turn.serving_sidecar()?;
+        task.begin()?;
+        turn.put_mirror(volume.uuid, spec).await
+    }
+
+    pub async fn snapshot_mirror(&self, name: &Name, uuid: Uuid) -> Result<KeptSnapshot, Problem> {
+        let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
+        match sidecar.order(&Order::SnapshotMirror { volume, uuid }).await? {
+            Answer::Taken(snapshot) => Ok(snapshot),
+            _ => Err(SidecarError::Misunderstood.into()),
+        }
+    }
+
+    pub async fn count_clients(&self, name: &Name) -> Result<Clients, Problem> {
+        let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
+        match sidecar.order(&Order::CountClients { volume }).await? {
+            Answer::Clients(clients) => Ok(clients),
+            _ => Err(SidecarError::Misunderstood.into()),
+        }
+    }
+
+    pub async fn scrub(&self, name: Name, task: TaskHandle) -> Result<Scrub, Problem> {
+        let (sidecar, Volume { uuid: volume, size: total, .. }) = self.sidecar_of(&name).await?;
+        task.begin()?;
+        task.set_stoppable(true);
+        let (mut scrub, mut done) = (Scrub::default(), 0);
+        while done < total {
+            if task.must_stop() {
+                return Err(Code::Cancelled.because("the scrub was cancelled, and has changed nothing"));
+            }
+            let bytes = done..total.min(done + SCRUBBED_AT_ONCE);
+            done = bytes.end;
+            match sidecar.order(&Order::Scrub { volume, bytes }).await? {
+                Answer::Scrub(part) => scrub.add(part),
+                _ => return Err(SidecarError::Misunderstood.into()),
+            }
+            task.report(Progress { done, total });
+        }
+        Ok(scrub)
+    }
+
+    async fn sidecar_of(&self, name: &Name) -> Result<(Arc<Sidecar>, Volume), Problem> {
+        let Taken { turn, volume, .. } = self.take_volume(name).await?.ok_or_else(|| not_found(name))?;
+        wish::require_present(&volume)?;
+        Ok((turn.serving_sidecar()?, volume))
+    }
+}

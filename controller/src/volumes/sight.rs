@@ -1,0 +1,99 @@
+//! What is known of one leg now, from its agent's report.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_api::mirror::Activity;
+use davit_api::{self as api, NodeStatus};
+use davit_resources::{GIVE_UP_LEG, Leg, Volume};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::hitch;
+use crate::agents::Agent;
+use crate::context::Context;
+
+/// A head whose agent stays away this long is replaced, since its requests would go unheard.
+const LONG: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Presence {
+    /// Its agent has not been asked yet.
+    Unknown,
+    Unreachable { for_long: bool },
+    /// Its node is not online, or its drive is away.
+    Down,
+    /// Its node is online without it.
+    Missing,
+    /// Its node has been removed, or the user has given it up.
+    Abandoned,
+    Locked,
+    Online,
+}
+
+impl Presence {
+    pub fn runs(self) -> bool {
+        matches!(self, Self::Online | Self::Locked)
+    }
+
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Missing | Self::Abandoned)
+    }
+}
+
+#[derive(Clone)]
+pub struct Sight {
+    pub presence: Presence,
+    /// Only if it is connected.
+    pub agent: Option<Arc<Agent>>,
+    pub found: Option<api::Volume>,
+}
+
+impl Sight {
+    pub fn of(context: &Context, volume: &Volume, uuid: Uuid, leg: &Leg) -> Self {
+        let agent = hitch::followed(context, &leg.host);
+        let (mut presence, found) = agent.as_ref().map_or(
+            (Presence::Unreachable { for_long: true }, None),
+            |agent| look(agent, uuid, leg),
+        );
+        if !presence.runs() && (is_given_up(volume, leg) || hitch::is_abandoned(context, leg)) {
+            presence = Presence::Abandoned;
+        }
+        let agent = agent.filter(|it| it.report().connected);
+        Self { presence, agent, found }
+    }
+
+    pub fn running(&self) -> Option<(&Arc<Agent>, &api::Volume)> {
+        self.agent.as_ref().zip(self.found.as_ref()).filter(|_| self.presence.runs())
+    }
+
+    /// What it does, if it has stored the record of this epoch.
+    pub fn activity(&self, epoch: u64) -> Option<&Activity> {
+        let mirror = self.running()?.1.mirror.as_ref()?;
+        (mirror.record.epoch == epoch).then_some(&mirror.activity)
+    }
+}
+
+pub fn is_given_up(volume: &Volume, leg: &Leg) -> bool {
+    let names = volume.annotations().get(GIVE_UP_LEG).map_or("", String::as_str);
+    (names.split(',').map(str::trim)).any(|name| name == leg.host || name.parse() == Ok(leg.node))
+}
+
+fn look(agent: &Agent, uuid: Uuid, leg: &Leg) -> (Presence, Option<api::Volume>) {
+    let report = agent.report();
+    if !report.connected {
+        let unreachable = |at: std::time::Instant| Presence::Unreachable { for_long: at.elapsed() > LONG };
+        return (report.lost_at.map_or(Presence::Unknown, unreachable), None);
+    }
+    let Some(node) = report.nodes.values().find(|node| node.uuid == leg.node) else {
+        return (Presence::Down, None);
+    };
+    let found = report.volumes.get(&uuid).filter(|it| it.node == node.name);
+    let presence = match found.map(|it| it.status) {
+        Some(api::VolumeStatus::Online) => Presence::Online,
+        Some(api::VolumeStatus::Locked) => Presence::Locked,
+        None if matches!(node.status, NodeStatus::Online | NodeStatus::Suspended) => Presence::Missing,
+        _ => Presence::Down,
+    };
+    (presence, found.cloned())
+}

@@ -1,0 +1,116 @@
+//! Attends to a running mirror: does its errands, and follows its reports.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use davit_api::sidecar::Refusal;
+use davit_mirror::{SnapshotId, Standing};
+use davit_spdk::{Errno, Result};
+use tokio::sync::mpsc;
+use uuid::Uuid;
+
+use super::{Exports, Node, Snapshot, standing, wire};
+use crate::drive::Leg;
+use crate::mirror::{Ending, Errand, Mirror};
+
+impl Node {
+    /// Whoever stops the mirror holds the node, so this must not wait for the node beyond that.
+    pub(super) async fn attend(self: Rc<Self>, uuid: Uuid, mirror: Arc<Mirror>, mut errands: mpsc::UnboundedReceiver<Errand>) {
+        let mut reports = mirror.reports();
+        loop {
+            let next = async {
+                let errand = tokio::select! {
+                    biased;
+                    _ = reports.changed() => None,
+                    errand = errands.recv() => errand,
+                };
+                (errand, self.begin().await)
+            };
+            let (errand, mut exports) = tokio::select! {
+                biased;
+                () = mirror.stopping() => return,
+                next = next => next,
+            };
+            match errand {
+                Some(errand) => self.run_errand(uuid, errand).await,
+                None if self.volume(uuid).is_ok_and(|it| it.record.is_alone_on(self.launch.node)) => {
+                    drop(errands);
+                    return self.go_on_alone(&mut exports, uuid, &mirror).await;
+                }
+                None => self.republish(&mut exports, uuid).await,
+            }
+        }
+    }
+
+    async fn go_on_alone(&self, exports: &mut Exports, uuid: Uuid, mirror: &Mirror) {
+        mirror.stop(Ending::Alone).await;
+        if let Ok(volume) = self.volume(uuid) {
+            volume.head.set_mirror(None);
+        }
+        self.republish(exports, uuid).await;
+    }
+
+    async fn republish(&self, exports: &mut Exports, uuid: Uuid) {
+        if let Ok(volume) = self.volume(uuid)
+            && let Err(errno) = self.publish(exports, &volume).await
+        {
+            tracing::error!("cannot tell the clients of volume {uuid} of its state: {errno}");
+        }
+        self.changed();
+    }
+
+    async fn run_errand(&self, uuid: Uuid, errand: Errand) {
+        match errand {
+            Errand::Store(standing, done) => drop(done.send(self.store(uuid, &standing).await)),
+            Errand::Snapshot(id, done) => drop(done.send(self.freeze(uuid, id).await)),
+            Errand::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id).await)),
+            Errand::FindJournal(done) => drop(done.send(self.find_journal(uuid))),
+            Errand::MoveJournal(id, pages, done) => drop(done.send(self.move_journal(uuid, id, &pages).await)),
+        }
+    }
+
+    async fn store(&self, uuid: Uuid, Standing { record, joining }: &Standing) -> Result<()> {
+        let alone = record.members().count() == 1;
+        let stored = self.amend(uuid, |volume| {
+            standing::store(volume, record, *joining);
+            if let Some(mirror) = volume.mirror.as_mut().filter(|_| alone) {
+                mirror.journal = None;
+            }
+        });
+        let drive = stored.await.map_err(errno)?.drive;
+        // One that was taken while the volume had one leg is never the mirror's to delete.
+        let is_disowned = |it: &&Snapshot| {
+            it.record.volume == uuid && it.record.epoch.is_some() && record.disowns(standing::snapshot_id(&it.record))
+        };
+        let disowned: Vec<_> = self.snapshots.borrow().values().filter(is_disowned).cloned().collect();
+        for snapshot in disowned.iter().filter(|it| it.drive.id == drive.id) {
+            if let Err(refusal) = self.erase_snapshot(snapshot).await {
+                tracing::warn!("snapshot {} stays for now: {refusal}", snapshot.record.uuid);
+            }
+        }
+        Ok(())
+    }
+
+    async fn freeze(&self, volume: Uuid, id: SnapshotId) -> Result<()> {
+        let (volume, uuid) = (self.at_rest(volume).await.map_err(errno)?, Uuid::from_u128(id.serial));
+        let mut record = wire::snapshot_record(uuid, uuid.to_string(), &volume.record);
+        (record.epoch, record.size) = (Some(id.epoch.0), id.size);
+        let drive = volume.drive;
+        drive.snapshot(&record).await?;
+        self.keep_snapshot(Snapshot { record, drive });
+        Ok(())
+    }
+
+    async fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
+        let Snapshot { record, drive } = self.snapshot(Uuid::from_u128(id.serial)).map_err(errno)?;
+        self.require_at_rest(&drive).map_err(errno)?;
+        drive.leg(record.uuid).await
+    }
+}
+
+pub fn errno(refusal: Refusal) -> Errno {
+    match refusal {
+        Refusal::DriveFull(_) => Errno::ENOSPC,
+        _ => Errno::EIO,
+    }
+}

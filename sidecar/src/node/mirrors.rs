@@ -1,0 +1,191 @@
+//! Orders for mirrors. A volume whose record has no other leg runs no mirror.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use davit_api::mirror::{Clients, KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
+use davit_api::sidecar::{self, Refusal};
+use davit_format::{self as format, Record, VolumeRecord};
+use davit_mirror::{Failure, Fault, LegState};
+use davit_spdk::reactor;
+use uuid::Uuid;
+
+use super::standing::{self, node_id};
+use super::volumes::Volume;
+use super::{Exports, Node, failed, not_stored, wire};
+use crate::export::LANES;
+use crate::mirror::{self, Mirror, Past, Setup};
+
+impl Node {
+    pub(super) async fn introduce(&self, uuid: Uuid) -> Result<[u8; 32], Refusal> {
+        let _exports = self.begin().await;
+        let fresh = mirror::random().map_err(|error| Refusal::Failed(error.to_string()))?;
+        let mut secret = fresh;
+        self.amend(uuid, |record| secret = record.mirror.get_or_insert_with(|| blank(fresh, 0)).secret)
+            .await?;
+        Ok(secret)
+    }
+
+    pub(super) async fn put_mirror(&self, uuid: Uuid, spec: MirrorSpec) -> Result<sidecar::Volume, Refusal> {
+        spec.check().map_err(|problem| Refusal::Malformed(problem.detail))?;
+        let mut exports = self.begin().await;
+        let (volume, own) = (self.volume(uuid)?, node_id(self.launch.node));
+        let (record, running) = (standing::wished(&spec.record), volume.head.mirror());
+        if record.epoch.0 < volume.record.epoch {
+            return Ok(volume.describe());
+        }
+        let misfit = |why: &str| Err(Refusal::ForeignRecord(why.to_owned()));
+        let is_news = record.epoch.0 > volume.record.epoch;
+        if volume.record.mirror.is_none() {
+            return misfit("the volume has given no introduction");
+        } else if is_news && record.size < volume.record.size {
+            return Err(Refusal::CannotShrink { size: volume.record.size });
+        } else if running.is_none() && record.state(own) != Some(LegState::InSync) {
+            return misfit("its only leg is on this node, and must stay in sync");
+        }
+        let mut next = volume.record.clone();
+        standing::store(&mut next, &record, Some(own));
+        wire::require_fit(Record::Volume(next))?;
+        let volume = self.amend(uuid, |stored| {
+            if running.is_none() && is_news {
+                standing::store(stored, &record, None);
+            }
+            note_peers(stored, &spec);
+        });
+        let volume = volume.await?;
+        if running.is_none() && !volume.record.is_alone_on(self.launch.node) {
+            self.pair_up(&mut exports, &volume).await?;
+        }
+        if let Some((mirror, stored)) = volume.head.mirror().zip(volume.record.mirror.as_ref()) {
+            mirror.tell(record, stored.peers.clone(), spec.retire.map(node_id));
+        }
+        Ok(volume.describe())
+    }
+
+    /// No write may be on its way to the leg unseen when the mirror starts to copy.
+    async fn pair_up(&self, exports: &mut Exports, volume: &Volume) -> Result<(), Refusal> {
+        let export = exports.get(&volume.record.uuid).ok_or(Refusal::NotFound(volume.record.uuid))?;
+        let started = export.at_rest(|| self.start_mirror(volume, Past::Clean)).await;
+        started.map_err(failed("pause the volume"))
+    }
+
+    pub(super) fn start_mirror(&self, Volume { record, leg, head, .. }: &Volume, past: Past) {
+        let Some((stored, node)) = record.mirror.as_ref().zip(self.this.upgrade()) else {
+            return;
+        };
+        let snapshots = self.snapshots.borrow();
+        let own = snapshots.values().filter(|it| it.record.volume == record.uuid);
+        let setup = Setup {
+            volume: record.uuid,
+            node: node_id(self.launch.node),
+            secret: stored.secret,
+            leg: Arc::clone(leg),
+            standing: standing::stored(record),
+            peers: stored.peers.clone(),
+            snapshots: own.map(|it| standing::snapshot_id(&it.record)).collect(),
+            past,
+        };
+        let (mirror, errands) = Mirror::start(setup, &self.switchboard);
+        head.set_mirror(Some(Arc::clone(&mirror)));
+        reactor::spawn(node.attend(record.uuid, mirror, errands));
+    }
+
+    pub(super) async fn snapshot_mirror(&self, volume: Uuid, uuid: Uuid) -> Result<KeptSnapshot, Refusal> {
+        let Volume { mut record, drive, .. } = self.volume(volume)?;
+        let mirror = self.serving_mirror(volume)?;
+        let kept = format::KeptSnapshot(uuid, record.epoch, record.size);
+        record.mirror.iter_mut().for_each(|it| it.snapshots.push(kept));
+        wire::require_fit(Record::Volume(record))?;
+        let taken = mirror.snapshot(uuid).await;
+        taken.map(standing::describe_snapshot).map_err(|failure| refusal(failure, drive.id))
+    }
+
+    pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, Refusal> {
+        let drive = self.volume(uuid)?.drive.id;
+        let scrub = self.serving_mirror(uuid)?.scrub(bytes).await;
+        scrub.map_err(|failure| refusal(failure, drive))
+    }
+
+    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, Refusal> {
+        let exports = self.begin().await;
+        let export = exports.get(&uuid).ok_or(Refusal::NotFound(uuid))?;
+        let connected = export.clients().await.map_err(failed("look for clients"))?;
+        Ok(Clients { connected })
+    }
+
+    fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, Refusal> {
+        let mirror = self.volume(uuid)?.head.mirror();
+        mirror.filter(|it| it.report().activity.serving).ok_or(Refusal::NotHead)
+    }
+
+    /// Stores a change to a volume's record. The caller holds the node.
+    pub(super) async fn amend(&self, uuid: Uuid, change: impl FnOnce(&mut VolumeRecord)) -> Result<Volume, Refusal> {
+        let volume = self.volume(uuid)?;
+        let mut record = volume.record.clone();
+        change(&mut record);
+        if record == volume.record {
+            return Ok(volume);
+        }
+        wire::require_fit(Record::Volume(record.clone()))?;
+        let mut volume = self.at_rest(uuid).await?;
+        volume.drive.update(&record).await.map_err(not_stored(&volume.drive))?;
+        volume.record = record;
+        self.keep(volume.clone());
+        Ok(volume)
+    }
+
+    /// Clients may be waiting for a mirror's change, so it ends an evacuation that is in its way.
+    pub(super) async fn at_rest(&self, uuid: Uuid) -> Result<Volume, Refusal> {
+        if self.require_at_rest(&self.volume(uuid)?.drive).is_err() {
+            self.interrupt_evacuation().await;
+        }
+        self.volume(uuid)
+    }
+}
+
+/// Makes a new volume's record that of a leg, and says what is known of it.
+pub fn enlist(volume: &mut VolumeRecord, leg: &NewLeg, node: Uuid) -> Result<Past, Refusal> {
+    leg.mirror.check().map_err(|problem| Refusal::Malformed(problem.detail))?;
+    let record = standing::wished(&leg.mirror.record);
+    if record.size != volume.size || record.head == node_id(node) || leg.seat >= SEATS {
+        let why = "a new leg has the record's size and a seat, and is not the head";
+        return Err(Refusal::ForeignRecord(why.to_owned()));
+    }
+    // A client may still hold the ids of the leg that had the seat before.
+    let lane = leg.seat + SEATS * (record.epoch.0.to_le_bytes()[0] % (LANES / SEATS));
+    volume.mirror = Some(blank(leg.introduction.secret, lane));
+    standing::store(volume, &record, None);
+    note_peers(volume, &leg.mirror);
+    wire::require_fit(Record::Volume(volume.clone()))?;
+    Ok(match record.state(node_id(node)) {
+        Some(LegState::InSync) => Past::Clean,
+        _ => Past::Journalled,
+    })
+}
+
+fn blank(secret: [u8; 32], lane: u8) -> format::Mirror {
+    format::Mirror {
+        secret,
+        lane,
+        peers: Default::default(),
+        snapshots: Vec::new(),
+        joining: None,
+        journal: None,
+    }
+}
+
+fn note_peers(volume: &mut VolumeRecord, spec: &MirrorSpec) {
+    if let Some(mirror) = &mut volume.mirror {
+        mirror.peers.extend(&spec.peers);
+        (mirror.peers).retain(|node, _| spec.record.legs.iter().any(|leg| leg.node == *node));
+    }
+}
+
+fn refusal(failure: Failure, drive: Uuid) -> Refusal {
+    match failure {
+        Failure::NotHead => Refusal::NotHead,
+        Failure::Unsettled | Failure::PastEnd => Refusal::Unsettled,
+        Failure::Fault(Fault::Full) => Refusal::DriveFull(drive),
+        Failure::Fault(fault) => Refusal::Failed(fault.to_string()),
+    }
+}
