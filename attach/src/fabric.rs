@@ -14,10 +14,13 @@ use crate::{Error, Link, at, attribute, entries, tool};
 
 const FABRICS: &str = "/dev/nvme-fabrics";
 pub const CONTROLLERS: &str = "/sys/class/nvme";
+const PARAMETERS: &str = "/sys/module/nvme_core/parameters";
 const HOST_FILES: &str = "/etc/nvme";
 
 /// Giving up fails the file system, so I/O waits for a node as long as it takes.
 const PATIENCE: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
+/// I/O that was sent to a lost host takes another path only once this has run out.
+const HASTE: &str = ",keep_alive_tmo=3";
 
 #[derive(Default)]
 pub struct Credentials {
@@ -50,36 +53,35 @@ impl From<&Volume> for Export {
     }
 }
 
-pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
-    let paths = volume
-        .connections
-        .iter()
-        .map(|path| SocketAddr::new(path.ip, path.port));
-    let is_connected = |address| Link::to(volume.uuid).any(|link| link.address == address);
-    for address in paths.filter(|address| !is_connected(*address)) {
-        let options = options(volume, address, credentials)?;
-        if !Path::new(FABRICS).exists() {
-            tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
-        }
-        let fabrics = File::options().read(true).write(true).open(FABRICS);
-        let written = fabrics
-            .map_err(at(FABRICS.as_ref()))?
-            .write_all(options.as_bytes());
-        written.map_err(|error| Error::Connect(address, error))?;
+impl Export {
+    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
+        let each = self.connections.iter();
+        each.map(|path| SocketAddr::new(path.ip, path.port))
+            .collect()
     }
-    Ok(())
+}
+
+pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<(), Error> {
+    if !Path::new(FABRICS).exists() {
+        tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
+    }
+    let has_multipath = attribute(PARAMETERS.as_ref(), "multipath").is_some_and(|it| it == "Y");
+    if volume.connections.len() > 1 && !has_multipath {
+        return Err(Error::NoMultipath);
+    }
+    let fabrics = File::options().read(true).write(true).open(FABRICS);
+    let written = fabrics
+        .map_err(at(FABRICS.as_ref()))?
+        .write_all(options.as_bytes());
+    written.map_err(|error| Error::Connect(address, error))
 }
 
 /// Whether any path to the volume carries I/O now.
 pub fn is_reachable(volume: Uuid) -> bool {
-    Link::to(volume).any(|link| link.is_live)
+    Link::to(volume).any(|link| link.is_live && !link.is_standby())
 }
 
-pub fn disconnect(volume: Uuid) -> Result<(), Error> {
-    Link::to(volume).try_for_each(|link| link.cut())
-}
-
-fn options(
+pub fn options(
     volume: &Export,
     address: SocketAddr,
     credentials: &Credentials,
@@ -107,6 +109,9 @@ fn options(
     }
     let (ip, port, nqn) = (address.ip(), address.port(), fit(&volume.nqn)?);
     let mut options = format!("transport=tcp,traddr={ip},trsvcid={port},nqn={nqn},{PATIENCE}");
+    if volume.connections.len() > 1 {
+        options += HASTE;
+    }
     if let Some(host) = &host {
         options += &format!(",hostnqn={},hostid={}", fit(host)?, host_id(host));
     }

@@ -9,6 +9,7 @@ mod formatting;
 mod layout;
 mod link;
 mod mounts;
+mod paths;
 mod reading;
 mod tool;
 
@@ -27,6 +28,7 @@ pub use formatting::{Survey, Tuning};
 pub use layout::{Layout, Mode, Subfolder};
 pub use link::Link;
 pub use mounts::{Mount, unmount};
+pub use paths::{Drift, disconnect, follow};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -42,7 +44,11 @@ pub enum Error {
     UnfitNqn(String),
     #[error("cannot connect to {0}: {1}; `dmesg` says more")]
     Connect(SocketAddr, io::Error),
-    #[error("the volume is connected, but no device has its UUID; `dmesg` says more")]
+    #[error("the volume has several paths, which needs the kernel's `nvme_core.multipath=Y`")]
+    NoMultipath,
+    #[error(
+        "the volume is connected, but no path serves a device with its UUID; `dmesg` says more"
+    )]
     NoDevice,
     #[error("the volume is new and has no file system; say which to make")]
     Unformatted,
@@ -70,7 +76,7 @@ pub enum Error {
     Io(PathBuf, io::Error),
 }
 
-/// Connects each path that is not connected, and waits for the volume's device.
+/// Connects each path that answers and is not connected, and waits for the volume's device.
 pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Error> {
     if volume.status != VolumeStatus::Online {
         return Err(Error::NotOnline(volume.status));
@@ -79,7 +85,7 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Err
 }
 
 pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, Error> {
-    fabric::connect(export, credentials)?;
+    paths::connect(export, credentials)?;
     Device::await_volume(export.uuid, export.size)
 }
 
@@ -91,7 +97,7 @@ pub fn release(volume: Uuid) -> Result<(), Error> {
         }
         device.require_unused()?;
     }
-    fabric::disconnect(volume)
+    disconnect(volume)
 }
 
 /// Whether this host has the volume's device.
@@ -105,7 +111,7 @@ pub fn detach(volume: Uuid) -> Result<(), Error> {
         device.unmount()?;
         device.require_unused()?;
     }
-    fabric::disconnect(volume)
+    disconnect(volume)
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {

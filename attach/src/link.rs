@@ -13,7 +13,7 @@ use crate::{Credentials, Error, at, attribute, entries};
 pub struct Link {
     pub volume: Uuid,
     pub address: SocketAddr,
-    /// It carries I/O now.
+    /// It is connected now.
     pub is_live: bool,
     folder: PathBuf,
 }
@@ -48,10 +48,29 @@ impl Link {
         }
     }
 
+    /// The kernel has found the volume behind it.
+    pub(crate) fn has_namespace(&self) -> bool {
+        self.namespace().is_some()
+    }
+
+    /// It leads to a node that does not serve the volume now.
+    pub(crate) fn is_standby(&self) -> bool {
+        let state = self.namespace().and_then(|it| attribute(&it, "ana_state"));
+        state.is_some_and(|it| !it.ends_with("optimized"))
+    }
+
+    fn namespace(&self) -> Option<PathBuf> {
+        entries(&self.folder).find(|entry| entry.join("nsid").exists())
+    }
+
     /// If it was the volume's last, all I/O that waits fails.
-    pub fn cut(&self) -> Result<(), Error> {
+    pub(crate) fn cut(&self) -> Result<(), Error> {
         let switch = self.folder.join("delete_controller");
-        fs::write(&switch, "1").map_err(at(&switch))
+        match fs::write(&switch, "1") {
+            // The kernel or another thread was first.
+            Err(_) if !switch.exists() => Ok(()),
+            written => written.map_err(at(&switch)),
+        }
     }
 }
 

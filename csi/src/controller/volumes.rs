@@ -5,6 +5,7 @@ use davit_resources::{
     VolumeState, VolumeStatus, obstacle,
 };
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::api::Patch;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
@@ -58,6 +59,13 @@ pub async fn create(
     }
 
     let volume = provision(objects, &wish).await?;
+    if wish
+        .spec
+        .placement
+        .is_some_and(|it| it.preferred_node.is_some())
+    {
+        drop_hint(objects, class).await;
+    }
     let mut context = call.parameters.clone();
     context.retain(|key, _| !key.starts_with(RESERVED));
     let mut answer = describe(&volume);
@@ -247,12 +255,30 @@ fn describe(volume: &Volume) -> wire::Volume {
     }
 }
 
-async fn claim_annotations(objects: &Objects, class: Parameters<'_>) -> Result<Map, Status> {
+fn claim<'a>(
+    objects: &Objects,
+    class: Parameters<'a>,
+) -> Option<(Api<PersistentVolumeClaim>, &'a str)> {
     let part = |name| class.text(&format!("{RESERVED}pvc/{name}"));
-    let Some((namespace, name)) = part("namespace").zip(part("name")) else {
+    let claims = Api::namespaced(objects.0.clone(), part("namespace")?);
+    Some((claims, part("name")?))
+}
+
+/// A hint says where a volume starts, and would mislead once it has moved.
+async fn drop_hint(objects: &Objects, class: Parameters<'_>) {
+    let hints = json!({"simplyblock.io/placement-hint": null, "simplybk/placement-hint": null});
+    let patch = Patch::Merge(json!({"metadata": {"annotations": hints}}));
+    if let Some((claims, name)) = claim(objects, class)
+        && let Err(error) = claims.patch(name, &Default::default(), &patch).await
+    {
+        tracing::warn!(claim = name, "its placement-hint stays: {error}");
+    }
+}
+
+async fn claim_annotations(objects: &Objects, class: Parameters<'_>) -> Result<Map, Status> {
+    let Some((claims, name)) = claim(objects, class) else {
         return Ok(Map::new());
     };
-    let claims = Api::<PersistentVolumeClaim>::namespaced(objects.0.clone(), namespace);
     // The provisioner finishes a call whose claim has gone, to learn what it must delete.
     let claim = claims.get_opt(name).await.map_err(failure)?;
     Ok(claim

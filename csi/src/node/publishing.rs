@@ -71,7 +71,7 @@ pub fn stats(call: PathRequest) -> Result<wire::VolumeStats, Status> {
     let complaint = match &usage {
         Err(complaint) => Some(complaint.clone()),
         Ok(_) if davit_attach::is_reachable(uuid) => None,
-        Ok(_) => Some("no path to the volume is connected; its I/O waits".to_owned()),
+        Ok(_) => Some("no path to the volume serves it; its I/O waits".to_owned()),
     };
     let condition = wire::VolumeCondition {
         abnormal: complaint.is_some(),

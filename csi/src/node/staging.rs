@@ -32,21 +32,24 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
     let credentials = credentials(&host, &call.secrets, export.authentication)?;
     let uuid = export.uuid;
     let device = blocking(move || davit_attach::connect_to(&export, &credentials).map_err(trouble));
-    let staging = Staging {
-        objects,
-        device: Arc::new(device.await?),
-        read_only: usage.is_read_only(),
-        tuning,
-    };
-    let staged = match usage.mounting {
-        Some(mounting) => {
-            staging
-                .mount(volume, mounting, call.staging_target_path)
-                .await
+    let staged = async {
+        let staging = Staging {
+            objects,
+            device: Arc::new(device.await?),
+            read_only: usage.is_read_only(),
+            tuning,
+        };
+        match usage.mounting {
+            Some(mounting) => {
+                staging
+                    .mount(volume, mounting, call.staging_target_path)
+                    .await
+            }
+            None if staging.read_only => staging.on_device(|it| it.set_read_only(true)).await,
+            None => staging.record(volume, Content::Used).await.map(drop),
         }
-        None if staging.read_only => staging.on_device(|it| it.set_read_only(true)).await,
-        None => staging.record(volume, Content::Used).await.map(drop),
     };
+    let staged = staged.await;
     if staged.is_err() {
         // Kubelet does not unstage what it could not stage. This leaves a mounted volume alone.
         blocking(move || davit_attach::release(uuid).map_err(trouble))

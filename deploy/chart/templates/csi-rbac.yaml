@@ -14,7 +14,7 @@ kind: ClusterRole
 metadata:
   name: davit-csi-node
 rules:
-  - {apiGroups: [davit.internal], resources: [volumes], verbs: [get, list, patch]}
+  - {apiGroups: [davit.internal], resources: [volumes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -28,7 +28,7 @@ rules:
   # Kubernetes' containers beside it.
   - {apiGroups: [""], resources: [nodes, pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, update, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims/status], verbs: [patch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch, create, update, patch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattributesclasses], verbs: [get, list, watch]}

@@ -1,0 +1,145 @@
+//! Keeping a host's links in step with a volume's paths, which come and go as its legs move.
+
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::{Credentials, Error, Export, Link, fabric};
+
+const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+
+/// So that no path is added to a volume that is being disconnected.
+static CHANGING: Mutex<()> = Mutex::new(());
+
+/// What sets a host's links apart from a volume's paths.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Drift {
+    missing: Vec<SocketAddr>,
+    /// Links that can go.
+    stale: Vec<SocketAddr>,
+}
+
+impl Drift {
+    pub fn of(volume: &Export) -> Self {
+        let links = Link::to(volume.uuid).map(|it| (it.address, it.is_live && it.has_namespace()));
+        Self::between(&Vec::from_iter(links), &volume.addresses())
+    }
+
+    pub fn is_none(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Each link comes with whether it holds the device. Without one that does, the kernel would
+    /// fail all I/O that waits.
+    fn between(links: &[(SocketAddr, bool)], paths: &[SocketAddr]) -> Self {
+        let is_linked = |path: &SocketAddr| links.iter().any(|(address, _)| address == path);
+        let is_held = (links.iter()).any(|(address, holds)| *holds && paths.contains(address));
+        let linked = links.iter().map(|(address, _)| *address);
+        Self {
+            missing: paths.iter().copied().filter(|it| !is_linked(it)).collect(),
+            stale: linked.filter(|it| is_held && !paths.contains(it)).collect(),
+        }
+    }
+}
+
+/// Connects every path that answers. One is enough, since the others may be down for long.
+pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
+    let failures = add(volume, credentials, || true);
+    let paths = volume.addresses();
+    let is_linked = Link::to(volume.uuid).any(|link| paths.contains(&link.address));
+    let is_fatal = |error: &Error| !is_linked || !matches!(error, Error::Connect(..));
+    failures.into_iter().find(is_fatal).map_or(Ok(()), Err)
+}
+
+/// Gives a volume that is connected its new paths, and takes its former ones away.
+pub fn follow(volume: &Export) -> Result<(), Error> {
+    let Some(credentials) = Link::to(volume.uuid).next().map(|it| it.credentials()) else {
+        return Ok(());
+    };
+    // First, since a new leg may use the controller ids of one that is gone.
+    let stale = Drift::of(volume).stale;
+    let mut gone = Link::to(volume.uuid).filter(|link| stale.contains(&link.address));
+    gone.try_for_each(|link| link.cut())?;
+    let is_in_use = || Link::to(volume.uuid).next().is_some();
+    (add(volume, &credentials, is_in_use).pop()).map_or(Ok(()), Err)
+}
+
+/// All I/O that waits fails.
+pub fn disconnect(volume: Uuid) -> Result<(), Error> {
+    let _changing = changing();
+    Link::to(volume).try_for_each(|link| link.cut())
+}
+
+fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool) -> Vec<Error> {
+    let link = |address, greeting: io::Result<()>| {
+        let options = fabric::options(volume, address, credentials)?;
+        greeting.map_err(|error| Error::Connect(address, error))?;
+        let _changing = changing();
+        match is_wanted() && Link::to(volume.uuid).all(|link| link.address != address) {
+            true => fabric::connect(volume, address, &options),
+            false => Ok(()),
+        }
+    };
+    let missing = Drift::of(volume).missing;
+    thread::scope(|scope| {
+        let greet = |&address| (address, scope.spawn(move || greet(address)));
+        let outcomes = Vec::from_iter(missing.iter().map(greet)).into_iter();
+        let failures = outcomes.filter_map(|(address, greeting)| {
+            let greeting = greeting.join().unwrap_or(Err(io::ErrorKind::Other.into()));
+            link(address, greeting).err()
+        });
+        failures.collect()
+    })
+}
+
+/// The kernel makes one connection at a time, and would wait minutes for a host that is silent.
+fn greet(address: SocketAddr) -> io::Result<()> {
+    // NVMe/TCP's first unit, which is all zeros but for its two lengths.
+    let mut unit = [0; 128];
+    (unit[2], unit[4]) = (128, 128);
+    let mut stream = TcpStream::connect_timeout(&address, ANSWER_LIMIT)?;
+    stream.set_read_timeout(Some(ANSWER_LIMIT))?;
+    stream.write_all(&unit)?;
+    stream
+        .read_exact(&mut unit)
+        .map_err(|error| match error.kind() {
+            io::ErrorKind::WouldBlock => io::ErrorKind::TimedOut.into(),
+            _ => error,
+        })
+}
+
+fn changing() -> MutexGuard<'static, ()> {
+    CHANGING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn drift(links: &[(u16, bool)], paths: &[u16]) -> [Vec<u16>; 2] {
+        let at = |port: u16| SocketAddr::from(([192, 0, 2, 1], port));
+        let links: Vec<_> = links.iter().map(|&(port, is)| (at(port), is)).collect();
+        let found = Drift::between(&links, &Vec::from_iter(paths.iter().copied().map(at)));
+        [found.missing, found.stale].map(|all| all.iter().map(SocketAddr::port).collect())
+    }
+
+    #[test]
+    fn a_path_that_is_down_keeps_its_link_and_a_new_one_gets_one() {
+        assert_eq!(
+            drift(&[(1, true), (2, false)], &[1, 2, 3]),
+            [vec![3], vec![]]
+        );
+    }
+
+    #[test]
+    fn a_former_path_goes_only_once_a_present_one_holds_the_device() {
+        assert_eq!(drift(&[(1, true)], &[2]), [vec![2], vec![]]);
+        assert_eq!(drift(&[(1, true), (2, false)], &[2]), [vec![], vec![]]);
+        assert_eq!(drift(&[(1, false), (2, true)], &[2]), [vec![], vec![1]]);
+        assert_eq!(drift(&[(1, true)], &[]), [vec![], vec![]]);
+    }
+}
