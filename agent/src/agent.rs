@@ -1,5 +1,6 @@
 //! All the nodes of a host, and the calls that the API offers on them.
 
+mod benchmark;
 mod chores;
 mod evacuation;
 mod host;

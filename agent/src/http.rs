@@ -6,6 +6,7 @@
 )]
 
 mod audit;
+mod benchmark;
 mod extract;
 mod guard;
 mod keys;
@@ -83,6 +84,7 @@ const ROUTES: &[Route] = &[
     || routes!(operations::comment),
     || routes!(operations::upgrade),
     || routes!(operations::rollback),
+    || routes!(benchmark::run),
     || routes!(nodes::logs),
     || routes!(nodes::drives),
     || routes!(nodes::remove_drive),

@@ -183,7 +183,7 @@ fn is_routine(operation: Operation) -> bool {
     use Operation::{DeleteSnapshot, DeleteVolume, PutSnapshot, PutVolume};
     matches!(
         operation,
-        PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot
+        Operation::BenchmarkNode | PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot
     )
 }
 

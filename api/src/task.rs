@@ -44,6 +44,7 @@ pub enum Operation {
     CommentNode,
     UpgradeNode,
     RollbackNode,
+    BenchmarkNode,
     /// A hook of a step that no caller asked for, such as a start after a crash.
     RunHook,
     RemoveDrive,

@@ -23,6 +23,7 @@ impl Agent {
         tokio::spawn(self.clone().keep_rationed());
         tokio::spawn(self.clone().keep_unlocked());
         tokio::spawn(self.clone().watch_levels());
+        tokio::spawn(self.clone().drop_scratch_volumes());
         self.resume_evacuations();
     }
 

@@ -81,6 +81,12 @@ pub fn is_routine(task: &davit_api::Task) -> bool {
     task.status != TaskStatus::Failed
         && matches!(
             task.operation,
-            PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot | PutPool | DeletePool
+            Operation::BenchmarkNode
+                | PutVolume
+                | DeleteVolume
+                | PutSnapshot
+                | DeleteSnapshot
+                | PutPool
+                | DeletePool
         )
 }
