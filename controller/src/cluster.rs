@@ -2,11 +2,14 @@
 
 mod action;
 mod recycle;
+mod redundancy;
+pub mod rolling;
 mod settings;
 mod state;
 mod survey;
 pub mod vault;
 
+use std::collections::HashMap;
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,8 +27,9 @@ use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger_all};
-use crate::{names, workloads};
+use crate::{balance, names, workloads};
 use action::{Command, Outcomes};
+use redundancy::REDUNDANT;
 pub use settings::thresholds;
 use state::{Member, Roster};
 use survey::HAS_SPACE;
@@ -43,9 +47,19 @@ pub async fn run(context: Arc<Context>) {
             Volume(_) | Snapshot { .. } | Pool
         ))
     });
+    let (mut seen, volumes) = (HashMap::new(), context.volumes.clone());
+    let legs = context.volumes.changes().filter(move |volume| {
+        let (key, essence) = (volume.uid(), redundancy::essence(volume));
+        if volumes.beside(&**volume, &volume.name_any()).is_none() {
+            seen.remove(&key);
+            return ready(true);
+        }
+        ready(seen.insert(key, essence.clone()) != Some(essence))
+    });
     let clusters = &context.clusters;
     let triggers = vec![
         trigger_all(clusters, reports),
+        trigger_all(clusters, legs),
         trigger_all(clusters, context.nodes.changes()),
         trigger_all(clusters, context.sets.changes()),
         trigger_all(clusters, context.pools.changes()),
@@ -83,7 +97,7 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
             return Ok(Action::await_change());
         }
     };
-    let (roster, now) = (survey::roster(&context, &cluster), conditions::now());
+    let (mut roster, now) = (survey::roster(&context, &cluster), conditions::now());
     let mut status = cluster.status.clone().unwrap_or_default();
     action::begin(&cluster, &mut status, &roster, &now);
     describe(&context, &cluster, &roster, &mut status);
@@ -91,6 +105,11 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
     let cluster = store(&context, &cluster, &status).await?;
     if action::running(&status).is_none() {
         return Ok(Action::await_change());
+    }
+    if let Some(member) = recycle::leaving(&status, &mut roster)
+        && let Some(node) = context.nodes.beside(&cluster, &member.name)
+    {
+        member.held = rolling::obstacle(&context, &node);
     }
     let outcomes = send(&context, &cluster, &status, &roster).await?;
     action::advance(&cluster, &mut status, &roster, &outcomes, &now);
@@ -123,7 +142,7 @@ fn describe(
     let uuid = status.uuid.get_or_insert_with(derived);
     status.nqn = Some(format!("nqn.2023-02.io.simplyblock:{uuid}"));
     let (data, parity) = settings::stripe(spec);
-    let hosts = usize::try_from(data.saturating_add(parity)).unwrap_or(usize::MAX);
+    let hosts = settings::legs(spec);
     let forced = action::running(status) == Some(ClusterAction::Activate);
     let (state, trouble) = match settings::unservable(spec) {
         None => roster.state(status.status, hosts, forced),
@@ -131,10 +150,16 @@ fn describe(
     };
     status.status = Some(state);
     status.cluster_name = Some(name);
-    (status.configured, status.rebalancing) = (Some(true), Some(false));
+    status.configured = Some(true);
+    status.rebalancing = Some(
+        roster.redundancy.is_rebalancing()
+            || balance::is_realigning(cluster)
+            || balance::is_expanding(context, cluster),
+    );
     status.storage_nodes = roster.members.len().try_into().ok();
     status.erasure_coding_scheme = Some(format!("{data}x{parity}"));
     status.max_fault_tolerance = Some(parity);
+    status.fault_tolerance = roster.fault_tolerance(hosts).try_into().ok();
     let restarts = spec.max_concurrent_worker_restarts.unwrap_or(1);
     status.max_concurrent_worker_restarts = Some(restarts.min(parity));
     status.observed_generation = generation;
@@ -143,6 +168,7 @@ fn describe(
     let verdicts = [
         (READY, Some(deleting.flatten().or(trouble))),
         (SUPPORTED, Some(settings::unsupported(spec))),
+        (REDUNDANT, Some(roster.redundancy.obstacle())),
         (HAS_SPACE, survey::space(context, cluster, roster)),
         (VAULT_READY, survey::vault(context, cluster, roster)),
     ];
@@ -160,7 +186,7 @@ async fn store(
 ) -> Result<StorageCluster, Error> {
     let stored = context.clusters.set_status(cluster, new).await?;
     let old = cluster.status.clone().unwrap_or_default();
-    let kinds = [SUPPORTED, HAS_SPACE, VAULT_READY];
+    let kinds = [SUPPORTED, REDUNDANT, HAS_SPACE, VAULT_READY];
     (context.warn_of(cluster, &kinds, &old.conditions, &new.conditions)).await;
     if let Some(state) = new.status.filter(|_| old.status != new.status) {
         let text = format!("the cluster is {}", word(state));

@@ -1,5 +1,7 @@
 //! Conditions, written so that a status stays equal while nothing happens.
 
+use std::time::Duration;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
@@ -28,6 +30,17 @@ impl Obstacle {
 pub fn now() -> Time {
     let now = Timestamp::now();
     Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+pub fn age(since: &Time, now: &Time) -> Duration {
+    now.0.duration_since(since.0).try_into().unwrap_or_default()
+}
+
+/// The first few of these names, for a message. `None` if there are none.
+pub fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let first: Vec<_> = names.by_ref().take(5).collect();
+    let rest = names.next().map_or("", |_| " and more");
+    (!first.is_empty()).then(|| first.join(", ") + rest)
 }
 
 pub fn shortened(message: &str) -> String {

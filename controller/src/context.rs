@@ -13,6 +13,7 @@ use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
 
 use crate::agents::Agents;
+use crate::balance::Latencies;
 use crate::cache::{Cache, Kind};
 use crate::certificates::Identity;
 use crate::conditions::shortened;
@@ -29,6 +30,7 @@ pub struct Context {
     pub identity: Arc<Identity>,
     pub agents: Agents,
     pub departures: Departures,
+    pub latencies: Latencies,
     pub control_planes: Cache<ControlPlane>,
     pub clusters: Cache<StorageCluster>,
     pub sets: Cache<StorageNodeSet>,
@@ -89,6 +91,7 @@ impl Context {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone()),
             departures: Departures::default(),
+            latencies: Latencies::default(),
             identity,
             control_planes,
             clusters,

@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agents;
+pub mod balance;
 pub mod cache;
 mod certificates;
 pub mod cluster;
@@ -94,6 +95,7 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     all.spawn(certificates::run(context.clone()));
     all.spawn(control_plane::run(context.clone()));
     all.spawn(cluster::run(context.clone()));
+    all.spawn(balance::run(context.clone()));
     all.spawn(node_set::run(context.clone()));
     all.spawn(node::run(context.clone()));
     all.spawn(node_ops::run(context.clone()));

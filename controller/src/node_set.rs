@@ -134,6 +134,8 @@ fn describe(
     status.creating_nodes = count(NodeState::InCreation);
     status.removed_nodes = count(NodeState::Removed);
     status.nodes = nodes.iter().map(|node| summary(node)).collect();
+    let baselines = nodes.iter().map(|it| it.status.clone()?.latency_metrics);
+    status.latency_metrics = baselines.flatten().collect();
     let (most, now) = (set.spec.max_parallel_node_adds, conditions::now());
     status.pending_node_adds = layout::admit(status.pending_node_adds, nodes, most, &now);
     status.observed_generation = generation;

@@ -27,6 +27,8 @@ pub struct StorageClusterStatus {
     pub created: Option<Time>,
     pub configured: Option<bool>,
     pub max_fault_tolerance: Option<i32>,
+    /// How many more nodes may be lost now without taking a volume away.
+    pub fault_tolerance: Option<i32>,
     pub max_concurrent_worker_restarts: Option<i32>,
     pub action_status: Option<ActionStatus>,
     pub node_recycle_status: Option<NodeRecycleStatus>,

@@ -30,6 +30,8 @@ pub type Outcomes = BTreeMap<String, Outcome>;
 
 pub enum Verdict {
     Wait(String),
+    /// Data is being copied, which takes as long as it takes.
+    Outlast(String),
     /// A step is done, so the next gets its own time.
     Moved(String),
     Succeed,
@@ -101,7 +103,7 @@ pub fn orders<'a>(status: &StorageClusterStatus, roster: &'a Roster) -> Vec<(&'a
         Some(ClusterAction::NodeRecycle) => Vec::from_iter(recycle::order(status, roster)),
         Some(ClusterAction::Expand) | None => Vec::new(),
     };
-    orders.retain(|(member, _)| !member.locked);
+    orders.retain(|(member, _)| !member.locked && member.held.is_none());
     orders
 }
 
@@ -121,14 +123,16 @@ pub fn advance(
     });
     let verdict = failure.unwrap_or_else(|| judge(cluster, action, status, roster, outcomes));
     let stored = status.action_status.get_or_insert_default();
-    let is_late = (stored.updated_at.as_ref()).is_some_and(|since| now.0 >= since.0 + STEP_LIMIT);
+    let has_lasted = |limit| (stored.updated_at.as_ref()).is_some_and(|it| now.0 >= it.0 + limit);
+    let (is_half_over, is_late) = (has_lasted(STEP_LIMIT / 2), has_lasted(STEP_LIMIT));
     if !outcomes.is_empty() {
         stored.triggered = Some(true);
     }
     let (state, message) = match verdict {
         Verdict::Wait(message) if !is_late => return stored.message = Some(message),
         Verdict::Wait(message) => (ActionState::Failed, format!("timed out: {message}")),
-        Verdict::Moved(message) => (ActionState::Running, message),
+        Verdict::Outlast(message) if !is_half_over => return stored.message = Some(message),
+        Verdict::Moved(message) | Verdict::Outlast(message) => (ActionState::Running, message),
         Verdict::Succeed => (ActionState::Success, format!("{} is done", word(action))),
         Verdict::Fail(message) => (ActionState::Failed, message),
     };

@@ -1,19 +1,33 @@
 //! The action that restarts every node, one at a time.
 
 use davit_api::word;
+use davit_resources::ClusterAction::NodeRecycle;
 use davit_resources::RecyclePhase::{
     Rebalancing, Restarting, ShuttingDown, SnodeRefresh, SnodeRefreshWait, Unknown,
 };
 use davit_resources::{NodeRecycleStatus, NodeState, StorageCluster, StorageClusterStatus};
 
-use super::action::{Command, Outcomes, Verdict};
+use super::action::{Command, Outcomes, Verdict, running};
 use super::state::{Member, Roster};
 use crate::agents::{Order, Outcome};
 use crate::node::serves;
 
+const SHUT_DOWN: Command = Command::Node(Order::Shutdown { force: false });
+
 fn current<'a>(progress: &NodeRecycleStatus, roster: &'a Roster) -> Option<&'a Member> {
     let uuid = progress.pending_nodes.first()?;
     roster.members.iter().find(|member| member.uuid == *uuid)
+}
+
+/// The node whose turn it is to stop. Its mirrors must be asked before each order.
+pub fn leaving<'a>(
+    status: &StorageClusterStatus,
+    roster: &'a mut Roster,
+) -> Option<&'a mut Member> {
+    let (member, command) =
+        order(status, roster).filter(|_| running(status) == Some(NodeRecycle))?;
+    let name = (command == SHUT_DOWN).then(|| member.name.clone())?;
+    roster.members.iter_mut().find(|it| it.name == name)
 }
 
 pub fn order<'a>(
@@ -22,9 +36,7 @@ pub fn order<'a>(
 ) -> Option<(&'a Member, Command)> {
     let progress = status.node_recycle_status.as_ref()?;
     let command = match progress.node_phase? {
-        ShuttingDown if progress.phase_triggered == Some(true) => {
-            Command::Node(Order::Shutdown { force: false })
-        }
+        ShuttingDown if progress.phase_triggered == Some(true) => SHUT_DOWN,
         SnodeRefresh | SnodeRefreshWait => Command::RefreshAgent,
         Restarting => Command::Node(Order::Restart { force: true }),
         ShuttingDown | Rebalancing | Unknown => return None,
@@ -52,13 +64,21 @@ pub fn judge(
     let (name, outcome) = (&member.name, outcomes.get(&member.name));
     let is_done = outcome == Some(&Outcome::Done);
     let phase = *progress.node_phase.get_or_insert(ShuttingDown);
+    let wait = |message| match roster.redundancy.is_syncing {
+        true => Verdict::Outlast(message),
+        false => Verdict::Wait(message),
+    };
     let next = match phase {
         ShuttingDown if progress.phase_triggered != Some(true) => {
-            let others = roster.names(|it| it.locked || (it.name != *name && !serves(it.state)));
+            let is_unwell = |it: &Member| !serves(it.state) || roster.is_behind(it);
+            let others = roster.names(|it| it.locked || (it.name != *name && is_unwell(it)));
             if !others.is_empty() {
-                return Verdict::Wait(format!("{name} waits for {}", others.join(", ")));
+                return wait(format!("{name} waits for {}", others.join(", ")));
             }
             ShuttingDown
+        }
+        ShuttingDown if let Some(obstacle) = &member.held => {
+            return wait(format!("{name}: {obstacle}"));
         }
         ShuttingDown if is_done && member.state == NodeState::Offline => match refreshes {
             true => SnodeRefresh,
@@ -71,7 +91,10 @@ pub fn judge(
         }
         SnodeRefreshWait if is_done => Restarting,
         Restarting if is_done && serves(member.state) => Rebalancing,
-        Rebalancing if status.rebalancing != Some(true) => {
+        Rebalancing if roster.is_behind(member) => {
+            return wait(format!("{name}: {}", word(phase)));
+        }
+        Rebalancing => {
             let uuid = progress.pending_nodes.remove(0);
             progress.processed_nodes.push(uuid);
             (progress.node_phase, progress.phase_triggered) = (None, None);

@@ -3,6 +3,7 @@
 use davit_api::{Level, Threshold, ThresholdsSpec};
 use davit_resources::{self as resources, StorageClusterSpec};
 
+use crate::balance;
 use crate::conditions::{self, Obstacle};
 use crate::context::Usage;
 
@@ -13,6 +14,12 @@ pub fn stripe(spec: &StorageClusterSpec) -> (i32, i32) {
         stripe.data_chunks.unwrap_or(1),
         stripe.parity_chunks.unwrap_or(1),
     )
+}
+
+/// Of each volume.
+pub fn legs(spec: &StorageClusterSpec) -> usize {
+    let (data, parity) = stripe(spec);
+    usize::try_from(data.saturating_add(parity)).unwrap_or(usize::MAX)
 }
 
 pub fn thresholds(spec: &StorageClusterSpec) -> ThresholdsSpec {
@@ -88,7 +95,7 @@ fn hindrances(spec: &StorageClusterSpec) -> [(bool, &'static str); 3] {
 
 pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
     let moving = spec.volume_migration_settings.as_ref();
-    let placing = spec.volume_auto_placement.as_ref();
+    let image = moving.and_then(|it| it.rebalancer_image.as_deref());
     let ignored = [
         (
             fabrics(spec).iter().any(|it| it != "tcp"),
@@ -99,20 +106,17 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
             "`backup` has no effect: there are no backups",
         ),
         (
-            moving.is_some_and(|it| it.enabled != Some(false)),
-            "`volumeMigrationSettings` has no effect: volumes do not move",
-        ),
-        (
-            placing
-                .is_some_and(|it| [it.enabled, it.latency_benchmark_enabled].contains(&Some(true))),
-            "`volumeAutoPlacement` has no effect: volumes do not move",
+            image.is_some_and(|it| !it.is_empty()),
+            "`rebalancerImage` has no effect: agents validate and measure, and there are no Jobs",
         ),
         (
             spec.rpc_base_port.is_some(),
             "`rpcBasePort` has no effect: SPDK's RPC is on a Unix socket",
         ),
     ];
-    conditions::unsupported(&[&hindrances(spec)[..], &ignored].concat())
+    let flaws = balance::flaws(spec);
+    let flaws: Vec<_> = flaws.iter().map(|it| (true, it.as_str())).collect();
+    conditions::unsupported(&[&hindrances(spec)[..], &ignored, &flaws].concat())
 }
 
 fn fabrics(spec: &StorageClusterSpec) -> Vec<String> {

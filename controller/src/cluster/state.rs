@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use davit_resources::{ClusterState, NodeState};
 
+use super::redundancy::Redundancy;
 use crate::conditions::Obstacle;
 use crate::node::serves;
 
@@ -17,6 +18,7 @@ pub struct Roster {
     pub expanding: bool,
     /// All the nodes of some set are well.
     pub has_whole_set: bool,
+    pub redundancy: Redundancy,
 }
 
 #[derive(Clone, Debug)]
@@ -24,16 +26,36 @@ pub struct Member {
     pub name: String,
     pub uuid: String,
     pub worker: String,
+    /// Only in a cluster that has them.
+    pub domain: Option<i32>,
     pub state: NodeState,
     pub healthy: bool,
     /// A StorageNodeOps has it.
     pub locked: bool,
+    /// What its mirrors have against its being stopped, if they were asked.
+    pub held: Option<String>,
 }
 
 impl Roster {
     pub fn names(&self, wanted: impl Fn(&Member) -> bool) -> Vec<&str> {
         let chosen = self.members.iter().filter(|member| wanted(member));
         chosen.map(|member| member.name.as_str()).collect()
+    }
+
+    pub fn is_behind(&self, member: &Member) -> bool {
+        (member.uuid.parse()).is_ok_and(|uuid| self.redundancy.behind.contains(&uuid))
+    }
+
+    /// How many legs a new volume could have: the hosts that serve, or their failure domains.
+    fn places(&self) -> usize {
+        let serving = self.members.iter().filter(|member| serves(member.state));
+        BTreeSet::from_iter(serving.map(|it| it.domain.ok_or(&it.worker))).len()
+    }
+
+    /// How many more nodes the weakest volume can lose, or a new one if there is none.
+    pub fn fault_tolerance(&self, legs: usize) -> usize {
+        let fewest = self.redundancy.fewest.unwrap_or_else(|| self.places());
+        fewest.min(legs).saturating_sub(1)
     }
 
     /// `forced` activates without waiting for a whole set.
@@ -43,14 +65,18 @@ impl Roster {
         needed_hosts: usize,
         forced: bool,
     ) -> (ClusterState, Option<Obstacle>) {
-        let serving = self.members.iter().filter(|member| serves(member.state));
-        let hosts = BTreeSet::from_iter(serving.map(|member| &member.worker)).len();
+        let hosts = self.places();
         let was_activated = before.is_some_and(|it| it != ClusterState::Unready);
         let activates = hosts >= needed_hosts && (forced || self.has_whole_set);
         let ailing = self.names(|member| !member.healthy);
         let because = |reason, message: &str| Some(Obstacle::new(reason, message));
         if self.members.is_empty() || !(was_activated || activates) {
-            let message = "waiting until all nodes of a StorageNodeSet are online";
+            let message = match self.has_whole_set {
+                true => &format!(
+                    "the stripe needs {needed_hosts} hosts or failure domains, and there are {hosts}"
+                ),
+                false => "waiting until all nodes of a StorageNodeSet are online",
+            };
             (ClusterState::Unready, because("NotActivated", message))
         } else if hosts == 0 {
             (
@@ -60,6 +86,8 @@ impl Roster {
         } else if !ailing.is_empty() {
             let message = format!("not healthy: {}", ailing.join(", "));
             (ClusterState::Degraded, because("Degraded", &message))
+        } else if let Some(obstacle) = self.redundancy.obstacle() {
+            (ClusterState::Degraded, Some(obstacle))
         } else if self.expanding {
             (ClusterState::InExpansion, None)
         } else {
@@ -83,7 +111,9 @@ pub mod tests {
             worker: format!("w{index}"),
             state,
             healthy: serves(state),
+            domain: None,
             locked: false,
+            held: None,
         };
         Roster {
             members: states.iter().enumerate().map(member).collect(),
@@ -99,6 +129,29 @@ pub mod tests {
         one.has_whole_set = true;
         assert_eq!(one.state(Some(Unready), 1, false).0, Active);
         assert_eq!(one.state(Some(Unready), 2, true).0, Unready);
+    }
+
+    #[test]
+    fn hosts_of_one_failure_domain_count_as_one() {
+        let mut two = roster(&[Online, Online]);
+        assert_eq!(
+            (two.state(None, 2, true).0, two.fault_tolerance(2)),
+            (Active, 1)
+        );
+        two.members.iter_mut().for_each(|it| it.domain = Some(7));
+        assert_eq!(
+            (two.state(None, 2, true).0, two.fault_tolerance(2)),
+            (Unready, 0)
+        );
+    }
+
+    #[test]
+    fn a_volume_that_lacks_a_leg_degrades_a_cluster_of_healthy_nodes() {
+        let mut three = roster(&[Online; 3]);
+        three.redundancy.short.insert("v".to_owned());
+        three.redundancy.fewest = Some(2);
+        assert_eq!(three.state(Some(Active), 3, false).0, Degraded);
+        assert_eq!(three.fault_tolerance(3), 1);
     }
 
     #[test]

@@ -6,11 +6,13 @@ use davit_api::Level;
 use davit_resources::{NodeState, StorageCluster};
 use kube::ResourceExt;
 
+use super::redundancy::Redundancy;
 use super::state::{Member, Roster};
 use super::{settings, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
-use crate::node::NodeExt;
+use crate::node::{NodeExt, serves};
+use crate::volumes::spread;
 use crate::{hosts, node_set};
 
 pub const HAS_SPACE: &str = "HasSpace";
@@ -19,6 +21,7 @@ type Verdict = Option<Option<Obstacle>>;
 
 pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
     let mut roster = Roster::default();
+    let has_domains = cluster.spec.enable_failure_domains == Some(true);
     for set in context.sets_of(cluster) {
         let nodes = context.nodes_in(&set);
         let vacant = node_set::vacancies(&set, &nodes).into_iter();
@@ -33,9 +36,12 @@ pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
                     name: node.name_any(),
                     uuid: uuid.to_owned(),
                     worker,
+                    domain: (node.status.as_ref().and_then(|it| it.failure_domain))
+                        .filter(|_| has_domains),
                     state: node.state().unwrap_or(NodeState::Unknown),
                     healthy: node.is_healthy(),
                     locked: node.active_ops().is_some(),
+                    held: None,
                 }),
             }
         }
@@ -47,6 +53,10 @@ pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
             roster.awaited.insert(worker);
         }
     }
+    let serving = roster.members.iter().filter(|it| serves(it.state));
+    let serving = serving.filter_map(|it| it.uuid.parse().ok()).collect();
+    let volumes = spread::volumes_of(context, cluster);
+    roster.redundancy = Redundancy::of(&volumes, &serving, settings::legs(&cluster.spec));
     roster
 }
 

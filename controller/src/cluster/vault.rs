@@ -82,7 +82,7 @@ pub async fn check_address(url: &str) -> Result<(), AddressError> {
     local.map_or(Ok(()), |ip| Err(AddressError::Local(ip)))
 }
 
-fn is_local(ip: IpAddr) -> bool {
+pub fn is_local(ip: IpAddr) -> bool {
     match ip.to_canonical() {
         IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.is_unspecified(),
         IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local() || ip.is_unspecified(),

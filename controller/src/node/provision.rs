@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{ADDING, FAILED, NodeExt, QUEUED, serves, wish};
 use crate::agents::{Agent, CallError};
-use crate::cluster::{self, vault};
+use crate::cluster::{self, rolling, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
 use crate::error::Error;
@@ -131,14 +131,14 @@ impl Provisioner {
         } else if present.is_some() && plan.restart {
             let turn = self.restarting.clone().try_lock_owned().ok();
             restart = turn.filter(|_| may_restart(context, &cluster, node));
-            if restart.is_none() {
-                let message = "the change needs a restart, which waits for another node";
-                return Ok(self.set_back(
-                    node,
-                    spec,
-                    Obstacle::new("RestartQueued", message),
-                    SOON,
-                ));
+            let obstacle = match restart {
+                Some(_) => rolling::obstacle(context, node),
+                None => Some("waiting for another node".to_owned()),
+            };
+            if let Some(obstacle) = obstacle {
+                let message = format!("the change needs a restart: {obstacle}");
+                let obstacle = Obstacle::new("RestartQueued", message);
+                return Ok(self.set_back(node, spec, obstacle, SOON));
             }
         }
         Ok(Next::Put(Change { spec, restart }.into()))

@@ -14,6 +14,7 @@ use tokio::sync::Mutex;
 use super::api_beside;
 use super::manifests::pod_name;
 use super::sidecar::PREPARED_FOR;
+use crate::cluster::rolling;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names;
@@ -52,6 +53,11 @@ pub async fn retire(context: &Context, node: &StorageNode, pod: &Pod) -> Result<
         if !is_well(its_pod.as_ref(), state.as_ref()) {
             return Ok(waits_for(&peer));
         }
+    }
+    if let Some(obstacle) = rolling::obstacle(context, node) {
+        return Ok(format!(
+            "its pod will be replaced once its mirrors allow: {obstacle}"
+        ));
     }
     delete(context, pod).await?;
     Ok("its pod is being replaced".to_owned())

@@ -133,3 +133,24 @@ fn a_recycle_stops_no_node_while_another_is_down_or_its_own_is_locked() {
     play.roster.members[0].locked = false;
     assert_eq!(play.settle(), Success);
 }
+
+#[test]
+fn a_recycle_waits_for_a_nodes_mirrors_before_and_after_and_for_a_copy_without_limit() {
+    let mut play = Play::new(&[Online, Online], json!({"action": "node-recycle"}));
+    let first = uuid::Uuid::max();
+    play.roster.members[0].uuid = first.to_string();
+    play.roster.members[0].held = Some("it has a head".to_owned());
+    assert_eq!((play.settle(), play.sent.len()), (Running, 0));
+    let leaving = recycle::leaving(&play.status, &mut play.roster).unwrap();
+    assert_eq!(leaving.held.take().unwrap(), "it has a head");
+
+    play.roster.redundancy.behind.insert(first);
+    play.roster.redundancy.is_syncing = true;
+    for _ in 0..3 {
+        assert_eq!(play.settle(), Running);
+        play.now.0 += STEP_LIMIT;
+    }
+    assert!(!play.sent.is_empty() && play.sent.iter().all(|(node, _)| node == "n0"));
+    play.roster.redundancy = Default::default();
+    assert_eq!(play.settle(), Success);
+}

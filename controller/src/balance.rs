@@ -1,0 +1,70 @@
+//! Moves that nobody asks for one by one: realignment, evening out after an expansion, and
+//! automatic placement. Each chooses from a [`layout::Layout`] with a pure function.
+
+mod automatic;
+mod choice;
+mod expansion;
+mod home;
+mod latency;
+mod layout;
+mod load;
+mod prometheus;
+mod realignment;
+mod settings;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_resources::{ActionState, StorageCluster};
+use tokio::time::sleep;
+
+use crate::cluster;
+use crate::context::{Context, is_deleted};
+use crate::error::Error;
+use crate::runner::{self, Action, trigger_all};
+pub use expansion::is_due as is_expanding;
+pub use latency::{Latencies, hint};
+use layout::Layout;
+pub use realignment::is_running as is_realigning;
+pub use settings::flaws;
+
+/// Lets a burst of changes be read as one.
+const PAUSE: Duration = Duration::from_millis(200);
+/// For intervals, and for room on a node, which announces nothing.
+const LOOK_AGAIN: Duration = Duration::from_secs(5);
+
+pub async fn run(context: Arc<Context>) {
+    let clusters = &context.clusters;
+    let layout_changes = vec![
+        trigger_all(clusters, context.volumes.changes()),
+        trigger_all(clusters, context.nodes.changes()),
+    ];
+    let migrations = vec![trigger_all(clusters, context.migrations.changes())];
+    tokio::select! {
+        () = runner::run(&context, clusters, layout_changes, align) => {}
+        () = runner::run(&context, clusters, migrations, automatic::reconcile) => {}
+        () = latency::run(&context) => {}
+    }
+}
+
+async fn align(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Result<Action, Error> {
+    if is_deleted(&*cluster) || cluster::uuid(&cluster).is_none() {
+        return Ok(Action::await_change());
+    }
+    home::record(&context, &cluster).await?;
+    let Some(mut layout) = Layout::of(&context, &cluster) else {
+        return Ok(Action::requeue(PAUSE));
+    };
+    let cluster = realignment::advance(&context, &cluster, &mut layout).await?;
+    if !is_realigning(&cluster) {
+        expansion::advance(&context, &cluster, &mut layout).await?;
+    }
+    sleep(PAUSE).await;
+    Ok(Action::requeue(LOOK_AGAIN))
+}
+
+/// Nodes are about to stop, so no move begins.
+fn is_in_action(cluster: &StorageCluster) -> bool {
+    let action = (cluster.status.as_ref()).and_then(|it| it.action_status.as_ref());
+    action.is_some_and(|it| it.state == Some(ActionState::Running))
+}
