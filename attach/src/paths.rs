@@ -120,6 +120,8 @@ fn changing() -> MutexGuard<'static, ()> {
 mod tests {
     use super::*;
 
+    const NONE: Vec<u16> = Vec::new();
+
     fn drift(links: &[(u16, bool)], paths: &[u16]) -> [Vec<u16>; 2] {
         let at = |port: u16| SocketAddr::from(([192, 0, 2, 1], port));
         let links: Vec<_> = links.iter().map(|&(port, is)| (at(port), is)).collect();
@@ -131,15 +133,15 @@ mod tests {
     fn a_path_that_is_down_keeps_its_link_and_a_new_one_gets_one() {
         assert_eq!(
             drift(&[(1, true), (2, false)], &[1, 2, 3]),
-            [vec![3], vec![]]
+            [vec![3], NONE]
         );
     }
 
     #[test]
     fn a_former_path_goes_only_once_a_present_one_holds_the_device() {
-        assert_eq!(drift(&[(1, true)], &[2]), [vec![2], vec![]]);
-        assert_eq!(drift(&[(1, true), (2, false)], &[2]), [vec![], vec![]]);
-        assert_eq!(drift(&[(1, false), (2, true)], &[2]), [vec![], vec![1]]);
-        assert_eq!(drift(&[(1, true)], &[]), [vec![], vec![]]);
+        assert_eq!(drift(&[(1, true)], &[2]), [vec![2], NONE]);
+        assert_eq!(drift(&[(1, true), (2, false)], &[2]), [NONE, NONE]);
+        assert_eq!(drift(&[(1, false), (2, true)], &[2]), [NONE, vec![1]]);
+        assert_eq!(drift(&[(1, true)], &[]), [NONE, NONE]);
     }
 }

@@ -1,13 +1,15 @@
-//! Makes the calls of Kubernetes' provisioner and attacher, where those do not run.
+//! Makes the calls of Kubernetes' provisioner, attacher and kubelet, where those do not run.
 
 use std::error::Error;
 
 use davit_csi::wire::controller_client::ControllerClient;
+use davit_csi::wire::node_client::NodeClient;
 use davit_csi::wire::volume_capability::AccessType;
 use davit_csi::wire::*;
+use tonic::transport::Endpoint;
 
-const USAGE: &str =
-    "usage: csi-call SOCKET (create NAME BYTES [from=HANDLE] KEY=VALUE... | publish HANDLE WORKER)";
+const USAGE: &str = "usage: csi-call SOCKET (create NAME BYTES [from=HANDLE] KEY=VALUE... | \
+    publish HANDLE WORKER | stage HANDLE FOLDER | unstage HANDLE FOLDER)";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -15,7 +17,13 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let [socket, verb, subject, detail, parameters @ ..] = &arguments[..] else {
         return Err(USAGE.into());
     };
-    let mut driver = ControllerClient::connect(format!("unix://{socket}")).await?;
+    let channel = Endpoint::from_shared(format!("unix://{socket}"))?
+        .connect()
+        .await?;
+    let (mut driver, mut node) = (
+        ControllerClient::new(channel.clone()),
+        NodeClient::new(channel),
+    );
     let capability = VolumeCapability {
         access_type: Some(AccessType::Mount(Mount::default())),
         access_mode: Some(Access {
@@ -55,6 +63,25 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 volume_capability: Some(capability),
             };
             driver.controller_publish_volume(call).await?;
+        }
+        "stage" => {
+            let call = StageRequest {
+                volume_id: subject.clone(),
+                staging_target_path: detail.clone(),
+                volume_capability: Some(VolumeCapability {
+                    access_type: Some(AccessType::Block(Empty {})),
+                    ..capability
+                }),
+                ..Default::default()
+            };
+            node.node_stage_volume(call).await?;
+        }
+        "unstage" => {
+            let call = PathRequest {
+                volume_id: subject.clone(),
+                path: detail.clone(),
+            };
+            node.node_unstage_volume(call).await?;
         }
         _ => return Err(USAGE.into()),
     }

@@ -1,0 +1,76 @@
+# shellcheck shell=bash disable=SC2154
+# A client in the VM, and ways to ask it and Kubernetes.
+
+state=$DAVIT_CLUSTER
+started=()
+
+await() {
+  local deadline=$((SECONDS + 180))
+  until "$@" &>/dev/null; do
+    ((SECONDS < deadline)) || { "$@" && return; } || return 1
+    sleep 0.5
+  done
+}
+
+# field OBJECT FILTER; fails if the filter gives false or null.
+field() { kubectl get --output json "$1" | jq -er "$2"; }
+
+# on_client SCRIPT
+on_client() {
+  local answer
+  answer=$(printf '(%s) 2>&1 </dev/null; printf "\\n$?"; exit\n' "$1" | busybox nc -w 120 192.0.2.9 2222) || return
+  echo "${answer%$'\n'*}"
+  [[ ${answer##*$'\n'} == 0 ]]
+}
+
+# Both halves of the driver get the rights that the chart gives them.
+start_driver_and_client() {
+  local role
+  install "$state"/programs/{davit-csi,csi-call} "$state/bin"
+  helm template davit "$root/deploy/chart" --show-only templates/csi-rbac.yaml | kubectl apply --filename - >/dev/null
+  for role in controller node; do
+    kubectl config view --flatten --output json |
+      jq --arg token "$(kubectl create token "davit-csi-$role")" '.users[0].user = {$token}' >"$state/csi-$role.kubeconfig"
+  done
+  kubectl create --filename - <<<'{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "client"}}' >/dev/null
+  KUBECONFIG=$state/csi-controller.kubeconfig davit-csi controller --socket "$state/csi.sock" &>>"$state/log/csi" &
+  started+=($!)
+  ip tuntap add client mode tap
+  ip link set client master lan up
+  "$root/tests/vm/boot" --tap client --no-iommu --slots -,-,- --memory 512 --dir "$state/vm" \
+    "$root/tests/failover/guest" "$state" &>>"$state/log/client" &
+  started+=($!)
+  await on_client 'test -S /run/csi.sock'
+}
+
+stop_driver_and_client() {
+  kill "${started[@]}" || true
+  wait
+}
+
+head_host() { field volume/v .status.head; }
+other_host() { field volume/v '.status | .head as $head | .legs[].host | select(. != $head)'; }
+is_whole() { field volume/v '.status.legs | length == 2 and all(.state == "InSync")' >/dev/null; }
+node_on() { field storagenodes ".items[] | select(.spec.workerNode == \"$1\") | .status.uuid"; }
+
+# The client's live links are the volume's paths, and it has no others.
+links_are_in_step() {
+  local links
+  # shellcheck disable=SC2016
+  links=$(on_client 'for link in /sys/class/nvme/*; do echo "$(<"$link/state") $(<"$link/address")"; done')
+  diff <(cut -d, -f1 <<<"$links" | sort) <(field volume/v '.status.connections[] | "live traddr=\(.ip)"' | sort)
+}
+
+writes_done() { on_client "awk '{print \$5}' /sys/block/${device##*/}/stat"; }
+has_written_past() { (($(writes_done) > $1 + 20)); }
+
+# fio repeats its patterns, so each step also leaves one of its own, which no older data passes for.
+stamps=0
+io_goes_on() {
+  local pattern="for i in \$(seq $((stamps + 1))); do yes stamp\$i | head -c 4096; done"
+  await has_written_past "$(writes_done)"
+  on_client "$pattern >/run/stamps &&
+    dd if=/run/stamps of=$device bs=4k skip=$stamps seek=$((8192 + stamps)) oflag=direct conv=fsync status=none &&
+    dd if=$device bs=4k skip=8192 count=$((stamps + 1)) iflag=direct status=none | cmp - /run/stamps" >/dev/null
+  stamps=$((stamps + 1))
+}
