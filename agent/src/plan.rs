@@ -104,7 +104,11 @@ pub fn plan(
     mut new_id: impl FnMut() -> Uuid,
 ) -> Result<Plan, Problem> {
     let mut obstacles = Obstacles::default();
-    let known = paths::node_uuid(&context, &seen.drives);
+    let known = paths::node_uuid(&context, spec.uuid, &seen.drives);
+    if let Some(owner) = spec.uuid.and_then(|uuid| context.owner_of(uuid)) {
+        let detail = format!("node {owner} has this `uuid`; give another, or none");
+        obstacles.add(Code::InvalidField, detail);
+    }
     let mut refusals = Obstacles::default();
     let paths = paths::admit(known, &context, &seen.drives, &mut refusals);
     let request = Request {

@@ -7,6 +7,7 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use crate::host_plan::Driver;
 use crate::{CpuSet, PciAddress, Request, Resources, Size, SizeRange, Supervision};
@@ -15,6 +16,9 @@ use crate::{CpuSet, PciAddress, Request, Resources, Size, SizeRange, Supervision
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct NodeSpec {
+    /// By default that of the drives that it adopts, or else a random one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uuid: Option<Uuid>,
     pub device_files: Vec<DeviceFile>,
     #[schema(value_type = Vec<String>)]
     pub block_devices: Vec<PathBuf>,
@@ -91,6 +95,7 @@ pub struct NodeSpec {
 impl Default for NodeSpec {
     fn default() -> Self {
         Self {
+            uuid: None,
             device_files: Vec::new(),
             block_devices: Vec::new(),
             pcie_allow_list: Vec::new(),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, StreamExt};
-use kube::api::{Patch, PatchParams};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::core::object::HasStatus;
 use kube::runtime::WatchStreamExt;
@@ -20,7 +20,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use crate::context::is_deleted;
-use crate::error::Error;
+use crate::error::{Error, UnlessAbsent};
 use crate::step;
 use crate::sync::Fanout;
 
@@ -198,8 +198,40 @@ impl<K: Kind> Cache<K> {
         self.write(object, "", Patch::Merge(patch)).await
     }
 
+    pub async fn create(&self, object: &K) -> Result<(), Error>
+    where
+        K: Serialize,
+    {
+        let request = collection(object).create(&PostParams::default(), serde_json::to_vec(object)?);
+        let _: K = (self.client.request(request.map_err(kube::Error::BuildRequest)?)).await?;
+        step::done(format_args!("making {} {}", K::kind(&()), object.name_any()));
+        let key = ObjectRef::from_obj(object);
+        self.until(|cache| cache.store.get(&key).is_some()).await;
+        Ok(())
+    }
+
+    /// That very object, and no successor of the same name.
+    pub async fn delete(&self, object: &K) -> Result<(), Error> {
+        if is_deleted(object) {
+            return Ok(());
+        }
+        let (name, uid) = (object.name_any(), object.uid());
+        let params = DeleteParams::default().preconditions(Preconditions {
+            uid: uid.clone(),
+            resource_version: None,
+        });
+        let request = collection(object).delete(&name, &params);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        self.client.request_text(request).await.unless_absent()?;
+        step::done(format_args!("deleting {} {name}", K::kind(&())));
+        let key = ObjectRef::from_obj(object);
+        let is_gone = |it: Arc<K>| it.uid() != uid || is_deleted(&*it);
+        self.until(|cache| cache.store.get(&key).is_none_or(is_gone)).await;
+        Ok(())
+    }
+
     async fn write(&self, object: &K, part: &str, patch: Patch<Value>) -> Result<K, Error> {
-        let path = Request::new(K::url_path(&(), object.meta().namespace.as_deref()));
+        let path = collection(object);
         let (name, params) = (object.name_any(), PatchParams::default());
         let request = match part.strip_prefix('/') {
             Some(part) => path.patch_subresource(part, &name, &params, &patch),
@@ -219,4 +251,8 @@ impl<K: Kind> Cache<K> {
         }
         Ok(written)
     }
+}
+
+fn collection<K: Kind>(object: &K) -> Request {
+    Request::new(K::url_path(&(), object.meta().namespace.as_deref()))
 }

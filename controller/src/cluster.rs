@@ -30,7 +30,7 @@ use crate::runner::{self, Action, trigger_all};
 use crate::{balance, names, workloads};
 use action::{Command, Outcomes};
 use redundancy::REDUNDANT;
-pub use settings::thresholds;
+pub use settings::{stripe, thresholds};
 use state::{Member, Roster};
 use survey::HAS_SPACE;
 use vault::VAULT_READY;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use davit_resources::{
     ControlPlane, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
-    Volume,
+    Snapshot, Volume, VolumeMigration,
 };
-use k8s_openapi::api::core::v1::{Namespace, Node, NodeStatus, Pod, Secret};
+use k8s_openapi::api::core::v1::{Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher::Config;
@@ -19,6 +19,7 @@ use crate::certificates::Identity;
 use crate::conditions::shortened;
 use crate::error::Error;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
+use crate::node::NodeExt;
 use crate::options::Options;
 use crate::volumes::departure::Departures;
 
@@ -39,6 +40,10 @@ pub struct Context {
     pub pools: Cache<StoragePool>,
     pub tasks: Cache<Task>,
     pub volumes: Cache<Volume>,
+    pub snapshots: Cache<Snapshot>,
+    pub migrations: Cache<VolumeMigration>,
+    pub persistent_volumes: Cache<PersistentVolume>,
+    pub claims: Cache<PersistentVolumeClaim>,
     pub workers: Cache<Node>,
     pub vault_secrets: Cache<Secret>,
     /// Those of agents and sidecars.
@@ -71,10 +76,18 @@ impl Context {
             pools,
             tasks,
             volumes,
+            snapshots,
+            migrations,
+            persistent_volumes,
+            claims,
             workers,
             vault_secrets,
             pods,
         ) = tokio::join!(
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
+            everywhere(&client),
             everywhere(&client),
             everywhere(&client),
             everywhere(&client),
@@ -101,6 +114,10 @@ impl Context {
             pools,
             tasks,
             volumes,
+            snapshots,
+            migrations,
+            persistent_volumes,
+            claims,
             workers,
             vault_secrets,
             pods,
@@ -136,10 +153,11 @@ impl Context {
         nodes
     }
 
-    /// Always in the same order.
+    /// Always in the same order, and without those that were removed.
     pub fn nodes_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNode>> {
         let sets = self.sets_of(cluster);
-        sets.iter().flat_map(|set| self.nodes_in(set)).collect()
+        let nodes = sets.iter().flat_map(|set| self.nodes_in(set));
+        nodes.filter(|node| !node.is_removed()).collect()
     }
 
     pub fn nodes_on(&self, worker: &str) -> Vec<Arc<StorageNode>> {

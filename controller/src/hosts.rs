@@ -7,7 +7,7 @@ use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use davit_resources::StorageNode;
+use davit_resources::{StorageCluster, StorageNode};
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
@@ -16,7 +16,8 @@ use serde_json::json;
 use crate::agents::{Agent, Subject};
 use crate::context::Context;
 use crate::error::Error;
-use crate::node::NodeExt;
+use crate::node::{NodeExt, transfer};
+use crate::node_ops;
 use crate::runner::{self, Action, trigger, trigger_all};
 
 const DEFAULT_PORT: u16 = 50001;
@@ -35,7 +36,12 @@ pub async fn run(context: Arc<Context>) {
     });
     let triggers = vec![
         trigger(&context, context.nodes.changes(), move |context, node| {
-            worker(context, &node.spec.worker_node)
+            let left = transfer::of(node).map(|it| worker(context, &it.from));
+            [worker(context, &node.spec.worker_node), left.unwrap_or_default()].concat()
+        }),
+        trigger(&context, context.ops.changes(), move |context, ops| {
+            let target = ops.spec.target_worker_node.as_deref();
+            worker(context, target.unwrap_or_default().trim())
         }),
         trigger(&context, settings, move |context, change| {
             worker(context, &change.worker)
@@ -63,11 +69,32 @@ async fn reconcile(worker: Arc<Node>, context: Arc<Context>) -> Result<Action, E
     }
 }
 
-/// A worker has one agent, and so serves one set: that of this node.
+/// A worker has one agent, and so serves one set: that of this node. A node that is migrating
+/// counts for its target too.
 pub fn first_node(context: &Context, worker: &str) -> Option<Arc<StorageNode>> {
     let nodes = context.nodes_on(worker).into_iter();
     let nodes = nodes.filter(|node| context.set_of(node).is_some() || node.was_posted());
-    nodes.min_by_key(|it| (!it.was_posted(), it.creation_timestamp(), it.uid()))
+    let first = nodes.min_by_key(|it| (!it.was_posted(), it.creation_timestamp(), it.uid()));
+    first.or_else(|| {
+        let is_coming = |node: &Arc<_>| node_ops::destination(context, node).is_some_and(|it| it == worker);
+        context.nodes.all().into_iter().find(is_coming)
+    })
+}
+
+pub fn is_ready(context: &Context, worker: &str) -> bool {
+    context.workers.get("", worker).is_some_and(|worker| {
+        let mut all = worker.status.iter().flat_map(|it| &it.conditions).flatten();
+        all.any(|it| it.type_ == "Ready" && it.status == "True")
+    })
+}
+
+/// False just after a start, while an agent's silence means nothing yet.
+pub fn all_heard(context: &Context, cluster: &StorageCluster) -> bool {
+    context.nodes_of(cluster).iter().all(|node| {
+        let worker = &node.spec.worker_node;
+        let agent = (context.agents.get(worker)).or_else(|| agent(context, worker));
+        agent.is_none_or(|it| !it.report().is_pending())
+    })
 }
 
 /// Follows the worker's agent for as long as a StorageNode needs it.
@@ -88,7 +115,7 @@ fn address(context: &Context, worker: &str) -> Option<SocketAddr> {
     Some(SocketAddr::new(ip, agent_port(cluster.as_deref())))
 }
 
-pub fn agent_port(cluster: Option<&davit_resources::StorageCluster>) -> u16 {
+pub fn agent_port(cluster: Option<&StorageCluster>) -> u16 {
     let port = cluster.and_then(|cluster| cluster.spec.snode_api_port?.try_into().ok());
     port.filter(|port| *port != 0).unwrap_or(DEFAULT_PORT)
 }

@@ -14,14 +14,17 @@ pub mod cluster;
 pub mod conditions;
 pub mod context;
 mod control_plane;
+mod drain;
 pub mod error;
 mod hosts;
 mod leader;
+mod migration;
 pub mod names;
 mod node;
 mod node_ops;
 mod node_set;
 mod options;
+mod pin;
 pub mod pool;
 pub mod runner;
 mod secrets;
@@ -102,6 +105,9 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     all.spawn(hosts::run(context.clone()));
     all.spawn(pool::run(context.clone()));
     all.spawn(volumes::run(context.clone()));
+    all.spawn(migration::run(context.clone()));
+    all.spawn(pin::run(context.clone()));
+    all.spawn(drain::run(context.clone()));
     all.spawn(task::run(context.clone()));
     all.spawn(unserved::run(context.clone()));
     if !context.options.external_agents {

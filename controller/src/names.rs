@@ -12,7 +12,10 @@ pub const CONTROLLER: &str = "davit-controller";
 pub const AGENT_SECRET: &str = "simplyblock-storage-node-api-tls";
 pub const AGENT_TLS_NAME: &str = "davit-agent";
 pub const VAULT_SECRET: &str = "davit-vault";
+pub const CSI_DRIVER: &str = "csi.simplyblock.io";
 
+/// On StorageNodes.
+pub const WORKER_LABEL: &str = "storage.simplyblock.io/worker";
 /// On workers. Its value is the [`label_value`] of the set's name.
 pub const SET_LABEL: &str = "io.simplyblock.storagenodeset";
 pub const SET_NAMESPACE_LABEL: &str = "davit.internal/set-namespace";

@@ -3,6 +3,8 @@
 mod provision;
 mod removal;
 mod status;
+pub mod stopping;
+pub mod transfer;
 mod wish;
 
 use std::future::ready;
@@ -12,6 +14,7 @@ use std::time::Duration;
 use davit_resources::{NodeState, StorageNode, StorageNodeStatus};
 use futures_util::StreamExt;
 use kube::ResourceExt;
+use uuid::Uuid;
 
 use crate::agents::{Agent, Subject};
 use crate::conditions::{self, Obstacle, READY};
@@ -20,7 +23,8 @@ use crate::error::Error;
 use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{hosts, names, node_ops, workloads};
 use provision::{Next, Provisioner};
-pub use removal::irreplaceable;
+pub use removal::{HOLDS_VOLUMES, irreplaceable, protection};
+pub use wish::spec;
 use status::{STABLE, Sight};
 
 /// True when its agent has the spec that the objects call for.
@@ -29,8 +33,13 @@ pub const QUEUED: &str = "Queued";
 const ADDING: &str = "Adding";
 pub const CHANGING: &str = "Changing";
 pub const FAILED: &str = "ChangeFailed";
+/// It has left its cluster, and its agent no longer has it.
+pub const REMOVED: &str = "Removed";
+const HANDING_OVER: &str = "HandingOver";
 /// Reasons for which nobody needs to be warned.
-const ROUTINE: [&str; 6] = [
+const ROUTINE: [&str; 8] = [
+    REMOVED,
+    HANDING_OVER,
     QUEUED,
     ADDING,
     CHANGING,
@@ -41,11 +50,19 @@ const ROUTINE: [&str; 6] = [
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenode-finalizer";
 const RETRY: Duration = Duration::from_secs(10);
+const SOON: Duration = Duration::from_secs(2);
 /// Lets a burst of new volumes be counted in one write.
 const PAUSE: Duration = Duration::from_millis(250);
 
 pub fn serves(state: NodeState) -> bool {
     matches!(state, NodeState::Online | NodeState::Suspended)
+}
+
+/// What its agent says of it, if that is connected and has it.
+pub fn report(context: &Context, node: &StorageNode) -> Option<davit_api::Node> {
+    let agent = context.agents.connected(&node.spec.worker_node)?;
+    let report = agent.report();
+    report.nodes.get(&names::agent_node(node)).cloned()
 }
 
 /// What a node's status says.
@@ -57,6 +74,14 @@ pub trait NodeExt {
     /// Its agent may have it.
     fn was_posted(&self) -> bool;
     fn unconfigured_because(&self) -> Option<&str>;
+
+    fn id(&self) -> Option<Uuid> {
+        self.uuid()?.parse().ok()
+    }
+
+    fn is_removed(&self) -> bool {
+        self.state() == Some(NodeState::Removed)
+    }
 
     /// It is being added, or needs nothing else for that.
     fn wants_turn(&self) -> bool {
@@ -131,15 +156,15 @@ async fn reconcile(
         return Ok(Action::await_change());
     };
     let agent = agent.as_deref();
-    if is_deleted(&*node) {
-        let Some(obstacle) = removal::remove(&context, &node, agent).await? else {
-            context.nodes.remove_finalizer(&node, FINALIZER).await?;
-            return Ok(Action::await_change());
-        };
-        workloads::keep_pod(&context, &node).await?;
-        let status = describe(&context, &node, agent, Some(Some(&obstacle)));
-        store(&context, &node, &status).await?;
-        return Ok(Action::requeue(RETRY));
+    if is_deleted(&*node) || node.is_removed() {
+        return retire(&context, &node, agent).await;
+    }
+    if let Some(transfer) = transfer::departure(&node) {
+        if let Some(obstacle) = transfer::depart(&context, &node, transfer, agent).await? {
+            let status = describe(&context, &node, agent, Some(Some(&obstacle)));
+            store(&context, &node, &status).await?;
+        }
+        return Ok(Action::requeue(SOON));
     }
     let node = context.nodes.add_finalizer(&node, FINALIZER).await?;
     let next = match agent {
@@ -172,7 +197,12 @@ async fn reconcile(
     let node = store(&context, &node, &status).await?;
     Ok(match (next?, agent) {
         (Next::Put(change), Ok(agent)) => {
-            provisioner.put(&node, agent, *change).await?;
+            let restarts = change.restart.is_some();
+            let put = provisioner.put(&node, agent, *change);
+            match restarts {
+                true => stopping::during(&context, &node, put).await?,
+                false => put.await?,
+            }
             Action::requeue(Duration::ZERO)
         }
         (Next::Wait(_, Some(pause)), _) => Action::requeue(pause),
@@ -180,6 +210,38 @@ async fn reconcile(
         _ if node.was_posted() && node.uuid().is_none() => Action::requeue(RETRY),
         _ => Action::await_change(),
     })
+}
+
+/// A node that is removed keeps its object, so that its set does not add it again.
+async fn retire(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Obstacle>,
+) -> Result<Action, Error> {
+    let obstacle = match node.unconfigured_because() {
+        Some(REMOVED) => None,
+        _ => removal::remove(context, node, agent).await?,
+    };
+    let (verdict, action) = match obstacle {
+        None if is_deleted(node) => {
+            context.nodes.remove_finalizer(node, FINALIZER).await?;
+            return Ok(Action::await_change());
+        }
+        None => (
+            Obstacle::new(REMOVED, "the node has left its cluster"),
+            Action::await_change(),
+        ),
+        Some(obstacle) => {
+            workloads::keep_pod(context, node).await?;
+            if obstacle.reason == HOLDS_VOLUMES && !node.is_removed() {
+                node_ops::request_removal(context, node).await?;
+            }
+            let pause = if obstacle.reason == HANDING_OVER { SOON } else { RETRY };
+            (obstacle, Action::requeue(pause))
+        }
+    };
+    store(context, node, &describe(context, node, agent, Some(Some(&verdict)))).await?;
+    Ok(action)
 }
 
 /// `None` until the first attempt to reach it has ended.
@@ -233,6 +295,10 @@ fn describe(
     status.failure_domain = (context.set_of(node)).and_then(|set| wish::failure_domain(&set, node));
     status.active_ops_ref = node_ops::holder(context, node).map(|ops| ops.name_any());
     status::mirror(&mut status, &sight, &conditions::now());
+    if let Some(transfer) = &mut status.transfer {
+        transfer.arrived |=
+            transfer.to == node.spec.worker_node && status.status.is_some_and(serves);
+    }
     if let Some(obstacle) = verdict {
         conditions::judge(&mut status.conditions, generation, CONFIGURED, obstacle);
     }

@@ -1,38 +1,58 @@
 //! StorageNodeOps. The node's `activeOpsRef` is the lock that lets one run at a time.
 
+mod blockers;
+mod evacuation;
+mod holdings;
+mod migrate;
 mod progress;
+mod remove;
+mod request;
+mod stages;
 
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::{VolumeStatus, word};
-use davit_resources::{NodeState, OpsPhase, StorageNode, StorageNodeOps};
+use davit_resources::{
+    NodeAction, NodeState, OpsPhase, OpsSubPhase, StorageCluster, StorageNode, StorageNodeOps,
+    StorageNodeOpsStatus,
+};
 use futures_util::StreamExt;
 use kube::ResourceExt;
+use uuid::Uuid;
 
-use crate::agents::Subject;
+use crate::agents::{Order, Outcome, Subject};
 use crate::conditions::{self, READY, SUPPORTED};
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
-use crate::names;
-use crate::node::NodeExt;
+use crate::node::{NodeExt, stopping, transfer};
 use crate::runner::{self, Action, trigger};
+use crate::{hosts, names};
+use holdings::Holdings;
 use progress::{Seen, has_ended};
+pub use request::{forget_removal, removal_name, request_removal};
+use stages::{PROGRESSING, Verdict, WAITING};
 
-/// For the deadline, and for volumes that return.
-const POLL: Duration = Duration::from_secs(2);
+/// For the deadline, for volumes that return, and to keep a node's mirrors doing without it.
+const POLL: Duration = Duration::from_secs(1);
 
 pub async fn run(context: Arc<Context>) {
     let tasks = (context.agents.changes())
         .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
+    let running = |context: &Context| (context.ops).filter(|it| phase(it) == Some(OpsPhase::Running));
     let triggers = vec![
+        trigger(&context, context.volumes.changes(), move |it, _| running(it)),
+        trigger(&context, context.migrations.changes(), move |it, _| running(it)),
         trigger(&context, context.nodes.changes(), |context, node| {
             queue(context, node)
         }),
         trigger(&context, tasks, |context, change| {
             let nodes = context.nodes_on(&change.worker);
-            nodes.iter().filter_map(|it| holder(context, it)).collect()
+            let mut all: Vec<_> = nodes.iter().filter_map(|it| holder(context, it)).collect();
+            let is_target = |it: &StorageNodeOps| it.spec.target_worker_node.as_ref() == Some(&change.worker);
+            all.extend(context.ops.filter(is_target));
+            all
         }),
     ];
     runner::run(&context, &context.ops, triggers, reconcile).await;
@@ -56,88 +76,186 @@ pub fn holder(context: &Context, node: &StorageNode) -> Option<Arc<StorageNodeOp
     (refers(&*ops, &ops.spec.storage_node_ref, node) && !has_ended(phase(&ops))).then_some(ops)
 }
 
+/// The worker that the node is migrating to.
+pub fn destination(context: &Context, node: &StorageNode) -> Option<String> {
+    if let Some(transfer) = transfer::of(node).filter(|it| !it.arrived) {
+        return Some(transfer.to.clone());
+    }
+    let ops = holder(context, node).filter(|it| it.spec.action == NodeAction::Migrate)?;
+    // Its first step begins once the target has been checked.
+    ops.status.as_ref()?.sub_phase?;
+    Some(ops.spec.target_worker_node.as_ref()?.trim().to_owned())
+}
+
 async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Action, Error> {
     if has_ended(phase(&ops)) {
         return Ok(Action::await_change());
     }
+    let (mut status, now) = (ops.status.clone().unwrap_or_default(), conditions::now());
+    status.observed_generation = ops.metadata.generation;
+    // One that has lost its lock midway is looking at a successor of the same name.
     let node = context.nodes.beside(&*ops, &ops.spec.storage_node_ref);
-    let seen = match &node {
-        Some(node) if progress::order(&ops.spec).is_some() => drive(&context, &ops, node).await?,
-        _ => Seen::NoNode,
-    };
-    let (mut status, generation) = (
-        ops.status.clone().unwrap_or_default(),
-        ops.metadata.generation,
-    );
-    progress::advance(&ops.spec, &mut status, seen, &conditions::now());
-    status.observed_generation = generation;
-    let (reason, message) = (
-        word(status.phase),
-        status.message.clone().unwrap_or_default(),
-    );
-    let succeeded = status.phase == Some(OpsPhase::Succeeded);
-    conditions::set(
-        &mut status.conditions,
-        generation,
-        READY,
-        succeeded,
-        &reason,
-        &message,
-    );
-    let unserved = conditions::unsupported(&[(progress::order(&ops.spec).is_none(), &message)]);
-    conditions::judge(
-        &mut status.conditions,
-        generation,
-        SUPPORTED,
-        unserved.as_ref(),
-    );
-    context.ops.set_status(&ops, &status).await?;
-    if !has_ended(status.phase) {
-        return Ok(Action::requeue(POLL));
+    let node = node.filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
+    let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
+    if (cluster.as_ref()).is_some_and(|it| !hosts::all_heard(&context, it)) {
+        return Ok(Action::requeue(POLL / 10));
     }
-    let text = format!("{} {}: {message}", word(ops.spec.action), ops.name_any());
-    if succeeded {
-        context.note(&*ops, "OpsSucceeded", &text).await;
-    } else {
-        context.warn(&*ops, "OpsFailed", &text).await;
-        if let Some(node) = node {
-            context.warn(&*node, "OpsFailed", &text).await;
+    let waiting = match &node {
+        Some(node) => lock(&context, &ops, node).await?,
+        None => None,
+    };
+    match (&node, waiting, progress::order(&ops.spec)) {
+        (None, ..) if status.sub_phase == Some(OpsSubPhase::Removing) => {
+            Verdict::Succeed("the node is gone".to_owned()).record(&mut status, &now);
+        }
+        (None, ..) => progress::advance(&ops.spec, &mut status, Seen::NoNode, &now),
+        (_, Some(cause), _) => progress::advance(&ops.spec, &mut status, Seen::Waiting(cause), &now),
+        (Some(node), None, Some(order)) => {
+            let seen = send(&context, &ops, node, order).await;
+            progress::advance(&ops.spec, &mut status, seen, &now);
+        }
+        (Some(node), None, None) => {
+            let verdict = match cluster.as_deref().zip(node.id()) {
+                Some((cluster, id)) => {
+                    let (context, ops, status) = (&*context, &*ops, &mut status);
+                    Pass { context, ops, status, cluster, node, id }.step().await?
+                }
+                None => Verdict::Fail("the node's set or cluster is gone".to_owned()),
+            };
+            verdict.record(&mut status, &now);
         }
     }
-    Ok(Action::await_change())
+    if status.phase.is_some() {
+        store(&context, &ops, status, node.as_deref()).await?;
+    }
+    Ok(Action::requeue(POLL))
 }
 
-/// Takes the lock when it is this operation's turn, and sends the order once `Running` is stored.
-async fn drive(context: &Context, ops: &StorageNodeOps, node: &StorageNode) -> Result<Seen, Error> {
+async fn store(
+    context: &Context,
+    ops: &StorageNodeOps,
+    mut status: StorageNodeOpsStatus,
+    node: Option<&StorageNode>,
+) -> Result<(), Error> {
+    let (reason, message) = (word(status.phase), status.message.clone().unwrap_or_default());
+    let succeeded = status.phase == Some(OpsPhase::Succeeded);
+    let (all, generation) = (&mut status.conditions, ops.metadata.generation);
+    conditions::set(all, generation, READY, succeeded, &reason, &message);
+    conditions::judge(all, generation, SUPPORTED, None);
+    context.ops.set_status(ops, &status).await?;
+
+    let old = ops.status.clone().unwrap_or_default();
+    let text = format!("{} {}: {message}", word(ops.spec.action), ops.name_any());
+    let wait = conditions::news(&old.conditions, &status.conditions, PROGRESSING);
+    let warning = match status.phase {
+        Some(OpsPhase::Failed) => Some("OpsFailed"),
+        _ => (wait.map(|it| it.reason.as_str())).filter(|it| ![PROGRESSING, WAITING].contains(it)),
+    };
+    if let Some(reason) = warning {
+        context.warn(ops, reason, &text).await;
+        if let Some(node) = node {
+            context.warn(node, reason, &text).await;
+        }
+    }
+    if let Some(reason) = stages::milestone(ops.spec.action, &old, &status) {
+        context.note(ops, reason, &text).await;
+        if let Some(node) = node {
+            context.note(node, reason, &text).await;
+        }
+    }
+    if succeeded {
+        context.note(ops, "OpsSucceeded", &text).await;
+    }
+    Ok(())
+}
+
+/// Takes the lock when it is this operation's turn. Says what it waits for until it has it.
+async fn lock(
+    context: &Context,
+    ops: &StorageNodeOps,
+    node: &StorageNode,
+) -> Result<Option<String>, Error> {
     let name = ops.name_any();
     let first = holder(context, node).or_else(|| queue(context, node).into_iter().next());
     if let Some(other) = first.map(|it| it.name_any()).filter(|it| *it != name) {
-        return Ok(Seen::Waiting(format!(
-            "waiting for the StorageNodeOps {other}"
-        )));
+        return Ok(Some(format!("waiting for the StorageNodeOps {other}")));
     }
     if node.active_ops() != Some(&name) {
         let Some(mut status) = node.status.clone().filter(|it| it.uuid.is_some()) else {
-            return Ok(Seen::Waiting("waiting for the node to be added".to_owned()));
+            return Ok(Some("waiting for the node to be added".to_owned()));
         };
         status.active_ops_ref = Some(name);
         context.nodes.set_status(node, &status).await?;
     }
+    Ok(None)
+}
+
+/// Sends the order once `Running` is stored, and the node's mirrors can do without it.
+async fn send(context: &Context, ops: &StorageNodeOps, node: &StorageNode, order: Order) -> Seen {
     let is_running = phase(ops) == Some(OpsPhase::Running) && !is_deleted(ops);
-    let outcome = match progress::order(&ops.spec).filter(|_| is_running) {
-        Some(order) => {
-            (context
-                .agents
-                .order(node, order, &ops.uid().unwrap_or_default()))
-            .await
-        }
-        None => None,
+    let was_sent = (ops.status.as_ref()).is_some_and(|it| it.triggered == Some(true));
+    let is_gentle = matches!(order, Order::Shutdown { force: false } | Order::Restart { force: false });
+    let obstacle = || is_gentle.then(|| stopping::obstacle(context, node)).flatten();
+    if !was_sent && let Some(cause) = obstacle() {
+        return Seen::Held(cause);
+    }
+    let purpose = ops.uid().unwrap_or_default();
+    let outcome = match is_running && !node.is_removed() {
+        true => context.agents.order(node, order, &purpose).await,
+        false => None,
     };
-    Ok(Seen::Locked {
+    if outcome == Some(Outcome::Underway) {
+        // A hook may keep it up for long.
+        obstacle();
+    }
+    Seen::Locked {
         state: node.state().unwrap_or(NodeState::Unknown),
         outcome,
         absent_volumes: absent_volumes(context, node),
-    })
+    }
+}
+
+/// One look at an operation with several steps, which has its node's lock.
+struct Pass<'a> {
+    context: &'a Context,
+    ops: &'a StorageNodeOps,
+    /// As it will be stored.
+    status: &'a mut StorageNodeOpsStatus,
+    cluster: &'a StorageCluster,
+    node: &'a StorageNode,
+    id: Uuid,
+}
+
+impl Pass<'_> {
+    /// A failure is stored only once the node is as it was found.
+    async fn step(mut self) -> Result<Verdict, Error> {
+        let removes = self.ops.spec.action == NodeAction::Remove;
+        let verdict = match removes {
+            _ if is_deleted(self.ops) => Verdict::Hold,
+            true => self.remove().await?,
+            false if self.node.is_removed() => Verdict::Fail("the node is removed".to_owned()),
+            false => self.migrate().await?,
+        };
+        let verdict = verdict.unless_overdue(self.status, &conditions::now());
+        let undoing = match verdict {
+            Verdict::Fail(_) if removes => self.undo_removal().await?,
+            Verdict::Fail(_) => self.undo_migration().await,
+            _ => None,
+        };
+        Ok(match undoing {
+            Some(Outcome::Underway) => Verdict::Hold,
+            _ => verdict,
+        })
+    }
+
+    async fn order(&self, order: Order) -> Option<Outcome> {
+        let purpose = self.ops.uid().unwrap_or_default();
+        self.context.agents.order(self.node, order, &purpose).await
+    }
+
+    fn holdings(&self) -> Holdings {
+        Holdings::of(self.context, self.cluster, self.node, self.id)
+    }
 }
 
 fn absent_volumes(context: &Context, node: &StorageNode) -> Vec<String> {

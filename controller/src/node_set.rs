@@ -1,6 +1,7 @@
 //! StorageNodeSet: it makes and prunes StorageNodes, and sums them up.
 
 mod layout;
+mod succession;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,10 +13,11 @@ use kube::{Api, ResourceExt};
 use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
-use crate::node::{self, CONFIGURED, NodeExt};
+use crate::node::{self, CONFIGURED, NodeExt, transfer};
 use crate::runner::{self, Action, trigger, trigger_all};
-use crate::{cluster, step};
-pub use layout::{per_socket, sockets, vacancies};
+use crate::{cluster, node_ops, step};
+pub use layout::{per_socket, sockets, vacancies, wants};
+pub use succession::awaits_others;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
 /// The status lists every node, so a burst of new volumes should not write it for each.
@@ -27,6 +29,7 @@ pub async fn run(context: Arc<Context>) {
             Vec::from_iter(context.set_of(node))
         }),
         trigger_all(&context.sets, context.clusters.changes()),
+        trigger_all(&context.sets, context.ops.changes()),
     ];
     runner::run(&context, &context.sets, triggers, reconcile).await;
 }
@@ -45,6 +48,9 @@ async fn reconcile(set: Arc<StorageNodeSet>, context: Arc<Context>) -> Result<Ac
             return Ok(Action::await_change());
         }
     };
+    if succession::follow(&context, &set).await? {
+        return Ok(Action::requeue(Duration::ZERO));
+    }
     let cluster = cluster::find(&context, &set, &set.spec.cluster_name);
     let kept = shape(&context, &set, cluster.is_ok()).await?;
     let nodes = context.nodes_in(&set);
@@ -82,7 +88,9 @@ async fn shape(
         let (name, place) = (node.name_any(), layout::place(&node.spec));
         let spec = wanted.iter().find(|spec| layout::place(spec) == place);
         match (spec, node::irreplaceable(context, node)) {
+            _ if transfer::of(node).is_some() && !is_deleted(set) => {}
             (Some(spec), _) if !is_deleted(set) => {
+                node_ops::forget_removal(context, node).await?;
                 if spec.overrides != node.spec.overrides {
                     context
                         .nodes
@@ -91,7 +99,12 @@ async fn shape(
                 }
             }
             // A deletion cannot be taken back, while a slip in `workerNodes` can.
-            (_, Some(obstacle)) => kept = Some(obstacle),
+            (_, Some(obstacle)) => {
+                if obstacle.reason == node::HOLDS_VOLUMES {
+                    node_ops::request_removal(context, node).await?;
+                }
+                kept = Some(obstacle);
+            }
             (_, None) => {
                 (api.delete(&name, &DeleteParams::default()).await).unless_absent()?;
                 step::done(format_args!("deleting StorageNode {name}"));
@@ -101,7 +114,7 @@ async fn shape(
     if may_grow && !is_deleted(set) {
         let mut last = None;
         for spec in vacancies(set, &nodes) {
-            let node = layout::new_node(set, spec);
+            let node = layout::new_node(set, spec, &nodes);
             let name = api.create(&PostParams::default(), &node).await?.name_any();
             step::done(format_args!("making StorageNode {name}"));
             last = Some(name);
@@ -177,7 +190,8 @@ fn trouble(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Option<Obstacle>
             node.spec.worker_node
         ))
     };
-    let complaints: Vec<_> = nodes.iter().filter_map(complaint).collect();
+    let members = nodes.iter().filter(|it| !it.is_removed());
+    let complaints: Vec<_> = members.filter_map(complaint).collect();
     if is_deleted(set) {
         let by_hand = nodes
             .iter()

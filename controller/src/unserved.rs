@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_resources::{
     BackupImport, BackupPolicy, BackupRestore, ReplicationOps, ReplicationPair, ReplicationPolicy,
-    ReplicationSlot, StorageBackup, VolumeMigration,
+    ReplicationSlot, StorageBackup,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::core::object::HasStatus;
@@ -28,7 +28,6 @@ enum Life {
 pub async fn run(context: Arc<Context>) {
     use Life::{OneShot, Standing};
     tokio::join!(
-        decline::<VolumeMigration>(&context, "moving volumes", OneShot),
         decline::<StorageBackup>(&context, "backups", Standing),
         decline::<BackupPolicy>(&context, "backups", Standing),
         decline::<BackupRestore>(&context, "backups", OneShot),

@@ -15,13 +15,6 @@ use serde_json::Value;
 use crate::cache::Kind;
 use crate::node::NodeExt;
 
-/// The first that a claim has counts. The others are older spellings.
-const PINS: [&str; 3] = [
-    "simplyblock.io/selected-storage-node",
-    "simplyblock.io/host-id",
-    "simplybk/host-id",
-];
-
 type Review = AdmissionReview<DynamicObject>;
 type Request = AdmissionRequest<DynamicObject>;
 
@@ -91,14 +84,14 @@ fn names(field: &Value) -> BTreeSet<String> {
 }
 
 fn pin(claim: &DynamicObject) -> Option<String> {
-    let values = PINS.iter().filter_map(|key| claim.annotations().get(*key));
-    (values.map(|value| value.trim().to_ascii_lowercase())).find(|value| !value.is_empty())
+    crate::pin::of(claim.annotations())
 }
 
 async fn pinned(client: Client, uuid: &str) -> kube::Result<Verdict> {
     let nodes = Api::<StorageNode>::all(client);
     let nodes = nodes.list(&ListParams::default()).await?;
-    Ok(match nodes.iter().any(|node| node.uuid() == Some(uuid)) {
+    let is_it = |node: &StorageNode| node.uuid() == Some(uuid) && !node.is_removed();
+    Ok(match nodes.iter().any(is_it) {
         true => Verdict::Admit,
         false => Verdict::Refuse(format!(
             "no storage node has the UUID {uuid:?}; `kubectl get storagenodes -A` lists them"

@@ -25,7 +25,7 @@ use crate::cache::Cache;
 use crate::context::Context;
 use crate::names::CONTROLLER;
 pub use agents::{refresh_agent, run};
-pub use sidecar::{forget_node, keep_pod, prepare_node, release_node};
+pub use sidecar::{forget_node, has_pod, keep_pod, pod_of, prepare_node, release_node};
 pub use uninstall::uninstall;
 
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";

@@ -20,6 +20,9 @@ pub struct StorageClusterStatus {
     pub status: Option<ClusterState>,
     pub rebalancing: Option<bool>,
     pub volume_move_generation: Option<i64>,
+    /// The latest migrations that have raised `volumeMoveGeneration`, so that none does it twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted_moves: Vec<String>,
     pub realigned_generation: Option<i64>,
     pub last_data_realignment_at: Option<Time>,
     pub erasure_coding_scheme: Option<String>,

@@ -18,7 +18,8 @@ pub fn all() -> Vec<Crd> {
         Crd::of::<StorageNodeSet>(),
         Crd::of::<StorageNode>()
             .with_optional_spec()
-            .with_lasting_spec(),
+            .with_lasting_spec()
+            .with_guarded_worker(),
         Crd::of::<StorageNodeOps>()
             .with_optional_spec()
             .with_lasting_spec(),
@@ -90,6 +91,21 @@ impl Crd {
             "rule": "!has(oldSelf.spec) || has(self.spec)",
             "message": "spec has immutable fields and cannot be removed",
         }]);
+        self
+    }
+
+    /// A rule cannot tell who writes, but only the controller writes a status.
+    fn with_guarded_worker(mut self) -> Self {
+        if let Value::Array(rules) = &mut self.schema_mut()["x-kubernetes-validations"] {
+            rules.push(json!({
+                "rule": "!has(oldSelf.spec) || !has(self.spec) || \
+                         self.spec.workerNode == oldSelf.spec.workerNode || \
+                         has(oldSelf.status) && has(oldSelf.status.transfer) && \
+                         self.spec.workerNode == oldSelf.status.transfer.to",
+                "fieldPath": ".spec.workerNode",
+                "message": "field is immutable, except to a migrate operation",
+            }));
+        }
         self
     }
 

@@ -21,6 +21,7 @@ use crate::schema::{fixed, optional_spec};
 #[serde(rename_all = "camelCase", remote = "Self")]
 #[schemars(transform = fixed(&["pvName", "targetNodeUUID"]))]
 pub struct VolumeMigrationSpec {
+    /// The PersistentVolume, or `volume/NAME` for a Volume in this namespace.
     #[schemars(length(min = 1))]
     pub pv_name: String,
     #[serde(rename = "targetNodeUUID")]

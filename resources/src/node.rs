@@ -20,7 +20,7 @@ use crate::schema::{fixed, optional_spec};
 pub struct StorageNodeSpec {
     /// The StorageNodeSet, in this namespace.
     pub storage_node_set_ref: String,
-    /// The Kubernetes node.
+    /// The Kubernetes node. Only a `migrate` operation changes it.
     pub worker_node: String,
     /// The NUMA socket.
     pub socket_id: Option<String>,
@@ -36,7 +36,6 @@ optional_spec!(StorageNodeSpec);
 
 const FIXED: &[&str] = &[
     "storageNodeSetRef",
-    "workerNode",
     "socketId",
     "nodeIndex",
     "socketIndex",
@@ -58,9 +57,25 @@ pub struct StorageNodeStatus {
     pub active_ops_ref: Option<String>,
     pub latency_metrics: Option<LatencyMetrics>,
     pub failure_domain: Option<i32>,
+    pub transfer: Option<Transfer>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
+}
+
+/// Its way to another worker, until its set names that one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Transfer {
+    pub from: String,
+    pub to: String,
+    /// Its drives were moved. Otherwise they are erased, and its legs are rebuilt.
+    pub adopts: bool,
+    /// Its new agent has it.
+    pub arrived: bool,
+    /// Replaces its own, unless it is empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pcie_allow_list: Vec<String>,
 }
 
 #[skip_serializing_none]

@@ -1,28 +1,22 @@
 //! When a node may be stopped for a restart that nobody waits for: a recycle, an edit, an upgrade.
 
-use davit_resources::{LegState, StorageNode, Volume};
-use kube::ResourceExt;
+use davit_resources::StorageNode;
 use uuid::Uuid;
 
 use super::survey;
 use crate::context::Context;
-use crate::node::{NodeExt, serves};
-use crate::volumes::{departure, spread};
+use crate::node::{NodeExt, serves, stopping};
+use crate::volumes::spread;
 
 /// Says what is in the way, and must be asked again within seconds until the node has stopped.
 /// Callers take turns, so that two nodes do not begin to leave at once.
 pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {
-    let uuid: Uuid = node.uuid()?.parse().ok()?;
+    let uuid = node.id()?;
     let cluster = context.cluster_of(node)?;
     if !node.state().is_some_and(serves) {
         return None;
     }
     let volumes = spread::volumes_on(context, uuid);
-    // Asking would only cost its other volumes a leg, perhaps for long.
-    if let Some(volume) = volumes.iter().find(|it| is_last_leg(it, uuid)) {
-        let name = volume.name_any();
-        return Some(format!("it has the last leg of {name} that is in sync"));
-    }
     let shares_a_mirror = |other: &Uuid| {
         let mut legs = volumes
             .iter()
@@ -42,11 +36,5 @@ pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {
             return Some(format!("waiting for {} to restart", member.name));
         }
     }
-    departure::clear_to_stop(context, node)
-}
-
-fn is_last_leg(volume: &Volume, node: Uuid) -> bool {
-    let legs = || volume.status.iter().flat_map(|it| &it.legs);
-    let mut in_sync = legs().filter(|leg| leg.state == LegState::InSync);
-    legs().count() > 1 && in_sync.all(|leg| leg.node == node)
+    stopping::obstacle(context, node)
 }

@@ -28,7 +28,7 @@ pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
         let mut awaited: Vec<_> = vacant
             .map(|spec| (spec.worker_node, spec.overrides))
             .collect();
-        for node in &nodes {
+        for node in nodes.iter().filter(|it| !it.is_removed()) {
             let worker = node.spec.worker_node.clone();
             match node.uuid() {
                 None => awaited.push((worker, node.spec.overrides.clone())),

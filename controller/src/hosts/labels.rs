@@ -38,7 +38,8 @@ pub fn wanted(context: &Context, worker: &str) -> Labels {
         }
     }
     labels.extend(context.nodes_on(worker).iter().filter_map(|node| {
-        let cluster = context.cluster_of(node)?.status.as_ref()?.uuid.clone()?;
+        let cluster = context.cluster_of(node).filter(|_| !node.is_removed())?;
+        let cluster = cluster.status.as_ref()?.uuid.clone()?;
         let index = node.spec.socket_index.unwrap_or(0);
         Some((format!("{NODE_UUID}{cluster}.{index}"), node.uuid()?.into()))
     }));

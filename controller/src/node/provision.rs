@@ -14,16 +14,15 @@ use serde_json::json;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::{ADDING, FAILED, NodeExt, QUEUED, serves, wish};
+use super::{ADDING, FAILED, NodeExt, QUEUED, SOON, serves, transfer, wish};
 use crate::agents::{Agent, CallError};
 use crate::cluster::{self, rolling, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
 use crate::error::Error;
 use crate::sync::lock;
-use crate::{names, workloads};
+use crate::{drain, names, workloads};
 
-const SOON: Duration = Duration::from_secs(2);
 const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const AFTER_FAILED_ADD: Duration = Duration::from_secs(30);
 /// Each attempt may interrupt the node's I/O.
@@ -72,6 +71,9 @@ impl Provisioner {
         node: &StorageNode,
         agent: &Agent,
     ) -> Result<Next, Error> {
+        if drain::has_released(context, node) {
+            return Ok(Next::Hold);
+        }
         let name = names::agent_node(node);
         let present = (agent.report().nodes.get(&name)).map(|it| (it.spec.clone(), it.status));
         let (cluster, mut spec) = match wished(context, node, agent, present.is_none()) {
@@ -82,6 +84,9 @@ impl Provisioner {
             // These are fixed, and a set that has gained them cannot lose them again.
             spec.enable_journal_device = current.enable_journal_device;
             spec.nodes_per_socket = current.nodes_per_socket;
+            spec.uuid = current.uuid;
+        } else if transfer::is_arriving(node) {
+            spec.uuid = node.id();
         }
         if !context.options.external_agents
             && let Some(cause) = workloads::prepare_node(context, node, &spec).await?
@@ -118,6 +123,7 @@ impl Provisioner {
         let mut restart = None;
         if present.is_none()
             && node.uuid().is_some()
+            && !transfer::is_arriving(node)
             && let Some(message) = why_not_adopt(&plan.drives)
         {
             return Ok(self.set_back(
@@ -220,7 +226,7 @@ fn wished(
             format!("the cluster has failure domains; give {worker} one in `nodeFailureDomains`");
         return Err(Obstacle::new("FailureDomainMissing", message).into());
     }
-    if is_new && node.uuid().is_none() {
+    if is_new && (node.uuid().is_none() || transfer::is_arriving(node)) {
         // Otherwise its first encrypted volume could be wrapped by the host's own key.
         vault::on_worker(context, &cluster, worker).ok_or(Next::Hold)??;
     }

@@ -7,12 +7,14 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::NodeExt;
+use super::{HANDING_OVER, NodeExt, stopping};
 use crate::agents::{Agent, CallError};
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
-use crate::{names, workloads};
+use crate::{names, node_ops, workloads};
+
+pub const HOLDS_VOLUMES: &str = "HoldsVolumes";
 
 fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
     let given = context
@@ -21,13 +23,18 @@ fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
     given.unwrap_or(TerminationPolicy::Retain)
 }
 
+pub fn protection(context: &Context, node: &StorageNode) -> Option<Obstacle> {
+    let message = "the cluster's `terminationPolicy` is DoNotTerminate";
+    (node.uuid().is_some() && policy(context, node) == TerminationPolicy::DoNotTerminate)
+        .then(|| Obstacle::new("TerminationRefused", message))
+}
+
 /// Why the node must stay. Its volumes keep it, unless its whole set is going and they stay on
 /// the drives.
 pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Obstacle> {
     let worker = &node.spec.worker_node;
-    if node.uuid().is_some() && policy(context, node) == TerminationPolicy::DoNotTerminate {
-        let message = "the cluster's `terminationPolicy` is DoNotTerminate";
-        return Some(Obstacle::new("TerminationRefused", message));
+    if let Some(obstacle) = protection(context, node) {
+        return Some(obstacle);
     }
     let set_is_going = context.set_of(node).is_none_or(|set| is_deleted(&*set));
     if set_is_going && policy(context, node) != TerminationPolicy::WipeOut {
@@ -47,9 +54,12 @@ pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Obstacle> 
         }
     };
     holds_data.then(|| {
-        let name = node.name_any();
-        let message = format!("{name} on {worker} stays until its volumes and snapshots are deleted, since they cannot be moved");
-        Obstacle::new("HoldsVolumes", message)
+        let until = match set_is_going {
+            true => "its volumes and snapshots are deleted".to_owned(),
+            false => format!("the StorageNodeOps {} has emptied it", node_ops::removal_name(node)),
+        };
+        let message = format!("{} on {worker} stays until {until}", node.name_any());
+        Obstacle::new(HOLDS_VOLUMES, message)
     })
 }
 
@@ -59,7 +69,7 @@ pub async fn remove(
     node: &StorageNode,
     agent: Result<&Agent, &Obstacle>,
 ) -> Result<Option<Obstacle>, Error> {
-    if let Some(operation) = node.active_ops() {
+    if let Some(operation) = node.active_ops().filter(|_| !node.is_removed()) {
         let message = format!("waiting for the StorageNodeOps {operation}");
         return Ok(Some(Obstacle::new("Deleting", message)));
     }
@@ -72,6 +82,9 @@ pub async fn remove(
         Err(obstacle) if node.was_posted() && has_worker => return Ok(Some(obstacle.clone())),
         Err(_) => return workloads::forget_node(context, node).await.map(|()| None),
     };
+    if let Some(cause) = stopping::before_deletion(context, node) {
+        return Ok(Some(Obstacle::new(HANDING_OVER, cause)));
+    }
     match delete(agent, node, policy(context, node)).await {
         Err(Error::Agent(CallError::Refused(problem))) => {
             return Ok(Some(Obstacle::new("RemovalFailed", problem)));
@@ -84,7 +97,7 @@ pub async fn remove(
     Ok(None)
 }
 
-async fn delete(agent: &Agent, node: &StorageNode, wished: TerminationPolicy) -> Result<(), Error> {
+pub async fn delete(agent: &Agent, node: &StorageNode, wished: TerminationPolicy) -> Result<(), Error> {
     let path = format!("/v1/nodes/{}", names::agent_node(node));
     let found = agent.call::<Node>(Method::GET, &path, None).await;
     let Some(Node { mut spec, uuid, .. }) = found.unless_absent()? else {

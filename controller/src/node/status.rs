@@ -22,6 +22,12 @@ pub enum Sight {
 
 pub fn mirror(status: &mut StorageNodeStatus, sight: &Sight, now: &Time) {
     let generation = status.observed_generation;
+    if status.status == Some(NodeState::Removed) {
+        (status.health, status.uptime) = (Some(false), None);
+        (status.resources, status.ports) = (None, None);
+        let obstacle = Obstacle::new(super::REMOVED, "it was removed from its cluster");
+        return conditions::judge(&mut status.conditions, generation, READY, Some(&obstacle));
+    }
     // In any other state, an add may yet be undone.
     if let Sight::Seen(node, _) = sight
         && matches!(

@@ -20,12 +20,9 @@ pub fn failure_domain(set: &StorageNodeSet, node: &StorageNode) -> Option<i32> {
         .overrides
         .as_ref()
         .and_then(|it| it.failure_domain);
-    own.or_else(|| {
-        set.spec
-            .node_failure_domains
-            .get(&node.spec.worker_node)
-            .copied()
-    })
+    let of = |worker| set.spec.node_failure_domains.get(worker).copied();
+    let left = || of(&super::transfer::of(node)?.from);
+    own.or_else(|| of(&node.spec.worker_node)).or_else(left)
 }
 
 /// Its `terminationPolicy` is always `Retain`: data is erased only on an order at the very end.

@@ -1,4 +1,4 @@
-//! The life of one operation, as a function of what is stored and what is seen.
+//! The life of an operation that is one order, as a function of what is stored and what is seen.
 
 use davit_api::word;
 use davit_resources::{NodeAction, NodeState, OpsPhase, StorageNodeOpsSpec, StorageNodeOpsStatus};
@@ -19,6 +19,8 @@ pub enum Seen {
         /// The names of the node's volumes that are not online.
         absent_volumes: Vec<String>,
     },
+    /// It has the lock, and says why the node cannot stop yet.
+    Held(String),
 }
 
 pub fn order(spec: &StorageNodeOpsSpec) -> Option<Order> {
@@ -53,7 +55,7 @@ pub fn advance(
         status.started_at.get_or_insert_with(|| now.clone());
     }
     if has_ended(status.phase) {
-        status.completed_at = Some(now.clone());
+        (status.sub_phase, status.completed_at) = (None, Some(now.clone()));
     }
 }
 
@@ -63,13 +65,7 @@ fn judge(
     seen: Seen,
 ) -> (OpsPhase, String) {
     use OpsPhase::{Failed, Pending, Running, Succeeded};
-    let (node, action) = (&spec.storage_node_ref, word(spec.action));
-    if order(spec).is_none() {
-        return (
-            Failed,
-            format!("this release of Davit cannot move volumes, which {action} needs"),
-        );
-    }
+    let node = &spec.storage_node_ref;
     let (state, outcome, absent) = match seen {
         Seen::NoNode => {
             return (
@@ -78,6 +74,7 @@ fn judge(
             );
         }
         Seen::Waiting(cause) => return (status.phase.unwrap_or(Pending), cause),
+        Seen::Held(cause) => return (Running, cause),
         Seen::Locked {
             state,
             outcome,
@@ -98,6 +95,7 @@ fn judge(
     let is_now = format!("the node is {}", word(state));
     match outcome {
         Some(Outcome::Failed(cause)) => (Failed, cause),
+        _ if state == NodeState::Removed => (Failed, is_now),
         None if needs_service && state == NodeState::Offline => {
             (Failed, format!("{is_now}; restart it first"))
         }
@@ -167,6 +165,7 @@ mod tests {
             after(NodeAction::Suspend, Offline, None, &[], false),
             Failed
         );
-        assert_eq!(after(NodeAction::Remove, Online, None, &[], false), Failed);
+        let removed = after(NodeAction::Restart, NodeState::Removed, None, &[], false);
+        assert_eq!(removed, Failed);
     }
 }

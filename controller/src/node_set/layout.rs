@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 
 use crate::names;
-use crate::node::NodeExt;
+use crate::node::{NodeExt, transfer};
 
 /// An agent takes no more.
 const MOST_PER_SOCKET: i32 = 64;
@@ -62,10 +62,18 @@ pub fn wanted(set: &StorageNodeSet) -> Vec<StorageNodeSpec> {
     all
 }
 
-/// The nodes that are yet to be made.
+pub fn wants(set: &StorageNodeSet, node: &StorageNode) -> bool {
+    (wanted(set).iter()).any(|spec| place(spec) == place(&node.spec))
+}
+
+/// The nodes that are yet to be made. Workers between which nodes are migrating get none.
 pub fn vacancies(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Vec<StorageNodeSpec> {
     let mut taken: Vec<_> = nodes.iter().map(|node| node.spec.clone()).collect();
+    let transfers = || nodes.iter().filter_map(|node| transfer::of(node));
     for mut spec in wanted(set) {
+        if transfers().any(|it| [&it.from, &it.to].contains(&&spec.worker_node)) {
+            continue;
+        }
         let neighbours = || taken.iter().filter(|it| it.worker_node == spec.worker_node);
         if neighbours().any(|it| place(it) == place(&spec)) {
             continue;
@@ -79,10 +87,14 @@ pub fn vacancies(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Vec<Storag
 }
 
 /// Its name is derived, so that it cannot be made twice and its agent knows it after a reinstall.
-pub fn new_node(set: &StorageNodeSet, spec: StorageNodeSpec) -> StorageNode {
+pub fn new_node(set: &StorageNodeSet, spec: StorageNodeSpec, others: &[Arc<StorageNode>]) -> StorageNode {
     let (name, namespace) = (set.name_any(), set.namespace().unwrap_or_default());
     let (worker, socket, index) = place(&spec);
-    let tag = names::tag(&[&namespace, &name, worker, socket, &index.to_string()]);
+    let mut tag = names::tag(&[&namespace, &name, worker, socket, &index.to_string()]);
+    // A node that has migrated keeps the name that it had on this worker.
+    while others.iter().any(|it| it.name_any().ends_with(&format!("-{tag}"))) {
+        tag = names::tag(&[&tag]);
+    }
     let labels = [("storagenodeset", name.as_str()), ("worker", worker)].map(|(key, it)| {
         (
             format!("storage.simplyblock.io/{key}"),
@@ -128,7 +140,7 @@ mod tests {
 
     fn nodes(set: &StorageNodeSet) -> Vec<Arc<StorageNode>> {
         let specs = vacancies(set, &[]).into_iter();
-        specs.map(|spec| new_node(set, spec).into()).collect()
+        specs.map(|spec| new_node(set, spec, &[]).into()).collect()
     }
 
     #[test]
@@ -146,6 +158,22 @@ mod tests {
         let grown = set(json!({"workerNodes": ["a"], "socketsToUse": ["1", "0"]}));
         let new = vacancies(&grown, &first);
         assert_eq!((new.len(), new[0].socket_index), (1, Some(1)));
+    }
+
+    #[test]
+    fn a_node_that_has_migrated_keeps_its_place_until_the_set_follows_and_its_name_for_good() {
+        let (before, after) = (set(json!({"workerNodes": ["a"]})), set(json!({"workerNodes": ["b", "a"]})));
+        let transfer = davit_resources::Transfer {
+            from: "a".to_owned(),
+            to: "b".to_owned(),
+            ..Default::default()
+        };
+        let mut moved = transfer::moved(&nodes(&before)[0], &transfer);
+        assert_eq!(vacancies(&before, &[moved.clone().into()]), []);
+        moved.status = None;
+        let all = [Arc::new(moved)];
+        let new = new_node(&after, vacancies(&after, &all).remove(0), &all);
+        assert_ne!(new.name_any(), all[0].name_any());
     }
 
     #[test]

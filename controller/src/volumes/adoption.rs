@@ -49,8 +49,8 @@ impl Pass<'_> {
             return Ok(Some(newest.clone()));
         };
         let kin = || all.iter().filter(|(_, it)| it.uuid == newest.uuid);
-        let shown = |node| kin().find(|(leg, it)| leg.node == node && matches!(it.status, api::VolumeStatus::Online | api::VolumeStatus::Locked));
-        let host_of = |node| shown(node).map_or_else(|| node.to_string(), |(leg, _)| leg.host.clone());
+        let shown = |node: uuid::Uuid| kin().find(|(leg, it)| leg.node == node && matches!(it.status, api::VolumeStatus::Online | api::VolumeStatus::Locked));
+        let host_of = |node: uuid::Uuid| shown(node).map_or_else(|| node.to_string(), |(leg, _)| leg.host.clone());
         let mut status = self.status.clone();
         record::adopt(&mut status, record, host_of, &conditions::now());
         let is_awaited = |leg: &&Leg| shown(leg.node).is_none() && !sight::is_given_up(&self.volume, leg);

@@ -5,7 +5,6 @@ use davit_api::mirror::{Introduction, MAX_SNAPSHOTS, NewLeg};
 use davit_api::{self as api};
 use davit_mirror::Change;
 use davit_resources::{KeptSnapshot, Leg, LegState, Obstacle, Placement, RelocationPhase};
-use serde_json::json;
 use uuid::Uuid;
 
 use super::hitch::{Halt, Hitch, agent_of, hitch};

@@ -18,15 +18,9 @@ use crate::cluster::rolling;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names;
-use crate::node::{CHANGING, FAILED, NodeExt};
+use crate::node::{CHANGING, FAILED, NodeExt, report};
 
 static TAKING_TURN: Mutex<()> = Mutex::const_new(());
-
-pub fn report(context: &Context, node: &StorageNode) -> Option<api::Node> {
-    let agent = context.agents.connected(&node.spec.worker_node)?;
-    let report = agent.report();
-    report.nodes.get(&names::agent_node(node)).cloned()
-}
 
 /// Why the node's pod must stay for now, by what was last heard.
 pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {

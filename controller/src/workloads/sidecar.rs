@@ -1,5 +1,7 @@
 //! Giving a node the pod that it needs, and taking it away.
 
+use std::sync::Arc;
+
 use davit_api::client::Method;
 use davit_api::{self as api, CpuSet, KubeletSettings, NodeSpec, Plan, PodSpec};
 use davit_resources::{StorageNode, StorageNodeSet};
@@ -16,7 +18,8 @@ use crate::agents::{Agent, CallError};
 use crate::cache::Cache;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
-use crate::names;
+use crate::node::{self, stopping};
+use crate::{drain, names};
 
 /// On a pod whose launcher has answered: the fingerprint of all that was last found to fit it.
 pub const PREPARED_FOR: &str = "davit.internal/prepared-for";
@@ -51,7 +54,11 @@ pub async fn prepare_node(
         agent: &agent,
     };
     let outcome = match context.pods.beside(node, &pod_name(node)) {
-        Some(pod) if is_deleted(&*pod) => Ok(Some("its old pod is ending".to_owned())),
+        Some(pod) if is_deleted(&*pod) => {
+            // Its mirrors are to do without it until then, whoever has deleted the pod.
+            stopping::obstacle(context, node);
+            Ok(Some("its old pod is ending".to_owned()))
+        }
         Some(pod) if has_ended(&pod) => {
             rollout::delete(context, &pod).await?;
             Ok(Some("its pod has ended, and is being replaced".to_owned()))
@@ -75,10 +82,21 @@ pub async fn prepare_node(
 pub async fn keep_pod(context: &Context, node: &StorageNode) -> Result<(), Error> {
     let pod = context.pods.beside(node, &pod_name(node));
     let is_lost = !context.options.external_agents && pod.is_none_or(|pod| has_ended(&pod));
-    if let Some(present) = rollout::report(context, node).filter(|_| is_lost) {
+    let is_lost = is_lost && !drain::has_released(context, node);
+    if let Some(present) = node::report(context, node).filter(|_| is_lost) {
         prepare_node(context, node, &present.spec).await?;
     }
     Ok(())
+}
+
+pub fn pod_of(context: &Context, node: &StorageNode) -> Option<Arc<Pod>> {
+    context.pods.beside(node, &pod_name(node))
+}
+
+/// Whether its sidecar could be started now.
+pub fn has_pod(context: &Context, node: &StorageNode) -> bool {
+    let runs = |pod: Arc<Pod>| agents::is_ready(&pod) && pod.annotations().contains_key(PREPARED_FOR);
+    context.options.external_agents || pod_of(context, node).is_some_and(runs)
 }
 
 impl Preparation<'_> {
@@ -152,7 +170,7 @@ impl Preparation<'_> {
         let path = format!("/v1/plan?node={}", names::agent_node(self.node));
         let spec = json!(self.spec);
         let plan = self.agent.call::<Plan>(Method::POST, &path, Some(&spec));
-        let (cpus, memory, hugepages) = match (plan.await, rollout::report(self.context, self.node))
+        let (cpus, memory, hugepages) = match (plan.await, node::report(self.context, self.node))
         {
             (Err(CallError::Refused(_)), Some(node)) => (node.cpus, node.memory, node.hugepages),
             (plan, _) => plan.map(|plan| (plan.cpus, plan.memory, plan.hugepages))?,

@@ -46,7 +46,7 @@ async fn refuse_while_attached(context: &Context) -> Result<(), Error> {
     let attachments = Api::<VolumeAttachment>::all(context.client.clone());
     let attachments = attachments.list(&ListParams::default()).await?;
     let mut specs = attachments.into_iter().map(|it| it.spec);
-    match specs.find(|it| it.attacher == "csi.simplyblock.io") {
+    match specs.find(|it| it.attacher == crate::names::CSI_DRIVER) {
         Some(spec) => Err(Error::Waiting(format!(
             "volume {} is in use on {}; stop all pods that use Davit's volumes first",
             spec.source.persistent_volume_name.unwrap_or_default(),
@@ -90,7 +90,7 @@ async fn free_workers(context: &Context) -> Result<(), Error> {
         let accounts = api_beside::<ServiceAccount>(context, &*set);
         accounts.delete(ACCOUNT, &params).await.unless_absent()?;
     }
-    Ok(())
+    crate::drain::remove_budgets(context).await
 }
 
 fn reach_agent(context: &Context, node: &StorageNode) -> Result<(), Error> {

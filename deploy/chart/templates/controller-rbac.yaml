@@ -16,8 +16,21 @@ rules:
     resources: ["*/finalizers"]
     verbs: [update]
   - apiGroups: [storage.simplyblock.io]
-    resources: [storagenodes]
+    resources: [storagenodes, storagenodeops, volumemigrations]
     verbs: [create, delete]
+  # The system volumes of a node that is removed.
+  - apiGroups: [davit.internal]
+    resources: [volumes]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [persistentvolumes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [list, watch, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list, watch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch, patch]
@@ -87,6 +100,7 @@ metadata:
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   - {apiGroups: [""], resources: [secrets, serviceaccounts], verbs: [create]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [simplyblock-storage-node-api-tls], verbs: [update]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [simplyblock-storage-node-sa], verbs: [delete]}

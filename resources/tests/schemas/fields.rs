@@ -74,6 +74,12 @@ pub fn ours() -> Table {
     for crd in crd::all() {
         let mut rows = Vec::new();
         flatten("", crd.schema(), &mut rows);
+        for rule in list(&crd.schema()["x-kubernetes-validations"]) {
+            let mut all = rows.iter_mut();
+            if let Some((_, field)) = all.find(|it| rule["fieldPath"] == format!(".{}", it.0)) {
+                field.immutable = true;
+            }
+        }
         // The row of the object itself says where it is served.
         let text = |pointer| {
             crd.0

@@ -1,0 +1,84 @@
+//! The PodDisruptionBudget of each worker, and the label by which it finds the pods of its nodes.
+
+use davit_resources::{DrainPhase, StorageCluster, StorageNodeSet};
+use k8s_openapi::api::policy::v1::PodDisruptionBudget as Budget;
+use kube::runtime::watcher::Config;
+use kube::{Api, Resource, ResourceExt};
+use serde_json::json;
+
+use super::{Worker, steps};
+use crate::cache::Cache;
+use crate::context::{Context, is_deleted};
+use crate::error::Error;
+use crate::{names, workloads};
+
+const MANAGED_BY: &str = "simplyblock.io/managed-by";
+const MANAGER: &str = "drain-coordinator";
+const DRAIN_NODE: &str = "simplyblock.io/drain-node";
+
+pub async fn watch(context: &Context) -> Cache<Budget> {
+    let ours = Config::default().labels(&format!("{MANAGED_BY}={MANAGER}"));
+    Cache::watch(Api::all(context.client.clone()), ours).await
+}
+
+pub async fn remove_all(context: &Context) -> Result<(), Error> {
+    let budgets = watch(context).await;
+    for budget in budgets.all() {
+        budgets.delete(&budget).await?;
+    }
+    Ok(())
+}
+
+fn name(worker: &Worker) -> String {
+    names::fit(&format!("simplyblock-drain-{}", worker.name), 253)
+}
+
+fn belongs_to(budget: &Budget, set: &StorageNodeSet) -> bool {
+    let mut owners = budget.owner_references().iter();
+    owners.any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
+}
+
+pub async fn provide(
+    context: &Context,
+    budgets: &Cache<Budget>,
+    cluster: &StorageCluster,
+    workers: &[Worker],
+) -> Result<(), Error> {
+    let is_guarded = |it: &&Worker| {
+        let is_released = it.phase() == Some(DrainPhase::Draining) && !steps::is_up(context, it);
+        // A deletion in the foreground would take each new one away again.
+        !is_released && !is_deleted(&*it.set)
+    };
+    let guarded: Vec<_> = workers.iter().filter(is_guarded).collect();
+    for worker in &guarded {
+        let label = names::label_value(&worker.name);
+        for node in &worker.nodes {
+            // Not part of its manifest, a change of which would restart the node.
+            let pod = workloads::pod_of(context, node);
+            if let Some(pod) = pod.filter(|pod| pod.labels().get(DRAIN_NODE) != Some(&label)) {
+                let patch = json!({"metadata": {"labels": {DRAIN_NODE: label}}});
+                context.pods.merge(&pod, patch).await?;
+            }
+        }
+        if budgets.beside(cluster, &name(worker)).is_none() {
+            let budget = serde_json::from_value(json!({
+                "metadata": {
+                    "name": name(worker),
+                    "namespace": cluster.namespace(),
+                    "labels": {MANAGED_BY: MANAGER},
+                    "ownerReferences": Vec::from_iter(worker.set.owner_ref(&())),
+                },
+                "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {DRAIN_NODE: label}}},
+            }))?;
+            budgets.create(&budget).await?;
+        }
+    }
+    for set in context.sets_of(cluster) {
+        for budget in budgets.filter(|it| belongs_to(it, &set)) {
+            if !guarded.iter().any(|it| name(it) == budget.name_any()) {
+                budgets.delete(&budget).await?;
+            }
+        }
+    }
+    Ok(())
+}

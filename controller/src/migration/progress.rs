@@ -1,0 +1,173 @@
+//! The life of one migration, as a function of what is stored and what is seen.
+
+use std::time::Duration;
+
+use davit_resources::MigrationPhase::{Aborted, Completed, Failed, Pending, Running, Validating};
+use davit_resources::{
+    MigrationPath, MigrationPhase, Relocation, RelocationPhase, VolumeMigrationStatus,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::conditions::Obstacle;
+
+const FAILED: &str = "MigrationFailed";
+const STUCK: &str = "MigrationStuck";
+pub const WARNINGS: [&str; 2] = [FAILED, STUCK];
+
+const LONGEST_DEFERRAL: Duration = Duration::from_mins(10);
+const USUAL_COPY: Duration = Duration::from_mins(30);
+
+pub enum Seen {
+    Refused(String),
+    Deferred(String),
+    CalledOff,
+    AlreadyThere,
+    /// The move is about to be asked for.
+    Accepted,
+    /// With the paths to the target.
+    Moving(Relocation, Vec<MigrationPath>),
+    /// The volume's record tells of a later move. Says whether this one had arrived.
+    Overtaken(bool),
+}
+
+impl Seen {
+    pub fn has_moved(&self) -> bool {
+        match self {
+            Self::Moving(relocation, _) => relocation.phase == RelocationPhase::Done,
+            Self::Overtaken(has_arrived) => *has_arrived,
+            _ => false,
+        }
+    }
+}
+
+pub fn is_final(phase: Option<MigrationPhase>) -> bool {
+    matches!(phase, Some(Completed | Failed | Aborted))
+}
+
+/// Gives what the condition `Ready` is to say.
+pub fn advance(status: &mut VolumeMigrationStatus, seen: &Seen, now: &Time) -> Obstacle {
+    let (phase, reason, message) = judge(status, seen, now);
+    status.phase = Some(phase);
+    status.connections.clear();
+    match seen {
+        Seen::Deferred(_) => drop(status.deferred_since.get_or_insert_with(|| now.clone())),
+        Seen::Moving(_, paths) => {
+            status.deferred_since = None;
+            status.started_at.get_or_insert_with(|| now.clone());
+            if phase == Validating {
+                status.connections.clone_from(paths);
+            }
+        }
+        _ => {}
+    }
+    status.error_message = (phase == Failed).then(|| message.clone());
+    status.completed_at = is_final(status.phase).then(|| now.clone());
+    Obstacle { reason, message }
+}
+
+fn judge(
+    status: &VolumeMigrationStatus,
+    seen: &Seen,
+    now: &Time,
+) -> (MigrationPhase, &'static str, String) {
+    let completed = |text: &str| (Completed, "MigrationCompleted", text.to_owned());
+    let aborted = || (Aborted, "MigrationAborted", "the volume stays".to_owned());
+    let is_late = |since: &Time| now.0 >= since.0 + LONGEST_DEFERRAL;
+    let relocation = match seen {
+        Seen::Refused(cause) => return (Failed, FAILED, cause.clone()),
+        Seen::Deferred(cause) if status.deferred_since.as_ref().is_some_and(is_late) => {
+            return (Failed, FAILED, format!("deferred for too long: {cause}"));
+        }
+        Seen::Deferred(cause) => return (Pending, "MigrationDeferred", cause.clone()),
+        Seen::CalledOff => return aborted(),
+        Seen::AlreadyThere => return completed("there was nothing to move"),
+        Seen::Accepted => return (Pending, "MigrationCreated", "it is accepted".to_owned()),
+        Seen::Overtaken(true) => return completed("the volume has moved"),
+        Seen::Overtaken(false) => {
+            return (Failed, FAILED, "another move has taken its place".to_owned());
+        }
+        Seen::Moving(relocation, _) => relocation,
+    };
+    let or = |text: &str| (relocation.message.clone()).unwrap_or_else(|| text.to_owned());
+    match relocation.phase {
+        // The phase promises that the paths exist.
+        RelocationPhase::Preparing => (Pending, "MigrationCreated", or("the leg is being made")),
+        RelocationPhase::Validating => (
+            Validating,
+            "ValidationStarted",
+            or("the clients are to connect to the new path"),
+        ),
+        RelocationPhase::Copying if now.0 >= relocation.since.0 + USUAL_COPY => {
+            (Running, STUCK, or("the copy has taken over half an hour"))
+        }
+        RelocationPhase::Copying => (Running, "MigrationStarted", or("the data is being copied")),
+        RelocationPhase::Switching => (Running, "MigrationStarted", or("it is switching over")),
+        RelocationPhase::Undoing => (
+            status.phase.unwrap_or(Pending),
+            "ReleasingPaths",
+            or("the new leg is being taken away"),
+        ),
+        RelocationPhase::Done if relocation.abort == Some(true) => {
+            completed("the volume has moved, since the abort came too late")
+        }
+        RelocationPhase::Done => completed("the volume has moved"),
+        RelocationPhase::Failed => (Failed, FAILED, or("the move has failed")),
+        RelocationPhase::Aborted => aborted(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use uuid::Uuid;
+
+    use super::*;
+    use crate::conditions;
+
+    fn moving(phase: RelocationPhase, since: &Time) -> Seen {
+        let relocation = Relocation {
+            by: String::new(),
+            from: None,
+            to: Uuid::nil(),
+            lead: true,
+            abort: None,
+            phase,
+            since: since.clone(),
+            message: None,
+        };
+        Seen::Moving(relocation, vec![MigrationPath::default()])
+    }
+
+    #[test]
+    fn a_deferral_counts_from_the_first_refusal_and_ends_with_the_submission() {
+        let (start, busy) = (conditions::now(), Seen::Deferred("busy".to_owned()));
+        let mut status = VolumeMigrationStatus::default();
+        advance(&mut status, &busy, &start);
+        advance(&mut status, &busy, &Time(start.0 + LONGEST_DEFERRAL / 2));
+        assert_eq!(status.phase, Some(Pending));
+        let (mut submitted, end) = (status.clone(), Time(start.0 + LONGEST_DEFERRAL));
+        advance(&mut status, &busy, &end);
+        assert!(status.phase == Some(Failed) && status.error_message.unwrap().contains("busy"));
+        let seen = moving(RelocationPhase::Preparing, &end);
+        advance(&mut submitted, &seen, &end);
+        let times = (submitted.deferred_since, submitted.started_at);
+        assert_eq!(times, (None, Some(end)));
+    }
+
+    #[test]
+    fn paths_are_listed_only_while_validating_and_a_long_copy_is_warned_of() {
+        let (start, mut status) = (conditions::now(), VolumeMigrationStatus::default());
+        let mut after = |phase, time| {
+            let news = advance(&mut status, &moving(phase, &start), &Time(start.0 + time));
+            (status.phase.unwrap(), status.connections.len(), news.reason)
+        };
+        let (copying, none) = (RelocationPhase::Copying, Duration::ZERO);
+        assert_eq!(
+            after(RelocationPhase::Validating, none),
+            (Validating, 1, "ValidationStarted")
+        );
+        assert_eq!(after(copying, none), (Running, 0, "MigrationStarted"));
+        assert_eq!(after(copying, USUAL_COPY), (Running, 0, STUCK));
+        assert_eq!(after(RelocationPhase::Undoing, none).0, Running);
+        assert_eq!(after(RelocationPhase::Aborted, none).0, Aborted);
+    }
+}

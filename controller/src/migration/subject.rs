@@ -1,0 +1,92 @@
+//! How PersistentVolumes, Volumes and migrations lead to each other.
+
+use std::sync::Arc;
+
+use davit_resources::{Handle, StorageCluster, Volume, VolumeMigration};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use crate::context::Context;
+use crate::names::CSI_DRIVER;
+
+/// No PersistentVolume's name has a slash.
+const BY_NAME: &str = "volume/";
+
+/// What stands in `pvName` for a Volume itself.
+pub fn without_pv(volume: &Volume) -> String {
+    format!("{BY_NAME}{}", volume.name_any())
+}
+
+fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
+    let (name, source) = (pv.name_any(), pv.spec.as_ref().and_then(|it| it.csi.as_ref()));
+    let source = source.filter(|it| it.driver == CSI_DRIVER);
+    let source = source.ok_or_else(|| format!("{name} is not a volume of {CSI_DRIVER}"))?;
+    let text = &source.volume_handle;
+    (text.parse()).map_err(|_| format!("the handle {text:?} of {name} is malformed"))
+}
+
+fn has(volume: &Volume, wanted: &Handle) -> bool {
+    let own = volume.status.as_ref().and_then(|it| it.handle.as_ref());
+    let own = own.and_then(|it| it.parse::<Handle>().ok());
+    own.is_some_and(|it| (it.cluster, it.id) == (wanted.cluster, wanted.id))
+}
+
+pub fn pv_of(context: &Context, volume: &Volume) -> Option<String> {
+    let is_its = |pv: &PersistentVolume| handle(pv).is_ok_and(|it| has(volume, &it));
+    let all = context.persistent_volumes.filter(is_its);
+    all.iter().map(|pv| pv.name_any()).min()
+}
+
+pub fn volume_of(context: &Context, pv: &PersistentVolume) -> Result<Arc<Volume>, String> {
+    let handle = handle(pv)?;
+    let found = context.volumes.filter(|it| has(it, &handle)).pop();
+    found.ok_or_else(|| format!("no Volume has the handle {handle}"))
+}
+
+pub fn cluster_of(context: &Context, volume: &Volume) -> Option<Arc<StorageCluster>> {
+    let pool = context.pools.beside(volume, &volume.spec.pool)?;
+    context.clusters.beside(volume, &pool.spec.cluster_name)
+}
+
+/// The UUID of its volume, once that was found.
+pub fn known(migration: &VolumeMigration) -> Option<Uuid> {
+    let uuid = migration.status.as_ref()?.volume_uuid.as_ref()?;
+    uuid.parse().ok()
+}
+
+pub async fn find(
+    context: &Context,
+    migration: &VolumeMigration,
+) -> Result<(Arc<Volume>, Arc<StorageCluster>), String> {
+    let uuid = |volume: &Volume| volume.status.as_ref()?.uuid;
+    let name = migration.spec.pv_name.trim();
+    let volume = if let Some(known) = known(migration) {
+        let is_it = |it: &Volume| {
+            uuid(it) == Some(known) && it.metadata.namespace == migration.metadata.namespace
+        };
+        let found = context.volumes.filter(is_it).pop();
+        found.ok_or("the volume has been deleted")?
+    } else if let Some(name) = name.strip_prefix(BY_NAME) {
+        let found = context.volumes.beside(migration, name);
+        let found = found.filter(|it| uuid(it).is_some());
+        found.ok_or_else(|| format!("this namespace has no Volume {name:?} that has been made"))?
+    } else {
+        // Each kind has its own watch, so one that was made just before may yet show.
+        let all = &context.persistent_volumes;
+        all.until(|all| all.get("", name).is_some()).await;
+        let pv = all.get("", name);
+        let pv = pv.ok_or_else(|| format!("there is no PersistentVolume {name:?}"))?;
+        volume_of(context, &pv)?
+    };
+    // The right to make a migration in one namespace gives none over another's cluster.
+    if let Some(namespace) = volume.namespace()
+        && Some(&namespace) != migration.metadata.namespace.as_ref()
+    {
+        return Err(format!(
+            "the volume's cluster is in the namespace {namespace}; make the migration there"
+        ));
+    }
+    let cluster = cluster_of(context, &volume).ok_or("the volume's pool or cluster is gone")?;
+    Ok((volume, cluster))
+}

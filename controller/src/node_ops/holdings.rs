@@ -1,0 +1,107 @@
+//! What lies on a node, by the objects and by what its agent says.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use davit_api::VolumeStatus;
+use davit_resources::{NodeState, Snapshot, StorageCluster, StorageNode, Volume};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use crate::context::Context;
+use crate::names;
+use crate::node::NodeExt;
+use crate::volumes::spread;
+
+#[derive(Default)]
+pub struct Holdings {
+    /// Those with a leg on it, by name.
+    pub volumes: Vec<Arc<Volume>>,
+    /// Those whose volume is gone, so that nothing takes them along.
+    pub orphans: Vec<Orphan>,
+    /// What its agent has and no object stands for.
+    pub stray_volumes: Vec<(String, Uuid)>,
+    pub stray_snapshots: Vec<String>,
+    /// The names of all that its agent has.
+    pub on_agent: Vec<String>,
+}
+
+pub struct Orphan {
+    pub snapshot: Arc<Snapshot>,
+    /// A node that is online has it too. One that is being removed is not.
+    pub has_spare: bool,
+}
+
+impl Holdings {
+    pub fn of(context: &Context, cluster: &StorageCluster, node: &StorageNode, id: Uuid) -> Self {
+        let volumes = context.volumes.all();
+        let volumes: HashSet<_> = (volumes.iter())
+            .filter_map(|it| it.status.as_ref()?.uuid)
+            .collect();
+        let mut this = Self {
+            volumes: spread::volumes_on(context, id),
+            ..Self::default()
+        };
+        this.volumes.sort_by_key(|it| it.name_any());
+
+        let (mut snapshots, mut reported) = (context.snapshots.all(), Vec::new());
+        snapshots.sort_by_key(|it| it.name_any());
+        let uuid = |snapshot: &Snapshot| snapshot.status.as_ref()?.uuid;
+        if let Some(agent) = context.agents.connected(&node.spec.worker_node) {
+            let (report, name) = (agent.report(), names::agent_node(node));
+            for volume in report.volumes.values().filter(|it| it.node == name) {
+                this.on_agent.push(volume.name.clone());
+                if !volumes.contains(&volume.uuid) {
+                    this.stray_volumes.push((volume.name.clone(), volume.uuid));
+                }
+            }
+            for snapshot in report.snapshots.values().filter(|it| it.node == name) {
+                this.on_agent.push(snapshot.name.clone());
+                reported.push(snapshot.uuid);
+                let has_object = snapshots.iter().any(|it| uuid(it) == Some(snapshot.uuid));
+                if !has_object && !volumes.contains(&snapshot.volume_uuid) {
+                    this.stray_snapshots.push(snapshot.name.clone());
+                }
+            }
+        }
+
+        let mut others = context.nodes_of(cluster);
+        others.retain(|it| it.id() != Some(id) && it.state() == Some(NodeState::Online));
+        let orphans = snapshots.into_iter().filter_map(|snapshot| {
+            let (status, uuid) = (snapshot.status.as_ref()?, uuid(&snapshot)?);
+            let is_here = status.legs.iter().any(|it| it.node == id) || reported.contains(&uuid);
+            (is_here && !volumes.contains(&status.volume_uuid?)).then(|| Orphan {
+                has_spare: others.iter().any(|other| holds(context, other, uuid)),
+                snapshot,
+            })
+        });
+        this.orphans = orphans.collect();
+        this
+    }
+
+    pub fn last_copies(&self) -> Vec<String> {
+        let last = self.orphans.iter().filter(|it| !it.has_spare);
+        last.map(|it| it.snapshot.name_any()).collect()
+    }
+}
+
+fn holds(context: &Context, node: &StorageNode, snapshot: Uuid) -> bool {
+    let agent = context.agents.connected(&node.spec.worker_node);
+    agent.is_some_and(|agent| {
+        let (report, name) = (agent.report(), names::agent_node(node));
+        let found = report.snapshots.get(&snapshot);
+        found.is_some_and(|it| it.node == name && it.status == VolumeStatus::Online)
+    })
+}
+
+/// Takes the node off the list of those that hold the snapshot.
+pub async fn strike(
+    context: &Context,
+    snapshot: &Snapshot,
+    node: Uuid,
+) -> Result<(), crate::error::Error> {
+    let mut status = snapshot.status.clone().unwrap_or_default();
+    status.legs.retain(|leg| leg.node != node);
+    context.snapshots.set_status(snapshot, &status).await?;
+    Ok(())
+}
