@@ -59,7 +59,7 @@ apiVersion: storage.simplyblock.io/v1alpha1
 kind: StorageCluster
 metadata: {name: local}
 spec:
-  stripe: {dataChunks: 1, parityChunks: 0}
+  stripe: {dataChunks: 1, parityChunks: $(($1 > 1))}
   vcpuCount: 1
   maxSubsystemCount: 32
 ---

@@ -6,6 +6,11 @@ address_of() { echo "192.0.2.$((10 + ${1#host}))"; }
 
 check_host() { [[ ${1:-} =~ ^host[0-9]+$ && -d $state/$1 ]] || die "there is no host '${1:-}'"; }
 
+check_power() {
+  check_host "$1"
+  is_running "$1" || die "$1 has no power; run scripts/cluster start $1"
+}
+
 make_host() {
   mkdir -p "$state/$1/cache"
   truncate --size 1T "$state/$1/disk.img"
@@ -30,6 +35,7 @@ TEXT
 
 start_host() {
   check_host "$1"
+  wake "$1"
   ! is_running "$1-agent" || return 0
   if ! is_running "$1"; then
     spawn "$1-disk" volatile-disk "$state/$1/disk.img" "$state/$1/cache"
@@ -98,45 +104,9 @@ hide_this_machine() {
 }
 
 on_host() {
-  check_host "$1"
-  is_running "$1" || die "$1 has no power; run scripts/cluster start $1"
+  check_power "$1"
   (($# > 1)) || usage
   export PATH=/run/bin:$PATH DAVIT_SOCKET=/run/host/agent.sock
   exec nsenter --target "$(<"$state/$1.pid")" --net --mount --uts --ipc \
     setpriv --bounding-set=-all,+ipc_lock --inh-caps=-all "${@:2}"
-}
-
-# Succeeds once there is no process left to signal in that namespace.
-signal_all() {
-  local process found=0
-  for process in /proc/[0-9]*; do
-    [ "$process/ns/net" -ef "$2" ] || continue
-    kill "-$1" "${process#/proc/}" 2>/dev/null && found=1
-  done
-  ((!found))
-}
-
-# The link goes first, so that peers hear nothing of the end; then the disk's cache.
-cut_power() {
-  local network
-  is_running "$1" || return 0
-  exec {network}<"/proc/$(<"$state/$1.pid")/ns/net"
-  ip link delete "$1" 2>/dev/null || true
-  signal_all STOP "/proc/self/fd/$network" || true
-  end "$1-disk"
-  await "the processes of $1 to end" signal_all KILL "/proc/self/fd/$network"
-  exec {network}<&-
-  umount --lazy "$state/$1/cache"
-  rm -f "$state/$1"{,-agent}.pid
-}
-
-kill_host() {
-  check_host "$1"
-  cut_power "$1"
-  report "$1" Unknown
-}
-
-cut_all_power() {
-  local folder
-  for folder in "$state"/host*/; do cut_power "$(basename "$folder")"; done
 }

@@ -10,7 +10,7 @@ use crate::{BLOCK, Volume};
 /// An NVMe status code with its type, or `DISCONNECTED`.
 pub type Status = u16;
 pub const CAPACITY_EXCEEDED: Status = 0x81;
-const DISCONNECTED: Status = u16::MAX;
+pub const DISCONNECTED: Status = u16::MAX;
 
 const LARGEST_TRANSFER: usize = 128 << 10;
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
@@ -32,7 +32,13 @@ impl Initiator {
 
     /// The target drops the connection unless [`Self::keep_alive`] is called within `patience`.
     pub fn open(volume: &Volume, host_nqn: &str, patience: Duration) -> Result<Self, Status> {
-        let (mut admin, controller) = Queue::connect(volume, host_nqn, 0, u16::MAX, patience)?;
+        Self::with_limit(volume, host_nqn, patience, Duration::from_secs(120))
+    }
+
+    /// An answer that takes longer than `limit` counts as a lost connection.
+    pub fn with_limit(volume: &Volume, host_nqn: &str, patience: Duration, limit: Duration) -> Result<Self, Status> {
+        let queue = |number, controller, patience| Queue::connect(volume, host_nqn, number, controller, [patience, limit]);
+        let (mut admin, controller) = queue(0, u16::MAX, patience)?;
         // Property Set: enable the controller, with the usual sizes of queue entries.
         admin.run(
             command(0x7f, &[(1, 0), (11, 0x14), (12, 0x46_0001)]),
@@ -40,7 +46,7 @@ impl Initiator {
             0,
         )?;
         Ok(Self {
-            io: Queue::connect(volume, host_nqn, 1, controller, Duration::ZERO)?.0,
+            io: queue(1, controller, Duration::ZERO)?.0,
             admin,
         })
     }
@@ -64,7 +70,11 @@ impl Initiator {
     }
 
     pub fn keep_alive(&mut self) {
-        self.admin.run(command(0x18, &[(1, 0)]), &[], 0).unwrap();
+        assert!(self.is_alive());
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        self.admin.run(command(0x18, &[(1, 0)]), &[], 0).is_ok()
     }
 
     pub fn size(&mut self) -> usize {
@@ -188,12 +198,12 @@ impl Queue {
         host_nqn: &str,
         queue: u32,
         controller: u16,
-        patience: Duration,
+        [patience, limit]: [Duration; 2],
     ) -> Result<(Self, u16), Status> {
         let open = || {
-            let mut this = Self(TcpStream::connect(volume.address())?);
+            let mut this = Self(TcpStream::connect_timeout(&volume.address(), limit)?);
             this.0.set_nodelay(true)?;
-            this.0.set_read_timeout(Some(Duration::from_secs(120)))?;
+            this.0.set_read_timeout(Some(limit))?;
             this.send(pdu::HELLO, 0, &[0; 120], &[])?;
             this.receive().map(|_| this)
         };

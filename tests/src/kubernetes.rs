@@ -1,5 +1,8 @@
 //! The cluster of `scripts/cluster`, for programs that run inside its `exec`.
 
+mod legs;
+mod load;
+mod multipath;
 mod site;
 
 use std::io::{BufRead, BufReader, Read, Write};
@@ -14,6 +17,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::{run, wait_for, wait_until};
+pub use legs::{HOSTS, in_sync};
+pub use load::Load;
+pub use multipath::Multipath;
 pub use site::{CLIENT_NQN, Site, condition};
 
 pub const GROUP: &str = "/apis/storage.simplyblock.io/v1alpha1";

@@ -22,7 +22,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use host::{Host, Volume, programs, unused_port};
-pub use initiator::{CAPACITY_EXCEEDED, Initiator, Status};
+pub use initiator::{CAPACITY_EXCEEDED, DISCONNECTED, Initiator, Status};
 pub use loop_device::LoopDevice;
 pub use tcp::{Reply, TcpHost};
 

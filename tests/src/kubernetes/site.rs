@@ -35,9 +35,14 @@ impl Site {
 
     /// Active, with a node on each of these hosts.
     pub fn on(hosts: &[&str]) -> Self {
+        Self::with(json!({}), json!({"workerNodes": hosts}))
+    }
+
+    /// Active, with these fields in its cluster and its set.
+    pub fn with(cluster: Value, set: Value) -> Self {
         let site = Self::empty();
-        site.add_cluster(json!({}));
-        site.add_set(json!({"workerNodes": hosts, "maxParallelNodeAdds": 3}));
+        site.add_cluster(cluster);
+        site.add_set(joined(set, json!({"maxParallelNodeAdds": 3})));
         site.create("StoragePool", "s", json!({"clusterName": "s"}));
         site.until("storageclusters/s", "/status/status", "active");
         site
@@ -224,13 +229,15 @@ impl Site {
 
 impl Drop for Site {
     fn drop(&mut self) {
-        cluster(&["start", "controller"]);
+        cluster(&["heal"]);
         let wipe = json!({"spec": {"terminationPolicy": "WipeOut"}});
         let _may_be_gone = self
             .api
             .call("PATCH", &self.path("storageclusters/s"), Some(&wipe));
         for plural in [
             "storagenodeops",
+            "volumemigrations",
+            "snapshots",
             // A node stays for as long as it has any.
             "volumes",
             "storagenodesets",

@@ -1,29 +1,20 @@
 use std::thread;
 
-use davit_tests::kubernetes::{Site, agent, condition};
+use davit_tests::kubernetes::{HOSTS, Site, agent, condition};
 use davit_tests::{BLOCK, wait_until};
 use serde_json::{Value, json};
 
 use crate::prometheus::{self, Prometheus};
-use crate::{CLUSTER, HOSTS, SET, add_volume, assert_intact, connect, site, status, uuid_of};
+use crate::{CLUSTER, SET};
 
 const VOLUMES: [&str; 2] = ["a", "b"];
 
 /// Both volumes lie on the first of two hosts, and have a PersistentVolume.
 fn lopsided() -> Site {
-    let site = site(json!({}), json!({"workerNodes": HOSTS[..2]}));
+    let site = Site::with(json!({}), json!({"workerNodes": HOSTS[..2]}));
     for name in VOLUMES {
-        add_volume(&site, name, "host1");
-        let volume = json!({
-            "metadata": {"name": format!("{}-{name}", site.namespace)},
-            "spec": {
-                "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "16Mi"},
-                "csi": {"driver": "csi.simplyblock.io", "volumeHandle": status(&site, name)["handle"]},
-            },
-        });
-        site.api
-            .call("POST", "/api/v1/persistentvolumes", Some(&volume))
-            .unwrap();
+        site.add_filled(name, "host1");
+        site.add_pv(name);
     }
     site
 }
@@ -44,7 +35,7 @@ fn until_verdict(site: &Site, reason: &str, text: &str) -> Value {
 }
 
 fn heads(site: &Site) -> [Value; 2] {
-    VOLUMES.map(|name| status(site, name)["head"].take())
+    VOLUMES.map(|name| site.status(name)["head"].take())
 }
 
 #[test]
@@ -59,8 +50,8 @@ fn counts_are_evened_out_after_a_dry_run_while_the_controller_dies() {
     );
     let report = until_verdict(&site, "DryRun", "it would move a from host1 to host2");
     let metrics = &report["status"]["rebalancingMetrics"];
-    assert_eq!(metrics["hottestNodeUUID"], uuid_of(&site, "host1"));
-    assert_eq!(metrics["coolestNodeUUID"], uuid_of(&site, "host2"));
+    assert_eq!(metrics["hottestNodeUUID"], site.uuid_of("host1"));
+    assert_eq!(metrics["coolestNodeUUID"], site.uuid_of("host2"));
     let figures = ["imbalancePercent", "avgDeviationPct"].map(|it| metrics[it].as_f64());
     assert_eq!(figures, [Some(100.0), Some(50.0)]);
     assert!(metrics["lastMigrationAt"].is_null() && site.list("volumemigrations").is_empty());
@@ -76,7 +67,7 @@ fn counts_are_evened_out_after_a_dry_run_while_the_controller_dies() {
             None => !seen.is_null(),
         },
     );
-    let name = format!("rebalance-{}", status(&site, "a")["uuid"].as_str().unwrap());
+    let name = format!("rebalance-{}", site.status("a")["uuid"].as_str().unwrap());
     assert_eq!(seen["metadata"]["name"], name);
     assert_eq!(
         seen["metadata"]["ownerReferences"][0]["kind"],
@@ -89,7 +80,7 @@ fn counts_are_evened_out_after_a_dry_run_while_the_controller_dies() {
     assert!(after["rebalancingMetrics"]["lastMigrationAt"].is_string());
     assert_eq!(after["volumeMoveGeneration"], 1);
     site.until(CLUSTER, "/status/realignedGeneration", 1);
-    assert_intact(&site, "a");
+    site.assert_intact("a");
 }
 
 /// No speed is asserted: the baselines are rewritten so that any latency makes one node hot.
@@ -119,11 +110,11 @@ fn the_busy_volume_leaves_a_slow_node_by_the_figures_of_prometheus_and_of_the_ag
     until_verdict(&site, "DryRun", "from host1 to host2");
 
     // The cool node is then the fuller one, and is chosen all the same.
-    let pin = json!({"node": uuid_of(&site, "host2")});
+    let pin = json!({"node": site.uuid_of("host2")});
     site.add_volume("large", json!({"size": "256Mi", "placement": pin}));
     assert_eq!(site.add_volume("hinted", json!({}))["head"], "host2");
 
-    let mut client = connect(&site, "b").unwrap();
+    let mut client = site.connect_to_head("b").unwrap();
     thread::scope(|scope| {
         let verdicts = scope.spawn(|| {
             until_verdict(&site, "DryRun", "it would move b from host1 to host2");
@@ -145,5 +136,5 @@ fn the_busy_volume_leaves_a_slow_node_by_the_figures_of_prometheus_and_of_the_ag
     drop(client);
     site.until_event("VolumeRebalancingComplete");
     assert_eq!(heads(&site), ["host1", "host2"]);
-    assert_intact(&site, "b");
+    site.assert_intact("b");
 }

@@ -1,20 +1,20 @@
-use davit_tests::kubernetes::{cluster, condition};
+use davit_tests::kubernetes::{HOSTS, Site, cluster, condition, in_sync};
 use serde_json::json;
 
-use crate::{CLUSTER, HOSTS, SET, add_volume, assert_intact, in_sync, site, status};
+use crate::{CLUSTER, SET};
 
 #[test]
 fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_after_a_failover() {
     let realignment = |wish| json!({"dataRealignment": wish});
-    let site = site(
+    let site = Site::with(
         json!({
             "stripe": {"parityChunks": 1}, "enableFailureDomains": true, "enableNodeAffinity": true,
             "volumeMigrationSettings": realignment(json!({"interval": "1s", "minMoves": 2})),
         }),
         json!({"workerNodes": HOSTS, "nodeFailureDomains": {"host1": 0, "host2": 1, "host3": 0}}),
     );
-    add_volume(&site, "v", "host1");
-    assert_eq!(in_sync(&status(&site, "v")), ["host1", "host2"]);
+    site.add_filled("v", "host1");
+    assert_eq!(in_sync(&site.status("v")), ["host1", "host2"]);
     site.until_reason(CLUSTER, "Aligned", "Aligned");
 
     site.edit(SET, json!({"nodeFailureDomains": {"host2": 0, "host3": 1}}));
@@ -23,7 +23,7 @@ fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_aft
     site.until(&site.node("host3"), "/status/failureDomain", 1);
     site.api.wait_for_renewals(1);
     assert!(
-        status(&site, "v")["relocation"].is_null(),
+        site.status("v")["relocation"].is_null(),
         "one move is fewer than minMoves"
     );
 
@@ -39,7 +39,7 @@ fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_aft
         },
         || condition(&site.get(CLUSTER), "Aligned")["status"] == "True",
     );
-    let (done, moved) = (site.get(CLUSTER), status(&site, "v"));
+    let (done, moved) = (site.get(CLUSTER), site.status("v"));
     assert_eq!(in_sync(&moved), ["host1", "host3"]);
     assert_eq!(moved["head"], "host1");
     assert!(done["metadata"]["annotations"].is_null());
@@ -48,9 +48,8 @@ fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_aft
 
     site.until(CLUSTER, "/status/faultTolerance", 1);
     cluster(&["kill", "host1"]);
-    let is_back = Revival("host1");
     site.until("volumes/v", "/status/head", "host3");
-    assert_intact(&site, "v");
+    site.assert_intact("v");
     let hurt = site.until(CLUSTER, "/status/faultTolerance", 0);
     assert_eq!(hurt["status"]["status"], "degraded");
     assert_eq!(hurt["status"]["maxFaultTolerance"], 1);
@@ -60,20 +59,11 @@ fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_aft
 
     let eager = realignment(json!({"minMoves": 1}));
     site.edit(CLUSTER, json!({"volumeMigrationSettings": eager}));
-    drop(is_back);
+    cluster(&["start", "host1"]);
     site.until("volumes/v", "/status/head", "host1");
     site.until_reason(CLUSTER, "Aligned", "Aligned");
     let mended = site.until(CLUSTER, "/status/rebalancing", false);
     assert_eq!(mended["status"]["status"], "active");
     assert_eq!(mended["status"]["faultTolerance"], 1);
-    assert_intact(&site, "v");
-}
-
-/// Starts the host again, also for the tests that follow one that has failed.
-struct Revival(&'static str);
-
-impl Drop for Revival {
-    fn drop(&mut self) {
-        cluster(&["start", self.0]);
-    }
+    site.assert_intact("v");
 }

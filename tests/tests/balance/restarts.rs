@@ -1,16 +1,17 @@
+use davit_tests::kubernetes::{HOSTS, Site, in_sync};
 use serde_json::{Value, json};
 
-use crate::{CLUSTER, HOSTS, add_volume, assert_intact, in_sync, site, status};
+use crate::{CLUSTER};
 
 /// A node that is stopped without warning has its leg in sync by the record, and perhaps the head.
 #[test]
 fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
     let two = [HOSTS[0], HOSTS[1]];
-    let site = site(
+    let site = Site::with(
         json!({"stripe": {"parityChunks": 1}}),
         json!({"workerNodes": two}),
     );
-    add_volume(&site, "v", "host1");
+    site.add_filled("v", "host1");
     let version = |it: &Value| {
         it["metadata"]["resourceVersion"]
             .as_str()
@@ -59,7 +60,7 @@ fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
             two.iter()
                 .all(|host| !pids.contains(&site.real_node(host)["pid"]))
         );
-        assert_eq!(in_sync(&status(&site, "v")), two);
-        assert_intact(&site, "v");
+        assert_eq!(in_sync(&site.status("v")), two);
+        site.assert_intact("v");
     }
 }

@@ -1,0 +1,58 @@
+use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster};
+use davit_tests::{BLOCK, MIB, assert_same, noise, wait_until};
+use serde_json::json;
+
+use crate::{busy_volume, conclude, until_leg};
+
+#[test]
+fn a_leg_that_stays_out_is_rebuilt_elsewhere_thin_and_with_its_snapshots() {
+    let site = Site::with(
+        json!({"stripe": {"parityChunks": 1}, "rebuildAfter": "2s"}),
+        json!({"workerNodes": HOSTS}),
+    );
+    let load = busy_volume(&site);
+    site.edit("volumes/v", json!({"size": "512Mi"}));
+    site.until("volumes/v", "/status/size", 512 * MIB);
+    let (mut client, offset) = (Multipath::new(&site, "v"), 100 * MIB);
+    client.run(|it| it.write_durably(offset, &noise(1, BLOCK)));
+    site.create("Snapshot", "early", json!({"volume": "v"}));
+    site.until_reason("snapshots/early", "Ready", "Ready");
+    client.run(|it| it.write_durably(offset, &noise(2, BLOCK)));
+
+    let lost = site.partner("v");
+    let spare = if lost == "host2" { "host3" } else { "host2" };
+    cluster(&["kill", &lost]);
+    until_leg(&site, spare, "InSync");
+    let used = site.leg("v", spare)["used"].as_u64().unwrap();
+    assert!(used < 32 << 20, "{used} bytes are allocated");
+    cluster(&["start", &lost]);
+    site.until_on("v", &["host1", spare]);
+    wait_until("the old leg to go", || agent(&lost, "GET", "/v1/volumes") == json!([]));
+
+    cluster(&["kill", "host1"]);
+    assert_same(&client.run(|it| it.read(offset, BLOCK)), &noise(2, BLOCK));
+    site.add_volume("past", json!({"size": "512Mi", "from": {"snapshot": "early"}}));
+    let past = Multipath::new(&site, "past").run(|it| it.read(offset, BLOCK));
+    assert_same(&past, &noise(1, BLOCK));
+    until_leg(&site, &lost, "InSync");
+    cluster(&["heal"]);
+    conclude(&site, load, &HOSTS[1..]);
+}
+
+#[test]
+fn a_returning_leg_gets_only_what_it_missed() {
+    let site = Site::mirrored(1, &HOSTS[..2]);
+    site.add_volume("v", json!({"size": "128Mi", "placement": {"preferredHost": "host1"}}));
+    let (mut client, mut data) = (Multipath::new(&site, "v"), noise(1, 128 * MIB));
+    client.run(|it| it.write(0, &data).and_then(|()| it.flush()));
+    site.assert_legs_equal("v");
+
+    cluster(&["kill", "host2"]);
+    data[40 * MIB..][..MIB].copy_from_slice(&noise(2, MIB));
+    client.run(|it| it.write(40 * MIB, &noise(2, MIB)).and_then(|()| it.flush()));
+    cluster(&["start", "host2"]);
+    site.until_on("v", &HOSTS[..2]);
+    assert_eq!(site.leg("v", "host1")["mirror"]["copied"], 4 * MIB);
+    cluster(&["kill", "host1"]);
+    assert_same(&client.run(|it| it.read(0, data.len())), &data);
+}
