@@ -4,7 +4,7 @@ metadata:
   name: local
   namespace: davit
 spec:
-  # One copy of each volume.
-  stripe: {dataChunks: 1, parityChunks: 0}
+  # Two copies of each volume, which takes two workers. With parityChunks 0 there is one.
+  stripe: {dataChunks: 1, parityChunks: 1}
   vcpuCount: 1
   maxSubsystemCount: 75

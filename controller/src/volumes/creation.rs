@@ -20,7 +20,7 @@ use super::volume::{Pass, path_of};
 use super::{copying, mirroring, naming, record, recruiting, spread, wish};
 use crate::agents::{Agent, CallError};
 use crate::sync::lock;
-use crate::{cluster, conditions, names};
+use crate::{balance, cluster, conditions, names};
 
 impl Pass<'_> {
     pub async fn create(&mut self) -> Result<(), Halt> {
@@ -121,12 +121,16 @@ impl Pass<'_> {
         let spec = &self.volume.spec;
         let size = wish::size(spec, &pool.spec, 0)?;
         let (origin, sites) = (self.nodes_of_original(size)?, spread::sites(self.context, cluster));
+        let mut wish = spec.placement.clone().unwrap_or_default();
+        if wish == Default::default() {
+            wish.preferred_node = balance::hint(self.context, cluster);
+        }
         let legs = {
             let mut ledger = lock(&self.shared.ledger);
             ledger.forget(&self.volume);
             let (room, nodes) = self.survey(&ledger, pool, cluster)?;
             placement::admit(room, &nodes, size)?;
-            let (wish, count) = (spec.placement.clone().unwrap_or_default(), wish::legs(&cluster.spec));
+            let count = wish::legs(&cluster.spec);
             let best = placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
             let leg = |(it, seat): (Candidate, u8)| Leg {
                 seat: (count > 1).then_some(seat),

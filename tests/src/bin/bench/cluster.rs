@@ -44,6 +44,10 @@ const FIGURES: [(&str, Target); 7] = [
 ];
 
 pub fn cluster(report: &mut Report) {
+    measure_inside(report, INSIDE, &FIGURES);
+}
+
+pub fn measure_inside(report: &mut Report, argument: &str, figures: &[(&str, Target)]) {
     let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("../scripts");
     run(Command::new(scripts.join("setup")).arg("cluster"));
     let (folder, bench) = (TempDir::new().unwrap(), env::current_exe().unwrap());
@@ -63,11 +67,11 @@ pub fn cluster(report: &mut Report) {
         command
     };
     run(&mut script(&["up", "--bare"]));
-    let measured = script(&["exec"]).arg(bench).arg(INSIDE).output();
+    let measured = script(&["exec"]).arg(bench).arg(argument).output();
     run(&mut script(&["down"]));
     let lines = String::from_utf8(measured.unwrap().stdout).unwrap();
-    assert_eq!(lines.lines().count(), FIGURES.len(), "{lines}");
-    for ((what, target), line) in FIGURES.into_iter().zip(lines.lines()) {
+    assert_eq!(lines.lines().count(), figures.len(), "{lines}");
+    for ((what, target), line) in figures.iter().copied().zip(lines.lines()) {
         let samples: Vec<f64> = serde_json::from_str(line).unwrap();
         report.state(what, &samples.into_iter().collect(), target);
     }

@@ -10,7 +10,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::report::{Report, Samples, Target};
-use crate::side::{Backing, Davit, Side, Stock};
+use crate::side::{Backing, Davit, Side, Snapshots, Stock};
 
 const GIB: usize = 1024 * MIB;
 
@@ -54,7 +54,7 @@ pub fn recovery(report: &mut Report) {
 }
 
 /// Makes 75 volumes of 50 GiB, with a write in every GiB on both sides of a snapshot. Returns one.
-fn scatter(side: &dyn Side) -> Volume {
+fn scatter(side: &dyn Snapshots) -> Volume {
     let fill = |index| {
         let name = format!("v{index}");
         let volume = side.create(&name, 50 * GIB);

@@ -11,9 +11,9 @@ use crate::report::{Report, Samples, Target};
 use crate::side::{Backing, Davit, Side, Stock};
 
 const ROUNDS: usize = 5;
-const DRIVE_SIZE: usize = 2048 * MIB;
+pub const DRIVE_SIZE: usize = 2048 * MIB;
 
-const RANDOM: [(&str, Workload); 2] = [
+pub const RANDOM: [(&str, Workload); 2] = [
     (
         "4 KiB random reads",
         Workload {
@@ -218,7 +218,7 @@ fn compare(
     report.compare_pairs(what, &pairs, target);
 }
 
-fn throughput(
+pub fn throughput(
     report: &mut Report,
     what: &str,
     subjects: [&Subject; 2],

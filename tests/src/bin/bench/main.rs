@@ -10,9 +10,11 @@
 mod agent;
 mod cluster;
 mod control;
+mod failover;
 mod footprint;
 mod io;
 mod load;
+mod mirror;
 mod race;
 mod report;
 mod side;
@@ -32,6 +34,7 @@ const GROUPS: &[Group] = &[
     ("encrypted", io::encrypted),
     ("limited", io::limited),
     ("first-writes", io::first_writes),
+    ("mirrored", mirror::mirrored),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
     ("recovery", control::recovery),
@@ -40,12 +43,14 @@ const GROUPS: &[Group] = &[
     ("plan", control::plan),
     ("agent", agent::agent),
     ("cluster", cluster::cluster),
+    ("failover", failover::failover),
 ];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    if wanted == [cluster::INSIDE] {
-        cluster::measure();
+    let parts = [(cluster::INSIDE, cluster::measure as fn()), (failover::INSIDE, failover::measure)];
+    if let Some((_, measure)) = parts.iter().find(|part| wanted == [part.0]) {
+        measure();
         return ExitCode::SUCCESS;
     }
     let names: Vec<_> = GROUPS.iter().map(|group| group.0).collect();

@@ -48,8 +48,6 @@ impl Backing {
 pub trait Side {
     fn create(&self, name: &str, size: usize) -> Volume;
 
-    fn snapshot(&self, volume: &str);
-
     fn pid(&self) -> Pid;
 
     fn pause(&self) {
@@ -95,12 +93,18 @@ impl Davit {
     }
 }
 
-impl Side for Davit {
+pub trait Snapshots: Side {
+    fn snapshot(&self, volume: &str);
+}
+
+impl Snapshots for Davit {
     fn snapshot(&self, volume: &str) {
         self.host
             .must(&format!("PUT /v1/volumes/{volume}/snapshots/s"), &json!({}));
     }
+}
 
+impl Side for Davit {
     fn create(&self, name: &str, size: usize) -> Volume {
         self.host.create(name, &size.to_string())
     }
@@ -148,7 +152,7 @@ impl Stock {
         self.process = launch(self.socket.parent().unwrap());
         self.open_drive();
         self.call("bdev_wait_for_examine", &json!({}));
-        self.export(name);
+        self.export(name, &format!("pool/{name}"));
     }
 
     fn open_drive(&self) {
@@ -162,7 +166,12 @@ impl Stock {
         );
     }
 
-    fn export(&self, name: &str) -> Volume {
+    pub fn add_lvol(&self, name: &str, size: usize) {
+        let params = json!({"lvs_name": "pool", "lvol_name": name, "size_in_mib": size >> 20, "thin_provision": true});
+        self.call("bdev_lvol_create", &params);
+    }
+
+    pub fn export(&self, name: &str, bdev: &str) -> Volume {
         let nqn = format!("nqn.2026-12.internal.davit:stock-{name}");
         let address = json!({"trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1", "trsvcid": self.port.to_string()});
         self.call(
@@ -171,7 +180,7 @@ impl Stock {
         );
         self.call(
             "nvmf_subsystem_add_ns",
-            &json!({"nqn": nqn, "namespace": {"bdev_name": format!("pool/{name}")}}),
+            &json!({"nqn": nqn, "namespace": {"bdev_name": bdev}}),
         );
         self.call(
             "nvmf_subsystem_add_listener",
@@ -180,7 +189,7 @@ impl Stock {
         Volume(json!({"nqn": nqn, "connections": [{"ip": "127.0.0.1", "port": self.port}]}))
     }
 
-    fn call(&self, method: &str, params: &Value) {
+    pub fn call(&self, method: &str, params: &Value) {
         let answer = rpc(&self.socket, method, params);
         assert!(answer.get("result").is_some(), "{method}: {answer}");
     }
@@ -199,17 +208,18 @@ fn launch(folder: &Path) -> Running {
     )
 }
 
-impl Side for Stock {
+impl Snapshots for Stock {
     fn snapshot(&self, volume: &str) {
         let params =
             json!({"lvol_name": format!("pool/{volume}"), "snapshot_name": format!("{volume}-s")});
         self.call("bdev_lvol_snapshot", &params);
     }
+}
 
+impl Side for Stock {
     fn create(&self, name: &str, size: usize) -> Volume {
-        let params = json!({"lvs_name": "pool", "lvol_name": name, "size_in_mib": size >> 20, "thin_provision": true});
-        self.call("bdev_lvol_create", &params);
-        self.export(name)
+        self.add_lvol(name, size);
+        self.export(name, &format!("pool/{name}"))
     }
 
     fn pid(&self) -> Pid {

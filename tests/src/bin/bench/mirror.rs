@@ -1,0 +1,87 @@
+//! Mirrored I/O. Both legs of a side share the target's core, since the client needs the other.
+
+use std::time::Duration;
+
+use davit_tests::{MIB, Volume, wait_until};
+use nix::unistd::Pid;
+use serde_json::{Value, json};
+
+use crate::io::{DRIVE_SIZE, RANDOM, throughput};
+use crate::load::Subject;
+use crate::report::Report;
+use crate::side::{Backing, Davit, Side, Stock};
+
+const SIZE: usize = 256 * MIB;
+
+pub fn mirrored(report: &mut Report) {
+    let [(_, reads), (_, writes)] = RANDOM;
+    let pair = Pair([(); 2].map(|()| Davit::start(Backing::Memory, DRIVE_SIZE, 75)));
+    let ours = Subject::blank(&pair, 1, SIZE);
+    let plain = Subject { side: &pair, volumes: vec![pair.0[0].create("plain", SIZE)] };
+    let stock = Raid(Stock::start(Backing::Memory, DRIVE_SIZE));
+    let [ours, plain, theirs] = Subject::filled([ours, plain, Subject::blank(&stock, 1, SIZE)]);
+    throughput(report, "Mirrored 4 KiB writes, beside raid1", [&ours, &theirs], writes, 0.9);
+    throughput(report, "Mirrored 4 KiB reads, beside one leg", [&ours, &plain], reads, 0.95);
+}
+
+/// Two nodes that are given their record as the controller would give it.
+struct Pair([Davit; 2]);
+
+impl Side for Pair {
+    fn create(&self, name: &str, size: usize) -> Volume {
+        let ([head, other], path) = (&self.0, format!("/v1/volumes/{name}"));
+        let volume = head.create(name, size);
+        let nodes = self.0.each_ref().map(|it| it.host.get("/v1/nodes/n1"));
+        let [first, second] = nodes.each_ref().map(|it| it["uuid"].as_str().unwrap());
+        let [near, far] = nodes.each_ref().map(|it| format!("127.0.0.1:{}", it["nvmfPort"]));
+        let legs = [(first, 0), (second, 1)].map(|(node, seat)| json!({"node": node, "seat": seat, "state": "InSync"}));
+        let mirror = json!({
+            "record": {"epoch": 2, "head": first, "size": size, "legs": legs, "snapshots": []},
+            "peers": {first: near, second: far},
+        });
+        let introduction = head.host.must(&format!("POST {path}/introduction"), &Value::Null);
+        let leg = json!({"mirror": mirror, "seat": 1, "introduction": introduction});
+        other.put(name, &json!({"size": size, "uuid": volume.0["uuid"], "leg": leg}));
+        head.host.must(&format!("PUT {path}/mirror"), &mirror);
+        wait_until("the mirror", || {
+            let mirror = head.host.volume(name)["mirror"].take();
+            mirror["serving"] == true && mirror["record"]["epoch"] == 2
+        });
+        volume
+    }
+
+    fn pid(&self) -> Pid {
+        self.0[0].pid()
+    }
+
+    /// A stopped leg would be given up. An idle one sleeps.
+    fn pause(&self) {}
+
+    fn cpu_time(&self) -> Duration {
+        self.0.iter().map(Side::cpu_time).sum()
+    }
+}
+
+/// A local logical volume, and one that it reaches over NVMe/TCP. One process serves both, since two
+/// that poll on one core would wait for each other's time slices.
+struct Raid(Stock);
+
+impl Side for Raid {
+    fn create(&self, name: &str, size: usize) -> Volume {
+        let (stock, far) = (&self.0, self.0.create("far", size));
+        stock.add_lvol("near", size);
+        let address = json!({
+            "name": "far", "trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1",
+            "trsvcid": far.address().port().to_string(), "subnqn": far.nqn(),
+        });
+        stock.call("bdev_nvme_set_options", &json!({"keep_alive_timeout_ms": 0}));
+        stock.call("bdev_nvme_attach_controller", &address);
+        let raid = json!({"name": name, "raid_level": "raid1", "base_bdevs": ["pool/near", "farn1"]});
+        stock.call("bdev_raid_create", &raid);
+        stock.export(name, name)
+    }
+
+    fn pid(&self) -> Pid {
+        self.0.pid()
+    }
+}
