@@ -101,10 +101,14 @@ impl From<SidecarError> for Problem {
             SidecarError::Refused(Refusal::ForeignSnapshot) => {
                 (Code::ForeignSnapshot, "clone it instead")
             }
-            SidecarError::Refused(Refusal::Mirrored) => (Code::Mirrored, "change its object in Kubernetes"),
+            SidecarError::Refused(Refusal::Mirrored) => {
+                (Code::Mirrored, "change its object in Kubernetes")
+            }
             SidecarError::Refused(Refusal::NotHead) => (Code::NotHead, "ask the agent of its head"),
             SidecarError::Refused(Refusal::Unsettled) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(Refusal::ForeignRecord(_)) => (Code::InvalidField, "leave mirrors to the controller"),
+            SidecarError::Refused(Refusal::ForeignRecord(_)) => {
+                (Code::InvalidField, "leave mirrors to the controller")
+            }
             SidecarError::Refused(Refusal::NoRoom { .. }) => (Code::NoCapacity, "add a drive"),
             SidecarError::Refused(Refusal::Cancelled) => {
                 (Code::Cancelled, "what has moved stays moved")

@@ -19,7 +19,10 @@ pub const MAX_SNAPSHOTS: usize = 100;
 /// Where the node that serves clients at this address listens for its peers.
 pub fn peer_address(clients: SocketAddr) -> SocketAddr {
     let port = clients.port();
-    SocketAddr::new(clients.ip(), port.checked_add(1000).unwrap_or_else(|| port - 1000))
+    SocketAddr::new(
+        clients.ip(),
+        port.checked_add(1000).unwrap_or_else(|| port - 1000),
+    )
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -78,12 +81,21 @@ impl Request for MirrorSpec {
 
 impl MirrorSpec {
     pub fn check(&self) -> Result<(), Problem> {
-        let Record { head, size, legs, snapshots, .. } = &self.record;
+        let Record {
+            head,
+            size,
+            legs,
+            snapshots,
+            ..
+        } = &self.record;
         let is_size = |size: &u64| {
-            (1..=sidecar::MAX_VOLUME_SIZE).contains(size) && size.is_multiple_of(sidecar::ALLOCATION_UNIT)
+            (1..=sidecar::MAX_VOLUME_SIZE).contains(size)
+                && size.is_multiple_of(sidecar::ALLOCATION_UNIT)
         };
         let is_alone = |leg: &Leg| {
-            let rivals = legs.iter().filter(|it| it.seat == leg.seat || it.node == leg.node);
+            let rivals = legs
+                .iter()
+                .filter(|it| it.seat == leg.seat || it.node == leg.node);
             leg.seat < SEATS && rivals.count() == 1
         };
         let flaw = if !legs.iter().all(is_alone) {

@@ -79,7 +79,9 @@ impl Code {
             | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
                 (409, "Conflict")
             }
-            NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored | NotHead => (409, "Conflict"),
+            NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored | NotHead => {
+                (409, "Conflict")
+            }
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable

@@ -131,10 +131,7 @@ mod tests {
 
     #[test]
     fn a_path_that_is_down_keeps_its_link_and_a_new_one_gets_one() {
-        assert_eq!(
-            drift(&[(1, true), (2, false)], &[1, 2, 3]),
-            [vec![3], NONE]
-        );
+        assert_eq!(drift(&[(1, true), (2, false)], &[1, 2, 3]), [vec![3], NONE]);
     }
 
     #[test]

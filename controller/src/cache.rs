@@ -202,9 +202,17 @@ impl<K: Kind> Cache<K> {
     where
         K: Serialize,
     {
-        let request = collection(object).create(&PostParams::default(), serde_json::to_vec(object)?);
-        let _: K = (self.client.request(request.map_err(kube::Error::BuildRequest)?)).await?;
-        step::done(format_args!("making {} {}", K::kind(&()), object.name_any()));
+        let request =
+            collection(object).create(&PostParams::default(), serde_json::to_vec(object)?);
+        let _: K = (self
+            .client
+            .request(request.map_err(kube::Error::BuildRequest)?))
+        .await?;
+        step::done(format_args!(
+            "making {} {}",
+            K::kind(&()),
+            object.name_any()
+        ));
         let key = ObjectRef::from_obj(object);
         self.until(|cache| cache.store.get(&key).is_some()).await;
         Ok(())
@@ -226,7 +234,8 @@ impl<K: Kind> Cache<K> {
         step::done(format_args!("deleting {} {name}", K::kind(&())));
         let key = ObjectRef::from_obj(object);
         let is_gone = |it: Arc<K>| it.uid() != uid || is_deleted(&*it);
-        self.until(|cache| cache.store.get(&key).is_none_or(is_gone)).await;
+        self.until(|cache| cache.store.get(&key).is_none_or(is_gone))
+            .await;
         Ok(())
     }
 

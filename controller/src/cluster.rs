@@ -141,7 +141,7 @@ fn describe(
     let derived = || names::derive(&[&context.site, &namespace, &name]).to_string();
     let uuid = status.uuid.get_or_insert_with(derived);
     status.nqn = Some(format!("nqn.2023-02.io.simplyblock:{uuid}"));
-    let (data, parity) = settings::stripe(spec);
+    let (data, parity) = stripe(spec);
     let hosts = settings::legs(spec);
     let forced = action::running(status) == Some(ClusterAction::Activate);
     let (state, trouble) = match settings::unservable(spec) {

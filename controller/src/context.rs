@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use davit_resources::{
-    ControlPlane, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
-    Snapshot, Volume, VolumeMigration,
+    ControlPlane, Snapshot, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet,
+    StoragePool, Task, Volume, VolumeMigration,
 };
-use k8s_openapi::api::core::v1::{Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret};
+use k8s_openapi::api::core::v1::{
+    Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher::Config;

@@ -37,7 +37,11 @@ pub async fn run(context: Arc<Context>) {
     let triggers = vec![
         trigger(&context, context.nodes.changes(), move |context, node| {
             let left = transfer::of(node).map(|it| worker(context, &it.from));
-            [worker(context, &node.spec.worker_node), left.unwrap_or_default()].concat()
+            [
+                worker(context, &node.spec.worker_node),
+                left.unwrap_or_default(),
+            ]
+            .concat()
         }),
         trigger(&context, context.ops.changes(), move |context, ops| {
             let target = ops.spec.target_worker_node.as_deref();
@@ -76,7 +80,8 @@ pub fn first_node(context: &Context, worker: &str) -> Option<Arc<StorageNode>> {
     let nodes = nodes.filter(|node| context.set_of(node).is_some() || node.was_posted());
     let first = nodes.min_by_key(|it| (!it.was_posted(), it.creation_timestamp(), it.uid()));
     first.or_else(|| {
-        let is_coming = |node: &Arc<_>| node_ops::destination(context, node).is_some_and(|it| it == worker);
+        let is_coming =
+            |node: &Arc<_>| node_ops::destination(context, node).is_some_and(|it| it == worker);
         context.nodes.all().into_iter().find(is_coming)
     })
 }

@@ -259,12 +259,18 @@ fn occupation(context: &Context, volume: &Volume, cluster: &StorageCluster) -> O
     let asker = relocation::latest(volume).and_then(|it| it.by.strip_prefix("VolumeMigration/"));
     let is_asker = |it: &VolumeMigration| it.metadata.uid.as_deref() == asker && !has_ended(it);
     if let Some(other) = context.migrations.filter(is_asker).first() {
-        return Some(format!("the VolumeMigration {} is ending", other.name_any()));
+        return Some(format!(
+            "the VolumeMigration {} is ending",
+            other.name_any()
+        ));
     }
     let is_realigned = |it: &Arc<Volume>| {
         relocation::underway(it).is_some_and(|it| it.by.to_lowercase().starts_with("realign"))
     };
-    if spread::volumes_of(context, cluster).iter().any(is_realigned) {
+    if spread::volumes_of(context, cluster)
+        .iter()
+        .any(is_realigned)
+    {
         return Some("the cluster is being realigned".to_owned());
     }
     let mut nodes = context.nodes_of(cluster).into_iter();

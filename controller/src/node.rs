@@ -24,8 +24,8 @@ use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{hosts, names, node_ops, workloads};
 use provision::{Next, Provisioner};
 pub use removal::{HOLDS_VOLUMES, irreplaceable, protection};
-pub use wish::spec;
 use status::{STABLE, Sight};
+pub use wish::spec;
 
 /// True when its agent has the spec that the objects call for.
 pub const CONFIGURED: &str = "Configured";
@@ -236,11 +236,20 @@ async fn retire(
             if obstacle.reason == HOLDS_VOLUMES && !node.is_removed() {
                 node_ops::request_removal(context, node).await?;
             }
-            let pause = if obstacle.reason == HANDING_OVER { SOON } else { RETRY };
+            let pause = if obstacle.reason == HANDING_OVER {
+                SOON
+            } else {
+                RETRY
+            };
             (obstacle, Action::requeue(pause))
         }
     };
-    store(context, node, &describe(context, node, agent, Some(Some(&verdict)))).await?;
+    store(
+        context,
+        node,
+        &describe(context, node, agent, Some(Some(&verdict))),
+    )
+    .await?;
     Ok(action)
 }
 

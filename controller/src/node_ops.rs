@@ -40,17 +40,23 @@ const POLL: Duration = Duration::from_secs(1);
 pub async fn run(context: Arc<Context>) {
     let tasks = (context.agents.changes())
         .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
-    let running = |context: &Context| (context.ops).filter(|it| phase(it) == Some(OpsPhase::Running));
+    let running =
+        |context: &Context| (context.ops).filter(|it| phase(it) == Some(OpsPhase::Running));
     let triggers = vec![
-        trigger(&context, context.volumes.changes(), move |it, _| running(it)),
-        trigger(&context, context.migrations.changes(), move |it, _| running(it)),
+        trigger(&context, context.volumes.changes(), move |it, _| {
+            running(it)
+        }),
+        trigger(&context, context.migrations.changes(), move |it, _| {
+            running(it)
+        }),
         trigger(&context, context.nodes.changes(), |context, node| {
             queue(context, node)
         }),
         trigger(&context, tasks, |context, change| {
             let nodes = context.nodes_on(&change.worker);
             let mut all: Vec<_> = nodes.iter().filter_map(|it| holder(context, it)).collect();
-            let is_target = |it: &StorageNodeOps| it.spec.target_worker_node.as_ref() == Some(&change.worker);
+            let is_target =
+                |it: &StorageNodeOps| it.spec.target_worker_node.as_ref() == Some(&change.worker);
             all.extend(context.ops.filter(is_target));
             all
         }),
@@ -95,7 +101,8 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ac
     status.observed_generation = ops.metadata.generation;
     // One that has lost its lock midway is looking at a successor of the same name.
     let node = context.nodes.beside(&*ops, &ops.spec.storage_node_ref);
-    let node = node.filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
+    let node =
+        node.filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
     let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
     if (cluster.as_ref()).is_some_and(|it| !hosts::all_heard(&context, it)) {
         return Ok(Action::requeue(POLL / 10));
@@ -109,7 +116,9 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ac
             Verdict::Succeed("the node is gone".to_owned()).record(&mut status, &now);
         }
         (None, ..) => progress::advance(&ops.spec, &mut status, Seen::NoNode, &now),
-        (_, Some(cause), _) => progress::advance(&ops.spec, &mut status, Seen::Waiting(cause), &now),
+        (_, Some(cause), _) => {
+            progress::advance(&ops.spec, &mut status, Seen::Waiting(cause), &now)
+        }
         (Some(node), None, Some(order)) => {
             let seen = send(&context, &ops, node, order).await;
             progress::advance(&ops.spec, &mut status, seen, &now);
@@ -118,7 +127,16 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ac
             let verdict = match cluster.as_deref().zip(node.id()) {
                 Some((cluster, id)) => {
                     let (context, ops, status) = (&*context, &*ops, &mut status);
-                    Pass { context, ops, status, cluster, node, id }.step().await?
+                    Pass {
+                        context,
+                        ops,
+                        status,
+                        cluster,
+                        node,
+                        id,
+                    }
+                    .step()
+                    .await?
                 }
                 None => Verdict::Fail("the node's set or cluster is gone".to_owned()),
             };
@@ -137,7 +155,10 @@ async fn store(
     mut status: StorageNodeOpsStatus,
     node: Option<&StorageNode>,
 ) -> Result<(), Error> {
-    let (reason, message) = (word(status.phase), status.message.clone().unwrap_or_default());
+    let (reason, message) = (
+        word(status.phase),
+        status.message.clone().unwrap_or_default(),
+    );
     let succeeded = status.phase == Some(OpsPhase::Succeeded);
     let (all, generation) = (&mut status.conditions, ops.metadata.generation);
     conditions::set(all, generation, READY, succeeded, &reason, &message);
@@ -194,8 +215,15 @@ async fn lock(
 async fn send(context: &Context, ops: &StorageNodeOps, node: &StorageNode, order: Order) -> Seen {
     let is_running = phase(ops) == Some(OpsPhase::Running) && !is_deleted(ops);
     let was_sent = (ops.status.as_ref()).is_some_and(|it| it.triggered == Some(true));
-    let is_gentle = matches!(order, Order::Shutdown { force: false } | Order::Restart { force: false });
-    let obstacle = || is_gentle.then(|| stopping::obstacle(context, node)).flatten();
+    let is_gentle = matches!(
+        order,
+        Order::Shutdown { force: false } | Order::Restart { force: false }
+    );
+    let obstacle = || {
+        is_gentle
+            .then(|| stopping::obstacle(context, node))
+            .flatten()
+    };
     if !was_sent && let Some(cause) = obstacle() {
         return Seen::Held(cause);
     }

@@ -104,7 +104,9 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
     });
     let (nodes, mut hosts) = (context.nodes.clone(), HashMap::new());
     let moved_nodes = context.nodes.changes().filter(move |node| {
-        let now = nodes.beside(&**node, &node.name_any()).map(|it| it.spec.worker_node.clone());
+        let now = nodes
+            .beside(&**node, &node.name_any())
+            .map(|it| it.spec.worker_node.clone());
         let key = (node.namespace(), node.name_any());
         ready(hosts.insert(key, now.clone()) != Some(now))
     });
@@ -127,7 +129,8 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
         }),
         trigger(context, moved_nodes, |context, node| {
             let uuid = node.uuid().and_then(|it| it.parse().ok());
-            uuid.map(|it| spread::volumes_on(context, it)).unwrap_or_default()
+            uuid.map(|it| spread::volumes_on(context, it))
+                .unwrap_or_default()
         }),
         trigger(context, new_workers, |context, worker| {
             let pools = context

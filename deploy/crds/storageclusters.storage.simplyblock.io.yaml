@@ -364,6 +364,13 @@ spec:
                 x-kubernetes-list-type: map
               configured:
                 type: boolean
+              countedMoves:
+                description: >-
+                  The latest migrations that have raised `volumeMoveGeneration`, so that none
+                  does it twice.
+                items:
+                  type: string
+                type: array
               created:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -373,6 +380,10 @@ spec:
                 type: string
               erasureCodingScheme:
                 type: string
+              faultTolerance:
+                description: How many more nodes may be lost now without taking a volume away.
+                format: int32
+                type: integer
               lastDataRealignmentAt:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML

@@ -158,7 +158,7 @@ spec:
                 description: The StorageNodeSet, in this namespace.
                 type: string
               workerNode:
-                description: The Kubernetes node.
+                description: The Kubernetes node. Only a `migrate` operation changes it.
                 type: string
             required:
             - storageNodeSetRef
@@ -168,9 +168,6 @@ spec:
             - fieldPath: .storageNodeSetRef
               message: field is immutable
               rule: "!has(oldSelf.storageNodeSetRef) || has(self.storageNodeSetRef) && self.storageNodeSetRef == oldSelf.storageNodeSetRef"
-            - fieldPath: .workerNode
-              message: field is immutable
-              rule: "!has(oldSelf.workerNode) || has(self.workerNode) && self.workerNode == oldSelf.workerNode"
             - fieldPath: .socketId
               message: field is immutable
               rule: "!has(oldSelf.socketId) || has(self.socketId) && self.socketId == oldSelf.socketId"
@@ -300,6 +297,30 @@ spec:
                 type: object
               status:
                 type: string
+              transfer:
+                description: Its way to another worker, until its set names that one.
+                properties:
+                  adopts:
+                    description: Its drives were moved. Otherwise they are erased, and its legs are rebuilt.
+                    type: boolean
+                  arrived:
+                    description: Its new agent has it.
+                    type: boolean
+                  from:
+                    type: string
+                  pcieAllowList:
+                    description: Replaces its own, unless it is empty.
+                    items:
+                      type: string
+                    type: array
+                  to:
+                    type: string
+                required:
+                - adopts
+                - arrived
+                - from
+                - to
+                type: object
               uptime:
                 type: string
               uuid:
@@ -310,6 +331,9 @@ spec:
         x-kubernetes-validations:
         - message: spec has immutable fields and cannot be removed
           rule: "!has(oldSelf.spec) || has(self.spec)"
+        - fieldPath: .spec.workerNode
+          message: field is immutable, except to a migrate operation
+          rule: "!has(oldSelf.spec) || !has(self.spec) || self.spec.workerNode == oldSelf.spec.workerNode || has(oldSelf.status) && has(oldSelf.status.transfer) && self.spec.workerNode == oldSelf.status.transfer.to"
     served: true
     storage: true
     subresources:

@@ -44,6 +44,7 @@ spec:
               abort:
                 type: boolean
               pvName:
+                description: The PersistentVolume, or `volume/NAME` for a Volume in this namespace.
                 minLength: 1
                 type: string
               targetNodeUUID:

@@ -181,12 +181,26 @@ spec:
                     description: The UUID of the storage node.
                     format: uuid
                     type: string
+                  path:
+                    properties:
+                      ip:
+                        type: string
+                      port:
+                        format: int32
+                        type: integer
+                      transport:
+                        type: string
+                    required:
+                    - ip
+                    - port
+                    - transport
+                    type: object
                   remaining:
                     description: The bytes that are yet to be copied to it, at most.
                     format: int64
                     type: integer
                   retryAt:
-                    description: After a resync has failed, when the next may begin.
+                    description: When its next resync may begin.
                     format: date-time
                     type: string
                   seat:
@@ -194,7 +208,7 @@ spec:
                     format: int32
                     type: integer
                   since:
-                    description: Since when it has not been in sync.
+                    description: When it last went out, unless it is in sync again.
                     format: date-time
                     type: string
                   state:
@@ -311,12 +325,26 @@ spec:
                       description: The UUID of the storage node.
                       format: uuid
                       type: string
+                    path:
+                      properties:
+                        ip:
+                          type: string
+                        port:
+                          format: int32
+                          type: integer
+                        transport:
+                          type: string
+                      required:
+                      - ip
+                      - port
+                      - transport
+                      type: object
                     remaining:
                       description: The bytes that are yet to be copied to it, at most.
                       format: int64
                       type: integer
                     retryAt:
-                      description: After a resync has failed, when the next may begin.
+                      description: When its next resync may begin.
                       format: date-time
                       type: string
                     seat:
@@ -324,7 +352,7 @@ spec:
                       format: int32
                       type: integer
                     since:
-                      description: Since when it has not been in sync.
+                      description: When it last went out, unless it is in sync again.
                       format: date-time
                       type: string
                     state:
@@ -350,12 +378,26 @@ spec:
                       description: The UUID of the storage node.
                       format: uuid
                       type: string
+                    path:
+                      properties:
+                        ip:
+                          type: string
+                        port:
+                          format: int32
+                          type: integer
+                        transport:
+                          type: string
+                      required:
+                      - ip
+                      - port
+                      - transport
+                      type: object
                     remaining:
                       description: The bytes that are yet to be copied to it, at most.
                       format: int64
                       type: integer
                     retryAt:
-                      description: After a resync has failed, when the next may begin.
+                      description: When its next resync may begin.
                       format: date-time
                       type: string
                     seat:
@@ -363,7 +405,7 @@ spec:
                       format: int32
                       type: integer
                     since:
-                      description: Since when it has not been in sync.
+                      description: When it last went out, unless it is in sync again.
                       format: date-time
                       type: string
                     state:

@@ -214,7 +214,7 @@ mod tests {
     #[test]
     fn each_refusal_names_its_cause() {
         let snapshot = SnapshotId {
-size: 0,
+            size: 0,
             epoch: Epoch(7),
             serial: 1,
         };

@@ -34,12 +34,7 @@ pub struct StorageNodeSpec {
 
 optional_spec!(StorageNodeSpec);
 
-const FIXED: &[&str] = &[
-    "storageNodeSetRef",
-    "socketId",
-    "nodeIndex",
-    "socketIndex",
-];
+const FIXED: &[&str] = &["storageNodeSetRef", "socketId", "nodeIndex", "socketIndex"];
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -78,7 +78,9 @@ fn run() -> Result<Infallible, StartError> {
         volumes: launch.max_volumes,
     };
     let start = async || {
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build();
         let runtime = runtime.map_err(StartError::Orders)?;
         let node = Node::new(launch, runtime.handle().clone()).await?;
         orders::serve(listener, node, runtime).map_err(StartError::Orders)

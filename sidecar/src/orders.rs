@@ -38,7 +38,11 @@ pub fn bind() -> io::Result<std::os::unix::net::UnixListener> {
 }
 
 /// Called on the main reactor.
-pub fn serve(listener: std::os::unix::net::UnixListener, node: Rc<Node>, runtime: Runtime) -> io::Result<()> {
+pub fn serve(
+    listener: std::os::unix::net::UnixListener,
+    node: Rc<Node>,
+    runtime: Runtime,
+) -> io::Result<()> {
     let hello = Hello {
         protocol: PROTOCOL_VERSION,
         version: env!("CARGO_PKG_VERSION").to_owned(),

@@ -49,14 +49,20 @@ impl Scratch {
         let kept = shelf.free.borrow_mut().pop();
         let buffer = Some(kept.map_or_else(|| DmaBuffer::new(shelf.size), Ok)?);
         permit.forget();
-        Ok(Self { buffer, length, shelf })
+        Ok(Self {
+            buffer,
+            length,
+            shelf,
+        })
     }
 }
 
 // SAFETY: the bytes are a `DmaBuffer`'s, which only drop gives away.
 unsafe impl Buffer for Scratch {
     fn bytes(&mut self) -> &mut [u8] {
-        self.buffer.as_mut().map_or(&mut [], |it| &mut it[..self.length])
+        self.buffer
+            .as_mut()
+            .map_or(&mut [], |it| &mut it[..self.length])
     }
 }
 

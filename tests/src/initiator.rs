@@ -36,8 +36,15 @@ impl Initiator {
     }
 
     /// An answer that takes longer than `limit` counts as a lost connection.
-    pub fn with_limit(volume: &Volume, host_nqn: &str, patience: Duration, limit: Duration) -> Result<Self, Status> {
-        let queue = |number, controller, patience| Queue::connect(volume, host_nqn, number, controller, [patience, limit]);
+    pub fn with_limit(
+        volume: &Volume,
+        host_nqn: &str,
+        patience: Duration,
+        limit: Duration,
+    ) -> Result<Self, Status> {
+        let queue = |number, controller, patience| {
+            Queue::connect(volume, host_nqn, number, controller, [patience, limit])
+        };
         let (mut admin, controller) = queue(0, u16::MAX, patience)?;
         // Property Set: enable the controller, with the usual sizes of queue entries.
         admin.run(

@@ -22,7 +22,13 @@ impl Agent {
         let Answer::Secret(secret) = sidecar.order(&Order::Introduce { volume }).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
-        let wrapped = self.take_volume(name).await?.ok_or_else(|| not_found(name))?.current.services.wrapped_key;
+        let wrapped = self
+            .take_volume(name)
+            .await?
+            .ok_or_else(|| not_found(name))?
+            .current
+            .services
+            .wrapped_key;
         let key = match wrapped {
             Some(wrapped) => Some(self.keys.open(&wrapped).await?),
             None => None,
@@ -30,8 +36,16 @@ impl Agent {
         Ok(Introduction { secret, key })
     }
 
-    pub async fn put_mirror(&self, name: Name, spec: MirrorSpec, task: TaskHandle) -> Result<Volume, Problem> {
-        let Taken { turn, volume, .. } = self.take_volume(&name).await?.ok_or_else(|| not_found(&name))?;
+    pub async fn put_mirror(
+        &self,
+        name: Name,
+        spec: MirrorSpec,
+        task: TaskHandle,
+    ) -> Result<Volume, Problem> {
+        let Taken { turn, volume, .. } = self
+            .take_volume(&name)
+            .await?
+            .ok_or_else(|| not_found(&name))?;
         wish::require_present(&volume)?;
         turn.serving_sidecar()?;
         task.begin()?;
@@ -40,7 +54,10 @@ impl Agent {
 
     pub async fn snapshot_mirror(&self, name: &Name, uuid: Uuid) -> Result<KeptSnapshot, Problem> {
         let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
-        match sidecar.order(&Order::SnapshotMirror { volume, uuid }).await? {
+        match sidecar
+            .order(&Order::SnapshotMirror { volume, uuid })
+            .await?
+        {
             Answer::Taken(snapshot) => Ok(snapshot),
             _ => Err(SidecarError::Misunderstood.into()),
         }
@@ -55,13 +72,22 @@ impl Agent {
     }
 
     pub async fn scrub(&self, name: Name, task: TaskHandle) -> Result<Scrub, Problem> {
-        let (sidecar, Volume { uuid: volume, size: total, .. }) = self.sidecar_of(&name).await?;
+        let (
+            sidecar,
+            Volume {
+                uuid: volume,
+                size: total,
+                ..
+            },
+        ) = self.sidecar_of(&name).await?;
         task.begin()?;
         task.set_stoppable(true);
         let (mut scrub, mut done) = (Scrub::default(), 0);
         while done < total {
             if task.must_stop() {
-                return Err(Code::Cancelled.because("the scrub was cancelled, and has changed nothing"));
+                return Err(
+                    Code::Cancelled.because("the scrub was cancelled, and has changed nothing")
+                );
             }
             let bytes = done..total.min(done + SCRUBBED_AT_ONCE);
             done = bytes.end;
@@ -75,7 +101,10 @@ impl Agent {
     }
 
     async fn sidecar_of(&self, name: &Name) -> Result<(Arc<Sidecar>, Volume), Problem> {
-        let Taken { turn, volume, .. } = self.take_volume(name).await?.ok_or_else(|| not_found(name))?;
+        let Taken { turn, volume, .. } = self
+            .take_volume(name)
+            .await?
+            .ok_or_else(|| not_found(name))?;
         wish::require_present(&volume)?;
         Ok((turn.serving_sidecar()?, volume))
     }

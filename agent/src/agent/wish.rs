@@ -57,7 +57,9 @@ impl TryFrom<VolumeSpec> for Wish {
         if let Some(leg) = &spec.leg {
             leg.mirror.check()?;
             if spec.uuid.is_none() || spec.encryption != Some(leg.introduction.key.is_some()) {
-                return Err(invalid("a `leg` needs the `uuid` and the `encryption` of its volume"));
+                return Err(invalid(
+                    "a `leg` needs the `uuid` and the `encryption` of its volume",
+                ));
             }
         }
         let pool = match (spec.pool, spec.emptiest_pool) {

@@ -200,9 +200,12 @@ impl Session {
             VolumeCommand::Show { name } => {
                 self.show(&format!("/v1/volumes/{name}"), render::volume)
             }
-            VolumeCommand::Scrub { name } => {
-                self.change(Method::POST, &format!("/v1/volumes/{name}/scrub"), None, scrub)
-            }
+            VolumeCommand::Scrub { name } => self.change(
+                Method::POST,
+                &format!("/v1/volumes/{name}/scrub"),
+                None,
+                scrub,
+            ),
             VolumeCommand::Delete { name } => {
                 self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
             }
@@ -268,10 +271,22 @@ impl Session {
     }
 }
 
-fn scrub(Scrub { equal, skipped, differing, offsets }: Scrub) -> String {
+fn scrub(
+    Scrub {
+        equal,
+        skipped,
+        differing,
+        offsets,
+    }: Scrub,
+) -> String {
     let [equal, skipped, differing] = [equal, skipped, differing].map(Size);
-    let places = offsets.iter().map(|at| format!("\nThe legs differ in the region at byte {at}."));
-    format!("Equal: {equal}. Being written: {skipped}. Different: {differing}.{}", places.collect::<String>())
+    let places = offsets
+        .iter()
+        .map(|at| format!("\nThe legs differ in the region at byte {at}."));
+    format!(
+        "Equal: {equal}. Being written: {skipped}. Different: {differing}.{}",
+        places.collect::<String>()
+    )
 }
 
 fn path(volume: &Name, snapshot: &Name) -> String {

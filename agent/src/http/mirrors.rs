@@ -13,7 +13,11 @@ use super::{Answer, Shared};
 
 /// Give out the secrets that a new leg of the volume needs
 #[utoipa::path(post, path = "/v1/volumes/{name}/introduction", responses((status = OK, body = Introduction)))]
-pub async fn introduce(State(agent): Shared, Path(name): Path<Name>, _: Query<Nothing>) -> Answer<Json<Introduction>> {
+pub async fn introduce(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Introduction>> {
     Ok(Json(agent.introduce(&name).await?))
 }
 
@@ -45,13 +49,23 @@ pub async fn snapshot(
 
 /// Count the clients of this host's path
 #[utoipa::path(get, path = "/v1/volumes/{name}/clients", responses((status = OK, body = Clients)))]
-pub async fn clients(State(agent): Shared, Path(name): Path<Name>, _: Query<Nothing>) -> Answer<Json<Clients>> {
+pub async fn clients(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Clients>> {
     Ok(Json(agent.count_clients(&name).await?))
 }
 
 /// Have the head compare the in-sync legs
 #[utoipa::path(post, path = "/v1/volumes/{name}/scrub", params(Wait), responses((status = OK, body = Scrub)))]
-pub async fn scrub(State(agent): Shared, Path(name): Path<Name>, Query(wait): Query<Wait>) -> Answer<Response> {
-    let task = agent.spawn(Operation::ScrubVolume, name, async |agent, name, task| agent.scrub(name, task).await);
+pub async fn scrub(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+) -> Answer<Response> {
+    let task = agent.spawn(Operation::ScrubVolume, name, async |agent, name, task| {
+        agent.scrub(name, task).await
+    });
     wait.answer(task).await
 }

@@ -37,12 +37,18 @@ pub fn drive_reason(drive: impl Display, error: &DriveError) -> Reason {
 }
 
 /// The node's UUID, or else that of the node whose drives it adopts.
-pub(super) fn node_uuid(context: &Context, wished: Option<Uuid>, candidates: &[Candidate]) -> Option<Uuid> {
+pub(super) fn node_uuid(
+    context: &Context,
+    wished: Option<Uuid>,
+    candidates: &[Candidate],
+) -> Option<Uuid> {
     let current = context.current.as_ref().map(|config| config.launch.node);
     let mut labelled = candidates
         .iter()
         .filter_map(|drive| Some(drive.label()?.node));
-    current.or(wished).or_else(|| labelled.find(|node| context.owner_of(*node).is_none()))
+    current
+        .or(wished)
+        .or_else(|| labelled.find(|node| context.owner_of(*node).is_none()))
 }
 
 pub(super) fn admit(

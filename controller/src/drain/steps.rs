@@ -82,9 +82,8 @@ impl Steps<'_> {
         busy.sort_unstable();
         let nodes = worker.nodes.iter().filter_map(|it| it.id());
         let mut volumes = nodes.flat_map(|id| spread::volumes_on(context, id));
-        let accepts = |all: &BTreeMap<String, String>| {
-            all.get(ACCEPT_OUTAGE).is_some_and(|it| it == "true")
-        };
+        let accepts =
+            |all: &BTreeMap<String, String>| all.get(ACCEPT_OUTAGE).is_some_and(|it| it == "true");
         let (object, status) = (context.workers.get("", &worker.name), &cluster.status);
         let slots = (status.as_ref()).and_then(|it| it.max_concurrent_worker_restarts);
         let admission = Admission {

@@ -84,7 +84,11 @@ fn judge(
         Seen::Accepted => return (Pending, "MigrationCreated", "it is accepted".to_owned()),
         Seen::Overtaken(true) => return completed("the volume has moved"),
         Seen::Overtaken(false) => {
-            return (Failed, FAILED, "another move has taken its place".to_owned());
+            return (
+                Failed,
+                FAILED,
+                "another move has taken its place".to_owned(),
+            );
         }
         Seen::Moving(relocation, _) => relocation,
     };

@@ -19,7 +19,10 @@ pub fn without_pv(volume: &Volume) -> String {
 }
 
 fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
-    let (name, source) = (pv.name_any(), pv.spec.as_ref().and_then(|it| it.csi.as_ref()));
+    let (name, source) = (
+        pv.name_any(),
+        pv.spec.as_ref().and_then(|it| it.csi.as_ref()),
+    );
     let source = source.filter(|it| it.driver == CSI_DRIVER);
     let source = source.ok_or_else(|| format!("{name} is not a volume of {CSI_DRIVER}"))?;
     let text = &source.volume_handle;

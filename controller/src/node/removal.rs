@@ -56,7 +56,10 @@ pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Obstacle> 
     holds_data.then(|| {
         let until = match set_is_going {
             true => "its volumes and snapshots are deleted".to_owned(),
-            false => format!("the StorageNodeOps {} has emptied it", node_ops::removal_name(node)),
+            false => format!(
+                "the StorageNodeOps {} has emptied it",
+                node_ops::removal_name(node)
+            ),
         };
         let message = format!("{} on {worker} stays until {until}", node.name_any());
         Obstacle::new(HOLDS_VOLUMES, message)
@@ -97,7 +100,11 @@ pub async fn remove(
     Ok(None)
 }
 
-pub async fn delete(agent: &Agent, node: &StorageNode, wished: TerminationPolicy) -> Result<(), Error> {
+pub async fn delete(
+    agent: &Agent,
+    node: &StorageNode,
+    wished: TerminationPolicy,
+) -> Result<(), Error> {
     let path = format!("/v1/nodes/{}", names::agent_node(node));
     let found = agent.call::<Node>(Method::GET, &path, None).await;
     let Some(Node { mut spec, uuid, .. }) = found.unless_absent()? else {

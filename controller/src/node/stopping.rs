@@ -37,9 +37,8 @@ pub fn hand_over(context: &Context, node: &StorageNode) -> Option<String> {
 
 /// Mirrors whose every leg goes, as with a whole set, have nobody to hand over to.
 pub fn before_deletion(context: &Context, node: &StorageNode) -> Option<String> {
-    let is_going = |it: &StorageNode| {
-        is_deleted(it) || context.set_of(it).is_none_or(|set| is_deleted(&*set))
-    };
+    let is_going =
+        |it: &StorageNode| is_deleted(it) || context.set_of(it).is_none_or(|set| is_deleted(&*set));
     let staying = context.nodes.filter(|it| !is_going(it));
     let staying: Vec<_> = staying.iter().filter_map(|it| it.id()).collect();
     let mut mirrors = mirrors(context, node.id()?);
@@ -101,7 +100,11 @@ pub fn lagging(context: &Context, node: Uuid) -> Vec<String> {
         legs.any(|leg| leg.node == node && leg.state != LegState::InSync)
     };
     let mirrors = mirrors(context, node);
-    mirrors.iter().filter(lags).map(|it| it.name_any()).collect()
+    mirrors
+        .iter()
+        .filter(lags)
+        .map(|it| it.name_any())
+        .collect()
 }
 
 #[cfg(test)]

@@ -4,15 +4,15 @@
 use davit_api::client::Method;
 use davit_api::host_plan::{AnyDrive, DriveAction};
 use davit_api::{NodeSpec, NodeStatus, Plan, word};
-use davit_resources::{NodeState, OpsSubPhase, StorageNode, StorageNodeSet, Transfer};
+use davit_resources::{OpsSubPhase, StorageNode, StorageNodeSet, Transfer};
 use kube::ResourceExt;
 use serde_json::json;
 
 use super::blockers::{self, SystemVolumes};
 use super::stages::Verdict;
-use super::{Pass, absent_volumes, destination, holdings};
+use super::{Pass, absent_volumes, destination};
 use crate::agents::{CallError, Order, Outcome};
-use crate::conditions::{self, READY};
+use crate::conditions::READY;
 use crate::error::Error;
 use crate::node::{self, CONFIGURED, NodeExt, serves, stopping, transfer};
 use crate::volumes::spread;
@@ -54,7 +54,8 @@ impl Pass<'_> {
             let is_sibling = has_left && origin(it) == *source;
             it.uid() != self.node.uid() && is_sibling != is_bound_for(it)
         });
-        let lists = |it: &StorageNodeSet| (it.spec.worker_nodes.iter()).any(|it| it.trim() == target);
+        let lists =
+            |it: &StorageNodeSet| (it.spec.worker_nodes.iter()).any(|it| it.trim() == target);
         let cause = if target.is_empty() {
             "`targetWorkerNode` is missing".to_owned()
         } else if target == source {
@@ -144,7 +145,8 @@ impl Pass<'_> {
             return Err(Verdict::Fail(obstacle.message));
         }
         let nodes = context.nodes_of(self.cluster);
-        let is_up = |id| (nodes.iter()).any(|it| it.id() == Some(id) && it.state().is_some_and(serves));
+        let is_up =
+            |id| (nodes.iter()).any(|it| it.id() == Some(id) && it.state().is_some_and(serves));
         let system = SystemVolumes::of(&self.ops.spec).map_err(Verdict::Fail)?;
         let lost = blockers::only_here(&self.holdings(), &system, self.id, |id| !is_up(id));
         match lost.is_empty() {

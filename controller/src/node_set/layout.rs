@@ -87,12 +87,19 @@ pub fn vacancies(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Vec<Storag
 }
 
 /// Its name is derived, so that it cannot be made twice and its agent knows it after a reinstall.
-pub fn new_node(set: &StorageNodeSet, spec: StorageNodeSpec, others: &[Arc<StorageNode>]) -> StorageNode {
+pub fn new_node(
+    set: &StorageNodeSet,
+    spec: StorageNodeSpec,
+    others: &[Arc<StorageNode>],
+) -> StorageNode {
     let (name, namespace) = (set.name_any(), set.namespace().unwrap_or_default());
     let (worker, socket, index) = place(&spec);
     let mut tag = names::tag(&[&namespace, &name, worker, socket, &index.to_string()]);
     // A node that has migrated keeps the name that it had on this worker.
-    while others.iter().any(|it| it.name_any().ends_with(&format!("-{tag}"))) {
+    while others
+        .iter()
+        .any(|it| it.name_any().ends_with(&format!("-{tag}")))
+    {
         tag = names::tag(&[&tag]);
     }
     let labels = [("storagenodeset", name.as_str()), ("worker", worker)].map(|(key, it)| {
@@ -162,7 +169,10 @@ mod tests {
 
     #[test]
     fn a_node_that_has_migrated_keeps_its_place_until_the_set_follows_and_its_name_for_good() {
-        let (before, after) = (set(json!({"workerNodes": ["a"]})), set(json!({"workerNodes": ["b", "a"]})));
+        let (before, after) = (
+            set(json!({"workerNodes": ["a"]})),
+            set(json!({"workerNodes": ["b", "a"]})),
+        );
         let transfer = davit_resources::Transfer {
             from: "a".to_owned(),
             to: "b".to_owned(),

@@ -35,7 +35,11 @@ pub async fn follow(context: &Context, set: &StorageNodeSet) -> Result<bool, Err
 }
 
 /// A set lists workers, so it switches once the last of a worker's nodes has left.
-pub fn awaits_others(set: &StorageNodeSet, nodes: &[Arc<StorageNode>], transfer: &Transfer) -> bool {
+pub fn awaits_others(
+    set: &StorageNodeSet,
+    nodes: &[Arc<StorageNode>],
+    transfer: &Transfer,
+) -> bool {
     let stays = |it: &StorageNode| it.spec.worker_node == transfer.from && !it.is_removed();
     nodes.iter().any(|it| owns(set, it) && stays(it))
 }

@@ -40,21 +40,29 @@ impl Pass<'_> {
             return Ok(());
         };
         // Secrets cannot be read back, so they are sent anew with every change.
-        let is_news = self.status.observed_generation.is_some_and(|it| Some(it) != self.volume.metadata.generation);
+        let is_news = self
+            .status
+            .observed_generation
+            .is_some_and(|it| Some(it) != self.volume.metadata.generation);
         if !wish.is_met_by(found) || wish.authenticated && is_news {
             let order = json!(self.order(pool, wish, found.size).await?);
-            self.change_leg(agent, (leg, found), Method::PUT, order).await?;
+            self.change_leg(agent, (leg, found), Method::PUT, order)
+                .await?;
         }
         let is_used = self.volume.content() == Content::Used;
         if is_used && !found.formatted {
             let change = json!({"formatted": true});
-            self.change_leg(agent, (leg, found), Method::PATCH, change).await?;
+            self.change_leg(agent, (leg, found), Method::PATCH, change)
+                .await?;
         }
         Ok(())
     }
 
     async fn grow(&mut self, pool: &StoragePool, wish: &Wish) -> Result<(), Halt> {
-        let (head, present) = (record::head(&self.status).cloned(), self.status.size.unwrap_or_default());
+        let (head, present) = (
+            record::head(&self.status).cloned(),
+            self.status.size.unwrap_or_default(),
+        );
         let (leg, sight) = head.zip(self.head_sight()).ok_or(Halt::Unknown)?;
         let Some((agent, found)) = sight.running() else {
             return Ok(());
@@ -73,16 +81,31 @@ impl Pass<'_> {
         }
         if self.status.legs.len() == 1 {
             let order = json!(self.order(pool, wish, size).await?);
-            return self.change_leg(agent, (&leg, found), Method::PUT, order).await;
+            return self
+                .change_leg(agent, (&leg, found), Method::PUT, order)
+                .await;
         }
         self.commit(Change::Grow(size)).await?;
         self.steer().await?;
-        agent.until(|report| report.volumes.get(&found.uuid).is_none_or(|it| it.size >= size)).await;
+        agent
+            .until(|report| {
+                report
+                    .volumes
+                    .get(&found.uuid)
+                    .is_none_or(|it| it.size >= size)
+            })
+            .await;
         Ok(())
     }
 
     /// Waits for the report too, or the next pass would bring the old state back.
-    async fn change_leg(&self, agent: &Agent, (leg, found): (&Leg, &api::Volume), method: Method, body: Value) -> Result<(), Halt> {
+    async fn change_leg(
+        &self,
+        agent: &Agent,
+        (leg, found): (&Leg, &api::Volume),
+        method: Method,
+        body: Value,
+    ) -> Result<(), Halt> {
         let path = format!("/v1/volumes/{}", found.uuid);
         let call = agent.call::<api::Volume>(method, &path, Some(&body));
         let answer = match self.status.legs.len() {
@@ -91,11 +114,27 @@ impl Pass<'_> {
         };
         if answer.uuid != found.uuid {
             // It went just now, and the call has made an empty one with its UUID for a name.
-            agent.call::<()>(Method::DELETE, &format!("/v1/volumes/{}", answer.uuid), None).await?;
+            agent
+                .call::<()>(
+                    Method::DELETE,
+                    &format!("/v1/volumes/{}", answer.uuid),
+                    None,
+                )
+                .await?;
             return Err(hitch::missing(agent, leg).into());
         }
-        let gist = |it: &api::Volume| (it.size, it.allowed_hosts.clone(), it.authentication, it.qos, it.formatted);
-        agent.until(|report| report.volumes.get(&answer.uuid).map(gist) == Some(gist(&answer))).await;
+        let gist = |it: &api::Volume| {
+            (
+                it.size,
+                it.allowed_hosts.clone(),
+                it.authentication,
+                it.qos,
+                it.formatted,
+            )
+        };
+        agent
+            .until(|report| report.volumes.get(&answer.uuid).map(gist) == Some(gist(&answer)))
+            .await;
         Ok(())
     }
 }

@@ -10,9 +10,20 @@ use crate::{conditions, names};
 
 impl Pass<'_> {
     /// The volumes of its name on these hosts, each with the leg that it would be.
-    pub fn namesakes(&self, pool: &StoragePool, hosts: &[String]) -> Result<Vec<(Leg, api::Volume)>, Halt> {
-        let (name, spec, mut all) = (naming::on_agent(&self.volume), &self.volume.spec, Vec::new());
-        for agent in hosts.iter().filter_map(|host| hitch::followed(self.context, host)) {
+    pub fn namesakes(
+        &self,
+        pool: &StoragePool,
+        hosts: &[String],
+    ) -> Result<Vec<(Leg, api::Volume)>, Halt> {
+        let (name, spec, mut all) = (
+            naming::on_agent(&self.volume),
+            &self.volume.spec,
+            Vec::new(),
+        );
+        for agent in hosts
+            .iter()
+            .filter_map(|host| hitch::followed(self.context, host))
+        {
             let report = agent.report();
             if report.is_pending() {
                 return Err(Halt::Unknown);
@@ -24,17 +35,27 @@ impl Pass<'_> {
                 && spec.uuid.is_none_or(|it| it == found.uuid)
                 && spec.encryption.is_none_or(|it| it == found.encryption);
             if !is_ours {
-                let why = format!("{} has a volume {name} with another pool, uuid or encryption", agent.worker);
+                let why = format!(
+                    "{} has a volume {name} with another pool, uuid or encryption",
+                    agent.worker
+                );
                 return Err(hitch(Obstacle::InvalidSpec, why).into());
             }
             let node = report.nodes.get(&found.node).ok_or(Halt::Unknown)?.uuid;
-            all.push((Leg::new(agent.worker.clone(), node, LegState::InSync), found.clone()));
+            all.push((
+                Leg::new(agent.worker.clone(), node, LegState::InSync),
+                found.clone(),
+            ));
         }
         Ok(all)
     }
 
     /// Takes the newest record, once each of its legs has shown that it knows no newer one.
-    pub fn adopt(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<Option<api::Volume>, Halt> {
+    pub fn adopt(
+        &mut self,
+        pool: &StoragePool,
+        cluster: &StorageCluster,
+    ) -> Result<Option<api::Volume>, Halt> {
         let nodes = self.context.nodes_of(cluster);
         let mut hosts: Vec<_> = nodes.iter().map(|it| it.spec.worker_node.clone()).collect();
         hosts.sort();
@@ -49,11 +70,22 @@ impl Pass<'_> {
             return Ok(Some(newest.clone()));
         };
         let kin = || all.iter().filter(|(_, it)| it.uuid == newest.uuid);
-        let shown = |node: uuid::Uuid| kin().find(|(leg, it)| leg.node == node && matches!(it.status, api::VolumeStatus::Online | api::VolumeStatus::Locked));
-        let host_of = |node: uuid::Uuid| shown(node).map_or_else(|| node.to_string(), |(leg, _)| leg.host.clone());
+        let shown = |node: uuid::Uuid| {
+            kin().find(|(leg, it)| {
+                leg.node == node
+                    && matches!(
+                        it.status,
+                        api::VolumeStatus::Online | api::VolumeStatus::Locked
+                    )
+            })
+        };
+        let host_of = |node: uuid::Uuid| {
+            shown(node).map_or_else(|| node.to_string(), |(leg, _)| leg.host.clone())
+        };
         let mut status = self.status.clone();
         record::adopt(&mut status, record, host_of, &conditions::now());
-        let is_awaited = |leg: &&Leg| shown(leg.node).is_none() && !sight::is_given_up(&self.volume, leg);
+        let is_awaited =
+            |leg: &&Leg| shown(leg.node).is_none() && !sight::is_given_up(&self.volume, leg);
         if let Some(Leg { node, .. }) = status.legs.iter().find(is_awaited) {
             let why = format!(
                 "its leg on node {node} may be newer than those that are online; if it is gone for good, \
@@ -62,7 +94,9 @@ impl Pass<'_> {
             return Err(hitch(Obstacle::Offline, why).into());
         }
         let strays = kin().filter(|(leg, _)| record::leg(&status, leg.node).is_none());
-        status.leftovers = strays.map(|(leg, _)| record::leftover(leg.clone())).collect();
+        status.leftovers = strays
+            .map(|(leg, _)| record::leftover(leg.clone()))
+            .collect();
         // A volume with one leg grows without its record.
         let members = kin().filter(|(leg, _)| record::leg(&status, leg.node).is_some());
         status.size = members.map(|(_, it)| it.size).max().max(Some(record.size));

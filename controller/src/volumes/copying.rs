@@ -26,9 +26,20 @@ struct Original {
 
 /// How this agent is told to clone a snapshot.
 pub async fn origin_on(agent: &Agent, snapshot: Uuid) -> Result<Origin, Halt> {
-    agent.until(|report| report.snapshots.contains_key(&snapshot)).await;
-    let volume = agent.report().snapshots.get(&snapshot).map(|it| it.volume_uuid);
-    let lacks = || hitch(Obstacle::SourceNotReady, format!("{} does not have its source", agent.worker));
+    agent
+        .until(|report| report.snapshots.contains_key(&snapshot))
+        .await;
+    let volume = agent
+        .report()
+        .snapshots
+        .get(&snapshot)
+        .map(|it| it.volume_uuid);
+    let lacks = || {
+        hitch(
+            Obstacle::SourceNotReady,
+            format!("{} does not have its source", agent.worker),
+        )
+    };
     let origin = json!({"volume": volume.ok_or_else(lacks)?, "snapshot": snapshot});
     Ok(serde_json::from_value(origin).map_err(Error::from)?)
 }
@@ -64,8 +75,14 @@ impl Pass<'_> {
             Some(given) => given,
             None => {
                 let (context, passing) = (self.context, self.passing_snapshot());
-                let named = Named { context, volume, name: &passing };
-                let taken = named.take(self.source_volume().as_deref(), &self.status.legs).await?;
+                let named = Named {
+                    context,
+                    volume,
+                    name: &passing,
+                };
+                let taken = named
+                    .take(self.source_volume().as_deref(), &self.status.legs)
+                    .await?;
                 let content = snapshot::content(self.context, &self.volume, &name, volume);
                 (taken.uuid, content.await?)
             }
@@ -80,20 +97,41 @@ impl Pass<'_> {
         if self.status.uuid.is_some() || !matches!(self.volume.spec.from, Some(Source::Volume(_))) {
             return Ok(());
         }
-        let (context, name, source) = (self.context, &self.passing_snapshot(), self.source_volume());
+        let (context, name, source) =
+            (self.context, &self.passing_snapshot(), self.source_volume());
         // Its volume may be gone, or have been made anew.
-        let agents = self.status.legs.iter().filter_map(|leg| context.agents.connected(&leg.host));
+        let agents = self
+            .status
+            .legs
+            .iter()
+            .filter_map(|leg| context.agents.connected(&leg.host));
         let on = |agent: Arc<Agent>| {
             let report = agent.report();
             let mut all = report.snapshots.values();
-            Some(all.find(|it| Named { context, volume: it.volume_uuid, name }.is(it))?.volume_uuid)
+            Some(
+                all.find(|it| {
+                    Named {
+                        context,
+                        volume: it.volume_uuid,
+                        name,
+                    }
+                    .is(it)
+                })?
+                .volume_uuid,
+            )
         };
         let present = source.as_ref().and_then(|it| it.status.as_ref()?.uuid);
         let Some(volume) = agents.filter_map(on).next().or(present) else {
             return Ok(());
         };
         let source = source.filter(|_| present == Some(volume));
-        Named { context, volume, name }.delete(source.as_deref(), &self.status.legs, None).await
+        Named {
+            context,
+            volume,
+            name,
+        }
+        .delete(source.as_deref(), &self.status.legs, None)
+        .await
     }
 
     fn source_volume(&self) -> Option<Arc<Volume>> {

@@ -38,7 +38,10 @@ impl Pass<'_> {
             }
             let leg = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
             let agent = agent_of(self.context, &leg)?;
-            let made = match self.namesakes(&pool, std::slice::from_ref(&leg.host))?.pop() {
+            let made = match self
+                .namesakes(&pool, std::slice::from_ref(&leg.host))?
+                .pop()
+            {
                 Some((_, found)) => Ok(found),
                 None => self.make(&agent, &leg, &pool).await,
             };
@@ -120,7 +123,10 @@ impl Pass<'_> {
         self.check(pool, cluster)?;
         let spec = &self.volume.spec;
         let size = wish::size(spec, &pool.spec, 0)?;
-        let (origin, sites) = (self.nodes_of_original(size)?, spread::sites(self.context, cluster));
+        let (origin, sites) = (
+            self.nodes_of_original(size)?,
+            spread::sites(self.context, cluster),
+        );
         let mut wish = spec.placement.clone().unwrap_or_default();
         if wish == Default::default() {
             wish.preferred_node = balance::hint(self.context, cluster);
@@ -131,7 +137,8 @@ impl Pass<'_> {
             let (room, nodes) = self.survey(&ledger, pool, cluster)?;
             placement::admit(room, &nodes, size)?;
             let count = wish::legs(&cluster.spec);
-            let best = placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
+            let best =
+                placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
             let leg = |(it, seat): (Candidate, u8)| Leg {
                 seat: (count > 1).then_some(seat),
                 ..Leg::new(it.host, it.node, LegState::InSync)
@@ -202,7 +209,9 @@ impl Pass<'_> {
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
         order.from = self.origin(agent).await?;
         let made = self.put_new(agent, leg, order)?.await?;
-        agent.until(|report| report.volumes.contains_key(&made.uuid)).await;
+        agent
+            .until(|report| report.volumes.contains_key(&made.uuid))
+            .await;
         Ok(made)
     }
 
@@ -212,7 +221,12 @@ impl Pass<'_> {
         leg: &Leg,
         mut order: api::VolumeSpec,
     ) -> Result<impl Future<Output = Result<api::Volume, CallError>> + use<'a>, Halt> {
-        let node = agent.report().nodes.values().find(|it| it.uuid == leg.node).map(|it| it.name.clone());
+        let node = agent
+            .report()
+            .nodes
+            .values()
+            .find(|it| it.uuid == leg.node)
+            .map(|it| it.name.clone());
         order.node = Some(node.ok_or(Halt::Unknown)?);
         let path = format!("/v1/volumes/{}", naming::on_agent(&self.volume));
         Ok(async move { agent.call(Method::PUT, &path, Some(&json!(order))).await })
@@ -220,7 +234,10 @@ impl Pass<'_> {
 
     /// Makes the other legs. One that cannot be had is left out, and replaced like any other later.
     async fn pair(&mut self, agent: &Agent, head: &api::Volume) -> Result<(), Halt> {
-        let is_told = head.mirror.as_ref().is_some_and(|it| it.record.legs.len() > 1);
+        let is_told = head
+            .mirror
+            .as_ref()
+            .is_some_and(|it| it.record.legs.len() > 1);
         if self.status.legs.len() == 1 || is_told {
             return Ok(());
         }
@@ -241,15 +258,27 @@ impl Pass<'_> {
             let agent = self.context.agents.get(&leg.host);
             leg.path = agent.and_then(|it| path_of(it.report().volumes.get(&head.uuid)?));
         }
-        mirroring::tell(agent, head.uuid, &record::spec(&self.status, None).ok_or(Halt::Unknown)?).await?;
+        mirroring::tell(
+            agent,
+            head.uuid,
+            &record::spec(&self.status, None).ok_or(Halt::Unknown)?,
+        )
+        .await?;
         let serves = |it: &api::Volume| {
             (it.mirror.as_ref()).is_some_and(|it| it.record.epoch > 1 && it.activity.serving)
         };
-        agent.until(|report| report.volumes.get(&head.uuid).is_some_and(serves)).await;
+        agent
+            .until(|report| report.volumes.get(&head.uuid).is_some_and(serves))
+            .await;
         Ok(())
     }
 
-    async fn make_twin(&self, leg: &Leg, head: &api::Volume, introduction: api::mirror::Introduction) -> Result<(), Halt> {
+    async fn make_twin(
+        &self,
+        leg: &Leg,
+        head: &api::Volume,
+        introduction: api::mirror::Introduction,
+    ) -> Result<(), Halt> {
         let agent = agent_of(self.context, leg)?;
         if agent.report().volumes.contains_key(&head.uuid) {
             return Ok(());
@@ -260,7 +289,9 @@ impl Pass<'_> {
         }
         // No client waits yet, and a leg that is left out has to be copied.
         let made = self.put_new(&agent, leg, order)?.await?;
-        agent.until(|report| report.volumes.contains_key(&made.uuid)).await;
+        agent
+            .until(|report| report.volumes.contains_key(&made.uuid))
+            .await;
         Ok(())
     }
 
@@ -272,7 +303,10 @@ impl Pass<'_> {
 
     async fn finish(&mut self, made: &api::Volume, cluster: &StorageCluster) -> Result<(), Halt> {
         self.drop_passing_snapshot().await?;
-        let cluster = cluster.status.as_ref().and_then(|it| it.uuid.as_ref()?.parse().ok());
+        let cluster = cluster
+            .status
+            .as_ref()
+            .and_then(|it| it.uuid.as_ref()?.parse().ok());
         let handle = Handle {
             cluster: cluster.ok_or(Halt::Unknown)?,
             pool: made.pool.clone(),

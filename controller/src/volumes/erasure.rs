@@ -19,10 +19,15 @@ impl Pass<'_> {
             self.drop_passing_snapshot().await?;
         }
         let status = &self.status;
-        let own = status.legs.iter().chain(&status.arriving).map(|leg| (leg, false));
+        let own = status
+            .legs
+            .iter()
+            .chain(&status.arriving)
+            .map(|leg| (leg, false));
         let legs = own.chain(status.leftovers.iter().map(|leg| (leg, true)));
         let erase = async |(leg, is_leftover): (&Leg, bool)| {
-            let is_given_up = sight::is_given_up(&self.volume, leg) && !self.sight(leg).presence.runs();
+            let is_given_up =
+                sight::is_given_up(&self.volume, leg) && !self.sight(leg).presence.runs();
             if !is_given_up && !hitch::is_abandoned(self.context, leg) {
                 return self.erase_leg(leg, is_leftover).await;
             }
@@ -51,28 +56,56 @@ impl Pass<'_> {
                 }
                 _ => false,
             };
-            self.status.leftovers.retain(|it| !is_done || it.node != leg.node);
+            self.status
+                .leftovers
+                .retain(|it| !is_done || it.node != leg.node);
         }
     }
 
     /// A leftover's snapshots are on the other legs too. A deleted volume's outlive it.
     async fn erase_leg(&self, leg: &Leg, is_leftover: bool) -> Result<(), Halt> {
         let (agent, name) = (agent_of(self.context, leg)?, naming::on_agent(&self.volume));
-        let path = format!("/v1/volumes/{}", self.status.uuid.map_or(name.clone(), |it| it.to_string()));
+        let path = format!(
+            "/v1/volumes/{}",
+            self.status.uuid.map_or(name.clone(), |it| it.to_string())
+        );
         // Only a name shows that a volume which was never a leg is ours.
-        let is_there = |it: &api::Volume| it.name == name && self.status.uuid.is_none_or(|uuid| uuid == it.uuid);
+        let is_there = |it: &api::Volume| {
+            it.name == name && self.status.uuid.is_none_or(|uuid| uuid == it.uuid)
+        };
         let is_foreign = |it: &api::Volume| Some(it.uuid) == self.status.uuid && it.name != name;
         if agent.report().volumes.values().any(is_foreign) {
             return Ok(());
         }
-        agent.call::<()>(Method::DELETE, &path, None).await.unless_absent().map_err(halt)?;
+        agent
+            .call::<()>(Method::DELETE, &path, None)
+            .await
+            .unless_absent()
+            .map_err(halt)?;
         // Else a new Volume of this name would take the report's old entry for its data.
-        agent.until(|report| !report.volumes.values().any(is_there)).await;
+        agent
+            .until(|report| !report.volumes.values().any(is_there))
+            .await;
         let is_spare = |it: &&api::Snapshot| {
-            let is_listed = self.status.snapshots.iter().any(|kept| kept.uuid == it.uuid);
-            Some(it.volume_uuid) == self.status.uuid && if is_listed { is_leftover } else { it.epoch.is_some() }
+            let is_listed = self
+                .status
+                .snapshots
+                .iter()
+                .any(|kept| kept.uuid == it.uuid);
+            Some(it.volume_uuid) == self.status.uuid
+                && if is_listed {
+                    is_leftover
+                } else {
+                    it.epoch.is_some()
+                }
         };
-        let spare: Vec<_> = agent.report().snapshots.values().filter(is_spare).cloned().collect();
+        let spare: Vec<_> = agent
+            .report()
+            .snapshots
+            .values()
+            .filter(is_spare)
+            .cloned()
+            .collect();
         for snapshot in &spare {
             snapshotting::delete_copy(&agent, snapshot).await?;
         }
@@ -80,7 +113,10 @@ impl Pass<'_> {
     }
 
     async fn warn_of_kept_data(&self, leg: &Leg) {
-        let note = format!("its storage node has been removed, so any data stays on the drives of {}", leg.host);
+        let note = format!(
+            "its storage node has been removed, so any data stays on the drives of {}",
+            leg.host
+        );
         self.context.warn(&self.volume, "DataKept", note).await;
     }
 }

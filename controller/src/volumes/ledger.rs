@@ -47,7 +47,12 @@ impl Ledger {
     }
 
     /// The pool counts it once, however many legs it has.
-    pub fn claim<'a>(&mut self, volume: &Volume, legs: impl IntoIterator<Item = &'a Leg>, size: u64) {
+    pub fn claim<'a>(
+        &mut self,
+        volume: &Volume,
+        legs: impl IntoIterator<Item = &'a Leg>,
+        size: u64,
+    ) {
         self.forget(volume);
         let nodes: Vec<_> = legs.into_iter().map(|leg| leg.node).collect();
         for node in &nodes {

@@ -21,10 +21,10 @@ use super::record::{self, id};
 use super::sight::{Presence, Sight};
 use super::steering::{Scene, Seen, Step};
 use super::volume::Pass;
-use crate::agents::{Agent, CallError};
-use crate::node::NodeExt;
 use super::wish;
+use crate::agents::{Agent, CallError};
 use crate::conditions;
+use crate::node::NodeExt;
 
 /// How long a head has to show that it lives, once a leg misses it.
 const PROBE_LIMIT: Duration = Duration::from_millis(500);
@@ -32,18 +32,32 @@ const BRIEF: Duration = Duration::from_secs(2);
 const STEPS_PER_PASS: usize = 8;
 
 /// The agent goes on with a call that is given up, and each is safe to repeat.
-pub async fn briefly<T>(agent: &Agent, call: impl Future<Output = Result<T, CallError>>) -> Result<T, CallError> {
-    timeout(BRIEF, call).await.unwrap_or(Err(CallError::Silent(agent.address)))
+pub async fn briefly<T>(
+    agent: &Agent,
+    call: impl Future<Output = Result<T, CallError>>,
+) -> Result<T, CallError> {
+    timeout(BRIEF, call)
+        .await
+        .unwrap_or(Err(CallError::Silent(agent.address)))
 }
 
-pub async fn tell(agent: &Agent, volume: Uuid, spec: &MirrorSpec) -> Result<api::Volume, CallError> {
+pub async fn tell(
+    agent: &Agent,
+    volume: Uuid,
+    spec: &MirrorSpec,
+) -> Result<api::Volume, CallError> {
     let (path, body) = (format!("/v1/volumes/{volume}/mirror"), json!(spec));
     briefly(agent, agent.call(Method::PUT, &path, Some(&body))).await
 }
 
 impl Pass<'_> {
     pub fn sight(&self, leg: &Leg) -> Sight {
-        Sight::of(self.context, &self.volume, self.status.uuid.unwrap_or_default(), leg)
+        Sight::of(
+            self.context,
+            &self.volume,
+            self.status.uuid.unwrap_or_default(),
+            leg,
+        )
     }
 
     pub async fn steer(&mut self) -> Result<(), Halt> {
@@ -61,15 +75,27 @@ impl Pass<'_> {
 
     /// Takes hosts, paths and progress into the status.
     pub fn follow_legs(&mut self) {
-        let (head, epoch) = (record::head(&self.status).cloned(), record::epoch(&self.status));
+        let (head, epoch) = (
+            record::head(&self.status).cloned(),
+            record::epoch(&self.status),
+        );
         let lead = head.as_ref().map(|leg| self.sight(leg));
-        let remaining = lead.as_ref().and_then(|it| Some(&it.activity(epoch)?.remaining));
+        let remaining = lead
+            .as_ref()
+            .and_then(|it| Some(&it.activity(epoch)?.remaining));
         let mut status = self.status.clone();
-        for leg in status.legs.iter_mut().chain(&mut status.arriving).chain(&mut status.leftovers) {
+        for leg in status
+            .legs
+            .iter_mut()
+            .chain(&mut status.arriving)
+            .chain(&mut status.leftovers)
+        {
             let uuid = leg.node.to_string();
             let nodes = self.context.nodes.filter(|it| it.uuid() == Some(&uuid));
             let moved = nodes.first().map(|it| &it.spec.worker_node);
-            if let Some(host) = moved.filter(|host| self.status.legs.iter().all(|it| it.host != **host)) {
+            if let Some(host) =
+                moved.filter(|host| self.status.legs.iter().all(|it| it.host != **host))
+            {
                 leg.host.clone_from(host);
             }
             if head.as_ref().is_some_and(|it| it.node == leg.node) {
@@ -78,7 +104,10 @@ impl Pass<'_> {
         }
         for leg in status.legs.iter_mut().chain(&mut status.arriving) {
             let found = self.sight(leg).found;
-            leg.path = found.as_ref().and_then(super::volume::path_of).or(leg.path.take());
+            leg.path = found
+                .as_ref()
+                .and_then(super::volume::path_of)
+                .or(leg.path.take());
             leg.remaining = remaining.map_or(leg.remaining, |all| all.get(&leg.node).copied());
         }
         // A client that takes only one path should take the head's.
@@ -115,8 +144,12 @@ impl Pass<'_> {
                 leg,
                 presence: sight.presence,
                 activity: sight.activity(epoch),
-                is_adjusted: wish.as_ref().zip(found).is_none_or(|(wish, found)| wish.is_met_by(found)),
-                has_served: mirror.is_none_or(|it| it.record.legs.iter().any(|it| it.node == leg.node)),
+                is_adjusted: wish
+                    .as_ref()
+                    .zip(found)
+                    .is_none_or(|(wish, found)| wish.is_met_by(found)),
+                has_served: mirror
+                    .is_none_or(|it| it.record.legs.iter().any(|it| it.node == leg.node)),
                 is_departing: self.context.departures.has(leg.node),
                 may_depart: self.context.departures.may_have(leg.node),
             }
@@ -140,16 +173,28 @@ impl Pass<'_> {
         };
         for leg in &self.status.legs {
             let sight = self.sight(leg);
-            let Some((agent, Some(mirror))) = sight.running().map(|(agent, it)| (agent, it.mirror.as_ref())) else {
+            let Some((agent, Some(mirror))) = sight
+                .running()
+                .map(|(agent, it)| (agent, it.mirror.as_ref()))
+            else {
                 continue;
             };
             let retire = retiring.filter(|_| leg.node == spec.record.head);
             let knows = |(node, address)| mirror.peers.get(node) == Some(address);
-            if mirror.record.epoch == spec.record.epoch && spec.peers.iter().all(knows) && mirror.activity.retiring == retire {
+            if mirror.record.epoch == spec.record.epoch
+                && spec.peers.iter().all(knows)
+                && mirror.activity.retiring == retire
+            {
                 continue;
             }
             self.is_unsettled = true;
-            let (agent, spec) = (Arc::clone(agent), MirrorSpec { retire, ..spec.clone() });
+            let (agent, spec) = (
+                Arc::clone(agent),
+                MirrorSpec {
+                    retire,
+                    ..spec.clone()
+                },
+            );
             if self.shared.told.is_news((uuid, leg.node), &spec) {
                 tokio::spawn(async move {
                     if let Err(error) = tell(&agent, uuid, &spec).await {
@@ -215,12 +260,18 @@ impl Pass<'_> {
         if !self.commit(Change::Promote(id(to))).await? {
             return Ok(false);
         }
-        let (old, spec) = (old.as_ref().and_then(Sight::running), record::spec(&self.status, None));
+        let (old, spec) = (
+            old.as_ref().and_then(Sight::running),
+            record::spec(&self.status, None),
+        );
         if let Some(((agent, found), spec)) = old.zip(spec)
             && tell(agent, found.uuid, &spec).await.is_ok()
         {
             let epoch = |it: &api::Volume| Some(it.mirror.as_ref()?.record.epoch);
-            (agent.until(|report| report.volumes.get(&found.uuid).and_then(epoch) >= Some(spec.record.epoch))).await;
+            (agent.until(|report| {
+                report.volumes.get(&found.uuid).and_then(epoch) >= Some(spec.record.epoch)
+            }))
+            .await;
         }
         Ok(true)
     }
@@ -231,14 +282,20 @@ impl Pass<'_> {
             return false;
         };
         let path = format!("/v1/volumes/{}", found.uuid);
-        let answer = timeout(PROBE_LIMIT, agent.call::<api::Volume>(Method::GET, &path, None)).await;
+        let answer = timeout(
+            PROBE_LIMIT,
+            agent.call::<api::Volume>(Method::GET, &path, None),
+        )
+        .await;
         matches!(answer, Ok(Ok(volume)) if volume.status == api::VolumeStatus::Online)
     }
 
     async fn has_the_clients(&self, node: Uuid) -> bool {
         let count = async |leg: Option<&Leg>| {
             let sight = self.sight(leg?);
-            let (agent, found) = sight.running().filter(|_| sight.presence == Presence::Online)?;
+            let (agent, found) = sight
+                .running()
+                .filter(|_| sight.presence == Presence::Online)?;
             let path = format!("/v1/volumes/{}/clients", found.uuid);
             let clients = briefly(agent, agent.call::<Clients>(Method::GET, &path, None)).await;
             Some(clients.ok()?.connected)
@@ -250,13 +307,17 @@ impl Pass<'_> {
 
     pub fn enter(&mut self, phase: RelocationPhase, message: Option<String>) -> bool {
         let relocation = self.status.relocation.iter_mut().next();
-        relocation.map(|it| (it.phase, it.since, it.message) = (phase, conditions::now(), message)).is_some()
+        relocation
+            .map(|it| (it.phase, it.since, it.message) = (phase, conditions::now(), message))
+            .is_some()
     }
 
     /// Says what a move waits for.
     pub fn explain(&mut self, why: &str) {
         let relocation = self.status.relocation.as_mut();
-        if let Some(it) = relocation.filter(|it| !it.has_ended() && it.phase != RelocationPhase::Undoing) {
+        if let Some(it) =
+            relocation.filter(|it| !it.has_ended() && it.phase != RelocationPhase::Undoing)
+        {
             it.message = Some(conditions::shortened(why));
         }
     }

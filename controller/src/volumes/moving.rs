@@ -1,6 +1,8 @@
 //! The phases of a move. Nothing here looks beyond its arguments.
 
-use davit_resources::RelocationPhase::{Aborted, Copying, Done, Failed, Preparing, Switching, Undoing, Validating};
+use davit_resources::RelocationPhase::{
+    Aborted, Copying, Done, Failed, Preparing, Switching, Undoing, Validating,
+};
 use davit_resources::{LegState, Relocation, VolumeStatus};
 use k8s_openapi::jiff::SignedDuration;
 use uuid::Uuid;
@@ -28,7 +30,12 @@ pub fn gives_up(scene: &Scene, node: Uuid) -> bool {
 
 pub fn step(scene: &Scene) -> Option<Step> {
     let relocation = underway(scene.status)?;
-    let Relocation { from, to: node, phase, .. } = *relocation;
+    let Relocation {
+        from,
+        to: node,
+        phase,
+        ..
+    } = *relocation;
     let (to, head) = (scene.seen(node), scene.head()?);
     let arriving = scene.arriving.as_ref().filter(|it| it.node() == node);
     let is_late = scene.now.duration_since(relocation.since.0) > PATIENCE;
@@ -39,34 +46,55 @@ pub fn step(scene: &Scene) -> Option<Step> {
         (Preparing | Validating | Copying, _) if relocation.abort == Some(true) => enter(Undoing),
         (Preparing, Some(_)) => enter(Validating),
         (Preparing, None) if from.is_none() => undo("the target has lost its leg"),
-        (Preparing, None) if arriving.is_some_and(|it| it.presence.runs() && !it.has_served) => enter(Validating),
-        (Preparing, None) if is_late => undo(message.unwrap_or("the new leg could not be made in time")),
-        (Preparing, None) => (scene.arriving.is_none() && head.presence.runs()).then_some(Step::Recruit(Some(node))),
-        (Validating | Copying | Switching, None) if arriving.is_none() => undo("the new leg has been lost"),
-        (Validating, _) if is_late => undo("not every client has connected to the new path in time"),
+        (Preparing, None) if arriving.is_some_and(|it| it.presence.runs() && !it.has_served) => {
+            enter(Validating)
+        }
+        (Preparing, None) if is_late => {
+            undo(message.unwrap_or("the new leg could not be made in time"))
+        }
+        (Preparing, None) => {
+            (scene.arriving.is_none() && head.presence.runs()).then_some(Step::Recruit(Some(node)))
+        }
+        (Validating | Copying | Switching, None) if arriving.is_none() => {
+            undo("the new leg has been lost")
+        }
+        (Validating, _) if is_late => {
+            undo("not every client has connected to the new path in time")
+        }
         (Validating, _) => Some(Step::Validate(node)),
         (Copying, Some(to)) if to.is_in_sync() => enter(Switching),
         (Copying, Some(to)) if to.leg.state == LegState::Out => {
             let has_failed = record::pause(to.leg) >= HOPELESS || scene.time_out(to.leg) > PATIENCE;
-            has_failed.then(|| undo("the new leg cannot be written; its node may be down, or its drive full"))?
+            has_failed.then(|| {
+                undo("the new leg cannot be written; its node may be down, or its drive full")
+            })?
         }
         (Switching, Some(to)) => {
             let is_left = from.is_none_or(|from| scene.seen(from).is_none());
             let must_lead = relocation.lead || from == Some(head.node());
             match must_lead && head.node() != node {
                 _ if !to.is_in_sync() && !is_left => enter(Copying),
-                true if is_late && from.is_none() => undo("the head could not be handed over in time"),
+                true if is_late && from.is_none() => {
+                    undo("the head could not be handed over in time")
+                }
                 true if to.is_in_sync() => to.can_lead().then_some(Step::HandOver(node)),
                 _ => is_left.then(|| enter(Done))?,
             }
         }
         // A failover has made it the head meanwhile.
         (Undoing, Some(_)) if from.is_some() && head.node() == node => {
-            let mut heirs = scene.legs.iter().filter(|it| it.can_lead() && it.node() != node);
+            let mut heirs = scene
+                .legs
+                .iter()
+                .filter(|it| it.can_lead() && it.node() != node);
             heirs.next().map(|it| Step::HandOver(it.node()))
         }
         (Undoing, _) if from.is_none() || to.or(arriving).is_none() => {
-            let end = if relocation.abort == Some(true) { Aborted } else { Failed };
+            let end = if relocation.abort == Some(true) {
+                Aborted
+            } else {
+                Failed
+            };
             Some(Step::Enter(end, relocation.message.clone()))
         }
         _ => None,
@@ -97,13 +125,19 @@ mod tests {
             since: Time(Timestamp::UNIX_EPOCH),
             message: None,
         };
-        VolumeStatus { relocation: Some(relocation), ..status(states) }
+        VolumeStatus {
+            relocation: Some(relocation),
+            ..status(states)
+        }
     }
 
     #[test]
     fn the_old_leg_goes_only_when_the_new_one_is_in_sync_and_leads() {
         let steps = |status: &VolumeStatus| (scene(status, 1).steps(), scene(status, 1).retiring());
-        assert_eq!(steps(&moving(&[InSync, Syncing], Copying, false)), (vec![], None));
+        assert_eq!(
+            steps(&moving(&[InSync, Syncing], Copying, false)),
+            (vec![], None)
+        );
         let mut status = moving(&[InSync, InSync], Switching, true);
         assert_eq!(steps(&status), (vec![Step::HandOver(node(1))], None));
         status.head = Some("w1".into());
@@ -117,8 +151,14 @@ mod tests {
     #[test]
     fn an_abort_takes_the_new_leg_away_again() {
         let steps = |states: &[_], phase| scene(&moving(states, phase, true), 1).steps();
-        assert_eq!(steps(&[InSync, Syncing], Copying), [Step::Enter(Undoing, None)]);
-        assert_eq!(scene(&moving(&[InSync, Syncing], Undoing, true), 1).retiring(), Some(node(1)));
+        assert_eq!(
+            steps(&[InSync, Syncing], Copying),
+            [Step::Enter(Undoing, None)]
+        );
+        assert_eq!(
+            scene(&moving(&[InSync, Syncing], Undoing, true), 1).retiring(),
+            Some(node(1))
+        );
         assert_eq!(steps(&[InSync, Out], Undoing), change(Change::Remove, 1));
         assert_eq!(steps(&[InSync], Undoing), [Step::Enter(Aborted, None)]);
     }

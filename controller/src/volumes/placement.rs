@@ -119,7 +119,10 @@ pub fn choose_legs(
     if let Some(holders) = origin {
         nodes.retain(|it| holders.contains(&it.node));
         let is_open = |node: &Uuid| wish.node.map_or(!nodes.is_empty(), |pin| pin == *node);
-        first = holders.first().copied().filter(|_| !holders.iter().any(is_open));
+        first = holders
+            .first()
+            .copied()
+            .filter(|_| !holders.iter().any(is_open));
     }
     let mut chosen = vec![choose(&nodes, wish, first, size)?.clone()];
     while chosen.len() < count {
@@ -229,11 +232,15 @@ mod tests {
         let legs = |nodes: &[Candidate], origin: Option<&[Uuid]>| {
             let sites: Vec<_> = nodes.iter().map(site).collect();
             let all = choose_legs((nodes, &sites), &Placement::default(), origin, (10, 2));
-            all.map(|all| all.iter().map(|it| it.node.as_u128()).collect::<Vec<_>>()).map_err(|it| it.0)
+            all.map(|all| all.iter().map(|it| it.node.as_u128()).collect::<Vec<_>>())
+                .map_err(|it| it.0)
         };
         let mut nodes = nodes(&[900, 800, 100]);
         assert_eq!(legs(&nodes, None), Ok(vec![0, 2]));
-        assert_eq!(legs(&nodes, Some(&[2, 1].map(Uuid::from_u128))), Ok(vec![1, 2]));
+        assert_eq!(
+            legs(&nodes, Some(&[2, 1].map(Uuid::from_u128))),
+            Ok(vec![1, 2])
+        );
         nodes[2].bar = Some(hitch(Obstacle::ThresholdReached, ""));
         assert_eq!(legs(&nodes, None), Err(Obstacle::ThresholdReached));
         nodes[2].capacity = 0;

@@ -21,7 +21,10 @@ pub fn epoch(status: &VolumeStatus) -> u64 {
 }
 
 pub fn head(status: &VolumeStatus) -> Option<&Leg> {
-    status.legs.iter().find(|leg| status.head.as_ref() == Some(&leg.host))
+    status
+        .legs
+        .iter()
+        .find(|leg| status.head.as_ref() == Some(&leg.host))
 }
 
 pub fn leg(status: &VolumeStatus, node: Uuid) -> Option<&Leg> {
@@ -29,7 +32,10 @@ pub fn leg(status: &VolumeStatus, node: Uuid) -> Option<&Leg> {
 }
 
 pub fn in_sync(status: &VolumeStatus) -> impl Iterator<Item = &Leg> {
-    status.legs.iter().filter(|leg| leg.state == LegState::InSync)
+    status
+        .legs
+        .iter()
+        .filter(|leg| leg.state == LegState::InSync)
 }
 
 pub fn vacant_seat(status: &VolumeStatus) -> Option<u8> {
@@ -43,7 +49,9 @@ pub fn seat_of(leg: &Leg) -> u8 {
 /// How long a leg waits for its next resync. It doubles with each that fails.
 pub fn pause(leg: &Leg) -> SignedDuration {
     let times = leg.since.as_ref().zip(leg.retry_at.as_ref());
-    times.map_or(SignedDuration::ZERO, |(since, retry)| retry.0.duration_since(since.0))
+    times.map_or(SignedDuration::ZERO, |(since, retry)| {
+        retry.0.duration_since(since.0)
+    })
 }
 
 pub fn snapshot_id(kept: KeptSnapshot) -> SnapshotId {
@@ -62,7 +70,9 @@ pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(
         let leg = status.arriving.take_if(|it| id(it.node) == node);
         status.legs.push(leg.ok_or(Refusal::NoSuchLeg)?);
     }
-    let removed = status.legs.extract_if(.., |leg| after.state(id(leg.node)).is_none());
+    let removed = status
+        .legs
+        .extract_if(.., |leg| after.state(id(leg.node)).is_none());
     status.leftovers.extend(removed.map(leftover));
     for leg in &mut status.legs {
         match after.state(id(leg.node)) {
@@ -102,13 +112,19 @@ fn drop_out(leg: &mut Leg, now: &Time) {
 
 fn rules_record(status: &VolumeStatus) -> Option<Record> {
     let member = |seat: usize| {
-        let leg = status.legs.iter().find(|leg| usize::from(seat_of(leg)) == seat)?;
+        let leg = status
+            .legs
+            .iter()
+            .find(|leg| usize::from(seat_of(leg)) == seat)?;
         let state = match leg.state {
             LegState::InSync => davit_mirror::LegState::InSync,
             LegState::Syncing => davit_mirror::LegState::Syncing,
             LegState::Out => davit_mirror::LegState::Out,
         };
-        Some(Member { node: id(leg.node), state })
+        Some(Member {
+            node: id(leg.node),
+            state,
+        })
     };
     Some(Record {
         epoch: Epoch(epoch(status)),
@@ -131,7 +147,11 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
         },
     });
     let kept = |&KeptSnapshot { uuid, epoch, size }: &_| api::KeptSnapshot { uuid, epoch, size };
-    let address = |leg: &Leg| leg.path.as_ref().map(|it| (leg.node, SocketAddr::new(it.ip, it.port)));
+    let address = |leg: &Leg| {
+        leg.path
+            .as_ref()
+            .map(|it| (leg.node, SocketAddr::new(it.ip, it.port)))
+    };
     Some(MirrorSpec {
         record: api::Record {
             epoch: epoch(status),
@@ -146,7 +166,12 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
 }
 
 /// Takes over a record that was found on the drives.
-pub fn adopt(status: &mut VolumeStatus, record: &api::Record, host_of: impl Fn(Uuid) -> String, now: &Time) {
+pub fn adopt(
+    status: &mut VolumeStatus,
+    record: &api::Record,
+    host_of: impl Fn(Uuid) -> String,
+    now: &Time,
+) {
     let legs = record.legs.iter().map(|it| {
         let state = match it.state {
             api::LegState::InSync => LegState::InSync,
@@ -192,7 +217,11 @@ pub mod tests {
 
     #[test]
     fn each_resync_that_fails_doubles_the_pause_and_joining_ends_it() {
-        let (mut status, now, leg) = (status(&[LegState::InSync; 2]), Time(Timestamp::UNIX_EPOCH), id(node(1)));
+        let (mut status, now, leg) = (
+            status(&[LegState::InSync; 2]),
+            Time(Timestamp::UNIX_EPOCH),
+            id(node(1)),
+        );
         let mut pauses = Vec::new();
         for _ in 0..9 {
             change(&mut status, Change::Drop(leg), &now).unwrap();
@@ -201,19 +230,31 @@ pub mod tests {
         }
         assert_eq!(pauses, [0, 1, 2, 4, 8, 16, 32, 64, 64]);
         change(&mut status, Change::Join(leg), &now).unwrap();
-        assert_eq!((pause(&status.legs[1]).as_secs(), status.epoch), (0, Some(26)));
+        assert_eq!(
+            (pause(&status.legs[1]).as_secs(), status.epoch),
+            (0, Some(26))
+        );
     }
 
     #[test]
     fn a_new_leg_keeps_the_seat_that_it_was_made_for() {
-        let (mut status, now) = (status(&[LegState::InSync, LegState::Out]), Time(Timestamp::UNIX_EPOCH));
+        let (mut status, now) = (
+            status(&[LegState::InSync, LegState::Out]),
+            Time(Timestamp::UNIX_EPOCH),
+        );
         let seat = vacant_seat(&status);
-        status.arriving = Some(Leg { seat, ..Leg::new("w9".into(), node(9), LegState::Syncing) });
+        status.arriving = Some(Leg {
+            seat,
+            ..Leg::new("w9".into(), node(9), LegState::Syncing)
+        });
         change(&mut status, Change::Remove(id(node(1))), &now).unwrap();
         change(&mut status, Change::Add(id(node(9))), &now).unwrap();
         let record = spec(&status, None).unwrap().record;
         assert!(record.legs.iter().map(|leg| leg.seat).eq([0, 2]));
         assert_eq!(status.leftovers[0].node, node(1));
-        assert_eq!(change(&mut status, Change::Drop(id(node(0))), &now), Err(Refusal::LastLeg));
+        assert_eq!(
+            change(&mut status, Change::Drop(id(node(0))), &now),
+            Err(Refusal::LastLeg)
+        );
     }
 }

@@ -23,18 +23,27 @@ impl Pass<'_> {
         let cluster = self.cluster(&pool)?;
         let (_, mut nodes) = self.survey(&lock(&self.shared.ledger), &pool, &cluster)?;
         let sites = spread::sites(self.context, &cluster);
-        let staying = status.legs.iter().map(|leg| leg.node).filter(|it| Some(*it) != leaving);
+        let staying = status
+            .legs
+            .iter()
+            .map(|leg| leg.node)
+            .filter(|it| Some(*it) != leaving);
         let staying: Vec<_> = staying.collect();
         nodes.retain(|it| {
             let mut taken = status.legs.iter().chain(&status.leftovers);
             placement::is_apart(&sites, it.node, &staying) && taken.all(|leg| leg.host != it.host)
         });
         if nodes.iter().all(|it| pin.is_some_and(|pin| pin != it.node)) {
-            let which = pin.map_or("no node".to_owned(), |it| format!("node {it} is not one that"));
+            let which = pin.map_or("no node".to_owned(), |it| {
+                format!("node {it} is not one that")
+            });
             let why = format!("{which} can be reached and lies apart from the volume's other legs");
             return Err(hitch(Obstacle::NoCapacity, why));
         }
-        let wish = Placement { node: pin, ..Placement::default() };
+        let wish = Placement {
+            node: pin,
+            ..Placement::default()
+        };
         let best = placement::choose(&nodes, &wish, None, status.size.unwrap_or_default())?;
         Ok(Leg {
             seat: record::vacant_seat(status),
@@ -85,19 +94,35 @@ impl Pass<'_> {
     }
 
     /// The body of the `PUT` that makes a leg like `original`.
-    pub async fn leg_order(&self, leg: &Leg, original: &api::Volume, introduction: Introduction) -> Result<api::VolumeSpec, Halt> {
-        let (pool, mirror) = (self.pool()?, record::spec(&self.status, None).ok_or(Halt::Unknown)?);
-        let mut order = self.order(&pool, &self.wish(&pool), mirror.record.size).await?;
+    pub async fn leg_order(
+        &self,
+        leg: &Leg,
+        original: &api::Volume,
+        introduction: Introduction,
+    ) -> Result<api::VolumeSpec, Halt> {
+        let (pool, mirror) = (
+            self.pool()?,
+            record::spec(&self.status, None).ok_or(Halt::Unknown)?,
+        );
+        let mut order = self
+            .order(&pool, &self.wish(&pool), mirror.record.size)
+            .await?;
         (order.uuid, order.encryption) = (Some(original.uuid), Some(original.encryption));
         let seat = record::seat_of(leg);
-        order.leg = Some(Box::new(NewLeg { mirror, seat, introduction }));
+        order.leg = Some(Box::new(NewLeg {
+            mirror,
+            seat,
+            introduction,
+        }));
         Ok(order)
     }
 
     pub async fn make_leg(&self, leg: &Leg, order: &api::VolumeSpec) -> Result<(), Halt> {
         let agent = agent_of(self.context, leg)?;
         let made = briefly(&agent, self.put_new(&agent, leg, order.clone())?).await?;
-        agent.until(|report| report.volumes.contains_key(&made.uuid)).await;
+        agent
+            .until(|report| report.volumes.contains_key(&made.uuid))
+            .await;
         Ok(())
     }
 
@@ -112,9 +137,11 @@ impl Pass<'_> {
             };
             let snapshots = to_copy(&self.status.snapshots, held, found.uuid);
             if snapshots.len() > MAX_SNAPSHOTS {
-                let why = format!("a volume with over {MAX_SNAPSHOTS} snapshots cannot get another leg");
+                let why =
+                    format!("a volume with over {MAX_SNAPSHOTS} snapshots cannot get another leg");
                 self.note_vacancy(why.clone());
-                return Ok(moving::underway(&self.status).is_some() && self.enter(RelocationPhase::Undoing, Some(why)));
+                return Ok(moving::underway(&self.status).is_some()
+                    && self.enter(RelocationPhase::Undoing, Some(why)));
             }
             self.status.snapshots = snapshots;
         }
@@ -145,11 +172,22 @@ pub async fn introduction(agent: &Agent, volume: Uuid) -> Result<Introduction, H
 }
 
 /// A volume with one leg takes and deletes snapshots without its record.
-fn to_copy(listed: &[KeptSnapshot], mut held: Vec<api::Snapshot>, volume: Uuid) -> Vec<KeptSnapshot> {
+fn to_copy(
+    listed: &[KeptSnapshot],
+    mut held: Vec<api::Snapshot>,
+    volume: Uuid,
+) -> Vec<KeptSnapshot> {
     held.retain(|it| it.volume_uuid == volume);
     held.sort_by_key(|it| it.created);
-    let older = listed.iter().filter(|kept| held.iter().any(|it| it.uuid == kept.uuid));
-    let is_new = |it: &&api::Snapshot| it.epoch.is_none() && listed.iter().all(|kept| kept.uuid != it.uuid);
-    let newer = held.iter().filter(is_new).map(|it| KeptSnapshot { uuid: it.uuid, epoch: 0, size: it.size });
+    let older = listed
+        .iter()
+        .filter(|kept| held.iter().any(|it| it.uuid == kept.uuid));
+    let is_new =
+        |it: &&api::Snapshot| it.epoch.is_none() && listed.iter().all(|kept| kept.uuid != it.uuid);
+    let newer = held.iter().filter(is_new).map(|it| KeptSnapshot {
+        uuid: it.uuid,
+        epoch: 0,
+        size: it.size,
+    });
     older.copied().chain(newer).collect()
 }

@@ -13,7 +13,12 @@ impl Pass<'_> {
         if wanted > 1 && self.status.uuid.is_some() {
             let obstacle = shortfall(&self.status, wanted, self.vacancy.as_deref());
             let generation = self.volume.metadata.generation;
-            conditions::judge(&mut self.status.conditions, generation, REDUNDANT, obstacle.as_ref());
+            conditions::judge(
+                &mut self.status.conditions,
+                generation,
+                REDUNDANT,
+                obstacle.as_ref(),
+            );
         }
     }
 
@@ -28,8 +33,13 @@ impl Pass<'_> {
             _ => return,
         };
         let mut legs = before.legs.iter().chain(&before.arriving);
-        let host = legs.find(|leg| id(leg.node) == node).map_or("", |leg| &leg.host);
-        let text = format!("the volume {text} {host}, from epoch {}", record::epoch(&self.status));
+        let host = legs
+            .find(|leg| id(leg.node) == node)
+            .map_or("", |leg| &leg.host);
+        let text = format!(
+            "the volume {text} {host}, from epoch {}",
+            record::epoch(&self.status)
+        );
         let (context, volume) = (self.shared.context.clone(), self.volume.clone());
         tokio::spawn(async move { context.note(&volume, reason, text).await });
     }
@@ -42,8 +52,17 @@ fn shortfall(status: &VolumeStatus, wanted: usize, vacancy: Option<&str>) -> Opt
     let (reason, detail) = match (first(LegState::Out), first(LegState::Syncing)) {
         _ if count >= wanted => return None,
         (Some(leg), _) => ("LegOut", format!("the one on {} is out", leg.host)),
-        (_, Some(leg)) => ("Syncing", format!("the one on {} is being copied", leg.host)),
-        _ => ("LegMissing", vacancy.unwrap_or("another is being made").to_owned()),
+        (_, Some(leg)) => (
+            "Syncing",
+            format!("the one on {} is being copied", leg.host),
+        ),
+        _ => (
+            "LegMissing",
+            vacancy.unwrap_or("another is being made").to_owned(),
+        ),
     };
-    Some(Obstacle::new(reason, format!("{count} of {wanted} legs are in sync; {detail}")))
+    Some(Obstacle::new(
+        reason,
+        format!("{count} of {wanted} legs are in sync; {detail}"),
+    ))
 }

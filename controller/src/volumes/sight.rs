@@ -20,7 +20,9 @@ const LONG: Duration = Duration::from_secs(15);
 pub enum Presence {
     /// Its agent has not been asked yet.
     Unknown,
-    Unreachable { for_long: bool },
+    Unreachable {
+        for_long: bool,
+    },
     /// Its node is not online, or its drive is away.
     Down,
     /// Its node is online without it.
@@ -52,19 +54,27 @@ pub struct Sight {
 impl Sight {
     pub fn of(context: &Context, volume: &Volume, uuid: Uuid, leg: &Leg) -> Self {
         let agent = hitch::followed(context, &leg.host);
-        let (mut presence, found) = agent.as_ref().map_or(
-            (Presence::Unreachable { for_long: true }, None),
-            |agent| look(agent, uuid, leg),
-        );
+        let (mut presence, found) = agent
+            .as_ref()
+            .map_or((Presence::Unreachable { for_long: true }, None), |agent| {
+                look(agent, uuid, leg)
+            });
         if !presence.runs() && (is_given_up(volume, leg) || hitch::is_abandoned(context, leg)) {
             presence = Presence::Abandoned;
         }
         let agent = agent.filter(|it| it.report().connected);
-        Self { presence, agent, found }
+        Self {
+            presence,
+            agent,
+            found,
+        }
     }
 
     pub fn running(&self) -> Option<(&Arc<Agent>, &api::Volume)> {
-        self.agent.as_ref().zip(self.found.as_ref()).filter(|_| self.presence.runs())
+        self.agent
+            .as_ref()
+            .zip(self.found.as_ref())
+            .filter(|_| self.presence.runs())
     }
 
     /// What it does, if it has stored the record of this epoch.
@@ -75,14 +85,19 @@ impl Sight {
 }
 
 pub fn is_given_up(volume: &Volume, leg: &Leg) -> bool {
-    let names = volume.annotations().get(GIVE_UP_LEG).map_or("", String::as_str);
+    let names = volume
+        .annotations()
+        .get(GIVE_UP_LEG)
+        .map_or("", String::as_str);
     (names.split(',').map(str::trim)).any(|name| name == leg.host || name.parse() == Ok(leg.node))
 }
 
 fn look(agent: &Agent, uuid: Uuid, leg: &Leg) -> (Presence, Option<api::Volume>) {
     let report = agent.report();
     if !report.connected {
-        let unreachable = |at: std::time::Instant| Presence::Unreachable { for_long: at.elapsed() > LONG };
+        let unreachable = |at: std::time::Instant| Presence::Unreachable {
+            for_long: at.elapsed() > LONG,
+        };
         return (report.lost_at.map_or(Presence::Unknown, unreachable), None);
     }
     let Some(node) = report.nodes.values().find(|node| node.uuid == leg.node) else {
@@ -92,7 +107,9 @@ fn look(agent: &Agent, uuid: Uuid, leg: &Leg) -> (Presence, Option<api::Volume>)
     let presence = match found.map(|it| it.status) {
         Some(api::VolumeStatus::Online) => Presence::Online,
         Some(api::VolumeStatus::Locked) => Presence::Locked,
-        None if matches!(node.status, NodeStatus::Online | NodeStatus::Suspended) => Presence::Missing,
+        None if matches!(node.status, NodeStatus::Online | NodeStatus::Suspended) => {
+            Presence::Missing
+        }
         _ => Presence::Down,
     };
     (presence, found.cloned())

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use davit_resources::{CLAIMED, Content, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotStatus, Volume};
+use davit_resources::{
+    CLAIMED, Content, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotStatus, Volume,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, Resource, ResourceExt};
@@ -106,10 +108,14 @@ impl Pass<'_> {
         let judge = |leg: &Leg| {
             let agent = agent_of(self.context, leg)?;
             let found = agent.report().snapshots.get(&uuid).map(|it| it.status);
-            Ok(hitch::judge(found.ok_or_else(|| hitch::missing(&agent, leg))?, leg))
+            Ok(hitch::judge(
+                found.ok_or_else(|| hitch::missing(&agent, leg))?,
+                leg,
+            ))
         };
         let verdicts = self.status.legs.iter().map(judge);
-        let best: Option<Result<_, Halt>> = verdicts.min_by_key(|it| !matches!(it, Ok((_, Ok(())))));
+        let best: Option<Result<_, Halt>> =
+            verdicts.min_by_key(|it| !matches!(it, Ok((_, Ok(())))));
         let (state, verdict) = best.ok_or(Halt::Unknown)??;
         self.status.state = Some(state);
         Ok(verdict?)
@@ -117,7 +123,10 @@ impl Pass<'_> {
 
     /// Its copies come and go with its volume's legs. One that cannot be asked stays listed.
     fn follow_copies(&mut self, uuid: Uuid) {
-        let volume = self.volume().and_then(|it| it.status.clone()).unwrap_or_default();
+        let volume = self
+            .volume()
+            .and_then(|it| it.status.clone())
+            .unwrap_or_default();
         let mut copies: Vec<Leg> = Vec::new();
         for leg in volume.legs.iter().chain(&self.status.legs) {
             let was_there = self.status.legs.iter().any(|it| it.node == leg.node);
@@ -136,8 +145,15 @@ impl Pass<'_> {
 
     /// Unless it is gone, or another of its name.
     fn volume(&self) -> Option<Arc<Volume>> {
-        let volume = self.context.volumes.beside(&self.snapshot, &self.snapshot.spec.volume);
-        volume.filter(|it| it.status.as_ref().is_some_and(|it| it.uuid == self.status.volume_uuid))
+        let volume = self
+            .context
+            .volumes
+            .beside(&self.snapshot, &self.snapshot.spec.volume);
+        volume.filter(|it| {
+            it.status
+                .as_ref()
+                .is_some_and(|it| it.uuid == self.status.volume_uuid)
+        })
     }
 
     fn bind_to_volume(&mut self) -> Result<(), Hitch> {
@@ -158,14 +174,23 @@ impl Pass<'_> {
         })?;
         let status = &mut self.status;
         (status.volume_uuid, status.volume_handle) = (made.uuid, made.handle);
-        (status.legs, status.pool) = (made.legs.iter().map(copy_on).collect(), Some(volume.spec.pool.clone()));
+        (status.legs, status.pool) = (
+            made.legs.iter().map(copy_on).collect(),
+            Some(volume.spec.pool.clone()),
+        );
         Ok(())
     }
 
     async fn take_first(&mut self, volume: Uuid) -> Result<Uuid, Halt> {
         let (context, name) = (self.context, &naming::on_agent(&self.snapshot));
-        let named = Named { context, volume, name };
-        let taken = named.take(self.volume().as_deref(), &self.status.legs).await?;
+        let named = Named {
+            context,
+            volume,
+            name,
+        };
+        let taken = named
+            .take(self.volume().as_deref(), &self.status.legs)
+            .await?;
         let status = &mut self.status;
         status.content = Some(
             content(
@@ -202,8 +227,18 @@ impl Pass<'_> {
             return Ok(());
         };
         let (context, name) = (self.context, &naming::on_agent(&self.snapshot));
-        let named = Named { context, volume, name };
-        named.delete(self.volume().as_deref(), &self.status.legs, self.status.uuid).await
+        let named = Named {
+            context,
+            volume,
+            name,
+        };
+        named
+            .delete(
+                self.volume().as_deref(),
+                &self.status.legs,
+                self.status.uuid,
+            )
+            .await
     }
 }
 

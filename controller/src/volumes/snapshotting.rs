@@ -36,7 +36,9 @@ impl Named<'_> {
     pub async fn take(self, volume: Option<&Volume>, legs: &[Leg]) -> Result<api::Snapshot, Halt> {
         let status = volume.and_then(|it| it.status.as_ref());
         let counts = |it: &api::Snapshot| {
-            it.epoch.is_none() || status.is_none_or(|status| status.snapshots.iter().any(|kept| kept.uuid == it.uuid))
+            it.epoch.is_none()
+                || status
+                    .is_none_or(|status| status.snapshots.iter().any(|kept| kept.uuid == it.uuid))
         };
         let legs = status.iter().flat_map(|it| &it.legs).chain(legs);
         if let Some(found) = legs.flat_map(|leg| self.copies_on(leg)).find(counts) {
@@ -45,35 +47,70 @@ impl Named<'_> {
         let gone = || hitch(Obstacle::SourceNotFound, "its volume has been deleted");
         let (volume, status) = volume.zip(status).ok_or_else(gone)?;
         let agent = agent_of(self.context, record::head(status).ok_or(Halt::Unknown)?)?;
-        let uuid = match status.snapshots.iter().find(|kept| self.stands_for(kept.uuid)) {
+        let uuid = match status
+            .snapshots
+            .iter()
+            .find(|kept| self.stands_for(kept.uuid))
+        {
             Some(kept) => kept.uuid,
             None if status.legs.len() == 1 => self.take_alone(&agent).await?,
             None if status.snapshots.len() >= MAX_SNAPSHOTS => {
-                let why = format!("a mirrored volume has at most {MAX_SNAPSHOTS} snapshots; delete one");
+                let why =
+                    format!("a mirrored volume has at most {MAX_SNAPSHOTS} snapshots; delete one");
                 return Err(hitch(Obstacle::NoCapacity, why).into());
             }
             None => self.take_mirrored(&agent, volume).await?,
         };
-        agent.until(|report| report.snapshots.contains_key(&uuid)).await;
+        agent
+            .until(|report| report.snapshots.contains_key(&uuid))
+            .await;
         let found = agent.report().snapshots.get(&uuid).cloned();
         found.ok_or(Halt::Unknown)
     }
 
     /// `uuid` is its own, if that is known. `legs` are where it has been seen.
-    pub async fn delete(self, volume: Option<&Volume>, legs: &[Leg], uuid: Option<Uuid>) -> Result<(), Halt> {
+    pub async fn delete(
+        self,
+        volume: Option<&Volume>,
+        legs: &[Leg],
+        uuid: Option<Uuid>,
+    ) -> Result<(), Halt> {
         let status = volume.and_then(|it| it.status.clone()).unwrap_or_default();
         let is_it = |it: Uuid| Some(it) == uuid || self.stands_for(it);
-        let on_legs: Vec<_> = status.legs.iter().flat_map(|leg| self.copies_on(leg)).collect();
-        let listed = status.snapshots.iter().find(|kept| is_it(kept.uuid) || on_legs.iter().any(|it| it.uuid == kept.uuid));
+        let on_legs: Vec<_> = status
+            .legs
+            .iter()
+            .flat_map(|leg| self.copies_on(leg))
+            .collect();
+        let listed = status
+            .snapshots
+            .iter()
+            .find(|kept| is_it(kept.uuid) || on_legs.iter().any(|it| it.uuid == kept.uuid));
         if let Some((volume, kept)) = volume.zip(listed) {
-            amend(self.context, volume, Change::Forget(record::snapshot_id(*kept))).await?.ok();
+            amend(
+                self.context,
+                volume,
+                Change::Forget(record::snapshot_id(*kept)),
+            )
+            .await?
+            .ok();
         }
         let mut outcome = Ok(());
-        for leg in status.legs.iter().chain(legs).filter(|leg| !hitch::is_abandoned(self.context, leg)) {
+        for leg in status
+            .legs
+            .iter()
+            .chain(legs)
+            .filter(|leg| !hitch::is_abandoned(self.context, leg))
+        {
             let agent = match agent_of(self.context, leg) {
                 Ok(agent) => agent,
                 // It deletes its copy when it learns the record.
-                Err(_) if status.legs.len() > 1 || status.leftovers.iter().any(|it| it.node == leg.node) => continue,
+                Err(_)
+                    if status.legs.len() > 1
+                        || status.leftovers.iter().any(|it| it.node == leg.node) =>
+                {
+                    continue;
+                }
                 Err(halt) => {
                     outcome = Err(halt);
                     continue;
@@ -84,13 +121,21 @@ impl Named<'_> {
             if listed.is_some() && status.legs.len() > 1 {
                 agent.until(|report| !is_left(report)).await;
             }
-            let copies: Vec<_> = agent.report().snapshots.values().filter(|it| is_copy(it)).cloned().collect();
+            let copies: Vec<_> = agent
+                .report()
+                .snapshots
+                .values()
+                .filter(|it| is_copy(it))
+                .cloned()
+                .collect();
             // The report may not show one that an earlier pass has just asked for.
             delete_at(&agent, self.volume, self.name).await?;
             for copy in &copies {
                 match delete_copy(&agent, copy).await {
                     // It was never recorded, and goes at the record's next change.
-                    Err(error) if error.code() == Some(Code::Mirrored) && copy.epoch == Some(record::epoch(&status)) => {}
+                    Err(error)
+                        if error.code() == Some(Code::Mirrored)
+                            && copy.epoch == Some(record::epoch(&status)) => {}
                     deleted => deleted?,
                 }
             }
@@ -99,12 +144,25 @@ impl Named<'_> {
     }
 
     pub fn is(self, snapshot: &api::Snapshot) -> bool {
-        snapshot.volume_uuid == self.volume && (snapshot.name == self.name || self.stands_for(snapshot.uuid))
+        snapshot.volume_uuid == self.volume
+            && (snapshot.name == self.name || self.stands_for(snapshot.uuid))
     }
 
     fn copies_on(self, leg: &Leg) -> Vec<api::Snapshot> {
-        let on = |agent: std::sync::Arc<Agent>| agent.report().snapshots.values().filter(|it| self.is(it)).cloned().collect();
-        self.context.agents.connected(&leg.host).map(on).unwrap_or_default()
+        let on = |agent: std::sync::Arc<Agent>| {
+            agent
+                .report()
+                .snapshots
+                .values()
+                .filter(|it| self.is(it))
+                .cloned()
+                .collect()
+        };
+        self.context
+            .agents
+            .connected(&leg.host)
+            .map(on)
+            .unwrap_or_default()
     }
 
     fn stem(self) -> u128 {
@@ -117,7 +175,9 @@ impl Named<'_> {
 
     async fn take_alone(self, agent: &Agent) -> Result<Uuid, Hitch> {
         let (path, body) = (path(self.volume, self.name), json!({}));
-        let taken = agent.call::<api::Snapshot>(Method::PUT, &path, Some(&body)).await;
+        let taken = agent
+            .call::<api::Snapshot>(Method::PUT, &path, Some(&body))
+            .await;
         taken.map(|it| it.uuid).map_err(not_taken)
     }
 
@@ -125,20 +185,40 @@ impl Named<'_> {
         let attempt = Uuid::new_v4().as_u128() % (1 << ATTEMPT_BITS);
         let uuid = Uuid::from_u128(self.stem() << ATTEMPT_BITS | attempt);
         let path = format!("/v1/volumes/{}/mirror/snapshots/{uuid}", self.volume);
-        let mirror::KeptSnapshot { uuid, epoch, size } = agent.call(Method::POST, &path, None).await.map_err(not_taken)?;
+        let mirror::KeptSnapshot { uuid, epoch, size } = agent
+            .call(Method::POST, &path, None)
+            .await
+            .map_err(not_taken)?;
         let kept = record::snapshot_id(KeptSnapshot { uuid, epoch, size });
         let recorded = amend(self.context, volume, Change::Keep(kept)).await?;
-        recorded.map_err(|refusal| hitch(Obstacle::SourceNotReady, format!("it is taken again, since {refusal}")))?;
+        recorded.map_err(|refusal| {
+            hitch(
+                Obstacle::SourceNotReady,
+                format!("it is taken again, since {refusal}"),
+            )
+        })?;
         Ok(uuid)
     }
 }
 
-async fn amend(context: &Context, volume: &Volume, change: Change) -> Result<Result<(), Refusal>, Error> {
-    let volumes = Api::<Volume>::namespaced(context.client.clone(), &volume.namespace().unwrap_or_default());
+async fn amend(
+    context: &Context,
+    volume: &Volume,
+    change: Change,
+) -> Result<Result<(), Refusal>, Error> {
+    let volumes = Api::<Volume>::namespaced(
+        context.client.clone(),
+        &volume.namespace().unwrap_or_default(),
+    );
     let mut attempts = 0;
     loop {
-        let fresh = volumes.get_opt(&volume.name_any()).await?.filter(|it| it.uid() == volume.uid());
-        let Some((fresh, mut status)) = fresh.and_then(|it| it.status.clone().map(|status| (it, status))) else {
+        let fresh = volumes
+            .get_opt(&volume.name_any())
+            .await?
+            .filter(|it| it.uid() == volume.uid());
+        let Some((fresh, mut status)) =
+            fresh.and_then(|it| it.status.clone().map(|status| (it, status)))
+        else {
             return Ok(Err(Refusal::Outdated));
         };
         if let Err(refusal) = record::change(&mut status, change, &conditions::now()) {
@@ -154,12 +234,17 @@ async fn amend(context: &Context, volume: &Volume, change: Change) -> Result<Res
 /// Waits for the report too, where it would be found again.
 pub async fn delete_copy(agent: &Agent, copy: &api::Snapshot) -> Result<(), CallError> {
     delete_at(agent, copy.volume_uuid, &copy.uuid.to_string()).await?;
-    agent.until(|report| !report.snapshots.contains_key(&copy.uuid)).await;
+    agent
+        .until(|report| !report.snapshots.contains_key(&copy.uuid))
+        .await;
     Ok(())
 }
 
 async fn delete_at(agent: &Agent, volume: Uuid, name: &str) -> Result<(), CallError> {
-    match agent.call::<()>(Method::DELETE, &path(volume, name), None).await {
+    match agent
+        .call::<()>(Method::DELETE, &path(volume, name), None)
+        .await
+    {
         Err(error) if error.code() != Some(Code::NotFound) => Err(error),
         _ => Ok(()),
     }

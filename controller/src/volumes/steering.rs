@@ -75,10 +75,13 @@ impl Scene<'_> {
         let Some(head) = self.head() else {
             return Vec::new();
         };
-        let granted = head.activity.and_then(|it| it.request).map(|ask| match ask {
-            Ask::Drop(node) => Step::Change(Change::Drop(id(node))),
-            Ask::Join(node) => Step::Change(Change::Join(id(node))),
-        });
+        let granted = head
+            .activity
+            .and_then(|it| it.request)
+            .map(|ask| match ask {
+                Ask::Drop(node) => Step::Change(Change::Drop(id(node))),
+                Ask::Join(node) => Step::Change(Change::Join(id(node))),
+            });
         let mut steps: Vec<_> = granted.into_iter().chain(self.succession(head)).collect();
         if head.presence.runs() {
             steps.extend(self.others().filter_map(|it| self.mending(it, head)));
@@ -110,19 +113,24 @@ impl Scene<'_> {
     }
 
     fn others(&self) -> impl Iterator<Item = &Seen<'_>> {
-        self.legs.iter().filter(|it| self.status.head.as_ref() != Some(&it.leg.host))
+        self.legs
+            .iter()
+            .filter(|it| self.status.head.as_ref() != Some(&it.leg.host))
     }
 
     /// Whether it has this many in-sync legs to spare.
     fn has_enough(&self, spare: usize) -> bool {
-        moving::underway(self.status).is_none() && record::in_sync(self.status).count() >= self.wanted + spare
+        moving::underway(self.status).is_none()
+            && record::in_sync(self.status).count() >= self.wanted + spare
     }
 
     fn succession(&self, head: &Seen) -> Vec<Step> {
         let mut heirs: Vec<_> = self.others().filter(|it| it.can_lead()).collect();
         heirs.sort_by_key(|it| it.is_departing);
         let promote = |heir: &&Seen| Step::Change(Change::Promote(id(heir.node())));
-        let orphan = heirs.iter().find(|it| it.activity.is_some_and(|it| it.headless));
+        let orphan = heirs
+            .iter()
+            .find(|it| it.activity.is_some_and(|it| it.headless));
         let forced = match head.presence {
             _ if !head.is_in_sync() => heirs.first().map(promote),
             Presence::Locked | Presence::Abandoned | Presence::Unreachable { for_long: true } => {
@@ -131,22 +139,34 @@ impl Scene<'_> {
             Presence::Online => orphan.map(|it| Step::FailOver(it.node())),
             _ => orphan.map(promote),
         };
-        let planned = heirs.iter().filter(|it| head.is_departing && !it.is_departing);
-        forced.into_iter().chain(planned.map(|it| Step::HandOver(it.node()))).collect()
+        let planned = heirs
+            .iter()
+            .filter(|it| head.is_departing && !it.is_departing);
+        forced
+            .into_iter()
+            .chain(planned.map(|it| Step::HandOver(it.node())))
+            .collect()
     }
 
     fn mending(&self, seen: &Seen, head: &Seen) -> Option<Step> {
         let (leg, node) = (seen.leg, id(seen.node()));
         if leg.state != LegState::Out {
             // A head that has lost power waits for its partner, who will never come.
-            let is_stuck = head.activity.is_some_and(|it| !it.serving && it.request.is_none());
-            return (seen.presence.is_gone() && is_stuck).then_some(Step::Change(Change::Drop(node)));
+            let is_stuck = head
+                .activity
+                .is_some_and(|it| !it.serving && it.request.is_none());
+            return (seen.presence.is_gone() && is_stuck)
+                .then_some(Step::Change(Change::Drop(node)));
         }
         let is_back = seen.activity.is_some() && !seen.may_depart;
         let is_due = leg.retry_at.as_ref().is_none_or(|it| it.0 <= self.now);
         let is_hopeless = match is_back {
             true => !is_due && record::pause(leg) >= LONGEST_PAUSE,
-            false => !seen.presence.runs() && seen.presence != Presence::Unknown && self.time_out(leg) >= self.rebuild_after,
+            false => {
+                !seen.presence.runs()
+                    && seen.presence != Presence::Unknown
+                    && self.time_out(leg) >= self.rebuild_after
+            }
         };
         if seen.presence.is_gone() || self.has_enough(0) || moving::gives_up(self, seen.node()) {
             Some(Step::Change(Change::Remove(node)))
@@ -160,7 +180,8 @@ impl Scene<'_> {
     fn reinforcement(&self) -> Option<Step> {
         let relocation = moving::underway(self.status);
         let Some(arriving) = &self.arriving else {
-            return (relocation.is_none() && self.legs.len() < self.wanted).then_some(Step::Recruit(None));
+            return (relocation.is_none() && self.legs.len() < self.wanted)
+                .then_some(Step::Recruit(None));
         };
         let own = relocation.filter(|it| it.to == arriving.node());
         match (arriving.presence, own.map(|it| it.phase)) {

@@ -74,8 +74,16 @@ pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Actio
 }
 
 pub fn path_of(found: &api::Volume) -> Option<Connection> {
-    let api::Connection { transport, ip, port } = *found.connections.first()?;
-    Some(Connection { transport, ip, port })
+    let api::Connection {
+        transport,
+        ip,
+        port,
+    } = *found.connections.first()?;
+    Some(Connection {
+        transport,
+        ip,
+        port,
+    })
 }
 
 impl Pass<'_> {
@@ -171,7 +179,10 @@ impl Pass<'_> {
 
     fn judge_head(&mut self, head: &Leg) -> Result<(), Halt> {
         let agent = agent_of(self.context, head)?;
-        let found = self.sight(head).found.ok_or_else(|| hitch::missing(&agent, head))?;
+        let found = self
+            .sight(head)
+            .found
+            .ok_or_else(|| hitch::missing(&agent, head))?;
         let (state, verdict) = hitch::judge(found.status, head);
         self.status.state = Some(state);
         self.describe(&found);
@@ -181,16 +192,28 @@ impl Pass<'_> {
         }
         let is_away = |leg: &&Leg| !self.sight(leg).presence.runs();
         match record::in_sync(&self.status).find(is_away) {
-            Some(leg) => Err(hitch(Obstacle::Offline, format!("its head waits for the leg on {}", leg.host)).into()),
+            Some(leg) => Err(hitch(
+                Obstacle::Offline,
+                format!("its head waits for the leg on {}", leg.host),
+            )
+            .into()),
             // It is taking over, unless it cannot reach a leg that we can.
             None if !self.has_lost_its_head() => Err(Halt::Unknown),
-            None => Err(hitch(Obstacle::Offline, format!("its head on {} cannot reach its legs", head.host)).into()),
+            None => Err(hitch(
+                Obstacle::Offline,
+                format!("its head on {} cannot reach its legs", head.host),
+            )
+            .into()),
         }
     }
 
     fn has_lost_its_head(&self) -> bool {
         let epoch = record::epoch(&self.status);
-        record::in_sync(&self.status).any(|leg| self.sight(leg).activity(epoch).is_some_and(|it| it.headless))
+        record::in_sync(&self.status).any(|leg| {
+            self.sight(leg)
+                .activity(epoch)
+                .is_some_and(|it| it.headless)
+        })
     }
 
     fn next_look(&self) -> Option<Duration> {
@@ -252,7 +275,9 @@ impl Pass<'_> {
         self.judge_redundancy();
         self.save().await?;
         if hitch.is_none() {
-            return Ok(self.next_look().map_or_else(Action::await_change, Action::requeue));
+            return Ok(self
+                .next_look()
+                .map_or_else(Action::await_change, Action::requeue));
         }
         if let Some(news) = conditions::news(&before, &self.status.conditions, conditions::READY) {
             self.context

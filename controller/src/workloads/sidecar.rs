@@ -95,7 +95,8 @@ pub fn pod_of(context: &Context, node: &StorageNode) -> Option<Arc<Pod>> {
 
 /// Whether its sidecar could be started now.
 pub fn has_pod(context: &Context, node: &StorageNode) -> bool {
-    let runs = |pod: Arc<Pod>| agents::is_ready(&pod) && pod.annotations().contains_key(PREPARED_FOR);
+    let runs =
+        |pod: Arc<Pod>| agents::is_ready(&pod) && pod.annotations().contains_key(PREPARED_FOR);
     context.options.external_agents || pod_of(context, node).is_some_and(runs)
 }
 
@@ -170,8 +171,7 @@ impl Preparation<'_> {
         let path = format!("/v1/plan?node={}", names::agent_node(self.node));
         let spec = json!(self.spec);
         let plan = self.agent.call::<Plan>(Method::POST, &path, Some(&spec));
-        let (cpus, memory, hugepages) = match (plan.await, node::report(self.context, self.node))
-        {
+        let (cpus, memory, hugepages) = match (plan.await, node::report(self.context, self.node)) {
             (Err(CallError::Refused(_)), Some(node)) => (node.cpus, node.memory, node.hugepages),
             (plan, _) => plan.map(|plan| (plan.cpus, plan.memory, plan.hugepages))?,
         };

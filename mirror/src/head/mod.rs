@@ -150,10 +150,7 @@ impl<D: Clone> Head<D> {
                 })
             }
             Request::Flush => Work::Flush,
-            Request::Snapshot { serial } => Work::Snapshot(Snapshot {
-                serial,
-                id: None,
-            }),
+            Request::Snapshot { serial } => Work::Snapshot(Snapshot { serial, id: None }),
         };
         self.queue.push(work, Some(ticket), &mut self.roster, turn);
     }

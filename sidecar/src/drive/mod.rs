@@ -19,7 +19,9 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use davit_api::sidecar::{DriveSource, DriveState};
-use davit_format::{CLUSTER_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area};
+use davit_format::{
+    CLUSTER_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area,
+};
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;

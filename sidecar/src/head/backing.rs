@@ -29,7 +29,9 @@ impl Backing {
     }
 
     pub fn mirror(&self) -> Option<Arc<Mirror>> {
-        self.is_mirrored.load(SeqCst).then(|| self.mirror.load_full())?
+        self.is_mirrored
+            .load(SeqCst)
+            .then(|| self.mirror.load_full())?
     }
 
     pub fn set_mirror(&self, mirror: Option<Arc<Mirror>>) {
@@ -49,7 +51,12 @@ impl Backing {
         self.leg.read(buffer, offset).await
     }
 
-    pub async fn write<B: Buffer>(&self, mut buffer: B, offset: u64, durable: bool) -> (Result<()>, B) {
+    pub async fn write<B: Buffer>(
+        &self,
+        mut buffer: B,
+        offset: u64,
+        durable: bool,
+    ) -> (Result<()>, B) {
         if let Some(mirror) = self.mirror() {
             let result = mirror.write(buffer.bytes(), offset, durable).await;
             if stands(result, &mirror) {

@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use davit_mirror::{
-    Command, Effect, Event, Extent, Failure, Found, Head, Message, Moment, Node, NodeId, Outcome, REGION_SIZE, Record,
-    Request, Ticket, Timing, ToHead, ToLeg,
+    Command, Effect, Event, Extent, Failure, Found, Head, Message, Moment, Node, NodeId, Outcome,
+    REGION_SIZE, Record, Request, Ticket, Timing, ToHead, ToLeg,
 };
 use davit_spdk::reactor;
 use slab::Slab;
@@ -123,7 +123,11 @@ impl Engine {
             Input::Event(Event::Tick) => self.tick(now),
             Input::Event(event) => self.events.push_back(event),
             Input::Request(request, reply) => self.submit(request, reply, now),
-            Input::Told { record, peers, retire } => {
+            Input::Told {
+                record,
+                peers,
+                retire,
+            } => {
                 self.peers.addresses = peers;
                 self.learn(record, now);
                 self.reporter.retire(retire);
@@ -142,11 +146,16 @@ impl Engine {
     }
 
     fn tick(&mut self, now: Moment) {
-        self.allowance = self.mirror.is_busy.swap(false, Relaxed).then_some(COPIED_PER_TICK);
+        self.allowance = self
+            .mirror
+            .is_busy
+            .swap(false, Relaxed)
+            .then_some(COPIED_PER_TICK);
         for line in self.peers.silent(now) {
             self.lose(line, &io::ErrorKind::TimedOut.into());
         }
-        self.events.extend(self.reporter.retiring().map(Event::Retire));
+        self.events
+            .extend(self.reporter.retiring().map(Event::Retire));
         self.events.push_back(Event::Tick);
     }
 
@@ -174,7 +183,10 @@ impl Engine {
 
     fn part(&mut self, now: Moment) {
         let is_untidy = self.rules.head().is_some_and(Head::is_untidy);
-        match self.parting.take_if(|(_, deadline)| !is_untidy || now > *deadline) {
+        match self
+            .parting
+            .take_if(|(_, deadline)| !is_untidy || now > *deadline)
+        {
             Some((record, _)) => {
                 let others = record.members().filter(|it| it.node != self.id);
                 for member in others {
@@ -222,7 +234,9 @@ impl Engine {
         };
         let (legs, region) = (self.rules.record().in_sync(), extent.region());
         let count = self.rules.record().in_sync().count();
-        let serial = self.comparisons.begin(region, head.is_marked(region), count, reply);
+        let serial = self
+            .comparisons
+            .begin(region, head.is_marked(region), count, reply);
         legs.for_each(|node| self.send(node, Frame::Fingerprint { serial, extent }));
     }
 
@@ -251,7 +265,9 @@ impl Engine {
             self.rules.handle(now, event, &mut effects);
             let permit = self.rules.head().and_then(|it| it.reads_locally_until(now));
             self.mirror.permit.set(permit);
-            effects.drain(..).for_each(|effect| self.carry_out(effect, now));
+            effects
+                .drain(..)
+                .for_each(|effect| self.carry_out(effect, now));
         }
         self.effects = effects;
     }
@@ -277,7 +293,10 @@ impl Engine {
     fn observe(&mut self, message: &Message<Payload>, now: Moment) {
         match message {
             Message::ToHead(ToHead::Renewed { .. }) => self.reporter.note_lease(now),
-            Message::ToLeg(ToLeg::Call { command: Command::Write { data, .. }, .. }) if data.is_copy() => {
+            Message::ToLeg(ToLeg::Call {
+                command: Command::Write { data, .. },
+                ..
+            }) if data.is_copy() => {
                 self.allowance = self.allowance.map(|it| it.saturating_sub(data.weight()));
                 if self.allowance == Some(0) {
                     self.events.push_back(Event::Yield);

@@ -13,15 +13,24 @@ const LONGEST: u64 = 2 * REGION_SIZE;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Frame {
     Rule(Message<Payload>),
-    Fingerprint { serial: u64, extent: Extent },
+    Fingerprint {
+        serial: u64,
+        extent: Extent,
+    },
     /// A leg that cannot be read has none.
-    Fingerprinted { serial: u64, digest: Option<Digest> },
+    Fingerprinted {
+        serial: u64,
+        digest: Option<Digest>,
+    },
 }
 
 impl Frame {
     /// Whether a head sends it. The rest are answers.
     pub fn is_question(&self) -> bool {
-        matches!(self, Self::Rule(Message::ToLeg(_)) | Self::Fingerprint { .. })
+        matches!(
+            self,
+            Self::Rule(Message::ToLeg(_)) | Self::Fingerprint { .. }
+        )
     }
 
     /// The others overtake these, so that no lease waits for data.
@@ -29,8 +38,13 @@ impl Frame {
         matches!(
             self,
             Self::Rule(
-                Message::ToLeg(ToLeg::Call { command: Command::Write { .. }, .. })
-                    | Message::ToHead(ToHead::Answered { result: Ok(Some(_)), .. })
+                Message::ToLeg(ToLeg::Call {
+                    command: Command::Write { .. },
+                    ..
+                }) | Message::ToHead(ToHead::Answered {
+                    result: Ok(Some(_)),
+                    ..
+                })
             )
         )
     }
@@ -57,7 +71,9 @@ impl Frame {
             return Ok(None);
         };
         *bytes = rest;
-        postcard::from_bytes(frame).map(Some).map_err(io::Error::other)
+        postcard::from_bytes(frame)
+            .map(Some)
+            .map_err(io::Error::other)
     }
 }
 
@@ -72,43 +88,92 @@ mod tests {
     fn samples() -> Vec<Frame> {
         let (session, job) = (Token { run: 1, serial: 2 }, JobId(3));
         let (extent, marks) = (Extent::new(0..4).unwrap(), Regions::from(vec![5]));
-        let id = SnapshotId { epoch: Epoch(6), serial: 7, size: 8 };
-        let member = |state| Some(Member { node: NodeId(9), state });
+        let id = SnapshotId {
+            epoch: Epoch(6),
+            serial: 7,
+            size: 8,
+        };
+        let member = |state| {
+            Some(Member {
+                node: NodeId(9),
+                state,
+            })
+        };
         let record = Arc::new(Record {
             epoch: Epoch(10),
             head: NodeId(9),
-            legs: [member(LegState::InSync), member(LegState::Syncing), member(LegState::Out), None],
+            legs: [
+                member(LegState::InSync),
+                member(LegState::Syncing),
+                member(LegState::Out),
+                None,
+            ],
             size: 11,
             snapshots: vec![id],
         });
         let commands = [
-            Command::Read { extent, view: View::Snapshot(id) },
-            Command::Write { extent, data: Payload::of(b"data"), durable: true },
+            Command::Read {
+                extent,
+                view: View::Snapshot(id),
+            },
+            Command::Write {
+                extent,
+                data: Payload::of(b"data"),
+                durable: true,
+            },
             Command::Flush,
             Command::Vouch,
             Command::Unmark(marks.clone()),
             Command::Snapshot(id),
         ];
-        let results = [Ok(Some(Payload::zeros())), Err(Fault::Full), Err(Fault::Drive)];
+        let results = [
+            Ok(Some(Payload::zeros())),
+            Err(Fault::Full),
+            Err(Fault::Drive),
+        ];
         let to_leg = [
-            ToLeg::Open { attempt: session, record: record.clone() },
-            ToLeg::Renew { session, record: record.clone() },
+            ToLeg::Open {
+                attempt: session,
+                record: record.clone(),
+            },
+            ToLeg::Renew {
+                session,
+                record: record.clone(),
+            },
             ToLeg::Release { after: session },
         ];
         let to_head = [
-            ToHead::Opened { attempt: session, session, marks, whole: true, size: 11, snapshots: vec![id] },
+            ToHead::Opened {
+                attempt: session,
+                session,
+                marks,
+                whole: true,
+                size: 11,
+                snapshots: vec![id],
+            },
             ToHead::Renewed { session, size: 11 },
             ToHead::Closed { session },
         ];
-        let calls = commands.map(|command| ToLeg::Call { session, job, command });
-        let answers = results.map(|result| ToHead::Answered { session, job, result });
+        let calls = commands.map(|command| ToLeg::Call {
+            session,
+            job,
+            command,
+        });
+        let answers = results.map(|result| ToHead::Answered {
+            session,
+            job,
+            result,
+        });
         (to_leg.into_iter().chain(calls).map(Message::ToLeg))
             .chain(to_head.into_iter().chain(answers).map(Message::ToHead))
             .chain([Message::Recorded(record)])
             .map(Frame::Rule)
             .chain([
                 Frame::Fingerprint { serial: 12, extent },
-                Frame::Fingerprinted { serial: 12, digest: Some([13; 32]) },
+                Frame::Fingerprinted {
+                    serial: 12,
+                    digest: Some([13; 32]),
+                },
             ])
             .collect()
     }
@@ -116,7 +181,9 @@ mod tests {
     #[test]
     fn version_1_of_the_wire_stays_as_it_is() {
         let mut written = Vec::new();
-        samples().iter().for_each(|it| it.append_to(&mut written).unwrap());
+        samples()
+            .iter()
+            .for_each(|it| it.append_to(&mut written).unwrap());
         let mut fixture = &include_bytes!("../../fixtures/frames-v1.bin")[..];
         assert_eq!(written, fixture);
         for sample in samples() {
@@ -127,7 +194,11 @@ mod tests {
 
     #[test]
     fn half_a_frame_waits_and_a_bad_one_is_refused() {
-        assert!(Frame::take_from(&mut &[4, 0, 0, 0, 1, 12][..]).unwrap().is_none());
+        assert!(
+            Frame::take_from(&mut &[4, 0, 0, 0, 1, 12][..])
+                .unwrap()
+                .is_none()
+        );
         assert!(Frame::take_from(&mut &[0xff; 4][..]).is_err());
         // Its extent ends before it starts.
         assert!(Frame::take_from(&mut &[4, 0, 0, 0, 1, 12, 9, 4][..]).is_err());

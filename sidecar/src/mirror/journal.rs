@@ -77,7 +77,9 @@ impl Journal {
 
     pub async fn mark(&self, regions: Range<Region>) -> Result<()> {
         for number in regions.start.0..regions.end.0 {
-            self.change_word((number / u64::BITS) as usize, |word| word | 1 << (number % u64::BITS));
+            self.change_word((number / u64::BITS) as usize, |word| {
+                word | 1 << (number % u64::BITS)
+            });
         }
         self.commit().await
     }
@@ -121,7 +123,11 @@ impl Journal {
             return Ok(());
         }
         let (changes, pages) = (self.changes.get(), self.dirty_pages.take());
-        let fits = |home: &Home| pages.iter().all(|page| (*page as u64) < home.recorded.pages);
+        let fits = |home: &Home| {
+            pages
+                .iter()
+                .all(|page| (*page as u64) < home.recorded.pages)
+        };
         stored.home = match stored.home.take().filter(fits) {
             Some(home) if self.write(&home, &pages).await.is_ok() => Some(home),
             _ => self.relocate().await?,
@@ -142,7 +148,10 @@ impl Journal {
             }
             medium.flush().await
         };
-        let writes = home.copies.iter().map(|(medium, start)| write(medium, *start));
+        let writes = home
+            .copies
+            .iter()
+            .map(|(medium, start)| write(medium, *start));
         join_all(writes).await.into_iter().collect()
     }
 
@@ -150,7 +159,9 @@ impl Journal {
         let (id, marks) = (Uuid::new_v4(), self.marks.borrow().clone());
         let pages = 0..marks.words.len().div_ceil(WORDS_PER_JOURNAL_PAGE).max(1);
         let bytes = pages.flat_map(|page| marks.encode_page(id, page)).collect();
-        self.errands.run(|done| Errand::MoveJournal(id, bytes, done)).await
+        self.errands
+            .run(|done| Errand::MoveJournal(id, bytes, done))
+            .await
     }
 }
 

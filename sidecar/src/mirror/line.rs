@@ -68,14 +68,20 @@ impl Line {
     }
 }
 
-async fn send(socket: &Socket, mut frames: mpsc::UnboundedReceiver<Frame>) -> io::Result<Infallible> {
+async fn send(
+    socket: &Socket,
+    mut frames: mpsc::UnboundedReceiver<Frame>,
+) -> io::Result<Infallible> {
     let (mut waiting, mut bytes) = (VecDeque::new(), Vec::new());
     loop {
         let mut first = None;
         if waiting.is_empty() {
             first = Some(frames.recv().await.ok_or(io::ErrorKind::BrokenPipe)?);
         }
-        for frame in first.into_iter().chain(std::iter::from_fn(|| frames.try_recv().ok())) {
+        for frame in first
+            .into_iter()
+            .chain(std::iter::from_fn(|| frames.try_recv().ok()))
+        {
             match frame.is_bulk() {
                 true => waiting.push_back(frame),
                 false => frame.append_to(&mut bytes)?,

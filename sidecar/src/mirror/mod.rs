@@ -96,7 +96,10 @@ pub struct Report {
 
 impl Mirror {
     /// The caller runs the errands.
-    pub fn start(setup: Setup, switchboard: &Arc<Switchboard>) -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
+    pub fn start(
+        setup: Setup,
+        switchboard: &Arc<Switchboard>,
+    ) -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
         let (inbox, inputs) = mpsc::unbounded_channel();
         let (for_node, errands) = mpsc::unbounded_channel();
         let mirror = Arc::new(Self {
@@ -117,7 +120,13 @@ impl Mirror {
         let (shared, switchboard) = (Arc::clone(&mirror), Arc::clone(switchboard));
         let home = usize::from(setup.volume.as_bytes()[0]) % reactor::all().len();
         reactor::all()[home].post(move || {
-            reactor::spawn(Engine::run(shared, setup, switchboard, for_node.into(), inputs));
+            reactor::spawn(Engine::run(
+                shared,
+                setup,
+                switchboard,
+                for_node.into(),
+                inputs,
+            ));
         });
         (mirror, errands)
     }
@@ -132,7 +141,11 @@ impl Mirror {
 
     pub fn tell(&self, record: Record, peers: BTreeMap<Uuid, SocketAddr>, retire: Option<NodeId>) {
         let record = Arc::new(record);
-        self.post(Input::Told { record, peers, retire });
+        self.post(Input::Told {
+            record,
+            peers,
+            retire,
+        });
     }
 
     /// Afterwards it has no I/O in flight. Errands are of no use from the moment of the call.
@@ -160,7 +173,10 @@ impl Mirror {
                 return (result, buffer);
             }
         }
-        (Box::pin(self.read_any_leg(buffer.bytes(), offset)).await, buffer)
+        (
+            Box::pin(self.read_any_leg(buffer.bytes(), offset)).await,
+            buffer,
+        )
     }
 
     async fn read_any_leg(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
@@ -174,7 +190,12 @@ impl Mirror {
     pub async fn write(&self, bytes: &[u8], offset: u64, durable: bool) -> Result<()> {
         let extent = extent(offset..offset + bytes.len() as u64)?;
         let data = Payload::of(bytes);
-        self.change(Request::Write { extent, data, durable }).await
+        self.change(Request::Write {
+            extent,
+            data,
+            durable,
+        })
+        .await
     }
 
     /// A new file system trims the whole volume, which must not mark all of it.
@@ -197,7 +218,12 @@ impl Mirror {
             return Ok(());
         }
         let (extent, data, durable) = (extent(bytes)?, Payload::zeros(), false);
-        self.change(Request::Write { extent, data, durable }).await
+        self.change(Request::Write {
+            extent,
+            data,
+            durable,
+        })
+        .await
     }
 
     pub async fn flush(&self) -> Result<()> {

@@ -90,7 +90,9 @@ impl Payload {
                 continue;
             }
             match rest.split_off(..length(&cluster)).ok_or(Errno::EBADMSG)? {
-                piece if piece.len() <= Scratch::LONGEST => write_piece(leg, cluster.start, piece).await?,
+                piece if piece.len() <= Scratch::LONGEST => {
+                    write_piece(leg, cluster.start, piece).await?
+                }
                 bytes => Box::pin(write_cluster(leg, cluster.start, bytes)).await?,
             }
         }

@@ -30,7 +30,11 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(addresses: BTreeMap<Uuid, SocketAddr>, mirror: Arc<Mirror>, switchboard: Arc<Switchboard>) -> Self {
+    pub fn new(
+        addresses: BTreeMap<Uuid, SocketAddr>,
+        mirror: Arc<Mirror>,
+        switchboard: Arc<Switchboard>,
+    ) -> Self {
         Self {
             addresses,
             mirror,
@@ -52,7 +56,9 @@ impl Peers {
             && !self.lines.iter().any(|line| is_it(&line))
             && let Some(address) = self.addresses.get(&Uuid::from_u128(to.0))
         {
-            let stream = self.switchboard.dial(&self.mirror, to, peer_address(*address));
+            let stream = self
+                .switchboard
+                .dial(&self.mirror, to, peer_address(*address));
             self.add(to, true, stream);
         }
         if let Some(line) = self.lines.iter().find(is_it) {
@@ -61,14 +67,21 @@ impl Peers {
     }
 
     pub fn accept(&mut self, from: NodeId, stream: TcpStream) {
-        self.lines.retain(|line| line.is_dialled || line.node != from);
+        self.lines
+            .retain(|line| line.is_dialled || line.node != from);
         self.add(from, false, ready(Ok(stream)));
     }
 
-    fn add(&mut self, node: NodeId, dialled: bool, stream: impl Future<Output = io::Result<TcpStream>> + 'static) {
+    fn add(
+        &mut self,
+        node: NodeId,
+        dialled: bool,
+        stream: impl Future<Output = io::Result<TcpStream>> + 'static,
+    ) {
         self.last_id += 1;
         let name = (self.last_id, node, dialled);
-        self.lines.push(Line::open(name, stream, Arc::clone(&self.mirror)));
+        self.lines
+            .push(Line::open(name, stream, Arc::clone(&self.mirror)));
     }
 
     /// Says who sent a frame, unless its line has been given up.
@@ -85,7 +98,10 @@ impl Peers {
     /// Calls may have been lost with the line, so the head is told that its session has ended.
     pub fn lose(&mut self, id: u64, error: &io::Error) -> Option<Event<Payload>> {
         let line = self.lines.extract_if(.., |line| line.id == id).next()?;
-        if line.is_dialled && !self.troubled.contains(&line.node) && self.mirror.report().activity.serving {
+        if line.is_dialled
+            && !self.troubled.contains(&line.node)
+            && self.mirror.report().activity.serving
+        {
             self.troubled.push(line.node);
             let (volume, node) = (self.mirror.volume, Uuid::from_u128(line.node.0));
             tracing::warn!("volume {volume} cannot reach its leg on node {node}: {error}");
@@ -99,6 +115,10 @@ impl Peers {
 
     pub fn silent(&self, now: Moment) -> Vec<u64> {
         let is_silent = |line: &&Line| now > line.heard + LONGEST_SILENCE;
-        self.lines.iter().filter(is_silent).map(|line| line.id).collect()
+        self.lines
+            .iter()
+            .filter(is_silent)
+            .map(|line| line.id)
+            .collect()
     }
 }

@@ -73,7 +73,8 @@ impl Reporter {
         self.became_head = head.map(|_| self.became_head.unwrap_or(now));
         let renewed = rules.is_serving(now).then(|| now + LONGEST_HOLD);
         self.holds_until = head.and(renewed.or(self.holds_until));
-        let is_current = |(seen, _, at): &(Epoch, Ask, Moment)| *seen == record.epoch && now < *at + LAPSE;
+        let is_current =
+            |(seen, _, at): &(Epoch, Ask, Moment)| *seen == record.epoch && now < *at + LAPSE;
         let mut activity = Activity {
             serving: self.holds_until.is_some_and(|until| now <= until),
             headless: now > self.leased + LAPSE,
@@ -83,7 +84,9 @@ impl Reporter {
             copied,
         };
         let gist = |it: &Activity| (it.serving, it.headless, it.request, it.retiring);
-        let is_old = |(epoch, told): &(Epoch, Activity)| *epoch == record.epoch && gist(told) == gist(&activity);
+        let is_old = |(epoch, told): &(Epoch, Activity)| {
+            *epoch == record.epoch && gist(told) == gist(&activity)
+        };
         if now < self.progress_due && self.told.as_ref().is_some_and(is_old) {
             return None;
         }

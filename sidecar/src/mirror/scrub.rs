@@ -29,7 +29,10 @@ impl Mirror {
         for region in crate::drive::cut(start..bytes.end.min(size), REGION_SIZE) {
             let (length, started) = (region.end - region.start, Instant::now());
             let (reply, verdict) = oneshot::channel();
-            self.post(Input::Compare(Extent::new(region.clone()).ok_or(Failure::PastEnd)?, reply));
+            self.post(Input::Compare(
+                Extent::new(region.clone()).ok_or(Failure::PastEnd)?,
+                reply,
+            ));
             match verdict.await.map_err(|_| Failure::Unsettled)? {
                 Verdict::Equal => scrub.equal += length,
                 Verdict::Changing => scrub.skipped += length,
@@ -62,7 +65,13 @@ struct Comparison {
 }
 
 impl Comparisons {
-    pub fn begin(&mut self, region: Region, is_marked: bool, legs: usize, reply: oneshot::Sender<Verdict>) -> u64 {
+    pub fn begin(
+        &mut self,
+        region: Region,
+        is_marked: bool,
+        legs: usize,
+        reply: oneshot::Sender<Verdict>,
+    ) -> u64 {
         self.last += 1;
         let comparison = Comparison {
             region,
@@ -89,11 +98,17 @@ impl Comparisons {
         if it.digests.len() < it.legs {
             return drop(self.open.insert(serial, it));
         }
-        let _abandoned = it.reply.send(match it.digests.iter().all(|other| digest.is_some() && *other == digest) {
-            true => Verdict::Equal,
-            false if it.is_touched => Verdict::Changing,
-            false => Verdict::Different,
-        });
+        let _abandoned = it.reply.send(
+            match it
+                .digests
+                .iter()
+                .all(|other| digest.is_some() && *other == digest)
+            {
+                true => Verdict::Equal,
+                false if it.is_touched => Verdict::Changing,
+                false => Verdict::Different,
+            },
+        );
     }
 
     pub fn abandon(&mut self) {

@@ -57,7 +57,8 @@ impl Switchboard {
         let mut mirrors = self.mirrors();
         mirrors.retain(|_, mirror| mirror.strong_count() > 0);
         mirrors.insert(mirror.volume, Arc::downgrade(mirror));
-        self.listening.call_once(|| drop(self.runtime.spawn(Arc::clone(self).listen())));
+        self.listening
+            .call_once(|| drop(self.runtime.spawn(Arc::clone(self).listen())));
     }
 
     pub(super) fn dial(
@@ -79,7 +80,9 @@ impl Switchboard {
             stream.write_all(proof.as_ref()).await?;
             stream.into_std()
         };
-        let call = self.runtime.spawn(async { timeout(HANDSHAKE_LIMIT, call).await? });
+        let call = self
+            .runtime
+            .spawn(async { timeout(HANDSHAKE_LIMIT, call).await? });
         async { call.await? }
     }
 
@@ -114,7 +117,9 @@ impl Switchboard {
         loop {
             match bind() {
                 Ok(listener) => return listener,
-                Err(error) => tracing::error!("cannot listen for peers on {}: {error}", self.address),
+                Err(error) => {
+                    tracing::error!("cannot listen for peers on {}: {error}", self.address)
+                }
             }
             sleep(Duration::from_secs(5)).await;
         }
@@ -125,7 +130,8 @@ impl Switchboard {
         stream.read_exact(hello.as_flattened_mut()).await?;
         let [_, volume, caller, callee, _] = hello.map(Uuid::from_bytes);
         let mirror = self.mirrors().get(&volume).and_then(Weak::upgrade);
-        let mirror = mirror.filter(|_| hello[0] == GREETING && callee == self.node && caller != callee);
+        let mirror =
+            mirror.filter(|_| hello[0] == GREETING && callee == self.node && caller != callee);
         let mirror = mirror.ok_or(io::ErrorKind::NotFound)?;
         let (key, nonce) = (Key::new(HMAC_SHA256, &mirror.secret), random()?);
         let proof = hmac::sign(&key, &claim(b"callee", &hello, nonce));

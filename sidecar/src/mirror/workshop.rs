@@ -82,11 +82,16 @@ impl Workshop {
             if result.is_ok() {
                 this.size.set(size);
             }
-            this.mirror.post(Input::Event(Event::Stored(result.map_err(fault))));
+            this.mirror
+                .post(Input::Event(Event::Stored(result.map_err(fault))));
         });
     }
 
-    pub fn fingerprint(self: &Rc<Self>, extent: Extent, tell: impl FnOnce(Option<Digest>) + 'static) {
+    pub fn fingerprint(
+        self: &Rc<Self>,
+        extent: Extent,
+        tell: impl FnOnce(Option<Digest>) + 'static,
+    ) {
         let shift = self.shift();
         reactor::spawn(async move {
             let payload = Payload::read(&shift.0.mirror.leg, extent).await;
@@ -108,9 +113,17 @@ impl Workshop {
     async fn carry_out(&self, step: &Step<Payload>) -> Result<Option<Payload>> {
         let leg = &self.mirror.leg;
         match step {
-            Step::Read { extent, view } => return Box::pin(self.read(*extent, *view)).await.map(Some),
-            Step::Write { extent, .. } if extent.bytes().end > self.size.get() => Err(Errno::EINVAL),
-            Step::Write { extent, data, durable } => match data.write(leg, *extent).await {
+            Step::Read { extent, view } => {
+                return Box::pin(self.read(*extent, *view)).await.map(Some);
+            }
+            Step::Write { extent, .. } if extent.bytes().end > self.size.get() => {
+                Err(Errno::EINVAL)
+            }
+            Step::Write {
+                extent,
+                data,
+                durable,
+            } => match data.write(leg, *extent).await {
                 Ok(()) if *durable => leg.flush().await,
                 result => result,
             },
@@ -130,7 +143,9 @@ impl Workshop {
                 let leg = self.open_snapshot(id).await?;
                 let payload = Payload::read(&leg, extent).await?;
                 // Its clusters may be another's by now.
-                (!leg.is_deleted()).then_some(payload).ok_or(Errno::ENOENT)?
+                (!leg.is_deleted())
+                    .then_some(payload)
+                    .ok_or(Errno::ENOENT)?
             }
         };
         if payload.is_copy() {
@@ -144,7 +159,10 @@ impl Workshop {
         if let Some((_, leg)) = known.filter(|(known, leg)| *known == id && !leg.is_deleted()) {
             return Ok(leg);
         }
-        let leg = self.errands.run(|done| Errand::OpenSnapshot(id, done)).await?;
+        let leg = self
+            .errands
+            .run(|done| Errand::OpenSnapshot(id, done))
+            .await?;
         self.snapshot.replace(Some((id, Arc::clone(&leg))));
         Ok(leg)
     }

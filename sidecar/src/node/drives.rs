@@ -130,7 +130,8 @@ impl Node {
                 if to == here.id =>
             {
                 here.put(&record).await?;
-                self.take_in(exports, here, *record, Past::Interrupted).await;
+                self.take_in(exports, here, *record, Past::Interrupted)
+                    .await;
                 self.changed();
                 Ok(())
             }

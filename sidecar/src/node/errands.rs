@@ -15,7 +15,12 @@ use crate::mirror::{Ending, Errand, Mirror};
 
 impl Node {
     /// Whoever stops the mirror holds the node, so this must not wait for the node beyond that.
-    pub(super) async fn attend(self: Rc<Self>, uuid: Uuid, mirror: Arc<Mirror>, mut errands: mpsc::UnboundedReceiver<Errand>) {
+    pub(super) async fn attend(
+        self: Rc<Self>,
+        uuid: Uuid,
+        mirror: Arc<Mirror>,
+        mut errands: mpsc::UnboundedReceiver<Errand>,
+    ) {
         let mut reports = mirror.reports();
         loop {
             let next = async {
@@ -33,7 +38,10 @@ impl Node {
             };
             match errand {
                 Some(errand) => self.run_errand(uuid, errand).await,
-                None if self.volume(uuid).is_ok_and(|it| it.record.is_alone_on(self.launch.node)) => {
+                None if self
+                    .volume(uuid)
+                    .is_ok_and(|it| it.record.is_alone_on(self.launch.node)) =>
+                {
                     drop(errands);
                     return self.go_on_alone(&mut exports, uuid, &mirror).await;
                 }
@@ -65,7 +73,9 @@ impl Node {
             Errand::Snapshot(id, done) => drop(done.send(self.freeze(uuid, id).await)),
             Errand::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id).await)),
             Errand::FindJournal(done) => drop(done.send(self.find_journal(uuid))),
-            Errand::MoveJournal(id, pages, done) => drop(done.send(self.move_journal(uuid, id, &pages).await)),
+            Errand::MoveJournal(id, pages, done) => {
+                drop(done.send(self.move_journal(uuid, id, &pages).await))
+            }
         }
     }
 
@@ -80,9 +90,17 @@ impl Node {
         let drive = stored.await.map_err(errno)?.drive;
         // One that was taken while the volume had one leg is never the mirror's to delete.
         let is_disowned = |it: &&Snapshot| {
-            it.record.volume == uuid && it.record.epoch.is_some() && record.disowns(standing::snapshot_id(&it.record))
+            it.record.volume == uuid
+                && it.record.epoch.is_some()
+                && record.disowns(standing::snapshot_id(&it.record))
         };
-        let disowned: Vec<_> = self.snapshots.borrow().values().filter(is_disowned).cloned().collect();
+        let disowned: Vec<_> = self
+            .snapshots
+            .borrow()
+            .values()
+            .filter(is_disowned)
+            .cloned()
+            .collect();
         for snapshot in disowned.iter().filter(|it| it.drive.id == drive.id) {
             if let Err(refusal) = self.erase_snapshot(snapshot).await {
                 tracing::warn!("snapshot {} stays for now: {refusal}", snapshot.record.uuid);
@@ -92,7 +110,10 @@ impl Node {
     }
 
     async fn freeze(&self, volume: Uuid, id: SnapshotId) -> Result<()> {
-        let (volume, uuid) = (self.at_rest(volume).await.map_err(errno)?, Uuid::from_u128(id.serial));
+        let (volume, uuid) = (
+            self.at_rest(volume).await.map_err(errno)?,
+            Uuid::from_u128(id.serial),
+        );
         let mut record = wire::snapshot_record(uuid, uuid.to_string(), &volume.record);
         (record.epoch, record.size) = (Some(id.epoch.0), id.size);
         let drive = volume.drive;
@@ -102,7 +123,8 @@ impl Node {
     }
 
     async fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
-        let Snapshot { record, drive } = self.snapshot(Uuid::from_u128(id.serial)).map_err(errno)?;
+        let Snapshot { record, drive } =
+            self.snapshot(Uuid::from_u128(id.serial)).map_err(errno)?;
         self.require_at_rest(&drive).map_err(errno)?;
         drive.leg(record.uuid).await
     }

@@ -18,7 +18,8 @@ const MOST_COPIES: usize = 4;
 impl Node {
     pub(super) fn find_journal(&self, volume: Uuid) -> Result<Option<Home>> {
         let mirror = self.volume(volume).map_err(errno)?.record.mirror;
-        let online = |it: &JournalPlace| Some((Arc::clone(&self.drive(it.drive).ok()?.medium), it.start));
+        let online =
+            |it: &JournalPlace| Some((Arc::clone(&self.drive(it.drive).ok()?.medium), it.start));
         Ok(mirror.and_then(|it| it.journal).map(|recorded| Home {
             copies: recorded.copies.iter().filter_map(online).collect(),
             recorded,
@@ -26,15 +27,25 @@ impl Node {
     }
 
     /// The pages of a volume whose drive is away may be taken. It then finds them spoilt.
-    pub(super) async fn move_journal(&self, volume: Uuid, id: Uuid, pages: &[u8]) -> Result<Option<Home>> {
+    pub(super) async fn move_journal(
+        &self,
+        volume: Uuid,
+        id: Uuid,
+        pages: &[u8],
+    ) -> Result<Option<Home>> {
         let drives: Vec<Rc<Drive>> = self.drives.borrow().values().flatten().cloned().collect();
         let (length, mut copies) = (pages.len() as u64, Vec::new());
         for drive in drives.iter().filter(|drive| !drive.medium.has_failed()) {
-            let room = drive.journal.and_then(|area| first_gap(area, self.pages_on(drive.id), length));
+            let room = drive
+                .journal
+                .and_then(|area| first_gap(area, self.pages_on(drive.id), length));
             if let Some(start) = room.filter(|_| copies.len() < MOST_COPIES)
                 && drive.medium.write_durably(start, pages).await.is_ok()
             {
-                copies.push(JournalPlace { drive: drive.id, start });
+                copies.push(JournalPlace {
+                    drive: drive.id,
+                    start,
+                });
             }
         }
         let pages = length / JOURNAL_PAGE_SIZE;
@@ -50,7 +61,9 @@ impl Node {
 
     fn pages_on(&self, drive: Uuid) -> Vec<Extent> {
         let volumes = self.volumes.borrow();
-        let homes = volumes.values().filter_map(|it| it.record.mirror.as_ref()?.journal.as_ref());
+        let homes = volumes
+            .values()
+            .filter_map(|it| it.record.mirror.as_ref()?.journal.as_ref());
         let here = homes.filter_map(|home| {
             let start = home.copies.iter().find(|it| it.drive == drive)?.start;
             let length = home.pages * JOURNAL_PAGE_SIZE;
@@ -78,7 +91,13 @@ mod tests {
     #[test]
     fn pages_go_to_the_first_gap_that_holds_them() {
         let extent = |(start, length)| Extent { start, length };
-        let gap = |length| first_gap(extent((10, 10)), [(15, 2), (10, 2), (11, 2)].map(extent).into(), length);
+        let gap = |length| {
+            first_gap(
+                extent((10, 10)),
+                [(15, 2), (10, 2), (11, 2)].map(extent).into(),
+                length,
+            )
+        };
         assert_eq!([1, 2, 3, 4].map(gap), [Some(13), Some(13), Some(17), None]);
     }
 }

@@ -21,13 +21,20 @@ impl Node {
         let _exports = self.begin().await;
         let fresh = mirror::random().map_err(|error| Refusal::Failed(error.to_string()))?;
         let mut secret = fresh;
-        self.amend(uuid, |record| secret = record.mirror.get_or_insert_with(|| blank(fresh, 0)).secret)
-            .await?;
+        self.amend(uuid, |record| {
+            secret = record.mirror.get_or_insert_with(|| blank(fresh, 0)).secret
+        })
+        .await?;
         Ok(secret)
     }
 
-    pub(super) async fn put_mirror(&self, uuid: Uuid, spec: MirrorSpec) -> Result<sidecar::Volume, Refusal> {
-        spec.check().map_err(|problem| Refusal::Malformed(problem.detail))?;
+    pub(super) async fn put_mirror(
+        &self,
+        uuid: Uuid,
+        spec: MirrorSpec,
+    ) -> Result<sidecar::Volume, Refusal> {
+        spec.check()
+            .map_err(|problem| Refusal::Malformed(problem.detail))?;
         let mut exports = self.begin().await;
         let (volume, own) = (self.volume(uuid)?, node_id(self.launch.node));
         let (record, running) = (standing::wished(&spec.record), volume.head.mirror());
@@ -39,7 +46,9 @@ impl Node {
         if volume.record.mirror.is_none() {
             return misfit("the volume has given no introduction");
         } else if is_news && record.size < volume.record.size {
-            return Err(Refusal::CannotShrink { size: volume.record.size });
+            return Err(Refusal::CannotShrink {
+                size: volume.record.size,
+            });
         } else if running.is_none() && record.state(own) != Some(LegState::InSync) {
             return misfit("its only leg is on this node, and must stay in sync");
         }
@@ -64,17 +73,29 @@ impl Node {
 
     /// No write may be on its way to the leg unseen when the mirror starts to copy.
     async fn pair_up(&self, exports: &mut Exports, volume: &Volume) -> Result<(), Refusal> {
-        let export = exports.get(&volume.record.uuid).ok_or(Refusal::NotFound(volume.record.uuid))?;
-        let started = export.at_rest(|| self.start_mirror(volume, Past::Clean)).await;
+        let export = exports
+            .get(&volume.record.uuid)
+            .ok_or(Refusal::NotFound(volume.record.uuid))?;
+        let started = export
+            .at_rest(|| self.start_mirror(volume, Past::Clean))
+            .await;
         started.map_err(failed("pause the volume"))
     }
 
-    pub(super) fn start_mirror(&self, Volume { record, leg, head, .. }: &Volume, past: Past) {
+    pub(super) fn start_mirror(
+        &self,
+        Volume {
+            record, leg, head, ..
+        }: &Volume,
+        past: Past,
+    ) {
         let Some((stored, node)) = record.mirror.as_ref().zip(self.this.upgrade()) else {
             return;
         };
         let snapshots = self.snapshots.borrow();
-        let own = snapshots.values().filter(|it| it.record.volume == record.uuid);
+        let own = snapshots
+            .values()
+            .filter(|it| it.record.volume == record.uuid);
         let setup = Setup {
             volume: record.uuid,
             node: node_id(self.launch.node),
@@ -90,14 +111,25 @@ impl Node {
         reactor::spawn(node.attend(record.uuid, mirror, errands));
     }
 
-    pub(super) async fn snapshot_mirror(&self, volume: Uuid, uuid: Uuid) -> Result<KeptSnapshot, Refusal> {
-        let Volume { mut record, drive, .. } = self.volume(volume)?;
+    pub(super) async fn snapshot_mirror(
+        &self,
+        volume: Uuid,
+        uuid: Uuid,
+    ) -> Result<KeptSnapshot, Refusal> {
+        let Volume {
+            mut record, drive, ..
+        } = self.volume(volume)?;
         let mirror = self.serving_mirror(volume)?;
         let kept = format::KeptSnapshot(uuid, record.epoch, record.size);
-        record.mirror.iter_mut().for_each(|it| it.snapshots.push(kept));
+        record
+            .mirror
+            .iter_mut()
+            .for_each(|it| it.snapshots.push(kept));
         wire::require_fit(Record::Volume(record))?;
         let taken = mirror.snapshot(uuid).await;
-        taken.map(standing::describe_snapshot).map_err(|failure| refusal(failure, drive.id))
+        taken
+            .map(standing::describe_snapshot)
+            .map_err(|failure| refusal(failure, drive.id))
     }
 
     pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, Refusal> {
@@ -115,11 +147,17 @@ impl Node {
 
     fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, Refusal> {
         let mirror = self.volume(uuid)?.head.mirror();
-        mirror.filter(|it| it.report().activity.serving).ok_or(Refusal::NotHead)
+        mirror
+            .filter(|it| it.report().activity.serving)
+            .ok_or(Refusal::NotHead)
     }
 
     /// Stores a change to a volume's record. The caller holds the node.
-    pub(super) async fn amend(&self, uuid: Uuid, change: impl FnOnce(&mut VolumeRecord)) -> Result<Volume, Refusal> {
+    pub(super) async fn amend(
+        &self,
+        uuid: Uuid,
+        change: impl FnOnce(&mut VolumeRecord),
+    ) -> Result<Volume, Refusal> {
         let volume = self.volume(uuid)?;
         let mut record = volume.record.clone();
         change(&mut record);
@@ -128,7 +166,11 @@ impl Node {
         }
         wire::require_fit(Record::Volume(record.clone()))?;
         let mut volume = self.at_rest(uuid).await?;
-        volume.drive.update(&record).await.map_err(not_stored(&volume.drive))?;
+        volume
+            .drive
+            .update(&record)
+            .await
+            .map_err(not_stored(&volume.drive))?;
         volume.record = record;
         self.keep(volume.clone());
         Ok(volume)
@@ -145,7 +187,9 @@ impl Node {
 
 /// Makes a new volume's record that of a leg, and says what is known of it.
 pub fn enlist(volume: &mut VolumeRecord, leg: &NewLeg, node: Uuid) -> Result<Past, Refusal> {
-    leg.mirror.check().map_err(|problem| Refusal::Malformed(problem.detail))?;
+    leg.mirror
+        .check()
+        .map_err(|problem| Refusal::Malformed(problem.detail))?;
     let record = standing::wished(&leg.mirror.record);
     if record.size != volume.size || record.head == node_id(node) || leg.seat >= SEATS {
         let why = "a new leg has the record's size and a seat, and is not the head";

@@ -117,8 +117,12 @@ impl Node {
             Order::PutVolume(wish) => self.put_volume(wish, None).await.map(Answer::Volume),
             Order::PutLeg(wish, leg) => self.put_volume(wish, Some(&leg)).await.map(Answer::Volume),
             Order::Introduce { volume } => self.introduce(volume).await.map(Answer::Secret),
-            Order::PutMirror { volume, spec } => self.put_mirror(volume, spec).await.map(Answer::Volume),
-            Order::SnapshotMirror { volume, uuid } => self.snapshot_mirror(volume, uuid).await.map(Answer::Taken),
+            Order::PutMirror { volume, spec } => {
+                self.put_mirror(volume, spec).await.map(Answer::Volume)
+            }
+            Order::SnapshotMirror { volume, uuid } => {
+                self.snapshot_mirror(volume, uuid).await.map(Answer::Taken)
+            }
             Order::Scrub { volume, bytes } => self.scrub(volume, bytes).await.map(Answer::Scrub),
             Order::CountClients { volume } => self.count_clients(volume).await.map(Answer::Clients),
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),

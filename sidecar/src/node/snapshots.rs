@@ -96,7 +96,10 @@ impl Node {
         let Ok(snapshot) = self.snapshot(uuid) else {
             return Ok(());
         };
-        let mirror = self.volume(snapshot.record.volume).ok().and_then(|it| it.head.mirror());
+        let mirror = self
+            .volume(snapshot.record.volume)
+            .ok()
+            .and_then(|it| it.head.mirror());
         let id = standing::snapshot_id(&snapshot.record);
         if mirror.is_some_and(|it| !it.report().record.disowns(id)) {
             return Err(Refusal::Mirrored);
@@ -104,7 +107,10 @@ impl Node {
         self.erase_snapshot(&snapshot).await
     }
 
-    pub(super) async fn erase_snapshot(&self, Snapshot { record, drive }: &Snapshot) -> Result<(), Refusal> {
+    pub(super) async fn erase_snapshot(
+        &self,
+        Snapshot { record, drive }: &Snapshot,
+    ) -> Result<(), Refusal> {
         self.require_at_rest(drive)?;
         drive.delete(record.uuid).await.map_err(not_stored(drive))?;
         self.snapshots.borrow_mut().remove(&record.uuid);

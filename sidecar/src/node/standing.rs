@@ -39,7 +39,11 @@ pub fn wished(record: &api::Record) -> Record {
         head: node_id(record.head),
         legs: seated(legs),
         size: record.size,
-        snapshots: record.snapshots.iter().map(|it| id(it.uuid, it.epoch, it.size)).collect(),
+        snapshots: record
+            .snapshots
+            .iter()
+            .map(|it| id(it.uuid, it.epoch, it.size))
+            .collect(),
     }
 }
 
@@ -57,7 +61,12 @@ pub fn describe(record: &Record) -> api::Record {
         head: Uuid::from_u128(record.head.0),
         size: record.size,
         legs: legs.collect(),
-        snapshots: record.snapshots.iter().copied().map(describe_snapshot).collect(),
+        snapshots: record
+            .snapshots
+            .iter()
+            .copied()
+            .map(describe_snapshot)
+            .collect(),
     }
 }
 
@@ -80,7 +89,11 @@ pub fn stored(volume: &VolumeRecord) -> Standing {
     };
     Standing {
         record: Arc::new(record),
-        joining: volume.mirror.as_ref().and_then(|it| it.joining).map(node_id),
+        joining: volume
+            .mirror
+            .as_ref()
+            .and_then(|it| it.joining)
+            .map(node_id),
     }
 }
 
@@ -99,14 +112,20 @@ pub fn store(volume: &mut VolumeRecord, record: &Record, joining: Option<NodeId>
     volume.size = volume.size.max(record.size);
     if let Some(mirror) = &mut volume.mirror {
         let kept = record.snapshots.iter().copied().map(describe_snapshot);
-        mirror.snapshots = kept.map(|it| format::KeptSnapshot(it.uuid, it.epoch, it.size)).collect();
+        mirror.snapshots = kept
+            .map(|it| format::KeptSnapshot(it.uuid, it.epoch, it.size))
+            .collect();
         mirror.joining = joining.map(|node| Uuid::from_u128(node.0));
     }
 }
 
 fn id(uuid: Uuid, epoch: u64, size: u64) -> SnapshotId {
     let (epoch, serial) = (Epoch(epoch), uuid.as_u128());
-    SnapshotId { epoch, serial, size }
+    SnapshotId {
+        epoch,
+        serial,
+        size,
+    }
 }
 
 fn seated(legs: impl Iterator<Item = (u8, Uuid, LegState)>) -> [Option<Member>; MAX_LEGS] {

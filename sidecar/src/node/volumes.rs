@@ -46,7 +46,11 @@ impl Volume {
         };
         let Report { record, activity } = self.head.mirror().map_or_else(alone, |it| it.report());
         let record = standing::describe(&record);
-        Some(Mirror { record, peers, activity })
+        Some(Mirror {
+            record,
+            peers,
+            activity,
+        })
     }
 }
 
@@ -120,7 +124,11 @@ impl Node {
         Ok(())
     }
 
-    pub(super) async fn put_volume(&self, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<sidecar::Volume, Refusal> {
+    pub(super) async fn put_volume(
+        &self,
+        wish: VolumeWish,
+        leg: Option<&NewLeg>,
+    ) -> Result<sidecar::Volume, Refusal> {
         let (mut exports, uuid) = (self.begin().await, wish.uuid);
         match self.volume(uuid) {
             Ok(volume) => self.change_volume(&mut exports, volume, wish).await?,
@@ -129,7 +137,12 @@ impl Node {
         self.volume(uuid).map(|volume| volume.describe())
     }
 
-    async fn create_volume(&self, exports: &mut Exports, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<(), Refusal> {
+    async fn create_volume(
+        &self,
+        exports: &mut Exports,
+        wish: VolumeWish,
+        leg: Option<&NewLeg>,
+    ) -> Result<(), Refusal> {
         let origin = wish
             .services
             .origin

@@ -127,7 +127,12 @@ impl Drop for Request {
         };
         // SAFETY: this is the I/O's only completion, and a request is not `Send`.
         unsafe {
-            sys::spdk_bdev_io_complete_nvme_status(self.io.as_ptr(), 0, kind.cast_signed(), code.cast_signed())
+            sys::spdk_bdev_io_complete_nvme_status(
+                self.io.as_ptr(),
+                0,
+                kind.cast_signed(),
+                code.cast_signed(),
+            )
         }
     }
 }

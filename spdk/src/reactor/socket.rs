@@ -10,7 +10,9 @@ use std::task::{Poll, Waker};
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use slab::Slab;
 
-const ENDED: EpollFlags = EpollFlags::EPOLLRDHUP.union(EpollFlags::EPOLLHUP).union(EpollFlags::EPOLLERR);
+const ENDED: EpollFlags = EpollFlags::EPOLLRDHUP
+    .union(EpollFlags::EPOLLHUP)
+    .union(EpollFlags::EPOLLERR);
 
 thread_local! {
     static EPOLL: OnceCell<Epoll> = const { OnceCell::new() };
@@ -39,7 +41,11 @@ impl Socket {
             waker: None.into(),
         });
         let key = SOCKETS.with_borrow_mut(|all| all.insert(Rc::clone(&readiness)));
-        let socket = Self { stream, key, readiness };
+        let socket = Self {
+            stream,
+            key,
+            readiness,
+        };
         let interest = EpollEvent::new(both | ENDED | EpollFlags::EPOLLET, key as u64);
         EPOLL.with(|epoll| {
             let fresh = Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC)?;
@@ -51,7 +57,8 @@ impl Socket {
     /// The end of the stream is an error.
     pub async fn read(&self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = buffer.len();
-        self.transfer(EpollFlags::EPOLLIN, length, |mut it| it.read(buffer)).await
+        self.transfer(EpollFlags::EPOLLIN, length, |mut it| it.read(buffer))
+            .await
     }
 
     pub async fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {

@@ -17,7 +17,9 @@ thread_local! {
 /// Unlike an `Instant`, it goes on while the host is suspended.
 pub fn since_boot() -> Duration {
     // Every Linux that SPDK runs on has this clock.
-    ClockId::CLOCK_BOOTTIME.now().map_or(Duration::ZERO, Duration::from)
+    ClockId::CLOCK_BOOTTIME
+        .now()
+        .map_or(Duration::ZERO, Duration::from)
 }
 
 pub async fn sleep(duration: Duration) {

@@ -22,7 +22,10 @@ fn data(volume: &str) -> Vec<u8> {
 
 impl Site {
     pub fn mirrored(parity: u8, hosts: &[&str]) -> Self {
-        Self::with(json!({"stripe": {"parityChunks": parity}}), json!({"workerNodes": hosts}))
+        Self::with(
+            json!({"stripe": {"parityChunks": parity}}),
+            json!({"workerNodes": hosts}),
+        )
     }
 
     pub fn uuid_of(&self, host: &str) -> Value {
@@ -41,7 +44,10 @@ impl Site {
     pub fn partner(&self, volume: &str) -> String {
         let status = self.status(volume);
         let mut hosts = in_sync(&status).into_iter();
-        hosts.find(|host| status["head"] != *host).unwrap().to_owned()
+        hosts
+            .find(|host| status["head"] != *host)
+            .unwrap()
+            .to_owned()
     }
 
     /// Gives the status once the volume has just these legs, and all are in sync.
@@ -49,25 +55,38 @@ impl Site {
     pub fn until_on(&self, volume: &str, hosts: &[&str]) -> Value {
         let found = self.wait(&format!("volumes/{volume}"), |it| {
             let status = &it["status"];
-            in_sync(status) == hosts && status["legs"][hosts.len()].is_null() && status["leftovers"].is_null()
+            in_sync(status) == hosts
+                && status["legs"][hosts.len()].is_null()
+                && status["leftovers"].is_null()
         });
         found["status"].clone()
     }
 
     /// What the host's agent says of its leg. Null if it has none.
     pub fn leg(&self, volume: &str, host: &str) -> Value {
-        let (uuid, all) = (self.status(volume)["uuid"].take(), agent(host, "GET", "/v1/volumes"));
+        let (uuid, all) = (
+            self.status(volume)["uuid"].take(),
+            agent(host, "GET", "/v1/volumes"),
+        );
         let mut all = all.as_array().unwrap().iter();
-        all.find(|it| it["uuid"] == uuid).cloned().unwrap_or_default()
+        all.find(|it| it["uuid"] == uuid)
+            .cloned()
+            .unwrap_or_default()
     }
 
     /// With its head on `host`, and data in it.
     pub fn add_filled(&self, name: &str, host: &str) {
         let placement = json!({"preferredNode": self.uuid_of(host)});
-        assert_eq!(self.add_volume(name, json!({"placement": placement}))["head"], host);
+        assert_eq!(
+            self.add_volume(name, json!({"placement": placement}))["head"],
+            host
+        );
         wait_for("a write", || {
             let mut client = self.connect_to_head(name)?;
-            client.write(0, &data(name)).and_then(|()| client.flush()).ok()
+            client
+                .write(0, &data(name))
+                .and_then(|()| client.flush())
+                .ok()
         });
         self.until("storageclusters/s", "/status/rebalancing", false);
     }
@@ -82,7 +101,9 @@ impl Site {
                 "csi": {"driver": "csi.simplyblock.io", "volumeHandle": self.status(volume)["handle"]},
             },
         });
-        self.api.call("POST", "/api/v1/persistentvolumes", Some(&pv)).unwrap();
+        self.api
+            .call("POST", "/api/v1/persistentvolumes", Some(&pv))
+            .unwrap();
         name
     }
 
@@ -101,7 +122,10 @@ impl Site {
     #[track_caller]
     pub fn assert_legs_equal(&self, volume: &str) {
         let status = self.status(volume);
-        let path = format!("/v1/volumes/{}/scrub?wait=true", status["uuid"].as_str().unwrap());
+        let path = format!(
+            "/v1/volumes/{}/scrub?wait=true",
+            status["uuid"].as_str().unwrap()
+        );
         let scrub = wait_for("a scrub of all", || {
             let scrub = agent(status["head"].as_str().unwrap(), "POST", &path);
             (scrub["skipped"] == 0).then_some(scrub)

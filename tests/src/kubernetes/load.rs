@@ -42,7 +42,10 @@ impl Load {
         let rounds = || self.progress.lock().unwrap().rounds;
         let before = rounds();
         wait_until("I/O", || {
-            assert!(!self.thread.as_ref().unwrap().is_finished(), "the client has failed");
+            assert!(
+                !self.thread.as_ref().unwrap().is_finished(),
+                "the client has failed"
+            );
             rounds() > before + 5
         });
     }
@@ -89,7 +92,12 @@ fn work(mut client: Multipath, progress: &Mutex<Progress>) {
         timed(&mut || client.run(|it| it.write(offset(loose) + BLOCK, &data)));
         flushed[block] = data;
         for block in [block, other] {
-            timed(&mut || assert_same(&client.run(|it| it.read(offset(block), BLOCK)), &flushed[block]));
+            timed(&mut || {
+                assert_same(
+                    &client.run(|it| it.read(offset(block), BLOCK)),
+                    &flushed[block],
+                )
+            });
         }
         progress.lock().unwrap().rounds += 1;
         thread::sleep(Duration::from_millis(10));

@@ -37,7 +37,11 @@ impl Multipath {
                 thread::sleep(LOOK_AGAIN);
             }
         });
-        Self { paths, current: 0, retries: 0 }
+        Self {
+            paths,
+            current: 0,
+            retries: 0,
+        }
     }
 
     /// Tries one path after another. An error that a kernel would pass on is a panic.

@@ -1,7 +1,7 @@
 use davit_tests::kubernetes::{HOSTS, Site, in_sync};
 use serde_json::{Value, json};
 
-use crate::{CLUSTER};
+use crate::CLUSTER;
 
 /// A node that is stopped without warning has its leg in sync by the record, and perhaps the head.
 #[test]

@@ -21,7 +21,10 @@ fn each_host_loses_power_in_turn_and_then_all_at_once() {
         cluster(&["start", host]);
         site.until_on("v", &PAIR);
     }
-    thread::scope(|scope| PAIR.map(|host| scope.spawn(move || cluster(&["kill", host]))).len());
+    thread::scope(|scope| {
+        PAIR.map(|host| scope.spawn(move || cluster(&["kill", host])))
+            .len()
+    });
     cluster(&["heal"]);
     conclude(&site, load, &PAIR);
 }
@@ -73,8 +76,14 @@ fn without_the_controller_io_goes_on_and_a_fault_holds_it_until_the_controller_i
     cluster(&["kill", "controller"]);
     load.goes_on();
     cluster(&["kill", "host2"]);
-    wait_until("the head to ask", || site.leg("v", "host1")["mirror"]["request"]["drop"].is_string());
-    assert!(site.connect("v").write(MIB + 2 * BLOCK, &noise(1, BLOCK)).is_err());
+    wait_until("the head to ask", || {
+        site.leg("v", "host1")["mirror"]["request"]["drop"].is_string()
+    });
+    assert!(
+        site.connect("v")
+            .write(MIB + 2 * BLOCK, &noise(1, BLOCK))
+            .is_err()
+    );
     cluster(&["start", "host2"]);
     cluster(&["start", "controller"]);
     load.goes_on();
@@ -103,14 +112,20 @@ fn a_resync_is_cut_short_by_the_loss_of_its_target_and_of_its_source() {
         until_leg(&site, "host2", "Syncing");
         cluster(&["pause", victim]);
         cluster(&["kill", victim]);
-        assert_eq!(in_sync(&site.status("v")), ["host1"], "the copy was too quick");
+        assert_eq!(
+            in_sync(&site.status("v")),
+            ["host1"],
+            "the copy was too quick"
+        );
         if victim == "host2" {
             until_leg(&site, victim, "Out");
             load.goes_on();
         }
     }
     // The half-copied leg must not serve.
-    let stranded = site.wait("volumes/v", |it| condition(it, "Ready")["reason"] == "Offline");
+    let stranded = site.wait("volumes/v", |it| {
+        condition(it, "Ready")["reason"] == "Offline"
+    });
     assert_eq!(stranded["status"]["head"], "host1");
     cluster(&["heal"]);
     site.until_on("v", &PAIR);
@@ -122,7 +137,10 @@ fn a_resync_is_cut_short_by_the_loss_of_its_target_and_of_its_source() {
 fn a_volume_with_three_legs_outlives_two_hosts() {
     let site = Site::mirrored(2, &HOSTS);
     let load = busy_volume(&site);
-    thread::scope(|scope| PAIR.map(|host| scope.spawn(move || cluster(&["kill", host]))).len());
+    thread::scope(|scope| {
+        PAIR.map(|host| scope.spawn(move || cluster(&["kill", host])))
+            .len()
+    });
     load.goes_on();
     assert_eq!(in_sync(&site.status("v")), ["host3"]);
     site.assert_intact("v");

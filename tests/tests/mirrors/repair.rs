@@ -27,11 +27,16 @@ fn a_leg_that_stays_out_is_rebuilt_elsewhere_thin_and_with_its_snapshots() {
     assert!(used < 32 << 20, "{used} bytes are allocated");
     cluster(&["start", &lost]);
     site.until_on("v", &["host1", spare]);
-    wait_until("the old leg to go", || agent(&lost, "GET", "/v1/volumes") == json!([]));
+    wait_until("the old leg to go", || {
+        agent(&lost, "GET", "/v1/volumes") == json!([])
+    });
 
     cluster(&["kill", "host1"]);
     assert_same(&client.run(|it| it.read(offset, BLOCK)), &noise(2, BLOCK));
-    site.add_volume("past", json!({"size": "512Mi", "from": {"snapshot": "early"}}));
+    site.add_volume(
+        "past",
+        json!({"size": "512Mi", "from": {"snapshot": "early"}}),
+    );
     let past = Multipath::new(&site, "past").run(|it| it.read(offset, BLOCK));
     assert_same(&past, &noise(1, BLOCK));
     until_leg(&site, &lost, "InSync");
@@ -42,7 +47,10 @@ fn a_leg_that_stays_out_is_rebuilt_elsewhere_thin_and_with_its_snapshots() {
 #[test]
 fn a_returning_leg_gets_only_what_it_missed() {
     let site = Site::mirrored(1, &HOSTS[..2]);
-    site.add_volume("v", json!({"size": "128Mi", "placement": {"preferredHost": "host1"}}));
+    site.add_volume(
+        "v",
+        json!({"size": "128Mi", "placement": {"preferredHost": "host1"}}),
+    );
     let (mut client, mut data) = (Multipath::new(&site, "v"), noise(1, 128 * MIB));
     client.run(|it| it.write(0, &data).and_then(|()| it.flush()));
     site.assert_legs_equal("v");

@@ -7,7 +7,10 @@ use crate::until_leg;
 #[test]
 fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volume() {
     let site = Site::mirrored(1, &HOSTS[..2]);
-    site.add_volume("v", json!({"encryption": true, "placement": {"preferredHost": "host1"}}));
+    site.add_volume(
+        "v",
+        json!({"encryption": true, "placement": {"preferredHost": "host1"}}),
+    );
     let mut client = Multipath::new(&site, "v");
     let mut snapshot = |name: &str, seed| {
         client.run(|it| it.write_durably(0, &noise(seed, 6 * MIB)));
@@ -31,17 +34,33 @@ fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volum
     cluster(&["start", "host2"]);
     site.until_on("v", &HOSTS[..2]);
     site.assert_legs_equal("v");
-    wait_until("the limit", || site.leg("v", "host2")["qos"]["iops"] == 5000);
-    let path = format!("/v1/volumes/{}/snapshots", site.status("v")["uuid"].as_str().unwrap());
-    wait_until("the deletion", || agent("host2", "GET", &path).as_array().unwrap().len() == 2);
+    wait_until("the limit", || {
+        site.leg("v", "host2")["qos"]["iops"] == 5000
+    });
+    let path = format!(
+        "/v1/volumes/{}/snapshots",
+        site.status("v")["uuid"].as_str().unwrap()
+    );
+    wait_until("the deletion", || {
+        agent("host2", "GET", &path).as_array().unwrap().len() == 2
+    });
 
-    site.add_volume("twin", json!({"size": "32Mi", "encryption": true, "from": {"volume": "v"}}));
+    site.add_volume(
+        "twin",
+        json!({"size": "32Mi", "encryption": true, "from": {"volume": "v"}}),
+    );
     site.until_on("twin", &HOSTS[..2]);
     cluster(&["kill", "host1"]);
     assert_same(&client.run(|it| it.read(0, data.len())), &data);
-    assert_same(&Multipath::new(&site, "twin").run(|it| it.read(0, data.len())), &data);
+    assert_same(
+        &Multipath::new(&site, "twin").run(|it| it.read(0, data.len())),
+        &data,
+    );
     for (name, seed) in [("shared", 2), ("missed", 3)] {
-        site.add_volume(name, json!({"encryption": true, "from": {"snapshot": name}}));
+        site.add_volume(
+            name,
+            json!({"encryption": true, "from": {"snapshot": name}}),
+        );
         let found = Multipath::new(&site, name).run(|it| it.read(0, 6 * MIB));
         assert_same(&found, &noise(seed, 6 * MIB));
     }

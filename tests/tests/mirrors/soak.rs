@@ -19,7 +19,11 @@ fn nothing_flushed_is_lost() {
     site.add_filled("w", "host2");
     let loads = [load, Load::start(&site, "w")];
     let homes = ["v", "w"].map(|name| (name, site.status(name)));
-    let until_whole = || homes.iter().for_each(|(name, home)| drop(site.until_on(name, &in_sync(home))));
+    let until_whole = || {
+        homes
+            .iter()
+            .for_each(|(name, home)| drop(site.until_on(name, &in_sync(home))))
+    };
 
     let mut is_whole = true;
     for count in 1..=setting("DAVIT_FAULTS").unwrap_or(200) {
@@ -30,13 +34,19 @@ fn nothing_flushed_is_lost() {
             0..3 => (&[&["kill", a]], true),
             3 => (&[&["mute", a, b]], true),
             4 => (&[&["mute", a, b], &["mute", b, a]], true),
-            5 => (&[&["mute", a, b], &["mute", a, c], &["mute", a, "controller"]], true),
+            5 => (
+                &[&["mute", a, b], &["mute", a, c], &["mute", a, "controller"]],
+                true,
+            ),
             6 => (&[&["pause", a]], true),
             7 => (&[&["kill", "controller"], &["kill", a]], false),
             8 => (&[&["kill", a], &["kill", b]], false),
             _ => (&[&["kill", a], &["kill", b], &["kill", c]], false),
         };
-        eprintln!("seed {seed}, fault {count} on {} legs: {orders:?}", in_sync(&homes[0].1).len());
+        eprintln!(
+            "seed {seed}, fault {count} on {} legs: {orders:?}",
+            in_sync(&homes[0].1).len()
+        );
         for order in orders {
             cluster(order);
         }

@@ -12,7 +12,9 @@ use serde_json::Value;
 
 fn has_ended(site: &Site, object: &str) -> bool {
     let phase = site.get(object)["status"]["phase"].take();
-    ["Completed", "Succeeded", "Failed", "Aborted"].iter().any(|it| phase == *it)
+    ["Completed", "Succeeded", "Failed", "Aborted"]
+        .iter()
+        .any(|it| phase == *it)
 }
 
 /// Gives its status.

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use crate::{ends_as, has_ended};
 
 fn migrate(site: &Site, name: &str, pv: &str, target: Value) -> String {
-    site.create("VolumeMigration", name, json!({"pvName": pv, "targetNodeUUID": target}));
+    site.create(
+        "VolumeMigration",
+        name,
+        json!({"pvName": pv, "targetNodeUUID": target}),
+    );
     format!("volumemigrations/{name}")
 }
 
@@ -24,7 +28,11 @@ fn a_mirror_moves_under_load_while_the_controller_dies_and_then_its_head_alone()
     assert_eq!(site.until_on("v", &HOSTS[1..])["head"], target);
     assert!(site.leg("v", "host1").is_null());
 
-    ends_as(&site, &migrate(&site, "head", &pv, site.uuid_of(&partner)), "Completed");
+    ends_as(
+        &site,
+        &migrate(&site, "head", &pv, site.uuid_of(&partner)),
+        "Completed",
+    );
     assert_eq!(site.until_on("v", &HOSTS[1..])["head"], partner);
     site.until("storageclusters/s", "/status/volumeMoveGeneration", 2);
     load.finish();
@@ -39,10 +47,18 @@ fn a_lone_leg_waits_for_its_clients_can_be_aborted_and_takes_its_snapshot_along(
     let (pv, target) = (site.add_pv("v"), site.uuid_of("host2"));
     for (name, pv, target, cause) in [
         ("no-pv", "absent", target.clone(), "no PersistentVolume"),
-        ("no-node", &pv, json!("00000000-0000-4000-8000-000000000000"), "has no node"),
+        (
+            "no-node",
+            &pv,
+            json!("00000000-0000-4000-8000-000000000000"),
+            "has no node",
+        ),
     ] {
         let status = ends_as(&site, &migrate(&site, name, pv, target), "Failed");
-        assert!(status["errorMessage"].as_str().unwrap().contains(cause), "{status}");
+        assert!(
+            status["errorMessage"].as_str().unwrap().contains(cause),
+            "{status}"
+        );
     }
 
     let (mut single_path, offset) = (site.connect("v"), MIB + 2 * BLOCK);
@@ -51,8 +67,12 @@ fn a_lone_leg_waits_for_its_clients_can_be_aborted_and_takes_its_snapshot_along(
     site.until_reason("snapshots/early", "Ready", "Ready");
     single_path.write(offset, &noise(2, BLOCK)).unwrap();
     let held = migrate(&site, "held", &pv, target.clone());
-    site.wait(&held, |it| it["status"]["connections"][0]["ip"] == "192.0.2.12");
-    site.wait("volumes/v", |it| it["status"]["relocation"]["message"].is_string());
+    site.wait(&held, |it| {
+        it["status"]["connections"][0]["ip"] == "192.0.2.12"
+    });
+    site.wait("volumes/v", |it| {
+        it["status"]["relocation"]["message"].is_string()
+    });
     assert_eq!(site.get(&held)["status"]["phase"], "Validating");
     site.edit(&held, json!({"abort": true}));
     ends_as(&site, &held, "Aborted");
@@ -65,9 +85,15 @@ fn a_lone_leg_waits_for_its_clients_can_be_aborted_and_takes_its_snapshot_along(
     site.until_on("v", &["host2"]);
     load.finish();
     site.assert_intact("v");
-    assert_eq!(site.add_volume("past", json!({"from": {"snapshot": "early"}}))["head"], "host2");
+    assert_eq!(
+        site.add_volume("past", json!({"from": {"snapshot": "early"}}))["head"],
+        "host2"
+    );
     for (name, seed) in [("past", 1), ("v", 2)] {
-        assert_same(&Multipath::new(&site, name).run(|it| it.read(offset, BLOCK)), &noise(seed, BLOCK));
+        assert_same(
+            &Multipath::new(&site, name).run(|it| it.read(offset, BLOCK)),
+            &noise(seed, BLOCK),
+        );
     }
 }
 
@@ -76,7 +102,10 @@ fn a_pin_on_a_claim_moves_its_volume() {
     let site = Site::on(&HOSTS[..2]);
     site.add_filled("v", "host1");
     let (pv, pin) = (site.add_pv("v"), "simplyblock.io/selected-storage-node");
-    let claims = format!("/api/v1/namespaces/{}/persistentvolumeclaims", site.namespace);
+    let claims = format!(
+        "/api/v1/namespaces/{}/persistentvolumeclaims",
+        site.namespace
+    );
     let claim = json!({
         "metadata": {"name": "c"},
         "spec": {"volumeName": pv, "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "16Mi"}}},
@@ -84,11 +113,25 @@ fn a_pin_on_a_claim_moves_its_volume() {
     let made = site.api.call("POST", &claims, Some(&claim)).unwrap();
     let binding = json!({"name": "c", "namespace": site.namespace, "uid": made["metadata"]["uid"]});
     let path = format!("/api/v1/persistentvolumes/{pv}");
-    site.api.call("PATCH", &path, Some(&json!({"spec": {"claimRef": binding}}))).unwrap();
+    site.api
+        .call(
+            "PATCH",
+            &path,
+            Some(&json!({"spec": {"claimRef": binding}})),
+        )
+        .unwrap();
 
     let (path, target) = (format!("{claims}/c"), site.uuid_of("host2"));
-    site.api.call("PATCH", &path, Some(&json!({"metadata": {"annotations": {pin: target}}}))).unwrap();
-    wait_until("the pin", || site.api.get(&path)["metadata"]["annotations"][format!("{pin}-applied")] == target);
+    site.api
+        .call(
+            "PATCH",
+            &path,
+            Some(&json!({"metadata": {"annotations": {pin: target}}})),
+        )
+        .unwrap();
+    wait_until("the pin", || {
+        site.api.get(&path)["metadata"]["annotations"][format!("{pin}-applied")] == target
+    });
     site.until_on("v", &["host2"]);
     site.assert_intact("v");
 }

@@ -17,16 +17,25 @@ fn to_host3() -> Value {
 fn a_node_is_removed_once_its_pin_is_lifted_while_the_controller_dies() {
     let site = Site::mirrored(1, &HOSTS);
     site.add_filled("v", "host1");
-    site.add_volume("pinned", json!({"placement": {"node": site.uuid_of("host1")}}));
+    site.add_volume(
+        "pinned",
+        json!({"placement": {"node": site.uuid_of("host1")}}),
+    );
     let load = Load::start(&site, "v");
     let ops = operate(&site, "o", "host1", json!({"action": "remove"}));
-    assert!(site.until_reason(&ops, "Progressing", "PinnedVolumeBlocking").ends_with(": pinned"));
+    assert!(
+        site.until_reason(&ops, "Progressing", "PinnedVolumeBlocking")
+            .ends_with(": pinned")
+    );
     site.with_dying_controller(
         || drop(site.edit("volumes/pinned", json!({"placement": null}))),
         || has_ended(&site, &ops),
     );
     let status = ends_as(&site, &ops, "Succeeded");
-    assert_eq!([&status["volumesMigrated"], &status["volumesPending"]], [2, 0]);
+    assert_eq!(
+        [&status["volumesMigrated"], &status["volumesPending"]],
+        [2, 0]
+    );
     for name in ["v", "pinned"] {
         site.until_on(name, &HOSTS[1..]);
     }
@@ -46,8 +55,17 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
         || has_ended(&site, "storagenodeops/o"),
     );
     ends_as(&site, "storagenodeops/o", "Succeeded");
-    assert_eq!([site.uuid_of("host3"), site.real_node("host3")["uuid"].take()], [uuid.clone(), uuid]);
-    assert_eq!(site.get("storagenodesets/s")["spec"]["workerNodes"], json!(["host3", "host2"]));
+    assert_eq!(
+        [
+            site.uuid_of("host3"),
+            site.real_node("host3")["uuid"].take()
+        ],
+        [uuid.clone(), uuid]
+    );
+    assert_eq!(
+        site.get("storagenodesets/s")["spec"]["workerNodes"],
+        json!(["host3", "host2"])
+    );
     site.until_on("v", &HOSTS[1..]);
     assert_eq!(agent("host1", "GET", "/v1/nodes"), json!([]));
     cluster(&["kill", "host2"]);
@@ -59,14 +77,37 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
 fn a_node_with_a_last_leg_migrates_only_with_its_drive() {
     let site = Site::on(&["host1"]);
     site.add_filled("v", "host1");
-    let refusal = ends_as(&site, &operate(&site, "early", "host1", to_host3()), "Failed");
-    assert!(refusal["message"].as_str().unwrap().contains("the last copy of v"), "{refusal}");
+    let refusal = ends_as(
+        &site,
+        &operate(&site, "early", "host1", to_host3()),
+        "Failed",
+    );
+    assert!(
+        refusal["message"]
+            .as_str()
+            .unwrap()
+            .contains("the last copy of v"),
+        "{refusal}"
+    );
     site.assert_intact("v");
 
-    ends_as(&site, &operate(&site, "stop", "host1", json!({"action": "shutdown"})), "Succeeded");
+    ends_as(
+        &site,
+        &operate(&site, "stop", "host1", json!({"action": "shutdown"})),
+        "Succeeded",
+    );
     let root = |host| format!("/proc/$(<$DAVIT_CLUSTER/{host}.pid)/root{}", site.drive());
-    cluster(&["exec", "bash", "-c", &format!("mv {} {}", root("host1"), root("host3"))]);
-    ends_as(&site, &operate(&site, "o", "host1", to_host3()), "Succeeded");
+    cluster(&[
+        "exec",
+        "bash",
+        "-c",
+        &format!("mv {} {}", root("host1"), root("host3")),
+    ]);
+    ends_as(
+        &site,
+        &operate(&site, "o", "host1", to_host3()),
+        "Succeeded",
+    );
     site.until_on("v", &["host3"]);
     site.assert_intact("v");
 }

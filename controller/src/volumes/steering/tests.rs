@@ -53,7 +53,10 @@ fn a_head_is_replaced_only_once_a_leg_misses_it() {
     assert_eq!(scene.steps(), []);
     scene.legs[1].activity = Some(&HEADLESS);
     assert_eq!(scene.steps(), [Step::FailOver(node(1))]);
-    lose(&mut scene.legs[0], Presence::Unreachable { for_long: false });
+    lose(
+        &mut scene.legs[0],
+        Presence::Unreachable { for_long: false },
+    );
     assert_eq!(scene.steps(), change(Change::Promote, 1));
     scene.legs[1].activity = Some(&CALM);
     assert_eq!(scene.steps(), []);
@@ -75,7 +78,10 @@ fn a_leg_that_is_behind_or_admits_an_expelled_client_never_leads() {
 #[test]
 fn an_absent_leg_leaves_at_the_heads_request_or_when_it_is_given_up() {
     let status = status(&[InSync, InSync]);
-    let (stuck, asking) = (activity(false, false, None), activity(true, false, Some(Ask::Drop(node(1)))));
+    let (stuck, asking) = (
+        activity(false, false, None),
+        activity(true, false, Some(Ask::Drop(node(1)))),
+    );
     let mut scene = scene(&status, 2);
     lose(&mut scene.legs[1], Presence::Unreachable { for_long: true });
     scene.legs[0].activity = Some(&stuck);

@@ -15,7 +15,10 @@ const PAIR: [&str; 2] = [HOSTS[0], HOSTS[1]];
 
 pub fn failover(report: &mut Report) {
     let figures = [
-        ("the pause when the head's host is lost, ms", Target::AtMost(5000.0)),
+        (
+            "the pause when the head's host is lost, ms",
+            Target::AtMost(5000.0),
+        ),
         ("  with the leading controller, ms", Target::None),
         ("the pause in a planned handover, ms", Target::AtMost(200.0)),
         ("copied after 1 % was rewritten, %", Target::AtMost(2.0)),
@@ -53,12 +56,18 @@ pub fn measure() {
         load.goes_on();
         drop(standby);
         cluster(&["start", "controller"]);
-        wait_until("the first leader", || site.api.lease()["holderIdentity"] == "rig");
+        wait_until("the first leader", || {
+            site.api.lease()["holderIdentity"] == "rig"
+        });
     });
     pauses(&|round| {
         let wish = json!({"pvName": pv, "targetNodeUUID": site.uuid_of(&site.partner("v"))});
         site.create("VolumeMigration", &format!("m{round}"), wish);
-        site.until(&format!("volumemigrations/m{round}"), "/status/phase", "Completed");
+        site.until(
+            &format!("volumemigrations/m{round}"),
+            "/status/phase",
+            "Completed",
+        );
     });
     load.finish();
     println!("[{}]", copied_share(&site));

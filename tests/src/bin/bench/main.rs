@@ -48,7 +48,10 @@ const GROUPS: &[Group] = &[
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();
-    let parts = [(cluster::INSIDE, cluster::measure as fn()), (failover::INSIDE, failover::measure)];
+    let parts = [
+        (cluster::INSIDE, cluster::measure as fn()),
+        (failover::INSIDE, failover::measure),
+    ];
     if let Some((_, measure)) = parts.iter().find(|part| wanted == [part.0]) {
         measure();
         return ExitCode::SUCCESS;

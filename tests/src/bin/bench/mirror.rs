@@ -17,11 +17,26 @@ pub fn mirrored(report: &mut Report) {
     let [(_, reads), (_, writes)] = RANDOM;
     let pair = Pair([(); 2].map(|()| Davit::start(Backing::Memory, DRIVE_SIZE, 75)));
     let ours = Subject::blank(&pair, 1, SIZE);
-    let plain = Subject { side: &pair, volumes: vec![pair.0[0].create("plain", SIZE)] };
+    let plain = Subject {
+        side: &pair,
+        volumes: vec![pair.0[0].create("plain", SIZE)],
+    };
     let stock = Raid(Stock::start(Backing::Memory, DRIVE_SIZE));
     let [ours, plain, theirs] = Subject::filled([ours, plain, Subject::blank(&stock, 1, SIZE)]);
-    throughput(report, "Mirrored 4 KiB writes, beside raid1", [&ours, &theirs], writes, 0.9);
-    throughput(report, "Mirrored 4 KiB reads, beside one leg", [&ours, &plain], reads, 0.95);
+    throughput(
+        report,
+        "Mirrored 4 KiB writes, beside raid1",
+        [&ours, &theirs],
+        writes,
+        0.9,
+    );
+    throughput(
+        report,
+        "Mirrored 4 KiB reads, beside one leg",
+        [&ours, &plain],
+        reads,
+        0.95,
+    );
 }
 
 /// Two nodes that are given their record as the controller would give it.
@@ -33,15 +48,23 @@ impl Side for Pair {
         let volume = head.create(name, size);
         let nodes = self.0.each_ref().map(|it| it.host.get("/v1/nodes/n1"));
         let [first, second] = nodes.each_ref().map(|it| it["uuid"].as_str().unwrap());
-        let [near, far] = nodes.each_ref().map(|it| format!("127.0.0.1:{}", it["nvmfPort"]));
-        let legs = [(first, 0), (second, 1)].map(|(node, seat)| json!({"node": node, "seat": seat, "state": "InSync"}));
+        let [near, far] = nodes
+            .each_ref()
+            .map(|it| format!("127.0.0.1:{}", it["nvmfPort"]));
+        let legs = [(first, 0), (second, 1)]
+            .map(|(node, seat)| json!({"node": node, "seat": seat, "state": "InSync"}));
         let mirror = json!({
             "record": {"epoch": 2, "head": first, "size": size, "legs": legs, "snapshots": []},
             "peers": {first: near, second: far},
         });
-        let introduction = head.host.must(&format!("POST {path}/introduction"), &Value::Null);
+        let introduction = head
+            .host
+            .must(&format!("POST {path}/introduction"), &Value::Null);
         let leg = json!({"mirror": mirror, "seat": 1, "introduction": introduction});
-        other.put(name, &json!({"size": size, "uuid": volume.0["uuid"], "leg": leg}));
+        other.put(
+            name,
+            &json!({"size": size, "uuid": volume.0["uuid"], "leg": leg}),
+        );
         head.host.must(&format!("PUT {path}/mirror"), &mirror);
         wait_until("the mirror", || {
             let mirror = head.host.volume(name)["mirror"].take();
@@ -74,9 +97,13 @@ impl Side for Raid {
             "name": "far", "trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1",
             "trsvcid": far.address().port().to_string(), "subnqn": far.nqn(),
         });
-        stock.call("bdev_nvme_set_options", &json!({"keep_alive_timeout_ms": 0}));
+        stock.call(
+            "bdev_nvme_set_options",
+            &json!({"keep_alive_timeout_ms": 0}),
+        );
         stock.call("bdev_nvme_attach_controller", &address);
-        let raid = json!({"name": name, "raid_level": "raid1", "base_bdevs": ["pool/near", "farn1"]});
+        let raid =
+            json!({"name": name, "raid_level": "raid1", "base_bdevs": ["pool/near", "farn1"]});
         stock.call("bdev_raid_create", &raid);
         stock.export(name, name)
     }
