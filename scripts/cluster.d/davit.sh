@@ -53,13 +53,14 @@ start_controller() {
 
 answers_or_has_ended() { has_ended controller || curl --fail --insecure "https://$gateway:9443/readyz"; }
 
+# apply_storage HOSTS PARITY
 apply_storage() {
   kubectl apply --filename - >/dev/null <<TEXT
 apiVersion: storage.simplyblock.io/v1alpha1
 kind: StorageCluster
 metadata: {name: local}
 spec:
-  stripe: {dataChunks: 1, parityChunks: $(($1 > 1))}
+  stripe: {dataChunks: 1, parityChunks: $2}
   vcpuCount: 1
   maxSubsystemCount: 32
 ---

@@ -49,11 +49,14 @@ fn a_returning_leg_gets_only_what_it_missed() {
     let site = Site::mirrored(1, &HOSTS[..2]);
     site.add_volume(
         "v",
-        json!({"size": "128Mi", "placement": {"preferredHost": "host1"}}),
+        json!({"size": "128Mi", "placement": {"preferredNode": site.uuid_of("host2")}}),
     );
     let (mut client, mut data) = (Multipath::new(&site, "v"), noise(1, 128 * MIB));
     client.run(|it| it.write(0, &data).and_then(|()| it.flush()));
-    site.assert_legs_equal("v");
+    // A handover clears the marks, which would otherwise last some seconds.
+    let wish = json!({"pvName": "volume/v", "targetNodeUUID": site.uuid_of("host1")});
+    site.create("VolumeMigration", "m", wish);
+    site.until("volumemigrations/m", "/status/phase", "Completed");
 
     cluster(&["kill", "host2"]);
     data[40 * MIB..][..MIB].copy_from_slice(&noise(2, MIB));
