@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{Ipv6Addr, SocketAddr, TcpStream};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -44,7 +44,7 @@ pub enum Input {
         peers: BTreeMap<Uuid, SocketAddr>,
         retire: Option<NodeId>,
     },
-    Called(NodeId, TcpStream),
+    Called(NodeId, Ipv6Addr, TcpStream),
     /// These two name a line.
     Heard(u64, Frame),
     Lost(u64, io::Error),
@@ -132,7 +132,7 @@ impl Engine {
                 self.learn(record, now);
                 self.reporter.retire(retire);
             }
-            Input::Called(from, stream) => self.peers.accept(from, stream),
+            Input::Called(from, host, stream) => self.peers.accept(from, host, stream),
             Input::Heard(line, frame) => {
                 if let Some(from) = self.peers.hear(line, &frame, now) {
                     self.receive(from, frame);

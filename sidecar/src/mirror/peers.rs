@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::io;
-use std::net::{SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -55,10 +55,11 @@ impl Peers {
         if dialled
             && !self.lines.iter().any(|line| is_it(&line))
             && let Some(address) = self.addresses.get(&Uuid::from_u128(to.0))
+            && let Some(host) = self.host_of(self.switchboard.node)
         {
             let stream = self
                 .switchboard
-                .dial(&self.mirror, to, peer_address(*address));
+                .dial(&self.mirror, host, to, peer_address(*address));
             self.add(to, true, stream);
         }
         if let Some(line) = self.lines.iter().find(is_it) {
@@ -66,10 +67,22 @@ impl Peers {
         }
     }
 
-    pub fn accept(&mut self, from: NodeId, stream: TcpStream) {
+    /// A node keeps its UUID when it migrates, and its old self may still run with stale data. That
+    /// one has never been told of its new host.
+    pub fn accept(&mut self, from: NodeId, host: Ipv6Addr, stream: TcpStream) {
+        if self.host_of(Uuid::from_u128(from.0)) != Some(host) {
+            return;
+        }
         self.lines
             .retain(|line| line.is_dialled || line.node != from);
         self.add(from, false, ready(Ok(stream)));
+    }
+
+    fn host_of(&self, node: Uuid) -> Option<Ipv6Addr> {
+        self.addresses.get(&node).map(|it| match it.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        })
     }
 
     fn add(

@@ -2,14 +2,14 @@
 //! volume's secret:
 //!
 //! ```text
-//!  caller: greeting, volume, caller, callee, nonce ->
-//!                                                  <- callee: nonce, proof
-//!  caller: proof                                   ->
+//!  caller: greeting, volume, caller, callee, caller's host, nonce ->
+//!                                                                 <- callee: nonce, proof
+//!  caller: proof                                                  ->
 //! ```
 
 use std::collections::HashMap;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::Duration;
 
@@ -31,10 +31,10 @@ const GREETING: [u8; 16] = *b"davit mirror v1\n";
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(1);
 const HANDSHAKES_AT_ONCE: usize = 256;
 
-type Hello = [[u8; 16]; 5];
+type Hello = [[u8; 16]; 6];
 
 pub struct Switchboard {
-    node: Uuid,
+    pub(super) node: Uuid,
     address: SocketAddr,
     runtime: Handle,
     listening: Once,
@@ -64,13 +64,14 @@ impl Switchboard {
     pub(super) fn dial(
         &self,
         mirror: &Mirror,
+        host: Ipv6Addr,
         to: NodeId,
         address: SocketAddr,
     ) -> impl Future<Output = io::Result<std::net::TcpStream>> + use<> {
         let ids = [mirror.volume, self.node, Uuid::from_u128(to.0)].map(Uuid::into_bytes);
         let key = Key::new(HMAC_SHA256, &mirror.secret);
         let call = async move {
-            let hello: Hello = [GREETING, ids[0], ids[1], ids[2], random()?];
+            let hello: Hello = [GREETING, ids[0], ids[1], ids[2], host.octets(), random()?];
             let mut stream = TcpStream::connect(address).await?;
             stream.write_all(hello.as_flattened()).await?;
             let mut nonce = [0; 16];
@@ -128,7 +129,7 @@ impl Switchboard {
     async fn answer(&self, mut stream: TcpStream) -> io::Result<()> {
         let mut hello = Hello::default();
         stream.read_exact(hello.as_flattened_mut()).await?;
-        let [_, volume, caller, callee, _] = hello.map(Uuid::from_bytes);
+        let [_, volume, caller, callee, host, _] = hello.map(Uuid::from_bytes);
         let mirror = self.mirrors().get(&volume).and_then(Weak::upgrade);
         let mirror =
             mirror.filter(|_| hello[0] == GREETING && callee == self.node && caller != callee);
@@ -137,7 +138,8 @@ impl Switchboard {
         let proof = hmac::sign(&key, &claim(b"callee", &hello, nonce));
         stream.write_all(&[&nonce, proof.as_ref()].concat()).await?;
         check(&mut stream, &key, &claim(b"caller", &hello, nonce)).await?;
-        mirror.post(Input::Called(NodeId(caller.as_u128()), stream.into_std()?));
+        let (caller, host) = (NodeId(caller.as_u128()), host.into_bytes().into());
+        mirror.post(Input::Called(caller, host, stream.into_std()?));
         Ok(())
     }
 
