@@ -3,6 +3,7 @@
 //! Where one goes is written to its status before an agent is asked, and its UUID afterwards. So a
 //! controller that dies in between asks the same agent again, and nothing is ever made twice.
 
+mod absence;
 mod adjusting;
 mod adoption;
 mod copying;
@@ -26,7 +27,7 @@ pub mod spread;
 mod steering;
 mod told;
 mod volume;
-mod wish;
+pub mod wish;
 
 use std::collections::HashMap;
 use std::future::ready;

@@ -115,7 +115,6 @@ impl Turn {
         let vanished: Vec<_> = {
             let mut state = self.state();
             state.surveyed = true;
-            state.serving = status.serving.then_some(status.generation);
             state.drives = status
                 .drives
                 .into_iter()
@@ -141,6 +140,8 @@ impl Turn {
         {
             tracing::warn!(node = %self.name, %error, "cannot update the catalog");
         }
+        // Last, since a volume that an online node lacks counts as gone.
+        self.state().serving = status.serving.then_some(status.generation);
     }
 
     fn remember(&self, mut volume: sidecar::Volume) -> Result<(), StoreError> {

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::{NodeExt, report};
 use crate::context::{Context, is_deleted};
 use crate::sync::lock;
-use crate::volumes::{departure, relocation, spread};
+use crate::volumes::{departure, relocation, spread, wish};
 
 const REMINDER: Duration = Duration::from_secs(1);
 
@@ -32,7 +32,7 @@ pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {
 
 /// Says what is in the way until the records of its mirrors do without it.
 pub fn hand_over(context: &Context, node: &StorageNode) -> Option<String> {
-    leave(context, node, &mirrors(context, node.id()?))
+    leave(context, node, &mirrors(context, node))
 }
 
 /// Mirrors whose every leg goes, as with a whole set, have nobody to hand over to.
@@ -41,7 +41,7 @@ pub fn before_deletion(context: &Context, node: &StorageNode) -> Option<String> 
         |it: &StorageNode| is_deleted(it) || context.set_of(it).is_none_or(|set| is_deleted(&*set));
     let staying = context.nodes.filter(|it| !is_going(it));
     let staying: Vec<_> = staying.iter().filter_map(|it| it.id()).collect();
-    let mut mirrors = mirrors(context, node.id()?);
+    let mut mirrors = mirrors(context, node);
     mirrors.retain(|volume| {
         let mut legs = volume.status.iter().flat_map(|it| &it.legs);
         legs.any(|leg| staying.contains(&leg.node))
@@ -60,9 +60,11 @@ pub async fn during<T>(context: &Context, node: &StorageNode, stop: impl Future<
     }
 }
 
-fn mirrors(context: &Context, node: Uuid) -> Vec<Arc<Volume>> {
-    let mut all = spread::volumes_on(context, node);
-    all.retain(|it| it.status.as_ref().is_some_and(|it| it.legs.len() > 1));
+/// In a cluster with parity, also those that are down to one leg.
+fn mirrors(context: &Context, node: &StorageNode) -> Vec<Arc<Volume>> {
+    let has_parity = (context.cluster_of(node)).is_some_and(|it| wish::legs(&it.spec) > 1);
+    let mut all = (node.id()).map_or_else(Vec::new, |id| spread::volumes_on(context, id));
+    all.retain(|it| has_parity || it.status.as_ref().is_some_and(|it| it.legs.len() > 1));
     all.sort_by_key(|it| it.name_any());
     all
 }
@@ -95,16 +97,14 @@ fn relies_on(volume: &Volume, node: Uuid) -> bool {
 
 /// The volumes whose leg on the node is yet to catch up, by name.
 pub fn lagging(context: &Context, node: Uuid) -> Vec<String> {
-    let lags = |volume: &&Arc<Volume>| {
-        let mut legs = volume.status.iter().flat_map(|it| &it.legs);
+    let lags = |volume: &Volume| {
+        let status = volume.status.iter();
+        let mut legs = status.flat_map(|it| it.legs.iter().chain(&it.arriving));
         legs.any(|leg| leg.node == node && leg.state != LegState::InSync)
     };
-    let mirrors = mirrors(context, node);
-    mirrors
-        .iter()
-        .filter(lags)
-        .map(|it| it.name_any())
-        .collect()
+    let mut volumes = context.volumes.filter(lags);
+    volumes.sort_by_key(|it| it.name_any());
+    volumes.iter().map(|it| it.name_any()).collect()
 }
 
 #[cfg(test)]

@@ -68,7 +68,7 @@ pub fn of_removal(holdings: &Holdings, system: &SystemVolumes, node: Uuid) -> Op
         ),
         (
             "SnapshotBlocking",
-            "the volume of these snapshots is gone and this is their last copy, so delete them",
+            "no volume takes these snapshots along and this is their last copy, so delete them",
             holdings.last_copies(),
         ),
     ];

@@ -17,7 +17,7 @@ use crate::volumes::spread;
 pub struct Holdings {
     /// Those with a leg on it, by name.
     pub volumes: Vec<Arc<Volume>>,
-    /// Those whose volume is gone, so that nothing takes them along.
+    /// Those whose volume is gone or elsewhere, so that nothing takes them along.
     pub orphans: Vec<Orphan>,
     /// What its agent has and no object stands for.
     pub stray_volumes: Vec<(String, Uuid)>,
@@ -43,6 +43,9 @@ impl Holdings {
             ..Self::default()
         };
         this.volumes.sort_by_key(|it| it.name_any());
+        let carriers: HashSet<_> = (this.volumes.iter())
+            .filter_map(|it| it.status.as_ref()?.uuid)
+            .collect();
 
         let (mut snapshots, mut reported) = (context.snapshots.all(), Vec::new());
         snapshots.sort_by_key(|it| it.name_any());
@@ -70,7 +73,7 @@ impl Holdings {
         let orphans = snapshots.into_iter().filter_map(|snapshot| {
             let (status, uuid) = (snapshot.status.as_ref()?, uuid(&snapshot)?);
             let is_here = status.legs.iter().any(|it| it.node == id) || reported.contains(&uuid);
-            (is_here && !volumes.contains(&status.volume_uuid?)).then(|| Orphan {
+            (is_here && !carriers.contains(&status.volume_uuid?)).then(|| Orphan {
                 has_spare: others.iter().any(|other| holds(context, other, uuid)),
                 snapshot,
             })

@@ -116,6 +116,11 @@ impl Pass<'_> {
             }
             answer => answer.map_err(|_| silent())?,
         };
+        if let Some(address) = left_out(&plan, &self.ops.spec.new_ssd_pcie) {
+            return Err(Verdict::Fail(format!(
+                "`newSsdPcie`: {target} has no drive {address} that passes the set's filters"
+            )));
+        }
         let adopted = plan.drives.iter().filter(|drive| {
             DriveAction::Adopt
                 == match drive {
@@ -197,7 +202,13 @@ impl Pass<'_> {
 
     fn await_legs(&mut self, target: &str) -> Verdict {
         let (context, node) = (self.context, self.node);
-        let lagging = stopping::lagging(context, self.id);
+        let mut lagging = stopping::lagging(context, self.id);
+        // These are between their old leg and their new one.
+        let bereft = context.volumes.filter(|it| {
+            let mut leftovers = it.status.iter().flat_map(|it| &it.leftovers);
+            leftovers.any(|leg| leg.node == self.id)
+        });
+        lagging.extend(bereft.iter().map(|it| it.name_any()));
         let all = spread::volumes_on(context, self.id).len();
         self.status.volumes_pending = lagging.len().try_into().ok();
         self.status.volumes_migrated = all.saturating_sub(lagging.len()).try_into().ok();
@@ -229,6 +240,14 @@ impl Pass<'_> {
             false => None,
         }
     }
+}
+
+fn left_out<'a>(plan: &Plan, addresses: &'a [String]) -> Option<&'a String> {
+    addresses.iter().find(|address| {
+        let is_it =
+            |drive: &_| matches!(drive, AnyDrive::Pcie(it) if address.parse() == Ok(it.address));
+        !plan.drives.iter().any(is_it)
+    })
 }
 
 /// As it was last seen.

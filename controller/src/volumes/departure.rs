@@ -60,7 +60,7 @@ impl Departures {
 }
 
 /// Has the node's mirrors do without it, and says what is in the way until they do. Call it every
-/// two seconds until the node has stopped. A volume with one leg is never in the way.
+/// two seconds until the node has stopped. Its caller judges volumes with one leg.
 pub fn clear_to_stop(context: &Context, node: &StorageNode) -> Option<String> {
     let uuid = node.uuid()?.parse().ok()?;
     context.departures.note(uuid);

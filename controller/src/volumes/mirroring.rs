@@ -219,6 +219,7 @@ impl Pass<'_> {
     /// Says whether it could be taken.
     async fn take_step(&mut self, step: Step) -> Result<bool, Halt> {
         match step {
+            Step::Change(change) if self.is_hasty(change).await => Ok(false),
             Step::Change(change) => self.commit(change).await,
             Step::FailOver(_) if self.head_answers().await => {
                 self.is_urgent = true;
@@ -233,6 +234,10 @@ impl Pass<'_> {
             Step::Validate(_) => Ok(self.enter(RelocationPhase::Copying, None)),
             Step::Replace(node) if self.recruit(None, Some(node)).is_err() => Ok(false),
             Step::Replace(node) => self.commit(Change::Remove(id(node))).await,
+            Step::Recruit(None) => {
+                let bereft = self.bereft_node().await;
+                Ok(self.announce_leg(bereft))
+            }
             Step::Recruit(node) => Ok(self.announce_leg(node)),
             Step::Build => self.build_leg().await,
             Step::Admit => self.admit_leg().await,

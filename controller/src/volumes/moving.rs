@@ -72,10 +72,15 @@ pub fn step(scene: &Scene) -> Option<Step> {
         (Switching, Some(to)) => {
             let is_left = from.is_none_or(|from| scene.seen(from).is_none());
             let must_lead = relocation.lead || from == Some(head.node());
+            let can_go_back = from.is_none_or(|from| from == head.node());
+            let too_late = "the head could not be handed over in time";
             match must_lead && head.node() != node {
                 _ if !to.is_in_sync() && !is_left => enter(Copying),
-                true if is_late && from.is_none() => {
-                    undo("the head could not be handed over in time")
+                true if can_go_back && relocation.abort == Some(true) => enter(Undoing),
+                true if can_go_back && is_late => undo(too_late),
+                true if is_left && is_late => {
+                    let message = format!("the leg has moved, but {too_late}");
+                    Some(Step::Enter(Failed, Some(message)))
                 }
                 true if to.is_in_sync() => to.can_lead().then_some(Step::HandOver(node)),
                 _ => is_left.then(|| enter(Done))?,
@@ -138,7 +143,7 @@ mod tests {
             steps(&moving(&[InSync, Syncing], Copying, false)),
             (vec![], None)
         );
-        let mut status = moving(&[InSync, InSync], Switching, true);
+        let mut status = moving(&[InSync, InSync], Switching, false);
         assert_eq!(steps(&status), (vec![Step::HandOver(node(1))], None));
         status.head = Some("w1".into());
         assert_eq!(steps(&status), (vec![], Some(node(0))));
@@ -146,6 +151,19 @@ mod tests {
         assert_eq!(steps(&status).0, change(Change::Remove, 0));
         status.legs.remove(0);
         assert_eq!(steps(&status).0, [Step::Enter(Done, None)]);
+    }
+
+    #[test]
+    fn a_switch_that_does_not_come_about_is_undone_while_the_old_leg_leads() {
+        let mut status = moving(&[InSync, InSync], Switching, true);
+        assert_eq!(scene(&status, 1).steps(), [Step::Enter(Undoing, None)]);
+        status.head = Some("w1".into());
+        assert_eq!(scene(&status, 1).steps(), []);
+
+        let status = moving(&[InSync, InSync], Switching, false);
+        let mut late = scene(&status, 1);
+        late.now += PATIENCE;
+        assert!(matches!(late.steps()[..], [Step::Enter(Undoing, Some(_))]));
     }
 
     #[test]

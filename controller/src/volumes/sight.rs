@@ -84,12 +84,18 @@ impl Sight {
     }
 }
 
+/// Hosts' names and nodes' UUIDs.
+pub fn given_up(volume: &Volume) -> impl Iterator<Item = &str> {
+    let names = volume.annotations().get(GIVE_UP_LEG).into_iter();
+    names.flat_map(|it| it.split(',')).map(str::trim)
+}
+
+pub fn is_named(leg: &Leg, name: &str) -> bool {
+    name == leg.host || name.parse() == Ok(leg.node)
+}
+
 pub fn is_given_up(volume: &Volume, leg: &Leg) -> bool {
-    let names = volume
-        .annotations()
-        .get(GIVE_UP_LEG)
-        .map_or("", String::as_str);
-    (names.split(',').map(str::trim)).any(|name| name == leg.host || name.parse() == Ok(leg.node))
+    given_up(volume).any(|name| is_named(leg, name))
 }
 
 fn look(agent: &Agent, uuid: Uuid, leg: &Leg) -> (Presence, Option<api::Volume>) {

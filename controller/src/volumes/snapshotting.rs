@@ -53,6 +53,11 @@ impl Named<'_> {
             .find(|kept| self.stands_for(kept.uuid))
         {
             Some(kept) => kept.uuid,
+            // The list of those that a second leg gets may have been made already.
+            None if status.legs.len() == 1 && status.arriving.is_some() => {
+                let why = "its volume is about to get another leg";
+                return Err(hitch(Obstacle::SourceNotReady, why).into());
+            }
             None if status.legs.len() == 1 => self.take_alone(&agent).await?,
             None if status.snapshots.len() >= MAX_SNAPSHOTS => {
                 let why =

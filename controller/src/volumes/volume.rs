@@ -170,6 +170,7 @@ impl Pass<'_> {
         self.steer().await?;
         let adjusted = self.adjust().await;
         self.clear_leftovers().await;
+        self.expire_give_ups().await?;
         let head = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
         match self.judge_head(&head) {
             Err(Halt::Hitch(why)) if why.0 == Obstacle::Locked => adjusted.and(Err(why.into())),

@@ -104,7 +104,11 @@ fn the_busy_volume_leaves_a_slow_node_by_the_figures_of_prometheus_and_of_the_ag
     for (host, nanoseconds) in [("host1", 1), ("host2", i64::MAX >> 12)] {
         let patch = json!({"status": {"latencyMetrics": {"baselineP50NS": nanoseconds}}});
         site.api
-            .call("PATCH", &site.path(&(site.node(host) + "/status")), Some(&patch))
+            .call(
+                "PATCH",
+                &site.path(&(site.node(host) + "/status")),
+                Some(&patch),
+            )
             .unwrap();
     }
     until_verdict(&site, "DryRun", "from host1 to host2");

@@ -1,4 +1,4 @@
-use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster};
+use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster, in_sync};
 use davit_tests::{BLOCK, MIB, assert_same, noise, wait_until};
 use serde_json::json;
 
@@ -66,4 +66,35 @@ fn a_returning_leg_gets_only_what_it_missed() {
     assert_eq!(site.leg("v", "host1")["mirror"]["copied"], 4 * MIB);
     cluster(&["kill", "host1"]);
     assert_same(&client.run(|it| it.read(0, data.len())), &data);
+}
+
+#[test]
+fn a_host_is_given_up_for_one_absence_and_the_leg_that_is_left_is_not_stopped() {
+    let site = Site::mirrored(1, &HOSTS[..2]);
+    site.add_filled("v", "host1");
+    cluster(&["kill", "host2"]);
+    wait_until("its leg to be out", || {
+        in_sync(&site.status("v")) == ["host1"]
+    });
+    let note = json!({"metadata": {"annotations": {"davit.internal/give-up-leg": "host2"}}});
+    (site.api)
+        .call("PATCH", &site.path("volumes/v"), Some(&note))
+        .unwrap();
+    site.until("volumes/v", "/status/leftovers/0/host", "host2");
+
+    let stop = json!({"action": "shutdown", "storageNodeRef": site.node_name("host1")});
+    site.create("StorageNodeOps", "stop", stop);
+    site.wait("storagenodeops/stop", |it| {
+        it["status"]["message"]
+            .to_string()
+            .contains("the last leg of v")
+    });
+    cluster(&["start", "host2"]);
+    site.until("storagenodeops/stop", "/status/phase", "Succeeded");
+    assert_eq!(site.head("v"), "host2");
+    assert_eq!(
+        site.get("volumes/v")["metadata"]["annotations"],
+        json!(null)
+    );
+    site.assert_intact("v");
 }

@@ -1,5 +1,5 @@
 //! The resources that move data, and drains. These run one at a time, inside
-//! `scripts/cluster exec` on a cluster that is `--bare`.
+//! `scripts/cluster exec` on a cluster of four hosts that is `--bare`.
 
 #![cfg(test)]
 

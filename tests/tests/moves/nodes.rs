@@ -1,4 +1,5 @@
-use davit_tests::kubernetes::{HOSTS, Load, Site, agent, cluster};
+use davit_tests::kubernetes::{HOSTS, Load, Site, agent, cluster, in_sync};
+use davit_tests::wait_until;
 use serde_json::{Value, json};
 
 use crate::{ends_as, has_ended};
@@ -47,14 +48,18 @@ fn a_node_is_removed_once_its_pin_is_lifted_while_the_controller_dies() {
 
 #[test]
 fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_controller_dies() {
-    let site = Site::mirrored(1, &HOSTS[..2]);
+    let site = Site::mirrored(1, &["host1", "host2", "host4"]);
     site.add_filled("v", "host1");
     let (load, uuid) = (Load::start(&site, "v"), site.uuid_of("host1"));
+    let partner = site.partner("v");
+    let mut hosts = ["host3", &partner];
+    hosts.sort_unstable();
     site.with_dying_controller(
         || drop(operate(&site, "o", "host1", to_host3())),
         || has_ended(&site, "storagenodeops/o"),
     );
     ends_as(&site, "storagenodeops/o", "Succeeded");
+    assert_eq!(in_sync(&site.status("v")), hosts);
     assert_eq!(
         [
             site.uuid_of("host3"),
@@ -64,13 +69,48 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
     );
     assert_eq!(
         site.get("storagenodesets/s")["spec"]["workerNodes"],
-        json!(["host3", "host2"])
+        json!(["host3", "host2", "host4"])
     );
-    site.until_on("v", &HOSTS[1..]);
     assert_eq!(agent("host1", "GET", "/v1/nodes"), json!([]));
-    cluster(&["kill", "host2"]);
+    cluster(&["kill", &partner]);
     load.finish();
     site.assert_intact("v");
+}
+
+#[test]
+fn the_old_self_of_a_node_that_migrated_in_its_sleep_is_turned_away() {
+    let site = Site::mirrored(1, &HOSTS[..2]);
+    site.add_filled("v", "host1");
+    let (load, old) = (Load::start(&site, "v"), site.leg("v", "host1"));
+    cluster(&["pause", "host1"]);
+    let lost = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    (site.api)
+        .call("PATCH", "/api/v1/nodes/host1/status", Some(&lost))
+        .unwrap();
+    ends_as(
+        &site,
+        &operate(&site, "o", "host1", to_host3()),
+        "Succeeded",
+    );
+    let wish = json!({"pvName": "volume/v", "targetNodeUUID": site.uuid_of("host3")});
+    site.create("VolumeMigration", "m", wish);
+    ends_as(&site, "volumemigrations/m", "Completed");
+
+    let epoch = site.status("v")["epoch"].take();
+    cluster(&["start", "host1"]);
+    wait_until("it to find that it cannot serve", || {
+        site.leg("v", "host1")["mirror"]["serving"] == false
+    });
+    load.finish();
+    site.assert_intact("v");
+    site.assert_legs_equal("v");
+    assert_eq!(site.status("v")["epoch"], epoch);
+    assert_eq!(
+        site.leg("v", "host1")["mirror"]["record"],
+        old["mirror"]["record"]
+    );
+    let node = old["node"].as_str().unwrap();
+    agent("host1", "DELETE", &format!("/v1/nodes/{node}?wait=true"));
 }
 
 #[test]
