@@ -3,7 +3,7 @@
 use davit_api::client::Method;
 use davit_api::{self as api, Code};
 use davit_mirror::Change;
-use davit_resources::{GIVE_UP_LEG, Leg};
+use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -51,7 +51,7 @@ impl Pass<'_> {
     /// Giving a host up is about one absence. Left standing, it would cut short the next.
     pub async fn expire_give_ups(&mut self) -> Result<(), Error> {
         let legs = || self.status.legs.iter().chain(&self.status.leftovers);
-        let is_away = |leg: &Leg| !self.sight(leg).presence.runs();
+        let is_away = |leg: &Leg| leg.state == LegState::Out || !self.sight(leg).presence.runs();
         let (live, spent): (Vec<_>, Vec<_>) = sight::given_up(&self.volume)
             .partition(|name| legs().any(|leg| sight::is_named(leg, name) && is_away(leg)));
         if !spent.is_empty() {

@@ -142,6 +142,7 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
             "blockDevices",
             "deviceFiles",
             "hugepages",
+            "rebuildAfter",
             "terminationPolicy"
         ]
     );

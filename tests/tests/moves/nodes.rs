@@ -1,5 +1,4 @@
 use davit_tests::kubernetes::{HOSTS, Load, Site, agent, cluster, in_sync};
-use davit_tests::wait_until;
 use serde_json::{Value, json};
 
 use crate::{ends_as, has_ended};
@@ -78,11 +77,14 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
 }
 
 #[test]
-fn the_old_self_of_a_node_that_migrated_in_its_sleep_is_turned_away() {
+fn the_old_self_of_a_node_that_migrated_while_cut_off_is_turned_away() {
     let site = Site::mirrored(1, &HOSTS[..2]);
     site.add_filled("v", "host1");
     let (load, old) = (Load::start(&site, "v"), site.leg("v", "host1"));
-    cluster(&["pause", "host1"]);
+    for to in ["controller", "host2", "host3"] {
+        cluster(&["mute", "host1", to]);
+    }
+    site.until_event("AgentUnreachable");
     let lost = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     (site.api)
         .call("PATCH", "/api/v1/nodes/host1/status", Some(&lost))
@@ -97,10 +99,8 @@ fn the_old_self_of_a_node_that_migrated_in_its_sleep_is_turned_away() {
     ends_as(&site, "volumemigrations/m", "Completed");
 
     let epoch = site.status("v")["epoch"].take();
-    cluster(&["start", "host1"]);
-    wait_until("it to find that it cannot serve", || {
-        site.leg("v", "host1")["mirror"]["serving"] == false
-    });
+    cluster(&["heal"]);
+    load.goes_on();
     load.finish();
     site.assert_intact("v");
     site.assert_legs_equal("v");
