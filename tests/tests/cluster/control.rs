@@ -152,11 +152,6 @@ fn what_this_release_does_not_do_says_so() {
     let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     for (kind, spec, phase) in [
         (
-            "VolumeMigration",
-            json!({"pvName": "x", "targetNodeUUID": "x"}),
-            Some("Failed"),
-        ),
-        (
             "StorageBackup",
             json!({"clusterName": "s", "pvcRef": named}),
             None,

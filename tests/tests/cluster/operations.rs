@@ -1,6 +1,6 @@
 //! StorageNodeOps.
 
-use davit_tests::kubernetes::{Site, agent, cluster, condition};
+use davit_tests::kubernetes::{Site, agent, cluster};
 use davit_tests::{MIB, assert_same, noise};
 use serde_json::{Value, json};
 
@@ -103,9 +103,11 @@ fn what_cannot_be_done_fails_and_touches_nothing() {
         json!({"storageNodeRef": "none", "action": "restart"}),
     );
     site.until("storagenodeops/a", "/status/phase", "Failed");
-    let removal = begin(&site, "b", json!({"action": "remove"}));
+    let drain = json!({"systemVolumeFilterRegex": "("});
+    let removal = begin(&site, "b", json!({"action": "remove", "drain": drain}));
     let failed = site.until(&removal, "/status/phase", "Failed");
-    assert_eq!(condition(&failed, "Supported")["status"], "False");
+    let message = failed["status"]["message"].to_string();
+    assert!(message.contains("systemVolumeFilterRegex"), "{message}");
     site.until_event("OpsFailed");
     assert_eq!(site.real_node("host1")["status"], "online");
 }

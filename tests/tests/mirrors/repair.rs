@@ -97,4 +97,8 @@ fn a_host_is_given_up_for_one_absence_and_the_leg_that_is_left_is_not_stopped() 
         json!(null)
     );
     site.assert_intact("v");
+
+    let start = json!({"action": "restart", "storageNodeRef": site.node_name("host1")});
+    site.create("StorageNodeOps", "start", start);
+    site.until_on("v", &HOSTS[..2]);
 }
