@@ -129,7 +129,7 @@ impl Pass<'_> {
             {
                 Seen::CalledOff
             }
-            Some(ours) => Seen::Moving(ours.clone(), self.paths(&volume, &cluster)),
+            Some(ours) => Seen::Moving(ours.clone().into(), self.paths(&volume, &cluster)),
             None if self.status.started_at.is_some() => {
                 let has_arrived = |it| route::has_arrived(&volume, it);
                 Seen::Overtaken(self.target().is_some_and(has_arrived))

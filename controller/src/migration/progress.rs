@@ -25,7 +25,7 @@ pub enum Seen {
     /// The move is about to be asked for.
     Accepted,
     /// With the paths to the target.
-    Moving(Relocation, Vec<MigrationPath>),
+    Moving(Box<Relocation>, Vec<MigrationPath>),
     /// The volume's record tells of a later move. Says whether this one had arrived.
     Overtaken(bool),
 }
@@ -138,7 +138,7 @@ mod tests {
             since: since.clone(),
             message: None,
         };
-        Seen::Moving(relocation, vec![MigrationPath::default()])
+        Seen::Moving(relocation.into(), vec![MigrationPath::default()])
     }
 
     #[test]

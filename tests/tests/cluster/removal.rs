@@ -37,7 +37,10 @@ fn a_set_is_added_deleted_and_adopted_with_its_data_while_the_controller_dies() 
 
 #[test]
 fn a_worker_leaves_only_without_volumes_and_a_cluster_only_without_sets() {
-    let site = Site::on(&["host1", "host2"]);
+    let site = Site::with(
+        json!({"volumeMigrationSettings": {"enabled": false}}),
+        json!({"workerNodes": ["host1", "host2"]}),
+    );
     site.add_volume("v", json!({"placement": {"preferredHost": "host2"}}));
     let node = site.node("host2");
     site.edit(SET, json!({"workerNodes": ["host1"]}));
