@@ -49,6 +49,7 @@ stop_driver_and_client() {
 }
 
 head_host() { field volume/v .status.head; }
+# shellcheck disable=SC2016 # The variable is jq's.
 other_host() { field volume/v '.status | .head as $head | .legs[].host | select(. != $head)'; }
 is_whole() { field volume/v '.status.legs | length == 2 and all(.state == "InSync")' >/dev/null; }
 node_on() { field storagenodes ".items[] | select(.spec.workerNode == \"$1\") | .status.uuid"; }
