@@ -63,7 +63,7 @@ impl Side for Pair {
         let leg = json!({"mirror": mirror, "seat": 1, "introduction": introduction});
         other.put(
             name,
-            &json!({"size": size, "uuid": volume.0["uuid"], "leg": leg}),
+            &json!({"size": size, "uuid": volume.0["uuid"], "encryption": false, "leg": leg}),
         );
         head.host.must(&format!("PUT {path}/mirror"), &mirror);
         wait_until("the mirror", || {

@@ -178,9 +178,11 @@ impl Stock {
             "nvmf_create_subsystem",
             &json!({"nqn": nqn, "allow_any_host": true}),
         );
+        // With the bdev's own id, the target could not attach its own namespace.
+        let id = format!("{:032x}", fastrand::u128(..));
         self.call(
             "nvmf_subsystem_add_ns",
-            &json!({"nqn": nqn, "namespace": {"bdev_name": bdev}}),
+            &json!({"nqn": nqn, "namespace": {"bdev_name": bdev, "nguid": id}}),
         );
         self.call(
             "nvmf_subsystem_add_listener",
