@@ -21,6 +21,8 @@ pub struct Host {
     pub port: u16,
     pub programs: PathBuf,
     pub agent_args: Vec<std::ffi::OsString>,
+    /// A library for the agent and its sidecars to load first.
+    pub preload: Option<PathBuf>,
 }
 
 /// A volume as the API describes it.
@@ -55,6 +57,7 @@ impl Host {
             port: unused_port(),
             programs: programs(),
             agent_args: Vec::new(),
+            preload: None,
         }
     }
 
@@ -66,6 +69,7 @@ impl Host {
             .unwrap();
         let mut agent = self.davit(&["agent", "--state-dir"]);
         agent.arg(self.path("state")).args(&self.agent_args);
+        agent.envs(self.preload.iter().map(|it| ("LD_PRELOAD", it)));
         self.agent = Some(agent.stderr(log).spawn().unwrap());
         wait_until("the agent to listen", || {
             UnixStream::connect(self.path("socket")).is_ok()

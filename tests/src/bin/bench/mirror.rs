@@ -1,6 +1,7 @@
 //! Mirrored I/O. Both legs of a side share the target's core, since the client needs the other.
 
 use std::time::Duration;
+use std::{env, thread};
 
 use davit_tests::{MIB, Volume, wait_until};
 use nix::unistd::Pid;
@@ -15,13 +16,17 @@ const SIZE: usize = 256 * MIB;
 
 pub fn mirrored(report: &mut Report) {
     let [(_, reads), (_, writes)] = RANDOM;
-    let pair = Pair([(); 2].map(|()| Davit::start(Backing::Memory, DRIVE_SIZE, 75)));
+    let bench = env::current_exe().unwrap();
+    let library = bench.with_file_name("examples/libtake_turns.so");
+    assert!(library.exists(), "scripts/bench builds {library:?}");
+    let library = Some(library.as_path());
+    let pair = Pair([(); 2].map(|()| Davit::preloaded(library, Backing::Memory, DRIVE_SIZE, 75)));
     let ours = Subject::blank(&pair, 1, SIZE);
     let plain = Subject {
         side: &pair,
         volumes: vec![pair.0[0].create("plain", SIZE)],
     };
-    let stock = Raid(Stock::start(Backing::Memory, DRIVE_SIZE));
+    let stock = Raid([(); 2].map(|()| Stock::preloaded(library, Backing::Memory, DRIVE_SIZE)));
     let [ours, plain, theirs] = Subject::filled([ours, plain, Subject::blank(&stock, 1, SIZE)]);
     throughput(
         report,
@@ -77,21 +82,25 @@ impl Side for Pair {
         self.0[0].pid()
     }
 
-    /// A stopped leg would be given up. An idle one sleeps.
+    /// A stopped leg would be given up.
     fn pause(&self) {}
+
+    /// An idle reactor spins for 20 ms, which must not fall into the other side's turn.
+    fn settle(&self) {
+        thread::sleep(Duration::from_millis(30));
+    }
 
     fn cpu_time(&self) -> Duration {
         self.0.iter().map(Side::cpu_time).sum()
     }
 }
 
-/// A local logical volume, and one that it reaches over NVMe/TCP. One process serves both, since two
-/// that poll on one core would wait for each other's time slices.
-struct Raid(Stock);
+/// A local logical volume, and one that it reaches over NVMe/TCP.
+struct Raid([Stock; 2]);
 
 impl Side for Raid {
     fn create(&self, name: &str, size: usize) -> Volume {
-        let (stock, far) = (&self.0, self.0.create("far", size));
+        let (stock, far) = (&self.0[0], self.0[1].create("far", size));
         stock.add_lvol("near", size);
         let address = json!({
             "name": "far", "trtype": "TCP", "adrfam": "IPv4", "traddr": "127.0.0.1",
@@ -109,6 +118,18 @@ impl Side for Raid {
     }
 
     fn pid(&self) -> Pid {
-        self.0.pid()
+        self.0[0].pid()
+    }
+
+    fn pause(&self) {
+        self.0.iter().for_each(Side::pause);
+    }
+
+    fn resume(&self) {
+        self.0.iter().for_each(Side::resume);
+    }
+
+    fn cpu_time(&self) -> Duration {
+        self.0.iter().map(Side::cpu_time).sum()
     }
 }

@@ -109,6 +109,7 @@ impl<'a> Lane<'a> {
             span: started..Instant::now(),
             cpu_time: side.cpu_time() - cpu_before,
         });
+        side.settle();
         true
     }
 

@@ -58,6 +58,9 @@ pub trait Side {
         kill(self.pid(), Signal::SIGCONT).unwrap();
     }
 
+    /// Returns once it has left the core, after a pause and the end of its load.
+    fn settle(&self) {}
+
     /// Summed over its threads, io_uring's workers among them.
     fn cpu_time(&self) -> Duration {
         let clock = clock_getcpuclockid(self.pid()).unwrap();
@@ -73,7 +76,18 @@ pub struct Davit {
 
 impl Davit {
     pub fn start(backing: Backing, size: usize, volumes: usize) -> Self {
-        let (host, folder) = (Host::start(), backing.folder());
+        Self::preloaded(None, backing, size, volumes)
+    }
+
+    pub fn preloaded(
+        library: Option<&Path>,
+        backing: Backing,
+        size: usize,
+        volumes: usize,
+    ) -> Self {
+        let (mut host, folder) = (Host::stopped(), backing.folder());
+        host.preload = library.map(Path::to_owned);
+        host.start_agent();
         let mut spec = host.spec(&[(
             folder.path().join("drive").to_str().unwrap(),
             &size.to_string(),
@@ -126,13 +140,17 @@ pub struct Stock {
 
 impl Stock {
     pub fn start(backing: Backing, size: usize) -> Self {
+        Self::preloaded(None, backing, size)
+    }
+
+    pub fn preloaded(library: Option<&Path>, backing: Backing, size: usize) -> Self {
         let folder = backing.folder();
         File::create(folder.path().join("drive"))
             .unwrap()
             .set_len(size as u64)
             .unwrap();
         let stock = Self {
-            process: launch(folder.path()),
+            process: launch(folder.path(), library),
             socket: folder.path().join("rpc.sock"),
             port: unused_port(),
             can_zero: matches!(backing, Backing::Disk),
@@ -149,7 +167,7 @@ impl Stock {
     /// Starts again after a kill, and exports one volume.
     pub fn recover(&mut self, name: &str) {
         self.process.0.wait().unwrap();
-        self.process = launch(self.socket.parent().unwrap());
+        self.process = launch(self.socket.parent().unwrap(), None);
         self.open_drive();
         self.call("bdev_wait_for_examine", &json!({}));
         self.export(name, &format!("pool/{name}"));
@@ -178,11 +196,9 @@ impl Stock {
             "nvmf_create_subsystem",
             &json!({"nqn": nqn, "allow_any_host": true}),
         );
-        // With the bdev's own id, the target could not attach its own namespace.
-        let id = format!("{:032x}", fastrand::u128(..));
         self.call(
             "nvmf_subsystem_add_ns",
-            &json!({"nqn": nqn, "namespace": {"bdev_name": bdev, "nguid": id}}),
+            &json!({"nqn": nqn, "namespace": {"bdev_name": bdev}}),
         );
         self.call(
             "nvmf_subsystem_add_listener",
@@ -197,10 +213,11 @@ impl Stock {
     }
 }
 
-fn launch(folder: &Path) -> Running {
+fn launch(folder: &Path, library: Option<&Path>) -> Running {
     let mut command = application("nvmf_tgt", 1024);
     command.args(["--lcores", &format!("0@{}", cores().1), "-r", "rpc.sock"]);
     command.current_dir(folder).env("RUNTIME_DIRECTORY", folder);
+    command.envs(library.map(|it| ("LD_PRELOAD", it)));
     Running(
         command
             .stdout(Stdio::null())
