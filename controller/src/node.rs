@@ -83,6 +83,11 @@ pub trait NodeExt {
         self.state() == Some(NodeState::Removed)
     }
 
+    /// Its removal is complete, and only its object remains.
+    fn has_left(&self) -> bool {
+        self.is_removed() && self.unconfigured_because() == Some(REMOVED)
+    }
+
     /// It is being added, or needs nothing else for that.
     fn wants_turn(&self) -> bool {
         match self.unconfigured_because() {

@@ -9,6 +9,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use crate::agents::{Agent, CallError};
 use crate::context::Context;
 use crate::error::Error;
+use crate::node::NodeExt;
 use crate::{conditions, hosts};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,14 +91,10 @@ pub fn agent_of(context: &Context, leg: &Leg) -> Result<Arc<Agent>, Halt> {
 
 /// No StorageNode is left that could bring the leg back. One without a UUID may yet adopt it.
 pub fn is_abandoned(context: &Context, leg: &Leg) -> bool {
-    let uuid = leg.node.to_string();
-    let nodes =
-        context.nodes.filter(
-            |node| match node.status.as_ref().and_then(|it| it.uuid.as_ref()) {
-                Some(known) => *known == uuid,
-                None => node.spec.worker_node == leg.host,
-            },
-        );
+    let nodes = context.nodes.filter(|node| match node.id() {
+        Some(id) => id == leg.node && !node.has_left(),
+        None => node.spec.worker_node == leg.host,
+    });
     nodes.is_empty()
 }
 

@@ -46,6 +46,29 @@ fn a_node_is_removed_once_its_pin_is_lifted_while_the_controller_dies() {
 }
 
 #[test]
+fn a_node_whose_host_is_lost_is_removed_and_its_volumes_forget_it() {
+    let site = Site::mirrored(1, &HOSTS);
+    site.add_filled("v", "host3");
+    let (worker, node) = ("/api/v1/nodes/host3", site.node_name("host3"));
+    cluster(&["kill", "host3"]);
+    site.until_event("AgentUnreachable");
+    let ops = operate(&site, "o", "host3", json!({"action": "remove"}));
+    site.until(&site.node("host3"), "/status/status", "removed");
+    let lost = site.api.get(worker);
+    site.api.call("DELETE", worker, None).unwrap();
+    ends_as(&site, &ops, "Succeeded");
+    site.until_on("v", &HOSTS[..2]);
+    site.assert_intact("v");
+    site.delete("volumes/v");
+    site.wait("volumes/v", Value::is_null);
+
+    let again = json!({"metadata": {"name": "host3", "labels": lost["metadata"]["labels"]}});
+    (site.api.call("POST", "/api/v1/nodes", Some(&again))).unwrap();
+    cluster(&["start", "host3"]);
+    agent("host3", "DELETE", &format!("/v1/nodes/{node}?wait=true"));
+}
+
+#[test]
 fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_controller_dies() {
     let site = Site::mirrored(1, &["host1", "host2", "host4"]);
     site.add_filled("v", "host1");
