@@ -92,6 +92,13 @@ impl Agent {
         let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(&self.report()))).await;
     }
 
+    /// A host that has died looks connected for some seconds more. This waits for no other call.
+    pub async fn answers(&self) -> bool {
+        let client = self.client();
+        let answer = timeout(ECHO_LIMIT, client.call_raw(Method::GET, "/healthz", None));
+        matches!(answer.await, Ok(Ok(_)))
+    }
+
     /// Gives up when the agent is lost, or after a minute. The work goes on either way.
     pub async fn call<T: DeserializeOwned>(
         &self,

@@ -34,7 +34,7 @@ impl Pass<'_> {
                 if let Some(found) = self.adopt(&pool, &cluster)? {
                     return self.finish(&found, &cluster).await;
                 }
-                self.place(&pool, &cluster).await?;
+                while !self.place(&pool, &cluster).await? {}
             }
             let leg = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
             let agent = agent_of(self.context, &leg)?;
@@ -119,7 +119,8 @@ impl Pass<'_> {
         Ok((room, candidates.collect()))
     }
 
-    async fn place(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<(), Halt> {
+    /// Says no if the chosen head does not answer. Once it is saved, the volume must wait for it.
+    async fn place(&mut self, pool: &StoragePool, cluster: &StorageCluster) -> Result<bool, Halt> {
         self.check(pool, cluster)?;
         let spec = &self.volume.spec;
         let size = wish::size(spec, &pool.spec, 0)?;
@@ -147,8 +148,15 @@ impl Pass<'_> {
             ledger.claim(&self.volume, &legs, size);
             legs
         };
+        let head = legs.first().ok_or(Halt::Unknown)?;
+        if !agent_of(self.context, head)?.answers().await {
+            let why = hitch(Obstacle::Offline, format!("{} does not answer", head.host));
+            lock(&self.shared.ledger).note_refusal(&self.volume, head.node, why);
+            return Ok(false);
+        }
         self.settle_on(legs, size);
-        Ok(self.save().await?)
+        self.save().await?;
+        Ok(true)
     }
 
     fn check(&self, pool: &StoragePool, cluster: &StorageCluster) -> Result<(), Hitch> {

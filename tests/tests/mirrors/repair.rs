@@ -5,6 +5,15 @@ use serde_json::json;
 use crate::{busy_volume, conclude, until_leg};
 
 #[test]
+fn a_new_volume_does_not_wait_for_a_host_that_has_just_died() {
+    let site = Site::mirrored(1, &HOSTS);
+    site.add_filled("first", "host1");
+    cluster(&["kill", "host1"]);
+    site.add_volume("v", json!({"placement": {"preferredHost": "host1"}}));
+    assert_eq!(in_sync(&site.status("v")), HOSTS[1..]);
+}
+
+#[test]
 fn a_leg_that_stays_out_is_rebuilt_elsewhere_thin_and_with_its_snapshots() {
     let site = Site::with(
         json!({"stripe": {"parityChunks": 1}, "rebuildAfter": "2s"}),

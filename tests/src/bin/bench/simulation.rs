@@ -101,6 +101,7 @@ impl Simulation {
     fn answer(&self, agent: &mut Agent, path: &str, wish: Value) -> Value {
         let (Patterns { plan, node, volume }, uuid) = (&self.patterns, Uuid::new_v4());
         let (kind, object) = match path.split('/').skip(2).collect::<Vec<_>>()[..] {
+            [] => return json!({"status": "ok"}),
             ["plan"] => return plan.clone(),
             ["thresholds"] => {
                 let levels =
