@@ -12,6 +12,7 @@ use davit_resources::{
 };
 use kube::ResourceExt;
 use serde_json::json;
+use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
@@ -250,6 +251,8 @@ impl Pass<'_> {
             return Ok(());
         }
         let introduction = recruiting::introduction(agent, head.uuid).await?;
+        // A leg turns away a head whose address it was not given.
+        self.note_paths(head.uuid);
         for leg in self.status.legs.clone().into_iter().skip(1) {
             match self.make_twin(&leg, head, introduction.clone()).await {
                 Err(Halt::Hitch(why)) => {
@@ -262,10 +265,7 @@ impl Pass<'_> {
                 made => made?,
             }
         }
-        for leg in &mut self.status.legs {
-            let agent = self.context.agents.get(&leg.host);
-            leg.path = agent.and_then(|it| path_of(it.report().volumes.get(&head.uuid)?));
-        }
+        self.note_paths(head.uuid);
         mirroring::tell(
             agent,
             head.uuid,
@@ -279,6 +279,13 @@ impl Pass<'_> {
             .until(|report| report.volumes.get(&head.uuid).is_some_and(serves))
             .await;
         Ok(())
+    }
+
+    fn note_paths(&mut self, volume: Uuid) {
+        for leg in &mut self.status.legs {
+            let agent = self.context.agents.get(&leg.host);
+            leg.path = agent.and_then(|it| path_of(it.report().volumes.get(&volume)?));
+        }
     }
 
     async fn make_twin(

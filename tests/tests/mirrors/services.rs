@@ -5,6 +5,14 @@ use serde_json::json;
 use crate::until_leg;
 
 #[test]
+fn a_new_mirror_serves_without_dropping_a_leg() {
+    let site = Site::mirrored(2, &HOSTS);
+    site.add_volume("v", json!({}));
+    Multipath::new(&site, "v").run(|it| it.write_durably(0, &noise(1, MIB)));
+    assert_eq!(site.status("v")["epoch"], 2);
+}
+
+#[test]
 fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volume() {
     let site = Site::mirrored(1, &HOSTS[..2]);
     site.add_volume(
