@@ -8,6 +8,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::mirroring::briefly;
+use super::moving;
 use super::record::id;
 use super::sight::{self, Presence};
 use super::volume::Pass;
@@ -40,12 +41,33 @@ impl Pass<'_> {
         !answer.is_err_and(|it| it.code() == Some(Code::NotFound))
     }
 
-    /// A node that has lost its leg and can take a new one, as after it migrated without its drives.
-    pub async fn bereft_node(&mut self) -> Option<Uuid> {
-        let is_bereft = |leg: &&Leg| self.sight(leg).presence == Presence::Missing;
-        let node = self.status.leftovers.iter().find(is_bereft)?.node;
+    /// Names the next leg. The first choice is a node that has lost its own, as after it migrated
+    /// without its drives.
+    pub async fn fill_vacancy(&mut self) -> bool {
+        let bereft = match self.bereft_node() {
+            None => return self.announce_leg(None),
+            Some((_, Presence::Unknown)) => return false,
+            Some((node, _)) => node,
+        };
         self.clear_leftovers().await;
-        self.recruit(Some(node), None).is_ok().then_some(node)
+        let can_take_it = self.recruit(Some(bereft), None).is_ok();
+        self.announce_leg(can_take_it.then_some(bereft))
+    }
+
+    /// Only its leftover tells of such a node, so that must stay until the next leg is named.
+    pub fn owes_a_node_its_leg(&self) -> bool {
+        let status = &self.status;
+        self.bereft_node().is_some()
+            && status.legs.len() < self.wanted()
+            && status.arriving.is_none()
+            && moving::underway(status).is_none()
+    }
+
+    /// One whose agent has not been asked yet may turn out to be so.
+    fn bereft_node(&self) -> Option<(Uuid, Presence)> {
+        let leftovers = self.status.leftovers.iter();
+        let mut seen = leftovers.map(|leg| (leg.node, self.sight(leg).presence));
+        seen.find(|(_, presence)| matches!(presence, Presence::Missing | Presence::Unknown))
     }
 
     /// Giving a host up is about one absence. Left standing, it would cut short the next.

@@ -234,10 +234,7 @@ impl Pass<'_> {
             Step::Validate(_) => Ok(self.enter(RelocationPhase::Copying, None)),
             Step::Replace(node) if self.recruit(None, Some(node)).is_err() => Ok(false),
             Step::Replace(node) => self.commit(Change::Remove(id(node))).await,
-            Step::Recruit(None) => {
-                let bereft = self.bereft_node().await;
-                Ok(self.announce_leg(bereft))
-            }
+            Step::Recruit(None) => Ok(self.fill_vacancy().await),
             Step::Recruit(node) => Ok(self.announce_leg(node)),
             Step::Build => self.build_leg().await,
             Step::Admit => self.admit_leg().await,

@@ -169,7 +169,9 @@ impl Pass<'_> {
         }
         self.steer().await?;
         let adjusted = self.adjust().await;
-        self.clear_leftovers().await;
+        if !self.owes_a_node_its_leg() {
+            self.clear_leftovers().await;
+        }
         self.expire_give_ups().await?;
         let head = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
         match self.judge_head(&head) {
