@@ -8,9 +8,9 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::mirroring::briefly;
-use super::moving;
 use super::record::id;
 use super::sight::{self, Presence};
+use super::steering::has_vacancy;
 use super::volume::Pass;
 use crate::error::Error;
 use crate::names;
@@ -56,11 +56,7 @@ impl Pass<'_> {
 
     /// Only its leftover tells of such a node, so that must stay until the next leg is named.
     pub fn owes_a_node_its_leg(&self) -> bool {
-        let status = &self.status;
-        self.bereft_node().is_some()
-            && status.legs.len() < self.wanted()
-            && status.arriving.is_none()
-            && moving::underway(status).is_none()
+        self.bereft_node().is_some() && has_vacancy(&self.status, self.wanted())
     }
 
     /// One whose agent has not been asked yet may turn out to be so.

@@ -178,12 +178,10 @@ impl Scene<'_> {
     }
 
     fn reinforcement(&self) -> Option<Step> {
-        let relocation = moving::underway(self.status);
         let Some(arriving) = &self.arriving else {
-            return (relocation.is_none() && self.legs.len() < self.wanted)
-                .then_some(Step::Recruit(None));
+            return has_vacancy(self.status, self.wanted).then_some(Step::Recruit(None));
         };
-        let own = relocation.filter(|it| it.to == arriving.node());
+        let own = moving::underway(self.status).filter(|it| it.to == arriving.node());
         match (arriving.presence, own.map(|it| it.phase)) {
             (Presence::Unknown, _) => None,
             (_, Some(RelocationPhase::Undoing)) => Some(Step::Dismiss),
@@ -193,6 +191,11 @@ impl Scene<'_> {
             (_, Some(_)) => None,
         }
     }
+}
+
+/// Whether it has too few legs, and neither an arriving one nor a move is seeing to that.
+pub fn has_vacancy(status: &VolumeStatus, wanted: usize) -> bool {
+    status.legs.len() < wanted && status.arriving.is_none() && moving::underway(status).is_none()
 }
 
 #[cfg(test)]
