@@ -129,7 +129,7 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
             spread::volumes_on(context, *node)
         }),
         trigger(context, moved_nodes, |context, node| {
-            let uuid = node.uuid().and_then(|it| it.parse().ok());
+            let uuid = node.id();
             uuid.map(|it| spread::volumes_on(context, it))
                 .unwrap_or_default()
         }),

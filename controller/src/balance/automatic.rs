@@ -248,7 +248,7 @@ fn deviations(
     }
     let (mut all, mut blind_spot) = (Deviations::new(), None);
     for node in context.nodes_of(cluster) {
-        let uuid = node.uuid().and_then(|it| it.parse().ok());
+        let uuid = node.id();
         if let Some(uuid) = uuid.filter(|it| layout.capacities.contains_key(it)) {
             match context.latencies.deviation(&node)? {
                 Ok(deviation) => all.extend([(uuid, deviation)]),

@@ -55,7 +55,7 @@ pub async fn advance(
         return Ok(());
     }
     for node in newcomers(context, cluster) {
-        let uuid = node.uuid().and_then(|it| it.parse().ok());
+        let uuid = node.id();
         let Some(to) = uuid.filter(|it| layout.capacities.contains_key(it)) else {
             continue;
         };

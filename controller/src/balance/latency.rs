@@ -60,7 +60,7 @@ pub fn hint(context: &Context, cluster: &StorageCluster) -> Option<Uuid> {
     settings::benchmark_interval(&cluster.spec).ok()??;
     let sites = spread::sites(context, cluster);
     let measured = context.nodes_of(cluster).into_iter().filter_map(|node| {
-        let uuid: Uuid = node.uuid()?.parse().ok()?;
+        let uuid = node.id()?;
         let site = sites
             .iter()
             .find(|it| it.node == uuid && it.is_open && node.is_healthy())?;

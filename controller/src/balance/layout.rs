@@ -37,7 +37,7 @@ impl Layout {
     pub fn of(context: &Context, cluster: &StorageCluster) -> Option<Self> {
         let mut capacities = BTreeMap::new();
         for node in context.nodes_of(cluster) {
-            let uuid = node.uuid().and_then(|it| it.parse().ok());
+            let uuid = node.id();
             let (Some(uuid), Some(agent)) =
                 (uuid, crate::hosts::agent(context, &node.spec.worker_node))
             else {

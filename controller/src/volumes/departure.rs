@@ -62,7 +62,7 @@ impl Departures {
 /// Has the node's mirrors do without it, and says what is in the way until they do. Call it every
 /// two seconds until the node has stopped. Its caller judges volumes with one leg.
 pub fn clear_to_stop(context: &Context, node: &StorageNode) -> Option<String> {
-    let uuid = node.uuid()?.parse().ok()?;
+    let uuid = node.id()?;
     context.departures.note(uuid);
     spread::volumes_on(context, uuid).iter().find_map(|volume| {
         let (name, status) = (volume.name_any(), volume.status.as_ref()?);

@@ -34,7 +34,7 @@ pub fn sites(context: &Context, cluster: &StorageCluster) -> Vec<Site> {
     let critical = cluster::thresholds(&cluster.spec).critical_threshold;
     let has_domains = cluster.spec.enable_failure_domains == Some(true);
     let each = context.nodes_of(cluster).into_iter().filter_map(|object| {
-        let (node, host) = (object.uuid()?.parse().ok()?, &object.spec.worker_node);
+        let (node, host) = (object.id()?, &object.spec.worker_node);
         let candidate = context.agents.connected(host).and_then(|agent| {
             let report = agent.report();
             let found = report.nodes.get(&names::agent_node(&object))?;
