@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod backup;
 #[cfg(feature = "client")]
 pub mod client;
 mod cpu_set;

@@ -58,6 +58,10 @@ pub enum Code {
     Busy,
     Interrupted,
     SidecarFailed,
+    StoreUnreachable,
+    StoreDenied,
+    NoSuchBucket,
+    BackupDamaged,
     Internal,
     /// A code from a later release.
     #[serde(other)]
@@ -86,6 +90,8 @@ impl Code {
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
             | MemoryUnavailable | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
+            StoreDenied | NoSuchBucket | BackupDamaged => (422, "Unprocessable Content"),
+            StoreUnreachable => (503, "Service Unavailable"),
             Internal | Unknown => (500, "Internal Server Error"),
             Busy | KeyUnavailable | Interrupted | SidecarFailed => (503, "Service Unavailable"),
         }

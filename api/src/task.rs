@@ -12,7 +12,7 @@ use crate::{HookRun, Name, Problem};
 pub struct Task {
     pub id: Uuid,
     pub operation: Operation,
-    /// The node, volume or pool, or else `keys`, `thresholds` or `kubelet`.
+    /// The node, volume, pool or backup, or else `keys`, `thresholds` or `kubelet`.
     pub target: Name,
     pub status: TaskStatus,
     /// Milliseconds since 1970, like `finishedMs`.
@@ -63,6 +63,10 @@ pub enum Operation {
     PutKubelet,
     RotateKeys,
     RewrapKeys,
+    CreateBackup,
+    VerifyBackup,
+    RestoreBackup,
+    DeleteBackup,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -1,0 +1,257 @@
+//! Backups in an S3 bucket. Every request names the bucket and its credentials; no agent keeps them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::{HostNqn, Name, Request, Size};
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Store {
+    pub url: StoreUrl,
+    /// That of a server other than Amazon's, like `https://s3.example.com`.
+    pub endpoint: Option<String>,
+    /// By default `us-east-1`.
+    pub region: Option<String>,
+    pub access_key_id: String,
+    pub secret_access_key: String,
+    pub session_token: Option<String>,
+    /// An authority that vouches for the endpoint, in PEM, besides the host's own.
+    pub ca: Option<String>,
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Store");
+        fields.field("url", &self.url).finish_non_exhaustive()
+    }
+}
+
+/// `s3://BUCKET`, or `s3://BUCKET/FOLDER`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(try_from = "String", into = "String")]
+#[schema(value_type = String)]
+pub struct StoreUrl {
+    pub bucket: String,
+    /// With no slash at either end. It may be empty.
+    pub folder: String,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum InvalidStoreUrl {
+    #[error("a store is `s3://BUCKET` or `s3://BUCKET/FOLDER`")]
+    Scheme,
+    #[error("a bucket's name has 3 to 63 lower-case letters, digits, '-' and '.'")]
+    Bucket,
+    #[error("a folder's path has up to 512 letters, digits, '-', '_', '.', '=' and '/'")]
+    Folder,
+}
+
+impl FromStr for StoreUrl {
+    type Err = InvalidStoreUrl;
+
+    fn from_str(text: &str) -> Result<Self, InvalidStoreUrl> {
+        let (_, path) = (text.trim().split_once("://"))
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3"))
+            .ok_or(InvalidStoreUrl::Scheme)?;
+        let (bucket, folder) = path.split_once('/').unwrap_or((path, ""));
+        let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+        if !(3..=63).contains(&bucket.len())
+            || !bucket.starts_with(plain)
+            || !bucket.chars().all(|c| plain(c) || "-.".contains(c))
+        {
+            return Err(InvalidStoreUrl::Bucket);
+        }
+        let parts: Vec<_> = folder.split('/').filter(|it| !it.is_empty()).collect();
+        let is_part = |part: &&str| {
+            !matches!(*part, "." | "..")
+                && (part.chars()).all(|c| c.is_ascii_alphanumeric() || "-_.=".contains(c))
+        };
+        if folder.len() > 512 || !parts.iter().all(is_part) {
+            return Err(InvalidStoreUrl::Folder);
+        }
+        Ok(Self {
+            bucket: bucket.to_owned(),
+            folder: parts.join("/"),
+        })
+    }
+}
+
+impl TryFrom<String> for StoreUrl {
+    type Error = InvalidStoreUrl;
+
+    fn try_from(text: String) -> Result<Self, InvalidStoreUrl> {
+        text.parse()
+    }
+}
+
+impl From<StoreUrl> for String {
+    fn from(url: StoreUrl) -> Self {
+        url.to_string()
+    }
+}
+
+impl fmt::Display for StoreUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.folder.as_str() {
+            "" => write!(f, "s3://{}", self.bucket),
+            folder => write!(f, "s3://{}/{folder}", self.bucket),
+        }
+    }
+}
+
+/// 32 random bytes that wrap a volume's key in a backup, so that any host can restore it.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = Vec<u8>)]
+pub struct WrappingKey(pub [u8; 32]);
+
+impl fmt::Debug for WrappingKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("WrappingKey").finish_non_exhaustive()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BackupSpec {
+    pub store: Store,
+    pub volume: Name,
+    /// By default one is taken, and deleted afterwards.
+    pub snapshot: Option<Name>,
+    /// With one, the call can be repeated on any host that has the snapshot. It is the task's too.
+    pub id: Option<Uuid>,
+    /// Compress with zstd.
+    #[serde(default)]
+    pub compress: bool,
+    /// Share no object with an earlier backup.
+    #[serde(default)]
+    pub full: bool,
+    /// Make the bucket if it is missing.
+    #[serde(default)]
+    pub create_bucket: bool,
+    /// Besides the host's own.
+    pub wrapping_key: Option<WrappingKey>,
+    /// Kept with the backup, for the caller's own use.
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BackupQuery {
+    pub store: Store,
+    /// Only those of the volume with this name or UUID.
+    pub volume: Option<Name>,
+    /// List those that were begun and are not whole, in place of the others.
+    #[serde(default)]
+    pub unfinished: bool,
+}
+
+/// Where to find the backup that the path names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct InStore {
+    pub store: Store,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct RestoreSpec {
+    pub store: Store,
+    /// That of the new volume, which has it only once it is whole.
+    pub name: Name,
+    /// By default that of the backup, which is also the least.
+    pub size: Option<Size>,
+    pub node: Option<Name>,
+    pub pool: Option<Name>,
+    /// That of the new volume, and the task's id. With one, the call can be repeated.
+    pub uuid: Option<Uuid>,
+    #[serde(default)]
+    pub allowed_hosts: Vec<HostNqn>,
+    /// One that the backup was made with, in place of the host's own.
+    pub wrapping_key: Option<WrappingKey>,
+}
+
+impl Request for BackupSpec {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl Request for BackupQuery {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl Request for InStore {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl Request for RestoreSpec {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Backup {
+    pub id: Uuid,
+    pub status: BackupStatus,
+    pub volume: String,
+    pub volume_uuid: Uuid,
+    pub snapshot: Uuid,
+    /// The node that it was read from.
+    pub node: Uuid,
+    /// The backup that it was compared with. It does not need that one to stay.
+    pub parent: Option<Uuid>,
+    /// That of the volume.
+    pub size: u64,
+    /// The bytes that a restore writes.
+    pub used: u64,
+    /// The bytes that its last attempt uploaded.
+    pub sent: u64,
+    pub encryption: bool,
+    /// When its snapshot was taken, in seconds since 1970.
+    pub created: u64,
+    /// Milliseconds since 1970.
+    pub finished_ms: Option<u64>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum BackupStatus {
+    Whole,
+    /// It is being made, or was interrupted.
+    Unfinished,
+    /// Its record is damaged, or of a later release. Only its ids are known.
+    Unreadable,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_is_read_as_people_type_it() {
+        for (typed, clean) in [
+            ("s3://backups", "s3://backups"),
+            (" S3://backups/\n", "s3://backups"),
+            ("s3://my.backups//Site_1/a/", "s3://my.backups/Site_1/a"),
+        ] {
+            assert_eq!(typed.parse::<StoreUrl>().unwrap().to_string(), clean);
+        }
+        for (typed, error) in [
+            ("backups", InvalidStoreUrl::Scheme),
+            ("https://backups", InvalidStoreUrl::Scheme),
+            ("s3://", InvalidStoreUrl::Bucket),
+            ("s3://Backups", InvalidStoreUrl::Bucket),
+            ("s3://user@backups", InvalidStoreUrl::Bucket),
+            ("s3://backups/../other", InvalidStoreUrl::Folder),
+            ("s3://backups/a?b", InvalidStoreUrl::Folder),
+        ] {
+            assert_eq!(typed.parse::<StoreUrl>(), Err(error), "{typed}");
+        }
+    }
+}
