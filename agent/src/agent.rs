@@ -2,6 +2,7 @@
 
 mod benchmark;
 mod chores;
+mod chunks;
 mod evacuation;
 mod host;
 mod identity;

@@ -15,6 +15,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use davit_api::chunks::{CHUNK_SIZE, ChunkOrder};
 use davit_api::sidecar::{
     Answer, Hello, LOCK_FILE, Launch, ORDER_SOCKET, Order, Refusal, Reply, Status,
 };
@@ -22,7 +23,7 @@ use davit_api::{Code, Problem};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -35,6 +36,7 @@ use death::{Cause, LimitHits};
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
+const ORDER_LIMIT: Duration = Duration::from_secs(120);
 const KILL_LIMIT: Duration = Duration::from_secs(10);
 /// Loading is slow on large drives and memory, and giving up would not make it faster.
 const LOAD_LIMIT: Duration = Duration::from_secs(600);
@@ -85,7 +87,7 @@ impl From<SidecarError> for Problem {
             SidecarError::Refused(Refusal::CannotListen(_)) => {
                 (Code::PortInUse, "choose another `nvmfPort`")
             }
-            SidecarError::Refused(Refusal::DriveFull(_)) => {
+            SidecarError::Refused(Refusal::DriveFull(_) | Refusal::NoSpace(_)) => {
                 (Code::NoCapacity, "delete a volume or add a drive")
             }
             SidecarError::Refused(Refusal::TooManyVolumes(_)) => {
@@ -96,6 +98,10 @@ impl From<SidecarError> for Problem {
             }
             SidecarError::Hook(failure) => return Code::HookFailed.because(failure),
             SidecarError::Incompatible(_) => (Code::SidecarFailed, "upgrade the node"),
+            SidecarError::Refused(Refusal::Malformed(_)) => (
+                Code::SidecarFailed,
+                "upgrade the node, if it is older than the agent",
+            ),
             SidecarError::Refused(Refusal::Busy(_)) => (Code::Busy, "try again afterwards"),
             SidecarError::Refused(Refusal::Connected) => (Code::VolumeInUse, "detach it first"),
             SidecarError::Refused(Refusal::ForeignSnapshot) => {
@@ -316,24 +322,49 @@ impl Sidecar {
             Order::Watch { .. } | Order::Evacuate { .. } => return self.exchange(order).await,
             Order::Hello | Order::Status | Order::StatusOf { .. } => Duration::from_secs(5),
             Order::OpenDrives { .. } => LOAD_LIMIT,
-            _ => Duration::from_secs(120),
+            _ => ORDER_LIMIT,
         };
         within(limit, self.exchange(order)).await
     }
 
     /// Has no time limit.
     pub async fn exchange(&self, order: &Order) -> Result<Answer, SidecarError> {
+        Ok(self.converse(order, &[]).await?.0)
+    }
+
+    /// Sends `cargo` after the order, and gives the bytes that follow the answer.
+    pub async fn carry(
+        &self,
+        order: ChunkOrder,
+        cargo: &[u8],
+    ) -> Result<(Answer, Vec<u8>), SidecarError> {
+        within(ORDER_LIMIT, self.converse(&Order::Chunks(order), cargo)).await
+    }
+
+    async fn converse(
+        &self,
+        order: &Order,
+        cargo: &[u8],
+    ) -> Result<(Answer, Vec<u8>), SidecarError> {
         let mut request = serde_json::to_vec(order).map_err(io::Error::from)?;
         request.push(b'\n');
-        let mut stream = connect(&self.folder).await?;
+        let mut stream = BufReader::new(connect(&self.folder).await?);
         stream.write_all(&request).await?;
+        stream.write_all(cargo).await?;
         let mut line = String::new();
-        BufReader::new(stream).read_line(&mut line).await?;
+        stream.read_line(&mut line).await?;
         if !line.ends_with('\n') {
             return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
         }
         self.has_answered.store(true, Ordering::Relaxed);
-        Ok(serde_json::from_str::<Reply>(&line).map_err(|_| SidecarError::Misunderstood)??)
+        let reply = serde_json::from_str::<Reply>(&line);
+        let answer = reply.map_err(|_| SidecarError::Misunderstood)??;
+        let mut bytes = Vec::new();
+        if answer == Answer::Chunk {
+            bytes = vec![0; CHUNK_SIZE];
+            stream.read_exact(&mut bytes).await?;
+        }
+        Ok((answer, bytes))
     }
 }
 

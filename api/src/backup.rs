@@ -13,6 +13,8 @@ use crate::{HostNqn, Name, Request, Size};
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Store {
+    /// `s3://BUCKET`, or `s3://BUCKET/FOLDER`.
+    #[schema(value_type = String)]
     pub url: StoreUrl,
     /// That of a server other than Amazon's, like `https://s3.example.com`.
     pub endpoint: Option<String>,
@@ -32,10 +34,8 @@ impl fmt::Debug for Store {
     }
 }
 
-/// `s3://BUCKET`, or `s3://BUCKET/FOLDER`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-#[schema(value_type = String)]
 pub struct StoreUrl {
     pub bucket: String,
     /// With no slash at either end. It may be empty.
@@ -225,7 +225,7 @@ pub enum BackupStatus {
     Whole,
     /// It is being made, or was interrupted.
     Unfinished,
-    /// Its record is damaged, or of a later release. Only its ids are known.
+    /// A record of it is missing, damaged, or of a later release. Only its ids may be known.
     Unreadable,
 }
 

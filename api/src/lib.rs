@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 pub mod backup;
+pub mod chunks;
 #[cfg(feature = "client")]
 pub mod client;
 mod cpu_set;

@@ -2,8 +2,9 @@
 //!
 //! The agent runs `davit-sidecar` in the node's folder, which holds a [`Launch`] in
 //! [`LAUNCH_FILE`]. The sidecar listens on [`ORDER_SOCKET`] there. A connection carries one
-//! [`Order`] and one [`Reply`], each a line of JSON. Every order is safe to repeat, so starting a
-//! sidecar and adopting one are the same steps: `Hello`, `OpenDrives`, `Serve`.
+//! [`Order`] and one [`Reply`], each a line of JSON, which a chunk's bytes may follow. Every order
+//! is safe to repeat, so starting a sidecar and adopting one are the same steps: `Hello`,
+//! `OpenDrives`, `Serve`.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::PciAddress;
+use crate::chunks::{ChunkOrder, ChunkState};
 use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSpec, NewLeg, Scrub};
 use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
@@ -158,6 +160,7 @@ pub enum Order {
     DeleteVolume {
         uuid: Uuid,
     },
+    Chunks(ChunkOrder),
     /// Answered with [`Answer::Health`].
     DriveHealth {
         id: Uuid,
@@ -231,6 +234,13 @@ pub enum Answer {
     Taken(KeptSnapshot),
     Scrub(Scrub),
     Clients(Clients),
+    Survey(Vec<ChunkState>),
+    /// Its bytes follow.
+    Chunk,
+    /// The id is new each time the volume is loaded, which may have lost what was not flushed.
+    Changed {
+        load: Uuid,
+    },
     /// Only PCIe drives report through the sidecar; the others give `None`.
     Health(Option<SmartLog>),
     Done,
@@ -369,6 +379,8 @@ pub enum Refusal {
     DriveOffline(Uuid),
     #[error("drive {0} has no room for another volume's metadata")]
     DriveFull(Uuid),
+    #[error("drive {0} is full")]
+    NoSpace(Uuid),
     #[error("the node already has its {0} volumes")]
     TooManyVolumes(u32),
     #[error("the volume has {size} bytes and cannot shrink")]

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io, thread};
 
+use davit_api::chunks::{CHUNK_SIZE, ChunkOrder};
 use davit_api::sidecar::{Answer, Hello, ORDER_SOCKET, Order, PROTOCOL_VERSION, Refusal, Reply};
 use davit_spdk::reactor;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -79,7 +80,7 @@ async fn accept(
                 Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
             },
             _ = terminate.recv() => {
-                let _done = carry_out(Order::Shutdown).await;
+                let _done = carry_out(Order::Shutdown, &mut Vec::new()).await;
                 davit_spdk::exit(0);
             }
         }
@@ -93,6 +94,11 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     reader.read_until(b'\n', &mut line).await?;
     let order = serde_json::from_slice(&line);
     let last = matches!(order, Ok(Order::Shutdown));
+    let mut cargo = Vec::new();
+    if let Ok(Order::Chunks(ChunkOrder::Write { .. })) = order {
+        cargo.resize(CHUNK_SIZE, 0);
+        reader.read_exact(&mut cargo).await?;
+    }
     let reply = match order {
         Err(error) => Err(Refusal::Malformed(error.to_string())),
         Ok(Order::Hello) => Ok(Answer::Hello(desk.hello.clone())),
@@ -102,9 +108,9 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
                 _ = generation.wait_for(|now| *now != seen) => {}
                 _hung_up = reader.read_u8() => return Ok(()),
             }
-            carry_out(Order::Status).await
+            carry_out(Order::Status, &mut cargo).await
         }
-        Ok(order) => carry_out(order).await,
+        Ok(order) => carry_out(order, &mut cargo).await,
     };
     let mut line = serde_json::to_vec(&reply)?;
     line.push(b'\n');
@@ -112,21 +118,19 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     if last {
         davit_spdk::exit(0);
     }
-    sent
+    sent?;
+    writer.write_all(&cargo).await
 }
 
-async fn carry_out(order: Order) -> Reply {
+async fn carry_out(order: Order, cargo: &mut Vec<u8>) -> Reply {
     let stopped = || Refusal::Failed("the main reactor is not running".to_owned());
+    let mut bytes = std::mem::take(cargo);
     let work = async move || {
-        NODE.with(|node| node.get().cloned())
-            .ok_or_else(stopped)?
-            .obey(order)
-            .await
+        let node = NODE.with(|node| node.get().cloned())?;
+        Some((node.obey(order, &mut bytes).await, bytes))
     };
-    reactor::all()
-        .first()
-        .ok_or_else(stopped)?
-        .run(work)
-        .await
-        .map_err(|_| stopped())?
+    let main = reactor::all().first().ok_or_else(stopped)?;
+    let reply;
+    (reply, *cargo) = main.run(work).await.ok().flatten().ok_or_else(stopped)?;
+    reply
 }

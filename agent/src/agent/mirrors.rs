@@ -100,7 +100,7 @@ impl Agent {
         Ok(scrub)
     }
 
-    async fn sidecar_of(&self, name: &Name) -> Result<(Arc<Sidecar>, Volume), Problem> {
+    pub(super) async fn sidecar_of(&self, name: &Name) -> Result<(Arc<Sidecar>, Volume), Problem> {
         let Taken { turn, volume, .. } = self
             .take_volume(name)
             .await?

@@ -103,6 +103,14 @@ impl Leg {
         }
     }
 
+    /// Where a cluster lies on the drive, unless it takes no space.
+    pub fn place(&self, cluster: u64) -> Option<Place> {
+        match self.map.get(cluster) {
+            Cluster::Empty => None,
+            Cluster::Own(place) | Cluster::Inherited(place) => Some(place),
+        }
+    }
+
     /// Whether the cluster at this offset is a snapshot's.
     pub fn inherits(&self, offset: u64) -> bool {
         match self.successor() {

@@ -169,6 +169,15 @@ impl Drive {
         .await
     }
 
+    /// Like [`Self::leg`], but quick for one that has been asked for before.
+    pub async fn known_leg(&self, uuid: Uuid) -> Result<Arc<Leg>> {
+        let known = self.change(async |contents| Ok(contents.legs.get(&uuid).cloned()));
+        match known.await? {
+            Some(leg) => Ok(leg),
+            None => self.leg(uuid).await,
+        }
+    }
+
     pub async fn create(&self, volume: &VolumeRecord) -> Result<()> {
         self.change(async |contents| contents.create(volume).await)
             .await

@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
 use arc_swap::ArcSwapOption;
-use davit_spdk::{Buffer, Result};
+use davit_spdk::{Buffer, Result, Scratch};
+use futures_util::future::join_all;
 
 use crate::drive::Leg;
-use crate::mirror::Mirror;
+use crate::mirror::{Mirror, write_cluster};
 
 pub struct Backing {
     /// The first one. After a move it passes I/O on to its successor.
@@ -67,6 +68,20 @@ impl Backing {
             (Ok(()), buffer) if durable => (self.leg.flush().await, buffer),
             outcome => outcome,
         }
+    }
+
+    /// For bytes that are in no DMA memory.
+    pub async fn write_cluster(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        if let Some(mirror) = self.mirror() {
+            let piece = Scratch::LONGEST;
+            let pieces = bytes.chunks(piece).zip((offset..).step_by(piece));
+            let writes = pieces.map(|(piece, offset)| mirror.write(piece, offset, false));
+            let result = join_all(writes).await.into_iter().collect();
+            if stands(result, &mirror) {
+                return result;
+            }
+        }
+        write_cluster(&self.leg, offset, bytes).await
     }
 
     pub async fn zero(&self, bytes: Range<u64>) -> Result<()> {

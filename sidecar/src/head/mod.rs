@@ -17,8 +17,9 @@ use davit_spdk::disk::Direction;
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Buffer, Errno, Result, Xts};
 use tokio::sync::watch;
+use uuid::Uuid;
 
-use backing::Backing;
+pub use backing::Backing;
 pub use limiter::Limiter;
 use meter::Meter;
 
@@ -30,7 +31,9 @@ static ZERO_BLOCK: [u8; BLOCK] = [0; BLOCK];
 
 pub struct Head {
     pub meter: Meter,
-    backing: Backing,
+    pub backing: Backing,
+    /// It tells this loading of the volume from all others.
+    pub load: Uuid,
     /// Empty while an encrypted volume is locked.
     cipher: Option<OnceLock<Xts>>,
     read_only: AtomicBool,
@@ -53,6 +56,7 @@ impl Head {
         Self {
             meter: Meter::new(reactor::all().len()),
             backing: Backing::new(leg),
+            load: Uuid::new_v4(),
             cipher: record.encryption.as_ref().map(|_| OnceLock::new()),
             read_only: AtomicBool::new(true),
             limiter: Limiter::default(),

@@ -38,6 +38,7 @@ use uuid::Uuid;
 use engine::{Engine, Input, Reply};
 pub use errand::{Errand, Home};
 use payload::Payload;
+pub use payload::{read_cluster, write_cluster};
 use permit::Permit;
 pub use switchboard::{Switchboard, random};
 

@@ -104,7 +104,7 @@ fn length(bytes: &Range<u64>) -> usize {
     usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX)
 }
 
-async fn read_cluster(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
+pub async fn read_cluster(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
     let read = async |(piece, index): (&mut [u8], u64)| {
         let scratch = Scratch::borrow(piece.len()).await?;
         let (result, mut scratch) = leg.read(scratch, start + index * PIECE).await;
@@ -115,7 +115,7 @@ async fn read_cluster(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
 }
 
 /// What the leg shares with a snapshot stays shared if it is equal.
-async fn write_cluster(leg: &Arc<Leg>, start: u64, bytes: &[u8]) -> Result<()> {
+pub async fn write_cluster(leg: &Arc<Leg>, start: u64, bytes: &[u8]) -> Result<()> {
     if leg.inherits(start) {
         let mut present = vec![0; bytes.len()];
         if read_cluster(leg, start, &mut present).await.is_ok() && present == bytes {

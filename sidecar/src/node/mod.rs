@@ -1,5 +1,6 @@
 //! The node: its drives, volumes and snapshots, and the orders that change them.
 
+mod chunks;
 mod drives;
 mod errands;
 mod evacuation;
@@ -87,7 +88,8 @@ impl Node {
         self.generation.subscribe()
     }
 
-    pub async fn obey(self: &Rc<Self>, order: Order) -> Reply {
+    /// `cargo` holds the bytes that follow the order, and then those that follow the reply.
+    pub async fn obey(self: &Rc<Self>, order: Order, cargo: &mut Vec<u8>) -> Reply {
         let status = |()| Answer::Status(self.status(None));
         let done = |()| Answer::Done;
         match order {
@@ -147,6 +149,7 @@ impl Node {
             Order::Revert { volume, snapshot } => {
                 self.revert(volume, snapshot).await.map(Answer::Volume)
             }
+            Order::Chunks(order) => self.handle_chunks(order, cargo).await,
             Order::Shutdown => {
                 self.shut_down().await;
                 Ok(Answer::Done)

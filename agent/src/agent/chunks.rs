@@ -1,0 +1,116 @@
+//! Snapshots to read and volumes to fill, as they are stored.
+//!
+//! These take no turn, so the node's other calls go on beside them.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use bytes::Bytes;
+use davit_api::chunks::{CHUNK_SIZE, ChunkOrder, ChunkState};
+use davit_api::sidecar::Answer;
+use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume};
+use uuid::Uuid;
+
+use super::{Agent, snapshots};
+use crate::sidecar::{Sidecar, SidecarError};
+
+pub struct SnapshotChunks {
+    pub snapshot: Snapshot,
+    pub node: Uuid,
+    pub wrapped_key: Option<String>,
+    /// The snapshots that it can be compared with.
+    pub neighbours: Vec<Uuid>,
+    sidecar: Arc<Sidecar>,
+}
+
+pub struct VolumeChunks {
+    pub volume: Volume,
+    sidecar: Arc<Sidecar>,
+    load: OnceLock<Uuid>,
+}
+
+impl Agent {
+    pub async fn open_snapshot(&self, path: &Origin) -> Result<SnapshotChunks, Problem> {
+        let (turn, snapshot) = self.take_snapshot(path).await?;
+        snapshots::require_present(&snapshot)?;
+        let (sidecar, state) = (turn.serving_sidecar()?, turn.state());
+        let stored = state.snapshots.get(&snapshot.uuid);
+        let beside = (state.snapshots.values()).filter(|it| it.drive == snapshot.drive);
+        Ok(SnapshotChunks {
+            node: state.view().uuid,
+            wrapped_key: stored.and_then(|it| it.wrapped_key.clone()),
+            neighbours: beside.map(|it| it.uuid).collect(),
+            snapshot,
+            sidecar,
+        })
+    }
+
+    pub async fn open_volume(&self, name: &Name) -> Result<VolumeChunks, Problem> {
+        let (sidecar, volume) = self.sidecar_of(name).await?;
+        Ok(VolumeChunks {
+            volume,
+            sidecar,
+            load: OnceLock::new(),
+        })
+    }
+}
+
+impl SnapshotChunks {
+    pub async fn survey(
+        &self,
+        chunks: Range<u64>,
+        since: Option<Uuid>,
+    ) -> Result<Vec<ChunkState>, Problem> {
+        let order = ChunkOrder::Survey {
+            snapshot: self.snapshot.uuid,
+            since,
+            chunks,
+        };
+        match self.sidecar.carry(order, &[]).await? {
+            (Answer::Survey(states), _) => Ok(states),
+            _ => Err(SidecarError::Misunderstood.into()),
+        }
+    }
+
+    pub async fn read(&self, chunk: u64) -> Result<Bytes, Problem> {
+        let snapshot = self.snapshot.uuid;
+        let order = ChunkOrder::Read { snapshot, chunk };
+        match self.sidecar.carry(order, &[]).await? {
+            (Answer::Chunk, bytes) => Ok(bytes.into()),
+            _ => Err(SidecarError::Misunderstood.into()),
+        }
+    }
+}
+
+impl VolumeChunks {
+    pub async fn write(&self, chunk: u64, bytes: Bytes) -> Result<(), Problem> {
+        if bytes.len() != CHUNK_SIZE {
+            return Err(Code::Internal.because(format!("a chunk has {} bytes", bytes.len())));
+        }
+        let volume = self.volume.uuid;
+        (self.change(ChunkOrder::Write { volume, chunk }, &bytes)).await
+    }
+
+    pub async fn zero(&self, chunks: Range<u64>) -> Result<(), Problem> {
+        let volume = self.volume.uuid;
+        self.change(ChunkOrder::Zero { volume, chunks }, &[]).await
+    }
+
+    /// Once this has succeeded, all earlier changes are durable.
+    pub async fn flush(&self) -> Result<(), Problem> {
+        let volume = self.volume.uuid;
+        self.change(ChunkOrder::Flush { volume }, &[]).await
+    }
+
+    async fn change(&self, order: ChunkOrder, cargo: &[u8]) -> Result<(), Problem> {
+        let (Answer::Changed { load }, _) = self.sidecar.carry(order, cargo).await? else {
+            return Err(SidecarError::Misunderstood.into());
+        };
+        if *self.load.get_or_init(|| load) != load {
+            return Err(Code::Interrupted.because(
+                "the volume's sidecar or drive restarted while it was being filled; repeat the call",
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Orders that read snapshots and fill volumes, below the encryption.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use davit_api::chunks::{CHUNK_SIZE, ChunkOrder, ChunkState, LONGEST_SURVEY};
+use davit_api::sidecar::{Answer, Refusal, Reply};
+use davit_format::CLUSTER_SIZE;
+use davit_spdk::{Errno, Result};
+use uuid::Uuid;
+
+use super::{Node, Snapshot, failed};
+use crate::drive::Leg;
+use crate::head::Backing;
+use crate::mirror::read_cluster;
+
+const _: () = assert!(CHUNK_SIZE as u64 == CLUSTER_SIZE);
+
+impl Node {
+    pub(super) async fn handle_chunks(&self, order: ChunkOrder, cargo: &mut Vec<u8>) -> Reply {
+        match order {
+            ChunkOrder::Survey {
+                snapshot,
+                since,
+                chunks,
+            } => (self.survey(snapshot, since, chunks).await).map(Answer::Survey),
+            ChunkOrder::Read { snapshot, chunk } => {
+                *cargo = self.read_chunk(snapshot, chunk).await?;
+                Ok(Answer::Chunk)
+            }
+            ChunkOrder::Write { volume, chunk } => {
+                let content = std::mem::take(cargo);
+                let write = async |backing: &Backing, bytes: Range<u64>| {
+                    backing.write_cluster(&content, bytes.start).await
+                };
+                self.change_chunks(volume, only(chunk), write).await
+            }
+            ChunkOrder::Zero { volume, chunks } => {
+                self.change_chunks(volume, chunks, Backing::zero).await
+            }
+            ChunkOrder::Flush { volume } => {
+                let flush = async |backing: &Backing, _| backing.flush().await;
+                self.change_chunks(volume, 0..0, flush).await
+            }
+        }
+    }
+
+    async fn survey(
+        &self,
+        snapshot: Uuid,
+        since: Option<Uuid>,
+        chunks: Range<u64>,
+    ) -> Result<Vec<ChunkState>, Refusal> {
+        let snapshot = self.snapshot(snapshot)?;
+        bytes_of(&chunks, snapshot.record.size)?;
+        if chunks.end - chunks.start > LONGEST_SURVEY {
+            return Err(Refusal::Malformed("the survey is too long".to_owned()));
+        }
+        let leg = self.leg_of(&snapshot).await?;
+        let other = match since.map(|uuid| self.snapshot(uuid)).transpose()? {
+            Some(other) if other.drive.id != snapshot.drive.id => Err(Refusal::ForeignSnapshot)?,
+            Some(other) => Some(self.leg_of(&other).await?),
+            None => None,
+        };
+        // Nothing is awaited from here on, so neither can be deleted or moved meanwhile.
+        (other.iter().chain([&leg])).try_for_each(|it| require_current(it))?;
+        let state = |chunk| match (
+            leg.place(chunk),
+            other.as_ref().and_then(|it| it.place(chunk)),
+        ) {
+            (None, None) => ChunkState::Empty,
+            (None, Some(_)) => ChunkState::Cleared,
+            (ours, theirs) if ours == theirs => ChunkState::Same,
+            _ => ChunkState::Changed,
+        };
+        Ok(chunks.map(state).collect())
+    }
+
+    async fn read_chunk(&self, snapshot: Uuid, chunk: u64) -> Result<Vec<u8>, Refusal> {
+        let snapshot = self.snapshot(snapshot)?;
+        let start = bytes_of(&only(chunk), snapshot.record.size)?.start;
+        let (leg, mut bytes) = (self.leg_of(&snapshot).await?, vec![0; CHUNK_SIZE]);
+        (read_cluster(&leg, start, &mut bytes).await).map_err(failed("read the snapshot"))?;
+        // Had it gone meanwhile, the cluster might be another volume's by now.
+        require_current(&leg).map(|()| bytes)
+    }
+
+    async fn leg_of(&self, Snapshot { record, drive }: &Snapshot) -> Result<Arc<Leg>, Refusal> {
+        self.require_at_rest(drive)?;
+        (drive.known_leg(record.uuid).await).map_err(failed("open the snapshot"))
+    }
+
+    async fn change_chunks(
+        &self,
+        uuid: Uuid,
+        chunks: Range<u64>,
+        change: impl AsyncFnOnce(&Backing, Range<u64>) -> Result<()>,
+    ) -> Reply {
+        let volume = self.volume(uuid)?;
+        let (bytes, load) = (bytes_of(&chunks, volume.record.size)?, volume.head.load);
+        match change(&volume.head.backing, bytes).await {
+            Ok(()) => Ok(Answer::Changed { load }),
+            Err(Errno::ENOSPC) => Err(Refusal::NoSpace(volume.drive.id)),
+            Err(Errno::ENOLINK) => Err(Refusal::NotHead),
+            Err(errno) => Err(failed("write the volume")(errno)),
+        }
+    }
+}
+
+fn only(chunk: u64) -> Range<u64> {
+    chunk..chunk.saturating_add(1)
+}
+
+fn bytes_of(chunks: &Range<u64>, size: u64) -> Result<Range<u64>, Refusal> {
+    if chunks.start > chunks.end || chunks.end > size / CLUSTER_SIZE {
+        let flaw = format!("chunks {chunks:?} do not lie within {size} bytes");
+        return Err(Refusal::Malformed(flaw));
+    }
+    Ok(chunks.start * CLUSTER_SIZE..chunks.end * CLUSTER_SIZE)
+}
+
+fn require_current(leg: &Leg) -> Result<(), Refusal> {
+    match leg.is_deleted() || leg.successor().is_some() {
+        true => Err(Refusal::NotFound(leg.uuid)),
+        false => Ok(()),
+    }
+}
