@@ -2,4 +2,57 @@
 
 #![forbid(unsafe_code)]
 
+mod bucket;
+mod connect;
+mod create;
+mod delete;
+mod error;
+mod history;
+mod layout;
+mod object;
+mod record;
+mod restore;
 pub mod retention;
+mod sweep;
+mod table;
+mod upload;
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use davit_api::chunks::ChunkState;
+use davit_api::{Problem, Progress};
+use uuid::Uuid;
+
+pub use bucket::Bucket;
+pub use create::Wish;
+pub use error::{Error, Flaw};
+pub use record::Subject;
+pub use restore::Stored;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// How many objects are on their way at once. That is what bounds the memory.
+const IN_FLIGHT: usize = 8;
+
+/// A snapshot to back up.
+pub trait Source: Sync {
+    /// Whether a survey can have this snapshot as its `since`.
+    fn can_compare_with(&self, snapshot: Uuid) -> bool;
+
+    fn survey(
+        &self,
+        chunks: Range<u64>,
+        since: Option<Uuid>,
+    ) -> impl Future<Output = Result<Vec<ChunkState>, Problem>> + Send;
+
+    fn read(&self, chunk: u64) -> impl Future<Output = Result<Bytes, Problem>> + Send;
+}
+
+/// A blank volume to restore into.
+pub trait Sink: Sync {
+    fn write(&self, chunk: u64, bytes: Bytes) -> impl Future<Output = Result<(), Problem>> + Send;
+}
+
+/// Is told how far the work has come, and stops it by failing.
+pub type Watcher<'a> = &'a (dyn Fn(Progress) -> Result<(), Problem> + Sync);

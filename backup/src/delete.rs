@@ -1,0 +1,37 @@
+//! Deleting a backup: one record takes it off the list, and a sweep frees its space.
+
+use uuid::Uuid;
+
+use crate::layout::Stage;
+use crate::record::Gone;
+use crate::{Bucket, Error, Result};
+
+impl Bucket {
+    /// It also takes one that is unfinished or damaged, and finishes an interrupted deletion.
+    pub async fn delete(&self, id: Uuid) -> Result<()> {
+        let history = self.history(None).await?;
+        let attempts = history.attempts().map(|(attempt, _)| attempt);
+        let attempts: Vec<_> = attempts.filter(|it| it.id == id).collect();
+        let volume = attempts.first().ok_or(Error::NotFound(id))?.volume;
+        for attempt in attempts {
+            let record = match history.has_finished(attempt) {
+                true => self.done(attempt).await.map(drop),
+                false => self.begun(attempt).await.map(drop),
+            };
+            if let Err(error) = record
+                && !error.is_damage()
+            {
+                return Err(error);
+            }
+            self.note(attempt, Stage::Gone, Gone {}).await?;
+        }
+        match self.sweep(volume).await? {
+            None => Ok(()),
+            Some(damage) => Err(Error::SpaceKept {
+                deleted: id,
+                damaged: damage.backup,
+                cause: Box::new(damage.cause),
+            }),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! What can go wrong, and what the API calls it.
+
+use davit_api::{Code, Problem};
+use uuid::Uuid;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the store's `{field}` {rule}")]
+    InvalidStore {
+        field: &'static str,
+        rule: &'static str,
+    },
+    #[error("cannot use {store}: {cause}; the call is safe to repeat")]
+    Unreachable { store: String, cause: String },
+    #[error("{store} refuses the credentials: {cause}; check the key, its secret and the region")]
+    Denied { store: String, cause: String },
+    #[error("the bucket of {0} does not exist; create it, or check its name and the endpoint")]
+    NoBucket(String),
+    #[error("there is no backup {0} in this store; `davit backup list` shows them")]
+    NotFound(Uuid),
+    #[error("backup {0} is not whole; it is being made, or was interrupted")]
+    Unfinished(Uuid),
+    #[error("backup {0} was deleted meanwhile")]
+    Deleted(Uuid),
+    #[error("`id` {0} is that of another volume's backup; choose another")]
+    IdTaken(Uuid),
+    #[error("object {object} {flaw}")]
+    Damaged { object: String, flaw: Flaw },
+    #[error(
+        "backup {deleted} is deleted, but its space stays taken while backup {damaged} is damaged: {cause}"
+    )]
+    SpaceKept {
+        deleted: Uuid,
+        damaged: Uuid,
+        cause: Box<Self>,
+    },
+    #[error(
+        "object {object} has format {version}, which this release does not know; upgrade Davit"
+    )]
+    LaterFormat { object: String, version: u32 },
+    #[error(transparent)]
+    Volume(#[from] Problem),
+    #[error("the work was cut short: {0}")]
+    Aborted(#[from] tokio::task::JoinError),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Flaw {
+    #[error("is missing")]
+    Missing,
+    #[error("is damaged: it does not match its checksum")]
+    Checksum,
+    #[error("is damaged: it does not have the form of its kind")]
+    Malformed,
+    /// The sweep must not take such an object for a damaged one.
+    #[error("has format {0}")]
+    Later(u32),
+}
+
+impl Error {
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. })
+    }
+
+    pub(crate) fn is_missing_object(&self) -> bool {
+        matches!(self, Self::Damaged { flaw, .. } if *flaw == Flaw::Missing)
+    }
+}
+
+impl From<Error> for Problem {
+    fn from(error: Error) -> Self {
+        let code = match error {
+            Error::Volume(problem) => return problem,
+            Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
+            Error::Unreachable { .. } => Code::StoreUnreachable,
+            Error::Denied { .. } => Code::StoreDenied,
+            Error::NoBucket(_) => Code::NoSuchBucket,
+            Error::NotFound(_) | Error::Unfinished(_) | Error::Deleted(_) => Code::NotFound,
+            Error::Damaged { .. } | Error::SpaceKept { .. } => Code::BackupDamaged,
+            Error::LaterFormat { .. } => Code::NotSupported,
+            Error::Aborted(_) => Code::Interrupted,
+        };
+        code.because(error)
+    }
+}

@@ -1,0 +1,114 @@
+//! Which attempts a bucket has records of, and how each stands.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use davit_api::Name;
+use davit_api::backup::{Backup, BackupStatus};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use uuid::Uuid;
+
+use crate::layout::{Attempt, RECORDS, Stage};
+use crate::{Bucket, Error, IN_FLIGHT, Result, Subject};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct History(BTreeMap<Attempt, BTreeSet<Stage>>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Open,
+    Whole,
+    /// It lacks its `begun` record: that was lost, or the attempt ended after it had been deleted.
+    Doubtful,
+    Gone,
+}
+
+impl History {
+    pub fn attempts(&self) -> impl Iterator<Item = (Attempt, Standing)> {
+        self.0.iter().map(|(attempt, stages)| {
+            let standing = match Stage::ALL.map(|stage| stages.contains(&stage)) {
+                [_, _, true] => Standing::Gone,
+                [true, true, _] => Standing::Whole,
+                [false, true, _] => Standing::Doubtful,
+                [_, false, _] => Standing::Open,
+            };
+            (*attempt, standing)
+        })
+    }
+
+    pub fn that_are(&self, wanted: Standing) -> Vec<Attempt> {
+        let found = self.attempts().filter(|(_, standing)| *standing == wanted);
+        found.map(|(attempt, _)| attempt).collect()
+    }
+
+    pub fn standing(&self, attempt: Attempt) -> Standing {
+        let found = self.attempts().find(|(other, _)| *other == attempt);
+        found.map_or(Standing::Gone, |(_, standing)| standing)
+    }
+
+    pub fn find(&self, id: Uuid, standing: Standing) -> Option<Attempt> {
+        self.that_are(standing).into_iter().find(|it| it.id == id)
+    }
+
+    pub fn has_finished(&self, attempt: Attempt) -> bool {
+        (self.0.get(&attempt)).is_some_and(|stages| stages.contains(&Stage::Done))
+    }
+
+    pub fn of_volume(mut self, volume: Uuid) -> Self {
+        self.0.retain(|attempt, _| attempt.volume == volume);
+        self
+    }
+}
+
+impl Bucket {
+    pub(crate) async fn history(&self, volume: Option<Uuid>) -> Result<History> {
+        let folder = volume.map_or(RECORDS.to_owned(), |it| format!("{RECORDS}/{it}"));
+        let mut history = History::default();
+        for name in self.list(&folder).await? {
+            if let Some((attempt, stage)) = Attempt::of_key(&format!("{folder}/{name}")) {
+                history.0.entry(attempt).or_default().insert(stage);
+            }
+        }
+        Ok(history)
+    }
+
+    /// The finished backups or the unfinished ones, oldest first.
+    pub async fn backups(&self, volume: Option<&Name>, unfinished: bool) -> Result<Vec<Backup>> {
+        let uuid = volume.and_then(|it| Uuid::try_parse(it.as_str()).ok());
+        let history = self.history(uuid).await?;
+        let wanted: Vec<_> = (history.attempts())
+            .filter(|(_, it)| *it != Standing::Gone && (*it == Standing::Open) == unfinished)
+            .map(|(attempt, standing)| self.describe(attempt, standing))
+            .collect();
+        let described = stream::iter(wanted).buffered(IN_FLIGHT);
+        let described: Vec<_> = described.try_collect().await?;
+        let mut backups: Vec<_> = described.into_iter().flatten().collect();
+        if let (Some(name), None) = (volume, uuid) {
+            // One whose name cannot be read may be this volume's.
+            backups.retain(|it| it.volume == name.as_str() || it.volume.is_empty());
+        }
+        backups.sort_by_key(|it| (it.created, it.finished_ms));
+        Ok(backups)
+    }
+
+    /// `None` if it has just been deleted.
+    async fn describe(&self, attempt: Attempt, standing: Standing) -> Result<Option<Backup>> {
+        let described = match standing {
+            Standing::Open => (self.begun(attempt).await)
+                .map(|it| it.subject.describe(attempt.id, BackupStatus::Unfinished)),
+            _ => self.done(attempt).await.map(|it| it.describe(attempt.id)),
+        };
+        let status = BackupStatus::Unreadable;
+        Ok(Some(match described {
+            Ok(backup) if standing == Standing::Doubtful => Backup { status, ..backup },
+            Err(error) if error.is_missing_object() => return Ok(None),
+            Err(Error::Damaged { .. } | Error::LaterFormat { .. }) => {
+                let subject = Subject {
+                    volume: attempt.volume,
+                    ..Subject::default()
+                };
+                subject.describe(attempt.id, status)
+            }
+            described => described?,
+        }))
+    }
+}

@@ -1,0 +1,152 @@
+//! Where each thing lies in a bucket.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+pub const RECORDS: &str = "backups";
+/// Each page of this many chunks has its own table, and its own folder.
+pub const PAGE: u64 = 1024;
+
+pub type Digest = [u8; 32];
+
+/// One try at making a backup, with all its resumptions.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Attempt {
+    pub volume: Uuid,
+    pub id: Uuid,
+    pub tag: Tag,
+}
+
+/// It is in the name of all that an attempt writes, so no other ever writes that name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(pub [u8; 8]);
+
+/// A record's kind. An attempt gains them in this order, and may skip `Done`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Begun,
+    Done,
+    Gone,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Folder {
+    /// For the tables of pages.
+    Root,
+    /// For a page's chunks, and the tables of those.
+    Page(u64),
+}
+
+/// The name of a chunk or table in its folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Link {
+    pub tag: Tag,
+    pub digest: Digest,
+}
+
+impl Attempt {
+    pub fn new(volume: Uuid, id: Uuid) -> Self {
+        let (high, low) = Uuid::new_v4().as_u64_pair();
+        let tag = Tag((high ^ low).to_be_bytes());
+        Self { volume, id, tag }
+    }
+
+    pub fn key(self, stage: Stage) -> String {
+        let Self { volume, id, tag } = self;
+        format!("{RECORDS}/{volume}/{id}.{tag}.{}", stage.suffix())
+    }
+
+    /// Reads a key back. What else lies in the bucket is not ours.
+    pub fn of_key(key: &str) -> Option<(Self, Stage)> {
+        let [_, volume, id, tag, suffix] = key.split(['/', '.']).collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let attempt = Self {
+            volume: volume.parse().ok()?,
+            id: id.parse().ok()?,
+            tag: Tag(from_hex(tag)?),
+        };
+        let stage = Stage::ALL.into_iter().find(|it| it.suffix() == suffix)?;
+        (attempt.key(stage) == key).then_some((attempt, stage))
+    }
+}
+
+impl Stage {
+    pub const ALL: [Self; 3] = [Self::Begun, Self::Done, Self::Gone];
+
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Begun => "begun",
+            Self::Done => "done",
+            Self::Gone => "gone",
+        }
+    }
+}
+
+pub fn data_of(volume: Uuid) -> String {
+    format!("data/{volume}")
+}
+
+impl Folder {
+    pub fn named(name: &str) -> Option<Self> {
+        match name {
+            "root" => Some(Self::Root),
+            number => number.parse().ok().map(Self::Page),
+        }
+    }
+
+    pub fn path(self, volume: Uuid) -> String {
+        match self {
+            Self::Root => format!("{}/root", data_of(volume)),
+            Self::Page(page) => format!("{}/{page}", data_of(volume)),
+        }
+    }
+
+    pub fn key(self, volume: Uuid, link: Link) -> String {
+        format!("{}/{link}", self.path(volume))
+    }
+}
+
+impl Link {
+    pub fn named(name: &str) -> Option<Self> {
+        let (tag, digest) = name.split_once('.')?;
+        Some(Self {
+            tag: Tag(from_hex(tag)?),
+            digest: from_hex(digest)?,
+        })
+    }
+}
+
+impl TryFrom<String> for Link {
+    type Error = &'static str;
+
+    fn try_from(name: String) -> Result<Self, Self::Error> {
+        Self::named(&name).ok_or("it is no object's name")
+    }
+}
+
+impl From<Link> for String {
+    fn from(link: Link) -> Self {
+        link.to_string()
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(self.0))
+    }
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.tag, hex::encode(self.digest))
+    }
+}
+
+fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    hex::decode_to_slice(text, &mut bytes).ok().map(|()| bytes)
+}

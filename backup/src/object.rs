@@ -1,0 +1,61 @@
+//! Chunks and tables as they are stored. Their names hold the checksum of their content.
+
+use std::collections::HashSet;
+
+use bytes::Bytes;
+use davit_api::chunks::CHUNK_SIZE;
+use object_store::PutPayload;
+use ring::digest::SHA256;
+use tokio::task::spawn_blocking;
+use uuid::Uuid;
+
+use crate::layout::{Digest, Folder, Link};
+use crate::{Bucket, Flaw, Result};
+
+/// The magic, the format's version, and the encoding.
+const PLAIN: &[u8] = b"DVB\x01P";
+const ZSTD: &[u8] = b"DVB\x01Z";
+/// Higher levels gain little, and would make a core the bottleneck.
+const ZSTD_LEVEL: i32 = 1;
+
+pub fn digest(content: &[u8]) -> Digest {
+    let digest = ring::digest::digest(&SHA256, content);
+    digest.as_ref().try_into().unwrap_or_default()
+}
+
+pub fn encode(content: Bytes, compress: bool) -> PutPayload {
+    let packed = compress.then(|| zstd::bulk::compress(&content, ZSTD_LEVEL).ok());
+    let parts = match packed.flatten().filter(|it| it.len() < content.len()) {
+        Some(packed) => [Bytes::from_static(ZSTD), packed.into()],
+        None => [Bytes::from_static(PLAIN), content],
+    };
+    parts.into_iter().collect()
+}
+
+fn decode(stored: &Bytes, expected: Digest) -> Result<Bytes, Flaw> {
+    let content = match stored.split_at_checked(PLAIN.len()) {
+        Some((PLAIN, content)) => stored.slice_ref(content),
+        Some((ZSTD, packed)) => (zstd::bulk::decompress(packed, CHUNK_SIZE))
+            .map_err(|_| Flaw::Malformed)?
+            .into(),
+        // Only a record of this format leads here, so no other version can be right.
+        _ => return Err(Flaw::Malformed),
+    };
+    (digest(&content) == expected)
+        .then_some(content)
+        .ok_or(Flaw::Checksum)
+}
+
+impl Bucket {
+    pub(crate) async fn fetch(&self, volume: Uuid, folder: Folder, link: Link) -> Result<Bytes> {
+        let key = folder.key(volume, link);
+        let stored = self.get(&key).await?;
+        let content = spawn_blocking(move || decode(&stored, link.digest)).await?;
+        content.map_err(|flaw| self.flawed(&key, flaw))
+    }
+
+    pub(crate) async fn links_in(&self, volume: Uuid, folder: Folder) -> Result<HashSet<Link>> {
+        let names = self.list(&folder.path(volume)).await?;
+        Ok(names.iter().filter_map(|it| Link::named(it)).collect())
+    }
+}

@@ -1,0 +1,152 @@
+//! Records say which backups there are. Each is a line of JSON, and a line with its checksum.
+
+use std::collections::BTreeMap;
+
+use davit_api::backup::{Backup, BackupStatus};
+use davit_api::chunks::CHUNK_SIZE;
+use davit_api::sidecar::MAX_VOLUME_SIZE;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::layout::{Attempt, Folder, Link, Stage};
+use crate::table::Table;
+use crate::{Bucket, Flaw, Result, object};
+
+const FORMAT: u32 = 1;
+
+/// What a backup is of.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Subject {
+    pub volume: Uuid,
+    pub volume_name: String,
+    pub snapshot: Uuid,
+    pub node: Uuid,
+    pub size: u64,
+    /// When the snapshot was taken, in seconds since 1970.
+    pub created: u64,
+    /// An encrypted volume's key, in each of its wrappings.
+    pub wrapped_keys: Vec<String>,
+    pub labels: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Begun {
+    pub subject: Subject,
+    /// Until this attempt ends, all that this backup has must stay.
+    pub parent: Option<Uuid>,
+    /// Whether the node's next backup of the volume may carry it on.
+    pub open_to_next: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Done {
+    pub subject: Subject,
+    pub parent: Option<Uuid>,
+    pub root: Link,
+    pub used: u64,
+    pub sent: u64,
+    pub finished_ms: u64,
+}
+
+#[derive(Serialize)]
+pub struct Gone {}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    record: T,
+}
+
+impl Subject {
+    pub(crate) fn describe(self, id: Uuid, status: BackupStatus) -> Backup {
+        Backup {
+            id,
+            status,
+            volume: self.volume_name,
+            volume_uuid: self.volume,
+            snapshot: self.snapshot,
+            node: self.node,
+            parent: None,
+            size: self.size,
+            used: 0,
+            sent: 0,
+            encryption: !self.wrapped_keys.is_empty(),
+            created: self.created,
+            finished_ms: None,
+            labels: self.labels,
+        }
+    }
+
+    pub(crate) fn extent(&self) -> (Uuid, u64) {
+        (self.volume, self.size)
+    }
+}
+
+impl Done {
+    pub fn describe(&self, id: Uuid) -> Backup {
+        Backup {
+            parent: self.parent,
+            used: self.used,
+            sent: self.sent,
+            finished_ms: Some(self.finished_ms),
+            ..self.subject.clone().describe(id, BackupStatus::Whole)
+        }
+    }
+}
+
+fn encode(record: impl Serialize) -> String {
+    let format = FORMAT;
+    let line = serde_json::json!(Versioned { format, record }).to_string();
+    format!("{line}\n{}\n", hex::encode(object::digest(line.as_bytes())))
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Flaw> {
+    let text = str::from_utf8(bytes).map_err(|_| Flaw::Checksum)?;
+    let (line, checksum) = text.split_once('\n').ok_or(Flaw::Checksum)?;
+    if checksum.trim_end() != hex::encode(object::digest(line.as_bytes())) {
+        return Err(Flaw::Checksum);
+    }
+    match serde_json::from_str(line).map_err(|_| Flaw::Malformed)? {
+        Versioned {
+            format: FORMAT,
+            record,
+        } => serde_json::from_value(record).map_err(|_| Flaw::Malformed),
+        Versioned { format, .. } => Err(Flaw::Later(format)),
+    }
+}
+
+impl Bucket {
+    pub(crate) async fn note(
+        &self,
+        attempt: Attempt,
+        stage: Stage,
+        record: impl Serialize,
+    ) -> Result<()> {
+        self.put(&attempt.key(stage), encode(record).into()).await
+    }
+
+    pub(crate) async fn begun(&self, attempt: Attempt) -> Result<Begun> {
+        let key = attempt.key(Stage::Begun);
+        decode(&self.get(&key).await?).map_err(|flaw| self.flawed(&key, flaw))
+    }
+
+    pub(crate) async fn done(&self, attempt: Attempt) -> Result<Done> {
+        let key = attempt.key(Stage::Done);
+        let done: Done = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
+        let (volume, size) = done.subject.extent();
+        let is_size = size <= MAX_VOLUME_SIZE && size.is_multiple_of(CHUNK_SIZE as u64);
+        match is_size && volume == attempt.volume {
+            true => Ok(done),
+            false => Err(self.flawed(&key, Flaw::Malformed)),
+        }
+    }
+
+    pub(crate) async fn pages_of(&self, done: &Done) -> Result<Table> {
+        (self.table(done.subject.extent(), Folder::Root, done.root)).await
+    }
+}

@@ -1,0 +1,169 @@
+//! Removes a volume's objects that no backup needs, while others make and delete backups.
+//!
+//! A folder is listed before the records are. Whoever wrote an object in it has a record by then, so
+//! the object is needed only if that attempt is open, or a table names it.
+
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use uuid::Uuid;
+
+use crate::history::{History, Standing};
+use crate::layout::{self, Attempt, Folder, Link, Stage};
+use crate::record::Done;
+use crate::table::Table;
+use crate::{Bucket, Error, Result};
+
+/// It hides what a backup needs, so nothing in its folder may go.
+pub struct Damage {
+    pub backup: Uuid,
+    pub cause: Error,
+}
+
+struct Sweep<'a> {
+    bucket: &'a Bucket,
+    volume: Uuid,
+    /// What has been read of records and root tables, which never change.
+    parents: HashMap<Attempt, Option<Uuid>>,
+    roots: HashMap<Attempt, (Done, Table)>,
+}
+
+impl Bucket {
+    pub(crate) async fn sweep(&self, volume: Uuid) -> Result<Option<Damage>> {
+        let mut sweep = Sweep {
+            bucket: self,
+            volume,
+            parents: HashMap::new(),
+            roots: HashMap::new(),
+        };
+        let history = sweep.steady_history().await?;
+        let spared = sweep.spared(&history).await?;
+        let mut damage = None;
+        for name in self.folders(&layout::data_of(volume)).await? {
+            if let Some(folder) = Folder::named(&name) {
+                damage = sweep.clear(folder).await?.or(damage);
+            }
+        }
+        if damage.is_none() {
+            let mut gone = history.that_are(Standing::Gone);
+            gone.retain(|attempt| !spared.contains(attempt));
+            // The `gone` record is the last, so that an interruption brings no backup back.
+            for stage in Stage::ALL {
+                let keys = gone.iter().map(|it| it.key(stage)).collect();
+                self.remove(keys).await?;
+            }
+        }
+        Ok(damage)
+    }
+}
+
+impl Sweep<'_> {
+    /// One listing might show a parent as gone, and yet miss the child that began just before.
+    async fn steady_history(&self) -> Result<History> {
+        let mut history = self.bucket.history(Some(self.volume)).await?;
+        loop {
+            let again = self.bucket.history(Some(self.volume)).await?;
+            if again == history {
+                return Ok(history);
+            }
+            history = again;
+        }
+    }
+
+    /// The finished backups whose objects must stay: those that are listed, and open ones' parents.
+    async fn spared(&mut self, history: &History) -> Result<BTreeSet<Attempt>> {
+        let (mut parents, mut any) = (HashSet::new(), false);
+        for attempt in history.that_are(Standing::Open) {
+            if let Entry::Vacant(entry) = self.parents.entry(attempt) {
+                match self.bucket.begun(attempt).await {
+                    Ok(begun) => drop(entry.insert(begun.parent)),
+                    Err(error) if error.is_damage() => any = true,
+                    Err(error) => return Err(error),
+                }
+            }
+            parents.extend(self.parents.get(&attempt).copied().flatten());
+        }
+        let spared = history.attempts().filter(|(attempt, standing)| {
+            let is_wanted = *standing != Standing::Gone || any || parents.contains(&attempt.id);
+            is_wanted && history.has_finished(*attempt)
+        });
+        Ok(spared.map(|(attempt, _)| attempt).collect())
+    }
+
+    async fn clear(&mut self, folder: Folder) -> Result<Option<Damage>> {
+        let present = self.bucket.links_in(self.volume, folder).await?;
+        let mut history = self.steady_history().await?;
+        loop {
+            let (needed, unread) = self.needed(folder, &history).await?;
+            // Another sweep may have removed a table, since what needed it has changed.
+            if !unread.is_empty() {
+                let now = self.steady_history().await?;
+                if now != history {
+                    history = now;
+                    continue;
+                }
+            }
+            // A backup that is not listed as whole may have lost its objects long ago.
+            let matters = |(attempt, cause): &(Attempt, Error)| {
+                history.standing(*attempt) == Standing::Whole || !cause.is_missing_object()
+            };
+            if let Some((attempt, cause)) = unread.into_iter().find(matters) {
+                let backup = attempt.id;
+                return Ok(Some(Damage { backup, cause }));
+            }
+            let open = history.that_are(Standing::Open);
+            let is_spare =
+                |it: &&Link| !needed.contains(it) && open.iter().all(|by| by.tag != it.tag);
+            let spare = present.iter().filter(is_spare);
+            let keys = spare.map(|it| folder.key(self.volume, *it)).collect();
+            return self.bucket.remove(keys).await.map(|()| None);
+        }
+    }
+
+    /// What tables name in the folder, and the backups whose tables cannot be read.
+    async fn needed(
+        &mut self,
+        folder: Folder,
+        history: &History,
+    ) -> Result<(HashSet<Link>, Vec<(Attempt, Error)>)> {
+        let (mut needed, mut unread) = (HashSet::new(), Vec::new());
+        let mut read = HashSet::new();
+        for attempt in self.spared(history).await? {
+            match self.mark(attempt, folder, &mut read, &mut needed).await {
+                Err(cause) if cause.is_damage() => unread.push((attempt, cause)),
+                marked => marked?,
+            }
+        }
+        needed.extend(read);
+        Ok((needed, unread))
+    }
+
+    /// Backups often share a table, which is `read` only once.
+    async fn mark(
+        &mut self,
+        attempt: Attempt,
+        folder: Folder,
+        read: &mut HashSet<Link>,
+        needed: &mut HashSet<Link>,
+    ) -> Result<()> {
+        let (done, pages) = match self.roots.entry(attempt) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let done = self.bucket.done(attempt).await?;
+                let pages = self.bucket.pages_of(&done).await?;
+                entry.insert((done, pages))
+            }
+        };
+        match folder {
+            Folder::Root => drop(needed.insert(done.root)),
+            Folder::Page(page) => {
+                if let Some(link) = pages.get(&page).filter(|it| !read.contains(it)) {
+                    let chunks = self.bucket.table(done.subject.extent(), folder, *link);
+                    needed.extend(chunks.await?.into_values());
+                    read.insert(*link);
+                }
+            }
+        }
+        Ok(())
+    }
+}
