@@ -1,5 +1,6 @@
 //! All the nodes of a host, and the calls that the API offers on them.
 
+mod backups;
 mod benchmark;
 mod chores;
 mod chunks;
@@ -14,6 +15,7 @@ mod placement;
 mod pods;
 mod policy;
 mod pools;
+mod restores;
 mod rewrap;
 mod snapshots;
 mod volumes;
@@ -41,8 +43,8 @@ pub use wish::Wish;
 pub const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
 
-/// Locks are taken in this order: a name or `upgrading`, admission, `wrapping`, a node's turn,
-/// `planning`.
+/// Locks are taken in this order: `transferring`, `transfers`, a name or `upgrading`, admission,
+/// `wrapping`, a node's turn, `planning`.
 pub struct Agent {
     pub tasks: Arc<Tasks>,
     hooks: Arc<Hooks>,
@@ -50,6 +52,10 @@ pub struct Agent {
     nodes: Mutex<BTreeMap<Name, Arc<Node>>>,
     node_names: NameLocks,
     volume_names: NameLocks,
+    /// Volumes that are being backed up, by UUID, and names that are being restored to.
+    transferring: NameLocks,
+    /// Each backup, check and restore holds one, which bounds the agent's memory.
+    transfers: tokio::sync::Semaphore,
     evacuating_nodes: NameLocks,
     /// Drives that take no new volumes.
     evacuating: Mutex<BTreeSet<uuid::Uuid>>,
@@ -99,6 +105,8 @@ impl Agent {
             nodes: Mutex::new(nodes),
             node_names: NameLocks::default(),
             volume_names: NameLocks::default(),
+            transferring: NameLocks::default(),
+            transfers: tokio::sync::Semaphore::new(backups::AT_ONCE),
             evacuating_nodes: NameLocks::default(),
             evacuating: Mutex::default(),
             keys,

@@ -2,11 +2,13 @@
 
 mod args;
 mod attach;
+mod backups;
 mod bundle;
 mod host;
 mod journal;
 mod manual;
 mod policy;
+mod progress;
 mod render;
 mod spec;
 mod target;
@@ -40,6 +42,8 @@ enum CliError {
     Host(#[from] davit_host::HostError),
     #[error("cannot read {0}: {1}")]
     Spec(PathBuf, String),
+    #[error("this needs {0}")]
+    Lacks(&'static str),
     #[error(transparent)]
     Attach(#[from] davit_attach::Error),
     #[error(transparent)]
@@ -94,6 +98,7 @@ fn run(args: Args) -> Result<(), CliError> {
         Command::Node(command) => session.node(command),
         Command::Volume(command) => session.volume(command),
         Command::Snapshot(command) => session.snapshot(command),
+        Command::Backup(backup) => session.backup(backup),
         Command::Attach(attach) => session.attach(*attach),
         Command::Detach { volume } => session.detach(&volume),
         Command::Pool(command) => session.pool(command),

@@ -6,6 +6,7 @@
 )]
 
 mod audit;
+mod backups;
 mod benchmark;
 mod extract;
 mod guard;
@@ -99,6 +100,11 @@ const ROUTES: &[Route] = &[
     || routes!(snapshots::of_volume),
     || routes!(snapshots::get, snapshots::put, snapshots::delete),
     || routes!(snapshots::revert),
+    || routes!(backups::create),
+    || routes!(backups::list),
+    || routes!(backups::verify),
+    || routes!(backups::restore),
+    || routes!(backups::delete),
     || routes!(pools::list),
     || routes!(pools::get, pools::put, pools::delete),
     || routes!(pools::thresholds, pools::put_thresholds),

@@ -2,6 +2,8 @@
 
 mod folder;
 mod given;
+mod seal;
+mod travel;
 mod vault;
 
 use std::fmt;
@@ -47,6 +49,8 @@ pub enum KeyError {
     NoVault,
     #[error(transparent)]
     Vault(#[from] VaultError),
+    #[error("the backup was made with another `wrappingKey`; give that one")]
+    OtherWrappingKey,
     #[error("the key did not come in time")]
     Late,
     #[error("the system gives no random bytes")]
@@ -130,10 +134,7 @@ impl Keys {
             Wrapped::Folder(sealed) => self.folder.open(sealed)?,
             Wrapped::Vault(sealed) => self.vault()?.open(&sealed).await?,
         };
-        match bytes.as_chunks() {
-            (&[first, second], []) => Ok(DataKey([first, second])),
-            _ => Err(KeyError::Mismatch),
-        }
+        data_key(&bytes)
     }
 
     /// Makes a new version of the wrapping key. The older ones still unwrap.
@@ -167,6 +168,13 @@ pub fn version_of(wrapped: &str) -> Option<KeyVersion> {
         Wrapped::Vault(sealed) => (KeyProvider::Vault, sealed.version()?),
     };
     Some(KeyVersion { provider, version })
+}
+
+fn data_key(bytes: &[u8]) -> Result<DataKey, KeyError> {
+    match bytes.as_chunks() {
+        (&[first, second], []) => Ok(DataKey([first, second])),
+        _ => Err(KeyError::Mismatch),
+    }
 }
 
 fn random<const N: usize>() -> Result<[u8; N], KeyError> {

@@ -90,13 +90,43 @@ impl Tasks {
         T: Serialize,
         F: Future<Output = Result<T, Problem>> + Send + 'static,
     {
+        let stands = |task: Task| task.error.is_none_or(|it| it.code != Code::Interrupted);
+        self.spawn_unless(stands, id, (operation, target), work)
+    }
+
+    /// Gives the task that has this id instead, unless that has failed or was cancelled.
+    pub fn spawn_until_done<T, F>(
+        &self,
+        id: Uuid,
+        operation: Operation,
+        target: Name,
+        work: impl FnOnce(TaskHandle) -> F,
+    ) -> Result<TaskHandle, Problem>
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
+        self.spawn_unless(|task| task.error.is_none(), id, (operation, target), work)
+    }
+
+    fn spawn_unless<T, F>(
+        &self,
+        stands: fn(Task) -> bool,
+        id: Uuid,
+        (operation, target): (Operation, Name),
+        work: impl FnOnce(TaskHandle) -> F,
+    ) -> Result<TaskHandle, Problem>
+    where
+        T: Serialize,
+        F: Future<Output = Result<T, Problem>> + Send + 'static,
+    {
         let _naming = lock(&self.naming);
         if let Ok(earlier) = self.get(id) {
             let task = earlier.view();
             if (task.operation, &task.target) != (operation, &target) {
                 return Err(Code::InvalidField.because("another call has had this `id`"));
             }
-            if task.error.is_none_or(|it| it.code != Code::Interrupted) {
+            if stands(task) {
                 return Ok(earlier);
             }
             lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(&other.0, &earlier.0));

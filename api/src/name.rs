@@ -5,6 +5,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 const MAX_LENGTH: usize = 63;
 
@@ -46,6 +47,12 @@ impl TryFrom<String> for Name {
         } else {
             Err(InvalidName(text))
         }
+    }
+}
+
+impl From<Uuid> for Name {
+    fn from(uuid: Uuid) -> Self {
+        Self(uuid.to_string())
     }
 }
 

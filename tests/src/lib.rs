@@ -12,18 +12,21 @@ mod host;
 mod initiator;
 pub mod kubernetes;
 mod loop_device;
+mod s3;
 mod sidecar;
 pub mod simplyblock;
 pub mod spdk_tools;
 mod tcp;
 mod volatile;
 
+use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use host::{Host, Volume, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, DISCONNECTED, Initiator, Status};
 pub use loop_device::LoopDevice;
+pub use s3::S3;
 pub use tcp::{Reply, TcpHost};
 
 pub use sidecar::{Sidecar, send_order};
@@ -86,4 +89,11 @@ pub fn run(command: &mut Command) -> String {
         output.status
     );
     out
+}
+
+/// A program that `scripts/setup` has installed, by its path in the cache.
+pub fn installed(path: &str) -> PathBuf {
+    let home = || std::env::home_dir().unwrap().join(".cache");
+    let cache = std::env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
+    cache.join("davit").join(path)
 }

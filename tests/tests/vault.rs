@@ -2,9 +2,8 @@
 
 #![cfg(test)]
 
-use std::path::PathBuf;
+use std::fs;
 use std::process::{Child, Command, Stdio};
-use std::{env, fs};
 
 use davit_tests::{Host, Initiator, MIB, Volume, assert_same, noise, unused_port, wait_until};
 use nix::sys::signal::{Signal, kill};
@@ -64,9 +63,7 @@ impl Drop for Vault {
 }
 
 fn program(host: &Host) -> Command {
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map_or_else(|| env::home_dir().unwrap().join(".cache"), PathBuf::from);
-    let mut command = Command::new(cache.join("davit/vault/bin/vault"));
+    let mut command = Command::new(davit_tests::installed("vault/bin/vault"));
     command
         .env_clear()
         .env("HOME", host.path(""))

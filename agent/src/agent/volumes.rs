@@ -184,8 +184,7 @@ impl Agent {
         let mut key = None;
         if wish.encryption == Some(true) {
             self.check_key_folder()?;
-            let given = wish.leg.as_ref().and_then(|it| it.introduction.key.clone());
-            let plain = given.map_or_else(Keys::generate, Ok)?;
+            let plain = wish.key.clone().map_or_else(Keys::generate, Ok)?;
             let wrapped = self.keys.wrap(&plain).await?;
             key = Some((plain, wrapped));
         }

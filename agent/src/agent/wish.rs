@@ -1,7 +1,7 @@
 //! What may be wished of a volume. Nothing here looks beyond its arguments.
 
 use davit_api::mirror::NewLeg;
-use davit_api::services::{Limits, Secrets};
+use davit_api::services::{DataKey, Limits, Secrets};
 use davit_api::sidecar::{
     ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Services, VolumeWish,
 };
@@ -24,6 +24,8 @@ pub struct Wish {
     pub node: Option<Name>,
     pub uuid: Option<Uuid>,
     pub leg: Option<Box<NewLeg>>,
+    /// For a new encrypted volume, in place of a random one.
+    pub key: Option<DataKey>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -75,6 +77,7 @@ impl TryFrom<VolumeSpec> for Wish {
             pool,
             node: spec.node,
             uuid: spec.uuid,
+            key: spec.leg.as_ref().and_then(|it| it.introduction.key.clone()),
             leg: spec.leg,
         })
     }

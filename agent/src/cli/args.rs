@@ -8,6 +8,7 @@ use davit_api::Name;
 use uuid::Uuid;
 
 use super::attach::AttachArgs;
+use super::backups::BackupArgs;
 use super::bundle::BundleArgs;
 use super::host::HostCommand;
 use super::manual::ManualCommand;
@@ -56,6 +57,8 @@ pub enum Command {
     /// Take, revert to and delete snapshots
     #[command(subcommand)]
     Snapshot(SnapshotCommand),
+    /// Back volumes up to S3, and restore them
+    Backup(BackupArgs),
     /// Connect this host to a volume, and perhaps format and mount it
     Attach(Box<AttachArgs>),
     /// Unmount a volume and disconnect this host from it
@@ -192,6 +195,6 @@ pub enum TaskCommand {
     Show { id: Uuid },
     /// Wait for a task, and fail if it did
     Wait { id: Uuid },
-    /// Cancel a task that has changed nothing yet, or an evacuation
+    /// Cancel a task that has changed nothing yet, an evacuation, a scrub, a backup or a restore
     Cancel { id: Uuid },
 }

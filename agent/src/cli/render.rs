@@ -38,6 +38,11 @@ pub fn nodes(nodes: &[Node]) -> String {
     ) + &notes.collect::<String>()
 }
 
+/// From seconds since 1970, in UTC.
+pub fn time(seconds: u64) -> String {
+    or_dash(jiff::Timestamp::from_second(seconds.cast_signed()).ok())
+}
+
 fn version(program: &SidecarVersion) -> String {
     format!("{}+{}", or_dash(program.version.as_ref()), program.build)
 }

@@ -22,10 +22,10 @@ pub struct Change {
 impl Change {
     pub fn of(caller: Caller, request: &Request) -> Option<Self> {
         let (method, path) = (request.method(), request.uri().path());
-        let only_plans = method == Method::POST && path == "/v1/plan";
+        let only_reads = method == Method::POST && matches!(path, "/v1/plan" | "/v1/backups/list");
         let changes = match Need::of(method, path) {
             Need::Nothing | Need::Read => false,
-            Need::Write => !only_plans,
+            Need::Write => !only_reads,
             Need::Snode => snode::changes(method, path),
         };
         changes.then(|| Self {

@@ -65,7 +65,7 @@ pub async fn get(
     }))
 }
 
-/// Cancel a task that has changed nothing yet, an evacuation or a scrub
+/// Cancel a task that has changed nothing yet, an evacuation, a scrub, a backup or a restore
 #[utoipa::path(delete, path = "/v1/tasks/{id}", responses((status = OK, body = Task)))]
 pub async fn cancel(
     State(agent): Shared,

@@ -3,12 +3,10 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{KeyError, random};
+use super::{KeyError, random, seal};
 use crate::store;
 use crate::sync::lock;
 
@@ -28,7 +26,6 @@ struct WrappingKey {
 pub struct Sealed {
     pub version: u32,
     pub id: Uuid,
-    /// The nonce, then AES-256-GCM's output, in Base64.
     pub ciphertext: String,
 }
 
@@ -45,37 +42,17 @@ impl Folder {
             let _adding = lock(&self.adding);
             self.newest()?.map_or_else(|| self.add(1), Ok)?
         };
-        let (nonce, mut bytes) = (random()?, plain.to_vec());
-        key.cipher()?
-            .seal_in_place_append_tag(
-                Nonce::assume_unique_for_key(nonce),
-                Aad::from(key.id),
-                &mut bytes,
-            )
-            .map_err(|_| KeyError::Mismatch)?;
         Ok(Sealed {
             version: key.version,
             id: key.id,
-            ciphertext: BASE64_STANDARD.encode([&nonce[..], &bytes].concat()),
+            ciphertext: seal::seal(&key.secret, key.id.as_bytes(), plain)?,
         })
     }
 
     pub fn open(&self, sealed: Sealed) -> Result<Vec<u8>, KeyError> {
         let path = self.file(sealed.version, sealed.id);
         let key: WrappingKey = store::read(&path)?.ok_or(KeyError::Missing(path))?;
-        let cipher = key.cipher()?;
-        let open = || {
-            let mut bytes = BASE64_STANDARD.decode(sealed.ciphertext).ok()?;
-            let (nonce, rest) = bytes.split_first_chunk_mut()?;
-            let nonce = Nonce::assume_unique_for_key(*nonce);
-            Some(
-                cipher
-                    .open_in_place(nonce, Aad::from(key.id), rest)
-                    .ok()?
-                    .to_vec(),
-            )
-        };
-        open().ok_or(KeyError::Mismatch)
+        seal::open(&key.secret, key.id.as_bytes(), &sealed.ciphertext)
     }
 
     pub fn rotate(&self) -> Result<u32, KeyError> {
@@ -112,12 +89,5 @@ impl Folder {
 
     fn file(&self, version: u32, id: Uuid) -> PathBuf {
         self.path.join(format!("{version}-{id}.json"))
-    }
-}
-
-impl WrappingKey {
-    fn cipher(&self) -> Result<LessSafeKey, KeyError> {
-        let key = UnboundKey::new(&AES_256_GCM, &self.secret);
-        key.map(LessSafeKey::new).map_err(|_| KeyError::Mismatch)
     }
 }

@@ -1,0 +1,150 @@
+//! Making and checking backups.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+use davit_api::backup::{Backup, BackupSpec};
+use davit_api::chunks::ChunkState;
+use davit_api::{Code, Name, Origin, Problem, Progress};
+use davit_backup::{Bucket, Source, Subject, Wish};
+use tokio::sync::SemaphorePermit;
+use uuid::Uuid;
+
+use super::Agent;
+use super::chunks::SnapshotChunks;
+use crate::tasks::TaskHandle;
+
+pub const AT_ONCE: usize = 4;
+/// The snapshot that a backup takes for itself. One that a crash left goes with the next backup.
+const PASSING_SNAPSHOT: &str = "davit-backup";
+
+impl Agent {
+    pub async fn back_up(&self, spec: BackupSpec, task: TaskHandle) -> Result<Backup, Problem> {
+        let bucket = Bucket::connect(&spec.store)?;
+        if spec.create_bucket {
+            bucket.ensure().await?;
+        }
+        let Some(snapshot) = spec.snapshot.clone() else {
+            return self.back_up_present(&bucket, &spec, &task).await;
+        };
+        let volume = spec.volume.clone();
+        let path = Origin { volume, snapshot };
+        let volume = self.get_snapshot(&path).await?.volume_uuid;
+        let _volume = self.transferring.lock(&Name::from(volume)).await;
+        let _slot = self.begin_transfer(&task).await?;
+        self.send(&bucket, &spec, &path, &task).await
+    }
+
+    pub async fn verify_backup(
+        &self,
+        bucket: Bucket,
+        id: Uuid,
+        task: TaskHandle,
+    ) -> Result<Backup, Problem> {
+        let _slot = self.begin_transfer(&task).await?;
+        Ok(bucket.open(id).await?.verify(&watcher(&task)).await?)
+    }
+
+    async fn back_up_present(
+        &self,
+        bucket: &Bucket,
+        spec: &BackupSpec,
+        task: &TaskHandle,
+    ) -> Result<Backup, Problem> {
+        let path = Origin {
+            volume: Name::from(self.get_volume(&spec.volume).await?.uuid),
+            snapshot: Name::literal(PASSING_SNAPSHOT),
+        };
+        let _volume = self.transferring.lock(&path.volume).await;
+        let _slot = self.begin_transfer(task).await?;
+        let discard = async || gone(self.delete_snapshot(path.clone(), task.clone()).await);
+        discard().await?;
+        self.put_snapshot(path.clone(), task.clone()).await?;
+        let backup = self.send(bucket, spec, &path, task).await;
+        if let Err(error) = discard().await {
+            tracing::warn!(volume = %spec.volume, %error, "a backup's snapshot stays");
+        }
+        backup
+    }
+
+    async fn send(
+        &self,
+        bucket: &Bucket,
+        spec: &BackupSpec,
+        path: &Origin,
+        task: &TaskHandle,
+    ) -> Result<Backup, Problem> {
+        let source = self.open_snapshot(path).await?;
+        let wrapped_keys = match source.wrapped_key.clone() {
+            Some(key) => self.keys.pack(key, spec.wrapping_key.as_ref()).await?,
+            None => Vec::new(),
+        };
+        let snapshot = &source.snapshot;
+        let wish = Wish {
+            id: spec.id,
+            subject: Subject {
+                volume: snapshot.volume_uuid,
+                volume_name: snapshot.volume.clone(),
+                snapshot: snapshot.uuid,
+                node: source.node,
+                size: snapshot.size,
+                created: snapshot.created,
+                wrapped_keys,
+                labels: spec.labels.clone(),
+            },
+            compress: spec.compress,
+            full: spec.full,
+        };
+        Ok(bucket.back_up(&wish, &source, &watcher(task)).await?)
+    }
+
+    pub(super) async fn begin_transfer(
+        &self,
+        task: &TaskHandle,
+    ) -> Result<SemaphorePermit<'_>, Problem> {
+        let slot = self.transfers.acquire().await;
+        task.begin()?;
+        task.set_stoppable(true);
+        slot.map_err(|closed| Code::Internal.because(closed))
+    }
+}
+
+/// Every report wakes all who follow the agent's events, so there is one for each percent.
+pub(super) fn watcher(task: &TaskHandle) -> impl Fn(Progress) -> Result<(), Problem> + Sync {
+    let percent = |it: Progress| (it.done * 100).checked_div(it.total);
+    move |progress| {
+        let shown = task.view().progress;
+        if shown.map(|it| (percent(it), it.total)) != Some((percent(progress), progress.total)) {
+            task.report(progress);
+        }
+        match task.must_stop() {
+            true => Err(Code::Cancelled.because("it was cancelled; the call can be repeated")),
+            false => Ok(()),
+        }
+    }
+}
+
+pub(super) fn gone(deleted: Result<(), Problem>) -> Result<(), Problem> {
+    deleted.or_else(|problem| match problem.code {
+        Code::NotFound => Ok(()),
+        _ => Err(problem),
+    })
+}
+
+impl Source for SnapshotChunks {
+    fn can_compare_with(&self, snapshot: Uuid) -> bool {
+        self.neighbours.contains(&snapshot)
+    }
+
+    async fn survey(
+        &self,
+        chunks: Range<u64>,
+        since: Option<Uuid>,
+    ) -> Result<Vec<ChunkState>, Problem> {
+        Self::survey(self, chunks, since).await
+    }
+
+    async fn read(&self, chunk: u64) -> Result<Bytes, Problem> {
+        Self::read(self, chunk).await
+    }
+}

@@ -1,0 +1,133 @@
+//! Restoring a backup. A draft volume that admits no client is filled, and then gets its name.
+
+use bytes::Bytes;
+use davit_api::backup::RestoreSpec;
+use davit_api::sidecar::VolumeWish;
+use davit_api::{Code, Name, Problem, Size, Volume, VolumeSpec};
+use davit_backup::{Bucket, Sink, Stored};
+use ring::digest::{SHA256, digest};
+
+use super::backups::{gone, watcher};
+use super::chunks::VolumeChunks;
+use super::volumes::{Taken, not_found};
+use super::{Agent, Wish};
+use crate::tasks::TaskHandle;
+
+/// No client has this name.
+const NOBODY: &str = "nqn.2026-01.internal.davit:nobody";
+
+impl Agent {
+    pub async fn restore(
+        &self,
+        id: uuid::Uuid,
+        spec: RestoreSpec,
+        task: TaskHandle,
+    ) -> Result<Volume, Problem> {
+        let bucket = Bucket::connect(&spec.store)?;
+        let name = draft_name(&spec.name)?;
+        let _draft = self.transferring.lock(&name).await;
+        if let Some((_, volume)) = self.find_volume(&spec.name).await? {
+            let is_ours = spec.uuid == Some(volume.uuid);
+            return is_ours.then_some(volume).ok_or_else(|| taken(&spec.name));
+        }
+        let backup = bucket.open(id).await?;
+        let (wish, draft) = self.wishes(&spec, &backup).await?;
+        let _slot = self.begin_transfer(&task).await?;
+        let discard = async || gone(self.delete_volume(name.clone(), task.clone()).await);
+        discard().await?;
+        let restored = async {
+            let uuid = self
+                .put_volume(name.clone(), draft, task.clone())
+                .await?
+                .uuid;
+            let chunks = self.open_volume(&uuid.into()).await?;
+            backup.restore(&chunks, &watcher(&task)).await?;
+            chunks.flush().await?;
+            self.christen(&uuid.into(), &spec.name, &wish).await
+        };
+        let restored = restored.await;
+        if restored.is_err()
+            && let Err(error) = discard().await
+        {
+            tracing::warn!(%name, %error, "the draft of a failed restore stays");
+        }
+        restored
+    }
+
+    /// Those for the finished volume, and for its draft.
+    async fn wishes(&self, spec: &RestoreSpec, backup: &Stored) -> Result<(Wish, Wish), Problem> {
+        let subject = backup.subject();
+        let callers = spec.wrapping_key.as_ref();
+        let key = self.keys.unpack(&subject.wrapped_keys, callers).await?;
+        let volume = VolumeSpec {
+            size: spec.size.unwrap_or(Size(subject.size)),
+            allowed_hosts: spec.allowed_hosts.clone(),
+            access_mode: Default::default(),
+            dhchap: None,
+            encryption: Some(key.is_some()),
+            from: None,
+            qos: Default::default(),
+            pool: spec.pool.clone(),
+            emptiest_pool: false,
+            node: spec.node.clone(),
+            uuid: spec.uuid,
+            leg: None,
+        };
+        let wish = Wish::try_from(volume.clone())?;
+        if wish.size() < subject.size {
+            return Err(Code::CannotShrink.because(format!(
+                "the backup has {} bytes; give at least that `size`, or none",
+                subject.size
+            )));
+        }
+        let mut draft = Wish::try_from(VolumeSpec {
+            allowed_hosts: vec![NOBODY.parse().map_err(|it| Code::Internal.because(it))?],
+            ..volume
+        })?;
+        draft.key = key;
+        Ok((wish, draft))
+    }
+
+    async fn christen(&self, draft: &Name, name: &Name, wish: &Wish) -> Result<Volume, Problem> {
+        let _name = self.volume_names.lock(name).await;
+        if self.find_volume(name).await?.is_some() {
+            return Err(taken(name));
+        }
+        let Taken {
+            turn,
+            volume,
+            current,
+        } = (self.take_volume(draft).await?).ok_or_else(|| not_found(draft))?;
+        let mut next = VolumeWish {
+            name: name.to_string(),
+            ..wish.for_existing(&volume, current)?
+        };
+        // Whatever it holds is its user's data, which `davit attach` must never format.
+        (next.services.formatted, next.services.pool) = (true, volume.pool);
+        turn.put_volume(next).await
+    }
+}
+
+/// The same for each try, so that one clears up after the last.
+fn draft_name(name: &Name) -> Result<Name, Problem> {
+    let digest = digest(&SHA256, name.as_str().as_bytes());
+    let digits = (digest.as_ref().iter().take(6)).map(|byte| format!("{byte:02x}"));
+    let draft = format!(
+        "restoring-{:.40}-{}",
+        name.as_str(),
+        String::from_iter(digits)
+    );
+    draft.parse().map_err(|it| Code::Internal.because(it))
+}
+
+fn taken(name: &Name) -> Problem {
+    Code::CannotChange.because(format!(
+        "volume {name} exists, and a restore overwrites nothing; choose another name"
+    ))
+}
+
+impl Sink for VolumeChunks {
+    async fn write(&self, chunk: u64, bytes: Bytes) -> Result<(), Problem> {
+        Self::write(self, chunk, bytes).await
+    }
+}

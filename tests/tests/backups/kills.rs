@@ -1,0 +1,139 @@
+//! The agent, the sidecar or the S3 server is killed at a random point of each kind of work.
+
+use davit_tests::{Host, Initiator, MIB, S3, Volume, assert_same, wait_for};
+use serde_json::{Value, json};
+
+use crate::{assert_restores, backup, content, host, id, listed, random};
+
+const SIZE: usize = 96;
+
+#[derive(Clone, Copy, Debug)]
+enum Victim {
+    Agent,
+    Sidecar,
+    Server,
+}
+
+struct Site {
+    host: Host,
+    s3: S3,
+}
+
+impl Site {
+    /// Starts the work and gives its task once that has done `bytes`, or has ended.
+    fn start(&self, line: &str, bytes: usize) -> Value {
+        let task = backup(&self.host, &self.s3, &format!("{line} --no-wait"));
+        wait_for("the task to advance", || {
+            let task = self.host.get(&format!("/v1/tasks/{}", id(&task)));
+            let done = task["progress"]["done"].as_u64().unwrap_or_default();
+            (done >= bytes as u64 || !task["finishedMs"].is_null()).then_some(task)
+        })
+    }
+
+    /// Gives the result, if the work has got to its end all the same.
+    fn interrupt(&mut self, line: &str, bytes: usize, victim: Victim) -> Option<Value> {
+        let task = self.start(line, bytes);
+        match victim {
+            Victim::Agent => {
+                self.host.kill_agent();
+                self.host.start_agent();
+            }
+            Victim::Sidecar => self.host.crash_sidecar(),
+            Victim::Server => {
+                self.s3.kill();
+                self.s3.resume();
+            }
+        }
+        let task = self.host.get(&format!("/v1/tasks/{}?wait=true", id(&task)));
+        eprintln!(
+            "{line}, {victim:?} killed after {bytes} bytes: {}",
+            task["status"]
+        );
+        (task["status"] == "succeeded").then(|| task["result"].clone())
+    }
+
+    fn run(&self, line: &str) -> Value {
+        backup(&self.host, &self.s3, line)
+    }
+
+    fn listed(&self, line: &str) -> Vec<String> {
+        listed(&self.host, &self.s3, line)
+    }
+}
+
+fn site() -> (Site, Volume) {
+    let (host, s3) = (host(), S3::start());
+    let volume = host.create("v1", &format!("{SIZE}Mi"));
+    (Site { host, s3 }, volume)
+}
+
+fn fill(volume: &Volume) -> Vec<u8> {
+    let (mut client, data) = (Initiator::connect(volume), random(SIZE));
+    client.write(0, &data).unwrap();
+    client.flush().unwrap();
+    data
+}
+
+/// `DAVIT_ROUNDS` makes it longer.
+#[test]
+fn nothing_half_made_is_listed_and_repeating_the_call_finishes_the_work() {
+    let (mut site, volume) = site();
+    let rounds = std::env::var("DAVIT_ROUNDS").map_or(3, |it| it.parse().unwrap());
+    let victims = [Victim::Agent, Victim::Sidecar, Victim::Server];
+    let point = || fastrand::usize(..SIZE * MIB);
+    for victim in victims.into_iter().cycle().take(rounds) {
+        let data = fill(&volume);
+        site.interrupt("create v1", point(), victim);
+        let mut whole = site.listed("list");
+        if whole.is_empty() {
+            whole.push(id(&site.run("create v1")).to_owned());
+        }
+        assert_eq!(site.listed("list"), whole);
+        assert!(site.listed("list --unfinished").is_empty());
+
+        let restore = format!("restore {} --as v2", whole[0]);
+        site.interrupt(&restore, point(), victim);
+        if site.host.call("GET /v1/volumes/v2", &Value::Null).0 == 404 {
+            site.run(&restore);
+        }
+        site.host.crash_sidecar();
+        assert_same(&content(&Volume(site.host.volume("v2"))), &data);
+        site.host.cli("volume delete v2");
+        assert_eq!(site.host.get("/v1/volumes").as_array().unwrap().len(), 1);
+
+        let delete = format!("delete {}", whole[0]);
+        site.interrupt(&delete, 0, victim);
+        if site.listed("list") == whole {
+            assert_restores(&site.host, &site.s3, &whole[0], &data);
+        }
+        if !site.s3.keys().is_empty() {
+            site.run(&delete);
+        }
+        assert_eq!(site.s3.keys(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_cancelled_backup_resumes_with_the_volume_as_it_is_by_then() {
+    let (site, volume) = site();
+    fill(&volume);
+    let task = site.start("create v1", 16 * MIB);
+    let cancelled = site
+        .host
+        .must(&format!("DELETE /v1/tasks/{}", id(&task)), &Value::Null);
+    assert_eq!(site.host.get("/v1/snapshots"), json!([]));
+    assert!(site.listed("list").is_empty());
+    let unfinished = site.listed("list --unfinished");
+
+    Initiator::connect(&volume).write(0, &random(1)).unwrap();
+    let made = site.run("create v1");
+    assert_eq!(unfinished, [id(&made)]);
+    let [before, after] = [&cancelled["progress"]["done"], &made["sent"]];
+    let [before, after] = [before, after].map(|it| it.as_u64().unwrap() / MIB as u64);
+    assert!(
+        before + after <= SIZE as u64 + 1,
+        "{before} MiB and {after} MiB"
+    );
+    assert_restores(&site.host, &site.s3, id(&made), &content(&volume));
+    assert_eq!(site.s3.keys().len(), SIZE + 4);
+}
