@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 pub mod agents;
+mod backups;
 pub mod balance;
 pub mod cache;
 mod certificates;
@@ -107,6 +108,7 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     all.spawn(volumes::run(context.clone()));
     all.spawn(migration::run(context.clone()));
     all.spawn(pin::run(context.clone()));
+    all.spawn(backups::run(context.clone()));
     all.spawn(drain::run(context.clone()));
     all.spawn(task::run(context.clone()));
     all.spawn(unserved::run(context.clone()));

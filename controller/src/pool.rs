@@ -86,6 +86,14 @@ pub async fn secrets(context: &Context, pool: &StoragePool) -> Result<Option<Sec
     }))
 }
 
+/// `None` until it and its cluster are ready.
+pub fn storage_class(context: &Context, pool: &StoragePool) -> Option<StorageClass> {
+    let cluster = context.clusters.beside(pool, &pool.spec.cluster_name)?;
+    let secret = secret_name(names::agent_pool(pool)?.as_str());
+    let secret = (&*context.options.namespace, &*secret);
+    Some(class::wanted(pool, cluster::uuid(&cluster)?, secret))
+}
+
 fn home(context: &Context) -> Api<Secret> {
     Api::namespaced(context.client.clone(), &context.options.namespace)
 }

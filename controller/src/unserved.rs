@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_resources::{
-    BackupImport, BackupPolicy, BackupRestore, ReplicationOps, ReplicationPair, ReplicationPolicy,
-    ReplicationSlot, StorageBackup,
-};
+use davit_resources::{ReplicationOps, ReplicationPair, ReplicationPolicy, ReplicationSlot};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::core::object::HasStatus;
 use serde::Serialize;
@@ -28,10 +25,6 @@ enum Life {
 pub async fn run(context: Arc<Context>) {
     use Life::{OneShot, Standing};
     tokio::join!(
-        decline::<StorageBackup>(&context, "backups", Standing),
-        decline::<BackupPolicy>(&context, "backups", Standing),
-        decline::<BackupRestore>(&context, "backups", OneShot),
-        decline::<BackupImport>(&context, "backups", OneShot),
         decline::<ReplicationPair>(&context, "replication", Standing),
         decline::<ReplicationPolicy>(&context, "replication", Standing),
         decline::<ReplicationSlot>(&context, "replication", Standing),

@@ -14,7 +14,7 @@ mod hitch;
 mod ledger;
 mod mirroring;
 mod moving;
-mod naming;
+pub mod naming;
 mod placement;
 mod record;
 mod recruiting;

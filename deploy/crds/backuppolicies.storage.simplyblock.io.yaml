@@ -47,15 +47,24 @@ spec:
                 description: The StorageCluster, in this namespace.
                 type: string
               maxAge:
+                description: Older backups are deleted, but never a volume's last. Like `30d`.
                 pattern: ^[1-9]\d*[mhdw]$
                 type: string
               maxVersions:
+                description: How many backups of each volume are kept. 0 is no limit.
                 format: int64
                 type: integer
               schedule:
                 description: Tiers of `interval,keep`, like `15m,4 24h,7`.
                 pattern: ^(\d+[mhdw],\d+)( +\d+[mhdw],\d+)*$
                 type: string
+              startingDeadlineSeconds:
+                description: >-
+                  A run that cannot start within this time is skipped and reported. By default it
+                  starts late.
+                format: int64
+                minimum: 10.0
+                type: integer
             required:
             - clusterName
             type: object
@@ -77,7 +86,18 @@ spec:
               attachedLvols:
                 items:
                   properties:
+                    lastMissedAt:
+                      description: When the latest run that was skipped was due.
+                      format: date-time
+                      type: string
                     lvolID:
+                      type: string
+                    nextRunAt:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON. Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
                       type: string
                     pvcName:
                       type: string

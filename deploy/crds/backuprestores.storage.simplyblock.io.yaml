@@ -200,8 +200,12 @@ spec:
                 - spec
                 type: object
               targetNode:
+                description: >-
+                  The UUID of a storage node. By default the one that the backup was read from,
+                  if it has room.
                 type: string
               targetPool:
+                description: By default the pool that has the name of the backup's.
                 type: string
             required:
             - backupRef
@@ -306,6 +310,8 @@ spec:
                   and JSON. Wrappers are provided for many of the factory methods that the time
                   package offers.
                 format: date-time
+                type: string
+              volumeMode:
                 type: string
             type: object
         required:

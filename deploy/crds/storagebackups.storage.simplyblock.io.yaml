@@ -39,10 +39,23 @@ spec:
         properties:
           spec:
             properties:
+              backupID:
+                description: "In place of `pvcRef`: a backup that is in the bucket already."
+                maxLength: 128
+                type: string
               clusterName:
                 description: The StorageCluster, in this namespace.
                 type: string
+              deletionPolicy:
+                description: >-
+                  What deleting this object does to its data. By default `Delete`, and `Retain`
+                  with `backupID`.
+                enum:
+                - Delete
+                - Retain
+                type: string
               pvcRef:
+                description: The claim to back up.
                 properties:
                   name:
                     type: string
@@ -52,8 +65,12 @@ spec:
                 - name
                 type: object
               snapshotName:
+                description: >-
+                  By default `backup-NAME`. A snapshot that is named here stays as long as this
+                  object.
                 type: string
               sourceClusterUUID:
+                description: The cluster in whose bucket `backupID` lies, if that is another.
                 type: string
             required:
             - clusterName
@@ -62,6 +79,9 @@ spec:
             - fieldPath: .clusterName
               message: field is immutable
               rule: "!has(oldSelf.clusterName) || has(self.clusterName) && self.clusterName == oldSelf.clusterName"
+            - fieldPath: .backupID
+              message: field is immutable
+              rule: "has(oldSelf.backupID) ? has(self.backupID) && self.backupID == oldSelf.backupID : !has(self.backupID)"
           status:
             properties:
               allowedHosts:
@@ -140,6 +160,8 @@ spec:
                   package offers.
                 format: date-time
                 type: string
+              encryption:
+                type: boolean
               fsType:
                 type: string
               lvolID:
@@ -169,6 +191,7 @@ spec:
                 format: int64
                 type: integer
               size:
+                description: That of the volume, in bytes.
                 format: int64
                 type: integer
               snapshotID:
@@ -176,6 +199,11 @@ spec:
               snapshotName:
                 type: string
               sourceClusterUUID:
+                type: string
+              store:
+                description: Where it lies, like `s3://BUCKET`.
+                type: string
+              volumeMode:
                 type: string
             type: object
         required:

@@ -47,8 +47,13 @@ spec:
                 type: string
               backup:
                 properties:
+                  bucket:
+                    description: "`BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. It is made if it is missing."
+                    type: string
                   credentialsSecretRef:
-                    description: A Secret with the keys `access_key_id` and `secret_access_key`.
+                    description: >-
+                      A Secret with the keys `access_key_id` and `secret_access_key`, and perhaps
+                      `session_token` and `ca.crt`.
                     properties:
                       name:
                         type: string
@@ -56,17 +61,25 @@ spec:
                     - name
                     type: object
                   localEndpoint:
-                    description: The URL of an S3 service.
+                    description: The URL of an S3 service. By default Amazon's.
                     pattern: ^https?://[a-zA-Z0-9.-]+(:[0-9]{1,5})?(/.*)?$
                     type: string
                   localTesting:
                     type: boolean
+                  region:
+                    description: By default `us-east-1`.
+                    type: string
                   secondaryTarget:
+                    description: 0 is S3.
                     format: int32
                     type: integer
                   snapshotBackups:
+                    description: >-
+                      Keep the snapshot of each volume's newest backup, so that the next reads only
+                      what has changed. By default true.
                     type: boolean
                   withCompression:
+                    description: Compress with zstd.
                     type: boolean
                 required:
                 - credentialsSecretRef

@@ -135,6 +135,12 @@ spec:
                         x-kubernetes-int-or-string: true
                     type: object
                 type: object
+              restore:
+                description: >-
+                  The BackupRestore that fills it. It is given a place, and waits for its data
+                  there.
+                maxLength: 253
+                type: string
               size:
                 description: Rounded up to a whole MiB. It can only grow.
                 minimum: 0.0
@@ -164,6 +170,9 @@ spec:
               rule: "has(oldSelf.from) ? has(self.from) && self.from == oldSelf.from : !has(self.from)"
             - message: content cannot be taken back
               rule: "!has(oldSelf.content) || oldSelf.content == 'New' || has(self.content) && self.content in [oldSelf.content, 'Used']"
+            - fieldPath: .restore
+              message: field is immutable
+              rule: "has(oldSelf.restore) ? has(self.restore) && self.restore == oldSelf.restore : !has(self.restore)"
           status:
             properties:
               allowedHosts:

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::schema::fixed;
+use crate::schema::{fixed, fixed_at_creation};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,13 +18,47 @@ use crate::schema::fixed;
 #[kube(doc = "A copy of a claim's volume in object storage.")]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = fixed(&["clusterName"]))]
+#[schemars(transform = fixed_at_creation(&["backupID"]))]
 pub struct StorageBackupSpec {
     /// The StorageCluster, in this namespace.
     pub cluster_name: String,
+    /// The claim to back up.
     pub pvc_ref: Option<ClaimRef>,
+    /// By default `backup-NAME`. A snapshot that is named here stays as long as this object.
     pub snapshot_name: Option<String>,
+    /// The cluster in whose bucket `backupID` lies, if that is another.
     #[serde(rename = "sourceClusterUUID")]
     pub source_cluster_uuid: Option<String>,
+    /// In place of `pvcRef`: a backup that is in the bucket already.
+    #[serde(rename = "backupID")]
+    #[schemars(length(max = 128))]
+    pub backup_id: Option<String>,
+    /// What deleting this object does to its data. By default `Delete`, and `Retain` with `backupID`.
+    pub deletion_policy: Option<DeletionPolicy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    Delete,
+    Retain,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum BackupPhase {
+    InProgress,
+    Done,
+    Failed,
+    Deleting,
+    #[serde(other)]
+    Pending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum PolicyPhase {
+    Active,
+    Failed,
+    #[serde(other)]
+    Pending,
 }
 
 #[skip_serializing_none]
@@ -39,7 +73,8 @@ pub struct ClaimRef {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageBackupStatus {
-    pub phase: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub phase: Option<BackupPhase>,
     pub api_status: Option<String>,
     pub message: Option<String>,
     #[serde(rename = "clusterUUID")]
@@ -53,6 +88,10 @@ pub struct StorageBackupStatus {
     pub lvol_id: Option<String>,
     pub lvol_name: Option<String>,
     pub fs_type: Option<String>,
+    pub volume_mode: Option<String>,
+    pub encryption: Option<bool>,
+    /// Where it lies, like `s3://BUCKET`.
+    pub store: Option<String>,
     #[serde(rename = "snapshotID")]
     pub snapshot_id: Option<String>,
     pub snapshot_name: Option<String>,
@@ -66,6 +105,7 @@ pub struct StorageBackupStatus {
     pub node_id: Option<String>,
     #[serde(rename = "prevBackupID")]
     pub prev_backup_id: Option<String>,
+    /// That of the volume, in bytes.
     pub size: Option<i64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_hosts: Vec<BTreeMap<String, String>>,
@@ -87,19 +127,25 @@ pub struct StorageBackupStatus {
 pub struct BackupPolicySpec {
     /// The StorageCluster, in this namespace.
     pub cluster_name: String,
+    /// How many backups of each volume are kept. 0 is no limit.
     pub max_versions: Option<i64>,
+    /// Older backups are deleted, but never a volume's last. Like `30d`.
     #[schemars(pattern(r"^[1-9]\d*[mhdw]$"))]
     pub max_age: Option<String>,
     /// Tiers of `interval,keep`, like `15m,4 24h,7`.
     #[schemars(pattern(r"^(\d+[mhdw],\d+)( +\d+[mhdw],\d+)*$"))]
     pub schedule: Option<String>,
+    /// A run that cannot start within this time is skipped and reported. By default it starts late.
+    #[schemars(range(min = 10))]
+    pub starting_deadline_seconds: Option<i64>,
 }
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupPolicyStatus {
-    pub phase: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub phase: Option<PolicyPhase>,
     pub message: Option<String>,
     #[serde(rename = "clusterUUID")]
     pub cluster_uuid: Option<String>,
@@ -112,6 +158,7 @@ pub struct BackupPolicyStatus {
     pub observed_generation: Option<i64>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AttachedVolume {
@@ -119,4 +166,7 @@ pub struct AttachedVolume {
     pub pvc_namespace: String,
     #[serde(rename = "lvolID")]
     pub lvol_id: String,
+    pub next_run_at: Option<Time>,
+    /// When the latest run that was skipped was due.
+    pub last_missed_at: Option<Time>,
 }

@@ -11,14 +11,23 @@ use crate::schema::URL;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupSettings {
-    /// The URL of an S3 service.
+    /// The URL of an S3 service. By default Amazon's.
     #[schemars(pattern(URL))]
     pub local_endpoint: Option<String>,
+    /// `BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. It is made if it is missing.
+    pub bucket: Option<String>,
+    /// By default `us-east-1`.
+    pub region: Option<String>,
+    /// Keep the snapshot of each volume's newest backup, so that the next reads only what has
+    /// changed. By default true.
     pub snapshot_backups: Option<bool>,
+    /// Compress with zstd.
     pub with_compression: Option<bool>,
+    /// 0 is S3.
     pub secondary_target: Option<i32>,
     pub local_testing: Option<bool>,
-    /// A Secret with the keys `access_key_id` and `secret_access_key`.
+    /// A Secret with the keys `access_key_id` and `secret_access_key`, and perhaps `session_token`
+    /// and `ca.crt`.
     pub credentials_secret_ref: NameRef,
 }
 

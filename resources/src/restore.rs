@@ -23,7 +23,9 @@ pub struct BackupRestoreSpec {
     /// The StorageCluster, in this namespace.
     pub cluster_name: String,
     pub backup_ref: BackupRef,
+    /// By default the pool that has the name of the backup's.
     pub target_pool: Option<String>,
+    /// The UUID of a storage node. By default the one that the backup was read from, if it has room.
     pub target_node: Option<String>,
     pub pvc_template: ClaimTemplate,
 }
@@ -57,7 +59,8 @@ pub struct ClaimMetadata {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupRestoreStatus {
-    pub phase: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub phase: Option<RestorePhase>,
     pub message: Option<String>,
     #[serde(rename = "clusterUUID")]
     pub cluster_uuid: Option<String>,
@@ -66,6 +69,7 @@ pub struct BackupRestoreStatus {
     #[serde(rename = "sourceLvolID")]
     pub source_lvol_id: Option<String>,
     pub fs_type: Option<String>,
+    pub volume_mode: Option<String>,
     pub pool_name: Option<String>,
     #[serde(rename = "poolUUID")]
     pub pool_uuid: Option<String>,
@@ -102,7 +106,8 @@ pub struct BackupImportSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupImportStatus {
-    pub phase: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub phase: Option<ImportPhase>,
     pub message: Option<String>,
     #[serde(rename = "sourceClusterUUID")]
     pub source_cluster_uuid: Option<String>,
@@ -115,4 +120,25 @@ pub struct BackupImportStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum RestorePhase {
+    InProgress,
+    #[serde(rename = "PVCBinding")]
+    Binding,
+    Done,
+    Failed,
+    #[serde(other)]
+    Pending,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ImportPhase {
+    Exporting,
+    Importing,
+    Done,
+    Failed,
+    #[serde(other)]
+    Pending,
 }

@@ -34,6 +34,7 @@ const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = fixed_at_creation(&["pool", "uuid", "encryption", "from"]))]
 #[schemars(transform = content_only_advances)]
+#[schemars(transform = fixed_at_creation(&["restore"]))]
 pub struct VolumeSpec {
     /// The StoragePool, in this namespace.
     #[schemars(length(min = 1, max = 253))]
@@ -53,6 +54,9 @@ pub struct VolumeSpec {
     pub encryption: Option<bool>,
     pub qos: Option<VolumeQos>,
     pub from: Option<Source>,
+    /// The BackupRestore that fills it. It is given a place, and waits for its data there.
+    #[schemars(length(max = 253))]
+    pub restore: Option<String>,
     /// By default a random one.
     #[schemars(pattern(UUID))]
     pub uuid: Option<Uuid>,

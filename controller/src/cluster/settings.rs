@@ -96,14 +96,19 @@ fn hindrances(spec: &StorageClusterSpec) -> [(bool, &'static str); 3] {
 pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
     let moving = spec.volume_migration_settings.as_ref();
     let image = moving.and_then(|it| it.rebalancer_image.as_deref());
+    let backup = spec.backup.as_ref();
     let ignored = [
         (
             fabrics(spec).iter().any(|it| it != "tcp"),
             "the only fabric is tcp",
         ),
         (
-            spec.backup.is_some(),
-            "`backup` has no effect: there are no backups",
+            backup.is_some_and(|it| it.local_testing == Some(true)),
+            "`localTesting` has no effect: a local S3 server is used like any other",
+        ),
+        (
+            backup.is_some_and(|it| it.secondary_target.unwrap_or(0) != 0),
+            "backups go only to S3: `secondaryTarget` must be 0",
         ),
         (
             image.is_some_and(|it| !it.is_empty()),

@@ -75,11 +75,15 @@ pub async fn check_address(url: &str) -> Result<(), AddressError> {
     let url: Uri = url.parse().map_err(|_| AddressError::Form)?;
     let host = url.host().filter(|_| url.scheme_str() == Some("https"));
     let host = host.ok_or(AddressError::Form)?;
-    let Ok(Ok(found)) = timeout(LOOKUP_LIMIT, lookup_host((host, 0))).await else {
-        return Err(AddressError::Unresolved(host.to_owned()));
-    };
-    let local = found.map(|it| it.ip()).find(|ip| is_local(*ip));
+    let found = resolve(host).await;
+    let found = found.ok_or_else(|| AddressError::Unresolved(host.to_owned()))?;
+    let local = found.into_iter().find(|ip| is_local(*ip));
     local.map_or(Ok(()), |ip| Err(AddressError::Local(ip)))
+}
+
+pub async fn resolve(host: &str) -> Option<Vec<IpAddr>> {
+    let found = timeout(LOOKUP_LIMIT, lookup_host((host, 0))).await;
+    Some(found.ok()?.ok()?.map(|it| it.ip()).collect())
 }
 
 pub fn is_local(ip: IpAddr) -> bool {

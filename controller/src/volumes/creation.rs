@@ -44,6 +44,9 @@ impl Pass<'_> {
                 .pop()
             {
                 Some((_, found)) => Ok(found),
+                None if self.volume.spec.restore.is_some() => {
+                    return Err(hitch(Obstacle::SourceNotReady, "it is being restored").into());
+                }
                 None => self.make(&agent, &leg, &pool).await,
             };
             match made {
@@ -138,7 +141,11 @@ impl Pass<'_> {
             ledger.forget(&self.volume);
             let (room, nodes) = self.survey(&ledger, pool, cluster)?;
             placement::admit(room, &nodes, size)?;
-            let count = wish::legs(&cluster.spec);
+            // A restore fills one leg, from which the others are then copied.
+            let count = match spec.restore {
+                Some(_) => 1,
+                None => wish::legs(&cluster.spec),
+            };
             let best =
                 placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
             let leg = |(it, seat): (Candidate, u8)| Leg {

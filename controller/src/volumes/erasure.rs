@@ -65,9 +65,12 @@ impl Pass<'_> {
     /// A leftover's snapshots are on the other legs too. A deleted volume's outlive it.
     async fn erase_leg(&self, leg: &Leg, is_leftover: bool) -> Result<(), Halt> {
         let (agent, name) = (agent_of(self.context, leg)?, naming::on_agent(&self.volume));
+        // Until it is whole, a volume that is being restored has its UUID and not its name.
+        let spec = &self.volume.spec;
+        let uuid = (self.status.uuid).or(spec.uuid.filter(|_| spec.restore.is_some()));
         let path = format!(
             "/v1/volumes/{}",
-            self.status.uuid.map_or(name.clone(), |it| it.to_string())
+            uuid.map_or(name.clone(), |it| it.to_string())
         );
         // Only a name shows that a volume which was never a leg is ours.
         let is_there = |it: &api::Volume| {

@@ -18,16 +18,18 @@ rules:
   - apiGroups: [storage.simplyblock.io]
     resources: [storagenodes, storagenodeops, volumemigrations]
     verbs: [create, delete]
-  # The system volumes of a node that is removed.
+  - apiGroups: [storage.simplyblock.io]
+    resources: [storagebackups]
+    verbs: [create, delete]
   - apiGroups: [davit.internal]
-    resources: [volumes]
-    verbs: [delete]
+    resources: [volumes, snapshots]
+    verbs: [create, delete]
   - apiGroups: [""]
     resources: [persistentvolumes]
-    verbs: [list, watch]
+    verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, create]
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list, watch]
@@ -36,7 +38,6 @@ rules:
     verbs: [get, list, watch, patch]
   - apiGroups: [""]
     resources: [namespaces]
-    resourceNames: [kube-system]
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
@@ -102,6 +103,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
   - {apiGroups: [""], resources: [secrets, serviceaccounts], verbs: [create]}
+  # A cluster names the Secret of its bucket.
+  - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [simplyblock-storage-node-api-tls], verbs: [update]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [simplyblock-storage-node-sa], verbs: [delete]}
 {{- $namespaces := append .Values.storageNamespaces .Release.Namespace | uniq }}

@@ -139,10 +139,15 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
     assert_eq!(
         added,
         [
+            "backupID",
             "blockDevices",
+            "bucket",
+            "deletionPolicy",
             "deviceFiles",
             "hugepages",
             "rebuildAfter",
+            "region",
+            "startingDeadlineSeconds",
             "terminationPolicy"
         ]
     );

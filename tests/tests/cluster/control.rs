@@ -148,25 +148,7 @@ fn what_this_release_does_not_do_says_so() {
             .contains("parityChunks")
     );
 
-    let named = json!({"name": "x"});
-    let claim = json!({"spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}});
     for (kind, spec, phase) in [
-        (
-            "StorageBackup",
-            json!({"clusterName": "s", "pvcRef": named}),
-            None,
-        ),
-        ("BackupPolicy", json!({"clusterName": "s"}), None),
-        (
-            "BackupRestore",
-            json!({"clusterName": "s", "backupRef": named, "pvcTemplate": claim}),
-            Some("Failed"),
-        ),
-        (
-            "BackupImport",
-            json!({"sourceClusterName": "s", "sourceBackupID": "x", "targetClusterName": "t"}),
-            Some("Failed"),
-        ),
         (
             "ReplicationPair",
             json!({"sourceCluster": "s", "targetCluster": "t"}),

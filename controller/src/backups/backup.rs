@@ -1,0 +1,199 @@
+//! One pass over a StorageBackup.
+
+use std::future::ready;
+use std::sync::Arc;
+
+use davit_api::backup::BackupStatus;
+use davit_resources::{
+    BackupPhase, Snapshot, StorageBackup, StorageBackupStatus, StorageCluster, Volume,
+};
+use futures_util::StreamExt;
+use kube::ResourceExt;
+
+use super::halt::{Halt, Verdict, failed, held};
+use super::store::{self, filled};
+use super::{Shared, record};
+use crate::cache::Cache;
+use crate::context::{Context, is_deleted};
+use crate::error::Error;
+use crate::runner::{self, Action, trigger};
+use crate::{cluster, conditions};
+
+pub const FINALIZER: &str = "storage.simplyblock.io/storagebackup-finalizer";
+pub const INVALID: &str = "BackupSpecInvalid";
+
+pub struct Pass<'a> {
+    pub shared: &'a Shared,
+    pub context: &'a Context,
+    /// As it is stored.
+    pub backup: StorageBackup,
+    /// As it will be stored.
+    pub status: StorageBackupStatus,
+}
+
+pub async fn run(shared: &Arc<Shared>) {
+    let (context, backups) = (&shared.context, &shared.backups);
+    // Whether a snapshot is still of use depends on the cluster, the volume and its other backups.
+    let ended = (backups.changes()).filter(|it| ready(record::is_usable(it)));
+    let deleted = (context.volumes.changes()).filter(|it| ready(is_deleted(&**it)));
+    let [of_cluster, of_sibling, of_volume, of_snapshot] = [(); 4].map(|()| backups.clone());
+    let triggers = vec![
+        trigger(context, context.clusters.changes(), move |context, _| {
+            of_cluster.filter(|it| snapshot_of(context, it).is_some())
+        }),
+        trigger(context, ended, move |context, it| {
+            holding_snapshots(context, &of_sibling, record::volume(it))
+        }),
+        trigger(context, deleted, move |context, it| {
+            let uuid = it.status.as_ref().and_then(|it| it.uuid);
+            holding_snapshots(
+                context,
+                &of_volume,
+                uuid.map(|it| it.to_string()).as_deref(),
+            )
+        }),
+        trigger(context, context.snapshots.changes(), move |_, it| {
+            let owners = it.owner_references().iter();
+            (owners.filter_map(|owner| of_snapshot.beside(&**it, &owner.name))).collect()
+        }),
+    ];
+    runner::run(context, backups, triggers, |it, _| {
+        reconcile(it, shared.clone())
+    })
+    .await;
+}
+
+fn holding_snapshots(
+    context: &Context,
+    backups: &Cache<StorageBackup>,
+    volume: Option<&str>,
+) -> Vec<Arc<StorageBackup>> {
+    backups.filter(|it| record::volume(it) == volume && snapshot_of(context, it).is_some())
+}
+
+/// The one that it has made.
+pub fn snapshot_of(context: &Context, backup: &StorageBackup) -> Option<Arc<Snapshot>> {
+    let name = backup.status.as_ref()?.snapshot_name.as_ref()?;
+    let snapshot = context.snapshots.beside(backup, name)?;
+    let mut owners = snapshot.owner_references().iter();
+    let is_own = owners.any(|it| Some(&it.uid) == backup.metadata.uid.as_ref());
+    is_own.then_some(snapshot)
+}
+
+async fn reconcile(backup: Arc<StorageBackup>, shared: Arc<Shared>) -> Result<Action, Error> {
+    let backup = match is_deleted(&*backup) {
+        true if backup.finalizers().iter().all(|it| it != FINALIZER) => {
+            return Ok(Action::await_change());
+        }
+        true => StorageBackup::clone(&backup),
+        false => shared.backups.add_finalizer(&backup, FINALIZER).await?,
+    };
+    let mut pass = Pass {
+        shared: &shared,
+        context: &shared.context,
+        status: backup.status.clone().unwrap_or_default(),
+        backup,
+    };
+    pass.status.observed_generation = pass.backup.metadata.generation;
+    let outcome = match pass.status.phase {
+        _ if is_deleted(&pass.backup) => match pass.erase().await {
+            Ok(()) => {
+                (shared.backups.remove_finalizer(&pass.backup, FINALIZER)).await?;
+                return Ok(Action::await_change());
+            }
+            halt => halt,
+        },
+        Some(BackupPhase::Done | BackupPhase::Failed) => return pass.tidy().await,
+        _ if record::is_found(&pass.backup) => pass.look_up().await,
+        _ => pass.make().await,
+    };
+    pass.conclude(Verdict::of(outcome)?).await
+}
+
+impl Pass<'_> {
+    pub async fn save(&mut self) -> Result<(), Error> {
+        self.backup = (self.shared.backups.set_status(&self.backup, &self.status)).await?;
+        Ok(())
+    }
+
+    pub fn cluster(&self) -> Result<Arc<StorageCluster>, Halt> {
+        let name = &self.backup.spec.cluster_name;
+        Ok(cluster::find(self.context, &self.backup, name)?)
+    }
+
+    /// Unless it is gone, or another of its name.
+    pub fn volume(&self) -> Option<Arc<Volume>> {
+        let name = self.status.lvol_name.as_ref()?;
+        let volume = self.context.volumes.beside(&self.backup, name)?;
+        let uuid = volume.status.as_ref()?.uuid?.to_string();
+        (Some(uuid) == self.status.lvol_id).then_some(volume)
+    }
+
+    async fn look_up(&mut self) -> Result<(), Halt> {
+        let id = record::id(&self.backup);
+        let id = id.ok_or_else(|| failed(INVALID, "`backupID` must be the UUID of a backup"))?;
+        let cluster = self.cluster()?;
+        let store = store::holding(self.context, &self.backup).await?;
+        let agent = store::any_agent(self.context, &cluster).await?;
+        let found = self.shared.catalog.find(&agent, &store, id).await?;
+        let Some(found) = found.filter(|it| it.status == BackupStatus::Whole) else {
+            let message = format!("{} has no whole backup {id}", store.url);
+            return Err(held(record::MISSING, message));
+        };
+        let source = filled(&self.backup.spec.source_cluster_uuid);
+        self.status.source_cluster_uuid = source.map(Into::into);
+        self.status.cluster_uuid = cluster::uuid(&cluster).map(Into::into);
+        self.status.store = Some(store.url.to_string());
+        record::complete(&mut self.status, &found);
+        Ok(())
+    }
+
+    async fn tidy(mut self) -> Result<Action, Error> {
+        self.save().await?;
+        if let Some(snapshot) = snapshot_of(self.context, &self.backup)
+            && !self.needs_its_snapshot()
+        {
+            self.context.snapshots.delete(&snapshot).await?;
+        }
+        Ok(Action::await_change())
+    }
+
+    /// The next backup of a volume reads only what differs from the snapshot of the newest.
+    fn needs_its_snapshot(&self) -> bool {
+        let backup = &self.backup;
+        let cluster = self.cluster().ok();
+        let settings = cluster.as_ref().and_then(|it| it.spec.backup.as_ref());
+        let order = |it: &StorageBackup| (record::time(it), it.creation_timestamp(), it.uid());
+        let is_newer = |it: &StorageBackup| {
+            record::volume(it) == record::volume(backup)
+                && record::is_usable(it)
+                && !record::is_found(it)
+                && order(it) > order(backup)
+        };
+        let is_base = || {
+            settings.is_some_and(|it| it.snapshot_backups != Some(false))
+                && self.volume().is_some_and(|it| !is_deleted(&*it))
+                && self.shared.backups.filter(is_newer).is_empty()
+        };
+        self.status.phase == Some(BackupPhase::Done)
+            && (filled(&backup.spec.snapshot_name).is_some() || is_base())
+    }
+
+    async fn conclude(mut self, verdict: Verdict) -> Result<Action, Error> {
+        let (status, old) = (&mut self.status, self.backup.status.clone());
+        let phase = match status.phase {
+            _ if is_deleted(&self.backup) => BackupPhase::Deleting,
+            _ if verdict.has_failed => {
+                status.completed_at = Some(conditions::now());
+                BackupPhase::Failed
+            }
+            phase => phase.unwrap_or(BackupPhase::Pending),
+        };
+        record::enter(status, phase);
+        status.message = verdict.write(&mut status.conditions, status.observed_generation);
+        self.save().await?;
+        let (old, new) = (old.unwrap_or_default().conditions, &self.status.conditions);
+        verdict.warn(self.context, &self.backup, &old, new).await;
+        Ok(verdict.next())
+    }
+}

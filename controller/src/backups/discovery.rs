@@ -1,0 +1,221 @@
+//! Comparing each cluster's bucket with the StorageBackups: whether it can be used, which backups
+//! have no object, and which objects have lost their backup.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use davit_api::backup::{Backup, BackupStatus};
+use davit_resources::{BackupPhase, StorageBackup, StorageBackupSpec, StorageCluster};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::backup::FINALIZER;
+use super::halt::{Halt, RETRY, Verdict};
+use super::{Shared, record, store};
+use crate::cluster;
+use crate::conditions::{self, Obstacle, READY};
+use crate::context::is_deleted;
+use crate::error::Error;
+use crate::runner::{self, Action};
+use crate::sync::lock;
+
+const BACKUP_READY: &str = "BackupReady";
+const DISCOVERED: &str = "storage.simplyblock.io/imported";
+const INTERVAL: Duration = Duration::from_secs(60);
+
+/// When each cluster's next look is due, unless its spec changes first. By its UID.
+type Due = Mutex<HashMap<Option<String>, (Option<i64>, Instant)>>;
+
+pub async fn run(shared: &Arc<Shared>) {
+    let (context, due) = (&shared.context, Arc::<Due>::default());
+    runner::run(context, &context.clusters, Vec::new(), |it, _| {
+        reconcile(it, shared.clone(), due.clone())
+    })
+    .await;
+}
+
+async fn reconcile(
+    cluster: Arc<StorageCluster>,
+    shared: Arc<Shared>,
+    due: Arc<Due>,
+) -> Result<Action, Error> {
+    if is_deleted(&*cluster) || cluster::uuid(&cluster).is_none() || cluster.spec.backup.is_none() {
+        lock(&due).remove(&cluster.uid());
+        tell(&shared, &cluster, None).await?;
+        return Ok(Action::await_change());
+    }
+    let generation = cluster.metadata.generation;
+    if let Some(&(seen, at)) = lock(&due).get(&cluster.uid())
+        && seen == generation
+        && at > Instant::now()
+    {
+        return Ok(Action::requeue(at - Instant::now()));
+    }
+    let verdict = Verdict::of(compare(&shared, &cluster).await)?;
+    let pause = match verdict.obstacle {
+        None => INTERVAL,
+        Some(_) if verdict.is_trouble() => RETRY,
+        // It has no agent yet, and its status will change when it has.
+        Some(_) => return Ok(Action::requeue(RETRY)),
+    };
+    tell(&shared, &cluster, Some(&verdict)).await?;
+    lock(&due).insert(cluster.uid(), (generation, Instant::now() + pause));
+    Ok(Action::requeue(pause))
+}
+
+async fn tell(
+    shared: &Shared,
+    cluster: &StorageCluster,
+    verdict: Option<&Verdict>,
+) -> Result<(), Error> {
+    let (context, generation) = (&shared.context, cluster.metadata.generation);
+    // Its own reconciler may have written it during the listing.
+    let fresh = context.clusters.beside(cluster, &cluster.name_any());
+    let Some((cluster, old)) = fresh
+        .as_ref()
+        .and_then(|it| Some((it, it.status.as_ref()?)))
+    else {
+        return Ok(());
+    };
+    let mut new = old.clone();
+    match verdict {
+        Some(it) => conditions::judge(
+            &mut new.conditions,
+            generation,
+            BACKUP_READY,
+            it.obstacle.as_ref(),
+        ),
+        None => new.conditions.retain(|it| it.type_ != BACKUP_READY),
+    }
+    context.clusters.set_status(cluster, &new).await?;
+    (context.warn_of(
+        &**cluster,
+        &[BACKUP_READY],
+        &old.conditions,
+        &new.conditions,
+    ))
+    .await;
+    Ok(())
+}
+
+async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> {
+    let (context, namespace) = (&*shared.context, cluster.namespace().unwrap_or_default());
+    let store = store::of(context, cluster).await?;
+    let agent = store::any_agent(context, cluster).await?;
+    // A backup may be finished or deleted during the listing, so both moments count.
+    let before = shared.backups.in_namespace(&namespace);
+    let listing = shared.catalog.list(&agent, &store).await?;
+    let after = shared.backups.all();
+    let known = before.iter().chain(&after).filter_map(|it| record::id(it));
+    let shares_the_bucket = |it: &StorageCluster| {
+        it.uid() != cluster.uid() && store::url(it).is_ok_and(|url| url == store.url)
+    };
+    let others = context.clusters.filter(shares_the_bucket);
+    let others: Vec<_> = others.iter().filter_map(|it| cluster::uuid(it)).collect();
+    for id in strangers(&listing, &known.collect(), &others) {
+        introduce(shared, cluster, id).await;
+    }
+    let (url, name) = (store.url.to_string(), cluster.name_any());
+    let whole = listing.iter().filter(|it| it.status == BackupStatus::Whole);
+    let whole: HashSet<_> = whole.map(|it| it.id).collect();
+    for backup in before {
+        let keeper = store::filled(&backup.spec.source_cluster_uuid);
+        let is_ours = keeper.map_or(backup.spec.cluster_name == name, |it| {
+            Some(it) == cluster::uuid(cluster)
+        });
+        if is_ours
+            && backup
+                .status
+                .as_ref()
+                .is_some_and(|it| it.store.as_ref() == Some(&url))
+        {
+            let is_there = record::id(&backup).is_some_and(|it| whole.contains(&it));
+            vouch(shared, &backup, is_there).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The whole backups without an object, but for those that `others` have made and will find.
+fn strangers(listing: &[Backup], known: &HashSet<Uuid>, others: &[&str]) -> Vec<Uuid> {
+    let is_stranger = |it: &&Backup| {
+        it.status == BackupStatus::Whole
+            && !known.contains(&it.id)
+            && record::maker(it).is_none_or(|maker| !others.contains(&maker))
+    };
+    listing.iter().filter(is_stranger).map(|it| it.id).collect()
+}
+
+async fn introduce(shared: &Shared, cluster: &StorageCluster, id: Uuid) {
+    let spec = StorageBackupSpec {
+        cluster_name: cluster.name_any(),
+        backup_id: Some(id.to_string()),
+        ..StorageBackupSpec::default()
+    };
+    let mut backup = StorageBackup::new(&id.to_string(), spec);
+    backup.metadata.namespace = cluster.namespace();
+    backup.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
+    (backup.labels_mut()).insert(DISCOVERED.to_owned(), "true".to_owned());
+    let context = &shared.context;
+    match shared.backups.create(&backup).await {
+        Ok(()) => {
+            (context.note(
+                cluster,
+                "StorageBackupImported",
+                format!("found backup {id}"),
+            ))
+            .await
+        }
+        Err(error) => {
+            let text = format!("backup {id} gets no object: {error}");
+            (context.warn(cluster, "StorageBackupImportFailed", text)).await;
+        }
+    }
+}
+
+/// The object of a backup that has gone stays, to tell of that.
+async fn vouch(shared: &Shared, backup: &StorageBackup, is_there: bool) -> Result<(), Error> {
+    let is_done = record::phase(backup) == Some(BackupPhase::Done) && !is_deleted(backup);
+    if !is_done || record::is_usable(backup) == is_there {
+        return Ok(());
+    }
+    let (old, generation) = (
+        backup.status.clone().unwrap_or_default(),
+        backup.metadata.generation,
+    );
+    let message = "its bucket no longer has it, or its record there is damaged";
+    let verdict = Verdict {
+        obstacle: (!is_there).then(|| Obstacle::new(record::MISSING, message)),
+        has_failed: false,
+    };
+    let mut new = old.clone();
+    new.message = verdict.write(&mut new.conditions, generation);
+    shared.backups.set_status(backup, &new).await?;
+    (shared
+        .context
+        .warn_of(backup, &[READY], &old.conditions, &new.conditions))
+    .await;
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::super::record::tests::stored;
+    use super::*;
+
+    #[test]
+    fn a_whole_backup_gets_an_object_unless_it_has_one_or_its_own_cluster_will_make_it() {
+        let listing = [
+            stored(1, "whole", json!({})),
+            stored(2, "whole", json!({"cluster": "gone"})),
+            stored(3, "whole", json!({"cluster": "neighbour"})),
+            stored(4, "whole", json!({})),
+            stored(5, "unreadable", json!({})),
+        ];
+        let found = strangers(&listing, &[Uuid::from_u128(4)].into(), &["neighbour"]);
+        assert_eq!(found, [1, 2].map(Uuid::from_u128));
+    }
+}

@@ -1,0 +1,118 @@
+//! BackupImport. It makes a StorageBackup that points into another cluster's bucket, and copies nothing.
+
+use std::sync::Arc;
+
+use davit_api::backup::BackupStatus;
+use davit_resources::{
+    BackupImport, BackupImportStatus, DeletionPolicy, ImportPhase, StorageBackup, StorageBackupSpec,
+};
+use kube::{Resource, ResourceExt};
+
+use super::halt::{Halt, Verdict, failed, held, waiting};
+use super::{Shared, record, store};
+use crate::context::is_deleted;
+use crate::error::Error;
+use crate::runner::{self, Action};
+use crate::{cluster, conditions, names};
+
+const NOT_EXPORTED: &str = "ImportExportFailed";
+
+pub async fn run(shared: &Arc<Shared>) {
+    runner::run(&shared.context, &shared.imports, Vec::new(), |it, _| {
+        reconcile(it, shared.clone())
+    })
+    .await;
+}
+
+async fn reconcile(import: Arc<BackupImport>, shared: Arc<Shared>) -> Result<Action, Error> {
+    let mut status = import.status.clone().unwrap_or_default();
+    if is_deleted(&*import) || matches!(status.phase, Some(ImportPhase::Done | ImportPhase::Failed))
+    {
+        return Ok(Action::await_change());
+    }
+    let (old, generation) = (status.conditions.clone(), import.metadata.generation);
+    let verdict = Verdict::of(advance(&shared, &import, &mut status).await)?;
+    status.phase = match verdict.obstacle {
+        None => Some(ImportPhase::Done),
+        Some(_) if verdict.has_failed => Some(ImportPhase::Failed),
+        Some(_) if verdict.is_trouble() => Some(ImportPhase::Pending),
+        Some(_) => status.phase.or(Some(ImportPhase::Pending)),
+    };
+    if verdict.has_failed || verdict.obstacle.is_none() {
+        status.completed_at = Some(conditions::now());
+    }
+    status.message = verdict.write(&mut status.conditions, generation);
+    status.observed_generation = generation;
+    shared.imports.set_status(&import, &status).await?;
+    (verdict.warn(&shared.context, &*import, &old, &status.conditions)).await;
+    Ok(verdict.next())
+}
+
+async fn advance(
+    shared: &Shared,
+    import: &BackupImport,
+    status: &mut BackupImportStatus,
+) -> Result<(), Halt> {
+    let (context, spec) = (&*shared.context, &import.spec);
+    let source = cluster::find(context, import, &spec.source_cluster_name)?;
+    let target = cluster::find(context, import, &spec.target_cluster_name)?;
+    status.source_cluster_uuid = cluster::uuid(&source).map(Into::into);
+    status.target_cluster_uuid = cluster::uuid(&target).map(Into::into);
+    let name = names::fit(&format!("{}-imported", import.name_any()), 253);
+    if let Some(backup) = shared.backups.beside(import, &name) {
+        return follow(import, &backup, status);
+    }
+
+    status.phase = Some(ImportPhase::Exporting);
+    let not_an_id = |_| {
+        failed(
+            "ImportInvalidSpec",
+            "`sourceBackupID` must be a backup's `backupID`",
+        )
+    };
+    let id = spec.source_backup_id.parse().map_err(not_an_id)?;
+    let store = store::of(context, &source).await?;
+    // The source may be down, and it is the target that must reach the bucket.
+    let agent = store::any_agent(context, &target).await?;
+    let found = shared.catalog.find(&agent, &store, id).await?;
+    if found.is_none_or(|it| it.status != BackupStatus::Whole) {
+        return Err(held(
+            NOT_EXPORTED,
+            format!("{} has no whole backup {id}", store.url),
+        ));
+    }
+    let spec = StorageBackupSpec {
+        cluster_name: target.name_any(),
+        source_cluster_uuid: status.source_cluster_uuid.clone(),
+        backup_id: Some(id.to_string()),
+        deletion_policy: Some(DeletionPolicy::Retain),
+        ..StorageBackupSpec::default()
+    };
+    let mut backup = StorageBackup::new(&name, spec);
+    backup.metadata.namespace = import.namespace();
+    backup.metadata.owner_references = Some(Vec::from_iter(import.owner_ref(&())));
+    shared.backups.create(&backup).await?;
+    follow(import, &backup, status)
+}
+
+fn follow(
+    import: &BackupImport,
+    backup: &StorageBackup,
+    status: &mut BackupImportStatus,
+) -> Result<(), Halt> {
+    let (name, mut owners) = (backup.name_any(), backup.owner_references().iter());
+    if !owners.any(|it| Some(&it.uid) == import.metadata.uid.as_ref()) {
+        return Err(held(
+            "ImportNameTaken",
+            format!("there is a StorageBackup {name} already"),
+        ));
+    }
+    status.phase = Some(ImportPhase::Importing);
+    status.imported_backup_id.clone_from(&backup.spec.backup_id);
+    status.storage_backup_ref = Some(name);
+    let cause = backup.status.as_ref().and_then(|it| it.message.as_deref());
+    match record::is_usable(backup) {
+        true => Ok(()),
+        false => Err(waiting(cause.unwrap_or("its StorageBackup is being made"))),
+    }
+}

@@ -1,0 +1,150 @@
+//! A backup or a restore as a task on an agent.
+
+use std::sync::Arc;
+
+use davit_api::client::Method;
+use davit_api::{Code, Problem, Task, TaskStatus};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+use uuid::Uuid;
+
+use super::halt::{Halt, RETRY, failed, held, waiting};
+use crate::agents::{Agent, CallError};
+use crate::context::Context;
+use crate::node::NodeExt;
+use crate::step;
+
+pub struct Job<'a> {
+    pub agent: &'a Agent,
+    pub id: Uuid,
+    /// The reason that its trouble is reported with.
+    pub reason: &'static str,
+    /// The problems that trying again cannot mend.
+    pub fatal: &'static [Code],
+}
+
+#[derive(Debug, PartialEq)]
+enum Step {
+    Order,
+    Wait { percent: u64 },
+    Collect(Value),
+    Report(Problem),
+}
+
+impl Job<'_> {
+    /// Gives the result once there is one. `request` is only made if it is to be sent.
+    pub async fn drive(
+        &self,
+        path: &str,
+        request: impl Future<Output = Result<Value, Halt>>,
+    ) -> Result<Value, Halt> {
+        let now_ms = Timestamp::now().as_millisecond().unsigned_abs();
+        let mut step = next(self.task().await?, self.fatal, now_ms);
+        if step == Step::Order {
+            let (path, body) = (format!("{path}?wait=false"), request.await?);
+            let task = self.agent.call(Method::POST, &path, Some(&body)).await;
+            let task = task.map_err(|error| self.trouble(error))?;
+            step::done(format_args!("ordering {path} on {}", self.agent.worker));
+            step = next(Some(task), self.fatal, now_ms);
+        }
+        match step {
+            Step::Collect(result) => Ok(result),
+            Step::Report(problem) => Err(self.trouble(CallError::Refused(problem))),
+            Step::Wait { percent } => Err(waiting(format!("{percent} % is copied"))),
+            Step::Order => Err(waiting("it starts again")),
+        }
+    }
+
+    /// Succeeds once the task does not run.
+    pub async fn stop(&self) -> Result<(), Halt> {
+        if self.task().await?.is_none_or(|it| it.status.is_final()) {
+            return Ok(());
+        }
+        let path = format!("/v1/tasks/{}", self.id);
+        match self.agent.call::<Value>(Method::DELETE, &path, None).await {
+            Err(error) if error.code().is_none() => Err(self.trouble(error)),
+            _ => Err(waiting("its copying is being stopped")),
+        }
+    }
+
+    async fn task(&self) -> Result<Option<Task>, Halt> {
+        let path = format!("/v1/tasks/{}", self.id);
+        match self.agent.call(Method::GET, &path, None).await {
+            Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
+            answer => answer.map(Some).map_err(|error| self.trouble(error)),
+        }
+    }
+
+    fn trouble(&self, error: CallError) -> Halt {
+        let message = format!("{}: {error}", self.agent.worker);
+        match error.code() {
+            Some(code) if self.fatal.contains(&code) => failed(self.reason, message),
+            _ => held(self.reason, message),
+        }
+    }
+}
+
+/// The agent of the node with this UUID, if it can be reached.
+pub fn agent_of(context: &Context, node: Uuid) -> Option<Arc<Agent>> {
+    let node = context.nodes.filter(|it| it.id() == Some(node)).pop()?;
+    context.agents.connected(&node.spec.worker_node)
+}
+
+fn next(task: Option<Task>, fatal: &[Code], now_ms: u64) -> Step {
+    let Some(task) = task else {
+        return Step::Order;
+    };
+    match task.status {
+        TaskStatus::Succeeded => Step::Collect(task.result.unwrap_or_default()),
+        TaskStatus::Pending | TaskStatus::Running => {
+            let tenths = task
+                .progress
+                .and_then(|it| it.done.checked_div(it.total / 10));
+            // In tenths, so that copying writes few statuses.
+            let percent = tenths.unwrap_or(0).min(9) * 10;
+            Step::Wait { percent }
+        }
+        TaskStatus::Failed | TaskStatus::Cancelled => {
+            let cancelled = || Code::Cancelled.because("its task was cancelled");
+            let problem = task.error.unwrap_or_else(cancelled);
+            let age = now_ms.abs_diff(task.finished_ms.unwrap_or_default());
+            let is_due = problem.code == Code::Interrupted || u128::from(age) >= RETRY.as_millis();
+            match is_due && !fatal.contains(&problem.code) {
+                true => Step::Order,
+                false => Step::Report(problem),
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    fn step(status: &str, error: Option<Code>, now_ms: u64) -> Step {
+        let task = json!({
+            "id": Uuid::nil(), "operation": "createBackup", "target": "v", "status": status,
+            "createdMs": 0, "finishedMs": 1000, "progress": {"done": 57, "total": 100}, "result": 7,
+            "error": error.map(|it| it.because("")),
+        });
+        next(from_value(task).unwrap(), &[Code::BackupDamaged], now_ms)
+    }
+
+    #[test]
+    fn trouble_is_reported_and_tried_again_after_a_pause_unless_it_is_fatal() {
+        assert_eq!(next(None, &[], 0), Step::Order);
+        assert_eq!(step("running", None, 0), Step::Wait { percent: 50 });
+        assert_eq!(step("succeeded", None, 0), Step::Collect(json!(7)));
+        let failed = |code, now_ms| step("failed", Some(code), now_ms);
+        let report = |code: Code| Step::Report(code.because(""));
+        assert_eq!(failed(Code::StoreDenied, 2000), report(Code::StoreDenied));
+        assert_eq!(failed(Code::StoreDenied, 11_000), Step::Order);
+        assert_eq!(failed(Code::Interrupted, 2000), Step::Order);
+        assert_eq!(
+            failed(Code::BackupDamaged, 99_000),
+            report(Code::BackupDamaged)
+        );
+    }
+}

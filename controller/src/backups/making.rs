@@ -1,0 +1,208 @@
+//! Making a backup: finding the claim's volume, taking a snapshot, and having an agent copy that.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use davit_api::backup::BackupSpec;
+use davit_api::{Code, VolumeStatus};
+use davit_resources::{
+    BackupPhase, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec, StorageCluster, obstacle,
+};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::backup::{INVALID, Pass, snapshot_of};
+use super::halt::{Halt, failed, held, waiting};
+use super::job::Job;
+use super::store::{self, filled};
+use super::{claim, keys, record};
+use crate::agents::Agent;
+use crate::context::is_deleted;
+use crate::error::Error;
+use crate::{cluster, hosts, names};
+
+const NOT_MADE: &str = "BackupCreateFailed";
+const NO_SNAPSHOT: &str = "BackupSnapshotFailed";
+
+pub fn job(agent: &Agent, id: Uuid) -> Job<'_> {
+    Job {
+        agent,
+        id,
+        reason: NOT_MADE,
+        fatal: &[Code::Cancelled],
+    }
+}
+
+impl Pass<'_> {
+    pub async fn make(&mut self) -> Result<(), Halt> {
+        let cluster = self.cluster()?;
+        if self.status.lvol_id.is_none() {
+            self.bind(&cluster)?;
+        }
+        let url = store::url(&cluster)?.to_string();
+        let (snapshot, legs) = self.snapshot().await?;
+        let (agent, node) = self.reader(&cluster, snapshot, &legs)?;
+        // An attempt at another bucket has another id, so that its outcome is not taken for this one's.
+        let id = names::derive(&[&self.backup.uid().unwrap_or_default(), &url]);
+        if record::id(&self.backup).is_some_and(|old| old != id) {
+            self.stop().await?;
+        }
+        let status = &mut self.status;
+        (status.backup_id, status.store) = (Some(id.to_string()), Some(url));
+        (status.snapshot_id, status.node_id) = (Some(snapshot.to_string()), Some(node.to_string()));
+        record::enter(status, BackupPhase::InProgress);
+        // Stored first, so that deleting the object finds whatever was begun.
+        self.save().await?;
+        let request = self.request(&cluster, id);
+        let made = job(&agent, id).drive("/v1/backups", request).await?;
+        let made = serde_json::from_value(made).map_err(Error::from)?;
+        record::complete(&mut self.status, &made);
+        Ok(())
+    }
+
+    /// Succeeds once no agent that can be reached is copying it.
+    pub async fn stop(&self) -> Result<(), Halt> {
+        let node = self.status.node_id.as_ref().and_then(|it| it.parse().ok());
+        let agent = node.and_then(|node| super::job::agent_of(self.context, node));
+        match agent.zip(record::id(&self.backup)) {
+            Some((agent, id)) => job(&agent, id).stop().await,
+            None => Ok(()),
+        }
+    }
+
+    /// From here on it is that volume's backup, whatever becomes of the claim.
+    fn bind(&mut self, cluster: &StorageCluster) -> Result<(), Halt> {
+        let (spec, context) = (&self.backup.spec, self.context);
+        let named = spec.pvc_ref.as_ref();
+        let named = named.ok_or_else(|| failed(INVALID, "give `pvcRef` or `backupID`"))?;
+        let namespace = filled(&named.namespace).map(Into::into);
+        let namespace = namespace.or(self.backup.namespace()).unwrap_or_default();
+        let Some(claim) = context.claims.get(&namespace, named.name.trim()) else {
+            let message = format!("the namespace {namespace} has no claim {:?}", named.name);
+            return Err(held("BackupClaimNotFound", message));
+        };
+        let bound = claim::volume_of(context, &claim, cluster);
+        let bound = bound.map_err(|cause| held("BackupClaimInvalid", cause))?;
+        let (pv, volume) = bound.ok_or_else(|| waiting("its claim is not bound"))?;
+        let (source, made) = (pv.spec.clone(), volume.status.clone().unwrap_or_default());
+        let source = source.unwrap_or_default();
+        let status = &mut self.status;
+        status.cluster_uuid = cluster::uuid(cluster).map(Into::into);
+        (status.pvc_namespace, status.pv_name) = (Some(namespace), Some(pv.name_any()));
+        status.pool_name = Some(volume.spec.pool.clone());
+        status.pool_uuid = made.handle.and_then(|it| it.parse::<Handle>().ok()?.pool);
+        status.lvol_id = made.uuid.map(|it| it.to_string());
+        (status.lvol_name, status.encryption) = (Some(volume.name_any()), made.encryption);
+        status.fs_type = source.csi.and_then(|it| it.fs_type);
+        status.volume_mode = source.volume_mode;
+        let host = |nqn| BTreeMap::from([("nqn".to_owned(), nqn)]);
+        status.allowed_hosts = made.allowed_hosts.into_iter().map(host).collect();
+        Ok(())
+    }
+
+    /// Its UUID, and where its copies are.
+    async fn snapshot(&mut self) -> Result<(Uuid, Vec<Leg>), Halt> {
+        let Some(snapshot) = snapshot_of(self.context, &self.backup) else {
+            return self
+                .ask_for_snapshot()
+                .await
+                .and(Err(waiting("its snapshot is being taken")));
+        };
+        let status = snapshot.status.clone().unwrap_or_default();
+        let volume = status.volume_uuid.map(|it| it.to_string());
+        match (status.uuid, obstacle(&status.conditions)) {
+            _ if is_deleted(&*snapshot) => Err(failed(NO_SNAPSHOT, "its snapshot was deleted")),
+            _ if volume.is_some() && volume != self.status.lvol_id => {
+                Err(failed(NO_SNAPSHOT, "its volume was deleted"))
+            }
+            (Some(uuid), _) => Ok((uuid, status.legs)),
+            (None, Some((Obstacle::SourceNotFound, why))) if self.volume().is_none() => {
+                Err(failed(NO_SNAPSHOT, why))
+            }
+            (None, Some((Obstacle::SourceNotReady, _)) | None) => {
+                Err(waiting("its snapshot is being taken"))
+            }
+            (None, Some((_, why))) => Err(held(NO_SNAPSHOT, why)),
+        }
+    }
+
+    async fn ask_for_snapshot(&mut self) -> Result<(), Halt> {
+        if self.status.snapshot_id.is_some() {
+            return Err(failed(NO_SNAPSHOT, "its snapshot was deleted"));
+        }
+        let volume = self.volume();
+        let volume = volume.ok_or_else(|| failed(NO_SNAPSHOT, "its volume was deleted"))?;
+        let name = match filled(&self.backup.spec.snapshot_name) {
+            Some(name) => name.to_owned(),
+            None => names::fit(&format!("backup-{}", self.backup.name_any()), 253),
+        };
+        if self.context.snapshots.beside(&self.backup, &name).is_some() {
+            let message =
+                format!("there is a Snapshot {name} already; give another `snapshotName`");
+            return Err(held(NO_SNAPSHOT, message));
+        }
+        self.status.snapshot_name = Some(name.clone());
+        record::enter(&mut self.status, BackupPhase::InProgress);
+        self.save().await?;
+        let volume = volume.name_any();
+        let mut snapshot = Snapshot::new(&name, SnapshotSpec { volume });
+        snapshot.metadata.namespace = self.backup.namespace();
+        snapshot.metadata.owner_references = Some(Vec::from_iter(self.backup.owner_ref(&())));
+        match self.context.snapshots.create(&snapshot).await {
+            Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 422 => Err(failed(
+                INVALID,
+                format!("`snapshotName`: {}", status.message),
+            )),
+            made => Ok(made?),
+        }
+    }
+
+    /// The agent that has begun, if it can go on, and else the head's or any other with a copy.
+    fn reader(
+        &self,
+        cluster: &StorageCluster,
+        snapshot: Uuid,
+        copies: &[Leg],
+    ) -> Result<(Arc<Agent>, Uuid), Halt> {
+        if !hosts::all_heard(self.context, cluster) {
+            return Err(waiting("the agents are being asked"));
+        }
+        let volume = self.volume().and_then(|it| it.status.clone());
+        let volume = volume.unwrap_or_default();
+        let mut copies = copies.to_vec();
+        copies.sort_by_key(|copy| {
+            let is_in_sync = |it: &Leg| it.node == copy.node && it.state == LegState::InSync;
+            (
+                self.status.node_id != Some(copy.node.to_string()),
+                !volume.legs.iter().any(is_in_sync),
+                volume.head.as_ref() != Some(&copy.host),
+            )
+        });
+        let ready = copies.iter().find_map(|copy| {
+            let agent = self.context.agents.connected(&copy.host)?;
+            let status = agent.report().snapshots.get(&snapshot)?.status;
+            (status == VolumeStatus::Online).then_some((agent, copy.node))
+        });
+        ready.ok_or_else(|| held(NOT_MADE, "no node that has its snapshot is online"))
+    }
+
+    async fn request(&self, cluster: &StorageCluster, id: Uuid) -> Result<serde_json::Value, Halt> {
+        let name = |uuid: &Option<String>| serde_json::from_value(json!(uuid)).map_err(Error::from);
+        let claim = self.backup.spec.pvc_ref.as_ref().map(|it| it.name.trim());
+        Ok(json!(BackupSpec {
+            store: store::of(self.context, cluster).await?,
+            volume: name(&self.status.lvol_id)?,
+            snapshot: Some(name(&self.status.snapshot_id)?),
+            id: Some(id),
+            compress: store::settings(cluster)?.with_compression == Some(true),
+            full: false,
+            create_bucket: true,
+            wrapping_key: match self.status.encryption {
+                Some(false) => None,
+                _ => keys::for_backup(self.context, cluster).await?,
+            },
+            labels: record::labels(self.status.clone(), claim),
+        }))
+    }
+}

@@ -1,0 +1,192 @@
+//! What a StorageBackup says, and the labels by which a bucket says it again when the object is lost.
+
+use std::collections::BTreeMap;
+
+use davit_api::backup::Backup;
+use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup, StorageBackupStatus};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::store::filled;
+use crate::conditions::{self, READY};
+use crate::context::is_deleted;
+
+/// The reason of a backup that was made, and that its bucket no longer has whole.
+pub const MISSING: &str = "BackupMissing";
+const CLUSTER: &str = "cluster";
+
+pub fn phase(backup: &StorageBackup) -> Option<BackupPhase> {
+    backup.status.as_ref()?.phase
+}
+
+pub fn id(backup: &StorageBackup) -> Option<Uuid> {
+    let recorded = backup
+        .status
+        .as_ref()
+        .and_then(|it| it.backup_id.as_deref());
+    recorded.or(filled(&backup.spec.backup_id))?.parse().ok()
+}
+
+pub fn volume(backup: &StorageBackup) -> Option<&str> {
+    backup.status.as_ref()?.lvol_id.as_deref()
+}
+
+/// Whether it stands for a backup that something else has made.
+pub fn is_found(backup: &StorageBackup) -> bool {
+    let spec = &backup.spec;
+    // `sourceClusterUUID` can be edited, which must not change what a backup is.
+    let is_begun = (backup.status.as_ref()).is_some_and(|it| it.snapshot_name.is_some());
+    !is_begun
+        && filled(&spec.backup_id)
+            .or(filled(&spec.source_cluster_uuid))
+            .is_some()
+}
+
+pub fn is_usable(backup: &StorageBackup) -> bool {
+    let is_ready = |it: &StorageBackupStatus| conditions::holds(&it.conditions, READY);
+    phase(backup) == Some(BackupPhase::Done)
+        && !is_deleted(backup)
+        && backup.status.as_ref().is_some_and(is_ready)
+}
+
+pub fn deletion_policy(backup: &StorageBackup) -> DeletionPolicy {
+    backup
+        .spec
+        .deletion_policy
+        .unwrap_or(match is_found(backup) {
+            true => DeletionPolicy::Retain,
+            false => DeletionPolicy::Delete,
+        })
+}
+
+/// When its snapshot was taken, or else its object made, in seconds since 1970.
+pub fn time(backup: &StorageBackup) -> u64 {
+    let taken = backup.status.as_ref().and_then(|it| it.created_at.clone());
+    (taken.or(backup.creation_timestamp())).map_or(0, |it| seconds(&it))
+}
+
+pub fn seconds(time: &Time) -> u64 {
+    time.0.as_second().try_into().unwrap_or_default()
+}
+
+pub fn at(seconds: u64) -> Option<Time> {
+    Timestamp::from_second(seconds.try_into().ok()?)
+        .ok()
+        .map(Time)
+}
+
+/// Buckets keep these names.
+fn labelled(status: &mut StorageBackupStatus) -> [(&'static str, &mut Option<String>); 7] {
+    [
+        ("claimNamespace", &mut status.pvc_namespace),
+        ("fsType", &mut status.fs_type),
+        ("persistentVolume", &mut status.pv_name),
+        ("pool", &mut status.pool_name),
+        ("poolUUID", &mut status.pool_uuid),
+        ("volume", &mut status.lvol_name),
+        ("volumeMode", &mut status.volume_mode),
+    ]
+}
+
+pub fn labels(mut status: StorageBackupStatus, claim: Option<&str>) -> BTreeMap<String, String> {
+    let more = [
+        (CLUSTER, status.cluster_uuid.clone()),
+        ("claim", claim.map(Into::into)),
+    ];
+    let all = labelled(&mut status).map(|(key, it)| (key, it.take()));
+    let all = all.into_iter().chain(more);
+    all.filter_map(|(key, it)| Some((key.to_owned(), it?)))
+        .collect()
+}
+
+/// The UUID of the cluster that made it.
+pub fn maker(backup: &Backup) -> Option<&str> {
+    backup.labels.get(CLUSTER).map(String::as_str)
+}
+
+/// Takes a whole backup into a status that names its cluster.
+pub fn complete(status: &mut StorageBackupStatus, backup: &Backup) {
+    for (key, field) in labelled(status) {
+        *field = field.take().or(backup.labels.get(key).cloned());
+    }
+    status.lvol_name.get_or_insert(backup.volume.clone());
+    let foreign = maker(backup).filter(|it| Some(*it) != status.cluster_uuid.as_deref());
+    status.source_cluster_uuid = foreign
+        .map(Into::into)
+        .or(status.source_cluster_uuid.take());
+    status.backup_id = Some(backup.id.to_string());
+    status.prev_backup_id = backup.parent.map(|it| it.to_string());
+    status.lvol_id = Some(backup.volume_uuid.to_string());
+    status.snapshot_id = Some(backup.snapshot.to_string());
+    status.node_id = Some(backup.node.to_string());
+    (status.size, status.encryption) = (backup.size.try_into().ok(), Some(backup.encryption));
+    status.created_at = at(backup.created);
+    status.completed_at = backup.finished_ms.and_then(|it| at(it / 1000));
+    enter(status, BackupPhase::Done);
+}
+
+pub fn enter(status: &mut StorageBackupStatus, phase: BackupPhase) {
+    let raw = match phase {
+        BackupPhase::Pending => "pending",
+        BackupPhase::InProgress => "in_progress",
+        BackupPhase::Done => "completed",
+        BackupPhase::Failed => "failed",
+        BackupPhase::Deleting => "deleting",
+    };
+    (status.phase, status.api_status) = (Some(phase), Some(raw.to_owned()));
+}
+
+#[cfg(test)]
+pub mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    pub fn stored(id: u128, status: &str, labels: Value) -> Backup {
+        let nil = Uuid::nil();
+        let backup = json!({
+            "id": Uuid::from_u128(id), "status": status, "volume": "v.ns", "volumeUuid": nil,
+            "snapshot": nil, "node": nil, "size": 9, "used": 1, "sent": 1, "encryption": true,
+            "created": 60, "finishedMs": 61_000, "labels": labels,
+        });
+        from_value(backup).unwrap()
+    }
+
+    #[test]
+    fn another_cluster_learns_from_the_bucket_what_a_restore_needs() {
+        let made =
+            json!({"clusterUUID": "a", "fsType": "xfs", "poolName": "gold", "lvolName": "v"});
+        let labels = json!(labels(from_value(made).unwrap(), Some("data")));
+        assert_eq!(
+            labels,
+            json!({"cluster": "a", "claim": "data", "fsType": "xfs", "pool": "gold", "volume": "v"})
+        );
+        for (cluster, source) in [("a", Value::Null), ("b", json!("a"))] {
+            let mut status = from_value(json!({"clusterUUID": cluster})).unwrap();
+            complete(&mut status, &stored(1, "whole", labels.clone()));
+            let status = json!(status);
+            assert_eq!(status["sourceClusterUUID"], source);
+            let shown = ["phase", "fsType", "poolName", "createdAt"].map(|it| &status[it]);
+            assert_eq!(shown, ["Done", "xfs", "gold", "1970-01-01T00:01:00Z"]);
+        }
+    }
+
+    #[test]
+    fn only_the_maker_of_a_backup_deletes_it_unasked() {
+        use DeletionPolicy::{Delete, Retain};
+        let policy = |mut spec: Value| {
+            spec["clusterName"] = json!("c");
+            deletion_policy(&StorageBackup::new("b", from_value(spec).unwrap()))
+        };
+        assert_eq!(policy(json!({"sourceClusterUUID": ""})), Delete);
+        assert_eq!(policy(json!({"deletionPolicy": "Retain"})), Retain);
+        assert_eq!(policy(json!({"backupID": "x"})), Retain);
+        assert_eq!(policy(json!({"sourceClusterUUID": "x"})), Retain);
+        assert_eq!(
+            policy(json!({"backupID": "x", "deletionPolicy": "Delete"})),
+            Delete
+        );
+    }
+}

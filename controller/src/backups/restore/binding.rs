@@ -1,0 +1,108 @@
+//! Giving a restored volume its PersistentVolume and its claim.
+
+use std::sync::Arc;
+
+use davit_resources::{StorageBackupStatus, StoragePool, Volume};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
+use k8s_openapi::api::storage::v1::StorageClass;
+use kube::api::PostParams;
+use kube::{Api, ResourceExt};
+
+use super::super::claim;
+use super::super::halt::{Halt, failed, held, waiting};
+use super::{INVALID, Pass};
+use crate::error::Error;
+use crate::pool;
+
+const NO_CLAIM: &str = "RestoreClaimFailed";
+
+impl Pass<'_> {
+    /// Lets the API server judge the template, so that a mistake shows before the copying.
+    pub(super) async fn try_claim(
+        &self,
+        pool: &StoragePool,
+        source: &StorageBackupStatus,
+    ) -> Result<Claim, Halt> {
+        let claim = claim::draft(
+            &self.restore,
+            &self.class(pool)?,
+            source.volume_mode.clone(),
+        );
+        let namespace = claim.namespace().unwrap_or_default();
+        let api = Api::<Claim>::namespaced(self.context.client.clone(), &namespace);
+        let trial = PostParams {
+            dry_run: true,
+            ..PostParams::default()
+        };
+        match api.create(&trial, &claim).await {
+            Err(kube::Error::Api(status)) if status.code == 422 || status.is_already_exists() => {
+                Err(failed(INVALID, &status.message))
+            }
+            Err(error) => Err(refusal(error.into())),
+            Ok(_) => Ok(claim),
+        }
+    }
+
+    /// Succeeds once the claim is bound.
+    pub(super) async fn bind(&mut self, volume: &Volume) -> Result<(), Halt> {
+        let context = self.context;
+        self.status.pv_name = Some(volume.name_any());
+        if let Some(claim) = self.claim() {
+            let phase = claim.status.as_ref().and_then(|it| it.phase.as_deref());
+            return match phase {
+                Some("Bound") => Ok(()),
+                _ => Err(waiting("its claim is being bound")),
+            };
+        }
+        let pool = context.pools.beside(volume, &volume.spec.pool);
+        let class = self.class(&*pool.ok_or_else(|| waiting("its pool is gone"))?)?;
+        let mut claim = claim::draft(&self.restore, &class, self.status.volume_mode.clone());
+        claim.metadata.name.clone_from(&self.status.pvc_name);
+        // The PersistentVolume is reserved by name, so another's claim of that name would get it.
+        if context.claims.beside(&claim, &claim.name_any()).is_some() {
+            let message = format!("a claim {} has been made meanwhile", claim.name_any());
+            return Err(held(NO_CLAIM, message));
+        }
+        if context
+            .persistent_volumes
+            .get("", &volume.name_any())
+            .is_none()
+        {
+            let pv =
+                claim::persistent_volume(&claim, &class, volume, self.status.fs_type.as_deref());
+            let pv = pv.map_err(Error::from)?;
+            (context.persistent_volumes.create(&pv).await).map_err(refusal)?;
+        }
+        context.claims.create(&claim).await.map_err(refusal)?;
+        Err(waiting("its claim is being bound"))
+    }
+
+    pub(super) async fn unbind(&self) -> Result<(), Error> {
+        let all = &self.context.persistent_volumes;
+        match all.get("", &claim::volume_name(&self.restore)) {
+            Some(pv) => all.delete(&pv).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The one that has its PersistentVolume.
+    pub(super) fn claim(&self) -> Option<Arc<Claim>> {
+        let claim = (self.context.claims).beside(&self.restore, self.status.pvc_name.as_ref()?)?;
+        let named = claim.spec.as_ref()?.volume_name.as_ref()?;
+        (*named == claim::volume_name(&self.restore)).then_some(claim)
+    }
+
+    fn class(&self, pool: &StoragePool) -> Result<StorageClass, Halt> {
+        pool::storage_class(self.context, pool).ok_or_else(|| waiting("its pool is being made"))
+    }
+}
+
+/// A quota or a policy may be in the way, which the user can mend.
+fn refusal(error: Error) -> Halt {
+    match &error {
+        Error::Kubernetes(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+            held(NO_CLAIM, &status.message)
+        }
+        _ => error.into(),
+    }
+}

@@ -1,0 +1,110 @@
+//! When a policy backs a volume up. Times are seconds since 1970.
+
+#[derive(Clone, Copy, Debug)]
+pub struct Timetable {
+    pub interval: u64,
+    /// How late a run may start.
+    pub deadline: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct History {
+    /// What the last decision has planned.
+    pub next: Option<u64>,
+    /// The time of the volume's newest backup, however that went.
+    pub newest: Option<u64>,
+    pub is_running: bool,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Decision {
+    pub starts: bool,
+    /// A run that starts stays the next until its backup shows, so that it cannot be forgotten.
+    pub next: u64,
+    /// The latest of the runs that are skipped now.
+    pub missed: Option<u64>,
+}
+
+impl Timetable {
+    pub fn decide(self, history: History, now: u64) -> Decision {
+        let after_newest = history.newest.map(|it| it.saturating_add(self.interval));
+        let due = (history.next.unwrap_or(now)).max(after_newest.unwrap_or(0));
+        let lateness = self
+            .deadline
+            .and_then(|it| now.checked_sub(due)?.checked_sub(it));
+        let skipped = lateness.map_or(0, |it| it.div_ceil(self.interval));
+        let next = due + skipped * self.interval;
+        Decision {
+            starts: next <= now && !history.is_running,
+            next,
+            missed: (skipped > 0).then(|| next - self.interval),
+        }
+    }
+
+    /// When the decision can change by time alone.
+    pub fn next_look(self, next: u64, now: u64) -> Option<u64> {
+        let too_late = self
+            .deadline
+            .map(|it| next.saturating_add(it).saturating_add(1));
+        Some(next).filter(|it| *it > now).or(too_late)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decide(deadline: Option<u64>, history: History, now: u64) -> (bool, u64, Option<u64>) {
+        let interval = 100;
+        let it = Timetable { interval, deadline }.decide(history, now);
+        (it.starts, it.next, it.missed)
+    }
+
+    const DUE_AT_1100: History = History {
+        next: Some(1000),
+        newest: Some(1000),
+        is_running: false,
+    };
+
+    #[test]
+    fn a_run_starts_once_the_newest_backup_is_an_interval_old_and_none_is_running() {
+        assert_eq!(decide(None, History::default(), 7), (true, 7, None));
+        assert_eq!(decide(None, DUE_AT_1100, 1099), (false, 1100, None));
+        assert_eq!(decide(None, DUE_AT_1100, 1100), (true, 1100, None));
+        assert_eq!(decide(None, DUE_AT_1100, 9000), (true, 1100, None));
+        let running = History {
+            is_running: true,
+            ..DUE_AT_1100
+        };
+        assert_eq!(decide(None, running, 9000), (false, 1100, None));
+        assert_eq!(decide(Some(10), running, 1111), (false, 1200, Some(1100)));
+    }
+
+    #[test]
+    fn a_run_past_its_deadline_is_skipped_and_reported_once() {
+        assert_eq!(decide(Some(10), DUE_AT_1100, 1110), (true, 1100, None));
+        assert_eq!(
+            decide(Some(10), DUE_AT_1100, 1111),
+            (false, 1200, Some(1100))
+        );
+        assert_eq!(
+            decide(Some(10), DUE_AT_1100, 1505),
+            (true, 1500, Some(1400))
+        );
+        let told = History {
+            next: Some(1200),
+            ..DUE_AT_1100
+        };
+        assert_eq!(decide(Some(10), told, 1112), (false, 1200, None));
+        assert_eq!(decide(Some(u64::MAX), told, 9000), (true, 1200, None));
+    }
+
+    #[test]
+    fn a_volume_has_missed_nothing_before_it_was_attached() {
+        let history = History {
+            next: None,
+            ..DUE_AT_1100
+        };
+        assert_eq!(decide(Some(10), history, 5050), (true, 5050, None));
+    }
+}

@@ -1,0 +1,191 @@
+//! From a cluster's `backup` settings to the bucket that an agent is sent to.
+
+use std::sync::Arc;
+
+use davit_api::backup::{Store, StoreUrl};
+use davit_resources::{BackupSettings, StorageBackup, StorageCluster};
+use hyper::Uri;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{Api, ResourceExt};
+
+use super::halt::{Halt, held, waiting};
+use crate::agents::Agent;
+use crate::cluster::{self, vault};
+use crate::conditions::Obstacle;
+use crate::context::Context;
+use crate::{hosts, secrets};
+
+const INVALID: &str = "InvalidConfig";
+const NO_CREDENTIALS: &str = "BackupCredentialsError";
+
+/// Manifests often spell "unset" as an empty string.
+pub fn filled(text: &Option<String>) -> Option<&str> {
+    text.as_deref().map(str::trim).filter(|it| !it.is_empty())
+}
+
+pub fn settings(cluster: &StorageCluster) -> Result<&BackupSettings, Obstacle> {
+    let name = cluster.name_any();
+    match &cluster.spec.backup {
+        None => Err(Obstacle::new(
+            "BackupNotConfigured",
+            format!("the cluster {name} has no `backup` settings"),
+        )),
+        Some(given) if given.secondary_target.unwrap_or(0) != 0 => Err(Obstacle::new(
+            INVALID,
+            format!("backups go only to S3; set `backup.secondaryTarget` of {name} to 0"),
+        )),
+        Some(given) => Ok(given),
+    }
+}
+
+/// Where the cluster's new backups go.
+pub fn url(cluster: &StorageCluster) -> Result<StoreUrl, Obstacle> {
+    let uuid = cluster::uuid(cluster).unwrap_or_default();
+    let url = match filled(&settings(cluster)?.bucket) {
+        Some(url) if url.contains("://") => url.to_owned(),
+        Some(bucket) => format!("s3://{bucket}"),
+        None => format!("s3://simplyblock-backup-{uuid}"),
+    };
+    (url.parse()).map_err(|error| Obstacle::new(INVALID, format!("`backup.bucket`: {error}")))
+}
+
+pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
+    let namespace = cluster.namespace().unwrap_or_default();
+    Api::namespaced(context.client.clone(), &namespace)
+}
+
+/// The cluster's bucket, with its credentials as they are now.
+pub async fn of(context: &Context, cluster: &StorageCluster) -> Result<Store, Halt> {
+    let (settings, url) = (settings(cluster)?, url(cluster)?);
+    if let Some(endpoint) = filled(&settings.local_endpoint) {
+        check_endpoint(endpoint).await?;
+    }
+    let name = settings.credentials_secret_ref.name.trim();
+    let secret = secrets(context, cluster).get(name).await;
+    let secret = secret.map_err(|error| match error {
+        kube::Error::Api(status) if status.code >= 500 => kube::Error::Api(status).into(),
+        kube::Error::Api(status) => held(NO_CREDENTIALS, &status.message),
+        kube::Error::BuildRequest(_) => held(NO_CREDENTIALS, "`credentialsSecretRef` is no name"),
+        other => Halt::from(other),
+    })?;
+    Ok(assemble(settings, url, &secret)?)
+}
+
+/// A backup stays where it was made, also when its cluster is given another bucket.
+pub async fn holding(context: &Context, backup: &StorageBackup) -> Result<Store, Halt> {
+    let mut store = of(context, &*keeper(context, backup)?).await?;
+    let recorded = backup.status.as_ref().and_then(|it| it.store.as_ref());
+    if let Some(url) = recorded.and_then(|it| it.parse().ok()) {
+        store.url = url;
+    }
+    Ok(store)
+}
+
+/// The cluster whose credentials open the backup's bucket: its source, for as long as that exists.
+fn keeper(context: &Context, backup: &StorageBackup) -> Result<Arc<StorageCluster>, Obstacle> {
+    let source = filled(&backup.spec.source_cluster_uuid).and_then(|uuid| {
+        let all = (context.clusters).in_namespace(&backup.namespace().unwrap_or_default());
+        let is_it = |it: &str| it.eq_ignore_ascii_case(uuid);
+        (all.into_iter()).find(|it| cluster::uuid(it).is_some_and(is_it))
+    });
+    let own = || cluster::find(context, backup, &backup.spec.cluster_name);
+    source.map_or_else(own, Ok)
+}
+
+/// For work that needs no drive. One whose host has just died is passed over.
+pub async fn any_agent(context: &Context, cluster: &StorageCluster) -> Result<Arc<Agent>, Halt> {
+    for node in context.nodes_of(cluster) {
+        if let Some(agent) = context.agents.connected(&node.spec.worker_node)
+            && agent.answers().await
+        {
+            return Ok(agent);
+        }
+    }
+    let message = format!("no agent of {} can be reached", cluster.name_any());
+    match hosts::all_heard(context, cluster) && !context.nodes_of(cluster).is_empty() {
+        true => Err(held("AgentUnreachable", message)),
+        false => Err(waiting(message)),
+    }
+}
+
+fn assemble(settings: &BackupSettings, url: StoreUrl, secret: &Secret) -> Result<Store, Obstacle> {
+    let entry = |key| {
+        let text = secrets::text(secret, key)?.trim();
+        (!text.is_empty()).then(|| text.to_owned())
+    };
+    let required = |key| {
+        let message = format!("the Secret {} has no `{key}`", secret.name_any());
+        entry(key).ok_or(Obstacle::new(NO_CREDENTIALS, message))
+    };
+    Ok(Store {
+        url,
+        endpoint: filled(&settings.local_endpoint).map(str::to_owned),
+        region: filled(&settings.region).map(str::to_owned),
+        access_key_id: required("access_key_id")?,
+        secret_access_key: required("secret_access_key")?,
+        session_token: entry("session_token"),
+        ca: entry("ca.crt"),
+    })
+}
+
+/// Agents run on the host's network, where a local address reaches what no tenant should.
+async fn check_endpoint(endpoint: &str) -> Result<(), Obstacle> {
+    let invalid = |why: &str| Obstacle::new(INVALID, format!("`backup.localEndpoint` {why}"));
+    let url = endpoint.parse::<Uri>().ok();
+    let host = url.as_ref().and_then(Uri::host);
+    let found = vault::resolve(host.ok_or_else(|| invalid("is no URL"))?).await;
+    let found = found.ok_or_else(|| invalid("has a host that does not resolve"))?;
+    match found.into_iter().any(vault::is_local) {
+        true => Err(invalid(
+            "must not be a loopback, link-local or zero address",
+        )),
+        false => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::ByteString;
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn cluster(mut backup: Value) -> StorageCluster {
+        backup["credentialsSecretRef"] = json!({"name": "s3"});
+        let spec = json!({"vcpuCount": 1, "maxSubsystemCount": 1, "backup": backup});
+        from_value(json!({"metadata": {}, "spec": spec, "status": {"uuid": "u"}})).unwrap()
+    }
+
+    #[test]
+    fn the_bucket_is_named_after_the_cluster_unless_one_is_given() {
+        let url = |given| url(&cluster(given)).map(|it| it.to_string()).ok();
+        assert_eq!(
+            url(json!({"bucket": " "})).unwrap(),
+            "s3://simplyblock-backup-u"
+        );
+        assert_eq!(url(json!({"bucket": "mine/a"})).unwrap(), "s3://mine/a");
+        assert_eq!(url(json!({"bucket": "s3://mine"})).unwrap(), "s3://mine");
+        assert_eq!(url(json!({"bucket": "Mine"})), None);
+        assert_eq!(url(json!({"secondaryTarget": 1})), None);
+    }
+
+    #[test]
+    fn credentials_lose_their_line_ends_and_a_missing_one_is_named() {
+        let cluster = cluster(json!({"region": "north", "localEndpoint": "https://s3.example"}));
+        let store = |entries: &[(&str, &str)]| {
+            let entry =
+                |(key, it): &(&str, &str)| ((*key).into(), ByteString(it.as_bytes().into()));
+            let secret = Secret {
+                data: Some(entries.iter().map(entry).collect()),
+                ..Secret::default()
+            };
+            assemble(settings(&cluster)?, url(&cluster)?, &secret)
+        };
+        let whole = store(&[("access_key_id", "a\n"), ("secret_access_key", "b")]).unwrap();
+        assert_eq!(whole.access_key_id, "a");
+        assert_eq!(whole.region.unwrap(), "north");
+        assert_eq!(whole.endpoint.unwrap(), "https://s3.example");
+        let half = store(&[("access_key_id", "a")]).unwrap_err();
+        assert!(half.message.contains("secret_access_key"), "{half:?}");
+    }
+}
