@@ -81,6 +81,13 @@ impl Pass<'_> {
         });
         match agent.call::<Value>(Method::POST, &path, Some(&body)).await {
             Err(error) if matches!(error.code(), Some(Code::NotFound | Code::NoSuchBucket)) => {}
+            // It is deleted. What another backup may need stays until that is deleted too.
+            Err(error) if error.code() == Some(Code::BackupDamaged) => {
+                (self
+                    .context
+                    .warn(&self.backup, "BackupDataKept", error.to_string()))
+                .await;
+            }
             Err(error) => return Err(held("BackupDeleteFailed", error)),
             Ok(_) => step::done(format_args!("deleting backup {id}")),
         }

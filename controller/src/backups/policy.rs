@@ -26,7 +26,7 @@ use crate::{cluster, names};
 const ANNOTATIONS: [&str; 2] = ["simplyblock.io/backup-policy", "simplybk/backup-policy"];
 /// On the backups that it makes.
 const MADE_BY: &str = "storage.simplyblock.io/backup-policy";
-/// False while some volume's latest run was skipped or has failed.
+/// False while some volume's latest run is held up, was skipped or has failed.
 const ON_SCHEDULE: &str = "OnSchedule";
 /// `maxAge` counts in minutes.
 const AGE_CHECK: u64 = 60;
@@ -44,7 +44,7 @@ struct Pass<'a> {
     skipped: Vec<String>,
 }
 
-pub async fn run(shared: &Arc<Shared>) {
+pub(super) async fn run(shared: &Arc<Shared>) {
     let (context, policies) = (&shared.context, &shared.policies);
     let [of_claim, of_backup] = [(); 2].map(|()| policies.clone());
     let triggers = vec![
@@ -88,7 +88,7 @@ fn named_by(annotations: &BTreeMap<String, String>) -> Option<&str> {
     values.map(|it| it.trim()).find(|it| !it.is_empty())
 }
 
-fn retention(spec: &BackupPolicySpec) -> Result<Retention, Halt> {
+pub fn retention(spec: &BackupPolicySpec) -> Result<Retention, Halt> {
     let invalid = |field, cause: String| failed("PolicySpecInvalid", format!("`{field}`: {cause}"));
     let (schedule, max_age) = (filled(&spec.schedule), filled(&spec.max_age));
     let (schedule, max_age) = (schedule.map(str::parse), max_age.map(str::parse));
@@ -224,6 +224,10 @@ impl Pass<'_> {
         {
             let message = format!("the StorageBackup {} has failed", it.name_any());
             self.lapses.push(Obstacle::new("PolicyRunFailed", message));
+        }
+        if decision.next <= now && !decision.starts {
+            let message = format!("the backup of {claim} waits for an earlier one to end");
+            self.lapses.push(Obstacle::new("PolicyRunLate", message));
         }
         volume.next_run_at = record::at(decision.next);
         self.look_at(timetable.next_look(decision.next, now));

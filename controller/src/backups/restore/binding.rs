@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_resources::{StorageBackupStatus, StoragePool, Volume};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::PostParams;
 use kube::{Api, ResourceExt};
@@ -73,6 +73,17 @@ impl Pass<'_> {
             let pv = pv.map_err(Error::from)?;
             (context.persistent_volumes.create(&pv).await).map_err(refusal)?;
         }
+        // A claim that comes before Kubernetes has seen its volume waits for the next resync.
+        let is_seen = |pv: Arc<PersistentVolume>| {
+            pv.status
+                .as_ref()
+                .is_some_and(|it| it.phase.as_deref() != Some("Pending"))
+        };
+        let name = volume.name_any();
+        (context
+            .persistent_volumes
+            .until(|all| all.get("", &name).is_some_and(is_seen)))
+        .await;
         context.claims.create(&claim).await.map_err(refusal)?;
         Err(waiting("its claim is being bound"))
     }

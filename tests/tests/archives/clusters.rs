@@ -1,0 +1,123 @@
+//! Backups that another cluster has made.
+
+use davit_tests::kubernetes::{Site, cluster};
+use davit_tests::{MIB, S3, noise, wait_until};
+use serde_json::{Value, json};
+
+use crate::{Archive, CLUSTER};
+
+const OTHER: &str = "storageclusters/t";
+
+fn add_other_cluster(site: &Archive) {
+    let spec = json!({
+        "stripe": {"parityChunks": 0}, "vcpuCount": 1, "maxSubsystemCount": 8,
+        "terminationPolicy": "WipeOut", "backup": site.settings(json!({})),
+    });
+    site.create("StorageCluster", "t", spec);
+    let files = json!([{"path": site.drive(), "size": "1Gi"}]);
+    let set = json!({"clusterName": "t", "hugepages": "off", "deviceFiles": files, "workerNodes": ["host2"]});
+    site.create("StorageNodeSet", "t", set);
+    site.create("StoragePool", "t", json!({"clusterName": "t"}));
+    site.until(OTHER, "/status/status", "active");
+}
+
+#[test]
+fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() {
+    let site = Archive::of(Site::on(&["host1"]));
+    add_other_cluster(&site);
+    site.add_claim("v", json!({"encryption": true}));
+    let data = noise(7, 3 * MIB);
+    site.write("v", 0, &data);
+    let made = site.back_up("b", "v");
+    let (id, objects) = (made["backupID"].as_str().unwrap(), site.s3.keys());
+    let foreign = site.ask_for_backup("foreign", "v", json!({"clusterName": "t"}));
+    site.until_reason(&foreign, "Ready", "BackupClaimInvalid");
+    site.remove(&foreign);
+
+    cluster(&["kill", "host1"]);
+    let import = |name: &str, id: &str| {
+        let spec =
+            json!({"sourceClusterName": "s", "sourceBackupID": id, "targetClusterName": "t"});
+        site.create("BackupImport", name, spec);
+        format!("backupimports/{name}")
+    };
+    site.ends_as(&import("no-id", "b"), "Failed");
+    let unknown = import("unknown", "00000000-0000-4000-8000-000000000000");
+    site.until_reason(&unknown, "Ready", "ImportExportFailed");
+    site.remove(&unknown);
+    site.with_dying_controller(
+        || drop(import("i", id)),
+        || site.has_ended("backupimports/i"),
+    );
+    assert_eq!(
+        site.ends_as("backupimports/i", "Done")["storageBackupRef"],
+        "i-imported"
+    );
+    let imported = site.get("storagebackups/i-imported")["spec"].take();
+    assert_eq!(imported["sourceClusterUUID"], made["clusterUUID"]);
+    let restore = site.ask_for_restore("r", "i-imported", json!({"clusterName": "t"}));
+    site.until_reason(&restore, "Ready", "RestorePoolNotFound");
+    site.edit(&restore, json!({"targetPool": "t"}));
+    let volume = site.assert_restored(&restore, &data);
+    assert_eq!(site.head(&volume), "host2");
+    site.delete("backupimports/i");
+    site.wait("storagebackups/i-imported", Value::is_null);
+    cluster(&["start", "host1"]);
+
+    // Deleting everything at once, as by `kubectl delete -f`, keeps the data.
+    site.edit(CLUSTER, json!({"terminationPolicy": "WipeOut"}));
+    site.delete(CLUSTER);
+    site.until_reason(CLUSTER, "Ready", "Deleting");
+    for object in [
+        "storagebackups/b",
+        "volumes/v",
+        "storagenodesets/s",
+        "storagepools/s",
+    ] {
+        site.remove(object);
+    }
+    site.wait(CLUSTER, Value::is_null);
+    site.until_event("BackupDataKept");
+    assert_eq!(site.s3.keys(), objects);
+
+    let look = |compress| {
+        site.edit(
+            OTHER,
+            json!({"backup": {"bucket": S3::BUCKET, "withCompression": compress}}),
+        )
+    };
+    let found = format!("storagebackups/{id}");
+    look(true);
+    let status = site.ends_as(&found, "Done");
+    assert_eq!(
+        site.get(&found)["metadata"]["labels"]["storage.simplyblock.io/imported"],
+        "true"
+    );
+    assert_eq!(status["sourceClusterUUID"], made["clusterUUID"]);
+    for field in [
+        "lvolID",
+        "poolName",
+        "pvName",
+        "size",
+        "createdAt",
+        "volumeMode",
+    ] {
+        assert!(
+            status[field] == made[field] && !made[field].is_null(),
+            "{field}"
+        );
+    }
+    let in_other = json!({"clusterName": "t", "targetPool": "t"});
+    site.assert_restored(&site.ask_for_restore("later", id, in_other), &data);
+    site.remove(&found);
+    assert_eq!(site.s3.keys(), objects);
+    site.ends_as(&found, "Done");
+
+    let twin = json!({"clusterName": "t", "backupID": id, "deletionPolicy": "Delete"});
+    site.create("StorageBackup", "twin", twin);
+    site.ends_as("storagebackups/twin", "Done");
+    site.remove("storagebackups/twin");
+    wait_until("an empty bucket", || site.s3.keys().is_empty());
+    look(false);
+    site.until_reason(&found, "Ready", "BackupMissing");
+}

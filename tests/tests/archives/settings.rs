@@ -1,0 +1,91 @@
+//! A cluster's `backup` settings, and edits to them.
+
+use davit_tests::kubernetes::{Site, condition};
+use davit_tests::{MIB, S3, wait_until};
+use serde_json::{Value, json};
+
+use crate::{Archive, CLUSTER};
+
+#[test]
+fn a_backup_waits_for_its_credentials_and_every_edit_counts_for_the_next() {
+    let site = Archive::without_credentials(Site::on(&["host1"]));
+    let elsewhere = format!("{}-app", site.namespace);
+    let namespace = json!({"metadata": {"name": elsewhere}});
+    site.api
+        .call("POST", "/api/v1/namespaces", Some(&namespace))
+        .unwrap();
+    let of_app = |mut more: Value| {
+        more["pvcRef"] = json!({"name": "v", "namespace": elsewhere});
+        more
+    };
+    let plain = site.ask_for_backup("plain", "v", of_app(json!({"snapshotName": "mine"})));
+    site.until_reason(&plain, "Ready", "BackupClaimNotFound");
+    assert_eq!(site.get(&plain)["status"]["phase"], "Pending");
+    site.add_claim_in(&elsewhere, "v", json!({}));
+    site.until_reason(&plain, "Ready", "BackupCredentialsError");
+    site.set_secret("wrong");
+    site.until_reason(&plain, "Ready", "BackupCreateFailed");
+    site.until_reason(CLUSTER, "BackupReady", "BackupCredentialsError");
+    site.set_secret(S3::SECRET);
+    site.ends_as(&plain, "Done");
+    site.until_reason(CLUSTER, "BackupReady", "BackupReady");
+
+    let stored = || {
+        site.s3
+            .keys()
+            .iter()
+            .map(|it| site.s3.read(it).len())
+            .sum::<usize>()
+    };
+    let back_up = |name, settings: Value, byte| {
+        site.edit(CLUSTER, json!({"backup": settings}));
+        site.write("v", 0, &vec![byte; MIB]);
+        let before = stored();
+        let status = site.ends_as(&site.ask_for_backup(name, "v", of_app(json!({}))), "Done");
+        (stored() - before, status["store"].clone())
+    };
+    assert!(back_up("large", json!({}), 1).0 >= MIB);
+    assert!(back_up("small", json!({"withCompression": true}), 2).0 < MIB / 10);
+    wait_until("two snapshots", || {
+        site.names("snapshots") == ["backup-small", "mine"]
+    });
+    site.edit(
+        CLUSTER,
+        json!({"backup": {"snapshotBackups": false, "localTesting": true}}),
+    );
+    wait_until("the named snapshot alone", || {
+        site.names("snapshots") == ["mine"]
+    });
+    assert!(
+        site.until_reason(CLUSTER, "Supported", "NotSupported")
+            .contains("localTesting")
+    );
+
+    let uuid = site.get(CLUSTER)["status"]["uuid"].take();
+    let own = json!(format!(
+        "s3://simplyblock-backup-{}",
+        uuid.as_str().unwrap()
+    ));
+    assert_eq!(back_up("moved", json!({"bucket": null}), 3), (0, own));
+    for (backup, byte) in [("small", 2), ("moved", 3)] {
+        site.assert_restored(
+            &site.ask_for_restore(backup, backup, json!({})),
+            &vec![byte; MIB],
+        );
+    }
+    for name in ["plain", "large", "small"] {
+        site.remove(&format!("storagebackups/{name}"));
+    }
+    assert_eq!(site.s3.keys(), [""; 0]);
+    wait_until("the snapshots to go", || site.list("snapshots").is_empty());
+    assert_eq!(
+        condition(&site.get("storagebackups/moved"), "Ready")["status"],
+        "True"
+    );
+
+    wait_until("a time with no write", || {
+        let before = site.api.writes();
+        site.api.wait_for_renewals(2);
+        site.api.writes() == before
+    });
+}
