@@ -146,7 +146,7 @@ impl Agent {
         await_loading(nodes).await
     }
 
-    fn nodes(&self) -> Vec<Arc<Node>> {
+    pub fn nodes(&self) -> Vec<Arc<Node>> {
         let mut nodes = lock(&self.nodes);
         nodes.retain(|_, node| !node.state().removed);
         nodes.values().cloned().collect()

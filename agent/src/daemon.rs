@@ -154,17 +154,19 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         networks,
     )
     .await?;
+    let api = Api {
+        agent,
+        config,
+        snode,
+        tokens: tokens.into(),
+        meters,
+    };
+    tokio::spawn(http::rpc::keep_open(api.clone(), options.listen));
     let server = Arc::new(Server {
-        limits: config.limits,
+        limits: api.config.limits,
         tls,
-        meters: meters.clone(),
-        router: http::router(Api {
-            agent,
-            config,
-            snode,
-            tokens: tokens.into(),
-            meters,
-        }),
+        meters: api.meters.clone(),
+        router: http::router(api),
     });
     let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
     let address = address.map(tracing::field::display);

@@ -17,6 +17,7 @@ mod openapi;
 mod operations;
 mod pods;
 mod pools;
+pub mod rpc;
 mod snapshots;
 mod tasks;
 mod volumes;

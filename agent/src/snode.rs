@@ -10,7 +10,7 @@ mod instance;
 mod partitions;
 mod ping;
 mod process;
-mod proxy;
+pub mod proxy;
 mod record;
 mod roles;
 pub mod routes;

@@ -47,6 +47,9 @@ pub struct Node {
     #[schema(value_type = String)]
     pub data_address: IpAddr,
     pub nvmf_port: u16,
+    /// That of its spec, while the agent listens on it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rpc_port: Option<u16>,
     /// That of `mgmtIfname`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]

@@ -10,7 +10,7 @@ use crate::NodeSpec;
 
 /// They decided which drives are the node's, and what lies on them.
 const FIXED: &[&str] = &["enableJournalDevice", "nodeIndex", "nodesPerSocket", "uuid"];
-const LIVE: &[&str] = &["mgmtIfname", "supervision", "terminationPolicy"];
+const LIVE: &[&str] = &["mgmtIfname", "rpcPort", "supervision", "terminationPolicy"];
 /// What a sidecar is started with. The remaining fields choose drives and lay out new ones.
 const LAUNCH: &[&str] = &[
     "alwaysPoll",

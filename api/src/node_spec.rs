@@ -82,6 +82,9 @@ pub struct NodeSpec {
     /// By default the first free port from 4420, which the node then keeps.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub nvmf_port: Option<u16>,
+    /// The agent answers SPDK's JSON-RPC calls for statistics on this port. By default on none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rpc_port: Option<u16>,
     pub termination_policy: TerminationPolicy,
     pub enable_journal_device: bool,
     pub journal_manager: JournalManager,
@@ -123,6 +126,7 @@ impl Default for NodeSpec {
             data_ifname: Vec::new(),
             mgmt_ifname: None,
             nvmf_port: None,
+            rpc_port: None,
             termination_policy: TerminationPolicy::Retain,
             enable_journal_device: false,
             journal_manager: JournalManager::default(),

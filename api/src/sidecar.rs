@@ -48,9 +48,20 @@ pub struct Launch {
     /// How PCIe drives reach the memory. Without it the sidecar leaves the PCI bus alone.
     pub dma: Option<DmaAddressing>,
     pub address: SocketAddr,
+    /// Clients are served on these too. Peers use only `address`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_addresses: Vec<SocketAddr>,
     pub max_volumes: u32,
     /// Whether idle reactors spin instead of napping.
     pub always_poll: bool,
+}
+
+impl Launch {
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        [self.address]
+            .into_iter()
+            .chain(self.more_addresses.iter().copied())
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

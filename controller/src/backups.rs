@@ -5,7 +5,7 @@
 
 mod backup;
 mod catalog;
-mod claim;
+pub mod claim;
 mod discovery;
 mod erasure;
 mod halt;
@@ -13,11 +13,11 @@ mod import;
 mod job;
 mod keys;
 mod making;
-mod policy;
-mod record;
+pub mod policy;
+pub mod record;
 mod restore;
 mod schedule;
-mod store;
+pub mod store;
 
 use std::sync::Arc;
 

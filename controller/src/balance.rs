@@ -10,7 +10,7 @@ mod layout;
 mod load;
 mod prometheus;
 mod realignment;
-mod settings;
+pub mod settings;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -4,7 +4,7 @@ mod action;
 mod recycle;
 mod redundancy;
 pub mod rolling;
-mod settings;
+pub mod settings;
 mod state;
 mod survey;
 pub mod vault;
@@ -160,8 +160,7 @@ fn describe(
     status.erasure_coding_scheme = Some(format!("{data}x{parity}"));
     status.max_fault_tolerance = Some(parity);
     status.fault_tolerance = roster.fault_tolerance(hosts).try_into().ok();
-    let restarts = spec.max_concurrent_worker_restarts.unwrap_or(1);
-    status.max_concurrent_worker_restarts = Some(restarts.min(parity));
+    status.max_concurrent_worker_restarts = Some(settings::concurrent_restarts(spec));
     status.observed_generation = generation;
 
     let deleting = is_deleted(cluster).then(|| dependents(context, cluster));

@@ -164,8 +164,10 @@ impl Pass<'_> {
         let Some(node) = target.and_then(|(_, it)| node::report(self.context, &it)) else {
             return self.status.connections.clone();
         };
-        let all = volume.status.iter().flat_map(|it| &it.connections);
-        let new = all.filter(|it| (it.ip, it.port) == (node.data_address, node.nvmf_port));
+        let legs = (volume.status.iter()).flat_map(|it| it.legs.iter().chain(&it.arriving));
+        let new = legs
+            .filter(|leg| leg.node == node.uuid)
+            .flat_map(|leg| leg.paths());
         new.map(|it| MigrationPath {
             nqn: self.status.subsystem_nqn.clone().unwrap_or_default(),
             ip: it.ip.to_string(),

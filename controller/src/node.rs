@@ -11,21 +11,21 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_resources::{NodeState, StorageNode, StorageNodeStatus};
+use davit_resources::{NodeState, StorageNode, StorageNodeSpec, StorageNodeStatus};
 use futures_util::StreamExt;
 use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::agents::{Agent, Subject};
-use crate::conditions::{self, Obstacle, READY};
+use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger, trigger_all};
-use crate::{hosts, names, node_ops, workloads};
+use crate::{hosts, names, node_ops, node_set, workloads};
 use provision::{Next, Provisioner};
 pub use removal::{HOLDS_VOLUMES, irreplaceable, protection};
 use status::{STABLE, Sight};
-pub use wish::spec;
+pub use wish::{failure_domain, spec};
 
 /// True when its agent has the spec that the objects call for.
 pub const CONFIGURED: &str = "Configured";
@@ -306,17 +306,28 @@ fn describe(
     );
     status.observed_generation = generation;
     status.hostname = Some(node.spec.worker_node.clone());
-    status.failure_domain = (context.set_of(node)).and_then(|set| wish::failure_domain(&set, node));
+    status.failure_domain = (context.set_of(node)).and_then(|set| failure_domain(&set, node));
     status.active_ops_ref = node_ops::holder(context, node).map(|ops| ops.name_any());
     status::mirror(&mut status, &sight, &conditions::now());
     if let Some(transfer) = &mut status.transfer {
         transfer.arrived |=
             transfer.to == node.spec.worker_node && status.status.is_some_and(serves);
     }
+    let unused = unsupported(&node.spec);
+    conditions::judge(
+        &mut status.conditions,
+        generation,
+        SUPPORTED,
+        unused.as_ref(),
+    );
     if let Some(obstacle) = verdict {
         conditions::judge(&mut status.conditions, generation, CONFIGURED, obstacle);
     }
     status
+}
+
+pub fn unsupported(spec: &StorageNodeSpec) -> Option<Obstacle> {
+    node_set::proxy_image(&spec.overrides.as_ref()?.spdk_proxy_image)
 }
 
 async fn store(

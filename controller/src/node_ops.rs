@@ -1,10 +1,10 @@
 //! StorageNodeOps. The node's `activeOpsRef` is the lock that lets one run at a time.
 
-mod blockers;
+pub mod blockers;
 mod evacuation;
 mod holdings;
-mod migrate;
-mod progress;
+pub mod migrate;
+pub mod progress;
 mod remove;
 mod request;
 mod stages;

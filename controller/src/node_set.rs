@@ -1,12 +1,14 @@
 //! StorageNodeSet: it makes and prunes StorageNodes, and sums them up.
 
-mod layout;
+pub mod layout;
 mod succession;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_resources::{NodeState, NodeSummary, StorageNode, StorageNodeSet, StorageNodeSetStatus};
+use davit_resources::{
+    NodeState, NodeSummary, StorageNode, StorageNodeSet, StorageNodeSetSpec, StorageNodeSetStatus,
+};
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 
@@ -16,7 +18,7 @@ use crate::error::{Error, UnlessAbsent};
 use crate::node::{self, CONFIGURED, NodeExt, transfer};
 use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{cluster, node_ops, step};
-pub use layout::{per_socket, sockets, vacancies, wants};
+pub use layout::{expands, per_socket, sockets, vacancies, wants};
 pub use succession::awaits_others;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
@@ -155,19 +157,7 @@ fn describe(
 
     let trouble = obstacle.or_else(|| trouble(set, nodes));
     conditions::judge(&mut status.conditions, generation, READY, trouble.as_ref());
-    let has_proxy = |image: &Option<String>| image.as_ref().is_some_and(|it| !it.is_empty());
-    let mut configs = set.spec.node_configs.values();
-    let unused = conditions::unsupported(&[
-        (
-            set.spec.data_ifname.len() > 1,
-            "only the first `dataIfname` is used; a bond gives more paths",
-        ),
-        (
-            has_proxy(&set.spec.spdk_proxy_image)
-                || configs.any(|it| has_proxy(&it.spdk_proxy_image)),
-            "`spdkProxyImage` has no effect: there is no proxy",
-        ),
-    ]);
+    let unused = unsupported(&set.spec);
     conditions::judge(
         &mut status.conditions,
         generation,
@@ -175,6 +165,17 @@ fn describe(
         unused.as_ref(),
     );
     status
+}
+
+pub fn unsupported(spec: &StorageNodeSetSpec) -> Option<Obstacle> {
+    let mut configs = spec.node_configs.values();
+    proxy_image(&spec.spdk_proxy_image)
+        .or_else(|| configs.find_map(|it| proxy_image(&it.spdk_proxy_image)))
+}
+
+pub fn proxy_image(image: &Option<String>) -> Option<Obstacle> {
+    let is_set = image.as_ref().is_some_and(|it| !it.is_empty());
+    conditions::unsupported(&[(is_set, "`spdkProxyImage` has no effect: there is no proxy")])
 }
 
 fn trouble(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Option<Obstacle> {

@@ -1,6 +1,6 @@
 //! StoragePool: its StorageClass and its secrets. `hosts` gives it to agents and labels workers.
 
-mod class;
+pub mod class;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -188,13 +188,13 @@ fn misfit(pool: &StoragePool) -> Option<Obstacle> {
     })
 }
 
-fn unsupported(spec: &StoragePoolSpec) -> Option<Obstacle> {
+pub fn unsupported(spec: &StoragePoolSpec) -> Option<Obstacle> {
     let given = &spec.storage_class_parameters;
     let is_set = |text: &Option<String>| text.as_ref().is_some_and(|it| !it.is_empty());
     conditions::unsupported(&[
         (
             !["", "tcp"].contains(&&*given.fabric.trim().to_ascii_lowercase()),
-            "the only fabric is tcp",
+            "the only `fabric` is tcp",
         ),
         (
             !["", "0", "1"].contains(&given.max_namespace_per_subsys.trim()),

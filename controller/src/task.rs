@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use davit_api::client::Method;
 use davit_api::{self as api, Operation, TaskStatus, word};
-use davit_resources::{Task, TaskEntry};
+use davit_resources::{Task, TaskEntry, TaskSpec};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -67,8 +67,7 @@ async fn reconcile(view: Arc<Task>, context: Arc<Context>) -> Result<Action, Err
     status.tasks = entries(tasks, view.spec.task_id.as_deref());
     let obstacle = cluster.err().or(partial);
     conditions::judge(&mut status.conditions, generation, READY, obstacle.as_ref());
-    let subtasks = view.spec.subtasks == Some(true);
-    let unused = conditions::unsupported(&[(subtasks, "tasks have no subtasks")]);
+    let unused = unsupported(&view.spec);
     conditions::judge(
         &mut status.conditions,
         generation,
@@ -78,6 +77,10 @@ async fn reconcile(view: Arc<Task>, context: Arc<Context>) -> Result<Action, Err
     context.tasks.set_status(&view, &status).await?;
     tokio::time::sleep(PAUSE).await;
     Ok(Action::await_change())
+}
+
+pub fn unsupported(spec: &TaskSpec) -> Option<Obstacle> {
+    conditions::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
 }
 
 async fn tasks_of(agent: Option<Arc<crate::agents::Agent>>) -> Option<Vec<api::Task>> {

@@ -4,12 +4,12 @@
 //! restarted to count them. A pod that no longer fits is replaced when [`rollout`] gives it its turn.
 
 mod agents;
-mod images;
+pub mod images;
 mod kubelet;
-mod manifests;
-mod openshift;
+pub mod manifests;
+pub mod openshift;
 mod rollout;
-mod sidecar;
+pub mod sidecar;
 mod uninstall;
 
 use std::sync::Arc;

@@ -127,6 +127,23 @@ spec:
                     host:
                       description: The name of the worker.
                       type: string
+                    morePaths:
+                      description: Those of its node's further interfaces, which only clients use.
+                      items:
+                        properties:
+                          ip:
+                            type: string
+                          port:
+                            format: int32
+                            type: integer
+                          transport:
+                            type: string
+                        required:
+                        - ip
+                        - port
+                        - transport
+                        type: object
+                      type: array
                     node:
                       description: The UUID of the storage node.
                       format: uuid

@@ -149,7 +149,9 @@ spec:
                 pattern: ^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$
                 type: string
               rpcBasePort:
-                description: The first RPC port on each worker. By default 8080.
+                description: >-
+                  The first port on each worker for SPDK's statistics by JSON-RPC. By default
+                  none is opened.
                 format: int32
                 type: integer
               snodeApiPort:

@@ -186,6 +186,23 @@ spec:
                   host:
                     description: The name of the worker.
                     type: string
+                  morePaths:
+                    description: Those of its node's further interfaces, which only clients use.
+                    items:
+                      properties:
+                        ip:
+                          type: string
+                        port:
+                          format: int32
+                          type: integer
+                        transport:
+                          type: string
+                      required:
+                      - ip
+                      - port
+                      - transport
+                      type: object
+                    type: array
                   node:
                     description: The UUID of the storage node.
                     format: uuid
@@ -330,6 +347,23 @@ spec:
                     host:
                       description: The name of the worker.
                       type: string
+                    morePaths:
+                      description: Those of its node's further interfaces, which only clients use.
+                      items:
+                        properties:
+                          ip:
+                            type: string
+                          port:
+                            format: int32
+                            type: integer
+                          transport:
+                            type: string
+                        required:
+                        - ip
+                        - port
+                        - transport
+                        type: object
+                      type: array
                     node:
                       description: The UUID of the storage node.
                       format: uuid
@@ -383,6 +417,23 @@ spec:
                     host:
                       description: The name of the worker.
                       type: string
+                    morePaths:
+                      description: Those of its node's further interfaces, which only clients use.
+                      items:
+                        properties:
+                          ip:
+                            type: string
+                          port:
+                            format: int32
+                            type: integer
+                          transport:
+                            type: string
+                        required:
+                        - ip
+                        - port
+                        - transport
+                        type: object
+                      type: array
                     node:
                       description: The UUID of the storage node.
                       format: uuid

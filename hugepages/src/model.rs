@@ -19,17 +19,20 @@ pub struct Workload {
     pub reactors: u32,
     pub volumes: u32,
     pub drives: u32,
+    /// The addresses beyond the first, to each of which every client connects.
+    pub more_paths: u32,
 }
 
 impl Workload {
     pub fn bytes(self) -> u64 {
+        let connections = PER_CONNECTION * (1 + u64::from(self.more_paths));
         let parts = [
             (self.reactors, PER_REACTOR),
             (self.drives, PER_DRIVE),
-            (self.volumes, PER_CONNECTION),
+            (self.volumes, connections),
             (
                 self.volumes.min(BUSY_VOLUMES),
-                PER_CONNECTION + BUFFERS_PER_VOLUME,
+                connections + BUFFERS_PER_VOLUME,
             ),
         ];
         parts
@@ -48,8 +51,14 @@ mod tests {
             reactors: 1,
             volumes,
             drives: 8,
+            more_paths: 0,
         };
         assert!(node(1).bytes() <= 512 * MIB);
         assert!(node(75).bytes() <= 1024 * MIB);
+        let two_paths = Workload {
+            more_paths: 1,
+            ..node(1)
+        };
+        assert_eq!(two_paths.bytes() - node(1).bytes(), 2 * PER_CONNECTION);
     }
 }

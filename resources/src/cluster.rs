@@ -33,7 +33,7 @@ pub struct StorageClusterSpec {
     pub client_data_ifname: Option<String>,
     /// The first NVMe-oF port on each worker. By default 4420.
     pub nvmf_base_port: Option<i32>,
-    /// The first RPC port on each worker. By default 8080.
+    /// The first port on each worker for SPDK's statistics by JSON-RPC. By default none is opened.
     pub rpc_base_port: Option<i32>,
     /// The agents' port. By default 50001.
     pub snode_api_port: Option<i32>,

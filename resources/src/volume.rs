@@ -210,6 +210,9 @@ pub struct Leg {
     #[schemars(with = "Option<i32>")]
     pub seat: Option<u8>,
     pub path: Option<Connection>,
+    /// Those of its node's further interfaces, which only clients use.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub more_paths: Vec<Connection>,
     /// When it last went out, unless it is in sync again.
     pub since: Option<Time>,
     /// When its next resync may begin.
@@ -227,10 +230,15 @@ impl Leg {
             state,
             seat: None,
             path: None,
+            more_paths: Vec::new(),
             since: None,
             retry_at: None,
             remaining: None,
         }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Connection> {
+        self.path.iter().chain(&self.more_paths)
     }
 }
 

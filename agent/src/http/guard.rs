@@ -60,7 +60,7 @@ async fn pass(api: &Api, caller: Caller, request: Request, next: Next) -> Answer
     Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 
-async fn receive(body: Body, limits: &Limits) -> Result<Bytes, Problem> {
+pub async fn receive(body: Body, limits: &Limits) -> Result<Bytes, Problem> {
     let (most, patience) = (limits.body_size.0, limits.client_timeout());
     let too_large = || Code::BodyTooLarge.because(format!("a body may have at most {most} bytes"));
     if body.size_hint().lower() > most {

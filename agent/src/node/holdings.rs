@@ -34,7 +34,11 @@ impl State {
 
     pub fn volume_view(&self, volume: &sidecar::Volume) -> Volume {
         let (wish, services) = (&volume.wish, &volume.wish.services);
-        let address = self.record.config.launch.address;
+        let paths = (self.record.config.launch.addresses()).map(|address| Connection {
+            transport: Transport::Tcp,
+            ip: address.ip(),
+            port: address.port(),
+        });
         Volume {
             name: wish.name.clone(),
             uuid: wish.uuid,
@@ -48,11 +52,7 @@ impl State {
             nqn: volume.nqn.clone(),
             serial: volume.serial.clone(),
             nsid: volume.nsid,
-            connections: vec![Connection {
-                transport: Transport::Tcp,
-                ip: address.ip(),
-                port: address.port(),
-            }],
+            connections: paths.collect(),
             allowed_hosts: wish.allowed_hosts.clone(),
             access_mode: services.access_mode,
             authentication: volume.authentication,

@@ -16,6 +16,8 @@ use crate::sidecar::{Death, Sidecar};
 pub struct State {
     pub record: NodeRecord,
     pub removed: bool,
+    /// The one that is open.
+    pub rpc_port: Option<u16>,
     /// The volumes of the online drives, and those last seen on the others.
     pub catalog: BTreeMap<Uuid, sidecar::Volume>,
     pub snapshots: BTreeMap<Uuid, sidecar::Snapshot>,
@@ -48,6 +50,7 @@ impl State {
         Self {
             record,
             removed: false,
+            rpc_port: None,
             catalog: volumes
                 .into_iter()
                 .map(|volume| (volume.wish.uuid, volume))
@@ -149,6 +152,7 @@ impl State {
             notes: config.host.reasons.clone(),
             data_address: config.launch.address.ip(),
             nvmf_port: config.launch.address.port(),
+            rpc_port: self.rpc_port,
             drives: config
                 .drives
                 .iter()

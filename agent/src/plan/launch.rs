@@ -12,7 +12,11 @@ use super::{Context, Obstacles};
 use crate::node::pages;
 use crate::node::record::Config;
 
+/// Each is a connection for every client, and SPDK has room for 16.
+const MOST_INTERFACES: usize = 8;
+
 pub(super) fn launch(node: Uuid, spec: &NodeSpec, host: &HostPlan, address: SocketAddr) -> Launch {
+    let more = host.data_addresses.iter().filter(|ip| **ip != address.ip());
     Launch {
         node,
         cpus: host.cpus.clone(),
@@ -23,6 +27,9 @@ pub(super) fn launch(node: Uuid, spec: &NodeSpec, host: &HostPlan, address: Sock
             .map(|share| pages::mount_point(node, share.page_size)),
         dma: host.dma,
         address,
+        more_addresses: more
+            .map(|ip| SocketAddr::new(*ip, address.port()))
+            .collect(),
         max_volumes: spec.max_subsystem_count,
         always_poll: spec.always_poll,
     }
@@ -43,10 +50,10 @@ pub(super) fn check(
             ),
         );
     }
-    if spec.data_ifname.len() > 1 {
+    if spec.data_ifname.len() > MOST_INTERFACES {
         obstacles.add(
-            Code::NotSupported,
-            "a node listens on one address; give one `dataIfname`, such as a bond",
+            Code::InvalidField,
+            format!("`dataIfname` lists at most {MOST_INTERFACES} interfaces"),
         );
     } else if !spec.data_ifname.is_empty() && spec.data_address.is_some() {
         obstacles.add(
@@ -56,14 +63,24 @@ pub(super) fn check(
     }
 
     let address = endpoint.address;
+    let is_ours = |it: SocketAddr| it == address || endpoint.more_addresses.contains(&it);
     let owner = context
         .others
         .iter()
-        .find(|(_, other)| other.launch.address == address);
+        .find(|(_, other)| other.launch.addresses().any(is_ours));
     if !endpoint.is_local {
         obstacles.add(
             Code::AddressNotLocal,
             format!("`dataAddress` {} is not an address of this host; give the one that clients connect to", address.ip()),
+        );
+    }
+    if spec
+        .rpc_port
+        .is_some_and(|port| port == 0 || port == address.port())
+    {
+        obstacles.add(
+            Code::InvalidField,
+            "`rpcPort` must be 1 to 65535, and another than `nvmfPort`",
         );
     }
     if address.port() == 0 {

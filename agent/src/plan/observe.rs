@@ -25,6 +25,8 @@ pub struct Observation {
 pub(super) struct Endpoint {
     /// With the port that is wished, kept or first free.
     pub address: SocketAddr,
+    /// Those of the further interfaces.
+    pub more_addresses: Vec<SocketAddr>,
     pub is_local: bool,
     /// Why the node cannot listen there.
     pub error: Option<io::Error>,
@@ -164,22 +166,23 @@ fn candidate(
 
 /// Only on a `live` host can a port be tried.
 fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) -> Endpoint {
-    let mut named = host.interfaces.iter().filter(|interface| {
-        spec.data_ifname
-            .iter()
-            .any(|name| name.trim() == interface.name)
-    });
+    let interface = |name: &String| host.interfaces.iter().find(|it| it.name == name.trim());
+    let mut named = (spec.data_ifname.iter().filter_map(interface)).filter_map(address_on);
     let ip = spec
         .data_address
-        .or_else(|| named.find_map(address_on))
+        .or_else(|| named.next())
         .unwrap_or(Ipv4Addr::LOCALHOST.into());
+    let more: Vec<_> = named.collect();
     let is_local = is_local(ip, host);
 
-    let current = context.current.as_ref().map(|config| config.launch.address);
+    let current = context.current.as_ref().map(|config| &config.launch);
+    let try_address = |address| {
+        let is_held = current.is_some_and(|launch| launch.addresses().any(|it| it == address));
+        (live && is_local && !is_held).then(|| TcpListener::bind(address).err())?
+    };
     let try_port = |port| {
-        let address = SocketAddr::new(ip, port);
-        let worth_trying = live && is_local && current != Some(address);
-        worth_trying.then(|| TcpListener::bind(address).err())?
+        let mut all = [&ip].into_iter().chain(&more);
+        all.find_map(|ip| try_address(SocketAddr::new(*ip, port)))
     };
     let is_free = |port: &u16| {
         context
@@ -188,12 +191,15 @@ fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) ->
             .all(|(_, other)| other.launch.address.port() != *port)
             && try_port(*port).is_none()
     };
-    let port = spec.nvmf_port.or(current.map(|address| address.port()));
+    let port = spec
+        .nvmf_port
+        .or(current.map(|launch| launch.address.port()));
     let port = port
         .or_else(|| (FIRST_PORT..=u16::MAX).find(is_free))
         .unwrap_or(FIRST_PORT);
     Endpoint {
         address: SocketAddr::new(ip, port),
+        more_addresses: more.iter().map(|ip| SocketAddr::new(*ip, port)).collect(),
         is_local,
         error: try_port(port),
     }

@@ -144,7 +144,7 @@ fn deadline(instance: &Instance, headers: &HeaderMap) -> Duration {
 }
 
 /// SPDK ends each reply with a new line, and has none inside it.
-async fn exchange(folder: &Path, call: &[u8], has_reply: bool) -> io::Result<Option<Vec<u8>>> {
+pub async fn exchange(folder: &Path, call: &[u8], has_reply: bool) -> io::Result<Option<Vec<u8>>> {
     let mut stream = process::connect(folder).await?;
     stream.write_all(call).await?;
     if !has_reply {

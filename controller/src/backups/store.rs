@@ -108,7 +108,11 @@ pub async fn any_agent(context: &Context, cluster: &StorageCluster) -> Result<Ar
     }
 }
 
-fn assemble(settings: &BackupSettings, url: StoreUrl, secret: &Secret) -> Result<Store, Obstacle> {
+pub fn assemble(
+    settings: &BackupSettings,
+    url: StoreUrl,
+    secret: &Secret,
+) -> Result<Store, Obstacle> {
     let entry = |key| {
         let text = secrets::text(secret, key)?.trim();
         (!text.is_empty()).then(|| text.to_owned())

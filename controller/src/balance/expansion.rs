@@ -16,6 +16,7 @@ use crate::conditions;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::node::NodeExt;
+use crate::node_set;
 use crate::volumes::relocation;
 
 const BY: &str = "expansion";
@@ -30,9 +31,9 @@ pub fn is_due(context: &Context, cluster: &StorageCluster) -> bool {
 
 fn newcomers(context: &Context, cluster: &StorageCluster) -> Vec<Arc<StorageNode>> {
     let is_marked = |node: &StorageNode| {
-        let own = node.spec.overrides.as_ref().and_then(|it| it.expand);
+        let own = node.spec.overrides.as_ref();
         cluster.spec.action == Some(ClusterAction::Expand)
-            || own.or_else(|| context.set_of(node)?.spec.expand) == Some(true)
+            || (context.set_of(node)).is_some_and(|set| node_set::expands(&set, own))
     };
     let mut nodes = context.nodes_of(cluster);
     nodes.retain(|node| {

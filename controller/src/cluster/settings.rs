@@ -16,6 +16,11 @@ pub fn stripe(spec: &StorageClusterSpec) -> (i32, i32) {
     )
 }
 
+/// How many workers may be drained at once.
+pub fn concurrent_restarts(spec: &StorageClusterSpec) -> i32 {
+    (spec.max_concurrent_worker_restarts.unwrap_or(1)).min(stripe(spec).1)
+}
+
 /// Of each volume.
 pub fn legs(spec: &StorageClusterSpec) -> usize {
     let (data, parity) = stripe(spec);
@@ -100,7 +105,7 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
     let ignored = [
         (
             fabrics(spec).iter().any(|it| it != "tcp"),
-            "the only fabric is tcp",
+            "the only `fabricType` is tcp",
         ),
         (
             backup.is_some_and(|it| it.local_testing == Some(true)),
@@ -113,10 +118,6 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
         (
             image.is_some_and(|it| !it.is_empty()),
             "`rebalancerImage` has no effect: agents validate and measure, and there are no Jobs",
-        ),
-        (
-            spec.rpc_base_port.is_some(),
-            "`rpcBasePort` has no effect: SPDK's RPC is on a Unix socket",
         ),
     ];
     let flaws = balance::flaws(spec);

@@ -48,8 +48,7 @@ pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
         roster.has_whole_set |=
             awaited.is_empty() && !nodes.is_empty() && nodes.iter().all(|it| it.is_healthy());
         for (worker, overrides) in awaited {
-            let marked = overrides.and_then(|it| it.expand).or(set.spec.expand);
-            roster.expanding |= marked == Some(true);
+            roster.expanding |= node_set::expands(&set, overrides.as_ref());
             roster.awaited.insert(worker);
         }
     }

@@ -123,7 +123,7 @@ fn measure(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
         management: Some(node.mgmt_address.unwrap_or(agent).to_string()),
         nvmeof: Some(node.nvmf_port.into()),
         lvol: Some(node.nvmf_port.into()),
-        rpc: None,
+        rpc: node.rpc_port.map(Into::into),
     });
 }
 

@@ -44,9 +44,15 @@ pub fn spec(
         or(&own.device_files, &all.device_files),
         or(&own.block_devices, &all.block_devices),
     );
-    let interface = (cluster.client_data_ifname.iter().chain(&all.data_ifname))
-        .chain(&all.mgmt_ifname)
-        .find_map(|name| filled(name));
+    let choices = [
+        cluster.client_data_ifname.as_slice(),
+        &all.data_ifname,
+        all.mgmt_ifname.as_slice(),
+    ];
+    let interfaces =
+        choices.map(|names| names.iter().filter_map(|it| Some(filled(it)?.to_owned())));
+    let mut interfaces = interfaces.into_iter().map(Vec::from_iter);
+    let interfaces = interfaces.find(|it| !it.is_empty()).unwrap_or_default();
     let journals = [&own.journal_manager, &all.journal_manager];
     let journals = || journals.into_iter().flatten();
     let base_port = cluster.nvmf_base_port.filter(|port| *port != 0);
@@ -95,13 +101,16 @@ pub fn spec(
         )?,
         max_huge_pages_size: least_memory(cluster)?,
         max_subsystem_count: number("maxSubsystemCount", cluster.max_subsystem_count)?,
-        data_address: interface.is_none().then_some(worker_address),
-        data_ifname: Vec::from_iter(interface.map(str::to_owned)),
+        data_address: interfaces.is_empty().then_some(worker_address),
+        data_ifname: interfaces,
         mgmt_ifname: text("mgmtIfname", &all.mgmt_ifname, &None)?,
         nvmf_port: Some(number(
             "nvmfBasePort",
             base_port.unwrap_or(NVMF_BASE_PORT).saturating_add(position),
         )?),
+        rpc_port: (cluster.rpc_base_port.filter(|port| *port != 0))
+            .map(|base| number("rpcBasePort", base.saturating_add(position)))
+            .transpose()?,
         enable_journal_device: all.enable_journal_device == Some(true),
         journal_manager: JournalManager {
             count: match journals().find_map(|it| it.count) {

@@ -258,7 +258,7 @@ fn drive_count(node: &StorageNode) -> Option<usize> {
 
 /// Empty if the node's own list is to stand. One that takes every drive that passes its filters
 /// gets no list, which would leave out the drives that it has.
-fn allow_list(spec: &NodeSpec, more: &[String]) -> Vec<String> {
+pub fn allow_list(spec: &NodeSpec, more: &[String]) -> Vec<String> {
     let is_named = !spec.pcie_allow_list.is_empty() || !spec.device_names.is_empty();
     let has_filter = !spec.pcie_deny_list.is_empty()
         || spec.pcie_model.is_some()

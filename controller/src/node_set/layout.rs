@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use davit_resources::{StorageNode, StorageNodeSet, StorageNodeSpec};
+use davit_resources::{NodeOverrides, StorageNode, StorageNodeSet, StorageNodeSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 
@@ -112,6 +112,11 @@ pub fn new_node(
     node.metadata.labels = Some(labels.into());
     node.metadata.owner_references = Some(Vec::from_iter(set.controller_owner_ref(&())));
     node
+}
+
+/// Whether a node with these overrides is an addition to an active cluster.
+pub fn expands(set: &StorageNodeSet, overrides: Option<&NodeOverrides>) -> bool {
+    overrides.and_then(|it| it.expand).or(set.spec.expand) == Some(true)
 }
 
 /// A worker that cannot be added holds no other up.

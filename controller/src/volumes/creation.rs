@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
-use super::volume::{Pass, path_of};
+use super::volume::{Pass, take_paths};
 use super::{copying, mirroring, naming, record, recruiting, spread, wish};
 use crate::agents::{Agent, CallError};
 use crate::sync::lock;
@@ -291,7 +291,9 @@ impl Pass<'_> {
     fn note_paths(&mut self, volume: Uuid) {
         for leg in &mut self.status.legs {
             let agent = self.context.agents.get(&leg.host);
-            leg.path = agent.and_then(|it| path_of(it.report().volumes.get(&volume)?));
+            if let Some(found) = agent.and_then(|it| it.report().volumes.get(&volume).cloned()) {
+                take_paths(leg, &found);
+            }
         }
     }
 

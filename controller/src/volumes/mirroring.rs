@@ -103,17 +103,15 @@ impl Pass<'_> {
             }
         }
         for leg in status.legs.iter_mut().chain(&mut status.arriving) {
-            let found = self.sight(leg).found;
-            leg.path = found
-                .as_ref()
-                .and_then(super::volume::path_of)
-                .or(leg.path.take());
+            if let Some(found) = self.sight(leg).found {
+                super::volume::take_paths(leg, &found);
+            }
             leg.remaining = remaining.map_or(leg.remaining, |all| all.get(&leg.node).copied());
         }
         // A client that takes only one path should take the head's.
         let mut legs: Vec<_> = status.legs.iter().chain(&status.arriving).collect();
         legs.sort_by_key(|leg| status.head.as_ref() != Some(&leg.host));
-        let paths: Vec<_> = legs.iter().filter_map(|leg| leg.path.clone()).collect();
+        let paths: Vec<_> = legs.iter().flat_map(|leg| leg.paths()).cloned().collect();
         if !paths.is_empty() {
             status.connections = paths;
         }

@@ -73,17 +73,13 @@ pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Actio
     }
 }
 
-pub fn path_of(found: &api::Volume) -> Option<Connection> {
-    let api::Connection {
-        transport,
-        ip,
-        port,
-    } = *found.connections.first()?;
-    Some(Connection {
-        transport,
-        ip,
-        port,
-    })
+pub fn take_paths(leg: &mut Leg, found: &api::Volume) {
+    let mut paths = found.connections.iter().map(|it| Connection {
+        transport: it.transport,
+        ip: it.ip,
+        port: it.port,
+    });
+    (leg.path, leg.more_paths) = (paths.next(), paths.collect());
 }
 
 impl Pass<'_> {

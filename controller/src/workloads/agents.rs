@@ -20,6 +20,7 @@ use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names::{SET_LABEL, label_value};
+use crate::node_set;
 use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{conditions, hosts};
 
@@ -32,6 +33,13 @@ pub async fn run(context: Arc<Context>) {
     let triggers = vec![
         trigger(&context, daemon_sets.changes(), |context, daemon_set| {
             Vec::from_iter(set_of(context, daemon_set))
+        }),
+        trigger(&context, context.nodes.changes(), |context, node| {
+            Vec::from_iter(
+                context
+                    .set_of(node)
+                    .filter(|set| !node_set::owns(set, node)),
+            )
         }),
         trigger_all(&context.sets, context.control_planes.changes()),
         trigger(&context, context.clusters.changes(), |context, cluster| {
@@ -67,7 +75,9 @@ async fn provide(
         &context.options.workloads,
         hosts::agent_port(Some(&cluster)),
     );
-    let mut wanted = manifests::daemon_set(options, &set, images.agent(), port);
+    let mut by_hand = context.nodes_in(&set);
+    by_hand.retain(|node| !node_set::owns(&set, node));
+    let mut wanted = manifests::daemon_set(options, (&set, &by_hand), images.agent(), port);
     let (name, made_from) = (manifests::daemon_set_name(&set), fingerprint(&wanted));
     let is_current = |cache: &Cache<DaemonSet>| {
         (cache.beside(&*set, &name)).is_some_and(|it| is_annotated(&*it, MADE_FROM, &made_from))

@@ -1,6 +1,6 @@
 //! Which image a pod gets. Whoever may edit a set must not get root on workers by naming one.
 
-use davit_resources::{StorageNode, StorageNodeSet};
+use davit_resources::{ControlPlane, StorageNode, StorageNodeSet};
 
 use super::Options;
 use crate::conditions::Obstacle;
@@ -18,8 +18,16 @@ impl<'a> Images<'a> {
         let planes = &context.control_planes;
         let plane = (planes.beside(set, "simplyblock"))
             .or_else(|| planes.get(&context.options.namespace, "simplyblock"));
+        Self::new(&context.options.workloads, set, plane.as_deref())
+    }
+
+    pub fn new(
+        options: &'a Options,
+        set: &'a StorageNodeSet,
+        plane: Option<&ControlPlane>,
+    ) -> Self {
         Self {
-            options: &context.options.workloads,
+            options,
             set,
             control_plane: plane.and_then(|plane| plane.spec.image.clone()),
         }

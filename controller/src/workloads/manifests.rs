@@ -1,5 +1,7 @@
 //! What the pods look like.
 
+use std::sync::Arc;
+
 use davit_api::Name;
 use davit_api::host_plan::PlannedPages;
 use davit_resources::{StorageNode, StorageNodeSet};
@@ -53,7 +55,13 @@ pub fn pages_resource(page_size: u64) -> String {
     }
 }
 
-pub fn daemon_set(options: &Options, set: &StorageNodeSet, image: &str, port: u16) -> Value {
+/// `by_hand` are the nodes that name the set and that it has not made.
+pub fn daemon_set(
+    options: &Options,
+    (set, by_hand): (&StorageNodeSet, &[Arc<StorageNode>]),
+    image: &str,
+    port: u16,
+) -> Value {
     let config = json!({
         "tls": {"certificate": "/tls/tls.crt", "key": "/tls/tls.key", "clientCa": "/tls/ca.crt"},
         "deviceFileFolders": [DRIVE_FILES],
@@ -87,7 +95,7 @@ pub fn daemon_set(options: &Options, set: &StorageNodeSet, image: &str, port: u1
     let mut pod = pod_spec(options, set, agent, own);
     pod["nodeSelector"] =
         json!({SET_LABEL: label_value(&set.name_any()), SET_NAMESPACE_LABEL: set.namespace()});
-    pod["initContainers"] = json!(Vec::from_iter(ubuntu_modules(set, image)));
+    pod["initContainers"] = json!(Vec::from_iter(ubuntu_modules(set, by_hand, image)));
     let selector = json!({"app": AGENT_APP, SET_LABEL: label_value(&set.name_any())});
     let mut labels = selector.clone();
     labels["simplyblock-cluster"] = json!(label_value(&set.spec.cluster_name));
@@ -107,18 +115,21 @@ pub fn daemon_set(options: &Options, set: &StorageNodeSet, image: &str, port: u1
 }
 
 /// Ubuntu's cloud kernels keep nvme-tcp and uio in a package of their own.
-fn ubuntu_modules(set: &StorageNodeSet, image: &str) -> Option<Value> {
+fn ubuntu_modules(
+    set: &StorageNodeSet,
+    by_hand: &[Arc<StorageNode>],
+    image: &str,
+) -> Option<Value> {
     const SCRIPT: &str = r#"for worker; do [ "$worker" = "$WORKER" ] || continue
   modprobe --dry-run --all nvme-tcp vfio-pci uio_pci_generic ||
     { apt-get update && apt-get install --yes "linux-modules-extra-$(uname -r)"; } || exit
 done"#;
     let spec = &set.spec;
-    let is_ubuntu = |worker: &&String| {
-        is_on(spec.ubuntu_host, spec.node_configs.get(*worker), |it| {
-            it.ubuntu_host
-        })
-    };
-    let workers = spec.worker_nodes.iter().filter(is_ubuntu);
+    let listed = (spec.worker_nodes.iter()).map(|it| (it, spec.node_configs.get(it)));
+    let others = (by_hand.iter()).map(|it| (&it.spec.worker_node, it.spec.overrides.as_ref()));
+    let workers = (listed.chain(others))
+        .filter(|(_, own)| is_on(spec.ubuntu_host, *own, |it| it.ubuntu_host))
+        .map(|(worker, _)| worker);
     workers.clone().next()?;
     let shell = ["chroot", "/proc/1/root", "sh", "-c", SCRIPT, "sh"].into_iter();
     let command = shell.chain(workers.map(String::as_str)).collect();

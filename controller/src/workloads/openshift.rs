@@ -18,7 +18,8 @@ const GROUP: &str = "machineconfiguration.openshift.io";
 const POOL: &str = "MachineConfigPool";
 
 /// The first six characters of the cluster's UUID, and its workers that need the settings.
-struct Members {
+#[derive(Default)]
+pub struct Members {
     id: String,
     workers: BTreeSet<String>,
 }
@@ -76,7 +77,7 @@ fn members(context: &Context, set: &StorageNodeSet) -> Option<Members> {
     Some(Members { id, workers })
 }
 
-fn manifests(set: &StorageNodeSet, Members { id, workers }: &Members) -> [Value; 3] {
+pub fn manifests(set: &StorageNodeSet, Members { id, workers }: &Members) -> [Value; 3] {
     let (name, role) = (format!("storage-{id}"), format!("{GROUP}/role"));
     let label = json!({"custom-kubelet": format!("storage-cpumanager-{id}")});
     let base = set.spec.open_shift_machine_config_pool.as_deref();

@@ -72,6 +72,7 @@ fn wanted_bytes(Given { request, .. }: Given, draft: &mut Draft) -> u64 {
     let needed = Workload {
         reactors,
         volumes,
+        more_paths: request.more_paths,
         drives: drives.div_ceil(DRIVE_STEP).saturating_mul(DRIVE_STEP),
     }
     .bytes();

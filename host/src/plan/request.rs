@@ -42,6 +42,8 @@ pub struct Request {
     pub journal_count: u32,
     pub journal_percent: u8,
     pub data_ifnames: Vec<String>,
+    /// The interfaces beyond the first. It holds also where those are not to be resolved.
+    pub more_paths: u32,
     pub mgmt_ifname: Option<String>,
 }
 
@@ -112,6 +114,7 @@ impl Request {
             enable_journal_device: spec.enable_journal_device,
             journal_count: spec.journal_manager.count,
             journal_percent: spec.journal_manager.percent_per_device,
+            more_paths: spec.data_ifname.len().saturating_sub(1).min(255) as u32,
             data_ifnames: spec.data_ifname,
             mgmt_ifname: spec.mgmt_ifname,
         }

@@ -60,7 +60,7 @@ type Exports = HashMap<Uuid, Export>;
 impl Node {
     /// `runtime` is that of a thread which is no reactor.
     pub async fn new(launch: Launch, runtime: Handle) -> Result<Rc<Self>> {
-        let target = Target::new(launch.address, MOST_SUBSYSTEMS).await?;
+        let target = Target::new(launch.addresses(), MOST_SUBSYSTEMS).await?;
         let discovery = Subsystem::discovery(&target)?;
         let switchboard = Switchboard::new(launch.node, peer_address(launch.address), runtime);
         Ok(Rc::new_cyclic(|this| Self {

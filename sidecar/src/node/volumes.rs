@@ -115,8 +115,11 @@ impl Node {
         let Some(export) = exports.get_mut(&record.uuid) else {
             return Ok(());
         };
+        // One door serves all addresses, so the most exposed one decides.
+        let exposed = self.launch.addresses().find(|it| !it.ip().is_loopback());
+        let address = exposed.unwrap_or(self.launch.address).ip();
         export
-            .admit(Door::new(record, self.launch.address.ip()), &self.target)
+            .admit(Door::new(record, address), &self.target)
             .await?;
         if self.serving.get() {
             export.serve(&self.target, record.size).await?;

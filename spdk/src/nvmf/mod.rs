@@ -25,7 +25,7 @@ const WITHHELD_COMMANDS: u16 = 1 | 1 << 5 | 1 << 8;
 /// It is never destroyed.
 pub struct Target {
     raw: NonNull<sys::spdk_nvmf_tgt>,
-    address: sys::spdk_nvme_transport_id,
+    addresses: Vec<sys::spdk_nvme_transport_id>,
 }
 
 struct SharedTarget(NonNull<sys::spdk_nvmf_tgt>);
@@ -44,8 +44,11 @@ impl SharedTarget {
 }
 
 impl Target {
-    /// Nothing listens on `address` until [`Target::listen`].
-    pub async fn new(address: SocketAddr, max_subsystems: u32) -> Result<Self> {
+    /// Nothing listens on the `addresses` until [`Target::listen`].
+    pub async fn new(
+        addresses: impl Iterator<Item = SocketAddr>,
+        max_subsystems: u32,
+    ) -> Result<Self> {
         reactor::require_main()?;
         let mut opts = sys::spdk_nvmf_target_opts {
             size: size_of::<sys::spdk_nvmf_target_opts>(),
@@ -73,7 +76,7 @@ impl Target {
         .await?;
         Ok(Self {
             raw,
-            address: transport_id(address)?,
+            addresses: addresses.map(transport_id).collect::<Result<_>>()?,
         })
     }
 
@@ -89,9 +92,9 @@ impl Target {
             sys::spdk_nvmf_tgt_pause_polling(target, Some(finish_status), done)
         })
         .await?;
-        // SAFETY: SPDK copies the address and the options.
-        let listening = check(unsafe {
-            sys::spdk_nvmf_tgt_listen_ext(target, &raw const self.address, &raw mut opts)
+        let listening = self.addresses.iter().try_for_each(|address| {
+            // SAFETY: SPDK copies the address and the options.
+            check(unsafe { sys::spdk_nvmf_tgt_listen_ext(target, address, &raw mut opts) })
         });
         let result = match listening {
             Ok(()) => Ok(start_subsystems.await),

@@ -107,25 +107,26 @@ impl Subsystem {
         (nsid == identity.nsid).then_some(()).ok_or(Errno::EINVAL)
     }
 
-    /// Serves on the target's address, which must be listening. The clients of a subsystem that is
+    /// Serves on the target's addresses, which must be listening. The clients of a subsystem that is
     /// not `accessible` connect, and hold their I/O.
     pub async fn start(&self, target: &Target, accessible: bool) -> Result<()> {
-        let address = &raw const target.address;
         let mut opts = sys::spdk_nvmf_listener_opts::default();
         // SAFETY: the size is that of the structure.
         unsafe { sys::spdk_nvmf_subsystem_listener_opts_init(&raw mut opts, size_of_val(&opts)) };
         opts.ana_state = ana_state(accessible);
-        // SAFETY: `holding` keeps the subsystem, and SPDK copies what it needs of the rest.
-        let add = call::<()>(|done| unsafe {
-            sys::spdk_nvmf_subsystem_add_listener_ext(
-                self.raw(),
-                address,
-                Some(finish_status),
-                done,
-                &raw mut opts,
-            );
-        });
-        holding(Rc::clone(&self.raw), add).await.0?;
+        for address in &target.addresses {
+            // SAFETY: `holding` keeps the subsystem, and SPDK copies what it needs of the rest.
+            let add = call::<()>(|done| unsafe {
+                sys::spdk_nvmf_subsystem_add_listener_ext(
+                    self.raw(),
+                    address,
+                    Some(finish_status),
+                    done,
+                    &raw mut opts,
+                );
+            });
+            holding(Rc::clone(&self.raw), add).await.0?;
+        }
         self.change_state(sys::spdk_nvmf_subsystem_start).await
     }
 
@@ -133,19 +134,21 @@ impl Subsystem {
     pub async fn set_accessible(&self, target: &Target, accessible: bool) -> Result<()> {
         const ALL_GROUPS: u32 = 0;
         self.change_state(pause).await?;
-        let (address, state) = (&raw const target.address, ana_state(accessible));
-        // SAFETY: `holding` keeps the subsystem, which is paused.
-        let set = call::<()>(|done| unsafe {
-            sys::spdk_nvmf_subsystem_set_ana_state(
-                self.raw(),
-                address,
-                state,
-                ALL_GROUPS,
-                Some(finish_status),
-                done,
-            );
-        });
-        let result = holding(Rc::clone(&self.raw), set).await.0;
+        let (state, mut result) = (ana_state(accessible), Ok(()));
+        for address in &target.addresses {
+            // SAFETY: `holding` keeps the subsystem, which is paused.
+            let set = call::<()>(|done| unsafe {
+                sys::spdk_nvmf_subsystem_set_ana_state(
+                    self.raw(),
+                    address,
+                    state,
+                    ALL_GROUPS,
+                    Some(finish_status),
+                    done,
+                );
+            });
+            result = result.and(holding(Rc::clone(&self.raw), set).await.0);
+        }
         self.change_state(sys::spdk_nvmf_subsystem_resume)
             .await
             .and(result)

@@ -10,6 +10,7 @@ mod drives;
 mod encryption;
 mod evacuation;
 mod monitoring;
+mod rpc;
 mod snapshots;
 mod snode;
 mod space;

@@ -6,6 +6,7 @@
 mod drain;
 mod migration;
 mod nodes;
+mod paths;
 
 use davit_tests::kubernetes::Site;
 use serde_json::Value;

@@ -1,0 +1,167 @@
+//! Each node's `rpcPort`: SPDK's JSON-RPC over HTTP, for whoever may read the API.
+
+use std::collections::HashMap;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::response::IntoResponse;
+use axum::routing::post;
+use axum::{Extension, Router};
+use davit_api::{Code, Name, Problem};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::sync::Mutex;
+use tokio::task::JoinHandle;
+use tokio::time::{sleep, timeout};
+
+use super::{Answer, Api, guard};
+use crate::access::{Caller, Need, Peer};
+use crate::changes;
+use crate::server::{Server, Tls};
+use crate::snode::proxy::exchange;
+
+/// Other calls would change what the sidecar takes for its own, open files, or show keys.
+const METHODS: &[&str] = &[
+    "bdev_get_iostat",
+    "framework_get_reactors",
+    "framework_get_scheduler",
+    "iobuf_get_stats",
+    "nvmf_get_stats",
+    "spdk_get_version",
+    "thread_get_io_channels",
+    "thread_get_pollers",
+    "thread_get_stats",
+];
+const CALL_LIMIT: Duration = Duration::from_secs(10);
+/// Lets a burst of changes be read as one.
+const PAUSE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Clone)]
+struct Relay {
+    api: Api,
+    folder: PathBuf,
+    /// A reactor answers each call, and has clients to serve too.
+    turn: Arc<Mutex<()>>,
+}
+
+/// Only what has been checked is passed on.
+#[derive(Serialize, Deserialize)]
+struct Call {
+    id: Value,
+    method: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    params: Option<Value>,
+}
+
+/// On the address of the API, or else on loopback. A port that is taken does not keep a node down.
+pub async fn keep_open(api: Api, listen: Option<SocketAddr>) {
+    let ip = listen.map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip());
+    let mut changes = changes::listen();
+    let mut open = HashMap::<(Name, u16), JoinHandle<()>>::new();
+    let mut refused = Vec::new();
+    loop {
+        let (nodes, logged) = (api.agent.nodes(), std::mem::take(&mut refused));
+        let wish = |node: &Arc<crate::node::Node>| {
+            Some((node.name.clone(), node.state().record.config.spec.rpc_port?))
+        };
+        let wanted: Vec<_> = nodes.iter().filter_map(wish).collect();
+        for (_, server) in Vec::from_iter(open.extract_if(|key, _| !wanted.contains(key))) {
+            server.abort();
+            let _port_is_free = server.await;
+        }
+        for node in nodes {
+            if let Some(key) = wish(&node).filter(|key| !open.contains_key(key)) {
+                match serve(&api, node.folder.clone(), ip, key.1).await {
+                    Ok(server) => drop(open.insert(key, server)),
+                    Err(error) => {
+                        if !logged.contains(&key) {
+                            tracing::warn!(node = %node.name, %error, "its `rpcPort` is closed");
+                        }
+                        refused.push(key);
+                    }
+                }
+            }
+            let port = wish(&node)
+                .filter(|key| open.contains_key(key))
+                .map(|key| key.1);
+            if node.state().rpc_port != port {
+                node.state().rpc_port = port;
+            }
+        }
+        tokio::select! {
+            _ = changes.changed() => sleep(PAUSE).await,
+            () = sleep(RETRY), if !refused.is_empty() => {}
+        }
+    }
+}
+
+async fn serve(
+    api: &Api,
+    folder: PathBuf,
+    ip: IpAddr,
+    port: u16,
+) -> Result<JoinHandle<()>, Problem> {
+    let listener = TcpListener::bind((ip, port)).await;
+    let listener = listener.map_err(|error| Code::PortInUse.because(error))?;
+    let load_tls = |files| Tls::load(files, api.meters.tls_reload_failed.clone());
+    let tls = api.config.tls.clone().map(load_tls).transpose();
+    let relay = Relay {
+        api: api.clone(),
+        folder,
+        turn: Arc::default(),
+    };
+    let server = Arc::new(Server {
+        router: Router::new().route("/", post(answer)).with_state(relay),
+        limits: api.config.limits,
+        tls: tls.map_err(|error| Code::Internal.because(error))?,
+        meters: api.meters.clone(),
+    });
+    Ok(tokio::spawn(server.serve_tcp(listener)))
+}
+
+async fn answer(
+    State(Relay { api, folder, turn }): State<Relay>,
+    Extension(peer): Extension<Peer>,
+    request: Request,
+) -> Answer<impl IntoResponse> {
+    let header = request.headers().get(AUTHORIZATION);
+    let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
+    let owner = rustix::process::geteuid().as_raw();
+    Caller { peer, token }.admit(Need::Read, owner, &api.snode.door)?;
+    let call = checked(&guard::receive(request.into_body(), &api.config.limits).await?)?;
+    let relay = async {
+        let _turn = turn.lock().await;
+        exchange(&folder, call.to_string().as_bytes(), true).await
+    };
+    let reply = timeout(CALL_LIMIT, relay).await;
+    let reply = reply
+        .unwrap_or_else(|late| Err(late.into()))
+        .map_err(|error| {
+            Code::NodeOffline.because(format!("the node's sidecar does not answer: {error}"))
+        })?;
+    Ok((
+        [(CONTENT_TYPE, "application/json")],
+        reply.unwrap_or_default(),
+    ))
+}
+
+fn checked(body: &[u8]) -> Result<Value, Problem> {
+    let call: Call =
+        serde_json::from_slice(body).map_err(|it| Code::MalformedRequest.because(it))?;
+    if !(call.id.is_number() || call.id.is_string()) {
+        return Err(Code::MalformedRequest.because("`id` must be a number or text"));
+    }
+    if !METHODS.contains(&call.method.as_str()) {
+        let served = METHODS.join(", ");
+        return Err(Code::Forbidden.because(format!("this port answers only {served}")));
+    }
+    let mut call = serde_json::json!(call);
+    call["jsonrpc"] = "2.0".into();
+    Ok(call)
+}
