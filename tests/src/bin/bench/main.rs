@@ -8,6 +8,7 @@
 )]
 
 mod agent;
+mod backup;
 mod cluster;
 mod control;
 mod failover;
@@ -42,6 +43,7 @@ const GROUPS: &[Group] = &[
     ("scale", control::scale),
     ("plan", control::plan),
     ("agent", agent::agent),
+    ("backup", backup::backup),
     ("cluster", cluster::cluster),
     ("failover", failover::failover),
 ];

@@ -36,7 +36,7 @@ impl Backing {
         }
     }
 
-    fn folder(self) -> TempDir {
+    pub fn folder(self) -> TempDir {
         TempDir::new_in(match self {
             Self::Memory => "/dev/shm",
             Self::Disk => "/var/tmp",
