@@ -94,8 +94,8 @@ impl Tasks {
         self.spawn_unless(stands, id, (operation, target), work)
     }
 
-    /// Gives the task that has this id instead, unless that has failed or was cancelled.
-    pub fn spawn_until_done<T, F>(
+    /// Gives the task that has this id instead, while that has not ended.
+    pub fn spawn_or_join<T, F>(
         &self,
         id: Uuid,
         operation: Operation,
@@ -106,7 +106,8 @@ impl Tasks {
         T: Serialize,
         F: Future<Output = Result<T, Problem>> + Send + 'static,
     {
-        self.spawn_unless(|task| task.error.is_none(), id, (operation, target), work)
+        let goes_on = |task: Task| !task.status.is_final();
+        self.spawn_unless(goes_on, id, (operation, target), work)
     }
 
     fn spawn_unless<T, F>(

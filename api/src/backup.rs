@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -106,9 +107,17 @@ impl fmt::Display for StoreUrl {
 }
 
 /// 32 random bytes that wrap a volume's key in a backup, so that any host can restore it.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, PartialEq, Eq, Serialize, ToSchema)]
 #[schema(value_type = Vec<u8>)]
 pub struct WrappingKey(pub [u8; 32]);
+
+/// Serde's own messages would repeat a key that has the wrong form.
+impl<'de> Deserialize<'de> for WrappingKey {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let bytes = serde_json::from_value(serde_json::Value::deserialize(from)?);
+        (bytes.map(Self)).map_err(|_| D::Error::custom("give a list of 32 numbers from 0 to 255"))
+    }
+}
 
 impl fmt::Debug for WrappingKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -123,7 +132,7 @@ pub struct BackupSpec {
     pub volume: Name,
     /// By default one is taken, and deleted afterwards.
     pub snapshot: Option<Name>,
-    /// With one, the call can be repeated on any host that has the snapshot. It is the task's too.
+    /// With one, the call can be repeated, on one host at a time. It is the task's id too.
     pub id: Option<Uuid>,
     /// Compress with zstd.
     #[serde(default)]
@@ -147,7 +156,7 @@ pub struct BackupQuery {
     pub store: Store,
     /// Only those of the volume with this name or UUID.
     pub volume: Option<Name>,
-    /// List those that were begun and are not whole, in place of the others.
+    /// List those that are being made or deleted, in place of the others.
     #[serde(default)]
     pub unfinished: bool,
 }
@@ -169,7 +178,7 @@ pub struct RestoreSpec {
     pub size: Option<Size>,
     pub node: Option<Name>,
     pub pool: Option<Name>,
-    /// That of the new volume, and the task's id. With one, the call can be repeated.
+    /// That of the new volume, and the task's id.
     pub uuid: Option<Uuid>,
     #[serde(default)]
     pub allowed_hosts: Vec<HostNqn>,
@@ -225,6 +234,8 @@ pub enum BackupStatus {
     Whole,
     /// It is being made, or was interrupted.
     Unfinished,
+    /// It is deleted, but its space is not yet free.
+    Deleting,
     /// A record of it is missing, damaged, or of a later release. Only its ids may be known.
     Unreadable,
 }

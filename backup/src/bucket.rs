@@ -26,12 +26,19 @@ impl Bucket {
     }
 
     /// Makes the bucket, unless it exists.
-    pub async fn ensure(&self) -> Result<()> {
+    pub async fn ensure(&self, region: Option<&str>) -> Result<()> {
         let Err(Error::NoBucket(_)) = self.folders("").await else {
             return Ok(());
         };
-        // A PUT without a key is S3's CreateBucket.
-        match self.objects.put(&Path::ROOT, PutPayload::new()).await {
+        // A PUT without a key is S3's CreateBucket, which must name any region but the default.
+        let region = region
+            .map(str::trim)
+            .filter(|it| !["", "us-east-1"].contains(it));
+        let place = region.map_or_else(String::new, |region| {
+            let place = format!("<LocationConstraint>{region}</LocationConstraint>");
+            format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>")
+        });
+        match self.objects.put(&Path::ROOT, place.into()).await {
             // The answer has no ETag, which the client takes for a failure.
             Err(_) if self.folders("").await.is_ok() => Ok(()),
             made => made.map(drop).map_err(|error| self.explain(&error)),

@@ -43,16 +43,24 @@ impl Bucket {
             }
         }
         let history = history.of_volume(volume);
-        let start = match self.resume(wish, &history).await? {
-            Some(start) => start,
-            None => self.begin(wish, &history).await?,
-        };
+        let start = self.start(wish, &history).await?;
         // A deletion that this does not see will see the `begun` record, and spare the parent.
         let history = self.history(Some(volume)).await?;
         let parent = (start.parent).and_then(|id| history.find(id, Standing::Whole));
         let parent = parent.filter(|_| !wish.full);
         let upload = Upload::new(self, start.attempt, wish, source, parent).await?;
-        let uploaded = upload.run(watcher).await?;
+        let uploaded = match upload.run(watcher).await {
+            Ok(uploaded) => uploaded,
+            // One that is only cancelled stays, to be resumed.
+            Err(error @ (Error::Volume(_) | Error::Deleted(_))) => {
+                let standing = self.standing(start.attempt).await;
+                if matches!(standing, Ok(Standing::Gone)) {
+                    self.abandon(start.attempt).await?;
+                }
+                return Err(error);
+            }
+            Err(error) => return Err(error),
+        };
         let done = Done {
             subject: wish.subject.clone(),
             parent: parent.map(|it| it.id),
@@ -64,31 +72,57 @@ impl Bucket {
         self.finish(&start, done).await
     }
 
-    async fn resume(&self, wish: &Wish, history: &History) -> Result<Option<Start>> {
-        for attempt in history.that_are(Standing::Open) {
-            let Some(begun) = readable(self.begun(attempt).await)? else {
+    async fn start(&self, wish: &Wish, history: &History) -> Result<Start> {
+        for earlier in history.that_are(Standing::Open) {
+            let Some(begun) = readable(self.begun(earlier).await)? else {
                 continue;
             };
-            let is_next = begun.open_to_next && begun.subject.node == wish.subject.node;
-            if wish.id.map_or(is_next, |id| id == attempt.id) {
-                return Ok(Some(Start {
-                    attempt,
+            if wish.id == Some(earlier.id) {
+                return Ok(Start {
+                    attempt: earlier,
                     parent: begun.parent,
                     is_resumed: true,
-                }));
+                });
+            }
+            let is_next = begun.open_to_next && begun.subject.node == wish.subject.node;
+            if is_next
+                && wish.id.is_none()
+                && let Some(start) = self.take_over(earlier, wish, history).await?
+            {
+                return Ok(start);
             }
         }
-        Ok(None)
+        let attempt = Attempt::new(wish.subject.volume, wish.id.unwrap_or_else(Uuid::new_v4));
+        self.begin(attempt, wish, history).await
     }
 
-    async fn begin(&self, wish: &Wish, history: &History) -> Result<Start> {
+    /// The tag brings what was sent. The id is new, since it must never stand for other bytes.
+    async fn take_over(
+        &self,
+        earlier: Attempt,
+        wish: &Wish,
+        history: &History,
+    ) -> Result<Option<Start>> {
+        let id = Uuid::new_v4();
+        let mut start = self.begin(Attempt { id, ..earlier }, wish, history).await?;
+        start.is_resumed = true;
+        // A deletion that missed the new record may be removing objects of this tag.
+        if self.standing(earlier).await? != Standing::Open {
+            return self.abandon(start.attempt).await.map(|()| None);
+        }
+        let mut forerunners = history.that_are(Standing::Open);
+        forerunners.retain(|it| it.tag == earlier.tag);
+        let keys = forerunners.iter().map(|it| it.key(Stage::Begun)).collect();
+        self.remove(keys).await.map(|()| Some(start))
+    }
+
+    async fn begin(&self, attempt: Attempt, wish: &Wish, history: &History) -> Result<Start> {
         let mut newest = None;
-        for attempt in history.that_are(Standing::Whole) {
-            let done = readable(self.done(attempt).await)?;
-            newest = newest.max(done.map(|it| (it.subject.created, it.finished_ms, attempt.id)));
+        for whole in history.that_are(Standing::Whole) {
+            let done = readable(self.done(whole).await)?;
+            newest = newest.max(done.map(|it| (it.subject.created, it.finished_ms, whole.id)));
         }
         let parent = newest.map(|(.., id)| id).filter(|_| !wish.full);
-        let attempt = Attempt::new(wish.subject.volume, wish.id.unwrap_or_else(Uuid::new_v4));
         let begun = Begun {
             subject: wish.subject.clone(),
             parent,
@@ -104,7 +138,7 @@ impl Bucket {
 
     async fn finish(&self, start: &Start, done: Done) -> Result<Backup> {
         let attempt = start.attempt;
-        let done = match self.history(Some(attempt.volume)).await?.standing(attempt) {
+        let done = match self.standing(attempt).await? {
             Standing::Open => self.note(attempt, Stage::Done, &done).await.map(|()| done),
             // Another host has resumed it, and was quicker.
             Standing::Whole => self.done(attempt).await,
@@ -112,9 +146,7 @@ impl Bucket {
         }?;
         let history = self.history(Some(attempt.volume)).await?;
         if history.standing(attempt) != Standing::Whole {
-            self.remove(vec![attempt.key(Stage::Done)]).await?;
-            self.note(attempt, Stage::Gone, Gone {}).await?;
-            self.tidy(attempt.volume).await;
+            self.abandon(attempt).await?;
             return Err(Error::Deleted(attempt.id));
         }
         let has_lost_parent =
@@ -123,6 +155,14 @@ impl Bucket {
             self.tidy(attempt.volume).await;
         }
         Ok(done.describe(attempt.id))
+    }
+
+    /// Its deletion may have ended before its last objects arrived.
+    async fn abandon(&self, attempt: Attempt) -> Result<()> {
+        self.remove(vec![attempt.key(Stage::Done)]).await?;
+        self.note(attempt, Stage::Gone, Gone {}).await?;
+        self.tidy(attempt.volume).await;
+        Ok(())
     }
 
     /// The next deletion sweeps again, so a failure here loses nothing.

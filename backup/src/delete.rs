@@ -25,13 +25,9 @@ impl Bucket {
             }
             self.note(attempt, Stage::Gone, Gone {}).await?;
         }
-        match self.sweep(volume).await? {
-            None => Ok(()),
-            Some(damage) => Err(Error::SpaceKept {
-                deleted: id,
-                damaged: damage.backup,
-                cause: Box::new(damage.cause),
-            }),
-        }
+        (self.sweep(volume).await).map_err(|cause| Error::SpaceKept {
+            deleted: id,
+            cause: Box::new(cause),
+        })
     }
 }

@@ -10,7 +10,7 @@ pub enum Error {
         field: &'static str,
         rule: &'static str,
     },
-    #[error("cannot use {store}: {cause}; the call is safe to repeat")]
+    #[error("cannot use {store}: {cause}; check its endpoint, and repeat the call")]
     Unreachable { store: String, cause: String },
     #[error("{store} refuses the credentials: {cause}; check the key, its secret and the region")]
     Denied { store: String, cause: String },
@@ -18,22 +18,18 @@ pub enum Error {
     NoBucket(String),
     #[error("there is no backup {0} in this store; `davit backup list` shows them")]
     NotFound(Uuid),
-    #[error("backup {0} is not whole; it is being made, or was interrupted")]
-    Unfinished(Uuid),
+    #[error("{0}, so the backup is still being made, was interrupted, or has lost it")]
+    Unfinished(Box<Self>),
     #[error("backup {0} was deleted meanwhile")]
     Deleted(Uuid),
     #[error("`id` {0} is that of another volume's backup; choose another")]
     IdTaken(Uuid),
     #[error("object {object} {flaw}")]
     Damaged { object: String, flaw: Flaw },
-    #[error(
-        "backup {deleted} is deleted, but its space stays taken while backup {damaged} is damaged: {cause}"
-    )]
-    SpaceKept {
-        deleted: Uuid,
-        damaged: Uuid,
-        cause: Box<Self>,
-    },
+    #[error("backup {deleted} is deleted, but its space is not yet free: {cause}")]
+    SpaceKept { deleted: Uuid, cause: Box<Self> },
+    #[error("{cause}; restore that object, or delete backup {backup} too")]
+    InTheWay { backup: Uuid, cause: Box<Self> },
     #[error(
         "object {object} has format {version}, which this release does not know; upgrade Davit"
     )]
@@ -69,17 +65,24 @@ impl Error {
 
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
-        let code = match error {
-            Error::Volume(problem) => return problem,
-            Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
-            Error::Unreachable { .. } => Code::StoreUnreachable,
-            Error::Denied { .. } => Code::StoreDenied,
-            Error::NoBucket(_) => Code::NoSuchBucket,
-            Error::NotFound(_) | Error::Unfinished(_) | Error::Deleted(_) => Code::NotFound,
-            Error::Damaged { .. } | Error::SpaceKept { .. } => Code::BackupDamaged,
-            Error::LaterFormat { .. } => Code::NotSupported,
-            Error::Aborted(_) => Code::Interrupted,
-        };
-        code.because(error)
+        match error {
+            Error::Volume(problem) => problem,
+            error => code(&error).because(error),
+        }
+    }
+}
+
+fn code(error: &Error) -> Code {
+    match error {
+        Error::Volume(problem) => problem.code,
+        Error::SpaceKept { cause, .. } => code(cause),
+        Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
+        Error::Unreachable { .. } => Code::StoreUnreachable,
+        Error::Denied { .. } => Code::StoreDenied,
+        Error::NoBucket(_) => Code::NoSuchBucket,
+        Error::NotFound(_) | Error::Unfinished(_) | Error::Deleted(_) => Code::NotFound,
+        Error::Damaged { .. } | Error::InTheWay { .. } => Code::BackupDamaged,
+        Error::LaterFormat { .. } => Code::NotSupported,
+        Error::Aborted(_) => Code::Interrupted,
     }
 }

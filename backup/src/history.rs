@@ -71,12 +71,17 @@ impl Bucket {
         Ok(history)
     }
 
-    /// The finished backups or the unfinished ones, oldest first.
+    pub(crate) async fn standing(&self, attempt: Attempt) -> Result<Standing> {
+        Ok(self.history(Some(attempt.volume)).await?.standing(attempt))
+    }
+
+    /// The finished backups, or those that are being made or deleted, oldest first.
     pub async fn backups(&self, volume: Option<&Name>, unfinished: bool) -> Result<Vec<Backup>> {
         let uuid = volume.and_then(|it| Uuid::try_parse(it.as_str()).ok());
+        let uuid = uuid.filter(|it| volume == Some(&Name::from(*it)));
         let history = self.history(uuid).await?;
         let wanted: Vec<_> = (history.attempts())
-            .filter(|(_, it)| *it != Standing::Gone && (*it == Standing::Open) == unfinished)
+            .filter(|(_, it)| matches!(it, Standing::Open | Standing::Gone) == unfinished)
             .map(|(attempt, standing)| self.describe(attempt, standing))
             .collect();
         let described = stream::iter(wanted).buffered(IN_FLIGHT);
@@ -92,23 +97,32 @@ impl Bucket {
 
     /// `None` if it has just been deleted.
     async fn describe(&self, attempt: Attempt, standing: Standing) -> Result<Option<Backup>> {
-        let described = match standing {
-            Standing::Open => (self.begun(attempt).await)
-                .map(|it| it.subject.describe(attempt.id, BackupStatus::Unfinished)),
-            _ => self.done(attempt).await.map(|it| it.describe(attempt.id)),
+        let status = match standing {
+            Standing::Open => BackupStatus::Unfinished,
+            Standing::Whole => BackupStatus::Whole,
+            Standing::Doubtful => BackupStatus::Unreadable,
+            Standing::Gone => BackupStatus::Deleting,
         };
-        let status = BackupStatus::Unreadable;
+        let described = match standing {
+            Standing::Whole | Standing::Doubtful => {
+                self.done(attempt).await.map(|it| it.describe(attempt.id))
+            }
+            _ => (self.begun(attempt).await).map(|it| it.subject.describe(attempt.id, status)),
+        };
+        let unknown = Subject {
+            volume: attempt.volume,
+            ..Subject::default()
+        };
         Ok(Some(match described {
-            Ok(backup) if standing == Standing::Doubtful => Backup { status, ..backup },
+            Ok(backup) => Backup { status, ..backup },
+            Err(error) if error.is_damage() && standing == Standing::Gone => {
+                unknown.describe(attempt.id, status)
+            }
             Err(error) if error.is_missing_object() => return Ok(None),
             Err(Error::Damaged { .. } | Error::LaterFormat { .. }) => {
-                let subject = Subject {
-                    volume: attempt.volume,
-                    ..Subject::default()
-                };
-                subject.describe(attempt.id, status)
+                unknown.describe(attempt.id, BackupStatus::Unreadable)
             }
-            described => described?,
+            Err(error) => return Err(error),
         }))
     }
 }

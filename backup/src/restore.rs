@@ -8,7 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::history::Standing;
-use crate::layout::{Attempt, Folder, Link};
+use crate::layout::{Attempt, Folder, Link, Stage};
 use crate::record::Done;
 use crate::{Bucket, Error, Flaw, IN_FLIGHT, Result, Sink, Subject, Watcher};
 
@@ -32,7 +32,9 @@ impl Bucket {
         let history = self.history(None).await?;
         let find = |standing| history.find(id, standing);
         let Some(attempt) = find(Standing::Whole).or(find(Standing::Doubtful)) else {
-            return Err(find(Standing::Open).map_or(Error::NotFound(id), |_| Error::Unfinished(id)));
+            let open = find(Standing::Open).ok_or(Error::NotFound(id))?;
+            let lack = self.flawed(&open.key(Stage::Done), Flaw::Missing);
+            return Err(Error::Unfinished(Box::new(lack)));
         };
         Ok(Stored {
             bucket: self.clone(),
@@ -65,8 +67,7 @@ impl Stored {
     }
 
     async fn is_deleted(&self) -> bool {
-        let history = self.bucket.history(Some(self.attempt.volume)).await;
-        history.is_ok_and(|it| it.standing(self.attempt) == Standing::Gone)
+        matches!(self.bucket.standing(self.attempt).await, Ok(Standing::Gone))
     }
 
     async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {

@@ -14,12 +14,6 @@ use crate::record::Done;
 use crate::table::Table;
 use crate::{Bucket, Error, Result};
 
-/// It hides what a backup needs, so nothing in its folder may go.
-pub struct Damage {
-    pub backup: Uuid,
-    pub cause: Error,
-}
-
 struct Sweep<'a> {
     bucket: &'a Bucket,
     volume: Uuid,
@@ -29,7 +23,7 @@ struct Sweep<'a> {
 }
 
 impl Bucket {
-    pub(crate) async fn sweep(&self, volume: Uuid) -> Result<Option<Damage>> {
+    pub(crate) async fn sweep(&self, volume: Uuid) -> Result<()> {
         let mut sweep = Sweep {
             bucket: self,
             volume,
@@ -44,16 +38,15 @@ impl Bucket {
                 damage = sweep.clear(folder).await?.or(damage);
             }
         }
-        if damage.is_none() {
-            let mut gone = history.that_are(Standing::Gone);
-            gone.retain(|attempt| !spared.contains(attempt));
-            // The `gone` record is the last, so that an interruption brings no backup back.
-            for stage in Stage::ALL {
-                let keys = gone.iter().map(|it| it.key(stage)).collect();
-                self.remove(keys).await?;
-            }
+        damage.map_or(Ok(()), Err)?;
+        let mut gone = history.that_are(Standing::Gone);
+        gone.retain(|attempt| !spared.contains(attempt));
+        // The `gone` record is the last, so that an interruption brings no backup back.
+        for stage in Stage::ALL {
+            let keys = gone.iter().map(|it| it.key(stage)).collect();
+            self.remove(keys).await?;
         }
-        Ok(damage)
+        Ok(())
     }
 }
 
@@ -90,7 +83,8 @@ impl Sweep<'_> {
         Ok(spared.map(|(attempt, _)| attempt).collect())
     }
 
-    async fn clear(&mut self, folder: Folder) -> Result<Option<Damage>> {
+    /// Gives the damage that hides what a backup needs, if there is any. Then nothing goes.
+    async fn clear(&mut self, folder: Folder) -> Result<Option<Error>> {
         let present = self.bucket.links_in(self.volume, folder).await?;
         let mut history = self.steady_history().await?;
         loop {
@@ -108,8 +102,8 @@ impl Sweep<'_> {
                 history.standing(*attempt) == Standing::Whole || !cause.is_missing_object()
             };
             if let Some((attempt, cause)) = unread.into_iter().find(matters) {
-                let backup = attempt.id;
-                return Ok(Some(Damage { backup, cause }));
+                let (backup, cause) = (attempt.id, Box::new(cause));
+                return Ok(Some(Error::InTheWay { backup, cause }));
             }
             let open = history.that_are(Standing::Open);
             let is_spare =

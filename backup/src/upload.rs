@@ -1,12 +1,14 @@
 //! Sends the chunks that the bucket lacks, a page at a time, and then the tables that name them.
 
 use std::collections::HashSet;
+use std::future::ready;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytes::Bytes;
 use davit_api::Progress;
 use davit_api::chunks::{CHUNK_SIZE, ChunkState};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
@@ -14,7 +16,7 @@ use crate::create::readable;
 use crate::history::Standing;
 use crate::layout::{Attempt, Digest, Folder, Link};
 use crate::table::{self, Table};
-use crate::{Bucket, IN_FLIGHT, Result, Source, Watcher, Wish, object};
+use crate::{Bucket, Error, IN_FLIGHT, Result, Source, Watcher, Wish, object};
 
 pub struct Upload<'a, S> {
     bucket: &'a Bucket,
@@ -91,9 +93,8 @@ impl<'a, S: Source> Upload<'a, S> {
                 pages.insert(page, self.send_table(&shelf, &chunks, inherited).await?);
                 used += (chunks.len() * CHUNK_SIZE) as u64;
             }
-            let history = self.bucket.history(Some(self.attempt.volume)).await?;
-            if history.standing(self.attempt) == Standing::Gone {
-                break;
+            if self.bucket.standing(self.attempt).await? == Standing::Gone {
+                return Err(Error::Deleted(self.attempt.id));
             }
         }
         let shelf = self.shelf(Folder::Root).await?;
@@ -136,14 +137,23 @@ impl<'a, S: Source> Upload<'a, S> {
         let inherited = inherited.unwrap_or_default();
         let chunks = self.survey(page, self.parent.since).await?;
         let send = |(chunk, state)| self.send_chunk(shelf, chunk, state, &inherited);
-        let mut links = stream::iter(chunks).map(send).buffer_unordered(IN_FLIGHT);
+        // What is on its way is awaited, so that nothing arrives after the caller has cleared up.
+        let failure = OnceLock::new();
+        let wanted = stream::iter(chunks).take_while(|_| ready(failure.get().is_none()));
+        let mut entries = wanted.map(send).buffer_unordered(IN_FLIGHT);
         let mut table = Table::new();
-        while let Some(entry) = links.try_next().await? {
-            table.extend(entry);
-            progress.done += CHUNK_SIZE as u64;
-            watcher(*progress)?;
+        while let Some(entry) = entries.next().await {
+            let counted = entry.and_then(|entry| {
+                table.extend(entry);
+                progress.done += CHUNK_SIZE as u64;
+                Ok(watcher(*progress)?)
+            });
+            if let Err(error) = counted {
+                failure.get_or_init(|| error);
+            }
         }
-        Ok(table)
+        drop(entries);
+        failure.into_inner().map_or(Ok(table), Err)
     }
 
     /// `None` for a chunk of zeros.

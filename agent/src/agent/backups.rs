@@ -15,14 +15,12 @@ use super::chunks::SnapshotChunks;
 use crate::tasks::TaskHandle;
 
 pub const AT_ONCE: usize = 4;
-/// The snapshot that a backup takes for itself. One that a crash left goes with the next backup.
-const PASSING_SNAPSHOT: &str = "davit-backup";
 
 impl Agent {
     pub async fn back_up(&self, spec: BackupSpec, task: TaskHandle) -> Result<Backup, Problem> {
         let bucket = Bucket::connect(&spec.store)?;
         if spec.create_bucket {
-            bucket.ensure().await?;
+            bucket.ensure(spec.store.region.as_deref()).await?;
         }
         let Some(snapshot) = spec.snapshot.clone() else {
             return self.back_up_present(&bucket, &spec, &task).await;
@@ -51,9 +49,12 @@ impl Agent {
         spec: &BackupSpec,
         task: &TaskHandle,
     ) -> Result<Backup, Problem> {
+        let uuid = self.get_volume(&spec.volume).await?.uuid;
+        // The same for each try, so that one clears up after the last, and like no user's name.
+        let snapshot = format!("backup-of-{uuid}").parse();
         let path = Origin {
-            volume: Name::from(self.get_volume(&spec.volume).await?.uuid),
-            snapshot: Name::literal(PASSING_SNAPSHOT),
+            volume: uuid.into(),
+            snapshot: snapshot.map_err(|it| Code::Internal.because(it))?,
         };
         let _volume = self.transferring.lock(&path.volume).await;
         let _slot = self.begin_transfer(task).await?;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use davit_api::chunks::{CHUNK_SIZE, ChunkOrder, ChunkState};
-use davit_api::sidecar::Answer;
+use davit_api::sidecar::{Answer, Refusal};
 use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume};
 use uuid::Uuid;
 
@@ -66,7 +66,7 @@ impl SnapshotChunks {
             since,
             chunks,
         };
-        match self.sidecar.carry(order, &[]).await? {
+        match self.carry(order).await? {
             (Answer::Survey(states), _) => Ok(states),
             _ => Err(SidecarError::Misunderstood.into()),
         }
@@ -75,10 +75,15 @@ impl SnapshotChunks {
     pub async fn read(&self, chunk: u64) -> Result<Bytes, Problem> {
         let snapshot = self.snapshot.uuid;
         let order = ChunkOrder::Read { snapshot, chunk };
-        match self.sidecar.carry(order, &[]).await? {
+        match self.carry(order).await? {
             (Answer::Chunk, bytes) => Ok(bytes.into()),
             _ => Err(SidecarError::Misunderstood.into()),
         }
+    }
+
+    async fn carry(&self, order: ChunkOrder) -> Result<(Answer, Vec<u8>), Problem> {
+        let outcome = self.sidecar.carry(order, &[]).await;
+        outcome.map_err(|error| explain(error, self.snapshot.uuid, "snapshot", &self.snapshot.name))
     }
 }
 
@@ -103,7 +108,11 @@ impl VolumeChunks {
     }
 
     async fn change(&self, order: ChunkOrder, cargo: &[u8]) -> Result<(), Problem> {
-        let (Answer::Changed { load }, _) = self.sidecar.carry(order, cargo).await? else {
+        let (Volume { uuid, name, .. }, outcome) = (&self.volume, self.sidecar.carry(order, cargo));
+        let outcome = outcome
+            .await
+            .map_err(|it| explain(it, *uuid, "volume", name));
+        let (Answer::Changed { load }, _) = outcome? else {
             return Err(SidecarError::Misunderstood.into());
         };
         if *self.load.get_or_init(|| load) != load {
@@ -112,5 +121,15 @@ impl VolumeChunks {
             ));
         }
         Ok(())
+    }
+}
+
+fn explain(error: SidecarError, uuid: Uuid, kind: &str, name: &str) -> Problem {
+    match error {
+        SidecarError::Refused(Refusal::NotFound(gone)) if gone == uuid => Code::Interrupted
+            .because(format!(
+                "{kind} {name} was deleted or moved meanwhile, or its drive is offline"
+            )),
+        error => error.into(),
     }
 }

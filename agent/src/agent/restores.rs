@@ -26,9 +26,8 @@ impl Agent {
         let bucket = Bucket::connect(&spec.store)?;
         let name = draft_name(&spec.name)?;
         let _draft = self.transferring.lock(&name).await;
-        if let Some((_, volume)) = self.find_volume(&spec.name).await? {
-            let is_ours = spec.uuid == Some(volume.uuid);
-            return is_ours.then_some(volume).ok_or_else(|| taken(&spec.name));
+        if self.find_volume(&spec.name).await?.is_some() {
+            return Err(taken(&spec.name));
         }
         let backup = bucket.open(id).await?;
         let (wish, draft) = self.wishes(&spec, &backup).await?;

@@ -50,7 +50,7 @@ enum BackupCommand {
     /// List the backups of one volume or of all, oldest first
     List {
         volume: Option<Name>,
-        /// List those that are being made or were interrupted
+        /// List those that are being made or deleted, or whose making or deletion was interrupted
         #[arg(long)]
         unfinished: bool,
     },

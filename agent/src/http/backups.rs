@@ -23,7 +23,7 @@ pub async fn create(
     let (id, volume) = (spec.id.unwrap_or_else(Uuid::new_v4), spec.volume.clone());
     let tasks = agent.tasks.clone();
     let work = async move |task| agent.back_up(spec, task).await;
-    let task = tasks.spawn_until_done(id, Operation::CreateBackup, volume, work)?;
+    let task = tasks.spawn_or_join(id, Operation::CreateBackup, volume, work)?;
     wait.answer(task).await
 }
 
@@ -66,7 +66,7 @@ pub async fn restore(
     let (id, name) = (spec.uuid.unwrap_or_else(Uuid::new_v4), spec.name.clone());
     let tasks = agent.tasks.clone();
     let work = async move |task| agent.restore(backup, spec, task).await;
-    let task = tasks.spawn_until_done(id, Operation::RestoreBackup, name, work)?;
+    let task = tasks.spawn_or_join(id, Operation::RestoreBackup, name, work)?;
     wait.answer(task).await
 }
 

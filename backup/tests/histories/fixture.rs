@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use davit_api::backup::BackupStatus;
-use davit_backup::{Bucket, Error};
+use davit_backup::Bucket;
 use futures_util::TryStreamExt;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
@@ -104,10 +104,8 @@ async fn a_later_format_is_refused_and_loses_no_object() {
         bucket.delete(IDS[1]).await,
         bucket.delete(IDS[0]).await,
     ] {
-        assert!(matches!(
-            outcome,
-            Err(Error::LaterFormat { version: 2, .. })
-        ));
+        let message = outcome.unwrap_err().to_string();
+        assert!(message.contains(".done has format 2"), "{message}");
     }
     for object in before {
         objects.head(&object.location).await.unwrap();
@@ -129,7 +127,13 @@ async fn a_damaged_backup_keeps_its_objects_until_it_is_deleted_itself() {
     };
     let before = count().await;
     let deleted = bucket.delete(IDS[0]).await;
-    assert!(matches!(deleted, Err(Error::SpaceKept { damaged, .. }) if damaged == IDS[1]));
+    let advice = format!("delete backup {} too", IDS[1]);
+    assert!(deleted.unwrap_err().to_string().ends_with(&advice));
+    let pending = bucket.backups(None, true).await.unwrap();
+    assert_eq!(
+        (pending[0].id, pending[0].status),
+        (IDS[0], BackupStatus::Deleting)
+    );
     assert_eq!(count().await, before + 1);
     bucket.delete(IDS[1]).await.unwrap();
     assert_eq!(count().await, 0);

@@ -132,7 +132,7 @@ impl World {
         match outcome.await {
             Ok(()) | Err(Error::NotFound(_)) => {}
             Err(Error::Deleted(id)) if self.doomed.lock().unwrap().contains(&id) => {}
-            Err(Error::Unreachable { .. }) if line.is_cut() => {}
+            Err(Error::Unreachable { .. } | Error::SpaceKept { .. }) if line.is_cut() => {}
             Err(error) => panic!("{job:?}: {error}"),
         }
     }

@@ -35,6 +35,8 @@ fn every_damaged_or_missing_object_is_named_and_leaves_no_volume() {
         s3.remove(key);
         if key.ends_with(".done") {
             assert_eq!(listed(&host, &s3, "list --unfinished"), [id(&made)]);
+            let verify = format!("verify {}", id(&made));
+            assert!(refusal(&mut command(&host, &s3, &verify)).1.contains(key));
         } else {
             named("verify", key, "missing");
         }

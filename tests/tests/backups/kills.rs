@@ -127,7 +127,7 @@ fn a_cancelled_backup_resumes_with_the_volume_as_it_is_by_then() {
 
     Initiator::connect(&volume).write(0, &random(1)).unwrap();
     let made = site.run("create v1");
-    assert_eq!(unfinished, [id(&made)]);
+    assert!(unfinished.len() == 1 && unfinished != [id(&made)]);
     let [before, after] = [&cancelled["progress"]["done"], &made["sent"]];
     let [before, after] = [before, after].map(|it| it.as_u64().unwrap() / MIB as u64);
     assert!(
@@ -136,4 +136,18 @@ fn a_cancelled_backup_resumes_with_the_volume_as_it_is_by_then() {
     );
     assert_restores(&site.host, &site.s3, id(&made), &content(&volume));
     assert_eq!(site.s3.keys().len(), SIZE + 4);
+}
+
+#[test]
+fn a_backup_that_is_deleted_while_it_runs_leaves_nothing() {
+    let (site, volume) = site();
+    fill(&volume);
+    for ending in ["DELETE /v1/tasks/ID", "GET /v1/tasks/ID?wait=true"] {
+        let task = site.start("create v1", MIB);
+        let begun = [site.listed("list --unfinished"), site.listed("list")].concat();
+        site.run(&format!("delete {}", begun[0]));
+        site.host
+            .call(&ending.replace("ID", id(&task)), &Value::Null);
+        assert_eq!(site.s3.keys(), [""; 0]);
+    }
 }

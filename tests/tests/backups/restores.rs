@@ -1,6 +1,5 @@
 //! What goes into a bucket comes out again, on any host.
 
-use std::fs;
 use std::process::Command;
 
 use davit_tests::{BLOCK, Host, Initiator, MIB, S3, Volume, assert_same, noise, run};
@@ -132,10 +131,10 @@ fn an_encrypted_backup_needs_the_wrapping_key_and_nothing_else() {
 
 #[test]
 fn a_caller_may_choose_the_ids_and_the_wrapping_key_and_repeat_its_calls() {
-    let (s3, (mut old, secret), mut new) = (S3::start(), with_secret(), host());
+    let (s3, (old, secret), new) = (S3::start(), with_secret(), host());
     let (id, uuid) = (uuid::Uuid::new_v4(), uuid::Uuid::new_v4());
     let mut store = s3.store();
-    store["url"] = json!("s3://new-bucket/site-1");
+    (store["url"], store["region"]) = (json!("s3://new-bucket/site-1"), json!("eu-west-1"));
     let mut spec = json!({
         "store": store, "volume": "v1", "id": id, "wrappingKey": vec![7; 32], "labels": {"a": "b"},
     });
@@ -146,13 +145,15 @@ fn a_caller_may_choose_the_ids_and_the_wrapping_key_and_repeat_its_calls() {
         (&made["id"], &made["labels"]),
         (&spec["id"], &spec["labels"])
     );
-    let forget_tasks = |host: &mut Host| {
-        host.kill_agent();
-        fs::remove_dir_all(host.path("state/tasks")).unwrap();
-        host.start_agent();
-    };
-    forget_tasks(&mut old);
     assert_eq!(old.must("POST /v1/backups", &spec), made);
+    old.must(
+        &format!("POST /v1/backups/{id}/delete"),
+        &json!({"store": store}),
+    );
+    assert_ne!(
+        old.must("POST /v1/backups", &spec)["snapshot"],
+        made["snapshot"]
+    );
 
     let restore = format!("POST /v1/backups/{id}/restore");
     let mut spec = json!({"store": store, "name": "v2", "uuid": uuid, "size": "1Mi"});
@@ -160,9 +161,8 @@ fn a_caller_may_choose_the_ids_and_the_wrapping_key_and_repeat_its_calls() {
     spec["wrappingKey"] = json!(vec![7; 32]);
     assert_eq!(new.refused(&restore, &spec), "cannotShrink");
     spec["size"] = json!("3Mi");
-    new.must(&restore, &spec);
-    forget_tasks(&mut new);
     let restored = Volume(new.must(&restore, &spec));
+    assert_eq!(new.refused(&restore, &spec), "cannotChange");
     assert_eq!(restored.0["uuid"], spec["uuid"]);
     assert_same(&content(&restored), &[secret, vec![0; MIB]].concat());
     let mut grep = Command::new("grep");
