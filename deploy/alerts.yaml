@@ -67,3 +67,11 @@ groups:
         expr: increase(davit_api_refused_connections_total[5m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The agent at {{ $labels.instance }} is at its limit of connections."}
+  # For the controller, scraped at https://POD:9443/metrics.
+  - name: davit-controller
+    rules:
+      - alert: DavitReplicationLagging
+        expr: davit_replication_lag_seconds > 2 * davit_replication_interval_seconds + 300
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "The target of slot {{ $labels.slot }} is {{ $value | humanizeDuration }} behind."}

@@ -9,9 +9,10 @@ use std::net::SocketAddr;
 
 use axum::http::Method;
 use davit_api::{Code, Problem};
+use uuid::Uuid;
 
 use snode::SnodeDoor;
-pub use tokens::{TOKEN_FILES, TokenError, Tokens};
+pub use tokens::{TOKEN_FILES, Ticket, TokenError, Tokens};
 
 /// An extension of every request that reaches a handler.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +43,8 @@ pub struct Fingerprint(pub [u8; 32]);
 pub enum Token {
     Full,
     ReadOnly,
+    /// That of the shipment which the request names.
+    Ticket,
     Wrong,
 }
 
@@ -51,6 +54,8 @@ pub enum Need {
     Nothing,
     Read,
     Write,
+    /// A volume's bytes: it takes the right to write, or this shipment's ticket.
+    Shipment(Uuid),
     /// simplyblock's protocol, in which even a `GET` may kill.
     Snode,
 }
@@ -61,6 +66,10 @@ impl Need {
         match (method, path) {
             (&Method::GET | &Method::HEAD, "/healthz" | "/readyz") => Self::Nothing,
             _ if path == "/" || path.starts_with("/snode/") => Self::Snode,
+            _ if let Some(rest) = path.strip_prefix("/v1/shipments/") => {
+                let id = rest.split('/').next().and_then(|id| id.parse().ok());
+                id.map_or(Self::Write, Self::Shipment)
+            }
             (&Method::GET | &Method::HEAD, _) => Self::Read,
             _ => Self::Write,
         }
@@ -71,7 +80,7 @@ impl Caller {
     /// `owner` is the user that the agent runs as.
     pub fn admit(&self, need: Need, owner: u32, door: &SnodeDoor) -> Result<(), Problem> {
         match (need, self.peer, self.token) {
-            (Need::Nothing, ..) => Ok(()),
+            (Need::Nothing, ..) | (Need::Shipment(_), _, Some(Token::Ticket)) => Ok(()),
             (Need::Snode, peer, None) if door.lists(peer) => Ok(()),
             (Need::Snode, ..) => {
                 self.admit(Need::Write, owner, door)?;
@@ -88,7 +97,7 @@ impl Caller {
             (_, _, Some(Token::Full)) | (Need::Read, _, Some(Token::ReadOnly)) => Ok(()),
             (_, _, Some(Token::ReadOnly)) => Err(Code::Forbidden
                 .because("this token may only read; use the one in the agent's `token` file")),
-            (_, _, Some(Token::Wrong)) => Err(Code::Unauthorized.because(
+            (_, _, Some(Token::Wrong | Token::Ticket)) => Err(Code::Unauthorized.because(
                 "this is not the agent's token; send `Authorization: Bearer TOKEN` with the one \
                  in its `token` file",
             )),
@@ -112,6 +121,7 @@ impl fmt::Display for Caller {
         match (self.token, certificate) {
             (Some(Token::Full), _) => write!(f, "token"),
             (Some(Token::ReadOnly), _) => write!(f, "read-only token"),
+            (Some(Token::Ticket), _) => write!(f, "ticket"),
             (Some(Token::Wrong), _) => write!(f, "wrong token"),
             (None, Some(Fingerprint(bytes))) => write!(f, "certificate {}", hex(&bytes)),
             (None, None) => write!(f, "anonymous"),
@@ -150,6 +160,12 @@ mod tests {
             let admitted = [Need::Nothing, Need::Read, Need::Write]
                 .map(|need| caller.admit(need, 7, &SnodeDoor::default()).is_ok());
             assert_eq!(admitted, [true, reads, writes], "{caller}");
+            let need = Need::of(
+                &Method::GET,
+                &format!("/v1/shipments/{}/chunks", Uuid::nil()),
+            );
+            let fetches = caller.admit(need, 7, &SnodeDoor::default()).is_ok();
+            assert_eq!(fetches, writes, "{caller}");
         }
     }
 }

@@ -4,6 +4,7 @@ mod backups;
 mod benchmark;
 mod chores;
 mod chunks;
+mod deliveries;
 mod evacuation;
 mod host;
 mod identity;
@@ -17,6 +18,7 @@ mod policy;
 mod pools;
 mod restores;
 mod rewrap;
+mod shipments;
 mod snapshots;
 mod volumes;
 mod watch;
@@ -47,6 +49,8 @@ const TASKS_FOLDER: &str = "tasks";
 /// `wrapping`, a node's turn, `planning`.
 pub struct Agent {
     pub tasks: Arc<Tasks>,
+    pub shipments: shipments::Shipments,
+    deliveries: deliveries::Deliveries,
     hooks: Arc<Hooks>,
     folder: PathBuf,
     nodes: Mutex<BTreeMap<Name, Arc<Node>>>,
@@ -100,6 +104,8 @@ impl Agent {
         }
         Ok(Self {
             tasks,
+            shipments: Default::default(),
+            deliveries: Default::default(),
             hooks,
             folder: folder.to_owned(),
             nodes: Mutex::new(nodes),

@@ -18,6 +18,7 @@ mod operations;
 mod pods;
 mod pools;
 pub mod rpc;
+mod shipments;
 mod snapshots;
 mod tasks;
 mod volumes;
@@ -97,6 +98,11 @@ const ROUTES: &[Route] = &[
     || routes!(mirrors::snapshot),
     || routes!(mirrors::clients),
     || routes!(mirrors::scrub),
+    || routes!(shipments::open),
+    || routes!(shipments::survey),
+    || routes!(shipments::chunks),
+    || routes!(shipments::deliver),
+    || routes!(shipments::stop),
     || routes!(snapshots::list),
     || routes!(snapshots::of_volume),
     || routes!(snapshots::get, snapshots::put, snapshots::delete),

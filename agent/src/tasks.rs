@@ -214,7 +214,12 @@ fn is_routine(operation: Operation) -> bool {
     use Operation::{DeleteSnapshot, DeleteVolume, PutSnapshot, PutVolume};
     matches!(
         operation,
-        Operation::BenchmarkNode | PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot
+        Operation::BenchmarkNode
+            | Operation::ReceiveSnapshot
+            | PutVolume
+            | DeleteVolume
+            | PutSnapshot
+            | DeleteSnapshot
     )
 }
 

@@ -72,6 +72,17 @@ impl Client {
         Self(Target::Remote(Remote::with_tls(address, name, tls)))
     }
 
+    /// Like [`Self::trusting`], for an agent whose certificate is for `name`.
+    pub fn of_peer(
+        address: SocketAddr,
+        name: &str,
+        token: BearerToken,
+        ca: &str,
+    ) -> Result<Self, RemoteError> {
+        let remote = Remote::trusting(&format!("https://{address}"), token, ca)?;
+        Ok(Self(Target::Remote(remote.known_as(name))))
+    }
+
     /// Follows `GET /v1/events`.
     pub async fn events(&self) -> Result<Events, ClientError> {
         let answer = self.send(Method::GET, "/v1/events", None).await?;

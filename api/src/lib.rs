@@ -25,6 +25,7 @@ mod pci;
 mod pod;
 mod pool;
 mod problem;
+pub mod replication;
 mod request;
 pub mod services;
 pub mod sidecar;

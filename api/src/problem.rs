@@ -62,6 +62,7 @@ pub enum Code {
     StoreDenied,
     NoSuchBucket,
     BackupDamaged,
+    SenderFailed,
     Internal,
     /// A code from a later release.
     #[serde(other)]
@@ -91,7 +92,7 @@ impl Code {
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
             | MemoryUnavailable | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
             StoreDenied | NoSuchBucket | BackupDamaged => (422, "Unprocessable Content"),
-            StoreUnreachable => (503, "Service Unavailable"),
+            StoreUnreachable | SenderFailed => (503, "Service Unavailable"),
             Internal | Unknown => (500, "Internal Server Error"),
             Busy | KeyUnavailable | Interrupted | SidecarFailed => (503, "Service Unavailable"),
         }

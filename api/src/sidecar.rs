@@ -17,6 +17,7 @@ use uuid::Uuid;
 use crate::PciAddress;
 use crate::chunks::{ChunkOrder, ChunkState};
 use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSpec, NewLeg, Scrub};
+use crate::replication::Replica;
 use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
 /// Raised only when an agent could misunderstand an older sidecar; additions do not count.
@@ -229,6 +230,8 @@ pub struct Services {
     pub pool: Option<String>,
     /// Whether a client has said that it made a file system on it. It never goes back to `false`.
     pub formatted: bool,
+    #[serde(skip_serializing_if = "Replica::is_default")]
+    pub replica: Replica,
 }
 
 pub type Reply = Result<Answer, Refusal>;

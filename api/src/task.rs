@@ -67,6 +67,7 @@ pub enum Operation {
     VerifyBackup,
     RestoreBackup,
     DeleteBackup,
+    ReceiveSnapshot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -7,7 +7,8 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::mirror::{Mirror, NewLeg};
-use crate::services::{AccessMode, Authentication, KeyVersion, Limits, Secrets};
+use crate::replication::Replica;
+use crate::services::{AccessMode, Authentication, DataKey, KeyVersion, Limits, Secrets};
 use crate::{HostNqn, Name, Request, Size};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -40,6 +41,13 @@ pub struct VolumeSpec {
     /// For the controller. Only the volume's creation looks at it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leg: Option<Box<NewLeg>>,
+    /// For the controller.
+    #[serde(default, skip_serializing_if = "Replica::is_default")]
+    pub replica: Replica,
+    /// For the controller: the key of a new volume that is to copy an encrypted one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<Vec<Vec<u8>>>)]
+    pub key: Option<DataKey>,
 }
 
 impl Request for VolumeSpec {
@@ -101,6 +109,8 @@ pub struct Volume {
     /// If it has ever had another leg. While it is not online, this is as it was last seen.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Box<Mirror>>,
+    #[serde(default, skip_serializing_if = "Replica::is_default")]
+    pub replica: Replica,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -27,13 +27,13 @@ mod node_set;
 mod options;
 mod pin;
 pub mod pool;
+mod replication;
 pub mod runner;
 mod secrets;
 mod server;
 mod step;
 mod sync;
 mod task;
-mod unserved;
 pub mod volumes;
 mod webhook;
 mod workloads;
@@ -50,6 +50,7 @@ use context::Context;
 use error::Error;
 use leader::Election;
 pub use options::Options;
+use replication::metrics::Metrics;
 
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 
@@ -79,12 +80,19 @@ pub async fn run(options: Options) -> Result<(), Error> {
 
 async fn serve(client: Client, options: Options, election: &mut Election) -> Result<(), Error> {
     let identity = Arc::new(certificates::identity(&client, &options).await?);
-    server::start(options.listen, identity.clone(), client.clone()).await?;
+    let metrics = Metrics::default();
+    server::start(
+        options.listen,
+        identity.clone(),
+        client.clone(),
+        metrics.clone(),
+    )
+    .await?;
     let since = election.win().await;
     tracing::info!(identity = options.identity, "leading");
     let act = async {
         let context = Arc::new(Context::new(client, options, identity).await?);
-        reconcilers(&context).join_next().await;
+        reconcilers(&context, metrics).join_next().await;
         Err(Error::Ended)
     };
     tokio::select! {
@@ -94,7 +102,7 @@ async fn serve(client: Client, options: Options, election: &mut Election) -> Res
 }
 
 /// Dropping the set stops them all.
-fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
+fn reconcilers(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     let mut all = JoinSet::new();
     all.spawn(certificates::run(context.clone()));
     all.spawn(control_plane::run(context.clone()));
@@ -109,9 +117,9 @@ fn reconcilers(context: &Arc<Context>) -> JoinSet<()> {
     all.spawn(migration::run(context.clone()));
     all.spawn(pin::run(context.clone()));
     all.spawn(backups::run(context.clone()));
+    all.spawn(replication::run(context.clone(), metrics));
     all.spawn(drain::run(context.clone()));
     all.spawn(task::run(context.clone()));
-    all.spawn(unserved::run(context.clone()));
     if !context.options.external_agents {
         all.spawn(workloads::run(context.clone()));
     }

@@ -24,7 +24,7 @@ use crate::runner::{self, Action, trigger};
 use crate::volumes::{relocation, spread};
 use crate::{hosts, names, node_ops};
 use progress::Seen;
-pub use subject::{cluster_of, pv_of, volume_of};
+pub use subject::{cluster_of, handle, pv_of, volume_of};
 
 /// Its value is the UUID of a node. That node's leg moves, whether or not it is the head.
 pub const DRAIN_NODE: &str = "storage.simplyblock.io/drain-node";

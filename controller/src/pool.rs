@@ -67,7 +67,7 @@ pub fn limits(spec: &StoragePoolSpec) -> Limits {
     }
 }
 
-fn authenticates(pool: &StoragePool) -> bool {
+pub fn authenticates(pool: &StoragePool) -> bool {
     pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
 }
 
@@ -224,7 +224,7 @@ async fn provide(
         let entries = || Ok(vec![(HOST_KEY, fresh()?), (CONTROLLER_KEY, fresh()?)]);
         secrets::get_or_create(&home(context), &secret, entries).await?;
     }
-    let wanted = class::wanted(pool, cluster_uuid, (&context.options.namespace, &secret));
+    let mut wanted = class::wanted(pool, cluster_uuid, (&context.options.namespace, &secret));
     let (api, name) = (Api::all(context.client.clone()), wanted.name_any());
     match classes.get("", &name) {
         Some(present) if !class::belongs(&present, pool) => {
@@ -232,8 +232,11 @@ async fn provide(
             return Ok(Some(Obstacle::new("ClassTaken", message)));
         }
         Some(present) if class::is_same(&present, &wanted) => return Ok(None),
-        // Volumes that exist do not depend on it.
-        Some(_) => drop((api.delete(&name, &DeleteParams::default()).await).unless_absent()?),
+        // Volumes that exist depend only on its annotations, which may have them replicated.
+        Some(present) => {
+            wanted.annotations_mut().clone_from(present.annotations());
+            (api.delete(&name, &DeleteParams::default()).await).unless_absent()?;
+        }
         None => {}
     }
     let uid = api.create(&PostParams::default(), &wanted).await?.uid();

@@ -1,4 +1,4 @@
-//! What every replica serves: the admission webhook and the probes.
+//! What every replica serves: the admission webhook, the probes and the metrics.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -19,6 +19,7 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::certificates::Identity;
 use crate::error::Error;
+use crate::replication::metrics::Metrics;
 use crate::webhook;
 
 /// A connection carries one request, and the API server waits no longer than this for a webhook.
@@ -30,12 +31,14 @@ pub async fn start(
     address: SocketAddr,
     identity: Arc<Identity>,
     client: Client,
+    metrics: Metrics,
 ) -> Result<(), Error> {
     let listener = TcpListener::bind(address).await;
     let mut listener = listener.map_err(|error| Error::Listen(address, error))?;
     let router = Router::new()
         .route("/healthz", get("ok"))
         .route("/readyz", get("ok"))
+        .route("/metrics", get(async move || metrics.page()))
         .route("/validate", post(webhook::validate))
         .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
         .with_state(client);

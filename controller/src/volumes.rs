@@ -7,6 +7,7 @@ mod absence;
 mod adjusting;
 mod adoption;
 mod copying;
+mod counterpart;
 mod creation;
 pub mod departure;
 mod erasure;

@@ -1,4 +1,4 @@
-//! The rules of admission that look other objects up. The schemas have all the rest.
+//! The rules of admission that the schemas cannot hold. Most look other objects up.
 
 use std::collections::BTreeSet;
 
@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::cache::Kind;
 use crate::node::NodeExt;
+use crate::replication::policy::interval;
 
 type Review = AdmissionReview<DynamicObject>;
 type Request = AdmissionRequest<DynamicObject>;
@@ -60,6 +61,12 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
         ("StoragePool", _) => workers(client, added("allowedNodes")).await,
         ("StorageNodeOps", None) => {
             (beside.require::<StorageNode>(&spec["storageNodeRef"], Verdict::Warn)).await
+        }
+        ("ReplicationPolicy", _) => {
+            let mut flaws = added("interval")
+                .into_iter()
+                .filter_map(|it| interval(&it).err());
+            Ok((flaws.next()).map_or(Verdict::Admit, |it| Verdict::Refuse(it.message)))
         }
         ("ReplicationOps", None) => {
             let (name, refuse) = (&spec["ref"], Verdict::Refuse);

@@ -31,9 +31,18 @@ pub trait Kind:
     + Sync
     + 'static
 {
+    /// It is the copy of a replicated volume that no handle means.
+    fn stands_by(&self) -> bool {
+        false
+    }
 }
 
-impl Kind for Volume {}
+impl Kind for Volume {
+    fn stands_by(&self) -> bool {
+        self.is_standby()
+    }
+}
+
 impl Kind for Snapshot {}
 
 #[derive(Clone)]
@@ -61,15 +70,25 @@ impl Objects {
     }
 
     pub async fn with_uuid<K: Kind>(&self, id: Uuid) -> Result<Option<K>, Status> {
-        let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
-        let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
-        let mut found = found.map_err(failure)?.items;
+        let (standing_by, mut found): (Vec<K>, _) =
+            self.copies(id).await?.into_iter().partition(K::stands_by);
         if found.len() > 1 {
             return Err(Status::failed_precondition(format!(
                 "several objects have the UUID {id}"
             )));
         }
+        let is_kept = |it: &K| it.meta().deletion_timestamp.is_none();
+        if found.is_empty() && standing_by.iter().any(is_kept) {
+            return Err(switching());
+        }
         Ok(found.pop())
+    }
+
+    /// A replicated volume has one in each of two clusters.
+    pub async fn copies<K: Kind>(&self, id: Uuid) -> Result<Vec<K>, Status> {
+        let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
+        let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
+        Ok(found.map_err(failure)?.items)
     }
 
     pub async fn get<K: Kind>(&self, handle: &str) -> Result<K, Status> {
@@ -102,6 +121,9 @@ impl Objects {
     ) -> Result<K, Status> {
         let (api, name, uid) = (self.api(&object), object.name_any(), object.uid());
         while object.uid() == uid {
+            if object.stands_by() {
+                return Err(switching());
+            }
             let mut patch = change(&object)?;
             if patch.is_null() {
                 return Ok(object);
@@ -200,6 +222,10 @@ pub fn metadata(name: &str, namespace: Option<String>) -> ObjectMeta {
         finalizers: Some(vec![CLAIMED.to_owned()]),
         ..ObjectMeta::default()
     }
+}
+
+fn switching() -> Status {
+    Status::unavailable("every copy of the volume stands by; see its ReplicationSlot")
 }
 
 /// Kubernetes' sidecars take `Unavailable` to mean that the work may still be going on.

@@ -153,7 +153,10 @@ impl<'a> Parameters<'a> {
             return Err(invalid("the only fabric that is served is tcp"));
         }
         if self.flag("replicate")? {
-            return Err(invalid("replicate is not served"));
+            return Err(invalid(
+                "replicate is not served; for copies in a cluster set its stripe, and for copies in \
+                 another the annotation storage.simplyblock.io/replication-policy",
+            ));
         }
         self.tuning().map(drop)
     }

@@ -169,6 +169,11 @@ spec:
                   - status
                   type: object
                 type: array
+              slots:
+                description: Those that were in its scope when it started.
+                items:
+                  type: string
+                type: array
               startedAt:
                 description: >-
                   Time is a wrapper around time.Time which supports correct marshaling to YAML

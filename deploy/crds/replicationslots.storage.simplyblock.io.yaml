@@ -119,11 +119,33 @@ spec:
                 - source
                 - target
                 type: string
-              lastReplicatedAt:
+              lagSeconds:
                 description: >-
-                  Time is a wrapper around time.Time which supports correct marshaling to YAML
-                  and JSON. Wrappers are provided for many of the factory methods that the time
-                  package offers.
+                  The age of that snapshot, while snapshots are being shipped. It may be half a
+                  minute behind.
+                format: int64
+                type: integer
+              lastOperation:
+                description: What became of an operation on one slot.
+                properties:
+                  detail:
+                    type: string
+                  operation:
+                    description: The UID of the ReplicationOps.
+                    type: string
+                  outcome:
+                    enum:
+                    - succeeded
+                    - skipped
+                    - failed
+                    type: string
+                required:
+                - detail
+                - operation
+                - outcome
+                type: object
+              lastReplicatedAt:
+                description: When the newest snapshot that has arrived whole was taken.
                 format: date-time
                 type: string
               message:
@@ -131,6 +153,174 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              shipping:
+                properties:
+                  base:
+                    description: The newest snapshot that both copies have.
+                    properties:
+                      bytes:
+                        description: How many were sent for it.
+                        format: int64
+                        type: integer
+                      content:
+                        enum:
+                        - New
+                        - Used
+                        - Formatting
+                        type: string
+                      number:
+                        description: That of the round which shipped it.
+                        format: int64
+                        type: integer
+                      takenAt:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON. Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                    required:
+                    - bytes
+                    - content
+                    - number
+                    - takenAt
+                    type: object
+                  kept:
+                    description: The rounds whose snapshots the target keeps, oldest first.
+                    items:
+                      format: int64
+                      type: integer
+                    type: array
+                  primary:
+                    description: The copy that serves clients.
+                    properties:
+                      cluster:
+                        format: uuid
+                        type: string
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      pool:
+                        type: string
+                    required:
+                    - cluster
+                    - name
+                    - namespace
+                    - pool
+                    type: object
+                  round:
+                    description: The shipping of one snapshot.
+                    properties:
+                      attempt:
+                        format: int64
+                        type: integer
+                      bytes:
+                        description: Set once all of it has arrived and is durable.
+                        format: int64
+                        type: integer
+                      failure:
+                        description: Why the last attempt failed.
+                        type: string
+                      kind:
+                        enum:
+                        - Full
+                        - Incremental
+                        - Repair
+                        type: string
+                      number:
+                        format: int64
+                        type: integer
+                      retryAt:
+                        description: >-
+                          Time is a wrapper around time.Time which supports correct marshaling to YAML
+                          and JSON. Wrappers are provided for many of the factory methods that the time
+                          package offers.
+                        format: date-time
+                        type: string
+                    required:
+                    - attempt
+                    - kind
+                    - number
+                    type: object
+                  serial:
+                    description: The last number that a round or a copy was given.
+                    format: int64
+                    type: integer
+                  stance:
+                    description: Which side is primary, and why.
+                    enum:
+                    - Source
+                    - FailedOver
+                    - CutOver
+                    type: string
+                  standby:
+                    description: A Volume, and where it lies.
+                    properties:
+                      cluster:
+                        format: uuid
+                        type: string
+                      name:
+                        type: string
+                      namespace:
+                        type: string
+                      pool:
+                        type: string
+                    required:
+                    - cluster
+                    - name
+                    - namespace
+                    - pool
+                    type: object
+                  strayed:
+                    description: The standby may differ from the base by more than what the present round writes.
+                    type: boolean
+                  switch:
+                    description: A change of roles that a ReplicationOps has asked for.
+                    properties:
+                      action:
+                        enum:
+                        - failover
+                        - failback
+                        - migration
+                        type: string
+                      deleteSource:
+                        type: boolean
+                      operation:
+                        description: The UID of the ReplicationOps.
+                        type: string
+                      stage:
+                        description: In their order. A failover goes from `Repairing` to `Promoting`.
+                        enum:
+                        - Repairing
+                        - CatchingUp
+                        - Freezing
+                        - Connecting
+                        - Finishing
+                        - Promoting
+                        - Settling
+                        type: string
+                      troubledSince:
+                        description: When this stage first met an obstacle.
+                        format: date-time
+                        type: string
+                    required:
+                    - action
+                    - deleteSource
+                    - operation
+                    - stage
+                    type: object
+                  uuid:
+                    description: That of both copies.
+                    format: uuid
+                    type: string
+                required:
+                - primary
+                - serial
+                - stance
+                - strayed
+                - uuid
+                type: object
               sourceLvolID:
                 type: string
               state:

@@ -71,6 +71,12 @@ spec:
                 - Used
                 - Formatting
                 type: string
+              counterpart:
+                description: >-
+                  The Volume in another cluster that may have the same UUID and key, as
+                  `NAMESPACE/NAME`.
+                maxLength: 317
+                type: string
               encryption:
                 description: By default a new volume is plain, and a clone is like its origin.
                 type: boolean
@@ -146,6 +152,14 @@ spec:
                 minimum: 0.0
                 pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
                 x-kubernetes-int-or-string: true
+              spareIds:
+                description: >-
+                  It takes NVMe controller ids from a spare range, so that a client can hold both
+                  copies.
+                type: boolean
+              standby:
+                description: Its paths are inaccessible. Replication sets this and the next two.
+                type: boolean
               uuid:
                 description: By default a random one.
                 format: uuid
@@ -168,6 +182,9 @@ spec:
             - fieldPath: .from
               message: field is immutable
               rule: "has(oldSelf.from) ? has(self.from) && self.from == oldSelf.from : !has(self.from)"
+            - fieldPath: .spareIds
+              message: field is immutable
+              rule: "has(oldSelf.spareIds) ? has(self.spareIds) && self.spareIds == oldSelf.spareIds : !has(self.spareIds)"
             - message: content cannot be taken back
               rule: "!has(oldSelf.content) || oldSelf.content == 'New' || has(self.content) && self.content in [oldSelf.content, 'Used']"
             - fieldPath: .restore
@@ -553,6 +570,9 @@ spec:
                   - uuid
                   type: object
                 type: array
+              standby:
+                description: Present while its head's paths are inaccessible because of `spec.standby`.
+                type: boolean
               state:
                 enum:
                 - Online

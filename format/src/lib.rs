@@ -20,6 +20,6 @@ pub use layout::{
 pub use mirror::{JournalHome, JournalPlace, KeptSnapshot, Mirror};
 pub use record::{
     Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, Encryption, Leg, LegState, Limits,
-    RECORD_SLOT_SIZE, Record, SnapshotRecord, Stripe, VolumeRecord,
+    RECORD_SLOT_SIZE, Record, Replica, SnapshotRecord, Stripe, VolumeRecord,
 };
 pub use slots::{FORMAT_VERSION, FormatError, SlotWrite, Slotted, Stored};

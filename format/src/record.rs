@@ -144,6 +144,8 @@ pub struct VolumeRecord {
     /// Once it has had, or is about to get, a second leg.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mirror: Option<Mirror>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub replica: Replica,
 }
 
 impl VolumeRecord {
@@ -203,6 +205,16 @@ pub struct Access {
     /// DH-HMAC-CHAP secrets, by which hosts prove themselves and by which the volume does.
     pub host_secret: Option<String>,
     pub controller_secret: Option<String>,
+}
+
+/// What sets a volume apart from its copy in another cluster, which has the same UUID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Replica {
+    /// Its paths are inaccessible.
+    pub standby: bool,
+    /// Its NVMe controller ids come from the spare range.
+    pub spare_ids: bool,
 }
 
 /// Per second. 0 means no limit.

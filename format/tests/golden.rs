@@ -79,6 +79,7 @@ fn records_version_1() {
         pool: None,
         formatted: false,
         mirror: None,
+        replica: Default::default(),
     };
     assert_golden(Record::Volume(volume.clone()), "v1-volume.bin");
     assert_golden(Record::Volume(mirrored(&volume)), "v1-mirror.bin");

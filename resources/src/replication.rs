@@ -7,6 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::schema::{fixed, optional_spec};
+use crate::{Shipping, Verdict};
+
+/// The annotation of a claim or its StorageClass that names a policy.
+pub const REPLICATION_POLICY: &str = "storage.simplyblock.io/replication-policy";
+/// The annotation of a pair that names the pool for its copies.
+pub const TARGET_POOL: &str = "davit.internal/target-pool";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
@@ -117,8 +123,13 @@ pub struct ReplicationSlotStatus {
     pub target_lvol_id: Option<String>,
     #[serde(rename = "targetNQN")]
     pub target_nqn: Option<String>,
+    /// When the newest snapshot that has arrived whole was taken.
     pub last_replicated_at: Option<Time>,
+    /// The age of that snapshot, while snapshots are being shipped. It may be half a minute behind.
+    pub lag_seconds: Option<i64>,
     pub message: Option<String>,
+    pub shipping: Option<Shipping>,
+    pub last_operation: Option<Verdict>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,

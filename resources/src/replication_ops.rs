@@ -60,6 +60,9 @@ pub struct ReplicationOpsStatus {
     pub message: Option<String>,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
+    /// Those that were in its scope when it started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slots: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<SlotResult>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

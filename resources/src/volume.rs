@@ -32,7 +32,7 @@ const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 #[kube(status = "VolumeStatus", derive = "PartialEq")]
 #[kube(doc = "A block device, served over NVMe-oF.")]
 #[serde(rename_all = "camelCase")]
-#[schemars(transform = fixed_at_creation(&["pool", "uuid", "encryption", "from"]))]
+#[schemars(transform = fixed_at_creation(&["pool", "uuid", "encryption", "from", "spareIds"]))]
 #[schemars(transform = content_only_advances)]
 #[schemars(transform = fixed_at_creation(&["restore"]))]
 pub struct VolumeSpec {
@@ -63,6 +63,13 @@ pub struct VolumeSpec {
     pub placement: Option<Placement>,
     /// How far a client has come with it. The CSI driver sets this, and it cannot be taken back.
     pub content: Option<Content>,
+    /// Its paths are inaccessible. Replication sets this and the next two.
+    pub standby: Option<bool>,
+    /// The Volume in another cluster that may have the same UUID and key, as `NAMESPACE/NAME`.
+    #[schemars(length(max = 317))]
+    pub counterpart: Option<String>,
+    /// It takes NVMe controller ids from a spare range, so that a client can hold both copies.
+    pub spare_ids: Option<bool>,
 }
 
 fn content_only_advances(spec: &mut Schema) {
@@ -72,6 +79,10 @@ fn content_only_advances(spec: &mut Schema) {
 }
 
 impl Volume {
+    pub fn is_standby(&self) -> bool {
+        self.spec.standby == Some(true)
+    }
+
     pub fn content(&self) -> Content {
         let found = self.status.as_ref().and_then(|status| status.content);
         self.spec.content.max(found).unwrap_or_default()
@@ -166,6 +177,8 @@ pub struct VolumeStatus {
     #[schemars(with = "Option<String>", extend("enum" = ["none", "host", "mutual"]))]
     pub authentication: Option<Authentication>,
     pub encryption: Option<bool>,
+    /// Present while its head's paths are inaccessible because of `spec.standby`.
+    pub standby: Option<bool>,
     /// As recorded on its drive, or as its origin was.
     pub content: Option<Content>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

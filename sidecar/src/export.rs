@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use davit_format::{CLUSTER_SIZE, VolumeRecord};
@@ -15,6 +16,8 @@ use crate::mirror::Ending;
 /// The legs of a volume take their controller ids from different ranges, of which there are this many.
 pub const LANES: u8 = 16;
 const IDS_PER_LANE: u16 = 4000;
+/// Above all those lie the ranges of a copy in another cluster, which a client holds at the same time.
+const SPARE_IDS_PER_LANE: u16 = 94;
 
 pub struct Export {
     head: Arc<Head>,
@@ -77,7 +80,7 @@ impl Export {
             serial: &record.serial,
             nsid: record.nsid,
             uuid: record.uuid,
-            controller_ids: lane * IDS_PER_LANE + 1..=(lane + 1) * IDS_PER_LANE,
+            controller_ids: controller_ids(lane, record.replica.spare_ids),
         };
         match Subsystem::new(target, &identity, &bdev).await {
             Ok(subsystem) => Ok(Self {
@@ -161,9 +164,30 @@ impl Export {
     }
 }
 
+fn controller_ids(lane: u16, is_spare: bool) -> RangeInclusive<u16> {
+    let (below, width) = match is_spare {
+        false => (0, IDS_PER_LANE),
+        true => (u16::from(LANES) * IDS_PER_LANE, SPARE_IDS_PER_LANE),
+    };
+    below + lane * width + 1..=below + (lane + 1) * width
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn no_two_paths_of_a_volume_share_a_controller_id() {
+        const HIGHEST_VALID: u16 = 0xffef;
+        let mut highest = 0;
+        for is_spare in [false, true] {
+            for lane in 0..LANES.into() {
+                let ids = controller_ids(lane, is_spare);
+                assert!(*ids.start() > highest && *ids.end() <= HIGHEST_VALID);
+                highest = *ids.end();
+            }
+        }
+    }
 
     #[test]
     fn an_empty_list_admits_anyone_only_on_loopback_and_without_a_secret() {

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# A client in the VM, and ways to ask it and Kubernetes.
+# A client in the VM, ways to ask it and Kubernetes, and the steps that the stories share.
 
 state=$DAVIT_CLUSTER
 started=()
@@ -54,12 +54,12 @@ other_host() { field volume/v '.status | .head as $head | .legs[].host | select(
 is_whole() { field volume/v '.status.legs | length == 2 and all(.state == "InSync")' >/dev/null; }
 node_on() { field storagenodes ".items[] | select(.spec.workerNode == \"$1\") | .status.uuid"; }
 
-# The client's live links are the volume's paths, and it has no others.
+# The client's live links are the paths of this Volume, or of v, and it has no others.
 links_are_in_step() {
   local links
   # shellcheck disable=SC2016
   links=$(on_client 'for link in /sys/class/nvme/*; do echo "$(<"$link/state") $(<"$link/address")"; done')
-  diff <(cut -d, -f1 <<<"$links" | sort) <(field volume/v '.status.connections[] | "live traddr=\(.ip)"' | sort)
+  diff <(cut -d, -f1 <<<"$links" | sort) <(field "volume/${1:-v}" '.status.connections[] | "live traddr=\(.ip)"' | sort)
 }
 
 writes_done() { on_client "awk '{print \$5}' /sys/block/${device##*/}/stat"; }
@@ -74,4 +74,46 @@ io_goes_on() {
     dd if=/run/stamps of=$device bs=4k skip=$stamps seek=$((8192 + stamps)) oflag=direct conv=fsync status=none &&
     dd if=$device bs=4k skip=8192 count=$((stamps + 1)) iflag=direct status=none | cmp - /run/stamps" >/dev/null
   stamps=$((stamps + 1))
+}
+
+fio_starts() {
+  on_client "{ fio --name=verify --filename=$device --size=8M --rw=randwrite --bs=4k --direct=1 --ioengine=libaio \
+    --iodepth=4 --rate_iops=40 --fsync=16 --verify=crc32c --verify_backlog=16 --verify_fatal=1 --verify_state_save=0 \
+    --time_based --runtime=1h --thread --output-format=json --output=/run/fio.json & } &>/run/fio.log; echo \$! >/run/fio.pid" >/dev/null
+  io_goes_on
+}
+
+# shellcheck disable=SC2016 # The client's shell expands these.
+fio_has_seen_no_error() {
+  on_client 'kill -INT "$(</run/fio.pid)"' >/dev/null
+  await on_client 'grep -q total_ios /run/fio.json'
+  on_client 'sed -n "/^{/,\$p" /run/fio.json' | jq -er '.jobs[0] | select(.error == 0 and .read.total_ios > 0) |
+    "fio wrote \(.write.total_ios) blocks and verified \(.read.total_ios); the longest wait was \(
+      [.write.lat_ns.max, .read.lat_ns.max, .sync.lat_ns.max] | max / 1e6 | round) ms"'
+  # A path's own errors are named after its hidden disk, and are retried on another.
+  on_client "! dmesg | grep -E 'I/O error,? (on )?dev ${device##*/}|failing I/O'" >&2
+}
+
+unstaging_leaves_no_link() {
+  await on_client "csi-call /run/csi.sock unstage $handle /run/staged"
+  [[ -z $(on_client 'ls /sys/class/nvme') ]]
+}
+
+report() {
+  ((BASH_SUBSHELL == 0)) || return 0
+  echo "FAILED at $1: $2"
+  field volume/v .status
+  field storagecluster/local .status.actionStatus
+  on_client 'cat /run/fio.log; dmesg | tail -n 40'
+  tail -n 20 "$state"/log/{client,controller}
+} >&2
+
+play() {
+  local step
+  trap 'report "${BASH_SOURCE[0]##*/}:$LINENO" "$BASH_COMMAND" || true' ERR
+  trap stop_driver_and_client EXIT
+  for step; do
+    say "[${SECONDS}s] ${step//_/ }"
+    "$step"
+  done
 }

@@ -1,4 +1,4 @@
-//! The two bearer tokens. Only their digests stay in memory.
+//! The two bearer tokens, and tickets. Only their digests stay in memory.
 
 use std::fs;
 use std::io::{self, ErrorKind, Write};
@@ -45,17 +45,41 @@ impl Tokens {
 
     /// Takes an `Authorization` header. Comparing digests hides even a token's length.
     pub fn recognise(&self, header: &[u8]) -> Token {
-        let shown = match header.split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token.trim_ascii(),
-            _ => return Token::Wrong,
+        let Some(shown) = shown(header) else {
+            return Token::Wrong;
         };
-        let shown = digest(&SHA256, shown);
         match [self.full, self.read_only].map(|known| known.as_ref().ct_eq(shown.as_ref()).into()) {
             [true, _] => Token::Full,
             [_, true] => Token::ReadOnly,
             _ => Token::Wrong,
         }
     }
+}
+
+/// A token for one shipment.
+pub struct Ticket(Digest);
+
+impl Ticket {
+    /// With the text that its bearer shows.
+    pub fn issue() -> io::Result<(Self, String)> {
+        let text = random()?;
+        Ok((Self(digest(&SHA256, text.as_bytes())), text))
+    }
+
+    pub fn is_in(&self, header: &[u8]) -> bool {
+        shown(header).is_some_and(|shown| self.0.as_ref().ct_eq(shown.as_ref()).into())
+    }
+}
+
+fn shown(header: &[u8]) -> Option<Digest> {
+    let (scheme, token) = header.split_at_checked("bearer ".len())?;
+    (scheme.eq_ignore_ascii_case(b"bearer ")).then(|| digest(&SHA256, token.trim_ascii()))
+}
+
+fn random() -> io::Result<String> {
+    let random = generate::<[u8; 32]>(&SystemRandom::new())
+        .map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
+    Ok(hex(&random.expose()))
 }
 
 fn ensure(path: &Path) -> io::Result<Digest> {
@@ -68,9 +92,7 @@ fn ensure(path: &Path) -> io::Result<Digest> {
 }
 
 fn create(path: &Path) -> io::Result<String> {
-    let random = generate::<[u8; 32]>(&SystemRandom::new())
-        .map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
-    let token = hex(&random.expose());
+    let token = random()?;
     let mut file = AtomicWriteFile::options().mode(0o600).open(path)?;
     file.write_all(token.as_bytes())?;
     file.commit()?;

@@ -71,6 +71,8 @@ impl Agent {
             node: spec.node.clone(),
             uuid: spec.uuid,
             leg: None,
+            replica: Default::default(),
+            key: None,
         };
         let wish = Wish::try_from(volume.clone())?;
         if wish.size() < subject.size {

@@ -49,6 +49,7 @@ impl TryFrom<VolumeSpec> for Wish {
                 access_mode: spec.access_mode,
                 secrets: spec.dhchap.as_ref().map(checked_secrets).transpose()?,
                 limits: checked_limits(spec.qos)?,
+                replica: spec.replica,
                 ..Services::default()
             },
         };
@@ -64,6 +65,10 @@ impl TryFrom<VolumeSpec> for Wish {
                 ));
             }
         }
+        if spec.key.is_some() && (spec.encryption != Some(true) || spec.from.is_some()) {
+            return Err(invalid("a `key` needs `encryption`, and no `from`"));
+        }
+        let key = (spec.key).or_else(|| spec.leg.as_ref()?.introduction.key.clone());
         let pool = match (spec.pool, spec.emptiest_pool) {
             (None, false) => PoolWish::None,
             (Some(name), false) => PoolWish::Named(name),
@@ -77,8 +82,8 @@ impl TryFrom<VolumeSpec> for Wish {
             pool,
             node: spec.node,
             uuid: spec.uuid,
-            key: spec.leg.as_ref().and_then(|it| it.introduction.key.clone()),
             leg: spec.leg,
+            key,
         })
     }
 }

@@ -237,6 +237,8 @@ impl Session {
             node: args.node,
             uuid: None,
             leg: None,
+            replica: Default::default(),
+            key: None,
         });
         self.change(
             Method::PUT,

@@ -24,7 +24,7 @@ impl Change {
         let (method, path) = (request.method(), request.uri().path());
         let only_reads = method == Method::POST && matches!(path, "/v1/plan" | "/v1/backups/list");
         let changes = match Need::of(method, path) {
-            Need::Nothing | Need::Read => false,
+            Need::Nothing | Need::Read | Need::Shipment(_) => false,
             Need::Write => !only_reads,
             Need::Snode => snode::changes(method, path),
         };

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::{Answer, Api, Refused, audit};
-use crate::access::{Caller, Need, Peer};
+use crate::access::{Caller, Need, Peer, Token};
 use crate::config::Limits;
 
 pub async fn guard(
@@ -23,7 +23,11 @@ pub async fn guard(
 ) -> Response {
     // Taken out, so that no handler can pass it on.
     let header = request.headers_mut().remove(AUTHORIZATION);
-    let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
+    let need = Need::of(request.method(), request.uri().path());
+    let token = header.map(|header| match need {
+        Need::Shipment(id) if api.agent.shipments.admit(id, header.as_bytes()) => Token::Ticket,
+        _ => api.tokens.recognise(header.as_bytes()),
+    });
     let caller = Caller { peer, token };
     let change = audit::Change::of(caller, &request);
     let answer = async move {

@@ -36,7 +36,7 @@ fn complete_operation(method: &Method, path: &str, operation: &mut Value) {
     operation["operationId"] = json!(operation_id(method, path));
     operation["security"] = match need {
         Need::Nothing => json!([]),
-        Need::Read | Need::Write | Need::Snode => json!([{"token": []}, {"certificate": []}]),
+        _ => json!([{"token": []}, {"certificate": []}]),
     };
 
     let mut parameters: Vec<_> = path.split('/').filter_map(path_parameter).collect();

@@ -66,6 +66,7 @@ impl State {
             drive: wish.drive,
             created: volume.created,
             mirror: volume.mirror.clone(),
+            replica: services.replica,
         }
     }
 

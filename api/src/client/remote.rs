@@ -114,6 +114,11 @@ impl Remote {
         }
     }
 
+    pub fn known_as(self, name: &str) -> Self {
+        let expected = Some(name.to_owned());
+        Self { expected, ..self }
+    }
+
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
         let stream = TcpStream::connect((self.host.as_str(), self.port)).await?;
         stream.set_nodelay(true)?;

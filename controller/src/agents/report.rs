@@ -82,6 +82,7 @@ pub fn is_routine(task: &davit_api::Task) -> bool {
         && matches!(
             task.operation,
             Operation::BenchmarkNode
+                | Operation::ReceiveSnapshot
                 | PutVolume
                 | DeleteVolume
                 | PutSnapshot

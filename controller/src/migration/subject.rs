@@ -18,7 +18,7 @@ pub fn without_pv(volume: &Volume) -> String {
     format!("{BY_NAME}{}", volume.name_any())
 }
 
-fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
+pub fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
     let (name, source) = (
         pv.name_any(),
         pv.spec.as_ref().and_then(|it| it.csi.as_ref()),
@@ -29,10 +29,9 @@ fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
     (text.parse()).map_err(|_| format!("the handle {text:?} of {name} is malformed"))
 }
 
+/// After a failover the handle names a cluster that no longer serves the volume.
 fn has(volume: &Volume, wanted: &Handle) -> bool {
-    let own = volume.status.as_ref().and_then(|it| it.handle.as_ref());
-    let own = own.and_then(|it| it.parse::<Handle>().ok());
-    own.is_some_and(|it| (it.cluster, it.id) == (wanted.cluster, wanted.id))
+    !volume.is_standby() && volume.status.as_ref().and_then(|it| it.uuid) == Some(wanted.id)
 }
 
 pub fn pv_of(context: &Context, volume: &Volume) -> Option<String> {
@@ -65,8 +64,16 @@ pub async fn find(
     let uuid = |volume: &Volume| volume.status.as_ref()?.uuid;
     let name = migration.spec.pv_name.trim();
     let volume = if let Some(known) = known(migration) {
+        // Its copy in another cluster has the same UUID.
+        let cluster = migration
+            .status
+            .as_ref()
+            .and_then(|it| it.cluster_uuid.as_deref());
         let is_it = |it: &Volume| {
-            uuid(it) == Some(known) && it.metadata.namespace == migration.metadata.namespace
+            let handle = it.status.as_ref().and_then(|it| it.handle.as_ref());
+            uuid(it) == Some(known)
+                && it.metadata.namespace == migration.metadata.namespace
+                && handle.is_some_and(|it| it.starts_with(cluster.unwrap_or_default()))
         };
         let found = context.volumes.filter(is_it).pop();
         found.ok_or("the volume has been deleted")?

@@ -130,6 +130,7 @@ impl Pass<'_> {
                 it.authentication,
                 it.qos,
                 it.formatted,
+                it.replica,
             )
         };
         agent

@@ -192,19 +192,7 @@ impl Pass<'_> {
         {
             return not_ready("cannot use its Vault");
         }
-        if let Some(uuid) = spec.uuid {
-            let has_it = |other: &davit_resources::Volume| {
-                let status = other.status.as_ref().filter(|it| !it.legs.is_empty());
-                other.uid() != self.volume.uid()
-                    && status.is_some_and(|it| it.uuid.or(other.spec.uuid) == Some(uuid))
-            };
-            if !self.context.volumes.filter(has_it).is_empty() {
-                return Err(hitch(
-                    Obstacle::InvalidSpec,
-                    format!("another Volume has the uuid {uuid}"),
-                ));
-            }
-        }
+        self.check_uuid(cluster)?;
         self.wish(pool)
             .flaw
             .filter(|it| it.0 == Obstacle::InvalidSpec)
@@ -224,6 +212,7 @@ impl Pass<'_> {
         }
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
         order.from = self.origin(agent).await?;
+        order.key = self.key_of_counterpart().await?;
         let made = self.put_new(agent, leg, order)?.await?;
         agent
             .until(|report| report.volumes.contains_key(&made.uuid))

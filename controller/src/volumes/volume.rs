@@ -140,6 +140,8 @@ impl Pass<'_> {
             node: None,
             uuid: None,
             leg: None,
+            replica: wish.replica,
+            key: None,
         })
     }
 
@@ -153,6 +155,7 @@ impl Pass<'_> {
         status.allowed_hosts.clone_from(&found.allowed_hosts);
         (status.authentication, status.encryption) =
             (Some(found.authentication), Some(found.encryption));
+        status.standby = found.replica.standby.then_some(true);
         // To an agent every clone is formatted, even that of a blank volume.
         if found.formatted && (found.origin.is_none() || status.content.is_none()) {
             status.content = Some(Content::Used);

@@ -1,5 +1,6 @@
 //! What a Volume and its pool ask of an agent. Nothing here looks beyond its arguments.
 
+use davit_api::replication::Replica;
 use davit_api::services::{Authentication, Limits, Throughput};
 use davit_api::sidecar::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE};
 use davit_api::{HostNqn, Size};
@@ -15,6 +16,7 @@ pub struct Wish {
     pub hosts: Vec<HostNqn>,
     pub authenticated: bool,
     pub qos: Limits,
+    pub replica: Replica,
     /// What is wrong with the parts that are left out. A bad one never keeps a client from being cut off.
     pub flaw: Option<Hitch>,
 }
@@ -65,6 +67,10 @@ impl Wish {
             authenticated: pool.dhchap && is_closed && !hosts.is_empty(),
             hosts,
             qos,
+            replica: Replica {
+                standby: spec.standby == Some(true),
+                spare_ids: spec.spare_ids == Some(true),
+            },
             flaw,
         }
     }
@@ -76,6 +82,7 @@ impl Wish {
             .eq(&volume.allowed_hosts)
             && self.authenticated == (volume.authentication != Authentication::None)
             && self.qos == volume.qos
+            && self.replica == volume.replica
     }
 }
 

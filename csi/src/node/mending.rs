@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use davit_attach::{Drift, Link};
+use davit_attach::{Drift, Export, Link};
 use davit_resources::{Volume, host_nqn};
 use futures_util::StreamExt;
 use kube::Api;
@@ -48,23 +48,25 @@ async fn tend(objects: Objects, worker: String, uuid: Uuid) {
     let only_it = watcher::Config::default().fields(&format!("status.uuid={uuid}"));
     let changes = watcher(Api::<Volume>::all(objects.0.clone()), only_it).default_backoff();
     let mut changes = pin!(changes.applied_objects());
-    let (mut known, mut read, mut complaint) = (None, Instant::now(), None);
+    let (mut copies, mut read, mut complaint) = (Vec::<Volume>::new(), Instant::now(), None);
     loop {
         if let Ok(Some(Ok(volume))) = timeout(PAUSE, changes.next()).await {
-            known = export_of(&volume).ok();
+            copies.retain(|it| it.metadata.uid != volume.metadata.uid);
+            copies.push(volume);
         }
-        let is_in_step = known.as_ref().is_some_and(|it| Drift::of(it).is_none());
+        let is_in_step = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none());
         if is_in_step && !has_dead_link(uuid) && read.elapsed() < TRUST_LIMIT {
             continue;
         }
         read = Instant::now();
-        let outcome = match objects.with_uuid::<Volume>(uuid).await {
-            Ok(Some(volume)) => {
-                known = export_of(&volume).ok();
-                mend(&volume, uuid, &worker).await
-            }
+        let outcome = match objects.copies(uuid).await {
             // An object that is missing may yet be restored, so it decides nothing.
-            other => other.map(drop),
+            Ok(fresh) if fresh.is_empty() => Ok(()),
+            Ok(fresh) => {
+                copies = fresh;
+                mend(&copies, uuid, &worker).await
+            }
+            Err(status) => Err(status),
         };
         let news = outcome.err().map(|status| status.message().to_owned());
         if let Some(cause) = news.as_ref().filter(|_| news != complaint) {
@@ -78,13 +80,56 @@ fn has_dead_link(volume: Uuid) -> bool {
     Link::to(volume).any(|link| !link.is_live)
 }
 
-async fn mend(volume: &Volume, uuid: Uuid, worker: &str) -> Result<(), Status> {
-    if !volume.spec.attachments.contains_key(worker) && has_dead_link(uuid) {
+async fn mend(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<(), Status> {
+    if !copies.iter().any(|it| is_published(it, worker)) && has_dead_link(uuid) {
         tracing::warn!(volume = %uuid, "it was taken from this worker, whose I/O now fails");
         return blocking(move || davit_attach::disconnect(uuid).map_err(trouble)).await;
     }
-    let Ok(export) = export_of(volume) else {
+    let Some(export) = paths(copies, worker) else {
         return Ok(());
     };
     blocking(move || davit_attach::follow(&export).map_err(trouble)).await
+}
+
+fn is_published(volume: &Volume, worker: &str) -> bool {
+    volume.spec.attachments.contains_key(worker)
+}
+
+/// During a planned switch both copies of a replicated volume are published, and the worker holds
+/// the paths of both. A failover publishes nothing, so no mount is led on to older data.
+fn paths(copies: &[Volume], worker: &str) -> Option<Export> {
+    let mut held: Vec<_> = (copies.iter())
+        .filter(|it| is_published(it, worker) || it.spec.counterpart.is_none() && !it.is_standby())
+        .collect();
+    held.sort_by_key(|it| it.is_standby());
+    let (first, rest) = held.split_first()?;
+    let mut export = export_of(first).ok()?;
+    for other in rest {
+        (export.connections).extend(export_of(other).ok()?.connections);
+    }
+    Some(export)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_worker_holds_the_paths_of_each_copy_that_is_published_to_it() {
+        let copy = |(port, standby, worker): (u16, bool, &str)| {
+            let spec = json!({"pool": "p", "size": 1, "standby": standby, "counterpart": "n/v",
+                "attachments": {worker: "nqn.w"}});
+            let path = json!({"transport": "tcp", "ip": "192.0.2.1", "port": port});
+            from_value(json!({"metadata": {}, "spec": spec, "status": {"connections": [path]}}))
+        };
+        let ports = |copies: [_; 2]| {
+            let export = paths(&copies.map(|it| copy(it).unwrap()), "w")?;
+            Some(Vec::from_iter(export.connections.iter().map(|it| it.port)))
+        };
+        assert_eq!(ports([(2, true, "x"), (1, false, "w")]), Some(vec![1]));
+        assert_eq!(ports([(2, true, "w"), (1, false, "w")]), Some(vec![1, 2]));
+        assert_eq!(ports([(2, false, "x"), (1, true, "x")]), None);
+    }
 }

@@ -19,7 +19,7 @@ rules:
     resources: [storagenodes, storagenodeops, volumemigrations]
     verbs: [create, delete]
   - apiGroups: [storage.simplyblock.io]
-    resources: [storagebackups]
+    resources: [storagebackups, replicationslots]
     verbs: [create, delete]
   - apiGroups: [davit.internal]
     resources: [volumes, snapshots]

@@ -19,7 +19,7 @@ webhooks:
       - apiGroups: [storage.simplyblock.io]
         apiVersions: [v1alpha1]
         operations: [CREATE, UPDATE]
-        resources: [storagenodesets, storagepools]
+        resources: [storagenodesets, storagepools, replicationpolicies]
       - apiGroups: [storage.simplyblock.io]
         apiVersions: [v1alpha1]
         operations: [CREATE]

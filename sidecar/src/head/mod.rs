@@ -37,6 +37,7 @@ pub struct Head {
     /// Empty while an encrypted volume is locked.
     cipher: Option<OnceLock<Xts>>,
     read_only: AtomicBool,
+    standby: AtomicBool,
     limiter: Limiter,
     pool: ArcSwapOption<Limiter>,
     /// Whether the volume has limits or a pool, so that other volumes skip all of that.
@@ -59,6 +60,7 @@ impl Head {
             load: Uuid::new_v4(),
             cipher: record.encryption.as_ref().map(|_| OnceLock::new()),
             read_only: AtomicBool::new(true),
+            standby: AtomicBool::new(record.replica.standby),
             limiter: Limiter::default(),
             pool: ArcSwapOption::empty(),
             paced: AtomicBool::new(false),
@@ -101,9 +103,16 @@ impl Head {
         self.backing.set_mirror(mirror);
     }
 
+    /// It takes effect when the export next looks at [`Self::is_accessible`].
+    pub fn set_standby(&self, standby: bool) {
+        self.standby.store(standby, Relaxed);
+    }
+
     /// Whether clients are to use this path.
     pub fn is_accessible(&self) -> bool {
-        !self.is_locked() && self.mirror().is_none_or(|it| it.report().activity.serving)
+        !self.is_locked()
+            && !self.standby.load(Relaxed)
+            && self.mirror().is_none_or(|it| it.report().activity.serving)
     }
 
     pub fn is_locked(&self) -> bool {

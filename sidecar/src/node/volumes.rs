@@ -112,6 +112,7 @@ impl Node {
             record.limits,
             record.pool.as_deref().map(|name| self.pool(name)),
         );
+        head.set_standby(record.replica.standby);
         let Some(export) = exports.get_mut(&record.uuid) else {
             return Ok(());
         };
@@ -193,7 +194,12 @@ impl Node {
                 .update(&record)
                 .await
                 .map_err(not_stored(&volume.drive))?;
+            let is_freezing = record.replica.standby && !volume.record.replica.standby;
             volume.record = record;
+            // Whoever learns that it stands by relies on its last write having ended.
+            if is_freezing {
+                (self.publish(exports, &volume).await).map_err(failed("stop its I/O"))?;
+            }
             self.keep(volume.clone());
         }
         self.publish(exports, &volume)

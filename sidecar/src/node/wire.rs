@@ -2,14 +2,14 @@
 
 use std::time::SystemTime;
 
-use davit_api::Size;
 use davit_api::services::{self, AccessMode, Authentication, Throughput};
 use davit_api::sidecar::{
     self, ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Refusal, Services, VolumeWish,
 };
+use davit_api::{Size, replication};
 use davit_format::{
-    Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, Encryption, Leg, LegState, Limits, Record, Slotted,
-    SnapshotRecord, Stripe, VolumeRecord,
+    Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, Encryption, Leg, LegState, Limits, Record, Replica,
+    Slotted, SnapshotRecord, Stripe, VolumeRecord,
 };
 use uuid::Uuid;
 
@@ -82,6 +82,10 @@ pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord,
         limits: limits(services.limits),
         pool: services.pool,
         formatted: before.formatted || services.formatted,
+        replica: Replica {
+            standby: services.replica.standby,
+            spare_ids: services.replica.spare_ids,
+        },
         ..before
     };
     require_fit(Record::Volume(record.clone())).map(|()| record)
@@ -118,6 +122,7 @@ fn blank_volume(
         limits: Limits::default(),
         pool: None,
         formatted: origin.is_some(),
+        replica: Replica::default(),
         mirror: None,
     }
 }
@@ -191,6 +196,10 @@ pub fn describe_volume(
         },
         pool: record.pool.clone(),
         formatted: record.formatted,
+        replica: replication::Replica {
+            standby: record.replica.standby,
+            spare_ids: record.replica.spare_ids,
+        },
     };
     let VolumeRecord {
         uuid,

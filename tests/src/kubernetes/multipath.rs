@@ -1,6 +1,6 @@
 //! A client that keeps a connection to each path of a Volume, as the CSI driver has the kernel do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,11 +28,12 @@ pub struct Multipath {
 
 impl Multipath {
     pub fn new(site: &Site, volume: &str) -> Self {
-        let (paths, object) = (Arc::default(), site.path(&format!("volumes/{volume}")));
+        let (paths, volumes) = (Arc::default(), site.path("volumes"));
+        let mut names = BTreeSet::from([volume.to_owned()]);
         let (weak, api) = (Arc::downgrade(&paths), Api::connect());
         thread::spawn(move || {
             while let Some(paths) = weak.upgrade() {
-                follow(&paths, &api.get(&object)["status"]);
+                follow(&paths, &joint_status(&api, &volumes, &mut names));
                 drop(paths);
                 thread::sleep(LOOK_AGAIN);
             }
@@ -64,6 +65,27 @@ impl Multipath {
             thread::sleep(Duration::from_millis(2));
         }
     }
+}
+
+/// A replicated volume has the paths of each copy that admits clients. `names` gains its copies.
+fn joint_status(api: &Api, volumes: &str, names: &mut BTreeSet<String>) -> Value {
+    let (mut nqn, mut connections) = (Value::Null, Vec::new());
+    for name in names.clone() {
+        let volume = api.get(&format!("{volumes}/{name}"));
+        let (other, status) = (volume["spec"]["counterpart"].as_str(), &volume["status"]);
+        names.extend(other.and_then(|it| Some(it.split_once('/')?.1.to_owned())));
+        if status["nqn"].is_string() && (other.is_none() || status["allowedHosts"].is_array()) {
+            nqn = status["nqn"].clone();
+            connections.extend(
+                status["connections"]
+                    .as_array()
+                    .into_iter()
+                    .flatten()
+                    .cloned(),
+            );
+        }
+    }
+    json!({"nqn": nqn, "connections": connections})
 }
 
 fn follow(paths: &Paths, status: &Value) {

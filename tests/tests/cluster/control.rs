@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use davit_tests::kubernetes::{Owned, Site, cluster, condition, controller, signal, state};
+use davit_tests::kubernetes::{Owned, Site, cluster, controller, signal, state};
 use davit_tests::{run, wait_for, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
@@ -147,31 +147,6 @@ fn what_this_release_does_not_do_says_so() {
         site.until_reason("storageclusters/s", "Supported", "NotSupported")
             .contains("parityChunks")
     );
-
-    for (kind, spec, phase) in [
-        (
-            "ReplicationPair",
-            json!({"sourceCluster": "s", "targetCluster": "t"}),
-            None,
-        ),
-        ("ReplicationPolicy", json!({"pairRef": "x"}), None),
-        (
-            "ReplicationSlot",
-            json!({"policyRef": "x", "pvcRef": "x", "volumeID": "a:b:c"}),
-            None,
-        ),
-        (
-            "ReplicationOps",
-            json!({"action": "failover", "scope": "policy", "ref": "x"}),
-            Some("Failed"),
-        ),
-    ] {
-        site.create(kind, "x", spec);
-        let told = site.wait(&format!("{}/x", Site::plural(kind)), |it| {
-            condition(it, "Supported")["status"] == "False"
-        });
-        assert_eq!(told["status"]["phase"].as_str(), phase, "{kind}");
-    }
 }
 
 #[test]

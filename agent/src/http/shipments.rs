@@ -1,0 +1,90 @@
+//! The routes by which the controller has one agent fetch a snapshot from another.
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use davit_api::chunks::ChunkState;
+use davit_api::replication::{Delivery, Difference, LARGEST_PARCEL, Shipment};
+use davit_api::{Code, Name, Task};
+use serde::Deserialize;
+use utoipa::IntoParams;
+use uuid::Uuid;
+
+use super::extract::{Body, Nothing, Path, Query};
+use super::{Answer, Shared};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Stretch {
+    first: u64,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Parcel {
+    /// Up to four, with commas between them.
+    numbers: String,
+}
+
+/// Let another agent fetch a snapshot
+#[utoipa::path(post, path = "/v1/volumes/{name}/shipments",
+    request_body = Difference, responses((status = OK, body = Shipment)))]
+pub async fn open(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+    Body(difference): Body<Difference>,
+) -> Answer<Json<Shipment>> {
+    Ok(Json(agent.open_shipment(name, difference).await?))
+}
+
+/// Say which of a shipment's next 1024 chunks have changed. Its ticket serves as the token
+#[utoipa::path(get, path = "/v1/shipments/{id}/survey",
+    params(Stretch), responses((status = OK, body = Vec<String>)))]
+pub async fn survey(
+    State(agent): Shared,
+    Path(id): Path<Uuid>,
+    Query(Stretch { first }): Query<Stretch>,
+) -> Answer<Json<Vec<ChunkState>>> {
+    Ok(Json(agent.shipments.get(id)?.survey(first).await?))
+}
+
+/// Read chunks of a shipment as they are stored. Its ticket serves as the token
+#[utoipa::path(get, path = "/v1/shipments/{id}/chunks", params(Parcel),
+    responses((status = OK, content_type = "application/octet-stream", body = String)))]
+pub async fn chunks(
+    State(agent): Shared,
+    Path(id): Path<Uuid>,
+    Query(Parcel { numbers }): Query<Parcel>,
+) -> Answer<Vec<u8>> {
+    let chunks: Result<Vec<u64>, _> = numbers.split(',').map(str::parse).collect();
+    let chunks = (chunks.ok().filter(|it| it.len() <= LARGEST_PARCEL)).ok_or_else(|| {
+        Code::InvalidField.because(format!("give 1 to {LARGEST_PARCEL} `numbers`, like 0,1,7"))
+    })?;
+    Ok(agent.shipments.get(id)?.read(&chunks).await?)
+}
+
+/// Start to make a standby volume equal to another agent's shipment
+#[utoipa::path(put, path = "/v1/volumes/{name}/delivery",
+    request_body = Delivery, responses((status = OK, body = Task)))]
+pub async fn deliver(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+    Body(delivery): Body<Delivery>,
+) -> Answer<Json<Task>> {
+    Ok(Json(agent.deliver(&name, delivery).await?.view()))
+}
+
+/// Stop any delivery to the volume, and wait until it writes no more
+#[utoipa::path(post, path = "/v1/volumes/{name}/delivery/stop", responses((status = NO_CONTENT)))]
+pub async fn stop(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<StatusCode> {
+    agent.stop_deliveries(&name, None).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

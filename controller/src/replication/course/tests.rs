@@ -1,0 +1,302 @@
+//! Plays a slot against two volumes of a few chunks.
+
+use davit_resources::{SlotOutcome, SwitchStage};
+use k8s_openapi::jiff::Timestamp;
+
+use super::*;
+use ReplicationAction::{Failback, Failover, Migration};
+
+/// Each chunk holds the number of the write that made it.
+type Data = [u32; 6];
+/// The namespace and name of a Snapshot.
+type Key = (String, String);
+
+const INTERVAL: Duration = Duration::from_secs(60);
+const SOURCE: &str = "source";
+
+struct World {
+    shipping: Shipping,
+    now: Time,
+    volumes: BTreeMap<String, Data>,
+    snapshots: BTreeMap<Key, (Data, Time)>,
+    order: Option<Order>,
+    verdict: Option<Verdict>,
+    is_source_down: bool,
+    /// After how many chunks the next delivery fails.
+    cut: Option<usize>,
+    writes: u32,
+}
+
+impl World {
+    fn new() -> Self {
+        let primary = Replica {
+            namespace: String::new(),
+            name: SOURCE.to_owned(),
+            cluster: Uuid::nil(),
+            pool: String::new(),
+        };
+        Self {
+            shipping: start(Uuid::nil(), primary),
+            now: Time(Timestamp::UNIX_EPOCH),
+            volumes: [(SOURCE.to_owned(), Data::default())].into(),
+            snapshots: BTreeMap::new(),
+            order: None,
+            verdict: None,
+            is_source_down: false,
+            cut: None,
+            writes: 0,
+        }
+    }
+
+    fn replicating() -> Self {
+        let mut world = Self::new();
+        world.write(&[0, 1, 2]);
+        world.settle();
+        world
+    }
+
+    fn stage(&self) -> Option<SwitchStage> {
+        self.shipping.switch.as_ref().map(|it| it.stage)
+    }
+
+    fn is_frozen(&self) -> bool {
+        (self.stage())
+            .is_some_and(|it| (SwitchStage::Freezing..SwitchStage::Settling).contains(&it))
+    }
+
+    fn served(&self) -> Data {
+        self.volumes[&self.shipping.primary.name]
+    }
+
+    fn write(&mut self, chunks: &[usize]) {
+        let data = self.volumes.get_mut(&self.shipping.primary.name).unwrap();
+        for chunk in chunks {
+            self.writes += 1;
+            // Some are trims.
+            data[*chunk] = self.writes * u32::from(!self.writes.is_multiple_of(5));
+        }
+    }
+
+    fn key(&self, shot: Shot) -> Option<Key> {
+        locate(&self.shipping, "slot", shot)
+    }
+
+    fn data(&self, shot: Option<Shot>) -> Data {
+        shot.map_or_else(Data::default, |it| self.snapshots[&self.key(it).unwrap()].0)
+    }
+
+    fn scene(&self) -> Scene {
+        let side = |role, stands_by| Side {
+            health: match replica(&self.shipping, role) {
+                Some(it) if it.name == SOURCE && self.is_source_down => {
+                    Health::Troubled("down".into())
+                }
+                Some(it) if self.volumes.contains_key(&it.name) => Health::Well,
+                _ => Health::Absent,
+            },
+            stands_by,
+            size: 1,
+        };
+        let taken = |shot| {
+            let taken = Taken {
+                health: side(Shot::role(shot), false).health,
+                at: self.snapshots.get(&self.key(shot)?)?.1.clone(),
+                content: Content::Used,
+                size: 1,
+            };
+            Some((shot, taken))
+        };
+        Scene {
+            now: self.now.clone(),
+            stem: "replica".to_owned(),
+            schedule: Ok(Schedule {
+                interval: INTERVAL,
+                retention: 2,
+            }),
+            mode: ReplicationMode::Migration,
+            site: Ok(Site {
+                namespace: String::new(),
+                cluster: Uuid::from_u128(1 - self.shipping.primary.cluster.as_u128()),
+                pool: String::new(),
+            }),
+            order: self.order.clone(),
+            primary: side(Role::Primary, self.is_frozen()),
+            standby: side(Role::Standby, true),
+            shots: wanted_shots(&self.shipping)
+                .into_iter()
+                .filter_map(taken)
+                .collect(),
+        }
+    }
+
+    /// Says whether there was anything to do.
+    fn step(&mut self) -> bool {
+        let wanted = wanted_shots(&self.shipping).into_iter();
+        let wanted: Vec<_> = wanted.filter_map(|it| self.key(it)).collect();
+        self.snapshots.retain(|key, _| wanted.contains(key));
+        let (scene, before) = (self.scene(), self.shipping.clone());
+        let step = next(&mut self.shipping, &scene);
+        let is_stored = matches!(step, Step::Store | Step::Conclude(_));
+        assert!(is_stored || before == self.shipping, "{step:?}");
+        let name = |role| replica(&before, role).unwrap().name.clone();
+        match step {
+            Step::Store => {}
+            Step::Rest(_) => return false,
+            Step::Conclude(verdict) => (self.verdict, self.order) = (Some(verdict), None),
+            Step::CountClients => clients_have_connected(&mut self.shipping),
+            Step::MakeStandby => drop(self.volumes.insert(name(Role::Standby), Data::default())),
+            Step::Take(shot) => {
+                let taken = (self.volumes[&name(shot.role())], self.now.clone());
+                self.snapshots.insert(self.key(shot).unwrap(), taken);
+            }
+            Step::Deliver(freight) => self.deliver(freight, &name(Role::Standby)),
+        }
+        true
+    }
+
+    fn deliver(&mut self, Freight { shipped, stray }: Freight, to: &str) {
+        let both = |(shot, since)| (self.data(Some(shot)), self.data(since));
+        let ((new, old), (stray, base)) = (both(shipped), stray.map(both).unwrap_or_default());
+        let differs = |chunk: &usize| new[*chunk] != old[*chunk] || stray[*chunk] != base[*chunk];
+        let (chunks, cut) = (
+            Vec::from_iter((0..new.len()).filter(differs)),
+            self.cut.take(),
+        );
+        for chunk in chunks.iter().take(cut.unwrap_or(usize::MAX)) {
+            self.volumes.get_mut(to).unwrap()[*chunk] = new[*chunk];
+        }
+        let outcome = cut.map_or(Ok(chunks.len() as u64), |_| Err("cut".to_owned()));
+        delivered(&mut self.shipping, outcome, &self.now);
+    }
+
+    fn settle(&mut self) {
+        assert!((0..100).any(|_| !self.step()), "it never rests");
+    }
+
+    fn wait(&mut self, time: Duration) {
+        self.now.0 += time;
+        self.settle();
+    }
+
+    fn ask(&mut self, action: ReplicationAction) {
+        self.writes += 1;
+        self.order = Some(Order {
+            operation: self.writes.to_string(),
+            action,
+            delete_source: false,
+        });
+    }
+
+    fn run(&mut self, action: ReplicationAction) -> Option<SlotOutcome> {
+        self.ask(action);
+        self.settle();
+        self.verdict.take().map(|it| it.outcome)
+    }
+}
+
+#[test]
+fn a_round_comes_each_interval_sends_what_changed_and_the_target_keeps_its_share() {
+    let mut world = World::replicating();
+    for _ in 0..3 {
+        let before = world.shipping.base.clone();
+        world.write(&[1]);
+        world.wait(INTERVAL / 2);
+        assert_eq!(world.shipping.base, before);
+        world.wait(INTERVAL / 2);
+        assert_eq!(world.shipping.base.as_ref().unwrap().bytes, 1);
+    }
+    let on_source = world.snapshots.keys().filter(|it| it.1.starts_with(SOURCE));
+    assert_eq!((on_source.count(), world.snapshots.len()), (1, 3));
+}
+
+#[test]
+fn a_failover_takes_half_a_delivery_back() {
+    let mut world = World::replicating();
+    let whole = world.served();
+    world.write(&[0, 1, 4]);
+    world.cut = Some(2);
+    world.wait(INTERVAL);
+    assert!(!world.volumes.values().any(|it| *it == whole));
+    world.is_source_down = true;
+    assert_eq!(world.run(Failover), Some(SlotOutcome::Succeeded));
+    assert_eq!(world.served(), whole);
+}
+
+#[test]
+fn what_cannot_be_done_or_is_done_already_changes_nothing() {
+    let mut world = World::new();
+    assert_eq!(world.run(Failover), Some(SlotOutcome::Failed));
+    assert_eq!(world.run(Failback), Some(SlotOutcome::Skipped));
+    assert_eq!(world.shipping.primary.name, SOURCE);
+    assert_eq!(world.run(Migration), Some(SlotOutcome::Succeeded));
+    assert_eq!(world.run(Failover), Some(SlotOutcome::Skipped));
+    assert_eq!(world.shipping.stance, Stance::CutOver);
+}
+
+#[test]
+fn a_freeze_that_meets_an_obstacle_is_given_up() {
+    let mut world = World::replicating();
+    world.ask(Migration);
+    while world.stage() != Some(SwitchStage::Finishing) {
+        world.step();
+    }
+    world.is_source_down = true;
+    world.wait(Duration::ZERO);
+    assert!(world.is_frozen());
+    world.wait(Duration::from_secs(31));
+    assert_eq!(world.verdict.take().unwrap().outcome, SlotOutcome::Failed);
+    assert!(!world.is_frozen() && world.shipping.primary.name == SOURCE);
+}
+
+#[test]
+fn in_any_history_a_planned_switch_loses_nothing_and_a_failover_serves_a_whole_snapshot() {
+    let mut swaps = BTreeMap::new();
+    for seed in 0..200_u64 {
+        let (mut world, mut state) = (World::new(), seed);
+        let mut random = |below: usize| {
+            state = (state.wrapping_mul(6_364_136_223_846_793_005)).wrapping_add(1);
+            (state >> 33) as usize % below
+        };
+        let mut whole = None;
+        for _ in 0..600 {
+            match random(24) {
+                0..4 if !world.is_frozen() => world.write(&[random(6)]),
+                4 | 5 => world.now.0 += Duration::from_secs(20),
+                6 => world.cut = Some(random(3)),
+                7 => world.is_source_down = random(4) == 0,
+                8 if world.order.is_none() => world.ask([Failover, Failback, Migration][random(3)]),
+                9 if random(8) == 0 => world.order = None,
+                // A user deletes one of the primary's snapshots.
+                10 if random(8) == 0 => {
+                    let number = world.shipping.serial - random(2) as i64;
+                    let key = world.key(Shot::Whole(Role::Primary, number));
+                    world.snapshots.remove(&key.unwrap());
+                }
+                _ => {}
+            }
+            let (before, served) = (world.shipping.clone(), world.served());
+            world.step();
+            let base = world.shipping.base.as_ref().map(|it| it.number);
+            if base != before.base.map(|it| it.number) {
+                let [sent, kept] = [Role::Primary, Role::Standby]
+                    .map(|role| world.data(base.map(|it| Shot::Whole(role, it))));
+                assert_eq!(sent, kept, "seed {seed}");
+                whole = Some(kept);
+            }
+            if world.shipping.primary != before.primary {
+                let action = before.switch.unwrap().action;
+                let expected = if action == Failover {
+                    whole
+                } else {
+                    Some(served)
+                };
+                assert_eq!(Some(world.served()), expected, "seed {seed}: {action:?}");
+                *swaps.entry(format!("{action:?}")).or_insert(0) += 1;
+            }
+        }
+    }
+    assert!(
+        swaps.len() == 3 && swaps.values().all(|count| *count > 50),
+        "{swaps:?}"
+    );
+}

@@ -1,0 +1,125 @@
+//! ReplicationPair, and how it leads to clusters and pools.
+
+use std::sync::Arc;
+
+use davit_resources::{ReplicationPair, StorageCluster, StoragePool, TARGET_POOL};
+use kube::{Resource, ResourceExt};
+use uuid::Uuid;
+
+use super::course::Site;
+use super::{Shared, uid};
+use crate::conditions::{self, Obstacle, READY};
+use crate::context::{Context, is_deleted, refers};
+use crate::error::Error;
+use crate::runner::{self, Action, trigger_all};
+use crate::{names, pool};
+
+const FINALIZER: &str = "storage.simplyblock.io/replicationpair-finalizer";
+
+pub async fn run(shared: &Arc<Shared>) {
+    let (context, pairs) = (&shared.context, &shared.pairs);
+    let triggers = vec![
+        trigger_all(pairs, context.clusters.changes()),
+        trigger_all(pairs, context.pools.changes()),
+        shared.neighbours(pairs, &shared.policies),
+        shared.neighbours(pairs, &shared.ops),
+    ];
+    let reconcile = |pair, _| reconcile(pair, shared.clone());
+    runner::run(context, pairs, triggers, reconcile).await;
+}
+
+async fn reconcile(pair: Arc<ReplicationPair>, shared: Arc<Shared>) -> Result<Action, Error> {
+    let users = (shared.policies).filter(|it| refers(it, &it.spec.pair_ref, &*pair));
+    let users: Vec<_> = users.iter().map(|it| it.name_any()).collect();
+    let users = conditions::some_of(users.iter().map(String::as_str));
+    let pair = match (is_deleted(&*pair), &users) {
+        (false, _) => shared.pairs.add_finalizer(&pair, FINALIZER).await?,
+        (true, Some(_)) => ReplicationPair::clone(&pair),
+        (true, None) => {
+            shared.pairs.remove_finalizer(&pair, FINALIZER).await?;
+            return Ok(Action::await_change());
+        }
+    };
+    let (mut status, generation) = (
+        pair.status.clone().unwrap_or_default(),
+        pair.metadata.generation,
+    );
+    let obstacle = check(&shared.context, &pair).err();
+    conditions::judge(&mut status.conditions, generation, READY, obstacle.as_ref());
+    status.ready = Some(obstacle.is_none());
+    if obstacle.is_none() {
+        status.backend_target_id = Some(uid(&pair));
+    }
+    let awaited = users.filter(|_| is_deleted(&pair));
+    status.message = (awaited.map(|it| format!("its deletion waits for the policies {it}")))
+        .or(obstacle.map(|it| it.message));
+    status.active_ops_ref = shared.holder(&pair, status.active_ops_ref.take());
+    status.observed_generation = generation;
+    shared.pairs.set_status(&pair, &status).await?;
+    Ok(Action::await_change())
+}
+
+/// Neither cluster has to be up.
+pub fn check(context: &Context, pair: &ReplicationPair) -> Result<(), Obstacle> {
+    let source = cluster(context, pair, &pair.spec.source_cluster)?;
+    if source.0 == target(context, pair)?.cluster {
+        let why = "sourceCluster and targetCluster are the same cluster";
+        return Err(Obstacle::new("InvalidSpec", why));
+    }
+    Ok(())
+}
+
+pub fn target(context: &Context, pair: &ReplicationPair) -> Result<Site, Obstacle> {
+    let pool = pair.annotations().get(TARGET_POOL).map(|it| it.trim());
+    site(context, pair, &pair.spec.target_cluster, pool)
+}
+
+/// `given` is a name in the namespace of `from`, or a UUID in any.
+pub fn cluster(
+    context: &Context,
+    from: &impl Resource,
+    given: &str,
+) -> Result<(Uuid, Arc<StorageCluster>), Obstacle> {
+    let id = |it: &StorageCluster| it.status.as_ref()?.uuid.as_ref()?.parse::<Uuid>().ok();
+    let by_uuid = || {
+        let wanted = given.trim().parse().ok()?;
+        context.clusters.filter(|it| id(it) == Some(wanted)).pop()
+    };
+    let found = context.clusters.beside(from, given.trim()).or_else(by_uuid);
+    let found = found.ok_or_else(|| {
+        let why =
+            format!("no StorageCluster has the UUID {given:?}, or that name in this namespace");
+        Obstacle::new("ClusterNotFound", why)
+    })?;
+    let why = || Obstacle::new("ClusterNotReady", format!("{given} has no UUID yet"));
+    Ok((id(&found).ok_or_else(why)?, found))
+}
+
+/// Without a name, the pool is the cluster's first that will do.
+pub fn site(
+    context: &Context,
+    from: &impl Resource,
+    given: &str,
+    pool: Option<&str>,
+) -> Result<Site, Obstacle> {
+    let (uuid, cluster) = cluster(context, from, given)?;
+    let will_do = |it: &&Arc<StoragePool>| {
+        pool.is_none_or(|name| it.name_any() == name)
+            && names::agent_pool(it).is_some()
+            && !is_deleted(&***it)
+            && !pool::authenticates(it)
+    };
+    let pools = context.pools_of(&cluster);
+    let found = pools.iter().find(will_do).ok_or_else(|| {
+        let (cluster, name) = (cluster.name_any(), pool.map(|it| format!(" {it:?}")));
+        let name = name.unwrap_or_default();
+        let why =
+            format!("{cluster} has no StoragePool{name} that is ready and does without dhchap");
+        Obstacle::new("PoolNotReady", why)
+    })?;
+    Ok(Site {
+        namespace: cluster.namespace().unwrap_or_default(),
+        cluster: uuid,
+        pool: found.name_any(),
+    })
+}

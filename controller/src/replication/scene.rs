@@ -1,0 +1,213 @@
+//! What the caches show of a slot's surroundings.
+
+use std::sync::Arc;
+
+use davit_resources::{
+    Handle, OpsPhase, Replica, ReplicationAction, ReplicationOps, ReplicationPolicy,
+    ReplicationSlot, Shipping, Snapshot, Stance, Volume, VolumeState, obstacle,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
+
+use super::course::{self, Health, Order, Role, Scene, Shot, Side, Site, Taken};
+use super::slot::Pass;
+use super::{claims, pair, uid};
+use crate::conditions::{self, Obstacle};
+use crate::context::is_deleted;
+use crate::{names, pool};
+
+impl Pass<'_> {
+    /// The record of a slot that has none yet.
+    pub fn attach(&self) -> Result<Shipping, Obstacle> {
+        let (context, slot, spec) = (self.context, &self.slot, &self.slot.spec);
+        let invalid = |why: String| Obstacle::new("InvalidSpec", why);
+        let id = |text: &str| Some(text.parse::<Handle>().ok()?.id);
+        let claim = context.claims.beside(slot, &spec.pvc_ref);
+        let bound = claim.and_then(|it| id(&claims::handle_of(context, &it)?));
+        let uuid = bound
+            .filter(|_| bound == id(&spec.volume_id))
+            .ok_or_else(|| {
+                invalid(format!(
+                    "no claim {:?} is bound to {:?}",
+                    spec.pvc_ref, spec.volume_id
+                ))
+            })?;
+        let has_it = |it: &ReplicationSlot| {
+            let shipping = it.status.as_ref().and_then(|it| it.shipping.as_ref());
+            shipping.is_some_and(|it| it.uuid == uuid)
+        };
+        if let Some(other) = self.shared.slots.filter(has_it).pop() {
+            return Err(invalid(format!(
+                "the slot {} has this volume",
+                other.name_any()
+            )));
+        }
+        let is_it = |it: &Volume| {
+            !it.is_standby() && it.status.as_ref().and_then(|it| it.uuid) == Some(uuid)
+        };
+        let missing = || Obstacle::new("VolumeNotFound", format!("no Volume has the UUID {uuid}"));
+        let volume = context.volumes.filter(is_it).pop().ok_or_else(missing)?;
+        let handle = volume
+            .status
+            .as_ref()
+            .and_then(|it| it.handle.as_ref()?.parse::<Handle>().ok());
+        let cluster = handle.ok_or_else(missing)?.cluster;
+        let pair = self.shared.pair_of(&*self.policy()?)?;
+        if pair::cluster(context, &*pair, &pair.spec.source_cluster)?.0 != cluster {
+            let why = format!(
+                "its volume is not in the cluster {}",
+                pair.spec.source_cluster
+            );
+            return Err(Obstacle::new("WrongCluster", why));
+        }
+        let own_pool = context.pools.beside(&*volume, &volume.spec.pool);
+        if own_pool.is_some_and(|it| pool::authenticates(&it)) {
+            let why = "a volume whose pool has dhchap cannot be replicated";
+            return Err(Obstacle::new("NotSupported", why));
+        }
+        let primary = Replica {
+            namespace: volume.namespace().unwrap_or_default(),
+            name: volume.name_any(),
+            cluster,
+            pool: volume.spec.pool.clone(),
+        };
+        Ok(course::start(uuid, primary))
+    }
+
+    pub fn scene(&self, shipping: &Shipping) -> Scene {
+        let (policy, ops) = (self.policy(), self.operation());
+        let taken = |shot| Some((shot, taken(&*self.snapshot(shipping, shot)?)));
+        Scene {
+            now: conditions::now(),
+            stem: format!(
+                "replica-{}-{}",
+                shipping.uuid,
+                names::tag(&[&uid(&self.slot)])
+            ),
+            mode: policy.as_ref().map(|it| it.spec.mode).unwrap_or_default(),
+            schedule: policy.and_then(|it| self.shared.schedule(&it)),
+            site: self.site(shipping, ops.as_deref()),
+            order: ops.as_deref().map(order),
+            primary: side(self.volume(shipping, Role::Primary).as_deref()),
+            standby: side(self.volume(shipping, Role::Standby).as_deref()),
+            shots: course::wanted_shots(shipping)
+                .into_iter()
+                .filter_map(taken)
+                .collect(),
+        }
+    }
+
+    /// Unless it is gone, or another of its name.
+    pub fn volume(&self, shipping: &Shipping, role: Role) -> Option<Arc<Volume>> {
+        let at = course::replica(shipping, role)?;
+        let volume = self.context.volumes.get(&at.namespace, &at.name)?;
+        let uuid = volume
+            .status
+            .as_ref()
+            .and_then(|it| it.uuid)
+            .or(volume.spec.uuid);
+        (uuid == Some(shipping.uuid)).then_some(volume)
+    }
+
+    pub fn snapshot(&self, shipping: &Shipping, shot: Shot) -> Option<Arc<Snapshot>> {
+        let (namespace, name) = course::locate(shipping, &uid(&self.slot), shot)?;
+        self.context.snapshots.get(&namespace, &name)
+    }
+
+    /// The one that waits for this slot's verdict.
+    pub fn operation(&self) -> Option<Arc<ReplicationOps>> {
+        let (name, last) = (self.slot.name_any(), self.status.last_operation.as_ref());
+        let waits = |ops: &ReplicationOps| {
+            ops.metadata.namespace == self.slot.metadata.namespace
+                && !is_deleted(ops)
+                && last.is_none_or(|it| it.operation != uid(ops))
+                && ops.status.as_ref().is_some_and(|it| {
+                    it.phase == Some(OpsPhase::Running)
+                        && it.slots.contains(&name)
+                        && it.results.iter().all(|it| it.slot_ref != name)
+                })
+        };
+        self.shared.ops.filter(waits).pop()
+    }
+
+    fn policy(&self) -> Result<Arc<ReplicationPolicy>, Obstacle> {
+        let name = &self.slot.spec.policy_ref;
+        self.shared
+            .policies
+            .beside(&self.slot, name)
+            .ok_or_else(|| {
+                let why = format!("this namespace has no ReplicationPolicy {name:?}");
+                Obstacle::new("PolicyNotFound", why)
+            })
+    }
+
+    fn site(&self, shipping: &Shipping, ops: Option<&ReplicationOps>) -> Result<Site, Obstacle> {
+        let (context, pair) = (self.context, || self.shared.pair_of(&*self.policy()?));
+        let failback = ops.filter(|it| it.spec.action == ReplicationAction::Failback);
+        let named = failback.and_then(|it| it.spec.source_cluster_id.as_deref());
+        let named = named.filter(|it| !it.trim().is_empty());
+        let site = match (shipping.stance, named, &shipping.standby) {
+            (Stance::Source, ..) => pair::target(context, &*pair()?)?,
+            (_, Some(named), _) => pair::site(context, &self.slot, named, None)?,
+            (_, None, Some(standby)) => {
+                let cluster = standby.cluster.to_string();
+                pair::site(context, &self.slot, &cluster, Some(&standby.pool))?
+            }
+            (_, None, None) => pair::site(context, &self.slot, &pair()?.spec.source_cluster, None)?,
+        };
+        if site.cluster == shipping.primary.cluster {
+            let why = format!("both copies would lie in the cluster {}", site.cluster);
+            return Err(Obstacle::new("WrongCluster", why));
+        }
+        Ok(site)
+    }
+}
+
+pub fn order(ops: &ReplicationOps) -> Order {
+    Order {
+        operation: uid(ops),
+        action: ops.spec.action,
+        delete_source: ops.spec.delete_source == Some(true),
+    }
+}
+
+fn side(volume: Option<&Volume>) -> Side {
+    let status = volume.and_then(|it| it.status.as_ref());
+    let health = match (volume, status) {
+        (None, _) => Health::Absent,
+        (Some(it), _) if is_deleted(it) => Health::Troubled("it is being deleted".to_owned()),
+        (Some(it), Some(status)) if status.observed_generation == it.metadata.generation => {
+            health(status.state, &status.conditions)
+        }
+        _ => Health::Pending,
+    };
+    Side {
+        health,
+        stands_by: status.is_some_and(|it| it.standby == Some(true)),
+        size: status.and_then(|it| it.size).unwrap_or_default(),
+    }
+}
+
+fn taken(snapshot: &Snapshot) -> Taken {
+    let status = snapshot.status.clone().unwrap_or_default();
+    // The object is never younger than its data, so the lag is never understated.
+    let made = snapshot.metadata.creation_timestamp.clone();
+    Taken {
+        health: match is_deleted(snapshot) || status.state == Some(VolumeState::Lost) {
+            true => Health::Absent,
+            false => health(status.state, &status.conditions),
+        },
+        at: made.unwrap_or_else(conditions::now),
+        content: status.content.unwrap_or_default(),
+        size: status.size.unwrap_or_default(),
+    }
+}
+
+/// A volume that cannot grow, or cannot admit some host, still serves.
+fn health(state: Option<VolumeState>, conditions: &[Condition]) -> Health {
+    match (state, obstacle(conditions)) {
+        (Some(VolumeState::Online), _) => Health::Well,
+        (_, Some((_, why))) => Health::Troubled(why.to_owned()),
+        (_, None) => Health::Pending,
+    }
+}

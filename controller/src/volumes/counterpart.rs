@@ -1,0 +1,62 @@
+//! The one case in which two Volumes have the same UUID: a volume and its copy in another cluster.
+
+use std::sync::Arc;
+
+use davit_api::services::DataKey;
+use davit_resources::{Obstacle, StorageCluster, Volume};
+use kube::ResourceExt;
+
+use super::hitch::{Halt, Hitch, agent_of, hitch};
+use super::volume::Pass;
+use super::{record, recruiting};
+use crate::context::refers;
+
+impl Pass<'_> {
+    pub fn check_uuid(&self, cluster: &StorageCluster) -> Result<(), Hitch> {
+        let Some(uuid) = self.volume.spec.uuid else {
+            return Ok(());
+        };
+        let others = self.context.volumes.filter(|other| {
+            let status = other.status.as_ref().filter(|it| !it.legs.is_empty());
+            other.uid() != self.volume.uid()
+                && status.is_some_and(|it| it.uuid.or(other.spec.uuid) == Some(uuid))
+        });
+        // Their legs would be taken for each other's.
+        let is_near = |other: &Arc<Volume>| {
+            let pool = self.context.pools.beside(&**other, &other.spec.pool);
+            pool.is_some_and(|pool| refers(&*pool, &pool.spec.cluster_name, cluster))
+        };
+        if others.is_empty() || self.counterpart().is_some() && !others.iter().any(is_near) {
+            return Ok(());
+        }
+        let why = format!("another Volume has the uuid {uuid}");
+        Err(hitch(Obstacle::InvalidSpec, why))
+    }
+
+    pub async fn key_of_counterpart(&self) -> Result<Option<DataKey>, Halt> {
+        let spec = &self.volume.spec;
+        if spec.counterpart.is_none() || spec.encryption != Some(true) {
+            return Ok(None);
+        }
+        let key = async {
+            let status = self.counterpart()?.status.clone()?;
+            let agent = agent_of(self.context, record::head(&status)?).ok()?;
+            recruiting::introduction(&agent, status.uuid?)
+                .await
+                .ok()?
+                .key
+        };
+        // It is no fault of the node that was to get the volume.
+        let missing = || hitch(Obstacle::AgentFailed, "its counterpart's key cannot be had");
+        Ok(Some(key.await.ok_or_else(missing)?))
+    }
+
+    /// It must name this one in turn, or anyone could ask for any volume's key.
+    fn counterpart(&self) -> Option<Arc<Volume>> {
+        let (spec, own) = (&self.volume.spec, self.volume.namespace()?);
+        let (namespace, name) = spec.counterpart.as_ref()?.split_once('/')?;
+        let other = self.context.volumes.get(namespace, name)?;
+        let agrees = other.spec.counterpart == Some(format!("{own}/{}", self.volume.name_any()));
+        (agrees && other.status.as_ref()?.uuid == spec.uuid).then_some(other)
+    }
+}

@@ -1,0 +1,8 @@
+//! Replication between two StorageClusters. These run one at a time, inside `scripts/cluster exec`
+//! on a cluster of four hosts that is `--bare`.
+
+#![cfg(test)]
+
+mod policies;
+mod rig;
+mod switches;
