@@ -1,5 +1,6 @@
 //! The life of the agent's process. It may end at any moment; its sidecars go on.
 
+mod allocator;
 mod halt;
 mod systemd;
 
@@ -84,6 +85,7 @@ pub fn run(options: &Options) -> Result<(), DaemonError> {
         check_tcp(address, &config)?;
     }
     start_log(config.log_format);
+    allocator::return_large_buffers();
     // All that the agent and its sidecars make is private from its first moment, sockets too.
     umask(Mode::RWXG | Mode::RWXO);
     if let Some(worker) = config.kubernetes.clone() {
