@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use davit_api::services::{Limits, Secrets, Throughput};
 use davit_api::{DhchapSecret, Size};
-use davit_resources::{PoolQosStatus, StoragePool, StoragePoolSpec};
+use davit_resources::{PoolQosStatus, REPLICATION_POLICY, StoragePool, StoragePoolSpec};
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 use ring::rand::{SystemRandom, generate};
+use serde_json::json;
 
 use crate::cache::Cache;
 use crate::conditions::{self, Obstacle, READY, SUPPORTED};
@@ -25,6 +26,8 @@ use crate::{cluster, names, secrets};
 const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
 const HOST_KEY: &str = "dhchap-secret";
 const CONTROLLER_KEY: &str = "dhchap-ctrl-secret";
+/// A class that came back without its replication policy would have its claims' standbys deleted.
+const POLICY_OF_CLASS: &str = "davit.internal/replication-policy-of-class";
 const WORKERS_KNOWN: &str = "WorkersKnown";
 
 pub async fn run(context: Arc<Context>) {
@@ -108,7 +111,7 @@ async fn reconcile(
     classes: Cache<StorageClass>,
 ) -> Result<Action, Error> {
     let is_used = || (context.volumes.all().iter()).any(|it| refers(&**it, &it.spec.pool, &*pool));
-    let pool = match is_deleted(&*pool) {
+    let mut pool = match is_deleted(&*pool) {
         false => context.pools.add_finalizer(&pool, FINALIZER).await?,
         true if is_used() => (*pool).clone(),
         true => return remove(&context, &classes, &pool).await,
@@ -124,7 +127,7 @@ async fn reconcile(
             let cluster = cluster::uuid(&cluster).unwrap_or_default();
             let derived = || names::derive(&[cluster, &pool.name_any()]).to_string();
             let uuid = status.uuid.get_or_insert_with(derived);
-            provide(&context, &classes, &pool, cluster, uuid).await?
+            provide(&context, &classes, &mut pool, cluster, uuid).await?
         }
     };
     let obstacle = obstacle.or_else(|| misfit(&pool));
@@ -211,7 +214,7 @@ pub fn unsupported(spec: &StoragePoolSpec) -> Option<Obstacle> {
 async fn provide(
     context: &Context,
     classes: &Cache<StorageClass>,
-    pool: &StoragePool,
+    pool: &mut StoragePool,
     cluster_uuid: &str,
     uuid: &str,
 ) -> Result<Option<Obstacle>, Error> {
@@ -226,18 +229,28 @@ async fn provide(
     }
     let mut wanted = class::wanted(pool, cluster_uuid, (&context.options.namespace, &secret));
     let (api, name) = (Api::all(context.client.clone()), wanted.name_any());
-    match classes.get("", &name) {
-        Some(present) if !class::belongs(&present, pool) => {
+    let present = classes.get("", &name);
+    if let Some(present) = &present {
+        if !class::belongs(present, pool) {
             let message = format!("the StorageClass {name} exists, and is not this pool's");
             return Ok(Some(Obstacle::new("ClassTaken", message)));
         }
+        let policy = present.annotations().get(REPLICATION_POLICY);
+        if policy != pool.annotations().get(POLICY_OF_CLASS) {
+            let patch = json!({"metadata": {"annotations": {POLICY_OF_CLASS: policy}}});
+            *pool = context.pools.merge(pool, patch).await?;
+        }
+    }
+    match present {
         Some(present) if class::is_same(&present, &wanted) => return Ok(None),
-        // Volumes that exist depend only on its annotations, which may have them replicated.
         Some(present) => {
             wanted.annotations_mut().clone_from(present.annotations());
             (api.delete(&name, &DeleteParams::default()).await).unless_absent()?;
         }
-        None => {}
+        None => {
+            let policy = pool.annotations().get(POLICY_OF_CLASS).cloned();
+            (wanted.annotations_mut()).extend(policy.map(|it| (REPLICATION_POLICY.to_owned(), it)));
+        }
     }
     let uid = api.create(&PostParams::default(), &wanted).await?.uid();
     (classes.until(|it| it.get("", &name).is_some_and(|it| it.uid() == uid))).await;

@@ -107,7 +107,12 @@ async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> 
     let before = shared.backups.in_namespace(&namespace);
     let listing = shared.catalog.list(&agent, &store).await?;
     let after = shared.backups.all();
-    let known = before.iter().chain(&after).filter_map(|it| record::id(it));
+    // One whose cluster is gone cannot be restored, so it must not hide its backup.
+    let has_cluster = |it: &&Arc<StorageBackup>| {
+        (context.clusters.beside(&***it, &it.spec.cluster_name)).is_some()
+    };
+    let known = before.iter().chain(&after).filter(has_cluster);
+    let known = known.filter_map(|it| record::id(it));
     let shares_the_bucket = |it: &StorageCluster| {
         it.uid() != cluster.uid() && store::url(it).is_ok_and(|url| url == store.url)
     };

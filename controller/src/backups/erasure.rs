@@ -3,9 +3,10 @@
 use davit_api::Code;
 use davit_api::backup::InStore;
 use davit_api::client::Method;
-use davit_resources::{BackupRestore, DeletionPolicy, RestorePhase};
+use davit_resources::{BackupRestore, DeletionPolicy, RestorePhase, StorageBackup};
 use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, ResourceExt};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Api, CustomResourceExt, ResourceExt};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -25,7 +26,8 @@ impl Pass<'_> {
             self.stop().await?;
         }
         if let Some(id) = record::id(&self.backup).filter(|_| self.status.store.is_some()) {
-            let deletes = record::deletion_policy(&self.backup) == DeletionPolicy::Delete;
+            let deletes = record::deletion_policy(&self.backup) == DeletionPolicy::Delete
+                && !self.is_retained_by_another(id);
             if let Some(restore) = self.reader_of(id, deletes) {
                 return Err(waiting(format!(
                     "the BackupRestore {restore} is reading it"
@@ -39,6 +41,17 @@ impl Pass<'_> {
             self.context.snapshots.delete(&snapshot).await?;
         }
         Ok(())
+    }
+
+    /// An import shares its data with the source's object, which a policy may prune.
+    fn is_retained_by_another(&self, id: Uuid) -> bool {
+        let retains = |other: &StorageBackup| {
+            record::id(other) == Some(id)
+                && other.metadata.namespace == self.backup.metadata.namespace
+                && record::deletion_policy(other) == DeletionPolicy::Retain
+                && !is_deleted(other)
+        };
+        !self.shared.backups.filter(retains).is_empty()
     }
 
     /// A restore needs the object that it names, and the data behind any other of the same id.
@@ -56,15 +69,18 @@ impl Pass<'_> {
         readers.iter().map(|it| it.name_any()).min()
     }
 
-    /// Backups are for the day when the cluster or its whole namespace is deleted by mistake.
+    /// Backups are for the day when the cluster, its namespace or the CRDs are deleted by mistake.
     async fn may_lose_its_data(&self) -> Result<bool, Halt> {
         let name = self.backup.namespace().unwrap_or_default();
         let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        let kinds = Api::<CustomResourceDefinition>::all(self.context.client.clone());
         let stays = !is_deleted(&namespaces.get(&name).await?)
+            && !is_deleted(&kinds.get_metadata(StorageBackup::crd_name()).await?)
             && self.cluster().is_ok_and(|it| !is_deleted(&*it));
         if !stays {
             let place = self.status.store.as_deref().unwrap_or_default();
-            let note = format!("its cluster or namespace is deleted, so its data stays in {place}");
+            let note =
+                format!("its cluster, namespace or CRD is deleted, so its data stays in {place}");
             self.context
                 .warn(&self.backup, "BackupDataKept", note)
                 .await;

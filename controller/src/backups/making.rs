@@ -6,7 +6,8 @@ use std::sync::Arc;
 use davit_api::backup::BackupSpec;
 use davit_api::{Code, VolumeStatus};
 use davit_resources::{
-    BackupPhase, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec, StorageCluster, obstacle,
+    BackupPhase, CLAIMED, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec, StorageCluster,
+    Volume, obstacle,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -32,6 +33,11 @@ pub fn job(agent: &Agent, id: Uuid) -> Job<'_> {
         reason: NOT_MADE,
         fatal: &[Code::Cancelled],
     }
+}
+
+/// Its data may be stale, or half shipped. A primary that only pauses is still the claim's.
+fn is_superseded(volume: &Volume) -> bool {
+    volume.is_standby() && volume.finalizers().iter().all(|it| it != CLAIMED)
 }
 
 impl Pass<'_> {
@@ -117,6 +123,10 @@ impl Pass<'_> {
                 Err(failed(NO_SNAPSHOT, "its volume was deleted"))
             }
             (Some(uuid), _) => Ok((uuid, status.legs)),
+            (None, _) if self.volume().is_some_and(|it| is_superseded(&it)) => Err(failed(
+                NO_SNAPSHOT,
+                "its claim was switched to another cluster",
+            )),
             (None, Some((Obstacle::SourceNotFound, why))) if self.volume().is_none() => {
                 Err(failed(NO_SNAPSHOT, why))
             }

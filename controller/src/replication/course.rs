@@ -202,7 +202,10 @@ fn provide_standby(shipping: &mut Shipping, scene: &Scene) -> Flow {
     if is_absent {
         return Err(Step::MakeStandby);
     }
-    require("the standby", &scene.standby.health)
+    require("the standby", &scene.standby.health)?;
+    // What an old primary's clients write after its snapshot would never be put right.
+    let why = "the standby may still serve clients";
+    (scene.standby.stands_by.then_some(())).ok_or_else(|| trouble("Unavailable", why))
 }
 
 fn drop_standby(shipping: &mut Shipping) {
@@ -240,7 +243,8 @@ fn ship(shipping: &mut Shipping, scene: &Scene) -> Flow {
             .map(|it| Shot::Whole(role, it))
     };
     if scene.standby.size < taken.size {
-        return Err(Step::Rest(Rest::Busy));
+        let why = "the standby has not grown to the primary's size; its Volume says why";
+        return Err(trouble("Unavailable", why));
     }
     let bytes = deliver(
         shipping,
@@ -293,7 +297,10 @@ pub fn delivered(shipping: &mut Shipping, outcome: Result<u64, String>, now: &Ti
         return;
     };
     match outcome {
-        Ok(bytes) => (round.bytes, round.failure, round.retry_at) = (Some(bytes), None, None),
+        Ok(bytes) => {
+            (round.bytes, round.failure, round.retry_at) = (Some(bytes), None, None);
+            (shipping.switch.iter_mut()).for_each(|it| it.troubled_since = None);
+        }
         Err(why) => {
             round.failure = Some(conditions::shortened(&why));
             (round.attempt, round.retry_at) = (round.attempt + 1, Some(Time(now.0 + RETRY)));

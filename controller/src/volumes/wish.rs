@@ -22,8 +22,8 @@ pub struct Wish {
 }
 
 impl Wish {
-    /// `members` are the NQNs of those of the pool's `allowedNodes` that exist. A claim's volume never
-    /// admits them all, since a worker that it was taken from may still have writes waiting.
+    /// `members` are the NQNs of those of the pool's `allowedNodes` that exist. A claim's volume or
+    /// a standby never admits them all, since a worker that it was taken from may have writes waiting.
     pub fn new(
         spec: &VolumeSpec,
         pool: &StoragePoolSpec,
@@ -36,7 +36,8 @@ impl Wish {
             .iter()
             .chain(spec.attachments.values())
             .collect();
-        if named.is_empty() && !is_claimed && members.len() <= MAX_ALLOWED_HOSTS {
+        let is_for_all = named.is_empty() && !is_claimed && spec.standby != Some(true);
+        if is_for_all && members.len() <= MAX_ALLOWED_HOSTS {
             named.extend(members);
         }
         let (mut hosts, mut flaw) = (Vec::new(), None);
@@ -205,6 +206,11 @@ mod tests {
         assert_eq!(wish(&["c"], &[]), (String::new(), false, true));
         let of_a_claim = Wish::new(&VolumeSpec::default(), &pool, &[nqn("a")], true);
         assert_eq!(of_a_claim.hosts, []);
+        let standby = VolumeSpec {
+            standby: Some(true),
+            ..VolumeSpec::default()
+        };
+        assert_eq!(Wish::new(&standby, &pool, &[nqn("a")], false).hosts, []);
     }
 
     #[test]

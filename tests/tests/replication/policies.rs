@@ -189,4 +189,9 @@ fn a_class_that_is_made_anew_keeps_its_annotation() {
         Some(site.api.get(&path)).filter(|it| it["allowedTopologies"].is_array())
     });
     assert_eq!(remade["metadata"]["annotations"][POLICY], "r");
+    site.api.call("DELETE", &path, None).unwrap();
+    let again = wait_for("the class to return", || {
+        Some(site.api.get(&path)).filter(Value::is_object)
+    });
+    assert_eq!(again["metadata"]["annotations"][POLICY], "r");
 }

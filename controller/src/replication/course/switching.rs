@@ -30,14 +30,17 @@ pub fn next(shipping: &mut Shipping, scene: &Scene) -> Step {
         return end(shipping, &switch, SlotOutcome::Failed, "it was called off");
     }
     let (Ok(step) | Err(step)) = advance(shipping, scene, &switch);
-    let why = match &step {
-        Step::Rest(Rest::Troubled(obstacle)) => obstacle.message.as_str(),
-        Step::CountClients => "not all clients have connected to the standby's paths",
+    let is_frozen = matches!(switch.stage, SwitchStage::Freezing | SwitchStage::Finishing);
+    let (why, patience) = match &step {
+        Step::Rest(Rest::Troubled(it)) if is_frozen => (it.message.as_str(), PATIENCE_FROZEN),
+        Step::Rest(Rest::Troubled(it)) => (it.message.as_str(), PATIENCE),
+        Step::CountClients => (
+            "not all clients have connected to the standby's paths",
+            PATIENCE,
+        ),
+        // Only a delivery may keep clients waiting without a limit.
+        Step::Rest(_) | Step::Take(_) if is_frozen => ("the last round does not advance", PATIENCE),
         _ => return step,
-    };
-    let patience = match switch.stage {
-        SwitchStage::Freezing | SwitchStage::Finishing => PATIENCE_FROZEN,
-        _ => PATIENCE,
     };
     match (&switch.troubled_since, &mut shipping.switch) {
         (None, Some(switch)) => {

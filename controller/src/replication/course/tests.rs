@@ -300,3 +300,34 @@ fn in_any_history_a_planned_switch_loses_nothing_and_a_failover_serves_a_whole_s
         "{swaps:?}"
     );
 }
+
+#[test]
+fn a_freeze_is_given_up_also_if_nothing_says_why_it_does_not_advance() {
+    let mut world = World::replicating();
+    world.ask(Migration);
+    while world.stage() != Some(SwitchStage::Finishing) {
+        world.step();
+    }
+    let mut scene = world.scene();
+    scene.standby.health = Health::Pending;
+    assert_eq!(next(&mut world.shipping, &scene), Step::Store);
+    assert_eq!(next(&mut world.shipping, &scene), Step::Rest(Rest::Busy));
+    scene.now.0 += Duration::from_secs(91);
+    let step = next(&mut world.shipping, &scene);
+    assert!(matches!(step, Step::Conclude(it) if it.outcome == SlotOutcome::Failed));
+    assert!(!world.is_frozen());
+}
+
+#[test]
+fn a_failback_waits_until_the_old_source_serves_no_one() {
+    let mut world = World::replicating();
+    world.run(Failover);
+    world.ask(Failback);
+    world.step();
+    let mut scene = world.scene();
+    scene.standby.stands_by = false;
+    next(&mut world.shipping, &scene);
+    let step = next(&mut world.shipping, &scene);
+    assert!(matches!(step, Step::Rest(Rest::Troubled(_))), "{step:?}");
+    assert_eq!(world.shipping.round, None);
+}
