@@ -15,6 +15,8 @@ pub mod cluster;
 pub mod conditions;
 pub mod context;
 mod control_plane;
+#[cfg(test)]
+mod coverage;
 mod drain;
 pub mod error;
 mod hosts;

@@ -1,0 +1,153 @@
+//! The fields that no pure decision accounts for, and the values that fields are tried with.
+
+use serde_json::{Value, json};
+
+/// With the values, of those tried, that make `Supported` false.
+pub const DECLINED: &[(&str, &str)] = &[
+    ("StorageCluster.backup.localTesting", "[true]"),
+    ("StorageCluster.backup.secondaryTarget", "[1]"),
+    ("StorageCluster.fabricType", r#"["rdma","tcp,rdma"]"#),
+    ("StorageCluster.stripe.dataChunks", "[2]"),
+    (
+        "StorageCluster.volumeMigrationSettings.rebalancerImage",
+        r#"["11","12"]"#,
+    ),
+    ("StorageNode.overrides.spdkProxyImage", r#"["11","12"]"#),
+    (
+        "StorageNodeSet.nodeConfigs.*.spdkProxyImage",
+        r#"["11","12"]"#,
+    ),
+    ("StorageNodeSet.spdkProxyImage", r#"["11","12"]"#),
+    (
+        "StoragePool.storageClassParameters.fabric",
+        r#"["rdma","tcp,rdma"]"#,
+    ),
+    (
+        "StoragePool.storageClassParameters.maxNamespacePerSubsys",
+        r#"["2"]"#,
+    ),
+    // The reference declares these unused.
+    ("StoragePool.action", r#"["11","12"]"#),
+    ("StoragePool.status", r#"["11","12"]"#),
+    ("Task.subtasks", "[true]"),
+];
+
+/// Each file below `tests/`, with the fields whose effect it shows.
+pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
+    (
+        "pods/namespaces/steps.sh",
+        &["StorageNodeSet.openShiftCluster"],
+    ),
+    (
+        "tests/archives/clusters.rs",
+        &[
+            "BackupImport.sourceBackupID",
+            "BackupImport.sourceClusterName",
+            "BackupImport.targetClusterName",
+            "BackupRestore.clusterName",
+            "BackupRestore.targetPool",
+            "StorageBackup.backupID",
+            "StorageBackup.sourceClusterUUID",
+        ],
+    ),
+    (
+        "tests/archives/main.rs",
+        &[
+            "BackupRestore.backupRef.name",
+            "StorageBackup.clusterName",
+            "StorageBackup.pvcRef.name",
+            "StorageCluster.backup.credentialsSecretRef.name",
+        ],
+    ),
+    (
+        "tests/archives/policies.rs",
+        &[
+            "BackupPolicy.clusterName",
+            "BackupPolicy.startingDeadlineSeconds",
+        ],
+    ),
+    ("tests/archives/restores.rs", &["BackupRestore.targetNode"]),
+    (
+        "tests/archives/settings.rs",
+        &[
+            "StorageBackup.pvcRef.namespace",
+            "StorageBackup.snapshotName",
+            "StorageCluster.backup.snapshotBackups",
+            "StorageCluster.backup.withCompression",
+        ],
+    ),
+    (
+        "tests/balance/realignment.rs",
+        &[
+            "StorageCluster.enableFailureDomains",
+            "StorageCluster.enableNodeAffinity",
+        ],
+    ),
+    (
+        "tests/cluster/actions.rs",
+        &[
+            "StorageCluster.action",
+            "StorageCluster.nodeRecycle.refreshSNodeAPI",
+        ],
+    ),
+    (
+        "tests/cluster/control.rs",
+        &["Task.clusterName", "Task.taskID"],
+    ),
+    (
+        "tests/cluster/operations.rs",
+        &[
+            "StorageNodeOps.reattachVolume",
+            "StorageNodeOps.storageNodeRef",
+        ],
+    ),
+    (
+        "tests/cluster/removal.rs",
+        &["StorageCluster.terminationPolicy"],
+    ),
+    (
+        "tests/cluster/vault.rs",
+        &["StorageCluster.hashicorpVaultSettings.baseURL"],
+    ),
+    (
+        "tests/moves/migration.rs",
+        &[
+            "VolumeMigration.abort",
+            "VolumeMigration.pvName",
+            "VolumeMigration.targetNodeUUID",
+        ],
+    ),
+    ("tests/moves/nodes.rs", &["StorageNodeOps.targetWorkerNode"]),
+    ("tests/moves/paths.rs", &["StorageNode.storageNodeSetRef"]),
+    (
+        "tests/volumes/objects.rs",
+        &["StoragePool.allowedNodes", "StoragePool.capacityLimit"],
+    ),
+];
+
+/// For a field that cannot take just any value of its type.
+pub fn values(name: &str) -> Option<Value> {
+    Some(match name {
+        "bucket" => json!(["one", "two"]),
+        "clusterImage" | "image" | "spdkImage" => json!(["davit:1", "davit:2"]),
+        "containerResources" | "initContainerResources" => json!([{}, {"limits": {"cpu": "1"}}]),
+        "dataChunks" | "maxConcurrentWorkerRestarts" | "maxParallelNodeAdds" => json!([1, 2]),
+        "driveSizeRange" => json!(["1G-2G", "1G-3G"]),
+        "evaluationInterval"
+        | "interval"
+        | "latencyBenchmarkInterval"
+        | "maxAge"
+        | "rebuildAfter" => {
+            json!(["1m", "2m"])
+        }
+        "fabric" | "fabricType" => json!(["tcp", "rdma", "tcp,rdma"]),
+        "maxNamespacePerSubsys" => json!(["1", "2"]),
+        "newSsdPcie" | "pcieAllowList" | "pcieDenyList" => json!(["0000:01:00.0", "0000:02:00.0"]),
+        "parityChunks" => json!([0, 1, 2]),
+        "schedule" => json!(["1m,1", "2m,1"]),
+        "secondaryTarget" => json!([0, 1]),
+        "spec" => json!([{}, {"volumeMode": "Block"}]),
+        "tolerations" => json!([[], [{"key": "a"}]]),
+        _ => return None,
+    })
+}
