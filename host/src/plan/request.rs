@@ -114,7 +114,7 @@ impl Request {
             enable_journal_device: spec.enable_journal_device,
             journal_count: spec.journal_manager.count,
             journal_percent: spec.journal_manager.percent_per_device,
-            more_paths: spec.data_ifname.len().saturating_sub(1).min(255) as u32,
+            more_paths: u32::try_from(spec.data_ifname.len().saturating_sub(1)).unwrap_or(u32::MAX),
             data_ifnames: spec.data_ifname,
             mgmt_ifname: spec.mgmt_ifname,
         }

@@ -4,7 +4,7 @@ use davit_tests::kubernetes::{HOSTS, Site, agent, cluster, in_sync};
 use davit_tests::{MIB, noise, wait_until};
 use serde_json::{Value, json};
 
-use crate::{Archive, SIZE};
+use crate::{Archive, CLUSTER, SIZE};
 
 #[test]
 fn an_encrypted_mirror_comes_back_as_a_claim_while_the_controller_dies_after_every_step() {
@@ -174,4 +174,33 @@ fn a_restore_that_cannot_succeed_says_why_and_leaves_nothing() {
     site.assert_restored(&patient, &data);
     site.wait("storagebackups/b", Value::is_null);
     assert_eq!(site.s3.keys(), [""; 0]);
+}
+
+#[test]
+fn another_leg_finishes_a_backup_whose_host_is_lost_and_deleting_the_namespace_keeps_it() {
+    let mut site = Archive::of(Site::mirrored(1, &HOSTS));
+    site.add_claim("v", json!({"encryption": true}));
+    let data = noise(6, 4 * MIB);
+    site.write("v", 0, &data);
+    let (head, partner) = (site.head("v"), site.partner("v"));
+    site.s3.kill();
+    let backup = site.ask_for_backup("b", "v", json!({}));
+    site.until(&backup, "/status/nodeID", site.uuid_of(&head));
+    cluster(&["kill", &head]);
+    site.s3.resume();
+    assert_eq!(
+        site.ends_as(&backup, "Done")["nodeID"],
+        site.uuid_of(&partner)
+    );
+    let volume = site.assert_restored(&site.ask_for_restore("r", "b", json!({})), &data);
+    assert_eq!(in_sync(&site.status(&volume)).len(), 2);
+    cluster(&["start", &head]);
+
+    let (objects, namespace) = (site.s3.keys(), site.core(""));
+    site.edit(CLUSTER, json!({"terminationPolicy": "WipeOut"}));
+    site.api
+        .call("DELETE", namespace.trim_end_matches('/'), None)
+        .unwrap();
+    site.wait(&backup, Value::is_null);
+    assert_eq!(site.s3.keys(), objects);
 }
