@@ -1,7 +1,7 @@
 //! StorageBackup, BackupPolicy, BackupRestore and BackupImport.
 //!
-//! Agents move the data. The id of each backup and restore follows from its object, so a controller
-//! that starts again asks for the same work, and finds it under way or done.
+//! Agents move the data. The id of each backup and restore is in its object before an agent is asked,
+//! so a controller that starts again asks for the same work, and finds it under way or done.
 
 mod backup;
 mod catalog;

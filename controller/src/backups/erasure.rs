@@ -88,7 +88,7 @@ impl Pass<'_> {
         Ok(stays)
     }
 
-    async fn delete_data(&self, id: Uuid) -> Result<(), Halt> {
+    pub async fn delete_data(&self, id: Uuid) -> Result<(), Halt> {
         let store = store::holding(self.context, &self.backup).await?;
         let agent = store::any_agent(self.context, &*self.cluster()?).await?;
         let path = format!("/v1/backups/{id}/delete");

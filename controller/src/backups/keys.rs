@@ -64,7 +64,10 @@ fn write(key: &WrappingKey) -> String {
 }
 
 fn read(text: &str) -> Option<WrappingKey> {
-    let digits = text.trim().chars().map(|it| Some(it.to_digit(16)? as u8));
+    let digits = text
+        .trim()
+        .chars()
+        .map(|it| it.to_digit(16)?.try_into().ok());
     let digits: [u8; 64] = digits.collect::<Option<Vec<_>>>()?.try_into().ok()?;
     let byte = |index: usize| digits[2 * index] << 4 | digits[2 * index + 1];
     Some(WrappingKey(std::array::from_fn(byte)))
@@ -76,7 +79,9 @@ mod tests {
 
     #[test]
     fn only_a_whole_key_is_read() {
-        let key = WrappingKey(std::array::from_fn(|index| index as u8 * 8));
+        let key = WrappingKey(std::array::from_fn(|index| {
+            u8::try_from(index * 8).unwrap()
+        }));
         let text = write(&key);
         assert!(text.starts_with("000810"), "{text}");
         assert_eq!(read(&format!("{}\n", text.to_uppercase())), Some(key));

@@ -49,11 +49,7 @@ impl Pass<'_> {
         let url = store::url(&cluster)?.to_string();
         let (snapshot, legs) = self.snapshot().await?;
         let (agent, node) = self.reader(&cluster, snapshot, &legs)?;
-        // An attempt at another bucket has another id, so that its outcome is not taken for this one's.
-        let id = names::derive(&[&self.backup.uid().unwrap_or_default(), &url]);
-        if record::id(&self.backup).is_some_and(|old| old != id) {
-            self.stop().await?;
-        }
+        let id = self.attempt(&url, node).await?;
         let status = &mut self.status;
         (status.backup_id, status.store) = (Some(id.to_string()), Some(url));
         (status.snapshot_id, status.node_id) = (Some(snapshot.to_string()), Some(node.to_string()));
@@ -65,6 +61,26 @@ impl Pass<'_> {
         let made = serde_json::from_value(made).map_err(Error::from)?;
         record::complete(&mut self.status, &made);
         Ok(())
+    }
+
+    /// An id is for one node and one bucket, since a host that we have lost may still be copying.
+    async fn attempt(&mut self, url: &str, node: Uuid) -> Result<Uuid, Halt> {
+        let Some(old) = record::id(&self.backup) else {
+            return Ok(names::derive(&[&self.backup.uid().unwrap_or_default()]));
+        };
+        let is_same_store = self.status.store.as_deref() == Some(url);
+        if is_same_store && self.status.node_id == Some(node.to_string()) {
+            return Ok(old);
+        }
+        self.stop().await?;
+        // Stored first, so that no later pass returns to an attempt whose data is gone.
+        self.status.node_id = None;
+        self.save().await?;
+        match self.delete_data(old).await {
+            Err(halt) if is_same_store => Err(halt),
+            // The bucket may have been changed because it could not be used.
+            _ => Ok(names::derive(&[&old.to_string()])),
+        }
     }
 
     /// Succeeds once no agent that can be reached is copying it.

@@ -185,13 +185,12 @@ fn another_leg_finishes_a_backup_whose_host_is_lost_and_deleting_the_namespace_k
     let (head, partner) = (site.head("v"), site.partner("v"));
     site.s3.kill();
     let backup = site.ask_for_backup("b", "v", json!({}));
-    site.until(&backup, "/status/nodeID", site.uuid_of(&head));
+    let begun = site.until(&backup, "/status/nodeID", site.uuid_of(&head));
     cluster(&["kill", &head]);
     site.s3.resume();
-    assert_eq!(
-        site.ends_as(&backup, "Done")["nodeID"],
-        site.uuid_of(&partner)
-    );
+    let done = site.ends_as(&backup, "Done");
+    assert_eq!(done["nodeID"], site.uuid_of(&partner));
+    assert_ne!(done["backupID"], begun["status"]["backupID"]);
     let volume = site.assert_restored(&site.ask_for_restore("r", "b", json!({})), &data);
     assert_eq!(in_sync(&site.status(&volume)).len(), 2);
     cluster(&["start", &head]);

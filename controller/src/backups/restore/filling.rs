@@ -54,6 +54,15 @@ impl Pass<'_> {
         };
         let away = || held(NOT_RESTORED, format!("{} cannot be reached", leg.host));
         let agent = self.agent_of(leg)?.ok_or_else(away)?;
+        let name = naming::on_agent(volume);
+        if agent
+            .report()
+            .volumes
+            .get(&id)
+            .is_some_and(|it| it.name == name)
+        {
+            return Err(waiting("its volume is being taken over"));
+        }
         let backup = self.status.backup_id.as_deref().unwrap_or_default();
         let path = format!("/v1/backups/{backup}/restore");
         let request = self.request(volume, &agent, leg);
