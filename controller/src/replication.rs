@@ -9,7 +9,7 @@ mod course;
 mod delivery;
 mod locks;
 pub mod metrics;
-mod ops;
+pub mod ops;
 mod pair;
 pub mod policy;
 mod scene;

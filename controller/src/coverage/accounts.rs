@@ -26,6 +26,9 @@ pub const DECLINED: &[(&str, &str)] = &[
         "StoragePool.storageClassParameters.maxNamespacePerSubsys",
         r#"["2"]"#,
     ),
+    // Each of these belongs to one action, and is tried here with another.
+    ("ReplicationOps.deleteSource", "[true]"),
+    ("ReplicationOps.sourceClusterID", r#"["11","12"]"#),
     // The reference declares these unused.
     ("StoragePool.action", r#"["11","12"]"#),
     ("StoragePool.status", r#"["11","12"]"#),
@@ -119,6 +122,34 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
     ),
     ("tests/moves/nodes.rs", &["StorageNodeOps.targetWorkerNode"]),
     ("tests/moves/paths.rs", &["StorageNode.storageNodeSetRef"]),
+    (
+        "tests/replication/policies.rs",
+        &[
+            "ReplicationPolicy.snapshotRetention",
+            "ReplicationSlot.policyRef",
+            "ReplicationSlot.pvcRef",
+            "ReplicationSlot.volumeID",
+        ],
+    ),
+    (
+        "tests/replication/rig.rs",
+        &[
+            "ReplicationOps.action",
+            "ReplicationOps.ref",
+            "ReplicationOps.scope",
+            "ReplicationPair.sourceCluster",
+            "ReplicationPair.targetCluster",
+            "ReplicationPolicy.mode",
+            "ReplicationPolicy.pairRef",
+        ],
+    ),
+    (
+        "tests/replication/switches.rs",
+        &[
+            "ReplicationOps.deleteSource",
+            "ReplicationOps.sourceClusterID",
+        ],
+    ),
     (
         "tests/volumes/objects.rs",
         &["StoragePool.allowedNodes", "StoragePool.capacityLimit"],

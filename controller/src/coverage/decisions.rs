@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use davit_resources::{
-    BackupPolicy, BackupRestore, StorageBackup, StorageCluster, StorageNode, StorageNodeOps,
-    StorageNodeSet, StoragePool, Task,
+    BackupPolicy, BackupRestore, ReplicationOps, ReplicationPolicy, StorageBackup, StorageCluster,
+    StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
@@ -18,7 +18,7 @@ use crate::node_ops::{blockers, migrate, progress};
 use crate::node_set::layout;
 use crate::volumes::wish;
 use crate::workloads::{self, images::Images, manifests, openshift, sidecar};
-use crate::{balance, cluster, hosts, names, node, node_set, pool, task};
+use crate::{balance, cluster, hosts, names, node, node_set, pool, replication, task};
 
 pub const WORKER: &str = "w1";
 
@@ -37,6 +37,8 @@ impl Specs {
             "BackupPolicy": {"clusterName": "c"},
             "BackupRestore": {"clusterName": "c", "backupRef": {"name": "b"}, "pvcTemplate": {"spec": {}}},
             "ControlPlane": {},
+            "ReplicationOps": {"action": "failover", "scope": "policy", "ref": "p"},
+            "ReplicationPolicy": {"pairRef": "p"},
             "StorageBackup": {"clusterName": "c", "pvcRef": {"name": "a"}},
             "StorageCluster": {
                 "vcpuCount": 1, "maxSubsystemCount": 1, "stripe": {"parityChunks": 2},
@@ -66,6 +68,9 @@ impl Specs {
     /// What makes the condition `Supported` of that kind's object false.
     pub fn unsupported(&self, kind: &str) -> Option<Obstacle> {
         match kind {
+            "ReplicationOps" => {
+                replication::ops::unsupported(&self.object::<ReplicationOps>().spec)
+            }
             "StorageCluster" => {
                 cluster::settings::unsupported(&self.object::<StorageCluster>().spec)
             }
@@ -85,6 +90,7 @@ impl Specs {
             self.of_operation(),
             self.of_pool(),
             self.of_backups(),
+            self.of_replication(),
         ];
         all.concat()
     }
@@ -166,6 +172,11 @@ impl Specs {
             text(pool::limits(&pool.spec)),
             text(wish::size(&volume, &pool.spec, 0).is_ok()),
         ]
+    }
+
+    fn of_replication(&self) -> Vec<String> {
+        let spec = self.object::<ReplicationPolicy>().spec;
+        vec![text(replication::policy::interval(&spec.interval).unwrap())]
     }
 
     fn of_backups(&self) -> Vec<String> {

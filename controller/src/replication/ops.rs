@@ -24,7 +24,7 @@ struct Pass<'a> {
     status: ReplicationOpsStatus,
 }
 
-pub async fn run(shared: &Arc<Shared>) {
+pub(super) async fn run(shared: &Arc<Shared>) {
     let ops = &shared.ops;
     let triggers = vec![
         shared.neighbours(ops, &shared.slots),
@@ -55,6 +55,19 @@ async fn reconcile(ops: Arc<ReplicationOps>, shared: Arc<Shared>) -> Result<Acti
         _ => pass.start().await?,
     }
     Ok(Action::await_change())
+}
+
+pub fn unsupported(spec: &ReplicationOpsSpec) -> Option<Obstacle> {
+    conditions::unsupported(&[
+        (
+            spec.delete_source == Some(true) && spec.action != ReplicationAction::Migration,
+            "only a migration reads `deleteSource`",
+        ),
+        (
+            spec.source_cluster_id.is_some() && spec.action != ReplicationAction::Failback,
+            "only a failback reads `sourceClusterID`",
+        ),
+    ])
 }
 
 impl Pass<'_> {
@@ -173,16 +186,7 @@ impl Pass<'_> {
     async fn save(&mut self) -> Result<(), Error> {
         let (status, spec) = (&mut self.status, &self.ops.spec);
         let generation = self.ops.metadata.generation;
-        let idle = conditions::unsupported(&[
-            (
-                spec.delete_source == Some(true) && spec.action != ReplicationAction::Migration,
-                "only a migration reads deleteSource",
-            ),
-            (
-                spec.source_cluster_id.is_some() && spec.action != ReplicationAction::Failback,
-                "only a failback reads sourceClusterID",
-            ),
-        ]);
+        let idle = unsupported(spec);
         conditions::judge(&mut status.conditions, generation, SUPPORTED, idle.as_ref());
         let reason = match status.phase {
             Some(OpsPhase::Succeeded) => None,
