@@ -11,6 +11,7 @@ mod encryption;
 mod evacuation;
 mod monitoring;
 mod rpc;
+mod shipments;
 mod snapshots;
 mod snode;
 mod space;
