@@ -106,7 +106,8 @@ impl Agent {
             task,
         };
         let mut bytes = 0;
-        for first in (0..total / CHUNK).step_by(LONGEST_SURVEY as usize) {
+        let surveys = (total / CHUNK).div_ceil(LONGEST_SURVEY);
+        for first in (0..surveys).map(|index| index * LONGEST_SURVEY) {
             let strayed = match &stray {
                 Some(stray) => stray.survey(first).await?,
                 None => Vec::new(),
