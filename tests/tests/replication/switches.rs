@@ -117,7 +117,10 @@ fn a_failover_in_the_middle_of_a_delivery_serves_the_last_whole_snapshot() {
         "/v1/volumes/{}",
         rig.status(&copy)["uuid"].as_str().unwrap()
     );
-    let arrived = || agent(TARGETS[0], "GET", &path)["used"].as_u64().unwrap() as usize / MIB;
+    let arrived = || {
+        let used = agent(TARGETS[0], "GET", &path)["used"].as_u64();
+        usize::try_from(used.unwrap()).unwrap() / MIB
+    };
     wait_until("a part of the delivery", || arrived() > 0);
     cluster(&["kill", "host1"]);
     shape("qdisc delete dev host3 root");
