@@ -1,7 +1,7 @@
 //! Backups that another cluster has made.
 
 use davit_tests::kubernetes::{Site, cluster};
-use davit_tests::{MIB, S3, noise, wait_until};
+use davit_tests::{MIB, S3, noise};
 use serde_json::{Value, json};
 
 use crate::{Archive, CLUSTER};
@@ -114,10 +114,15 @@ fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() 
     site.ends_as(&found, "Done");
 
     let twin = json!({"clusterName": "t", "backupID": id, "deletionPolicy": "Delete"});
-    site.create("StorageBackup", "twin", twin);
-    site.ends_as("storagebackups/twin", "Done");
+    for name in ["twin", "triplet"] {
+        site.create("StorageBackup", name, twin.clone());
+        site.ends_as(&format!("storagebackups/{name}"), "Done");
+    }
     site.remove("storagebackups/twin");
-    wait_until("an empty bucket", || site.s3.keys().is_empty());
+    assert_eq!(site.s3.keys(), objects, "another object retains it");
+    site.edit(&found, json!({"deletionPolicy": "Delete"}));
+    site.remove(&found);
+    assert_eq!(site.s3.keys(), [""; 0]);
     look(false);
-    site.until_reason(&found, "Ready", "BackupMissing");
+    site.until_reason("storagebackups/triplet", "Ready", "BackupMissing");
 }
