@@ -39,13 +39,13 @@ impl Bucket {
                 return Err(Error::IdTaken(id));
             }
             if let Some(attempt) = history.find(id, Standing::Whole) {
-                return Ok(self.done(attempt).await?.describe(id));
+                return Ok(self.listed_done(attempt).await?.describe(id));
             }
         }
         let history = history.of_volume(volume);
         let start = self.start(wish, &history).await?;
         // A deletion that this does not see will see the `begun` record, and spare the parent.
-        let history = self.history(Some(volume)).await?;
+        let history = self.steady_history(volume).await?;
         let parent = (start.parent).and_then(|id| history.find(id, Standing::Whole));
         let parent = parent.filter(|_| !wish.full);
         let upload = Upload::new(self, start.attempt, wish, source, parent).await?;
@@ -141,10 +141,10 @@ impl Bucket {
         let done = match self.standing(attempt).await? {
             Standing::Open => self.note(attempt, Stage::Done, &done).await.map(|()| done),
             // Another host has resumed it, and was quicker.
-            Standing::Whole => self.done(attempt).await,
+            Standing::Whole => self.listed_done(attempt).await,
             Standing::Doubtful | Standing::Gone => Ok(done),
         }?;
-        let history = self.history(Some(attempt.volume)).await?;
+        let history = self.steady_history(attempt.volume).await?;
         if history.standing(attempt) != Standing::Whole {
             self.abandon(attempt).await?;
             return Err(Error::Deleted(attempt.id));

@@ -71,8 +71,21 @@ impl Bucket {
         Ok(history)
     }
 
+    /// One listing takes time. It may miss a `gone` record that is removed meanwhile, or show a
+    /// parent as gone and yet miss the child that began just before.
+    pub(crate) async fn steady_history(&self, volume: Uuid) -> Result<History> {
+        let mut history = self.history(Some(volume)).await?;
+        loop {
+            let again = self.history(Some(volume)).await?;
+            if again == history {
+                return Ok(history);
+            }
+            history = again;
+        }
+    }
+
     pub(crate) async fn standing(&self, attempt: Attempt) -> Result<Standing> {
-        Ok(self.history(Some(attempt.volume)).await?.standing(attempt))
+        Ok(self.steady_history(attempt.volume).await?.standing(attempt))
     }
 
     /// The finished backups, or those that are being made or deleted, oldest first.

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::layout::{Attempt, Folder, Link, Stage};
 use crate::table::Table;
-use crate::{Bucket, Flaw, Result, object};
+use crate::{Bucket, Error, Flaw, Result, object};
 
 const FORMAT: u32 = 1;
 
@@ -143,6 +143,14 @@ impl Bucket {
         match is_size && volume == attempt.volume {
             true => Ok(done),
             false => Err(self.flawed(&key, Flaw::Malformed)),
+        }
+    }
+
+    /// A record that was listed a moment ago, and is missing now, has been deleted.
+    pub(crate) async fn listed_done(&self, attempt: Attempt) -> Result<Done> {
+        match self.done(attempt).await {
+            Err(error) if error.is_missing_object() => Err(Error::Deleted(attempt.id)),
+            read => read,
         }
     }
 

@@ -39,7 +39,7 @@ impl Bucket {
         Ok(Stored {
             bucket: self.clone(),
             attempt,
-            done: self.done(attempt).await?,
+            done: self.listed_done(attempt).await?,
         })
     }
 }
@@ -52,13 +52,19 @@ impl Stored {
     /// Reads and checks every object.
     pub async fn verify(&self, watcher: Watcher<'_>) -> Result<Backup> {
         self.restore(&Nowhere, watcher).await?;
-        self.bucket.begun(self.attempt).await?;
+        self.unless_deleted(self.bucket.begun(self.attempt).await)
+            .await?;
         Ok(self.done.describe(self.attempt.id))
     }
 
     /// The sink gets no chunk that has not passed its check.
     pub async fn restore(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
-        match self.copy(sink, watcher).await {
+        self.unless_deleted(self.copy(sink, watcher).await).await
+    }
+
+    /// What a deletion has taken is no damage.
+    async fn unless_deleted<T>(&self, outcome: Result<T>) -> Result<T> {
+        match outcome {
             Err(error) if error.is_missing_object() && self.is_deleted().await => {
                 Err(Error::Deleted(self.attempt.id))
             }

@@ -30,7 +30,7 @@ impl Bucket {
             parents: HashMap::new(),
             roots: HashMap::new(),
         };
-        let history = sweep.steady_history().await?;
+        let history = self.steady_history(volume).await?;
         let spared = sweep.spared(&history).await?;
         let mut damage = None;
         for name in self.folders(&layout::data_of(volume)).await? {
@@ -51,18 +51,6 @@ impl Bucket {
 }
 
 impl Sweep<'_> {
-    /// One listing might show a parent as gone, and yet miss the child that began just before.
-    async fn steady_history(&self) -> Result<History> {
-        let mut history = self.bucket.history(Some(self.volume)).await?;
-        loop {
-            let again = self.bucket.history(Some(self.volume)).await?;
-            if again == history {
-                return Ok(history);
-            }
-            history = again;
-        }
-    }
-
     /// The finished backups whose objects must stay: those that are listed, and open ones' parents.
     async fn spared(&mut self, history: &History) -> Result<BTreeSet<Attempt>> {
         let (mut parents, mut any) = (HashSet::new(), false);
@@ -86,12 +74,12 @@ impl Sweep<'_> {
     /// Gives the damage that hides what a backup needs, if there is any. Then nothing goes.
     async fn clear(&mut self, folder: Folder) -> Result<Option<Error>> {
         let present = self.bucket.links_in(self.volume, folder).await?;
-        let mut history = self.steady_history().await?;
+        let mut history = self.bucket.steady_history(self.volume).await?;
         loop {
             let (needed, unread) = self.needed(folder, &history).await?;
             // Another sweep may have removed a table, since what needed it has changed.
             if !unread.is_empty() {
-                let now = self.steady_history().await?;
+                let now = self.bucket.steady_history(self.volume).await?;
                 if now != history {
                     history = now;
                     continue;

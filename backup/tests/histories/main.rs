@@ -30,6 +30,7 @@ const ROUNDS: usize = 8;
 enum Job {
     BackUp(Snapshot, Option<Uuid>),
     Delete(Uuid),
+    Verify(Uuid),
     Prune(Retention),
 }
 
@@ -47,6 +48,10 @@ struct World {
 impl World {
     fn line(&self) -> Line {
         Line::new(&self.objects, i64::MAX)
+    }
+
+    fn is_doomed(&self, id: Uuid) -> bool {
+        self.doomed.lock().unwrap().contains(&id)
     }
 
     fn snapshot(&mut self) -> Snapshot {
@@ -69,6 +74,8 @@ impl World {
         let bucket = self.line().bucket();
         let mut known = bucket.backups(None, false).await.unwrap();
         let mut ids: Vec<_> = known.iter().map(|it| it.id).collect();
+        let whole = known.iter().filter(|it| it.status == BackupStatus::Whole);
+        let whole: Vec<_> = whole.map(|it| it.id).collect();
         // The newest is the parent of what begins now.
         ids.extend(known.pop().map(|it| [it.id; 3]).into_iter().flatten());
         ids.extend(
@@ -94,6 +101,12 @@ impl World {
         jobs.extend(
             (0..fastrand::u8(..3)).filter_map(|_| fastrand::choice(&ids).copied().map(Job::Delete)),
         );
+        // An id that is ordered again may come to stand for an attempt that is not whole.
+        let is_ordered = |id: &Uuid| {
+            (jobs.iter()).any(|job| matches!(job, Job::BackUp(_, Some(again)) if again == id))
+        };
+        let checked = fastrand::choice(whole).filter(|id| !is_ordered(id));
+        jobs.extend(checked.map(Job::Verify));
         if fastrand::u8(..4) == 0 {
             jobs.push(Job::Prune(Retention {
                 schedule: fastrand::choice(["", "1m,1 3m,2"]).unwrap().parse().ok(),
@@ -119,6 +132,9 @@ impl World {
                     self.made.lock().unwrap().insert(made.id);
                 }
                 Job::Delete(id) => delete(*id).await?,
+                Job::Verify(id) => {
+                    bucket.open(*id).await?.verify(&|_| Ok(())).await?;
+                }
                 Job::Prune(retention) => {
                     let backups = bucket.backups(None, false).await?;
                     let backups = backups.into_iter().map(|it| (it.id, it.created));
@@ -131,7 +147,9 @@ impl World {
         };
         match outcome.await {
             Ok(()) | Err(Error::NotFound(_)) => {}
-            Err(Error::Deleted(id)) if self.doomed.lock().unwrap().contains(&id) => {}
+            // A listing that a deletion overtakes may show only the first record.
+            Err(Error::Unfinished(_)) if matches!(job, Job::Verify(id) if self.is_doomed(*id)) => {}
+            Err(Error::Deleted(id)) if self.is_doomed(id) => {}
             Err(Error::Unreachable { .. } | Error::SpaceKept { .. }) if line.is_cut() => {}
             Err(error) => panic!("{job:?}: {error}"),
         }
