@@ -65,15 +65,15 @@ impl Stored {
     /// What a deletion has taken is no damage.
     async fn unless_deleted<T>(&self, outcome: Result<T>) -> Result<T> {
         match outcome {
-            Err(error) if error.is_missing_object() && self.is_deleted().await => {
+            Err(error) if error.is_missing_object() && self.is_deleted().await? => {
                 Err(Error::Deleted(self.attempt.id))
             }
             outcome => outcome,
         }
     }
 
-    async fn is_deleted(&self) -> bool {
-        matches!(self.bucket.standing(self.attempt).await, Ok(Standing::Gone))
+    async fn is_deleted(&self) -> Result<bool> {
+        Ok(self.bucket.standing(self.attempt).await? == Standing::Gone)
     }
 
     async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
