@@ -61,7 +61,7 @@ nodes_come_online_on_cores_of_their_own() {
   images_are 1 1
   [[ ! -e $workers/worker1/run/apt-calls && $(<"$workers/worker2/run/apt-calls") == *"linux-modules-extra-$(uname -r)" ]]
   kubectl create --filename - >/dev/null <<<'{apiVersion: davit.internal/v1, kind: Volume, metadata: {name: kept}, spec: {pool: default, size: 64Mi}}'
-  await ask_agents 'length == 1' volume list
+  await ask_agents 'length == 2 and .[0].uuid == .[1].uuid and all(.status == "online")' volume list
   volumes=$(ask_agents 'map({uuid, created, status})' volume list)
 }
 
