@@ -2,7 +2,6 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -64,18 +63,20 @@ fn generate_requests() {
     fs::write(host.path("schemathesis.toml"), settings).unwrap();
 
     let schemathesis = |selection: &[&str]| {
-        let report = run(Command::new(cache().join("schemathesis/bin/schemathesis"))
-            .current_dir(host.path(""))
-            .args(["run", &format!("http://{}/v1/openapi.json", tcp.address)])
-            .args([
-                "--header",
-                &format!("Authorization: Bearer {}", tcp.token()),
-            ])
-            .args(["--seed", "1", "--max-examples", "25", "--no-shrink"])
-            .args(["--phases", "coverage,fuzzing", "--checks", "all"])
-            // What the host can give is not in the schema, so a well-formed wish may be refused.
-            .args(["--exclude-checks", "positive_data_acceptance"])
-            .args(selection));
+        let report = run(
+            Command::new(davit_tests::installed("schemathesis/bin/schemathesis"))
+                .current_dir(host.path(""))
+                .args(["run", &format!("http://{}/v1/openapi.json", tcp.address)])
+                .args([
+                    "--header",
+                    &format!("Authorization: Bearer {}", tcp.token()),
+                ])
+                .args(["--seed", "1", "--max-examples", "25", "--no-shrink"])
+                .args(["--phases", "coverage,fuzzing", "--checks", "all"])
+                // What the host can give is not in the schema, so a well-formed wish may be refused.
+                .args(["--exclude-checks", "positive_data_acceptance"])
+                .args(selection),
+        );
         println!("{report}");
     };
     // The stream of events never ends, and what stops the node comes last.
@@ -100,10 +101,4 @@ fn generate_requests() {
         };
         assert!(audit.iter().any(was_done), "no {change} got through");
     }
-}
-
-fn cache() -> PathBuf {
-    let home = || Path::new(&env::var_os("HOME").unwrap()).join(".cache");
-    let cache = env::var_os("XDG_CACHE_HOME").map_or_else(home, PathBuf::from);
-    cache.join("davit")
 }

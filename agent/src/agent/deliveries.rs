@@ -15,7 +15,6 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::chunks::VolumeChunks;
-use super::shipments::name_of;
 use super::{Agent, volumes};
 use crate::sync::NameLocks;
 use crate::tasks::TaskHandle;
@@ -65,7 +64,7 @@ impl Agent {
     /// Returns once they write no more, and gives the volume's UUID as its name.
     pub async fn stop_deliveries(&self, name: &Name, but: Option<Uuid>) -> Result<Name, Problem> {
         let found = self.find_volume(name).await?;
-        let volume = name_of(found.ok_or_else(|| volumes::not_found(name))?.1.uuid);
+        let volume = Name::from(found.ok_or_else(|| volumes::not_found(name))?.1.uuid);
         for task in self.tasks.list() {
             if (task.operation, &task.target) == (Operation::ReceiveSnapshot, &volume)
                 && Some(task.id) != but

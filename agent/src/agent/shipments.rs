@@ -59,7 +59,7 @@ impl Agent {
         volume: Name,
         Difference { snapshot, since }: Difference,
     ) -> Result<Compared, Problem> {
-        let snapshot = name_of(snapshot);
+        let snapshot = Name::from(snapshot);
         let chunks = self.open_snapshot(&Origin { volume, snapshot }).await?;
         match since.filter(|it| !chunks.neighbours.contains(it)) {
             Some(since) => Err(Code::NotFound.because(format!(
@@ -111,9 +111,4 @@ impl Compared {
         let reads = chunks.iter().map(|chunk| self.chunks.read(*chunk));
         Ok(try_join_all(reads).await?.concat())
     }
-}
-
-/// A UUID is always a valid name.
-pub(super) fn name_of(uuid: Uuid) -> Name {
-    (uuid.to_string().parse()).unwrap_or_else(|_| Name::literal("uuid"))
 }

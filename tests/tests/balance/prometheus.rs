@@ -2,9 +2,8 @@
 
 use std::net::{Shutdown, TcpListener};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::{env, fs, io, thread};
+use std::{fs, io, thread};
 
 use davit_tests::kubernetes::{Owned, state};
 use serde_json::json;
@@ -24,8 +23,7 @@ impl Prometheus {
         let job = json!({"job_name": "davit", "static_configs": [{"targets": [relay(host)]}]});
         let config = json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]});
         fs::write(folder.path().join("prometheus.yml"), config.to_string()).unwrap();
-        let cache = PathBuf::from(env::var_os("XDG_CACHE_HOME").unwrap());
-        let process = Command::new(cache.join("davit/prometheus/bin/prometheus"))
+        let process = Command::new(davit_tests::installed("prometheus/bin/prometheus"))
             .args(["--web.listen-address", ADDRESS])
             .current_dir(folder.path())
             .stderr(Stdio::null())

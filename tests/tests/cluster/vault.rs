@@ -1,8 +1,8 @@
 //! A cluster whose keys Vault wraps. It needs `scripts/setup vault`.
 
+use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::{env, fs};
 
 use davit_tests::kubernetes::{Owned, Site, agent, cluster};
 use davit_tests::{BLOCK, assert_same, noise, wait_until};
@@ -14,7 +14,7 @@ const TOKEN: &str = "token-of-the-test";
 const CLUSTER: &str = "storageclusters/s";
 
 fn start_vault(folder: &Path) -> Owned {
-    let program = Path::new(&env::var_os("XDG_CACHE_HOME").unwrap()).join("davit/vault/bin/vault");
+    let program = davit_tests::installed("vault/bin/vault");
     let vault = |arguments: &str| {
         let mut command = Command::new(&program);
         command.args(arguments.split(' ')).current_dir(folder);
