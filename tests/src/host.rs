@@ -92,9 +92,7 @@ impl Host {
         self.kill_agent();
         for pid in self.sidecars() {
             let _gone = kill(pid, Signal::SIGKILL);
-            wait_until("a sidecar to end", || {
-                fs::read_link(format!("/proc/{pid}/cwd")).is_err()
-            });
+            wait_until("a sidecar to end", || has_ended(pid));
         }
     }
 
@@ -225,6 +223,14 @@ impl Drop for Host {
             }
         }
     }
+}
+
+/// The first thread can end well before the last, which keeps the ports and drives until it does.
+pub fn has_ended(process: Pid) -> bool {
+    let status = fs::read_to_string(format!("/proc/{process}/status"));
+    status.map_or(true, |it| {
+        it.contains("State:\tZ") && it.contains("Threads:\t1\n")
+    })
 }
 
 /// The folder of the programs under test: by default the one that the test was built in.

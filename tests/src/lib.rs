@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-pub use host::{Host, Volume, programs, unused_port};
+pub use host::{Host, Volume, has_ended, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, DISCONNECTED, Initiator, Status};
 pub use loop_device::LoopDevice;
 pub use s3::S3;

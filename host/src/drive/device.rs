@@ -11,8 +11,9 @@ use rustix::fs::{FileType, OFlags};
 use super::identity::{backing_file, loop_device_over, sysfs_folder};
 use super::{DriveError, Geometry, Kind, kernel};
 
-/// udev locks a block device while it probes it, which it does after every writer.
-const UDEV_PATIENCE: Duration = Duration::from_secs(2);
+/// udev locks a block device while it probes it, which it does after every writer. And the kernel
+/// holds a killed sidecar's drives until their last I/O has ended, which can be after the process has.
+const PATIENCE: Duration = Duration::from_secs(2);
 
 pub(super) struct Device {
     pub file: File,
@@ -37,14 +38,8 @@ impl Device {
             OFlags::empty()
         };
         let device = Self::open(path, kind, access | exclusive)?;
-        let patience = if kind == Kind::BlockDevice {
-            UDEV_PATIENCE
-        } else {
-            Duration::ZERO
-        };
         lock(
             &device.file,
-            patience,
             "a process holds its lock, as another Davit node would",
         )?;
         let metadata = device.file.metadata()?;
@@ -57,11 +52,7 @@ impl Device {
         ensure_no_named_user(&metadata)?;
         let backing = sysfs_folder(&metadata).and_then(|folder| backing_file(&folder));
         if let Some(backing) = backing.and_then(|path| File::open(path).ok()) {
-            lock(
-                &backing,
-                Duration::ZERO,
-                "a process holds the lock of the file behind it",
-            )?;
+            lock(&backing, "a process holds the lock of the file behind it")?;
             backing.unlock()?;
         }
         Ok(device)
@@ -74,14 +65,18 @@ impl Device {
             _ => error.into(),
         })?;
         check_type(&metadata, kind)?;
-        let opened = File::options()
+        let mut options = File::options();
+        options
             .read(true)
             .write(flags.contains(OFlags::RDWR))
-            .custom_flags((flags | OFlags::NONBLOCK).bits().cast_signed())
-            .open(path);
-        let mut file = opened.map_err(|error| match error.kind() {
-            ErrorKind::ResourceBusy => DriveError::InUse(kernel_user(&metadata)),
-            _ => error.into(),
+            .custom_flags((flags | OFlags::NONBLOCK).bits().cast_signed());
+        let holder = "it is mounted elsewhere, or opened exclusively by a process";
+        let mut file = once_free(holder, || match options.open(path) {
+            // A user that has a name will not go by itself.
+            Err(error) if error.kind() == ErrorKind::ResourceBusy => {
+                ensure_no_named_user(&metadata).map(|()| None)
+            }
+            opened => Ok(Some(opened?)),
         })?;
         check_type(&file.metadata()?, kind)?;
         let mut geometry = Geometry::of_file(file.seek(SeekFrom::End(0))?);
@@ -109,19 +104,28 @@ impl Drop for Device {
 
 /// Takes the lock of an open block device, as [`Device::hold`] does.
 pub(crate) fn lock_disk(file: &File) -> Result<(), DriveError> {
-    lock(file, UDEV_PATIENCE, "a process holds its lock")
+    lock(file, "a process holds its lock")
 }
 
-fn lock(file: &File, patience: Duration, holder: &str) -> Result<(), DriveError> {
-    let deadline = Instant::now() + patience;
+fn lock(file: &File, holder: &str) -> Result<(), DriveError> {
+    once_free(holder, || match file.try_lock() {
+        Ok(()) => Ok(Some(())),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    })
+}
+
+/// Repeats `take` while it gives nothing, and blames `holder` if that lasts.
+fn once_free<T>(
+    holder: &str,
+    take: impl Fn() -> Result<Option<T>, DriveError>,
+) -> Result<T, DriveError> {
+    let deadline = Instant::now() + PATIENCE;
     loop {
-        match file.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
-                std::thread::sleep(Duration::from_millis(10))
-            }
-            Err(TryLockError::WouldBlock) => return Err(DriveError::InUse(holder.to_owned())),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
+        match take()? {
+            Some(taken) => return Ok(taken),
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
+            None => return Err(DriveError::InUse(holder.to_owned())),
         }
     }
 }
@@ -144,17 +148,52 @@ fn check_type(metadata: &Metadata, kind: Kind) -> Result<(), DriveError> {
     Err(DriveError::WrongType { found, wanted })
 }
 
-/// Names what makes an exclusive open fail. The refusal stands whether or not this finds it.
-fn kernel_user(device: &Metadata) -> String {
-    match ensure_no_named_user(device) {
-        Err(DriveError::InUse(user)) => user,
-        _ => "it is mounted elsewhere, or opened exclusively by a process".to_owned(),
-    }
-}
-
 /// An exclusive open misses a loop device on a partition, or on the disk around one.
 fn ensure_no_named_user(device: &Metadata) -> Result<(), DriveError> {
     let folder = sysfs_folder(device).and_then(|folder| folder.canonicalize().ok());
     let name = folder.as_deref().and_then(|it| it.file_name()?.to_str());
     name.map_or(Ok(()), |name| kernel::ensure_no_user(Path::new("/"), name))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::thread;
+
+    use tempfile::NamedTempFile;
+
+    use super::*;
+
+    fn locked_file() -> NamedTempFile {
+        let file = NamedTempFile::new().unwrap();
+        file.as_file().lock().unwrap();
+        file
+    }
+
+    fn times_open(path: &Path) -> usize {
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().flatten();
+        descriptors
+            .filter(|it| fs::read_link(it.path()).is_ok_and(|target| target == path))
+            .count()
+    }
+
+    #[test]
+    fn a_file_is_claimed_once_its_last_holder_lets_go() {
+        let file = locked_file();
+        let path = file.path().canonicalize().unwrap();
+        thread::scope(|scope| {
+            let claim = scope.spawn(|| Device::claim(&path, Kind::File).map(drop));
+            while times_open(&path) < 2 && !claim.is_finished() {
+                thread::yield_now();
+            }
+            file.as_file().unlock().unwrap();
+            claim.join().unwrap().unwrap();
+        });
+    }
+
+    #[test]
+    fn a_file_that_stays_locked_is_in_use() {
+        let file = locked_file();
+        let claim = Device::claim(file.path(), Kind::File);
+        assert!(matches!(claim, Err(DriveError::InUse(_))));
+    }
 }

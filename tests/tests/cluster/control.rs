@@ -5,8 +5,9 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_tests::kubernetes::{Owned, Site, cluster, controller, signal, state};
-use davit_tests::{run, wait_for, wait_until};
+use davit_tests::{has_ended, run, wait_for, wait_until};
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 #[test]
@@ -25,7 +26,7 @@ fn one_replica_leads_and_one_that_was_stalled_ends() {
     assert_eq!(holder(), "standby");
     signal(pid, Signal::SIGCONT);
     wait_until("the old leader to end", || {
-        !fs::exists(format!("/proc/{pid}/exe")).unwrap_or(false)
+        has_ended(Pid::from_raw(pid as i32))
     });
 
     signal(standby.0.id().into(), Signal::SIGTERM);
