@@ -31,7 +31,8 @@ use std::sync::{Arc, Mutex};
 use davit_api::{Code, Name, NodeStatus, Operation, Problem};
 use serde::Serialize;
 
-use crate::hooks::{Hook, Hooks};
+use crate::config::Config;
+use crate::hooks::Hooks;
 use crate::keys::Keys;
 use crate::node::Node;
 use crate::store::{self, StoreError};
@@ -53,6 +54,7 @@ pub struct Agent {
     deliveries: deliveries::Deliveries,
     hooks: Arc<Hooks>,
     folder: PathBuf,
+    backup_folder: Option<PathBuf>,
     nodes: Mutex<BTreeMap<Name, Arc<Node>>>,
     node_names: NameLocks,
     volume_names: NameLocks,
@@ -77,13 +79,9 @@ pub struct Agent {
 
 impl Agent {
     /// Reads all stored state, and only if all of it is sound sets the nodes going.
-    pub async fn load(
-        folder: &Path,
-        keys: Arc<Keys>,
-        hooks: Vec<Hook>,
-    ) -> Result<Self, StoreError> {
+    pub async fn load(folder: &Path, keys: Arc<Keys>, config: &Config) -> Result<Self, StoreError> {
         let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
-        let hooks = Arc::new(Hooks::new(hooks, tasks.clone()));
+        let hooks = Arc::new(Hooks::new(config.hooks.clone(), tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;
         let bounds = pools::Bounds::load(folder)?;
         let mut stored = Vec::new();
@@ -108,6 +106,7 @@ impl Agent {
             deliveries: Default::default(),
             hooks,
             folder: folder.to_owned(),
+            backup_folder: config.backup_folder.clone(),
             nodes: Mutex::new(nodes),
             node_names: NameLocks::default(),
             volume_names: NameLocks::default(),

@@ -22,6 +22,8 @@ pub struct Config {
     /// A caller over TCP may name `deviceFiles` only below these.
     #[serde(deserialize_with = "or_default")]
     pub device_file_folders: Vec<PathBuf>,
+    /// Each folder in it is a bucket, `folder://NAME`.
+    pub backup_folder: Option<PathBuf>,
     #[serde(deserialize_with = "or_default")]
     pub limits: Limits,
     pub log_format: LogFormat,
@@ -80,6 +82,8 @@ enum Cause {
     BodySize,
     #[error("`deviceFileFolders` must hold absolute paths, not {0:?}")]
     RelativeFolder(PathBuf),
+    #[error("`backupFolder` must be an absolute path, not {0:?}")]
+    RelativeBackupFolder(PathBuf),
     #[error(transparent)]
     Snode(#[from] crate::snode::SettingsError),
 }
@@ -107,6 +111,9 @@ impl Config {
         let folders = &config.device_file_folders;
         if let Some(relative) = folders.iter().find(|folder| folder.is_relative()) {
             return Err(Cause::RelativeFolder(relative.clone()));
+        }
+        if let Some(relative) = config.backup_folder.take_if(|it| it.is_relative()) {
+            return Err(Cause::RelativeBackupFolder(relative));
         }
         if let Some(vault) = &mut config.hashicorp_vault_settings {
             for path in [&mut vault.token_file].into_iter().chain(&mut vault.ca) {
@@ -187,6 +194,7 @@ mod tests {
             ("limits: {connections: 0}", "nonzero"),
             ("limits: {bodySize: 1Gi}", "bodySize"),
             ("deviceFileFolders: [srv]", "absolute"),
+            ("backupFolder: ~/backups", "absolute"),
             ("hooks: [{name: a, at: preStop, command: [sh]}]", "absolute"),
             ("logFormat: json\nlogFormat: text", "duplicate"),
         ] {

@@ -145,7 +145,7 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
     };
     let socket = &options.socket;
     let unix = listen(socket).await?;
-    let agent = Arc::new(Agent::load(state_dir, keys.into(), config.hooks.clone()).await?);
+    let agent = Arc::new(Agent::load(state_dir, keys.into(), &config).await?);
     agent.start_chores();
     let (config, networks) = (Arc::new(config), options.snode_allow.clone());
     let snode = Snode::load(

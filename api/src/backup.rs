@@ -1,4 +1,4 @@
-//! Backups in an S3 bucket. Every request names the bucket and its credentials; no agent keeps them.
+//! Backups in a bucket. Every request names the bucket and its credentials; no agent keeps them.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,18 +14,36 @@ use crate::{HostNqn, Name, Request, Size};
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Store {
-    /// `s3://BUCKET`, or `s3://BUCKET/FOLDER`.
+    /// `s3://BUCKET` or `folder://BUCKET`, perhaps followed by `/FOLDER`. The other fields are for
+    /// S3, which needs the key and its secret.
     #[schema(value_type = String)]
     pub url: StoreUrl,
     /// That of a server other than Amazon's, like `https://s3.example.com`.
     pub endpoint: Option<String>,
     /// By default `us-east-1`.
     pub region: Option<String>,
+    #[serde(default)]
     pub access_key_id: String,
+    #[serde(default)]
     pub secret_access_key: String,
     pub session_token: Option<String>,
     /// An authority that vouches for the endpoint, in PEM, besides the host's own.
     pub ca: Option<String>,
+}
+
+impl Store {
+    /// With no credentials.
+    pub fn at(url: StoreUrl) -> Self {
+        Self {
+            url,
+            endpoint: None,
+            region: None,
+            access_key_id: String::new(),
+            secret_access_key: String::new(),
+            session_token: None,
+            ca: None,
+        }
+    }
 }
 
 impl fmt::Debug for Store {
@@ -38,14 +56,31 @@ impl fmt::Debug for Store {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct StoreUrl {
+    pub medium: Medium,
     pub bucket: String,
     /// With no slash at either end. It may be empty.
     pub folder: String,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Medium {
+    S3,
+    /// The bucket is a folder in the one that the agent's config names.
+    Folder,
+}
+
+impl Medium {
+    pub fn scheme(self) -> &'static str {
+        match self {
+            Self::S3 => "s3",
+            Self::Folder => "folder",
+        }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum InvalidStoreUrl {
-    #[error("a store is `s3://BUCKET` or `s3://BUCKET/FOLDER`")]
+    #[error("a store is `s3://BUCKET` or `folder://BUCKET`, perhaps followed by `/FOLDER`")]
     Scheme,
     #[error("a bucket's name has 3 to 63 lower-case letters, digits, '-' and '.'")]
     Bucket,
@@ -57,8 +92,10 @@ impl FromStr for StoreUrl {
     type Err = InvalidStoreUrl;
 
     fn from_str(text: &str) -> Result<Self, InvalidStoreUrl> {
-        let (_, path) = (text.trim().split_once("://"))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("s3"))
+        let (scheme, path) = (text.trim().split_once("://")).ok_or(InvalidStoreUrl::Scheme)?;
+        let medium = [Medium::S3, Medium::Folder]
+            .into_iter()
+            .find(|it| scheme.eq_ignore_ascii_case(it.scheme()))
             .ok_or(InvalidStoreUrl::Scheme)?;
         let (bucket, folder) = path.split_once('/').unwrap_or((path, ""));
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -77,6 +114,7 @@ impl FromStr for StoreUrl {
             return Err(InvalidStoreUrl::Folder);
         }
         Ok(Self {
+            medium,
             bucket: bucket.to_owned(),
             folder: parts.join("/"),
         })
@@ -99,9 +137,10 @@ impl From<StoreUrl> for String {
 
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}://{}", self.medium.scheme(), self.bucket)?;
         match self.folder.as_str() {
-            "" => write!(f, "s3://{}", self.bucket),
-            folder => write!(f, "s3://{}/{folder}", self.bucket),
+            "" => Ok(()),
+            folder => write!(f, "/{folder}"),
         }
     }
 }
@@ -140,7 +179,7 @@ pub struct BackupSpec {
     /// Share no object with an earlier backup.
     #[serde(default)]
     pub full: bool,
-    /// Make the bucket if it is missing.
+    /// Make an S3 bucket if it is missing.
     #[serde(default)]
     pub create_bucket: bool,
     /// Besides the host's own.
@@ -249,6 +288,7 @@ mod tests {
         for (typed, clean) in [
             ("s3://backups", "s3://backups"),
             (" S3://backups/\n", "s3://backups"),
+            ("Folder://backups/a/", "folder://backups/a"),
             ("s3://my.backups//Site_1/a/", "s3://my.backups/Site_1/a"),
         ] {
             assert_eq!(typed.parse::<StoreUrl>().unwrap().to_string(), clean);

@@ -1,140 +1,142 @@
 //! The few things that we ask of a bucket. Keys are those of `layout`, below the store's folder.
 
-use std::error::Error as _;
+use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use davit_api::backup::StoreUrl;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryError};
+use davit_api::backup::{Medium, Store, StoreUrl};
+use object_store::{ObjectStore, PutPayload};
 
-use crate::{Error, Flaw, Result};
+use crate::files::Files;
+use crate::s3::S3;
+use crate::{Error, Flaw, Result, s3_client};
 
 /// None of ours is as long, so a longer one is not even fetched.
-const LONGEST_OBJECT: u64 = 2 << 20;
+pub(crate) const LONGEST_OBJECT: u64 = 2 << 20;
 
 #[derive(Clone)]
 pub struct Bucket {
-    objects: Arc<dyn ObjectStore>,
+    objects: Objects,
     url: StoreUrl,
 }
 
+#[derive(Clone)]
+enum Objects {
+    S3(S3),
+    Files(Files),
+}
+
+/// Why a request failed, before it is put in terms of the store and the object.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    NoBucket,
+    NoObject,
+    TooLong,
+    Denied(String),
+    Failed(String),
+}
+
+pub(crate) type Outcome<T> = Result<T, Fault>;
+
 impl Bucket {
     pub fn new(objects: Arc<dyn ObjectStore>, url: StoreUrl) -> Self {
+        let objects = Objects::S3(S3(objects));
         Self { objects, url }
+    }
+
+    /// Sends nothing yet. `backup_folder` holds the buckets that are on a file system.
+    pub fn connect(store: &Store, backup_folder: Option<&Path>) -> Result<Self> {
+        let url = store.url.clone();
+        let objects = match url.medium {
+            Medium::S3 => Objects::S3(S3(s3_client::connect(store)?)),
+            Medium::Folder => {
+                let folder = backup_folder.ok_or(Error::NoBackupFolder)?;
+                Objects::Files(Files::new(folder.join(&url.bucket)))
+            }
+        };
+        Ok(Self { objects, url })
     }
 
     /// Makes the bucket, unless it exists.
     pub async fn ensure(&self, region: Option<&str>) -> Result<()> {
-        let Err(Error::NoBucket(_)) = self.folders("").await else {
-            return Ok(());
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.ensure(&self.path(""), region).await,
+            // It would be made on the host's own disk whenever the file system is not mounted.
+            Objects::Files(_) => Ok(()),
         };
-        // A PUT without a key is S3's CreateBucket, which must name any region but the default.
-        let region = region
-            .map(str::trim)
-            .filter(|it| !["", "us-east-1"].contains(it));
-        let place = region.map_or_else(String::new, |region| {
-            let place = format!("<LocationConstraint>{region}</LocationConstraint>");
-            format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>")
-        });
-        match self.objects.put(&Path::ROOT, place.into()).await {
-            // The answer has no ETag, which the client takes for a failure.
-            Err(_) if self.folders("").await.is_ok() => Ok(()),
-            made => made.map(drop).map_err(|error| self.explain(&error)),
-        }
+        self.explain("", outcome)
     }
 
     pub(crate) async fn put(&self, key: &str, content: PutPayload) -> Result<()> {
-        let put = self.objects.put(&self.path(key), content).await;
-        put.map(drop).map_err(|error| self.explain(&error))
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.put(&self.path(key), content).await,
+            Objects::Files(files) => files.put(self.path(key), content).await,
+        };
+        self.explain(key, outcome)
     }
 
     pub(crate) async fn get(&self, key: &str) -> Result<Bytes> {
-        let failed = |error: object_store::Error| match (self.explain(&error), error) {
-            (Error::Unreachable { .. }, object_store::Error::NotFound { .. }) => {
-                self.flawed(key, Flaw::Missing)
-            }
-            (explained, _) => explained,
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.get(&self.path(key)).await,
+            Objects::Files(files) => files.get(self.path(key)).await,
         };
-        let object = self.objects.get(&self.path(key)).await.map_err(failed)?;
-        if object.meta.size > LONGEST_OBJECT {
-            return Err(self.flawed(key, Flaw::Malformed));
-        }
-        object.bytes().await.map_err(failed)
+        self.explain(key, outcome)
     }
 
     /// The keys of all that is below `folder`, without that.
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let folder = self.path(folder);
-        let keys = (self.objects.list(Some(&folder))).map_ok(|it| below(&folder, &it.location));
-        let keys = keys.try_collect().await;
-        keys.map_err(|error| self.explain(&error))
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.list(&self.path(folder)).await,
+            Objects::Files(files) => files.list(self.path(folder)).await,
+        };
+        self.explain(folder, outcome)
     }
 
     pub(crate) async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let folder = self.path(folder);
-        let listed = self.objects.list_with_delimiter(Some(&folder)).await;
-        let paths = listed.map_err(|it| self.explain(&it))?.common_prefixes;
-        Ok(paths.iter().map(|it| below(&folder, it)).collect())
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.folders(&self.path(folder)).await,
+            Objects::Files(files) => files.folders(self.path(folder)).await,
+        };
+        self.explain(folder, outcome)
     }
 
     /// It is no error if one is gone already.
     pub(crate) async fn remove(&self, keys: Vec<String>) -> Result<()> {
-        let paths: Vec<_> = keys.iter().map(|key| Ok(self.path(key))).collect();
-        let mut outcomes = self.objects.delete_stream(stream::iter(paths).boxed());
-        while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(self.explain(&error)),
-            }
-        }
-        Ok(())
+        let paths = keys.iter().map(|key| self.path(key)).collect();
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.remove(paths).await,
+            Objects::Files(files) => files.remove(paths).await,
+        };
+        self.explain("", outcome)
     }
 
     pub(crate) fn flawed(&self, key: &str, flaw: Flaw) -> Error {
-        let object = format!("s3://{}/{}", self.url.bucket, self.path(key));
+        let object = format!("{}/davit/{key}", self.url);
         match flaw {
             Flaw::Later(version) => Error::LaterFormat { object, version },
             flaw => Error::Damaged { object, flaw },
         }
     }
 
-    fn path(&self, key: &str) -> Path {
-        Path::from(format!("{}/davit/{key}", self.url.folder))
+    fn path(&self, key: &str) -> String {
+        let path = format!("{}/davit/{key}", self.url.folder);
+        path.trim_matches('/').to_owned()
     }
 
-    fn explain(&self, error: &object_store::Error) -> Error {
-        let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-        let answer = causes().find_map(|cause| cause.downcast_ref::<RetryError>());
-        let status = answer.and_then(RetryError::status);
-        let code = answer.and_then(|it| error_code(it.body()?));
-        let cause = match (status, code) {
-            (_, Some(code)) => code.to_owned(),
-            (Some(status), None) => format!("it answers {status}"),
-            (None, None) => causes()
-                .last()
-                .map_or(error.to_string(), |it| it.to_string()),
-        };
-        let store = self.url.to_string();
-        match (status.map(|it| it.as_u16()), code) {
-            (_, Some("NoSuchBucket")) => Error::NoBucket(store),
-            (Some(401 | 403), _)
-            | (_, Some("ExpiredToken" | "InvalidToken" | "AuthorizationHeaderMalformed")) => {
-                Error::Denied { store, cause }
-            }
-            _ => Error::Unreachable { store, cause },
-        }
+    fn explain<T>(&self, key: &str, outcome: Outcome<T>) -> Result<T> {
+        let store = || self.url.to_string();
+        outcome.map_err(|fault| match fault {
+            Fault::NoObject => self.flawed(key, Flaw::Missing),
+            Fault::TooLong => self.flawed(key, Flaw::Malformed),
+            Fault::NoBucket => Error::NoBucket(store()),
+            Fault::Denied(cause) => Error::Denied {
+                store: store(),
+                cause,
+            },
+            Fault::Failed(cause) => Error::Unreachable {
+                store: store(),
+                cause,
+            },
+        })
     }
-}
-
-fn below(folder: &Path, path: &Path) -> String {
-    let rest = path.as_ref().strip_prefix(folder.as_ref());
-    rest.unwrap_or_default().trim_start_matches('/').to_owned()
-}
-
-/// Nothing else of an answer is passed on, since a caller may name any server.
-fn error_code(body: &str) -> Option<&str> {
-    let code = body.split_once("<Code>")?.1.split_once("</Code>")?.0;
-    (code.len() <= 64 && code.bytes().all(|it| it.is_ascii_alphanumeric())).then_some(code)
 }

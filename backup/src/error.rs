@@ -10,7 +10,9 @@ pub enum Error {
         field: &'static str,
         rule: &'static str,
     },
-    #[error("cannot use {store}: {cause}; check its endpoint, and repeat the call")]
+    #[error("a `folder://` store needs `backupFolder` in the agent's config")]
+    NoBackupFolder,
+    #[error("cannot use {store}: {cause}; check the store, and repeat the call")]
     Unreachable { store: String, cause: String },
     #[error("{store} refuses the credentials: {cause}; check the key, its secret and the region")]
     Denied { store: String, cause: String },
@@ -77,6 +79,7 @@ fn code(error: &Error) -> Code {
         Error::Volume(problem) => problem.code,
         Error::SpaceKept { cause, .. } => code(cause),
         Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
+        Error::NoBackupFolder => Code::PathNotAllowed,
         Error::Unreachable { .. } => Code::StoreUnreachable,
         Error::Denied { .. } => Code::StoreDenied,
         Error::NoBucket(_) => Code::NoSuchBucket,

@@ -1,23 +1,26 @@
-//! Backups in an S3 bucket. `docs/backups.md` describes the format, and why it needs no lock.
+//! Backups in a bucket. `docs/backups.md` describes the format, and why it needs no lock.
 
 #![forbid(unsafe_code)]
 
 mod bucket;
-mod connect;
 mod create;
 mod delete;
 mod error;
+mod files;
 mod history;
 mod layout;
 mod object;
 mod record;
 mod restore;
 pub mod retention;
+mod s3;
+mod s3_client;
 mod sweep;
 mod table;
 mod upload;
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use davit_api::chunks::ChunkState;
@@ -34,6 +37,8 @@ type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// How many objects are on their way at once. That is what bounds the memory.
 const IN_FLIGHT: usize = 8;
+/// A link of 1 Mbit/s carries all the objects in flight within this.
+const REQUEST_LIMIT: Duration = Duration::from_secs(90);
 
 /// A snapshot to back up.
 pub trait Source: Sync {

@@ -48,7 +48,7 @@ spec:
               backup:
                 properties:
                   bucket:
-                    description: "`BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. It is made if it is missing."
+                    description: "`BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. A missing one is made, on S3."
                     type: string
                   credentialsSecretRef:
                     description: >-
@@ -70,7 +70,7 @@ spec:
                     description: By default `us-east-1`.
                     type: string
                   secondaryTarget:
-                    description: 0 is S3.
+                    description: 0 is S3. 1 is a file system that every worker mounts at /var/lib/davit-backups.
                     format: int32
                     type: integer
                   snapshotBackups:

@@ -6,4 +6,5 @@
 #   key: agent.key
 #   clientCa: clients.pem
 # deviceFileFolders: [/srv/davit]
+# backupFolder: /mnt/backups
 # logFormat: json

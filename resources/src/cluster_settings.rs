@@ -14,7 +14,7 @@ pub struct BackupSettings {
     /// The URL of an S3 service. By default Amazon's.
     #[schemars(pattern(URL))]
     pub local_endpoint: Option<String>,
-    /// `BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. It is made if it is missing.
+    /// `BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. A missing one is made, on S3.
     pub bucket: Option<String>,
     /// By default `us-east-1`.
     pub region: Option<String>,
@@ -23,7 +23,7 @@ pub struct BackupSettings {
     pub snapshot_backups: Option<bool>,
     /// Compress with zstd.
     pub with_compression: Option<bool>,
-    /// 0 is S3.
+    /// 0 is S3. 1 is a file system that every worker mounts at /var/lib/davit-backups.
     pub secondary_target: Option<i32>,
     pub local_testing: Option<bool>,
     /// A Secret with the keys `access_key_id` and `secret_access_key`, and perhaps `session_token`

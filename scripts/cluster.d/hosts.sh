@@ -63,13 +63,16 @@ boot() {
   ip route add default via "$gateway"
 
   mount -t tmpfs run /run
-  mkdir /run/{bin,dev,disk,host,tls}
+  mkdir /run/{backups,bin,dev,disk,host,tls}
+  mkdir -p "$state/backups"
+  mount --bind "$state/backups" /run/backups
   mount --bind "$state/bin" /run/bin
   mount --bind "$state/tls" /run/tls
   mount --bind "$folder" /run/host
   cat >/run/host/agent.yaml <<TEXT
 tls: {certificate: /run/tls/tls.crt, key: /run/tls/tls.key, clientCa: /run/tls/ca.crt}
 deviceFileFolders: [/var/lib/davit-drives]
+backupFolder: /run/backups
 TEXT
   disk=$(losetup --find --show --sector-size 4096 "$folder/cache/disk")
   mount -t ext4 -o noinit_itable,errors=remount-ro,no_prefetch_block_bitmaps "$disk" /run/disk

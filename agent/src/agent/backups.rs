@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use bytes::Bytes;
-use davit_api::backup::{Backup, BackupSpec};
+use davit_api::backup::{Backup, BackupSpec, Store};
 use davit_api::chunks::ChunkState;
 use davit_api::{Code, Name, Origin, Problem, Progress};
 use davit_backup::{Bucket, Source, Subject, Wish};
@@ -17,8 +17,12 @@ use crate::tasks::TaskHandle;
 pub const AT_ONCE: usize = 4;
 
 impl Agent {
+    pub fn bucket(&self, store: &Store) -> Result<Bucket, Problem> {
+        Ok(Bucket::connect(store, self.backup_folder.as_deref())?)
+    }
+
     pub async fn back_up(&self, spec: BackupSpec, task: TaskHandle) -> Result<Backup, Problem> {
-        let bucket = Bucket::connect(&spec.store)?;
+        let bucket = self.bucket(&spec.store)?;
         if spec.create_bucket {
             bucket.ensure(spec.store.region.as_deref()).await?;
         }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
 use davit_api::sidecar::VolumeWish;
 use davit_api::{Code, Name, Problem, Size, Volume, VolumeSpec};
-use davit_backup::{Bucket, Sink, Stored};
+use davit_backup::{Sink, Stored};
 use ring::digest::{SHA256, digest};
 
 use super::backups::{gone, watcher};
@@ -23,7 +23,7 @@ impl Agent {
         spec: RestoreSpec,
         task: TaskHandle,
     ) -> Result<Volume, Problem> {
-        let bucket = Bucket::connect(&spec.store)?;
+        let bucket = self.bucket(&spec.store)?;
         let name = draft_name(&spec.name)?;
         let _draft = self.transferring.lock(&name).await;
         if self.find_volume(&spec.name).await?.is_some() {

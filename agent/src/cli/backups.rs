@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Subcommand;
-use davit_api::backup::{Backup, Store, StoreUrl};
+use davit_api::backup::{Backup, Medium, Store, StoreUrl};
 use davit_api::client::{Method, read_certificates};
 use davit_api::{HostNqn, Name, Size, word};
 use rustls_native_certs::load_certs_from_paths;
@@ -21,11 +21,11 @@ const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-The credentials come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN.
+S3's credentials come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN.
 AWS_ENDPOINT_URL names a server other than Amazon's, AWS_REGION the region, and AWS_CA_BUNDLE a
 file with the authority that vouches for the server.")]
 pub struct BackupArgs {
-    /// s3://BUCKET or s3://BUCKET/FOLDER
+    /// s3://BUCKET, or folder://BUCKET in the agent's backupFolder. A /FOLDER may follow
     #[arg(long, global = true, env = "DAVIT_STORE", value_name = "URL")]
     store: Option<StoreUrl>,
     #[command(subcommand)]
@@ -130,6 +130,9 @@ impl Session {
 }
 
 fn store_at(url: StoreUrl) -> Result<Store, CliError> {
+    if url.medium == Medium::Folder {
+        return Ok(Store::at(url));
+    }
     let variable = |name| env::var(name).ok().filter(|it| !it.trim().is_empty());
     let required = |name| variable(name).ok_or(CliError::Lacks(name));
     Ok(Store {

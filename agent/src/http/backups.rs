@@ -5,7 +5,6 @@ use axum::extract::State;
 use axum::response::Response;
 use davit_api::backup::{Backup, BackupQuery, BackupSpec, InStore, RestoreSpec};
 use davit_api::{Operation, Volume};
-use davit_backup::Bucket;
 use uuid::Uuid;
 
 use super::extract::{Body, Nothing, Path, Query};
@@ -30,8 +29,12 @@ pub async fn create(
 /// List a store's backups, oldest first
 #[utoipa::path(post, path = "/v1/backups/list",
     request_body = BackupQuery, responses((status = OK, body = Vec<Backup>)))]
-pub async fn list(_: Query<Nothing>, Body(query): Body<BackupQuery>) -> Answer<Json<Vec<Backup>>> {
-    let bucket = Bucket::connect(&query.store)?;
+pub async fn list(
+    State(agent): Shared,
+    _: Query<Nothing>,
+    Body(query): Body<BackupQuery>,
+) -> Answer<Json<Vec<Backup>>> {
+    let bucket = agent.bucket(&query.store)?;
     let backups = bucket.backups(query.volume.as_ref(), query.unfinished);
     Ok(Json(backups.await?))
 }
@@ -45,7 +48,7 @@ pub async fn verify(
     Query(wait): Query<Wait>,
     Body(InStore { store }): Body<InStore>,
 ) -> Answer<Response> {
-    let bucket = Bucket::connect(&store)?;
+    let bucket = agent.bucket(&store)?;
     let task = agent.spawn(
         Operation::VerifyBackup,
         id.into(),
@@ -79,7 +82,7 @@ pub async fn delete(
     Query(wait): Query<Wait>,
     Body(InStore { store }): Body<InStore>,
 ) -> Answer<Response> {
-    let bucket = Bucket::connect(&store)?;
+    let bucket = agent.bucket(&store)?;
     let task = agent.spawn(
         Operation::DeleteBackup,
         id.into(),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::backup::{Store, StoreUrl};
+use davit_api::backup::{Medium, Store, StoreUrl};
 use davit_resources::{BackupSettings, StorageBackup, StorageCluster};
 use hyper::Uri;
 use k8s_openapi::api::core::v1::Secret;
@@ -15,6 +15,7 @@ use crate::conditions::Obstacle;
 use crate::context::Context;
 use crate::{hosts, secrets};
 
+pub const KNOWN_TARGETS: &str = "`secondaryTarget` must be 0 for S3, or 1 for a file system";
 const INVALID: &str = "InvalidConfig";
 const NO_CREDENTIALS: &str = "BackupCredentialsError";
 
@@ -25,28 +26,39 @@ pub fn filled(text: &Option<String>) -> Option<&str> {
 
 pub fn settings(cluster: &StorageCluster) -> Result<&BackupSettings, Obstacle> {
     let name = cluster.name_any();
-    match &cluster.spec.backup {
-        None => Err(Obstacle::new(
-            "BackupNotConfigured",
-            format!("the cluster {name} has no `backup` settings"),
-        )),
-        Some(given) if given.secondary_target.unwrap_or(0) != 0 => Err(Obstacle::new(
-            INVALID,
-            format!("backups go only to S3; set `backup.secondaryTarget` of {name} to 0"),
-        )),
-        Some(given) => Ok(given),
+    cluster.spec.backup.as_ref().ok_or_else(|| {
+        let message = format!("the cluster {name} has no `backup` settings");
+        Obstacle::new("BackupNotConfigured", message)
+    })
+}
+
+pub fn medium(settings: &BackupSettings) -> Option<Medium> {
+    match settings.secondary_target {
+        None | Some(0) => Some(Medium::S3),
+        Some(1) => Some(Medium::Folder),
+        Some(_) => None,
     }
 }
 
 /// Where the cluster's new backups go.
 pub fn url(cluster: &StorageCluster) -> Result<StoreUrl, Obstacle> {
-    let uuid = cluster::uuid(cluster).unwrap_or_default();
-    let url = match filled(&settings(cluster)?.bucket) {
+    let (settings, uuid) = (
+        settings(cluster)?,
+        cluster::uuid(cluster).unwrap_or_default(),
+    );
+    let medium = medium(settings).ok_or_else(|| Obstacle::new(INVALID, KNOWN_TARGETS))?;
+    let scheme = medium.scheme();
+    let text = match filled(&settings.bucket) {
         Some(url) if url.contains("://") => url.to_owned(),
-        Some(bucket) => format!("s3://{bucket}"),
-        None => format!("s3://simplyblock-backup-{uuid}"),
+        Some(bucket) => format!("{scheme}://{bucket}"),
+        None => format!("{scheme}://simplyblock-backup-{uuid}"),
     };
-    (url.parse()).map_err(|error| Obstacle::new(INVALID, format!("`backup.bucket`: {error}")))
+    let invalid = |why: String| Obstacle::new(INVALID, format!("`backup.bucket`: {why}"));
+    match text.parse::<StoreUrl>() {
+        Ok(url) if url.medium == medium => Ok(url),
+        Ok(_) => Err(invalid(format!("this `secondaryTarget` needs {scheme}://"))),
+        Err(error) => Err(invalid(error.to_string())),
+    }
 }
 
 pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
@@ -56,7 +68,14 @@ pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
 
 /// The cluster's bucket, with its credentials as they are now.
 pub async fn of(context: &Context, cluster: &StorageCluster) -> Result<Store, Halt> {
-    let (settings, url) = (settings(cluster)?, url(cluster)?);
+    at(context, cluster, url(cluster)?).await
+}
+
+async fn at(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Result<Store, Halt> {
+    if url.medium == Medium::Folder {
+        return Ok(Store::at(url));
+    }
+    let settings = settings(cluster)?;
     if let Some(endpoint) = filled(&settings.local_endpoint) {
         check_endpoint(endpoint).await?;
     }
@@ -73,12 +92,12 @@ pub async fn of(context: &Context, cluster: &StorageCluster) -> Result<Store, Ha
 
 /// A backup stays where it was made, also when its cluster is given another bucket.
 pub async fn holding(context: &Context, backup: &StorageBackup) -> Result<Store, Halt> {
-    let mut store = of(context, &*keeper(context, backup)?).await?;
+    let cluster = keeper(context, backup)?;
     let recorded = backup.status.as_ref().and_then(|it| it.store.as_ref());
-    if let Some(url) = recorded.and_then(|it| it.parse().ok()) {
-        store.url = url;
+    match recorded.and_then(|it| it.parse().ok()) {
+        Some(url) => at(context, &cluster, url).await,
+        None => of(context, &cluster).await,
     }
-    Ok(store)
 }
 
 /// The cluster whose credentials open the backup's bucket: its source, for as long as that exists.
@@ -170,7 +189,10 @@ mod tests {
         assert_eq!(url(json!({"bucket": "mine/a"})).unwrap(), "s3://mine/a");
         assert_eq!(url(json!({"bucket": "s3://mine"})).unwrap(), "s3://mine");
         assert_eq!(url(json!({"bucket": "Mine"})), None);
-        assert_eq!(url(json!({"secondaryTarget": 1})), None);
+        let on_files = |bucket| url(json!({"secondaryTarget": 1, "bucket": bucket}));
+        assert_eq!(on_files("mine").unwrap(), "folder://mine");
+        assert_eq!(on_files("s3://mine"), None);
+        assert_eq!(url(json!({"secondaryTarget": 2})), None);
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use davit_api::{Level, Threshold, ThresholdsSpec};
 use davit_resources::{self as resources, StorageClusterSpec};
 
+use crate::backups::store;
 use crate::balance;
 use crate::conditions::{self, Obstacle};
 use crate::context::Usage;
@@ -112,8 +113,8 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Obstacle> {
             "`localTesting` has no effect: a local S3 server is used like any other",
         ),
         (
-            backup.is_some_and(|it| it.secondary_target.unwrap_or(0) != 0),
-            "backups go only to S3: `secondaryTarget` must be 0",
+            backup.is_some_and(|it| store::medium(it).is_none()),
+            store::KNOWN_TARGETS,
         ),
         (
             image.is_some_and(|it| !it.is_empty()),

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 /// With the values, of those tried, that make `Supported` false.
 pub const DECLINED: &[(&str, &str)] = &[
     ("StorageCluster.backup.localTesting", "[true]"),
-    ("StorageCluster.backup.secondaryTarget", "[1]"),
     ("StorageCluster.fabricType", r#"["rdma","tcp,rdma"]"#),
     ("StorageCluster.stripe.dataChunks", "[2]"),
     (

@@ -16,6 +16,8 @@ pub const AGENT_APP: &str = "storage-node";
 const CONFIG_ANNOTATION: &str = "davit.internal/agent-config";
 const LAUNCHERS: &str = "/run/davit/launchers";
 const DRIVE_FILES: &str = "/var/lib/davit-drives";
+/// Not a volume, since a file server that hangs would then keep the agent's pod from starting.
+const BACKUP_FOLDER: &str = "/proc/1/root/var/lib/davit-backups";
 
 /// Beside SPDK's own memory. Only a pod with cores of its own must state a limit.
 const HEAP_REQUEST: u64 = 256 << 20;
@@ -65,6 +67,7 @@ pub fn daemon_set(
     let config = json!({
         "tls": {"certificate": "/tls/tls.crt", "key": "/tls/tls.key", "clientCa": "/tls/ca.crt"},
         "deviceFileFolders": [DRIVE_FILES],
+        "backupFolder": BACKUP_FOLDER,
         "kubernetes": {"hostRoot": "/proc/1/root", "launcherFolder": LAUNCHERS},
     });
     let listen = format!("--listen=[$(HOST_IP)]:{port}");

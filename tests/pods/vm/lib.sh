@@ -61,11 +61,11 @@ claim() {
     volumeMode: $2, accessModes: [ReadOnlyMany], resources: {requests: {storage: 1Gi}}}}"
 }
 
-handle_of() { kubectl get persistentvolume "pv-$1" --output 'jsonpath={.spec.csi.volumeHandle}'; }
+handle_of() { kubectl get persistentvolume "$1" --output 'jsonpath={.spec.csi.volumeHandle}'; }
 
 attachment_of() {
   kubectl get volumeattachments --output json |
-    jq -er --arg name "pv-$1" '.items[] | select(.spec.source.persistentVolumeName == $name) | .metadata.name'
+    jq -er --arg name "$1" '.items[] | select(.spec.source.persistentVolumeName == $name) | .metadata.name'
 }
 
 attach() {

@@ -11,6 +11,7 @@ steps=(
   its_data_outlasts_a_reboot
   it_follows_its_node_to_another_port
   a_copy_is_read_whole_and_cannot_be_written
+  a_backup_on_the_workers_file_system_is_restored_and_mounted
   a_worker_that_lost_the_volume_gives_up_its_writes
   uninstalling_gives_drive_and_pages_back
 )
@@ -40,7 +41,7 @@ the_node_comes_online_on_a_pcie_drive() {
 a_pod_writes_to_its_claim() {
   kubectl apply --filename "$root/deploy/examples/claim.yaml" >/dev/null
   provision data ReadWriteOnce Filesystem
-  attach data
+  attach pv-data
   await written
   [[ $(kubectl exec writer -- cat /proc/mounts) == *'/dev/nvme'*' /data xfs '* ]]
   writing_goes_on
@@ -89,8 +90,8 @@ a_copy_is_read_whole_and_cannot_be_written() {
   # Its name is then in the journal, and nowhere else.
   kubectl exec writer -- sh -c 'echo late >/data/late && sync /data/late'
   before=$(written)
-  provision files ReadOnlyMany Filesystem "from=$(handle_of data)"
-  provision raw ReadOnlyMany Block "from=$(handle_of data)"
+  provision files ReadOnlyMany Filesystem "from=$(handle_of pv-data)"
+  provision raw ReadOnlyMany Block "from=$(handle_of pv-data)"
   kubectl create --filename - >/dev/null <<TEXT
 $(claim files Filesystem)
 ---
@@ -106,13 +107,47 @@ spec:
     - {name: reader, image: busybox, imagePullPolicy: Never,
        volumeMounts: [{name: files, mountPath: /data}], volumeDevices: [{name: raw, devicePath: /raw}]}
 TEXT
-  attach files
-  attach raw
+  attach pv-files
+  attach pv-raw
   await kubectl exec reader -- true
   [[ $(kubectl exec reader -- cat /data/late /data/log) == late$'\n'"$before"* ]]
   [[ $(kubectl exec reader -- busybox head -c 4 /raw) == XFSB ]]
   kubectl exec reader -- sh -c '! (echo >/raw) && ! (echo >/data/late)' 2>/dev/null
   kubectl delete pod reader --timeout 10m >/dev/null
+}
+
+a_backup_on_the_workers_file_system_is_restored_and_mounted() {
+  local before restored
+  before=$(written)
+  on_worker 'cd /var/lib && mkdir davit-backups && mount -t tmpfs share davit-backups && mkdir davit-backups/site' >/dev/null
+  kubectl patch storagecluster local --type merge --patch \
+    '{"spec": {"backup": {"secondaryTarget": 1, "bucket": "site", "credentialsSecretRef": {"name": "none"}}}}' >/dev/null
+  kubectl create --filename - >/dev/null <<TEXT
+apiVersion: storage.simplyblock.io/v1alpha1
+kind: StorageBackup
+metadata: {name: data}
+spec: {clusterName: local, pvcRef: {name: data}}
+---
+apiVersion: storage.simplyblock.io/v1alpha1
+kind: BackupRestore
+metadata: {name: data}
+spec: {clusterName: local, backupRef: {name: data}, pvcTemplate: {spec: {resources: {requests: {storage: 1Gi}}}}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: heir}
+spec:
+  terminationGracePeriodSeconds: 1
+  volumes: [{name: data, persistentVolumeClaim: {claimName: data-restored}}]
+  containers: [{name: heir, image: busybox, imagePullPolicy: Never, volumeMounts: [{name: data, mountPath: /data}]}]
+TEXT
+  await holds '.status.phase == "Done"' backuprestore data
+  on_worker 'ls /var/lib/davit-backups/site/davit/backups/*/*.done' >/dev/null
+  restored=$(kubectl get backuprestore data --output 'jsonpath={.status.pvName}')
+  attach "$restored"
+  await kubectl exec heir -- true
+  [[ $(kubectl exec heir -- cat /data/log) == "$before"* ]]
+  kubectl delete pod heir --timeout 10m >/dev/null
 }
 
 a_worker_that_lost_the_volume_gives_up_its_writes() {

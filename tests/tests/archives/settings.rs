@@ -1,7 +1,9 @@
 //! A cluster's `backup` settings, and edits to them.
 
-use davit_tests::kubernetes::{Site, condition};
-use davit_tests::{MIB, S3, wait_until};
+use std::fs;
+
+use davit_tests::kubernetes::{Site, condition, state};
+use davit_tests::{MIB, S3, noise, wait_until};
 use serde_json::{Value, json};
 
 use crate::{Archive, CLUSTER};
@@ -88,4 +90,39 @@ fn a_backup_waits_for_its_credentials_and_every_edit_counts_for_the_next() {
         site.api.wait_for_renewals(2);
         site.api.writes() == before
     });
+}
+
+#[test]
+fn a_secondary_target_of_1_backs_up_to_the_workers_file_system() {
+    let site = Archive::of(Site::on(&["host1", "host2"]));
+    let (old, new) = (noise(1, 2 * MIB), noise(2, 2 * MIB));
+    site.add_claim("v", json!({"encryption": true}));
+    site.write("v", 0, &old);
+    site.back_up("on-s3", "v");
+
+    let name = format!("{}-files", site.namespace);
+    let (bucket, objects) = (state().join("backups").join(&name), site.s3.keys());
+    let on_files = json!({"secondaryTarget": 1, "bucket": name});
+    site.edit(CLUSTER, json!({"backup": on_files}));
+    let message = site.until_reason(CLUSTER, "BackupReady", "BackupStoreError");
+    assert!(message.contains("mount its file system"), "{message}");
+    site.write("v", 0, &new);
+    let backup = site.ask_for_backup("on-files", "v", json!({}));
+    site.until_reason(&backup, "Ready", "BackupCreateFailed");
+    fs::create_dir(&bucket).unwrap();
+    let store = site.ends_as(&backup, "Done")["store"].take();
+    assert_eq!(store, format!("folder://{name}"));
+    assert_eq!(site.s3.keys(), objects);
+
+    for (name, data) in [("on-s3", &old), ("on-files", &new)] {
+        site.assert_restored(&site.ask_for_restore(name, name, json!({})), data);
+    }
+
+    let unmounted = bucket.with_extension("away");
+    fs::rename(&bucket, &unmounted).unwrap();
+    site.delete(&backup);
+    site.until_reason(&backup, "Ready", "BackupDeleteFailed");
+    fs::rename(&unmounted, &bucket).unwrap();
+    site.wait(&backup, Value::is_null);
+    assert!(!bucket.join("davit").exists());
 }

@@ -1,8 +1,9 @@
-//! Backups on a real S3 server. It needs `scripts/setup s3`.
+//! Backups on a real S3 server, and in folders. It needs `scripts/setup s3`.
 
 #![allow(clippy::unwrap_used)]
 
 mod faults;
+mod folders;
 mod kills;
 mod restores;
 

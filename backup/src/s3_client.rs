@@ -6,10 +6,10 @@ use std::time::Duration;
 use davit_api::backup::Store;
 use davit_api::client::tls_provider;
 use object_store::aws::AmazonS3Builder;
-use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig};
+use object_store::{BackoffConfig, Certificate, ClientOptions, ObjectStore, RetryConfig};
 use reqwest::Url;
 
-use crate::{Bucket, Error, Result};
+use crate::{Error, REQUEST_LIMIT, Result};
 
 /// Enough to ride out a server's hiccup. After a longer outage the caller repeats the call.
 const RETRY: RetryConfig = RetryConfig {
@@ -21,42 +21,37 @@ const RETRY: RetryConfig = RetryConfig {
     max_retries: 8,
     retry_timeout: Duration::from_secs(150),
 };
-/// A link of 1 Mbit/s carries all the objects in flight within this.
-const REQUEST_LIMIT: Duration = Duration::from_secs(90);
 
-impl Bucket {
-    /// Sends nothing yet.
-    pub fn connect(store: &Store) -> Result<Self> {
-        // reqwest takes the process's provider. This fails only if there is one already.
-        let _ = Arc::unwrap_or_clone(tls_provider()).install_default();
-        let endpoint = given(&store.endpoint).map(endpoint).transpose()?;
-        let is_plain = (endpoint.as_ref()).is_some_and(|url| url.scheme() == "http");
-        let mut options = ClientOptions::new()
-            .with_allow_http(is_plain)
-            .with_no_system_certificates(is_plain)
-            .with_timeout(REQUEST_LIMIT);
-        for authority in given(&store.ca).map_or(Ok(Vec::new()), authorities)? {
-            options = options.with_root_certificate(authority);
-        }
-        let mut builder = AmazonS3Builder::new()
-            .with_bucket_name(&store.url.bucket)
-            .with_region(region(given(&store.region).unwrap_or("us-east-1"))?)
-            .with_access_key_id(word("accessKeyId", &store.access_key_id)?)
-            .with_secret_access_key(word("secretAccessKey", &store.secret_access_key)?)
-            .with_client_options(options)
-            .with_retry(RETRY);
-        if let Some(token) = given(&store.session_token) {
-            builder = builder.with_token(word("sessionToken", token)?);
-        }
-        if let Some(url) = &endpoint {
-            builder = builder.with_endpoint(url.as_str().trim_end_matches('/'));
-        }
-        let objects = builder.build().map_err(|cause| Error::Unreachable {
-            store: store.url.to_string(),
-            cause: cause.to_string(),
-        })?;
-        Ok(Self::new(Arc::new(objects), store.url.clone()))
+pub fn connect(store: &Store) -> Result<Arc<dyn ObjectStore>> {
+    // reqwest takes the process's provider. This fails only if there is one already.
+    let _ = Arc::unwrap_or_clone(tls_provider()).install_default();
+    let endpoint = given(&store.endpoint).map(endpoint).transpose()?;
+    let is_plain = (endpoint.as_ref()).is_some_and(|url| url.scheme() == "http");
+    let mut options = ClientOptions::new()
+        .with_allow_http(is_plain)
+        .with_no_system_certificates(is_plain)
+        .with_timeout(REQUEST_LIMIT);
+    for authority in given(&store.ca).map_or(Ok(Vec::new()), authorities)? {
+        options = options.with_root_certificate(authority);
     }
+    let mut builder = AmazonS3Builder::new()
+        .with_bucket_name(&store.url.bucket)
+        .with_region(region(given(&store.region).unwrap_or("us-east-1"))?)
+        .with_access_key_id(word("accessKeyId", &store.access_key_id)?)
+        .with_secret_access_key(word("secretAccessKey", &store.secret_access_key)?)
+        .with_client_options(options)
+        .with_retry(RETRY);
+    if let Some(token) = given(&store.session_token) {
+        builder = builder.with_token(word("sessionToken", token)?);
+    }
+    if let Some(url) = &endpoint {
+        builder = builder.with_endpoint(url.as_str().trim_end_matches('/'));
+    }
+    let objects = builder.build().map_err(|cause| Error::Unreachable {
+        store: store.url.to_string(),
+        cause: cause.to_string(),
+    })?;
+    Ok(Arc::new(objects))
 }
 
 /// An empty variable in a shell means the same as none.
@@ -119,7 +114,7 @@ mod tests {
             ca: None,
         };
         change(&mut store);
-        match Bucket::connect(&store) {
+        match connect(&store) {
             Err(Error::InvalidStore { field, .. }) => Some(field),
             other => other.map(|_| None).unwrap(),
         }

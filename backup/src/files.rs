@@ -1,0 +1,266 @@
+//! A bucket that is a folder on a file system, with a file for each object.
+//!
+//! `object_store` has such a store, but its listings skip files that they fail to examine, and it
+//! takes a file system that is not mounted for an empty one. A sweep must do neither.
+
+use std::collections::BTreeSet;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytes::Bytes;
+use object_store::PutPayload;
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::REQUEST_LIMIT;
+use crate::bucket::{Fault, LONGEST_OBJECT, Outcome};
+
+/// An object is written here, and gets its name once it is whole. No store's folder has this name.
+const DRAFTS: &str = "~drafts";
+/// By then its writer has surely died, whatever its clock says.
+const DRAFT_LIFE: Duration = Duration::from_secs(24 * 3600);
+const PLACING_TRIES: u8 = 20;
+
+/// A network file system that hangs keeps every thread that touches it.
+static THREADS: Semaphore = Semaphore::const_new(32);
+
+#[derive(Clone)]
+pub struct Files {
+    bucket: PathBuf,
+}
+
+impl Files {
+    pub fn new(bucket: PathBuf) -> Self {
+        Self { bucket }
+    }
+
+    pub async fn put(&self, path: String, content: PutPayload) -> Outcome<()> {
+        self.inside(move |bucket| {
+            make_folder(&bucket.join(DRAFTS))?;
+            let draft = bucket.join(DRAFTS).join(Uuid::new_v4().to_string());
+            let put = write(&draft, &content).and_then(|()| publish(&draft, bucket, &path));
+            put.inspect_err(|_| drop(fs::remove_file(&draft)))
+        })
+        .await
+    }
+
+    pub async fn get(&self, path: String) -> Outcome<Bytes> {
+        let read = move |bucket: &Path| {
+            let Some(file) = if_there(File::open(bucket.join(path)))? else {
+                return Ok(Err(Fault::NoObject));
+            };
+            if file.metadata()?.len() > LONGEST_OBJECT {
+                return Ok(Err(Fault::TooLong));
+            }
+            let mut content = Vec::new();
+            (&file).read_to_end(&mut content)?;
+            Ok(Ok(content.into()))
+        };
+        self.inside(read).await?
+    }
+
+    pub async fn list(&self, folder: String) -> Outcome<Vec<String>> {
+        self.inside(move |bucket| files_below(&bucket.join(folder)))
+            .await
+    }
+
+    pub async fn folders(&self, folder: String) -> Outcome<Vec<String>> {
+        self.inside(move |bucket| Ok(Entries::of(&bucket.join(folder))?.folders))
+            .await
+    }
+
+    pub async fn remove(&self, paths: Vec<String>) -> Outcome<()> {
+        self.inside(move |bucket| {
+            for path in &paths {
+                if_there(fs::remove_file(bucket.join(path)))?;
+            }
+            let folders = BTreeSet::from_iter(paths.iter().flat_map(|it| folders_around(it)));
+            for folder in folders.iter().rev() {
+                // The order of removals must hold through a power cut.
+                sync(&bucket.join(folder))?;
+                if folder.parent().is_some() {
+                    let _not_empty = fs::remove_dir(bucket.join(folder));
+                }
+            }
+            remove_old_drafts(&bucket.join(DRAFTS))
+        })
+        .await
+    }
+
+    /// Gives `work` a path that stays on the bucket's file system even if that is unmounted. So
+    /// whatever `work` does not find is really gone.
+    async fn inside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let bucket = self.bucket.clone();
+        let request = async {
+            let thread = THREADS.acquire().await;
+            let run = move || {
+                let _thread = thread;
+                let folder = if_there(File::open(&bucket))?.ok_or_else(|| {
+                    io::Error::other("there is no such folder; mount its file system, or make it")
+                })?;
+                work(format!("/proc/self/fd/{}", folder.as_raw_fd()).as_ref())
+            };
+            spawn_blocking(run).await?
+        };
+        let outcome = timeout(REQUEST_LIMIT, request).await;
+        (outcome.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())))
+            .map_err(|error| Fault::Failed(format!("{}: {error}", self.bucket.display())))
+    }
+}
+
+#[derive(Default)]
+struct Entries {
+    files: Vec<String>,
+    folders: Vec<String>,
+}
+
+impl Entries {
+    /// A folder exists only while it has objects, so a missing one is empty.
+    fn of(folder: &Path) -> io::Result<Self> {
+        let mut entries = Self::default();
+        for entry in if_there(fs::read_dir(folder))?.into_iter().flatten() {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            match if_there(entry.file_type())? {
+                Some(kind) if kind.is_dir() => entries.folders.push(name),
+                Some(_) => entries.files.push(name),
+                None => {}
+            }
+        }
+        Ok(entries)
+    }
+}
+
+fn files_below(folder: &Path) -> io::Result<Vec<String>> {
+    let Entries { mut files, folders } = Entries::of(folder)?;
+    for inner in folders {
+        let below = files_below(&folder.join(&inner))?;
+        files.extend(below.iter().map(|name| format!("{inner}/{name}")));
+    }
+    Ok(files)
+}
+
+fn write(draft: &Path, content: &PutPayload) -> io::Result<()> {
+    let mut options = File::options();
+    let mut file = options
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(draft)?;
+    content.iter().try_for_each(|part| file.write_all(part))?;
+    file.sync_all()
+}
+
+fn publish(draft: &Path, bucket: &Path, path: &str) -> io::Result<()> {
+    let object = bucket.join(path);
+    let place = || {
+        make_folder(object.parent().unwrap_or(bucket))?;
+        fs::rename(draft, &object)
+    };
+    // A removal takes away the folders that it leaves empty, perhaps the very one just made.
+    (1..PLACING_TRIES).fold(place(), |outcome, _| outcome.or_else(|_| place()))?;
+    folders_around(path).try_for_each(|folder| sync(&bucket.join(folder)))
+}
+
+fn remove_old_drafts(drafts: &Path) -> io::Result<()> {
+    for name in Entries::of(drafts)?.files {
+        let draft = drafts.join(name);
+        let written = if_there(draft.metadata().and_then(|it| it.modified()))?;
+        if written.is_some_and(|at| at.elapsed().is_ok_and(|age| age > DRAFT_LIFE)) {
+            if_there(fs::remove_file(draft))?;
+        }
+    }
+    Ok(())
+}
+
+/// From the innermost to the bucket itself, whose path is empty.
+fn folders_around(path: &str) -> impl Iterator<Item = &Path> {
+    Path::new(path).ancestors().skip(1)
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+fn sync(folder: &Path) -> io::Result<()> {
+    if_there(File::open(folder))?.map_or(Ok(()), |it| it.sync_all())
+}
+
+fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::SystemTime;
+
+    use futures_util::future::join_all;
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn bucket() -> (TempDir, Files) {
+        let folder = TempDir::new().unwrap();
+        let files = Files::new(folder.path().to_owned());
+        (folder, files)
+    }
+
+    #[tokio::test]
+    async fn objects_come_and_go_side_by_side_and_leave_no_folder() {
+        let (folder, files) = bucket();
+        let come_and_go = async |name: u8| {
+            let path = format!("a/b/{name}");
+            for _ in 0..20 {
+                files.put(path.clone(), vec![name].into()).await.unwrap();
+                let listed = files.list("a".into()).await.unwrap();
+                assert!(listed.contains(&format!("b/{name}")));
+                assert_eq!(files.get(path.clone()).await.unwrap(), [name][..]);
+                files.remove(vec![path.clone()]).await.unwrap();
+            }
+        };
+        join_all((0..3).map(come_and_go)).await;
+        assert_eq!(Entries::of(folder.path()).unwrap().folders, [DRAFTS]);
+        let gone = files.get("a/b/0".into()).await;
+        assert!(matches!(gone, Err(Fault::NoObject)));
+    }
+
+    #[tokio::test]
+    async fn a_missing_bucket_is_neither_empty_nor_made() {
+        let folder = TempDir::new().unwrap();
+        let files = Files::new(folder.path().join("unmounted"));
+        for outcome in [
+            files.put("a".into(), "text".into()).await,
+            files.get("a".into()).await.map(drop),
+            files.list("a".into()).await.map(drop),
+            files.remove(vec!["a".into()]).await,
+        ] {
+            assert!(matches!(outcome, Err(Fault::Failed(why)) if why.contains("mount")));
+        }
+        assert!(!files.bucket.exists());
+    }
+
+    #[tokio::test]
+    async fn a_removal_takes_only_the_drafts_of_writers_that_died() {
+        let (folder, files) = bucket();
+        let drafts = folder.path().join(DRAFTS);
+        make_folder(&drafts).unwrap();
+        File::create(drafts.join("new")).unwrap();
+        let old = File::create(drafts.join("old")).unwrap();
+        old.set_modified(SystemTime::now() - 2 * DRAFT_LIFE)
+            .unwrap();
+        files.remove(Vec::new()).await.unwrap();
+        assert_eq!(Entries::of(&drafts).unwrap().files, ["new"]);
+    }
+}
