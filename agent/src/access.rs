@@ -123,15 +123,11 @@ impl fmt::Display for Caller {
             (Some(Token::ReadOnly), _) => write!(f, "read-only token"),
             (Some(Token::Ticket), _) => write!(f, "ticket"),
             (Some(Token::Wrong), _) => write!(f, "wrong token"),
-            (None, Some(Fingerprint(bytes))) => write!(f, "certificate {}", hex(&bytes)),
+            (None, Some(Fingerprint(bytes))) => write!(f, "certificate {}", hex::encode(bytes)),
             (None, None) => write!(f, "anonymous"),
         }?;
         write!(f, " at {address}")
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[cfg(test)]

@@ -3,9 +3,8 @@
 use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
-use std::time::{SystemTime, UNIX_EPOCH};
 
-use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus};
+use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus, now_ms};
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -369,11 +368,4 @@ impl TaskHandle {
 
 fn cancelled() -> Problem {
     Code::Cancelled.because("the task was cancelled before it changed anything")
-}
-
-fn now_ms() -> u64 {
-    let elapsed = SystemTime::now()
-        .duration_since(UNIX_EPOCH)
-        .unwrap_or_default();
-    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
 }

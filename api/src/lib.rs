@@ -67,3 +67,9 @@ pub fn word(value: impl serde::Serialize) -> String {
     let value = serde_json::json!(value);
     value.as_str().unwrap_or_default().to_owned()
 }
+
+/// The time as the API's `...Ms` fields give it.
+pub fn now_ms() -> u64 {
+    let elapsed = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
+}

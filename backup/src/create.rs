@@ -1,8 +1,7 @@
 //! Beginning, resuming and ending a backup.
 
-use std::time::{SystemTime, UNIX_EPOCH};
-
 use davit_api::backup::Backup;
+use davit_api::now_ms;
 use uuid::Uuid;
 
 use crate::history::{History, Standing};
@@ -179,9 +178,4 @@ pub fn readable<T>(fetched: Result<T>) -> Result<Option<T>> {
         Err(Error::Damaged { .. } | Error::LaterFormat { .. }) => Ok(None),
         fetched => fetched.map(Some),
     }
-}
-
-fn now_ms() -> u64 {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH);
-    u64::try_from(elapsed.unwrap_or_default().as_millis()).unwrap_or(u64::MAX)
 }

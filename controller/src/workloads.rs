@@ -82,8 +82,7 @@ fn is_on(
 
 fn fingerprint(value: &Value) -> String {
     let hash = digest(&SHA256, value.to_string().as_bytes());
-    let start = hash.as_ref().iter().take(8);
-    start.map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&hash.as_ref()[..8])
 }
 
 fn is_annotated(object: &impl Resource, key: &str, value: &str) -> bool {

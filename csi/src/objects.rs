@@ -209,12 +209,7 @@ pub fn metadata(name: &str, namespace: Option<String>) -> ObjectMeta {
         && name.chars().all(|c| is_plain(c) || c == '-');
     let hashed = || {
         let hash = digest(&SHA256, name.as_bytes());
-        let digits = hash
-            .as_ref()
-            .iter()
-            .take(16)
-            .map(|byte| format!("{byte:02x}"));
-        format!("csi.{}", digits.collect::<String>())
+        format!("csi.{}", hex::encode(&hash.as_ref()[..16]))
     };
     ObjectMeta {
         name: Some(if fits { name.to_owned() } else { hashed() }),

@@ -11,7 +11,7 @@ use ring::digest::{Digest, SHA256, digest};
 use ring::rand::{SystemRandom, generate};
 use subtle::ConstantTimeEq;
 
-use super::{Token, hex};
+use super::Token;
 
 /// In the state folder: the full token, then the read-only one.
 pub const TOKEN_FILES: [&str; 2] = ["token", "read-only-token"];
@@ -79,7 +79,7 @@ fn shown(header: &[u8]) -> Option<Digest> {
 fn random() -> io::Result<String> {
     let random = generate::<[u8; 32]>(&SystemRandom::new())
         .map_err(|_| io::Error::other("the kernel gives no random bytes"))?;
-    Ok(hex(&random.expose()))
+    Ok(hex::encode(random.expose()))
 }
 
 fn ensure(path: &Path) -> io::Result<Digest> {

@@ -112,12 +112,8 @@ impl Agent {
 /// The same for each try, so that one clears up after the last.
 fn draft_name(name: &Name) -> Result<Name, Problem> {
     let digest = digest(&SHA256, name.as_str().as_bytes());
-    let digits = (digest.as_ref().iter().take(6)).map(|byte| format!("{byte:02x}"));
-    let draft = format!(
-        "restoring-{:.40}-{}",
-        name.as_str(),
-        String::from_iter(digits)
-    );
+    let digits = hex::encode(&digest.as_ref()[..6]);
+    let draft = format!("restoring-{:.40}-{digits}", name.as_str());
     draft.parse().map_err(|it| Code::Internal.because(it))
 }
 

@@ -54,9 +54,8 @@ pub fn installed() -> io::Result<PathBuf> {
 
 pub fn identify(program: &[u8]) -> SidecarVersion {
     let hash = digest(&SHA256, program);
-    let start = hash.as_ref().iter().take(BUILD_BYTES);
     SidecarVersion {
-        build: start.map(|byte| format!("{byte:02x}")).collect(),
+        build: hex::encode(&hash.as_ref()[..BUILD_BYTES]),
         version: None,
     }
 }

@@ -3,6 +3,7 @@
 
 use davit_api::backup::WrappingKey;
 use davit_resources::StorageCluster;
+use hex::FromHex;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use ring::rand::{SystemRandom, generate};
@@ -60,17 +61,11 @@ fn of(secret: &Secret) -> Result<WrappingKey, Halt> {
 }
 
 fn write(key: &WrappingKey) -> String {
-    key.0.iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(key.0)
 }
 
 fn read(text: &str) -> Option<WrappingKey> {
-    let digits = text
-        .trim()
-        .chars()
-        .map(|it| it.to_digit(16)?.try_into().ok());
-    let digits: [u8; 64] = digits.collect::<Option<Vec<_>>>()?.try_into().ok()?;
-    let byte = |index: usize| digits[2 * index] << 4 | digits[2 * index + 1];
-    Some(WrappingKey(std::array::from_fn(byte)))
+    FromHex::from_hex(text.trim()).ok().map(WrappingKey)
 }
 
 #[cfg(test)]

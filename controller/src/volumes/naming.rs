@@ -35,9 +35,9 @@ fn shorten(name: String) -> String {
         return name;
     }
     let hash = digest(&SHA256, name.as_bytes());
-    let digits = hash.as_ref().iter().take(16).map(|it| format!("{it:02x}"));
+    let digits = hex::encode(&hash.as_ref()[..16]);
     let start: String = name.chars().take(KEPT).collect();
-    format!("{start}_{}", digits.collect::<String>())
+    format!("{start}_{digits}")
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
-//! Backups that another cluster has made.
+//! Backups that another cluster has made, or whose objects were lost.
 
 use davit_tests::kubernetes::{Site, cluster};
-use davit_tests::{MIB, S3, noise};
+use davit_tests::{MIB, S3, noise, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::{Archive, CLUSTER};
@@ -125,4 +125,38 @@ fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() 
     assert_eq!(site.s3.keys(), [""; 0]);
     look(false);
     site.until_reason("storagebackups/triplet", "Ready", "BackupMissing");
+}
+
+#[test]
+fn a_backup_outlasts_its_crd_and_is_found_past_an_object_of_a_deleted_cluster() {
+    const KINDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let site = Archive::of(Site::on(&["host1"]));
+    site.add_claim("v", json!({}));
+    let data = noise(8, MIB);
+    site.write("v", 0, &data);
+    let made = site.back_up("b", "v");
+    let (id, objects) = (made["backupID"].as_str().unwrap(), site.s3.keys());
+
+    let path = format!("{KINDS}/storagebackups.storage.simplyblock.io");
+    let kind = site.api.get(&path);
+    let kind = json!({"metadata": {"name": kind["metadata"]["name"]}, "spec": kind["spec"]});
+    site.api.call("DELETE", &path, None).unwrap();
+    wait_until("the CRD to go", || {
+        site.api.call("GET", &path, None).is_err()
+    });
+    cluster(&["kill", "controller"]);
+    site.api.call("POST", KINDS, Some(&kind)).unwrap();
+    assert_eq!(site.s3.keys(), objects);
+
+    let orphan = json!({"apiVersion": "storage.simplyblock.io/v1alpha1", "kind": "StorageBackup",
+        "metadata": {"name": "orphan"}, "spec": {"clusterName": "deleted", "backupID": id}});
+    wait_for("the CRD to be served", || {
+        (site
+            .api
+            .call("POST", &site.path("storagebackups"), Some(&orphan)))
+        .ok()
+    });
+    cluster(&["start", "controller"]);
+    site.ends_as(&format!("storagebackups/{id}"), "Done");
+    site.assert_restored(&site.ask_for_restore("r", id, json!({})), &data);
 }

@@ -120,11 +120,10 @@ fn the_namespace_uuid_and_nguid_are_the_volume_uuid() {
     host.add_node(&DRIVES);
     let volume = host.create("v", "8Mi");
     let (serial, descriptors) = Initiator::connect(&volume).identity();
-    let hex: String = descriptors
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect();
     let uuid = volume.0["uuid"].as_str().unwrap().replace('-', "");
-    assert_eq!(hex, format!("02100000{uuid}03100000{uuid}"));
+    assert_eq!(
+        hex::encode(descriptors),
+        format!("02100000{uuid}03100000{uuid}")
+    );
     assert_eq!(volume.0["serial"], serial);
 }

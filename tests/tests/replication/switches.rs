@@ -206,6 +206,22 @@ fn a_cutover_that_is_called_off_leaves_the_source_serving() {
 }
 
 #[test]
+fn a_backup_that_a_failover_overtakes_does_not_read_the_stale_copy() {
+    let (rig, backup) = (
+        replicating(0, "failover", json!({}), &[1]),
+        "storagebackups/b",
+    );
+    let spec = json!({"clusterName": "s", "pvcRef": {"name": "v"}});
+    rig.create("StorageBackup", "b", spec);
+    rig.wait(backup, |it| it["status"]["lvolName"] == "v");
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    let settings = json!({"secondaryTarget": 1, "credentialsSecretRef": {"name": "none"}});
+    rig.edit("storageclusters/s", json!({"backup": settings}));
+    let message = &rig.until(backup, "/status/phase", "Failed")["status"]["message"];
+    assert!(message.to_string().contains("switched"), "{message}");
+}
+
+#[test]
 fn a_failback_may_go_to_a_third_cluster() {
     let rig = replicating(0, "failover", json!({}), &[1, 2]);
     let third = rig.add_other_cluster("u", 0, &["host2"]);
