@@ -64,6 +64,7 @@ pub fn daemon_set(
     image: &str,
     port: u16,
 ) -> Value {
+    // A set may pin an older agent, which refuses a key that it does not know.
     let config = json!({
         "tls": {"certificate": "/tls/tls.crt", "key": "/tls/tls.key", "clientCa": "/tls/ca.crt"},
         "deviceFileFolders": [DRIVE_FILES],
