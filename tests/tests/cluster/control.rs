@@ -26,7 +26,7 @@ fn one_replica_leads_and_one_that_was_stalled_ends() {
     assert_eq!(holder(), "standby");
     signal(pid, Signal::SIGCONT);
     wait_until("the old leader to end", || {
-        has_ended(Pid::from_raw(pid as i32))
+        has_ended(Pid::from_raw(pid.try_into().unwrap()))
     });
 
     signal(standby.0.id().into(), Signal::SIGTERM);
