@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{FileType, OFlags};
 
-use super::identity::{backing_file, loop_device_over, sysfs_folder};
+use super::identity::{Identity, backing_file, loop_device_over, sysfs_folder};
 use super::{DriveError, Geometry, Kind, kernel};
 
 /// udev locks a block device while it probes it, which it does after every writer. And the kernel
@@ -37,12 +37,17 @@ impl Device {
         } else {
             OFlags::empty()
         };
-        let device = Self::open(path, kind, access | exclusive)?;
+        let mut device = Self::open(path, kind, access | exclusive)?;
         lock(
             &device.file,
             "a process holds its lock, as another Davit node would",
         )?;
+        // Whoever had the lock until now may have filled the file, or removed it.
+        device.geometry = measure(&device.file, kind)?;
         let metadata = device.file.metadata()?;
+        if Identity::of(&metadata) != Identity::of(&metadata_at(path)?) {
+            return Err(DriveError::Replaced);
+        }
         if let Some(name) = loop_device_over(&metadata) {
             return Err(DriveError::InUse(format!(
                 "it backs the loop device {}",
@@ -60,10 +65,7 @@ impl Device {
 
     fn open(path: &Path, kind: Kind, flags: OFlags) -> Result<Self, DriveError> {
         // Merely opening a FIFO or a character device can block or have effects.
-        let metadata = fs::metadata(path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => DriveError::Missing,
-            _ => error.into(),
-        })?;
+        let metadata = metadata_at(path)?;
         check_type(&metadata, kind)?;
         let mut options = File::options();
         options
@@ -71,7 +73,7 @@ impl Device {
             .write(flags.contains(OFlags::RDWR))
             .custom_flags((flags | OFlags::NONBLOCK).bits().cast_signed());
         let holder = "it is mounted elsewhere, or opened exclusively by a process";
-        let mut file = once_free(holder, || match options.open(path) {
+        let file = once_free(holder, || match options.open(path) {
             // A user that has a name will not go by itself.
             Err(error) if error.kind() == ErrorKind::ResourceBusy => {
                 ensure_no_named_user(&metadata).map(|()| None)
@@ -79,10 +81,7 @@ impl Device {
             opened => Ok(Some(opened?)),
         })?;
         check_type(&file.metadata()?, kind)?;
-        let mut geometry = Geometry::of_file(file.seek(SeekFrom::End(0))?);
-        if kind == Kind::BlockDevice {
-            geometry.sector_size = rustix::fs::ioctl_blksszget(&file).map_err(io::Error::from)?;
-        }
+        let geometry = measure(&file, kind)?;
         Ok(Self { file, geometry })
     }
 
@@ -100,6 +99,21 @@ impl Drop for Device {
     fn drop(&mut self) {
         let _ = self.file.unlock();
     }
+}
+
+fn metadata_at(path: &Path) -> Result<Metadata, DriveError> {
+    fs::metadata(path).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => DriveError::Missing,
+        _ => error.into(),
+    })
+}
+
+fn measure(mut file: &File, kind: Kind) -> io::Result<Geometry> {
+    let mut geometry = Geometry::of_file(file.seek(SeekFrom::End(0))?);
+    if kind == Kind::BlockDevice {
+        geometry.sector_size = rustix::fs::ioctl_blksszget(file)?;
+    }
+    Ok(geometry)
 }
 
 /// Takes the lock of an open block device, as [`Device::hold`] does.
@@ -176,18 +190,33 @@ mod tests {
             .count()
     }
 
-    #[test]
-    fn a_file_is_claimed_once_its_last_holder_lets_go() {
+    /// The size that a claim finds, if it has to wait while the holder does `last_act`.
+    fn claim_after(last_act: impl FnOnce(&NamedTempFile)) -> Result<u64, DriveError> {
         let file = locked_file();
         let path = file.path().canonicalize().unwrap();
         thread::scope(|scope| {
-            let claim = scope.spawn(|| Device::claim(&path, Kind::File).map(drop));
+            let claim = scope.spawn(|| Device::claim(&path, Kind::File));
             while times_open(&path) < 2 && !claim.is_finished() {
                 thread::yield_now();
             }
+            last_act(&file);
             file.as_file().unlock().unwrap();
-            claim.join().unwrap().unwrap();
+            claim.join().unwrap().map(|it| it.geometry.size)
+        })
+    }
+
+    #[test]
+    fn a_file_is_claimed_as_its_last_holder_left_it() {
+        let size = claim_after(|file| file.as_file().set_len(4096).unwrap());
+        assert_eq!(size.unwrap(), 4096);
+    }
+
+    #[test]
+    fn a_file_that_was_replaced_during_the_wait_is_not_claimed() {
+        let claim = claim_after(|file| {
+            NamedTempFile::new().unwrap().persist(file.path()).unwrap();
         });
+        assert!(matches!(claim, Err(DriveError::Replaced)));
     }
 
     #[test]
