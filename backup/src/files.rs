@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use object_store::PutPayload;
+use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
@@ -104,9 +105,7 @@ impl Files {
             let thread = THREADS.acquire().await;
             let run = move || {
                 let _thread = thread;
-                let folder = if_there(File::open(&bucket))?.ok_or_else(|| {
-                    io::Error::other("there is no such folder; mount its file system, or make it")
-                })?;
+                let folder = open_bucket(&bucket)?;
                 work(format!("/proc/self/fd/{}", folder.as_raw_fd()).as_ref())
             };
             spawn_blocking(run).await?
@@ -115,6 +114,19 @@ impl Files {
         (outcome.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())))
             .map_err(|error| Fault::Failed(format!("{}: {error}", self.bucket.display())))
     }
+}
+
+fn open_bucket(path: &Path) -> io::Result<File> {
+    let missing = "there is no such folder; mount its file system, and make it there if it is new";
+    let folder = if_there(File::open(path))?.ok_or_else(|| io::Error::other(missing))?;
+    let status = statx(&folder, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
+    if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        return Err(io::Error::other(
+            "it is a mount point, and would pass for an empty bucket whenever it is not mounted; \
+             mount its file system one level higher, and make the bucket inside",
+        ));
+    }
+    Ok(folder)
 }
 
 #[derive(Default)]
@@ -142,6 +154,12 @@ impl Entries {
 
 fn files_below(folder: &Path) -> io::Result<Vec<String>> {
     let Entries { mut files, folders } = Entries::of(folder)?;
+    // A resumed backup relies on what is listed, whose writer may have died before its own sync.
+    sync(folder).or_else(|error| match error.kind() {
+        // Read-only media have nothing to sync, and say so in these ways.
+        ErrorKind::ReadOnlyFilesystem | ErrorKind::InvalidInput => Ok(()),
+        _ => Err(error),
+    })?;
     for inner in folders {
         let below = files_below(&folder.join(&inner))?;
         files.extend(below.iter().map(|name| format!("{inner}/{name}")));
@@ -249,6 +267,12 @@ mod tests {
             assert!(matches!(outcome, Err(Fault::Failed(why)) if why.contains("mount")));
         }
         assert!(!files.bucket.exists());
+    }
+
+    #[tokio::test]
+    async fn a_mount_point_is_no_bucket() {
+        let outcome = Files::new("/".into()).get("no-such-object".into()).await;
+        assert!(matches!(outcome, Err(Fault::Failed(why)) if why.contains("mount point")));
     }
 
     #[tokio::test]
