@@ -84,9 +84,11 @@ fn without_the_controller_io_goes_on_and_a_fault_holds_it_until_the_controller_i
             .write(MIB + 2 * BLOCK, &noise(1, BLOCK))
             .is_err()
     );
-    cluster(&["start", "host2"]);
+    // The leg stays away, since its return would end the wait without the controller.
     cluster(&["start", "controller"]);
     load.goes_on();
+    assert_eq!(in_sync(&site.status("v")), ["host1"]);
+    cluster(&["start", "host2"]);
     site.until_on("v", &PAIR);
 
     cluster(&["kill", "controller"]);
