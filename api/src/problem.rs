@@ -48,6 +48,7 @@ pub enum Code {
     KeyUnavailable,
     VolumeLost,
     AmbiguousName,
+    NameExists,
     NodeOffline,
     NodeSuspended,
     FixedField,
@@ -84,9 +85,8 @@ impl Code {
             | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
                 (409, "Conflict")
             }
-            NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored | NotHead => {
-                (409, "Conflict")
-            }
+            NameExists | NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored
+            | NotHead => (409, "Conflict"),
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable

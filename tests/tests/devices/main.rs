@@ -2,5 +2,8 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod consent;
 mod durability;
+mod hung_drive;
 mod kernel_drives;
+mod read_only_state;

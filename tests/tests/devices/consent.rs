@@ -1,0 +1,1 @@
+//! Drives that may hold data or have another user.

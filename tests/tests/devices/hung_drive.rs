@@ -1,0 +1,1 @@
+//! A drive that stops answering.

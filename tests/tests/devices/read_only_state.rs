@@ -1,0 +1,1 @@
+//! A state folder that cannot be written.

@@ -1,0 +1,1 @@
+//! Many clients, and those that never finish connecting.

@@ -1,0 +1,1 @@
+//! No earlier write lands after a fence has answered.

@@ -1,0 +1,1 @@
+//! A client gets no byte that is not its own.

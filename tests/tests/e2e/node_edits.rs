@@ -1,0 +1,1 @@
+//! Commands that change only what they name.

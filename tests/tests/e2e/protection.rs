@@ -1,0 +1,1 @@
+//! Data and protection go only when someone asks for just that.

@@ -1,0 +1,1 @@
+//! Secrets on drives, and the keys that wrap them.

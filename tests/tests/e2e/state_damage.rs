@@ -1,0 +1,1 @@
+//! Damage to the state folder.
