@@ -45,6 +45,7 @@ pub enum Input {
         retire: Option<NodeId>,
     },
     Called(NodeId, Ipv6Addr, TcpStream),
+    SecretChanged,
     /// These two name a line.
     Heard(u64, Frame),
     Lost(u64, io::Error),
@@ -73,9 +74,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn run(
+    pub async fn run<S>(
         mirror: Arc<Mirror>,
-        setup: Setup,
+        setup: Setup<S>,
         switchboard: Arc<Switchboard>,
         errands: Errands,
         mut inputs: mpsc::UnboundedReceiver<Input>,
@@ -133,6 +134,11 @@ impl Engine {
                 self.reporter.retire(retire);
             }
             Input::Called(from, host, stream) => self.peers.accept(from, host, stream),
+            Input::SecretChanged => {
+                for line in self.peers.lines() {
+                    self.lose(line, &io::Error::other("the secret was replaced"));
+                }
+            }
             Input::Heard(line, frame) => {
                 if let Some(from) = self.peers.hear(line, &frame, now) {
                     self.receive(from, frame);

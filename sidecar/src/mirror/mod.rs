@@ -22,9 +22,9 @@ mod workshop;
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use davit_api::mirror::Activity;
 use davit_mirror::{
@@ -47,9 +47,11 @@ use crate::drive::Leg;
 /// Each may wait for its mark, and they share the journal's flush.
 const REGIONS_ZEROED_AT_ONCE: usize = 64;
 
+pub type Secret = [u8; 32];
+
 pub struct Mirror {
     volume: Uuid,
-    secret: [u8; 32],
+    secret: Mutex<Option<Secret>>,
     leg: Arc<Leg>,
     inbox: mpsc::UnboundedSender<Input>,
     permit: Permit,
@@ -60,10 +62,11 @@ pub struct Mirror {
     stopped: SetOnce<()>,
 }
 
-pub struct Setup {
+pub struct Setup<S = Option<Secret>> {
     pub volume: Uuid,
     pub node: NodeId,
-    pub secret: [u8; 32],
+    /// Without one it neither calls its peers nor answers them.
+    pub secret: S,
     pub leg: Arc<Leg>,
     pub standing: Standing,
     pub peers: BTreeMap<Uuid, SocketAddr>,
@@ -98,14 +101,14 @@ pub struct Report {
 impl Mirror {
     /// The caller runs the errands.
     pub fn start(
-        setup: Setup,
+        setup: Setup<impl Into<Option<Secret>> + Copy + Send + 'static>,
         switchboard: &Arc<Switchboard>,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
         let (inbox, inputs) = mpsc::unbounded_channel();
         let (for_node, errands) = mpsc::unbounded_channel();
         let mirror = Arc::new(Self {
             volume: setup.volume,
-            secret: setup.secret,
+            secret: Mutex::new(setup.secret.into()),
             leg: Arc::clone(&setup.leg),
             inbox,
             permit: Permit::default(),
@@ -147,6 +150,18 @@ impl Mirror {
             peers,
             retire,
         });
+    }
+
+    /// Connections that were made under another secret end.
+    pub fn set_secret(&self, secret: Secret) {
+        let mut present = self.secret.lock().unwrap_or_else(PoisonError::into_inner);
+        if present.replace(secret) != Some(secret) {
+            self.post(Input::SecretChanged);
+        }
+    }
+
+    fn secret(&self) -> Option<Secret> {
+        *self.secret.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Afterwards it has no I/O in flight. Errands are of no use from the moment of the call.

@@ -126,6 +126,10 @@ impl Peers {
         })
     }
 
+    pub fn lines(&self) -> Vec<u64> {
+        self.lines.iter().map(|line| line.id).collect()
+    }
+
     pub fn silent(&self, now: Moment) -> Vec<u64> {
         let is_silent = |line: &&Line| now > line.heard + LONGEST_SILENCE;
         self.lines

@@ -69,8 +69,9 @@ impl Switchboard {
         address: SocketAddr,
     ) -> impl Future<Output = io::Result<std::net::TcpStream>> + use<> {
         let ids = [mirror.volume, self.node, Uuid::from_u128(to.0)].map(Uuid::into_bytes);
-        let key = Key::new(HMAC_SHA256, &mirror.secret);
+        let secret = mirror.secret();
         let call = async move {
+            let key = Key::new(HMAC_SHA256, &secret.ok_or(io::ErrorKind::NotFound)?);
             let hello: Hello = [GREETING, ids[0], ids[1], ids[2], host.octets(), random()?];
             let mut stream = TcpStream::connect(address).await?;
             stream.write_all(hello.as_flattened()).await?;
@@ -134,7 +135,8 @@ impl Switchboard {
         let mirror =
             mirror.filter(|_| hello[0] == GREETING && callee == self.node && caller != callee);
         let mirror = mirror.ok_or(io::ErrorKind::NotFound)?;
-        let (key, nonce) = (Key::new(HMAC_SHA256, &mirror.secret), random()?);
+        let secret = mirror.secret().ok_or(io::ErrorKind::NotFound)?;
+        let (key, nonce) = (Key::new(HMAC_SHA256, &secret), random()?);
         let proof = hmac::sign(&key, &claim(b"callee", &hello, nonce));
         stream.write_all(&[&nonce, proof.as_ref()].concat()).await?;
         check(&mut stream, &key, &claim(b"caller", &hello, nonce)).await?;
