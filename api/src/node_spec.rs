@@ -43,6 +43,11 @@ pub struct NodeSpec {
     /// PCIe drives whose data may be destroyed. It does not choose them.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erase_serials: Vec<String>,
+    /// Files and block devices whose data this call may destroy. It does not choose them, and the
+    /// node does not keep the list.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[schema(value_type = Vec<String>)]
+    pub erase_devices: Vec<PathBuf>,
     /// By default the best that the host allows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<Driver>,
@@ -109,6 +114,7 @@ impl Default for NodeSpec {
             pcie_model: None,
             drive_size_range: None,
             erase_serials: Vec::new(),
+            erase_devices: Vec::new(),
             driver: None,
             force_format_4k: false,
             sockets_to_use: Vec::new(),
