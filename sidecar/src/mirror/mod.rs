@@ -40,7 +40,7 @@ pub use errand::{Errand, Home};
 use payload::Payload;
 pub use payload::{read_cluster, write_cluster};
 use permit::Permit;
-pub use switchboard::{Switchboard, random};
+pub use switchboard::{Switchboard, peer_protocol, random};
 
 use crate::drive::Leg;
 

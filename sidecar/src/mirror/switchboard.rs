@@ -150,6 +150,10 @@ impl Switchboard {
     }
 }
 
+pub fn peer_protocol() -> u32 {
+    1
+}
+
 pub fn random<T: rand::RandomlyConstructable>() -> io::Result<T> {
     let bytes = rand::generate(&SystemRandom::new()).map(rand::Random::expose);
     bytes.map_err(|_| io::Error::other("the system gives no random bytes"))
