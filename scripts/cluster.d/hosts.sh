@@ -45,7 +45,9 @@ start_host() {
     spawn "$1" unshare --net --mount --uts --ipc "$self" --call boot "$1"
     await "$1 to boot" test -f "$state/$1/booted"
   fi
-  spawn "$1-agent" "$self" --call on_host "$1" /run/bin/davit agent --config /run/host/agent.yaml \
+  # Nothing can listen on port 0, so the agent finds no instance role.
+  spawn "$1-agent" "$self" --call on_host "$1" env AWS_METADATA_ENDPOINT=http://127.0.0.1:0 \
+    /run/bin/davit agent --config /run/host/agent.yaml \
     --socket /run/host/agent.sock --listen 0.0.0.0:50001
   await "the agent of $1" curl --fail --insecure --max-time 1 "https://$(address_of "$1"):50001/healthz"
   report "$1" True

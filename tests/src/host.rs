@@ -23,6 +23,7 @@ pub struct Host {
     pub agent_args: Vec<std::ffi::OsString>,
     /// A library for the agent and its sidecars to load first.
     pub preload: Option<PathBuf>,
+    pub agent_env: Vec<(&'static str, String)>,
 }
 
 /// A volume as the API describes it.
@@ -58,6 +59,7 @@ impl Host {
             programs: programs(),
             agent_args: Vec::new(),
             preload: None,
+            agent_env: Vec::new(),
         }
     }
 
@@ -70,6 +72,7 @@ impl Host {
         let mut agent = self.davit(&["agent", "--state-dir"]);
         agent.arg(self.path("state")).args(&self.agent_args);
         agent.envs(self.preload.iter().map(|it| ("LD_PRELOAD", it)));
+        agent.envs(self.agent_env.iter().cloned());
         self.agent = Some(agent.stderr(log).spawn().unwrap());
         wait_until("the agent to listen", || {
             UnixStream::connect(self.path("socket")).is_ok()
@@ -129,6 +132,13 @@ impl Host {
     pub fn davit(&self, args: &[&str]) -> Command {
         let mut command = Command::new(self.programs.join("davit"));
         command.args(args).env("DAVIT_SOCKET", self.path("socket"));
+        // No test may find this machine's cloud credentials. Nothing can listen on port 0.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"AWS_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0");
         command
     }
 

@@ -65,6 +65,13 @@ impl Agent {
             .args(args)
             .current_dir(&self.folder)
             .env("DAVIT_SOCKET", "socket");
+        // No test may find this machine's cloud credentials. Nothing can listen on port 0.
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"AWS_") {
+                command.env_remove(name);
+            }
+        }
+        command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0");
         command
     }
 

@@ -51,6 +51,7 @@ fn ours(folder: &Path) -> Command {
     command.args(["agent", "--state-dir=state", "--snode-allow=127.0.0.1"]);
     command.args(["--listen", ADDRESS]);
     command.env("DAVIT_SOCKET", folder.join("socket"));
+    command.env("AWS_METADATA_ENDPOINT", "http://127.0.0.1:0");
     command
 }
 
