@@ -38,6 +38,8 @@ pub struct Context {
     pub others: Vec<(Name, Config)>,
     /// What simplyblock's control plane has.
     pub lent: Option<HostPlan>,
+    /// The node neither gains nor gives up a PCIe drive, whatever its filters match now.
+    pub same_drives: bool,
 }
 
 impl Context {
@@ -113,6 +115,7 @@ pub fn plan(
     let paths = paths::admit(known, &context, &seen.drives, &mut refusals);
     let request = Request {
         uuid: known,
+        same_drives: context.same_drives,
         paths: paths.iter().map(|path| path.planned.clone()).collect(),
         ..Request::new(name, &spec)
     };
