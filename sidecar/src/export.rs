@@ -46,7 +46,13 @@ impl Door {
         Self::with(&record.allowed_hosts, secrets, address)
     }
 
-    fn with(hosts: &[String], secrets: [Option<String>; 2], address: IpAddr) -> Self {
+    /// For a volume whose secrets are not at hand. Its hosts are refused, and may try again.
+    pub fn awaiting_secrets(_hosts: &[String]) -> Self {
+        Self::default()
+    }
+
+    /// `secrets` are the host's and the controller's.
+    pub fn with(hosts: &[String], secrets: [Option<String>; 2], address: IpAddr) -> Self {
         let anyone = hosts.is_empty() && secrets[0].is_none() && address.is_loopback();
         Self {
             anyone,

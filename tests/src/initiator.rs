@@ -1,23 +1,25 @@
 //! A small NVMe/TCP client, for what SPDK's tools cannot do: exact trims, status codes, and
-//! thousands of connections in a test. One command is in flight at a time.
+//! thousands of connections in a test. Its own calls wait for their answers, and
+//! [`Initiator::add_queue`] gives a queue that takes many commands at once.
 
-use std::io::{self, Read, Write};
-use std::net::TcpStream;
 use std::time::Duration;
 
+use crate::queue::{Command, Login, Queue, Refusal, Status, block_command, command, dword};
 use crate::{BLOCK, Volume};
 
-/// An NVMe status code with its type, or `DISCONNECTED`.
-pub type Status = u16;
 pub const CAPACITY_EXCEEDED: Status = 0x81;
-pub const DISCONNECTED: Status = u16::MAX;
 
 const LARGEST_TRANSFER: usize = 128 << 10;
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
+/// With the usual sizes of queue entries.
+const ENABLED: u32 = 0x46_0001;
+const SHUT_DOWN: u32 = 1 << 14;
 
 pub struct Initiator {
-    admin: Queue,
-    io: Queue,
+    pub admin: Queue,
+    pub io: Queue,
+    login: Login,
+    queues: u32,
 }
 
 impl Initiator {
@@ -42,20 +44,43 @@ impl Initiator {
         patience: Duration,
         limit: Duration,
     ) -> Result<Self, Status> {
-        let queue = |number, controller, patience| {
-            Queue::connect(volume, host_nqn, number, controller, [patience, limit])
+        let login = Login {
+            patience,
+            limit,
+            ..Login::new(volume, host_nqn)
         };
-        let (mut admin, controller) = queue(0, u16::MAX, patience)?;
-        // Property Set: enable the controller, with the usual sizes of queue entries.
-        admin.run(
-            command(0x7f, &[(1, 0), (11, 0x14), (12, 0x46_0001)]),
-            &[],
-            0,
-        )?;
+        Self::log_in(login).map_err(|refusal| refusal.status)
+    }
+
+    /// Like [`Self::connect_as`], but a refusal says whether the host may try again.
+    pub fn log_in(mut login: Login) -> Result<Self, Refusal> {
+        let admin = Self::admin_queue(&mut login)?;
         Ok(Self {
-            io: queue(1, controller, Duration::ZERO)?.0,
+            io: Queue::connect(&login, 1)?.0,
             admin,
+            login,
+            queues: 1,
         })
+    }
+
+    /// Connects and enables a controller, and notes its id in `login`.
+    pub fn admin_queue(login: &mut Login) -> Result<Queue, Refusal> {
+        let mut admin;
+        (admin, login.controller) = Queue::connect(login, 0)?;
+        admin.exchange(configure(ENABLED), &[], 0).result()?;
+        Ok(admin)
+    }
+
+    /// A controller has room for three of these.
+    pub fn add_queue(&mut self) -> Result<Queue, Refusal> {
+        self.queues += 1;
+        Queue::connect(&self.login, self.queues).map(|(queue, _)| queue)
+    }
+
+    /// Closes the sockets without a shutdown, as a host does that will reconnect.
+    pub fn vanish(self) {
+        self.io.close();
+        self.admin.close();
     }
 
     /// The serial number, and the namespace's UUID and NGUID descriptors.
@@ -161,147 +186,14 @@ impl Initiator {
     }
 }
 
-/// A command for namespace 1, with the given dwords set.
-fn command(opcode: u8, dwords: &[(usize, u32)]) -> [u8; 64] {
-    let mut bytes = [0; 64];
-    for (index, value) in [(0, opcode.into()), (1, 1)].iter().chain(dwords) {
-        bytes[index * 4..][..4].copy_from_slice(&value.to_le_bytes());
+/// Shuts the controller down, as `nvme disconnect` does.
+impl Drop for Initiator {
+    fn drop(&mut self) {
+        self.admin.submit(configure(ENABLED | SHUT_DOWN), &[], 0);
     }
-    bytes
 }
 
-fn block_command(opcode: u8, offset: usize, length: usize, flags: u32) -> [u8; 64] {
-    command(
-        opcode,
-        &[
-            (10, (offset / BLOCK) as u32),
-            (12, (length / BLOCK - 1) as u32 | flags),
-        ],
-    )
-}
-
-fn dword(bytes: &[u8], offset: usize) -> u32 {
-    u32::from_le_bytes(bytes[offset..][..4].try_into().unwrap())
-}
-
-struct Queue(TcpStream);
-
-/// The kinds of protocol data unit.
-mod pdu {
-    pub const HELLO: u8 = 0;
-    pub const COMMAND: u8 = 4;
-    pub const RESPONSE: u8 = 5;
-    pub const DATA_OUT: u8 = 6;
-    pub const DATA_IN: u8 = 7;
-    pub const READY_FOR_DATA: u8 = 9;
-    pub const LAST: u8 = 4;
-    pub const SUCCESS: u8 = 8;
-}
-
-impl Queue {
-    /// Returns the queue with its controller's id.
-    fn connect(
-        volume: &Volume,
-        host_nqn: &str,
-        queue: u32,
-        controller: u16,
-        [patience, limit]: [Duration; 2],
-    ) -> Result<(Self, u16), Status> {
-        let open = || {
-            let mut this = Self(TcpStream::connect_timeout(&volume.address(), limit)?);
-            this.0.set_nodelay(true)?;
-            this.0.set_read_timeout(Some(limit))?;
-            this.send(pdu::HELLO, 0, &[0; 120], &[])?;
-            this.receive().map(|_| this)
-        };
-        let mut this = open().map_err(|_| DISCONNECTED)?;
-        let mut data = [0; 1024];
-        data[0] = 1;
-        data[16..18].copy_from_slice(&controller.to_le_bytes());
-        data[256..][..volume.nqn().len()].copy_from_slice(volume.nqn().as_bytes());
-        data[512..][..host_nqn.len()].copy_from_slice(host_nqn.as_bytes());
-        let (answer, _) = this.run(
-            command(
-                0x7f,
-                &[
-                    (1, 1),
-                    (10, queue << 16),
-                    (11, 31),
-                    (12, patience.as_millis() as u32),
-                ],
-            ),
-            &data,
-            0,
-        )?;
-        Ok((this, answer as u16))
-    }
-
-    /// Returns the completion's first dword and the data that was read.
-    fn run(
-        &mut self,
-        command: [u8; 64],
-        out: &[u8],
-        read: usize,
-    ) -> Result<(u32, Vec<u8>), Status> {
-        self.exchange(command, out, read)
-            .unwrap_or(Err(DISCONNECTED))
-    }
-
-    fn exchange(
-        &mut self,
-        mut command: [u8; 64],
-        out: &[u8],
-        read: usize,
-    ) -> io::Result<Result<(u32, Vec<u8>), Status>> {
-        let inline = !out.is_empty() && out.len() <= BLOCK;
-        command[1] = 0x40;
-        command[32..36].copy_from_slice(&((out.len() + read) as u32).to_le_bytes());
-        command[39] = if inline { 0x01 } else { 0x5a };
-        self.send(pdu::COMMAND, 0, &command, if inline { out } else { &[] })?;
-        let mut data = Vec::new();
-        loop {
-            let unit = self.receive()?;
-            match unit[0] {
-                pdu::READY_FOR_DATA => {
-                    let wanted = &out[dword(&unit, 12) as usize..][..dword(&unit, 16) as usize];
-                    self.send(pdu::DATA_OUT, pdu::LAST, &unit[8..24], wanted)?;
-                }
-                pdu::DATA_IN => {
-                    data.extend_from_slice(&unit[unit[3].into()..]);
-                    if unit[1] & pdu::SUCCESS != 0 {
-                        return Ok(Ok((0, data)));
-                    }
-                }
-                pdu::RESPONSE => {
-                    let status = (dword(&unit, 20) >> 17 & 0x7ff) as Status;
-                    return Ok(if status == 0 {
-                        Ok((dword(&unit, 8), data))
-                    } else {
-                        Err(status)
-                    });
-                }
-                other => panic!("the target sent a unit of kind {other}"),
-            }
-        }
-    }
-
-    fn send(&mut self, kind: u8, flags: u8, header: &[u8], data: &[u8]) -> io::Result<()> {
-        let length = 8 + header.len() as u8;
-        let start = [
-            kind,
-            flags,
-            length,
-            if data.is_empty() { 0 } else { length },
-        ];
-        let total = (u32::from(length) + data.len() as u32).to_le_bytes();
-        self.0.write_all(&[&start, &total, header, data].concat())
-    }
-
-    fn receive(&mut self) -> io::Result<Vec<u8>> {
-        let mut unit = vec![0; 8];
-        self.0.read_exact(&mut unit)?;
-        unit.resize(dword(&unit, 4) as usize, 0);
-        self.0.read_exact(&mut unit[8..])?;
-        Ok(unit)
-    }
+/// Property Set, of the controller's configuration.
+fn configure(value: u32) -> Command {
+    command(0x7f, &[(1, 0), (11, 0x14), (12, value)])
 }

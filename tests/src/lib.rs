@@ -12,6 +12,7 @@ mod host;
 mod initiator;
 pub mod kubernetes;
 mod loop_device;
+pub mod queue;
 mod s3;
 mod sidecar;
 pub mod simplyblock;
@@ -24,8 +25,9 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use host::{Host, Volume, has_ended, programs, unused_port};
-pub use initiator::{CAPACITY_EXCEEDED, DISCONNECTED, Initiator, Status};
+pub use initiator::{CAPACITY_EXCEEDED, Initiator};
 pub use loop_device::LoopDevice;
+pub use queue::{DISCONNECTED, Status};
 pub use s3::S3;
 pub use tcp::{Reply, TcpHost};
 
