@@ -26,7 +26,7 @@ mod pod;
 mod pool;
 mod problem;
 pub mod replication;
-mod request;
+pub mod request;
 pub mod services;
 pub mod sidecar;
 mod size;

@@ -7,6 +7,7 @@
 mod journal;
 mod label;
 mod layout;
+mod lease;
 mod mirror;
 mod record;
 mod slots;
@@ -17,6 +18,7 @@ pub use layout::{
     CLUSTER_SIZE, DATA_PARTITION_TYPE, DataArea, Extent, JOURNAL_PARTITION_TYPE, Layout,
     LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE, Role,
 };
+pub use lease::{HostLock, Lease, LeaseState};
 pub use mirror::{JournalHome, JournalPlace, KeptSnapshot, Mirror};
 pub use record::{
     Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, Encryption, Leg, LegState, Limits,
