@@ -14,7 +14,8 @@ install_debian_rust() {
   local work=$cache/rust-packages packages=(rustc-web cargo-web rustfmt-web rust-web-clippy) offered apt=(apt-get -q)
   refresh_package_lists
   offered=$(LC_ALL=C apt-cache policy rustc-web | awk '$1 == "Candidate:" && $2 != "(none)" {print $2}')
-  dpkg --compare-versions "$offered" ge "$rust_needed" || security_sources "$work"
+  dpkg --compare-versions "$offered" ge "$rust_needed" || security_sources "$work" ||
+    die "Debian's security archive cannot be read; install Rust $rust_needed or newer with rustup"
   say "Installing ${packages[*]}"
   as_root env DEBIAN_FRONTEND=noninteractive "${apt[@]}" install -y --no-install-recommends "${packages[@]}" >&2
   as_root rm -rf "$work"
