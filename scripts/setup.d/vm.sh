@@ -7,17 +7,8 @@
 vm_cache=${cache:?}/vm
 vm_guest_packages=(curl e2fsprogs fdisk fio iproute2 jq kmod lvm2 nvme-cli systemd xfsprogs)
 
-# Prints the package that holds the newest kernel of the distribution.
-vm_kernel_package() {
-  local meta
-  for meta in linux-image-6.12-amd64 linux-image-amd64 linux-image-generic; do
-    apt-cache "${apt[@]:1}" depends "$meta" 2>/dev/null | grep -E 'Depends: linux-(image|modules)' | awk '{print $2}' | grep . && return
-  done
-  return 1
-}
-
 vm_unpack_guest() {
-  local debs=$vm_cache/debs root=$vm_cache/root kernel folder deb apt=(apt-get)
+  local debs=$vm_cache/debs root=$vm_cache/root kernel folder apt=(apt-get)
   rm -rf "$vm_cache"
   mkdir -p "$debs/partial"
   # Packages still ship /bin and /lib as folders, which would hide the host's links to /usr.
@@ -25,20 +16,20 @@ vm_unpack_guest() {
     mkdir -p "$root/usr/$folder"
     ln -s "usr/$folder" "$root/$folder"
   done
+  # A mirror keeps only the newest build of a package, which old lists do not name.
+  ! is_debian || refresh_package_lists
   # Debian 12's first kernel has no DH-HMAC-CHAP.
-  if grep -qx VERSION_CODENAME=bookworm /etc/os-release && ! apt-cache show linux-image-6.12-amd64 &>/dev/null; then
-    security_sources "$debs/sources"
+  if [[ $(debian_release) == bookworm && $(newest_kernel_package) == linux-image-6.1.* ]]; then
+    security_sources "$debs/sources" || die "the VM needs a kernel from Debian's security archive, which cannot be read"
   fi
-  kernel=$(vm_kernel_package) || die "apt knows no kernel package; run apt-get update"
+  kernel=$(newest_kernel_package) || die "apt knows no kernel package; run apt-get update"
   # The guest sees the host's files too, so this fetches only what the host lacks.
   apt-get install -qq --download-only --no-install-recommends -o Debug::NoLocking=1 \
     -o APT::Sandbox::User=root -o "Dir::Cache::archives=$debs" "${vm_guest_packages[@]}" >/dev/null ||
     die "could not download the guest's tools"
   (cd "$debs" && xargs "${apt[@]}" download -qq -o APT::Sandbox::User=root <<<"$kernel") ||
     die "could not download $kernel"
-  for deb in "$debs"/*.deb; do
-    dpkg-deb --fsys-tarfile "$deb" | tar -x --keep-directory-symlink -C "$root"
-  done
+  unpack_packages "$debs" "$root"
   rm -rf "$debs"
   ln -s "$root"/boot/vmlinuz-* "$vm_cache/kernel"
 }
@@ -64,7 +55,7 @@ vm_collect_boot_modules() {
     done
 }
 
-install_packages qemu-system-x86 busybox-static cpio
+install_packages busybox-static cpio
 if [[ $(cat "$vm_cache/ready" 2>/dev/null) != "${vm_guest_packages[*]}" ]]; then
   say "Unpacking the test VM's kernel and tools"
   vm_unpack_guest
