@@ -31,7 +31,8 @@ await() {
 }
 
 start_agent() {
-  davit agent --state-dir "$state" 2>>/run/agent.log &
+  # Nothing can listen on port 0, so the agent finds no cloud credentials.
+  AWS_METADATA_ENDPOINT=http://127.0.0.1:0 davit agent --state-dir "$state" 2>>/run/agent.log &
   agent=$!
   await davit task list
 }
@@ -55,7 +56,14 @@ refused() {
   [[ $problem == *"\"code\": \"$1\""* && $problem == *"$2"* ]] || { echo "not $1: $problem" >&2 && return 1; }
 }
 
-add() { davit node add n1 --max-subsystem-count 4 "$@" >/dev/null; }
+# fails TEXT COMMAND...
+fails() {
+  local said
+  said=$(! "${@:2}" 2>&1)
+  [[ $said == *"$1"* ]] || { echo "not $1: $said" >&2 && return 1; }
+}
+
+add() { davit node apply n1 --max-subsystem-count 4 "$@" >/dev/null; }
 sidecar() { davit --json node show n1 | jq -e .pid; }
 pages() { cat "/sys/devices/system/node/node$1/hugepages/hugepages-2048kB/${2:-nr}_hugepages"; }
 driver() { basename "$(readlink "/sys/bus/pci/devices/0000:$1:00.0/driver")"; }
