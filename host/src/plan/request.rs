@@ -206,7 +206,7 @@ fn wwid(text: &str) -> DriveName {
 }
 
 impl Selector {
-    pub(super) fn names(&self) -> Vec<DriveName> {
+    pub fn names(&self) -> Vec<DriveName> {
         let addresses = self.pcie_allow_list.iter().copied().map(DriveName::Address);
         addresses
             .chain(self.device_names.iter().map(|text| device(text)))
