@@ -102,8 +102,9 @@ impl Host {
     /// Only processes that this host's agent started work in its folder.
     pub fn sidecars(&self) -> Vec<Pid> {
         let ours = |pid: &i32| {
+            let folders = ["state", "socket.nodes"].map(|it| self.path(it));
             fs::read_link(format!("/proc/{pid}/cwd"))
-                .is_ok_and(|cwd| cwd.starts_with(self.path("state")))
+                .is_ok_and(|cwd| folders.iter().any(|it| cwd.starts_with(it)))
         };
         let pids = fs::read_dir("/proc")
             .unwrap()
