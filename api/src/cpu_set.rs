@@ -33,7 +33,7 @@ pub enum InvalidCpuSet {
 enum Written {
     Text(String),
     One(u64),
-    Many(Vec<u64>),
+    Many(Vec<Written>),
 }
 
 impl CpuSet {
@@ -97,7 +97,15 @@ impl TryFrom<Written> for CpuSet {
         match written {
             Written::Text(text) => text.parse(),
             Written::One(cpu) => cpu.to_string().parse(),
-            Written::Many(cpus) => cpus.iter().map(|cpu| parse_id(&cpu.to_string())).collect(),
+            Written::Many(parts) => parts
+                .into_iter()
+                .try_fold(Self::default(), |mut all, part| {
+                    all.0.extend(match part {
+                        Written::Text(cpu) => [parse_id(&cpu)?].into(),
+                        other => Self::try_from(other)?.0,
+                    });
+                    Ok(all)
+                }),
         }
     }
 }
