@@ -21,12 +21,14 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use davit_api::client::{Client, ClientError, Method};
-use davit_api::{Node, Problem, Task};
+use davit_api::{Name, Node, Problem, Task};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::daemon::{self, DaemonError};
-use args::{Args, Command, DriveCommand, NodeCommand, TaskCommand};
+use crate::sidecar::workdir;
+use args::{Args, Command, DriveCommand, EditArgs, NodeCommand, TaskCommand};
 
 #[derive(Debug, thiserror::Error)]
 enum CliError {
@@ -59,6 +61,12 @@ impl From<Problem> for CliError {
 }
 
 pub fn main() -> ExitCode {
+    // A core would hold keys and secrets. Unlike a limit, this binds a piped core handler too, and
+    // ends at exec, so hooks and other children keep the host's settings.
+    if let Err(error) = set_dumpable_behavior(DumpableBehavior::NotDumpable) {
+        let _ = writeln!(io::stderr(), "davit: cannot turn core dumps off: {error}");
+        return ExitCode::FAILURE;
+    }
     let args = Args::parse();
     let json = args.json;
     let message = match run(args) {
@@ -91,7 +99,7 @@ fn run(args: Args) -> Result<(), CliError> {
             listen: agent.listen,
             config: agent.config,
         })?),
-        Command::Halt { state_dir } => Ok(daemon::halt(&state_dir)?),
+        Command::Halt { state_dir } => Ok(daemon::halt(&state_dir, &args.target.socket())?),
         Command::Launcher => Ok(crate::pods::launcher::run(&args.target.socket())?),
         Command::Manual(command) => command.run(),
         Command::Host(command) => command.run(args.json),
@@ -107,8 +115,19 @@ fn run(args: Args) -> Result<(), CliError> {
         Command::Drive(command) => session.drive(command),
         Command::Task(command) => session.task(command),
         Command::Top(top) => top::run(&session.client, &top, args.json),
-        Command::SupportBundle(bundle) => bundle::run(&session.client, bundle, args.json),
+        Command::SupportBundle(bundle) => {
+            workdir::keep_spares_beside(&args.target.socket())?;
+            bundle::run(&session.client, bundle, args.json)
+        }
     }
+}
+
+#[derive(Clone, Copy)]
+enum EditCall {
+    Create,
+    Apply,
+    Set,
+    AddDrives,
 }
 
 struct Session {
@@ -124,24 +143,9 @@ impl Session {
             self.change(Method::POST, &path, None, render::node)
         };
         match command {
-            NodeCommand::Add {
-                name,
-                spec,
-                dry_run: true,
-            } => {
-                let plan = self.call(
-                    Method::POST,
-                    &format!("/v1/plan?node={name}"),
-                    Some(&spec.read()?),
-                )?;
-                self.print(plan, render::plan)
-            }
-            NodeCommand::Add { name, spec, .. } => self.change(
-                Method::PUT,
-                &format!("/v1/nodes/{name}"),
-                Some(&spec.read()?),
-                render::node,
-            ),
+            NodeCommand::Add(edit) => self.edit_node(EditCall::Create, &edit),
+            NodeCommand::Apply(edit) => self.edit_node(EditCall::Apply, &edit),
+            NodeCommand::Set(edit) => self.edit_node(EditCall::Set, &edit),
             NodeCommand::List => self.show("/v1/nodes", |nodes: Vec<_>| render::nodes(&nodes)),
             NodeCommand::Show { name } => self.show(&format!("/v1/nodes/{name}"), render::node),
             NodeCommand::Delete { name } => {
@@ -174,8 +178,49 @@ impl Session {
         }
     }
 
+    fn edit_node(&self, call: EditCall, edit: &EditArgs) -> Result<(), CliError> {
+        let body = edit.spec.read()?;
+        if body == json!({}) && matches!(call, EditCall::Set) {
+            return Err(CliError::Lacks("a flag or a file that says what to change"));
+        }
+        self.send_edit(call, &edit.name, &body, edit.dry_run)
+    }
+
+    fn send_edit(
+        &self,
+        call: EditCall,
+        node: &Name,
+        body: &Value,
+        dry_run: bool,
+    ) -> Result<(), CliError> {
+        let (method, rest, plan_of) = match call {
+            EditCall::Create => (Method::PUT, "?create=true", "&call=create"),
+            EditCall::Apply => (Method::PUT, "", ""),
+            EditCall::Set => (Method::PATCH, "", "&call=set"),
+            EditCall::AddDrives => (Method::POST, "/drives", "&call=addDrives"),
+        };
+        if dry_run {
+            let path = format!("/v1/plan?node={node}{plan_of}");
+            return self.print(self.call(Method::POST, &path, Some(body))?, render::plan);
+        }
+        let path = format!("/v1/nodes/{node}{rest}");
+        self.change(method, &path, Some(body), render::node)
+    }
+
     fn drive(&self, command: DriveCommand) -> Result<(), CliError> {
         let drives = match command {
+            DriveCommand::Add {
+                node,
+                drives,
+                dry_run,
+            } => {
+                return self.send_edit(
+                    EditCall::AddDrives,
+                    &node,
+                    &drives.fields()?.into(),
+                    dry_run,
+                );
+            }
             DriveCommand::Remove { node, id, evacuate } => {
                 return self.delete(
                     &format!("/v1/nodes/{node}/drives/{id}?evacuate={evacuate}"),

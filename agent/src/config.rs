@@ -6,12 +6,12 @@ use std::time::Duration;
 use std::{fs, io};
 
 use davit_api::services::KeyProvider;
-use davit_api::{MAX_BODY_SIZE, Size};
+use davit_api::{MAX_BODY_SIZE, Problem, Size};
 use serde::{Deserialize, Deserializer};
 
 use crate::hooks::Hook;
-
 use crate::keys::VaultSettings;
+use crate::yaml;
 
 const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20);
 
@@ -77,7 +77,7 @@ enum Cause {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
-    Syntax(Box<serde_saphyr::Error>),
+    Syntax(#[from] Problem),
     #[error("`limits.bodySize` must be between {} and {}", BODY_SIZES.start(), BODY_SIZES.end())]
     BodySize,
     #[error("`deviceFileFolders` must hold absolute paths, not {0:?}")]
@@ -99,11 +99,7 @@ impl Config {
 
     /// The paths of TLS's and Vault's files start from `folder`.
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self, Cause> {
-        // The text around a mistake stays out of the message, since that goes to a log.
-        let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
-        let config: Option<Self> = serde_saphyr::from_reader_with_options(bytes, options)
-            .map_err(|error| Cause::Syntax(error.into()))?;
-        let mut config = config.unwrap_or_default();
+        let mut config: Self = yaml::read(bytes)?;
         if !BODY_SIZES.contains(&config.limits.body_size) {
             return Err(Cause::BodySize);
         }
@@ -182,6 +178,36 @@ mod tests {
             "limits:\n# connections: 1\n",
         ] {
             assert_eq!(parse(text).unwrap(), Config::default(), "{text:?}");
+        }
+    }
+
+    #[test]
+    fn a_choice_in_any_case_and_a_number_in_quotes_are_taken() {
+        let written = "logFormat: JSON\nlimits: {connections: '7'}\n\
+            hooks: [{name: a, at: PRESTOP, command: [/a, 1], retries: '2', blocking: 'False'}]";
+        let exact = "logFormat: json\nlimits: {connections: 7}\n\
+            hooks: [{name: a, at: preStop, command: [/a, '1'], retries: 2, blocking: false}]";
+        assert_eq!(parse(written).unwrap(), parse(exact).unwrap());
+    }
+
+    #[test]
+    fn a_mistake_is_placed_on_its_line() {
+        for (text, field) in [
+            ("logFormat: xml", "`logFormat`"),
+            ("limits: {connections: many}", "`limits.connections`"),
+            ("limits: {bodySize: big}", "`limits.bodySize`"),
+            ("limits: {bodysize: 1Ki}", "`bodysize`"),
+            (
+                "hooks: [{name: a, at: preStop, command: [sh]}]",
+                "`hooks[0].command`",
+            ),
+        ] {
+            let text = format!("# Davit\n\nbackupFolder: /a\n\n{text}\nkeyProvider: folder\n");
+            let message = parse(&text).unwrap_err().to_string();
+            assert!(
+                message.contains(field) && message.contains("line 5"),
+                "{message}"
+            );
         }
     }
 

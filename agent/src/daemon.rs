@@ -12,6 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use davit_api::Problem;
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit, umask};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
@@ -22,9 +23,10 @@ use crate::agent::Agent;
 use crate::config::{Config, ConfigError, LogFormat};
 use crate::http::{self, Api};
 use crate::keys::{KeyError, Keys};
+use crate::listen::{Settings, SocketError, tcp_problem};
 use crate::metrics::ApiMeters;
 use crate::server::{Server, Tls, TlsError};
-use crate::sidecar::SidecarError;
+use crate::sidecar::{SidecarError, workdir};
 use crate::snode::Snode;
 use crate::store::{self, StoreError};
 pub use halt::halt;
@@ -48,14 +50,12 @@ pub struct Options {
 pub enum DaemonError {
     #[error("another agent is using {0}; stop it or choose another --state-dir")]
     StateInUse(PathBuf),
-    #[error("another process is listening on {0}; stop it or choose another --socket")]
-    SocketInUse(PathBuf),
-    #[error("{0} exists and is not a socket; choose another --socket")]
-    NotASocket(PathBuf),
-    #[error("cannot listen on {0}: {1}")]
-    Listen(PathBuf, io::Error),
-    #[error("cannot listen on {0}: {1}")]
-    ListenTcp(SocketAddr, io::Error),
+    #[error("cannot open {0}: {1}; mend that, or choose another --state-dir")]
+    Lock(PathBuf, io::Error),
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+    #[error(transparent)]
+    Tcp(Problem),
     #[error(
         "{0} is not a loopback address, so it needs TLS; set `tls` in the file that --config names"
     )]
@@ -91,6 +91,7 @@ pub fn run(options: &Options) -> Result<(), DaemonError> {
     if let Some(worker) = config.kubernetes.clone() {
         worker.install()?;
     }
+    workdir::keep_spares_beside(&options.socket)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -147,12 +148,13 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
     let unix = listen(socket).await?;
     let agent = Arc::new(Agent::load(state_dir, keys.into(), &config).await?);
     agent.start_chores();
+    let server = Server::new(config.limits, tls, meters.clone());
     let (config, networks) = (Arc::new(config), options.snode_allow.clone());
     let snode = Snode::load(
         state_dir,
         agent.clone(),
         config.clone(),
-        meters.clone(),
+        server.clone(),
         networks,
     )
     .await?;
@@ -163,20 +165,19 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         tokens: tokens.into(),
         meters,
     };
-    tokio::spawn(http::rpc::keep_open(api.clone(), options.listen));
-    let server = Arc::new(Server {
-        limits: api.config.limits,
-        tls,
-        meters: api.meters.clone(),
-        router: http::router(api),
-    });
+    tokio::spawn(http::rpc::keep_open(
+        api.clone(),
+        server.clone(),
+        options.listen,
+    ));
+    let router = http::router(api);
     let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
     let address = address.map(tracing::field::display);
     tracing::info!(socket = %socket.display(), address, "listening");
     if let Some(tcp) = tcp {
-        tokio::spawn(server.clone().serve_tcp(tcp));
+        tokio::spawn(server.clone().serve_tcp(tcp, router.clone()));
     }
-    let server = tokio::spawn(server.serve_socket(unix));
+    let server = tokio::spawn(server.serve_socket(unix, router));
     tokio::spawn(systemd::report(socket.clone()));
     tokio::select! {
         _ = terminate.recv() => {}
@@ -199,7 +200,10 @@ fn key_dir(options: &Options) -> io::Result<PathBuf> {
 }
 
 fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
-    let file = File::create(state_dir.join("agent.lock"))?;
+    // A read-only state folder can be locked too, but NFS wants a file that is open for writing.
+    let path = state_dir.join("agent.lock");
+    let file = File::create(&path).or_else(|error| File::open(&path).map_err(|_| error));
+    let file = file.map_err(|error| DaemonError::Lock(path, error))?;
     let deadline = Instant::now() + HANDOVER_LIMIT;
     loop {
         match file.try_lock() {
@@ -217,17 +221,22 @@ fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
 
 async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
     let listener = TcpListener::bind(address).await;
-    listener.map_err(|error| DaemonError::ListenTcp(address, error))
+    let settings = Settings {
+        ip: "the address in --listen",
+        port: "port in --listen",
+    };
+    listener.map_err(|error| DaemonError::Tcp(tcp_problem(address, &error, settings)))
 }
 
-pub async fn listen(socket: &Path) -> Result<UnixListener, DaemonError> {
-    let failed = |error| DaemonError::Listen(socket.to_owned(), error);
+pub async fn listen(socket: &Path) -> Result<UnixListener, SocketError> {
+    SocketError::check_length(socket)?;
+    let failed = |error| SocketError::new(socket, error);
     if let Ok(existing) = fs::symlink_metadata(socket) {
         if !existing.file_type().is_socket() {
-            return Err(DaemonError::NotASocket(socket.to_owned()));
+            return Err(SocketError::NotASocket(socket.to_owned()));
         }
         match UnixStream::connect(socket).await {
-            Ok(_) => return Err(DaemonError::SocketInUse(socket.to_owned())),
+            Ok(_) => return Err(SocketError::InUse(socket.to_owned())),
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 fs::remove_file(socket).map_err(failed)?
             }

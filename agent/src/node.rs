@@ -7,13 +7,16 @@
 mod backoff;
 mod catalog;
 mod change;
+mod damage;
 mod drives;
+pub mod edit;
 mod health;
 mod holdings;
 mod launch;
 mod lifecycle;
 pub mod pages;
 mod pod;
+mod probe;
 mod provisions;
 pub mod record;
 mod sample;
@@ -37,6 +40,7 @@ use uuid::Uuid;
 use crate::changes::Announcing;
 use crate::hooks::Hooks;
 use crate::keys::Keys;
+use crate::sidecar::workdir::Workdir;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 use crate::tasks::TaskHandle;
@@ -59,6 +63,7 @@ const READ_PATIENCE: Duration = Duration::from_secs(1);
 pub struct Node {
     pub name: Name,
     pub folder: PathBuf,
+    pub workdir: Workdir,
     keys: Arc<Keys>,
     state: Mutex<State>,
     turn: Arc<AsyncMutex<()>>,
@@ -68,6 +73,9 @@ pub struct Node {
     changed: Notify,
     /// Tells the watchdog to look now.
     suspicion: Notify,
+    /// Tells the keeper of the log that a sidecar has started, perhaps in another folder.
+    started: Notify,
+    probes: Mutex<probe::Probes>,
     hooks: Arc<Hooks>,
 }
 
@@ -79,16 +87,27 @@ pub struct Turn {
 }
 
 impl Node {
+    /// Fails only for a record of a later release, whose whole state folder this one must not use.
     pub fn load(
         folder: &Path,
         keys: Arc<Keys>,
         hooks: Arc<Hooks>,
     ) -> Result<Option<Self>, StoreError> {
-        let Some(record) = store::read(&folder.join(RECORD_FILE))? else {
-            return Ok(None);
+        let (record, damage) = match store::read(&folder.join(RECORD_FILE)) {
+            Ok(None) => return Ok(None),
+            Ok(Some(record)) => (NodeRecord::without_consent(record), None),
+            Err(error) if error.is_newer() => return Err(error),
+            Err(error) => {
+                tracing::error!(%error, "a node's record cannot be read");
+                let name = folder.file_name().and_then(|it| it.to_str()?.parse().ok());
+                let Some(name) = name else { return Ok(None) };
+                let launch = Workdir::of(folder).launch();
+                (NodeRecord::stand_in(name, launch), Some(error.to_string()))
+            }
         };
-        let (volumes, snapshots) = shelf::Shelf::load(folder)?;
+        let (volumes, snapshots) = shelf::Shelf::load(folder);
         let mut state = State::new(record, volumes);
+        state.damage = damage;
         state.snapshots = snapshots.into_iter().map(|it| (it.uuid, it)).collect();
         Ok(Some(Self::new(folder, hooks, state, keys)))
     }
@@ -116,12 +135,15 @@ impl Node {
         Self {
             name: state.record.name.clone(),
             folder: folder.to_owned(),
+            workdir: Workdir::of(folder),
             keys,
             state: Mutex::new(state),
             turn: Arc::default(),
             writing: Mutex::default(),
             changed: Notify::new(),
             suspicion: Notify::new(),
+            started: Notify::new(),
+            probes: Mutex::default(),
             hooks,
         }
     }
@@ -212,11 +234,24 @@ impl Node {
         let mut record = self.state().record.clone();
         change(&mut record);
         if record != self.state().record && !self.state().removed {
-            store::write(&self.folder.join(RECORD_FILE), &record)?;
+            let path = self.folder.join(RECORD_FILE);
+            if self.is_damaged() {
+                return Err(StoreError::unread(path, damage::ADVICE));
+            }
+            store::write(&path, &record)?;
             self.state().record = record;
             self.changed.notify_one();
         }
         Ok(())
+    }
+
+    /// For facts that the next agent would find out again: they hold even if they cannot be stored.
+    fn note(&self, fact: impl Fn(&mut NodeRecord)) {
+        if let Err(error) = self.amend(&fact) {
+            tracing::warn!(node = %self.name, %error, "its stored record is out of date");
+            let _writing = lock(&self.writing);
+            fact(&mut self.state().record);
+        }
     }
 }
 
@@ -233,6 +268,7 @@ impl Turn {
     fn forget(&self) -> Result<(), StoreError> {
         let _writing = lock(&self.writing);
         store::remove(&self.folder.join(RECORD_FILE))?;
+        self.workdir.remove_spare();
         let emptied = store::remove_folder(&self.folder);
         self.state().removed = true;
         self.changed.notify_one();

@@ -1,5 +1,6 @@
 //! Connections: taking them, learning who is at the other end, and bounding what they cost.
 
+mod slots;
 mod tls;
 
 use std::io;
@@ -7,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Extensions;
 use axum::serve::Listener;
 use axum::{Extension, Router};
 use hyper::server::conn::http1;
@@ -21,67 +23,100 @@ use tower_layer::Layer;
 use crate::access::Peer;
 use crate::config::Limits;
 use crate::metrics::ApiMeters;
+use slots::{SlotHandle, Slots};
 pub use tls::{Tls, TlsError};
 
 const MAX_HEAD_SIZE: usize = 32 << 10;
 /// How long a connection may be quiet before the kernel asks whether its client still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 
+/// What all the agent's ports share.
 pub struct Server {
-    pub router: Router,
-    pub limits: Limits,
-    pub tls: Option<Tls>,
-    pub meters: Arc<ApiMeters>,
+    limits: Limits,
+    tls: Option<Tls>,
+    slots: Arc<Slots>,
+}
+
+/// Says that the caller of this request has shown credentials, so that no other takes its place.
+pub fn keep_connection(request: &Extensions) {
+    if let Some(Some(slot)) = request.get::<Option<SlotHandle>>() {
+        slot.keep();
+    }
 }
 
 impl Server {
-    pub async fn serve_socket(self: Arc<Self>, mut listener: UnixListener) {
+    pub fn new(limits: Limits, tls: Option<Tls>, meters: Arc<ApiMeters>) -> Arc<Self> {
+        let slots = Slots::new(limits.connections.get().into(), meters);
+        Arc::new(Self { limits, tls, slots })
+    }
+
+    pub async fn serve_socket(self: Arc<Self>, mut listener: UnixListener, router: Router) {
         loop {
             let (stream, _) = Listener::accept(&mut listener).await;
             if let Ok(credentials) = stream.peer_cred() {
-                let (server, uid) = (self.clone(), credentials.uid());
-                tokio::spawn(async move { server.converse(stream, Peer::Socket { uid }).await });
+                let (server, router) = (self.clone(), router.clone());
+                let peer = Peer::Socket {
+                    uid: credentials.uid(),
+                };
+                tokio::spawn(async move { server.converse(stream, router, peer, None).await });
             }
         }
     }
 
-    pub async fn serve_tcp(self: Arc<Self>, mut listener: TcpListener) {
+    pub async fn serve_tcp(self: Arc<Self>, mut listener: TcpListener, router: Router) {
         loop {
             let (stream, address) = Listener::accept(&mut listener).await;
-            if self.meters.connections.get() >= self.limits.connections.get().into() {
-                self.meters.refused_connections.inc();
+            let address = SocketAddr::new(address.ip().to_canonical(), address.port());
+            let Some(mut slot) = self.slots.take(address.ip()).await else {
                 continue;
-            }
-            self.meters.connections.inc();
-            let server = self.clone();
+            };
+            let (server, router) = (self.clone(), router.clone());
             tokio::spawn(async move {
                 // A failure concerns only this client, and logging it would let anyone fill the log.
-                let _ = server.greet(stream, address).await;
-                server.meters.connections.dec();
+                tokio::select! {
+                    _ = server.greet(stream, address, router, slot.handle()) => {}
+                    () = slot.evicted() => {}
+                }
             });
         }
     }
 
-    async fn greet(&self, stream: TcpStream, address: SocketAddr) -> io::Result<()> {
+    async fn greet(
+        &self,
+        stream: TcpStream,
+        address: SocketAddr,
+        router: Router,
+        slot: SlotHandle,
+    ) -> io::Result<()> {
         let patience = self.limits.client_timeout();
         drop_when_stalled(&stream, patience)?;
         stream.set_nodelay(true)?;
         let peer = |certificate| Peer::Tcp {
-            address: SocketAddr::new(address.ip().to_canonical(), address.port()),
+            address,
             certificate,
         };
         match &self.tls {
-            None => self.converse(stream, peer(None)).await,
+            None => self.converse(stream, router, peer(None), Some(slot)).await,
             Some(tls) => {
                 let (stream, certificate) = timeout(patience, tls.accept(stream)).await??;
-                self.converse(stream, peer(certificate)).await;
+                if certificate.is_some() {
+                    slot.keep();
+                }
+                self.converse(stream, router, peer(certificate), Some(slot))
+                    .await;
             }
         }
         Ok(())
     }
 
-    async fn converse(&self, stream: impl AsyncRead + AsyncWrite + Unpin + 'static, peer: Peer) {
-        let service = TowerToHyperService::new(Extension(peer).layer(self.router.clone()));
+    async fn converse(
+        &self,
+        stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+        router: Router,
+        peer: Peer,
+        slot: Option<SlotHandle>,
+    ) {
+        let service = TowerToHyperService::new((Extension(peer), Extension(slot)).layer(router));
         // However a connection ends, nobody is left to tell.
         let _ = http1::Builder::new()
             .timer(TokioTimer::new())

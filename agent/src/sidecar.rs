@@ -5,6 +5,7 @@ mod death;
 pub mod log;
 pub mod program;
 pub mod spawn;
+pub mod workdir;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -16,9 +17,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use davit_api::chunks::{CHUNK_SIZE, ChunkOrder};
-use davit_api::sidecar::{
-    Answer, Hello, LOCK_FILE, Launch, ORDER_SOCKET, Order, Refusal, Reply, Status,
-};
+use davit_api::sidecar::{Answer, Hello, LOCK_FILE, ORDER_SOCKET, Order, Refusal, Reply, Status};
 use davit_api::{Code, Problem};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
@@ -33,6 +32,8 @@ use crate::pods::launcher::{Launcher, LauncherError};
 use crate::store::StoreError;
 pub use death::Death;
 use death::{Cause, LimitHits};
+use program::Executable;
+use workdir::Workdir;
 
 const START_LIMIT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
@@ -57,6 +58,11 @@ pub struct Sidecar {
 pub enum SidecarError {
     #[error("cannot start {program}: {cause}")]
     Spawn { program: String, cause: io::Error },
+    #[error("cannot write the sidecar's files to {0}")]
+    NoWorkdir(String),
+    /// With its own code and advice.
+    #[error(transparent)]
+    Listen(Problem),
     #[error(transparent)]
     Launcher(#[from] LauncherError),
     #[error(transparent)]
@@ -84,9 +90,11 @@ pub enum SidecarError {
 impl From<SidecarError> for Problem {
     fn from(error: SidecarError) -> Self {
         let (code, advice) = match &error {
+            SidecarError::Listen(problem) => return problem.clone(),
             SidecarError::Refused(Refusal::CannotListen(_)) => {
-                (Code::PortInUse, "choose another `nvmfPort`")
+                (Code::SidecarFailed, "`davit node logs` has the cause")
             }
+            SidecarError::NoWorkdir(_) => (Code::Internal, "make one of them writable"),
             SidecarError::Refused(Refusal::DriveFull(_) | Refusal::NoSpace(_)) => {
                 (Code::NoCapacity, "delete a volume or add a drive")
             }
@@ -103,7 +111,9 @@ impl From<SidecarError> for Problem {
                 "upgrade the node, if it is older than the agent",
             ),
             SidecarError::Refused(Refusal::Busy(_)) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(Refusal::Connected) => (Code::VolumeInUse, "detach it first"),
+            SidecarError::Refused(Refusal::Connected) => {
+                (Code::VolumeInUse, "detach it there first, or use force")
+            }
             SidecarError::Refused(Refusal::ForeignSnapshot) => {
                 (Code::ForeignSnapshot, "clone it instead")
             }
@@ -128,7 +138,7 @@ impl From<SidecarError> for Problem {
 
 impl Sidecar {
     /// Finds the sidecar that lives in `folder`, and waits for one that is starting or ending.
-    pub async fn find(folder: &Path) -> Result<Option<Self>, SidecarError> {
+    async fn find(folder: &Path) -> Result<Option<Self>, SidecarError> {
         let search = async {
             loop {
                 if let Some(sidecar) = Self::listening_in(folder).await? {
@@ -143,15 +153,19 @@ impl Sidecar {
         within(START_LIMIT, search).await
     }
 
-    /// `cgroup` is the entrance of the one to run in.
+    /// `folder` holds the launch file. `cgroup` is the entrance of the one to run in.
     pub fn start(
         folder: &Path,
         program: &Path,
-        launch: &Launch,
         cgroup: Option<File>,
     ) -> Result<Self, SidecarError> {
         let handle = File::open(folder)?;
-        let mut child = spawn::spawn(folder, program, launch, cgroup)?;
+        let child =
+            Executable::open(program).and_then(|it| spawn::in_folder(folder, &it.path, cgroup));
+        let mut child = child.map_err(|cause| SidecarError::Spawn {
+            program: program.display().to_string(),
+            cause,
+        })?;
         let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let (report, exit) = watch::channel(None);
         // Opened before the child can be reaped, so the id is still its own.
@@ -164,9 +178,7 @@ impl Sidecar {
     pub async fn start_through(
         mut launcher: Launcher,
         folder: &Path,
-        launch: &Launch,
     ) -> Result<Self, SidecarError> {
-        spawn::write_launch(folder, launch)?;
         let pid = Pid::from_raw(launcher.start(folder).await?.cast_signed());
         let pid = pid.ok_or(SidecarError::Misunderstood)?;
         let (report, exit) = watch::channel(None);
@@ -247,7 +259,7 @@ impl Sidecar {
     }
 
     /// Why it has ended.
-    pub async fn death(&self, folder: &Path) -> Death {
+    pub async fn death(&self, node_folder: &Path) -> Death {
         let status = async { *self.exit.clone()?.wait_for(Option::is_some).await.ok()? };
         let cause = if self.killed_as_hung.load(Ordering::Relaxed) {
             Cause::Hung
@@ -256,7 +268,7 @@ impl Sidecar {
         };
         Death {
             cause,
-            log: log::last_words(folder),
+            log: log::last_words(Workdir::of(node_folder).current()),
         }
     }
 

@@ -29,7 +29,7 @@ use tokio::task::JoinHandle;
 use crate::access::snode::SnodeDoor;
 use crate::agent::Agent;
 use crate::config::Config;
-use crate::metrics::ApiMeters;
+use crate::server::Server;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 use record::Record;
@@ -43,7 +43,7 @@ pub struct Snode {
     pub door: SnodeDoor,
     agent: Arc<Agent>,
     config: Arc<Config>,
-    meters: Arc<ApiMeters>,
+    server: Arc<Server>,
     folder: PathBuf,
     /// Absent while the control plane holds nothing.
     record: Mutex<Option<Record>>,
@@ -64,11 +64,17 @@ impl Snode {
         state_dir: &Path,
         agent: Arc<Agent>,
         config: Arc<Config>,
-        meters: Arc<ApiMeters>,
+        server: Arc<Server>,
         networks: Vec<ipnet::IpNet>,
     ) -> Result<Arc<Self>, StoreError> {
         let folder = state_dir.join(FOLDER);
-        let record: Option<Record> = store::read(&folder.join(RECORD_FILE))?;
+        let record: Option<Record> = match store::read(&folder.join(RECORD_FILE)) {
+            Err(error) if !error.is_newer() => {
+                tracing::error!(%error, "simplyblock's control plane must set its node up again");
+                None
+            }
+            record => record?,
+        };
         let share = record.as_ref().map(Record::share);
         let has_share = share.is_some();
         agent.lending().await.lend(share);
@@ -79,7 +85,7 @@ impl Snode {
             },
             agent,
             config,
-            meters,
+            server,
             folder,
             record: Mutex::new(record),
             turn: tokio::sync::Mutex::default(),

@@ -30,10 +30,23 @@ pub struct StoreError {
 enum Cause {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("it is damaged ({0}); restore it, or move it away if its drives may be adopted afresh")]
+    #[error("it is damaged ({0}); restore it from a copy")]
     Damaged(#[from] serde_json::Error),
     #[error("it has version {0}, and this release reads up to {VERSION}; upgrade Davit")]
     Newer(u32),
+    #[error("it could not be read, so it is not changed; {0}")]
+    Unread(&'static str),
+}
+
+impl StoreError {
+    pub fn unread(path: PathBuf, advice: &'static str) -> Self {
+        let cause = Cause::Unread(advice);
+        Self { path, cause }
+    }
+
+    pub fn is_newer(&self) -> bool {
+        matches!(self.cause, Cause::Newer(_))
+    }
 }
 
 impl From<StoreError> for Problem {
@@ -88,8 +101,15 @@ pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>, StoreError
     read_each(folder)?.collect()
 }
 
+/// For files that the agent can do without: one that cannot be read is logged and left out.
+pub fn read_dispensable<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
+    let warn = |error| tracing::warn!(%error, "the agent does without it");
+    let entries = read_each(folder).map_err(warn).into_iter().flatten();
+    entries.filter_map(|it| it.map_err(warn).ok()).collect()
+}
+
 /// Reads every `.json` file of a folder, which leaves out those that were never committed.
-pub fn read_each<T: DeserializeOwned>(
+fn read_each<T: DeserializeOwned>(
     folder: &Path,
 ) -> Result<impl Iterator<Item = Result<T, StoreError>> + use<T>, StoreError> {
     let paths = list(folder)?.into_iter();
@@ -120,8 +140,10 @@ pub fn remove(path: &Path) -> Result<(), StoreError> {
 
 pub fn create_folder(path: &Path) -> Result<(), StoreError> {
     at(path, || {
+        let existed = path.is_dir();
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
-        sync_parent(path)
+        // A file system that has turned read-only refuses even to sync.
+        sync_parent(path).or_else(|error| if existed { Ok(()) } else { Err(error) })
     })
 }
 

@@ -44,11 +44,11 @@ enum Stop {
 
 impl Tasks {
     pub fn load(folder: PathBuf) -> Result<Self, StoreError> {
-        store::create_folder(&folder)?;
         // A task is only a report, so losing one is no reason to leave the nodes down.
-        let warn = |error| tracing::warn!(%error, "a task is left out");
-        let readable = store::read_each(&folder)?.filter_map(|task| task.map_err(warn).ok());
-        let mut stored: Vec<Task> = readable.collect();
+        if let Err(error) = store::create_folder(&folder) {
+            tracing::warn!(%error, "tasks will not outlive the agent");
+        }
+        let mut stored: Vec<Task> = store::read_dispensable(&folder);
         stored.sort_by_key(|task| task.created_ms);
         let tasks = Self {
             folder,
@@ -244,27 +244,21 @@ impl TaskHandle {
     /// Work calls this before its first change, and can no longer be cancelled afterwards.
     pub fn begin(&self) -> Result<(), Problem> {
         let operation = self.0.task.borrow().operation;
-        match operation {
-            _ if is_routine(operation) => {}
-            // A full state folder must not keep a node down.
-            Operation::RunHook | Operation::RestartNode => {
-                if let Err(error) = self.keep() {
-                    tracing::warn!(%error, "cannot store a task");
-                }
-            }
-            _ => self.keep()?,
+        if !is_routine(operation) {
+            self.keep();
         }
         self.advance(|task| task.status = TaskStatus::Running)
             .then_some(())
             .ok_or_else(cancelled)
     }
 
-    /// Stores the task and all that becomes of it.
-    pub fn keep(&self) -> Result<(), StoreError> {
+    /// Stores the task and all that becomes of it. The work goes on if that fails.
+    pub fn keep(&self) {
         let mut stored = lock(&self.0.stored);
-        store::write(&self.0.path, &self.view())?;
-        *stored = true;
-        Ok(())
+        match store::write(&self.0.path, &self.view()) {
+            Ok(()) => *stored = true,
+            Err(error) => tracing::warn!(%error, "cannot store a task"),
+        }
     }
 
     pub fn add_hook_run(&self, run: HookRun) {

@@ -14,7 +14,7 @@ fn mistakes_in_the_request_line_are_problems_too() {
         ("GET /v2/nodes", "notFound", "/v2/nodes"),
         ("GET /v1/nodes/n1", "notFound", "n1"),
         ("DELETE /v1/volumes/v1", "notFound", "v1"),
-        ("PATCH /v1/nodes/n1", "methodNotAllowed", "PATCH"),
+        ("POST /v1/nodes/n1", "methodNotAllowed", "POST"),
         ("GET /v1/nodes/..%2Fx", "invalidName", "../x"),
         ("GET /v1/nodes/%ff", "invalidName", "UTF-8"),
         ("DELETE /v1/nodes/n1?wait=maybe", "malformedRequest", "wait"),

@@ -56,12 +56,11 @@ fn version_1_state_is_read() {
 }
 
 #[test]
-fn newer_or_damaged_state_stops_the_agent() {
+fn newer_state_stops_the_agent() {
     let agent = with_version_1_state();
-    for (content, word) in [(r#"{"version":2,"value":0}"#, "upgrade"), ("", "damaged")] {
-        fs::write(agent.path("state/nodes/n1/node.json"), content).unwrap();
-        assert!(refusal(&agent, &["agent", "--state-dir", "state"]).contains(word));
-    }
+    let newer = r#"{"version":2,"value":0}"#;
+    fs::write(agent.path("state/nodes/n1/node.json"), newer).unwrap();
+    assert!(refusal(&agent, &["agent", "--state-dir", "state"]).contains("upgrade"));
 }
 
 #[test]

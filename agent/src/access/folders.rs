@@ -1,23 +1,51 @@
 //! Which files a caller over TCP may name.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use davit_api::{Code, Problem};
+use rustix::process::{getegid, geteuid};
 
 /// The refusal is the same whatever lies at `path`, so that it tells nothing about the host.
 pub fn confine(path: &Path, folders: &[PathBuf]) -> Result<(), Problem> {
-    let is_below = |real: PathBuf| {
-        let mut folders = folders.iter().filter_map(|folder| resolve(folder));
-        folders.any(|folder| real.starts_with(&folder) && real != folder)
-    };
-    if resolve(path).is_some_and(is_below) {
-        return Ok(());
+    let real = resolve(path).unwrap_or_default();
+    let listed = folders.iter().find_map(|written| {
+        let folder = resolve(written).filter(|it| real.starts_with(it) && real != *it)?;
+        Some([written.clone(), folder])
+    });
+    if let Some(listed) = listed {
+        return ensure_stable([path, &real], &listed);
     }
     Err(Code::PathNotAllowed.because(format!(
         "over TCP, `deviceFiles` must lie below the `deviceFileFolders` of the agent's config, \
          which are {folders:?}, and {path:?} does not; choose another path, or use the Unix socket"
     )))
+}
+
+/// The file is opened again at each start of its node, so nobody else may be able to put a link in
+/// the way. The way to the `listed` folder itself is the config's affair.
+fn ensure_stable(ways: [&Path; 2], listed: &[PathBuf; 2]) -> Result<(), Problem> {
+    let steps = ways.into_iter().flat_map(Path::ancestors);
+    let steps = steps.filter(|step| !listed.iter().any(|folder| folder.starts_with(step)));
+    match steps
+        .filter_map(Path::parent)
+        .find(|it| others_can_write(it))
+    {
+        None => Ok(()),
+        Some(folder) => Err(Code::PathNotAllowed.because(format!(
+            "other users can write to {folder:?}, and could redirect a drive in it; let only root \
+             and the agent's user write there, or use the Unix socket"
+        ))),
+    }
+}
+
+fn others_can_write(folder: &Path) -> bool {
+    folder.metadata().is_ok_and(|it| {
+        let is_own_group = [0, getegid().as_raw()].contains(&it.gid());
+        let others = if is_own_group { 0o002 } else { 0o022 };
+        ![0, geteuid().as_raw()].contains(&it.uid()) || it.mode() & others != 0
+    })
 }
 
 /// Where a path leads, though its end may not exist yet. A dangling link leads nowhere.

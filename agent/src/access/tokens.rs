@@ -17,27 +17,29 @@ use super::Token;
 pub const TOKEN_FILES: [&str; 2] = ["token", "read-only-token"];
 
 pub struct Tokens {
-    full: Digest,
-    read_only: Digest,
+    /// `None` if its file is unusable.
+    full: Option<Digest>,
+    read_only: Option<Digest>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum TokenError {
-    #[error("cannot use the token in {0}: {1}; correct the file, or delete it to get a new token")]
-    Unusable(PathBuf, io::Error),
     #[error("{0} holds the full token; delete it to get a token that may only read")]
     Same(PathBuf),
 }
 
 impl Tokens {
-    /// Makes those that do not exist yet.
+    /// Makes those that do not exist yet. One that is damaged admits nobody, and stops no node.
     pub fn ensure(state_dir: &Path) -> Result<Self, TokenError> {
         let [full, read_only] = TOKEN_FILES.map(|name| {
             let path = state_dir.join(name);
-            ensure(&path).map_err(|error| TokenError::Unusable(path, error))
+            let unusable = |error| {
+                let file = path.display();
+                tracing::error!(%file, %error, "this token admits nobody; correct the file, or delete it to get a new token");
+            };
+            ensure(&path).map_err(unusable).ok()
         });
-        let (full, read_only) = (full?, read_only?);
-        if full.as_ref() == read_only.as_ref() {
+        if (full.zip(read_only)).is_some_and(|(full, other)| full.as_ref() == other.as_ref()) {
             return Err(TokenError::Same(state_dir.join(TOKEN_FILES[1])));
         }
         Ok(Self { full, read_only })
@@ -48,7 +50,8 @@ impl Tokens {
         let Some(shown) = shown(header) else {
             return Token::Wrong;
         };
-        match [self.full, self.read_only].map(|known| known.as_ref().ct_eq(shown.as_ref()).into()) {
+        let is_shown = |known: Digest| known.as_ref().ct_eq(shown.as_ref()).into();
+        match [self.full, self.read_only].map(|known| known.is_some_and(is_shown)) {
             [true, _] => Token::Full,
             [_, true] => Token::ReadOnly,
             _ => Token::Wrong,

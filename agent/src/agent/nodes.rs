@@ -1,17 +1,18 @@
 //! Calls on nodes and their drives.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use davit_api::{
-    self as api, Code, DriveStatus, HookPoint, Name, NodeSpec, NodeStatus, Problem,
-    TerminationPolicy,
+    self as api, Code, DriveStatus, HookPoint, Name, NodeStatus, Problem, TerminationPolicy,
 };
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
 use crate::hooks::Facts;
-use crate::node::record::{Change, Goal, NodeRecord};
+use crate::node::edit::Edit;
+use crate::node::record::{Change, Config, NodeRecord};
 use crate::node::{Manner, Node, Turn};
 use crate::plan::{self, Context, Plan};
 use crate::sidecar::log;
@@ -42,35 +43,46 @@ impl Agent {
 
     pub fn node_log(&self, name: &Name, lines: usize) -> Result<String, Problem> {
         let node = self.node(name)?;
-        block_in_place(|| log::tail(&node.folder, lines))
+        block_in_place(|| log::tail(node.workdir.current(), lines))
             .map_err(|error| Code::Internal.because(format!("cannot read the log: {error}")))
     }
 
-    /// What `put_node` would do. Without a name, the plan is for a new node.
-    pub async fn preview(&self, name: Option<Name>, spec: NodeSpec) -> Result<api::Plan, Problem> {
-        let node = name.as_ref().and_then(|name| self.node(name).ok());
+    /// What `edit_node` would do. Without a name, the plan is for a new node.
+    pub async fn preview(&self, name: Option<Name>, edit: Edit) -> Result<api::Plan, Problem> {
+        let node = match &name {
+            Some(name) => self.node_to_edit(name, &edit)?,
+            None => None,
+        };
+        if let Some(node) = node.as_ref().filter(|node| node.is_damaged()) {
+            node.turn().await?.ensure_not_serving_unrecorded().await?;
+        }
         Node::catch_up(node.clone()).await;
         let _planning = self.planning.lock().await;
         let name = name.as_ref().map_or("", Name::as_str);
-        Ok(self.plan(name, node.as_deref(), spec)?.summary)
+        Ok(self.plan(name, node.as_deref(), &edit)?.summary)
     }
 
-    pub async fn put_node(
+    pub async fn edit_node(
         &self,
         name: Name,
-        spec: NodeSpec,
+        edit: Edit,
         task: TaskHandle,
     ) -> Result<api::Node, Problem> {
         let _name = self.node_names.lock(&name).await;
-        let existing = match self.node(&name) {
-            Ok(node) => Some(node.turn().await?.for_task(&task)),
-            Err(_) => None,
+        let existing = match self.node_to_edit(&name, &edit)? {
+            Some(node) => Some(node.turn().await?.for_task(&task)),
+            None => None,
         };
         if let Some(turn) = &existing {
+            turn.ensure_not_serving_unrecorded().await?;
             turn.ensure_settled().await?;
             turn.catch_up().await;
+            if let Edit::Create(_) = edit {
+                edit.applied_to(name.as_str(), &turn.state().record.config)?;
+                return Ok(turn.state().view());
+            }
         }
-        self.consult_hooks(&name, existing.as_ref(), &spec, &task)
+        self.consult_hooks(&name, existing.as_ref(), &edit, &task)
             .await?;
 
         let planning = self.planning.lock().await;
@@ -79,29 +91,32 @@ impl Agent {
             change,
             formattings,
             ..
-        } = self.plan(name.as_str(), existing.as_deref(), spec)?;
+        } = self.plan(name.as_str(), existing.as_deref(), &edit)?;
         task.begin()?;
-        let turn = if let Some(turn) = existing {
-            turn.intend(config, change)?;
-            turn
-        } else {
-            let folder = self.folder.join(NODES_FOLDER).join(name.as_str());
-            let record = NodeRecord {
-                name: name.clone(),
-                goal: Goal::Run,
-                config,
-                change: Some(change),
-                discards: Vec::new(),
-                suspended: false,
-                frozen: false,
-                comment: None,
-            };
-            let turn = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?
-                .supervised()
-                .await
-                .for_task(&task);
-            lock(&self.nodes).insert(name, turn.node());
-            turn
+        let turn = match existing {
+            Some(turn) if turn.is_damaged() => {
+                turn.replace_damaged(NodeRecord::new(name, config, Some(change)))?;
+                turn
+            }
+            Some(turn) => {
+                let is_repeat = is_repeat(&config, &turn.state().record.config);
+                match turn.intend(config, change) {
+                    // It needs nothing stored, so a state folder that takes nothing is no obstacle.
+                    Err(_) if is_repeat => return Ok(turn.state().view()),
+                    intended => intended?,
+                }
+                turn
+            }
+            None => {
+                let folder = self.folder.join(NODES_FOLDER).join(name.as_str());
+                let record = NodeRecord::new(name.clone(), config, Some(change));
+                let turn = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?
+                    .supervised()
+                    .await
+                    .for_task(&task);
+                lock(&self.nodes).insert(name, turn.node());
+                turn
+            }
         };
         drop(planning);
 
@@ -109,12 +124,30 @@ impl Agent {
         Ok(turn.state().view())
     }
 
+    /// `None` if the edit makes the node.
+    fn node_to_edit(&self, name: &Name, edit: &Edit) -> Result<Option<Arc<Node>>, Problem> {
+        match (self.node(name), edit) {
+            (Err(_), Edit::Create(_) | Edit::Apply(_)) => Ok(None),
+            (Ok(node), Edit::Create(_) | Edit::Set(_) | Edit::AddDrives(_))
+                if node.is_damaged() =>
+            {
+                let code = match edit {
+                    Edit::Create(_) => Code::NameExists,
+                    _ => Code::NodeOffline,
+                };
+                let reason = node.state().view().reason.unwrap_or_default();
+                Err(code.because(format!("node {name} exists, but {reason}")))
+            }
+            (node, _) => node.map(Some),
+        }
+    }
+
     /// Hooks get a plan of their own, so that they hold up no other node and may change the host.
     async fn consult_hooks(
         &self,
         name: &Name,
         existing: Option<&Turn>,
-        spec: &NodeSpec,
+        edit: &Edit,
         task: &TaskHandle,
     ) -> Result<(), Problem> {
         let at = existing.map_or(HookPoint::PreProvision, |_| HookPoint::PreStop);
@@ -122,7 +155,7 @@ impl Agent {
             return Ok(());
         }
         let config = &self
-            .plan(name.as_str(), existing.map(|turn| &**turn), spec.clone())?
+            .plan(name.as_str(), existing.map(|turn| &**turn), edit)?
             .config;
         task.begin()?;
         match existing {
@@ -145,12 +178,32 @@ impl Agent {
         Ok(())
     }
 
-    fn plan(&self, name: &str, node: Option<&Node>, spec: NodeSpec) -> Result<Plan, Problem> {
-        let context = self.context(node);
+    fn plan(&self, name: &str, node: Option<&Node>, edit: &Edit) -> Result<Plan, Problem> {
+        let mut context = self.context(node);
+        let current = context.current.clone();
+        let spec = match &current {
+            Some(current) => edit.applied_to(name, current)?,
+            None => (edit.whole())
+                .ok_or_else(|| Code::InvalidField.because("name the `node` that is to change"))?,
+        };
+        context.same_drives = current.is_some() && edit.keeps_pcie_drives();
+        let same_drives = context.same_drives;
+
         let reserved = [NODES_FOLDER, TASKS_FOLDER].map(|folder| self.folder.join(folder));
         let seen = block_in_place(|| plan::observe(Path::new("/"), &spec, &context, &reserved))
             .map_err(host::unreadable)?;
-        plan::plan(name, spec, context, seen, Uuid::new_v4)
+        let mut plan = plan::plan(name, spec, context, seen, Uuid::new_v4)?;
+        edit.check_outcome(&plan.config)?;
+        if node.is_some_and(Node::is_damaged) && !plan.formattings.is_empty() {
+            return Err(Code::DriveUnusable.because(format!(
+                "node {name} has lost its record, so it only adopts drives; name those that it had, or delete it first"
+            )));
+        }
+        if let Some(current) = current.filter(|_| same_drives) {
+            // They say which drives stay denied at a new address.
+            plan.config.host.skipped = current.host.skipped;
+        }
+        Ok(plan)
     }
 
     pub(super) fn context(&self, planned: Option<&Node>) -> Context {
@@ -166,6 +219,9 @@ impl Agent {
                     .claims()
                     .map(|config| (node.name.clone(), config.clone()));
                 context.others.extend(claims);
+                continue;
+            }
+            if state.is_damaged() {
                 continue;
             }
             let config = &state.record.config;
@@ -243,4 +299,8 @@ impl Agent {
         )?;
         turn.apply(Vec::new()).await
     }
+}
+
+fn is_repeat(planned: &Config, current: &Config) -> bool {
+    planned.spec == current.spec && planned.drives == current.drives && planned.continues(current)
 }

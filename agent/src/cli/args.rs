@@ -13,7 +13,7 @@ use super::bundle::BundleArgs;
 use super::host::HostCommand;
 use super::manual::ManualCommand;
 use super::policy::{KeysCommand, PoolCommand, ThresholdsCommand};
-use super::spec::SpecArgs;
+use super::spec::{DriveArgs, SpecArgs};
 use super::target::Target;
 use super::top::TopArgs;
 use super::volumes::{SnapshotCommand, VolumeCommand};
@@ -48,7 +48,7 @@ pub enum Command {
     Launcher,
     #[command(flatten)]
     Host(HostCommand),
-    /// Add, inspect and remove storage nodes
+    /// Add, change, inspect and remove storage nodes
     #[command(subcommand)]
     Node(NodeCommand),
     /// Create, inspect and delete volumes
@@ -75,7 +75,7 @@ pub enum Command {
     /// Renew the wrapping of the volumes' keys
     #[command(subcommand)]
     Keys(KeysCommand),
-    /// Inspect drives, and take them out of their nodes
+    /// Add drives to nodes, inspect them and take them out
     #[command(subcommand)]
     Drive(DriveCommand),
     /// Follow and cancel the agent's work
@@ -117,18 +117,24 @@ fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
     .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
 }
 
+#[derive(clap::Args)]
+pub struct EditArgs {
+    pub name: Name,
+    #[command(flatten)]
+    pub spec: SpecArgs,
+    /// Print the plan and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
+}
+
 #[derive(Subcommand)]
 pub enum NodeCommand {
-    /// Add a node, or bring it to this spec
-    #[command(visible_alias = "apply")]
-    Add {
-        name: Name,
-        #[command(flatten)]
-        spec: Box<SpecArgs>,
-        /// Print the plan and change nothing
-        #[arg(long)]
-        dry_run: bool,
-    },
+    /// Add a node. One that exists is never changed
+    Add(Box<EditArgs>),
+    /// Change only the given fields of a node; no default applies, and a list is replaced whole
+    Set(Box<EditArgs>),
+    /// Add a node, or bring it to this whole spec
+    Apply(Box<EditArgs>),
     /// List the nodes
     List,
     /// Show a node and its drives
@@ -174,6 +180,15 @@ pub enum NodeCommand {
 
 #[derive(Subcommand)]
 pub enum DriveCommand {
+    /// Add drives to a node, and change nothing else
+    Add {
+        node: Name,
+        #[command(flatten)]
+        drives: Box<DriveArgs>,
+        /// Print the plan and change nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// List the drives of one node or of all
     List { node: Option<Name> },
     /// Take an empty or dead drive out of its node

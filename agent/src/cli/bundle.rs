@@ -18,6 +18,7 @@ use serde_json::json;
 
 use super::{CliError, block_on, journal};
 use crate::access::TOKEN_FILES;
+use crate::sidecar::workdir::Workdir;
 
 const ROUTES: [(&str, &str); 8] = [
     ("/v1/nodes", "api/nodes.json"),
@@ -29,7 +30,7 @@ const ROUTES: [(&str, &str); 8] = [
     ("/v1/traffic", "api/traffic.json"),
     ("/metrics", "api/metrics.txt"),
 ];
-const NODE_FILES: [&str; 4] = ["node.json", "launch.json", "sidecar.log", "sidecar.log.1"];
+const SIDECAR_FILES: [&str; 3] = ["launch.json", "sidecar.log", "sidecar.log.1"];
 const ANSWER_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
@@ -111,17 +112,26 @@ impl Bundle {
     }
 
     fn add_state(&mut self, state_dir: &Path) {
+        let name =
+            |path: &Path| Path::new("state").join(path.strip_prefix(state_dir).unwrap_or(path));
         let mut paths = self.records(&state_dir.join("tasks"));
         for node in self.list(&state_dir.join("nodes")) {
-            paths.extend(NODE_FILES.map(|name| node.join(name)));
+            paths.push(node.join("node.json"));
             paths.extend(self.records(&node.join("volumes")));
+            let workdir = Workdir::of(&node);
+            for file in SIDECAR_FILES {
+                self.add_if_there(name(&node.join(file)), &workdir.current().join(file));
+            }
         }
         for path in paths {
-            let name = Path::new("state").join(path.strip_prefix(state_dir).unwrap_or(&path));
-            match fs::read(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => {}
-                content => self.add_text(name, content),
-            }
+            self.add_if_there(name(&path), &path);
+        }
+    }
+
+    fn add_if_there(&mut self, name: PathBuf, path: &Path) {
+        match fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            content => self.add_text(name, content),
         }
     }
 

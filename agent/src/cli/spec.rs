@@ -1,21 +1,20 @@
-//! A node spec from a file, from flags, or from both. The agent judges it.
+//! A node spec from a file, from flags, or from both.
 
-use std::fs::File;
-use std::io;
+use std::fs;
+use std::io::{self, Read};
 use std::net::IpAddr;
 use std::path::{Path, PathBuf, absolute};
 
-use davit_api::{CpuSet, DeviceFile, PciAddress};
+use clap::builder::BoolishValueParser;
+use davit_api::{CpuSet, DeviceFile, NodeSpec, PciAddress, Problem};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::CliError;
+use crate::yaml;
 
-/// Each flag replaces its field of the file.
 #[derive(clap::Args)]
-pub struct SpecArgs {
-    /// A node spec in YAML or JSON; - reads standard input
-    #[arg(short = 'f', long, value_name = "FILE")]
-    spec: Option<PathBuf>,
+pub struct DriveArgs {
     /// Use this file as a drive, and create it if it is new; may be repeated
     #[arg(long = "file", value_name = "PATH[:SIZE]", value_parser = device_file)]
     files: Vec<DeviceFile>,
@@ -31,6 +30,19 @@ pub struct SpecArgs {
     /// Allow destroying the data on the chosen drive with this serial; may be repeated
     #[arg(long = "erase", value_name = "SERIAL")]
     erase_serials: Vec<String>,
+    /// Allow destroying the data on the chosen file or block device at this path; may be repeated
+    #[arg(long = "erase-device", value_name = "PATH", value_parser = |text: &str| absolute(text))]
+    erase_devices: Vec<PathBuf>,
+}
+
+/// Each flag replaces its field of the file.
+#[derive(clap::Args)]
+pub struct SpecArgs {
+    /// A node spec in YAML or JSON; - reads standard input
+    #[arg(short = 'f', long, value_name = "FILE")]
+    spec: Option<PathBuf>,
+    #[command(flatten)]
+    drives: DriveArgs,
     /// vfio-pci, uio_pci_generic or kernel [default: the best that the host allows]
     #[arg(long)]
     driver: Option<String>,
@@ -56,24 +68,32 @@ pub struct SpecArgs {
     #[arg(long, value_name = "POLICY")]
     termination_policy: Option<String>,
     /// Keep the cores spinning when idle
-    #[arg(long)]
-    always_poll: bool,
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    always_poll: Option<bool>,
 }
 
-impl SpecArgs {
-    pub(super) fn read(&self) -> Result<Value, CliError> {
-        let mut spec = match &self.spec {
-            Some(path) => {
-                read_file(path).map_err(|cause| CliError::Spec(path.clone(), cause.to_string()))?
-            }
-            None => Map::new(),
-        };
-        let flags = [
+impl DriveArgs {
+    pub(super) fn fields(&self) -> Result<Map<String, Value>, CliError> {
+        Ok(given([
             ("deviceFiles", serde_json::to_value(&self.files)?),
             ("blockDevices", serde_json::to_value(&self.devices)?),
             ("pcieAllowList", json!(self.addresses)),
             ("serials", json!(self.serials)),
             ("eraseSerials", json!(self.erase_serials)),
+            ("eraseDevices", serde_json::to_value(&self.erase_devices)?),
+        ]))
+    }
+}
+
+impl SpecArgs {
+    /// Has only the fields that were given, since the agent treats the others differently.
+    pub(super) fn read(&self) -> Result<Value, CliError> {
+        let mut spec = match &self.spec {
+            Some(path) => read_file(path)?,
+            None => Map::new(),
+        };
+        spec.extend(self.drives.fields()?);
+        spec.extend(given([
             ("driver", json!(self.driver)),
             ("vcpuCount", json!(self.vcpu_count)),
             ("cpus", json!(self.cpus)),
@@ -82,30 +102,53 @@ impl SpecArgs {
             ("dataAddress", json!(self.data_address)),
             ("nvmfPort", json!(self.nvmf_port)),
             ("terminationPolicy", json!(self.termination_policy)),
-            ("alwaysPoll", json!(self.always_poll.then_some(true))),
-        ];
-        let given = flags
-            .into_iter()
-            .filter(|(_, value)| !value.is_null() && *value != json!([]));
-        spec.extend(given.map(|(field, value)| (field.to_owned(), value)));
+            ("alwaysPoll", json!(self.always_poll)),
+        ]));
         Ok(spec.into())
     }
 }
 
-fn read_file(path: &Path) -> io::Result<Map<String, Value>> {
-    let text = if path == "-" {
-        io::read_to_string(io::stdin())
-    } else {
-        io::read_to_string(File::open(path)?)
-    }?;
-    parse(&text).map_err(io::Error::other)
+fn given<const N: usize>(flags: [(&str, Value); N]) -> Map<String, Value> {
+    let is_given = |(_, value): &(_, Value)| !value.is_null() && *value != json!([]);
+    let fields = flags.into_iter().filter(is_given);
+    fields
+        .map(|(field, value)| (field.to_owned(), value))
+        .collect()
 }
 
-/// JSON is YAML too.
-fn parse(text: &str) -> Result<Map<String, Value>, serde_saphyr::Error> {
-    // Otherwise `hugepages: off` would be a boolean.
-    let options = serde_saphyr::options! { strict_booleans: true };
-    serde_saphyr::from_str_with_options(text.trim_start_matches('\u{feff}'), options)
+fn read_file(path: &Path) -> Result<Map<String, Value>, CliError> {
+    let (name, bytes) = if path == "-" {
+        let mut bytes = Vec::new();
+        let read = io::stdin().read_to_end(&mut bytes);
+        (Path::new("standard input"), read.map(|_| bytes))
+    } else {
+        (path, fs::read(path))
+    };
+    let bytes = bytes.map_err(|cause| CliError::Spec(name.to_owned(), cause.to_string()))?;
+    let named = |it: Problem| it.code.because(format!("{}: {it}", name.display()));
+    Ok(parse(&bytes).map_err(named)?)
+}
+
+/// The file is checked here, where a mistake still has its line.
+fn parse(bytes: &[u8]) -> Result<Map<String, Value>, Problem> {
+    let typed = json!(yaml::read::<NodeSpec>(bytes)?);
+    let mut fields = as_typed(yaml::read(bytes)?, &typed);
+    // A list or a section whose lines are all commented out says nothing.
+    let can_be_null = |field: &String| NodeSpec::deserialize(json!({field: null})).is_ok();
+    fields.retain(|field, value| !value.is_null() || can_be_null(field));
+    Ok(fields)
+}
+
+/// Only its type tells that `serials: [0012]` is text.
+fn as_typed(mut written: Map<String, Value>, typed: &Value) -> Map<String, Value> {
+    for (field, value) in &mut written {
+        *value = match (value.take(), typed.get(field)) {
+            (Value::Object(inner), Some(typed)) => as_typed(inner, typed).into(),
+            (value @ Value::Null, _) | (value, None) => value,
+            (_, Some(typed)) => typed.clone(),
+        };
+    }
+    written
 }
 
 /// A path may hold colons, so only what follows the last one of the file's name is a size.
@@ -134,8 +177,20 @@ mod tests {
             "\u{feff}hugepages: off\r\ncpus: \"0\"\r\nvcpuCount: 1\r\n",
             &format!("{wanted:#}").replace("  ", "\t"),
         ] {
-            assert_eq!(Value::from(parse(text).unwrap()), wanted, "{text}");
+            assert_eq!(
+                Value::from(parse(text.as_bytes()).unwrap()),
+                wanted,
+                "{text}"
+            );
         }
+    }
+
+    #[test]
+    fn only_what_was_written_is_passed_on() {
+        let text = "serials: [0012]\nsupervision: {restartLimit: '3'}\ndataAddress:\nwwids:\n";
+        let fields =
+            json!({"serials": ["0012"], "supervision": {"restartLimit": 3}, "dataAddress": null});
+        assert_eq!(Value::from(parse(text.as_bytes()).unwrap()), fields);
     }
 
     #[test]

@@ -8,10 +8,12 @@ use futures_util::future::join_all;
 use super::{DaemonError, lock_state};
 use crate::agent::NODES_FOLDER;
 use crate::node::Node;
-use crate::sidecar::{Sidecar, SidecarError};
+use crate::sidecar::SidecarError;
+use crate::sidecar::workdir::{self, Workdir};
 use crate::{snode, store};
 
-pub fn halt(state_dir: &Path) -> Result<(), DaemonError> {
+pub fn halt(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
+    workdir::keep_spares_beside(socket)?;
     // An agent would take each end for a crash.
     let _lock = lock_state(state_dir)?;
     let folders = store::folders(&state_dir.join(NODES_FOLDER))?;
@@ -27,7 +29,7 @@ pub fn halt(state_dir: &Path) -> Result<(), DaemonError> {
 }
 
 async fn stop(folder: &Path, grace: Duration) -> Result<(), SidecarError> {
-    match Sidecar::find(folder).await? {
+    match Workdir::of(folder).find().await? {
         Some(sidecar) => sidecar.stop(grace).await,
         None => Ok(()),
     }

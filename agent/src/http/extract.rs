@@ -1,14 +1,19 @@
 //! The parts of a request, with every rejection as a problem document.
 
+use std::sync::Arc;
+
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
 use axum::http::request::Parts;
-use davit_api::{Code, NodeSpec, Request};
+use davit_api::{Code, Problem, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use utoipa::ToSchema;
 
 use super::{Api, Refused};
 use crate::access::{Caller, Peer, folders};
+use crate::config::Config;
+use crate::node::edit::{Edit, NewDrives, WrittenSpec};
 
 pub struct Path<T>(pub T);
 
@@ -48,17 +53,34 @@ impl<T: Request, S: Send + Sync> FromRequest<S> for Body<T> {
     type Rejection = Refused;
 
     async fn from_request(request: extract::Request, state: &S) -> Result<Self, Refused> {
-        let bytes = Bytes::from_request(request, state)
-            .await
-            .map_err(|rejection| Code::MalformedRequest.because(rejection.body_text()))?;
-        Ok(Self(T::from_json(&bytes)?))
+        Ok(Self(T::from_json(&bytes(request, state).await?)?))
     }
 }
 
-/// A node spec that names only files that its caller may name.
-pub struct ConfinedSpec(pub NodeSpec);
+async fn bytes<S: Send + Sync>(request: extract::Request, state: &S) -> Result<Bytes, Problem> {
+    let bytes = Bytes::from_request(request, state).await;
+    bytes.map_err(|rejection| Code::MalformedRequest.because(rejection.body_text()))
+}
 
-impl FromRequest<Api> for ConfinedSpec {
+/// What a body does to a node.
+#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum EditKind {
+    Create,
+    #[default]
+    Apply,
+    Set,
+    AddDrives,
+}
+
+/// A body that edits a node.
+pub struct EditBody {
+    bytes: Bytes,
+    /// Present unless the caller may name any file.
+    confined_by: Option<Arc<Config>>,
+}
+
+impl FromRequest<Api> for EditBody {
     type Rejection = Refused;
 
     async fn from_request(request: extract::Request, api: &Api) -> Result<Self, Refused> {
@@ -66,12 +88,28 @@ impl FromRequest<Api> for ConfinedSpec {
             .extensions()
             .get()
             .map(|caller: &Caller| caller.peer);
-        let Body::<NodeSpec>(spec) = Body::from_request(request, api).await?;
-        if !matches!(peer, Some(Peer::Socket { .. })) {
-            let confine = |path| folders::confine(path, &api.config.device_file_folders);
-            let mut paths = spec.device_files.iter().map(|file| &*file.path);
+        Ok(Self {
+            confined_by: (!matches!(peer, Some(Peer::Socket { .. }))).then(|| api.config.clone()),
+            bytes: bytes(request, api).await?,
+        })
+    }
+}
+
+impl EditBody {
+    /// The edit names only files that its caller may name.
+    pub fn read(&self, kind: EditKind) -> Result<Edit, Problem> {
+        let spec = || WrittenSpec::from_json(&self.bytes);
+        let edit = match kind {
+            EditKind::Create => Edit::Create(spec()?),
+            EditKind::Apply => Edit::Apply(spec()?),
+            EditKind::Set => Edit::Set(spec()?),
+            EditKind::AddDrives => Edit::AddDrives(NewDrives::from_json(&self.bytes)?),
+        };
+        if let Some(config) = &self.confined_by {
+            let confine = |path| folders::confine(path, &config.device_file_folders);
+            let mut paths = edit.device_files().iter().map(|file| &*file.path);
             tokio::task::block_in_place(|| paths.try_for_each(confine))?;
         }
-        Ok(Self(spec))
+        Ok(edit)
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use super::{Answer, Api, Refused, audit};
 use crate::access::{Caller, Need, Peer, Token};
 use crate::config::Limits;
+use crate::server;
 
 pub async fn guard(
     State(api): State<Api>,
@@ -54,11 +55,11 @@ pub async fn guard(
 async fn pass(api: &Api, caller: Caller, request: Request, next: Next) -> Answer<Response> {
     let (mut head, body) = request.into_parts();
     let owner = rustix::process::geteuid().as_raw();
-    caller.admit(
-        Need::of(&head.method, head.uri.path()),
-        owner,
-        &api.snode.door,
-    )?;
+    let need = Need::of(&head.method, head.uri.path());
+    caller.admit(need, owner, &api.snode.door)?;
+    if need != Need::Nothing {
+        server::keep_connection(&head.extensions);
+    }
     head.extensions.insert(caller);
     let body = receive(body, &api.config.limits).await?;
     Ok(next.run(Request::from_parts(head, body.into())).await)

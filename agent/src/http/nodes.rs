@@ -1,5 +1,7 @@
 //! `/v1/nodes` and `/v1/plan`.
 
+use std::sync::Arc;
+
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
@@ -9,10 +11,11 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::extract::{ConfinedSpec, Nothing, Path, Query};
+use super::extract::{EditBody, EditKind, Nothing, Path, Query};
 use super::tasks::Wait;
 use super::{Answer, Shared};
 use crate::agent::Agent;
+use crate::node::edit::{Edit, NewDrives};
 
 const DEFAULT_LOG_LINES: usize = 1000;
 
@@ -21,6 +24,20 @@ const DEFAULT_LOG_LINES: usize = 1000;
 #[serde(deny_unknown_fields)]
 pub struct PlanQuery {
     node: Option<Name>,
+    /// The call that the body is for
+    #[serde(default)]
+    #[param(inline)]
+    call: EditKind,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct PutQuery {
+    wait: Option<bool>,
+    /// Refuse to change a node that exists
+    #[serde(default)]
+    create: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -51,9 +68,11 @@ pub async fn host(_: Query<Nothing>) -> Answer<Json<Inventory>> {
 pub async fn plan(
     State(agent): Shared,
     Query(query): Query<PlanQuery>,
-    ConfinedSpec(spec): ConfinedSpec,
+    body: EditBody,
 ) -> Answer<Json<Plan>> {
-    Ok(Json(agent.preview(query.node, spec).await?))
+    Ok(Json(
+        agent.preview(query.node, body.read(query.call)?).await?,
+    ))
 }
 
 /// List the nodes
@@ -74,15 +93,48 @@ pub async fn get(
 
 /// Add a node, or bring it to this spec
 #[utoipa::path(put, path = "/v1/nodes/{name}",
-    params(Wait), request_body = NodeSpec, responses((status = OK, body = Node)))]
+    params(PutQuery), request_body = NodeSpec, responses((status = OK, body = Node)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-    ConfinedSpec(spec): ConfinedSpec,
+    Query(PutQuery { wait, create }): Query<PutQuery>,
+    body: EditBody,
 ) -> Answer<Response> {
+    let kind = if create {
+        EditKind::Create
+    } else {
+        EditKind::Apply
+    };
+    edit(&agent, name, body.read(kind)?, Wait { wait }).await
+}
+
+/// Change only the fields that are given
+#[utoipa::path(patch, path = "/v1/nodes/{name}",
+    params(Wait), request_body = NodeSpec, responses((status = OK, body = Node)))]
+pub async fn set(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+    body: EditBody,
+) -> Answer<Response> {
+    edit(&agent, name, body.read(EditKind::Set)?, wait).await
+}
+
+/// Add drives to a node, and change nothing else
+#[utoipa::path(post, path = "/v1/nodes/{name}/drives",
+    params(Wait), request_body = NewDrives, responses((status = OK, body = Node)))]
+pub async fn add_drives(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    Query(wait): Query<Wait>,
+    body: EditBody,
+) -> Answer<Response> {
+    edit(&agent, name, body.read(EditKind::AddDrives)?, wait).await
+}
+
+async fn edit(agent: &Arc<Agent>, name: Name, edit: Edit, wait: Wait) -> Answer<Response> {
     let task = agent.spawn(Operation::PutNode, name, async |agent, name, task| {
-        agent.put_node(name, spec, task).await
+        agent.edit_node(name, edit, task).await
     });
     wait.answer(task).await
 }

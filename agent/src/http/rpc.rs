@@ -1,8 +1,7 @@
 //! Each node's `rpcPort`: SPDK's JSON-RPC over HTTP, for whoever may read the API.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +21,9 @@ use tokio::time::{sleep, timeout};
 use super::{Answer, Api, guard};
 use crate::access::{Caller, Need, Peer};
 use crate::changes;
-use crate::server::{Server, Tls};
+use crate::listen::{self, Settings};
+use crate::server::{self, Server};
+use crate::sidecar::workdir::Workdir;
 use crate::snode::proxy::exchange;
 
 /// Other calls would change what the sidecar takes for its own, open files, or show keys.
@@ -45,7 +46,7 @@ const RETRY: Duration = Duration::from_secs(5);
 #[derive(Clone)]
 struct Relay {
     api: Api,
-    folder: PathBuf,
+    workdir: Workdir,
     /// A reactor answers each call, and has clients to serve too.
     turn: Arc<Mutex<()>>,
 }
@@ -60,7 +61,7 @@ struct Call {
 }
 
 /// On the address of the API, or else on loopback. A port that is taken does not keep a node down.
-pub async fn keep_open(api: Api, listen: Option<SocketAddr>) {
+pub async fn keep_open(api: Api, server: Arc<Server>, listen: Option<SocketAddr>) {
     let ip = listen.map_or(Ipv4Addr::LOCALHOST.into(), |it| it.ip());
     let mut changes = changes::listen();
     let mut open = HashMap::<(Name, u16), JoinHandle<()>>::new();
@@ -77,7 +78,7 @@ pub async fn keep_open(api: Api, listen: Option<SocketAddr>) {
         }
         for node in nodes {
             if let Some(key) = wish(&node).filter(|key| !open.contains_key(key)) {
-                match serve(&api, node.folder.clone(), ip, key.1).await {
+                match serve(&api, &server, node.workdir.clone(), (ip, key.1).into()).await {
                     Ok(server) => drop(open.insert(key, server)),
                     Err(error) => {
                         if !logged.contains(&key) {
@@ -103,30 +104,27 @@ pub async fn keep_open(api: Api, listen: Option<SocketAddr>) {
 
 async fn serve(
     api: &Api,
-    folder: PathBuf,
-    ip: IpAddr,
-    port: u16,
+    server: &Arc<Server>,
+    workdir: Workdir,
+    address: SocketAddr,
 ) -> Result<JoinHandle<()>, Problem> {
-    let listener = TcpListener::bind((ip, port)).await;
-    let listener = listener.map_err(|error| Code::PortInUse.because(error))?;
-    let load_tls = |files| Tls::load(files, api.meters.tls_reload_failed.clone());
-    let tls = api.config.tls.clone().map(load_tls).transpose();
+    let settings = Settings {
+        ip: "--listen",
+        port: "`rpcPort`",
+    };
+    let listener = TcpListener::bind(address).await;
+    let listener = listener.map_err(|error| listen::tcp_problem(address, &error, settings))?;
     let relay = Relay {
         api: api.clone(),
-        folder,
+        workdir,
         turn: Arc::default(),
     };
-    let server = Arc::new(Server {
-        router: Router::new().route("/", post(answer)).with_state(relay),
-        limits: api.config.limits,
-        tls: tls.map_err(|error| Code::Internal.because(error))?,
-        meters: api.meters.clone(),
-    });
-    Ok(tokio::spawn(server.serve_tcp(listener)))
+    let router = Router::new().route("/", post(answer)).with_state(relay);
+    Ok(tokio::spawn(server.clone().serve_tcp(listener, router)))
 }
 
 async fn answer(
-    State(Relay { api, folder, turn }): State<Relay>,
+    State(Relay { api, workdir, turn }): State<Relay>,
     Extension(peer): Extension<Peer>,
     request: Request,
 ) -> Answer<impl IntoResponse> {
@@ -134,10 +132,11 @@ async fn answer(
     let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
     let owner = rustix::process::geteuid().as_raw();
     Caller { peer, token }.admit(Need::Read, owner, &api.snode.door)?;
+    server::keep_connection(request.extensions());
     let call = checked(&guard::receive(request.into_body(), &api.config.limits).await?)?;
     let relay = async {
         let _turn = turn.lock().await;
-        exchange(&folder, call.to_string().as_bytes(), true).await
+        exchange(workdir.current(), call.to_string().as_bytes(), true).await
     };
     let reply = timeout(CALL_LIMIT, relay).await;
     let reply = reply

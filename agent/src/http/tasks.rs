@@ -24,7 +24,7 @@ pub struct Wait {
 impl Wait {
     pub async fn answer(self, handle: TaskHandle) -> Answer<Response> {
         if self.wait == Some(false) {
-            handle.keep()?;
+            handle.keep();
             let task = handle.view();
             let location = [(LOCATION, format!("/v1/tasks/{}", task.id))];
             let audited = Extension(handle);

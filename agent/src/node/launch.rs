@@ -1,5 +1,6 @@
 //! Giving a node a sidecar process, and ending it.
 
+use std::convert::Infallible;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use super::record::{Config, NodeRecord};
 use super::{Node, RECORD_FILE, Turn, pages, pod};
 use crate::hooks::{Facts, HookFailed};
 use crate::sidecar::cgroup::NodeCgroup;
-use crate::sidecar::{Sidecar, SidecarError, program};
+use crate::sidecar::{Sidecar, SidecarError, log, program};
 use crate::{pods, step, store};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,6 +30,15 @@ impl Node {
             .flatten();
         let policy = record.map(|record| record.config.spec.supervision);
         policy.unwrap_or_default().shutdown_timeout()
+    }
+
+    pub(super) async fn keep_log_bounded(&self) -> Infallible {
+        loop {
+            tokio::select! {
+                never = log::keep_bounded(self.workdir.current()) => return never,
+                () = self.started.notified() => {}
+            }
+        }
     }
 
     /// Needs no turn, and so ends whatever holds the turn by waiting for the sidecar.
@@ -67,6 +77,7 @@ impl Turn {
             None => self.start_as_child(&config)?,
         });
         self.state().sidecar = Some(sidecar.clone());
+        self.started.notify_one();
         sidecar.await_socket().await?;
         step::done("launch");
         self.welcome(&sidecar, sidecar.first_hello().await?)?;
@@ -78,7 +89,8 @@ impl Turn {
         let cgroup = self.cgroup();
         cgroup.reset();
         cgroup.apply(&config.spec.resources, None);
-        Sidecar::start(&self.folder, &program, &config.launch, cgroup.entrance())
+        let folder = self.workdir.prepare(&config.launch)?;
+        Sidecar::start(folder, &program, cgroup.entrance())
     }
 
     fn own_program(&self) -> Result<SidecarVersion, SidecarError> {
@@ -101,11 +113,12 @@ impl Turn {
         }
         self.state().unapplied_limits = unapplied;
         self.state().reactor_cpus = hello.launch.cpus;
-        Ok(self.amend(|record| {
+        self.note(|record| {
             if let Some(program) = &mut record.config.programs.current {
-                program.version = Some(hello.version);
+                program.version = Some(hello.version.clone());
             }
-        })?)
+        });
+        Ok(())
     }
 
     fn cgroup(&self) -> NodeCgroup {
@@ -119,7 +132,7 @@ impl Turn {
             .clone()
             .filter(|sidecar| sidecar.pid().is_some());
         let sidecar = match known {
-            None => Sidecar::find(&self.folder).await?.map(Arc::new),
+            None => self.workdir.find().await?.map(Arc::new),
             known => known,
         };
         self.state().sidecar.clone_from(&sidecar);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use davit_api::sidecar::{DriveLocation, DriveSource, Order, Status};
+use davit_api::sidecar::{DriveLocation, DriveSource, Order, Refusal, Status};
 use davit_api::{HookPoint, Problem};
 use davit_host::drive::DriveError;
 use tokio::task::block_in_place;
@@ -15,7 +15,7 @@ use super::supervise::DYING_TIME;
 use super::{Manner, Turn, drives, pages};
 use crate::plan::drive_reason;
 use crate::sidecar::{Sidecar, SidecarError};
-use crate::step;
+use crate::{listen, step};
 
 impl Turn {
     /// Finishes whatever an earlier agent left undone.
@@ -27,6 +27,9 @@ impl Turn {
     }
 
     async fn finish_stored_work(&self) -> Result<(), Problem> {
+        if self.is_damaged() {
+            return Ok(());
+        }
         let record = self.state().record.clone();
         for discard in &record.discards {
             self.strike(discard.volume)?;
@@ -74,7 +77,10 @@ impl Turn {
     }
 
     pub async fn remove(&self, wipe: bool) -> Result<(), Problem> {
-        self.amend(|record| record.goal = Goal::Remove { wipe })?;
+        self.ensure_not_serving_unrecorded().await?;
+        if !self.is_damaged() {
+            self.amend(|record| record.goal = Goal::Remove { wipe })?;
+        }
         step::done("condemn");
         if let Err(problem) = self.give_all_back(wipe).await {
             // The user can then try again, or choose another policy.
@@ -116,7 +122,8 @@ impl Turn {
 
     /// Takes on the config that was planned for this boot.
     pub fn replan(&self, config: Config) -> Result<(), Problem> {
-        Ok(self.amend(|record| record.config = config)?)
+        self.note(|record| record.config = config.clone());
+        Ok(())
     }
 
     /// Makes a sidecar serve the config, whether one is running or not.
@@ -172,7 +179,13 @@ impl Turn {
         {
             sidecar.order(&Order::CloseDrive { id: drive.id }).await?;
         }
-        self.absorb(sidecar.status_after(&Order::Serve).await?);
+        let served = sidecar.status_after(&Order::Serve).await;
+        if let Err(SidecarError::Refused(Refusal::CannotListen(_))) = &served
+            && let Some(problem) = listen::probe_node(config.launch.addresses())
+        {
+            return Err(SidecarError::Listen(problem));
+        }
+        self.absorb(served?);
         self.clear_discards();
         Ok(())
     }
@@ -181,11 +194,8 @@ impl Turn {
     pub(super) async fn open_drives(&self, sidecar: &Sidecar) -> Result<Status, SidecarError> {
         let record = self.state().record.clone();
         let (mut sources, mut absent) = (Vec::new(), HashMap::new());
-        for drive in &record.config.drives {
-            if self.state().has_loaded(drive.id) {
-                continue;
-            }
-            match block_in_place(|| drives::offer(self.name.as_str(), &record.config, drive)) {
+        for (drive, offer) in self.offer_drives(&record).await {
+            match offer {
                 Ok(location) => {
                     self.note_location(&drive.place, &location);
                     sources.push(DriveSource {
@@ -214,16 +224,13 @@ impl Turn {
         let DriveLocation::Pcie { address, .. } = *location else {
             return;
         };
-        let noted = self.amend(|record| {
+        self.note(|record| {
             let host = &mut record.config.host;
             let held = host.drives.iter_mut().chain(&mut host.missing);
             for planned in held.filter(|planned| Place::of(planned) == *place) {
                 planned.address = address;
             }
         });
-        if let Err(error) = noted {
-            tracing::warn!(node = %self.name, %error, "cannot store a drive's new address");
-        }
     }
 
     /// Forgets the discards whose drives have been loaded without them.

@@ -28,9 +28,9 @@ impl Turn {
         };
         let program = &launcher.greeting.program;
         if config.programs.build() != Some(&program.build) {
-            self.amend(|record| record.config.programs.current = Some(program.clone()))?;
+            self.note(|record| record.config.programs.current = Some(program.clone()));
         }
-        Sidecar::start_through(launcher, &self.folder, &launch).await
+        Sidecar::start_through(launcher, self.workdir.prepare(&launch)?).await
     }
 }
 

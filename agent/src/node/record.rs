@@ -101,6 +101,28 @@ pub struct Discard {
 }
 
 impl NodeRecord {
+    pub fn new(name: Name, config: Config, change: Option<Change>) -> Self {
+        Self {
+            name,
+            goal: Goal::Run,
+            config,
+            change,
+            discards: Vec::new(),
+            suspended: false,
+            frozen: false,
+            comment: None,
+        }
+    }
+
+    /// Consent to erase holds for one call, but version 1 of the record may have kept it.
+    pub fn without_consent(mut self) -> Self {
+        let previous = self.change.iter_mut().flat_map(|it| &mut it.previous);
+        for config in previous.chain([&mut self.config]) {
+            config.spec.erase_serials.clear();
+        }
+        self
+    }
+
     /// The configs whose drives and port no other node may take.
     pub fn claims(&self) -> impl Iterator<Item = &Config> {
         let previous = self

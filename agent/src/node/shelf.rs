@@ -30,29 +30,35 @@ impl Shelf {
         Self(node_folder.join(CATALOG_FOLDER).join("snapshots"))
     }
 
-    pub fn load(node_folder: &Path) -> Result<(Vec<Volume>, Vec<Snapshot>), StoreError> {
-        Ok((
-            Self::of_volumes(node_folder).read()?,
-            Self::of_snapshots(node_folder).read()?,
-        ))
+    /// The drives repeat each entry, so one that cannot be read is written anew from its drive.
+    pub fn load(node_folder: &Path) -> (Vec<Volume>, Vec<Snapshot>) {
+        (
+            Self::of_volumes(node_folder).read(),
+            Self::of_snapshots(node_folder).read(),
+        )
     }
 
-    fn read<T: DeserializeOwned + Serialize>(&self) -> Result<Vec<T>, StoreError> {
+    /// Of two entries with one UUID, the later counts.
+    fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
         if !self.0.exists() {
-            return Ok(Vec::new());
+            return Vec::new();
         }
-        let paths = store::list(&self.0)?;
+        let mut entries = store::read_dispensable(&self.0);
+        let paths = store::list(&self.0).unwrap_or_default();
         for draft in paths
             .iter()
             .filter(|path| path.extension().is_some_and(|end| end == DRAFT))
         {
             // A power cut may have torn it.
-            if let Ok(Some(entry)) = store::read::<T>(draft) {
-                store::write(&draft.with_extension("json"), &entry)?;
+            let entry = store::read::<T>(draft).ok().flatten();
+            let file = draft.with_extension("json");
+            let settled = (entry.iter()).try_for_each(|entry| store::write(&file, entry));
+            if let Err(error) = settled.and_then(|()| store::remove(draft)) {
+                tracing::warn!(%error, "cannot update the catalog");
             }
-            store::remove(draft)?;
+            entries.extend(entry);
         }
-        store::read_all(&self.0)
+        entries
     }
 
     pub fn add(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {

@@ -10,12 +10,15 @@ use davit_api::{Drive, DriveStatus, Node, NodeStatus, UnappliedLimit};
 use uuid::Uuid;
 
 use super::backoff::Backoff;
+use super::damage::ADVICE;
 use super::record::{DriveRecord, Goal, NodeRecord};
 use crate::sidecar::{Death, Sidecar};
 
 pub struct State {
     pub record: NodeRecord,
     pub removed: bool,
+    /// Why the stored record cannot be read. `record` is then only a stand-in.
+    pub(super) damage: Option<String>,
     /// The one that is open.
     pub rpc_port: Option<u16>,
     /// The volumes of the online drives, and those last seen on the others.
@@ -50,6 +53,7 @@ impl State {
         Self {
             record,
             removed: false,
+            damage: None,
             rpc_port: None,
             catalog: volumes
                 .into_iter()
@@ -81,6 +85,9 @@ impl State {
 
     /// Why a node that should serve does not.
     pub(super) fn trouble(&self) -> Option<String> {
+        if let Some(damage) = &self.damage {
+            return Some(format!("its record cannot be read: {damage}\n{ADVICE}"));
+        }
         let outlook = match self.status() {
             NodeStatus::Unresponsive if self.record.frozen => {
                 "its sidecar does not answer, and is left alone while the node is frozen"
@@ -102,6 +109,7 @@ impl State {
     /// Whether it serves. Only [`Self::view`] tells `Suspended` from `Online`.
     pub fn status(&self) -> NodeStatus {
         match self.record.goal {
+            _ if self.damage.is_some() => NodeStatus::Failed,
             Goal::Remove { .. } => NodeStatus::Removing,
             Goal::Stop => NodeStatus::Offline,
             Goal::Run if self.is_silent() => NodeStatus::Unresponsive,

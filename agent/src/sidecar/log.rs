@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -32,6 +32,11 @@ pub fn tail(folder: &Path, lines: usize) -> io::Result<String> {
     Ok(all[all.len().saturating_sub(lines)..].concat())
 }
 
+/// Adds the log in `from` to that in `to`.
+pub fn append(from: &Path, to: &Path) -> io::Result<()> {
+    open(to)?.write_all(tail(from, usize::MAX)?.as_bytes())
+}
+
 /// What goes into an error, since a failed first start takes the log with it.
 pub fn last_words(folder: &Path) -> String {
     tail(folder, 10).unwrap_or_default().trim_end().to_owned()
@@ -52,7 +57,8 @@ async fn rotate_when_long(folder: &Path) -> io::Result<Infallible> {
     loop {
         if log.metadata()?.len() > MAX_SIZE {
             block_in_place(|| {
-                fs::write(folder.join(PREVIOUS), read_end(&folder.join(CURRENT))?)?;
+                // On a full file system the old lines go, and make room for new ones.
+                let _ = fs::write(folder.join(PREVIOUS), read_end(&folder.join(CURRENT))?);
                 log.set_len(0)
             })?;
         }

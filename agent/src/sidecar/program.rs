@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{env, iter};
@@ -9,6 +10,7 @@ use std::{env, iter};
 use atomic_write_file::AtomicWriteFile;
 use davit_api::SidecarVersion;
 use ring::digest::{SHA256, digest};
+use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
 
@@ -46,6 +48,30 @@ impl Programs {
 
 pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
     node_folder.join(FOLDER).join(&program.build).join(NAME)
+}
+
+/// A program, in a form that can be run even from a file system that is mounted `noexec`.
+pub struct Executable {
+    pub path: PathBuf,
+    _in_memory: Option<File>,
+}
+
+impl Executable {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let mut in_memory = None;
+        if statvfs(path)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+            let mut copy = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
+            io::copy(&mut File::open(path)?, &mut copy)?;
+            in_memory = Some(copy);
+        }
+        let descriptor = |copy: &File| format!("/proc/self/fd/{}", copy.as_raw_fd()).into();
+        Ok(Self {
+            path: in_memory
+                .as_ref()
+                .map_or_else(|| path.to_owned(), descriptor),
+            _in_memory: in_memory,
+        })
+    }
 }
 
 pub fn installed() -> io::Result<PathBuf> {

@@ -1,31 +1,13 @@
 //! Starting a sidecar so that it owes nothing to the agent and outlives it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::process::Stdio;
 
-use davit_api::sidecar::{LAUNCH_FILE, Launch};
 use tokio::process::{Child, Command};
 
-use super::{SidecarError, log};
-
-pub fn spawn(
-    folder: &Path,
-    program: &Path,
-    launch: &Launch,
-    cgroup: Option<File>,
-) -> Result<Child, SidecarError> {
-    let child = write_launch(folder, launch).and_then(|()| in_folder(folder, program, cgroup));
-    child.map_err(|cause| SidecarError::Spawn {
-        program: program.display().to_string(),
-        cause,
-    })
-}
-
-pub fn write_launch(folder: &Path, launch: &Launch) -> io::Result<()> {
-    fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)
-}
+use super::log;
 
 pub fn in_folder(folder: &Path, program: &Path, cgroup: Option<File>) -> io::Result<Child> {
     let log = log::open(folder)?;

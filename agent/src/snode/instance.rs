@@ -105,7 +105,7 @@ impl Snode {
         self.keep(&self.agent.lending().await, &record)?;
         block_in_place(|| Process::start(&self.folder, program, &arguments(&record, cores)))
             .map_err(cannot(&cannot_start))?;
-        turn.proxy = Some(self.serve_proxy(socket)?);
+        turn.proxy = Some(self.serve_proxy(socket));
         Ok(())
     }
 

@@ -13,7 +13,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use davit_api::{Code, Problem};
+use davit_api::Problem;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use subtle::ConstantTimeEq;
@@ -22,11 +22,12 @@ use tokio::net::TcpSocket;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::Snode;
 use super::process::{self, Process};
 use super::record::Instance;
-use super::{Snode, cannot};
 use crate::access::{Caller, Need, Peer};
-use crate::server::{Server, Tls};
+use crate::listen::{self, Settings};
+use crate::server;
 use crate::sidecar::log;
 
 pub const MAX_RELAYS: usize = 16;
@@ -50,7 +51,11 @@ pub fn bind(address: SocketAddr) -> Result<TcpSocket, Problem> {
         socket.set_reuseaddr(true)?;
         socket.bind(address).map(|()| socket)
     };
-    bind().map_err(|error| Code::PortInUse.because(format!("cannot listen on {address}: {error}")))
+    let settings = Settings {
+        ip: "`server_ip`",
+        port: "`rpc_port`",
+    };
+    bind().map_err(|error| listen::tcp_problem(address, &error, settings))
 }
 
 pub fn digest(credentials: &[u8]) -> Vec<u8> {
@@ -64,37 +69,27 @@ impl Snode {
         address: SocketAddr,
     ) -> Result<JoinHandle<()>, Problem> {
         self.check_address(address)?;
-        self.serve_proxy(bind(address)?)
+        Ok(self.serve_proxy(bind(address)?))
     }
 
-    pub(super) fn serve_proxy(
-        self: &Arc<Self>,
-        socket: TcpSocket,
-    ) -> Result<JoinHandle<()>, Problem> {
-        let load_tls = |files| Tls::load(files, self.meters.tls_reload_failed.clone());
-        let tls = self.config.tls.clone().map(load_tls).transpose();
+    pub(super) fn serve_proxy(self: &Arc<Self>, socket: TcpSocket) -> JoinHandle<()> {
         let router = Router::new().route("/", post(answer));
-        let server = Arc::new(Server {
-            router: router.with_state(self.clone()),
-            limits: self.config.limits,
-            tls: tls.map_err(cannot("start the proxy"))?,
-            meters: self.meters.clone(),
-        });
-        let folder = self.folder.clone();
-        Ok(tokio::spawn(async move {
+        let router = router.with_state(self.clone());
+        let (server, folder) = (self.server.clone(), self.folder.clone());
+        tokio::spawn(async move {
             let serve = async {
                 while exchange(&folder, GREETING, true).await.is_err() {
                     Process::find(&folder).ok_or_else(|| io::Error::other("SPDK has ended"))?;
                     sleep(START_POLL).await;
                 }
-                server.serve_tcp(socket.listen(128)?).await;
+                server.serve_tcp(socket.listen(128)?, router).await;
                 io::Result::Ok(())
             };
             tokio::select! {
                 Err(error) = serve => tracing::warn!(%error, "the JSON-RPC proxy is closed"),
                 never = log::keep_bounded(&folder) => match never {},
             }
-        }))
+        })
     }
 
     /// The credentials are looked up for each call, since a connection may outlast them.
@@ -118,6 +113,7 @@ async fn answer(
     let Some(instance) = snode.admit_to_proxy(peer, &head.headers) else {
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic")]).into_response();
     };
+    server::keep_connection(&head.extensions);
     let relay = async {
         let call = axum::body::to_bytes(body, MAX_CALL_SIZE).await;
         let call = call.map_err(io::Error::other)?;

@@ -87,7 +87,6 @@ fn an_agent_that_would_be_unsafe_does_not_start() {
             "tls: {certificate: a.pem, key: b.pem}",
             "b.pem",
         ),
-        ("127.0.0.1:0", "state/token", "\n", "one word"),
         (
             "127.0.0.1:0",
             "state/token",
@@ -118,6 +117,27 @@ fn an_agent_that_would_be_unsafe_does_not_start() {
             "{message}"
         );
         assert!(!host.path("socket").exists());
+    }
+}
+
+#[test]
+fn device_files_may_not_lie_where_other_users_could_redirect_them() {
+    let tcp = TcpHost::start(json!({}));
+    let host = &tcp.host;
+    fs::create_dir_all(host.path("drives/inner")).unwrap();
+    fs::create_dir(host.path("outer")).unwrap();
+    symlink(host.path("drives"), host.path("outer/link")).unwrap();
+    for (folder, file) in [
+        ("drives", "drives/inner/a.img"),
+        ("drives/inner", "drives/inner/a.img"),
+        ("outer", "outer/link/a.img"),
+    ] {
+        for (mode, code) in [(0o1777, json!("pathNotAllowed")), (0o755, Value::Null)] {
+            fs::set_permissions(host.path(folder), fs::Permissions::from_mode(mode)).unwrap();
+            let spec = host.spec(&[(file, "64Mi")]);
+            let reply = tcp.call(Some(&tcp.token()), "POST /v1/plan", &spec);
+            assert_eq!(reply.body["code"], code, "{folder}: {reply:?}");
+        }
     }
 }
 

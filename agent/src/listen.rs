@@ -1,0 +1,172 @@
+//! Why listening failed, and what mends it.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+
+use davit_api::{Code, Problem};
+
+/// Linux's `sun_path`, without its final zero.
+const MAX_SOCKET_PATH: usize = 107;
+
+/// The settings that chose an address, as their user writes them.
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub ip: &'static str,
+    pub port: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum SocketError {
+    #[error("another process is listening on {0}; stop it or choose another --socket")]
+    InUse(PathBuf),
+    #[error("{0} exists and is not a socket; choose another --socket")]
+    NotASocket(PathBuf),
+    #[error(
+        "cannot listen on {0}: its path has {1} bytes, and a socket's may have {MAX_SOCKET_PATH}; choose a shorter --socket"
+    )]
+    TooLong(PathBuf, usize),
+    #[error(
+        "cannot listen on {0}: this user has no permission for it or its folder; run as root, or choose a --socket in a folder of your own"
+    )]
+    Forbidden(PathBuf),
+    #[error(
+        "cannot listen on {0}: its folder is missing and cannot be made; make it, or choose another --socket"
+    )]
+    NoFolder(PathBuf),
+    #[error(
+        "cannot listen on {0}: a part of its path is a file, not a folder; choose another --socket"
+    )]
+    NotAFolder(PathBuf),
+    #[error(
+        "cannot listen on {0}: its file system is read-only or full; choose a --socket on another, such as /run"
+    )]
+    Unwritable(PathBuf),
+    #[error("cannot listen on {0}: {1}")]
+    Other(PathBuf, io::Error),
+}
+
+impl SocketError {
+    pub fn check_length(socket: &Path) -> Result<(), Self> {
+        match socket.as_os_str().len() {
+            ..=MAX_SOCKET_PATH => Ok(()),
+            length => Err(Self::TooLong(socket.to_owned(), length)),
+        }
+    }
+
+    pub fn new(socket: &Path, error: io::Error) -> Self {
+        let socket = socket.to_owned();
+        match error.kind() {
+            ErrorKind::AddrInUse => Self::InUse(socket),
+            ErrorKind::PermissionDenied => Self::Forbidden(socket),
+            ErrorKind::NotFound => Self::NoFolder(socket),
+            ErrorKind::NotADirectory | ErrorKind::AlreadyExists => Self::NotAFolder(socket),
+            ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull => Self::Unwritable(socket),
+            _ => Self::Other(socket, error),
+        }
+    }
+}
+
+pub fn tcp_problem(address: SocketAddr, error: &io::Error, settings: Settings) -> Problem {
+    let Settings { ip, port } = settings;
+    let is_link_local = matches!(address, SocketAddr::V6(it) if it.ip().is_unicast_link_local());
+    let (code, why) = match error.raw_os_error() {
+        Some(libc::EADDRINUSE) => (
+            Code::PortInUse,
+            format!("the port is in use; stop what listens there, or choose another {port}"),
+        ),
+        Some(libc::EADDRNOTAVAIL) => (
+            Code::AddressNotLocal,
+            format!("this host does not have that address now; bring it up, or change {ip}"),
+        ),
+        Some(libc::EAFNOSUPPORT) => (
+            Code::AddressNotLocal,
+            format!("this host has IPv6 turned off; turn it on, or change {ip}"),
+        ),
+        Some(libc::EINVAL) if is_link_local => (
+            Code::AddressNotLocal,
+            format!("a link-local address is ambiguous without its interface; change {ip}"),
+        ),
+        Some(libc::EACCES) if address.port() < 1024 => (
+            Code::InvalidField,
+            format!(
+                "a port below 1024 needs permission; grant CAP_NET_BIND_SERVICE, or choose a higher {port}"
+            ),
+        ),
+        Some(libc::EACCES | libc::EPERM) => (
+            Code::InvalidField,
+            "the host's security policy gives no permission; allow it there".to_owned(),
+        ),
+        _ => (Code::Internal, error.to_string()),
+    };
+    code.because(format!("cannot listen on {address}: {why}"))
+}
+
+/// For an address on which a node serves its clients.
+pub fn node_problem(address: SocketAddr, error: &io::Error) -> Problem {
+    let settings = Settings {
+        ip: "`dataAddress` or `dataIfname`",
+        port: "`nvmfPort`",
+    };
+    tcp_problem(address, error, settings)
+}
+
+/// SPDK does not say why it cannot listen, so the agent tries the node's addresses itself.
+pub fn probe_node(addresses: impl Iterator<Item = SocketAddr>) -> Option<Problem> {
+    let failure = |address| Some(node_problem(address, &TcpListener::bind(address).err()?));
+    // The sidecar itself may hold those before the one that failed.
+    (addresses.filter_map(failure)).min_by_key(|problem| problem.code == Code::PortInUse)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_failure_has_its_own_cause_and_advice() {
+        for (address, errno, code, advice) in [
+            (
+                "10.0.0.1:4420",
+                libc::EADDRINUSE,
+                Code::PortInUse,
+                "another `nvmfPort`",
+            ),
+            (
+                "10.0.0.1:4420",
+                libc::EADDRNOTAVAIL,
+                Code::AddressNotLocal,
+                "`dataAddress`",
+            ),
+            (
+                "[::1]:4420",
+                libc::EAFNOSUPPORT,
+                Code::AddressNotLocal,
+                "IPv6",
+            ),
+            (
+                "[fe80::1]:4420",
+                libc::EINVAL,
+                Code::AddressNotLocal,
+                "link-local",
+            ),
+            (
+                "10.0.0.1:1023",
+                libc::EACCES,
+                Code::InvalidField,
+                "CAP_NET_BIND_SERVICE",
+            ),
+            (
+                "10.0.0.1:1024",
+                libc::EACCES,
+                Code::InvalidField,
+                "security policy",
+            ),
+            ("10.0.0.1:4420", libc::EMFILE, Code::Internal, "open files"),
+        ] {
+            let error = io::Error::from_raw_os_error(errno);
+            let problem = node_problem(address.parse().unwrap(), &error);
+            assert_eq!(problem.code, code, "{problem}");
+            assert!(problem.detail.contains(advice), "{problem}");
+        }
+    }
+}

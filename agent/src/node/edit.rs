@@ -1,0 +1,299 @@
+//! The spec that a call leaves a node with. Nothing here touches the host.
+
+use std::path::PathBuf;
+
+use davit_api::host_plan::DriveName;
+use davit_api::request::Lenient;
+use davit_api::{Code, DeviceFile, NodeSpec, PciAddress, Problem, Request, TerminationPolicy};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use utoipa::ToSchema;
+
+use super::record::Config;
+
+/// Two ways to say one thing. Naming one of them takes the other away.
+const ALTERNATIVES: [[&str; 2]; 2] = [["dataAddress", "dataIfname"], ["cpus", "vcpuCount"]];
+const PCIE_CHOICE: [&str; 8] = [
+    "pcieAllowList",
+    "deviceNames",
+    "serials",
+    "wwids",
+    "pcieDenyList",
+    "pcieModel",
+    "driveSizeRange",
+    "eraseSerials",
+];
+
+pub enum Edit {
+    /// Like `Apply`, but it may not change a node that exists.
+    Create(WrittenSpec),
+    Apply(WrittenSpec),
+    Set(WrittenSpec),
+    AddDrives(NewDrives),
+}
+
+/// A spec, with the fields that its caller really wrote.
+pub struct WrittenSpec {
+    spec: NodeSpec,
+    fields: Map<String, Value>,
+}
+
+/// Drives to add to a node. The fields are those of its spec.
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct NewDrives {
+    device_files: Vec<DeviceFile>,
+    #[schema(value_type = Vec<String>)]
+    block_devices: Vec<PathBuf>,
+    #[schema(value_type = Vec<String>)]
+    pcie_allow_list: Vec<PciAddress>,
+    device_names: Vec<String>,
+    serials: Vec<String>,
+    wwids: Vec<String>,
+    erase_serials: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    erase_devices: Vec<PathBuf>,
+}
+
+impl Request for NewDrives {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl WrittenSpec {
+    pub fn from_json(body: &[u8]) -> Result<Self, Problem> {
+        Ok(Self {
+            spec: NodeSpec::from_json(body)?,
+            fields: davit_api::request::object(body)?,
+        })
+    }
+
+    fn names(&self, field: &str) -> bool {
+        self.fields.contains_key(field)
+    }
+
+    /// What protects the node, and where its clients find it, go only when they are named.
+    fn replacing(&self, current: &NodeSpec) -> NodeSpec {
+        let mut spec = self.spec.clone();
+        if !self.names("terminationPolicy")
+            && current.termination_policy == TerminationPolicy::DoNotTerminate
+        {
+            spec.termination_policy = current.termination_policy;
+        }
+        if !self.names("dataAddress") && !self.names("dataIfname") {
+            spec.data_address = current.data_address;
+            spec.data_ifname.clone_from(&current.data_ifname);
+        }
+        spec
+    }
+
+    fn merged_into(&self, current: &NodeSpec) -> Result<NodeSpec, Problem> {
+        let mut merged = json!(current);
+        let has_value = |field| (self.fields.get(field)).is_some_and(|it| !is_blank(it));
+        for pair in ALTERNATIVES {
+            if pair.into_iter().any(has_value)
+                && let Some(fields) = merged.as_object_mut()
+            {
+                fields.retain(|field, _| !pair.contains(&field.as_str()));
+            }
+        }
+        merge(&mut merged, &self.fields);
+        NodeSpec::deserialize(Lenient(merged)).map_err(|error| Code::InvalidField.because(error))
+    }
+}
+
+fn is_blank(value: &Value) -> bool {
+    value.is_null() || value.as_array().is_some_and(Vec::is_empty)
+}
+
+fn merge(into: &mut Value, fields: &Map<String, Value>) {
+    for (field, value) in fields {
+        match (&mut into[field], value) {
+            (old @ Value::Object(_), Value::Object(inner)) => merge(old, inner),
+            (old, _) => old.clone_from(value),
+        }
+    }
+}
+
+impl NewDrives {
+    fn pcie_names(&self) -> Vec<DriveName> {
+        let named = NodeSpec {
+            pcie_allow_list: self.pcie_allow_list.clone(),
+            device_names: self.device_names.clone(),
+            serials: self.serials.clone(),
+            wwids: self.wwids.clone(),
+            ..NodeSpec::default()
+        };
+        pcie_names(&named)
+    }
+
+    fn added_to(&self, current: &Config) -> Result<NodeSpec, Problem> {
+        let (mut spec, names) = (current.spec.clone(), self.pcie_names());
+        if names.is_empty() && self.device_files.is_empty() && self.block_devices.is_empty() {
+            return Err(Code::InvalidField.because("name at least one drive to add"));
+        }
+        for file in &self.device_files {
+            let size = (current.drives.iter())
+                .find(|drive| drive.place.path() == Some(&file.path))
+                .map(|drive| drive.size);
+            match (current.spec.device_files.iter()).find(|old| old.path == file.path) {
+                None => spec.device_files.push(file.clone()),
+                Some(old) if old == file || file.size.is_none_or(|it| Some(it.0) == size) => {}
+                Some(_) => {
+                    return Err(Code::NameExists.because(format!(
+                        "the node has {} already, with another size; choose another path",
+                        file.path.display()
+                    )));
+                }
+            }
+        }
+        if !names.is_empty() && pcie_names(&spec).is_empty() {
+            // Once a spec has names, it lets go of the drives that only its filters chose.
+            let held = current.host.held().map(|drive| drive.serial.clone());
+            append(&mut spec.serials, &Vec::from_iter(held));
+        }
+        append(&mut spec.block_devices, &self.block_devices);
+        append(&mut spec.pcie_allow_list, &self.pcie_allow_list);
+        append(&mut spec.device_names, &self.device_names);
+        append(&mut spec.serials, &self.serials);
+        append(&mut spec.wwids, &self.wwids);
+        spec.erase_serials.clone_from(&self.erase_serials);
+        spec.erase_devices.clone_from(&self.erase_devices);
+        Ok(spec)
+    }
+}
+
+fn pcie_names(spec: &NodeSpec) -> Vec<DriveName> {
+    davit_host::plan::Request::new("", spec).selector.names()
+}
+
+fn append<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+    for item in more {
+        if !list.contains(item) {
+            list.push(item.clone());
+        }
+    }
+}
+
+impl Edit {
+    pub fn device_files(&self) -> &[DeviceFile] {
+        match self {
+            Self::Create(it) | Self::Apply(it) | Self::Set(it) => &it.spec.device_files,
+            Self::AddDrives(drives) => &drives.device_files,
+        }
+    }
+
+    /// Whether the node keeps exactly its PCIe drives, whatever its filters match by now.
+    pub fn keeps_pcie_drives(&self) -> bool {
+        match self {
+            Self::Create(_) => true,
+            Self::Apply(_) => false,
+            Self::Set(it) => !PCIE_CHOICE.into_iter().any(|field| it.names(field)),
+            Self::AddDrives(drives) => drives.pcie_names().is_empty(),
+        }
+    }
+
+    /// The spec of a node that has none yet, if the call states a whole one.
+    pub fn whole(&self) -> Option<NodeSpec> {
+        match self {
+            Self::Create(it) | Self::Apply(it) => Some(it.spec.clone()),
+            Self::Set(_) | Self::AddDrives(_) => None,
+        }
+    }
+
+    pub fn applied_to(&self, name: &str, current: &Config) -> Result<NodeSpec, Problem> {
+        match self {
+            Self::Create(it) => {
+                same_spec(name, it.replacing(&current.spec), &current.spec)?;
+                Ok(current.spec.clone())
+            }
+            Self::Apply(it) => Ok(it.replacing(&current.spec)),
+            Self::Set(it) => it.merged_into(&current.spec),
+            Self::AddDrives(drives) => drives.added_to(current),
+        }
+    }
+
+    /// A filter in the node's spec passes over a named drive in silence.
+    pub fn check_outcome(&self, planned: &Config) -> Result<(), Problem> {
+        let Self::AddDrives(drives) = self else {
+            return Ok(());
+        };
+        let is_taken = |name: &_| planned.host.held().any(|it| it.named_as.contains(name));
+        match drives.pcie_names().iter().find(|name| !is_taken(name)) {
+            None => Ok(()),
+            Some(name) => Err(Code::DriveUnusable.because(format!(
+                "the node's spec passes over the drive with {name}; widen its `pcieDenyList`, \
+                 `pcieModel`, `driveSizeRange` or `socketsToUse` first"
+            ))),
+        }
+    }
+}
+
+/// Consent to erase changes nothing on drives that the node has already.
+fn same_spec(name: &str, wanted: NodeSpec, current: &NodeSpec) -> Result<(), Problem> {
+    let wanted = NodeSpec {
+        erase_serials: current.erase_serials.clone(),
+        erase_devices: current.erase_devices.clone(),
+        ..wanted
+    };
+    let changes = wanted.changes_from(current, false);
+    let fields: Vec<_> = changes.iter().map(|it| format!("`{}`", it.field)).collect();
+    if fields.is_empty() {
+        return Ok(());
+    }
+    Err(Code::NameExists.because(format!(
+        "node {name} exists, and differs in {}; choose another name, or change it with \
+         `davit drive add`, `node set` or `node apply`",
+        fields.join(", ")
+    )))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::record::NodeRecord;
+
+    fn config(spec: Value) -> Config {
+        let mut config = NodeRecord::stand_in("n1".parse().unwrap(), None).config;
+        config.spec = serde_json::from_value(spec).unwrap();
+        config
+    }
+
+    fn written(fields: Value) -> WrittenSpec {
+        WrittenSpec::from_json(fields.to_string().as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn naming_one_of_two_alternatives_takes_the_other_away() {
+        let current = config(json!({"dataIfname": ["eth0"], "cpus": "1", "vcpuCount": 1}));
+        let set = |fields| Edit::Set(written(fields)).applied_to("n1", &current);
+        let named = json!({"dataAddress": "10.0.0.1", "cpus": "2-3"});
+        assert_eq!(set(named.clone()).unwrap(), config(named).spec);
+        assert_eq!(set(json!({"dataAddress": null})).unwrap(), current.spec);
+    }
+
+    #[test]
+    fn a_whole_spec_keeps_the_interfaces_but_not_a_policy_that_erases() {
+        let current = config(json!({"dataIfname": ["eth0"], "terminationPolicy": "WipeOut"}));
+        let spec = Edit::Apply(written(json!({}))).applied_to("n1", &current);
+        assert_eq!(spec.unwrap(), config(json!({"dataIfname": ["eth0"]})).spec);
+    }
+
+    #[test]
+    fn a_named_drive_joins_those_that_filters_chose_or_is_refused() {
+        let mut current = config(json!({"pcieModel": "M"}));
+        let old = json!({"address": "0000:81:00.0", "serial": "OLD", "nsid": 1, "wwid": "w",
+            "size": 1, "blockSize": 4096, "driver": "kernel", "action": "keep",
+            "format4K": false, "role": "dataOnly", "namedAs": []});
+        current.host.drives = vec![serde_json::from_value(old).unwrap()];
+        let edit = Edit::AddDrives(NewDrives::from_json(br#"{"serials": ["NEW"]}"#).unwrap());
+        assert_eq!(
+            edit.applied_to("n1", &current).unwrap().serials,
+            ["OLD", "NEW"]
+        );
+        assert!(!edit.keeps_pcie_drives());
+        let refusal = edit.check_outcome(&current).unwrap_err();
+        assert_eq!(refusal.code, Code::DriveUnusable);
+        current.host.drives[0].named_as = vec![DriveName::Serial("NEW".to_owned())];
+        assert_eq!(edit.check_outcome(&current), Ok(()));
+    }
+}
