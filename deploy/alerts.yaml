@@ -58,6 +58,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "The state folder at {{ $labels.instance }} has under 100 MB left."}
+      - alert: DavitKeysNotExported
+        expr: davit_host_unexported_keys > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations: {summary: "Losing the system disk at {{ $labels.instance }} would lose its encrypted volumes."}
       - alert: DavitCertificateUnusable
         expr: davit_api_tls_reload_failed == 1
         for: 5m

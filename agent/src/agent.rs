@@ -46,6 +46,14 @@ pub use wish::Wish;
 pub const NODES_FOLDER: &str = "nodes";
 const TASKS_FOLDER: &str = "tasks";
 
+/// What a `PUT` does when its name is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    Change,
+    /// It succeeds only if it would change nothing.
+    MustMatch,
+}
+
 /// Locks are taken in this order: `transferring`, `transfers`, a name or `upgrading`, admission,
 /// `wrapping`, a node's turn, `planning`.
 pub struct Agent {
@@ -83,7 +91,7 @@ impl Agent {
         let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
         let hooks = Arc::new(Hooks::new(config.hooks.clone(), tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;
-        let bounds = pools::Bounds::load(folder)?;
+        let bounds = pools::Bounds::load(folder);
         let mut stored = Vec::new();
         for node_folder in store::folders(&folder.join(NODES_FOLDER))? {
             stored.extend(Node::load(&node_folder, keys.clone(), hooks.clone())?);

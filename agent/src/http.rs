@@ -17,6 +17,7 @@ mod openapi;
 mod operations;
 mod pods;
 mod pools;
+mod query;
 pub mod rpc;
 mod shipments;
 mod snapshots;
@@ -95,6 +96,7 @@ const ROUTES: &[Route] = &[
     || routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
     || routes!(mirrors::introduce),
     || routes!(mirrors::put),
+    || routes!(mirrors::put_secret),
     || routes!(mirrors::snapshot),
     || routes!(mirrors::clients),
     || routes!(mirrors::scrub),
@@ -115,6 +117,10 @@ const ROUTES: &[Route] = &[
     || routes!(pools::list),
     || routes!(pools::get, pools::put, pools::delete),
     || routes!(pools::thresholds, pools::put_thresholds),
+    || routes!(keys::status),
+    || routes!(keys::export),
+    || routes!(keys::exported),
+    || routes!(keys::import),
     || routes!(keys::rotate),
     || routes!(keys::rewrap),
     || routes!(keys::use_vault),

@@ -1,8 +1,8 @@
 //! Volume keys. Each is random, and is stored only as wrapped by the key folder or by Vault.
 
+mod export;
 mod folder;
 mod given;
-mod seal;
 mod travel;
 mod vault;
 
@@ -11,19 +11,30 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use davit_api::seal::{SealError, random};
 use davit_api::services::{DataKey, KeyProvider, KeyVersion, VaultAccess};
+use davit_api::sidecar::SecretsKey;
 use davit_api::{Code, Problem};
-use ring::rand::SystemRandom;
 use uuid::Uuid;
 
 use crate::store::StoreError;
-use folder::Folder;
+use folder::{Folder, WrappingKey};
 use given::Given;
 use vault::Vault;
 pub use vault::{VaultError, VaultSettings};
 
+pub const UNEXPORTED_KEYS: &str =
+    "the only copy of the keys to this host's encrypted volumes is in its key folder";
+pub const EXPORT_KEYS: &str = "run `davit keys export FILE`, and keep the file on another machine";
+
+/// Within the key folder.
+const SECRETS_FOLDER: &str = "secrets";
+
 pub struct Keys {
     folder: Folder,
+    /// The keys with which sidecars wrap secrets. They are never Vault's, so that a plain volume
+    /// is served while Vault is away.
+    secrets: Folder,
     /// That of the config.
     vault: Option<Arc<Vault>>,
     given: Given,
@@ -33,16 +44,18 @@ pub struct Keys {
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
-    #[error("the key folder lacks {0}; restore it from your backup")]
+    #[error("the key folder lacks {0}; restore it, or use `davit keys import`")]
     Missing(PathBuf),
     #[error(
-        "{0} has none of the keys that this host's volumes need; restore it, or start afresh with `davit keys rotate`"
+        "{0} has none of the keys that this host's volumes need; restore it, use `davit keys import`, or start afresh with `davit keys rotate`"
     )]
     EmptyFolder(PathBuf),
     #[error("cannot use the key folder: {0}")]
     Store(#[from] StoreError),
-    #[error("the wrapped key is damaged, or is not of the key that it names")]
-    Mismatch,
+    #[error(transparent)]
+    Seal(#[from] SealError),
+    #[error("cannot use the key folder: {0}")]
+    VaultFile(Arc<StoreError>),
     #[error("the key was wrapped in a way that this release does not know; upgrade Davit")]
     UnknownForm,
     #[error("the key needs Vault; set `hashicorpVaultSettings` in the agent's config")]
@@ -53,8 +66,6 @@ pub enum KeyError {
     OtherWrappingKey,
     #[error("the key did not come in time")]
     Late,
-    #[error("the system gives no random bytes")]
-    NoRandomness,
 }
 
 impl From<KeyError> for Problem {
@@ -77,12 +88,13 @@ impl Keys {
     ) -> Result<Self, KeyError> {
         let keys = Self {
             given: Given::load(&folder)?,
+            secrets: Folder::new(folder.join(SECRETS_FOLDER)),
             folder: Folder::new(folder),
             vault: vault.map(Vault::new).transpose()?.map(Arc::new),
             provider,
         };
-        if provider == Some(KeyProvider::Vault) {
-            keys.vault()?;
+        if provider == Some(KeyProvider::Vault) && matches!(keys.vault(), Err(KeyError::NoVault)) {
+            return Err(KeyError::NoVault);
         }
         Ok(keys)
     }
@@ -143,20 +155,37 @@ impl Keys {
             KeyProvider::Folder => self.folder.rotate()?,
             KeyProvider::Vault => self.vault()?.rotate().await?,
         };
+        if !self.secrets.all()?.is_empty() {
+            self.secrets.rotate()?;
+        }
         Ok(KeyVersion {
             provider: self.provider(),
             version,
         })
     }
 
+    /// Makes the first key for secrets, unless there is one.
+    pub fn ensure_secrets_key(&self) -> Result<(), KeyError> {
+        self.folder.create()?;
+        self.secrets.newest_or_first().map(drop)
+    }
+
+    /// The newest is last.
+    pub fn secrets_keys(&self) -> Result<Vec<SecretsKey>, KeyError> {
+        let keys = self.secrets.all()?.into_iter();
+        let keys = keys.map(|WrappingKey { id, secret, .. }| SecretsKey { id, secret });
+        Ok(keys.collect())
+    }
+
     fn vault(&self) -> Result<Arc<Vault>, KeyError> {
-        (self.vault.clone().or_else(|| self.given.vault())).ok_or(KeyError::NoVault)
+        self.vault.clone().map_or_else(|| self.given.vault(), Ok)
     }
 
     fn provider(&self) -> KeyProvider {
-        let implied = self
-            .vault()
-            .map_or(KeyProvider::Folder, |_| KeyProvider::Vault);
+        let implied = match self.vault() {
+            Err(KeyError::NoVault) => KeyProvider::Folder,
+            _ => KeyProvider::Vault,
+        };
         self.provider.unwrap_or(implied)
     }
 }
@@ -173,14 +202,8 @@ pub fn version_of(wrapped: &str) -> Option<KeyVersion> {
 fn data_key(bytes: &[u8]) -> Result<DataKey, KeyError> {
     match bytes.as_chunks() {
         (&[first, second], []) => Ok(DataKey([first, second])),
-        _ => Err(KeyError::Mismatch),
+        _ => Err(SealError::Mismatch.into()),
     }
-}
-
-fn random<const N: usize>() -> Result<[u8; N], KeyError> {
-    let mut bytes = [0; N];
-    let filled = ring::rand::SecureRandom::fill(&SystemRandom::new(), &mut bytes);
-    filled.map(|()| bytes).map_err(|_| KeyError::NoRandomness)
 }
 
 impl fmt::Display for Wrapped {
@@ -228,7 +251,10 @@ mod tests {
             DataKey([[1; 32], [2; 32]])
         );
         let changed = wrapped.replacen(":AAAA", ":AAAB", 1);
-        assert!(matches!(keys.open(&changed).await, Err(KeyError::Mismatch)));
+        assert!(matches!(
+            keys.open(&changed).await,
+            Err(KeyError::Seal(SealError::Mismatch))
+        ));
     }
 
     #[test]

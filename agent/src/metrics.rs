@@ -61,6 +61,7 @@ pub async fn scrape(agent: &Agent, meters: &ApiMeters) -> Result<String, fmt::Er
         registry.register_collector(Box::new(Scrape {
             nodes,
             overview: agent.overview(),
+            unexported_keys: agent.key_status().unexported as u64,
             hugepages: davit_hugepages::pools(Path::new("/")).unwrap_or_default(),
             state_free: state_folder.map(|fs| fs.f_bavail.saturating_mul(fs.f_frsize)),
         }));
@@ -73,6 +74,7 @@ pub async fn scrape(agent: &Agent, meters: &ApiMeters) -> Result<String, fmt::Er
 struct Scrape {
     nodes: Vec<Sample>,
     overview: Overview,
+    unexported_keys: u64,
     hugepages: Vec<davit_hugepages::Pool>,
     state_free: Option<u64>,
 }
@@ -101,6 +103,10 @@ impl Scrape {
         })?;
         let help = "Room left for the state folder";
         page.gauge("host_state_free_bytes", help, &host, |host| host.state_free)?;
+        let help = "Wrapping keys that volumes need, and that exist only in the key folder";
+        page.gauge("host_unexported_keys", help, &host, |host| {
+            Some(host.unexported_keys)
+        })?;
 
         let labelled = self.hugepages.iter().map(|pool| {
             let labels = vec![

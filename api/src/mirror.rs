@@ -132,6 +132,24 @@ impl fmt::Debug for Introduction {
     }
 }
 
+/// Replaces the secret by which a leg knows the others.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct MirrorSecret {
+    #[schema(value_type = Vec<u8>)]
+    pub secret: [u8; 32],
+}
+
+impl Request for MirrorSecret {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl fmt::Debug for MirrorSecret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MirrorSecret").finish_non_exhaustive()
+    }
+}
+
 /// Makes a new volume a leg of one that exists on other nodes. If the record has it as in sync, no
 /// client may ever have written to the volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -150,6 +168,9 @@ pub struct Mirror {
     pub record: Record,
     #[schema(value_type = BTreeMap<Uuid, String>)]
     pub peers: BTreeMap<Uuid, SocketAddr>,
+    /// A fingerprint of the secret, if the node can unwrap it.
+    #[serde(default, rename = "secretId", skip_serializing_if = "Option::is_none")]
+    pub secret_id: Option<String>,
     #[serde(flatten)]
     pub activity: Activity,
 }

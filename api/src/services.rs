@@ -74,12 +74,29 @@ pub struct Secrets {
     pub controller: Option<String>,
 }
 
-impl Secrets {
-    /// Serde's own messages would repeat a secret that is in the wrong place.
-    pub(crate) fn read<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Self>, D::Error> {
-        let shape = "give an object with the secret `host`, and perhaps `controller`";
-        let value = serde_json::Value::deserialize(from)?;
-        serde_json::from_value(value).map_err(|_| D::Error::custom(shape))
+/// Secrets to ask for, or `false` for none. `null` does not clear them, since programs send that
+/// for what they know nothing about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Dhchap {
+    Secrets(Secrets),
+    /// Always `false`.
+    Off(bool),
+}
+
+impl Dhchap {
+    pub const OFF: Self = Self::Off(false);
+}
+
+/// Serde's own messages would repeat a secret that is in the wrong place.
+impl<'de> Deserialize<'de> for Dhchap {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let shape = "give an object with the secret `host`, and perhaps `controller`, or `false`";
+        match serde_json::Value::deserialize(from)? {
+            serde_json::Value::Bool(false) => Ok(Self::OFF),
+            value => (serde_json::from_value(value).map(Self::Secrets))
+                .map_err(|_| D::Error::custom(shape)),
+        }
     }
 }
 

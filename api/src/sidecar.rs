@@ -7,6 +7,7 @@
 //! `OpenDrives`, `Serve`.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -16,12 +17,14 @@ use uuid::Uuid;
 
 use crate::PciAddress;
 use crate::chunks::{ChunkOrder, ChunkState};
-use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSpec, NewLeg, Scrub};
+use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSecret, MirrorSpec, NewLeg, Scrub};
 use crate::replication::Replica;
 use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
 /// Raised only when an agent could misunderstand an older sidecar; additions do not count.
 pub const PROTOCOL_VERSION: u32 = 1;
+/// The version of the protocol between legs. Nodes of different versions cannot share a mirror.
+pub const PEER_PROTOCOL: u32 = 2;
 
 pub const LAUNCH_FILE: &str = "launch.json";
 pub const ORDER_SOCKET: &str = "orders.sock";
@@ -110,6 +113,11 @@ pub enum Order {
     Introduce {
         volume: Uuid,
     },
+    /// Answered with [`Answer::Volume`].
+    PutMirrorSecret {
+        volume: Uuid,
+        secret: MirrorSecret,
+    },
     /// Passes a record on, and does not wait for it to be stored. Answered with [`Answer::Volume`].
     PutMirror {
         volume: Uuid,
@@ -134,6 +142,21 @@ pub enum Order {
         volume: Uuid,
         key: DataKey,
     },
+    /// Adds to the keys that unwrap the secrets on the drives. The last one wraps new secrets.
+    AddSecretsKeys(Vec<SecretsKey>),
+    /// Wraps a volume's secrets if they are [`SecretsState::Plain`].
+    WrapSecrets {
+        volume: Uuid,
+    },
+    /// Refused with [`Refusal::Differs`] unless the volume has just these.
+    CompareSecrets {
+        volume: Uuid,
+        secrets: Secrets,
+    },
+    /// Refused with [`Refusal::Differs`] unless the snapshot's volume is still as it was then.
+    CompareSnapshot {
+        uuid: Uuid,
+    },
     /// Takes a snapshot, unless `uuid` exists. Answered with [`Answer::Snapshot`].
     PutSnapshot {
         uuid: Uuid,
@@ -153,6 +176,9 @@ pub enum Order {
     Revert {
         volume: Uuid,
         snapshot: Uuid,
+        /// Goes on in spite of clients, whose I/O then fails.
+        #[serde(default)]
+        force: bool,
     },
     /// Sets what each pool's volumes on this node may do together. Other pools have no limits.
     LimitPools(BTreeMap<String, Limits>),
@@ -171,6 +197,9 @@ pub enum Order {
     /// Its snapshots stay.
     DeleteVolume {
         uuid: Uuid,
+        /// Goes on in spite of clients, whose I/O then fails.
+        #[serde(default)]
+        force: bool,
     },
     Chunks(ChunkOrder),
     /// Answered with [`Answer::Health`].
@@ -179,6 +208,18 @@ pub enum Order {
     },
     /// Closes every drive, answers and exits with 0. SIGTERM does the same.
     Shutdown,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretsKey {
+    pub id: Uuid,
+    pub secret: [u8; 32],
+}
+
+impl fmt::Debug for SecretsKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SecretsKey").field(&self.id).finish()
+    }
 }
 
 /// A drive that carries the label of this node with this `id`.
@@ -207,7 +248,7 @@ pub struct VolumeWish {
     pub drive: Uuid,
     /// A multiple of [`ALLOCATION_UNIT`]. A volume can grow but not shrink.
     pub size: u64,
-    /// Host NQNs. With none, a node on a loopback address admits anyone and any other no one.
+    /// Host NQNs. With none, a node on a loopback address admits its own users, any other no one.
     pub allowed_hosts: Vec<String>,
     #[serde(default)]
     pub services: Services,
@@ -226,6 +267,11 @@ pub struct Services {
     /// Always `None` in answers, so a wish that is to keep them says so with `keep_secrets`.
     pub secrets: Option<Secrets>,
     pub keep_secrets: bool,
+    /// A new clone takes these from its snapshot's volume, as it does secrets with `keep_secrets`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherit_hosts: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub inherit_mode: bool,
     pub limits: Limits,
     pub pool: Option<String>,
     /// Whether a client has said that it made a file system on it. It never goes back to `false`.
@@ -264,6 +310,8 @@ pub enum Answer {
 #[serde(rename_all = "camelCase")]
 pub struct Hello {
     pub protocol: u32,
+    /// Absent in version 1.
+    pub peer_protocol: Option<u32>,
     pub version: String,
     pub launch: Launch,
 }
@@ -285,6 +333,18 @@ pub struct Status {
     /// Bytes of [`Launch::memory`] that are in use.
     #[serde(default)]
     pub memory_used: u64,
+    #[serde(default)]
+    pub clients: ClientCount,
+}
+
+/// The node's NVMe controllers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClientCount {
+    pub connected: u32,
+    pub limit: u32,
+    /// For the limit, since the sidecar started.
+    pub refused: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -344,13 +404,27 @@ pub struct Volume {
     pub used: u64,
     /// Seconds since 1970.
     pub created: u64,
-    /// It is encrypted and awaits `Unlock`. Its clients connect, and wait.
+    /// It awaits `Unlock`, or the key to its DH-HMAC-CHAP secrets. Its clients wait.
     #[serde(default)]
     pub locked: bool,
     #[serde(default)]
     pub authentication: Authentication,
+    #[serde(default)]
+    pub secrets_state: SecretsState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Box<Mirror>>,
+}
+
+/// Of a volume's DH-HMAC-CHAP secrets and its mirror's together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum SecretsState {
+    /// Each is wrapped, by a key that the sidecar has.
+    #[default]
+    Sound,
+    Unreadable,
+    /// One is stored as it is.
+    Plain,
 }
 
 /// What a volume's clients have done since it was loaded.
@@ -405,6 +479,16 @@ pub enum Refusal {
     Busy(Uuid),
     #[error("the volume has a client")]
     Connected,
+    #[error("host {0} left without disconnecting, and may return with data that it has cached")]
+    Reconnecting(String),
+    #[error("the name exists, and what has it is not as this call asks")]
+    Differs,
+    #[error("the volume's mode is for one host, so it needs exactly one in `allowedHosts`")]
+    InheritedMode,
+    #[error("there is no key to wrap secrets with")]
+    NoSecretsKey,
+    #[error("the secret was wrapped by a key that this host lacks")]
+    SecretUnreadable,
     #[error("the snapshot was taken of another volume, or lies on another drive")]
     ForeignSnapshot,
     #[error("a volume is encrypted or plain for good, as is its origin")]

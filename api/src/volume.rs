@@ -8,21 +8,22 @@ use uuid::Uuid;
 
 use crate::mirror::{Mirror, NewLeg};
 use crate::replication::Replica;
-use crate::services::{AccessMode, Authentication, DataKey, KeyVersion, Limits, Secrets};
+use crate::services::{AccessMode, Authentication, DataKey, Dhchap, KeyVersion, Limits};
 use crate::{HostNqn, Name, Request, Size};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct VolumeSpec {
     /// Rounded up to a whole MiB.
     pub size: Size,
-    /// With none, a node on a loopback address admits anyone and any other node no one.
-    #[serde(default)]
-    pub allowed_hosts: Vec<HostNqn>,
-    #[serde(default)]
-    pub access_mode: AccessMode,
-    #[serde(default, deserialize_with = "Secrets::read")]
-    pub dhchap: Option<Secrets>,
+    /// With none, a node on a loopback address admits root and the agent's user, and any other
+    /// node no one. Like the next two, it is kept when it is left out, and a clone inherits it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allowed_hosts: Option<Vec<HostNqn>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub access_mode: Option<AccessMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dhchap: Option<Dhchap>,
     /// By default a new volume is plain, a clone is like its origin, and any other stays as it is.
     pub encryption: Option<bool>,
     /// The snapshot that the volume starts from.
@@ -41,9 +42,9 @@ pub struct VolumeSpec {
     /// For the controller. Only the volume's creation looks at it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub leg: Option<Box<NewLeg>>,
-    /// For the controller.
-    #[serde(default, skip_serializing_if = "Replica::is_default")]
-    pub replica: Replica,
+    /// For the controller. It is kept when it is left out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica: Option<Replica>,
     /// For the controller: the key of a new volume that is to copy an encrypted one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Vec<Vec<u8>>>)]
@@ -68,7 +69,14 @@ pub struct VolumeChange {
     pub size: Option<Size>,
     pub allowed_hosts: Option<Vec<HostNqn>>,
     pub access_mode: Option<AccessMode>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dhchap: Option<Dhchap>,
     pub qos: Option<Limits>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<Name>,
+    /// Takes it out of its pool.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub no_pool: bool,
     /// A client has made or found a file system on it. This cannot be taken back.
     pub formatted: Option<bool>,
 }
@@ -94,6 +102,9 @@ pub struct Volume {
     pub allowed_hosts: Vec<String>,
     pub access_mode: AccessMode,
     pub authentication: Authentication,
+    /// Its secrets were wrapped by a key that this host lacks. Import that, or give it new ones.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub secrets_unreadable: bool,
     pub encryption: bool,
     pub wrapped_by: Option<KeyVersion>,
     /// The snapshot that it was cloned from, which may be gone.
@@ -117,7 +128,7 @@ pub struct Volume {
 #[serde(rename_all = "camelCase")]
 pub enum VolumeStatus {
     Online,
-    /// Its key cannot be had. Its clients wait.
+    /// Its key or its secrets cannot be had. Its clients wait.
     Locked,
     /// Its drive is missing or has failed. It returns with the drive.
     Lost,

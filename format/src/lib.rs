@@ -10,6 +10,7 @@ mod layout;
 mod lease;
 mod mirror;
 mod record;
+mod secret;
 mod slots;
 
 pub use journal::{JOURNAL_PAGE_SIZE, Marks, WORDS_PER_JOURNAL_PAGE, journal_area};
@@ -21,7 +22,8 @@ pub use layout::{
 pub use lease::{HostLock, Lease, LeaseState};
 pub use mirror::{JournalHome, JournalPlace, KeptSnapshot, Mirror};
 pub use record::{
-    Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, Encryption, Leg, LegState, Limits,
-    RECORD_SLOT_SIZE, Record, Replica, SnapshotRecord, Stripe, VolumeRecord,
+    Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, CloneAccess, Encryption, Leg, LegState,
+    Limits, RECORD_SLOT_SIZE, Record, Replica, SnapshotRecord, Stripe, VolumeRecord,
 };
+pub use secret::Secret;
 pub use slots::{FORMAT_VERSION, FormatError, SlotWrite, Slotted, Stored};

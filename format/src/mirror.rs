@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::Secret;
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Mirror {
     /// By which the volume's nodes know each other.
-    pub secret: [u8; 32],
+    pub secret: Secret<[u8; 32]>,
     /// Which range of NVMe controller ids is this leg's.
     pub lane: u8,
     /// Where each node serves clients.

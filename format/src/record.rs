@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Mirror, Slotted};
+use crate::{Mirror, Secret, Slotted};
 
 pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 
@@ -154,6 +154,13 @@ impl VolumeRecord {
         self.mirror.is_none() || self.legs.iter().map(|leg| leg.node).eq([node])
     }
 
+    pub fn clone_access(&self) -> CloneAccess {
+        CloneAccess {
+            allowed_hosts: self.allowed_hosts.clone(),
+            access: self.access.clone(),
+        }
+    }
+
     pub fn tag(&self) -> BlobTag {
         BlobTag {
             uuid: self.uuid,
@@ -180,6 +187,17 @@ pub struct SnapshotRecord {
     /// On a mirror, the one in which it was taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub epoch: Option<u64>,
+    /// Once its volume is deleted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub clone_access: CloneAccess,
+}
+
+/// Who could use a volume, which is what a clone of its snapshots starts with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct CloneAccess {
+    pub allowed_hosts: Vec<String>,
+    pub access: Access,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -203,8 +221,8 @@ pub struct Access {
     pub read_only: bool,
     pub one_host: bool,
     /// DH-HMAC-CHAP secrets, by which hosts prove themselves and by which the volume does.
-    pub host_secret: Option<String>,
-    pub controller_secret: Option<String>,
+    pub host_secret: Option<Secret<String>>,
+    pub controller_secret: Option<Secret<String>>,
 }
 
 /// What sets a volume apart from its copy in another cluster, which has the same UUID.

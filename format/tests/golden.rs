@@ -98,6 +98,7 @@ fn records_version_1() {
         created: 1_798_000_001,
         encryption: encryption.clone(),
         epoch: None,
+        clone_access: CloneAccess::default(),
     };
     let clone = VolumeRecord {
         generation: 2,
@@ -106,8 +107,8 @@ fn records_version_1() {
         access: Access {
             read_only: true,
             one_host: true,
-            host_secret: Some("a".into()),
-            controller_secret: Some("b".into()),
+            host_secret: Some(Secret::Plain("a".into())),
+            controller_secret: Some(Secret::Plain("b".into())),
         },
         limits: Limits {
             requests: 1,
@@ -119,6 +120,13 @@ fn records_version_1() {
         formatted: true,
         ..volume
     };
+    let mut orphan = snapshot.clone();
+    orphan.clone_access.allowed_hosts = vec!["nqn.2026-01.com.example:h1".into()];
+    orphan.clone_access.access.host_secret = Some(Secret::Wrapped {
+        key: Uuid::from_u128(9),
+        ciphertext: "AAAA".into(),
+    });
+    assert_golden(Record::Snapshot(orphan), "v1-snapshot-with-access.bin");
     assert_golden(Record::Snapshot(snapshot), "v1-snapshot.bin");
     let record = Box::new(Record::Volume(clone));
     assert_golden(
@@ -147,7 +155,7 @@ fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
         epoch: 9,
         legs: vec![volume.legs[0], Leg { node, state, seat }],
         mirror: Some(Mirror {
-            secret: [3; 32],
+            secret: Secret::Plain([3; 32]),
             lane: 4,
             peers: [(node, "192.0.2.1:4420".parse().unwrap())].into(),
             snapshots: vec![KeptSnapshot(snapshot, 5, 8 * MIB)],

@@ -38,14 +38,6 @@ pub struct Door {
 }
 
 impl Door {
-    pub fn new(record: &VolumeRecord, address: IpAddr) -> Self {
-        let secrets = [
-            record.access.host_secret.clone(),
-            record.access.controller_secret.clone(),
-        ];
-        Self::with(&record.allowed_hosts, secrets, address)
-    }
-
     /// For a volume whose secrets are not at hand. Its hosts are refused, and may try again.
     pub fn awaiting_secrets(_hosts: &[String]) -> Self {
         Self::default()

@@ -46,6 +46,7 @@ pub fn serve(
 ) -> io::Result<()> {
     let hello = Hello {
         protocol: PROTOCOL_VERSION,
+        peer_protocol: Some(crate::mirror::peer_protocol()),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         launch: node.launch().clone(),
     };

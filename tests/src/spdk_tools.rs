@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -38,6 +39,25 @@ impl Client {
         let folder = TempDir::new().unwrap();
         fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
         Self { folder }
+    }
+
+    /// It proves itself by DH-HMAC-CHAP.
+    pub fn with_secret(volume: &Volume, host_nqn: &str, secret: &str) -> Self {
+        let client = Self::named(volume, host_nqn);
+        let [key, path] = ["secret", "config.json"].map(|name| client.folder.path().join(name));
+        fs::write(&key, secret).unwrap();
+        fs::set_permissions(&key, fs::Permissions::from_mode(0o600)).unwrap();
+        let mut config: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let subsystems = config["subsystems"].as_array_mut().unwrap();
+        subsystems[0]["config"][1]["params"]["dhchap_key"] = "key".into();
+        subsystems.insert(
+            0,
+            json!({"subsystem": "keyring", "config": [
+                {"method": "keyring_file_add_key", "params": {"name": "key", "path": key}},
+            ]}),
+        );
+        fs::write(path, config.to_string()).unwrap();
+        client
     }
 
     pub fn tool(&self, name: &str) -> Command {

@@ -12,7 +12,7 @@ use davit_api::{Code, Latency, Name, Operation, Problem, Task, Volume, VolumeSpe
 use serde_json::json;
 use uuid::Uuid;
 
-use super::{Agent, Wish};
+use super::{Agent, IfExists, Wish};
 use crate::tasks::TaskHandle;
 use client::{BLOCK, Client};
 
@@ -35,9 +35,15 @@ impl Agent {
         let spec = json!({"size": SIZE, "allowedHosts": [host], "node": node, "uuid": uuid});
         let spec: VolumeSpec = serde_json::from_value(spec).map_err(failed)?;
         let name: Name = scratch_name(uuid).parse().map_err(failed)?;
-        let volume = (self.put_volume(name.clone(), Wish::try_from(spec)?, task.clone())).await?;
+        let volume = (self.put_volume(
+            name.clone(),
+            Wish::try_from(spec)?,
+            IfExists::Change,
+            task.clone(),
+        ))
+        .await?;
         let measured = tokio::task::spawn_blocking(move || measure(&volume, &host)).await;
-        self.delete_volume(name, task).await?;
+        self.delete_volume(name, true, task).await?;
         measured.map_err(failed)?.map_err(failed)
     }
 
@@ -53,7 +59,7 @@ impl Agent {
             }
             for name in names {
                 let task = self.spawn(Operation::DeleteVolume, name, async |agent, name, task| {
-                    agent.delete_volume(name, task).await
+                    agent.delete_volume(name, true, task).await
                 });
                 task.finished().await;
             }

@@ -38,25 +38,17 @@ impl Agent {
     async fn keep_unlocked(self: Arc<Self>) {
         let (mut changes, mut logged) = (changes::listen(), HashMap::new());
         loop {
-            let mut locked = Vec::new();
-            for node in self.nodes() {
-                locked.extend(
-                    node.locked_volumes()
-                        .into_iter()
-                        .map(|it| (node.clone(), it)),
-                );
-            }
-            if locked.is_empty() {
+            let mut nodes = self.nodes();
+            nodes.retain(|node| node.awaits_keys());
+            if nodes.is_empty() {
                 logged.clear();
                 next(&mut changes).await;
                 continue;
             }
-            let outcomes = join_all(locked.iter().map(|(node, it)| node.retry_key(it))).await;
-            for ((_, volume), outcome) in locked.iter().zip(outcomes) {
-                if let Err(error) = outcome.map_err(|error| error.to_string())
-                    && logged.insert(volume.wish.uuid, error.clone()).as_ref() != Some(&error)
-                {
-                    tracing::warn!(volume = volume.wish.name, error, "a volume is locked");
+            let failures = join_all(nodes.iter().map(|node| node.retry_keys())).await;
+            for (volume, error) in failures.into_iter().flatten() {
+                if logged.insert(volume.uuid, error.clone()).as_ref() != Some(&error) {
+                    tracing::warn!(volume = volume.name, error, "a volume is locked");
                 }
             }
             sleep(KEY_RETRY).await;

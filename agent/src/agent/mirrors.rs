@@ -1,16 +1,18 @@
 //! Calls on volumes that have legs on other hosts.
 //!
-//! Those that may wait for a peer take no turn, since the record that ends their wait needs one.
+//! They take no turn while the node serves. Another call may hold that for as long as a drive
+//! hangs, or until a fence has had the very record that is on its way.
 
 use std::sync::Arc;
 
-use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSpec, Scrub};
+use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::sidecar::{Answer, Order};
-use davit_api::{Code, Name, Problem, Progress, Volume};
+use davit_api::{Code, Name, Problem, Progress, Volume, VolumeStatus};
 use uuid::Uuid;
 
 use super::volumes::{Taken, not_found};
 use super::{Agent, wish};
+use crate::node::Node;
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::tasks::TaskHandle;
 
@@ -18,17 +20,14 @@ const SCRUBBED_AT_ONCE: u64 = 256 << 20;
 
 impl Agent {
     pub async fn introduce(&self, name: &Name) -> Result<Introduction, Problem> {
-        let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
+        let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(name).await?;
+        node.hand_key_for_new_secrets().await;
         let Answer::Secret(secret) = sidecar.order(&Order::Introduce { volume }).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
-        let wrapped = self
-            .take_volume(name)
-            .await?
-            .ok_or_else(|| not_found(name))?
-            .current
-            .services
-            .wrapped_key;
+        let known = node.state().catalog.get(&volume).cloned();
+        let known = known.ok_or_else(|| not_found(name))?;
+        let wrapped = known.wish.services.wrapped_key;
         let key = match wrapped {
             Some(wrapped) => Some(self.keys.open(&wrapped).await?),
             None => None,
@@ -42,14 +41,19 @@ impl Agent {
         spec: MirrorSpec,
         task: TaskHandle,
     ) -> Result<Volume, Problem> {
-        let Taken { turn, volume, .. } = self
-            .take_volume(&name)
-            .await?
-            .ok_or_else(|| not_found(&name))?;
-        wish::require_present(&volume)?;
-        turn.serving_sidecar()?;
+        let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(&name).await?;
         task.begin()?;
-        turn.put_mirror(volume.uuid, spec).await
+        (node.order_mirror(&sidecar, &Order::PutMirror { volume, spec })).await
+    }
+
+    pub async fn put_mirror_secret(
+        &self,
+        name: &Name,
+        secret: MirrorSecret,
+    ) -> Result<Volume, Problem> {
+        let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(name).await?;
+        node.hand_key_for_new_secrets().await;
+        (node.order_mirror(&sidecar, &Order::PutMirrorSecret { volume, secret })).await
     }
 
     pub async fn snapshot_mirror(&self, name: &Name, uuid: Uuid) -> Result<KeptSnapshot, Problem> {
@@ -101,11 +105,20 @@ impl Agent {
     }
 
     pub(super) async fn sidecar_of(&self, name: &Name) -> Result<(Arc<Sidecar>, Volume), Problem> {
-        let Taken { turn, volume, .. } = self
-            .take_volume(name)
-            .await?
-            .ok_or_else(|| not_found(name))?;
+        let (_, sidecar, volume) = self.reach(name).await?;
+        Ok((sidecar, volume))
+    }
+
+    async fn reach(&self, name: &Name) -> Result<(Arc<Node>, Arc<Sidecar>, Volume), Problem> {
+        if let Some((node, volume)) = self.find_volume(name).await?
+            && matches!(volume.status, VolumeStatus::Online | VolumeStatus::Locked)
+            && let Ok(sidecar) = node.serving_sidecar()
+        {
+            return Ok((node, sidecar, volume));
+        }
+        let taken = self.take_volume(name).await?;
+        let Taken { turn, volume, .. } = taken.ok_or_else(|| not_found(name))?;
         wish::require_present(&volume)?;
-        Ok((turn.serving_sidecar()?, volume))
+        Ok((turn.node(), turn.serving_sidecar()?, volume))
     }
 }

@@ -10,14 +10,14 @@ use davit_api::{Code, Drive, Name, Pool, PoolSpec, Problem, Thresholds, Threshol
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::timeout;
 
-use super::Agent;
 use super::placement::Bars;
 use super::policy::{self, Policy};
 use super::wish::{self, PoolWish};
+use super::{Agent, IfExists};
 use crate::changes;
 use crate::node::{Node, Rations};
 use crate::sidecar::SidecarError;
-use crate::store::{self, StoreError};
+use crate::store;
 use crate::sync::lock;
 
 const POLICY_FILE: &str = "policy.json";
@@ -32,13 +32,17 @@ pub(super) struct Bounds {
 }
 
 impl Bounds {
-    pub fn load(state_dir: &Path) -> Result<Self, StoreError> {
-        let policy = store::read(&state_dir.join(POLICY_FILE))?.unwrap_or_default();
-        Ok(Self {
+    pub fn load(state_dir: &Path) -> Self {
+        let stored = store::read(&state_dir.join(POLICY_FILE)).unwrap_or_else(|error| {
+            tracing::error!(%error, "no pool or threshold is in force");
+            None
+        });
+        let policy = stored.unwrap_or_default();
+        Self {
             policy: Mutex::new(Arc::new(policy)),
             admission: AsyncMutex::default(),
             told: AsyncMutex::default(),
-        })
+        }
     }
 }
 
@@ -66,9 +70,20 @@ impl Agent {
         pool.ok_or_else(|| policy::no_pool(name.as_str()))
     }
 
-    pub async fn put_pool(&self, name: Name, spec: PoolSpec) -> Result<Pool, Problem> {
+    pub async fn put_pool(
+        &self,
+        name: Name,
+        spec: PoolSpec,
+        if_exists: IfExists,
+    ) -> Result<Pool, Problem> {
         wish::checked_limits(spec.qos)?;
         let _admission = self.admission(true).await;
+        let differs = (self.policy().pools.get(&name)).is_some_and(|it| *it != spec);
+        if differs && if_exists == IfExists::MustMatch {
+            return Err(Code::NameExists.because(format!(
+                "pool {name} exists with other settings; choose another name, or use `davit pool set`"
+            )));
+        }
         self.amend_policy(|policy| {
             policy.pools.insert(name.clone(), spec);
         })
@@ -207,9 +222,11 @@ impl Agent {
     }
 
     async fn amend_policy(&self, change: impl FnOnce(&mut Policy)) -> Result<(), Problem> {
-        let mut policy = Policy::clone(&self.policy());
+        // A file that could not be loaded is never overwritten.
+        let path = self.folder.join(POLICY_FILE);
+        let mut policy = store::read(&path)?.unwrap_or_else(|| Policy::clone(&self.policy()));
         change(&mut policy);
-        store::write(&self.folder.join(POLICY_FILE), &policy)?;
+        store::write(&path, &policy)?;
         *lock(&self.bounds.policy) = Arc::new(policy);
         changes::announce();
         self.hand_out_rations().await;

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 use super::backups::{gone, watcher};
 use super::chunks::VolumeChunks;
 use super::volumes::{Taken, not_found};
-use super::{Agent, Wish};
+use super::{Agent, IfExists, Wish};
 use crate::tasks::TaskHandle;
 
 /// No client has this name.
@@ -32,11 +32,11 @@ impl Agent {
         let backup = bucket.open(id).await?;
         let (wish, draft) = self.wishes(&spec, &backup).await?;
         let _slot = self.begin_transfer(&task).await?;
-        let discard = async || gone(self.delete_volume(name.clone(), task.clone()).await);
+        let discard = async || gone(self.delete_volume(name.clone(), true, task.clone()).await);
         discard().await?;
         let restored = async {
             let uuid = self
-                .put_volume(name.clone(), draft, task.clone())
+                .put_volume(name.clone(), draft, IfExists::Change, task.clone())
                 .await?
                 .uuid;
             let chunks = self.open_volume(&uuid.into()).await?;
@@ -60,19 +60,12 @@ impl Agent {
         let key = self.keys.unpack(&subject.wrapped_keys, callers).await?;
         let volume = VolumeSpec {
             size: spec.size.unwrap_or(Size(subject.size)),
-            allowed_hosts: spec.allowed_hosts.clone(),
-            access_mode: Default::default(),
-            dhchap: None,
+            allowed_hosts: Some(spec.allowed_hosts.clone()),
             encryption: Some(key.is_some()),
-            from: None,
-            qos: Default::default(),
             pool: spec.pool.clone(),
-            emptiest_pool: false,
             node: spec.node.clone(),
             uuid: spec.uuid,
-            leg: None,
-            replica: Default::default(),
-            key: None,
+            ..VolumeSpec::default()
         };
         let wish = Wish::try_from(volume.clone())?;
         if wish.size() < subject.size {
@@ -82,7 +75,9 @@ impl Agent {
             )));
         }
         let mut draft = Wish::try_from(VolumeSpec {
-            allowed_hosts: vec![NOBODY.parse().map_err(|it| Code::Internal.because(it))?],
+            allowed_hosts: Some(vec![
+                NOBODY.parse().map_err(|it| Code::Internal.because(it))?,
+            ]),
             ..volume
         })?;
         draft.key = key;

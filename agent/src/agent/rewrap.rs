@@ -1,7 +1,8 @@
-//! Giving every stored key a new wrapping. No data is touched.
+//! Calls on the keys that wrap volume keys. No data is touched.
 
 use std::sync::Arc;
 
+use davit_api::keys::{Imported, KeyExport, KeyStatus};
 use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Code, Problem, Reason, VolumeStatus};
 use uuid::Uuid;
@@ -13,6 +14,31 @@ use crate::tasks::TaskHandle;
 impl Agent {
     pub async fn use_vault(&self, access: VaultAccess) -> Result<KeyVersion, Problem> {
         self.keys.use_vault(access).await
+    }
+
+    pub fn key_status(&self) -> KeyStatus {
+        self.keys
+            .status(self.wrappings().iter().map(String::as_str))
+    }
+
+    pub fn export_keys(&self) -> Result<KeyExport, Problem> {
+        self.check_key_folder()?;
+        Ok(self.keys.export()?)
+    }
+
+    pub fn mark_keys_exported(&self, ids: &[Uuid]) -> Result<KeyStatus, Problem> {
+        self.keys.mark_exported(ids)?;
+        Ok(self.key_status())
+    }
+
+    /// Volumes that were waiting for these keys are unlocked by the time that it answers.
+    pub async fn import_keys(&self, export: KeyExport) -> Result<Imported, Problem> {
+        let imported = self.keys.import(&export)?;
+        for node in self.nodes() {
+            node.retry_keys().await;
+        }
+        Node::catch_up(self.nodes()).await;
+        Ok(imported)
     }
 
     pub async fn rotate_keys(&self, task: TaskHandle) -> Result<KeyVersion, Problem> {
@@ -47,12 +73,14 @@ impl Agent {
     }
 
     pub(super) fn check_key_folder(&self) -> Result<(), Problem> {
+        let wrappings = self.wrappings();
+        Ok((self.keys).check_folder(wrappings.iter().map(String::as_str))?)
+    }
+
+    fn wrappings(&self) -> Vec<String> {
         let held = self.wrapped_but(&[]).into_iter();
-        let held: Vec<_> = held
-            .filter_map(|(node, uuid)| wrapping(&node.state(), uuid))
-            .collect();
-        let wrappings = held.iter().map(|(wrapped, _)| wrapped.as_str());
-        Ok(self.keys.check_folder(wrappings)?)
+        let wrapped = held.filter_map(|(node, uuid)| wrapping(&node.state(), uuid));
+        wrapped.map(|(wrapped, _)| wrapped).collect()
     }
 
     fn wrapped_but(&self, done: &[Uuid]) -> Vec<(Arc<Node>, Uuid)> {

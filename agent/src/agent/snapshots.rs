@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeStatus, sidecar};
+use davit_api::sidecar::{self, Order, Refusal};
+use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeStatus};
 use uuid::Uuid;
 
 use super::volumes::{self, Taken};
 use super::{Agent, wish};
 use crate::node::{Node, Turn};
+use crate::sidecar::SidecarError;
 use crate::tasks::TaskHandle;
 
 impl Agent {
@@ -68,6 +70,24 @@ impl Agent {
             .await
     }
 
+    /// Refuses if the snapshot exists, and taking it now would give another content.
+    pub async fn require_unchanged_since(&self, path: &Origin) -> Result<(), Problem> {
+        let (turn, snapshot) = match self.take_snapshot(path).await {
+            Err(problem) if problem.code == Code::NotFound => return Ok(()),
+            taken => taken?,
+        };
+        let uuid = snapshot.uuid;
+        match (turn.serving_sidecar()?.order(&Order::CompareSnapshot { uuid })).await {
+            Err(SidecarError::Refused(Refusal::Differs | Refusal::NotFound(_))) => {
+                Err(Code::NameExists.because(format!(
+                    "snapshot {} exists, and volume {} has changed since; choose another name, or delete it first",
+                    snapshot.name, snapshot.volume
+                )))
+            }
+            compared => Ok(compared.map(drop)?),
+        }
+    }
+
     pub async fn delete_snapshot(&self, path: Origin, task: TaskHandle) -> Result<(), Problem> {
         let (turn, snapshot) = self.take_snapshot(&path).await?;
         task.begin()?;
@@ -77,7 +97,12 @@ impl Agent {
         }
     }
 
-    pub async fn revert(&self, path: Origin, task: TaskHandle) -> Result<Volume, Problem> {
+    pub async fn revert(
+        &self,
+        path: Origin,
+        force: bool,
+        task: TaskHandle,
+    ) -> Result<Volume, Problem> {
         let _name = self.volume_names.lock(&path.volume).await;
         let (_, snapshot) = self.find_snapshot(&path).await?;
         let taken = self.take_volume(&path.volume).await?;
@@ -91,7 +116,7 @@ impl Agent {
         wish::require_present(&volume)?;
         turn.serving_sidecar()?;
         task.begin()?;
-        turn.revert(volume.uuid, snapshot.uuid).await
+        turn.revert(volume.uuid, snapshot.uuid, force).await
     }
 
     /// The snapshot as it is during its node's turn.

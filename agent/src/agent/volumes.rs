@@ -1,18 +1,20 @@
 //! Calls on volumes. Each is named by its name or by its UUID.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_api::services::DataKey;
-use davit_api::sidecar::VolumeWish;
+use davit_api::sidecar::{Order, Refusal, VolumeWish};
 use davit_api::{
     Code, Name, NodeStatus, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus,
 };
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
-use super::{Agent, await_loading, identity, placement, snapshots};
-use crate::keys::Keys;
+use super::{Agent, IfExists, await_loading, identity, placement, snapshots};
+use crate::keys::{EXPORT_KEYS, Keys, UNEXPORTED_KEYS};
 use crate::node::{Node, Turn};
+use crate::sidecar::SidecarError;
 use crate::tasks::TaskHandle;
 
 /// A volume as it is during its node's turn.
@@ -60,9 +62,17 @@ impl Agent {
         &self,
         name: Name,
         wish: Wish,
+        if_exists: IfExists,
         task: TaskHandle,
     ) -> Result<Volume, Problem> {
-        let _name = self.volume_names.lock(&name).await;
+        // A UUID is a name too. They are locked in order, since another call may give them crosswise.
+        let spelt = Uuid::try_parse(name.as_str()).ok();
+        let mut names = BTreeSet::from([name.clone()]);
+        names.extend(wish.uuid.into_iter().chain(spelt).map(Name::from));
+        let mut held = Vec::new();
+        for name in &names {
+            held.push(self.volume_names.lock(name).await);
+        }
         let _admission = self.admission(wish.pool != PoolWish::None).await;
         let Some(Taken {
             turn,
@@ -72,11 +82,27 @@ impl Agent {
         else {
             return self.create_volume(&name, &wish, &task).await;
         };
-        let mut next = wish.for_existing(&volume, current)?;
-        if let Some(from) = &wish.from {
-            check_origin(&turn, &volume, from)?;
+        let plan = || {
+            let mut next = wish.for_existing(&volume, current.clone())?;
+            if let Some(from) = &wish.from {
+                check_origin(&turn, &volume, from)?;
+            }
+            next.services.pool = self.admit(&wish.pool, next.size, Some(&volume))?;
+            Ok::<_, Problem>(next)
+        };
+        if if_exists == IfExists::MustMatch {
+            wish::require_present(&volume)?;
+            let is_same = match plan() {
+                Ok(next) => is_fulfilled(&turn, next, &current).await?,
+                Err(_) => false,
+            };
+            return is_same.then_some(volume).ok_or_else(|| {
+                Code::NameExists.because(format!(
+                    "volume {name} exists with other settings; choose another name, or use `davit volume set`"
+                ))
+            });
         }
-        next.services.pool = self.admit(&wish.pool, next.size, Some(&volume))?;
+        let next = plan()?;
         turn.serving_sidecar()?;
         task.begin()?;
         turn.put_volume(next).await
@@ -89,7 +115,8 @@ impl Agent {
         task: TaskHandle,
     ) -> Result<Volume, Problem> {
         let _name = self.volume_names.lock(&name).await;
-        let _admission = self.admission(change.size.is_some()).await;
+        let is_counted = change.size.is_some() || change.pool.is_some();
+        let _admission = self.admission(is_counted).await;
         let Taken {
             turn,
             volume,
@@ -98,19 +125,20 @@ impl Agent {
             .take_volume(&name)
             .await?
             .ok_or_else(|| not_found(&name))?;
-        let next = wish::changed(&volume, current, change)?;
-        let pool = volume.pool.as_ref().and_then(|name| name.parse().ok());
-        self.admit(
-            &pool.map_or(PoolWish::None, PoolWish::Named),
-            next.size,
-            Some(&volume),
-        )?;
+        let pool = wish::changed_pool(&volume, &change)?;
+        let mut next = wish::changed(&volume, current, change)?;
+        next.services.pool = self.admit(&pool, next.size, Some(&volume))?;
         turn.serving_sidecar()?;
         task.begin()?;
         turn.put_volume(next).await
     }
 
-    pub async fn delete_volume(&self, name: Name, task: TaskHandle) -> Result<(), Problem> {
+    pub async fn delete_volume(
+        &self,
+        name: Name,
+        force: bool,
+        task: TaskHandle,
+    ) -> Result<(), Problem> {
         let _name = self.volume_names.lock(&name).await;
         let Taken { turn, volume, .. } = self
             .take_volume(&name)
@@ -119,7 +147,7 @@ impl Agent {
         task.begin()?;
         match volume.status {
             VolumeStatus::Lost => Ok(turn.discard(volume.uuid, volume.drive)?),
-            _ => turn.delete_volume(volume.uuid).await,
+            _ => turn.delete_volume(volume.uuid, force).await,
         }
     }
 
@@ -129,6 +157,7 @@ impl Agent {
         wish: &Wish,
         task: &TaskHandle,
     ) -> Result<Volume, Problem> {
+        let mut new = wish.for_new(name)?;
         if self.policy().thresholds.critical_threshold.capacity > 0 {
             Node::glance(self.nodes(), None).await;
         }
@@ -146,7 +175,7 @@ impl Agent {
             None => self.site_of_blank(wish).await?,
         };
         let (key, wrapped_key) = key.unzip();
-        let mut new = wish.for_new(name, drive);
+        new.drive = drive;
         if wish.uuid.is_some() {
             identity::require_unknown(new.uuid, &self.nodes())?;
         }
@@ -157,10 +186,13 @@ impl Agent {
             Some(leg) => turn.put_leg(new, leg).await?,
             None => turn.put_volume(new).await?,
         };
-        match key {
-            Some(key) => turn.unlock(volume.uuid, key).await,
-            None => Ok(volume),
+        let Some(key) = key else {
+            return Ok(volume);
+        };
+        if self.key_status().unexported > 0 {
+            tracing::warn!(volume = volume.name, "{UNEXPORTED_KEYS}; {EXPORT_KEYS}");
         }
+        turn.unlock(volume.uuid, key).await
     }
 
     async fn site_of_blank(&self, wish: &Wish) -> Result<Site, Problem> {
@@ -289,6 +321,24 @@ impl Agent {
             )));
         }
         Ok(found.pop())
+    }
+}
+
+/// Only the sidecar can compare secrets.
+async fn is_fulfilled(
+    turn: &Turn,
+    mut next: VolumeWish,
+    current: &VolumeWish,
+) -> Result<bool, Problem> {
+    let (volume, secrets) = (next.uuid, next.services.secrets.take());
+    next.services.keep_secrets |= secrets.is_some();
+    let Some(secrets) = secrets.filter(|_| next == *current) else {
+        return Ok(next == *current);
+    };
+    let order = Order::CompareSecrets { volume, secrets };
+    match turn.serving_sidecar()?.order(&order).await {
+        Err(SidecarError::Refused(Refusal::Differs)) => Ok(false),
+        compared => Ok(compared.map(|_| true)?),
     }
 }
 

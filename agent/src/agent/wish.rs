@@ -1,7 +1,8 @@
 //! What may be wished of a volume. Nothing here looks beyond its arguments.
 
 use davit_api::mirror::NewLeg;
-use davit_api::services::{DataKey, Limits, Secrets};
+use davit_api::replication::Replica;
+use davit_api::services::{AccessMode, Authentication, DataKey, Dhchap, Limits, Secrets};
 use davit_api::sidecar::{
     ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Services, VolumeWish,
 };
@@ -16,8 +17,10 @@ const LEAST_THROUGHPUT: Size = Size(64 << 10);
 
 /// A volume spec that passed every check that needs no node.
 pub struct Wish {
-    /// It lacks what only a placed volume has: its identity, drive, origin and key.
-    draft: VolumeWish,
+    size: u64,
+    access: AccessChange,
+    limits: Limits,
+    replica: Option<Replica>,
     pub encryption: Option<bool>,
     pub from: Option<Origin>,
     pub pool: PoolWish,
@@ -26,6 +29,44 @@ pub struct Wish {
     pub leg: Option<Box<NewLeg>>,
     /// For a new encrypted volume, in place of a random one.
     pub key: Option<DataKey>,
+}
+
+/// What is `None` stays as it is, so that leaving a field out never opens a volume.
+struct AccessChange {
+    hosts: Option<Vec<String>>,
+    mode: Option<AccessMode>,
+    secrets: Option<Option<Secrets>>,
+}
+
+impl AccessChange {
+    fn new(
+        hosts: Option<&[HostNqn]>,
+        mode: Option<AccessMode>,
+        dhchap: Option<&Dhchap>,
+    ) -> Result<Self, Problem> {
+        let secrets = dhchap.map(|dhchap| match dhchap {
+            Dhchap::Secrets(secrets) => checked_secrets(secrets).map(Some),
+            Dhchap::Off(_) => Ok(None),
+        });
+        Ok(Self {
+            hosts: hosts.map(checked_hosts).transpose()?,
+            mode,
+            secrets: secrets.transpose()?,
+        })
+    }
+
+    fn apply(&self, wish: &mut VolumeWish, present: Authentication) {
+        if let Some(hosts) = &self.hosts {
+            wish.allowed_hosts.clone_from(hosts);
+        }
+        let services = &mut wish.services;
+        services.access_mode = self.mode.unwrap_or(services.access_mode);
+        services.secrets = self.secrets.clone().flatten();
+        services.keep_secrets = match &self.secrets {
+            Some(None) => present == Authentication::None && services.keep_secrets,
+            given => given.is_none(),
+        };
+    }
 }
 
 #[derive(PartialEq, Eq)]
@@ -39,21 +80,9 @@ impl TryFrom<VolumeSpec> for Wish {
     type Error = Problem;
 
     fn try_from(spec: VolumeSpec) -> Result<Self, Problem> {
-        let draft = VolumeWish {
-            uuid: Uuid::nil(),
-            name: String::new(),
-            drive: Uuid::nil(),
-            size: checked_size(spec.size)?,
-            allowed_hosts: checked_hosts(&spec.allowed_hosts)?,
-            services: Services {
-                access_mode: spec.access_mode,
-                secrets: spec.dhchap.as_ref().map(checked_secrets).transpose()?,
-                limits: checked_limits(spec.qos)?,
-                replica: spec.replica,
-                ..Services::default()
-            },
-        };
-        check_access(&draft)?;
+        let (size, limits) = (checked_size(spec.size)?, checked_limits(spec.qos)?);
+        let hosts = spec.allowed_hosts.as_deref();
+        let access = AccessChange::new(hosts, spec.access_mode, spec.dhchap.as_ref())?;
         if spec.uuid.is_some_and(|uuid| uuid.is_nil()) {
             return Err(invalid("`uuid` cannot be all zeros; leave it out"));
         }
@@ -76,7 +105,10 @@ impl TryFrom<VolumeSpec> for Wish {
             (Some(_), true) => return Err(invalid("give `pool` or `emptiestPool`, not both")),
         };
         Ok(Self {
-            draft,
+            size,
+            access,
+            limits,
+            replica: spec.replica,
             encryption: spec.encryption,
             from: spec.from,
             pool,
@@ -90,16 +122,31 @@ impl TryFrom<VolumeSpec> for Wish {
 
 impl Wish {
     pub fn size(&self) -> u64 {
-        self.draft.size
+        self.size
     }
 
-    pub fn for_new(&self, name: &Name, drive: Uuid) -> VolumeWish {
-        VolumeWish {
+    /// It lacks what only a placed volume has: its drive, pool, origin and key.
+    pub fn for_new(&self, name: &Name) -> Result<VolumeWish, Problem> {
+        let is_clone = self.from.is_some();
+        let mut wish = VolumeWish {
             uuid: self.uuid.unwrap_or_else(Uuid::new_v4),
             name: name.to_string(),
-            drive,
-            ..self.draft.clone()
+            drive: Uuid::nil(),
+            size: self.size,
+            allowed_hosts: Vec::new(),
+            services: Services {
+                limits: self.limits,
+                replica: self.replica.unwrap_or_default(),
+                inherit_hosts: is_clone && self.access.hosts.is_none(),
+                inherit_mode: is_clone && self.access.mode.is_none(),
+                ..Services::default()
+            },
+        };
+        self.access.apply(&mut wish, Authentication::None);
+        if !wish.services.inherit_hosts {
+            check_access(&wish)?;
         }
+        Ok(wish)
     }
 
     pub fn for_existing(
@@ -119,24 +166,11 @@ impl Wish {
             &volume.node,
             volume.encryption,
         )?;
-        let draft = self.draft.clone();
-        let Services {
-            origin,
-            wrapped_key,
-            formatted,
-            ..
-        } = current.services;
-        Ok(VolumeWish {
-            size: draft.size,
-            allowed_hosts: draft.allowed_hosts,
-            services: Services {
-                origin,
-                wrapped_key,
-                formatted,
-                ..draft.services
-            },
-            ..current
-        })
+        let mut wish = current;
+        (wish.size, wish.services.limits) = (self.size, self.limits);
+        wish.services.replica = self.replica.unwrap_or(wish.services.replica);
+        self.access.apply(&mut wish, volume.authentication);
+        check_access(&wish).map(|()| wish)
     }
 
     /// Checks what a volume cannot change, and a clone inherits.
@@ -162,9 +196,9 @@ pub fn changed(
 ) -> Result<VolumeWish, Problem> {
     wish.size = change.size.map_or(Ok(wish.size), checked_size)?;
     check_size(volume, wish.size)?;
-    if let Some(hosts) = &change.allowed_hosts {
-        wish.allowed_hosts = checked_hosts(hosts)?;
-    }
+    let hosts = change.allowed_hosts.as_deref();
+    AccessChange::new(hosts, change.access_mode, change.dhchap.as_ref())?
+        .apply(&mut wish, volume.authentication);
     let services = &mut wish.services;
     if services.formatted && change.formatted == Some(false) {
         return Err(
@@ -172,9 +206,17 @@ pub fn changed(
         );
     }
     services.formatted |= change.formatted == Some(true);
-    services.access_mode = change.access_mode.unwrap_or(services.access_mode);
     services.limits = change.qos.map_or(Ok(services.limits), checked_limits)?;
     check_access(&wish).map(|()| wish)
+}
+
+pub fn changed_pool(volume: &Volume, change: &VolumeChange) -> Result<PoolWish, Problem> {
+    let present = volume.pool.as_ref().and_then(|name| name.parse().ok());
+    match (change.pool.clone(), change.no_pool) {
+        (Some(_), true) => Err(invalid("give `pool` or `noPool`, not both")),
+        (None, true) => Ok(PoolWish::None),
+        (given, false) => Ok(given.or(present).map_or(PoolWish::None, PoolWish::Named)),
+    }
 }
 
 pub fn require_present(volume: &Volume) -> Result<(), Problem> {

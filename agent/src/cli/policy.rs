@@ -1,28 +1,23 @@
-//! `davit pool`, `davit thresholds` and `davit keys`.
+//! `davit pool` and `davit thresholds`.
+
+#[path = "keys.rs"]
+mod keys;
+pub use keys::KeysCommand;
 
 use clap::Subcommand;
 use davit_api::client::Method;
-use davit_api::services::{KeyVersion, Rewrapped};
 use davit_api::{Name, Pool, PoolSpec, Size, Threshold, Thresholds, ThresholdsSpec, word};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::volumes::LimitArgs;
 use super::{CliError, Session, render};
 
 #[derive(Subcommand)]
 pub enum PoolCommand {
-    /// Create a pool, or bring it to this wish
-    Create {
-        name: Name,
-        /// The most that its volumes' sizes may add up to
-        #[arg(long, value_name = "SIZE")]
-        capacity_limit: Option<Size>,
-        /// The largest volume
-        #[arg(long, value_name = "SIZE")]
-        max_volume_size: Option<Size>,
-        #[command(flatten)]
-        limits: LimitArgs,
-    },
+    /// Create a pool. If the name is taken, nothing changes
+    Create(PoolArgs),
+    /// Change the bounds that are given, and keep the rest
+    Set(PoolArgs),
     /// List the pools
     List,
     /// Show a pool
@@ -31,51 +26,68 @@ pub enum PoolCommand {
     Delete { name: Name },
 }
 
+#[derive(clap::Args)]
+pub struct PoolArgs {
+    name: Name,
+    /// The most that its volumes' sizes may add up to; 0 is no limit
+    #[arg(long, value_name = "SIZE")]
+    capacity_limit: Option<Size>,
+    /// The largest volume
+    #[arg(long, value_name = "SIZE")]
+    max_volume_size: Option<Size>,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+impl PoolArgs {
+    fn or(self, present: PoolSpec) -> Value {
+        json!(PoolSpec {
+            capacity_limit: self.capacity_limit.unwrap_or(present.capacity_limit),
+            logical_volume_max_size: (self.max_volume_size)
+                .unwrap_or(present.logical_volume_max_size),
+            qos: self.limits.or(present.qos),
+        })
+    }
+}
+
 #[derive(Subcommand)]
 pub enum ThresholdsCommand {
     /// Show the thresholds, and how the host stands to them
     Show,
-    /// Replace the thresholds; those not given are off
+    /// Change the thresholds that are given, and keep the rest; 0 turns one off
     Set {
         /// Warn when a drive is this full
-        #[arg(long, value_name = "PERCENT", default_value_t)]
-        warning: u8,
+        #[arg(long, value_name = "PERCENT")]
+        warning: Option<u8>,
         /// Give out no more of a drive that is this full
-        #[arg(long, value_name = "PERCENT", default_value_t)]
-        critical: u8,
+        #[arg(long, value_name = "PERCENT")]
+        critical: Option<u8>,
         /// Warn when the volumes' sizes add up to this much of the capacity
-        #[arg(long, value_name = "PERCENT", default_value_t)]
-        provisioned_warning: u32,
+        #[arg(long, value_name = "PERCENT")]
+        provisioned_warning: Option<u32>,
         /// Let the volumes' sizes add up to no more of the capacity
-        #[arg(long, value_name = "PERCENT", default_value_t)]
-        provisioned_critical: u32,
+        #[arg(long, value_name = "PERCENT")]
+        provisioned_critical: Option<u32>,
     },
-}
-
-#[derive(Subcommand)]
-pub enum KeysCommand {
-    /// Make a new version of the key that wraps volume keys
-    Rotate,
-    /// Wrap the key of every volume and snapshot with the newest version
-    Rewrap,
 }
 
 impl Session {
     pub(super) fn pool(&self, command: PoolCommand) -> Result<(), CliError> {
         let one = |pool| pools(vec![pool]);
         match command {
-            PoolCommand::Create {
-                name,
-                capacity_limit,
-                max_volume_size,
-                limits,
-            } => {
-                let spec = json!(PoolSpec {
-                    capacity_limit: capacity_limit.unwrap_or_default(),
-                    logical_volume_max_size: max_volume_size.unwrap_or_default(),
-                    qos: limits.into(),
+            PoolCommand::Create(args) => {
+                let path = format!("/v1/pools/{}?create=true", args.name);
+                self.change(Method::PUT, &path, Some(&args.or(PoolSpec::default())), one)
+            }
+            PoolCommand::Set(args) => {
+                let path = format!("/v1/pools/{}", args.name);
+                let pool: Pool = serde_json::from_value(self.call(Method::GET, &path, None)?)?;
+                let spec = args.or(PoolSpec {
+                    capacity_limit: Size(pool.capacity_limit),
+                    logical_volume_max_size: Size(pool.logical_volume_max_size),
+                    qos: pool.qos,
                 });
-                self.change(Method::PUT, &format!("/v1/pools/{name}"), Some(&spec), one)
+                self.change(Method::PUT, &path, Some(&spec), one)
             }
             PoolCommand::List => self.show("/v1/pools", pools),
             PoolCommand::Show { name } => self.show(&format!("/v1/pools/{name}"), one),
@@ -94,33 +106,21 @@ impl Session {
                 provisioned_warning,
                 provisioned_critical,
             } => {
-                let threshold = |capacity, provisioned_capacity| Threshold {
-                    capacity,
-                    provisioned_capacity,
+                let present = self.call(Method::GET, "/v1/thresholds", None)?;
+                let present: Thresholds = serde_json::from_value(present)?;
+                let or = |used: Option<u8>, provisioned: Option<u32>, it: Threshold| Threshold {
+                    capacity: used.unwrap_or(it.capacity),
+                    provisioned_capacity: provisioned.unwrap_or(it.provisioned_capacity),
                 };
                 let spec = json!(ThresholdsSpec {
-                    warning_threshold: threshold(warning, provisioned_warning),
-                    critical_threshold: threshold(critical, provisioned_critical),
+                    warning_threshold: or(warning, provisioned_warning, present.warning_threshold),
+                    critical_threshold: or(
+                        critical,
+                        provisioned_critical,
+                        present.critical_threshold
+                    ),
                 });
                 self.change(Method::PUT, "/v1/thresholds", Some(&spec), thresholds)
-            }
-        }
-    }
-
-    pub(super) fn keys(&self, command: KeysCommand) -> Result<(), CliError> {
-        match command {
-            KeysCommand::Rotate => {
-                self.change(Method::POST, "/v1/keys/rotate", None, |key: KeyVersion| {
-                    format!(
-                        "Version {} wraps new keys; `davit keys rewrap` does the others.",
-                        key.version
-                    )
-                })
-            }
-            KeysCommand::Rewrap => {
-                self.change(Method::POST, "/v1/keys/rewrap", None, |done: Rewrapped| {
-                    format!("Keys rewrapped: {}.", done.rewrapped)
-                })
             }
         }
     }

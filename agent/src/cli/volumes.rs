@@ -1,14 +1,15 @@
 //! `davit volume` and `davit snapshot`.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use davit_api::client::Method;
 use davit_api::mirror::Scrub;
-use davit_api::services::{AccessMode, Limits, Secrets, Throughput};
+use davit_api::services::{AccessMode, Dhchap, Limits, Secrets, Throughput};
 use davit_api::{
-    DhchapSecret, HostNqn, Name, Origin, Size, Snapshot, VolumeChange, VolumeSpec, word,
+    DhchapSecret, HostNqn, Name, Origin, Size, Snapshot, Volume, VolumeChange, VolumeSpec, word,
 };
 use serde_json::json;
 
@@ -16,8 +17,10 @@ use super::{CliError, Session, render};
 
 #[derive(Subcommand)]
 pub enum VolumeCommand {
-    /// Create a volume, or bring it to this wish
+    /// Create a volume. If the name is taken, nothing changes
     Create(Box<CreateArgs>),
+    /// Change the settings that are given, and keep the rest
+    Set(Box<SetArgs>),
     /// Grow a volume
     Resize {
         name: Name,
@@ -46,8 +49,13 @@ pub enum VolumeCommand {
     Show { name: Name },
     /// Compare the legs of a mirror whose head is on this host
     Scrub { name: Name },
-    /// Delete a volume and its data; its snapshots stay
-    Delete { name: Name },
+    /// Delete a volume that has no client, and its data; its snapshots stay
+    Delete {
+        name: Name,
+        /// Go on in spite of clients, whose I/O then fails
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -62,14 +70,17 @@ pub struct CreateArgs {
     /// Encrypt it on its drive
     #[arg(long, visible_alias = "encryption")]
     encrypt: bool,
-    /// Admit this host; may be repeated
+    /// Admit this host; may be repeated [default for a clone: its origin's hosts]
     #[arg(long = "allow-host", value_name = "NQN")]
     allowed_hosts: Vec<HostNqn>,
-    /// many-writers, many-readers, one-writer or one-reader [default: many-writers]
+    /// many-writers, many-readers, one-writer or one-reader [default: many-writers, or the origin's]
     #[arg(long, value_name = "MODE", value_parser = access_mode)]
     access_mode: Option<AccessMode>,
     #[command(flatten)]
     secrets: SecretArgs,
+    /// Ask for no secret, though a clone's origin does
+    #[arg(long, conflicts_with = "host_secret_file")]
+    no_secrets: bool,
     #[command(flatten)]
     limits: LimitArgs,
     /// The pool to count it in
@@ -83,6 +94,33 @@ pub struct CreateArgs {
     node: Option<Name>,
 }
 
+#[derive(clap::Args)]
+pub struct SetArgs {
+    name: Name,
+    /// Bytes, or a size like 10Gi
+    #[arg(long)]
+    size: Option<Size>,
+    /// Admit this host in place of the present ones; may be repeated
+    #[arg(long = "allow-host", value_name = "NQN")]
+    allowed_hosts: Vec<HostNqn>,
+    /// many-writers, many-readers, one-writer or one-reader
+    #[arg(long, value_name = "MODE", value_parser = access_mode)]
+    access_mode: Option<AccessMode>,
+    #[command(flatten)]
+    secrets: SecretArgs,
+    /// Stop asking for a secret
+    #[arg(long, conflicts_with = "host_secret_file")]
+    no_secrets: bool,
+    #[command(flatten)]
+    limits: LimitArgs,
+    /// The pool to count it in
+    #[arg(long)]
+    pool: Option<Name>,
+    /// Take it out of its pool
+    #[arg(long, conflicts_with = "pool")]
+    no_pool: bool,
+}
+
 /// Secrets come in files, since anyone can read a command line.
 #[derive(clap::Args)]
 pub struct SecretArgs {
@@ -94,9 +132,9 @@ pub struct SecretArgs {
     controller_secret_file: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default, PartialEq)]
 pub struct LimitArgs {
-    /// Most reads and writes a second
+    /// Most reads and writes a second; 0 is no limit
     #[arg(long)]
     iops: Option<u64>,
     /// Most bytes a second, read and written together, like 100Mi
@@ -112,14 +150,20 @@ pub struct LimitArgs {
 
 #[derive(Subcommand)]
 pub enum SnapshotCommand {
-    /// Take a snapshot of a volume
+    /// Take a snapshot of a volume. If the name is taken, nothing changes
     Create { volume: Name, name: Name },
     /// List the snapshots of one volume or of all
     List { volume: Option<Name> },
     /// Show a snapshot
     Show { volume: Name, name: Name },
     /// Give a volume that has no client the content of its snapshot
-    Revert { volume: Name, name: Name },
+    Revert {
+        volume: Name,
+        name: Name,
+        /// Go on in spite of clients, whose I/O then fails
+        #[arg(long)]
+        force: bool,
+    },
     /// Delete a snapshot; its volume and its clones keep their data
     Delete { volume: Name, name: Name },
 }
@@ -139,18 +183,25 @@ impl SecretArgs {
             .map(|path| path.as_deref().map(read).transpose());
         Ok([host?, controller?])
     }
+
+    fn dhchap(&self, clear: bool) -> Result<Option<Dhchap>, CliError> {
+        let [host, controller] = self.read()?.map(|it| it.map(|it| it.expose().to_owned()));
+        let given = host.map(|host| Dhchap::Secrets(Secrets { host, controller }));
+        Ok(given.or(clear.then_some(Dhchap::OFF)))
+    }
 }
 
-impl From<LimitArgs> for Limits {
-    fn from(args: LimitArgs) -> Self {
-        let throughput = Throughput {
-            read: args.read_throughput.unwrap_or_default(),
-            write: args.write_throughput.unwrap_or_default(),
-            read_write: args.throughput.unwrap_or_default(),
-        };
-        Self {
-            iops: args.iops.unwrap_or_default(),
-            throughput,
+impl LimitArgs {
+    /// Those that are not given are as in `present`.
+    pub fn or(self, present: Limits) -> Limits {
+        let rates = present.throughput;
+        Limits {
+            iops: self.iops.unwrap_or(present.iops),
+            throughput: Throughput {
+                read: self.read_throughput.unwrap_or(rates.read),
+                write: self.write_throughput.unwrap_or(rates.write),
+                read_write: self.throughput.unwrap_or(rates.read_write),
+            },
         }
     }
 }
@@ -168,6 +219,7 @@ impl Session {
         let same = VolumeChange::default();
         match command {
             VolumeCommand::Create(args) => self.create_volume(*args),
+            VolumeCommand::Set(args) => patch(args.name.clone(), self.volume_change(*args)?),
             VolumeCommand::Resize { name, size } => patch(
                 name,
                 VolumeChange {
@@ -178,7 +230,7 @@ impl Session {
             VolumeCommand::Limit { name, limits } => patch(
                 name,
                 VolumeChange {
-                    qos: Some(limits.into()),
+                    qos: Some(limits.or(Limits::default())),
                     ..same
                 },
             ),
@@ -206,10 +258,32 @@ impl Session {
                 None,
                 scrub,
             ),
-            VolumeCommand::Delete { name } => {
-                self.delete(&format!("/v1/volumes/{name}"), &format!("volume {name}"))
-            }
+            VolumeCommand::Delete { name, force } => self.delete(
+                &format!("/v1/volumes/{name}?force={force}"),
+                &format!("volume {name}"),
+            ),
         }
+    }
+
+    fn volume_change(&self, args: SetArgs) -> Result<VolumeChange, CliError> {
+        let mut qos = None;
+        if args.limits != LimitArgs::default() {
+            let present = self.call(Method::GET, &format!("/v1/volumes/{}", args.name), None)?;
+            qos = Some(
+                args.limits
+                    .or(serde_json::from_value::<Volume>(present)?.qos),
+            );
+        }
+        Ok(VolumeChange {
+            size: args.size,
+            allowed_hosts: Some(args.allowed_hosts).filter(|hosts| !hosts.is_empty()),
+            access_mode: args.access_mode,
+            dhchap: args.secrets.dhchap(args.no_secrets)?,
+            qos,
+            pool: args.pool,
+            no_pool: args.no_pool,
+            formatted: None,
+        })
     }
 
     fn create_volume(&self, args: CreateArgs) -> Result<(), CliError> {
@@ -220,48 +294,51 @@ impl Session {
             }
             (size, _) => size.unwrap_or_default(),
         };
-        let [host, controller] = args
-            .secrets
-            .read()?
-            .map(|it| it.map(|it| it.expose().to_owned()));
         let spec = json!(VolumeSpec {
             size,
-            allowed_hosts: args.allowed_hosts,
-            access_mode: args.access_mode.unwrap_or_default(),
-            dhchap: host.map(|host| Secrets { host, controller }),
+            allowed_hosts: Some(args.allowed_hosts).filter(|hosts| !hosts.is_empty()),
+            access_mode: args.access_mode,
+            dhchap: args.secrets.dhchap(args.no_secrets)?,
             encryption: args.encrypt.then_some(true),
             from: args.from,
-            qos: args.limits.into(),
+            qos: args.limits.or(Limits::default()),
             pool: args.pool,
             emptiest_pool: args.emptiest_pool,
             node: args.node,
-            uuid: None,
-            leg: None,
-            replica: Default::default(),
-            key: None,
+            ..VolumeSpec::default()
         });
-        self.change(
-            Method::PUT,
-            &format!("/v1/volumes/{}", args.name),
-            Some(&spec),
-            render::volume,
-        )
+        let path = format!("/v1/volumes/{}?create=true", args.name);
+        self.change(Method::PUT, &path, Some(&spec), render::volume)?;
+        if let Some(finding) = args.encrypt.then(|| self.unexported_keys()).flatten() {
+            writeln!(
+                io::stderr(),
+                "warning: {}; {}",
+                finding.problem,
+                finding.remedy
+            )?;
+        }
+        Ok(())
     }
 
     pub(super) fn snapshot(&self, command: SnapshotCommand) -> Result<(), CliError> {
         let one = |snapshot| snapshots(vec![snapshot]);
         match command {
             SnapshotCommand::Create { volume, name } => {
-                self.change(Method::PUT, &path(&volume, &name), Some(&json!({})), one)
+                let path = path(&volume, &name) + "?create=true";
+                self.change(Method::PUT, &path, Some(&json!({})), one)
             }
             SnapshotCommand::List { volume: None } => self.show("/v1/snapshots", snapshots),
             SnapshotCommand::List {
                 volume: Some(volume),
             } => self.show(&format!("/v1/volumes/{volume}/snapshots"), snapshots),
             SnapshotCommand::Show { volume, name } => self.show(&path(&volume, &name), one),
-            SnapshotCommand::Revert { volume, name } => self.change(
+            SnapshotCommand::Revert {
+                volume,
+                name,
+                force,
+            } => self.change(
                 Method::POST,
-                &(path(&volume, &name) + "/revert"),
+                &format!("{}/revert?force={force}", path(&volume, &name)),
                 None,
                 render::volume,
             ),

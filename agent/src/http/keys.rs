@@ -3,6 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
+use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyStatus};
 use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Name, Operation};
 
@@ -41,4 +42,38 @@ pub async fn use_vault(
     Body(access): Body<VaultAccess>,
 ) -> Answer<Json<KeyVersion>> {
     Ok(Json(agent.use_vault(access).await?))
+}
+
+/// Say what wraps keys, and whether the key folder has the only copy of any
+#[utoipa::path(get, path = "/v1/keys", responses((status = OK, body = KeyStatus)))]
+pub async fn status(State(agent): Shared, _: Query<Nothing>) -> Json<KeyStatus> {
+    Json(agent.key_status())
+}
+
+/// Give out every key of the key folder. It is a POST, so that a read-only token cannot
+#[utoipa::path(post, path = "/v1/keys/export", responses((status = OK, body = KeyExport)))]
+pub async fn export(State(agent): Shared, _: Query<Nothing>) -> Answer<Json<KeyExport>> {
+    Ok(Json(agent.export_keys()?))
+}
+
+/// Say that an export has been stored
+#[utoipa::path(post, path = "/v1/keys/exported",
+    request_body = ExportReceipt, responses((status = OK, body = KeyStatus)))]
+pub async fn exported(
+    State(agent): Shared,
+    _: Query<Nothing>,
+    Body(receipt): Body<ExportReceipt>,
+) -> Answer<Json<KeyStatus>> {
+    Ok(Json(agent.mark_keys_exported(&receipt.ids)?))
+}
+
+/// Add the keys of an export to the key folder
+#[utoipa::path(post, path = "/v1/keys/import",
+    request_body = KeyExport, responses((status = OK, body = Imported)))]
+pub async fn import(
+    State(agent): Shared,
+    _: Query<Nothing>,
+    Body(export): Body<KeyExport>,
+) -> Answer<Json<Imported>> {
+    Ok(Json(agent.import_keys(export).await?))
 }

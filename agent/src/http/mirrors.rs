@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSpec, Scrub};
+use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::{Name, Operation, Volume};
 use uuid::Uuid;
 
@@ -35,6 +35,18 @@ pub async fn put(
         agent.put_mirror(name, spec, task).await
     });
     wait.answer(task).await
+}
+
+/// Replace the secret by which a leg knows the others
+#[utoipa::path(put, path = "/v1/volumes/{name}/mirror/secret",
+    request_body = MirrorSecret, responses((status = OK, body = Volume)))]
+pub async fn put_secret(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+    Body(secret): Body<MirrorSecret>,
+) -> Answer<Json<Volume>> {
+    Ok(Json(agent.put_mirror_secret(&name, secret).await?))
 }
 
 /// Have the head take a snapshot on all in-sync legs. It lasts only if the next record lists it

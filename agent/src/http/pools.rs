@@ -6,6 +6,7 @@ use axum::response::Response;
 use davit_api::{Name, Operation, Pool, PoolSpec, Thresholds, ThresholdsSpec};
 
 use super::extract::{Body, Nothing, Path, Query};
+use super::query::Create;
 use super::tasks::Wait;
 use super::{Answer, Shared};
 
@@ -27,16 +28,17 @@ pub async fn get(
 
 /// Create a pool, or bring it to this wish
 #[utoipa::path(put, path = "/v1/pools/{name}",
-    params(Wait), request_body = PoolSpec, responses((status = OK, body = Pool)))]
+    params(Create), request_body = PoolSpec, responses((status = OK, body = Pool)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Create>,
     Body(spec): Body<PoolSpec>,
 ) -> Answer<Response> {
+    let (wait, if_exists) = query.split();
     let task = agent.spawn(Operation::PutPool, name, async move |agent, name, task| {
         task.begin()?;
-        agent.put_pool(name, spec).await
+        agent.put_pool(name, spec, if_exists).await
     });
     wait.answer(task).await
 }

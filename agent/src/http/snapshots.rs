@@ -6,8 +6,10 @@ use axum::response::Response;
 use davit_api::{Name, Operation, Origin, Snapshot, SnapshotSpec, Volume};
 
 use super::extract::{Body, Nothing, Path, Query};
+use super::query::{Create, Force};
 use super::tasks::Wait;
 use super::{Answer, Shared};
+use crate::agent::IfExists;
 
 /// List all snapshots
 #[utoipa::path(get, path = "/v1/snapshots", responses((status = OK, body = Vec<Snapshot>)))]
@@ -39,16 +41,25 @@ pub async fn get(
 
 /// Take a snapshot, unless it exists
 #[utoipa::path(put, path = "/v1/volumes/{name}/snapshots/{snapshot}",
-    params(Wait), request_body = SnapshotSpec, responses((status = OK, body = Snapshot)))]
+    params(Create), request_body = SnapshotSpec, responses((status = OK, body = Snapshot)))]
 pub async fn put(
     State(agent): Shared,
     Path((name, snapshot)): Path<(Name, Name)>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Create>,
     _: Body<SnapshotSpec>,
 ) -> Answer<Response> {
-    let task = agent.spawn(Operation::PutSnapshot, name, async |agent, volume, task| {
-        agent.put_snapshot(Origin { volume, snapshot }, task).await
-    });
+    let (wait, if_exists) = query.split();
+    let task = agent.spawn(
+        Operation::PutSnapshot,
+        name,
+        async move |agent, volume, task| {
+            let path = Origin { volume, snapshot };
+            if if_exists == IfExists::MustMatch {
+                agent.require_unchanged_since(&path).await?;
+            }
+            agent.put_snapshot(path, task).await
+        },
+    );
     wait.answer(task).await
 }
 
@@ -74,16 +85,19 @@ pub async fn delete(
 
 /// Give a volume that has no client the content of its snapshot
 #[utoipa::path(post, path = "/v1/volumes/{name}/snapshots/{snapshot}/revert",
-    params(Wait), responses((status = OK, body = Volume)))]
+    params(Force), responses((status = OK, body = Volume)))]
 pub async fn revert(
     State(agent): Shared,
     Path((name, snapshot)): Path<(Name, Name)>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Force>,
 ) -> Answer<Response> {
+    let (wait, force) = query.split();
     let task = agent.spawn(
         Operation::RevertVolume,
         name,
-        async |agent, volume, task| agent.revert(Origin { volume, snapshot }, task).await,
+        async move |agent, volume, task| {
+            agent.revert(Origin { volume, snapshot }, force, task).await
+        },
     );
     wait.answer(task).await
 }

@@ -6,6 +6,7 @@ use axum::response::Response;
 use davit_api::{Name, Operation, Volume, VolumeChange, VolumeSpec};
 
 use super::extract::{Body, Nothing, Path, Query};
+use super::query::{Create, Force};
 use super::tasks::Wait;
 use super::{Answer, Shared};
 use crate::agent::Wish;
@@ -28,17 +29,20 @@ pub async fn get(
 
 /// Create a volume, or bring it to this wish
 #[utoipa::path(put, path = "/v1/volumes/{name}",
-    params(Wait), request_body = VolumeSpec, responses((status = OK, body = Volume)))]
+    params(Create), request_body = VolumeSpec, responses((status = OK, body = Volume)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Create>,
     Body(spec): Body<VolumeSpec>,
 ) -> Answer<Response> {
+    let (wait, if_exists) = query.split();
     let wish = Wish::try_from(spec)?;
-    let task = agent.spawn(Operation::PutVolume, name, async |agent, name, task| {
-        agent.put_volume(name, wish, task).await
-    });
+    let task = agent.spawn(
+        Operation::PutVolume,
+        name,
+        async move |agent, name, task| agent.put_volume(name, wish, if_exists, task).await,
+    );
     wait.answer(task).await
 }
 
@@ -57,15 +61,18 @@ pub async fn change(
     wait.answer(task).await
 }
 
-/// Delete a volume and its data. Its snapshots stay
-#[utoipa::path(delete, path = "/v1/volumes/{name}", params(Wait), responses((status = NO_CONTENT)))]
+/// Delete a volume that has no client, and its data. Its snapshots stay
+#[utoipa::path(delete, path = "/v1/volumes/{name}", params(Force), responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Force>,
 ) -> Answer<Response> {
-    let task = agent.spawn(Operation::DeleteVolume, name, async |agent, name, task| {
-        agent.delete_volume(name, task).await
-    });
+    let (wait, force) = query.split();
+    let task = agent.spawn(
+        Operation::DeleteVolume,
+        name,
+        async move |agent, name, task| agent.delete_volume(name, force, task).await,
+    );
     wait.answer(task).await
 }

@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
+use davit_api::seal::{self, random};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{KeyError, random, seal};
-use crate::store;
+use super::KeyError;
+use crate::store::{self, StoreError};
 use crate::sync::lock;
 
 pub struct Folder {
@@ -17,10 +18,10 @@ pub struct Folder {
 
 /// The `id` keeps apart the keys of two hosts, or of a folder that was lost and its successor.
 #[derive(Serialize, Deserialize)]
-struct WrappingKey {
-    version: u32,
-    id: Uuid,
-    secret: [u8; 32],
+pub struct WrappingKey {
+    pub version: u32,
+    pub id: Uuid,
+    pub secret: [u8; 32],
 }
 
 pub struct Sealed {
@@ -38,10 +39,7 @@ impl Folder {
     }
 
     pub fn seal(&self, plain: &[u8]) -> Result<Sealed, KeyError> {
-        let key = {
-            let _adding = lock(&self.adding);
-            self.newest()?.map_or_else(|| self.add(1), Ok)?
-        };
+        let key = self.newest_or_first()?;
         Ok(Sealed {
             version: key.version,
             id: key.id,
@@ -52,7 +50,11 @@ impl Folder {
     pub fn open(&self, sealed: Sealed) -> Result<Vec<u8>, KeyError> {
         let path = self.file(sealed.version, sealed.id);
         let key: WrappingKey = store::read(&path)?.ok_or(KeyError::Missing(path))?;
-        seal::open(&key.secret, key.id.as_bytes(), &sealed.ciphertext)
+        Ok(seal::open(
+            &key.secret,
+            key.id.as_bytes(),
+            &sealed.ciphertext,
+        )?)
     }
 
     pub fn rotate(&self) -> Result<u32, KeyError> {
@@ -66,12 +68,58 @@ impl Folder {
         self.newest()?.map(drop).ok_or_else(empty)
     }
 
-    fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
-        if !self.path.exists() {
-            return Ok(None);
+    pub fn newest_or_first(&self) -> Result<WrappingKey, KeyError> {
+        let _adding = lock(&self.adding);
+        self.newest()?.map_or_else(|| self.add(1), Ok)
+    }
+
+    /// The newest is last. A damaged file costs only the volumes that need it.
+    pub fn all(&self) -> Result<Vec<WrappingKey>, KeyError> {
+        let mut keys: Vec<_> = self.each()?.into_iter().flatten().collect();
+        keys.sort_by_key(|key| (key.version, key.id));
+        Ok(keys)
+    }
+
+    /// Says whether the folder lacked it, or had it damaged.
+    pub fn insert(&self, key: &WrappingKey) -> Result<bool, KeyError> {
+        let _adding = lock(&self.adding);
+        let path = self.file(key.version, key.id);
+        if let Ok(Some(stored)) = store::read::<WrappingKey>(&path)
+            && stored.secret == key.secret
+        {
+            return Ok(false);
         }
-        let keys = store::read_all::<WrappingKey>(&self.path)?;
+        self.create()?;
+        Ok(store::write(&path, key).map(|()| true)?)
+    }
+
+    pub fn mark_exported(&self, key: &WrappingKey) -> Result<(), KeyError> {
+        Ok(store::write(&self.marker(key.version, key.id), &())?)
+    }
+
+    /// Whether the folder has the only copy of this key, as far as it knows.
+    pub fn is_unexported(&self, version: u32, id: Uuid) -> bool {
+        self.file(version, id).exists() && !self.marker(version, id).exists()
+    }
+
+    pub fn create(&self) -> Result<(), KeyError> {
+        match self.path.exists() {
+            true => Ok(()),
+            false => Ok(store::create_folder(&self.path)?),
+        }
+    }
+
+    /// A damaged file might be the newest, so nothing is wrapped beside one.
+    fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
+        let keys: Vec<_> = self.each()?.into_iter().collect::<Result<_, _>>()?;
         Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))
+    }
+
+    fn each(&self) -> Result<Vec<Result<WrappingKey, StoreError>>, KeyError> {
+        match self.path.exists() {
+            true => Ok(store::read_each(&self.path)?.collect()),
+            false => Ok(Vec::new()),
+        }
     }
 
     fn add(&self, version: u32) -> Result<WrappingKey, KeyError> {
@@ -80,14 +128,18 @@ impl Folder {
             id: Uuid::new_v4(),
             secret: random()?,
         };
-        store::create_folder(&self.path)?;
+        self.create()?;
         let path = self.file(version, key.id);
         store::write(&path, &key)?;
-        tracing::info!(file = %path.display(), "made a wrapping key; back it up");
+        tracing::info!(file = %path.display(), "made a wrapping key");
         Ok(key)
     }
 
     fn file(&self, version: u32, id: Uuid) -> PathBuf {
         self.path.join(format!("{version}-{id}.json"))
+    }
+
+    fn marker(&self, version: u32, id: Uuid) -> PathBuf {
+        self.file(version, id).with_extension("exported")
     }
 }

@@ -7,7 +7,7 @@ use davit_api::services::VaultAccess;
 
 use super::vault::Vault;
 use super::{KeyError, VaultError};
-use crate::store;
+use crate::store::{self, StoreError};
 use crate::sync::lock;
 
 /// Not `.json`, which would be taken for a wrapping key.
@@ -15,26 +15,29 @@ const FILE: &str = "vault";
 
 pub struct Given {
     folder: PathBuf,
-    vault: Mutex<Option<Arc<Vault>>>,
+    /// A file that is damaged locks the volumes that need it, and must not stop the agent.
+    vault: Mutex<Option<Result<Arc<Vault>, Arc<StoreError>>>>,
 }
 
 impl Given {
     pub fn load(folder: &Path) -> Result<Self, KeyError> {
         let path = folder.join(FILE);
         // A key folder that cannot be entered locks its volumes, but must not stop the agent.
-        let stored = if path.exists() {
-            store::read(&path)?
-        } else {
-            None
+        let stored = path.exists().then(|| store::read(&path).transpose());
+        let vault = match stored.flatten() {
+            Some(Ok(access)) => Some(Ok(Arc::new(Vault::given(access)?))),
+            Some(Err(error)) => Some(Err(Arc::new(error))),
+            None => None,
         };
         Ok(Self {
             folder: folder.to_owned(),
-            vault: Mutex::new(stored.map(Vault::given).transpose()?.map(Arc::new)),
+            vault: Mutex::new(vault),
         })
     }
 
-    pub fn vault(&self) -> Option<Arc<Vault>> {
-        lock(&self.vault).clone()
+    pub fn vault(&self) -> Result<Arc<Vault>, KeyError> {
+        let vault = lock(&self.vault).clone().ok_or(KeyError::NoVault)?;
+        vault.map_err(KeyError::VaultFile)
     }
 
     /// Gives the version of Vault's key. Settings that do not work replace nothing.
@@ -45,7 +48,7 @@ impl Given {
         let mut vault = lock(&self.vault);
         store::create_folder(&self.folder)?;
         store::write(&self.folder.join(FILE), &access)?;
-        *vault = Some(new.into());
+        *vault = Some(Ok(new.into()));
         Ok(probe.version().ok_or(VaultError::Misunderstood)?)
     }
 }
@@ -57,6 +60,6 @@ mod tests {
     #[test]
     fn version_1_is_read() {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/vault-v1");
-        assert!(Given::load(folder.as_ref()).unwrap().vault().is_some());
+        assert!(Given::load(folder.as_ref()).unwrap().vault().is_ok());
     }
 }

@@ -1,9 +1,10 @@
 //! A volume's key as a backup holds it: in the host's wrapping, and perhaps in the caller's too.
 
 use davit_api::backup::WrappingKey;
+use davit_api::seal;
 use davit_api::services::DataKey;
 
-use super::{KeyError, Keys, data_key, seal};
+use super::{KeyError, Keys, data_key};
 
 /// The form of a key that the caller's wrapping key has wrapped, with its version.
 const CALLERS: &str = "caller1:";

@@ -4,43 +4,53 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use davit_api::mirror::{MirrorSpec, NewLeg};
+use davit_api::mirror::NewLeg;
 use davit_api::services::DataKey;
 use davit_api::sidecar::{self, Answer, Order, Status, VolumeWish};
 use davit_api::{Problem, Snapshot, Volume};
 use uuid::Uuid;
 
-use super::Turn;
 use super::record::Discard;
 use super::shelf::Shelf;
+use super::{Node, Turn};
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::store::StoreError;
 
 impl Turn {
     pub async fn put_volume(&self, wish: VolumeWish) -> Result<Volume, Problem> {
         self.ensure_settled().await?;
+        if wish.services.secrets.is_some() {
+            self.hand_key_for_new_secrets().await;
+        }
         self.order_volume(Order::PutVolume(wish)).await
     }
 
     pub async fn put_leg(&self, wish: VolumeWish, leg: Box<NewLeg>) -> Result<Volume, Problem> {
         self.ensure_settled().await?;
+        self.hand_key_for_new_secrets().await;
         self.order_volume(Order::PutLeg(wish, leg)).await
-    }
-
-    pub async fn put_mirror(&self, volume: Uuid, spec: MirrorSpec) -> Result<Volume, Problem> {
-        self.order_volume(Order::PutMirror { volume, spec }).await
     }
 
     pub async fn unlock(&self, volume: Uuid, key: DataKey) -> Result<Volume, Problem> {
         self.order_volume(Order::Unlock { volume, key }).await
     }
 
-    pub async fn revert(&self, volume: Uuid, snapshot: Uuid) -> Result<Volume, Problem> {
-        self.order_volume(Order::Revert { volume, snapshot }).await
+    pub async fn revert(
+        &self,
+        volume: Uuid,
+        snapshot: Uuid,
+        force: bool,
+    ) -> Result<Volume, Problem> {
+        self.order_volume(Order::Revert {
+            volume,
+            snapshot,
+            force,
+        })
+        .await
     }
 
-    pub async fn delete_volume(&self, uuid: Uuid) -> Result<(), Problem> {
-        self.delete(uuid, Order::DeleteVolume { uuid }).await
+    pub async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), Problem> {
+        self.delete(uuid, Order::DeleteVolume { uuid, force }).await
     }
 
     pub async fn take_snapshot(&self, volume: Uuid, name: String) -> Result<Snapshot, Problem> {
@@ -69,10 +79,11 @@ impl Turn {
         self.give(&order).await?;
         self.glance(None).await;
         let absent = held.filter(|(_, drive)| !self.state().has_loaded(*drive));
-        Ok(match absent {
-            Some((_, drive)) => self.discard(uuid, drive),
-            None => self.strike(uuid),
-        }?)
+        match absent {
+            Some((_, drive)) => self.discard(uuid, drive)?,
+            None => self.tolerate(self.strike(uuid)),
+        }
+        Ok(())
     }
 
     /// Deletes a lost volume or snapshot now for its users, and from its drive when that returns.
@@ -90,7 +101,7 @@ impl Turn {
         let Answer::Volume(volume) = self.give(&order).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
-        self.remember(volume.clone())?;
+        self.tolerate(self.remember(volume.clone()));
         Ok(self.state().volume_view(&volume))
     }
 
@@ -98,7 +109,7 @@ impl Turn {
         let Answer::Snapshot(snapshot) = self.give(&order).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
-        self.remember_snapshot(snapshot.clone())?;
+        self.tolerate(self.remember_snapshot(snapshot.clone()));
         Ok(self.state().snapshot_view(&snapshot))
     }
 
@@ -132,32 +143,18 @@ impl Turn {
             .snapshots
             .into_iter()
             .map(|it| self.remember_snapshot(it));
-        // A full state folder must not stop a node from serving.
-        for error in struck
-            .chain(volumes)
-            .chain(snapshots)
-            .filter_map(Result::err)
-        {
-            tracing::warn!(node = %self.name, %error, "cannot update the catalog");
-        }
+        let stored: Vec<_> = struck.chain(volumes).chain(snapshots).collect();
+        self.tolerate(stored.into_iter().collect());
         // Last, since a volume that an online node lacks counts as gone.
         self.state().serving = status.serving.then_some(status.generation);
     }
 
-    fn remember(&self, mut volume: sidecar::Volume) -> Result<(), StoreError> {
-        let uuid = volume.wish.uuid;
-        let before = self.state().catalog.insert(uuid, volume.clone());
-        let lasting = |volume: &mut sidecar::Volume| {
-            redact(&mut volume.wish.services.wrapped_key);
-            let record = volume.mirror.as_ref().map(|it| it.record.clone());
-            (volume.wish.clone(), volume.authentication, record)
-        };
-        let now = lasting(&mut volume);
-        match before.map(|mut before| lasting(&mut before)) {
-            None => Shelf::of_volumes(&self.folder).add(uuid, &volume),
-            Some(before) if before == now => Ok(()),
-            Some(_) => Shelf::of_volumes(&self.folder).replace(uuid, &volume),
-        }
+    fn remember(&self, volume: sidecar::Volume) -> Result<(), StoreError> {
+        let before = self
+            .state()
+            .catalog
+            .insert(volume.wish.uuid, volume.clone());
+        self.shelve(before, volume)
     }
 
     fn remember_snapshot(&self, mut snapshot: sidecar::Snapshot) -> Result<(), StoreError> {
@@ -178,6 +175,58 @@ impl Turn {
         }
         self.state().catalog.remove(&uuid);
         Shelf::of_volumes(&self.folder).remove(uuid)
+    }
+}
+
+impl Node {
+    /// Gives an order that changes only a volume's mirror, which takes no turn.
+    pub async fn order_mirror(&self, sidecar: &Sidecar, order: &Order) -> Result<Volume, Problem> {
+        let Answer::Volume(volume) = sidecar.order(order).await? else {
+            return Err(SidecarError::Misunderstood.into());
+        };
+        self.remember_mirror(&volume);
+        Ok(self.state().volume_view(&volume))
+    }
+
+    /// Without a turn, the rest of what the sidecar has said may be stale by now.
+    pub(super) fn remember_mirror(&self, reported: &sidecar::Volume) {
+        let epoch = |it: &sidecar::Volume| it.mirror.as_ref().map(|it| it.record.epoch);
+        let mut state = self.state();
+        let known = state.catalog.get_mut(&reported.wish.uuid);
+        let Some(known) = known.filter(|known| epoch(known) <= epoch(reported)) else {
+            return;
+        };
+        let before = known.clone();
+        known.mirror.clone_from(&reported.mirror);
+        known.wish.size = known.wish.size.max(reported.wish.size);
+        let after = known.clone();
+        drop(state);
+        self.tolerate(self.shelve(Some(before), after));
+    }
+
+    fn shelve(
+        &self,
+        before: Option<sidecar::Volume>,
+        mut volume: sidecar::Volume,
+    ) -> Result<(), StoreError> {
+        let lasting = |volume: &mut sidecar::Volume| {
+            redact(&mut volume.wish.services.wrapped_key);
+            let record = volume.mirror.as_ref().map(|it| it.record.clone());
+            (volume.wish.clone(), volume.authentication, record)
+        };
+        let (uuid, now) = (volume.wish.uuid, lasting(&mut volume));
+        match before.map(|mut before| lasting(&mut before)) {
+            None => Shelf::of_volumes(&self.folder).add(uuid, &volume),
+            Some(before) if before == now => Ok(()),
+            Some(_) => Shelf::of_volumes(&self.folder).replace(uuid, &volume),
+        }
+    }
+
+    /// The drives are the truth, so a state folder that is full or read-only fails no call.
+    fn tolerate(&self, stored: Result<(), StoreError>) {
+        if let Err(error) = stored {
+            tracing::warn!(node = %self.name, %error, "cannot update the catalog");
+        }
     }
 }
 

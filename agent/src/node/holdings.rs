@@ -1,6 +1,6 @@
 //! How a node's volumes and snapshots read to a user.
 
-use davit_api::sidecar;
+use davit_api::sidecar::{self, SecretsState};
 use davit_api::{Connection, NodeStatus, Snapshot, Transport, Volume, VolumeStatus};
 use uuid::Uuid;
 
@@ -56,6 +56,7 @@ impl State {
             allowed_hosts: wish.allowed_hosts.clone(),
             access_mode: services.access_mode,
             authentication: volume.authentication,
+            secrets_unreadable: volume.locked && volume.secrets_state == SecretsState::Unreadable,
             encryption: services.wrapped_key.is_some(),
             wrapped_by: services.wrapped_key.as_deref().and_then(keys::version_of),
             origin: services.origin,

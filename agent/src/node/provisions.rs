@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_api::Problem;
 use davit_api::services::Limits;
-use davit_api::sidecar::{self, Order, Status};
+use davit_api::sidecar::{self, Order, Refusal, SecretsState, Status, VolumeWish};
 use futures_util::future::join_all;
 use tokio::time::timeout;
+use uuid::Uuid;
 
 use super::Node;
 use crate::keys::KeyError;
@@ -27,23 +29,75 @@ pub struct Rations {
 impl Node {
     /// Unlocks what can be unlocked at once. The rest is served as locked.
     pub(super) async fn unlock_loaded(&self, sidecar: &Sidecar, loaded: &Status) {
-        let locked = loaded.volumes.iter().filter(|volume| volume.locked);
-        join_all(locked.map(|volume| self.hand_key(sidecar, volume, START_KEY_LIMIT))).await;
+        self.hand_secrets_keys(sidecar).await;
+        let unlock = |volume| self.hand_key(sidecar, volume, START_KEY_LIMIT);
+        join_all(loaded.volumes.iter().map(unlock)).await;
     }
 
-    pub fn locked_volumes(&self) -> Vec<sidecar::Volume> {
+    pub fn awaits_keys(&self) -> bool {
+        !self.awaiting_keys().is_empty()
+    }
+
+    fn awaiting_keys(&self) -> Vec<sidecar::Volume> {
         let state = self.state();
         let is_waiting = |volume: &&sidecar::Volume| {
-            volume.locked && state.serving.is_some() && state.has_loaded(volume.wish.drive)
+            (volume.locked || volume.secrets_state != SecretsState::Sound)
+                && state.serving.is_some()
+                && state.has_loaded(volume.wish.drive)
         };
         state.catalog.values().filter(is_waiting).cloned().collect()
     }
 
-    /// The supervisor learns of the outcome from the sidecar.
-    pub async fn retry_key(&self, volume: &sidecar::Volume) -> Result<(), KeyError> {
-        match self.live_sidecar() {
-            Some(sidecar) => self.hand_key(&sidecar, volume, Duration::MAX).await,
-            None => Ok(()),
+    /// Gives the volumes that still lack a key, with the cause. The supervisor learns of the others
+    /// from the sidecar.
+    pub async fn retry_keys(&self) -> Vec<(VolumeWish, String)> {
+        let (Some(sidecar), volumes) = (self.live_sidecar(), self.awaiting_keys()) else {
+            return Vec::new();
+        };
+        let is_plain = |it: &sidecar::Volume| it.secrets_state == SecretsState::Plain;
+        match volumes.iter().any(is_plain) {
+            true => self.hand_key_for_new_secrets().await,
+            false => self.hand_secrets_keys(&sidecar).await,
+        }
+        let retry = async |volume: sidecar::Volume| {
+            let unlocked = self.hand_key(&sidecar, &volume, Duration::MAX).await;
+            let secrets = match volume.secrets_state {
+                SecretsState::Sound => Ok(()),
+                SecretsState::Unreadable => Err(Refusal::SecretUnreadable.into()),
+                SecretsState::Plain => self.wrap_secrets(&sidecar, volume.wish.uuid).await,
+            };
+            let outcome = unlocked.map_err(|error| error.to_string());
+            let outcome = outcome.and(secrets.map_err(|error| Problem::from(error).detail));
+            outcome.err().map(|error| (volume.wish, error))
+        };
+        let failures = join_all(volumes.into_iter().map(retry)).await;
+        failures.into_iter().flatten().collect()
+    }
+
+    async fn wrap_secrets(&self, sidecar: &Sidecar, volume: Uuid) -> Result<(), SidecarError> {
+        // An upgrade may yet be undone, and the older sidecar could not read them.
+        let record = self.state().record.clone();
+        if record.change.is_some() || record.frozen {
+            return Ok(());
+        }
+        (sidecar.order(&Order::WrapSecrets { volume }).await).map(drop)
+    }
+
+    /// Without one, the sidecar refuses the order that needs it.
+    pub async fn hand_key_for_new_secrets(&self) {
+        if let Err(error) = self.keys.ensure_secrets_key() {
+            tracing::warn!(%error, "cannot make a key for secrets");
+        }
+        if let Some(sidecar) = self.live_sidecar() {
+            self.hand_secrets_keys(&sidecar).await;
+        }
+    }
+
+    /// A volume that needed them shows as locked, which is logged.
+    async fn hand_secrets_keys(&self, sidecar: &Sidecar) {
+        let keys = self.keys.secrets_keys().unwrap_or_default();
+        if !keys.is_empty() {
+            let _refused = sidecar.order(&Order::AddSecretsKeys(keys)).await;
         }
     }
 
@@ -53,12 +107,10 @@ impl Node {
         volume: &sidecar::Volume,
         limit: Duration,
     ) -> Result<(), KeyError> {
-        let wrapped = volume
-            .wish
-            .services
-            .wrapped_key
-            .as_deref()
-            .unwrap_or_default();
+        let wrapped = volume.wish.services.wrapped_key.as_deref();
+        let Some(wrapped) = wrapped.filter(|_| volume.locked) else {
+            return Ok(());
+        };
         let key = timeout(limit, self.keys.open(wrapped))
             .await
             .map_err(|_| KeyError::Late)??;

@@ -1,5 +1,6 @@
 //! Keeping a node up. While all is well, only the watchdog wakes.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -25,13 +26,20 @@ const UNSEEN_DELAY: Duration = Duration::from_secs(1);
 pub(super) async fn supervise(node: Arc<Node>) {
     let keep_up = async {
         loop {
-            let turn = node.next_turn().await;
-            if turn.state().removed {
+            let look = async {
+                let turn = node.next_turn().await;
+                if !turn.state().removed {
+                    turn.catch_up().await;
+                    turn.reopen_drives().await;
+                }
+            };
+            tokio::select! {
+                () = look => {}
+                never = follow_mirrors(&node) => match never {},
+            }
+            if node.state().removed {
                 return;
             }
-            turn.catch_up().await;
-            turn.reopen_drives().await;
-            drop(turn);
             next_event(&node).await;
         }
     };
@@ -40,6 +48,21 @@ pub(super) async fn supervise(node: Arc<Node>) {
         never = log::keep_bounded(&node.folder) => match never {},
         never = node.watch_for_hangs() => match never {},
         never = node.watch_for_pods() => match never {},
+    }
+}
+
+/// A failover needs the news of its mirror, also while the turn waits for a drive that hangs.
+async fn follow_mirrors(node: &Node) -> Infallible {
+    let mut seen = node.state().serving.unwrap_or_default();
+    loop {
+        sleep(STATUS_PAUSE).await;
+        if let Ok(sidecar) = node.serving_sidecar()
+            && let Ok(status) = sidecar.status_after(&Order::Watch { seen }).await
+        {
+            seen = status.generation;
+            let mirrors = status.volumes.iter().filter(|it| it.mirror.is_some());
+            mirrors.for_each(|volume| node.remember_mirror(volume));
+        }
     }
 }
 
@@ -239,7 +262,9 @@ impl Turn {
         }
         Ok(outcome?)
     }
+}
 
+impl Node {
     pub fn serving_sidecar(&self) -> Result<Arc<Sidecar>, Problem> {
         let (state, name) = (self.state(), &self.name);
         match (&state.sidecar, state.serving, state.trouble()) {

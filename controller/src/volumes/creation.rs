@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use davit_api::client::Method;
+use davit_api::services::Dhchap;
 use davit_api::{self as api, Code};
 use davit_resources::{
     ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
@@ -208,7 +209,7 @@ impl Pass<'_> {
         let size = self.status.size.unwrap_or_default();
         let mut order = self.order(pool, &self.wish(pool), size).await?;
         if self.status.legs.len() > 1 {
-            (order.allowed_hosts, order.dhchap) = (Vec::new(), None);
+            (order.allowed_hosts, order.dhchap) = (Some(Vec::new()), Some(Dhchap::OFF));
         }
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
         order.from = self.origin(agent).await?;

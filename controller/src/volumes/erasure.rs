@@ -69,7 +69,7 @@ impl Pass<'_> {
         let spec = &self.volume.spec;
         let uuid = (self.status.uuid).or(spec.uuid.filter(|_| spec.restore.is_some()));
         let path = format!(
-            "/v1/volumes/{}",
+            "/v1/volumes/{}?force=true",
             uuid.map_or(name.clone(), |it| it.to_string())
         );
         // Only a name shows that a volume which was never a leg is ours.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_api::services::Dhchap;
 use davit_api::{self as api, Size};
 use davit_resources::{
     CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, LegState, Obstacle, StoragePool, Volume,
@@ -129,19 +130,13 @@ impl Pass<'_> {
         };
         Ok(api::VolumeSpec {
             size: Size(size),
-            allowed_hosts: wish.hosts.clone(),
-            access_mode: Default::default(),
-            dhchap: secrets,
-            encryption: None,
-            from: None,
+            allowed_hosts: Some(wish.hosts.clone()),
+            access_mode: Some(Default::default()),
+            dhchap: Some(secrets.map_or(Dhchap::OFF, Dhchap::Secrets)),
             qos: wish.qos,
             pool: names::agent_pool(pool),
-            emptiest_pool: false,
-            node: None,
-            uuid: None,
-            leg: None,
-            replica: wish.replica,
-            key: None,
+            replica: Some(wish.replica),
+            ..api::VolumeSpec::default()
         })
     }
 

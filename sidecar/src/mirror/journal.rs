@@ -6,18 +6,23 @@
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use davit_format::{JOURNAL_PAGE_SIZE, Marks, WORDS_PER_JOURNAL_PAGE};
 use davit_mirror::{Region, Regions};
-use davit_spdk::Result;
+use davit_spdk::{Errno, Result, reactor};
 use futures_util::future::join_all;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;
 
 use super::Past;
 use super::errand::{Errand, Errands, Home};
 use crate::medium::Medium;
+
+/// How far a copy may fall behind the fastest. Twice this is far less than a head waits for a leg.
+const LONGEST_LAG: Duration = Duration::from_secs(1);
 
 /// If it cannot be read, each start counts as a new boot.
 static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
@@ -141,18 +146,11 @@ impl Journal {
             let bytes = self.marks.borrow().encode_page(home.recorded.id, *page);
             (*page as u64 * JOURNAL_PAGE_SIZE, bytes)
         };
-        let pages: Vec<_> = pages.iter().map(encode).collect();
-        let write = async |medium: &Medium, start: u64| {
-            for (offset, bytes) in &pages {
-                medium.write(start + offset, bytes).await?;
-            }
-            medium.flush().await
-        };
-        let writes = home
-            .copies
-            .iter()
-            .map(|(medium, start)| write(medium, *start));
-        join_all(writes).await.into_iter().collect()
+        let written = Home::write_copies(&home.copies, pages.iter().map(encode).collect()).await;
+        match written.contains(&false) {
+            true => Err(Errno::EIO),
+            false => Ok(()),
+        }
     }
 
     async fn relocate(&self) -> Result<Option<Home>> {
@@ -162,6 +160,47 @@ impl Journal {
         self.errands
             .run(|done| Errand::MoveJournal(id, bytes, done))
             .await
+    }
+}
+
+impl Home {
+    /// Writes each page at its offset in each copy, durably, and says which copies have them all.
+    /// Once one has, a drive that hangs is not waited for. What it writes later bears an old id.
+    pub async fn write_copies(
+        copies: &[(Arc<Medium>, u64)],
+        pages: Vec<(u64, Vec<u8>)>,
+    ) -> Vec<bool> {
+        let (pages, (report, mut reports)) = (Rc::new(pages), mpsc::unbounded_channel());
+        for (index, (medium, start)) in copies.iter().cloned().enumerate() {
+            let (pages, report) = (Rc::clone(&pages), report.clone());
+            reactor::spawn(async move {
+                let write = async {
+                    for (offset, bytes) in pages.iter() {
+                        medium.write(start + offset, bytes).await?;
+                    }
+                    medium.flush().await
+                };
+                if write.await.is_ok() {
+                    let _given_up = report.send(index);
+                }
+            });
+        }
+        drop(report);
+        let mut written = vec![false; copies.len()];
+        if let Some(first) = reports.recv().await {
+            written[first] = true;
+        }
+        let others = async {
+            while let Some(index) = reports.recv().await {
+                written[index] = true;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = others => {}
+            () = reactor::sleep(LONGEST_LAG) => {}
+        }
+        written
     }
 }
 

@@ -1,5 +1,6 @@
 //! Drives coming and going, with everything on them.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use davit_api::sidecar::{DriveSource, Refusal, SmartLog};
@@ -8,7 +9,9 @@ use davit_spdk::{Errno, Result, reactor};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
-use super::{Exports, Node, Snapshot, failed};
+use super::locks::Guard;
+use super::volumes::Volume;
+use super::{Node, Snapshot, failed};
 use crate::drive::Drive;
 use crate::medium::Failure;
 use crate::mirror::Past;
@@ -33,7 +36,7 @@ impl Node {
     }
 
     pub(super) async fn open_drives(self: &Rc<Self>, sources: &[DriveSource], discard: &[Uuid]) {
-        let mut exports = self.begin().await;
+        let _drives = self.lock_drive_set().await;
         let closed = sources
             .iter()
             .filter(|source| self.drive(source.id).is_err());
@@ -43,7 +46,12 @@ impl Node {
                 Drive::open(source, self.launch.node, discard).await,
             )
         };
-        for (id, opened) in join_all(closed.map(open)).await {
+        let opened = join_all(closed.map(open)).await;
+        // No mirror may look for its journal, or move it, before every drive's are known.
+        let records = opened.iter().flat_map(|(_, it)| it).flat_map(|it| &it.1);
+        let loading = records.filter_map(Record::uuid).collect();
+        let loading = self.locks.lock_all(loading).await;
+        for (id, opened) in opened {
             let (drive, mut records) = match opened {
                 Ok(opened) => opened,
                 Err(error) => {
@@ -61,22 +69,23 @@ impl Node {
             };
             records.sort_by_key(|record| matches!(record, Record::Volume(_)));
             for record in records {
-                self.take_in(&mut exports, &drive, record, past).await;
+                self.take_in(&drive, record, past).await;
             }
             self.drives.borrow_mut().insert(id, Ok(Rc::clone(&drive)));
             reactor::spawn(Rc::clone(self).retire_on_failure(drive));
             self.changed();
         }
-        self.settle_moves(&mut exports).await;
+        drop(loading);
+        self.settle_moves().await;
     }
 
     /// A volume that cannot be served fails its drive, since the agent would take it for deleted.
-    async fn take_in(&self, exports: &mut Exports, drive: &Rc<Drive>, record: Record, past: Past) {
+    async fn take_in(&self, drive: &Rc<Drive>, record: Record, past: Past) {
         let drive = Rc::clone(drive);
         match record {
             Record::Volume(record) => {
                 let uuid = record.uuid;
-                if let Err(errno) = self.restore(exports, Rc::clone(&drive), record, past).await {
+                if let Err(errno) = self.restore(Rc::clone(&drive), record, past).await {
                     drive.medium.fail(Failure::Volume(uuid, errno));
                 }
             }
@@ -89,8 +98,9 @@ impl Node {
         }
     }
 
-    /// Finishes or undoes each move that was cut short, if both its drives are online.
-    pub(super) async fn settle_moves(&self, exports: &mut Exports) {
+    /// Finishes or undoes each move that was cut short, if both its drives are online. The caller
+    /// holds the set of drives.
+    pub(super) async fn settle_moves(&self) {
         if self.evacuation.borrow().is_some() {
             return;
         }
@@ -106,7 +116,7 @@ impl Node {
                 for (uuid, record) in moves
                     .filter(|(_, record)| matches!(record, Record::Arriving { .. }) == arrivals)
                 {
-                    if let Err(errno) = self.settle_move(exports, drive, uuid, record).await {
+                    if let Err(errno) = self.settle_move(drive, uuid, record).await {
                         tracing::warn!("the move of {uuid} is not settled yet: {errno}");
                     }
                 }
@@ -114,13 +124,7 @@ impl Node {
         }
     }
 
-    async fn settle_move(
-        &self,
-        exports: &mut Exports,
-        here: &Rc<Drive>,
-        uuid: Uuid,
-        record: Record,
-    ) -> Result<()> {
+    async fn settle_move(&self, here: &Rc<Drive>, uuid: Uuid, record: Record) -> Result<()> {
         let other = self
             .drive(counterpart(&record).ok_or(Errno::EINVAL)?)
             .map_err(|_| Errno::ENODEV)?;
@@ -130,8 +134,7 @@ impl Node {
                 if to == here.id =>
             {
                 here.put(&record).await?;
-                self.take_in(exports, here, *record, Past::Interrupted)
-                    .await;
+                self.take_in(here, *record, Past::Interrupted).await;
                 self.changed();
                 Ok(())
             }
@@ -152,6 +155,18 @@ impl Node {
             .map_or(Ok(()), |other| Err(Refusal::DriveOffline(other)))
     }
 
+    /// Waits for the changes to the drive's volumes and snapshots, and keeps out new ones.
+    pub(super) async fn lock_records_on(&self, drive: Uuid) -> Vec<Guard> {
+        let mut uuids = BTreeSet::new();
+        for volume in self.volumes.borrow().values() {
+            uuids.extend((volume.drive.id == drive).then_some(volume.record.uuid));
+        }
+        for snapshot in self.snapshots.borrow().values() {
+            uuids.extend((snapshot.drive.id == drive).then_some(snapshot.record.volume));
+        }
+        self.locks.lock_all(uuids).await
+    }
+
     fn note_failure(&self, id: Uuid, reason: String) {
         let before = self.drives.borrow_mut().insert(id, Err(reason.clone()));
         if before.and_then(Result::err).as_ref() != Some(&reason) {
@@ -165,43 +180,36 @@ impl Node {
         if matches!(failure, Failure::Closed) {
             return;
         }
-        // First, since an order that holds the node may be waiting for this drive.
+        // First, since an order that holds a lock may be waiting for this drive.
         drive.medium.close().await;
-        let mut exports = self.begin().await;
+        let _drives = self.lock_drive_set().await;
         if self
             .drive(drive.id)
             .is_ok_and(|current| Rc::ptr_eq(&current, &drive))
         {
-            self.unload(&mut exports, &drive).await;
+            self.unload(&drive).await;
             self.note_failure(drive.id, failure.to_string());
         }
     }
 
-    pub(super) async fn close_drive(&self, exports: &mut Exports, id: Uuid) {
+    pub(super) async fn close_drive(&self, id: Uuid) {
         if let Ok(drive) = self.drive(id) {
-            self.unload(exports, &drive).await;
+            self.unload(&drive).await;
         }
         self.drives.borrow_mut().remove(&id);
         self.changed();
     }
 
-    async fn unload(&self, exports: &mut Exports, drive: &Drive) {
+    async fn unload(&self, drive: &Drive) {
         self.interrupt_evacuation().await;
-        let is_here = |uuid: &Uuid| {
-            self.volumes
-                .borrow()
-                .get(uuid)
-                .is_some_and(|volume| volume.drive.id == drive.id)
-        };
-        let leaving = exports
-            .extract_if(|uuid, _| is_here(uuid))
-            .map(|(_, export)| export.withdraw());
-        for errno in join_all(leaving).await.into_iter().filter_map(Result::err) {
-            tracing::error!(
-                "a volume of drive {} could not be withdrawn: {errno}",
-                drive.id
-            );
+        let _drive = self.locks.lock(drive.id).await;
+        let is_here = |volume: &&Volume| volume.drive.id == drive.id;
+        let leaving: Vec<_> = (self.volumes.borrow().values().filter(is_here).cloned()).collect();
+        let withdrawn = join_all(leaving.iter().map(Volume::unload)).await;
+        for refusal in withdrawn.into_iter().filter_map(Result::err) {
+            tracing::error!("drive {}: {refusal}", drive.id);
         }
+        let _records = self.lock_records_on(drive.id).await;
         drive.close().await;
         self.volumes
             .borrow_mut()

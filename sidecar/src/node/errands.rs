@@ -9,62 +9,79 @@ use davit_spdk::{Errno, Result};
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::{Exports, Node, Snapshot, standing, wire};
+use super::{Node, Snapshot, standing, wire};
 use crate::drive::Leg;
 use crate::mirror::{Ending, Errand, Mirror};
 
 impl Node {
-    /// Whoever stops the mirror holds the node, so this must not wait for the node beyond that.
     pub(super) async fn attend(
         self: Rc<Self>,
         uuid: Uuid,
         mirror: Arc<Mirror>,
+        errands: mpsc::UnboundedReceiver<Errand>,
+    ) {
+        // Apart, since the export may be held by a fence that waits for an errand.
+        tokio::join!(
+            self.run_errands(uuid, &mirror, errands),
+            self.follow_reports(uuid, &mirror)
+        );
+    }
+
+    /// Whoever stops the mirror may hold the volume, so this must not wait for it beyond that.
+    async fn run_errands(
+        &self,
+        uuid: Uuid,
+        mirror: &Mirror,
         mut errands: mpsc::UnboundedReceiver<Errand>,
     ) {
         let mut reports = mirror.reports();
-        loop {
+        let is_alone =
+            || (self.volume(uuid)).is_ok_and(|it| it.record.is_alone_on(self.launch.node));
+        let records = loop {
             let next = async {
                 let errand = tokio::select! {
                     biased;
                     _ = reports.changed() => None,
                     errand = errands.recv() => errand,
                 };
-                (errand, self.begin().await)
+                (errand, self.locks.lock(uuid).await)
             };
-            let (errand, mut exports) = tokio::select! {
+            let (errand, records) = tokio::select! {
                 biased;
                 () = mirror.stopping() => return,
                 next = next => next,
             };
             match errand {
                 Some(errand) => self.run_errand(uuid, errand).await,
-                None if self
-                    .volume(uuid)
-                    .is_ok_and(|it| it.record.is_alone_on(self.launch.node)) =>
-                {
-                    drop(errands);
-                    return self.go_on_alone(&mut exports, uuid, &mirror).await;
-                }
-                None => self.republish(&mut exports, uuid).await,
+                None if is_alone() => break records,
+                // The controller may be waiting for this report, and a fence for the controller.
+                None => self.changed(),
             }
-        }
-    }
-
-    async fn go_on_alone(&self, exports: &mut Exports, uuid: Uuid, mirror: &Mirror) {
+        };
+        drop(errands);
         mirror.stop(Ending::Alone).await;
         if let Ok(volume) = self.volume(uuid) {
             volume.head.set_mirror(None);
         }
-        self.republish(exports, uuid).await;
+        drop(records);
+        self.tell_clients(uuid).await;
     }
 
-    async fn republish(&self, exports: &mut Exports, uuid: Uuid) {
-        if let Ok(volume) = self.volume(uuid)
-            && let Err(errno) = self.publish(exports, &volume).await
-        {
+    async fn follow_reports(&self, uuid: Uuid, mirror: &Mirror) {
+        let mut reports = mirror.reports();
+        loop {
+            tokio::select! {
+                biased;
+                () = mirror.stopping() => return,
+                _ = reports.changed() => self.tell_clients(uuid).await,
+            }
+        }
+    }
+
+    async fn tell_clients(&self, uuid: Uuid) {
+        if let Err(errno) = self.republish(uuid).await {
             tracing::error!("cannot tell the clients of volume {uuid} of its state: {errno}");
         }
-        self.changed();
     }
 
     async fn run_errand(&self, uuid: Uuid, errand: Errand) {
@@ -74,7 +91,7 @@ impl Node {
             Errand::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id).await)),
             Errand::FindJournal(done) => drop(done.send(self.find_journal(uuid))),
             Errand::MoveJournal(id, pages, done) => {
-                drop(done.send(self.move_journal(uuid, id, &pages).await))
+                drop(done.send(self.move_journal(uuid, id, pages).await))
             }
         }
     }

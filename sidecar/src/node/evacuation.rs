@@ -45,7 +45,7 @@ impl Node {
         }
     }
 
-    /// An evacuation never takes the node's lock once it runs, so its holder may wait for this.
+    /// An evacuation takes no lock once it runs, so the holder of any may wait for this.
     pub(super) async fn interrupt_evacuation(&self) {
         self.cancel_evacuation();
         let running = self.evacuation.borrow().clone();
@@ -55,7 +55,7 @@ impl Node {
     }
 
     pub(super) async fn evacuate(&self, id: Uuid) -> Result<(), Refusal> {
-        let exports = self.begin().await;
+        let drive_set = self.lock_drive_set().await;
         if let Some(running) = self.evacuation.borrow().as_ref() {
             return Err(Refusal::Busy(running.drive));
         }
@@ -73,6 +73,7 @@ impl Node {
             .filter(|drive| holds_data(drive))
             .cloned()
             .collect();
+        let held = (self.locks.lock(id).await, self.lock_records_on(id).await);
         let members = source
             .members()
             .await
@@ -85,11 +86,12 @@ impl Node {
             ended: SetOnce::new(),
         });
         self.evacuation.replace(Some(Rc::clone(&evacuation)));
+        drop(held);
         // A drive that fails here fails the move that needs it.
         for drive in &drives {
             let _failed = drive.set_sweeping(false).await;
         }
-        drop(exports);
+        drop(drive_set);
 
         let mut result = Ok(());
         for family in families(&members) {
@@ -106,7 +108,8 @@ impl Node {
         self.evacuation.replace(None);
         let _once = evacuation.ended.set(());
         self.changed();
-        self.settle_moves(&mut *self.begin().await).await;
+        let _drives = self.lock_drive_set().await;
+        self.settle_moves().await;
         result
     }
 

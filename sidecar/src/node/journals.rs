@@ -31,23 +31,30 @@ impl Node {
         &self,
         volume: Uuid,
         id: Uuid,
-        pages: &[u8],
+        pages: Vec<u8>,
     ) -> Result<Option<Home>> {
         let drives: Vec<Rc<Drive>> = self.drives.borrow().values().flatten().cloned().collect();
-        let (length, mut copies) = (pages.len() as u64, Vec::new());
-        for drive in drives.iter().filter(|drive| !drive.medium.has_failed()) {
-            let room = drive
-                .journal
-                .and_then(|area| first_gap(area, self.pages_on(drive.id), length));
-            if let Some(start) = room.filter(|_| copies.len() < MOST_COPIES)
-                && drive.medium.write_durably(start, pages).await.is_ok()
-            {
-                copies.push(JournalPlace {
-                    drive: drive.id,
-                    start,
-                });
-            }
-        }
+        let length = pages.len() as u64;
+        let room = |drive: &Rc<Drive>| {
+            let start = first_gap(drive.journal?, self.pages_on(drive.id), length)?;
+            Some((Rc::clone(drive), Extent { start, length }))
+        };
+        let sound = drives.iter().filter(|drive| !drive.medium.has_failed());
+        let places: Vec<_> = sound.filter_map(room).take(MOST_COPIES).collect();
+        let taken = places.iter().map(|(drive, it)| (drive.id, *it)).collect();
+        self.journal_moves.borrow_mut().insert(volume, taken);
+
+        let homes: Vec<_> = (places.iter())
+            .map(|(drive, it)| (Arc::clone(&drive.medium), it.start))
+            .collect();
+        let written = Home::write_copies(&homes, vec![(0, pages)]).await;
+        let written = places.iter().zip(written).filter(|(_, written)| *written);
+        let copies: Vec<_> = written
+            .map(|((drive, it), _)| JournalPlace {
+                drive: drive.id,
+                start: it.start,
+            })
+            .collect();
         let pages = length / JOURNAL_PAGE_SIZE;
         let home = (!copies.is_empty()).then_some(JournalHome { id, pages, copies });
         let recorded = self.amend(volume, |record| {
@@ -55,7 +62,9 @@ impl Node {
                 mirror.journal = home;
             }
         });
-        recorded.await.map_err(errno)?;
+        let recorded = recorded.await;
+        self.journal_moves.borrow_mut().remove(&volume);
+        recorded.map_err(errno)?;
         self.find_journal(volume)
     }
 
@@ -69,7 +78,9 @@ impl Node {
             let length = home.pages * JOURNAL_PAGE_SIZE;
             Some(Extent { start, length })
         });
-        here.collect()
+        let moves = self.journal_moves.borrow();
+        let arriving = moves.values().flatten().filter(|(to, _)| *to == drive);
+        here.chain(arriving.map(|(_, extent)| *extent)).collect()
     }
 }
 

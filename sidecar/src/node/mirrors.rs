@@ -3,31 +3,21 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use davit_api::mirror::{Clients, KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
+use davit_api::mirror::{KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
 use davit_api::sidecar::{self, Refusal};
-use davit_format::{self as format, Record, VolumeRecord};
+use davit_format::{self as format, Record, Secret, VolumeRecord};
 use davit_mirror::{Failure, Fault, LegState};
 use davit_spdk::reactor;
 use uuid::Uuid;
 
+use super::keyring::Keyring;
 use super::standing::{self, node_id};
 use super::volumes::Volume;
-use super::{Exports, Node, failed, not_stored, wire};
+use super::{Node, failed, not_stored, wire};
 use crate::export::LANES;
-use crate::mirror::{self, Mirror, Past, Setup};
+use crate::mirror::{Mirror, Past, Setup};
 
 impl Node {
-    pub(super) async fn introduce(&self, uuid: Uuid) -> Result<[u8; 32], Refusal> {
-        let _exports = self.begin().await;
-        let fresh = mirror::random().map_err(|error| Refusal::Failed(error.to_string()))?;
-        let mut secret = fresh;
-        self.amend(uuid, |record| {
-            secret = record.mirror.get_or_insert_with(|| blank(fresh, 0)).secret
-        })
-        .await?;
-        Ok(secret)
-    }
-
     pub(super) async fn put_mirror(
         &self,
         uuid: Uuid,
@@ -35,16 +25,27 @@ impl Node {
     ) -> Result<sidecar::Volume, Refusal> {
         spec.check()
             .map_err(|problem| Refusal::Malformed(problem.detail))?;
-        let mut exports = self.begin().await;
+        // Only a mirror that is to start needs the export, which a fence may hold until one that
+        // runs has this record.
+        let is_running = || Ok(self.volume(uuid)?.head.mirror().is_some());
+        let mut export = None;
+        let records = loop {
+            let records = self.locks.lock(uuid).await;
+            if export.is_some() || is_running()? {
+                break records;
+            }
+            drop(records);
+            export = Some(self.lock_export(uuid).await?);
+        };
         let (volume, own) = (self.volume(uuid)?, node_id(self.launch.node));
         let (record, running) = (standing::wished(&spec.record), volume.head.mirror());
         if record.epoch.0 < volume.record.epoch {
-            return Ok(volume.describe());
+            return self.describe(uuid);
         }
         let misfit = |why: &str| Err(Refusal::ForeignRecord(why.to_owned()));
         let is_news = record.epoch.0 > volume.record.epoch;
         if volume.record.mirror.is_none() {
-            return misfit("the volume has given no introduction");
+            return Err(not_introduced());
         } else if is_news && record.size < volume.record.size {
             return Err(Refusal::CannotShrink {
                 size: volume.record.size,
@@ -62,24 +63,18 @@ impl Node {
             note_peers(stored, &spec);
         });
         let volume = volume.await?;
-        if running.is_none() && !volume.record.is_alone_on(self.launch.node) {
-            self.pair_up(&mut exports, &volume).await?;
+        if let Some(export) = export.filter(|_| running.is_none())
+            && !volume.record.is_alone_on(self.launch.node)
+        {
+            // No write may be on its way to the leg unseen when the mirror starts to copy.
+            let started = export.at_rest(|| self.start_mirror(&volume, Past::Clean));
+            started.await.map_err(failed("pause the volume"))?;
         }
         if let Some((mirror, stored)) = volume.head.mirror().zip(volume.record.mirror.as_ref()) {
             mirror.tell(record, stored.peers.clone(), spec.retire.map(node_id));
         }
-        Ok(volume.describe())
-    }
-
-    /// No write may be on its way to the leg unseen when the mirror starts to copy.
-    async fn pair_up(&self, exports: &mut Exports, volume: &Volume) -> Result<(), Refusal> {
-        let export = exports
-            .get(&volume.record.uuid)
-            .ok_or(Refusal::NotFound(volume.record.uuid))?;
-        let started = export
-            .at_rest(|| self.start_mirror(volume, Past::Clean))
-            .await;
-        started.map_err(failed("pause the volume"))
+        drop(records);
+        self.describe(uuid)
     }
 
     pub(super) fn start_mirror(
@@ -99,7 +94,7 @@ impl Node {
         let setup = Setup {
             volume: record.uuid,
             node: node_id(self.launch.node),
-            secret: stored.secret,
+            secret: self.keyring.open(&stored.secret),
             leg: Arc::clone(leg),
             standing: standing::stored(record),
             peers: stored.peers.clone(),
@@ -138,13 +133,6 @@ impl Node {
         scrub.map_err(|failure| refusal(failure, drive))
     }
 
-    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, Refusal> {
-        let exports = self.begin().await;
-        let export = exports.get(&uuid).ok_or(Refusal::NotFound(uuid))?;
-        let connected = export.clients().await.map_err(failed("look for clients"))?;
-        Ok(Clients { connected })
-    }
-
     fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, Refusal> {
         let mirror = self.volume(uuid)?.head.mirror();
         mirror
@@ -152,7 +140,7 @@ impl Node {
             .ok_or(Refusal::NotHead)
     }
 
-    /// Stores a change to a volume's record. The caller holds the node.
+    /// Stores a change to a volume's record. The caller holds its lock.
     pub(super) async fn amend(
         &self,
         uuid: Uuid,
@@ -186,7 +174,12 @@ impl Node {
 }
 
 /// Makes a new volume's record that of a leg, and says what is known of it.
-pub fn enlist(volume: &mut VolumeRecord, leg: &NewLeg, node: Uuid) -> Result<Past, Refusal> {
+pub fn enlist(
+    volume: &mut VolumeRecord,
+    leg: &NewLeg,
+    node: Uuid,
+    keyring: &Keyring,
+) -> Result<Past, Refusal> {
     leg.mirror
         .check()
         .map_err(|problem| Refusal::Malformed(problem.detail))?;
@@ -197,7 +190,7 @@ pub fn enlist(volume: &mut VolumeRecord, leg: &NewLeg, node: Uuid) -> Result<Pas
     }
     // A client may still hold the ids of the leg that had the seat before.
     let lane = leg.seat + SEATS * (record.epoch.0.to_le_bytes()[0] % (LANES / SEATS));
-    volume.mirror = Some(blank(leg.introduction.secret, lane));
+    volume.mirror = Some(blank(keyring.wrap(&leg.introduction.secret)?, lane));
     standing::store(volume, &record, None);
     note_peers(volume, &leg.mirror);
     wire::require_fit(Record::Volume(volume.clone()))?;
@@ -207,7 +200,11 @@ pub fn enlist(volume: &mut VolumeRecord, leg: &NewLeg, node: Uuid) -> Result<Pas
     })
 }
 
-fn blank(secret: [u8; 32], lane: u8) -> format::Mirror {
+pub fn not_introduced() -> Refusal {
+    Refusal::ForeignRecord("the volume has given no introduction".to_owned())
+}
+
+pub fn blank(secret: Secret<[u8; 32]>, lane: u8) -> format::Mirror {
     format::Mirror {
         secret,
         lane,

@@ -1,11 +1,23 @@
 //! The node: its drives, volumes and snapshots, and the orders that change them.
+//!
+//! Locks are taken in this order. A volume's mirror needs only the last, so its failover waits
+//! neither for another drive nor for a fence that is waiting for the failover.
+//!
+//! 1. `drive_set`, while drives come and go.
+//! 2. A drive's id in `locks`, to add a volume to it or to keep others from doing so.
+//! 3. A volume's `export`.
+//! 4. A volume's UUID in `locks`, to change its record or those of its snapshots.
 
 mod chunks;
 mod drives;
 mod errands;
 mod evacuation;
+mod exports;
 mod journals;
+mod keyring;
+mod locks;
 mod mirrors;
+mod secrets;
 mod snapshots;
 mod standing;
 mod volumes;
@@ -18,19 +30,20 @@ use std::sync::Arc;
 
 use davit_api::mirror::peer_address;
 use davit_api::sidecar::{self, Answer, DriveState, Launch, Order, Refusal, Reply, Status};
+use davit_format::Extent;
 use davit_spdk::nvmf::{Subsystem, Target};
 use davit_spdk::{Errno, Result, reactor};
-use futures_util::future::join_all;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
 
 use evacuation::Evacuation;
+use keyring::Keyring;
+use locks::Locks;
 use snapshots::Snapshot;
 use volumes::Volume;
 
 use crate::drive::Drive;
-use crate::export::Export;
 use crate::head::Limiter;
 use crate::mirror::Switchboard;
 
@@ -43,19 +56,21 @@ pub struct Node {
     switchboard: Arc<Switchboard>,
     target: Target,
     discovery: Subsystem,
-    /// Whoever holds this lock is the only one to change the node.
-    exports: Mutex<Exports>,
+    keyring: Keyring,
+    drive_set: Mutex<()>,
+    locks: Locks,
     /// Each is online, or has the reason why it is not.
     drives: RefCell<BTreeMap<Uuid, Result<Rc<Drive>, String>>>,
     volumes: RefCell<BTreeMap<Uuid, Volume>>,
     snapshots: RefCell<BTreeMap<Uuid, Snapshot>>,
     pools: RefCell<HashMap<String, Arc<Limiter>>>,
     evacuation: RefCell<Option<Rc<Evacuation>>>,
+    /// By volume: the places on each drive to which its journal is moving.
+    journal_moves: RefCell<HashMap<Uuid, Vec<(Uuid, Extent)>>>,
     serving: Cell<bool>,
+    stopping: Cell<bool>,
     generation: watch::Sender<u64>,
 }
-
-type Exports = HashMap<Uuid, Export>;
 
 impl Node {
     /// `runtime` is that of a thread which is no reactor.
@@ -69,13 +84,17 @@ impl Node {
             switchboard: Arc::new(switchboard),
             discovery,
             target,
-            exports: Mutex::default(),
+            keyring: Keyring::default(),
+            drive_set: Mutex::default(),
+            locks: Locks::default(),
             drives: RefCell::default(),
             volumes: RefCell::default(),
             snapshots: RefCell::default(),
             pools: RefCell::default(),
             evacuation: RefCell::default(),
+            journal_moves: RefCell::default(),
             serving: Cell::new(false),
+            stopping: Cell::new(false),
             generation: watch::Sender::new(1),
         }))
     }
@@ -90,6 +109,17 @@ impl Node {
 
     /// `cargo` holds the bytes that follow the order, and then those that follow the reply.
     pub async fn obey(self: &Rc<Self>, order: Order, cargo: &mut Vec<u8>) -> Reply {
+        let is_last = order == Order::Shutdown;
+        let reply = self.dispatch(order, cargo).await;
+        // It may have found its volume gone only because the drives are closing. Without an
+        // answer, the agent asks the next sidecar.
+        if self.stopping.get() && !is_last && !matches!(reply, Ok(Answer::Status(_))) {
+            return std::future::pending().await;
+        }
+        reply
+    }
+
+    async fn dispatch(self: &Rc<Self>, order: Order, cargo: &mut Vec<u8>) -> Reply {
         let status = |()| Answer::Status(self.status(None));
         let done = |()| Answer::Done;
         match order {
@@ -106,7 +136,8 @@ impl Node {
                 Ok(Answer::Status(self.status(None)))
             }
             Order::CloseDrive { id } => {
-                self.close_drive(&mut *self.begin().await, id).await;
+                let _drives = self.lock_drive_set().await;
+                self.close_drive(id).await;
                 Ok(Answer::Done)
             }
             Order::DriveHealth { id } => self.drive_health(id).await.map(Answer::Health),
@@ -119,6 +150,15 @@ impl Node {
             Order::PutVolume(wish) => self.put_volume(wish, None).await.map(Answer::Volume),
             Order::PutLeg(wish, leg) => self.put_volume(wish, Some(&leg)).await.map(Answer::Volume),
             Order::Introduce { volume } => self.introduce(volume).await.map(Answer::Secret),
+            Order::PutMirrorSecret { volume, secret } => {
+                (self.put_mirror_secret(volume, secret.secret).await).map(Answer::Volume)
+            }
+            Order::AddSecretsKeys(keys) => self.add_secrets_keys(keys).await.map(done),
+            Order::WrapSecrets { volume } => self.wrap_secrets(volume).await.map(done),
+            Order::CompareSecrets { volume, secrets } => {
+                self.compare_secrets(volume, secrets).map(done)
+            }
+            Order::CompareSnapshot { uuid } => self.compare_snapshot(uuid).await.map(done),
             Order::PutMirror { volume, spec } => {
                 self.put_mirror(volume, spec).await.map(Answer::Volume)
             }
@@ -128,7 +168,7 @@ impl Node {
             Order::Scrub { volume, bytes } => self.scrub(volume, bytes).await.map(Answer::Scrub),
             Order::CountClients { volume } => self.count_clients(volume).await.map(Answer::Clients),
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
-            Order::DeleteVolume { uuid } => self.delete_volume(uuid).await.map(done),
+            Order::DeleteVolume { uuid, force } => self.delete_volume(uuid, force).await.map(done),
             Order::LimitPools(pools) => {
                 self.limit_pools(&pools);
                 Ok(Answer::Done)
@@ -146,9 +186,14 @@ impl Node {
                 .await
                 .map(Answer::Snapshot),
             Order::DeleteSnapshot { uuid } => self.delete_snapshot(uuid).await.map(done),
-            Order::Revert { volume, snapshot } => {
-                self.revert(volume, snapshot).await.map(Answer::Volume)
-            }
+            Order::Revert {
+                volume,
+                snapshot,
+                force,
+            } => self
+                .revert(volume, snapshot, force)
+                .await
+                .map(Answer::Volume),
             Order::Chunks(order) => self.handle_chunks(order, cargo).await,
             Order::Shutdown => {
                 self.shut_down().await;
@@ -157,10 +202,10 @@ impl Node {
         }
     }
 
-    async fn begin(&self) -> MutexGuard<'_, Exports> {
-        let exports = self.exports.lock().await;
+    async fn lock_drive_set(&self) -> MutexGuard<'_, ()> {
+        let guard = self.drive_set.lock().await;
         reactor::rouse_all();
-        exports
+        guard
     }
 
     fn changed(&self) {
@@ -183,15 +228,19 @@ impl Node {
         Status {
             generation: *self.generation.borrow(),
             serving: self.serving.get(),
+            clients: Default::default(),
             memory_used: davit_spdk::memory_used(),
             drives: self.drives.borrow().iter().map(describe).collect(),
             volumes: match only {
                 Some(only) => only
                     .iter()
                     .filter_map(|uuid| volumes.get(uuid))
-                    .map(Volume::describe)
+                    .map(|it| it.describe(&self.keyring))
                     .collect(),
-                None => volumes.values().map(Volume::describe).collect(),
+                None => volumes
+                    .values()
+                    .map(|it| it.describe(&self.keyring))
+                    .collect(),
             },
             snapshots: snapshots
                 .values()
@@ -206,51 +255,15 @@ impl Node {
         }
     }
 
-    async fn serve(&self) -> Result<(), Refusal> {
-        let mut exports = self.begin().await;
-        if self.serving.get() {
-            return Ok(());
-        }
-        let start = async {
-            let size = |uuid| {
-                self.volumes
-                    .borrow()
-                    .get(uuid)
-                    .map_or(0, |volume| volume.record.size)
-            };
-            let started = join_all(
-                exports
-                    .iter_mut()
-                    .map(|(uuid, export)| export.serve(&self.target, size(uuid))),
-            )
-            .await;
-            self.discovery
-                .start(&self.target, true)
-                .await
-                .and(started.into_iter().collect())
-        };
-        let listening = self.target.listen::<Result<()>>(start).await;
-        listening
-            .map_err(|_| Refusal::CannotListen(self.launch.address))?
-            .map_err(failed("start the exports"))?;
-        tracing::info!(
-            "serving {} volumes on {}",
-            exports.len(),
-            self.launch.address
-        );
-        self.serving.set(true);
-        self.changed();
-        Ok(())
-    }
-
     async fn shut_down(&self) {
-        let mut exports = self.begin().await;
+        let guard = self.lock_drive_set().await;
+        self.stopping.set(true);
         let drives: Vec<Uuid> = self.drives.borrow().keys().copied().collect();
         for id in drives {
-            self.close_drive(&mut exports, id).await;
+            self.close_drive(id).await;
         }
-        // The process is about to exit, and no order may start before it does.
-        std::mem::forget(exports);
+        // The process is about to exit, and no drive may open before it does.
+        std::mem::forget(guard);
     }
 }
 

@@ -3,9 +3,11 @@
 use std::rc::Rc;
 
 use davit_api::sidecar::{self, Refusal};
-use davit_format::{Record, SnapshotRecord};
+use davit_format::{CLUSTER_SIZE, CloneAccess, Record, SnapshotRecord, VolumeRecord};
 use uuid::Uuid;
 
+use super::locks::Guard;
+use super::volumes::Volume;
 use super::{Node, failed, not_stored, standing, wire};
 use crate::drive::Drive;
 use crate::export::Door;
@@ -50,7 +52,7 @@ impl Node {
         name: String,
         volume: Uuid,
     ) -> Result<sidecar::Snapshot, Refusal> {
-        let _exports = self.begin().await;
+        let _records = self.locks.lock(volume).await;
         if let Ok(snapshot) = self.snapshot(uuid) {
             return Ok(snapshot.describe());
         }
@@ -73,27 +75,74 @@ impl Node {
         uuid: Uuid,
         wrapped_key: String,
     ) -> Result<sidecar::Snapshot, Refusal> {
-        let _exports = self.begin().await;
-        let mut snapshot = self.snapshot(uuid)?;
+        let (_records, mut snapshot) = self.lock_snapshot(uuid).await?;
         *snapshot
             .record
             .encryption
             .as_mut()
             .ok_or(Refusal::CannotChangeEncryption)? = wire::encryption(wrapped_key);
+        self.store_snapshot(snapshot).await
+    }
+
+    async fn store_snapshot(&self, snapshot: Snapshot) -> Result<sidecar::Snapshot, Refusal> {
         let record = Record::Snapshot(snapshot.record.clone());
         wire::require_fit(record.clone())?;
         self.require_at_rest(&snapshot.drive)?;
-        snapshot
-            .drive
-            .put(&record)
-            .await
-            .map_err(not_stored(&snapshot.drive))?;
+        (snapshot.drive.put(&record).await).map_err(not_stored(&snapshot.drive))?;
         Ok(self.keep_snapshot(snapshot))
     }
 
+    async fn lock_snapshot(&self, uuid: Uuid) -> Result<(Guard, Snapshot), Refusal> {
+        let records = self.locks.lock(self.snapshot(uuid)?.record.volume).await;
+        Ok((records, self.snapshot(uuid)?))
+    }
+
+    /// That of the snapshot's volume, as it is now or as it last was.
+    pub(super) fn clone_access(&self, snapshot: &SnapshotRecord) -> CloneAccess {
+        match self.volume(snapshot.volume) {
+            Ok(volume) => volume.record.clone_access(),
+            Err(_) => snapshot.clone_access.clone(),
+        }
+    }
+
+    /// A snapshot that cannot take it lists no hosts, so its clones start closed all the same.
+    pub(super) async fn leave_access_to_snapshots(&self, volume: &VolumeRecord) {
+        let mut left = volume.clone_access();
+        if self.keyring.wrap_plain_dhchap(&mut left.access).is_err() {
+            return;
+        }
+        let lacks_it =
+            |it: &&Snapshot| it.record.volume == volume.uuid && it.record.clone_access != left;
+        let lacking: Vec<_> =
+            (self.snapshots.borrow().values().filter(lacks_it).cloned()).collect();
+        for mut snapshot in lacking {
+            let uuid = snapshot.record.uuid;
+            snapshot.record.clone_access = left.clone();
+            if let Err(refusal) = self.store_snapshot(snapshot).await {
+                tracing::warn!("snapshot {uuid} does not keep its volume's hosts: {refusal}");
+            }
+        }
+    }
+
+    pub(super) async fn compare_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
+        let (_records, snapshot) = self.lock_snapshot(uuid).await?;
+        let volume = self.volume(snapshot.record.volume)?;
+        self.require_at_rest(&snapshot.drive)?;
+        let size = snapshot.record.size;
+        if (volume.drive.id, volume.record.size, volume.leg.used()) != (snapshot.drive.id, size, 0)
+        {
+            return Err(Refusal::Differs);
+        }
+        // It has no data of its own, but may have been reverted to another snapshot.
+        let frozen = (snapshot.drive.known_leg(uuid).await).map_err(failed("open the snapshot"))?;
+        match (0..size / CLUSTER_SIZE).all(|it| volume.leg.place(it) == frozen.place(it)) {
+            true => Ok(()),
+            false => Err(Refusal::Differs),
+        }
+    }
+
     pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
-        let _exports = self.begin().await;
-        let Ok(snapshot) = self.snapshot(uuid) else {
+        let Ok((_records, snapshot)) = self.lock_snapshot(uuid).await else {
             return Ok(());
         };
         let mirror = self
@@ -122,37 +171,38 @@ impl Node {
         &self,
         uuid: Uuid,
         snapshot: Uuid,
+        force: bool,
     ) -> Result<sidecar::Volume, Refusal> {
-        let mut exports = self.begin().await;
-        let (mut volume, snapshot) = (self.volume(uuid)?, self.snapshot(snapshot)?);
+        let mut export = self.lock_export(uuid).await?;
+        self.revertible(uuid, snapshot)?;
+        // A client's caches would no longer match the volume, and it would corrupt it.
+        if !force && export.clients().await.map_err(failed("look for clients"))? > 0 {
+            return Err(Refusal::Connected);
+        }
+        let reverted = async {
+            (export.admit(Door::default(), &self.target).await)
+                .map_err(failed("keep clients out"))?;
+            let _records = self.locks.lock(uuid).await;
+            let mut volume = self.revertible(uuid, snapshot)?;
+            volume.record.generation += 1;
+            let reverted = volume.drive.revert(&volume.record, snapshot).await;
+            reverted.map_err(not_stored(&volume.drive))?;
+            self.keep(volume);
+            Ok(())
+        };
+        let reverted = reverted.await;
+        (self.publish(&mut export, uuid).await).map_err(failed("export the volume"))?;
+        reverted.and_then(|()| self.describe(uuid))
+    }
+
+    fn revertible(&self, uuid: Uuid, snapshot: Uuid) -> Result<Volume, Refusal> {
+        let (volume, snapshot) = (self.volume(uuid)?, self.snapshot(snapshot)?);
         if (snapshot.record.volume, snapshot.drive.id) != (uuid, volume.drive.id) {
             return Err(Refusal::ForeignSnapshot);
         }
         if volume.head.mirror().is_some() {
             return Err(Refusal::Mirrored);
         }
-        self.require_at_rest(&volume.drive)?;
-        // A client's caches would no longer match the volume, and it would corrupt it.
-        let export = exports.get_mut(&uuid).ok_or(Refusal::NotFound(uuid))?;
-        if export.clients().await.map_err(failed("look for clients"))? > 0 {
-            return Err(Refusal::Connected);
-        }
-        export
-            .admit(Door::default(), &self.target)
-            .await
-            .map_err(failed("keep clients out"))?;
-        volume.record.generation += 1;
-        let reverted = volume
-            .drive
-            .revert(&volume.record, snapshot.record.uuid)
-            .await;
-        if reverted.is_ok() {
-            self.keep(volume.clone());
-        }
-        self.publish(&mut exports, &volume)
-            .await
-            .map_err(failed("export the volume"))?;
-        reverted.map_err(not_stored(&volume.drive))?;
-        Ok(volume.describe())
+        self.require_at_rest(&volume.drive).map(|()| volume)
     }
 }

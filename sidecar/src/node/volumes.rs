@@ -5,16 +5,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_api::mirror::{Activity, Mirror, NewLeg};
+use davit_api::seal;
 use davit_api::services::{DataKey, Limits};
 use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
 use davit_format::VolumeRecord;
-use davit_spdk::{Result, Xts};
+use davit_spdk::{Errno, Result, Xts};
 use uuid::Uuid;
 
-use super::wire::{self, Basis};
-use super::{Exports, Node, failed, mirrors, not_stored, standing};
+use super::exports::ExportSlot;
+use super::keyring::Keyring;
+use super::wire::{self, Basis, Origin};
+use super::{Node, failed, mirrors, not_stored, standing};
 use crate::drive::{Drive, Leg};
-use crate::export::{Door, Export};
+use crate::export::Export;
 use crate::head::{Head, Limiter};
 use crate::mirror::{Past, Report};
 
@@ -24,18 +27,22 @@ pub struct Volume {
     pub drive: Rc<Drive>,
     pub leg: Arc<Leg>,
     pub head: Arc<Head>,
+    pub export: Rc<ExportSlot>,
 }
 
 impl Volume {
-    pub fn describe(&self) -> sidecar::Volume {
-        let (used, locked) = (self.leg.used(), self.head.is_locked());
+    pub fn describe(&self, keyring: &Keyring) -> sidecar::Volume {
+        let in_force = self.export.in_force.borrow();
+        let record = in_force.as_ref().unwrap_or(&self.record);
+        let locked = self.head.is_locked() || keyring.open_dhchap(&record.access).is_none();
         sidecar::Volume {
-            mirror: self.describe_mirror().map(Box::new),
-            ..wire::describe_volume(&self.record, self.drive.id, used, locked)
+            mirror: self.describe_mirror(keyring).map(Box::new),
+            secrets_state: keyring.state(&self.record),
+            ..wire::describe_volume(record, self.drive.id, self.leg.used(), locked)
         }
     }
 
-    fn describe_mirror(&self) -> Option<Mirror> {
+    fn describe_mirror(&self, keyring: &Keyring) -> Option<Mirror> {
         let peers = self.record.mirror.as_ref()?.peers.clone();
         let alone = || Report {
             record: standing::stored(&self.record).record,
@@ -45,10 +52,11 @@ impl Volume {
             },
         };
         let Report { record, activity } = self.head.mirror().map_or_else(alone, |it| it.report());
-        let record = standing::describe(&record);
+        let secret = keyring.open_mirror(&self.record);
         Some(Mirror {
-            record,
+            record: standing::describe(&record),
             peers,
+            secret_id: secret.as_ref().map(seal::fingerprint),
             activity,
         })
     }
@@ -61,6 +69,10 @@ impl Node {
             .get(&uuid)
             .cloned()
             .ok_or(Refusal::NotFound(uuid))
+    }
+
+    pub(super) fn describe(&self, uuid: Uuid) -> Result<sidecar::Volume, Refusal> {
+        Ok(self.volume(uuid)?.describe(&self.keyring))
     }
 
     pub(super) fn keep(&self, volume: Volume) {
@@ -79,53 +91,27 @@ impl Node {
     /// Loads a volume whose record is on `drive`. Its snapshots come first.
     pub(super) async fn restore(
         &self,
-        exports: &mut Exports,
         drive: Rc<Drive>,
         record: VolumeRecord,
         past: Past,
     ) -> Result<()> {
-        let leg = drive.leg(record.uuid).await?;
+        let (uuid, leg) = (record.uuid, drive.leg(record.uuid).await?);
         let head = Arc::new(Head::new(Arc::clone(&leg), &record));
         let export = Export::new(&self.target, &record, Arc::clone(&head)).await?;
-        exports.insert(record.uuid, export);
         let volume = Volume {
             record,
             drive,
             leg,
             head,
+            export: Rc::new(ExportSlot::new(export)),
         };
         self.keep(volume.clone());
         if !volume.record.is_alone_on(self.launch.node) {
             self.start_mirror(&volume, past);
         }
-        self.publish(exports, &volume).await
-    }
-
-    /// Brings a volume's head and export in line with its record.
-    pub(super) async fn publish(
-        &self,
-        exports: &mut Exports,
-        Volume { record, head, .. }: &Volume,
-    ) -> Result<()> {
-        head.configure(
-            record.access.read_only,
-            record.limits,
-            record.pool.as_deref().map(|name| self.pool(name)),
-        );
-        head.set_standby(record.replica.standby);
-        let Some(export) = exports.get_mut(&record.uuid) else {
-            return Ok(());
-        };
-        // One door serves all addresses, so the most exposed one decides.
-        let exposed = self.launch.addresses().find(|it| !it.ip().is_loopback());
-        let address = exposed.unwrap_or(self.launch.address).ip();
-        export
-            .admit(Door::new(record, address), &self.target)
-            .await?;
-        if self.serving.get() {
-            export.serve(&self.target, record.size).await?;
-        }
-        Ok(())
+        // It is new, so this does not wait.
+        let mut export = self.lock_export(uuid).await.map_err(|_| Errno::ENOENT)?;
+        self.publish(&mut export, uuid).await
     }
 
     pub(super) async fn put_volume(
@@ -133,78 +119,65 @@ impl Node {
         wish: VolumeWish,
         leg: Option<&NewLeg>,
     ) -> Result<sidecar::Volume, Refusal> {
-        let (mut exports, uuid) = (self.begin().await, wish.uuid);
+        let uuid = wish.uuid;
         match self.volume(uuid) {
-            Ok(volume) => self.change_volume(&mut exports, volume, wish).await?,
-            Err(_) => self.create_volume(&mut exports, wish, leg).await?,
+            Ok(_) => self.change_volume(wish).await?,
+            Err(_) => self.create_volume(wish, leg).await?,
         }
-        self.volume(uuid).map(|volume| volume.describe())
+        self.describe(uuid)
     }
 
-    async fn create_volume(
-        &self,
-        exports: &mut Exports,
-        wish: VolumeWish,
-        leg: Option<&NewLeg>,
-    ) -> Result<(), Refusal> {
-        let origin = wish
-            .services
-            .origin
-            .map(|uuid| self.snapshot(uuid))
-            .transpose()?;
-        let drive = self.drive(origin.as_ref().map_or(wish.drive, |origin| origin.drive.id))?;
+    async fn create_volume(&self, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<(), Refusal> {
+        let (uuid, node, origin) = (wish.uuid, self.launch.node, wish.services.origin);
+        let find_origin = || origin.map(|uuid| self.snapshot(uuid)).transpose();
+        let drive = find_origin()?.map_or(wish.drive, |origin| origin.drive.id);
+        let _drive = self.locks.lock(drive).await;
+        if self.volume(uuid).is_ok() {
+            // The same order was given twice.
+            return Ok(());
+        }
+        let (drive, origin) = (self.drive(drive)?, find_origin()?);
         self.require_at_rest(&drive)?;
-        let origin = origin.as_ref().map(|origin| &origin.record);
-        let mut record = wire::volume_record(
-            wish,
-            Basis::New {
-                node: self.launch.node,
-                origin,
-            },
-        )?;
-        let enlist = |leg| mirrors::enlist(&mut record, leg, self.launch.node);
+        if origin.as_ref().is_some_and(|it| it.drive.id != drive.id) {
+            return Err(Refusal::Busy(drive.id));
+        }
+        let origin = origin.as_ref().map(|origin| Origin {
+            access: self.clone_access(&origin.record),
+            snapshot: &origin.record,
+        });
+        let mut record = wire::volume_record(wish, Basis::New { node, origin }, &self.keyring)?;
+        let enlist = |leg| mirrors::enlist(&mut record, leg, node, &self.keyring);
         let past = leg.map_or(Ok(Past::Clean), enlist)?;
-        if exports.len() >= self.launch.max_volumes as usize {
+        if self.volumes.borrow().len() >= self.launch.max_volumes as usize {
             return Err(Refusal::TooManyVolumes(self.launch.max_volumes));
         }
         drive.create(&record).await.map_err(not_stored(&drive))?;
-        let uuid = record.uuid;
-        let restored = self.restore(exports, Rc::clone(&drive), record, past).await;
+        let restored = self.restore(Rc::clone(&drive), record, past).await;
         // Otherwise it would return at the next start, beside the one that a repeated call makes.
-        if restored.is_err() && !exports.contains_key(&uuid) {
+        if restored.is_err() && self.volume(uuid).is_err() {
             drive.delete(uuid).await.map_err(not_stored(&drive))?;
         }
         restored.map_err(failed("export the volume"))
     }
 
-    async fn change_volume(
-        &self,
-        exports: &mut Exports,
-        mut volume: Volume,
-        wish: VolumeWish,
-    ) -> Result<(), Refusal> {
-        let record = wire::volume_record(wish, Basis::Existing(&volume.record))?;
+    async fn change_volume(&self, wish: VolumeWish) -> Result<(), Refusal> {
+        let uuid = wish.uuid;
+        let mut export = self.lock_export(uuid).await?;
+        let records = self.locks.lock(uuid).await;
+        let mut volume = self.volume(uuid)?;
+        let record = wire::volume_record(wish, Basis::Existing(&volume.record), &self.keyring)?;
         if record.size != volume.record.size && volume.head.mirror().is_some() {
             return Err(Refusal::Mirrored);
         }
         if record != volume.record {
             self.require_at_rest(&volume.drive)?;
-            volume
-                .drive
-                .update(&record)
-                .await
-                .map_err(not_stored(&volume.drive))?;
-            let is_freezing = record.replica.standby && !volume.record.replica.standby;
-            volume.record = record;
-            // Whoever learns that it stands by relies on its last write having ended.
-            if is_freezing {
-                (self.publish(exports, &volume).await).map_err(failed("stop its I/O"))?;
-            }
-            self.keep(volume.clone());
+            (volume.drive.update(&record).await).map_err(not_stored(&volume.drive))?;
+            let before = std::mem::replace(&mut volume.record, record);
+            volume.export.in_force.borrow_mut().get_or_insert(before);
+            self.keep(volume);
         }
-        self.publish(exports, &volume)
-            .await
-            .map_err(failed("export the volume"))
+        drop(records);
+        (self.publish(&mut export, uuid).await).map_err(failed("export the volume"))
     }
 
     pub(super) async fn unlock(
@@ -212,32 +185,31 @@ impl Node {
         uuid: Uuid,
         key: &DataKey,
     ) -> Result<sidecar::Volume, Refusal> {
-        let mut exports = self.begin().await;
-        let volume = self.volume(uuid)?;
-        if volume.head.is_locked() {
-            volume
-                .head
-                .unlock(Xts::new(&key.0).map_err(failed("use AES on this CPU"))?);
-            self.changed();
+        let head = self.volume(uuid)?.head;
+        if head.is_locked() {
+            head.unlock(Xts::new(&key.0).map_err(failed("use AES on this CPU"))?);
         }
-        self.publish(&mut exports, &volume)
-            .await
-            .map_err(failed("export the volume"))?;
-        Ok(volume.describe())
+        (self.republish(uuid).await).map_err(failed("export the volume"))?;
+        self.describe(uuid)
     }
 
-    pub(super) async fn delete_volume(&self, uuid: Uuid) -> Result<(), Refusal> {
-        let mut exports = self.begin().await;
-        let Ok(Volume { drive, .. }) = self.volume(uuid) else {
+    pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), Refusal> {
+        let Ok(volume) = self.volume(uuid) else {
             return Ok(());
         };
-        self.require_at_rest(&drive)?;
-        if let Some(export) = exports.remove(&uuid) {
-            export
-                .withdraw()
-                .await
-                .map_err(failed("withdraw the volume"))?;
-        }
+        let check = async |export: &mut Export| {
+            self.require_at_rest(&volume.drive)?;
+            if !force && export.clients().await.map_err(failed("look for clients"))? > 0 {
+                return Err(Refusal::Connected);
+            }
+            Ok(())
+        };
+        volume.withdraw(check).await?;
+        let _records = self.locks.lock(uuid).await;
+        let Ok(Volume { record, drive, .. }) = self.at_rest(uuid).await else {
+            return Ok(());
+        };
+        self.leave_access_to_snapshots(&record).await;
         drive.delete(uuid).await.map_err(not_stored(&drive))?;
         self.volumes.borrow_mut().remove(&uuid);
         self.changed();
@@ -255,7 +227,7 @@ impl Node {
         }
     }
 
-    fn pool(&self, name: &str) -> Arc<Limiter> {
+    pub(super) fn pool(&self, name: &str) -> Arc<Limiter> {
         Arc::clone(self.pools.borrow_mut().entry(name.to_owned()).or_default())
     }
 }

@@ -8,10 +8,12 @@ use davit_api::sidecar::{
 };
 use davit_api::{Size, replication};
 use davit_format::{
-    Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, Encryption, Leg, LegState, Limits, Record, Replica,
-    Slotted, SnapshotRecord, Stripe, VolumeRecord,
+    Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits,
+    Record, Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
 };
 use uuid::Uuid;
+
+use super::keyring::Keyring;
 
 const _: () = assert!(ALLOCATION_UNIT == CLUSTER_SIZE);
 
@@ -20,12 +22,22 @@ pub enum Basis<'a> {
     Existing(&'a VolumeRecord),
     New {
         node: Uuid,
-        origin: Option<&'a SnapshotRecord>,
+        origin: Option<Origin<'a>>,
     },
 }
 
+/// What a clone starts from.
+pub struct Origin<'a> {
+    pub snapshot: &'a SnapshotRecord,
+    pub access: CloneAccess,
+}
+
 /// The record that fulfils `wish`. An existing volume keeps everything that clients know it by.
-pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord, Refusal> {
+pub fn volume_record(
+    wish: VolumeWish,
+    basis: Basis<'_>,
+    keyring: &Keyring,
+) -> Result<VolumeRecord, Refusal> {
     let VolumeWish {
         uuid,
         name,
@@ -39,17 +51,10 @@ pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord,
             "a volume cannot have {size} bytes"
         )));
     }
-    let mode = services.access_mode;
-    if allowed_hosts.len()
-        > if mode.is_for_one_host() {
-            1
-        } else {
-            MAX_ALLOWED_HOSTS
-        }
-    {
-        return Err(Refusal::Malformed("too many hosts".to_owned()));
-    }
-    let wished = services.wrapped_key.map(encryption);
+    let (wished, is_new) = (
+        services.wrapped_key.clone().map(encryption),
+        matches!(basis, Basis::New { .. }),
+    );
     let before = match basis {
         Basis::Existing(record) => record.clone(),
         Basis::New { node, origin } => blank_volume(uuid, node, origin, wished.clone()),
@@ -60,25 +65,26 @@ pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord,
     if wished.is_some() != before.encryption.is_some() {
         return Err(Refusal::CannotChangeEncryption);
     }
-    let (host_secret, controller_secret) = match services.secrets {
-        Some(secrets) => (Some(secrets.host), secrets.controller),
-        None if services.keep_secrets => (
-            before.access.host_secret.clone(),
-            before.access.controller_secret.clone(),
-        ),
-        None => (None, None),
+    let mut access = access(&services, &before.access, keyring)?;
+    if is_new {
+        keyring.wrap_plain_dhchap(&mut access)?;
+    }
+    let allowed_hosts = match services.inherit_hosts {
+        true => before.allowed_hosts.clone(),
+        false => allowed_hosts,
     };
+    if allowed_hosts.len() > MAX_ALLOWED_HOSTS {
+        return Err(Refusal::Malformed("too many hosts".to_owned()));
+    }
+    if access.one_host && allowed_hosts.len() != 1 {
+        return Err(Refusal::InheritedMode);
+    }
     let record = VolumeRecord {
         name,
         size,
         allowed_hosts,
         encryption: wished,
-        access: Access {
-            read_only: mode.is_read_only(),
-            one_host: mode.is_for_one_host(),
-            host_secret,
-            controller_secret,
-        },
+        access,
         limits: limits(services.limits),
         pool: services.pool,
         formatted: before.formatted || services.formatted,
@@ -91,12 +97,32 @@ pub fn volume_record(wish: VolumeWish, basis: Basis<'_>) -> Result<VolumeRecord,
     require_fit(Record::Volume(record.clone())).map(|()| record)
 }
 
+fn access(services: &Services, before: &Access, keyring: &Keyring) -> Result<Access, Refusal> {
+    let mut access = before.clone();
+    if !services.inherit_mode {
+        access.read_only = services.access_mode.is_read_only();
+        access.one_host = services.access_mode.is_for_one_host();
+    }
+    if let Some(secrets) = &services.secrets {
+        let controller = secrets.controller.as_ref();
+        access.host_secret = Some(keyring.replace(before.host_secret.as_ref(), &secrets.host)?);
+        access.controller_secret = controller
+            .map(|it| keyring.replace(before.controller_secret.as_ref(), it))
+            .transpose()?;
+    } else if !services.keep_secrets {
+        (access.host_secret, access.controller_secret) = (None, None);
+    }
+    Ok(access)
+}
+
 fn blank_volume(
     uuid: Uuid,
     node: Uuid,
-    origin: Option<&SnapshotRecord>,
+    origin: Option<Origin<'_>>,
     encryption: Option<Encryption>,
 ) -> VolumeRecord {
+    let (origin, inherited) = origin.map(|it| (it.snapshot, it.access)).unzip();
+    let inherited = inherited.unwrap_or_default();
     VolumeRecord {
         uuid,
         name: String::new(),
@@ -114,11 +140,11 @@ fn blank_volume(
             state: LegState::InSync,
             seat: 0,
         }],
-        allowed_hosts: Vec::new(),
+        allowed_hosts: inherited.allowed_hosts,
         generation: 0,
         origin: origin.map(|origin| origin.uuid),
         encryption: origin.map_or(encryption, |origin| origin.encryption.clone()),
-        access: Access::default(),
+        access: inherited.access,
         limits: Limits::default(),
         pool: None,
         formatted: origin.is_some(),
@@ -138,6 +164,7 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
         created: now(),
         encryption: of.encryption.clone(),
         epoch: None,
+        clone_access: CloneAccess::default(),
     }
 }
 
@@ -190,6 +217,8 @@ pub fn describe_volume(
         access_mode: AccessMode::new(access.read_only, access.one_host),
         secrets: None,
         keep_secrets: true,
+        inherit_hosts: false,
+        inherit_mode: false,
         limits: services::Limits {
             iops: limits.requests,
             throughput,
@@ -236,6 +265,7 @@ pub fn describe_volume(
         created,
         locked,
         authentication,
+        secrets_state: Default::default(),
         mirror: None,
     }
 }
@@ -251,6 +281,7 @@ pub fn describe_snapshot(record: &SnapshotRecord, drive: Uuid, used: u64) -> sid
         encryption,
         epoch,
         block_size: _,
+        clone_access: _,
     } = record.clone();
     let wrapped_key = encryption.map(|encryption| encryption.wrapped_key);
     sidecar::Snapshot {

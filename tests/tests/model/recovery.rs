@@ -59,7 +59,9 @@ impl World {
                 .order(&self.wish(uuid, &item, 0, Some(snapshot)))
                 .unwrap();
             self.read_back(uuid, item);
-            self.sidecar.order(&Order::DeleteVolume { uuid }).unwrap();
+            self.sidecar
+                .order(&Order::DeleteVolume { uuid, force: true })
+                .unwrap();
         }
     }
 

@@ -50,7 +50,7 @@ impl World {
             ),
             (27..30, Some(uuid), _) => self.call(
                 "delete volume",
-                &Order::DeleteVolume { uuid },
+                &Order::DeleteVolume { uuid, force: true },
                 Doubt::Deleted(uuid),
             ),
             (30..34, _, Some(snapshot)) => self.revert(snapshot),
@@ -149,7 +149,11 @@ impl World {
         self.clients.remove(&volume);
         self.call(
             "revert",
-            &Order::Revert { volume, snapshot },
+            &Order::Revert {
+                volume,
+                snapshot,
+                force: true,
+            },
             Doubt::Reverted(volume, content),
         )
     }

@@ -121,10 +121,10 @@ impl World {
 
     pub fn assert_no_space_leaks(&mut self) {
         self.clients.clear();
-        let volumes = self
-            .volumes
-            .keys()
-            .map(|uuid| Order::DeleteVolume { uuid: *uuid });
+        let volumes = self.volumes.keys().map(|uuid| Order::DeleteVolume {
+            uuid: *uuid,
+            force: true,
+        });
         let mut orders: Vec<_> = volumes
             .chain(
                 self.snapshots

@@ -1,0 +1,77 @@
+//! The keys of a host's key folder, on their way to a safe place and back.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::Request;
+use crate::services::KeyProvider;
+
+/// The version of a [`KeyExport`] that this release writes, and the newest that it reads.
+pub const EXPORT_VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct KeyStatus {
+    /// What wraps new keys.
+    pub provider: KeyProvider,
+    /// How many wrapping keys that volumes or snapshots need exist only in the key folder.
+    pub unexported: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyExport {
+    pub version: u32,
+    pub keys: Vec<ExportedKey>,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExportedKey {
+    pub wraps: KeyPurpose,
+    pub version: u32,
+    pub id: Uuid,
+    /// In hexadecimal digits.
+    #[serde(with = "hex")]
+    #[schema(value_type = String)]
+    pub secret: [u8; 32],
+    /// That of `secret`, so that a damaged copy is not taken for the key.
+    pub fingerprint: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KeyPurpose {
+    VolumeKeys,
+    /// Those of DH-HMAC-CHAP and of mirrors.
+    Secrets,
+}
+
+/// Says that the caller has stored these keys.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ExportReceipt {
+    pub ids: Vec<Uuid>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Imported {
+    /// How many keys the folder lacked.
+    pub imported: usize,
+}
+
+impl Request for KeyExport {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl Request for ExportReceipt {
+    const UNSUPPORTED: &[&str] = &[];
+}
+
+impl fmt::Debug for ExportedKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("ExportedKey").field(&self.id).finish()
+    }
+}

@@ -1,0 +1,151 @@
+//! Keeps each volume's export in line with its record.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use davit_api::mirror::Clients;
+use davit_api::sidecar::Refusal;
+use davit_format::VolumeRecord;
+use davit_spdk::{Result, reactor};
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+use uuid::Uuid;
+
+use super::volumes::Volume;
+use super::{Node, failed};
+use crate::export::{Door, Export};
+use crate::mirror::Ending;
+
+pub struct ExportSlot {
+    /// `None` once it is withdrawn.
+    export: Arc<Mutex<Option<Export>>>,
+    /// The record from before a change that is stored and not yet in force. It is the one that is
+    /// reported, since whoever learns of a fence relies on the last write having ended.
+    pub in_force: RefCell<Option<VolumeRecord>>,
+}
+
+pub type ExportGuard = OwnedMappedMutexGuard<Option<Export>, Export>;
+
+impl ExportSlot {
+    #[expect(clippy::arc_with_non_send_sync, reason = "owned guards need an Arc")]
+    pub fn new(export: Export) -> Self {
+        Self {
+            export: Arc::new(Mutex::new(Some(export))),
+            in_force: RefCell::default(),
+        }
+    }
+
+    async fn lock(&self) -> OwnedMutexGuard<Option<Export>> {
+        let guard = Arc::clone(&self.export).lock_owned().await;
+        reactor::rouse_all();
+        guard
+    }
+}
+
+impl Volume {
+    /// Afterwards no I/O of the volume is in flight. `check` may object, and then nothing changes.
+    pub async fn withdraw(
+        &self,
+        check: impl AsyncFnOnce(&mut Export) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let mut slot = self.export.lock().await;
+        if let Some(export) = slot.as_mut() {
+            check(export).await?;
+        }
+        match slot.take() {
+            Some(export) => (export.withdraw().await).map_err(failed("withdraw the volume")),
+            None => Ok(()),
+        }
+    }
+
+    /// A fence that holds the export may be waiting for the mirror, so that stops first.
+    pub async fn unload(&self) -> Result<(), Refusal> {
+        if let Some(mirror) = self.head.mirror() {
+            mirror.stop(Ending::Gone).await;
+        }
+        self.withdraw(async |_| Ok(())).await
+    }
+}
+
+impl Node {
+    pub(super) async fn lock_export(&self, uuid: Uuid) -> Result<ExportGuard, Refusal> {
+        let slot = self.volume(uuid)?.export.lock().await;
+        OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| Refusal::NotFound(uuid))
+    }
+
+    /// Brings a volume's head and export in line with its record.
+    pub(super) async fn publish(&self, export: &mut Export, uuid: Uuid) -> Result<()> {
+        let Ok(volume) = self.volume(uuid) else {
+            return Ok(());
+        };
+        let Volume { record, head, .. } = &volume;
+        head.configure(
+            record.access.read_only,
+            record.limits,
+            record.pool.as_deref().map(|name| self.pool(name)),
+        );
+        head.set_standby(record.replica.standby);
+        export.admit(self.door(record), &self.target).await?;
+        if self.serving.get() {
+            export.serve(&self.target, record.size).await?;
+        }
+        if volume.export.in_force.take().is_some() {
+            self.changed();
+        }
+        Ok(())
+    }
+
+    /// For a change that is not in the record: a key has come, or the mirror's state is new.
+    pub(super) async fn republish(&self, uuid: Uuid) -> Result<()> {
+        let Ok(mut export) = self.lock_export(uuid).await else {
+            return Ok(());
+        };
+        let published = self.publish(&mut export, uuid).await;
+        self.changed();
+        published
+    }
+
+    fn door(&self, record: &VolumeRecord) -> Door {
+        // One door serves all addresses, so the most exposed one decides.
+        let exposed = self.launch.addresses().find(|it| !it.ip().is_loopback());
+        let address = exposed.unwrap_or(self.launch.address).ip();
+        match self.keyring.open_dhchap(&record.access) {
+            Some(secrets) => Door::with(&record.allowed_hosts, secrets, address),
+            None => Door::awaiting_secrets(&record.allowed_hosts),
+        }
+    }
+
+    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, Refusal> {
+        let export = self.lock_export(uuid).await?;
+        let connected = export.clients().await.map_err(failed("look for clients"))?;
+        Ok(Clients { connected })
+    }
+
+    pub(super) async fn serve(&self) -> Result<(), Refusal> {
+        let _drives = self.lock_drive_set().await;
+        if self.serving.get() {
+            return Ok(());
+        }
+        let uuids: Vec<_> = self.volumes.borrow().keys().copied().collect();
+        let mut exports = Vec::new();
+        for uuid in uuids {
+            exports.extend(self.lock_export(uuid).await.map(|export| (uuid, export)));
+        }
+        let start = async {
+            let size = |uuid| self.volume(uuid).map_or(0, |volume| volume.record.size);
+            let each = exports.iter_mut();
+            let started = each.map(|(uuid, export)| export.serve(&self.target, size(*uuid)));
+            let started = join_all(started).await.into_iter().collect();
+            self.discovery.start(&self.target, true).await.and(started)
+        };
+        let listening = self.target.listen::<Result<()>>(start).await;
+        listening
+            .map_err(|_| Refusal::CannotListen(self.launch.address))?
+            .map_err(failed("start the exports"))?;
+        let (count, address) = (exports.len(), self.launch.address);
+        tracing::info!("serving {count} volumes on {address}");
+        self.serving.set(true);
+        self.changed();
+        Ok(())
+    }
+}

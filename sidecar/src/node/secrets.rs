@@ -1,0 +1,88 @@
+//! Orders for the secrets of DH-HMAC-CHAP and of mirrors.
+
+use davit_api::seal;
+use davit_api::services::Secrets;
+use davit_api::sidecar::{self, Refusal, SecretsKey, SecretsState};
+use futures_util::future::join_all;
+use uuid::Uuid;
+
+use super::volumes::Volume;
+use super::{Node, failed, mirrors};
+
+impl Node {
+    pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> Result<(), Refusal> {
+        let states = |it: &Volume| {
+            let dhchap = self.keyring.open_dhchap(&it.record.access).is_some();
+            (dhchap, self.keyring.open_mirror(&it.record))
+        };
+        let is_waiting = |it: &&Volume| self.keyring.state(&it.record) != SecretsState::Sound;
+        let waiting: Vec<_> = (self.volumes.borrow().values().filter(is_waiting))
+            .map(|it| (states(it), it.clone()))
+            .collect();
+        self.keyring.add(keys);
+        let mut opened = Vec::new();
+        for (before, volume) in &waiting {
+            let (dhchap, secret) = states(volume);
+            if let Some((mirror, secret)) = volume.head.mirror().zip(secret)
+                && before.1.is_none()
+            {
+                mirror.set_secret(secret);
+            }
+            if *before != (dhchap, secret) {
+                opened.push(self.republish(volume.record.uuid));
+            }
+        }
+        let published = join_all(opened).await.into_iter();
+        (published.collect::<Result<(), _>>()).map_err(failed("export the volume"))
+    }
+
+    pub(super) async fn wrap_secrets(&self, uuid: Uuid) -> Result<(), Refusal> {
+        let _records = self.locks.lock(uuid).await;
+        let Volume {
+            mut record, drive, ..
+        } = self.volume(uuid)?;
+        self.require_at_rest(&drive)?;
+        self.keyring.wrap_plain_dhchap(&mut record.access)?;
+        if let Some(mirror) = &mut record.mirror {
+            self.keyring.wrap_if_plain(&mut mirror.secret)?;
+        }
+        self.amend(uuid, |stored| *stored = record).await.map(drop)
+    }
+
+    pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> Result<(), Refusal> {
+        let stored = self.keyring.open_dhchap(&self.volume(uuid)?.record.access);
+        match stored == Some([Some(given.host), given.controller]) {
+            true => Ok(()),
+            false => Err(Refusal::Differs),
+        }
+    }
+
+    pub(super) async fn introduce(&self, uuid: Uuid) -> Result<[u8; 32], Refusal> {
+        let _records = self.locks.lock(uuid).await;
+        if let Some(mirror) = self.volume(uuid)?.record.mirror {
+            return (self.keyring.open(&mirror.secret)).ok_or(Refusal::SecretUnreadable);
+        }
+        let secret = seal::random().map_err(|error| Refusal::Failed(error.to_string()))?;
+        let mirror = mirrors::blank(self.keyring.wrap(&secret)?, 0);
+        self.amend(uuid, |record| record.mirror = Some(mirror))
+            .await?;
+        Ok(secret)
+    }
+
+    pub(super) async fn put_mirror_secret(
+        &self,
+        uuid: Uuid,
+        secret: [u8; 32],
+    ) -> Result<sidecar::Volume, Refusal> {
+        let _records = self.locks.lock(uuid).await;
+        let mut mirror = (self.volume(uuid)?.record.mirror).ok_or_else(mirrors::not_introduced)?;
+        let is_news = self.keyring.open(&mirror.secret) != Some(secret);
+        mirror.secret = self.keyring.replace(Some(&mirror.secret), &secret)?;
+        let volume = self.amend(uuid, |record| record.mirror = Some(mirror));
+        let volume = volume.await?;
+        if let Some(running) = volume.head.mirror().filter(|_| is_news) {
+            running.set_secret(secret);
+        }
+        Ok(volume.describe(&self.keyring))
+    }
+}
