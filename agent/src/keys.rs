@@ -155,7 +155,7 @@ impl Keys {
             KeyProvider::Folder => self.folder.rotate()?,
             KeyProvider::Vault => self.vault()?.rotate().await?,
         };
-        if !self.secrets.all()?.is_empty() {
+        if !self.secrets.all().is_empty() {
             self.secrets.rotate()?;
         }
         Ok(KeyVersion {
@@ -171,10 +171,10 @@ impl Keys {
     }
 
     /// The newest is last.
-    pub fn secrets_keys(&self) -> Result<Vec<SecretsKey>, KeyError> {
-        let keys = self.secrets.all()?.into_iter();
+    pub fn secrets_keys(&self) -> Vec<SecretsKey> {
+        let keys = self.secrets.all().into_iter();
         let keys = keys.map(|WrappingKey { id, secret, .. }| SecretsKey { id, secret });
-        Ok(keys.collect())
+        keys.collect()
     }
 
     fn vault(&self) -> Result<Arc<Vault>, KeyError> {

@@ -41,7 +41,7 @@ impl ApiMeters {
         );
         registry.register(
             "refused_connections",
-            "TCP connections closed at once, for being past the limit",
+            "TCP connections closed for being past the limit",
             self.refused_connections.clone(),
         );
         registry.register(

@@ -36,7 +36,7 @@ impl Keys {
         self.ensure_secrets_key()?;
         let mut keys = Vec::new();
         for wraps in PURPOSES {
-            keys.extend(self.folder_for(wraps).all()?.iter().map(|key| ExportedKey {
+            keys.extend(self.folder_for(wraps).all().iter().map(|key| ExportedKey {
                 wraps,
                 version: key.version,
                 id: key.id,
@@ -49,7 +49,7 @@ impl Keys {
     }
 
     pub fn mark_exported(&self, ids: &[Uuid]) -> Result<(), KeyError> {
-        let keys = self.folder.all()?;
+        let keys = self.folder.all();
         let mut exported = keys.iter().filter(|key| ids.contains(&key.id));
         exported.try_for_each(|key| self.folder.mark_exported(key))
     }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::KeyError;
-use crate::store::{self, StoreError};
+use crate::store;
 use crate::sync::lock;
 
 pub struct Folder {
@@ -74,10 +74,13 @@ impl Folder {
     }
 
     /// The newest is last. A damaged file costs only the volumes that need it.
-    pub fn all(&self) -> Result<Vec<WrappingKey>, KeyError> {
-        let mut keys: Vec<_> = self.each()?.into_iter().flatten().collect();
+    pub fn all(&self) -> Vec<WrappingKey> {
+        if !self.path.exists() {
+            return Vec::new();
+        }
+        let mut keys: Vec<WrappingKey> = store::read_dispensable(&self.path);
         keys.sort_by_key(|key| (key.version, key.id));
-        Ok(keys)
+        keys
     }
 
     /// Says whether the folder lacked it, or had it damaged.
@@ -111,15 +114,11 @@ impl Folder {
 
     /// A damaged file might be the newest, so nothing is wrapped beside one.
     fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
-        let keys: Vec<_> = self.each()?.into_iter().collect::<Result<_, _>>()?;
-        Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))
-    }
-
-    fn each(&self) -> Result<Vec<Result<WrappingKey, StoreError>>, KeyError> {
-        match self.path.exists() {
-            true => Ok(store::read_each(&self.path)?.collect()),
-            false => Ok(Vec::new()),
+        if !self.path.exists() {
+            return Ok(None);
         }
+        let keys = store::read_all::<WrappingKey>(&self.path)?;
+        Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))
     }
 
     fn add(&self, version: u32) -> Result<WrappingKey, KeyError> {

@@ -23,7 +23,9 @@ impl State {
     }
 
     pub fn status_on(&self, drive: Uuid) -> VolumeStatus {
-        let gone = self.record.config.drive(drive).is_none() || self.absent.contains_key(&drive);
+        // The stand-in for a damaged record has no drives.
+        let gone = !self.is_damaged()
+            && (self.record.config.drive(drive).is_none() || self.absent.contains_key(&drive));
         match self.status() {
             NodeStatus::Online if self.has_loaded(drive) => VolumeStatus::Online,
             NodeStatus::Online => VolumeStatus::Lost,

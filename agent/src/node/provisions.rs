@@ -95,7 +95,7 @@ impl Node {
 
     /// A volume that needed them shows as locked, which is logged.
     async fn hand_secrets_keys(&self, sidecar: &Sidecar) {
-        let keys = self.keys.secrets_keys().unwrap_or_default();
+        let keys = self.keys.secrets_keys();
         if !keys.is_empty() {
             let _refused = sidecar.order(&Order::AddSecretsKeys(keys)).await;
         }

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::record::Goal;
 use super::{Node, State, Turn};
-use crate::sidecar::{Death, Sidecar, SidecarError, log};
+use crate::sidecar::{Death, Sidecar, SidecarError};
 
 /// How often a missing or failed drive is looked for.
 const DRIVE_POLL: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ pub(super) async fn supervise(node: Arc<Node>) {
     };
     tokio::select! {
         () = keep_up => {}
-        never = log::keep_bounded(&node.folder) => match never {},
+        never = node.keep_log_bounded() => match never {},
         never = node.watch_for_hangs() => match never {},
         never = node.watch_for_pods() => match never {},
     }

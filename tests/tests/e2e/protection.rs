@@ -26,7 +26,11 @@ fn closed_volume(host: &Host) -> Volume {
 }
 
 fn access(volume: &Value) -> Value {
-    json!([volume["allowedHosts"], volume["accessMode"], volume["authentication"]])
+    json!([
+        volume["allowedHosts"],
+        volume["accessMode"],
+        volume["authentication"]
+    ])
 }
 
 /// The code of the problem that a command ends with.
@@ -78,11 +82,17 @@ fn a_clone_starts_as_closed_as_its_origin_is_or_last_was() {
         assert!(Initiator::connect_as(&clone, FRIEND).is_err());
     }
     let clone = Volume(host.volume("c2"));
-    assert_eq!(Client::with_secret(&clone, FRIEND, SECRET).read(0, BLOCK), [0; BLOCK]);
+    assert_eq!(
+        Client::with_secret(&clone, FRIEND, SECRET).read(0, BLOCK),
+        [0; BLOCK]
+    );
 
-    let two_hosts = format!("volume create c3 --from v/s --allow-host {FRIEND} --allow-host {OTHER}");
+    let two_hosts =
+        format!("volume create c3 --from v/s --allow-host {FRIEND} --allow-host {OTHER}");
     assert_eq!(cli_refusal(&host, &two_hosts), "invalidField");
-    host.cli(&format!("{two_hosts} --access-mode many-writers --no-secrets"));
+    host.cli(&format!(
+        "{two_hosts} --access-mode many-writers --no-secrets"
+    ));
     let mut client = Initiator::connect_as(&Volume(host.volume("c3")), OTHER).unwrap();
     client.write(0, &noise(1, BLOCK)).unwrap();
 }
@@ -121,7 +131,11 @@ fn a_create_changes_nothing_that_exists() {
 fn a_snapshots_name_can_be_repeated_only_while_the_volume_is_as_it_was() {
     let host = with_a_node();
     let volume = host.create("v", "8Mi");
-    let write = |seed| Initiator::connect(&volume).write(0, &noise(seed, BLOCK)).unwrap();
+    let write = |seed| {
+        Initiator::connect(&volume)
+            .write(0, &noise(seed, BLOCK))
+            .unwrap()
+    };
     write(1);
     host.cli("snapshot create v s1");
     host.cli("snapshot create v s1");
@@ -141,7 +155,11 @@ fn set_changes_only_what_it_names() {
     host.cli("pool set p --max-volume-size 64Mi");
     let pool = host.get("/v1/pools/p");
     assert_eq!(
-        json!([pool["capacityLimit"], pool["logicalVolumeMaxSize"], pool["qos"]["iops"]]),
+        json!([
+            pool["capacityLimit"],
+            pool["logicalVolumeMaxSize"],
+            pool["qos"]["iops"]
+        ]),
         json!([1 << 30, 64 << 20, 900])
     );
     assert_eq!(cli_refusal(&host, "pool set absent --iops 1"), "notFound");
@@ -158,11 +176,17 @@ fn set_changes_only_what_it_names() {
     assert_eq!(cli_refusal(&host, "volume set v --size 65Mi"), "poolLimit");
     host.cli("volume set v --no-pool --no-secrets");
     let volume = host.volume("v");
-    assert_eq!(json!([volume["pool"], volume["authentication"]]), json!([null, "none"]));
+    assert_eq!(
+        json!([volume["pool"], volume["authentication"]]),
+        json!([null, "none"])
+    );
 
     host.cli("thresholds set --critical 90");
     host.cli("thresholds set --warning 80");
-    assert_eq!(host.get("/v1/thresholds")["criticalThreshold"]["capacity"], 90);
+    assert_eq!(
+        host.get("/v1/thresholds")["criticalThreshold"]["capacity"],
+        90
+    );
 }
 
 #[test]
@@ -188,7 +212,8 @@ fn of_two_creates_with_one_uuid_only_one_succeeds() {
         let uuid = Uuid::from_u128(round);
         let create = |node: &str| {
             let spec = json!({"size": "1Mi", "node": node, "uuid": uuid});
-            host.call(&format!("PUT /v1/volumes/{node}-{round}"), &spec).0
+            host.call(&format!("PUT /v1/volumes/{node}-{round}"), &spec)
+                .0
         };
         let mut statuses = thread::scope(|scope| {
             let calls = ["n1", "n2"].map(|node| scope.spawn(move || create(node)));

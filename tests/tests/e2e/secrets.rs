@@ -42,7 +42,10 @@ fn unexported(host: &Host) -> [bool; 2] {
     let metrics = host.get("/metrics");
     let doctor = host.davit(&["doctor"]).output().unwrap().stdout;
     [
-        !metrics.as_str().unwrap().contains("davit_host_unexported_keys 0"),
+        !metrics
+            .as_str()
+            .unwrap()
+            .contains("davit_host_unexported_keys 0"),
         String::from_utf8_lossy(&doctor).contains("davit keys export"),
     ]
 }
@@ -67,20 +70,33 @@ fn a_drive_shows_no_secret_and_another_host_serves_it_only_with_new_ones() {
     let host = move_drive(host);
     let volume = Volume(host.create("v", "5Mi").0);
     assert_eq!(
-        json!([volume.0["status"], volume.0["secretsUnreadable"], volume.0["authentication"]]),
+        json!([
+            volume.0["status"],
+            volume.0["secretsUnreadable"],
+            volume.0["authentication"]
+        ]),
         json!(["locked", true, "mutual"])
     );
     assert!(Initiator::connect_as(&volume, FRIEND).is_err());
     let (_, problem) = host.call("POST /v1/volumes/v/introduction", &Value::Null);
     assert_eq!(problem["code"], "keyUnavailable");
 
-    let renewed = host.must("PATCH /v1/volumes/v", &json!({"dhchap": {"host": SECOND_SECRET}}));
+    let renewed = host.must(
+        "PATCH /v1/volumes/v",
+        &json!({"dhchap": {"host": SECOND_SECRET}}),
+    );
     assert_eq!(renewed["status"], "online");
     assert!(Initiator::connect_as(&volume, FRIEND).is_err());
-    assert_eq!(Client::with_secret(&volume, FRIEND, SECOND_SECRET).read(0, BLOCK), data);
+    assert_eq!(
+        Client::with_secret(&volume, FRIEND, SECOND_SECRET).read(0, BLOCK),
+        data
+    );
 
     assert_eq!(renewed["mirror"]["secretId"], Value::Null);
-    let given = host.must("PUT /v1/volumes/v/mirror/secret", &json!({"secret": secret}));
+    let given = host.must(
+        "PUT /v1/volumes/v/mirror/secret",
+        &json!({"secret": secret}),
+    );
     assert!(id.is_string() && given["mirror"]["secretId"] == id);
     let other = json!(vec![7; 32]);
     host.must("PUT /v1/volumes/v/mirror/secret", &json!({"secret": other}));
@@ -92,21 +108,29 @@ fn a_drive_shows_no_secret_and_another_host_serves_it_only_with_new_ones() {
 #[test]
 fn the_plain_secrets_of_a_version_1_drive_are_wrapped_and_still_hold() {
     let host = Host::start();
-    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/v1-drive-with-secrets.img.xz");
+    let fixture = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/fixtures/v1-drive-with-secrets.img.xz"
+    );
     let image = File::create(host.path("a.img")).unwrap();
     run(Command::new("xzcat").arg(fixture).stdout(image));
     let secret = json!([
-        5, 6, 115, 64, 197, 251, 7, 145, 37, 117, 234, 241, 172, 104, 43, 21, 242, 20, 72, 125, 169,
-        90, 104, 144, 47, 47, 9, 52, 135, 237, 138, 163
+        5, 6, 115, 64, 197, 251, 7, 145, 37, 117, 234, 241, 172, 104, 43, 21, 242, 20, 72, 125,
+        169, 90, 104, 144, 47, 47, 9, 52, 135, 237, 138, 163
     ]);
     assert_eq!(readable_secrets(&host, &secret), 3);
     host.add_node(&DRIVE);
-    wait_until("the secrets to be wrapped", || readable_secrets(&host, &secret) == 0);
+    wait_until("the secrets to be wrapped", || {
+        readable_secrets(&host, &secret) == 0
+    });
     host.crash_sidecar();
     assert_eq!(mirror_secret(&host, "old"), secret);
     let volume = Volume(host.volume("old"));
     assert!(Initiator::connect_as(&volume, FRIEND).is_err());
-    assert_eq!(Client::with_secret(&volume, FRIEND, SECRET).read(0, BLOCK), [0; BLOCK]);
+    assert_eq!(
+        Client::with_secret(&volume, FRIEND, SECRET).read(0, BLOCK),
+        [0; BLOCK]
+    );
 }
 
 #[test]
@@ -139,20 +163,29 @@ fn exported_keys_open_the_volumes_on_another_host() {
     assert_eq!(unexported(&host), [true; 2]);
     host.cli(&export("second"));
     let file = elsewhere.path("second");
-    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+    assert_eq!(
+        fs::metadata(&file).unwrap().permissions().mode() & 0o777,
+        0o600
+    );
 
     let host = move_drive(host);
     assert_eq!(host.volume("v")["status"], "locked");
     let mut damaged: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
     damaged["keys"][1]["secret"] = "0".repeat(64).into();
-    assert_eq!(host.refused("POST /v1/keys/import", &damaged), "invalidField");
+    assert_eq!(
+        host.refused("POST /v1/keys/import", &damaged),
+        "invalidField"
+    );
     assert!(!host.path("state-keys").exists());
     let import = format!("keys import {}", file.display());
     assert!(host.cli(&import).contains("22"));
     assert!(host.cli(&import).contains(": 0"));
     let volume = Volume(host.volume("v"));
     assert_eq!(volume.0["status"], "online");
-    assert_eq!(Client::with_secret(&volume, FRIEND, SECRET).read(0, BLOCK), data);
+    assert_eq!(
+        Client::with_secret(&volume, FRIEND, SECRET).read(0, BLOCK),
+        data
+    );
     assert_eq!(unexported(&host), [false; 2]);
 }
 
@@ -181,14 +214,22 @@ fn damage_to_the_policy_or_to_vaults_file_stops_only_what_needs_them() {
     }
     host.start_agent();
     host.sidecar_pid();
-    Initiator::connect(&Volume(host.volume("v"))).read(0, BLOCK).unwrap();
+    Initiator::connect(&Volume(host.volume("v")))
+        .read(0, BLOCK)
+        .unwrap();
     let encrypted = json!({"size": "1Mi", "encryption": true});
     for (request, body, file) in [
         ("PUT /v1/pools/q", json!({}), "policy.json"),
         ("PUT /v1/volumes/w", encrypted, "vault"),
     ] {
         let (_, problem) = host.call(request, &body);
-        assert!(problem["detail"].as_str().unwrap().contains(file), "{problem}");
+        assert!(
+            problem["detail"].as_str().unwrap().contains(file),
+            "{problem}"
+        );
     }
-    assert_eq!(fs::read_to_string(host.path("state/policy.json")).unwrap(), "{");
+    assert_eq!(
+        fs::read_to_string(host.path("state/policy.json")).unwrap(),
+        "{"
+    );
 }
