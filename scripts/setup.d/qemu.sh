@@ -1,35 +1,28 @@
 # shellcheck shell=bash disable=SC2154
-# QEMU for tests/vm/boot, which needs 8.1 or newer to give each of the guest's CPUs a thread.
+# QEMU for tests/vm/boot, which needs a newer one than Debian 12's to give each of the guest's CPUs a thread.
 #
-# A backport is unpacked into the cache, so the host's own QEMU stays as it is.
+# It is unpacked into the cache with all its libraries, so the host's own QEMU stays as it is.
 
+qemu_suite=trixie
 qemu_root=$cache/qemu
 
-# Whether the QEMU that `apt` would install from this suite is new enough.
-offers_threaded_qemu() {
-  local version
-  version=$(LC_ALL=C apt-cache "${apt[@]:1}" --target-release "$1" policy qemu-system-x86 | awk '$1 == "Candidate:" {print $2}')
-  [[ $version == [0-9]* ]] && dpkg --compare-versions "$version" ge 1:8.1
-}
-
-unpack_backported_qemu() {
-  local debs=$qemu_root/debs release apt
-  release=$(debian_release)
-  private_sources "$debs/sources" "deb::$release" "deb::$release-backports" &&
-    ! offers_threaded_qemu "$release" && offers_threaded_qemu "$release-backports" || return 0
-  say "Unpacking QEMU from $release-backports"
+unpack_qemu() {
+  local debs=$qemu_root/debs apt
   mkdir -p "$debs/partial"
-  "${apt[@]}" install -qq --download-only --reinstall --no-install-recommends -o Debug::NoLocking=1 \
-    -o "Dir::Cache::archives=$debs" --target-release "$release-backports" qemu-system-x86 >/dev/null
-  unpack_packages "$debs" "$qemu_root"
+  if private_sources "$debs/sources" "deb::$qemu_suite"; then
+    say "Unpacking QEMU from Debian's suite $qemu_suite"
+    "${apt[@]}" install -qq --download-only --no-install-recommends -o Debug::NoLocking=1 \
+      -o Dir::State::status=/dev/null -o "Dir::Cache::archives=$debs" qemu-system-x86 >/dev/null
+    unpack_packages "$debs" "$qemu_root"
+  else
+    # Mirrors drop a suite in the end. Any QEMU will do on one thread.
+    install_packages qemu-system-x86
+  fi
+  rm -rf "$debs"
 }
 
-if [ ! -f "$qemu_root/ready" ]; then
+if [ "$(cat "$qemu_root/ready" 2>/dev/null)" != "$qemu_suite" ]; then
   rm -rf "$qemu_root"
-  mkdir -p "$qemu_root"
-  unpack_backported_qemu
-  rm -rf "$qemu_root/debs"
-  # Mirrors drop the backports of an old release. Its own QEMU is slower on one thread, but as sound.
-  [ -x "$qemu_root/usr/bin/qemu-system-x86_64" ] || install_packages qemu-system-x86
-  touch "$qemu_root/ready"
+  unpack_qemu
+  echo "$qemu_suite" >"$qemu_root/ready"
 fi
