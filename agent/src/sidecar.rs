@@ -10,7 +10,7 @@ pub mod workdir;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -58,6 +58,8 @@ pub struct Sidecar {
 pub enum SidecarError {
     #[error("cannot start {program}: {cause}")]
     Spawn { program: String, cause: io::Error },
+    #[error("the node's program, {0}, is missing or damaged")]
+    DamagedProgram(PathBuf),
     #[error("cannot write the sidecar's files to {0}")]
     NoWorkdir(String),
     /// With its own code and advice.
@@ -105,7 +107,9 @@ impl From<SidecarError> for Problem {
                 (Code::CannotShrink, "give at least that size")
             }
             SidecarError::Hook(failure) => return Code::HookFailed.because(failure),
-            SidecarError::Incompatible(_) => (Code::SidecarFailed, "upgrade the node"),
+            SidecarError::Incompatible(_) | SidecarError::DamagedProgram(_) => {
+                (Code::SidecarFailed, "upgrade the node")
+            }
             SidecarError::Refused(Refusal::Malformed(_)) => (
                 Code::SidecarFailed,
                 "upgrade the node, if it is older than the agent",

@@ -6,8 +6,12 @@ use serde::de::DeserializeOwned;
 
 /// A file that says nothing gives the default. A mistake is given with its field and its line.
 pub fn read<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, Problem> {
-    // Otherwise `hugepages: off` would be a boolean, and the text around a mistake go to a log.
-    let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
+    // Otherwise `off` would be a boolean, `010` ten, and the text around a mistake go to a log.
+    let options = serde_saphyr::options! {
+        strict_booleans: true,
+        with_snippet: false,
+        leading_zero_numbers_as_strings: true,
+    };
     let mut field = ".".to_owned();
     let value = serde_saphyr::with_deserializer_from_reader_with_options(bytes, options, |yaml| {
         serde_path_to_error::deserialize::<_, Option<T>>(Lenient(yaml)).map_err(|error| {

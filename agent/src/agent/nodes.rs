@@ -13,7 +13,7 @@ use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
 use crate::hooks::Facts;
 use crate::node::edit::Edit;
 use crate::node::record::{Change, Config, NodeRecord};
-use crate::node::{Manner, Node, Turn};
+use crate::node::{Manner, Node, State, Turn};
 use crate::plan::{self, Context, Plan};
 use crate::sidecar::log;
 use crate::sync::lock;
@@ -99,7 +99,7 @@ impl Agent {
                 turn
             }
             Some(turn) => {
-                let is_repeat = is_repeat(&config, &turn.state().record.config);
+                let is_repeat = is_served(&config, &turn.state());
                 match turn.intend(config, change) {
                     // It needs nothing stored, so a state folder that takes nothing is no obstacle.
                     Err(_) if is_repeat => return Ok(turn.state().view()),
@@ -301,6 +301,9 @@ impl Agent {
     }
 }
 
-fn is_repeat(planned: &Config, current: &Config) -> bool {
-    planned.spec == current.spec && planned.drives == current.drives && planned.continues(current)
+fn is_served(planned: &Config, state: &State) -> bool {
+    let current = &state.record.config;
+    state.status() == NodeStatus::Online
+        && (&planned.spec, &planned.drives) == (&current.spec, &current.drives)
+        && planned.continues(current)
 }

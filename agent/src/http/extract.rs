@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
 use axum::http::request::Parts;
+use davit_api::request::Lenient;
 use davit_api::{Code, Problem, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -34,10 +35,12 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
-        match extract::Query::try_from_uri(&parts.uri) {
-            Ok(extract::Query(value)) => Ok(Self(value)),
-            Err(rejection) => Err(Code::MalformedRequest.because(rejection.body_text()).into()),
-        }
+        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let query =
+            serde_path_to_error::deserialize(Lenient(serde_urlencoded::Deserializer::new(pairs)));
+        let unreadable =
+            |error| Code::MalformedRequest.because(format!("cannot read the query: {error}"));
+        Ok(Self(query.map_err(unreadable)?))
     }
 }
 

@@ -85,7 +85,14 @@ impl Turn {
     }
 
     fn start_as_child(&self, config: &Config) -> Result<Sidecar, SidecarError> {
-        let program = program::path(&self.folder, &self.own_program()?);
+        let version = self.own_program()?;
+        // Reading the whole program would slow every restart.
+        let has_failed = self.state().failure.is_some();
+        let program = if has_failed {
+            program::sound_path(&self.folder, &version)?
+        } else {
+            program::path(&self.folder, &version)
+        };
         let cgroup = self.cgroup();
         cgroup.reset();
         cgroup.apply(&config.spec.resources, None);

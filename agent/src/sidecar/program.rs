@@ -50,6 +50,14 @@ pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
     node_folder.join(FOLDER).join(&program.build).join(NAME)
 }
 
+/// The node's copy of `program` or, if that is damaged, the installed program if it is the same.
+pub fn sound_path(node_folder: &Path, program: &SidecarVersion) -> Result<PathBuf, SidecarError> {
+    let copy = path(node_folder, program);
+    let is_sound = |path: &_| fs::read(path).is_ok_and(|it| identify(&it).build == program.build);
+    let mut places = iter::once(copy.clone()).chain(installed());
+    block_in_place(|| places.find(is_sound)).ok_or(SidecarError::DamagedProgram(copy))
+}
+
 /// A program, in a form that can be run even from a file system that is mounted `noexec`.
 pub struct Executable {
     pub path: PathBuf,

@@ -18,12 +18,19 @@ struct Choice<T> {
 }
 
 /// The visitor of a number or a boolean.
-struct Scalar<V>(V);
+struct Scalar<V>(V, Kind);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Boolean,
+    Integer,
+    Float,
+}
 
 macro_rules! scalars {
-    ($($method:ident)*) => {$(
+    ($kind:ident: $($method:ident)*) => {$(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-            self.0.deserialize_any(Scalar(visitor))
+            self.0.deserialize_any(Scalar(visitor, Kind::$kind))
         }
     )*};
 }
@@ -51,8 +58,10 @@ macro_rules! containers {
 impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
     type Error = D::Error;
 
+    scalars! { Boolean: deserialize_bool }
+    scalars! { Float: deserialize_f32 deserialize_f64 }
     scalars! {
-        deserialize_bool deserialize_f32 deserialize_f64
+        Integer:
         deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64
         deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64
     }
@@ -194,7 +203,15 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Scalar<V> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.expecting(f)
+        f.write_str(match self.1 {
+            Kind::Boolean => "true or false",
+            Kind::Integer => "a whole number in plain digits, like 1000",
+            Kind::Float => "a number, like 1.5",
+        })
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<V::Value, E> {
+        Err(E::invalid_type(Unexpected::Other("no value"), &self))
     }
 
     fn visit_bool<E: Error>(self, value: bool) -> Result<V::Value, E> {
@@ -209,7 +226,11 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Scalar<V> {
         self.0.visit_u64(value)
     }
 
+    /// Not even a whole one is an integer, since `1.000` may have meant a thousand.
     fn visit_f64<E: Error>(self, value: f64) -> Result<V::Value, E> {
+        if self.1 != Kind::Float {
+            return Err(E::invalid_type(Unexpected::Float(value), &self));
+        }
         self.0.visit_f64(value)
     }
 
@@ -220,7 +241,7 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Scalar<V> {
             Ok(Value::Bool(value)) => self.0.visit_bool(value),
             Ok(Value::Number(number)) if let Some(it) = number.as_u64() => self.0.visit_u64(it),
             Ok(Value::Number(number)) if let Some(it) = number.as_i64() => self.0.visit_i64(it),
-            Ok(Value::Number(number)) if let Some(it) = number.as_f64() => self.0.visit_f64(it),
+            Ok(Value::Number(number)) if let Some(it) = number.as_f64() => self.visit_f64(it),
             _ => Err(E::invalid_type(Unexpected::Str(text), &self)),
         }
     }

@@ -34,7 +34,7 @@ fn a_choice_in_any_case_and_a_number_in_quotes_are_taken() {
     assert_eq!(stored["supervision"]["restartLimit"], 3);
 
     let wish = json!({"size": "1Mi", "accessMode": "MANYREADERS", "qos": {"iops": "1000"}});
-    let volume = host.must("PUT /v1/volumes/v1", &wish);
+    let volume = host.must("PUT /v1/volumes/v1?wait=True", &wish);
     assert_eq!(volume["accessMode"], "manyReaders");
     assert_eq!(volume["qos"]["iops"], 1000);
     for iops in ["1,000", "1.000", "01000"] {
@@ -73,6 +73,8 @@ fn a_mistake_in_a_spec_is_placed_on_its_line_and_one_in_a_flag_on_none() {
     for (mistake, field) in [
         ("terminationPolicy: Keep", "terminationPolicy"),
         ("nvmfPort: 65536", "nvmfPort"),
+        ("nvmfPort: 04420", "nvmfPort"),
+        ("nvmfPort: 4.420", "nvmfPort"),
         ("nvmfport: 4420", "nvmfport"),
         ("spdkSystemMemory: much", "spdkSystemMemory"),
         ("cpus: 3-1", "cpus"),

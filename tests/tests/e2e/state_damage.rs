@@ -81,6 +81,22 @@ fn files_in_place_of_dispensable_folders_stop_nothing() {
 }
 
 #[test]
+fn the_installed_program_stands_in_for_a_damaged_copy_of_it() {
+    let mut host = Host::start();
+    let volume = stamped_volume(&host);
+    let build = host.get("/v1/nodes/n1")["sidecar"]["build"].take();
+    host.kill_all();
+    let copy = format!(
+        "state/nodes/n1/programs/{}/davit-sidecar",
+        build.as_str().unwrap()
+    );
+    fs::write(host.path(&copy), "\0\0\0\0").unwrap();
+    host.start_agent();
+    host.sidecar_pid();
+    assert_stamped(&volume);
+}
+
+#[test]
 fn a_damaged_token_admits_nobody() {
     let host = Host::stopped();
     fs::create_dir(host.path("state")).unwrap();
@@ -119,7 +135,7 @@ fn a_damaged_record_fails_only_its_node_and_applying_its_spec_mends_it() {
             .unwrap()
             .contains("node.json: it is damaged")
     );
-    assert_eq!(host.volume("v1")["node"], "n1");
+    assert_eq!(host.volume("v1")["status"], "offline");
 
     // Its sidecar serves on until someone asks for its end, and the file stays for inspection.
     let spec = host.spec(&[("a.img", "64Mi")]);

@@ -130,7 +130,12 @@ fn settle(host: &Host) -> Pid {
 }
 
 fn descriptors(pid: Pid) -> usize {
-    fs::read_dir(format!("/proc/{pid}/fd")).unwrap().count()
+    let folder = format!("/proc/{pid}/fd");
+    // Only root can list those of a process that dumps no core. Linux 6.2 gives anyone the count.
+    let size = |_| usize::try_from(fs::metadata(&folder).unwrap().len()).unwrap();
+    let count = fs::read_dir(&folder).map_or_else(size, Iterator::count);
+    assert_ne!(count, 0, "on this kernel the soak needs root");
+    count
 }
 
 fn descriptors_at_rest(pid: Pid) -> usize {
