@@ -36,6 +36,9 @@ pub struct Node {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
     pub agent_version: String,
+    /// The version of the protocol between legs in the agent's release. Absent in version 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_peer_protocol: Option<u32>,
     /// The program that it runs, and the one that a rollback returns to.
     pub sidecar: Option<SidecarVersion>,
     pub previous_sidecar: Option<SidecarVersion>,
@@ -64,6 +67,13 @@ pub struct Node {
 pub struct SidecarVersion {
     /// Known once the program has run.
     pub version: Option<String>,
+    /// The version of its protocol between legs. Known with `version`, and absent in version 1.
+    #[serde(
+        default,
+        rename = "peerProtocol",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub peer_protocol: Option<u32>,
     /// The start of the program's SHA-256.
     pub build: String,
 }

@@ -123,6 +123,7 @@ impl Turn {
         self.note(|record| {
             if let Some(program) = &mut record.config.programs.current {
                 program.version = Some(hello.version.clone());
+                program.peer_protocol = hello.peer_protocol;
             }
         });
         Ok(())

@@ -147,6 +147,7 @@ impl State {
             frozen: self.record.frozen,
             comment: self.record.comment.clone(),
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            agent_peer_protocol: Some(sidecar::PEER_PROTOCOL),
             sidecar: config.programs.current.clone(),
             previous_sidecar: config.programs.previous.clone(),
             unapplied_limits: self.unapplied_limits.clone(),

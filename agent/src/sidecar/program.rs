@@ -91,6 +91,7 @@ pub fn identify(program: &[u8]) -> SidecarVersion {
     SidecarVersion {
         build: hex::encode(&hash.as_ref()[..BUILD_BYTES]),
         version: None,
+        peer_protocol: None,
     }
 }
 
