@@ -6,6 +6,7 @@ mod backups;
 mod bundle;
 mod host;
 mod journal;
+mod keys;
 mod manual;
 mod policy;
 mod progress;
@@ -102,7 +103,7 @@ fn run(args: Args) -> Result<(), CliError> {
         Command::Halt { state_dir } => Ok(daemon::halt(&state_dir, &args.target.socket())?),
         Command::Launcher => Ok(crate::pods::launcher::run(&args.target.socket())?),
         Command::Manual(command) => command.run(),
-        Command::Host(command) => command.run(args.json),
+        Command::Host(command) => command.run(session),
         Command::Node(command) => session.node(command),
         Command::Volume(command) => session.volume(command),
         Command::Snapshot(command) => session.snapshot(command),
@@ -148,8 +149,9 @@ impl Session {
             NodeCommand::Set(edit) => self.edit_node(EditCall::Set, &edit),
             NodeCommand::List => self.show("/v1/nodes", |nodes: Vec<_>| render::nodes(&nodes)),
             NodeCommand::Show { name } => self.show(&format!("/v1/nodes/{name}"), render::node),
-            NodeCommand::Delete { name } => {
-                self.delete(&format!("/v1/nodes/{name}"), &format!("node {name}"))
+            NodeCommand::Delete { name, force } => {
+                let query = if force { "?force=true" } else { "" };
+                self.delete(&format!("/v1/nodes/{name}{query}"), &format!("node {name}"))
             }
             NodeCommand::Shutdown { name, force } => {
                 operate(name, &format!("shutdown?force={force}"))

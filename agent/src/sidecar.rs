@@ -118,6 +118,22 @@ impl From<SidecarError> for Problem {
             SidecarError::Refused(Refusal::Connected) => {
                 (Code::VolumeInUse, "detach it there first, or use force")
             }
+            SidecarError::Refused(Refusal::Reconnecting(_)) => (
+                Code::VolumeInUse,
+                "attach and detach it there, or use force if that host will not return",
+            ),
+            SidecarError::Refused(Refusal::Differs) => (Code::NameExists, "choose another name"),
+            SidecarError::Refused(Refusal::InheritedMode) => {
+                (Code::InvalidField, "give the clone an `accessMode`")
+            }
+            SidecarError::Refused(Refusal::NoSecretsKey) => (
+                Code::KeyUnavailable,
+                "see that the agent can write to its key folder",
+            ),
+            SidecarError::Refused(Refusal::SecretUnreadable) => (
+                Code::KeyUnavailable,
+                "import the keys of the host that had the drive, or give new secrets",
+            ),
             SidecarError::Refused(Refusal::ForeignSnapshot) => {
                 (Code::ForeignSnapshot, "clone it instead")
             }

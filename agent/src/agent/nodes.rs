@@ -240,7 +240,12 @@ impl Agent {
         context
     }
 
-    pub async fn delete_node(&self, name: Name, task: TaskHandle) -> Result<(), Problem> {
+    pub async fn delete_node(
+        &self,
+        name: Name,
+        force: bool,
+        task: TaskHandle,
+    ) -> Result<(), Problem> {
         let _name = self.node_names.lock(&name).await;
         let turn = self.node(&name)?.turn().await?.for_task(&task);
         let policy = turn.state().record.config.spec.termination_policy;
@@ -249,9 +254,26 @@ impl Agent {
                 "the `terminationPolicy` of node {name} is DoNotTerminate; change it to Retain or WipeOut first"
             )));
         }
+        let wipe = policy == TerminationPolicy::WipeOut;
+        let in_use = match wipe {
+            false => Vec::new(),
+            true if force => turn.volumes_in_use().await.unwrap_or_default(),
+            true => turn.volumes_in_use().await?,
+        };
+        if let Some((_, volume)) = in_use.first().filter(|_| !force) {
+            return Err(Code::VolumeInUse.because(format!(
+                "deleting node {name} would erase volume {volume}, which has a client; detach it there first, or use force"
+            )));
+        }
         task.begin()?;
         turn.ask_to_remove().await?;
-        turn.remove(policy == TerminationPolicy::WipeOut).await
+        for (uuid, volume) in in_use {
+            // A client that only lost its connection would wait for ever.
+            if let Err(error) = turn.delete_volume(uuid, true).await {
+                tracing::warn!(node = %name, volume, %error, "its clients are not told of its end");
+            }
+        }
+        turn.remove(wipe).await
     }
 
     /// Takes out a drive that is empty or dead. The volumes of a dead one stay listed as lost.

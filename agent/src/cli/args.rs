@@ -11,8 +11,9 @@ use super::attach::AttachArgs;
 use super::backups::BackupArgs;
 use super::bundle::BundleArgs;
 use super::host::HostCommand;
+use super::keys::KeysCommand;
 use super::manual::ManualCommand;
-use super::policy::{KeysCommand, PoolCommand, ThresholdsCommand};
+use super::policy::{PoolCommand, ThresholdsCommand};
 use super::spec::{DriveArgs, SpecArgs};
 use super::target::Target;
 use super::top::TopArgs;
@@ -72,7 +73,7 @@ pub enum Command {
     /// Bound how full and how overbooked the host may get
     #[command(subcommand)]
     Thresholds(ThresholdsCommand),
-    /// Renew the wrapping of the volumes' keys
+    /// Export, import and renew the keys that wrap the volumes' keys
     #[command(subcommand)]
     Keys(KeysCommand),
     /// Add drives to nodes, inspect them and take them out
@@ -140,7 +141,12 @@ pub enum NodeCommand {
     /// Show a node and its drives
     Show { name: Name },
     /// Remove a node, as its termination policy says
-    Delete { name: Name },
+    Delete {
+        name: Name,
+        /// Erase its drives even under connected clients, whose I/O then fails
+        #[arg(long)]
+        force: bool,
+    },
     /// Stop a node until it is restarted
     Shutdown {
         name: Name,

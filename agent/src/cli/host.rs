@@ -3,19 +3,24 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
 
 use davit_api::inventory::DriveContent;
 use davit_api::{Code, Name, NodeSpec, Problem, Request};
 use davit_host::HostError;
-use davit_host::doctor::{self, Facts, Severity};
+use davit_host::doctor::{self, Facts, Finding, Severity};
 use davit_host::nvme::Register;
 use serde::Serialize;
 use uuid::Uuid;
 
 use super::spec::SpecArgs;
-use super::{CliError, render};
+use super::{CliError, Session, render};
 use crate::node::pages;
 use crate::plan::{self, Context};
+
+const AGENT_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum HostCommand {
@@ -54,7 +59,8 @@ pub struct Sysroot {
 }
 
 impl HostCommand {
-    pub(super) fn run(self, json: bool) -> Result<(), CliError> {
+    pub(super) fn run(self, session: Session) -> Result<(), CliError> {
+        let json = session.json;
         match self {
             Self::Inventory { host, capture } => {
                 let inventory = plan::inventory(&host.sysroot)?;
@@ -74,7 +80,10 @@ impl HostCommand {
             }
             Self::Doctor { host } => {
                 let root = &host.sysroot;
-                let findings = doctor::diagnose(&plan::inventory(root)?, &Facts::read(root)?);
+                let mut findings = doctor::diagnose(&plan::inventory(root)?, &Facts::read(root)?);
+                if root == Path::new("/") {
+                    findings.extend(agent_finding(session));
+                }
                 print(json, &findings[..], render::findings)?;
                 if findings
                     .iter()
@@ -91,6 +100,13 @@ impl HostCommand {
             }),
         }
     }
+}
+
+/// The doctor must work on a host whose agent is stuck.
+fn agent_finding(session: Session) -> Option<Finding> {
+    let (answer, answered) = mpsc::channel();
+    thread::spawn(move || answer.send(session.unexported_keys()));
+    answered.recv_timeout(AGENT_LIMIT).ok()?
 }
 
 /// Returns the drives' serials. Their labels, once the kernel shows them, lead to the pages.

@@ -1,9 +1,5 @@
 //! `davit pool` and `davit thresholds`.
 
-#[path = "keys.rs"]
-mod keys;
-pub use keys::KeysCommand;
-
 use clap::Subcommand;
 use davit_api::client::Method;
 use davit_api::{Name, Pool, PoolSpec, Size, Threshold, Thresholds, ThresholdsSpec, word};

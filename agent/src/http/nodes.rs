@@ -12,9 +12,10 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::extract::{EditBody, EditKind, Nothing, Path, Query};
+use super::query::{Create, Force};
 use super::tasks::Wait;
 use super::{Answer, Shared};
-use crate::agent::Agent;
+use crate::agent::{Agent, IfExists};
 use crate::node::edit::{Edit, NewDrives};
 
 const DEFAULT_LOG_LINES: usize = 1000;
@@ -28,16 +29,6 @@ pub struct PlanQuery {
     #[serde(default)]
     #[param(inline)]
     call: EditKind,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct PutQuery {
-    wait: Option<bool>,
-    /// Refuse to change a node that exists
-    #[serde(default)]
-    create: bool,
 }
 
 #[derive(Deserialize, IntoParams)]
@@ -93,19 +84,19 @@ pub async fn get(
 
 /// Add a node, or bring it to this spec
 #[utoipa::path(put, path = "/v1/nodes/{name}",
-    params(PutQuery), request_body = NodeSpec, responses((status = OK, body = Node)))]
+    params(Create), request_body = NodeSpec, responses((status = OK, body = Node)))]
 pub async fn put(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(PutQuery { wait, create }): Query<PutQuery>,
+    Query(query): Query<Create>,
     body: EditBody,
 ) -> Answer<Response> {
-    let kind = if create {
-        EditKind::Create
-    } else {
-        EditKind::Apply
+    let (wait, if_exists) = query.split();
+    let kind = match if_exists {
+        IfExists::MustMatch => EditKind::Create,
+        IfExists::Change => EditKind::Apply,
     };
-    edit(&agent, name, body.read(kind)?, Wait { wait }).await
+    edit(&agent, name, body.read(kind)?, wait).await
 }
 
 /// Change only the fields that are given
@@ -140,15 +131,18 @@ async fn edit(agent: &Arc<Agent>, name: Name, edit: Edit, wait: Wait) -> Answer<
 }
 
 /// Remove a node, as its termination policy says
-#[utoipa::path(delete, path = "/v1/nodes/{name}", params(Wait), responses((status = NO_CONTENT)))]
+#[utoipa::path(delete, path = "/v1/nodes/{name}", params(Force), responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    Query(query): Query<Force>,
 ) -> Answer<Response> {
-    let task = agent.spawn(Operation::DeleteNode, name, async |agent, name, task| {
-        agent.delete_node(name, task).await
-    });
+    let (wait, force) = query.split();
+    let task = agent.spawn(
+        Operation::DeleteNode,
+        name,
+        async move |agent, name, task| agent.delete_node(name, force, task).await,
+    );
     wait.answer(task).await
 }
 

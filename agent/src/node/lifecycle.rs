@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::Duration;
 
-use davit_api::sidecar::{DriveLocation, DriveSource, Order, Refusal, Status};
+use davit_api::sidecar::{Answer, DriveLocation, DriveSource, Order, Refusal, Status};
 use davit_api::{HookPoint, Problem};
 use davit_host::drive::DriveError;
 use tokio::task::block_in_place;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
+use uuid::Uuid;
 
 use super::backoff::Backoff;
 use super::record::{Config, Goal, Place};
@@ -16,6 +18,9 @@ use super::{Manner, Turn, drives, pages};
 use crate::plan::drive_reason;
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::{listen, step};
+
+/// How long the sidecar may take to see that a client has just left.
+const HANG_UP_TIME: Duration = Duration::from_secs(1);
 
 impl Turn {
     /// Finishes whatever an earlier agent left undone.
@@ -68,6 +73,33 @@ impl Turn {
 
     pub fn comment(&self, text: Option<String>) -> Result<(), Problem> {
         Ok(self.amend(|record| record.comment = text)?)
+    }
+
+    /// The UUID and the name of each volume that has a client.
+    pub async fn volumes_in_use(&self) -> Result<Vec<(Uuid, String)>, Problem> {
+        self.catch_up().await;
+        let Some(sidecar) = self.live_sidecar() else {
+            return Ok(Vec::new());
+        };
+        let mut volumes: Vec<_> = (self.state().catalog.iter())
+            .map(|(uuid, volume)| (*uuid, volume.wish.name.clone()))
+            .collect();
+        let deadline = Instant::now() + HANG_UP_TIME;
+        loop {
+            let mut in_use = Vec::new();
+            for (volume, name) in volumes {
+                match sidecar.order(&Order::CountClients { volume }).await {
+                    Ok(Answer::Clients(it)) if it.connected > 0 => in_use.push((volume, name)),
+                    Ok(_) | Err(SidecarError::Refused(_)) => {}
+                    Err(error) => return Err(error.into()),
+                }
+            }
+            if in_use.is_empty() || Instant::now() > deadline {
+                return Ok(in_use);
+            }
+            sleep(HANG_UP_TIME / 20).await;
+            volumes = in_use;
+        }
     }
 
     /// Lets the hooks object to [`Self::remove`].

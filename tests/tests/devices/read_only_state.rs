@@ -104,8 +104,12 @@ fn assert_stamped(volume: &Volume) {
 
 fn assert_carries_on(host: &mut Host, volume: &Volume) {
     host.crash_sidecar();
+    let log = host.cli("node logs n1");
+    assert!(
+        log.contains("serving 1 volumes") && !log.contains("serving 0"),
+        "{log}"
+    );
     assert_stamped(volume);
-    assert!(host.cli("node logs n1").contains("serving"));
 
     let pid = host.sidecar_pid();
     host.kill_agent();
@@ -161,7 +165,7 @@ fn a_node_carries_on_with_a_full_state_folder_and_returns_to_it() {
     assert!(rig.spare().exists());
 
     fs::remove_file(rig.host.path("state/bulk")).unwrap();
-    let log = rig.host.cli("node logs n1");
+    let log = rig.host.cli("node logs n1 -n 2");
     rig.host.crash_sidecar();
     assert!(!rig.spare().exists());
     assert!(rig.host.cli("node logs n1 -n 1000").contains(&log));

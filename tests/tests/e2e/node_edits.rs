@@ -204,3 +204,18 @@ fn edits_over_tcp_name_files_only_below_the_listed_folders() {
     let node = call("POST /v1/nodes/n1/drives", "drives/b.img");
     assert_eq!(node["drives"][1]["status"], "online", "{node}");
 }
+
+#[test]
+fn a_node_is_erased_under_a_client_only_by_force() {
+    let host = Host::start();
+    host.add_node(&[("a.img", "64Mi")]);
+    host.cli("node set n1 --termination-policy WipeOut");
+    let mut client = Initiator::connect(&host.create("v1", "8Mi"));
+    assert_eq!(refusal(&host, "node delete n1")["code"], "volumeInUse");
+    client.write_durably(0, &noise(1, BLOCK)).unwrap();
+
+    host.cli("node delete n1 --force");
+    assert!(client.read(0, BLOCK).is_err());
+    host.add_node(&[("a.img", "64Mi")]);
+    assert_eq!(host.get("/v1/volumes"), json!([]));
+}
