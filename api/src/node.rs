@@ -46,6 +46,12 @@ pub struct Node {
     pub unapplied_limits: Vec<UnappliedLimit>,
     pub cpus: Vec<u32>,
     pub memory: u64,
+    /// The NVMe controllers that it takes at once. Known while it serves.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_clients: Option<u32>,
+    /// The connections that its sidecar has refused for that limit.
+    #[serde(default)]
+    pub refused_clients: u64,
     pub hugepages: Vec<PlannedPages>,
     #[schema(value_type = String)]
     pub data_address: IpAddr,

@@ -41,6 +41,7 @@ pub struct State {
     pub(super) backoff: Backoff,
     /// Those of the last sidecar. In a pod they may not be the planned ones.
     pub(super) reactor_cpus: Vec<u32>,
+    clients: sidecar::ClientCount,
 }
 
 pub(super) enum Absence {
@@ -72,7 +73,16 @@ impl State {
             unapplied_limits: Vec::new(),
             backoff: Backoff::default(),
             reactor_cpus: Vec::new(),
+            clients: sidecar::ClientCount::default(),
         }
+    }
+
+    pub(super) fn note_clients(&mut self, clients: sidecar::ClientCount) {
+        if clients.refused > self.clients.refused {
+            let sidecar::ClientCount { refused, limit, .. } = clients;
+            tracing::warn!(node = %self.record.name, "it has refused {refused} connections so far, being at its limit of {limit} clients or at a volume's share of that");
+        }
+        self.clients = clients;
     }
 
     pub(super) fn pid(&self) -> Option<u32> {
@@ -156,6 +166,11 @@ impl State {
                 _ => config.launch.cpus.clone(),
             },
             memory: config.launch.memory,
+            max_clients: self
+                .serving
+                .map(|_| self.clients.limit)
+                .filter(|it| *it > 0),
+            refused_clients: self.clients.refused,
             hugepages: config.host.hugepages.clone(),
             mgmt_address: config.host.mgmt_address,
             notes: config.host.reasons.clone(),
