@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
-use std::net::{Ipv6Addr, SocketAddr, TcpStream};
+use std::net::{Ipv6Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,8 +25,9 @@ use super::payload::Payload;
 use super::peers::Peers;
 use super::reporter::Reporter;
 use super::scrub::{Comparisons, Verdict};
+use super::switchboard::Connection;
 use super::workshop::Workshop;
-use super::{Mirror, Setup, Switchboard};
+use super::{Mirror, Secret, Setup, Switchboard};
 
 const TICK: Duration = Duration::from_millis(50);
 /// How long a head may take to clear its marks before it hands over.
@@ -44,9 +45,9 @@ pub enum Input {
         peers: BTreeMap<Uuid, SocketAddr>,
         retire: Option<NodeId>,
     },
-    Called(NodeId, Ipv6Addr, TcpStream),
-    SecretChanged,
-    /// These two name a line.
+    Called(NodeId, Ipv6Addr, Secret, Box<Connection>),
+    /// These three name a line.
+    Connected(u64),
     Heard(u64, Frame),
     Lost(u64, io::Error),
     Compare(Extent, oneshot::Sender<Verdict>),
@@ -74,9 +75,9 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub async fn run<S>(
+    pub async fn run(
         mirror: Arc<Mirror>,
-        setup: Setup<S>,
+        setup: Setup,
         switchboard: Arc<Switchboard>,
         errands: Errands,
         mut inputs: mpsc::UnboundedReceiver<Input>,
@@ -133,12 +134,10 @@ impl Engine {
                 self.learn(record, now);
                 self.reporter.retire(retire);
             }
-            Input::Called(from, host, stream) => self.peers.accept(from, host, stream),
-            Input::SecretChanged => {
-                for line in self.peers.lines() {
-                    self.lose(line, &io::Error::other("the secret was replaced"));
-                }
+            Input::Called(from, host, secret, connection) => {
+                self.peers.accept(from, host, secret, *connection)
             }
+            Input::Connected(line) => self.peers.switch_to(line),
             Input::Heard(line, frame) => {
                 if let Some(from) = self.peers.hear(line, &frame, now) {
                     self.receive(from, frame);
@@ -157,7 +156,8 @@ impl Engine {
             .is_busy
             .swap(false, Relaxed)
             .then_some(COPIED_PER_TICK);
-        for line in self.peers.silent(now) {
+        self.peers.follow_secret(now);
+        for line in self.peers.expired(now) {
             self.lose(line, &io::ErrorKind::TimedOut.into());
         }
         self.events

@@ -1,5 +1,5 @@
-//! What peers send each other: four bytes of length, little-endian, and then a frame in postcard's
-//! encoding. Releases must understand each other, so new variants go last.
+//! What peers send each other inside the cipher's records: four bytes of length, little-endian, and
+//! then a frame in postcard's encoding. A change of it raises `PEER_PROTOCOL`.
 
 use std::io;
 
@@ -179,12 +179,13 @@ mod tests {
     }
 
     #[test]
-    fn version_1_of_the_wire_stays_as_it_is() {
+    fn version_2_of_the_wire_stays_as_it_is() {
+        assert_eq!(davit_api::sidecar::PEER_PROTOCOL, 2);
         let mut written = Vec::new();
         samples()
             .iter()
             .for_each(|it| it.append_to(&mut written).unwrap());
-        let mut fixture = &include_bytes!("../../fixtures/frames-v1.bin")[..];
+        let mut fixture = &include_bytes!("../../fixtures/frames-v2.bin")[..];
         assert_eq!(written, fixture);
         for sample in samples() {
             let read = Frame::take_from(&mut fixture).unwrap().unwrap();

@@ -1,27 +1,39 @@
 //! One connection to a peer.
 
+use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
-use std::net::TcpStream;
 use std::sync::Arc;
 
 use davit_mirror::{Moment, NodeId, Token};
 use davit_spdk::reactor::{self, Socket};
 use tokio::sync::{mpsc, oneshot};
 
-use super::Mirror;
+use super::buffer::Buffer;
+use super::cipher::{Cipher, RECORD_PAYLOAD};
 use super::engine::Input;
 use super::frame::Frame;
+use super::switchboard::Connection;
+use super::{Mirror, Secret};
 
 /// What is sent, or made room for, at a time.
 const BATCH: usize = 128 << 10;
+/// A larger frame is encrypted in parts, so that each is still in the CPU's cache when it is sent.
+const ENCRYPTED_AT_ONCE: usize = 3 * RECORD_PAYLOAD;
+/// Most lines carry only leases, and never need more.
+const FIRST_READ: usize = 4096;
 
 /// Dropping it hangs up.
 pub struct Line {
     pub id: u64,
     pub node: NodeId,
     pub is_dialled: bool,
+    /// Whether its handshake is over.
+    pub is_connected: bool,
+    /// The one that it was made under, and when it ends if the mirror has another by now.
+    pub secret: Secret,
+    pub ends: Option<Moment>,
     pub heard: Moment,
     /// The last that the peer's leg has opened over it.
     pub session: Option<Token>,
@@ -32,18 +44,22 @@ pub struct Line {
 impl Line {
     pub fn open(
         (id, node, is_dialled): (u64, NodeId, bool),
-        stream: impl Future<Output = io::Result<TcpStream>> + 'static,
+        secret: Secret,
+        connection: impl Future<Output = io::Result<Connection>> + 'static,
         mirror: Arc<Mirror>,
     ) -> Self {
         let (outbox, frames) = mpsc::unbounded_channel();
         let (_hang_up, hung_up) = oneshot::channel();
         reactor::spawn(async move {
             let converse = async {
-                let socket = Socket::new(stream.await?)?;
+                let Connection { stream, cipher } = connection.await?;
+                let (socket, cipher) = (Socket::new(stream)?, RefCell::new(cipher));
+                let deliver = |frame| mirror.post(Input::Heard(id, frame));
+                mirror.post(Input::Connected(id));
                 tokio::select! {
                     biased;
-                    ended = send(&socket, frames) => ended,
-                    ended = receive(&socket, |frame| mirror.post(Input::Heard(id, frame))) => ended,
+                    ended = send(&socket, &cipher, frames) => ended,
+                    ended = receive(&socket, &cipher, deliver) => ended,
                 }
             };
             tokio::select! {
@@ -56,6 +72,9 @@ impl Line {
             id,
             node,
             is_dialled,
+            is_connected: !is_dialled,
+            secret,
+            ends: None,
             heard: reactor::since_boot(),
             session: None,
             outbox,
@@ -70,9 +89,10 @@ impl Line {
 
 async fn send(
     socket: &Socket,
+    cipher: &RefCell<Cipher>,
     mut frames: mpsc::UnboundedReceiver<Frame>,
 ) -> io::Result<Infallible> {
-    let (mut waiting, mut bytes) = (VecDeque::new(), Vec::new());
+    let (mut waiting, mut bytes, mut records) = (VecDeque::new(), Vec::new(), Buffer::default());
     loop {
         let mut first = None;
         if waiting.is_empty() {
@@ -92,7 +112,11 @@ async fn send(
         {
             frame.append_to(&mut bytes)?;
         }
-        socket.write_all(&bytes).await?;
+        for part in bytes.chunks(ENCRYPTED_AT_ONCE) {
+            cipher.borrow_mut().encrypt(part, &mut records)?;
+            socket.write_all(records.bytes()).await?;
+            records.keep_last(0);
+        }
         bytes.clear();
         if waiting.is_empty() {
             bytes.shrink_to(2 * BATCH);
@@ -100,28 +124,29 @@ async fn send(
     }
 }
 
-async fn receive(socket: &Socket, deliver: impl Fn(Frame)) -> io::Result<Infallible> {
-    let (mut bytes, mut filled) = (vec![0; 4096], 0);
+async fn receive(
+    socket: &Socket,
+    cipher: &RefCell<Cipher>,
+    deliver: impl Fn(Frame),
+) -> io::Result<Infallible> {
+    let (mut records, mut plain, mut least) = (Buffer::default(), Buffer::default(), FIRST_READ);
     loop {
-        filled += socket.read(&mut bytes[filled..]).await?;
-        let was_full = filled == bytes.len();
-        let mut rest = &bytes[..filled];
+        let room = records.spare(least);
+        let (count, was_full) = socket.read(room).await.map(|it| (it, it == room.len()))?;
+        records.advance(count);
+        cipher.borrow_mut().decrypt(&mut records, &mut plain)?;
+        let mut rest = plain.bytes();
         while let Some(frame) = Frame::take_from(&mut rest)? {
             deliver(frame);
         }
-        let taken = filled - rest.len();
-        if taken > 0 {
-            bytes.copy_within(taken..filled, 0);
-            filled -= taken;
-        }
-        if was_full && (taken == 0 || bytes.len() < BATCH) {
-            bytes.resize(2 * bytes.len(), 0);
-        } else if !was_full && filled == 0 && taken < 4096 && bytes.len() > 2 * BATCH {
-            // The copying is over.
-            bytes = vec![0; BATCH];
-        }
+        let taken = plain.bytes().len() - rest.len();
+        plain.keep_last(rest.len());
         if was_full {
+            least = BATCH.min(2 * least);
             reactor::yield_now().await;
+        } else if taken < FIRST_READ {
+            // The copying is over.
+            plain.release_above(8 * BATCH);
         }
     }
 }

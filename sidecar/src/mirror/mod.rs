@@ -6,6 +6,8 @@
 //!  node, on the main reactor <── errands┘
 //! ```
 
+mod buffer;
+mod cipher;
 mod engine;
 mod errand;
 mod frame;
@@ -18,6 +20,7 @@ mod reporter;
 mod scrub;
 mod switchboard;
 mod workshop;
+mod x25519;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -40,7 +43,7 @@ pub use errand::{Errand, Home};
 use payload::Payload;
 pub use payload::{read_cluster, write_cluster};
 use permit::Permit;
-pub use switchboard::{Switchboard, peer_protocol, random};
+pub use switchboard::{Switchboard, peer_protocol};
 
 use crate::drive::Leg;
 
@@ -62,11 +65,11 @@ pub struct Mirror {
     stopped: SetOnce<()>,
 }
 
-pub struct Setup<S = Option<Secret>> {
+pub struct Setup {
     pub volume: Uuid,
     pub node: NodeId,
     /// Without one it neither calls its peers nor answers them.
-    pub secret: S,
+    pub secret: Option<Secret>,
     pub leg: Arc<Leg>,
     pub standing: Standing,
     pub peers: BTreeMap<Uuid, SocketAddr>,
@@ -101,14 +104,14 @@ pub struct Report {
 impl Mirror {
     /// The caller runs the errands.
     pub fn start(
-        setup: Setup<impl Into<Option<Secret>> + Copy + Send + 'static>,
+        setup: Setup,
         switchboard: &Arc<Switchboard>,
     ) -> (Arc<Self>, mpsc::UnboundedReceiver<Errand>) {
         let (inbox, inputs) = mpsc::unbounded_channel();
         let (for_node, errands) = mpsc::unbounded_channel();
         let mirror = Arc::new(Self {
             volume: setup.volume,
-            secret: Mutex::new(setup.secret.into()),
+            secret: Mutex::new(setup.secret),
             leg: Arc::clone(&setup.leg),
             inbox,
             permit: Permit::default(),
@@ -152,12 +155,9 @@ impl Mirror {
         });
     }
 
-    /// Connections that were made under another secret end.
+    /// Connections that were made under another secret end within two seconds.
     pub fn set_secret(&self, secret: Secret) {
-        let mut present = self.secret.lock().unwrap_or_else(PoisonError::into_inner);
-        if present.replace(secret) != Some(secret) {
-            self.post(Input::SecretChanged);
-        }
+        *self.secret.lock().unwrap_or_else(PoisonError::into_inner) = Some(secret);
     }
 
     fn secret(&self) -> Option<Secret> {

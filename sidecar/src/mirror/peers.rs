@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::future::ready;
 use std::io;
-use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpStream};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,10 +14,14 @@ use uuid::Uuid;
 use super::frame::Frame;
 use super::line::Line;
 use super::payload::Payload;
-use super::{Mirror, Switchboard};
+use super::switchboard::Connection;
+use super::{Mirror, Secret, Switchboard};
 
 /// A new connection gets through sooner than TCP's next retry on an old one.
 const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+/// How long a line outlives its secret. Legs get a new one at different moments, and a session
+/// that ended meanwhile would make flushes wait for a copy of every marked region.
+const OVERLAP: Duration = Duration::from_millis(1900);
 
 pub struct Peers {
     pub addresses: BTreeMap<Uuid, SocketAddr>,
@@ -51,31 +55,75 @@ impl Peers {
 
     /// Without a way to the node, the frame is lost.
     pub fn send_over(&mut self, to: NodeId, dialled: bool, frame: Frame) {
-        let is_it = |line: &&Line| (line.node, line.is_dialled) == (to, dialled);
-        if dialled
-            && !self.lines.iter().any(|line| is_it(&line))
-            && let Some(address) = self.addresses.get(&Uuid::from_u128(to.0))
-            && let Some(host) = self.host_of(self.switchboard.node)
-        {
-            let stream = self
-                .switchboard
-                .dial(&self.mirror, host, to, peer_address(*address));
-            self.add(to, true, stream);
+        if dialled && self.line_to(to, dialled).is_none() {
+            self.dial(to);
         }
-        if let Some(line) = self.lines.iter().find(is_it) {
+        if let Some(line) = self.line_to(to, dialled) {
             line.send(frame);
+        }
+    }
+
+    /// There are two only while a secret is being replaced.
+    fn line_to(&mut self, node: NodeId, dialled: bool) -> Option<&mut Line> {
+        let lines = self.lines.iter_mut();
+        lines
+            .filter(|line| (line.node, line.is_dialled) == (node, dialled))
+            .max_by_key(|line| (line.is_connected, line.id))
+    }
+
+    fn dial(&mut self, to: NodeId) {
+        if let Some(address) = self.addresses.get(&Uuid::from_u128(to.0))
+            && let Some(host) = self.host_of(self.switchboard.node)
+            && let Some(secret) = self.mirror.secret()
+        {
+            let (volume, address) = (self.mirror.volume, peer_address(*address));
+            let connection = self.switchboard.dial((volume, secret), host, to, address);
+            self.add(to, true, secret, connection);
         }
     }
 
     /// A node keeps its UUID when it migrates, and its old self may still run with stale data. That
     /// one has never been told of its new host.
-    pub fn accept(&mut self, from: NodeId, host: Ipv6Addr, stream: TcpStream) {
-        if self.host_of(Uuid::from_u128(from.0)) != Some(host) {
+    pub fn accept(&mut self, from: NodeId, host: Ipv6Addr, secret: Secret, connection: Connection) {
+        if self.host_of(Uuid::from_u128(from.0)) != Some(host)
+            || self.mirror.secret() != Some(secret)
+        {
             return;
         }
         self.lines
-            .retain(|line| line.is_dialled || line.node != from);
-        self.add(from, false, ready(Ok(stream)));
+            .retain(|line| line.is_dialled || line.node != from || line.secret != secret);
+        self.add(from, false, secret, ready(Ok(connection)));
+    }
+
+    /// Sets an end to the lines of a former secret, and dials again for each until then.
+    pub fn follow_secret(&mut self, now: Moment) {
+        let (secret, mut outdated) = (self.mirror.secret(), Vec::new());
+        for line in self.lines.iter_mut().filter(|it| Some(it.secret) != secret) {
+            line.ends.get_or_insert(now + OVERLAP);
+            outdated.extend(line.is_dialled.then_some(line.node));
+        }
+        for node in outdated {
+            let is_current = |it: &Line| it.is_dialled && it.node == node && it.ends.is_none();
+            if !self.lines.iter().any(is_current) {
+                self.dial(node);
+            }
+        }
+    }
+
+    /// The session goes on over the new line, while the old one brings the answers that it owes.
+    pub fn switch_to(&mut self, id: u64) {
+        let Some(new) = self.lines.iter().find(|it| it.id == id && it.is_dialled) else {
+            return;
+        };
+        let (node, mut session) = (new.node, None);
+        // They are in the order of their ids.
+        for line in (self.lines.iter_mut()).filter(|it| it.is_dialled && it.node == node) {
+            if line.id == id {
+                (line.is_connected, line.session) = (true, session);
+                return;
+            }
+            session = line.session.take().or(session);
+        }
     }
 
     fn host_of(&self, node: Uuid) -> Option<Ipv6Addr> {
@@ -89,29 +137,32 @@ impl Peers {
         &mut self,
         node: NodeId,
         dialled: bool,
-        stream: impl Future<Output = io::Result<TcpStream>> + 'static,
+        secret: Secret,
+        connection: impl Future<Output = io::Result<Connection>> + 'static,
     ) {
         self.last_id += 1;
         let name = (self.last_id, node, dialled);
-        self.lines
-            .push(Line::open(name, stream, Arc::clone(&self.mirror)));
+        let line = Line::open(name, secret, connection, Arc::clone(&self.mirror));
+        self.lines.push(line);
     }
 
     /// Says who sent a frame, unless its line has been given up.
     pub fn hear(&mut self, id: u64, frame: &Frame, now: Moment) -> Option<NodeId> {
         let line = self.lines.iter_mut().find(|line| line.id == id)?;
         line.heard = now;
+        let (node, dialled) = (line.node, line.is_dialled);
         if let Frame::Rule(Message::ToHead(ToHead::Opened { session, .. })) = frame {
-            line.session = Some(*session);
-            self.troubled.retain(|node| *node != line.node);
+            self.line_to(node, dialled)?.session = Some(*session);
+            self.troubled.retain(|it| *it != node);
         }
-        Some(line.node)
+        Some(node)
     }
 
     /// Calls may have been lost with the line, so the head is told that its session has ended.
     pub fn lose(&mut self, id: u64, error: &io::Error) -> Option<Event<Payload>> {
         let line = self.lines.extract_if(.., |line| line.id == id).next()?;
         if line.is_dialled
+            && self.line_to(line.node, true).is_none()
             && !self.troubled.contains(&line.node)
             && self.mirror.report().activity.serving
         {
@@ -126,15 +177,13 @@ impl Peers {
         })
     }
 
-    pub fn lines(&self) -> Vec<u64> {
-        self.lines.iter().map(|line| line.id).collect()
-    }
-
-    pub fn silent(&self, now: Moment) -> Vec<u64> {
-        let is_silent = |line: &&Line| now > line.heard + LONGEST_SILENCE;
+    pub fn expired(&self, now: Moment) -> Vec<u64> {
+        let is_over = |line: &&Line| {
+            now > line.heard + LONGEST_SILENCE || line.ends.is_some_and(|end| now >= end)
+        };
         self.lines
             .iter()
-            .filter(is_silent)
+            .filter(is_over)
             .map(|line| line.id)
             .collect()
     }

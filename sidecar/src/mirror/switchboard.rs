@@ -1,10 +1,10 @@
-//! Makes and takes connections between peers, off the reactors. Each side proves that it knows the
-//! volume's secret:
+//! Makes and takes connections between peers, off the reactors. The [`cipher`](super::cipher)'s
+//! handshake proves that each side knows the volume's secret, and that the hello is unaltered:
 //!
 //! ```text
-//!  caller: greeting, volume, caller, callee, caller's host, nonce ->
-//!                                                                 <- callee: nonce, proof
-//!  caller: proof                                                  ->
+//!  caller: hello (greeting, volume, caller, callee, caller's host), key share ->
+//!                                                                             <- callee: key share
+//!  caller: confirmation                                                       ->
 //! ```
 
 use std::collections::HashMap;
@@ -13,9 +13,8 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::Duration;
 
+use davit_api::sidecar::PEER_PROTOCOL;
 use davit_mirror::NodeId;
-use ring::hmac::{self, HMAC_SHA256, Key};
-use ring::rand::{self, SystemRandom};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
@@ -23,19 +22,25 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::Mirror;
+use super::cipher::{Answering, Calling, Cipher};
 use super::engine::Input;
+use super::{Mirror, Secret};
 
-/// It ends in the version of the frames.
-const GREETING: [u8; 16] = *b"davit mirror v1\n";
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(1);
 const HANDSHAKES_AT_ONCE: usize = 256;
 
-type Hello = [[u8; 16]; 6];
+type Hello = [[u8; 16]; 5];
+
+/// Both sides have proved themselves.
+pub struct Connection {
+    pub stream: std::net::TcpStream,
+    pub cipher: Cipher,
+}
 
 pub struct Switchboard {
     pub(super) node: Uuid,
     address: SocketAddr,
+    greeting: [u8; 16],
     runtime: Handle,
     listening: Once,
     mirrors: Mutex<HashMap<Uuid, Weak<Mirror>>>,
@@ -47,6 +52,7 @@ impl Switchboard {
         Self {
             node,
             address,
+            greeting: greeting(),
             runtime,
             listening: Once::new(),
             mirrors: Mutex::default(),
@@ -63,24 +69,23 @@ impl Switchboard {
 
     pub(super) fn dial(
         &self,
-        mirror: &Mirror,
+        (volume, secret): (Uuid, Secret),
         host: Ipv6Addr,
         to: NodeId,
         address: SocketAddr,
-    ) -> impl Future<Output = io::Result<std::net::TcpStream>> + use<> {
-        let ids = [mirror.volume, self.node, Uuid::from_u128(to.0)].map(Uuid::into_bytes);
-        let secret = mirror.secret();
+    ) -> impl Future<Output = io::Result<Connection>> + use<> {
+        let ids = [volume, self.node, Uuid::from_u128(to.0)].map(Uuid::into_bytes);
+        let hello: Hello = [self.greeting, ids[0], ids[1], ids[2], host.octets()];
         let call = async move {
-            let key = Key::new(HMAC_SHA256, &secret.ok_or(io::ErrorKind::NotFound)?);
-            let hello: Hello = [GREETING, ids[0], ids[1], ids[2], host.octets(), random()?];
             let mut stream = TcpStream::connect(address).await?;
-            stream.write_all(hello.as_flattened()).await?;
-            let mut nonce = [0; 16];
-            stream.read_exact(&mut nonce).await?;
-            check(&mut stream, &key, &claim(b"callee", &hello, nonce)).await?;
-            let proof = hmac::sign(&key, &claim(b"caller", &hello, nonce));
-            stream.write_all(proof.as_ref()).await?;
-            stream.into_std()
+            let (calling, mut share) = Calling::begin(&secret, hello.as_flattened())?;
+            let opening = [hello.as_flattened(), &share].concat();
+            stream.write_all(&opening).await?;
+            stream.read_exact(&mut share).await.map_err(explain)?;
+            let (cipher, confirmation) = calling.finish(&share)?;
+            stream.write_all(&confirmation).await?;
+            let stream = stream.into_std()?;
+            Ok(Connection { stream, cipher })
         };
         let call = self
             .runtime
@@ -128,20 +133,24 @@ impl Switchboard {
     }
 
     async fn answer(&self, mut stream: TcpStream) -> io::Result<()> {
-        let mut hello = Hello::default();
+        let (mut hello, mut share, mut confirmation) = (Hello::default(), [0; _], [0; _]);
         stream.read_exact(hello.as_flattened_mut()).await?;
-        let [_, volume, caller, callee, host, _] = hello.map(Uuid::from_bytes);
+        let [_, volume, caller, callee, host] = hello.map(Uuid::from_bytes);
         let mirror = self.mirrors().get(&volume).and_then(Weak::upgrade);
         let mirror =
-            mirror.filter(|_| hello[0] == GREETING && callee == self.node && caller != callee);
+            mirror.filter(|_| hello[0] == self.greeting && callee == self.node && caller != callee);
         let mirror = mirror.ok_or(io::ErrorKind::NotFound)?;
+        stream.read_exact(&mut share).await?;
         let secret = mirror.secret().ok_or(io::ErrorKind::NotFound)?;
-        let (key, nonce) = (Key::new(HMAC_SHA256, &secret), random()?);
-        let proof = hmac::sign(&key, &claim(b"callee", &hello, nonce));
-        stream.write_all(&[&nonce, proof.as_ref()].concat()).await?;
-        check(&mut stream, &key, &claim(b"caller", &hello, nonce)).await?;
+        let (answering, share) = Answering::begin(&secret, hello.as_flattened(), &share)?;
+        stream.write_all(&share).await?;
+        stream.read_exact(&mut confirmation).await?;
+        let connection = Connection {
+            cipher: answering.finish(&confirmation)?,
+            stream: stream.into_std()?,
+        };
         let (caller, host) = (NodeId(caller.as_u128()), host.into_bytes().into());
-        mirror.post(Input::Called(caller, host, stream.into_std()?));
+        mirror.post(Input::Called(caller, host, secret, connection.into()));
         Ok(())
     }
 
@@ -150,21 +159,23 @@ impl Switchboard {
     }
 }
 
+/// In a debug build, `DAVIT_PEER_PROTOCOL` lets a test stand in for another release.
 pub fn peer_protocol() -> u32 {
-    1
+    #[cfg(debug_assertions)]
+    if let Ok(Ok(version)) = std::env::var("DAVIT_PEER_PROTOCOL").map(|it| it.parse()) {
+        return version;
+    }
+    PEER_PROTOCOL
 }
 
-pub fn random<T: rand::RandomlyConstructable>() -> io::Result<T> {
-    let bytes = rand::generate(&SystemRandom::new()).map(rand::Random::expose);
-    bytes.map_err(|_| io::Error::other("the system gives no random bytes"))
+fn greeting() -> [u8; 16] {
+    let mut greeting = *b"davit mirror    ";
+    greeting[12..].copy_from_slice(&peer_protocol().to_be_bytes());
+    greeting
 }
 
-fn claim(role: &[u8], hello: &Hello, nonce: [u8; 16]) -> Vec<u8> {
-    [role, hello.as_flattened(), &nonce].concat()
-}
-
-async fn check(stream: &mut TcpStream, key: &Key, claim: &[u8]) -> io::Result<()> {
-    let mut proof = [0; 32];
-    stream.read_exact(&mut proof).await?;
-    hmac::verify(key, claim, &proof).map_err(|_| io::Error::other("the peer has another secret"))
+/// A callee tells strangers nothing.
+fn explain(error: io::Error) -> io::Error {
+    let causes = "it may lack the leg, or have another secret or protocol version";
+    io::Error::new(error.kind(), format!("it hung up ({error}); {causes}"))
 }

@@ -7,6 +7,7 @@ mod faults;
 mod repair;
 mod services;
 mod soak;
+mod wire;
 
 use davit_tests::kubernetes::{Load, Site};
 
