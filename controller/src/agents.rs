@@ -15,7 +15,7 @@ use crate::certificates::Identity;
 use crate::sync::{Fanout, lock};
 pub use agent::{Agent, CallError};
 pub use order::{Order, Outcome, STEP_LIMIT};
-pub use report::{Report, Subject, is_routine};
+pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
 
 pub struct Agents {
     identity: Arc<Identity>,

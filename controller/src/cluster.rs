@@ -27,7 +27,7 @@ use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger_all};
-use crate::{balance, names, workloads};
+use crate::{balance, names, node_set, workloads};
 use action::{Command, Outcomes};
 use redundancy::REDUNDANT;
 pub use settings::{stripe, thresholds};
@@ -97,12 +97,14 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
             return Ok(Action::await_change());
         }
     };
+    let writing = context.status_writes.read().await;
     let (mut roster, now) = (survey::roster(&context, &cluster), conditions::now());
     let mut status = cluster.status.clone().unwrap_or_default();
     action::begin(&cluster, &mut status, &roster, &now);
     describe(&context, &cluster, &roster, &mut status);
     // Stored first, so that no order goes out for a step that could be forgotten.
     let cluster = store(&context, &cluster, &status).await?;
+    drop(writing);
     if action::running(&status).is_none() {
         return Ok(Action::await_change());
     }
@@ -113,8 +115,25 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
     }
     let outcomes = send(&context, &cluster, &status, &roster).await?;
     action::advance(&cluster, &mut status, &roster, &outcomes, &now);
-    store(&context, &cluster, &status).await?;
+    if action::running(&status).is_some() || may_end_action(&context, &cluster).await {
+        store(&context, &cluster, &status).await?;
+    }
     Ok(Action::requeue(ACTION_POLL))
+}
+
+/// Whoever sees an action end reads the status of the cluster, its sets or its nodes next.
+async fn may_end_action(context: &Context, cluster: &StorageCluster) -> bool {
+    let _no_writes = context.status_writes.write().await;
+    let nodes = context.nodes_of(cluster);
+    is_current(context, cluster) && nodes.iter().all(|it| node_set::is_current_on(context, it))
+}
+
+/// Whether its stored state is what its nodes and volumes add up to now.
+pub fn is_current(context: &Context, cluster: &StorageCluster) -> bool {
+    let stored = cluster.status.clone().unwrap_or_default();
+    let (roster, mut now) = (survey::roster(context, cluster), stored.clone());
+    describe(context, cluster, &roster, &mut now);
+    now.status == stored.status
 }
 
 fn dependents(context: &Context, cluster: &StorageCluster) -> Option<Obstacle> {

@@ -13,6 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher::Config;
 use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::RwLock;
 
 use crate::agents::Agents;
 use crate::balance::Latencies;
@@ -34,6 +35,9 @@ pub struct Context {
     pub agents: Agents,
     pub departures: Departures,
     pub latencies: Latencies,
+    /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
+    /// it alone knows that no status of an earlier moment is still on its way.
+    pub status_writes: RwLock<()>,
     pub control_planes: Cache<ControlPlane>,
     pub clusters: Cache<StorageCluster>,
     pub sets: Cache<StorageNodeSet>,
@@ -107,6 +111,7 @@ impl Context {
             agents: Agents::new(identity.clone()),
             departures: Departures::default(),
             latencies: Latencies::default(),
+            status_writes: RwLock::default(),
             identity,
             control_planes,
             clusters,

@@ -35,14 +35,16 @@ pub const CHANGING: &str = "Changing";
 pub const FAILED: &str = "ChangeFailed";
 /// It has left its cluster, and its agent no longer has it.
 pub const REMOVED: &str = "Removed";
+pub const UPGRADING: &str = "Upgrading";
 const HANDING_OVER: &str = "HandingOver";
 /// Reasons for which nobody needs to be warned.
-const ROUTINE: [&str; 8] = [
+const ROUTINE: [&str; 9] = [
     REMOVED,
     HANDING_OVER,
     QUEUED,
     ADDING,
     CHANGING,
+    UPGRADING,
     "RestartQueued",
     "Waiting",
     "Deleting",
@@ -166,8 +168,7 @@ async fn reconcile(
     }
     if let Some(transfer) = transfer::departure(&node) {
         if let Some(obstacle) = transfer::depart(&context, &node, transfer, agent).await? {
-            let status = describe(&context, &node, agent, Some(Some(&obstacle)));
-            store(&context, &node, &status).await?;
+            publish(&context, &node, agent, &obstacle).await?;
         }
         return Ok(Action::requeue(SOON));
     }
@@ -187,6 +188,7 @@ async fn reconcile(
         Ok(Next::Put(_)) => Some(Some(&underway)),
         Ok(Next::Hold) | Err(_) => None,
     };
+    let writing = context.status_writes.read().await;
     let mut status = describe(&context, &node, agent, verdict);
     if let Ok(Next::Put(change)) = &next {
         if node.state() == Some(NodeState::Timeout) || status.posted_at.is_none() {
@@ -200,6 +202,7 @@ async fn reconcile(
         }
     }
     let node = store(&context, &node, &status).await?;
+    drop(writing);
     Ok(match (next?, agent) {
         (Next::Put(change), Ok(agent)) => {
             let restarts = change.restart.is_some();
@@ -249,13 +252,27 @@ async fn retire(
             (obstacle, Action::requeue(pause))
         }
     };
-    store(
-        context,
-        node,
-        &describe(context, node, agent, Some(Some(&verdict))),
-    )
-    .await?;
+    publish(context, node, agent, &verdict).await?;
     Ok(action)
+}
+
+async fn publish(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Obstacle>,
+    unconfigured: &Obstacle,
+) -> Result<(), Error> {
+    let _writing = context.status_writes.read().await;
+    let status = describe(context, node, agent, Some(Some(unconfigured)));
+    store(context, node, &status).await.map(drop)
+}
+
+/// Whether its stored state and health are what its agent reports now.
+pub fn is_current(context: &Context, node: &StorageNode) -> bool {
+    agent(context, node).transpose().is_some_and(|agent| {
+        let now = describe(context, node, agent.as_deref(), None);
+        now.status == node.state() && (now.health == Some(true)) == node.is_healthy()
+    })
 }
 
 /// `None` until the first attempt to reach it has ended.

@@ -16,7 +16,7 @@ use std::time::Duration;
 use davit_api::{VolumeStatus, word};
 use davit_resources::{
     NodeAction, NodeState, OpsPhase, OpsSubPhase, StorageCluster, StorageNode, StorageNodeOps,
-    StorageNodeOpsStatus,
+    StorageNodeOpsStatus, VolumeState,
 };
 use futures_util::StreamExt;
 use kube::ResourceExt;
@@ -28,7 +28,8 @@ use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
 use crate::node::{NodeExt, stopping, transfer};
 use crate::runner::{self, Action, trigger};
-use crate::{hosts, names};
+use crate::volumes::relocation;
+use crate::{cluster, hosts, names, node_set};
 use holdings::Holdings;
 use progress::{Seen, has_ended};
 pub use request::{forget_removal, removal_name, request_removal};
@@ -143,10 +144,23 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ac
             verdict.record(&mut status, &now);
         }
     }
+    if has_ended(status.phase) && !may_end(&context, &ops).await {
+        return Ok(Action::requeue(POLL / 10));
+    }
     if status.phase.is_some() {
         store(&context, &ops, status, node.as_deref()).await?;
     }
     Ok(Action::requeue(POLL))
+}
+
+/// Whoever sees an operation end reads the status of its node, set or cluster next.
+async fn may_end(context: &Context, ops: &StorageNodeOps) -> bool {
+    let _no_writes = context.status_writes.write().await;
+    let node = context.nodes.beside(ops, &ops.spec.storage_node_ref);
+    node.is_none_or(|node| {
+        node_set::is_current_on(context, &node)
+            && (context.cluster_of(&node)).is_none_or(|it| cluster::is_current(context, &it))
+    })
 }
 
 async fn store(
@@ -290,10 +304,19 @@ fn absent_volumes(context: &Context, node: &StorageNode) -> Vec<String> {
     let Some(agent) = context.agents.get(&node.spec.worker_node) else {
         return Vec::new();
     };
+    let behind = context.volumes.filter(|it| {
+        let state = it.status.as_ref().and_then(|it| it.state);
+        relocation::head(it) == node.id() && state == Some(VolumeState::Offline)
+    });
     let (report, name) = (agent.report(), names::agent_node(node));
     let absent = (report.volumes.values())
         .filter(|volume| volume.node == name && volume.status != VolumeStatus::Online);
-    absent
+    let absent: Vec<_> = absent
         .map(|it| format!("{} ({})", it.name, word(it.status)))
-        .collect()
+        .collect();
+    match absent.is_empty() {
+        // Their objects have to say so too.
+        true => behind.iter().map(|it| it.name_any()).collect(),
+        false => absent,
+    }
 }

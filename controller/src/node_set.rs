@@ -41,6 +41,16 @@ pub fn owns(set: &StorageNodeSet, node: &StorageNode) -> bool {
     owners.any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
 }
 
+/// Whether the node's status is current, and so is what its set says of it.
+pub fn is_current_on(context: &Context, node: &StorageNode) -> bool {
+    let gist = |it: &NodeSummary| (it.uuid.clone(), it.status, it.health);
+    let lists_it = |set: Arc<StorageNodeSet>| {
+        let mut listed = set.status.iter().flat_map(|it| &it.nodes);
+        listed.any(|it| gist(it) == gist(&summary(node)))
+    };
+    node::is_current(context, node) && context.set_of(node).is_none_or(lists_it)
+}
+
 async fn reconcile(set: Arc<StorageNodeSet>, context: Arc<Context>) -> Result<Action, Error> {
     let set = match is_deleted(&*set) {
         false => context.sets.add_finalizer(&set, FINALIZER).await?,
@@ -55,10 +65,12 @@ async fn reconcile(set: Arc<StorageNodeSet>, context: Arc<Context>) -> Result<Ac
     }
     let cluster = cluster::find(&context, &set, &set.spec.cluster_name);
     let kept = shape(&context, &set, cluster.is_ok()).await?;
+    let writing = context.status_writes.read().await;
     let nodes = context.nodes_in(&set);
     let old = set.status.clone().unwrap_or_default();
     let new = describe(&set, &nodes, cluster.err().or(kept));
     context.sets.set_status(&set, &new).await?;
+    drop(writing);
     (context.warn_of(&set, &[SUPPORTED], &old.conditions, &new.conditions)).await;
     if let Some(news) = conditions::news(&old.conditions, &new.conditions, READY)
         && !["Ready", "Waiting", "NodesNotReady", "Deleting"].contains(&news.reason.as_str())

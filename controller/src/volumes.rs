@@ -21,6 +21,7 @@ mod record;
 mod recruiting;
 mod redundancy;
 pub mod relocation;
+mod secret;
 mod sight;
 mod snapshot;
 mod snapshotting;

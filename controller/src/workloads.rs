@@ -1,13 +1,15 @@
 //! The pods: a DaemonSet of [`agents`] for each set, and one for each node's [`sidecar`].
 //!
 //! Before a sidecar's pod is made, its worker's agent reserves the hugepages and [`kubelet`] is
-//! restarted to count them. A pod that no longer fits is replaced when [`rollout`] gives it its turn.
+//! restarted to count them. A pod that no longer fits is replaced when [`rollout`] gives it its turn,
+//! or with all others if that changes the [`peer_protocol`].
 
 mod agents;
 pub mod images;
 mod kubelet;
 pub mod manifests;
 pub mod openshift;
+mod peer_protocol;
 mod rollout;
 pub mod sidecar;
 mod uninstall;
@@ -25,6 +27,7 @@ use crate::cache::Cache;
 use crate::context::Context;
 use crate::names::CONTROLLER;
 pub use agents::{refresh_agent, run};
+pub use peer_protocol::upgrade_programs;
 pub use sidecar::{forget_node, has_pod, keep_pod, pod_of, prepare_node, release_node};
 pub use uninstall::uninstall;
 
@@ -83,6 +86,11 @@ fn is_on(
 fn fingerprint(value: &Value) -> String {
     let hash = digest(&SHA256, value.to_string().as_bytes());
     hex::encode(&hash.as_ref()[..8])
+}
+
+fn runs_image(pod: &Pod, image: &str) -> bool {
+    let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    containers.all(|it| it.image.as_deref() == Some(image))
 }
 
 fn is_annotated(object: &impl Resource, key: &str, value: &str) -> bool {

@@ -546,6 +546,9 @@ spec:
                 - since
                 - to
                 type: object
+              retiredSecret:
+                description: The fingerprint of a secret between its legs, while that is being replaced.
+                type: string
               size:
                 description: In bytes. Before the volume exists, what it takes from its pool.
                 format: int64

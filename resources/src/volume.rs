@@ -20,6 +20,8 @@ pub const CLAIMED: &str = "davit.internal/claimed";
 pub const IGNORED_PARAMETERS: &str = "davit.internal/ignored-parameters";
 /// The annotation that names the workers or nodes whose legs will never return.
 pub const GIVE_UP_LEG: &str = "davit.internal/give-up-leg";
+/// The annotation that asks for a new secret between a mirror's legs.
+pub const REPLACE_SECRET: &str = "davit.internal/replace-secret";
 /// The condition that holds while as many legs are in sync as the stripe asks for.
 pub const REDUNDANT: &str = "Redundant";
 
@@ -169,6 +171,8 @@ pub struct VolumeStatus {
     /// Former legs whose data is yet to be erased.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<Leg>,
+    /// The fingerprint of a secret between its legs, while that is being replaced.
+    pub retired_secret: Option<String>,
     /// Its present or latest move.
     pub relocation: Option<Relocation>,
     /// The clients that it admits now.

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use davit_api::client::Method;
-use davit_api::{Code, Task};
+use davit_api::{Code, Name, Node, Task};
 use davit_resources::StorageNode;
 
-use super::{Agents, CallError};
+use super::{Agent, Agents, CallError, Report};
 use crate::{names, step};
 
 /// How long an add, an operation or a step of an action may take.
@@ -18,6 +18,7 @@ pub enum Order {
     Restart { force: bool },
     Suspend,
     Resume,
+    Upgrade,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,11 +40,15 @@ impl Agents {
             Order::Restart { force } => ("restart", force),
             Order::Suspend => ("suspend", false),
             Order::Resume => ("resume", false),
+            Order::Upgrade => ("upgrade", false),
         };
         let id = names::derive(&[purpose, name.as_str(), verb]);
         let force = if force { "&force=true" } else { "" };
         let path = format!("/v1/nodes/{name}/{verb}?id={id}&wait=false{force}");
         match agent.call::<Task>(Method::POST, &path, None).await {
+            Ok(task) if task.status.is_final() && !is_reported(&agent, &name).await => {
+                Some(Outcome::Underway)
+            }
             Ok(Task {
                 error: Some(problem),
                 ..
@@ -64,4 +69,19 @@ impl Agents {
             }
         }
     }
+}
+
+/// An agent's answer can overtake its events, and the report would then show the node as it was
+/// before the order or in the middle of it.
+async fn is_reported(agent: &Agent, name: &Name) -> bool {
+    let gist = |node: &Node| (node.status, node.pid);
+    let path = format!("/v1/nodes/{name}");
+    let present = match agent.call::<Node>(Method::GET, &path, None).await {
+        Ok(node) => Some(gist(&node)),
+        Err(error) if error.code() == Some(Code::NotFound) => None,
+        Err(_) => return false,
+    };
+    let shows = |report: &Report| report.nodes.get(name).map(gist) == present;
+    agent.until(shows).await;
+    shows(&agent.report())
 }

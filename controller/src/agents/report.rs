@@ -91,3 +91,14 @@ pub fn is_routine(task: &davit_api::Task) -> bool {
                 | DeletePool
         )
 }
+
+/// The version of the protocol between legs in the node's sidecar program, once that has run.
+pub fn sidecar_protocol(node: &Node) -> Option<u32> {
+    let program = node.sidecar.as_ref().filter(|it| it.version.is_some())?;
+    Some(program.peer_protocol.unwrap_or(1))
+}
+
+/// That of the program which came with the node's agent.
+pub fn agent_protocol(node: &Node) -> u32 {
+    node.agent_peer_protocol.unwrap_or(1)
+}

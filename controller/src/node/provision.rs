@@ -96,6 +96,11 @@ impl Provisioner {
                 Some(SOON),
             ));
         }
+        if context.options.external_agents
+            && let Some(obstacle) = workloads::upgrade_programs(context, node).await
+        {
+            return Ok(Next::Wait(obstacle, Some(SOON)));
+        }
         match &present {
             Some((_, NodeStatus::Starting)) if node.uuid().is_none() => {
                 return Ok(Obstacle::new(ADDING, "its agent is adding it").into());

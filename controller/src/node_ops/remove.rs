@@ -86,7 +86,8 @@ impl Pass<'_> {
         }
         let strays = holdings.stray_volumes.iter();
         let strays = strays.filter(|(name, _)| system.has(name));
-        let mut paths: Vec<_> = strays.map(|(_, it)| format!("/v1/volumes/{it}")).collect();
+        let paths = strays.map(|(_, it)| format!("/v1/volumes/{it}?force=true"));
+        let mut paths: Vec<_> = paths.collect();
         for orphan in holdings.orphans.iter().filter(|it| it.has_spare) {
             holdings::strike(context, &orphan.snapshot, self.id).await?;
             let status = orphan.snapshot.status.as_ref();

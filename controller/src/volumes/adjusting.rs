@@ -12,7 +12,7 @@ use super::mirroring::briefly;
 use super::volume::Pass;
 use super::wish::{self, Wish};
 use super::{placement, record};
-use crate::agents::Agent;
+use crate::agents::{Agent, Report};
 use crate::sync::lock;
 
 impl Pass<'_> {
@@ -44,7 +44,7 @@ impl Pass<'_> {
             .status
             .observed_generation
             .is_some_and(|it| Some(it) != self.volume.metadata.generation);
-        if !wish.is_met_by(found) || wish.authenticated && is_news {
+        if !wish.is_met_by(found) || wish.authenticated && is_news || found.secrets_unreadable {
             let order = json!(self.order(pool, wish, found.size).await?);
             self.change_leg(agent, (leg, found), Method::PUT, order)
                 .await?;
@@ -117,7 +117,7 @@ impl Pass<'_> {
             agent
                 .call::<()>(
                     Method::DELETE,
-                    &format!("/v1/volumes/{}", answer.uuid),
+                    &format!("/v1/volumes/{}?force=true", answer.uuid),
                     None,
                 )
                 .await?;
@@ -128,14 +128,15 @@ impl Pass<'_> {
                 it.size,
                 it.allowed_hosts.clone(),
                 it.authentication,
+                it.secrets_unreadable,
                 it.qos,
                 it.formatted,
                 it.replica,
             )
         };
-        agent
-            .until(|report| report.volumes.get(&answer.uuid).map(gist) == Some(gist(&answer)))
-            .await;
-        Ok(())
+        let shows = |it: &Report| it.volumes.get(&answer.uuid).map(gist) == Some(gist(&answer));
+        agent.until(shows).await;
+        // A status that says the wish is met must not describe the volume as it was before.
+        shows(&agent.report()).then_some(()).ok_or(Halt::Unknown)
     }
 }

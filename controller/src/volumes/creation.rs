@@ -11,6 +11,7 @@ use davit_api::{self as api, Code};
 use davit_resources::{
     ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
 };
+use futures_util::future::join_all;
 use kube::ResourceExt;
 use serde_json::json;
 use uuid::Uuid;
@@ -20,7 +21,8 @@ use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
 use super::volume::{Pass, take_paths};
 use super::{copying, mirroring, naming, record, recruiting, spread, wish};
-use crate::agents::{Agent, CallError};
+use crate::agents::{Agent, CallError, Report};
+use crate::node::NodeExt;
 use crate::sync::lock;
 use crate::{balance, cluster, conditions, names};
 
@@ -36,6 +38,7 @@ impl Pass<'_> {
                 if let Some(found) = self.adopt(&pool, &cluster)? {
                     return self.finish(&found, &cluster).await;
                 }
+                self.await_pool(&pool, &cluster).await;
                 while !self.place(&pool, &cluster).await? {}
             }
             let leg = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
@@ -122,6 +125,18 @@ impl Pass<'_> {
                 Some(candidate)
             });
         Ok((room, candidates.collect()))
+    }
+
+    /// A new pool reaches its agents one by one, and a volume that came between would pass some over.
+    async fn await_pool(&self, pool: &StoragePool, cluster: &StorageCluster) {
+        let (nodes, name) = (self.context.nodes_of(cluster), names::agent_pool(pool));
+        let has_pool = |it: &Report| name.as_ref().is_none_or(|name| it.pools.contains_key(name));
+        let mut agents = Vec::new();
+        for node in nodes.iter().filter(|it| it.is_healthy()) {
+            agents.extend(self.context.agents.connected(&node.spec.worker_node));
+        }
+        let waits: Vec<_> = agents.iter().map(|it| it.until(has_pool)).collect();
+        join_all(waits).await;
     }
 
     /// Says no if the chosen head does not answer. Once it is saved, the volume must wait for it.

@@ -66,7 +66,7 @@ impl Pass<'_> {
             let (steps, retiring) = self.survey_legs(|scene| (scene.steps(), scene.retiring()));
             self.spread_record(retiring);
             if !self.take_one(steps).await? {
-                return Ok(());
+                return self.level_secrets().await;
             }
         }
         self.is_urgent = true;
@@ -135,6 +135,7 @@ impl Pass<'_> {
         let cluster = pool.and_then(|pool| self.cluster(&pool).ok());
         let legs = status.legs.iter().chain(&status.arriving);
         let sights: Vec<_> = legs.map(|leg| (leg, self.sight(leg))).collect();
+        let head = self.head_sight();
         let each = sights.iter().map(|(leg, sight)| {
             let found = sight.found.as_ref();
             let mirror = found.and_then(|it| it.mirror.as_ref());
@@ -146,6 +147,7 @@ impl Pass<'_> {
                     .as_ref()
                     .zip(found)
                     .is_none_or(|(wish, found)| wish.is_met_by(found)),
+                can_pair: head.as_ref().is_some_and(|it| it.can_pair_with(sight)),
                 has_served: mirror
                     .is_none_or(|it| it.record.legs.iter().any(|it| it.node == leg.node)),
                 is_departing: self.context.departures.has(leg.node),
@@ -247,6 +249,9 @@ impl Pass<'_> {
         if let Err(refusal) = record::change(&mut self.status, change, &conditions::now()) {
             tracing::debug!("{change:?}: {refusal}");
             return Ok(false);
+        }
+        if let Change::Remove(_) = change {
+            self.retire_secret();
         }
         self.follow_legs();
         self.save().await?;

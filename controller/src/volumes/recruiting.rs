@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::mirroring::briefly;
 use super::record::{self, id};
-use super::sight::Sight;
+use super::sight::{Presence, Sight};
 use super::volume::Pass;
 use super::{moving, placement, spread};
 use crate::agents::Agent;
@@ -150,6 +150,12 @@ impl Pass<'_> {
 
     pub fn dismiss_leg(&mut self) -> bool {
         let leg = self.status.arriving.take();
+        if leg
+            .as_ref()
+            .is_some_and(|it| self.sight(it).presence != Presence::Missing)
+        {
+            self.retire_secret();
+        }
         self.status.leftovers.extend(leg.map(record::leftover));
         true
     }

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::hitch;
-use crate::agents::Agent;
+use crate::agents::{Agent, sidecar_protocol};
 use crate::context::Context;
 
 /// A head whose agent stays away this long is replaced, since its requests would go unheard.
@@ -49,6 +49,8 @@ pub struct Sight {
     /// Only if it is connected.
     pub agent: Option<Arc<Agent>>,
     pub found: Option<api::Volume>,
+    /// The version of its node's protocol between legs.
+    pub protocol: Option<u32>,
 }
 
 impl Sight {
@@ -63,11 +65,24 @@ impl Sight {
             presence = Presence::Abandoned;
         }
         let agent = agent.filter(|it| it.report().connected);
+        let protocol = agent.as_ref().and_then(|agent| {
+            let report = agent.report();
+            sidecar_protocol(report.nodes.get(&found.as_ref()?.node)?)
+        });
         Self {
             presence,
             agent,
             found,
+            protocol,
         }
+    }
+
+    pub fn secret_id(&self) -> Option<&str> {
+        self.found.as_ref()?.mirror.as_ref()?.secret_id.as_deref()
+    }
+
+    pub fn can_pair_with(&self, other: &Self) -> bool {
+        (self.protocol, self.secret_id()) == (other.protocol, other.secret_id())
     }
 
     pub fn running(&self) -> Option<(&Arc<Agent>, &api::Volume)> {

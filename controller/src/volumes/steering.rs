@@ -28,6 +28,8 @@ pub struct Seen<'a> {
     pub activity: Option<&'a Activity>,
     /// Whether it admits just the clients that it should.
     pub is_adjusted: bool,
+    /// Whether it has the head's secret and protocol, without which a resync can only fail.
+    pub can_pair: bool,
     /// Whether it has been a leg of the volume, and so has marks of its own.
     pub has_served: bool,
     pub is_departing: bool,
@@ -158,7 +160,7 @@ impl Scene<'_> {
             return (seen.presence.is_gone() && is_stuck)
                 .then_some(Step::Change(Change::Drop(node)));
         }
-        let is_back = seen.activity.is_some() && !seen.may_depart;
+        let is_back = seen.activity.is_some() && seen.can_pair && !seen.may_depart;
         let is_due = leg.retry_at.as_ref().is_none_or(|it| it.0 <= self.now);
         let is_hopeless = match is_back {
             true => !is_due && record::pause(leg) >= LONGEST_PAUSE,

@@ -14,7 +14,7 @@ use serde_json::json;
 
 use super::images::Images;
 use super::manifests::{self, ACCOUNT, AGENT_APP};
-use super::{CONTROLLER, MADE_FROM, api_beside, fingerprint, is_annotated, ours};
+use super::{CONTROLLER, MADE_FROM, api_beside, fingerprint, is_annotated, ours, runs_image};
 use crate::cache::Cache;
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
@@ -149,6 +149,12 @@ pub fn pods_on(context: &Context, set: &StorageNodeSet, worker: &str) -> Vec<Arc
             && has_label(SET_LABEL, &label_value(&set.name_any()))
             && (pod.spec.as_ref()).is_some_and(|spec| spec.node_name.as_deref() == Some(worker))
     })
+}
+
+/// Whether the worker's agent is ready, and has this image.
+pub fn runs_on(context: &Context, set: &StorageNodeSet, worker: &str, image: &str) -> bool {
+    let pods = pods_on(context, set, worker);
+    pods.iter().any(|it| is_ready(it) && runs_image(it, image))
 }
 
 pub fn is_ready(pod: &Pod) -> bool {

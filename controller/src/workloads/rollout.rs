@@ -13,12 +13,14 @@ use tokio::sync::Mutex;
 
 use super::api_beside;
 use super::manifests::pod_name;
-use super::sidecar::PREPARED_FOR;
 use crate::cluster::rolling;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::names;
 use crate::node::{CHANGING, FAILED, NodeExt, report};
+
+/// On a pod whose launcher has answered: the fingerprint of all that was last found to fit it.
+pub const PREPARED_FOR: &str = "davit.internal/prepared-for";
 
 static TAKING_TURN: Mutex<()> = Mutex::const_new(());
 

@@ -13,16 +13,16 @@ use serde_json::{Value, json};
 use super::images::Images;
 use super::kubelet::{self, Progress, Wish};
 use super::manifests::{self, Share, pod_name};
-use super::{MADE_FROM, agents, api_beside, fingerprint, is_annotated, is_on, openshift, rollout};
+use super::rollout::{self, PREPARED_FOR};
+use super::{
+    MADE_FROM, agents, api_beside, fingerprint, is_annotated, is_on, openshift, peer_protocol,
+};
 use crate::agents::{Agent, CallError};
 use crate::cache::Cache;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::node::{self, stopping};
 use crate::{drain, names};
-
-/// On a pod whose launcher has answered: the fingerprint of all that was last found to fit it.
-pub const PREPARED_FOR: &str = "davit.internal/prepared-for";
 
 /// What is waited for, in words for the user.
 type Wait = Option<String>;
@@ -56,7 +56,9 @@ pub async fn prepare_node(
     let outcome = match context.pods.beside(node, &pod_name(node)) {
         Some(pod) if is_deleted(&*pod) => {
             // Its mirrors are to do without it until then, whoever has deleted the pod.
-            stopping::obstacle(context, node);
+            if !peer_protocol::goes_with_all(context, node, &pod) {
+                stopping::obstacle(context, node);
+            }
             Ok(Some("its old pod is ending".to_owned()))
         }
         Some(pod) if has_ended(&pod) => {
@@ -148,21 +150,20 @@ impl Preparation<'_> {
     async fn replace(&self, pod: &Pod, share: &Share) -> Result<String, Error> {
         let (context, worker) = (self.context, &self.agent.worker);
         let image = Images::of(context, self.set).agent().to_owned();
-        let is_upgraded = |pod: &Pod| {
-            let mut containers = pod.spec.iter().flat_map(|spec| &spec.containers);
-            agents::is_ready(pod) && containers.all(|it| it.image.as_ref() == Some(&image))
-        };
-        if !(agents::pods_on(context, self.set, worker).iter()).any(|pod| is_upgraded(pod)) {
+        if !agents::runs_on(context, self.set, worker, &image) {
             return Ok(format!(
                 "its pod will be replaced once the agent on {worker} runs {image}"
             ));
         }
-        if let Some(obstacle) = rollout::obstacle(context, self.node) {
+        let change = peer_protocol::change(context, self.node);
+        let change = change.filter(|_| stopping::may_serve(context, self.node));
+        if let (None, Some(obstacle)) = (change, rollout::obstacle(context, self.node)) {
             return Ok(obstacle);
         }
-        match self.prepare_worker(share).await? {
-            Some(wait) => Ok(wait),
-            None => rollout::retire(context, self.node, pod).await,
+        match (self.prepare_worker(share).await?, change) {
+            (Some(wait), _) => Ok(wait),
+            (None, Some(to)) => peer_protocol::replace_pods(context, self.node, pod, to).await,
+            (None, None) => rollout::retire(context, self.node, pod).await,
         }
     }
 

@@ -6,6 +6,26 @@ started=()
 nodes_are_online() { holds '.items | length == 2 and all(.status.status == "online")' storagenodes; }
 images_are() { holds "[.items[].spec.containers[0].image] | sort == [\"$image:$1\", \"$image:$2\"]" pods --selector "$sidecar_pods"; }
 change_set() { kubectl patch storagenodeset local --type merge --patch "{\"spec\": {$1}}" >/dev/null; }
+legs_are_in_sync() { holds '.status | .state == "Online" and ([.legs[].state] == ["InSync", "InSync"])' volume kept; }
+
+set_finalizers() {
+  kubectl get pods --selector "$sidecar_pods" --output name |
+    xargs kubectl patch --type merge --patch "{\"metadata\": {\"finalizers\": $1}}" >/dev/null
+}
+
+# Its sidecar stands in for one with version 1 of the protocol between legs.
+make_image_of_another_protocol() {
+  local tree=$workers/other layer
+  # The one layer is by far the largest blob.
+  layer=$(tar --list --verbose --file "$archive" | sort -nk 3 | awk 'END {print $NF}')
+  mkdir "$tree"
+  tar --extract --to-stdout --file "$archive" "$layer" | tar --extract --directory "$tree"
+  install "$(command -v busybox)" "$tree/usr/bin/sh"
+  mv "$tree"/usr/bin/{davit,real}-sidecar
+  printf '#!/bin/sh\nDAVIT_PEER_PROTOCOL=1 exec /usr/bin/real-sidecar\n' | install /dev/stdin "$tree/usr/bin/davit-sidecar"
+  pack_image "$tree" "$image:other" "$workers/other.tar" davit --help
+  rm -r "$tree"
+}
 
 # This PID namespace holds only the test's own processes.
 sidecars() { pidof davit-sidecar | xargs -n 1 | sort -n; }

@@ -11,6 +11,8 @@ steps=(
   a_crashed_sidecar_returns_in_the_same_container
   an_upgrade_stops_at_its_first_failure
   an_upgrade_replaces_every_pod
+  nodes_follow_the_first_into_an_unknown_protocol
+  a_known_change_of_protocol_replaces_all_pods_together
   uninstalling_refuses_while_a_volume_is_attached
   uninstalling_restores_the_workers
   installing_again_adopts_the_volumes
@@ -28,6 +30,7 @@ apply_set() {
 
 two_workers_join() {
   make_images
+  make_image_of_another_protocol
   echo 1 >/proc/sys/net/ipv4/ip_forward
   start_worker 1
   start_worker 2
@@ -107,6 +110,30 @@ an_upgrade_replaces_every_pod() {
   await nodes_are_online
   await volumes_are_served
   ask_agents 'all(.crashes == 0)' node list >/dev/null
+}
+
+nodes_follow_the_first_into_an_unknown_protocol() {
+  await legs_are_in_sync
+  change_set "\"spdkImage\": \"$image:other\""
+  await images_are other other
+  await ask_agents 'length == 2 and all(.status == "online" and .sidecar.peerProtocol == 1)' node list
+  await pods_are_ready 2 "$sidecar_pods"
+  await legs_are_in_sync
+}
+
+# While a finalizer keeps one old pod, a rollout by turns would never reach the other.
+a_known_change_of_protocol_replaces_all_pods_together() {
+  local epoch
+  epoch=$(kubectl get volume kept --output 'jsonpath={.status.epoch}')
+  set_finalizers '["davit.internal/test"]'
+  change_set '"spdkImage": null'
+  await holds '.items | length == 2 and all(.metadata.deletionTimestamp)' pods --selector "$sidecar_pods"
+  holds ".status.epoch == $epoch" volume kept
+  set_finalizers null
+  await images_are 2 2
+  await ask_agents 'length == 2 and all(.status == "online" and .sidecar.peerProtocol == .agentPeerProtocol)' node list
+  await pods_are_ready 2 "$sidecar_pods"
+  await legs_are_in_sync
 }
 
 uninstalling_refuses_while_a_volume_is_attached() {

@@ -1,8 +1,11 @@
 //! StorageNodeOps.
 
 use davit_tests::kubernetes::{Site, agent, cluster};
-use davit_tests::{MIB, assert_same, noise};
+use davit_tests::{MIB, assert_same, noise, wait_until};
 use serde_json::{Value, json};
+
+const SET: &str = "storagenodesets/s";
+const CLUSTER: &str = "storageclusters/s";
 
 fn begin(site: &Site, name: &str, mut spec: Value) -> String {
     spec["storageNodeRef"] = site.node_name("host1").into();
@@ -49,8 +52,12 @@ fn each_operation(dying: bool) {
         assert_eq!(ended["status"]["phase"], "Succeeded", "{ended}");
         assert_eq!(site.real_node("host1")["status"], state);
         assert_eq!(site.get(&node)["status"]["status"], state);
+        assert_eq!(site.get(SET)["status"]["nodes"][0]["status"], state);
+        let is_active = site.get(CLUSTER)["status"]["status"] == "active";
+        assert_eq!(is_active, state != "offline");
         site.until(&node, "/status/activeOpsRef", Value::Null);
     }
+    assert_eq!(site.status("v")["state"], "Online");
     let kinds = ["suspendNode", "resumeNode", "shutdownNode", "restartNode"];
     assert_eq!(kinds.map(|it| site.tasks("host1", it).len()), [1, 1, 1, 2]);
     assert_same(&site.connect("v").read(0, MIB).unwrap(), &noise(2, MIB));
@@ -64,6 +71,73 @@ fn each_operation_runs_once() {
 #[test]
 fn each_operation_runs_once_while_the_controller_dies() {
     each_operation(true);
+}
+
+/// Keeps the status of a site's sets as it is, until it is dropped.
+struct HeldStatus<'a>(&'a Site);
+
+impl<'a> HeldStatus<'a> {
+    const KINDS: [&'static str; 2] = [
+        "validatingadmissionpolicies",
+        "validatingadmissionpolicybindings",
+    ];
+    const GROUP: &'static str = "/apis/admissionregistration.k8s.io/v1";
+
+    fn new(site: &'a Site) -> Self {
+        let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"],
+            "resources": ["storagenodesets/status"]});
+        let check = json!({"expression": format!("request.namespace != '{}'", site.namespace)});
+        let specs = [
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}),
+            json!({"policyName": site.namespace, "validationActions": ["Deny"]}),
+        ];
+        for (kind, spec) in Self::KINDS.into_iter().zip(specs) {
+            let object = json!({"metadata": {"name": site.namespace}, "spec": spec});
+            (site
+                .api
+                .call("POST", &format!("{}/{kind}", Self::GROUP), Some(&object)))
+            .unwrap();
+        }
+        let (path, patch) = (
+            site.path(SET) + "/status?dryRun=All",
+            json!({"status": {"totalNodes": 9}}),
+        );
+        wait_until("the policy", || {
+            site.api.call("PATCH", &path, Some(&patch)).is_err()
+        });
+        Self(site)
+    }
+}
+
+impl Drop for HeldStatus<'_> {
+    fn drop(&mut self) {
+        for kind in Self::KINDS {
+            let path = format!("{}/{kind}/{}", Self::GROUP, self.0.namespace);
+            self.0.api.call("DELETE", &path, None).unwrap();
+        }
+    }
+}
+
+#[test]
+fn neither_an_operation_nor_an_action_ends_before_the_status_agrees() {
+    let site = Site::on(&["host1"]);
+    let check = |start: &dyn Fn(), (object, pointer, end): (&str, &str, &str), from, to| {
+        site.until(SET, "/status/nodes/0/status", from);
+        let held = HeldStatus::new(&site);
+        start();
+        site.until(&site.node("host1"), "/status/status", to);
+        site.api.wait_for_renewals(2);
+        assert_ne!(site.get(object).pointer(pointer).unwrap(), end);
+        drop(held);
+        site.until(object, pointer, end);
+        assert_eq!(site.get(SET)["status"]["nodes"][0]["status"], to);
+    };
+    let stop = || drop(begin(&site, "a", json!({"action": "shutdown"})));
+    let end = ("storagenodeops/a", "/status/phase", "Succeeded");
+    check(&stop, end, "online", "offline");
+    let start = || drop(site.edit(CLUSTER, json!({"action": "start"})));
+    let end = (CLUSTER, "/status/actionStatus/state", "success");
+    check(&start, end, "offline", "online");
 }
 
 #[test]

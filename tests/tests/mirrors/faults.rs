@@ -37,7 +37,8 @@ fn io_goes_on_through_partitions_in_one_direction_and_in_both() {
     let isolated = [(head, leg), (leg, head), (head, rest)];
     for cuts in [&isolated[..1], &isolated[1..2], &isolated[..2], &isolated] {
         let names = [site.head("v"), site.partner("v"), "controller".to_owned()];
-        for (from, to) in cuts {
+        // A head that still reached the controller would have its leg dropped before the last cut.
+        for (from, to) in cuts.iter().rev() {
             cluster(&["mute", &names[*from], &names[*to]]);
         }
         load.goes_on();

@@ -5,8 +5,10 @@
 
 mod faults;
 mod repair;
+mod secrets;
 mod services;
 mod soak;
+mod upgrade;
 mod wire;
 
 use davit_tests::kubernetes::{Load, Site};

@@ -170,18 +170,7 @@ pub fn shell(line: &str) -> String {
 pub fn pool(name: &str, mut spec: Value) -> Object {
     spec["clusterName"] = json!("local");
     let pool = Object::create("StoragePool", name, spec);
-    // Until a host has heard of the pool, it gets none of its volumes.
-    let uuid = pool.ready()["uuid"].take();
-    for host in HOSTS {
-        wait_until("a host to have the pool", || {
-            let pools = on_host(&json!(host), "pool list");
-            pools
-                .as_array()
-                .unwrap()
-                .iter()
-                .any(|it| it["name"] == uuid)
-        });
-    }
+    pool.ready();
     pool
 }
 

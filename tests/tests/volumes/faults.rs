@@ -70,7 +70,7 @@ fn a_volume_waits_for_its_host_and_is_never_made_again() {
     assert_holds(&kept, 1);
     assert_eq!(kept.status()["uuid"], before["uuid"]);
 
-    on_host(&before["head"], "volume delete cut-kept.davit");
+    on_host(&before["head"], "volume delete --force cut-kept.davit");
     assert_eq!(
         kept.change(json!({"size": "16Mi"})).becomes("Lost")["state"],
         "Lost"

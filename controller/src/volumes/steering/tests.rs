@@ -24,6 +24,7 @@ pub fn scene(status: &VolumeStatus, wanted: usize) -> Scene<'_> {
         presence: Presence::Online,
         activity: Some(&CALM),
         is_adjusted: true,
+        can_pair: true,
         has_served: false,
         is_departing: false,
         may_depart: false,
@@ -106,6 +107,14 @@ fn a_leg_that_is_out_is_resynced_when_it_returns_and_replaced_when_it_does_not()
     assert_eq!(scene.steps(), [Step::Replace(node(1))]);
     lose(&mut scene.legs[1], Presence::Missing);
     assert_eq!(scene.steps(), change(Change::Remove, 1));
+}
+
+#[test]
+fn a_leg_with_another_secret_or_protocol_is_neither_resynced_nor_given_up() {
+    let status = status(&[InSync, Out]);
+    let mut scene = scene(&status, 2);
+    (scene.legs[1].can_pair, scene.rebuild_after) = (false, SignedDuration::ZERO);
+    assert_eq!(scene.steps(), []);
 }
 
 #[test]
