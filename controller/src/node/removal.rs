@@ -121,6 +121,8 @@ pub async fn delete(
         spec.termination_policy = policy;
         let IgnoredAny = agent.call(Method::PUT, &path, Some(&json!(spec))).await?;
     }
+    // Only legs that their volumes have given up are left, and a client may still hold their paths.
+    let path = format!("{path}?force=true");
     (agent.call::<()>(Method::DELETE, &path, None).await).unless_absent()?;
     Ok(())
 }
