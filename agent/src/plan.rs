@@ -112,7 +112,13 @@ pub fn plan(
         obstacles.add(Code::InvalidField, detail);
     }
     let mut refusals = Obstacles::default();
-    let paths = paths::admit(known, &context, &seen.drives, &mut refusals);
+    let paths = paths::admit(
+        known,
+        &context,
+        &seen.drives,
+        &spec.erase_devices,
+        &mut refusals,
+    );
     let request = Request {
         uuid: known,
         same_drives: context.same_drives,
@@ -143,7 +149,12 @@ pub fn plan(
     let (drives, formattings) = labels.finish();
     let config = Config {
         launch: launch::launch(node, &spec, &host, seen.endpoint.address),
-        spec,
+        // Consent that was kept could later meet other data.
+        spec: NodeSpec {
+            erase_serials: Vec::new(),
+            erase_devices: Vec::new(),
+            ..spec
+        },
         host,
         boot_id: seen.host.boot_id,
         programs: (context.current.as_ref())

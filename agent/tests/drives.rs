@@ -92,13 +92,15 @@ fn one_drive_under_two_names_is_recognised() {
 #[test]
 fn our_drives_are_adopted_only_when_free_sound_and_of_one_node() {
     let agent = Agent::running();
-    let (a, b) = (labelled(&agent, "a"), labelled(&agent, "b"));
+    drop((labelled(&agent, "a"), labelled(&agent, "b")));
+    let open = |name| File::options().write(true).open(agent.path(name)).unwrap();
     let (_, plan) = agent.call("POST /v1/plan", agent.spec(&["a"]));
     assert_eq!(plan["drives"][0]["action"], "adopt");
     agent.assert_refuses(ADD, agent.spec(&["a", "b"]), "mixedNodes", "another node");
+    let a = open("a");
     a.lock().unwrap();
     agent.assert_refuses(ADD, agent.spec(&["a"]), "driveInUse", "lock");
-    b.write_all_at(b"!", LABEL_OFFSET + 40).unwrap();
+    open("b").write_all_at(b"!", LABEL_OFFSET + 40).unwrap();
     agent.assert_refuses(ADD, agent.spec(&["b"]), "unreadableLabel", "checksum");
 }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::inventory::DriveUser;
+use crate::inventory::{DriveUser, Namespace};
 use crate::sidecar::DmaAddressing;
 use crate::{Code, FieldChange, PciAddress};
 
@@ -133,7 +133,7 @@ pub enum DriveAction {
     /// It is blank.
     #[default]
     Format,
-    /// It holds other data, and the spec names its serial for erasing.
+    /// It holds other data, and the spec names it for erasing.
     Erase,
     /// It is empty, and the spec no longer names it.
     Remove,
@@ -218,8 +218,18 @@ pub enum Unfit {
     UnusableSize { size: u64 },
     #[error("it holds {data}; to destroy that, list {serial} in eraseSerials")]
     HoldsData { data: String, serial: String },
-    #[error("it holds unrecognised bytes, which may be encrypted data; name it to overwrite them")]
+    #[error(
+        "it holds unrecognised bytes, which may be encrypted data; to destroy them, list its \
+         serial in eraseSerials"
+    )]
     Noise,
+    #[error(
+        "its blocks have {block}+{metadata} bytes, and Davit needs at most 4096 without metadata; \
+         set forceFormat4K to format it anew"
+    )]
+    UnusableFormat { block: u32, metadata: u32 },
+    #[error("it {cause}")]
+    Leased { cause: String },
     #[error("its content is unknown: {cause}")]
     Unreadable { cause: String },
 }
@@ -239,12 +249,22 @@ impl DriveAction {
 }
 
 impl Unfit {
+    pub fn format_of(namespace: &Namespace) -> Self {
+        Self::UnusableFormat {
+            block: namespace.block_size,
+            metadata: namespace.metadata_size,
+        }
+    }
+
     pub fn code(&self) -> Code {
         use Unfit::*;
         match self {
-            OtherNode { .. } | Bound { .. } | InUse { .. } | OtherDriver { .. } | Locked => {
-                Code::DriveInUse
-            }
+            OtherNode { .. }
+            | Bound { .. }
+            | InUse { .. }
+            | OtherDriver { .. }
+            | Locked
+            | Leased { .. } => Code::DriveInUse,
             HoldsData { .. } | Noise => Code::ForeignData,
             AmbiguousIdentity => Code::DuplicateDrive,
             _ => Code::DriveUnusable,

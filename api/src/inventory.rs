@@ -140,6 +140,9 @@ pub struct Namespace {
     pub wwid: String,
     pub size: u64,
     pub block_size: u32,
+    /// The bytes beside each block, as for protection information.
+    #[serde(default)]
+    pub metadata_size: u32,
     pub read_only: bool,
     pub users: Vec<DriveUser>,
     pub content: DriveContent,
@@ -157,6 +160,12 @@ pub enum DriveUser {
     Holder { device: String, holder: String },
     #[error("{device} is open exclusively, by a program or by a mount in another namespace")]
     Exclusive { device: String },
+    #[error("process {pid} ({name}) has {device} open")]
+    Process {
+        device: String,
+        pid: u32,
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -166,9 +175,9 @@ pub enum DriveUser {
     rename_all_fields = "camelCase"
 )]
 pub enum DriveContent {
-    /// Zeros at both ends.
+    /// Zeros wherever it was read: at both ends, and at samples all over.
     Blank,
-    /// Neither zeros nor anything known. It may be encrypted data, so no filter takes it.
+    /// Neither zeros nor anything known. It may be encrypted data, so it counts as data.
     Noise,
     Davit {
         #[schema(value_type = String)]
@@ -216,6 +225,17 @@ impl NumaNode {
         self.hugepages
             .iter()
             .find(|pool| pool.page_size == page_size)
+    }
+}
+
+impl Namespace {
+    /// Whether SPDK can serve 4 KiB blocks from it.
+    pub fn has_usable_format(&self) -> bool {
+        self.metadata_size == 0 && self.block_size <= 4096
+    }
+
+    pub fn has_plain_4k_blocks(&self) -> bool {
+        (self.block_size, self.metadata_size) == (4096, 0)
     }
 }
 

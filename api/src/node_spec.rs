@@ -40,11 +40,11 @@ pub struct NodeSpec {
     pub pcie_model: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drive_size_range: Option<SizeRange>,
-    /// PCIe drives whose data may be destroyed. It does not choose them.
+    /// PCIe drives whose data this call may destroy. It does not choose them, and the node does
+    /// not keep the list.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub erase_serials: Vec<String>,
-    /// Files and block devices whose data this call may destroy. It does not choose them, and the
-    /// node does not keep the list.
+    /// The same for files and block devices, by path. It never erases a Davit drive.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub erase_devices: Vec<PathBuf>,

@@ -35,9 +35,20 @@ pub struct Lease {
 pub enum HostLock {
     /// That of a file on a file system that no other host has mounted.
     LocalFile,
-    File { boot: Uuid, device: u64, inode: u64 },
-    BlockDevice { boot: Uuid, device: u64 },
-    Pcie { boot: Uuid, address: String, nsid: u32 },
+    File {
+        boot: Uuid,
+        device: u64,
+        inode: u64,
+    },
+    BlockDevice {
+        boot: Uuid,
+        device: u64,
+    },
+    Pcie {
+        boot: Uuid,
+        address: String,
+        nsid: u32,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +78,11 @@ impl Lease {
     }
 
     /// How a process that holds `lock` is to take the two blocks.
-    pub fn state(owner: &[u8], heartbeat: &[u8], lock: &HostLock) -> Result<LeaseState, FormatError> {
+    pub fn state(
+        owner: &[u8],
+        heartbeat: &[u8],
+        lock: &HostLock,
+    ) -> Result<LeaseState, FormatError> {
         let is_free = match (Self::decode(owner), Self::decode(heartbeat)) {
             (Err(newer @ FormatError::Newer(_)), _) | (_, Err(newer @ FormatError::Newer(_))) => {
                 return Err(newer);
@@ -81,7 +96,11 @@ impl Lease {
             }
             _ => false,
         };
-        Ok(if is_free { LeaseState::Free } else { LeaseState::Held })
+        Ok(if is_free {
+            LeaseState::Free
+        } else {
+            LeaseState::Held
+        })
     }
 
     /// Who wrote a block, as words for a message.
@@ -103,7 +122,11 @@ impl HostLock {
             Self::LocalFile
         } else {
             let (device, inode) = (metadata.dev(), metadata.ino());
-            Self::File { boot, device, inode }
+            Self::File {
+                boot,
+                device,
+                inode,
+            }
         }
     }
 }
@@ -130,7 +153,8 @@ mod tests {
     #[test]
     fn only_a_lease_that_is_absent_released_or_under_our_lock_is_free() {
         let block = |boot, device, released| lease(lock(boot, device), released).block().unwrap();
-        let (ours, other_boot, other_path) = (block(1, 1, false), block(2, 1, false), block(1, 2, false));
+        let (ours, other_boot, other_path) =
+            (block(1, 1, false), block(2, 1, false), block(1, 2, false));
         let (released, unused) = (block(2, 1, true), vec![0xaa; 4096]);
         let mut damaged = ours.clone();
         damaged[40] ^= 1;
@@ -150,7 +174,11 @@ mod tests {
         .into_iter()
         .enumerate()
         {
-            assert_eq!(Lease::state(owner, heartbeat, &lock(1, 1)), Ok(expected), "{index}");
+            assert_eq!(
+                Lease::state(owner, heartbeat, &lock(1, 1)),
+                Ok(expected),
+                "{index}"
+            );
         }
     }
 
@@ -161,9 +189,17 @@ mod tests {
         let (device, inode, address, nsid) = (7, 12, "0000:81:00.0".into(), 1);
         let locks = [
             HostLock::LocalFile,
-            HostLock::File { boot, device, inode },
+            HostLock::File {
+                boot,
+                device,
+                inode,
+            },
             HostLock::BlockDevice { boot, device },
-            HostLock::Pcie { boot, address, nsid },
+            HostLock::Pcie {
+                boot,
+                address,
+                nsid,
+            },
         ];
         let fixture: &[u8; 2048] = include_bytes!("../tests/fixtures/v1-leases.bin");
         for (lock, stored) in locks.into_iter().zip(fixture.chunks(512)) {

@@ -214,7 +214,11 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
                     serial: controller.serial.clone()?,
                 }),
                 DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
-                DriveContent::Blank | DriveContent::Noise | DriveContent::Davit { .. } => None,
+                DriveContent::Noise => Some(Unfit::Noise),
+                DriveContent::Blank if !namespace.has_usable_format() => {
+                    Some(Unfit::format_of(namespace))
+                }
+                DriveContent::Blank | DriveContent::Davit { .. } => None,
             });
     let cause = plan::unavailable(host, controller).or(by_content)?;
     let (severity, remedy) = match cause {
@@ -237,7 +241,11 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
             Severity::Warning,
             "Run as root, and look for I/O errors with dmesg.".to_owned(),
         ),
-        Unfit::HoldsData { .. } => (
+        Unfit::UnusableFormat { .. } => (
+            Severity::Note,
+            "Leave it out of the spec, or set forceFormat4K.".to_owned(),
+        ),
+        Unfit::HoldsData { .. } | Unfit::Noise => (
             Severity::Note,
             "Leave it out of the spec, or list its serial in eraseSerials.".to_owned(),
         ),

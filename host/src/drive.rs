@@ -1,20 +1,25 @@
 //! Files and kernel block devices as drives.
 //!
 //! [`survey`] decides whose a drive is, and assumes someone else's until shown otherwise. Only it
-//! can make a [`Blank`], which formatting needs. Every other write needs our label with the
-//! expected id, read through the descriptor that is then written to.
+//! can make a [`Blank`], which formatting needs, or a [`Used`], which consent turns into one. Every
+//! other write needs our label with the expected id, read through the descriptor that is then
+//! written to.
 
+pub(crate) mod blank;
 mod content;
 mod device;
 mod identity;
 pub mod kernel;
+mod lease;
 pub mod nbd;
+mod openers;
+mod probe;
 mod write;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
-use davit_format::{FormatError, Label};
+use davit_format::{BLOCK_SIZE, FormatError, Label, Lease};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -22,7 +27,11 @@ use uuid::Uuid;
 use content::Content;
 use device::Device;
 pub(crate) use device::lock_disk;
+pub(crate) use identity::overlapping;
 pub use identity::{Identity, identities};
+pub(crate) use lease::ensure_not_served;
+pub(crate) use openers::lasting_opener;
+pub use probe::probe;
 pub use write::{finish, unformat, wipe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -50,17 +59,56 @@ pub struct Geometry {
 #[derive(Debug)]
 pub enum Found {
     Blank(Blank),
+    Used(Used),
     Ours(Labelled),
 }
 
-/// Proof that a drive held no one's data and was in no one's use when it was surveyed.
+/// Proof that a drive was in no one's use when it was surveyed, and was blank or given up.
 #[derive(Clone, Debug)]
 pub struct Blank {
     path: PathBuf,
     kind: Kind,
     identities: Vec<Identity>,
     origin: Origin,
+    /// As it is to be. A file may get another size.
     geometry: Geometry,
+    found: Geometry,
+    /// What it held, if that was given up.
+    given_up: Option<Data>,
+}
+
+/// A drive in no one's use that holds something, and that is neither a Davit drive nor part of one.
+#[derive(Debug)]
+pub struct Used {
+    drive: Blank,
+    data: Data,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Data {
+    Recognised(String),
+    Unrecognised,
+}
+
+impl Used {
+    /// Only for a drive that the user has named for erasing.
+    pub fn give_up(&self) -> Blank {
+        Blank {
+            given_up: Some(self.data.clone()),
+            ..self.drive.clone()
+        }
+    }
+
+    /// Why it cannot be taken otherwise.
+    pub fn refusal(&self) -> DriveError {
+        DriveError::NoConsent(match &self.data {
+            Data::Recognised(what) => what.clone(),
+            Data::Unrecognised => format!(
+                "unrecognised data, which may be encrypted, in its {} bytes",
+                self.drive.found.size
+            ),
+        })
+    }
 }
 
 impl Blank {
@@ -98,10 +146,20 @@ pub enum DriveError {
     #[error("holds {0}; choose another drive, or erase this one yourself if that is not needed")]
     Foreign(String),
     #[error(
-        "is a file of {0} bytes with unknown content; choose a new path, or give exactly that \
-         `size` to have it overwritten"
+        "holds {0}; choose another drive, or to destroy that, list its path in `eraseDevices` \
+         (--erase-device)"
     )]
-    UnknownFile(u64),
+    NoConsent(String),
+    #[error("is a partition of a Davit drive; name the whole drive, or choose another")]
+    PartOfDrive,
+    #[error("has blocks of {0} bytes, and Davit needs at most 4096; format it anew")]
+    BlockSize(u32),
+    #[error("is read-only")]
+    ReadOnly,
+    #[error("is zoned, and cannot be written at random")]
+    Zoned,
+    #[error("does not answer")]
+    Unresponsive,
     #[error("is in use: {0}; free it or choose another drive")]
     InUse(String),
     #[error(
@@ -130,44 +188,68 @@ pub enum DriveError {
 /// Finds out what is at `path`, and changes nothing. `size` is the wished size of a file.
 pub fn survey(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, DriveError> {
     let identities = identities(path);
-    let blank = |origin, geometry| {
-        Found::Blank(Blank {
-            path: path.to_owned(),
-            kind,
-            identities,
-            origin,
-            geometry,
-        })
+    let blank = |origin, found, geometry| Blank {
+        path: path.to_owned(),
+        kind,
+        identities,
+        origin,
+        geometry,
+        found,
+        given_up: None,
     };
     let wished = || size.map(Geometry::of_file).ok_or(DriveError::SizeNeeded);
     let device = match Device::inspect(path, kind) {
         Err(DriveError::Missing) if kind == Kind::File => {
             check_new_file(path)?;
-            return Ok(blank(Origin::Nothing, wished()?));
+            let found = Geometry::of_file(0);
+            return Ok(Found::Blank(blank(Origin::Nothing, found, wished()?)));
         }
         device => device?,
     };
     let geometry = device.geometry;
-    match Content::of(&device) {
-        Ok(Content::Ours { label, .. }) => Ok(Found::Ours(Labelled { label, geometry })),
-        content => {
-            // Who uses a drive says more than what is on it.
-            ensure_unused(path, kind)?;
-            content?;
-            match (kind, geometry.size) {
-                (Kind::File, 0) => Ok(blank(Origin::EmptyFile, wished()?)),
-                (Kind::File, length) if size != Some(length) => {
-                    Err(DriveError::UnknownFile(length))
-                }
-                _ => Ok(blank(Origin::UnusedSpace, geometry)),
-            }
+    if geometry.sector_size > BLOCK_SIZE {
+        return Err(DriveError::BlockSize(geometry.sector_size));
+    }
+    let content = Content::of(&device);
+    if let Ok(Content::Ours { label, .. }) = content {
+        return Ok(Found::Ours(Labelled { label, geometry }));
+    }
+    // Who uses a drive says more than what is on it.
+    ensure_unused(path, kind)?;
+    let data = data_on(&device, content)?;
+    let drive = match (kind, geometry.size) {
+        (Kind::File, length) if length == 0 || size.is_some_and(|size| size != length) => {
+            blank(Origin::EmptyFile, geometry, wished()?)
         }
+        _ => blank(Origin::UnusedSpace, geometry, geometry),
+    };
+    Ok(match data {
+        None => Found::Blank(drive),
+        Some(data) => Found::Used(Used { drive, data }),
+    })
+}
+
+/// `None` if the drive is blank. One that is ours is an error.
+fn data_on(
+    device: &Device,
+    content: Result<Content, DriveError>,
+) -> Result<Option<Data>, DriveError> {
+    match content {
+        Ok(Content::Ours { .. }) => Err(DriveError::Replaced),
+        Ok(Content::Unrecognised) if blank::is_blank(&device.file, device.geometry.size)? => {
+            Ok(None)
+        }
+        Ok(Content::Unrecognised) => Ok(Some(Data::Unrecognised)),
+        Err(DriveError::Foreign(what)) => Ok(Some(Data::Recognised(what))),
+        Err(error) => Err(error),
     }
 }
 
-/// Fails if a process or the kernel holds the drive. It holds the drive itself for a moment.
+/// Fails if a process, the kernel or another host is seen to use the drive. It holds the drive
+/// itself meanwhile. Whoever goes on to write makes sure that a silent host has ended.
 pub fn ensure_unused(path: &Path, kind: Kind) -> Result<(), DriveError> {
-    Device::hold(path, kind, OFlags::RDONLY).map(drop)
+    let device = Device::hold(path, kind, OFlags::RDONLY)?;
+    ensure_not_served(&device.file, Lease::TERM)
 }
 
 /// Only reads, and takes no lock. `None` is a drive with nothing that can be recognised.
@@ -178,9 +260,10 @@ pub fn read_label(path: &Path, kind: Kind) -> Result<Option<Label>, DriveError> 
     })
 }
 
-/// Whether the first and the last MiB are zeros. Only reads, and takes no lock.
-pub fn is_zeroed(path: &Path, kind: Kind) -> Result<bool, DriveError> {
-    content::has_zeroed_ends(&Device::inspect(path, kind)?)
+/// Only reads, and takes no lock.
+pub(crate) fn is_blank(path: &Path, kind: Kind) -> Result<bool, DriveError> {
+    let device = Device::inspect(path, kind)?;
+    Ok(blank::is_blank(&device.file, device.geometry.size)?)
 }
 
 /// Fails unless the drive `id` is at `path`.

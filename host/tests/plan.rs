@@ -314,16 +314,48 @@ fn what_is_unknown_passes_no_filter() {
 }
 
 #[test]
-fn noise_is_overwritten_by_name_or_by_serial() {
+fn noise_is_overwritten_only_by_serial() {
     let mut host = host(1, 4, 1, 1);
     host.controllers[0].namespaces[0].content = DriveContent::Noise;
     let erasing = Request {
         erase_serials: vec!["S0".into()],
         ..filtering()
     };
-    let action = |request| first(&host, &request).unwrap().drives[0].action;
-    assert_eq!(action(naming(&["10:00.0"])), DriveAction::Format);
-    assert_eq!(action(erasing), DriveAction::Erase);
+    let blockers = first(&host, &naming(&["10:00.0"])).unwrap_err();
+    assert!(matches!(
+        blockers[..],
+        [Blocker::DriveUnfit {
+            cause: Unfit::Noise,
+            ..
+        }]
+    ));
+    assert_eq!(
+        first(&host, &erasing).unwrap().drives[0].action,
+        DriveAction::Erase
+    );
+}
+
+#[test]
+fn an_unusable_format_is_refused_unless_it_is_to_be_replaced() {
+    for (block, metadata) in [(4096, 8), (512, 8), (8192, 0)] {
+        let mut host = host(1, 4, 1, 1);
+        let namespace = &mut host.controllers[0].namespaces[0];
+        (namespace.block_size, namespace.metadata_size) = (block, metadata);
+        let mut request = Request {
+            erase_serials: vec!["S0".into()],
+            ..naming(&["10:00.0"])
+        };
+        let (address, cause) = (
+            host.controllers[0].address,
+            Unfit::UnusableFormat { block, metadata },
+        );
+        assert_eq!(
+            first(&host, &request),
+            Err(vec![Blocker::DriveUnfit { address, cause }])
+        );
+        request.force_format_4k = true;
+        assert!(first(&host, &request).unwrap().drives[0].format_4k);
+    }
 }
 
 #[test]

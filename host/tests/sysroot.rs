@@ -3,7 +3,7 @@
 #![cfg(test)]
 
 use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, symlink};
 
 use davit_api::host_plan::{Driver, Unfit};
 use davit_api::inventory::{DriveContent, DriveUser};
@@ -147,6 +147,29 @@ fn a_locked_disk_is_not_vacant() {
 }
 
 #[test]
+fn a_disk_that_a_process_has_open_is_not_vacant() {
+    let (root, _) = with_stand_in();
+    put(&root, "proc/77/comm", "backup\n");
+    fs::create_dir(root.path().join("proc/77/fd")).unwrap();
+    symlink(
+        root.path().join("dev/nvme2n1"),
+        root.path().join("proc/77/fd/3"),
+    )
+    .unwrap();
+    let error = vacancy(&root).unwrap_err().to_string();
+    assert!(error.contains("process 77 (backup)"), "{error}");
+}
+
+#[test]
+fn a_format_with_metadata_is_seen_and_never_bound() {
+    let (root, _) = with_stand_in();
+    vacancy(&root).unwrap().check_format(1).unwrap();
+    put(&root, "sys/class/block/nvme2n1/metadata_bytes", "8\n");
+    let error = vacancy(&root).unwrap().check_format(1).unwrap_err();
+    assert!(error.to_string().contains("512+8"), "{error}");
+}
+
+#[test]
 fn only_zeros_are_blank() {
     let mut rng = fastrand::Rng::with_seed(1);
     let random: Vec<_> = (0..8192).map(|_| rng.u8(..)).collect();
@@ -156,6 +179,7 @@ fn only_zeros_are_blank() {
         (0, vec![b' '; 8192], DriveContent::Noise),
         (0, vec![0xff; 8192], DriveContent::Noise),
         (31 << 20, vec![1], DriveContent::Noise),
+        (17 << 20 | 12_345, vec![1], DriveContent::Noise),
     ] {
         let (root, disk) = with_stand_in();
         disk.write_all_at(&bytes, offset).unwrap();

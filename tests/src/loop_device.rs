@@ -11,6 +11,11 @@ pub struct LoopDevice(pub PathBuf);
 impl LoopDevice {
     pub fn new(file: &Path, size: usize, sector_size: usize) -> Self {
         File::create(file).unwrap().set_len(size as u64).unwrap();
+        Self::over(file, sector_size)
+    }
+
+    /// Over a file that exists, and that may back another.
+    pub fn over(file: &Path, sector_size: usize) -> Self {
         let options = [
             "--find",
             "--show",

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock, RwLockWriteGuard};
 use std::time::{Duration, UNIX_EPOCH};
 
 use fuser::{
@@ -12,9 +12,10 @@ use fuser::{
     Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry,
     ReplyOpen, ReplyWrite, Request, WriteFlags,
 };
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::BLOCK;
+use crate::{BLOCK, Host};
 
 type Block = Arc<[u8; BLOCK]>;
 
@@ -25,7 +26,11 @@ pub struct VolatileDrive {
 }
 
 #[derive(Clone)]
-struct Shared(Arc<Mutex<State>>);
+struct Shared {
+    state: Arc<Mutex<State>>,
+    /// Locked for writing while the drive hangs.
+    answering: Arc<RwLock<()>>,
+}
 
 struct State {
     durable: Vec<Block>,
@@ -34,18 +39,23 @@ struct State {
     /// Writes and flushes until the power goes. At 0 all I/O fails.
     fuel: u64,
     flushes: u64,
+    /// The next reads and writes of a volume's data fail with these, last first.
+    refusals: Vec<Errno>,
 }
 
 impl VolatileDrive {
     pub fn new(size: usize) -> Self {
         let used = Arc::new([0xaa; BLOCK]);
         let durable = vec![used; size / BLOCK];
-        let state = Shared(Arc::new(Mutex::new(State {
+        let state = Arc::new(Mutex::new(State {
             durable,
             cached: BTreeMap::new(),
             fuel: u64::MAX,
             flushes: 0,
-        })));
+            refusals: Vec::new(),
+        }));
+        let answering = Arc::default();
+        let state = Shared { state, answering };
         let folder = TempDir::new().unwrap();
         let session = fuser::spawn_mount(state.clone(), &folder, &Config::default()).unwrap();
         Self {
@@ -57,6 +67,24 @@ impl VolatileDrive {
 
     pub fn path(&self) -> PathBuf {
         self.folder.path().join("drive")
+    }
+
+    /// The spec of a node on this drive, with the consent that a used drive needs.
+    pub fn spec(&self, host: &Host) -> Value {
+        let mut spec = host.spec(&[]);
+        spec["deviceFiles"] = json!([{"path": self.path()}]);
+        spec["eraseDevices"] = json!([self.path()]);
+        spec
+    }
+
+    /// From its next I/O the drive answers nothing, until the guard is dropped.
+    pub fn hang(&self) -> RwLockWriteGuard<'_, ()> {
+        self.state.answering.write().unwrap()
+    }
+
+    /// The next reads and writes fail with `EAGAIN` and `EINTR`, `count` times each.
+    pub fn ask_for_retries(&self, count: usize) {
+        self.state.lock().refusals = [Errno::EAGAIN, Errno::EINTR].repeat(count);
     }
 
     pub fn flushes(&self) -> u64 {
@@ -82,10 +110,20 @@ impl VolatileDrive {
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap()
+        self.state.lock().unwrap()
+    }
+
+    fn wait_while_hanging(&self) {
+        drop(self.answering.read());
+    }
+
+    /// The label's MiB is spared, so that the lease uses up no refusal.
+    fn refusal(&self, offset: u64) -> Option<Errno> {
+        (offset >= 2 << 20).then(|| self.lock().refusals.pop())?
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Result<T, Errno> {
+        self.wait_while_hanging();
         let mut state = self.lock();
         state.fuel = state.fuel.checked_sub(1).ok_or(Errno::EIO)?;
         Ok(change(&mut state))
@@ -206,6 +244,10 @@ impl Filesystem for Shared {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
+        self.wait_while_hanging();
+        if let Some(errno) = self.refusal(offset) {
+            return reply.error(errno);
+        }
         let state = self.lock();
         if state.fuel == 0 {
             return reply.error(Errno::EIO);
@@ -231,6 +273,9 @@ impl Filesystem for Shared {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
+        if let Some(errno) = self.refusal(offset) {
+            return reply.error(errno);
+        }
         match self.change(|state| state.write(offset, data)) {
             Ok(()) => reply.written(data.len() as u32),
             Err(errno) => reply.error(errno),

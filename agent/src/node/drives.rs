@@ -8,7 +8,7 @@ use davit_api::Problem;
 use davit_api::host_plan::{DriveAction, Driver, PlannedDrive};
 use davit_api::sidecar::DriveLocation;
 use davit_format::Label;
-use davit_host::drive::{self, DriveError, Found, Kind, Origin};
+use davit_host::drive::{self, DriveError, Found, Kind, Origin, probe};
 use davit_host::nvme::{self, Binding, Expendable, NvmeError, Register, Vacant};
 
 use super::record::{Config, DriveRecord, Place};
@@ -93,7 +93,7 @@ fn format_if_blank(place: &Place, label: &Label) -> Result<(), DriveError> {
     let (path, kind) = place.in_kernel()?;
     match drive::survey(&path, kind, None)? {
         Found::Blank(blank) => blank.format(label),
-        Found::Ours(_) => Err(DriveError::Replaced),
+        Found::Ours(_) | Found::Used(_) => Err(DriveError::Replaced),
     }
 }
 
@@ -110,13 +110,20 @@ pub(super) fn finish(drive: &DriveRecord) -> Result<(), Problem> {
 }
 
 pub(super) fn unformat(drive: &DriveRecord, origin: Origin) -> Result<(), DriveError> {
-    let (path, kind) = drive.place.in_kernel()?;
+    let (path, kind) = answering(drive)?;
     drive::unformat(&path, kind, drive.id, origin)
 }
 
 pub(super) fn wipe(drive: &DriveRecord) -> Result<(), DriveError> {
-    let (path, kind) = drive.place.in_kernel()?;
+    let (path, kind) = answering(drive)?;
     drive::wipe(&path, kind, drive.id)
+}
+
+/// A write cannot be left behind, so none is begun on a drive that hangs.
+fn answering(drive: &DriveRecord) -> Result<(PathBuf, Kind), DriveError> {
+    let (path, kind) = drive.place.in_kernel()?;
+    probe(&path, move |path| Ok(drive::read_label(path, kind).is_ok()))?;
+    Ok((path, kind))
 }
 
 /// Makes the drive ready for the sidecar, if it is there and still ours.
@@ -157,7 +164,9 @@ pub(super) fn offer(
     if driver == Driver::Kernel {
         return Ok(DriveLocation::Kernel(device));
     }
-    let binding = Binding::record(Vacant::check(root(), address, serial)?, node, driver)?;
+    let vacant = Vacant::check(root(), address, serial)?;
+    vacant.check_format(nsid)?;
+    let binding = Binding::record(vacant, node, driver)?;
     // The record holds the label of every namespace, for those that are offered after this one.
     if !binding.vouches_for(nsid, drive.id) {
         return Err(absence(DriveError::Replaced));

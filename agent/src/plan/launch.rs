@@ -93,11 +93,9 @@ pub(super) fn check(
             Code::PortInUse,
             format!("{address} is in use by node {name}; choose another `nvmfPort`"),
         );
-    } else if let Some(error) = &endpoint.error {
-        obstacles.add(
-            Code::PortInUse,
-            format!("cannot listen on {address}: {error}; choose another `nvmfPort`"),
-        );
+    } else if let Some((address, error)) = &endpoint.error {
+        let problem = crate::listen::node_problem(*address, error);
+        obstacles.add(problem.code, problem.detail);
     }
 }
 

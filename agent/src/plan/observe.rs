@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use davit_api::NodeSpec;
 use davit_api::inventory::Inventory;
 use davit_host::HostError;
-use davit_host::drive::{self, DriveError, Found, Identity, Kind, kernel};
+use davit_host::drive::{self, DriveError, Found, Identity, Kind, kernel, probe};
 use davit_host::nvme::Register;
 use davit_host::plan::address_on;
 use uuid::Uuid;
@@ -28,8 +28,8 @@ pub(super) struct Endpoint {
     /// Those of the further interfaces.
     pub more_addresses: Vec<SocketAddr>,
     pub is_local: bool,
-    /// Why the node cannot listen there.
-    pub error: Option<io::Error>,
+    /// Where the node cannot listen, and why.
+    pub error: Option<(SocketAddr, io::Error)>,
 }
 
 /// A drive that the spec names.
@@ -115,7 +115,8 @@ fn candidate(
     };
     // Before any read, which would hang on an export of ours that is down.
     let found = ask_kernel(kernel::ensure_local).and_then(|()| {
-        let found = drive::survey(path, kind, size);
+        ask_kernel(kernel::ensure_writable)?;
+        let found = probe(path, move |path| drive::survey(path, kind, size));
         if !matches!(found, Ok(Found::Ours(_))) {
             ask_kernel(kernel::ensure_no_user)?;
         }
@@ -129,18 +130,18 @@ fn candidate(
     };
     let held = match &found {
         Ok(Found::Ours(ours)) if !has(ours.label.drive) => ask_kernel(kernel::ensure_no_user)
-            .and_then(|()| drive::ensure_unused(path, kind))
+            .and_then(|()| probe(path, move |path| drive::ensure_unused(path, kind)))
             .err(),
         _ => None,
     };
-    let real = path
-        .ancestors()
-        .find_map(|path| path.canonicalize().ok())
-        .unwrap_or_default();
-    let identities = drive::identities(path);
+    let resolve = |path: &Path| Ok(path.ancestors().find_map(|path| path.canonicalize().ok()));
+    let real = probe(path, resolve).ok().flatten().unwrap_or_default();
+    let identities_of =
+        |path: &Path| probe(path, |path| Ok(drive::identities(path))).unwrap_or_default();
+    let identities = identities_of(path);
     let leads_here = |other: &Path| {
         other == path
-            || drive::identities(other)
+            || identities_of(other)
                 .iter()
                 .any(|identity| identities.contains(identity))
     };
@@ -178,7 +179,8 @@ fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) ->
     let current = context.current.as_ref().map(|config| &config.launch);
     let try_address = |address| {
         let is_held = current.is_some_and(|launch| launch.addresses().any(|it| it == address));
-        (live && is_local && !is_held).then(|| TcpListener::bind(address).err())?
+        let error = (live && is_local && !is_held).then(|| TcpListener::bind(address).err())??;
+        Some((address, error))
     };
     let try_port = |port| {
         let mut all = [&ip].into_iter().chain(&more);
@@ -189,7 +191,7 @@ fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) ->
             .others
             .iter()
             .all(|(_, other)| other.launch.address.port() != *port)
-            && try_port(*port).is_none()
+            && try_port(*port).is_none_or(|(_, error)| error.kind() != io::ErrorKind::AddrInUse)
     };
     let port = spec
         .nvmf_port

@@ -1,6 +1,7 @@
 //! What becomes of each file and block device that a spec names: kept, adopted or formatted.
 
 use std::fmt::Display;
+use std::path::PathBuf;
 
 use davit_api::host_plan::{DriveAction, DriveRole, PlannedPath};
 use davit_api::{Code, Reason};
@@ -25,7 +26,9 @@ pub(super) enum Content {
 
 pub fn drive_reason(drive: impl Display, error: &DriveError) -> Reason {
     let code = match error {
-        DriveError::Foreign(_) | DriveError::UnknownFile(_) => Code::ForeignData,
+        DriveError::Foreign(_) | DriveError::NoConsent(_) | DriveError::PartOfDrive => {
+            Code::ForeignData
+        }
         DriveError::InUse(_) => Code::DriveInUse,
         DriveError::Label(_) => Code::UnreadableLabel,
         _ => Code::DriveUnusable,
@@ -55,6 +58,7 @@ pub(super) fn admit(
     node: Option<Uuid>,
     context: &Context,
     candidates: &[Candidate],
+    erase: &[PathBuf],
     obstacles: &mut Obstacles,
 ) -> Vec<Admitted> {
     let labelled: Vec<_> = candidates
@@ -64,7 +68,7 @@ pub(super) fn admit(
     let mut admitted = Vec::new();
     for (index, candidate) in candidates.iter().enumerate() {
         let checked = candidate.check(context, &candidates[..index]);
-        match checked.and_then(|()| candidate.decide(node, context, &labelled)) {
+        match checked.and_then(|()| candidate.decide(node, context, &labelled, erase)) {
             Ok(drive) => admitted.push(drive),
             Err(reason) => obstacles.0.push(reason),
         }
@@ -133,6 +137,7 @@ impl Candidate {
         node: Option<Uuid>,
         context: &Context,
         labelled: &[Uuid],
+        erase: &[PathBuf],
     ) -> Result<Admitted, Reason> {
         let had_here = context
             .current_drives()
@@ -159,7 +164,23 @@ impl Candidate {
                 );
                 self.refuse(Code::MixedNodes, what)
             }
-            (Ok(Found::Blank(blank)), None) => self.take_blank(blank),
+            (Ok(Found::Blank(blank)), None) => {
+                let is_new = blank.origin() == Origin::Nothing;
+                self.lay_out(
+                    blank.clone(),
+                    if is_new {
+                        DriveAction::Create
+                    } else {
+                        DriveAction::Format
+                    },
+                )
+            }
+            (Ok(Found::Used(used)), None) if erase.contains(&self.path) => {
+                self.lay_out(used.give_up(), DriveAction::Erase)
+            }
+            (Ok(Found::Used(used)), None) => {
+                Err(drive_reason(self.path.display(), &used.refusal()))
+            }
             (Err(error), None) => Err(drive_reason(self.path.display(), error)),
         }
     }
@@ -192,23 +213,15 @@ impl Candidate {
         Ok(self.take(Content::Drive(id), ours.geometry, action, role_of(ours)))
     }
 
-    fn take_blank(&self, blank: &Blank) -> Result<Admitted, Reason> {
+    fn lay_out(&self, blank: Blank, action: DriveAction) -> Result<Admitted, Reason> {
         if let Err(error) = Layout::new(blank.geometry().size, Role::DataOnly) {
             return self.refuse(
                 Code::InvalidField,
                 format!("has an unusable `size`: {error}"),
             );
         }
-        let action = match blank.origin() {
-            Origin::Nothing => DriveAction::Create,
-            Origin::EmptyFile | Origin::UnusedSpace => DriveAction::Format,
-        };
-        Ok(self.take(
-            Content::Blank(blank.clone()),
-            blank.geometry(),
-            action,
-            DriveRole::DataOnly,
-        ))
+        let geometry = blank.geometry();
+        Ok(self.take(Content::Blank(blank), geometry, action, DriveRole::DataOnly))
     }
 
     fn take(

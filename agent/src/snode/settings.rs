@@ -9,7 +9,7 @@ use serde::Deserialize;
 #[derive(Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct Settings {
-    /// What the control plane may have. Naming a drive here gives up the data on it.
+    /// What the control plane may have. A drive that is not blank needs `eraseSerials`.
     pub node: Option<NodeSpec>,
     /// Takes SPDK's usual arguments. A bare name is looked for on the `PATH`.
     pub program: PathBuf,

@@ -1,9 +1,9 @@
 //! The part of the host that the control plane has: planning it, holding it and giving it up.
 
-use davit_api::host_plan::{Driver, HostPlan};
+use davit_api::host_plan::{Driver, HostPlan, Unfit};
 use davit_api::inventory::{DriveContent, Inventory};
 use davit_api::{Code, CpuSet, NodeSpec, PciAddress, Problem, Reason};
-use davit_host::plan::{Applied, Request};
+use davit_host::plan::{Applied, Blocker, Request};
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -140,7 +140,7 @@ fn plan(
     held: Option<HostPlan>,
     mut applied: Applied,
 ) -> Result<HostPlan, Problem> {
-    overlook_data(&mut host, spec);
+    overlook_data(&mut host, spec, held.as_ref());
     let busy: CpuSet = applied.values().flat_map(|one| one.cpus.clone()).collect();
     if let Some(mut held) = held {
         // After a restart of the host, nodes are planned first.
@@ -149,6 +149,7 @@ fn plan(
     }
     let mut request = Request::new(BORROWER, spec);
     request.uuid = Some(id);
+    request.erase_serials.clear();
     request.max_huge_pages_size = request.max_huge_pages_size.max(tuning.huge_page_memory);
     if let Some(cores) = &tuning.l_cores {
         (request.cpus, request.vcpu_count) = (Some(cores.cpus()), None);
@@ -156,7 +157,7 @@ fn plan(
     let plan = davit_host::plan::plan(&host, &request, &applied).map_err(|blockers| {
         let reasons = blockers.iter().map(|blocker| Reason {
             code: blocker.code(),
-            detail: blocker.to_string(),
+            detail: explain(blocker, &host),
         });
         refusal(&reasons.collect::<Vec<_>>())
     })?;
@@ -190,18 +191,109 @@ fn refusal(reasons: &[Reason]) -> Problem {
     code.because(details.join("; "))
 }
 
-/// The planner takes only named drives, and naming one gives up what is on it. Davit's own volumes
-/// still need `eraseSerials`.
-fn overlook_data(host: &mut Inventory, spec: &NodeSpec) {
+/// The control plane may erase any drive that it gets, so it gets only those that are blank, in
+/// `eraseSerials` or its own already. The config stands for good, and so never gives up a Davit drive.
+fn overlook_data(host: &mut Inventory, spec: &NodeSpec, held: Option<&HostPlan>) {
+    let own = held
+        .into_iter()
+        .flat_map(HostPlan::held)
+        .map(|drive| &drive.serial);
+    let given_up: Vec<_> = spec
+        .erase_serials
+        .iter()
+        .chain(own)
+        .map(|serial| serial.trim())
+        .collect();
     for controller in &mut host.controllers {
-        let mut given_up = spec.erase_serials.iter().map(|serial| serial.trim());
-        let given_up = given_up.any(|serial| controller.serial.as_deref() == Some(serial));
+        if !(controller.serial.as_deref()).is_some_and(|serial| given_up.contains(&serial)) {
+            continue;
+        }
         for namespace in &mut controller.namespaces {
-            match namespace.content {
-                DriveContent::Foreign { .. } => namespace.content = DriveContent::Blank,
-                DriveContent::Davit { .. } if given_up => namespace.content = DriveContent::Blank,
-                _ => {}
+            if let DriveContent::Foreign { .. } | DriveContent::Noise = namespace.content {
+                namespace.content = DriveContent::Blank;
             }
         }
+    }
+}
+
+/// The planner's advice for a Davit drive would not help here.
+fn explain(blocker: &Blocker, host: &Inventory) -> String {
+    let is_davits = |address| {
+        let mut namespaces = host
+            .controller(address)
+            .into_iter()
+            .flat_map(|it| &it.namespaces);
+        namespaces.any(|it| matches!(it.content, DriveContent::Davit { .. }))
+    };
+    match blocker {
+        Blocker::DriveUnfit {
+            address,
+            cause: Unfit::HoldsData { data, .. },
+        } if is_davits(*address) => {
+            format!("the drive at {address} holds {data}; delete that node with `WipeOut` first")
+        }
+        _ => blocker.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    /// A host whose one drive, `S0`, holds `content`.
+    fn host(content: &Value) -> Inventory {
+        let mut host = json!(Inventory::default());
+        host["cpus"] = json!({"online": "0-1", "allowed": "0-1", "cores": ["0", "1"], "locked": "", "missingFlags": []});
+        host["numaNodes"] = json!([{
+            "id": 0, "cpus": "0-1", "memory": 1_u64 << 36, "availableMemory": 1_u64 << 36, "distances": [10],
+            "hugepages": [{"pageSize": 2 << 20, "total": 0, "usable": 0, "surplus": 0}],
+        }]);
+        host["passthrough"]["uioPciGeneric"] = true.into();
+        host["controllers"] = json!([{
+            "address": "0000:10:00.0", "driver": "nvme", "behindVmd": false, "locked": false, "serial": "S0",
+            "namespaces": [{
+                "nsid": 1, "wwid": "w", "size": 1 << 30, "blockSize": 512, "readOnly": false, "users": [],
+                "content": content,
+            }],
+        }]);
+        serde_json::from_value(host).unwrap()
+    }
+
+    #[test]
+    fn a_drive_with_data_is_lent_only_by_serial_and_a_davit_drive_never() {
+        let lend = |content: &Value, erase: &[&str], held: Option<&HostPlan>| {
+            let spec = json!({"pcieAllowList": ["10:00.0"], "eraseSerials": erase});
+            let (spec, tuning) = (serde_json::from_value(spec).unwrap(), Tuning::default());
+            plan(
+                host(content),
+                Uuid::nil(),
+                &spec,
+                &tuning,
+                held.cloned(),
+                Applied::new(),
+            )
+        };
+        let held = lend(&json!({"kind": "blank"}), &[], None).unwrap();
+        for data in [
+            json!({"kind": "noise"}),
+            json!({"kind": "foreign", "signature": "ext4"}),
+        ] {
+            assert_eq!(
+                lend(&data, &["S1"], None).unwrap_err().code,
+                Code::ForeignData
+            );
+            assert_eq!(lend(&data, &["S0"], None).unwrap().drives.len(), 1);
+            assert_eq!(lend(&data, &[], Some(&held)).unwrap().drives.len(), 1);
+        }
+        let id = Uuid::max();
+        let davit = json!({"kind": "davit", "node": id, "drive": id, "nodeName": "n1", "data": true, "journal": true});
+        assert!(
+            lend(&davit, &["S0"], None)
+                .unwrap_err()
+                .detail
+                .contains("WipeOut")
+        );
     }
 }

@@ -17,8 +17,6 @@ use super::identity::sysfs_folder;
 use super::{DriveError, Kind};
 
 const SAMPLE_SIZE: usize = 8192;
-/// No more than taking our label off a drive zeroes at each end.
-const END_SIZE: usize = 1 << 20;
 
 pub(super) enum Content {
     Ours {
@@ -55,6 +53,7 @@ impl Content {
             }),
             (None, _) if our_table.is_some() => Err(FormatError::Damaged.into()),
             (_, Some(table)) => Err(DriveError::Foreign(format!("a {table} partition table"))),
+            (None, None) if is_our_partition(device)? => Err(DriveError::PartOfDrive),
             (None, None) => match unsigned_content(device)? {
                 Some(what) => Err(DriveError::Foreign(what)),
                 None => Ok(Self::Unrecognised),
@@ -113,8 +112,6 @@ fn unsigned_content(device: &Device) -> Result<Option<String>, DriveError> {
     let head = device.read(0, SAMPLE_SIZE)?;
     Ok(if head.starts_with(b"SPDKBLOB") {
         Some("an SPDK blobstore (SPDKBLOB)".to_owned())
-    } else if head.starts_with(&Label::MAGIC) || is_our_partition(device) {
-        Some("a partition of a Davit drive".to_owned())
     } else if head.iter().all(|byte| Some(byte) == head.first()) {
         // A fill pattern, even if its byte is a space.
         None
@@ -124,15 +121,8 @@ fn unsigned_content(device: &Device) -> Result<Option<String>, DriveError> {
     })
 }
 
-pub(super) fn has_zeroed_ends(device: &Device) -> Result<bool, DriveError> {
-    let zeros = vec![0; END_SIZE];
-    let tail = device.geometry.size.saturating_sub(END_SIZE as u64);
-    Ok(zeros.starts_with(&device.read(0, END_SIZE)?)
-        && zeros.starts_with(&device.read(tail, END_SIZE)?))
-}
-
 /// A journal partition has no mark of its own, so this asks the disk around it.
-fn is_our_partition(device: &Device) -> bool {
+fn is_our_partition(device: &Device) -> Result<bool, DriveError> {
     let disk = || {
         let folder = fs::canonicalize(sysfs_folder(&device.file.metadata().ok()?)?).ok()?;
         let disk = folder
@@ -141,7 +131,7 @@ fn is_our_partition(device: &Device) -> bool {
         let path = std::path::Path::new("/dev").join(disk.file_name()?);
         our_table(&Device::inspect(&path, Kind::BlockDevice).ok()?)
     };
-    disk().is_some()
+    Ok(device.read(0, Label::MAGIC.len())? == Label::MAGIC || disk().is_some())
 }
 
 /// Lines without control bytes, in any encoding that extends ASCII; or UTF-16 by its mark.

@@ -6,10 +6,11 @@ use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use davit_format::Lease;
 use rustix::fs::{FileType, OFlags};
 
-use super::identity::{Identity, backing_file, loop_device_over, sysfs_folder};
-use super::{DriveError, Geometry, Kind, kernel};
+use super::identity::{Identity, backing_file, loop_device_over, overlapping, sysfs_folder};
+use super::{DriveError, Geometry, Kind, ensure_not_served, kernel, lasting_opener};
 
 /// udev locks a block device while it probes it, which it does after every writer. And the kernel
 /// holds a killed sidecar's drives until their last I/O has ended, which can be after the process has.
@@ -28,10 +29,30 @@ impl Device {
 
     /// Opens it for writing, and keeps out every other Davit process and the kernel's own users.
     pub fn claim(path: &Path, kind: Kind) -> Result<Self, DriveError> {
-        Self::hold(path, kind, OFlags::RDWR)
+        let device = Self::hold(path, kind, OFlags::RDWR)?;
+        ensure_not_served(&device.file, Lease::TAKEOVER_WAIT)?;
+        Ok(device)
     }
 
+    /// Fails if anything else on this host uses the drive.
     pub fn hold(path: &Path, kind: Kind, access: OFlags) -> Result<Self, DriveError> {
+        let locked = Self::lock(path, kind, access);
+        if !matches!(locked, Ok(_) | Err(DriveError::InUse(_))) {
+            return locked;
+        }
+        match (
+            lasting_opener(Path::new("/"), &overlapping(&metadata_at(path)?)),
+            locked,
+        ) {
+            (None, locked) => locked,
+            (Some(user), Err(DriveError::InUse(how))) => {
+                Err(DriveError::InUse(format!("{how}, and {user}")))
+            }
+            (Some(user), _) => Err(DriveError::InUse(user.to_string())),
+        }
+    }
+
+    fn lock(path: &Path, kind: Kind, access: OFlags) -> Result<Self, DriveError> {
         let exclusive = if kind == Kind::BlockDevice {
             OFlags::EXCL
         } else {
@@ -134,12 +155,16 @@ fn once_free<T>(
     holder: &str,
     take: impl Fn() -> Result<Option<T>, DriveError>,
 ) -> Result<T, DriveError> {
+    patiently(|| take().transpose()).unwrap_or_else(|| Err(DriveError::InUse(holder.to_owned())))
+}
+
+/// Repeats `attempt` until it gives something, for as long as a passing user may stay.
+pub(super) fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        match take()? {
-            Some(taken) => return Ok(taken),
+        match attempt() {
             None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
-            None => return Err(DriveError::InUse(holder.to_owned())),
+            outcome => return outcome,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{major, minor};
+use rustix::fs::{major, makedev, minor};
 
 /// Valid only until the host's next boot, so never stored.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,6 +46,36 @@ pub fn identities(path: &Path) -> Vec<Identity> {
         all.extend(identities(&backing));
     }
     all
+}
+
+/// All that shares bytes with a drive: itself and what backs it, and of a block device its
+/// partitions or the disk around it.
+pub(crate) fn overlapping(drive: &Metadata) -> Vec<Identity> {
+    let mut all = vec![Identity::of(drive)];
+    let Some(folder) = sysfs_folder(drive) else {
+        return all;
+    };
+    let is_partition = |folder: &PathBuf| folder.join("partition").exists();
+    let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+    let partitions = entries.map(|entry| entry.path()).filter(is_partition);
+    let around = is_partition(&folder).then(|| folder.join(".."));
+    let backing = backing_file(around.as_ref().unwrap_or(&folder));
+    all.extend(
+        partitions
+            .chain(around)
+            .filter_map(|folder| block_device(&folder)),
+    );
+    all.extend(backing.iter().flat_map(|backing| identities(backing)));
+    all
+}
+
+fn block_device(sysfs_folder: &Path) -> Option<Identity> {
+    let number = fs::read_to_string(sysfs_folder.join("dev")).ok()?;
+    let (major, minor) = number.trim().split_once(':')?;
+    Some(Identity::BlockDevice(makedev(
+        major.parse().ok()?,
+        minor.parse().ok()?,
+    )))
 }
 
 fn entry(path: &Path) -> Option<Identity> {

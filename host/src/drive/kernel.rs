@@ -16,11 +16,25 @@ pub fn ensure_no_user(root: &Path, name: &str) -> Result<(), DriveError> {
         let (DriveUser::Mount { device, .. }
         | DriveUser::Swap { device }
         | DriveUser::Holder { device, .. }
-        | DriveUser::Exclusive { device }) = user;
+        | DriveUser::Exclusive { device }
+        | DriveUser::Process { device, .. }) = user;
         disk == name || device == name || *device == disk
     };
     let user = inventory::users(&sys, &disk)?.into_iter().find(overlaps);
     user.map_or(Ok(()), |user| Err(DriveError::InUse(user.to_string())))
+}
+
+/// Fails if the device cannot be written as a drive is.
+pub fn ensure_writable(root: &Path, name: &str) -> Result<(), DriveError> {
+    let sys = Sysroot::open(root)?;
+    let zoned = format!("sys/class/block/{}/queue/zoned", disk_of(&sys, name));
+    if sys.text(&format!("sys/class/block/{name}/ro"))?.as_deref() == Some("1") {
+        Err(DriveError::ReadOnly)
+    } else if sys.text(&zoned)?.as_deref() == Some("host-managed") {
+        Err(DriveError::Zoned)
+    } else {
+        Ok(())
+    }
 }
 
 /// Fails if the device is, or is built on, an NVMe disk that is not attached by PCIe.

@@ -6,7 +6,8 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use davit_format::{
-    DATA_PARTITION_TYPE, JOURNAL_PARTITION_TYPE, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Slotted,
+    DATA_PARTITION_TYPE, JOURNAL_PARTITION_TYPE, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Lease,
+    Slotted,
 };
 use gptman::{GPT, GPTPartitionEntry};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -14,7 +15,8 @@ use uuid::Uuid;
 
 use super::content::Content;
 use super::device::Device;
-use super::{Blank, DriveError, Identity, Kind, Origin, identities};
+use super::{Blank, Data, DriveError, Identity, Kind, Origin, blank, data_on, identities};
+use crate::nvme::reread_partitions;
 
 const LABEL_END: u64 = LABEL_OFFSET + 2 * LABEL_SLOT_SIZE as u64;
 /// The layout leaves at least this much at the end to the backup GPT.
@@ -23,10 +25,17 @@ const TAIL_SIZE: u64 = 1 << 20;
 impl Blank {
     /// Writes the label, which makes the drive ours, and then the partition table.
     pub fn format(self, label: &Label) -> Result<(), DriveError> {
-        let mut pair = label.encode(0)?.bytes;
-        pair.resize(2 * LABEL_SLOT_SIZE, 0);
+        let mut blocks = label.encode(0)?.bytes;
+        blocks.resize(2 * LABEL_SLOT_SIZE + 2 * Lease::SLOT_SIZE, 0);
         let mut device = self.reclaim()?;
-        device.file.write_all_at(&pair, LABEL_OFFSET)?;
+        if self.origin == Origin::EmptyFile {
+            truncate(&device)?;
+        } else if let Some(Data::Recognised(_)) = self.given_up {
+            blank::erase_signatures(&device.file, device.geometry.size)?;
+            // Only a whole disk that can have partitions does so.
+            let _refused = reread_partitions(&device.file);
+        }
+        device.file.write_all_at(&blocks, LABEL_OFFSET)?;
         if self.origin != Origin::UnusedSpace {
             device.file.set_len(self.geometry.size)?;
             device.geometry = self.geometry;
@@ -52,15 +61,10 @@ impl Blank {
         let same = self
             .identities
             .contains(&Identity::of(&device.file.metadata()?));
-        let unchanged = match self.origin {
-            Origin::Nothing => device.geometry.size == 0,
-            Origin::EmptyFile => same && device.geometry.size == 0,
-            Origin::UnusedSpace => same && device.geometry == self.geometry,
-        };
-        match Content::of(&device)? {
-            Content::Unrecognised if unchanged => Ok(device),
-            _ => Err(DriveError::Replaced),
-        }
+        let unchanged = (same || self.origin == Origin::Nothing)
+            && device.geometry == self.found
+            && data_on(&device, Content::of(&device))? == self.given_up;
+        unchanged.then_some(device).ok_or(DriveError::Replaced)
     }
 }
 
@@ -146,16 +150,9 @@ fn partition(device: &mut Device, label: &Label) -> Result<(), DriveError> {
     Ok(device.file.sync_all()?)
 }
 
-/// The label goes last, so that an erasure that is cut short can still be repeated.
+/// Leaves the drive blank. The label goes last, so that an erasure that is cut short can be repeated.
 fn erase_marks(device: &Device) -> io::Result<()> {
-    write_zeros(device, 0, LABEL_OFFSET)?;
-    let tail = device
-        .geometry
-        .size
-        .saturating_sub(TAIL_SIZE)
-        .max(LABEL_END);
-    write_zeros(device, tail, device.geometry.size.saturating_sub(tail))?;
-    device.file.sync_all()?;
+    blank::make_blank(&device.file, device.geometry.size, LABEL_OFFSET..LABEL_END)?;
     write_zeros(device, LABEL_OFFSET, LABEL_END - LABEL_OFFSET)?;
     device.file.sync_all()
 }

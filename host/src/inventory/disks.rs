@@ -7,6 +7,7 @@ use davit_api::inventory::{DriveContent, DriveUser, Namespace};
 use rustix::fs::{major, minor};
 
 use crate::drive::{self, DriveError, Kind};
+use crate::nvme;
 use crate::sysroot::{HostError, Sysroot};
 
 /// `None` if the disk has just gone.
@@ -28,10 +29,21 @@ pub(super) fn namespace(sys: &Sysroot, disk: &str) -> Result<Option<Namespace>, 
         wwid,
         size: sectors.saturating_mul(512),
         block_size,
+        metadata_size: metadata_size(sys, disk, nsid)?,
         read_only: sys.text(&file("ro"))?.as_deref() == Some("1"),
         users,
         content: sys.ask(&format!("content of {disk}"), || Ok(content(sys, &path)))?,
     }))
+}
+
+/// Older kernels do not show it in sysfs. A drive that cannot be asked cannot be read either, and
+/// so is never taken.
+fn metadata_size(sys: &Sysroot, disk: &str, nsid: u32) -> Result<u32, HostError> {
+    if let Some(size) = sys.value(&format!("sys/class/block/{disk}/metadata_bytes"))? {
+        return Ok(size);
+    }
+    let ask = || nvme::metadata_size(&sys.root.join("dev").join(disk), nsid);
+    sys.ask(&format!("metadata of {disk}"), || Ok(ask().unwrap_or(0)))
 }
 
 /// Those that the kernel names. Only an exclusive open finds the rest, and that would disturb them.
@@ -149,7 +161,7 @@ fn content(sys: &Sysroot, path: &Path) -> DriveContent {
     };
     let read = || {
         Ok(match drive::read_label(path, kind)? {
-            None if drive::is_zeroed(path, kind)? => DriveContent::Blank,
+            None if drive::is_blank(path, kind)? => DriveContent::Blank,
             None => DriveContent::Noise,
             Some(label) => DriveContent::Davit {
                 node: label.node,

@@ -205,6 +205,7 @@ impl Binding {
             wwid: recorded.wwid.clone(),
             size: recorded.size,
             block_size: recorded.block_size,
+            metadata_size: 0,
             read_only: false,
             users: Vec::new(),
             content: DriveContent::Unknown {

@@ -5,16 +5,15 @@ use std::time::Duration;
 
 use davit_api::host_plan::{DriveAction, PlannedDrive, Unfit};
 use davit_api::inventory::DriveContent;
-use rustix::fs::{FallocateFlags, fallocate};
+use davit_format::Lease;
 use uuid::Uuid;
 
 use super::admin::{can_format, formats_all_namespaces, plain_4k_format};
 use super::ioctl::{self, Admin};
 use super::{NvmeError, Vacant, wait_until};
+use crate::drive::{blank, ensure_not_served};
 use crate::sysroot::Sysroot;
 
-/// Every signature that libblkid knows lies this close to an end of the disk.
-const SIGNATURE_REACH: u64 = 32 << 20;
 const RESCAN_PATIENCE: Duration = Duration::from_secs(30);
 
 /// Proof that a vacant namespace is blank, or that its data was given up by serial.
@@ -38,7 +37,7 @@ impl Expendable {
         let given_up = drive.action == DriveAction::Erase;
         let cause = match namespace.content.clone() {
             DriveContent::Blank => None,
-            DriveContent::Noise if given_up || !drive.named_as.is_empty() => None,
+            DriveContent::Noise if given_up => None,
             DriveContent::Noise => Some(Unfit::Noise),
             DriveContent::Foreign { .. } if given_up => None,
             DriveContent::Davit { node: owner, .. } if given_up && owner != node => None,
@@ -52,24 +51,24 @@ impl Expendable {
             }),
             DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
         };
+        // A drive with two ports may be another host's.
+        let cause = cause.or_else(|| {
+            let error = ensure_not_served(&vacant.disks[index].file, Lease::TAKEOVER_WAIT).err()?;
+            let cause = error.to_string();
+            Some(Unfit::Leased { cause })
+        });
         cause.map_or(Ok(Self { vacant, index }), |cause| {
             Err(NvmeError::Unfit { address, cause })
         })
     }
 
-    /// Removes every signature and partition. The rest of the old data is not overwritten.
+    /// Leaves it blank, with no signature or partition. Most of the old data is not overwritten.
     pub fn erase(&self) -> Result<(), NvmeError> {
         let disk = &self.vacant.disks[self.index];
         let size = self.vacant.controller.namespaces[self.index].size;
-        let length = SIGNATURE_REACH.min(size);
-        // The head goes last, so that an erase cut short still shows as needed.
-        for offset in [size - length, 0] {
-            let zero = FallocateFlags::ZERO_RANGE | FallocateFlags::KEEP_SIZE;
-            fallocate(&disk.file, zero, offset, length)
-                .map_err(Into::into)
-                .map_err(disk.failed("zeroing"))?;
-            disk.file.sync_all().map_err(disk.failed("flushing"))?;
-        }
+        blank::erase_signatures(&disk.file, size)
+            .and_then(|()| blank::make_blank(&disk.file, size, 0..0))
+            .map_err(disk.failed("zeroing"))?;
         ioctl::reread_partitions(&disk.file).map_err(disk.failed("dropping the old partitions"))
     }
 
@@ -78,13 +77,13 @@ impl Expendable {
         self.format_command().map(drop)
     }
 
-    /// `None` if the blocks have 4 KiB already.
+    /// `None` if the blocks have 4 KiB and no metadata already.
     fn format_command(&self) -> Result<Option<Admin>, NvmeError> {
         let Vacant {
             controller, disks, ..
         } = &self.vacant;
         let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
-        if namespace.block_size == 4096 {
+        if namespace.has_plain_4k_blocks() {
             return Ok(None);
         }
         let nsid = namespace.nsid;

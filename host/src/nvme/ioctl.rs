@@ -92,7 +92,7 @@ pub(super) fn admin(device: &File, command: Admin) -> io::Result<Page> {
     }
 }
 
-pub(super) fn reread_partitions(disk: &File) -> io::Result<()> {
+pub(crate) fn reread_partitions(disk: &File) -> io::Result<()> {
     // SAFETY: BLKRRPART takes no argument, so the kernel touches none of our memory.
     unsafe { raw::reread_partitions(disk.as_raw_fd()) }?;
     Ok(())

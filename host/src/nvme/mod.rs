@@ -20,9 +20,11 @@ use davit_api::{Code, PciAddress, Problem};
 
 use crate::HostError;
 pub use admin::health;
+pub(crate) use admin::metadata_size;
 pub use binding::{Binding, load_driver};
 pub use erase::Expendable;
 pub use find::{Location, find};
+pub(crate) use ioctl::reread_partitions;
 pub use register::Register;
 pub use vacant::Vacant;
 

@@ -10,7 +10,7 @@ use davit_api::inventory::{Controller, DriveUser, Inventory};
 
 use super::NvmeError;
 use super::admin::Disk;
-use crate::drive::{DriveError, lock_disk};
+use crate::drive::{DriveError, lasting_opener, lock_disk, overlapping};
 use crate::inventory;
 use crate::plan::unavailable;
 use crate::sysroot::{Sysroot, at};
@@ -43,6 +43,11 @@ impl Vacant {
         let mut disks = Vec::new();
         for &name in &names {
             let path = sys.root.join("dev").join(name);
+            let parts = overlapping(&path.metadata().map_err(at(&path))?);
+            if let Some(user) = lasting_opener(&sys.root, &parts) {
+                let cause = Unfit::InUse { user };
+                return Err(NvmeError::Unfit { address, cause });
+            }
             let in_use = || {
                 let device = name.clone();
                 let user = DriveUser::Exclusive { device };
@@ -77,6 +82,18 @@ impl Vacant {
             root: sys.root,
             controller,
             disks,
+        })
+    }
+
+    /// Fails if SPDK could not serve the namespace.
+    pub fn check_format(&self, nsid: u32) -> Result<(), NvmeError> {
+        let mut namespaces = self.controller.namespaces.iter();
+        let unusable = namespaces.find(|it| it.nsid == nsid && !it.has_usable_format());
+        unusable.map_or(Ok(()), |namespace| {
+            Err(NvmeError::Unfit {
+                address: self.controller.address,
+                cause: Unfit::format_of(namespace),
+            })
         })
     }
 }

@@ -317,7 +317,7 @@ fn take(
             });
         }
         (None, DriveContent::Noise) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
-        (None, DriveContent::Noise) if named_as.is_empty() => return Err(Unfit::Noise),
+        (None, DriveContent::Noise) => return Err(Unfit::Noise),
         (None, DriveContent::Davit { data: false, .. }) => {
             (DriveAction::Adopt, DriveRole::JournalOnly)
         }
@@ -332,6 +332,13 @@ fn take(
         ),
         (None, _) => (DriveAction::Format, DriveRole::DataOnly),
     };
+    let format_4k =
+        request.force_format_4k && action != DriveAction::Adopt && !namespace.has_plain_4k_blocks();
+    // The kernel fills in a block's metadata by itself.
+    let kernel_copes = request.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
+    if !(format_4k || kernel_copes || namespace.has_usable_format()) {
+        return Err(Unfit::format_of(namespace));
+    }
     Ok(PlannedDrive {
         address: controller.address,
         serial,
@@ -344,9 +351,7 @@ fn take(
         driver: Driver::Kernel,
         role,
         action,
-        format_4k: request.force_format_4k
-            && action != DriveAction::Adopt
-            && namespace.block_size != 4096,
+        format_4k,
         named_as,
     })
 }

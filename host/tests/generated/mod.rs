@@ -70,6 +70,7 @@ fn controller(index: u32, numa_node: u32) -> Option<Controller> {
             wwid: format!("eui.{index:016x}"),
             size: u64::from(index + 1) * 100 * GIB,
             block_size: 512,
+            metadata_size: 0,
             read_only: false,
             users: Vec::new(),
             content: DriveContent::Blank,

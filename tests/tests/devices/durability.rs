@@ -7,7 +7,7 @@ use davit_tests::{BLOCK, Host, Initiator, MIB, VolatileDrive, assert_same, noise
 fn after_a_power_cut(write: impl FnOnce(&Client, &VolatileDrive)) -> Vec<u8> {
     let drive = VolatileDrive::new(64 * MIB);
     let mut host = Host::start();
-    host.add_node(&[(drive.path().to_str().unwrap(), "64Mi")]);
+    host.must("PUT /v1/nodes/n1", &drive.spec(&host));
     let client = Client::new(&host.create("v", "8Mi"));
     write(&client, &drive);
 
@@ -48,7 +48,7 @@ fn a_fua_write_reaches_the_drive_and_a_plain_one_stays_in_its_cache() {
 fn no_flush_succeeds_after_one_has_failed() {
     let drive = VolatileDrive::new(64 * MIB);
     let host = Host::start();
-    host.add_node(&[(drive.path().to_str().unwrap(), "64Mi")]);
+    host.must("PUT /v1/nodes/n1", &drive.spec(&host));
     let mut client = Initiator::connect(&host.create("v", "8Mi"));
     client.write(0, &noise(1, BLOCK)).unwrap();
     drive.cut_power_after(0);

@@ -10,6 +10,7 @@ fn host_on_a_used_drive() -> Host {
     let host = Host::start();
     fs::write(host.path("used.img"), noise(7, 128 * MIB)).unwrap();
     let mut spec = host.spec(&[("used.img", "128Mi")]);
+    spec["eraseDevices"] = json!([host.path("used.img")]);
     spec["cpus"] = "0-1".into();
     host.must("PUT /v1/nodes/n1", &spec);
     host
@@ -135,7 +136,7 @@ fn a_drive_whose_metadata_is_full_can_still_delete() {
         "noCapacity"
     );
 
-    host.must("DELETE /v1/volumes/v0", &Value::Null);
+    host.must("DELETE /v1/volumes/v0?force=true", &Value::Null);
     Initiator::connect(&host.create("more", "1Mi"))
         .write(0, &[1; BLOCK])
         .unwrap();

@@ -88,6 +88,7 @@ class Host:
             self.agent.kill()
             self.agent.wait()
         spec = {"pcieAllowList": drives, "maxSubsystemCount": 4}
+        spec["eraseSerials"] = ["DAVIT2"]
         config = {"snode": {"node": spec, "program": sys.argv[1]}}
         Path("/run/agent.json").write_text(json.dumps(config))
         command = ["/share/davit", "agent", f"--state-dir={STATE}"]

@@ -1,0 +1,56 @@
+//! The processes that have a drive open, exclusively or not.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use davit_api::inventory::DriveUser;
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
+
+use super::device::patiently;
+use super::identity::Identity;
+
+/// A process that goes on holding any of `parts` open. One that only passes, as udev does, is
+/// waited for. Without root, those of other users cannot be seen.
+pub(crate) fn lasting_opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
+    let mut last = None;
+    patiently(|| {
+        last = opener(root, parts);
+        last.is_none().then_some(())
+    });
+    last
+}
+
+fn opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
+    let mut processes = fs::read_dir(root.join("proc")).ok()?.flatten();
+    processes.find_map(|process| {
+        let pid = process.file_name().to_str()?.parse().ok();
+        let pid = pid.filter(|pid| *pid != std::process::id())?;
+        let descriptors = fs::read_dir(process.path().join("fd")).ok()?.flatten();
+        let path = (descriptors.map(|descriptor| descriptor.path()))
+            .find_map(|link| target_among(&link, parts))?;
+        let name = fs::read_to_string(process.path().join("comm")).ok()?;
+        Some(DriveUser::Process {
+            device: path.display().to_string(),
+            pid,
+            name: name.trim_end().escape_debug().to_string(),
+        })
+    })
+}
+
+fn target_among(link: &Path, parts: &[Identity]) -> Option<PathBuf> {
+    // Another file's server may hang, so it is not asked.
+    let wanted = StatxFlags::TYPE | StatxFlags::INO;
+    let found = statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
+    let identity = match FileType::from_raw_mode(found.stx_mode.into()) {
+        FileType::BlockDevice => {
+            Identity::BlockDevice(makedev(found.stx_rdev_major, found.stx_rdev_minor))
+        }
+        _ => Identity::File {
+            filesystem: makedev(found.stx_dev_major, found.stx_dev_minor),
+            inode: found.stx_ino,
+        },
+    };
+    parts
+        .contains(&identity)
+        .then(|| fs::read_link(link).ok())?
+}
