@@ -1,6 +1,9 @@
-//! A disk, with the rules that hold for every kind: flushes are shared, zeroing always works, and
-//! a failure is final.
+//! A disk, with the rules that hold for every kind: I/O needs the lease, flushes are shared,
+//! zeroing always works, and a failure is final.
 
+mod lease;
+
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
@@ -10,8 +13,15 @@ use davit_spdk::{Buffer, DmaBuffer, Errno, Result, reactor};
 use tokio::sync::{Mutex, SetOnce};
 use uuid::Uuid;
 
-const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+pub use lease::LeaseError;
+use lease::Term;
+
 const ZEROES_PER_WRITE: u64 = 128 << 10;
+/// So that a slow drive ends each piece long before it would seem to hang.
+const ERASED_AT_ONCE: u64 = 128 << 20;
+const RETRY_PAUSE: Duration = Duration::from_millis(1);
+/// With their pauses, about as long as a drive may hang.
+const MOST_RETRIES: u32 = 20_000;
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum Failure {
@@ -23,12 +33,15 @@ pub enum Failure {
     Metadata(Errno),
     #[error("volume {0} cannot be loaded ({1})")]
     Volume(Uuid, Errno),
+    #[error("another host has taken it over")]
+    TakenOver,
     #[error("it was closed")]
     Closed,
 }
 
 pub struct Medium {
     disk: Disk,
+    term: Term,
     flushes_begun: AtomicU64,
     /// The number of the last flush that succeeded.
     flushed: Mutex<u64>,
@@ -36,42 +49,78 @@ pub struct Medium {
 }
 
 impl Medium {
-    pub async fn open(location: &DriveLocation) -> Result<Self> {
+    /// Until [`Self::acquire`], only [`Self::read_without_lease`] works.
+    pub async fn open(location: &DriveLocation) -> Result<Arc<Self>> {
         let disk = match location {
             DriveLocation::Kernel(path) => Disk::open(path).await?,
             DriveLocation::Pcie { address, nsid } => {
                 Disk::attach(&address.to_string(), *nsid).await?
             }
         };
-        Ok(Self {
+        let medium = Arc::new(Self {
             disk,
+            term: Term::default(),
             flushes_begun: 0.into(),
             flushed: Mutex::new(0),
             failure: SetOnce::new(),
-        })
+        });
+        reactor::spawn(Arc::clone(&medium).watch());
+        Ok(medium)
+    }
+
+    async fn watch(self: Arc<Self>) {
+        while !self.has_failed() {
+            if let Err(errno) = self.disk.check().await {
+                self.fail(Failure::Gone(errno));
+            }
+            next_second().await;
+        }
     }
 
     pub fn disk(&self) -> &Disk {
         &self.disk
     }
 
-    /// One bad block fails one request. The drive fails only if its first block is unreadable too.
     pub async fn transfer<B: Buffer>(
         &self,
         direction: Direction,
         buffer: B,
         offset: u64,
     ) -> (Result<()>, B) {
-        let (result, buffer) = self.disk.transfer(direction, buffer, offset).await;
-        if result.is_err_and(|errno| errno != Errno::ENOSPC) {
-            Box::pin(self.probe()).await;
+        self.transfer_once_allowed(direction, buffer, offset, async || {
+            self.leased().await.map(drop)
+        })
+        .await
+    }
+
+    /// One bad block fails one request. The drive fails only if its first block is unreadable too.
+    async fn transfer_once_allowed<B: Buffer>(
+        &self,
+        direction: Direction,
+        mut buffer: B,
+        offset: u64,
+        allowed: impl AsyncFn() -> Result<()>,
+    ) -> (Result<()>, B) {
+        let mut retries = 0;
+        loop {
+            let mut result = allowed().await;
+            if result.is_err() {
+                return (result, buffer);
+            }
+            (result, buffer) = self.disk.transfer(direction, buffer, offset).await;
+            match result {
+                Ok(()) | Err(Errno::ENOSPC) => {}
+                Err(errno) if Box::pin(should_retry(errno, &mut retries)).await => continue,
+                Err(_) => Box::pin(self.probe()).await,
+            }
+            return (result, buffer);
         }
-        (result, buffer)
     }
 
     async fn probe(&self) {
         if let Ok(buffer) = DmaBuffer::new(4096)
             && let (Err(errno), _) = self.disk.transfer(Direction::Read, buffer, 0).await
+            && !is_transient(errno)
         {
             self.fail(Failure::Gone(errno));
         }
@@ -80,6 +129,14 @@ impl Medium {
     pub async fn read(&self, offset: u64, length: u64) -> Result<DmaBuffer> {
         let buffer = buffer(length).await?;
         let (result, buffer) = self.transfer(Direction::Read, buffer, offset).await;
+        result.map(|()| buffer)
+    }
+
+    /// Another host may be changing what it reads.
+    pub async fn read_without_lease(&self, offset: u64, length: u64) -> Result<DmaBuffer> {
+        let buffer = buffer(length).await?;
+        let read = self.transfer_once_allowed(Direction::Read, buffer, offset, async || Ok(()));
+        let (result, buffer) = read.await;
         result.map(|()| buffer)
     }
 
@@ -115,7 +172,9 @@ impl Medium {
     }
 
     pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
-        match self.disk.write_zeroes(offset, length).await {
+        let zero =
+            async |offset, length, deadline| self.disk.write_zeroes(offset, length, deadline).await;
+        match self.erase(offset, offset + length, zero).await {
             Err(Errno::EOPNOTSUPP) => Box::pin(self.send_zeroes(offset, offset + length)).await,
             result => result,
         }
@@ -133,7 +192,27 @@ impl Medium {
 
     /// Only a hint, so a drive may refuse it.
     pub async fn discard(&self, offset: u64, length: u64) {
-        let _refused = self.disk.discard(offset, length).await;
+        let discard =
+            async |offset, length, deadline| self.disk.discard(offset, length, deadline).await;
+        let _refused = self.erase(offset, offset + length, discard).await;
+    }
+
+    async fn erase(
+        &self,
+        mut offset: u64,
+        end: u64,
+        erase: impl AsyncFn(u64, u64, Duration) -> Result<()>,
+    ) -> Result<()> {
+        let mut retries = 0;
+        while offset < end {
+            let length = ERASED_AT_ONCE.min(end - offset);
+            match erase(offset, length, self.leased().await?).await {
+                Ok(()) => offset += length,
+                Err(errno) if should_retry(errno, &mut retries).await => {}
+                Err(errno) => return Err(errno),
+            }
+        }
+        Ok(())
     }
 
     /// The first cause is the one that is kept.
@@ -149,26 +228,39 @@ impl Medium {
         self.failure.get().copied()
     }
 
-    /// Watches the disk until it fails or is closed.
+    /// Waits until the disk fails or is closed.
     pub async fn failure(&self) -> Failure {
-        loop {
-            tokio::select! {
-                failure = self.failure.wait() => return *failure,
-                () = reactor::sleep(CHECK_INTERVAL) => {
-                    if let Err(errno) = self.disk.check().await {
-                        self.fail(Failure::Gone(errno));
-                    }
-                }
-            }
-        }
+        *self.failure.wait().await
     }
 
+    /// It ends the I/O that waits for a drive that hangs.
     pub async fn close(&self) {
+        self.release().await;
         self.fail(Failure::Closed);
         if let Err(errno) = self.disk.close().await {
             tracing::warn!("cannot let go of a drive: {errno}");
         }
     }
+}
+
+/// All drives wake together, so that an idle reactor's nap is cut only once.
+async fn next_second() {
+    let past = Duration::from_nanos(reactor::since_boot().subsec_nanos().into());
+    reactor::sleep(Duration::from_secs(1) - past).await;
+}
+
+fn is_transient(errno: Errno) -> bool {
+    matches!(errno, Errno::EAGAIN | Errno::EINTR)
+}
+
+/// Pauses before it says yes.
+async fn should_retry(errno: Errno, retries: &mut u32) -> bool {
+    *retries += 1;
+    let again = is_transient(errno) && *retries <= MOST_RETRIES;
+    if again {
+        reactor::sleep(RETRY_PAUSE).await;
+    }
+    again
 }
 
 /// Clients draw on the same memory. A moment without it must not fail a drive's metadata.

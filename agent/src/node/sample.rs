@@ -67,7 +67,9 @@ impl Sample {
         self.answered = true;
         for drive in &mut self.node.drives {
             let reported = status.drives.iter().find(|other| other.id == drive.id);
-            if let Some(&DriveState::Online { free, .. }) = reported.map(|drive| &drive.state) {
+            if let Some(&DriveState::Online { capacity, free }) = reported.map(|drive| &drive.state)
+            {
+                drive.capacity = drive.capacity.and(Some(capacity));
                 drive.free = drive.free.and(Some(free));
             }
         }

@@ -8,6 +8,7 @@ use davit_format::CLUSTER_SIZE;
 use davit_spdk::blob::{Blob, CLUSTERS_PER_PAGE};
 use davit_spdk::{Errno, Result};
 
+use super::Drive;
 use super::contents::Contents;
 use super::leg::{Chore, Leg};
 use super::map::{Cluster, Place};
@@ -21,13 +22,25 @@ pub fn limit_fill(percent: Option<u8>) {
     FILL_LIMIT.store(percent.unwrap_or(100), Relaxed);
 }
 
-impl Contents {
-    fn is_at_fill_limit(&self) -> bool {
-        let (all, free) = (self.store.data_clusters(), self.store.free_clusters());
-        all.saturating_sub(free) * 100 >= all * u64::from(FILL_LIMIT.load(Relaxed))
+impl Drive {
+    async fn is_at_fill_limit(&self) -> Result<bool> {
+        let (percent, in_layout) = (FILL_LIMIT.load(Relaxed), self.usage().in_layout);
+        // A file system that is quite full refuses the write itself.
+        if percent == 100 || self.space() == in_layout {
+            return Ok(in_layout.is_filled_to(percent));
+        }
+        self.medium.disk().room_on_host().await?;
+        Ok(self.space().is_filled_to(percent))
     }
+}
 
-    pub(super) async fn carry_out(&self, leg: &Arc<Leg>, chore: Chore) -> Result<()> {
+impl Contents {
+    pub(super) async fn carry_out(
+        &self,
+        drive: &Drive,
+        leg: &Arc<Leg>,
+        chore: Chore,
+    ) -> Result<()> {
         // A leg that has moved away, or was deleted, may have a namesake here by now.
         self.legs
             .get(&leg.uuid)
@@ -36,7 +49,7 @@ impl Contents {
         let blob = self.blob(leg.uuid)?;
         match chore {
             Chore::Allocate(cluster)
-                if self.is_at_fill_limit() && blob.own_place(cluster).is_none() =>
+                if blob.own_place(cluster).is_none() && drive.is_at_fill_limit().await? =>
             {
                 Err(Errno::ENOSPC)
             }

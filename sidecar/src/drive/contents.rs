@@ -14,11 +14,9 @@ use uuid::Uuid;
 
 use super::Leg;
 use super::records::RecordTable;
+use super::space::HOST_RESERVE;
 use super::store_io::StoreIo;
 use crate::medium::{Failure, Medium};
-
-/// A file's own file system must keep this much, or a metadata write could fail half-way.
-const HOST_RESERVE: u64 = 4 << 20;
 
 pub struct Contents {
     pub medium: Arc<Medium>,

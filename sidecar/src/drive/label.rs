@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use davit_api::sidecar::DriveSource;
 use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Layout, Slotted, Stored};
-use davit_spdk::Result;
+use davit_spdk::{DmaBuffer, Result};
 use uuid::Uuid;
 
 use super::OpenError;
@@ -11,26 +12,21 @@ use super::store_io::StoreIo;
 use crate::medium::Medium;
 
 /// Nothing is written before the label has been found to name this drive and node.
-pub async fn claim(medium: &Arc<Medium>, drive: Uuid, node: Uuid) -> Result<Layout, OpenError> {
-    let slots = medium
-        .read(LABEL_OFFSET, 2 * LABEL_SLOT_SIZE as u64)
-        .await?;
-    let Stored {
-        value: mut label,
-        sequence,
-    } = Label::decode(&slots)
-        .map_err(OpenError::Label)?
-        .ok_or(OpenError::NoLabel)?;
-    if (label.drive, label.node) != (drive, node) {
-        return Err(OpenError::Another {
-            drive: label.drive,
-            node: label.node,
-        });
-    }
-    let (size, needed) = (medium.disk().size(), label.layout.end());
-    if size < needed {
-        return Err(OpenError::Shrunk { size, needed });
-    }
+pub async fn claim(
+    medium: &Arc<Medium>,
+    source: &DriveSource,
+    node: Uuid,
+) -> Result<Layout, OpenError> {
+    read(medium, source.id, node).await?;
+    medium.acquire(&source.location).await?;
+    // Until now another host may have been changing it.
+    let (
+        slots,
+        Stored {
+            value: mut label,
+            sequence,
+        },
+    ) = read(medium, source.id, node).await?;
     if !label.initialised
         && let Some(area) = &label.layout.data
     {
@@ -52,6 +48,32 @@ pub async fn claim(medium: &Arc<Medium>, drive: Uuid, node: Uuid) -> Result<Layo
             .await?;
     }
     Ok(label.layout)
+}
+
+/// Returns both slots, and the label in them.
+async fn read(
+    medium: &Medium,
+    drive: Uuid,
+    node: Uuid,
+) -> Result<(DmaBuffer, Stored<Label>), OpenError> {
+    let slots = medium
+        .read_without_lease(LABEL_OFFSET, 2 * LABEL_SLOT_SIZE as u64)
+        .await?;
+    let stored = Label::decode(&slots)
+        .map_err(OpenError::Label)?
+        .ok_or(OpenError::NoLabel)?;
+    let label = &stored.value;
+    if (label.drive, label.node) != (drive, node) {
+        return Err(OpenError::Another {
+            drive: label.drive,
+            node: label.node,
+        });
+    }
+    let (size, needed) = (medium.disk().size(), label.layout.end());
+    if size < needed {
+        return Err(OpenError::Shrunk { size, needed });
+    }
+    Ok((slots, stored))
 }
 
 async fn initialise(medium: &Arc<Medium>, area: &DataArea) -> Result<()> {

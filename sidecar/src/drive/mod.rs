@@ -9,6 +9,7 @@ mod map;
 mod records;
 mod recovery;
 mod scan;
+mod space;
 mod span;
 mod store_io;
 mod transfer;
@@ -30,10 +31,16 @@ pub use chores::limit_fill;
 use contents::Contents;
 use leg::Errand;
 pub use leg::Leg;
+use space::{Space, Usage};
 pub use span::cut;
 pub use transfer::{Member, Progress, Transfer};
 
-use crate::medium::Medium;
+use crate::medium::{LeaseError, Medium};
+
+thread_local! {
+    /// The node's drives, for those that share a file system.
+    static ALL: RefCell<Vec<Weak<Drive>>> = const { RefCell::new(Vec::new()) };
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
@@ -47,6 +54,8 @@ pub enum OpenError {
     Another { drive: Uuid, node: Uuid },
     #[error("it has {size} bytes, and its label needs {needed}")]
     Shrunk { size: u64, needed: u64 },
+    #[error(transparent)]
+    Lease(#[from] LeaseError),
     #[error("one of its records cannot be used: {0}")]
     Record(FormatError),
     #[error("its blobstore cannot be loaded ({0})")]
@@ -77,13 +86,11 @@ impl Drive {
         node: Uuid,
         discard: &[Uuid],
     ) -> Result<(Rc<Self>, Vec<Record>), OpenError> {
-        let medium = Arc::new(
-            Medium::open(&source.location)
-                .await
-                .map_err(OpenError::Unavailable)?,
-        );
+        let medium = Medium::open(&source.location)
+            .await
+            .map_err(OpenError::Unavailable)?;
         let load = async {
-            let layout = label::claim(&medium, source.id, node).await?;
+            let layout = label::claim(&medium, source, node).await?;
             let Some(area) = layout.data else {
                 return Ok((layout, None, Vec::new()));
             };
@@ -120,6 +127,10 @@ impl Drive {
             contents: Mutex::new(contents),
             chores,
         });
+        ALL.with_borrow_mut(|all| {
+            all.retain(|other| other.strong_count() > 0);
+            all.push(Rc::downgrade(&drive));
+        });
         reactor::spawn(run_errands(Rc::downgrade(&drive), errands));
         Ok((drive, records))
     }
@@ -129,10 +140,10 @@ impl Drive {
             Some(failure) => DriveState::Failed {
                 reason: failure.to_string(),
             },
-            None => DriveState::Online {
-                capacity: self.capacity,
-                free: self.free.get(),
-            },
+            None => {
+                let Space { capacity, free } = self.space();
+                DriveState::Online { capacity, free }
+            }
         }
     }
 
@@ -141,7 +152,28 @@ impl Drive {
     }
 
     pub fn free(&self) -> u64 {
-        self.free.get()
+        self.space().free
+    }
+
+    fn space(&self) -> Space {
+        let all: Vec<_> = ALL.with_borrow(|all| {
+            let drives = all.iter().filter_map(Weak::upgrade);
+            let online = drives.filter(|drive| !drive.medium.has_failed());
+            online.map(|drive| drive.usage()).collect()
+        });
+        self.usage().real_space(&all)
+    }
+
+    fn usage(&self) -> Usage {
+        let disk = self.medium.disk();
+        Usage {
+            size: disk.size(),
+            in_layout: Space {
+                capacity: self.capacity,
+                free: self.free.get(),
+            },
+            host: disk.host_space(),
+        }
     }
 
     pub fn used_by_snapshot(&self, uuid: Uuid) -> u64 {
@@ -239,6 +271,8 @@ impl Drive {
         self.change(async |contents| {
             change(contents).await?;
             self.snapshot_sizes.replace(snapshot_sizes(contents));
+            // So that the next report has what a delete gave back to the file system.
+            let _failed = self.medium.disk().room_on_host().await;
             Ok(())
         })
         .await
@@ -258,7 +292,7 @@ async fn run_errands(drive: Weak<Drive>, mut errands: mpsc::UnboundedReceiver<Er
     {
         let _abandoned = done.send(
             drive
-                .change(async |contents| contents.carry_out(&leg, chore).await)
+                .change(async |contents| contents.carry_out(&drive, &leg, chore).await)
                 .await,
         );
     }

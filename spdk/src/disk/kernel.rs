@@ -1,31 +1,45 @@
 //! Files and block devices.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{Seek, SeekFrom};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use io_uring::{opcode, types::Fd};
+use io_uring::{opcode, squeue::Flags, types::Fd};
 use nix::fcntl::{FallocateFlags, PosixFadviseAdvice, fallocate, posix_fadvise};
-use nix::sys::statfs::{TMPFS_MAGIC, statfs};
+use nix::sys::statfs::{FUSE_SUPER_MAGIC, TMPFS_MAGIC, fstatfs, statfs};
 use nix::sys::statvfs::fstatvfs;
 use nix::sys::uio::{pread, pwrite};
+use tokio::sync::SetOnce;
 
-use super::Direction;
+use super::bounce::BounceBuffer;
 use super::uring::{self, errno};
-use crate::reactor::{Helper, yield_now};
+use super::worker::Worker;
+use super::{Direction, HANG_SECONDS, HostSpace};
+use crate::reactor::{Helper, since_boot, sleep, yield_now};
 use crate::{Errno, Result};
+
+const SECOND: Duration = Duration::from_secs(1);
 
 pub struct KernelDisk {
     file: Arc<File>,
     kind: Kind,
-    syncer: Helper,
+    metadata: Metadata,
+    file_system_type: i64,
+    /// Whether its driver ends a request that hangs. Only then may the kernel have a caller's memory.
+    has_timeout: bool,
+    syncer: Worker,
     /// Apart from `syncer`, so that deleting a large volume delays no client's flush.
-    eraser: Helper,
+    eraser: Worker,
+    host_space: Mutex<Option<HostSpace>>,
+    /// Set once it hangs or is closed, to the error that all I/O then ends with.
+    ended: SetOnce<Errno>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,17 +52,28 @@ enum Kind {
 
 impl KernelDisk {
     pub async fn open(path: PathBuf) -> Result<(Self, u64)> {
-        let syncer = Helper::start("sync")?;
-        let (file, kind, size) = syncer.run(move || open_exclusively(&path)).await?;
-        Ok((
-            Self {
-                file: Arc::new(file),
+        let (syncer, eraser) = (Worker::start("sync")?, Worker::start("erase")?);
+        let open = move || {
+            let (file, kind, size) = open_exclusively(&path)?;
+            let metadata = file.metadata().map_err(errno)?;
+            let disk = Self {
                 kind,
+                file_system_type: fstatfs(&file)?.filesystem_type().0,
+                has_timeout: has_timeout(&metadata),
+                host_space: Mutex::new(host_space(&file, kind)?),
+                metadata,
+                file: Arc::new(file),
                 syncer,
-                eraser: Helper::start("erase")?,
-            },
-            size,
-        ))
+                eraser,
+                ended: SetOnce::new(),
+            };
+            Ok((disk, size))
+        };
+        on_new_thread("open", HANG_SECONDS, open).await
+    }
+
+    pub fn identity(&self) -> (&Metadata, i64) {
+        (&self.metadata, self.file_system_type)
     }
 
     /// # Safety
@@ -60,9 +85,42 @@ impl KernelDisk {
         bytes: *mut [u8],
         offset: u64,
     ) -> Result<()> {
+        if self.has_timeout || self.kind == Kind::Memory {
+            // SAFETY: the caller's promise is the same, and nothing is given up.
+            return unsafe { self.transfer_in_place(direction, bytes, offset, || None) }.await;
+        }
+        // SAFETY: the caller keeps the bytes valid and unshared.
+        let bytes = unsafe { &mut *bytes };
+        let mut copy = ManuallyDrop::new(BounceBuffer::new(bytes.len()));
+        if direction == Direction::Write {
+            copy.bytes().copy_from_slice(bytes);
+        }
+        let place = std::ptr::from_mut(copy.bytes());
+        // SAFETY: the copy is dropped only below, and what is taken from it owns `place`.
+        let transfer =
+            unsafe { self.transfer_in_place(direction, place, offset, || Some(copy.take())) };
+        let result = transfer.await;
+        let mut copy = ManuallyDrop::into_inner(copy);
+        if direction == Direction::Read && result.is_ok() {
+            bytes.copy_from_slice(copy.bytes());
+        }
+        result
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::transfer`]. `give_up` returns nothing but the owner of `bytes`.
+    async unsafe fn transfer_in_place(
+        &self,
+        direction: Direction,
+        bytes: *mut [u8],
+        offset: u64,
+        mut give_up: impl FnMut() -> Option<Vec<u8>>,
+    ) -> Result<()> {
         let mut done = 0;
         // Only the retry of a short write tells its cause, such as a full file system.
         while done < bytes.len() {
+            self.require_open()?;
             // SAFETY: the caller keeps the bytes valid and unshared.
             let rest = &mut unsafe { &mut *bytes }[done..];
             let offset = offset + done as u64;
@@ -84,8 +142,14 @@ impl KernelDisk {
                         .offset(offset)
                         .build(),
                 };
+                // io_uring would wait for a FUSE server on this thread.
+                let entry = match self.file_system_type == FUSE_SUPER_MAGIC.0 {
+                    true => entry.flags(Flags::ASYNC),
+                    false => entry,
+                };
+                let give_up = |age| self.note_age(age).err().and_then(|_| give_up());
                 // SAFETY: the caller's promise is the same.
-                unsafe { uring::run(entry) }.await
+                unsafe { uring::run(entry, give_up) }.await
             };
             done += Some(moved?).filter(|moved| *moved > 0).ok_or(Errno::EIO)?;
         }
@@ -93,64 +157,102 @@ impl KernelDisk {
     }
 
     pub async fn flush(&self) -> Result<()> {
-        let file = Arc::clone(&self.file);
-        self.syncer
-            .run(move || file.sync_data().map_err(errno))
+        self.call(&self.syncer, |file| file.sync_data().map_err(errno))
             .await
     }
 
-    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
-        match self.kind {
-            Kind::BlockDevice => {
-                self.erase(FallocateFlags::FALLOC_FL_ZERO_RANGE, offset, length)
-                    .await
-            }
-            Kind::File | Kind::Memory => self.discard(offset, length).await,
+    pub async fn write_zeroes(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
+        let mode = match self.kind {
+            Kind::BlockDevice => FallocateFlags::FALLOC_FL_ZERO_RANGE,
+            Kind::File | Kind::Memory => FallocateFlags::FALLOC_FL_PUNCH_HOLE,
+        } | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        let zero =
+            move |file: &File| fallocate(file, mode, offset.cast_signed(), length.cast_signed());
+        self.erase(deadline, zero).await
+    }
+
+    /// To a block device, punching a hole would be a command to write zeros.
+    pub async fn discard(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
+        const BLKDISCARD: libc::Ioctl = 0x1277;
+        if self.kind != Kind::BlockDevice {
+            return self.write_zeroes(offset, length, deadline).await;
         }
+        let discard = move |file: &File| {
+            let range = [offset, length];
+            // SAFETY: the kernel only reads the two numbers, during the call.
+            Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), BLKDISCARD, range.as_ptr()) })
+                .map(drop)
+        };
+        self.erase(deadline, discard).await
     }
 
-    pub async fn discard(&self, offset: u64, length: u64) -> Result<()> {
-        self.erase(FallocateFlags::FALLOC_FL_PUNCH_HOLE, offset, length)
-            .await
-    }
-
-    async fn erase(&self, mode: FallocateFlags, offset: u64, length: u64) -> Result<()> {
-        let file = Arc::clone(&self.file);
-        let mode = mode | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        self.eraser
-            .run(move || fallocate(&file, mode, offset.cast_signed(), length.cast_signed()))
-            .await
+    async fn erase(
+        &self,
+        deadline: Duration,
+        erase: impl FnOnce(&File) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let in_time = move |file: &File| match since_boot() < deadline {
+            true => erase(file),
+            false => Err(Errno::EAGAIN),
+        };
+        self.call(&self.eraser, in_time).await
     }
 
     /// A deleted file would take writes and lose them all at the next start. A block device that
     /// was pulled has no size.
     pub async fn check(&self, size: u64) -> Result<()> {
-        let (file, kind) = (Arc::clone(&self.file), self.kind);
-        let check = move || {
-            drop_cached_pages(&file);
+        let kind = self.kind;
+        let check = move |file: &File| {
+            drop_cached_pages(file);
             let deleted = kind != Kind::BlockDevice && file.metadata().map_err(errno)?.nlink() == 0;
-            if deleted || size_of_drive(&file)? < size {
-                Err(Errno::ENODEV)
-            } else {
-                Ok(())
+            if deleted || size_of_drive(file)? < size {
+                return Err(Errno::ENODEV);
             }
+            host_space(file, kind)
         };
-        self.eraser.run(check).await
+        let mut check = pin!(self.call(&self.eraser, check));
+        loop {
+            self.note_age(self.syncer.age().max(self.eraser.age()))?;
+            tokio::select! {
+                biased;
+                space = &mut check => return space.map(|space| self.remember(space)),
+                () = sleep(SECOND) => {}
+            }
+        }
     }
 
     pub async fn room_on_host(&self) -> Result<Option<u64>> {
-        if self.kind == Kind::BlockDevice {
+        let kind = self.kind;
+        if kind == Kind::BlockDevice {
             return Ok(None);
         }
-        let file = Arc::clone(&self.file);
-        let system = self.eraser.run(move || fstatvfs(&file)).await?;
-        // A file system without a limit has no blocks at all.
-        Ok((system.blocks() > 0).then(|| system.blocks_available() * system.fragment_size()))
+        let space = self
+            .call(&self.eraser, move |file| host_space(file, kind))
+            .await?;
+        self.remember(space);
+        Ok(space.map(|space| space.available))
+    }
+
+    pub fn host_space(&self) -> Option<HostSpace> {
+        *self
+            .host_space
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn remember(&self, space: Option<HostSpace>) {
+        *self
+            .host_space
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = space;
     }
 
     /// Others may still hold this disk, so its descriptor is not freed but pointed at something
-    /// that refuses all I/O. That drops the lock and the exclusive claim.
+    /// that refuses all I/O. The lock and the exclusive claim go with the last request in the
+    /// kernel, so nobody can open the drive while an old write may still land.
     pub async fn close(&self) -> Result<()> {
+        let _earlier = self.ended.set(Errno::EBADF);
+        let hangs = self.ended.get() == Some(&Errno::ETIMEDOUT);
         let file = Arc::clone(&self.file);
         let close = move || {
             let dead_end = File::options()
@@ -163,8 +265,84 @@ impl KernelDisk {
                 libc::dup3(dead_end.as_raw_fd(), file.as_raw_fd(), libc::O_CLOEXEC)
             })
         };
-        self.syncer.run(close).await.map(drop)
+        let seconds = if hangs { 1 } else { HANG_SECONDS };
+        on_new_thread("close", seconds, close).await.map(drop)
     }
+
+    async fn call<T: Send + 'static>(
+        &self,
+        worker: &Worker,
+        call: impl FnOnce(&File) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let file = Arc::clone(&self.file);
+        tokio::select! {
+            biased;
+            errno = self.ended.wait() => Err(*errno),
+            result = worker.run(move || call(&file)) => result,
+        }
+    }
+
+    /// Takes note of a request that has waited for `age` seconds, and fails if the disk has ended.
+    fn note_age(&self, age: u32) -> Result<()> {
+        if age > HANG_SECONDS {
+            let _earlier = self.ended.set(Errno::ETIMEDOUT);
+        }
+        self.require_open()
+    }
+
+    fn require_open(&self) -> Result<()> {
+        self.ended.get().map_or(Ok(()), |errno| Err(*errno))
+    }
+}
+
+/// Leaves the thread behind if it takes longer than `seconds`.
+async fn on_new_thread<T: Send + 'static>(
+    name: &str,
+    seconds: u32,
+    call: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let helper = Helper::start(name)?;
+    let mut call = pin!(helper.run(call));
+    for _ in 0..seconds {
+        tokio::select! {
+            biased;
+            result = &mut call => return result,
+            () = sleep(SECOND) => {}
+        }
+    }
+    Err(Errno::ETIMEDOUT)
+}
+
+/// sysfs has `io_timeout` only for a disk whose driver handles time-outs, such as NVMe or SCSI.
+fn has_timeout(drive: &Metadata) -> bool {
+    let number = match drive.file_type().is_block_device() {
+        true => drive.rdev(),
+        false => drive.dev(),
+    };
+    let folder = format!(
+        "/sys/dev/block/{}:{}",
+        libc::major(number),
+        libc::minor(number)
+    );
+    // A partition's queue is that of the disk around it.
+    ["queue", "../queue"]
+        .iter()
+        .any(|queue| Path::new(&folder).join(queue).join("io_timeout").exists())
+}
+
+fn host_space(file: &File, kind: Kind) -> Result<Option<HostSpace>> {
+    if kind == Kind::BlockDevice {
+        return Ok(None);
+    }
+    let (system, metadata) = (fstatvfs(file)?, file.metadata().map_err(errno)?);
+    // A file system without a limit has no blocks at all.
+    Ok((system.blocks() > 0).then(|| HostSpace {
+        file_system: metadata.dev(),
+        available: system
+            .blocks_available()
+            .saturating_mul(system.fragment_size()),
+        allocated: metadata.blocks().saturating_mul(512),
+    }))
 }
 
 fn open_exclusively(path: &Path) -> Result<(File, Kind, u64)> {

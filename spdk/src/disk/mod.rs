@@ -1,19 +1,37 @@
 //! Raw I/O to a drive, from any reactor. Offsets and lengths are bytes, in multiples of 4096.
 
+mod bounce;
 mod kernel;
 mod nvme;
 mod nvme_controller;
 mod nvme_queue;
 mod pending;
 mod uring;
+mod worker;
 
+use std::fs::Metadata;
 use std::path::Path;
+use std::time::Duration;
 
 use kernel::KernelDisk;
 use nvme::NvmeDisk;
 
 use crate::callback::holding;
 use crate::{Buffer, Errno, Result};
+
+/// A drive that leaves a request unanswered for this long hangs. Linux's clients wait 30 seconds.
+const HANG_SECONDS: u32 = 20;
+
+/// A file's share in its file system, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostSpace {
+    /// Tells file systems apart.
+    pub file_system: u64,
+    /// What the file system has left.
+    pub available: u64,
+    /// What the file has of it already.
+    pub allocated: u64,
+}
 
 pub struct Disk {
     driver: Driver,
@@ -54,7 +72,16 @@ impl Disk {
         self.size
     }
 
-    /// Reads or writes the whole buffer, and gives it back.
+    /// What a file or block device was when it was opened, and the `f_type` of its file system.
+    pub fn identity(&self) -> Option<(&Metadata, i64)> {
+        match &self.driver {
+            Driver::Kernel(disk) => Some(disk.identity()),
+            Driver::Nvme(_) => None,
+        }
+    }
+
+    /// Reads or writes the whole buffer, and gives it back. After `EAGAIN` or `EINTR` it may be
+    /// tried again.
     pub async fn transfer<B: Buffer>(
         &self,
         direction: Direction,
@@ -82,25 +109,27 @@ impl Disk {
         }
     }
 
-    /// Zeroes a range without sending data. `EOPNOTSUPP` means that the drive cannot.
-    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
+    /// Zeroes a range without sending data. `EOPNOTSUPP` means that the drive cannot, and
+    /// `EAGAIN` that it could not begin before `deadline`, which counts from the host's boot.
+    pub async fn write_zeroes(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
         self.check_range(offset, length)?;
         match &self.driver {
-            Driver::Kernel(disk) => disk.write_zeroes(offset, length).await,
+            Driver::Kernel(disk) => disk.write_zeroes(offset, length, deadline).await,
             Driver::Nvme(disk) => disk.write_zeroes(offset, length).await,
         }
     }
 
-    /// Tells the drive that a range is unused. Afterwards it may read as anything.
-    pub async fn discard(&self, offset: u64, length: u64) -> Result<()> {
+    /// Tells the drive that a range is unused. Afterwards it may read as anything. `deadline` is
+    /// as for [`Self::write_zeroes`].
+    pub async fn discard(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
         self.check_range(offset, length)?;
         match &self.driver {
-            Driver::Kernel(disk) => disk.discard(offset, length).await,
+            Driver::Kernel(disk) => disk.discard(offset, length, deadline).await,
             Driver::Nvme(disk) => disk.discard(offset, length).await,
         }
     }
 
-    /// Fails if the drive has gone away or stopped answering. Call it now and then.
+    /// Fails if the drive has gone away or stopped answering. Call it once a second.
     pub async fn check(&self) -> Result<()> {
         match &self.driver {
             Driver::Kernel(disk) => disk.check(self.size).await,
@@ -116,6 +145,14 @@ impl Disk {
         }
     }
 
+    /// For a file, as of the last [`Self::check`] or [`Self::room_on_host`]. It never waits.
+    pub fn host_space(&self) -> Option<HostSpace> {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.host_space(),
+            Driver::Nvme(_) => None,
+        }
+    }
+
     /// NVMe's SMART log page, for a drive that the kernel cannot ask.
     pub async fn smart_log(&self) -> Result<Option<Vec<u8>>> {
         match &self.driver {
@@ -124,7 +161,7 @@ impl Disk {
         }
     }
 
-    /// Lets go of the drive. All later I/O fails.
+    /// Lets go of the drive. All later I/O fails, and so does what waits for a drive that hangs.
     pub async fn close(&self) -> Result<()> {
         match &self.driver {
             Driver::Kernel(disk) => disk.close().await,
@@ -149,6 +186,7 @@ pub(crate) fn poll() -> bool {
     if busy {
         uring::poll();
         nvme_queue::poll();
+        pending::age();
     }
     busy
 }

@@ -5,11 +5,9 @@ use std::ptr::{self, NonNull};
 use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
+use super::HANG_SECONDS;
 use super::nvme_queue::{Queue, outcome};
 use crate::{Errno, Result, check, sys};
-
-/// As long as the kernel waits.
-const COMMAND_TIMEOUT_MICROS: u64 = 30_000_000;
 
 /// Detaches on drop, which also frees any queues.
 pub struct Controller(NonNull<sys::spdk_nvme_ctrlr>);
@@ -35,7 +33,7 @@ impl Controller {
         // SAFETY: the id names one controller, and no options means the defaults.
         let controller = unsafe { sys::spdk_nvme_connect(&raw const id, ptr::null(), 0) };
         let controller = Self(NonNull::new(controller).ok_or(Errno::ENODEV)?);
-        let timeout = COMMAND_TIMEOUT_MICROS;
+        let timeout = u64::from(HANG_SECONDS) * 1_000_000;
         // SAFETY: the controller is attached, and the callback uses no context.
         unsafe {
             sys::spdk_nvme_ctrlr_register_timeout_callback(

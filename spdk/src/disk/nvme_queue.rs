@@ -54,15 +54,16 @@ pub fn poll() {
 /// Runs one command. `submit` passes [`completed`] and the context to the driver.
 pub async fn run(drive: u64, submit: impl Fn(Queue, *mut c_void) -> c_int) -> Result<()> {
     loop {
-        let attempt = pending::run(|number| {
+        let start = |number| {
             let queue =
                 QUEUES.with_borrow(|queues| queues.iter().find(|entry| entry.0 == drive).copied());
             check(submit(
                 queue.ok_or(Errno::ENODEV)?.1,
                 std::ptr::without_provenance_mut(number),
             ))
-        });
-        match attempt.await {
+        };
+        // The driver has a time limit of its own.
+        match pending::run(start, |_| None).await {
             // All of the queue's requests are in use.
             Err(Errno::ENOMEM) => reactor::sleep(Duration::from_micros(50)).await,
             result => return result.map(drop),

@@ -12,6 +12,9 @@ const ENTRIES: u32 = 1024;
 /// A batch saves system calls, but the drive needs work while it fills. So it is full at this
 /// fraction of all that is in flight, and an idle drive gets its first entry at once.
 const BATCH_DIVISOR: usize = 4;
+/// Each request to a file that hangs may block one of the kernel's threads, and the other drives
+/// must still get theirs. The kernel starts them only as they are needed.
+const MOST_THREADS: u32 = 8192;
 
 thread_local! {
     static RING: RefCell<Option<IoUring>> = const { RefCell::new(None) };
@@ -21,17 +24,28 @@ pub fn errno(error: std::io::Error) -> Errno {
     error.raw_os_error().map_or(Errno::EIO, Errno::from_raw)
 }
 
-/// Returns the number of bytes moved.
+fn new_ring() -> Result<IoUring> {
+    let ring = IoUring::new(ENTRIES).map_err(errno)?;
+    // A kernel before 5.15 refuses, and keeps its limit of four threads for each CPU.
+    let _refused = (ring.submitter()).register_iowq_max_workers(&mut [MOST_THREADS, 0]);
+    Ok(ring)
+}
+
+/// Returns the number of bytes moved. `give_up` is as for [`pending::run`].
 ///
 /// # Safety
 ///
 /// The entry's memory stays valid until this future completes, and for ever if it is dropped.
-pub async unsafe fn run(entry: squeue::Entry) -> Result<usize> {
-    pending::run(|number| {
+/// `give_up` returns nothing but the owner of that memory.
+pub async unsafe fn run(
+    entry: squeue::Entry,
+    give_up: impl FnMut(u32) -> Option<Vec<u8>>,
+) -> Result<usize> {
+    let submit = |number| {
         RING.with_borrow_mut(|ring| {
             let ring = match ring {
                 Some(ring) => ring,
-                None => ring.insert(IoUring::new(ENTRIES).map_err(errno)?),
+                None => ring.insert(new_ring()?),
             };
             // SAFETY: the caller keeps the memory valid.
             let pushed = unsafe { ring.submission().push(&entry.user_data(number as u64)) };
@@ -42,8 +56,8 @@ pub async unsafe fn run(entry: squeue::Entry) -> Result<usize> {
             }
             pushed.map_err(|_| Errno::EAGAIN)
         })
-    })
-    .await
+    };
+    pending::run(submit, give_up).await
 }
 
 pub fn poll() {

@@ -1,0 +1,128 @@
+//! The room that a drive really has. A sparse file has no more than its file system can give it.
+
+use davit_format::CLUSTER_SIZE;
+use davit_spdk::disk::HostSpace;
+
+/// A file's own file system must keep this much, or a metadata write could fail half-way.
+pub(super) const HOST_RESERVE: u64 = 4 << 20;
+
+/// Bytes for volumes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Space {
+    pub capacity: u64,
+    pub free: u64,
+}
+
+/// A drive as its layout and its file system see it.
+#[derive(Clone, Copy)]
+pub(super) struct Usage {
+    pub size: u64,
+    pub in_layout: Space,
+    pub host: Option<HostSpace>,
+}
+
+impl Space {
+    pub fn is_filled_to(self, percent: u8) -> bool {
+        self.capacity.saturating_sub(self.free) * 100 >= self.capacity * u64::from(percent)
+    }
+}
+
+impl Usage {
+    /// `all` are the node's drives, with this one. Those on one file system share its room, so
+    /// that their sum is true too. The capacity shrinks with the room, so what is used stays true.
+    pub fn real_space(self, all: &[Self]) -> Space {
+        let Some(host) = self.host.filter(|_| self.in_layout.capacity > 0) else {
+            return self.in_layout;
+        };
+        let sharers = all.iter().filter_map(|other| {
+            let theirs = other.host.filter(|it| it.file_system == host.file_system)?;
+            Some((theirs.available, other.holes()))
+        });
+        let (samples, holes): (Vec<_>, Vec<_>) = sharers.unzip();
+        let available = samples.into_iter().min().unwrap_or(host.available);
+        let lacking = match available.checked_sub(HOST_RESERVE) {
+            Some(room) => self.holes().saturating_sub(largest_share(room, holes)),
+            None => self.in_layout.free,
+        };
+        let lacking = lacking
+            .next_multiple_of(CLUSTER_SIZE)
+            .min(self.in_layout.free);
+        Space {
+            // No capacity at all would mean a drive with only a journal, and not a full one.
+            capacity: self
+                .in_layout
+                .capacity
+                .saturating_sub(lacking)
+                .max(CLUSTER_SIZE),
+            free: self.in_layout.free - lacking,
+        }
+    }
+
+    /// The free bytes that the file has yet to get from its file system.
+    fn holes(self) -> u64 {
+        let allocated = self.host.map_or(self.size, |host| host.allocated);
+        self.size.saturating_sub(allocated).min(self.in_layout.free)
+    }
+}
+
+/// Deals out `room` evenly, except that nobody gets more than they need.
+fn largest_share(mut room: u64, mut needs: Vec<u64>) -> u64 {
+    needs.sort_unstable();
+    for (need, others) in needs.iter().zip((1..=needs.len() as u64).rev()) {
+        if *need > room / others {
+            return room / others;
+        }
+        room -= need;
+    }
+    u64::MAX
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    /// All in MiB. Its layout takes 10, and its file system has `room` beyond the reserve.
+    fn file(capacity: u64, used: u64, allocated: u64, room: u64) -> Usage {
+        Usage {
+            size: (capacity + 10) * MIB,
+            in_layout: Space {
+                capacity: capacity * MIB,
+                free: (capacity - used) * MIB,
+            },
+            host: Some(HostSpace {
+                file_system: 1,
+                available: room * MIB + HOST_RESERVE,
+                allocated: allocated * MIB,
+            }),
+        }
+    }
+
+    fn real(all: &[Usage]) -> Vec<(u64, u64)> {
+        let spaces = all.iter().map(|drive| drive.real_space(all));
+        spaces
+            .map(|it| (it.capacity / MIB, it.free / MIB))
+            .collect()
+    }
+
+    #[test]
+    fn a_file_has_the_room_of_its_file_system_and_what_it_holds_already() {
+        assert_eq!(real(&[file(100, 20, 21, 80)]), [(100, 80)]);
+        assert_eq!(real(&[file(100, 20, 21, 79)]), [(99, 79)]);
+        assert_eq!(real(&[file(100, 20, 21, 0)]), [(20, 0)]);
+        assert_eq!(real(&[file(100, 20, 110, 0)]), [(100, 80)]);
+        assert!(
+            file(100, 0, 1, 0)
+                .real_space(&[file(100, 0, 1, 0)])
+                .is_filled_to(100)
+        );
+    }
+
+    #[test]
+    fn files_on_one_file_system_share_its_room() {
+        let mut all = [10, 1000, 2000, 1000].map(|capacity| file(capacity, 0, 1, 110));
+        all[3].host.as_mut().unwrap().file_system = 2;
+        assert_eq!(real(&all), [(10, 10), (50, 50), (50, 50), (110, 110)]);
+    }
+}
