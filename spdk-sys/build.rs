@@ -30,10 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
         )
         .into());
     }
-    println!(
-        "cargo::rerun-if-changed={}",
-        prefix.join("lib/libspdk_blob.a").display()
-    );
+    for patched in ["lib/libspdk_blob.a", "lib/libspdk_nvmf.a"] {
+        println!("cargo::rerun-if-changed={}", prefix.join(patched).display());
+    }
     generate_bindings(&prefix)?;
     link(&prefix)
 }
@@ -46,7 +45,8 @@ fn generate_bindings(prefix: &Path) -> Result<(), Box<dyn Error>> {
         .allowlist_function("spdk_.*|isal_aes_.*")
         .allowlist_type("spdk_bdev_io_(type|status)")
         .allowlist_type("spdk_nvme_(ns_flags|generic_command_status_code|status_code_type)")
-        .allowlist_var("SPDK_.*")
+        .allowlist_type("spdk_nvmf_qpair_state")
+        .allowlist_var("SPDK_.*|spdk_nvmf_installed_hooks")
         // Packed structures of bit fields have no Rust layout.
         .opaque_type("spdk_nvme_(ctrlr_data|ns_data|cdata_.*|cmd|cpl|.*_page|.*_register|sgl_.*)")
         .opaque_type("spdk_nvme_(nvm|zns)_.*|spdk_nvmf_fabric_.*")

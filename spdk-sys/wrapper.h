@@ -10,6 +10,7 @@
 #include <spdk/nvme.h>
 #include <spdk/nvmf.h>
 #include <spdk/nvmf_transport.h>
+#include <spdk/sock.h>
 #include <spdk/thread.h>
 #include <spdk/version.h>
 
@@ -18,6 +19,8 @@
 #endif
 
 #if !defined(DAVIT_BLOB_CLEARS_NEW_CLUSTERS) || !defined(DAVIT_BLOB_SHOWS_CLUSTER_MAP) || \
-	!defined(DAVIT_BLOB_RECOVERS_SNAPSHOTS)
+	!defined(DAVIT_BLOB_RECOVERS_SNAPSHOTS) || !defined(DAVIT_NVMF_CHECKS_LENGTHS) || \
+	!defined(DAVIT_NVMF_CLOSES_BROKEN_QUEUES) || !defined(DAVIT_NVMF_ADMITS_ANY_HOST_NAME) || \
+	!defined(DAVIT_NVMF_HAS_HOOKS)
 #error "this SPDK lacks Davit's patches, without which volumes would leak data; run scripts/setup"
 #endif
