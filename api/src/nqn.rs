@@ -4,13 +4,11 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
-use uuid::fmt::Hyphenated;
 
 const MAX_LENGTH: usize = 223;
-const MAX_LABEL_LENGTH: usize = 63;
 const UUID_PREFIX: &str = "nqn.2014-08.org.nvmexpress:uuid:";
 
-/// A host NQN that SPDK accepts. Hosts are matched byte for byte, so letter case is kept.
+/// A host NQN. Linux checks only its length, so any text may follow `nqn.`. Hosts are matched byte for byte, so letter case is kept.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
 pub struct HostNqn(String);
@@ -29,29 +27,10 @@ impl HostNqn {
 }
 
 fn is_valid(text: &str) -> bool {
-    if text.len() > MAX_LENGTH || text.contains(char::is_control) {
-        return false;
-    }
-    if let Some(uuid) = text.strip_prefix(UUID_PREFIX) {
-        return uuid.parse::<Hyphenated>().is_ok();
-    }
-    let parts = || {
-        let (authority, user) = text.strip_prefix("nqn.")?.split_once(':')?;
-        let (date, domain) = authority.split_once('.')?;
-        Some((date.split_once('-')?, domain, user))
-    };
-    let digits =
-        |text: &str, count| text.len() == count && text.bytes().all(|b| b.is_ascii_digit());
-    parts().is_some_and(|((year, month), domain, user)| {
-        digits(year, 4) && digits(month, 2) && domain.split('.').all(is_label) && !user.is_empty()
-    })
-}
-
-fn is_label(label: &str) -> bool {
-    label.len() <= MAX_LABEL_LENGTH
-        && label.starts_with(|c: char| c.is_ascii_alphabetic())
-        && !label.ends_with('-')
-        && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    let has_name = text
+        .strip_prefix("nqn.")
+        .is_some_and(|rest| !rest.is_empty());
+    has_name && text.len() <= MAX_LENGTH && !text.contains(char::is_control)
 }
 
 impl FromStr for HostNqn {
@@ -80,9 +59,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn both_forms_pass_without_their_line_ending() {
+    fn what_linux_sends_passes_without_its_line_ending() {
         let by_uuid = format!("{UUID_PREFIX}{}", uuid::Uuid::max());
-        for text in [&by_uuid, "nqn.2026-01.com.my-site:Höst:1"] {
+        for text in [
+            &by_uuid,
+            &by_uuid.replace("f-", "f"),
+            "nqn.2026-01.com.my-site:Höst:1",
+            "nqn.2026-01.com.example.host1",
+            "nqn.2026-1.com.1st_example:",
+            &format!("nqn.{}", "a".repeat(MAX_LENGTH - 4)),
+        ] {
             assert_eq!(
                 format!("{text}\r\n").parse::<HostNqn>().unwrap().as_str(),
                 text
@@ -94,13 +80,9 @@ mod tests {
     fn malformed_names_are_refused() {
         for text in [
             "host1",
-            "nqn.2026-1.com.example:a",
-            "nqn.2026-01.com.example:",
-            "nqn.2026-01.com.1example:a",
-            "nqn.2026-01.com-.example:a",
+            "nqn.",
             "nqn.2026-01.com.example:a\0b",
-            &format!("{UUID_PREFIX}1234"),
-            &format!("nqn.2026-01.com.example:{}", "a".repeat(200)),
+            &format!("nqn.{}", "a".repeat(MAX_LENGTH - 3)),
         ] {
             assert!(text.parse::<HostNqn>().is_err(), "{text:?}");
         }
