@@ -197,10 +197,19 @@ pub enum Ask {
     Join(Uuid),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Clients {
     /// The NVMe controllers that are connected to this node's path.
     pub connected: usize,
+    #[serde(default)]
+    pub hosts: Vec<ClientHost>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct ClientHost {
+    pub nqn: String,
+    /// Otherwise it has lost its connection, and may come back with its queue.
+    pub connected: bool,
 }
 
 /// How the in-sync legs compare.

@@ -137,6 +137,11 @@ pub enum Order {
     CountClients {
         volume: Uuid,
     },
+    /// Has each host that has lost its connection drop its queue before it is served again.
+    /// Answered with [`Answer::Clients`].
+    RevokeAbsentClients {
+        volume: Uuid,
+    },
     /// Hands over the key of a volume that is `locked`. Answered with [`Answer::Volume`].
     Unlock {
         volume: Uuid,

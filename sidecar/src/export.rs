@@ -1,17 +1,37 @@
 //! A volume's face on the network: its bdev, its subsystem, and who gets in.
 
+mod client_file;
+mod door;
+mod policy;
+mod sessions;
+
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use davit_api::mirror::Clients;
+use davit_api::sidecar::ClientCount;
 use davit_format::{CLUSTER_SIZE, VolumeRecord};
 use davit_spdk::bdev::{Bdev, Geometry};
-use davit_spdk::nvmf::{Identity, Secret, Subsystem, Target};
-use davit_spdk::{Errno, Result};
+use davit_spdk::nvmf::{Fence, Identity, Login, Secret, Subsystem, Target, Verdict};
+use davit_spdk::{Errno, Result, reactor};
+use uuid::Uuid;
+
+pub use client_file::load as load_clients;
+pub use door::Door;
+use policy::VolumePolicy;
+use sessions::Sessions;
 
 use crate::head::Head;
 use crate::mirror::Ending;
+
+/// A fence fails after this, since a drive may hang and a mirror may be waiting for its controller.
+const LONGEST_DRAIN: Duration = Duration::from_secs(10);
+/// Hosts that are waiting have come back within this. Linux tries every ten seconds by default.
+const RECONNECT_TIME: Duration = Duration::from_secs(15);
+/// What a host gets to notice that its namespace is gone, before it loses the connection too.
+const RESCAN_TIME: Duration = Duration::from_secs(1);
 
 /// The legs of a volume take their controller ids from different ranges, of which there are this many.
 pub const LANES: u8 = 16;
@@ -20,43 +40,32 @@ const IDS_PER_LANE: u16 = 4000;
 const SPARE_IDS_PER_LANE: u16 = 94;
 
 pub struct Export {
+    volume: Uuid,
+    nqn: String,
     head: Arc<Head>,
     bdev: Bdev,
     subsystem: Subsystem,
-    door: Door,
+    policy: Arc<VolumePolicy>,
+    /// The door that no queue and no request of a stranger has outlasted.
+    enforced: Option<Door>,
+    /// What SPDK has been given, which asks for the secrets and answers discovery.
+    hosts: BTreeSet<String>,
     secrets: [Option<Secret>; 2],
+    /// The head's fence that no change has outlasted.
+    fence: Option<Fence>,
     /// Once started, whether clients were told that they may do I/O.
     accessible: Option<bool>,
+    /// Whether hosts may be waiting that the sidecar knows nothing of.
+    may_lack_hosts: bool,
+    served_since: Option<Instant>,
 }
 
-/// Who gets in.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Door {
-    anyone: bool,
-    hosts: BTreeSet<String>,
-    secrets: [Option<String>; 2],
-}
-
-impl Door {
-    /// For a volume whose secrets are not at hand. Its hosts are refused, and may try again.
-    pub fn awaiting_secrets(_hosts: &[String]) -> Self {
-        Self::default()
-    }
-
-    /// `secrets` are the host's and the controller's.
-    pub fn with(hosts: &[String], secrets: [Option<String>; 2], address: IpAddr) -> Self {
-        let anyone = hosts.is_empty() && secrets[0].is_none() && address.is_loopback();
-        Self {
-            anyone,
-            hosts: hosts.iter().cloned().collect(),
-            secrets,
-        }
-    }
-
-    /// Whether someone may be connected who did not show what `next` asks of everyone.
-    fn is_laxer_than(&self, next: &Self) -> bool {
-        self.anyone && !next.anyone || self.secrets[0].is_none() && next.secrets[0].is_some()
-    }
+/// Why a volume's content must not change under its clients.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum InUse {
+    Connected,
+    /// These hosts have lost their connection without shutting down, and have not come back.
+    Reconnecting(Vec<String>),
 }
 
 impl Export {
@@ -80,20 +89,30 @@ impl Export {
             uuid: record.uuid,
             controller_ids: controller_ids(lane, record.replica.spare_ids),
         };
-        match Subsystem::new(target, &identity, &bdev).await {
+        let policy = Arc::new(VolumePolicy::new(record.uuid, Arc::clone(&head)));
+        client_file::set_deleted(&record.nqn, false);
+        match Subsystem::new(target, &identity, &bdev, Arc::clone(&policy) as _).await {
             Ok(subsystem) => Ok(Self {
+                volume: record.uuid,
+                nqn: record.nqn.clone(),
+                fence: head.fence(),
                 head,
                 bdev,
                 subsystem,
-                door: Door::default(),
+                policy,
+                enforced: None,
+                hosts: BTreeSet::new(),
                 secrets: [None, None],
                 accessible: None,
+                may_lack_hosts: client_file::may_lack_hosts(record.created),
+                served_since: None,
             }),
             Err(errno) => bdev.unregister().await.and(Err(errno)),
         }
     }
 
-    /// Starts it, or tells its clients that it has grown or changed its state.
+    /// Starts it, or tells its clients that it has grown or changed its state. Afterwards no earlier
+    /// change lands in a volume that is read-only or stands by.
     pub async fn serve(&mut self, target: &Target, size: u64) -> Result<()> {
         let accessible = self.head.is_accessible();
         match self.accessible {
@@ -104,61 +123,176 @@ impl Export {
             Some(_) => {}
         }
         self.accessible = Some(accessible);
-        self.subsystem.grow(&self.bdev, size).await
+        self.served_since.get_or_insert_with(Instant::now);
+        self.subsystem.grow(&self.bdev, size).await?;
+        let fence = self.head.fence();
+        if let Some(fence) = fence.filter(|_| fence != self.fence) {
+            self.subsystem.fence(fence);
+            self.head.drain_changes(LONGEST_DRAIN).await?;
+        }
+        self.fence = fence;
+        Ok(())
     }
 
-    pub async fn clients(&self) -> Result<usize> {
-        self.subsystem.clients().await
+    pub fn clients(&self) -> Clients {
+        Clients {
+            connected: self.subsystem.clients() as usize,
+            hosts: self.policy.sessions().hosts(),
+        }
+    }
+
+    fn in_use(&self) -> Option<InUse> {
+        let Clients { connected, hosts } = self.clients();
+        if connected > 0 {
+            return Some(InUse::Connected);
+        }
+        let absent: Vec<_> = hosts.into_iter().map(|host| host.nqn).collect();
+        (!absent.is_empty()).then_some(InUse::Reconnecting(absent))
+    }
+
+    /// Has each host that has lost its connection drop its queue, before it is served again.
+    pub async fn revoke_absent_hosts(&self) {
+        self.policy.change_sessions(Sessions::revoke_absent);
+        client_file::flush().await;
     }
 
     /// Calls `change` while no request is in flight.
     pub async fn at_rest(&self, change: impl FnOnce()) -> Result<()> {
         if self.accessible.is_some() {
-            return self.head.hurrying(self.subsystem.at_rest(change)).await;
+            return self.subsystem.at_rest(change).await;
         }
         change();
         Ok(())
     }
 
-    /// A host that loses its right is disconnected at once. New secrets count from the next
-    /// connection.
-    pub async fn admit(&mut self, door: Door, target: &Target) -> Result<()> {
-        if door.secrets != self.door.secrets {
-            let [host, controller] = door
-                .secrets
-                .each_ref()
-                .map(|text| text.as_deref().map(Secret::new).transpose());
-            let secrets = [host?, controller?];
-            for host in &self.door.hosts {
-                self.subsystem
-                    .set_secrets(host, secrets.each_ref().map(Option::as_ref))?;
-            }
-            self.secrets = secrets;
+    /// Afterwards no request of a host that has lost its right lands, even if it gets the right
+    /// back. New secrets count from the next connection.
+    pub async fn admit(&mut self, door: Door) -> Result<()> {
+        // A host without multipath waits for a connection, but fails I/O on a path that is closed.
+        let door = if self.head.is_locked() {
+            door.shut()
+        } else {
+            door
+        };
+        self.enforce(door).await
+    }
+
+    /// Shuts the door, so that the volume's content can be replaced, unless it is in use. With
+    /// `force` its hosts are cut off, and each is told at its next connection to drop its queue.
+    pub async fn close(&mut self, force: bool) -> Result<Option<InUse>> {
+        if let Some(since) = self.served_since.filter(|_| self.may_lack_hosts) {
+            let is_refused = || !force && self.subsystem.clients() > 0;
+            reactor::poll_until(RECONNECT_TIME.saturating_sub(since.elapsed()), is_refused).await;
         }
-        for host in door.hosts.difference(&self.door.hosts) {
-            self.subsystem
-                .admit(host, self.secrets.each_ref().map(Option::as_ref))?;
+        if !force && let Some(in_use) = self.in_use() {
+            return Ok(Some(in_use));
         }
-        self.subsystem.admit_anyone(door.anyone)?;
-        let before = std::mem::replace(&mut self.door, door);
-        for host in before.hosts.difference(&self.door.hosts) {
-            self.head.hurrying(self.subsystem.expel(host)).await?;
+        let door = Door::clone(&self.policy.door.load());
+        let shut = self.enforce(door.clone().shut()).await;
+        if force && shut.is_ok() {
+            self.policy.change_sessions(|it| it.revoke(|_| true));
+            client_file::flush().await;
         }
-        // SPDK does not say who is connected, so all go and those who are entitled come back.
-        if let Some(accessible) = self.accessible.filter(|_| before.is_laxer_than(&self.door)) {
-            self.head.hurrying(self.subsystem.stop()).await?;
-            self.subsystem.start(target, accessible).await?;
+        // A host may have come in just before the door shut.
+        let outcome = shut.and(Ok(self.in_use()));
+        if outcome != Ok(None) {
+            self.enforce(door).await?;
         }
+        outcome
+    }
+
+    async fn enforce(&mut self, door: Door) -> Result<()> {
+        if self.enforced.as_ref() == Some(&door) {
+            return Ok(());
+        }
+        self.enforced = None;
+        let door = Arc::new(door);
+        self.policy.door.store(Arc::clone(&door));
+        // No Connect gets as far as its secret while the main reactor is here.
+        if let Err(errno) = self.configure_subsystem(&door) {
+            self.policy.door.store(Arc::new(Door::clone(&door).shut()));
+            return Err(errno);
+        }
+        self.policy
+            .change_sessions(|it| it.revoke(|host| door.excludes(host)));
+        let rule = Arc::clone(&door);
+        let stays = move |login: &Login| match rule.judge(&login.host, || login.is_from_own_user())
+        {
+            Verdict::Admit { with_secret } => login.with_secret || !with_secret,
+            Verdict::TryLater | Verdict::DoNotRetry => false,
+        };
+        self.subsystem.disconnect(stays, LONGEST_DRAIN).await?;
+        for host in &self.hosts - &door.listed() {
+            self.subsystem.remove_host(&host)?;
+            self.hosts.remove(&host);
+        }
+        client_file::flush().await;
+        self.enforced = Some(Door::clone(&door));
         Ok(())
     }
 
-    /// Afterwards no I/O of the volume is in flight.
+    /// Hosts that are leaving keep their entry, whose secret is void from here on.
+    fn configure_subsystem(&mut self, door: &Door) -> Result<()> {
+        self.subsystem.admit_anyone(door.takes_any_name())?;
+        let [host, controller] =
+            (door.secrets.each_ref()).map(|text| text.as_deref().map(Secret::new).transpose());
+        let secrets = [host?, controller?];
+        let lent = secrets.each_ref().map(Option::as_ref);
+        for host in door.listed() {
+            if self.hosts.contains(&host) {
+                self.subsystem.set_secrets(&host, lent)?;
+            } else {
+                self.subsystem.admit(&host, lent)?;
+                self.hosts.insert(host);
+            }
+        }
+        self.secrets = secrets;
+        Ok(())
+    }
+
+    /// Afterwards no I/O of the volume is in flight. Its clients wait for it to come back.
     pub async fn withdraw(self) -> Result<()> {
         if let Some(mirror) = self.head.mirror() {
             mirror.stop(Ending::Gone).await;
         }
-        self.head.hurrying(self.subsystem.destroy()).await?;
+        self.subsystem.destroy().await?;
         self.bdev.unregister().await
+    }
+
+    /// Withdraws it for good. Its clients are told to give this path up.
+    pub async fn delete(self) -> Result<()> {
+        client_file::set_deleted(&self.nqn, true);
+        // Linux before 6.10 goes on reconnecting whatever it is told, but drops a namespace.
+        // That fails I/O without a try on another path, so it is only for a volume that has none.
+        let is_only_path = self.head.mirror().is_none() && self.accessible == Some(true);
+        let is_unused = || self.subsystem.clients() == 0;
+        if is_only_path && !is_unused() && self.subsystem.remove_namespace().await.is_ok() {
+            reactor::poll_until(RESCAN_TIME, is_unused).await;
+        }
+        let volume = self.volume;
+        self.withdraw().await?;
+        client_file::set_sessions(volume, Vec::new());
+        client_file::flush().await;
+        Ok(())
+    }
+}
+
+pub fn nqn_of(volume: Uuid) -> String {
+    format!("nqn.2026-12.internal.davit:{volume}")
+}
+
+/// Tells the clients of a volume that was deleted while its drive was away to give up.
+pub fn note_deleted(volume: Uuid) {
+    client_file::set_deleted(&nqn_of(volume), true);
+    client_file::set_sessions(volume, Vec::new());
+}
+
+pub fn client_count() -> ClientCount {
+    let count = davit_spdk::nvmf::client_count();
+    ClientCount {
+        connected: count.connected,
+        limit: count.limit,
+        refused: count.refused,
     }
 }
 
@@ -185,21 +319,5 @@ mod tests {
                 highest = *ids.end();
             }
         }
-    }
-
-    #[test]
-    fn an_empty_list_admits_anyone_only_on_loopback_and_without_a_secret() {
-        let anyone = |hosts: &[String], secret: Option<&str>, address: &str| {
-            Door::with(
-                hosts,
-                [secret.map(str::to_owned), None],
-                address.parse().unwrap(),
-            )
-            .anyone
-        };
-        assert!(anyone(&[], None, "127.0.0.1") && anyone(&[], None, "::1"));
-        assert!(!anyone(&[], None, "192.0.2.1"));
-        assert!(!anyone(&["a".into()], None, "127.0.0.1"));
-        assert!(!anyone(&[], Some("secret"), "127.0.0.1"));
     }
 }

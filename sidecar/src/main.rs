@@ -36,6 +36,8 @@ enum StartError {
     Spdk(#[from] Errno),
     #[error("cannot listen for orders: {0}")]
     Orders(io::Error),
+    #[error("cannot start a thread: {0}")]
+    Thread(io::Error),
 }
 
 fn main() -> ExitCode {
@@ -51,6 +53,8 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
+        // It would panic when the log cannot be written.
+        .log_internal_errors(false)
         .init();
     let Err(error) = run();
     tracing::error!("{error}");
@@ -82,6 +86,7 @@ fn run() -> Result<Infallible, StartError> {
             .enable_all()
             .build();
         let runtime = runtime.map_err(StartError::Orders)?;
+        export::load_clients().map_err(StartError::Thread)?;
         let node = Node::new(launch, runtime.handle().clone()).await?;
         orders::serve(listener, node, runtime).map_err(StartError::Orders)
     };

@@ -2,12 +2,15 @@
 
 use std::ffi::c_void;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-use std::sync::Once;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{convert::Infallible, ptr};
 
-use crate::{Errno, Result, bdev, c_string, check, reactor, sys};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
+use crate::{Errno, Result, bdev, c_string, check, numa, reactor, sys};
+
+#[derive(Clone)]
 pub struct Options {
     /// One reactor runs on each.
     pub cpus: Vec<u32>,
@@ -32,6 +35,21 @@ pub(crate) const TRANSPORT_BUFFER_CACHE: u32 = 64;
 /// The same for the bdev and accel layers, which rarely need any.
 const LAYER_BUFFER_CACHE: u32 = 4;
 
+/// What a reactor's caches may keep from the others, beyond the buffers that it has in use.
+const CACHE_SLACK: u32 = 48;
+
+static OPTIONS: OnceLock<Options> = OnceLock::new();
+
+/// How many buffers of each kind one reactor's clients may have in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Buffers {
+    pub capsules: u32,
+    pub small: u32,
+    pub large: u32,
+    pub small_size: u32,
+    pub volumes: u32,
+}
+
 struct Start {
     always_poll: bool,
     main: Box<dyn FnOnce()>,
@@ -40,12 +58,12 @@ struct Start {
 /// Turns this thread into the main reactor and spawns `main` there. It returns only if SPDK cannot
 /// start: the program ends by exiting, which is no different from the crash that it must survive.
 pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Result<Infallible> {
-    static STARTED: Once = Once::new();
-    let mut first = false;
-    STARTED.call_once(|| first = true);
-    if !first {
-        return Err(Errno::EALREADY);
-    }
+    OPTIONS.set(options.clone()).map_err(|_| Errno::EALREADY)?;
+    // A core dump would hold keys and volumes' data. A handler that is piped to ignores any limit.
+    nix::sys::prctl::set_dumpable(false)?;
+    // Each client has five sockets.
+    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
     reactor::keep_helpers_off(&options.cpus)?;
     size_pools(
         u32::try_from(options.cpus.len()).map_err(|_| Errno::EINVAL)?,
@@ -66,6 +84,8 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
         .map(|path| c_string(path.as_os_str().as_bytes()))
         .transpose()?;
 
+    let by_node = memory_by_node(options)?.map(c_string).transpose()?;
+
     let mut opts = sys::spdk_app_opts::default();
     // SAFETY: the size is that of the structure.
     unsafe { sys::spdk_app_opts_init(&raw mut opts, size_of_val(&opts)) };
@@ -73,6 +93,10 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
     opts.lcore_map = cores.as_ptr();
     opts.rpc_addr = rpc_socket.as_ptr();
     opts.mem_size = i32::try_from(options.memory.div_ceil(1 << 20)).map_err(|_| Errno::EINVAL)?;
+    if let Some(by_node) = &by_node {
+        opts.mem_size = -1;
+        opts.env_context = by_node.as_ptr().cast_mut().cast();
+    }
     opts.no_huge = mount.is_none();
     opts.hugedir = mount.as_deref().map_or(ptr::null(), |path| path.as_ptr());
     opts.no_pci = options.pci == Pci::Off;
@@ -86,7 +110,6 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
     opts.msg_mempool_size = (1 << 16) - 1;
     // A trace would leave a file in /dev/shm at every crash.
     opts.num_entries = 0;
-    // A core dump would hold volumes' data.
     opts.enable_coredump = false;
     opts.disable_signal_handlers = true;
     // The locks go by core id, which is 0 in every sidecar. The agent hands out CPUs.
@@ -117,12 +140,44 @@ unsafe extern "C" fn started(context: *mut c_void) {
     }
 }
 
+/// DPDK's option for the hugepages to take from each NUMA node.
+fn memory_by_node(options: &Options) -> Result<Option<String>> {
+    let Some(mount) = &options.hugepage_mount else {
+        return Ok(None);
+    };
+    let page_size = nix::sys::statvfs::statvfs(mount)?.block_size();
+    let pages = options.memory.div_ceil(page_size);
+    let shares = numa::pages_by_node(Path::new("/sys"), &options.cpus, page_size, pages);
+    Ok(shares.map(|shares| {
+        let mebibytes = shares.iter().map(|it| ((it * page_size) >> 20).to_string());
+        format!("--numa-mem={}", mebibytes.collect::<Vec<_>>().join(","))
+    }))
+}
+
+pub(crate) fn options() -> Result<&'static Options> {
+    OPTIONS.get().ok_or(Errno::EPERM)
+}
+
+pub(crate) fn buffers_per_reactor() -> Result<Buffers> {
+    let Options { cpus, volumes, .. } = options()?;
+    let mut iobuf = sys::spdk_iobuf_opts::default();
+    // SAFETY: the size is that of the structure.
+    unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
+    let share = |total: u64| u32::try_from(total / cpus.len() as u64).map_err(|_| Errno::EINVAL);
+    Ok(Buffers {
+        capsules: share(400 * u64::from(*volumes))?.clamp(512, 2048),
+        small: share(iobuf.small_pool_count)? - CACHE_SLACK,
+        large: share(iobuf.large_pool_count)? - CACHE_SLACK,
+        small_size: iobuf.small_bufsize,
+        volumes: *volumes,
+    })
+}
+
 /// SPDK's default pools take over 300 MiB. A request that finds a pool empty waits its turn.
 fn size_pools(reactors: u32, volumes: u32) -> Result<()> {
     let mut iobuf = sys::spdk_iobuf_opts::default();
     // SAFETY: the size is that of the structure.
     unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
-    // A request that waits for its volume's limit keeps its buffer, and a client can send 512.
     let volumes = volumes.min(75);
     iobuf.small_pool_count = u64::from(512 + 512 * reactors + 40 * volumes);
     iobuf.large_pool_count = u64::from(128 + 128 * reactors + 12 * volumes);

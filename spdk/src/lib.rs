@@ -13,6 +13,7 @@ pub mod blob;
 mod buffer;
 mod callback;
 pub mod disk;
+mod numa;
 pub mod nvmf;
 pub mod reactor;
 mod scratch;

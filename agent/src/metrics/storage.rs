@@ -28,6 +28,16 @@ pub fn nodes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     page.gauge("node_volumes", "Volumes held", &rows, |one| {
         Some(one.volumes.len() as u64)
     })?;
+    page.gauge(
+        "node_max_clients",
+        "NVMe controllers allowed",
+        &rows,
+        |one| one.node.max_clients.map(u64::from),
+    )?;
+    let help = "Connections refused for that limit since the sidecar started";
+    page.counter("node_refused_clients", help, &rows, |one| {
+        one.node.refused_clients
+    })?;
     page.gauge("node_max_volumes", "Volumes allowed", &rows, |one| {
         Some(one.node.spec.max_subsystem_count.into())
     })

@@ -145,6 +145,7 @@ impl Turn {
             .map(|it| self.remember_snapshot(it));
         let stored: Vec<_> = struck.chain(volumes).chain(snapshots).collect();
         self.tolerate(stored.into_iter().collect());
+        self.state().note_clients(status.clients);
         // Last, since a volume that an online node lacks counts as gone.
         self.state().serving = status.serving.then_some(status.generation);
     }

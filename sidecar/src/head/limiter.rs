@@ -14,6 +14,9 @@ const SECOND: u64 = 1_000_000_000;
 /// How much unused time a client may make up for. It absorbs the stalls of a busy host.
 const BURST: u64 = SECOND / 50;
 
+/// The most that one request moves.
+const LARGEST_REQUEST: u64 = 128 << 10;
+
 static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 #[derive(Default)]
@@ -33,6 +36,14 @@ struct Rate {
 }
 
 impl Rate {
+    /// The moment at which the next request may pass.
+    fn next_turn(&self) -> u64 {
+        match self.per_second.load(Relaxed) {
+            0 => 0,
+            _ => self.free_from.load(Relaxed),
+        }
+    }
+
     /// Returns the moment at which `amount` may pass.
     fn reserve(&self, amount: u64, now: u64) -> u64 {
         let Some(cost) = (amount * SECOND).checked_div(self.per_second.load(Relaxed)) else {
@@ -80,11 +91,38 @@ impl Limiter {
         .any(|rate| rate.per_second.load(Relaxed) > 0)
     }
 
-    pub async fn pace(&self, direction: Direction, bytes: u64) {
+    /// How many of the largest requests pass in a second, under the tightest limit.
+    pub fn requests_per_second(&self) -> Option<u64> {
+        let rates = [
+            (&self.requests, 1),
+            (&self.bytes, LARGEST_REQUEST),
+            (&self.read_bytes, LARGEST_REQUEST),
+            (&self.write_bytes, LARGEST_REQUEST),
+        ];
+        let rates = rates.map(|(rate, cost)| (rate.per_second.load(Relaxed), cost));
+        let set = rates.into_iter().filter(|(per_second, _)| *per_second > 0);
+        set.map(|(per_second, cost)| per_second / cost).min()
+    }
+
+    pub fn is_free(&self, direction: Direction, now: Instant) -> bool {
+        self.next_turn(direction) <= nanoseconds(now)
+    }
+
+    pub fn charge(&self, direction: Direction, bytes: u64, now: Instant) {
+        self.reserve(direction, bytes, nanoseconds(now));
+    }
+
+    /// A request whose turn would come after its `deadline` passes then, and is not counted. The
+    /// debt would otherwise grow for as long as clients queue more than the limit lets through.
+    pub async fn pace(&self, direction: Direction, bytes: u64, deadline: Instant) {
         loop {
             let changed = self.changed.notified();
-            let now = u64::try_from(EPOCH.elapsed().as_nanos()).unwrap_or(u64::MAX);
-            let wait = self.reserve(direction, bytes, now).saturating_sub(now);
+            let (now, deadline) = (nanoseconds(Instant::now()), nanoseconds(deadline));
+            let turn = match self.next_turn(direction) {
+                turn if turn > deadline => deadline,
+                _ => self.reserve(direction, bytes, now),
+            };
+            let wait = turn.min(deadline).saturating_sub(now);
             if wait == 0 {
                 return;
             }
@@ -96,17 +134,29 @@ impl Limiter {
         }
     }
 
+    fn next_turn(&self, direction: Direction) -> u64 {
+        let rates = [&self.requests, &self.bytes, self.one_way(direction)];
+        rates.map(Rate::next_turn).into_iter().fold(0, u64::max)
+    }
+
     fn reserve(&self, direction: Direction, bytes: u64, now: u64) -> u64 {
-        let one_way = if direction == Direction::Read {
-            &self.read_bytes
-        } else {
-            &self.write_bytes
-        };
         self.requests
             .reserve(1, now)
             .max(self.bytes.reserve(bytes, now))
-            .max(one_way.reserve(bytes, now))
+            .max(self.one_way(direction).reserve(bytes, now))
     }
+
+    fn one_way(&self, direction: Direction) -> &Rate {
+        if direction == Direction::Read {
+            &self.read_bytes
+        } else {
+            &self.write_bytes
+        }
+    }
+}
+
+fn nanoseconds(moment: Instant) -> u64 {
+    u64::try_from(moment.saturating_duration_since(*EPOCH).as_nanos()).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -1,22 +1,23 @@
-//! The head: what clients see of a volume. It applies limits and encryption in front of the leg,
-//! on whichever reactor a request arrives.
+//! The head: what clients see of a volume. It applies encryption in front of the leg, on whichever
+//! reactor a request arrives, and has the limits for which the transport holds requests back.
 
 mod backing;
 mod limiter;
 mod meter;
 
 use std::rc::Rc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use davit_format::{BLOCK_SIZE, Limits, VolumeRecord};
 use davit_spdk::bdev::{Handler, Operation, Request};
 use davit_spdk::disk::Direction;
+use davit_spdk::nvmf::Fence;
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Buffer, Errno, Result, Xts};
-use tokio::sync::watch;
 use uuid::Uuid;
 
 pub use backing::Backing;
@@ -42,8 +43,14 @@ pub struct Head {
     pool: ArcSwapOption<Limiter>,
     /// Whether the volume has limits or a pool, so that other volumes skip all of that.
     paced: AtomicBool,
-    hurried: watch::Sender<bool>,
+    /// By reactor.
+    changes: Box<[ChangesInFlight]>,
 }
+
+/// Only its own reactor writes it.
+#[derive(Default)]
+#[repr(align(64))]
+struct ChangesInFlight(AtomicU32);
 
 type Job = (Rc<Arc<Head>>, Request);
 
@@ -64,7 +71,7 @@ impl Head {
             limiter: Limiter::default(),
             pool: ArcSwapOption::empty(),
             paced: AtomicBool::new(false),
-            hurried: watch::Sender::new(false),
+            changes: reactor::all().iter().map(|_| Default::default()).collect(),
         }
     }
 
@@ -87,12 +94,60 @@ impl Head {
         self.pool.store(pool);
     }
 
-    /// Lifts all limits during `work`, which waits for the requests in flight.
-    pub async fn hurrying<T>(&self, work: impl Future<Output = T>) -> T {
-        self.hurried.send_replace(true);
-        let result = work.await;
-        self.hurried.send_replace(false);
-        result
+    /// Why the volume takes no changes, if it does not.
+    pub fn fence(&self) -> Option<Fence> {
+        if self.standby.load(Relaxed) {
+            Some(Fence::Inaccessible)
+        } else {
+            self.read_only.load(Relaxed).then_some(Fence::ReadOnly)
+        }
+    }
+
+    /// Waits for the changes that began before [`Self::fence`] stood, for at most `limit`.
+    pub async fn drain_changes(&self, limit: Duration) -> Result<()> {
+        // After this every reactor sees the fence, and has counted what it began before.
+        reactor::roll_call().await;
+        let have_ended = || self.changes.iter().all(|it| it.0.load(Acquire) == 0);
+        let drained = reactor::poll_until(limit, have_ended).await;
+        drained.then_some(()).ok_or(Errno::ETIMEDOUT)
+    }
+
+    pub fn requests_per_second(&self) -> Option<u64> {
+        let pool = self
+            .pool
+            .load_full()
+            .and_then(|it| it.requests_per_second());
+        self.limiter
+            .requests_per_second()
+            .into_iter()
+            .chain(pool)
+            .min()
+    }
+
+    /// Counts a request against the limits, unless it would have to wait.
+    pub fn try_pass(&self, direction: Direction, bytes: u64) -> bool {
+        if !self.paced.load(Relaxed) {
+            return true;
+        }
+        let pool = self.pool.load();
+        let limiters = [Some(&self.limiter), pool.as_deref()].map(|it| it.filter(|it| it.is_set()));
+        if limiters.iter().all(Option::is_none) {
+            return true;
+        }
+        let (limiters, now) = (limiters.into_iter().flatten(), Instant::now());
+        let is_free = limiters.clone().all(|it| it.is_free(direction, now));
+        if is_free {
+            limiters.for_each(|it| it.charge(direction, bytes, now));
+        }
+        is_free
+    }
+
+    /// The pool comes second, so that a volume held back by its own limit takes none of its turns.
+    pub async fn pace(&self, direction: Direction, bytes: u64, deadline: Instant) {
+        self.limiter.pace(direction, bytes, deadline).await;
+        if let Some(pool) = self.pool.load_full().filter(|pool| pool.is_set()) {
+            pool.pace(direction, bytes, deadline).await;
+        }
     }
 
     pub fn mirror(&self) -> Option<Arc<Mirror>> {
@@ -103,7 +158,7 @@ impl Head {
         self.backing.set_mirror(mirror);
     }
 
-    /// It takes effect when the export next looks at [`Self::is_accessible`].
+    /// Clients are told when the export next looks at [`Self::is_accessible`].
     pub fn set_standby(&self, standby: bool) {
         self.standby.store(standby, Relaxed);
     }
@@ -129,20 +184,11 @@ impl Head {
 
     async fn serve(&self, request: Request) {
         let operation = request.operation();
-        let bytes = request.offset()..request.offset() + request.length();
-        let backing = &self.backing;
         let (result, request) = match operation {
             _ if self.is_locked() => (Err(Errno::ENOKEY), request),
             Operation::Read => self.read(request).await,
-            Operation::Flush => (backing.flush().await, request),
-            _ if self.read_only.load(Relaxed) => (Err(Errno::EROFS), request),
-            Operation::Write { durable } => self.write(request, durable).await,
-            Operation::Trim => (Box::pin(backing.zero(bytes)).await, request),
-            // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
-            Operation::WriteZeroes => match Box::pin(backing.zero(bytes)).await {
-                Ok(()) => (backing.flush().await, request),
-                failure => (failure, request),
-            },
+            Operation::Flush => (self.backing.flush().await, request),
+            _ => self.change(request).await,
         };
         // One that is sent to another path counts there.
         if result != Err(Errno::ENOLINK) {
@@ -153,11 +199,30 @@ impl Head {
         request.complete(result);
     }
 
+    async fn change(&self, request: Request) -> (Result<()>, Request) {
+        match self.fence() {
+            Some(Fence::ReadOnly) => return (Err(Errno::EROFS), request),
+            Some(Fence::Inaccessible) => return (Err(Errno::ENOLINK), request),
+            None => {}
+        }
+        let ChangesInFlight(count) = &self.changes[reactor::current_index()];
+        count.store(count.load(Relaxed) + 1, Relaxed);
+        let bytes = request.offset()..request.offset() + request.length();
+        let backing = &self.backing;
+        let outcome = match request.operation() {
+            Operation::Write { durable } => self.write(request, durable).await,
+            // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
+            operation => match Box::pin(backing.zero(bytes)).await {
+                Ok(()) if operation == Operation::WriteZeroes => (backing.flush().await, request),
+                result => (result, request),
+            },
+        };
+        count.store(count.load(Relaxed) - 1, Release);
+        outcome
+    }
+
     async fn read(&self, request: Request) -> (Result<()>, Request) {
         let offset = request.offset();
-        if self.paced.load(Relaxed) {
-            self.pace(Direction::Read, request.length()).await;
-        }
         let (result, mut request) = self.backing.read(request, offset).await;
         // What was never written, or was trimmed, is stored as plain zeros.
         let decrypt = |cipher: &Xts, number, block: &mut [u8]| {
@@ -175,34 +240,9 @@ impl Head {
 
     async fn write(&self, mut request: Request, durable: bool) -> (Result<()>, Request) {
         let offset = request.offset();
-        if self.paced.load(Relaxed) {
-            self.pace(Direction::Write, request.length()).await;
-        }
         match self.each_block(&mut request, Xts::encrypt) {
             Ok(()) => self.backing.write(request, offset, durable).await,
             Err(errno) => (Err(errno), request),
-        }
-    }
-
-    /// The pool comes second, so that a volume held back by its own limit takes none of its turns.
-    async fn pace(&self, direction: Direction, bytes: u64) {
-        let wait = async {
-            self.limiter.pace(direction, bytes).await;
-            if let Some(pool) = self.pool.load_full().filter(|pool| pool.is_set()) {
-                pool.pace(direction, bytes).await;
-            }
-        };
-        let hurried = async {
-            self.hurried
-                .subscribe()
-                .wait_for(|hurried| *hurried)
-                .await
-                .is_ok()
-        };
-        tokio::select! {
-            biased;
-            () = wait => {}
-            _ = hurried => {}
         }
     }
 

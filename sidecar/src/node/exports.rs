@@ -1,7 +1,9 @@
 //! Keeps each volume's export in line with its record.
 
 use std::cell::RefCell;
+use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use davit_api::mirror::Clients;
 use davit_api::sidecar::Refusal;
@@ -13,7 +15,7 @@ use uuid::Uuid;
 
 use super::volumes::Volume;
 use super::{Node, failed};
-use crate::export::{Door, Export};
+use crate::export::{Door, Export, client_count};
 use crate::mirror::Ending;
 
 pub struct ExportSlot {
@@ -44,14 +46,22 @@ impl ExportSlot {
 
 impl Volume {
     /// Afterwards no I/O of the volume is in flight. `check` may object, and then nothing changes.
-    pub async fn withdraw(
+    pub async fn delete_export(
         &self,
-        check: impl AsyncFnOnce(&mut Export) -> Result<(), Refusal>,
+        check: impl FnOnce(&Export) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
         let mut slot = self.export.lock().await;
-        if let Some(export) = slot.as_mut() {
-            check(export).await?;
+        slot.as_ref().map(check).transpose()?;
+        match slot.take() {
+            Some(export) => (export.delete().await).map_err(failed("withdraw the volume")),
+            None => Ok(()),
         }
+    }
+
+    /// Afterwards no I/O of the volume is in flight, and its clients wait for it to come back.
+    pub async fn unload(&self) -> Result<(), Refusal> {
+        self.stop_mirror().await;
+        let mut slot = self.export.lock().await;
         match slot.take() {
             Some(export) => (export.withdraw().await).map_err(failed("withdraw the volume")),
             None => Ok(()),
@@ -59,11 +69,10 @@ impl Volume {
     }
 
     /// A fence that holds the export may be waiting for the mirror, so that stops first.
-    pub async fn unload(&self) -> Result<(), Refusal> {
+    pub async fn stop_mirror(&self) {
         if let Some(mirror) = self.head.mirror() {
             mirror.stop(Ending::Gone).await;
         }
-        self.withdraw(async |_| Ok(())).await
     }
 }
 
@@ -85,7 +94,7 @@ impl Node {
             record.pool.as_deref().map(|name| self.pool(name)),
         );
         head.set_standby(record.replica.standby);
-        export.admit(self.door(record), &self.target).await?;
+        export.admit(self.door(record)).await?;
         if self.serving.get() {
             export.serve(&self.target, record.size).await?;
         }
@@ -116,9 +125,19 @@ impl Node {
     }
 
     pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, Refusal> {
-        let export = self.lock_export(uuid).await?;
-        let connected = export.clients().await.map_err(failed("look for clients"))?;
-        Ok(Clients { connected })
+        Ok(self.lock_export(uuid).await?.clients())
+    }
+
+    /// Lets the agent hear of refused clients, but not more often than it can bear.
+    async fn report_refusals(self: Rc<Self>) {
+        let mut reported = 0;
+        loop {
+            reactor::sleep(Duration::from_secs(1)).await;
+            let refused = client_count().refused;
+            if std::mem::replace(&mut reported, refused) != refused {
+                self.changed();
+            }
+        }
     }
 
     pub(super) async fn serve(&self) -> Result<(), Refusal> {
@@ -145,6 +164,9 @@ impl Node {
         let (count, address) = (exports.len(), self.launch.address);
         tracing::info!("serving {count} volumes on {address}");
         self.serving.set(true);
+        if let Some(node) = self.this.upgrade() {
+            reactor::spawn(node.report_refusals());
+        }
         self.changed();
         Ok(())
     }

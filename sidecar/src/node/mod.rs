@@ -132,6 +132,9 @@ impl Node {
             }
             Order::Traffic => Ok(Answer::Traffic(self.traffic())),
             Order::OpenDrives { drives, discard } => {
+                for gone in discard.iter().filter(|uuid| self.volume(**uuid).is_err()) {
+                    crate::export::note_deleted(*gone);
+                }
                 self.open_drives(&drives, &discard).await;
                 Ok(Answer::Status(self.status(None)))
             }
@@ -167,6 +170,10 @@ impl Node {
             }
             Order::Scrub { volume, bytes } => self.scrub(volume, bytes).await.map(Answer::Scrub),
             Order::CountClients { volume } => self.count_clients(volume).await.map(Answer::Clients),
+            Order::RevokeAbsentClients { volume } => {
+                self.lock_export(volume).await?.revoke_absent_hosts().await;
+                self.count_clients(volume).await.map(Answer::Clients)
+            }
             Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
             Order::DeleteVolume { uuid, force } => self.delete_volume(uuid, force).await.map(done),
             Order::LimitPools(pools) => {
@@ -228,7 +235,7 @@ impl Node {
         Status {
             generation: *self.generation.borrow(),
             serving: self.serving.get(),
-            clients: Default::default(),
+            clients: crate::export::client_count(),
             memory_used: davit_spdk::memory_used(),
             drives: self.drives.borrow().iter().map(describe).collect(),
             volumes: match only {

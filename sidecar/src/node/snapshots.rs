@@ -10,7 +10,7 @@ use super::locks::Guard;
 use super::volumes::Volume;
 use super::{Node, failed, not_stored, standing, wire};
 use crate::drive::Drive;
-use crate::export::Door;
+use crate::export::InUse;
 
 #[derive(Clone)]
 pub struct Snapshot {
@@ -176,12 +176,18 @@ impl Node {
         let mut export = self.lock_export(uuid).await?;
         self.revertible(uuid, snapshot)?;
         // A client's caches would no longer match the volume, and it would corrupt it.
-        if !force && export.clients().await.map_err(failed("look for clients"))? > 0 {
-            return Err(Refusal::Connected);
+        match export
+            .close(force)
+            .await
+            .map_err(failed("keep clients out"))?
+        {
+            Some(InUse::Connected) => return Err(Refusal::Connected),
+            Some(InUse::Reconnecting(hosts)) => {
+                return Err(Refusal::Reconnecting(hosts.join(", ")));
+            }
+            None => {}
         }
         let reverted = async {
-            (export.admit(Door::default(), &self.target).await)
-                .map_err(failed("keep clients out"))?;
             let _records = self.locks.lock(uuid).await;
             let mut volume = self.revertible(uuid, snapshot)?;
             volume.record.generation += 1;

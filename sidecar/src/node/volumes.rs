@@ -197,14 +197,15 @@ impl Node {
         let Ok(volume) = self.volume(uuid) else {
             return Ok(());
         };
-        let check = async |export: &mut Export| {
-            self.require_at_rest(&volume.drive)?;
-            if !force && export.clients().await.map_err(failed("look for clients"))? > 0 {
-                return Err(Refusal::Connected);
-            }
-            Ok(())
+        self.require_at_rest(&volume.drive)?;
+        if force {
+            volume.stop_mirror().await;
+        }
+        let check = |export: &Export| match force || export.clients().connected == 0 {
+            true => Ok(()),
+            false => Err(Refusal::Connected),
         };
-        volume.withdraw(check).await?;
+        volume.delete_export(check).await?;
         let _records = self.locks.lock(uuid).await;
         let Ok(Volume { record, drive, .. }) = self.at_rest(uuid).await else {
             return Ok(());

@@ -126,7 +126,7 @@ fn blank_volume(
     VolumeRecord {
         uuid,
         name: String::new(),
-        nqn: format!("nqn.2026-12.internal.davit:{uuid}"),
+        nqn: crate::export::nqn_of(uuid),
         serial: uuid.simple().to_string().chars().take(20).collect(),
         nsid: 1,
         size: origin.map_or(0, |origin| origin.size),

@@ -1,22 +1,31 @@
 //! The NVMe/TCP target. It lives on the main reactor, and every reactor serves its connections.
 
+mod admission;
 mod clients;
+mod peer;
+mod policy;
+mod queues;
+mod quota;
+mod registry;
 mod secret;
+mod status;
 mod subsystem;
 
 use std::ffi::{c_char, c_int, c_void};
 use std::net::SocketAddr;
 use std::ptr::NonNull;
 
-pub use secret::Secret;
-pub use subsystem::{Identity, Subsystem};
+use nix::sys::resource::{Resource, getrlimit};
 
-use crate::app::TRANSPORT_BUFFER_CACHE;
+pub use clients::{ClientCount, client_count};
+pub use policy::{Login, Policy, Verdict};
+pub use registry::set_deleted;
+pub use secret::Secret;
+pub use subsystem::{Fence, Identity, Subsystem};
+
+use crate::app::{self, TRANSPORT_BUFFER_CACHE};
 use crate::callback::{call, finish, finish_status, wait_for};
 use crate::{Errno, Result, c_string, check, reactor, sys};
-
-/// Each queue takes about a MiB, and a kernel client would ask for one per CPU that it has.
-const IO_QUEUES_PER_CONNECTION: u16 = 4;
 
 /// Optional NVMe commands that are not offered: compare, reservations and copy. SPDK would forget
 /// reservations at a restart, and emulate the others without regard to FUA.
@@ -37,9 +46,9 @@ impl SharedTarget {
     fn add_poll_group(self) -> Result<()> {
         // SAFETY: the target is never destroyed, and neither is the group or its thread.
         let group = unsafe { sys::spdk_nvmf_poll_group_create(self.0.as_ptr()) };
-        NonNull::new(group)
-            .map(clients::remember_poll_group)
-            .ok_or(Errno::ENOMEM)
+        NonNull::new(group).ok_or(Errno::ENOMEM)?;
+        reactor::spawn(queues::close_stalled_queues());
+        admission::set_up(app::buffers_per_reactor()?)
     }
 }
 
@@ -50,6 +59,9 @@ impl Target {
         max_subsystems: u32,
     ) -> Result<Self> {
         reactor::require_main()?;
+        let addresses: Vec<_> = addresses.map(transport_id).collect::<Result<_>>()?;
+        queues::install_hooks();
+        copy_when_sending()?;
         let mut opts = sys::spdk_nvmf_target_opts {
             size: size_of::<sys::spdk_nvmf_target_opts>(),
             max_subsystems,
@@ -74,10 +86,8 @@ impl Target {
             sys::spdk_nvmf_tgt_add_transport(raw.as_ptr(), transport, Some(finish_status), done)
         })
         .await?;
-        Ok(Self {
-            raw,
-            addresses: addresses.map(transport_id).collect::<Result<_>>()?,
-        })
+        limit_clients(addresses.len())?;
+        Ok(Self { raw, addresses })
     }
 
     /// Opens the port and runs `start_subsystems` before any client gets an answer, since one that
@@ -109,6 +119,30 @@ impl Target {
     }
 }
 
+fn limit_clients(addresses: usize) -> Result<()> {
+    let options = app::options()?;
+    let resources = clients::Resources {
+        volumes: options.volumes,
+        addresses: u32::try_from(addresses).map_err(|_| Errno::EINVAL)?,
+        free_memory: options.memory.saturating_sub(crate::memory_used()),
+        open_files: getrlimit(Resource::RLIMIT_NOFILE)?.0,
+    };
+    clients::with_ledger(|ledger| *ledger = clients::Ledger::new(&resources));
+    Ok(())
+}
+
+/// Without the copy, the kernel goes on sending from a closed socket's buffers while other volumes'
+/// requests reuse them.
+fn copy_when_sending() -> Result<()> {
+    let mut opts = sys::spdk_sock_impl_opts::default();
+    let (posix, mut size) = (c"posix".as_ptr(), size_of_val(&opts));
+    // SAFETY: the size is that of the structure.
+    check(unsafe { sys::spdk_sock_impl_get_opts(posix, &raw mut opts, &raw mut size) })?;
+    opts.enable_zerocopy_send_server = false;
+    // SAFETY: as above, and no socket exists yet.
+    check(unsafe { sys::spdk_sock_impl_set_opts(posix, &raw const opts, size) })
+}
+
 async fn new_transport() -> Result<*mut sys::spdk_nvmf_transport> {
     unsafe extern "C" fn created(done: *mut c_void, transport: *mut sys::spdk_nvmf_transport) {
         let status: c_int = if transport.is_null() {
@@ -127,7 +161,7 @@ async fn new_transport() -> Result<*mut sys::spdk_nvmf_transport> {
         return Err(Errno::EPROTONOSUPPORT);
     }
     let reactors = u16::try_from(reactor::all().len()).map_err(|_| Errno::EINVAL)?;
-    opts.max_qpairs_per_ctrlr = 1 + IO_QUEUES_PER_CONNECTION;
+    opts.max_qpairs_per_ctrlr = clients::QUEUES_PER_CLIENT;
     opts.max_aq_depth = 32;
     opts.buf_cache_size = TRANSPORT_BUFFER_CACHE;
     opts.num_shared_buffers = TRANSPORT_BUFFER_CACHE * u32::from(reactors);

@@ -1,13 +1,16 @@
 //! An NVMe-oF subsystem with one namespace.
 
-use std::ffi::{CStr, CString, c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::ops::RangeInclusive;
 use std::ptr::{self, NonNull};
 use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{Secret, Target, clients};
+use super::registry::{self, Entry};
+use super::{Login, Policy, Secret, Target, queues, status};
 use crate::bdev::Bdev;
 use crate::callback::{call, finish_status, holding, wait_for};
 use crate::{Errno, Result, c_string, check, sys};
@@ -23,7 +26,16 @@ pub struct Identity<'a> {
     pub controller_ids: RangeInclusive<u16>,
 }
 
+/// Why changes that have arrived, but are not yet being executed, are to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fence {
+    ReadOnly,
+    Inaccessible,
+}
+
 pub struct Subsystem {
+    /// Discovery has none.
+    entry: Option<Arc<Entry>>,
     /// Every operation in flight holds a count, and `destroy` needs the last.
     raw: Rc<NonNull<sys::spdk_nvmf_subsystem>>,
 }
@@ -36,13 +48,19 @@ type StateChange = unsafe extern "C" fn(
 
 impl Subsystem {
     /// Makes a stopped subsystem that admits no one.
-    pub async fn new(target: &Target, identity: &Identity<'_>, bdev: &Bdev) -> Result<Self> {
-        let subsystem = Self::create(
+    pub async fn new(
+        target: &Target,
+        identity: &Identity<'_>,
+        bdev: &Bdev,
+        policy: Arc<dyn Policy>,
+    ) -> Result<Self> {
+        let mut subsystem = Self::create(
             target,
             &c_string(identity.nqn)?,
             sys::SPDK_NVMF_SUBTYPE_NVME,
             identity.nsid,
         )?;
+        subsystem.entry = Some(registry::add(identity.nqn, policy));
         match subsystem.describe(identity, bdev) {
             Ok(()) => Ok(subsystem),
             Err(errno) => subsystem.destroy().await.and(Err(errno)),
@@ -69,6 +87,7 @@ impl Subsystem {
             sys::spdk_nvmf_subsystem_create(target.raw.as_ptr(), nqn.as_ptr(), kind, namespaces)
         };
         Ok(Self {
+            entry: None,
             raw: Rc::new(NonNull::new(raw).ok_or(Errno::EINVAL)?),
         })
     }
@@ -178,13 +197,40 @@ impl Subsystem {
     }
 
     /// How many controllers are connected.
-    pub async fn clients(&self) -> Result<usize> {
-        clients::count(self.raw().addr()).await
+    pub fn clients(&self) -> u32 {
+        self.entry.as_ref().map_or(0, |entry| entry.clients())
     }
 
-    /// Disconnects every client, once its I/O has completed.
-    pub async fn stop(&self) -> Result<()> {
-        self.change_state(sys::spdk_nvmf_subsystem_stop).await
+    /// Fails the changes that wait in the transport now, for their turn or for their data.
+    pub fn fence(&self, fence: Fence) {
+        let status = match fence {
+            Fence::ReadOnly => status::WRITE_PROTECTED,
+            Fence::Inaccessible => status::PATH_INACCESSIBLE,
+        };
+        self.entry.iter().for_each(|it| it.raise_fence(status));
+    }
+
+    /// Closes the queues that are not to `stay`, and drops their waiting requests. It fails if those
+    /// that are being executed have not ended after `limit`.
+    pub async fn disconnect(
+        &self,
+        stay: impl Fn(&Login) -> bool + Send + Sync + 'static,
+        limit: Duration,
+    ) -> Result<()> {
+        match &self.entry {
+            Some(entry) => queues::disconnect(entry, Arc::new(stay), limit).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Tells the clients of a started subsystem that its namespace is gone, and fails their I/O.
+    pub async fn remove_namespace(&self) -> Result<()> {
+        // SAFETY: the subsystem is live and paused. The highest namespace is the only one.
+        self.at_rest(|| unsafe {
+            let nsid = sys::spdk_nvmf_subsystem_get_max_nsid(self.raw());
+            sys::spdk_nvmf_subsystem_remove_ns(self.raw(), nsid);
+        })
+        .await
     }
 
     async fn change_state(&self, change: StateChange) -> Result<()> {
@@ -201,7 +247,7 @@ impl Subsystem {
         holding(Rc::clone(&self.raw), change).await.0
     }
 
-    /// It does not affect clients that are connected.
+    /// A host needs both this or [`Self::admit`], and the consent of the [`Policy`].
     pub fn admit_anyone(&self, anyone: bool) -> Result<()> {
         // SAFETY: the subsystem is live.
         check(unsafe { sys::spdk_nvmf_subsystem_set_allow_any_host(self.raw(), anyone) })
@@ -242,26 +288,18 @@ impl Subsystem {
         })
     }
 
-    /// Stops admitting a host, and disconnects it.
-    pub async fn expel(&self, host: &str) -> Result<()> {
-        let host: CString = c_string(host)?;
+    /// Stops admitting a host. One that is in the middle of connecting would then be asked for no
+    /// secret, so it must have been disconnected first.
+    pub fn remove_host(&self, host: &str) -> Result<()> {
+        let host = c_string(host)?;
         // SAFETY: the subsystem is live.
-        check(unsafe { sys::spdk_nvmf_subsystem_remove_host(self.raw(), host.as_ptr()) })?;
-        // SAFETY: `holding` keeps the subsystem, and SPDK copies the name.
-        let disconnect = wait_for(|done| unsafe {
-            sys::spdk_nvmf_subsystem_disconnect_host(
-                self.raw(),
-                host.as_ptr(),
-                Some(finish_status),
-                done,
-            )
-        });
-        holding(Rc::clone(&self.raw), disconnect).await.0
+        check(unsafe { sys::spdk_nvmf_subsystem_remove_host(self.raw(), host.as_ptr()) })
     }
 
-    /// Stops the subsystem and frees it, which closes its bdev.
+    /// Disconnects every client once its I/O has ended, and frees the subsystem, which closes its bdev.
     pub async fn destroy(self) -> Result<()> {
-        self.stop().await?;
+        self.change_state(sys::spdk_nvmf_subsystem_stop).await?;
+        self.entry.iter().for_each(registry::remove);
         let raw = Rc::into_inner(self.raw).ok_or(Errno::EBUSY)?;
         // SAFETY: that was the last count. SPDK calls back only if it says that it is not done yet.
         wait_for(|done| unsafe {

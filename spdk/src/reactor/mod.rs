@@ -22,7 +22,7 @@ pub(crate) use helper::{Helper, keep_helpers_off};
 pub use nap::stay_awake;
 pub use pool::Pool;
 pub use socket::Socket;
-pub use timer::{since_boot, sleep};
+pub use timer::{poll_until, since_boot, sleep};
 
 use crate::{Errno, Result, c_string, disk, sys};
 

@@ -35,6 +35,19 @@ pub async fn sleep(duration: Duration) {
     .await;
 }
 
+/// For rare waits that nothing signals the end of. Says whether `holds` did within `limit`.
+pub async fn poll_until(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !holds() {
+        let waited = start.elapsed();
+        if waited >= limit {
+            return false;
+        }
+        sleep((waited / 8).clamp(Duration::from_micros(100), Duration::from_millis(20))).await;
+    }
+    true
+}
+
 pub(super) fn next_deadline() -> Option<Instant> {
     SLEEPERS.with_borrow(|sleepers| sleepers.first_key_value().map(|(key, _)| key.0))
 }

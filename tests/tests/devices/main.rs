@@ -6,4 +6,5 @@ mod consent;
 mod durability;
 mod hung_drive;
 mod kernel_drives;
+mod local_users;
 mod read_only_state;

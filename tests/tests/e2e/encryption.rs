@@ -93,8 +93,7 @@ fn a_volume_is_locked_while_its_key_is_away() {
     host.add_node(&[("a.img", "64Mi")]);
     assert_eq!(host.volume("v1")["status"], "locked");
     Initiator::connect(&plain).read(0, MIB).unwrap();
-    let mut client = Initiator::connect(&volume);
-    assert!(client.read(0, MIB).is_err());
+    assert!(Initiator::connect_as(&volume, "nqn.2026-12.internal.davit:early").is_err());
     let another = json!({"size": "8Mi", "encryption": true});
     let (_, problem) = host.call("PUT /v1/volumes/v2", &another);
     assert_eq!(problem["code"], "keyUnavailable");
@@ -104,7 +103,10 @@ fn a_volume_is_locked_while_its_key_is_away() {
     wait_until("the volume to unlock", || {
         host.volume("v1")["status"] == "online"
     });
-    assert_same(&client.read(0, MIB).unwrap(), &secret());
+    assert_same(
+        &Initiator::connect(&volume).read(0, MIB).unwrap(),
+        &secret(),
+    );
 }
 
 #[test]
