@@ -9,6 +9,7 @@ use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU16, Ordering};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -109,7 +110,16 @@ impl Host {
         let pids = fs::read_dir("/proc")
             .unwrap()
             .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        pids.filter(ours).map(Pid::from_raw).collect()
+        let mut found: Vec<_> = pids.filter(ours).collect();
+        // Once it has its socket, a sidecar hides its folder from all but root.
+        if !nix::unistd::geteuid().is_root() {
+            let folders = ["state/nodes", "socket.nodes"].map(|it| fs::read_dir(self.path(it)));
+            let nodes = folders.into_iter().flatten().flatten().flatten();
+            found.extend(nodes.filter_map(|node| listener_of(&node.path().join("orders.sock"))));
+            found.sort_unstable();
+            found.dedup();
+        }
+        found.into_iter().map(Pid::from_raw).collect()
     }
 
     pub fn sidecar_pid(&self) -> i64 {
@@ -234,6 +244,11 @@ impl Drop for Host {
             }
         }
     }
+}
+
+fn listener_of(socket: &Path) -> Option<i32> {
+    let stream = UnixStream::connect(socket).ok()?;
+    Some(getsockopt(&stream, PeerCredentials).ok()?.pid())
 }
 
 /// The first thread can end well before the last, which keeps the ports and drives until it does.

@@ -79,20 +79,20 @@ fn clients_that_stop_in_a_command_hold_up_nobody_and_are_dropped() {
         .collect();
     let data = noise(1, LARGEST);
     let mut others = Vec::new();
-    for volume in &volumes[1..] {
-        // The first never sends its data, and the second never takes its answers.
-        others.push(flood(volume, |queue| queue.submit_write(0, &data)));
+    // Some never take their answers, and the rest never send their data.
+    for volume in &volumes[1..3] {
         others.push(flood(volume, |queue| queue.submit_read(0, LARGEST)));
     }
+    for volume in &volumes[1..] {
+        others.push(flood(volume, |queue| queue.submit_write(0, &data)));
+    }
     assert_is_served(&volumes[0], &mut others);
-    let stalled = &mut others[0].1[0];
-    assert!(
-        stalled.complete().unwrap().failure.is_none(),
-        "it was dropped before the other was served"
-    );
+    let (_, queues) = others.last_mut().unwrap();
+    let resumed = queues[0].complete().expect("it was not waited out");
+    assert_eq!(resumed.failure, None);
 
-    let stalled = others[0].1[1].socket();
-    std::io::copy(&mut &*stalled, &mut std::io::sink()).unwrap();
+    // This ends when the node closes the socket.
+    std::io::copy(&mut others[2].1[0].socket(), &mut std::io::sink()).unwrap();
 }
 
 #[test]
