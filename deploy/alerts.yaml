@@ -53,6 +53,10 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "One request in a hundred to volume {{ $labels.volume }} takes over 100 ms."}
+      - alert: DavitClientsRefused
+        expr: increase(davit_node_refused_clients_total[10m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Node {{ $labels.node }} is at its limit of clients."}
       - alert: DavitStateFolderFull
         expr: davit_host_state_free_bytes < 100e6
         for: 5m
