@@ -3,6 +3,7 @@
 mod host;
 
 use comfy_table::{Table, presets};
+use davit_api::services::Authentication;
 use davit_api::{Drive, HookRun, Node, SidecarVersion, Size, Task, Volume, word};
 
 pub use host::{findings, inventory, plan};
@@ -123,6 +124,14 @@ pub fn volume(volume: Volume) -> String {
         [only] => format!(" --hostnqn {}", quoted(only)),
         _ => String::new(),
     };
+    // The secrets are never shown, so the line reads them from files.
+    let secrets = match volume.authentication {
+        Authentication::None => "",
+        Authentication::Host => r#" --dhchap-secret="$(cat HOST_SECRET_FILE)""#,
+        Authentication::Mutual => {
+            r#" --dhchap-secret="$(cat HOST_SECRET_FILE)" --dhchap-ctrl-secret="$(cat CONTROLLER_SECRET_FILE)""#
+        }
+    };
     let mut text = volumes(std::slice::from_ref(&volume)) + "\n";
     if !volume.allowed_hosts.is_empty() {
         text += &format!("\nAllowed hosts: {}", volume.allowed_hosts.join(", "));
@@ -144,7 +153,7 @@ pub fn volume(volume: Volume) -> String {
     text.extend(volume.pool.as_ref().map(|pool| format!("\nPool: {pool}")));
     for path in &volume.connections {
         text += &format!(
-            "\nnvme connect -t {} -a {} -s {} -n {}{host}",
+            "\nnvme connect -t {} -a {} -s {} -n {}{host} --ctrl-loss-tmo=-1{secrets}",
             word(path.transport),
             path.ip,
             path.port,
