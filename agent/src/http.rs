@@ -99,6 +99,7 @@ const ROUTES: &[Route] = &[
     || routes!(mirrors::put_secret),
     || routes!(mirrors::snapshot),
     || routes!(mirrors::clients),
+    || routes!(mirrors::revoke_absent_clients),
     || routes!(mirrors::scrub),
     || routes!(shipments::open),
     || routes!(shipments::survey),

@@ -75,6 +75,15 @@ impl Agent {
         }
     }
 
+    pub async fn revoke_absent_clients(&self, name: &Name) -> Result<Clients, Problem> {
+        let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
+        let order = Order::RevokeAbsentClients { volume };
+        match sidecar.order(&order).await? {
+            Answer::Clients(clients) => Ok(clients),
+            _ => Err(SidecarError::Misunderstood.into()),
+        }
+    }
+
     pub async fn scrub(&self, name: Name, task: TaskHandle) -> Result<Scrub, Problem> {
         let (
             sidecar,

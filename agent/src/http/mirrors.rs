@@ -59,7 +59,7 @@ pub async fn snapshot(
     Ok(Json(agent.snapshot_mirror(&name, id).await?))
 }
 
-/// Count the clients of this host's path
+/// List the clients of this host's path
 #[utoipa::path(get, path = "/v1/volumes/{name}/clients", responses((status = OK, body = Clients)))]
 pub async fn clients(
     State(agent): Shared,
@@ -67,6 +67,16 @@ pub async fn clients(
     _: Query<Nothing>,
 ) -> Answer<Json<Clients>> {
     Ok(Json(agent.count_clients(&name).await?))
+}
+
+/// Fence the hosts that have lost their connection to this host's path. Each must drop its queue
+#[utoipa::path(delete, path = "/v1/volumes/{name}/clients/absent", responses((status = OK, body = Clients)))]
+pub async fn revoke_absent_clients(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+) -> Answer<Json<Clients>> {
+    Ok(Json(agent.revoke_absent_clients(&name).await?))
 }
 
 /// Have the head compare the in-sync legs
