@@ -10,8 +10,8 @@ use uuid::Uuid;
 
 use crate::{Error, at, attribute, entries};
 
-const APPEAR_LIMIT: Duration = Duration::from_secs(30);
-const APPEAR_POLL: Duration = Duration::from_millis(10);
+pub const APPEAR_LIMIT: Duration = Duration::from_secs(30);
+pub const APPEAR_POLL: Duration = Duration::from_millis(10);
 const SECTOR: u64 = 512;
 /// Every signature that blkid knows lies this near to one end.
 const EDGE: usize = 4 << 20;

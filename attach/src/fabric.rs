@@ -1,7 +1,7 @@
 //! The kernel's NVMe/TCP controllers, one for each path of a volume.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
@@ -22,12 +22,33 @@ const PATIENCE: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
 /// I/O that was sent to a lost host takes another path only once this has run out.
 const HASTE: &str = ",keep_alive_tmo=3";
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Credentials {
     /// By default the host's own, and failing that the kernel's.
     pub host_nqn: Option<HostNqn>,
     pub host_secret: Option<DhchapSecret>,
     pub controller_secret: Option<DhchapSecret>,
+}
+
+impl Credentials {
+    pub(crate) fn authentication(&self) -> Authentication {
+        match (&self.host_secret, &self.controller_secret) {
+            (None, _) => Authentication::None,
+            (Some(_), None) => Authentication::Host,
+            (Some(_), Some(_)) => Authentication::Mutual,
+        }
+    }
+
+    /// Each with the name that it has among the kernel's options, and in sysfs.
+    pub(crate) fn secrets(&self) -> Vec<(&'static str, &str)> {
+        let both = [
+            ("dhchap_secret", &self.host_secret),
+            ("dhchap_ctrl_secret", &self.controller_secret),
+        ];
+        (both.into_iter())
+            .filter_map(|(name, secret)| Some((name, secret.as_ref()?.expose())))
+            .collect()
+    }
 }
 
 /// What a client must know of a volume to reach it.
@@ -61,19 +82,34 @@ impl Export {
     }
 }
 
-pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<(), Error> {
+pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Link, Error> {
     if !Path::new(FABRICS).exists() {
         tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
     }
-    let has_multipath = attribute(PARAMETERS.as_ref(), "multipath").is_some_and(|it| it == "Y");
-    if volume.connections.len() > 1 && !has_multipath {
+    if volume.connections.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
     }
     let fabrics = File::options().read(true).write(true).open(FABRICS);
-    let written = fabrics
-        .map_err(at(FABRICS.as_ref()))?
-        .write_all(options.as_bytes());
-    written.map_err(|error| Error::Connect(address, error))
+    let mut fabrics = fabrics.map_err(at(FABRICS.as_ref()))?;
+    let mut write = || fabrics.write_all(options.as_bytes());
+    // A host that was fenced is refused once, to make it drop a queue that a new connection does not have.
+    let written = write().or_else(|error| match error.raw_os_error() {
+        Some(libc::EIO) => write(),
+        _ => Err(error),
+    });
+    written.map_err(|error| Error::Connect(address, error))?;
+    // It reads `instance=3,cntlid=1`.
+    let mut answer = String::new();
+    (fabrics.read_to_string(&mut answer)).map_err(at(FABRICS.as_ref()))?;
+    let instance = answer
+        .split(',')
+        .find_map(|it| it.strip_prefix("instance="));
+    let folder = instance.map(|it| Path::new(CONTROLLERS).join(format!("nvme{it}")));
+    folder.and_then(Link::read).ok_or(Error::NoDevice)
+}
+
+pub fn has_multipath() -> bool {
+    attribute(PARAMETERS.as_ref(), "multipath").is_some_and(|it| it == "Y")
 }
 
 /// Whether any path to the volume carries I/O now.
@@ -86,12 +122,7 @@ pub fn options(
     address: SocketAddr,
     credentials: &Credentials,
 ) -> Result<String, Error> {
-    let given = match (&credentials.host_secret, &credentials.controller_secret) {
-        (None, _) => Authentication::None,
-        (Some(_), None) => Authentication::Host,
-        (Some(_), Some(_)) => Authentication::Mutual,
-    };
-    if given != volume.authentication {
+    if credentials.authentication() != volume.authentication {
         return Err(Error::Secrets(volume.authentication));
     }
     let given = credentials
@@ -115,15 +146,8 @@ pub fn options(
     if let Some(host) = &host {
         options += &format!(",hostnqn={},hostid={}", fit(host)?, host_id(host));
     }
-    for (name, secret) in [
-        ("dhchap_secret", &credentials.host_secret),
-        ("dhchap_ctrl_secret", &credentials.controller_secret),
-    ] {
-        options.extend(
-            secret
-                .as_ref()
-                .map(|secret| format!(",{name}={}", secret.expose())),
-        );
+    for (name, secret) in credentials.secrets() {
+        options += &format!(",{name}={secret}");
     }
     Ok(options)
 }

@@ -1,6 +1,7 @@
 //! Making, mounting and growing the file system of a volume.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::process::Command;
 use std::str::FromStr;
@@ -71,27 +72,30 @@ impl Device {
         file_system: FileSystem,
         folder: &Path,
     ) -> Result<(), Error> {
-        self.mount_with(file_system, folder, volume.access_mode.is_read_only(), &[])
+        match volume.access_mode.is_read_only() {
+            true => self.mount_whole(file_system, folder, &[], false),
+            false => self.mount_with(file_system, folder, &[]),
+        }
     }
 
-    /// Mounts the file system unless it is there, and grows it to the device's size.
+    /// Mounts the file system for writing unless it is there, and grows it to the device's size.
     pub fn mount_with(
         &self,
         file_system: FileSystem,
         folder: &Path,
-        read_only: bool,
         options: &[String],
     ) -> Result<(), Error> {
         fs::create_dir_all(folder).map_err(at(folder))?;
         if self.mount_at(folder)?.is_none() {
-            let access = if read_only { "ro,norecovery" } else { "rw" };
-            self.run_mount(file_system, folder, access, options)?;
+            // A read-only mount may have come before.
+            self.set_read_only(false)?;
+            self.run_mount(file_system, folder, "rw", options)?;
         }
-        if read_only {
-            Ok(())
-        } else {
-            self.grow_file_system()
+        if file_system == FileSystem::Xfs && self.mount_at(folder)?.is_some_and(|it| !it.read_only)
+        {
+            dirty_log(folder).map_err(at(folder))?;
         }
+        self.grow_file_system()
     }
 
     pub(crate) fn run_mount(
@@ -125,13 +129,6 @@ impl Device {
         }
     }
 
-    pub(crate) fn unmount(&self) -> Result<(), Error> {
-        if self.mounts()?.iter().all(|mount| mount.is_device) {
-            return Ok(());
-        }
-        tool::run(Command::new("umount").arg("--all-targets").arg(self.path()))
-    }
-
     pub(crate) fn signature(&self) -> Result<Option<String>, Error> {
         let mut blkid = Command::new("blkid");
         blkid.args([
@@ -145,4 +142,11 @@ impl Device {
         ]);
         Ok(tool::ask(blkid.arg(self.path()), Some(2))?.filter(|found| !found.is_empty()))
     }
+}
+
+/// Unlike ext4, an xfs looks unmounted until its first change, and another host would mount it for reading.
+fn dirty_log(folder: &Path) -> io::Result<()> {
+    let top = File::open(folder)?;
+    top.set_permissions(top.metadata()?.permissions())?;
+    top.sync_all()
 }

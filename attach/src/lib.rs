@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod detach;
 mod device;
 mod fabric;
 mod file_system;
@@ -9,8 +10,11 @@ mod formatting;
 mod layout;
 mod link;
 mod mounts;
+mod other_hosts;
 mod paths;
 mod reading;
+mod records;
+mod secrets;
 mod tool;
 
 use std::io;
@@ -21,6 +25,7 @@ use davit_api::services::Authentication;
 use davit_api::{Volume, VolumeStatus, word};
 use uuid::Uuid;
 
+pub use detach::detach;
 pub use device::Device;
 pub use fabric::{Credentials, Export, is_reachable};
 pub use file_system::FileSystem;
@@ -28,7 +33,9 @@ pub use formatting::{Survey, Tuning};
 pub use layout::{Layout, Mode, Subfolder};
 pub use link::Link;
 pub use mounts::{Mount, unmount};
+pub use other_hosts::{ClientList, OtherHost, await_sole_use};
 pub use paths::{Drift, disconnect, follow};
+pub use records::attached_as;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -59,9 +66,35 @@ pub enum Error {
     #[error("the volume's access mode allows no changes")]
     ReadOnly,
     #[error(
-        "{0}; a copy of a mounted file system must first be mounted on one host alone, which replays its journal"
+        "the file system was not unmounted, so a read-only mount would miss what is in its journal; mount it once on one host that may write, which replays the journal"
     )]
-    Unreplayed(Box<Self>),
+    Unreplayed,
+    #[error(transparent)]
+    OtherHost(#[from] OtherHost),
+    #[error("{0}, and it cannot be fenced: {1}")]
+    NotFenced(OtherHost, String),
+    #[error(
+        "this agent's node does not serve the volume, so it cannot tell who has it mounted; use the agent of the node that does"
+    )]
+    NotServing,
+    #[error("this host has the volume attached as {0}; detach it first")]
+    OtherIdentity(String),
+    #[error(
+        "without `nvme_core.multipath=Y` a connection cannot gain or lose a secret; detach the volume, and attach it again"
+    )]
+    OtherAuthentication,
+    #[error(
+        "the volume is detached, but it had stopped answering, so writes that were not synced may be lost"
+    )]
+    WritesLost,
+    #[error("the volume had stopped answering, so its I/O was failed, but it is still held: {0}")]
+    FailedAndHeld(Box<Self>),
+    #[error("the agent does not answer, and no volume was attached here as {0}; give its UUID")]
+    UnknownName(String),
+    #[error("several volumes are attached here as {0}; give one of the UUIDs {1:?}")]
+    AmbiguousName(String, Vec<Uuid>),
+    #[error("the device that is mounted at {0} is gone; detach its volume first")]
+    LostDevice(PathBuf),
     #[error("something else is mounted at {0}")]
     Occupied(PathBuf),
     #[error("the volume is not mounted at {0}")]
@@ -85,6 +118,13 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Err
 }
 
 pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, Error> {
+    if let Some(wanted) = &credentials.host_nqn {
+        let mut hosts = Link::to(export.uuid).map(|link| link.host());
+        if let Some(other) = hosts.find(|host| host != wanted.as_str()) {
+            return Err(Error::OtherIdentity(other));
+        }
+    }
+    secrets::renew(export, credentials)?;
     paths::connect(export, credentials)?;
     Device::await_volume(export.uuid, export.size)
 }
@@ -97,21 +137,13 @@ pub fn release(volume: Uuid) -> Result<(), Error> {
         }
         device.require_unused()?;
     }
-    disconnect(volume)
+    disconnect(volume)?;
+    records::forget(volume)
 }
 
-/// Whether this host has the volume's device.
+/// Whether this host is connected to the volume, or is trying to reconnect.
 pub fn is_attached(volume: Uuid) -> bool {
-    Device::find(volume).is_some()
-}
-
-/// Unmounts the volume everywhere, and disconnects it unless something still holds it.
-pub fn detach(volume: Uuid) -> Result<(), Error> {
-    if let Some(device) = Device::find(volume) {
-        device.unmount()?;
-        device.require_unused()?;
-    }
-    disconnect(volume)
+    Link::to(volume).next().is_some()
 }
 
 fn at(path: &Path) -> impl Fn(io::Error) -> Error {

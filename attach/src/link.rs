@@ -28,7 +28,7 @@ impl Link {
     }
 
     /// A volume's NQN ends with its UUID.
-    fn read(folder: PathBuf) -> Option<Self> {
+    pub(crate) fn read(folder: PathBuf) -> Option<Self> {
         let nqn = attribute(&folder, "subsysnqn")?;
         Some(Self {
             volume: nqn.rsplit_once(".davit:")?.1.parse().ok()?,
@@ -38,7 +38,12 @@ impl Link {
         })
     }
 
-    /// Those with which it was made.
+    /// The NQN by which the volume knows this host.
+    pub(crate) fn host(&self) -> String {
+        attribute(&self.folder, "hostnqn").unwrap_or_default()
+    }
+
+    /// Those with which it reconnects.
     pub fn credentials(&self) -> Credentials {
         let text = |name| attribute(&self.folder, name).unwrap_or_default();
         Credentials {
@@ -46,6 +51,17 @@ impl Link {
             host_secret: text("dhchap_secret").parse().ok(),
             controller_secret: text("dhchap_ctrl_secret").parse().ok(),
         }
+    }
+
+    /// The kernel authenticates the link anew.
+    pub(crate) fn set_secrets(&self, wanted: &Credentials) -> Result<(), Error> {
+        wanted.secrets().into_iter().try_for_each(|(name, secret)| {
+            let file = self.folder.join(name);
+            match attribute(&self.folder, name).as_deref() == Some(secret) {
+                true => Ok(()),
+                false => fs::write(&file, secret).map_err(at(&file)),
+            }
+        })
     }
 
     /// The kernel has found the volume behind it.

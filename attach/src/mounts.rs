@@ -17,7 +17,7 @@ pub struct Mount {
     pub is_device: bool,
     /// Such as `nosuid`.
     flags: Vec<String>,
-    number: String,
+    pub(crate) number: String,
     root: PathBuf,
 }
 
@@ -30,6 +30,11 @@ impl Mount {
 
     pub fn is_at(&self, path: &Path) -> bool {
         self.target == resolve(path)
+    }
+
+    /// The kernel has removed its device, whose number it gives to no other while the mount lasts.
+    pub(crate) fn has_lost_device(&self) -> bool {
+        !self.number.starts_with("0:") && !Path::new("/sys/dev/block").join(&self.number).exists()
     }
 
     pub fn shows(&self, device: &Device) -> bool {
@@ -46,9 +51,14 @@ impl Device {
         Ok(table()?.into_iter().filter(|it| it.shows(self)).collect())
     }
 
+    pub fn is_mounted_for_writing(&self) -> Result<bool, Error> {
+        Ok((self.mounts()?.iter()).any(|mount| !mount.is_device && !mount.read_only))
+    }
+
     /// Fails if something else is mounted there.
     pub fn mount_at(&self, path: &Path) -> Result<Option<Mount>, Error> {
         match Mount::at(path)? {
+            Some(other) if other.has_lost_device() => Err(Error::LostDevice(other.target)),
             Some(other) if !other.shows(self) => Err(Error::Occupied(other.target)),
             mount => Ok(mount),
         }
@@ -97,13 +107,29 @@ impl Device {
 /// Unmounts whatever is at `path`.
 pub fn unmount(path: &Path) -> Result<(), Error> {
     while let Some(mount) = Mount::at(path)? {
-        tool::run(
-            Command::new("umount")
-                .args(["--no-canonicalize", "--"])
-                .arg(mount.target),
-        )?;
+        run_umount(&mount.target)?;
     }
     Ok(())
+}
+
+/// Unmounts those that are chosen, the newest first, and none that lies over them.
+pub fn unmount_each(is_chosen: impl Fn(&Mount) -> bool) -> Result<(), Error> {
+    loop {
+        let table = table()?;
+        let Some(last) = table.iter().rposition(&is_chosen) else {
+            return Ok(());
+        };
+        let target = &table[last].target;
+        if table[last + 1..].iter().any(|it| it.target == *target) {
+            return Err(Error::Occupied(target.clone()));
+        }
+        run_umount(target)?;
+    }
+}
+
+fn run_umount(target: &Path) -> Result<(), Error> {
+    let mut umount = Command::new("umount");
+    tool::run(umount.args(["--no-canonicalize", "--"]).arg(target))
 }
 
 fn resolve(path: &Path) -> PathBuf {

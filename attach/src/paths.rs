@@ -80,7 +80,7 @@ fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool)
         greeting.map_err(|error| Error::Connect(address, error))?;
         let _changing = changing();
         match is_wanted() && Link::to(volume.uuid).all(|link| link.address != address) {
-            true => fabric::connect(volume, address, &options),
+            true => fabric::connect(volume, address, &options).map(drop),
             false => Ok(()),
         }
     };

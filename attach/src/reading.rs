@@ -4,6 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
+use nix::errno::Errno;
+use nix::mount::{MsFlags, mount};
+
 use crate::{Device, Error, FileSystem, at, tool, unmount};
 
 impl Device {
@@ -34,8 +37,18 @@ impl Device {
         }
         self.set_read_only(true)?;
         match self.run_mount(file_system, folder, "ro", options) {
-            Err(error) if !is_alone => Err(Error::Unreplayed(error.into())),
+            Err(_) if self.needs_replay(file_system, folder)? => Err(Error::Unreplayed),
             outcome => outcome,
+        }
+    }
+
+    /// `mount` ends with the same code whatever the cause, so this asks the kernel.
+    fn needs_replay(&self, file_system: FileSystem, folder: &Path) -> Result<bool, Error> {
+        let options = (file_system == FileSystem::Xfs).then_some("nouuid");
+        let (device, kind) = (Some(self.path()), Some(file_system.name()));
+        match mount(device, folder, kind, MsFlags::MS_RDONLY, options) {
+            Ok(()) => unmount(folder).map(|()| false),
+            Err(errno) => Ok(errno == Errno::EROFS),
         }
     }
 }

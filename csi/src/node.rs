@@ -149,7 +149,7 @@ fn crashed(error: tokio::task::JoinError) -> Status {
 fn trouble(error: Error) -> Status {
     let code = match error {
         Error::Connect(..) | Error::NoDevice | Error::Tool(..) | Error::Io(..) => Code::Unavailable,
-        Error::Occupied(_) => Code::AlreadyExists,
+        Error::Occupied(_) | Error::LostDevice(_) => Code::AlreadyExists,
         _ => Code::FailedPrecondition,
     };
     Status::new(code, error.to_string())

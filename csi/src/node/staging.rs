@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use davit_api::services::Authentication;
 use davit_api::{Connection, DhchapSecret};
-use davit_attach::{Credentials, Device, Error, Export, FileSystem, Survey, Tuning};
+use davit_attach::{Credentials, Device, Error, Export, FileSystem, OtherHost, Survey, Tuning};
 use davit_resources::{Content, Volume, VolumeState, host_nqn, obstacle};
 use kube::ResourceExt;
 use serde_json::{Value, json};
@@ -31,6 +31,7 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
     };
     let credentials = credentials(&host, &call.secrets, export.authentication)?;
     let uuid = export.uuid;
+    let other_host = OtherHost::admitted(&export, &host);
     let device = blocking(move || davit_attach::connect_to(&export, &credentials).map_err(trouble));
     let staged = async {
         let staging = Staging {
@@ -38,6 +39,7 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
             device: Arc::new(device.await?),
             read_only: usage.is_read_only(),
             tuning,
+            other_host,
         };
         match usage.mounting {
             Some(mounting) => {
@@ -78,6 +80,8 @@ struct Staging {
     device: Arc<Device>,
     read_only: bool,
     tuning: Tuning,
+    /// A worker cannot ask the agent who is connected, so it reckons with any host that may connect.
+    other_host: Option<OtherHost>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -94,6 +98,11 @@ impl Staging {
         folder: String,
     ) -> Result<(), Status> {
         let (read_only, tuning) = (self.read_only, self.tuning);
+        if let Some(other) = self.other_host.clone().filter(|_| !read_only)
+            && !self.on_device(Device::is_mounted_for_writing).await?
+        {
+            return Err(trouble(other.into()));
+        }
         let survey = self.on_device(Device::survey).await?;
         let step = decide(survey, volume.content(), mounting.file_system, read_only);
         let file_system = match step.map_err(trouble)? {
@@ -112,7 +121,7 @@ impl Staging {
             let (folder, options) = (folder.as_ref(), &mounting.options);
             match read_only {
                 true => device.mount_whole(file_system, folder, options, is_alone),
-                false => device.mount_with(file_system, folder, false, options),
+                false => device.mount_with(file_system, folder, options),
             }
         })
         .await
