@@ -27,7 +27,7 @@ impl Vm {
         let bin = folder.path().join("share/bin");
         fs::create_dir_all(&bin).unwrap();
         let this = std::env::current_exe().unwrap();
-        for program in ["davit", "davit-sidecar"] {
+        for program in ["davit", "davit-sidecar", "other-host"] {
             fs::copy(
                 this.ancestors().nth(2).unwrap().join(program),
                 bin.join(program),
@@ -61,6 +61,11 @@ fn a_host_without_an_iommu_works_and_says_how() {
 #[test]
 fn an_agent_killed_after_any_step_finishes_or_undoes_its_work() {
     Vm::new().boot(&[], "kills");
+}
+
+#[test]
+fn clients_are_safe_when_hosts_secrets_volumes_and_nodes_come_and_go() {
+    Vm::new().boot(&["--no-iommu", "--slots", "-,-,-"], "clients");
 }
 
 /// These are a tier of their own.
