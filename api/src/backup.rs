@@ -1,4 +1,4 @@
-//! Backups in a bucket. Every request names the bucket and its credentials; no agent keeps them.
+//! Backups in a bucket. Every request names the bucket, and no agent keeps a caller's credentials.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +15,7 @@ use crate::{HostNqn, Name, Request, Size};
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Store {
     /// `s3://BUCKET` or `folder://BUCKET`, perhaps followed by `/FOLDER`. The other fields are for
-    /// S3, which needs the key and its secret.
+    /// S3. Without a key and its secret the agent uses its own credentials, at its own endpoint.
     #[schema(value_type = String)]
     pub url: StoreUrl,
     /// That of a server other than Amazon's, like `https://s3.example.com`.
@@ -271,11 +271,13 @@ pub struct Backup {
 #[serde(rename_all = "camelCase")]
 pub enum BackupStatus {
     Whole,
+    /// An object that it needs was found missing or damaged.
+    Damaged,
     /// It is being made, or was interrupted.
     Unfinished,
     /// It is deleted, but its space is not yet free.
     Deleting,
-    /// A record of it is missing, damaged, or of a later release. Only its ids may be known.
+    /// A record of it is missing, damaged, archived, or of a later release. Only its ids may be known.
     Unreadable,
 }
 

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use davit_api::backup::{Medium, Store, StoreUrl};
-use object_store::{ObjectStore, PutPayload};
+use object_store::PutPayload;
 
+use crate::fault::{Fault, Outcome};
 use crate::files::Files;
-use crate::s3::S3;
-use crate::{Error, Flaw, Result, s3_client};
+use crate::s3::{self, S3, S3Client};
+use crate::{Error, Flaw, Result};
 
 /// None of ours is as long, so a longer one is not even fetched.
 pub(crate) const LONGEST_OBJECT: u64 = 2 << 20;
@@ -18,6 +19,7 @@ pub(crate) const LONGEST_OBJECT: u64 = 2 << 20;
 pub struct Bucket {
     objects: Objects,
     url: StoreUrl,
+    region: Option<String>,
 }
 
 #[derive(Clone)]
@@ -26,45 +28,59 @@ enum Objects {
     Files(Files),
 }
 
-/// Why a request failed, before it is put in terms of the store and the object.
-#[derive(Debug)]
-pub(crate) enum Fault {
-    NoBucket,
-    NoObject,
-    TooLong,
-    Denied(String),
-    Failed(String),
+/// What a listing says of an object.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Listed {
+    pub size: u64,
+    pub tier: Tier,
 }
 
-pub(crate) type Outcome<T> = Result<T, Fault>;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Tier {
+    Online,
+    /// It cannot be read until the bucket's owner has it restored, and then only for some days.
+    Archived,
+    /// Only asking for this very object tells.
+    Unknown,
+}
 
 impl Bucket {
-    pub fn new(objects: Arc<dyn ObjectStore>, url: StoreUrl) -> Self {
-        let objects = Objects::S3(S3(objects));
-        Self { objects, url }
+    pub fn new(client: Arc<dyn S3Client>, url: StoreUrl) -> Self {
+        Self {
+            objects: Objects::S3(S3(client)),
+            url,
+            region: None,
+        }
     }
 
     /// Sends nothing yet. `backup_folder` holds the buckets that are on a file system.
     pub fn connect(store: &Store, backup_folder: Option<&Path>) -> Result<Self> {
         let url = store.url.clone();
-        let objects = match url.medium {
-            Medium::S3 => Objects::S3(S3(s3_client::connect(store)?)),
+        let (objects, region) = match url.medium {
+            Medium::S3 => {
+                let (client, region) = s3::client::connect(store)?;
+                (Objects::S3(S3(client)), Some(region))
+            }
             Medium::Folder => {
                 let folder = backup_folder.ok_or(Error::NoBackupFolder)?;
-                Objects::Files(Files::new(folder.join(&url.bucket)))
+                (Objects::Files(Files::new(folder.join(&url.bucket))), None)
             }
         };
-        Ok(Self { objects, url })
+        Ok(Self {
+            objects,
+            url,
+            region,
+        })
     }
 
     /// Makes the bucket, unless it exists.
-    pub async fn ensure(&self, region: Option<&str>) -> Result<()> {
+    pub async fn ensure(&self) -> Result<()> {
         let outcome = match &self.objects {
-            Objects::S3(s3) => s3.ensure(&self.path(""), region).await,
+            Objects::S3(s3) => s3.ensure(&self.path(""), self.region.as_deref()).await,
             // It would be made on the host's own disk whenever the file system is not mounted.
             Objects::Files(_) => Ok(()),
         };
-        self.explain("", outcome)
+        self.explain(outcome)
     }
 
     pub(crate) async fn put(&self, key: &str, content: PutPayload) -> Result<()> {
@@ -72,7 +88,7 @@ impl Bucket {
             Objects::S3(s3) => s3.put(&self.path(key), content).await,
             Objects::Files(files) => files.put(self.path(key), content).await,
         };
-        self.explain(key, outcome)
+        self.explain(outcome)
     }
 
     pub(crate) async fn get(&self, key: &str) -> Result<Bytes> {
@@ -80,7 +96,25 @@ impl Bucket {
             Objects::S3(s3) => s3.get(&self.path(key)).await,
             Objects::Files(files) => files.get(self.path(key)).await,
         };
-        self.explain(key, outcome)
+        self.explain_read(key, outcome)
+    }
+
+    /// Fails as `get` would if the object is missing or archived.
+    pub(crate) async fn head(&self, key: &str) -> Result<()> {
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.head(&self.path(key)).await,
+            Objects::Files(files) => files.get(self.path(key)).await.map(drop),
+        };
+        self.explain_read(key, outcome)
+    }
+
+    /// The objects in `folder`, by their names.
+    pub(crate) async fn inventory(&self, folder: &str) -> Result<Vec<(String, Listed)>> {
+        let outcome = match &self.objects {
+            Objects::S3(s3) => s3.inventory(&self.path(folder)).await,
+            Objects::Files(files) => files.inventory(self.path(folder)).await,
+        };
+        self.explain(outcome)
     }
 
     /// The keys of all that is below `folder`, without that.
@@ -89,7 +123,7 @@ impl Bucket {
             Objects::S3(s3) => s3.list(&self.path(folder)).await,
             Objects::Files(files) => files.list(self.path(folder)).await,
         };
-        self.explain(folder, outcome)
+        self.explain(outcome)
     }
 
     pub(crate) async fn folders(&self, folder: &str) -> Result<Vec<String>> {
@@ -97,7 +131,7 @@ impl Bucket {
             Objects::S3(s3) => s3.folders(&self.path(folder)).await,
             Objects::Files(files) => files.folders(self.path(folder)).await,
         };
-        self.explain(folder, outcome)
+        self.explain(outcome)
     }
 
     /// It is no error if one is gone already.
@@ -107,11 +141,11 @@ impl Bucket {
             Objects::S3(s3) => s3.remove(paths).await,
             Objects::Files(files) => files.remove(paths).await,
         };
-        self.explain("", outcome)
+        self.explain(outcome)
     }
 
     pub(crate) fn flawed(&self, key: &str, flaw: Flaw) -> Error {
-        let object = format!("{}/davit/{key}", self.url);
+        let object = self.name(key);
         match flaw {
             Flaw::Later(version) => Error::LaterFormat { object, version },
             flaw => Error::Damaged { object, flaw },
@@ -123,20 +157,20 @@ impl Bucket {
         path.trim_matches('/').to_owned()
     }
 
-    fn explain<T>(&self, key: &str, outcome: Outcome<T>) -> Result<T> {
-        let store = || self.url.to_string();
-        outcome.map_err(|fault| match fault {
-            Fault::NoObject => self.flawed(key, Flaw::Missing),
-            Fault::TooLong => self.flawed(key, Flaw::Malformed),
-            Fault::NoBucket => Error::NoBucket(store()),
-            Fault::Denied(cause) => Error::Denied {
-                store: store(),
-                cause,
-            },
-            Fault::Failed(cause) => Error::Unreachable {
-                store: store(),
-                cause,
-            },
-        })
+    fn name(&self, key: &str) -> String {
+        format!("{}/davit/{key}", self.url)
+    }
+
+    fn explain_read<T>(&self, key: &str, outcome: Outcome<T>) -> Result<T> {
+        match outcome {
+            Err(Fault::NoObject) => Err(self.flawed(key, Flaw::Missing)),
+            Err(Fault::TooLong) => Err(self.flawed(key, Flaw::Malformed)),
+            Err(Fault::Archived) => Err(Error::Archived(self.name(key))),
+            outcome => self.explain(outcome),
+        }
+    }
+
+    fn explain<T>(&self, outcome: Outcome<T>) -> Result<T> {
+        outcome.map_err(|fault| Error::of_store(&self.url, fault))
     }
 }

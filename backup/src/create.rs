@@ -1,14 +1,15 @@
 //! Beginning, resuming and ending a backup.
 
-use davit_api::backup::Backup;
+use davit_api::backup::{Backup, BackupStatus};
 use davit_api::now_ms;
 use uuid::Uuid;
 
+use crate::error::readable;
 use crate::history::{History, Standing};
 use crate::layout::{Attempt, Stage};
-use crate::record::{Begun, Done, Gone};
+use crate::record::{Begun, Done, FORMAT, Gone};
 use crate::upload::Upload;
-use crate::{Bucket, Error, Result, Source, Subject, Watcher};
+use crate::{Bucket, Error, Fault, Result, Source, Subject, Watcher};
 
 pub struct Wish {
     /// Without one, the caller must see to it that a node backs a volume up only once at a time.
@@ -38,16 +39,24 @@ impl Bucket {
                 return Err(Error::IdTaken(id));
             }
             if let Some(attempt) = history.find(id, Standing::Whole) {
-                return Ok(self.listed_done(attempt).await?.describe(id));
+                return self.report(id, &self.listed_done(attempt).await?).await;
             }
         }
         let history = history.of_volume(volume);
-        let start = self.start(wish, &history).await?;
+        let newest = self.newest(&history).await?;
+        let (last, newest) = newest.map(|(sequence, it)| (sequence, it.id)).unzip();
+        let start = self.start(wish, &history, newest).await?;
         // A deletion that this does not see will see the `begun` record, and spare the parent.
         let history = self.steady_history(volume).await?;
         let parent = (start.parent).and_then(|id| history.find(id, Standing::Whole));
         let parent = parent.filter(|_| !wish.full);
-        let upload = Upload::new(self, start.attempt, wish, source, parent).await?;
+        let base = match parent {
+            Some(parent) => readable(self.done(parent).await)?,
+            None => None,
+        };
+        let last = base.as_ref().map(|it| it.sequence).or(last);
+        let sequence = last.unwrap_or_default().saturating_add(1);
+        let upload = Upload::new(self, start.attempt, wish, source, base, sequence);
         let uploaded = match upload.run(watcher).await {
             Ok(uploaded) => uploaded,
             // One that is only cancelled stays, to be resumed.
@@ -61,6 +70,8 @@ impl Bucket {
             Err(error) => return Err(error),
         };
         let done = Done {
+            format: FORMAT,
+            sequence,
             subject: wish.subject.clone(),
             parent: parent.map(|it| it.id),
             root: uploaded.root,
@@ -71,7 +82,8 @@ impl Bucket {
         self.finish(&start, done).await
     }
 
-    async fn start(&self, wish: &Wish, history: &History) -> Result<Start> {
+    async fn start(&self, wish: &Wish, history: &History, newest: Option<Uuid>) -> Result<Start> {
+        let parent = newest.filter(|_| !wish.full);
         for earlier in history.that_are(Standing::Open) {
             let Some(begun) = readable(self.begun(earlier).await)? else {
                 continue;
@@ -84,15 +96,19 @@ impl Bucket {
                 });
             }
             let is_next = begun.open_to_next && begun.subject.node == wish.subject.node;
+            // A locked record outlives the backup that took its tag over.
+            let is_taken = (history.attempts())
+                .any(|(it, _)| it.tag == earlier.tag && history.has_finished(it));
             if is_next
+                && !is_taken
                 && wish.id.is_none()
-                && let Some(start) = self.take_over(earlier, wish, history).await?
+                && let Some(start) = self.take_over(earlier, wish, history, parent).await?
             {
                 return Ok(start);
             }
         }
         let attempt = Attempt::new(wish.subject.volume, wish.id.unwrap_or_else(Uuid::new_v4));
-        self.begin(attempt, wish, history).await
+        self.begin(attempt, wish, parent).await
     }
 
     /// The tag brings what was sent. The id is new, since it must never stand for other bytes.
@@ -101,9 +117,10 @@ impl Bucket {
         earlier: Attempt,
         wish: &Wish,
         history: &History,
+        parent: Option<Uuid>,
     ) -> Result<Option<Start>> {
         let id = Uuid::new_v4();
-        let mut start = self.begin(Attempt { id, ..earlier }, wish, history).await?;
+        let mut start = self.begin(Attempt { id, ..earlier }, wish, parent).await?;
         start.is_resumed = true;
         // A deletion that missed the new record may be removing objects of this tag.
         if self.standing(earlier).await? != Standing::Open {
@@ -112,16 +129,17 @@ impl Bucket {
         let mut forerunners = history.that_are(Standing::Open);
         forerunners.retain(|it| it.tag == earlier.tag);
         let keys = forerunners.iter().map(|it| it.key(Stage::Begun)).collect();
-        self.remove(keys).await.map(|()| Some(start))
+        match self.remove(keys).await {
+            Ok(())
+            | Err(Error::Denied {
+                cause: Fault::Locked,
+                ..
+            }) => Ok(Some(start)),
+            Err(error) => Err(error),
+        }
     }
 
-    async fn begin(&self, attempt: Attempt, wish: &Wish, history: &History) -> Result<Start> {
-        let mut newest = None;
-        for whole in history.that_are(Standing::Whole) {
-            let done = readable(self.done(whole).await)?;
-            newest = newest.max(done.map(|it| (it.subject.created, it.finished_ms, whole.id)));
-        }
-        let parent = newest.map(|(.., id)| id).filter(|_| !wish.full);
+    async fn begin(&self, attempt: Attempt, wish: &Wish, parent: Option<Uuid>) -> Result<Start> {
         let begun = Begun {
             subject: wish.subject.clone(),
             parent,
@@ -153,7 +171,15 @@ impl Bucket {
         if start.is_resumed || has_lost_parent || !history.that_are(Standing::Gone).is_empty() {
             self.tidy(attempt.volume).await;
         }
-        Ok(done.describe(attempt.id))
+        self.report(attempt.id, &done).await
+    }
+
+    async fn report(&self, id: Uuid, done: &Done) -> Result<Backup> {
+        let mut backup = done.describe(id);
+        if self.is_damaged(done.root()).await? {
+            backup.status = BackupStatus::Damaged;
+        }
+        Ok(backup)
     }
 
     /// Its deletion may have ended before its last objects arrived.
@@ -165,17 +191,9 @@ impl Bucket {
     }
 
     /// The next deletion sweeps again, so a failure here loses nothing.
-    async fn tidy(&self, volume: Uuid) {
+    pub(crate) async fn tidy(&self, volume: Uuid) {
         if let Err(error) = self.sweep(volume).await {
             tracing::warn!(%volume, %error, "objects that no backup needs stay in the bucket");
         }
-    }
-}
-
-/// A new backup does without an earlier one's object that it cannot read.
-pub fn readable<T>(fetched: Result<T>) -> Result<Option<T>> {
-    match fetched {
-        Err(Error::Damaged { .. } | Error::LaterFormat { .. }) => Ok(None),
-        fetched => fetched.map(Some),
     }
 }

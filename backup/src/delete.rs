@@ -2,9 +2,10 @@
 
 use uuid::Uuid;
 
+use crate::history::Standing;
 use crate::layout::Stage;
 use crate::record::Gone;
-use crate::{Bucket, Error, Result};
+use crate::{Bucket, Error, Fault, Result};
 
 impl Bucket {
     /// It also takes one that is unfinished or damaged, and finishes an interrupted deletion.
@@ -23,7 +24,14 @@ impl Bucket {
             {
                 return Err(error);
             }
-            self.note(attempt, Stage::Gone, Gone {}).await?;
+            match self.note(attempt, Stage::Gone, Gone {}).await {
+                // The record of an earlier try is there, and cannot be written over.
+                Err(Error::Denied {
+                    cause: Fault::Locked,
+                    ..
+                }) if history.standing(attempt) == Standing::Gone => {}
+                noted => noted?,
+            }
         }
         (self.sweep(volume).await).map_err(|cause| Error::SpaceKept {
             deleted: id,

@@ -1,7 +1,10 @@
 //! What can go wrong, and what the API calls it.
 
+use davit_api::backup::StoreUrl;
 use davit_api::{Code, Problem};
 use uuid::Uuid;
+
+use crate::{Fault, Result};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -12,10 +15,15 @@ pub enum Error {
     },
     #[error("a `folder://` store needs `backupFolder` in the agent's config")]
     NoBackupFolder,
-    #[error("cannot use {store}: {cause}; check the store, and repeat the call")]
-    Unreachable { store: String, cause: String },
-    #[error("{store} refuses the credentials: {cause}; check the key, its secret and the region")]
-    Denied { store: String, cause: String },
+    #[error("cannot use {store}: {cause}")]
+    Unreachable { store: String, cause: Fault },
+    #[error("cannot use {store}: {cause}")]
+    Denied { store: String, cause: Fault },
+    #[error(
+        "the request has no access key, and the agent's own credentials go only to {0}; give a \
+         key, or set AWS_ENDPOINT_URL for the agent"
+    )]
+    ForeignEndpoint(String),
     #[error("the bucket of {0} does not exist; create it, or check its name and the endpoint")]
     NoBucket(String),
     #[error("there is no backup {0} in this store; `davit backup list` shows them")]
@@ -28,6 +36,15 @@ pub enum Error {
     IdTaken(Uuid),
     #[error("object {object} {flaw}")]
     Damaged { object: String, flaw: Flaw },
+    #[error("{first}; {more} more of the backup's objects cannot be used either")]
+    SeveralDamaged { first: Box<Self>, more: usize },
+    #[error("{damage}; later backups may still share it, since that cannot be recorded: {cause}")]
+    Unmarked { damage: Box<Self>, cause: Box<Self> },
+    #[error(
+        "object {0} is archived; have the server restore the objects of that volume, and repeat \
+         the call"
+    )]
+    Archived(String),
     #[error("backup {deleted} is deleted, but its space is not yet free: {cause}")]
     SpaceKept { deleted: Uuid, cause: Box<Self> },
     #[error("{cause}; restore that object, or delete backup {backup} too")]
@@ -56,12 +73,29 @@ pub enum Flaw {
 }
 
 impl Error {
+    pub(crate) fn of_store(url: &StoreUrl, cause: Fault) -> Self {
+        let store = url.to_string();
+        match cause {
+            Fault::NoBucket => Self::NoBucket(store),
+            cause if cause.is_denial() => Self::Denied { store, cause },
+            cause => Self::Unreachable { store, cause },
+        }
+    }
+
     pub(crate) fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. })
     }
 
     pub(crate) fn is_missing_object(&self) -> bool {
         matches!(self, Self::Damaged { flaw, .. } if *flaw == Flaw::Missing)
+    }
+}
+
+/// For work that can do without an object that it cannot read.
+pub(crate) fn readable<T>(fetched: Result<T>) -> Result<Option<T>> {
+    match fetched {
+        Err(Error::Damaged { .. } | Error::LaterFormat { .. } | Error::Archived(_)) => Ok(None),
+        fetched => fetched.map(Some),
     }
 }
 
@@ -81,10 +115,13 @@ fn code(error: &Error) -> Code {
         Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
         Error::NoBackupFolder => Code::PathNotAllowed,
         Error::Unreachable { .. } => Code::StoreUnreachable,
-        Error::Denied { .. } => Code::StoreDenied,
+        Error::Denied { .. } | Error::ForeignEndpoint(_) | Error::Archived(_) => Code::StoreDenied,
         Error::NoBucket(_) => Code::NoSuchBucket,
         Error::NotFound(_) | Error::Unfinished(_) | Error::Deleted(_) => Code::NotFound,
-        Error::Damaged { .. } | Error::InTheWay { .. } => Code::BackupDamaged,
+        Error::Damaged { .. }
+        | Error::SeveralDamaged { .. }
+        | Error::Unmarked { .. }
+        | Error::InTheWay { .. } => Code::BackupDamaged,
         Error::LaterFormat { .. } => Code::NotSupported,
         Error::Aborted(_) => Code::Interrupted,
     }

@@ -9,22 +9,25 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use object_store::PutPayload;
-use rustix::fs::{AtFlags, StatxAttributes, StatxFlags, statx};
+use rustix::fs::{
+    AtFlags, StatxAttributes, StatxFlags, Timespec, Timestamps, UTIME_NOW, futimens, statx,
+};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::REQUEST_LIMIT;
-use crate::bucket::{Fault, LONGEST_OBJECT, Outcome};
+use crate::bucket::{LONGEST_OBJECT, Listed, Tier};
+use crate::fault::{Fault, Outcome};
 
 /// An object is written here, and gets its name once it is whole. No store's folder has this name.
 const DRAFTS: &str = "~drafts";
-/// By then its writer has surely died, whatever its clock says.
+/// By then its writer has surely died.
 const DRAFT_LIFE: Duration = Duration::from_secs(24 * 3600);
 const PLACING_TRIES: u8 = 20;
 
@@ -71,6 +74,20 @@ impl Files {
             .await
     }
 
+    pub async fn inventory(&self, folder: String) -> Outcome<Vec<(String, Listed)>> {
+        self.inside(move |bucket| {
+            let (folder, mut inventory) = (bucket.join(folder), Vec::new());
+            for name in files_below(&folder)? {
+                if let Some(file) = if_there(folder.join(&name).metadata())? {
+                    let (size, tier) = (file.len(), Tier::Online);
+                    inventory.push((name, Listed { size, tier }));
+                }
+            }
+            Ok(inventory)
+        })
+        .await
+    }
+
     pub async fn folders(&self, folder: String) -> Outcome<Vec<String>> {
         self.inside(move |bucket| Ok(Entries::of(&bucket.join(folder))?.folders))
             .await
@@ -112,7 +129,19 @@ impl Files {
         };
         let outcome = timeout(REQUEST_LIMIT, request).await;
         (outcome.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into())))
-            .map_err(|error| Fault::Failed(format!("{}: {error}", self.bucket.display())))
+            .map_err(|error| self.explain(&error))
+    }
+
+    fn explain(&self, error: &io::Error) -> Fault {
+        let advice = match error.kind() {
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; make room on its file system",
+            ErrorKind::ReadOnlyFilesystem => "; mount its file system for writing",
+            ErrorKind::PermissionDenied => "; let the agent's user read and write there",
+            ErrorKind::TimedOut => "; check the server of its file system",
+            ErrorKind::StaleNetworkFileHandle => "; mount its file system again",
+            _ => "",
+        };
+        Fault::Failed(format!("{}: {error}{advice}", self.bucket.display()))
     }
 }
 
@@ -190,14 +219,36 @@ fn publish(draft: &Path, bucket: &Path, path: &str) -> io::Result<()> {
 }
 
 fn remove_old_drafts(drafts: &Path) -> io::Result<()> {
-    for name in Entries::of(drafts)?.files {
+    let names = Entries::of(drafts)?.files;
+    if names.is_empty() {
+        return Ok(());
+    }
+    let now = file_system_time(drafts)?;
+    for name in names {
         let draft = drafts.join(name);
         let written = if_there(draft.metadata().and_then(|it| it.modified()))?;
-        if written.is_some_and(|at| at.elapsed().is_ok_and(|age| age > DRAFT_LIFE)) {
+        // One from the far future was written before the clock was put right.
+        let distance = |at| now.duration_since(at).unwrap_or_else(|it| it.duration());
+        if written.is_some_and(|at| distance(at) > DRAFT_LIFE) {
             if_there(fs::remove_file(draft))?;
         }
     }
     Ok(())
+}
+
+/// By the clock that dates its files, which on a network file system is not this host's.
+fn file_system_time(folder: &Path) -> io::Result<SystemTime> {
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    let times = Timestamps {
+        last_access: now,
+        last_modification: now,
+    };
+    let folder = File::open(folder)?;
+    futimens(&folder, &times)?;
+    folder.metadata()?.modified()
 }
 
 /// From the innermost to the bucket itself, whose path is empty.
@@ -222,8 +273,6 @@ fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
-
     use futures_util::future::join_all;
     use tempfile::TempDir;
 
@@ -284,6 +333,8 @@ mod tests {
         let old = File::create(drafts.join("old")).unwrap();
         old.set_modified(SystemTime::now() - 2 * DRAFT_LIFE)
             .unwrap();
+        let ahead = File::create(drafts.join("ahead")).unwrap();
+        (ahead.set_modified(SystemTime::now() + 365 * DRAFT_LIFE)).unwrap();
         files.remove(Vec::new()).await.unwrap();
         assert_eq!(Entries::of(&drafts).unwrap().files, ["new"]);
     }

@@ -8,6 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::layout::{Attempt, RECORDS, Stage};
+use crate::order::{self, Numbered};
+use crate::table::Root;
 use crate::{Bucket, Error, IN_FLIGHT, Result, Subject};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -99,41 +101,68 @@ impl Bucket {
             .collect();
         let described = stream::iter(wanted).buffered(IN_FLIGHT);
         let described: Vec<_> = described.try_collect().await?;
-        let mut backups: Vec<_> = described.into_iter().flatten().collect();
+        let mut described: Vec<_> = described.into_iter().flatten().collect();
         if let (Some(name), None) = (volume, uuid) {
             // One whose name cannot be read may be this volume's.
-            backups.retain(|it| it.volume == name.as_str() || it.volume.is_empty());
+            described.retain(|((_, it), _)| it.volume == name.as_str() || it.volume.is_empty());
         }
-        backups.sort_by_key(|it| (it.created, it.finished_ms));
-        Ok(backups)
+        let roots: Vec<_> = described.iter().filter_map(|(_, root)| *root).collect();
+        let damaged = self.damaged_roots(&roots).await?;
+        let backups = described.into_iter().map(|((sequence, mut backup), root)| {
+            if root.is_some_and(|it| damaged.contains(&it.link)) {
+                backup.status = BackupStatus::Damaged;
+            }
+            (sequence, backup)
+        });
+        let backups = order::sort(backups.collect());
+        Ok(backups.into_iter().map(|(_, backup)| backup).collect())
     }
 
-    /// `None` if it has just been deleted.
-    async fn describe(&self, attempt: Attempt, standing: Standing) -> Result<Option<Backup>> {
+    /// The volume's newest backup that has both its records.
+    pub(crate) async fn newest(&self, history: &History) -> Result<Option<Numbered>> {
+        let whole = history.that_are(Standing::Whole).into_iter();
+        let whole: Vec<_> = whole.map(|it| self.describe(it, Standing::Whole)).collect();
+        let described = stream::iter(whole).buffered(IN_FLIGHT);
+        let described: Vec<_> = described.try_collect().await?;
+        let readable = described.into_iter().flatten();
+        let readable = readable.filter_map(|(backup, root)| root.map(|_| backup));
+        Ok(order::sort(readable.collect()).pop())
+    }
+
+    /// `None` if it has just been deleted. Only one that its records show as whole has a root.
+    async fn describe(
+        &self,
+        attempt: Attempt,
+        standing: Standing,
+    ) -> Result<Option<(Numbered, Option<Root>)>> {
         let status = match standing {
             Standing::Open => BackupStatus::Unfinished,
             Standing::Whole => BackupStatus::Whole,
             Standing::Doubtful => BackupStatus::Unreadable,
             Standing::Gone => BackupStatus::Deleting,
         };
+        let bare = |subject: Subject, status| ((0, subject.describe(attempt.id, status)), None);
         let described = match standing {
-            Standing::Whole | Standing::Doubtful => {
-                self.done(attempt).await.map(|it| it.describe(attempt.id))
-            }
-            _ => (self.begun(attempt).await).map(|it| it.subject.describe(attempt.id, status)),
+            Standing::Whole | Standing::Doubtful => self.done(attempt).await.map(|done| {
+                let backup = Backup {
+                    status,
+                    ..done.describe(attempt.id)
+                };
+                let root = (standing == Standing::Whole).then(|| done.root());
+                ((done.sequence, backup), root)
+            }),
+            _ => (self.begun(attempt).await).map(|it| bare(it.subject, status)),
         };
         let unknown = Subject {
             volume: attempt.volume,
             ..Subject::default()
         };
         Ok(Some(match described {
-            Ok(backup) => Backup { status, ..backup },
-            Err(error) if error.is_damage() && standing == Standing::Gone => {
-                unknown.describe(attempt.id, status)
-            }
+            Ok(described) => described,
+            Err(error) if error.is_damage() && standing == Standing::Gone => bare(unknown, status),
             Err(error) if error.is_missing_object() => return Ok(None),
-            Err(Error::Damaged { .. } | Error::LaterFormat { .. }) => {
-                unknown.describe(attempt.id, BackupStatus::Unreadable)
+            Err(Error::Damaged { .. } | Error::LaterFormat { .. } | Error::Archived(_)) => {
+                bare(unknown, BackupStatus::Unreadable)
             }
             Err(error) => return Err(error),
         }))

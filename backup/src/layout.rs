@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub const RECORDS: &str = "backups";
+pub const MARKS: &str = "damaged";
 /// Each page of this many chunks has its own table, and its own folder.
 pub const PAGE: u64 = 1024;
 
@@ -31,7 +32,7 @@ pub enum Stage {
     Gone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Folder {
     /// For the tables of pages.
     Root,
@@ -90,6 +91,10 @@ pub fn data_of(volume: Uuid) -> String {
     format!("data/{volume}")
 }
 
+pub fn marks_of(volume: Uuid) -> String {
+    format!("{MARKS}/{volume}")
+}
+
 impl Folder {
     pub fn named(name: &str) -> Option<Self> {
         match name {
@@ -99,10 +104,16 @@ impl Folder {
     }
 
     pub fn path(self, volume: Uuid) -> String {
-        match self {
-            Self::Root => format!("{}/root", data_of(volume)),
-            Self::Page(page) => format!("{}/{page}", data_of(volume)),
-        }
+        format!("{}/{self}", data_of(volume))
+    }
+
+    /// Where the marks of its bad objects are.
+    pub fn marks(self, volume: Uuid) -> String {
+        format!("{}/{self}", marks_of(volume))
+    }
+
+    pub fn mark(self, volume: Uuid, link: Link) -> String {
+        format!("{}/{link}", self.marks(volume))
     }
 
     pub fn key(self, volume: Uuid, link: Link) -> String {
@@ -131,6 +142,15 @@ impl TryFrom<String> for Link {
 impl From<Link> for String {
     fn from(link: Link) -> Self {
         link.to_string()
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Root => f.write_str("root"),
+            Self::Page(page) => page.fmt(f),
+        }
     }
 }
 

@@ -4,17 +4,20 @@
 
 mod bucket;
 mod create;
+mod damage;
 mod delete;
 mod error;
+mod fault;
 mod files;
 mod history;
 mod layout;
 mod object;
+mod order;
 mod record;
 mod restore;
 pub mod retention;
+mod reuse;
 mod s3;
-mod s3_client;
 mod sweep;
 mod table;
 mod upload;
@@ -30,8 +33,11 @@ use uuid::Uuid;
 pub use bucket::Bucket;
 pub use create::Wish;
 pub use error::{Error, Flaw};
+pub use fault::{Action, Fault};
 pub use record::Subject;
 pub use restore::Stored;
+pub use reuse::CHECK_CYCLE;
+pub use s3::{S3Client, StorageClasses};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 

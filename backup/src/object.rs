@@ -15,6 +15,9 @@ use crate::{Bucket, Flaw, Result};
 /// The magic, the format's version, and the encoding.
 const PLAIN: &[u8] = b"DVB\x01P";
 const ZSTD: &[u8] = b"DVB\x01Z";
+/// The size of a chunk's object, unless it is compressed.
+#[expect(clippy::cast_possible_truncation, reason = "it is a MiB")]
+pub const PLAIN_CHUNK: u32 = (PLAIN.len() + CHUNK_SIZE) as u32;
 /// Higher levels gain little, and would make a core the bottleneck.
 const ZSTD_LEVEL: i32 = 1;
 
@@ -38,7 +41,7 @@ fn decode(stored: &Bytes, expected: Digest) -> Result<Bytes, Flaw> {
         Some((ZSTD, packed)) => (zstd::bulk::decompress(packed, CHUNK_SIZE))
             .map_err(|_| Flaw::Malformed)?
             .into(),
-        // Only a record of this format leads here, so no other version can be right.
+        // Only a record of a known format leads here, so no other version can be right.
         _ => return Err(Flaw::Malformed),
     };
     (digest(&content) == expected)

@@ -9,11 +9,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::layout::{Attempt, Folder, Link, Stage};
-use crate::table::Table;
+use crate::layout::{Attempt, Link, Stage};
+use crate::table::Root;
 use crate::{Bucket, Error, Flaw, Result, object};
 
-const FORMAT: u32 = 1;
+/// The one that is written. All earlier ones are read.
+pub const FORMAT: u32 = 2;
 
 /// What a backup is of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,6 +45,12 @@ pub struct Begun {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Done {
+    /// That of the record, and so of the tables.
+    #[serde(skip)]
+    pub format: u32,
+    /// One more than that of the backup before. In format 1 it is 0.
+    #[serde(default)]
+    pub sequence: u64,
     pub subject: Subject,
     pub parent: Option<Uuid>,
     pub root: Link,
@@ -54,6 +61,10 @@ pub struct Done {
 
 #[derive(Serialize)]
 pub struct Gone {}
+
+/// Its name says which object is bad.
+#[derive(Serialize)]
+pub struct Mark {}
 
 #[derive(Serialize, Deserialize)]
 struct Versioned<T> {
@@ -81,13 +92,18 @@ impl Subject {
             labels: self.labels,
         }
     }
-
-    pub(crate) fn extent(&self) -> (Uuid, u64) {
-        (self.volume, self.size)
-    }
 }
 
 impl Done {
+    pub fn root(&self) -> Root {
+        Root {
+            volume: self.subject.volume,
+            size: self.subject.size,
+            format: self.format,
+            link: self.root,
+        }
+    }
+
     pub fn describe(&self, id: Uuid) -> Backup {
         Backup {
             parent: self.parent,
@@ -105,7 +121,8 @@ fn encode(record: impl Serialize) -> String {
     format!("{line}\n{}\n", hex::encode(object::digest(line.as_bytes())))
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Flaw> {
+/// Gives the format too.
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(u32, T), Flaw> {
     let text = str::from_utf8(bytes).map_err(|_| Flaw::Checksum)?;
     let (line, checksum) = text.split_once('\n').ok_or(Flaw::Checksum)?;
     if checksum.trim_end() != hex::encode(object::digest(line.as_bytes())) {
@@ -113,9 +130,12 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Flaw> {
     }
     match serde_json::from_str(line).map_err(|_| Flaw::Malformed)? {
         Versioned {
-            format: FORMAT,
+            format: format @ 1..=FORMAT,
             record,
-        } => serde_json::from_value(record).map_err(|_| Flaw::Malformed),
+        } => Ok((
+            format,
+            serde_json::from_value(record).map_err(|_| Flaw::Malformed)?,
+        )),
         Versioned { format, .. } => Err(Flaw::Later(format)),
     }
 }
@@ -127,18 +147,24 @@ impl Bucket {
         stage: Stage,
         record: impl Serialize,
     ) -> Result<()> {
-        self.put(&attempt.key(stage), encode(record).into()).await
+        self.put_record(&attempt.key(stage), record).await
+    }
+
+    pub(crate) async fn put_record(&self, key: &str, record: impl Serialize) -> Result<()> {
+        self.put(key, encode(record).into()).await
     }
 
     pub(crate) async fn begun(&self, attempt: Attempt) -> Result<Begun> {
         let key = attempt.key(Stage::Begun);
-        decode(&self.get(&key).await?).map_err(|flaw| self.flawed(&key, flaw))
+        let (_, begun) = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
+        Ok(begun)
     }
 
     pub(crate) async fn done(&self, attempt: Attempt) -> Result<Done> {
         let key = attempt.key(Stage::Done);
-        let done: Done = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
-        let (volume, size) = done.subject.extent();
+        let (format, done) = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
+        let done = Done { format, ..done };
+        let Subject { volume, size, .. } = done.subject;
         let is_size = size <= MAX_VOLUME_SIZE && size.is_multiple_of(CHUNK_SIZE as u64);
         match is_size && volume == attempt.volume {
             true => Ok(done),
@@ -152,9 +178,5 @@ impl Bucket {
             Err(error) if error.is_missing_object() => Err(Error::Deleted(attempt.id)),
             read => read,
         }
-    }
-
-    pub(crate) async fn pages_of(&self, done: &Done) -> Result<Table> {
-        (self.table(done.subject.extent(), Folder::Root, done.root)).await
     }
 }

@@ -1,15 +1,19 @@
 //! Reading a backup, to restore it or only to check it.
 
+use std::collections::HashSet;
+
 use bytes::Bytes;
 use davit_api::backup::Backup;
 use davit_api::chunks::CHUNK_SIZE;
 use davit_api::{Problem, Progress};
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
+use crate::damage::Marks;
 use crate::history::Standing;
 use crate::layout::{Attempt, Folder, Link, Stage};
 use crate::record::Done;
+use crate::table::Entry;
 use crate::{Bucket, Error, Flaw, IN_FLIGHT, Result, Sink, Subject, Watcher};
 
 /// A finished backup.
@@ -17,6 +21,39 @@ pub struct Stored {
     bucket: Bucket,
     attempt: Attempt,
     done: Done,
+}
+
+/// What reading a folder's objects has shown.
+struct Findings {
+    folder: Folder,
+    /// The marks that the folder had before.
+    marked: HashSet<Link>,
+    /// Marked objects that are sound again.
+    repaired: Vec<Link>,
+    bad: Vec<(Link, Error)>,
+}
+
+impl Findings {
+    /// Damage gives `None`.
+    fn note<T>(&mut self, link: Link, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Ok(read) => {
+                self.repaired.extend(self.marked.get(&link));
+                Ok(Some(read))
+            }
+            Err(error) if error.is_damage() => {
+                self.bad.push((link, error));
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum OnDamage {
+    Stop,
+    GoOn,
 }
 
 struct Nowhere;
@@ -49,49 +86,97 @@ impl Stored {
         &self.done.subject
     }
 
-    /// Reads and checks every object.
+    /// Reads and checks every object, and marks all that are bad.
     pub async fn verify(&self, watcher: Watcher<'_>) -> Result<Backup> {
-        self.restore(&Nowhere, watcher).await?;
-        self.unless_deleted(self.bucket.begun(self.attempt).await)
-            .await?;
-        Ok(self.done.describe(self.attempt.id))
-    }
-
-    /// The sink gets no chunk that has not passed its check.
-    pub async fn restore(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
-        self.unless_deleted(self.copy(sink, watcher).await).await
-    }
-
-    /// What a deletion has taken is no damage.
-    async fn unless_deleted<T>(&self, outcome: Result<T>) -> Result<T> {
-        match outcome {
+        self.copy(&Nowhere, watcher, OnDamage::GoOn).await?;
+        match self.bucket.begun(self.attempt).await {
             Err(error) if error.is_missing_object() && self.is_deleted().await? => {
                 Err(Error::Deleted(self.attempt.id))
             }
-            outcome => outcome,
+            begun => begun.map(|_| self.done.describe(self.attempt.id)),
         }
+    }
+
+    /// The sink gets no chunk that has not passed its check. It marks the first bad object.
+    pub async fn restore(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
+        self.copy(sink, watcher, OnDamage::Stop).await
     }
 
     async fn is_deleted(&self) -> Result<bool> {
         Ok(self.bucket.standing(self.attempt).await? == Standing::Gone)
     }
 
-    async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
-        let total = self.done.used;
+    async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>, then: OnDamage) -> Result<()> {
+        let (root, total) = (self.done.root(), self.done.used);
         let mut progress = Progress { done: 0, total };
         watcher(progress)?;
-        for (page, link) in self.bucket.pages_of(&self.done).await? {
-            let folder = Folder::Page(page);
-            let chunks = self.bucket.table(self.subject().extent(), folder, link);
-            let copy = |(chunk, link)| self.copy_chunk(sink, folder, chunk, link);
-            let copies = stream::iter(chunks.await?).map(copy);
-            let mut copies = copies.buffer_unordered(IN_FLIGHT);
-            while copies.try_next().await?.is_some() {
-                progress.done += CHUNK_SIZE as u64;
-                watcher(progress)?;
+        let marks = self.bucket.marks_of(root.volume).await?;
+        let mut findings = findings_in(Folder::Root, &marks).await?;
+        let pages = findings.note(root.link, self.bucket.pages(root).await)?;
+        let (mut count, mut first) = (findings.bad.len(), self.record(findings).await?);
+        for (page, table) in pages.unwrap_or_default() {
+            let mut findings = findings_in(Folder::Page(page), &marks).await?;
+            let copied = async {
+                let chunks = self.bucket.chunks(root, page, table.link).await;
+                let chunks = findings.note(table.link, chunks)?.unwrap_or_default();
+                let copy = |(chunk, Entry { link, .. })| {
+                    let copied = self.copy_chunk(sink, Folder::Page(page), chunk, link);
+                    copied.map(move |outcome| (link, outcome))
+                };
+                let mut copies = stream::iter(chunks).map(copy).buffer_unordered(IN_FLIGHT);
+                while let Some((link, outcome)) = copies.next().await {
+                    if findings.note(link, outcome)?.is_none() && then == OnDamage::Stop {
+                        break;
+                    }
+                    progress.done += CHUNK_SIZE as u64;
+                    watcher(progress)?;
+                }
+                Ok::<_, Error>(())
+            };
+            let copied = copied.await;
+            count += findings.bad.len();
+            first = first.or(self.record(findings).await?);
+            copied?;
+            if first.is_some() && then == OnDamage::Stop {
+                break;
             }
         }
-        Ok(())
+        match (first, count.saturating_sub(1)) {
+            (None, _) => Ok(()),
+            (Some(only), 0) => Err(only),
+            (Some(first), more) => Err(Error::SeveralDamaged {
+                first: first.into(),
+                more,
+            }),
+        }
+    }
+
+    /// Brings the marks up to date, and gives the first damage.
+    async fn record(&self, findings: Findings) -> Result<Option<Error>> {
+        let (bucket, volume, folder) = (&self.bucket, self.attempt.volume, findings.folder);
+        // Credentials that may only read can still restore.
+        if let Err(error) = bucket.unmark(volume, folder, &findings.repaired).await {
+            tracing::warn!(%volume, %error, "objects that are sound again stay marked");
+        }
+        let mut new: HashSet<_> = findings.bad.iter().map(|(link, _)| *link).collect();
+        new.retain(|it| !findings.marked.contains(it));
+        let Some((_, damage)) = findings.bad.into_iter().next() else {
+            return Ok(None);
+        };
+        // What a deletion has taken is no damage.
+        if self.is_deleted().await? {
+            return Err(Error::Deleted(self.attempt.id));
+        }
+        let marks = stream::iter(new).map(|link| bucket.mark(volume, folder, link));
+        if let Err(cause) = marks.buffer_unordered(IN_FLIGHT).try_collect::<()>().await {
+            let (damage, cause) = (damage.into(), Box::new(cause));
+            return Err(Error::Unmarked { damage, cause });
+        }
+        // A deletion's sweep may have ended before the marks arrived.
+        if self.is_deleted().await? {
+            bucket.tidy(volume).await;
+        }
+        Ok(Some(damage))
     }
 
     async fn copy_chunk(
@@ -108,4 +193,13 @@ impl Stored {
         }
         Ok(sink.write(chunk, content).await?)
     }
+}
+
+async fn findings_in(folder: Folder, marks: &Marks<'_>) -> Result<Findings> {
+    Ok(Findings {
+        folder,
+        marked: marks.links_in(folder).await?,
+        repaired: Vec::new(),
+        bad: Vec::new(),
+    })
 }

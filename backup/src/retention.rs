@@ -3,6 +3,13 @@
 use std::str::FromStr;
 
 const MOST_TIERS: usize = 16;
+/// How far clocks that are both right may differ.
+const CLOCK_TOLERANCE: u64 = 300;
+
+/// Whether `time` is later than `now` by so much that one of their clocks is wrong.
+pub fn is_ahead(time: u64, now: u64) -> bool {
+    time > now.saturating_add(CLOCK_TOLERANCE)
+}
 
 /// A length of time, like `15m`, `24h`, `7d` or `2w`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,9 +126,11 @@ impl Schedule {
 
 impl Retention {
     /// Takes one volume's whole backups with their times, in any order, and gives those to delete,
-    /// oldest first. The newest always stays.
+    /// oldest first. The newest always stays. So does one from the future, whose age is unknown;
+    /// it does not count, since it would displace every later one.
     pub fn expired<T>(&self, backups: impl IntoIterator<Item = (T, u64)>, now: u64) -> Vec<T> {
         let mut backups: Vec<_> = backups.into_iter().collect();
+        backups.retain(|(_, created)| !is_ahead(*created, now));
         backups.sort_by_key(|(_, created)| *created);
         let times: Vec<_> = backups.iter().map(|(_, created)| *created).collect();
         let mut kept = match &self.schedule {
@@ -182,6 +191,16 @@ mod tests {
         assert_eq!(expired(&by_age, &[39, 40, 90], 100), [39]);
         assert_eq!(expired(&by_age, &[39, 40, 90], 9000), [39, 40]);
         assert!(expired(&Retention::default(), &[1, 2, 3], 9000).is_empty());
+    }
+
+    #[test]
+    fn a_backup_from_the_future_displaces_none() {
+        let only_one = Retention {
+            max_versions: 1,
+            ..Retention::default()
+        };
+        assert_eq!(expired(&only_one, &[90, 100, 400], 100), [90, 100]);
+        assert_eq!(expired(&only_one, &[90, 100, 401], 100), [90]);
     }
 
     #[test]

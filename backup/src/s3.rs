@@ -1,28 +1,47 @@
 //! A bucket on an S3 server.
 
-use std::error::Error as _;
+mod addressing;
+pub mod client;
+mod credentials;
+mod diagnosis;
+mod transport;
+
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use davit_api::now_ms;
+use futures_util::{StreamExt, stream};
+use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt, PutPayload, RetryError};
+use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 
-use crate::bucket::{Fault, LONGEST_OBJECT, Outcome};
+use crate::bucket::{Listed, Tier};
+use crate::fault::{Fault, Outcome};
+
+/// Intelligent-Tiering archives nothing sooner than 90 days. S3 refuses a clock that is a day off.
+const EARLIEST_ARCHIVING_MS: u64 = 89 * 24 * 3600 * 1000;
+
+pub trait S3Client: ObjectStore + PaginatedListStore {}
+
+impl<T: ObjectStore + PaginatedListStore> S3Client for T {}
+
+/// An extension of a listing's page: each storage class that is not the standard one, by key.
+#[derive(Clone, Debug, Default)]
+pub struct StorageClasses(pub Arc<HashMap<String, String>>);
 
 #[derive(Clone)]
-pub struct S3(pub Arc<dyn ObjectStore>);
+pub struct S3(pub Arc<dyn S3Client>);
 
 impl S3 {
     /// `ours` is a folder that the credentials may list.
     pub async fn ensure(&self, ours: &str, region: Option<&str>) -> Outcome<()> {
-        let Err(Fault::NoBucket) = self.folders(ours).await else {
-            return Ok(());
-        };
+        match self.folders(ours).await {
+            Err(Fault::NoBucket) => {}
+            listed => return listed.map(drop),
+        }
         // A PUT without a key is S3's CreateBucket, which must name any region but the default.
-        let region = region
-            .map(str::trim)
-            .filter(|it| !["", "us-east-1"].contains(it));
+        let region = region.filter(|it| *it != client::DEFAULT_REGION);
         let place = region.map_or_else(String::new, |region| {
             let place = format!("<LocationConstraint>{region}</LocationConstraint>");
             format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>")
@@ -40,77 +59,129 @@ impl S3 {
     }
 
     pub async fn get(&self, path: &str) -> Outcome<Bytes> {
-        let failed = |error: object_store::Error| {
-            let is_absent = matches!(error, object_store::Error::NotFound { .. });
-            match Fault::from(error) {
-                Fault::Failed(_) if is_absent => Fault::NoObject,
-                fault => fault,
-            }
-        };
-        let object = self.0.get(&path.into()).await.map_err(failed)?;
-        if object.meta.size > LONGEST_OBJECT {
-            return Err(Fault::TooLong);
-        }
-        object.bytes().await.map_err(failed)
+        Ok(self.0.get(&path.into()).await?.bytes().await?)
     }
 
     pub async fn list(&self, folder: &str) -> Outcome<Vec<String>> {
-        let folder = Path::from(folder);
-        let keys = (self.0.list(Some(&folder))).map_ok(|it| below(&folder, &it.location));
-        Ok(keys.try_collect().await?)
+        let mut names = Vec::new();
+        let take = |page: ListResult| {
+            names.extend(page.objects.iter().map(|it| below(folder, &it.location)));
+        };
+        self.pages(folder, None, take).await.map(|()| names)
     }
 
     pub async fn folders(&self, folder: &str) -> Outcome<Vec<String>> {
-        let folder = Path::from(folder);
-        let listed = self.0.list_with_delimiter(Some(&folder)).await?;
-        let paths = listed.common_prefixes.iter();
-        Ok(paths.map(|it| below(&folder, it)).collect())
+        let mut names = BTreeSet::new();
+        let take = |page: ListResult| {
+            names.extend(page.common_prefixes.iter().map(|it| below(folder, it)));
+        };
+        self.pages(folder, Some("/"), take).await?;
+        Ok(names.into_iter().collect())
+    }
+
+    pub async fn inventory(&self, folder: &str) -> Outcome<Vec<(String, Listed)>> {
+        let mut objects = Vec::new();
+        let take = |mut page: ListResult| {
+            let StorageClasses(classes) = page.extensions.remove().unwrap_or_default();
+            for object in page.objects {
+                objects.push((classes.get(object.location.as_ref()).cloned(), object));
+            }
+        };
+        self.pages(folder, None, take).await?;
+        let (mut inventory, mut probed) = (Vec::new(), HashMap::new());
+        for (class, object) in objects {
+            let tier = match class.as_deref() {
+                None => Tier::Online,
+                Some("GLACIER" | "DEEP_ARCHIVE") => Tier::Archived,
+                Some("INTELLIGENT_TIERING") if is_old(&object) => Tier::Unknown,
+                Some("INTELLIGENT_TIERING") => Tier::Online,
+                // One provider's ARCHIVE or COLD can be read at once, and another's cannot.
+                Some(class) => match probed.get(class) {
+                    Some(tier) => *tier,
+                    None => match self.probe(&object).await? {
+                        Some(tier) => *probed.entry(class.to_owned()).or_insert(tier),
+                        None => Tier::Unknown,
+                    },
+                },
+            };
+            let size = object.size;
+            inventory.push((below(folder, &object.location), Listed { size, tier }));
+        }
+        Ok(inventory)
+    }
+
+    /// Reads a byte. `None` if the object has none.
+    async fn probe(&self, object: &ObjectMeta) -> Outcome<Option<Tier>> {
+        if object.size == 0 {
+            return Ok(None);
+        }
+        match (self.0.get_range(&object.location, 0..1).await).map_err(Fault::from) {
+            Ok(_) => Ok(Some(Tier::Online)),
+            Err(Fault::Archived) => Ok(Some(Tier::Archived)),
+            Err(Fault::NoObject) => Ok(None),
+            Err(fault) => Err(fault),
+        }
+    }
+
+    /// Fails if it is archived. Unlike a read, it leaves the object in its tier.
+    pub async fn head(&self, path: &str) -> Outcome<()> {
+        self.0.head(&path.into()).await?;
+        Ok(())
     }
 
     pub async fn remove(&self, paths: Vec<String>) -> Outcome<()> {
         let paths = stream::iter(paths).map(|path| Ok(Path::from(path)));
         let mut outcomes = self.0.delete_stream(paths.boxed());
         while let Some(outcome) = outcomes.next().await {
-            match outcome {
-                Ok(_) | Err(object_store::Error::NotFound { .. }) => {}
-                Err(error) => return Err(error.into()),
+            match outcome.map_err(Fault::from) {
+                Ok(_) | Err(Fault::NoObject) => {}
+                Err(fault) => return Err(fault),
             }
         }
         Ok(())
+    }
+
+    async fn pages(
+        &self,
+        folder: &str,
+        delimiter: Option<&'static str>,
+        mut take: impl FnMut(ListResult) + Send,
+    ) -> Outcome<()> {
+        let (prefix, mut page_token) = (format!("{folder}/"), None);
+        loop {
+            let options = PaginatedListOptions {
+                delimiter: delimiter.map(Into::into),
+                page_token,
+                ..PaginatedListOptions::default()
+            };
+            let page = self.0.list_paginated(Some(&prefix), options).await?;
+            take(page.result);
+            page_token = page.page_token.filter(|it| !it.is_empty());
+            if page_token.is_none() {
+                return Ok(());
+            }
+        }
     }
 }
 
 impl From<object_store::Error> for Fault {
     fn from(error: object_store::Error) -> Self {
-        let causes = || std::iter::successors(error.source(), |cause| (*cause).source());
-        let answer = causes().find_map(|cause| cause.downcast_ref::<RetryError>());
-        let status = answer.and_then(RetryError::status);
-        let code = answer.and_then(|it| error_code(it.body()?));
-        let cause = match (status, code) {
-            (_, Some(code)) => code.to_owned(),
-            (Some(status), None) => format!("it answers {status}"),
-            (None, None) => causes()
-                .last()
-                .map_or(error.to_string(), |it| it.to_string()),
-        };
-        match (status.map(|it| it.as_u16()), code) {
-            (_, Some("NoSuchBucket")) => Self::NoBucket,
-            (Some(401 | 403), _)
-            | (_, Some("ExpiredToken" | "InvalidToken" | "AuthorizationHeaderMalformed")) => {
-                Self::Denied(cause)
-            }
-            _ => Self::Failed(cause),
+        let causes = || diagnosis::causes(&error);
+        match causes().find_map(|it| it.downcast_ref::<Self>()) {
+            Some(fault) => fault.clone(),
+            None if matches!(error, object_store::Error::NotFound { .. }) => Self::NoObject,
+            // The transport let the answer pass, and the library cannot read it.
+            None => Self::NotS3(causes().last().map(ToString::to_string).unwrap_or_default()),
         }
     }
 }
 
-fn below(folder: &Path, path: &Path) -> String {
-    let rest = path.as_ref().strip_prefix(folder.as_ref());
-    rest.unwrap_or_default().trim_start_matches('/').to_owned()
+fn is_old(object: &ObjectMeta) -> bool {
+    let written = u64::try_from(object.last_modified.timestamp_millis()).unwrap_or_default();
+    now_ms().saturating_sub(written) > EARLIEST_ARCHIVING_MS
 }
 
-/// Nothing else of an answer is passed on, since a caller may name any server.
-fn error_code(body: &str) -> Option<&str> {
-    let code = body.split_once("<Code>")?.1.split_once("</Code>")?.0;
-    (code.len() <= 64 && code.bytes().all(|it| it.is_ascii_alphanumeric())).then_some(code)
+fn below(folder: &str, path: &Path) -> String {
+    let rest = path.as_ref().strip_prefix(folder);
+    rest.unwrap_or_default().trim_start_matches('/').to_owned()
 }

@@ -8,10 +8,10 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use uuid::Uuid;
 
+use crate::damage::Marks;
 use crate::history::{History, Standing};
 use crate::layout::{self, Attempt, Folder, Link, Stage};
-use crate::record::Done;
-use crate::table::Table;
+use crate::table::{Root, Table};
 use crate::{Bucket, Error, Result};
 
 struct Sweep<'a> {
@@ -19,7 +19,7 @@ struct Sweep<'a> {
     volume: Uuid,
     /// What has been read of records and root tables, which never change.
     parents: HashMap<Attempt, Option<Uuid>>,
-    roots: HashMap<Attempt, (Done, Table)>,
+    roots: HashMap<Attempt, (Root, Table)>,
 }
 
 impl Bucket {
@@ -33,10 +33,13 @@ impl Bucket {
         let history = self.steady_history(volume).await?;
         let spared = sweep.spared(&history).await?;
         let mut damage = None;
-        for name in self.folders(&layout::data_of(volume)).await? {
-            if let Some(folder) = Folder::named(&name) {
-                damage = sweep.clear(folder).await?.or(damage);
-            }
+        let marks = self.marks_of(volume).await?;
+        let names = self.folders(&layout::data_of(volume)).await?;
+        let mut folders = marks.folders.clone();
+        folders.extend(names.iter().filter_map(|it| Folder::named(it)));
+        // Root tables go last, since they lead to the others.
+        for folder in folders.into_iter().rev() {
+            damage = sweep.clear(folder, &marks).await?.or(damage);
         }
         damage.map_or(Ok(()), Err)?;
         let mut gone = history.that_are(Standing::Gone);
@@ -72,8 +75,9 @@ impl Sweep<'_> {
     }
 
     /// Gives the damage that hides what a backup needs, if there is any. Then nothing goes.
-    async fn clear(&mut self, folder: Folder) -> Result<Option<Error>> {
+    async fn clear(&mut self, folder: Folder, marks: &Marks<'_>) -> Result<Option<Error>> {
         let present = self.bucket.links_in(self.volume, folder).await?;
+        let marked = marks.links_in(folder).await?;
         let mut history = self.bucket.steady_history(self.volume).await?;
         loop {
             let (needed, unread) = self.needed(folder, &history).await?;
@@ -98,7 +102,9 @@ impl Sweep<'_> {
                 |it: &&Link| !needed.contains(it) && open.iter().all(|by| by.tag != it.tag);
             let spare = present.iter().filter(is_spare);
             let keys = spare.map(|it| folder.key(self.volume, *it)).collect();
-            return self.bucket.remove(keys).await.map(|()| None);
+            self.bucket.remove(keys).await?;
+            let marks: Vec<_> = marked.iter().filter(is_spare).copied().collect();
+            return (self.bucket.unmark(self.volume, folder, &marks).await).map(|()| None);
         }
     }
 
@@ -111,7 +117,7 @@ impl Sweep<'_> {
         let (mut needed, mut unread) = (HashSet::new(), Vec::new());
         let mut read = HashSet::new();
         for attempt in self.spared(history).await? {
-            match self.mark(attempt, folder, &mut read, &mut needed).await {
+            match self.collect(attempt, folder, &mut read, &mut needed).await {
                 Err(cause) if cause.is_damage() => unread.push((attempt, cause)),
                 marked => marked?,
             }
@@ -121,28 +127,28 @@ impl Sweep<'_> {
     }
 
     /// Backups often share a table, which is `read` only once.
-    async fn mark(
+    async fn collect(
         &mut self,
         attempt: Attempt,
         folder: Folder,
         read: &mut HashSet<Link>,
         needed: &mut HashSet<Link>,
     ) -> Result<()> {
-        let (done, pages) = match self.roots.entry(attempt) {
+        let (root, pages) = match self.roots.entry(attempt) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
-                let done = self.bucket.done(attempt).await?;
-                let pages = self.bucket.pages_of(&done).await?;
-                entry.insert((done, pages))
+                let root = self.bucket.done(attempt).await?.root();
+                entry.insert((root, self.bucket.pages(root).await?))
             }
         };
         match folder {
-            Folder::Root => drop(needed.insert(done.root)),
+            Folder::Root => drop(needed.insert(root.link)),
             Folder::Page(page) => {
-                if let Some(link) = pages.get(&page).filter(|it| !read.contains(it)) {
-                    let chunks = self.bucket.table(done.subject.extent(), folder, *link);
-                    needed.extend(chunks.await?.into_values());
-                    read.insert(*link);
+                let table = pages.get(&page).map(|it| it.link);
+                if let Some(table) = table.filter(|it| !read.contains(it)) {
+                    let chunks = self.bucket.chunks(*root, page, table).await?;
+                    needed.extend(chunks.values().map(|it| it.link));
+                    read.insert(table);
                 }
             }
         }

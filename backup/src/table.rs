@@ -8,12 +8,32 @@ use davit_api::chunks::CHUNK_SIZE;
 use uuid::Uuid;
 
 use crate::layout::{Folder, Link, PAGE, Tag};
+use crate::object::PLAIN_CHUNK;
 use crate::{Bucket, Flaw, Result};
 
 /// The number of the page or chunk, then its link's tag and digest.
 const ENTRY: usize = 8 + 8 + 32;
+/// Since format 2, a chunk's entry ends with the size of its object.
+const SIZED_ENTRY: usize = ENTRY + 4;
 
-pub type Table = BTreeMap<u64, Link>;
+pub type Table = BTreeMap<u64, Entry>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub link: Link,
+    /// That of the object. Where the table has none, it is that of a chunk that is not compressed.
+    pub size: u32,
+}
+
+/// All that it takes to read a finished backup's tables.
+#[derive(Clone, Copy, Debug)]
+pub struct Root {
+    pub volume: Uuid,
+    /// That of the volume.
+    pub size: u64,
+    pub format: u32,
+    pub link: Link,
+}
 
 pub fn pages(size: u64) -> Range<u64> {
     0..(size / CHUNK_SIZE as u64).div_ceil(PAGE)
@@ -23,40 +43,46 @@ pub fn chunks(page: u64, size: u64) -> Range<u64> {
     page * PAGE..((page + 1) * PAGE).min(size / CHUNK_SIZE as u64)
 }
 
-pub fn encode(table: &Table) -> Bytes {
-    let entry = |(number, link): (&u64, &Link)| {
-        [&number.to_le_bytes()[..], &link.tag.0, &link.digest].concat()
-    };
-    table.iter().flat_map(entry).collect()
+pub fn encode(folder: Folder, table: &Table) -> Bytes {
+    let mut bytes = Vec::with_capacity(table.len() * SIZED_ENTRY);
+    for (number, Entry { link, size }) in table {
+        bytes.extend([&number.to_le_bytes()[..], &link.tag.0, &link.digest].concat());
+        if folder != Folder::Root {
+            bytes.extend(size.to_le_bytes());
+        }
+    }
+    bytes.into()
 }
 
-fn decode(bytes: &[u8], numbers: &Range<u64>) -> Option<Table> {
+fn decode(bytes: &[u8], length: usize, numbers: &Range<u64>) -> Option<Table> {
     let entry = |bytes: &[u8]| {
         let (number, rest) = bytes.split_first_chunk()?;
-        let (tag, digest) = rest.split_first_chunk()?;
+        let (tag, rest) = rest.split_first_chunk()?;
+        let (digest, size) = rest.split_first_chunk()?;
         let link = Link {
             tag: Tag(*tag),
-            digest: digest.try_into().ok()?,
+            digest: *digest,
         };
+        let size = size.try_into().map_or(PLAIN_CHUNK, u32::from_le_bytes);
         let number = u64::from_le_bytes(*number);
-        numbers.contains(&number).then_some((number, link))
+        let is_valid = bytes.len() == length && numbers.contains(&number);
+        is_valid.then_some((number, Entry { link, size }))
     };
-    bytes.chunks(ENTRY).map(entry).collect()
+    bytes.chunks(length).map(entry).collect()
 }
 
 impl Bucket {
-    /// `size` is that of the volume in the backup that has the link.
-    pub(crate) async fn table(
-        &self,
-        (volume, size): (Uuid, u64),
-        folder: Folder,
-        link: Link,
-    ) -> Result<Table> {
-        let numbers = match folder {
-            Folder::Root => pages(size),
-            Folder::Page(page) => chunks(page, size),
-        };
-        let table = decode(&self.fetch(volume, folder, link).await?, &numbers);
-        table.ok_or_else(|| self.flawed(&folder.key(volume, link), Flaw::Malformed))
+    pub(crate) async fn pages(&self, root: Root) -> Result<Table> {
+        let content = self.fetch(root.volume, Folder::Root, root.link).await?;
+        decode(&content, ENTRY, &pages(root.size))
+            .ok_or_else(|| self.flawed(&Folder::Root.key(root.volume, root.link), Flaw::Malformed))
+    }
+
+    pub(crate) async fn chunks(&self, root: Root, page: u64, link: Link) -> Result<Table> {
+        let folder = Folder::Page(page);
+        let length = if root.format == 1 { ENTRY } else { SIZED_ENTRY };
+        let content = self.fetch(root.volume, folder, link).await?;
+        decode(&content, length, &chunks(page, root.size))
+            .ok_or_else(|| self.flawed(&folder.key(root.volume, link), Flaw::Malformed))
     }
 }

@@ -1,6 +1,5 @@
 //! Sends the chunks that the bucket lacks, a page at a time, and then the tables that name them.
 
-use std::collections::HashSet;
 use std::future::ready;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,10 +11,11 @@ use futures_util::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use crate::create::readable;
 use crate::history::Standing;
 use crate::layout::{Attempt, Digest, Folder, Link};
-use crate::table::{self, Table};
+use crate::record::Done;
+use crate::reuse::{self, Inventory};
+use crate::table::{self, Entry, Root, Table};
 use crate::{Bucket, Error, IN_FLIGHT, Result, Source, Watcher, Wish, object};
 
 pub struct Upload<'a, S> {
@@ -23,7 +23,12 @@ pub struct Upload<'a, S> {
     attempt: Attempt,
     wish: &'a Wish,
     source: &'a S,
-    parent: Parent,
+    parent: Option<Root>,
+    /// The parent's snapshot, if ours can be compared with that. It only saves reading.
+    since: Option<Uuid>,
+    sequence: u64,
+    /// Whether every chunk that is shared is read first.
+    checks_all: bool,
     sent: AtomicU64,
 }
 
@@ -33,50 +38,50 @@ pub struct Uploaded {
     pub sent: u64,
 }
 
-#[derive(Default)]
-struct Parent {
-    size: u64,
-    pages: Table,
-    /// Its snapshot, if ours can be compared with that. It only saves reading.
-    since: Option<Uuid>,
-}
-
-/// A folder, with what it held when this upload came to it.
-struct Shelf {
-    folder: Folder,
-    present: HashSet<Link>,
-}
-
 impl<'a, S: Source> Upload<'a, S> {
-    pub async fn new(
+    pub fn new(
         bucket: &'a Bucket,
         attempt: Attempt,
         wish: &'a Wish,
         source: &'a S,
-        parent: Option<Attempt>,
-    ) -> Result<Self> {
-        let mut base = Parent::default();
-        if let Some(parent) = parent
-            && let Some(done) = readable(bucket.done(parent).await)?
-            && let Some(pages) = readable(bucket.pages_of(&done).await)?
-        {
-            base = Parent {
-                size: done.subject.size,
-                pages,
-                since: Some(done.subject.snapshot).filter(|it| source.can_compare_with(*it)),
-            };
-        }
-        Ok(Self {
+        parent: Option<Done>,
+        sequence: u64,
+    ) -> Self {
+        let snapshot = parent.as_ref().map(|it| it.subject.snapshot);
+        Self {
             bucket,
             attempt,
             wish,
             source,
-            parent: base,
+            parent: parent.map(|it| it.root()),
+            since: snapshot.filter(|it| source.can_compare_with(*it)),
+            sequence,
+            checks_all: false,
             sent: AtomicU64::new(0),
-        })
+        }
     }
 
-    pub async fn run(self, watcher: Watcher<'_>) -> Result<Uploaded> {
+    /// Damage seldom comes alone, so nothing of a parent that has any is shared unread.
+    pub async fn run(mut self, watcher: Watcher<'_>) -> Result<Uploaded> {
+        self.checks_all = self.has_damaged_parent().await?;
+        loop {
+            let (uploaded, found_bad) = self.send_all(watcher).await?;
+            if self.checks_all || !(found_bad || self.has_damaged_parent().await?) {
+                return Ok(uploaded);
+            }
+            self.checks_all = true;
+        }
+    }
+
+    async fn has_damaged_parent(&self) -> Result<bool> {
+        match self.parent {
+            Some(root) => self.bucket.is_damaged(root).await,
+            None => Ok(false),
+        }
+    }
+
+    /// Also says whether an object of the parent has turned out to be unusable.
+    async fn send_all(&self, watcher: Watcher<'_>) -> Result<(Uploaded, bool)> {
         let (mut progress, mut filled) = (Progress { done: 0, total: 0 }, Vec::new());
         for page in table::pages(self.wish.subject.size) {
             let count = self.survey(page, None).await?.len();
@@ -84,25 +89,43 @@ impl<'a, S: Source> Upload<'a, S> {
             filled.extend((count > 0).then_some(page));
             watcher(progress)?;
         }
-        let (mut pages, mut used) = (Table::new(), 0);
+        let marks = self.bucket.marks_of(self.attempt.volume).await?;
+        let roots = Inventory::take(self.bucket, self.attempt, Folder::Root, &marks).await?;
+        let old_pages = match self.parent {
+            Some(root) => (roots.judge(root.link, self.bucket.pages(root).await)).await?,
+            None => None,
+        };
+        let old_pages = old_pages.unwrap_or_default();
+        let (mut pages, mut used, mut found_bad) = (Table::new(), 0, false);
         for page in filled {
-            let shelf = self.shelf(Folder::Page(page)).await?;
-            let chunks = self.send_page(page, &shelf, &mut progress, watcher).await?;
+            let folder = Folder::Page(page);
+            let folder = Inventory::take(self.bucket, self.attempt, folder, &marks).await?;
+            let old_table = old_pages.get(&page).map(|it| it.link);
+            let old = match self.parent.zip(old_table) {
+                Some((root, link)) => {
+                    let chunks = self.bucket.chunks(root, page, link).await;
+                    folder.judge(link, chunks).await?
+                }
+                None => None,
+            };
+            let old_table = old_table.filter(|_| old.is_some());
+            let old = old.unwrap_or_default();
+            let chunks = (self.send_page(page, &folder, &old, &mut progress, watcher)).await?;
             if !chunks.is_empty() {
-                let inherited = self.parent.pages.get(&page).copied();
-                pages.insert(page, self.send_table(&shelf, &chunks, inherited).await?);
+                pages.insert(page, self.send_table(&folder, &chunks, old_table).await?);
                 used += (chunks.len() * CHUNK_SIZE) as u64;
             }
+            found_bad |= folder.found_bad();
             if self.bucket.standing(self.attempt).await? == Standing::Gone {
                 return Err(Error::Deleted(self.attempt.id));
             }
         }
-        let shelf = self.shelf(Folder::Root).await?;
-        Ok(Uploaded {
-            root: self.send_table(&shelf, &pages, None).await?,
+        let uploaded = Uploaded {
+            root: self.send_table(&roots, &pages, None).await?.link,
             used,
-            sent: self.sent.into_inner(),
-        })
+            sent: self.sent.load(Relaxed),
+        };
+        Ok((uploaded, found_bad))
     }
 
     /// The page's chunks that take space.
@@ -117,26 +140,16 @@ impl<'a, S: Source> Upload<'a, S> {
         Ok(chunks.zip(states).filter(takes_space).collect())
     }
 
-    async fn shelf(&self, folder: Folder) -> Result<Shelf> {
-        let present = self.bucket.links_in(self.attempt.volume, folder).await?;
-        Ok(Shelf { folder, present })
-    }
-
     async fn send_page(
         &self,
         page: u64,
-        shelf: &Shelf,
+        folder: &Inventory<'_>,
+        old: &Table,
         progress: &mut Progress,
         watcher: Watcher<'_>,
     ) -> Result<Table> {
-        let extent = (self.attempt.volume, self.parent.size);
-        let inherited = match self.parent.pages.get(&page) {
-            Some(link) => readable(self.bucket.table(extent, shelf.folder, *link).await)?,
-            None => None,
-        };
-        let inherited = inherited.unwrap_or_default();
-        let chunks = self.survey(page, self.parent.since).await?;
-        let send = |(chunk, state)| self.send_chunk(shelf, chunk, state, &inherited);
+        let chunks = self.survey(page, self.since).await?;
+        let send = |(chunk, state)| self.send_chunk(folder, chunk, state, old.get(&chunk).copied());
         // What is on its way is awaited, so that nothing arrives after the caller has cleared up.
         let failure = OnceLock::new();
         let wanted = stream::iter(chunks).take_while(|_| ready(failure.get().is_none()));
@@ -159,16 +172,16 @@ impl<'a, S: Source> Upload<'a, S> {
     /// `None` for a chunk of zeros.
     async fn send_chunk(
         &self,
-        shelf: &Shelf,
+        folder: &Inventory<'_>,
         chunk: u64,
         state: ChunkState,
-        inherited: &Table,
-    ) -> Result<Option<(u64, Link)>> {
-        let inherited = inherited.get(&chunk).copied();
-        if let Some(link) = inherited.filter(|it| shelf.present.contains(it))
-            && state == ChunkState::Same
+        mut old: Option<Entry>,
+    ) -> Result<Option<(u64, Entry)>> {
+        let must_read = self.checks_all || reuse::is_due(chunk, self.sequence);
+        if let Some(old) = old.take_if(|_| state == ChunkState::Same)
+            && let Some(shared) = folder.check(old, must_read).await?
         {
-            return Ok(Some((chunk, link)));
+            return Ok(Some((chunk, shared)));
         }
         let content = self.source.read(chunk).await?;
         let bytes = content.clone();
@@ -176,39 +189,55 @@ impl<'a, S: Source> Upload<'a, S> {
         let Some(digest) = spawn_blocking(digest).await? else {
             return Ok(None);
         };
-        let link = self.send(shelf, content, digest, inherited).await?;
-        Ok(Some((chunk, link)))
-    }
-
-    async fn send_table(&self, shelf: &Shelf, table: &Table, old: Option<Link>) -> Result<Link> {
-        let content = table::encode(table);
-        let digest = object::digest(&content);
-        self.send(shelf, content, digest, old).await
-    }
-
-    /// Sends nothing that the parent has, or that this attempt sent before it was interrupted.
-    async fn send(
-        &self,
-        shelf: &Shelf,
-        content: Bytes,
-        digest: Digest,
-        inherited: Option<Link>,
-    ) -> Result<Link> {
-        let tag = self.attempt.tag;
-        let own = Link { tag, digest };
-        let mut known = inherited.into_iter().chain([own]);
-        if let Some(link) = known.find(|it| it.digest == digest && shelf.present.contains(it)) {
-            return Ok(link);
+        if let Some(old) = old.filter(|it| it.link.digest == digest)
+            && let Some(shared) = folder.check(old, must_read).await?
+        {
+            return Ok(Some((chunk, shared)));
         }
+        Ok(Some((chunk, self.send(folder, content, digest).await?)))
+    }
+
+    /// `old` is the parent's table, which has just been read.
+    async fn send_table(
+        &self,
+        folder: &Inventory<'_>,
+        table: &Table,
+        old: Option<Link>,
+    ) -> Result<Entry> {
+        let content = table::encode(folder.folder, table);
+        let digest = object::digest(&content);
+        let old = old.filter(|it| it.digest == digest);
+        if let Some(old) = old.and_then(|it| folder.entry(it))
+            && let Some(shared) = folder.check(old, false).await?
+        {
+            return Ok(shared);
+        }
+        self.send(folder, content, digest).await
+    }
+
+    /// Does not send again what arrived before this attempt was interrupted.
+    async fn send(&self, folder: &Inventory<'_>, content: Bytes, digest: Digest) -> Result<Entry> {
+        let (volume, tag) = (self.attempt.volume, self.attempt.tag);
+        let link = Link { tag, digest };
         // Ciphertext does not shrink.
         let compress = self.wish.compress && self.wish.subject.wrapped_keys.is_empty();
         let stored = match compress {
             true => spawn_blocking(move || object::encode(content, true)).await?,
             false => object::encode(content, false),
         };
-        self.sent.fetch_add(stored.content_length() as u64, Relaxed);
-        let key = shelf.folder.key(self.attempt.volume, own);
-        self.bucket.put(&key, stored).await.map(|()| own)
+        let size = stored.content_length().try_into().unwrap_or(u32::MAX);
+        let entry = Entry { link, size };
+        if folder.entry(link).is_some()
+            && let Some(arrived) = folder.check(entry, false).await?
+        {
+            return Ok(arrived);
+        }
+        self.sent.fetch_add(size.into(), Relaxed);
+        (self.bucket.put(&folder.folder.key(volume, link), stored)).await?;
+        if folder.is_marked(link) {
+            self.bucket.unmark(volume, folder.folder, &[link]).await?;
+        }
+        Ok(entry)
     }
 }
 

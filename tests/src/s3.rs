@@ -34,6 +34,9 @@ impl S3 {
     /// It exists from the start.
     pub const BUCKET: &str = "backups";
 
+    /// The server also takes a bucket's name from a host name below this.
+    pub const DOMAIN: &str = "s3.test";
+
     pub fn start() -> Self {
         Self::start_on(Ipv4Addr::LOCALHOST.into())
     }
@@ -68,6 +71,7 @@ impl S3 {
         server.args(["-filer", "-filer.localSocket=filer.sock"]);
         server.args(["-s3", "-s3.config=s3.json", "-s3.localSocket=s3.sock"]);
         server.args(["-s3.port.iceberg=0", &format!("-s3.ip.bind={}", self.ip)]);
+        server.arg(format!("-s3.domainName={}", Self::DOMAIN));
         let ports = PORTS.iter().zip(self.ports);
         server.args(ports.map(|(flag, port)| format!("-{flag}={port}")));
         self.server = Some(server.stderr(log).spawn().unwrap());
@@ -136,8 +140,25 @@ impl S3 {
         run(self.on_object("PUT", key).arg("--upload-file").arg(file));
     }
 
+    /// Writes the keys `PREFIX1` to `PREFIXcount`.
+    pub fn write_many(&self, prefix: &str, count: usize) {
+        let mut curl = self.on_object("PUT", &format!("{prefix}[1-{count}]"));
+        run(curl.args(["--data-binary", "text"]));
+    }
+
     pub fn remove(&self, key: &str) {
         run(&mut self.on_object("DELETE", key));
+    }
+
+    /// Makes a bucket in which no version of an object can be removed for a day.
+    pub fn create_locked_bucket(&self, name: &str) {
+        let mut create = self.curl("PUT", name);
+        run(create.args(["--header", "x-amz-bucket-object-lock-enabled: true"]));
+        let rule = "<ObjectLockConfiguration><ObjectLockEnabled>Enabled</ObjectLockEnabled><Rule>\
+            <DefaultRetention><Mode>COMPLIANCE</Mode><Days>1</Days></DefaultRetention>\
+            </Rule></ObjectLockConfiguration>";
+        let mut configure = self.curl("PUT", &format!("{name}?object-lock="));
+        run(configure.args(["--data-binary", rule]));
     }
 
     fn on_object(&self, method: &str, key: &str) -> Command {

@@ -24,7 +24,7 @@ impl Agent {
     pub async fn back_up(&self, spec: BackupSpec, task: TaskHandle) -> Result<Backup, Problem> {
         let bucket = self.bucket(&spec.store)?;
         if spec.create_bucket {
-            bucket.ensure(spec.store.region.as_deref()).await?;
+            bucket.ensure().await?;
         }
         let Some(snapshot) = spec.snapshot.clone() else {
             return self.back_up_present(&bucket, &spec, &task).await;

@@ -22,6 +22,7 @@ const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs";
 #[derive(clap::Args)]
 #[command(after_help = "\
 S3's credentials come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN.
+Without them the agent uses its own, such as its host's role.
 AWS_ENDPOINT_URL names a server other than Amazon's, AWS_REGION the region, and AWS_CA_BUNDLE a
 file with the authority that vouches for the server.")]
 pub struct BackupArgs {
@@ -54,7 +55,7 @@ enum BackupCommand {
         #[arg(long)]
         unfinished: bool,
     },
-    /// Read a backup and check every object of it
+    /// Read a backup and check every object of it. No later backup shares a bad one
     Verify { id: Uuid },
     /// Make a new volume from a backup
     Restore {
@@ -134,13 +135,19 @@ fn store_at(url: StoreUrl) -> Result<Store, CliError> {
         return Ok(Store::at(url));
     }
     let variable = |name| env::var(name).ok().filter(|it| !it.trim().is_empty());
-    let required = |name| variable(name).ok_or(CliError::Lacks(name));
+    let [key, secret] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
+    // With neither, the agent uses its own.
+    let (access_key_id, secret_access_key) = match (variable(key), variable(secret)) {
+        (Some(_), None) => return Err(CliError::Lacks(secret)),
+        (None, Some(_)) => return Err(CliError::Lacks(key)),
+        (key, secret) => (key.unwrap_or_default(), secret.unwrap_or_default()),
+    };
     Ok(Store {
         url,
         endpoint: variable("AWS_ENDPOINT_URL_S3").or_else(|| variable("AWS_ENDPOINT_URL")),
         region: variable("AWS_REGION").or_else(|| variable("AWS_DEFAULT_REGION")),
-        access_key_id: required("AWS_ACCESS_KEY_ID")?,
-        secret_access_key: required("AWS_SECRET_ACCESS_KEY")?,
+        access_key_id,
+        secret_access_key,
         session_token: variable("AWS_SESSION_TOKEN"),
         ca: (variable("AWS_CA_BUNDLE").map(|path| authorities(path.into()))).transpose()?,
     })

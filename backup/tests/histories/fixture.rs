@@ -1,6 +1,7 @@
-//! A bucket of format 1, which every later release must restore, add to and delete from.
+//! A bucket of each format, which every later release must restore, add to and delete from.
 //!
-//! It has a backup, a compressed child of it, and an unfinished one.
+//! Each has a backup, a compressed child of it, and an unfinished one. In format 2 the first backup
+//! has lost a chunk, which is marked.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -13,8 +14,9 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use uuid::Uuid;
 
 use crate::snapshot::{Content, Snapshot, restore};
+use crate::store::Server;
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/bucket-v1.json");
+const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures");
 const IDS: [Uuid; 3] = [
     Uuid::from_u128(11),
     Uuid::from_u128(12),
@@ -33,20 +35,20 @@ fn snapshots() -> [Snapshot; 3] {
 }
 
 /// The file has each object packed with zstd, in hexadecimal, by its key.
-async fn load() -> (Arc<InMemory>, Bucket) {
-    let text = std::fs::read_to_string(FIXTURE).unwrap();
-    let objects = Arc::new(InMemory::new());
+async fn load(format: u32) -> (Arc<InMemory>, Bucket) {
+    let text = std::fs::read_to_string(format!("{FIXTURES}/bucket-v{format}.json")).unwrap();
+    let server = Server::default();
+    let objects = server.objects.clone();
     for (key, packed) in serde_json::from_str::<BTreeMap<String, String>>(&text).unwrap() {
         let content = zstd::decode_all(&hex::decode(packed).unwrap()[..]).unwrap();
         objects.put(&key.into(), content.into()).await.unwrap();
     }
-    let bucket = Bucket::new(objects.clone(), "s3://backups".parse().unwrap());
-    (objects, bucket)
+    (objects, server.line().bucket())
 }
 
 #[tokio::test]
 async fn format_1_is_restored_resumed_and_deleted() {
-    let ((objects, bucket), snapshots) = (load().await, snapshots());
+    let ((objects, bucket), snapshots) = (load(1).await, snapshots());
     let listed = bucket.backups(None, false).await.unwrap();
     let facts = listed
         .iter()
@@ -76,6 +78,43 @@ async fn format_1_is_restored_resumed_and_deleted() {
     assert!(objects.list(None).try_next().await.unwrap().is_none());
 }
 
+#[tokio::test]
+async fn format_2_is_restored_resumed_and_deleted() {
+    let ((objects, bucket), snapshots) = (load(2).await, snapshots());
+    let listed = bucket.backups(None, false).await.unwrap();
+    let facts = listed.iter().map(|it| (it.id, it.status, it.parent));
+    let expected = [
+        (IDS[0], BackupStatus::Damaged, None),
+        (IDS[1], BackupStatus::Whole, Some(IDS[0])),
+    ];
+    assert_eq!(facts.collect::<Vec<_>>(), expected);
+    assert!(listed[0].created > listed[1].created, "its clock ran ahead");
+
+    let (wish, watcher) = (snapshots[2].wish(Some(IDS[2])), |_| Ok(()));
+    let resumed = bucket.back_up(&wish, &snapshots[2], &watcher).await;
+    assert!(resumed.unwrap().sent < 1000, "it has its chunks already");
+    bucket.delete(IDS[0]).await.unwrap();
+    for (id, snapshot) in IDS.into_iter().zip(snapshots).skip(1) {
+        assert_eq!(restore(&bucket, id).await.unwrap(), snapshot.chunks);
+        bucket.delete(id).await.unwrap();
+    }
+    assert!(objects.list(None).try_next().await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn a_chunk_of_format_1_is_shared_only_if_it_is_whole() {
+    let ((objects, bucket), [_, second, _]) = (load(1).await, snapshots());
+    let all: Vec<_> = objects.list(None).try_collect().await.unwrap();
+    let is_compressed_chunk = |key: &str| key.contains(".9ed3b916");
+    let chunk = (all.iter()).find(|it| is_compressed_chunk(it.location.as_ref()));
+    let chunk = &chunk.unwrap().location;
+    objects.put(chunk, "DVB".into()).await.unwrap();
+    let (wish, watcher) = (second.wish(None), |_| Ok(()));
+    let made = bucket.back_up(&wish, &second, &watcher).await.unwrap();
+    assert_eq!((made.parent, made.sent >> 20), (Some(IDS[1]), 1));
+    assert_eq!(restore(&bucket, made.id).await.unwrap(), second.chunks);
+}
+
 async fn replace_done(objects: &InMemory, id: Uuid, content: String) {
     let all: Vec<_> = objects.list(None).try_collect().await.unwrap();
     let is_done = |key: &str| key.contains(&format!("/{id}.")) && key.ends_with(".done");
@@ -88,8 +127,8 @@ async fn replace_done(objects: &InMemory, id: Uuid, content: String) {
 
 #[tokio::test]
 async fn a_later_format_is_refused_and_loses_no_object() {
-    let (objects, bucket) = load().await;
-    let line = r#"{"format":2}"#;
+    let (objects, bucket) = load(1).await;
+    let line = r#"{"format":3}"#;
     let checksum = hex::encode(ring::digest::digest(&ring::digest::SHA256, line.as_bytes()));
     replace_done(&objects, IDS[1], format!("{line}\n{checksum}\n")).await;
     let before: Vec<_> = objects.list(None).try_collect().await.unwrap();
@@ -105,7 +144,7 @@ async fn a_later_format_is_refused_and_loses_no_object() {
         bucket.delete(IDS[0]).await,
     ] {
         let message = outcome.unwrap_err().to_string();
-        assert!(message.contains(".done has format 2"), "{message}");
+        assert!(message.contains(".done has format 3"), "{message}");
     }
     for object in before {
         objects.head(&object.location).await.unwrap();
@@ -114,7 +153,7 @@ async fn a_later_format_is_refused_and_loses_no_object() {
 
 #[tokio::test]
 async fn a_damaged_backup_keeps_its_objects_until_it_is_deleted_itself() {
-    let (objects, bucket) = load().await;
+    let (objects, bucket) = load(1).await;
     bucket.delete(IDS[2]).await.unwrap();
     replace_done(&objects, IDS[1], "noise".to_owned()).await;
     let count = async || {

@@ -1,26 +1,26 @@
-//! Random histories of backups, deletions and retention that overlap and are cut off.
-//! `DAVIT_HISTORIES` says how many.
+//! Random histories of backups, deletions and retention that overlap, are cut off and meet damage.
+//! `DAVIT_HISTORIES` says how many, and `DAVIT_SEED` gives the first one's seed.
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod damage;
 mod fixture;
 mod snapshot;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use davit_api::backup::BackupStatus;
 use davit_backup::Error;
 use davit_backup::retention::Retention;
-use futures_util::TryStreamExt;
 use futures_util::future::join_all;
-use object_store::ObjectStore;
-use object_store::memory::InMemory;
+use object_store::path::Path;
 use uuid::Uuid;
 
+use damage::Harm;
 use snapshot::{Content, Snapshot, restore};
-use store::Line;
+use store::{Line, Server};
 
 /// Both sides of the edges between pages.
 const CHUNKS: [u64; 5] = [0, 1, 1023, 1024, 2048];
@@ -36,7 +36,8 @@ enum Job {
 
 #[derive(Default)]
 struct World {
-    objects: Arc<InMemory>,
+    server: Server,
+    harmed: BTreeMap<Path, Harm>,
     present: Snapshot,
     contents: BTreeMap<Uuid, Content>,
     /// The backups whose ids the caller chose, which it may ask for again.
@@ -47,7 +48,7 @@ struct World {
 
 impl World {
     fn line(&self) -> Line {
-        Line::new(&self.objects, i64::MAX)
+        self.server.line()
     }
 
     fn is_doomed(&self, id: Uuid) -> bool {
@@ -128,6 +129,8 @@ impl World {
                 Job::BackUp(snapshot, id) => {
                     let mut wish = snapshot.wish(*id);
                     (wish.compress, wish.full) = (fastrand::bool(), fastrand::u8(..8) == 0);
+                    // A host's clock may say anything.
+                    wish.subject.created += fastrand::choice([0, 0, 0, 1 << 25]).unwrap();
                     let made = bucket.back_up(&wish, snapshot, &|_| Ok(())).await?;
                     self.made.lock().unwrap().insert(made.id);
                 }
@@ -151,8 +154,61 @@ impl World {
             Err(Error::Unfinished(_)) if matches!(job, Job::Verify(id) if self.is_doomed(*id)) => {}
             Err(Error::Deleted(id)) if self.is_doomed(id) => {}
             Err(Error::Unreachable { .. } | Error::SpaceKept { .. }) if line.is_cut() => {}
+            Err(error) if !matches!(job, Job::BackUp(..)) && self.culprit(&error).is_some() => {}
             Err(error) => panic!("{job:?}: {error}"),
         }
+    }
+
+    /// The harmed object that an error names.
+    fn culprit(&self, error: &Error) -> Option<(&Path, Harm)> {
+        let message = error.to_string();
+        let mut harmed = self.harmed.iter();
+        let found = harmed.find(|(key, _)| message.contains(key.as_ref()));
+        found.map(|(key, harm)| (key, *harm))
+    }
+
+    async fn harm(&mut self) {
+        let mut keys = self.server.keys().await;
+        keys.retain(|it| it.as_ref().contains("/data/") && !self.harmed.contains_key(it));
+        for _ in 0..fastrand::u8(..3) {
+            if let Some(key) = fastrand::choice(&keys).cloned() {
+                let harm = fastrand::choice(Harm::ALL).unwrap();
+                harm.apply(&self.server, &key).await;
+                keys.remove(&key);
+                self.harmed.insert(key, harm);
+            }
+        }
+    }
+
+    /// A backup that is not among `old` may fail only for rot that nobody had found before it began.
+    async fn check_damaged_backups(&self, old: &BTreeSet<Uuid>, before: &BTreeSet<Path>) -> usize {
+        let bucket = self.line().bucket();
+        let listed = async || bucket.backups(None, false).await.unwrap();
+        let mut restored = 0;
+        for backup in listed().await {
+            let is_new = !old.contains(&backup.id);
+            // Some damage is left for a later backup to find.
+            if backup.status == BackupStatus::Unreadable || !is_new && fastrand::bool() {
+                continue;
+            }
+            let outcome = restore(&bucket, backup.id).await;
+            let mut now = listed().await.into_iter();
+            let status = now.find(|it| it.id == backup.id).unwrap().status;
+            let Err(error) = outcome else {
+                assert_eq!(outcome.unwrap(), self.contents[&backup.snapshot]);
+                assert_eq!(status, BackupStatus::Whole);
+                restored += 1;
+                continue;
+            };
+            let (key, harm) = self.culprit(&error).unwrap_or_else(|| panic!("{error}"));
+            if !matches!(error, Error::Archived(_)) {
+                assert_eq!(status, BackupStatus::Damaged, "{error}");
+            }
+            let mark = Path::from(key.as_ref().replace("/data/", "/damaged/"));
+            let was_hidden = harm == Harm::Rot && !before.contains(&mark);
+            assert!(!is_new || was_hidden, "{harm:?} was built on: {error}");
+        }
+        restored
     }
 
     /// Returns how many there are.
@@ -178,8 +234,7 @@ impl World {
             let stored = line.bucket().open(backup.id).await.unwrap();
             stored.verify(&|_| Ok(())).await.unwrap();
         }
-        let keys = self.objects.list(None).map_ok(|it| it.location);
-        let keys: BTreeSet<_> = keys.try_collect().await.unwrap();
+        let keys = self.server.keys().await;
         assert_eq!(keys, *line.read.lock().unwrap());
     }
 
@@ -206,7 +261,7 @@ async fn live(with_cuts: bool) -> usize {
     for _ in 0..ROUNDS {
         let jobs = world.plan().await;
         let line = || match with_cuts && fastrand::bool() {
-            true => Line::new(&world.objects, fastrand::i64(0..90)),
+            true => Line::new(&world.server, fastrand::i64(0..90)),
             false => world.line(),
         };
         join_all(jobs.iter().map(|job| world.carry_out(job, line()))).await;
@@ -220,11 +275,45 @@ async fn live(with_cuts: bool) -> usize {
     restored + world.check_listed_backups().await
 }
 
-async fn live_many(with_cuts: bool) {
+async fn live_with_damage() -> usize {
+    let (mut world, mut restored) = (World::default(), 0);
+    let bucket = world.line().bucket();
+    let ids = async |unfinished| {
+        let listed = bucket.backups(None, unfinished).await.unwrap();
+        BTreeSet::from_iter(listed.iter().map(|it| it.id))
+    };
+    for _ in 0..ROUNDS {
+        world.harm().await;
+        let (old, before) = (ids(false).await, world.server.keys().await);
+        let jobs = world.plan().await;
+        let line = || match fastrand::u8(..4) {
+            0 => Line::new(&world.server, fastrand::i64(0..90)),
+            _ => world.line(),
+        };
+        join_all(jobs.iter().map(|job| world.carry_out(job, line()))).await;
+        restored += world.check_damaged_backups(&old, &before).await;
+    }
+    // Once every backup is deleted, neither an object nor a mark is left.
+    world.server.archived.lock().unwrap().clear();
+    let snapshot = world.snapshot();
+    (world.carry_out(&Job::BackUp(snapshot, None), world.line())).await;
+    for unfinished in [false, true] {
+        for id in ids(unfinished).await {
+            world.carry_out(&Job::Delete(id), world.line()).await;
+        }
+    }
+    assert_eq!(world.server.keys().await, BTreeSet::new());
+    restored
+}
+
+async fn live_many(live: impl AsyncFn() -> usize) {
     let histories = std::env::var("DAVIT_HISTORIES").map_or(40, |it| it.parse().unwrap());
+    let first = std::env::var("DAVIT_SEED").map_or(fastrand::u32(..), |it| it.parse().unwrap());
     let mut restored = 0;
-    for _ in 0..histories {
-        restored += live(with_cuts).await;
+    for seed in (u64::from(first)..).take(histories) {
+        eprintln!("seed {seed}");
+        fastrand::seed(seed);
+        restored += live().await;
     }
     eprintln!("{histories} histories, {restored} restores");
     assert!(restored > histories);
@@ -232,10 +321,15 @@ async fn live_many(with_cuts: bool) {
 
 #[tokio::test]
 async fn when_calls_overlap_every_listed_backup_restores_and_no_object_is_orphaned() {
-    live_many(false).await;
+    live_many(async || live(false).await).await;
 }
 
 #[tokio::test]
 async fn the_same_holds_when_calls_are_cut_off() {
-    live_many(true).await;
+    live_many(async || live(true).await).await;
+}
+
+#[tokio::test]
+async fn no_backup_builds_on_damage_that_can_be_known_and_none_hides_it() {
+    live_many(live_with_damage).await;
 }

@@ -5,9 +5,10 @@ use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use davit_backup::Bucket;
-use futures_util::stream::{self, BoxStream};
+use davit_backup::{Bucket, Fault, StorageClasses};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
+use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
 use object_store::memory::InMemory;
 use object_store::path::Path;
 use object_store::{
@@ -15,18 +16,44 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
+#[derive(Clone, Debug, Default)]
+pub struct Server {
+    pub objects: Arc<InMemory>,
+    pub archived: Arc<Mutex<BTreeSet<Path>>>,
+}
+
+impl Server {
+    pub fn line(&self) -> Line {
+        Line::new(self, i64::MAX)
+    }
+
+    pub async fn keys(&self) -> BTreeSet<Path> {
+        let keys = self.objects.list(None).map_ok(|it| it.location);
+        keys.try_collect().await.unwrap()
+    }
+
+    pub async fn read(&self, key: &Path) -> Vec<u8> {
+        let object = self.objects.get(key).await.unwrap();
+        object.bytes().await.unwrap().into()
+    }
+
+    fn is_archived(&self, key: &Path) -> bool {
+        self.archived.lock().unwrap().contains(key)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Line {
-    objects: Arc<InMemory>,
+    server: Server,
     /// It is cut when these are used up, which may be between a request and its answer.
     steps: Arc<AtomicI64>,
     pub read: Arc<Mutex<BTreeSet<Path>>>,
 }
 
 impl Line {
-    pub fn new(objects: &Arc<InMemory>, steps: i64) -> Self {
+    pub fn new(server: &Server, steps: i64) -> Self {
         Self {
-            objects: objects.clone(),
+            server: server.clone(),
             steps: Arc::new(steps.into()),
             read: Arc::default(),
         }
@@ -48,11 +75,15 @@ impl Line {
         }
         match self.steps.fetch_sub(1, Relaxed) > 0 {
             true => Ok(()),
-            false => Err(Error::Generic {
-                store: "line",
-                source: "it is cut".into(),
-            }),
+            false => Err(error(Fault::Failed("it is cut".to_owned()))),
         }
+    }
+}
+
+fn error(fault: Fault) -> Error {
+    Error::Generic {
+        store: "line",
+        source: fault.into(),
     }
 }
 
@@ -66,14 +97,19 @@ impl fmt::Display for Line {
 impl ObjectStore for Line {
     async fn put_opts(&self, path: &Path, body: PutPayload, _: PutOptions) -> Result<PutResult> {
         self.step().await?;
-        let put = self.objects.put(path, body).await;
+        self.server.archived.lock().unwrap().remove(path);
+        let put = self.server.objects.put(path, body).await;
         self.step().await.and(put)
     }
 
     async fn get_opts(&self, path: &Path, _: GetOptions) -> Result<GetResult> {
         self.step().await?;
         self.read.lock().unwrap().insert(path.clone());
-        self.objects.get(path).await
+        let object = self.server.objects.get(path).await?;
+        match self.server.is_archived(path) {
+            true => Err(error(Fault::Archived)),
+            false => Ok(object),
+        }
     }
 
     fn delete_stream(
@@ -85,28 +121,18 @@ impl ObjectStore for Line {
             let line = line.clone();
             async move {
                 line.step().await?;
-                line.objects.delete(&path).await.map(|()| path)
+                line.server.objects.delete(&path).await.map(|()| path)
             }
         };
         paths.and_then(delete).boxed()
     }
 
-    /// In pages of a few keys, between which others go on.
-    fn list(&self, folder: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let page = async |(line, folder, after): (Self, Option<Path>, Path)| {
-            line.step().await?;
-            let rest = line.objects.list_with_offset(folder.as_ref(), &after);
-            let page: Vec<_> = rest.take(fastrand::usize(1..8)).try_collect().await?;
-            let last = page.last().map(|it| it.location.clone());
-            Ok::<_, Error>(last.map(|last| (stream::iter(page).map(Ok), (line, folder, last))))
-        };
-        let start = (self.clone(), folder.cloned(), Path::ROOT);
-        stream::try_unfold(start, page).try_flatten().boxed()
+    fn list(&self, _: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
+        unreachable!("listings go by pages")
     }
 
-    async fn list_with_delimiter(&self, folder: Option<&Path>) -> Result<ListResult> {
-        self.step().await?;
-        self.objects.list_with_delimiter(folder).await
+    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
+        unreachable!("listings go by pages")
     }
 
     async fn put_multipart_opts(
@@ -119,5 +145,32 @@ impl ObjectStore for Line {
 
     async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {
         unreachable!("no object is copied")
+    }
+}
+
+#[async_trait::async_trait]
+impl PaginatedListStore for Line {
+    /// In pages of a few keys, between which others go on.
+    async fn list_paginated(
+        &self,
+        folder: Option<&str>,
+        options: PaginatedListOptions,
+    ) -> Result<PaginatedListResult> {
+        self.step().await?;
+        let (objects, folder) = (&self.server.objects, folder.map(Path::from));
+        let mut result = objects.list_with_delimiter(folder.as_ref()).await?;
+        let mut page_token = None;
+        if options.delimiter.is_none() {
+            let after = options.page_token.map_or(Path::ROOT, Path::from);
+            let rest = objects.list_with_offset(folder.as_ref(), &after);
+            result.objects = rest.take(fastrand::usize(1..8)).try_collect().await?;
+            result.common_prefixes.clear();
+            page_token = result.objects.last().map(|it| it.location.to_string());
+        }
+        let keys = result.objects.iter().map(|it| &it.location);
+        let archived = keys.filter(|it| self.server.is_archived(it));
+        let classes = archived.map(|it| (it.to_string(), "GLACIER".to_owned()));
+        (result.extensions).insert(StorageClasses(Arc::new(classes.collect())));
+        Ok(PaginatedListResult { result, page_token })
     }
 }

@@ -116,3 +116,59 @@ fn only_a_bucket_that_is_in_the_configured_folder_is_used() {
     }
     assert_eq!(fs::read_dir(&unmounted).unwrap().count(), 0);
 }
+
+fn statuses(host: &Host) -> Vec<Value> {
+    let listed = backup(host, "list");
+    let listed = listed.as_array().unwrap().iter();
+    listed.map(|it| it["status"].clone()).collect()
+}
+
+#[test]
+fn damage_that_one_host_finds_is_not_shared_or_called_whole_by_another() {
+    let share = share_with_bucket();
+    let (first, second) = (host_with(share.path()), host_with(share.path()));
+    let (volume, data) = (first.create("v1", "8Mi"), random(8));
+    Initiator::connect(&volume).write(0, &data).unwrap();
+    let old = backup(&first, "create v1");
+    backup(&first, "create v1");
+    for chunk in objects(&share).iter().rev().take(3) {
+        let mut rotten = fs::read(chunk).unwrap();
+        rotten[5000] ^= 1;
+        fs::write(chunk, rotten).unwrap();
+    }
+    let restore = |backup| format!("restore {} --as v2", id(backup));
+    let (code, _) = refusal(&mut command(&second, &restore(&old)));
+    assert_eq!(code, "backupDamaged");
+
+    let new = backup(&first, "create v1");
+    assert_same(&content(&Volume(backup(&second, &restore(&new)))), &data);
+    assert_eq!(new["sent"].as_u64().unwrap() / MIB as u64, 3);
+    assert_eq!(statuses(&first), ["damaged", "damaged", "whole"]);
+}
+
+#[test]
+fn a_backup_from_a_clock_that_was_a_year_ahead_is_the_parent_of_only_the_next() {
+    let share = share_with_bucket();
+    let host = host_with(share.path());
+    let volume = host.create("v1", "8Mi");
+    let ahead = backup(&host, "create v1");
+    let is_done = |it: &PathBuf| it.extension().is_some_and(|it| it == "done");
+    let path = objects(&share).into_iter().find(is_done).unwrap();
+    let text = fs::read_to_string(&path).unwrap();
+    let mut record: Value = serde_json::from_str(text.lines().next().unwrap()).unwrap();
+    record["subject"]["created"] = json!(ahead["created"].as_u64().unwrap() + 365 * 86_400);
+    fs::write(&path, record.to_string()).unwrap();
+    let checksum = run(Command::new("sha256sum").arg(&path));
+    fs::write(&path, format!("{record}\n{}\n", &checksum[..64])).unwrap();
+
+    Initiator::connect(&volume).write(0, &random(4)).unwrap();
+    let (second, third) = (backup(&host, "create v1"), backup(&host, "create v1"));
+    assert_eq!(
+        (&second["parent"], &third["parent"]),
+        (&ahead["id"], &second["id"])
+    );
+    assert!(third["sent"].as_u64().unwrap() < 1000);
+    let listed = backup(&host, "list");
+    let listed: Vec<_> = listed.as_array().unwrap().iter().map(id).collect();
+    assert_eq!(listed, [&ahead, &second, &third].map(id));
+}

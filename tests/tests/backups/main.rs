@@ -2,10 +2,14 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod credentials;
+mod diagnosis;
 mod faults;
 mod folders;
 mod kills;
+mod mock;
 mod restores;
+mod servers;
 
 use std::process::Command;
 

@@ -1,0 +1,105 @@
+//! Whether a new backup may build on an object that is in the bucket already.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::bucket::{Listed, Tier};
+use crate::damage::Marks;
+use crate::layout::{Attempt, Folder, Link};
+use crate::table::Entry;
+use crate::{Bucket, Error, Flaw, Result};
+
+/// Of this many backups that each build on the one before, one reads any chunk that they share.
+pub const CHECK_CYCLE: u64 = 64;
+
+pub fn is_due(chunk: u64, sequence: u64) -> bool {
+    chunk % CHECK_CYCLE == sequence % CHECK_CYCLE
+}
+
+/// A folder, with what it held when an upload came to it.
+pub struct Inventory<'a> {
+    bucket: &'a Bucket,
+    attempt: Attempt,
+    pub folder: Folder,
+    present: HashMap<Link, Listed>,
+    marked: HashSet<Link>,
+    /// Whether an object of the parent has turned out to be unusable.
+    found_bad: AtomicBool,
+}
+
+impl<'a> Inventory<'a> {
+    pub async fn take(
+        bucket: &'a Bucket,
+        attempt: Attempt,
+        folder: Folder,
+        marks: &Marks<'_>,
+    ) -> Result<Self> {
+        let objects = bucket.inventory(&folder.path(attempt.volume)).await?;
+        let named = |(name, listed): (String, _)| Some((Link::named(&name)?, listed));
+        Ok(Self {
+            bucket,
+            attempt,
+            folder,
+            present: objects.into_iter().filter_map(named).collect(),
+            marked: marks.links_in(folder).await?,
+            found_bad: AtomicBool::new(false),
+        })
+    }
+
+    /// The object with the size that it has now.
+    pub fn entry(&self, link: Link) -> Option<Entry> {
+        let size = self.present.get(&link)?.size.try_into().unwrap_or(u32::MAX);
+        Some(Entry { link, size })
+    }
+
+    pub fn is_marked(&self, link: Link) -> bool {
+        self.marked.contains(&link)
+    }
+
+    pub fn found_bad(&self) -> bool {
+        self.found_bad.load(Relaxed)
+    }
+
+    /// Gives the object if it is fit to be shared. It is read if `must_read`, or if its size is not
+    /// the expected one.
+    pub async fn check(&self, expected: Entry, must_read: bool) -> Result<Option<Entry>> {
+        let (link, volume) = (expected.link, self.attempt.volume);
+        let tier = self.present.get(&link).map(|it| it.tier);
+        if self.is_marked(link) || tier == Some(Tier::Archived) {
+            return Ok(None);
+        }
+        let key = self.folder.key(volume, link);
+        let outcome = match self.entry(link) {
+            None => Err(self.bucket.flawed(&key, Flaw::Missing)),
+            Some(found) if must_read || found.size != expected.size => {
+                (self.bucket.fetch(volume, self.folder, link).await).map(|_| found)
+            }
+            Some(found) if tier == Some(Tier::Unknown) => match self.bucket.head(&key).await {
+                // The others are asked about too, so this is no reason to read them all.
+                Err(Error::Archived(_)) => return Ok(None),
+                asked => asked.map(|()| found),
+            },
+            Some(found) => Ok(found),
+        };
+        self.judge(link, outcome).await
+    }
+
+    /// Turns a failure that is the object's own into `None`, and tells other hosts of damage.
+    pub async fn judge<T>(&self, link: Link, outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            // This attempt writes it again.
+            Err(Error::Damaged { .. } | Error::Archived(_)) if link.tag == self.attempt.tag => {}
+            Err(Error::Damaged { .. }) if self.is_marked(link) => {}
+            Err(Error::Damaged { .. }) => {
+                self.found_bad.store(true, Relaxed);
+                (self.bucket.mark(self.attempt.volume, self.folder, link)).await?;
+            }
+            Err(Error::Archived(_)) => {
+                let is_listed_so = self.present.get(&link).map(|it| it.tier) != Some(Tier::Online);
+                self.found_bad.fetch_or(!is_listed_so, Relaxed);
+            }
+            outcome => return outcome.map(Some),
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,140 @@
+//! Where in a URL the bucket goes. Servers differ, so the first listing tries each form that is safe.
+
+use reqwest::Url;
+
+use crate::fault::Fault;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// The endpoint's host name has the bucket already.
+    InEndpoint,
+    Path,
+    VirtualHost,
+}
+
+#[derive(Debug)]
+pub struct Addressing {
+    pub endpoint: Url,
+    pub bucket: String,
+    /// Whether another host name may be tried although the server has not asked for it.
+    pub may_guess: bool,
+}
+
+impl Addressing {
+    /// The URL of the bucket, or `None` if the endpoint cannot have this style.
+    pub fn base(&self, style: Style) -> Option<String> {
+        let (bucket, mut url) = (&self.bucket, self.endpoint.clone());
+        match style {
+            Style::InEndpoint => {
+                (url.domain()?.strip_prefix(bucket)).filter(|it| it.starts_with('.'))?;
+            }
+            Style::Path => drop(url.path_segments_mut().ok()?.pop_if_empty().push(bucket)),
+            Style::VirtualHost => {
+                let host = format!("{bucket}.{}", url.domain()?);
+                url.set_host(Some(&host)).ok()?;
+            }
+        }
+        Some(url.as_str().trim_end_matches('/').to_owned())
+    }
+
+    /// The style to try after these have failed.
+    ///
+    /// `InEndpoint` is the first, since a server that reads the bucket from the host name may answer
+    /// a listing in the path style too, and would then store each object under a longer key.
+    pub fn next(&self, failed: &[(Style, Fault)]) -> Option<Style> {
+        let style = match failed.last() {
+            None if self.base(Style::InEndpoint).is_some() => Style::InEndpoint,
+            None => Style::Path,
+            Some((Style::InEndpoint, fault)) if !fault.is_transient() => Style::Path,
+            Some((Style::Path, Fault::NeedsVirtualHost)) => Style::VirtualHost,
+            Some((Style::Path, fault)) if self.may_guess && may_be_of_style(fault) => {
+                Style::VirtualHost
+            }
+            Some(_) => return None,
+        };
+        self.base(style).map(|_| style)
+    }
+}
+
+fn may_be_of_style(fault: &Fault) -> bool {
+    matches!(
+        fault,
+        Fault::NoBucket
+            | Fault::NoObject
+            | Fault::NoPermission(_)
+            | Fault::Redirected
+            | Fault::Rejected(_)
+            | Fault::NotS3(_)
+            | Fault::Unresolved(_)
+            | Fault::WrongName(_)
+    )
+}
+
+/// The failure to report when no style works. Among equals it is that of the path style.
+pub fn most_telling(failed: &[(Style, Fault)]) -> Option<&Fault> {
+    let telling = failed.iter().max_by_key(|(style, fault)| {
+        let weight = match fault {
+            Fault::NoObject | Fault::NeedsVirtualHost => 0,
+            Fault::NoBucket => 2,
+            fault if fault.is_denial() => 2,
+            _ => 1,
+        };
+        (weight, *style == Style::Path, *style == Style::InEndpoint)
+    });
+    telling.map(|(_, fault)| fault)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fault::Action;
+
+    /// The URLs that are tried if each gives the next of `faults`, and what is reported.
+    fn tried(endpoint: &str, may_guess: bool, faults: &[Fault]) -> (Vec<String>, Fault) {
+        let addressing = Addressing {
+            endpoint: endpoint.parse().unwrap(),
+            bucket: "bkt".to_owned(),
+            may_guess,
+        };
+        let (mut urls, mut failed) = (Vec::new(), Vec::new());
+        while let Some(style) = addressing.next(&failed) {
+            urls.push(addressing.base(style).unwrap());
+            failed.push((style, faults[failed.len()].clone()));
+        }
+        (urls, most_telling(&failed).unwrap().clone())
+    }
+
+    #[test]
+    fn an_address_has_only_the_path_style() {
+        for endpoint in ["http://127.0.0.1:9", "http://[::1]:9/s3"] {
+            let (urls, _) = tried(endpoint, true, &[Fault::NeedsVirtualHost]);
+            assert_eq!(urls, [format!("{endpoint}/bkt")]);
+        }
+    }
+
+    #[test]
+    fn the_hosts_credentials_go_to_another_name_only_if_the_server_asks() {
+        let both = ["https://s3.test/bkt", "https://bkt.s3.test"];
+        let vague = [Fault::NoPermission(Action::List), Fault::NoBucket];
+        assert_eq!(tried("https://s3.test", true, &vague).0, both);
+        assert_eq!(tried("https://s3.test", false, &vague).0, both[..1]);
+        let asked = [Fault::NeedsVirtualHost, Fault::WrongKey];
+        let (urls, reported) = tried("https://s3.test", false, &asked);
+        assert_eq!(urls, both);
+        assert_eq!(reported, Fault::WrongKey);
+    }
+
+    #[test]
+    fn a_guess_that_fails_does_not_hide_the_true_cause() {
+        let unresolved = Fault::Unresolved("bkt.bkt.test".to_owned());
+        let denied = Fault::NoPermission(Action::List);
+        for (faults, cause) in [
+            ([denied.clone(), Fault::NoBucket, unresolved.clone()], 1),
+            ([denied.clone(), denied.clone(), Fault::NoBucket], 1),
+            ([Fault::WrongSecret, Fault::NoObject, Fault::NoBucket], 0),
+            ([denied, Fault::NeedsVirtualHost, unresolved], 0),
+        ] {
+            assert_eq!(tried("http://bkt.test", true, &faults).1, faults[cause]);
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! Finds the cause in an S3 server's answer, or in the lack of one.
+//!
+//! A caller may name any server, so only short words of an answer are passed on.
+
+use std::error::Error;
+use std::io::{self, ErrorKind};
+
+use reqwest::StatusCode;
+use reqwest::header::{DATE, HeaderMap};
+use tokio_rustls::rustls::{self, CertificateError};
+
+use crate::fault::{Action, Fault};
+
+/// The text of the first element of that name.
+pub fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
+    let rest = xml.split_once(&format!("<{name}>"))?.1;
+    Some(rest.split_once('<')?.0.trim())
+}
+
+fn harmless(text: &str) -> Option<&str> {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b" ,-.:".contains(&byte);
+    ((1..=64).contains(&text.len()) && text.bytes().all(is_plain)).then_some(text)
+}
+
+/// `region` is the one that the request was signed for.
+pub fn of_answer(
+    action: Action,
+    region: &str,
+    status: StatusCode,
+    headers: &HeaderMap,
+    body: &str,
+) -> Fault {
+    let header = |name: &str| harmless(headers.get(name)?.to_str().ok()?);
+    let code = element(body, "Code").and_then(harmless);
+    let message = element(body, "Message").unwrap_or_default().to_lowercase();
+    let true_region = header("x-amz-bucket-region").or_else(|| harmless(element(body, "Region")?));
+    let true_region = true_region.filter(|it| *it != region);
+    let named = || code.map_or_else(|| status.to_string(), str::to_owned);
+    match (code.unwrap_or_default(), status.as_u16()) {
+        ("NoSuchBucket", _) => Fault::NoBucket,
+        ("NoSuchKey", _) => Fault::NoObject,
+        ("InvalidObjectState", _) => Fault::Archived,
+        ("RequestTimeTooSkewed", _) => {
+            Fault::ClockSkew(header(DATE.as_str()).unwrap_or("not given").to_owned())
+        }
+        ("ExpiredToken" | "TokenRefreshRequired", _) => Fault::ExpiredToken,
+        ("InvalidToken" | "InvalidTokenId", _) => Fault::WrongToken,
+        ("InvalidAccessKeyId", _) => Fault::WrongKey,
+        ("SignatureDoesNotMatch", _) => Fault::WrongSecret,
+        (
+            "SecondLevelDomainForbidden"
+            | "PathStyleDomainForbidden"
+            | "PathStyleRequestNotAllowed"
+            | "VirtualHostDomainRequired",
+            _,
+        ) => Fault::NeedsVirtualHost,
+        (
+            "ObjectLocked"
+            | "ObjectLockedByBucketPolicy"
+            | "RetentionPolicyNotMet"
+            | "FileImmutable",
+            _,
+        ) => Fault::Locked,
+        // Amazon and MinIO tell a lock from other refusals only in words.
+        ("AccessDenied" | "InvalidRequest", _)
+            if message.contains("protected by object lock")
+                || message.contains("worm protected") =>
+        {
+            Fault::Locked
+        }
+        ("SlowDown" | "TooManyRequests" | "RequestLimitExceeded", _) | (_, 429) => Fault::Throttled,
+        ("QuotaExceeded", _) | (_, 507) => Fault::Full,
+        (_, 300..=400) if let Some(region) = true_region => {
+            Fault::WrongRegion(format!("the region {region}"))
+        }
+        ("AuthorizationHeaderMalformed", _) if message.contains("region") => {
+            Fault::WrongRegion("another region".to_owned())
+        }
+        (_, 300..400) => Fault::Redirected,
+        ("RequestTimeout" | "InternalError" | "BadDigest", _) | (_, 408 | 500 | 502..) => {
+            Fault::ServerError(named())
+        }
+        ("AccessDenied" | "AllAccessDisabled", _) => Fault::NoPermission(action),
+        // The answer to a HEAD has no body.
+        ("", 403) if action == Action::Get && body.is_empty() => Fault::NoPermission(action),
+        ("", 404) if action == Action::Get && body.is_empty() => Fault::NoObject,
+        ("", _) => Fault::NotS3(named()),
+        (_, 401 | 403) => Fault::NoPermission(action),
+        _ => Fault::Rejected(named()),
+    }
+}
+
+/// The error itself, and all that led to it.
+pub fn causes<'a>(
+    error: &'a (dyn Error + 'static),
+) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |error| {
+        // Its `source` would skip the error that it wraps.
+        match error.downcast_ref::<io::Error>() {
+            Some(error) => error.get_ref().map(|it| it as _),
+            None => (*error).source(),
+        }
+    })
+}
+
+pub fn of_transport(url: &reqwest::Url, error: &reqwest::Error) -> Fault {
+    let (name, server) = (url.host_str().unwrap_or_default(), url.authority().into());
+    if error.is_dns() {
+        return Fault::Unresolved(name.to_owned());
+    }
+    if error.is_timeout() {
+        return Fault::TimedOut(server);
+    }
+    if let Some(tls) = causes(error).find_map(|it| it.downcast_ref::<rustls::Error>()) {
+        return of_tls(server, tls);
+    }
+    let mut protocol = causes(error).filter_map(|it| it.downcast_ref::<hyper::Error>());
+    if protocol.any(hyper::Error::is_parse) {
+        return Fault::NotS3("it is not HTTP".to_owned());
+    }
+    let system = causes(error).filter_map(|it| it.downcast_ref::<io::Error>());
+    match system.last().map(io::Error::kind) {
+        Some(ErrorKind::ConnectionRefused) => Fault::Refused(server),
+        Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Fault::NoRoute(server),
+        _ => {
+            let cause = causes(error).last().map(ToString::to_string);
+            Fault::Interrupted(server, cause.unwrap_or_default())
+        }
+    }
+}
+
+fn of_tls(server: String, error: &rustls::Error) -> Fault {
+    use CertificateError::{
+        Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
+        NotValidYetContext,
+    };
+    match error {
+        rustls::Error::InvalidCertificate(flaw) => match flaw {
+            NotValidForName | NotValidForNameContext { .. } => Fault::WrongName(server),
+            Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+                Fault::CertificateDates(server)
+            }
+            CertificateError::UnknownIssuer | CertificateError::BadSignature => {
+                Fault::UnknownAuthority(server)
+            }
+            flaw => Fault::BadCertificate(server, flaw.to_string()),
+        },
+        error => Fault::Tls(server, error.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::time::Duration;
+
+    use super::*;
+
+    /// The real limit is 90 seconds.
+    #[tokio::test]
+    async fn a_silent_server_is_a_time_out() {
+        crate::s3::client::install_tls();
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let server = silent.local_addr().unwrap().to_string();
+        let url: reqwest::Url = format!("http://{server}").parse().unwrap();
+        let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
+        let request = client.build().unwrap().get(url.clone());
+        let outcome = request.timeout(Duration::from_millis(50)).send().await;
+        let fault = of_transport(&url, &outcome.unwrap_err());
+        assert_eq!(fault, Fault::TimedOut(server));
+    }
+}

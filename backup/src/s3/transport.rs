@@ -1,0 +1,216 @@
+//! Addresses, signs and sends the requests that `object_store` makes, and checks the answers.
+//!
+//! Its own transport follows redirects with the session token, cannot send Content-MD5, takes any
+//! web page for an empty listing, and drops storage classes.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use http_body_util::BodyExt;
+use md5::{Digest, Md5};
+use object_store::ClientOptions;
+use object_store::aws::AwsAuthorizer;
+use object_store::client::{
+    HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse, HttpService,
+};
+use reqwest::header::HeaderValue;
+use reqwest::{Method, Url};
+use tokio::task::spawn_blocking;
+
+use super::StorageClasses;
+use super::addressing::{self, Addressing, Style};
+use super::credentials::Credentials;
+use super::diagnosis::{self, element};
+use crate::bucket::LONGEST_OBJECT;
+use crate::fault::{Action, Fault, Outcome};
+
+/// A thousand keys of the greatest length fit.
+const LONGEST_ANSWER: u64 = 4 << 20;
+
+#[derive(Debug)]
+pub struct Transport {
+    pub http: reqwest::Client,
+    pub addressing: Addressing,
+    pub region: String,
+    pub credentials: Credentials,
+    /// Every call begins with a listing, which settles it.
+    pub style: OnceLock<Style>,
+}
+
+#[derive(Debug)]
+pub struct Connector(pub HttpClient);
+
+impl HttpConnector for Connector {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(self.0.clone())
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpService for Transport {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let outcome = match self.style.get() {
+            None if action(&request) == Action::List => self.find_style(request).await,
+            style => (self.send(request, *style.unwrap_or(&Style::Path))).await,
+        };
+        // The kind decides whether the library tries again. Each of our requests can be repeated.
+        outcome.map_err(|fault| match fault.is_transient() {
+            true => HttpError::new(HttpErrorKind::Request, fault),
+            false => HttpError::new(HttpErrorKind::Unknown, fault),
+        })
+    }
+}
+
+impl Transport {
+    async fn find_style(&self, listing: HttpRequest) -> Outcome<HttpResponse> {
+        let mut failed = Vec::new();
+        while let Some(style) = self.addressing.next(&failed) {
+            match self.send(listing.clone(), style).await {
+                Ok(answer) => {
+                    self.style.get_or_init(|| style);
+                    return Ok(answer);
+                }
+                Err(fault) => failed.push((style, fault)),
+            }
+        }
+        let fault = addressing::most_telling(&failed).unwrap_or(&Fault::NeedsVirtualHost);
+        if let Some((style, Fault::NoBucket)) = failed.iter().find(|(_, it)| it == fault) {
+            // It may be made next.
+            self.style.get_or_init(|| *style);
+        }
+        Err(fault.clone())
+    }
+
+    async fn send(&self, request: HttpRequest, style: Style) -> Outcome<HttpResponse> {
+        let action = action(&request);
+        let request = self.signed(request, style).await?;
+        let url = request.url().clone();
+        let broken = |error| diagnosis::of_transport(&url, &error);
+        let mut answer = self.http.execute(request).await.map_err(broken)?;
+        let longest = match action {
+            Action::Get => LONGEST_OBJECT,
+            _ => LONGEST_ANSWER,
+        };
+        let length = answer.content_length().unwrap_or_default();
+        if length > longest {
+            return Err(Fault::TooLong);
+        }
+        let mut body = Vec::with_capacity(length.try_into().unwrap_or_default());
+        while let Some(part) = answer.chunk().await.map_err(broken)? {
+            body.extend_from_slice(&part);
+            if body.len() as u64 > longest {
+                return Err(Fault::TooLong);
+            }
+        }
+        let classes = self.check(action, &answer, &body)?;
+        let mut checked = HttpResponse::new(body.into());
+        *checked.status_mut() = answer.status();
+        *checked.headers_mut() = std::mem::take(answer.headers_mut());
+        checked.extensions_mut().insert(classes);
+        Ok(checked)
+    }
+
+    async fn signed(&self, mut request: HttpRequest, style: Style) -> Outcome<reqwest::Request> {
+        let base = self.addressing.base(style).ok_or(Fault::NeedsVirtualHost)?;
+        let path = request.uri().path().trim_end_matches('/');
+        let mut url = Url::parse(&format!("{base}{path}")).map_err(failed)?;
+        url.set_query(request.uri().query());
+        *request.uri_mut() = url.as_str().parse().map_err(failed)?;
+
+        let has_body = request.body().content_length() > 0;
+        let mut sha256 = None;
+        if has_body {
+            let parts = request.body().clone().into_data_stream();
+            let parts: Vec<_> = parts.try_collect().await.map_err(failed)?;
+            let (sha, md5) = (spawn_blocking(move || digests(&parts)).await).map_err(failed)?;
+            // Object Lock needs a checksum, and this is the one that every server knows.
+            let md5 = HeaderValue::try_from(md5).map_err(failed)?;
+            request.headers_mut().insert("content-md5", md5);
+            request.headers_mut().remove("x-amz-checksum-sha256");
+            sha256 = Some(sha);
+        }
+        let credential = self.credentials.get().await?;
+        AwsAuthorizer::new(&credential, "s3", &self.region)
+            .try_authorize(&mut request, sha256.as_ref().map(AsRef::as_ref))
+            .map_err(failed)?;
+
+        let (head, body) = request.into_parts();
+        let mut signed = reqwest::Request::new(head.method, url);
+        *signed.headers_mut() = head.headers;
+        *signed.body_mut() = has_body.then(|| reqwest::Body::wrap(body));
+        Ok(signed)
+    }
+
+    fn check(
+        &self,
+        action: Action,
+        answer: &reqwest::Response,
+        body: &[u8],
+    ) -> Outcome<StorageClasses> {
+        let (status, headers) = (answer.status(), answer.headers());
+        let refusal = |text| diagnosis::of_answer(action, &self.region, status, headers, text);
+        if action == Action::Get && status.is_success() {
+            return match headers.contains_key("x-amz-archive-status") && body.is_empty() {
+                true => Err(Fault::Archived),
+                false => Ok(StorageClasses::default()),
+            };
+        }
+        let text = &*String::from_utf8_lossy(body);
+        if !status.is_success() {
+            return Err(refusal(text));
+        }
+        match action {
+            Action::List => self.check_listing(text),
+            // The answer to a deletion has an error for each key that stays.
+            _ => (text.split("<Error>").skip(1).map(refusal))
+                .find(|fault| *fault != Fault::NoObject)
+                .map_or(Ok(StorageClasses::default()), Err),
+        }
+    }
+
+    /// A listing that lacks objects would make a sweep remove what they need.
+    fn check_listing(&self, xml: &str) -> Outcome<StorageClasses> {
+        let is_ours = element(xml, "Name").is_none_or(|it| it == self.addressing.bucket);
+        if !(xml.contains("<ListBucketResult") && is_ours) {
+            return Err(Fault::NotS3("no listing of the bucket".to_owned()));
+        }
+        let goes_on = element(xml, "NextContinuationToken").is_some_and(|it| !it.is_empty());
+        if element(xml, "IsTruncated") == Some("true") && !goes_on {
+            return Err(Fault::ListingCut);
+        }
+        let classes = xml.split("<Contents>").skip(1).filter_map(|object| {
+            let class = element(object, "StorageClass").filter(|it| *it != "STANDARD")?;
+            Some((element(object, "Key")?.to_owned(), class.to_owned()))
+        });
+        Ok(StorageClasses(Arc::new(HashMap::from_iter(classes))))
+    }
+}
+
+fn action(request: &HttpRequest) -> Action {
+    let is_bucket = request.uri().path() == "/";
+    match *request.method() {
+        Method::PUT if is_bucket => Action::CreateBucket,
+        Method::PUT => Action::Put,
+        Method::POST | Method::DELETE => Action::Delete,
+        _ if is_bucket => Action::List,
+        _ => Action::Get,
+    }
+}
+
+/// The SHA-256, and the MD5 in Base64.
+fn digests(parts: &[Bytes]) -> (ring::digest::Digest, String) {
+    let mut sha256 = ring::digest::Context::new(&ring::digest::SHA256);
+    let mut md5 = Md5::new();
+    for part in parts {
+        sha256.update(part);
+        md5.update(part);
+    }
+    (sha256.finish(), BASE64_STANDARD.encode(md5.finalize()))
+}
+
+fn failed(error: impl ToString) -> Fault {
+    Fault::Failed(error.to_string())
+}
