@@ -34,6 +34,7 @@ struct Shared {
     restores: Cache<BackupRestore>,
     imports: Cache<BackupImport>,
     catalog: catalog::Catalog,
+    failures: job::Failures,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -51,6 +52,7 @@ pub async fn run(context: Arc<Context>) {
         restores,
         imports,
         catalog: Default::default(),
+        failures: Default::default(),
     });
     tokio::select! {
         () = backup::run(shared) => {}

@@ -163,7 +163,9 @@ impl Pass<'_> {
         let backup = &self.backup;
         let cluster = self.cluster().ok();
         let settings = cluster.as_ref().and_then(|it| it.spec.backup.as_ref());
-        let order = |it: &StorageBackup| (record::time(it), it.creation_timestamp(), it.uid());
+        let now = record::seconds(&conditions::now());
+        let order =
+            |it: &StorageBackup| (record::recency(it, now), it.creation_timestamp(), it.uid());
         let is_newer = |it: &StorageBackup| {
             record::volume(it) == record::volume(backup)
                 && record::is_usable(it)

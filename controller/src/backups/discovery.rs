@@ -122,8 +122,7 @@ async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> 
         introduce(shared, cluster, id).await;
     }
     let (url, name) = (store.url.to_string(), cluster.name_any());
-    let whole = listing.iter().filter(|it| it.status == BackupStatus::Whole);
-    let whole: HashSet<_> = whole.map(|it| it.id).collect();
+    let statuses: HashMap<_, _> = listing.iter().map(|it| (it.id, it.status)).collect();
     for backup in before {
         let keeper = store::filled(&backup.spec.source_cluster_uuid);
         let is_ours = keeper.map_or(backup.spec.cluster_name == name, |it| {
@@ -135,8 +134,8 @@ async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> 
                 .as_ref()
                 .is_some_and(|it| it.store.as_ref() == Some(&url))
         {
-            let is_there = record::id(&backup).is_some_and(|it| whole.contains(&it));
-            vouch(shared, &backup, is_there).await?;
+            let status = record::id(&backup).and_then(|it| statuses.get(&it).copied());
+            vouch(shared, &backup, defect(status)).await?;
         }
     }
     Ok(())
@@ -179,19 +178,38 @@ async fn introduce(shared: &Shared, cluster: &StorageCluster, id: Uuid) {
     }
 }
 
+/// What is wrong with a backup that was made, by what its bucket lists.
+fn defect(status: Option<BackupStatus>) -> Option<Obstacle> {
+    match status {
+        Some(BackupStatus::Whole) => None,
+        Some(BackupStatus::Damaged) => Some(Obstacle::new(
+            record::DAMAGED,
+            "an object that it needs was found missing or damaged; `davit backup verify` names it",
+        )),
+        _ => Some(Obstacle::new(
+            record::MISSING,
+            "its bucket no longer has it, or its record there is damaged",
+        )),
+    }
+}
+
 /// The object of a backup that has gone stays, to tell of that.
-async fn vouch(shared: &Shared, backup: &StorageBackup, is_there: bool) -> Result<(), Error> {
+async fn vouch(
+    shared: &Shared,
+    backup: &StorageBackup,
+    defect: Option<Obstacle>,
+) -> Result<(), Error> {
     let is_done = record::phase(backup) == Some(BackupPhase::Done) && !is_deleted(backup);
-    if !is_done || record::is_usable(backup) == is_there {
+    let reason = defect.as_ref().map_or(READY, |it| it.reason);
+    if !is_done || record::reason(backup) == Some(reason) {
         return Ok(());
     }
     let (old, generation) = (
         backup.status.clone().unwrap_or_default(),
         backup.metadata.generation,
     );
-    let message = "its bucket no longer has it, or its record there is damaged";
     let verdict = Verdict {
-        obstacle: (!is_there).then(|| Obstacle::new(record::MISSING, message)),
+        obstacle: defect,
         has_failed: false,
     };
     let mut new = old.clone();

@@ -1,10 +1,11 @@
 //! A backup or a restore as a task on an agent.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use davit_api::client::Method;
 use davit_api::{Code, Problem, Task, TaskStatus};
-use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 use uuid::Uuid;
 
@@ -13,6 +14,21 @@ use crate::agents::{Agent, CallError};
 use crate::context::Context;
 use crate::node::NodeExt;
 use crate::step;
+use crate::sync::lock;
+
+/// When each failure was first seen, by its task and that task's end. The agent's clock, which dates
+/// the end, need not agree with ours.
+#[derive(Default)]
+pub struct Failures(Mutex<HashMap<(Uuid, Option<u64>), Instant>>);
+
+impl Failures {
+    fn age(&self, task: &Task) -> Duration {
+        let mut seen = lock(&self.0);
+        seen.retain(|_, at| at.elapsed() < 100 * RETRY);
+        let first = seen.entry((task.id, task.finished_ms));
+        first.or_insert_with(Instant::now).elapsed()
+    }
+}
 
 pub struct Job<'a> {
     pub agent: &'a Agent,
@@ -35,17 +51,18 @@ impl Job<'_> {
     /// Gives the result once there is one. `request` is only made if it is to be sent.
     pub async fn drive(
         &self,
+        failures: &Failures,
         path: &str,
         request: impl Future<Output = Result<Value, Halt>>,
     ) -> Result<Value, Halt> {
-        let now_ms = Timestamp::now().as_millisecond().unsigned_abs();
-        let mut step = next(self.task().await?, self.fatal, now_ms);
+        let age = |task: &Task| failures.age(task);
+        let mut step = next(self.task().await?, self.fatal, age);
         if step == Step::Order {
             let (path, body) = (format!("{path}?wait=false"), request.await?);
             let task = self.agent.call(Method::POST, &path, Some(&body)).await;
             let task = task.map_err(|error| self.trouble(error))?;
             step::done(format_args!("ordering {path} on {}", self.agent.worker));
-            step = next(Some(task), self.fatal, now_ms);
+            step = next(Some(task), self.fatal, age);
         }
         match step {
             Step::Collect(result) => Ok(result),
@@ -90,7 +107,7 @@ pub fn agent_of(context: &Context, node: Uuid) -> Option<Arc<Agent>> {
     context.agents.connected(&node.spec.worker_node)
 }
 
-fn next(task: Option<Task>, fatal: &[Code], now_ms: u64) -> Step {
+fn next(task: Option<Task>, fatal: &[Code], age: impl Fn(&Task) -> Duration) -> Step {
     let Some(task) = task else {
         return Step::Order;
     };
@@ -106,9 +123,9 @@ fn next(task: Option<Task>, fatal: &[Code], now_ms: u64) -> Step {
         }
         TaskStatus::Failed | TaskStatus::Cancelled => {
             let cancelled = || Code::Cancelled.because("its task was cancelled");
+            let age = age(&task);
             let problem = task.error.unwrap_or_else(cancelled);
-            let age = now_ms.abs_diff(task.finished_ms.unwrap_or_default());
-            let is_due = problem.code == Code::Interrupted || u128::from(age) >= RETRY.as_millis();
+            let is_due = problem.code == Code::Interrupted || age >= RETRY;
             match is_due && !fatal.contains(&problem.code) {
                 true => Step::Order,
                 false => Step::Report(problem),
@@ -123,24 +140,36 @@ mod tests {
 
     use super::*;
 
-    fn step(status: &str, error: Option<Code>, now_ms: u64) -> Step {
+    fn task(status: &str, error: Option<Code>) -> Option<Task> {
         let task = json!({
             "id": Uuid::nil(), "operation": "createBackup", "target": "v", "status": status,
             "createdMs": 0, "finishedMs": 1000, "progress": {"done": 57, "total": 100}, "result": 7,
             "error": error.map(|it| it.because("")),
         });
-        next(from_value(task).unwrap(), &[Code::BackupDamaged], now_ms)
+        from_value(task).unwrap()
+    }
+
+    fn step(status: &str, error: Option<Code>, age_ms: u64) -> Step {
+        let age = |_: &Task| Duration::from_millis(age_ms);
+        next(task(status, error), &[Code::BackupDamaged], age)
+    }
+
+    #[test]
+    fn a_failure_is_reported_however_old_the_agents_clock_makes_it() {
+        let (failures, failed) = (Failures::default(), task("failed", Some(Code::StoreDenied)));
+        let step = next(failed, &[], |it| failures.age(it));
+        assert_eq!(step, Step::Report(Code::StoreDenied.because("")));
     }
 
     #[test]
     fn trouble_is_reported_and_tried_again_after_a_pause_unless_it_is_fatal() {
-        assert_eq!(next(None, &[], 0), Step::Order);
+        assert_eq!(next(None, &[], |_| Duration::ZERO), Step::Order);
         assert_eq!(step("running", None, 0), Step::Wait { percent: 50 });
         assert_eq!(step("succeeded", None, 0), Step::Collect(json!(7)));
-        let failed = |code, now_ms| step("failed", Some(code), now_ms);
+        let failed = |code, age_ms| step("failed", Some(code), age_ms);
         let report = |code: Code| Step::Report(code.because(""));
         assert_eq!(failed(Code::StoreDenied, 2000), report(Code::StoreDenied));
-        assert_eq!(failed(Code::StoreDenied, 11_000), Step::Order);
+        assert_eq!(failed(Code::StoreDenied, 10_000), Step::Order);
         assert_eq!(failed(Code::Interrupted, 2000), Step::Order);
         assert_eq!(
             failed(Code::BackupDamaged, 99_000),

@@ -57,7 +57,8 @@ impl Pass<'_> {
         // Stored first, so that deleting the object finds whatever was begun.
         self.save().await?;
         let request = self.request(&cluster, id);
-        let made = job(&agent, id).drive("/v1/backups", request).await?;
+        let failures = &self.shared.failures;
+        let made = (job(&agent, id).drive(failures, "/v1/backups", request)).await?;
         let made = serde_json::from_value(made).map_err(Error::from)?;
         record::complete(&mut self.status, &made);
         Ok(())

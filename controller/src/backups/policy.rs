@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_backup::retention::Retention;
+use davit_backup::retention::{Retention, is_ahead};
 use davit_resources::{
     AttachedVolume, BackupPhase, BackupPolicy, BackupPolicySpec, BackupPolicyStatus, ClaimRef,
     DeletionPolicy, PolicyPhase, StorageBackup, StorageBackupSpec, StorageCluster,
@@ -101,7 +101,8 @@ pub fn retention(spec: &BackupPolicySpec) -> Result<Retention, Halt> {
 }
 
 /// Of one volume's backups. Those that are to be retained neither count nor go. One that the policy
-/// has failed to make stays until there is a newer one.
+/// has failed to make stays until there is a newer one. One that is damaged displaces no other, and
+/// goes when it would have gone if it were whole.
 fn surplus<'a>(
     retention: &Retention,
     all: &[&'a StorageBackup],
@@ -110,14 +111,18 @@ fn surplus<'a>(
     let is_ours = |it: &&StorageBackup| record::deletion_policy(it) == DeletionPolicy::Delete;
     let ours = || all.iter().copied().filter(is_ours);
     let whole = ours().filter(|it| record::is_usable(it));
-    let newest = all.iter().map(|it| record::time(it)).max();
+    let newest = all.iter().map(|it| record::recency(it, now)).max();
     let failures = ours().filter(|it| {
         record::phase(it) == Some(BackupPhase::Failed)
             && it.labels().contains_key(MADE_BY)
-            && Some(record::time(it)) < newest
+            && Some(record::recency(it, now)) < newest
     });
-    let expired = retention.expired(whole.map(|it| (it, record::time(it))), now);
-    expired.into_iter().chain(failures).collect()
+    let dated = |it| (it, record::time(it));
+    let expired = retention.expired(whole.map(dated), now);
+    let made = ours().filter(|it| record::is_usable(it) || record::is_damaged(it));
+    let mut damaged = retention.expired(made.map(dated), now);
+    damaged.retain(|it| record::is_damaged(it));
+    expired.into_iter().chain(damaged).chain(failures).collect()
 }
 
 impl Pass<'_> {
@@ -201,13 +206,13 @@ impl Pass<'_> {
                 Some(BackupPhase::Done | BackupPhase::Failed)
             )
         };
-        let newest = backups.iter().max_by_key(|it| record::time(it));
+        let (now, claim) = (record::seconds(&self.now), &volume.pvc_name);
+        let newest = backups.iter().max_by_key(|it| record::recency(it, now));
         let history = History {
             next: volume.next_run_at.as_ref().map(record::seconds),
             newest: newest.map(|it| record::time(it)),
             is_running: backups.iter().any(|it| !has_ended(it)),
         };
-        let (now, claim) = (record::seconds(&self.now), &volume.pvc_name);
         let decision = timetable.decide(history, now);
         let missed =
             |at: &Time| format!("the backup of {claim} that was due at {} was skipped", at.0);
@@ -215,6 +220,7 @@ impl Pass<'_> {
             self.skipped.push(missed(&at));
             volume.last_missed_at = Some(at);
         }
+        (volume.last_missed_at).take_if(|it| is_ahead(record::seconds(it), now));
         let lapse = (volume.last_missed_at.as_ref())
             .filter(|it| Some(record::seconds(it)) > history.newest);
         if let Some(at) = lapse {
@@ -368,5 +374,26 @@ mod tests {
             let gone = surplus(&read(spec).unwrap(), &Vec::from_iter(&all), 1000);
             assert_eq!(Vec::from_iter(gone.into_iter().map(record::time)), [1, 2]);
         }
+    }
+
+    #[test]
+    fn a_damaged_backup_displaces_no_whole_one_and_goes_in_its_turn() {
+        let backup = |(time, reason): (u64, &str)| {
+            let (time, holds) = (
+                record::at(time),
+                if reason == "Ready" { "True" } else { "False" },
+            );
+            let ready = json!({"type": "Ready", "status": holds, "reason": reason, "message": "", "lastTransitionTime": time});
+            from_value(json!({
+                "metadata": {"creationTimestamp": time}, "spec": {"clusterName": "c"},
+                "status": {"phase": "Done", "conditions": [ready]},
+            }))
+            .unwrap()
+        };
+        let history = [record::DAMAGED, "Ready", "Ready", record::DAMAGED];
+        let all: Vec<StorageBackup> = (0..).zip(history).map(backup).collect();
+        let retention = read(json!({"maxVersions": 2})).unwrap();
+        let gone = surplus(&retention, &Vec::from_iter(&all), 1000);
+        assert_eq!(Vec::from_iter(gone.into_iter().map(record::time)), [0]);
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::backup::Backup;
+use davit_backup::retention::is_ahead;
 use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup, StorageBackupStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -15,6 +16,8 @@ use crate::context::is_deleted;
 
 /// The reason of a backup that was made, and that its bucket no longer has whole.
 pub const MISSING: &str = "BackupMissing";
+/// The reason of one that needs an object that was found missing or damaged.
+pub const DAMAGED: &str = "BackupDamaged";
 const CLUSTER: &str = "cluster";
 
 pub fn phase(backup: &StorageBackup) -> Option<BackupPhase> {
@@ -51,6 +54,15 @@ pub fn is_usable(backup: &StorageBackup) -> bool {
         && backup.status.as_ref().is_some_and(is_ready)
 }
 
+/// The reason of its condition `Ready`.
+pub fn reason(backup: &StorageBackup) -> Option<&str> {
+    Some(&conditions::find(&backup.status.as_ref()?.conditions, READY)?.reason)
+}
+
+pub fn is_damaged(backup: &StorageBackup) -> bool {
+    !is_deleted(backup) && reason(backup) == Some(DAMAGED)
+}
+
 pub fn deletion_policy(backup: &StorageBackup) -> DeletionPolicy {
     backup
         .spec
@@ -61,10 +73,25 @@ pub fn deletion_policy(backup: &StorageBackup) -> DeletionPolicy {
         })
 }
 
-/// When its snapshot was taken, or else its object made, in seconds since 1970.
+/// When its snapshot was taken, in seconds since 1970. A worker's clock gave that time, so it counts
+/// only if it fits those of the API server and the controller.
 pub fn time(backup: &StorageBackup) -> u64 {
-    let taken = backup.status.as_ref().and_then(|it| it.created_at.clone());
-    (taken.or(backup.creation_timestamp())).map_or(0, |it| seconds(&it))
+    let status = backup.status.as_ref();
+    let made = backup.creation_timestamp().map_or(0, |it| seconds(&it));
+    let ready = status.and_then(|it| conditions::find(&it.conditions, READY));
+    let ready = ready.map_or(made, |it| seconds(&it.last_transition_time));
+    let fits = |taken: &u64| {
+        let is_too_early = !is_found(backup) && is_ahead(made, *taken);
+        !is_too_early && !is_ahead(*taken, ready)
+    };
+    let taken = status.and_then(|it| it.created_at.as_ref()).map(seconds);
+    taken.filter(fits).unwrap_or(made.min(ready))
+}
+
+/// Orders a volume's backups. One from the future was made before the clocks were put right.
+pub fn recency(backup: &StorageBackup, now: u64) -> (bool, u64) {
+    let time = time(backup);
+    (!is_ahead(time, now), time)
 }
 
 pub fn seconds(time: &Time) -> u64 {
@@ -171,6 +198,35 @@ pub mod tests {
             let shown = ["phase", "fsType", "poolName", "createdAt"].map(|it| &status[it]);
             assert_eq!(shown, ["Done", "xfs", "gold", "1970-01-01T00:01:00Z"]);
         }
+    }
+
+    #[test]
+    fn a_workers_clock_that_is_wrong_does_not_date_a_backup() {
+        const YEAR: u64 = 365 * 86_400;
+        let dated = |backup_id: Option<&str>, made, taken, done| {
+            let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": at(done)});
+            let backup = json!({
+                "metadata": {"creationTimestamp": at(made)},
+                "spec": {"clusterName": "c", "backupID": backup_id},
+                "status": {"createdAt": at(taken), "conditions": [ready]},
+            });
+            time(&from_value(backup).unwrap())
+        };
+        let (made, done) = (2 * YEAR, 2 * YEAR + 900);
+        for (taken, time) in [
+            (made + 600, made + 600),
+            (done + 300, done + 300),
+            (done + 301, made),
+            (made - 300, made - 300),
+            (made - 301, made),
+            (3 * YEAR, made),
+            (YEAR, made),
+        ] {
+            assert_eq!(dated(None, made, taken, done), time, "{taken}");
+        }
+        assert_eq!(dated(None, 3 * YEAR, 3 * YEAR, done), done);
+        assert_eq!(dated(Some("found"), made, YEAR, done), YEAR);
+        assert_eq!(dated(Some("found"), made, 3 * YEAR, done), made);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! When a policy backs a volume up. Times are seconds since 1970.
 
+use davit_backup::retention::is_ahead;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Timetable {
     pub interval: u64,
@@ -27,8 +29,11 @@ pub struct Decision {
 
 impl Timetable {
     pub fn decide(self, history: History, now: u64) -> Decision {
-        let after_newest = history.newest.map(|it| it.saturating_add(self.interval));
-        let due = (history.next.unwrap_or(now)).max(after_newest.unwrap_or(0));
+        // A time that was noted under a clock that ran ahead must not hold the runs up.
+        let newest = history.newest.filter(|it| !is_ahead(*it, now));
+        let after_newest = newest.map(|it| it.saturating_add(self.interval));
+        let next = (history.next).filter(|it| !is_ahead(*it, now.saturating_add(self.interval)));
+        let due = next.unwrap_or(now).max(after_newest.unwrap_or(0));
         let lateness = self
             .deadline
             .and_then(|it| now.checked_sub(due)?.checked_sub(it));
@@ -97,6 +102,16 @@ mod tests {
         };
         assert_eq!(decide(Some(10), told, 1112), (false, 1200, None));
         assert_eq!(decide(Some(u64::MAX), told, 9000), (true, 1200, None));
+    }
+
+    #[test]
+    fn times_from_a_clock_that_ran_ahead_hold_no_run_up() {
+        let ahead = History {
+            next: Some(32_000_100),
+            newest: Some(32_000_000),
+            is_running: false,
+        };
+        assert_eq!(decide(Some(10), ahead, 5000), (true, 5000, None));
     }
 
     #[test]

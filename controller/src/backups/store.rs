@@ -80,6 +80,9 @@ async fn at(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Resul
         check_endpoint(endpoint).await?;
     }
     let name = settings.credentials_secret_ref.name.trim();
+    if name.is_empty() {
+        return Ok(without_key(settings, url));
+    }
     let secret = secrets(context, cluster).get(name).await;
     let secret = secret.map_err(|error| match error {
         kube::Error::Api(status) if status.code >= 500 => kube::Error::Api(status).into(),
@@ -141,14 +144,21 @@ pub fn assemble(
         entry(key).ok_or(Obstacle::new(NO_CREDENTIALS, message))
     };
     Ok(Store {
-        url,
-        endpoint: filled(&settings.local_endpoint).map(str::to_owned),
-        region: filled(&settings.region).map(str::to_owned),
         access_key_id: required("access_key_id")?,
         secret_access_key: required("secret_access_key")?,
         session_token: entry("session_token"),
         ca: entry("ca.crt"),
+        ..without_key(settings, url)
     })
+}
+
+/// Each agent then uses its own credentials, if the endpoint is its own too.
+fn without_key(settings: &BackupSettings, url: StoreUrl) -> Store {
+    Store {
+        endpoint: filled(&settings.local_endpoint).map(str::to_owned),
+        region: filled(&settings.region).map(str::to_owned),
+        ..Store::at(url)
+    }
 }
 
 /// Agents run on the host's network, where a local address reaches what no tenant should.

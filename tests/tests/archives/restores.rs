@@ -156,6 +156,12 @@ fn a_restore_that_cannot_succeed_says_why_and_leaves_nothing() {
         "{status}"
     );
     assert_nothing_left(&site);
+    // An edit has the bucket listed at once.
+    site.edit(
+        crate::CLUSTER,
+        json!({"backup": {"withCompression": false}}),
+    );
+    site.until_reason("storagebackups/b", "Ready", "BackupDamaged");
     site.s3.write(&key, &whole);
 
     // One that is under way holds its backup, through the loss of the server and of its host.

@@ -28,6 +28,13 @@ fn a_backup_waits_for_its_credentials_and_every_edit_counts_for_the_next() {
     site.set_secret("wrong");
     site.until_reason(&plain, "Ready", "BackupCreateFailed");
     site.until_reason(CLUSTER, "BackupReady", "BackupCredentialsError");
+    let name_secret = |name| json!({"backup": {"credentialsSecretRef": {"name": name}}});
+    site.edit(CLUSTER, name_secret(""));
+    site.wait(CLUSTER, |it| {
+        let message = condition(it, "BackupReady")["message"].to_string();
+        message.contains("the agent's own credentials go only to")
+    });
+    site.edit(CLUSTER, name_secret("s3"));
     site.set_secret(S3::SECRET);
     site.ends_as(&plain, "Done");
     site.until_reason(CLUSTER, "BackupReady", "BackupReady");

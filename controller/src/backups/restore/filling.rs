@@ -66,7 +66,8 @@ impl Pass<'_> {
         let backup = self.status.backup_id.as_deref().unwrap_or_default();
         let path = format!("/v1/backups/{backup}/restore");
         let request = self.request(volume, &agent, leg);
-        let outcome = job(&agent, id).drive(&path, request).await;
+        let failures = &self.shared.failures;
+        let outcome = job(&agent, id).drive(failures, &path, request).await;
         self.status.started_at.get_or_insert_with(conditions::now);
         outcome.and(Err(waiting("its volume is being taken over")))
     }

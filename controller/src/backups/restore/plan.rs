@@ -67,7 +67,8 @@ impl Pass<'_> {
         let cause = backup.status.as_ref().and_then(|it| it.message.as_deref());
         let message = format!("the backup {name}: {}", cause.unwrap_or("it is not done"));
         match record::phase(&backup) {
-            _ if record::is_usable(&backup) => Ok(backup),
+            // The bad object may have been put back, which only reading it shows.
+            _ if record::is_usable(&backup) || record::is_damaged(&backup) => Ok(backup),
             _ if is_deleted(&*backup) => Err(failed(NOT_READY, "its backup is being deleted")),
             Some(BackupPhase::Failed) => Err(failed("RestoreBackupFailed", message)),
             Some(BackupPhase::Done) => Err(held(NOT_READY, message)),
