@@ -91,12 +91,19 @@ pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Li
     }
     let fabrics = File::options().read(true).write(true).open(FABRICS);
     let mut fabrics = fabrics.map_err(at(FABRICS.as_ref()))?;
-    let mut write = || fabrics.write_all(options.as_bytes());
-    // A host that was fenced is refused once, to make it drop a queue that a new connection does not have.
-    let written = write().or_else(|error| match error.raw_os_error() {
-        Some(libc::EIO) => write(),
-        _ => Err(error),
-    });
+    // A host that was fenced is let in only if it asks again at once, which says that it has no old
+    // queue. A device whose links are all down may have one.
+    let has_queue =
+        Link::to(volume.uuid).next().is_some() && !Link::to(volume.uuid).any(|it| it.is_live);
+    let mut written = fabrics.write_all(options.as_bytes());
+    for _ in 0..if has_queue { 0 } else { 3 } {
+        if written
+            .as_ref()
+            .is_err_and(|error| error.raw_os_error() == Some(libc::EIO))
+        {
+            written = fabrics.write_all(options.as_bytes());
+        }
+    }
     written.map_err(|error| Error::Connect(address, error))?;
     // It reads `instance=3,cntlid=1`.
     let mut answer = String::new();

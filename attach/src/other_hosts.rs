@@ -90,8 +90,11 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
             Link::to(volume.uuid).filter(|it| it.is_live && addresses.contains(&it.address));
         let links = Vec::from_iter(links);
         // While this host is not listed, another could look and find itself alone too.
-        let is_listed =
-            |own: &String| (clients.hosts.iter()).any(|it| it.connected && it.nqn == *own);
+        // A node that has not been upgraded yet only counts its clients.
+        let is_counted = clients.hosts.is_empty() && clients.connected > 0;
+        let is_listed = |own: &String| {
+            is_counted || (clients.hosts.iter()).any(|it| it.connected && it.nqn == *own)
+        };
         let (error, limit) = match links.first().map(Link::host).filter(is_listed) {
             None => (Error::NoDevice, LEAVE_LIMIT),
             Some(own) => match OtherHost::among(&clients, &own, links.len()) {
@@ -101,6 +104,10 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
         };
         match error {
             _ if since.elapsed() < limit => {}
+            // Its other paths would keep its queue.
+            Error::OtherHost(OtherHost::Reconnecting(host)) if volume.mirror.is_some() => {
+                return Err(Error::from(OtherHost::Admitted(host)).into());
+            }
             Error::OtherHost(absent @ OtherHost::Reconnecting(_)) if !has_revoked => {
                 agent.revoke_absent(absent)?;
                 (since, has_revoked) = (Instant::now(), true);

@@ -57,11 +57,16 @@ pub fn load() -> io::Result<()> {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     let found = fs::read(FILE).ok().and_then(|bytes| parse(&bytes));
     let is_current = found.as_ref().is_some_and(|it| it.boot == boot.trim());
-    let contents = Contents {
+    let mut contents = Contents {
         version: VERSION,
         boot: boot.trim().to_owned(),
         ..found.unwrap_or_default()
     };
+    if !is_current {
+        // This host's own clients ended with its last boot.
+        let volumes = contents.volumes.values_mut();
+        volumes.for_each(|paths| paths.retain(|it| !it.path.address.is_loopback()));
+    }
     // If this sidecar cannot write the file, the last one may not have been able to.
     let is_complete = write(&contents).is_ok() && is_current;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

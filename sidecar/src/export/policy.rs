@@ -41,10 +41,11 @@ impl VolumePolicy {
         self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn change_sessions(&self, change: impl FnOnce(&mut Sessions)) {
+    pub fn change_sessions<T>(&self, change: impl FnOnce(&mut Sessions) -> T) -> T {
         let mut sessions = self.sessions();
-        change(&mut sessions);
+        let outcome = change(&mut sessions);
         client_file::set_sessions(self.volume, sessions.store());
+        outcome
     }
 }
 
@@ -52,13 +53,10 @@ impl Policy for VolumePolicy {
     fn judge(&self, login: &Login) -> Verdict {
         let (door, path) = (self.door.load(), path(login));
         let verdict = door.judge(&login.host, || login.is_from_own_user());
-        let is_revoked =
-            matches!(verdict, Verdict::Admit { .. }) && self.sessions().is_revoked(&path);
-        if is_revoked || door.excludes(&login.host) {
-            self.change_sessions(|sessions| sessions.told_to_give_up(&path));
-            return Verdict::DoNotRetry;
+        if !self.sessions().is_revoked(&path) {
+            return verdict;
         }
-        verdict
+        self.change_sessions(|sessions| sessions.judge(&path, verdict, Instant::now()))
     }
 
     fn connected(&self, login: &Login) {

@@ -3,12 +3,19 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use davit_api::mirror::ClientHost;
+use davit_spdk::nvmf::Verdict;
 use serde::{Deserialize, Serialize};
 
 /// A volume that lists no hosts can be reached under any number of names.
 const MOST_AWAY: usize = 256;
+
+/// Linux before 6.10 ignores Do Not Retry, and tries again after a pause of at least a second, by
+/// default of ten. An attempt that comes sooner or later than that is a new controller's.
+const RETRY_PAUSE: Range<Duration> = Duration::from_millis(900)..Duration::from_secs(25);
 
 /// Each has a controller of its own, which reconnects or gives up by itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -35,6 +42,8 @@ struct Session {
     controllers: u32,
     /// The login of the newest controller.
     newest: u64,
+    /// When it last tried to connect, once it has been told not to retry.
+    refused: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -44,7 +53,7 @@ enum State {
     Idle,
     Active,
     Absent,
-    /// Its queue must not land, so it is to be told once not to retry.
+    /// Its queue must not land, so it is refused until it has given up.
     Revoked,
 }
 
@@ -88,10 +97,27 @@ impl Sessions {
         hosts.into_iter().map(host).collect()
     }
 
+    /// Notes an attempt to connect that the door has judged, and gives the answer to it.
+    pub fn judge(&mut self, path: &Path, verdict: Verdict, now: Instant) -> Verdict {
+        let Some(session) = self.0.get_mut(path).filter(|it| it.state == State::Revoked) else {
+            return verdict;
+        };
+        let is_admitted = matches!(verdict, Verdict::Admit { .. });
+        match session.refused.map(|then| now - then) {
+            Some(pause) if pause >= RETRY_PAUSE.end || is_admitted && pause < RETRY_PAUSE.start => {
+                self.change(path, |it| (it.state, it.refused) = (State::Idle, None));
+                verdict
+            }
+            None if matches!(verdict, Verdict::TryLater) => verdict,
+            _ => {
+                session.refused = Some(now);
+                Verdict::DoNotRetry
+            }
+        }
+    }
+
     pub fn is_revoked(&self, path: &Path) -> bool {
-        self.0
-            .get(path)
-            .is_some_and(|it| it.state == State::Revoked)
+        (self.0.get(path)).is_some_and(|it| it.state == State::Revoked)
     }
 
     pub fn revoke(&mut self, is_meant: impl Fn(&str) -> bool) {
@@ -106,10 +132,6 @@ impl Sessions {
     pub fn revoke_absent(&mut self) {
         let hosts = self.hosts();
         self.revoke(|host| hosts.iter().any(|it| it.nqn == host && !it.connected));
-    }
-
-    pub fn told_to_give_up(&mut self, path: &Path) {
-        self.change(path, |session| session.state = State::Idle);
     }
 
     pub fn controller_connected(&mut self, path: &Path, login: u64) {
@@ -195,20 +217,23 @@ mod tests {
     }
 
     #[test]
-    fn each_path_of_a_revoked_host_is_told_once() {
-        let (mut sessions, paths) = (
-            Sessions::default(),
-            [path("a", 1), path("a", 2), path("b", 1)],
-        );
+    fn each_path_of_a_revoked_host_is_refused_while_it_retries() {
+        let paths = [path("a", 1), path("a", 2), path("b", 1)];
+        let mut sessions = Sessions::default();
         paths.iter().for_each(|it| connect(&mut sessions, it, 1));
         sessions.revoke(|host| host == "a");
-        let mut sessions = Sessions::restore(sessions.store());
-        sessions.told_to_give_up(&paths[0]);
-        assert_eq!(
-            paths.map(|it| sessions.is_revoked(&it)),
-            [false, true, false]
-        );
+        let (mut sessions, mut now) = (Sessions::restore(sessions.store()), Instant::now());
         assert_eq!(sessions.absent_hosts(), ["b"]);
+        let mut gets_in = |path: &Path, milliseconds| {
+            now += Duration::from_millis(milliseconds);
+            let verdict = sessions.judge(path, Verdict::Admit { with_secret: false }, now);
+            matches!(verdict, Verdict::Admit { .. })
+        };
+        for (path, last) in [(&paths[0], 899), (&paths[1], 25_000)] {
+            let answers = [0, 900, 10_000, 24_999, last, 1000].map(|it| gets_in(path, it));
+            assert_eq!(answers, [false, false, false, false, true, true]);
+        }
+        assert!(gets_in(&paths[2], 0));
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 
 use davit_tests::queue::{Login, Queue, Refusal, command};
-use davit_tests::{BLOCK, Host, Initiator, MIB, Volume, assert_same, wait_until};
+use davit_tests::{BLOCK, Host, Initiator, MIB, Volume, assert_same, wait_for, wait_until};
 use serde_json::{Value, json};
 
 const OLD: &str = "nqn.2026-12.internal.davit:old";
@@ -29,6 +29,13 @@ fn change(host: &Host, change: Value) {
 
 fn refusal(volume: &Volume, host: &str) -> Option<Refusal> {
     Initiator::log_in(Login::new(volume, host)).err()
+}
+
+/// As `davit attach` does.
+fn connect_insistently(volume: &Volume, host: &str) -> Initiator {
+    wait_for("the host to get in", || {
+        Initiator::connect_as(volume, host).ok()
+    })
 }
 
 /// Leaves writes in every place that they can be: one that has yet to send its data, first writes
@@ -150,9 +157,14 @@ fn an_expelled_host_is_told_to_give_up_before_it_is_served_again() {
     change(&host, json!({"allowedHosts": [OLD]}));
     host.crash_sidecar();
     change(&host, json!({"allowedHosts": [OLD, NEW]}));
-    assert_eq!(refusal(&volume, OLD), None);
-    assert_eq!(refusal(&volume, NEW), GIVE_UP);
-    assert_eq!(refusal(&volume, NEW), None);
+    for name in [OLD, NEW] {
+        for _ in 0..2 {
+            assert_eq!(refusal(&volume, name), GIVE_UP);
+            // The pause of a kernel that ignores this, and still has its queue.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+        }
+        drop(connect_insistently(&volume, name));
+    }
 }
 
 #[test]
@@ -242,10 +254,7 @@ fn after_a_forced_revert_no_queue_of_before_lands() {
     host.crash_sidecar();
     for name in [OLD, NEW] {
         assert_eq!(refusal(&volume, name), GIVE_UP);
-        assert_eq!(
-            written_blocks(&mut Initiator::connect_as(&volume, name).unwrap()),
-            0
-        );
+        assert_eq!(written_blocks(&mut connect_insistently(&volume, name)), 0);
     }
 }
 
