@@ -12,8 +12,17 @@ use uuid::Uuid;
 
 use crate::{FormatError, LABEL_OFFSET, LABEL_SLOT_SIZE, Slotted};
 
-/// The `f_type` of ext4, XFS, btrfs and tmpfs, which only one kernel has mounted at a time.
-const LOCAL_FILE_SYSTEMS: [i64; 4] = [0xef53, 0x5846_5342, 0x9123_683e, 0x0102_1994];
+/// The `f_type` of those that only one kernel has mounted at a time.
+const LOCAL_FILE_SYSTEMS: [i64; 8] = [
+    0xef53,      // ext4
+    0x5846_5342, // XFS
+    0x9123_683e, // btrfs
+    0x2fc1_2fc1, // ZFS
+    0xf2f5_2010, // F2FS
+    0xca45_1a4e, // bcachefs
+    0x794c_7630, // overlayfs
+    0x0102_1994, // tmpfs
+];
 
 /// The content of either block.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -149,7 +149,11 @@ impl Medium {
         if owner != holder.owner {
             return Err(LeaseError::Held(Lease::writer(&owner)));
         }
-        let end = u64::try_from(end.as_millis()).unwrap_or(0);
+        let end = match holder.lease.lock {
+            // No other host can reach it, so a slow disk must not hold up I/O or fail the drive.
+            HostLock::LocalFile => u64::MAX,
+            _ => u64::try_from(end.as_millis()).unwrap_or(0),
+        };
         self.term.end.store(end, SeqCst);
         self.term.extended.notify_waiters();
         Ok(())

@@ -182,6 +182,10 @@ impl Node {
         }
         // First, since an order that holds a lock may be waiting for this drive.
         drive.medium.close().await;
+        // Its driver may keep requests for long, and other drives must come and go meanwhile.
+        self.interrupt_evacuation().await;
+        self.withdraw_volumes(&drive).await;
+        drive.close().await;
         let _drives = self.lock_drive_set().await;
         if self
             .drive(drive.id)
@@ -200,15 +204,19 @@ impl Node {
         self.changed();
     }
 
-    async fn unload(&self, drive: &Drive) {
-        self.interrupt_evacuation().await;
-        let _drive = self.locks.lock(drive.id).await;
-        let is_here = |volume: &&Volume| volume.drive.id == drive.id;
+    async fn withdraw_volumes(&self, drive: &Drive) {
+        let is_here = |volume: &&Volume| std::ptr::eq(&*volume.drive, drive);
         let leaving: Vec<_> = (self.volumes.borrow().values().filter(is_here).cloned()).collect();
         let withdrawn = join_all(leaving.iter().map(Volume::unload)).await;
         for refusal in withdrawn.into_iter().filter_map(Result::err) {
             tracing::error!("drive {}: {refusal}", drive.id);
         }
+    }
+
+    async fn unload(&self, drive: &Drive) {
+        self.interrupt_evacuation().await;
+        let _drive = self.locks.lock(drive.id).await;
+        self.withdraw_volumes(drive).await;
         let _records = self.lock_records_on(drive.id).await;
         drive.close().await;
         self.volumes

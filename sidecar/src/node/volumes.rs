@@ -9,7 +9,7 @@ use davit_api::seal;
 use davit_api::services::{DataKey, Limits};
 use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
 use davit_format::VolumeRecord;
-use davit_spdk::{Errno, Result, Xts};
+use davit_spdk::{Errno, Result, Xts, reactor};
 use uuid::Uuid;
 
 use super::exports::ExportSlot;
@@ -177,7 +177,16 @@ impl Node {
             self.keep(volume);
         }
         drop(records);
-        (self.publish(&mut export, uuid).await).map_err(failed("export the volume"))
+        let published = self.publish(&mut export, uuid).await;
+        // The change is stored, and is reported once its fence has drained.
+        if published == Err(Errno::ETIMEDOUT)
+            && let Some(node) = self.this.upgrade()
+        {
+            reactor::spawn(
+                async move { while node.republish(uuid).await == Err(Errno::ETIMEDOUT) {} },
+            );
+        }
+        published.map_err(failed("export the volume"))
     }
 
     pub(super) async fn unlock(

@@ -38,6 +38,7 @@ pub struct Disk {
     size: u64,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there is one for each drive")]
 enum Driver {
     Kernel(KernelDisk),
     Nvme(NvmeDisk),

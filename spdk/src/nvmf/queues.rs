@@ -222,7 +222,8 @@ fn disconnect_io_queues(controller: usize) {
 fn depth_for(requests_per_second: u64) -> u16 {
     let seconds = admission::LONGEST_WAIT.as_secs() * 4 / 5;
     let depth = requests_per_second.saturating_mul(seconds) / u64::from(QUEUES_PER_CLIENT - 1);
-    u16::try_from(depth).map_or(FULL_DEPTH, |depth| depth.clamp(2, FULL_DEPTH))
+    // One entry stays empty, and Linux keeps another for its own commands.
+    u16::try_from(depth).map_or(FULL_DEPTH, |depth| depth.clamp(3, FULL_DEPTH))
 }
 
 pub(super) async fn close_stalled_queues() {
