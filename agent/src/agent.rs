@@ -91,7 +91,7 @@ impl Agent {
         let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
         let hooks = Arc::new(Hooks::new(config.hooks.clone(), tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;
-        let bounds = pools::Bounds::load(folder);
+        let bounds = pools::Bounds::load(folder)?;
         let mut stored = Vec::new();
         for node_folder in store::folders(&folder.join(NODES_FOLDER))? {
             stored.extend(Node::load(&node_folder, keys.clone(), hooks.clone())?);

@@ -17,7 +17,7 @@ use super::{Agent, IfExists};
 use crate::changes;
 use crate::node::{Node, Rations};
 use crate::sidecar::SidecarError;
-use crate::store;
+use crate::store::{self, StoreError};
 use crate::sync::lock;
 
 const POLICY_FILE: &str = "policy.json";
@@ -25,6 +25,8 @@ const TELL_LIMIT: Duration = Duration::from_secs(5);
 
 pub(super) struct Bounds {
     policy: Mutex<Arc<Policy>>,
+    /// Why the stored policy is unknown. Sidecars then keep their limits, and nothing may grow.
+    damage: Mutex<Option<Problem>>,
     /// Held from counting what is taken to taking more, and while the policy changes.
     admission: AsyncMutex<()>,
     /// What each node's sidecar, known by its process id, was last told.
@@ -32,17 +34,21 @@ pub(super) struct Bounds {
 }
 
 impl Bounds {
-    pub fn load(state_dir: &Path) -> Self {
-        let stored = store::read(&state_dir.join(POLICY_FILE)).unwrap_or_else(|error| {
-            tracing::error!(%error, "no pool or threshold is in force");
-            None
-        });
-        let policy = stored.unwrap_or_default();
-        Self {
+    pub fn load(state_dir: &Path) -> Result<Self, StoreError> {
+        let (policy, damage) = match store::read(&state_dir.join(POLICY_FILE)) {
+            Ok(policy) => (policy.unwrap_or_default(), None),
+            Err(error) if error.is_newer() => return Err(error),
+            Err(error) => {
+                tracing::error!(%error, "pools and thresholds are unknown");
+                (Policy::default(), Some(error.into()))
+            }
+        };
+        Ok(Self {
             policy: Mutex::new(Arc::new(policy)),
+            damage: Mutex::new(damage),
             admission: AsyncMutex::default(),
             told: AsyncMutex::default(),
-        }
+        })
     }
 }
 
@@ -160,6 +166,9 @@ impl Agent {
             .critical_threshold
             .provisioned_capacity;
         let more = size.saturating_sub(existing.map_or(0, |volume| volume.size));
+        if let Some(damage) = lock(&self.bounds.damage).clone().filter(|_| more > 0) {
+            return Err(damage);
+        }
         if percent > 0 && more > 0 {
             policy::check_provisioning(percent, &self.all_drives(), more)?;
         }
@@ -171,6 +180,9 @@ impl Agent {
 
     /// Tells each sidecar its part of the limits, if that is news to it.
     pub(super) async fn hand_out_rations(&self) {
+        if lock(&self.bounds.damage).is_some() {
+            return;
+        }
         let mut told = self.bounds.told.lock().await;
         for (node, rations) in self.rations() {
             let Some(sidecar) = node.live_sidecar() else {
@@ -228,6 +240,7 @@ impl Agent {
         change(&mut policy);
         store::write(&path, &policy)?;
         *lock(&self.bounds.policy) = Arc::new(policy);
+        *lock(&self.bounds.damage) = None;
         changes::announce();
         self.hand_out_rations().await;
         Ok(())

@@ -217,19 +217,15 @@ fn damage_to_the_policy_or_to_vaults_file_stops_only_what_needs_them() {
     Initiator::connect(&Volume(host.volume("v")))
         .read(0, BLOCK)
         .unwrap();
+    let complaint = |request: &str, body: Value| host.call(request, &body).1["detail"].to_string();
+    assert!(complaint("PUT /v1/pools/q", json!({})).contains("policy.json"));
+    assert!(complaint("PUT /v1/volumes/w", json!({"size": "1Mi"})).contains("policy.json"));
+    let policy = host.path("state/policy.json");
+    assert_eq!(fs::read_to_string(&policy).unwrap(), "{");
+
+    fs::remove_file(policy).unwrap();
+    host.cli("pool create p");
+    host.create("w", "1Mi");
     let encrypted = json!({"size": "1Mi", "encryption": true});
-    for (request, body, file) in [
-        ("PUT /v1/pools/q", json!({}), "policy.json"),
-        ("PUT /v1/volumes/w", encrypted, "vault"),
-    ] {
-        let (_, problem) = host.call(request, &body);
-        assert!(
-            problem["detail"].as_str().unwrap().contains(file),
-            "{problem}"
-        );
-    }
-    assert_eq!(
-        fs::read_to_string(host.path("state/policy.json")).unwrap(),
-        "{"
-    );
+    assert!(complaint("PUT /v1/volumes/x", encrypted).contains("state-keys/vault"));
 }
