@@ -129,6 +129,16 @@ impl Agent {
         Ok(answer)
     }
 
+    /// Clients that still hold a path to what is deleted lose it.
+    pub async fn delete_in_spite_of_clients(&self, path: &str) -> Result<(), CallError> {
+        match self.call(Method::DELETE, path, None).await {
+            Err(error) if error.code() == Some(Code::VolumeInUse) => {
+                (self.call(Method::DELETE, &format!("{path}?force=true"), None)).await
+            }
+            outcome => outcome,
+        }
+    }
+
     pub fn announce(&self, subject: Subject) {
         self.advanced.send_replace(());
         let worker = self.worker.clone();

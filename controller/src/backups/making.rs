@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use davit_api::backup::BackupSpec;
+use davit_api::backup::{Backup, BackupSpec, BackupStatus};
 use davit_api::{Code, VolumeStatus};
 use davit_resources::{
     BackupPhase, CLAIMED, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec, StorageCluster,
@@ -59,7 +59,10 @@ impl Pass<'_> {
         let request = self.request(&cluster, id);
         let failures = &self.shared.failures;
         let made = (job(&agent, id).drive(failures, "/v1/backups", request)).await?;
-        let made = serde_json::from_value(made).map_err(Error::from)?;
+        let made: Backup = serde_json::from_value(made).map_err(Error::from)?;
+        if made.status != BackupStatus::Whole {
+            return Err(failed(NOT_MADE, "an object that it needs is damaged"));
+        }
         record::complete(&mut self.status, &made);
         Ok(())
     }

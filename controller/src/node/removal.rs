@@ -122,7 +122,6 @@ pub async fn delete(
         let IgnoredAny = agent.call(Method::PUT, &path, Some(&json!(spec))).await?;
     }
     // Only legs that their volumes have given up are left, and a client may still hold their paths.
-    let path = format!("{path}?force=true");
-    (agent.call::<()>(Method::DELETE, &path, None).await).unless_absent()?;
+    (agent.delete_in_spite_of_clients(&path).await).unless_absent()?;
     Ok(())
 }

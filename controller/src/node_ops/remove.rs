@@ -1,6 +1,5 @@
 //! The operation `remove`: every leg moves off the node, which then leaves its cluster.
 
-use davit_api::client::Method;
 use davit_api::word;
 use davit_resources::{NodeState, OpsSubPhase};
 use kube::ResourceExt;
@@ -86,7 +85,7 @@ impl Pass<'_> {
         }
         let strays = holdings.stray_volumes.iter();
         let strays = strays.filter(|(name, _)| system.has(name));
-        let paths = strays.map(|(_, it)| format!("/v1/volumes/{it}?force=true"));
+        let paths = strays.map(|(_, it)| format!("/v1/volumes/{it}"));
         let mut paths: Vec<_> = paths.collect();
         for orphan in holdings.orphans.iter().filter(|it| it.has_spare) {
             holdings::strike(context, &orphan.snapshot, self.id).await?;
@@ -97,7 +96,7 @@ impl Pass<'_> {
         }
         if let Some(agent) = context.agents.connected(&self.node.spec.worker_node) {
             for path in paths {
-                let outcome = agent.call::<()>(Method::DELETE, &path, None).await;
+                let outcome = agent.delete_in_spite_of_clients(&path).await;
                 if let Err(error) = outcome.unless_absent() {
                     return Ok(Verdict::Wait(Obstacle::new("DrainVerifyPending", error)));
                 }

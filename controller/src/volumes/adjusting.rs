@@ -1,6 +1,7 @@
 //! Bringing a volume's size, and each leg's clients and limits, to the wish.
 
 use davit_api::client::Method;
+use davit_api::services::{Authentication, Dhchap};
 use davit_api::{self as api};
 use davit_mirror::Change;
 use davit_resources::{Content, Leg, StoragePool};
@@ -45,8 +46,11 @@ impl Pass<'_> {
             .observed_generation
             .is_some_and(|it| Some(it) != self.volume.metadata.generation);
         if !wish.is_met_by(found) || wish.authenticated && is_news || found.secrets_unreadable {
-            let order = json!(self.order(pool, wish, found.size).await?);
-            self.change_leg(agent, (leg, found), Method::PUT, order)
+            let mut order = self.order(pool, wish, found.size).await?;
+            if found.authentication != Authentication::None {
+                order.dhchap.get_or_insert(Dhchap::OFF);
+            }
+            self.change_leg(agent, (leg, found), Method::PUT, json!(order))
                 .await?;
         }
         let is_used = self.volume.content() == Content::Used;
@@ -114,13 +118,8 @@ impl Pass<'_> {
         };
         if answer.uuid != found.uuid {
             // It went just now, and the call has made an empty one with its UUID for a name.
-            agent
-                .call::<()>(
-                    Method::DELETE,
-                    &format!("/v1/volumes/{}?force=true", answer.uuid),
-                    None,
-                )
-                .await?;
+            let path = format!("/v1/volumes/{}", answer.uuid);
+            agent.delete_in_spite_of_clients(&path).await?;
             return Err(hitch::missing(agent, leg).into());
         }
         let gist = |it: &api::Volume| {

@@ -224,10 +224,14 @@ impl Pass<'_> {
         let size = self.status.size.unwrap_or_default();
         let mut order = self.order(pool, &self.wish(pool), size).await?;
         if self.status.legs.len() > 1 {
-            (order.allowed_hosts, order.dhchap) = (Some(Vec::new()), Some(Dhchap::OFF));
+            (order.allowed_hosts, order.dhchap) = (Some(Vec::new()), None);
         }
         (order.uuid, order.encryption) = (self.volume.spec.uuid, self.volume.spec.encryption);
         order.from = self.origin(agent).await?;
+        if order.from.is_some() {
+            // The pool decides, and not the clone's origin.
+            order.dhchap.get_or_insert(Dhchap::OFF);
+        }
         order.key = self.key_of_counterpart().await?;
         let made = self.put_new(agent, leg, order)?.await?;
         agent

@@ -1,6 +1,5 @@
 //! Erasing legs: those that a volume has left behind, and all of one that is deleted.
 
-use davit_api::client::Method;
 use davit_api::{self as api};
 use davit_resources::Leg;
 use futures_util::future::join_all;
@@ -69,7 +68,7 @@ impl Pass<'_> {
         let spec = &self.volume.spec;
         let uuid = (self.status.uuid).or(spec.uuid.filter(|_| spec.restore.is_some()));
         let path = format!(
-            "/v1/volumes/{}?force=true",
+            "/v1/volumes/{}",
             uuid.map_or(name.clone(), |it| it.to_string())
         );
         // Only a name shows that a volume which was never a leg is ours.
@@ -81,7 +80,7 @@ impl Pass<'_> {
             return Ok(());
         }
         agent
-            .call::<()>(Method::DELETE, &path, None)
+            .delete_in_spite_of_clients(&path)
             .await
             .unless_absent()
             .map_err(halt)?;

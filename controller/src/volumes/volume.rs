@@ -132,7 +132,7 @@ impl Pass<'_> {
             size: Size(size),
             allowed_hosts: Some(wish.hosts.clone()),
             access_mode: Some(Default::default()),
-            dhchap: Some(secrets.map_or(Dhchap::OFF, Dhchap::Secrets)),
+            dhchap: secrets.map(Dhchap::Secrets),
             qos: wish.qos,
             pool: names::agent_pool(pool),
             replica: Some(wish.replica),

@@ -157,10 +157,7 @@ fn a_restore_that_cannot_succeed_says_why_and_leaves_nothing() {
     );
     assert_nothing_left(&site);
     // An edit has the bucket listed at once.
-    site.edit(
-        crate::CLUSTER,
-        json!({"backup": {"withCompression": false}}),
-    );
+    site.edit(CLUSTER, json!({"backup": {"withCompression": false}}));
     site.until_reason("storagebackups/b", "Ready", "BackupDamaged");
     site.s3.write(&key, &whole);
 
