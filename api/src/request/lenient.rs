@@ -17,6 +17,9 @@ struct Choice<T> {
     names: &'static [&'static str],
 }
 
+/// The visitor of a list, which has no value at all when each of its lines is commented out.
+struct List<V>(V);
+
 /// The visitor of a number or a boolean.
 struct Scalar<V>(V, Kind);
 
@@ -73,13 +76,16 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
 
     containers! {
         deserialize_option()
-        deserialize_seq()
         deserialize_map()
         deserialize_tuple(length: usize)
         deserialize_unit_struct(name: &'static str)
         deserialize_newtype_struct(name: &'static str)
         deserialize_tuple_struct(name: &'static str, length: usize)
         deserialize_struct(name: &'static str, fields: &'static [&'static str])
+    }
+
+    fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        self.0.deserialize_option(List(visitor))
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -122,6 +128,22 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Lenient<V> {
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<V::Value, A::Error> {
         self.0.visit_map(Lenient(entries))
+    }
+}
+
+impl<'de, V: Visitor<'de>> Visitor<'de> for List<V> {
+    type Value = V::Value;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.expecting(f)
+    }
+
+    fn visit_none<E: Error>(self) -> Result<V::Value, E> {
+        self.0.visit_seq(Vec::<()>::new().into_deserializer())
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, items: D) -> Result<V::Value, D::Error> {
+        items.deserialize_seq(Lenient(self.0))
     }
 }
 
