@@ -11,6 +11,7 @@ mod manual;
 mod policy;
 mod progress;
 mod render;
+mod snapshots;
 mod spec;
 mod target;
 mod top;

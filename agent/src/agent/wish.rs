@@ -63,6 +63,7 @@ impl AccessChange {
         services.access_mode = self.mode.unwrap_or(services.access_mode);
         services.secrets = self.secrets.clone().flatten();
         services.keep_secrets = match &self.secrets {
+            // Clearing what is not there changes nothing, and must compare as equal.
             Some(None) => present == Authentication::None && services.keep_secrets,
             given => given.is_none(),
         };

@@ -14,10 +14,11 @@ use super::host::HostCommand;
 use super::keys::KeysCommand;
 use super::manual::ManualCommand;
 use super::policy::{PoolCommand, ThresholdsCommand};
+use super::snapshots::SnapshotCommand;
 use super::spec::{DriveArgs, SpecArgs};
 use super::target::Target;
 use super::top::TopArgs;
-use super::volumes::{SnapshotCommand, VolumeCommand};
+use super::volumes::VolumeCommand;
 
 /// Turns this host's drives into NVMe/TCP volumes.
 #[derive(Parser)]
