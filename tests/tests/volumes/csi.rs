@@ -2,7 +2,7 @@
 
 use davit_csi::wire::content_source::Kind;
 use davit_csi::wire::*;
-use davit_tests::{MIB, assert_same, noise};
+use davit_tests::{MIB, assert_same, noise, wait_for};
 use serde_json::json;
 use tonic::Code;
 
@@ -66,7 +66,11 @@ fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
     // As when its namespace is deleted.
     object.start_deleting();
     object.becomes("InUse");
-    let mut client = connect(&object, &nqn_of("host1")).unwrap();
+    // It was expelled with a connection, whose queue it must first be told to drop.
+    assert!(connect(&object, &nqn_of("host1")).is_err());
+    let mut client = wait_for("host1 to get in", || {
+        connect(&object, &nqn_of("host1")).ok()
+    });
     assert_same(&client.read(0, MIB).unwrap(), &noise(1, MIB));
     driver.dismiss(&made, "");
     object.becomes("InUse");
