@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use davit_api::mirror::NewLeg;
 use davit_api::services::DataKey;
-use davit_api::sidecar::{self, Answer, Order, Status, VolumeWish};
+use davit_api::sidecar::{self, Answer, Order, Refusal, Status, VolumeWish};
 use davit_api::{Problem, Snapshot, Volume};
 use uuid::Uuid;
 
@@ -73,13 +73,23 @@ impl Turn {
         self.delete(uuid, Order::DeleteSnapshot { uuid }).await
     }
 
-    /// A sidecar that has just lost the drive agrees too, since it knows of no such volume.
+    /// A sidecar finds neither what it has deleted already, nor what lies on a drive that it has lost.
     async fn delete(&self, uuid: Uuid, order: Order) -> Result<(), Problem> {
         let held = self.state().holdings().find(|(held, _)| *held == uuid);
-        self.give(&order).await?;
+        let order = &order;
+        let give = |sidecar: Arc<Sidecar>| async move {
+            match sidecar.order(order).await {
+                Err(SidecarError::Refused(Refusal::NotFound(_))) => Ok(()),
+                answer => answer.map(drop),
+            }
+        };
+        self.across_a_crash(give).await?;
         self.glance(None).await;
-        let absent = held.filter(|(_, drive)| !self.state().has_loaded(*drive));
-        match absent {
+        let may_be_lost = |(_, drive): &_| {
+            let state = self.state();
+            state.serving.is_none() || !state.has_loaded(*drive)
+        };
+        match held.filter(may_be_lost) {
             Some((_, drive)) => self.discard(uuid, drive)?,
             None => self.tolerate(self.strike(uuid)),
         }

@@ -142,9 +142,7 @@ impl Node {
     }
 
     pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
-        let Ok((_records, snapshot)) = self.lock_snapshot(uuid).await else {
-            return Ok(());
-        };
+        let (_records, snapshot) = self.lock_snapshot(uuid).await?;
         let mirror = self
             .volume(snapshot.record.volume)
             .ok()

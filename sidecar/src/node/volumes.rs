@@ -203,9 +203,7 @@ impl Node {
     }
 
     pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), Refusal> {
-        let Ok(volume) = self.volume(uuid) else {
-            return Ok(());
-        };
+        let volume = self.volume(uuid)?;
         self.require_at_rest(&volume.drive)?;
         if force {
             volume.stop_mirror().await;
@@ -216,9 +214,7 @@ impl Node {
         };
         volume.delete_export(check).await?;
         let _records = self.locks.lock(uuid).await;
-        let Ok(Volume { record, drive, .. }) = self.at_rest(uuid).await else {
-            return Ok(());
-        };
+        let Volume { record, drive, .. } = self.at_rest(uuid).await?;
         self.leave_access_to_snapshots(&record).await;
         drive.delete(uuid).await.map_err(not_stored(&drive))?;
         self.volumes.borrow_mut().remove(&uuid);
