@@ -76,8 +76,9 @@ fn no_command_returns_what_its_buffer_held() {
     let mut answered = 0;
     for queue in [&mut client.io, &mut client.admin, &mut discovery] {
         for length in [2 * BLOCK, LARGEST] {
+            let allocation = u32::try_from(length).unwrap();
             let authentication_receive =
-                command(0x7f, &[(1, 6), (10, 0xe901_0100), (11, length as u32)]);
+                command(0x7f, &[(1, 6), (10, 0xe901_0100), (11, allocation)]);
             for command in commands.iter().chain([&authentication_receive]) {
                 let data = queue.exchange(*command, &[], length).data;
                 assert!(!data.chunks(MARK.len()).any(|it| it == MARK), "{command:?}");
