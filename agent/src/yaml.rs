@@ -14,7 +14,7 @@ pub fn read<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T, Problem> {
     };
     let mut field = ".".to_owned();
     let value = serde_saphyr::with_deserializer_from_reader_with_options(bytes, options, |yaml| {
-        serde_path_to_error::deserialize::<_, Option<T>>(Lenient(yaml)).map_err(|error| {
+        serde_path_to_error::deserialize::<_, Option<T>>(Lenient::yaml(yaml)).map_err(|error| {
             // A question mark stands for a key that could not be read.
             field = error.path().to_string().replace(".?", "").replace('?', ".");
             error.into_inner()

@@ -19,7 +19,7 @@ pub trait Request: DeserializeOwned {
         let body = without_mark(body);
         // Read from the bytes again, because a map hides a field that is given twice.
         let mut json = serde_json::Deserializer::from_slice(body);
-        serde_path_to_error::deserialize(Lenient(&mut json)).map_err(|error| {
+        serde_path_to_error::deserialize(Lenient::new(&mut json)).map_err(|error| {
             let (field, error) = (error.path().to_string(), error.inner());
             let mut cause = error.to_string();
             // A body of one line was made by a program, so a place in it would mislead.

@@ -36,8 +36,9 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        let query =
-            serde_path_to_error::deserialize(Lenient(serde_urlencoded::Deserializer::new(pairs)));
+        let query = serde_path_to_error::deserialize(Lenient::new(
+            serde_urlencoded::Deserializer::new(pairs),
+        ));
         let unreadable =
             |error| Code::MalformedRequest.because(format!("cannot read the query: {error}"));
         Ok(Self(query.map_err(unreadable)?))

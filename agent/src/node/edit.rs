@@ -97,7 +97,8 @@ impl WrittenSpec {
             }
         }
         merge(&mut merged, &self.fields);
-        NodeSpec::deserialize(Lenient(merged)).map_err(|error| Code::InvalidField.because(error))
+        NodeSpec::deserialize(Lenient::new(merged))
+            .map_err(|error| Code::InvalidField.because(error))
     }
 }
 

@@ -9,7 +9,21 @@ use serde::de::{
 };
 
 /// Wraps the deserializer of a self-describing format, and in turn all that it hands out.
-pub struct Lenient<T>(pub T);
+pub struct Lenient<T, const YAML: bool>(T);
+
+impl<D> Lenient<D, false> {
+    pub fn new(deserializer: D) -> Self {
+        Self(deserializer)
+    }
+}
+
+impl<D> Lenient<D, true> {
+    /// In YAML a list has no value at all when each of its lines is commented out. In a request,
+    /// `null` must not empty a list.
+    pub fn yaml(deserializer: D) -> Self {
+        Self(deserializer)
+    }
+}
 
 /// The visitor of an enum, and then the seed and the visitor of its variant's name.
 struct Choice<T> {
@@ -17,7 +31,7 @@ struct Choice<T> {
     names: &'static [&'static str],
 }
 
-/// The visitor of a list, which has no value at all when each of its lines is commented out.
+/// The visitor of a list in YAML.
 struct List<V>(V);
 
 /// The visitor of a number or a boolean.
@@ -53,12 +67,12 @@ macro_rules! containers {
             $($name: $kind,)*
             visitor: V,
         ) -> Result<V::Value, D::Error> {
-            self.0.$method($($name,)* Lenient(visitor))
+            self.0.$method($($name,)* Lenient::<_, YAML>(visitor))
         }
     )*};
 }
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
+impl<'de, D: Deserializer<'de>, const YAML: bool> Deserializer<'de> for Lenient<D, YAML> {
     type Error = D::Error;
 
     scalars! { Boolean: deserialize_bool }
@@ -85,7 +99,10 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
-        self.0.deserialize_option(List(visitor))
+        match YAML {
+            true => self.0.deserialize_option(List(visitor)),
+            false => self.0.deserialize_seq(Lenient::<_, YAML>(visitor)),
+        }
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
@@ -99,7 +116,7 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for Lenient<D> {
     }
 }
 
-impl<'de, V: Visitor<'de>> Visitor<'de> for Lenient<V> {
+impl<'de, V: Visitor<'de>, const YAML: bool> Visitor<'de> for Lenient<V, YAML> {
     type Value = V::Value;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -115,19 +132,19 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for Lenient<V> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.0.visit_some(Lenient(value))
+        self.0.visit_some(Lenient::<_, YAML>(value))
     }
 
     fn visit_newtype_struct<D: Deserializer<'de>>(self, value: D) -> Result<V::Value, D::Error> {
-        self.0.visit_newtype_struct(Lenient(value))
+        self.0.visit_newtype_struct(Lenient::<_, YAML>(value))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<V::Value, A::Error> {
-        self.0.visit_seq(Lenient(items))
+        self.0.visit_seq(Lenient::<_, YAML>(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, entries: A) -> Result<V::Value, A::Error> {
-        self.0.visit_map(Lenient(entries))
+        self.0.visit_map(Lenient::<_, YAML>(entries))
     }
 }
 
@@ -143,30 +160,30 @@ impl<'de, V: Visitor<'de>> Visitor<'de> for List<V> {
     }
 
     fn visit_some<D: Deserializer<'de>>(self, items: D) -> Result<V::Value, D::Error> {
-        items.deserialize_seq(Lenient(self.0))
+        items.deserialize_seq(Lenient::<_, true>(self.0))
     }
 }
 
-impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Lenient<S> {
+impl<'de, S: DeserializeSeed<'de>, const YAML: bool> DeserializeSeed<'de> for Lenient<S, YAML> {
     type Value = S::Value;
 
     fn deserialize<D: Deserializer<'de>>(self, value: D) -> Result<S::Value, D::Error> {
-        self.0.deserialize(Lenient(value))
+        self.0.deserialize(Lenient::<_, YAML>(value))
     }
 }
 
-impl<'de, A: SeqAccess<'de>> SeqAccess<'de> for Lenient<A> {
+impl<'de, A: SeqAccess<'de>, const YAML: bool> SeqAccess<'de> for Lenient<A, YAML> {
     type Error = A::Error;
 
     fn next_element_seed<S: DeserializeSeed<'de>>(
         &mut self,
         seed: S,
     ) -> Result<Option<S::Value>, A::Error> {
-        self.0.next_element_seed(Lenient(seed))
+        self.0.next_element_seed(Lenient::<_, YAML>(seed))
     }
 }
 
-impl<'de, A: MapAccess<'de>> MapAccess<'de> for Lenient<A> {
+impl<'de, A: MapAccess<'de>, const YAML: bool> MapAccess<'de> for Lenient<A, YAML> {
     type Error = A::Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(
@@ -177,7 +194,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for Lenient<A> {
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value, A::Error> {
-        self.0.next_value_seed(Lenient(seed))
+        self.0.next_value_seed(Lenient::<_, YAML>(seed))
     }
 }
 
@@ -295,7 +312,7 @@ mod tests {
     }
 
     fn read(value: Value) -> serde_json::Result<Sample> {
-        Sample::deserialize(Lenient(value))
+        Sample::deserialize(Lenient::new(value))
     }
 
     #[test]
@@ -320,5 +337,13 @@ mod tests {
         assert!(read(json!({"count": "65535"})).is_ok());
         assert!(read(json!({"on": "1"})).is_err());
         assert!(read(json!({"units": ["mb"]})).is_err());
+    }
+
+    #[test]
+    fn only_in_yaml_is_a_list_without_a_value_empty() {
+        let blank = json!({"units": null});
+        let from_yaml = Sample::deserialize(Lenient::yaml(&blank));
+        assert_eq!(from_yaml.unwrap(), Sample::default());
+        assert!(read(blank).is_err());
     }
 }
