@@ -147,7 +147,7 @@ fn a_volume_says_why_it_is_not_made() {
         (json!({"size": "1Ti"}), "ThresholdReached"),
         (json!({"size": 0}), "SizeOutOfRange"),
         (json!({"maxSize": "1Mi"}), "SizeOutOfRange"),
-        (json!({"allowedHosts": ["no-nqn"]}), "InvalidSpec"),
+        (json!({"allowedHosts": ["nqn."]}), "InvalidSpec"),
         (json!({"qos": {"throughput": {"read": 100}}}), "InvalidSpec"),
         (json!({"uuid": uuid::Uuid::from_u128(7)}), "InvalidSpec"),
         (
