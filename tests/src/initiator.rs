@@ -77,6 +77,11 @@ impl Initiator {
         Queue::connect(&self.login, self.queues).map(|(queue, _)| queue)
     }
 
+    /// Waits until the target has taken the shutdown, which dropping it does not.
+    pub fn disconnect(mut self) {
+        (self.admin.run(configure(ENABLED | SHUT_DOWN), &[], 0)).unwrap();
+    }
+
     /// Closes the sockets without a shutdown, as a host does that will reconnect.
     pub fn vanish(self) {
         self.io.close();

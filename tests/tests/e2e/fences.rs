@@ -259,6 +259,16 @@ fn after_a_forced_revert_no_queue_of_before_lands() {
 }
 
 #[test]
+fn a_forced_revert_does_not_refuse_a_host_that_has_just_disconnected() {
+    let (host, volume) = with_snapshot();
+    for _ in 0..20 {
+        Initiator::connect_as(&volume, OLD).unwrap().disconnect();
+        host.must(&format!("{REVERT}?force=true"), &Value::Null);
+    }
+    assert_eq!(refusal(&volume, OLD), None);
+}
+
+#[test]
 fn a_deleted_volumes_hosts_are_told_to_give_up() {
     let (host, volume) = with_volume();
     let mut client = Initiator::connect_as(&volume, OLD).unwrap();

@@ -152,7 +152,8 @@ impl World {
             &Order::Revert {
                 volume,
                 snapshot,
-                force: true,
+                // Force could cut off a client whose shutdown is still on its way, and refuse it later.
+                force: false,
             },
             Doubt::Reverted(volume, content),
         )
