@@ -1,6 +1,5 @@
 //! A drive that an SPDK process has, and shows to the kernel as a network block device.
 
-use std::fs;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -9,6 +8,7 @@ use gptman::{GPT, GPTPartitionEntry};
 use uuid::Uuid;
 
 use super::device::Device;
+use super::openers::is_nbd_server;
 use super::{DriveError, Kind};
 
 /// Proof that the expected process serves the device, and that nobody else holds it.
@@ -22,10 +22,8 @@ pub struct Partition {
 impl Exported {
     /// `None` if the process `server` does not serve `/dev/nbd{index}`.
     pub fn check(index: u16, server: u32) -> Result<Option<Self>, DriveError> {
-        let is_served = || {
-            let thread = fs::read_to_string(format!("/sys/block/nbd{index}/pid"));
-            thread.is_ok_and(|id| Path::new(&format!("/proc/{server}/task/{}", id.trim())).exists())
-        };
+        let folder = format!("/sys/block/nbd{index}");
+        let is_served = || is_nbd_server(Path::new("/"), Path::new(&folder), server);
         if !is_served() {
             return Ok(None);
         }

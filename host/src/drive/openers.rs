@@ -1,10 +1,10 @@
 //! The processes that have a drive open, exclusively or not.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use davit_api::inventory::DriveUser;
-use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, major, makedev, minor, statx};
 
 use super::device::patiently;
 use super::identity::Identity;
@@ -25,9 +25,11 @@ fn opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
     processes.find_map(|process| {
         let pid = process.file_name().to_str()?.parse().ok();
         let pid = pid.filter(|pid| *pid != std::process::id())?;
+        let is_used = |part: &Identity| parts.contains(part) && !serves(root, pid, part);
         let descriptors = fs::read_dir(process.path().join("fd")).ok()?.flatten();
         let path = (descriptors.map(|descriptor| descriptor.path()))
-            .find_map(|link| target_among(&link, parts))?;
+            .filter(|link| identity(link).is_some_and(|it| is_used(&it)))
+            .find_map(|link| fs::read_link(link).ok())?;
         let name = fs::read_to_string(process.path().join("comm")).ok()?;
         Some(DriveUser::Process {
             device: path.display().to_string(),
@@ -37,11 +39,26 @@ fn opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
     })
 }
 
-fn target_among(link: &Path, parts: &[Identity]) -> Option<PathBuf> {
+/// The server of a network block device keeps it open, and is no user of it.
+fn serves(root: &Path, process: u32, part: &Identity) -> bool {
+    let Identity::BlockDevice(number) = *part else {
+        return false;
+    };
+    let folder = format!("sys/dev/block/{}:{}", major(number), minor(number));
+    is_nbd_server(root, &root.join(folder), process)
+}
+
+/// `device` is its folder in sysfs.
+pub(super) fn is_nbd_server(root: &Path, device: &Path, process: u32) -> bool {
+    let threads = root.join(format!("proc/{process}/task"));
+    fs::read_to_string(device.join("pid")).is_ok_and(|id| threads.join(id.trim()).exists())
+}
+
+fn identity(link: &Path) -> Option<Identity> {
     // Another file's server may hang, so it is not asked.
     let wanted = StatxFlags::TYPE | StatxFlags::INO;
     let found = statx(CWD, link, AtFlags::STATX_DONT_SYNC, wanted).ok()?;
-    let identity = match FileType::from_raw_mode(found.stx_mode.into()) {
+    Some(match FileType::from_raw_mode(found.stx_mode.into()) {
         FileType::BlockDevice => {
             Identity::BlockDevice(makedev(found.stx_rdev_major, found.stx_rdev_minor))
         }
@@ -49,8 +66,5 @@ fn target_among(link: &Path, parts: &[Identity]) -> Option<PathBuf> {
             filesystem: makedev(found.stx_dev_major, found.stx_dev_minor),
             inode: found.stx_ino,
         },
-    };
-    parts
-        .contains(&identity)
-        .then(|| fs::read_link(link).ok())?
+    })
 }
