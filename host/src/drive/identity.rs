@@ -34,6 +34,14 @@ impl Identity {
             }
         }
     }
+
+    /// Where the kernel describes a block device.
+    pub(super) fn sysfs_folder(&self) -> Option<PathBuf> {
+        let Self::BlockDevice(number) = *self else {
+            return None;
+        };
+        Some(format!("/sys/dev/block/{}:{}", major(number), minor(number)).into())
+    }
 }
 
 /// The thing at `path`, then whatever backs it. Paths that share an identity are one drive.
@@ -85,14 +93,8 @@ fn entry(path: &Path) -> Option<Identity> {
     })
 }
 
-/// Where the kernel describes a block device.
 pub(super) fn sysfs_folder(metadata: &Metadata) -> Option<PathBuf> {
-    let number = metadata.rdev();
-    let folder = format!("/sys/dev/block/{}:{}", major(number), minor(number));
-    metadata
-        .file_type()
-        .is_block_device()
-        .then(|| folder.into())
+    Identity::of(metadata).sysfs_folder()
 }
 
 /// The file behind a loop device.

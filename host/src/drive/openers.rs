@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use davit_api::inventory::DriveUser;
-use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, major, makedev, minor, statx};
+use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 
 use super::device::patiently;
 use super::identity::Identity;
@@ -41,11 +41,8 @@ fn opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
 
 /// The server of a network block device keeps it open, and is no user of it.
 fn serves(root: &Path, process: u32, part: &Identity) -> bool {
-    let Identity::BlockDevice(number) = *part else {
-        return false;
-    };
-    let folder = format!("sys/dev/block/{}:{}", major(number), minor(number));
-    is_nbd_server(root, &root.join(folder), process)
+    part.sysfs_folder()
+        .is_some_and(|folder| is_nbd_server(root, &folder, process))
 }
 
 /// `device` is its folder in sysfs.
