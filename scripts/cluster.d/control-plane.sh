@@ -2,6 +2,8 @@
 # The network, and Kubernetes itself.
 
 gateway=192.0.2.1
+etcd_member=(--data-dir etcd --initial-advertise-peer-urls http://127.0.0.1:2380
+  --initial-cluster default=http://127.0.0.1:2380)
 
 api() { curl --fail --silent --cacert "$state/api.crt" --oauth2-bearer "$(<"$state/token")" "https://$gateway$1" "${@:2}"; }
 
@@ -38,14 +40,20 @@ make_credentials() {
 }
 
 start_control_plane() {
-  local follower=(--kubeconfig kubeconfig --secure-port 0 --leader-elect=false)
   cd "$state" || exit
   make_network
   make_credentials
-  spawn etcd etcd --data-dir etcd --unsafe-no-fsync --log-level warn \
+  start_api
+  kubectl create namespace davit >/dev/null
+}
+
+start_api() {
+  local follower=(--kubeconfig kubeconfig --secure-port 0 --leader-elect=false)
+  ! is_running apiserver || return 0
+  cd "$state" || exit
+  spawn etcd etcd "${etcd_member[@]}" --unsafe-no-fsync --log-level warn \
     --listen-client-urls http://127.0.0.1:2379 --advertise-client-urls http://127.0.0.1:2379 \
-    --listen-peer-urls http://127.0.0.1:2380 --initial-advertise-peer-urls http://127.0.0.1:2380 \
-    --initial-cluster default=http://127.0.0.1:2380
+    --listen-peer-urls http://127.0.0.1:2380
   # Aggregator routing sends a webhook's calls to its Service's endpoints, so they reach real pods too.
   spawn apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 --secure-port 443 \
     --advertise-address "$gateway" --tls-cert-file api.crt --tls-private-key-file api.key \
@@ -60,7 +68,26 @@ start_control_plane() {
   spawn controller-manager kube-controller-manager "${follower[@]}" --controllers '*,-node-lifecycle-controller' \
     --service-account-private-key-file accounts.key --root-ca-file api.crt --flex-volume-plugin-dir "$state/flex"
   spawn scheduler kube-scheduler "${follower[@]}"
-  kubectl create namespace davit >/dev/null
+}
+
+kill_api() {
+  local part
+  for part in apiserver controller-manager scheduler; do end "$part"; done
+  # Without fsync, it writes its last changes only on an orderly end.
+  ! is_running etcd || kill -TERM "$(<"$state/etcd.pid")"
+  await "etcd to end" has_ended etcd
+}
+
+save_etcd() { etcdctl --endpoints http://127.0.0.1:2379 snapshot save "$1" &>>"$state/log/etcdctl"; }
+
+restore_etcd() {
+  local file
+  file=$(realpath --canonicalize-existing "$1")
+  kill_api
+  cd "$state" || exit
+  rm -rf etcd
+  etcdctl snapshot restore "$file" "${etcd_member[@]}" &>>log/etcdctl
+  start_api
 }
 
 apply_schemas() {

@@ -60,6 +60,7 @@ mute() {
 
 heal() {
   local folder host job started=()
+  start_api
   for folder in "$state"/host*/; do
     host=$(basename "$folder")
     ! is_running "$host" || nsenter --net="$(network_of "$host")" ip neighbour flush dev eth0 nud permanent
