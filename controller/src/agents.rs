@@ -12,6 +12,7 @@ use futures_util::stream::BoxStream;
 use tokio::task::AbortHandle;
 
 use crate::certificates::Identity;
+use crate::leader::Mandate;
 use crate::sync::{Fanout, lock};
 pub use agent::{Agent, CallError};
 pub use order::{Order, Outcome, STEP_LIMIT};
@@ -19,6 +20,7 @@ pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
 
 pub struct Agents {
     identity: Arc<Identity>,
+    mandate: Mandate,
     followed: Mutex<HashMap<String, (Arc<Agent>, AbortHandle)>>,
     changes: Arc<Fanout<Change>>,
 }
@@ -30,9 +32,10 @@ pub struct Change {
 }
 
 impl Agents {
-    pub fn new(identity: Arc<Identity>) -> Self {
+    pub fn new(identity: Arc<Identity>, mandate: Mandate) -> Self {
         Self {
             identity,
+            mandate,
             followed: Mutex::default(),
             changes: Arc::default(),
         }
@@ -58,7 +61,13 @@ impl Agents {
             None => {}
         }
         let (identity, changes) = (self.identity.clone(), self.changes.clone());
-        let agent = Arc::new(Agent::new(worker.to_owned(), address, identity, changes));
+        let agent = Arc::new(Agent::new(
+            worker.to_owned(),
+            address,
+            identity,
+            self.mandate.clone(),
+            changes,
+        ));
         let task = tokio::spawn(agent.clone().follow()).abort_handle();
         followed.insert(worker.to_owned(), (agent.clone(), task));
         agent

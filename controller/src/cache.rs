@@ -16,7 +16,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
 use crate::context::is_deleted;
@@ -26,6 +26,8 @@ use crate::sync::Fanout;
 
 /// After this a writer goes on with a stale cache, which can only make its next write fail.
 const ECHO_LIMIT: Duration = Duration::from_secs(5);
+/// The server ends each watch after this. One that it does not end is silent, and is replaced.
+const WATCH_SECONDS: u32 = 30;
 
 pub trait Kind:
     Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + Sync + 'static
@@ -43,10 +45,11 @@ pub struct Cache<K: Kind> {
     store: Store<K>,
     changes: Arc<Fanout<Arc<K>>>,
     advanced: watch::Sender<()>,
+    stale: Arc<Notify>,
 }
 
 impl<K: Kind> Cache<K> {
-    /// Returns once it is filled. The watch lasts as long as the process.
+    /// Returns once it is filled. The watch lasts as long as the term.
     pub async fn watch(api: Api<K>, config: watcher::Config) -> Self {
         Self::watch_trimmed(api, config, |_| {}).await
     }
@@ -65,25 +68,46 @@ impl<K: Kind> Cache<K> {
             store: writer.as_reader(),
             changes: Arc::default(),
             advanced: watch::Sender::new(()),
+            stale: Arc::default(),
         };
-        let events = watcher::watcher(api, config).default_backoff();
-        let mut events = (events.modify(move |object| {
-            object.meta_mut().managed_fields = None;
-            trim(object);
-        }))
-        .boxed();
-        let this = cache.clone();
+        let (this, config) = (cache.clone(), config.timeout(WATCH_SECONDS));
         tokio::spawn(async move {
-            while let Some(event) = events.next().await {
-                match event {
-                    Ok(event) => this.absorb(&mut writer, event),
-                    Err(error) => tracing::warn!(%error, "cannot watch {}", K::plural(&())),
-                }
+            loop {
+                let events = watcher::watcher(api.clone(), config.clone()).default_backoff();
+                let events = events.modify(move |object| {
+                    object.meta_mut().managed_fields = None;
+                    trim(object);
+                });
+                this.follow(&mut writer, events.boxed()).await;
+                tracing::warn!("the watch of {} lags; listing them anew", K::plural(&()));
             }
         });
         // This fails only without a writer, which the task above keeps.
         let _ = cache.store.wait_until_ready().await;
         cache
+    }
+
+    /// Ends when the cache is found stale, but never cuts a listing short.
+    async fn follow(
+        &self,
+        writer: &mut Writer<K>,
+        mut events: BoxStream<'_, watcher::Result<Event<K>>>,
+    ) {
+        let mut is_listed = false;
+        loop {
+            let event = tokio::select! {
+                Some(event) = events.next() => event,
+                () = self.stale.notified(), if is_listed => return,
+                else => return,
+            };
+            match event {
+                Ok(event) => {
+                    is_listed = !matches!(event, Event::Init | Event::InitApply(_));
+                    self.absorb(writer, event);
+                }
+                Err(error) => tracing::warn!(%error, "cannot watch {}", K::plural(&())),
+            }
+        }
     }
 
     fn absorb(&self, writer: &mut Writer<K>, event: Event<K>) {
@@ -145,10 +169,13 @@ impl<K: Kind> Cache<K> {
         self.changes.listen()
     }
 
-    /// Waits a bounded time for the cache to show something.
+    /// Waits a bounded time for the cache to show a write. If it does not, it is listed anew.
     pub async fn until(&self, shows: impl Fn(&Self) -> bool) {
         let mut advanced = self.advanced.subscribe();
-        let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(self))).await;
+        let shown = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(self)));
+        if shown.await.is_err() {
+            self.stale.notify_waiters();
+        }
     }
 
     /// Like all writes here, it gives the object as it is afterwards, fails if someone else changed
@@ -247,16 +274,23 @@ impl<K: Kind> Cache<K> {
             None => path.patch(&name, &params, &patch),
         };
         let request = request.map_err(kube::Error::BuildRequest)?;
-        let written: K = self.client.request(request).await?;
+        let (key, old) = (ObjectRef::from_obj(object), object.resource_version());
+        let has_moved_on =
+            |it: &Self| it.store.get(&key).and_then(|it| it.resource_version()) != old;
+        let written: K = match self.client.request(request).await {
+            Err(kube::Error::Api(status)) if status.is_conflict() => {
+                self.until(has_moved_on).await;
+                return Err(kube::Error::Api(status).into());
+            }
+            outcome => outcome?,
+        };
         step::done(format_args!("writing {} {name}{part}", K::kind(&())));
         // Otherwise the next reconcile could act on what this write has just overtaken.
-        let (key, old) = (ObjectRef::from_obj(object), object.resource_version());
         // An object that goes with its last finalizer is given back with its old version.
         if written.resource_version() != old
             || is_deleted(&written) && written.finalizers().is_empty()
         {
-            let version = |cache: &Self| cache.store.get(&key)?.resource_version();
-            self.until(|cache| version(cache) != old).await;
+            self.until(has_moved_on).await;
         }
         Ok(written)
     }

@@ -21,6 +21,7 @@ use crate::cache::{Cache, Kind};
 use crate::certificates::Identity;
 use crate::conditions::shortened;
 use crate::error::Error;
+use crate::leader::Mandate;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::node::NodeExt;
 use crate::options::Options;
@@ -70,6 +71,7 @@ impl Context {
         client: Client,
         options: Options,
         identity: Arc<Identity>,
+        mandate: Mandate,
     ) -> Result<Self, Error> {
         let namespaces = Api::<Namespace>::all(client.clone());
         let site = namespaces.get("kube-system").await?.uid();
@@ -108,7 +110,7 @@ impl Context {
         );
         Ok(Self {
             site: site.unwrap_or_default(),
-            agents: Agents::new(identity.clone()),
+            agents: Agents::new(identity.clone(), mandate),
             departures: Departures::default(),
             latencies: Latencies::default(),
             status_writes: RwLock::default(),

@@ -28,8 +28,10 @@ pub enum Error {
     Listen(SocketAddr, io::Error),
     #[error("cannot wait for signals: {0}")]
     Signals(io::Error),
-    #[error("this replica has lost the Lease, and stops so that only one acts")]
-    Deposed,
+    #[error("cannot start threads: {0}")]
+    Threads(io::Error),
+    #[error("the Kubernetes API does not answer")]
+    SilentApi,
     #[error("{0}")]
     Waiting(String),
     #[error("uninstalling was interrupted")]

@@ -13,6 +13,7 @@ pub mod cache;
 mod certificates;
 pub mod cluster;
 pub mod conditions;
+mod connection;
 pub mod context;
 mod control_plane;
 #[cfg(test)]
@@ -36,6 +37,7 @@ mod server;
 mod step;
 mod sync;
 mod task;
+mod term;
 pub mod volumes;
 mod webhook;
 mod workloads;
@@ -43,20 +45,24 @@ mod workloads;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::Client;
+use kube::Config;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use certificates::Identity;
 use context::Context;
 use error::Error;
-use leader::Election;
+use leader::{Election, Mandate};
 pub use options::Options;
 use replication::metrics::Metrics;
+use term::Term;
 
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(1);
 
-/// Serves until it is told to end, or loses the Lease.
+/// Serves until it is told to end.
 pub async fn run(options: Options) -> Result<(), Error> {
     let mut terminate = signal(SignalKind::terminate()).map_err(Error::Signals)?;
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Error::Signals)?;
@@ -66,40 +72,86 @@ pub async fn run(options: Options) -> Result<(), Error> {
             _ = interrupt.recv() => {}
         }
     };
-    let client = Client::try_default().await?;
+    let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
+    let client = connection::client(&config, Mandate::UNLIMITED)?;
     if options.workloads.uninstall {
         let identity = Arc::new(certificates::identity(&client, &options).await?);
-        let context = Context::new(client, options, identity).await?;
+        let context = Context::new(client, options, identity, Mandate::UNLIMITED).await?;
         return workloads::uninstall(&context, told_to_end).await;
     }
-    let mut election = Election::new(client.clone(), &options);
+    let mut election = Election::new(client, &options);
     tokio::select! {
-        outcome = serve(client, options, &mut election) => return outcome,
+        outcome = serve(&config, &options, &mut election) => return outcome,
         () = told_to_end => {}
     }
     (timeout(RESIGN_LIMIT, election.resign()).await).unwrap_or(Ok(()))
 }
 
-async fn serve(client: Client, options: Options, election: &mut Election) -> Result<(), Error> {
-    let identity = Arc::new(certificates::identity(&client, &options).await?);
-    let metrics = Metrics::default();
+async fn serve(config: &Config, options: &Options, election: &mut Election) -> Result<(), Error> {
+    let client = connection::client(config, Mandate::UNLIMITED)?;
+    let identity = patiently(|| certificates::identity(&client, options)).await?;
+    let (identity, metrics) = (watch::Sender::new(Arc::new(identity)), Metrics::default());
     server::start(
         options.listen,
-        identity.clone(),
-        client.clone(),
+        identity.subscribe(),
+        client,
         metrics.clone(),
     )
     .await?;
-    let since = election.win().await;
-    tracing::info!(identity = options.identity, "leading");
-    let act = async {
-        let context = Arc::new(Context::new(client, options, identity).await?);
-        reconcilers(&context, metrics).join_next().await;
-        Err(Error::Ended)
+    loop {
+        let held = election.win().await;
+        tracing::info!(identity = options.identity, "leading");
+        let (renewals, mandate) = Mandate::until(held.until);
+        let work = lead(
+            config.clone(),
+            options.clone(),
+            mandate,
+            identity.clone(),
+            metrics.clone(),
+        );
+        let mut term = Term::start(async { work.await.err().unwrap_or(Error::Ended) })?;
+        tokio::select! {
+            error = election.hold(held, renewals) => tracing::warn!("no longer leading: {error}"),
+            error = term.failure() => return Err(error),
+        }
+    }
+}
+
+async fn lead(
+    config: Config,
+    options: Options,
+    mandate: Mandate,
+    served: watch::Sender<Arc<Identity>>,
+    metrics: Metrics,
+) -> Result<(), Error> {
+    let client = connection::client(&config, mandate.clone())?;
+    // A restored etcd may hold another authority.
+    let identity = Arc::new(patiently(|| certificates::identity(&client, &options)).await?);
+    served.send_replace(identity.clone());
+    let context = || {
+        Context::new(
+            client.clone(),
+            options.clone(),
+            identity.clone(),
+            mandate.clone(),
+        )
     };
-    tokio::select! {
-        () = election.hold(since) => Err(Error::Deposed),
-        outcome = act => outcome,
+    let context = Arc::new(patiently(context).await?);
+    reconcilers(&context, metrics).join_next().await;
+    Ok(())
+}
+
+/// Repeats work for as long as it is the Kubernetes API that fails it.
+async fn patiently<T, F>(work: impl Fn() -> F) -> Result<T, Error>
+where
+    F: Future<Output = Result<T, Error>>,
+{
+    loop {
+        match work().await {
+            Err(error @ Error::Kubernetes(_)) => tracing::warn!("waiting for {error}"),
+            outcome => return outcome,
+        }
+        sleep(RETRY).await;
     }
 }
 

@@ -14,6 +14,7 @@ use hyper_util::service::TowerToHyperService;
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
@@ -29,7 +30,7 @@ const LARGEST_REVIEW: usize = 7 << 20;
 
 pub async fn start(
     address: SocketAddr,
-    identity: Arc<Identity>,
+    identity: watch::Receiver<Arc<Identity>>,
     client: Client,
     metrics: Metrics,
 ) -> Result<(), Error> {
@@ -45,7 +46,7 @@ pub async fn start(
     tokio::spawn(async move {
         loop {
             let (stream, _) = Listener::accept(&mut listener).await;
-            let tls = TlsAcceptor::from(identity.at(Timestamp::now()).server);
+            let tls = TlsAcceptor::from(identity.borrow().at(Timestamp::now()).server);
             let service = TowerToHyperService::new(router.clone());
             tokio::spawn(timeout(CONNECTION_LIMIT, async move {
                 stream.set_nodelay(true).ok()?;

@@ -129,9 +129,9 @@ impl Api {
             .take()
     }
 
-    /// Lets the leader show that it has been at work all the while.
-    pub fn wait_for_renewals(&self, count: usize) {
-        for _ in 0..count {
+    /// Lets the leader show that it has been at work all the while. A round takes two seconds.
+    pub fn wait_for_renewals(&self, rounds: usize) {
+        for _ in 0..2 * rounds {
             let before = self.lease();
             wait_until("a renewal", || self.lease() != before);
         }

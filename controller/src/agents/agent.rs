@@ -14,6 +14,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Change, Report, Subject};
 use crate::certificates::Identity;
+use crate::leader::Mandate;
 use crate::names::AGENT_TLS_NAME;
 use crate::step;
 use crate::sync::{Fanout, lock};
@@ -30,6 +31,7 @@ pub struct Agent {
     pub worker: String,
     pub address: SocketAddr,
     identity: Arc<Identity>,
+    mandate: Mandate,
     report: Mutex<Report>,
     advanced: watch::Sender<()>,
     changes: Arc<Fanout<Change>>,
@@ -69,12 +71,14 @@ impl Agent {
         worker: String,
         address: SocketAddr,
         identity: Arc<Identity>,
+        mandate: Mandate,
         changes: Arc<Fanout<Change>>,
     ) -> Self {
         Self {
             worker,
             address,
             identity,
+            mandate,
             report: Mutex::default(),
             advanced: watch::Sender::new(()),
             changes,
@@ -116,6 +120,9 @@ impl Agent {
         };
         let call = async {
             let _permit = self.calls.acquire().await;
+            if method != Method::GET {
+                self.mandate.valid().await;
+            }
             self.client().call(method.clone(), path, body).await
         };
         let answer = tokio::select! {

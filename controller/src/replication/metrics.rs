@@ -1,7 +1,7 @@
 //! The slots' figures, in Prometheus' text format. Only the leader has any.
 
 use std::fmt::Write;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use davit_resources::{ReplicationSlot, Stance};
@@ -10,6 +10,7 @@ use kube::ResourceExt;
 
 use super::{Shared, policy};
 use crate::conditions;
+use crate::sync::lock;
 
 const GAUGES: [(&str, &str); 3] = [
     (
@@ -27,15 +28,16 @@ const GAUGES: [(&str, &str); 3] = [
 ];
 
 #[derive(Clone, Default)]
-pub struct Metrics(Arc<OnceLock<Arc<Shared>>>);
+pub struct Metrics(Arc<Mutex<Weak<Shared>>>);
 
 impl Metrics {
     pub(super) fn show(&self, shared: Arc<Shared>) {
-        self.0.get_or_init(|| shared);
+        *lock(&self.0) = Arc::downgrade(&shared);
     }
 
     pub fn page(&self) -> String {
-        let slots = self.0.get().into_iter().flat_map(|shared| {
+        let shared = lock(&self.0).upgrade();
+        let slots = shared.iter().flat_map(|shared| {
             shared.slots.all().into_iter().map(|slot| {
                 let policy = shared.policies.beside(&*slot, &slot.spec.policy_ref);
                 let interval = policy.and_then(|it| policy::interval(&it.spec.interval).ok());

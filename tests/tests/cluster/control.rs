@@ -5,13 +5,12 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_tests::kubernetes::{Owned, Site, cluster, controller, signal, state};
-use davit_tests::{has_ended, run, wait_for, wait_until};
+use davit_tests::{run, wait_for, wait_until};
 use nix::sys::signal::Signal;
-use nix::unistd::Pid;
-use serde_json::{Value, json};
+use serde_json::json;
 
 #[test]
-fn one_replica_leads_and_one_that_was_stalled_ends() {
+fn one_replica_leads_and_one_that_was_stalled_stands_by() {
     let site = Site::empty();
     let holder = || site.api.lease()["holderIdentity"].take();
     let mut standby = Owned(controller("standby", 9444).spawn().unwrap());
@@ -25,13 +24,36 @@ fn one_replica_leads_and_one_that_was_stalled_ends() {
     site.until("storageclusters/s", "/status/status", "unready");
     assert_eq!(holder(), "standby");
     signal(pid, Signal::SIGCONT);
-    wait_until("the old leader to end", || {
-        has_ended(Pid::from_raw(pid.try_into().unwrap()))
-    });
+    site.api.wait_for_renewals(1);
+    assert_eq!(holder(), "standby");
 
     signal(standby.0.id().into(), Signal::SIGTERM);
     assert!(standby.0.wait().unwrap().success());
-    assert_eq!(holder(), Value::Null);
+    assert_ne!(holder(), "standby");
+    wait_until("the old leader to lead", || holder() == "rig");
+}
+
+#[test]
+fn the_controller_waits_out_an_outage_and_follows_an_etcd_that_went_back() {
+    let site = Site::empty();
+    let pid = || fs::read_to_string(state().join("controller.pid")).unwrap();
+    let (first, snapshot) = (pid(), state().join("outage.db"));
+    let snapshot = snapshot.to_str().unwrap();
+    cluster(&["save", snapshot]);
+    // A watch that was resumed after these would miss as many changes.
+    site.create("ControlPlane", "other", json!({}));
+    for round in 0..500 {
+        site.edit(
+            "controlplanes/other",
+            json!({"image": format!("localhost/davit:{round}")}),
+        );
+    }
+    site.until_reason("controlplanes/other", "Ready", "Ignored");
+
+    cluster(&["restore", snapshot]);
+    site.create("ControlPlane", "other", json!({}));
+    site.until_reason("controlplanes/other", "Ready", "Ignored");
+    assert_eq!(pid(), first);
 }
 
 #[test]
