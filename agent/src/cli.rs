@@ -224,6 +224,11 @@ impl Session {
                     dry_run,
                 );
             }
+            DriveCommand::Replace { node, id, drives } => {
+                let path = format!("/v1/nodes/{node}/drives/{id}/replace");
+                let body = drives.fields()?.into();
+                return self.change(Method::POST, &path, Some(&body), render::node);
+            }
             DriveCommand::Remove { node, id, evacuate } => {
                 return self.delete(
                     &format!("/v1/nodes/{node}/drives/{id}?evacuate={evacuate}"),

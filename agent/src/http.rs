@@ -92,6 +92,7 @@ const ROUTES: &[Route] = &[
     || routes!(nodes::logs),
     || routes!(nodes::drives, nodes::add_drives),
     || routes!(nodes::remove_drive),
+    || routes!(nodes::replace_drive),
     || routes!(volumes::list),
     || routes!(volumes::get, volumes::put, volumes::change, volumes::delete),
     || routes!(mirrors::introduce),

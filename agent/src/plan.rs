@@ -35,6 +35,8 @@ pub struct Context {
     pub volumes: HashMap<Uuid, usize>,
     /// Those of its drives that are being served.
     pub loaded: Vec<Uuid>,
+    /// Those that are missing or have failed.
+    pub dead: Vec<Uuid>,
     pub others: Vec<(Name, Config)>,
     /// What simplyblock's control plane has.
     pub lent: Option<HostPlan>,
@@ -163,7 +165,7 @@ pub fn plan(
         drives,
     };
     if complete {
-        refuse_dropping_volumes(&config, &context, &seen, &mut obstacles);
+        refuse_dropping_volumes(&config, &context, &seen, formattings.len(), &mut obstacles);
         launch::check_resources(&config, &mut obstacles);
     }
     for FieldChange { field, effect } in changes(&config, &context) {
@@ -245,13 +247,17 @@ fn dropped<'a>(config: &'a Config, context: &'a Context) -> impl Iterator<Item =
         .filter(|drive| config.drive(drive.id).is_none())
 }
 
+/// A spec that names a new drive in a dead one's stead replaces it. Its volumes stay listed as lost.
 fn refuse_dropping_volumes(
     config: &Config,
     context: &Context,
     seen: &Observation,
+    new_drives: usize,
     obstacles: &mut Obstacles,
 ) {
-    for drive in dropped(config, context) {
+    let is_dead = |drive: &&DriveRecord| context.dead.contains(&drive.id);
+    let is_replacement = dropped(config, context).filter(is_dead).count() <= new_drives;
+    for drive in dropped(config, context).filter(|it| !(is_replacement && is_dead(it))) {
         let named = seen.drives.iter().any(|candidate| {
             candidate
                 .label()

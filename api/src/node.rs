@@ -166,6 +166,13 @@ pub enum DriveStatus {
     Failed,
 }
 
+impl Node {
+    /// False once the drive has been removed or replaced, though its volumes stay listed as lost.
+    pub fn has_drive(&self, id: Uuid) -> bool {
+        self.drives.iter().any(|drive| drive.id == id)
+    }
+}
+
 impl Drive {
     /// What people know it by: its path, or else its serial.
     pub fn name(&self) -> String {

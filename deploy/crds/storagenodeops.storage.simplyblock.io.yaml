@@ -53,12 +53,20 @@ spec:
                 - resume
                 - remove
                 - migrate
+                - replace_drive
                 type: string
               drain:
                 properties:
                   systemVolumeFilterRegex:
                     type: string
                 type: object
+              drive:
+                description: >-
+                  The `id` of the drive that `replace_drive` gives up, from the node's
+                  `status.drives`.
+                format: uuid
+                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                type: string
               force:
                 type: boolean
               newSsdPcie:
@@ -88,6 +96,9 @@ spec:
             - fieldPath: .targetWorkerNode
               message: field is immutable
               rule: "!has(oldSelf.targetWorkerNode) || has(self.targetWorkerNode) && self.targetWorkerNode == oldSelf.targetWorkerNode"
+            - fieldPath: .drive
+              message: field is immutable
+              rule: "!has(oldSelf.drive) || has(self.drive) && self.drive == oldSelf.drive"
           status:
             properties:
               completedAt:

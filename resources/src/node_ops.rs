@@ -5,9 +5,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use uuid::Uuid;
 
 use crate::OpsPhase;
-use crate::schema::{fixed, optional_spec};
+use crate::schema::{UUID, fixed, optional_spec};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +21,7 @@ use crate::schema::{fixed, optional_spec};
 #[kube(status = "StorageNodeOpsStatus", derive = "PartialEq")]
 #[kube(doc = "One operation on one storage node. It runs once.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
-#[schemars(transform = fixed(&["storageNodeRef", "action", "targetWorkerNode"]))]
+#[schemars(transform = fixed(&["storageNodeRef", "action", "targetWorkerNode", "drive"]))]
 pub struct StorageNodeOpsSpec {
     /// The StorageNode, in this namespace.
     pub storage_node_ref: String,
@@ -33,6 +34,9 @@ pub struct StorageNodeOpsSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub new_ssd_pcie: Vec<String>,
     pub drain: Option<Drain>,
+    /// The `id` of the drive that `replace_drive` gives up, from the node's `status.drives`.
+    #[schemars(pattern(UUID))]
+    pub drive: Option<Uuid>,
 }
 
 optional_spec!(StorageNodeOpsSpec);
@@ -47,6 +51,7 @@ pub enum NodeAction {
     Resume,
     Remove,
     Migrate,
+    ReplaceDrive,
 }
 
 #[skip_serializing_none]

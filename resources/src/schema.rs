@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 pub const URL: &str = r"^https?://[a-zA-Z0-9.-]+(:[0-9]{1,5})?(/.*)?$";
 pub const MEMORY: &str = r"^[0-9]+(G|GI|GB|GiB|M|MI|MB|MiB|g|gi|gb|gib|m|mi|mb|mib)?$";
+pub const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
 /// A number with perhaps a unit, as `davit_api::Size` reads it.
 pub const SIZE: &str = "[0-9]+([.][0-9]+)? *([kmgtp]i?)?b?";

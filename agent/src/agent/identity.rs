@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::node::Node;
 
-/// Snapshots and pending deletions refer to a volume that is gone, and would take the new one for it.
+/// Snapshots refer to a volume that is gone, and would take the new one for it.
 pub fn require_unknown(uuid: Uuid, nodes: &[Arc<Node>]) -> Result<(), Problem> {
     let is_known =
         nodes.iter().any(|node| {
@@ -18,7 +18,6 @@ pub fn require_unknown(uuid: Uuid, nodes: &[Arc<Node>]) -> Result<(), Problem> {
                 || state.catalog.values().map(|it| &it.wish).any(|it| {
                     it.services.origin == Some(uuid) || Uuid::try_parse(&it.name) == Ok(uuid)
                 })
-                || state.record.discards.iter().any(|it| it.volume == uuid)
         });
     if is_known {
         return Err(Code::InvalidField.because(format!(

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Agent, NODES_FOLDER, TASKS_FOLDER, host};
 use crate::hooks::Facts;
 use crate::node::edit::Edit;
-use crate::node::record::{Change, Config, NodeRecord};
+use crate::node::record::{Change, Config, DriveRecord, NodeRecord};
 use crate::node::{Manner, Node, State, Turn};
 use crate::plan::{self, Context, Plan};
 use crate::sidecar::log;
@@ -128,9 +128,7 @@ impl Agent {
     fn node_to_edit(&self, name: &Name, edit: &Edit) -> Result<Option<Arc<Node>>, Problem> {
         match (self.node(name), edit) {
             (Err(_), Edit::Create(_) | Edit::Apply(_)) => Ok(None),
-            (Ok(node), Edit::Create(_) | Edit::Set(_) | Edit::AddDrives(_))
-                if node.is_damaged() =>
-            {
+            (Ok(node), _) if node.is_damaged() && !matches!(edit, Edit::Apply(_)) => {
                 let code = match edit {
                     Edit::Create(_) => Code::NameExists,
                     _ => Code::NodeOffline,
@@ -180,13 +178,17 @@ impl Agent {
 
     fn plan(&self, name: &str, node: Option<&Node>, edit: &Edit) -> Result<Plan, Problem> {
         let mut context = self.context(node);
-        let current = context.current.clone();
-        let spec = match &current {
+        let current = context.current.take();
+        context.current = current.clone().map(|it| edit.starting_point(it));
+        if let (Edit::ReplaceDrive(id, _), Some(node)) = (edit, node) {
+            require_dispensable(&node.state(), *id)?;
+        }
+        let spec = match &context.current {
             Some(current) => edit.applied_to(name, current)?,
             None => (edit.whole())
                 .ok_or_else(|| Code::InvalidField.because("name the `node` that is to change"))?,
         };
-        context.same_drives = current.is_some() && edit.keeps_pcie_drives();
+        context.same_drives = (current.as_ref()).is_some_and(|it| edit.keeps_pcie_drives(it));
         let same_drives = context.same_drives;
 
         let reserved = [NODES_FOLDER, TASKS_FOLDER].map(|folder| self.folder.join(folder));
@@ -194,6 +196,10 @@ impl Agent {
             .map_err(host::unreadable)?;
         let mut plan = plan::plan(name, spec, context, seen, Uuid::new_v4)?;
         edit.check_outcome(&plan.config)?;
+        if let (Edit::ReplaceDrive(id, _), Some(current)) = (edit, &current) {
+            require_successor(*id, current, &plan.config)?;
+            plan.change.previous = Some(current.clone());
+        }
         if node.is_some_and(Node::is_damaged) && !plan.formattings.is_empty() {
             return Err(Code::DriveUnusable.because(format!(
                 "node {name} has lost its record, so it only adopts drives; name those that it had, or delete it first"
@@ -232,6 +238,8 @@ impl Agent {
                 .map(|drive| drive.id)
                 .filter(|id| state.has_loaded(*id))
                 .collect();
+            let dead = config.drives.iter().filter(|drive| is_dead(&state, drive));
+            context.dead = dead.map(|drive| drive.id).collect();
             for (_, drive) in state.holdings() {
                 *context.volumes.entry(drive).or_default() += 1;
             }
@@ -287,22 +295,11 @@ impl Agent {
         turn.ensure_settled().await?;
         turn.catch_up().await;
         let current = turn.state().record.config.clone();
-        let drive = current.drive(id).ok_or_else(|| {
-            Code::NotFound.because(format!(
-                "node {name} has no drive {id}; `davit drive list` shows them"
-            ))
-        })?;
-        let status = turn.state().drive_view(drive).status;
-        let volumes = turn.state().held_on(id);
+        let drive = &require_dispensable(&turn.state(), id)?;
         let place = &drive.place;
-        if volumes > 0 && !matches!(status, DriveStatus::Missing | DriveStatus::Failed) {
-            return Err(Code::DriveNotEmpty.because(format!(
-                "{place} holds {volumes} of the node's volumes and snapshots; evacuate it, or delete them first"
-            )));
-        }
         if current.drives.len() == 1 {
             return Err(Code::LastDrive.because(format!(
-                "{place} is the node's only drive; add another first, or delete the node"
+                "{place} is the node's only drive; use `davit drive replace`, or delete the node"
             )));
         }
         let config = current.clone().without(drive);
@@ -320,6 +317,43 @@ impl Agent {
             },
         )?;
         turn.apply(Vec::new()).await
+    }
+}
+
+fn is_dead(state: &State, drive: &DriveRecord) -> bool {
+    let status = state.drive_view(drive).status;
+    matches!(status, DriveStatus::Missing | DriveStatus::Failed)
+}
+
+/// Gives the drive if it is empty or dead.
+fn require_dispensable(state: &State, id: Uuid) -> Result<DriveRecord, Problem> {
+    let drive = state.record.config.drive(id).ok_or_else(|| {
+        Code::NotFound.because(format!(
+            "node {} has no drive {id}; `davit drive list` shows them",
+            state.record.name
+        ))
+    })?;
+    let volumes = state.held_on(id);
+    if volumes > 0 && !is_dead(state, drive) {
+        return Err(Code::DriveNotEmpty.because(format!(
+            "{} holds {volumes} of the node's volumes and snapshots; evacuate it, or delete them first",
+            drive.place
+        )));
+    }
+    Ok(drive.clone())
+}
+
+fn require_successor(old: Uuid, current: &Config, planned: &Config) -> Result<(), Problem> {
+    let is_new = |drive: &DriveRecord| current.drive(drive.id).is_none();
+    match planned.drive(old) {
+        Some(DriveRecord { place, .. }) => Err(Code::DriveUnusable.because(format!(
+            "{place} is still the old drive; put a blank one in its place, or name another"
+        ))),
+        None if planned.drives.iter().any(is_new) => Ok(()),
+        None => {
+            Err(Code::DriveUnusable
+                .because("no new drive was found; put a blank one in, or name it"))
+        }
     }
 }
 

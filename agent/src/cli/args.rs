@@ -198,6 +198,13 @@ pub enum DriveCommand {
     },
     /// List the drives of one node or of all
     List { node: Option<Name> },
+    /// Put a blank drive in the place of an empty or dead one, by default under the same name
+    Replace {
+        node: Name,
+        id: Uuid,
+        #[command(flatten)]
+        drives: Box<DriveArgs>,
+    },
     /// Take an empty or dead drive out of its node
     #[command(visible_alias = "delete")]
     Remove {

@@ -10,6 +10,7 @@ use davit_api::{Code, Problem, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use super::{Api, Refused};
 use crate::access::{Caller, Peer, folders};
@@ -109,6 +110,18 @@ impl EditBody {
             EditKind::Set => Edit::Set(spec()?),
             EditKind::AddDrives => Edit::AddDrives(NewDrives::from_json(&self.bytes)?),
         };
+        self.confined(edit)
+    }
+
+    pub fn read_replacement(&self, drive: Uuid) -> Result<Edit, Problem> {
+        let new = match self.bytes.is_empty() {
+            true => NewDrives::default(),
+            false => NewDrives::from_json(&self.bytes)?,
+        };
+        self.confined(Edit::ReplaceDrive(drive, new))
+    }
+
+    fn confined(&self, edit: Edit) -> Result<Edit, Problem> {
         if let Some(config) = &self.confined_by {
             let confine = |path| folders::confine(path, &config.device_file_folders);
             let mut paths = edit.device_files().iter().map(|file| &*file.path);

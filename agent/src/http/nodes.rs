@@ -12,6 +12,7 @@ use utoipa::IntoParams;
 use uuid::Uuid;
 
 use super::extract::{EditBody, EditKind, Nothing, Path, Query};
+use super::operations::OperationQuery;
 use super::query::{Create, Force};
 use super::tasks::Wait;
 use super::{Answer, Shared};
@@ -121,6 +122,28 @@ pub async fn add_drives(
     body: EditBody,
 ) -> Answer<Response> {
     edit(&agent, name, body.read(EditKind::AddDrives)?, wait).await
+}
+
+/// Put a blank drive in the place of an empty or dead one, by default under the same name
+#[utoipa::path(post, path = "/v1/nodes/{name}/drives/{id}/replace",
+    params(OperationQuery), request_body = Option<NewDrives>, responses((status = OK, body = Node)))]
+pub async fn replace_drive(
+    State(agent): Shared,
+    Path((name, drive)): Path<(Name, Uuid)>,
+    Query(OperationQuery { wait, id }): Query<OperationQuery>,
+    body: EditBody,
+) -> Answer<Response> {
+    let (edit, id) = (
+        body.read_replacement(drive)?,
+        id.unwrap_or_else(Uuid::new_v4),
+    );
+    let task = agent
+        .tasks
+        .spawn_once(id, Operation::PutNode, name.clone(), |task| {
+            let agent = agent.clone();
+            async move { agent.edit_node(name, edit, task).await }
+        })?;
+    Wait { wait }.answer(task).await
 }
 
 async fn edit(agent: &Arc<Agent>, name: Name, edit: Edit, wait: Wait) -> Answer<Response> {

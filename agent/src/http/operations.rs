@@ -19,9 +19,9 @@ use crate::node::Manner;
 #[into_params(parameter_in = Query)]
 #[serde(deny_unknown_fields)]
 pub struct OperationQuery {
-    wait: Option<bool>,
+    pub wait: Option<bool>,
     /// The id for its task. A call that repeats one gets that task, and does nothing more.
-    id: Option<Uuid>,
+    pub id: Option<Uuid>,
 }
 
 #[derive(Deserialize, IntoParams)]

@@ -8,6 +8,7 @@ use davit_api::{Code, DeviceFile, NodeSpec, PciAddress, Problem, Request, Termin
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
+use uuid::Uuid;
 
 use super::record::Config;
 
@@ -30,6 +31,8 @@ pub enum Edit {
     Apply(WrittenSpec),
     Set(WrittenSpec),
     AddDrives(NewDrives),
+    /// If it names no new drive, the old one's name or the node's filters choose it.
+    ReplaceDrive(Uuid, NewDrives),
 }
 
 /// A spec, with the fields that its caller really wrote.
@@ -127,11 +130,14 @@ impl NewDrives {
         pcie_names(&named)
     }
 
+    fn is_empty(&self) -> bool {
+        self.pcie_names().is_empty()
+            && self.device_files.is_empty()
+            && self.block_devices.is_empty()
+    }
+
     fn added_to(&self, current: &Config) -> Result<NodeSpec, Problem> {
         let (mut spec, names) = (current.spec.clone(), self.pcie_names());
-        if names.is_empty() && self.device_files.is_empty() && self.block_devices.is_empty() {
-            return Err(Code::InvalidField.because("name at least one drive to add"));
-        }
         for file in &self.device_files {
             let size = (current.drives.iter())
                 .find(|drive| drive.place.path() == Some(&file.path))
@@ -179,17 +185,38 @@ impl Edit {
     pub fn device_files(&self) -> &[DeviceFile] {
         match self {
             Self::Create(it) | Self::Apply(it) | Self::Set(it) => &it.spec.device_files,
-            Self::AddDrives(drives) => &drives.device_files,
+            Self::AddDrives(drives) | Self::ReplaceDrive(_, drives) => &drives.device_files,
         }
     }
 
-    /// Whether the node keeps exactly its PCIe drives, whatever its filters match by now.
-    pub fn keeps_pcie_drives(&self) -> bool {
+    /// What is planned from: the config without a drive that is being replaced, so that its place
+    /// counts as free.
+    pub fn starting_point(&self, current: Config) -> Config {
+        let Self::ReplaceDrive(id, drives) = self else {
+            return current;
+        };
+        let Some(old) = current.drive(*id).cloned() else {
+            return current;
+        };
+        let spec = current.spec.clone();
+        let mut rest = current.without(&old);
+        if drives.is_empty() {
+            rest.spec = spec;
+        }
+        rest
+    }
+
+    /// Whether the node takes no further PCIe drive, whatever its filters match by now.
+    pub fn keeps_pcie_drives(&self, current: &Config) -> bool {
         match self {
             Self::Create(_) => true,
             Self::Apply(_) => false,
             Self::Set(it) => !PCIE_CHOICE.into_iter().any(|field| it.names(field)),
             Self::AddDrives(drives) => drives.pcie_names().is_empty(),
+            Self::ReplaceDrive(id, drives) if drives.is_empty() => {
+                (current.drive(*id)).is_none_or(|old| old.place.serial().is_none())
+            }
+            Self::ReplaceDrive(_, drives) => drives.pcie_names().is_empty(),
         }
     }
 
@@ -197,7 +224,7 @@ impl Edit {
     pub fn whole(&self) -> Option<NodeSpec> {
         match self {
             Self::Create(it) | Self::Apply(it) => Some(it.spec.clone()),
-            Self::Set(_) | Self::AddDrives(_) => None,
+            Self::Set(_) | Self::AddDrives(_) | Self::ReplaceDrive(..) => None,
         }
     }
 
@@ -209,13 +236,16 @@ impl Edit {
             }
             Self::Apply(it) => Ok(it.replacing(&current.spec)),
             Self::Set(it) => it.merged_into(&current.spec),
-            Self::AddDrives(drives) => drives.added_to(current),
+            Self::AddDrives(drives) if drives.is_empty() => {
+                Err(Code::InvalidField.because("name at least one drive to add"))
+            }
+            Self::AddDrives(drives) | Self::ReplaceDrive(_, drives) => drives.added_to(current),
         }
     }
 
     /// A filter in the node's spec passes over a named drive in silence.
     pub fn check_outcome(&self, planned: &Config) -> Result<(), Problem> {
-        let Self::AddDrives(drives) = self else {
+        let (Self::AddDrives(drives) | Self::ReplaceDrive(_, drives)) = self else {
             return Ok(());
         };
         let is_taken = |name: &_| planned.host.held().any(|it| it.named_as.contains(name));
@@ -291,7 +321,7 @@ mod tests {
             edit.applied_to("n1", &current).unwrap().serials,
             ["OLD", "NEW"]
         );
-        assert!(!edit.keeps_pcie_drives());
+        assert!(!edit.keeps_pcie_drives(&current));
         let refusal = edit.check_outcome(&current).unwrap_err();
         assert_eq!(refusal.code, Code::DriveUnusable);
         current.host.drives[0].named_as = vec![DriveName::Serial("NEW".to_owned())];

@@ -37,7 +37,11 @@ impl Turn {
         }
         let record = self.state().record.clone();
         for discard in &record.discards {
-            self.strike(discard.volume)?;
+            // Its UUID may have been given again, on another drive.
+            let held = (discard.volume, discard.drive);
+            if self.state().holdings().any(|it| it == held) {
+                self.strike(discard.volume)?;
+            }
         }
         self.settle_change().await?;
         match record.goal {
@@ -239,17 +243,18 @@ impl Turn {
             }
         }
         self.state().absent = absent;
-        let discard = record
-            .discards
-            .iter()
-            .map(|discard| discard.volume)
-            .collect();
-        sidecar
-            .status_after(&Order::OpenDrives {
-                drives: sources,
-                discard,
-            })
-            .await
+        let open = async |drives, discard| {
+            (sidecar.status_after(&Order::OpenDrives { drives, discard })).await
+        };
+        // An order's discards hold for all its drives, and another may have a new leg of that UUID.
+        let (alone, together): (Vec<_>, Vec<_>) =
+            (sources.into_iter()).partition(|it| !record.discards_on(it.id).is_empty());
+        let mut status = open(together, Vec::new()).await?;
+        for source in alone {
+            let discard = record.discards_on(source.id);
+            status = open(vec![source], discard).await?;
+        }
+        Ok(status)
     }
 
     fn note_location(&self, place: &Place, location: &DriveLocation) {

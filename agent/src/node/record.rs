@@ -123,6 +123,11 @@ impl NodeRecord {
         self
     }
 
+    pub fn discards_on(&self, drive: Uuid) -> Vec<Uuid> {
+        let there = self.discards.iter().filter(|it| it.drive == drive);
+        there.map(|it| it.volume).collect()
+    }
+
     /// The configs whose drives and port no other node may take.
     pub fn claims(&self) -> impl Iterator<Item = &Config> {
         let previous = self

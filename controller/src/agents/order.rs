@@ -5,6 +5,7 @@ use std::time::Duration;
 use davit_api::client::Method;
 use davit_api::{Code, Name, Node, Task};
 use davit_resources::StorageNode;
+use uuid::Uuid;
 
 use super::{Agent, Agents, CallError, Report};
 use crate::{names, step};
@@ -19,6 +20,7 @@ pub enum Order {
     Suspend,
     Resume,
     Upgrade,
+    ReplaceDrive(Uuid),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +43,7 @@ impl Agents {
             Order::Suspend => ("suspend", false),
             Order::Resume => ("resume", false),
             Order::Upgrade => ("upgrade", false),
+            Order::ReplaceDrive(drive) => (&*format!("drives/{drive}/replace"), false),
         };
         let id = names::derive(&[purpose, name.as_str(), verb]);
         let force = if force { "&force=true" } else { "" };
@@ -74,7 +77,10 @@ impl Agents {
 /// An agent's answer can overtake its events, and the report would then show the node as it was
 /// before the order or in the middle of it.
 async fn is_reported(agent: &Agent, name: &Name) -> bool {
-    let gist = |node: &Node| (node.status, node.pid);
+    let gist = |node: &Node| {
+        let drives = node.drives.iter().map(|it| (it.id, it.status));
+        (node.status, node.pid, Vec::from_iter(drives))
+    };
     let path = format!("/v1/nodes/{name}");
     let present = match agent.call::<Node>(Method::GET, &path, None).await {
         Ok(node) => Some(gist(&node)),

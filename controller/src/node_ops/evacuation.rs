@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_resources::{MigrationPhase, OpsSubPhase, StorageNodeOps, Volume, VolumeMigration};
+use davit_resources::{
+    MigrationPhase, OpsSubPhase, RelocationPhase, StorageNodeOps, Volume, VolumeMigration,
+};
 use kube::{Resource, ResourceExt};
+use uuid::Uuid;
 
 use super::stages::Verdict;
 use super::{Pass, blockers};
@@ -56,7 +59,11 @@ impl Pass<'_> {
                 (own.iter().filter(|it| it.spec.target_node_uuid == target)).count()
             };
             let targets = spread::destinations(&sites, volume, self.id);
-            let Some(target) = targets.into_iter().min_by_key(share) else {
+            let target = match last_failure(volume) {
+                Some(failed) => next_after(targets, failed),
+                None => targets.into_iter().min_by_key(share),
+            };
+            let Some(target) = target else {
                 continue;
             };
             let mut new = migration::draft(context, &prefix, volume, target.node);
@@ -78,6 +85,17 @@ impl Pass<'_> {
             obstacle.map_or(Verdict::Hold, Verdict::Wait)
         })
     }
+}
+
+/// The target of the volume's latest move, if that has failed.
+fn last_failure(volume: &Volume) -> Option<Uuid> {
+    let relocation = volume.status.as_ref()?.relocation.as_ref()?;
+    (relocation.phase == RelocationPhase::Failed).then_some(relocation.to)
+}
+
+/// Going round in a fixed order reaches every target, however many refuse.
+fn next_after(targets: Vec<&spread::Site>, failed: Uuid) -> Option<&spread::Site> {
+    (targets.into_iter()).min_by_key(|site| (site.node <= failed, site.node))
 }
 
 /// Makes room for another attempt, once one has ended and left the leg where it was.

@@ -30,6 +30,7 @@ pub fn order(spec: &StorageNodeOpsSpec) -> Option<Order> {
         NodeAction::Restart => Some(Order::Restart { force }),
         NodeAction::Suspend => Some(Order::Suspend),
         NodeAction::Resume => Some(Order::Resume),
+        NodeAction::ReplaceDrive => Some(Order::ReplaceDrive(spec.drive.unwrap_or_default())),
         NodeAction::Remove | NodeAction::Migrate => None,
     }
 }
@@ -88,12 +89,17 @@ fn judge(
         NodeAction::Shutdown => state == NodeState::Offline,
         NodeAction::Suspend => state == NodeState::Suspended,
         NodeAction::Resume => state == NodeState::Online,
+        NodeAction::ReplaceDrive => serves(state) || state == NodeState::Offline,
         _ => serves(state),
     };
     let needs_service = matches!(spec.action, NodeAction::Suspend | NodeAction::Resume);
     let reattaches = spec.action == NodeAction::Restart && spec.reattach_volume == Some(true);
     let is_now = format!("the node is {}", word(state));
     match outcome {
+        _ if spec.action == NodeAction::ReplaceDrive && spec.drive.is_none() => (
+            Failed,
+            "`drive` is missing; give an `id` from the node's `status.drives`".to_owned(),
+        ),
         Some(Outcome::Failed(cause)) => (Failed, cause),
         _ if state == NodeState::Removed => (Failed, is_now),
         None if needs_service && state == NodeState::Offline => {

@@ -7,6 +7,7 @@ use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::hitch;
 use super::mirroring::briefly;
 use super::record::id;
 use super::sight::{self, Presence};
@@ -38,11 +39,14 @@ impl Pass<'_> {
         // A report shows a node that has come online before it shows its volumes.
         let path = format!("/v1/volumes/{}", self.status.uuid.unwrap_or_default());
         let answer = briefly(&agent, agent.call::<api::Volume>(Method::GET, &path, None)).await;
-        !answer.is_err_and(|it| it.code() == Some(Code::NotFound))
+        match answer {
+            Ok(found) => found.status != api::VolumeStatus::Lost,
+            Err(error) => error.code() != Some(Code::NotFound),
+        }
     }
 
-    /// Names the next leg. The first choice is a node that has lost its own, as after it migrated
-    /// without its drives.
+    /// Names the next leg. The first choice is a node that has lost its own, as after its drive
+    /// was replaced.
     pub async fn fill_vacancy(&mut self) -> bool {
         let bereft = match self.bereft_node() {
             None => return self.announce_leg(None),
@@ -69,7 +73,10 @@ impl Pass<'_> {
     /// Giving a host up is about one absence. Left standing, it would cut short the next.
     pub async fn expire_give_ups(&mut self) -> Result<(), Error> {
         let legs = || self.status.legs.iter().chain(&self.status.leftovers);
-        let is_away = |leg: &Leg| leg.state == LegState::Out || !self.sight(leg).presence.runs();
+        let is_away = |leg: &Leg| {
+            (leg.state == LegState::Out || !self.sight(leg).presence.runs())
+                && !hitch::is_abandoned(self.context, leg)
+        };
         let (live, spent): (Vec<_>, Vec<_>) = sight::given_up(&self.volume)
             .partition(|name| legs().any(|leg| sight::is_named(leg, name) && is_away(leg)));
         if !spent.is_empty() {

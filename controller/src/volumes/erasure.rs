@@ -48,7 +48,7 @@ impl Pass<'_> {
         for leg in self.status.leftovers.clone() {
             let sight = self.sight(&leg);
             let is_done = match (sight.presence, &sight.agent) {
-                (Presence::Abandoned, _) => hitch::is_abandoned(self.context, &leg),
+                (Presence::Abandoned, _) if hitch::is_abandoned(self.context, &leg) => true,
                 (_, Some(agent)) => {
                     let erased = async { Ok(self.erase_leg(&leg, true).await.is_ok()) };
                     briefly(agent, erased).await.unwrap_or(false)

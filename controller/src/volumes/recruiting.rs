@@ -2,7 +2,7 @@
 
 use davit_api::client::Method;
 use davit_api::mirror::{Introduction, MAX_SNAPSHOTS, NewLeg};
-use davit_api::{self as api};
+use davit_api::{self as api, Code};
 use davit_mirror::Change;
 use davit_resources::{KeptSnapshot, Leg, LegState, Obstacle, Placement, RelocationPhase};
 use uuid::Uuid;
@@ -77,8 +77,8 @@ impl Pass<'_> {
             self.make_leg(&leg, &order).await
         };
         match build.await {
-            Ok(()) => return Ok(true),
-            Err(Halt::Hitch(why)) if why.0 != Obstacle::AgentFailed => {
+            Ok(Ok(())) => return Ok(true),
+            Ok(Err(why)) => {
                 self.note_vacancy(why.1.clone());
                 if moving::underway(&self.status).is_some_and(|it| it.to == leg.node) {
                     self.enter(RelocationPhase::Undoing, Some(why.1.clone()));
@@ -117,13 +117,29 @@ impl Pass<'_> {
         Ok(order)
     }
 
-    pub async fn make_leg(&self, leg: &Leg, order: &api::VolumeSpec) -> Result<(), Halt> {
+    /// The inner error is the target's refusal, after which another node is to be tried.
+    async fn make_leg(
+        &self,
+        leg: &Leg,
+        order: &api::VolumeSpec,
+    ) -> Result<Result<(), Hitch>, Halt> {
         let agent = agent_of(self.context, leg)?;
-        let made = briefly(&agent, self.put_new(&agent, leg, order.clone())?).await?;
+        // A move has named its target, and so sits out what will pass.
+        let is_patient = moving::underway(&self.status).is_some_and(|it| it.to == leg.node);
+        let made = match briefly(&agent, self.put_new(&agent, leg, order.clone())?).await {
+            Ok(made) => made,
+            Err(error) => {
+                return match error.code() {
+                    None => Err(error.into()),
+                    Some(Code::Busy | Code::Interrupted) if is_patient => Err(error.into()),
+                    Some(_) => Ok(Err((&error).into())),
+                };
+            }
+        };
         agent
             .until(|report| report.volumes.contains_key(&made.uuid))
             .await;
-        Ok(())
+        Ok(Ok(()))
     }
 
     pub async fn admit_leg(&mut self) -> Result<bool, Halt> {

@@ -25,7 +25,7 @@ pub enum Presence {
     },
     /// Its node is not online, or its drive is away.
     Down,
-    /// Its node is online without it.
+    /// Its node is online without it, or without the drive that had it.
     Missing,
     /// Its node has been removed, or the user has given it up.
     Abandoned,
@@ -61,7 +61,9 @@ impl Sight {
             .map_or((Presence::Unreachable { for_long: true }, None), |agent| {
                 look(agent, uuid, leg)
             });
-        if !presence.runs() && (is_given_up(volume, leg) || hitch::is_abandoned(context, leg)) {
+        // A node that is back without the leg must be able to get a new one.
+        let is_given_up = presence != Presence::Missing && is_given_up(volume, leg);
+        if !presence.runs() && (is_given_up || hitch::is_abandoned(context, leg)) {
             presence = Presence::Abandoned;
         }
         let agent = agent.filter(|it| it.report().connected);
@@ -125,7 +127,8 @@ fn look(agent: &Agent, uuid: Uuid, leg: &Leg) -> (Presence, Option<api::Volume>)
         return (Presence::Down, None);
     };
     let found = report.volumes.get(&uuid).filter(|it| it.node == node.name);
-    let presence = match found.map(|it| it.status) {
+    let held = found.filter(|it| it.status != api::VolumeStatus::Lost || node.has_drive(it.drive));
+    let presence = match held.map(|it| it.status) {
         Some(api::VolumeStatus::Online) => Presence::Online,
         Some(api::VolumeStatus::Locked) => Presence::Locked,
         None if matches!(node.status, NodeStatus::Online | NodeStatus::Suspended) => {
