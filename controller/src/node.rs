@@ -11,7 +11,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_resources::{NodeState, StorageNode, StorageNodeSpec, StorageNodeStatus};
+use davit_resources::{NodeDrive, NodeState, StorageNode, StorageNodeSpec, StorageNodeStatus};
 use futures_util::StreamExt;
 use kube::ResourceExt;
 use uuid::Uuid;
@@ -364,6 +364,15 @@ async fn store(
         && let Some(crash) = conditions::find(&new.conditions, STABLE)
     {
         context.warn(node, &crash.reason, &crash.message).await;
+    }
+    let is_new = |drive: &&NodeDrive| old.drives.iter().all(|it| it.id != drive.id);
+    let taken = new.drives.iter().filter(is_new);
+    let taken: Vec<_> = taken
+        .map(|it| format!("{} ({})", it.name, it.size))
+        .collect();
+    if !taken.is_empty() {
+        let text = format!("{} uses {}", node.spec.worker_node, taken.join(", "));
+        (context.note(node, "DrivesTaken", conditions::shortened(&text))).await;
     }
     match (news(READY), new.status) {
         (Some(news), _) if news.status == "True" => {

@@ -1,6 +1,7 @@
 //! StorageNodeSet: it makes and prunes StorageNodes, and sums them up.
 
 pub mod layout;
+pub mod spelling;
 mod succession;
 
 use std::sync::Arc;

@@ -14,6 +14,7 @@ use serde_json::Value;
 
 use crate::cache::Kind;
 use crate::node::NodeExt;
+use crate::node_set::spelling;
 use crate::replication::policy::interval;
 
 type Review = AdmissionReview<DynamicObject>;
@@ -51,7 +52,17 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
         let before = old.map(|old| names(&old.data["spec"][field]));
         &names(&spec[field]) - &before.unwrap_or_default()
     };
-    match (request.kind.kind.as_str(), old) {
+    let kind = request.kind.kind.as_str();
+    if ["StorageNodeSet", "StorageNode"].contains(&kind) {
+        // Those that were admitted earlier must not hold up other edits, or a deletion.
+        let before = old.map(|old| spelling::unknown_keys(kind, &old.data));
+        let mut keys = spelling::unknown_keys(kind, &new.data);
+        keys.retain(|key| !before.iter().flatten().any(|it| it == key));
+        if let Some(complaint) = spelling::complaint(kind, &keys) {
+            return Ok(Verdict::Refuse(complaint));
+        }
+    }
+    match (kind, old) {
         ("PersistentVolumeClaim", _) => match pin(new) {
             Some(uuid) if old.and_then(pin).as_ref() != Some(&uuid) => pinned(client, &uuid).await,
             _ => Ok(Verdict::Admit),

@@ -79,6 +79,7 @@ spec:
                       required:
                       - path
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   deviceNames:
                     description: NVMe namespaces to take, like `nvme0n1`.
@@ -117,6 +118,7 @@ spec:
                         format: int32
                         type: integer
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   pcieAllowList:
                     description: PCI addresses of drives to take.
                     items:
@@ -147,6 +149,7 @@ spec:
                   ubuntuHost:
                     type: boolean
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               socketId:
                 description: The NUMA socket.
                 type: string
@@ -164,6 +167,7 @@ spec:
             - storageNodeSetRef
             - workerNode
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - fieldPath: .storageNodeSetRef
               message: field is immutable
@@ -231,6 +235,29 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              drives:
+                description: The drives that it has taken.
+                items:
+                  properties:
+                    address:
+                      description: The PCI address at which it was last seen.
+                      type: string
+                    id:
+                      default: ""
+                      type: string
+                    name:
+                      default: ""
+                      description: Its path, or else its serial.
+                      type: string
+                    size:
+                      default: ""
+                      type: string
+                    status:
+                      default: ""
+                      description: "`online`, `offline`, `missing` or `failed`."
+                      type: string
+                  type: object
+                type: array
               failureDomain:
                 format: int32
                 type: integer
@@ -328,6 +355,7 @@ spec:
             type: object
         title: StorageNode
         type: object
+        x-kubernetes-preserve-unknown-fields: true
         x-kubernetes-validations:
         - message: spec has immutable fields and cannot be removed
           rule: "!has(oldSelf.spec) || has(self.spec)"

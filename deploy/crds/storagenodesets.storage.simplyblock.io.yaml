@@ -84,6 +84,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   limits:
                     additionalProperties:
@@ -98,6 +99,7 @@ spec:
                     description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               dataIfname:
                 description: The interfaces for data.
                 items:
@@ -117,6 +119,7 @@ spec:
                   required:
                   - path
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               deviceNames:
                 description: NVMe namespaces to take, like `nvme0n1`.
@@ -177,6 +180,7 @@ spec:
                       required:
                       - name
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   limits:
                     additionalProperties:
@@ -191,6 +195,7 @@ spec:
                     description: "Requests describes the minimum amount of compute resources required. If Requests is omitted for a container, it defaults to Limits if that is explicitly specified, otherwise to an implementation-defined value. Requests cannot exceed Limits. More info: https://kubernetes.io/docs/concepts/configuration/manage-resources-containers/"
                     type: object
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               journalManager:
                 properties:
                   count:
@@ -202,6 +207,7 @@ spec:
                     format: int32
                     type: integer
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               maxParallelNodeAdds:
                 default: 1
                 description: How many workers are added at once.
@@ -233,6 +239,7 @@ spec:
                         required:
                         - path
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       type: array
                     deviceNames:
                       description: NVMe namespaces to take, like `nvme0n1`.
@@ -271,6 +278,7 @@ spec:
                           format: int32
                           type: integer
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     pcieAllowList:
                       description: PCI addresses of drives to take.
                       items:
@@ -301,6 +309,7 @@ spec:
                     ubuntuHost:
                       type: boolean
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 description: Settings for single workers. What is left out comes from the set.
                 maxProperties: 200
                 type: object
@@ -388,6 +397,7 @@ spec:
                         the value should be empty, otherwise just a regular string.
                       type: string
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               ubuntuHost:
                 type: boolean
@@ -401,6 +411,7 @@ spec:
             required:
             - clusterName
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - fieldPath: .clusterName
               message: field is immutable
@@ -609,6 +620,7 @@ spec:
         - spec
         title: StorageNodeSet
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

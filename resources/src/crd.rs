@@ -9,14 +9,17 @@ use crate::*;
 const HEADER: &str =
     "# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.\n";
 
+const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+
 pub struct Crd(pub Value);
 
 pub fn all() -> Vec<Crd> {
     vec![
         Crd::of::<ControlPlane>().with_optional_spec(),
         Crd::of::<StorageCluster>(),
-        Crd::of::<StorageNodeSet>(),
+        Crd::of::<StorageNodeSet>().with_unknown_keys(),
         Crd::of::<StorageNode>()
+            .with_unknown_keys()
             .with_optional_spec()
             .with_lasting_spec()
             .with_guarded_worker(),
@@ -85,6 +88,15 @@ impl Crd {
         self
     }
 
+    /// A misspelt key that was dropped would leave a choice of drives wider than it was meant. The
+    /// webhook refuses such keys, and the controller waits while there is one.
+    fn with_unknown_keys(mut self) -> Self {
+        let schema = self.schema_mut();
+        schema[KEEP_UNKNOWN] = json!(true);
+        keep_unknown(&mut schema["properties"]["spec"]);
+        self
+    }
+
     /// Taking the spec away and putting another in its place would get round its fixed fields.
     fn with_lasting_spec(mut self) -> Self {
         self.schema_mut()["x-kubernetes-validations"] = json!([{
@@ -120,6 +132,16 @@ impl Crd {
             kind => kind.unwrap_or("string"),
         };
         json!({"name": name, "type": kind, "jsonPath": path, "priority": u8::from(wide)})
+    }
+}
+
+fn keep_unknown(schema: &mut Value) {
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.values_mut().for_each(keep_unknown);
+        schema[KEEP_UNKNOWN] = json!(true);
+    }
+    for key in ["items", "additionalProperties"] {
+        schema.get_mut(key).into_iter().for_each(keep_unknown);
     }
 }
 

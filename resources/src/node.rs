@@ -47,6 +47,9 @@ pub struct StorageNodeStatus {
     pub hostname: Option<String>,
     pub uptime: Option<String>,
     pub resources: Option<NodeResources>,
+    /// The drives that it has taken.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drives: Vec<NodeDrive>,
     pub ports: Option<NodePorts>,
     pub posted_at: Option<Time>,
     pub active_ops_ref: Option<String>,
@@ -56,6 +59,20 @@ pub struct StorageNodeStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct NodeDrive {
+    pub id: String,
+    /// Its path, or else its serial.
+    pub name: String,
+    /// The PCI address at which it was last seen.
+    pub address: Option<String>,
+    pub size: String,
+    /// `online`, `offline`, `missing` or `failed`.
+    pub status: String,
 }
 
 /// Its way to another worker, until its set names that one.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use davit_api::client::Method;
 use davit_api::host_plan::{AnyDrive, DriveAction};
 use davit_api::{NodeSpec, NodeStatus, Plan};
-use davit_resources::{NodeState, StorageCluster, StorageNode};
+use davit_resources::{NodeState, StorageCluster, StorageNode, StorageNodeSet};
 use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -20,6 +20,7 @@ use crate::cluster::{self, rolling, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
 use crate::error::Error;
+use crate::node_set::spelling;
 use crate::sync::lock;
 use crate::{drain, names, workloads};
 
@@ -76,7 +77,12 @@ impl Provisioner {
         }
         let name = names::agent_node(node);
         let present = (agent.report().nodes.get(&name)).map(|it| (it.spec.clone(), it.status));
-        let (cluster, mut spec) = match wished(context, node, agent, present.is_none()) {
+        let Some(set) = context.set_of(node) else {
+            return workloads::keep_pod(context, node)
+                .await
+                .map(|()| Next::Hold);
+        };
+        let (cluster, mut spec) = match wished(context, &set, node, agent, present.is_none()) {
             Ok(wished) => wished,
             Err(next) => return workloads::keep_pod(context, node).await.map(|()| next),
         };
@@ -112,6 +118,9 @@ impl Provisioner {
         }
         if let Some(wait) = self.setback(node, &spec) {
             return Ok(wait);
+        }
+        if let Some(obstacle) = spelling::obstacle(context, &set, node).await? {
+            return Ok(Next::Wait(obstacle, Some(AFTER_REFUSAL)));
         }
         let path = format!("/v1/plan?node={name}");
         let plan: Plan = match agent.call(Method::POST, &path, Some(&json!(spec))).await {
@@ -217,15 +226,15 @@ impl Provisioner {
 
 fn wished(
     context: &Context,
+    set: &StorageNodeSet,
     node: &StorageNode,
     agent: &Agent,
     is_new: bool,
 ) -> Result<(Arc<StorageCluster>, NodeSpec), Next> {
-    let set = context.set_of(node).ok_or(Next::Hold)?;
     let cluster = cluster::find(context, node, &set.spec.cluster_name)?;
     let worker = &node.spec.worker_node;
     if cluster.spec.enable_failure_domains == Some(true)
-        && wish::failure_domain(&set, node).is_none()
+        && wish::failure_domain(set, node).is_none()
     {
         let message =
             format!("the cluster has failure domains; give {worker} one in `nodeFailureDomains`");
@@ -235,7 +244,7 @@ fn wished(
         // Otherwise its first encrypted volume could be wrapped by the host's own key.
         vault::on_worker(context, &cluster, worker).ok_or(Next::Hold)??;
     }
-    let spec = wish::spec(&cluster.spec, &set, node, agent.address.ip())?;
+    let spec = wish::spec(&cluster.spec, set, node, agent.address.ip())?;
     Ok((cluster, spec))
 }
 

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use davit_api::{DriveStatus, Node, NodeStatus, Size, word};
-use davit_resources::{NodePorts, NodeResources, NodeState, StorageNodeStatus};
+use davit_api::{Drive, DriveStatus, Node, NodeStatus, Size, word};
+use davit_resources::{NodeDrive, NodePorts, NodeResources, NodeState, StorageNodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 
 use super::serves;
@@ -24,7 +24,7 @@ pub fn mirror(status: &mut StorageNodeStatus, sight: &Sight, now: &Time) {
     let generation = status.observed_generation;
     if status.status == Some(NodeState::Removed) {
         (status.health, status.uptime) = (Some(false), None);
-        (status.resources, status.ports) = (None, None);
+        (status.resources, status.ports, status.drives) = (None, None, Vec::new());
         let obstacle = Obstacle::new(super::REMOVED, "it was removed from its cluster");
         return conditions::judge(&mut status.conditions, generation, READY, Some(&obstacle));
     }
@@ -119,6 +119,14 @@ fn measure(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
         volumes: volumes.try_into().ok(),
         devices: Some(format!("{}/{}", online.count(), node.drives.len())),
     });
+    let describe = |drive: &Drive| NodeDrive {
+        id: drive.id.to_string(),
+        name: drive.name(),
+        address: drive.address.map(|it| it.to_string()),
+        size: Size(drive.size).to_string(),
+        status: word(drive.status),
+    };
+    status.drives = node.drives.iter().map(describe).collect();
     status.ports = Some(NodePorts {
         management: Some(node.mgmt_address.unwrap_or(agent).to_string()),
         nvmeof: Some(node.nvmf_port.into()),

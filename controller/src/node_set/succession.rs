@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_resources::{StorageNode, StorageNodeSet, StorageNodeSetSpec, Transfer};
 
-use super::owns;
+use super::{owns, spelling};
 use crate::context::Context;
 use crate::error::Error;
 use crate::node::{NodeExt, transfer};
@@ -22,6 +22,10 @@ pub async fn follow(context: &Context, set: &StorageNodeSet) -> Result<bool, Err
             }
             let spec = switched(set.spec.clone(), &nodes, transfer);
             if spec != set.spec {
+                // The write would drop a misspelt key, and so lift the wait for its correction.
+                if spelling::check(context, set).await?.is_some() {
+                    continue;
+                }
                 context.sets.set(set, "/spec", &spec).await?;
                 return Ok(true);
             }
