@@ -2,6 +2,8 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ring::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use ring::agreement::{EphemeralPrivateKey, UnparsedPublicKey, X25519, agree_ephemeral};
+use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{SecureRandom, SystemRandom};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +34,55 @@ pub fn open(secret: &[u8; 32], context: &[u8], sealed: &str) -> Result<Vec<u8>, 
     open().ok_or(SealError::Mismatch)
 }
 
+/// An X25519 key pair that opens one message of [`seal_to`].
+pub struct OneTimeKey {
+    private: EphemeralPrivateKey,
+    /// In Base64.
+    pub public: String,
+}
+
+impl OneTimeKey {
+    pub fn generate() -> Result<Self, SealError> {
+        let private = EphemeralPrivateKey::generate(&X25519, &SystemRandom::new());
+        let private = private.map_err(|_| SealError::NoRandomness)?;
+        let public = (private.compute_public_key()).map_err(|_| SealError::NoRandomness)?;
+        let public = BASE64_STANDARD.encode(public);
+        Ok(Self { private, public })
+    }
+
+    pub fn open(self, message: &str) -> Result<Vec<u8>, SealError> {
+        let parts = message
+            .strip_prefix("v1:")
+            .and_then(|it| it.split_once(':'));
+        let (sender, sealed) = parts.ok_or(SealError::Mismatch)?;
+        let context = [sender, &self.public].concat();
+        open(&self.agree(sender)?, context.as_bytes(), sealed)
+    }
+
+    fn agree(self, peer: &str) -> Result<[u8; 32], SealError> {
+        let derive = |shared: &[u8]| {
+            let (mut key, seed) = ([0; 32], Salt::new(HKDF_SHA256, &[]).extract(shared));
+            let expanded = seed.expand(&[b"davit one-time key"], HKDF_SHA256).ok()?;
+            expanded.fill(&mut key).ok().map(|()| key)
+        };
+        let peer = BASE64_STANDARD.decode(peer).unwrap_or_default();
+        let key = agree_ephemeral(self.private, &UnparsedPublicKey::new(&X25519, peer), derive);
+        key.ok().flatten().ok_or(SealError::Mismatch)
+    }
+}
+
+/// Only the holder of that [`OneTimeKey`] can open it. It does not show who sent it.
+pub fn seal_to(public: &str, plain: &[u8]) -> Result<String, SealError> {
+    let own = OneTimeKey::generate()?;
+    let sender = own.public.clone();
+    let sealed = seal(
+        &own.agree(public)?,
+        [&sender, public].concat().as_bytes(),
+        plain,
+    )?;
+    Ok(format!("v1:{sender}:{sealed}"))
+}
+
 pub fn random<const N: usize>() -> Result<[u8; N], SealError> {
     let mut bytes = [0; N];
     let filled = SystemRandom::new().fill(&mut bytes);
@@ -39,12 +90,28 @@ pub fn random<const N: usize>() -> Result<[u8; N], SealError> {
 }
 
 /// Tells random secrets apart, and gives away nothing of them.
-pub fn fingerprint(secret: &[u8; 32]) -> String {
-    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret);
+pub fn fingerprint(secret: impl AsRef<[u8]>) -> String {
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret.as_ref());
     hex::encode(&ring::hmac::sign(&key, b"davit fingerprint").as_ref()[..8])
 }
 
 fn cipher(secret: &[u8; 32]) -> Result<LessSafeKey, SealError> {
     let key = UnboundKey::new(&AES_256_GCM, secret);
     key.map(LessSafeKey::new).map_err(|_| SealError::Mismatch)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_opens_only_with_the_key_that_it_was_sealed_to() {
+        let [own, other] = [(); 2].map(|()| OneTimeKey::generate().unwrap());
+        let message = seal_to(&own.public, b"secret").unwrap();
+        assert_eq!(other.open(&message), Err(SealError::Mismatch));
+        assert_eq!(own.open(&message), Ok(b"secret".to_vec()));
+        for bad in ["", "text", &BASE64_STANDARD.encode([0; 32])] {
+            assert_eq!(seal_to(bad, b"secret"), Err(SealError::Mismatch));
+        }
+    }
 }

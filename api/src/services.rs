@@ -74,6 +74,14 @@ pub struct Secrets {
     pub controller: Option<String>,
 }
 
+impl Secrets {
+    /// Tells them apart, and gives away nothing of them.
+    pub fn fingerprint(&self) -> String {
+        let controller = self.controller.as_deref().unwrap_or_default();
+        crate::seal::fingerprint(format!("{} {controller}", self.host).as_bytes())
+    }
+}
+
 /// Secrets to ask for, or `false` for none. `null` does not clear them, since programs send that
 /// for what they know nothing about.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]

@@ -414,6 +414,9 @@ pub struct Volume {
     pub locked: bool,
     #[serde(default)]
     pub authentication: Authentication,
+    /// The fingerprint of its DH-HMAC-CHAP secrets.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dhchap_id: Option<String>,
     #[serde(default)]
     pub secrets_state: SecretsState,
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -102,6 +102,9 @@ pub struct Volume {
     pub allowed_hosts: Vec<String>,
     pub access_mode: AccessMode,
     pub authentication: Authentication,
+    /// A fingerprint of its DH-HMAC-CHAP secrets, if the node can unwrap them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dhchap_id: Option<String>,
     /// Its secrets were wrapped by a key that this host lacks. Import that, or give it new ones.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub secrets_unreadable: bool,

@@ -74,19 +74,21 @@ pub fn authenticates(pool: &StoragePool) -> bool {
     pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
 }
 
-/// What the pool's volumes ask of their clients, if anything.
-pub async fn secrets(context: &Context, pool: &StoragePool) -> Result<Option<Secrets>, Error> {
-    if !authenticates(pool) {
-        return Ok(None);
-    }
+pub fn name_of_secret(pool: &StoragePool) -> String {
     let uuid = names::agent_pool(pool).map(|it| it.to_string());
-    let secret = home(context)
-        .get(&secret_name(&uuid.unwrap_or_default()))
-        .await?;
-    Ok(Some(Secrets {
-        host: secrets::required(&secret, HOST_KEY)?,
-        controller: Some(secrets::required(&secret, CONTROLLER_KEY)?),
-    }))
+    secret_name(&uuid.unwrap_or_default())
+}
+
+/// In the form in which an agent stores them.
+pub fn secrets_in(secret: &Secret) -> Option<Secrets> {
+    let entry = |key| {
+        let parsed: DhchapSecret = secrets::text(secret, key)?.parse().ok()?;
+        Some(parsed.expose().to_owned())
+    };
+    Some(Secrets {
+        host: entry(HOST_KEY)?,
+        controller: Some(entry(CONTROLLER_KEY)?),
+    })
 }
 
 /// `None` until it and its cluster are ready.

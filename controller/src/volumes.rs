@@ -6,6 +6,7 @@
 mod absence;
 mod adjusting;
 mod adoption;
+mod authentication;
 mod copying;
 mod counterpart;
 mod creation;
@@ -13,6 +14,7 @@ pub mod departure;
 mod erasure;
 mod hitch;
 mod ledger;
+mod min_legs;
 mod mirroring;
 mod moving;
 pub mod naming;
@@ -38,6 +40,7 @@ use std::time::Duration;
 
 use davit_resources::{Leg, Snapshot, StoragePool, Volume};
 use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
 use crate::agents::{Change, Subject};
@@ -56,18 +59,22 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 struct Shared {
     context: Arc<Context>,
     snapshots: Cache<Snapshot>,
+    /// Those of the controller's namespace.
+    secrets: Cache<Secret>,
     ledger: Mutex<Ledger>,
     told: told::Told,
 }
 
 pub async fn run(context: Arc<Context>) {
     let snapshots = Cache::watch(Api::all(context.client.clone()), Default::default()).await;
+    let secrets = authentication::watch_secrets(&context).await;
     let mut changes = context.volumes.changes();
     let mut ledger = Ledger::default();
     context.volumes.all().iter().for_each(|it| ledger.note(it));
     let shared = &Arc::new(Shared {
         context: context.clone(),
         snapshots,
+        secrets,
         ledger: ledger.into(),
         told: Default::default(),
     });
@@ -83,7 +90,7 @@ pub async fn run(context: Arc<Context>) {
     let volumes = runner::run(
         &context,
         &context.volumes,
-        volume_triggers(&context),
+        volume_triggers(&context, &shared.secrets),
         |it, _| volume::reconcile(it, shared.clone()),
     );
     let snapshots = runner::run(
@@ -94,12 +101,13 @@ pub async fn run(context: Arc<Context>) {
     );
     tokio::select! {
         () = forget_deleted => {}
+        () = authentication::keep_root_key(&context, &shared.secrets) => {}
         () = volumes => {}
         () = snapshots => {}
     }
 }
 
-fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
+fn volume_triggers(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volume>> {
     // A worker's NQN changes only with its UID.
     let mut uids = HashMap::new();
     let new_workers = context.workers.changes().filter(move |worker| {
@@ -126,6 +134,13 @@ fn volume_triggers(context: &Arc<Context>) -> Vec<Trigger<Volume>> {
         ),
         trigger(context, context.pools.changes(), |context, pool| {
             of_pool(context, pool)
+        }),
+        trigger(context, secrets.changes(), |context, _| {
+            context.volumes.filter(|it| {
+                it.status
+                    .as_ref()
+                    .is_some_and(|it| !it.allowed_hosts.is_empty())
+            })
         }),
         trigger(context, context.departures.news(), |context, node| {
             spread::volumes_on(context, *node)

@@ -240,7 +240,7 @@ pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
         SizeOutOfRange => Code::OutOfRange,
         PoolLimit | ThresholdReached | NoCapacity => Code::ResourceExhausted,
         HostsRefused | InUse | PoolNotReady | ClusterNotReady => Code::FailedPrecondition,
-        SourceNotReady | Offline | Locked | Lost | AgentFailed => Code::Unavailable,
+        SourceNotReady | TooFewLegs | Offline | Locked | Lost | AgentFailed => Code::Unavailable,
     };
     Status::new(code, message)
 }

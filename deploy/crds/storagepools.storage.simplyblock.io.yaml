@@ -53,7 +53,9 @@ spec:
                 type: string
               dhchap:
                 default: false
-                description: Make the `allowedNodes` prove themselves by DH-HMAC-CHAP.
+                description: >-
+                  Every client must prove itself by DH-HMAC-CHAP. Otherwise only workers do, if
+                  their kernel can.
                 type: boolean
               logicalVolumeMaxSize:
                 description: Bounds each volume. 0 is no limit.
@@ -61,6 +63,14 @@ spec:
                 x-kubernetes-validations:
                 - message: not a size; give bytes, or text like 512Mi or 10G
                   rule: self.matches('(?i)^ *([0-9]+([.][0-9]+)? *([kmgtp]i?)?b?)? *$')
+              minLegs:
+                description: >-
+                  How many legs a new volume needs, unless it or its class says. By default all
+                  of the stripe's.
+                format: int32
+                maximum: 3.0
+                minimum: 1.0
+                type: integer
               qos:
                 description: Limits for all the pool's volumes together.
                 properties:

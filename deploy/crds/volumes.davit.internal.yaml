@@ -97,6 +97,14 @@ spec:
                 minimum: 0.0
                 pattern: (?i)^ *[0-9]+([.][0-9]+)? *([kmgtp]i?)?b? *$
                 x-kubernetes-int-or-string: true
+              minLegs:
+                description: >-
+                  How many legs it needs before it is first used. By default the pool's
+                  `minLegs`, or else all.
+                format: int32
+                maximum: 3.0
+                minimum: 1.0
+                type: integer
               placement:
                 description: Where a new volume goes. The first of these that is given and can be met counts.
                 properties:
@@ -147,6 +155,26 @@ spec:
                   there.
                 maxLength: 253
                 type: string
+              secretId:
+                description: >-
+                  Its workers authenticate, with secrets that go with this id. The CSI driver
+                  sets a new one with each first attachment.
+                format: uuid
+                pattern: ^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$
+                type: string
+              secretRequests:
+                additionalProperties:
+                  properties:
+                    cannotAuthenticate:
+                      description: The worker's kernel lacks DH-HMAC-CHAP.
+                      type: boolean
+                    publicKey:
+                      description: The X25519 key to which the secrets are to be encrypted.
+                      maxLength: 64
+                      type: string
+                  type: object
+                description: By worker. Each writes its own when it stages the volume.
+                type: object
               size:
                 description: Rounded up to a whole MiB. It can only grow.
                 minimum: 0.0
@@ -271,6 +299,9 @@ spec:
                 - host
                 - mutual
                 type: string
+              awaitsLegs:
+                description: Present while it admits no one because it has never had its `minLegs` in sync.
+                type: boolean
               conditions:
                 items:
                   description: >-
@@ -548,6 +579,23 @@ spec:
                 type: object
               retiredSecret:
                 description: The fingerprint of a secret between its legs, while that is being replaced.
+                type: string
+              sealedSecrets:
+                additionalProperties:
+                  properties:
+                    publicKey:
+                      description: That of the request.
+                      type: string
+                    sealed:
+                      type: string
+                  required:
+                  - publicKey
+                  - sealed
+                  type: object
+                description: The answers to `spec.secretRequests`.
+                type: object
+              secretFingerprint:
+                description: That of the secrets which its clients need.
                 type: string
               size:
                 description: In bytes. Before the volume exists, what it takes from its pool.

@@ -26,7 +26,10 @@ pub struct StoragePoolSpec {
     /// Bounds each volume. 0 is no limit.
     #[schemars(transform = size)]
     pub logical_volume_max_size: Option<String>,
-    /// Make the `allowedNodes` prove themselves by DH-HMAC-CHAP.
+    /// How many legs a new volume needs, unless it or its class says. By default all of the stripe's.
+    #[schemars(with = "Option<i32>", range(min = 1, max = 3))]
+    pub min_legs: Option<u8>,
+    /// Every client must prove itself by DH-HMAC-CHAP. Otherwise only workers do, if their kernel can.
     #[serde(default)]
     pub dhchap: bool,
     /// The workers that may use the volumes. With none, all may.

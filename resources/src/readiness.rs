@@ -17,6 +17,7 @@ pub enum Obstacle {
     PoolLimit,
     ThresholdReached,
     NoCapacity,
+    TooFewLegs,
     HostsRefused,
     InUse,
     Offline,

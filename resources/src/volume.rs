@@ -52,6 +52,16 @@ pub struct VolumeSpec {
     /// Further clients: the workers that the CSI driver has published it to, with their NQNs.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attachments: BTreeMap<String, String>,
+    /// Its workers authenticate, with secrets that go with this id. The CSI driver sets a new one
+    /// with each first attachment.
+    #[schemars(pattern(UUID))]
+    pub secret_id: Option<Uuid>,
+    /// By worker. Each writes its own when it stages the volume.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secret_requests: BTreeMap<String, SecretRequest>,
+    /// How many legs it needs before it is first used. By default the pool's `minLegs`, or else all.
+    #[schemars(with = "Option<i32>", range(min = 1, max = 3))]
+    pub min_legs: Option<u8>,
     /// By default a new volume is plain, and a clone is like its origin.
     pub encryption: Option<bool>,
     pub qos: Option<VolumeQos>,
@@ -80,6 +90,18 @@ fn content_only_advances(spec: &mut Schema) {
     require(spec, rule, "content cannot be taken back");
 }
 
+impl VolumeSpec {
+    pub fn cannot_authenticate(&self, worker: &str) -> bool {
+        (self.secret_requests.get(worker)).is_some_and(|it| it.cannot_authenticate == Some(true))
+    }
+}
+
+impl VolumeStatus {
+    pub fn awaits_legs(&self) -> bool {
+        self.awaits_legs == Some(true)
+    }
+}
+
 impl Volume {
     pub fn is_standby(&self) -> bool {
         self.spec.standby == Some(true)
@@ -89,6 +111,25 @@ impl Volume {
         let found = self.status.as_ref().and_then(|status| status.content);
         self.spec.content.max(found).unwrap_or_default()
     }
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SecretRequest {
+    /// The X25519 key to which the secrets are to be encrypted.
+    #[schemars(length(max = 64))]
+    pub public_key: Option<String>,
+    /// The worker's kernel lacks DH-HMAC-CHAP.
+    pub cannot_authenticate: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SealedSecrets {
+    /// That of the request.
+    pub public_key: String,
+    pub sealed: String,
 }
 
 /// Limits per second. What is left out, or 0, has none.
@@ -180,6 +221,13 @@ pub struct VolumeStatus {
     pub allowed_hosts: Vec<String>,
     #[schemars(with = "Option<String>", extend("enum" = ["none", "host", "mutual"]))]
     pub authentication: Option<Authentication>,
+    /// That of the secrets which its clients need.
+    pub secret_fingerprint: Option<String>,
+    /// The answers to `spec.secretRequests`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub sealed_secrets: BTreeMap<String, SealedSecrets>,
+    /// Present while it admits no one because it has never had its `minLegs` in sync.
+    pub awaits_legs: Option<bool>,
     pub encryption: Option<bool>,
     /// Present while its head's paths are inaccessible because of `spec.standby`.
     pub standby: Option<bool>,

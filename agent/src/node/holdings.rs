@@ -58,6 +58,7 @@ impl State {
             allowed_hosts: wish.allowed_hosts.clone(),
             access_mode: services.access_mode,
             authentication: volume.authentication,
+            dhchap_id: volume.dhchap_id.clone(),
             secrets_unreadable: volume.locked && volume.secrets_state == SecretsState::Unreadable,
             encryption: services.wrapped_key.is_some(),
             wrapped_by: services.wrapped_key.as_deref().and_then(keys::version_of),

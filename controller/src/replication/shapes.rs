@@ -59,6 +59,9 @@ pub fn standby(
         // A mount would be corrupted by data that is older than its caches.
         if switch.action != ReplicationAction::Failover {
             spec.attachments.clone_from(&primary.spec.attachments);
+            spec.secret_requests
+                .clone_from(&primary.spec.secret_requests);
+            spec.secret_id = primary.spec.secret_id;
         }
     }
     if primary.is_none_or(|it| it.finalizers().iter().any(|it| it == CLAIMED)) {
@@ -73,6 +76,8 @@ pub fn unused(present: &Volume) -> Volume {
     volume.finalizers_mut().retain(|it| it != CLAIMED);
     volume.spec.allowed_hosts.clear();
     volume.spec.attachments.clear();
+    volume.spec.secret_requests.clear();
+    volume.spec.secret_id = None;
     volume
 }
 

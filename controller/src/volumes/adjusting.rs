@@ -40,12 +40,13 @@ impl Pass<'_> {
         let Some((agent, found)) = sight.running() else {
             return Ok(());
         };
-        // Secrets cannot be read back, so they are sent anew with every change.
+        // A sidecar that awaits its upgrade shows no fingerprint, and gets the secrets with every change.
+        let is_opaque = found.authentication != Authentication::None && found.dhchap_id.is_none();
         let is_news = self
             .status
             .observed_generation
             .is_some_and(|it| Some(it) != self.volume.metadata.generation);
-        if !wish.is_met_by(found) || wish.authenticated && is_news || found.secrets_unreadable {
+        if !wish.is_met_by(found) || is_opaque && is_news || found.secrets_unreadable {
             let mut order = self.order(pool, wish, found.size).await?;
             if found.authentication != Authentication::None {
                 order.dhchap.get_or_insert(Dhchap::OFF);
@@ -127,6 +128,7 @@ impl Pass<'_> {
                 it.size,
                 it.allowed_hosts.clone(),
                 it.authentication,
+                it.dhchap_id.clone(),
                 it.secrets_unreadable,
                 it.qos,
                 it.formatted,

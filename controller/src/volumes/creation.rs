@@ -20,7 +20,7 @@ use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
 use super::volume::{Pass, take_paths};
-use super::{copying, mirroring, naming, record, recruiting, spread, wish};
+use super::{copying, min_legs, mirroring, naming, record, recruiting, spread, wish};
 use crate::agents::{Agent, CallError, Report};
 use crate::node::NodeExt;
 use crate::sync::lock;
@@ -152,6 +152,7 @@ impl Pass<'_> {
         if wish == Default::default() {
             wish.preferred_node = balance::hint(self.context, cluster);
         }
+        let least = self.min_legs();
         let legs = {
             let mut ledger = lock(&self.shared.ledger);
             ledger.forget(&self.volume);
@@ -164,6 +165,11 @@ impl Pass<'_> {
             };
             let best =
                 placement::choose_legs((&nodes, &sites), &wish, origin.as_deref(), (size, count))?;
+            // A copy or a restore starts where it can, and gets its other legs from there.
+            if origin.is_none() && best.len() < least.min(count) {
+                let cause = "too few nodes that lie apart are online";
+                return Err(min_legs::too_few(best.len(), least, cause).into());
+            }
             let leg = |(it, seat): (Candidate, u8)| Leg {
                 seat: (count > 1).then_some(seat),
                 ..Leg::new(it.host, it.node, LegState::InSync)
@@ -179,6 +185,7 @@ impl Pass<'_> {
             return Ok(false);
         }
         self.settle_on(legs, size);
+        self.status.awaits_legs = (least > 1).then_some(true);
         self.save().await?;
         Ok(true)
     }
@@ -368,5 +375,6 @@ impl Pass<'_> {
     fn unplace(&mut self) {
         let status = &mut self.status;
         (status.head, status.legs, status.size, status.content) = (None, Vec::new(), None, None);
+        status.awaits_legs = None;
     }
 }

@@ -18,7 +18,7 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
 use crate::sync::lock;
-use crate::{conditions, names, pool};
+use crate::{conditions, names};
 
 /// How often a volume is looked at while its legs change, and while a failover may be near.
 const WATCH: Duration = Duration::from_secs(1);
@@ -114,7 +114,12 @@ impl Pass<'_> {
             .filter_map(|name| self.context.workers.get("", name));
         let members: Vec<_> = workers.map(|worker| names::host_nqn(&worker)).collect();
         let is_claimed = self.volume.finalizers().iter().any(|it| it == CLAIMED);
-        Wish::new(&self.volume.spec, &pool.spec, &members, is_claimed)
+        let mut wish = Wish::new(&self.volume.spec, &pool.spec, &members, is_claimed);
+        if self.status.awaits_legs() {
+            wish.hosts.clear();
+        }
+        wish.secrets = self.client_secrets(pool, &wish.hosts);
+        wish
     }
 
     /// The body of a `PUT`, without what only a new volume needs.
@@ -124,15 +129,11 @@ impl Pass<'_> {
         wish: &Wish,
         size: u64,
     ) -> Result<api::VolumeSpec, Error> {
-        let secrets = match wish.authenticated {
-            true => pool::secrets(self.context, pool).await?,
-            false => None,
-        };
         Ok(api::VolumeSpec {
             size: Size(size),
             allowed_hosts: Some(wish.hosts.clone()),
             access_mode: Some(Default::default()),
-            dhchap: secrets.map(Dhchap::Secrets),
+            dhchap: wish.secrets.required()?.map(Dhchap::Secrets),
             qos: wish.qos,
             pool: names::agent_pool(pool),
             replica: Some(wish.replica),
@@ -162,7 +163,9 @@ impl Pass<'_> {
             self.create().await?;
         }
         self.steer().await?;
-        let adjusted = self.adjust().await;
+        self.end_wait_for_legs().await?;
+        let adjusted = (self.adjust().await).and_then(|()| Ok(self.require_min_legs()?));
+        self.answer_secret_requests();
         if !self.owes_a_node_its_leg() {
             self.clear_leftovers().await;
         }

@@ -7,6 +7,7 @@ use davit_api::{HostNqn, Size};
 use davit_resources::{Bytes, Obstacle, StorageClusterSpec, StoragePoolSpec, VolumeSpec};
 use k8s_openapi::jiff::SignedDuration;
 
+use super::authentication::ClientSecrets;
 use super::hitch::{Hitch, hitch};
 use crate::cluster;
 
@@ -14,7 +15,7 @@ use crate::cluster;
 #[derive(Debug)]
 pub struct Wish {
     pub hosts: Vec<HostNqn>,
-    pub authenticated: bool,
+    pub secrets: ClientSecrets,
     pub qos: Limits,
     pub replica: Replica,
     /// What is wrong with the parts that are left out. A bad one never keeps a client from being cut off.
@@ -65,7 +66,7 @@ impl Wish {
             Limits::default()
         });
         Self {
-            authenticated: pool.dhchap && is_closed && !hosts.is_empty(),
+            secrets: ClientSecrets::None,
             hosts,
             qos,
             replica: Replica {
@@ -77,11 +78,14 @@ impl Wish {
     }
 
     pub fn is_met_by(&self, volume: &davit_api::Volume) -> bool {
+        let is_plain = matches!(self.secrets, ClientSecrets::None);
+        let fingerprints = self.secrets.fingerprint().zip(volume.dhchap_id.as_ref());
         self.hosts
             .iter()
             .map(HostNqn::as_str)
             .eq(&volume.allowed_hosts)
-            && self.authenticated == (volume.authentication != Authentication::None)
+            && is_plain == (volume.authentication == Authentication::None)
+            && fingerprints.is_none_or(|(wished, found)| wished == *found)
             && self.qos == volume.qos
             && self.replica == volume.replica
     }
@@ -195,15 +199,12 @@ mod tests {
                 .iter()
                 .filter_map(|it| it.as_str().chars().last())
                 .collect();
-            (hosts, wish.authenticated, wish.flaw.is_some())
+            (hosts, wish.flaw.is_some())
         };
-        assert_eq!(wish(&[], &["a", "b"]), ("ab".to_owned(), true, false));
-        assert_eq!(
-            wish(&["b", "b\n"], &["a", "b"]),
-            ("b".to_owned(), true, false)
-        );
-        assert_eq!(wish(&["b", "c"], &["a", "b"]), ("b".to_owned(), true, true));
-        assert_eq!(wish(&["c"], &[]), (String::new(), false, true));
+        assert_eq!(wish(&[], &["a", "b"]), ("ab".to_owned(), false));
+        assert_eq!(wish(&["b", "b\n"], &["a", "b"]), ("b".to_owned(), false));
+        assert_eq!(wish(&["b", "c"], &["a", "b"]), ("b".to_owned(), true));
+        assert_eq!(wish(&["c"], &[]), (String::new(), true));
         let of_a_claim = Wish::new(&VolumeSpec::default(), &pool, &[nqn("a")], true);
         assert_eq!(of_a_claim.hosts, []);
         let standby = VolumeSpec {

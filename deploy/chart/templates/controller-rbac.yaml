@@ -89,7 +89,7 @@ rules:
     verbs: [get, create, update]
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create, update, delete]
+    verbs: [get, list, watch, create, update, delete]
   - apiGroups: [apps]
     resources: [deployments/scale]
     resourceNames: [davit-controller]

@@ -145,6 +145,7 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
             "deletionPolicy",
             "deviceFiles",
             "hugepages",
+            "minLegs",
             "rebuildAfter",
             "region",
             "startingDeadlineSeconds",

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use davit_api::mirror::{Activity, Mirror, NewLeg};
 use davit_api::seal;
-use davit_api::services::{DataKey, Limits};
+use davit_api::services::{DataKey, Limits, Secrets};
 use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
 use davit_format::VolumeRecord;
 use davit_spdk::{Errno, Result, Xts, reactor};
@@ -34,8 +34,11 @@ impl Volume {
     pub fn describe(&self, keyring: &Keyring) -> sidecar::Volume {
         let in_force = self.export.in_force.borrow();
         let record = in_force.as_ref().unwrap_or(&self.record);
-        let locked = self.head.is_locked() || keyring.open_dhchap(&record.access).is_none();
+        let secrets = keyring.open_dhchap(&record.access);
+        let locked = self.head.is_locked() || secrets.is_none();
+        let [host, controller] = secrets.unwrap_or_default();
         sidecar::Volume {
+            dhchap_id: host.map(|host| Secrets { host, controller }.fingerprint()),
             mirror: self.describe_mirror(keyring).map(Box::new),
             secrets_state: keyring.state(&self.record),
             ..wire::describe_volume(record, self.drive.id, self.leg.used(), locked)

@@ -265,6 +265,7 @@ pub fn describe_volume(
         created,
         locked,
         authentication,
+        dhchap_id: None,
         secrets_state: Default::default(),
         mirror: None,
     }
