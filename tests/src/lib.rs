@@ -13,6 +13,7 @@ mod initiator;
 pub mod kubernetes;
 mod loop_device;
 pub mod queue;
+mod runbook;
 mod s3;
 mod sidecar;
 pub mod simplyblock;
@@ -28,6 +29,7 @@ pub use host::{Host, Volume, has_ended, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, Initiator};
 pub use loop_device::LoopDevice;
 pub use queue::{DISCONNECTED, Status};
+pub use runbook::runbook;
 pub use s3::S3;
 pub use tcp::{Reply, TcpHost};
 

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{CLIENT_NQN, Site, agent};
-use crate::{Initiator, MIB, Volume, assert_same, noise, wait_for};
+use super::{CLIENT_NQN, Site, agent, cluster};
+use crate::{Initiator, MIB, Volume, assert_same, noise, run, runbook, wait_for};
 
 pub const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
 
@@ -131,5 +131,41 @@ impl Site {
             (scrub["skipped"] == 0).then_some(scrub)
         });
         assert_eq!(scrub["equal"], status["size"], "{scrub}");
+    }
+
+    /// Runs a block of the runbook for the host's node.
+    #[track_caller]
+    pub fn follow(&self, heading: &str, block: usize, host: &str, more: &[(&str, &str)]) -> String {
+        run(runbook(heading, block)
+            .env("NAMESPACE", &self.namespace)
+            .env("NODE", self.node_name(host))
+            .env("WORKER", host)
+            .envs(more.iter().copied()))
+    }
+
+    /// Of a node that has one.
+    #[track_caller]
+    pub fn lose_drive(&self, host: &str) {
+        cluster(&["on", host, "rm", &self.drive()]);
+        self.until_reason(&self.node(host), "Ready", "DriveNotOnline");
+    }
+
+    #[track_caller]
+    pub fn replace_drive(&self, host: &str) {
+        let heading = "Replacing a drive in Kubernetes";
+        let listing = self.follow(heading, 0, host, &[]);
+        let id = listing.split(' ').next().unwrap();
+        let created = self.follow(heading, 1, host, &[("DRIVE", id)]);
+        let name = created.split(['/', ' ']).nth(1).unwrap();
+        self.until(
+            &format!("storagenodeops/{name}"),
+            "/status/phase",
+            "Succeeded",
+        );
+        let drives = self.get(&self.node(host))["status"]["drives"].take();
+        assert!(
+            drives[0]["id"] != id && drives[0]["status"] == "online",
+            "{drives}"
+        );
     }
 }

@@ -9,6 +9,7 @@ mod nodes;
 mod operations;
 mod pools;
 mod removal;
+mod spelling;
 mod vault;
 
 const HOSTS: [&str; 3] = ["host1", "host2", "host3"];

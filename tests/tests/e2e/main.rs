@@ -14,6 +14,7 @@ mod fairness;
 mod fences;
 mod input;
 mod leaks;
+mod losses;
 mod monitoring;
 mod node_edits;
 mod protection;

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod drives;
 mod faults;
 mod repair;
 mod secrets;

@@ -4,6 +4,7 @@
 #![cfg(test)]
 
 mod drain;
+mod losses;
 mod migration;
 mod nodes;
 mod paths;

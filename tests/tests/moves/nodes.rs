@@ -52,11 +52,11 @@ fn a_node_whose_host_is_lost_is_removed_and_its_volumes_forget_it() {
     let (worker, node) = ("/api/v1/nodes/host3", site.node_name("host3"));
     cluster(&["kill", "host3"]);
     site.until_event("AgentUnreachable");
-    let ops = operate(&site, "o", "host3", json!({"action": "remove"}));
-    site.until(&site.node("host3"), "/status/status", "removed");
     let lost = site.api.get(worker);
-    site.api.call("DELETE", worker, None).unwrap();
-    ends_as(&site, &ops, "Succeeded");
+    site.follow("Removing a lost worker", 0, "host3", &[]);
+    ends_as(&site, &format!("storagenodeops/remove-{node}"), "Succeeded");
+    site.edit("storagenodesets/s", json!({"workerNodes": HOSTS[..2]}));
+    site.wait(&format!("storagenodes/{node}"), Value::is_null);
     site.until_on("v", &HOSTS[..2]);
     site.assert_intact("v");
     site.delete("volumes/v");
