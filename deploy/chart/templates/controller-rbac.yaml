@@ -105,12 +105,13 @@ metadata:
 rules:
   - {apiGroups: [apps], resources: [daemonsets], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [create, patch, delete]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, delete]}
-  - {apiGroups: [""], resources: [secrets, serviceaccounts], verbs: [create]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [create, patch, delete]}
+  - {apiGroups: [""], resources: [secrets, serviceaccounts, resourcequotas], verbs: [create]}
   # A cluster names the Secret of its bucket.
   - {apiGroups: [""], resources: [secrets], verbs: [get]}
   - {apiGroups: [""], resources: [secrets], resourceNames: [simplyblock-storage-node-api-tls], verbs: [update]}
   - {apiGroups: [""], resources: [serviceaccounts], resourceNames: [simplyblock-storage-node-sa], verbs: [delete]}
+  - {apiGroups: [""], resources: [resourcequotas], resourceNames: [davit-storage-nodes], verbs: [delete]}
 {{- $namespaces := append .Values.storageNamespaces .Release.Namespace | uniq }}
 {{- range $namespace := has "*" $namespaces | ternary (list "") $namespaces }}
 ---
