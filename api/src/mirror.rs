@@ -37,6 +37,17 @@ pub struct Record {
     pub legs: Vec<Leg>,
     /// Oldest first. A leg deletes those that it took for the mirror and that are not listed.
     pub snapshots: Vec<KeptSnapshot>,
+    /// A leg that is in sync in a record of one of these epochs refuses this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
+}
+
+/// The epochs between these two were skipped, since a lost history may have used them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Gap {
+    pub after: u64,
+    pub before: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -181,6 +192,9 @@ pub struct Activity {
     pub serving: bool,
     /// No head has renewed its lease for a second.
     pub headless: bool,
+    /// It has not been part of the mirror since it was loaded, so it may have been dropped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unconfirmed: bool,
     /// What it asks of the controller, as head of this record.
     pub request: Option<Ask>,
     pub retiring: Option<Uuid>,

@@ -19,6 +19,9 @@ pub struct Mirror {
     pub peers: BTreeMap<Uuid, SocketAddr>,
     /// Oldest first.
     pub snapshots: Vec<KeptSnapshot>,
+    /// Pairs of epochs between which this history has none, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<(u64, u64)>,
     /// The leg that this node, as head, counts as in sync for the rest of the epoch.
     pub joining: Option<Uuid>,
     /// Without one, every region counts as marked.

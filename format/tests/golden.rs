@@ -159,6 +159,7 @@ fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
             lane: 4,
             peers: [(node, "192.0.2.1:4420".parse().unwrap())].into(),
             snapshots: vec![KeptSnapshot(snapshot, 5, 8 * MIB)],
+            gaps: Vec::new(),
             joining: Some(node),
             journal: Some(JournalHome {
                 id,

@@ -14,6 +14,7 @@ pub struct Standing {
 }
 
 pub struct Custody {
+    node: NodeId,
     stored: Standing,
     storing: Option<Standing>,
     newest: Standing,
@@ -22,8 +23,9 @@ pub struct Custody {
 }
 
 impl Custody {
-    pub fn new(stored: Standing) -> Self {
+    pub fn new(node: NodeId, stored: Standing) -> Self {
         Self {
+            node,
             newest: stored.clone(),
             stored,
             storing: None,
@@ -52,7 +54,10 @@ impl Custody {
     }
 
     pub fn learn(&mut self, record: &Arc<Record>) {
-        if record.epoch > self.newest.record.epoch {
+        let known = &self.newest.record;
+        if record.epoch > known.epoch
+            && Guard::KeepOwnHistory.allows(!record.is_outrun_by(self.node, known))
+        {
             self.newest = Standing {
                 record: Arc::clone(record),
                 joining: None,

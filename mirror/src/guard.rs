@@ -64,6 +64,11 @@ guards! {
     TakeMissedSnapshots,
     KeepViewsApart,
     GrowFirst,
+    // Rule 11
+    TakeUpNewerRecord,
+    AwaitSecondHost,
+    // Rule 12
+    KeepOwnHistory,
 }
 
 #[cfg(test)]

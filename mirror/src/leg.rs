@@ -121,6 +121,10 @@ impl Leg {
         now >= self.leased_until
     }
 
+    pub fn has_granted_a_lease(&self) -> bool {
+        self.lessee.is_some()
+    }
+
     pub fn receive<D>(&mut self, head: NodeId, message: ToLeg<D>, size: u64, turn: &mut Turn<D>) {
         let serves = |token| {
             self.session

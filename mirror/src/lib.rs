@@ -15,6 +15,7 @@
 mod custody;
 mod guard;
 mod head;
+mod history;
 mod leg;
 mod message;
 mod node;
@@ -26,6 +27,7 @@ mod turn;
 
 pub use custody::Standing;
 pub use head::{Failure, Head, Outcome, Request, Ticket};
+pub use history::{Currency, Gap, MAX_GAPS, Testimony};
 pub use leg::{Found, Step, Task};
 pub use message::{Command, Fault, JobId, Message, ToHead, ToLeg, Token, View};
 pub use node::{Effect, Event, Node};

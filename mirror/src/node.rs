@@ -62,6 +62,7 @@ pub enum Effect<D> {
 pub struct Node<D> {
     timing: Timing,
     last_token: Token,
+    is_confirmed: bool,
     parts: Parts<D>,
 }
 
@@ -77,13 +78,14 @@ impl<D: Clone> Node<D> {
     pub fn start(id: NodeId, timing: Timing, run: u64, found: Found, now: Moment) -> Self {
         let parts = Parts {
             id,
-            custody: Custody::new(found.standing.clone()),
+            custody: Custody::new(id, found.standing.clone()),
             leg: Leg::start(found, now + timing.lease),
             head: None,
         };
         Self {
             timing,
             last_token: Token { run, serial: 0 },
+            is_confirmed: false,
             parts,
         }
     }
@@ -91,6 +93,12 @@ impl<D: Clone> Node<D> {
     /// Whether clients' requests are carried out here now. A head that is not serving holds them.
     pub fn is_serving(&self, now: Moment) -> bool {
         (self.parts.head.as_ref()).is_some_and(|head| head.is_serving(now))
+    }
+
+    /// Whether it has been part of the mirror since it started. Until then, it may have been
+    /// dropped while it was away.
+    pub fn is_confirmed(&self) -> bool {
+        self.is_confirmed
     }
 
     pub fn head(&self) -> Option<&Head<D>> {
@@ -104,6 +112,11 @@ impl<D: Clone> Node<D> {
 
     /// `now` must have been read after the event came about.
     pub fn handle(&mut self, now: Moment, event: Event<D>, effects: &mut Vec<Effect<D>>) {
+        if !self.is_confirmed {
+            let is_led =
+                self.record().head != self.parts.id && self.parts.leg.has_granted_a_lease();
+            self.is_confirmed = is_led || self.is_serving(now);
+        }
         let turn = &mut Turn {
             now,
             timing: &self.timing,

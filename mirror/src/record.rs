@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
+use crate::Gap;
 use crate::guard::Guard;
 
 /// Three copies, and one more while a volume moves.
@@ -46,6 +47,8 @@ pub struct Record {
     pub size: u64,
     /// Oldest first.
     pub snapshots: Vec<SnapshotId>,
+    /// Oldest first.
+    pub gaps: Vec<Gap>,
 }
 
 /// Only the head may ask for the first two. The controller decides on the rest.
@@ -195,6 +198,7 @@ mod tests {
             legs: [leg(A, InSync), None, leg(B, Out), None],
             size: 100,
             snapshots: Vec::new(),
+            gaps: Vec::new(),
         }
     }
 

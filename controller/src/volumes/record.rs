@@ -132,6 +132,7 @@ fn rules_record(status: &VolumeStatus) -> Option<Record> {
         legs: std::array::from_fn(member),
         size: status.size?,
         snapshots: status.snapshots.iter().copied().map(snapshot_id).collect(),
+        gaps: Vec::new(),
     })
 }
 
@@ -159,6 +160,7 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
             size: status.size?,
             legs: legs.collect(),
             snapshots: status.snapshots.iter().map(kept).collect(),
+            gaps: Vec::new(),
         },
         peers: status.legs.iter().filter_map(address).collect(),
         retire,

@@ -75,6 +75,7 @@ impl World {
     /// Without marks, [`Self::check_legs`] allows no difference at all.
     pub fn is_at_rest(&self) -> bool {
         self.clients.pending.is_empty()
+            && self.controller.memory.lost.is_none()
             && self.drives().all(|it| !it.dead && it.bad_block.is_none())
             && self
                 .controller
@@ -109,7 +110,7 @@ impl World {
     }
 
     pub fn check_legs(&self) -> Result<(), Violation> {
-        let record = &self.controller.record;
+        let record = self.controller.truth();
         record.in_sync().next().ok_or(Violation::NoLegInSync)?;
         for drive in record
             .in_sync()
@@ -137,7 +138,7 @@ impl World {
 
     fn drives(&self) -> impl Iterator<Item = &Drive> {
         self.controller
-            .record
+            .truth()
             .members()
             .map(|it| &self.hosts[host_id(it.node)].drive)
     }

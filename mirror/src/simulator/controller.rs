@@ -7,6 +7,7 @@ use super::checks::Violation;
 use super::drive::Content;
 use super::host::{HostId, host_id};
 use super::oracle::Hosts;
+use super::restore::Memory;
 use super::world::{CONTROLLER, Happening, World};
 use crate::{Change, Epoch, Event, LegState, NodeId, Record, SnapshotId};
 
@@ -17,6 +18,7 @@ pub struct Controller {
     pub down_until: Duration,
     /// Each as it was taken.
     pub snapshots: Vec<(SnapshotId, Content)>,
+    pub memory: Memory,
     /// The legs that a head has asked to drop in this epoch. The volume no longer counts on them.
     leaving: Vec<HostId>,
 }
@@ -27,39 +29,51 @@ impl Controller {
             record: Arc::new(record),
             down_until: Duration::ZERO,
             snapshots: Vec::new(),
+            memory: Memory::default(),
             leaving: Vec::new(),
         }
     }
 
+    /// The newest record that there has been, whether or not the controller knows it.
+    pub fn truth(&self) -> &Record {
+        self.memory.lost.as_ref().unwrap_or(&self.record)
+    }
+
     fn in_sync(&self) -> Hosts {
-        self.record.in_sync().map(|node| 1 << host_id(node)).sum()
+        self.truth().in_sync().map(|node| 1 << host_id(node)).sum()
     }
 }
 
 impl World {
     pub fn decide(&mut self, seen: Epoch, change: Change) -> Result<(), Violation> {
-        let record = &self.controller.record;
+        if self.now < self.controller.down_until || !self.consult_hosts() {
+            return Ok(());
+        }
+        let before = Arc::clone(&self.controller.record);
         let seen = if let Change::Keep(_) = change {
-            record.epoch
+            before.epoch
         } else {
             seen
         };
-        let (true, Ok(record)) = (
-            self.now >= self.controller.down_until,
-            record.changed(seen, change),
-        ) else {
+        let Ok(mut record) = before.changed(seen, change) else {
             return Ok(());
         };
+        self.skip_lost_epochs(&mut record);
         if self.traced {
             println!("    {change:?} makes {record:?}");
         }
         self.controller.record = Arc::new(record);
         self.controller.leaving.clear();
+        if self.profile.restores {
+            self.note_on_witnesses(before);
+        }
         match change {
             Change::Add(_) => self.add_host(None),
             Change::Promote(_) => self.tally.promotions += 1,
             Change::Join(_) => self.tally.joins += 1,
             Change::Keep(_) => self.tally.snapshots += 1,
+            // A restore may list it again.
+            Change::Forget(id) => self.controller.snapshots.retain(|it| it.0 != id),
             _ => {}
         }
         self.announce();
@@ -72,7 +86,7 @@ impl World {
 
     pub fn oversee(&mut self) -> Result<(), Violation> {
         self.after(ROUND, Happening::Oversight);
-        if self.now < self.controller.down_until {
+        if self.now < self.controller.down_until || !self.consult_hosts() {
             return self.check_legs();
         }
         self.announce();
@@ -115,13 +129,13 @@ impl World {
 
     /// A head cannot be blamed for trusting a leg whose power cut it has not heard of.
     pub fn note_ask(&mut self, seen: Epoch, change: Change) {
-        let (true, Change::Drop(node)) = (seen == self.controller.record.epoch, change) else {
+        let (true, Change::Drop(node)) = (seen == self.controller.truth().epoch, change) else {
             return;
         };
         self.controller.leaving.push(host_id(node));
         let mut others = self
             .controller
-            .record
+            .truth()
             .in_sync()
             .filter(|other| *other != node);
         if others.any(|other| self.hosts[host_id(other)].loss_is_unknown) {

@@ -28,8 +28,11 @@ pub enum Trouble {
     Move,
     Growth,
     Snapshot,
+    /// The controller gets an earlier record back.
+    Restore,
 }
 
+/// Apart from [`Trouble::Restore`].
 pub const ALL: [Trouble; 17] = {
     use Trouble::*;
     [
@@ -113,6 +116,7 @@ impl World {
                 self.after(length, Happening::Mend(host));
             }
             Trouble::ControllerDown => self.controller.down_until = until,
+            Trouble::Restore => self.restore(length),
             Trouble::Handover => return self.order(Change::Promote(node_id(host))),
             Trouble::Coup => {
                 self.inflict(

@@ -13,6 +13,7 @@ mod faults;
 mod host;
 mod oracle;
 mod profile;
+mod restore;
 mod stories;
 mod world;
 
@@ -32,6 +33,7 @@ fn hint(guard: Guard) -> u64 {
         Guard::CopyBeforeFlushing => 13_178,
         Guard::DistrustOldCopies => 178_146,
         Guard::KeepViewsApart => 5311,
+        Guard::AwaitSecondHost => 4360,
         _ => 0,
     }
 }
@@ -62,7 +64,8 @@ fn every_history_keeps_the_promises() {
 
 #[test]
 fn taking_out_any_guard_breaks_a_promise() {
-    for guard in ALL {
+    // No random history leaves its promise, as one that needs this guard must. It has a story.
+    for guard in ALL.iter().filter(|it| **it != Guard::KeepOwnHistory) {
         TAKEN_OUT.set(Some(*guard));
         let mut seeds = hint(*guard)..LONGEST_SEARCH;
         let found = seeds.find_map(|seed| Some((seed, history(seed, false).1.err()?)));

@@ -32,6 +32,8 @@ pub struct Profile {
     pub flushes: f64,
     /// Whether heads are told to tidy and to yield, and reads pass them by where they may.
     pub meddling: bool,
+    /// Whether the controller keeps witnesses, and its record may go back in time.
+    pub restores: bool,
 }
 
 impl Profile {
@@ -47,6 +49,7 @@ impl Profile {
         };
         let (hop, respite) = (millis(&[2, 15]), millis(&[100, 400, 1500]));
         let (outage, thinking) = (millis(&[20, 300, 2000]), millis(&[30, 150, 600]));
+        let restores = seed % 7 == 6;
         let mut share = |choices: &[f64]| *random.choice(choices).unwrap();
         Self {
             timing,
@@ -66,9 +69,16 @@ impl Profile {
             troubles: faults::ALL
                 .into_iter()
                 .filter(|_| random.u8(..5) < 2)
+                .chain(
+                    restores
+                        .then_some([Trouble::Restore; 2])
+                        .into_iter()
+                        .flatten(),
+                )
                 .collect(),
             blocks: random.usize(1..=super::drive::BLOCKS),
             meddling: seed % 7 == 2,
+            restores,
         }
     }
 
@@ -92,6 +102,7 @@ impl Profile {
             blocks: 2,
             flushes: 0.0,
             meddling: false,
+            restores: false,
         }
     }
 }

@@ -1,13 +1,15 @@
 //! Single faults with the default timing. A random history shows only that I/O resumes once all is
 //! well; these show that it resumes, or is held, while a fault lasts.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::faults::Trouble;
 use super::host::{HostId, node_id};
 use super::profile::Profile;
 use super::world::World;
-use crate::{Failure, Fault, LegState};
+use crate::guard::{Guard, TAKEN_OUT};
+use crate::{Change, Epoch, Failure, Fault, LegState};
 
 const LONG: Duration = Duration::from_secs(30);
 const MOMENT: Duration = Duration::from_millis(600);
@@ -156,4 +158,37 @@ fn a_leg_that_does_not_grow_is_dropped() {
         world.expect("a drop", |it| it.state(1) == Some(LegState::Out)),
         Ok(())
     );
+}
+
+/// Host 0 goes on alone. Then a controller that knows nothing of that goes on with host 1.
+fn is_overwritten_by_a_stale_leg() -> bool {
+    let mut world = busy(2);
+    let saved = Arc::clone(&world.controller.record);
+    world.suffer(&[(Trouble::Crash, 1, Duration::from_secs(4))]);
+    assert!(world.writes_within(3000) && world.writes_within(100));
+    world.clients.resting = true;
+    (world.expect("quiet", |it| it.clients.pending.is_empty())).unwrap();
+    world.suffer(&[(Trouble::Isolation, 0, LONG)]);
+    let (lost, content) = (world.controller.record.epoch, world.hosts[0].drive.content);
+
+    let mut fork = (saved.changed(saved.epoch, Change::Promote(node_id(1)))).unwrap();
+    fork.skip_to(Epoch(lost.0 + 1000));
+    (world.controller.record, world.clients.resting) = (Arc::new(fork), false);
+    world.hosts[0].node = None;
+    world.after(LONG, super::world::Happening::Start(0));
+    // Every other promise is broken by now, and a history stops at each breach.
+    let end = world.now + LONG * 2;
+    while world.now < end {
+        world.clients.resting = world.now + LONG + MOMENT > end;
+        let _breach = world.run_until(MOMENT / 4, |_| false);
+    }
+    assert_ne!(world.hosts[1].drive.content, content);
+    world.hosts[0].drive.content != content
+}
+
+#[test]
+fn a_leg_is_never_overwritten_from_a_history_that_it_has_outrun() {
+    assert!(!is_overwritten_by_a_stale_leg());
+    TAKEN_OUT.set(Some(Guard::KeepOwnHistory));
+    assert!(is_overwritten_by_a_stale_leg());
 }

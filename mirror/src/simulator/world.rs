@@ -47,6 +47,7 @@ pub struct Tally {
     pub promotions: u64,
     pub joins: u64,
     pub snapshots: u64,
+    pub restores: u64,
 }
 
 impl Tally {
@@ -58,6 +59,7 @@ impl Tally {
         self.promotions += other.promotions;
         self.joins += other.joins;
         self.snapshots += other.snapshots;
+        self.restores += other.restores;
     }
 }
 
@@ -93,6 +95,7 @@ impl World {
             legs: std::array::from_fn(member),
             size: 5 * BLOCK,
             snapshots: Vec::new(),
+            gaps: Vec::new(),
         };
         let mut world = Self {
             now: Duration::ZERO,

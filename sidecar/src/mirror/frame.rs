@@ -110,6 +110,10 @@ mod tests {
             ],
             size: 11,
             snapshots: vec![id],
+            gaps: vec![Gap {
+                after: Epoch(1),
+                before: Epoch(5),
+            }],
         });
         let commands = [
             Command::Read {

@@ -78,12 +78,16 @@ impl Reporter {
         let mut activity = Activity {
             serving: self.holds_until.is_some_and(|until| now <= until),
             headless: now > self.leased + LAPSE,
+            unconfirmed: !rules.is_confirmed(),
             request: self.asked.filter(is_current).map(|(_, ask, _)| ask),
             retiring: self.retiring.map(uuid),
             remaining: Default::default(),
             copied,
         };
-        let gist = |it: &Activity| (it.serving, it.headless, it.request, it.retiring);
+        let gist = |it: &Activity| {
+            let flags = [it.serving, it.headless, it.unconfirmed];
+            (flags, it.request, it.retiring)
+        };
         let is_old = |(epoch, told): &(Epoch, Activity)| {
             *epoch == record.epoch && gist(told) == gist(&activity)
         };

@@ -46,6 +46,8 @@ impl Node {
         let is_news = record.epoch.0 > volume.record.epoch;
         if volume.record.mirror.is_none() {
             return Err(not_introduced());
+        } else if record.is_outrun_by(own, &standing::stored(&volume.record).record) {
+            return misfit("the leg on this node has writes that its history lacks");
         } else if is_news && record.size < volume.record.size {
             return Err(Refusal::CannotShrink {
                 size: volume.record.size,
@@ -210,6 +212,7 @@ pub fn blank(secret: Secret<[u8; 32]>, lane: u8) -> format::Mirror {
         lane,
         peers: Default::default(),
         snapshots: Vec::new(),
+        gaps: Vec::new(),
         joining: None,
         journal: None,
     }

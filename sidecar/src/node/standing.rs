@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_api::mirror as api;
 use davit_format::{self as format, SnapshotRecord, VolumeRecord};
-use davit_mirror::{Epoch, LegState, MAX_LEGS, Member, NodeId, Record, SnapshotId, Standing};
+use davit_mirror::{Epoch, Gap, LegState, MAX_LEGS, Member, NodeId, Record, SnapshotId, Standing};
 use uuid::Uuid;
 
 const _: () = assert!(api::SEATS as usize == MAX_LEGS);
@@ -44,6 +44,7 @@ pub fn wished(record: &api::Record) -> Record {
             .iter()
             .map(|it| id(it.uuid, it.epoch, it.size))
             .collect(),
+        gaps: (record.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
     }
 }
 
@@ -67,6 +68,7 @@ pub fn describe(record: &Record) -> api::Record {
             .copied()
             .map(describe_snapshot)
             .collect(),
+        gaps: (gaps(record).map(|(after, before)| api::Gap { after, before })).collect(),
     }
 }
 
@@ -80,12 +82,14 @@ pub fn stored(volume: &VolumeRecord) -> Standing {
         (leg.seat, leg.node, state)
     });
     let snapshots = volume.mirror.iter().flat_map(|it| &it.snapshots);
+    let gaps = volume.mirror.iter().flat_map(|it| &it.gaps);
     let record = Record {
         epoch: Epoch(volume.epoch),
         head: node_id(volume.head),
         legs: seated(legs),
         size: volume.size,
         snapshots: snapshots.map(|it| id(it.0, it.1, it.2)).collect(),
+        gaps: gaps.map(|it| gap(it.0, it.1)).collect(),
     };
     Standing {
         record: Arc::new(record),
@@ -115,6 +119,7 @@ pub fn store(volume: &mut VolumeRecord, record: &Record, joining: Option<NodeId>
         mirror.snapshots = kept
             .map(|it| format::KeptSnapshot(it.uuid, it.epoch, it.size))
             .collect();
+        mirror.gaps = gaps(record).collect();
         mirror.joining = joining.map(|node| Uuid::from_u128(node.0));
     }
 }
@@ -126,6 +131,15 @@ fn id(uuid: Uuid, epoch: u64, size: u64) -> SnapshotId {
         serial,
         size,
     }
+}
+
+fn gap(after: u64, before: u64) -> Gap {
+    let (after, before) = (Epoch(after), Epoch(before));
+    Gap { after, before }
+}
+
+fn gaps(record: &Record) -> impl Iterator<Item = (u64, u64)> {
+    record.gaps.iter().map(|it| (it.after.0, it.before.0))
 }
 
 fn seated(legs: impl Iterator<Item = (u8, Uuid, LegState)>) -> [Option<Member>; MAX_LEGS] {

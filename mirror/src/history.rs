@@ -1,0 +1,199 @@
+//! What keeps a volume safe when the controller's record goes back in time, as after a restore.
+//!
+//! The controller asks the hosts before it changes a record. While some cannot be asked, it skips
+//! the epochs that a lost history may have used, so a record of such a history is known by its epoch.
+
+use serde::{Deserialize, Serialize};
+
+use crate::guard::Guard;
+use crate::{Epoch, LegState, NodeId, Record};
+
+pub const MAX_GAPS: usize = 8;
+
+/// No record of this history has an epoch between these two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap {
+    pub after: Epoch,
+    pub before: Epoch,
+}
+
+/// What one host knows of a volume.
+#[derive(Clone, Debug, Default)]
+pub struct Testimony {
+    /// Its leg, with the record that this has stored.
+    pub leg: Option<(NodeId, Record)>,
+    /// Whether its leg runs, and has been part of the mirror since it started.
+    pub is_confirmed: bool,
+    /// The record that it holds as a witness.
+    pub noted: Option<Record>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Currency {
+    /// The record may be changed.
+    Current,
+    /// This one must take its place first.
+    Superseded(Record),
+    /// This in-sync leg may have gone on without the others, and none of them would know.
+    Awaits(NodeId),
+}
+
+impl Record {
+    /// `is_gone` names the legs that will never tell.
+    pub fn currency(&self, hosts: &[Testimony], is_gone: impl Fn(NodeId) -> bool) -> Currency {
+        let legs = || hosts.iter().filter_map(|host| host.leg.as_ref());
+        let noted = hosts.iter().filter_map(|host| host.noted.as_ref());
+        let newest = (legs().map(|leg| &leg.1).chain(noted)).max_by_key(|record| record.epoch);
+        let newer = newest.filter(|it| Guard::TakeUpNewerRecord.objects(it.epoch > self.epoch));
+        if let Some(newer) = newer {
+            return Currency::Superseded(newer.clone());
+        }
+        // Such a leg has granted no lease, so nothing has been written in this history.
+        let refusing = legs().find(|(node, stored)| {
+            self.is_outrun_by(*node, stored) && self.state(*node) == Some(LegState::InSync)
+        });
+        if let Some((_, stored)) = refusing {
+            return Currency::Superseded(self.yielded_to(stored));
+        }
+        let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
+        let vouches = |it: &Testimony| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
+        let is_attested = hosts.len() > 1 || hosts.iter().any(vouches);
+        let is_silent = |node: &NodeId| !is_gone(*node) && legs().all(|leg| leg.0 != *node);
+        match self.in_sync().find(is_silent) {
+            Some(node) if Guard::AwaitSecondHost.objects(!is_attested) => Currency::Awaits(node),
+            _ => Currency::Current,
+        }
+    }
+
+    /// Moves a record that has just been changed past every epoch that a lost history can have used.
+    pub fn skip_to(&mut self, before: Epoch) {
+        if before <= self.epoch {
+            return;
+        }
+        let after = Epoch(self.epoch.0 - 1);
+        self.epoch = before;
+        self.add_gap(Gap { after, before });
+    }
+
+    /// Whether the leg that has stored `stored` may have writes which this history lacks.
+    pub fn is_outrun_by(&self, node: NodeId, stored: &Record) -> bool {
+        let had_them = |node| stored.state(node) == Some(LegState::InSync);
+        let mut others = self.in_sync().filter(|other| *other != node).peekable();
+        self.gap_around(stored.epoch).is_some()
+            && had_them(node)
+            && !(others.peek().is_some() && others.all(had_them))
+    }
+
+    /// Continues `lost`, with an epoch that the legs of this history accept too.
+    pub fn yielded_to(&self, lost: &Record) -> Self {
+        let mut next = lost.clone();
+        (next.epoch, next.size) = (Epoch(self.epoch.0 + 1), self.size.max(lost.size));
+        if let Some(gap) = self.gap_around(lost.epoch) {
+            let after = lost.epoch;
+            next.add_gap(Gap { after, ..gap });
+        }
+        next
+    }
+
+    fn gap_around(&self, epoch: Epoch) -> Option<Gap> {
+        let is_around = |gap: &Gap| gap.after < epoch && epoch < gap.before;
+        self.gaps.iter().copied().find(is_around)
+    }
+
+    /// The oldest two become one, which at worst keeps an ancient leg that could have gone.
+    fn add_gap(&mut self, gap: Gap) {
+        self.gaps.push(gap);
+        if self.gaps.len() > MAX_GAPS {
+            let oldest = self.gaps.remove(0);
+            self.gaps[0].after = oldest.after;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Change, Member};
+
+    const A: NodeId = NodeId(1);
+    const B: NodeId = NodeId(2);
+
+    /// Epoch 7, with both legs in sync, after these changes.
+    fn after(changes: &[Change]) -> Record {
+        let state = LegState::InSync;
+        let leg = |node| Some(Member { node, state });
+        let first = Record {
+            epoch: Epoch(7),
+            head: A,
+            legs: [leg(A), leg(B), None, None],
+            size: 100,
+            snapshots: Vec::new(),
+            gaps: Vec::new(),
+        };
+        let change = |it: Record, change: &Change| it.changed(it.epoch, *change).unwrap();
+        changes.iter().fold(first, change)
+    }
+
+    fn leg(node: NodeId, stored: &Record, is_confirmed: bool) -> Testimony {
+        Testimony {
+            leg: Some((node, stored.clone())),
+            is_confirmed,
+            noted: None,
+        }
+    }
+
+    fn witness(noted: &Record) -> Testimony {
+        Testimony {
+            noted: Some(noted.clone()),
+            ..Testimony::default()
+        }
+    }
+
+    #[test]
+    fn a_leg_that_has_restarted_needs_a_second_host_to_speak_for_it() {
+        let (old, new) = (after(&[]), after(&[Change::Drop(B)]));
+        let judge = |hosts: &[Testimony]| old.currency(hosts, |_| false);
+        let restarted = || leg(B, &old, false);
+        assert_eq!(judge(&[restarted()]), Currency::Awaits(A));
+        assert_eq!(judge(&[leg(B, &old, true)]), Currency::Current);
+        assert_eq!(judge(&[restarted(), witness(&old)]), Currency::Current);
+        assert_eq!(
+            judge(&[restarted(), witness(&new)]),
+            Currency::Superseded(new)
+        );
+        assert_eq!(
+            old.currency(&[restarted()], |node| node == A),
+            Currency::Current
+        );
+    }
+
+    #[test]
+    fn a_lost_history_wins_until_the_new_one_has_gone_on_without_its_leg() {
+        let lost = after(&[Change::Drop(B)]);
+        let mut promoted = after(&[Change::Promote(B)]);
+        promoted.skip_to(Epoch(1000));
+        let hosts = [leg(A, &lost, false), leg(B, &promoted, true)];
+        let Currency::Superseded(next) = promoted.currency(&hosts, |_| false) else {
+            panic!("the lost history is passed over");
+        };
+        assert_eq!((next.epoch, next.legs), (Epoch(1001), lost.legs));
+        assert!(!next.is_outrun_by(A, &lost) && !next.is_outrun_by(B, &promoted));
+
+        let alone = promoted.changed(promoted.epoch, Change::Drop(A)).unwrap();
+        assert_eq!(alone.currency(&hosts, |_| false), Currency::Current);
+        assert!(alone.is_outrun_by(A, &lost));
+        assert!(!alone.is_outrun_by(A, &after(&[Change::Grow(200)])));
+        assert!(!alone.is_outrun_by(A, &after(&[])) && !alone.is_outrun_by(B, &lost));
+    }
+
+    #[test]
+    fn no_skipped_epoch_is_forgotten_past_the_limit_on_gaps() {
+        let (mut record, lost) = (after(&[]), after(&[Change::Drop(B)]));
+        for count in 1..=MAX_GAPS + 1 {
+            record.epoch.0 += 1;
+            record.skip_to(Epoch(1000 * count as u64));
+            assert_eq!(record.gaps.len(), count.min(MAX_GAPS));
+            assert!(record.is_outrun_by(A, &lost));
+        }
+    }
+}
