@@ -29,6 +29,7 @@ use crate::server::{Server, Tls, TlsError};
 use crate::sidecar::{SidecarError, workdir};
 use crate::snode::Snode;
 use crate::store::{self, StoreError};
+use crate::witness::Witness;
 pub use halt::halt;
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
@@ -164,6 +165,7 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         snode,
         tokens: tokens.into(),
         meters,
+        witness: Witness::new(state_dir).into(),
     };
     tokio::spawn(http::rpc::keep_open(
         api.clone(),

@@ -24,6 +24,7 @@ mod snapshots;
 mod tasks;
 mod volumes;
 mod watch;
+mod witness;
 
 use std::sync::Arc;
 
@@ -43,6 +44,7 @@ use crate::agent::Agent;
 use crate::config::Config;
 use crate::metrics::ApiMeters;
 use crate::snode::{Snode, routes as snode};
+use crate::witness::Witness;
 
 /// Made only when needed, since all routes' schemas together would double the agent's memory.
 pub type Route = fn() -> UtoipaMethodRouter<Api>;
@@ -56,6 +58,7 @@ pub struct Api {
     pub tokens: Arc<Tokens>,
     pub meters: Arc<ApiMeters>,
     pub snode: Arc<Snode>,
+    pub witness: Arc<Witness>,
 }
 
 impl FromRef<Api> for Arc<Snode> {
@@ -128,6 +131,9 @@ const ROUTES: &[Route] = &[
     || routes!(keys::use_vault),
     || routes!(pods::get, pods::put, pods::delete),
     || routes!(pods::kubelet, pods::put_kubelet),
+    || routes!(witness::label),
+    || routes!(witness::list),
+    || routes!(witness::put, witness::delete),
     || routes!(tasks::list),
     || routes!(tasks::get, tasks::cancel),
     || routes!(watch::events),

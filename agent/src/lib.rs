@@ -27,4 +27,5 @@ mod step;
 mod store;
 mod sync;
 mod tasks;
+mod witness;
 mod yaml;

@@ -37,6 +37,7 @@ mod task;
 mod token;
 pub mod traffic;
 mod volume;
+pub mod witness;
 
 pub use cpu_set::{CpuSet, InvalidCpuSet};
 pub use dhchap::{DhchapSecret, InvalidSecret};

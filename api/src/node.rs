@@ -150,6 +150,9 @@ pub struct Drive {
     /// The sum of its volumes' sizes.
     pub provisioned: u64,
     pub volumes: usize,
+    /// The StorageCluster that its label names. Known once the drive has been online.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Uuid>,
     /// Read from online PCIe drives when a node's drives are listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<DriveHealth>,

@@ -103,6 +103,10 @@ pub enum Order {
     CloseDrive {
         id: Uuid,
     },
+    /// Writes the cluster into the label of each online drive. Answered with the status.
+    LabelDrives {
+        cluster: Uuid,
+    },
     /// Exports every loaded volume and opens the port. Answered with the status.
     Serve,
     /// Creates the volume or brings it to this wish. Answered with [`Answer::Volume`].
@@ -385,6 +389,9 @@ pub struct Snapshot {
 pub struct Drive {
     pub id: Uuid,
     pub state: DriveState,
+    /// As in its label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster: Option<Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

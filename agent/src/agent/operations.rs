@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use davit_api::{self as api, Name, Operation, Problem};
 use tokio::time::timeout;
+use uuid::Uuid;
 
 use super::Agent;
 use crate::node::Manner;
@@ -42,6 +43,12 @@ impl NodeOperation {
 }
 
 impl Agent {
+    pub async fn label_drives(&self, name: &Name, cluster: Uuid) -> Result<api::Node, Problem> {
+        let turn = self.node(name)?.turn().await?;
+        turn.label_drives(cluster).await?;
+        Ok(turn.state().view())
+    }
+
     pub async fn operate(
         &self,
         name: Name,

@@ -31,6 +31,14 @@ impl Turn {
         self.order_volume(Order::PutLeg(wish, leg)).await
     }
 
+    pub async fn label_drives(&self, cluster: Uuid) -> Result<(), Problem> {
+        let Answer::Status(status) = self.give(&Order::LabelDrives { cluster }).await? else {
+            return Err(SidecarError::Misunderstood.into());
+        };
+        self.absorb(status);
+        Ok(())
+    }
+
     pub async fn unlock(&self, volume: Uuid, key: DataKey) -> Result<Volume, Problem> {
         self.order_volume(Order::Unlock { volume, key }).await
     }
@@ -136,6 +144,11 @@ impl Turn {
         let vanished: Vec<_> = {
             let mut state = self.state();
             state.surveyed = true;
+            let labelled = status
+                .drives
+                .iter()
+                .filter_map(|it| Some((it.id, it.cluster?)));
+            state.clusters.extend(labelled);
             state.drives = status
                 .drives
                 .into_iter()

@@ -30,6 +30,8 @@ pub struct State {
     /// The generation of the sidecar's last status, while it serves and we know all that it did.
     pub(super) serving: Option<u64>,
     pub(super) drives: HashMap<Uuid, DriveState>,
+    /// The cluster in each drive's label, as last seen.
+    pub(super) clusters: HashMap<Uuid, Uuid>,
     /// The drives that were not offered to the sidecar when we last looked.
     pub(super) absent: HashMap<Uuid, Absence>,
     pub(super) failure: Option<String>,
@@ -65,6 +67,7 @@ impl State {
             sidecar: None,
             serving: None,
             drives: HashMap::new(),
+            clusters: HashMap::new(),
             absent: HashMap::new(),
             failure: None,
             crashes: 0,
@@ -211,6 +214,7 @@ impl State {
             serial: drive.place.serial().map(str::to_owned),
             address: pcie.map(|planned| planned.address),
             driver: pcie.map_or(Driver::Kernel, |planned| planned.driver),
+            cluster: self.clusters.get(&drive.id).copied(),
             health: None,
             status,
             reason,

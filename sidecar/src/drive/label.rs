@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_api::sidecar::DriveSource;
-use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Layout, Slotted, Stored};
+use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Slotted, Stored};
 use davit_spdk::{DmaBuffer, Result};
 use uuid::Uuid;
 
@@ -16,7 +16,7 @@ pub async fn claim(
     medium: &Arc<Medium>,
     source: &DriveSource,
     node: Uuid,
-) -> Result<Layout, OpenError> {
+) -> Result<Label, OpenError> {
     read(medium, source.id, node).await?;
     medium.acquire(&source.location).await?;
     // Until now another host may have been changing it.
@@ -47,7 +47,24 @@ pub async fn claim(
             .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
             .await?;
     }
-    Ok(label.layout)
+    Ok(label)
+}
+
+/// Into both slots, so that damage to one does not undo it.
+pub async fn set_cluster(
+    medium: &Medium,
+    (drive, node): (Uuid, Uuid),
+    cluster: Uuid,
+) -> Result<(), OpenError> {
+    let (_, mut stored) = read(medium, drive, node).await?;
+    stored.value.cluster = Some(cluster);
+    for write in (stored.sequence + 1..).take(2) {
+        let slot = stored.value.encode(write).map_err(OpenError::Label)?;
+        medium
+            .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
+            .await?;
+    }
+    Ok(())
 }
 
 /// Returns both slots, and the label in them.

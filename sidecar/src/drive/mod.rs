@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use davit_api::sidecar::{DriveSource, DriveState};
 use davit_format::{
-    CLUSTER_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area,
+    CLUSTER_SIZE, Extent, FormatError, Label, Record, SnapshotRecord, VolumeRecord, journal_area,
 };
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
@@ -69,6 +69,8 @@ pub struct Drive {
     pub medium: Arc<Medium>,
     /// Where marks may lie.
     pub journal: Option<Extent>,
+    /// As in its label.
+    cluster: Cell<Option<Uuid>>,
     store_start: u64,
     /// `None` on a drive with only a journal, and once closed. The lock keeps changes apart.
     contents: Mutex<Option<Contents>>,
@@ -90,12 +92,12 @@ impl Drive {
             .await
             .map_err(OpenError::Unavailable)?;
         let load = async {
-            let layout = label::claim(&medium, source, node).await?;
-            let Some(area) = layout.data else {
-                return Ok((layout, None, Vec::new()));
+            let label = label::claim(&medium, source, node).await?;
+            let Some(area) = label.layout.data else {
+                return Ok((label, None, Vec::new()));
             };
             let (contents, records) = recovery::load(&medium, &area, discard).await?;
-            Ok((layout, Some(contents), records))
+            Ok((label, Some(contents), records))
         };
         // Only closing ends the I/O of a drive that hangs.
         let watch = async {
@@ -107,7 +109,13 @@ impl Drive {
             loaded = load => loaded,
             never = watch => never,
         };
-        let (layout, contents, records) = match loaded {
+        let (
+            Label {
+                layout, cluster, ..
+            },
+            contents,
+            records,
+        ) = match loaded {
             Ok(loaded) => loaded,
             Err(error) => {
                 medium.close().await;
@@ -120,6 +128,7 @@ impl Drive {
             id: source.id,
             medium,
             journal: layout.journal.map(journal_area),
+            cluster: Cell::new(cluster),
             store_start: layout.data.map_or(0, |area| area.blobstore.start),
             capacity: store.map_or(0, |store| store.data_clusters() * CLUSTER_SIZE),
             free: Cell::new(store.map_or(0, |store| store.free_clusters() * CLUSTER_SIZE)),
@@ -145,6 +154,20 @@ impl Drive {
                 DriveState::Online { capacity, free }
             }
         }
+    }
+
+    pub fn cluster(&self) -> Option<Uuid> {
+        self.cluster.get()
+    }
+
+    pub async fn set_cluster(&self, node: Uuid, cluster: Uuid) -> Result<(), OpenError> {
+        // It also keeps the drive from being closed meanwhile.
+        let _changes = self.contents.lock().await;
+        if self.cluster() != Some(cluster) {
+            label::set_cluster(&self.medium, (self.id, node), cluster).await?;
+            self.cluster.set(Some(cluster));
+        }
+        Ok(())
     }
 
     pub fn capacity(&self) -> u64 {

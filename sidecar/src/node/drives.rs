@@ -35,6 +35,15 @@ impl Node {
             .map_err(failed("read the SMART log"))
     }
 
+    pub(super) async fn label_drives(&self, cluster: Uuid) -> Result<(), Refusal> {
+        let drives: Vec<_> = self.drives.borrow().values().flatten().cloned().collect();
+        let label = |drive| Drive::set_cluster(Rc::as_ref(drive), self.launch.node, cluster);
+        let outcomes = join_all(drives.iter().map(label)).await;
+        self.changed();
+        let outcome: Result<(), _> = outcomes.into_iter().collect();
+        outcome.map_err(|error| Refusal::Failed(format!("cannot label a drive: {error}")))
+    }
+
     pub(super) async fn open_drives(self: &Rc<Self>, sources: &[DriveSource], discard: &[Uuid]) {
         let _drives = self.lock_drive_set().await;
         let closed = sources

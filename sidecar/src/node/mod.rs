@@ -143,6 +143,7 @@ impl Node {
                 self.close_drive(id).await;
                 Ok(Answer::Done)
             }
+            Order::LabelDrives { cluster } => self.label_drives(cluster).await.map(status),
             Order::DriveHealth { id } => self.drive_health(id).await.map(Answer::Health),
             Order::Evacuate { drive } => self.evacuate(drive).await.map(status),
             Order::CancelEvacuation => {
@@ -222,6 +223,7 @@ impl Node {
     fn status(&self, only: Option<&[Uuid]>) -> Status {
         let describe = |(id, drive): (&Uuid, &Result<Rc<Drive>, String>)| sidecar::Drive {
             id: *id,
+            cluster: drive.as_ref().ok().and_then(|it| it.cluster()),
             state: match drive {
                 Ok(drive) => drive.state(),
                 Err(reason) => DriveState::Failed {

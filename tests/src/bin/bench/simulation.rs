@@ -25,6 +25,7 @@ pub struct Patterns {
 struct Agent {
     /// The last event of each object, by its path.
     objects: HashMap<String, Value>,
+    notes: HashMap<String, Value>,
     listeners: Vec<Sender<Value>>,
 }
 
@@ -103,6 +104,21 @@ impl Simulation {
         let (kind, object) = match path.split('/').skip(2).collect::<Vec<_>>()[..] {
             [] => return json!({"status": "ok"}),
             ["plan"] => return plan.clone(),
+            ["witness"] => return json!(agent.notes),
+            ["witness", id] => {
+                match wish {
+                    Value::Null => agent.notes.remove(id),
+                    note => agent.notes.insert(id.to_owned(), note),
+                };
+                return Value::Null;
+            }
+            ["nodes", name, "cluster"] => {
+                let path = format!("/v1/nodes/{name}");
+                let mut node = agent.objects[&path]["object"].clone();
+                node["drives"][0]["cluster"] = wish["uuid"].clone();
+                agent.publish(&path, "node", node.clone());
+                return node;
+            }
             ["thresholds"] => {
                 let levels =
                     json!({"capacityLevel": "normal", "provisionedCapacityLevel": "normal"});
