@@ -1,10 +1,11 @@
 //! The agents that the controller follows, by the names of their workers.
 
 mod agent;
+mod notes;
 mod order;
 mod report;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
@@ -15,13 +16,16 @@ use crate::certificates::Identity;
 use crate::leader::Mandate;
 use crate::sync::{Fanout, lock};
 pub use agent::{Agent, CallError};
+pub use notes::{Notes, Summary, WITNESS_PATH};
 pub use order::{Order, Outcome, STEP_LIMIT};
 pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
 
 pub struct Agents {
+    /// When this controller began to lead, in milliseconds since 1970.
+    pub since_ms: u64,
     identity: Arc<Identity>,
     mandate: Mandate,
-    followed: Mutex<HashMap<String, (Arc<Agent>, AbortHandle)>>,
+    followed: Mutex<BTreeMap<String, (Arc<Agent>, AbortHandle)>>,
     changes: Arc<Fanout<Change>>,
 }
 
@@ -34,6 +38,7 @@ pub struct Change {
 impl Agents {
     pub fn new(identity: Arc<Identity>, mandate: Mandate) -> Self {
         Self {
+            since_ms: davit_api::now_ms(),
             identity,
             mandate,
             followed: Mutex::default(),
@@ -43,6 +48,11 @@ impl Agents {
 
     pub fn get(&self, worker: &str) -> Option<Arc<Agent>> {
         Some(lock(&self.followed).get(worker)?.0.clone())
+    }
+
+    /// In the order of their workers.
+    pub fn all(&self) -> Vec<Arc<Agent>> {
+        (lock(&self.followed).values().map(|it| it.0.clone())).collect()
     }
 
     pub fn connected(&self, worker: &str) -> Option<Arc<Agent>> {

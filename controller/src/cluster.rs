@@ -1,6 +1,7 @@
 //! StorageCluster.
 
 mod action;
+mod identity;
 mod recycle;
 mod redundancy;
 pub mod rolling;
@@ -27,8 +28,9 @@ use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger_all};
-use crate::{balance, names, node_set, workloads};
+use crate::{balance, node_set, workloads};
 use action::{Command, Outcomes};
+pub use identity::is_activated;
 use redundancy::REDUNDANT;
 pub use settings::{stripe, thresholds};
 use state::{Member, Roster};
@@ -155,10 +157,7 @@ fn describe(
     status: &mut StorageClusterStatus,
 ) {
     let (spec, generation) = (&cluster.spec, cluster.metadata.generation);
-    let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
-    // Derived, so that volume handles hold when the object is made again.
-    let derived = || names::derive(&[&context.site, &namespace, &name]).to_string();
-    let uuid = status.uuid.get_or_insert_with(derived);
+    let uuid = status.uuid.insert(identity::choose_uuid(context, cluster));
     status.nqn = Some(format!("nqn.2023-02.io.simplyblock:{uuid}"));
     let (data, parity) = stripe(spec);
     let hosts = settings::legs(spec);
@@ -168,7 +167,7 @@ fn describe(
         obstacle => (ClusterState::Unready, obstacle),
     };
     status.status = Some(state);
-    status.cluster_name = Some(name);
+    status.cluster_name = Some(cluster.name_any());
     status.configured = Some(true);
     status.rebalancing = Some(
         roster.redundancy.is_rebalancing()

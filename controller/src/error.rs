@@ -34,8 +34,10 @@ pub enum Error {
     SilentApi,
     #[error("{0}")]
     Waiting(String),
-    #[error("uninstalling was interrupted")]
+    #[error("it was interrupted")]
     Interrupted,
+    #[error("{0} things were left out; mend their causes, and run this again")]
+    PartlyRecovered(usize),
     #[error("a reconciler has ended")]
     Ended,
 }

@@ -30,6 +30,7 @@ mod node_set;
 mod options;
 mod pin;
 pub mod pool;
+mod recover;
 mod replication;
 pub mod runner;
 mod secrets;
@@ -74,10 +75,16 @@ pub async fn run(options: Options) -> Result<(), Error> {
     };
     let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
     let client = connection::client(&config, Mandate::UNLIMITED)?;
-    if options.workloads.uninstall {
+    if options.workloads.uninstall || options.recover {
         let identity = Arc::new(certificates::identity(&client, &options).await?);
         let context = Context::new(client, options, identity, Mandate::UNLIMITED).await?;
-        return workloads::uninstall(&context, told_to_end).await;
+        return match context.options.recover {
+            true => tokio::select! {
+                outcome = recover::run(&context) => outcome,
+                () = told_to_end => Err(Error::Interrupted),
+            },
+            false => workloads::uninstall(&context, told_to_end).await,
+        };
     }
     let mut election = Election::new(client, &options);
     tokio::select! {

@@ -64,6 +64,10 @@ pub fn agent_pool(pool: &StoragePool) -> Option<Name> {
     pool.status.as_ref()?.uuid.as_ref()?.parse().ok()
 }
 
+pub fn pool_uuid(cluster_uuid: &str, pool: &StoragePool) -> Uuid {
+    derive(&[cluster_uuid, &pool.name_any()])
+}
+
 pub fn host_nqn(worker: &Node) -> String {
     davit_resources::host_nqn(&worker.uid().unwrap_or_default())
 }

@@ -26,6 +26,9 @@ pub struct Options {
     /// How long its certificates last. They are renewed after two thirds of that
     #[arg(long, default_value_t = 90, value_parser = clap::value_parser!(u16).range(1..=3650))]
     pub certificate_days: u16,
+    /// Make the Volumes, Snapshots and PersistentVolumes that the agents hold and Kubernetes lacks, and end
+    #[arg(long)]
+    pub recover: bool,
     #[command(flatten)]
     pub workloads: workloads::Options,
 }

@@ -127,8 +127,7 @@ async fn reconcile(
         Err(obstacle) => Some(obstacle),
         Ok(cluster) => {
             let cluster = cluster::uuid(&cluster).unwrap_or_default();
-            let derived = || names::derive(&[cluster, &pool.name_any()]).to_string();
-            let uuid = status.uuid.get_or_insert_with(derived);
+            let uuid = (status.uuid).insert(names::pool_uuid(cluster, &pool).to_string());
             provide(&context, &classes, &mut pool, cluster, uuid).await?
         }
     };

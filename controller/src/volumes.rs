@@ -11,9 +11,12 @@ mod copying;
 mod counterpart;
 mod creation;
 pub mod departure;
+mod divergence;
 mod erasure;
+mod history;
 mod hitch;
 mod ledger;
+pub mod manifests;
 mod min_legs;
 mod mirroring;
 mod moving;
@@ -26,12 +29,14 @@ pub mod relocation;
 mod secret;
 mod sight;
 mod snapshot;
+mod snapshot_adoption;
 mod snapshotting;
 pub mod spread;
 mod steering;
 mod told;
 mod volume;
 pub mod wish;
+pub mod witnesses;
 
 use std::collections::HashMap;
 use std::future::ready;
@@ -87,6 +92,7 @@ pub async fn run(context: Arc<Context>) {
             }
         }
     };
+    history::await_agents(&context).await;
     let volumes = runner::run(
         &context,
         &context.volumes,
@@ -102,6 +108,7 @@ pub async fn run(context: Arc<Context>) {
     tokio::select! {
         () = forget_deleted => {}
         () = authentication::keep_root_key(&context, &shared.secrets) => {}
+        () = witnesses::keep_pruning(&context) => {}
         () = volumes => {}
         () = snapshots => {}
     }
@@ -131,6 +138,12 @@ fn volume_triggers(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigg
                     Some(&it.status.as_ref()?.legs)
                 }),
             },
+        ),
+        trigger(context, context.agents.changes(), witnesses::concerned),
+        trigger(
+            context,
+            context.persistent_volumes.changes(),
+            |context, pv| manifests::volumes_of(context, pv),
         ),
         trigger(context, context.pools.changes(), |context, pool| {
             of_pool(context, pool)

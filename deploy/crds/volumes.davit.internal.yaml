@@ -381,6 +381,24 @@ spec:
                 description: Rises with every change of head or legs.
                 format: int64
                 type: integer
+              gaps:
+                description: >-
+                  The epochs that were skipped while some host could not say which it has seen,
+                  oldest first.
+                items:
+                  description: The epochs between these two.
+                  properties:
+                    after:
+                      format: int64
+                      type: integer
+                    before:
+                      format: int64
+                      type: integer
+                  required:
+                  - after
+                  - before
+                  type: object
+                type: array
               handle:
                 description: The CSI volume handle.
                 type: string

@@ -20,6 +20,12 @@ pub const CLAIMED: &str = "davit.internal/claimed";
 pub const IGNORED_PARAMETERS: &str = "davit.internal/ignored-parameters";
 /// The annotation that names the workers or nodes whose legs will never return.
 pub const GIVE_UP_LEG: &str = "davit.internal/give-up-leg";
+/// The annotation that names the worker whose data counts, of a volume whose legs have diverged.
+pub const KEEP_LEG: &str = "davit.internal/keep-leg";
+/// The annotation by which a Volume or Snapshot that has lost its status finds its data.
+pub const HANDLE: &str = "davit.internal/handle";
+/// The annotation of an object that was rebuilt from a drive, where its name is shortened.
+pub const NAME_ON_AGENT: &str = "davit.internal/name-on-agent";
 /// The annotation that asks for a new secret between a mirror's legs.
 pub const REPLACE_SECRET: &str = "davit.internal/replace-secret";
 /// The condition that holds while as many legs are in sync as the stripe asks for.
@@ -207,6 +213,9 @@ pub struct VolumeStatus {
     /// The snapshots that every leg is to have, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<KeptSnapshot>,
+    /// The epochs that were skipped while some host could not say which it has seen, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub gaps: Vec<Gap>,
     /// A leg that is being made, and is not one of `legs` yet.
     pub arriving: Option<Leg>,
     /// Former legs whose data is yet to be erased.
@@ -315,6 +324,15 @@ pub struct KeptSnapshot {
     pub epoch: u64,
     #[schemars(with = "i64")]
     pub size: u64,
+}
+
+/// The epochs between these two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Gap {
+    #[schemars(with = "i64")]
+    pub after: u64,
+    #[schemars(with = "i64")]
+    pub before: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -12,20 +12,43 @@ take_programs() {
 hosts_up_to() { seq --format 'host%g' "$1"; }
 
 start_davit() {
-  local key host started=()
+  local host started=()
   take_programs davit davit-sidecar volatile-disk
   install_chart
   start_controller
-  # What kubelet does for a pod that mounts the Secret.
-  await "the agents' certificate" api "$agent_secret"
-  for key in tls.crt tls.key ca.crt; do
-    api "$agent_secret" | jq -r --arg key "$key" '.data[$key]' | base64 --decode >"$state/tls/$key"
-  done
+  mount_agent_secret
   for host in $(hosts_up_to "$1"); do
     { make_host "$host" && "$self" --call start_host "$host"; } &
     started+=($!)
   done
   for host in "${started[@]}"; do wait "$host"; done
+}
+
+# What kubelet does for a pod that mounts the Secret.
+mount_agent_secret() {
+  local key
+  await "the agents' certificate" api "$agent_secret"
+  for key in tls.crt tls.key ca.crt; do
+    api "$agent_secret" | jq -r --arg key "$key" '.data[$key]' | base64 --decode >"$state/tls/$key"
+  done
+}
+
+reinstall() {
+  local folder host
+  end controller
+  kill_api
+  rm -rf "$state/etcd"
+  start_api
+  kubectl create namespace davit >/dev/null
+  apply_schemas
+  install_chart
+  start_controller
+  mount_agent_secret
+  for folder in "$state"/host*/; do
+    host=$(basename "$folder")
+    register "$host"
+    if is_running "$host"; then report "$host" True; else report "$host" Unknown; fi
+  done
 }
 
 # The controller is a plain process, with the account that its pod would have, behind its Service.

@@ -16,6 +16,10 @@ make_host() {
   truncate --size 1T "$state/$1/disk.img"
   mkfs.ext4 -q -b 4096 -T largefile4 -J size=32 -O sparse_super2,^resize_inode \
     -E lazy_journal_init=1,num_backup_sb=0 "$state/$1/disk.img"
+  register "$1"
+}
+
+register() {
   api /api/v1/nodes -o /dev/null --json @- <<TEXT
 {"metadata": {"name": "$1", "labels": {"kubernetes.io/hostname": "$1", "kubernetes.io/os": "linux"}}}
 TEXT

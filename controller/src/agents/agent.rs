@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Change, Report, Subject};
+use super::{Change, Notes, Report, Subject, WITNESS_PATH};
 use crate::certificates::Identity;
 use crate::leader::Mandate;
 use crate::names::AGENT_TLS_NAME;
@@ -190,6 +190,11 @@ impl Agent {
                 Some(event) => fresh.absorb(event),
                 None => return Ok(()),
             };
+        }
+        let notes = timeout(CALL_LIMIT, client.call(Method::GET, WITNESS_PATH, None)).await;
+        match notes.map_err(silent)? {
+            Err(ClientError::Refused(problem)) if problem.code == Code::NotFound => {}
+            notes => fresh.notes = Notes::new(&notes?),
         }
         *self.report() = fresh;
         self.announce(Subject::Link);

@@ -6,10 +6,13 @@ use std::time::Instant;
 use davit_api::{Event, Name, Node, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume};
 use uuid::Uuid;
 
+use super::Notes;
+
 #[derive(Debug, Default)]
 pub struct Report {
     /// While this is false, the rest is what was last known.
     pub connected: bool,
+    pub was_connected: bool,
     /// Why it is not connected. Until the first attempt has ended, nothing is known either way.
     pub trouble: Option<String>,
     pub lost_at: Option<Instant>,
@@ -18,6 +21,7 @@ pub struct Report {
     pub snapshots: BTreeMap<Uuid, Snapshot>,
     pub pools: BTreeMap<Name, Pool>,
     pub thresholds: Thresholds,
+    pub notes: Notes,
     /// The digest of the Vault settings that it was given over this link, and how that went.
     pub vault: Option<(Uuid, Result<(), String>)>,
 }
@@ -65,7 +69,7 @@ impl Report {
             Event::PoolRemoved(pool) => drop(self.pools.remove(&pool.name)),
             Event::Thresholds(thresholds) => self.thresholds = thresholds,
             Event::Task(_) => {}
-            Event::Synced {} => self.connected = true,
+            Event::Synced {} => (self.connected, self.was_connected) = (true, true),
         }
         Some(subject)
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use davit_api::client::Method;
 use davit_api::services::{Limits, Throughput};
-use davit_api::{Name, PoolSpec, Size};
+use davit_api::witness::ClusterLabel;
+use davit_api::{Drive, DriveStatus, Name, PoolSpec, Size};
 use davit_resources::StorageCluster;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use crate::cluster::{self, vault};
 use crate::context::Context;
 use crate::error::{Error, UnlessAbsent};
 use crate::runner::Action;
-use crate::{names, pool};
+use crate::{names, node, pool};
 
 /// Agents take no less.
 const LEAST_THROUGHPUT: u64 = 64 << 10;
@@ -29,6 +30,7 @@ pub async fn deliver(
 ) -> Result<Action, Error> {
     deliver_pools(agent, &pools(context, agent, cluster)).await?;
     deliver_thresholds(agent, cluster).await?;
+    label_drives(context, agent, cluster).await;
     Ok(match deliver_vault(context, agent, cluster).await {
         true => Action::await_change(),
         false => Action::requeue(VAULT_RETRY),
@@ -38,6 +40,31 @@ pub async fn deliver(
 async fn put(agent: &Agent, path: &str, body: Value) -> Result<(), Error> {
     let IgnoredAny = agent.call(Method::PUT, path, Some(&body)).await?;
     Ok(())
+}
+
+/// So that the cluster finds its UUID again if Kubernetes is lost. A sidecar that is too old for
+/// this is asked again once it has been replaced.
+async fn label_drives(context: &Context, agent: &Agent, cluster: &StorageCluster) {
+    let uuid = cluster::uuid(cluster).and_then(|it| it.parse().ok());
+    let Some(uuid) = uuid.filter(|_| cluster::is_activated(cluster)) else {
+        return;
+    };
+    let lacks_it = |it: &Drive| it.status == DriveStatus::Online && it.cluster != Some(uuid);
+    for object in context.nodes_on(&agent.worker) {
+        let found = node::report(context, &object);
+        if let Some(found) = found.filter(|it| it.drives.iter().any(lacks_it)) {
+            let path = format!("/v1/nodes/{}/cluster", found.name);
+            match put(agent, &path, json!(ClusterLabel { uuid })).await {
+                Ok(()) => {
+                    let shows = |it: &davit_api::Node| !it.drives.iter().any(lacks_it);
+                    (agent.until(|it| it.nodes.get(&found.name).is_none_or(shows))).await;
+                }
+                Err(error) => {
+                    tracing::warn!(node = %found.name, "cannot label its drives: {error}")
+                }
+            }
+        }
+    }
 }
 
 /// The sum of the volumes' sizes is bounded for the whole cluster, where volumes are placed.

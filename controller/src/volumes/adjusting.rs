@@ -46,7 +46,9 @@ impl Pass<'_> {
             .status
             .observed_generation
             .is_some_and(|it| Some(it) != self.volume.metadata.generation);
-        if !wish.is_met_by(found) || is_opaque && is_news || found.secrets_unreadable {
+        let is_in_pool = found.pool == crate::names::agent_pool(pool).map(|it| it.to_string());
+        if !wish.is_met_by(found) || !is_in_pool || is_opaque && is_news || found.secrets_unreadable
+        {
             let mut order = self.order(pool, wish, found.size).await?;
             if found.authentication != Authentication::None {
                 order.dhchap.get_or_insert(Dhchap::OFF);

@@ -1,12 +1,51 @@
-//! Finding the volume that an earlier installation has made for a name.
+//! Finding the data of a Volume that has lost its status, or has been made again.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use davit_api::{self as api};
-use davit_resources::{GIVE_UP_LEG, Leg, LegState, Obstacle, StorageCluster, StoragePool};
+use davit_resources::{
+    GIVE_UP_LEG, HANDLE, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool,
+};
+use kube::{Resource, ResourceExt};
+use serde_json::json;
 
-use super::hitch::{self, Halt, hitch};
+use super::history::Evidence;
+use super::hitch::{self, Halt, Hitch, hitch};
 use super::volume::Pass;
-use super::{naming, record, sight};
-use crate::{conditions, names};
+use super::{naming, record, sight, witnesses};
+use crate::agents::Summary;
+use crate::cache::{Cache, Kind};
+use crate::error::Error;
+use crate::{cluster, names};
+
+/// The handle that the object had when it was saved.
+pub fn former_handle(object: &impl Resource) -> Result<Option<Handle>, Hitch> {
+    let text = object.annotations().get(HANDLE);
+    let unreadable = |_| hitch(Obstacle::InvalidSpec, format!("{HANDLE} is not a handle"));
+    text.map(|it| it.parse().map_err(unreadable)).transpose()
+}
+
+/// Tools that restore objects drop the status, and keep annotations.
+pub async fn annotate<K: Kind>(
+    cache: &Cache<K>,
+    object: &K,
+    handle: Option<&String>,
+) -> Result<K, Error> {
+    if handle.is_none() || object.annotations().get(HANDLE) == handle {
+        return Ok(object.clone());
+    }
+    let patch = json!({"metadata": {"annotations": {HANDLE: handle}}});
+    cache.merge(object, patch).await
+}
+
+pub fn not_found() -> Hitch {
+    let why = format!(
+        "it has been in use, and no node that can be reached has it; bring that node back, \
+         or remove the annotation {HANDLE} to start afresh"
+    );
+    hitch(Obstacle::Offline, why)
+}
 
 impl Pass<'_> {
     /// The volumes of its name on these hosts, each with the leg that it would be.
@@ -15,11 +54,15 @@ impl Pass<'_> {
         pool: &StoragePool,
         hosts: &[String],
     ) -> Result<Vec<(Leg, api::Volume)>, Halt> {
-        let (name, spec, mut all) = (
-            naming::on_agent(&self.volume),
-            &self.volume.spec,
-            Vec::new(),
-        );
+        let (name, spec) = (naming::on_agent(&self.volume), &self.volume.spec);
+        let uuid = former_handle(&self.volume)?.map(|it| it.id).or(spec.uuid);
+        // Drives of release 0.1.0 do not name their cluster, so their pools' UUIDs may be lost.
+        let is_of_another_pool = |found: &api::Volume| {
+            let has_it =
+                |it: &StoragePool| names::agent_pool(it).map(|it| it.to_string()) == found.pool;
+            !has_it(pool) && !self.context.pools.filter(has_it).is_empty() || found.pool.is_none()
+        };
+        let mut all = Vec::new();
         for agent in hosts
             .iter()
             .filter_map(|host| hitch::followed(self.context, host))
@@ -31,10 +74,10 @@ impl Pass<'_> {
             let Some(found) = report.volumes.values().find(|it| it.name == name) else {
                 continue;
             };
-            let is_ours = found.pool == names::agent_pool(pool).map(|it| it.to_string())
-                && spec.uuid.is_none_or(|it| it == found.uuid)
-                && spec.encryption.is_none_or(|it| it == found.encryption);
-            if !is_ours {
+            if is_of_another_pool(found)
+                || uuid.is_some_and(|it| it != found.uuid)
+                || spec.encryption.is_some_and(|it| it != found.encryption)
+            {
                 let why = format!(
                     "{} has a volume {name} with another pool, uuid or encryption",
                     agent.worker
@@ -50,57 +93,102 @@ impl Pass<'_> {
         Ok(all)
     }
 
-    /// Takes the newest record, once each of its legs has shown that it knows no newer one.
+    /// Whether it has been made, though its status does not say so.
+    pub fn was_made(&self) -> bool {
+        self.volume.annotations().contains_key(HANDLE) || self.noted_leg().is_some()
+    }
+
+    /// Takes the newest record that any host has. Gives nothing if the volume is a new one.
     pub fn adopt(
         &mut self,
         pool: &StoragePool,
         cluster: &StorageCluster,
     ) -> Result<Option<api::Volume>, Halt> {
+        if !cluster::is_activated(cluster) {
+            let why = format!("StorageCluster {} is not active", cluster.name_any());
+            return Err(hitch(Obstacle::ClusterNotReady, why).into());
+        }
+        // The pool has yet to follow its cluster, which has just found its UUID on the drives.
+        let uuid = cluster::uuid(cluster).map(|it| names::pool_uuid(it, pool).into());
+        if names::agent_pool(pool) != uuid {
+            return Err(Halt::Unknown);
+        }
         let nodes = self.context.nodes_of(cluster);
         let mut hosts: Vec<_> = nodes.iter().map(|it| it.spec.worker_node.clone()).collect();
         hosts.sort();
         hosts.dedup();
-        let all = self.namesakes(pool, &hosts)?;
-        let epoch = |(_, it): &&(Leg, api::Volume)| it.mirror.as_ref().map(|it| it.record.epoch);
-        let Some((leg, newest)) = all.iter().max_by_key(epoch) else {
-            return Ok(None);
+        let epoch = |(leg, it): &(Leg, api::Volume)| record::stored_by(leg.node, it).epoch;
+        let Some((_, found)) = self.namesakes(pool, &hosts)?.into_iter().max_by_key(epoch) else {
+            return self.require_new(&hosts).map(|()| None);
         };
-        let Some(record) = newest.mirror.as_ref().map(|it| &it.record) else {
-            self.settle_on(vec![leg.clone()], newest.size);
-            return Ok(Some(newest.clone()));
-        };
-        let kin = || all.iter().filter(|(_, it)| it.uuid == newest.uuid);
-        let shown = |node: uuid::Uuid| {
-            kin().find(|(leg, it)| {
-                leg.node == node
-                    && matches!(
-                        it.status,
-                        api::VolumeStatus::Online | api::VolumeStatus::Locked
-                    )
-            })
-        };
-        let host_of = |node: uuid::Uuid| {
-            shown(node).map_or_else(|| node.to_string(), |(leg, _)| leg.host.clone())
-        };
-        let mut status = self.status.clone();
-        record::adopt(&mut status, record, host_of, &conditions::now());
-        let is_awaited =
-            |leg: &&Leg| shown(leg.node).is_none() && !sight::is_given_up(&self.volume, leg);
-        if let Some(Leg { node, .. }) = status.legs.iter().find(is_awaited) {
-            let why = format!(
-                "its leg on node {node} may be newer than those that are online; if it is gone for good, \
-                 annotate the volume with {GIVE_UP_LEG}={node}"
-            );
-            return Err(hitch(Obstacle::Offline, why).into());
-        }
-        let strays = kin().filter(|(leg, _)| record::leg(&status, leg.node).is_none());
-        status.leftovers = strays
-            .map(|(leg, _)| record::leftover(leg.clone()))
-            .collect();
+        let evidence = Evidence::gather(self.context, &self.volume, found.uuid);
+        let told = evidence.iter().map(Evidence::testimony);
+        let records = told.flat_map(|it| it.noted.into_iter().chain(it.leg.map(|leg| leg.1)));
+        let mut newest = records.max_by_key(|it| it.epoch).ok_or(Halt::Unknown)?;
         // A volume with one leg grows without its record.
-        let members = kin().filter(|(leg, _)| record::leg(&status, leg.node).is_some());
-        status.size = members.map(|(_, it)| it.size).max().max(Some(record.size));
-        self.status = status;
-        Ok(Some(newest.clone()))
+        let legs = evidence.iter().filter_map(|it| it.leg.as_ref());
+        let members = legs.filter(|(node, _)| newest.state(record::id(*node)).is_some());
+        newest.size = members.fold(newest.size, |size, (_, it)| size.max(it.size));
+
+        let before = self.status.clone();
+        self.take_up(&newest, &evidence);
+        let is_awaited =
+            |leg: &&Leg| leg.host == leg.node.to_string() && !sight::is_given_up(&self.volume, leg);
+        let Some(node) = record::in_sync(&self.status)
+            .find(is_awaited)
+            .map(|it| it.node)
+        else {
+            return Ok(Some(found));
+        };
+        self.status = before;
+        let why = format!(
+            "its leg on node {node} may be newer than those that are online; if it is gone for good, \
+             annotate the volume with {GIVE_UP_LEG}={node}"
+        );
+        Err(hitch(Obstacle::Offline, why).into())
+    }
+
+    /// No host that can be reached has it, and an empty volume must not take its place.
+    fn require_new(&self, hosts: &[String]) -> Result<(), Halt> {
+        if self.volume.annotations().contains_key(HANDLE) {
+            return Err(not_found().into());
+        }
+        let spec = &self.volume.spec;
+        // What release 0.1.0 saved has no handle.
+        let looks_used = (spec.content.is_some() || !spec.attachments.is_empty())
+            && spec.restore.is_none()
+            && spec.counterpart.is_none();
+        let given_up: Vec<_> = sight::given_up(&self.volume).collect();
+        let may_have_it = |host: &&String| {
+            looks_used
+                && self.context.agents.connected(host).is_none()
+                && !given_up.contains(&host.as_str())
+        };
+        let silent = || hosts.iter().find(may_have_it).cloned();
+        let Some(host) = self.noted_leg().map(|leg| leg.host).or_else(silent) else {
+            return Ok(());
+        };
+        let why = format!(
+            "its data may be on {host}, which cannot be asked; if that is gone for good, \
+             annotate the volume with {GIVE_UP_LEG}={host} to start afresh"
+        );
+        Err(hitch(Obstacle::Offline, why).into())
+    }
+
+    /// A leg that the witnesses name for a volume of this name, and that may still exist.
+    fn noted_leg(&self) -> Option<Leg> {
+        let (name, mut newest) = (naming::on_agent(&self.volume), BTreeMap::new());
+        for agent in self.context.agents.all() {
+            for (uuid, note) in agent.report().notes.iter().filter(|it| it.1.name == name) {
+                let known: &mut Arc<Summary> = newest.entry(uuid).or_insert(note.clone());
+                if note.epoch() > known.epoch() {
+                    *known = note.clone();
+                }
+            }
+        }
+        newest.retain(|_, note| note.record.is_some());
+        let mut legs =
+            (newest.iter()).flat_map(|(uuid, note)| witnesses::places(self.context, *uuid, note));
+        legs.find(|leg| !sight::is_given_up(&self.volume, leg))
     }
 }

@@ -34,10 +34,12 @@ impl Pass<'_> {
             self.unplace();
         }
         loop {
+            if (self.status.legs.is_empty() || self.was_made())
+                && let Some(found) = self.adopt(&pool, &cluster)?
+            {
+                return self.finish(&found, &cluster).await;
+            }
             if self.status.legs.is_empty() {
-                if let Some(found) = self.adopt(&pool, &cluster)? {
-                    return self.finish(&found, &cluster).await;
-                }
                 self.await_pool(&pool, &cluster).await;
                 while !self.place(&pool, &cluster).await? {}
             }

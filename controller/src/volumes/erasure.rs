@@ -8,11 +8,12 @@ use super::hitch::{self, Halt, agent_of};
 use super::mirroring::briefly;
 use super::sight::{self, Presence};
 use super::volume::Pass;
-use super::{naming, snapshotting};
+use super::{naming, snapshotting, witnesses};
 use crate::error::UnlessAbsent;
 
 impl Pass<'_> {
     pub async fn erase(&mut self) -> Result<(), Halt> {
+        self.catch_up().await?;
         self.follow_legs();
         if !self.status.legs.is_empty() {
             self.drop_passing_snapshot().await?;
@@ -37,7 +38,11 @@ impl Pass<'_> {
         for leg in legs {
             erasures.push(erase(leg));
         }
-        join_all(erasures).await.into_iter().collect()
+        (join_all(erasures).await.into_iter()).collect::<Result<(), _>>()?;
+        if let Some(uuid) = status.uuid {
+            witnesses::forget(self.context, uuid, &naming::on_agent(&self.volume)).await;
+        }
+        Ok(())
     }
 
     /// While the head is away, an old copy may be the last.
@@ -49,6 +54,7 @@ impl Pass<'_> {
             let sight = self.sight(&leg);
             let is_done = match (sight.presence, &sight.agent) {
                 (Presence::Abandoned, _) if hitch::is_abandoned(self.context, &leg) => true,
+                _ if self.must_keep(&leg) => false,
                 (_, Some(agent)) => {
                     let erased = async { Ok(self.erase_leg(&leg, true).await.is_ok()) };
                     briefly(agent, erased).await.unwrap_or(false)

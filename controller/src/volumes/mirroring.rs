@@ -16,6 +16,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use uuid::Uuid;
 
+use super::history;
 use super::hitch::Halt;
 use super::record::{self, id};
 use super::sight::{Presence, Sight};
@@ -64,6 +65,7 @@ impl Pass<'_> {
         for _ in 0..STEPS_PER_PASS {
             self.follow_legs();
             let (steps, retiring) = self.survey_legs(|scene| (scene.steps(), scene.retiring()));
+            self.inform_witnesses().await;
             self.spread_record(retiring);
             if !self.take_one(steps).await? {
                 return self.level_secrets().await;
@@ -246,7 +248,8 @@ impl Pass<'_> {
     /// No leg hears of a change before it is stored.
     pub async fn commit(&mut self, change: Change) -> Result<bool, Halt> {
         let before = self.status.clone();
-        if let Err(refusal) = record::change(&mut self.status, change, &conditions::now()) {
+        if let Err(refusal) = history::change(self.context, &self.volume, &mut self.status, change)
+        {
             tracing::debug!("{change:?}: {refusal}");
             return Ok(false);
         }

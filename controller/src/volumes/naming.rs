@@ -3,6 +3,8 @@
 
 use std::sync::Arc;
 
+use davit_api::Name;
+use davit_resources::NAME_ON_AGENT;
 use kube::{Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 
@@ -12,6 +14,11 @@ const LONGEST: usize = 63;
 const KEPT: usize = 30;
 
 pub fn on_agent(object: &impl Resource) -> String {
+    // A shortened name cannot be turned back, so an object that is rebuilt from a drive carries it.
+    let given = object.annotations().get(NAME_ON_AGENT);
+    if let Some(name) = given.filter(|it| is_shortened(it)) {
+        return name.clone();
+    }
     shorten(format!(
         "{}.{}",
         object.name_any(),
@@ -19,9 +26,14 @@ pub fn on_agent(object: &impl Resource) -> String {
     ))
 }
 
-/// A namespace has no dot, and no object's name has an underscore.
+/// No object's name has an underscore.
+pub fn is_shortened(name: &str) -> bool {
+    name.len() == LONGEST && name.find('_') == Some(KEPT) && name.parse::<Name>().is_ok()
+}
+
+/// A namespace has no dot.
 pub fn objects_named<K: Kind>(cache: &Cache<K>, name: &str) -> Vec<Arc<K>> {
-    if name.contains('_') {
+    if is_shortened(name) {
         return cache.filter(|object| on_agent(object) == name);
     }
     let object = name
@@ -52,6 +64,6 @@ mod tests {
             long,
             format!("{}_1d1c2fff29fdff264a31dd89f1569ea6", "a".repeat(30))
         );
-        assert!(long.parse::<davit_api::Name>().is_ok());
+        assert!(long.parse::<Name>().is_ok() && is_shortened(&long));
     }
 }

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 
 use davit_api::mirror::{self as api, MirrorSpec, SEATS};
 use davit_mirror::{Change, Epoch, Member, NodeId, Record, Refusal, SnapshotId};
-use davit_resources::{KeptSnapshot, Leg, LegState, VolumeStatus};
+use davit_resources::{Gap, KeptSnapshot, Leg, LegState, VolumeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use uuid::Uuid;
@@ -86,13 +86,7 @@ pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(
             status.head = Some(leg.host.clone());
         }
     }
-    let kept = after.snapshots.iter().map(|it| KeptSnapshot {
-        uuid: Uuid::from_u128(it.serial),
-        epoch: it.epoch.0,
-        size: it.size,
-    });
-    status.snapshots = kept.collect();
-    (status.epoch, status.size) = (Some(after.epoch.0.cast_signed()), Some(after.size));
+    take_all_but_legs(status, &after);
     Ok(())
 }
 
@@ -110,7 +104,7 @@ fn drop_out(leg: &mut Leg, now: &Time) {
     (leg.since, leg.retry_at) = (Some(now.clone()), Some(Time(now.0 + pause)));
 }
 
-fn rules_record(status: &VolumeStatus) -> Option<Record> {
+pub fn rules_record(status: &VolumeStatus) -> Option<Record> {
     let member = |seat: usize| {
         let leg = status
             .legs
@@ -132,7 +126,7 @@ fn rules_record(status: &VolumeStatus) -> Option<Record> {
         legs: std::array::from_fn(member),
         size: status.size?,
         snapshots: status.snapshots.iter().copied().map(snapshot_id).collect(),
-        gaps: Vec::new(),
+        gaps: (status.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
     })
 }
 
@@ -148,6 +142,7 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
         },
     });
     let kept = |&KeptSnapshot { uuid, epoch, size }: &_| api::KeptSnapshot { uuid, epoch, size };
+    let gap = |&Gap { after, before }: &_| api::Gap { after, before };
     let address = |leg: &Leg| {
         leg.path
             .as_ref()
@@ -160,35 +155,124 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
             size: status.size?,
             legs: legs.collect(),
             snapshots: status.snapshots.iter().map(kept).collect(),
-            gaps: Vec::new(),
+            gaps: status.gaps.iter().map(gap).collect(),
         },
         peers: status.legs.iter().filter_map(address).collect(),
         retire,
     })
 }
 
-/// Takes over a record that was found on the drives.
+/// Moves a record that has just been changed to this epoch.
+pub fn skip_to(status: &mut VolumeStatus, epoch: u64) {
+    if let Some(mut record) = rules_record(status) {
+        record.skip_to(Epoch(epoch));
+        take_all_but_legs(status, &record);
+    }
+}
+
+/// The record on the drive of this node's leg.
+pub fn stored_by(node: Uuid, volume: &davit_api::Volume) -> Record {
+    let (seat, state) = (0, api::LegState::InSync);
+    match &volume.mirror {
+        Some(mirror) => from_api(&mirror.record),
+        None => from_api(&api::Record {
+            epoch: 1,
+            head: node,
+            size: volume.size,
+            legs: vec![api::Leg { node, seat, state }],
+            snapshots: Vec::new(),
+            gaps: Vec::new(),
+        }),
+    }
+}
+
+pub fn from_api(record: &api::Record) -> Record {
+    let member = |seat: usize| {
+        let leg = record.legs.iter().find(|it| usize::from(it.seat) == seat)?;
+        let state = match leg.state {
+            api::LegState::InSync => davit_mirror::LegState::InSync,
+            api::LegState::Syncing => davit_mirror::LegState::Syncing,
+            api::LegState::Out => davit_mirror::LegState::Out,
+        };
+        let node = id(leg.node);
+        Some(Member { node, state })
+    };
+    let kept = |&api::KeptSnapshot { uuid, epoch, size }: &_| KeptSnapshot { uuid, epoch, size };
+    Record {
+        epoch: Epoch(record.epoch),
+        head: id(record.head),
+        legs: std::array::from_fn(member),
+        size: record.size,
+        snapshots: record.snapshots.iter().map(kept).map(snapshot_id).collect(),
+        gaps: (record.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
+    }
+}
+
+fn gap(after: u64, before: u64) -> davit_mirror::Gap {
+    let (after, before) = (Epoch(after), Epoch(before));
+    davit_mirror::Gap { after, before }
+}
+
+/// Takes over a record that the agents have. Legs that it lacks are left behind.
 pub fn adopt(
     status: &mut VolumeStatus,
-    record: &api::Record,
-    host_of: impl Fn(Uuid) -> String,
+    record: &Record,
+    host_of: impl Fn(Uuid) -> Option<String>,
     now: &Time,
 ) {
-    let legs = record.legs.iter().map(|it| {
-        let state = match it.state {
-            api::LegState::InSync => LegState::InSync,
-            api::LegState::Syncing => LegState::Syncing,
-            api::LegState::Out => LegState::Out,
+    let former: Vec<_> = status
+        .legs
+        .drain(..)
+        .chain(status.arriving.take())
+        .collect();
+    for (seat, member) in (0..).zip(record.legs) {
+        let Some(member) = member else { continue };
+        let node = Uuid::from_u128(member.node.0);
+        let state = match member.state {
+            davit_mirror::LegState::InSync => LegState::InSync,
+            davit_mirror::LegState::Syncing => LegState::Syncing,
+            davit_mirror::LegState::Out => LegState::Out,
         };
-        Leg {
-            seat: Some(it.seat),
+        let known = former.iter().find(|it| it.node == node).cloned();
+        let host = host_of(node).or(known.as_ref().map(|it| it.host.clone()));
+        let (path, more_paths) = known.map(|it| (it.path, it.more_paths)).unwrap_or_default();
+        let leg = Leg {
+            seat: Some(seat),
             since: (state == LegState::Out).then(|| now.clone()),
-            ..Leg::new(host_of(it.node), it.node, state)
+            path,
+            more_paths,
+            ..Leg::new(host.unwrap_or_else(|| node.to_string()), node, state)
+        };
+        if member.node == record.head {
+            status.head = Some(leg.host.clone());
         }
+        status.legs.push(leg);
+    }
+    (status.leftovers).retain(|it| record.state(id(it.node)).is_none());
+    former.into_iter().for_each(|leg| leave_behind(status, leg));
+    take_all_but_legs(status, record);
+}
+
+/// Lists it as a leftover, unless the status knows it.
+pub fn leave_behind(status: &mut VolumeStatus, leg: Leg) {
+    let known = status.legs.iter().chain(&status.arriving);
+    if known.chain(&status.leftovers).all(|it| it.node != leg.node) {
+        status.leftovers.push(leftover(leg));
+    }
+}
+
+fn take_all_but_legs(status: &mut VolumeStatus, record: &Record) {
+    let kept = record.snapshots.iter().map(|it| KeptSnapshot {
+        uuid: Uuid::from_u128(it.serial),
+        epoch: it.epoch.0,
+        size: it.size,
     });
-    let kept = |&api::KeptSnapshot { uuid, epoch, size }: &_| KeptSnapshot { uuid, epoch, size };
-    (status.legs, status.snapshots) = (legs.collect(), record.snapshots.iter().map(kept).collect());
-    (status.head, status.epoch) = (Some(host_of(record.head)), Some(record.epoch.cast_signed()));
+    let gaps = record.gaps.iter().map(|it| Gap {
+        after: it.after.0,
+        before: it.before.0,
+    });
+    (status.snapshots, status.gaps) = (kept.collect(), gaps.collect());
+    (status.epoch, status.size) = (Some(record.epoch.0.cast_signed()), Some(record.size));
 }
 
 #[cfg(test)]
@@ -236,6 +320,22 @@ pub mod tests {
             (pause(&status.legs[1]).as_secs(), status.epoch),
             (0, Some(26))
         );
+    }
+
+    #[test]
+    fn a_newer_record_swaps_legs_with_leftovers_and_keeps_its_gaps() {
+        let now = Time(Timestamp::UNIX_EPOCH);
+        let mut newer = status(&[LegState::InSync; 3]);
+        for step in [Change::Drop, Change::Remove] {
+            change(&mut newer, step(id(node(1))), &now).unwrap();
+        }
+        skip_to(&mut newer, 1000);
+        let mut old = status(&[LegState::InSync; 2]);
+        old.leftovers = vec![leftover(newer.legs[1].clone())];
+        let record = from_api(&spec(&newer, None).unwrap().record);
+        adopt(&mut old, &record, |_| None, &now);
+        assert_eq!(rules_record(&old), rules_record(&newer));
+        assert_eq!((old.leftovers, old.gaps.len()), (newer.leftovers, 1));
     }
 
     #[test]

@@ -10,8 +10,11 @@ use crate::conditions::{self, Obstacle};
 impl Pass<'_> {
     pub fn judge_redundancy(&mut self) {
         let wanted = self.wanted();
-        if wanted > 1 && self.status.uuid.is_some() {
-            let obstacle = shortfall(&self.status, wanted, self.vacancy.as_deref());
+        let diverged = self.divergence();
+        let is_judged = conditions::find(&self.status.conditions, REDUNDANT).is_some();
+        if (wanted > 1 || diverged.is_some() || is_judged) && self.status.uuid.is_some() {
+            let obstacle =
+                diverged.or_else(|| shortfall(&self.status, wanted, self.vacancy.as_deref()));
             let generation = self.volume.metadata.generation;
             conditions::judge(
                 &mut self.status.conditions,

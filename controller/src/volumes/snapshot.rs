@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::snapshotting::Named;
-use super::{FINALIZER, LOOK_AGAIN, Shared, naming};
+use super::{FINALIZER, LOOK_AGAIN, Shared, adoption, naming, snapshot_adoption, witnesses};
 use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
@@ -44,6 +44,9 @@ pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<A
     };
     let hitch = match outcome {
         Ok(()) if is_deleted => {
+            if let Some(uuid) = pass.status.uuid {
+                witnesses::forget(pass.context, uuid, &naming::on_agent(&pass.snapshot)).await;
+            }
             shared
                 .snapshots
                 .remove_finalizer(&pass.snapshot, FINALIZER)
@@ -95,6 +98,11 @@ impl Pass<'_> {
     }
 
     async fn provide(&mut self) -> Result<(), Halt> {
+        if self.status.uuid.is_none()
+            && let Some(found) = snapshot_adoption::adopt(self.context, &self.snapshot).await?
+        {
+            self.status = found;
+        }
         if self.status.legs.is_empty() {
             self.bind_to_volume()?;
             self.save().await?;
@@ -104,7 +112,10 @@ impl Pass<'_> {
             Some(uuid) => uuid,
             None => self.take_first(volume).await?,
         };
+        let (snapshots, handle) = (&self.shared.snapshots, self.status.handle.as_ref());
+        self.snapshot = adoption::annotate(snapshots, &self.snapshot, handle).await?;
         self.follow_copies(uuid);
+        snapshot_adoption::leave_notes(self.context, &self.snapshot, &self.status);
         let judge = |leg: &Leg| {
             let agent = agent_of(self.context, leg)?;
             let found = agent.report().snapshots.get(&uuid).map(|it| it.status);

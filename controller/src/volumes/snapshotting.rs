@@ -13,11 +13,11 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
-use super::record;
+use super::{history, record};
 use crate::agents::{Agent, CallError};
 use crate::context::Context;
 use crate::error::Error;
-use crate::{conditions, names};
+use crate::names;
 
 const ATTEMPT_BITS: u32 = 40;
 /// The Volume's own reconciler writes its status too.
@@ -92,13 +92,10 @@ impl Named<'_> {
             .iter()
             .find(|kept| is_it(kept.uuid) || on_legs.iter().any(|it| it.uuid == kept.uuid));
         if let Some((volume, kept)) = volume.zip(listed) {
-            amend(
-                self.context,
-                volume,
-                Change::Forget(record::snapshot_id(*kept)),
-            )
-            .await?
-            .ok();
+            let change = Change::Forget(record::snapshot_id(*kept));
+            if amend(self.context, volume, change).await? == Err(Refusal::Outdated) {
+                return Err(Halt::Unknown);
+            }
         }
         let mut outcome = Ok(());
         for leg in status
@@ -226,7 +223,7 @@ async fn amend(
         else {
             return Ok(Err(Refusal::Outdated));
         };
-        if let Err(refusal) = record::change(&mut status, change, &conditions::now()) {
+        if let Err(refusal) = history::change(context, &fresh, &mut status, change) {
             return Ok(Err(refusal));
         }
         match context.volumes.set_status(&fresh, &status).await {

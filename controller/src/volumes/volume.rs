@@ -13,7 +13,7 @@ use kube::ResourceExt;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::wish::Wish;
-use super::{FINALIZER, LOOK_AGAIN, Shared, moving, record};
+use super::{FINALIZER, LOOK_AGAIN, Shared, adoption, moving, record};
 use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
@@ -162,6 +162,10 @@ impl Pass<'_> {
         if self.status.uuid.is_none() {
             self.create().await?;
         }
+        let (volumes, handle) = (&self.context.volumes, self.status.handle.as_ref());
+        self.volume = adoption::annotate(volumes, &self.volume, handle).await?;
+        let doubt = self.catch_up().await?;
+        self.isolate_diverged_legs().await?;
         self.steer().await?;
         self.end_wait_for_legs().await?;
         let adjusted = (self.adjust().await).and_then(|()| Ok(self.require_min_legs()?));
@@ -170,6 +174,7 @@ impl Pass<'_> {
             self.clear_leftovers().await;
         }
         self.expire_give_ups().await?;
+        doubt.map_or(Ok(()), Err)?;
         let head = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
         match self.judge_head(&head) {
             Err(Halt::Hitch(why)) if why.0 == Obstacle::Locked => adjusted.and(Err(why.into())),

@@ -121,6 +121,10 @@ pub fn size(spec: &VolumeSpec, pool: &StoragePoolSpec, present: u64) -> Result<u
     Ok(size)
 }
 
+pub fn is_smaller(spec: &VolumeSpec, size: u64) -> bool {
+    (spec.size.parse()).is_ok_and(|it| it.0.saturating_add(ALLOCATION_UNIT) <= size)
+}
+
 /// How many each of the cluster's volumes is to have.
 pub fn legs(cluster: &StorageClusterSpec) -> usize {
     1 + cluster::stripe(cluster).1.clamp(0, 2).unsigned_abs() as usize

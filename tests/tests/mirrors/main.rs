@@ -5,6 +5,7 @@
 
 mod drives;
 mod faults;
+mod history;
 mod repair;
 mod secrets;
 mod services;

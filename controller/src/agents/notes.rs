@@ -1,0 +1,147 @@
+//! The notes that an agent keeps as a witness. Only the leading controller writes them, so they are
+//! read once for each link.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use davit_api::client::Method;
+use davit_api::mirror::Record;
+use davit_api::witness::Note;
+use serde_json::json;
+use tokio::task::JoinHandle;
+use uuid::Uuid;
+
+use super::{Agent, CallError, Subject};
+use crate::names;
+
+pub const WITNESS_PATH: &str = "/v1/witness";
+/// For this long, an agent that could not store a note is not asked again.
+const PAUSE: Duration = Duration::from_secs(30);
+
+/// A note without its manifests.
+#[derive(Debug)]
+pub struct Summary {
+    pub name: String,
+    pub record: Option<Record>,
+    pub hosts: Vec<(Uuid, String)>,
+    digest: Uuid,
+}
+
+#[derive(Debug, Default)]
+pub struct Notes {
+    /// False for an agent that is too old to keep any.
+    is_witness: bool,
+    held: BTreeMap<Uuid, Arc<Summary>>,
+    /// The digests of those that are on their way.
+    sent: HashMap<Uuid, Uuid>,
+    failed_at: Option<Instant>,
+}
+
+impl Summary {
+    pub fn of(note: &Note) -> Arc<Self> {
+        Arc::new(Self {
+            name: note.name.to_string(),
+            record: note.record.clone(),
+            hosts: note.hosts.clone().into_iter().collect(),
+            digest: names::derive(&[&json!(note).to_string()]),
+        })
+    }
+
+    pub fn epoch(&self) -> Option<u64> {
+        self.record.as_ref().map(|record| record.epoch)
+    }
+}
+
+impl Notes {
+    pub fn new(all: &BTreeMap<Uuid, Note>) -> Self {
+        let each = all.iter().map(|(uuid, note)| (*uuid, Summary::of(note)));
+        Self {
+            is_witness: true,
+            held: each.collect(),
+            ..Self::default()
+        }
+    }
+
+    pub fn get(&self, uuid: Uuid) -> Option<&Arc<Summary>> {
+        self.held.get(&uuid)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Uuid, &Arc<Summary>)> {
+        self.held.iter().map(|(uuid, note)| (*uuid, note))
+    }
+
+    pub fn has_or_awaits(&self, uuid: Uuid) -> bool {
+        self.held.contains_key(&uuid) || self.sent.contains_key(&uuid)
+    }
+
+    pub fn are_taken(&self) -> bool {
+        self.is_witness && self.failed_at.is_none_or(|at| at.elapsed() > PAUSE)
+    }
+}
+
+impl Agent {
+    /// Sends it on the side, unless the agent has it or is about to. The task says whether it is stored.
+    pub fn send_note(
+        self: &Arc<Self>,
+        uuid: Uuid,
+        (note, summary): (&Note, &Arc<Summary>),
+    ) -> Option<JoinHandle<bool>> {
+        {
+            let notes = &mut self.report().notes;
+            let latest = notes
+                .sent
+                .get(&uuid)
+                .or(notes.get(uuid).map(|it| &it.digest));
+            if !notes.are_taken() || latest == Some(&summary.digest) {
+                return None;
+            }
+            notes.sent.insert(uuid, summary.digest);
+        }
+        let (agent, body, summary) = (self.clone(), json!(note), summary.clone());
+        Some(tokio::spawn(async move {
+            let path = format!("{WITNESS_PATH}/{uuid}");
+            let outcome = agent.call(Method::PUT, &path, Some(&body)).await;
+            agent.conclude_note(uuid, summary, outcome)
+        }))
+    }
+
+    /// One that stays behind is found stale later.
+    pub async fn delete_note(&self, uuid: Uuid) {
+        let path = format!("{WITNESS_PATH}/{uuid}");
+        if self.call::<()>(Method::DELETE, &path, None).await.is_ok() {
+            self.report().notes.held.remove(&uuid);
+        }
+    }
+
+    fn conclude_note(
+        &self,
+        uuid: Uuid,
+        summary: Arc<Summary>,
+        outcome: Result<(), CallError>,
+    ) -> bool {
+        let mut report = self.report();
+        let notes = &mut report.notes;
+        if notes.sent.get(&uuid) == Some(&summary.digest) {
+            notes.sent.remove(&uuid);
+        }
+        let Err(error) = outcome else {
+            if notes
+                .get(uuid)
+                .is_none_or(|it| it.epoch() <= summary.epoch())
+            {
+                notes.held.insert(uuid, summary);
+            }
+            return true;
+        };
+        notes.failed_at = Some(Instant::now());
+        drop(report);
+        tracing::warn!(
+            worker = self.worker,
+            "cannot leave a note on {uuid}: {error}"
+        );
+        // So that another host takes its place.
+        self.announce(Subject::Volume(summary.name.clone()));
+        false
+    }
+}

@@ -1,0 +1,191 @@
+//! Makes the Volumes, Snapshots and PersistentVolumes for all data that the agents hold and
+//! Kubernetes lacks. It changes no object that exists, so it is safe to repeat.
+
+mod objects;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use davit_api::client::Method;
+use davit_api::witness::Note;
+use davit_resources::{Snapshot, StorageCluster, Volume};
+use kube::ResourceExt;
+use serde::Serialize;
+use uuid::Uuid;
+
+use crate::agents::{Agent, Summary, WITNESS_PATH};
+use crate::cache::{Cache, Kind};
+use crate::context::Context;
+use crate::error::Error;
+use crate::volumes::{manifests, naming, witnesses};
+use crate::{cluster, hosts, names, pool};
+use objects::{Holdings, Pool};
+
+pub async fn run(context: &Context) -> Result<(), Error> {
+    let mut recovery = Recovery {
+        context,
+        made: 0,
+        omissions: 0,
+    };
+    let clusters = context.clusters.all();
+    if clusters.is_empty() {
+        recovery
+            .omit("there is no StorageCluster; apply the cluster, its sets and its pools first");
+    }
+    for cluster in clusters {
+        recovery.recover(&cluster).await;
+    }
+    println!("made {} objects", recovery.made);
+    match recovery.omissions {
+        0 => Ok(()),
+        count => Err(Error::PartlyRecovered(count)),
+    }
+}
+
+struct Recovery<'a> {
+    context: &'a Context,
+    made: usize,
+    omissions: usize,
+}
+
+impl Recovery<'_> {
+    async fn recover(&mut self, cluster: &StorageCluster) {
+        let (context, name) = (self.context, cluster.name_any());
+        let uuid = cluster::uuid(cluster).and_then(|it| it.parse().ok());
+        let Some(uuid) = uuid.filter(|_| cluster::is_activated(cluster)) else {
+            return self.omit(format!("StorageCluster {name} is not active yet"));
+        };
+        let pools = context.pools_of(cluster).into_iter().filter_map(|it| {
+            Some(Pool {
+                name: it.name_any(),
+                uuid: names::agent_pool(&it)?.to_string(),
+                class: pool::storage_class(context, &it)?,
+            })
+        });
+        let mut holdings = Holdings {
+            cluster: uuid,
+            namespace: cluster.namespace().unwrap_or_default(),
+            pools: pools.collect(),
+            ..Holdings::default()
+        };
+        for agent in self.agents_of(cluster).await {
+            if let Err(error) = read(&agent, &mut holdings).await {
+                self.omit(format!("{} cannot be asked: {error}", agent.worker));
+            }
+        }
+        let may_exist = |uuid, note: &Note| {
+            holdings.volumes.contains_key(&uuid)
+                || holdings.snapshots.contains_key(&uuid)
+                || !witnesses::places(context, uuid, &Summary::of(note)).is_empty()
+        };
+        let notes = holdings.notes.clone().into_iter();
+        holdings.notes = notes.filter(|(uuid, it)| may_exist(*uuid, it)).collect();
+        self.make_volumes(&holdings).await;
+        self.make_snapshots(&holdings).await;
+    }
+
+    async fn agents_of(&mut self, cluster: &StorageCluster) -> Vec<Arc<Agent>> {
+        let nodes = self.context.nodes_of(cluster);
+        let mut agents = Vec::new();
+        for worker in BTreeSet::from_iter(nodes.iter().map(|it| &it.spec.worker_node)) {
+            match hosts::agent(self.context, worker) {
+                Some(agent) => agents.push(agent),
+                None => self.omit(format!("there is no Node {worker}")),
+            }
+        }
+        for agent in &agents {
+            while agent.report().is_pending() {
+                agent.until(|report| !report.is_pending()).await;
+            }
+        }
+        agents
+    }
+
+    async fn make_volumes(&mut self, holdings: &Holdings) {
+        let context = self.context;
+        let all = context.persistent_volumes.all();
+        let bound: BTreeSet<_> = (all
+            .iter()
+            .filter_map(|it| Some(manifests::handle_in(it)?.id)))
+        .collect();
+        for (uuid, objects) in holdings.volumes() {
+            let (volume, pv) = match objects {
+                Ok(objects) => objects,
+                Err(why) => {
+                    self.omit(format!("volume {uuid}: {why}"));
+                    continue;
+                }
+            };
+            let name = naming::on_agent(&volume);
+            let present = naming::objects_named(&context.volumes, &name).pop();
+            let its_uuid = |it: &Arc<Volume>| it.status.as_ref()?.uuid;
+            if present
+                .as_ref()
+                .and_then(its_uuid)
+                .is_some_and(|it| it != uuid)
+            {
+                self.omit(format!("volume {uuid}: another Volume has its name {name}"));
+                continue;
+            }
+            // First, or the controller would take it out of the notes.
+            if let Some(pv) = pv.filter(|_| !bound.contains(&uuid)) {
+                self.make(&context.persistent_volumes, &pv).await;
+            }
+            if present.is_none() {
+                self.make(&context.volumes, &volume).await;
+            }
+        }
+    }
+
+    async fn make_snapshots(&mut self, holdings: &Holdings) {
+        let context = self.context;
+        let its_uuid = |it: &Arc<Snapshot>| it.status.as_ref()?.uuid;
+        let all = context.snapshots.in_namespace(&holdings.namespace);
+        let known: BTreeSet<_> = all.iter().filter_map(its_uuid).collect();
+        for (uuid, snapshot) in holdings.snapshots().filter(|it| !known.contains(&it.0)) {
+            let name = snapshot.name_any();
+            match context.snapshots.beside(&snapshot, &name) {
+                None => self.make(&context.snapshots, &snapshot).await,
+                Some(other) if its_uuid(&other).is_some() => {
+                    self.omit(format!(
+                        "snapshot {uuid}: another Snapshot has its name {name}"
+                    ));
+                }
+                Some(_is_finding_it) => {}
+            }
+        }
+    }
+
+    async fn make<K: Kind + Serialize>(&mut self, cache: &Cache<K>, object: &K) {
+        let what = format!("{} {}", K::kind(&()), object.name_any());
+        match cache.create(object).await {
+            Ok(()) => {
+                self.made += 1;
+                println!("made {what}");
+            }
+            Err(error) => self.omit(format!("{what}: {error}")),
+        }
+    }
+
+    fn omit(&mut self, why: impl AsRef<str>) {
+        self.omissions += 1;
+        println!("left out: {}", why.as_ref());
+    }
+}
+
+async fn read(agent: &Agent, holdings: &mut Holdings) -> Result<(), Error> {
+    let notes: BTreeMap<Uuid, Note> = agent.call(Method::GET, WITNESS_PATH, None).await?;
+    for (uuid, note) in notes {
+        if holdings
+            .notes
+            .get(&uuid)
+            .is_none_or(|it| it.epoch() < note.epoch())
+        {
+            holdings.notes.insert(uuid, note);
+        }
+    }
+    let report = agent.report();
+    holdings.volumes.extend(report.volumes.clone());
+    holdings.snapshots.extend(report.snapshots.clone());
+    Ok(())
+}

@@ -1,0 +1,220 @@
+//! Holding a Volume's record against what the hosts know, since Kubernetes can go back in time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_api::{self as api, now_ms};
+use davit_mirror::{Change, Currency, Record, Refusal, Testimony};
+use davit_resources::{Bytes, GIVE_UP_LEG, Leg, LegState, Obstacle, Volume, VolumeStatus};
+use futures_util::future::join_all;
+use kube::ResourceExt;
+use serde_json::json;
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use super::hitch::{self, Halt, hitch};
+use super::record::{self, id};
+use super::sight::{Presence, Sight};
+use super::volume::Pass;
+use super::{naming, wish};
+use crate::agents::{Agent, Summary};
+use crate::conditions;
+use crate::context::Context;
+use crate::error::Error;
+use crate::node::NodeExt;
+
+/// Sidecars take records with gaps from this version of the protocol between legs.
+const FIRST_PROTOCOL: u32 = 2;
+/// Epochs skip to the time in milliseconds, and this far if the clock is behind.
+const LEAST_SKIP: u64 = 10_000;
+
+/// What one agent has said of a volume, now or before it was lost.
+pub struct Evidence {
+    pub agent: Arc<Agent>,
+    /// With the UUID of its node.
+    pub leg: Option<(Uuid, api::Volume)>,
+    pub note: Option<Arc<Summary>>,
+}
+
+impl Evidence {
+    /// A copy in another cluster has the same UUID, and another name.
+    pub fn gather(context: &Context, volume: &Volume, uuid: Uuid) -> Vec<Self> {
+        let name = naming::on_agent(volume);
+        let ask = |agent: Arc<Agent>| {
+            let report = agent.report();
+            let found = report.volumes.get(&uuid).filter(|it| it.name == name);
+            let leg = found.and_then(|it| Some((report.nodes.get(&it.node)?.uuid, it.clone())));
+            let note = report.notes.get(uuid).filter(|it| it.name == name).cloned();
+            drop(report);
+            (leg.is_some() || note.is_some()).then_some(Self { agent, leg, note })
+        };
+        context.agents.all().into_iter().filter_map(ask).collect()
+    }
+
+    /// Its leg, as a volume would list it that has left it behind.
+    pub fn as_leftover(&self) -> Option<Leg> {
+        let (node, _) = self.leg.as_ref()?;
+        Some(Leg::new(self.agent.worker.clone(), *node, LegState::Out))
+    }
+
+    pub fn testimony(&self) -> Testimony {
+        let is_confirmed = |(_, it): &(Uuid, api::Volume)| {
+            it.status == api::VolumeStatus::Online
+                && it.mirror.as_ref().is_none_or(|it| !it.activity.unconfirmed)
+        };
+        let noted = self.note.as_ref().and_then(|it| it.record.as_ref());
+        Testimony {
+            leg: (self.leg.as_ref()).map(|(node, it)| (id(*node), record::stored_by(*node, it))),
+            is_confirmed: self.leg.as_ref().is_some_and(is_confirmed),
+            noted: noted.map(record::from_api),
+        }
+    }
+}
+
+/// Lets the agents that are up be heard before the first decision. A host without power takes seconds
+/// to fail, and its clients may be waiting.
+pub async fn await_agents(context: &Context) {
+    let nodes = context.nodes.all();
+    let agents = nodes
+        .iter()
+        .filter_map(|it| hitch::followed(context, &it.spec.worker_node));
+    let agents: Vec<_> = agents.collect();
+    let all = join_all(agents.iter().map(|it| it.until(|it| !it.is_pending())));
+    let _is_late = timeout(Duration::from_millis(300), all).await;
+}
+
+/// Makes a change that the rules allow, unless the record may be an old one.
+pub fn change(
+    context: &Context,
+    volume: &Volume,
+    status: &mut VolumeStatus,
+    change: Change,
+) -> Result<(), Refusal> {
+    // Asked first, since an agent that is reached in between must not count as heard.
+    let must_skip = !has_skipped(context, status) && !is_everyone_heard(context, volume, status);
+    let uuid = status.uuid.unwrap_or_default();
+    let evidence = Evidence::gather(context, volume, uuid);
+    if currency(context, volume, status, &evidence) != Currency::Current {
+        return Err(Refusal::Outdated);
+    }
+    record::change(status, change, &conditions::now())?;
+    let takes_gaps = |leg: &Leg| {
+        let sight = Sight::of(context, volume, uuid, leg);
+        !sight.presence.runs() || sight.protocol >= Some(FIRST_PROTOCOL)
+    };
+    if must_skip && status.legs.iter().all(takes_gaps) {
+        let epoch = now_ms().max(record::epoch(status) + LEAST_SKIP);
+        record::skip_to(status, epoch);
+    }
+    Ok(())
+}
+
+fn currency(
+    context: &Context,
+    volume: &Volume,
+    status: &VolumeStatus,
+    evidence: &[Evidence],
+) -> Currency {
+    let Some((uuid, record)) = status.uuid.zip(record::rules_record(status)) else {
+        return Currency::Current;
+    };
+    let is_gone = |node| {
+        let leg = status.legs.iter().find(|leg| id(leg.node) == node);
+        has_skipped(context, status)
+            || leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
+    };
+    let hosts: Vec<_> = evidence.iter().map(Evidence::testimony).collect();
+    record.currency(&hosts, is_gone)
+}
+
+/// Whether this controller has already gone on without the word of some host.
+fn has_skipped(context: &Context, status: &VolumeStatus) -> bool {
+    let term = context.agents.since_ms..=now_ms();
+    (status.gaps.last()).is_some_and(|gap| term.contains(&gap.before))
+}
+
+fn is_everyone_heard(context: &Context, volume: &Volume, status: &VolumeStatus) -> bool {
+    let nodes = (context.nodes).in_namespace(&volume.namespace().unwrap_or_default());
+    let nodes = nodes.iter().filter(|node| !node.is_removed());
+    let mut hosts = (nodes.map(|node| &node.spec.worker_node))
+        .chain(record::in_sync(status).map(|leg| &leg.host));
+    hosts.all(|host| hitch::followed(context, host).is_some_and(|it| it.report().was_connected))
+}
+
+/// Where a node is, as far as anyone knows.
+pub fn host_of(context: &Context, evidence: &[Evidence], node: Uuid) -> Option<String> {
+    let shown = |it: &Evidence| it.as_leftover().filter(|it| it.node == node);
+    let object = || context.nodes.filter(|it| it.id() == Some(node)).pop();
+    let notes = evidence.iter().filter_map(|it| it.note.as_ref());
+    let mut noted = notes.flat_map(|it| &it.hosts);
+    (evidence.iter().find_map(shown).map(|leg| leg.host))
+        .or_else(|| Some(object()?.spec.worker_node.clone()))
+        .or_else(|| Some(noted.find(|it| it.0 == node)?.1.clone()))
+}
+
+impl Pass<'_> {
+    pub fn evidence(&self) -> Vec<Evidence> {
+        let uuid = self.status.uuid;
+        uuid.map_or(Vec::new(), |it| {
+            Evidence::gather(self.context, &self.volume, it)
+        })
+    }
+
+    /// Takes up a newer record if a host has one. Gives the reason if the record cannot be trusted yet.
+    pub async fn catch_up(&mut self) -> Result<Option<Halt>, Error> {
+        let evidence = self.evidence();
+        self.follow_growth(&evidence).await?;
+        loop {
+            match currency(self.context, &self.volume, &self.status, &evidence) {
+                Currency::Current => return Ok(None),
+                Currency::Awaits(node) => return Ok(self.doubt(Uuid::from_u128(node.0))),
+                Currency::Superseded(newer) => {
+                    let old = record::epoch(&self.status);
+                    self.take_up(&newer, &evidence);
+                    self.save().await?;
+                    let text = format!(
+                        "its record of epoch {old} was out of date, and the agents' has taken its place"
+                    );
+                    (self.context.warn(&self.volume, "RecordRecovered", text)).await;
+                }
+            }
+        }
+    }
+
+    /// Whatever else lies on the hosts becomes a leftover.
+    pub fn take_up(&mut self, newer: &Record, evidence: &[Evidence]) {
+        let host = |node| host_of(self.context, evidence, node);
+        record::adopt(&mut self.status, newer, host, &conditions::now());
+        for stray in evidence.iter().filter_map(Evidence::as_leftover) {
+            record::leave_behind(&mut self.status, stray);
+        }
+    }
+
+    /// The spec has gone back in time too, and would now ask the volume to shrink.
+    async fn follow_growth(&mut self, evidence: &[Evidence]) -> Result<(), Error> {
+        let sizes = evidence
+            .iter()
+            .filter_map(|it| Some(it.leg.as_ref()?.1.size));
+        let size = sizes.max().filter(|it| Some(*it) > self.status.size);
+        if let Some(size) = size.filter(|it| wish::is_smaller(&self.volume.spec, *it)) {
+            let patch = json!({"spec": {"size": Bytes::from(size)}});
+            self.volume = self.context.volumes.merge(&self.volume, patch).await?;
+        }
+        Ok(())
+    }
+
+    /// While no other in-sync leg runs, the volume waits anyway.
+    fn doubt(&self, node: Uuid) -> Option<Halt> {
+        let leg = record::leg(&self.status, node)?;
+        record::in_sync(&self.status).find(|leg| self.sight(leg).presence.runs())?;
+        if self.sight(leg).presence == Presence::Unknown {
+            return Some(Halt::Unknown);
+        }
+        let why = format!(
+            "its leg on {0} may be newer than those that are online; if it is gone for good, \
+             annotate the volume with {GIVE_UP_LEG}={0}",
+            leg.host
+        );
+        Some(hitch(Obstacle::Offline, why).into())
+    }
+}

@@ -1,0 +1,115 @@
+//! The objects that stand for a volume or snapshot, as they would be made again after a loss.
+
+use std::sync::Arc;
+
+use davit_resources::{
+    CLAIMED, GIVE_UP_LEG, HANDLE, Handle, KEEP_LEG, REPLACE_SECRET, Snapshot, Volume, VolumeSpec,
+    VolumeStatus,
+};
+use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
+use kube::ResourceExt;
+use kube::api::ObjectMeta;
+use serde_json::{Value, json};
+
+use crate::context::Context;
+
+/// Of an object's labels, and of its annotations, so that a note fits into a request.
+const MOST_BYTES: usize = 8 << 10;
+
+pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> Vec<Value> {
+    let again = Volume {
+        metadata: lasting(&volume.metadata),
+        // Workers have other NQNs in another cluster, and the drive tells the rest.
+        spec: VolumeSpec {
+            attachments: Default::default(),
+            content: None,
+            from: None,
+            restore: None,
+            ..volume.spec.clone()
+        },
+        status: None,
+    };
+    let bound = persistent_volume(context, volume, status);
+    let bound = bound.map(|it| json!(reserved_for_its_claim(&it)));
+    [json!(again)].into_iter().chain(bound).collect()
+}
+
+pub fn of_snapshot(snapshot: &Snapshot) -> Vec<Value> {
+    vec![json!(Snapshot {
+        metadata: lasting(&snapshot.metadata),
+        spec: snapshot.spec.clone(),
+        status: None,
+    })]
+}
+
+pub fn handle_in(pv: &PersistentVolume) -> Option<Handle> {
+    pv.spec.as_ref()?.csi.as_ref()?.volume_handle.parse().ok()
+}
+
+pub fn volumes_of(context: &Context, pv: &PersistentVolume) -> Vec<Arc<Volume>> {
+    let Some(handle) = handle_in(pv) else {
+        return Vec::new();
+    };
+    (context.volumes).filter(|it| {
+        it.status
+            .as_ref()
+            .is_some_and(|it| it.uuid == Some(handle.id))
+    })
+}
+
+/// The driver names both alike, which spares most volumes the search.
+fn persistent_volume(
+    context: &Context,
+    volume: &Volume,
+    status: &VolumeStatus,
+) -> Option<Arc<PersistentVolume>> {
+    let all = &context.persistent_volumes;
+    let is_its = |pv: &PersistentVolume| {
+        let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
+        csi.is_some_and(|it| Some(&it.volume_handle) == status.handle.as_ref())
+    };
+    let named = all.get("", &volume.name_any());
+    let named = named.filter(|pv| handle_in(pv).map(|it| it.id) == status.uuid);
+    named.or_else(|| all.filter(is_its).pop())
+}
+
+/// The claim that is made again has another UID.
+fn reserved_for_its_claim(pv: &PersistentVolume) -> PersistentVolume {
+    let mut spec = pv.spec.clone().unwrap_or_default();
+    spec.claim_ref = spec.claim_ref.map(|claim| ObjectReference {
+        uid: None,
+        resource_version: None,
+        ..claim
+    });
+    PersistentVolume {
+        metadata: lasting(&pv.metadata),
+        spec: Some(spec),
+        status: None,
+    }
+}
+
+fn lasting(metadata: &ObjectMeta) -> ObjectMeta {
+    const PASSING: [&str; 5] = [
+        GIVE_UP_LEG,
+        KEEP_LEG,
+        REPLACE_SECRET,
+        "kubectl.kubernetes.io/last-applied-configuration",
+        "pv.kubernetes.io/bound-by-controller",
+    ];
+    let fits = |map: &_| json!(map).to_string().len() <= MOST_BYTES;
+    let mut annotations = metadata.annotations.clone().unwrap_or_default();
+    annotations.retain(|key, _| !PASSING.contains(&key.as_str()));
+    if !fits(&annotations) {
+        annotations.retain(|key, _| key == HANDLE);
+    }
+    let mut finalizers = metadata.finalizers.clone().unwrap_or_default();
+    finalizers.retain(|it| it == CLAIMED);
+    ObjectMeta {
+        name: metadata.name.clone(),
+        namespace: metadata.namespace.clone(),
+        labels: metadata.labels.clone().filter(fits),
+        annotations: Some(annotations),
+        finalizers: Some(finalizers),
+        ..ObjectMeta::default()
+    }
+}
