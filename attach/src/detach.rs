@@ -18,16 +18,8 @@ const POLL: Duration = Duration::from_millis(50);
 /// Unmounts the volume everywhere, and disconnects it unless something still holds it. If it does not
 /// answer meanwhile, all its I/O is failed.
 pub fn detach(volume: Uuid) -> Result<(), Error> {
-    let mut outages = Outages::default();
-    let (gave_up, mut freed) = thread::scope(|scope| {
-        let work = scope.spawn(|| free(volume));
-        let gave_up = outages.watch(volume, || !work.is_finished());
-        let freed = work.join();
-        (
-            gave_up,
-            freed.unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
-        )
-    });
+    let mut outages = Outages::up_to(OUTAGE_LIMIT);
+    let (gave_up, mut freed) = outages.during(volume, || free(volume));
     // A program that waits for I/O cannot be stopped, so it would hold the volume for ever.
     let is_stuck = || freed.is_err() && is_attached(volume) && !is_reachable(volume);
     let gave_up = gave_up? || outages.watch(volume, is_stuck)?;
@@ -48,6 +40,17 @@ pub fn detach(volume: Uuid) -> Result<(), Error> {
     }
 }
 
+/// Does `work`, and fails all I/O of the volume if it stays unreachable for `limit` meanwhile. Also
+/// says whether it came to that.
+pub fn with_outage_limit<T: Send>(
+    volume: Uuid,
+    limit: Duration,
+    work: impl FnOnce() -> T + Send,
+) -> Result<(T, bool), Error> {
+    let (gave_up, outcome) = Outages::up_to(limit).during(volume, work);
+    Ok((outcome, gave_up?))
+}
+
 fn free(volume: Uuid) -> Result<(), Error> {
     let (device, former) = (Device::find(volume), records::device_numbers(volume));
     mounts::unmount_each(|mount: &Mount| {
@@ -58,14 +61,38 @@ fn free(volume: Uuid) -> Result<(), Error> {
     Device::find(volume).map_or(Ok(()), |device| device.require_unused())
 }
 
-#[derive(Default)]
 struct Outages {
+    limit: Duration,
     count: u32,
     /// When the present one began.
     since: Option<Instant>,
 }
 
 impl Outages {
+    fn up_to(limit: Duration) -> Self {
+        Self {
+            limit,
+            count: 0,
+            since: None,
+        }
+    }
+
+    fn during<T: Send>(
+        &mut self,
+        volume: Uuid,
+        work: impl FnOnce() -> T + Send,
+    ) -> (Result<bool, Error>, T) {
+        thread::scope(|scope| {
+            let work = scope.spawn(work);
+            let gave_up = self.watch(volume, || !work.is_finished());
+            let outcome = work.join();
+            (
+                gave_up,
+                outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+            )
+        })
+    }
+
     /// Says whether it gave up on the volume, and disconnected it.
     fn watch(&mut self, volume: Uuid, is_waiting: impl Fn() -> bool) -> Result<bool, Error> {
         while is_waiting() {
@@ -81,7 +108,7 @@ impl Outages {
     fn are_too_much(&mut self, is_out: bool, now: Instant) -> bool {
         self.count += u32::from(is_out && self.since.is_none());
         self.since = is_out.then(|| self.since.unwrap_or(now));
-        (self.since).is_some_and(|since| now - since >= OUTAGE_LIMIT || self.count > MOST_OUTAGES)
+        (self.since).is_some_and(|since| now - since >= self.limit || self.count > MOST_OUTAGES)
     }
 }
 
@@ -91,7 +118,7 @@ mod tests {
 
     /// When it gives up, if the volume is out during these milliseconds of an hour.
     fn end(is_out: impl Fn(u64) -> bool) -> Option<u64> {
-        let (start, mut outages) = (Instant::now(), Outages::default());
+        let (start, mut outages) = (Instant::now(), Outages::up_to(OUTAGE_LIMIT));
         let mut times = (0..3_600_000).step_by(50);
         times.find(|&it| outages.are_too_much(is_out(it), start + Duration::from_millis(it)))
     }

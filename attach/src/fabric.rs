@@ -1,18 +1,16 @@
 //! The kernel's NVMe/TCP controllers, one for each path of a volume.
 
-use std::fs::File;
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::Command;
 
 use davit_api::services::Authentication;
 use davit_api::{Connection, DhchapSecret, HostNqn, Volume};
 use uuid::Uuid;
 
-use crate::{Error, Link, at, attribute, entries, tool};
+use crate::kernel::{FABRICS, open_fabrics};
+use crate::{Error, Link, at, attribute, entries};
 
-const FABRICS: &str = "/dev/nvme-fabrics";
 pub const CONTROLLERS: &str = "/sys/class/nvme";
 const PARAMETERS: &str = "/sys/module/nvme_core/parameters";
 const HOST_FILES: &str = "/etc/nvme";
@@ -83,14 +81,10 @@ impl Export {
 }
 
 pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Link, Error> {
-    if !Path::new(FABRICS).exists() {
-        tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
-    }
+    let mut fabrics = open_fabrics()?;
     if volume.connections.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
     }
-    let fabrics = File::options().read(true).write(true).open(FABRICS);
-    let mut fabrics = fabrics.map_err(at(FABRICS.as_ref()))?;
     // A host that was fenced is let in only if it asks again at once, which says that it has no old
     // queue. A device whose links are all down may have one.
     let has_queue =

@@ -7,6 +7,7 @@ mod device;
 mod fabric;
 mod file_system;
 mod formatting;
+mod kernel;
 mod layout;
 mod link;
 mod mounts;
@@ -25,17 +26,19 @@ use davit_api::services::Authentication;
 use davit_api::{Volume, VolumeStatus, word};
 use uuid::Uuid;
 
-pub use detach::detach;
+pub use detach::{detach, with_outage_limit};
 pub use device::Device;
 pub use fabric::{Credentials, Export, is_reachable};
 pub use file_system::FileSystem;
 pub use formatting::{Survey, Tuning};
+pub use kernel::can_authenticate;
 pub use layout::{Layout, Mode, Subfolder};
 pub use link::Link;
 pub use mounts::{Mount, unmount};
 pub use other_hosts::{ClientList, OtherHost, await_sole_use};
 pub use paths::{Drift, disconnect, follow};
 pub use records::attached_as;
+pub use secrets::renew;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -124,7 +127,7 @@ pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, 
             return Err(Error::OtherIdentity(other));
         }
     }
-    secrets::renew(export, credentials)?;
+    renew(export, credentials)?;
     paths::connect(export, credentials)?;
     Device::await_volume(export.uuid, export.size)
 }

@@ -6,6 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
+use davit_api::services::Authentication;
 use uuid::Uuid;
 
 use crate::{Credentials, Error, Export, Link, fabric};
@@ -57,9 +58,12 @@ pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> 
 
 /// Gives a volume that is connected its new paths, and takes its former ones away.
 pub fn follow(volume: &Export) -> Result<(), Error> {
-    let Some(credentials) = Link::to(volume.uuid).next().map(|it| it.credentials()) else {
+    let Some(mut credentials) = Link::to(volume.uuid).next().map(|it| it.credentials()) else {
         return Ok(());
     };
+    if volume.authentication == Authentication::None {
+        (credentials.host_secret, credentials.controller_secret) = (None, None);
+    }
     // First, since a new leg may use the controller ids of one that is gone.
     let stale = Drift::of(volume).stale;
     let mut gone = Link::to(volume.uuid).filter(|link| stale.contains(&link.address));

@@ -70,6 +70,7 @@ pub fn limits(spec: &StoragePoolSpec) -> Limits {
     }
 }
 
+/// Its claims are then bound to its `allowedNodes` by topology.
 pub fn authenticates(pool: &StoragePool) -> bool {
     pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
 }
@@ -94,9 +95,8 @@ pub fn secrets_in(secret: &Secret) -> Option<Secrets> {
 /// `None` until it and its cluster are ready.
 pub fn storage_class(context: &Context, pool: &StoragePool) -> Option<StorageClass> {
     let cluster = context.clusters.beside(pool, &pool.spec.cluster_name)?;
-    let secret = secret_name(names::agent_pool(pool)?.as_str());
-    let secret = (&*context.options.namespace, &*secret);
-    Some(class::wanted(pool, cluster::uuid(&cluster)?, secret))
+    names::agent_pool(pool)?;
+    Some(class::wanted(pool, cluster::uuid(&cluster)?))
 }
 
 fn home(context: &Context) -> Api<Secret> {
@@ -228,7 +228,7 @@ async fn provide(
         let entries = || Ok(vec![(HOST_KEY, fresh()?), (CONTROLLER_KEY, fresh()?)]);
         secrets::get_or_create(&home(context), &secret, entries).await?;
     }
-    let mut wanted = class::wanted(pool, cluster_uuid, (&context.options.namespace, &secret));
+    let mut wanted = class::wanted(pool, cluster_uuid);
     let (api, name) = (Api::all(context.client.clone()), wanted.name_any());
     let present = classes.get("", &name);
     if let Some(present) = &present {

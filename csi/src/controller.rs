@@ -6,10 +6,10 @@ mod volumes;
 
 use tonic::{Request, Response};
 
-use crate::Answer;
 use crate::objects::Objects;
 use crate::wire::controller_server::Controller;
 use crate::wire::*;
+use crate::{Answer, codes};
 
 pub struct Service(pub Objects);
 
@@ -61,7 +61,8 @@ impl Controller for Service {
     }
 
     async fn controller_expand_volume(&self, call: Request<ExpandRequest>) -> Answer<Expansion> {
-        Ok(volumes::expand(&self.0, call.into_inner()).await?.into())
+        let expansion = volumes::expand(&self.0, call.into_inner()).await;
+        Ok(expansion.map_err(codes::for_resizer)?.into())
     }
 
     async fn controller_publish_volume(&self, call: Request<AdmitRequest>) -> Answer<Admission> {
@@ -74,7 +75,8 @@ impl Controller for Service {
     }
 
     async fn create_snapshot(&self, call: Request<CreateSnapshotRequest>) -> Answer<SnapshotEntry> {
-        Ok(snapshots::create(&self.0, call.into_inner()).await?.into())
+        let snapshot = snapshots::create(&self.0, call.into_inner()).await;
+        Ok(snapshot.map_err(codes::for_snapshotter)?.into())
     }
 
     async fn delete_snapshot(&self, call: Request<SnapshotRequest>) -> Answer<Empty> {

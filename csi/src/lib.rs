@@ -4,6 +4,8 @@
 #![forbid(unsafe_code)]
 
 mod capability;
+mod claim;
+mod codes;
 mod controller;
 mod identity;
 mod node;

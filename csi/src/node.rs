@@ -2,6 +2,7 @@
 
 pub mod mending;
 mod publishing;
+mod secrets;
 mod staging;
 
 use std::collections::HashSet;
@@ -13,7 +14,7 @@ use tonic::{Code, Request, Response, Status};
 use crate::objects::Objects;
 use crate::wire::node_server::Node;
 use crate::wire::*;
-use crate::{Answer, required, topology};
+use crate::{Answer, codes, required, topology};
 
 pub struct Service {
     objects: Objects,
@@ -129,7 +130,7 @@ impl Node for Service {
         let call = call.into_inner();
         self.alone(
             call.volume_id.clone(),
-            blocking(|| publishing::expand(call)),
+            blocking(|| publishing::expand(call).map_err(codes::for_node_expansion)),
         )
         .await
     }

@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use davit_resources::{CLAIMED, Obstacle, Snapshot, Volume};
+use davit_resources::{CLAIMED, Snapshot, Volume, VolumeStatus};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
@@ -200,6 +200,17 @@ impl Objects {
     }
 }
 
+/// The volume once the controller has dealt with this copy's spec, for better or worse.
+pub async fn settled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
+    let is_seen = |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
+    let settled = objects.wait(volume, is_seen).await?;
+    settled.ok_or_else(|| Status::aborted("the volume has been deleted meanwhile"))
+}
+
+pub fn status_of(volume: &Volume) -> VolumeStatus {
+    volume.status.clone().unwrap_or_default()
+}
+
 /// For a new object. A CSI name may hold any text, and one that Kubernetes would refuse is hashed.
 pub fn metadata(name: &str, namespace: Option<String>) -> ObjectMeta {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
@@ -230,19 +241,6 @@ pub fn failure(error: kube::Error) -> Status {
         kube::Error::Api(status) if status.code == 422 => Status::invalid_argument(&status.message),
         other => Status::unavailable(format!("Kubernetes: {other}")),
     }
-}
-
-pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
-    use Obstacle::*;
-    let code = match obstacle {
-        InvalidSpec => Code::InvalidArgument,
-        SourceNotFound => Code::NotFound,
-        SizeOutOfRange => Code::OutOfRange,
-        PoolLimit | ThresholdReached | NoCapacity => Code::ResourceExhausted,
-        HostsRefused | InUse | PoolNotReady | ClusterNotReady => Code::FailedPrecondition,
-        SourceNotReady | TooFewLegs | Offline | Locked | Lost | AgentFailed => Code::Unavailable,
-    };
-    Status::new(code, message)
 }
 
 #[cfg(test)]

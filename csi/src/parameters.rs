@@ -15,6 +15,7 @@ const SELECTED_WORKER: &str = "volume.kubernetes.io/selected-node";
 const MB: i64 = 1_000_000;
 
 const KNOWN: &[&str] = &[
+    "authenticate",
     "cluster_id",
     "compression",
     "dhchap_node_label",
@@ -23,6 +24,7 @@ const KNOWN: &[&str] = &[
     "lvol_priority_class",
     "max_namespace_per_subsys",
     "max_size",
+    "min_legs",
     "pool_name",
     "pool_namespace",
     "qos_r_mbytes",
@@ -73,8 +75,10 @@ impl<'a> Parameters<'a> {
         let claim = Parameters(annotations);
         let limit = |parameter: &str, names: &[&str]| -> Result<Option<i64>, Status> {
             let of_class = self.parsed::<u32>(parameter, "a whole number")?;
-            let limit = claim.annotation(names, "a whole number")?.or(of_class);
-            Ok(limit.filter(|limit| *limit > 0).map(i64::from))
+            // A claim can only lower its class's limit.
+            let both = [of_class, claim.annotation(names, "a whole number")?];
+            let limits = both.into_iter().flatten().filter(|limit| *limit > 0);
+            Ok(limits.min().map(i64::from))
         };
         let rate = |way: &str| -> Result<Option<Bytes>, Status> {
             let names = [&format!("qos-{way}-mbps")[..], &format!("qos-{way}-mbytes")];
@@ -94,7 +98,12 @@ impl<'a> Parameters<'a> {
             .text("pool_name")
             .ok_or_else(|| invalid("pool_name is required"))?;
         let max_size = self.parsed::<Size>("max_size", "a size like 100Gi")?;
+        let min_legs = self.parsed("min_legs", "1, 2 or 3")?;
+        if min_legs.is_some_and(|it| !(1..=3).contains(&it)) {
+            return Err(invalid("min_legs must be 1, 2 or 3"));
+        }
         Ok(VolumeSpec {
+            min_legs,
             pool: pool.to_owned(),
             max_size: max_size.map(|size| size.0.into()),
             // Left open, a copy of an encrypted volume stays encrypted.
@@ -122,6 +131,11 @@ impl<'a> Parameters<'a> {
             .into_iter()
             .filter_map(|(key, is)| is.then_some(key))
             .collect())
+    }
+
+    pub fn authenticate(self) -> Result<bool, Status> {
+        let given = self.parsed("authenticate", "true or false")?;
+        Ok(given.is_none_or(|Flag(is)| is))
     }
 
     pub fn tuning(self) -> Result<Tuning, Status> {
@@ -158,6 +172,7 @@ impl<'a> Parameters<'a> {
                  another the annotation storage.simplyblock.io/replication-policy",
             ));
         }
+        self.authenticate()?;
         self.tuning().map(drop)
     }
 
@@ -219,7 +234,7 @@ mod tests {
     }
 
     #[test]
-    fn a_claim_overrides_its_class_in_any_spelling() {
+    fn a_claim_tightens_its_class_in_any_spelling_and_lifts_nothing() {
         let id = uuid::Uuid::max();
         let class = map(json!({
             "pool_name": " gold ", "encryption": "True", "fabric": "TCP", "max_size": "10 gi",
@@ -227,13 +242,14 @@ mod tests {
             "tune2fs_reserved_blocks": "", "csi.storage.k8s.io/pvc/name": "data",
         }));
         let claim = map(json!({
-            "simplyblock.io/qos-rw-iops": "0", "simplybk/qos-rw-iops": "9", "simplybk/qos-r-mbytes": "7",
+            "simplyblock.io/qos-rw-iops": "0", "simplybk/qos-rw-iops": "9", "simplybk/qos-r-mbytes": "4",
+            "simplyblock.io/qos-w-mbps": "7", "simplyblock.io/qos-rw-mbps": "8",
             "simplybk/host-id": id, "simplyblock.io/lvol-id": id.to_string().to_uppercase(),
             "simplyblock.io/pod-affinity": "true", SELECTED_WORKER: "w1",
         }));
         let expected = json!({
             "pool": "gold", "size": 0, "maxSize": "10Gi", "encryption": true, "uuid": id,
-            "qos": {"throughput": {"read": 7_000_000, "write": 6_000_000}},
+            "qos": {"iops": 100, "throughput": {"read": 4_000_000, "write": 6_000_000, "readWrite": 8_000_000}},
             "placement": {"node": id, "preferredHost": "w1"},
         });
         assert_eq!(json!(Parameters(&class).spec(&claim).unwrap()), expected);
@@ -247,6 +263,9 @@ mod tests {
             ("qos_rw_iops", "-1"),
             ("qos_w_mbytes", "1,5"),
             ("max_size", "big"),
+            ("min_legs", "0"),
+            ("min_legs", "4"),
+            ("authenticate", "maybe"),
             ("fabric", "rdma"),
             ("replicate", "True"),
             ("pool_name", ""),

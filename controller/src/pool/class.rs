@@ -34,8 +34,7 @@ pub fn is_same(one: &StorageClass, other: &StorageClass) -> bool {
     one.parameters == other.parameters && one.allowed_topologies == other.allowed_topologies
 }
 
-/// `secret` is the namespace and the name of the pool's Secret.
-pub fn wanted(pool: &StoragePool, cluster_uuid: &str, secret: (&str, &str)) -> StorageClass {
+pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
     let given = pool.spec.storage_class_parameters.clone();
     let encryption = if given.encryption { "True" } else { "False" };
     let mut parameters = vec![
@@ -55,18 +54,6 @@ pub fn wanted(pool: &StoragePool, cluster_uuid: &str, secret: (&str, &str)) -> S
             given.tune2fs_reserved_blocks.unwrap_or_default(),
         ),
     ];
-    if pool.spec.dhchap {
-        parameters.extend([
-            (
-                "csi.storage.k8s.io/node-stage-secret-namespace",
-                secret.0.to_owned(),
-            ),
-            (
-                "csi.storage.k8s.io/node-stage-secret-name",
-                secret.1.to_owned(),
-            ),
-        ]);
-    }
     let label = super::authenticates(pool).then(|| names::pool_label(pool));
     parameters.extend(label.clone().map(|key| ("dhchap_node_label", key)));
     let parameters = parameters

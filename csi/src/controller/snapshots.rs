@@ -6,7 +6,8 @@ use kube::{Api, ResourceExt};
 use tonic::Status;
 use uuid::Uuid;
 
-use crate::objects::{Objects, failure, metadata, refusal};
+use crate::codes::{PENDING, refusal};
+use crate::objects::{Objects, failure, metadata};
 use crate::{id_of, required, signed, wire};
 
 pub async fn create(
@@ -15,29 +16,15 @@ pub async fn create(
 ) -> Result<wire::SnapshotEntry, Status> {
     let name = required("name", &call.name)?;
     let source = required("source_volume_id", &call.source_volume_id)?;
-    let volume: Volume = match objects.get(source).await {
-        // A repeated call must succeed although the source has gone since.
+    let snapshot = match objects.get::<Volume>(source).await {
+        // A repeated call must go on with its snapshot although the source has gone since.
         Err(gone) if gone.code() == tonic::Code::NotFound => {
-            let (taken, name) = (of_volume(objects, source).await?, metadata(name, None).name);
-            let earlier = taken.iter().find(|it| it.metadata.name == name);
-            return earlier.map(|it| describe(status_of(it))).ok_or(gone);
+            let is_of_source = |it: &Snapshot| !is_of_another(it, source);
+            let mut earlier = named(objects, name).await?.into_iter();
+            earlier.find(is_of_source).ok_or(gone)?
         }
-        found => found?,
+        found => request(objects, name, source, &found?).await?,
     };
-    let wish = Snapshot {
-        metadata: metadata(name, volume.namespace()),
-        spec: SnapshotSpec {
-            volume: volume.name_any(),
-        },
-        status: None,
-    };
-    let snapshot = objects.create(&wish).await?;
-    let of = status_of(&snapshot).volume_uuid;
-    if snapshot.spec != wish.spec || of.is_some() && of != id_of(&call.source_volume_id) {
-        return Err(Status::already_exists(format!(
-            "snapshot {name} is of another volume"
-        )));
-    }
     let is_seen = |now: &Snapshot| status_of(now).observed_generation.is_some();
     let snapshot = objects.wait(&snapshot, is_seen).await?;
     let snapshot =
@@ -49,7 +36,7 @@ pub async fn create(
     else {
         return Ok(describe(status));
     };
-    if refusal.code() != tonic::Code::Unavailable {
+    if refusal.code() != PENDING {
         objects.delete(snapshot, |_| Ok(())).await?;
     }
     Err(refusal)
@@ -104,11 +91,36 @@ pub async fn list(
     })
 }
 
-async fn of_volume(objects: &Objects, handle: &str) -> Result<Vec<Snapshot>, Status> {
-    let Some(id) = id_of(handle) else {
-        return Ok(Vec::new());
+async fn request(
+    objects: &Objects,
+    name: &str,
+    source: &str,
+    volume: &Volume,
+) -> Result<Snapshot, Status> {
+    let wish = Snapshot {
+        metadata: metadata(name, volume.namespace()),
+        spec: SnapshotSpec {
+            volume: volume.name_any(),
+        },
+        status: None,
     };
-    let wanted = ListParams::default().fields(&format!("status.volumeUUID={id}"));
+    let snapshot = objects.create(&wish).await?;
+    if snapshot.spec.volume != wish.spec.volume || is_of_another(&snapshot, source) {
+        return Err(Status::already_exists(format!(
+            "snapshot {name} is of another volume"
+        )));
+    }
+    Ok(snapshot)
+}
+
+fn is_of_another(snapshot: &Snapshot, source: &str) -> bool {
+    let volume = status_of(snapshot).volume_uuid;
+    volume.is_some() && volume != id_of(source)
+}
+
+async fn named(objects: &Objects, name: &str) -> Result<Vec<Snapshot>, Status> {
+    let name = metadata(name, None).name.unwrap_or_default();
+    let wanted = ListParams::default().fields(&format!("metadata.name={name}"));
     let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
     Ok(found.map_err(failure)?.items)
 }

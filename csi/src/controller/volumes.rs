@@ -1,17 +1,17 @@
 //! Creating, growing and deleting volumes.
 
 use davit_resources::{
-    IGNORED_PARAMETERS, Snapshot, Source, StorageCluster, StoragePool, Volume, VolumeSpec,
-    VolumeState, VolumeStatus, obstacle,
+    IGNORED_PARAMETERS, Obstacle, Snapshot, Source, StorageCluster, StoragePool, Volume,
+    VolumeSpec, VolumeState, obstacle,
 };
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
-use kube::api::Patch;
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
 use crate::capability::{Usage, size_in};
-use crate::objects::{Objects, failure, metadata, refusal};
+use crate::claim::Claim;
+use crate::codes::{self, PENDING, refusal};
+use crate::objects::{Objects, failure, metadata, settled, status_of};
 use crate::parameters::{Parameters, RESERVED};
 use crate::wire::{self, content_source};
 use crate::{Map, required, signed, topology};
@@ -23,7 +23,7 @@ pub async fn create(
     required("name", &call.name)?;
     check_capabilities(&call.volume_capabilities)?;
     let class = Parameters(&call.parameters);
-    let mut spec = class.spec(&claim_annotations(objects, class).await?)?;
+    let mut spec = class.spec(&Map::new())?;
     let (cluster, segments) =
         topology::site(class, &call.accessibility_requirements.unwrap_or_default())?;
     let namespace = namespace_of_pool(objects, &cluster, &spec.pool).await?;
@@ -41,6 +41,11 @@ pub async fn create(
         .get_opt(&wish.name_any())
         .await
         .map_err(failure)?;
+    let claim = Claim::find(objects, class).await?;
+    // Nor may it fail for good over an annotation that has changed, which would leave the volume behind.
+    if let Some(claim) = claim.as_ref().filter(|_| earlier.is_none()) {
+        spec = class.spec(claim.annotations())?;
+    }
     let least;
     (spec.from, least) = match (resolve(objects, source, &namespace).await, earlier) {
         (Err(gone), Some(earlier))
@@ -58,13 +63,10 @@ pub async fn create(
             .insert(IGNORED_PARAMETERS.to_owned(), ignored);
     }
 
-    let volume = provision(objects, &wish).await?;
-    if wish
-        .spec
-        .placement
-        .is_some_and(|it| it.preferred_node.is_some())
-    {
-        drop_hint(objects, class).await;
+    let volume = provision(objects, &wish, claim.as_ref()).await?;
+    let has_hint = (volume.spec.placement.iter()).any(|it| it.preferred_node.is_some());
+    if let Some(claim) = claim.filter(|_| has_hint) {
+        claim.drop_hint().await;
     }
     let mut context = call.parameters.clone();
     context.retain(|key, _| !key.starts_with(RESERVED));
@@ -77,7 +79,11 @@ pub async fn create(
     Ok(answer)
 }
 
-async fn provision(objects: &Objects, wish: &Volume) -> Result<Volume, Status> {
+async fn provision(
+    objects: &Objects,
+    wish: &Volume,
+    claim: Option<&Claim>,
+) -> Result<Volume, Status> {
     let volume = objects.create(wish).await?;
     let essence = |spec: &VolumeSpec| {
         (
@@ -95,13 +101,18 @@ async fn provision(objects: &Objects, wish: &Volume) -> Result<Volume, Status> {
     }
     let volume = settled(objects, &volume).await?;
     let status = status_of(&volume);
-    let Some(refusal) = obstacle(&status.conditions)
-        .filter(|_| status.uuid.is_none())
-        .map(refusal)
-    else {
+    if status.uuid.is_some() && !status.awaits_legs() {
         return Ok(volume);
+    }
+    let cause = obstacle(&status.conditions);
+    if let (Some((Obstacle::TooFewLegs, message)), Some(claim)) = (cause, claim) {
+        claim.warn("TooFewLegs", message).await;
+    }
+    let refusal = match cause {
+        Some(cause) if status.uuid.is_none() => refusal(cause),
+        _ => Status::new(PENDING, why_not(&volume).message()),
     };
-    if refusal.code() != Code::Unavailable {
+    if refusal.code() != PENDING {
         // After any other error the provisioner takes it that nothing is left behind.
         let is_unmade = |now: &Volume| match status_of(now).uuid {
             None => Ok(()),
@@ -155,8 +166,8 @@ pub async fn expand(
             node_expansion_required: true,
         });
     }
-    let refusal = why_not(&volume);
-    if refusal.code() != Code::Unavailable {
+    let refusal = codes::for_resizer(why_not(&volume));
+    if ![PENDING, Code::Aborted].contains(&refusal.code()) {
         // Else it would grow by surprise once the obstacle is gone.
         objects.amend(volume, resize(0)).await?;
     }
@@ -206,20 +217,9 @@ pub async fn validate(
     })
 }
 
-/// The volume once the controller has dealt with this copy's spec, for better or worse.
-pub async fn settled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
-    let is_seen = |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
-    let settled = objects.wait(volume, is_seen).await?;
-    settled.ok_or_else(|| Status::aborted("the volume has been deleted meanwhile"))
-}
-
 pub fn why_not(volume: &Volume) -> Status {
     let changed = || Status::aborted("the volume has been changed meanwhile");
     obstacle(&status_of(volume).conditions).map_or_else(changed, refusal)
-}
-
-pub fn status_of(volume: &Volume) -> VolumeStatus {
-    volume.status.clone().unwrap_or_default()
 }
 
 fn size_of(volume: &Volume) -> u64 {
@@ -253,37 +253,6 @@ fn describe(volume: &Volume) -> wire::Volume {
         volume_context: context.map(|(key, value)| (key.to_owned(), value)).into(),
         ..wire::Volume::default()
     }
-}
-
-fn claim<'a>(
-    objects: &Objects,
-    class: Parameters<'a>,
-) -> Option<(Api<PersistentVolumeClaim>, &'a str)> {
-    let part = |name| class.text(&format!("{RESERVED}pvc/{name}"));
-    let claims = Api::namespaced(objects.0.clone(), part("namespace")?);
-    Some((claims, part("name")?))
-}
-
-/// A hint says where a volume starts, and would mislead once it has moved.
-async fn drop_hint(objects: &Objects, class: Parameters<'_>) {
-    let hints = json!({"simplyblock.io/placement-hint": null, "simplybk/placement-hint": null});
-    let patch = Patch::Merge(json!({"metadata": {"annotations": hints}}));
-    if let Some((claims, name)) = claim(objects, class)
-        && let Err(error) = claims.patch(name, &Default::default(), &patch).await
-    {
-        tracing::warn!(claim = name, "its placement-hint stays: {error}");
-    }
-}
-
-async fn claim_annotations(objects: &Objects, class: Parameters<'_>) -> Result<Map, Status> {
-    let Some((claims, name)) = claim(objects, class) else {
-        return Ok(Map::new());
-    };
-    // The provisioner finishes a call whose claim has gone, to learn what it must delete.
-    let claim = claims.get_opt(name).await.map_err(failure)?;
-    Ok(claim
-        .and_then(|it| it.metadata.annotations)
-        .unwrap_or_default())
 }
 
 /// That of the cluster. A pool that is not there yet is for the controller to wait for.

@@ -1,4 +1,5 @@
-//! Looking after the links of staged volumes: paths come and go, and the kernel retries for ever.
+//! Looking after the links of staged volumes: paths come and go, secrets change, and the kernel
+//! retries for ever.
 //!
 //! A worker that was given up for dead still has writes waiting. They must fail before the volume
 //! admits this worker again, or they would land on what others have written since.
@@ -7,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
+use davit_api::services::Secrets;
 use davit_attach::{Drift, Export, Link};
 use davit_resources::{Volume, host_nqn};
 use futures_util::StreamExt;
@@ -18,7 +20,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::staging::export_of;
-use super::{blocking, trouble};
+use super::{blocking, secrets, trouble};
 use crate::objects::Objects;
 
 const PAUSE: Duration = Duration::from_secs(2);
@@ -49,12 +51,14 @@ async fn tend(objects: Objects, worker: String, uuid: Uuid) {
     let changes = watcher(Api::<Volume>::all(objects.0.clone()), only_it).default_backoff();
     let mut changes = pin!(changes.applied_objects());
     let (mut copies, mut read, mut complaint) = (Vec::<Volume>::new(), Instant::now(), None);
+    let mut fetched = None;
     loop {
         if let Ok(Some(Ok(volume))) = timeout(PAUSE, changes.next()).await {
             copies.retain(|it| it.metadata.uid != volume.metadata.uid);
             copies.push(volume);
         }
-        let is_in_step = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none());
+        let is_in_step = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none())
+            && with_new_secrets(&copies, &worker).is_none();
         if is_in_step && !has_dead_link(uuid) && read.elapsed() < TRUST_LIMIT {
             continue;
         }
@@ -64,7 +68,8 @@ async fn tend(objects: Objects, worker: String, uuid: Uuid) {
             Ok(fresh) if fresh.is_empty() => Ok(()),
             Ok(fresh) => {
                 copies = fresh;
-                mend(&copies, uuid, &worker).await
+                let renewed = renew(&objects, &copies, &worker, &mut fetched).await;
+                mend(&copies, uuid, &worker).await.and(renewed)
             }
             Err(status) => Err(status),
         };
@@ -74,6 +79,31 @@ async fn tend(objects: Objects, worker: String, uuid: Uuid) {
         }
         complaint = news;
     }
+}
+
+fn with_new_secrets<'a>(copies: &'a [Volume], worker: &str) -> Option<&'a Volume> {
+    let is_served = |it: &&Volume| is_published(it, worker) && !it.is_standby();
+    (copies.iter().find(is_served)).filter(|it| secrets::are_outdated(it))
+}
+
+/// `fetched` spares the controller a request with each try, while a node is down.
+async fn renew(
+    objects: &Objects,
+    copies: &[Volume],
+    worker: &str,
+    fetched: &mut Option<Secrets>,
+) -> Result<(), Status> {
+    let Some(mut volume) = with_new_secrets(copies, worker).cloned() else {
+        return Ok(());
+    };
+    if !fetched.as_ref().is_some_and(|it| secrets::fit(&volume, it)) {
+        (volume, *fetched) = secrets::obtain(objects, worker, volume).await?;
+    }
+    let (export, wanted) = (
+        export_of(&volume)?,
+        secrets::credentials(None, fetched.as_ref())?,
+    );
+    blocking(move || davit_attach::renew(&export, &wanted).map_err(trouble)).await
 }
 
 fn has_dead_link(volume: Uuid) -> bool {

@@ -3,33 +3,37 @@
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use davit_api::services::Authentication;
-use davit_api::{Connection, DhchapSecret};
-use davit_attach::{Credentials, Device, Error, Export, FileSystem, OtherHost, Survey, Tuning};
+use davit_api::Connection;
+use davit_attach::{Device, Error, Export, FileSystem, OtherHost, Survey, Tuning};
 use davit_resources::{Content, Volume, VolumeState, host_nqn, obstacle};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{blocking, trouble};
+use super::{blocking, secrets, trouble};
 use crate::capability::{Mounting, Usage};
 use crate::objects::Objects;
 use crate::parameters::Parameters;
 use crate::wire::{Empty, PathRequest, StageRequest};
-use crate::{HOST_NQN, Map, id_of, required};
+use crate::{HOST_NQN, id_of, required};
+
+/// Writes that a pod has not synced are given up after this. A node's host can reboot within it.
+const OUTAGE_LIMIT: Duration = Duration::from_secs(300);
 
 pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Result<Empty, Status> {
     required("staging_target_path", &call.staging_target_path)?;
     let usage = Usage::of(call.volume_capability.as_ref())?;
     let tuning = Parameters(&call.volume_context).tuning()?;
     let volume: Volume = objects.get(&call.volume_id).await?;
+    let (volume, given) = secrets::obtain(&objects, &worker, volume).await?;
     let export = export_of(&volume)?;
     let host = match call.publish_context.get(HOST_NQN) {
         Some(admitted) => admitted.clone(),
         None => host_nqn(&objects.worker(&worker).await?.uid().unwrap_or_default()),
     };
-    let credentials = credentials(&host, &call.secrets, export.authentication)?;
+    let credentials = secrets::credentials(Some(&host), given.as_ref())?;
     let uuid = export.uuid;
     let other_host = OtherHost::admitted(&export, &host);
     let device = blocking(move || davit_attach::connect_to(&export, &credentials).map_err(trouble));
@@ -64,15 +68,25 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
 /// It needs no Kubernetes, and no Volume.
 pub fn unstage(call: PathRequest) -> Result<Empty, Status> {
     let folder = Path::new(required("staging_target_path", &call.path)?);
-    davit_attach::unmount(folder).map_err(trouble)?;
+    let Some(volume) = id_of(&call.volume_id) else {
+        return unmount(folder).map(|()| Empty {}).map_err(trouble);
+    };
+    let work = || unmount(folder).and_then(|()| davit_attach::release(volume));
+    let watched = davit_attach::with_outage_limit(volume, OUTAGE_LIMIT, work);
+    let (outcome, gave_up) = watched.map_err(trouble)?;
+    if gave_up {
+        tracing::warn!(%volume, "{}", Error::WritesLost);
+    }
+    outcome.map(|()| Empty {}).map_err(trouble)
+}
+
+fn unmount(folder: &Path) -> Result<(), Error> {
+    davit_attach::unmount(folder)?;
     // A pod that mounts kubelet's folder has a copy of the mount, which goes only with the folder.
     if fs::remove_dir(folder).is_ok() {
-        fs::create_dir(folder).map_err(|error| trouble(Error::Io(folder.to_owned(), error)))?;
+        fs::create_dir(folder).map_err(|error| Error::Io(folder.to_owned(), error))?;
     }
-    id_of(&call.volume_id)
-        .map_or(Ok(()), davit_attach::release)
-        .map_err(trouble)?;
-    Ok(Empty {})
+    Ok(())
 }
 
 struct Staging {
@@ -183,30 +197,6 @@ pub fn export_of(volume: &Volume) -> Result<Export, Status> {
         connections: paths.collect(),
         allowed_hosts: status.allowed_hosts,
         authentication: status.authentication.unwrap_or_default(),
-    })
-}
-
-fn credentials(host: &str, secrets: &Map, needed: Authentication) -> Result<Credentials, Status> {
-    let secret = |key: &str| -> Result<DhchapSecret, Status> {
-        let missing = || {
-            Status::failed_precondition(format!(
-                "the volume needs the node-stage secret of its pool, with the key {key}"
-            ))
-        };
-        let secret = secrets.get(key).ok_or_else(missing)?.parse();
-        secret.map_err(|error| Status::invalid_argument(format!("{key}: {error}")))
-    };
-    let host_nqn = host
-        .parse()
-        .map_err(|error| Status::invalid_argument(format!("{error}")))?;
-    Ok(Credentials {
-        host_nqn: Some(host_nqn),
-        host_secret: (needed != Authentication::None)
-            .then(|| secret("dhchap-secret"))
-            .transpose()?,
-        controller_secret: (needed == Authentication::Mutual)
-            .then(|| secret("dhchap-ctrl-secret"))
-            .transpose()?,
     })
 }
 

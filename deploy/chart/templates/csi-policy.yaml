@@ -1,5 +1,5 @@
 {{- if .Values.csi.enabled }}
-# Every worker holds this account's token, and RBAC cannot grant a single field.
+# Every worker holds a token of this account, and RBAC can grant neither a field nor a worker's own volumes.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -11,14 +11,23 @@ spec:
   matchConditions:
     - name: from-a-worker
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:davit-csi-node'
+  variables:
+    # A pod's token names the pod's Node.
+    - name: workers
+      expression: request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+    - name: versions
+      expression: "[[dyn(object), dyn(oldObject)], [dyn(oldObject), dyn(object)]]"
   validations:
-    - message: a worker may change only spec.content
+    - message: a worker may change only a Volume that is attached to it
+      expression: variables.workers.exists(worker, worker in dyn(oldObject).spec.?attachments.orValue({}))
+    - message: a worker may change only spec.content and its own entry in spec.secretRequests
       expression: >-
-        dyn(object.spec).all(key, key == 'content' || key in dyn(oldObject.spec) && dyn(object.spec)[key] == dyn(oldObject.spec)[key]) &&
-        dyn(oldObject.spec).all(key, key in dyn(object.spec)) &&
-        object.?status == oldObject.?status &&
-        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
-        object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences
+        variables.versions.all(pair,
+          pair[0].spec.all(key, key in ['content', 'secretRequests'] || pair[1].spec[?key] == pair[0].spec[?key]) &&
+          pair[0].spec.?secretRequests.orValue({}).all(key,
+            key in variables.workers || pair[1].spec.?secretRequests[?key] == pair[0].spec.?secretRequests[?key]) &&
+          pair[0].metadata.all(key,
+            key in ['generation', 'managedFields', 'resourceVersion'] || pair[1].metadata[?key] == pair[0].metadata[?key]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -61,6 +61,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
                 volume_id: subject.clone(),
                 node_id: detail.clone(),
                 volume_capability: Some(capability),
+                ..Default::default()
             };
             driver.controller_publish_volume(call).await?;
         }

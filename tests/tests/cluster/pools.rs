@@ -40,10 +40,8 @@ fn a_pool_has_a_class_labels_and_secrets_until_it_is_deleted() {
         class["allowedTopologies"][0]["matchLabelExpressions"][0]["key"],
         *label
     );
-    let secret = given["csi.storage.k8s.io/node-stage-secret-name"]
-        .as_str()
-        .unwrap();
-    let secret = format!("/api/v1/namespaces/davit/secrets/{secret}");
+    let uuid = status["uuid"].as_str().unwrap();
+    let secret = format!("/api/v1/namespaces/davit/secrets/davit-pool-{uuid}");
     let key = site.api.get(&secret)["data"]["dhchap-secret"].take();
     let key = String::from_utf8(BASE64_STANDARD.decode(key.as_str().unwrap()).unwrap());
     key.unwrap().parse::<DhchapSecret>().unwrap();

@@ -3,6 +3,7 @@
 
 #![cfg(test)]
 
+mod claims;
 mod drives;
 mod faults;
 mod history;

@@ -9,7 +9,7 @@ use tonic::Code;
 use crate::api::{Object, connect, nqn_of, on_drives, on_host, pool, shell};
 use crate::driver::*;
 
-fn driver() -> Driver {
+pub fn driver() -> Driver {
     grant_rights();
     Driver::start("controller")
 }
@@ -17,18 +17,22 @@ fn driver() -> Driver {
 #[test]
 fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
     let (driver, object) = (driver(), Object::named("Volume", "pvc-moves"));
-    let made = driver.create(request("pvc-moves", "default", &[])).unwrap();
+    let made = driver
+        .create(request("pvc-moves", "default", PLAIN))
+        .unwrap();
     assert_eq!(
         (made.capacity_bytes, json!(made.volume_id)),
         (GIB, object.status()["handle"].take())
     );
     assert_eq!(
-        driver.create(request("pvc-moves", "default", &[])).as_ref(),
+        driver
+            .create(request("pvc-moves", "default", PLAIN))
+            .as_ref(),
         Ok(&made)
     );
     let larger = CreateVolumeRequest {
         capacity_range: range(2 * GIB),
-        ..request("pvc-moves", "default", &[])
+        ..request("pvc-moves", "default", PLAIN)
     };
     assert_eq!(driver.create(larger), Err(Code::AlreadyExists));
     assert!(connect(&object, &nqn_of("host1")).is_err());
@@ -110,7 +114,7 @@ fn a_refused_call_leaves_nothing_behind() {
     );
     assert_eq!(Object::named("Volume", "pvc-over").get(), None);
 
-    assert_eq!(driver.expand(&made, 3 * GIB), Err(Code::ResourceExhausted));
+    assert_eq!(driver.expand(&made, 3 * GIB), Err(Code::OutOfRange));
     assert_eq!(driver.expand(&made, 4 * GIB), Err(Code::OutOfRange));
     assert_eq!(Object::named("Volume", "pvc-fits").ready()["size"], GIB);
     assert_eq!(
@@ -129,6 +133,7 @@ fn the_class_and_the_claim_shape_the_volume() {
         "apiVersion": "v1", "kind": "PersistentVolumeClaim",
         "metadata": {"name": "shaped", "annotations": {
             "simplyblock.io/lvol-id": id, "simplyblock.io/qos-w-mbps": "7",
+            "simplyblock.io/qos-rw-iops": "0", "simplyblock.io/qos-r-mbps": "2",
             "simplyblock.io/pod-affinity": "true", "volume.kubernetes.io/selected-node": "host2",
         }},
         "spec": {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}},
@@ -138,6 +143,7 @@ fn the_class_and_the_claim_shape_the_volume() {
         ("encryption", "True"),
         ("qos_rw_iops", "500"),
         ("qos_w_mbytes", "1"),
+        ("qos_r_mbytes", "3"),
         ("compression", "True"),
         ("csi.storage.k8s.io/pvc/name", "shaped"),
         ("csi.storage.k8s.io/pvc/namespace", "davit"),
@@ -150,9 +156,10 @@ fn the_class_and_the_claim_shape_the_volume() {
         json!([
             found["encryption"],
             found["qos"]["iops"],
-            found["qos"]["throughput"]["write"]
+            found["qos"]["throughput"]["write"],
+            found["qos"]["throughput"]["read"]
         ]),
-        json!([true, 500, 7_000_000])
+        json!([true, 500, 1_000_000, 2_000_000])
     );
     assert!(
         Object::named("Volume", "pvc-shaped")
@@ -172,6 +179,10 @@ fn the_class_and_the_claim_shape_the_volume() {
             .unwrap()
             .abnormal
     );
+    // A final error would make the provisioner forget the volume.
+    shell("kubectl annotate pvc shaped simplyblock.io/qos-rw-iops=many --overwrite");
+    let again = driver.create(request("pvc-shaped", "default", &class));
+    assert_eq!(again.as_ref(), Ok(&made));
     driver.delete(&made).unwrap();
     shell("kubectl delete pvc shaped");
 }
@@ -180,7 +191,7 @@ fn the_class_and_the_claim_shape_the_volume() {
 fn a_snapshot_is_listed_and_restored_after_its_volume_is_gone() {
     let driver = driver();
     let origin = driver
-        .create(request("pvc-origin", "default", &[]))
+        .create(request("pvc-origin", "default", PLAIN))
         .unwrap();
     let client = |name, volume| {
         driver.admit(volume, "host1", writer("")).unwrap();
@@ -243,4 +254,20 @@ fn a_snapshot_is_listed_and_restored_after_its_volume_is_gone() {
         (on_drives("pvc"), on_drives("csi")),
         (Vec::new(), Vec::new())
     );
+}
+
+#[test]
+fn growth_that_waits_for_its_pool_is_not_taken_for_offline_only() {
+    let (driver, lost) = (driver(), pool("lost", json!({})));
+    let made = driver.create(request("pvc-waits", "lost", &[])).unwrap();
+    lost.start_deleting();
+    (lost.try_merge(json!({"metadata": {"finalizers": null}}))).unwrap();
+    let object = Object::named("Volume", "pvc-waits");
+    object.becomes("PoolNotReady");
+    assert_eq!(driver.expand(&made, 2 * GIB), Err(Code::Unavailable));
+    let again = pool("lost", json!({}));
+    assert_eq!(object.ready()["size"], 2 * GIB);
+    assert_eq!(driver.expand(&made, 2 * GIB), Ok(2 * GIB));
+    driver.delete(&made).unwrap();
+    again.delete();
 }

@@ -31,7 +31,7 @@ fn state() -> PathBuf {
 pub fn grant_rights() {
     let chart = concat!(env!("CARGO_MANIFEST_DIR"), "/../deploy/chart");
     shell(&format!(
-        "helm template davit '{chart}' --namespace davit --show-only templates/csi-rbac.yaml | kubectl apply --filename -"
+        "helm template davit '{chart}' --namespace davit --show-only templates/csi-rbac.yaml --show-only templates/csi-policy.yaml | kubectl apply --filename -"
     ));
     for role in ["controller", "node"] {
         let mut config: Value =
@@ -82,6 +82,7 @@ impl Driver {
             volume_id: volume.volume_id.clone(),
             node_id: worker.to_owned(),
             volume_capability: Some(capability),
+            volume_context: volume.volume_context.clone(),
         };
         call(self.client().controller_publish_volume(request))
     }
@@ -150,6 +151,9 @@ pub fn writer(file_system: &str) -> VolumeCapability {
     capability(Some(file_system), Mode::SingleNodeWriter)
 }
 
+/// The tests' own NVMe client cannot authenticate.
+pub const PLAIN: &[(&str, &str)] = &[("authenticate", "False")];
+
 /// For one byte. `more` is added to the class's parameters.
 pub fn request(name: &str, pool: &str, more: &[(&str, &str)]) -> CreateVolumeRequest {
     let cluster = Object::named("StorageCluster", "local").status();
@@ -173,6 +177,6 @@ pub fn request(name: &str, pool: &str, more: &[(&str, &str)]) -> CreateVolumeReq
 pub fn copy_of(source: content_source::Kind, name: &str, pool: &str) -> CreateVolumeRequest {
     CreateVolumeRequest {
         volume_content_source: Some(ContentSource { kind: Some(source) }),
-        ..request(name, pool, &[])
+        ..request(name, pool, PLAIN)
     }
 }

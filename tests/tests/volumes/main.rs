@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod api;
+mod authentication;
 mod csi;
 mod driver;
 mod faults;

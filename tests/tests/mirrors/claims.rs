@@ -1,0 +1,191 @@
+//! The CSI driver and new volumes, where volumes are mirrors.
+
+use std::process::Command;
+
+use davit_csi::wire::controller_client::ControllerClient;
+use davit_csi::wire::volume_capability::AccessType;
+use davit_csi::wire::*;
+use davit_tests::kubernetes::{HOSTS, Owned, Site, cluster, in_sync, state};
+use davit_tests::{MIB, assert_same, wait_for, wait_until};
+use serde_json::json;
+use tokio::runtime::Runtime;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status};
+
+struct Driver {
+    client: ControllerClient<Channel>,
+    runtime: Runtime,
+    _process: Owned,
+}
+
+impl Driver {
+    fn start() -> Self {
+        let socket = format!("unix://{}/mirrors-csi.sock", state().display());
+        let mut command = Command::new(state().join("programs/davit-csi"));
+        let process = command.args(["controller", "--socket", &socket]).spawn();
+        let (runtime, endpoint) = (
+            Runtime::new().unwrap(),
+            Endpoint::from_shared(socket).unwrap(),
+        );
+        let _process = Owned(process.unwrap());
+        let channel = wait_for("the driver", || runtime.block_on(endpoint.connect()).ok());
+        Self {
+            client: ControllerClient::new(channel),
+            runtime,
+            _process,
+        }
+    }
+
+    fn call<T>(
+        &self,
+        answer: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> Result<T, Code> {
+        let answer = self.runtime.block_on(answer);
+        answer.map(Response::into_inner).map_err(|it| it.code())
+    }
+
+    /// For the claim of that name. An empty `min_legs` is none.
+    fn create(&self, site: &Site, name: &str, min_legs: &str) -> Result<String, Code> {
+        let cluster = site.get("storageclusters/s")["status"]["uuid"].take();
+        let mut class = json!({
+            "cluster_id": cluster, "pool_name": "s",
+            "csi.storage.k8s.io/pvc/name": name, "csi.storage.k8s.io/pvc/namespace": site.namespace,
+        });
+        if !min_legs.is_empty() {
+            class["min_legs"] = json!(min_legs);
+        }
+        let mode = access::Mode::SingleNodeWriter.into();
+        let request = CreateVolumeRequest {
+            name: name.to_owned(),
+            volume_capabilities: vec![VolumeCapability {
+                access_type: Some(AccessType::Block(Empty {})),
+                access_mode: Some(Access { mode }),
+            }],
+            parameters: serde_json::from_value(class).unwrap(),
+            ..Default::default()
+        };
+        let made = self.call(self.client.clone().create_volume(request))?;
+        Ok(made.volume.unwrap().volume_id)
+    }
+
+    fn delete(&self, volume_id: String) {
+        (self.call(
+            self.client
+                .clone()
+                .delete_volume(VolumeRequest { volume_id }),
+        ))
+        .unwrap();
+    }
+}
+
+fn site() -> Site {
+    let thresholds = json!({"provisionedCapacity": 1000});
+    Site::with(
+        json!({"stripe": {"parityChunks": 1}, "criticalThreshold": thresholds}),
+        json!({"workerNodes": HOSTS[..2]}),
+    )
+}
+
+#[test]
+fn a_new_volume_waits_for_its_legs_unless_fewer_are_allowed() {
+    let (site, driver) = (site(), Driver::start());
+    site.add_filled("v", "host1");
+    let core = format!("/api/v1/namespaces/{}", site.namespace);
+    let claim = json!({"metadata": {"name": "data"}, "spec": {
+        "storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
+    }});
+    let claims = format!("{core}/persistentvolumeclaims");
+    let claim = site.api.call("POST", &claims, Some(&claim)).unwrap();
+    let add = |name: &str, field: &str, value| {
+        let mut spec = site.get("volumes/v")["spec"].take();
+        spec[field] = value;
+        site.create("Volume", name, spec);
+    };
+
+    // The controller places this one before it has noticed.
+    cluster(&["kill", "host2"]);
+    add("hasty", "size", json!("16Mi"));
+    wait_until("the leg to be out", || {
+        in_sync(&site.status("v")) == ["host1"]
+    });
+    assert_eq!(driver.create(&site, "data", ""), Err(Code::Unavailable));
+    add("copy", "from", json!({"volume": "v"}));
+    add("both", "minLegs", json!(2));
+    for name in ["hasty", "data", "copy", "both"] {
+        site.until_reason(&format!("volumes/{name}"), "Ready", "TooFewLegs");
+        assert_eq!(site.status(name)["allowedHosts"], json!(null));
+    }
+    assert!(site.connect_to_head("copy").is_none());
+    assert_eq!(driver.create(&site, "data", ""), Err(Code::Unavailable));
+    let uid = claim["metadata"]["uid"].as_str().unwrap();
+    let events = format!("{core}/events?fieldSelector=involvedObject.uid={uid},reason=TooFewLegs");
+    let message = site.api.get(&events)["items"][0]["message"].to_string();
+    assert!(message.contains("1 of the 2 legs"), "{message}");
+
+    let single = driver.create(&site, "single", "1").unwrap();
+    assert_eq!(in_sync(&site.status("single")), ["host1"]);
+    site.edit("storagepools/s", json!({"minLegs": 1}));
+    site.until_reason("volumes/hasty", "Ready", "Ready");
+    site.until_reason("volumes/both", "Ready", "TooFewLegs");
+    site.edit("volumes/both", json!({"minLegs": 3}));
+
+    cluster(&["start", "host2"]);
+    site.until_reason("volumes/both", "Ready", "Ready");
+    assert_eq!(in_sync(&site.status("both")), HOSTS[..2]);
+    let read = |name| wait_for("a read", || site.connect_to_head(name)?.read(0, MIB).ok());
+    assert_same(&read("copy"), &read("v"));
+    driver.delete(driver.create(&site, "data", "").unwrap());
+    driver.delete(single);
+    (site.api.call("DELETE", &claims, None)).unwrap();
+}
+
+#[test]
+fn a_copy_gets_its_other_leg_before_its_first_client_and_a_leg_gets_the_secrets_that_it_missed() {
+    let site = site();
+    site.add_filled("v", "host1");
+    let attach = |id| json!({"secretId": uuid::Uuid::from_u128(id), "attachments": {"host3": "nqn.2026-01.com.example:w"}});
+    let secrets_on = |host| site.leg("v", host)["dhchapId"].take();
+    site.edit("volumes/v", attach(1));
+    let old = wait_for("secrets", || {
+        Some(secrets_on("host2")).filter(|it| it.is_string())
+    });
+
+    cluster(&["kill", "host2"]);
+    site.edit("volumes/v", attach(2));
+    wait_until("the leg to be out", || {
+        in_sync(&site.status("v")) == ["host1"]
+    });
+    site.create("Snapshot", "s", json!({"volume": "v"}));
+    site.until_reason("snapshots/s", "Ready", "Ready");
+    let spec = json!({"pool": "s", "size": "16Mi", "from": {"snapshot": "s"}});
+    site.create("Volume", "copy", spec);
+    site.until_reason("volumes/copy", "Ready", "TooFewLegs");
+
+    cluster(&["start", "host2"]);
+    site.until_reason("volumes/copy", "Ready", "Ready");
+    assert_eq!(in_sync(&site.status("copy")), HOSTS[..2]);
+    let new = site.status("v")["secretFingerprint"].take();
+    assert_ne!(new, old);
+    wait_until("the new secrets", || {
+        HOSTS[..2].iter().all(|host| secrets_on(host) == new)
+    });
+    site.edit("volumes/v", json!({"attachments": null}));
+}
+
+#[test]
+#[ignore = "slow; the tier `faults` runs it"]
+fn a_snapshot_past_the_limit_is_refused_for_good() {
+    let (site, driver) = (site(), Driver::start());
+    let handle = site.add_volume("v", json!({}))["handle"].take();
+    for number in 1..=100 {
+        site.create("Snapshot", &format!("s{number}"), json!({"volume": "v"}));
+        site.until_reason(&format!("snapshots/s{number}"), "Ready", "Ready");
+    }
+    let request = CreateSnapshotRequest {
+        source_volume_id: handle.as_str().unwrap().to_owned(),
+        name: "past".to_owned(),
+    };
+    let answer = driver.call(driver.client.clone().create_snapshot(request));
+    assert_eq!(answer.err(), Some(Code::FailedPrecondition));
+    assert_eq!(site.get("snapshots/past"), json!(null));
+}
