@@ -23,6 +23,13 @@ pub struct Replica {
     pub standby: bool,
     /// It takes NVMe controller ids from a spare range. One of the two copies must.
     pub spare_ids: bool,
+    /// How often the two copies have swapped roles. The controller knows an old record by it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub term: u32,
+}
+
+fn is_zero(term: &u32) -> bool {
+    *term == 0
 }
 
 impl Replica {
@@ -70,6 +77,9 @@ pub struct Delivery {
     pub shipment: Shipment,
     /// How the volume has strayed from what the shipment is compared with, if it has.
     pub stray: Option<Difference>,
+    /// The `progress.done` of an earlier task for the same snapshots. What lies before it is left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub from: Option<u64>,
 }
 
 impl Request for Delivery {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::stream::{BoxStream, StreamExt};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use kube::core::Request;
 use kube::core::object::HasStatus;
@@ -105,9 +106,21 @@ impl<K: Kind> Cache<K> {
                     is_listed = !matches!(event, Event::Init | Event::InitApply(_));
                     self.absorb(writer, event);
                 }
+                // Objects of the other kinds wait for us while the CRDs are being deleted.
+                Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
+                    if status.is_not_found() && self.lacks_its_crd().await =>
+                {
+                    self.absorb(writer, Event::Init);
+                    self.absorb(writer, Event::InitDone);
+                }
                 Err(error) => tracing::warn!(%error, "cannot watch {}", K::plural(&())),
             }
         }
+    }
+
+    async fn lacks_its_crd(&self) -> bool {
+        let all = Api::<CustomResourceDefinition>::all(self.client.clone());
+        matches!(all.get_metadata_opt(&crd_name::<K>()).await, Ok(None))
     }
 
     fn absorb(&self, writer: &mut Writer<K>, event: Event<K>) {
@@ -294,6 +307,10 @@ impl<K: Kind> Cache<K> {
         }
         Ok(written)
     }
+}
+
+pub fn crd_name<K: Kind>() -> String {
+    format!("{}.{}", K::plural(&()), K::group(&()))
 }
 
 fn collection<K: Kind>(object: &K) -> Request {

@@ -22,6 +22,7 @@ use davit_resources::{
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use kube::{Resource, ResourceExt};
+use serde_json::json;
 
 use crate::agents::{Outcome, Subject};
 use crate::conditions::{self, Obstacle, READY, SUPPORTED};
@@ -107,6 +108,7 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
     // Stored first, so that no order goes out for a step that could be forgotten.
     let cluster = store(&context, &cluster, &status).await?;
     drop(writing);
+    let cluster = store_receipt(&context, cluster, &status).await?;
     if action::running(&status).is_none() {
         return Ok(Action::await_change());
     }
@@ -121,6 +123,19 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
         store(&context, &cluster, &status).await?;
     }
     Ok(Action::requeue(ACTION_POLL))
+}
+
+async fn store_receipt(
+    context: &Context,
+    cluster: StorageCluster,
+    status: &StorageClusterStatus,
+) -> Result<StorageCluster, Error> {
+    let receipt = action::receipt(&cluster, status);
+    if receipt.as_ref() == cluster.annotations().get(action::RECEIPT) {
+        return Ok(cluster);
+    }
+    let patch = json!({"metadata": {"annotations": {action::RECEIPT: receipt}}});
+    context.clusters.merge(&cluster, patch).await
 }
 
 /// Whoever sees an action end reads the status of the cluster, its sets or its nodes next.

@@ -27,6 +27,7 @@ pub mod names;
 mod node;
 mod node_ops;
 mod node_set;
+mod one_time;
 mod options;
 mod pin;
 pub mod pool;
@@ -38,6 +39,7 @@ mod server;
 mod step;
 mod sync;
 mod task;
+mod teardown;
 mod term;
 pub mod volumes;
 mod webhook;
@@ -181,6 +183,7 @@ fn reconcilers(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     all.spawn(replication::run(context.clone(), metrics));
     all.spawn(drain::run(context.clone()));
     all.spawn(task::run(context.clone()));
+    all.spawn(teardown::run(context.clone()));
     if !context.options.external_agents {
         all.spawn(workloads::run(context.clone()));
     }

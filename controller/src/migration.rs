@@ -22,7 +22,7 @@ use crate::error::Error;
 use crate::node::{self, NodeExt};
 use crate::runner::{self, Action, trigger};
 use crate::volumes::{relocation, spread};
-use crate::{hosts, names, node_ops};
+use crate::{hosts, names, node_ops, one_time};
 use progress::Seen;
 pub use subject::{cluster_of, handle, pv_of, volume_of};
 
@@ -59,7 +59,7 @@ pub fn draft(context: &Context, prefix: &str, volume: &Volume, target: Uuid) -> 
     let spec = VolumeMigrationSpec {
         pv_name: pv.unwrap_or_else(|| subject::without_pv(volume)),
         target_node_uuid: target.to_string(),
-        abort: None,
+        ..VolumeMigrationSpec::default()
     };
     let mut migration = VolumeMigration::new(&names::fit(&name, 253), spec);
     migration.metadata.namespace = volume.namespace();
@@ -70,14 +70,16 @@ async fn reconcile(
     migration: Arc<VolumeMigration>,
     context: Arc<Context>,
 ) -> Result<Action, Error> {
-    if has_ended(&migration) {
+    let outcome = phase(&migration).filter(|_| has_ended(&migration));
+    let migration = one_time::mark(&context.migrations, &migration, outcome).await?;
+    if outcome.is_some() {
         (context.migrations.remove_finalizer(&migration, FINALIZER)).await?;
         return Ok(Action::await_change());
     }
     let mut pass = Pass {
         context: &context,
         status: migration.status.clone().unwrap_or_default(),
-        migration: VolumeMigration::clone(&migration),
+        migration,
     };
     if let Some(seen) = pass.observe().await? {
         pass.store(&seen).await?;
@@ -109,6 +111,9 @@ impl Pass<'_> {
 
     /// `None` if there is nothing to tell yet.
     async fn observe(&mut self) -> Result<Option<Seen>, Error> {
+        if let Some(earlier) = one_time::earlier_run(&self.migration) {
+            return Ok(Some(Seen::Restored(earlier)));
+        }
         let (volume, cluster) = match subject::find(self.context, &self.migration).await {
             Ok(found) => found,
             Err(cause) => return Ok(Some(Seen::Refused(cause))),
@@ -189,9 +194,11 @@ impl Pass<'_> {
         if !hosts::all_heard(context, cluster) {
             return Ok(None);
         }
-        let route = match self.plan(volume, cluster) {
-            Ok(route) => route,
-            Err(seen) => return Ok(Some(seen)),
+        let plan = self.plan(volume, cluster);
+        let route = match (self.overdue(&plan), plan) {
+            (Some(cause), _) => return Ok(Some(Seen::Refused(cause))),
+            (None, Err(seen)) => return Ok(Some(seen)),
+            (None, Ok(route)) => route,
         };
         // Stored first, since the volume's record does not keep where its head was.
         self.migration = (context.migrations.add_finalizer(&self.migration, FINALIZER)).await?;
@@ -200,6 +207,16 @@ impl Pass<'_> {
         let (by, ends) = (self.signature(), (route.from, route.to));
         relocation::begin(context, volume, &by, ends, route.lead).await?;
         Ok(None)
+    }
+
+    fn overdue(&self, plan: &Result<route::Route, Seen>) -> Option<String> {
+        let wait = match plan {
+            Ok(_) => None,
+            Err(Seen::Deferred(cause)) => Some(cause.as_str()),
+            Err(_) => return None,
+        };
+        let seconds = self.migration.spec.starting_deadline_seconds;
+        one_time::overdue(&self.migration, seconds, wait, &conditions::now())
     }
 
     fn plan(&self, volume: &Volume, cluster: &StorageCluster) -> Result<route::Route, Seen> {

@@ -19,6 +19,7 @@ use davit_resources::{
     StorageNodeOpsStatus, VolumeState,
 };
 use futures_util::StreamExt;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use uuid::Uuid;
 
@@ -29,7 +30,7 @@ use crate::error::Error;
 use crate::node::{NodeExt, stopping, transfer};
 use crate::runner::{self, Action, trigger};
 use crate::volumes::relocation;
-use crate::{cluster, hosts, names, node_set};
+use crate::{cluster, hosts, names, node_set, one_time};
 use holdings::Holdings;
 use progress::{Seen, has_ended};
 pub use request::{forget_removal, removal_name, request_removal};
@@ -95,11 +96,18 @@ pub fn destination(context: &Context, node: &StorageNode) -> Option<String> {
 }
 
 async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Action, Error> {
-    if has_ended(phase(&ops)) {
+    let outcome = phase(&ops).filter(|it| has_ended(Some(*it)));
+    let ops = Arc::new(one_time::mark(&context.ops, &ops, outcome).await?);
+    if outcome.is_some() {
         return Ok(Action::await_change());
     }
     let (mut status, now) = (ops.status.clone().unwrap_or_default(), conditions::now());
     status.observed_generation = ops.metadata.generation;
+    if let Some(verdict) = refusal(&ops, &now) {
+        verdict.record(&mut status, &now);
+        store(&context, &ops, status, None).await?;
+        return Ok(Action::await_change());
+    }
     // One that has lost its lock midway is looking at a successor of the same name.
     let node = context.nodes.beside(&*ops, &ops.spec.storage_node_ref);
     let node =
@@ -151,6 +159,24 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ac
         store(&context, &ops, status, node.as_deref()).await?;
     }
     Ok(Action::requeue(POLL))
+}
+
+/// How one ends that is not to be run.
+fn refusal(ops: &StorageNodeOps, now: &Time) -> Option<Verdict> {
+    if let Some(earlier) = one_time::earlier_run(ops) {
+        return Some(match earlier.outcome {
+            Some(OpsPhase::Succeeded) => Verdict::Succeed(earlier.message()),
+            _ => Verdict::Fail(earlier.message()),
+        });
+    }
+    let status = ops.status.clone().unwrap_or_default();
+    let has_started = status.phase == Some(OpsPhase::Running)
+        && status.sub_phase != Some(OpsSubPhase::Validating);
+    if has_started || request::is_requested(ops) {
+        return None;
+    }
+    let seconds = ops.spec.starting_deadline_seconds;
+    one_time::overdue(ops, seconds, status.message.as_deref(), now).map(Verdict::Fail)
 }
 
 /// Whoever sees an operation end reads the status of its node, set or cluster next.

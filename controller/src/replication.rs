@@ -7,11 +7,13 @@
 mod claims;
 mod course;
 mod delivery;
+mod detach;
 mod locks;
 pub mod metrics;
 pub mod ops;
 mod pair;
 pub mod policy;
+mod recovery;
 mod scene;
 mod shapes;
 mod slot;
@@ -25,9 +27,10 @@ use kube::{Resource, ResourceExt};
 use crate::cache::{Cache, Kind};
 use crate::context::{Context, everywhere};
 use crate::runner::{Trigger, trigger};
+use crate::teardown::release_stuck;
 use metrics::Metrics;
 
-/// On a slot's Volumes and Snapshots. Its value is the slot's UID.
+/// On a slot's Volumes and Snapshots. Its value is the UID of the slot that made them.
 const SLOT_LABEL: &str = "davit.internal/replication-slot";
 
 /// What the reconcilers share.
@@ -61,6 +64,9 @@ pub async fn run(context: Arc<Context>, metrics: Metrics) {
         () = claims::run(shared) => {}
         () = slot::run(shared) => {}
         () = ops::run(shared) => {}
+        () = release_stuck(&shared.context, &shared.pairs) => {}
+        () = release_stuck(&shared.context, &shared.policies) => {}
+        () = release_stuck(&shared.context, &shared.ops) => {}
     }
 }
 
@@ -76,4 +82,10 @@ impl Shared {
 
 fn uid(object: &impl Resource) -> String {
     object.meta().uid.clone().unwrap_or_default()
+}
+
+/// The value of [`SLOT_LABEL`] on what belongs to this slot.
+fn label(slot: &ReplicationSlot) -> String {
+    let shipping = slot.status.as_ref().and_then(|it| it.shipping.as_ref());
+    (shipping.and_then(|it| it.label.clone())).unwrap_or_else(|| uid(slot))
 }

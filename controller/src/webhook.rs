@@ -79,7 +79,7 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
                 .filter_map(|it| interval(&it).err());
             Ok((flaws.next()).map_or(Verdict::Admit, |it| Verdict::Refuse(it.message)))
         }
-        ("ReplicationOps", None) => {
+        ("ReplicationOps", None) if !crate::one_time::is_restored(new) => {
             let (name, refuse) = (&spec["ref"], Verdict::Refuse);
             match spec["scope"].as_str() {
                 Some("target") => beside.require::<ReplicationPair>(name, refuse).await,

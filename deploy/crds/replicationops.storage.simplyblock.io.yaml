@@ -63,6 +63,11 @@ spec:
                 type: string
               sourceClusterID:
                 type: string
+              startingDeadlineSeconds:
+                description: It fails if it has not started this long after it was made. By default 600.
+                format: int64
+                minimum: 1.0
+                type: integer
             required:
             - action
             - ref

@@ -159,7 +159,7 @@ spec:
                     description: The newest snapshot that both copies have.
                     properties:
                       bytes:
-                        description: How many were sent for it.
+                        description: How many were sent for it, in its last attempt.
                         format: int64
                         type: integer
                       content:
@@ -172,6 +172,11 @@ spec:
                         description: That of the round which shipped it.
                         format: int64
                         type: integer
+                      onlyOnTarget:
+                        description: >-
+                          It was found there after the record was lost. It serves a failover, but no
+                          further round.
+                        type: boolean
                       takenAt:
                         description: >-
                           Time is a wrapper around time.Time which supports correct marshaling to YAML
@@ -191,6 +196,9 @@ spec:
                       format: int64
                       type: integer
                     type: array
+                  label:
+                    description: The UID of an earlier slot, whose Volumes and Snapshots this one has taken over.
+                    type: string
                   primary:
                     description: The copy that serves clients.
                     properties:
@@ -229,6 +237,12 @@ spec:
                         - Repair
                         type: string
                       number:
+                        format: int64
+                        type: integer
+                      offset:
+                        description: >-
+                          The offset up to which it has arrived and is durable. A further attempt starts
+                          there.
                         format: int64
                         type: integer
                       retryAt:
@@ -310,6 +324,10 @@ spec:
                     - operation
                     - stage
                     type: object
+                  term:
+                    description: How often the two have swapped roles.
+                    format: int64
+                    type: integer
                   uuid:
                     description: That of both copies.
                     format: uuid

@@ -148,6 +148,13 @@ spec:
                   `10m`.
                 pattern: ^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$
                 type: string
+              replicationNamespaces:
+                description: >-
+                  The other namespaces whose ReplicationPairs may use this cluster. `*` stands
+                  for all.
+                items:
+                  type: string
+                type: array
               rpcBasePort:
                 description: >-
                   The first port on each worker for SPDK's statistics by JSON-RPC. By default

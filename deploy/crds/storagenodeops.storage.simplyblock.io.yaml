@@ -58,6 +58,7 @@ spec:
               drain:
                 properties:
                   systemVolumeFilterRegex:
+                    description: "`remove` deletes the volumes of these names instead of moving them, but never a claim's."
                     type: string
                 type: object
               drive:
@@ -76,6 +77,11 @@ spec:
                 type: array
               reattachVolume:
                 type: boolean
+              startingDeadlineSeconds:
+                description: It fails if it has not started this long after it was made. By default 600.
+                format: int64
+                minimum: 1.0
+                type: integer
               storageNodeRef:
                 description: The StorageNode, in this namespace.
                 type: string

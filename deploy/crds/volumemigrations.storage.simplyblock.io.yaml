@@ -47,6 +47,11 @@ spec:
                 description: The PersistentVolume, or `volume/NAME` for a Volume in this namespace.
                 minLength: 1
                 type: string
+              startingDeadlineSeconds:
+                description: It fails if it has not started this long after it was made. By default 600.
+                format: int64
+                minimum: 1.0
+                type: integer
               targetNodeUUID:
                 minLength: 1
                 type: string

@@ -186,8 +186,15 @@ spec:
                   copies.
                 type: boolean
               standby:
-                description: Its paths are inaccessible. Replication sets this and the next two.
+                description: Its paths are inaccessible. Replication sets this and the next three.
                 type: boolean
+              term:
+                description: >-
+                  How often it has swapped roles with its counterpart. If its legs know of more,
+                  their role counts.
+                format: int32
+                minimum: 1.0
+                type: integer
               uuid:
                 description: By default a random one.
                 format: uuid

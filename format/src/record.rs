@@ -233,6 +233,9 @@ pub struct Replica {
     pub standby: bool,
     /// Its NVMe controller ids come from the spare range.
     pub spare_ids: bool,
+    /// How often the two copies have swapped roles.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub term: u32,
 }
 
 /// Per second. 0 means no limit.

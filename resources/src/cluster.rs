@@ -62,6 +62,9 @@ pub struct StorageClusterSpec {
     /// How long a leg may be out before it is rebuilt on another node. By default `10m`.
     #[schemars(pattern(r"^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$"))]
     pub rebuild_after: Option<String>,
+    /// The other namespaces whose ReplicationPairs may use this cluster. `*` stands for all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replication_namespaces: Vec<String>,
     /// What deleting a node does to its drives. By default `Retain`, which keeps their data.
     #[schemars(with = "Option<String>", extend("enum" = ["DoNotTerminate", "Retain", "WipeOut"]))]
     pub termination_policy: Option<TerminationPolicy>,

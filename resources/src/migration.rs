@@ -28,6 +28,9 @@ pub struct VolumeMigrationSpec {
     #[schemars(length(min = 1))]
     pub target_node_uuid: String,
     pub abort: Option<bool>,
+    /// It fails if it has not started this long after it was made. By default 600.
+    #[schemars(range(min = 1))]
+    pub starting_deadline_seconds: Option<i64>,
 }
 
 optional_spec!(VolumeMigrationSpec);

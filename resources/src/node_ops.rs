@@ -34,6 +34,9 @@ pub struct StorageNodeOpsSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub new_ssd_pcie: Vec<String>,
     pub drain: Option<Drain>,
+    /// It fails if it has not started this long after it was made. By default 600.
+    #[schemars(range(min = 1))]
+    pub starting_deadline_seconds: Option<i64>,
     /// The `id` of the drive that `replace_drive` gives up, from the node's `status.drives`.
     #[schemars(pattern(UUID))]
     pub drive: Option<Uuid>,
@@ -58,6 +61,7 @@ pub enum NodeAction {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Drain {
+    /// `remove` deletes the volumes of these names instead of moving them, but never a claim's.
     pub system_volume_filter_regex: Option<String>,
 }
 

@@ -29,6 +29,9 @@ pub struct ReplicationOpsSpec {
     #[serde(rename = "sourceClusterID")]
     pub source_cluster_id: Option<String>,
     pub delete_source: Option<bool>,
+    /// It fails if it has not started this long after it was made. By default 600.
+    #[schemars(range(min = 1))]
+    pub starting_deadline_seconds: Option<i64>,
 }
 
 optional_spec!(ReplicationOpsSpec);

@@ -18,6 +18,11 @@ pub struct Shipping {
     /// The copy that serves clients.
     pub primary: Replica,
     pub standby: Option<Replica>,
+    /// How often the two have swapped roles.
+    #[schemars(with = "Option<i64>")]
+    pub term: Option<u32>,
+    /// The UID of an earlier slot, whose Volumes and Snapshots this one has taken over.
+    pub label: Option<String>,
     /// The last number that a round or a copy was given.
     pub serial: i64,
     /// The newest snapshot that both copies have.
@@ -48,6 +53,7 @@ pub struct Replica {
     pub pool: String,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Point {
@@ -55,9 +61,11 @@ pub struct Point {
     pub number: i64,
     pub taken_at: Time,
     pub content: Content,
-    /// How many were sent for it.
+    /// How many were sent for it, in its last attempt.
     #[schemars(with = "i64")]
     pub bytes: u64,
+    /// It was found there after the record was lost. It serves a failover, but no further round.
+    pub only_on_target: Option<bool>,
 }
 
 /// The shipping of one snapshot.
@@ -71,6 +79,9 @@ pub struct Round {
     /// Why the last attempt failed.
     pub failure: Option<String>,
     pub retry_at: Option<Time>,
+    /// The offset up to which it has arrived and is durable. A further attempt starts there.
+    #[schemars(with = "Option<i64>")]
+    pub offset: Option<u64>,
     /// Set once all of it has arrived and is durable.
     #[schemars(with = "Option<i64>")]
     pub bytes: Option<u64>,

@@ -81,13 +81,16 @@ pub struct VolumeSpec {
     pub placement: Option<Placement>,
     /// How far a client has come with it. The CSI driver sets this, and it cannot be taken back.
     pub content: Option<Content>,
-    /// Its paths are inaccessible. Replication sets this and the next two.
+    /// Its paths are inaccessible. Replication sets this and the next three.
     pub standby: Option<bool>,
     /// The Volume in another cluster that may have the same UUID and key, as `NAMESPACE/NAME`.
     #[schemars(length(max = 317))]
     pub counterpart: Option<String>,
     /// It takes NVMe controller ids from a spare range, so that a client can hold both copies.
     pub spare_ids: Option<bool>,
+    /// How often it has swapped roles with its counterpart. If its legs know of more, their role counts.
+    #[schemars(with = "Option<i32>", range(min = 1))]
+    pub term: Option<u32>,
 }
 
 fn content_only_advances(spec: &mut Schema) {

@@ -11,7 +11,7 @@ use davit_api::replication::{Delivered, Delivery, LARGEST_PARCEL};
 use davit_api::{Code, Name, Operation, Problem, Progress};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::chunks::VolumeChunks;
@@ -24,6 +24,8 @@ const CHUNK: u64 = CHUNK_SIZE as u64;
 const PARCELS_AT_ONCE: usize = 3;
 const PARCELS_IN_ALL: usize = 8;
 const FETCH_LIMIT: Duration = Duration::from_secs(30);
+/// An interrupted delivery goes on from its last flush.
+const FLUSH_EVERY: Duration = Duration::from_secs(2);
 const STOP_CHECK: Duration = Duration::from_millis(100);
 
 pub struct Deliveries {
@@ -96,28 +98,31 @@ impl Agent {
             Some(difference) => Some(self.compare(name.clone(), difference).await?),
             None => None,
         };
-        let reception = Reception {
+        let start = delivery.from.unwrap_or(0) / CHUNK;
+        let mut reception = Reception {
             agent: self,
             name,
             delivery,
             client,
             target,
             task,
+            flushed_at: Instant::now(),
         };
         let mut bytes = 0;
         let surveys = (total / CHUNK).div_ceil(LONGEST_SURVEY);
-        for first in (0..surveys).map(|index| index * LONGEST_SURVEY) {
+        for first in (start / LONGEST_SURVEY..surveys).map(|index| index * LONGEST_SURVEY) {
             let strayed = match &stray {
                 Some(stray) => stray.survey(first).await?,
                 None => Vec::new(),
             };
-            let work = Work::of(first, &reception.survey(first).await?, &strayed);
+            let mut work = Work::of(first, &reception.survey(first).await?, &strayed);
+            work.fetch.retain(|chunk| *chunk >= start);
             reception.carry_out(&work).await?;
             bytes += work.fetch.len() as u64 * CHUNK;
-            let done = total.min((first + LONGEST_SURVEY) * CHUNK);
-            reception.task.report(Progress { done, total });
+            reception.checkpoint(first + LONGEST_SURVEY).await?;
         }
         reception.target.flush().await?;
+        reception.task.report(Progress { done: total, total });
         Ok(Delivered { bytes })
     }
 }
@@ -156,6 +161,7 @@ struct Reception<'a> {
     client: Client,
     target: VolumeChunks,
     task: TaskHandle,
+    flushed_at: Instant,
 }
 
 impl Reception<'_> {
@@ -168,7 +174,7 @@ impl Reception<'_> {
     }
 
     /// No write is left in flight, even after a failure.
-    async fn carry_out(&self, work: &Work) -> Result<(), Problem> {
+    async fn carry_out(&mut self, work: &Work) -> Result<(), Problem> {
         for run in &work.zero {
             self.require_standby().await?;
             self.target.zero(run.clone()).await?;
@@ -176,6 +182,21 @@ impl Reception<'_> {
         for chunks in work.fetch.chunks(LARGEST_PARCEL * PARCELS_AT_ONCE) {
             let parcels = chunks.chunks(LARGEST_PARCEL).map(|it| self.copy(it));
             (join_all(parcels).await.into_iter()).collect::<Result<(), _>>()?;
+            if let Some(last) = chunks.last() {
+                self.checkpoint(last + 1).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// All before chunk `next` is written. The task's progress tells only what is durable.
+    async fn checkpoint(&mut self, next: u64) -> Result<(), Problem> {
+        if self.flushed_at.elapsed() >= FLUSH_EVERY {
+            self.target.flush().await?;
+            let total = self.target.volume.size;
+            let done = total.min(next * CHUNK);
+            self.task.report(Progress { done, total });
+            self.flushed_at = Instant::now();
         }
         Ok(())
     }

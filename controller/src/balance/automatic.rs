@@ -297,7 +297,7 @@ async fn request(context: &Context, cluster: &StorageCluster, step: &Move) -> Re
     let spec = VolumeMigrationSpec {
         pv_name,
         target_node_uuid: step.to.to_string(),
-        abort: None,
+        ..VolumeMigrationSpec::default()
     };
     let name = format!("rebalance-{uuid}");
     let mut wish = VolumeMigration::new(&name, spec);

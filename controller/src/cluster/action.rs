@@ -11,6 +11,8 @@ use davit_resources::{
     StorageCluster, StorageClusterStatus,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::state::{Member, Roster};
@@ -44,6 +46,44 @@ pub fn running(status: &StorageClusterStatus) -> Option<ClusterAction> {
     (stored.state == Some(ActionState::Running)).then_some(action)
 }
 
+/// The annotation that holds a [`Receipt`]. Unlike the status, it is restored from a backup.
+pub const RECEIPT: &str = "davit.internal/action-taken";
+
+/// Says that the action in the spec has been taken up.
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    uid: Option<String>,
+    action: ClusterAction,
+    state: ActionState,
+}
+
+/// What the annotation is to hold, once [`begin`] has had its say.
+pub fn receipt(cluster: &StorageCluster, status: &StorageClusterStatus) -> Option<String> {
+    let receipt = Receipt {
+        uid: cluster.uid(),
+        action: cluster.spec.action?,
+        state: status.action_status.as_ref()?.state?,
+    };
+    Some(json!(receipt).to_string())
+}
+
+/// How the action had ended when the cluster was saved, if that has been restored since.
+fn earlier_run(
+    cluster: &StorageCluster,
+    status: &StorageClusterStatus,
+) -> Option<(ActionState, String)> {
+    let receipt: Receipt = serde_json::from_str(cluster.annotations().get(RECEIPT)?).ok()?;
+    let is_restored = receipt.uid != cluster.uid() || status.action_status.is_none();
+    let (state, how) = match receipt.state {
+        ActionState::Running => (ActionState::Failed, "while this action ran"),
+        ended => (ended, "after this action had ended"),
+    };
+    let message = format!(
+        "the cluster is restored as it was {how}; to run it again, clear `action` and set it anew"
+    );
+    (is_restored && cluster.spec.action == Some(receipt.action)).then_some((state, message))
+}
+
 /// An edit of another field must not restart a cluster again. So an action that has ended runs anew
 /// only after it was cleared, which shows as a new generation of the same spec if we missed that.
 pub fn begin(
@@ -59,10 +99,12 @@ pub fn begin(
         (status.action_status.iter_mut()).for_each(|stored| stored.spec_digest = None);
         return;
     };
+    let earlier = earlier_run(cluster, status);
     if let Some(stored) = &mut status.action_status
+        && earlier.is_none()
         && stored.action == Some(word(wish))
     {
-        let is_repeated = stored.observed_generation != generation && stored.spec_digest == digest;
+        let is_repeated = stored.observed_generation < generation && stored.spec_digest == digest;
         if is_running || !(stored.spec_digest.is_none() || is_repeated) {
             stored.spec_digest = digest;
             // The generation of a running action names its orders.
@@ -72,16 +114,19 @@ pub fn begin(
             return;
         }
     }
+    let recycles = wish == ClusterAction::NodeRecycle && earlier.is_none();
+    let (state, message) = earlier.unzip();
     status.action_status = Some(ActionStatus {
         action: Some(word(wish)),
-        state: Some(ActionState::Running),
+        state: state.or(Some(ActionState::Running)),
+        message,
         updated_at: Some(now.clone()),
         observed_generation: generation,
         triggered: Some(false),
         spec_digest: digest,
         ..ActionStatus::default()
     });
-    status.node_recycle_status = (wish == ClusterAction::NodeRecycle).then(|| NodeRecycleStatus {
+    status.node_recycle_status = recycles.then(|| NodeRecycleStatus {
         pending_nodes: roster.members.iter().map(|it| it.uuid.clone()).collect(),
         ..NodeRecycleStatus::default()
     });

@@ -100,7 +100,9 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         "tests/cluster/operations.rs",
         &[
             "StorageNodeOps.reattachVolume",
+            "StorageNodeOps.startingDeadlineSeconds",
             "StorageNodeOps.storageNodeRef",
+            "VolumeMigration.startingDeadlineSeconds",
         ],
     ),
     (
@@ -124,10 +126,12 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
     (
         "tests/replication/policies.rs",
         &[
+            "ReplicationOps.startingDeadlineSeconds",
             "ReplicationPolicy.snapshotRetention",
             "ReplicationSlot.policyRef",
             "ReplicationSlot.pvcRef",
             "ReplicationSlot.volumeID",
+            "StorageCluster.replicationNamespaces",
         ],
     ),
     (

@@ -9,15 +9,16 @@ use davit_resources::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::conditions::Obstacle;
+use crate::one_time::EarlierRun;
 
 const FAILED: &str = "MigrationFailed";
 const STUCK: &str = "MigrationStuck";
 pub const WARNINGS: [&str; 2] = [FAILED, STUCK];
 
-const LONGEST_DEFERRAL: Duration = Duration::from_mins(10);
 const USUAL_COPY: Duration = Duration::from_mins(30);
 
 pub enum Seen {
+    Restored(EarlierRun<MigrationPhase>),
     Refused(String),
     Deferred(String),
     CalledOff,
@@ -72,11 +73,11 @@ fn judge(
 ) -> (MigrationPhase, &'static str, String) {
     let completed = |text: &str| (Completed, "MigrationCompleted", text.to_owned());
     let aborted = || (Aborted, "MigrationAborted", "the volume stays".to_owned());
-    let is_late = |since: &Time| now.0 >= since.0 + LONGEST_DEFERRAL;
     let relocation = match seen {
         Seen::Refused(cause) => return (Failed, FAILED, cause.clone()),
-        Seen::Deferred(cause) if status.deferred_since.as_ref().is_some_and(is_late) => {
-            return (Failed, FAILED, format!("deferred for too long: {cause}"));
+        Seen::Restored(earlier) => {
+            let phase = earlier.outcome.filter(|it| is_final(Some(*it)));
+            return (phase.unwrap_or(Failed), "Restored", earlier.message());
         }
         Seen::Deferred(cause) => return (Pending, "MigrationDeferred", cause.clone()),
         Seen::CalledOff => return aborted(),
@@ -146,11 +147,11 @@ mod tests {
         let (start, busy) = (conditions::now(), Seen::Deferred("busy".to_owned()));
         let mut status = VolumeMigrationStatus::default();
         advance(&mut status, &busy, &start);
-        advance(&mut status, &busy, &Time(start.0 + LONGEST_DEFERRAL / 2));
-        assert_eq!(status.phase, Some(Pending));
-        let (mut submitted, end) = (status.clone(), Time(start.0 + LONGEST_DEFERRAL));
+        let end = Time(start.0 + USUAL_COPY);
         advance(&mut status, &busy, &end);
-        assert!(status.phase == Some(Failed) && status.error_message.unwrap().contains("busy"));
+        assert_eq!(status.phase, Some(Pending));
+        assert_eq!(status.deferred_since, Some(start));
+        let mut submitted = status;
         let seen = moving(RelocationPhase::Preparing, &end);
         advance(&mut submitted, &seen, &end);
         let times = (submitted.deferred_since, submitted.started_at);

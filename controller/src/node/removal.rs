@@ -1,5 +1,7 @@
 //! Taking a node off its host.
 
+use std::time::Duration;
+
 use davit_api::client::Method;
 use davit_api::{Node, TerminationPolicy};
 use davit_resources::StorageNode;
@@ -8,13 +10,16 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::{HANDING_OVER, NodeExt, stopping};
-use crate::agents::{Agent, CallError};
+use crate::agents::{Agent, CallError, STEP_LIMIT};
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
+use crate::teardown::{self, Cause};
 use crate::{names, node_ops, workloads};
 
 pub const HOLDS_VOLUMES: &str = "HoldsVolumes";
+/// The agents' pods, and our rights in their namespace, go with it.
+const NAMESPACE_LIMIT: Duration = Duration::from_secs(20);
 
 fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
     let given = context
@@ -72,6 +77,9 @@ pub async fn remove(
     node: &StorageNode,
     agent: Result<&Agent, &Obstacle>,
 ) -> Result<Option<Obstacle>, Error> {
+    if let Some(cause) = teardown_of(context, node).await? {
+        return tear_down(context, node, agent, cause).await.map(|()| None);
+    }
     if let Some(operation) = node.active_ops().filter(|_| !node.is_removed()) {
         let message = format!("waiting for the StorageNodeOps {operation}");
         return Ok(Some(Obstacle::new("Deleting", message)));
@@ -98,6 +106,46 @@ pub async fn remove(
         workloads::release_node(context, node).await?;
     }
     Ok(None)
+}
+
+async fn teardown_of(context: &Context, node: &StorageNode) -> Result<Option<Cause>, Error> {
+    match (teardown::cause(context, node).await?, context.set_of(node)) {
+        (None, Some(set)) if is_deleted(node) => teardown::cause(context, &*set).await,
+        (cause, _) => Ok(cause),
+    }
+}
+
+/// Frees the host if that is allowed and can still be done. The data stays under every policy.
+async fn tear_down(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Obstacle>,
+    cause: Cause,
+) -> Result<(), Error> {
+    if context.cluster_of(node).is_none() || protection(context, node).is_some() {
+        return Ok(());
+    }
+    let freed = async {
+        let Ok(agent) = agent else {
+            return workloads::forget_node(context, node).await;
+        };
+        delete(agent, node, TerminationPolicy::Retain).await?;
+        match context.options.external_agents {
+            true => Ok(()),
+            false => workloads::release_node(context, node).await,
+        }
+    };
+    let limit = match cause {
+        Cause::Namespace => NAMESPACE_LIMIT,
+        Cause::Crd => STEP_LIMIT,
+    };
+    match freed.await {
+        Err(error) if teardown::time_since_deletion(node) >= limit => {
+            context.warn(node, "HostNotFreed", error.to_string()).await;
+            Ok(())
+        }
+        outcome => outcome,
+    }
 }
 
 pub async fn delete(

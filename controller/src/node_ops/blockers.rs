@@ -1,6 +1,6 @@
 //! What keeps a node from being removed, or from being rebuilt on another worker.
 
-use davit_resources::{StorageNodeOpsSpec, Volume};
+use davit_resources::{CLAIMED, StorageNodeOpsSpec, Volume};
 use kube::ResourceExt;
 use regex::Regex;
 use uuid::Uuid;
@@ -11,10 +11,8 @@ use crate::node::stopping;
 use crate::pin;
 use crate::volumes::spread::{self, Site};
 
-const SYSTEM_VOLUMES: &str = "^sb-fio-baseline-.*";
-
-/// The volumes that are deleted instead of moved.
-pub struct SystemVolumes(Regex);
+/// The volumes that the operation asks to have deleted instead of moved. By default there are none.
+pub struct SystemVolumes(Option<Regex>);
 
 impl SystemVolumes {
     pub fn of(spec: &StorageNodeOpsSpec) -> Result<Self, String> {
@@ -22,17 +20,23 @@ impl SystemVolumes {
         let given = given.and_then(|it| it.system_volume_filter_regex.as_deref());
         // A blank one would match every volume.
         let pattern = given.filter(|it| !it.trim().is_empty());
-        let regex = Regex::new(pattern.unwrap_or(SYSTEM_VOLUMES));
+        let regex = pattern.map(Regex::new).transpose();
         (regex.map(Self)).map_err(|error| format!("`drain.systemVolumeFilterRegex`: {error}"))
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.is_match(name)
+        self.0.as_ref().is_some_and(|it| it.is_match(name))
+    }
+
+    /// A claim's volume is never one, whatever its name.
+    fn includes(&self, volume: &Volume) -> bool {
+        let is_claimed = volume.finalizers().iter().any(|it| it == CLAIMED);
+        self.has(&volume.name_any()) && !is_claimed && volume.spec.attachments.is_empty()
     }
 
     pub fn others<'a>(&self, holdings: &'a Holdings) -> Vec<&'a Volume> {
         let all = holdings.volumes.iter().map(|it| &**it);
-        all.filter(|it| !self.has(&it.name_any())).collect()
+        all.filter(|it| !self.includes(it)).collect()
     }
 }
 
@@ -111,9 +115,12 @@ mod tests {
     }
 
     #[test]
-    fn a_blank_filter_is_the_default_and_a_bad_one_is_refused() {
-        let blank = system(" ").unwrap();
-        assert!(blank.has("sb-fio-baseline-1") && !blank.has("data"));
+    fn a_filter_takes_only_what_it_names_and_no_claims_volume() {
+        let mut volume = Volume::new("sb-fio-baseline-1", Default::default());
+        assert!(!system(" ").unwrap().includes(&volume));
+        assert!(system("^sb-").unwrap().includes(&volume));
+        volume.finalizers_mut().push(CLAIMED.to_owned());
+        assert!(!system("^sb-").unwrap().includes(&volume));
         assert!(system("(").is_err());
     }
 

@@ -25,6 +25,11 @@ fn is_for(ops: &StorageNodeOps, node: &StorageNode) -> bool {
     ops.annotations().get(ASKED_FOR) == node.metadata.uid.as_ref()
 }
 
+/// The set asks for as long as the node is to go, so there is no moment that could be missed.
+pub fn is_requested(ops: &StorageNodeOps) -> bool {
+    ops.annotations().contains_key(ASKED_FOR)
+}
+
 /// One that has failed stays to be read, and deleting it asks again.
 pub async fn request_removal(context: &Context, node: &StorageNode) -> Result<(), Error> {
     let Some(set) = context.set_of(node).filter(|set| !is_deleted(&**set)) else {

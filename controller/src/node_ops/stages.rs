@@ -29,7 +29,7 @@ impl Verdict {
         Self::Wait(Obstacle::new(WAITING, message))
     }
 
-    /// What `Validating` waits for is the user's to resolve, and nothing has been touched by then.
+    /// `Validating` has touched nothing, and so has the starting deadline instead.
     pub fn unless_overdue(self, status: &StorageNodeOpsStatus, now: &Time) -> Self {
         let stored = conditions::find(&status.conditions, PROGRESSING);
         match (self, stored) {

@@ -6,6 +6,7 @@ use davit_resources::{REPLICATION_POLICY, ReplicationSlot, ReplicationSlotSpec};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Resource, ResourceExt};
+use serde_json::json;
 
 use super::{Shared, uid};
 use crate::cache::Cache;
@@ -97,6 +98,13 @@ async fn reconcile(claim: Arc<Claim>, wish: Wish, shared: Arc<Shared>) -> Result
         if is_ours && Some(&slot.spec.policy_ref) != policy.as_ref() {
             shared.slots.delete(slot).await?;
         }
+        // A restore from a backup drops the owner.
+        let is_wished = Some(&slot.spec.policy_ref) == policy.as_ref();
+        if is_wished && slot.owner_references().is_empty() && !is_deleted(&**slot) {
+            let owners = Vec::from_iter(claim.owner_ref(&()));
+            let patch = json!({"metadata": {"ownerReferences": owners}});
+            shared.slots.merge(slot, patch).await?;
+        }
     }
     let (Some(policy), Some(handle)) = (policy, handle_of(context, &claim)) else {
         return Ok(done);
@@ -135,7 +143,7 @@ async fn reconcile(claim: Arc<Claim>, wish: Wish, shared: Arc<Shared>) -> Result
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::from_value;
 
     use super::*;
 

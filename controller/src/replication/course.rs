@@ -22,6 +22,7 @@ use crate::conditions::{self, Obstacle};
 use crate::names;
 pub use switching::{clients_have_connected, refuse};
 
+pub const STANDBY_PREFIX: &str = "replica-";
 const RETRY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -145,6 +146,8 @@ pub fn start(uuid: Uuid, primary: Replica) -> Shipping {
         stance: Stance::Source,
         primary,
         standby: None,
+        term: None,
+        label: None,
         serial: 0,
         base: None,
         kept: Vec::new(),
@@ -173,7 +176,7 @@ fn routine(shipping: &mut Shipping, scene: &Scene) -> Flow<Step> {
     let schedule = scene.schedule.clone().map_err(troubled)?;
     provide_standby(shipping, scene)?;
     if shipping.round.is_none() {
-        let age = (shipping.base.as_ref()).map(|it| conditions::age(&it.taken_at, &scene.now));
+        let age = shared_base(shipping).map(|it| conditions::age(&it.taken_at, &scene.now));
         let left = age.map_or(Duration::ZERO, |it| schedule.interval.saturating_sub(it));
         if !left.is_zero() {
             trim(shipping, scene)?;
@@ -190,9 +193,13 @@ fn provide_standby(shipping: &mut Shipping, scene: &Scene) -> Flow {
     let is_absent = scene.standby.health == Health::Absent;
     if !is_in_place || is_absent && (shipping.base.is_some() || shipping.round.is_some()) {
         shipping.serial += 1;
+        // Its data may have outlived its Volume, and one of the same name adopts that.
+        let old = shipping.standby.take().map(|it| it.name);
+        let old = old.filter(|it| is_in_place && it.starts_with(STANDBY_PREFIX));
         drop_standby(shipping);
+        shipping.strayed = old.is_some();
         shipping.standby = Some(Replica {
-            name: format!("{}-{}", scene.stem, shipping.serial),
+            name: old.unwrap_or_else(|| format!("{}-{}", scene.stem, shipping.serial)),
             namespace: site.namespace,
             cluster: site.cluster,
             pool: site.pool,
@@ -216,18 +223,22 @@ fn drop_standby(shipping: &mut Shipping) {
     }
 }
 
+fn shared_base(shipping: &Shipping) -> Option<&Point> {
+    (shipping.base.as_ref()).filter(|it| it.only_on_target != Some(true))
+}
+
 /// Opens a round if there is none, and takes it on. `Ok` once it has been recorded as the base.
 fn ship(shipping: &mut Shipping, scene: &Scene) -> Flow {
     let health = |shot| scene.shots.get(&shot).map(|it| &it.health);
     let is_gone = |shot| health(shot).is_none_or(|it| *it == Health::Absent);
-    let base = shipping.base.as_ref().map(|it| it.number);
+    let base = shared_base(shipping).map(|it| it.number);
     let bases = base.map(|it| [Role::Primary, Role::Standby].map(|role| Shot::Whole(role, it)));
     let bases = bases.filter(|both| !both.iter().copied().any(is_gone));
     let Some(round) = shipping.round.clone() else {
         let kind = bases.map_or(RoundKind::Full, |_| RoundKind::Incremental);
         // What earlier rounds wrote would otherwise stay where the snapshot has nothing.
-        shipping.strayed |= kind == RoundKind::Full && base.is_some();
-        return Err(open(shipping, kind));
+        shipping.strayed |= kind == RoundKind::Full && shipping.base.is_some();
+        return Err(open(shipping, kind, &scene.now));
     };
     let is_incremental = round.kind == RoundKind::Incremental;
     let shot = Shot::Whole(Role::Primary, round.number);
@@ -258,6 +269,7 @@ fn ship(shipping: &mut Shipping, scene: &Scene) -> Flow {
         taken_at: taken.at.clone(),
         content: taken.content,
         bytes,
+        only_on_target: None,
     });
     shipping.kept.push(round.number);
     (shipping.round, shipping.strayed) = (None, false);
@@ -291,6 +303,12 @@ fn deliver(
     }
 }
 
+/// Says whether that is news.
+pub fn arrived_up_to(shipping: &mut Shipping, offset: Option<u64>) -> bool {
+    let round = shipping.round.as_mut().filter(|it| it.offset < offset);
+    round.map(|it| it.offset = offset).is_some()
+}
+
 /// Takes the end of the present attempt into the record.
 pub fn delivered(shipping: &mut Shipping, outcome: Result<u64, String>, now: &Time) {
     let Some(round) = &mut shipping.round else {
@@ -308,7 +326,11 @@ pub fn delivered(shipping: &mut Shipping, outcome: Result<u64, String>, now: &Ti
     }
 }
 
-fn open(shipping: &mut Shipping, kind: RoundKind) -> Step {
+fn open(shipping: &mut Shipping, kind: RoundKind, now: &Time) -> Step {
+    // The record may be an old one, and the agents still know later rounds by their numbers.
+    if shipping.strayed && kind != RoundKind::Incremental {
+        shipping.serial = shipping.serial.max(now.0.as_second());
+    }
     shipping.serial += 1;
     shipping.round = Some(Round {
         number: shipping.serial,
@@ -316,6 +338,7 @@ fn open(shipping: &mut Shipping, kind: RoundKind) -> Step {
         attempt: 0,
         failure: None,
         retry_at: None,
+        offset: None,
         bytes: None,
     });
     Step::Store

@@ -28,13 +28,16 @@ pub enum Failure {
     Task(String),
 }
 
+pub enum Attempt {
+    /// With the offset up to which it is durable.
+    Running(Option<u64>),
+    /// With the bytes that were sent.
+    Done(u64),
+}
+
 impl Pass<'_> {
-    /// Starts the round's present attempt, or looks at it. Gives the bytes sent once it is done.
-    pub async fn deliver(
-        &self,
-        shipping: &Shipping,
-        freight: Freight,
-    ) -> Result<Option<u64>, Failure> {
+    /// Starts the round's present attempt, or looks at it.
+    pub async fn deliver(&self, shipping: &Shipping, freight: Freight) -> Result<Attempt, Failure> {
         let attempt = shipping.round.as_ref().map(|it| (it.number, it.attempt));
         let (number, attempt) = attempt.unwrap_or_default();
         let id = names::derive(&[&uid(&self.slot), &number.to_string(), &attempt.to_string()]);
@@ -51,10 +54,13 @@ impl Pass<'_> {
                 error: Some(problem),
                 ..
             } => Err(Failure::Task(problem.detail)),
-            Task { result, .. } => {
+            Task {
+                result, progress, ..
+            } => {
                 let result = result.map(serde_json::from_value::<Delivered>).transpose();
                 let result = result.map_err(|error| Failure::Task(error.to_string()))?;
-                Ok(result.map(|it| it.bytes))
+                let running = Attempt::Running(progress.map(|it| it.done));
+                Ok(result.map_or(running, |it| Attempt::Done(it.bytes)))
             }
         }
     }
@@ -82,6 +88,7 @@ impl Pass<'_> {
             },
             shipment: shipment.await.map_err(at(&sender))?,
             stray: (freight.stray.map(|it| self.difference(shipping, it))).transpose()?,
+            from: shipping.round.as_ref().and_then(|it| it.offset),
         });
         let path = format!("/v1/volumes/{volume}/delivery");
         (receiver.call(Method::PUT, &path, Some(&delivery)).await).map_err(at(receiver))
@@ -105,7 +112,7 @@ impl Pass<'_> {
         old.zip(new).is_some_and(|(old, new)| new >= old)
     }
 
-    fn head(&self, shipping: &Shipping, role: Role) -> Result<Arc<Agent>, Failure> {
+    pub fn head(&self, shipping: &Shipping, role: Role) -> Result<Arc<Agent>, Failure> {
         let volume = self.volume(shipping, role);
         let host = volume.and_then(|it| it.status.as_ref()?.head.clone());
         (host.and_then(|it| self.context.agents.connected(&it))).ok_or(Failure::NoHead(role))

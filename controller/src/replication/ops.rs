@@ -1,6 +1,7 @@
 //! ReplicationOps. Its slots see that it runs, and each stores what it has made of it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use davit_resources::{
     OpsPhase, ReplicationAction, ReplicationOps, ReplicationOpsSpec, ReplicationOpsStatus,
@@ -13,10 +14,12 @@ use super::{Shared, uid};
 use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{is_deleted, refers};
 use crate::error::Error;
+use crate::one_time;
 use crate::runner::{self, Action};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationops-finalizer";
 const RELEASING: &str = "ReleasingLock";
+const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
 struct Pass<'a> {
     shared: &'a Shared,
@@ -36,9 +39,11 @@ pub(super) async fn run(shared: &Arc<Shared>) {
 }
 
 async fn reconcile(ops: Arc<ReplicationOps>, shared: Arc<Shared>) -> Result<Action, Error> {
-    if has_ended(&ops) || is_deleted(&*ops) {
+    let phase = ops.status.as_ref().and_then(|it| it.phase);
+    let ops = one_time::mark(&shared.ops, &ops, phase.filter(|_| has_ended(&ops))).await?;
+    if has_ended(&ops) || is_deleted(&ops) {
         // Its slots call their switches off, or finish them.
-        let is_at_it = |it: &ReplicationSlot| stage(it, &uid(&*ops)).is_some();
+        let is_at_it = |it: &ReplicationSlot| stage(it, &uid(&ops)).is_some();
         if !ops.finalizers().is_empty() && shared.slots.filter(is_at_it).is_empty() {
             shared.unlock(&ops).await?;
             shared.ops.remove_finalizer(&ops, FINALIZER).await?;
@@ -50,9 +55,23 @@ async fn reconcile(ops: Arc<ReplicationOps>, shared: Arc<Shared>) -> Result<Acti
         ops: shared.ops.add_finalizer(&ops, FINALIZER).await?,
         status: ops.status.clone().unwrap_or_default(),
     };
-    match pass.status.phase {
-        Some(OpsPhase::Running) => pass.follow().await?,
-        _ => pass.start().await?,
+    let (seconds, now) = (ops.spec.starting_deadline_seconds, conditions::now());
+    let overdue = one_time::overdue(&ops, seconds, pass.status.message.as_deref(), &now);
+    match (one_time::earlier_run(&ops), phase, overdue) {
+        (Some(earlier), ..) => {
+            let outcome = match earlier.outcome {
+                Some(OpsPhase::Succeeded) => Ok(earlier.message()),
+                _ => Err(earlier.message()),
+            };
+            pass.end(outcome).await?;
+        }
+        (None, Some(OpsPhase::Running), _) => pass.follow().await?,
+        (None, _, Some(why)) => pass.end(Err(why)).await?,
+        (None, _, None) => {
+            pass.start().await?;
+            let left = one_time::time_left(&ops, seconds, &now);
+            return Ok(Action::requeue(left.min(LONGEST_PAUSE)));
+        }
     }
     Ok(Action::await_change())
 }

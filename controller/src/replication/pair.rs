@@ -74,7 +74,7 @@ pub fn target(context: &Context, pair: &ReplicationPair) -> Result<Site, Obstacl
     site(context, pair, &pair.spec.target_cluster, pool)
 }
 
-/// `given` is a name in the namespace of `from`, or a UUID in any.
+/// `given` is a name in the namespace of `from`, or the UUID of a cluster that admits that namespace.
 pub fn cluster(
     context: &Context,
     from: &impl Resource,
@@ -91,8 +91,19 @@ pub fn cluster(
             format!("no StorageCluster has the UUID {given:?}, or that name in this namespace");
         Obstacle::new("ClusterNotFound", why)
     })?;
+    let namespace = from.namespace().unwrap_or_default();
+    if !admits(&found, &namespace) {
+        let why = format!("the cluster {given} lacks {namespace} in `replicationNamespaces`");
+        return Err(Obstacle::new("NotAllowed", why));
+    }
     let why = || Obstacle::new("ClusterNotReady", format!("{given} has no UUID yet"));
     Ok((id(&found).ok_or_else(why)?, found))
+}
+
+fn admits(cluster: &StorageCluster, namespace: &str) -> bool {
+    let mut listed = cluster.spec.replication_namespaces.iter();
+    cluster.metadata.namespace.as_deref() == Some(namespace)
+        || listed.any(|it| [namespace, "*"].contains(&it.trim()))
 }
 
 /// Without a name, the pool is the cluster's first that will do.

@@ -3,84 +3,27 @@
 use std::sync::Arc;
 
 use davit_resources::{
-    Handle, OpsPhase, Replica, ReplicationAction, ReplicationOps, ReplicationPolicy,
-    ReplicationSlot, Shipping, Snapshot, Stance, Volume, VolumeState, obstacle,
+    OpsPhase, ReplicationAction, ReplicationOps, ReplicationPolicy, Shipping, Snapshot, Stance,
+    Volume, VolumeState, obstacle,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
 
-use super::course::{self, Health, Order, Role, Scene, Shot, Side, Site, Taken};
+use super::course::{self, Health, Order, Role, STANDBY_PREFIX, Scene, Shot, Side, Site, Taken};
 use super::slot::Pass;
-use super::{claims, pair, uid};
+use super::{SLOT_LABEL, label, pair, uid};
 use crate::conditions::{self, Obstacle};
 use crate::context::is_deleted;
-use crate::{names, pool};
+use crate::{names, one_time};
 
 impl Pass<'_> {
-    /// The record of a slot that has none yet.
-    pub fn attach(&self) -> Result<Shipping, Obstacle> {
-        let (context, slot, spec) = (self.context, &self.slot, &self.slot.spec);
-        let invalid = |why: String| Obstacle::new("InvalidSpec", why);
-        let id = |text: &str| Some(text.parse::<Handle>().ok()?.id);
-        let claim = context.claims.beside(slot, &spec.pvc_ref);
-        let bound = claim.and_then(|it| id(&claims::handle_of(context, &it)?));
-        let uuid = bound
-            .filter(|_| bound == id(&spec.volume_id))
-            .ok_or_else(|| {
-                invalid(format!(
-                    "no claim {:?} is bound to {:?}",
-                    spec.pvc_ref, spec.volume_id
-                ))
-            })?;
-        let has_it = |it: &ReplicationSlot| {
-            let shipping = it.status.as_ref().and_then(|it| it.shipping.as_ref());
-            shipping.is_some_and(|it| it.uuid == uuid)
-        };
-        if let Some(other) = self.shared.slots.filter(has_it).pop() {
-            return Err(invalid(format!(
-                "the slot {} has this volume",
-                other.name_any()
-            )));
-        }
-        let is_it = |it: &Volume| {
-            !it.is_standby() && it.status.as_ref().and_then(|it| it.uuid) == Some(uuid)
-        };
-        let missing = || Obstacle::new("VolumeNotFound", format!("no Volume has the UUID {uuid}"));
-        let volume = context.volumes.filter(is_it).pop().ok_or_else(missing)?;
-        let handle = volume
-            .status
-            .as_ref()
-            .and_then(|it| it.handle.as_ref()?.parse::<Handle>().ok());
-        let cluster = handle.ok_or_else(missing)?.cluster;
-        let pair = self.shared.pair_of(&*self.policy()?)?;
-        if pair::cluster(context, &*pair, &pair.spec.source_cluster)?.0 != cluster {
-            let why = format!(
-                "its volume is not in the cluster {}",
-                pair.spec.source_cluster
-            );
-            return Err(Obstacle::new("WrongCluster", why));
-        }
-        let own_pool = context.pools.beside(&*volume, &volume.spec.pool);
-        if own_pool.is_some_and(|it| pool::authenticates(&it)) {
-            let why = "a volume whose pool has dhchap cannot be replicated";
-            return Err(Obstacle::new("NotSupported", why));
-        }
-        let primary = Replica {
-            namespace: volume.namespace().unwrap_or_default(),
-            name: volume.name_any(),
-            cluster,
-            pool: volume.spec.pool.clone(),
-        };
-        Ok(course::start(uuid, primary))
-    }
-
     pub fn scene(&self, shipping: &Shipping) -> Scene {
         let (policy, ops) = (self.policy(), self.operation());
         let taken = |shot| Some((shot, taken(&*self.snapshot(shipping, shot)?)));
         Scene {
             now: conditions::now(),
             stem: format!(
-                "replica-{}-{}",
+                "{STANDBY_PREFIX}{}-{}",
                 shipping.uuid,
                 names::tag(&[&uid(&self.slot)])
             ),
@@ -106,11 +49,13 @@ impl Pass<'_> {
             .as_ref()
             .and_then(|it| it.uuid)
             .or(volume.spec.uuid);
-        (uuid == Some(shipping.uuid)).then_some(volume)
+        // One that is restored without status has no UUID while its nodes are down.
+        let is_labelled = || volume.labels().get(SLOT_LABEL) == Some(&label(&self.slot));
+        (uuid.map_or_else(is_labelled, |it| it == shipping.uuid)).then_some(volume)
     }
 
     pub fn snapshot(&self, shipping: &Shipping, shot: Shot) -> Option<Arc<Snapshot>> {
-        let (namespace, name) = course::locate(shipping, &uid(&self.slot), shot)?;
+        let (namespace, name) = course::locate(shipping, &label(&self.slot), shot)?;
         self.context.snapshots.get(&namespace, &name)
     }
 
@@ -120,6 +65,7 @@ impl Pass<'_> {
         let waits = |ops: &ReplicationOps| {
             ops.metadata.namespace == self.slot.metadata.namespace
                 && !is_deleted(ops)
+                && !one_time::is_restored(ops)
                 && last.is_none_or(|it| it.operation != uid(ops))
                 && ops.status.as_ref().is_some_and(|it| {
                     it.phase == Some(OpsPhase::Running)
@@ -130,7 +76,7 @@ impl Pass<'_> {
         self.shared.ops.filter(waits).pop()
     }
 
-    fn policy(&self) -> Result<Arc<ReplicationPolicy>, Obstacle> {
+    pub fn policy(&self) -> Result<Arc<ReplicationPolicy>, Obstacle> {
         let name = &self.slot.spec.policy_ref;
         self.shared
             .policies
@@ -188,7 +134,7 @@ fn side(volume: Option<&Volume>) -> Side {
     }
 }
 
-fn taken(snapshot: &Snapshot) -> Taken {
+pub fn taken(snapshot: &Snapshot) -> Taken {
     let status = snapshot.status.clone().unwrap_or_default();
     // The object is never younger than its data, so the lag is never understated.
     let made = snapshot.metadata.creation_timestamp.clone();

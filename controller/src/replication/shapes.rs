@@ -13,14 +13,35 @@ pub fn primary(shipping: &Shipping, slot: &str, present: &Volume) -> Volume {
     let mut volume = labelled(present, slot);
     volume.spec.standby = is_frozen.then_some(true);
     volume.spec.counterpart = shipping.standby.as_ref().map(path);
+    volume.spec.term = shipping.term;
     volume
 }
 
 /// A volume that is replicated no more.
 pub fn alone(present: &Volume) -> Volume {
+    let mut volume = unlabelled(present);
+    (volume.spec.standby, volume.spec.counterpart) = (None, None);
+    volume
+}
+
+pub fn unlabelled(present: &Volume) -> Volume {
     let mut volume = present.clone();
     volume.labels_mut().remove(SLOT_LABEL);
-    (volume.spec.standby, volume.spec.counterpart) = (None, None);
+    volume
+}
+
+/// A primary that has learnt its role from its legs gets what a failover would have given it.
+pub fn promoted(present: &Volume, former: &Volume) -> Volume {
+    let is_claimed = |it: &Volume| it.finalizers().iter().any(|it| it == CLAIMED);
+    let is_in_use = |it: &Volume| is_claimed(it) || !it.spec.allowed_hosts.is_empty();
+    let mut volume = present.clone();
+    if is_in_use(former) && !is_in_use(present) {
+        let spec = &mut volume.spec;
+        spec.content = (spec.content).max(former.spec.content);
+        spec.max_size.clone_from(&former.spec.max_size);
+        spec.allowed_hosts.clone_from(&former.spec.allowed_hosts);
+        (volume.finalizers_mut()).extend(is_claimed(former).then(|| CLAIMED.to_owned()));
+    }
     volume
 }
 
@@ -34,6 +55,7 @@ pub fn standby(
     let mut volume = unused(&labelled(present, slot));
     let spec = &mut volume.spec;
     (spec.standby, spec.counterpart) = (Some(true), Some(path(&shipping.primary)));
+    spec.term = shipping.term;
     if let Some(primary) = primary {
         let size = primary
             .status

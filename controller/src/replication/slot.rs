@@ -10,17 +10,17 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::course::{self, Rest, Role, Shot, Step};
-use super::delivery::Failure;
-use super::{SLOT_LABEL, Shared, scene, shapes, summary, uid};
+use super::delivery::{Attempt, Failure};
+use super::{SLOT_LABEL, Shared, label, scene, shapes, summary};
 use crate::cache::{Cache, Kind};
 use crate::conditions::{self, Obstacle, READY};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, Trigger, trigger};
 
-const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";
+pub const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";
 /// How often a slot is looked at while it ships, and while its clients wait.
-const WATCH: Duration = Duration::from_millis(500);
+pub const WATCH: Duration = Duration::from_millis(500);
 const WATCH_CLOSELY: Duration = Duration::from_millis(50);
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 const STEPS_PER_PASS: usize = 16;
@@ -51,9 +51,7 @@ fn labelled<K: Kind>(shared: &Shared, objects: &Cache<K>) -> Trigger<Replication
     let slots = shared.slots.clone();
     trigger(&shared.context, objects.changes(), move |_, object| {
         let slot = object.labels().get(SLOT_LABEL);
-        slot.map_or_else(Vec::new, |uid| {
-            slots.filter(|it| it.metadata.uid.as_ref() == Some(uid))
-        })
+        slot.map_or_else(Vec::new, |value| slots.filter(|it| label(it) == *value))
     })
 }
 
@@ -97,17 +95,28 @@ impl Pass<'_> {
     /// `None` if another can follow at once.
     async fn step(&mut self) -> Result<Option<Rest>, Error> {
         let Some(mut shipping) = self.status.shipping.clone() else {
-            return match self.attach() {
-                Ok(shipping) => self.store(shipping).await,
+            return match self.find_copies() {
+                Ok(shipping) => {
+                    self.take_over_clients(&shipping).await?;
+                    self.store(shipping).await
+                }
                 Err(obstacle) => {
-                    if let Some(ops) = self.operation() {
-                        let verdict = course::refuse(&scene::order(&ops), &obstacle.message);
-                        self.status.last_operation = Some(verdict);
-                    }
+                    self.refuse_operation(&obstacle.message);
                     Ok(Some(Rest::Troubled(obstacle)))
                 }
             };
         };
+        if self.is_outdated(&shipping) {
+            let why = "the copies have swapped roles since the slot's status was written";
+            self.context.warn(&self.slot, "RecordOutdated", why).await;
+            self.refuse_operation(why);
+            self.status.shipping = None;
+            return self.save(&Rest::Busy).await.map(|()| None);
+        }
+        if let Some(base) = self.find_base(&shipping) {
+            shipping.base = Some(base);
+            return self.store(shipping).await;
+        }
         self.shape(&shipping).await?;
         // Clients that wait come first.
         if (shipping.switch.as_ref()).is_none_or(|it| it.stage != SwitchStage::Promoting) {
@@ -126,8 +135,13 @@ impl Pass<'_> {
             Step::CountClients => return Ok(Some(Rest::Busy)),
             Step::Deliver(freight) => match self.deliver(&shipping, freight).await {
                 // The Volume's status is about to say why, unless the controller has just started.
-                Ok(None) | Err(Failure::NoHead(_)) => return Ok(Some(Rest::Busy)),
-                Ok(Some(bytes)) => course::delivered(&mut shipping, Ok(bytes), &scene.now),
+                Err(Failure::NoHead(_)) => return Ok(Some(Rest::Busy)),
+                Ok(Attempt::Running(offset)) => {
+                    if !course::arrived_up_to(&mut shipping, offset) {
+                        return Ok(Some(Rest::Busy));
+                    }
+                }
+                Ok(Attempt::Done(bytes)) => course::delivered(&mut shipping, Ok(bytes), &scene.now),
                 Err(failure) => {
                     course::delivered(&mut shipping, Err(failure.to_string()), &conditions::now());
                 }
@@ -136,12 +150,18 @@ impl Pass<'_> {
         self.store(shipping).await
     }
 
+    fn refuse_operation(&mut self, why: &str) {
+        if let Some(ops) = self.operation() {
+            self.status.last_operation = Some(course::refuse(&scene::order(&ops), why));
+        }
+    }
+
     async fn store(&mut self, shipping: Shipping) -> Result<Option<Rest>, Error> {
         self.status.shipping = Some(shipping);
         self.save(&Rest::Busy).await.map(|()| None)
     }
 
-    async fn save(&mut self, rest: &Rest) -> Result<(), Error> {
+    pub async fn save(&mut self, rest: &Rest) -> Result<(), Error> {
         let before = self.slot.status.clone().unwrap_or_default();
         let primary = (self.status.shipping.as_ref()).and_then(|it| self.volume(it, Role::Primary));
         let nqn = primary.and_then(|it| it.status.as_ref()?.nqn.clone());
@@ -159,20 +179,22 @@ impl Pass<'_> {
     }
 
     /// The standby is shaped after the primary as that is stored, so no later client is missed.
-    async fn shape(&self, shipping: &Shipping) -> Result<(), Error> {
-        let (slot, mut primary) = (uid(&self.slot), None);
-        if let Some(present) = self.volume(shipping, Role::Primary) {
+    pub async fn shape(&self, shipping: &Shipping) -> Result<(), Error> {
+        let (slot, mut primary) = (label(&self.slot), None);
+        let current =
+            |role| (self.volume(shipping, role)).filter(|it| it.spec.term <= shipping.term);
+        if let Some(present) = current(Role::Primary) {
             let wanted = shapes::primary(shipping, &slot, &present);
             primary = Some(self.reshape(&present, &wanted).await?);
         }
-        if let Some(present) = self.volume(shipping, Role::Standby) {
+        if let Some(present) = current(Role::Standby) {
             let wanted = shapes::standby(shipping, &slot, &present, primary.as_ref());
             self.reshape(&present, &wanted).await?;
         }
         Ok(())
     }
 
-    async fn reshape(&self, present: &Volume, wanted: &Volume) -> Result<Volume, Error> {
+    pub async fn reshape(&self, present: &Volume, wanted: &Volume) -> Result<Volume, Error> {
         let (volumes, mut volume) = (&self.context.volumes, present.clone());
         if wanted.spec != volume.spec {
             volume = volumes.set(&volume, "/spec", &wanted.spec).await?;
@@ -191,8 +213,8 @@ impl Pass<'_> {
     }
 
     /// Deletes the slot's snapshots and standbys that its record does not name.
-    async fn sweep(&self, shipping: Option<&Shipping>) -> Result<(), Error> {
-        let (context, slot) = (self.context, uid(&self.slot));
+    pub async fn sweep(&self, shipping: Option<&Shipping>) -> Result<(), Error> {
+        let (context, slot) = (self.context, label(&self.slot));
         let (mut shots, mut volumes) = (Vec::new(), Vec::new());
         if let Some(shipping) = shipping {
             let wanted = course::wanted_shots(shipping).into_iter();
@@ -214,7 +236,7 @@ impl Pass<'_> {
 
     async fn make_standby(&self, shipping: &Shipping) -> Result<Option<Rest>, Error> {
         let primary = self.volume(shipping, Role::Primary);
-        let standby = primary.and_then(|it| shapes::new_standby(shipping, &uid(&self.slot), &it));
+        let standby = primary.and_then(|it| shapes::new_standby(shipping, &label(&self.slot), &it));
         if let Some(standby) = standby {
             self.context.volumes.create(&standby).await?;
         }
@@ -228,7 +250,7 @@ impl Pass<'_> {
         {
             return Ok(Some(Rest::Troubled(Obstacle::new("Unavailable", failure))));
         }
-        let slot = uid(&self.slot);
+        let slot = label(&self.slot);
         if let Some((namespace, name)) = course::locate(shipping, &slot, shot)
             && let Some(of) = course::replica(shipping, shot.role())
         {
@@ -239,24 +261,6 @@ impl Pass<'_> {
             self.context.snapshots.create(&snapshot).await?;
         }
         Ok(Some(Rest::Busy))
-    }
-
-    /// Whichever copy is primary stays. It does not wait for the erasure, as a cluster may be down.
-    async fn detach(mut self) -> Result<Action, Error> {
-        if !self.slot.finalizers().iter().any(|it| it == FINALIZER) {
-            return Ok(Action::await_change());
-        }
-        self.save(&Rest::Busy).await?;
-        if let Some(shipping) = &self.status.shipping
-            && let Some(primary) = self.volume(shipping, Role::Primary)
-        {
-            self.reshape(&primary, &shapes::alone(&primary)).await?;
-        }
-        self.sweep(None).await?;
-        let note = "its standby and its snapshots are being deleted";
-        self.context.note(&self.slot, "Detached", note).await;
-        (self.shared.slots.remove_finalizer(&self.slot, FINALIZER)).await?;
-        Ok(Action::await_change())
     }
 }
 

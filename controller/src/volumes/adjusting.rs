@@ -20,6 +20,7 @@ impl Pass<'_> {
     /// A size that cannot be had does not hold the other changes up. Only the head's trouble counts:
     /// another leg does not lead until it is adjusted.
     pub async fn adjust(&mut self) -> Result<(), Halt> {
+        self.follow_term().await?;
         let pool = self.pool()?;
         let wish = self.wish(&pool);
         let (mut legs, mut calls) = (Vec::new(), Vec::new());
@@ -40,6 +41,9 @@ impl Pass<'_> {
         let Some((agent, found)) = sight.running() else {
             return Ok(());
         };
+        if found.replica.term > wish.replica.term {
+            return Err(Halt::Unknown);
+        }
         // A sidecar that awaits its upgrade shows no fingerprint, and gets the secrets with every change.
         let is_opaque = found.authentication != Authentication::None && found.dhchap_id.is_none();
         let is_news = self

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use davit_api::services::DataKey;
 use davit_resources::{Obstacle, StorageCluster, Volume};
 use kube::ResourceExt;
+use serde_json::json;
 
 use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::volume::Pass;
@@ -31,6 +32,19 @@ impl Pass<'_> {
         }
         let why = format!("another Volume has the uuid {uuid}");
         Err(hitch(Obstacle::InvalidSpec, why))
+    }
+
+    /// Takes the role of a leg that has seen more swaps than the spec, which is then an old one.
+    pub async fn follow_term(&mut self) -> Result<(), Halt> {
+        let legs = self.status.legs.iter().chain(&self.status.arriving);
+        let roles = legs.filter_map(|leg| Some(self.sight(leg).found?.replica));
+        let newest = roles.max_by_key(|it| it.term);
+        if let Some(role) = newest.filter(|it| it.term > self.volume.spec.term.unwrap_or(0)) {
+            let spec = json!({"term": role.term, "standby": role.standby.then_some(true)});
+            let volumes = &self.context.volumes;
+            self.volume = volumes.merge(&self.volume, json!({"spec": spec})).await?;
+        }
+        Ok(())
     }
 
     pub async fn key_of_counterpart(&self) -> Result<Option<DataKey>, Halt> {

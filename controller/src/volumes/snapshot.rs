@@ -25,6 +25,9 @@ struct Pass<'a> {
 }
 
 pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<Action, Error> {
+    if crate::teardown::protect_data(&shared.context, &shared.snapshots, &snapshot).await? {
+        return Ok(Action::await_change());
+    }
     let is_deleted = snapshot.metadata.deletion_timestamp.is_some();
     let snapshot = match is_deleted {
         true => Snapshot::clone(&snapshot),

@@ -41,6 +41,9 @@ pub struct Pass<'a> {
 
 pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Action, Error> {
     let context = &*shared.context;
+    if crate::teardown::protect_data(context, &context.volumes, &volume).await? {
+        return Ok(Action::await_change());
+    }
     lock(&shared.ledger).note(&volume);
     let is_deleted = volume.metadata.deletion_timestamp.is_some();
     let volume = match is_deleted {

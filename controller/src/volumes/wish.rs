@@ -72,6 +72,7 @@ impl Wish {
             replica: Replica {
                 standby: spec.standby == Some(true),
                 spare_ids: spec.spare_ids == Some(true),
+                term: spec.term.unwrap_or(0),
             },
             flaw,
         }

@@ -16,6 +16,7 @@ use super::manifests::{ACCOUNT, daemon_set_name};
 use super::{CONTROLLER, api_beside, release_node};
 use crate::context::Context;
 use crate::error::{Error, UnlessAbsent};
+use crate::teardown;
 
 const PATIENCE: Duration = Duration::from_secs(180);
 
@@ -90,7 +91,8 @@ async fn free_workers(context: &Context) -> Result<(), Error> {
         let accounts = api_beside::<ServiceAccount>(context, &*set);
         accounts.delete(ACCOUNT, &params).await.unless_absent()?;
     }
-    crate::drain::remove_budgets(context).await
+    crate::drain::remove_budgets(context).await?;
+    patiently(async || teardown::remove_all_finalizers(&context.client).await).await
 }
 
 fn reach_agent(context: &Context, node: &StorageNode) -> Result<(), Error> {
@@ -107,7 +109,10 @@ async fn patiently(step: impl AsyncFn() -> Result<(), Error>) -> Result<(), Erro
     let deadline = Instant::now() + PATIENCE;
     loop {
         match step().await {
-            Err(Error::Waiting(_)) if Instant::now() < deadline => {
+            Err(error)
+                if (matches!(error, Error::Waiting(_)) || error.is_race())
+                    && Instant::now() < deadline =>
+            {
                 sleep(Duration::from_millis(500)).await;
             }
             outcome => return outcome,

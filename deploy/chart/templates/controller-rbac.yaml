@@ -41,7 +41,6 @@ rules:
     verbs: [get]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
-    resourceNames: [storagebackups.storage.simplyblock.io]
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]

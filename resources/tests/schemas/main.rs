@@ -101,6 +101,7 @@ fn every_published_field_is_ours_but_for_the_known_differences() {
             ("StorageCluster", "spec.maxSubsystemCount") => {
                 (expected.min, expected.max) = (Some(1), Some(1024))
             }
+            ("StorageNodeOps", "spec.action") => expected.choices += "|replace_drive",
             // The reference says this in prose.
             ("StorageNodeSet", "spec.nodeFailureDomains.*") => expected.min = Some(0),
             _ if path.to_lowercase().ends_with("image") => expected.pattern.clear(),
@@ -144,10 +145,12 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
             "bucket",
             "deletionPolicy",
             "deviceFiles",
+            "drive",
             "hugepages",
             "minLegs",
             "rebuildAfter",
             "region",
+            "replicationNamespaces",
             "startingDeadlineSeconds",
             "terminationPolicy"
         ]

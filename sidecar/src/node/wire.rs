@@ -91,6 +91,7 @@ pub fn volume_record(
         replica: Replica {
             standby: services.replica.standby,
             spare_ids: services.replica.spare_ids,
+            term: services.replica.term,
         },
         ..before
     };
@@ -228,6 +229,7 @@ pub fn describe_volume(
         replica: replication::Replica {
             standby: record.replica.standby,
             spare_ids: record.replica.spare_ids,
+            term: record.replica.term,
         },
     };
     let VolumeRecord {

@@ -114,6 +114,26 @@ impl Site {
         self.api.call("DELETE", &self.path(object), None).unwrap();
     }
 
+    /// Makes a saved object anew as Velero does by default: without its status, UID or owners.
+    #[track_caller]
+    pub fn create_from_backup(&self, saved: &Value) {
+        let kept = ["name", "labels", "annotations", "finalizers"];
+        let metadata = kept.map(|key| (key.to_owned(), saved["metadata"][key].clone()));
+        let object = json!({"apiVersion": saved["apiVersion"], "kind": saved["kind"],
+            "metadata": serde_json::Map::from_iter(metadata), "spec": saved["spec"]});
+        let path = self.path(&Self::plural(saved["kind"].as_str().unwrap()));
+        self.api.call("POST", &path, Some(&object)).unwrap();
+    }
+
+    /// Takes an object away without a clean-up, and gives it as it was. No controller may be running.
+    #[track_caller]
+    pub fn lose(&self, object: &str) -> Value {
+        let (saved, patch) = (self.get(object), json!({"metadata": {"finalizers": null}}));
+        (self.api.call("PATCH", &self.path(object), Some(&patch))).unwrap();
+        self.delete(object);
+        saved
+    }
+
     pub fn get(&self, object: &str) -> Value {
         self.api.get(&self.path(object))
     }

@@ -1,5 +1,7 @@
 //! StorageNodeOps.
 
+use std::time::Instant;
+
 use davit_tests::kubernetes::{Site, agent, cluster};
 use davit_tests::{MIB, assert_same, noise, wait_until};
 use serde_json::{Value, json};
@@ -203,4 +205,78 @@ fn an_agent_carries_out_each_id_once() {
         [restart(), site.real_node("host1")["pid"].take()],
         [first.clone(), first]
     );
+}
+
+#[test]
+fn what_is_restored_without_status_is_not_carried_out_again() {
+    let site = Site::on(&["host1", "host2"]);
+    site.add_filled("v", "host1");
+    let migrate = |name: &str, host| {
+        let spec = json!({"pvName": "volume/v", "targetNodeUUID": site.uuid_of(host)});
+        site.create("VolumeMigration", name, spec);
+        let object = format!("volumemigrations/{name}");
+        site.until(&object, "/status/phase", "Completed");
+        object
+    };
+    let away = migrate("away", "host2");
+    site.until_on("v", &["host2"]);
+    migrate("back", "host1");
+    let stop = begin(&site, "stop", json!({"action": "shutdown"}));
+    site.until(&stop, "/status/phase", "Succeeded");
+    site.edit(CLUSTER, json!({"action": "restart"}));
+    site.until(CLUSTER, "/status/actionStatus/state", "success");
+    let pin = json!({"placement": {"node": site.uuid_of("host1")}});
+    site.edit("volumes/v", pin);
+    let removal = begin(&site, "remove", json!({"action": "remove"}));
+    site.until_reason(&removal, "Progressing", "PinnedVolumeBlocking");
+
+    cluster(&["kill", "controller"]);
+    site.edit("volumes/v", json!({"placement": null}));
+    for object in [&away, &stop, &removal, CLUSTER] {
+        site.create_from_backup(&site.lose(object));
+    }
+    cluster(&["start", "controller"]);
+    for (object, phase) in [
+        (away, "Completed"),
+        (stop, "Succeeded"),
+        (removal, "Failed"),
+    ] {
+        let status = site.wait(&object, has_ended)["status"].take();
+        assert_eq!(status["phase"], phase, "{status}");
+    }
+    site.until(CLUSTER, "/status/actionStatus/state", "success");
+    let kinds = ["shutdownNode", "restartNode", "suspendNode"];
+    assert_eq!(kinds.map(|it| site.tasks("host1", it).len()), [1, 1, 0]);
+    assert_eq!(site.head("v"), "host1");
+    site.assert_intact("v");
+}
+
+#[test]
+fn an_operation_that_cannot_start_in_time_fails_and_never_runs() {
+    let site = Site::on(&["host1", "host2"]);
+    site.add_volume("v", json!({"placement": {"node": site.uuid_of("host1")}}));
+    let order = |name, action: &str, seconds: u32| {
+        let spec = json!({"action": action, "startingDeadlineSeconds": seconds});
+        begin(&site, name, spec)
+    };
+    let fails_with = |object: &str, text: &str| {
+        let status = site.until(object, "/status/phase", "Failed")["status"].to_string();
+        assert!(status.contains(text), "{status}");
+    };
+    let blocked = order("a", "remove", 600);
+    site.until_reason(&blocked, "Progressing", "PinnedVolumeBlocking");
+    fails_with(&order("b", "shutdown", 1), "did not start within 1 s");
+    site.edit(&blocked, json!({"startingDeadlineSeconds": 1}));
+    fails_with(&blocked, "seconds: change or remove the pins");
+
+    cluster(&["kill", "controller"]);
+    let spec = json!({"pvName": "volume/v", "targetNodeUUID": site.uuid_of("host2"),
+        "startingDeadlineSeconds": 1});
+    site.create("VolumeMigration", "m", spec);
+    let made = Instant::now();
+    wait_until("its deadline", || made.elapsed().as_secs() >= 2);
+    cluster(&["start", "controller"]);
+    fails_with("volumemigrations/m", "did not start within 1 s");
+    assert_eq!(site.head("v"), "host1");
+    assert!(site.tasks("host1", "shutdownNode").is_empty());
 }

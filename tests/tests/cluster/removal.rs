@@ -83,3 +83,14 @@ fn the_termination_policy_refuses_or_erases() {
     assert_ne!(fresh["status"]["uuid"], uuid);
     cluster(&["on", "host1", "test", "-e", &site.drive()]);
 }
+
+#[test]
+fn a_volume_that_is_named_like_a_benchmarks_moves_with_the_others() {
+    let (site, name) = (Site::on(&["host1", "host2"]), "sb-fio-baseline-db");
+    site.add_filled(name, "host2");
+    let node = site.node("host2");
+    site.edit(SET, json!({"workerNodes": ["host1"]}));
+    site.wait(&node, Value::is_null);
+    assert_eq!(site.status(name)["head"], "host1");
+    site.assert_intact(name);
+}

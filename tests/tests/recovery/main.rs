@@ -5,6 +5,7 @@
 
 mod lost;
 mod restored;
+mod teardown;
 mod without_status;
 
 use std::process::Output;

@@ -4,5 +4,6 @@
 #![cfg(test)]
 
 mod policies;
+mod recovery;
 mod rig;
 mod switches;

@@ -5,6 +5,7 @@ use davit_tests::{MIB, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::rig::{POLICY, Rig};
+use crate::switches::{SLOT, replicating};
 
 const CLASSES: &str = "/apis/storage.k8s.io/v1/storageclasses";
 
@@ -194,4 +195,42 @@ fn a_class_that_is_made_anew_keeps_its_annotation() {
         Some(site.api.get(&path)).filter(Value::is_object)
     });
     assert_eq!(again["metadata"]["annotations"][POLICY], "r");
+}
+
+#[test]
+fn a_cluster_serves_the_pairs_of_another_namespace_only_with_its_consent() {
+    let (rig, tenant) = (Rig::new(0), Site::empty());
+    let [source, target] = ["storageclusters/s", "storageclusters/t"];
+    let uuid = |cluster| rig.get(cluster)["status"]["uuid"].take();
+    let pair = json!({"sourceCluster": uuid(source), "targetCluster": uuid(target)});
+    tenant.create("ReplicationPair", "p", pair);
+    let is_refused_by = |cluster| {
+        tenant.wait("replicationpairs/p", |it| {
+            let ready = condition(it, "Ready");
+            let names_it = (ready["message"].to_string()).contains(uuid(cluster).as_str().unwrap());
+            ready["reason"] == "NotAllowed" && names_it
+        });
+    };
+    is_refused_by(source);
+    rig.edit(source, json!({"replicationNamespaces": ["*"]}));
+    is_refused_by(target);
+    rig.edit(target, json!({"replicationNamespaces": [tenant.namespace]}));
+    tenant.until("replicationpairs/p", "/status/ready", true);
+    rig.edit(target, json!({"replicationNamespaces": ["other"]}));
+    is_refused_by(target);
+    tenant.delete("replicationpairs/p");
+}
+
+#[test]
+fn an_operation_that_waits_past_its_deadline_fails() {
+    let rig = replicating(0, "migration", json!({}), &[1]);
+    let _single_path = rig.connect("v");
+    let held = rig.start("held", ["migration", "volume", SLOT], json!({}));
+    rig.until(&held, "/status/phase", "Running");
+    let deadline = json!({"startingDeadlineSeconds": 3});
+    let late = rig.start("late", ["failover", "volume", SLOT], deadline);
+    assert_eq!(
+        rig.ends_as(&late, "Failed")["message"],
+        "it did not start within 3 seconds: it waits for the operation held"
+    );
 }

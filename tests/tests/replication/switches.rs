@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 
 use crate::rig::{Rig, SOURCES, TARGETS};
 
-const SLOT: &str = "r-v";
+pub const SLOT: &str = "r-v";
 
 /// With the Volume `v`, whose first chunks have these seeds, in the slot [`SLOT`].
-fn replicating(parity: u8, mode: &str, volume: Value, seeds: &[u64]) -> Rig {
+pub fn replicating(parity: u8, mode: &str, volume: Value, seeds: &[u64]) -> Rig {
     let rig = Rig::new(parity);
     rig.add_policy("r", mode);
     rig.add_volume("v", volume);
@@ -20,7 +20,7 @@ fn replicating(parity: u8, mode: &str, volume: Value, seeds: &[u64]) -> Rig {
 }
 
 #[track_caller]
-fn assert_fenced(rig: &Rig, volume: &str) {
+pub fn assert_fenced(rig: &Rig, volume: &str) {
     let found = rig.wait(&format!("volumes/{volume}"), |it| {
         let status = &it["status"];
         status["state"] == "Online" && status["standby"] == true && status["allowedHosts"].is_null()
@@ -135,6 +135,30 @@ fn a_failover_in_the_middle_of_a_delivery_serves_the_last_whole_snapshot() {
     rig.assert_holds(&copy, (0..CHUNKS).zip(old.into_iter().chain(zeros)));
     cluster(&["start", "host1"]);
     assert_fenced(&rig, "v");
+}
+
+#[test]
+fn a_round_that_is_interrupted_goes_on_where_it_was() {
+    const CHUNKS: usize = 48;
+    let rig = Rig::new(0);
+    rig.add_policy("r", "failover");
+    rig.add_volume("v", json!({"size": CHUNKS * MIB}));
+    rig.write("v", (0..CHUNKS).zip(1..));
+    let shape = |words: &str| run(Command::new("tc").args(words.split(' ')));
+    shape("qdisc add dev host3 root tbf rate 24mbit burst 64k latency 100ms");
+    rig.add_claim("v", "", Some("r"));
+    let slot = rig.wait(&format!("replicationslots/{SLOT}"), |it| {
+        let shipping = &it["status"]["shipping"];
+        shipping["round"]["offset"].is_u64() || shipping["base"].is_object()
+    });
+    // The port goes with the host, and its limit too.
+    cluster(&["kill", "host3"]);
+    cluster(&["start", "host3"]);
+    let sent = rig.until_state(SLOT, "replicating")["shipping"]["base"]["bytes"].as_u64();
+    let offset = slot["status"]["shipping"]["round"]["offset"].as_u64();
+    assert!(sent.unwrap() + offset.unwrap() <= (CHUNKS * MIB) as u64);
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    rig.assert_holds(&rig.copy(SLOT, "primary"), (0..CHUNKS).zip(1..));
 }
 
 #[test]

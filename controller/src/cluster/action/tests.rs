@@ -154,3 +154,35 @@ fn a_recycle_waits_for_a_nodes_mirrors_before_and_after_and_for_a_copy_without_l
     play.roster.redundancy = Default::default();
     assert_eq!(play.settle(), Success);
 }
+
+#[test]
+fn a_restored_cluster_does_not_repeat_its_action_until_that_is_set_anew() {
+    for (saved, keeps_status, shown) in [
+        (Online, false, Success),
+        (Online, true, Success),
+        (Unreachable, false, Failed),
+        (Unreachable, true, Failed),
+    ] {
+        let mut old = Play::new(&[saved], json!({"action": "restart"}));
+        old.edit(json!({"vcpuCount": 2}));
+        old.settle();
+        let mut new = Play::new(&[Online], json!(old.cluster.spec));
+        new.cluster.metadata.uid = Some("new".to_owned());
+        let note = |play: &mut Play, text: Option<String>| {
+            let all = text.map(|it| [(RECEIPT.to_owned(), it)].into());
+            play.cluster.metadata.annotations = all;
+        };
+        note(&mut new, receipt(&old.cluster, &old.status));
+        if keeps_status {
+            new.status = old.status;
+        }
+        assert_eq!((new.settle(), new.sent.len()), (shown, 0));
+        for action in [Value::Null, json!("restart")] {
+            new.edit(json!({"action": action}));
+            new.step();
+            let text = receipt(&new.cluster, &new.status);
+            note(&mut new, text);
+        }
+        assert_eq!((new.settle(), new.sent.len()), (Success, 1));
+    }
+}

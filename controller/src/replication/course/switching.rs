@@ -154,7 +154,7 @@ fn repair(shipping: &mut Shipping, scene: &Scene) -> Flow {
         .map_or(&Health::Absent, |it| &it.health);
     require("the standby's last whole snapshot", health)?;
     if shipping.round.is_none() {
-        return Err(open(shipping, RoundKind::Repair));
+        return Err(open(shipping, RoundKind::Repair, &scene.now));
     }
     deliver(shipping, scene, (whole, Some(whole)), Some(whole))?;
     (shipping.round, shipping.strayed) = (None, false);
@@ -165,6 +165,7 @@ fn swap(shipping: &mut Shipping, action: ReplicationAction) {
     if let Some(standby) = &mut shipping.standby {
         std::mem::swap(&mut shipping.primary, standby);
     }
+    shipping.term = Some(shipping.term.unwrap_or(0).saturating_add(1));
     // Only a failover leaves writes behind.
     (shipping.stance, shipping.strayed) = match action {
         ReplicationAction::Failover => (Stance::FailedOver, true),

@@ -1,0 +1,121 @@
+//! What goes with a slot that is deleted. Its standby does only while that is a spare copy.
+
+use davit_api::client::Method;
+use davit_api::{self as api, VolumeStatus};
+use davit_resources::{Shipping, Stance};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use kube::ResourceExt;
+
+use super::course::{Rest, Role};
+use super::slot::{FINALIZER, Pass, WATCH};
+use super::{SLOT_LABEL, label, shapes};
+use crate::context::is_deleted;
+use crate::error::Error;
+use crate::runner::Action;
+use crate::{hosts, migration, teardown};
+
+impl Pass<'_> {
+    /// It does not wait for the erasure, as a cluster may be down.
+    pub async fn detach(mut self) -> Result<Action, Error> {
+        if !self.slot.finalizers().iter().any(|it| it == FINALIZER) {
+            return Ok(Action::await_change());
+        }
+        self.save(&Rest::Busy).await?;
+        if let Some(mut shipping) = self.status.shipping.clone() {
+            if !self.has_heard_the_agents(&shipping) {
+                return Ok(Action::requeue(WATCH));
+            }
+            shipping.switch = None;
+            match self.reason_to_keep(&shipping).await? {
+                Some(why) => self.keep_standby(&shipping, why).await?,
+                None => self.delete_standby(&shipping).await?,
+            }
+        }
+        (self.shared.slots.remove_finalizer(&self.slot, FINALIZER)).await?;
+        Ok(Action::await_change())
+    }
+
+    fn has_heard_the_agents(&self, shipping: &Shipping) -> bool {
+        let both = [Role::Primary, Role::Standby].map(|role| self.volume(shipping, role));
+        let mut clusters =
+            (both.iter().flatten()).filter_map(|it| migration::cluster_of(self.context, it));
+        clusters.all(|it| hosts::all_heard(self.context, &it))
+    }
+
+    async fn reason_to_keep(&self, shipping: &Shipping) -> Result<Option<&'static str>, Error> {
+        if teardown::cause(self.context, &self.slot).await?.is_some() {
+            return Ok(Some("the slot's namespace or CRD is being deleted"));
+        }
+        if self.is_reclaimed(shipping) {
+            return Ok(None);
+        }
+        let (primary, standby) = tokio::join!(
+            self.ask_head(shipping, Role::Primary),
+            self.ask_head(shipping, Role::Standby)
+        );
+        let is_newer = |it: &api::Volume| it.replica.term > shipping.term.unwrap_or(0);
+        let stays = (self.volume(shipping, Role::Primary)).is_some_and(|it| !is_deleted(&*it));
+        let serves = |it: &api::Volume| {
+            it.status == VolumeStatus::Online
+                && it.mirror.as_ref().is_none_or(|it| it.activity.serving)
+        };
+        let has_standby =
+            (self.volume(shipping, Role::Standby)).is_some_and(|it| !is_deleted(&*it));
+        Ok(if primary.iter().chain(&standby).any(is_newer) {
+            Some("the copies have swapped roles since the slot's status was written")
+        } else if !stays || !primary.as_ref().is_some_and(serves) {
+            Some("the primary is not online, so this may be the last copy")
+        } else if shipping.stance == Stance::FailedOver && has_standby {
+            Some("it is the old source, which may have writes that were never shipped")
+        } else {
+            None
+        })
+    }
+
+    /// Whether the claim is deleted, and its PersistentVolume asks for the data to go with it.
+    fn is_reclaimed(&self, shipping: &Shipping) -> bool {
+        let claim = (self.context.claims).beside(&self.slot, &self.slot.spec.pvc_ref);
+        let deletes = |pv: &PersistentVolume| {
+            let spec = pv.spec.as_ref();
+            let policy = spec.and_then(|it| it.persistent_volume_reclaim_policy.as_deref());
+            policy == Some("Delete") && migration::handle(pv).is_ok_and(|it| it.id == shipping.uuid)
+        };
+        claim.is_none_or(|it| is_deleted(&*it))
+            && !self.context.persistent_volumes.filter(deletes).is_empty()
+    }
+
+    /// A Volume's status can be seconds behind a host's death.
+    async fn ask_head(&self, shipping: &Shipping, role: Role) -> Option<api::Volume> {
+        let head = self.head(shipping, role).ok()?;
+        if !head.answers().await {
+            return None;
+        }
+        let path = format!("/v1/volumes/{}", shipping.uuid);
+        head.call(Method::GET, &path, None).await.ok()
+    }
+
+    /// A later slot of the claim takes it and its snapshots over.
+    async fn keep_standby(&self, shipping: &Shipping, why: &str) -> Result<(), Error> {
+        self.shape(shipping).await?;
+        if let Some(primary) = self.volume(shipping, Role::Primary) {
+            self.reshape(&primary, &shapes::unlabelled(&primary))
+                .await?;
+        }
+        let selector = format!("{SLOT_LABEL}={}", label(&self.slot));
+        let note = format!(
+            "the standby and the slot's snapshots stay, with the label {selector}, because {why}"
+        );
+        self.context.warn(&self.slot, "StandbyKept", note).await;
+        Ok(())
+    }
+
+    async fn delete_standby(&self, shipping: &Shipping) -> Result<(), Error> {
+        if let Some(primary) = self.volume(shipping, Role::Primary) {
+            self.reshape(&primary, &shapes::alone(&primary)).await?;
+        }
+        self.sweep(None).await?;
+        let note = "its standby and its snapshots are being deleted";
+        self.context.note(&self.slot, "Detached", note).await;
+        Ok(())
+    }
+}

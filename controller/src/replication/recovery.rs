@@ -1,0 +1,269 @@
+//! The record of a slot that has none: a new one, one that is restored without status, or one whose
+//! status is older than what its Volumes have learnt from their legs.
+//!
+//! Each swap of roles raises the term of both copies, and the legs store it. So the newest term
+//! tells which copy is primary.
+
+use std::sync::Arc;
+
+use davit_resources::{
+    Handle, Point, Replica, ReplicationSlot, Shipping, Snapshot, Stance, StorageCluster, Volume,
+};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::course::{self, Health, Role, Shot};
+use super::slot::Pass;
+use super::{SLOT_LABEL, claims, label, pair, scene, shapes};
+use crate::conditions::Obstacle;
+use crate::context::{Context, is_deleted};
+use crate::error::Error;
+use crate::{cluster, hosts, migration, pool};
+
+impl Pass<'_> {
+    pub fn is_outdated(&self, shipping: &Shipping) -> bool {
+        let both = [Role::Primary, Role::Standby].map(|role| self.volume(shipping, role));
+        both.iter().flatten().any(|it| it.spec.term > shipping.term)
+    }
+
+    pub fn find_copies(&self) -> Result<Shipping, Obstacle> {
+        let (context, uuid) = (self.context, self.volume_uuid()?);
+        let mut copies = copies(context, uuid);
+        if copies.is_empty() {
+            let why = format!("no Volume has the UUID {uuid}");
+            return Err(Obstacle::new("VolumeNotFound", why));
+        }
+        let role = |it: &Arc<Volume>| (it.spec.term.unwrap_or(0), it.is_standby());
+        let roles = Vec::from_iter(copies.iter().map(role));
+        let term = copies.iter().filter_map(|it| it.spec.term).max();
+        let primary = copies.swap_remove(primary_among(&roles).ok_or_else(|| {
+            let why = "its Volumes do not tell which is primary; bring both clusters online, \
+                       or else set `spec.standby` on all but the one with the newest data";
+            Obstacle::new("PrimaryUnknown", why)
+        })?);
+        let own_pool = context.pools.beside(&*primary, &primary.spec.pool);
+        if own_pool.is_some_and(|it| pool::authenticates(&it)) {
+            let why = "a volume whose pool has dhchap cannot be replicated";
+            return Err(Obstacle::new("NotSupported", why));
+        }
+
+        let pair = self.shared.pair_of(&*self.policy()?)?;
+        let source = pair::cluster(context, &*pair, &pair.spec.source_cluster)?;
+        let target = pair::cluster(context, &*pair, &pair.spec.target_cluster)?;
+        let mut shipping = course::start(uuid, replica(context, &primary, source.0)?);
+        let is_on_target = shipping.primary.cluster == target.0;
+        let mut standby = None;
+        for copy in copies {
+            let at = replica(context, &copy, source.0)?;
+            if is_on_target || at.cluster == target.0 {
+                (shipping.standby, standby) = (Some(at), Some(copy));
+            }
+        }
+        shipping.term = term;
+        shipping.stance = match (is_on_target, &standby) {
+            (true, Some(_)) => Stance::FailedOver,
+            (true, None) if term.is_some() => Stance::CutOver,
+            (false, Some(_)) => Stance::Source,
+            (false, None) if shipping.primary.cluster == source.0 => Stance::Source,
+            _ => {
+                let name = &pair.spec.source_cluster;
+                let why = format!("its volume is not in the cluster {name}");
+                return Err(Obstacle::new("WrongCluster", why));
+            }
+        };
+        let Some(standby) = standby else {
+            let other = if is_on_target { source.1 } else { target.1 };
+            return require_no_copy(context, &other, uuid).map(|()| shipping);
+        };
+        shipping.strayed = true;
+        shipping.label = standby.labels().get(SLOT_LABEL).cloned();
+        shipping.kept = self.rounds_on_target(&shipping);
+        shipping.serial = shipping.kept.last().copied().unwrap_or_default();
+        Ok(shipping)
+    }
+
+    fn volume_uuid(&self) -> Result<Uuid, Obstacle> {
+        let (context, spec) = (self.context, &self.slot.spec);
+        let invalid = |why: String| Obstacle::new("InvalidSpec", why);
+        let id = |text: &str| Some(text.parse::<Handle>().ok()?.id);
+        let claim = context.claims.beside(&self.slot, &spec.pvc_ref);
+        let bound = claim.and_then(|it| id(&claims::handle_of(context, &it)?));
+        let uuid = bound.filter(|_| bound == id(&spec.volume_id));
+        let uuid = uuid.ok_or_else(|| {
+            let (claim, volume) = (&spec.pvc_ref, &spec.volume_id);
+            invalid(format!("no claim {claim:?} is bound to {volume:?}"))
+        })?;
+        let has_it = |it: &ReplicationSlot| {
+            let shipping = it.status.as_ref().and_then(|it| it.shipping.as_ref());
+            shipping.is_some_and(|it| it.uuid == uuid) && it.uid() != self.slot.uid()
+        };
+        match self.shared.slots.filter(has_it).pop() {
+            Some(other) => Err(invalid(format!(
+                "the slot {} has this volume",
+                other.name_any()
+            ))),
+            None => Ok(uuid),
+        }
+    }
+
+    /// The numbers of the whole snapshots that an earlier record has left there, oldest first.
+    fn rounds_on_target(&self, shipping: &Shipping) -> Vec<i64> {
+        let Some(label) = &shipping.label else {
+            return Vec::new();
+        };
+        let role = match shipping.stance {
+            Stance::Source => Role::Standby,
+            _ => Role::Primary,
+        };
+        let number = |snapshot: &Arc<Snapshot>| {
+            let name = snapshot.name_any();
+            let number = name.rsplit('-').next()?.parse().ok()?;
+            let place = course::locate(shipping, label, Shot::Whole(role, number))?;
+            (place == (snapshot.namespace()?, name)).then_some(number)
+        };
+        let all = self.context.snapshots.filter(|it| !is_deleted(it));
+        let mut numbers = Vec::from_iter(all.iter().filter_map(number));
+        numbers.sort_unstable();
+        numbers
+    }
+
+    /// The target's newest whole snapshot, for a record that lacks one. A failover goes back to it,
+    /// so it counts only if the agent has no later one of which Kubernetes has lost track.
+    pub fn find_base(&self, shipping: &Shipping) -> Option<Point> {
+        let lacks_one = shipping.base.is_none() && shipping.stance == Stance::Source;
+        let number = *shipping.kept.last().filter(|_| lacks_one)?;
+        let snapshot = self.snapshot(shipping, Shot::Whole(Role::Standby, number))?;
+        let taken = Some(scene::taken(&snapshot)).filter(|it| it.health == Health::Well)?;
+        let taken_at = snapshot.status.as_ref()?.created_at.clone()?;
+        let label = label(&self.slot);
+        let own = (self.context.snapshots).filter(|it| it.labels().get(SLOT_LABEL) == Some(&label));
+        let own = Vec::from_iter(own.iter().filter_map(|it| it.status.as_ref()?.uuid));
+        let head = self.head(shipping, Role::Standby).ok()?;
+        let has_later = head.report().snapshots.values().any(|it| {
+            it.volume_uuid == shipping.uuid
+                && it.created.cast_signed() >= taken_at.0.as_second()
+                && !own.contains(&it.uuid)
+        });
+        (!has_later).then_some(Point {
+            number,
+            taken_at,
+            content: taken.content,
+            bytes: 0,
+            only_on_target: Some(true),
+        })
+    }
+
+    /// An old spec of the primary may be that of a standby, which admits no one.
+    pub async fn take_over_clients(&self, shipping: &Shipping) -> Result<(), Error> {
+        let [primary, standby] = [Role::Primary, Role::Standby]
+            .map(|role| course::replica(shipping, role))
+            .map(|at| self.context.volumes.get(&at?.namespace, &at?.name));
+        if let Some((primary, standby)) = primary.zip(standby) {
+            (self.reshape(&primary, &shapes::promoted(&primary, &standby))).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Given each copy's term and whether it stands by. One that has missed an odd number of swaps has
+/// the opposite role by now.
+fn primary_among(roles: &[(u32, bool)]) -> Option<usize> {
+    let newest = roles.iter().map(|(term, _)| *term).max()?;
+    let serving = (roles.iter().enumerate())
+        .filter(|(_, (term, stands_by))| !stands_by && (newest - term).is_multiple_of(2));
+    match Vec::from_iter(serving)[..] {
+        [(index, _)] => Some(index),
+        _ => None,
+    }
+}
+
+/// With a counterpart that has not found its data yet, if the two name each other.
+fn copies(context: &Context, uuid: Uuid) -> Vec<Arc<Volume>> {
+    let own_uuid = |it: &Volume| it.status.as_ref()?.uuid;
+    let counterpart = |it: &Volume| {
+        let (namespace, name) = it.spec.counterpart.as_ref()?.split_once('/')?;
+        context.volumes.get(namespace, name)
+    };
+    let mut all = context.volumes.filter(|it| own_uuid(it) == Some(uuid));
+    let unplaced = Vec::from_iter(all.iter().filter_map(|it| {
+        let other = counterpart(it).filter(|other| own_uuid(other).is_none())?;
+        (counterpart(&other)?.uid() == it.uid()).then_some(other)
+    }));
+    all.extend(unplaced);
+    all.retain(|it| !is_deleted(&**it));
+    all
+}
+
+/// Only the source may be down, since a failover does without it.
+fn replica(context: &Context, volume: &Volume, source: Uuid) -> Result<Replica, Obstacle> {
+    let handle = volume.status.as_ref().and_then(|it| it.handle.as_ref());
+    let handle = handle.and_then(|it| it.parse::<Handle>().ok());
+    let of_pool = || {
+        let cluster = migration::cluster_of(context, volume)?;
+        (cluster::uuid(&cluster)?.parse() == Ok(source)).then_some(source)
+    };
+    let cluster = handle.map(|it| it.cluster).or_else(of_pool);
+    let why = format!("the Volume {} has not found its data", volume.name_any());
+    Ok(Replica {
+        namespace: volume.namespace().unwrap_or_default(),
+        name: volume.name_any(),
+        cluster: cluster.ok_or_else(|| Obstacle::new("Unavailable", why))?,
+        pool: volume.spec.pool.clone(),
+    })
+}
+
+/// A copy whose Volume is yet to be restored may be the newer one.
+fn require_no_copy(
+    context: &Context,
+    cluster: &StorageCluster,
+    uuid: Uuid,
+) -> Result<(), Obstacle> {
+    if !hosts::all_heard(context, cluster) {
+        return Err(Obstacle::new("Unavailable", "the agents are being asked"));
+    }
+    let is_being_erased =
+        |it: &Volume| is_deleted(it) && it.status.as_ref().and_then(|it| it.uuid) == Some(uuid);
+    let has_it = |worker: &String| {
+        let agent = context.agents.connected(worker);
+        agent.is_some_and(|it| it.report().volumes.contains_key(&uuid))
+    };
+    let nodes = context.nodes_of(cluster);
+    match nodes
+        .iter()
+        .map(|it| &it.spec.worker_node)
+        .find(|it| has_it(it))
+    {
+        Some(worker) if context.volumes.filter(is_being_erased).is_empty() => {
+            let why = format!(
+                "{worker} has a copy that no Volume stands for; restore that Volume, \
+                 or delete the volume {uuid} on the agent"
+            );
+            Err(Obstacle::new("CopyWithoutVolume", why))
+        }
+        _ => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_newest_term_tells_the_primary_and_doubt_tells_none() {
+        let (serves, stands_by) = (false, true);
+        for (roles, primary) in [
+            (vec![(0, serves)], Some(0)),
+            (vec![(0, serves), (0, stands_by)], Some(0)),
+            // The source was down during the failover.
+            (vec![(0, serves), (1, serves)], Some(1)),
+            // The source has not reported since its failback.
+            (vec![(0, serves), (2, stands_by)], Some(0)),
+            // The target is paused for a failback.
+            (vec![(0, serves), (1, stands_by)], None),
+            (vec![(1, stands_by), (0, stands_by)], None),
+            (vec![(0, serves), (0, serves)], None),
+        ] {
+            assert_eq!(primary_among(&roles), primary, "{roles:?}");
+        }
+    }
+}

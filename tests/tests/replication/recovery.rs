@@ -1,0 +1,150 @@
+//! Slots that are deleted, restored from a backup, or taken back in time.
+
+use std::process::Command;
+
+use davit_tests::kubernetes::{Site, cluster, state};
+use davit_tests::{run, wait_until};
+use serde_json::{Value, json};
+
+use crate::rig::{POLICY, Rig, SOURCES};
+use crate::switches::{SLOT, assert_fenced, replicating};
+
+const SLOT_OBJECT: &str = "replicationslots/r-v";
+const CRDS: &str = "../deploy/crds";
+
+/// The Volume `copy` is primary, and has seed 3 where the source has seed 2.
+#[track_caller]
+fn assert_newer_copy_wins(rig: &Rig, copy: &str) {
+    rig.until_state(SLOT, "failed_over");
+    assert_eq!(rig.copy(SLOT, "primary"), copy);
+    assert_fenced(rig, "v");
+    rig.assert_holds(copy, [(0, 1), (1, 3)]);
+    rig.succeeds("back", ["failback", "volume", SLOT]);
+    rig.assert_holds("v", [(0, 1), (1, 3)]);
+}
+
+#[test]
+fn a_deleted_slot_leaves_the_last_copy_and_the_next_slot_fails_over_to_it() {
+    let rig = replicating(0, "failover", json!({}), &[1, 2]);
+    let (old, copy) = (rig.get(SLOT_OBJECT), rig.copy(SLOT, "standby"));
+    cluster(&["kill", "host1"]);
+    rig.delete(SLOT_OBJECT);
+    let is_new = |it: &Value| it.is_object() && it["metadata"]["uid"] != old["metadata"]["uid"];
+    rig.wait(SLOT_OBJECT, is_new);
+    let standby = rig.get(&format!("volumes/{copy}"));
+    assert!(standby.is_object() && standby["metadata"]["deletionTimestamp"].is_null());
+    rig.until_event("StandbyKept");
+    rig.until_state(SLOT, "replicating");
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    rig.assert_holds(&copy, [(0, 1), (1, 2)]);
+
+    // The old source may have writes that the target never got.
+    cluster(&["start", "host1"]);
+    assert_fenced(&rig, "v");
+    let opt_out = json!({"metadata": {"annotations": {POLICY: null}}});
+    rig.patch(&format!("{}/v", rig.claims()), opt_out);
+    rig.wait(SLOT_OBJECT, Value::is_null);
+    let source = rig.get("volumes/v");
+    assert!(source.is_object() && source["metadata"]["deletionTimestamp"].is_null());
+}
+
+#[test]
+fn a_claim_whose_data_is_to_go_takes_the_standby_along_while_the_source_is_down() {
+    let rig = replicating(0, "failover", json!({}), &[1]);
+    let copy = format!("volumes/{}", rig.copy(SLOT, "standby"));
+    rig.patch(
+        &format!("/api/v1/persistentvolumes/{}-v", rig.namespace),
+        json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}),
+    );
+    cluster(&["kill", "host1"]);
+    rig.api.call("DELETE", &rig.claims(), None).unwrap();
+    rig.wait(&copy, Value::is_null);
+}
+
+#[test]
+fn a_slot_and_an_operation_that_are_restored_without_status_keep_the_direction() {
+    let rig = replicating(0, "failover", json!({}), &[1, 2]);
+    let copy = rig.copy(SLOT, "standby");
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    rig.write(&copy, [(1, 3)]);
+    let restore = |object| {
+        cluster(&["kill", "controller"]);
+        rig.create_from_backup(&rig.lose(object));
+        cluster(&["start", "controller"]);
+    };
+    restore(SLOT_OBJECT);
+    assert_newer_copy_wins(&rig, &copy);
+    let owner = "/metadata/ownerReferences/0/kind";
+    rig.until(SLOT_OBJECT, owner, "PersistentVolumeClaim");
+
+    restore("replicationops/over");
+    rig.ends_as("replicationops/over", "Succeeded");
+    assert_eq!(rig.slot(SLOT)["direction"], "source");
+}
+
+#[test]
+fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
+    let rig = replicating(1, "failover", json!({}), &[1, 2]);
+    let (copy, file) = (rig.copy(SLOT, "standby"), state().join("before-failover"));
+    rig.edit("replicationpolicies/r", json!({"interval": "2s"}));
+    cluster(&["save", file.to_str().unwrap()]);
+    for host in SOURCES {
+        cluster(&["kill", host]);
+    }
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    rig.write(&copy, [(1, 3)]);
+
+    cluster(&["kill", "controller"]);
+    cluster(&["restore", file.to_str().unwrap()]);
+    assert_eq!(rig.slot(SLOT)["direction"], "source");
+    cluster(&["heal"]);
+    cluster(&["start", "controller"]);
+    assert_newer_copy_wins(&rig, &copy);
+}
+
+/// Puts them back when it is dropped.
+struct DeletedCrds;
+
+impl Drop for DeletedCrds {
+    fn drop(&mut self) {
+        run(Command::new("kubectl").args(["apply", "--server-side", "--filename", CRDS]));
+        run(Command::new("kubectl").args(["wait", "--for=condition=Established", "crd", "--all"]));
+    }
+}
+
+#[test]
+fn the_crds_go_without_any_data_also_while_the_controller_is_down() {
+    let rig = replicating(0, "failover", json!({}), &[1, 2]);
+    let copy = rig.copy(SLOT, "standby");
+    rig.succeeds("over", ["failover", "volume", SLOT]);
+    rig.write(&copy, [(1, 3)]);
+    let protected = json!({"terminationPolicy": "DoNotTerminate"});
+    rig.edit("storageclusters/s", protected);
+    let save = |plurals: &[&str]| Vec::from_iter(plurals.iter().flat_map(|it| rig.list(it)));
+    let storage = save(&["storageclusters", "storagenodesets", "storagepools"]);
+    let data = save(&["volumes", "snapshots"]);
+    let replication = save(&["replicationpairs", "replicationpolicies"]);
+
+    cluster(&["kill", "controller"]);
+    let deleted = DeletedCrds;
+    run(Command::new("kubectl").args(["delete", "--wait=false", "--filename", CRDS]));
+    let all = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
+    let unused = format!("{all}/tasks.storage.simplyblock.io");
+    wait_until("a CRD to go", || rig.api.get(&unused).is_null());
+    cluster(&["start", "controller"]);
+    wait_until("the CRDs to go", || rig.api.get(all)["items"][0].is_null());
+    drop(deleted);
+
+    storage.iter().for_each(|it| rig.create_from_backup(it));
+    for set in ["storagenodesets/s", "storagenodesets/t"] {
+        rig.until(set, "/status/onlineNodes", 1);
+    }
+    for saved in data {
+        rig.create_from_backup(&saved);
+        let plural = Site::plural(saved["kind"].as_str().unwrap());
+        let object = format!("{plural}/{}", saved["metadata"]["name"].as_str().unwrap());
+        rig.until(&object, "/status/uuid", saved["status"]["uuid"].clone());
+    }
+    replication.iter().for_each(|it| rig.create_from_backup(it));
+    assert_newer_copy_wins(&rig, &copy);
+}
