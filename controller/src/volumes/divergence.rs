@@ -12,7 +12,7 @@ use super::history::Evidence;
 use super::hitch::Halt;
 use super::mirroring::briefly;
 use super::record::{self, id};
-use super::sight;
+use super::sight::{self, Presence};
 use super::volume::Pass;
 use crate::conditions::Obstacle;
 
@@ -43,14 +43,25 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Whether it has writes that the volume lacks, and the user has not chosen to do without them.
+    /// Whether it may have writes that the volume lacks. What an agent remembers of a leg that is not
+    /// running can be older than what its drive holds.
     pub fn must_keep(&self, leg: &Leg) -> bool {
+        let is_read = |it: Presence| it.runs() || it == Presence::Missing;
+        self.awaits_choice(leg)
+            || !self.status.gaps.is_empty() && !is_read(self.sight(leg).presence)
+    }
+
+    fn awaits_choice(&self, leg: &Leg) -> bool {
         self.lost_history_of(leg).is_some()
             && !record::in_sync(&self.status).any(|leg| self.is_chosen(leg))
     }
 
     pub fn divergence(&self) -> Option<Obstacle> {
-        let leg = self.status.leftovers.iter().find(|it| self.must_keep(it))?;
+        let leg = self
+            .status
+            .leftovers
+            .iter()
+            .find(|it| self.awaits_choice(it))?;
         Some(Obstacle::new("Diverged", self.advice(leg)))
     }
 
@@ -63,7 +74,11 @@ impl Pass<'_> {
     }
 
     fn lost_history_of(&self, leg: &Leg) -> Option<Record> {
-        let stored = record::stored_by(leg.node, &self.sight(leg).found?);
+        let sight = self.sight(leg);
+        let found = sight
+            .found
+            .filter(|_| sight.presence != Presence::Missing)?;
+        let stored = record::stored_by(leg.node, &found);
         let present = record::rules_record(&self.status)?;
         present
             .is_outrun_by(id(leg.node), &stored)
@@ -113,7 +128,7 @@ impl Pass<'_> {
         let IgnoredAny = briefly(agent, agent.call(Method::PUT, &path, Some(&spec))).await?;
         let stands_by = |it: &api::Volume| it.replica.standby;
         (agent.until(|it| it.volumes.get(&found.uuid).is_none_or(stands_by))).await;
-        if self.must_keep(leg) {
+        if self.awaits_choice(leg) {
             (self
                 .context
                 .warn(&self.volume, "Diverged", self.advice(leg)))

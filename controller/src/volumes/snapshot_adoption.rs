@@ -34,7 +34,8 @@ pub async fn adopt(context: &Context, object: &Snapshot) -> Result<Option<Snapsh
     let (cluster, (first, legs)) =
         (found.find_map(|(it, copies)| Some((it, copies?)))).ok_or_else(adoption::not_found)?;
     let owns_it = |it: &Arc<Snapshot>| {
-        (it.status.as_ref()).is_some_and(|it| it.uuid == Some(uuid) && it.legs == legs)
+        let is_there = |leg: &Leg| legs.iter().any(|it| it.node == leg.node);
+        (it.status.as_ref()).is_some_and(|it| it.uuid == Some(uuid) && it.legs.iter().any(is_there))
     };
     if let Some(owner) = context
         .snapshots
@@ -117,16 +118,26 @@ fn copies(
     cluster: &StorageCluster,
     uuid: Uuid,
 ) -> Option<(api::Snapshot, Vec<Leg>)> {
-    let (mut first, mut legs) = (None, Vec::new());
+    let (mut first, mut legs, mut noted) = (None, Vec::new(), Vec::new());
     for node in context.nodes_of(cluster) {
         let Some(agent) = hitch::followed(context, &node.spec.worker_node) else {
             continue;
         };
         let (report, name) = (agent.report(), names::agent_node(&node));
+        noted.extend(report.notes.get(uuid).cloned());
         let found = report.snapshots.get(&uuid).filter(|it| it.node == name);
         if let Some((found, node)) = found.zip(report.nodes.get(&name)) {
             legs.push(Leg::new(agent.worker.clone(), node.uuid, LegState::InSync));
             first.get_or_insert_with(|| found.clone());
+        }
+    }
+    // A copy whose host is away must not be forgotten.
+    for leg in noted
+        .iter()
+        .flat_map(|it| witnesses::places(context, uuid, it))
+    {
+        if legs.iter().all(|it| it.node != leg.node) {
+            legs.push(leg);
         }
     }
     Some((first?, legs))

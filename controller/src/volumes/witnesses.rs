@@ -40,13 +40,17 @@ impl Pass<'_> {
             return;
         };
         let (summary, mut awaited) = (Summary::of(&note), FuturesUnordered::new());
-        let is_urgent = self.has_untold_loss();
-        for agent in self.choose_witnesses(uuid) {
+        let (is_urgent, witnesses) = (self.has_untold_loss(), self.choose_witnesses(uuid));
+        // The head's agent will do only if there is no other, and that of a leg which is out may be dead.
+        let rank = |agent: &Agent| {
             let leg = self.status.legs.iter().find(|it| it.host == agent.worker);
-            let counts = self.status.head.as_ref() != Some(&agent.worker)
-                && leg.is_none_or(|it| it.state != LegState::Out);
+            let is_head = self.status.head.as_ref() == Some(&agent.worker);
+            (leg.is_some_and(|it| it.state == LegState::Out), is_head)
+        };
+        let best = witnesses.iter().map(|it| rank(it)).min();
+        for agent in witnesses {
             let sending = agent.send_note(uuid, (&note, &summary));
-            awaited.extend(sending.filter(|_| is_urgent && counts));
+            awaited.extend(sending.filter(|_| is_urgent && Some(rank(&agent)) == best));
         }
         let first = async { while let Some(Ok(false) | Err(_)) = awaited.next().await {} };
         let _is_late = timeout(PATIENCE, first).await;
