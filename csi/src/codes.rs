@@ -49,3 +49,21 @@ pub fn for_node_expansion(status: Status) -> Status {
         _ => status,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn want_of_room_is_final_to_each_caller_and_growth_is_never_offline_only() {
+        let codes = |obstacle| {
+            let status = refusal((obstacle, ""));
+            [for_snapshotter, for_resizer].map(|translate| translate(status.clone()).code())
+        };
+        let for_good = [Code::FailedPrecondition, Code::OutOfRange];
+        assert_eq!(codes(Obstacle::NoCapacity), for_good);
+        assert_eq!(codes(Obstacle::PoolLimit), for_good);
+        assert_eq!(codes(Obstacle::Offline), [PENDING; 2]);
+        assert_eq!(codes(Obstacle::PoolNotReady)[1], PENDING);
+    }
+}

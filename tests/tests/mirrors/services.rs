@@ -67,7 +67,7 @@ fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volum
     for (name, seed) in [("shared", 2), ("missed", 3)] {
         site.add_volume(
             name,
-            json!({"encryption": true, "from": {"snapshot": name}}),
+            json!({"encryption": true, "from": {"snapshot": name}, "minLegs": 1}),
         );
         let found = Multipath::new(&site, name).run(|it| it.read(0, 6 * MIB));
         assert_same(&found, &noise(seed, 6 * MIB));
