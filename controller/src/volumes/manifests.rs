@@ -22,6 +22,8 @@ pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> V
         // Workers have other NQNs in another cluster, and the drive tells the rest.
         spec: VolumeSpec {
             attachments: Default::default(),
+            secret_id: None,
+            secret_requests: Default::default(),
             content: None,
             from: None,
             restore: None,
