@@ -110,6 +110,8 @@ const ROUTES: &[Route] = &[
     || routes!(shipments::chunks),
     || routes!(shipments::deliver),
     || routes!(shipments::stop),
+    || routes!(shipments::snapshot_key),
+    || routes!(shipments::copy_snapshot),
     || routes!(snapshots::list),
     || routes!(snapshots::of_volume),
     || routes!(snapshots::get, snapshots::put, snapshots::delete),

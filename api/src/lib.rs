@@ -33,6 +33,7 @@ pub mod services;
 pub mod sidecar;
 mod size;
 mod size_range;
+pub mod snapshot_copy;
 mod task;
 mod token;
 pub mod traffic;

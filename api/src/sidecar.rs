@@ -172,6 +172,11 @@ pub enum Order {
         name: String,
         volume: Uuid,
     },
+    /// Takes a snapshot of `volume` that is a copy of one on another host. Answered likewise.
+    PutSnapshotAs {
+        volume: Uuid,
+        identity: crate::snapshot_copy::SnapshotIdentity,
+    },
     /// Gives a snapshot's key a new wrapping. Answered with [`Answer::Snapshot`].
     RewrapSnapshot {
         uuid: Uuid,

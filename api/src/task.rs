@@ -68,6 +68,7 @@ pub enum Operation {
     RestoreBackup,
     DeleteBackup,
     ReceiveSnapshot,
+    CopySnapshot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

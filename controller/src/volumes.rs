@@ -21,6 +21,8 @@ mod min_legs;
 mod mirroring;
 mod moving;
 pub mod naming;
+mod orphan_repair;
+pub mod orphans;
 mod placement;
 mod record;
 mod recruiting;
@@ -68,6 +70,8 @@ struct Shared {
     secrets: Cache<Secret>,
     ledger: Mutex<Ledger>,
     told: told::Told,
+    /// Held from counting the snapshots that are being copied to naming one more.
+    announcing_copy: tokio::sync::Mutex<()>,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -82,6 +86,7 @@ pub async fn run(context: Arc<Context>) {
         secrets,
         ledger: ledger.into(),
         told: Default::default(),
+        announcing_copy: Default::default(),
     });
 
     let forget_deleted = async {
@@ -102,7 +107,7 @@ pub async fn run(context: Arc<Context>) {
     let snapshots = runner::run(
         &context,
         &shared.snapshots,
-        vec![snapshot_trigger(shared)],
+        snapshot_triggers(shared),
         |it, _| snapshot::reconcile(it, shared.clone()),
     );
     tokio::select! {
@@ -173,6 +178,34 @@ fn volume_triggers(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigg
                 .collect()
         }),
     ]
+}
+
+fn snapshot_triggers(shared: &Shared) -> Vec<Trigger<Snapshot>> {
+    let (context, all) = (&shared.context, shared.snapshots.clone());
+    let orphaned = trigger(
+        context,
+        context.volumes.changes(),
+        move |context, volume| {
+            let (name, now) = (
+                volume.name_any(),
+                context.volumes.beside(&**volume, &volume.name_any()),
+            );
+            match now.is_some_and(|it| it.uid() == volume.uid()) {
+                true => Vec::new(),
+                false => {
+                    all.filter(|it| it.spec.volume == name && it.namespace() == volume.namespace())
+                }
+            }
+        },
+    );
+    let all = shared.snapshots.clone();
+    let on_node = trigger(context, context.nodes.changes(), move |context, node| {
+        all.filter(|it| {
+            let mut legs = it.status.iter().flat_map(|it| &it.legs);
+            legs.any(|leg| Some(leg.node) == node.id()) && !orphans::has_volume(context, it)
+        })
+    });
+    vec![snapshot_trigger(shared), orphaned, on_node]
 }
 
 fn snapshot_trigger(shared: &Shared) -> Trigger<Snapshot> {

@@ -53,6 +53,33 @@ spec:
               rule: "!has(oldSelf.volume) || has(self.volume) && self.volume == oldSelf.volume"
           status:
             properties:
+              arriving:
+                description: A further copy that is being made, once its volume is gone.
+                properties:
+                  failedAt:
+                    description: >-
+                      Set when the task has failed. The next attempt goes to another node, if there
+                      is one.
+                    format: date-time
+                    type: string
+                  host:
+                    description: The name of the worker.
+                    type: string
+                  message:
+                    type: string
+                  node:
+                    description: The UUID of the storage node.
+                    format: uuid
+                    type: string
+                  task:
+                    description: The task of that worker's agent.
+                    format: uuid
+                    type: string
+                required:
+                - host
+                - node
+                - task
+                type: object
               conditions:
                 items:
                   description: >-

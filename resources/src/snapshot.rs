@@ -47,9 +47,26 @@ pub struct SnapshotStatus {
     pub created_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub legs: Vec<Leg>,
+    /// A further copy that is being made, once its volume is gone.
+    pub arriving: Option<ArrivingCopy>,
     /// How far a client had come with the volume.
     pub content: Option<Content>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ArrivingCopy {
+    /// The name of the worker.
+    pub host: String,
+    /// The UUID of the storage node.
+    pub node: Uuid,
+    /// The task of that worker's agent.
+    pub task: Uuid,
+    /// Set when the task has failed. The next attempt goes to another node, if there is one.
+    pub failed_at: Option<Time>,
+    pub message: Option<String>,
 }

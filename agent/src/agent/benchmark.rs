@@ -8,20 +8,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use davit_api::sidecar::ALLOCATION_UNIT;
-use davit_api::{Code, Latency, Name, Operation, Problem, Task, Volume, VolumeSpec, VolumeStatus};
+use davit_api::{Code, Latency, Name, Problem, Volume, VolumeSpec};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::scratch::Scratch;
 use super::{Agent, IfExists, Wish};
 use crate::tasks::TaskHandle;
 use client::{BLOCK, Client};
 
-const PREFIX: &str = "davit_benchmark_";
 const SIZE: u64 = 8 << 20;
 /// It ends with whichever comes first.
 const WRITES: usize = 2000;
 const LONGEST: Duration = Duration::from_secs(2);
-const SWEEP_PAUSE: Duration = Duration::from_secs(10);
 
 impl Agent {
     pub async fn benchmark(
@@ -34,7 +33,7 @@ impl Agent {
         let host = format!("nqn.2014-08.org.nvmexpress:uuid:{}", Uuid::new_v4());
         let spec = json!({"size": SIZE, "allowedHosts": [host], "node": node, "uuid": uuid});
         let spec: VolumeSpec = serde_json::from_value(spec).map_err(failed)?;
-        let name: Name = scratch_name(uuid).parse().map_err(failed)?;
+        let name = Scratch::Benchmark.name(uuid)?;
         let volume = (self.put_volume(
             name.clone(),
             Wish::try_from(spec)?,
@@ -46,45 +45,6 @@ impl Agent {
         self.delete_volume(name, true, task).await?;
         measured.map_err(failed)?.map_err(failed)
     }
-
-    /// Those that the end of an agent or a sidecar has left behind.
-    pub(super) async fn drop_scratch_volumes(self: Arc<Self>) {
-        let mut changes = crate::changes::listen();
-        loop {
-            let mut names = self.scratch_volumes();
-            let is_measuring =
-                |it: &Task| it.operation == Operation::BenchmarkNode && !it.status.is_final();
-            if !names.is_empty() && self.tasks.list().iter().any(is_measuring) {
-                names.clear();
-            }
-            for name in names {
-                let task = self.spawn(Operation::DeleteVolume, name, async |agent, name, task| {
-                    agent.delete_volume(name, true, task).await
-                });
-                task.finished().await;
-            }
-            tokio::time::sleep(SWEEP_PAUSE).await;
-            // The sender lasts as long as the process.
-            let _ = changes.changed().await;
-        }
-    }
-
-    fn scratch_volumes(&self) -> Vec<Name> {
-        let mut names = Vec::new();
-        for node in self.nodes() {
-            let state = node.state();
-            let ours = (state.catalog.values())
-                .filter(|it| it.wish.name == scratch_name(it.wish.uuid))
-                .filter(|it| state.volume_view(it).status == VolumeStatus::Online);
-            names.extend(ours.filter_map(|it| it.wish.name.parse().ok()));
-        }
-        names
-    }
-}
-
-/// A name that holds the volume's own UUID is none that a user gives by chance.
-fn scratch_name(volume: Uuid) -> String {
-    format!("{PREFIX}{volume}")
 }
 
 fn failed(cause: impl std::fmt::Display) -> Problem {

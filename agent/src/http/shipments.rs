@@ -5,7 +5,8 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use davit_api::chunks::ChunkState;
 use davit_api::replication::{Delivery, Difference, LARGEST_PARCEL, Shipment};
-use davit_api::{Code, Name, Task};
+use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::{Code, Name, Origin, Task};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use uuid::Uuid;
@@ -87,4 +88,29 @@ pub async fn stop(
 ) -> Answer<StatusCode> {
     agent.stop_deliveries(&name, None).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// The key that a copy of a snapshot needs
+#[utoipa::path(post, path = "/v1/volumes/{name}/snapshots/{snapshot}/key",
+    responses((status = OK, body = SnapshotKey)))]
+pub async fn snapshot_key(
+    State(agent): Shared,
+    Path((volume, snapshot)): Path<(Name, Name)>,
+    _: Query<Nothing>,
+) -> Answer<Json<SnapshotKey>> {
+    Ok(Json(
+        agent.snapshot_key(&Origin { volume, snapshot }).await?,
+    ))
+}
+
+/// Start to give the node a copy of another agent's snapshot, whose volume is gone
+#[utoipa::path(post, path = "/v1/nodes/{name}/snapshots",
+    request_body = SnapshotCopy, responses((status = OK, body = Task)))]
+pub async fn copy_snapshot(
+    State(agent): Shared,
+    Path(name): Path<Name>,
+    _: Query<Nothing>,
+    Body(copy): Body<SnapshotCopy>,
+) -> Answer<Json<Task>> {
+    Ok(Json(agent.copy_snapshot(name, copy)?.view()))
 }

@@ -68,6 +68,15 @@ impl Turn {
             .await
     }
 
+    pub async fn take_snapshot_as(
+        &self,
+        volume: Uuid,
+        identity: davit_api::snapshot_copy::SnapshotIdentity,
+    ) -> Result<Snapshot, Problem> {
+        self.ensure_settled().await?;
+        (self.order_snapshot(Order::PutSnapshotAs { volume, identity })).await
+    }
+
     pub async fn rewrap_snapshot(
         &self,
         uuid: Uuid,

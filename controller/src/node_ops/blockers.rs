@@ -72,7 +72,7 @@ pub fn of_removal(holdings: &Holdings, system: &SystemVolumes, node: Uuid) -> Op
         ),
         (
             "SnapshotBlocking",
-            "no volume takes these snapshots along and this is their last copy, so delete them",
+            "this is the last copy of these snapshots, and it cannot be read or no node can take it",
             holdings.last_copies(),
         ),
     ];

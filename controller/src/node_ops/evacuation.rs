@@ -60,7 +60,7 @@ impl Pass<'_> {
             };
             let targets = spread::destinations(&sites, volume, self.id);
             let target = match last_failure(volume) {
-                Some(failed) => next_after(targets, failed),
+                Some(failed) => spread::next_after(targets, failed),
                 None => targets.into_iter().min_by_key(share),
             };
             let Some(target) = target else {
@@ -91,11 +91,6 @@ impl Pass<'_> {
 fn last_failure(volume: &Volume) -> Option<Uuid> {
     let relocation = volume.status.as_ref()?.relocation.as_ref()?;
     (relocation.phase == RelocationPhase::Failed).then_some(relocation.to)
-}
-
-/// Going round in a fixed order reaches every target, however many refuse.
-fn next_after(targets: Vec<&spread::Site>, failed: Uuid) -> Option<&spread::Site> {
-    (targets.into_iter()).min_by_key(|site| (site.node <= failed, site.node))
 }
 
 /// Makes room for another attempt, once one has ended and left the leg where it was.

@@ -9,15 +9,16 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::context::Context;
-use crate::names;
 use crate::node::NodeExt;
+use crate::volumes::orphans::{self, Observation};
 use crate::volumes::spread;
+use crate::{conditions, names};
 
 #[derive(Default)]
 pub struct Holdings {
     /// Those with a leg on it, by name.
     pub volumes: Vec<Arc<Volume>>,
-    /// Those whose volume is gone or elsewhere, so that nothing takes them along.
+    /// Those whose volume is gone or elsewhere, so that no leg takes them along.
     pub orphans: Vec<Orphan>,
     /// What its agent has and no object stands for.
     pub stray_volumes: Vec<(String, Uuid)>,
@@ -30,6 +31,8 @@ pub struct Orphan {
     pub snapshot: Arc<Snapshot>,
     /// A node that is online has it too. One that is being removed is not.
     pub has_spare: bool,
+    /// It has too few copies elsewhere, and a node can take one.
+    pub is_moving: bool,
 }
 
 impl Holdings {
@@ -75,15 +78,31 @@ impl Holdings {
             let is_here = status.legs.iter().any(|it| it.node == id) || reported.contains(&uuid);
             (is_here && !carriers.contains(&status.volume_uuid?)).then(|| Orphan {
                 has_spare: others.iter().any(|other| holds(context, other, uuid)),
-                snapshot,
+                is_moving: matches!(
+                    orphans::observe(context, &snapshot, status),
+                    Observation::Orphaned(copies) if !copies.targets().is_empty()
+                ),
+                snapshot: snapshot.clone(),
             })
         });
         this.orphans = orphans.collect();
         this
     }
 
+    /// What to say while these snapshots are being copied to other nodes.
+    pub fn moving_snapshots(&self, those: impl Fn(&Orphan) -> bool) -> Option<String> {
+        let moving = self.orphans.iter().filter(|it| it.is_moving && those(it));
+        let names: Vec<_> = moving.map(|it| it.snapshot.name_any()).collect();
+        let names = conditions::some_of(names.iter().map(String::as_str))?;
+        Some(format!("snapshots yet to move: {names}"))
+    }
+
+    /// Those that no other node has or can get.
     pub fn last_copies(&self) -> Vec<String> {
-        let last = self.orphans.iter().filter(|it| !it.has_spare);
+        let last = self
+            .orphans
+            .iter()
+            .filter(|it| !it.has_spare && !it.is_moving);
         last.map(|it| it.snapshot.name_any()).collect()
     }
 }

@@ -153,9 +153,11 @@ impl Pass<'_> {
         let is_up =
             |id| (nodes.iter()).any(|it| it.id() == Some(id) && it.state().is_some_and(serves));
         let system = SystemVolumes::of(&self.ops.spec).map_err(Verdict::Fail)?;
-        let lost = blockers::only_here(&self.holdings(), &system, self.id, |id| !is_up(id));
+        let holdings = self.holdings();
+        let lost = blockers::only_here(&holdings, &system, self.id, |id| !is_up(id));
+        let moving = holdings.moving_snapshots(|it| !it.has_spare);
         match lost.is_empty() {
-            true => Ok(()),
+            true => moving.map_or(Ok(()), |text| Err(Verdict::Work(text))),
             false => Err(Verdict::Fail(format!(
                 "not all of its drives are on {to}, and they have the last copy of {}",
                 lost.join(", ")

@@ -50,6 +50,12 @@ impl Pass<'_> {
                 Verdict::Enter(Suspending)
             }
             (Some(Suspending), None) => self.suspend().await,
+            (Some(Migrating | Verifying), None)
+                if movers.is_empty()
+                    && let Some(text) = holdings.moving_snapshots(|_| true) =>
+            {
+                Verdict::Work(text)
+            }
             (Some(Migrating), None) => self.evacuate(&movers).await?,
             (Some(Verifying), None) if movers.is_empty() => self.verify(&holdings, &system).await?,
             (Some(_), None) => Verdict::Enter(Migrating),

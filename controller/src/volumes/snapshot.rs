@@ -11,17 +11,20 @@ use kube::{Api, Resource, ResourceExt};
 use uuid::Uuid;
 
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
+use super::orphans::{self, Observation};
 use super::snapshotting::Named;
 use super::{FINALIZER, LOOK_AGAIN, Shared, adoption, naming, snapshot_adoption, witnesses};
 use crate::context::Context;
 use crate::error::Error;
 use crate::runner::Action;
 
-struct Pass<'a> {
-    shared: &'a Shared,
-    context: &'a Context,
-    snapshot: Snapshot,
-    status: SnapshotStatus,
+pub struct Pass<'a> {
+    pub shared: &'a Shared,
+    pub context: &'a Context,
+    pub snapshot: Snapshot,
+    pub status: SnapshotStatus,
+    /// Whether its copies are to be looked at again.
+    is_unsettled: bool,
 }
 
 pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<Action, Error> {
@@ -39,6 +42,7 @@ pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<A
         context: &shared.context,
         snapshot,
         status,
+        is_unsettled: false,
     };
     let outcome = if is_deleted {
         pass.erase().await
@@ -71,7 +75,10 @@ pub async fn reconcile(snapshot: Arc<Snapshot>, shared: Arc<Shared>) -> Result<A
     );
     status.observed_generation = generation;
     pass.save().await?;
-    Ok(hitch.map_or_else(Action::await_change, |_| Action::requeue(LOOK_AGAIN)))
+    Ok(match hitch.is_some() || pass.is_unsettled {
+        true => Action::requeue(LOOK_AGAIN),
+        false => Action::await_change(),
+    })
 }
 
 /// Read after a snapshot is taken and past the cache, this is never behind what the snapshot holds.
@@ -91,7 +98,7 @@ pub async fn content(
 }
 
 impl Pass<'_> {
-    async fn save(&mut self) -> Result<(), Error> {
+    pub async fn save(&mut self) -> Result<(), Error> {
         self.snapshot = self
             .shared
             .snapshots
@@ -117,7 +124,11 @@ impl Pass<'_> {
         };
         let (snapshots, handle) = (&self.shared.snapshots, self.status.handle.as_ref());
         self.snapshot = adoption::annotate(snapshots, &self.snapshot, handle).await?;
-        self.follow_copies(uuid);
+        match orphans::observe(self.context, &self.snapshot, &self.status) {
+            Observation::Orphaned(copies) => self.is_unsettled = !self.repair(&copies).await?,
+            Observation::Unknown => self.is_unsettled = true,
+            Observation::NotOrphaned => self.follow_copies(uuid),
+        }
         snapshot_adoption::leave_notes(self.context, &self.snapshot, &self.status);
         let judge = |leg: &Leg| {
             let agent = agent_of(self.context, leg)?;
@@ -246,13 +257,12 @@ impl Pass<'_> {
             volume,
             name,
         };
-        named
-            .delete(
-                self.volume().as_deref(),
-                &self.status.legs,
-                self.status.uuid,
-            )
-            .await
+        let mut legs = Vec::from_iter(self.stop_copying().await?);
+        match orphans::observe(context, &self.snapshot, &self.status) {
+            Observation::Orphaned(copies) => legs.extend(copies.all.into_iter().map(|it| it.leg)),
+            _ => legs.extend(self.status.legs.clone()),
+        }
+        (named.delete(self.volume().as_deref(), &legs, self.status.uuid)).await
     }
 }
 

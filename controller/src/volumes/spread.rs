@@ -80,6 +80,11 @@ pub fn destinations<'a>(sites: &'a [Site], volume: &Volume, from: Uuid) -> Vec<&
     found
 }
 
+/// Going round in a fixed order reaches every target, however many refuse.
+pub fn next_after(targets: Vec<&Site>, failed: Uuid) -> Option<&Site> {
+    (targets.into_iter()).min_by_key(|site| (site.node <= failed, site.node))
+}
+
 /// The cluster's volumes that have been made.
 pub fn volumes_of(context: &Context, cluster: &StorageCluster) -> Vec<Arc<Volume>> {
     let pools = context.pools_of(cluster);

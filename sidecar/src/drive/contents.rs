@@ -53,9 +53,10 @@ impl Contents {
         self.store_record(&Record::Volume(volume.clone())).await
     }
 
-    pub async fn snapshot(&mut self, snapshot: &SnapshotRecord) -> Result<()> {
+    /// The record names another volume if the snapshot is a copy from another host.
+    pub async fn snapshot(&mut self, volume: Uuid, snapshot: &SnapshotRecord) -> Result<()> {
         self.require_entry(snapshot.uuid).await?;
-        let leg = Arc::clone(self.legs.get(&snapshot.volume).ok_or(Errno::ENOENT)?);
+        let leg = Arc::clone(self.legs.get(&volume).ok_or(Errno::ENOENT)?);
         self.grow(self.blob(leg.uuid)?, snapshot.size).await?;
         // Its flush also leaves little for the one that clients wait for.
         self.store_record(&Record::Deleting {

@@ -249,8 +249,8 @@ impl Drive {
             .await
     }
 
-    pub async fn snapshot(&self, snapshot: &SnapshotRecord) -> Result<()> {
-        self.reshape(async |contents| contents.snapshot(snapshot).await)
+    pub async fn snapshot(&self, volume: Uuid, snapshot: &SnapshotRecord) -> Result<()> {
+        self.reshape(async |contents| contents.snapshot(volume, snapshot).await)
             .await
     }
 

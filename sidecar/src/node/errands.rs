@@ -134,7 +134,7 @@ impl Node {
         let mut record = wire::snapshot_record(uuid, uuid.to_string(), &volume.record);
         (record.epoch, record.size) = (Some(id.epoch.0), id.size);
         let drive = volume.drive;
-        drive.snapshot(&record).await?;
+        drive.snapshot(record.volume, &record).await?;
         self.keep_snapshot(Snapshot { record, drive });
         Ok(())
     }

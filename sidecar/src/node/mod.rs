@@ -189,6 +189,10 @@ impl Node {
                 .put_snapshot(uuid, name, volume)
                 .await
                 .map(Answer::Snapshot),
+            Order::PutSnapshotAs { volume, identity } => self
+                .put_snapshot_as(volume, identity)
+                .await
+                .map(Answer::Snapshot),
             Order::RewrapSnapshot { uuid, wrapped_key } => self
                 .rewrap_snapshot(uuid, wrapped_key)
                 .await

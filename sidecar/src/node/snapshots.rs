@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use davit_api::sidecar::{self, Refusal};
+use davit_api::snapshot_copy::SnapshotIdentity;
 use davit_format::{CLUSTER_SIZE, CloneAccess, Record, SnapshotRecord, VolumeRecord};
 use uuid::Uuid;
 
@@ -52,6 +53,32 @@ impl Node {
         name: String,
         volume: Uuid,
     ) -> Result<sidecar::Snapshot, Refusal> {
+        let record = |of: &VolumeRecord| wire::snapshot_record(uuid, name, of);
+        self.take_snapshot(uuid, volume, record).await
+    }
+
+    pub(super) async fn put_snapshot_as(
+        &self,
+        volume: Uuid,
+        identity: SnapshotIdentity,
+    ) -> Result<sidecar::Snapshot, Refusal> {
+        let uuid = identity.uuid;
+        let record = |of: &VolumeRecord| SnapshotRecord {
+            volume: identity.volume_uuid,
+            volume_name: identity.volume,
+            created: identity.created,
+            epoch: identity.epoch,
+            ..wire::snapshot_record(uuid, identity.name, of)
+        };
+        self.take_snapshot(uuid, volume, record).await
+    }
+
+    async fn take_snapshot(
+        &self,
+        uuid: Uuid,
+        volume: Uuid,
+        record: impl FnOnce(&VolumeRecord) -> SnapshotRecord,
+    ) -> Result<sidecar::Snapshot, Refusal> {
         let _records = self.locks.lock(volume).await;
         if let Ok(snapshot) = self.snapshot(uuid) {
             return Ok(snapshot.describe());
@@ -60,13 +87,10 @@ impl Node {
         if volume.head.mirror().is_some() {
             return Err(Refusal::Mirrored);
         }
-        let (record, drive) = (
-            wire::snapshot_record(uuid, name, &volume.record),
-            volume.drive,
-        );
+        let (record, drive) = (record(&volume.record), volume.drive);
         wire::require_fit(Record::Snapshot(record.clone()))?;
         self.require_at_rest(&drive)?;
-        drive.snapshot(&record).await.map_err(not_stored(&drive))?;
+        (drive.snapshot(volume.record.uuid, &record).await).map_err(not_stored(&drive))?;
         Ok(self.keep_snapshot(Snapshot { record, drive }))
     }
 

@@ -8,6 +8,7 @@ mod losses;
 mod migration;
 mod nodes;
 mod paths;
+mod snapshots;
 
 use davit_tests::kubernetes::Site;
 use serde_json::Value;

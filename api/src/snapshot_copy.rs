@@ -1,0 +1,47 @@
+//! Copying a snapshot whose volume is gone to another host, where it keeps its identity.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+use uuid::Uuid;
+
+use crate::Request;
+use crate::replication::{Sender, Shipment};
+use crate::services::DataKey;
+
+/// What all copies of a snapshot have in common, apart from their content.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct SnapshotIdentity {
+    pub uuid: Uuid,
+    pub name: String,
+    pub volume: String,
+    pub volume_uuid: Uuid,
+    pub created: u64,
+    pub epoch: Option<u64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotKey {
+    /// Absent unless the snapshot is encrypted.
+    #[schema(value_type = Option<Vec<Vec<u8>>>)]
+    pub key: Option<DataKey>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotCopy {
+    /// That of its task. A call that repeats it gets the same task.
+    pub id: Uuid,
+    pub snapshot: SnapshotIdentity,
+    pub sender: Sender,
+    pub shipment: Shipment,
+    /// The snapshot that the shipment is compared with. The node must have it.
+    pub since: Option<Uuid>,
+    /// That of an encrypted snapshot, which this agent wraps with its own keys.
+    #[schema(value_type = Option<Vec<Vec<u8>>>)]
+    pub key: Option<DataKey>,
+}
+
+impl Request for SnapshotCopy {
+    const UNSUPPORTED: &[&str] = &[];
+}
