@@ -19,8 +19,9 @@ use crate::names::AGENT_TLS_NAME;
 use crate::step;
 use crate::sync::{Fanout, lock};
 
-/// Well below the agent's limit of connections.
+/// Both together are well below the agent's limit of connections.
 const CALLS_AT_ONCE: usize = 16;
+const BACKGROUND_CALLS_AT_ONCE: usize = 8;
 const CALL_LIMIT: Duration = Duration::from_secs(60);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
@@ -36,6 +37,7 @@ pub struct Agent {
     advanced: watch::Sender<()>,
     changes: Arc<Fanout<Change>>,
     calls: Semaphore,
+    background_calls: Semaphore,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +85,7 @@ impl Agent {
             advanced: watch::Sender::new(()),
             changes,
             calls: Semaphore::new(CALLS_AT_ONCE),
+            background_calls: Semaphore::new(BACKGROUND_CALLS_AT_ONCE),
         }
     }
 
@@ -110,6 +113,26 @@ impl Agent {
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, CallError> {
+        self.call_within(&self.calls, method, path, body).await
+    }
+
+    /// For calls that a failover must never queue behind, such as those that wait for a bucket.
+    pub async fn call_in_background<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, CallError> {
+        (self.call_within(&self.background_calls, method, path, body)).await
+    }
+
+    async fn call_within<T: DeserializeOwned>(
+        &self,
+        permits: &Semaphore,
+        method: Method,
+        path: &str,
+        body: Option<&Value>,
+    ) -> Result<T, CallError> {
         let mut advanced = self.advanced.subscribe();
         let lost = async {
             drop(
@@ -119,7 +142,7 @@ impl Agent {
             );
         };
         let call = async {
-            let _permit = self.calls.acquire().await;
+            let _permit = permits.acquire().await;
             if method != Method::GET {
                 self.mandate.valid().await;
             }
