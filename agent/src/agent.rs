@@ -70,8 +70,7 @@ pub struct Agent {
     volume_names: NameLocks,
     /// Volumes that are being backed up, by UUID, and names that are being restored to.
     transferring: NameLocks,
-    /// Each backup, check and restore holds one, which bounds the agent's memory.
-    transfers: tokio::sync::Semaphore,
+    backup_slots: backups::Slots,
     evacuating_nodes: NameLocks,
     /// Drives that take no new volumes.
     evacuating: Mutex<BTreeSet<uuid::Uuid>>,
@@ -121,7 +120,7 @@ impl Agent {
             node_names: NameLocks::default(),
             volume_names: NameLocks::default(),
             transferring: NameLocks::default(),
-            transfers: tokio::sync::Semaphore::new(backups::AT_ONCE),
+            backup_slots: Default::default(),
             evacuating_nodes: NameLocks::default(),
             evacuating: Mutex::default(),
             keys,

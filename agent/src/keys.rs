@@ -29,12 +29,15 @@ pub const EXPORT_KEYS: &str = "run `davit keys export FILE`, and keep the file o
 
 /// Within the key folder.
 const SECRETS_FOLDER: &str = "secrets";
+const BACKUPS_FOLDER: &str = "backups";
 
 pub struct Keys {
     folder: Folder,
     /// The keys with which sidecars wrap secrets. They are never Vault's, so that a plain volume
     /// is served while Vault is away.
     secrets: Folder,
+    /// Imported keys that open backups, and wrap nothing.
+    backups: Folder,
     /// That of the config.
     vault: Option<Arc<Vault>>,
     given: Given,
@@ -89,6 +92,7 @@ impl Keys {
         let keys = Self {
             given: Given::load(&folder)?,
             secrets: Folder::new(folder.join(SECRETS_FOLDER)),
+            backups: Folder::new(folder.join(BACKUPS_FOLDER)),
             folder: Folder::new(folder),
             vault: vault.map(Vault::new).transpose()?.map(Arc::new),
             provider,

@@ -198,13 +198,17 @@ pub struct BackupQuery {
     /// List those that are being made or deleted, in place of the others.
     #[serde(default)]
     pub unfinished: bool,
+    /// Fetch the records of only these backups. Others may be listed with just their ids and status.
+    pub describe: Option<Vec<Uuid>>,
 }
 
 /// Where to find the backup that the path names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct InStore {
     pub store: Store,
+    /// The id of the task. A call that repeats it joins that task while it runs.
+    pub task_id: Option<Uuid>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -47,6 +47,8 @@ pub enum KeyPurpose {
     VolumeKeys,
     /// Those of DH-HMAC-CHAP and of mirrors.
     Secrets,
+    /// Copies of the `wrappingKey`s that backups were made with.
+    Backups,
 }
 
 /// Says that the caller has stored these keys.

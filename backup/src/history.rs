@@ -1,13 +1,13 @@
 //! Which attempts a bucket has records of, and how each stands.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use davit_api::Name;
 use davit_api::backup::{Backup, BackupStatus};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
-use crate::layout::{Attempt, RECORDS, Stage};
+use crate::layout::{Attempt, MARKS, RECORDS, Stage};
 use crate::order::{self, Numbered};
 use crate::table::Root;
 use crate::{Bucket, Error, IN_FLIGHT, Result, Subject};
@@ -22,6 +22,26 @@ pub enum Standing {
     /// It lacks its `begun` record: that was lost, or the attempt ended after it had been deleted.
     Doubtful,
     Gone,
+}
+
+impl Standing {
+    fn status(self) -> BackupStatus {
+        match self {
+            Self::Open => BackupStatus::Unfinished,
+            Self::Whole => BackupStatus::Whole,
+            Self::Doubtful => BackupStatus::Unreadable,
+            Self::Gone => BackupStatus::Deleting,
+        }
+    }
+}
+
+/// All that the names of its records tell.
+fn undescribed(attempt: Attempt, status: BackupStatus) -> Backup {
+    let subject = Subject {
+        volume: attempt.volume,
+        ..Subject::default()
+    };
+    subject.describe(attempt.id, status)
 }
 
 impl History {
@@ -92,12 +112,39 @@ impl Bucket {
 
     /// The finished backups, or those that are being made or deleted, oldest first.
     pub async fn backups(&self, volume: Option<&Name>, unfinished: bool) -> Result<Vec<Backup>> {
+        self.overview(volume, unfinished, None).await
+    }
+
+    /// Like [`Self::backups`], but one that is not in `describe` may have only its ids and status.
+    pub async fn overview(
+        &self,
+        volume: Option<&Name>,
+        unfinished: bool,
+        describe: Option<&HashSet<Uuid>>,
+    ) -> Result<Vec<Backup>> {
         let uuid = volume.and_then(|it| Uuid::try_parse(it.as_str()).ok());
         let uuid = uuid.filter(|it| volume == Some(&Name::from(*it)));
         let history = self.history(uuid).await?;
+        let marked = match describe {
+            Some(_) => self.folders(MARKS).await?,
+            None => Vec::new(),
+        };
+        // Only records tell a volume's name, and which backups need a marked object.
+        let must_fetch = |it: Attempt| {
+            describe.is_none_or(|ids| ids.contains(&it.id))
+                || volume.is_some() && uuid.is_none()
+                || marked.contains(&it.volume.to_string())
+        };
+        let must_fetch = &must_fetch;
+        let entry = |attempt: Attempt, standing: Standing| async move {
+            match must_fetch(attempt) {
+                true => self.describe(attempt, standing).await,
+                false => Ok(Some(((0, undescribed(attempt, standing.status())), None))),
+            }
+        };
         let wanted: Vec<_> = (history.attempts())
             .filter(|(_, it)| matches!(it, Standing::Open | Standing::Gone) == unfinished)
-            .map(|(attempt, standing)| self.describe(attempt, standing))
+            .map(|(attempt, standing)| entry(attempt, standing))
             .collect();
         let described = stream::iter(wanted).buffered(IN_FLIGHT);
         let described: Vec<_> = described.try_collect().await?;
@@ -135,12 +182,7 @@ impl Bucket {
         attempt: Attempt,
         standing: Standing,
     ) -> Result<Option<(Numbered, Option<Root>)>> {
-        let status = match standing {
-            Standing::Open => BackupStatus::Unfinished,
-            Standing::Whole => BackupStatus::Whole,
-            Standing::Doubtful => BackupStatus::Unreadable,
-            Standing::Gone => BackupStatus::Deleting,
-        };
+        let status = standing.status();
         let bare = |subject: Subject, status| ((0, subject.describe(attempt.id, status)), None);
         let described = match standing {
             Standing::Whole | Standing::Doubtful => self.done(attempt).await.map(|done| {
@@ -153,16 +195,13 @@ impl Bucket {
             }),
             _ => (self.begun(attempt).await).map(|it| bare(it.subject, status)),
         };
-        let unknown = Subject {
-            volume: attempt.volume,
-            ..Subject::default()
-        };
+        let unknown = |status| ((0, undescribed(attempt, status)), None);
         Ok(Some(match described {
             Ok(described) => described,
-            Err(error) if error.is_damage() && standing == Standing::Gone => bare(unknown, status),
+            Err(error) if error.is_damage() && standing == Standing::Gone => unknown(status),
             Err(error) if error.is_missing_object() => return Ok(None),
             Err(Error::Damaged { .. } | Error::LaterFormat { .. } | Error::Archived(_)) => {
-                bare(unknown, BackupStatus::Unreadable)
+                unknown(BackupStatus::Unreadable)
             }
             Err(error) => return Err(error),
         }))

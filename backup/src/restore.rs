@@ -4,23 +4,27 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 use davit_api::backup::Backup;
-use davit_api::chunks::CHUNK_SIZE;
+use davit_api::chunks::{CHUNK_SIZE, ChunkState};
 use davit_api::{Problem, Progress};
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use crate::damage::Marks;
+use crate::error::readable;
 use crate::history::Standing;
 use crate::layout::{Attempt, Folder, Link, Stage};
 use crate::record::Done;
-use crate::table::Entry;
-use crate::{Bucket, Error, Flaw, IN_FLIGHT, Result, Sink, Subject, Watcher};
+use crate::table::{self, Entry};
+use crate::{Bucket, Error, Flaw, IN_FLIGHT, Result, Sink, Source, Subject, Watcher, object};
 
 /// A finished backup.
 pub struct Stored {
     bucket: Bucket,
     attempt: Attempt,
     done: Done,
+    /// The chunks that an earlier restore has written.
+    arrived: HashSet<u64>,
 }
 
 /// What reading a folder's objects has shown.
@@ -77,6 +81,7 @@ impl Bucket {
             bucket: self.clone(),
             attempt,
             done: self.listed_done(attempt).await?,
+            arrived: HashSet::new(),
         })
     }
 }
@@ -102,13 +107,45 @@ impl Stored {
         self.copy(sink, watcher, OnDamage::Stop).await
     }
 
+    /// Has [`Self::restore`] leave out the chunks that `partial` has right. That is a snapshot of a
+    /// sink whose restore of this backup was interrupted.
+    pub async fn resume_from(&mut self, partial: &impl Source) -> Result<()> {
+        let root = self.done.root();
+        // Damage is left for the restore to report.
+        for (page, table) in readable(self.bucket.pages(root).await)?.unwrap_or_default() {
+            let chunks = table::chunks(page, root.size);
+            let states = chunks.clone().zip(partial.survey(chunks, None).await?);
+            let written = states.filter(|(_, state)| *state != ChunkState::Empty);
+            let written: Vec<_> = written.map(|(chunk, _)| chunk).collect();
+            if written.is_empty() {
+                continue;
+            }
+            let entries = readable(self.bucket.chunks(root, page, table.link).await)?;
+            let entries = entries.unwrap_or_default();
+            for chunk in written {
+                let content = partial.read(chunk).await?;
+                let digest = spawn_blocking(move || object::digest(&content)).await?;
+                if entries
+                    .get(&chunk)
+                    .is_some_and(|it| it.link.digest == digest)
+                {
+                    self.arrived.insert(chunk);
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn is_deleted(&self) -> Result<bool> {
         Ok(self.bucket.standing(self.attempt).await? == Standing::Gone)
     }
 
     async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>, then: OnDamage) -> Result<()> {
         let (root, total) = (self.done.root(), self.done.used);
-        let mut progress = Progress { done: 0, total };
+        let mut progress = Progress {
+            done: (self.arrived.len() * CHUNK_SIZE) as u64,
+            total,
+        };
         watcher(progress)?;
         let marks = self.bucket.marks_of(root.volume).await?;
         let mut findings = findings_in(Folder::Root, &marks).await?;
@@ -118,7 +155,8 @@ impl Stored {
             let mut findings = findings_in(Folder::Page(page), &marks).await?;
             let copied = async {
                 let chunks = self.bucket.chunks(root, page, table.link).await;
-                let chunks = findings.note(table.link, chunks)?.unwrap_or_default();
+                let mut chunks = findings.note(table.link, chunks)?.unwrap_or_default();
+                chunks.retain(|chunk, _| !self.arrived.contains(chunk));
                 let copy = |(chunk, Entry { link, .. })| {
                     let copied = self.copy_chunk(sink, Folder::Page(page), chunk, link);
                     copied.map(move |outcome| (link, outcome))

@@ -3,9 +3,11 @@
 //! Agents move the data. The id of each backup and restore is in its object before an agent is asked,
 //! so a controller that starts again asks for the same work, and finds it under way or done.
 
+mod attachment;
 mod backup;
 mod catalog;
 pub mod claim;
+mod clock;
 mod discovery;
 mod erasure;
 mod halt;
@@ -13,11 +15,15 @@ mod import;
 mod job;
 mod keys;
 mod making;
+mod origin;
 pub mod policy;
+mod pruning;
 pub mod record;
+mod recovery;
 mod restore;
 mod schedule;
 pub mod store;
+mod verification;
 
 use std::sync::Arc;
 
@@ -25,6 +31,7 @@ use davit_resources::{BackupImport, BackupPolicy, BackupRestore, StorageBackup};
 
 use crate::cache::Cache;
 use crate::context::{Context, everywhere};
+use crate::teardown;
 
 /// What the reconcilers share.
 struct Shared {
@@ -34,7 +41,9 @@ struct Shared {
     restores: Cache<BackupRestore>,
     imports: Cache<BackupImport>,
     catalog: catalog::Catalog,
+    clock: clock::Clock,
     failures: job::Failures,
+    keys: keys::Keys,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -52,13 +61,18 @@ pub async fn run(context: Arc<Context>) {
         restores,
         imports,
         catalog: Default::default(),
+        clock: Default::default(),
         failures: Default::default(),
+        keys: Default::default(),
     });
     tokio::select! {
         () = backup::run(shared) => {}
         () = discovery::run(shared) => {}
+        () = attachment::run(shared) => {}
         () = policy::run(shared) => {}
         () = restore::run(shared) => {}
         () = import::run(shared) => {}
+        () = teardown::release_stuck(&shared.context, &shared.backups) => {}
+        () = teardown::release_stuck(&shared.context, &shared.restores) => {}
     }
 }

@@ -43,6 +43,11 @@ spec:
         properties:
           spec:
             properties:
+              allowedNamespaces:
+                description: The namespaces whose claims may use it, besides its own. With none, all may.
+                items:
+                  type: string
+                type: array
               clusterName:
                 description: The StorageCluster, in this namespace.
                 type: string
@@ -51,7 +56,7 @@ spec:
                 pattern: ^[1-9]\d*[mhdw]$
                 type: string
               maxVersions:
-                description: How many backups of each volume are kept. 0 is no limit.
+                description: How many of its backups of each volume are kept. 0 is no limit.
                 format: int64
                 type: integer
               schedule:
@@ -65,6 +70,10 @@ spec:
                 format: int64
                 minimum: 10.0
                 type: integer
+              verifyInterval:
+                description: How often each volume's newest backup is read in full. By default `1w`.
+                pattern: ^[1-9]\d*[mhdw]$
+                type: string
             required:
             - clusterName
             type: object
@@ -89,6 +98,9 @@ spec:
                     lastMissedAt:
                       description: When the latest run that was skipped was due.
                       format: date-time
+                      type: string
+                    lastSoundBackup:
+                      description: The newest StorageBackup that has passed verification. It is never pruned.
                       type: string
                     lvolID:
                       type: string

@@ -38,6 +38,9 @@ spec:
           spec:
             properties:
               backupRef:
+                description: >-
+                  A StorageBackup beside the cluster. From another namespace, only one of a claim
+                  there.
                 properties:
                   name:
                     type: string
@@ -49,7 +52,7 @@ spec:
                   message: field is immutable
                   rule: "!has(oldSelf.name) || has(self.name) && self.name == oldSelf.name"
               clusterName:
-                description: The StorageCluster, in this namespace.
+                description: The StorageCluster, in this namespace or in that of the backup.
                 type: string
               pvcTemplate:
                 properties:
@@ -199,6 +202,11 @@ spec:
                 required:
                 - spec
                 type: object
+              targetNamespace:
+                description: >-
+                  Where the claim is made. By default where the backup's was. Only a
+                  BackupRestore beside the cluster may name another namespace than its own.
+                type: string
               targetNode:
                 description: >-
                   The UUID of a storage node. By default the one that the backup was read from,

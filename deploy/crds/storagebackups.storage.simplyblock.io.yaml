@@ -16,7 +16,7 @@ spec:
       name: Phase
       priority: 0
       type: string
-    - jsonPath: .spec.pvcRef.name
+    - jsonPath: .status.pvcName
       name: PVC
       priority: 0
       type: string
@@ -32,6 +32,22 @@ spec:
       name: Age
       priority: 0
       type: date
+    - jsonPath: .status.pvcNamespace
+      name: PVC Namespace
+      priority: 1
+      type: string
+    - jsonPath: .status.originalName
+      name: Original Name
+      priority: 1
+      type: string
+    - jsonPath: .status.createdAt
+      name: Taken
+      priority: 1
+      type: string
+    - jsonPath: .status.verifiedAt
+      name: Verified
+      priority: 1
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -164,6 +180,11 @@ spec:
                 type: boolean
               fsType:
                 type: string
+              keyFingerprint:
+                description: >-
+                  A restore needs the Secret `davit-backup-key-FINGERPRINT`, or an agent's copy
+                  of that key.
+                type: string
               lvolID:
                 type: string
               lvolName:
@@ -175,6 +196,9 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              originalName:
+                description: The name of the StorageBackup that made it.
+                type: string
               phase:
                 type: string
               poolName:
@@ -184,6 +208,8 @@ spec:
               prevBackupID:
                 type: string
               pvName:
+                type: string
+              pvcName:
                 type: string
               pvcNamespace:
                 type: string
@@ -202,6 +228,10 @@ spec:
                 type: string
               store:
                 description: Where it lies, like `s3://BUCKET`.
+                type: string
+              verifiedAt:
+                description: When it was last read in full. The condition `Verified` has the outcome.
+                format: date-time
                 type: string
               volumeMode:
                 type: string

@@ -79,7 +79,10 @@ pub struct StorageBackupStatus {
     pub message: Option<String>,
     #[serde(rename = "clusterUUID")]
     pub cluster_uuid: Option<String>,
+    pub pvc_name: Option<String>,
     pub pvc_namespace: Option<String>,
+    /// The name of the StorageBackup that made it.
+    pub original_name: Option<String>,
     pub pv_name: Option<String>,
     pub pool_name: Option<String>,
     #[serde(rename = "poolUUID")]
@@ -90,6 +93,8 @@ pub struct StorageBackupStatus {
     pub fs_type: Option<String>,
     pub volume_mode: Option<String>,
     pub encryption: Option<bool>,
+    /// A restore needs the Secret `davit-backup-key-FINGERPRINT`, or an agent's copy of that key.
+    pub key_fingerprint: Option<String>,
     /// Where it lies, like `s3://BUCKET`.
     pub store: Option<String>,
     #[serde(rename = "snapshotID")]
@@ -111,6 +116,8 @@ pub struct StorageBackupStatus {
     pub allowed_hosts: Vec<BTreeMap<String, String>>,
     pub created_at: Option<Time>,
     pub completed_at: Option<Time>,
+    /// When it was last read in full. The condition `Verified` has the outcome.
+    pub verified_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
@@ -127,7 +134,7 @@ pub struct StorageBackupStatus {
 pub struct BackupPolicySpec {
     /// The StorageCluster, in this namespace.
     pub cluster_name: String,
-    /// How many backups of each volume are kept. 0 is no limit.
+    /// How many of its backups of each volume are kept. 0 is no limit.
     pub max_versions: Option<i64>,
     /// Older backups are deleted, but never a volume's last. Like `30d`.
     #[schemars(pattern(r"^[1-9]\d*[mhdw]$"))]
@@ -138,6 +145,12 @@ pub struct BackupPolicySpec {
     /// A run that cannot start within this time is skipped and reported. By default it starts late.
     #[schemars(range(min = 10))]
     pub starting_deadline_seconds: Option<i64>,
+    /// How often each volume's newest backup is read in full. By default `1w`.
+    #[schemars(pattern(r"^[1-9]\d*[mhdw]$"))]
+    pub verify_interval: Option<String>,
+    /// The namespaces whose claims may use it, besides its own. With none, all may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_namespaces: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -169,4 +182,6 @@ pub struct AttachedVolume {
     pub next_run_at: Option<Time>,
     /// When the latest run that was skipped was due.
     pub last_missed_at: Option<Time>,
+    /// The newest StorageBackup that has passed verification. It is never pruned.
+    pub last_sound_backup: Option<String>,
 }

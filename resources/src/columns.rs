@@ -62,10 +62,14 @@ pub fn of(kind: &str) -> Vec<Column> {
         ],
         "StorageBackup" => vec![
             PHASE,
-            shown("PVC", ".spec.pvcRef.name"),
+            shown("PVC", ".status.pvcName"),
             shown("BackupID", ".status.backupID"),
             shown("Snapshot", ".status.snapshotName"),
             AGE,
+            wide("PVC Namespace", ".status.pvcNamespace"),
+            wide("Original Name", ".status.originalName"),
+            wide("Taken", ".status.createdAt"),
+            wide("Verified", ".status.verifiedAt"),
         ],
         "BackupPolicy" => vec![
             PHASE,

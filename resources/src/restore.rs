@@ -20,13 +20,17 @@ use crate::schema::fixed;
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = fixed(&["clusterName"]))]
 pub struct BackupRestoreSpec {
-    /// The StorageCluster, in this namespace.
+    /// The StorageCluster, in this namespace or in that of the backup.
     pub cluster_name: String,
+    /// A StorageBackup beside the cluster. From another namespace, only one of a claim there.
     pub backup_ref: BackupRef,
     /// By default the pool that has the name of the backup's.
     pub target_pool: Option<String>,
     /// The UUID of a storage node. By default the one that the backup was read from, if it has room.
     pub target_node: Option<String>,
+    /// Where the claim is made. By default where the backup's was. Only a BackupRestore beside the
+    /// cluster may name another namespace than its own.
+    pub target_namespace: Option<String>,
     pub pvc_template: ClaimTemplate,
 }
 

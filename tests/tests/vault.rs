@@ -140,3 +140,27 @@ fn keys_move_to_vault_and_back_and_a_silent_vault_locks_only_its_own() {
     let log = fs::read_to_string(host.path("agent.log")).unwrap();
     assert!(!log.contains(TOKEN) && !log.contains("vault:v"));
 }
+
+#[test]
+fn a_backup_of_a_volume_from_before_vault_is_restored_on_another_host() {
+    let (mut old, mut new) = (Host::start(), Host::start());
+    let vault = Vault::start(&old);
+    old.add_node(&[("a.img", "64Mi")]);
+    old.cli("volume create v1 --size 8Mi --encrypt");
+    let mut client = Initiator::connect(&Volume(old.volume("v1")));
+    client.write_durably(0, &noise(1, MIB)).unwrap();
+
+    fs::write(old.path("token"), TOKEN).unwrap();
+    fs::create_dir_all(old.path("share/bucket")).unwrap();
+    let settings = json!({"baseURL": vault.url, "tokenFile": old.path("token")});
+    let config = json!({"hashicorpVaultSettings": settings, "backupFolder": old.path("share")});
+    restart_with(&mut old, &config);
+    restart_with(&mut new, &config);
+    assert_serves(&old, "v1");
+    new.add_node(&[("a.img", "64Mi")]);
+    let store = json!({"url": "folder://bucket"});
+    let made = old.must("POST /v1/backups", &json!({"store": store, "volume": "v1"}));
+    let restore = format!("POST /v1/backups/{}/restore", made["id"].as_str().unwrap());
+    new.must(&restore, &json!({"store": store, "name": "v1"}));
+    assert_serves(&new, "v1");
+}

@@ -1,20 +1,43 @@
 //! Making and checking backups.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use bytes::Bytes;
 use davit_api::backup::{Backup, BackupSpec, Store};
 use davit_api::chunks::ChunkState;
 use davit_api::{Code, Name, Origin, Problem, Progress};
 use davit_backup::{Bucket, Source, Subject, Wish};
-use tokio::sync::SemaphorePermit;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::sleep;
 use uuid::Uuid;
 
 use super::Agent;
 use super::chunks::SnapshotChunks;
 use crate::tasks::TaskHandle;
 
-pub const AT_ONCE: usize = 4;
+const STOP_CHECK: Duration = Duration::from_millis(100);
+/// How long cancelled work may wait for the requests that are on their way.
+const STOP_GRACE: Duration = Duration::from_secs(5);
+
+/// How much runs at once, which bounds the agent's memory.
+pub struct Slots {
+    /// For backups, checks and restores.
+    transfers: Semaphore,
+    /// Fewer, so that checks never take all the transfers from a restore.
+    checks: Semaphore,
+    deletions: Semaphore,
+}
+
+impl Default for Slots {
+    fn default() -> Self {
+        Self {
+            transfers: Semaphore::new(4),
+            checks: Semaphore::new(2),
+            deletions: Semaphore::new(4),
+        }
+    }
+}
 
 impl Agent {
     pub fn bucket(&self, store: &Store) -> Result<Bucket, Problem> {
@@ -43,8 +66,21 @@ impl Agent {
         id: Uuid,
         task: TaskHandle,
     ) -> Result<Backup, Problem> {
+        let _check = self.backup_slots.checks.acquire().await;
         let _slot = self.begin_transfer(&task).await?;
-        Ok(bucket.open(id).await?.verify(&watcher(&task)).await?)
+        let verified = async { bucket.open(id).await?.verify(&watcher(&task)).await };
+        unless_cancelled(&task, verified).await
+    }
+
+    pub async fn delete_backup(
+        &self,
+        bucket: Bucket,
+        id: Uuid,
+        task: TaskHandle,
+    ) -> Result<(), Problem> {
+        let _slot = self.backup_slots.deletions.acquire().await;
+        task.begin()?;
+        Ok(bucket.delete(id).await?)
     }
 
     async fn back_up_present(
@@ -100,14 +136,14 @@ impl Agent {
             compress: spec.compress,
             full: spec.full,
         };
-        Ok(bucket.back_up(&wish, &source, &watcher(task)).await?)
+        unless_cancelled(task, bucket.back_up(&wish, &source, &watcher(task))).await
     }
 
     pub(super) async fn begin_transfer(
         &self,
         task: &TaskHandle,
     ) -> Result<SemaphorePermit<'_>, Problem> {
-        let slot = self.transfers.acquire().await;
+        let slot = self.backup_slots.transfers.acquire().await;
         task.begin()?;
         task.set_stoppable(true);
         slot.map_err(|closed| Code::Internal.because(closed))
@@ -123,10 +159,32 @@ pub(super) fn watcher(task: &TaskHandle) -> impl Fn(Progress) -> Result<(), Prob
             task.report(progress);
         }
         match task.must_stop() {
-            true => Err(Code::Cancelled.because("it was cancelled; the call can be repeated")),
+            true => Err(cancelled()),
             false => Ok(()),
         }
     }
+}
+
+/// Work stops by itself at its next report, but a silent server delays that by minutes. The bucket's
+/// format bears being cut off at any point.
+pub(super) async fn unless_cancelled<T>(
+    task: &TaskHandle,
+    work: impl Future<Output = Result<T, davit_backup::Error>>,
+) -> Result<T, Problem> {
+    let overdue = async {
+        while !task.must_stop() {
+            sleep(STOP_CHECK).await;
+        }
+        sleep(STOP_GRACE).await;
+    };
+    tokio::select! {
+        outcome = work => Ok(outcome?),
+        () = overdue => Err(cancelled()),
+    }
+}
+
+fn cancelled() -> Problem {
+    Code::Cancelled.because("it was cancelled; the call can be repeated")
 }
 
 pub(super) fn gone(deleted: Result<(), Problem>) -> Result<(), Problem> {

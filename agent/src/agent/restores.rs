@@ -3,18 +3,24 @@
 use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
 use davit_api::sidecar::VolumeWish;
-use davit_api::{Code, Name, Problem, Size, Volume, VolumeSpec};
-use davit_backup::{Sink, Stored};
+use davit_api::{Code, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
+use davit_backup::{Sink, Stored, Subject};
 use ring::digest::{SHA256, digest};
 
-use super::backups::{gone, watcher};
+use super::backups::{gone, unless_cancelled, watcher};
 use super::chunks::VolumeChunks;
 use super::volumes::{Taken, not_found};
 use super::{Agent, IfExists, Wish};
 use crate::tasks::TaskHandle;
 
-/// No client has this name.
+/// No client has a name that starts so. The draft's goes on with the UUID of the backup's snapshot.
 const NOBODY: &str = "nqn.2026-01.internal.davit:nobody";
+/// After these the draft stays, so that repeating the call resumes.
+const PASSING: [Code; 3] = [
+    Code::Interrupted,
+    Code::SidecarFailed,
+    Code::StoreUnreachable,
+];
 
 impl Agent {
     pub async fn restore(
@@ -29,28 +35,62 @@ impl Agent {
         if self.find_volume(&spec.name).await?.is_some() {
             return Err(taken(&spec.name));
         }
-        let backup = bucket.open(id).await?;
+        let mut backup = bucket.open(id).await?;
         let (wish, draft) = self.wishes(&spec, &backup).await?;
         let _slot = self.begin_transfer(&task).await?;
         let discard = async || gone(self.delete_volume(name.clone(), true, task.clone()).await);
-        discard().await?;
+        let earlier = self.find_volume(&name).await?.map(|(_, volume)| volume);
+        let earlier = earlier.filter(|it| can_resume(it, &spec, backup.subject()));
+        let snapshot = Origin {
+            volume: name.clone(),
+            snapshot: Name::literal("resuming"),
+        };
+        gone(self.delete_snapshot(snapshot.clone(), task.clone()).await)?;
+        if earlier.is_none() {
+            discard().await?;
+        }
         let restored = async {
-            let uuid = self
-                .put_volume(name.clone(), draft, IfExists::Change, task.clone())
-                .await?
-                .uuid;
+            let uuid = match earlier {
+                Some(earlier) => self
+                    .resume(&mut backup, snapshot, &task)
+                    .await
+                    .map(|()| earlier)?,
+                None => {
+                    self.put_volume(name.clone(), draft, IfExists::Change, task.clone())
+                        .await?
+                }
+            }
+            .uuid;
             let chunks = self.open_volume(&uuid.into()).await?;
-            backup.restore(&chunks, &watcher(&task)).await?;
+            unless_cancelled(&task, backup.restore(&chunks, &watcher(&task))).await?;
             chunks.flush().await?;
             self.christen(&uuid.into(), &spec.name, &wish).await
         };
         let restored = restored.await;
-        if restored.is_err()
+        if restored
+            .as_ref()
+            .is_err_and(|it| !PASSING.contains(&it.code))
             && let Err(error) = discard().await
         {
             tracing::warn!(%name, %error, "the draft of a failed restore stays");
         }
         restored
+    }
+
+    /// Only a snapshot can be read below its encryption.
+    async fn resume(
+        &self,
+        backup: &mut Stored,
+        snapshot: Origin,
+        task: &TaskHandle,
+    ) -> Result<(), Problem> {
+        self.put_snapshot(snapshot.clone(), task.clone()).await?;
+        let compared = async {
+            let partial = self.open_snapshot(&snapshot).await?;
+            unless_cancelled(task, backup.resume_from(&partial)).await
+        };
+        let compared = compared.await;
+        compared.and(self.delete_snapshot(snapshot, task.clone()).await)
     }
 
     /// Those for the finished volume, and for its draft.
@@ -76,7 +116,9 @@ impl Agent {
         }
         let mut draft = Wish::try_from(VolumeSpec {
             allowed_hosts: Some(vec![
-                NOBODY.parse().map_err(|it| Code::Internal.because(it))?,
+                nobody(subject)
+                    .parse()
+                    .map_err(|it| Code::Internal.because(it))?,
             ]),
             ..volume
         })?;
@@ -102,6 +144,20 @@ impl Agent {
         (next.services.formatted, next.services.pool) = (true, volume.pool);
         turn.put_volume(next).await
     }
+}
+
+fn nobody(subject: &Subject) -> String {
+    format!("{NOBODY}-{}", subject.snapshot)
+}
+
+/// Whether the draft is for the same data, and where and as large as is asked for now.
+fn can_resume(draft: &Volume, spec: &RestoreSpec, subject: &Subject) -> bool {
+    draft.status == VolumeStatus::Online
+        && draft.allowed_hosts == [nobody(subject)]
+        && draft.size == spec.size.map_or(subject.size, |it| it.0)
+        && spec.uuid.is_none_or(|it| it == draft.uuid)
+        && spec.node.as_ref().is_none_or(|it| *it == draft.node)
+        && spec.pool.as_ref().map(Name::as_str) == draft.pool.as_deref()
 }
 
 /// The same for each try, so that one clears up after the last.

@@ -1,5 +1,7 @@
 //! `/v1/backups`. All are POSTs, since each call brings the store's credentials in its body.
 
+use std::collections::HashSet;
+
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
@@ -35,7 +37,8 @@ pub async fn list(
     Body(query): Body<BackupQuery>,
 ) -> Answer<Json<Vec<Backup>>> {
     let bucket = agent.bucket(&query.store)?;
-    let backups = bucket.backups(query.volume.as_ref(), query.unfinished);
+    let describe = query.describe.map(HashSet::from_iter);
+    let backups = bucket.overview(query.volume.as_ref(), query.unfinished, describe.as_ref());
     Ok(Json(backups.await?))
 }
 
@@ -46,14 +49,12 @@ pub async fn verify(
     State(agent): Shared,
     Path(id): Path<Uuid>,
     Query(wait): Query<Wait>,
-    Body(InStore { store }): Body<InStore>,
+    Body(InStore { store, task_id }): Body<InStore>,
 ) -> Answer<Response> {
     let bucket = agent.bucket(&store)?;
-    let task = agent.spawn(
-        Operation::VerifyBackup,
-        id.into(),
-        async move |agent, _, task| agent.verify_backup(bucket, id, task).await,
-    );
+    let (task_id, tasks) = (task_id.unwrap_or_else(Uuid::new_v4), agent.tasks.clone());
+    let work = async move |task| agent.verify_backup(bucket, id, task).await;
+    let task = tasks.spawn_or_join(task_id, Operation::VerifyBackup, id.into(), work)?;
     wait.answer(task).await
 }
 
@@ -80,16 +81,11 @@ pub async fn delete(
     State(agent): Shared,
     Path(id): Path<Uuid>,
     Query(wait): Query<Wait>,
-    Body(InStore { store }): Body<InStore>,
+    Body(InStore { store, task_id }): Body<InStore>,
 ) -> Answer<Response> {
     let bucket = agent.bucket(&store)?;
-    let task = agent.spawn(
-        Operation::DeleteBackup,
-        id.into(),
-        async move |_, _, task| {
-            task.begin()?;
-            Ok(bucket.delete(id).await?)
-        },
-    );
+    let (task_id, tasks) = (task_id.unwrap_or_else(Uuid::new_v4), agent.tasks.clone());
+    let work = async move |task| agent.delete_backup(bucket, id, task).await;
+    let task = tasks.spawn_or_join(task_id, Operation::DeleteBackup, id.into(), work)?;
     wait.answer(task).await
 }

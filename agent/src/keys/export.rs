@@ -11,7 +11,11 @@ use uuid::Uuid;
 use super::folder::{Folder, WrappingKey};
 use super::{KeyError, Keys, Wrapped};
 
-const PURPOSES: [KeyPurpose; 2] = [KeyPurpose::VolumeKeys, KeyPurpose::Secrets];
+const PURPOSES: [KeyPurpose; 3] = [
+    KeyPurpose::VolumeKeys,
+    KeyPurpose::Secrets,
+    KeyPurpose::Backups,
+];
 
 impl Keys {
     /// `wrappings` are those of the host's volumes and snapshots.
@@ -87,6 +91,7 @@ impl Keys {
         match purpose {
             KeyPurpose::VolumeKeys => &self.folder,
             KeyPurpose::Secrets => &self.secrets,
+            KeyPurpose::Backups => &self.backups,
         }
     }
 }

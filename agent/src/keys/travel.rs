@@ -4,23 +4,32 @@ use davit_api::backup::WrappingKey;
 use davit_api::seal;
 use davit_api::services::DataKey;
 
-use super::{KeyError, Keys, data_key};
+use super::{KeyError, Keys, data_key, version_of};
 
 /// The form of a key that the caller's wrapping key has wrapped, with its version.
 const CALLERS: &str = "caller1:";
 
 impl Keys {
+    /// A volume may be older than the host's provider, and its backup must not be tied to the old one.
     pub async fn pack(
         &self,
         wrapped: String,
         callers: Option<&WrappingKey>,
     ) -> Result<Vec<String>, KeyError> {
-        let Some(WrappingKey(secret)) = callers else {
+        let is_outdated = version_of(&wrapped).is_some_and(|it| it.provider != self.provider());
+        if !is_outdated && callers.is_none() {
             return Ok(vec![wrapped]);
-        };
+        }
         let key = self.open(&wrapped).await?;
-        let sealed = seal::seal(secret, CALLERS.as_bytes(), key.0.as_flattened())?;
-        Ok(vec![wrapped, format!("{CALLERS}{sealed}")])
+        let mut wrappings = vec![match is_outdated {
+            true => self.wrap(&key).await?,
+            false => wrapped,
+        }];
+        if let Some(WrappingKey(secret)) = callers {
+            let sealed = seal::seal(secret, CALLERS.as_bytes(), key.0.as_flattened())?;
+            wrappings.push(format!("{CALLERS}{sealed}"));
+        }
+        Ok(wrappings)
     }
 
     /// `None` if the volume is plain.
@@ -29,16 +38,20 @@ impl Keys {
         wrappings: &[String],
         callers: Option<&WrappingKey>,
     ) -> Result<Option<DataKey>, KeyError> {
+        let imported = self.backups.all().into_iter().map(|it| it.secret);
+        let secrets: Vec<_> = callers.map(|it| it.0).into_iter().chain(imported).collect();
         let mut failure = None;
         for wrapped in wrappings {
-            let opened = match (wrapped.strip_prefix(CALLERS), callers) {
-                (None, _) => self.open(wrapped).await,
-                (Some(sealed), Some(WrappingKey(secret))) => {
-                    seal::open(secret, CALLERS.as_bytes(), sealed)
-                        .map_err(|_| KeyError::OtherWrappingKey)
-                        .and_then(|bytes| data_key(&bytes))
+            let opened = match wrapped.strip_prefix(CALLERS) {
+                None => self.open(wrapped).await,
+                Some(sealed) => {
+                    let open = |secret| seal::open(secret, CALLERS.as_bytes(), sealed).ok();
+                    match secrets.iter().find_map(open) {
+                        Some(bytes) => data_key(&bytes),
+                        None if callers.is_none() => continue,
+                        None => Err(KeyError::OtherWrappingKey),
+                    }
                 }
-                (Some(_), None) => continue,
             };
             match opened {
                 Ok(key) => return Ok(Some(key)),

@@ -3,7 +3,7 @@
 use std::future::ready;
 use std::sync::Arc;
 
-use davit_api::backup::BackupStatus;
+use davit_api::backup::Backup;
 use davit_resources::{
     BackupPhase, Snapshot, StorageBackup, StorageBackupStatus, StorageCluster, Volume,
 };
@@ -11,8 +11,9 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 
 use super::halt::{Halt, Verdict, failed, held};
+use super::recovery::Finished;
 use super::store::{self, filled};
-use super::{Shared, record};
+use super::{Shared, origin, record, recovery, verification};
 use crate::cache::Cache;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
@@ -21,6 +22,9 @@ use crate::{cluster, conditions};
 
 pub const FINALIZER: &str = "storage.simplyblock.io/storagebackup-finalizer";
 pub const INVALID: &str = "BackupSpecInvalid";
+
+/// On a Snapshot: the first UID of its backup. A restored Snapshot has lost its owner.
+pub const TAKEN_FOR: &str = "davit.internal/taken-for-backup";
 
 pub struct Pass<'a> {
     pub shared: &'a Shared,
@@ -54,7 +58,10 @@ pub async fn run(shared: &Arc<Shared>) {
         }),
         trigger(context, context.snapshots.changes(), move |_, it| {
             let owners = it.owner_references().iter();
-            (owners.filter_map(|owner| of_snapshot.beside(&**it, &owner.name))).collect()
+            match it.annotations().get(TAKEN_FOR) {
+                Some(uid) if owners.len() == 0 => of_snapshot.filter(|it| origin::uid(it) == *uid),
+                _ => (owners.filter_map(|owner| of_snapshot.beside(&**it, &owner.name))).collect(),
+            }
         }),
     ];
     runner::run(context, backups, triggers, |it, _| {
@@ -76,7 +83,8 @@ pub fn snapshot_of(context: &Context, backup: &StorageBackup) -> Option<Arc<Snap
     let name = backup.status.as_ref()?.snapshot_name.as_ref()?;
     let snapshot = context.snapshots.beside(backup, name)?;
     let mut owners = snapshot.owner_references().iter();
-    let is_own = owners.any(|it| Some(&it.uid) == backup.metadata.uid.as_ref());
+    let is_own = owners.any(|it| Some(&it.uid) == backup.metadata.uid.as_ref())
+        || snapshot.annotations().get(TAKEN_FOR) == Some(&origin::uid(backup));
     is_own.then_some(snapshot)
 }
 
@@ -86,7 +94,10 @@ async fn reconcile(backup: Arc<StorageBackup>, shared: Arc<Shared>) -> Result<Ac
             return Ok(Action::await_change());
         }
         true => StorageBackup::clone(&backup),
-        false => shared.backups.add_finalizer(&backup, FINALIZER).await?,
+        false => {
+            let backup = annotate(&shared, &backup).await?;
+            shared.backups.add_finalizer(&backup, FINALIZER).await?
+        }
     };
     let mut pass = Pass {
         shared: &shared,
@@ -95,6 +106,15 @@ async fn reconcile(backup: Arc<StorageBackup>, shared: Arc<Shared>) -> Result<Ac
         backup,
     };
     pass.status.observed_generation = pass.backup.metadata.generation;
+    if let Some(claim) = pass
+        .backup
+        .spec
+        .pvc_ref
+        .as_ref()
+        .filter(|_| pass.status.pvc_name.is_none())
+    {
+        pass.status.pvc_name = Some(claim.name.trim().to_owned());
+    }
     let outcome = match pass.status.phase {
         _ if is_deleted(&pass.backup) => match pass.erase().await {
             Ok(()) => {
@@ -105,9 +125,25 @@ async fn reconcile(backup: Arc<StorageBackup>, shared: Arc<Shared>) -> Result<Ac
         },
         Some(BackupPhase::Done | BackupPhase::Failed) => return pass.tidy().await,
         _ if record::is_found(&pass.backup) => pass.look_up().await,
+        _ if recovery::has_lost_its_status(&pass.backup) => pass.recover().await,
         _ => pass.make().await,
     };
     pass.conclude(Verdict::of(outcome)?).await
+}
+
+pub async fn annotate(shared: &Shared, backup: &StorageBackup) -> Result<StorageBackup, Error> {
+    let status = backup.status.as_ref();
+    let notes = [
+        (
+            record::ID_NOTE,
+            status.and_then(|it| it.backup_id.as_deref()),
+        ),
+        (
+            record::STORE_NOTE,
+            status.and_then(|it| it.store.as_deref()),
+        ),
+    ];
+    origin::keep(&shared.backups, backup, status.is_some(), &notes).await
 }
 
 impl Pass<'_> {
@@ -118,7 +154,8 @@ impl Pass<'_> {
 
     pub fn cluster(&self) -> Result<Arc<StorageCluster>, Halt> {
         let name = &self.backup.spec.cluster_name;
-        Ok(cluster::find(self.context, &self.backup, name)?)
+        let cluster = cluster::find(self.context, &self.backup, name)?;
+        store::require_identity(&cluster).map(|()| cluster)
     }
 
     /// Unless it is gone, or another of its name.
@@ -134,18 +171,18 @@ impl Pass<'_> {
         let id = id.ok_or_else(|| failed(INVALID, "`backupID` must be the UUID of a backup"))?;
         let cluster = self.cluster()?;
         let store = store::holding(self.context, &self.backup).await?;
-        let agent = store::any_agent(self.context, &cluster).await?;
-        let found = self.shared.catalog.find(&agent, &store, id).await?;
-        let Some(found) = found.filter(|it| it.status == BackupStatus::Whole) else {
+        let is_it = |it: &Backup| it.id == id && record::is_finished(it);
+        let found = self
+            .shared
+            .catalog
+            .find(self.context, &cluster, &store, is_it);
+        let Some(found) = found.await? else {
             let message = format!("{} has no whole backup {id}", store.url);
             return Err(held(record::MISSING, message));
         };
         let source = filled(&self.backup.spec.source_cluster_uuid);
         self.status.source_cluster_uuid = source.map(Into::into);
-        self.status.cluster_uuid = cluster::uuid(&cluster).map(Into::into);
-        self.status.store = Some(store.url.to_string());
-        record::complete(&mut self.status, &found);
-        Ok(())
+        self.adopt(Finished(found, store.url.to_string()))
     }
 
     async fn tidy(mut self) -> Result<Action, Error> {
@@ -154,6 +191,10 @@ impl Pass<'_> {
             && !self.needs_its_snapshot()
         {
             self.context.snapshots.delete(&snapshot).await?;
+        }
+        if self.status.phase == Some(BackupPhase::Done) && verification::is_requested(&self.backup)
+        {
+            return self.verify().await;
         }
         Ok(Action::await_change())
     }
@@ -196,6 +237,29 @@ impl Pass<'_> {
         self.save().await?;
         let (old, new) = (old.unwrap_or_default().conditions, &self.status.conditions);
         verdict.warn(self.context, &self.backup, &old, new).await;
+        self.tell_its_claim(&verdict).await;
         Ok(verdict.next())
+    }
+
+    /// The claim's owner may have no right to look into the cluster's namespace.
+    async fn tell_its_claim(&self, verdict: &Verdict) {
+        let (status, name) = (&self.status, self.backup.name_any());
+        let claim = (status.pvc_namespace.as_ref().zip(status.pvc_name.as_ref()))
+            .and_then(|(namespace, name)| self.context.claims.get(namespace, name))
+            .filter(|_| !record::is_found(&self.backup) && !origin::is_restored(&self.backup));
+        let Some(claim) = claim else {
+            return;
+        };
+        match &verdict.obstacle {
+            None => {
+                let text = format!("the StorageBackup {name} is done");
+                self.context.note(&*claim, "BackupDone", text).await;
+            }
+            Some(cause) if verdict.has_failed => {
+                let text = format!("the StorageBackup {name} has failed: {}", cause.message);
+                self.context.warn(&*claim, cause.reason, text).await;
+            }
+            Some(_) => {}
+        }
     }
 }

@@ -13,6 +13,7 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
+use super::origin;
 use super::store::filled;
 use crate::context::Context;
 use crate::migration;
@@ -30,6 +31,20 @@ pub fn volume_of(
     claim: &Claim,
     cluster: &StorageCluster,
 ) -> Result<Option<Bound>, String> {
+    let Some((pv, volume)) = bound_volume(context, claim)? else {
+        return Ok(None);
+    };
+    match migration::cluster_of(context, &volume) {
+        Some(its) if its.uid() == cluster.uid() => Ok(Some((pv, volume))),
+        _ => Err(format!(
+            "its volume is not in the cluster {}",
+            cluster.name_any()
+        )),
+    }
+}
+
+/// In whichever cluster.
+pub fn bound_volume(context: &Context, claim: &Claim) -> Result<Option<Bound>, String> {
     let pv = claim.spec.as_ref().and_then(|it| it.volume_name.as_ref());
     let pv = pv.and_then(|name| context.persistent_volumes.get("", name));
     // Anyone can name a PersistentVolume in a claim. Only the other direction shows a binding.
@@ -40,18 +55,28 @@ pub fn volume_of(
         return Ok(None);
     };
     let volume = migration::volume_of(context, &pv)?;
-    match migration::cluster_of(context, &volume) {
-        Some(its) if its.uid() == cluster.uid() => Ok(Some((pv, volume))),
-        _ => Err(format!(
-            "its volume is not in the cluster {}",
-            cluster.name_any()
-        )),
+    Ok(Some((pv, volume)))
+}
+
+/// That of its Volume and its PersistentVolume. `home` is the namespace of its cluster.
+pub fn volume_name(restore: &BackupRestore, home: &str) -> String {
+    let (uid, namespace) = (
+        origin::uid(restore),
+        restore.namespace().unwrap_or_default(),
+    );
+    match namespace == home {
+        true => format!("restore-{uid}"),
+        // Its owner can write any origin, and must not reach another namespace's volume by that.
+        false => format!("restore-{}", names::derive(&[&namespace, &uid])),
     }
 }
 
-/// That of its Volume and its PersistentVolume.
-pub fn volume_name(restore: &BackupRestore) -> String {
-    format!("restore-{}", restore.uid().unwrap_or_default())
+pub fn name(restore: &BackupRestore) -> String {
+    let given = restore.spec.pvc_template.metadata.as_ref();
+    let implied = || names::fit(&format!("{}-restored", restore.name_any()), 253);
+    given
+        .and_then(|it| filled(&it.name))
+        .map_or_else(implied, Into::into)
 }
 
 /// What the template asks for, in bytes.
@@ -75,13 +100,13 @@ pub fn request(restore: &BackupRestore) -> Result<u64, String> {
     }
 }
 
-/// The limits that the CSI driver would give the claim's volume.
+/// The limits that the CSI driver would give the claim's volume. An annotation can only lower one.
 pub fn qos(class: &ClassParameters, annotations: &BTreeMap<String, String>) -> Option<VolumeQos> {
     let limit = |name: &str, of_class: &String| {
         let given = annotations.get(&format!("simplyblock.io/qos-{name}"));
-        let mut numbers = given.into_iter().chain([of_class]);
-        let limit = numbers.find_map(|it| it.trim().parse::<u32>().ok());
-        limit.filter(|it| *it > 0).map(i64::from)
+        let numbers = given.into_iter().chain([of_class]);
+        let limits = numbers.filter_map(|it| it.trim().parse::<u32>().ok());
+        limits.filter(|it| *it > 0).min().map(i64::from)
     };
     let rate = |name, of_class| limit(name, of_class).map(|it| Bytes::Number(it * MB));
     let throughput = VolumeThroughput {
@@ -96,20 +121,17 @@ pub fn qos(class: &ClassParameters, annotations: &BTreeMap<String, String>) -> O
     Some(qos).filter(|it| *it != VolumeQos::default())
 }
 
-/// `mode` is that of the claim that was backed up.
+/// Without its namespace and volume. `mode` is that of the claim that was backed up.
 pub fn draft(restore: &BackupRestore, class: &StorageClass, mode: Option<String>) -> Claim {
     let template = restore.spec.pvc_template.clone();
     let (given, mut spec) = (template.metadata.unwrap_or_default(), template.spec);
-    let implied = || names::fit(&format!("{}-restored", restore.name_any()), 253);
     spec.storage_class_name = Some(class.name_any());
-    spec.volume_name = Some(volume_name(restore));
     spec.volume_mode = spec.volume_mode.or(mode);
     let modes = spec.access_modes.filter(|it| !it.is_empty());
     spec.access_modes = modes.or(Some(vec!["ReadWriteOnce".to_owned()]));
     Claim {
         metadata: ObjectMeta {
-            name: Some(filled(&given.name).map_or_else(implied, Into::into)),
-            namespace: restore.namespace(),
+            name: Some(name(restore)),
             labels: Some(given.labels),
             annotations: Some(given.annotations),
             ..ObjectMeta::default()
@@ -131,8 +153,6 @@ pub fn persistent_volume(
         volume.status.clone().unwrap_or_default(),
     );
     let mut attributes = class.parameters.clone().unwrap_or_default();
-    let part = |name| attributes.get(&format!("{RESERVED}node-stage-secret-{name}"));
-    let secret = part("name").map(|name| json!({"name": name, "namespace": part("namespace")}));
     let affinity = attributes.get("dhchap_node_label").map(|key| {
         let allowed = json!({"key": key, "operator": "In", "values": ["allowed"]});
         json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [allowed]}]}})
@@ -153,7 +173,6 @@ pub fn persistent_volume(
                 "volumeHandle": made.handle,
                 "fsType": fs_type.filter(|_| !is_block),
                 "volumeAttributes": attributes,
-                "nodeStageSecretRef": secret,
             },
             "nodeAffinity": affinity,
             "persistentVolumeReclaimPolicy": "Delete",
@@ -183,6 +202,13 @@ mod tests {
     }
 
     #[test]
+    fn a_restore_in_another_namespace_cannot_name_the_volume_of_one_beside_the_cluster() {
+        let restore = restore(json!({"spec": {}}));
+        assert_eq!(volume_name(&restore, "n"), "restore-1");
+        assert_ne!(volume_name(&restore, "storage"), "restore-1");
+    }
+
+    #[test]
     fn a_request_is_read_as_kubernetes_reads_it() {
         let bytes =
             |it: Value| request(&restore(json!({"spec": {"resources": {"requests": it}}}))).ok();
@@ -197,8 +223,6 @@ mod tests {
         let class = from_value(
             json!({"metadata": {"name": "gold"}, "provisioner": "", "parameters": {
                 "csi.storage.k8s.io/fstype": "xfs", "dhchap_node_label": "in-pool",
-                "csi.storage.k8s.io/node-stage-secret-name": "s",
-                "csi.storage.k8s.io/node-stage-secret-namespace": "davit",
             }}),
         )
         .unwrap();
@@ -209,7 +233,7 @@ mod tests {
         assert_eq!(json!(claim)["metadata"]["labels"]["a"], "b");
         assert_eq!(
             json!(claim.spec),
-            json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "gold", "volumeName": "restore-1"})
+            json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "gold"})
         );
         let mut volume = Volume::new("restore-1", Default::default());
         volume.status = from_value(json!({"handle": "h", "size": 1 << 30})).unwrap();
@@ -223,16 +247,18 @@ mod tests {
             json!({
                 "driver": CSI_DRIVER, "volumeHandle": "h", "fsType": "ext4",
                 "volumeAttributes": {"dhchap_node_label": "in-pool"},
-                "nodeStageSecretRef": {"name": "s", "namespace": "davit"},
             })
         );
         assert!(pv["nodeAffinity"].to_string().contains("in-pool"));
 
         let limits = from_value(json!({"qosRwIops": "500", "qosRMbytes": "2"})).unwrap();
-        let annotations = from_value(json!({"simplyblock.io/qos-rw-iops": "900"})).unwrap();
+        let annotations = from_value(
+            json!({"simplyblock.io/qos-rw-iops": "900", "simplyblock.io/qos-r-mbps": "1"}),
+        )
+        .unwrap();
         assert_eq!(
             json!(qos(&limits, &annotations)),
-            json!({"iops": 900, "throughput": {"read": 2_000_000}})
+            json!({"iops": 500, "throughput": {"read": 1_000_000}})
         );
     }
 }

@@ -12,9 +12,9 @@ use uuid::Uuid;
 
 use super::backup::FINALIZER;
 use super::halt::{Halt, RETRY, Verdict};
-use super::{Shared, record, store};
+use super::{Shared, record, recovery, restore, store};
 use crate::cluster;
-use crate::conditions::{self, Obstacle, READY};
+use crate::conditions::{self, READY};
 use crate::context::is_deleted;
 use crate::error::Error;
 use crate::runner::{self, Action};
@@ -52,7 +52,12 @@ async fn reconcile(
     {
         return Ok(Action::requeue(at - Instant::now()));
     }
-    let verdict = Verdict::of(compare(&shared, &cluster).await)?;
+    let outcome = async {
+        store::require_identity(&cluster)?;
+        let distributed = shared.keys.distribute(&shared.context, &cluster).await;
+        compare(&shared, &cluster).await.and(distributed)
+    };
+    let verdict = Verdict::of(outcome.await)?;
     let pause = match verdict.obstacle {
         None => INTERVAL,
         Some(_) if verdict.is_trouble() => RETRY,
@@ -99,13 +104,21 @@ async fn tell(
     Ok(())
 }
 
-async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> {
+pub async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> {
     let (context, namespace) = (&*shared.context, cluster.namespace().unwrap_or_default());
     let store = store::of(context, cluster).await?;
-    let agent = store::any_agent(context, cluster).await?;
     // A backup may be finished or deleted during the listing, so both moments count.
     let before = shared.backups.in_namespace(&namespace);
-    let listing = shared.catalog.list(&agent, &store).await?;
+    let listing = shared.catalog.list(context, cluster, &store).await?;
+    let (url, name) = (store.url.to_string(), cluster.name_any());
+    for backup in before
+        .iter()
+        .filter(|it| it.spec.cluster_name == name && is_unfinished(it))
+    {
+        if let Some(found) = listing.iter().find(|it| recovery::is_made_by(it, backup)) {
+            finish(shared, cluster, backup, found, &url).await?;
+        }
+    }
     let after = shared.backups.all();
     // One whose cluster is gone cannot be restored, so it must not hide its backup.
     let has_cluster = |it: &&Arc<StorageBackup>| {
@@ -121,9 +134,17 @@ async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> 
     for id in strangers(&listing, &known.collect(), &others) {
         introduce(shared, cluster, id).await;
     }
-    let (url, name) = (store.url.to_string(), cluster.name_any());
-    let statuses: HashMap<_, _> = listing.iter().map(|it| (it.id, it.status)).collect();
+    let listed: HashMap<_, _> = listing.iter().map(|it| (it.id, it)).collect();
+    let makers = after
+        .iter()
+        .filter(|it| !record::is_found(it) && record::is_usable(it));
+    let makers: HashMap<_, _> = makers.map(|it| (record::id(it), it)).collect();
     for backup in before {
+        let maker = makers.get(&record::id(&backup));
+        if maker.is_some_and(|it| is_duplicate(&backup, it)) && !restore::needs(shared, &backup) {
+            shared.backups.delete(&backup).await?;
+            continue;
+        }
         let keeper = store::filled(&backup.spec.source_cluster_uuid);
         let is_ours = keeper.map_or(backup.spec.cluster_name == name, |it| {
             Some(it) == cluster::uuid(cluster)
@@ -134,11 +155,49 @@ async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Halt> 
                 .as_ref()
                 .is_some_and(|it| it.store.as_ref() == Some(&url))
         {
-            let status = record::id(&backup).and_then(|it| statuses.get(&it).copied());
-            vouch(shared, &backup, defect(status)).await?;
+            let found = record::id(&backup).and_then(|it| listed.get(&it).copied());
+            vouch(shared, &backup, found).await?;
         }
     }
     Ok(())
+}
+
+fn is_unfinished(backup: &StorageBackup) -> bool {
+    record::phase(backup) != Some(BackupPhase::Done)
+        && !record::is_found(backup)
+        && !is_deleted(backup)
+}
+
+/// For an object that has failed or is held up, and whose backup was finished all the same.
+async fn finish(
+    shared: &Shared,
+    cluster: &StorageCluster,
+    backup: &StorageBackup,
+    found: &Backup,
+    url: &str,
+) -> Result<(), Error> {
+    let mut status = backup.status.clone().unwrap_or_default();
+    (status.cluster_uuid, status.store) =
+        (cluster::uuid(cluster).map(Into::into), Some(url.into()));
+    status
+        .snapshot_name
+        .get_or_insert(record::snapshot_name(backup));
+    record::complete(&mut status, found);
+    let verdict = Verdict {
+        obstacle: record::defect(Some(found.status)),
+        has_failed: false,
+    };
+    status.message = verdict.write(&mut status.conditions, backup.metadata.generation);
+    shared.backups.set_status(backup, &status).await.map(drop)
+}
+
+/// Whether `backup` was discovered only because `maker` had not been restored yet.
+pub fn is_duplicate(backup: &StorageBackup, maker: &StorageBackup) -> bool {
+    backup.labels().contains_key(DISCOVERED)
+        && backup.spec.deletion_policy.is_none()
+        && backup.metadata.namespace == maker.metadata.namespace
+        && backup.spec.cluster_name == maker.spec.cluster_name
+        && !record::is_found(maker)
 }
 
 /// The whole backups without an object, but for those that `others` have made and will find.
@@ -178,42 +237,34 @@ async fn introduce(shared: &Shared, cluster: &StorageCluster, id: Uuid) {
     }
 }
 
-/// What is wrong with a backup that was made, by what its bucket lists.
-fn defect(status: Option<BackupStatus>) -> Option<Obstacle> {
-    match status {
-        Some(BackupStatus::Whole) => None,
-        Some(BackupStatus::Damaged) => Some(Obstacle::new(
-            record::DAMAGED,
-            "an object that it needs was found missing or damaged; `davit backup verify` names it",
-        )),
-        _ => Some(Obstacle::new(
-            record::MISSING,
-            "its bucket no longer has it, or its record there is damaged",
-        )),
-    }
-}
-
 /// The object of a backup that has gone stays, to tell of that.
 async fn vouch(
     shared: &Shared,
     backup: &StorageBackup,
-    defect: Option<Obstacle>,
+    found: Option<&Backup>,
 ) -> Result<(), Error> {
     let is_done = record::phase(backup) == Some(BackupPhase::Done) && !is_deleted(backup);
-    let reason = defect.as_ref().map_or(READY, |it| it.reason);
-    if !is_done || record::reason(backup) == Some(reason) {
+    if !is_done {
         return Ok(());
     }
     let (old, generation) = (
         backup.status.clone().unwrap_or_default(),
         backup.metadata.generation,
     );
-    let verdict = Verdict {
-        obstacle: defect,
-        has_failed: false,
-    };
     let mut new = old.clone();
-    new.message = verdict.write(&mut new.conditions, generation);
+    if let Some(found) = found {
+        record::take_labels(&mut new, found);
+    }
+    let obstacle = record::defect(found.map(|it| it.status));
+    let reason = obstacle.as_ref().map_or(READY, |it| it.reason);
+    if record::reason(backup) != Some(reason) && !record::was_found_damaged(backup) {
+        let has_failed = false;
+        new.message = Verdict {
+            obstacle,
+            has_failed,
+        }
+        .write(&mut new.conditions, generation);
+    }
     shared.backups.set_status(backup, &new).await?;
     (shared
         .context

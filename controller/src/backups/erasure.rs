@@ -2,19 +2,17 @@
 
 use davit_api::Code;
 use davit_api::backup::InStore;
-use davit_api::client::Method;
 use davit_resources::{BackupRestore, DeletionPolicy, RestorePhase, StorageBackup};
-use k8s_openapi::api::core::v1::Namespace;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Api, CustomResourceExt, ResourceExt};
-use serde_json::{Value, json};
+use kube::ResourceExt;
+use serde_json::json;
 use uuid::Uuid;
 
 use super::backup::{Pass, snapshot_of};
-use super::halt::{Halt, held, waiting};
-use super::{record, store};
+use super::halt::{Halt, waiting};
+use super::job::Job;
+use super::{discovery, record, restore, store};
 use crate::context::is_deleted;
-use crate::{hosts, step};
+use crate::{hosts, names, teardown};
 
 impl Pass<'_> {
     pub async fn erase(&mut self) -> Result<(), Halt> {
@@ -50,20 +48,19 @@ impl Pass<'_> {
                 && other.metadata.namespace == self.backup.metadata.namespace
                 && record::deletion_policy(other) == DeletionPolicy::Retain
                 && !is_deleted(other)
+                && !discovery::is_duplicate(other, &self.backup)
         };
         !self.shared.backups.filter(retains).is_empty()
     }
 
     /// A restore needs the object that it names, and the data behind any other of the same id.
     fn reader_of(&self, id: Uuid, deletes: bool) -> Option<String> {
-        let (id, own) = (id.to_string(), &self.backup.metadata);
-        let reads = |restore: &BackupRestore| {
-            let names_it = own.name.as_deref() == Some(restore.spec.backup_ref.name.trim());
-            restore.metadata.namespace == own.namespace
-                && (deletes || names_it)
-                && restore.status.as_ref().is_some_and(|it| {
-                    it.phase == Some(RestorePhase::InProgress) && it.backup_id.as_ref() == Some(&id)
-                })
+        let (id, shared, backup) = (id.to_string(), self.shared, &self.backup);
+        let reads = |it: &BackupRestore| {
+            it.status.as_ref().is_some_and(|it| {
+                it.phase == Some(RestorePhase::InProgress) && it.backup_id.as_ref() == Some(&id)
+            }) && (restore::names(shared, it, backup)
+                || deletes && restore::is_beside(shared, it, backup))
         };
         let readers = self.shared.restores.filter(reads);
         readers.iter().map(|it| it.name_any()).min()
@@ -71,12 +68,9 @@ impl Pass<'_> {
 
     /// Backups are for the day when the cluster, its namespace or the CRDs are deleted by mistake.
     async fn may_lose_its_data(&self) -> Result<bool, Halt> {
-        let name = self.backup.namespace().unwrap_or_default();
-        let namespaces = Api::<Namespace>::all(self.context.client.clone());
-        let kinds = Api::<CustomResourceDefinition>::all(self.context.client.clone());
-        let stays = !is_deleted(&namespaces.get(&name).await?)
-            && !is_deleted(&kinds.get_metadata(StorageBackup::crd_name()).await?)
-            && self.cluster().is_ok_and(|it| !is_deleted(&*it));
+        let cluster = (self.context.clusters).beside(&self.backup, &self.backup.spec.cluster_name);
+        let stays = teardown::cause(self.context, &self.backup).await?.is_none()
+            && cluster.is_some_and(|it| !is_deleted(&*it));
         if !stays {
             let place = self.status.store.as_deref().unwrap_or_default();
             let note =
@@ -89,31 +83,42 @@ impl Pass<'_> {
     }
 
     pub async fn delete_data(&self, id: Uuid) -> Result<(), Halt> {
-        let store = store::holding(self.context, &self.backup).await?;
-        let agent = store::any_agent(self.context, &*self.cluster()?).await?;
+        let agent = store::any_agent(self.context, &*self.cluster()?, &id.to_string()).await?;
+        let own = &self.backup.metadata;
+        // An earlier deletion of this id says nothing of a backup that was made since.
+        let occasion = json!([id, own.uid, own.deletion_timestamp]).to_string();
+        let job = Job {
+            agent: &agent,
+            id: names::derive(&["delete", &occasion]),
+            reason: "BackupDeleteFailed",
+            fatal: &[Code::NotFound, Code::NoSuchBucket, Code::BackupDamaged],
+        };
+        let request = async {
+            let store = store::holding(self.context, &self.backup).await?;
+            let task_id = Some(job.id);
+            Ok(json!(InStore { store, task_id }))
+        };
         let path = format!("/v1/backups/{id}/delete");
-        let body = json!(InStore {
-            store: store.clone()
-        });
-        match agent.call::<Value>(Method::POST, &path, Some(&body)).await {
-            Err(error) if matches!(error.code(), Some(Code::NotFound | Code::NoSuchBucket)) => {}
-            // It is deleted. What another backup may need stays until that is deleted too.
-            Err(error) if error.code() == Some(Code::BackupDamaged) => {
-                (self
-                    .context
-                    .warn(&self.backup, "BackupDataKept", error.to_string()))
-                .await;
-            }
-            Err(error) => return Err(held("BackupDeleteFailed", error)),
-            Ok(_) => step::done(format_args!("deleting backup {id}")),
+        // With damage it is deleted too. What another backup may need stays until that is deleted.
+        if let Err(problem) = job.run(&self.shared.failures, &path, request).await?
+            && problem.code == Code::BackupDamaged
+        {
+            (self
+                .context
+                .warn(&self.backup, "BackupDataKept", problem.to_string()))
+            .await;
         }
-        self.shared.catalog.forget(&store);
+        if let Ok(store) = store::holding(self.context, &self.backup).await {
+            self.shared.catalog.forget(&store, id).await;
+        }
         Ok(())
     }
 }
 
 fn with_a_way_out(mut halt: Halt) -> Halt {
-    if let Halt::Wait(obstacle) = &mut halt {
+    if halt.is_trouble()
+        && let Halt::Wait(obstacle) = &mut halt
+    {
         obstacle.message += "; to leave its data, set `deletionPolicy` to Retain";
     }
     halt

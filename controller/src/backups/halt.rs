@@ -38,6 +38,12 @@ pub fn failed(reason: &'static str, message: impl ToString) -> Halt {
     Halt::Fail(Obstacle::new(reason, message))
 }
 
+impl Halt {
+    pub fn is_trouble(&self) -> bool {
+        !matches!(self, Self::Wait(it) if it.reason == WAITING)
+    }
+}
+
 impl From<Obstacle> for Halt {
     fn from(obstacle: Obstacle) -> Self {
         Self::Wait(obstacle)

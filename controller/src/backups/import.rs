@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
-use davit_api::backup::BackupStatus;
+use davit_api::backup::{Backup, BackupStatus};
 use davit_resources::{
     BackupImport, BackupImportStatus, DeletionPolicy, ImportPhase, StorageBackup, StorageBackupSpec,
 };
 use kube::{Resource, ResourceExt};
+use serde_json::json;
+use uuid::Uuid;
 
 use super::halt::{Halt, Verdict, failed, held, waiting};
 use super::{Shared, record, store};
@@ -54,14 +56,18 @@ async fn advance(
     status: &mut BackupImportStatus,
 ) -> Result<(), Halt> {
     let (context, spec) = (&*shared.context, &import.spec);
-    let source = cluster::find(context, import, &spec.source_cluster_name)?;
     let target = cluster::find(context, import, &spec.target_cluster_name)?;
-    status.source_cluster_uuid = cluster::uuid(&source).map(Into::into);
     status.target_cluster_uuid = cluster::uuid(&target).map(Into::into);
     let name = names::fit(&format!("{}-imported", import.name_any()), 253);
     if let Some(backup) = shared.backups.beside(import, &name) {
+        if has_lost_its_owner(&backup, import) {
+            let patch = json!({"metadata": {"ownerReferences": [import.owner_ref(&())]}});
+            return follow(import, &shared.backups.merge(&backup, patch).await?, status);
+        }
         return follow(import, &backup, status);
     }
+    let source = cluster::find(context, import, &spec.source_cluster_name)?;
+    status.source_cluster_uuid = cluster::uuid(&source).map(Into::into);
 
     status.phase = Some(ImportPhase::Exporting);
     let not_an_id = |_| {
@@ -70,12 +76,11 @@ async fn advance(
             "`sourceBackupID` must be a backup's `backupID`",
         )
     };
-    let id = spec.source_backup_id.parse().map_err(not_an_id)?;
+    let id: Uuid = spec.source_backup_id.parse().map_err(not_an_id)?;
     let store = store::of(context, &source).await?;
     // The source may be down, and it is the target that must reach the bucket.
-    let agent = store::any_agent(context, &target).await?;
-    let found = shared.catalog.find(&agent, &store, id).await?;
-    if found.is_none_or(|it| it.status != BackupStatus::Whole) {
+    let is_it = |it: &Backup| it.id == id && it.status == BackupStatus::Whole;
+    if (shared.catalog.find(context, &target, &store, is_it).await?).is_none() {
         return Err(held(
             NOT_EXPORTED,
             format!("{} has no whole backup {id}", store.url),
@@ -95,6 +100,17 @@ async fn advance(
     follow(import, &backup, status)
 }
 
+/// As when both were restored from copies. It must retain its data, since it goes with the import.
+fn has_lost_its_owner(backup: &StorageBackup, import: &BackupImport) -> bool {
+    let mut owners = backup.owner_references().iter();
+    record::id(backup).is_some_and(|it| import.spec.source_backup_id.parse() == Ok(it))
+        && backup.spec.cluster_name == import.spec.target_cluster_name
+        && backup.spec.deletion_policy == Some(DeletionPolicy::Retain)
+        && record::is_found(backup)
+        && owners
+            .all(|it| it.name == import.name_any() && Some(&it.uid) != import.metadata.uid.as_ref())
+}
+
 fn follow(
     import: &BackupImport,
     backup: &StorageBackup,
@@ -109,6 +125,7 @@ fn follow(
     }
     status.phase = Some(ImportPhase::Importing);
     status.imported_backup_id.clone_from(&backup.spec.backup_id);
+    (status.source_cluster_uuid).clone_from(&backup.spec.source_cluster_uuid);
     status.storage_backup_ref = Some(name);
     let cause = backup.status.as_ref().and_then(|it| it.message.as_deref());
     match record::is_usable(backup) {

@@ -1,4 +1,4 @@
-//! A backup or a restore as a task on an agent.
+//! Making, verifying, restoring or deleting a backup, as a task on an agent.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -55,21 +55,42 @@ impl Job<'_> {
         path: &str,
         request: impl Future<Output = Result<Value, Halt>>,
     ) -> Result<Value, Halt> {
+        let outcome = self.run(failures, path, request).await?;
+        outcome.map_err(|problem| self.trouble(CallError::Refused(problem)))
+    }
+
+    /// Like [`Self::drive`], for a caller that tells the fatal problems apart.
+    pub async fn run(
+        &self,
+        failures: &Failures,
+        path: &str,
+        request: impl Future<Output = Result<Value, Halt>>,
+    ) -> Result<Result<Value, Problem>, Halt> {
         let age = |task: &Task| failures.age(task);
         let mut step = next(self.task().await?, self.fatal, age);
         if step == Step::Order {
-            let (path, body) = (format!("{path}?wait=false"), request.await?);
-            let task = self.agent.call(Method::POST, &path, Some(&body)).await;
-            let task = task.map_err(|error| self.trouble(error))?;
-            step::done(format_args!("ordering {path} on {}", self.agent.worker));
+            let task = self.order(path, &request.await?).await?;
             step = next(Some(task), self.fatal, age);
         }
         match step {
-            Step::Collect(result) => Ok(result),
+            Step::Collect(result) => Ok(Ok(result)),
+            Step::Report(problem) if self.fatal.contains(&problem.code) => Ok(Err(problem)),
             Step::Report(problem) => Err(self.trouble(CallError::Refused(problem))),
-            Step::Wait { percent } => Err(waiting(format!("{percent} % is copied"))),
+            Step::Wait { percent } => Err(waiting(format!("{percent} % is done"))),
             Step::Order => Err(waiting("it starts again")),
         }
+    }
+
+    /// Starts the task, unless it runs.
+    pub async fn order(&self, path: &str, body: &Value) -> Result<Task, Halt> {
+        let path = format!("{path}?wait=false");
+        let task = self
+            .agent
+            .call_in_background(Method::POST, &path, Some(body))
+            .await;
+        let task = task.map_err(|error| self.trouble(error))?;
+        step::done(format_args!("ordering {path} on {}", self.agent.worker));
+        Ok(task)
     }
 
     /// Succeeds once the task does not run.
@@ -78,7 +99,11 @@ impl Job<'_> {
             return Ok(());
         }
         let path = format!("/v1/tasks/{}", self.id);
-        match self.agent.call::<Value>(Method::DELETE, &path, None).await {
+        match self
+            .agent
+            .call_in_background::<Value>(Method::DELETE, &path, None)
+            .await
+        {
             Err(error) if error.code().is_none() => Err(self.trouble(error)),
             _ => Err(waiting("its copying is being stopped")),
         }
@@ -86,7 +111,11 @@ impl Job<'_> {
 
     async fn task(&self) -> Result<Option<Task>, Halt> {
         let path = format!("/v1/tasks/{}", self.id);
-        match self.agent.call(Method::GET, &path, None).await {
+        match self
+            .agent
+            .call_in_background(Method::GET, &path, None)
+            .await
+        {
             Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
             answer => answer.map(Some).map_err(|error| self.trouble(error)),
         }

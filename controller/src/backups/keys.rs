@@ -1,62 +1,193 @@
-//! The key that lets any agent restore a cluster's encrypted backups. Each agent's own keys stay on
-//! its host, and are lost with it.
+//! The keys that let any agent restore a cluster's encrypted backups. Each is a Secret that is named
+//! after its fingerprint. The cluster's agents keep copies, which outlive the namespace and etcd.
+
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
 
 use davit_api::backup::WrappingKey;
-use davit_resources::StorageCluster;
+use davit_api::client::Method;
+use davit_api::keys::{EXPORT_VERSION, ExportedKey, Imported, KeyExport, KeyPurpose};
+use davit_api::seal::fingerprint;
+use davit_resources::{StorageBackupStatus, StorageCluster};
+use futures_util::future::join_all;
 use hex::FromHex;
 use k8s_openapi::api::core::v1::Secret;
-use kube::ResourceExt;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
 use ring::rand::{SystemRandom, generate};
+use serde_json::json;
+use uuid::Uuid;
 
-use super::halt::{Halt, held};
+use super::halt::{Halt, held, waiting};
 use super::store;
 use crate::cluster::{self, vault};
 use crate::context::Context;
 use crate::error::Error;
-use crate::secrets;
+use crate::node::NodeExt;
+use crate::sync::lock;
+use crate::{names, secrets};
 
 const ENTRY: &str = "key";
+/// On a cluster: the fingerprint of the key for new backups.
+const PRESENT: &str = "davit.internal/backup-key";
+const DAMAGED: &str = "BackupKeyDamaged";
 
-/// By the UUID, so that it can be copied beside a cluster that has one of its own.
-fn secret_name(cluster_uuid: &str) -> String {
-    format!("davit-backup-key-{cluster_uuid}")
+#[derive(Default)]
+pub struct Keys {
+    /// Held while a cluster's key is chosen, so that backups that start together get the same.
+    choosing: tokio::sync::Mutex<()>,
+    /// The nodes whose agents have been given a key, with its fingerprint.
+    copied: Mutex<HashSet<(Uuid, String)>>,
 }
 
-/// `None` with Vault, which all agents share. Nothing deletes the Secret.
-pub async fn for_backup(
-    context: &Context,
-    cluster: &StorageCluster,
-) -> Result<Option<WrappingKey>, Halt> {
-    if vault::access(context, cluster).is_some() {
-        return Ok(None);
+impl Keys {
+    /// `None` with Vault, which all agents share.
+    pub async fn for_backup(
+        &self,
+        context: &Context,
+        cluster: &StorageCluster,
+        worker: &str,
+    ) -> Result<Option<WrappingKey>, Halt> {
+        if vault::access(context, cluster).is_some() {
+            // Until then the agent would wrap with a key that only its host has.
+            let outcome = vault::on_worker(context, cluster, worker);
+            outcome.ok_or_else(|| waiting("its agent is being told of Vault"))??;
+            return Ok(None);
+        }
+        let choosing = self.choosing.lock().await;
+        let key = match present(context, cluster).await? {
+            Some(key) => key,
+            None => {
+                let bytes = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
+                let key = WrappingKey(bytes.expose());
+                choose(context, cluster, &key).await?;
+                let name = secret_name(&fingerprint(&key.0));
+                let text = format!("keep a copy of the new Secret {name} outside Kubernetes");
+                context.warn(cluster, "BackupKeyCreated", text).await;
+                key
+            }
+        };
+        drop(choosing);
+        self.copy(context, cluster, &key).await;
+        Ok(Some(key))
     }
-    let fresh = || {
-        let key = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
-        Ok(vec![(ENTRY, write(&WrappingKey(key.expose())))])
-    };
-    let name = secret_name(cluster::uuid(cluster).unwrap_or_default());
-    let secret = secrets::get_or_create(&store::secrets(context, cluster), &name, fresh).await?;
-    of(&secret).map(Some)
+
+    /// Gives the present key to the agents that lack it, such as those of new nodes.
+    pub async fn distribute(
+        &self,
+        context: &Context,
+        cluster: &StorageCluster,
+    ) -> Result<(), Halt> {
+        let choosing = self.choosing.lock().await;
+        let key = present(context, cluster).await?;
+        drop(choosing);
+        if let Some(key) = key {
+            self.copy(context, cluster, &key).await;
+        }
+        Ok(())
+    }
+
+    /// An agent that is left out gets it with the next call.
+    async fn copy(&self, context: &Context, cluster: &StorageCluster, key: &WrappingKey) {
+        let fingerprint = fingerprint(&key.0);
+        let export = &json!(KeyExport {
+            version: EXPORT_VERSION,
+            keys: vec![ExportedKey {
+                wraps: KeyPurpose::Backups,
+                version: 1,
+                id: names::derive(&[&fingerprint]),
+                secret: key.0,
+                fingerprint: fingerprint.clone(),
+            }],
+        });
+        let copies = context.nodes_of(cluster).into_iter().filter_map(|node| {
+            let copy = (node.id()?, fingerprint.clone());
+            let agent = context.agents.connected(&node.spec.worker_node)?;
+            let is_due = !lock(&self.copied).contains(&copy);
+            is_due.then_some(async move {
+                let call = agent.call_in_background(Method::POST, "/v1/keys/import", Some(export));
+                match call.await {
+                    Ok(Imported { .. }) => drop(lock(&self.copied).insert(copy)),
+                    Err(error) => tracing::warn!(agent.worker, %error, "it lacks the backup key"),
+                }
+            })
+        });
+        join_all(Vec::from_iter(copies)).await;
+    }
 }
 
-/// That of the cluster with the UUID `maker`, if it lies beside `cluster`.
+/// The backup's key, if its Secret lies beside `cluster`. Without it, an agent tries its copies.
 pub async fn for_restore(
     context: &Context,
     cluster: &StorageCluster,
-    maker: uuid::Uuid,
+    backup: &StorageBackupStatus,
 ) -> Result<Option<WrappingKey>, Halt> {
-    let (api, name) = (
-        store::secrets(context, cluster),
-        secret_name(&maker.to_string()),
-    );
-    api.get_opt(&name).await?.as_ref().map(of).transpose()
+    let maker = (backup.source_cluster_uuid.as_deref()).or(backup.cluster_uuid.as_deref());
+    find(context, cluster, backup.key_fingerprint.as_deref(), maker).await
+}
+
+fn secret_name(suffix: &str) -> String {
+    format!("davit-backup-key-{suffix}")
+}
+
+async fn present(context: &Context, cluster: &StorageCluster) -> Result<Option<WrappingKey>, Halt> {
+    let fresh = context.clusters.beside(cluster, &cluster.name_any());
+    let chosen = fresh.and_then(|it| it.annotations().get(PRESENT).cloned());
+    let key = find(context, cluster, chosen.as_deref(), cluster::uuid(cluster)).await?;
+    if let Some(key) = key.as_ref().filter(|it| Some(fingerprint(&it.0)) != chosen) {
+        choose(context, cluster, key).await?;
+    }
+    Ok(key)
+}
+
+/// Release 0.1.0 named a key after the UUID of its cluster, the `maker`.
+async fn find(
+    context: &Context,
+    cluster: &StorageCluster,
+    wanted: Option<&str>,
+    maker: Option<&str>,
+) -> Result<Option<WrappingKey>, Halt> {
+    let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    for suffix in [wanted, maker].into_iter().flatten().filter(is_name) {
+        let name = secret_name(suffix);
+        if let Some(secret) = store::secrets(context, cluster).get_opt(&name).await? {
+            let key = of(&secret)?;
+            if Some(suffix) == wanted && fingerprint(&key.0) != suffix {
+                return Err(held(DAMAGED, format!("the Secret {name} has another key")));
+            }
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}
+
+/// Makes it the key for new backups. The Secrets of earlier ones stay.
+async fn choose(
+    context: &Context,
+    cluster: &StorageCluster,
+    key: &WrappingKey,
+) -> Result<(), Error> {
+    let fingerprint = fingerprint(&key.0);
+    let (api, name) = (store::secrets(context, cluster), secret_name(&fingerprint));
+    secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, write(key))])).await?;
+    // With no resourceVersion, since a conflict would leave the Secret unused.
+    let patch = json!({"metadata": {"annotations": {PRESENT: fingerprint}}});
+    let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+    let clusters = Api::<StorageCluster>::namespaced(context.client.clone(), &namespace);
+    (clusters.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+    let shows = |it: Arc<StorageCluster>| it.annotations().get(PRESENT) == Some(&fingerprint);
+    (context
+        .clusters
+        .until(|all| all.get(&namespace, &name).is_some_and(shows)))
+    .await;
+    Ok(())
 }
 
 fn of(secret: &Secret) -> Result<WrappingKey, Halt> {
     secrets::text(secret, ENTRY).and_then(read).ok_or_else(|| {
         let name = secret.name_any();
         let message = format!("`{ENTRY}` of the Secret {name} must be 64 hexadecimal digits");
-        held("BackupKeyDamaged", message)
+        held(DAMAGED, message)
     })
 }
 

@@ -1,23 +1,26 @@
 //! Making a backup: finding the claim's volume, taking a snapshot, and having an agent copy that.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use davit_api::backup::{Backup, BackupSpec, BackupStatus};
+use davit_api::seal::fingerprint;
 use davit_api::{Code, VolumeStatus};
 use davit_resources::{
-    BackupPhase, CLAIMED, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec, StorageCluster,
-    Volume, obstacle,
+    BackupPhase, CLAIMED, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotSpec,
+    StorageBackupStatus, StorageCluster, Volume, obstacle,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::backup::{INVALID, Pass, snapshot_of};
+use super::backup::{INVALID, Pass, TAKEN_FOR, annotate, snapshot_of};
 use super::halt::{Halt, failed, held, waiting};
 use super::job::Job;
+use super::recovery::Finished;
 use super::store::{self, filled};
-use super::{claim, keys, record};
+use super::{claim, origin, record};
 use crate::agents::Agent;
 use crate::context::is_deleted;
 use crate::error::Error;
@@ -35,13 +38,32 @@ pub fn job(agent: &Agent, id: Uuid) -> Job<'_> {
     }
 }
 
+fn as_not_made(halt: Halt) -> Halt {
+    match halt {
+        Halt::Wait(ref obstacle) if halt.is_trouble() => held(NOT_MADE, &obstacle.message),
+        halt => halt,
+    }
+}
+
 /// Its data may be stale, or half shipped. A primary that only pauses is still the claim's.
 fn is_superseded(volume: &Volume) -> bool {
     volume.is_standby() && volume.finalizers().iter().all(|it| it != CLAIMED)
 }
 
 impl Pass<'_> {
+    /// After etcd was restored, the bucket may have what the status takes for unfinished. So it is
+    /// asked before a backup is begun, begun anew or given up.
     pub async fn make(&mut self) -> Result<(), Halt> {
+        let outcome = self.copy().await;
+        if matches!(&outcome, Err(Halt::Fail(it)) if it.reason != INVALID)
+            && let Ok(Some(finished)) = self.find_finished().await
+        {
+            return self.adopt(finished);
+        }
+        outcome
+    }
+
+    async fn copy(&mut self) -> Result<(), Halt> {
         let cluster = self.cluster()?;
         if self.status.lvol_id.is_none() {
             self.bind(&cluster)?;
@@ -49,17 +71,32 @@ impl Pass<'_> {
         let url = store::url(&cluster)?.to_string();
         let (snapshot, legs) = self.snapshot().await?;
         let (agent, node) = self.reader(&cluster, snapshot, &legs)?;
-        let id = self.attempt(&url, node).await?;
+        let id = match self.attempt(&url, node).await? {
+            ControlFlow::Continue(id) => id,
+            ControlFlow::Break(finished) => return self.adopt(finished),
+        };
         let status = &mut self.status;
         (status.backup_id, status.store) = (Some(id.to_string()), Some(url));
         (status.snapshot_id, status.node_id) = (Some(snapshot.to_string()), Some(node.to_string()));
         record::enter(status, BackupPhase::InProgress);
         // Stored first, so that deleting the object finds whatever was begun.
         self.save().await?;
-        let request = self.request(&cluster, id);
+        self.backup = annotate(self.shared, &self.backup).await?;
+        let mut finished = None;
+        let request = async {
+            let request = self.request(&cluster, id, &agent).await?;
+            finished = self.find_finished().await.map_err(as_not_made)?;
+            finished
+                .is_none()
+                .then_some(request)
+                .ok_or_else(|| waiting("it was made before"))
+        };
         let failures = &self.shared.failures;
-        let made = (job(&agent, id).drive(failures, "/v1/backups", request)).await?;
-        let made: Backup = serde_json::from_value(made).map_err(Error::from)?;
+        let made = (job(&agent, id).drive(failures, "/v1/backups", request)).await;
+        if let Some(finished) = finished {
+            return self.adopt(finished);
+        }
+        let made: Backup = serde_json::from_value(made?).map_err(Error::from)?;
         if made.status != BackupStatus::Whole {
             return Err(failed(NOT_MADE, "an object that it needs is damaged"));
         }
@@ -68,22 +105,32 @@ impl Pass<'_> {
     }
 
     /// An id is for one node and one bucket, since a host that we have lost may still be copying.
-    async fn attempt(&mut self, url: &str, node: Uuid) -> Result<Uuid, Halt> {
+    async fn attempt(
+        &mut self,
+        url: &str,
+        node: Uuid,
+    ) -> Result<ControlFlow<Finished, Uuid>, Halt> {
         let Some(old) = record::id(&self.backup) else {
-            return Ok(names::derive(&[&self.backup.uid().unwrap_or_default()]));
+            let first = names::derive(&[&self.backup.uid().unwrap_or_default()]);
+            return Ok(ControlFlow::Continue(first));
         };
         let is_same_store = self.status.store.as_deref() == Some(url);
         if is_same_store && self.status.node_id == Some(node.to_string()) {
-            return Ok(old);
+            return Ok(ControlFlow::Continue(old));
         }
         self.stop().await?;
         // Stored first, so that no later pass returns to an attempt whose data is gone.
         self.status.node_id = None;
         self.save().await?;
-        match self.delete_data(old).await {
-            Err(halt) if is_same_store => Err(halt),
+        let cleared = match self.find_finished().await {
+            Ok(Some(finished)) => return Ok(ControlFlow::Break(finished)),
+            Ok(None) => self.delete_data(old).await,
+            Err(halt) => Err(halt),
+        };
+        match cleared {
+            Err(halt) if is_same_store || !halt.is_trouble() => Err(halt),
             // The bucket may have been changed because it could not be used.
-            _ => Ok(names::derive(&[&old.to_string()])),
+            _ => Ok(ControlFlow::Continue(names::derive(&[&old.to_string()]))),
         }
     }
 
@@ -116,6 +163,7 @@ impl Pass<'_> {
         let status = &mut self.status;
         status.cluster_uuid = cluster::uuid(cluster).map(Into::into);
         (status.pvc_namespace, status.pv_name) = (Some(namespace), Some(pv.name_any()));
+        status.pvc_name = Some(claim.name_any());
         status.pool_name = Some(volume.spec.pool.clone());
         status.pool_uuid = made.handle.and_then(|it| it.parse::<Handle>().ok()?.pool);
         status.lvol_id = made.uuid.map(|it| it.to_string());
@@ -142,6 +190,9 @@ impl Pass<'_> {
             _ if volume.is_some() && volume != self.status.lvol_id => {
                 Err(failed(NO_SNAPSHOT, "its volume was deleted"))
             }
+            (Some(uuid), Some((Obstacle::Lost, _))) if self.all_lack(uuid, &status.legs) => {
+                Err(failed(NO_SNAPSHOT, "its snapshot was deleted"))
+            }
             (Some(uuid), _) => Ok((uuid, status.legs)),
             (None, _) if self.volume().is_some_and(|it| is_superseded(&it)) => Err(failed(
                 NO_SNAPSHOT,
@@ -157,16 +208,20 @@ impl Pass<'_> {
         }
     }
 
+    fn all_lack(&self, snapshot: Uuid, copies: &[Leg]) -> bool {
+        copies.iter().all(|copy| {
+            let agent = self.context.agents.connected(&copy.host);
+            agent.is_some_and(|it| !it.report().snapshots.contains_key(&snapshot))
+        })
+    }
+
     async fn ask_for_snapshot(&mut self) -> Result<(), Halt> {
         if self.status.snapshot_id.is_some() {
             return Err(failed(NO_SNAPSHOT, "its snapshot was deleted"));
         }
         let volume = self.volume();
         let volume = volume.ok_or_else(|| failed(NO_SNAPSHOT, "its volume was deleted"))?;
-        let name = match filled(&self.backup.spec.snapshot_name) {
-            Some(name) => name.to_owned(),
-            None => names::fit(&format!("backup-{}", self.backup.name_any()), 253),
-        };
+        let name = record::snapshot_name(&self.backup);
         if self.context.snapshots.beside(&self.backup, &name).is_some() {
             let message =
                 format!("there is a Snapshot {name} already; give another `snapshotName`");
@@ -179,6 +234,7 @@ impl Pass<'_> {
         let mut snapshot = Snapshot::new(&name, SnapshotSpec { volume });
         snapshot.metadata.namespace = self.backup.namespace();
         snapshot.metadata.owner_references = Some(Vec::from_iter(self.backup.owner_ref(&())));
+        (snapshot.annotations_mut()).insert(TAKEN_FOR.to_owned(), origin::uid(&self.backup));
         match self.context.snapshots.create(&snapshot).await {
             Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 422 => Err(failed(
                 INVALID,
@@ -217,9 +273,28 @@ impl Pass<'_> {
         ready.ok_or_else(|| held(NOT_MADE, "no node that has its snapshot is online"))
     }
 
-    async fn request(&self, cluster: &StorageCluster, id: Uuid) -> Result<serde_json::Value, Halt> {
+    async fn request(
+        &self,
+        cluster: &StorageCluster,
+        id: Uuid,
+        agent: &Agent,
+    ) -> Result<serde_json::Value, Halt> {
         let name = |uuid: &Option<String>| serde_json::from_value(json!(uuid)).map_err(Error::from);
-        let claim = self.backup.spec.pvc_ref.as_ref().map(|it| it.name.trim());
+        let wrapping_key = match self.status.encryption {
+            Some(false) => None,
+            _ => {
+                (self
+                    .shared
+                    .keys
+                    .for_backup(self.context, cluster, &agent.worker))
+                .await?
+            }
+        };
+        let described = StorageBackupStatus {
+            original_name: self.backup.metadata.name.clone(),
+            key_fingerprint: wrapping_key.as_ref().map(|it| fingerprint(&it.0)),
+            ..self.status.clone()
+        };
         Ok(json!(BackupSpec {
             store: store::of(self.context, cluster).await?,
             volume: name(&self.status.lvol_id)?,
@@ -228,11 +303,8 @@ impl Pass<'_> {
             compress: store::settings(cluster)?.with_compression == Some(true),
             full: false,
             create_bucket: true,
-            wrapping_key: match self.status.encryption {
-                Some(false) => None,
-                _ => keys::for_backup(self.context, cluster).await?,
-            },
-            labels: record::labels(self.status.clone(), claim),
+            wrapping_key,
+            labels: record::labels(described, origin::uid(&self.backup)),
         }))
     }
 }

@@ -1,34 +1,35 @@
 //! BackupPolicy. It makes and deletes StorageBackups, and owns none, so they outlive it.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_backup::retention::{Retention, is_ahead};
+use davit_backup::retention::{Retention, Span, is_ahead};
 use davit_resources::{
     AttachedVolume, BackupPhase, BackupPolicy, BackupPolicySpec, BackupPolicyStatus, ClaimRef,
-    DeletionPolicy, PolicyPhase, StorageBackup, StorageBackupSpec, StorageCluster,
+    PolicyPhase, StorageBackup, StorageBackupSpec,
 };
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use super::backup::FINALIZER;
-use super::halt::{Halt, Verdict, failed, held};
+use super::halt::{Halt, Verdict, failed};
 use super::schedule::{History, Timetable};
 use super::store::{self, filled};
-use super::{Shared, claim, record};
+use super::{Shared, attachment, origin, pruning, record, verification};
 use crate::conditions::{self, Obstacle};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{cluster, names};
 
-const ANNOTATIONS: [&str; 2] = ["simplyblock.io/backup-policy", "simplybk/backup-policy"];
-/// On the backups that it makes.
+/// On the backups that it makes. It counts, verifies and prunes no others.
 const MADE_BY: &str = "storage.simplyblock.io/backup-policy";
 /// False while some volume's latest run is held up, was skipped or has failed.
 const ON_SCHEDULE: &str = "OnSchedule";
-/// `maxAge` counts in minutes.
+/// False while one of its backups is damaged, is missing or cannot be verified.
+const SOUND: &str = "BackupsSound";
+/// `maxAge` and `verifyInterval` count in minutes.
 const AGE_CHECK: u64 = 60;
 
 struct Pass<'a> {
@@ -36,21 +37,22 @@ struct Pass<'a> {
     context: &'a Context,
     policy: &'a BackupPolicy,
     status: BackupPolicyStatus,
-    now: Time,
+    /// In seconds since 1970.
+    now: u64,
     next_look: Option<u64>,
     /// Why volumes lack the backup that they should have.
     lapses: Vec<Obstacle>,
+    /// What is wrong with its backups.
+    flaws: Vec<Obstacle>,
     /// The runs that this pass skips.
     skipped: Vec<String>,
 }
 
 pub(super) async fn run(shared: &Arc<Shared>) {
     let (context, policies) = (&shared.context, &shared.policies);
-    let [of_claim, of_backup] = [(); 2].map(|()| policies.clone());
+    let of_backup = policies.clone();
     let triggers = vec![
-        trigger(context, context.claims.changes(), move |_, it| {
-            of_claim.in_namespace(&it.namespace().unwrap_or_default())
-        }),
+        trigger_all(policies, context.claims.changes()),
         trigger(context, shared.backups.changes(), move |_, it| {
             of_backup.in_namespace(&it.namespace().unwrap_or_default())
         }),
@@ -72,20 +74,15 @@ async fn reconcile(policy: Arc<BackupPolicy>, shared: Arc<Shared>) -> Result<Act
         context: &shared.context,
         policy: &policy,
         status: policy.status.clone().unwrap_or_default(),
-        now: conditions::now(),
+        now: shared.clock.now(&shared.context.client).await?,
         next_look: None,
         lapses: Vec::new(),
+        flaws: Vec::new(),
         skipped: Vec::new(),
     };
     pass.status.phase = Some(PolicyPhase::Pending);
     let verdict = Verdict::of(pass.serve().await)?;
     pass.conclude(verdict).await
-}
-
-/// The policy that a claim asks for.
-fn named_by(annotations: &BTreeMap<String, String>) -> Option<&str> {
-    let values = ANNOTATIONS.iter().filter_map(|key| annotations.get(*key));
-    values.map(|it| it.trim()).find(|it| !it.is_empty())
 }
 
 pub fn retention(spec: &BackupPolicySpec) -> Result<Retention, Halt> {
@@ -100,50 +97,55 @@ pub fn retention(spec: &BackupPolicySpec) -> Result<Retention, Halt> {
     })
 }
 
-/// Of one volume's backups. Those that are to be retained neither count nor go. One that the policy
-/// has failed to make stays until there is a newer one. One that is damaged displaces no other, and
-/// goes when it would have gone if it were whole.
-fn surplus<'a>(
-    retention: &Retention,
-    all: &[&'a StorageBackup],
-    now: u64,
-) -> Vec<&'a StorageBackup> {
-    let is_ours = |it: &&StorageBackup| record::deletion_policy(it) == DeletionPolicy::Delete;
-    let ours = || all.iter().copied().filter(is_ours);
-    let whole = ours().filter(|it| record::is_usable(it));
-    let newest = all.iter().map(|it| record::recency(it, now)).max();
-    let failures = ours().filter(|it| {
-        record::phase(it) == Some(BackupPhase::Failed)
-            && it.labels().contains_key(MADE_BY)
-            && Some(record::recency(it, now)) < newest
-    });
-    let dated = |it| (it, record::time(it));
-    let expired = retention.expired(whole.map(dated), now);
-    let made = ours().filter(|it| record::is_usable(it) || record::is_damaged(it));
-    let mut damaged = retention.expired(made.map(dated), now);
-    damaged.retain(|it| record::is_damaged(it));
-    expired.into_iter().chain(damaged).chain(failures).collect()
+/// In seconds.
+pub fn verify_interval(spec: &BackupPolicySpec) -> Result<u64, Halt> {
+    let span = filled(&spec.verify_interval)
+        .unwrap_or("1w")
+        .parse::<Span>();
+    let invalid = |cause| failed("PolicySpecInvalid", format!("`verifyInterval`: {cause}"));
+    span.map(|it| it.seconds).map_err(invalid)
+}
+
+/// Whether a volume's next backup starts early. Only one in a row does, since a bucket may damage all.
+fn needs_replacing(backups: &[&StorageBackup], interval: u64, now: u64) -> bool {
+    let mut backups = backups.to_vec();
+    backups.sort_by_key(|it| record::recency(it, now));
+    match backups[..] {
+        [] => false,
+        [only] => record::is_damaged(only),
+        [.., before, newest] => {
+            record::is_damaged(newest)
+                && record::time(newest) >= record::time(before).saturating_add(interval)
+        }
+    }
+}
+
+/// Why a finished backup cannot be relied on.
+fn flaw(backup: &StorageBackup) -> Option<Obstacle> {
+    let status = (backup.status.as_ref()).filter(|it| it.phase == Some(BackupPhase::Done))?;
+    let (reason, cause) = match record::verification_failure(backup) {
+        _ if record::is_damaged(backup) => (record::DAMAGED, status.message.as_ref()?),
+        _ if !record::is_usable(backup) => (record::MISSING, status.message.as_ref()?),
+        failure => (verification::NOT_VERIFIED, &failure?.message),
+    };
+    let message = format!("the StorageBackup {}: {cause}", backup.name_any());
+    Some(Obstacle::new(reason, message))
 }
 
 impl Pass<'_> {
     async fn serve(&mut self) -> Result<(), Halt> {
-        let policy = self.policy;
-        let retention = retention(&policy.spec)?;
+        let (policy, now) = (self.policy, self.now);
+        let (retention, verify_interval) =
+            (retention(&policy.spec)?, verify_interval(&policy.spec)?);
         let cluster = cluster::find(self.context, policy, &policy.spec.cluster_name)?;
         self.status.cluster_uuid = cluster::uuid(&cluster).map(Into::into);
         store::url(&cluster)?;
         self.status.phase = Some(PolicyPhase::Active);
-        let (mut attached, refusals) = self.attach(&cluster);
-        let mut backups =
-            (self.shared.backups).in_namespace(&policy.namespace().unwrap_or_default());
-        backups.retain(|it| it.spec.cluster_name == policy.spec.cluster_name && !is_deleted(&**it));
-        let now = record::seconds(&self.now);
+        let (mut attached, refusals) = self.attach();
+        let (backups, mut volumes) = (self.own_backups(), Vec::new());
         for volume in &mut attached {
-            let own = backups
-                .iter()
-                .map(|it| &**it)
-                .filter(|it| is_of(it, volume));
-            let own: Vec<_> = own.collect();
+            let own = backups.iter().map(|it| &**it);
+            let own: Vec<_> = own.filter(|it| is_of(it, volume)).collect();
             if let Some(schedule) = &retention.schedule {
                 let deadline = policy.spec.starting_deadline_seconds;
                 let timetable = Timetable {
@@ -152,41 +154,62 @@ impl Pass<'_> {
                 };
                 self.follow(timetable, volume, &own).await?;
             }
-            for backup in surplus(&retention, &own, now) {
-                self.shared.backups.delete(backup).await?;
+            if let Some(backup) = verification::due(&own, verify_interval, now) {
+                verification::request(self.shared, backup).await?;
             }
-            if retention.max_age.is_some() && own.len() > 1 {
-                self.look_at(Some(now + AGE_CHECK));
-            }
+            volume.last_sound_backup = verification::last_sound(&own, now).map(|it| it.name_any());
+            self.flaws.extend(own.iter().filter_map(|it| flaw(it)));
+            self.look_at(Some(now + AGE_CHECK));
+            volumes.push(own);
         }
         self.status.attached_lvols = attached;
+        pruning::prune(self.shared, &cluster, &retention, &volumes, now).await?;
         let refusals = conditions::some_of(refusals.iter().map(String::as_str));
-        refusals.map_or(Ok(()), |it| Err(held("PolicyAttachFailed", it)))
+        let refusal = refusals.map(|it| Obstacle::new(attachment::NOT_ATTACHED, it));
+        self.lapses.extend(refusal.clone());
+        refusal.map_or(Ok(()), |it| Err(it.into()))
+    }
+
+    /// By the label, which outlasts the policy's UID and status.
+    fn own_backups(&self) -> Vec<Arc<StorageBackup>> {
+        let (policy, label) = (self.policy, names::label_value(&self.policy.name_any()));
+        let mut all = self.shared.backups.filter(|it| {
+            it.metadata.namespace == policy.metadata.namespace
+                && it.spec.cluster_name == policy.spec.cluster_name
+                && it.labels().get(MADE_BY) == Some(&label)
+                && !is_deleted(it)
+        });
+        all.sort_by_key(|it| it.name_any());
+        all
     }
 
     /// The volumes of the claims that name it, and why some have none.
-    fn attach(&self, cluster: &StorageCluster) -> (Vec<AttachedVolume>, Vec<String>) {
+    fn attach(&self) -> (Vec<AttachedVolume>, Vec<String>) {
         let own = &self.policy.metadata;
-        let mut claims = self.context.claims.filter(|it| {
-            it.metadata.namespace == own.namespace
-                && named_by(it.annotations()) == own.name.as_deref()
-        });
-        claims.sort_by_key(|it| it.name_any());
+        let names_it = |it: &Claim| attachment::named_by(it.annotations()) == own.name.as_deref();
+        let mut claims = self.context.claims.filter(names_it);
+        claims.sort_by_key(|it| (it.namespace(), it.name_any()));
         let (mut attached, mut refusals) = (Vec::new(), Vec::new());
         for claim in claims {
-            let found = claim::volume_of(self.context, &claim, cluster);
-            let found = found.unwrap_or_else(|cause| {
-                refusals.push(format!("claim {}: {cause}", claim.name_any()));
-                None
-            });
-            let Some(uuid) = found.and_then(|(_, it)| it.status.as_ref()?.uuid) else {
+            let found = attachment::of(self.shared, &claim);
+            let found = found.filter(|it| it.policy.as_ref().is_some_and(|it| it.uid() == own.uid));
+            let (pvc_namespace, pvc_name) =
+                (claim.namespace().unwrap_or_default(), claim.name_any());
+            let volume = found
+                .map(|it| it.volume)
+                .transpose()
+                .unwrap_or_else(|cause| {
+                    refusals.push(format!("claim {pvc_namespace}/{pvc_name}: {cause}"));
+                    None
+                });
+            let Some(uuid) = volume.and_then(|it| it.status.as_ref()?.uuid) else {
                 continue;
             };
             let mut before = self.status.attached_lvols.iter();
             let before = before.find(|it| it.lvol_id.parse() == Ok(uuid));
             attached.push(AttachedVolume {
-                pvc_name: claim.name_any(),
-                pvc_namespace: claim.namespace().unwrap_or_default(),
+                pvc_name,
+                pvc_namespace,
                 lvol_id: uuid.to_string(),
                 ..before.cloned().unwrap_or_default()
             });
@@ -206,13 +229,24 @@ impl Pass<'_> {
                 Some(BackupPhase::Done | BackupPhase::Failed)
             )
         };
-        let (now, claim) = (record::seconds(&self.now), &volume.pvc_name);
+        let (now, claim) = (
+            self.now,
+            format!("{}/{}", volume.pvc_namespace, volume.pvc_name),
+        );
+        // A restored object that has not found its backup is dated by its restoring.
+        let is_run = |it: &&StorageBackup| {
+            !origin::is_restored(*it) || record::phase(it) == Some(BackupPhase::Done)
+        };
+        let backups: Vec<_> = backups.iter().copied().filter(is_run).collect();
         let newest = backups.iter().max_by_key(|it| record::recency(it, now));
-        let history = History {
+        let mut history = History {
             next: volume.next_run_at.as_ref().map(record::seconds),
             newest: newest.map(|it| record::time(it)),
             is_running: backups.iter().any(|it| !has_ended(it)),
         };
+        if needs_replacing(&backups, timetable.interval, now) {
+            (history.next, history.newest) = (None, None);
+        }
         let decision = timetable.decide(history, now);
         let missed =
             |at: &Time| format!("the backup of {claim} that was due at {} was skipped", at.0);
@@ -222,7 +256,7 @@ impl Pass<'_> {
         }
         (volume.last_missed_at).take_if(|it| is_ahead(record::seconds(it), now));
         let lapse = (volume.last_missed_at.as_ref())
-            .filter(|it| Some(record::seconds(it)) > history.newest);
+            .filter(|at| Some(record::seconds(at)) > newest.map(|it| record::time(it)));
         if let Some(at) = lapse {
             self.lapses
                 .push(Obstacle::new("PolicyRunMissed", missed(at)));
@@ -238,23 +272,33 @@ impl Pass<'_> {
         volume.next_run_at = record::at(decision.next);
         self.look_at(timetable.next_look(decision.next, now));
         if decision.starts {
-            self.shared.backups.create(&self.draft(claim)).await?;
+            self.shared.backups.create(&self.draft(volume)).await?;
         }
         Ok(())
     }
 
-    fn draft(&self, claim: &str) -> StorageBackup {
-        let policy = self.policy.name_any();
-        let stem = names::fit(&format!("{policy}-{claim}"), 200);
+    fn draft(&self, volume: &AttachedVolume) -> StorageBackup {
+        let (policy, claim) = (self.policy.name_any(), &volume.pvc_name);
+        let namespace = Some(volume.pvc_namespace.clone());
+        let namespace = namespace.filter(|it| Some(it) != self.policy.metadata.namespace.as_ref());
+        let stem = match &namespace {
+            Some(namespace) => format!("{policy}-{namespace}-{claim}"),
+            None => format!("{policy}-{claim}"),
+        };
         let spec = StorageBackupSpec {
             cluster_name: self.policy.spec.cluster_name.clone(),
             pvc_ref: Some(ClaimRef {
-                name: claim.to_owned(),
-                namespace: None,
+                name: claim.clone(),
+                namespace,
             }),
             ..StorageBackupSpec::default()
         };
-        let name = format!("{stem}-{}", self.now.0.strftime("%Y%m%d-%H%M%S"));
+        let time = record::at(self.now).unwrap_or_else(conditions::now).0;
+        let name = format!(
+            "{}-{}",
+            names::fit(&stem, 200),
+            time.strftime("%Y%m%d-%H%M%S")
+        );
         let mut backup = StorageBackup::new(&name, spec);
         backup.metadata.namespace = self.policy.namespace();
         backup.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
@@ -282,14 +326,25 @@ impl Pass<'_> {
                 self.lapses.first(),
             );
         }
+        if status.phase == Some(PolicyPhase::Active) {
+            let worst = self
+                .flaws
+                .iter()
+                .min_by_key(|it| it.reason != record::DAMAGED);
+            conditions::judge(&mut status.conditions, generation, SOUND, worst);
+        }
         self.shared.policies.set_status(policy, status).await?;
+        (self
+            .context
+            .warn_of(policy, &[SOUND], &old, &status.conditions))
+        .await;
         verdict
             .warn(self.context, policy, &old, &status.conditions)
             .await;
         for text in &self.skipped {
             self.context.warn(policy, "PolicyRunMissed", text).await;
         }
-        let now = record::seconds(&self.now);
+        let now = self.now;
         // A claim that cannot be attached may only be ahead of the cache of volumes.
         self.look_at(verdict.is_trouble().then_some(now + AGE_CHECK));
         // Timers do not count the time that a host sleeps, and a schedule may span years.
@@ -302,7 +357,8 @@ impl Pass<'_> {
 fn is_of(backup: &StorageBackup, volume: &AttachedVolume) -> bool {
     let names_it = |it: &ClaimRef| {
         it.name.trim() == volume.pvc_name
-            && filled(&it.namespace).is_none_or(|it| it == volume.pvc_namespace)
+            && filled(&it.namespace).or(backup.metadata.namespace.as_deref())
+                == Some(&volume.pvc_namespace)
     };
     match record::volume(backup) {
         Some(uuid) => uuid == volume.lvol_id,
@@ -322,17 +378,6 @@ mod tests {
     }
 
     #[test]
-    fn the_present_annotation_beats_the_old_one() {
-        let both: BTreeMap<_, _> =
-            from_value(json!({ANNOTATIONS[0]: "a", ANNOTATIONS[1]: "b"})).unwrap();
-        assert_eq!(named_by(&both), Some("a"));
-        assert_eq!(
-            named_by(&from_value(json!({ANNOTATIONS[1]: "b"})).unwrap()),
-            Some("b")
-        );
-    }
-
-    #[test]
     fn what_the_schema_lets_through_and_makes_no_sense_fails_the_policy() {
         for spec in [
             json!({"schedule": "1h,4 15m,4"}),
@@ -345,55 +390,13 @@ mod tests {
     }
 
     #[test]
-    fn retention_counts_only_backups_that_restore_and_may_be_deleted() {
-        let backup = |(time, (phase, ready, policy)): (usize, (&str, &str, Option<&str>))| {
-            let time = record::at(time as u64);
-            let ready = json!({"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": time});
-            from_value(json!({
-                "metadata": {"creationTimestamp": time, "labels": {MADE_BY: "p"}},
-                "spec": {"clusterName": "c", "deletionPolicy": policy},
-                "status": {"phase": phase, "conditions": [ready]},
-            }))
-            .unwrap()
+    fn a_damaged_backup_is_replaced_early_but_not_twice_in_a_row() {
+        use record::tests::{State::*, made};
+        let early = |history: &[_]| {
+            let all: Vec<_> = history.iter().map(|(time, it)| made(*time, *it)).collect();
+            needs_replacing(&Vec::from_iter(&all), 100, 150)
         };
-        let history = [
-            ("Done", "True", Some("Retain")),
-            ("Done", "True", None),
-            ("Failed", "False", None),
-            ("Done", "True", None),
-            ("Done", "False", None),
-            ("Done", "True", Some("Retain")),
-            ("Failed", "False", None),
-        ];
-        let all: Vec<StorageBackup> = history.into_iter().enumerate().map(backup).collect();
-        for spec in [
-            json!({"maxVersions": 1}),
-            json!({"maxAge": "1m"}),
-            json!({"schedule": "1m,1"}),
-        ] {
-            let gone = surplus(&read(spec).unwrap(), &Vec::from_iter(&all), 1000);
-            assert_eq!(Vec::from_iter(gone.into_iter().map(record::time)), [1, 2]);
-        }
-    }
-
-    #[test]
-    fn a_damaged_backup_displaces_no_whole_one_and_goes_in_its_turn() {
-        let backup = |(time, reason): (u64, &str)| {
-            let (time, holds) = (
-                record::at(time),
-                if reason == "Ready" { "True" } else { "False" },
-            );
-            let ready = json!({"type": "Ready", "status": holds, "reason": reason, "message": "", "lastTransitionTime": time});
-            from_value(json!({
-                "metadata": {"creationTimestamp": time}, "spec": {"clusterName": "c"},
-                "status": {"phase": "Done", "conditions": [ready]},
-            }))
-            .unwrap()
-        };
-        let history = [record::DAMAGED, "Ready", "Ready", record::DAMAGED];
-        let all: Vec<StorageBackup> = (0..).zip(history).map(backup).collect();
-        let retention = read(json!({"maxVersions": 2})).unwrap();
-        let gone = surplus(&retention, &Vec::from_iter(&all), 1000);
-        assert_eq!(Vec::from_iter(gone.into_iter().map(record::time)), [0]);
+        assert!(early(&[(0, Damaged)]) && early(&[(0, Damaged), (100, Damaged)]));
+        assert!(!early(&[(0, Damaged), (99, Damaged)]) && !early(&[(0, Damaged), (100, Whole)]));
     }
 }

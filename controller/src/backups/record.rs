@@ -2,23 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::backup::Backup;
+use davit_api::backup::{Backup, BackupStatus};
 use davit_backup::retention::is_ahead;
 use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup, StorageBackupStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use uuid::Uuid;
 
+use super::origin;
 use super::store::filled;
-use crate::conditions::{self, READY};
+use crate::conditions::{self, Obstacle, READY};
 use crate::context::is_deleted;
+use crate::names;
 
 /// The reason of a backup that was made, and that its bucket no longer has whole.
 pub const MISSING: &str = "BackupMissing";
 /// The reason of one that needs an object that was found missing or damaged.
 pub const DAMAGED: &str = "BackupDamaged";
+/// The condition with the outcome of the last verification.
+pub const VERIFIED: &str = "Verified";
+/// Annotations that repeat `backupID` and `store` of the status.
+pub const ID_NOTE: &str = "davit.internal/backup-id";
+pub const STORE_NOTE: &str = "davit.internal/backup-store";
 const CLUSTER: &str = "cluster";
+const ORIGIN: &str = "origin";
 
 pub fn phase(backup: &StorageBackup) -> Option<BackupPhase> {
     backup.status.as_ref()?.phase
@@ -29,7 +37,19 @@ pub fn id(backup: &StorageBackup) -> Option<Uuid> {
         .status
         .as_ref()
         .and_then(|it| it.backup_id.as_deref());
-    recorded.or(filled(&backup.spec.backup_id))?.parse().ok()
+    let given = recorded.or(filled(&backup.spec.backup_id));
+    given.or(origin::note(backup, ID_NOTE))?.parse().ok()
+}
+
+pub fn store(backup: &StorageBackup) -> Option<&str> {
+    let recorded = backup.status.as_ref().and_then(|it| it.store.as_deref());
+    recorded.or(origin::note(backup, STORE_NOTE))
+}
+
+/// The one that it asks for.
+pub fn snapshot_name(backup: &StorageBackup) -> String {
+    let implied = || names::fit(&format!("backup-{}", backup.name_any()), 253);
+    filled(&backup.spec.snapshot_name).map_or_else(implied, Into::into)
 }
 
 pub fn volume(backup: &StorageBackup) -> Option<&str> {
@@ -63,11 +83,49 @@ pub fn is_damaged(backup: &StorageBackup) -> bool {
     !is_deleted(backup) && reason(backup) == Some(DAMAGED)
 }
 
+/// Why its last verification did not pass.
+pub fn verification_failure(backup: &StorageBackup) -> Option<&Condition> {
+    conditions::find(&backup.status.as_ref()?.conditions, VERIFIED).filter(|it| it.status != "True")
+}
+
+/// A listing does not show all the damage that a verification can find.
+pub fn was_found_damaged(backup: &StorageBackup) -> bool {
+    verification_failure(backup).is_some_and(|it| it.reason == DAMAGED)
+}
+
+/// Whether nothing is known against it.
+pub fn is_whole(backup: &StorageBackup) -> bool {
+    is_usable(backup) && !was_found_damaged(backup)
+}
+
+/// Whether it has passed verification, and nothing has been found against it since.
+pub fn is_sound(backup: &StorageBackup) -> bool {
+    let has_passed = |it: &StorageBackupStatus| conditions::holds(&it.conditions, VERIFIED);
+    is_usable(backup) && backup.status.as_ref().is_some_and(has_passed)
+}
+
+/// What is wrong with a backup that was made, by what its bucket lists.
+pub fn defect(status: Option<BackupStatus>) -> Option<Obstacle> {
+    match status {
+        Some(BackupStatus::Whole) => None,
+        Some(BackupStatus::Damaged) => Some(Obstacle::new(
+            DAMAGED,
+            "an object that it needs was found missing or damaged; verifying it names that object",
+        )),
+        _ => Some(Obstacle::new(
+            MISSING,
+            "its bucket no longer has it, or its record there is damaged",
+        )),
+    }
+}
+
 pub fn deletion_policy(backup: &StorageBackup) -> DeletionPolicy {
+    // An object that was restored into another cluster shares its data with the original.
+    let is_foreign = (backup.status.as_ref()).is_some_and(|it| it.source_cluster_uuid.is_some());
     backup
         .spec
         .deletion_policy
-        .unwrap_or(match is_found(backup) {
+        .unwrap_or(match is_found(backup) || is_foreign {
             true => DeletionPolicy::Retain,
             false => DeletionPolicy::Delete,
         })
@@ -81,7 +139,8 @@ pub fn time(backup: &StorageBackup) -> u64 {
     let ready = status.and_then(|it| conditions::find(&it.conditions, READY));
     let ready = ready.map_or(made, |it| seconds(&it.last_transition_time));
     let fits = |taken: &u64| {
-        let is_too_early = !is_found(backup) && is_ahead(made, *taken);
+        let is_older = is_found(backup) || origin::is_restored(backup);
+        let is_too_early = !is_older && is_ahead(made, *taken);
         !is_too_early && !is_ahead(*taken, ready)
     };
     let taken = status.and_then(|it| it.created_at.as_ref()).map(seconds);
@@ -105,10 +164,13 @@ pub fn at(seconds: u64) -> Option<Time> {
 }
 
 /// Buckets keep these names.
-fn labelled(status: &mut StorageBackupStatus) -> [(&'static str, &mut Option<String>); 7] {
+fn labelled(status: &mut StorageBackupStatus) -> [(&'static str, &mut Option<String>); 10] {
     [
+        ("claim", &mut status.pvc_name),
         ("claimNamespace", &mut status.pvc_namespace),
         ("fsType", &mut status.fs_type),
+        ("key", &mut status.key_fingerprint),
+        ("name", &mut status.original_name),
         ("persistentVolume", &mut status.pv_name),
         ("pool", &mut status.pool_name),
         ("poolUUID", &mut status.pool_uuid),
@@ -117,10 +179,10 @@ fn labelled(status: &mut StorageBackupStatus) -> [(&'static str, &mut Option<Str
     ]
 }
 
-pub fn labels(mut status: StorageBackupStatus, claim: Option<&str>) -> BTreeMap<String, String> {
+pub fn labels(mut status: StorageBackupStatus, origin: String) -> BTreeMap<String, String> {
     let more = [
         (CLUSTER, status.cluster_uuid.clone()),
-        ("claim", claim.map(Into::into)),
+        (ORIGIN, Some(origin)),
     ];
     let all = labelled(&mut status).map(|(key, it)| (key, it.take()));
     let all = all.into_iter().chain(more);
@@ -133,11 +195,24 @@ pub fn maker(backup: &Backup) -> Option<&str> {
     backup.labels.get(CLUSTER).map(String::as_str)
 }
 
-/// Takes a whole backup into a status that names its cluster.
-pub fn complete(status: &mut StorageBackupStatus, backup: &Backup) {
+/// The first UID of the object that made it.
+pub fn origin(backup: &Backup) -> Option<&str> {
+    backup.labels.get(ORIGIN).map(String::as_str)
+}
+
+pub fn is_finished(backup: &Backup) -> bool {
+    matches!(backup.status, BackupStatus::Whole | BackupStatus::Damaged)
+}
+
+pub fn take_labels(status: &mut StorageBackupStatus, backup: &Backup) {
     for (key, field) in labelled(status) {
-        *field = field.take().or(backup.labels.get(key).cloned());
+        *field = backup.labels.get(key).cloned().or(field.take());
     }
+}
+
+/// Takes a finished backup into a status that names its cluster.
+pub fn complete(status: &mut StorageBackupStatus, backup: &Backup) {
+    take_labels(status, backup);
     status.lvol_name.get_or_insert(backup.volume.clone());
     let foreign = maker(backup).filter(|it| Some(*it) != status.cluster_uuid.as_deref());
     status.source_cluster_uuid = foreign
@@ -181,14 +256,45 @@ pub mod tests {
         from_value(backup).unwrap()
     }
 
+    #[derive(Clone, Copy, PartialEq)]
+    pub enum State {
+        Whole,
+        /// With the time of its verification.
+        Sound(u64),
+        Damaged,
+        Failed,
+        Retained,
+    }
+
+    pub fn made(time: u64, state: State) -> StorageBackup {
+        let condition = |kind, holds, reason| json!({"type": kind, "status": holds, "reason": reason, "message": "", "lastTransitionTime": at(time)});
+        let ready = condition(READY, "True", READY);
+        let status = match state {
+            State::Whole | State::Retained => json!({"phase": "Done", "conditions": [ready]}),
+            State::Sound(verified) => json!({
+                "phase": "Done", "verifiedAt": at(verified),
+                "conditions": [ready, condition(VERIFIED, "True", VERIFIED)],
+            }),
+            State::Damaged => {
+                json!({"phase": "Done", "conditions": [condition(READY, "False", DAMAGED)]})
+            }
+            State::Failed => json!({"phase": "Failed"}),
+        };
+        let policy = (state == State::Retained).then_some("Retain");
+        let spec = json!({"clusterName": "c", "deletionPolicy": policy});
+        from_value(
+            json!({"metadata": {"creationTimestamp": at(time)}, "spec": spec, "status": status}),
+        )
+        .unwrap()
+    }
+
     #[test]
     fn another_cluster_learns_from_the_bucket_what_a_restore_needs() {
-        let made =
-            json!({"clusterUUID": "a", "fsType": "xfs", "poolName": "gold", "lvolName": "v"});
-        let labels = json!(labels(from_value(made).unwrap(), Some("data")));
+        let made = json!({"clusterUUID": "a", "fsType": "xfs", "poolName": "gold", "lvolName": "v", "pvcName": "data"});
+        let labels = json!(labels(from_value(made).unwrap(), "u".to_owned()));
         assert_eq!(
             labels,
-            json!({"cluster": "a", "claim": "data", "fsType": "xfs", "pool": "gold", "volume": "v"})
+            json!({"cluster": "a", "claim": "data", "fsType": "xfs", "origin": "u", "pool": "gold", "volume": "v"})
         );
         for (cluster, source) in [("a", Value::Null), ("b", json!("a"))] {
             let mut status = from_value(json!({"clusterUUID": cluster})).unwrap();

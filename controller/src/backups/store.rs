@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use davit_api::backup::{Medium, Store, StoreUrl};
-use davit_resources::{BackupSettings, StorageBackup, StorageCluster};
+use davit_resources::{BackupSettings, ClusterState, StorageBackup, StorageCluster};
 use hyper::Uri;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{Api, ResourceExt};
 
 use super::halt::{Halt, held, waiting};
+use super::record;
 use crate::agents::Agent;
 use crate::cluster::{self, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
-use crate::{hosts, secrets};
+use crate::{hosts, names, secrets};
 
 pub const KNOWN_TARGETS: &str = "`secondaryTarget` must be 0 for S3, or 1 for a file system";
 const INVALID: &str = "InvalidConfig";
@@ -61,6 +62,14 @@ pub fn url(cluster: &StorageCluster) -> Result<StoreUrl, Obstacle> {
     }
 }
 
+/// Until a cluster has been ready, its UUID may yet change to the one that its drives hold.
+pub fn require_identity(cluster: &StorageCluster) -> Result<(), Halt> {
+    match cluster.status.as_ref().and_then(|it| it.status) {
+        Some(ClusterState::Unready) => Err(waiting("its cluster is not ready")),
+        _ => Ok(()),
+    }
+}
+
 pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
     let namespace = cluster.namespace().unwrap_or_default();
     Api::namespaced(context.client.clone(), &namespace)
@@ -96,8 +105,7 @@ async fn at(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Resul
 /// A backup stays where it was made, also when its cluster is given another bucket.
 pub async fn holding(context: &Context, backup: &StorageBackup) -> Result<Store, Halt> {
     let cluster = keeper(context, backup)?;
-    let recorded = backup.status.as_ref().and_then(|it| it.store.as_ref());
-    match recorded.and_then(|it| it.parse().ok()) {
+    match record::store(backup).and_then(|it| it.parse().ok()) {
         Some(url) => at(context, &cluster, url).await,
         None => of(context, &cluster).await,
     }
@@ -114,9 +122,16 @@ fn keeper(context: &Context, backup: &StorageBackup) -> Result<Arc<StorageCluste
     source.map_or_else(own, Ok)
 }
 
-/// For work that needs no drive. One whose host has just died is passed over.
-pub async fn any_agent(context: &Context, cluster: &StorageCluster) -> Result<Arc<Agent>, Halt> {
-    for node in context.nodes_of(cluster) {
+/// For work that needs no drive. Subjects are spread over the agents, and each stays with its agent
+/// for as long as that answers. One whose host has just died is passed over.
+pub async fn any_agent(
+    context: &Context,
+    cluster: &StorageCluster,
+    subject: &str,
+) -> Result<Arc<Agent>, Halt> {
+    let mut nodes = context.nodes_of(cluster);
+    nodes.sort_by_cached_key(|it| names::derive(&[subject, &it.spec.worker_node]));
+    for node in nodes {
         if let Some(agent) = context.agents.connected(&node.spec.worker_node)
             && agent.answers().await
         {

@@ -62,6 +62,13 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "tests/archives/namespaces.rs",
+        &[
+            "BackupPolicy.allowedNamespaces",
+            "BackupRestore.targetNamespace",
+        ],
+    ),
+    (
         "tests/archives/policies.rs",
         &[
             "BackupPolicy.clusterName",
@@ -171,7 +178,8 @@ pub fn values(name: &str) -> Option<Value> {
         | "interval"
         | "latencyBenchmarkInterval"
         | "maxAge"
-        | "rebuildAfter" => {
+        | "rebuildAfter"
+        | "verifyInterval" => {
             json!(["1m", "2m"])
         }
         "fabric" | "fabricType" => json!(["tcp", "rdma", "tcp,rdma"]),

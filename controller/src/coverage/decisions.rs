@@ -194,6 +194,7 @@ impl Specs {
             )),
             text(record::deletion_policy(&self.object::<StorageBackup>())),
             text(policy::retention(&self.object::<BackupPolicy>().spec).unwrap()),
+            text(policy::verify_interval(&self.object::<BackupPolicy>().spec).unwrap()),
             text(claim::draft(&restore, &Default::default(), None)),
         ]
     }

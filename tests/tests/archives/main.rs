@@ -4,9 +4,13 @@
 #![cfg(test)]
 
 mod clusters;
+mod keys;
+mod namespaces;
 mod policies;
+mod recovery;
 mod restores;
 mod settings;
+mod traffic;
 
 use std::ops::Deref;
 use std::time::{Duration, Instant};
@@ -144,11 +148,18 @@ impl Archive {
         self.wait(object, Value::is_null);
     }
 
-    /// Whatever follows `data` must be zeros. Gives the name of the Volume.
+    /// Gives the name of the Volume.
     #[track_caller]
     fn assert_restored(&self, restore: &str, data: &[u8]) -> String {
         let status = self.ends_as(restore, "Done");
         let volume = status["pvName"].as_str().unwrap();
+        self.assert_holds(volume, data);
+        volume.to_owned()
+    }
+
+    /// Whatever follows `data` must be zeros.
+    #[track_caller]
+    fn assert_holds(&self, volume: &str, data: &[u8]) {
         self.edit(
             &format!("volumes/{volume}"),
             json!({"allowedHosts": [CLIENT_NQN]}),
@@ -160,7 +171,44 @@ impl Archive {
         let mut expected = data.to_vec();
         expected.resize(SIZE, 0);
         assert_same(&Vec::from_iter(found), &expected);
-        volume.to_owned()
+    }
+
+    fn annotate(&self, claim: &str, annotations: Value) {
+        let patch = json!({"metadata": {"annotations": annotations}});
+        let path = self.core(&format!("persistentvolumeclaims/{claim}"));
+        self.api.call("PATCH", &path, Some(&patch)).unwrap();
+    }
+
+    fn mark(&self, backup: &str, metadata: Value) -> String {
+        let (object, patch) = (
+            format!("storagebackups/{backup}"),
+            json!({"metadata": metadata}),
+        );
+        (self.api.call("PATCH", &self.path(&object), Some(&patch))).unwrap();
+        object
+    }
+
+    /// Makes the backup one of the policy's own.
+    fn hand_over(&self, backup: &str, policy: &str) {
+        self.mark(
+            backup,
+            json!({"labels": {"storage.simplyblock.io/backup-policy": policy}}),
+        );
+    }
+
+    #[track_caller]
+    fn verify(&self, backup: &str) {
+        let object = self.mark(
+            backup,
+            json!({"annotations": {"storage.simplyblock.io/verify": "now"}}),
+        );
+        self.until_reason(&object, "Verified", "Verified");
+    }
+
+    /// Any edit of the cluster has its bucket listed at once.
+    fn list_bucket(&self) {
+        let compresses = self.get(CLUSTER)["spec"]["backup"]["withCompression"] == true;
+        self.edit(CLUSTER, json!({"backup": {"withCompression": !compresses}}));
     }
 
     fn names(&self, plural: &str) -> Vec<String> {

@@ -3,28 +3,25 @@
 use std::time::{Duration, Instant};
 
 use davit_tests::kubernetes::{Site, cluster, condition};
-use davit_tests::{MIB, noise, wait_until};
+use davit_tests::{MIB, noise, wait_for, wait_until};
 use serde_json::{Value, json};
 
 use crate::Archive;
 
-fn annotate(site: &Archive, claim: &str, annotations: Value) {
-    let patch = json!({"metadata": {"annotations": annotations}});
-    let path = site.core(&format!("persistentvolumeclaims/{claim}"));
-    site.api.call("PATCH", &path, Some(&patch)).unwrap();
-}
-
 #[test]
-fn a_policy_prunes_by_count_but_not_what_is_to_be_retained() {
+fn a_policy_prunes_its_own_backups_by_count_but_not_what_is_to_be_retained() {
     let site = Archive::of(Site::on(&["host1"]));
     site.add_claim("v", json!({}));
     site.ends_as(
         &site.ask_for_backup("a", "v", json!({"deletionPolicy": "Retain"})),
         "Done",
     );
+    site.hand_over("a", "p");
+    site.back_up("before-upgrade", "v");
     for (name, seed) in [("b", 1), ("c", 2), ("d", 3)] {
         site.write("v", seed * MIB, &noise(seed as u64, MIB));
         site.back_up(name, "v");
+        site.hand_over(name, "p");
     }
     site.create(
         "BackupPolicy",
@@ -43,8 +40,7 @@ fn a_policy_prunes_by_count_but_not_what_is_to_be_retained() {
         json!({"clusterName": "s", "maxVersions": 1}),
     );
     site.until("backuppolicies/p", "/status/phase", "Active");
-    annotate(
-        &site,
+    site.annotate(
         "v",
         json!({"simplyblock.io/backup-policy": "p", "simplybk/backup-policy": "bad"}),
     );
@@ -53,11 +49,14 @@ fn a_policy_prunes_by_count_but_not_what_is_to_be_retained() {
         "/status/attachedLvols/0/lvolID",
         site.status("v")["uuid"].take(),
     );
-    wait_until("the pruning", || site.names("storagebackups") == ["a", "d"]);
+    site.wait("storagebackups/b", Value::is_null);
+    site.wait("storagebackups/c", Value::is_null);
+    assert_eq!(site.names("storagebackups"), ["a", "before-upgrade", "d"]);
+    assert!(site.get("storagebackups/before-upgrade")["metadata"]["deletionTimestamp"].is_null());
     let data = [vec![0; MIB], noise(1, MIB), noise(2, MIB), noise(3, MIB)].concat();
     site.assert_restored(&site.ask_for_restore("r", "d", json!({})), &data);
 
-    annotate(&site, "v", json!({"simplyblock.io/backup-policy": null}));
+    site.annotate("v", json!({"simplyblock.io/backup-policy": null}));
     site.until("backuppolicies/p", "/status/attachedLvols", Value::Null);
     site.remove("volumes/v");
     wait_until("its snapshot to go with it", || {
@@ -74,7 +73,7 @@ fn a_run_that_the_controller_sleeps_through_is_skipped_and_the_next_replaces_the
     let site = Archive::of(Site::on(&["host1"]));
     site.add_claim("v", json!({}));
     site.write("v", 0, &noise(1, MIB));
-    annotate(&site, "v", json!({"simplybk/backup-policy": "p"}));
+    site.annotate("v", json!({"simplybk/backup-policy": "p"}));
     let spec = json!({"clusterName": "s", "schedule": "1m,1", "startingDeadlineSeconds": 10});
     site.with_dying_controller(
         || drop(site.create("BackupPolicy", "p", spec)),
@@ -97,6 +96,10 @@ fn a_run_that_the_controller_sleeps_through_is_skipped_and_the_next_replaces_the
     assert_eq!(site.names("storagebackups"), first);
 
     site.wait(POLICY, |it| condition(it, "OnSchedule")["status"] == "True");
+    let next = wait_for("the next run", || {
+        site.names("storagebackups").into_iter().nth(1)
+    });
+    site.verify(&next);
     site.wait(&format!("storagebackups/{}", first[0]), Value::is_null);
     site.remove(POLICY);
     let [second] = &site.names("storagebackups")[..] else {
@@ -106,4 +109,50 @@ fn a_run_that_the_controller_sleeps_through_is_skipped_and_the_next_replaces_the
         &site.ask_for_restore("r", second, json!({})),
         &noise(2, MIB),
     );
+}
+
+#[test]
+fn a_policy_finds_damage_by_itself_and_keeps_the_last_sound_backup() {
+    const POLICY: &str = "backuppolicies/p";
+    let site = Archive::of(Site::on(&["host1"]));
+    site.add_claim("v", json!({}));
+    site.annotate("v", json!({"simplyblock.io/backup-policy": "p"}));
+    site.create(
+        "BackupPolicy",
+        "p",
+        json!({"clusterName": "s", "maxVersions": 1}),
+    );
+    let back_up = |name, seed| {
+        site.write("v", 0, &noise(seed, MIB));
+        site.back_up(name, "v");
+        site.hand_over(name, "p");
+    };
+    back_up("a", 1);
+    site.until_reason("storagebackups/a", "Verified", "Verified");
+    let sound = site.s3.keys();
+    back_up("b", 2);
+    back_up("c", 2);
+    site.wait("storagebackups/b", Value::is_null);
+    site.back_up("sharing", "v");
+    let is_new_chunk = |it: &String| !sound.contains(it) && site.s3.read(it).len() > MIB;
+    let chunk = site.s3.keys().into_iter().find(is_new_chunk).unwrap();
+    let mut content = site.s3.read(&chunk);
+    content[MIB / 2] ^= 1;
+    site.s3.write(&chunk, &content);
+
+    site.edit(POLICY, json!({"verifyInterval": "1m"}));
+    let message = site.until_reason(POLICY, "BackupsSound", "BackupDamaged");
+    assert!(message.contains(&chunk), "{message}");
+    site.until_event("BackupDamaged");
+    site.until_reason("storagebackups/sharing", "Ready", "BackupDamaged");
+    assert_eq!(site.names("storagebackups"), ["a", "c", "sharing"]);
+    site.assert_restored(&site.ask_for_restore("a", "a", json!({})), &noise(1, MIB));
+
+    back_up("d", 2);
+    site.verify("d");
+    wait_until("the pruning", || {
+        site.names("storagebackups") == ["d", "sharing"]
+    });
+    site.until_reason(POLICY, "BackupsSound", "BackupsSound");
+    site.assert_restored(&site.ask_for_restore("d", "d", json!({})), &noise(2, MIB));
 }

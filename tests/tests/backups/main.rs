@@ -6,6 +6,7 @@ mod credentials;
 mod diagnosis;
 mod faults;
 mod folders;
+mod interruptions;
 mod kills;
 mod mock;
 mod restores;

@@ -22,14 +22,10 @@ impl Pass<'_> {
         &self,
         pool: &StoragePool,
         source: &StorageBackupStatus,
+        namespace: &str,
     ) -> Result<Claim, Halt> {
-        let claim = claim::draft(
-            &self.restore,
-            &self.class(pool)?,
-            source.volume_mode.clone(),
-        );
-        let namespace = claim.namespace().unwrap_or_default();
-        let api = Api::<Claim>::namespaced(self.context.client.clone(), &namespace);
+        let claim = self.draft_claim(&self.class(pool)?, source.volume_mode.clone(), namespace);
+        let api = Api::<Claim>::namespaced(self.context.client.clone(), namespace);
         let trial = PostParams {
             dry_run: true,
             ..PostParams::default()
@@ -56,7 +52,11 @@ impl Pass<'_> {
         }
         let pool = context.pools.beside(volume, &volume.spec.pool);
         let class = self.class(&*pool.ok_or_else(|| waiting("its pool is gone"))?)?;
-        let mut claim = claim::draft(&self.restore, &class, self.status.volume_mode.clone());
+        let mut claim = self.draft_claim(
+            &class,
+            self.status.volume_mode.clone(),
+            self.claim_namespace(),
+        );
         claim.metadata.name.clone_from(&self.status.pvc_name);
         // The PersistentVolume is reserved by name, so another's claim of that name would get it.
         if context.claims.beside(&claim, &claim.name_any()).is_some() {
@@ -90,7 +90,7 @@ impl Pass<'_> {
 
     pub(super) async fn unbind(&self) -> Result<(), Error> {
         let all = &self.context.persistent_volumes;
-        match all.get("", &claim::volume_name(&self.restore)) {
+        match all.get("", &self.volume_name()) {
             Some(pv) => all.delete(&pv).await,
             None => Ok(()),
         }
@@ -98,9 +98,28 @@ impl Pass<'_> {
 
     /// The one that has its PersistentVolume.
     pub(super) fn claim(&self) -> Option<Arc<Claim>> {
-        let claim = (self.context.claims).beside(&self.restore, self.status.pvc_name.as_ref()?)?;
-        let named = claim.spec.as_ref()?.volume_name.as_ref()?;
-        (*named == claim::volume_name(&self.restore)).then_some(claim)
+        let claim =
+            (self.context.claims).get(self.claim_namespace(), self.status.pvc_name.as_ref()?)?;
+        (volume_of(&claim) == Some(&self.volume_name())).then_some(claim)
+    }
+
+    /// The status of a restore in another namespace than its cluster's is not trusted with this.
+    fn claim_namespace(&self) -> &str {
+        let own = self
+            .restore
+            .metadata
+            .namespace
+            .as_deref()
+            .unwrap_or_default();
+        let chosen = self.status.pvc_namespace.as_deref();
+        chosen.filter(|_| own == self.home).unwrap_or(own)
+    }
+
+    fn draft_claim(&self, class: &StorageClass, mode: Option<String>, namespace: &str) -> Claim {
+        let mut claim = claim::draft(&self.restore, class, mode);
+        claim.metadata.namespace = Some(namespace.to_owned());
+        claim.spec.get_or_insert_default().volume_name = Some(self.volume_name());
+        claim
     }
 
     fn class(&self, pool: &StoragePool) -> Result<StorageClass, Halt> {
@@ -108,10 +127,16 @@ impl Pass<'_> {
     }
 }
 
-/// A quota or a policy may be in the way, which the user can mend.
+pub(super) fn volume_of(claim: &Claim) -> Option<&String> {
+    claim.spec.as_ref()?.volume_name.as_ref()
+}
+
+/// A quota, a policy or a missing namespace may be in the way, which the user can mend.
 fn refusal(error: Error) -> Halt {
     match &error {
-        Error::Kubernetes(kube::Error::Api(status)) if matches!(status.code, 400 | 403 | 422) => {
+        Error::Kubernetes(kube::Error::Api(status))
+            if matches!(status.code, 400 | 403 | 404 | 422) =>
+        {
             held(NO_CLAIM, &status.message)
         }
         _ => error.into(),

@@ -12,10 +12,10 @@ use super::super::halt::{Halt, failed, held, waiting};
 use super::super::job::{self, Job};
 use super::super::{keys, record, store};
 use super::{INVALID, NOT_RESTORED, Pass};
-use crate::agents::Agent;
+use crate::agents::{Agent, Report};
 use crate::error::Error;
 use crate::volumes::naming;
-use crate::{cluster, conditions, hosts, names};
+use crate::{conditions, hosts, names};
 
 const FATAL: &[Code] = &[
     Code::BackupDamaged,
@@ -55,12 +55,17 @@ impl Pass<'_> {
         let away = || held(NOT_RESTORED, format!("{} cannot be reached", leg.host));
         let agent = self.agent_of(leg)?.ok_or_else(away)?;
         let name = naming::on_agent(volume);
-        if agent
-            .report()
-            .volumes
-            .get(&id)
-            .is_some_and(|it| it.name == name)
-        {
+        let has_it = |report: &Report| report.volumes.get(&id).is_some_and(|it| it.name == name);
+        let cluster = self.cluster()?;
+        if !hosts::all_heard(self.context, &cluster) {
+            return Err(waiting("the agents are being asked"));
+        }
+        // After etcd was restored, the volume may be whole, in use and on other nodes.
+        let nodes = self.context.nodes_of(&cluster);
+        let mut agents = nodes
+            .iter()
+            .filter_map(|it| self.context.agents.get(&it.spec.worker_node));
+        if agents.any(|it| has_it(&it.report())) {
             return Err(waiting("its volume is being taken over"));
         }
         let backup = self.status.backup_id.as_deref().unwrap_or_default();
@@ -69,6 +74,14 @@ impl Pass<'_> {
         let failures = &self.shared.failures;
         let outcome = job(&agent, id).drive(failures, &path, request).await;
         self.status.started_at.get_or_insert_with(conditions::now);
+        if outcome.is_ok() {
+            agent.until(has_it).await;
+            // The task is then one from before etcd was restored, and its volume was deleted since.
+            if !has_it(&agent.report()) {
+                let request = self.request(volume, &agent, leg).await?;
+                job(&agent, id).order(&path, &request).await?;
+            }
+        }
         outcome.and(Err(waiting("its volume is being taken over")))
     }
 
@@ -108,8 +121,7 @@ impl Pass<'_> {
     }
 
     async fn request(&self, volume: &Volume, agent: &Agent, leg: &Leg) -> Result<Value, Halt> {
-        let (context, restore) = (self.context, &self.restore);
-        let cluster = cluster::find(context, restore, &restore.spec.cluster_name)?;
+        let (context, cluster) = (self.context, self.cluster()?);
         let id = self
             .status
             .backup_id
@@ -117,11 +129,8 @@ impl Pass<'_> {
             .and_then(|it| it.parse().ok());
         let backup = self.backup().filter(|it| record::id(it) == id);
         let backup = backup.ok_or_else(|| failed(NOT_RESTORED, "its backup was deleted"))?;
-        let maker = self.status.source_cluster_uuid.as_ref();
-        let wrapping_key = match maker.and_then(|it| it.parse().ok()) {
-            Some(maker) => keys::for_restore(context, &cluster, maker).await?,
-            None => None,
-        };
+        let source = backup.status.clone().unwrap_or_default();
+        let wrapping_key = keys::for_restore(context, &cluster, &source).await?;
         let store = store::holding(context, &backup).await?;
         let pool = context.pools.beside(volume, &volume.spec.pool);
         let pool = pool.and_then(|it| names::agent_pool(&it));

@@ -12,20 +12,22 @@ use kube::ResourceExt;
 use super::super::halt::{Halt, failed, held, waiting};
 use super::super::store::filled;
 use super::super::{claim, record};
-use super::{FINALIZER, INVALID, Pass};
+use super::{FINALIZER, INVALID, Pass, namespaces};
 use crate::context::is_deleted;
 use crate::node::NodeExt;
 use crate::{cluster, names};
 
-const NOT_READY: &str = "RestoreBackupNotReady";
+pub const NOT_READY: &str = "RestoreBackupNotReady";
 
 impl Pass<'_> {
     pub(super) async fn begin(&mut self) -> Result<(), Halt> {
         let (context, restore) = (self.context, &self.restore);
-        let cluster = cluster::find(context, restore, &restore.spec.cluster_name)?;
+        let cluster = self.cluster()?;
         let backup = self.whole_backup()?;
         let source = backup.status.clone().unwrap_or_default();
         let pool = self.target_pool(&cluster, &source)?;
+        let namespace = namespaces::target(restore, &self.home, &source)
+            .map_err(|cause| failed(INVALID, cause))?;
         let volume = draft(restore, &source, &pool).map_err(|cause| failed(INVALID, cause))?;
         if let Some(node) = volume.spec.placement.as_ref().and_then(|it| it.node)
             && context
@@ -36,7 +38,7 @@ impl Pass<'_> {
             let message = format!("the cluster {} has no node {node}", cluster.name_any());
             return Err(failed(INVALID, message));
         }
-        let claim = self.try_claim(&pool, &source).await?;
+        let claim = self.try_claim(&pool, &source, &namespace).await?;
 
         self.restore = (self.shared.restores.add_finalizer(&self.restore, FINALIZER)).await?;
         if self.volume().is_none() {
@@ -52,7 +54,9 @@ impl Pass<'_> {
         status.restored_lvol_id = volume.spec.uuid.map(|it| it.to_string());
         (status.pvc_name, status.pvc_namespace) = (claim.metadata.name, claim.metadata.namespace);
         status.phase = Some(RestorePhase::InProgress);
-        Ok(self.save().await?)
+        self.save().await?;
+        self.restore = super::annotate(self.shared, &self.restore).await?;
+        Ok(())
     }
 
     fn whole_backup(&self) -> Result<Arc<StorageBackup>, Halt> {
@@ -129,7 +133,7 @@ fn draft(
         preferred_host: None,
     };
     let template = restore.spec.pvc_template.metadata.clone();
-    let name = claim::volume_name(restore);
+    let name = claim::volume_name(restore, &pool.namespace().unwrap_or_default());
     let spec = VolumeSpec {
         pool: pool.name_any(),
         size: size.into(),
@@ -141,7 +145,7 @@ fn draft(
         ..VolumeSpec::default()
     };
     let mut volume = Volume::new(&name, spec);
-    volume.metadata.namespace = restore.namespace();
+    volume.metadata.namespace = pool.namespace();
     volume.metadata.finalizers = Some(vec![CLAIMED.to_owned()]);
     Ok(volume)
 }

@@ -1,0 +1,62 @@
+//! The keys of encrypted backups.
+
+use davit_tests::kubernetes::Site;
+use davit_tests::{MIB, noise};
+use serde_json::json;
+
+use crate::{Archive, CLUSTER};
+
+#[test]
+fn a_key_outlives_its_secret_and_its_successor_has_another_name() {
+    let site = Archive::of(Site::on(&["host1", "host2"]));
+    let uuid = site.get(CLUSTER)["status"]["uuid"].take();
+    let name = format!("davit-backup-key-{}", uuid.as_str().unwrap());
+    let released = json!({"metadata": {"name": name}, "stringData": {"key": "07".repeat(32)}});
+    let released = site
+        .api
+        .call("POST", &site.core("secrets"), Some(&released));
+    site.add_claim("v", json!({"encryption": true}));
+    let data = noise(1, MIB);
+    site.write("v", 0, &data);
+    site.back_up("first", "v");
+    let keys = || {
+        let mut all = site.api.get(&site.core("secrets"))["items"].take();
+        let all = all.as_array_mut().unwrap().drain(..);
+        let named = all.map(|it| {
+            (
+                it["metadata"]["name"].as_str().unwrap().to_owned(),
+                it["data"].clone(),
+            )
+        });
+        Vec::from_iter(named.filter(|(name, _)| name.starts_with("davit-backup-key-")))
+    };
+    let (lost, released) = (keys(), released.unwrap());
+    for (name, key) in &lost {
+        assert_eq!(key, &released["data"]);
+        (site
+            .api
+            .call("DELETE", &site.core(&format!("secrets/{name}")), None))
+        .unwrap();
+    }
+
+    let second = site.back_up("second", "v");
+    let [(name, _)] = &keys()[..] else {
+        panic!("{} keys", keys().len());
+    };
+    assert!(
+        lost.iter().all(|(old, _)| old != name),
+        "{name} was made anew"
+    );
+    assert!(name.ends_with(second["keyFingerprint"].as_str().unwrap()));
+    site.until_event("BackupKeyCreated");
+    // This host's own keys have never wrapped the volume's.
+    let stranger = if site.head("v") == "host1" {
+        "host2"
+    } else {
+        "host1"
+    };
+    for backup in ["first", "second"] {
+        let wish = json!({"targetNode": site.uuid_of(stranger)});
+        site.assert_restored(&site.ask_for_restore(backup, backup, wish), &data);
+    }
+}
