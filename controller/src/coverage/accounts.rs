@@ -120,6 +120,7 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         "tests/cluster/vault.rs",
         &["StorageCluster.hashicorpVaultSettings.baseURL"],
     ),
+    ("tests/mirrors/claims.rs", &["StoragePool.minLegs"]),
     (
         "tests/moves/migration.rs",
         &[
@@ -160,6 +161,7 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
             "ReplicationOps.sourceClusterID",
         ],
     ),
+    ("tests/volumes/authentication.rs", &["StoragePool.dhchap"]),
     (
         "tests/volumes/objects.rs",
         &["StoragePool.allowedNodes", "StoragePool.capacityLimit"],

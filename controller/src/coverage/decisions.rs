@@ -168,7 +168,7 @@ impl Specs {
         let pool: StoragePool = self.object();
         let volume = from_value(json!({"pool": "x", "size": 12})).unwrap();
         vec![
-            text(pool::class::wanted(&pool, "c", ("n", "s"))),
+            text(pool::class::wanted(&pool, "c")),
             text(pool::limits(&pool.spec)),
             text(wish::size(&volume, &pool.spec, 0).is_ok()),
         ]
