@@ -53,6 +53,10 @@ fn between(old: &Overview, new: &Overview) -> Vec<Event> {
     events.extend(snapshots.into_iter().map(Event::Snapshot));
     events.extend(removed_pools.into_iter().map(Event::PoolRemoved));
     events.extend((old.thresholds != new.thresholds).then_some(Event::Thresholds(new.thresholds)));
+    if old.vault_error != new.vault_error {
+        let error = new.vault_error.clone();
+        events.push(Event::Vault { error });
+    }
     events.extend(tasks.into_iter().map(Event::Task));
     events
 }

@@ -107,6 +107,10 @@ impl Scrape {
         page.gauge("host_unexported_keys", help, &host, |host| {
             Some(host.unexported_keys)
         })?;
+        let help = "Whether Vault did not wrap and unwrap a key when it was last tried";
+        page.gauge("host_vault_failing", help, &host, |host| {
+            Some(host.overview.vault_error.is_some().into())
+        })?;
 
         let labelled = self.hugepages.iter().map(|pool| {
             let labels = vec![

@@ -19,6 +19,10 @@ pub enum Event {
     PoolRemoved(Pool),
     /// Sent at first only if some are set.
     Thresholds(Thresholds),
+    /// Why Vault does not serve the host, or null once it does again. Sent at first only if it fails.
+    Vault {
+        error: Option<String>,
+    },
     Task(Task),
     /// All that exists has been sent; what follows are changes.
     Synced {},

@@ -32,12 +32,15 @@ pub use settings::flaws;
 const PAUSE: Duration = Duration::from_millis(200);
 /// For intervals, and for room on a node, which announces nothing.
 const LOOK_AGAIN: Duration = Duration::from_secs(5);
+/// A look costs time for every volume, and a cluster with nothing to move needs none but for changes.
+const AT_REST: Duration = Duration::from_mins(10);
 
 pub async fn run(context: Arc<Context>) {
     let clusters = &context.clusters;
     let layout_changes = vec![
         trigger_all(clusters, context.volumes.changes()),
         trigger_all(clusters, context.nodes.changes()),
+        trigger_all(clusters, context.sets.changes()),
     ];
     let migrations = vec![trigger_all(clusters, context.migrations.changes())];
     tokio::select! {
@@ -60,7 +63,12 @@ async fn align(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Result<Ac
         expansion::advance(&context, &cluster, &mut layout).await?;
     }
     sleep(PAUSE).await;
-    Ok(Action::requeue(LOOK_AGAIN))
+    let is_at_rest = realignment::is_at_rest(&cluster) && !is_expanding(&context, &cluster);
+    Ok(Action::requeue(if is_at_rest {
+        AT_REST
+    } else {
+        LOOK_AGAIN
+    }))
 }
 
 /// Nodes are about to stop, so no move begins.

@@ -22,14 +22,14 @@ use crate::options::Options;
 pub use mandate::Mandate;
 
 /// How long others must see the Lease unchanged before they take it.
-const SHORTEST: Duration = Duration::from_secs(4);
+const SHORTEST: Duration = Duration::from_secs(3);
 const LONGEST: Duration = Duration::from_secs(60);
 /// The leader stops this much earlier, which lets its calls end.
 const MARGIN: Duration = Duration::from_secs(1);
 const RENEWAL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
 /// A call that takes this much longer than the Lease lasts is taken for an outage.
-const PATIENCE: Duration = Duration::from_secs(6);
+const PATIENCE: Duration = Duration::from_secs(7);
 /// How many renewals a slow one lengthens the Lease for.
 const REMEMBERED: usize = 20;
 
@@ -186,10 +186,10 @@ mod tests {
             delays.lease_duration().as_secs()
         };
         assert_eq!(
-            [5, 1249, 1250, 15_000, 16_000].map(&mut after),
-            [4, 4, 5, 60, 60]
+            [5, 999, 1000, 15_000, 16_000].map(&mut after),
+            [3, 3, 4, 60, 60]
         );
         assert!((1..REMEMBERED).all(|_| after(5) == 60));
-        assert_eq!(after(5), 4);
+        assert_eq!(after(5), 3);
     }
 }

@@ -1,11 +1,14 @@
 //! What every replica serves: the admission webhook, the probes and the metrics.
 
+mod access;
+
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::DefaultBodyLimit;
+use axum::extract::{DefaultBodyLimit, State};
+use axum::http::HeaderMap;
 use axum::routing::{get, post};
 use axum::serve::Listener;
 use hyper::server::conn::http1;
@@ -36,10 +39,13 @@ pub async fn start(
 ) -> Result<(), Error> {
     let listener = TcpListener::bind(address).await;
     let mut listener = listener.map_err(|error| Error::Listen(address, error))?;
+    let page = async move |State(client), headers: HeaderMap| {
+        (access::check(client, &headers).await).map(|()| metrics.page())
+    };
     let router = Router::new()
         .route("/healthz", get("ok"))
         .route("/readyz", get("ok"))
-        .route("/metrics", get(async move || metrics.page()))
+        .route("/metrics", get(page))
         .route("/validate", post(webhook::validate))
         .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
         .with_state(client);

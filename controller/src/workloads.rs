@@ -12,6 +12,7 @@ pub mod openshift;
 mod peer_protocol;
 mod rollout;
 pub mod sidecar;
+mod spread;
 mod uninstall;
 
 use std::sync::Arc;

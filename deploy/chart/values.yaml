@@ -15,12 +15,17 @@ trustedRepositories: []
 storageNamespaces: []
 
 controller:
-  # One leads, and the others stand by.
-  replicas: 1
+  # Of the controller and of the CSI controller. One leads, and the others stand by on other hosts.
+  replicas: 2
   resources:
     requests: {memory: 64Mi}
   nodeSelector: {}
-  tolerations: []
+  tolerations:
+    # So that a cluster with one worker has a second host for them.
+    - {key: node-role.kubernetes.io/control-plane, operator: Exists, effect: NoSchedule}
+    # Kubernetes would wait five minutes before it replaced the replica of a lost host.
+    - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
+    - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
 
 csi:
   enabled: true

@@ -39,10 +39,27 @@ make_credentials() {
   kubeconfig "$(<token)" | install -m 600 /dev/stdin kubeconfig
 }
 
+# As GKE does: such a pod is refused unless a quota in its namespace names its class.
+limit_critical_pods() {
+  cat >admission.yaml <<TEXT
+apiVersion: apiserver.config.k8s.io/v1
+kind: AdmissionConfiguration
+plugins:
+  - name: ResourceQuota
+    configuration:
+      apiVersion: apiserver.config.k8s.io/v1
+      kind: ResourceQuotaConfiguration
+      limitedResources:
+        - resource: pods
+          matchScopes: [{scopeName: PriorityClass, operator: In, values: [system-cluster-critical, system-node-critical]}]
+TEXT
+}
+
 start_control_plane() {
   cd "$state" || exit
   make_network
   make_credentials
+  limit_critical_pods
   start_api
   kubectl create namespace davit >/dev/null
 }
@@ -61,7 +78,7 @@ start_api() {
     --service-account-issuer "https://$gateway" --service-account-key-file accounts.key \
     --service-account-signing-key-file accounts.key --service-cluster-ip-range 10.96.0.0/16 \
     --kubelet-preferred-address-types InternalIP --enable-aggregator-routing \
-    --enable-admission-plugins OwnerReferencesPermissionEnforcement \
+    --enable-admission-plugins OwnerReferencesPermissionEnforcement --admission-control-config-file admission.yaml \
     --disable-admission-plugins TaintNodesByCondition
   await "the API server" api /readyz
   # Hosts have no kubelet to say that they live, so `kill` and `start` do.

@@ -19,9 +19,9 @@ is_ready='(.metadata.deletionTimestamp | not) and (.status.conditions | any(.typ
 pods_are_ready() { holds ".items | length == $1 and all($is_ready)" pods --selector "$2"; }
 a_node_says() { holds ".items | any(.status.conditions | any(.message | test(\"$1\")))" storagenodes; }
 
-# chart install|upgrade TAG
+# chart install|upgrade TAG [OPTION...]
 chart() {
-  helm "$1" davit "$root/deploy/chart" --set "image.tag=$2,image.pullPolicy=Never" \
+  helm "$1" davit "$root/deploy/chart" --set "image.tag=$2,image.pullPolicy=Never" "${@:3}" \
     --set csi.sidecars.provisioner=,csi.sidecars.attacher=,csi.sidecars.resizer= &>>"$DAVIT_CLUSTER/log/helm"
 }
 

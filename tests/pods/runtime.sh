@@ -23,6 +23,8 @@ kind: KubeletConfiguration
 # Only the test's own network can reach it.
 authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
 authorization: {mode: AlwaysAllow}
+clusterDNS: [192.0.2.1]
+clusterDomain: cluster.local
 cpuManagerReconcilePeriod: 0s
 evictionHard: {memory.available: 50Mi}
 failSwapOn: false

@@ -24,6 +24,8 @@ impl Agent {
         tokio::spawn(self.clone().keep_unlocked());
         tokio::spawn(self.clone().watch_levels());
         tokio::spawn(self.clone().drop_scratch_volumes());
+        let agent = self.clone();
+        tokio::spawn(async move { agent.keys.keep_vault().await });
         self.resume_evacuations();
     }
 

@@ -16,6 +16,7 @@ pub struct Overview {
     pub snapshots: Vec<Snapshot>,
     pub pools: Vec<Pool>,
     pub thresholds: Thresholds,
+    pub vault_error: Option<String>,
     pub tasks: Vec<Task>,
 }
 
@@ -26,6 +27,7 @@ impl Agent {
             tasks: self.tasks.list(),
             pools: self.pools(),
             thresholds: self.thresholds(),
+            vault_error: self.keys.vault_error(),
             ..Overview::default()
         };
         for node in self.nodes() {

@@ -5,8 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use davit_api::services::VaultAccess;
 
+use super::KeyError;
 use super::vault::Vault;
-use super::{KeyError, VaultError};
+use crate::changes;
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 
@@ -43,13 +44,14 @@ impl Given {
     /// Gives the version of Vault's key. Settings that do not work replace nothing.
     pub async fn replace(&self, access: VaultAccess) -> Result<u32, KeyError> {
         let new = Vault::given(access.clone())?;
-        let probe = new.seal(&[0]).await?;
-        new.open(&probe).await?;
+        let version = new.probe().await?;
         let mut vault = lock(&self.vault);
         store::create_folder(&self.folder)?;
         store::write(&self.folder.join(FILE), &access)?;
         *vault = Some(Ok(new.into()));
-        Ok(probe.version().ok_or(VaultError::Misunderstood)?)
+        drop(vault);
+        changes::announce();
+        Ok(version)
     }
 }
 

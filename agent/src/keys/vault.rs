@@ -1,6 +1,9 @@
 //! Wrapping by Vault's transit engine, whose keys never leave it.
 
+mod upkeep;
+
 use std::path::PathBuf;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{fs, io};
 
@@ -21,7 +24,7 @@ const CALLS_AT_ONCE: usize = 16;
 pub struct VaultSettings {
     #[serde(rename = "baseURL")]
     base_url: String,
-    /// Read at each call, so that the token can be renewed.
+    /// Read at each call, so that the token can be replaced.
     pub token_file: PathBuf,
     pub ca: Option<PathBuf>,
     transit_mount: Option<Name>,
@@ -33,6 +36,7 @@ pub struct Vault {
     mount: Name,
     key: Name,
     calls: Semaphore,
+    error: Mutex<Option<String>>,
 }
 
 enum Source {
@@ -80,6 +84,7 @@ impl Vault {
             mount: or(&settings.transit_mount, "transit"),
             key: or(&settings.key, "davit"),
             calls: Semaphore::new(CALLS_AT_ONCE),
+            error: Mutex::default(),
             source: Source::Config(settings.clone()),
         };
         settings.client(None)?;
@@ -91,6 +96,7 @@ impl Vault {
         let client = Client::trusting(&access.base_url, token, &access.ca).map_err(unusable)?;
         Ok(Self {
             source: Source::Given(client),
+            error: Mutex::default(),
             mount: Name::literal("transit"),
             key: Name::literal("davit"),
             calls: Semaphore::new(CALLS_AT_ONCE),
@@ -100,8 +106,8 @@ impl Vault {
     pub async fn seal(&self, plain: &[u8]) -> Result<Sealed, VaultError> {
         let (mount, key) = (self.mount.clone(), self.key.clone());
         let body = json!({"plaintext": BASE64_STANDARD.encode(plain)});
-        let data = self.post(&format!("{mount}/encrypt/{key}"), body).await?;
-        let ciphertext = data["ciphertext"]
+        let answer = self.post(&format!("{mount}/encrypt/{key}"), body).await?;
+        let ciphertext = answer["data"]["ciphertext"]
             .as_str()
             .ok_or(VaultError::Misunderstood)?;
         Ok(Sealed {
@@ -113,13 +119,20 @@ impl Vault {
 
     pub async fn open(&self, sealed: &Sealed) -> Result<Vec<u8>, VaultError> {
         let path = format!("{}/decrypt/{}", sealed.mount, sealed.key);
-        let data = self
+        let answer = self
             .post(&path, json!({"ciphertext": sealed.ciphertext}))
             .await?;
-        let plain = data["plaintext"]
+        let plain = answer["data"]["plaintext"]
             .as_str()
             .and_then(|text| BASE64_STANDARD.decode(text).ok());
         plain.ok_or(VaultError::Misunderstood)
+    }
+
+    /// Wraps and unwraps, and gives the version of Vault's key.
+    pub async fn probe(&self) -> Result<u32, VaultError> {
+        let sealed = self.seal(&[0]).await?;
+        self.open(&sealed).await?;
+        sealed.version().ok_or(VaultError::Misunderstood)
     }
 
     pub async fn rotate(&self) -> Result<u32, VaultError> {
@@ -154,7 +167,7 @@ impl Vault {
             .map_err(|_| VaultError::Silent)??;
         let mut answer: serde_json::Map<_, _> = serde_json::from_slice(&answer).unwrap_or_default();
         if status.is_success() {
-            return Ok(answer.remove("data").unwrap_or_default());
+            return Ok(answer.into());
         }
         let errors = answer.remove("errors").unwrap_or_default();
         Err(VaultError::Refused(status.as_u16(), errors.to_string()))

@@ -19,6 +19,7 @@ const KNOWN: &[&str] = &[
     "pool",
     "poolRemoved",
     "thresholds",
+    "vault",
     "synced",
 ];
 

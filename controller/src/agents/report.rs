@@ -24,6 +24,8 @@ pub struct Report {
     pub notes: Notes,
     /// The digest of the Vault settings that it was given over this link, and how that went.
     pub vault: Option<(Uuid, Result<(), String>)>,
+    /// Why its Vault has stopped serving it.
+    pub vault_error: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl Report {
             },
             Event::Pool(_) | Event::PoolRemoved(_) => Subject::Pool,
             Event::Thresholds(_) => Subject::Thresholds,
+            Event::Vault { .. } => Subject::Vault,
             Event::Task(task) if is_routine(task) => return None,
             Event::Task(_) => Subject::Task,
             Event::Synced {} => Subject::Link,
@@ -68,6 +71,7 @@ impl Report {
             Event::Pool(pool) => drop(self.pools.insert(pool.name.clone(), pool)),
             Event::PoolRemoved(pool) => drop(self.pools.remove(&pool.name)),
             Event::Thresholds(thresholds) => self.thresholds = thresholds,
+            Event::Vault { error } => self.vault_error = error,
             Event::Task(_) => {}
             Event::Synced {} => (self.connected, self.was_connected) = (true, true),
         }

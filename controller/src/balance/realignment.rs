@@ -29,6 +29,16 @@ pub fn is_running(cluster: &StorageCluster) -> bool {
     all.any(|it| it.type_ == ALIGNED && it.reason == REALIGNING)
 }
 
+/// No run can become due by the mere passing of time.
+pub fn is_at_rest(cluster: &StorageCluster) -> bool {
+    cluster.status.as_ref().is_some_and(|status| {
+        let mut all = status.conditions.iter();
+        all.any(|it| it.type_ == ALIGNED && it.status == "True")
+            && status.volume_move_generation.unwrap_or_default()
+                <= status.realigned_generation.unwrap_or_default()
+    })
+}
+
 pub async fn advance(
     context: &Context,
     cluster: &StorageCluster,

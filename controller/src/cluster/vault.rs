@@ -65,8 +65,12 @@ pub fn on_worker(
         Some(Err(obstacle)) => return Some(Err(obstacle)),
         Some(Ok(access)) => digest(&access),
     };
-    let given = context.agents.get(worker)?.report().vault.clone();
-    let (_, outcome) = given.filter(|(digest, _)| *digest == wanted)?;
+    let agent = context.agents.get(worker)?;
+    let report = agent.report();
+    let (_, given) = (report.vault.clone()).filter(|(digest, _)| *digest == wanted)?;
+    // What a lost agent said last may have been mended since.
+    let failure = report.vault_error.clone().filter(|_| report.connected);
+    let outcome = given.and(failure.map_or(Ok(()), Err));
     Some(outcome.map_err(|cause| Obstacle::new("VaultUnusable", format!("{worker}: {cause}"))))
 }
 

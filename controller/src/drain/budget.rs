@@ -1,7 +1,9 @@
 //! The PodDisruptionBudget of each worker, and the label by which it finds the pods of its nodes.
 
 use davit_resources::{DrainPhase, StorageCluster, StorageNodeSet};
+use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::api::policy::v1::PodDisruptionBudget as Budget;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::runtime::watcher::Config;
 use kube::{Api, Resource, ResourceExt};
 use serde_json::json;
@@ -52,25 +54,40 @@ pub async fn provide(
     let guarded: Vec<_> = workers.iter().filter(is_guarded).collect();
     for worker in &guarded {
         let label = names::label_value(&worker.name);
+        let is_covered = |pod: &Pod| pod.labels().get(DRAIN_NODE) == Some(&label);
+        let covered = context
+            .pods
+            .filter(|it| is_covered(it) && it.namespace() == cluster.namespace());
+        // A count, since `maxUnavailable` needs pods whose owner has a scale.
+        let all = i32::try_from(covered.len().max(worker.nodes.len())).unwrap_or(i32::MAX);
+        let spec = json!({
+            "minAvailable": all,
+            "maxUnavailable": null,
+            "selector": {"matchLabels": {DRAIN_NODE: label}},
+        });
+        let least = |it: &Budget| it.spec.as_ref()?.min_available.clone();
+        match budgets.beside(cluster, &name(worker)) {
+            Some(budget) if least(&budget) == Some(IntOrString::Int(all)) => {}
+            Some(budget) => drop(budgets.merge(&budget, json!({"spec": spec})).await?),
+            None => {
+                let budget = serde_json::from_value(json!({
+                    "metadata": {
+                        "name": name(worker),
+                        "namespace": cluster.namespace(),
+                        "labels": {MANAGED_BY: MANAGER},
+                        "ownerReferences": Vec::from_iter(worker.set.owner_ref(&())),
+                    },
+                    "spec": spec,
+                }))?;
+                budgets.create(&budget).await?;
+            }
+        }
         for node in &worker.nodes {
             // Not part of its manifest, a change of which would restart the node.
-            let pod = workloads::pod_of(context, node);
-            if let Some(pod) = pod.filter(|pod| pod.labels().get(DRAIN_NODE) != Some(&label)) {
+            if let Some(pod) = workloads::pod_of(context, node).filter(|it| !is_covered(it)) {
                 let patch = json!({"metadata": {"labels": {DRAIN_NODE: label}}});
                 context.pods.merge(&pod, patch).await?;
             }
-        }
-        if budgets.beside(cluster, &name(worker)).is_none() {
-            let budget = serde_json::from_value(json!({
-                "metadata": {
-                    "name": name(worker),
-                    "namespace": cluster.namespace(),
-                    "labels": {MANAGED_BY: MANAGER},
-                    "ownerReferences": Vec::from_iter(worker.set.owner_ref(&())),
-                },
-                "spec": {"maxUnavailable": 0, "selector": {"matchLabels": {DRAIN_NODE: label}}},
-            }))?;
-            budgets.create(&budget).await?;
         }
     }
     for set in context.sets_of(cluster) {

@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use davit_resources::StorageNodeSet;
 use k8s_openapi::api::apps::v1::DaemonSet;
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota, ServiceAccount};
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use kube::{Api, Resource, ResourceExt};
+use serde::Serialize;
 use serde_json::json;
 
 use super::images::Images;
-use super::manifests::{self, ACCOUNT, AGENT_APP};
+use super::manifests::{self, ACCOUNT, AGENT_APP, PRIORITY_CLASS, QUOTA};
 use super::{CONTROLLER, MADE_FROM, api_beside, fingerprint, is_annotated, ours, runs_image};
-use crate::cache::Cache;
+use crate::cache::{Cache, Kind};
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
@@ -51,6 +52,7 @@ pub async fn run(context: Arc<Context>) {
     tokio::select! {
         () = runner::run(&context, &context.sets, triggers, provide) => {}
         () = runner::run(&context, &daemon_sets, set_changes, remove_orphan) => {}
+        () = super::spread::run(&context) => {}
     }
 }
 
@@ -85,6 +87,7 @@ async fn provide(
     let provided = async {
         if !is_current(&daemon_sets) {
             provide_account(&context, &set).await?;
+            provide_quota(&context, &set).await?;
             wanted["metadata"]["annotations"] = json!({MADE_FROM: made_from});
             let (params, patch) = (PatchParams::apply(CONTROLLER).force(), Patch::Apply(wanted));
             let api = api_beside::<DaemonSet>(&context, &*set);
@@ -123,8 +126,21 @@ async fn provide_account(context: &Context, set: &StorageNodeSet) -> Result<(), 
         "metadata": {"name": ACCOUNT},
         "automountServiceAccountToken": false,
     }))?;
-    let api = api_beside(context, set);
-    match api.create(&PostParams::default(), &account).await {
+    create_once(api_beside(context, set), &account).await
+}
+
+/// GKE admits critical pods only where a quota names their class. It limits nothing.
+async fn provide_quota(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [PRIORITY_CLASS]});
+    let quota: ResourceQuota = serde_json::from_value(json!({
+        "metadata": {"name": QUOTA},
+        "spec": {"scopeSelector": {"matchExpressions": [scope]}},
+    }))?;
+    create_once(api_beside(context, set), &quota).await
+}
+
+async fn create_once<K: Kind + Serialize>(api: Api<K>, object: &K) -> Result<(), Error> {
+    match api.create(&PostParams::default(), object).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }

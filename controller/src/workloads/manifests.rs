@@ -12,6 +12,8 @@ use super::{CONTROLLER, MANAGED_BY, Options, is_on};
 use crate::names::{AGENT_SECRET, SET_LABEL, SET_NAMESPACE_LABEL, fit, label_value};
 
 pub const ACCOUNT: &str = "simplyblock-storage-node-sa";
+pub const QUOTA: &str = "davit-storage-nodes";
+pub const PRIORITY_CLASS: &str = "system-node-critical";
 pub const AGENT_APP: &str = "storage-node";
 const CONFIG_ANNOTATION: &str = "davit.internal/agent-config";
 const LAUNCHERS: &str = "/run/davit/launchers";
@@ -146,8 +148,7 @@ done"#;
     Some(init)
 }
 
-/// The pod of the node that its agent knows as `name`. It has no owner, since a deletion in the
-/// foreground would end a node that must stay.
+/// The pod of the node that its agent knows as `name`.
 pub fn sidecar_pod(
     options: &Options,
     set: &StorageNodeSet,
@@ -235,8 +236,9 @@ fn pod_spec(
     let secrets = options.pull_secrets.iter();
     json!({
         "hostNetwork": true,
+        "dnsPolicy": "ClusterFirstWithHostNet",
         "hostPID": true,
-        "priorityClassName": "system-node-critical",
+        "priorityClassName": PRIORITY_CLASS,
         "serviceAccountName": ACCOUNT,
         "automountServiceAccountToken": false,
         "enableServiceLinks": false,

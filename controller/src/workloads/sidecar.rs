@@ -5,9 +5,9 @@ use std::sync::Arc;
 use davit_api::client::Method;
 use davit_api::{self as api, CpuSet, KubeletSettings, NodeSpec, Plan, PodSpec};
 use davit_resources::{StorageNode, StorageNodeSet};
-use k8s_openapi::api::core::v1::{Node, Pod};
+use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::api::PostParams;
-use kube::{Api, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
 use super::images::Images;
@@ -111,6 +111,13 @@ impl Preparation<'_> {
         }
         let mut pod = self.manifest(&share);
         pod["metadata"]["annotations"] = json!({MADE_FROM: self.made_from(&share)});
+        // `kubectl drain` refuses a pod without an owner. Any other would take a node that must stay
+        // with it, when it is deleted in the foreground.
+        let namespaces = Api::<Namespace>::all(self.context.client.clone());
+        let owner = namespaces
+            .get(&self.node.namespace().unwrap_or_default())
+            .await?;
+        pod["metadata"]["ownerReferences"] = json!(Vec::from_iter(owner.controller_owner_ref(&())));
         let pod: Pod = serde_json::from_value(pod)?;
         let pods = api_beside::<Pod>(self.context, self.node);
         pods.create(&PostParams::default(), &pod).await?;

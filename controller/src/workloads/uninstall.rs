@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use davit_resources::StorageNode;
 use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
-use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use k8s_openapi::api::core::v1::{Pod, ResourceQuota, ServiceAccount};
 use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::manifests::{ACCOUNT, daemon_set_name};
+use super::manifests::{ACCOUNT, QUOTA, daemon_set_name};
 use super::{CONTROLLER, api_beside, release_node};
 use crate::context::Context;
 use crate::error::{Error, UnlessAbsent};
@@ -90,6 +90,8 @@ async fn free_workers(context: &Context) -> Result<(), Error> {
         (daemon_sets.delete(&daemon_set_name(&set), &params).await).unless_absent()?;
         let accounts = api_beside::<ServiceAccount>(context, &*set);
         accounts.delete(ACCOUNT, &params).await.unless_absent()?;
+        let quotas = api_beside::<ResourceQuota>(context, &*set);
+        quotas.delete(QUOTA, &params).await.unless_absent()?;
     }
     crate::drain::remove_budgets(context).await?;
     patiently(async || teardown::remove_all_finalizers(&context.client).await).await

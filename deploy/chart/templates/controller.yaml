@@ -4,7 +4,7 @@ metadata:
   name: davit-controller
   namespace: {{ quote .Release.Namespace }}
 spec:
-  replicas: {{ .Values.controller.replicas }}
+  {{- include "davit.replicas" . | nindent 2 }}
   selector:
     matchLabels: {app: davit-controller}
   template:
@@ -15,12 +15,7 @@ spec:
       priorityClassName: system-cluster-critical
       {{- include "davit.pullSecrets" . | nindent 6 }}
       {{- include "davit.controllerPlacement" . | nindent 6 }}
-      topologySpreadConstraints:
-        - maxSkew: 1
-          topologyKey: kubernetes.io/hostname
-          whenUnsatisfiable: ScheduleAnyway
-          labelSelector:
-            matchLabels: {app: davit-controller}
+      {{- include "davit.spread" "davit-controller" | nindent 6 }}
       containers:
         - name: controller
           {{- include "davit.container" . | nindent 10 }}
@@ -42,6 +37,8 @@ spec:
             httpGet: {scheme: HTTPS, port: webhook, path: /readyz}
             timeoutSeconds: 5
           resources: {{ toJson .Values.controller.resources }}
+---
+{{ include "davit.budget" (list . "davit-controller") }}
 ---
 apiVersion: storage.simplyblock.io/v1alpha1
 kind: ControlPlane

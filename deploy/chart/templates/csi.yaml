@@ -17,7 +17,7 @@ metadata:
   name: davit-csi-controller
   namespace: {{ quote .Release.Namespace }}
 spec:
-  replicas: {{ .Values.controller.replicas }}
+  {{- include "davit.replicas" . | nindent 2 }}
   selector:
     matchLabels: {app: davit-csi-controller}
   template:
@@ -28,6 +28,7 @@ spec:
       priorityClassName: system-cluster-critical
       {{- include "davit.pullSecrets" . | nindent 6 }}
       {{- include "davit.controllerPlacement" . | nindent 6 }}
+      {{- include "davit.spread" "davit-csi-controller" | nindent 6 }}
       volumes: [{name: socket, emptyDir: {}}]
       containers:
         - name: driver
@@ -56,6 +57,8 @@ spec:
         {{- end }}
         {{- end }}
 ---
+{{ include "davit.budget" (list . "davit-csi-controller") }}
+---
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -72,6 +75,7 @@ spec:
       priorityClassName: system-node-critical
       # The kernel's connections live in the network namespace that made them.
       hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
       {{- include "davit.pullSecrets" . | nindent 6 }}
       nodeSelector: {{ merge (dict "kubernetes.io/os" "linux") .Values.csi.nodeSelector | toJson }}
       tolerations: {{ toJson .Values.csi.tolerations }}

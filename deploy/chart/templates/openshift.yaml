@@ -14,4 +14,14 @@ subjects:
   - {kind: ServiceAccount, name: {{ . }}, namespace: {{ quote $.Release.Namespace }}}
   {{- end }}
 {{- end }}
+{{- range without .Values.storageNamespaces "*" .Release.Namespace | uniq }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: davit-scc-privileged
+  namespace: {{ quote . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:privileged"}
+subjects: [{kind: ServiceAccount, name: simplyblock-storage-node-sa, namespace: {{ quote . }}}]
+{{- end }}
 {{- end }}

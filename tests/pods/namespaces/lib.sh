@@ -2,6 +2,12 @@
 # Two workers in namespaces, and ways to ask after them.
 
 started=()
+controller_pods='app in (davit-controller, davit-csi-controller)'
+
+replicas_are_apart() {
+  pods_are_ready 4 "$controller_pods" &&
+    holds '[.items[] | [.metadata.labels.app, .spec.nodeName]] | unique | length == 4' pods --selector "$controller_pods"
+}
 
 nodes_are_online() { holds '.items | length == 2 and all(.status.status == "online")' storagenodes; }
 images_are() { holds "[.items[].spec.containers[0].image] | sort == [\"$image:$1\", \"$image:$2\"]" pods --selector "$sidecar_pods"; }

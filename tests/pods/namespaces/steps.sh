@@ -4,19 +4,23 @@
 source "$root/tests/pods/namespaces/lib.sh"
 
 steps=(
-  two_workers_join
+  the_chart_is_installed_and_upgraded_on_one_worker
+  replicas_part_when_a_second_worker_joins
   kubelets_wait_for_their_turn_to_restart
   nodes_come_online_on_cores_of_their_own
+  pods_on_the_hosts_network_ask_the_clusters_dns
   sidecars_outlive_agents_and_the_controller
   a_crashed_sidecar_returns_in_the_same_container
   an_upgrade_stops_at_its_first_failure
   an_upgrade_replaces_every_pod
   nodes_follow_the_first_into_an_unknown_protocol
   a_known_change_of_protocol_replaces_all_pods_together
+  a_drain_needs_no_force_and_waits_for_the_mirrors
   uninstalling_refuses_while_a_volume_is_attached
   uninstalling_restores_the_workers
   installing_again_adopts_the_volumes
   deleting_the_set_restores_the_workers
+  a_set_in_another_namespace_gets_its_critical_pods
   openshift_gets_a_pool_of_machines_instead
 )
 
@@ -28,15 +32,21 @@ apply_set() {
     kubectl apply --filename - >/dev/null
 }
 
-two_workers_join() {
+the_chart_is_installed_and_upgraded_on_one_worker() {
   make_images
   make_image_of_another_protocol
   echo 1 >/proc/sys/net/ipv4/ip_forward
   start_worker 1
-  start_worker 2
   define_openshift_kinds
-  await holds ".items | length == 2 and all($is_ready)" nodes
-  chart install 1
+  await holds ".items | length == 1 and all($is_ready)" nodes
+  chart install 2 --wait
+  chart upgrade 1 --wait
+  await pods_are_ready 4 "$controller_pods"
+}
+
+replicas_part_when_a_second_worker_joins() {
+  start_worker 2
+  await replicas_are_apart
   await holds '.items | length == 2 and all(.spec.drivers[0].name == "csi.simplyblock.io")' csinodes
 }
 
@@ -68,6 +78,15 @@ nodes_come_online_on_cores_of_their_own() {
   volumes=$(ask_agents 'map({uuid, created, status})' volume list)
 }
 
+pods_on_the_hosts_network_ask_the_clusters_dns() {
+  local program pid
+  for program in 'davit agent' 'davit launcher' 'davit-csi node'; do
+    pid=$(pgrep --newest --full "^$program")
+    grep -qx 'nameserver 192.0.2.1' "/proc/$pid/root/etc/resolv.conf"
+    grep -q '^search .* cluster.local' "/proc/$pid/root/etc/resolv.conf"
+  done
+}
+
 volumes_are_served() { ask_agents "map({uuid, created, status}) == $volumes" volume list; }
 
 sidecars_outlive_agents_and_the_controller() {
@@ -77,7 +96,7 @@ sidecars_outlive_agents_and_the_controller() {
   await pods_are_ready 0 app=davit-controller
   kubectl delete daemonset simplyblock-storage-node-ds-local >/dev/null
   await pods_are_ready 0 app=storage-node
-  kubectl scale deployment davit-controller --replicas 1 >/dev/null
+  kubectl scale deployment davit-controller --replicas 2 >/dev/null
   await pods_are_ready 2 app=storage-node
   await volumes_are_served
   [[ $(sidecars) == "$before" ]]
@@ -136,6 +155,25 @@ a_known_change_of_protocol_replaces_all_pods_together() {
   await legs_are_in_sync
 }
 
+a_drain_needs_no_force_and_waits_for_the_mirrors() {
+  local drain=(kubectl drain --ignore-daemonsets --delete-emptydir-data)
+  await replicas_are_apart
+  "${drain[@]}" worker1 --timeout 4m &>>"$DAVIT_CLUSTER/log/drain"
+  holds '.status.drainCoordination[0].phase == "draining"' storagenodeset local
+  holds '.status | .state == "Online" and .head == "worker2"' volume kept
+  holds '[.items[].spec.nodeName] == ["worker2"]' pods --selector "$sidecar_pods"
+
+  # The other has the last leg, and the last controller.
+  if "${drain[@]}" worker2 --timeout 6s &>>"$DAVIT_CLUSTER/log/drain"; then false; fi
+  grep -q 'evicting pods/"davit-node-.*disruption budget' <(sed -n '/worker2 cordoned/,$p' "$DAVIT_CLUSTER/log/drain")
+  pods_are_ready 1 "$sidecar_pods"
+  holds "[.items[] | select(.status.phase == \"Running\" and $is_ready)] | length == 2" pods --selector "$controller_pods"
+  kubectl uncordon worker2 worker1 >/dev/null
+  await holds '.status.drainCoordination | length == 0' storagenodeset local
+  await legs_are_in_sync
+  await replicas_are_apart
+}
+
 uninstalling_refuses_while_a_volume_is_attached() {
   kubectl create --filename - >/dev/null <<TEXT
 {apiVersion: storage.k8s.io/v1, kind: VolumeAttachment, metadata: {name: used},
@@ -149,7 +187,7 @@ TEXT
 
 uninstalling_restores_the_workers() {
   helm uninstall davit &>>"$DAVIT_CLUSTER/log/helm"
-  await holds '.items == []' pods
+  await holds '.items == []' pods,resourcequotas
   kubelets_are_as_found
   [[ -z $(sidecars || true) ]]
 }
@@ -164,6 +202,20 @@ deleting_the_set_restores_the_workers() {
   kubectl delete storagenodeset local --cascade=foreground --timeout 4m >/dev/null
   await holds '.items == []' pods --selector app.kubernetes.io/managed-by=davit-controller
   kubelets_are_as_found
+}
+
+a_set_in_another_namespace_gets_its_critical_pods() {
+  kubectl create namespace other >/dev/null
+  chart upgrade 2 --set 'storageNamespaces={other}'
+  kubectl create --namespace other --filename - >/dev/null <<TEXT
+{apiVersion: storage.simplyblock.io/v1alpha1, kind: StorageCluster, metadata: {name: s},
+ spec: {stripe: {parityChunks: 0}, vcpuCount: 1, maxSubsystemCount: 8}}
+---
+{apiVersion: storage.simplyblock.io/v1alpha1, kind: StorageNodeSet, metadata: {name: s},
+ spec: {clusterName: s, workerNodes: [worker2], hugepages: "off", deviceFiles: [{path: /var/lib/davit-drives/b.img, size: 1Gi}]}}
+TEXT
+  await holds '.items[0].status.status == "online"' storagenodes --namespace other
+  kubectl delete --namespace other storagenodeset s --timeout 4m >/dev/null
 }
 
 openshift_gets_a_pool_of_machines_instead() {

@@ -46,8 +46,10 @@ a_pod_writes_to_its_claim() {
   [[ $(kubectl exec writer -- cat /proc/mounts) == *'/dev/nvme'*' /data xfs '* ]]
   writing_goes_on
   on_worker 'grep _netdev /run/mount/utab' >/dev/null
+  holds '.status.authentication == "mutual"' volume pv-data
+  on_worker 'grep -q ^DHHC-1: /sys/class/nvme/*/dhchap_secret' >/dev/null
   [[ $(! kubectl --as system:serviceaccount:davit:davit-csi-node patch volume pv-data --type merge \
-    --patch '{"spec": {"allowedHosts": ["nqn.2026-01.com.example:a"]}}' 2>&1) == *'may change only spec.content'* ]]
+    --patch '{"spec": {"allowedHosts": ["nqn.2026-01.com.example:a"]}}' 2>&1) == *'a worker may change only'* ]]
 }
 
 it_writes_on_while_the_agent_and_the_controller_are_replaced() {
@@ -58,9 +60,9 @@ it_writes_on_while_the_agent_and_the_controller_are_replaced() {
   kubectl delete daemonset simplyblock-storage-node-ds-local davit-csi-node >/dev/null
   await pods_are_ready 0 'app in (storage-node, davit-csi-node)'
   writing_goes_on
-  kubectl scale deployment davit-controller --replicas 1 >/dev/null
+  kubectl scale deployment davit-controller --replicas 2 >/dev/null
   chart upgrade 1
-  await pods_are_ready 3 'app in (storage-node, davit-csi-node, davit-controller)'
+  await pods_are_ready 4 'app in (storage-node, davit-csi-node, davit-controller)'
   await node_is_online
   writing_goes_on
   [[ $(on_worker 'pidof davit-sidecar') == "$sidecar" && $(on_worker dmesg) != *'error recovery'* ]]

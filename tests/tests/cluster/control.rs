@@ -57,6 +57,44 @@ fn the_controller_waits_out_an_outage_and_follows_an_etcd_that_went_back() {
 }
 
 #[test]
+fn only_an_account_that_may_get_metrics_is_given_them() {
+    let site = Site::empty();
+    let kubectl = |line: &str| {
+        run(Command::new("kubectl")
+            .args(["--namespace", &site.namespace])
+            .args(line.split(' ')))
+    };
+    let status = |token: &str| {
+        let mut curl = Command::new("curl");
+        curl.args([
+            "-sk",
+            "-o",
+            "/dev/null",
+            "-w",
+            "%{http_code}",
+            "https://127.0.0.1:9443/metrics",
+        ]);
+        run(curl.args(
+            (!token.is_empty())
+                .then_some(["--oauth2-bearer", token])
+                .iter()
+                .flatten(),
+        ))
+    };
+    kubectl("create serviceaccount scraper");
+    let token = kubectl("create token scraper");
+    assert_eq!(
+        ["", "wrong", token.trim()].map(status),
+        ["401", "401", "403"]
+    );
+    kubectl(&format!(
+        "create clusterrolebinding {0} --clusterrole davit-metrics-reader --serviceaccount {0}:scraper",
+        site.namespace
+    ));
+    wait_until("the right", || status(token.trim()) == "200");
+}
+
+#[test]
 fn the_agents_certificate_is_renewed_and_cannot_give_orders() {
     let site = Site::on(&["host1"]);
     let path = "/api/v1/namespaces/davit/secrets/simplyblock-storage-node-api-tls";

@@ -7,6 +7,7 @@ mod actions;
 mod control;
 mod nodes;
 mod operations;
+mod outages;
 mod pools;
 mod removal;
 mod spelling;

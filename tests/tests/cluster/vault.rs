@@ -5,24 +5,28 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use davit_tests::kubernetes::{Owned, Site, agent, cluster};
-use davit_tests::{BLOCK, assert_same, noise, wait_until};
-use serde_json::json;
+use davit_tests::{BLOCK, assert_same, noise, run, wait_for, wait_until};
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 const URL: &str = "https://192.0.2.1:8200";
 const TOKEN: &str = "token-of-the-test";
 const CLUSTER: &str = "storageclusters/s";
 
+fn vault(folder: &Path, arguments: &str) -> Command {
+    let mut command = Command::new(davit_tests::installed("vault/bin/vault"));
+    command.args(arguments.split(' ')).current_dir(folder);
+    command.envs([
+        ("VAULT_ADDR", URL),
+        ("VAULT_TOKEN", TOKEN),
+        ("VAULT_CACERT", "vault-ca.pem"),
+    ]);
+    command
+}
+
 fn start_vault(folder: &Path) -> Owned {
-    let program = davit_tests::installed("vault/bin/vault");
     let vault = |arguments: &str| {
-        let mut command = Command::new(&program);
-        command.args(arguments.split(' ')).current_dir(folder);
-        command.envs([
-            ("VAULT_ADDR", URL),
-            ("VAULT_TOKEN", TOKEN),
-            ("VAULT_CACERT", "vault-ca.pem"),
-        ]);
+        let mut command = vault(folder, arguments);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         command
     };
@@ -39,7 +43,7 @@ fn start_vault(folder: &Path) -> Owned {
 
 /// An agent keeps its Vault for good, so no other test encrypts on this host.
 #[test]
-fn no_node_is_added_until_its_agent_can_use_the_vault() {
+fn no_node_is_added_until_its_agent_can_use_the_vault_and_its_token_is_kept_alive() {
     let folder = TempDir::new().unwrap();
     let (_vault, site) = (start_vault(folder.path()), Site::empty());
     site.add_cluster(json!({"hashicorpVaultSettings": {"baseURL": URL}}));
@@ -49,7 +53,7 @@ fn no_node_is_added_until_its_agent_can_use_the_vault() {
 
     let secrets = format!("/api/v1/namespaces/{}/secrets", site.namespace);
     let ca = fs::read_to_string(folder.path().join("vault-ca.pem")).unwrap();
-    let secret = |token| json!({"metadata": {"name": "davit-vault"}, "stringData": {"token": token, "ca.crt": ca}});
+    let secret = |token: &str| json!({"metadata": {"name": "davit-vault"}, "stringData": {"token": token, "ca.crt": ca}});
     site.api
         .call("POST", &secrets, Some(&secret("wrong")))
         .unwrap();
@@ -82,4 +86,49 @@ fn no_node_is_added_until_its_agent_can_use_the_vault() {
         volume()["status"] == "online"
     });
     assert_same(&site.connect("v").read(0, BLOCK).unwrap(), &noise(6, BLOCK));
+
+    cluster(&["start", "controller"]);
+    let ask = |line: &str| run(&mut vault(folder.path(), line));
+    let policy = r#"path "transit/*" { capabilities = ["update"] }"#;
+    fs::write(folder.path().join("policy.hcl"), policy).unwrap();
+    ask("policy write davit policy.hcl");
+    let give = |options: &str| {
+        let token = ask(&format!(
+            "token create -policy=davit -field=token {options}"
+        ));
+        let path = format!("{secrets}/davit-vault");
+        site.api
+            .call("PATCH", &path, Some(&secret(&token)))
+            .unwrap();
+        token
+    };
+    site.until_reason(CLUSTER, "VaultReady", "VaultReady");
+    let token = give("-period=6s");
+    let renewed = || {
+        let found = ask(&format!("token lookup -format=json {token}"));
+        serde_json::from_str::<Value>(&found).unwrap()["data"]["last_renewal_time"].as_u64()
+    };
+    let first = wait_for("a renewal", renewed);
+    cluster(&["kill", "controller"]);
+    wait_until("the token to outlive its period", || {
+        renewed() > Some(first + 6)
+    });
+
+    cluster(&["start", "controller"]);
+    site.api.wait_for_renewals(1);
+    ask(&format!("token revoke {token}"));
+    assert!(
+        site.until_reason(CLUSTER, "VaultReady", "VaultUnusable")
+            .contains("403")
+    );
+    give("-explicit-max-ttl=10s");
+    site.until_reason(CLUSTER, "VaultReady", "VaultReady");
+    site.until_reason(CLUSTER, "VaultReady", "VaultUnusable");
+    let metrics = agent("host3", "GET", "/metrics");
+    assert!(
+        metrics
+            .as_str()
+            .unwrap()
+            .contains("davit_host_vault_failing 1")
+    );
 }

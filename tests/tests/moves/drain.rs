@@ -43,7 +43,7 @@ fn is_guarded(site: &Site, host: &str) -> bool {
         "/apis/policy/v1/namespaces/{}/poddisruptionbudgets",
         site.namespace
     );
-    site.api.get(&format!("{budgets}/simplyblock-drain-{host}"))["spec"]["maxUnavailable"] == 0
+    site.api.get(&format!("{budgets}/simplyblock-drain-{host}"))["spec"]["minAvailable"] == 1
 }
 
 #[test]

@@ -40,7 +40,13 @@ fn claims_opt_in_and_out_and_a_policys_edits_take_effect() {
     rig.until_state("own-b", "replicating");
     rig.until("replicationpolicies/wide", "/status/slotCount", 1);
     assert!(first["lastReplicatedAt"].is_string() && first["lagSeconds"].is_i64());
-    let page = run(Command::new("curl").args(["-sk", "https://127.0.0.1:9443/metrics"]));
+    let token = std::fs::read_to_string(davit_tests::kubernetes::state().join("token")).unwrap();
+    let page = run(Command::new("curl").args([
+        "-sk",
+        "--oauth2-bearer",
+        token.trim(),
+        "https://127.0.0.1:9443/metrics",
+    ]));
     let labels = format!(r#"{{namespace="{}",slot="wide-a"}}"#, rig.namespace);
     assert!(
         page.contains(&format!("davit_replication_lag_seconds{labels} ")),

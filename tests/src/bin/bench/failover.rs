@@ -19,7 +19,7 @@ pub fn failover(report: &mut Report) {
             "the pause when the head's host is lost, ms",
             Target::AtMost(5000.0),
         ),
-        ("  with the leading controller, ms", Target::None),
+        ("  with the leading controller, ms", Target::AtMost(8000.0)),
         ("the pause in a planned handover, ms", Target::AtMost(200.0)),
         ("copied after 1 % was rewritten, %", Target::AtMost(2.0)),
     ];
