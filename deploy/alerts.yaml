@@ -67,6 +67,11 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations: {summary: "Losing the system disk at {{ $labels.instance }} would lose its encrypted volumes."}
+      - alert: DavitVaultFailing
+        expr: davit_host_vault_failing == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations: {summary: "Vault does not serve the agent at {{ $labels.instance }}."}
       - alert: DavitCertificateUnusable
         expr: davit_api_tls_reload_failed == 1
         for: 5m
@@ -76,7 +81,7 @@ groups:
         expr: increase(davit_api_refused_connections_total[5m]) > 0
         labels: {severity: warning}
         annotations: {summary: "The agent at {{ $labels.instance }} is at its limit of connections."}
-  # For the controller, scraped at https://POD:9443/metrics.
+  # For the controller, scraped at https://POD:9443/metrics with a Kubernetes token.
   - name: davit-controller
     rules:
       - alert: DavitReplicationLagging
