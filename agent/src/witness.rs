@@ -39,12 +39,18 @@ impl Witness {
         entries.into_iter().map(|it| (it.uuid, it.note)).collect()
     }
 
-    /// Calls can overtake each other, so a note never goes back to an earlier epoch.
-    pub async fn put(&self, uuid: Uuid, note: Note) -> Result<(), StoreError> {
+    /// Calls can overtake each other, so a note never goes back to an earlier epoch. A manifest
+    /// stays until one of its kind replaces it, since objects come back one by one after a loss.
+    pub async fn put(&self, uuid: Uuid, mut note: Note) -> Result<(), StoreError> {
         let _writing = self.writing.lock(&Name::from(uuid)).await;
         let path = self.path(uuid);
         match store::read::<Entry>(&path) {
             Ok(Some(present)) if present.note.epoch() > note.epoch() => return Ok(()),
+            Ok(Some(present)) => {
+                let mut kept = present.note.manifests;
+                kept.retain(|old| note.manifests.iter().all(|new| new["kind"] != old["kind"]));
+                note.manifests.extend(kept);
+            }
             Ok(None) if !self.folder.exists() => store::create_folder(&self.folder)?,
             Err(error) if error.is_newer() => return Err(error),
             _ => {}

@@ -127,7 +127,6 @@ impl Recovery<'_> {
                 self.omit(format!("volume {uuid}: another Volume has its name {name}"));
                 continue;
             }
-            // First, or the controller would take it out of the notes.
             if let Some(pv) = pv.filter(|_| !bound.contains(&uuid)) {
                 self.make(&context.persistent_volumes, &pv).await;
             }
@@ -176,11 +175,10 @@ impl Recovery<'_> {
 async fn read(agent: &Agent, holdings: &mut Holdings) -> Result<(), Error> {
     let notes: BTreeMap<Uuid, Note> = agent.call(Method::GET, WITNESS_PATH, None).await?;
     for (uuid, note) in notes {
-        if holdings
-            .notes
-            .get(&uuid)
-            .is_none_or(|it| it.epoch() < note.epoch())
-        {
+        if holdings.notes.get(&uuid).is_none_or(|it| {
+            it.manifests.len() < note.manifests.len()
+                || it.epoch() < note.epoch() && it.manifests.len() == note.manifests.len()
+        }) {
             holdings.notes.insert(uuid, note);
         }
     }

@@ -42,18 +42,15 @@ impl Record {
     /// `is_gone` names the legs that will never tell.
     pub fn currency(&self, hosts: &[Testimony], is_gone: impl Fn(NodeId) -> bool) -> Currency {
         let legs = || hosts.iter().filter_map(|host| host.leg.as_ref());
-        let noted = hosts.iter().filter_map(|host| host.noted.as_ref());
-        let newest = (legs().map(|leg| &leg.1).chain(noted)).max_by_key(|record| record.epoch);
+        let noted = || hosts.iter().filter_map(|host| host.noted.as_ref());
+        let newest = (legs().map(|leg| &leg.1).chain(noted())).max_by_key(|record| record.epoch);
         let newer = newest.filter(|it| Guard::TakeUpNewerRecord.objects(it.epoch > self.epoch));
         if let Some(newer) = newer {
             return Currency::Superseded(newer.clone());
         }
-        // Such a leg has granted no lease, so nothing has been written in this history.
-        let refusing = legs().find(|(node, stored)| {
-            self.is_outrun_by(*node, stored) && self.state(*node) == Some(LegState::InSync)
-        });
-        if let Some((_, stored)) = refusing {
-            return Currency::Superseded(self.yielded_to(stored));
+        let mut known = legs().map(|leg| &leg.1).chain(noted());
+        if let Some(lost) = known.find(|lost| self.must_yield_to(lost, hosts)) {
+            return Currency::Superseded(self.yielded_to(lost));
         }
         let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
         let vouches = |it: &Testimony| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
@@ -93,6 +90,22 @@ impl Record {
             next.add_gap(Gap { after, ..gap });
         }
         next
+    }
+
+    /// An in-sync leg that holds on to `lost` grants no lease, so nothing has been written here.
+    fn must_yield_to(&self, lost: &Record, hosts: &[Testimony]) -> bool {
+        let Some(gap) = self.gap_around(lost.epoch) else {
+            return false;
+        };
+        let holds_on = |node: NodeId| {
+            let mut legs = hosts.iter().filter_map(|host| host.leg.as_ref());
+            match legs.find(|leg| leg.0 == node) {
+                Some((_, stored)) => self.is_outrun_by(node, stored),
+                // A snapshot would show that it has followed this history.
+                None => self.snapshots.iter().all(|it| it.epoch < gap.before),
+            }
+        };
+        (self.in_sync()).any(|node| self.is_outrun_by(node, lost) && holds_on(node))
     }
 
     fn gap_around(&self, epoch: Epoch) -> Option<Gap> {
@@ -178,6 +191,14 @@ mod tests {
         };
         assert_eq!((next.epoch, next.legs), (Epoch(1001), lost.legs));
         assert!(!next.is_outrun_by(A, &lost) && !next.is_outrun_by(B, &promoted));
+
+        let late = [leg(B, &promoted, true), witness(&lost)];
+        assert_eq!(
+            promoted.currency(&late, |_| false),
+            Currency::Superseded(next)
+        );
+        let untold = [leg(A, &promoted, true), witness(&lost)];
+        assert_eq!(promoted.currency(&untold, |_| false), Currency::Current);
 
         let alone = promoted.changed(promoted.epoch, Change::Drop(A)).unwrap();
         assert_eq!(alone.currency(&hosts, |_| false), Currency::Current);

@@ -1,7 +1,8 @@
 //! The notes that an agent keeps as a witness. Only the leading controller writes them, so they are
 //! read once for each link.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -33,6 +34,9 @@ pub struct Notes {
     /// False for an agent that is too old to keep any.
     is_witness: bool,
     held: BTreeMap<Uuid, Arc<Summary>>,
+    /// By the hash of each name.
+    index: BTreeSet<(u64, Uuid)>,
+    hasher: RandomState,
     /// The digests of those that are on their way.
     sent: HashMap<Uuid, Uuid>,
     failed_at: Option<Instant>,
@@ -55,12 +59,14 @@ impl Summary {
 
 impl Notes {
     pub fn new(all: &BTreeMap<Uuid, Note>) -> Self {
-        let each = all.iter().map(|(uuid, note)| (*uuid, Summary::of(note)));
-        Self {
+        let mut notes = Self {
             is_witness: true,
-            held: each.collect(),
             ..Self::default()
+        };
+        for (uuid, note) in all {
+            notes.insert(*uuid, Summary::of(note));
         }
+        notes
     }
 
     pub fn get(&self, uuid: Uuid) -> Option<&Arc<Summary>> {
@@ -69,6 +75,24 @@ impl Notes {
 
     pub fn iter(&self) -> impl Iterator<Item = (Uuid, &Arc<Summary>)> {
         self.held.iter().map(|(uuid, note)| (*uuid, note))
+    }
+
+    pub fn named(&self, name: &str) -> impl Iterator<Item = (Uuid, &Arc<Summary>)> {
+        let hash = self.hasher.hash_one(name);
+        let alike = self.index.range((hash, Uuid::nil())..=(hash, Uuid::max()));
+        (alike.filter_map(|(_, uuid)| Some((*uuid, self.get(*uuid)?))))
+            .filter(move |it| it.1.name == name)
+    }
+
+    fn insert(&mut self, uuid: Uuid, note: Arc<Summary>) {
+        self.index.insert((self.hasher.hash_one(&note.name), uuid));
+        self.held.insert(uuid, note);
+    }
+
+    fn remove(&mut self, uuid: Uuid) {
+        if let Some(note) = self.held.remove(&uuid) {
+            self.index.remove(&(self.hasher.hash_one(&note.name), uuid));
+        }
     }
 
     pub fn has_or_awaits(&self, uuid: Uuid) -> bool {
@@ -110,7 +134,7 @@ impl Agent {
     pub async fn delete_note(&self, uuid: Uuid) {
         let path = format!("{WITNESS_PATH}/{uuid}");
         if self.call::<()>(Method::DELETE, &path, None).await.is_ok() {
-            self.report().notes.held.remove(&uuid);
+            self.report().notes.remove(uuid);
         }
     }
 
@@ -130,7 +154,7 @@ impl Agent {
                 .get(uuid)
                 .is_none_or(|it| it.epoch() <= summary.epoch())
             {
-                notes.held.insert(uuid, summary);
+                notes.insert(uuid, summary);
             }
             return true;
         };

@@ -179,7 +179,7 @@ impl Pass<'_> {
     fn noted_leg(&self) -> Option<Leg> {
         let (name, mut newest) = (naming::on_agent(&self.volume), BTreeMap::new());
         for agent in self.context.agents.all() {
-            for (uuid, note) in agent.report().notes.iter().filter(|it| it.1.name == name) {
+            for (uuid, note) in agent.report().notes.named(&name) {
                 let known: &mut Arc<Summary> = newest.entry(uuid).or_insert(note.clone());
                 if note.epoch() > known.epoch() {
                     *known = note.clone();

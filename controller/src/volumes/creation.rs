@@ -37,6 +37,7 @@ impl Pass<'_> {
             if (self.status.legs.is_empty() || self.was_made())
                 && let Some(found) = self.adopt(&pool, &cluster)?
             {
+                self.follow_growth(&[]).await?;
                 return self.finish(&found, &cluster).await;
             }
             if self.status.legs.is_empty() {

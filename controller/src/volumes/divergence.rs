@@ -12,7 +12,7 @@ use super::history::Evidence;
 use super::hitch::Halt;
 use super::mirroring::briefly;
 use super::record::{self, id};
-use super::sight::{self, Presence};
+use super::sight::{self, Presence, Sight};
 use super::volume::Pass;
 use crate::conditions::Obstacle;
 
@@ -46,9 +46,14 @@ impl Pass<'_> {
     /// Whether it may have writes that the volume lacks. What an agent remembers of a leg that is not
     /// running can be older than what its drive holds.
     pub fn must_keep(&self, leg: &Leg) -> bool {
-        let is_read = |it: Presence| it.runs() || it == Presence::Missing;
+        let Sight {
+            presence, found, ..
+        } = self.sight(leg);
+        let is_read = presence.runs() || presence == Presence::Missing;
+        let epoch = found.and_then(|it| it.mirror).map(|it| it.record.epoch);
         self.awaits_choice(leg)
-            || !self.status.gaps.is_empty() && !is_read(self.sight(leg).presence)
+            || epoch > Some(record::epoch(&self.status))
+            || !self.status.gaps.is_empty() && !is_read
     }
 
     fn awaits_choice(&self, leg: &Leg) -> bool {

@@ -1,5 +1,7 @@
 //! Erasing legs: those that a volume has left behind, and all of one that is deleted.
 
+use std::collections::BTreeSet;
+
 use davit_api::{self as api};
 use davit_resources::Leg;
 use futures_util::future::join_all;
@@ -8,7 +10,7 @@ use super::hitch::{self, Halt, agent_of};
 use super::mirroring::briefly;
 use super::sight::{self, Presence};
 use super::volume::Pass;
-use super::{naming, snapshotting, witnesses};
+use super::{naming, record, snapshotting, witnesses};
 use crate::error::UnlessAbsent;
 
 impl Pass<'_> {
@@ -94,6 +96,8 @@ impl Pass<'_> {
         agent
             .until(|report| !report.volumes.values().any(is_there))
             .await;
+        let epoch = record::epoch(&self.status);
+        let noted: BTreeSet<_> = agent.report().notes.iter().map(|it| it.0).collect();
         let is_spare = |it: &&api::Snapshot| {
             let is_listed = self
                 .status
@@ -104,7 +108,9 @@ impl Pass<'_> {
                 && if is_listed {
                     is_leftover
                 } else {
-                    it.epoch.is_some()
+                    // One that has a note was taken after the status, which is then from a backup.
+                    it.epoch.is_some_and(|it| it < epoch)
+                        || it.epoch.is_some() && !noted.contains(&it.uuid)
                 }
         };
         let spare: Vec<_> = agent

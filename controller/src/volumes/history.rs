@@ -123,7 +123,14 @@ fn currency(
         has_skipped(context, status)
             || leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
     };
-    let hosts: Vec<_> = evidence.iter().map(Evidence::testimony).collect();
+    let mut hosts: Vec<_> = evidence.iter().map(Evidence::testimony).collect();
+    // One leg's word is the last resort, and a witness may be about to answer.
+    let may_be_witness = |agent: &Arc<Agent>| {
+        status.legs.iter().all(|leg| leg.host != agent.worker) && agent.report().is_pending()
+    };
+    if let [only] = &mut hosts[..] {
+        only.is_confirmed &= !context.agents.all().iter().any(may_be_witness);
+    }
     record.currency(&hosts, is_gone)
 }
 
@@ -171,6 +178,7 @@ impl Pass<'_> {
                 Currency::Superseded(newer) => {
                     let old = record::epoch(&self.status);
                     self.take_up(&newer, &evidence);
+                    self.follow_growth(&evidence).await?;
                     self.save().await?;
                     let text = format!(
                         "its record of epoch {old} was out of date, and the agents' has taken its place"
@@ -191,11 +199,12 @@ impl Pass<'_> {
     }
 
     /// The spec has gone back in time too, and would now ask the volume to shrink.
-    async fn follow_growth(&mut self, evidence: &[Evidence]) -> Result<(), Error> {
+    pub async fn follow_growth(&mut self, evidence: &[Evidence]) -> Result<(), Error> {
         let sizes = evidence
             .iter()
             .filter_map(|it| Some(it.leg.as_ref()?.1.size));
-        let size = sizes.max().filter(|it| Some(*it) > self.status.size);
+        let stored = self.volume.status.as_ref().and_then(|it| it.size);
+        let size = (sizes.max().max(self.status.size)).filter(|it| Some(*it) > stored);
         if let Some(size) = size.filter(|it| wish::is_smaller(&self.volume.spec, *it)) {
             let patch = json!({"spec": {"size": Bytes::from(size)}});
             self.volume = self.context.volumes.merge(&self.volume, patch).await?;

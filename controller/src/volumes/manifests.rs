@@ -52,11 +52,13 @@ pub fn volumes_of(context: &Context, pv: &PersistentVolume) -> Vec<Arc<Volume>> 
     let Some(handle) = handle_in(pv) else {
         return Vec::new();
     };
-    (context.volumes).filter(|it| {
-        it.status
-            .as_ref()
-            .is_some_and(|it| it.uuid == Some(handle.id))
-    })
+    let is_its = |it: &Volume| (it.status.as_ref()).is_some_and(|it| it.uuid == Some(handle.id));
+    let clusters = context.clusters.all().into_iter();
+    let mut named = clusters.filter_map(|it| context.volumes.beside(&*it, &pv.name_any()));
+    match named.find(|it| is_its(it)) {
+        Some(volume) => vec![volume],
+        None => context.volumes.filter(is_its),
+    }
 }
 
 /// The driver names both alike, which spares most volumes the search.

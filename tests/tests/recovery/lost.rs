@@ -82,10 +82,18 @@ const MANIFESTS: [&str; 3] = ["storageclusters/s", "storagenodesets/s", "storage
 #[test]
 fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_is_down() {
     let (site, before) = populated();
+    // Its manifest will be one from before this.
+    site.edit("volumes/v", json!({"size": "32Mi"}));
+    site.until("volumes/v", "/status/size", 32 << 20);
+    site.edit("volumes/v", json!({"size": "16Mi"}));
     cluster(&["kill", "host1"]);
     reinstall_and_apply(
         &site,
-        &[&MANIFESTS[..], &["volumes/v", "snapshots/v-s"]].concat(),
+        &[
+            &MANIFESTS[..],
+            &["volumes/v", "volumes/pvc-1", "snapshots/v-s"],
+        ]
+        .concat(),
     );
     site.until("storagenodesets/s", "/status/onlineNodes", 2);
     site.edit("storageclusters/s", json!({"action": "activate"}));
@@ -95,6 +103,7 @@ fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_i
         before.cluster
     );
 
+    ready(&site, "volumes/pvc-1");
     let partial = try_to_recover();
     let said = String::from_utf8(partial.stdout).unwrap();
     assert!(

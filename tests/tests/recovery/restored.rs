@@ -2,7 +2,7 @@
 
 use davit_tests::kubernetes::{HOSTS, Site, cluster, condition, in_sync};
 use davit_tests::{MIB, wait_until};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::*;
 
@@ -66,6 +66,23 @@ fn legs_that_have_diverged_are_both_kept_until_one_is_chosen() {
         site.assert_intact("v");
         site.assert_legs_equal("v");
     }
+}
+
+#[test]
+fn a_snapshot_outlives_the_second_deletion_of_its_volume() {
+    let site = Site::mirrored(1, &HOSTS);
+    site.add_volume("v", json!({}));
+    write(&site, "v", 1);
+    etcd("save");
+    take_snapshot(&site, "s", "v");
+    site.delete("volumes/v");
+    site.wait("volumes/v", Value::is_null);
+    etcd("restore");
+    site.until_reason("volumes/v", "Ready", "Lost");
+    site.delete("volumes/v");
+    site.wait("volumes/v", Value::is_null);
+    assert_eq!(recover(), ["Snapshot s"]);
+    assert_snapshot_holds(&site, "s", 1);
 }
 
 #[test]
