@@ -4,13 +4,13 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use davit_api::VolumeStatus;
-use davit_resources::{NodeState, Snapshot, StorageCluster, StorageNode, Volume};
+use davit_resources::{NodeState, Snapshot, SnapshotStatus, StorageCluster, StorageNode, Volume};
 use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::context::Context;
 use crate::node::NodeExt;
-use crate::volumes::orphans::{self, Observation};
+use crate::volumes::orphans::{self, CopyState, Observation};
 use crate::volumes::spread;
 use crate::{conditions, names};
 
@@ -29,7 +29,7 @@ pub struct Holdings {
 
 pub struct Orphan {
     pub snapshot: Arc<Snapshot>,
-    /// A node that is online has it too. One that is being removed is not.
+    /// A node that is online has it too, and is listed. One that is being removed is not.
     pub has_spare: bool,
     /// It has too few copies elsewhere, and a node can take one.
     pub is_moving: bool,
@@ -77,11 +77,11 @@ impl Holdings {
             let (status, uuid) = (snapshot.status.as_ref()?, uuid(&snapshot)?);
             let is_here = status.legs.iter().any(|it| it.node == id) || reported.contains(&uuid);
             (is_here && !carriers.contains(&status.volume_uuid?)).then(|| Orphan {
-                has_spare: others.iter().any(|other| holds(context, other, uuid)),
-                is_moving: matches!(
-                    orphans::observe(context, &snapshot, status),
-                    Observation::Orphaned(copies) if !copies.targets().is_empty()
-                ),
+                has_spare: others.iter().any(|other| {
+                    status.legs.iter().any(|it| Some(it.node) == other.id())
+                        && holds(context, other, uuid)
+                }),
+                is_moving: is_moving(context, &snapshot, status),
                 snapshot: snapshot.clone(),
             })
         });
@@ -105,6 +105,15 @@ impl Holdings {
             .filter(|it| !it.has_spare && !it.is_moving);
         last.map(|it| it.snapshot.name_any()).collect()
     }
+}
+
+fn is_moving(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) -> bool {
+    let Observation::Orphaned(copies) = orphans::observe(context, snapshot, status) else {
+        return false;
+    };
+    // A new copy counts once the status lists it, since the Snapshot is found by that list.
+    let is_listed = |node: &Uuid| status.legs.iter().any(|leg| leg.node == *node);
+    !copies.targets().is_empty() || !copies.nodes(&[CopyState::Online]).iter().all(is_listed)
 }
 
 fn holds(context: &Context, node: &StorageNode, snapshot: Uuid) -> bool {
