@@ -14,6 +14,7 @@ use std::time::Duration;
 use davit_resources::{NodeDrive, NodeState, StorageNode, StorageNodeSpec, StorageNodeStatus};
 use futures_util::StreamExt;
 use kube::ResourceExt;
+use serde_json::json;
 use uuid::Uuid;
 
 use crate::agents::{Agent, Subject};
@@ -51,6 +52,8 @@ const ROUTINE: [&str; 9] = [
 ];
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenode-finalizer";
+/// The annotation that keeps a node removed when it is restored without status.
+const WAS_REMOVED: &str = "davit.internal/removed";
 const RETRY: Duration = Duration::from_secs(10);
 const SOON: Duration = Duration::from_secs(2);
 /// Lets a burst of new volumes be counted in one write.
@@ -163,6 +166,17 @@ async fn reconcile(
         return Ok(Action::await_change());
     };
     let agent = agent.as_deref();
+    if node.annotations().contains_key(WAS_REMOVED) && !node.is_removed() {
+        let mut status = node.status.clone().unwrap_or_default();
+        status.status = Some(NodeState::Removed);
+        context.nodes.set_status(&node, &status).await?;
+        return Ok(Action::await_change());
+    }
+    if node.has_left() && !is_deleted(&*node) && !node.annotations().contains_key(WAS_REMOVED) {
+        let patch = json!({"metadata": {"annotations": {WAS_REMOVED: "true"}}});
+        context.nodes.merge(&node, patch).await?;
+        return Ok(Action::await_change());
+    }
     if is_deleted(&*node) || node.is_removed() {
         return retire(&context, &node, agent).await;
     }

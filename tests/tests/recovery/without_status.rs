@@ -97,3 +97,19 @@ fn a_note_that_a_host_has_kept_through_a_deletion_neither_holds_the_name_up_nor_
             .eq([uuid.as_str().unwrap()])
     });
 }
+
+#[test]
+fn a_removed_node_stays_removed() {
+    let site = Site::on(&["host1", "host2"]);
+    let node = site.node("host2");
+    let spec = json!({"storageNodeRef": site.node_name("host2"), "action": "remove"});
+    site.create("StorageNodeOps", "remove", spec);
+    site.until("storagenodeops/remove", "/status/phase", "Succeeded");
+    site.api.wait_for_renewals(1);
+
+    cluster(&["kill", "controller"]);
+    site.create_from_backup(&site.lose(&node));
+    cluster(&["start", "controller"]);
+    site.until_reason(&node, "Configured", "Removed");
+    assert_eq!(agent("host2", "GET", "/v1/nodes"), json!([]));
+}
