@@ -106,7 +106,11 @@ pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Li
         .split(',')
         .find_map(|it| it.strip_prefix("instance="));
     let folder = instance.map(|it| Path::new(CONTROLLERS).join(format!("nvme{it}")));
-    folder.and_then(Link::read).ok_or(Error::NoDevice)
+    let link = folder.and_then(Link::read).ok_or(Error::NoDevice)?;
+    if volume.authentication != Authentication::None {
+        link.hide_secrets()?;
+    }
+    Ok(link)
 }
 
 pub fn has_multipath() -> bool {

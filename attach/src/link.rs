@@ -1,7 +1,8 @@
 //! The kernel's controllers for Davit's volumes, as sysfs shows them.
 
-use std::fs;
+use std::fs::{self, Permissions};
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use uuid::Uuid;
@@ -53,8 +54,17 @@ impl Link {
         }
     }
 
+    /// The kernel shows them to every user.
+    pub(crate) fn hide_secrets(&self) -> Result<(), Error> {
+        let files = ["dhchap_secret", "dhchap_ctrl_secret"].map(|it| self.folder.join(it));
+        (files.iter().filter(|it| it.exists())).try_for_each(|file| {
+            fs::set_permissions(file, Permissions::from_mode(0o600)).map_err(at(file))
+        })
+    }
+
     /// The kernel authenticates the link anew.
     pub(crate) fn set_secrets(&self, wanted: &Credentials) -> Result<(), Error> {
+        self.hide_secrets()?;
         wanted.secrets().into_iter().try_for_each(|(name, secret)| {
             let file = self.folder.join(name);
             match attribute(&self.folder, name).as_deref() == Some(secret) {

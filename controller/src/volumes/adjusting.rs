@@ -1,13 +1,14 @@
 //! Bringing a volume's size, and each leg's clients and limits, to the wish.
 
 use davit_api::client::Method;
-use davit_api::services::{Authentication, Dhchap};
+use davit_api::services::Authentication;
 use davit_api::{self as api};
 use davit_mirror::Change;
 use davit_resources::{Content, Leg, StoragePool};
 use futures_util::future::join_all;
 use serde_json::{Value, json};
 
+use super::authentication::no_secrets;
 use super::hitch::{self, Halt};
 use super::mirroring::briefly;
 use super::volume::Pass;
@@ -55,7 +56,7 @@ impl Pass<'_> {
         {
             let mut order = self.order(pool, wish, found.size).await?;
             if found.authentication != Authentication::None {
-                order.dhchap.get_or_insert(Dhchap::OFF);
+                order.dhchap = order.dhchap.or_else(|| no_secrets(agent));
             }
             self.change_leg(agent, (leg, found), Method::PUT, json!(order))
                 .await?;

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use davit_api::services::{Authentication, Secrets};
+use davit_api::services::{Authentication, Dhchap, Secrets};
 use davit_api::{DhchapSecret, HostNqn, seal};
 use davit_resources::{SealedSecrets, StoragePool, StoragePoolSpec, VolumeSpec, VolumeStatus};
 use futures_util::StreamExt;
@@ -17,6 +17,7 @@ use uuid::Uuid;
 
 use super::volume::Pass;
 use super::wish::Wish;
+use crate::agents::{Agent, agent_protocol};
 use crate::cache::Cache;
 use crate::context::Context;
 use crate::error::Error;
@@ -57,6 +58,12 @@ impl ClientSecrets {
             Self::Missing(name) => Err(Error::DamagedSecret(name.clone())),
         }
     }
+}
+
+/// An agent of release 0.1.0 refuses `false`, and clears the secrets when they are left out.
+pub fn no_secrets(agent: &Agent) -> Option<Dhchap> {
+    let is_old = (agent.report().nodes.values()).any(|it| agent_protocol(it) == 1);
+    (!is_old).then_some(Dhchap::OFF)
 }
 
 pub async fn watch_secrets(context: &Context) -> Cache<Secret> {
@@ -151,7 +158,7 @@ fn source(
         Some(id) => (pool.dhchap || !none_can).then_some(Source::Derived(id)),
         None if pool.dhchap => {
             // A planned switch brings connections over from the other copy.
-            let is_plain = present.map_or(is_attached && spec.counterpart.is_some(), |it| {
+            let is_plain = present.map_or(is_attached && spec.standby == Some(true), |it| {
                 it == Authentication::None
             });
             (!is_plain || !pool.allowed_nodes.is_empty()).then_some(Source::Pool)
@@ -229,6 +236,8 @@ mod tests {
             assert_eq!(decide(&closed, Some("none")), Some(Source::Pool));
         }
         assert!(decide(attached, json!({}), Some("mutual")).is_some());
+        let replicated = json!({"attachments": {"a": A}, "counterpart": "other/v"});
+        assert_eq!(decide(replicated, open, None), Some(Source::Pool));
     }
 
     #[test]

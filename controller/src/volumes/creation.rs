@@ -6,7 +6,6 @@
 use std::sync::Arc;
 
 use davit_api::client::Method;
-use davit_api::services::Dhchap;
 use davit_api::{self as api, Code};
 use davit_resources::{
     ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
@@ -16,6 +15,7 @@ use kube::ResourceExt;
 use serde_json::json;
 use uuid::Uuid;
 
+use super::authentication::no_secrets;
 use super::hitch::{self, Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
@@ -240,7 +240,7 @@ impl Pass<'_> {
         order.from = self.origin(agent).await?;
         if order.from.is_some() {
             // The pool decides, and not the clone's origin.
-            order.dhchap.get_or_insert(Dhchap::OFF);
+            order.dhchap = order.dhchap.or_else(|| no_secrets(agent));
         }
         order.key = self.key_of_counterpart().await?;
         let made = self.put_new(agent, leg, order)?.await?;
