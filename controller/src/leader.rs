@@ -104,6 +104,9 @@ impl Election {
     pub async fn hold(&mut self, mut held: Held, mandate: watch::Sender<Instant>) -> Error {
         loop {
             sleep_until(held.asked + RENEWAL).await;
+            // A shorter Lease counts once it is stored, even if the answer never comes.
+            let end = Instant::now() + self.delays.lease_duration() - MARGIN;
+            mandate.send_replace(held.until.min(end));
             held = match self.write(held.lease).await {
                 Ok(held) => held,
                 Err(error) => return error,

@@ -65,6 +65,9 @@ metadata:
   name: davit-csi-node
   namespace: {{ quote .Release.Namespace }}
 spec:
+  # No I/O depends on these pods, and a lost worker must not hold the others' upgrade up.
+  updateStrategy:
+    rollingUpdate: {maxUnavailable: 100%}
   selector:
     matchLabels: {app: davit-csi-node}
   template:
