@@ -83,7 +83,7 @@ impl Pass<'_> {
     }
 
     pub async fn delete_data(&self, id: Uuid) -> Result<(), Halt> {
-        let agent = store::any_agent(self.context, &*self.cluster()?, &id.to_string()).await?;
+        let agent = store::agent_for_task(self.context, &*self.cluster()?, &id.to_string())?;
         let own = &self.backup.metadata;
         // An earlier deletion of this id says nothing of a backup that was made since.
         let occasion = json!([id, own.uid, own.deletion_timestamp]).to_string();

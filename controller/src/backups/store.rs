@@ -129,19 +129,39 @@ pub async fn any_agent(
     cluster: &StorageCluster,
     subject: &str,
 ) -> Result<Arc<Agent>, Halt> {
-    let mut nodes = context.nodes_of(cluster);
-    nodes.sort_by_cached_key(|it| names::derive(&[subject, &it.spec.worker_node]));
-    for node in nodes {
-        if let Some(agent) = context.agents.connected(&node.spec.worker_node)
-            && agent.answers().await
-        {
+    for agent in connected_agents(context, cluster, subject) {
+        if agent.answers().await {
             return Ok(agent);
         }
     }
+    Err(no_agent(context, cluster))
+}
+
+/// A task stays with an agent that is only slow, or a second one would do the same work.
+pub fn agent_for_task(
+    context: &Context,
+    cluster: &StorageCluster,
+    subject: &str,
+) -> Result<Arc<Agent>, Halt> {
+    let first = connected_agents(context, cluster, subject)
+        .into_iter()
+        .next();
+    first.ok_or_else(|| no_agent(context, cluster))
+}
+
+fn connected_agents(context: &Context, cluster: &StorageCluster, subject: &str) -> Vec<Arc<Agent>> {
+    let mut nodes = context.nodes_of(cluster);
+    nodes.sort_by_cached_key(|it| names::derive(&[subject, &it.spec.worker_node]));
+    (nodes.iter())
+        .filter_map(|it| context.agents.connected(&it.spec.worker_node))
+        .collect()
+}
+
+fn no_agent(context: &Context, cluster: &StorageCluster) -> Halt {
     let message = format!("no agent of {} can be reached", cluster.name_any());
     match hosts::all_heard(context, cluster) && !context.nodes_of(cluster).is_empty() {
-        true => Err(held("AgentUnreachable", message)),
-        false => Err(waiting(message)),
+        true => held("AgentUnreachable", message),
+        false => waiting(message),
     }
 }
 

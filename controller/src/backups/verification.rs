@@ -111,7 +111,7 @@ impl Pass<'_> {
 
     async fn read_in_full(&self) -> Result<(), Halt> {
         let id = record::id(&self.backup).unwrap_or_default().to_string();
-        let agent = store::any_agent(self.context, &*self.cluster()?, &id).await?;
+        let agent = store::agent_for_task(self.context, &*self.cluster()?, &id)?;
         let (uid, last) = (self.backup.uid(), &self.status.verified_at);
         let job = Job {
             agent: &agent,
