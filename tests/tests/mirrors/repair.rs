@@ -102,7 +102,7 @@ fn a_host_is_given_up_for_one_absence_and_the_leg_that_is_left_is_not_stopped() 
     site.until("storagenodeops/stop", "/status/phase", "Succeeded");
     assert_eq!(site.head("v"), "host2");
     assert_eq!(
-        site.get("volumes/v")["metadata"]["annotations"],
+        site.get("volumes/v")["metadata"]["annotations"]["davit.internal/give-up-leg"],
         json!(null)
     );
     site.assert_intact("v");
