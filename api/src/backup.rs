@@ -199,6 +199,7 @@ pub struct BackupQuery {
     #[serde(default)]
     pub unfinished: bool,
     /// Fetch the records of only these backups. Others may be listed with just their ids and status.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub describe: Option<Vec<Uuid>>,
 }
 
@@ -208,6 +209,7 @@ pub struct BackupQuery {
 pub struct InStore {
     pub store: Store,
     /// The id of the task. A call that repeats it joins that task while it runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_id: Option<Uuid>,
 }
 

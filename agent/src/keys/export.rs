@@ -45,7 +45,7 @@ impl Keys {
                 version: key.version,
                 id: key.id,
                 secret: key.secret,
-                fingerprint: fingerprint(&key.secret),
+                fingerprint: fingerprint(key.secret),
             }));
         }
         let version = EXPORT_VERSION;
@@ -66,7 +66,7 @@ impl Keys {
                 export.version
             )));
         }
-        let is_damaged = |key: &&ExportedKey| fingerprint(&key.secret) != key.fingerprint;
+        let is_damaged = |key: &&ExportedKey| fingerprint(key.secret) != key.fingerprint;
         if let Some(ExportedKey { id, .. }) = export.keys.iter().find(is_damaged) {
             return Err(Code::InvalidField.because(format!(
                 "key {id} does not match its fingerprint; use another copy of the export"

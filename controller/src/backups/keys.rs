@@ -61,7 +61,7 @@ impl Keys {
                 let bytes = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
                 let key = WrappingKey(bytes.expose());
                 choose(context, cluster, &key).await?;
-                let name = secret_name(&fingerprint(&key.0));
+                let name = secret_name(&fingerprint(key.0));
                 let text = format!("keep a copy of the new Secret {name} outside Kubernetes");
                 context.warn(cluster, "BackupKeyCreated", text).await;
                 key
@@ -89,7 +89,7 @@ impl Keys {
 
     /// An agent that is left out gets it with the next call.
     async fn copy(&self, context: &Context, cluster: &StorageCluster, key: &WrappingKey) {
-        let fingerprint = fingerprint(&key.0);
+        let fingerprint = fingerprint(key.0);
         let export = &json!(KeyExport {
             version: EXPORT_VERSION,
             keys: vec![ExportedKey {
@@ -134,7 +134,7 @@ async fn present(context: &Context, cluster: &StorageCluster) -> Result<Option<W
     let fresh = context.clusters.beside(cluster, &cluster.name_any());
     let chosen = fresh.and_then(|it| it.annotations().get(PRESENT).cloned());
     let key = find(context, cluster, chosen.as_deref(), cluster::uuid(cluster)).await?;
-    if let Some(key) = key.as_ref().filter(|it| Some(fingerprint(&it.0)) != chosen) {
+    if let Some(key) = key.as_ref().filter(|it| Some(fingerprint(it.0)) != chosen) {
         choose(context, cluster, key).await?;
     }
     Ok(key)
@@ -152,7 +152,7 @@ async fn find(
         let name = secret_name(suffix);
         if let Some(secret) = store::secrets(context, cluster).get_opt(&name).await? {
             let key = of(&secret)?;
-            if Some(suffix) == wanted && fingerprint(&key.0) != suffix {
+            if Some(suffix) == wanted && fingerprint(key.0) != suffix {
                 return Err(held(DAMAGED, format!("the Secret {name} has another key")));
             }
             return Ok(Some(key));
@@ -167,7 +167,7 @@ async fn choose(
     cluster: &StorageCluster,
     key: &WrappingKey,
 ) -> Result<(), Error> {
-    let fingerprint = fingerprint(&key.0);
+    let fingerprint = fingerprint(key.0);
     let (api, name) = (store::secrets(context, cluster), secret_name(&fingerprint));
     secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, write(key))])).await?;
     // With no resourceVersion, since a conflict would leave the Secret unused.

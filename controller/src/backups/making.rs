@@ -292,7 +292,7 @@ impl Pass<'_> {
         };
         let described = StorageBackupStatus {
             original_name: self.backup.metadata.name.clone(),
-            key_fingerprint: wrapping_key.as_ref().map(|it| fingerprint(&it.0)),
+            key_fingerprint: wrapping_key.as_ref().map(|it| fingerprint(it.0)),
             ..self.status.clone()
         };
         Ok(json!(BackupSpec {

@@ -361,7 +361,11 @@ fn is_of(backup: &StorageBackup, volume: &AttachedVolume) -> bool {
                 == Some(&volume.pvc_namespace)
     };
     match record::volume(backup) {
-        Some(uuid) => uuid == volume.lvol_id,
+        // A claim can choose its volume's UUID, and so take one that another namespace has used.
+        Some(uuid) => {
+            let namespace = (backup.status.as_ref()).and_then(|it| it.pvc_namespace.as_ref());
+            uuid == volume.lvol_id && namespace == Some(&volume.pvc_namespace)
+        }
         None => !record::is_found(backup) && backup.spec.pvc_ref.as_ref().is_some_and(names_it),
     }
 }
@@ -386,6 +390,17 @@ mod tests {
             json!({"maxVersions": -1}),
         ] {
             assert!(matches!(read(spec.clone()), Err(Halt::Fail(_))), "{spec}");
+        }
+    }
+
+    #[test]
+    fn a_volume_of_another_namespace_does_not_get_the_backups_of_its_uuid() {
+        let status = json!({"lvolID": "u", "pvcNamespace": "shop"});
+        let backup = json!({"metadata": {}, "spec": {"clusterName": "c"}, "status": status});
+        let backup: StorageBackup = from_value(backup).unwrap();
+        for (namespace, is_its) in [("shop", true), ("blog", false)] {
+            let volume = json!({"pvcName": "data", "pvcNamespace": namespace, "lvolID": "u"});
+            assert_eq!(is_of(&backup, &from_value(volume).unwrap()), is_its);
         }
     }
 

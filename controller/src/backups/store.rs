@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 
 use super::halt::{Halt, held, waiting};
 use super::record;
-use crate::agents::Agent;
+use crate::agents::{Agent, agent_protocol};
 use crate::cluster::{self, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
@@ -152,9 +152,16 @@ pub fn agent_for_task(
 fn connected_agents(context: &Context, cluster: &StorageCluster, subject: &str) -> Vec<Arc<Agent>> {
     let mut nodes = context.nodes_of(cluster);
     nodes.sort_by_cached_key(|it| names::derive(&[subject, &it.spec.worker_node]));
-    (nodes.iter())
+    let mut agents: Vec<_> = (nodes.iter())
         .filter_map(|it| context.agents.connected(&it.spec.worker_node))
-        .collect()
+        .collect();
+    agents.sort_by_cached_key(|it| is_old(it));
+    agents
+}
+
+/// An agent of release 0.1.0 refuses `describe` and `taskId`.
+pub fn is_old(agent: &Agent) -> bool {
+    (agent.report().nodes.values()).any(|it| agent_protocol(it) == 1)
 }
 
 fn no_agent(context: &Context, cluster: &StorageCluster) -> Halt {
