@@ -50,19 +50,18 @@ fn a_set_is_added_one_worker_at_a_time_and_then_nothing_is_written() {
             && labels[format!("simplyblock.io/storage-node-uuid.{uuid}.0")] == real["uuid"]
     });
 
-    site.create(
-        "StoragePool",
-        "s",
-        json!({"clusterName": "s", "dhchap": true}),
-    );
     site.create("Task", "s", json!({"clusterName": "s"}));
-    site.add_volume("v", json!({}));
+    for (name, dhchap) in [("v", false), ("guarded", true)] {
+        site.create(
+            "StoragePool",
+            name,
+            json!({"clusterName": "s", "dhchap": dhchap}),
+        );
+        site.add_volume(name, json!({"pool": name}));
+    }
     site.wait(SET, |set| {
-        set["status"]["nodes"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|it| it["volumes"] == 1)
+        let nodes = set["status"]["nodes"].as_array().unwrap().iter();
+        nodes.filter_map(|it| it["volumes"].as_u64()).sum::<u64>() == 2
     });
     site.api.wait_for_renewals(2);
     let writes = site.api.writes();

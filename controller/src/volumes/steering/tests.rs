@@ -10,6 +10,7 @@ const fn activity(serving: bool, headless: bool, request: Option<Ask>) -> Activi
     Activity {
         serving,
         headless,
+        unconfirmed: false,
         request,
         retiring: None,
         remaining: std::collections::BTreeMap::new(),
