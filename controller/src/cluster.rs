@@ -104,6 +104,7 @@ async fn reconcile(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Resul
     let (mut roster, now) = (survey::roster(&context, &cluster), conditions::now());
     let mut status = cluster.status.clone().unwrap_or_default();
     action::begin(&cluster, &mut status, &roster, &now);
+    action::expire(&cluster, &mut status, &now);
     describe(&context, &cluster, &roster, &mut status);
     // Stored first, so that no order goes out for a step that could be forgotten.
     let cluster = store(&context, &cluster, &status).await?;

@@ -23,7 +23,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use crate::agents::{Order, Outcome, Subject};
+use crate::agents::{Order, Outcome, STEP_LIMIT, Subject};
 use crate::conditions::{self, READY, SUPPORTED};
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
@@ -253,7 +253,10 @@ async fn lock(
 
 /// Sends the order once `Running` is stored, and the node's mirrors can do without it.
 async fn send(context: &Context, ops: &StorageNodeOps, node: &StorageNode, order: Order) -> Seen {
-    let is_running = phase(ops) == Some(OpsPhase::Running) && !is_deleted(ops);
+    // A status from a restored etcd may be hours old, and the agent has forgotten the order by then.
+    let started = ops.status.as_ref().and_then(|it| it.started_at.as_ref());
+    let is_late = started.is_some_and(|it| conditions::age(it, &conditions::now()) >= STEP_LIMIT);
+    let is_running = phase(ops) == Some(OpsPhase::Running) && !is_deleted(ops) && !is_late;
     let was_sent = (ops.status.as_ref()).is_some_and(|it| it.triggered == Some(true));
     let is_gentle = matches!(
         order,

@@ -38,8 +38,16 @@ pub async fn run(context: Arc<Context>) {
 }
 
 pub fn owns(set: &StorageNodeSet, node: &StorageNode) -> bool {
-    let mut owners = node.owner_references().iter();
-    owners.any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref())
+    let owners = node.owner_references();
+    // A restore from a backup drops the owner, and keeps the labels.
+    let was_restored = || {
+        let label = node.labels().get("storage.simplyblock.io/storagenodeset");
+        owners.is_empty()
+            && !is_deleted(set)
+            && label == Some(&crate::names::label_value(&set.name_any()))
+            && wants(set, node)
+    };
+    (owners.iter()).any(|owner| Some(&owner.uid) == set.metadata.uid.as_ref()) || was_restored()
 }
 
 /// Whether the node's status is current, and so is what its set says of it.
@@ -103,6 +111,11 @@ async fn shape(
         let (name, place) = (node.name_any(), layout::place(&node.spec));
         let spec = wanted.iter().find(|spec| layout::place(spec) == place);
         match (spec, node::irreplaceable(context, node)) {
+            _ if node.owner_references().is_empty() => {
+                let owners = Vec::from_iter(kube::Resource::controller_owner_ref(set, &()));
+                let patch = serde_json::json!({"metadata": {"ownerReferences": owners}});
+                context.nodes.merge(node, patch).await?;
+            }
             _ if transfer::of(node).is_some() && !is_deleted(set) => {}
             (Some(spec), _) if !is_deleted(set) => {
                 node_ops::forget_removal(context, node).await?;

@@ -132,6 +132,20 @@ pub fn begin(
     });
 }
 
+/// Comes before any order, since a status from a restored etcd may be hours old.
+pub fn expire(cluster: &StorageCluster, status: &mut StorageClusterStatus, now: &Time) {
+    let is_late = |stored: &&mut ActionStatus| {
+        stored.state == Some(ActionState::Running)
+            && (stored.updated_at.as_ref()).is_some_and(|it| now.0 >= it.0 + STEP_LIMIT)
+    };
+    if let Some(stored) = status.action_status.as_mut().filter(is_late) {
+        let wait = stored.message.take().unwrap_or_default();
+        (stored.state, stored.updated_at) = (Some(ActionState::Failed), Some(now.clone()));
+        stored.message = Some(format!("timed out: {wait}"));
+        stored.observed_generation = cluster.metadata.generation;
+    }
+}
+
 pub fn orders<'a>(status: &StorageClusterStatus, roster: &'a Roster) -> Vec<(&'a Member, Command)> {
     let all = |order, wanted: fn(&Member) -> bool| {
         let chosen = roster.members.iter().filter(|member| wanted(member));

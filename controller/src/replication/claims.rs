@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_resources::{REPLICATION_POLICY, ReplicationSlot, ReplicationSlotSpec};
-use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -14,6 +14,9 @@ use crate::context::{Context, everywhere, is_deleted};
 use crate::error::Error;
 use crate::runner::{self, Action, trigger};
 use crate::{migration, names};
+
+/// The annotation of a slot that remembers this of its PersistentVolume, which may go first.
+pub const RECLAIM_POLICY: &str = "davit.internal/reclaim-policy";
 
 type Claim = PersistentVolumeClaim;
 
@@ -84,6 +87,10 @@ pub fn handle_of(context: &Context, claim: &Claim) -> Option<String> {
     handle.map(|it| it.to_string())
 }
 
+pub fn reclaim_policy(pv: &PersistentVolume) -> Option<String> {
+    pv.spec.as_ref()?.persistent_volume_reclaim_policy.clone()
+}
+
 async fn reconcile(claim: Arc<Claim>, wish: Wish, shared: Arc<Shared>) -> Result<Action, Error> {
     let (context, name, done) = (&shared.context, claim.name_any(), Action::await_change());
     let slots = (shared.slots)
@@ -93,17 +100,28 @@ async fn reconcile(claim: Arc<Claim>, wish: Wish, shared: Arc<Shared>) -> Result
         Wish::None => None,
         Wish::Policy(name) => Some(name),
     };
+    let pv = claim.spec.as_ref().and_then(|it| it.volume_name.as_ref());
+    let pv = pv.and_then(|it| context.persistent_volumes.get("", it));
+    let reclaim = pv.and_then(|it| reclaim_policy(&it));
     for slot in &slots {
         let is_ours = (slot.owner_references().iter()).any(|it| it.uid == uid(&*claim));
         if is_ours && Some(&slot.spec.policy_ref) != policy.as_ref() {
             shared.slots.delete(slot).await?;
         }
+        if is_deleted(&**slot) || is_ours && Some(&slot.spec.policy_ref) != policy.as_ref() {
+            continue;
+        }
+        let mut slot = ReplicationSlot::clone(slot);
+        if reclaim.is_some() && slot.annotations().get(RECLAIM_POLICY) != reclaim.as_ref() {
+            let patch = json!({"metadata": {"annotations": {RECLAIM_POLICY: reclaim}}});
+            slot = shared.slots.merge(&slot, patch).await?;
+        }
         // A restore from a backup drops the owner.
         let is_wished = Some(&slot.spec.policy_ref) == policy.as_ref();
-        if is_wished && slot.owner_references().is_empty() && !is_deleted(&**slot) {
+        if is_wished && slot.owner_references().is_empty() {
             let owners = Vec::from_iter(claim.owner_ref(&()));
             let patch = json!({"metadata": {"ownerReferences": owners}});
-            shared.slots.merge(slot, patch).await?;
+            shared.slots.merge(&slot, patch).await?;
         }
     }
     let (Some(policy), Some(handle)) = (policy, handle_of(context, &claim)) else {
@@ -137,6 +155,7 @@ async fn reconcile(claim: Arc<Claim>, wish: Wish, shared: Arc<Shared>) -> Result
     slot.metadata.namespace = claim.namespace();
     let owner = claim.owner_ref(&()).into_iter();
     slot.metadata.owner_references = Some(owner.collect());
+    (slot.annotations_mut()).extend(reclaim.map(|it| (RECLAIM_POLICY.to_owned(), it)));
     shared.slots.create(&slot).await?;
     Ok(done)
 }

@@ -101,6 +101,8 @@ pub struct Scene {
     pub primary: Side,
     pub standby: Side,
     pub shots: BTreeMap<Shot, Taken>,
+    /// During a failover: the target has rounds after the base, of which the record knows nothing.
+    pub target_is_ahead: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -223,7 +225,7 @@ fn drop_standby(shipping: &mut Shipping) {
     }
 }
 
-fn shared_base(shipping: &Shipping) -> Option<&Point> {
+pub fn shared_base(shipping: &Shipping) -> Option<&Point> {
     (shipping.base.as_ref()).filter(|it| it.only_on_target != Some(true))
 }
 

@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::course::{Freight, Role, Shot};
 use super::slot::Pass;
 use super::uid;
-use crate::agents::{Agent, CallError};
+use crate::agents::{Agent, CallError, agent_protocol};
 use crate::names::{self, AGENT_TLS_NAME};
 
 #[derive(Debug, thiserror::Error)]
@@ -59,7 +59,8 @@ impl Pass<'_> {
             } => {
                 let result = result.map(serde_json::from_value::<Delivered>).transpose();
                 let result = result.map_err(|error| Failure::Task(error.to_string()))?;
-                let running = Attempt::Running(progress.map(|it| it.done));
+                let running =
+                    Attempt::Running(progress.filter(|_| can_resume(&receiver)).map(|it| it.done));
                 Ok(result.map_or(running, |it| Attempt::Done(it.bytes)))
             }
         }
@@ -88,7 +89,8 @@ impl Pass<'_> {
             },
             shipment: shipment.await.map_err(at(&sender))?,
             stray: (freight.stray.map(|it| self.difference(shipping, it))).transpose()?,
-            from: shipping.round.as_ref().and_then(|it| it.offset),
+            from: (shipping.round.as_ref())
+                .and_then(|it| it.offset.filter(|_| can_resume(receiver))),
         });
         let path = format!("/v1/volumes/{volume}/delivery");
         (receiver.call(Method::PUT, &path, Some(&delivery)).await).map_err(at(receiver))
@@ -132,6 +134,11 @@ impl Pass<'_> {
             since: since.map(uuid).transpose()?,
         })
     }
+}
+
+/// An agent of 0.1.0 reports progress that it has not flushed, and refuses `from`.
+fn can_resume(agent: &Agent) -> bool {
+    (agent.report().nodes.values()).all(|it| agent_protocol(it) >= 2)
 }
 
 fn at(agent: &Agent) -> impl Fn(CallError) -> Failure {

@@ -1,11 +1,14 @@
 //! What goes with a slot that is deleted. Its standby does only while that is a spare copy.
 
+use std::sync::Arc;
+
 use davit_api::client::Method;
 use davit_api::{self as api, VolumeStatus};
-use davit_resources::{Shipping, Stance};
+use davit_resources::{Shipping, Stance, Volume};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::ResourceExt;
 
+use super::claims::{self, RECLAIM_POLICY};
 use super::course::{Rest, Role};
 use super::slot::{FINALIZER, Pass, WATCH};
 use super::{SLOT_LABEL, label, shapes};
@@ -61,10 +64,15 @@ impl Pass<'_> {
         };
         let has_standby =
             (self.volume(shipping, Role::Standby)).is_some_and(|it| !is_deleted(&*it));
+        let is_made = |it: Arc<Volume>| it.status.as_ref().is_some_and(|it| it.uuid.is_some());
+        let is_silent =
+            standby.is_none() && self.volume(shipping, Role::Standby).is_some_and(is_made);
         Ok(if primary.iter().chain(&standby).any(is_newer) {
             Some("the copies have swapped roles since the slot's status was written")
         } else if !stays || !primary.as_ref().is_some_and(serves) {
             Some("the primary is not online, so this may be the last copy")
+        } else if is_silent && has_standby {
+            Some("it does not answer, and so cannot show that it is the older copy")
         } else if shipping.stance == Stance::FailedOver && has_standby {
             Some("it is the old source, which may have writes that were never shipped")
         } else {
@@ -75,13 +83,17 @@ impl Pass<'_> {
     /// Whether the claim is deleted, and its PersistentVolume asks for the data to go with it.
     fn is_reclaimed(&self, shipping: &Shipping) -> bool {
         let claim = (self.context.claims).beside(&self.slot, &self.slot.spec.pvc_ref);
-        let deletes = |pv: &PersistentVolume| {
-            let spec = pv.spec.as_ref();
-            let policy = spec.and_then(|it| it.persistent_volume_reclaim_policy.as_deref());
-            policy == Some("Delete") && migration::handle(pv).is_ok_and(|it| it.id == shipping.uuid)
+        let is_its =
+            |pv: &PersistentVolume| migration::handle(pv).is_ok_and(|it| it.id == shipping.uuid);
+        let policy = match self.context.persistent_volumes.filter(is_its).pop() {
+            Some(pv) => claims::reclaim_policy(&pv),
+            // It goes once the primary is erased, which may be before this slot's turn.
+            None if self.volume(shipping, Role::Primary).is_none() => {
+                self.slot.annotations().get(RECLAIM_POLICY).cloned()
+            }
+            None => None,
         };
-        claim.is_none_or(|it| is_deleted(&*it))
-            && !self.context.persistent_volumes.filter(deletes).is_empty()
+        claim.is_none_or(|it| is_deleted(&*it)) && policy.as_deref() == Some("Delete")
     }
 
     /// A Volume's status can be seconds behind a host's death.
@@ -97,13 +109,16 @@ impl Pass<'_> {
     /// A later slot of the claim takes it and its snapshots over.
     async fn keep_standby(&self, shipping: &Shipping, why: &str) -> Result<(), Error> {
         self.shape(shipping).await?;
-        if let Some(primary) = self.volume(shipping, Role::Primary) {
-            self.reshape(&primary, &shapes::unlabelled(&primary))
-                .await?;
+        // Either may yet turn out to be the primary, so no selector may take it for a leftover.
+        for role in [Role::Primary, Role::Standby] {
+            if let Some(copy) = self.volume(shipping, role) {
+                self.reshape(&copy, &shapes::unlabelled(&copy)).await?;
+            }
         }
         let selector = format!("{SLOT_LABEL}={}", label(&self.slot));
+        let name = shipping.standby.as_ref().map_or("", |it| &it.name);
         let note = format!(
-            "the standby and the slot's snapshots stay, with the label {selector}, because {why}"
+            "the standby {name} stays, because {why}; so do the snapshots with the label {selector}"
         );
         self.context.warn(&self.slot, "StandbyKept", note).await;
         Ok(())

@@ -4,19 +4,22 @@
 //! Each swap of roles raises the term of both copies, and the legs store it. So the newest term
 //! tells which copy is primary.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use davit_resources::{
-    Handle, Point, Replica, ReplicationSlot, Shipping, Snapshot, Stance, StorageCluster, Volume,
+    HANDLE, Handle, Point, Replica, ReplicationSlot, Shipping, Snapshot, Stance, StorageCluster,
+    Volume,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::course::{self, Health, Role, Shot};
 use super::slot::Pass;
-use super::{SLOT_LABEL, claims, label, pair, scene, shapes};
+use super::{SLOT_LABEL, claims, pair, scene, shapes, uid};
 use crate::conditions::Obstacle;
-use crate::context::{Context, is_deleted};
+use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
 use crate::{cluster, hosts, migration, pool};
 
@@ -76,7 +79,7 @@ impl Pass<'_> {
             return require_no_copy(context, &other, uuid).map(|()| shipping);
         };
         shipping.strayed = true;
-        shipping.label = standby.labels().get(SLOT_LABEL).cloned();
+        shipping.label = earlier_label(context, &standby);
         shipping.kept = self.rounds_on_target(&shipping);
         shipping.serial = shipping.kept.last().copied().unwrap_or_default();
         Ok(shipping)
@@ -108,9 +111,7 @@ impl Pass<'_> {
 
     /// The numbers of the whole snapshots that an earlier record has left there, oldest first.
     fn rounds_on_target(&self, shipping: &Shipping) -> Vec<i64> {
-        let Some(label) = &shipping.label else {
-            return Vec::new();
-        };
+        let label = &shipping.label.clone().unwrap_or_else(|| uid(&self.slot));
         let role = match shipping.stance {
             Stance::Source => Role::Standby,
             _ => Role::Primary,
@@ -121,10 +122,50 @@ impl Pass<'_> {
             let place = course::locate(shipping, label, Shot::Whole(role, number))?;
             (place == (snapshot.namespace()?, name)).then_some(number)
         };
-        let all = self.context.snapshots.filter(|it| !is_deleted(it));
+        let is_own = |it: &Snapshot| it.labels().get(SLOT_LABEL) == Some(label);
+        let all = (self.context.snapshots).filter(|it| is_own(it) && !is_deleted(it));
         let mut numbers = Vec::from_iter(all.iter().filter_map(number));
         numbers.sort_unstable();
         numbers
+    }
+
+    /// Takes up the rounds that an old record lacks, as their Snapshots are restored. Says whether
+    /// there were any.
+    pub fn take_up_rounds(&self, shipping: &mut Shipping) -> bool {
+        if shipping.stance != Stance::Source || self.volume(shipping, Role::Standby).is_none() {
+            return false;
+        }
+        let shared = course::shared_base(shipping).map(|it| it.number);
+        let open = shipping.round.as_ref().map(|it| it.number);
+        let is_taken = |number: &i64| {
+            let snapshot = self.snapshot(shipping, Shot::Whole(Role::Standby, *number));
+            snapshot.is_some_and(|it| it.annotations().contains_key(HANDLE))
+        };
+        let mut found = self.rounds_on_target(shipping);
+        found.retain(|it| Some(*it) > shared && Some(*it) != open && !shipping.kept.contains(it));
+        found.retain(is_taken);
+        let Some(newest) = found.last().copied() else {
+            return false;
+        };
+        shipping.kept.extend(found);
+        shipping.kept.sort_unstable();
+        shipping.serial = shipping.serial.max(newest);
+        (shipping.base, shipping.round, shipping.strayed) = (None, None, true);
+        true
+    }
+
+    /// Whether the standby's agent has a snapshot from this time on that Kubernetes does not know.
+    pub fn has_unknown_snapshot(&self, shipping: &Shipping, since: &Time) -> bool {
+        let Ok(head) = self.head(shipping, Role::Standby) else {
+            return false;
+        };
+        let own = |it: &Snapshot| it.status.as_ref()?.uuid;
+        let known = HashSet::<_>::from_iter(self.context.snapshots.all().iter().map(|it| own(it)));
+        head.report().snapshots.values().any(|it| {
+            it.volume_uuid == shipping.uuid
+                && it.created.cast_signed() >= since.0.as_second()
+                && !known.contains(&Some(it.uuid))
+        })
     }
 
     /// The target's newest whole snapshot, for a record that lacks one. A failover goes back to it,
@@ -135,15 +176,8 @@ impl Pass<'_> {
         let snapshot = self.snapshot(shipping, Shot::Whole(Role::Standby, number))?;
         let taken = Some(scene::taken(&snapshot)).filter(|it| it.health == Health::Well)?;
         let taken_at = snapshot.status.as_ref()?.created_at.clone()?;
-        let label = label(&self.slot);
-        let own = (self.context.snapshots).filter(|it| it.labels().get(SLOT_LABEL) == Some(&label));
-        let own = Vec::from_iter(own.iter().filter_map(|it| it.status.as_ref()?.uuid));
-        let head = self.head(shipping, Role::Standby).ok()?;
-        let has_later = head.report().snapshots.values().any(|it| {
-            it.volume_uuid == shipping.uuid
-                && it.created.cast_signed() >= taken_at.0.as_second()
-                && !own.contains(&it.uuid)
-        });
+        self.head(shipping, Role::Standby).ok()?;
+        let has_later = self.has_unknown_snapshot(shipping, &taken_at);
         (!has_later).then_some(Point {
             number,
             taken_at,
@@ -175,6 +209,16 @@ fn primary_among(roles: &[(u32, bool)]) -> Option<usize> {
         [(index, _)] => Some(index),
         _ => None,
     }
+}
+
+/// A slot that is deleted leaves its label only on its snapshots.
+fn earlier_label(context: &Context, standby: &Volume) -> Option<String> {
+    let snapshots = (context.snapshots).filter(|it| refers(it, &it.spec.volume, standby));
+    let of_snapshots = snapshots.iter().filter(|it| !is_deleted(&***it));
+    let mut labels = [standby.labels()]
+        .into_iter()
+        .chain(of_snapshots.map(|it| it.labels()));
+    labels.find_map(|it| it.get(SLOT_LABEL).cloned())
 }
 
 /// With a counterpart that has not found its data yet, if the two name each other.

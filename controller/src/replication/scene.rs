@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_resources::{
     OpsPhase, ReplicationAction, ReplicationOps, ReplicationPolicy, Shipping, Snapshot, Stance,
-    Volume, VolumeState, obstacle,
+    SwitchStage, Volume, VolumeState, obstacle,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::ResourceExt;
@@ -31,6 +31,12 @@ impl Pass<'_> {
             schedule: policy.and_then(|it| self.shared.schedule(&it)),
             site: self.site(shipping, ops.as_deref()),
             order: ops.as_deref().map(order),
+            target_is_ahead: (shipping.switch.as_ref().zip(shipping.base.as_ref())).is_some_and(
+                |(switch, base)| {
+                    switch.stage == SwitchStage::Repairing
+                        && self.has_unknown_snapshot(shipping, &base.taken_at)
+                },
+            ),
             primary: side(self.volume(shipping, Role::Primary).as_deref()),
             standby: side(self.volume(shipping, Role::Standby).as_deref()),
             shots: course::wanted_shots(shipping)

@@ -113,6 +113,9 @@ impl Pass<'_> {
             self.status.shipping = None;
             return self.save(&Rest::Busy).await.map(|()| None);
         }
+        if self.take_up_rounds(&mut shipping) {
+            return self.store(shipping).await;
+        }
         if let Some(base) = self.find_base(&shipping) {
             shipping.base = Some(base);
             return self.store(shipping).await;

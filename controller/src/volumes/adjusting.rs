@@ -42,7 +42,7 @@ impl Pass<'_> {
         let Some((agent, found)) = sight.running() else {
             return Ok(());
         };
-        if found.replica.term > wish.replica.term {
+        if found.replica.term > self.volume.spec.term.unwrap_or(0) {
             return Err(Halt::Unknown);
         }
         // A sidecar that awaits its upgrade shows no fingerprint, and gets the secrets with every change.

@@ -118,6 +118,11 @@ impl Pass<'_> {
         let members: Vec<_> = workers.map(|worker| names::host_nqn(&worker)).collect();
         let is_claimed = self.volume.finalizers().iter().any(|it| it == CLAIMED);
         let mut wish = Wish::new(&self.volume.spec, &pool.spec, &members, is_claimed);
+        // A sidecar of 0.1.0 would refuse its new role along with the term, which it gets later.
+        let is_old = |leg: &Leg| self.sight(leg).protocol == Some(1);
+        if wish.replica.term > 0 && self.status.legs.iter().any(is_old) {
+            wish.replica.term = 0;
+        }
         if self.status.awaits_legs() {
             wish.hosts.clear();
         }

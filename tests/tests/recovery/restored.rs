@@ -118,3 +118,28 @@ fn what_has_moved_grown_or_been_made_since_the_snapshot_is_found() {
         assert_holds(&site, "past", 1);
     }
 }
+
+#[test]
+fn an_order_that_was_running_long_ago_is_not_sent() {
+    let (site, long_ago) = (Site::on(&["host1"]), "2020-01-01T00:00:00Z");
+    cluster(&["kill", "controller"]);
+    let spec = json!({"storageNodeRef": site.node_name("host1"), "action": "shutdown"});
+    site.create("StorageNodeOps", "a", spec);
+    site.edit("storageclusters/s", json!({"action": "restart"}));
+    let action = json!({"action": "restart", "state": "running", "updatedAt": long_ago});
+    for (object, status) in [
+        (
+            "storagenodeops/a",
+            json!({"phase": "Running", "startedAt": long_ago}),
+        ),
+        ("storageclusters/s", json!({"actionStatus": action})),
+    ] {
+        let (path, patch) = (site.path(object) + "/status", json!({"status": status}));
+        site.api.call("PATCH", &path, Some(&patch)).unwrap();
+    }
+    cluster(&["start", "controller"]);
+    site.until("storagenodeops/a", "/status/phase", "Failed");
+    site.until("storageclusters/s", "/status/actionStatus/state", "failed");
+    let kinds = ["shutdownNode", "restartNode"];
+    assert_eq!(kinds.map(|it| site.tasks("host1", it).len()), [0, 0]);
+}

@@ -113,3 +113,15 @@ fn a_removed_node_stays_removed() {
     site.until_reason(&node, "Configured", "Removed");
     assert_eq!(agent("host2", "GET", "/v1/nodes"), json!([]));
 }
+
+#[test]
+fn a_set_owns_its_restored_nodes() {
+    let (site, set) = (Site::on(&["host1"]), "storagenodesets/s");
+    let node = site.node("host1");
+    cluster(&["kill", "controller"]);
+    site.create_from_backup(&site.lose(&node));
+    cluster(&["start", "controller"]);
+    site.until(&node, "/metadata/ownerReferences/0/name", "s");
+    site.edit(set, json!({"nodeConfigs": {"host1": {"failureDomain": 2}}}));
+    site.until(&node, "/status/failureDomain", 2);
+}

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use davit_tests::kubernetes::{Site, cluster, state};
+use davit_tests::kubernetes::{Site, cluster, controller, state};
 use davit_tests::{run, wait_until};
 use serde_json::{Value, json};
 
@@ -100,6 +100,70 @@ fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
     cluster(&["heal"]);
     cluster(&["start", "controller"]);
     assert_newer_copy_wins(&rig, &copy);
+}
+
+#[test]
+fn a_failover_after_an_etcd_restore_serves_the_rounds_that_the_record_lacks() {
+    let rig = replicating(0, "failover", json!({}), &[1, 2]);
+    let (copy, file) = (rig.copy(SLOT, "standby"), state().join("before-rounds"));
+    cluster(&["save", file.to_str().unwrap()]);
+    rig.write("v", [(1, 3)]);
+    let base = |slot: &Value| slot["status"]["shipping"]["base"]["number"].as_i64();
+    let saved = base(&rig.get(SLOT_OBJECT));
+    rig.edit("replicationpolicies/r", json!({"interval": "1s"}));
+    rig.wait(SLOT_OBJECT, |it| base(it) > saved.map(|it| it + 1));
+    cluster(&["kill", "host1"]);
+    cluster(&["kill", "controller"]);
+    cluster(&["restore", file.to_str().unwrap()]);
+    cluster(&["start", "controller"]);
+
+    let over = rig.start("over", ["failover", "volume", SLOT], json!({}));
+    rig.wait(&over, |it| {
+        it["status"]["message"].to_string().contains("--recover")
+    });
+    let _fails_for_the_dead_host = controller("recover", 9444).arg("--recover").status();
+    rig.ends_as(&over, "Succeeded");
+    rig.assert_holds(&copy, [(0, 1), (1, 3)]);
+
+    // The source has snapshots without objects too.
+    cluster(&["start", "host1"]);
+    assert_fenced(&rig, "v");
+    let recovered = controller("recover", 9444).arg("--recover").status();
+    assert!(recovered.unwrap().success());
+}
+
+#[test]
+fn a_standby_that_does_not_answer_stays_and_one_whose_claim_was_reclaimed_goes() {
+    let rig = replicating(0, "failover", json!({}), &[1]);
+    let copy = format!("volumes/{}", rig.copy(SLOT, "standby"));
+    let claim = format!("{}/v", rig.claims());
+    cluster(&["kill", "host3"]);
+    rig.patch(&claim, json!({"metadata": {"annotations": {POLICY: null}}}));
+    rig.wait(SLOT_OBJECT, Value::is_null);
+    let kept = rig.get(&copy)["metadata"].take();
+    assert!(kept["uid"].is_string() && kept["deletionTimestamp"].is_null());
+    assert!(kept["labels"]["davit.internal/replication-slot"].is_null());
+
+    cluster(&["start", "host3"]);
+    let pv = format!("/api/v1/persistentvolumes/{}-v", rig.namespace);
+    rig.patch(
+        &pv,
+        json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}),
+    );
+    rig.patch(&claim, json!({"metadata": {"annotations": {POLICY: "r"}}}));
+    rig.until_state(SLOT, "replicating");
+    cluster(&["kill", "controller"]);
+    for path in [&claim, &pv] {
+        rig.api.call("DELETE", path, None).unwrap();
+        rig.wait(SLOT_OBJECT, |_| rig.api.get(path).is_null());
+    }
+    let primary = rig.lose("volumes/v");
+    cluster(&["start", "controller"]);
+    rig.wait(&copy, Value::is_null);
+    rig.wait(SLOT_OBJECT, Value::is_null);
+    // So that its data is erased with the rest.
+    rig.create_from_backup(&primary);
+    rig.until("volumes/v", "/status/state", "Online");
 }
 
 /// Puts them back when it is dropped.

@@ -67,12 +67,13 @@ fn begin(shipping: &mut Shipping, scene: &Scene, order: &Order) -> Step {
     use ReplicationAction::{Failback, Failover, Migration};
     let skip = |why: &str| Step::Conclude(verdict(&order.operation, SlotOutcome::Skipped, why));
     let fail = |why: &str| Step::Conclude(refuse(order, why));
+    let has_no_snapshot = shipping.base.is_none() && shipping.kept.is_empty();
     let stage = match (order.action, shipping.stance, &scene.site) {
         (Failback, Stance::Source, _) => return skip("the source is primary already"),
         (Failover | Migration, Stance::FailedOver | Stance::CutOver, _) => {
             return skip("the target is primary already");
         }
-        (Failover, ..) if shipping.base.is_none() || scene.standby.health == Health::Absent => {
+        (Failover, ..) if has_no_snapshot || scene.standby.health == Health::Absent => {
             return fail("no snapshot has reached the target yet");
         }
         (Migration, ..) if scene.mode != ReplicationMode::Migration => {
@@ -82,6 +83,10 @@ fn begin(shipping: &mut Shipping, scene: &Scene, order: &Order) -> Step {
         (Failback | Migration, ..) => SwitchStage::CatchingUp,
         (Failover, ..) => {
             abandon(shipping);
+            // A record that has been restored does not know of a round that began after it.
+            let base = shipping.base.as_ref();
+            let whole = base.and_then(|it| scene.shots.get(&Shot::Whole(Role::Standby, it.number)));
+            shipping.strayed |= whole.is_some_and(|it| it.health != Health::Absent);
             SwitchStage::Repairing
         }
     };
@@ -144,6 +149,11 @@ fn enter(shipping: &mut Shipping, stage: SwitchStage) {
 /// Takes back what a round that never ended has written.
 fn repair(shipping: &mut Shipping, scene: &Scene) -> Flow {
     require("the standby", &scene.standby.health)?;
+    if scene.target_is_ahead || shipping.base.is_none() {
+        let why =
+            "Kubernetes lacks the target's newest snapshots; run `davit-controller --recover`";
+        return Err(trouble("SnapshotsUnknown", why));
+    }
     let Some(base) = shipping.base.as_ref().filter(|_| shipping.strayed) else {
         return Ok(());
     };

@@ -120,6 +120,7 @@ impl World {
                 pool: String::new(),
             }),
             order: self.order.clone(),
+            target_is_ahead: false,
             primary: side(Role::Primary, self.is_frozen()),
             standby: side(Role::Standby, true),
             shots: wanted_shots(&self.shipping)
