@@ -1,6 +1,7 @@
 //! The fields that no pure decision accounts for, and the values that fields are tried with.
 
 use serde_json::{Value, json};
+use uuid::Uuid;
 
 /// With the values, of those tried, that make `Supported` false.
 pub const DECLINED: &[(&str, &str)] = &[
@@ -175,6 +176,7 @@ pub fn values(name: &str) -> Option<Value> {
         "clusterImage" | "image" | "spdkImage" => json!(["davit:1", "davit:2"]),
         "containerResources" | "initContainerResources" => json!([{}, {"limits": {"cpu": "1"}}]),
         "dataChunks" | "maxConcurrentWorkerRestarts" | "maxParallelNodeAdds" => json!([1, 2]),
+        "drive" => json!([Uuid::nil(), Uuid::max()]),
         "driveSizeRange" => json!(["1G-2G", "1G-3G"]),
         "evaluationInterval"
         | "interval"

@@ -6,8 +6,8 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use davit_resources::{
-    BackupPolicy, BackupRestore, ReplicationOps, ReplicationPolicy, StorageBackup, StorageCluster,
-    StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
+    BackupPolicy, BackupRestore, NodeAction, ReplicationOps, ReplicationPolicy, StorageBackup,
+    StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
 };
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
@@ -157,8 +157,11 @@ impl Specs {
 
     fn of_operation(&self) -> Vec<String> {
         let spec = self.object::<StorageNodeOps>().spec;
+        let mut replacement = spec.clone();
+        replacement.action = NodeAction::ReplaceDrive;
         vec![
             text(progress::order(&spec)),
+            text(progress::order(&replacement)),
             text(blockers::SystemVolumes::of(&spec).unwrap().has("11")),
             text(migrate::allow_list(&Default::default(), &spec.new_ssd_pcie)),
         ]

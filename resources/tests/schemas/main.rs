@@ -140,6 +140,7 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
     assert_eq!(
         added,
         [
+            "allowedNamespaces",
             "backupID",
             "blockDevices",
             "bucket",
@@ -152,7 +153,9 @@ fn our_additions_to_specs_are_the_known_ones_and_optional() {
             "region",
             "replicationNamespaces",
             "startingDeadlineSeconds",
-            "terminationPolicy"
+            "targetNamespace",
+            "terminationPolicy",
+            "verifyInterval"
         ]
     );
 }
