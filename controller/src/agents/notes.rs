@@ -10,6 +10,7 @@ use davit_api::client::Method;
 use davit_api::mirror::Record;
 use davit_api::witness::Note;
 use serde_json::json;
+use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
 
@@ -37,9 +38,15 @@ pub struct Notes {
     /// By the hash of each name.
     index: BTreeSet<(u64, Uuid)>,
     hasher: RandomState,
-    /// The digests of those that are on their way.
-    sent: HashMap<Uuid, Uuid>,
+    sent: HashMap<Uuid, Sending>,
     failed_at: Option<Instant>,
+}
+
+/// The latest note that is on its way.
+#[derive(Debug, Default)]
+struct Sending {
+    digest: Uuid,
+    turn: Arc<Mutex<()>>,
 }
 
 impl Summary {
@@ -95,6 +102,20 @@ impl Notes {
         }
     }
 
+    fn begin_sending(&mut self, uuid: Uuid, digest: Uuid) -> Option<Arc<Mutex<()>>> {
+        let sent = self.sent.get(&uuid).map(|it| it.digest);
+        if !self.are_taken() || sent.or(self.get(uuid).map(|it| it.digest)) == Some(digest) {
+            return None;
+        }
+        let sending = self.sent.entry(uuid).or_default();
+        sending.digest = digest;
+        Some(sending.turn.clone())
+    }
+
+    fn is_latest(&self, uuid: Uuid, digest: Uuid) -> bool {
+        self.sent.get(&uuid).is_some_and(|it| it.digest == digest)
+    }
+
     pub fn has_or_awaits(&self, uuid: Uuid) -> bool {
         self.held.contains_key(&uuid) || self.sent.contains_key(&uuid)
     }
@@ -111,19 +132,14 @@ impl Agent {
         uuid: Uuid,
         (note, summary): (&Note, &Arc<Summary>),
     ) -> Option<JoinHandle<bool>> {
-        {
-            let notes = &mut self.report().notes;
-            let latest = notes
-                .sent
-                .get(&uuid)
-                .or(notes.get(uuid).map(|it| &it.digest));
-            if !notes.are_taken() || latest == Some(&summary.digest) {
-                return None;
-            }
-            notes.sent.insert(uuid, summary.digest);
-        }
+        let turn = self.report().notes.begin_sending(uuid, summary.digest)?;
         let (agent, body, summary) = (self.clone(), json!(note), summary.clone());
         Some(tokio::spawn(async move {
+            // Two notes of one epoch must not overtake each other.
+            let _turn = turn.lock().await;
+            if !agent.report().notes.is_latest(uuid, summary.digest) {
+                return false;
+            }
             let path = format!("{WITNESS_PATH}/{uuid}");
             let outcome = agent.call(Method::PUT, &path, Some(&body)).await;
             agent.conclude_note(uuid, summary, outcome)
@@ -146,7 +162,7 @@ impl Agent {
     ) -> bool {
         let mut report = self.report();
         let notes = &mut report.notes;
-        if notes.sent.get(&uuid) == Some(&summary.digest) {
+        if notes.is_latest(uuid, summary.digest) {
             notes.sent.remove(&uuid);
         }
         let Err(error) = outcome else {
