@@ -132,7 +132,10 @@ fn a_resync_is_cut_short_by_the_loss_of_its_target_and_of_its_source() {
     assert_eq!(stranded["status"]["head"], "host1");
     cluster(&["heal"]);
     site.until_on("v", &PAIR);
-    assert_same(&client.run(|it| it.read(16 * MIB, bulk.len())), &bulk);
+    // In pieces, since the client sends no keep-alive during a call.
+    for (offset, piece) in (16 * MIB..).step_by(8 * MIB).zip(bulk.chunks(8 * MIB)) {
+        assert_same(&client.run(|it| it.read(offset, piece.len())), piece);
+    }
     conclude(&site, load, &PAIR);
 }
 
