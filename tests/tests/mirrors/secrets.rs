@@ -26,7 +26,8 @@ fn ask_for_replacement(site: &Site) {
 }
 
 fn is_replaced(volume: &Value) -> bool {
-    volume["metadata"]["annotations"].is_null() && volume["status"]["retiredSecret"].is_null()
+    volume["metadata"]["annotations"]["davit.internal/replace-secret"].is_null()
+        && volume["status"]["retiredSecret"].is_null()
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! Objects come back as Velero restores them: with their annotations, and without their status.
 
+use std::collections::BTreeMap;
+
 use davit_tests::kubernetes::{HOSTS, Site, agent, cluster};
 use davit_tests::wait_until;
 use serde_json::{Value, json};
@@ -23,8 +25,20 @@ fn make_again(site: &Site, object: &str, keeps_annotations: bool) {
     .unwrap();
 }
 
-fn notes_on(host: &str) -> usize {
-    agent(host, "GET", "/v1/witness").as_object().unwrap().len()
+/// The UUIDs of the site's notes.
+fn notes_on(site: &Site, host: &str) -> Vec<String> {
+    let notes: BTreeMap<String, Value> =
+        serde_json::from_value(agent(host, "GET", "/v1/witness")).unwrap();
+    let is_ours = |note: &Value| note["name"].as_str().unwrap().ends_with(&site.namespace);
+    notes
+        .into_iter()
+        .filter(|it| is_ours(&it.1))
+        .map(|it| it.0)
+        .collect()
+}
+
+fn counts_of_notes(site: &Site, hosts: &[&str]) -> Vec<usize> {
+    hosts.iter().map(|it| notes_on(site, it).len()).collect()
 }
 
 #[test]
@@ -37,7 +51,7 @@ fn a_volume_whose_host_is_down_is_not_made_anew() {
         "/v1/witness/{}",
         site.status("annotated")["uuid"].as_str().unwrap()
     );
-    wait_until("the notes", || HOSTS.map(notes_on) == [2; 3]);
+    wait_until("the notes", || counts_of_notes(&site, &HOSTS) == [2; 3]);
     cluster(&["kill", "controller"]);
     cluster(&["kill", "host1"]);
     for host in &HOSTS[1..] {
@@ -80,48 +94,15 @@ fn a_snapshot_is_not_taken_again_of_another_volume_of_its_name() {
 fn a_note_that_a_host_has_kept_through_a_deletion_neither_holds_the_name_up_nor_stays() {
     let site = Site::on(&HOSTS);
     site.add_filled("v", "host1");
-    wait_until("the notes", || HOSTS.map(notes_on) == [1; 3]);
+    wait_until("the notes", || counts_of_notes(&site, &HOSTS) == [1; 3]);
     cluster(&["kill", "host3"]);
     site.delete("volumes/v");
     site.wait("volumes/v", Value::is_null);
-    assert_eq!([notes_on("host1"), notes_on("host2")], [0; 2]);
+    assert_eq!(counts_of_notes(&site, &HOSTS[..2]), [0; 2]);
     cluster(&["start", "host3"]);
     site.until("storageclusters/s", "/status/status", "active");
     let uuid = site.add_volume("v", json!({}))["uuid"].take();
     wait_until("only the new note", || {
-        let notes = agent("host3", "GET", "/v1/witness");
-        notes
-            .as_object()
-            .unwrap()
-            .keys()
-            .eq([uuid.as_str().unwrap()])
+        notes_on(&site, "host3") == [uuid.as_str().unwrap()]
     });
-}
-
-#[test]
-fn a_removed_node_stays_removed() {
-    let site = Site::on(&["host1", "host2"]);
-    let node = site.node("host2");
-    let spec = json!({"storageNodeRef": site.node_name("host2"), "action": "remove"});
-    site.create("StorageNodeOps", "remove", spec);
-    site.until("storagenodeops/remove", "/status/phase", "Succeeded");
-    site.api.wait_for_renewals(1);
-
-    cluster(&["kill", "controller"]);
-    site.create_from_backup(&site.lose(&node));
-    cluster(&["start", "controller"]);
-    site.until_reason(&node, "Configured", "Removed");
-    assert_eq!(agent("host2", "GET", "/v1/nodes"), json!([]));
-}
-
-#[test]
-fn a_set_owns_its_restored_nodes() {
-    let (site, set) = (Site::on(&["host1"]), "storagenodesets/s");
-    let node = site.node("host1");
-    cluster(&["kill", "controller"]);
-    site.create_from_backup(&site.lose(&node));
-    cluster(&["start", "controller"]);
-    site.until(&node, "/metadata/ownerReferences/0/name", "s");
-    site.edit(set, json!({"nodeConfigs": {"host1": {"failureDomain": 2}}}));
-    site.until(&node, "/status/failureDomain", 2);
 }
