@@ -12,7 +12,7 @@ use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Change, Notes, Report, Subject, WITNESS_PATH};
+use super::{Change, Notes, Report, Subject, WITNESS_PATH, agent_protocol};
 use crate::certificates::Identity;
 use crate::leader::Mandate;
 use crate::names::AGENT_TLS_NAME;
@@ -91,6 +91,11 @@ impl Agent {
 
     pub fn report(&self) -> MutexGuard<'_, Report> {
         lock(&self.report)
+    }
+
+    /// Whether it is of release 0.1.0, which refuses the fields that have been added since.
+    pub fn is_old(&self) -> bool {
+        (self.report().nodes.values()).any(|it| agent_protocol(it) == 1)
     }
 
     /// Waits a bounded time for the report to show what a call did.

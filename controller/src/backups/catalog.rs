@@ -100,7 +100,7 @@ impl Bucket {
     async fn refresh(&mut self, agent: &Agent, store: &Store) -> Result<Listing, Obstacle> {
         let known = (self.known.clone()).filter(|(_, fetched)| fetched.elapsed() < RECORD_LIFE);
         let mut fresh = None;
-        if let Some((known, fetched)) = known.filter(|_| !store::is_old(agent)) {
+        if let Some((known, fetched)) = known.filter(|_| !agent.is_old()) {
             fresh = update(agent, store, &known).await?.map(|it| (it, fetched));
         }
         let (listing, fetched) = match fresh {

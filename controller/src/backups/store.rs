@@ -10,7 +10,7 @@ use kube::{Api, ResourceExt};
 
 use super::halt::{Halt, held, waiting};
 use super::record;
-use crate::agents::{Agent, agent_protocol};
+use crate::agents::Agent;
 use crate::cluster::{self, vault};
 use crate::conditions::Obstacle;
 use crate::context::Context;
@@ -155,13 +155,9 @@ fn connected_agents(context: &Context, cluster: &StorageCluster, subject: &str) 
     let mut agents: Vec<_> = (nodes.iter())
         .filter_map(|it| context.agents.connected(&it.spec.worker_node))
         .collect();
-    agents.sort_by_cached_key(|it| is_old(it));
+    // An old one refuses `describe` and `taskId`.
+    agents.sort_by_cached_key(|it| it.is_old());
     agents
-}
-
-/// An agent of release 0.1.0 refuses `describe` and `taskId`.
-pub fn is_old(agent: &Agent) -> bool {
-    (agent.report().nodes.values()).any(|it| agent_protocol(it) == 1)
 }
 
 fn no_agent(context: &Context, cluster: &StorageCluster) -> Halt {

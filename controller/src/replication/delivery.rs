@@ -13,7 +13,7 @@ use uuid::Uuid;
 use super::course::{Freight, Role, Shot};
 use super::slot::Pass;
 use super::uid;
-use crate::agents::{Agent, CallError, agent_protocol};
+use crate::agents::{Agent, CallError};
 use crate::names::{self, AGENT_TLS_NAME};
 
 #[derive(Debug, thiserror::Error)]
@@ -138,7 +138,7 @@ impl Pass<'_> {
 
 /// An agent of 0.1.0 reports progress that it has not flushed, and refuses `from`.
 fn can_resume(agent: &Agent) -> bool {
-    (agent.report().nodes.values()).all(|it| agent_protocol(it) >= 2)
+    !agent.is_old()
 }
 
 fn at(agent: &Agent) -> impl Fn(CallError) -> Failure {

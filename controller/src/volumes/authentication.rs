@@ -17,7 +17,7 @@ use uuid::Uuid;
 
 use super::volume::Pass;
 use super::wish::Wish;
-use crate::agents::{Agent, agent_protocol};
+use crate::agents::Agent;
 use crate::cache::Cache;
 use crate::context::Context;
 use crate::error::Error;
@@ -62,8 +62,7 @@ impl ClientSecrets {
 
 /// An agent of release 0.1.0 refuses `false`, and clears the secrets when they are left out.
 pub fn no_secrets(agent: &Agent) -> Option<Dhchap> {
-    let is_old = (agent.report().nodes.values()).any(|it| agent_protocol(it) == 1);
-    (!is_old).then_some(Dhchap::OFF)
+    (!agent.is_old()).then_some(Dhchap::OFF)
 }
 
 pub async fn watch_secrets(context: &Context) -> Cache<Secret> {
