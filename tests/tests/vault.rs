@@ -19,7 +19,9 @@ struct Vault {
 
 impl Vault {
     fn start(host: &Host) -> Self {
-        let address = format!("127.0.0.1:{}", unused_port());
+        // It takes the next port too, so each gets an address of its own.
+        let [high, low] = unused_port().to_be_bytes();
+        let address = format!("127.1.{high}.{low}:8200");
         let mut server = program(host);
         server.args([
             "server",
