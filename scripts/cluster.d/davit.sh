@@ -34,7 +34,7 @@ mount_agent_secret() {
 }
 
 reinstall() {
-  local folder host
+  local host
   end controller
   kill_api
   rm -rf "$state/etcd"
@@ -44,8 +44,7 @@ reinstall() {
   install_chart
   start_controller
   mount_agent_secret
-  for folder in "$state"/host*/; do
-    host=$(basename "$folder")
+  for host in $(all_hosts); do
     register "$host"
     if is_running "$host"; then report "$host" True; else report "$host" Unknown; fi
   done

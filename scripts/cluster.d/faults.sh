@@ -34,8 +34,8 @@ kill_host() {
 }
 
 cut_all_power() {
-  local folder
-  for folder in "$state"/host*/; do cut_power "$(basename "$folder")"; done
+  local host
+  for host in $(all_hosts); do cut_power "$host"; done
 }
 
 pause_host() {
@@ -59,10 +59,9 @@ mute() {
 }
 
 heal() {
-  local folder host job started=()
+  local host job started=()
   start_api
-  for folder in "$state"/host*/; do
-    host=$(basename "$folder")
+  for host in $(all_hosts); do
     ! is_running "$host" || nsenter --net="$(network_of "$host")" ip neighbour flush dev eth0 nud permanent
     "$self" --call start_host "$host" &
     started+=($!)
