@@ -43,11 +43,13 @@ pub struct Record {
 }
 
 /// The epochs between these two were skipped, since a lost history may have used them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Gap {
     pub after: u64,
     pub before: u64,
+    /// The nodes whose legs were in sync at its end.
+    pub legs: Vec<Uuid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -15,7 +15,6 @@ mod import;
 mod job;
 mod keys;
 mod making;
-mod origin;
 pub mod policy;
 mod pruning;
 pub mod record;

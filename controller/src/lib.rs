@@ -29,6 +29,7 @@ mod node_ops;
 mod node_set;
 mod one_time;
 mod options;
+mod origin;
 mod pin;
 pub mod pool;
 mod recover;

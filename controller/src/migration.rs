@@ -71,7 +71,13 @@ async fn reconcile(
     context: Arc<Context>,
 ) -> Result<Action, Error> {
     let outcome = phase(&migration).filter(|_| has_ended(&migration));
-    let migration = one_time::mark(&context.migrations, &migration, outcome).await?;
+    let migration = one_time::mark(
+        &context.migrations,
+        &migration,
+        migration.status.is_some(),
+        outcome,
+    )
+    .await?;
     if outcome.is_some() {
         (context.migrations.remove_finalizer(&migration, FINALIZER)).await?;
         return Ok(Action::await_change());

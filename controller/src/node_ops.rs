@@ -97,7 +97,7 @@ pub fn destination(context: &Context, node: &StorageNode) -> Option<String> {
 
 async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Action, Error> {
     let outcome = phase(&ops).filter(|it| has_ended(Some(*it)));
-    let ops = Arc::new(one_time::mark(&context.ops, &ops, outcome).await?);
+    let ops = Arc::new(one_time::mark(&context.ops, &ops, ops.status.is_some(), outcome).await?);
     if outcome.is_some() {
         return Ok(Action::await_change());
     }

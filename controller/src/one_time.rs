@@ -1,23 +1,21 @@
 //! An operation runs once, and soon after it was asked for.
 //!
-//! An object that is restored from a backup has a new UID and usually no status, but keeps its
-//! annotations. So these record that the controller has seen it, before anything is done for it.
+//! Its [`origin`] is recorded before anything is done for it, and later its outcome.
 
 use std::time::Duration;
 
 use davit_api::word;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use kube::{Resource, ResourceExt};
+use kube::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use crate::cache::{Cache, Kind};
-use crate::conditions;
 use crate::context::is_deleted;
 use crate::error::Error;
+use crate::{conditions, origin};
 
-const FIRST_UID: &str = "davit.internal/first-uid";
 const OUTCOME: &str = "davit.internal/outcome";
 const STARTING_DEADLINE: Duration = Duration::from_mins(10);
 
@@ -35,7 +33,7 @@ impl<Phase> EarlierRun<Phase> {
         };
         format!(
             "it is restored from an operation that {state}, so it is not run; \
-             to run it again, make one without the annotations {FIRST_UID} and {OUTCOME}"
+             to run it again, make one under another name"
         )
     }
 }
@@ -44,28 +42,23 @@ impl<Phase> EarlierRun<Phase> {
 pub async fn mark<K: Kind>(
     cache: &Cache<K>,
     object: &K,
+    has_status: bool,
     outcome: Option<impl Serialize>,
 ) -> Result<K, Error> {
-    let wanted = [(FIRST_UID, object.uid()), (OUTCOME, outcome.map(word))];
-    let missing = (wanted.into_iter()).filter(|(key, _)| !object.annotations().contains_key(*key));
-    let missing = missing.filter_map(|(key, value)| Some((key.to_owned(), json!(value?))));
-    let missing = serde_json::Map::from_iter(missing);
-    if missing.is_empty() || is_deleted(object) {
+    if is_deleted(object) {
         return Ok(object.clone());
     }
-    let patch = json!({"metadata": {"annotations": missing}});
-    cache.merge(object, patch).await
+    let outcome = outcome.map(word);
+    origin::keep(cache, object, has_status, &[(OUTCOME, outcome.as_deref())]).await
 }
 
 pub fn is_restored(object: &impl Resource) -> bool {
-    let all = object.annotations();
-    let is_another = |first| Some(first) != object.meta().uid.as_ref();
-    all.contains_key(OUTCOME) || all.get(FIRST_UID).is_some_and(is_another)
+    origin::is_restored(object) || origin::note(object, OUTCOME).is_some()
 }
 
 /// For an object whose status does not say that it has ended.
 pub fn earlier_run<Phase: DeserializeOwned>(object: &impl Resource) -> Option<EarlierRun<Phase>> {
-    let outcome = object.annotations().get(OUTCOME);
+    let outcome = origin::note(object, OUTCOME);
     is_restored(object).then(|| EarlierRun {
         outcome: outcome.and_then(|it| serde_json::from_value(json!(it)).ok()),
     })
@@ -112,15 +105,18 @@ mod tests {
 
     #[test]
     fn another_uid_or_an_outcome_shows_an_earlier_run() {
-        let outcome = |annotations| {
-            let ops = operation(json!({"uid": "b", "annotations": annotations}));
+        let [first, later] = [1, 2].map(uuid::Uuid::from_u128);
+        let outcome = |name, uid, ended: Option<&str>| {
+            let mut annotations = json!({"davit.internal/origin": format!("a/{first}")});
+            ended.inspect(|it| annotations[OUTCOME] = json!(it));
+            let ops = operation(json!({"name": name, "uid": uid, "annotations": annotations}));
             earlier_run::<OpsPhase>(&ops).map(|it| it.outcome)
         };
-        assert_eq!(outcome(json!({})), None);
-        assert_eq!(outcome(json!({FIRST_UID: "b"})), None);
-        assert_eq!(outcome(json!({FIRST_UID: "a"})), Some(None));
-        let ended = json!({FIRST_UID: "b", OUTCOME: "Succeeded"});
-        assert_eq!(outcome(ended), Some(Some(OpsPhase::Succeeded)));
+        assert_eq!(outcome("a", first, None), None);
+        assert_eq!(outcome("a", later, None), Some(None));
+        let succeeded = Some(Some(OpsPhase::Succeeded));
+        assert_eq!(outcome("a", first, Some("Succeeded")), succeeded);
+        assert_eq!(outcome("b", later, Some("Succeeded")), None);
     }
 
     #[test]

@@ -9,7 +9,7 @@ use davit_api::services::{Limits, Secrets, Throughput};
 use davit_api::{DhchapSecret, Size};
 use davit_resources::{PoolQosStatus, REPLICATION_POLICY, StoragePool, StoragePoolSpec};
 use futures_util::StreamExt;
-use k8s_openapi::api::core::v1::Secret;
+use k8s_openapi::api::core::v1::{PersistentVolume, Secret};
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
@@ -21,6 +21,7 @@ use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, everywhere, is_deleted, refers};
 use crate::error::{Error, UnlessAbsent};
 use crate::runner::{self, Action, trigger, trigger_all};
+use crate::volumes::manifests;
 use crate::{cluster, names, secrets};
 
 const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
@@ -45,9 +46,8 @@ pub async fn run(context: Arc<Context>) {
         trigger_all(&context.pools, context.clusters.changes()),
         trigger_all(&context.pools, classes.changes()),
         trigger_all(&context.pools, restricted),
-        trigger(&context, context.volumes.changes(), |context, volume| {
-            let pool = context.pools.beside(&**volume, &volume.spec.pool);
-            Vec::from_iter(pool.filter(|pool| is_deleted(&**pool)))
+        trigger(&context, context.volumes.changes(), |context, _| {
+            context.pools.filter(is_deleted)
         }),
     ];
     let reconcile = move |pool, context| reconcile(pool, context, classes.clone());
@@ -71,7 +71,7 @@ pub fn limits(spec: &StoragePoolSpec) -> Limits {
 }
 
 /// Its claims are then bound to its `allowedNodes` by topology.
-pub fn authenticates(pool: &StoragePool) -> bool {
+pub fn binds_claims_to_workers(pool: &StoragePool) -> bool {
     pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
 }
 
@@ -107,15 +107,27 @@ fn secret_name(pool_uuid: &str) -> String {
     format!("davit-pool-{pool_uuid}")
 }
 
+/// A volume that was replicated away is still scheduled by the label of the pool that made it.
+fn is_used(context: &Context, pool: &StoragePool) -> bool {
+    let label = names::pool_label(pool);
+    let needs_label = |pv: &PersistentVolume| {
+        let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
+        let attributes = csi.and_then(|it| it.volume_attributes.as_ref());
+        attributes.is_some_and(|it| it.get("dhchap_node_label") == Some(&label))
+            && (manifests::volumes_of(context, pv).iter()).any(|it| !is_deleted(&**it))
+    };
+    (context.volumes.all().iter()).any(|it| refers(&**it, &it.spec.pool, pool))
+        || !context.persistent_volumes.filter(needs_label).is_empty()
+}
+
 async fn reconcile(
     pool: Arc<StoragePool>,
     context: Arc<Context>,
     classes: Cache<StorageClass>,
 ) -> Result<Action, Error> {
-    let is_used = || (context.volumes.all().iter()).any(|it| refers(&**it, &it.spec.pool, &*pool));
     let mut pool = match is_deleted(&*pool) {
         false => context.pools.add_finalizer(&pool, FINALIZER).await?,
-        true if is_used() => (*pool).clone(),
+        true if is_used(&context, &pool) => (*pool).clone(),
         true => return remove(&context, &classes, &pool).await,
     };
     let (old, generation) = (
@@ -173,7 +185,10 @@ async fn reconcile(
 
 fn misfit(pool: &StoragePool) -> Option<Obstacle> {
     if is_deleted(pool) {
-        return Some(Obstacle::new("Deleting", "delete its Volumes first"));
+        return Some(Obstacle::new(
+            "Deleting",
+            "delete its Volumes first, also those that have moved to another cluster",
+        ));
     }
     let sizes = [
         ("capacityLimit", &pool.spec.capacity_limit),

@@ -108,7 +108,12 @@ impl Recovery<'_> {
             .iter()
             .filter_map(|it| Some(manifests::handle_in(it)?.id)))
         .collect();
-        for (uuid, objects) in holdings.volumes() {
+        let mut recovered: Vec<_> = holdings.volumes().collect();
+        let pvs = recovered
+            .iter_mut()
+            .filter_map(|it| it.1.as_mut().ok()?.1.as_mut());
+        objects::reserve_each_claim_once(pvs.collect());
+        for (uuid, objects) in recovered {
             let (volume, pv) = match objects {
                 Ok(objects) => objects,
                 Err(why) => {

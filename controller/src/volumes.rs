@@ -8,7 +8,7 @@ mod adjusting;
 mod adoption;
 mod authentication;
 mod copying;
-mod counterpart;
+pub mod counterpart;
 mod creation;
 pub mod departure;
 mod divergence;

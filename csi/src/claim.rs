@@ -37,6 +37,10 @@ impl Claim {
         self.object.annotations()
     }
 
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.namespace(), self.object.name_any())
+    }
+
     /// A hint says where a volume starts, and would mislead once it has moved.
     pub async fn drop_hint(&self) {
         let hints = json!({"simplyblock.io/placement-hint": null, "simplybk/placement-hint": null});

@@ -18,7 +18,9 @@ pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
         SourceNotFound => Code::NotFound,
         SizeOutOfRange => Code::OutOfRange,
         PoolLimit | ThresholdReached | NoCapacity => Code::ResourceExhausted,
-        HostsRefused | InUse | PoolNotReady | ClusterNotReady => Code::FailedPrecondition,
+        HostsRefused | InUse | ClaimHasData | PoolNotReady | ClusterNotReady => {
+            Code::FailedPrecondition
+        }
         SourceNotReady | TooFewLegs | Offline | Locked | Lost | AgentFailed => PENDING,
     };
     Status::new(code, message)

@@ -91,6 +91,23 @@ impl Objects {
         Ok(found.map_err(failure)?.items)
     }
 
+    /// What `pick` makes of each object of a kind. It reads them by pages, since they may be many.
+    pub async fn scan<K, T>(&self, pick: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Status>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+    {
+        let api = Api::<K>::all(self.0.clone());
+        let (mut page, mut picked) = (ListParams::default().limit(500), Vec::new());
+        loop {
+            let list = api.list(&page).await.map_err(failure)?;
+            picked.extend(list.items.into_iter().filter_map(&pick));
+            page.continue_token = list.metadata.continue_.filter(|it| !it.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(picked);
+            }
+        }
+    }
+
     pub async fn get<K: Kind>(&self, handle: &str) -> Result<K, Status> {
         let missing = || Status::not_found(format!("there is no {} {handle}", K::kind(&())));
         self.find(handle).await?.ok_or_else(missing)

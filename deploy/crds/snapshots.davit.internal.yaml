@@ -62,6 +62,10 @@ spec:
                       is one.
                     format: date-time
                     type: string
+                  failures:
+                    description: How many attempts have failed in a row. Each doubles the pause before the next.
+                    format: int32
+                    type: integer
                   host:
                     description: The name of the worker.
                     type: string

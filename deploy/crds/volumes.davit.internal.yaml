@@ -401,9 +401,16 @@ spec:
                     before:
                       format: int64
                       type: integer
+                    legs:
+                      description: The nodes whose legs were in sync at its end.
+                      items:
+                        format: uuid
+                        type: string
+                      type: array
                   required:
                   - after
                   - before
+                  - legs
                   type: object
                 type: array
               handle:

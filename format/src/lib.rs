@@ -20,7 +20,7 @@ pub use layout::{
     LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE, Role,
 };
 pub use lease::{HostLock, Lease, LeaseState};
-pub use mirror::{JournalHome, JournalPlace, KeptSnapshot, Mirror};
+pub use mirror::{Gap, JournalHome, JournalPlace, KeptSnapshot, Mirror};
 pub use record::{
     Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, CloneAccess, Encryption, Leg, LegState,
     Limits, RECORD_SLOT_SIZE, Record, Replica, SnapshotRecord, Stripe, VolumeRecord,

@@ -19,9 +19,9 @@ pub struct Mirror {
     pub peers: BTreeMap<Uuid, SocketAddr>,
     /// Oldest first.
     pub snapshots: Vec<KeptSnapshot>,
-    /// Pairs of epochs between which this history has none, oldest first.
+    /// Oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub gaps: Vec<(u64, u64)>,
+    pub gaps: Vec<Gap>,
     /// The leg that this node, as head, counts as in sync for the rest of the epoch.
     pub joining: Option<Uuid>,
     /// Without one, every region counts as marked.
@@ -31,6 +31,10 @@ pub struct Mirror {
 /// Its UUID, the epoch in which it was taken, and its size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KeptSnapshot(pub Uuid, pub u64, pub u64);
+
+/// Two epochs between which this history has none, and the nodes that were in sync after them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Gap(pub u64, pub u64, pub Vec<Uuid>);
 
 /// Where a leg's marks lie. A change of any part gets a new `id`, so no old copy is believed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,15 +11,17 @@ use crate::{Epoch, LegState, NodeId, Record};
 pub const MAX_GAPS: usize = 8;
 
 /// No record of this history has an epoch between these two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Gap {
     pub after: Epoch,
     pub before: Epoch,
+    /// The legs that were in sync at its end. All later data stems from them. A merged gap has none.
+    pub legs: Vec<NodeId>,
 }
 
 /// What one host knows of a volume.
 #[derive(Clone, Debug, Default)]
-pub struct Testimony {
+pub struct HostView {
     /// Its leg, with the record that this has stored.
     pub leg: Option<(NodeId, Record)>,
     /// Whether its leg runs, and has been part of the mirror since it started.
@@ -29,7 +31,7 @@ pub struct Testimony {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Currency {
+pub enum Freshness {
     /// The record may be changed.
     Current,
     /// This one must take its place first.
@@ -40,25 +42,25 @@ pub enum Currency {
 
 impl Record {
     /// `is_gone` names the legs that will never tell.
-    pub fn currency(&self, hosts: &[Testimony], is_gone: impl Fn(NodeId) -> bool) -> Currency {
+    pub fn freshness(&self, hosts: &[HostView], is_gone: impl Fn(NodeId) -> bool) -> Freshness {
         let legs = || hosts.iter().filter_map(|host| host.leg.as_ref());
         let noted = || hosts.iter().filter_map(|host| host.noted.as_ref());
         let newest = (legs().map(|leg| &leg.1).chain(noted())).max_by_key(|record| record.epoch);
         let newer = newest.filter(|it| Guard::TakeUpNewerRecord.objects(it.epoch > self.epoch));
         if let Some(newer) = newer {
-            return Currency::Superseded(newer.clone());
+            return Freshness::Superseded(newer.clone());
         }
         let mut known = legs().map(|leg| &leg.1).chain(noted());
         if let Some(lost) = known.find(|lost| self.must_yield_to(lost, hosts)) {
-            return Currency::Superseded(self.yielded_to(lost));
+            return Freshness::Superseded(self.yielded_to(lost));
         }
         let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
-        let vouches = |it: &Testimony| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
+        let vouches = |it: &HostView| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
         let is_attested = hosts.len() > 1 || hosts.iter().any(vouches);
         let is_silent = |node: &NodeId| !is_gone(*node) && legs().all(|leg| leg.0 != *node);
         match self.in_sync().find(is_silent) {
-            Some(node) if Guard::AwaitSecondHost.objects(!is_attested) => Currency::Awaits(node),
-            _ => Currency::Current,
+            Some(node) if Guard::AwaitSecondHost.objects(!is_attested) => Freshness::Awaits(node),
+            _ => Freshness::Current,
         }
     }
 
@@ -69,16 +71,16 @@ impl Record {
         }
         let after = Epoch(self.epoch.0 - 1);
         self.epoch = before;
-        self.add_gap(Gap { after, before });
+        self.add_gap(after, before);
     }
 
     /// Whether the leg that has stored `stored` may have writes which this history lacks.
     pub fn is_outrun_by(&self, node: NodeId, stored: &Record) -> bool {
-        let had_them = |node| stored.state(node) == Some(LegState::InSync);
-        let mut others = self.in_sync().filter(|other| *other != node).peekable();
-        self.gap_around(stored.epoch).is_some()
-            && had_them(node)
-            && !(others.peek().is_some() && others.all(had_them))
+        let had_them = |node: &NodeId| stored.state(*node) == Some(LegState::InSync);
+        self.gap_around(stored.epoch).is_some_and(|gap| {
+            let mut others = gap.legs.iter().filter(|it| **it != node).peekable();
+            had_them(&node) && !(others.peek().is_some() && others.all(had_them))
+        })
     }
 
     /// Continues `lost`, with an epoch that the legs of this history accept too.
@@ -86,14 +88,13 @@ impl Record {
         let mut next = lost.clone();
         (next.epoch, next.size) = (Epoch(self.epoch.0 + 1), self.size.max(lost.size));
         if let Some(gap) = self.gap_around(lost.epoch) {
-            let after = lost.epoch;
-            next.add_gap(Gap { after, ..gap });
+            next.add_gap(lost.epoch, gap.before);
         }
         next
     }
 
     /// An in-sync leg that holds on to `lost` grants no lease, so nothing has been written here.
-    fn must_yield_to(&self, lost: &Record, hosts: &[Testimony]) -> bool {
+    fn must_yield_to(&self, lost: &Record, hosts: &[HostView]) -> bool {
         let Some(gap) = self.gap_around(lost.epoch) else {
             return false;
         };
@@ -101,24 +102,31 @@ impl Record {
             let mut legs = hosts.iter().filter_map(|host| host.leg.as_ref());
             match legs.find(|leg| leg.0 == node) {
                 Some((_, stored)) => self.is_outrun_by(node, stored),
-                // A snapshot would show that it has followed this history.
-                None => self.snapshots.iter().all(|it| it.epoch < gap.before),
+                // A later snapshot or leg would show that it has followed this history.
+                None => {
+                    self.snapshots.iter().all(|it| it.epoch < gap.before)
+                        && self.in_sync().all(|it| gap.legs.contains(&it))
+                }
             }
         };
         (self.in_sync()).any(|node| self.is_outrun_by(node, lost) && holds_on(node))
     }
 
-    fn gap_around(&self, epoch: Epoch) -> Option<Gap> {
-        let is_around = |gap: &Gap| gap.after < epoch && epoch < gap.before;
-        self.gaps.iter().copied().find(is_around)
+    fn gap_around(&self, epoch: Epoch) -> Option<&Gap> {
+        (self.gaps.iter()).find(|gap| gap.after < epoch && epoch < gap.before)
     }
 
     /// The oldest two become one, which at worst keeps an ancient leg that could have gone.
-    fn add_gap(&mut self, gap: Gap) {
-        self.gaps.push(gap);
+    fn add_gap(&mut self, after: Epoch, before: Epoch) {
+        let legs = self.in_sync().collect();
+        self.gaps.push(Gap {
+            after,
+            before,
+            legs,
+        });
         if self.gaps.len() > MAX_GAPS {
             let oldest = self.gaps.remove(0);
-            self.gaps[0].after = oldest.after;
+            (self.gaps[0].after, self.gaps[0].legs) = (oldest.after, Vec::new());
         }
     }
 }
@@ -147,36 +155,36 @@ mod tests {
         changes.iter().fold(first, change)
     }
 
-    fn leg(node: NodeId, stored: &Record, is_confirmed: bool) -> Testimony {
-        Testimony {
+    fn leg(node: NodeId, stored: &Record, is_confirmed: bool) -> HostView {
+        HostView {
             leg: Some((node, stored.clone())),
             is_confirmed,
             noted: None,
         }
     }
 
-    fn witness(noted: &Record) -> Testimony {
-        Testimony {
+    fn witness(noted: &Record) -> HostView {
+        HostView {
             noted: Some(noted.clone()),
-            ..Testimony::default()
+            ..HostView::default()
         }
     }
 
     #[test]
     fn a_leg_that_has_restarted_needs_a_second_host_to_speak_for_it() {
         let (old, new) = (after(&[]), after(&[Change::Drop(B)]));
-        let judge = |hosts: &[Testimony]| old.currency(hosts, |_| false);
+        let judge = |hosts: &[HostView]| old.freshness(hosts, |_| false);
         let restarted = || leg(B, &old, false);
-        assert_eq!(judge(&[restarted()]), Currency::Awaits(A));
-        assert_eq!(judge(&[leg(B, &old, true)]), Currency::Current);
-        assert_eq!(judge(&[restarted(), witness(&old)]), Currency::Current);
+        assert_eq!(judge(&[restarted()]), Freshness::Awaits(A));
+        assert_eq!(judge(&[leg(B, &old, true)]), Freshness::Current);
+        assert_eq!(judge(&[restarted(), witness(&old)]), Freshness::Current);
         assert_eq!(
             judge(&[restarted(), witness(&new)]),
-            Currency::Superseded(new)
+            Freshness::Superseded(new)
         );
         assert_eq!(
-            old.currency(&[restarted()], |node| node == A),
-            Currency::Current
+            old.freshness(&[restarted()], |node| node == A),
+            Freshness::Current
         );
     }
 
@@ -186,7 +194,7 @@ mod tests {
         let mut promoted = after(&[Change::Promote(B)]);
         promoted.skip_to(Epoch(1000));
         let hosts = [leg(A, &lost, false), leg(B, &promoted, true)];
-        let Currency::Superseded(next) = promoted.currency(&hosts, |_| false) else {
+        let Freshness::Superseded(next) = promoted.freshness(&hosts, |_| false) else {
             panic!("the lost history is passed over");
         };
         assert_eq!((next.epoch, next.legs), (Epoch(1001), lost.legs));
@@ -194,17 +202,30 @@ mod tests {
 
         let late = [leg(B, &promoted, true), witness(&lost)];
         assert_eq!(
-            promoted.currency(&late, |_| false),
-            Currency::Superseded(next)
+            promoted.freshness(&late, |_| false),
+            Freshness::Superseded(next)
         );
         let untold = [leg(A, &promoted, true), witness(&lost)];
-        assert_eq!(promoted.currency(&untold, |_| false), Currency::Current);
+        assert_eq!(promoted.freshness(&untold, |_| false), Freshness::Current);
 
         let alone = promoted.changed(promoted.epoch, Change::Drop(A)).unwrap();
-        assert_eq!(alone.currency(&hosts, |_| false), Currency::Current);
+        assert_eq!(alone.freshness(&hosts, |_| false), Freshness::Current);
         assert!(alone.is_outrun_by(A, &lost));
         assert!(!alone.is_outrun_by(A, &after(&[Change::Grow(200)])));
         assert!(!alone.is_outrun_by(A, &after(&[])) && !alone.is_outrun_by(B, &lost));
+    }
+
+    #[test]
+    fn a_leg_that_joins_after_the_gap_makes_no_older_one_diverge() {
+        const C: NodeId = NodeId(3);
+        let lost = after(&[Change::Promote(B), Change::Promote(A)]);
+        let mut present = after(&[Change::Promote(B)]);
+        present.skip_to(Epoch(1000));
+        for change in [Change::Drop(A), Change::Add(C), Change::Join(C)] {
+            present = present.changed(present.epoch, change).unwrap();
+        }
+        assert!(!present.is_outrun_by(A, &lost));
+        assert!(present.is_outrun_by(A, &after(&[Change::Drop(B)])));
     }
 
     #[test]
@@ -216,5 +237,8 @@ mod tests {
             assert_eq!(record.gaps.len(), count.min(MAX_GAPS));
             assert!(record.is_outrun_by(A, &lost));
         }
+        // The merged gap covers this history's own records too.
+        let hosts = [leg(B, &record, true), witness(&lost)];
+        assert_eq!(record.freshness(&hosts, |_| false), Freshness::Current);
     }
 }

@@ -27,7 +27,7 @@ mod turn;
 
 pub use custody::Standing;
 pub use head::{Failure, Head, Outcome, Request, Ticket};
-pub use history::{Currency, Gap, MAX_GAPS, Testimony};
+pub use history::{Freshness, Gap, HostView, MAX_GAPS};
 pub use leg::{Found, Step, Task};
 pub use message::{Command, Fault, JobId, Message, ToHead, ToLeg, Token, View};
 pub use node::{Effect, Event, Node};

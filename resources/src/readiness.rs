@@ -18,6 +18,7 @@ pub enum Obstacle {
     ThresholdReached,
     NoCapacity,
     TooFewLegs,
+    ClaimHasData,
     HostsRefused,
     InUse,
     Offline,

@@ -69,4 +69,6 @@ pub struct ArrivingCopy {
     /// Set when the task has failed. The next attempt goes to another node, if there is one.
     pub failed_at: Option<Time>,
     pub message: Option<String>,
+    /// How many attempts have failed in a row. Each doubles the pause before the next.
+    pub failures: Option<i32>,
 }

@@ -22,6 +22,8 @@ pub const IGNORED_PARAMETERS: &str = "davit.internal/ignored-parameters";
 pub const GIVE_UP_LEG: &str = "davit.internal/give-up-leg";
 /// The annotation that names the worker whose data counts, of a volume whose legs have diverged.
 pub const KEEP_LEG: &str = "davit.internal/keep-leg";
+/// The annotation that names the claim, as `NAMESPACE/NAME`, for which a Volume was asked for.
+pub const FOR_CLAIM: &str = "davit.internal/for-claim";
 /// The annotation by which a Volume or Snapshot that has lost its status finds its data.
 pub const HANDLE: &str = "davit.internal/handle";
 /// The annotation of an object that was rebuilt from a drive, where its name is shortened.
@@ -330,12 +332,14 @@ pub struct KeptSnapshot {
 }
 
 /// The epochs between these two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Gap {
     #[schemars(with = "i64")]
     pub after: u64,
     #[schemars(with = "i64")]
     pub before: u64,
+    /// The nodes whose legs were in sync at its end.
+    pub legs: Vec<Uuid>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

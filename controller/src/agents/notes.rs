@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use davit_api::client::Method;
 use davit_api::mirror::Record;
 use davit_api::witness::Note;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use uuid::Uuid;
@@ -22,11 +22,14 @@ pub const WITNESS_PATH: &str = "/v1/witness";
 const PAUSE: Duration = Duration::from_secs(30);
 
 /// A note without its manifests.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Summary {
     pub name: String,
     pub record: Option<Record>,
     pub hosts: Vec<(Uuid, String)>,
+    /// The claim that its PersistentVolume is reserved for, as `NAMESPACE/NAME`.
+    claim: Option<String>,
+    has_persistent_volume: bool,
     digest: Uuid,
 }
 
@@ -35,7 +38,7 @@ pub struct Notes {
     /// False for an agent that is too old to keep any.
     is_witness: bool,
     held: BTreeMap<Uuid, Arc<Summary>>,
-    /// By the hash of each name.
+    /// By the hash of each name and of each claim.
     index: BTreeSet<(u64, Uuid)>,
     hasher: RandomState,
     sent: HashMap<Uuid, Sending>,
@@ -55,6 +58,11 @@ impl Summary {
             name: note.name.to_string(),
             record: note.record.clone(),
             hosts: note.hosts.clone().into_iter().collect(),
+            claim: note.manifests.iter().find_map(reserving_claim),
+            has_persistent_volume: note
+                .manifests
+                .iter()
+                .any(|it| it["kind"] == "PersistentVolume"),
             digest: names::derive(&[&json!(note).to_string()]),
         })
     }
@@ -62,6 +70,17 @@ impl Summary {
     pub fn epoch(&self) -> Option<u64> {
         self.record.as_ref().map(|record| record.epoch)
     }
+
+    fn keys(&self) -> impl Iterator<Item = &String> {
+        [&self.name].into_iter().chain(&self.claim)
+    }
+}
+
+/// One with a UID has released the volume.
+fn reserving_claim(manifest: &Value) -> Option<String> {
+    let claim = Some(&manifest["spec"]["claimRef"]).filter(|it| it["uid"].is_null())?;
+    let (namespace, name) = (claim["namespace"].as_str()?, claim["name"].as_str()?);
+    Some(format!("{namespace}/{name}"))
 }
 
 impl Notes {
@@ -84,21 +103,30 @@ impl Notes {
         self.held.iter().map(|(uuid, note)| (*uuid, note))
     }
 
-    pub fn named(&self, name: &str) -> impl Iterator<Item = (Uuid, &Arc<Summary>)> {
-        let hash = self.hasher.hash_one(name);
+    /// `key` is a name on the agents, or that of a claim.
+    pub fn find(&self, key: &str) -> impl Iterator<Item = (Uuid, &Arc<Summary>)> {
+        let hash = self.hasher.hash_one(key);
         let alike = self.index.range((hash, Uuid::nil())..=(hash, Uuid::max()));
         (alike.filter_map(|(_, uuid)| Some((*uuid, self.get(*uuid)?))))
-            .filter(move |it| it.1.name == name)
+            .filter(move |it| it.1.keys().any(|it| it == key))
     }
 
-    fn insert(&mut self, uuid: Uuid, note: Arc<Summary>) {
-        self.index.insert((self.hasher.hash_one(&note.name), uuid));
+    /// As on the agent, a manifest stays until one of its kind replaces it.
+    fn insert(&mut self, uuid: Uuid, mut note: Arc<Summary>) {
+        let held = self.get(uuid).and_then(|it| it.claim.clone());
+        if held.is_some() && !note.has_persistent_volume {
+            Arc::make_mut(&mut note).claim = held;
+        }
+        self.remove(uuid);
+        (self.index).extend(note.keys().map(|key| (self.hasher.hash_one(key), uuid)));
         self.held.insert(uuid, note);
     }
 
     fn remove(&mut self, uuid: Uuid) {
         if let Some(note) = self.held.remove(&uuid) {
-            self.index.remove(&(self.hasher.hash_one(&note.name), uuid));
+            for key in note.keys() {
+                self.index.remove(&(self.hasher.hash_one(key), uuid));
+            }
         }
     }
 

@@ -5,13 +5,14 @@ use std::future::ready;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use davit_resources::{BackupPolicy, PolicyPhase, Volume};
+use davit_resources::{BackupPolicy, PolicyPhase, StorageCluster, Volume};
 use futures_util::FutureExt;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 
-use super::{Shared, claim};
-use crate::context::is_deleted;
+use super::{Shared, claim, store};
+use crate::conditions::Obstacle;
+use crate::context::{Context, is_deleted, refers};
 use crate::migration;
 use crate::runner::{self, Action, trigger};
 use crate::sync::lock;
@@ -29,7 +30,7 @@ pub struct Attachment {
     /// The one that the claim means, if that exists.
     pub policy: Option<Arc<BackupPolicy>>,
     /// Or why the claim is not served.
-    pub volume: Result<Arc<Volume>, String>,
+    pub volume: Result<(Arc<Volume>, Arc<StorageCluster>), String>,
 }
 
 /// The policy that a claim asks for.
@@ -50,20 +51,40 @@ pub fn of(shared: &Shared, claim: &Claim) -> Option<Attachment> {
         let home = volume.namespace().unwrap_or_default();
         let lack = || format!("the namespace {home} has no BackupPolicy {name}");
         let policy = policy.as_ref().ok_or_else(lack)?;
-        let wanted = &policy.spec.cluster_name;
-        let cluster = migration::cluster_of(context, &volume);
-        if cluster.is_none_or(|it| !crate::context::refers(&**policy, wanted, &*it)) {
-            return Err(format!("its volume is not in the cluster {wanted}"));
-        }
+        let cluster = serving_cluster(context, policy, &volume)?;
         let namespace = claim.namespace().unwrap_or_default();
         match allows(policy, &namespace) {
-            true => Ok(volume),
+            true => Ok((volume, cluster)),
             false => Err(format!(
                 "the policy's `allowedNamespaces` does not have {namespace}"
             )),
         }
     });
     Some(Attachment { policy, volume })
+}
+
+/// A volume that has failed over or migrated is backed up where it now is.
+fn serving_cluster(
+    context: &Context,
+    policy: &BackupPolicy,
+    volume: &Volume,
+) -> Result<Arc<StorageCluster>, String> {
+    let wanted = &policy.spec.cluster_name;
+    let is_wanted = |it: &Arc<StorageCluster>| refers(policy, wanted, &**it);
+    match migration::cluster_of(context, volume) {
+        Some(own) if is_wanted(&own) => Ok(own),
+        Some(own) if volume.spec.term > Some(0) => {
+            let name = own.name_any();
+            if own.metadata.namespace != policy.metadata.namespace {
+                return Err(format!(
+                    "its volume has moved to the cluster {name}, whose namespace needs a policy of this name"
+                ));
+            }
+            let lack = |it: Obstacle| format!("its volume has moved to {name}: {}", it.message);
+            store::url(&own).map_err(lack).and(Ok(own))
+        }
+        _ => Err(format!("its volume is not in the cluster {wanted}")),
+    }
 }
 
 fn allows(policy: &BackupPolicy, namespace: &str) -> bool {

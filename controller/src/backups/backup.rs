@@ -13,10 +13,11 @@ use kube::ResourceExt;
 use super::halt::{Halt, Verdict, failed, held};
 use super::recovery::Finished;
 use super::store::{self, filled};
-use super::{Shared, origin, record, recovery, verification};
+use super::{Shared, record, recovery, verification};
 use crate::cache::Cache;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
+use crate::origin;
 use crate::runner::{self, Action, trigger};
 use crate::{cluster, conditions};
 

@@ -13,11 +13,11 @@ use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 
-use super::origin;
 use super::store::filled;
 use crate::context::Context;
 use crate::migration;
 use crate::names::{self, CSI_DRIVER};
+use crate::origin;
 
 /// Of the parameters of a class that are Kubernetes' own.
 const RESERVED: &str = "csi.storage.k8s.io/";

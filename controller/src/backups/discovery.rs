@@ -111,6 +111,9 @@ pub async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Ha
     let before = shared.backups.in_namespace(&namespace);
     let listing = shared.catalog.list(context, cluster, &store).await?;
     let (url, name) = (store.url.to_string(), cluster.name_any());
+    if (context.clusters.beside(cluster, &name)).is_none_or(|it| is_deleted(&*it)) {
+        return Ok(());
+    }
     for backup in before
         .iter()
         .filter(|it| it.spec.cluster_name == name && is_unfinished(it))
@@ -221,7 +224,23 @@ async fn introduce(shared: &Shared, cluster: &StorageCluster, id: Uuid) {
     backup.metadata.finalizers = Some(vec![FINALIZER.to_owned()]);
     (backup.labels_mut()).insert(DISCOVERED.to_owned(), "true".to_owned());
     let context = &shared.context;
-    match shared.backups.create(&backup).await {
+    let is_left_behind = |it: &Arc<StorageBackup>| {
+        it.labels().contains_key(DISCOVERED)
+            && it.spec.deletion_policy.is_none()
+            && (context.clusters.beside(&**it, &it.spec.cluster_name)).is_none()
+    };
+    let made = async {
+        let namesake = shared.backups.beside(cluster, &backup.name_any());
+        if let Some(old) = namesake.filter(is_left_behind) {
+            shared.backups.delete(&old).await?;
+            (shared
+                .backups
+                .until(|all| all.beside(cluster, &old.name_any()).is_none()))
+            .await;
+        }
+        shared.backups.create(&backup).await
+    };
+    match made.await {
         Ok(()) => {
             (context.note(
                 cluster,

@@ -20,10 +20,11 @@ use super::halt::{Halt, failed, held, waiting};
 use super::job::Job;
 use super::recovery::Finished;
 use super::store::{self, filled};
-use super::{claim, origin, record};
+use super::{claim, record};
 use crate::agents::Agent;
 use crate::context::is_deleted;
 use crate::error::Error;
+use crate::origin;
 use crate::{cluster, hosts, names};
 
 const NOT_MADE: &str = "BackupCreateFailed";

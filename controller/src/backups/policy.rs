@@ -16,10 +16,11 @@ use super::backup::FINALIZER;
 use super::halt::{Halt, Verdict, failed};
 use super::schedule::{History, Timetable};
 use super::store::{self, filled};
-use super::{Shared, attachment, origin, pruning, record, verification};
+use super::{Shared, attachment, pruning, record, verification};
 use crate::conditions::{self, Obstacle};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
+use crate::origin;
 use crate::runner::{self, Action, trigger, trigger_all};
 use crate::{cluster, names};
 
@@ -143,7 +144,7 @@ impl Pass<'_> {
         self.status.phase = Some(PolicyPhase::Active);
         let (mut attached, refusals) = self.attach();
         let (backups, mut volumes) = (self.own_backups(), Vec::new());
-        for volume in &mut attached {
+        for (volume, cluster) in &mut attached {
             let own = backups.iter().map(|it| &**it);
             let own: Vec<_> = own.filter(|it| is_of(it, volume)).collect();
             if let Some(schedule) = &retention.schedule {
@@ -152,9 +153,14 @@ impl Pass<'_> {
                     interval: schedule.interval().seconds,
                     deadline: deadline.map(i64::unsigned_abs),
                 };
-                self.follow(timetable, volume, &own).await?;
+                self.follow(timetable, volume, cluster, &own).await?;
             }
-            if let Some(backup) = verification::due(&own, verify_interval, now) {
+            // The cluster that the volume has left may never answer again.
+            let near = own
+                .iter()
+                .copied()
+                .filter(|it| it.spec.cluster_name == *cluster);
+            if let Some(backup) = verification::due(&Vec::from_iter(near), verify_interval, now) {
                 verification::request(self.shared, backup).await?;
             }
             volume.last_sound_backup = verification::last_sound(&own, now).map(|it| it.name_any());
@@ -162,8 +168,8 @@ impl Pass<'_> {
             self.look_at(Some(now + AGE_CHECK));
             volumes.push(own);
         }
-        self.status.attached_lvols = attached;
-        pruning::prune(self.shared, &cluster, &retention, &volumes, now).await?;
+        self.status.attached_lvols = attached.into_iter().map(|it| it.0).collect();
+        pruning::prune(self.shared, &retention, &volumes, now).await?;
         let refusals = conditions::some_of(refusals.iter().map(String::as_str));
         let refusal = refusals.map(|it| Obstacle::new(attachment::NOT_ATTACHED, it));
         self.lapses.extend(refusal.clone());
@@ -175,7 +181,6 @@ impl Pass<'_> {
         let (policy, label) = (self.policy, names::label_value(&self.policy.name_any()));
         let mut all = self.shared.backups.filter(|it| {
             it.metadata.namespace == policy.metadata.namespace
-                && it.spec.cluster_name == policy.spec.cluster_name
                 && it.labels().get(MADE_BY) == Some(&label)
                 && !is_deleted(it)
         });
@@ -183,8 +188,8 @@ impl Pass<'_> {
         all
     }
 
-    /// The volumes of the claims that name it, and why some have none.
-    fn attach(&self) -> (Vec<AttachedVolume>, Vec<String>) {
+    /// The volumes of the claims that name it, each with its cluster's name, and why some have none.
+    fn attach(&self) -> (Vec<(AttachedVolume, String)>, Vec<String>) {
         let own = &self.policy.metadata;
         let names_it = |it: &Claim| attachment::named_by(it.annotations()) == own.name.as_deref();
         let mut claims = self.context.claims.filter(names_it);
@@ -202,17 +207,19 @@ impl Pass<'_> {
                     refusals.push(format!("claim {pvc_namespace}/{pvc_name}: {cause}"));
                     None
                 });
-            let Some(uuid) = volume.and_then(|it| it.status.as_ref()?.uuid) else {
+            let made = volume.and_then(|(it, cluster)| Some((it.status.as_ref()?.uuid?, cluster)));
+            let Some((uuid, cluster)) = made else {
                 continue;
             };
             let mut before = self.status.attached_lvols.iter();
             let before = before.find(|it| it.lvol_id.parse() == Ok(uuid));
-            attached.push(AttachedVolume {
+            let volume = AttachedVolume {
                 pvc_name,
                 pvc_namespace,
                 lvol_id: uuid.to_string(),
                 ..before.cloned().unwrap_or_default()
-            });
+            };
+            attached.push((volume, cluster.name_any()));
         }
         (attached, refusals)
     }
@@ -221,6 +228,7 @@ impl Pass<'_> {
         &mut self,
         timetable: Timetable,
         volume: &mut AttachedVolume,
+        cluster: &str,
         backups: &[&StorageBackup],
     ) -> Result<(), Error> {
         let has_ended = |it: &StorageBackup| {
@@ -242,7 +250,9 @@ impl Pass<'_> {
         let mut history = History {
             next: volume.next_run_at.as_ref().map(record::seconds),
             newest: newest.map(|it| record::time(it)),
-            is_running: backups.iter().any(|it| !has_ended(it)),
+            // One in the cluster that the volume has left may never end.
+            is_running: (backups.iter())
+                .any(|it| !has_ended(it) && it.spec.cluster_name == cluster),
         };
         if needs_replacing(&backups, timetable.interval, now) {
             (history.next, history.newest) = (None, None);
@@ -272,12 +282,15 @@ impl Pass<'_> {
         volume.next_run_at = record::at(decision.next);
         self.look_at(timetable.next_look(decision.next, now));
         if decision.starts {
-            self.shared.backups.create(&self.draft(volume)).await?;
+            self.shared
+                .backups
+                .create(&self.draft(volume, cluster))
+                .await?;
         }
         Ok(())
     }
 
-    fn draft(&self, volume: &AttachedVolume) -> StorageBackup {
+    fn draft(&self, volume: &AttachedVolume, cluster: &str) -> StorageBackup {
         let (policy, claim) = (self.policy.name_any(), &volume.pvc_name);
         let namespace = Some(volume.pvc_namespace.clone());
         let namespace = namespace.filter(|it| Some(it) != self.policy.metadata.namespace.as_ref());
@@ -286,7 +299,7 @@ impl Pass<'_> {
             None => format!("{policy}-{claim}"),
         };
         let spec = StorageBackupSpec {
-            cluster_name: self.policy.spec.cluster_name.clone(),
+            cluster_name: cluster.to_owned(),
             pvc_ref: Some(ClaimRef {
                 name: claim.clone(),
                 namespace,

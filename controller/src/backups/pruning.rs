@@ -4,17 +4,17 @@ use std::collections::{BTreeMap, HashMap};
 
 use davit_api::backup::BackupStatus;
 use davit_backup::retention::Retention;
-use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup, StorageCluster};
+use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup};
 use uuid::Uuid;
 
 use super::halt::Halt;
 use super::{Shared, record, store, verification};
+use crate::cluster;
 use crate::error::Error;
 
 /// `volumes` has the policy's backups of each volume.
 pub async fn prune(
     shared: &Shared,
-    cluster: &StorageCluster,
     retention: &Retention,
     volumes: &[Vec<&StorageBackup>],
     now: u64,
@@ -32,7 +32,7 @@ pub async fn prune(
                 continue;
             };
             if !buckets.contains_key(url) {
-                buckets.insert(url, statuses(shared, cluster, backup).await.ok());
+                buckets.insert(url, statuses(shared, backup).await.ok());
             }
             if let Some(Some(listed)) = buckets.get(url) {
                 let status = record::id(backup).and_then(|it| listed.get(&it).copied());
@@ -49,13 +49,13 @@ pub async fn prune(
 /// Of the backups in the bucket of `backup`.
 async fn statuses(
     shared: &Shared,
-    cluster: &StorageCluster,
     backup: &StorageBackup,
 ) -> Result<HashMap<Uuid, BackupStatus>, Halt> {
+    let cluster = cluster::find(&shared.context, backup, &backup.spec.cluster_name)?;
     let store = store::holding(&shared.context, backup).await?;
     let listing = shared
         .catalog
-        .list(&shared.context, cluster, &store)
+        .list(&shared.context, &cluster, &store)
         .await?;
     Ok(listing.iter().map(|it| (it.id, it.status)).collect())
 }

@@ -10,11 +10,11 @@ use k8s_openapi::jiff::Timestamp;
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::origin;
 use super::store::filled;
 use crate::conditions::{self, Obstacle, READY};
 use crate::context::is_deleted;
 use crate::names;
+use crate::origin;
 
 /// The reason of a backup that was made, and that its bucket no longer has whole.
 pub const MISSING: &str = "BackupMissing";

@@ -5,8 +5,9 @@ use davit_resources::StorageBackup;
 
 use super::backup::Pass;
 use super::halt::{Halt, failed};
-use super::{origin, record, store};
+use super::{record, store};
 use crate::cluster;
+use crate::origin;
 
 /// Such an object takes no snapshot, which would save today's data under the old name.
 pub fn has_lost_its_status(backup: &StorageBackup) -> bool {

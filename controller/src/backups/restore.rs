@@ -15,10 +15,11 @@ use davit_resources::{
 use kube::ResourceExt;
 
 use super::halt::{Halt, Verdict, failed};
-use super::{Shared, claim, origin};
+use super::{Shared, claim};
 use crate::conditions;
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
+use crate::origin;
 use crate::runner::{self, Action, trigger};
 
 const FINALIZER: &str = "davit.internal/restore";

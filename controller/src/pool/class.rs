@@ -54,7 +54,7 @@ pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
             given.tune2fs_reserved_blocks.unwrap_or_default(),
         ),
     ];
-    let label = super::authenticates(pool).then(|| names::pool_label(pool));
+    let label = super::binds_claims_to_workers(pool).then(|| names::pool_label(pool));
     parameters.extend(label.clone().map(|key| ("dhchap_node_label", key)));
     let parameters = parameters
         .into_iter()

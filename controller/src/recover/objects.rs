@@ -1,6 +1,7 @@
 //! The objects for what a cluster's agents hold: from their notes, or else from the drives alone.
 //! Nothing here looks beyond its arguments.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_api::witness::Note;
@@ -201,11 +202,39 @@ impl Holdings {
     }
 }
 
+/// The witnesses may have missed that a claim was deleted. One of the same name came later.
+pub fn reserve_each_claim_once(mut all: Vec<&mut PersistentVolume>) {
+    all.sort_by_key(|it| Reverse(it.creation_timestamp()));
+    let mut claims = BTreeSet::new();
+    for pv in all {
+        let claim = pv.spec.as_ref().and_then(|it| it.claim_ref.clone());
+        if claim.is_some_and(|it| it.uid.is_none() && !claims.insert((it.namespace, it.name))) {
+            manifests::release(pv);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn of_two_volumes_for_one_claim_the_older_is_released_and_retained() {
+        let [mut old, mut new] = ["2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z"].map(|time| {
+            let claim = json!({"namespace": "app", "name": "data"});
+            let spec = json!({"claimRef": claim, "persistentVolumeReclaimPolicy": "Delete"});
+            let pv = json!({"metadata": {"creationTimestamp": time}, "spec": spec});
+            serde_json::from_value::<PersistentVolume>(pv).unwrap()
+        });
+        let before = new.clone();
+        reserve_each_claim_once(vec![&mut old, &mut new]);
+        assert_eq!(new, before);
+        let spec = old.spec.unwrap();
+        assert!(spec.claim_ref.unwrap().uid.is_some());
+        assert_eq!(spec.persistent_volume_reclaim_policy.unwrap(), "Retain");
+    }
 
     #[test]
     fn a_note_brings_back_only_its_own_volume_in_its_own_namespace() {

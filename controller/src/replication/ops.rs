@@ -40,7 +40,8 @@ pub(super) async fn run(shared: &Arc<Shared>) {
 
 async fn reconcile(ops: Arc<ReplicationOps>, shared: Arc<Shared>) -> Result<Action, Error> {
     let phase = ops.status.as_ref().and_then(|it| it.phase);
-    let ops = one_time::mark(&shared.ops, &ops, phase.filter(|_| has_ended(&ops))).await?;
+    let outcome = phase.filter(|_| has_ended(&ops));
+    let ops = one_time::mark(&shared.ops, &ops, ops.status.is_some(), outcome).await?;
     if has_ended(&ops) || is_deleted(&ops) {
         // Its slots call their switches off, or finish them.
         let is_at_it = |it: &ReplicationSlot| stage(it, &uid(&ops)).is_some();

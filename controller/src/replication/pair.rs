@@ -106,7 +106,7 @@ fn admits(cluster: &StorageCluster, namespace: &str) -> bool {
         || listed.any(|it| [namespace, "*"].contains(&it.trim()))
 }
 
-/// Without a name, the pool is the cluster's first that will do.
+/// Without a name, the pool is the cluster's first that will do, if possible one for all workers.
 pub fn site(
     context: &Context,
     from: &impl Resource,
@@ -118,14 +118,13 @@ pub fn site(
         pool.is_none_or(|name| it.name_any() == name)
             && names::agent_pool(it).is_some()
             && !is_deleted(&***it)
-            && !pool::authenticates(it)
     };
-    let pools = context.pools_of(&cluster);
+    let mut pools = context.pools_of(&cluster);
+    pools.sort_by_key(|it| pool::binds_claims_to_workers(it));
     let found = pools.iter().find(will_do).ok_or_else(|| {
         let (cluster, name) = (cluster.name_any(), pool.map(|it| format!(" {it:?}")));
         let name = name.unwrap_or_default();
-        let why =
-            format!("{cluster} has no StoragePool{name} that is ready and does without dhchap");
+        let why = format!("{cluster} has no StoragePool{name} that is ready");
         Obstacle::new("PoolNotReady", why)
     })?;
     Ok(Site {

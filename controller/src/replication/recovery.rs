@@ -21,7 +21,7 @@ use super::{SLOT_LABEL, claims, pair, scene, shapes, uid};
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
-use crate::{cluster, hosts, migration, pool};
+use crate::{cluster, hosts, migration};
 
 impl Pass<'_> {
     pub fn is_outdated(&self, shipping: &Shipping) -> bool {
@@ -44,11 +44,6 @@ impl Pass<'_> {
                        or else set `spec.standby` on all but the one with the newest data";
             Obstacle::new("PrimaryUnknown", why)
         })?);
-        let own_pool = context.pools.beside(&*primary, &primary.spec.pool);
-        if own_pool.is_some_and(|it| pool::authenticates(&it)) {
-            let why = "a volume whose pool has dhchap cannot be replicated";
-            return Err(Obstacle::new("NotSupported", why));
-        }
 
         let pair = self.shared.pair_of(&*self.policy()?)?;
         let source = pair::cluster(context, &*pair, &pair.spec.source_cluster)?;

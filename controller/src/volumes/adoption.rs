@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use davit_api::{self as api};
 use davit_resources::{
-    GIVE_UP_LEG, HANDLE, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool,
+    FOR_CLAIM, GIVE_UP_LEG, HANDLE, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool,
+    Volume,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::json;
+use uuid::Uuid;
 
-use super::history::Evidence;
+use super::history::AgentView;
 use super::hitch::{self, Halt, Hitch, hitch};
 use super::volume::Pass;
-use super::{naming, record, sight, witnesses};
-use crate::agents::Summary;
+use super::{manifests, naming, record, sight, witnesses};
+use crate::agents::{Agent, Summary};
 use crate::cache::{Cache, Kind};
+use crate::context::is_deleted;
 use crate::error::Error;
 use crate::{cluster, names};
 
@@ -121,17 +124,17 @@ impl Pass<'_> {
         let Some((_, found)) = self.namesakes(pool, &hosts)?.into_iter().max_by_key(epoch) else {
             return self.require_new(&hosts).map(|()| None);
         };
-        let evidence = Evidence::gather(self.context, &self.volume, found.uuid);
-        let told = evidence.iter().map(Evidence::testimony);
+        let views = AgentView::gather(self.context, &self.volume, found.uuid);
+        let told = views.iter().map(AgentView::host_view);
         let records = told.flat_map(|it| it.noted.into_iter().chain(it.leg.map(|leg| leg.1)));
         let mut newest = records.max_by_key(|it| it.epoch).ok_or(Halt::Unknown)?;
         // A volume with one leg grows without its record.
-        let legs = evidence.iter().filter_map(|it| it.leg.as_ref());
+        let legs = views.iter().filter_map(|it| it.leg.as_ref());
         let members = legs.filter(|(node, _)| newest.state(record::id(*node)).is_some());
         newest.size = members.fold(newest.size, |size, (_, it)| size.max(it.size));
 
         let before = self.status.clone();
-        self.take_up(&newest, &evidence);
+        self.take_up(&newest, &views);
         let is_awaited =
             |leg: &&Leg| leg.host == leg.node.to_string() && !sight::is_given_up(&self.volume, leg);
         let Some(node) = record::in_sync(&self.status)
@@ -153,6 +156,7 @@ impl Pass<'_> {
         if self.volume.annotations().contains_key(HANDLE) {
             return Err(not_found().into());
         }
+        self.require_claim_without_data()?;
         let spec = &self.volume.spec;
         // What release 0.1.0 saved has no handle.
         let looks_used = (spec.content.is_some() || !spec.attachments.is_empty())
@@ -175,20 +179,56 @@ impl Pass<'_> {
         Err(hitch(Obstacle::Offline, why).into())
     }
 
+    /// A StatefulSet makes its claims again as soon as Kubernetes has lost them.
+    fn require_claim_without_data(&self) -> Result<(), Hitch> {
+        let (context, own) = (self.context, naming::on_agent(&self.volume));
+        let Some(claim) = self.volume.annotations().get(FOR_CLAIM) else {
+            return Ok(());
+        };
+        // The notes may lag behind the objects.
+        let is_let_go = |volume: &Arc<Volume>| {
+            let status = volume.status.as_ref().filter(|it| it.uuid.is_some());
+            let pv = status.and_then(|it| manifests::persistent_volume(context, volume, it));
+            is_deleted(&**volume) || pv.is_some_and(|pv| !manifests::is_kept_for(&pv, claim))
+        };
+        let has_its_data = |(uuid, note): &(Uuid, Arc<Summary>)| {
+            note.name != own
+                && !witnesses::places(context, *uuid, note).is_empty()
+                && !(naming::objects_named(&context.volumes, &note.name).iter()).any(is_let_go)
+        };
+        let mut agents = context.agents.all();
+        agents.retain(|it| it.report().connected);
+        let Some((_, note)) = newest_notes(&agents, claim).into_iter().find(has_its_data) else {
+            return Ok(());
+        };
+        let why = format!(
+            "the data of the claim {claim} is in the volume {}; \
+             run `davit-controller --recover`, and the claim is bound to that, or delete that Volume",
+            note.name
+        );
+        Err(hitch(Obstacle::ClaimHasData, why))
+    }
+
     /// A leg that the witnesses name for a volume of this name, and that may still exist.
     fn noted_leg(&self) -> Option<Leg> {
-        let (name, mut newest) = (naming::on_agent(&self.volume), BTreeMap::new());
-        for agent in self.context.agents.all() {
-            for (uuid, note) in agent.report().notes.named(&name) {
-                let known: &mut Arc<Summary> = newest.entry(uuid).or_insert(note.clone());
-                if note.epoch() > known.epoch() {
-                    *known = note.clone();
-                }
-            }
-        }
-        newest.retain(|_, note| note.record.is_some());
+        let notes = newest_notes(&self.context.agents.all(), &naming::on_agent(&self.volume));
         let mut legs =
-            (newest.iter()).flat_map(|(uuid, note)| witnesses::places(self.context, *uuid, note));
+            (notes.iter()).flat_map(|(uuid, note)| witnesses::places(self.context, *uuid, note));
         legs.find(|leg| !sight::is_given_up(&self.volume, leg))
     }
+}
+
+/// Of each volume that has this name or claim.
+fn newest_notes(agents: &[Arc<Agent>], key: &str) -> BTreeMap<Uuid, Arc<Summary>> {
+    let mut newest = BTreeMap::new();
+    for agent in agents {
+        for (uuid, note) in agent.report().notes.find(key) {
+            let known: &mut Arc<Summary> = newest.entry(uuid).or_insert(note.clone());
+            if note.epoch() > known.epoch() {
+                *known = note.clone();
+            }
+        }
+    }
+    newest.retain(|_, note| note.record.is_some());
+    newest
 }

@@ -10,7 +10,15 @@ use serde_json::json;
 use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::volume::Pass;
 use super::{record, recruiting};
-use crate::context::refers;
+use crate::context::{Context, refers};
+
+/// It must name this one in turn, or anyone could ask for any volume's key.
+pub fn of(context: &Context, volume: &Volume) -> Option<Arc<Volume>> {
+    let (namespace, name) = volume.spec.counterpart.as_ref()?.split_once('/')?;
+    let other = context.volumes.get(namespace, name)?;
+    let own = format!("{}/{}", volume.namespace()?, volume.name_any());
+    (other.spec.counterpart == Some(own)).then_some(other)
+}
 
 impl Pass<'_> {
     pub fn check_uuid(&self, cluster: &StorageCluster) -> Result<(), Hitch> {
@@ -65,12 +73,8 @@ impl Pass<'_> {
         Ok(Some(key.await.ok_or_else(missing)?))
     }
 
-    /// It must name this one in turn, or anyone could ask for any volume's key.
     fn counterpart(&self) -> Option<Arc<Volume>> {
-        let (spec, own) = (&self.volume.spec, self.volume.namespace()?);
-        let (namespace, name) = spec.counterpart.as_ref()?.split_once('/')?;
-        let other = self.context.volumes.get(namespace, name)?;
-        let agrees = other.spec.counterpart == Some(format!("{own}/{}", self.volume.name_any()));
-        (agrees && other.status.as_ref()?.uuid == spec.uuid).then_some(other)
+        let other = of(self.context, &self.volume)?;
+        (other.status.as_ref()?.uuid == self.volume.spec.uuid).then_some(other)
     }
 }

@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::history::Evidence;
+use super::history::AgentView;
 use super::hitch::Halt;
 use super::mirroring::briefly;
 use super::record::{self, id};
@@ -22,12 +22,12 @@ impl Pass<'_> {
         if self.status.gaps.is_empty() && !is_asked {
             return Ok(());
         }
-        let evidence = self.evidence();
-        let shown = evidence.iter().filter_map(Evidence::as_leftover);
+        let views = self.views();
+        let shown = views.iter().filter_map(AgentView::as_leftover);
         let diverged = shown.filter_map(|leg| Some((self.lost_history_of(&leg)?, leg)));
         let diverged: Vec<_> = diverged.collect();
         if let Some((lost, leg)) = diverged.iter().find(|(_, leg)| self.is_chosen(leg)) {
-            return self.continue_from(leg, lost, &evidence).await;
+            return self.continue_from(leg, lost, &views).await;
         }
         if diverged.is_empty() && is_asked {
             let patch = json!({"metadata": {"annotations": {KEEP_LEG: null}}});
@@ -100,7 +100,7 @@ impl Pass<'_> {
         &mut self,
         leg: &Leg,
         lost: &Record,
-        evidence: &[Evidence],
+        views: &[AgentView],
     ) -> Result<(), Halt> {
         let present = record::rules_record(&self.status).ok_or(Halt::Unknown)?;
         for other in self.status.legs.iter().filter(|it| it.node != leg.node) {
@@ -109,7 +109,7 @@ impl Pass<'_> {
         let mut next = present.yielded_to(lost);
         next.head = id(leg.node);
         next.legs = (next.legs).map(|it| it.filter(|it| it.node == next.head));
-        self.take_up(&next, evidence);
+        self.take_up(&next, views);
         self.is_unsettled = true;
         Ok(self.save().await?)
     }

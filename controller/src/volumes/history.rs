@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::{self as api, now_ms};
-use davit_mirror::{Change, Currency, Record, Refusal, Testimony};
+use davit_mirror::{Change, Freshness, HostView, Record, Refusal};
 use davit_resources::{Bytes, GIVE_UP_LEG, Leg, LegState, Obstacle, Volume, VolumeStatus};
 use futures_util::future::join_all;
 use kube::ResourceExt;
@@ -23,20 +23,18 @@ use crate::context::Context;
 use crate::error::Error;
 use crate::node::NodeExt;
 
-/// Sidecars take records with gaps from this version of the protocol between legs.
-const FIRST_PROTOCOL: u32 = 2;
 /// Epochs skip to the time in milliseconds, and this far if the clock is behind.
 const LEAST_SKIP: u64 = 10_000;
 
 /// What one agent has said of a volume, now or before it was lost.
-pub struct Evidence {
+pub struct AgentView {
     pub agent: Arc<Agent>,
     /// With the UUID of its node.
     pub leg: Option<(Uuid, api::Volume)>,
     pub note: Option<Arc<Summary>>,
 }
 
-impl Evidence {
+impl AgentView {
     /// A copy in another cluster has the same UUID, and another name.
     pub fn gather(context: &Context, volume: &Volume, uuid: Uuid) -> Vec<Self> {
         let name = naming::on_agent(volume);
@@ -57,13 +55,13 @@ impl Evidence {
         Some(Leg::new(self.agent.worker.clone(), *node, LegState::Out))
     }
 
-    pub fn testimony(&self) -> Testimony {
+    pub fn host_view(&self) -> HostView {
         let is_confirmed = |(_, it): &(Uuid, api::Volume)| {
             it.status == api::VolumeStatus::Online
                 && it.mirror.as_ref().is_none_or(|it| !it.activity.unconfirmed)
         };
         let noted = self.note.as_ref().and_then(|it| it.record.as_ref());
-        Testimony {
+        HostView {
             leg: (self.leg.as_ref()).map(|(node, it)| (id(*node), record::stored_by(*node, it))),
             is_confirmed: self.leg.as_ref().is_some_and(is_confirmed),
             noted: noted.map(record::from_api),
@@ -93,14 +91,14 @@ pub fn change(
     // Asked first, since an agent that is reached in between must not count as heard.
     let must_skip = !has_skipped(context, status) && !is_everyone_heard(context, volume, status);
     let uuid = status.uuid.unwrap_or_default();
-    let evidence = Evidence::gather(context, volume, uuid);
-    if currency(context, volume, status, &evidence) != Currency::Current {
+    let views = AgentView::gather(context, volume, uuid);
+    if freshness(context, volume, status, &views) != Freshness::Current {
         return Err(Refusal::Outdated);
     }
     record::change(status, change, &conditions::now())?;
     let takes_gaps = |leg: &Leg| {
         let sight = Sight::of(context, volume, uuid, leg);
-        !sight.presence.runs() || sight.protocol >= Some(FIRST_PROTOCOL)
+        !sight.presence.runs() || sight.is_past_first_protocol()
     };
     if must_skip && status.legs.iter().all(takes_gaps) {
         let epoch = now_ms().max(record::epoch(status) + LEAST_SKIP);
@@ -109,21 +107,21 @@ pub fn change(
     Ok(())
 }
 
-fn currency(
+fn freshness(
     context: &Context,
     volume: &Volume,
     status: &VolumeStatus,
-    evidence: &[Evidence],
-) -> Currency {
+    views: &[AgentView],
+) -> Freshness {
     let Some((uuid, record)) = status.uuid.zip(record::rules_record(status)) else {
-        return Currency::Current;
+        return Freshness::Current;
     };
     let is_gone = |node| {
         let leg = status.legs.iter().find(|leg| id(leg.node) == node);
         has_skipped(context, status)
             || leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
     };
-    let mut hosts: Vec<_> = evidence.iter().map(Evidence::testimony).collect();
+    let mut hosts: Vec<_> = views.iter().map(AgentView::host_view).collect();
     // One leg's word is the last resort, and a witness may be about to answer.
     let may_be_witness = |agent: &Arc<Agent>| {
         status.legs.iter().all(|leg| leg.host != agent.worker) && agent.report().is_pending()
@@ -131,7 +129,7 @@ fn currency(
     if let [only] = &mut hosts[..] {
         only.is_confirmed &= !context.agents.all().iter().any(may_be_witness);
     }
-    record.currency(&hosts, is_gone)
+    record.freshness(&hosts, is_gone)
 }
 
 /// Whether this controller has already gone on without the word of some host.
@@ -149,36 +147,36 @@ fn is_everyone_heard(context: &Context, volume: &Volume, status: &VolumeStatus) 
 }
 
 /// Where a node is, as far as anyone knows.
-pub fn host_of(context: &Context, evidence: &[Evidence], node: Uuid) -> Option<String> {
-    let shown = |it: &Evidence| it.as_leftover().filter(|it| it.node == node);
+pub fn host_of(context: &Context, views: &[AgentView], node: Uuid) -> Option<String> {
+    let shown = |it: &AgentView| it.as_leftover().filter(|it| it.node == node);
     let object = || context.nodes.filter(|it| it.id() == Some(node)).pop();
-    let notes = evidence.iter().filter_map(|it| it.note.as_ref());
+    let notes = views.iter().filter_map(|it| it.note.as_ref());
     let mut noted = notes.flat_map(|it| &it.hosts);
-    (evidence.iter().find_map(shown).map(|leg| leg.host))
+    (views.iter().find_map(shown).map(|leg| leg.host))
         .or_else(|| Some(object()?.spec.worker_node.clone()))
         .or_else(|| Some(noted.find(|it| it.0 == node)?.1.clone()))
 }
 
 impl Pass<'_> {
-    pub fn evidence(&self) -> Vec<Evidence> {
+    pub fn views(&self) -> Vec<AgentView> {
         let uuid = self.status.uuid;
         uuid.map_or(Vec::new(), |it| {
-            Evidence::gather(self.context, &self.volume, it)
+            AgentView::gather(self.context, &self.volume, it)
         })
     }
 
     /// Takes up a newer record if a host has one. Gives the reason if the record cannot be trusted yet.
     pub async fn catch_up(&mut self) -> Result<Option<Halt>, Error> {
-        let evidence = self.evidence();
-        self.follow_growth(&evidence).await?;
+        let views = self.views();
+        self.follow_growth(&views).await?;
         loop {
-            match currency(self.context, &self.volume, &self.status, &evidence) {
-                Currency::Current => return Ok(None),
-                Currency::Awaits(node) => return Ok(self.doubt(Uuid::from_u128(node.0))),
-                Currency::Superseded(newer) => {
+            match freshness(self.context, &self.volume, &self.status, &views) {
+                Freshness::Current => return Ok(None),
+                Freshness::Awaits(node) => return Ok(self.doubt(Uuid::from_u128(node.0))),
+                Freshness::Superseded(newer) => {
                     let old = record::epoch(&self.status);
-                    self.take_up(&newer, &evidence);
-                    self.follow_growth(&evidence).await?;
+                    self.take_up(&newer, &views);
+                    self.follow_growth(&views).await?;
                     self.save().await?;
                     let text = format!(
                         "its record of epoch {old} was out of date, and the agents' has taken its place"
@@ -190,19 +188,17 @@ impl Pass<'_> {
     }
 
     /// Whatever else lies on the hosts becomes a leftover.
-    pub fn take_up(&mut self, newer: &Record, evidence: &[Evidence]) {
-        let host = |node| host_of(self.context, evidence, node);
+    pub fn take_up(&mut self, newer: &Record, views: &[AgentView]) {
+        let host = |node| host_of(self.context, views, node);
         record::adopt(&mut self.status, newer, host, &conditions::now());
-        for stray in evidence.iter().filter_map(Evidence::as_leftover) {
+        for stray in views.iter().filter_map(AgentView::as_leftover) {
             record::leave_behind(&mut self.status, stray);
         }
     }
 
     /// The spec has gone back in time too, and would now ask the volume to shrink.
-    pub async fn follow_growth(&mut self, evidence: &[Evidence]) -> Result<(), Error> {
-        let sizes = evidence
-            .iter()
-            .filter_map(|it| Some(it.leg.as_ref()?.1.size));
+    pub async fn follow_growth(&mut self, views: &[AgentView]) -> Result<(), Error> {
+        let sizes = views.iter().filter_map(|it| Some(it.leg.as_ref()?.1.size));
         let stored = self.volume.status.as_ref().and_then(|it| it.size);
         let size = (sizes.max().max(self.status.size)).filter(|it| Some(*it) > stored);
         if let Some(size) = size.filter(|it| wish::is_smaller(&self.volume.spec, *it)) {

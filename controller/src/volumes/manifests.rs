@@ -10,8 +10,10 @@ use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
+use uuid::Uuid;
 
-use crate::context::Context;
+use super::counterpart;
+use crate::context::{Context, is_deleted};
 
 /// Of an object's labels, and of its annotations, so that a note fits into a request.
 const MOST_BYTES: usize = 8 << 10;
@@ -56,25 +58,44 @@ pub fn volumes_of(context: &Context, pv: &PersistentVolume) -> Vec<Arc<Volume>> 
     let clusters = context.clusters.all().into_iter();
     let mut named = clusters.filter_map(|it| context.volumes.beside(&*it, &pv.name_any()));
     match named.find(|it| is_its(it)) {
-        Some(volume) => vec![volume],
+        Some(volume) => Vec::from_iter(
+            counterpart::of(context, &volume)
+                .into_iter()
+                .chain([volume]),
+        ),
         None => context.volumes.filter(is_its),
     }
 }
 
 /// The driver names both alike, which spares most volumes the search.
-fn persistent_volume(
+pub fn persistent_volume(
     context: &Context,
     volume: &Volume,
     status: &VolumeStatus,
 ) -> Option<Arc<PersistentVolume>> {
     let all = &context.persistent_volumes;
+    // A copy that has become primary has another name and another handle.
+    let id = status.uuid?.to_string();
     let is_its = |pv: &PersistentVolume| {
         let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
-        csi.is_some_and(|it| Some(&it.volume_handle) == status.handle.as_ref())
+        !volume.is_standby() && csi.is_some_and(|it| it.volume_handle.ends_with(&id))
     };
     let named = all.get("", &volume.name_any());
     let named = named.filter(|pv| handle_in(pv).map(|it| it.id) == status.uuid);
     named.or_else(|| all.filter(is_its).pop())
+}
+
+/// `claim` is `NAMESPACE/NAME`.
+pub fn is_kept_for(pv: &PersistentVolume, claim: &str) -> bool {
+    let named = pv.spec.as_ref().and_then(|it| it.claim_ref.as_ref());
+    let named = named.and_then(|it| it.namespace.as_deref().zip(it.name.as_deref()));
+    named == claim.split_once('/') && !is_released(pv)
+}
+
+/// Whether it or its claim has been deleted. A later claim of that name has no right to it.
+fn is_released(pv: &PersistentVolume) -> bool {
+    let phase = pv.status.as_ref().and_then(|it| it.phase.as_deref());
+    is_deleted(pv) || matches!(phase, Some("Released" | "Failed"))
 }
 
 /// The claim that is made again has another UID.
@@ -85,10 +106,24 @@ fn reserved_for_its_claim(pv: &PersistentVolume) -> PersistentVolume {
         resource_version: None,
         ..claim
     });
-    PersistentVolume {
+    let mut again = PersistentVolume {
         metadata: lasting(&pv.metadata),
         spec: Some(spec),
         status: None,
+    };
+    again.metadata.creation_timestamp = pv.creation_timestamp();
+    if is_released(pv) {
+        release(&mut again);
+    }
+    again
+}
+
+/// No claim gets it by its name, and Kubernetes does not erase it for want of one.
+pub fn release(pv: &mut PersistentVolume) {
+    let spec = pv.spec.get_or_insert_default();
+    spec.persistent_volume_reclaim_policy = Some("Retain".to_owned());
+    if let Some(claim) = &mut spec.claim_ref {
+        claim.uid = Some(Uuid::nil().to_string());
     }
 }
 

@@ -21,7 +21,8 @@ use crate::names::AGENT_TLS_NAME;
 
 /// More would only share the same drives and links.
 const AT_ONCE: usize = 4;
-const RETRY_AFTER: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_secs(5);
+const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 
 impl Pass<'_> {
     /// Says whether there is nothing left to do.
@@ -70,12 +71,14 @@ impl Pass<'_> {
         if others.len() >= AT_ONCE || statuses.any(|it| it.volume_uuid == self.status.volume_uuid) {
             return Ok(());
         }
+        let failures = self.status.arriving.as_ref().and_then(|it| it.failures);
         self.status.arriving = target.map(|site| ArrivingCopy {
             host: site.host.clone(),
             node: site.node,
             task: Uuid::new_v4(),
             failed_at: None,
             message: None,
+            failures,
         });
         Ok(self.save().await?)
     }
@@ -92,6 +95,7 @@ impl Pass<'_> {
                 self.status.arriving = Some(ArrivingCopy {
                     failed_at: Some(conditions::now()),
                     message: Some(conditions::shortened(&why)),
+                    failures: Some(arriving.failures.unwrap_or(0).saturating_add(1)),
                     ..arriving.clone()
                 });
             }
@@ -233,8 +237,12 @@ fn unreadable() -> Hitch {
 }
 
 fn is_due(failed: &ArrivingCopy) -> bool {
-    (failed.failed_at.as_ref())
-        .is_none_or(|at| conditions::age(at, &conditions::now()) >= RETRY_AFTER)
+    let pause = pause_after(failed.failures.unwrap_or(1));
+    (failed.failed_at.as_ref()).is_none_or(|at| conditions::age(at, &conditions::now()) >= pause)
+}
+
+fn pause_after(failures: i32) -> Duration {
+    (FIRST_PAUSE * (1 << (failures.clamp(1, 16) - 1))).min(LONGEST_PAUSE)
 }
 
 fn siblings(agent: &Agent, of: &api::Snapshot) -> Vec<api::Snapshot> {
@@ -293,4 +301,15 @@ fn shortfall(
     };
     let message = format!("{count} of {wanted} copies are online and staying; {detail}");
     Some(conditions::Obstacle::new(reason, message))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_pause_doubles_up_to_ten_minutes() {
+        let pauses = [1, 2, 7, 8, i32::MAX].map(|it| pause_after(it).as_secs());
+        assert_eq!(pauses, [5, 10, 320, 600, 600]);
+    }
 }

@@ -12,7 +12,7 @@ use super::spread::{self, Site};
 use super::{hitch, wish};
 use crate::context::Context;
 use crate::node::NodeExt;
-use crate::{conditions, hosts, node_ops};
+use crate::{conditions, hosts, names, node_ops};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CopyState {
@@ -91,7 +91,6 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
         if let Some(site) = copies.sites.iter_mut().find(|it| it.node == id) {
             site.is_open &= !is_leaving && !seen.has_volume;
         }
-        copies.with_siblings.extend(seen.has_sibling.then_some(id));
         let old = listed(Some(id));
         let state = match seen.state {
             Some(CopyState::Online) if is_leaving => CopyState::Leaving,
@@ -114,14 +113,25 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
     (copies.all)
         .extend(unseen.map(|it| Copy::new(it.clone(), CopyState::Away, Some(it), patience)));
     copies.all.sort_by(|a, b| a.leg.host.cmp(&b.leg.host));
+    if copies.targets().len() > 1 {
+        let holders = nodes.iter().filter(|it| has_sibling(context, it, volume));
+        copies.with_siblings = holders.filter_map(|it| it.id()).collect();
+    }
     Observation::Orphaned(copies)
+}
+
+/// It reads all of a host's snapshots, so it is asked only when there is a choice to make.
+fn has_sibling(context: &Context, node: &StorageNode, volume: Uuid) -> bool {
+    let name = names::agent_node(node);
+    let is_sibling = |it: &api::Snapshot| it.node == name && it.volume_uuid == volume;
+    let agent = context.agents.connected(&node.spec.worker_node);
+    agent.is_some_and(|it| it.report().snapshots.values().any(is_sibling))
 }
 
 #[derive(Default)]
 struct OnNode {
     is_serving: bool,
     has_volume: bool,
-    has_sibling: bool,
     state: Option<CopyState>,
 }
 
@@ -138,7 +148,6 @@ fn look(context: &Context, node: &StorageNode, snapshot: Uuid, volume: Uuid) -> 
     OnNode {
         is_serving: matches!(node.status, NodeStatus::Online | NodeStatus::Suspended),
         has_volume: report.volumes.contains_key(&volume),
-        has_sibling: report.snapshots.values().any(|it| is_here(&it)),
         state: found.map(|it| match it.status {
             api::VolumeStatus::Online => CopyState::Online,
             api::VolumeStatus::Lost if !node.has_drive(it.drive) => CopyState::Lost,

@@ -126,7 +126,11 @@ pub fn rules_record(status: &VolumeStatus) -> Option<Record> {
         legs: std::array::from_fn(member),
         size: status.size?,
         snapshots: status.snapshots.iter().copied().map(snapshot_id).collect(),
-        gaps: (status.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
+        gaps: (status
+            .gaps
+            .iter()
+            .map(|it| gap(it.after, it.before, &it.legs)))
+        .collect(),
     })
 }
 
@@ -142,7 +146,15 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
         },
     });
     let kept = |&KeptSnapshot { uuid, epoch, size }: &_| api::KeptSnapshot { uuid, epoch, size };
-    let gap = |&Gap { after, before }: &_| api::Gap { after, before };
+    let gap = |Gap {
+                   after,
+                   before,
+                   legs,
+               }| api::Gap {
+        after,
+        before,
+        legs,
+    };
     let address = |leg: &Leg| {
         leg.path
             .as_ref()
@@ -155,7 +167,7 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
             size: status.size?,
             legs: legs.collect(),
             snapshots: status.snapshots.iter().map(kept).collect(),
-            gaps: status.gaps.iter().map(gap).collect(),
+            gaps: status.gaps.iter().cloned().map(gap).collect(),
         },
         peers: status.legs.iter().filter_map(address).collect(),
         retire,
@@ -204,13 +216,20 @@ pub fn from_api(record: &api::Record) -> Record {
         legs: std::array::from_fn(member),
         size: record.size,
         snapshots: record.snapshots.iter().map(kept).map(snapshot_id).collect(),
-        gaps: (record.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
+        gaps: (record
+            .gaps
+            .iter()
+            .map(|it| gap(it.after, it.before, &it.legs)))
+        .collect(),
     }
 }
 
-fn gap(after: u64, before: u64) -> davit_mirror::Gap {
-    let (after, before) = (Epoch(after), Epoch(before));
-    davit_mirror::Gap { after, before }
+fn gap(after: u64, before: u64, legs: &[Uuid]) -> davit_mirror::Gap {
+    davit_mirror::Gap {
+        after: Epoch(after),
+        before: Epoch(before),
+        legs: legs.iter().copied().map(id).collect(),
+    }
 }
 
 /// Takes over a record that the agents have. Legs that it lacks are left behind.
@@ -270,6 +289,7 @@ fn take_all_but_legs(status: &mut VolumeStatus, record: &Record) {
     let gaps = record.gaps.iter().map(|it| Gap {
         after: it.after.0,
         before: it.before.0,
+        legs: it.legs.iter().map(|it| Uuid::from_u128(it.0)).collect(),
     });
     (status.snapshots, status.gaps) = (kept.collect(), gaps.collect());
     (status.epoch, status.size) = (Some(record.epoch.0.cast_signed()), Some(record.size));

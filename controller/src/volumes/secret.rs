@@ -20,9 +20,6 @@ use super::sight::Sight;
 use super::volume::Pass;
 use crate::error::Error;
 
-/// Sidecars tell of their secret, and take another, from this version of the protocol between legs.
-const FIRST_PROTOCOL: u32 = 2;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Held<'a> {
     /// The leg cannot be asked.
@@ -58,9 +55,7 @@ fn next(head: Held, others: &[(Held, bool)], retired: Option<&str>) -> Step {
 }
 
 fn held(sight: &Sight) -> Held<'_> {
-    let running = sight
-        .running()
-        .filter(|_| sight.protocol >= Some(FIRST_PROTOCOL));
+    let running = sight.running().filter(|_| sight.is_past_first_protocol());
     match running.and_then(|(_, found)| found.mirror.as_ref()) {
         Some(mirror) => (mirror.secret_id.as_deref()).map_or(Held::Nothing, Held::Secret),
         None => Held::Unknown,

@@ -54,6 +54,11 @@ pub struct Sight {
 }
 
 impl Sight {
+    /// A sidecar of release 0.1.0 knows neither gaps nor the replacing of secrets.
+    pub fn is_past_first_protocol(&self) -> bool {
+        self.protocol > Some(1)
+    }
+
     pub fn of(context: &Context, volume: &Volume, uuid: Uuid, leg: &Leg) -> Self {
         let agent = hitch::followed(context, &leg.host);
         let (mut presence, found) = agent

@@ -243,7 +243,9 @@ impl Pass<'_> {
 
     fn holder(&self) -> Option<Hitch> {
         let why = match self.volume.spec.attachments.keys().next() {
-            Some(worker) => format!("it is published to {worker}"),
+            Some(worker) => format!(
+                "it is published to {worker}; to erase it anyway, remove `spec.attachments`"
+            ),
             None if self.volume.finalizers().iter().any(|it| it == CLAIMED) => format!(
                 "it belongs to a PersistentVolume; to erase it anyway, remove the finalizer {CLAIMED}"
             ),

@@ -1,17 +1,22 @@
 //! Which workers a volume admits. A worker that it no longer admits is cut off by its node.
 
+use std::collections::BTreeSet;
+
 use davit_api::services::Authentication;
 use davit_resources::{Volume, host_nqn};
-use kube::ResourceExt;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::PersistentVolume;
+use k8s_openapi::api::storage::v1::VolumeAttachment;
+use kube::{Api, ResourceExt};
+use ring::digest::{SHA256, digest};
+use serde_json::{Map, Value, json};
 use tonic::Status;
 use uuid::Uuid;
 
 use super::volumes::why_not;
 use crate::capability::Usage;
-use crate::objects::{Objects, settled, status_of};
+use crate::objects::{Objects, failure, settled, status_of};
 use crate::parameters::Parameters;
-use crate::{HOST_NQN, required, wire};
+use crate::{DRIVER, HOST_NQN, id_of, required, wire};
 
 pub async fn admit(objects: &Objects, call: wire::AdmitRequest) -> Result<wire::Admission, Status> {
     required("volume_id", &call.volume_id)?;
@@ -19,6 +24,7 @@ pub async fn admit(objects: &Objects, call: wire::AdmitRequest) -> Result<wire::
     let usage = Usage::of(call.volume_capability.as_ref())?;
     let authenticate = Parameters(&call.volume_context).authenticate()?;
     let volume = objects.get(&call.volume_id).await?;
+    let volume = drop_stale(objects, volume, &call.volume_id, Some(worker)).await?;
     let nqn = host_nqn(&objects.worker(worker).await?.uid().unwrap_or_default());
     let attach = |volume: &Volume| {
         let other = volume.spec.attachments.keys().find(|it| *it != worker);
@@ -45,18 +51,75 @@ pub async fn dismiss(objects: &Objects, call: wire::DismissRequest) -> Result<()
     else {
         return Ok(());
     };
-    let attachments = match call.node_id.as_str() {
-        "" => json!(null),
-        worker => json!({worker: null}),
-    };
-    let detach = |volume: &Volume| {
-        let is_going = |worker: &String| call.node_id.is_empty() || *worker == call.node_id;
-        let is_last = volume.spec.attachments.keys().all(is_going);
-        let secret_id = volume.spec.secret_id.filter(|_| !is_last);
-        let spec = json!({"attachments": attachments, "secretRequests": attachments, "secretId": secret_id});
-        Ok(json!({"spec": spec}))
-    };
+    let is_going = |worker: &str| call.node_id.is_empty() || worker == call.node_id;
+    let detach = |volume: &Volume| Ok(detachment(volume, is_going));
     objects.amend(volume, detach).await.map(drop)
+}
+
+/// Dismisses the workers whose VolumeAttachment is gone, as after one was removed by force, or was
+/// not restored with the Volume. `newcomer` is the worker that is to be admitted next.
+pub async fn drop_stale(
+    objects: &Objects,
+    volume: Volume,
+    handle: &str,
+    newcomer: Option<&str>,
+) -> Result<Volume, Status> {
+    let mut suspects = BTreeSet::new();
+    for worker in volume.spec.attachments.keys() {
+        if Some(worker.as_str()) != newcomer && !is_attached_as(objects, handle, worker).await? {
+            suspects.insert(worker.clone());
+        }
+    }
+    if suspects.is_empty() {
+        return Ok(volume);
+    }
+    let attached = attached_workers(objects, &volume).await?;
+    let Some(attached) = attached.filter(|all| newcomer.is_none_or(|it| all.contains(it))) else {
+        return Ok(volume);
+    };
+    let is_stale = |worker: &str| suspects.contains(worker) && !attached.contains(worker);
+    (objects.amend(volume, |it| Ok(detachment(it, is_stale)))).await
+}
+
+async fn is_attached_as(objects: &Objects, handle: &str, worker: &str) -> Result<bool, Status> {
+    let hash = digest(&SHA256, format!("{handle}{DRIVER}{worker}").as_bytes());
+    let all = Api::<VolumeAttachment>::all(objects.0.clone());
+    let found = all.get_opt(&format!("csi-{}", hex::encode(hash))).await;
+    Ok(found.map_err(failure)?.is_some())
+}
+
+/// Under any form of its handle. `None` if it has no PersistentVolume, so the caller is not Kubernetes.
+async fn attached_workers(
+    objects: &Objects,
+    volume: &Volume,
+) -> Result<Option<BTreeSet<String>>, Status> {
+    let uuid = status_of(volume).uuid;
+    let names = objects.scan(|pv: PersistentVolume| {
+        let csi = pv.spec?.csi.filter(|it| it.driver == DRIVER)?;
+        (pv.metadata.name).filter(|_| id_of(&csi.volume_handle) == uuid)
+    });
+    let names = names.await?;
+    if names.is_empty() {
+        return Ok(None);
+    }
+    let workers = objects.scan(|it: VolumeAttachment| {
+        let name = it.spec.source.persistent_volume_name?;
+        names.contains(&name).then_some(it.spec.node_name)
+    });
+    Ok(Some(workers.await?.into_iter().collect()))
+}
+
+fn detachment(volume: &Volume, is_going: impl Fn(&str) -> bool) -> Value {
+    let spec = &volume.spec;
+    let workers = spec.attachments.keys().chain(spec.secret_requests.keys());
+    let going = workers.filter(|it| is_going(it));
+    let going = Map::from_iter(going.map(|it| (it.clone(), Value::Null)));
+    if going.is_empty() {
+        return Value::Null;
+    }
+    let is_last = spec.attachments.keys().all(|it| is_going(it));
+    let secret_id = spec.secret_id.filter(|_| !is_last);
+    json!({"spec": {"attachments": going, "secretRequests": going, "secretId": secret_id}})
 }
 
 /// The first worker gets new secrets, so that no earlier one knows them. A further one gets the

@@ -1,13 +1,14 @@
 //! Creating, growing and deleting volumes.
 
 use davit_resources::{
-    IGNORED_PARAMETERS, Obstacle, Snapshot, Source, StorageCluster, StoragePool, Volume,
+    FOR_CLAIM, IGNORED_PARAMETERS, Obstacle, Snapshot, Source, StorageCluster, StoragePool, Volume,
     VolumeSpec, VolumeState, obstacle,
 };
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
+use super::attachments;
 use crate::capability::{Usage, size_in};
 use crate::claim::Claim;
 use crate::codes::{self, PENDING, refusal};
@@ -62,6 +63,8 @@ pub async fn create(
         wish.annotations_mut()
             .insert(IGNORED_PARAMETERS.to_owned(), ignored);
     }
+    let for_claim = (claim.iter()).map(|it| (FOR_CLAIM.to_owned(), it.full_name()));
+    wish.annotations_mut().extend(for_claim);
 
     let volume = provision(objects, &wish, claim.as_ref()).await?;
     let has_hint = (volume.spec.placement.iter()).any(|it| it.preferred_node.is_some());
@@ -130,6 +133,7 @@ pub async fn delete(objects: &Objects, call: wire::VolumeRequest) -> Result<(), 
     else {
         return Ok(());
     };
+    let volume = attachments::drop_stale(objects, volume, &call.volume_id, None).await?;
     let is_detached = |volume: &Volume| match volume.spec.attachments.keys().next() {
         None => Ok(()),
         Some(worker) => Err(Status::failed_precondition(format!(

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::host::{HostId, node_id};
 use super::world::{CONTROLLER, World};
-use crate::{Currency, Epoch, Record, Testimony};
+use crate::{Epoch, Freshness, HostView, Record};
 
 /// What outlasts a restore, and what the controller has learnt since.
 #[derive(Default)]
@@ -78,20 +78,20 @@ impl World {
         unheard.retain(|host| !self.answers(*host));
         let heard = (0..self.hosts.len()).chain([CONTROLLER]);
         let heard = heard.filter(|host| was_in_doubt && !unheard.contains(host));
-        let hosts: Vec<_> = heard.filter_map(|host| self.testimony(host)).collect();
-        let currency = self.controller.record.currency(&hosts, |_| !was_in_doubt);
+        let hosts: Vec<_> = heard.filter_map(|host| self.host_view(host)).collect();
+        let freshness = self.controller.record.freshness(&hosts, |_| !was_in_doubt);
         let memory = &mut self.controller.memory;
         memory.must_skip &= !unheard.is_empty();
         memory.unheard = unheard;
-        match currency {
-            Currency::Current => memory.lost = None,
-            Currency::Superseded(record) => {
+        match freshness {
+            Freshness::Current => memory.lost = None,
+            Freshness::Superseded(record) => {
                 // The records between the two are unknown, so none before can come back.
                 memory.past.clear();
                 self.controller.record = Arc::new(record);
                 return self.consult_hosts();
             }
-            Currency::Awaits(_) => return false,
+            Freshness::Awaits(_) => return false,
         }
         true
     }
@@ -113,10 +113,10 @@ impl World {
         }
     }
 
-    fn testimony(&self, id: HostId) -> Option<Testimony> {
+    fn host_view(&self, id: HostId) -> Option<HostView> {
         let (host, noted) = (self.hosts.get(id), &self.controller.memory.noted[id]);
         let leg = host.map(|it| (node_id(id), Record::clone(&it.drive.standing.record)));
-        (leg.is_some() || noted.is_some()).then(|| Testimony {
+        (leg.is_some() || noted.is_some()).then(|| HostView {
             leg,
             is_confirmed: host
                 .is_some_and(|it| it.node.as_ref().is_some_and(|it| it.is_confirmed())),

@@ -113,6 +113,7 @@ mod tests {
             gaps: vec![Gap {
                 after: Epoch(1),
                 before: Epoch(5),
+                legs: vec![NodeId(9)],
             }],
         });
         let commands = [

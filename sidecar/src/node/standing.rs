@@ -44,7 +44,11 @@ pub fn wished(record: &api::Record) -> Record {
             .iter()
             .map(|it| id(it.uuid, it.epoch, it.size))
             .collect(),
-        gaps: (record.gaps.iter().map(|it| gap(it.after, it.before))).collect(),
+        gaps: (record
+            .gaps
+            .iter()
+            .map(|it| gap(it.after, it.before, &it.legs)))
+        .collect(),
     }
 }
 
@@ -68,7 +72,13 @@ pub fn describe(record: &Record) -> api::Record {
             .copied()
             .map(describe_snapshot)
             .collect(),
-        gaps: (gaps(record).map(|(after, before)| api::Gap { after, before })).collect(),
+        gaps: gaps(record)
+            .map(|format::Gap(after, before, legs)| api::Gap {
+                after,
+                before,
+                legs,
+            })
+            .collect(),
     }
 }
 
@@ -89,7 +99,7 @@ pub fn stored(volume: &VolumeRecord) -> Standing {
         legs: seated(legs),
         size: volume.size,
         snapshots: snapshots.map(|it| id(it.0, it.1, it.2)).collect(),
-        gaps: gaps.map(|it| gap(it.0, it.1)).collect(),
+        gaps: gaps.map(|it| gap(it.0, it.1, &it.2)).collect(),
     };
     Standing {
         record: Arc::new(record),
@@ -133,13 +143,19 @@ fn id(uuid: Uuid, epoch: u64, size: u64) -> SnapshotId {
     }
 }
 
-fn gap(after: u64, before: u64) -> Gap {
-    let (after, before) = (Epoch(after), Epoch(before));
-    Gap { after, before }
+fn gap(after: u64, before: u64, legs: &[Uuid]) -> Gap {
+    Gap {
+        after: Epoch(after),
+        before: Epoch(before),
+        legs: legs.iter().copied().map(node_id).collect(),
+    }
 }
 
-fn gaps(record: &Record) -> impl Iterator<Item = (u64, u64)> {
-    record.gaps.iter().map(|it| (it.after.0, it.before.0))
+fn gaps(record: &Record) -> impl Iterator<Item = format::Gap> {
+    record.gaps.iter().map(|it| {
+        let legs = it.legs.iter().map(|node| Uuid::from_u128(node.0));
+        format::Gap(it.after.0, it.before.0, legs.collect())
+    })
 }
 
 fn seated(legs: impl Iterator<Item = (u8, Uuid, LegState)>) -> [Option<Member>; MAX_LEGS] {

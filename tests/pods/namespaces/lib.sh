@@ -36,6 +36,8 @@ make_image_of_another_protocol() {
 # This PID namespace holds only the test's own processes.
 sidecars() { pidof davit-sidecar | xargs -n 1 | sort -n; }
 
+restart_kubelets() { pidof kubelet | xargs kill; }
+
 # ask_agents FILTER ARGUMENT...: the jq filter on the list of what `davit` prints on each worker.
 ask_agents() {
   local worker

@@ -19,6 +19,7 @@ steps=(
   uninstalling_refuses_while_a_volume_is_attached
   uninstalling_restores_the_workers
   installing_again_adopts_the_volumes
+  a_lost_control_plane_is_recovered_as_the_manual_says
   deleting_the_set_restores_the_workers
   a_set_in_another_namespace_gets_its_critical_pods
   openshift_gets_a_pool_of_machines_instead
@@ -36,8 +37,9 @@ the_chart_is_installed_and_upgraded_on_one_worker() {
   make_images
   make_image_of_another_protocol
   echo 1 >/proc/sys/net/ipv4/ip_forward
-  start_worker 1
   define_openshift_kinds
+  cluster save "$DAVIT_CLUSTER/empty.db"
+  start_worker 1
   await holds ".items | length == 1 and all($is_ready)" nodes
   chart install 2 --wait
   chart upgrade 1 --wait
@@ -196,6 +198,38 @@ installing_again_adopts_the_volumes() {
   chart install 2
   await volumes_are_served
   await pods_are_ready 2 "$sidecar_pods"
+}
+
+apply_claim() {
+  kubectl apply --filename - >/dev/null <<TEXT
+{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: kept},
+ spec: {accessModes: [ReadWriteOnce], storageClassName: kept, resources: {requests: {storage: 64Mi}}}}
+TEXT
+  await holds '.status.phase == "Bound" and .spec.volumeName == "kept"' pvc kept
+}
+
+a_lost_control_plane_is_recovered_as_the_manual_says() {
+  local handle worker
+  handle=$(kubectl get volume kept --output 'jsonpath={.status.handle}')
+  kubectl create --filename - >/dev/null <<TEXT
+{apiVersion: v1, kind: PersistentVolume, metadata: {name: kept}, spec: {accessModes: [ReadWriteOnce],
+ capacity: {storage: 64Mi}, storageClassName: kept, csi: {driver: csi.simplyblock.io, volumeHandle: "$handle"}}}
+TEXT
+  apply_claim
+  for worker in "$workers"/worker?; do await grep -rq claimRef "$worker/var/lib/davit/witness"; done
+
+  cluster restore "$DAVIT_CLUSTER/empty.db"
+  restart_kubelets
+  await holds ".items | length == 2 and all($is_ready)" nodes
+  chart install 2 --wait
+  kubectl apply --filename "$root/deploy/examples/cluster.yaml" --filename "$root/deploy/examples/pool.yaml" >/dev/null
+  apply_set '"workerNodes": ["worker1", "worker2"]'
+  await holds '.status.status == "active"' storagecluster local
+  bash -euc "$(grep -m 1 '^kubectl exec .* --recover$' "$root/docs/recovery.md")"
+  apply_claim
+  await legs_are_in_sync
+  holds ".status.handle == \"$handle\"" volume kept
+  volumes_are_served >/dev/null
 }
 
 deleting_the_set_restores_the_workers() {

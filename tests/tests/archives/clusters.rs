@@ -22,6 +22,65 @@ fn add_other_cluster(site: &Archive) {
 }
 
 #[test]
+fn a_policy_follows_its_claim_through_a_failover() {
+    let site = Archive::of(Site::on(&["host1"]));
+    add_other_cluster(&site);
+    site.add_claim("v", json!({}));
+    site.write("v", 0, &noise(1, MIB));
+    site.create(
+        "ReplicationPair",
+        "p",
+        json!({"sourceCluster": "s", "targetCluster": "t"}),
+    );
+    site.create(
+        "ReplicationPolicy",
+        "r",
+        json!({"pairRef": "p", "mode": "failover", "interval": "1h"}),
+    );
+    site.annotate(
+        "v",
+        json!({"storage.simplyblock.io/replication-policy": "r"}),
+    );
+    site.until("replicationslots/r-v", "/status/state", "replicating");
+    site.back_up("at-home", "v");
+    site.hand_over("at-home", "p");
+
+    cluster(&["kill", "host1"]);
+    site.create(
+        "ReplicationOps",
+        "o",
+        json!({"action": "failover", "scope": "policy", "ref": "r"}),
+    );
+    site.until("replicationops/o", "/status/phase", "Succeeded");
+    let primary = site.get("replicationslots/r-v")["status"]["shipping"]["primary"]["name"].take();
+    let data = noise(2, MIB);
+    site.write(primary.as_str().unwrap(), 0, &data);
+    site.create(
+        "BackupPolicy",
+        "p",
+        json!({"clusterName": "s", "schedule": "1m,5"}),
+    );
+    site.annotate("v", json!({"simplyblock.io/backup-policy": "p"}));
+    let backup = wait_for("a backup in the other cluster", || {
+        let mut all = site.list("storagebackups").into_iter();
+        all.find(|it| it["spec"]["clusterName"] == "t")
+    });
+    let name = backup["metadata"]["name"].as_str().unwrap();
+    site.ends_as(&format!("storagebackups/{name}"), "Done");
+    let in_other = json!({"clusterName": "t", "targetPool": "t"});
+    site.assert_restored(&site.ask_for_restore("r", name, in_other), &data);
+
+    cluster(&["start", "host1"]);
+    site.remove("backuppolicies/p");
+    site.annotate(
+        "v",
+        json!({"storage.simplyblock.io/replication-policy": null}),
+    );
+    site.remove("replicationpolicies/r");
+    site.remove("replicationpairs/p");
+}
+
+#[test]
 fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() {
     let site = Archive::of(Site::on(&["host1"]));
     add_other_cluster(&site);
@@ -156,6 +215,14 @@ fn a_backup_outlasts_its_crd_and_is_found_past_an_object_of_a_deleted_cluster() 
             .call("POST", &site.path("storagebackups"), Some(&orphan)))
         .ok()
     });
+    // That cluster had discovered it too.
+    let mut namesake = orphan.clone();
+    namesake["metadata"] =
+        json!({"name": id, "labels": {"storage.simplyblock.io/imported": "true"}});
+    (site
+        .api
+        .call("POST", &site.path("storagebackups"), Some(&namesake)))
+    .unwrap();
     cluster(&["start", "controller"]);
     site.ends_as(&format!("storagebackups/{id}"), "Done");
     site.assert_restored(&site.ask_for_restore("r", id, json!({})), &data);

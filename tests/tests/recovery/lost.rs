@@ -131,6 +131,55 @@ fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_i
 }
 
 #[test]
+fn a_claim_that_comes_before_its_volume_is_recovered_gets_no_empty_one() {
+    let (site, _) = populated();
+    reinstall_and_apply(&site, &MANIFESTS);
+    site.until("storageclusters/s", "/status/status", "active");
+    // As the CSI driver would ask.
+    let ask = |name: &str, claim: &str| {
+        let volume = json!({
+            "apiVersion": "davit.internal/v1", "kind": "Volume", "spec": {"pool": "s", "size": "16Mi"},
+            "metadata": {"name": name, "annotations": {"davit.internal/for-claim": claim}},
+        });
+        (site.api.call("POST", &site.path("volumes"), Some(&volume))).unwrap();
+        format!("volumes/{name}")
+    };
+    ready(&site, &ask("pvc-2", "app/other"));
+    let is_refused = |name| site.until_reason(&ask(name, "app/data"), "Ready", "ClaimHasData");
+    is_refused("pvc-early");
+    // The Volume may be back before its PersistentVolume.
+    site.add_volume(CLAIMED, json!({}));
+    is_refused("pvc-between");
+    recover();
+    is_refused("pvc-late");
+
+    // Kubernetes releases a volume whose claim is gone.
+    let pv = pv_path(&format!("{}-{CLAIMED}", site.namespace));
+    let patch = json!({"spec": {"claimRef": {"uid": "00000000-0000-4000-8000-000000000001"}}});
+    site.api.call("PATCH", &pv, Some(&patch)).unwrap();
+    wait_until("the release", || {
+        site.api.get(&pv)["status"]["phase"] == "Released"
+    });
+    ready(&site, &ask("pvc-5", "app/data"));
+    assert_holds(&site, CLAIMED, 2);
+
+    // It does not come back to be erased, or to be bound.
+    for host in HOSTS {
+        wait_until("the note", || {
+            agent(host, "GET", "/v1/witness")
+                .to_string()
+                .contains("00000000-0000-0000")
+        });
+    }
+    site.api.call("DELETE", &pv, None).unwrap();
+    wait_until("the deletion", || site.api.get(&pv).is_null());
+    recover();
+    let again = site.api.get(&pv)["spec"].take();
+    assert!(again["claimRef"]["uid"].is_string());
+    assert_eq!(again["persistentVolumeReclaimPolicy"], "Retain");
+}
+
+#[test]
 fn the_drives_alone_are_enough() {
     let (site, before) = populated();
     let id = |object: &str| {

@@ -48,6 +48,32 @@ fn publish(handle: &str, worker: &str) {
 }
 
 #[test]
+fn pools_that_authenticate_and_name_their_workers_fail_over_too() {
+    let rig = Rig::new(0);
+    for (pool, cluster) in [("here", "s"), ("there", "t")] {
+        let spec = json!({"clusterName": cluster, "dhchap": true, "allowedNodes": ["host2"]});
+        rig.create("StoragePool", pool, spec);
+    }
+    let choice = json!({"metadata": {"annotations": {"davit.internal/target-pool": "there"}}});
+    rig.patch(&rig.path("replicationpairs/p"), choice);
+    rig.add_policy("r", "failover");
+    rig.add_volume("v", json!({"pool": "here", "allowedHosts": []}));
+    rig.add_claim("v", "", Some("r"));
+    rig.until_state(SLOT, "replicating");
+    let copy = rig.copy(SLOT, "standby");
+    rig.succeeds("over", ["failover", "policy", "r"]);
+    publish(rig.status("v")["handle"].as_str().unwrap(), "host2");
+    let served = rig.status(&copy);
+    assert_eq!(served["authentication"], "mutual");
+    assert_eq!(served["allowedHosts"].as_array().unwrap().len(), 1);
+    rig.edit(&format!("volumes/{copy}"), json!({"attachments": null}));
+    wait_until("the claim in the note of the new primary", || {
+        let note = agent("host3", "GET", "/v1/witness")[served["uuid"].as_str().unwrap()].take();
+        note["name"] != format!("v.{}", rig.namespace) && note.to_string().contains("claimRef")
+    });
+}
+
+#[test]
 fn an_encrypted_mirror_fails_over_with_its_source_down_and_back_with_what_changed() {
     let seeds = [1, 2, 3, 4, 5, 6, 7, 8];
     let rig = replicating(1, "failover", json!({"encryption": true}), &seeds);

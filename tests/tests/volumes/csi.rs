@@ -87,6 +87,41 @@ fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
 }
 
 #[test]
+fn a_worker_whose_volume_attachment_is_gone_holds_nothing_up() {
+    let (driver, object) = (driver(), Object::named("Volume", "pvc-stale"));
+    let made = (driver.create(request("pvc-stale", "default", PLAIN))).unwrap();
+    let apply =
+        |object: serde_json::Value| shell(&format!("echo '{object}' | kubectl apply --filename -"));
+    apply(
+        json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "stale"}, "spec": {
+            "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "storageClassName": "stale",
+            "csi": {"driver": "csi.simplyblock.io", "volumeHandle": made.volume_id},
+        }}),
+    );
+    let attach = |worker: &str| {
+        apply(
+            json!({"apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": worker}, "spec": {
+                "attacher": "csi.simplyblock.io", "nodeName": worker, "source": {"persistentVolumeName": "stale"},
+            }}),
+        );
+        driver.admit(&made, worker, writer("")).map(drop)
+    };
+    attach("host1").unwrap();
+    let mut first = connect(&object, &nqn_of("host1")).unwrap();
+    assert_eq!(attach("host2"), Err(Code::FailedPrecondition));
+    first.write_durably(0, &noise(1, MIB)).unwrap();
+
+    shell("kubectl delete volumeattachment host1");
+    attach("host2").unwrap();
+    assert!(first.write(0, &noise(2, MIB)).is_err());
+    assert_eq!(driver.delete(&made), Err(Code::FailedPrecondition));
+    shell("kubectl delete volumeattachment host2");
+    driver.delete(&made).unwrap();
+    assert_eq!(on_drives("pvc-stale"), [json!(0); 0]);
+    shell("kubectl delete persistentvolume stale");
+}
+
+#[test]
 fn a_refused_call_leaves_nothing_behind() {
     let (driver, pool) = (
         driver(),
@@ -178,6 +213,11 @@ fn the_class_and_the_claim_shape_the_volume() {
             .volume_condition
             .unwrap()
             .abnormal
+    );
+    let metadata = Object::named("Volume", "pvc-shaped").get().unwrap()["metadata"].take();
+    assert_eq!(
+        metadata["annotations"]["davit.internal/for-claim"],
+        "davit/shaped"
     );
     // A final error would make the provisioner forget the volume.
     shell("kubectl annotate pvc shaped simplyblock.io/qos-rw-iops=many --overwrite");
