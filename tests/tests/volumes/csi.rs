@@ -117,7 +117,7 @@ fn a_worker_whose_volume_attachment_is_gone_holds_nothing_up() {
     assert_eq!(driver.delete(&made), Err(Code::FailedPrecondition));
     shell("kubectl delete volumeattachment host2");
     driver.delete(&made).unwrap();
-    assert_eq!(on_drives("pvc-stale"), [json!(0); 0]);
+    assert!(on_drives("pvc-stale").is_empty());
     shell("kubectl delete persistentvolume stale");
 }
 
