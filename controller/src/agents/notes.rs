@@ -29,8 +29,14 @@ pub struct Summary {
     pub hosts: Vec<(Uuid, String)>,
     /// The claim that its PersistentVolume is reserved for, as `NAMESPACE/NAME`.
     claim: Option<String>,
-    has_persistent_volume: bool,
-    digest: Uuid,
+    digest: Digest,
+}
+
+/// An agent keeps a note's PersistentVolume when a later one has none, so that counts apart.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+struct Digest {
+    persistent_volume: Option<Uuid>,
+    rest: Uuid,
 }
 
 #[derive(Debug, Default)]
@@ -48,8 +54,28 @@ pub struct Notes {
 /// The latest note that is on its way.
 #[derive(Debug, Default)]
 struct Sending {
-    digest: Uuid,
+    digest: Digest,
     turn: Arc<Mutex<()>>,
+}
+
+impl Digest {
+    fn of(note: &Note) -> Self {
+        let is_pv = |it: &&Value| it["kind"] == "PersistentVolume";
+        let (pv, others): (Vec<_>, Vec<_>) = note.manifests.iter().partition(is_pv);
+        let rest = json!([note.name, note.record, note.hosts, others]);
+        Self {
+            persistent_volume: pv.first().map(|it| names::derive(&[&it.to_string()])),
+            rest: names::derive(&[&rest.to_string()]),
+        }
+    }
+
+    /// What an agent that holds `held` makes of it.
+    fn over(self, held: Self) -> Self {
+        Self {
+            persistent_volume: self.persistent_volume.or(held.persistent_volume),
+            ..self
+        }
+    }
 }
 
 impl Summary {
@@ -59,11 +85,7 @@ impl Summary {
             record: note.record.clone(),
             hosts: note.hosts.clone().into_iter().collect(),
             claim: note.manifests.iter().find_map(reserving_claim),
-            has_persistent_volume: note
-                .manifests
-                .iter()
-                .any(|it| it["kind"] == "PersistentVolume"),
-            digest: names::derive(&[&json!(note).to_string()]),
+            digest: Digest::of(note),
         })
     }
 
@@ -111,11 +133,11 @@ impl Notes {
             .filter(move |it| it.1.keys().any(|it| it == key))
     }
 
-    /// As on the agent, a manifest stays until one of its kind replaces it.
     fn insert(&mut self, uuid: Uuid, mut note: Arc<Summary>) {
-        let held = self.get(uuid).and_then(|it| it.claim.clone());
-        if held.is_some() && !note.has_persistent_volume {
-            Arc::make_mut(&mut note).claim = held;
+        if let Some(held) = (self.get(uuid)).filter(|it| note.digest.over(it.digest) != note.digest)
+        {
+            let note = Arc::make_mut(&mut note);
+            (note.claim, note.digest) = (held.claim.clone(), note.digest.over(held.digest));
         }
         self.remove(uuid);
         (self.index).extend(note.keys().map(|key| (self.hasher.hash_one(key), uuid)));
@@ -130,9 +152,10 @@ impl Notes {
         }
     }
 
-    fn begin_sending(&mut self, uuid: Uuid, digest: Uuid) -> Option<Arc<Mutex<()>>> {
+    fn begin_sending(&mut self, uuid: Uuid, digest: Digest) -> Option<Arc<Mutex<()>>> {
         let sent = self.sent.get(&uuid).map(|it| it.digest);
-        if !self.are_taken() || sent.or(self.get(uuid).map(|it| it.digest)) == Some(digest) {
+        let known = sent.or(self.get(uuid).map(|it| it.digest));
+        if !self.are_taken() || known.is_some_and(|it| digest.over(it) == it) {
             return None;
         }
         let sending = self.sent.entry(uuid).or_default();
@@ -140,7 +163,7 @@ impl Notes {
         Some(sending.turn.clone())
     }
 
-    fn is_latest(&self, uuid: Uuid, digest: Uuid) -> bool {
+    fn is_latest(&self, uuid: Uuid, digest: Digest) -> bool {
         self.sent.get(&uuid).is_some_and(|it| it.digest == digest)
     }
 
@@ -211,5 +234,34 @@ impl Agent {
         // So that another host takes its place.
         self.announce(Subject::Volume(summary.name.clone()));
         false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_note_without_its_persistent_volume_is_no_news_and_leaves_the_claim() {
+        let note = |size: u8, claim: Option<&str>| {
+            let pv = claim.map(|name| json!({"kind": "PersistentVolume", "spec": {"claimRef": {"namespace": "app", "name": name}}}));
+            let manifests = Vec::from_iter(
+                [json!({"kind": "Volume", "size": size})]
+                    .into_iter()
+                    .chain(pv),
+            );
+            let note = json!({"name": "v.davit", "hosts": {}, "manifests": manifests});
+            serde_json::from_value::<Note>(note).unwrap()
+        };
+        let uuid = Uuid::nil();
+        let is_news = |later: Note| {
+            let mut notes = Notes::new(&[(uuid, note(1, Some("data")))].into());
+            let is_sent = notes.begin_sending(uuid, Digest::of(&later)).is_some();
+            notes.insert(uuid, Summary::of(&later));
+            (is_sent, notes.find("app/data").count())
+        };
+        assert_eq!(is_news(note(1, None)), (false, 1));
+        assert_eq!(is_news(note(2, None)), (true, 1));
+        assert_eq!(is_news(note(1, Some("other"))), (true, 0));
     }
 }
