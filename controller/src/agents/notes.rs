@@ -54,6 +54,7 @@ pub struct Notes {
 /// The latest note that is on its way.
 #[derive(Debug, Default)]
 struct Sending {
+    name: String,
     digest: Digest,
     turn: Arc<Mutex<()>>,
 }
@@ -152,14 +153,14 @@ impl Notes {
         }
     }
 
-    fn begin_sending(&mut self, uuid: Uuid, digest: Digest) -> Option<Arc<Mutex<()>>> {
+    fn begin_sending(&mut self, uuid: Uuid, note: &Summary) -> Option<Arc<Mutex<()>>> {
         let sent = self.sent.get(&uuid).map(|it| it.digest);
         let known = sent.or(self.get(uuid).map(|it| it.digest));
-        if !self.are_taken() || known.is_some_and(|it| digest.over(it) == it) {
+        if !self.are_taken() || known.is_some_and(|it| note.digest.over(it) == it) {
             return None;
         }
         let sending = self.sent.entry(uuid).or_default();
-        sending.digest = digest;
+        (sending.name, sending.digest) = (note.name.clone(), note.digest);
         Some(sending.turn.clone())
     }
 
@@ -167,8 +168,10 @@ impl Notes {
         self.sent.get(&uuid).is_some_and(|it| it.digest == digest)
     }
 
-    pub fn has_or_awaits(&self, uuid: Uuid) -> bool {
-        self.held.contains_key(&uuid) || self.sent.contains_key(&uuid)
+    /// That in the note which it has or is about to. A copy in another cluster has another.
+    pub fn name_of(&self, uuid: Uuid) -> Option<&str> {
+        let sent = self.sent.get(&uuid).map(|it| &*it.name);
+        sent.or(self.get(uuid).map(|it| &*it.name))
     }
 
     pub fn are_taken(&self) -> bool {
@@ -183,7 +186,7 @@ impl Agent {
         uuid: Uuid,
         (note, summary): (&Note, &Arc<Summary>),
     ) -> Option<JoinHandle<bool>> {
-        let turn = self.report().notes.begin_sending(uuid, summary.digest)?;
+        let turn = self.report().notes.begin_sending(uuid, summary)?;
         let (agent, body, summary) = (self.clone(), json!(note), summary.clone());
         Some(tokio::spawn(async move {
             // Two notes of one epoch must not overtake each other.
@@ -256,7 +259,7 @@ mod tests {
         let uuid = Uuid::nil();
         let is_news = |later: Note| {
             let mut notes = Notes::new(&[(uuid, note(1, Some("data")))].into());
-            let is_sent = notes.begin_sending(uuid, Digest::of(&later)).is_some();
+            let is_sent = notes.begin_sending(uuid, &Summary::of(&later)).is_some();
             notes.insert(uuid, Summary::of(&later));
             (is_sent, notes.find("app/data").count())
         };

@@ -73,13 +73,10 @@ impl Pass<'_> {
         let mut all = self.context.agents.all();
         all.retain(|it| is_fit(&it.report()));
         let (mut chosen, others): (Vec<_>, Vec<_>) = all.into_iter().partition(has_leg);
-        let is_ours = |it: &Report| {
-            let name = naming::on_agent(&self.volume);
-            it.notes.has_or_awaits(uuid) && it.notes.get(uuid).is_none_or(|it| it.name == name)
-        };
-        let holds = |it: &Arc<Agent>| it.report().notes.has_or_awaits(uuid);
+        let name = naming::on_agent(&self.volume);
+        let holds = |it: &Arc<Agent>| it.report().notes.name_of(uuid).is_some();
         let (mut holders, others): (Vec<_>, Vec<_>) = others.into_iter().partition(holds);
-        holders.retain(|it| is_ours(&it.report()));
+        holders.retain(|it| it.report().notes.name_of(uuid) == Some(&name));
         for spare in holders.split_off(WITNESSES.min(holders.len())) {
             tokio::spawn(async move { spare.delete_note(uuid).await });
         }
