@@ -25,8 +25,9 @@ on_worker() {
   [[ ${answer##*$'\n'} == 0 ]]
 }
 
+# Either replica will do.
 csi_call() {
-  on_worker "ln -sf /var/lib/kubelet/pods/*/volumes/*empty-dir/socket/csi.sock /run/csi.sock &&
+  on_worker "set -- /var/lib/kubelet/pods/*/volumes/*empty-dir/socket/csi.sock && ln -sf \$1 /run/csi.sock &&
     ${DAVIT_PROGRAMS@Q}/csi-call /run/csi.sock ${*@Q}"
 }
 
