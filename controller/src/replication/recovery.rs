@@ -21,6 +21,7 @@ use super::{SLOT_LABEL, claims, pair, scene, shapes, uid};
 use crate::conditions::Obstacle;
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
+use crate::volumes::counterpart;
 use crate::{cluster, hosts, migration};
 
 impl Pass<'_> {
@@ -219,15 +220,11 @@ fn earlier_label(context: &Context, standby: &Volume) -> Option<String> {
 /// With a counterpart that has not found its data yet, if the two name each other.
 fn copies(context: &Context, uuid: Uuid) -> Vec<Arc<Volume>> {
     let own_uuid = |it: &Volume| it.status.as_ref()?.uuid;
-    let counterpart = |it: &Volume| {
-        let (namespace, name) = it.spec.counterpart.as_ref()?.split_once('/')?;
-        context.volumes.get(namespace, name)
-    };
     let mut all = context.volumes.filter(|it| own_uuid(it) == Some(uuid));
-    let unplaced = Vec::from_iter(all.iter().filter_map(|it| {
-        let other = counterpart(it).filter(|other| own_uuid(other).is_none())?;
-        (counterpart(&other)?.uid() == it.uid()).then_some(other)
-    }));
+    let unplaced =
+        Vec::from_iter(all.iter().filter_map(|it| {
+            counterpart::of(context, it).filter(|other| own_uuid(other).is_none())
+        }));
     all.extend(unplaced);
     all.retain(|it| !is_deleted(&**it));
     all
