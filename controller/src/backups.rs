@@ -13,6 +13,7 @@ mod erasure;
 mod halt;
 mod import;
 mod job;
+mod key_copies;
 mod keys;
 mod making;
 pub mod policy;

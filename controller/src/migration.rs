@@ -21,10 +21,10 @@ use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::node::{self, NodeExt};
 use crate::runner::{self, Action, trigger};
-use crate::volumes::{relocation, spread};
+use crate::volumes::{binding, relocation, spread};
 use crate::{hosts, names, node_ops, one_time};
 use progress::Seen;
-pub use subject::{cluster_of, handle, pv_of, volume_of};
+pub use subject::cluster_of;
 
 /// Its value is the UUID of a node. That node's leg moves, whether or not it is the head.
 pub const DRAIN_NODE: &str = "storage.simplyblock.io/drain-node";
@@ -54,7 +54,7 @@ pub fn is_enabled(cluster: &StorageCluster) -> bool {
 
 /// One that is yet to be given its owner, and created.
 pub fn draft(context: &Context, prefix: &str, volume: &Volume, target: Uuid) -> VolumeMigration {
-    let pv = pv_of(context, volume);
+    let pv = binding::pv_name(context, volume);
     let name = format!("{prefix}-{}", pv.clone().unwrap_or(volume.name_any()));
     let spec = VolumeMigrationSpec {
         pv_name: pv.unwrap_or_else(|| subject::without_pv(volume)),

@@ -14,7 +14,7 @@ use crate::context::{Context, is_deleted};
 use crate::error::Error;
 use crate::node::NodeExt;
 use crate::runner::{self, Action, trigger};
-use crate::volumes::relocation;
+use crate::volumes::{binding, relocation};
 use crate::{migration, names};
 
 const PIN: &str = "simplyblock.io/selected-storage-node";
@@ -66,7 +66,7 @@ async fn reconcile(claim: Arc<Claim>, context: Arc<Context>) -> Result<Action, E
     if let Some(pv) = pv {
         let (context, claim) = (&*context, &*claim);
         let pass = Pass { context, claim };
-        match (of(claim.annotations()), migration::volume_of(context, &pv)) {
+        match (of(claim.annotations()), binding::primary_of(context, &pv)) {
             (Some(pin), Ok(volume)) => pass.follow(&pin, &volume).await?,
             (None, Ok(volume)) => pass.release(&volume).await?,
             (Some(pin), Err(cause)) => {

@@ -21,7 +21,7 @@ use crate::conditions::{self, Obstacle, READY, SUPPORTED};
 use crate::context::{Context, everywhere, is_deleted, refers};
 use crate::error::{Error, UnlessAbsent};
 use crate::runner::{self, Action, trigger, trigger_all};
-use crate::volumes::manifests;
+use crate::volumes::binding;
 use crate::{cluster, names, secrets};
 
 const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
@@ -71,7 +71,7 @@ pub fn limits(spec: &StoragePoolSpec) -> Limits {
 }
 
 /// Its claims are then bound to its `allowedNodes` by topology.
-pub fn binds_claims_to_workers(pool: &StoragePool) -> bool {
+fn binds_claims_to_workers(pool: &StoragePool) -> bool {
     pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty()
 }
 
@@ -114,7 +114,7 @@ fn is_used(context: &Context, pool: &StoragePool) -> bool {
         let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
         let attributes = csi.and_then(|it| it.volume_attributes.as_ref());
         attributes.is_some_and(|it| it.get("dhchap_node_label") == Some(&label))
-            && (manifests::volumes_of(context, pv).iter()).any(|it| !is_deleted(&**it))
+            && (binding::volumes_of(context, pv).iter()).any(|it| !is_deleted(&**it))
     };
     (context.volumes.all().iter()).any(|it| refers(&**it, &it.spec.pool, pool))
         || !context.persistent_volumes.filter(needs_label).is_empty()

@@ -17,7 +17,7 @@ use crate::agents::{Agent, Summary, WITNESS_PATH};
 use crate::cache::{Cache, Kind};
 use crate::context::Context;
 use crate::error::Error;
-use crate::volumes::{manifests, naming, witnesses};
+use crate::volumes::{binding, naming, witnesses};
 use crate::{cluster, hosts, names, pool};
 use objects::{Holdings, Pool};
 
@@ -104,10 +104,7 @@ impl Recovery<'_> {
     async fn make_volumes(&mut self, holdings: &Holdings) {
         let context = self.context;
         let all = context.persistent_volumes.all();
-        let bound: BTreeSet<_> = (all
-            .iter()
-            .filter_map(|it| Some(manifests::handle_in(it)?.id)))
-        .collect();
+        let bound: BTreeSet<_> = (all.iter().filter_map(|it| binding::uuid_in(it))).collect();
         let mut recovered: Vec<_> = holdings.volumes().collect();
         let pvs = recovered
             .iter_mut()

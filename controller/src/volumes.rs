@@ -7,6 +7,7 @@ mod absence;
 mod adjusting;
 mod adoption;
 mod authentication;
+pub mod binding;
 mod copying;
 pub mod counterpart;
 mod creation;
@@ -36,6 +37,7 @@ mod snapshotting;
 pub mod spread;
 mod steering;
 mod told;
+mod unfinished;
 mod volume;
 pub mod wish;
 pub mod witnesses;
@@ -148,7 +150,7 @@ fn volume_triggers(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigg
         trigger(
             context,
             context.persistent_volumes.changes(),
-            |context, pv| manifests::volumes_of(context, pv),
+            |context, pv| binding::volumes_of(context, pv),
         ),
         trigger(context, context.pools.changes(), |context, pool| {
             of_pool(context, pool)

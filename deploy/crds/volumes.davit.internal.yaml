@@ -664,6 +664,79 @@ spec:
                 - Offline
                 - Lost
                 type: string
+              unfinished:
+                description: >-
+                  Legs of an attempt to make it that a lost host cut short. They are yet to be
+                  erased.
+                items:
+                  description: One copy of a volume or snapshot.
+                  properties:
+                    host:
+                      description: The name of the worker.
+                      type: string
+                    morePaths:
+                      description: Those of its node's further interfaces, which only clients use.
+                      items:
+                        properties:
+                          ip:
+                            type: string
+                          port:
+                            format: int32
+                            type: integer
+                          transport:
+                            type: string
+                        required:
+                        - ip
+                        - port
+                        - transport
+                        type: object
+                      type: array
+                    node:
+                      description: The UUID of the storage node.
+                      format: uuid
+                      type: string
+                    path:
+                      properties:
+                        ip:
+                          type: string
+                        port:
+                          format: int32
+                          type: integer
+                        transport:
+                          type: string
+                      required:
+                      - ip
+                      - port
+                      - transport
+                      type: object
+                    remaining:
+                      description: The bytes that are yet to be copied to it, at most.
+                      format: int64
+                      type: integer
+                    retryAt:
+                      description: When its next resync may begin.
+                      format: date-time
+                      type: string
+                    seat:
+                      description: Its place among the legs, from 0, which gives its range of NVMe controller ids.
+                      format: int32
+                      type: integer
+                    since:
+                      description: When it last went out, unless it is in sync again.
+                      format: date-time
+                      type: string
+                    state:
+                      enum:
+                      - InSync
+                      - Syncing
+                      - Out
+                      type: string
+                  required:
+                  - host
+                  - node
+                  - state
+                  type: object
+                type: array
               uuid:
                 description: Set once the volume exists. From then on it is never made again.
                 format: uuid

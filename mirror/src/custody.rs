@@ -56,6 +56,7 @@ impl Custody {
     pub fn learn(&mut self, record: &Arc<Record>) {
         let known = &self.newest.record;
         if record.epoch > known.epoch
+            && record.size >= known.size
             && Guard::KeepOwnHistory.allows(!record.is_outrun_by(self.node, known))
         {
             self.newest = Standing {

@@ -226,6 +226,9 @@ pub struct VolumeStatus {
     /// Former legs whose data is yet to be erased.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<Leg>,
+    /// Legs of an attempt to make it that a lost host cut short. They are yet to be erased.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unfinished: Vec<Leg>,
     /// The fingerprint of a secret between its legs, while that is being replaced.
     pub retired_secret: Option<String>,
     /// Its present or latest move.

@@ -56,8 +56,16 @@ pub fn signal(pid: u64, signal: Signal) {
 /// Calls a host's agent, which must agree.
 #[track_caller]
 pub fn agent(host: &str, method: &str, path: &str) -> Value {
-    let socket = state().join(host).join("agent.sock");
-    json(send(&socket, method, path, None)).unwrap()
+    json(send(&agent_socket(host), method, path, None)).unwrap()
+}
+
+#[track_caller]
+pub fn put_on_agent(host: &str, path: &str, body: &Value) -> Value {
+    json(send(&agent_socket(host), "PUT", path, Some(body))).unwrap()
+}
+
+fn agent_socket(host: &str) -> PathBuf {
+    state().join(host).join("agent.sock")
 }
 
 /// A process that ends with its owner.

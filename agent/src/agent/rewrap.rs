@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::keys::{Imported, KeyExport, KeyStatus};
+use davit_api::keys::{Imported, KeyExport, KeyPurpose, KeyStatus};
 use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Code, Problem, Reason, VolumeStatus};
 use uuid::Uuid;
@@ -21,9 +21,9 @@ impl Agent {
             .status(self.wrappings().iter().map(String::as_str))
     }
 
-    pub fn export_keys(&self) -> Result<KeyExport, Problem> {
+    pub fn export_keys(&self, only: Option<KeyPurpose>) -> Result<KeyExport, Problem> {
         self.check_key_folder()?;
-        Ok(self.keys.export()?)
+        Ok(self.keys.export(only)?)
     }
 
     pub fn mark_keys_exported(&self, ids: &[Uuid]) -> Result<KeyStatus, Problem> {

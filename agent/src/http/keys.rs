@@ -3,13 +3,24 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyStatus};
+use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyPurpose, KeyStatus};
 use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
 use davit_api::{Name, Operation};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::extract::{Body, Nothing, Query};
 use super::tasks::Wait;
 use super::{Answer, Shared};
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct ExportQuery {
+    /// Only the keys with this purpose
+    #[param(inline)]
+    wraps: Option<KeyPurpose>,
+}
 
 /// Make a new version of the key that wraps volume keys
 #[utoipa::path(post, path = "/v1/keys/rotate", params(Wait), responses((status = OK, body = KeyVersion)))]
@@ -50,10 +61,14 @@ pub async fn status(State(agent): Shared, _: Query<Nothing>) -> Json<KeyStatus> 
     Json(agent.key_status())
 }
 
-/// Give out every key of the key folder. It is a POST, so that a read-only token cannot
-#[utoipa::path(post, path = "/v1/keys/export", responses((status = OK, body = KeyExport)))]
-pub async fn export(State(agent): Shared, _: Query<Nothing>) -> Answer<Json<KeyExport>> {
-    Ok(Json(agent.export_keys()?))
+/// Give out the keys of the key folder. It is a POST, so that a read-only token cannot
+#[utoipa::path(post, path = "/v1/keys/export",
+    params(ExportQuery), responses((status = OK, body = KeyExport)))]
+pub async fn export(
+    State(agent): Shared,
+    Query(query): Query<ExportQuery>,
+) -> Answer<Json<KeyExport>> {
+    Ok(Json(agent.export_keys(query.wraps)?))
 }
 
 /// Say that an export has been stored

@@ -32,14 +32,17 @@ impl Keys {
         }
     }
 
-    pub fn export(&self) -> Result<KeyExport, KeyError> {
+    pub fn export(&self, only: Option<KeyPurpose>) -> Result<KeyExport, KeyError> {
+        let is_wanted = |purpose: &KeyPurpose| only.is_none_or(|it| it == *purpose);
         // An export that is made before the first volume must serve for that volume too.
-        if self.provider() == KeyProvider::Folder {
+        if is_wanted(&KeyPurpose::VolumeKeys) && self.provider() == KeyProvider::Folder {
             self.folder.newest_or_first()?;
         }
-        self.ensure_secrets_key()?;
+        if is_wanted(&KeyPurpose::Secrets) {
+            self.ensure_secrets_key()?;
+        }
         let mut keys = Vec::new();
-        for wraps in PURPOSES {
+        for wraps in PURPOSES.into_iter().filter(is_wanted) {
             keys.extend(self.folder_for(wraps).all().iter().map(|key| ExportedKey {
                 wraps,
                 version: key.version,

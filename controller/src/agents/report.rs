@@ -1,6 +1,6 @@
 //! What an agent has said of its host.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use davit_api::{Event, Name, Node, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume};
@@ -22,6 +22,10 @@ pub struct Report {
     pub pools: BTreeMap<Name, Pool>,
     pub thresholds: Thresholds,
     pub notes: Notes,
+    /// The fingerprints of the backup keys that it was given or has shown over this link.
+    pub backup_keys: BTreeSet<String>,
+    /// Whether it has shown all that it has.
+    pub has_shown_backup_keys: bool,
     /// The digest of the Vault settings that it was given over this link, and how that went.
     pub vault: Option<(Uuid, Result<(), String>)>,
     /// Why its Vault has stopped serving it.

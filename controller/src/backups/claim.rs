@@ -18,6 +18,7 @@ use crate::context::Context;
 use crate::migration;
 use crate::names::{self, CSI_DRIVER};
 use crate::origin;
+use crate::volumes::binding;
 
 /// Of the parameters of a class that are Kubernetes' own.
 const RESERVED: &str = "csi.storage.k8s.io/";
@@ -54,7 +55,7 @@ pub fn bound_volume(context: &Context, claim: &Claim) -> Result<Option<Bound>, S
     }) else {
         return Ok(None);
     };
-    let volume = migration::volume_of(context, &pv)?;
+    let volume = binding::primary_of(context, &pv)?;
     Ok(Some((pv, volume)))
 }
 

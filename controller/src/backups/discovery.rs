@@ -1,7 +1,7 @@
 //! Comparing each cluster's bucket with the StorageBackups: whether it can be used, which backups
 //! have no object, and which objects have lost their backup.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -15,7 +15,7 @@ use super::halt::{Halt, RETRY, Verdict};
 use super::{Shared, record, recovery, restore, store};
 use crate::cluster;
 use crate::conditions::{self, READY};
-use crate::context::is_deleted;
+use crate::context::{is_deleted, refers};
 use crate::error::Error;
 use crate::runner::{self, Action};
 use crate::sync::lock;
@@ -54,8 +54,9 @@ async fn reconcile(
     }
     let outcome = async {
         store::require_identity(&cluster)?;
-        let distributed = shared.keys.distribute(&shared.context, &cluster).await;
-        compare(&shared, &cluster).await.and(distributed)
+        let compared = compare(&shared, &cluster).await;
+        let needed = keys_of_backups(&shared, &cluster);
+        compared.and((shared.keys.distribute(&shared.context, &cluster, needed)).await)
     };
     let verdict = Verdict::of(outcome.await)?;
     let pause = match verdict.obstacle {
@@ -67,6 +68,16 @@ async fn reconcile(
     tell(&shared, &cluster, Some(&verdict)).await?;
     lock(&due).insert(cluster.uid(), (generation, Instant::now() + pause));
     Ok(Action::requeue(pause))
+}
+
+/// Their fingerprints. The key of an imported backup stays with its own cluster.
+fn keys_of_backups(shared: &Shared, cluster: &StorageCluster) -> BTreeSet<String> {
+    let backups = shared.backups.filter(|it| {
+        refers(it, &it.spec.cluster_name, cluster)
+            && store::filled(&it.spec.source_cluster_uuid).is_none()
+    });
+    let key = |it: &Arc<StorageBackup>| it.status.as_ref()?.key_fingerprint.clone();
+    backups.iter().filter_map(key).collect()
 }
 
 async fn tell(

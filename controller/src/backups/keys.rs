@@ -1,31 +1,25 @@
 //! The keys that let any agent restore a cluster's encrypted backups. Each is a Secret that is named
 //! after its fingerprint. The cluster's agents keep copies, which outlive the namespace and etcd.
 
-use std::collections::HashSet;
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use davit_api::backup::WrappingKey;
-use davit_api::client::Method;
-use davit_api::keys::{EXPORT_VERSION, ExportedKey, Imported, KeyExport, KeyPurpose};
 use davit_api::seal::fingerprint;
 use davit_resources::{StorageBackupStatus, StorageCluster};
-use futures_util::future::join_all;
 use hex::FromHex;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
-use uuid::Uuid;
 
 use super::halt::{Halt, held, waiting};
-use super::store;
+use super::{key_copies, store};
 use crate::cluster::{self, vault};
 use crate::context::Context;
 use crate::error::Error;
-use crate::node::NodeExt;
-use crate::sync::lock;
-use crate::{names, secrets};
+use crate::secrets;
 
 const ENTRY: &str = "key";
 /// On a cluster: the fingerprint of the key for new backups.
@@ -36,8 +30,6 @@ const DAMAGED: &str = "BackupKeyDamaged";
 pub struct Keys {
     /// Held while a cluster's key is chosen, so that backups that start together get the same.
     choosing: tokio::sync::Mutex<()>,
-    /// The nodes whose agents have been given a key, with its fingerprint.
-    copied: Mutex<HashSet<(Uuid, String)>>,
 }
 
 impl Keys {
@@ -68,62 +60,55 @@ impl Keys {
             }
         };
         drop(choosing);
-        self.copy(context, cluster, &key).await;
+        key_copies::give(&key_copies::agents(context, cluster), &key).await;
         Ok(Some(key))
     }
 
-    /// Gives the present key to the agents that lack it, such as those of new nodes.
+    /// Gives the present key and the `needed` ones to the agents that lack them, such as those of
+    /// new nodes. A key whose Secret is lost or damaged comes from another agent.
     pub async fn distribute(
         &self,
         context: &Context,
         cluster: &StorageCluster,
+        needed: BTreeSet<String>,
     ) -> Result<(), Halt> {
         let choosing = self.choosing.lock().await;
-        let key = present(context, cluster).await?;
+        let present = present(context, cluster).await;
         drop(choosing);
-        if let Some(key) = key {
-            self.copy(context, cluster, &key).await;
+        let agents = key_copies::agents(context, cluster);
+        if let Ok(Some(key)) = &present {
+            key_copies::give(&agents, key).await;
         }
-        Ok(())
-    }
-
-    /// An agent that is left out gets it with the next call.
-    async fn copy(&self, context: &Context, cluster: &StorageCluster, key: &WrappingKey) {
-        let fingerprint = fingerprint(key.0);
-        let export = &json!(KeyExport {
-            version: EXPORT_VERSION,
-            keys: vec![ExportedKey {
-                wraps: KeyPurpose::Backups,
-                version: 1,
-                id: names::derive(&[&fingerprint]),
-                secret: key.0,
-                fingerprint: fingerprint.clone(),
-            }],
-        });
-        let copies = context.nodes_of(cluster).into_iter().filter_map(|node| {
-            let copy = (node.id()?, fingerprint.clone());
-            let agent = context.agents.connected(&node.spec.worker_node)?;
-            let is_due = !lock(&self.copied).contains(&copy);
-            is_due.then_some(async move {
-                let call = agent.call_in_background(Method::POST, "/v1/keys/import", Some(export));
-                match call.await {
-                    Ok(Imported { .. }) => drop(lock(&self.copied).insert(copy)),
-                    Err(error) => tracing::warn!(agent.worker, %error, "it lacks the backup key"),
-                }
-            })
-        });
-        join_all(Vec::from_iter(copies)).await;
+        for fingerprint in needed
+            .iter()
+            .filter(|it| key_copies::is_lacking(&agents, it))
+        {
+            let key = match find(context, cluster, Some(fingerprint), None).await {
+                Ok(Some(key)) => Some(key),
+                _ => key_copies::fetch(&agents, fingerprint).await,
+            };
+            if let Some(key) = key {
+                key_copies::give(&agents, &key).await;
+            }
+        }
+        present.map(drop)
     }
 }
 
-/// The backup's key, if its Secret lies beside `cluster`. Without it, an agent tries its copies.
+/// The backup's key, if a whole Secret of it lies beside `cluster`. Without it, an agent tries its copies.
 pub async fn for_restore(
     context: &Context,
     cluster: &StorageCluster,
     backup: &StorageBackupStatus,
 ) -> Result<Option<WrappingKey>, Halt> {
     let maker = (backup.source_cluster_uuid.as_deref()).or(backup.cluster_uuid.as_deref());
-    find(context, cluster, backup.key_fingerprint.as_deref(), maker).await
+    let wanted = backup.key_fingerprint.as_deref();
+    let found = find(context, cluster, wanted, maker).await;
+    let is_everywhere = |it| !key_copies::is_lacking(&key_copies::agents(context, cluster), it);
+    match found {
+        Err(_) if wanted.is_some_and(is_everywhere) => Ok(None),
+        found => found,
+    }
 }
 
 fn secret_name(suffix: &str) -> String {

@@ -21,6 +21,7 @@ use crate::context::{Context, is_deleted};
 use crate::error::{Error, UnlessAbsent};
 use crate::node::NodeExt;
 use crate::runner::Action;
+use crate::volumes::binding;
 use crate::{cluster, migration, names, step};
 
 const BALANCED: &str = "Balanced";
@@ -165,7 +166,7 @@ async fn evaluate(
         wish,
         deviations: &deviations,
         scores: &scores,
-        has_pv: &|volume: &Volume| migration::pv_of(context, volume).is_some(),
+        has_pv: &|volume: &Volume| binding::pv_name(context, volume).is_some(),
         now: &now,
     };
     let (moves, sources) = (choice.moves(), choice.sources());
@@ -291,7 +292,7 @@ fn summary(layout: &Layout, deviations: &Deviations, now: &Time) -> RebalancingM
 
 async fn request(context: &Context, cluster: &StorageCluster, step: &Move) -> Result<(), Error> {
     let uuid = step.volume.status.as_ref().and_then(|it| it.uuid);
-    let Some((uuid, pv_name)) = uuid.zip(migration::pv_of(context, &step.volume)) else {
+    let Some((uuid, pv_name)) = uuid.zip(binding::pv_name(context, &step.volume)) else {
         return Ok(());
     };
     let spec = VolumeMigrationSpec {

@@ -1,14 +1,13 @@
-//! How PersistentVolumes, Volumes and migrations lead to each other.
+//! Which volume a migration is about.
 
 use std::sync::Arc;
 
-use davit_resources::{Handle, StorageCluster, Volume, VolumeMigration};
-use k8s_openapi::api::core::v1::PersistentVolume;
+use davit_resources::{StorageCluster, Volume, VolumeMigration};
 use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::context::Context;
-use crate::names::CSI_DRIVER;
+use crate::volumes::binding;
 
 /// No PersistentVolume's name has a slash.
 const BY_NAME: &str = "volume/";
@@ -16,34 +15,6 @@ const BY_NAME: &str = "volume/";
 /// What stands in `pvName` for a Volume itself.
 pub fn without_pv(volume: &Volume) -> String {
     format!("{BY_NAME}{}", volume.name_any())
-}
-
-pub fn handle(pv: &PersistentVolume) -> Result<Handle, String> {
-    let (name, source) = (
-        pv.name_any(),
-        pv.spec.as_ref().and_then(|it| it.csi.as_ref()),
-    );
-    let source = source.filter(|it| it.driver == CSI_DRIVER);
-    let source = source.ok_or_else(|| format!("{name} is not a volume of {CSI_DRIVER}"))?;
-    let text = &source.volume_handle;
-    (text.parse()).map_err(|_| format!("the handle {text:?} of {name} is malformed"))
-}
-
-/// After a failover the handle names a cluster that no longer serves the volume.
-fn has(volume: &Volume, wanted: &Handle) -> bool {
-    !volume.is_standby() && volume.status.as_ref().and_then(|it| it.uuid) == Some(wanted.id)
-}
-
-pub fn pv_of(context: &Context, volume: &Volume) -> Option<String> {
-    let is_its = |pv: &PersistentVolume| handle(pv).is_ok_and(|it| has(volume, &it));
-    let all = context.persistent_volumes.filter(is_its);
-    all.iter().map(|pv| pv.name_any()).min()
-}
-
-pub fn volume_of(context: &Context, pv: &PersistentVolume) -> Result<Arc<Volume>, String> {
-    let handle = handle(pv)?;
-    let found = context.volumes.filter(|it| has(it, &handle)).pop();
-    found.ok_or_else(|| format!("no Volume has the handle {handle}"))
 }
 
 pub fn cluster_of(context: &Context, volume: &Volume) -> Option<Arc<StorageCluster>> {
@@ -87,7 +58,7 @@ pub async fn find(
         all.until(|all| all.get("", name).is_some()).await;
         let pv = all.get("", name);
         let pv = pv.ok_or_else(|| format!("there is no PersistentVolume {name:?}"))?;
-        volume_of(context, &pv)?
+        binding::primary_of(context, &pv)?
     };
     // The right to make a migration in one namespace gives none over another's cluster.
     if let Some(namespace) = volume.namespace()

@@ -11,7 +11,7 @@ use uuid::Uuid;
 use crate::context::Context;
 use crate::node::NodeExt;
 use crate::volumes::orphans::{self, CopyState, Observation};
-use crate::volumes::spread;
+use crate::volumes::{naming, spread};
 use crate::{conditions, names};
 
 #[derive(Default)]
@@ -38,6 +38,11 @@ pub struct Orphan {
 impl Holdings {
     pub fn of(context: &Context, cluster: &StorageCluster, node: &StorageNode, id: Uuid) -> Self {
         let volumes = context.volumes.all();
+        let is_unfinished_here = |volume: &&Arc<Volume>| {
+            (volume.status.iter().flat_map(|it| &it.unfinished)).any(|leg| leg.node == id)
+        };
+        let unfinished = volumes.iter().filter(is_unfinished_here);
+        let unfinished: HashSet<_> = unfinished.map(|it| naming::on_agent(&**it)).collect();
         let volumes: HashSet<_> = (volumes.iter())
             .filter_map(|it| it.status.as_ref()?.uuid)
             .collect();
@@ -57,7 +62,7 @@ impl Holdings {
             let (report, name) = (agent.report(), names::agent_node(node));
             for volume in report.volumes.values().filter(|it| it.node == name) {
                 this.on_agent.push(volume.name.clone());
-                if !volumes.contains(&volume.uuid) {
+                if !volumes.contains(&volume.uuid) && !unfinished.contains(&volume.name) {
                     this.stray_volumes.push((volume.name.clone(), volume.uuid));
                 }
             }

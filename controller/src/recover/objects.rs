@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::names::CSI_DRIVER;
-use crate::volumes::{manifests, naming};
+use crate::volumes::{binding, manifests, naming};
 
 #[derive(Default)]
 pub struct Holdings {
@@ -160,11 +160,7 @@ impl Holdings {
 
     fn persistent_volume(&self, uuid: Uuid, volume: &Volume) -> Option<PersistentVolume> {
         // Any other source would let a host have its say over the others' files.
-        let is_its = |pv: &PersistentVolume| {
-            let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
-            csi.is_some_and(|it| it.driver == CSI_DRIVER)
-                && manifests::handle_in(pv).is_some_and(|it| it.id == uuid)
-        };
+        let is_its = |pv: &PersistentVolume| binding::uuid_in(pv) == Some(uuid);
         let is_claimed = volume.finalizers().iter().any(|it| it == CLAIMED) && !volume.is_standby();
         let unreserved = || self.unreserved(volume).filter(|_| is_claimed);
         self.noted(uuid).filter(is_its).or_else(unreserved)

@@ -12,8 +12,9 @@ use super::{Shared, uid};
 use crate::cache::Cache;
 use crate::context::{Context, everywhere, is_deleted};
 use crate::error::Error;
+use crate::names;
 use crate::runner::{self, Action, trigger};
-use crate::{migration, names};
+use crate::volumes::binding;
 
 /// The annotation of a slot that remembers this of its PersistentVolume, which may go first.
 pub const RECLAIM_POLICY: &str = "davit.internal/reclaim-policy";
@@ -83,7 +84,7 @@ pub fn handle_of(context: &Context, claim: &Claim) -> Option<String> {
     let pv = context.persistent_volumes.get("", name)?;
     // Anyone can name any volume in a claim.
     let is_bound = pv.spec.as_ref()?.claim_ref.as_ref()?.uid == claim.metadata.uid;
-    let handle = migration::handle(&pv).ok().filter(|_| is_bound);
+    let handle = binding::handle(&pv).ok().filter(|_| is_bound);
     handle.map(|it| it.to_string())
 }
 

@@ -15,6 +15,7 @@ use super::{SLOT_LABEL, label, shapes};
 use crate::context::is_deleted;
 use crate::error::Error;
 use crate::runner::Action;
+use crate::volumes::binding;
 use crate::{hosts, migration, teardown};
 
 impl Pass<'_> {
@@ -83,8 +84,7 @@ impl Pass<'_> {
     /// Whether the claim is deleted, and its PersistentVolume asks for the data to go with it.
     fn is_reclaimed(&self, shipping: &Shipping) -> bool {
         let claim = (self.context.claims).beside(&self.slot, &self.slot.spec.pvc_ref);
-        let is_its =
-            |pv: &PersistentVolume| migration::handle(pv).is_ok_and(|it| it.id == shipping.uuid);
+        let is_its = |pv: &PersistentVolume| binding::uuid_in(pv) == Some(shipping.uuid);
         let policy = match self.context.persistent_volumes.filter(is_its).pop() {
             Some(pv) => claims::reclaim_policy(&pv),
             // It goes once the primary is erased, which may be before this slot's turn.

@@ -11,8 +11,8 @@ use super::{Shared, uid};
 use crate::conditions::{self, Obstacle, READY};
 use crate::context::{Context, is_deleted, refers};
 use crate::error::Error;
+use crate::names;
 use crate::runner::{self, Action, trigger_all};
-use crate::{names, pool};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationpair-finalizer";
 
@@ -120,7 +120,7 @@ pub fn site(
             && !is_deleted(&***it)
     };
     let mut pools = context.pools_of(&cluster);
-    pools.sort_by_key(|it| pool::binds_claims_to_workers(it));
+    pools.sort_by_key(|it| !it.spec.allowed_nodes.is_empty());
     let found = pools.iter().find(will_do).ok_or_else(|| {
         let (cluster, name) = (cluster.name_any(), pool.map(|it| format!(" {it:?}")));
         let name = name.unwrap_or_default();

@@ -60,6 +60,25 @@ impl Pass<'_> {
         (uuid.map_or_else(is_labelled, |it| it == shipping.uuid)).then_some(volume)
     }
 
+    /// A worker of the claim that the standby's pool would turn away after a failover.
+    pub fn exclusion(&self) -> Option<Obstacle> {
+        let shipping = self.status.shipping.as_ref();
+        let shipping = shipping.filter(|it| it.base.is_some() && it.switch.is_none())?;
+        let (primary, standby) = (
+            self.volume(shipping, Role::Primary)?,
+            self.volume(shipping, Role::Standby)?,
+        );
+        let pool = self.context.pools.beside(&*standby, &standby.spec.pool)?;
+        let allowed = Some(&pool.spec.allowed_nodes).filter(|it| !it.is_empty())?;
+        let mut workers = primary.spec.attachments.keys();
+        let worker = workers.find(|worker| allowed.iter().all(|it| it.trim() != *worker))?;
+        let why = format!(
+            "after a failover {worker} could not connect; add it to `allowedNodes` of the pool {}",
+            pool.name_any()
+        );
+        Some(Obstacle::new("WorkerNotAllowed", why))
+    }
+
     pub fn snapshot(&self, shipping: &Shipping, shot: Shot) -> Option<Arc<Snapshot>> {
         let (namespace, name) = course::locate(shipping, &label(&self.slot), shot)?;
         self.context.snapshots.get(&namespace, &name)

@@ -16,7 +16,7 @@ use crate::cache::{Cache, Kind};
 use crate::conditions::{self, Obstacle, READY};
 use crate::context::{Context, is_deleted};
 use crate::error::Error;
-use crate::runner::{self, Action, Trigger, trigger};
+use crate::runner::{self, Action, Trigger, trigger, trigger_all};
 
 pub const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";
 /// How often a slot is looked at while it ships, and while its clients wait.
@@ -42,6 +42,7 @@ pub async fn run(shared: &Arc<Shared>) {
         shared.neighbours(slots, &shared.ops),
         shared.neighbours(slots, &shared.policies),
         shared.neighbours(slots, &shared.pairs),
+        trigger_all(slots, context.pools.changes()),
     ];
     let reconcile = |slot, _| reconcile(slot, shared.clone());
     runner::run(context, slots, triggers, reconcile).await;
@@ -168,6 +169,11 @@ impl Pass<'_> {
         let before = self.slot.status.clone().unwrap_or_default();
         let primary = (self.status.shipping.as_ref()).and_then(|it| self.volume(it, Role::Primary));
         let nqn = primary.and_then(|it| it.status.as_ref()?.nqn.clone());
+        let exclusion = self.exclusion().map(Rest::Troubled);
+        let rest = (exclusion
+            .as_ref()
+            .filter(|_| !matches!(rest, Rest::Troubled(_))))
+        .unwrap_or(rest);
         summary::write(&mut self.status, &self.slot, rest, nqn, &conditions::now());
         self.slot = (self.shared.slots.set_status(&self.slot, &self.status)).await?;
         if let Some((reason, note)) = summary::news(&before, &self.status) {

@@ -72,7 +72,8 @@ impl Pass<'_> {
 
     /// Giving a host up is about one absence. Left standing, it would cut short the next.
     pub async fn expire_give_ups(&mut self) -> Result<(), Error> {
-        let legs = || self.status.legs.iter().chain(&self.status.leftovers);
+        let status = &self.status;
+        let legs = || (status.legs.iter().chain(&status.leftovers)).chain(&status.unfinished);
         let is_away = |leg: &Leg| {
             (leg.state == LegState::Out || !self.sight(leg).presence.runs())
                 && !hitch::is_abandoned(self.context, leg)

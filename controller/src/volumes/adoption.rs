@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::history::AgentView;
 use super::hitch::{self, Halt, Hitch, hitch};
 use super::volume::Pass;
-use super::{manifests, naming, record, sight, witnesses};
+use super::{binding, manifests, naming, record, sight, witnesses};
 use crate::agents::{Agent, Summary};
 use crate::cache::{Cache, Kind};
 use crate::context::is_deleted;
@@ -120,6 +120,7 @@ impl Pass<'_> {
         let mut hosts: Vec<_> = nodes.iter().map(|it| it.spec.worker_node.clone()).collect();
         hosts.sort();
         hosts.dedup();
+        hosts.retain(|it| !self.has_unfinished_leg_on(it));
         let epoch = |(leg, it): &(Leg, api::Volume)| record::stored_by(leg.node, it).epoch;
         let Some((_, found)) = self.namesakes(pool, &hosts)?.into_iter().max_by_key(epoch) else {
             return self.require_new(&hosts).map(|()| None);
@@ -187,8 +188,8 @@ impl Pass<'_> {
         };
         // The notes may lag behind the objects.
         let is_let_go = |volume: &Arc<Volume>| {
-            let status = volume.status.as_ref().filter(|it| it.uuid.is_some());
-            let pv = status.and_then(|it| manifests::persistent_volume(context, volume, it));
+            let uuid = volume.status.as_ref().and_then(|it| it.uuid);
+            let pv = uuid.and_then(|it| binding::pv_of(context, volume, it));
             is_deleted(&**volume) || pv.is_some_and(|pv| !manifests::is_kept_for(&pv, claim))
         };
         let has_its_data = |(uuid, note): &(Uuid, Arc<Summary>)| {
@@ -203,7 +204,8 @@ impl Pass<'_> {
         };
         let why = format!(
             "the data of the claim {claim} is in the volume {}; \
-             run `davit-controller --recover`, and the claim is bound to that, or delete that Volume",
+             run `davit-controller --recover`, and the claim is bound to that; \
+             deleting that Volume instead erases the data",
             note.name
         );
         Err(hitch(Obstacle::ClaimHasData, why))

@@ -30,6 +30,8 @@ impl Pass<'_> {
     pub async fn create(&mut self) -> Result<(), Halt> {
         let pool = self.pool()?;
         let cluster = self.cluster(&pool)?;
+        self.restart_if_head_is_lost().await?;
+        let _some_stay = self.erase_unfinished().await;
         if record::head(&self.status).is_some_and(|leg| hitch::is_abandoned(self.context, leg)) {
             self.unplace();
         }
@@ -105,7 +107,8 @@ impl Pass<'_> {
             .into_iter()
             .filter_map(|object| {
                 let host = &object.spec.worker_node;
-                let agent = self.context.agents.connected(host)?;
+                let agent = self.context.agents.connected(host);
+                let agent = agent.filter(|_| !self.has_unfinished_leg_on(host))?;
                 let report = agent.report();
                 let node = report.nodes.get(&names::agent_node(&object))?;
                 let mut candidate =
@@ -375,7 +378,7 @@ impl Pass<'_> {
         (status.state, status.size) = (Some(VolumeState::Pending), Some(size));
     }
 
-    fn unplace(&mut self) {
+    pub fn unplace(&mut self) {
         let status = &mut self.status;
         (status.head, status.legs, status.size, status.content) = (None, Vec::new(), None, None);
         status.awaits_legs = None;

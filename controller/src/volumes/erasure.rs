@@ -44,7 +44,7 @@ impl Pass<'_> {
         if let Some(uuid) = status.uuid {
             witnesses::forget(self.context, uuid, &naming::on_agent(&self.volume)).await;
         }
-        Ok(())
+        self.erase_unfinished().await
     }
 
     /// While the head is away, an old copy may be the last.

@@ -208,6 +208,17 @@ impl Pass<'_> {
         Ok(())
     }
 
+    /// A leg that has grown in a lost history refuses any smaller record, whatever the pool allows.
+    pub async fn regain_size(&mut self) -> Result<(), Halt> {
+        let size = |leg| Some(self.sight(leg).running()?.1.size);
+        let largest = self.status.legs.iter().filter_map(size).max();
+        let grown = largest.filter(|_| self.status.legs.len() > 1 && largest > self.status.size);
+        if let Some(size) = grown {
+            self.commit(Change::Grow(size)).await?;
+        }
+        Ok(())
+    }
+
     /// While no other in-sync leg runs, the volume waits anyway.
     fn doubt(&self, node: Uuid) -> Option<Halt> {
         let leg = record::leg(&self.status, node)?;

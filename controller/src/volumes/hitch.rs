@@ -98,15 +98,15 @@ pub fn is_abandoned(context: &Context, leg: &Leg) -> bool {
     nodes.is_empty()
 }
 
+/// Whether the leg's node runs.
+pub fn is_serving(agent: &Agent, leg: &Leg) -> bool {
+    let runs = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
+    (agent.report().nodes.values()).any(|it| it.uuid == leg.node && runs(it.status))
+}
+
 /// Of a leg that its agent does not list.
 pub fn missing(agent: &Agent, leg: &Leg) -> Hitch {
-    let is_serving = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
-    let report = agent.report();
-    if report
-        .nodes
-        .values()
-        .any(|it| it.uuid == leg.node && is_serving(it.status))
-    {
+    if is_serving(agent, leg) {
         let cure = "bring its drive back, or delete it to give up its data";
         return hitch(
             Obstacle::Lost,

@@ -1,9 +1,7 @@
 //! The objects that stand for a volume or snapshot, as they would be made again after a loss.
 
-use std::sync::Arc;
-
 use davit_resources::{
-    CLAIMED, GIVE_UP_LEG, HANDLE, Handle, KEEP_LEG, REPLACE_SECRET, Snapshot, Volume, VolumeSpec,
+    CLAIMED, GIVE_UP_LEG, HANDLE, KEEP_LEG, REPLACE_SECRET, Snapshot, Volume, VolumeSpec,
     VolumeStatus,
 };
 use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume};
@@ -12,7 +10,7 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::counterpart;
+use super::binding;
 use crate::context::{Context, is_deleted};
 
 /// Of an object's labels, and of its annotations, so that a note fits into a request.
@@ -33,7 +31,9 @@ pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> V
         },
         status: None,
     };
-    let bound = persistent_volume(context, volume, status);
+    let bound = status
+        .uuid
+        .and_then(|it| binding::pv_of(context, volume, it));
     let bound = bound.map(|it| json!(reserved_for_its_claim(&it)));
     [json!(again)].into_iter().chain(bound).collect()
 }
@@ -44,45 +44,6 @@ pub fn of_snapshot(snapshot: &Snapshot) -> Vec<Value> {
         spec: snapshot.spec.clone(),
         status: None,
     })]
-}
-
-pub fn handle_in(pv: &PersistentVolume) -> Option<Handle> {
-    pv.spec.as_ref()?.csi.as_ref()?.volume_handle.parse().ok()
-}
-
-pub fn volumes_of(context: &Context, pv: &PersistentVolume) -> Vec<Arc<Volume>> {
-    let Some(handle) = handle_in(pv) else {
-        return Vec::new();
-    };
-    let is_its = |it: &Volume| (it.status.as_ref()).is_some_and(|it| it.uuid == Some(handle.id));
-    let clusters = context.clusters.all().into_iter();
-    let mut named = clusters.filter_map(|it| context.volumes.beside(&*it, &pv.name_any()));
-    match named.find(|it| is_its(it)) {
-        Some(volume) => Vec::from_iter(
-            counterpart::of(context, &volume)
-                .into_iter()
-                .chain([volume]),
-        ),
-        None => context.volumes.filter(is_its),
-    }
-}
-
-/// The driver names both alike, which spares most volumes the search.
-pub fn persistent_volume(
-    context: &Context,
-    volume: &Volume,
-    status: &VolumeStatus,
-) -> Option<Arc<PersistentVolume>> {
-    let all = &context.persistent_volumes;
-    // A copy that has become primary has another name and another handle.
-    let id = status.uuid?.to_string();
-    let is_its = |pv: &PersistentVolume| {
-        let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
-        !volume.is_standby() && csi.is_some_and(|it| it.volume_handle.ends_with(&id))
-    };
-    let named = all.get("", &volume.name_any());
-    let named = named.filter(|pv| handle_in(pv).map(|it| it.id) == status.uuid);
-    named.or_else(|| all.filter(is_its).pop())
 }
 
 /// `claim` is `NAMESPACE/NAME`.

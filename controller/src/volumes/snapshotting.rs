@@ -104,15 +104,13 @@ impl Named<'_> {
             .chain(legs)
             .filter(|leg| !hitch::is_abandoned(self.context, leg))
         {
+            // It deletes its copy when it learns the record.
+            let may_be_away =
+                status.legs.len() > 1 || status.leftovers.iter().any(|it| it.node == leg.node);
             let agent = match agent_of(self.context, leg) {
+                Ok(agent) if may_be_away && !hitch::is_serving(&agent, leg) => continue,
                 Ok(agent) => agent,
-                // It deletes its copy when it learns the record.
-                Err(_)
-                    if status.legs.len() > 1
-                        || status.leftovers.iter().any(|it| it.node == leg.node) =>
-                {
-                    continue;
-                }
+                Err(_) if may_be_away => continue,
                 Err(halt) => {
                     outcome = Err(halt);
                     continue;

@@ -174,6 +174,7 @@ impl Pass<'_> {
         self.volume = adoption::annotate(volumes, &self.volume, handle).await?;
         let doubt = self.catch_up().await?;
         self.isolate_diverged_legs().await?;
+        self.regain_size().await?;
         self.steer().await?;
         self.end_wait_for_legs().await?;
         let adjusted = (self.adjust().await).and_then(|()| Ok(self.require_min_legs()?));
@@ -181,6 +182,7 @@ impl Pass<'_> {
         if !self.owes_a_node_its_leg() {
             self.clear_leftovers().await;
         }
+        let _some_stay = self.erase_unfinished().await;
         self.expire_give_ups().await?;
         doubt.map_or(Ok(()), Err)?;
         let head = record::head(&self.status).cloned().ok_or(Halt::Unknown)?;
@@ -237,7 +239,8 @@ impl Pass<'_> {
         match () {
             () if self.is_urgent => Some(WATCH_CLOSELY),
             () if self.is_unsettled || is_changing => Some(WATCH),
-            () => (!status.leftovers.is_empty()).then_some(LOOK_AGAIN),
+            () if status.leftovers.is_empty() && status.unfinished.is_empty() => None,
+            () => Some(LOOK_AGAIN),
         }
     }
 

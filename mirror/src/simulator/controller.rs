@@ -96,7 +96,12 @@ impl World {
             .members()
             .map(|it| it.node)
             .filter(|it| self.is_fit(*it));
-        let change = if self.is_fit(record.head) && !is_out(&record.head) {
+        let stored = |node| self.hosts[host_id(node)].drive.standing.record.size;
+        let sizes = record.members().filter(|it| self.is_fit(it.node));
+        let largest = sizes.map(|it| stored(it.node)).max();
+        let change = if let Some(size) = largest.filter(|it| *it > record.size) {
+            Some(Change::Grow(size))
+        } else if self.is_fit(record.head) && !is_out(&record.head) {
             fit.find(is_out).map(Change::Resync)
         } else {
             fit.find(|node| record.in_sync().any(|it| it == *node))

@@ -63,6 +63,11 @@ fn every_history_keeps_the_promises() {
 }
 
 #[test]
+fn a_leg_that_has_grown_in_a_lost_history_rejoins() {
+    assert_eq!(history(35_518_503, false).1, Ok(()));
+}
+
+#[test]
 fn taking_out_any_guard_breaks_a_promise() {
     // No random history leaves its promise, as one that needs this guard must. It has a story.
     for guard in ALL.iter().filter(|it| **it != Guard::KeepOwnHistory) {

@@ -1,7 +1,7 @@
 //! The keys of encrypted backups.
 
-use davit_tests::kubernetes::Site;
-use davit_tests::{MIB, noise};
+use davit_tests::kubernetes::{Site, agent};
+use davit_tests::{MIB, noise, wait_until};
 use serde_json::json;
 
 use crate::{Archive, CLUSTER};
@@ -59,4 +59,33 @@ fn a_key_outlives_its_secret_and_its_successor_has_another_name() {
         let wish = json!({"targetNode": site.uuid_of(stranger)});
         site.assert_restored(&site.ask_for_restore(backup, backup, wish), &data);
     }
+}
+
+#[test]
+fn a_host_that_joins_later_gets_the_keys_of_earlier_backups() {
+    let site = Archive::of(Site::on(&["host1"]));
+    site.add_claim("v", json!({"encryption": true}));
+    let data = noise(1, MIB);
+    site.write("v", 0, &data);
+    let first = site.back_up("first", "v")["keyFingerprint"].take();
+    let secret = format!("secrets/davit-backup-key-{}", first.as_str().unwrap());
+    site.api.call("DELETE", &site.core(&secret), None).unwrap();
+    let second = site.back_up("second", "v")["keyFingerprint"].take();
+
+    site.edit(
+        "storagenodesets/s",
+        json!({"workerNodes": ["host1", "host2"]}),
+    );
+    site.until(&site.node("host2"), "/status/status", "online");
+    site.list_bucket();
+    wait_until("both keys", || {
+        let export = agent("host2", "POST", "/v1/keys/export?wraps=backups");
+        let keys = export["keys"].as_array().unwrap();
+        assert!(keys.iter().all(|it| it["wraps"] == "backups"));
+        [&first, &second]
+            .iter()
+            .all(|wanted| keys.iter().any(|it| it["fingerprint"] == **wanted))
+    });
+    let wish = json!({"targetNode": site.uuid_of("host2")});
+    site.assert_restored(&site.ask_for_restore("first", "first", wish), &data);
 }

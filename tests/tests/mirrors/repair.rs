@@ -1,4 +1,4 @@
-use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster, in_sync};
+use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster, in_sync, put_on_agent};
 use davit_tests::{BLOCK, MIB, assert_same, noise, wait_until};
 use serde_json::json;
 
@@ -11,6 +11,50 @@ fn a_new_volume_does_not_wait_for_a_host_that_has_just_died() {
     cluster(&["kill", "host1"]);
     site.add_volume("v", json!({"placement": {"preferredHost": "host1"}}));
     assert_eq!(in_sync(&site.status("v")), HOSTS[1..]);
+}
+
+#[test]
+fn a_new_volume_starts_again_without_the_host_that_was_making_it() {
+    let site = Site::mirrored(1, &HOSTS);
+    site.add_filled("first", "host1");
+    let (begun, name) = (site.status("first"), format!("v.{}", site.namespace));
+    let order = json!({"size": "16Mi", "pool": site.leg("first", "host1")["pool"]});
+
+    // What a controller leaves that has made both legs, and not yet joined them.
+    cluster(&["kill", "controller"]);
+    site.create("Volume", "v", json!({"pool": "s", "size": "16Mi"}));
+    let status =
+        json!({"status": {"epoch": 2, "head": "host1", "legs": begun["legs"], "size": 16 * MIB}});
+    (site
+        .api
+        .call("PATCH", &site.path("volumes/v/status"), Some(&status)))
+    .unwrap();
+    let path = format!("/v1/volumes/{name}");
+    let early = Vec::from_iter(
+        in_sync(&begun)
+            .iter()
+            .map(|host| put_on_agent(host, &path, &order)["uuid"].take()),
+    );
+    cluster(&["kill", "host1"]);
+    cluster(&["start", "controller"]);
+
+    site.until_reason("volumes/v", "Ready", "Ready");
+    let made = site.status("v");
+    let mut hosts = in_sync(&made);
+    hosts.sort_unstable();
+    assert_eq!(hosts, HOSTS[1..]);
+    assert!(!early.contains(&made["uuid"]));
+    assert_eq!(made["unfinished"][0]["host"], "host1");
+
+    cluster(&["start", "host1"]);
+    site.until("volumes/v", "/status/unfinished", json!(null));
+    let left = agent("host1", "GET", "/v1/volumes");
+    assert!(
+        !left.to_string().contains(&format!("\"{name}\"")),
+        "{left:#}"
+    );
+    assert_eq!(site.status("v")["uuid"], made["uuid"]);
+    site.assert_intact("first");
 }
 
 #[test]

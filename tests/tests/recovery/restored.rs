@@ -1,6 +1,6 @@
 //! etcd is restored from a snapshot.
 
-use davit_tests::kubernetes::{HOSTS, Site, cluster, condition, in_sync};
+use davit_tests::kubernetes::{HOSTS, Site, cluster, condition, in_sync, put_on_agent};
 use davit_tests::{MIB, wait_until};
 use serde_json::{Value, json};
 
@@ -66,6 +66,35 @@ fn legs_that_have_diverged_are_both_kept_until_one_is_chosen() {
         site.assert_intact("v");
         site.assert_legs_equal("v");
     }
+}
+
+#[test]
+fn a_leg_that_alone_has_heard_of_a_growth_rejoins_though_the_pool_is_full() {
+    let site = Site::mirrored(1, &PAIR);
+    site.add_filled("v", "host1");
+    site.edit("storagepools/s", json!({"capacityLimit": "16Mi"}));
+    cluster(&["kill", "controller"]);
+    let leg = site.leg("v", "host2");
+    let mut record = leg["mirror"]["record"].clone();
+    record["epoch"] = json!(record["epoch"].as_u64().unwrap() + 1);
+    record["size"] = json!(32 * MIB);
+    let path = format!("/v1/volumes/{}/mirror", leg["uuid"].as_str().unwrap());
+    put_on_agent(
+        "host2",
+        &path,
+        &json!({"record": record, "peers": leg["mirror"]["peers"]}),
+    );
+    wait_until("the growth", || site.leg("v", "host2")["size"] == 32 * MIB);
+    cluster(&["kill", "host2"]);
+    cluster(&["start", "controller"]);
+    write(&site, "v", 1);
+    assert_eq!(site.status("v")["size"], 16 * MIB);
+
+    cluster(&["start", "host2"]);
+    site.until("volumes/v", "/status/size", 32 * MIB);
+    site.until_on("v", &PAIR);
+    assert_holds(&site, "v", 1);
+    site.assert_legs_equal("v");
 }
 
 #[test]

@@ -61,6 +61,15 @@ fn pools_that_authenticate_and_name_their_workers_fail_over_too() {
     rig.add_claim("v", "", Some("r"));
     rig.until_state(SLOT, "replicating");
     let copy = rig.copy(SLOT, "standby");
+
+    let slot = format!("replicationslots/{SLOT}");
+    rig.edit("storagepools/there", json!({"allowedNodes": ["host3"]}));
+    publish(rig.status("v")["handle"].as_str().unwrap(), "host2");
+    let message = rig.until_reason(&slot, "Ready", "WorkerNotAllowed");
+    assert!(message.contains("host2") && message.ends_with("there"));
+    rig.edit("storagepools/there", json!({"allowedNodes": ["host2"]}));
+    rig.until_reason(&slot, "Ready", "Ready");
+
     rig.succeeds("over", ["failover", "policy", "r"]);
     publish(rig.status("v")["handle"].as_str().unwrap(), "host2");
     let served = rig.status(&copy);
