@@ -74,6 +74,8 @@ fn a_leg_that_alone_has_heard_of_a_growth_rejoins_though_the_pool_is_full() {
     site.add_filled("v", "host1");
     site.edit("storagepools/s", json!({"capacityLimit": "16Mi"}));
     cluster(&["kill", "controller"]);
+    // Else it would pass the record on.
+    cluster(&["mute", "host2", "host1"]);
     let leg = site.leg("v", "host2");
     let mut record = leg["mirror"]["record"].clone();
     record["epoch"] = json!(record["epoch"].as_u64().unwrap() + 1);
@@ -90,7 +92,7 @@ fn a_leg_that_alone_has_heard_of_a_growth_rejoins_though_the_pool_is_full() {
     write(&site, "v", 1);
     assert_eq!(site.status("v")["size"], 16 * MIB);
 
-    cluster(&["start", "host2"]);
+    cluster(&["heal"]);
     site.until("volumes/v", "/status/size", 32 * MIB);
     site.until_on("v", &PAIR);
     assert_holds(&site, "v", 1);
