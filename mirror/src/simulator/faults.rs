@@ -115,7 +115,9 @@ impl World {
                 }
                 self.after(length, Happening::Mend(host));
             }
-            Trouble::ControllerDown => self.controller.down_until = until,
+            Trouble::ControllerDown => {
+                self.controller.down_until = until.max(self.controller.down_until);
+            }
             Trouble::Restore => self.restore(length),
             Trouble::Handover => return self.order(Change::Promote(node_id(host))),
             Trouble::Coup => {

@@ -33,7 +33,7 @@ fn hint(guard: Guard) -> u64 {
         Guard::CopyBeforeFlushing => 13_178,
         Guard::DistrustOldCopies => 178_146,
         Guard::KeepViewsApart => 5311,
-        Guard::AwaitSecondHost => 4360,
+        Guard::AwaitSecondHost => 22_546,
         _ => 0,
     }
 }

@@ -63,6 +63,9 @@ impl World {
         let Some(saved) = memory.past.pop() else {
             return;
         };
+        if self.traced {
+            println!("    the controller goes back to {saved:?}");
+        }
         memory.lost = Some(std::mem::replace(&mut self.controller.record, saved));
         memory.unheard = (0..self.hosts.len()).chain([CONTROLLER]).collect();
         (memory.must_skip, memory.witness_away_until) = (true, self.now + length);
@@ -86,6 +89,9 @@ impl World {
         match freshness {
             Freshness::Current => memory.lost = None,
             Freshness::Superseded(record) => {
+                if self.traced {
+                    println!("    the controller takes up {record:?}");
+                }
                 // The records between the two are unknown, so none before can come back.
                 memory.past.clear();
                 self.controller.record = Arc::new(record);

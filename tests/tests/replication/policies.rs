@@ -1,6 +1,6 @@
 use std::process::Command;
 
-use davit_tests::kubernetes::{Site, condition};
+use davit_tests::kubernetes::{Site, agent, condition};
 use davit_tests::{MIB, run, wait_for, wait_until};
 use serde_json::{Value, json};
 
@@ -201,6 +201,35 @@ fn a_class_that_is_made_anew_keeps_its_annotation() {
         Some(site.api.get(&path)).filter(Value::is_object)
     });
     assert_eq!(again["metadata"]["annotations"][POLICY], "r");
+}
+
+#[test]
+fn a_pool_stays_while_a_volume_that_has_left_it_is_scheduled_by_its_label() {
+    let site = Site::on(&["host1"]);
+    let spec = json!({"clusterName": "s", "dhchap": true, "allowedNodes": ["host1"]});
+    site.create("StoragePool", "first", spec);
+    let class = format!("{CLASSES}/simplyblock-{}-s-first", site.namespace);
+    let parameters = wait_for("the class", || {
+        site.api.get(&class).get("parameters").cloned()
+    });
+    let (all, name) = ("/api/v1/persistentvolumes", format!("{}-v", site.namespace));
+    let pv = json!({"metadata": {"name": name}, "spec": {
+        "accessModes": ["ReadWriteOnce"], "capacity": {"storage": "16Mi"},
+        "csi": {
+            "driver": "csi.simplyblock.io", "volumeAttributes": parameters,
+            "volumeHandle": site.add_volume("v", json!({}))["handle"],
+        },
+    }});
+    site.api.call("POST", all, Some(&pv)).unwrap();
+    wait_until("the controller to see it", || {
+        (agent("host1", "GET", "/v1/witness").to_string()).contains(&name)
+    });
+
+    site.delete("storagepools/first");
+    site.until_reason("storagepools/first", "Ready", "Deleting");
+    site.delete("volumes/v");
+    site.wait("storagepools/first", Value::is_null);
+    (site.api.call("DELETE", &format!("{all}/{name}"), None)).unwrap();
 }
 
 #[test]

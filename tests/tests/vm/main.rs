@@ -78,6 +78,11 @@ mod services {
     }
 
     #[test]
+    fn a_dead_pcie_drive_is_replaced_in_its_slot_or_in_another() {
+        Vm::new().boot(&["--slots", "0,-,-"], "replace");
+    }
+
+    #[test]
     fn the_kernel_attaches_with_secrets_grows_xfs_and_mounts_a_clone() {
         Vm::new().boot(&[], "attach");
     }
