@@ -102,6 +102,8 @@ impl Record {
             let mut legs = hosts.iter().filter_map(|host| host.leg.as_ref());
             match legs.find(|leg| leg.0 == node) {
                 Some((_, stored)) => self.is_outrun_by(node, stored),
+                // Nothing goes on without the last leg, so that can be asked when it returns.
+                None if self.in_sync().eq([node]) => false,
                 // A later snapshot or leg would show that it has followed this history.
                 None => {
                     self.snapshots.iter().all(|it| it.epoch < gap.before)
@@ -213,6 +215,21 @@ mod tests {
         assert!(alone.is_outrun_by(A, &lost));
         assert!(!alone.is_outrun_by(A, &after(&[Change::Grow(200)])));
         assert!(!alone.is_outrun_by(A, &after(&[])) && !alone.is_outrun_by(B, &lost));
+    }
+
+    #[test]
+    fn no_lost_history_wins_before_the_last_leg_has_said_that_it_holds_it() {
+        let lost = after(&[Change::Drop(B), Change::Grow(200)]);
+        let mut present = after(&[Change::Drop(B)]);
+        present.epoch.0 += 1;
+        present.skip_to(Epoch(1000));
+        let judge = |hosts: &[HostView]| present.freshness(hosts, |_| false);
+        assert_eq!(
+            judge(&[witness(&lost), witness(&present)]),
+            Freshness::Current
+        );
+        let held = judge(&[leg(A, &lost, false), witness(&present)]);
+        assert_eq!(held, Freshness::Superseded(present.yielded_to(&lost)));
     }
 
     #[test]

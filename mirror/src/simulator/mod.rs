@@ -63,8 +63,11 @@ fn every_history_keeps_the_promises() {
 }
 
 #[test]
-fn a_leg_that_has_grown_in_a_lost_history_rejoins() {
-    assert_eq!(history(35_518_503, false).1, Ok(()));
+fn rare_histories_with_restores_keep_the_promises() {
+    // A leg grows in a lost history; a lost history lists a snapshot that the last leg has deleted.
+    for seed in [35_518_503, 425_440_385] {
+        assert_eq!(history(seed, false).1, Ok(()), "seed {seed}");
+    }
 }
 
 #[test]
