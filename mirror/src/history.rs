@@ -41,8 +41,13 @@ pub enum Freshness {
 }
 
 impl Record {
-    /// `is_gone` names the legs that will never tell.
-    pub fn freshness(&self, hosts: &[HostView], is_gone: impl Fn(NodeId) -> bool) -> Freshness {
+    /// `is_trusted` says that the record was found fresh before. `is_gone` names the legs that will never tell.
+    pub fn freshness(
+        &self,
+        hosts: &[HostView],
+        is_trusted: bool,
+        is_gone: impl Fn(NodeId) -> bool,
+    ) -> Freshness {
         let legs = || hosts.iter().filter_map(|host| host.leg.as_ref());
         let noted = || hosts.iter().filter_map(|host| host.noted.as_ref());
         let newest = (legs().map(|leg| &leg.1).chain(noted())).max_by_key(|record| record.epoch);
@@ -50,18 +55,20 @@ impl Record {
         if let Some(newer) = newer {
             return Freshness::Superseded(newer.clone());
         }
-        let mut known = legs().map(|leg| &leg.1).chain(noted());
-        if let Some(lost) = known.find(|lost| self.must_yield_to(lost, hosts)) {
+        let known = || legs().map(|leg| &leg.1).chain(noted());
+        if let Some(lost) = known().find(|lost| self.must_yield_to(lost, hosts)) {
             return Freshness::Superseded(self.yielded_to(lost));
         }
         let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
         let vouches = |it: &HostView| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
-        let is_attested = hosts.len() > 1 || hosts.iter().any(vouches);
+        let is_attested = is_trusted || hosts.len() > 1 || hosts.iter().any(vouches);
         let is_silent = |node: &NodeId| !is_gone(*node) && legs().all(|leg| leg.0 != *node);
-        match self.in_sync().find(is_silent) {
-            Some(node) if Guard::AwaitSecondHost.objects(!is_attested) => Freshness::Awaits(node),
-            _ => Freshness::Current,
-        }
+        let may_be_ahead = |node: &NodeId| {
+            Guard::AwaitSecondHost.objects(!is_attested)
+                || known().any(|lost| self.may_hold_on(*node, lost))
+        };
+        let awaited = self.in_sync().filter(is_silent).find(may_be_ahead);
+        awaited.map_or(Freshness::Current, Freshness::Awaits)
     }
 
     /// Moves a record that has just been changed past every epoch that a lost history can have used.
@@ -95,23 +102,21 @@ impl Record {
 
     /// An in-sync leg that holds on to `lost` grants no lease, so nothing has been written here.
     fn must_yield_to(&self, lost: &Record, hosts: &[HostView]) -> bool {
-        let Some(gap) = self.gap_around(lost.epoch) else {
-            return false;
+        let legs = hosts.iter().filter_map(|host| host.leg.as_ref());
+        let mut members = legs.filter(|leg| self.state(leg.0) == Some(LegState::InSync));
+        members.any(|(node, stored)| {
+            self.is_outrun_by(*node, lost) && self.is_outrun_by(*node, stored)
+        })
+    }
+
+    /// Only the leg can tell. If it has followed this history instead, `lost` counts on stale legs.
+    fn may_hold_on(&self, node: NodeId, lost: &Record) -> bool {
+        // A later snapshot or leg would show that it has followed.
+        let is_untried = |gap: &Gap| {
+            self.snapshots.iter().all(|it| it.epoch < gap.before)
+                && self.in_sync().all(|it| gap.legs.contains(&it))
         };
-        let holds_on = |node: NodeId| {
-            let mut legs = hosts.iter().filter_map(|host| host.leg.as_ref());
-            match legs.find(|leg| leg.0 == node) {
-                Some((_, stored)) => self.is_outrun_by(node, stored),
-                // Nothing goes on without the last leg, so that can be asked when it returns.
-                None if self.in_sync().eq([node]) => false,
-                // A later snapshot or leg would show that it has followed this history.
-                None => {
-                    self.snapshots.iter().all(|it| it.epoch < gap.before)
-                        && self.in_sync().all(|it| gap.legs.contains(&it))
-                }
-            }
-        };
-        (self.in_sync()).any(|node| self.is_outrun_by(node, lost) && holds_on(node))
+        self.is_outrun_by(node, lost) && self.gap_around(lost.epoch).is_some_and(is_untried)
     }
 
     fn gap_around(&self, epoch: Epoch) -> Option<&Gap> {
@@ -175,7 +180,7 @@ mod tests {
     #[test]
     fn a_leg_that_has_restarted_needs_a_second_host_to_speak_for_it() {
         let (old, new) = (after(&[]), after(&[Change::Drop(B)]));
-        let judge = |hosts: &[HostView]| old.freshness(hosts, |_| false);
+        let judge = |hosts: &[HostView]| old.freshness(hosts, false, |_| false);
         let restarted = || leg(B, &old, false);
         assert_eq!(judge(&[restarted()]), Freshness::Awaits(A));
         assert_eq!(judge(&[leg(B, &old, true)]), Freshness::Current);
@@ -185,7 +190,7 @@ mod tests {
             Freshness::Superseded(new)
         );
         assert_eq!(
-            old.freshness(&[restarted()], |node| node == A),
+            old.freshness(&[restarted()], false, |node| node == A),
             Freshness::Current
         );
     }
@@ -196,7 +201,7 @@ mod tests {
         let mut promoted = after(&[Change::Promote(B)]);
         promoted.skip_to(Epoch(1000));
         let hosts = [leg(A, &lost, false), leg(B, &promoted, true)];
-        let Freshness::Superseded(next) = promoted.freshness(&hosts, |_| false) else {
+        let Freshness::Superseded(next) = promoted.freshness(&hosts, false, |_| false) else {
             panic!("the lost history is passed over");
         };
         assert_eq!((next.epoch, next.legs), (Epoch(1001), lost.legs));
@@ -204,32 +209,27 @@ mod tests {
 
         let late = [leg(B, &promoted, true), witness(&lost)];
         assert_eq!(
-            promoted.freshness(&late, |_| false),
-            Freshness::Superseded(next)
+            promoted.freshness(&late, true, |_| false),
+            Freshness::Awaits(A)
+        );
+        assert_eq!(
+            promoted.freshness(&late, true, |it| it == A),
+            Freshness::Current
         );
         let untold = [leg(A, &promoted, true), witness(&lost)];
-        assert_eq!(promoted.freshness(&untold, |_| false), Freshness::Current);
+        assert_eq!(
+            promoted.freshness(&untold, false, |_| false),
+            Freshness::Current
+        );
 
         let alone = promoted.changed(promoted.epoch, Change::Drop(A)).unwrap();
-        assert_eq!(alone.freshness(&hosts, |_| false), Freshness::Current);
+        assert_eq!(
+            alone.freshness(&hosts, false, |_| false),
+            Freshness::Current
+        );
         assert!(alone.is_outrun_by(A, &lost));
         assert!(!alone.is_outrun_by(A, &after(&[Change::Grow(200)])));
         assert!(!alone.is_outrun_by(A, &after(&[])) && !alone.is_outrun_by(B, &lost));
-    }
-
-    #[test]
-    fn no_lost_history_wins_before_the_last_leg_has_said_that_it_holds_it() {
-        let lost = after(&[Change::Drop(B), Change::Grow(200)]);
-        let mut present = after(&[Change::Drop(B)]);
-        present.epoch.0 += 1;
-        present.skip_to(Epoch(1000));
-        let judge = |hosts: &[HostView]| present.freshness(hosts, |_| false);
-        assert_eq!(
-            judge(&[witness(&lost), witness(&present)]),
-            Freshness::Current
-        );
-        let held = judge(&[leg(A, &lost, false), witness(&present)]);
-        assert_eq!(held, Freshness::Superseded(present.yielded_to(&lost)));
     }
 
     #[test]
@@ -256,6 +256,9 @@ mod tests {
         }
         // The merged gap covers this history's own records too.
         let hosts = [leg(B, &record, true), witness(&lost)];
-        assert_eq!(record.freshness(&hosts, |_| false), Freshness::Current);
+        assert_eq!(
+            record.freshness(&hosts, false, |_| false),
+            Freshness::Current
+        );
     }
 }

@@ -118,8 +118,7 @@ fn freshness(
     };
     let is_gone = |node| {
         let leg = status.legs.iter().find(|leg| id(leg.node) == node);
-        has_skipped(context, status)
-            || leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
+        leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
     };
     let mut hosts: Vec<_> = views.iter().map(AgentView::host_view).collect();
     // One leg's word is the last resort, and a witness may be about to answer.
@@ -129,7 +128,7 @@ fn freshness(
     if let [only] = &mut hosts[..] {
         only.is_confirmed &= !context.agents.all().iter().any(may_be_witness);
     }
-    record.freshness(&hosts, is_gone)
+    record.freshness(&hosts, has_skipped(context, status), is_gone)
 }
 
 /// Whether this controller has already gone on without the word of some host.
@@ -172,7 +171,10 @@ impl Pass<'_> {
         loop {
             match freshness(self.context, &self.volume, &self.status, &views) {
                 Freshness::Current => return Ok(None),
-                Freshness::Awaits(node) => return Ok(self.doubt(Uuid::from_u128(node.0))),
+                Freshness::Awaits(node) => {
+                    self.is_in_doubt = true;
+                    return Ok(self.doubt(Uuid::from_u128(node.0)));
+                }
                 Freshness::Superseded(newer) => {
                     let old = record::epoch(&self.status);
                     self.take_up(&newer, &views);

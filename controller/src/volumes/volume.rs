@@ -35,6 +35,8 @@ pub struct Pass<'a> {
     pub is_unsettled: bool,
     /// Whether clients may be waiting for the next pass.
     pub is_urgent: bool,
+    /// Whether some leg may have a newer record.
+    pub is_in_doubt: bool,
     /// Why it cannot get a further leg.
     pub vacancy: Option<String>,
 }
@@ -58,6 +60,7 @@ pub async fn reconcile(volume: Arc<Volume>, shared: Arc<Shared>) -> Result<Actio
         status,
         is_unsettled: false,
         is_urgent: false,
+        is_in_doubt: false,
         vacancy: None,
     };
     let outcome = match pass.holder() {

@@ -31,6 +31,10 @@ const SETTLING: Duration = Duration::from_secs(3);
 impl Pass<'_> {
     /// The head must not go on without a leg before another host knows of that, if any can.
     pub async fn inform_witnesses(&self) {
+        // A witness of a doubted record would then vouch for it.
+        if self.is_in_doubt {
+            return;
+        }
         let Some((uuid, spec)) = self.status.uuid.zip(record::spec(&self.status, None)) else {
             return;
         };

@@ -82,7 +82,10 @@ impl World {
         let heard = (0..self.hosts.len()).chain([CONTROLLER]);
         let heard = heard.filter(|host| was_in_doubt && !unheard.contains(host));
         let hosts: Vec<_> = heard.filter_map(|host| self.host_view(host)).collect();
-        let freshness = self.controller.record.freshness(&hosts, |_| !was_in_doubt);
+        let freshness = self
+            .controller
+            .record
+            .freshness(&hosts, !was_in_doubt, |_| false);
         let memory = &mut self.controller.memory;
         memory.must_skip &= !unheard.is_empty();
         memory.unheard = unheard;

@@ -40,6 +40,17 @@ fn of_two_hosts_the_one_that_has_restarted_waits_for_the_other() {
 }
 
 #[test]
+fn a_host_that_joins_meanwhile_does_not_vouch_for_the_stale_leg() {
+    let site = with_a_stale_leg_and_no_witness();
+    site.edit("storagenodesets/s", json!({"workerNodes": HOSTS}));
+    site.until(&site.node("host3"), "/status/status", "online");
+    site.api.wait_for_renewals(10);
+    assert_eq!(site.head("v"), "host1");
+    cluster(&["start", "host1"]);
+    assert_holds(&site, "v", 2);
+}
+
+#[test]
 fn legs_that_have_diverged_are_both_kept_until_one_is_chosen() {
     for (chosen, seed) in [("host1", 2), ("host2", 3)] {
         let site = with_a_stale_leg_and_no_witness();
