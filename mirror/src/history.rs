@@ -59,6 +59,10 @@ impl Record {
         if let Some(lost) = known().find(|lost| self.must_yield_to(lost, hosts)) {
             return Freshness::Superseded(self.yielded_to(lost));
         }
+        let mut members = legs().filter(|leg| self.state(leg.0).is_some());
+        if let Some(next) = members.find_map(|leg| self.past_rival(&leg.1)) {
+            return Freshness::Superseded(next);
+        }
         let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
         let vouches = |it: &HostView| it.is_confirmed && it.leg.as_ref().is_some_and(is_member);
         let is_attested = is_trusted || hosts.len() > 1 || hosts.iter().any(vouches);
@@ -107,6 +111,18 @@ impl Record {
         members.any(|(node, stored)| {
             self.is_outrun_by(*node, lost) && self.is_outrun_by(*node, stored)
         })
+    }
+
+    /// A slow drive may store a lost record after its epoch was used again, and then ignores this one.
+    fn past_rival(&self, stored: &Record) -> Option<Self> {
+        if stored.epoch != self.epoch || (stored.head, stored.legs) == (self.head, self.legs) {
+            return None;
+        }
+        // A head may have gone on without a leg that either has dropped.
+        let has_dropped_more = stored.in_sync().count() < self.in_sync().count();
+        let mut next = if has_dropped_more { stored } else { self }.clone();
+        (next.epoch, next.size) = (Epoch(self.epoch.0 + 1), self.size.max(stored.size));
+        Some(next)
     }
 
     /// Only the leg can tell. If it has followed this history instead, `lost` counts on stale legs.
@@ -230,6 +246,18 @@ mod tests {
         assert!(alone.is_outrun_by(A, &lost));
         assert!(!alone.is_outrun_by(A, &after(&[Change::Grow(200)])));
         assert!(!alone.is_outrun_by(A, &after(&[])) && !alone.is_outrun_by(B, &lost));
+    }
+
+    #[test]
+    fn of_two_records_with_one_epoch_that_with_fewer_legs_in_sync_goes_on() {
+        let (promoted, dropped) = (after(&[Change::Promote(B)]), after(&[Change::Drop(B)]));
+        let next = Freshness::Superseded(Record {
+            epoch: Epoch(9),
+            ..dropped.clone()
+        });
+        let hosts = [leg(A, &dropped, true), leg(B, &promoted, true)];
+        assert_eq!(promoted.freshness(&hosts, true, |_| false), next);
+        assert_eq!(dropped.freshness(&hosts, true, |_| false), next);
     }
 
     #[test]

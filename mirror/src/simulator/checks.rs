@@ -75,7 +75,7 @@ impl World {
     /// Without marks, [`Self::check_legs`] allows no difference at all.
     pub fn is_at_rest(&self) -> bool {
         self.clients.pending.is_empty()
-            && self.controller.memory.lost.is_none()
+            && self.controller.memory.is_settled()
             && self.drives().all(|it| !it.dead && it.bad_block.is_none())
             && self
                 .controller

@@ -134,7 +134,9 @@ impl World {
 
     /// A head cannot be blamed for trusting a leg whose power cut it has not heard of.
     pub fn note_ask(&mut self, seen: Epoch, change: Change) {
-        let (true, Change::Drop(node)) = (seen == self.controller.truth().epoch, change) else {
+        // The head may never have heard of a record that was lost.
+        let epochs = [self.controller.truth().epoch, self.controller.record.epoch];
+        let (true, Change::Drop(node)) = (epochs.contains(&seen), change) else {
             return;
         };
         self.controller.leaving.push(host_id(node));

@@ -64,8 +64,15 @@ fn every_history_keeps_the_promises() {
 
 #[test]
 fn rare_histories_with_restores_keep_the_promises() {
-    // A leg grows in a lost history; a lost record turns up that its in-sync leg has never stored.
-    for seed in [35_518_503, 425_440_385, 817_231_603, 817_623_225] {
+    // A leg grows in a lost history, two records have one epoch, or a lost record turns up that its
+    // in-sync leg has never stored.
+    for seed in [
+        35_518_503,
+        23_892_427,
+        425_440_385,
+        817_231_603,
+        817_623_225,
+    ] {
         assert_eq!(history(seed, false).1, Ok(()), "seed {seed}");
     }
 }

@@ -22,6 +22,12 @@ pub struct Memory {
     pub lost: Option<Arc<Record>>,
 }
 
+impl Memory {
+    pub fn is_settled(&self) -> bool {
+        self.lost.is_none() && self.unheard.is_empty()
+    }
+}
+
 impl World {
     /// Only the loss of an in-sync leg waits for the witnesses.
     pub fn note_on_witnesses(&mut self, before: Arc<Record>) {
@@ -80,7 +86,10 @@ impl World {
         let was_in_doubt = !unheard.is_empty();
         unheard.retain(|host| !self.answers(*host));
         let heard = (0..self.hosts.len()).chain([CONTROLLER]);
-        let heard = heard.filter(|host| was_in_doubt && !unheard.contains(host));
+        // A record may reach a drive long after it was lost, so the hosts are never done being asked.
+        let is_watched =
+            |host: &HostId| was_in_doubt || self.tally.restores > 0 && self.answers(*host);
+        let heard = heard.filter(|host| is_watched(host) && !unheard.contains(host));
         let hosts: Vec<_> = heard.filter_map(|host| self.host_view(host)).collect();
         let freshness = self
             .controller
