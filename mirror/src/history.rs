@@ -36,7 +36,7 @@ pub enum Freshness {
     Current,
     /// This one must take its place first.
     Superseded(Record),
-    /// This in-sync leg may have gone on without the others, and none of them would know.
+    /// This leg may have gone on without the others, and none of them would know.
     Awaits(NodeId),
 }
 
@@ -71,7 +71,12 @@ impl Record {
             Guard::AwaitSecondHost.objects(!is_attested)
                 || known().any(|lost| self.may_hold_on(*node, lost))
         };
-        let awaited = self.in_sync().filter(is_silent).find(may_be_ahead);
+        // One that is syncing may have joined, and then gone on alone.
+        let active = self.members().filter(|it| it.state != LegState::Out);
+        let awaited = active
+            .map(|it| it.node)
+            .filter(is_silent)
+            .find(may_be_ahead);
         awaited.map_or(Freshness::Current, Freshness::Awaits)
     }
 
@@ -132,7 +137,9 @@ impl Record {
             self.snapshots.iter().all(|it| it.epoch < gap.before)
                 && self.in_sync().all(|it| gap.legs.contains(&it))
         };
-        self.is_outrun_by(node, lost) && self.gap_around(lost.epoch).is_some_and(is_untried)
+        self.state(node) == Some(LegState::InSync)
+            && self.is_outrun_by(node, lost)
+            && self.gap_around(lost.epoch).is_some_and(is_untried)
     }
 
     fn gap_around(&self, epoch: Epoch) -> Option<&Gap> {
@@ -208,6 +215,20 @@ mod tests {
         assert_eq!(
             old.freshness(&[restarted()], false, |node| node == A),
             Freshness::Current
+        );
+    }
+
+    #[test]
+    fn the_last_leg_waits_for_one_that_may_have_joined() {
+        let (out, hosts) = (after(&[Change::Drop(B)]), |it: &Record| [leg(A, it, false)]);
+        assert_eq!(
+            out.freshness(&hosts(&out), false, |_| false),
+            Freshness::Current
+        );
+        let syncing = out.changed(out.epoch, Change::Resync(B)).unwrap();
+        assert_eq!(
+            syncing.freshness(&hosts(&syncing), false, |_| false),
+            Freshness::Awaits(B)
         );
     }
 

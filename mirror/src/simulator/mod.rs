@@ -64,11 +64,12 @@ fn every_history_keeps_the_promises() {
 
 #[test]
 fn rare_histories_with_restores_keep_the_promises() {
-    // A leg grows in a lost history, two records have one epoch, or a lost record turns up that its
-    // in-sync leg has never stored.
+    // A leg grows or joins in a lost history, two records have one epoch, or a lost record turns up
+    // that its in-sync leg has never stored.
     for seed in [
         35_518_503,
         23_892_427,
+        110_614_076,
         425_440_385,
         817_231_603,
         817_623_225,
