@@ -15,7 +15,7 @@ use super::hitch::{self, Halt, hitch};
 use super::{adoption, manifests, naming, snapshot, witnesses};
 use crate::agents::Summary;
 use crate::context::Context;
-use crate::{cluster, names};
+use crate::{cluster, hosts, names};
 
 /// The status of one that has been taken before. It must never be taken again, of today's data.
 pub async fn adopt(context: &Context, object: &Snapshot) -> Result<Option<SnapshotStatus>, Halt> {
@@ -29,6 +29,9 @@ pub async fn adopt(context: &Context, object: &Snapshot) -> Result<Option<Snapsh
     let namespace = object.namespace().unwrap_or_default();
     let mut clusters = context.clusters.in_namespace(&namespace);
     clusters.retain(|it| cluster::is_activated(it));
+    if !clusters.iter().all(|it| hosts::all_heard(context, it)) {
+        return Err(Halt::Unknown);
+    }
     clusters.sort_by_key(|it| cluster_id(it) != former.as_ref().map(|it| it.cluster));
     let mut found = clusters.iter().map(|it| (it, copies(context, it, uuid)));
     let (cluster, (first, legs)) =

@@ -287,8 +287,10 @@ impl World {
     fn deliver(&mut self, id: HostId, event: Event<Data>) -> Result<(), Violation> {
         if let Event::Received {
             from,
-            message: Message::ToHead(ToHead::Opened { session, .. }),
+            message: Message::ToHead(ToHead::Opened { attempt, session, .. }),
         } = event
+            // A head ignores the answer to what it had asked before it restarted.
+            && attempt.run / PLACES as u64 == self.hosts[id].run
         {
             let sender = &mut self.hosts[host_id(from)];
             sender.loss_is_unknown &= session.run / PLACES as u64 != sender.run;
