@@ -63,19 +63,16 @@ impl Pass<'_> {
         }
         let path = format!("/v1/volumes/{}", naming::on_agent(&self.volume));
         let found = briefly(&agent, agent.call::<api::Volume>(Method::GET, &path, None)).await;
-        let uuid = match found {
+        let api::Volume { uuid, used, .. } = match found {
             Err(error) if error.code() == Some(Code::NotFound) => return Ok(()),
-            found => found?.uuid,
+            found => found?,
         };
         // A status that was restored may not know that the host has had a real leg since.
         let note = agent.report().notes.get(uuid).cloned();
         let status = &self.status;
-        let mut real = status
-            .legs
-            .iter()
-            .chain(&status.arriving)
-            .chain(&status.leftovers);
-        if note.is_some_and(|it| it.hosts.iter().any(|(_, host)| *host == leg.host))
+        let mut real = (status.legs.iter().chain(&status.arriving)).chain(&status.leftovers);
+        if used > 0
+            || note.is_some_and(|it| it.hosts.iter().any(|(_, host)| *host == leg.host))
             || real.any(|it| it.host == leg.host)
         {
             return Ok(());
