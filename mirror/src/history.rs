@@ -60,7 +60,7 @@ impl Record {
             return Freshness::Superseded(self.yielded_to(lost));
         }
         let mut members = legs().filter(|leg| self.state(leg.0).is_some());
-        if let Some(next) = members.find_map(|leg| self.past_rival(&leg.1)) {
+        if let Some(next) = members.find_map(|leg| self.resolve_epoch_conflict(&leg.1)) {
             return Freshness::Superseded(next);
         }
         let is_member = |leg: &(NodeId, Record)| self.state(leg.0) == Some(LegState::InSync);
@@ -119,7 +119,7 @@ impl Record {
     }
 
     /// A slow drive may store a lost record after its epoch was used again, and then ignores this one.
-    fn past_rival(&self, stored: &Record) -> Option<Self> {
+    fn resolve_epoch_conflict(&self, stored: &Record) -> Option<Self> {
         if stored.epoch != self.epoch || (stored.head, stored.legs) == (self.head, self.legs) {
             return None;
         }

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
-use davit_api::{Event, Name, Node, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume};
+use davit_api::{
+    Event, Name, Node, NodeStatus, Operation, Pool, Snapshot, TaskStatus, Thresholds, Volume,
+};
 use uuid::Uuid;
 
 use super::Notes;
@@ -80,6 +82,11 @@ impl Report {
             Event::Synced {} => (self.connected, self.was_connected) = (true, true),
         }
         Some(subject)
+    }
+
+    pub fn is_serving(&self, node: Uuid) -> bool {
+        let serves = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
+        (self.nodes.values()).any(|it| it.uuid == node && serves(it.status))
     }
 
     pub fn is_pending(&self) -> bool {

@@ -170,10 +170,10 @@ impl Pass<'_> {
         let primary = (self.status.shipping.as_ref()).and_then(|it| self.volume(it, Role::Primary));
         let nqn = primary.and_then(|it| it.status.as_ref()?.nqn.clone());
         let exclusion = self.exclusion().map(Rest::Troubled);
-        let rest = (exclusion
-            .as_ref()
-            .filter(|_| !matches!(rest, Rest::Troubled(_))))
-        .unwrap_or(rest);
+        let rest = match rest {
+            Rest::Troubled(_) => rest,
+            _ => exclusion.as_ref().unwrap_or(rest),
+        };
         summary::write(&mut self.status, &self.slot, rest, nqn, &conditions::now());
         self.slot = (self.shared.slots.set_status(&self.slot, &self.status)).await?;
         if let Some((reason, note)) = summary::news(&before, &self.status) {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::{Code, NodeStatus, VolumeStatus, word};
+use davit_api::{Code, VolumeStatus, word};
 use davit_resources::{Leg, Obstacle, VolumeState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -98,15 +98,9 @@ pub fn is_abandoned(context: &Context, leg: &Leg) -> bool {
     nodes.is_empty()
 }
 
-/// Whether the leg's node runs.
-pub fn is_serving(agent: &Agent, leg: &Leg) -> bool {
-    let runs = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
-    (agent.report().nodes.values()).any(|it| it.uuid == leg.node && runs(it.status))
-}
-
 /// Of a leg that its agent does not list.
 pub fn missing(agent: &Agent, leg: &Leg) -> Hitch {
-    if is_serving(agent, leg) {
+    if agent.report().is_serving(leg.node) {
         let cure = "bring its drive back, or delete it to give up its data";
         return hitch(
             Obstacle::Lost,

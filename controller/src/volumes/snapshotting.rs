@@ -108,7 +108,7 @@ impl Named<'_> {
             let may_be_away =
                 status.legs.len() > 1 || status.leftovers.iter().any(|it| it.node == leg.node);
             let agent = match agent_of(self.context, leg) {
-                Ok(agent) if may_be_away && !hitch::is_serving(&agent, leg) => continue,
+                Ok(agent) if may_be_away && !agent.report().is_serving(leg.node) => continue,
                 Ok(agent) => agent,
                 Err(_) if may_be_away => continue,
                 Err(halt) => {

@@ -4,7 +4,7 @@ use davit_api::client::Method;
 use davit_api::{self as api, Code};
 use davit_resources::{Leg, Obstacle};
 
-use super::hitch::{self, Halt, agent_of, hitch};
+use super::hitch::{Halt, agent_of, hitch};
 use super::mirroring::briefly;
 use super::sight::Presence;
 use super::volume::Pass;
@@ -57,7 +57,7 @@ impl Pass<'_> {
         }
         let agent = agent_of(self.context, leg)?;
         // Only a node that runs knows what it had stored last.
-        if !hitch::is_serving(&agent, leg) {
+        if !agent.report().is_serving(leg.node) {
             let why = format!("its node on {} is not online", leg.host);
             return Err(hitch(Obstacle::Offline, why).into());
         }

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_api::mirror;
 use davit_api::witness::Note;
-use davit_api::{NodeStatus, mirror};
 use davit_resources::{Leg, LegState, StorageNode, Volume};
 use futures_util::future::join_all;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -152,8 +152,7 @@ pub fn places(context: &Context, uuid: Uuid, note: &Summary) -> Vec<Leg> {
 fn is_known_to_lack(context: &Context, uuid: Uuid, (node, host): &(Uuid, String)) -> bool {
     context.agents.connected(host).is_some_and(|agent| {
         let report = agent.report();
-        let serves = |it| matches!(it, NodeStatus::Online | NodeStatus::Suspended);
-        (report.nodes.values()).any(|it| it.uuid == *node && serves(it.status))
+        report.is_serving(*node)
             && !report.volumes.contains_key(&uuid)
             && !report.snapshots.contains_key(&uuid)
     })
