@@ -1,4 +1,4 @@
-# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.
+# Generated from kubernetes/resources by `cargo run --bin davit-crds deploy/crds`.
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::api::{NoController, Object};
 
-const PUBLISHED: &str = include_str!("../../../resources/tests/fixtures/published.tsv");
+const PUBLISHED: &str = include_str!("../../../kubernetes/resources/tests/fixtures/published.tsv");
 
 #[derive(Clone, Copy)]
 struct Row(&'static str);

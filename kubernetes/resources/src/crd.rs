@@ -7,7 +7,7 @@ use crate::columns::{self, Column};
 use crate::*;
 
 const HEADER: &str =
-    "# Generated from resources/src by `cargo run --bin davit-crds deploy/crds`.\n";
+    "# Generated from kubernetes/resources by `cargo run --bin davit-crds deploy/crds`.\n";
 
 const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 

@@ -165,7 +165,7 @@ fn only_the_known_exceptions_are_declined_and_each_is_named() {
 fn what_only_a_cluster_can_show_is_set_by_a_test_there() {
     let mut unset = Vec::new();
     for (file, titles) in IN_A_CLUSTER {
-        let test = std::fs::read_to_string(format!("../tests/{file}")).unwrap();
+        let test = std::fs::read_to_string(format!("../../tests/{file}")).unwrap();
         let is_set = |title: &str| {
             let name = title.rsplit('.').next().unwrap();
             test.contains(&format!("\"{name}\"")) || test.contains(&format!("{name}:"))

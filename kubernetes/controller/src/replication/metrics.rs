@@ -99,7 +99,7 @@ mod tests {
             "{page}"
         );
 
-        let rules = include_str!("../../../deploy/alerts.yaml");
+        let rules = include_str!("../../../../deploy/alerts.yaml");
         let (_, rules) = rules.split_once("- name: davit-controller").unwrap();
         let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
         let named: Vec<_> = words.filter(|word| word.starts_with("davit_")).collect();

@@ -18,7 +18,7 @@ fn key(kind: &str, path: &str) -> (String, String) {
 
 #[test]
 fn the_committed_crds_are_those_of_the_types() {
-    let folder = Path::new("../deploy/crds");
+    let folder = Path::new("../../deploy/crds");
     for crd in crd::all() {
         let yaml = fs::read_to_string(folder.join(crd.file_name())).unwrap();
         let committed: Value = serde_saphyr::from_str(&yaml).unwrap();

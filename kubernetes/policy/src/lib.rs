@@ -1,0 +1,3 @@
+//! Every decision of the controller.
+
+#![forbid(unsafe_code)]
