@@ -1,8 +1,8 @@
 //! The agents that the controller follows, by the names of their workers.
 
 mod agent;
+mod command;
 mod notes;
-mod order;
 mod report;
 
 use std::collections::BTreeMap;
@@ -12,12 +12,13 @@ use std::sync::{Arc, Mutex};
 use futures_util::stream::BoxStream;
 use tokio::task::AbortHandle;
 
-use crate::certificates::Identity;
-use crate::leader::Mandate;
-use crate::sync::{Fanout, lock};
-pub use agent::{Agent, CallError};
+pub use crate::runtime::error::CallError;
+use crate::runtime::leader::Mandate;
+use crate::runtime::sync::{Fanout, lock};
+use crate::runtime::tls::Identity;
+pub use agent::Agent;
+pub use command::{CommandState, NodeCommand, STEP_LIMIT};
 pub use notes::{Notes, Summary, WITNESS_PATH};
-pub use order::{Order, Outcome, STEP_LIMIT};
 pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
 
 pub struct Agents {

@@ -6,45 +6,18 @@
 
 #![forbid(unsafe_code)]
 
-pub mod agents;
-mod backups;
-pub mod balance;
-pub mod cache;
-mod certificates;
-pub mod cluster;
-pub mod conditions;
-mod connection;
-pub mod context;
-mod control_plane;
+mod actions;
+mod agents;
 #[cfg(test)]
 mod coverage;
-mod drain;
-pub mod error;
-mod hosts;
-mod leader;
-mod migration;
-pub mod names;
-mod node;
-mod node_ops;
-mod node_set;
-mod one_time;
+mod names;
 mod options;
-mod origin;
-mod pin;
-pub mod pool;
+mod reconcile;
 mod recover;
-mod replication;
-pub mod runner;
-mod secrets;
+mod runtime;
 mod server;
-mod step;
-mod sync;
-mod task;
-mod teardown;
-mod term;
-pub mod volumes;
+mod state;
 mod webhook;
-mod workloads;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -52,16 +25,17 @@ use std::time::Duration;
 use kube::Config;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use certificates::Identity;
-use context::Context;
-use error::Error;
-use leader::{Election, Mandate};
 pub use options::Options;
-use replication::metrics::Metrics;
-use term::Term;
+use reconcile::replication::metrics::Metrics;
+use reconcile::workloads;
+use runtime::connection;
+use runtime::error::Error;
+use runtime::leader::{Election, Mandate};
+use runtime::term::Term;
+use runtime::tls::{self, Identity};
+use state::Context;
 
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_secs(1);
@@ -79,7 +53,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
     let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
     let client = connection::client(&config, Mandate::UNLIMITED)?;
     if options.workloads.uninstall || options.recover {
-        let identity = Arc::new(certificates::identity(&client, &options).await?);
+        let identity = Arc::new(tls::identity(&client, &options).await?);
         let context = Context::new(client, options, identity, Mandate::UNLIMITED).await?;
         return match context.options.recover {
             true => tokio::select! {
@@ -99,7 +73,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
 
 async fn serve(config: &Config, options: &Options, election: &mut Election) -> Result<(), Error> {
     let client = connection::client(config, Mandate::UNLIMITED)?;
-    let identity = patiently(|| certificates::identity(&client, options)).await?;
+    let identity = patiently(|| tls::identity(&client, options)).await?;
     let (identity, metrics) = (watch::Sender::new(Arc::new(identity)), Metrics::default());
     server::start(
         options.listen,
@@ -136,7 +110,7 @@ async fn lead(
 ) -> Result<(), Error> {
     let client = connection::client(&config, mandate.clone())?;
     // A restored etcd may hold another authority.
-    let identity = Arc::new(patiently(|| certificates::identity(&client, &options)).await?);
+    let identity = Arc::new(patiently(|| tls::identity(&client, &options)).await?);
     served.send_replace(identity.clone());
     let context = || {
         Context::new(
@@ -147,7 +121,7 @@ async fn lead(
         )
     };
     let context = Arc::new(patiently(context).await?);
-    reconcilers(&context, metrics).join_next().await;
+    reconcile::start_all(&context, metrics).join_next().await;
     Ok(())
 }
 
@@ -163,30 +137,4 @@ where
         }
         sleep(RETRY).await;
     }
-}
-
-/// Dropping the set stops them all.
-fn reconcilers(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
-    let mut all = JoinSet::new();
-    all.spawn(certificates::run(context.clone()));
-    all.spawn(control_plane::run(context.clone()));
-    all.spawn(cluster::run(context.clone()));
-    all.spawn(balance::run(context.clone()));
-    all.spawn(node_set::run(context.clone()));
-    all.spawn(node::run(context.clone()));
-    all.spawn(node_ops::run(context.clone()));
-    all.spawn(hosts::run(context.clone()));
-    all.spawn(pool::run(context.clone()));
-    all.spawn(volumes::run(context.clone()));
-    all.spawn(migration::run(context.clone()));
-    all.spawn(pin::run(context.clone()));
-    all.spawn(backups::run(context.clone()));
-    all.spawn(replication::run(context.clone(), metrics));
-    all.spawn(drain::run(context.clone()));
-    all.spawn(task::run(context.clone()));
-    all.spawn(teardown::run(context.clone()));
-    if !context.options.external_agents {
-        all.spawn(workloads::run(context.clone()));
-    }
-    all
 }

@@ -9,6 +9,7 @@ use uuid::{Builder, Uuid};
 
 /// Its Lease, its Service and its webhook's configuration.
 pub const CONTROLLER: &str = "davit-controller";
+pub const AUTHORITY_SECRET: &str = "davit-ca";
 pub const AGENT_SECRET: &str = "simplyblock-storage-node-api-tls";
 pub const AGENT_TLS_NAME: &str = "davit-agent";
 pub const VAULT_SECRET: &str = "davit-vault";

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use crate::workloads;
+use crate::reconcile::workloads;
 
 /// Turns Davit's Kubernetes resources into orders for agents, and their reports into status
 #[derive(Clone, Debug, clap::Parser)]

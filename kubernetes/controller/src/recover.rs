@@ -14,11 +14,12 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::agents::{Agent, Summary, WITNESS_PATH};
-use crate::cache::{Cache, Kind};
-use crate::context::Context;
-use crate::error::Error;
-use crate::volumes::{binding, naming, witnesses};
-use crate::{cluster, hosts, names, pool};
+use crate::names;
+use crate::reconcile::volumes::{binding, naming, witnesses};
+use crate::reconcile::{cluster, hosts, pool};
+use crate::runtime::cache::{Cache, Kind};
+use crate::runtime::error::Error;
+use crate::state::Context;
 use objects::{Holdings, Pool};
 
 pub async fn run(context: &Context) -> Result<(), Error> {

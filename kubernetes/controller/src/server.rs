@@ -21,9 +21,9 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::certificates::Identity;
-use crate::error::Error;
-use crate::replication::metrics::Metrics;
+use crate::reconcile::replication::metrics::Metrics;
+use crate::runtime::error::Error;
+use crate::runtime::tls::Identity;
 use crate::webhook;
 
 /// A connection carries one request, and the API server waits no longer than this for a webhook.

@@ -12,10 +12,10 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use crate::cache::Kind;
-use crate::node::NodeExt;
-use crate::node_set::spelling;
-use crate::replication::policy::interval;
+use crate::reconcile::node::NodeExt;
+use crate::reconcile::node_set::spelling;
+use crate::reconcile::replication::policy::interval;
+use crate::runtime::cache::Kind;
 
 type Review = AdmissionReview<DynamicObject>;
 type Request = AdmissionRequest<DynamicObject>;
@@ -79,7 +79,7 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
                 .filter_map(|it| interval(&it).err());
             Ok((flaws.next()).map_or(Verdict::Admit, |it| Verdict::Refuse(it.message)))
         }
-        ("ReplicationOps", None) if !crate::one_time::is_restored(new) => {
+        ("ReplicationOps", None) if !crate::runtime::one_time::is_restored(new) => {
             let (name, refuse) = (&spec["ref"], Verdict::Refuse);
             match spec["scope"].as_str() {
                 Some("target") => beside.require::<ReplicationPair>(name, refuse).await,
@@ -102,7 +102,7 @@ fn names(field: &Value) -> BTreeSet<String> {
 }
 
 fn pin(claim: &DynamicObject) -> Option<String> {
-    crate::pin::of(claim.annotations())
+    crate::reconcile::pin::of(claim.annotations())
 }
 
 async fn pinned(client: Client, uuid: &str) -> kube::Result<Verdict> {

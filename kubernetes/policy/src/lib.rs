@@ -1,3 +1,12 @@
-//! Every decision of the controller.
+//! Every decision of the controller, as functions from what was observed to what must be done.
+//!
+//! Nothing here imports Kubernetes, reads a clock or does I/O, so a plain unit test can check
+//! each rule.
 
 #![forbid(unsafe_code)]
+
+mod outcome;
+mod reason;
+
+pub use outcome::{Cause, Outcome};
+pub use reason::Reason;

@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
+use davit_api::Code;
 use davit_api::client::{Client, ClientError, Method};
-use davit_api::{Code, Problem};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -13,11 +13,12 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::{Change, Notes, Report, Subject, WITNESS_PATH, agent_protocol};
-use crate::certificates::Identity;
-use crate::leader::Mandate;
 use crate::names::AGENT_TLS_NAME;
-use crate::step;
-use crate::sync::{Fanout, lock};
+use crate::runtime::error::CallError;
+use crate::runtime::leader::Mandate;
+use crate::runtime::step;
+use crate::runtime::sync::{Fanout, lock};
+use crate::runtime::tls::Identity;
 
 /// Both together are well below the agent's limit of connections.
 const CALLS_AT_ONCE: usize = 16;
@@ -38,34 +39,6 @@ pub struct Agent {
     changes: Arc<Fanout<Change>>,
     calls: Semaphore,
     background_calls: Semaphore,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum CallError {
-    #[error(transparent)]
-    Refused(Problem),
-    #[error(transparent)]
-    Failed(ClientError),
-    #[error("the agent at {0} does not answer")]
-    Silent(SocketAddr),
-}
-
-impl From<ClientError> for CallError {
-    fn from(error: ClientError) -> Self {
-        match error {
-            ClientError::Refused(problem) => Self::Refused(problem),
-            error => Self::Failed(error),
-        }
-    }
-}
-
-impl CallError {
-    pub fn code(&self) -> Option<Code> {
-        match self {
-            Self::Refused(problem) => Some(problem.code),
-            _ => None,
-        }
-    }
 }
 
 impl Agent {

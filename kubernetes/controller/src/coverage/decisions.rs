@@ -5,6 +5,7 @@ use std::fmt::Debug;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use davit_policy::Cause;
 use davit_resources::{
     BackupPolicy, BackupRestore, NodeAction, ReplicationOps, ReplicationPolicy, StorageBackup,
     StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet, StoragePool, Task,
@@ -12,13 +13,14 @@ use davit_resources::{
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
-use crate::backups::{claim, policy, record, store};
-use crate::conditions::{self, Obstacle};
-use crate::node_ops::{blockers, migrate, progress};
-use crate::node_set::layout;
-use crate::volumes::wish;
-use crate::workloads::{self, images::Images, manifests, openshift, sidecar};
-use crate::{balance, cluster, hosts, names, node, node_set, pool, replication, task};
+use crate::names;
+use crate::reconcile::backups::{claim, policy, record, store};
+use crate::reconcile::node_ops::{blockers, migrate, progress};
+use crate::reconcile::node_set::layout;
+use crate::reconcile::volumes::wish;
+use crate::reconcile::workloads::{self, images::Images, manifests, openshift, sidecar};
+use crate::reconcile::{balance, cluster, hosts, node, node_set, pool, replication, task};
+use crate::runtime::conditions;
 
 pub const WORKER: &str = "w1";
 
@@ -66,7 +68,7 @@ impl Specs {
     }
 
     /// What makes the condition `Supported` of that kind's object false.
-    pub fn unsupported(&self, kind: &str) -> Option<Obstacle> {
+    pub fn unsupported(&self, kind: &str) -> Option<Cause> {
         match kind {
             "ReplicationOps" => {
                 replication::ops::unsupported(&self.object::<ReplicationOps>().spec)

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use crate::names::CSI_DRIVER;
-use crate::volumes::{binding, manifests, naming};
+use crate::reconcile::volumes::{binding, manifests, naming};
 
 #[derive(Default)]
 pub struct Holdings {

@@ -10,7 +10,7 @@ use kube::{Api, Client};
 use serde_json::{from_value, json};
 use tokio::sync::Semaphore;
 
-use crate::error::Error;
+use crate::runtime::error::Error;
 
 /// Anyone can cause a review, and they count against the controller's share of the API server.
 static REVIEWS: Semaphore = Semaphore::const_new(4);

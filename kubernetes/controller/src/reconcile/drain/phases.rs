@@ -1,0 +1,143 @@
+//! The life of one worker's drain, as a function of what is stored and what is seen.
+
+use davit_resources::DrainPhase::{
+    Complete, Detected, Draining, Failed, RestartCalled, ShutdownCalled,
+};
+use davit_resources::WorkerDrain;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::runtime::conditions::shortened;
+
+/// On a Node or a StorageCluster, as `"true"`.
+pub const ACCEPT_OUTAGE: &str = "davit.internal/accept-outage";
+
+/// How far the work of the present phase has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Seen {
+    Done,
+    /// An order is being carried out on the node with this UUID, or waits to be.
+    Busy(Option<String>, String),
+    /// A node is up, and no order keeps it from staying so.
+    Up(Option<String>, String),
+    Failed(String),
+}
+
+/// What decides whether a worker's nodes may be stopped.
+pub struct Admission<'a> {
+    /// The cluster's `maxConcurrentWorkerRestarts`, which is 0 without parity.
+    pub slots: i32,
+    /// The other workers that take one.
+    pub busy: Vec<&'a str>,
+    pub has_lone_legs: bool,
+    pub accepts_outage: bool,
+    /// Its nodes are down already, so that it costs nothing more.
+    pub is_down: bool,
+}
+
+impl Admission<'_> {
+    pub fn obstacle(&self) -> Option<String> {
+        if self.is_down {
+            None
+        } else if (self.slots < 1 || self.has_lone_legs) && !self.accepts_outage {
+            Some(format!(
+                "its volumes have no mirror; to accept their outage, annotate the Node or the StorageCluster with {ACCEPT_OUTAGE}=true"
+            ))
+        } else if self.busy.len() >= self.slots.max(1).unsigned_abs() as usize {
+            Some(format!("waiting for {}", self.busy.join(", ")))
+        } else {
+            None
+        }
+    }
+}
+
+pub fn advance(
+    stored: Option<WorkerDrain>,
+    worker: &str,
+    is_cordoned: bool,
+    seen: Seen,
+    now: &Time,
+) -> Option<WorkerDrain> {
+    // Its time tells its orders from those of the drain before.
+    let anew = |phase| WorkerDrain {
+        hostname: worker.to_owned(),
+        phase,
+        started_at: now.clone(),
+        message: None,
+        active_node_uuid: None,
+    };
+    let Some(mut drain) = stored.filter(|it| it.phase != Complete) else {
+        return is_cordoned.then(|| anew(Detected));
+    };
+    let evictable = || Some("its pods may be evicted".to_owned());
+    (drain.phase, drain.active_node_uuid, drain.message) = match (drain.phase, seen) {
+        (Detected | Failed, _) if !is_cordoned => return None,
+        (Failed, _) => return Some(drain),
+        (Detected, Seen::Done) => (ShutdownCalled, None, None),
+        (ShutdownCalled, Seen::Done) => (Draining, None, evictable()),
+        (ShutdownCalled | Draining, Seen::Up(..)) if !is_cordoned => (RestartCalled, None, None),
+        (Draining | RestartCalled, Seen::Up(..)) if is_cordoned => {
+            return Some(anew(ShutdownCalled));
+        }
+        (Draining, _) if is_cordoned => (Draining, None, evictable()),
+        (Draining, Seen::Done) => (RestartCalled, None, None),
+        (_, Seen::Done) => (Complete, None, None),
+        (_, Seen::Failed(cause)) => (Failed, None, Some(shortened(&cause))),
+        (phase, Seen::Busy(node, text) | Seen::Up(node, text)) => {
+            (phase, node, Some(shortened(&text)))
+        }
+    };
+    Some(drain)
+}
+
+#[cfg(test)]
+mod tests {
+    use davit_resources::DrainPhase;
+
+    use super::*;
+
+    fn after(phase: DrainPhase, is_cordoned: bool, seen: &Seen) -> Option<DrainPhase> {
+        let now = crate::runtime::conditions::now();
+        let first = advance(None, "w", true, Seen::Done, &now).unwrap();
+        let stored = Some(WorkerDrain { phase, ..first });
+        Some(advance(stored, "w", is_cordoned, seen.clone(), &now)?.phase)
+    }
+
+    #[test]
+    fn a_drain_waits_for_the_uncordon_and_then_disappears() {
+        let cordoned = [Detected, ShutdownCalled, Draining].map(|it| after(it, true, &Seen::Done));
+        assert_eq!(cordoned, [ShutdownCalled, Draining, Draining].map(Some));
+        let back = [Draining, RestartCalled, Complete].map(|it| after(it, false, &Seen::Done));
+        assert_eq!(back, [Some(RestartCalled), Some(Complete), None]);
+    }
+
+    #[test]
+    fn a_change_of_mind_leaves_no_node_stopped_and_none_open_to_eviction() {
+        let (busy, up) = (Seen::Busy(None, "".into()), Seen::Up(None, "".into()));
+        assert_eq!(after(Detected, false, &Seen::Done), None);
+        assert_eq!(after(ShutdownCalled, false, &busy), Some(ShutdownCalled));
+        assert_eq!(after(ShutdownCalled, false, &up), Some(RestartCalled));
+        assert_eq!(after(ShutdownCalled, true, &up), Some(ShutdownCalled));
+        assert_eq!(after(Draining, true, &up), Some(ShutdownCalled));
+        assert_eq!(after(RestartCalled, true, &up), Some(ShutdownCalled));
+        assert_eq!(after(RestartCalled, false, &up), Some(RestartCalled));
+        assert_eq!(after(Complete, true, &Seen::Done), Some(Detected));
+        assert_eq!(after(Failed, true, &Seen::Done), Some(Failed));
+    }
+
+    #[test]
+    fn without_parity_one_worker_goes_and_only_if_its_outage_is_accepted() {
+        let may = |slots, busy: usize, has_lone_legs, accepts_outage| {
+            let admission = Admission {
+                slots,
+                busy: vec!["w"; busy],
+                has_lone_legs,
+                accepts_outage,
+                is_down: false,
+            };
+            admission.obstacle().is_none()
+        };
+        assert!(!may(0, 0, false, false) && may(0, 0, true, true) && !may(0, 1, true, true));
+        assert!(may(1, 0, false, false) && !may(1, 1, false, true) && may(2, 1, false, false));
+        assert!(!may(1, 0, true, false));
+    }
+}

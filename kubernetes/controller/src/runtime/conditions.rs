@@ -1,0 +1,108 @@
+//! Conditions, written so that a status stays equal while nothing happens.
+
+use std::time::Duration;
+
+use davit_policy::{Cause, Reason};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+
+pub const READY: &str = "Ready";
+/// False when the object asks for something that this release does not do.
+pub const SUPPORTED: &str = "Supported";
+
+/// An Event's note may have 1 KiB.
+const LONGEST_MESSAGE: usize = 1000;
+
+/// In whole seconds, as the API server stores it.
+pub fn now() -> Time {
+    let now = Timestamp::now();
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+pub fn age(since: &Time, now: &Time) -> Duration {
+    now.0.duration_since(since.0).try_into().unwrap_or_default()
+}
+
+/// The first few of these names, for a message. `None` if there are none.
+pub fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let first: Vec<_> = names.by_ref().take(5).collect();
+    let rest = names.next().map_or("", |_| " and more");
+    (!first.is_empty()).then(|| first.join(", ") + rest)
+}
+
+pub fn shortened(message: &str) -> String {
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
+}
+
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|it| it.type_ == kind)
+}
+
+pub fn is_true(conditions: &[Condition], kind: &str) -> bool {
+    find(conditions, kind).is_some_and(|it| it.status == "True")
+}
+
+/// The condition, if its reason is another than it was. That is when an Event is due.
+pub fn changed<'a>(old: &[Condition], new: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    find(new, kind).filter(|new| find(old, kind).is_none_or(|old| old.reason != new.reason))
+}
+
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    generation: Option<i64>,
+    kind: &str,
+    holds: bool,
+    reason: impl AsRef<str>,
+    message: impl AsRef<str>,
+) {
+    let status = if holds { "True" } else { "False" };
+    let since = find(conditions, kind).filter(|old| old.status == status);
+    let new = Condition {
+        type_: kind.to_owned(),
+        status: status.to_owned(),
+        reason: reason.as_ref().to_owned(),
+        message: shortened(message.as_ref()),
+        observed_generation: generation,
+        last_transition_time: since.map_or_else(now, |old| old.last_transition_time.clone()),
+    };
+    match conditions.iter_mut().find(|it| it.type_ == kind) {
+        Some(old) => *old = new,
+        None => conditions.push(new),
+    }
+}
+
+/// The condition holds unless there is a cause.
+pub fn set_unless(
+    conditions: &mut Vec<Condition>,
+    generation: Option<i64>,
+    kind: &str,
+    cause: Option<&Cause>,
+) {
+    let (reason, message) = cause.map_or((kind, ""), |it| (it.reason.as_ref(), &it.message));
+    let holds = cause.is_none();
+    set(conditions, generation, kind, holds, reason, message);
+}
+
+/// Names the fields that are set and have no effect.
+pub fn unsupported(fields: &[(bool, &str)]) -> Option<Cause> {
+    let set = fields.iter().filter(|(is_set, _)| *is_set);
+    let notes: Vec<_> = set.map(|(_, note)| *note).collect();
+    (!notes.is_empty()).then(|| Reason::NotSupported.because(notes.join("; ")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_moves_only_with_the_status() {
+        let (mut all, long_ago) = (Vec::new(), Time(Timestamp::UNIX_EPOCH));
+        set(&mut all, None, READY, false, "One", "");
+        all[0].last_transition_time = long_ago.clone();
+        set(&mut all, None, READY, false, "Two", "é".repeat(600));
+        assert_eq!(all[0].last_transition_time, long_ago);
+        assert_eq!(all[0].message.len(), LONGEST_MESSAGE);
+        set_unless(&mut all, None, READY, None);
+        assert!(all.len() == 1 && all[0].last_transition_time != long_ago);
+    }
+}

@@ -1,0 +1,235 @@
+//! What all reconcilers share, and how the objects lead to each other.
+
+use std::sync::Arc;
+
+use davit_resources::{
+    ControlPlane, Snapshot, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet,
+    StoragePool, Task, Volume, VolumeMigration,
+};
+use k8s_openapi::api::core::v1::{
+    Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::runtime::events::{Event, EventType, Recorder, Reporter};
+use kube::runtime::watcher::Config;
+use kube::{Api, Client, Resource, ResourceExt};
+use tokio::sync::RwLock;
+
+use crate::agents::Agents;
+use crate::names::{self, CONTROLLER, VAULT_SECRET};
+use crate::options::Options;
+use crate::reconcile::balance::Latencies;
+use crate::reconcile::node::NodeExt;
+use crate::reconcile::volumes::departure::Departures;
+use crate::runtime::cache::{Cache, Kind};
+use crate::runtime::conditions::shortened;
+use crate::runtime::error::Error;
+use crate::runtime::leader::Mandate;
+use crate::runtime::object::refers;
+use crate::runtime::tls::Identity;
+
+pub struct Context {
+    pub client: Client,
+    pub options: Options,
+    /// The UID of `kube-system`, which tells this Kubernetes cluster from all others.
+    pub site: String,
+    pub identity: Arc<Identity>,
+    pub agents: Agents,
+    pub departures: Departures,
+    pub latencies: Latencies,
+    /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
+    /// it alone knows that no status of an earlier moment is still on its way.
+    pub status_writes: RwLock<()>,
+    pub control_planes: Cache<ControlPlane>,
+    pub clusters: Cache<StorageCluster>,
+    pub sets: Cache<StorageNodeSet>,
+    pub nodes: Cache<StorageNode>,
+    pub ops: Cache<StorageNodeOps>,
+    pub pools: Cache<StoragePool>,
+    pub tasks: Cache<Task>,
+    pub volumes: Cache<Volume>,
+    pub snapshots: Cache<Snapshot>,
+    pub migrations: Cache<VolumeMigration>,
+    pub persistent_volumes: Cache<PersistentVolume>,
+    pub claims: Cache<PersistentVolumeClaim>,
+    pub workers: Cache<Node>,
+    pub vault_secrets: Cache<Secret>,
+    /// Those of agents and sidecars.
+    pub pods: Cache<Pod>,
+    reporter: Reporter,
+}
+
+/// In bytes, of the drives that are online.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub capacity: u64,
+    pub used: u64,
+    pub provisioned: u64,
+}
+
+impl Context {
+    pub async fn new(
+        client: Client,
+        options: Options,
+        identity: Arc<Identity>,
+        mandate: Mandate,
+    ) -> Result<Self, Error> {
+        let namespaces = Api::<Namespace>::all(client.clone());
+        let site = namespaces.get("kube-system").await?.uid();
+        let context = Self {
+            site: site.unwrap_or_default(),
+            agents: Agents::new(identity.clone(), mandate),
+            departures: Departures::default(),
+            latencies: Latencies::default(),
+            status_writes: RwLock::default(),
+            identity,
+            control_planes: Cache::start_all(&client),
+            clusters: Cache::start_all(&client),
+            sets: Cache::start_all(&client),
+            nodes: Cache::start_all(&client),
+            ops: Cache::start_all(&client),
+            pools: Cache::start_all(&client),
+            tasks: Cache::start_all(&client),
+            volumes: Cache::start_all(&client),
+            snapshots: Cache::start_all(&client),
+            migrations: Cache::start_all(&client),
+            persistent_volumes: Cache::start_all(&client),
+            claims: Cache::start_all(&client),
+            workers: Cache::start(Api::all(client.clone()), Config::default(), trim),
+            vault_secrets: Cache::start_named(&client, VAULT_SECRET),
+            pods: crate::reconcile::workloads::watch_pods(&client).await,
+            reporter: Reporter {
+                controller: format!("davit.internal/{CONTROLLER}"),
+                instance: Some(names::fit(&options.identity, 128)),
+            },
+            client,
+            options,
+        };
+        context.control_planes.ready().await;
+        context.clusters.ready().await;
+        context.sets.ready().await;
+        context.nodes.ready().await;
+        context.ops.ready().await;
+        context.pools.ready().await;
+        context.tasks.ready().await;
+        context.volumes.ready().await;
+        context.snapshots.ready().await;
+        context.migrations.ready().await;
+        context.persistent_volumes.ready().await;
+        context.claims.ready().await;
+        context.workers.ready().await;
+        context.vault_secrets.ready().await;
+        Ok(context)
+    }
+
+    pub fn set_of(&self, node: &StorageNode) -> Option<Arc<StorageNodeSet>> {
+        self.sets.beside(node, &node.spec.storage_node_set_ref)
+    }
+
+    pub fn cluster_of(&self, node: &StorageNode) -> Option<Arc<StorageCluster>> {
+        (self.clusters).beside(node, &self.set_of(node)?.spec.cluster_name)
+    }
+
+    pub fn sets_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNodeSet>> {
+        by_name((self.sets).filter(|set| refers(set, &set.spec.cluster_name, cluster)))
+    }
+
+    pub fn pools_of(&self, cluster: &StorageCluster) -> Vec<Arc<StoragePool>> {
+        by_name((self.pools).filter(|pool| refers(pool, &pool.spec.cluster_name, cluster)))
+    }
+
+    pub fn nodes_in(&self, set: &StorageNodeSet) -> Vec<Arc<StorageNode>> {
+        let member = |node: &StorageNode| refers(node, &node.spec.storage_node_set_ref, set);
+        let mut nodes = by_name(self.nodes.filter(member));
+        nodes.sort_by_cached_key(|it| (it.spec.worker_node.clone(), it.spec.socket_index));
+        nodes
+    }
+
+    /// Always in the same order, and without those that were removed.
+    pub fn nodes_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNode>> {
+        let sets = self.sets_of(cluster);
+        let nodes = sets.iter().flat_map(|set| self.nodes_in(set));
+        nodes.filter(|node| !node.is_removed()).collect()
+    }
+
+    pub fn nodes_on(&self, worker: &str) -> Vec<Arc<StorageNode>> {
+        self.nodes.filter(|node| node.spec.worker_node == worker)
+    }
+
+    pub fn usage(&self, cluster: &StorageCluster) -> Usage {
+        let mut usage = Usage::default();
+        for node in self.nodes_of(cluster) {
+            let Some(agent) = self.agents.get(&node.spec.worker_node) else {
+                continue;
+            };
+            let report = agent.report();
+            let reported = report.nodes.get(&names::agent_node(&node));
+            for drive in reported.iter().flat_map(|node| &node.drives) {
+                if let Some((capacity, free)) = drive.capacity.zip(drive.free) {
+                    usage.capacity += capacity;
+                    usage.used += capacity.saturating_sub(free);
+                    usage.provisioned += drive.provisioned;
+                }
+            }
+        }
+        usage
+    }
+
+    pub async fn note(&self, object: &impl Kind, reason: impl AsRef<str>, text: impl AsRef<str>) {
+        (self.publish(object, EventType::Normal, reason.as_ref(), text.as_ref())).await;
+    }
+
+    pub async fn warn(&self, object: &impl Kind, reason: impl AsRef<str>, text: impl AsRef<str>) {
+        (self.publish(object, EventType::Warning, reason.as_ref(), text.as_ref())).await;
+    }
+
+    /// Warns of each of these conditions that has become false, or is so for a new reason.
+    pub async fn warn_of(
+        &self,
+        object: &impl Kind,
+        kinds: &[&str],
+        old: &[Condition],
+        new: &[Condition],
+    ) {
+        for kind in kinds {
+            let news = crate::runtime::conditions::changed(old, new, kind);
+            if let Some(bad) = news.filter(|it| it.status == "False") {
+                self.warn(object, &bad.reason, &bad.message).await;
+            }
+        }
+    }
+
+    /// An Event that is lost is no reason to repeat the work.
+    async fn publish(&self, object: &impl Kind, type_: EventType, reason: &str, text: &str) {
+        let (namespace, name) = (object.namespace(), object.name_any());
+        tracing::info!(namespace, name, reason, "{text}");
+        let event = Event {
+            type_,
+            reason: reason.to_owned(),
+            note: Some(shortened(text)),
+            action: "Reconcile".to_owned(),
+            secondary: None,
+        };
+        // One that remembers would fold this into an earlier Event, and keep the earlier text.
+        let recorder = Recorder::new(self.client.clone(), self.reporter.clone());
+        if let Err(error) = recorder.publish(&event, &object.object_ref(&())).await {
+            tracing::warn!("cannot record an Event: {error}");
+        }
+    }
+}
+
+fn by_name<K: Resource>(mut objects: Vec<Arc<K>>) -> Vec<Arc<K>> {
+    objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
+    objects
+}
+
+pub async fn everywhere<K: Kind>(client: &Client) -> Cache<K> {
+    Cache::watch(Api::all(client.clone()), Config::default()).await
+}
+
+/// Its list of images is most of a Node.
+fn trim(worker: &mut Node) {
+    if let Some(NodeStatus { images, .. }) = &mut worker.status {
+        *images = None;
+    }
+}

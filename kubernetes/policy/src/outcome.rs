@@ -1,0 +1,55 @@
+//! How a reconcile ends.
+
+use std::time::Duration;
+
+use crate::Reason;
+
+/// Why something is not as desired: the reason and message of a condition that is false.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cause {
+    pub reason: Reason,
+    pub message: String,
+}
+
+impl Reason {
+    pub fn because(self, message: impl ToString) -> Cause {
+        Cause {
+            reason: self,
+            message: message.to_string(),
+        }
+    }
+}
+
+/// What every reconciler returns. An object is also reconciled whenever a trigger names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// There is nothing to do until something changes.
+    Done,
+    /// There is nothing to tell the user. Reconcile again after this time.
+    Requeue(Duration),
+    /// Work is under way, and is polled.
+    Waiting(Cause),
+    /// Work cannot go on until the cause is removed. It is retried, since not all causes are watched.
+    Blocked(Cause),
+    /// Work has failed for good.
+    Failed(Cause),
+}
+
+impl Outcome {
+    pub fn waiting(message: impl ToString) -> Self {
+        Self::Waiting(Reason::Waiting.because(message))
+    }
+
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Self::Done | Self::Requeue(_) => None,
+            Self::Waiting(cause) | Self::Blocked(cause) | Self::Failed(cause) => Some(cause),
+        }
+    }
+}
+
+impl From<Cause> for Outcome {
+    fn from(cause: Cause) -> Self {
+        Self::Blocked(cause)
+    }
+}
