@@ -68,7 +68,7 @@ start_controller() {
   read -ra options <<<"${DAVIT_CONTROLLER_OPTIONS:-}"
   take_programs davit-controller
   KUBECONFIG=$state/controller.kubeconfig spawn controller davit-controller \
-    --namespace davit --identity rig --external-agents "${options[@]}"
+    --namespace davit --identity main --external-agents "${options[@]}"
   await "the controller" answers_or_has_ended
   is_running controller || die "the controller has ended: $(tail -n 5 "$state/log/controller")"
 }

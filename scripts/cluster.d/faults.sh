@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# What can befall a host.
+# Faults of a host: power cuts, pauses and lost frames.
 
 network_of() { echo "/proc/$(<"$state/$1.pid")/ns/net"; }
 

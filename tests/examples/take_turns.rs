@@ -11,7 +11,7 @@ use std::ptr;
 use nix::libc::{POLLIN, c_int, epoll_event, epoll_pwait, poll, pollfd};
 
 /// Enough for a program to finish what it has taken in.
-const PATIENCE: u32 = 16;
+const POLLS_PER_TURN: u32 = 16;
 const LONGEST_WAIT_MS: c_int = 1;
 
 thread_local! {
@@ -46,7 +46,7 @@ fn note_empty(set: c_int, sets: &mut Vec<pollfd>) {
             revents: 0,
         });
     }
-    EMPTY_POLLS.set((EMPTY_POLLS.get() + 1) % PATIENCE);
+    EMPTY_POLLS.set((EMPTY_POLLS.get() + 1) % POLLS_PER_TURN);
     if EMPTY_POLLS.get() == 0 {
         // SAFETY: the pointer and the length are those of one vector.
         unsafe { poll(sets.as_mut_ptr(), sets.len() as _, LONGEST_WAIT_MS) };

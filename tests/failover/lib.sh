@@ -51,15 +51,15 @@ stop_driver_and_client() {
 head_host() { field volume/v .status.head; }
 # shellcheck disable=SC2016 # The variable is jq's.
 other_host() { field volume/v '.status | .head as $head | .legs[].host | select(. != $head)'; }
-is_whole() { field volume/v '.status.legs | length == 2 and all(.state == "InSync")' >/dev/null; }
+is_in_sync() { field volume/v '.status.legs | length == 2 and all(.state == "InSync")' >/dev/null; }
 node_on() { field storagenodes ".items[] | select(.spec.workerNode == \"$1\") | .status.uuid"; }
 
-# The client's live links are the paths of this Volume, or of v, and it has no others.
-links_are_in_step() {
-  local links
+# The client's live connections are the paths of this Volume, or of v, and it has no others.
+connections_match() {
+  local connections
   # shellcheck disable=SC2016
-  links=$(on_client 'for link in /sys/class/nvme/*; do echo "$(<"$link/state") $(<"$link/address")"; done')
-  diff <(cut -d, -f1 <<<"$links" | sort) <(field "volume/${1:-v}" '.status.connections[] | "live traddr=\(.ip)"' | sort)
+  connections=$(on_client 'for connection in /sys/class/nvme/*; do echo "$(<"$connection/state") $(<"$connection/address")"; done')
+  diff <(cut -d, -f1 <<<"$connections" | sort) <(field "volume/${1:-v}" '.status.connections[] | "live traddr=\(.ip)"' | sort)
 }
 
 writes_done() { on_client "awk '{print \$5}' /sys/block/${device##*/}/stat"; }
@@ -94,7 +94,7 @@ fio_has_seen_no_error() {
   on_client "! dmesg | grep -E 'I/O error,? (on )?dev ${device##*/}|failing I/O'" >&2
 }
 
-unstaging_leaves_no_link() {
+unstaging_leaves_no_connection() {
   await on_client "csi-call /run/csi.sock unstage $handle /run/staged"
   [[ -z $(on_client 'ls /sys/class/nvme') ]]
 }

@@ -6,7 +6,7 @@ image=localhost/davit
 sidecar_pods=role=simplyblock-storage-node
 
 await() {
-  local deadline=$((SECONDS + ${patience:-240}))
+  local deadline=$((SECONDS + ${await_seconds:-240}))
   until "$@" &>/dev/null; do
     ((SECONDS < deadline)) || { "$@" && return; } || return 1
     sleep 1

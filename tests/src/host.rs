@@ -14,7 +14,7 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{run, wait_for, wait_until};
+use crate::{BLOCK, Initiator, assert_same, noise, run, wait_for, wait_until};
 
 pub struct Host {
     folder: TempDir,
@@ -43,12 +43,32 @@ impl Volume {
             path["port"].as_u64().unwrap() as u16,
         )
     }
+
+    /// Durably writes a known first block.
+    #[track_caller]
+    pub fn stamp(&self) {
+        let mut client = Initiator::connect(self);
+        client.write_durably(0, &noise(1, BLOCK)).unwrap();
+    }
+
+    #[track_caller]
+    pub fn assert_stamped(&self) {
+        let found = Initiator::connect(self).read(0, BLOCK).unwrap();
+        assert_same(&found, &noise(1, BLOCK));
+    }
 }
 
 impl Host {
     pub fn start() -> Self {
         let mut host = Self::stopped();
         host.start_agent();
+        host
+    }
+
+    /// With the node `n1` on one file of this size.
+    pub fn with_node(size: &str) -> Self {
+        let host = Self::start();
+        host.add_node(&[("a.img", size)]);
         host
     }
 
@@ -62,6 +82,13 @@ impl Host {
             preload: None,
             agent_env: Vec::new(),
         }
+    }
+
+    /// Makes this the config of the agent's next start, and drops its other arguments.
+    pub fn configure(&mut self, config: &Value) {
+        let file = self.path("config.json");
+        fs::write(&file, config.to_string()).unwrap();
+        self.agent_args = vec!["--config".into(), file.into()];
     }
 
     pub fn start_agent(&mut self) {

@@ -32,20 +32,29 @@ impl Initiator {
         Self::open(volume, host_nqn, Duration::ZERO)
     }
 
-    /// The target drops the connection unless [`Self::keep_alive`] is called within `patience`.
-    pub fn open(volume: &Volume, host_nqn: &str, patience: Duration) -> Result<Self, Status> {
-        Self::with_limit(volume, host_nqn, patience, Duration::from_secs(120))
+    /// The target drops the connection unless [`Self::keep_alive`] is called within `keep_alive_timeout`.
+    pub fn open(
+        volume: &Volume,
+        host_nqn: &str,
+        keep_alive_timeout: Duration,
+    ) -> Result<Self, Status> {
+        Self::with_limit(
+            volume,
+            host_nqn,
+            keep_alive_timeout,
+            Duration::from_secs(120),
+        )
     }
 
     /// An answer that takes longer than `limit` counts as a lost connection.
     pub fn with_limit(
         volume: &Volume,
         host_nqn: &str,
-        patience: Duration,
+        keep_alive_timeout: Duration,
         limit: Duration,
     ) -> Result<Self, Status> {
         let login = Login {
-            patience,
+            keep_alive_timeout,
             limit,
             ..Login::new(volume, host_nqn)
         };

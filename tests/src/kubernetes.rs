@@ -3,7 +3,7 @@
 mod legs;
 mod load;
 mod multipath;
-mod site;
+mod namespace;
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -20,7 +20,7 @@ use crate::{run, wait_for, wait_until};
 pub use legs::{HOSTS, in_sync};
 pub use load::Load;
 pub use multipath::Multipath;
-pub use site::{CLIENT_NQN, Site, condition};
+pub use namespace::{CLIENT_NQN, Namespace, condition};
 
 pub const GROUP: &str = "/apis/storage.simplyblock.io/v1alpha1";
 
@@ -107,6 +107,12 @@ impl Api {
             assert_eq!(refusal["code"], 404, "{refusal}");
             Value::Null
         })
+    }
+
+    /// A merge patch, which must succeed.
+    #[track_caller]
+    pub fn patch(&self, path: &str, patch: Value) -> Value {
+        self.call("PATCH", path, Some(&patch)).unwrap()
     }
 
     /// Each object that changes from now on.

@@ -1,4 +1,12 @@
-//! Rigs for tests that drive the built programs as a user would.
+//! Fixtures for tests that drive the built programs as a user would.
+//!
+//! - [`Host`] is an agent with its sidecars, and [`TcpHost`] one that listens on TCP.
+//! - [`Sidecar`] is a sidecar without an agent.
+//! - [`Initiator`] is an NVMe/TCP client, and [`spdk_tools`] has SPDK's own.
+//! - [`LoopDevice`] and [`VolatileDrive`] are drives, and [`S3`] is an object store.
+//! - [`kubernetes`] works on the cluster of `scripts/cluster`.
+//!
+//! The tests are in `tests/`, one program for each part that `scripts/test` lists.
 
 #![forbid(unsafe_code)]
 #![allow(
@@ -25,6 +33,8 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 pub use host::{Host, Volume, has_ended, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, Initiator};
 pub use loop_device::LoopDevice;
@@ -34,7 +44,7 @@ pub use s3::S3;
 pub use tcp::{Reply, TcpHost};
 
 pub use sidecar::{Sidecar, send_order};
-pub use volatile::VolatileDrive;
+pub use volatile::{VolatileDrive, fuse_attributes};
 
 pub const MIB: usize = 1 << 20;
 pub const BLOCK: usize = 4096;
@@ -93,6 +103,18 @@ pub fn run(command: &mut Command) -> String {
         output.status
     );
     out
+}
+
+/// The JSON object with the fields of `more` added or replaced.
+pub fn merged(mut object: Value, more: Value) -> Value {
+    (object.as_object_mut().unwrap()).extend(more.as_object().unwrap().clone());
+    object
+}
+
+/// A number from the environment, such as a seed or a count of rounds.
+pub fn setting(name: &str) -> Option<u64> {
+    let text = std::env::var(name).ok()?;
+    Some(text.trim().parse().expect(name))
 }
 
 /// A program that `scripts/setup` has installed, by its path in the cache.

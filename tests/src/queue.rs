@@ -24,7 +24,7 @@ pub struct Login {
     pub host: String,
     pub controller: u16,
     /// The keep-alive time-out, or zero for none.
-    pub patience: Duration,
+    pub keep_alive_timeout: Duration,
     /// An answer that takes longer counts as a lost connection.
     pub limit: Duration,
 }
@@ -36,7 +36,7 @@ impl Login {
             subsystem: volume.nqn().to_owned(),
             host: host.to_owned(),
             controller: u16::MAX,
-            patience: Duration::ZERO,
+            keep_alive_timeout: Duration::ZERO,
             limit: Duration::from_secs(120),
         }
     }
@@ -110,11 +110,16 @@ impl Queue {
         data[16..18].copy_from_slice(&login.controller.to_le_bytes());
         data[256..][..login.subsystem.len()].copy_from_slice(login.subsystem.as_bytes());
         data[512..][..login.host.len()].copy_from_slice(login.host.as_bytes());
-        let (depth, patience) = match number {
-            0 => (31, login.patience.as_millis() as u32),
+        let (depth, keep_alive_timeout) = match number {
+            0 => (31, login.keep_alive_timeout.as_millis() as u32),
             _ => (DEPTH as u32, 0),
         };
-        let fields = [(1, 1), (10, number << 16), (11, depth), (12, patience)];
+        let fields = [
+            (1, 1),
+            (10, number << 16),
+            (11, depth),
+            (12, keep_alive_timeout),
+        ];
         let (answer, _) = this.exchange(command(0x7f, &fields), &data, 0).result()?;
         Ok((this, answer as u16))
     }

@@ -103,12 +103,16 @@ impl VolatileDrive {
     /// reached the medium, counted from 1. With 0 none did.
     pub fn restore_power(&self, mut keep: impl FnMut(usize) -> usize) {
         let mut state = self.state.lock();
-        state.settle(&mut keep);
+        state.write_back(&mut keep);
         state.fuel = u64::MAX;
     }
 }
 
 impl Shared {
+    fn size(&self) -> u64 {
+        (self.lock().durable.len() * BLOCK) as u64
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
     }
@@ -127,31 +131,6 @@ impl Shared {
         let mut state = self.lock();
         state.fuel = state.fuel.checked_sub(1).ok_or(Errno::EIO)?;
         Ok(change(&mut state))
-    }
-
-    fn attributes(&self, ino: INodeNo) -> FileAttr {
-        let size = (self.lock().durable.len() * BLOCK) as u64;
-        FileAttr {
-            ino,
-            size,
-            blocks: size / 512,
-            atime: UNIX_EPOCH,
-            mtime: UNIX_EPOCH,
-            ctime: UNIX_EPOCH,
-            crtime: UNIX_EPOCH,
-            kind: if ino == INodeNo::ROOT {
-                FileType::Directory
-            } else {
-                FileType::RegularFile
-            },
-            perm: 0o700,
-            nlink: 1,
-            uid: 0,
-            gid: 0,
-            rdev: 0,
-            flags: 0,
-            blksize: BLOCK as u32,
-        }
     }
 }
 
@@ -197,7 +176,7 @@ impl State {
         }
     }
 
-    fn settle(&mut self, keep: &mut impl FnMut(usize) -> usize) {
+    fn write_back(&mut self, keep: &mut impl FnMut(usize) -> usize) {
         for (index, mut versions) in std::mem::take(&mut self.cached) {
             versions.truncate(keep(versions.len()));
             if let Some(version) = versions.pop() {
@@ -219,14 +198,18 @@ const FOR_EVER: Duration = Duration::from_secs(86_400);
 impl Filesystem for Shared {
     fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
         if name == "drive" {
-            reply.entry(&FOR_EVER, &self.attributes(INodeNo(2)), Generation(0));
+            reply.entry(
+                &FOR_EVER,
+                &fuse_attributes(INodeNo(2), self.size(), BLOCK as u32),
+                Generation(0),
+            );
         } else {
             reply.error(Errno::ENOENT);
         }
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.attr(&FOR_EVER, &self.attributes(ino));
+        reply.attr(&FOR_EVER, &fuse_attributes(ino, self.size(), BLOCK as u32));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
@@ -297,9 +280,33 @@ impl Filesystem for Shared {
 
     fn fsync(&self, _: &Request, _: INodeNo, _: FileHandle, _: bool, reply: ReplyEmpty) {
         let flush = |state: &mut State| {
-            state.settle(&mut |versions| versions);
+            state.write_back(&mut |versions| versions);
             state.flushes += 1;
         };
         answer(reply, self.change(flush));
+    }
+}
+
+/// For a FUSE file system that holds one file of this size.
+pub fn fuse_attributes(ino: INodeNo, size: u64, blksize: u32) -> FileAttr {
+    FileAttr {
+        ino,
+        size,
+        blocks: size / 512,
+        atime: UNIX_EPOCH,
+        mtime: UNIX_EPOCH,
+        ctime: UNIX_EPOCH,
+        crtime: UNIX_EPOCH,
+        kind: match ino {
+            INodeNo::ROOT => FileType::Directory,
+            _ => FileType::RegularFile,
+        },
+        perm: 0o700,
+        nlink: 1,
+        uid: 0,
+        gid: 0,
+        rdev: 0,
+        flags: 0,
+        blksize,
     }
 }

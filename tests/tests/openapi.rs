@@ -73,7 +73,7 @@ fn generate_requests() {
                 ])
                 .args(["--seed", "1", "--max-examples", "25", "--no-shrink"])
                 .args(["--phases", "coverage,fuzzing", "--checks", "all"])
-                // What the host can give is not in the schema, so a well-formed wish may be refused.
+                // What the host can give is not in the schema, so a well-formed request may be refused.
                 .args(["--exclude-checks", "positive_data_acceptance"])
                 .args(selection),
         );

@@ -76,8 +76,7 @@ fn program(host: &Host) -> Command {
 
 fn restart_with(host: &mut Host, config: &Value) {
     host.kill_all();
-    fs::write(host.path("config.json"), config.to_string()).unwrap();
-    host.agent_args = vec!["--config".into(), host.path("config.json").into()];
+    host.configure(config);
     host.start_agent();
 }
 

@@ -5,7 +5,7 @@ source "$root/tests/pods/namespaces/lib.sh"
 
 steps=(
   the_chart_is_installed_and_upgraded_on_one_worker
-  replicas_part_when_a_second_worker_joins
+  replicas_spread_when_a_second_worker_joins
   kubelets_wait_for_their_turn_to_restart
   nodes_come_online_on_cores_of_their_own
   pods_on_the_hosts_network_ask_the_clusters_dns
@@ -46,7 +46,7 @@ the_chart_is_installed_and_upgraded_on_one_worker() {
   await pods_are_ready 4 "$controller_pods"
 }
 
-replicas_part_when_a_second_worker_joins() {
+replicas_spread_when_a_second_worker_joins() {
   start_worker 2
   await replicas_are_apart
   await holds '.items | length == 2 and all(.spec.drivers[0].name == "csi.simplyblock.io")' csinodes

@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # A worker in the VM, and the parts of Kubernetes' provisioner and attacher.
 
-patience=600
+await_seconds=600
 vm=''
 
 start_worker() {
@@ -77,7 +77,7 @@ attach() {
 }
 
 # The ports of all of the worker's NVMe/TCP connections.
-links_lead_to() {
+connections_lead_to() {
   local addresses
   addresses=$(on_worker 'cat /sys/class/nvme/*/address') && [[ $(grep -oP 'trsvcid=\K\d+' <<<"$addresses") == "$1" ]]
 }

@@ -83,7 +83,7 @@ its_data_outlasts_a_reboot() {
 
 it_follows_its_node_to_another_port() {
   kubectl patch storagecluster local --type merge --patch '{"spec": {"nvmfBasePort": 4430}}' >/dev/null
-  await links_lead_to 4430
+  await connections_lead_to 4430
   writing_goes_on
 }
 
@@ -137,24 +137,24 @@ spec: {clusterName: local, backupRef: {name: data}, pvcTemplate: {spec: {resourc
 ---
 apiVersion: v1
 kind: Pod
-metadata: {name: heir}
+metadata: {name: restored}
 spec:
   terminationGracePeriodSeconds: 1
   volumes: [{name: data, persistentVolumeClaim: {claimName: data-restored}}]
-  containers: [{name: heir, image: busybox, imagePullPolicy: Never, volumeMounts: [{name: data, mountPath: /data}]}]
+  containers: [{name: restored, image: busybox, imagePullPolicy: Never, volumeMounts: [{name: data, mountPath: /data}]}]
 TEXT
   await holds '.status.phase == "Done"' backuprestore data
   on_worker 'ls /var/lib/davit-backups/site/davit/backups/*/*.done' >/dev/null
   restored=$(kubectl get backuprestore data --output 'jsonpath={.status.pvName}')
   attach "$restored"
-  await kubectl exec heir -- true
-  [[ $(kubectl exec heir -- cat /data/log) == "$before"* ]]
-  kubectl delete pod heir --timeout 10m >/dev/null
+  await kubectl exec restored -- true
+  [[ $(kubectl exec restored -- cat /data/log) == "$before"* ]]
+  kubectl delete pod restored --timeout 10m >/dev/null
 }
 
 a_worker_that_lost_the_volume_gives_up_its_writes() {
   kubectl patch volume pv-data --type merge --patch '{"spec": {"attachments": null}}' >/dev/null
-  await links_lead_to ''
+  await connections_lead_to ''
   kubectl delete pod writer --timeout 10m >/dev/null
 }
 

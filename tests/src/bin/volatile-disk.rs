@@ -9,12 +9,12 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
+use davit_tests::fuse_attributes;
 use fuser::{
-    Config, Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo,
-    LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite,
-    Request, WriteFlags,
+    Config, Errno, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, LockOwner, OpenFlags,
+    ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry, ReplyOpen, ReplyWrite, Request, WriteFlags,
 };
 
 /// The loop device above is made with sectors of this size, so all I/O is in whole blocks.
@@ -77,29 +77,6 @@ impl Disk {
         let cached = std::mem::take(&mut *self.cache());
         (cached.iter()).try_for_each(|(at, block)| self.image.write_all_at(block, *at))
     }
-
-    fn attributes(&self, ino: INodeNo) -> FileAttr {
-        FileAttr {
-            ino,
-            size: self.size,
-            blocks: self.size / 512,
-            atime: UNIX_EPOCH,
-            mtime: UNIX_EPOCH,
-            ctime: UNIX_EPOCH,
-            crtime: UNIX_EPOCH,
-            kind: match ino {
-                INodeNo::ROOT => FileType::Directory,
-                _ => FileType::RegularFile,
-            },
-            perm: 0o700,
-            nlink: 1,
-            uid: 0,
-            gid: 0,
-            rdev: 0,
-            flags: 0,
-            blksize: 0,
-        }
-    }
 }
 
 fn blocks(offset: u64, length: usize) -> io::Result<impl Iterator<Item = u64>> {
@@ -111,14 +88,18 @@ fn blocks(offset: u64, length: usize) -> io::Result<impl Iterator<Item = u64>> {
 impl Filesystem for Disk {
     fn lookup(&self, _: &Request, _: INodeNo, name: &OsStr, reply: ReplyEntry) {
         if name == "disk" {
-            reply.entry(&FOR_EVER, &self.attributes(INodeNo(2)), Generation(0));
+            reply.entry(
+                &FOR_EVER,
+                &fuse_attributes(INodeNo(2), self.size, 0),
+                Generation(0),
+            );
         } else {
             reply.error(Errno::ENOENT);
         }
     }
 
     fn getattr(&self, _: &Request, ino: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        reply.attr(&FOR_EVER, &self.attributes(ino));
+        reply.attr(&FOR_EVER, &fuse_attributes(ino, self.size, 0));
     }
 
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {

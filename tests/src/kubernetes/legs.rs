@@ -1,8 +1,8 @@
-//! Where a site's volumes lie, and whether their data is whole.
+//! Where a namespace's volumes are placed, and whether their data is intact.
 
 use serde_json::{Value, json};
 
-use super::{CLIENT_NQN, Site, agent, cluster};
+use super::{CLIENT_NQN, Namespace, agent, cluster};
 use crate::{Initiator, MIB, Volume, assert_same, noise, run, runbook, wait_for};
 
 pub const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
@@ -20,7 +20,7 @@ fn data(volume: &str) -> Vec<u8> {
     noise(volume.bytes().map(u64::from).sum(), MIB)
 }
 
-impl Site {
+impl Namespace {
     pub fn mirrored(parity: u8, hosts: &[&str]) -> Self {
         Self::with(
             json!({"stripe": {"parityChunks": parity}}),

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use super::{Multipath, Site};
+use super::{Multipath, Namespace};
 use crate::{BLOCK, MIB, assert_same, noise, wait_until};
 
 /// It leaves the first MiB alone.
@@ -27,8 +27,8 @@ struct Progress {
 
 impl Load {
     /// The volume has 16 MiB or more, and nothing but its first MiB has been written.
-    pub fn start(site: &Site, volume: &str) -> Self {
-        let (client, progress) = (Multipath::new(site, volume), Arc::default());
+    pub fn start(ns: &Namespace, volume: &str) -> Self {
+        let (client, progress) = (Multipath::new(ns, volume), Arc::default());
         let shared = Arc::clone(&progress);
         let thread = Some(thread::spawn(move || work(client, &shared)));
         let load = Self { progress, thread };

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Api, CLIENT_NQN, Site};
+use super::{Api, CLIENT_NQN, Namespace};
 use crate::{DISCONNECTED, Initiator, Status, Volume};
 
 /// A path that is silent for this long is given up, as with the driver's keep-alive timeout.
@@ -27,8 +27,8 @@ pub struct Multipath {
 }
 
 impl Multipath {
-    pub fn new(site: &Site, volume: &str) -> Self {
-        let (paths, volumes) = (Arc::default(), site.path("volumes"));
+    pub fn new(ns: &Namespace, volume: &str) -> Self {
+        let (paths, volumes) = (Arc::default(), ns.path("volumes"));
         let mut names = BTreeSet::from([volume.to_owned()]);
         let (weak, api) = (Arc::downgrade(&paths), Api::connect());
         thread::spawn(move || {

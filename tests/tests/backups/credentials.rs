@@ -30,7 +30,7 @@ fn metadata_service(request: &Request) -> Vec<u8> {
     }
 }
 
-/// The rig has pointed the metadata service at a closed port, unless `more` names a mock.
+/// `Host` has pointed the metadata service at a closed port, unless `more` names a mock.
 fn start(mut host: Host, endpoint: &str, more: &[(&'static str, String)]) -> Host {
     host.agent_env = vec![
         ("AWS_ENDPOINT_URL", endpoint.to_owned()),
@@ -82,7 +82,7 @@ fn an_instance_role_is_fetched_once_and_goes_only_to_the_agents_own_endpoint() {
 }
 
 #[test]
-fn a_caller_cannot_vouch_for_the_server_that_gets_the_agents_credentials() {
+fn a_caller_cannot_choose_the_server_that_gets_the_agents_credentials() {
     let (host, metadata) = (Host::stopped(), Mock::start(metadata_service));
     let listing = |_: &_| answer(200, "", EMPTY_LISTING);
     let (bucket, authority) = Mock::start_tls(&host.path(""), "IP:127.0.0.1", listing);

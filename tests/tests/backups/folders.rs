@@ -12,9 +12,7 @@ use crate::{content, id, random, refusal};
 
 fn host_with(folder: &Path) -> Host {
     let mut host = Host::stopped();
-    let config = host.path("agent.json");
-    fs::write(&config, json!({"backupFolder": folder}).to_string()).unwrap();
-    host.agent_args = vec!["--config".into(), config.into()];
+    host.configure(&json!({"backupFolder": folder}));
     host.start_agent();
     host.add_node(&[("a.img", "512Mi")]);
     host

@@ -15,7 +15,7 @@ fn is_of_chunk_or_table(request: &Request) -> bool {
 }
 
 /// A server that answers as many requests for chunks and tables as the number says, and the store for it.
-fn faltering(s3: &S3, answers: usize) -> (Mock, Arc<AtomicUsize>, Value) {
+fn going_silent(s3: &S3, answers: usize) -> (Mock, Arc<AtomicUsize>, Value) {
     let (endpoint, left) = (s3.endpoint(), Arc::new(AtomicUsize::new(answers)));
     let budget = left.clone();
     let server = Mock::start(move |request| {
@@ -35,7 +35,7 @@ fn a_silent_server_does_not_hold_up_cancelling_and_an_interrupted_restore_resume
     let (s3, mut host, data) = (S3::start(), host(), random(16));
     host.cli("volume create v1 --size 16Mi --encrypt");
     (Initiator::connect(&Volume(host.volume("v1"))).write(0, &data)).unwrap();
-    let (server, _, store) = faltering(&s3, 0);
+    let (server, _, store) = going_silent(&s3, 0);
     let task = host.must(
         "POST /v1/backups?wait=false",
         &json!({"store": store, "volume": "v1"}),
@@ -49,7 +49,7 @@ fn a_silent_server_does_not_hold_up_cancelling_and_an_interrupted_restore_resume
     assert_eq!(host.get("/v1/snapshots"), json!([]));
 
     // Two tables and twelve chunks arrive.
-    let (server, answers, store) = faltering(&s3, 14);
+    let (server, answers, store) = going_silent(&s3, 14);
     let restore = format!(
         "POST /v1/backups/{}/restore",
         id(&backup(&host, &s3, "create v1"))

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use crate::mock::{Mock, Request, answer, s3_error};
 use crate::{content, id, random};
 
-struct Site {
+struct ProxiedHost {
     host: Host,
     store: Value,
     data: Vec<u8>,
 }
 
-impl Site {
+impl ProxiedHost {
     /// The agent reaches every name through `front`, as its proxy.
     fn behind(front: &Mock, s3: &S3) -> Self {
         let mut host = Host::stopped();
@@ -65,19 +65,19 @@ fn a_server_that_takes_the_bucket_only_in_the_host_name_works_by_either_name() {
         Some(S3::DOMAIN) => s3_error(400, "InvalidRequest"),
         _ => request.pass_to(&server),
     });
-    let mut site = Site::behind(&front, &s3);
+    let mut proxied = ProxiedHost::behind(&front, &s3);
     let full_name = format!("{}.{}", S3::BUCKET, S3::DOMAIN);
     for name in [S3::DOMAIN, &full_name] {
-        site.store["endpoint"] = json!(format!("http://{name}"));
-        let made = site.back_up();
+        proxied.store["endpoint"] = json!(format!("http://{name}"));
+        let made = proxied.back_up();
         assert!(s3.keys().iter().all(|it| it.starts_with("davit/")));
-        site.assert_restores(&made);
-        assert_eq!(site.call("delete", &made), None);
+        proxied.assert_restores(&made);
+        assert_eq!(proxied.call("delete", &made), None);
         assert_eq!(s3.keys(), [""; 0]);
     }
     // A server whose name only happens to begin like the bucket's keeps the path style.
-    site.store["endpoint"] = json!(format!("http://{}.other.test", S3::BUCKET));
-    site.assert_restores(&site.back_up());
+    proxied.store["endpoint"] = json!(format!("http://{}.other.test", S3::BUCKET));
+    proxied.assert_restores(&proxied.back_up());
     assert_eq!(s3.keys().len(), 6);
 }
 
@@ -96,12 +96,12 @@ fn a_bucket_with_object_lock_takes_backups_and_deletions() {
             _ => request.pass_to(&server),
         }
     });
-    let mut site = Site::behind(&front, &s3);
-    site.store["url"] = json!("s3://locked");
-    let (first, second) = (site.back_up(), site.back_up());
-    assert_eq!(site.call("delete", &first), None);
-    assert_eq!(site.listed(), json!([second]));
-    site.assert_restores(&second);
+    let mut proxied = ProxiedHost::behind(&front, &s3);
+    proxied.store["url"] = json!("s3://locked");
+    let (first, second) = (proxied.back_up(), proxied.back_up());
+    assert_eq!(proxied.call("delete", &first), None);
+    assert_eq!(proxied.listed(), json!([second]));
+    proxied.assert_restores(&second);
 }
 
 #[test]
@@ -114,15 +114,15 @@ fn a_lock_that_refuses_removals_is_named_and_the_deletion_ends_once_it_is_lifted
         "POST" if *lock.lock().unwrap() => answer(200, "", refusal),
         _ => request.pass_to(&server),
     });
-    let site = Site::behind(&front, &s3);
-    let made = site.back_up();
-    let detail = site.call("delete", &made).unwrap();
+    let proxied = ProxiedHost::behind(&front, &s3);
+    let made = proxied.back_up();
+    let detail = proxied.call("delete", &made).unwrap();
     assert!(
         detail.contains("is deleted") && detail.contains("locked"),
         "{detail}"
     );
     *is_locked.lock().unwrap() = false;
-    assert_eq!(site.call("delete", &made), None);
+    assert_eq!(proxied.call("delete", &made), None);
     assert_eq!(s3.keys(), [""; 0]);
 }
 
@@ -131,9 +131,9 @@ fn a_listing_goes_on_past_a_thousand_keys() {
     let s3 = S3::start();
     s3.write_many("davit/backups/-", 1000);
     let server = s3.endpoint();
-    let site = Site::behind(&Mock::start(move |it| it.pass_to(&server)), &s3);
-    let made = site.back_up();
-    assert_eq!(site.listed(), json!([made]));
+    let proxied = ProxiedHost::behind(&Mock::start(move |it| it.pass_to(&server)), &s3);
+    let made = proxied.back_up();
+    assert_eq!(proxied.listed(), json!([made]));
 }
 
 #[test]
@@ -144,13 +144,13 @@ fn credentials_that_may_only_read_restore_and_say_that_damage_goes_unrecorded() 
         "PUT" | "POST" if !*permission.lock().unwrap() => s3_error(403, "AccessDenied"),
         _ => request.pass_to(&server),
     });
-    let site = Site::behind(&front, &s3);
-    let made = site.back_up();
+    let proxied = ProxiedHost::behind(&front, &s3);
+    let made = proxied.back_up();
     *may_write.lock().unwrap() = false;
-    site.assert_restores(&made);
+    proxied.assert_restores(&made);
     let chunk = s3.keys().into_iter().max_by_key(|it| s3.read(it).len());
     s3.remove(&chunk.unwrap());
-    let detail = site.call("verify", &made).unwrap();
+    let detail = proxied.call("verify", &made).unwrap();
     for part in ["is missing", "cannot be recorded", "s3:PutObject"] {
         assert!(detail.contains(part), "{detail}");
     }
@@ -202,8 +202,8 @@ fn an_archived_object_is_named_and_never_shared() {
     let (s3, tiering) = (S3::start(), Arc::new(Mutex::new(Tiering::default())));
     let (server, rules) = (s3.endpoint(), tiering.clone());
     let front = Mock::start(move |it| rules.lock().unwrap().answer(it, &server));
-    let site = Site::behind(&front, &s3);
-    let mut last = site.back_up();
+    let proxied = ProxiedHost::behind(&front, &s3);
+    let mut last = proxied.back_up();
     for (class, is_archive) in [
         ("GLACIER", true),
         ("INTELLIGENT_TIERING", true),
@@ -218,11 +218,11 @@ fn an_archived_object_is_named_and_never_shared() {
             class,
             is_archive,
         };
-        let made = site.back_up();
+        let made = proxied.back_up();
         let sent = made["sent"].as_u64().unwrap() / MIB as u64;
         assert_eq!(sent, if is_archive { 2 } else { 0 }, "{class}");
-        site.assert_restores(&made);
-        let detail = site.call("verify", &last).unwrap_or_default();
+        proxied.assert_restores(&made);
+        let detail = proxied.call("verify", &last).unwrap_or_default();
         assert_eq!(detail.contains("is archived"), is_archive, "{detail}");
         last = made;
     }

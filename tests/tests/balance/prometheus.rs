@@ -35,7 +35,7 @@ impl Prometheus {
     }
 }
 
-/// Leads to the agent's socket, since the rig's agents have no token for scraping.
+/// Leads to the agent's socket, since the cluster's agents have no token for scraping.
 fn relay(host: &str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let (address, socket) = (

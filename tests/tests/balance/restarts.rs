@@ -1,4 +1,4 @@
-use davit_tests::kubernetes::{HOSTS, Site, in_sync};
+use davit_tests::kubernetes::{HOSTS, Namespace, in_sync};
 use serde_json::{Value, json};
 
 use crate::CLUSTER;
@@ -7,11 +7,11 @@ use crate::CLUSTER;
 #[test]
 fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
     let two = [HOSTS[0], HOSTS[1]];
-    let site = Site::with(
+    let ns = Namespace::with(
         json!({"stripe": {"parityChunks": 1}}),
         json!({"workerNodes": two}),
     );
-    site.add_filled("v", "host1");
+    ns.add_filled("v", "host1");
     let version = |it: &Value| {
         it["metadata"]["resourceVersion"]
             .as_str()
@@ -20,15 +20,15 @@ fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
             .unwrap()
     };
 
-    for wish in [
+    for spec in [
         json!({"action": "node-recycle"}),
         json!({"maxSubsystemCount": 9}),
     ] {
-        let pids = two.map(|host| site.real_node(host)["pid"].take());
-        let volumes = site.api.watch(&site.path("volumes"));
-        let mut nodes = site.api.watch(&site.path("storagenodes"));
-        site.edit(CLUSTER, wish);
-        // The rig's one etcd numbers the changes of all kinds in one order.
+        let pids = two.map(|host| ns.real_node(host)["pid"].take());
+        let volumes = ns.api.watch(&ns.path("volumes"));
+        let mut nodes = ns.api.watch(&ns.path("storagenodes"));
+        ns.edit(CLUSTER, spec);
+        // The cluster's one etcd numbers the changes of all kinds in one order.
         let mut stops = Vec::<(Value, u64)>::new();
         while stops.len() < 2 {
             let node = nodes.find(|it| it["status"]["status"] != "online").unwrap();
@@ -54,13 +54,13 @@ fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
                 "{host}: {then}"
             );
         }
-        site.until(CLUSTER, "/status/actionStatus/state", "success");
-        site.until(CLUSTER, "/status/status", "active");
+        ns.until(CLUSTER, "/status/actionStatus/state", "success");
+        ns.until(CLUSTER, "/status/status", "active");
         assert!(
             two.iter()
-                .all(|host| !pids.contains(&site.real_node(host)["pid"]))
+                .all(|host| !pids.contains(&ns.real_node(host)["pid"]))
         );
-        assert_eq!(in_sync(&site.status("v")), two);
-        site.assert_intact("v");
+        assert_eq!(in_sync(&ns.status("v")), two);
+        ns.assert_intact("v");
     }
 }

@@ -14,13 +14,13 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 /// A host whose state folder is a file system of its own.
-struct Rig {
+struct Fixture {
     host: Host,
     device: LoopDevice,
     launcher: Option<Child>,
 }
 
-impl Rig {
+impl Fixture {
     fn new(options: &str) -> Self {
         let host = Host::stopped();
         let device = LoopDevice::new(&host.path("state.img"), 256 * MIB, 512);
@@ -43,9 +43,7 @@ impl Rig {
         self.host.start_agent();
         self.host.add_node(&[("a.img", "64Mi")]);
         let volume = self.host.create("v1", "8Mi");
-        Initiator::connect(&volume)
-            .write_durably(0, &noise(1, BLOCK))
-            .unwrap();
+        volume.stamp();
         volume
     }
 
@@ -58,7 +56,7 @@ impl Rig {
     }
 
     fn fill(&self) {
-        let mut ballast = File::create(self.host.path("state/ballast")).unwrap();
+        let mut filler = File::create(self.host.path("state/filler")).unwrap();
         let room = run(Command::new("df")
             .args(["--output=avail", "-BM"])
             .arg(self.host.path("state")));
@@ -74,7 +72,7 @@ impl Rig {
         run(Command::new("fallocate")
             .args(["-l", &most])
             .arg(self.host.path("state/bulk")));
-        while ballast.write_all(&[1; 1024]).is_ok() {}
+        while filler.write_all(&[1; 1024]).is_ok() {}
     }
 
     fn spare(&self) -> PathBuf {
@@ -82,7 +80,7 @@ impl Rig {
     }
 }
 
-impl Drop for Rig {
+impl Drop for Fixture {
     fn drop(&mut self) {
         self.host.kill_all();
         if let Some(mut launcher) = self.launcher.take() {
@@ -96,12 +94,6 @@ impl Drop for Rig {
     }
 }
 
-#[track_caller]
-fn assert_stamped(volume: &Volume) {
-    let found = Initiator::connect(volume).read(0, BLOCK).unwrap();
-    assert_same(&found, &noise(1, BLOCK));
-}
-
 fn assert_carries_on(host: &mut Host, volume: &Volume) {
     host.crash_sidecar();
     let log = host.cli("node logs n1");
@@ -109,7 +101,7 @@ fn assert_carries_on(host: &mut Host, volume: &Volume) {
         log.contains("serving 1 volumes") && !log.contains("serving 0"),
         "{log}"
     );
-    assert_stamped(volume);
+    volume.assert_stamped();
 
     let pid = host.sidecar_pid();
     host.kill_agent();
@@ -119,7 +111,7 @@ fn assert_carries_on(host: &mut Host, volume: &Volume) {
     host.kill_all();
     host.start_agent();
     host.sidecar_pid();
-    assert_stamped(volume);
+    volume.assert_stamped();
 
     host.add_node(&[("a.img", "64Mi")]);
     let task = host.must("POST /v1/nodes/n1/restart?wait=false", &Value::Null);
@@ -142,67 +134,62 @@ fn assert_carries_on(host: &mut Host, volume: &Volume) {
 
 #[test]
 fn a_node_carries_on_with_a_read_only_state_folder() {
-    let mut rig = Rig::new("rw");
-    let volume = rig.serve();
-    rig.turn_read_only();
-    assert_carries_on(&mut rig.host, &volume);
+    let mut fixture = Fixture::new("rw");
+    let volume = fixture.serve();
+    fixture.turn_read_only();
+    assert_carries_on(&mut fixture.host, &volume);
 
-    let pid = Pid::from_raw(rig.host.sidecar_pid().try_into().unwrap());
-    rig.host.kill_agent();
-    run(rig
+    let pid = Pid::from_raw(fixture.host.sidecar_pid().try_into().unwrap());
+    fixture.host.kill_agent();
+    run(fixture
         .host
         .davit(&["halt", "--state-dir"])
-        .arg(rig.host.path("state")));
+        .arg(fixture.host.path("state")));
     assert!(has_ended(pid));
 }
 
 #[test]
 fn a_node_carries_on_with_a_full_state_folder_and_returns_to_it() {
-    let mut rig = Rig::new("rw");
-    let volume = rig.serve();
-    rig.fill();
-    assert_carries_on(&mut rig.host, &volume);
-    assert!(rig.spare().exists());
+    let mut fixture = Fixture::new("rw");
+    let volume = fixture.serve();
+    fixture.fill();
+    assert_carries_on(&mut fixture.host, &volume);
+    assert!(fixture.spare().exists());
 
-    fs::remove_file(rig.host.path("state/bulk")).unwrap();
-    let log = rig.host.cli("node logs n1 -n 2");
-    rig.host.crash_sidecar();
-    assert!(!rig.spare().exists());
-    assert!(rig.host.cli("node logs n1 -n 1000").contains(&log));
-    assert_stamped(&volume);
+    fs::remove_file(fixture.host.path("state/bulk")).unwrap();
+    let log = fixture.host.cli("node logs n1 -n 2");
+    fixture.host.crash_sidecar();
+    assert!(!fixture.spare().exists());
+    assert!(fixture.host.cli("node logs n1 -n 1000").contains(&log));
+    volume.assert_stamped();
 }
 
 #[test]
 fn a_sidecar_in_a_pod_is_replaced_with_a_read_only_state_folder() {
-    let mut rig = Rig::new("rw");
-    let host = &mut rig.host;
+    let mut fixture = Fixture::new("rw");
+    let host = &mut fixture.host;
     let worker = json!({"hostRoot": host.path("root"), "launcherFolder": host.path("pods")});
-    fs::write(
-        host.path("config"),
-        json!({"kubernetes": worker}).to_string(),
-    )
-    .unwrap();
-    host.agent_args = vec!["--config".into(), host.path("config").into()];
+    host.configure(&json!({"kubernetes": worker}));
     let socket = host.path("pods/n1.sock");
-    rig.launcher = Some(
+    fixture.launcher = Some(
         host.davit(&["launcher", "--socket"])
             .arg(&socket)
             .spawn()
             .unwrap(),
     );
     wait_until("the launcher to listen", || socket.exists());
-    let volume = rig.serve();
-    rig.turn_read_only();
-    rig.host.crash_sidecar();
-    assert_stamped(&volume);
+    let volume = fixture.serve();
+    fixture.turn_read_only();
+    fixture.host.crash_sidecar();
+    volume.assert_stamped();
 }
 
 #[test]
 fn a_node_runs_from_a_state_folder_that_is_mounted_noexec() {
-    let mut rig = Rig::new("noexec");
-    let volume = rig.serve();
-    rig.host.crash_sidecar();
-    assert_stamped(&volume);
+    let mut fixture = Fixture::new("noexec");
+    let volume = fixture.serve();
+    fixture.host.crash_sidecar();
+    volume.assert_stamped();
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::process::Command;
 use davit_csi::wire::controller_client::ControllerClient;
 use davit_csi::wire::volume_capability::AccessType;
 use davit_csi::wire::*;
-use davit_tests::kubernetes::{HOSTS, Owned, Site, cluster, in_sync, state};
+use davit_tests::kubernetes::{HOSTS, Namespace, Owned, cluster, in_sync, state};
 use davit_tests::{MIB, assert_same, wait_for, wait_until};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -45,11 +45,11 @@ impl Driver {
     }
 
     /// For the claim of that name. An empty `min_legs` is none.
-    fn create(&self, site: &Site, name: &str, min_legs: &str) -> Result<String, Code> {
-        let cluster = site.get("storageclusters/s")["status"]["uuid"].take();
+    fn create(&self, ns: &Namespace, name: &str, min_legs: &str) -> Result<String, Code> {
+        let cluster = ns.get("storageclusters/s")["status"]["uuid"].take();
         let mut class = json!({
             "cluster_id": cluster, "pool_name": "s",
-            "csi.storage.k8s.io/pvc/name": name, "csi.storage.k8s.io/pvc/namespace": site.namespace,
+            "csi.storage.k8s.io/pvc/name": name, "csi.storage.k8s.io/pvc/namespace": ns.namespace,
         });
         if !min_legs.is_empty() {
             class["min_legs"] = json!(min_legs);
@@ -78,9 +78,9 @@ impl Driver {
     }
 }
 
-fn site() -> Site {
+fn namespace() -> Namespace {
     let thresholds = json!({"provisionedCapacity": 1000});
-    Site::with(
+    Namespace::with(
         json!({"stripe": {"parityChunks": 1}, "criticalThreshold": thresholds}),
         json!({"workerNodes": HOSTS[..2]}),
     )
@@ -88,98 +88,98 @@ fn site() -> Site {
 
 #[test]
 fn a_new_volume_waits_for_its_legs_unless_fewer_are_allowed() {
-    let (site, driver) = (site(), Driver::start());
-    site.add_filled("v", "host1");
-    let core = format!("/api/v1/namespaces/{}", site.namespace);
+    let (ns, driver) = (namespace(), Driver::start());
+    ns.add_filled("v", "host1");
+    let core = format!("/api/v1/namespaces/{}", ns.namespace);
     let claim = json!({"metadata": {"name": "data"}, "spec": {
         "storageClassName": "none", "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}},
     }});
     let claims = format!("{core}/persistentvolumeclaims");
-    let claim = site.api.call("POST", &claims, Some(&claim)).unwrap();
+    let claim = ns.api.call("POST", &claims, Some(&claim)).unwrap();
     let add = |name: &str, field: &str, value| {
-        let mut spec = site.get("volumes/v")["spec"].take();
+        let mut spec = ns.get("volumes/v")["spec"].take();
         spec[field] = value;
-        site.create("Volume", name, spec);
+        ns.create("Volume", name, spec);
     };
 
     // The controller places this one before it has noticed.
     cluster(&["kill", "host2"]);
-    add("hasty", "size", json!("16Mi"));
+    add("early", "size", json!("16Mi"));
     wait_until("the leg to be out", || {
-        in_sync(&site.status("v")) == ["host1"]
+        in_sync(&ns.status("v")) == ["host1"]
     });
-    assert_eq!(driver.create(&site, "data", ""), Err(Code::Unavailable));
+    assert_eq!(driver.create(&ns, "data", ""), Err(Code::Unavailable));
     add("copy", "from", json!({"volume": "v"}));
     add("both", "minLegs", json!(2));
-    for name in ["hasty", "data", "copy", "both"] {
-        site.until_reason(&format!("volumes/{name}"), "Ready", "TooFewLegs");
-        assert_eq!(site.status(name)["allowedHosts"], json!(null));
+    for name in ["early", "data", "copy", "both"] {
+        ns.until_reason(&format!("volumes/{name}"), "Ready", "TooFewLegs");
+        assert_eq!(ns.status(name)["allowedHosts"], json!(null));
     }
-    assert!(site.connect_to_head("copy").is_none());
-    assert_eq!(driver.create(&site, "data", ""), Err(Code::Unavailable));
+    assert!(ns.connect_to_head("copy").is_none());
+    assert_eq!(driver.create(&ns, "data", ""), Err(Code::Unavailable));
     let uid = claim["metadata"]["uid"].as_str().unwrap();
     let events = format!("{core}/events?fieldSelector=involvedObject.uid={uid},reason=TooFewLegs");
-    let message = site.api.get(&events)["items"][0]["message"].to_string();
+    let message = ns.api.get(&events)["items"][0]["message"].to_string();
     assert!(message.contains("1 of the 2 legs"), "{message}");
 
-    let single = driver.create(&site, "single", "1").unwrap();
-    assert_eq!(in_sync(&site.status("single")), ["host1"]);
-    site.edit("storagepools/s", json!({"minLegs": 1}));
-    site.until_reason("volumes/hasty", "Ready", "Ready");
-    site.until_reason("volumes/both", "Ready", "TooFewLegs");
-    site.edit("volumes/both", json!({"minLegs": 3}));
+    let single = driver.create(&ns, "single", "1").unwrap();
+    assert_eq!(in_sync(&ns.status("single")), ["host1"]);
+    ns.edit("storagepools/s", json!({"minLegs": 1}));
+    ns.until_reason("volumes/early", "Ready", "Ready");
+    ns.until_reason("volumes/both", "Ready", "TooFewLegs");
+    ns.edit("volumes/both", json!({"minLegs": 3}));
 
     cluster(&["start", "host2"]);
-    site.until_reason("volumes/both", "Ready", "Ready");
-    assert_eq!(in_sync(&site.status("both")), HOSTS[..2]);
-    let read = |name| wait_for("a read", || site.connect_to_head(name)?.read(0, MIB).ok());
+    ns.until_reason("volumes/both", "Ready", "Ready");
+    assert_eq!(in_sync(&ns.status("both")), HOSTS[..2]);
+    let read = |name| wait_for("a read", || ns.connect_to_head(name)?.read(0, MIB).ok());
     assert_same(&read("copy"), &read("v"));
-    driver.delete(driver.create(&site, "data", "").unwrap());
+    driver.delete(driver.create(&ns, "data", "").unwrap());
     driver.delete(single);
-    (site.api.call("DELETE", &claims, None)).unwrap();
+    (ns.api.call("DELETE", &claims, None)).unwrap();
 }
 
 #[test]
 fn a_copy_gets_its_other_leg_before_its_first_client_and_a_leg_gets_the_secrets_that_it_missed() {
-    let site = site();
-    site.add_filled("v", "host1");
+    let ns = namespace();
+    ns.add_filled("v", "host1");
     let attach = |id| json!({"secretId": uuid::Uuid::from_u128(id), "attachments": {"host3": "nqn.2026-01.com.example:w"}});
-    let secrets_on = |host| site.leg("v", host)["dhchapId"].take();
-    site.edit("volumes/v", attach(1));
+    let secrets_on = |host| ns.leg("v", host)["dhchapId"].take();
+    ns.edit("volumes/v", attach(1));
     let old = wait_for("secrets", || {
         Some(secrets_on("host2")).filter(|it| it.is_string())
     });
 
     cluster(&["kill", "host2"]);
-    site.edit("volumes/v", attach(2));
+    ns.edit("volumes/v", attach(2));
     wait_until("the leg to be out", || {
-        in_sync(&site.status("v")) == ["host1"]
+        in_sync(&ns.status("v")) == ["host1"]
     });
-    site.create("Snapshot", "s", json!({"volume": "v"}));
-    site.until_reason("snapshots/s", "Ready", "Ready");
+    ns.create("Snapshot", "s", json!({"volume": "v"}));
+    ns.until_reason("snapshots/s", "Ready", "Ready");
     let spec = json!({"pool": "s", "size": "16Mi", "from": {"snapshot": "s"}});
-    site.create("Volume", "copy", spec);
-    site.until_reason("volumes/copy", "Ready", "TooFewLegs");
+    ns.create("Volume", "copy", spec);
+    ns.until_reason("volumes/copy", "Ready", "TooFewLegs");
 
     cluster(&["start", "host2"]);
-    site.until_reason("volumes/copy", "Ready", "Ready");
-    assert_eq!(in_sync(&site.status("copy")), HOSTS[..2]);
-    let new = site.status("v")["secretFingerprint"].take();
+    ns.until_reason("volumes/copy", "Ready", "Ready");
+    assert_eq!(in_sync(&ns.status("copy")), HOSTS[..2]);
+    let new = ns.status("v")["secretFingerprint"].take();
     assert_ne!(new, old);
     wait_until("the new secrets", || {
         HOSTS[..2].iter().all(|host| secrets_on(host) == new)
     });
-    site.edit("volumes/v", json!({"attachments": null}));
+    ns.edit("volumes/v", json!({"attachments": null}));
 }
 
 #[test]
 #[ignore = "slow; the tier `faults` runs it"]
 fn a_snapshot_past_the_limit_is_refused_for_good() {
-    let (site, driver) = (site(), Driver::start());
-    let handle = site.add_volume("v", json!({}))["handle"].take();
+    let (ns, driver) = (namespace(), Driver::start());
+    let handle = ns.add_volume("v", json!({}))["handle"].take();
     for number in 1..=100 {
-        site.create("Snapshot", &format!("s{number}"), json!({"volume": "v"}));
-        site.until_reason(&format!("snapshots/s{number}"), "Ready", "Ready");
+        ns.create("Snapshot", &format!("s{number}"), json!({"volume": "v"}));
+        ns.until_reason(&format!("snapshots/s{number}"), "Ready", "Ready");
     }
     let request = CreateSnapshotRequest {
         source_volume_id: handle.as_str().unwrap().to_owned(),
@@ -187,5 +187,5 @@ fn a_snapshot_past_the_limit_is_refused_for_good() {
     };
     let answer = driver.call(driver.client.clone().create_snapshot(request));
     assert_eq!(answer.err(), Some(Code::FailedPrecondition));
-    assert_eq!(site.get("snapshots/past"), json!(null));
+    assert_eq!(ns.get("snapshots/past"), json!(null));
 }

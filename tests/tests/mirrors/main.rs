@@ -14,26 +14,26 @@ mod soak;
 mod upgrade;
 mod wire;
 
-use davit_tests::kubernetes::{Load, Site};
+use davit_tests::kubernetes::{Load, Namespace};
 
 /// Its head is on the first host.
-fn busy_volume(site: &Site) -> Load {
-    site.add_filled("v", "host1");
-    Load::start(site, "v")
+fn busy_volume(ns: &Namespace) -> Load {
+    ns.add_filled("v", "host1");
+    Load::start(ns, "v")
 }
 
 /// Every leg is in sync and has all that was flushed.
 #[track_caller]
-fn conclude(site: &Site, load: Load, hosts: &[&str]) {
-    site.until_on("v", hosts);
+fn finish_and_verify(ns: &Namespace, load: Load, hosts: &[&str]) {
+    ns.until_on("v", hosts);
     load.finish();
-    site.assert_intact("v");
-    site.assert_legs_equal("v");
+    ns.assert_intact("v");
+    ns.assert_legs_equal("v");
 }
 
 #[track_caller]
-fn until_leg(site: &Site, host: &str, state: &str) {
-    site.wait("volumes/v", |it| {
+fn until_leg(ns: &Namespace, host: &str, state: &str) {
+    ns.wait("volumes/v", |it| {
         let mut legs = it["status"]["legs"].as_array().unwrap().iter();
         legs.any(|leg| leg["host"] == host && leg["state"] == state)
     });

@@ -1,4 +1,4 @@
-use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster};
+use davit_tests::kubernetes::{HOSTS, Multipath, Namespace, agent, cluster};
 use davit_tests::{MIB, assert_same, noise, wait_until};
 use serde_json::json;
 
@@ -6,32 +6,32 @@ use crate::until_leg;
 
 #[test]
 fn a_new_mirror_serves_without_dropping_a_leg() {
-    let site = Site::mirrored(2, &HOSTS);
-    site.add_volume("v", json!({}));
-    Multipath::new(&site, "v").run(|it| it.write_durably(0, &noise(1, MIB)));
-    assert_eq!(site.status("v")["epoch"], 2);
+    let ns = Namespace::mirrored(2, &HOSTS);
+    ns.add_volume("v", json!({}));
+    Multipath::new(&ns, "v").run(|it| it.write_durably(0, &noise(1, MIB)));
+    assert_eq!(ns.status("v")["epoch"], 2);
 }
 
 #[test]
 fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volume() {
-    let site = Site::mirrored(1, &HOSTS[..2]);
-    site.add_volume(
+    let ns = Namespace::mirrored(1, &HOSTS[..2]);
+    ns.add_volume(
         "v",
         json!({"encryption": true, "placement": {"preferredHost": "host1"}}),
     );
-    let mut client = Multipath::new(&site, "v");
+    let mut client = Multipath::new(&ns, "v");
     let mut snapshot = |name: &str, seed| {
         client.run(|it| it.write_durably(0, &noise(seed, 6 * MIB)));
-        site.create("Snapshot", name, json!({"volume": "v"}));
-        site.until_reason(&format!("snapshots/{name}"), "Ready", "Ready");
+        ns.create("Snapshot", name, json!({"volume": "v"}));
+        ns.until_reason(&format!("snapshots/{name}"), "Ready", "Ready");
     };
-    snapshot("doomed", 1);
+    snapshot("deleted", 1);
     snapshot("shared", 2);
     cluster(&["kill", "host2"]);
-    until_leg(&site, "host2", "Out");
+    until_leg(&ns, "host2", "Out");
     snapshot("missed", 3);
-    site.delete("snapshots/doomed");
-    site.edit("volumes/v", json!({"size": "32Mi", "qos": {"iops": 5000}}));
+    ns.delete("snapshots/deleted");
+    ns.edit("volumes/v", json!({"size": "32Mi", "qos": {"iops": 5000}}));
     wait_until("growth", || client.run(|it| Ok(it.size())) == 32 * MIB);
     let mut data = [vec![0; 5 * MIB], noise(3, 6 * MIB)[5 * MIB..].to_vec()].concat();
     data.resize(31 * MIB, 0);
@@ -40,36 +40,34 @@ fn a_leg_catches_up_with_growth_snapshots_limits_and_trims_of_an_encrypted_volum
     client.run(|it| it.write(31 * MIB, &noise(4, MIB)).and_then(|()| it.flush()));
 
     cluster(&["start", "host2"]);
-    site.until_on("v", &HOSTS[..2]);
-    site.assert_legs_equal("v");
-    wait_until("the limit", || {
-        site.leg("v", "host2")["qos"]["iops"] == 5000
-    });
+    ns.until_on("v", &HOSTS[..2]);
+    ns.assert_legs_equal("v");
+    wait_until("the limit", || ns.leg("v", "host2")["qos"]["iops"] == 5000);
     let path = format!(
         "/v1/volumes/{}/snapshots",
-        site.status("v")["uuid"].as_str().unwrap()
+        ns.status("v")["uuid"].as_str().unwrap()
     );
     wait_until("the deletion", || {
         agent("host2", "GET", &path).as_array().unwrap().len() == 2
     });
 
-    site.add_volume(
+    ns.add_volume(
         "twin",
         json!({"size": "32Mi", "encryption": true, "from": {"volume": "v"}}),
     );
-    site.until_on("twin", &HOSTS[..2]);
+    ns.until_on("twin", &HOSTS[..2]);
     cluster(&["kill", "host1"]);
     assert_same(&client.run(|it| it.read(0, data.len())), &data);
     assert_same(
-        &Multipath::new(&site, "twin").run(|it| it.read(0, data.len())),
+        &Multipath::new(&ns, "twin").run(|it| it.read(0, data.len())),
         &data,
     );
     for (name, seed) in [("shared", 2), ("missed", 3)] {
-        site.add_volume(
+        ns.add_volume(
             name,
             json!({"encryption": true, "from": {"snapshot": name}, "minLegs": 1}),
         );
-        let found = Multipath::new(&site, name).run(|it| it.read(0, 6 * MIB));
+        let found = Multipath::new(&ns, name).run(|it| it.read(0, 6 * MIB));
         assert_same(&found, &noise(seed, 6 * MIB));
     }
 }

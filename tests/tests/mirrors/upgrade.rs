@@ -3,11 +3,11 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
-use davit_tests::kubernetes::{HOSTS, Site, agent, cluster, state};
+use davit_tests::kubernetes::{HOSTS, Namespace, agent, cluster, state};
 use davit_tests::wait_until;
 use serde_json::Value;
 
-use crate::{busy_volume, conclude};
+use crate::{busy_volume, finish_and_verify};
 
 /// While it lives, the sidecar program beside each agent stands in for one of version 1.
 struct OldRelease;
@@ -34,13 +34,13 @@ impl Drop for OldRelease {
 
 #[test]
 fn nodes_whose_protocol_changes_wait_for_each_other_and_restart_together_under_load() {
-    let site = Site::mirrored(2, &HOSTS);
-    let load = busy_volume(&site);
+    let ns = Namespace::mirrored(2, &HOSTS);
+    let load = busy_volume(&ns);
     let operate = |host, verb: &str| {
-        let path = format!("/v1/nodes/{}/{verb}", site.node_name(host));
+        let path = format!("/v1/nodes/{}/{verb}", ns.node_name(host));
         agent(host, "POST", &path)
     };
-    let version = |host| site.real_node(host)["sidecar"]["peerProtocol"].take();
+    let version = |host| ns.real_node(host)["sidecar"]["peerProtocol"].take();
     let present = version("host1");
     cluster(&["kill", "controller"]);
     let old = OldRelease::install();
@@ -53,17 +53,17 @@ fn nodes_whose_protocol_changes_wait_for_each_other_and_restart_together_under_l
     operate("host3", "freeze");
     cluster(&["start", "controller"]);
     for host in HOSTS {
-        site.wait(&site.node(host), |it| {
-            let text = format!("{} is not ready", site.node_name("host3"));
+        ns.wait(&ns.node(host), |it| {
+            let text = format!("{} is not ready", ns.node_name("host3"));
             it["status"]["conditions"].to_string().contains(&text)
         });
     }
-    site.until_on("v", &HOSTS);
+    ns.until_on("v", &HOSTS);
     load.goes_on();
     assert_eq!(HOSTS.map(version), [1; 3]);
 
     operate("host3", "thaw");
-    let upgrade = |host| site.tasks(host, "upgradeNode").get(1).cloned();
+    let upgrade = |host| ns.tasks(host, "upgradeNode").get(1).cloned();
     wait_until("the upgrades", || {
         (HOSTS.map(upgrade).iter())
             .all(|it| it.as_ref().is_some_and(|it| it["status"] == "succeeded"))
@@ -75,6 +75,6 @@ fn nodes_whose_protocol_changes_wait_for_each_other_and_restart_together_under_l
         "{begun:?} {ended:?}"
     );
     assert_eq!(HOSTS.map(version), [(); 3].map(|()| Value::clone(&present)));
-    site.until_reason("storagenodesets/s", "Ready", "Ready");
-    conclude(&site, load, &HOSTS);
+    ns.until_reason("storagenodesets/s", "Ready", "Ready");
+    finish_and_verify(&ns, load, &HOSTS);
 }

@@ -25,9 +25,9 @@ struct Wire {
     connections: Vec<Recording>,
     /// The latest bytes for the leg that were long enough to be a write.
     last_write: Vec<u8>,
-    /// It befalls the next write, and what it replays is given.
+    /// It hits the next write, and what it replays is given.
     fault: Option<(Fault, Vec<u8>)>,
-    /// The connection that the fault befell. No other is let through until this is cleared.
+    /// The connection that the fault hit. No other is let through until this is cleared.
     altered: Option<usize>,
 }
 
@@ -202,8 +202,8 @@ fn a_flipped_injected_or_replayed_byte_ends_the_connection_and_changes_nothing()
         });
         assert!(pair.leg_has(b"standing"), "{fault:?}");
         pair.wire().altered = None;
-        pair.write(b"mended!!");
-        pair.assert_both_hold(b"mended!!");
+        pair.write(b"repaired");
+        pair.assert_both_hold(b"repaired");
     }
 }
 

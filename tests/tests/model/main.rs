@@ -10,14 +10,17 @@ mod recovery;
 mod work;
 mod world;
 
+use davit_tests::setting;
 use world::World;
 
 const CUTS_PER_SEED: u64 = 25;
 
 #[test]
 fn nothing_flushed_is_lost_no_foreign_byte_appears_and_no_space_leaks() {
-    let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, cuts): (u64, u64) = (setting("DAVIT_SEED", 1), setting("DAVIT_CUTS", 150));
+    let (first, cuts) = (
+        setting("DAVIT_SEED").unwrap_or(1),
+        setting("DAVIT_CUTS").unwrap_or(150),
+    );
     for seed in (first..).take(cuts.div_ceil(CUTS_PER_SEED) as usize) {
         let mut world = World::new(seed);
         for _ in 0..CUTS_PER_SEED {

@@ -6,7 +6,7 @@ use davit_api::sidecar::{DriveState, Order};
 use davit_tests::MIB;
 use uuid::Uuid;
 
-use crate::world::{Doubt, Item, World};
+use crate::world::{Change, Item, World};
 
 impl World {
     pub fn recover(&mut self) {
@@ -40,7 +40,7 @@ impl World {
                     .map(|snapshot| (snapshot.uuid, snapshot.size)),
             )
             .collect();
-        self.settle_doubt(&found);
+        self.resolve_interrupted_call(&found);
         let expected = self
             .volumes
             .iter()
@@ -92,16 +92,16 @@ impl World {
     }
 
     /// An interrupted call has happened whole or not at all.
-    fn settle_doubt(&mut self, found: &BTreeSet<(Uuid, u64)>) {
-        let Some(doubt) = self.doubt.take() else {
+    fn resolve_interrupted_call(&mut self, found: &BTreeSet<(Uuid, u64)>) {
+        let Some(interrupted) = self.interrupted.take() else {
             return;
         };
         let exists = |uuid: &Uuid| found.iter().any(|(known, _)| known == uuid);
-        let happened = match &doubt {
-            Doubt::Volume(uuid, _) | Doubt::Snapshot(uuid, _) => exists(uuid),
-            Doubt::Deleted(uuid) => !exists(uuid),
-            Doubt::Grown(uuid, clusters) => found.contains(&(*uuid, (clusters * MIB) as u64)),
-            Doubt::Reverted(uuid, content) => {
+        let happened = match &interrupted {
+            Change::Volume(uuid, _) | Change::Snapshot(uuid, _) => exists(uuid),
+            Change::Deleted(uuid) => !exists(uuid),
+            Change::Grown(uuid, clusters) => found.contains(&(*uuid, (clusters * MIB) as u64)),
+            Change::Reverted(uuid, content) => {
                 let mut client = self.connect(*uuid).unwrap();
                 let clusters = self.volumes[uuid].used_clusters();
                 clusters.into_iter().all(|cluster| {
@@ -114,7 +114,7 @@ impl World {
             }
         };
         if happened {
-            self.apply(doubt);
+            self.apply(interrupted);
         }
     }
 

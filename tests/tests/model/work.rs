@@ -8,7 +8,7 @@ use davit_tests::{BLOCK, Initiator, wait_for};
 use uuid::Uuid;
 
 use crate::content::{BLOCKS_PER_CLUSTER, Content, bytes};
-use crate::world::{Doubt, Item, World};
+use crate::world::{Change, Item, World};
 
 /// With six clusters each, and hidden snapshots, they always fit one drive.
 const MOST_VOLUMES: usize = 3;
@@ -46,12 +46,12 @@ impl World {
             (20..27, _, Some(uuid)) => self.call(
                 "delete snapshot",
                 &Order::DeleteSnapshot { uuid },
-                Doubt::Deleted(uuid),
+                Change::Deleted(uuid),
             ),
             (27..30, Some(uuid), _) => self.call(
                 "delete volume",
                 &Order::DeleteVolume { uuid, force: true },
-                Doubt::Deleted(uuid),
+                Change::Deleted(uuid),
             ),
             (30..34, _, Some(snapshot)) => self.revert(snapshot),
             (34..38, Some(volume), _) => self.grow(volume),
@@ -66,7 +66,7 @@ impl World {
         self.history.push(format!("{kind} {detail}"));
     }
 
-    fn call(&mut self, kind: &'static str, order: &Order, outcome: Doubt) -> Option<()> {
+    fn call(&mut self, kind: &'static str, order: &Order, outcome: Change) -> Option<()> {
         let reply = wait_for("the clients to be gone", || {
             Some(self.sidecar.order(order)).filter(|reply| *reply != Err(Refusal::Connected))
         });
@@ -76,26 +76,26 @@ impl World {
             // A cut during an evacuation may leave a snapshot and its volume on two drives.
             Err(Refusal::ForeignSnapshot) => {}
             Err(_) => {
-                self.doubt = Some(outcome);
+                self.interrupted = Some(outcome);
                 return None;
             }
         }
         Some(())
     }
 
-    pub fn apply(&mut self, outcome: Doubt) {
+    pub fn apply(&mut self, outcome: Change) {
         match outcome {
-            Doubt::Volume(uuid, item) => drop(self.volumes.insert(uuid, item)),
-            Doubt::Snapshot(uuid, item) => drop(self.snapshots.insert(uuid, item)),
-            Doubt::Deleted(uuid) => drop((
+            Change::Volume(uuid, item) => drop(self.volumes.insert(uuid, item)),
+            Change::Snapshot(uuid, item) => drop(self.snapshots.insert(uuid, item)),
+            Change::Deleted(uuid) => drop((
                 self.volumes.remove(&uuid),
                 self.snapshots.remove(&uuid),
                 self.clients.remove(&uuid),
             )),
-            Doubt::Grown(uuid, clusters) => {
+            Change::Grown(uuid, clusters) => {
                 self.volumes.get_mut(&uuid).unwrap().clusters = clusters
             }
-            Doubt::Reverted(uuid, content) => {
+            Change::Reverted(uuid, content) => {
                 self.volumes.get_mut(&uuid).unwrap().content = content
             }
         }
@@ -118,7 +118,7 @@ impl World {
         self.call(
             kind,
             &self.wish(volume, &item, drive, origin),
-            Doubt::Volume(volume, item),
+            Change::Volume(volume, item),
         )
     }
 
@@ -135,7 +135,7 @@ impl World {
                 name: uuid.to_string(),
                 volume,
             },
-            Doubt::Snapshot(uuid, item),
+            Change::Snapshot(uuid, item),
         )
     }
 
@@ -155,7 +155,7 @@ impl World {
                 // Force could cut off a client whose shutdown is still on its way, and refuse it later.
                 force: false,
             },
-            Doubt::Reverted(volume, content),
+            Change::Reverted(volume, content),
         )
     }
 
@@ -165,7 +165,7 @@ impl World {
         self.call(
             "grow",
             &self.wish(volume, &item, 0, None),
-            Doubt::Grown(volume, item.clusters),
+            Change::Grown(volume, item.clusters),
         )
     }
 

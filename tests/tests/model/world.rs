@@ -23,7 +23,7 @@ pub struct World {
     pub snapshots: BTreeMap<Uuid, Item>,
     pub clients: BTreeMap<Uuid, Initiator>,
     /// What the call that the cut interrupted would have made true.
-    pub doubt: Option<Doubt>,
+    pub interrupted: Option<Change>,
     pub last_stamp: Stamp,
     pub tally: BTreeMap<&'static str, u32>,
     pub history: Vec<String>,
@@ -38,7 +38,7 @@ pub struct Item {
     pub volume: Uuid,
 }
 
-pub enum Doubt {
+pub enum Change {
     Volume(Uuid, Item),
     Snapshot(Uuid, Item),
     Deleted(Uuid),
@@ -67,7 +67,7 @@ impl World {
             volumes: BTreeMap::new(),
             snapshots: BTreeMap::new(),
             clients: BTreeMap::new(),
-            doubt: None,
+            interrupted: None,
             last_stamp: 0,
             tally: BTreeMap::new(),
             history: Vec::new(),

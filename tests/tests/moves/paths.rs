@@ -3,11 +3,9 @@
 use std::fs;
 use std::process::Command;
 
-use davit_tests::kubernetes::{CLIENT_NQN, Site, state};
+use davit_tests::kubernetes::{CLIENT_NQN, Namespace, state};
 use davit_tests::{BLOCK, Initiator, Volume, assert_same, noise, run, wait_for};
 use serde_json::json;
-
-use crate::ends_as;
 
 const INACCESSIBLE: u16 = 0x302;
 
@@ -40,19 +38,19 @@ impl Drop for Interface {
 fn every_interface_of_a_leg_is_a_path_and_all_follow_the_head() {
     let _interfaces = [("host1", "192.0.2.111"), ("host2", "192.0.2.112")]
         .map(|(host, address)| Interface::add(host, address));
-    let site = Site::empty();
-    site.add_cluster(json!({"stripe": {"parityChunks": 1}, "rpcBasePort": 8080}));
-    site.add_set(json!({"workerNodes": ["host1"], "dataIfname": ["eth0", "eth1"]}));
+    let ns = Namespace::empty();
+    ns.add_cluster(json!({"stripe": {"parityChunks": 1}, "rpcBasePort": 8080}));
+    ns.add_set(json!({"workerNodes": ["host1"], "dataIfname": ["eth0", "eth1"]}));
     let by_hand = json!({"storageNodeSetRef": "s", "workerNode": "host2", "overrides": {"spdkProxyImage": "x"}});
-    site.create("StorageNode", "by-hand", by_hand);
-    site.create("StoragePool", "s", json!({"clusterName": "s"}));
-    site.until("storageclusters/s", "/status/status", "active");
-    site.until("storagenodes/by-hand", "/status/ports/rpc", 8080);
-    site.until_reason("storagenodes/by-hand", "Supported", "NotSupported");
-    site.until_reason("storagenodesets/s", "Supported", "Supported");
+    ns.create("StorageNode", "by-hand", by_hand);
+    ns.create("StoragePool", "s", json!({"clusterName": "s"}));
+    ns.until("storageclusters/s", "/status/status", "active");
+    ns.until("storagenodes/by-hand", "/status/ports/rpc", 8080);
+    ns.until_reason("storagenodes/by-hand", "Supported", "NotSupported");
+    ns.until_reason("storagenodesets/s", "Supported", "Supported");
 
-    site.add_filled("v", "host1");
-    let status = site.until_on("v", &["host1", "host2"]);
+    ns.add_filled("v", "host1");
+    let status = ns.until_on("v", &["host1", "host2"]);
     let paths = status["connections"].as_array().unwrap();
     let addresses: Vec<_> = paths.iter().map(|it| it["ip"].as_str().unwrap()).collect();
     assert_eq!(
@@ -75,8 +73,8 @@ fn every_interface_of_a_leg_is_a_path_and_all_follow_the_head() {
     };
     check([0, 1], [2, 3]);
 
-    let spec = json!({"pvName": site.add_pv("v"), "targetNodeUUID": site.uuid_of("host2")});
-    site.create("VolumeMigration", "m", spec);
-    ends_as(&site, "volumemigrations/m", "Completed");
+    let spec = json!({"pvName": ns.add_pv("v"), "targetNodeUUID": ns.uuid_of("host2")});
+    ns.create("VolumeMigration", "m", spec);
+    ns.ends_as("volumemigrations/m", "Completed");
     check([2, 3], [0, 1]);
 }

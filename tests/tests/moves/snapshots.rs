@@ -1,10 +1,8 @@
 //! Snapshots whose volume has been deleted.
 
-use davit_tests::kubernetes::{HOSTS, Multipath, Site, agent, cluster, in_sync};
+use davit_tests::kubernetes::{HOSTS, Multipath, Namespace, agent, cluster, in_sync};
 use davit_tests::{MIB, assert_same, noise, wait_until};
 use serde_json::{Value, json};
-
-use crate::{ends_as, has_ended};
 
 const NAMES: [&str; 2] = ["first", "second"];
 
@@ -18,32 +16,32 @@ fn content(snapshot: &str) -> Vec<u8> {
 }
 
 /// Of an encrypted volume with its head on host1. Gives the hosts that have them.
-fn leave_snapshots(site: &Site) -> Vec<String> {
-    let placement = json!({"preferredNode": site.uuid_of("host1")});
-    let status = site.add_volume("v", json!({"encryption": true, "placement": placement}));
-    let mut client = Multipath::new(site, "v");
+fn leave_snapshots(ns: &Namespace) -> Vec<String> {
+    let placement = json!({"preferredNode": ns.uuid_of("host1")});
+    let status = ns.add_volume("v", json!({"encryption": true, "placement": placement}));
+    let mut client = Multipath::new(ns, "v");
     for (name, length) in NAMES.into_iter().zip([8 * MIB, MIB]) {
         client.run(|it| {
             it.write(0, &content(name)[..length])
                 .and_then(|()| it.flush())
         });
-        site.create("Snapshot", name, json!({"volume": "v"}));
-        site.until_reason(&format!("snapshots/{name}"), "Ready", "Ready");
+        ns.create("Snapshot", name, json!({"volume": "v"}));
+        ns.until_reason(&format!("snapshots/{name}"), "Ready", "Ready");
     }
     drop(client);
-    site.delete("volumes/v");
-    site.wait("volumes/v", Value::is_null);
+    ns.delete("volumes/v");
+    ns.wait("volumes/v", Value::is_null);
     in_sync(&status).into_iter().map(str::to_owned).collect()
 }
 
 /// Waits until just these hosts have them, and reads both through clones that the last one serves.
 #[track_caller]
-fn assert_on(site: &Site, hosts: &[&str]) {
+fn assert_on(ns: &Namespace, hosts: &[&str]) {
     let mut sorted = hosts.to_vec();
     sorted.sort_unstable();
     let reader = hosts.last().unwrap();
     for name in NAMES {
-        site.wait(&format!("snapshots/{name}"), |it| {
+        ns.wait(&format!("snapshots/{name}"), |it| {
             in_sync(&it["status"]) == sorted && it["status"]["arriving"].is_null()
         });
     }
@@ -60,32 +58,32 @@ fn assert_on(site: &Site, hosts: &[&str]) {
         "they share what is equal: {copies}"
     );
     for name in NAMES {
-        let placement = json!({"node": site.uuid_of(reader)});
-        let clone = site.add_volume(
+        let placement = json!({"node": ns.uuid_of(reader)});
+        let clone = ns.add_volume(
             name,
             json!({"from": {"snapshot": name}, "placement": placement}),
         );
         assert_eq!(clone["encryption"], true);
-        let found = Multipath::new(site, name).run(|it| it.read(0, 8 * MIB));
+        let found = Multipath::new(ns, name).run(|it| it.read(0, 8 * MIB));
         assert_same(&found, &content(name));
-        site.delete(&format!("volumes/{name}"));
-        site.wait(&format!("volumes/{name}"), Value::is_null);
+        ns.delete(&format!("volumes/{name}"));
+        ns.wait(&format!("volumes/{name}"), Value::is_null);
     }
 }
 
 #[test]
 fn their_last_copies_move_off_a_node_that_is_removed_while_the_controller_dies() {
-    let site = Site::on(&HOSTS[..2]);
-    leave_snapshots(&site);
-    let removal = json!({"action": "remove", "storageNodeRef": site.node_name("host1")});
-    site.with_dying_controller(
-        || drop(site.create("StorageNodeOps", "o", removal)),
-        || has_ended(&site, "storagenodeops/o"),
+    let ns = Namespace::on(&HOSTS[..2]);
+    leave_snapshots(&ns);
+    let removal = json!({"action": "remove", "storageNodeRef": ns.node_name("host1")});
+    ns.with_dying_controller(
+        || drop(ns.create("StorageNodeOps", "o", removal)),
+        || ns.has_ended("storagenodeops/o"),
     );
-    ends_as(&site, "storagenodeops/o", "Succeeded");
-    assert_on(&site, &["host2"]);
+    ns.ends_as("storagenodeops/o", "Succeeded");
+    assert_on(&ns, &["host2"]);
     for name in NAMES {
-        site.delete(&format!("snapshots/{name}"));
+        ns.delete(&format!("snapshots/{name}"));
     }
     wait_until("their copies to go", || {
         agent("host2", "GET", "/v1/snapshots") == json!([])
@@ -94,38 +92,38 @@ fn their_last_copies_move_off_a_node_that_is_removed_while_the_controller_dies()
 
 #[test]
 fn their_last_copies_move_off_a_node_that_migrates_without_its_drives() {
-    let site = Site::on(&HOSTS[..2]);
-    leave_snapshots(&site);
-    let node = site.node_name("host1");
+    let ns = Namespace::on(&HOSTS[..2]);
+    leave_snapshots(&ns);
+    let node = ns.node_name("host1");
     let migration =
         json!({"action": "migrate", "storageNodeRef": node, "targetWorkerNode": "host3"});
-    site.create("StorageNodeOps", "o", migration);
-    ends_as(&site, "storagenodeops/o", "Succeeded");
-    assert_on(&site, &["host2"]);
+    ns.create("StorageNodeOps", "o", migration);
+    ns.ends_as("storagenodeops/o", "Succeeded");
+    assert_on(&ns, &["host2"]);
 }
 
 #[test]
 fn they_are_rebuilt_on_a_replaced_drive() {
-    let site = Site::mirrored(1, &HOSTS[..2]);
-    leave_snapshots(&site);
-    site.lose_drive("host2");
-    site.until_reason("snapshots/first", "Redundant", "LegOut");
-    site.replace_drive("host2");
-    assert_on(&site, &HOSTS[..2]);
+    let ns = Namespace::mirrored(1, &HOSTS[..2]);
+    leave_snapshots(&ns);
+    ns.lose_drive("host2");
+    ns.until_reason("snapshots/first", "Redundant", "LegOut");
+    ns.replace_drive("host2");
+    assert_on(&ns, &HOSTS[..2]);
 }
 
 #[test]
 fn they_are_rebuilt_when_a_host_stays_away_and_trimmed_when_it_returns() {
-    let site = Site::with(
+    let ns = Namespace::with(
         json!({"stripe": {"parityChunks": 1}, "rebuildAfter": "2s"}),
         json!({"workerNodes": HOSTS}),
     );
-    let hosts = leave_snapshots(&site);
+    let hosts = leave_snapshots(&ns);
     let spare = HOSTS
         .into_iter()
         .find(|it| !hosts.iter().any(|host| host == it));
     cluster(&["kill", "host1"]);
-    assert_on(&site, &[&hosts[1], spare.unwrap()]);
+    assert_on(&ns, &[&hosts[1], spare.unwrap()]);
     cluster(&["start", "host1"]);
     wait_until("two copies of each", || {
         let count = |host| {

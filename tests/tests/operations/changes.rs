@@ -37,11 +37,11 @@ fn a_change_whose_restart_fails_is_rolled_back() {
     install(&host, "! grep -q 'maxVolumes.: 5' launch.json || exit 3");
     let first = put(&host, json!({}));
     let volume = stamped_volume(&host);
-    let doomed = spec(&host, json!({"maxSubsystemCount": 5}));
-    let (_, problem) = host.call("PUT /v1/nodes/n1", &doomed);
+    let failing = spec(&host, json!({"maxSubsystemCount": 5}));
+    let (_, problem) = host.call("PUT /v1/nodes/n1", &failing);
     assert_says(&problem["detail"], "exit status: 3");
     assert_eq!(node(&host)["spec"], first["spec"]);
-    assert_stamped(&volume);
+    volume.assert_stamped();
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn each_termination_policy_does_what_it_says() {
     put(&host, json!({"terminationPolicy": "Retain"}));
     host.must(delete, &Value::Null);
     put(&host, json!({"terminationPolicy": "WipeOut"}));
-    assert_stamped(&volume);
+    volume.assert_stamped();
 
     host.must(delete, &Value::Null);
     put(&host, json!({}));
@@ -84,11 +84,11 @@ fn a_node_keeps_its_program_until_it_is_upgraded_and_can_go_back() {
     let (_, problem) = host.call("POST /v1/nodes/n1/upgrade", &Value::Null);
     assert_says(&problem["detail"], "exit status: 4");
     assert!(runs_the_new());
-    assert_stamped(&volume);
+    volume.assert_stamped();
 
     assert_eq!(post(&host, "rollback")["sidecar"], *old);
     assert!(!runs_the_new());
-    assert_stamped(&volume);
+    volume.assert_stamped();
     let again = host.refused("POST /v1/nodes/n1/rollback", &Value::Null);
     assert_eq!(again, "noPreviousVersion");
     let copies = fs::read_dir(host.path("state/nodes/n1/programs")).unwrap();

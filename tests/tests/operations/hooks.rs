@@ -12,9 +12,7 @@ fn host_with(mut hooks: Value) -> Host {
         hook["name"] = "test".into();
         hook["command"] = json!(["/bin/sh", "-c", hook["command"], host.path("")]);
     }
-    let config = host.path("config.json");
-    fs::write(&config, json!({"hooks": hooks}).to_string()).unwrap();
-    host.agent_args = vec!["--config".into(), config.into()];
+    host.configure(&json!({"hooks": hooks}));
     host.start_agent();
     host
 }

@@ -59,15 +59,8 @@ fn assert_says(text: &Value, words: &str) {
 
 fn stamped_volume(host: &Host) -> Volume {
     let volume = host.create("v1", "8Mi");
-    let mut client = Initiator::connect(&volume);
-    client.write_durably(0, &noise(1, BLOCK)).unwrap();
+    volume.stamp();
     volume
-}
-
-#[track_caller]
-fn assert_stamped(volume: &Volume) {
-    let found = Initiator::connect(volume).read(0, BLOCK).unwrap();
-    assert_same(&found, &noise(1, BLOCK));
 }
 
 /// A host whose sidecar program can be replaced.

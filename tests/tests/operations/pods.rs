@@ -36,9 +36,7 @@ impl Drop for Launcher {
 fn worker() -> Host {
     let mut host = Host::stopped();
     let worker = json!({"hostRoot": host.path("root"), "launcherFolder": host.path("pods")});
-    let config = host.path("config.json");
-    fs::write(&config, json!({"kubernetes": worker}).to_string()).unwrap();
-    host.agent_args = vec!["--config".into(), config.into()];
+    host.configure(&json!({"kubernetes": worker}));
     host.start_agent();
     host
 }
@@ -57,7 +55,7 @@ fn a_sidecar_outlives_the_agent_and_returns_in_the_same_pod() {
     assert!(launcher.is_parent_of(&second));
 
     host.kill_agent();
-    assert_stamped(&volume);
+    volume.assert_stamped();
     host.start_agent();
     let adopted = node_when(&host, |it| it["status"] == "online");
     assert_eq!(adopted["pid"], second["pid"]);
@@ -84,7 +82,7 @@ fn a_node_ends_with_its_pod_and_returns_with_the_next() {
 
     let launcher = Launcher::start(&host);
     assert!(launcher.is_parent_of(&node_when(&host, |it| it["status"] == "online")));
-    assert_stamped(&volume);
+    volume.assert_stamped();
 }
 
 #[test]
@@ -102,7 +100,7 @@ fn deleting_a_pod_keeps_the_data_whatever_the_policy() {
     host.must("DELETE /v1/pods/n1", &Value::Null);
     assert_eq!(host.sidecars(), []);
     put(&host, json!({}));
-    assert_stamped(&volume);
+    volume.assert_stamped();
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn a_hung_sidecar_is_replaced_with_no_call_to_prompt_it() {
     });
     host.sidecar_pid();
     assert_says(&node(&host)["lastCrash"], "hung");
-    assert_stamped(&volume);
+    volume.assert_stamped();
 }
 
 #[test]
@@ -124,8 +124,8 @@ fn a_shutdown_is_graceful_up_to_its_deadline_or_forced() {
 
     put(&host, policy(3600));
     signal(&post(&host, "restart"), SIGSTOP);
-    let patient = post(&host, "shutdown?wait=false");
-    let task = format!("/v1/tasks/{}", patient["id"].as_str().unwrap());
+    let graceful = post(&host, "shutdown?wait=false");
+    let task = format!("/v1/tasks/{}", graceful["id"].as_str().unwrap());
     wait_until("it to begin", || host.get(&task)["status"] == "running");
     assert_eq!(post(&host, "freeze")["frozen"], true);
     assert_eq!(host.get("/v1/volumes"), json!([]));
@@ -143,10 +143,10 @@ fn a_suspended_node_serves_its_volumes_and_gets_no_new_ones() {
     host.kill_all();
     host.start_agent();
     assert_eq!(node(&host)["status"], "suspended");
-    assert_stamped(&volume);
+    volume.assert_stamped();
     assert_eq!(host.create("v1", "16Mi").0["status"], "online");
-    for wish in [json!({"size": "1Mi"}), json!({"size": "1Mi", "node": "n1"})] {
-        assert_eq!(host.refused("PUT /v1/volumes/v2", &wish), "nodeSuspended");
+    for spec in [json!({"size": "1Mi"}), json!({"size": "1Mi", "node": "n1"})] {
+        assert_eq!(host.refused("PUT /v1/volumes/v2", &spec), "nodeSuspended");
     }
     assert!(host.cli("node resume n1").contains("online"));
     host.create("v2", "1Mi");

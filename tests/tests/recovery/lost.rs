@@ -1,6 +1,6 @@
 //! Kubernetes starts again with an empty etcd.
 
-use davit_tests::kubernetes::{CLIENT_NQN, HOSTS, Site, agent, cluster};
+use davit_tests::kubernetes::{CLIENT_NQN, HOSTS, Namespace, agent, cluster};
 use davit_tests::wait_until;
 use serde_json::{Value, json};
 
@@ -19,31 +19,31 @@ struct Before {
 }
 
 /// Each volume holds write 2, and each snapshot write 1.
-fn populated() -> (Site, Before) {
-    let site = Site::mirrored(1, &HOSTS);
+fn populated() -> (Namespace, Before) {
+    let ns = Namespace::mirrored(1, &HOSTS);
     for name in ["v", CLAIMED, &long_name(), "gone"] {
-        site.add_filled(name, "host1");
-        write(&site, name, 1);
+        ns.add_filled(name, "host1");
+        write(&ns, name, 1);
         if ["v", "gone"].contains(&name) {
-            take_snapshot(&site, &format!("{name}-s"), name);
+            take_snapshot(&ns, &format!("{name}-s"), name);
         }
-        write(&site, name, 2);
+        write(&ns, name, 2);
     }
-    site.delete("volumes/gone");
-    site.wait("volumes/gone", Value::is_null);
+    ns.delete("volumes/gone");
+    ns.wait("volumes/gone", Value::is_null);
     let (pv, claim) = (
-        site.add_pv(CLAIMED),
+        ns.add_pv(CLAIMED),
         json!({"namespace": "app", "name": "data"}),
     );
     let patch = json!({"spec": {"claimRef": claim, "volumeMode": "Filesystem"}});
-    (site.api.call("PATCH", &pv_path(&pv), Some(&patch))).unwrap();
-    let uuid = site.get("storageclusters/s")["status"]["uuid"].take();
+    ns.api.patch(&pv_path(&pv), patch);
+    let uuid = ns.get("storageclusters/s")["status"]["uuid"].take();
     for host in HOSTS {
         wait_until("the notes and the labels", || {
             agent(host, "GET", "/v1/witness")
                 .to_string()
                 .contains("claimRef")
-                && site.real_node(host)["drives"][0]["cluster"] == uuid
+                && ns.real_node(host)["drives"][0]["cluster"] == uuid
         });
     }
     let objects = [
@@ -52,9 +52,9 @@ fn populated() -> (Site, Before) {
         "snapshots/v-s",
         "snapshots/gone-s",
     ];
-    let handle = |it: &str| (it.to_owned(), site.get(it)["status"]["handle"].take());
+    let handle = |it: &str| (it.to_owned(), ns.get(it)["status"]["handle"].take());
     let (cluster, handles) = (uuid, objects.map(handle).into());
-    (site, Before { cluster, handles })
+    (ns, Before { cluster, handles })
 }
 
 fn pv_path(name: &str) -> String {
@@ -62,18 +62,15 @@ fn pv_path(name: &str) -> String {
 }
 
 /// As from version control: without status, UID or annotations.
-fn reinstall_and_apply(site: &Site, objects: &[&str]) {
-    let saved: Vec<_> = objects.iter().map(|it| site.get(it)).collect();
+fn reinstall_and_apply(ns: &Namespace, objects: &[&str]) {
+    let saved: Vec<_> = objects.iter().map(|it| ns.get(it)).collect();
     cluster(&["reinstall"]);
-    let namespace = json!({"metadata": {"name": site.namespace}});
-    (site
-        .api
-        .call("POST", "/api/v1/namespaces", Some(&namespace)))
-    .unwrap();
+    let namespace = json!({"metadata": {"name": ns.namespace}});
+    (ns.api.call("POST", "/api/v1/namespaces", Some(&namespace))).unwrap();
     for object in saved {
         let [kind, name] =
             [&object["kind"], &object["metadata"]["name"]].map(|it| it.as_str().unwrap());
-        site.create(kind, name, object["spec"].clone());
+        ns.create(kind, name, object["spec"].clone());
     }
 }
 
@@ -81,29 +78,29 @@ const MANIFESTS: [&str; 3] = ["storageclusters/s", "storagenodesets/s", "storage
 
 #[test]
 fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_is_down() {
-    let (site, before) = populated();
+    let (ns, before) = populated();
     // Its manifest will be one from before this.
-    site.edit("volumes/v", json!({"size": "32Mi"}));
-    site.until("volumes/v", "/status/size", 32 << 20);
-    site.edit("volumes/v", json!({"size": "16Mi"}));
+    ns.edit("volumes/v", json!({"size": "32Mi"}));
+    ns.until("volumes/v", "/status/size", 32 << 20);
+    ns.edit("volumes/v", json!({"size": "16Mi"}));
     cluster(&["kill", "host1"]);
     reinstall_and_apply(
-        &site,
+        &ns,
         &[
             &MANIFESTS[..],
             &["volumes/v", "volumes/pvc-1", "snapshots/v-s"],
         ]
         .concat(),
     );
-    site.until("storagenodesets/s", "/status/onlineNodes", 2);
-    site.edit("storageclusters/s", json!({"action": "activate"}));
-    assert_eq!(ready(&site, "volumes/v")["handle"], before.handles[0].1);
+    ns.until("storagenodesets/s", "/status/onlineNodes", 2);
+    ns.edit("storageclusters/s", json!({"action": "activate"}));
+    assert_eq!(ready(&ns, "volumes/v")["handle"], before.handles[0].1);
     assert_eq!(
-        site.get("storageclusters/s")["status"]["uuid"],
+        ns.get("storageclusters/s")["status"]["uuid"],
         before.cluster
     );
 
-    ready(&site, "volumes/pvc-1");
+    ready(&ns, "volumes/pvc-1");
     let partial = try_to_recover();
     let said = String::from_utf8(partial.stdout).unwrap();
     assert!(
@@ -111,57 +108,55 @@ fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_i
         "{said}"
     );
     for (object, handle) in &before.handles {
-        assert_eq!(ready(&site, object)["handle"], *handle, "{object}");
+        assert_eq!(ready(&ns, object)["handle"], *handle, "{object}");
     }
     for name in ["v", CLAIMED, &long_name()] {
-        assert_holds(&site, name, 2);
+        assert_holds(&ns, name, 2);
     }
-    let pv = site
-        .api
-        .get(&pv_path(&format!("{}-{CLAIMED}", site.namespace)));
+    let pv = ns.api.get(&pv_path(&format!("{}-{CLAIMED}", ns.namespace)));
     assert_eq!(pv["spec"]["claimRef"]["name"], "data");
     assert_eq!(pv["spec"]["csi"]["volumeHandle"], before.handles[1].1);
 
     cluster(&["start", "host1"]);
-    site.until("storageclusters/s", "/status/status", "active");
+    ns.until("storageclusters/s", "/status/status", "active");
     assert_eq!(recover(), [""; 0]);
-    assert_snapshot_holds(&site, "v-s", 1);
-    assert_snapshot_holds(&site, "gone-s", 1);
-    site.assert_legs_equal("v");
+    assert_snapshot_holds(&ns, "v-s", 1);
+    assert_snapshot_holds(&ns, "gone-s", 1);
+    ns.assert_legs_equal("v");
 }
 
 #[test]
 fn a_claim_that_comes_before_its_volume_is_recovered_gets_no_empty_one() {
-    let (site, _) = populated();
-    reinstall_and_apply(&site, &MANIFESTS);
-    site.until("storageclusters/s", "/status/status", "active");
+    let (ns, _) = populated();
+    reinstall_and_apply(&ns, &MANIFESTS);
+    ns.until("storageclusters/s", "/status/status", "active");
     // As the CSI driver would ask.
     let ask = |name: &str, claim: &str| {
         let volume = json!({
             "apiVersion": "davit.internal/v1", "kind": "Volume", "spec": {"pool": "s", "size": "16Mi"},
             "metadata": {"name": name, "annotations": {"davit.internal/for-claim": claim}},
         });
-        (site.api.call("POST", &site.path("volumes"), Some(&volume))).unwrap();
+        (ns.api.call("POST", &ns.path("volumes"), Some(&volume))).unwrap();
         format!("volumes/{name}")
     };
-    ready(&site, &ask("pvc-2", "app/other"));
-    let is_refused = |name| site.until_reason(&ask(name, "app/data"), "Ready", "ClaimHasData");
+    ready(&ns, &ask("pvc-2", "app/other"));
+    let is_refused = |name| ns.until_reason(&ask(name, "app/data"), "Ready", "ClaimHasData");
     is_refused("pvc-early");
     // The Volume may be back before its PersistentVolume.
-    site.add_volume(CLAIMED, json!({}));
+    ns.add_volume(CLAIMED, json!({}));
     is_refused("pvc-between");
     recover();
     is_refused("pvc-late");
 
     // Kubernetes releases a volume whose claim is gone.
-    let pv = pv_path(&format!("{}-{CLAIMED}", site.namespace));
+    let pv = pv_path(&format!("{}-{CLAIMED}", ns.namespace));
     let patch = json!({"spec": {"claimRef": {"uid": "00000000-0000-4000-8000-000000000001"}}});
-    site.api.call("PATCH", &pv, Some(&patch)).unwrap();
+    ns.api.patch(&pv, patch);
     wait_until("the release", || {
-        site.api.get(&pv)["status"]["phase"] == "Released"
+        ns.api.get(&pv)["status"]["phase"] == "Released"
     });
-    ready(&site, &ask("pvc-5", "app/data"));
-    assert_holds(&site, CLAIMED, 2);
+    ready(&ns, &ask("pvc-5", "app/data"));
+    assert_holds(&ns, CLAIMED, 2);
 
     // It does not come back to be erased, or to be bound.
     for host in HOSTS {
@@ -171,19 +166,19 @@ fn a_claim_that_comes_before_its_volume_is_recovered_gets_no_empty_one() {
                 .contains("00000000-0000-0000")
         });
     }
-    site.api.call("DELETE", &pv, None).unwrap();
-    wait_until("the deletion", || site.api.get(&pv).is_null());
+    ns.api.call("DELETE", &pv, None).unwrap();
+    wait_until("the deletion", || ns.api.get(&pv).is_null());
     recover();
-    let again = site.api.get(&pv)["spec"].take();
+    let again = ns.api.get(&pv)["spec"].take();
     assert!(again["claimRef"]["uid"].is_string());
     assert_eq!(again["persistentVolumeReclaimPolicy"], "Retain");
 }
 
 #[test]
 fn the_drives_alone_are_enough() {
-    let (site, before) = populated();
+    let (ns, before) = populated();
     let id = |object: &str| {
-        site.get(object)["status"]["uuid"]
+        ns.get(object)["status"]["uuid"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -193,38 +188,35 @@ fn the_drives_alone_are_enough() {
         [&long, "snapshots/v-s", "snapshots/gone-s"].map(|it| format!("recovered-{}", id(it)));
     cluster(&["kill", "controller"]);
     for host in HOSTS {
-        let node = format!("/v1/nodes/{}", site.node_name(host));
+        let node = format!("/v1/nodes/{}", ns.node_name(host));
         agent(host, "DELETE", &node);
         cluster(&["on", host, "rm", "-r", "/var/lib/davit/witness"]);
     }
-    reinstall_and_apply(&site, &MANIFESTS);
-    let cluster = site.until("storageclusters/s", "/status/status", "active");
+    reinstall_and_apply(&ns, &MANIFESTS);
+    let cluster = ns.until("storageclusters/s", "/status/status", "active");
     assert_eq!(cluster["status"]["uuid"], before.cluster);
     let class = format!(
         "/apis/storage.k8s.io/v1/storageclasses/simplyblock-{}-s-s",
-        site.namespace
+        ns.namespace
     );
     wait_until("the class", || {
-        site.api.get(&class)["parameters"]["cluster_id"] == before.cluster
+        ns.api.get(&class)["parameters"]["cluster_id"] == before.cluster
     });
 
     assert_eq!(recover().len(), 6);
     for (object, handle) in &before.handles[..2] {
-        assert_eq!(ready(&site, object)["handle"], *handle, "{object}");
+        assert_eq!(ready(&ns, object)["handle"], *handle, "{object}");
     }
-    let pv = site.api.get(&pv_path(CLAIMED));
+    let pv = ns.api.get(&pv_path(CLAIMED));
     assert_eq!(pv["spec"]["csi"]["volumeHandle"], before.handles[1].1);
     assert_eq!(pv["spec"]["persistentVolumeReclaimPolicy"], "Retain");
-    assert_eq!(site.status(CLAIMED)["allowedHosts"], json!(null));
+    assert_eq!(ns.status(CLAIMED)["allowedHosts"], json!(null));
     // As the CSI driver would give it up, and publish it.
     let patch = json!({"metadata": {"finalizers": []}, "spec": {"allowedHosts": [CLIENT_NQN]}});
-    (site
-        .api
-        .call("PATCH", &site.path("volumes/pvc-1"), Some(&patch)))
-    .unwrap();
+    ns.api.patch(&ns.path("volumes/pvc-1"), patch);
     for name in ["v", CLAIMED, &long] {
-        assert_holds(&site, name, 2);
+        assert_holds(&ns, name, 2);
     }
-    assert_snapshot_holds(&site, &of_v, 1);
-    assert_snapshot_holds(&site, &of_gone, 1);
+    assert_snapshot_holds(&ns, &of_v, 1);
+    assert_snapshot_holds(&ns, &of_gone, 1);
 }

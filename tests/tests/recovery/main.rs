@@ -10,46 +10,46 @@ mod without_status;
 
 use std::process::Output;
 
-use davit_tests::kubernetes::{Multipath, Site, cluster, controller, state};
+use davit_tests::kubernetes::{Multipath, Namespace, cluster, controller, state};
 use davit_tests::{BLOCK, MIB, assert_same, noise};
 use serde_json::{Value, json};
 
 /// Past what `add_filled` writes.
 const OFFSET: usize = 2 * MIB;
 
-fn write(site: &Site, volume: &str, seed: u64) {
-    Multipath::new(site, volume).run(|it| it.write_durably(OFFSET, &noise(seed, BLOCK)));
+fn write(ns: &Namespace, volume: &str, seed: u64) {
+    Multipath::new(ns, volume).run(|it| it.write_durably(OFFSET, &noise(seed, BLOCK)));
 }
 
 #[track_caller]
-fn assert_holds(site: &Site, volume: &str, seed: u64) {
-    let found = Multipath::new(site, volume).run(|it| it.read(OFFSET, BLOCK));
+fn assert_holds(ns: &Namespace, volume: &str, seed: u64) {
+    let found = Multipath::new(ns, volume).run(|it| it.read(OFFSET, BLOCK));
     assert_same(&found, &noise(seed, BLOCK));
 }
 
 #[track_caller]
-fn take_snapshot(site: &Site, name: &str, volume: &str) -> Value {
-    site.create("Snapshot", name, json!({"volume": volume}));
-    ready(site, &format!("snapshots/{name}"))
+fn take_snapshot(ns: &Namespace, name: &str, volume: &str) -> Value {
+    ns.create("Snapshot", name, json!({"volume": volume}));
+    ready(ns, &format!("snapshots/{name}"))
 }
 
 /// Gives the status.
 #[track_caller]
-fn ready(site: &Site, object: &str) -> Value {
-    site.until_reason(object, "Ready", "Ready");
-    site.get(object)["status"].take()
+fn ready(ns: &Namespace, object: &str) -> Value {
+    ns.until_reason(object, "Ready", "Ready");
+    ns.get(object)["status"].take()
 }
 
 #[track_caller]
-fn assert_snapshot_holds(site: &Site, snapshot: &str, seed: u64) {
+fn assert_snapshot_holds(ns: &Namespace, snapshot: &str, seed: u64) {
     let clone = format!("of-{snapshot}");
-    site.add_volume(&clone, json!({"from": {"snapshot": snapshot}}));
-    assert_holds(site, &clone, seed);
+    ns.add_volume(&clone, json!({"from": {"snapshot": snapshot}}));
+    assert_holds(ns, &clone, seed);
 }
 
-fn annotate(site: &Site, object: &str, key: &str, value: Option<&str>) {
+fn annotate(ns: &Namespace, object: &str, key: &str, value: Option<&str>) {
     let patch = json!({"metadata": {"annotations": {format!("davit.internal/{key}"): value}}});
-    (site.api.call("PATCH", &site.path(object), Some(&patch))).unwrap();
+    ns.api.patch(&ns.path(object), patch);
 }
 
 /// `verb` is `save` or `restore`.

@@ -2,34 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use davit_tests::kubernetes::{HOSTS, Site, agent, cluster};
+use davit_tests::kubernetes::{HOSTS, Namespace, agent, cluster};
 use davit_tests::wait_until;
 use serde_json::{Value, json};
 
 use crate::*;
 
 /// The controller must be away.
-fn make_again(site: &Site, object: &str, keeps_annotations: bool) {
-    let (old, path) = (site.get(object), site.path(object));
+fn make_again(ns: &Namespace, object: &str, keeps_annotations: bool) {
+    let (old, path) = (ns.get(object), ns.path(object));
     let patch = json!({"metadata": {"finalizers": null}});
-    site.api.call("PATCH", &path, Some(&patch)).unwrap();
-    site.delete(object);
+    ns.api.patch(&path, patch);
+    ns.delete(object);
     let annotations = keeps_annotations.then(|| old["metadata"]["annotations"].clone());
     let new = json!({
         "apiVersion": old["apiVersion"], "kind": old["kind"], "spec": old["spec"],
         "metadata": {"name": old["metadata"]["name"], "annotations": annotations},
     });
-    (site
-        .api
+    (ns.api
         .call("POST", path.rsplit_once('/').unwrap().0, Some(&new)))
     .unwrap();
 }
 
-/// The UUIDs of the site's notes.
-fn notes_on(site: &Site, host: &str) -> Vec<String> {
+/// The UUIDs of the namespace's notes.
+fn notes_on(ns: &Namespace, host: &str) -> Vec<String> {
     let notes: BTreeMap<String, Value> =
         serde_json::from_value(agent(host, "GET", "/v1/witness")).unwrap();
-    let is_ours = |note: &Value| note["name"].as_str().unwrap().ends_with(&site.namespace);
+    let is_ours = |note: &Value| note["name"].as_str().unwrap().ends_with(&ns.namespace);
     notes
         .into_iter()
         .filter(|it| is_ours(&it.1))
@@ -37,72 +36,72 @@ fn notes_on(site: &Site, host: &str) -> Vec<String> {
         .collect()
 }
 
-fn counts_of_notes(site: &Site, hosts: &[&str]) -> Vec<usize> {
-    hosts.iter().map(|it| notes_on(site, it).len()).collect()
+fn counts_of_notes(ns: &Namespace, hosts: &[&str]) -> Vec<usize> {
+    hosts.iter().map(|it| notes_on(ns, it).len()).collect()
 }
 
 #[test]
 fn a_volume_whose_host_is_down_is_not_made_anew() {
-    let site = Site::on(&HOSTS);
+    let ns = Namespace::on(&HOSTS);
     let names = ["annotated", "witnessed"];
-    names.iter().for_each(|name| site.add_filled(name, "host1"));
-    let handles = names.map(|name| site.status(name)["handle"].take());
+    names.iter().for_each(|name| ns.add_filled(name, "host1"));
+    let handles = names.map(|name| ns.status(name)["handle"].take());
     let note = format!(
         "/v1/witness/{}",
-        site.status("annotated")["uuid"].as_str().unwrap()
+        ns.status("annotated")["uuid"].as_str().unwrap()
     );
-    wait_until("the notes", || counts_of_notes(&site, &HOSTS) == [2; 3]);
+    wait_until("the notes", || counts_of_notes(&ns, &HOSTS) == [2; 3]);
     cluster(&["kill", "controller"]);
     cluster(&["kill", "host1"]);
     for host in &HOSTS[1..] {
         agent(host, "DELETE", &note);
     }
-    make_again(&site, "volumes/annotated", true);
-    make_again(&site, "volumes/witnessed", false);
+    make_again(&ns, "volumes/annotated", true);
+    make_again(&ns, "volumes/witnessed", false);
     cluster(&["start", "controller"]);
     for name in names {
-        site.until_reason(&format!("volumes/{name}"), "Ready", "Offline");
-        assert_eq!(site.status(name)["uuid"], Value::Null);
+        ns.until_reason(&format!("volumes/{name}"), "Ready", "Offline");
+        assert_eq!(ns.status(name)["uuid"], Value::Null);
     }
-    site.add_volume("new", json!({}));
+    ns.add_volume("new", json!({}));
 
     cluster(&["start", "host1"]);
     for (name, handle) in names.iter().zip(handles) {
-        assert_eq!(ready(&site, &format!("volumes/{name}"))["handle"], handle);
-        site.assert_intact(name);
+        assert_eq!(ready(&ns, &format!("volumes/{name}"))["handle"], handle);
+        ns.assert_intact(name);
     }
 }
 
 #[test]
 fn a_snapshot_is_not_taken_again_of_another_volume_of_its_name() {
-    let site = Site::mirrored(1, &HOSTS);
-    site.add_volume("v", json!({}));
-    write(&site, "v", 1);
-    let before = take_snapshot(&site, "s", "v");
-    site.delete("volumes/v");
-    site.wait("volumes/v", Value::is_null);
-    site.add_volume("v", json!({}));
-    write(&site, "v", 2);
+    let ns = Namespace::mirrored(1, &HOSTS);
+    ns.add_volume("v", json!({}));
+    write(&ns, "v", 1);
+    let before = take_snapshot(&ns, "s", "v");
+    ns.delete("volumes/v");
+    ns.wait("volumes/v", Value::is_null);
+    ns.add_volume("v", json!({}));
+    write(&ns, "v", 2);
     cluster(&["kill", "controller"]);
-    make_again(&site, "snapshots/s", true);
+    make_again(&ns, "snapshots/s", true);
     cluster(&["start", "controller"]);
-    assert_eq!(ready(&site, "snapshots/s")["handle"], before["handle"]);
-    assert_snapshot_holds(&site, "s", 1);
+    assert_eq!(ready(&ns, "snapshots/s")["handle"], before["handle"]);
+    assert_snapshot_holds(&ns, "s", 1);
 }
 
 #[test]
 fn a_note_that_a_host_has_kept_through_a_deletion_neither_holds_the_name_up_nor_stays() {
-    let site = Site::on(&HOSTS);
-    site.add_filled("v", "host1");
-    wait_until("the notes", || counts_of_notes(&site, &HOSTS) == [1; 3]);
+    let ns = Namespace::on(&HOSTS);
+    ns.add_filled("v", "host1");
+    wait_until("the notes", || counts_of_notes(&ns, &HOSTS) == [1; 3]);
     cluster(&["kill", "host3"]);
-    site.delete("volumes/v");
-    site.wait("volumes/v", Value::is_null);
-    assert_eq!(counts_of_notes(&site, &HOSTS[..2]), [0; 2]);
+    ns.delete("volumes/v");
+    ns.wait("volumes/v", Value::is_null);
+    assert_eq!(counts_of_notes(&ns, &HOSTS[..2]), [0; 2]);
     cluster(&["start", "host3"]);
-    site.until("storageclusters/s", "/status/status", "active");
-    let uuid = site.add_volume("v", json!({}))["uuid"].take();
+    ns.until("storageclusters/s", "/status/status", "active");
+    let uuid = ns.add_volume("v", json!({}))["uuid"].take();
     wait_until("only the new note", || {
-        notes_on(&site, "host3") == [uuid.as_str().unwrap()]
+        notes_on(&ns, "host3") == [uuid.as_str().unwrap()]
     });
 }

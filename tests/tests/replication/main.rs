@@ -3,7 +3,7 @@
 
 #![cfg(test)]
 
+mod paired;
 mod policies;
 mod recovery;
-mod rig;
 mod switches;

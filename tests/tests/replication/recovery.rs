@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use davit_tests::kubernetes::{Site, cluster, controller, state};
+use davit_tests::kubernetes::{Namespace, cluster, controller, state};
 use davit_tests::{run, wait_until};
 use serde_json::{Value, json};
 
-use crate::rig::{POLICY, Rig, SOURCES};
+use crate::paired::{POLICY, PairedNamespace, SOURCES};
 use crate::switches::{SLOT, assert_fenced, replicating};
 
 const SLOT_OBJECT: &str = "replicationslots/r-v";
@@ -14,156 +14,158 @@ const CRDS: &str = "../deploy/crds";
 
 /// The Volume `copy` is primary, and has seed 3 where the source has seed 2.
 #[track_caller]
-fn assert_newer_copy_wins(rig: &Rig, copy: &str) {
-    rig.until_state(SLOT, "failed_over");
-    assert_eq!(rig.copy(SLOT, "primary"), copy);
-    assert_fenced(rig, "v");
-    rig.assert_holds(copy, [(0, 1), (1, 3)]);
-    rig.succeeds("back", ["failback", "volume", SLOT]);
-    rig.assert_holds("v", [(0, 1), (1, 3)]);
+fn assert_newer_copy_wins(ns: &PairedNamespace, copy: &str) {
+    ns.until_state(SLOT, "failed_over");
+    assert_eq!(ns.copy(SLOT, "primary"), copy);
+    assert_fenced(ns, "v");
+    ns.assert_holds(copy, [(0, 1), (1, 3)]);
+    ns.succeeds("back", ["failback", "volume", SLOT]);
+    ns.assert_holds("v", [(0, 1), (1, 3)]);
 }
 
 #[test]
 fn a_deleted_slot_leaves_the_last_copy_and_the_next_slot_fails_over_to_it() {
-    let rig = replicating(0, "failover", json!({}), &[1, 2]);
-    let (old, copy) = (rig.get(SLOT_OBJECT), rig.copy(SLOT, "standby"));
+    let ns = replicating(0, "failover", json!({}), &[1, 2]);
+    let (old, copy) = (ns.get(SLOT_OBJECT), ns.copy(SLOT, "standby"));
     cluster(&["kill", "host1"]);
-    rig.delete(SLOT_OBJECT);
+    ns.delete(SLOT_OBJECT);
     let is_new = |it: &Value| it.is_object() && it["metadata"]["uid"] != old["metadata"]["uid"];
-    rig.wait(SLOT_OBJECT, is_new);
-    let standby = rig.get(&format!("volumes/{copy}"));
+    ns.wait(SLOT_OBJECT, is_new);
+    let standby = ns.get(&format!("volumes/{copy}"));
     assert!(standby.is_object() && standby["metadata"]["deletionTimestamp"].is_null());
-    rig.until_event("StandbyKept");
-    rig.until_state(SLOT, "replicating");
-    rig.succeeds("over", ["failover", "volume", SLOT]);
-    rig.assert_holds(&copy, [(0, 1), (1, 2)]);
+    ns.until_event("StandbyKept");
+    ns.until_state(SLOT, "replicating");
+    ns.succeeds("over", ["failover", "volume", SLOT]);
+    ns.assert_holds(&copy, [(0, 1), (1, 2)]);
 
     // The old source may have writes that the target never got.
     cluster(&["start", "host1"]);
-    assert_fenced(&rig, "v");
+    assert_fenced(&ns, "v");
     let opt_out = json!({"metadata": {"annotations": {POLICY: null}}});
-    rig.patch(&format!("{}/v", rig.claims()), opt_out);
-    rig.wait(SLOT_OBJECT, Value::is_null);
-    let source = rig.get("volumes/v");
+    ns.api.patch(&format!("{}/v", ns.claims()), opt_out);
+    ns.wait(SLOT_OBJECT, Value::is_null);
+    let source = ns.get("volumes/v");
     assert!(source.is_object() && source["metadata"]["deletionTimestamp"].is_null());
 }
 
 #[test]
 fn a_claim_whose_data_is_to_go_takes_the_standby_along_while_the_source_is_down() {
-    let rig = replicating(0, "failover", json!({}), &[1]);
-    let copy = format!("volumes/{}", rig.copy(SLOT, "standby"));
-    rig.patch(
-        &format!("/api/v1/persistentvolumes/{}-v", rig.namespace),
+    let ns = replicating(0, "failover", json!({}), &[1]);
+    let copy = format!("volumes/{}", ns.copy(SLOT, "standby"));
+    ns.api.patch(
+        &format!("/api/v1/persistentvolumes/{}-v", ns.namespace),
         json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}),
     );
     cluster(&["kill", "host1"]);
-    rig.api.call("DELETE", &rig.claims(), None).unwrap();
-    rig.wait(&copy, Value::is_null);
+    ns.api.call("DELETE", &ns.claims(), None).unwrap();
+    ns.wait(&copy, Value::is_null);
 }
 
 #[test]
 fn a_slot_and_an_operation_that_are_restored_without_status_keep_the_direction() {
-    let rig = replicating(0, "failover", json!({}), &[1, 2]);
-    let copy = rig.copy(SLOT, "standby");
-    rig.succeeds("over", ["failover", "volume", SLOT]);
-    rig.write(&copy, [(1, 3)]);
+    let ns = replicating(0, "failover", json!({}), &[1, 2]);
+    let copy = ns.copy(SLOT, "standby");
+    ns.succeeds("over", ["failover", "volume", SLOT]);
+    ns.write(&copy, [(1, 3)]);
     let restore = |object| {
         cluster(&["kill", "controller"]);
-        rig.create_from_backup(&rig.lose(object));
+        ns.create_from_backup(&ns.lose(object));
         cluster(&["start", "controller"]);
     };
     restore(SLOT_OBJECT);
-    assert_newer_copy_wins(&rig, &copy);
+    assert_newer_copy_wins(&ns, &copy);
     let owner = "/metadata/ownerReferences/0/kind";
-    rig.until(SLOT_OBJECT, owner, "PersistentVolumeClaim");
+    ns.until(SLOT_OBJECT, owner, "PersistentVolumeClaim");
 
     restore("replicationops/over");
-    rig.ends_as("replicationops/over", "Succeeded");
-    assert_eq!(rig.slot(SLOT)["direction"], "source");
+    ns.completes_as("replicationops/over", "Succeeded");
+    assert_eq!(ns.slot(SLOT)["direction"], "source");
 }
 
 #[test]
 fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
-    let rig = replicating(1, "failover", json!({}), &[1, 2]);
-    let (copy, file) = (rig.copy(SLOT, "standby"), state().join("before-failover"));
-    rig.edit("replicationpolicies/r", json!({"interval": "2s"}));
+    let ns = replicating(1, "failover", json!({}), &[1, 2]);
+    let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-failover"));
+    ns.edit("replicationpolicies/r", json!({"interval": "2s"}));
     cluster(&["save", file.to_str().unwrap()]);
     for host in SOURCES {
         cluster(&["kill", host]);
     }
-    rig.succeeds("over", ["failover", "volume", SLOT]);
-    rig.write(&copy, [(1, 3)]);
+    ns.succeeds("over", ["failover", "volume", SLOT]);
+    ns.write(&copy, [(1, 3)]);
 
     cluster(&["kill", "controller"]);
     cluster(&["restore", file.to_str().unwrap()]);
-    assert_eq!(rig.slot(SLOT)["direction"], "source");
+    assert_eq!(ns.slot(SLOT)["direction"], "source");
     cluster(&["heal"]);
     cluster(&["start", "controller"]);
-    assert_newer_copy_wins(&rig, &copy);
+    assert_newer_copy_wins(&ns, &copy);
 }
 
 #[test]
 fn a_failover_after_an_etcd_restore_serves_the_rounds_that_the_record_lacks() {
-    let rig = replicating(0, "failover", json!({}), &[1, 2]);
-    let (copy, file) = (rig.copy(SLOT, "standby"), state().join("before-rounds"));
+    let ns = replicating(0, "failover", json!({}), &[1, 2]);
+    let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-rounds"));
     cluster(&["save", file.to_str().unwrap()]);
-    rig.write("v", [(1, 3)]);
+    ns.write("v", [(1, 3)]);
     let base = |slot: &Value| slot["status"]["shipping"]["base"]["number"].as_i64();
-    let saved = base(&rig.get(SLOT_OBJECT));
-    rig.edit("replicationpolicies/r", json!({"interval": "1s"}));
-    rig.wait(SLOT_OBJECT, |it| base(it) > saved.map(|it| it + 1));
+    let saved = base(&ns.get(SLOT_OBJECT));
+    ns.edit("replicationpolicies/r", json!({"interval": "1s"}));
+    ns.wait(SLOT_OBJECT, |it| base(it) > saved.map(|it| it + 1));
     cluster(&["kill", "host1"]);
     cluster(&["kill", "controller"]);
     cluster(&["restore", file.to_str().unwrap()]);
     cluster(&["start", "controller"]);
 
-    let over = rig.start("over", ["failover", "volume", SLOT], json!({}));
-    rig.wait(&over, |it| {
+    let over = ns.start("over", ["failover", "volume", SLOT], json!({}));
+    ns.wait(&over, |it| {
         it["status"]["message"].to_string().contains("--recover")
     });
     let _fails_for_the_dead_host = controller("recover", 9444).arg("--recover").status();
-    rig.ends_as(&over, "Succeeded");
-    rig.assert_holds(&copy, [(0, 1), (1, 3)]);
+    ns.completes_as(&over, "Succeeded");
+    ns.assert_holds(&copy, [(0, 1), (1, 3)]);
 
     // The source has snapshots without objects too.
     cluster(&["start", "host1"]);
-    assert_fenced(&rig, "v");
+    assert_fenced(&ns, "v");
     let recovered = controller("recover", 9444).arg("--recover").status();
     assert!(recovered.unwrap().success());
 }
 
 #[test]
 fn a_standby_that_does_not_answer_stays_and_one_whose_claim_was_reclaimed_goes() {
-    let rig = replicating(0, "failover", json!({}), &[1]);
-    let copy = format!("volumes/{}", rig.copy(SLOT, "standby"));
-    let claim = format!("{}/v", rig.claims());
+    let ns = replicating(0, "failover", json!({}), &[1]);
+    let copy = format!("volumes/{}", ns.copy(SLOT, "standby"));
+    let claim = format!("{}/v", ns.claims());
     cluster(&["kill", "host3"]);
-    rig.patch(&claim, json!({"metadata": {"annotations": {POLICY: null}}}));
-    rig.wait(SLOT_OBJECT, Value::is_null);
-    let kept = rig.get(&copy)["metadata"].take();
+    ns.api
+        .patch(&claim, json!({"metadata": {"annotations": {POLICY: null}}}));
+    ns.wait(SLOT_OBJECT, Value::is_null);
+    let kept = ns.get(&copy)["metadata"].take();
     assert!(kept["uid"].is_string() && kept["deletionTimestamp"].is_null());
     assert!(kept["labels"]["davit.internal/replication-slot"].is_null());
 
     cluster(&["start", "host3"]);
-    let pv = format!("/api/v1/persistentvolumes/{}-v", rig.namespace);
-    rig.patch(
+    let pv = format!("/api/v1/persistentvolumes/{}-v", ns.namespace);
+    ns.api.patch(
         &pv,
         json!({"spec": {"persistentVolumeReclaimPolicy": "Delete"}}),
     );
-    rig.patch(&claim, json!({"metadata": {"annotations": {POLICY: "r"}}}));
-    rig.until_state(SLOT, "replicating");
+    ns.api
+        .patch(&claim, json!({"metadata": {"annotations": {POLICY: "r"}}}));
+    ns.until_state(SLOT, "replicating");
     cluster(&["kill", "controller"]);
     for path in [&claim, &pv] {
-        rig.api.call("DELETE", path, None).unwrap();
-        rig.wait(SLOT_OBJECT, |_| rig.api.get(path).is_null());
+        ns.api.call("DELETE", path, None).unwrap();
+        ns.wait(SLOT_OBJECT, |_| ns.api.get(path).is_null());
     }
-    let primary = rig.lose("volumes/v");
+    let primary = ns.lose("volumes/v");
     cluster(&["start", "controller"]);
-    rig.wait(&copy, Value::is_null);
-    rig.wait(SLOT_OBJECT, Value::is_null);
+    ns.wait(&copy, Value::is_null);
+    ns.wait(SLOT_OBJECT, Value::is_null);
     // So that its data is erased with the rest.
-    rig.create_from_backup(&primary);
-    rig.until("volumes/v", "/status/state", "Online");
+    ns.create_from_backup(&primary);
+    ns.until("volumes/v", "/status/state", "Online");
 }
 
 /// Puts them back when it is dropped.
@@ -178,13 +180,13 @@ impl Drop for DeletedCrds {
 
 #[test]
 fn the_crds_go_without_any_data_also_while_the_controller_is_down() {
-    let rig = replicating(0, "failover", json!({}), &[1, 2]);
-    let copy = rig.copy(SLOT, "standby");
-    rig.succeeds("over", ["failover", "volume", SLOT]);
-    rig.write(&copy, [(1, 3)]);
+    let ns = replicating(0, "failover", json!({}), &[1, 2]);
+    let copy = ns.copy(SLOT, "standby");
+    ns.succeeds("over", ["failover", "volume", SLOT]);
+    ns.write(&copy, [(1, 3)]);
     let protected = json!({"terminationPolicy": "DoNotTerminate"});
-    rig.edit("storageclusters/s", protected);
-    let save = |plurals: &[&str]| Vec::from_iter(plurals.iter().flat_map(|it| rig.list(it)));
+    ns.edit("storageclusters/s", protected);
+    let save = |plurals: &[&str]| Vec::from_iter(plurals.iter().flat_map(|it| ns.list(it)));
     let storage = save(&["storageclusters", "storagenodesets", "storagepools"]);
     let data = save(&["volumes", "snapshots"]);
     let replication = save(&["replicationpairs", "replicationpolicies"]);
@@ -194,21 +196,21 @@ fn the_crds_go_without_any_data_also_while_the_controller_is_down() {
     run(Command::new("kubectl").args(["delete", "--wait=false", "--filename", CRDS]));
     let all = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     let unused = format!("{all}/tasks.storage.simplyblock.io");
-    wait_until("a CRD to go", || rig.api.get(&unused).is_null());
+    wait_until("a CRD to go", || ns.api.get(&unused).is_null());
     cluster(&["start", "controller"]);
-    wait_until("the CRDs to go", || rig.api.get(all)["items"][0].is_null());
+    wait_until("the CRDs to go", || ns.api.get(all)["items"][0].is_null());
     drop(deleted);
 
-    storage.iter().for_each(|it| rig.create_from_backup(it));
+    storage.iter().for_each(|it| ns.create_from_backup(it));
     for set in ["storagenodesets/s", "storagenodesets/t"] {
-        rig.until(set, "/status/onlineNodes", 1);
+        ns.until(set, "/status/onlineNodes", 1);
     }
     for saved in data {
-        rig.create_from_backup(&saved);
-        let plural = Site::plural(saved["kind"].as_str().unwrap());
+        ns.create_from_backup(&saved);
+        let plural = Namespace::plural(saved["kind"].as_str().unwrap());
         let object = format!("{plural}/{}", saved["metadata"]["name"].as_str().unwrap());
-        rig.until(&object, "/status/uuid", saved["status"]["uuid"].clone());
+        ns.until(&object, "/status/uuid", saved["status"]["uuid"].clone());
     }
-    replication.iter().for_each(|it| rig.create_from_backup(it));
-    assert_newer_copy_wins(&rig, &copy);
+    replication.iter().for_each(|it| ns.create_from_backup(it));
+    assert_newer_copy_wins(&ns, &copy);
 }

@@ -114,7 +114,7 @@ class Host:
             raise AssertionError(answer)
 
     def start_spdk(self, **changes):
-        wish = {
+        spec = {
             "l_cores": self.node()["l-cores"],
             "spdk_mem": MEMORY,
             "spdk_image": "/bin/false",
@@ -129,7 +129,7 @@ class Host:
             "cluster_id": "c1",
             "socket": 1,
         }
-        return self.api.spdk_process_start(**(wish | changes))
+        return self.api.spdk_process_start(**(spec | changes))
 
     def set_spdk_up(self):
         """The part of simplyblock's set-up that stock SPDK knows."""

@@ -10,9 +10,9 @@ mod writer;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{fs, thread};
 
-use davit_tests::{Host, wait_for, wait_until};
+use davit_tests::{Host, setting, wait_for, wait_until};
 use fastrand::Rng;
 use nix::sys::signal::Signal::{SIGCONT, SIGKILL, SIGSTOP};
 use nix::sys::signal::kill;
@@ -44,7 +44,7 @@ impl Fault {
         }
     }
 
-    fn strike(self, host: &mut Host, pause: Duration) {
+    fn inject(self, host: &mut Host, pause: Duration) {
         let (victims, signal) = match self {
             Self::KillAgent => return host.kill_agent(),
             Self::KillBoth => return host.kill_all(),
@@ -67,20 +67,19 @@ impl Fault {
     }
 }
 
-fn setting(name: &str, default: u64) -> u64 {
-    env::var(name).map_or(default, |text| text.trim().parse().unwrap())
-}
-
 #[test]
 fn nothing_acknowledged_is_lost_and_nothing_leaks() {
-    let (rounds, seed) = (setting("DAVIT_ROUNDS", 60), setting("DAVIT_SEED", 1));
+    let (rounds, seed) = (
+        setting("DAVIT_ROUNDS").unwrap_or(60),
+        setting("DAVIT_SEED").unwrap_or(1),
+    );
     println!("seed {seed}");
     let (mut rng, began) = (Rng::with_seed(seed), Instant::now());
     let mut host = Host::start();
     let mut caller = Caller::new(&host);
     let mut writer = Writer::new(host.create("data", "8Mi"));
     let mut faults = BTreeMap::<Fault, u32>::new();
-    let at_first = [host.agent_process(), settle(&host)].map(descriptors_at_rest);
+    let at_first = [host.agent_process(), until_serving(&host)].map(descriptors_at_rest);
 
     for _ in 0..rounds {
         let fault = Fault::pick(&mut rng);
@@ -94,18 +93,18 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
             // What is in flight meets the fault, and a pause has more queue up behind it.
             let pauses = matches!(fault, Fault::PauseAgent | Fault::PauseSidecar);
             over.store(!pauses, Ordering::Relaxed);
-            fault.strike(&mut host, Duration::from_millis(rng.u64(..60)));
+            fault.inject(&mut host, Duration::from_millis(rng.u64(..60)));
             over.store(true, Ordering::Relaxed);
         });
         if matches!(fault, Fault::KillAgent | Fault::KillBoth) {
             host.start_agent();
         }
-        let sidecar = settle(&host);
+        let sidecar = until_serving(&host);
         caller.verify(&host);
         writer.verify();
         // Checked each round, since a kill would clear the evidence away.
         let agent = host.agent_process();
-        wait_until("stray processes to end", || {
+        wait_until("leftover processes to end", || {
             host.sidecars() == [sidecar] && children(agent).iter().all(|pid| *pid == sidecar)
         });
         for (pid, allowed) in [agent, sidecar].into_iter().zip(at_first) {
@@ -120,7 +119,7 @@ fn nothing_acknowledged_is_lost_and_nothing_leaks() {
 }
 
 /// Waits until the node serves, and returns its sidecar.
-fn settle(host: &Host) -> Pid {
+fn until_serving(host: &Host) -> Pid {
     wait_for("the node to serve", || {
         let node = host.get("/v1/nodes/n1");
         let serves = node["status"] == "online" || node["status"] == "suspended";

@@ -39,10 +39,10 @@ impl Vm {
     }
 
     fn boot(&self, options: &[&str], script: &str) {
-        let rig = Path::new(env!("CARGO_MANIFEST_DIR")).join("vm");
-        let mut boot = Command::new(rig.join("boot"));
+        let scripts = Path::new(env!("CARGO_MANIFEST_DIR")).join("vm");
+        let mut boot = Command::new(scripts.join("boot"));
         boot.arg("--dir").arg(self.folder.path()).args(options);
-        print!("{}", run(boot.arg(rig.join("guest").join(script))));
+        print!("{}", run(boot.arg(scripts.join("guest").join(script))));
     }
 }
 

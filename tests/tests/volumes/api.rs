@@ -16,8 +16,8 @@ const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 static API: LazyLock<Client> = LazyLock::new(|| {
     // Never a cluster that the user's own configuration names.
-    let rig = std::env::var("DAVIT_CLUSTER").expect("run this by `scripts/test volumes`");
-    assert_eq!(std::env::var("KUBECONFIG"), Ok(format!("{rig}/kubeconfig")));
+    let ours = davit_tests::kubernetes::state().join("kubeconfig");
+    assert_eq!(std::env::var_os("KUBECONFIG"), Some(ours.into()));
     RUNTIME.block_on(Client::try_default()).unwrap()
 });
 

@@ -86,7 +86,7 @@ fn a_claim_lets_in_only_a_worker_that_has_the_secret_of_this_attachment() {
     driver.admit(&made, "host1", writer("")).unwrap();
     assert_eq!(worker.secrets(&object), first);
 
-    driver.dismiss(&made, "host1");
+    driver.unpublish(&made, "host1");
     driver.admit(&made, "host1", writer("")).unwrap();
     let second = worker.secrets(&object);
     assert_ne!(second.host, first.host);
@@ -100,7 +100,7 @@ fn a_claim_lets_in_only_a_worker_that_has_the_secret_of_this_attachment() {
     let third = worker.secrets(&object);
     let found = client(&object, &nqn, &third.host).read(0, BLOCK);
     assert_same(&found, &noise(1, BLOCK));
-    driver.dismiss(&made, "host1");
+    driver.unpublish(&made, "host1");
     driver.delete(&made).unwrap();
 }
 
@@ -115,12 +115,12 @@ fn a_worker_does_without_only_where_no_other_worker_and_no_pool_needs_it() {
         driver.admit(&made, worker, shared()).unwrap();
     }
     assert_eq!(one.has_an_old_kernel(&object), "mutual");
-    driver.dismiss(&made, "host2");
+    driver.unpublish(&made, "host2");
     assert_eq!(object.ready()["authentication"], "none");
     let mut plain = wait_for("a client", || connect(&object, &nqn_of("host1")).ok());
     driver.admit(&made, "host2", shared()).unwrap();
     plain.read(0, BLOCK).unwrap();
-    driver.dismiss(&made, "");
+    driver.unpublish(&made, "");
     driver.admit(&made, "host1", writer("")).unwrap();
     assert_eq!(object.ready()["authentication"], "mutual");
 
@@ -131,7 +131,7 @@ fn a_worker_does_without_only_where_no_other_worker_and_no_pool_needs_it() {
         "mutual"
     );
     for volume in [made, kept] {
-        driver.dismiss(&volume, "");
+        driver.unpublish(&volume, "");
         driver.delete(&volume).unwrap();
     }
     strict.delete();
@@ -172,7 +172,7 @@ fn a_pool_with_dhchap_authenticates_everyone_but_a_client_from_before_the_upgrad
     assert!(clients.iter_mut().all(|it| it.read(0, BLOCK).is_ok()));
     assert!(connect(&it, CLIENT).is_ok() && connect(&claimed, &nqn).is_ok());
 
-    driver.dismiss(&made, "host1");
+    driver.unpublish(&made, "host1");
     driver.admit(&made, "host1", writer("")).unwrap();
     it.change(json!({"allowedHosts": null})).ready();
     it.change(json!({"allowedHosts": [CLIENT]}));
@@ -181,7 +181,7 @@ fn a_pool_with_dhchap_authenticates_everyone_but_a_client_from_before_the_upgrad
             .iter()
             .all(|it| it.ready()["authentication"] == "mutual")
     );
-    driver.dismiss(&made, "host1");
+    driver.unpublish(&made, "host1");
     driver.delete(&made).unwrap();
     [it, pool].iter().for_each(Object::delete);
 }
@@ -228,6 +228,6 @@ fn a_workers_token_changes_only_what_its_own_attachments_need() {
     assert!(!stranger.may(&object, &used) && !stranger.may(&object, &request("host3")));
     let kubectl = "kubectl --kubeconfig $DAVIT_CLUSTER/csi-node.kubeconfig".to_owned();
     assert!(!Worker { kubectl, ..own }.may(&object, &used));
-    driver.dismiss(&made, "");
+    driver.unpublish(&made, "");
     driver.delete(&made).unwrap();
 }

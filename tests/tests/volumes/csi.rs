@@ -49,10 +49,10 @@ fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
         Err(Code::NotFound)
     );
     assert_eq!(driver.delete(&made), Err(Code::FailedPrecondition));
-    driver.dismiss(&made, "host1");
+    driver.unpublish(&made, "host1");
     driver.admit(&made, "host2", writer("")).unwrap();
     assert!(first.write(0, &noise(2, MIB)).is_err());
-    driver.dismiss(&made, "host2");
+    driver.unpublish(&made, "host2");
 
     for worker in ["host1", "host2"] {
         driver
@@ -63,7 +63,7 @@ fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
             )
             .unwrap();
     }
-    driver.dismiss(&made, "host2");
+    driver.unpublish(&made, "host2");
     assert_eq!(driver.expand(&made, GIB + 1), Ok(2 * GIB));
     assert_eq!(driver.expand(&made, GIB), Ok(2 * GIB));
 
@@ -76,7 +76,7 @@ fn a_volume_moves_between_workers_and_is_written_by_one_at_a_time() {
         connect(&object, &nqn_of("host1")).ok()
     });
     assert_same(&client.read(0, MIB).unwrap(), &noise(1, MIB));
-    driver.dismiss(&made, "");
+    driver.unpublish(&made, "");
     object.becomes("InUse");
     assert_eq!(on_drives("pvc-moves").len(), 1);
     assert_eq!(
@@ -156,7 +156,7 @@ fn a_refused_call_leaves_nothing_behind() {
         driver.admit(&made, "host2", writer("")),
         Err(Code::FailedPrecondition)
     );
-    driver.dismiss(&made, "host2");
+    driver.unpublish(&made, "host2");
     driver.delete(&made).unwrap();
     pool.delete();
 }
@@ -250,7 +250,7 @@ fn a_snapshot_is_listed_and_restored_after_its_volume_is_gone() {
     let id = |entry: &SnapshotEntry| SnapshotRequest {
         snapshot_id: entry.snapshot.clone().unwrap().snapshot_id,
     };
-    driver.dismiss(&origin, "host1");
+    driver.unpublish(&origin, "host1");
     driver.delete(&origin).unwrap();
 
     let again = CreateSnapshotRequest {
@@ -288,7 +288,7 @@ fn a_snapshot_is_listed_and_restored_after_its_volume_is_gone() {
         call(driver.client().delete_snapshot(id(entry))).unwrap();
     }
     assert_eq!(driver.create(restore).as_ref(), Ok(&restored));
-    driver.dismiss(&restored, "host1");
+    driver.unpublish(&restored, "host1");
     driver.delete(&restored).unwrap();
     assert_eq!(
         (on_drives("pvc"), on_drives("csi")),

@@ -87,7 +87,7 @@ impl Driver {
         call(self.client().controller_publish_volume(request))
     }
 
-    pub fn dismiss(&self, volume: &Volume, worker: &str) {
+    pub fn unpublish(&self, volume: &Volume, worker: &str) {
         let request = DismissRequest {
             volume_id: volume.volume_id.clone(),
             node_id: worker.to_owned(),

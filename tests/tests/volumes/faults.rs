@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::api::*;
 
 /// Has the controller die after each write to Kubernetes or an agent, and counts the deaths.
-fn stumbling(is_done: impl Fn() -> bool) -> usize {
+fn with_dying_controller(is_done: impl Fn() -> bool) -> usize {
     let is_dead =
         || shell("kill -0 $(<$DAVIT_CLUSTER/controller.pid) 2>/dev/null || echo dead") == "dead";
     let mut deaths = 0;
@@ -30,7 +30,9 @@ fn a_controller_that_dies_after_every_step_makes_and_erases_each_thing_once() {
         volume("step-clone", json!({"from": {"volume": origin.name}})),
         Object::create("Snapshot", "step-snapshot", json!({"volume": origin.name})),
     ];
-    assert!(stumbling(|| all.iter().all(|it| it.status()["observedGeneration"] == 1)) > 3);
+    assert!(
+        with_dying_controller(|| all.iter().all(|it| it.status()["observedGeneration"] == 1)) > 3
+    );
     assert_holds(&all[1], 1);
     let names = ["clone", "new", "origin", "snapshot"].map(|it| format!("step-{it}.davit"));
     assert_eq!(
@@ -39,7 +41,7 @@ fn a_controller_that_dies_after_every_step_makes_and_erases_each_thing_once() {
     );
 
     all.iter().for_each(Object::start_deleting);
-    stumbling(|| all.iter().all(|it| it.get().is_none()));
+    with_dying_controller(|| all.iter().all(|it| it.get().is_none()));
     drop(away);
     origin.delete();
     assert_eq!(on_drives("step"), [""; 0]);
@@ -47,26 +49,26 @@ fn a_controller_that_dies_after_every_step_makes_and_erases_each_thing_once() {
 
 #[test]
 fn a_volume_waits_for_its_host_and_is_never_made_again() {
-    let (kept, doomed) = (volume("cut-kept", json!({})), "cut-doomed");
+    let (kept, deleted) = (volume("cut-kept", json!({})), "cut-deleted");
     fill(&kept, 1);
     let before = kept.ready();
-    let doomed = volume(
-        doomed,
+    let deleted = volume(
+        deleted,
         json!({"placement": {"preferredHost": before["head"]}}),
     );
-    assert_eq!(doomed.ready()["head"], before["head"]);
+    assert_eq!(deleted.ready()["head"], before["head"]);
 
     shell(&format!("cluster kill {}", before["head"]));
     assert_eq!(kept.becomes("Offline")["state"], "Offline");
-    doomed.start_deleting();
-    doomed.becomes("Offline");
+    deleted.start_deleting();
+    deleted.becomes("Offline");
     let elsewhere = volume(
         "cut-new",
         json!({"placement": {"preferredHost": before["head"]}}),
     );
     assert_ne!(elsewhere.ready()["head"], before["head"]);
     shell(&format!("cluster start {}", before["head"]));
-    doomed.await_end();
+    deleted.await_end();
     assert_holds(&kept, 1);
     assert_eq!(kept.status()["uuid"], before["uuid"]);
 

@@ -15,7 +15,7 @@ mount_kept_folders() {
   done
 }
 
-# The rig's kmod is unknown to dpkg, and the triggers are other packages' slow indexing.
+# The guest's kmod is unknown to dpkg, and the triggers are other packages' slow indexing.
 package() { dpkg --ignore-depends=kmod --no-triggers "$@" >/dev/null; }
 install_version() { package --install "/share/davit_$1_amd64.deb"; }
 # The root may come from a container image, whose policy lets no package start a service.

@@ -42,7 +42,7 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         &["StorageNodeSet.openShiftCluster"],
     ),
     (
-        "tests/archives/clusters.rs",
+        "tests/backup_kinds/clusters.rs",
         &[
             "BackupImport.sourceBackupID",
             "BackupImport.sourceClusterName",
@@ -54,7 +54,7 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "tests/archives/main.rs",
+        "tests/backup_kinds/main.rs",
         &[
             "BackupRestore.backupRef.name",
             "StorageBackup.clusterName",
@@ -63,22 +63,25 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "tests/archives/namespaces.rs",
+        "tests/backup_kinds/namespaces.rs",
         &[
             "BackupPolicy.allowedNamespaces",
             "BackupRestore.targetNamespace",
         ],
     ),
     (
-        "tests/archives/policies.rs",
+        "tests/backup_kinds/policies.rs",
         &[
             "BackupPolicy.clusterName",
             "BackupPolicy.startingDeadlineSeconds",
         ],
     ),
-    ("tests/archives/restores.rs", &["BackupRestore.targetNode"]),
     (
-        "tests/archives/settings.rs",
+        "tests/backup_kinds/restores.rs",
+        &["BackupRestore.targetNode"],
+    ),
+    (
+        "tests/backup_kinds/settings.rs",
         &[
             "StorageBackup.pvcRef.namespace",
             "StorageBackup.snapshotName",
@@ -94,18 +97,18 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "tests/cluster/actions.rs",
+        "tests/controller/actions.rs",
         &[
             "StorageCluster.action",
             "StorageCluster.nodeRecycle.refreshSNodeAPI",
         ],
     ),
     (
-        "tests/cluster/control.rs",
+        "tests/controller/control.rs",
         &["Task.clusterName", "Task.taskID"],
     ),
     (
-        "tests/cluster/operations.rs",
+        "tests/controller/operations.rs",
         &[
             "StorageNodeOps.reattachVolume",
             "StorageNodeOps.startingDeadlineSeconds",
@@ -114,11 +117,11 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "tests/cluster/removal.rs",
+        "tests/controller/removal.rs",
         &["StorageCluster.terminationPolicy"],
     ),
     (
-        "tests/cluster/vault.rs",
+        "tests/controller/vault.rs",
         &["StorageCluster.hashicorpVaultSettings.baseURL"],
     ),
     ("tests/mirrors/claims.rs", &["StoragePool.minLegs"]),
@@ -144,7 +147,7 @@ pub const IN_A_CLUSTER: &[(&str, &[&str])] = &[
         ],
     ),
     (
-        "tests/replication/rig.rs",
+        "tests/replication/paired.rs",
         &[
             "ReplicationOps.action",
             "ReplicationOps.ref",

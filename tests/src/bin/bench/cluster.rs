@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use davit_tests::kubernetes::{self, CLIENT_NQN, Site, agent, condition, signal, state};
+use davit_tests::kubernetes::{self, CLIENT_NQN, Namespace, agent, condition, signal, state};
 use davit_tests::{programs, run};
 use nix::sys::signal::Signal;
 use serde_json::json;
@@ -87,17 +87,17 @@ pub fn measure() {
 
 /// The workers are added one after another, as by default.
 fn add_and_crash() -> (f64, f64) {
-    let site = Site::empty();
-    site.add_cluster(json!({}));
-    let mut sets = site.api.watch(&site.path("storagenodesets"));
+    let ns = Namespace::empty();
+    ns.add_cluster(json!({}));
+    let mut sets = ns.api.watch(&ns.path("storagenodesets"));
     let applied = Instant::now();
-    site.add_set(json!({"workerNodes": ["host1", "host2", "host3"]}));
+    ns.add_set(json!({"workerNodes": ["host1", "host2", "host3"]}));
     assert!(sets.any(|set| set["status"]["onlineNodes"] == 3));
     let online = applied.elapsed();
 
-    site.until("storageclusters/s", "/status/status", "active");
-    let pid = site.real_node("host2")["pid"].as_u64().unwrap();
-    let mut nodes = site.api.watch(&site.path("storagenodes"));
+    ns.until("storageclusters/s", "/status/status", "active");
+    let pid = ns.real_node("host2")["pid"].as_u64().unwrap();
+    let mut nodes = ns.api.watch(&ns.path("storagenodes"));
     let killed = Instant::now();
     signal(pid, Signal::SIGKILL);
     assert!(nodes.any(|node| condition(&node, "Stable")["status"] == "False"));
@@ -105,9 +105,9 @@ fn add_and_crash() -> (f64, f64) {
 }
 
 fn patterns() -> Patterns {
-    let site = Site::on(&["host1"]);
-    let mut node = site.real_node("host1");
-    site.add_volume("v", json!({}));
+    let ns = Namespace::on(&["host1"]);
+    let mut node = ns.real_node("host1");
+    ns.add_volume("v", json!({}));
     for field in ["size", "capacity", "free"] {
         node["drives"][0][field] = json!(1_u64 << 42);
     }
@@ -123,33 +123,31 @@ fn patterns() -> Patterns {
 
 fn at_scale() -> [f64; 5] {
     simulation::start(patterns());
-    let site = Site::empty();
+    let ns = Namespace::empty();
     let workers: Vec<_> = (1..=AGENTS).map(|it| format!("simulated{it}")).collect();
     for (name, index) in workers.iter().zip(1..) {
         let address = json!({"type": "InternalIP", "address": format!("10.96.200.{index}")});
         let worker = json!({"metadata": {"name": name}, "status": {"addresses": [address]}});
-        site.api
-            .call("POST", "/api/v1/nodes", Some(&worker))
-            .unwrap();
+        ns.api.call("POST", "/api/v1/nodes", Some(&worker)).unwrap();
     }
-    site.add_cluster(json!({"maxSubsystemCount": 75}));
-    site.add_set(json!({"workerNodes": workers, "maxParallelNodeAdds": AGENTS}));
-    site.create("StoragePool", "s", json!({"clusterName": "s"}));
-    site.until("storageclusters/s", "/status/status", "active");
+    ns.add_cluster(json!({"maxSubsystemCount": 75}));
+    ns.add_set(json!({"workerNodes": workers, "maxParallelNodeAdds": AGENTS}));
+    ns.create("StoragePool", "s", json!({"clusterName": "s"}));
+    ns.until("storageclusters/s", "/status/status", "active");
 
     let started = Instant::now();
     thread::scope(|scope| {
         for creator in 0..CREATORS {
-            let site = &site;
+            let ns = &ns;
             scope.spawn(move || {
                 for _ in (creator..VOLUMES).step_by(CREATORS) {
                     let spec = json!({"pool": "s", "size": "10Gi", "allowedHosts": [CLIENT_NQN]});
-                    site.create("Volume", &format!("pvc-{}", uuid::Uuid::new_v4()), spec);
+                    ns.create("Volume", &format!("pvc-{}", uuid::Uuid::new_v4()), spec);
                 }
             });
         }
     });
-    while !are_all_made(&site) {
+    while !are_all_made(&ns) {
         assert!(
             started.elapsed() < Duration::from_secs(3600),
             "the volumes are not made"
@@ -157,9 +155,9 @@ fn at_scale() -> [f64; 5] {
         thread::sleep(Duration::from_secs(2));
     }
     let made = started.elapsed().as_secs_f64();
-    site.api.wait_for_renewals(5);
+    ns.api.wait_for_renewals(5);
 
-    let (writes, ticks) = (site.api.writes(), cpu_ticks());
+    let (writes, ticks) = (ns.api.writes(), cpu_ticks());
     thread::sleep(QUIET);
     // A tick is a hundredth of a second.
     let (peak, cpu) = (peak_memory(), (cpu_ticks() - ticks) / QUIET.as_secs_f64());
@@ -170,19 +168,19 @@ fn at_scale() -> [f64; 5] {
         made,
         peak,
         peak_memory(),
-        (site.api.writes() - writes) as f64,
+        (ns.api.writes() - writes) as f64,
         cpu,
     ];
     // The whole cluster goes next.
-    std::mem::forget(site);
+    std::mem::forget(ns);
     figures
 }
 
-fn are_all_made(site: &Site) -> bool {
-    let set = site.get("storagenodesets/s");
+fn are_all_made(ns: &Namespace) -> bool {
+    let set = ns.get("storagenodesets/s");
     let nodes = set["status"]["nodes"].as_array().unwrap().iter();
     nodes.filter_map(|it| it["volumes"].as_u64()).sum::<u64>() == VOLUMES as u64
-        && (site.list("volumes").iter()).all(|it| condition(it, "Ready")["status"] == "True")
+        && (ns.list("volumes").iter()).all(|it| condition(it, "Ready")["status"] == "True")
 }
 
 fn of_controller(file: &str) -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davit_tests::kubernetes::{HOSTS, Load, Multipath, Owned, Site, cluster, controller};
+use davit_tests::kubernetes::{HOSTS, Load, Multipath, Namespace, Owned, cluster, controller};
 use davit_tests::{MIB, noise, wait_until};
 use serde_json::json;
 
@@ -27,12 +27,12 @@ pub fn failover(report: &mut Report) {
 }
 
 pub fn measure() {
-    let site = Site::with(
+    let ns = Namespace::with(
         json!({"stripe": {"parityChunks": 1}}),
         json!({"workerNodes": PAIR, "deviceFiles": [{"path": "/var/lib/davit-drives/bench.img", "size": "4Gi"}]}),
     );
-    site.add_filled("v", "host1");
-    let (load, pv) = (Load::start(&site, "v"), site.add_pv("v"));
+    ns.add_filled("v", "host1");
+    let (load, pv) = (Load::start(&ns, "v"), ns.add_pv("v"));
     let pauses = |event: &dyn Fn(usize)| {
         let pause = |round| {
             load.longest_pause();
@@ -40,52 +40,52 @@ pub fn measure() {
             load.goes_on();
             let pause: Duration = load.longest_pause();
             cluster(&["heal"]);
-            site.until_on("v", &PAIR);
+            ns.until_on("v", &PAIR);
             // The client is to have both paths again.
-            site.api.wait_for_renewals(3);
+            ns.api.wait_for_renewals(3);
             pause.as_millis()
         };
         println!("{:?}", (0..ROUNDS).map(pause).collect::<Vec<_>>());
     };
-    pauses(&|_| drop(cluster(&["kill", &site.head("v")])));
+    pauses(&|_| drop(cluster(&["kill", &ns.head("v")])));
     pauses(&|_| {
         let standby = Owned(controller("standby", 9444).spawn().unwrap());
-        site.api.wait_for_renewals(2);
+        ns.api.wait_for_renewals(2);
         cluster(&["kill", "controller"]);
-        cluster(&["kill", &site.head("v")]);
+        cluster(&["kill", &ns.head("v")]);
         load.goes_on();
         drop(standby);
         cluster(&["start", "controller"]);
         wait_until("the first leader", || {
-            site.api.lease()["holderIdentity"] == "rig"
+            ns.api.lease()["holderIdentity"] == "main"
         });
     });
     pauses(&|round| {
-        let wish = json!({"pvName": pv, "targetNodeUUID": site.uuid_of(&site.partner("v"))});
-        site.create("VolumeMigration", &format!("m{round}"), wish);
-        site.until(
+        let spec = json!({"pvName": pv, "targetNodeUUID": ns.uuid_of(&ns.partner("v"))});
+        ns.create("VolumeMigration", &format!("m{round}"), spec);
+        ns.until(
             &format!("volumemigrations/m{round}"),
             "/status/phase",
             "Completed",
         );
     });
     load.finish();
-    println!("[{}]", copied_share(&site));
+    println!("[{}]", copied_share(&ns));
 }
 
-fn copied_share(site: &Site) -> f64 {
+fn copied_share(ns: &Namespace) -> f64 {
     const SIZE: usize = 1000 * MIB;
-    site.add_volume("big", json!({"size": SIZE}));
-    let (mut client, piece) = (Multipath::new(site, "big"), noise(1, SIZE / 100));
+    ns.add_volume("big", json!({"size": SIZE}));
+    let (mut client, piece) = (Multipath::new(ns, "big"), noise(1, SIZE / 100));
     let mut write = |offset| client.run(|it| it.write(offset, &piece).and_then(|()| it.flush()));
     (0..SIZE).step_by(piece.len()).for_each(&mut write);
     // Until the marks of that have gone.
     std::thread::sleep(Duration::from_secs(15));
-    let (head, partner) = (site.head("big"), site.partner("big"));
+    let (head, partner) = (ns.head("big"), ns.partner("big"));
     cluster(&["kill", &partner]);
     write(303 * MIB);
     cluster(&["start", &partner]);
-    site.until_on("big", &PAIR);
-    site.assert_legs_equal("big");
-    site.leg("big", &head)["mirror"]["copied"].as_f64().unwrap() * 100.0 / SIZE as f64
+    ns.until_on("big", &PAIR);
+    ns.assert_legs_equal("big");
+    ns.leg("big", &head)["mirror"]["copied"].as_f64().unwrap() * 100.0 / SIZE as f64
 }

@@ -86,7 +86,7 @@ impl Side for Pair {
     fn pause(&self) {}
 
     /// An idle reactor spins for 20 ms, which must not fall into the other side's turn.
-    fn settle(&self) {
+    fn wait_until_idle(&self) {
         thread::sleep(Duration::from_millis(30));
     }
 

@@ -26,7 +26,7 @@ pub struct Outcome {
 }
 
 /// A client and its target, which are stopped and continued together.
-struct Lane<'a> {
+struct Run<'a> {
     subject: &'a Subject<'a>,
     client: Running,
     output: NamedTempFile,
@@ -39,26 +39,26 @@ struct Turn {
 }
 
 pub fn race(subjects: [&Subject; 2], workload: Workload) -> [Outcome; 2] {
-    let mut lanes = subjects.map(|subject| Lane::new(subject, workload));
-    while lanes.each_mut().map(Lane::take_turn).contains(&true) {}
-    lanes.map(|lane| lane.outcome(workload))
+    let mut runs = subjects.map(|subject| Run::new(subject, workload));
+    while runs.each_mut().map(Run::take_turn).contains(&true) {}
+    runs.map(|run| run.outcome(workload))
 }
 
-impl<'a> Lane<'a> {
+impl<'a> Run<'a> {
     fn new(subject: &'a Subject, workload: Workload) -> Self {
         let output = NamedTempFile::new().unwrap();
         let mut client = perf(&subject.volumes, workload, SECONDS);
         client
             .stdout(output.reopen().unwrap())
             .stderr(Stdio::null());
-        let mut lane = Self {
+        let mut run = Self {
             subject,
             client: Running(client.spawn().unwrap()),
             output,
             turns: Vec::new(),
         };
-        lane.almost_connect();
-        lane
+        run.almost_connect();
+        run
     }
 
     /// A client's clock starts once it has all its queues, two to a volume. Targets take unequal
@@ -91,7 +91,7 @@ impl<'a> Lane<'a> {
         kill(Pid::from_raw(self.client.0.id().cast_signed()), signal).unwrap();
     }
 
-    /// Says whether its client still ran. A lane that has finished lets its turn pass unused.
+    /// Says whether its client still ran. A run that has finished lets its turn pass unused.
     fn take_turn(&mut self) -> bool {
         if let Some(status) = self.client.0.try_wait().unwrap() {
             assert!(status.success(), "{status}: {}", self.printed());
@@ -109,7 +109,7 @@ impl<'a> Lane<'a> {
             span: started..Instant::now(),
             cpu_time: side.cpu_time() - cpu_before,
         });
-        side.settle();
+        side.wait_until_idle();
         true
     }
 

@@ -64,15 +64,15 @@ impl Report {
     }
 
     fn print_row(&mut self, what: &str, columns: [&Samples; 3], target: Target) {
-        let verdict = self.judge(columns[2].median(), target);
+        let result = self.judge(columns[2].median(), target);
         let [ours, theirs, ratio] = columns.map(Samples::show);
-        println!("{what:<58}{ours:>14}{theirs:>14}{ratio:>12}  {verdict}");
+        println!("{what:<58}{ours:>14}{theirs:>14}{ratio:>12}  {result}");
     }
 
     /// The target is for the figure itself.
     pub fn state(&mut self, what: &str, ours: &Samples, target: Target) {
-        let verdict = self.judge(ours.median(), target);
-        println!("{what:<58}{:>14}{:>26}  {verdict}", ours.show(), "");
+        let result = self.judge(ours.median(), target);
+        println!("{what:<58}{:>14}{:>26}  {result}", ours.show(), "");
     }
 
     fn judge(&mut self, value: f64, target: Target) -> String {

@@ -59,7 +59,7 @@ pub trait Side {
     }
 
     /// Returns once it has left the core, after a pause and the end of its load.
-    fn settle(&self) {}
+    fn wait_until_idle(&self) {}
 
     /// Summed over its threads, io_uring's workers among them.
     fn cpu_time(&self) -> Duration {

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 
 use davit_tests::kubernetes::state;
+use davit_tests::merged;
 use serde_json::{Value, json};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -90,8 +91,8 @@ impl Simulation {
             return (events.iter())
                 .try_for_each(|it| stream.write_all(format!("data: {it}\n\n").as_bytes()));
         }
-        let wish = serde_json::from_slice(&body).unwrap_or_default();
-        let answer = self.answer(agent, path, wish).to_string();
+        let spec = serde_json::from_slice(&body).unwrap_or_default();
+        let answer = self.answer(agent, path, spec).to_string();
         drop(agents);
         let length = answer.len();
         stream.write_all(
@@ -99,14 +100,14 @@ impl Simulation {
         )
     }
 
-    fn answer(&self, agent: &mut Agent, path: &str, wish: Value) -> Value {
+    fn answer(&self, agent: &mut Agent, path: &str, spec: Value) -> Value {
         let (Patterns { plan, node, volume }, uuid) = (&self.patterns, Uuid::new_v4());
         let (kind, object) = match path.split('/').skip(2).collect::<Vec<_>>()[..] {
             [] => return json!({"status": "ok"}),
             ["plan"] => return plan.clone(),
             ["witness"] => return json!(agent.notes),
             ["witness", id] => {
-                match wish {
+                match spec {
                     Value::Null => agent.notes.remove(id),
                     note => agent.notes.insert(id.to_owned(), note),
                 };
@@ -115,34 +116,40 @@ impl Simulation {
             ["nodes", name, "cluster"] => {
                 let path = format!("/v1/nodes/{name}");
                 let mut node = agent.objects[&path]["object"].clone();
-                node["drives"][0]["cluster"] = wish["uuid"].clone();
+                node["drives"][0]["cluster"] = spec["uuid"].clone();
                 agent.publish(&path, "node", node.clone());
                 return node;
             }
             ["thresholds"] => {
                 let levels =
                     json!({"capacityLevel": "normal", "provisionedCapacityLevel": "normal"});
-                ("thresholds", joined(&wish, levels))
+                ("thresholds", merged(spec.clone(), levels))
             }
             ["nodes", name] => (
                 "node",
-                joined(node, json!({"name": name, "uuid": uuid, "spec": wish})),
+                merged(
+                    node.clone(),
+                    json!({"name": name, "uuid": uuid, "spec": spec}),
+                ),
             ),
             ["pools", name] => (
                 "pool",
-                joined(&wish, json!({"name": name, "volumes": 0, "provisioned": 0})),
+                merged(
+                    spec.clone(),
+                    json!({"name": name, "volumes": 0, "provisioned": 0}),
+                ),
             ),
             ["volumes", name] => {
-                let node = format!("/v1/nodes/{}", wish["node"].as_str().unwrap());
+                let node = format!("/v1/nodes/{}", spec["node"].as_str().unwrap());
                 let mut holder = agent.objects[&node]["object"].clone();
                 let count = &mut holder["drives"][0]["volumes"];
                 *count = json!(count.as_u64().unwrap() + 1);
                 agent.publish(&node, "node", holder);
                 let own = json!({
-                    "name": name, "uuid": uuid, "size": wish["size"], "node": wish["node"],
-                    "pool": wish["pool"], "allowedHosts": wish["allowedHosts"],
+                    "name": name, "uuid": uuid, "size": spec["size"], "node": spec["node"],
+                    "pool": spec["pool"], "allowedHosts": spec["allowedHosts"],
                 });
-                ("volume", joined(volume, own))
+                ("volume", merged(volume.clone(), own))
             }
             _ => panic!("a simulated agent has no {path}"),
         };
@@ -157,10 +164,4 @@ impl Agent {
         self.listeners.retain(|it| it.send(event.clone()).is_ok());
         self.objects.insert(path.to_owned(), event);
     }
-}
-
-fn joined(object: &Value, more: Value) -> Value {
-    let mut object = object.as_object().unwrap().clone();
-    object.extend(more.as_object().unwrap().clone());
-    object.into()
 }
