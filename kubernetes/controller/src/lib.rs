@@ -8,8 +8,6 @@
 
 mod actions;
 mod agents;
-#[cfg(test)]
-mod coverage;
 mod names;
 mod options;
 mod reconcile;
