@@ -15,7 +15,6 @@ mod object;
 mod order;
 mod record;
 mod restore;
-pub mod retention;
 mod reuse;
 mod s3;
 mod sweep;

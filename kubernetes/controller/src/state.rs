@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use davit_resources::{
-    ControlPlane, Snapshot, StorageCluster, StorageNode, StorageNodeOps, StorageNodeSet,
-    StoragePool, Task, Volume, VolumeMigration,
+    BackupImport, BackupPolicy, BackupRestore, ControlPlane, ReplicationOps, ReplicationPair,
+    ReplicationPolicy, ReplicationSlot, Snapshot, StorageBackup, StorageCluster, StorageNode,
+    StorageNodeOps, StorageNodeSet, StoragePool, Task, Volume, VolumeMigration,
 };
 use k8s_openapi::api::core::v1::{
     Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret,
 };
+use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use kube::runtime::watcher::Config;
@@ -56,6 +58,16 @@ pub struct Context {
     pub vault_secrets: Cache<Secret>,
     /// Those of agents and sidecars.
     pub pods: Cache<Pod>,
+    // The caches from here on may still be filling. A failover must not wait for them.
+    pub storage_classes: Cache<StorageClass>,
+    pub backups: Cache<StorageBackup>,
+    pub backup_policies: Cache<BackupPolicy>,
+    pub restores: Cache<BackupRestore>,
+    pub imports: Cache<BackupImport>,
+    pub replication_pairs: Cache<ReplicationPair>,
+    pub replication_policies: Cache<ReplicationPolicy>,
+    pub replication_slots: Cache<ReplicationSlot>,
+    pub replication_ops: Cache<ReplicationOps>,
     reporter: Reporter,
 }
 
@@ -98,6 +110,15 @@ impl Context {
             workers: Cache::start(Api::all(client.clone()), Config::default(), trim),
             vault_secrets: Cache::start_named(&client, VAULT_SECRET),
             pods: crate::reconcile::workloads::watch_pods(&client).await,
+            storage_classes: Cache::start_all(&client),
+            backups: Cache::start_all(&client),
+            backup_policies: Cache::start_all(&client),
+            restores: Cache::start_all(&client),
+            imports: Cache::start_all(&client),
+            replication_pairs: Cache::start_all(&client),
+            replication_policies: Cache::start_all(&client),
+            replication_slots: Cache::start_all(&client),
+            replication_ops: Cache::start_all(&client),
             reporter: Reporter {
                 controller: format!("davit.internal/{CONTROLLER}"),
                 instance: Some(names::fit(&options.identity, 128)),

@@ -40,6 +40,11 @@ impl Outcome {
         Self::Waiting(Reason::Waiting.because(message))
     }
 
+    /// Whether the user must be warned.
+    pub fn is_blocked_or_failed(&self) -> bool {
+        matches!(self, Self::Blocked(_) | Self::Failed(_))
+    }
+
     pub fn cause(&self) -> Option<&Cause> {
         match self {
             Self::Done | Self::Requeue(_) => None,
@@ -50,6 +55,9 @@ impl Outcome {
 
 impl From<Cause> for Outcome {
     fn from(cause: Cause) -> Self {
-        Self::Blocked(cause)
+        match cause.reason {
+            Reason::Waiting => Self::Waiting(cause),
+            _ => Self::Blocked(cause),
+        }
     }
 }

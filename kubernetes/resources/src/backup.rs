@@ -2,13 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use davit_api::backup::Medium;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
+use crate::BackupSettings;
 use crate::schema::{fixed, fixed_at_creation};
+
+impl BackupSettings {
+    pub fn medium(&self) -> Option<Medium> {
+        match self.secondary_target {
+            None | Some(0) => Some(Medium::S3),
+            Some(1) => Some(Medium::Folder),
+            Some(_) => None,
+        }
+    }
+}
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -31,7 +31,7 @@ use davit_resources::{BackupImport, BackupPolicy, BackupRestore, StorageBackup};
 
 use crate::actions::teardown;
 use crate::runtime::cache::Cache;
-use crate::state::{Context, everywhere};
+use crate::state::Context;
 
 /// What the reconcilers share.
 struct Shared {
@@ -47,12 +47,23 @@ struct Shared {
 }
 
 pub async fn run(context: Arc<Context>) {
-    let client = &context.client;
     let (backups, policies, restores, imports) = tokio::join!(
-        everywhere(client),
-        everywhere(client),
-        everywhere(client),
-        everywhere(client),
+        async {
+            context.backups.ready().await;
+            context.backups.clone()
+        },
+        async {
+            context.backup_policies.ready().await;
+            context.backup_policies.clone()
+        },
+        async {
+            context.restores.ready().await;
+            context.restores.clone()
+        },
+        async {
+            context.imports.ready().await;
+            context.imports.clone()
+        },
     );
     let shared = &Arc::new(Shared {
         context,

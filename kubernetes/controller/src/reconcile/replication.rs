@@ -27,7 +27,7 @@ use kube::{Resource, ResourceExt};
 use crate::actions::teardown::release_stuck;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::runner::{Trigger, trigger};
-use crate::state::{Context, everywhere};
+use crate::state::Context;
 use metrics::Metrics;
 
 /// On a slot's Volumes and Snapshots. Its value is the UID of the slot that made them.
@@ -43,12 +43,23 @@ struct Shared {
 }
 
 pub async fn run(context: Arc<Context>, metrics: Metrics) {
-    let client = &context.client;
     let (pairs, policies, slots, ops) = tokio::join!(
-        everywhere(client),
-        everywhere(client),
-        everywhere(client),
-        everywhere(client),
+        async {
+            context.replication_pairs.ready().await;
+            context.replication_pairs.clone()
+        },
+        async {
+            context.replication_policies.ready().await;
+            context.replication_policies.clone()
+        },
+        async {
+            context.replication_slots.ready().await;
+            context.replication_slots.clone()
+        },
+        async {
+            context.replication_ops.ready().await;
+            context.replication_ops.clone()
+        },
     );
     let shared = &Arc::new(Shared {
         context,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_backup::retention::{Retention, Span, is_ahead};
+use davit_policy::backup::retention::{Retention, Span, is_ahead};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{
     AttachedVolume, BackupPhase, BackupPolicy, BackupPolicySpec, BackupPolicyStatus, ClaimRef,

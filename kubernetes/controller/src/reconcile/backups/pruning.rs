@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use davit_api::backup::BackupStatus;
-use davit_backup::retention::Retention;
+use davit_policy::backup::retention::Retention;
 use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup};
 use uuid::Uuid;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::backup::{Backup, BackupStatus};
-use davit_backup::retention::is_ahead;
+use davit_policy::backup::retention::is_ahead;
 use davit_policy::{Cause, Reason};
 use davit_resources::{BackupPhase, DeletionPolicy, StorageBackup, StorageBackupStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};

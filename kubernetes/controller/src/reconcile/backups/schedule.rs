@@ -1,6 +1,6 @@
 //! When a policy backs a volume up. Times are seconds since 1970.
 
-use davit_backup::retention::is_ahead;
+use davit_policy::backup::retention::is_ahead;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Timetable {

@@ -18,7 +18,7 @@ use crate::reconcile::hosts;
 use crate::runtime::secrets;
 use crate::state::Context;
 
-pub const KNOWN_TARGETS: &str = "`secondaryTarget` must be 0 for S3, or 1 for a file system";
+pub use davit_policy::backup::store::KNOWN_TARGETS; // TEMPORARY
 const INVALID: Reason = Reason::InvalidConfig;
 const NO_CREDENTIALS: Reason = Reason::BackupCredentialsError;
 
@@ -35,12 +35,9 @@ pub fn settings(cluster: &StorageCluster) -> Result<&BackupSettings, Cause> {
     })
 }
 
+// TEMPORARY
 pub fn medium(settings: &BackupSettings) -> Option<Medium> {
-    match settings.secondary_target {
-        None | Some(0) => Some(Medium::S3),
-        Some(1) => Some(Medium::Folder),
-        Some(_) => None,
-    }
+    settings.medium()
 }
 
 /// Where the cluster's new backups go.

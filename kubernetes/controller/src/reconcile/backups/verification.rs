@@ -2,7 +2,7 @@
 
 use davit_api::Code;
 use davit_api::backup::InStore;
-use davit_backup::retention::is_ahead;
+use davit_policy::backup::retention::is_ahead;
 use davit_policy::{Outcome, Reason};
 use davit_resources::StorageBackup;
 use kube::ResourceExt;

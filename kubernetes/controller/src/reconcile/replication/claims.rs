@@ -12,11 +12,10 @@ use serde_json::json;
 use super::{Shared, uid};
 use crate::names;
 use crate::reconcile::volumes::binding;
-use crate::runtime::cache::Cache;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, trigger};
-use crate::state::{Context, everywhere};
+use crate::state::Context;
 
 /// The annotation of a slot that remembers this of its PersistentVolume, which may go first.
 pub const RECLAIM_POLICY: &str = "davit.internal/reclaim-policy";
@@ -33,7 +32,8 @@ enum Wish {
 
 pub async fn run(shared: &Arc<Shared>) {
     let (context, claims) = (&shared.context, &shared.context.claims);
-    let classes: Cache<StorageClass> = everywhere(&context.client).await;
+    let classes = &context.storage_classes;
+    classes.ready().await;
     let triggers = vec![
         trigger(context, classes.changes(), |context, class| {
             (context.claims).filter(|it| class_of(it) == class.metadata.name.as_deref())

@@ -1,0 +1,4 @@
+//! Decisions about backups.
+
+pub mod retention;
+pub mod store;
