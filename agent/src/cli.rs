@@ -22,8 +22,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use davit_api::client::{Client, ClientError, Method};
 use davit_api::{Name, Node, Problem, Task};
+use davit_client::{Client, ClientError, Method};
 use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
-use davit_api::services::KeyProvider;
+use davit_api::keys::KeyProvider;
 use davit_api::{MAX_BODY_SIZE, Problem, Size};
 use serde::{Deserialize, Deserializer};
 

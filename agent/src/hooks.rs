@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_api::{Code, CpuSet, HookPoint, Name, Operation, Problem, word};
+use davit_api::{Code, CpuSet, HookPoint, Name, Operation, Problem, wire_name};
 use serde::Deserialize;
 
 use crate::node::record::{Config, Place};
@@ -86,7 +86,7 @@ impl Facts<'_> {
         });
         let cpus: CpuSet = launch.cpus.iter().copied().collect();
         let texts = [
-            ("DAVIT_HOOK", Some(word(at))),
+            ("DAVIT_HOOK", Some(wire_name(at))),
             ("DAVIT_NODE", Some(self.name.to_string())),
             (
                 "DAVIT_NODE_UUID",
@@ -183,7 +183,7 @@ async fn run_for(
     let Some(failure) = run.failure else {
         return Ok(());
     };
-    let (name, at, output) = (&hook.name, word(hook.at), run.output.trim_end());
+    let (name, at, output) = (&hook.name, wire_name(hook.at), run.output.trim_end());
     tracing::warn!(hook = %name, at, failure, "a hook failed");
     Err(HookFailed(format!(
         "the {at} hook {name} failed ({failure}); mend it or the agent's config. It wrote:\n{output}"

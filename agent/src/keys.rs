@@ -11,10 +11,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use davit_api::seal::{SealError, random};
-use davit_api::services::{DataKey, KeyProvider, KeyVersion, VaultAccess};
-use davit_api::sidecar::SecretsKey;
-use davit_api::{Code, Problem};
+use davit_api::crypto::{CryptoError, random};
+use davit_api::keys::{KeyProvider, KeyVersion, VaultAccess};
+use davit_api::{Code, DataKey, Problem};
+use davit_sidecar_protocol::SecretsKey;
 use uuid::Uuid;
 
 use crate::store::StoreError;
@@ -56,7 +56,7 @@ pub enum KeyError {
     #[error("cannot use the key folder: {0}")]
     Store(#[from] StoreError),
     #[error(transparent)]
-    Seal(#[from] SealError),
+    Seal(#[from] CryptoError),
     #[error("cannot use the key folder: {0}")]
     VaultFile(Arc<StoreError>),
     #[error("the key was wrapped in a way that this release does not know; upgrade Davit")]
@@ -206,7 +206,7 @@ pub fn version_of(wrapped: &str) -> Option<KeyVersion> {
 fn data_key(bytes: &[u8]) -> Result<DataKey, KeyError> {
     match bytes.as_chunks() {
         (&[first, second], []) => Ok(DataKey([first, second])),
-        _ => Err(SealError::Mismatch.into()),
+        _ => Err(CryptoError::Mismatch.into()),
     }
 }
 
@@ -257,7 +257,7 @@ mod tests {
         let changed = wrapped.replacen(":AAAA", ":AAAB", 1);
         assert!(matches!(
             keys.open(&changed).await,
-            Err(KeyError::Seal(SealError::Mismatch))
+            Err(KeyError::Seal(CryptoError::Mismatch))
         ));
     }
 

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 
 use davit_api::host_plan::{AnyDrive, DriveAction, HostPlan, PlannedDrive, PlannedPath};
 use davit_api::inventory::Inventory;
-use davit_api::{Code, Effect, FieldChange, Name, NodeSpec, Problem, Reason};
+use davit_api::{Code, Effect, FieldChange, Name, NodeSpec, Problem, Violation};
 use davit_host::plan::{Applied, Blocker, Request};
 use uuid::Uuid;
 
@@ -89,11 +89,11 @@ pub struct Plan {
 
 /// Everything that stands in the way, so that a user can mend it all at once.
 #[derive(Default)]
-struct Obstacles(Vec<Reason>);
+struct Obstacles(Vec<Violation>);
 
 impl Obstacles {
     fn add(&mut self, code: Code, detail: impl Into<String>) {
-        self.0.push(Reason {
+        self.0.push(Violation {
             code,
             detail: detail.into(),
         });

@@ -16,9 +16,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use davit_api::chunks::{CHUNK_SIZE, ChunkOrder};
-use davit_api::sidecar::{Answer, Hello, LOCK_FILE, ORDER_SOCKET, Order, Refusal, Reply, Status};
+use davit_api::chunks::CHUNK_SIZE;
 use davit_api::{Code, Problem};
+use davit_sidecar_protocol::{
+    COMMAND_SOCKET, ChunkCommand, Command, CommandError, Hello, LOCK_FILE, Reply, Response, Status,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
@@ -86,67 +88,71 @@ pub enum SidecarError {
     #[error("cannot provide the node's hugepages: {0}")]
     Pages(#[from] davit_hugepages::Error),
     #[error(transparent)]
-    Refused(#[from] Refusal),
+    Refused(#[from] CommandError),
 }
 
 impl From<SidecarError> for Problem {
     fn from(error: SidecarError) -> Self {
         let (code, advice) = match &error {
             SidecarError::Listen(problem) => return problem.clone(),
-            SidecarError::Refused(Refusal::CannotListen(_)) => {
+            SidecarError::Refused(CommandError::CannotListen(_)) => {
                 (Code::SidecarFailed, "`davit node logs` has the cause")
             }
             SidecarError::NoWorkdir(_) => (Code::Internal, "make one of them writable"),
-            SidecarError::Refused(Refusal::DriveFull(_) | Refusal::NoSpace(_)) => {
+            SidecarError::Refused(CommandError::DriveFull(_) | CommandError::NoSpace(_)) => {
                 (Code::NoCapacity, "delete a volume or add a drive")
             }
-            SidecarError::Refused(Refusal::TooManyVolumes(_)) => {
+            SidecarError::Refused(CommandError::TooManyVolumes(_)) => {
                 (Code::NoCapacity, "raise its `maxSubsystemCount`")
             }
-            SidecarError::Refused(Refusal::CannotShrink { .. }) => {
+            SidecarError::Refused(CommandError::CannotShrink { .. }) => {
                 (Code::CannotShrink, "give at least that size")
             }
             SidecarError::Hook(failure) => return Code::HookFailed.because(failure),
             SidecarError::Incompatible(_) | SidecarError::DamagedProgram(_) => {
                 (Code::SidecarFailed, "upgrade the node")
             }
-            SidecarError::Refused(Refusal::Malformed(_)) => (
+            SidecarError::Refused(CommandError::Malformed(_)) => (
                 Code::SidecarFailed,
                 "upgrade the node, if it is older than the agent",
             ),
-            SidecarError::Refused(Refusal::Busy(_)) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(Refusal::Connected) => {
+            SidecarError::Refused(CommandError::Busy(_)) => (Code::Busy, "try again afterwards"),
+            SidecarError::Refused(CommandError::Connected) => {
                 (Code::VolumeInUse, "detach it there first, or use force")
             }
-            SidecarError::Refused(Refusal::Reconnecting(_)) => (
+            SidecarError::Refused(CommandError::Reconnecting(_)) => (
                 Code::VolumeInUse,
                 "attach and detach it there, or use force if that host will not return",
             ),
-            SidecarError::Refused(Refusal::Differs) => (Code::NameExists, "choose another name"),
-            SidecarError::Refused(Refusal::InheritedMode) => {
+            SidecarError::Refused(CommandError::Differs) => {
+                (Code::NameExists, "choose another name")
+            }
+            SidecarError::Refused(CommandError::InheritedMode) => {
                 (Code::InvalidField, "give the clone an `accessMode`")
             }
-            SidecarError::Refused(Refusal::NoSecretsKey) => (
+            SidecarError::Refused(CommandError::NoSecretsKey) => (
                 Code::KeyUnavailable,
                 "see that the agent can write to its key folder",
             ),
-            SidecarError::Refused(Refusal::SecretUnreadable) => (
+            SidecarError::Refused(CommandError::SecretUnreadable) => (
                 Code::KeyUnavailable,
                 "import the keys of the host that had the drive, or give new secrets",
             ),
-            SidecarError::Refused(Refusal::ForeignSnapshot) => {
+            SidecarError::Refused(CommandError::ForeignSnapshot) => {
                 (Code::ForeignSnapshot, "clone it instead")
             }
-            SidecarError::Refused(Refusal::Mirrored) => {
+            SidecarError::Refused(CommandError::Mirrored) => {
                 (Code::Mirrored, "change its object in Kubernetes")
             }
-            SidecarError::Refused(Refusal::NotHead) => (Code::NotHead, "ask the agent of its head"),
-            SidecarError::Refused(Refusal::Unsettled) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(Refusal::ForeignRecord(_)) => {
+            SidecarError::Refused(CommandError::NotHead) => {
+                (Code::NotHead, "ask the agent of its head")
+            }
+            SidecarError::Refused(CommandError::Resyncing) => (Code::Busy, "try again afterwards"),
+            SidecarError::Refused(CommandError::ForeignRecord(_)) => {
                 (Code::InvalidField, "leave mirrors to the controller")
             }
-            SidecarError::Refused(Refusal::NoRoom { .. }) => (Code::NoCapacity, "add a drive"),
-            SidecarError::Refused(Refusal::Cancelled) => {
+            SidecarError::Refused(CommandError::NoRoom { .. }) => (Code::NoCapacity, "add a drive"),
+            SidecarError::Refused(CommandError::Cancelled) => {
                 (Code::Cancelled, "what has moved stays moved")
             }
             SidecarError::Pages(_) => (Code::MemoryUnavailable, "or set `hugepages` to off"),
@@ -330,54 +336,54 @@ impl Sidecar {
 
     /// Like [`Self::hello`], with time for SPDK to start.
     pub async fn first_hello(&self) -> Result<Hello, SidecarError> {
-        within(LOAD_LIMIT, self.exchange(&Order::Hello)).await?;
+        within(LOAD_LIMIT, self.exchange(&Command::Hello)).await?;
         self.hello().await
     }
 
     pub async fn hello(&self) -> Result<Hello, SidecarError> {
-        match self.order(&Order::Hello).await? {
-            Answer::Hello(hello) => Ok(hello),
+        match self.order(&Command::Hello).await? {
+            Response::Hello(hello) => Ok(hello),
             _ => Err(SidecarError::Misunderstood),
         }
     }
 
     /// Gives an order that is answered with the status.
-    pub async fn status_after(&self, order: &Order) -> Result<Status, SidecarError> {
+    pub async fn status_after(&self, order: &Command) -> Result<Status, SidecarError> {
         match self.order(order).await? {
-            Answer::Status(status) => Ok(status),
+            Response::Status(status) => Ok(status),
             _ => Err(SidecarError::Misunderstood),
         }
     }
 
-    pub async fn order(&self, order: &Order) -> Result<Answer, SidecarError> {
+    pub async fn order(&self, order: &Command) -> Result<Response, SidecarError> {
         let limit = match order {
-            Order::Watch { .. } | Order::Evacuate { .. } => return self.exchange(order).await,
-            Order::Hello | Order::Status | Order::StatusOf { .. } => Duration::from_secs(5),
-            Order::OpenDrives { .. } => LOAD_LIMIT,
+            Command::Watch { .. } | Command::Evacuate { .. } => return self.exchange(order).await,
+            Command::Hello | Command::Status | Command::StatusOf { .. } => Duration::from_secs(5),
+            Command::OpenDrives { .. } => LOAD_LIMIT,
             _ => ORDER_LIMIT,
         };
         within(limit, self.exchange(order)).await
     }
 
     /// Has no time limit.
-    pub async fn exchange(&self, order: &Order) -> Result<Answer, SidecarError> {
+    pub async fn exchange(&self, order: &Command) -> Result<Response, SidecarError> {
         Ok(self.converse(order, &[]).await?.0)
     }
 
     /// Sends `cargo` after the order, and gives the bytes that follow the answer.
     pub async fn carry(
         &self,
-        order: ChunkOrder,
+        order: ChunkCommand,
         cargo: &[u8],
-    ) -> Result<(Answer, Vec<u8>), SidecarError> {
-        within(ORDER_LIMIT, self.converse(&Order::Chunks(order), cargo)).await
+    ) -> Result<(Response, Vec<u8>), SidecarError> {
+        within(ORDER_LIMIT, self.converse(&Command::Chunks(order), cargo)).await
     }
 
     async fn converse(
         &self,
-        order: &Order,
+        order: &Command,
         cargo: &[u8],
-    ) -> Result<(Answer, Vec<u8>), SidecarError> {
+    ) -> Result<(Response, Vec<u8>), SidecarError> {
         let mut request = serde_json::to_vec(order).map_err(io::Error::from)?;
         request.push(b'\n');
         let mut stream = BufReader::new(connect(&self.folder).await?);
@@ -392,7 +398,7 @@ impl Sidecar {
         let reply = serde_json::from_str::<Reply>(&line);
         let answer = reply.map_err(|_| SidecarError::Misunderstood)??;
         let mut bytes = Vec::new();
-        if answer == Answer::Chunk {
+        if answer == Response::Chunk {
             bytes = vec![0; CHUNK_SIZE];
             stream.read_exact(&mut bytes).await?;
         }
@@ -403,7 +409,7 @@ impl Sidecar {
 /// Goes through the descriptor, because the folder's path may not fit a socket address.
 async fn connect(folder: &File) -> io::Result<UnixStream> {
     UnixStream::connect(format!(
-        "/proc/self/fd/{}/{ORDER_SOCKET}",
+        "/proc/self/fd/{}/{COMMAND_SOCKET}",
         folder.as_raw_fd()
     ))
     .await

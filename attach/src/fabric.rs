@@ -4,8 +4,7 @@ use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 
-use davit_api::services::Authentication;
-use davit_api::{Connection, DhchapSecret, HostNqn, Volume};
+use davit_api::{Authentication, Connection, DhchapSecret, HostNqn, Volume};
 use uuid::Uuid;
 
 use crate::kernel::{FABRICS, open_fabrics};

@@ -22,8 +22,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
-use davit_api::services::Authentication;
-use davit_api::{Volume, VolumeStatus, word};
+use davit_api::{Authentication, Volume, VolumeStatus, wire_name};
 use uuid::Uuid;
 
 pub use detach::{detach, with_outage_limit};
@@ -42,9 +41,9 @@ pub use secrets::renew;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the volume is {}; attach it once it is online", word(.0))]
+    #[error("the volume is {}; attach it once it is online", wire_name(.0))]
     NotOnline(VolumeStatus),
-    #[error("the volume's authentication is `{}`; give just the secrets that this takes", word(.0))]
+    #[error("the volume's authentication is `{}`; give just the secrets that this takes", wire_name(.0))]
     Secrets(Authentication),
     #[error("the volume does not admit {0}; allow that host, or attach as another")]
     NotAllowed(String),

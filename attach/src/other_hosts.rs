@@ -120,7 +120,7 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
 
 #[cfg(test)]
 mod tests {
-    use davit_api::services::Authentication;
+    use davit_api::Authentication;
     use serde_json::{from_value, json};
 
     use super::*;

@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
-use davit_api::services::Authentication;
+use davit_api::Authentication;
 use uuid::Uuid;
 
 use crate::{Credentials, Error, Export, Link, fabric};

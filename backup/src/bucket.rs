@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use davit_api::backup::{Medium, Store, StoreUrl};
+use davit_api::backup::{Store, StoreKind, StoreUrl};
 use object_store::PutPayload;
 
 use crate::fault::{Fault, Outcome};
@@ -56,12 +56,12 @@ impl Bucket {
     /// Sends nothing yet. `backup_folder` holds the buckets that are on a file system.
     pub fn connect(store: &Store, backup_folder: Option<&Path>) -> Result<Self> {
         let url = store.url.clone();
-        let (objects, region) = match url.medium {
-            Medium::S3 => {
+        let (objects, region) = match url.kind {
+            StoreKind::S3 => {
                 let (client, region) = s3::client::connect(store)?;
                 (Objects::S3(S3(client)), Some(region))
             }
-            Medium::Folder => {
+            StoreKind::Folder => {
                 let folder = backup_folder.ok_or(Error::NoBackupFolder)?;
                 (Objects::Files(Files::new(folder.join(&url.bucket))), None)
             }

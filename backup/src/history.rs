@@ -28,7 +28,7 @@ impl Standing {
     fn status(self) -> BackupStatus {
         match self {
             Self::Open => BackupStatus::Unfinished,
-            Self::Whole => BackupStatus::Whole,
+            Self::Whole => BackupStatus::Complete,
             Self::Doubtful => BackupStatus::Unreadable,
             Self::Gone => BackupStatus::Deleting,
         }

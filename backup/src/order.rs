@@ -56,7 +56,7 @@ mod tests {
                 created: *created,
                 ..Subject::default()
             };
-            let mut backup = subject.describe(Uuid::from_u128(id), BackupStatus::Whole);
+            let mut backup = subject.describe(Uuid::from_u128(id), BackupStatus::Complete);
             backup.parent = parent.map(Uuid::from_u128);
             (*sequence, backup)
         };

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use davit_api::MAX_VOLUME_SIZE;
 use davit_api::backup::{Backup, BackupStatus};
 use davit_api::chunks::CHUNK_SIZE;
-use davit_api::sidecar::MAX_VOLUME_SIZE;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -110,7 +110,7 @@ impl Done {
             used: self.used,
             sent: self.sent,
             finished_ms: Some(self.finished_ms),
-            ..self.subject.clone().describe(id, BackupStatus::Whole)
+            ..self.subject.clone().describe(id, BackupStatus::Complete)
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use davit_api::host_plan::{Driver, PlannedPath, Unfit};
+use davit_api::host_plan::{Driver, PlannedPath, SkipCause};
 use davit_api::inventory::{Controller, DriveContent, Inventory};
 use serde::Serialize;
 
@@ -209,43 +209,43 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
             .namespaces
             .iter()
             .find_map(|namespace| match namespace.content.clone() {
-                DriveContent::Foreign { signature } => Some(Unfit::HoldsData {
+                DriveContent::Foreign { signature } => Some(SkipCause::HoldsData {
                     data: signature,
                     serial: controller.serial.clone()?,
                 }),
-                DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
-                DriveContent::Noise => Some(Unfit::Noise),
+                DriveContent::Unknown { cause } => Some(SkipCause::Unreadable { cause }),
+                DriveContent::Unrecognised => Some(SkipCause::Unrecognised),
                 DriveContent::Blank if !namespace.has_usable_format() => {
-                    Some(Unfit::format_of(namespace))
+                    Some(SkipCause::format_of(namespace))
                 }
                 DriveContent::Blank | DriveContent::Davit { .. } => None,
             });
     let cause = plan::unavailable(host, controller).or(by_content)?;
     let (severity, remedy) = match cause {
-        Unfit::OtherDriver { .. } => (
+        SkipCause::OtherDriver { .. } => (
             Severity::Note,
             format!(
                 "If nothing uses it: (cd /sys/bus/pci/devices/{address} && echo >driver_override && \
                  echo {address} | tee driver/unbind /sys/bus/pci/drivers_probe)"
             ),
         ),
-        Unfit::NoNamespace => (
+        SkipCause::NoNamespace => (
             Severity::Warning,
             "modprobe nvme; if it stays empty, use nvme create-ns and attach-ns.".to_owned(),
         ),
-        Unfit::AmbiguousIdentity => (
+        SkipCause::AmbiguousIdentity => (
             Severity::Warning,
             "Give each drive its own serial, and connect only one port of each.".to_owned(),
         ),
-        Unfit::Unreadable { .. } => (
+        SkipCause::Unreadable { .. } => (
             Severity::Warning,
             "Run as root, and look for I/O errors with dmesg.".to_owned(),
         ),
-        Unfit::UnusableFormat { .. } => (
+        SkipCause::UnusableFormat { .. } => (
             Severity::Note,
             "Leave it out of the spec, or set forceFormat4K.".to_owned(),
         ),
-        Unfit::HoldsData { .. } | Unfit::Noise => (
+        SkipCause::HoldsData { .. } | SkipCause::Unrecognised => (
             Severity::Note,
             "Leave it out of the spec, or list its serial in eraseSerials.".to_owned(),
         ),

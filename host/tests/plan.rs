@@ -2,10 +2,9 @@
 
 mod generated;
 
-use davit_api::NodeSpec;
-use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, PlannedPath, Unfit};
+use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, PlannedPath, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser, GroupMember, Inventory, IommuGroup};
-use davit_api::sidecar::DmaAddressing;
+use davit_api::{DmaAddressing, NodeSpec};
 use davit_host::doctor::{Facts, Severity, diagnose};
 use davit_host::plan::{Applied, Blocker, Hugepages, Request, plan, unname};
 use generated::host;
@@ -44,7 +43,7 @@ fn cores_and_pages_follow_the_drive_and_siblings_come_last() {
             .collect::<Vec<_>>(),
         [1]
     );
-    assert_eq!(plan.skipped[0].cause, Unfit::NotNamed);
+    assert_eq!(plan.skipped[0].cause, SkipCause::NotNamed);
 }
 
 #[test]
@@ -129,7 +128,7 @@ fn foreign_data_goes_only_by_its_serial() {
     assert!(matches!(
         erasing("S1").unwrap_err()[..],
         [Blocker::DriveUnfit {
-            cause: Unfit::HoldsData { .. },
+            cause: SkipCause::HoldsData { .. },
             ..
         }]
     ));
@@ -295,7 +294,7 @@ fn what_is_unknown_passes_no_filter() {
     host.controllers[1].model = None;
     host.controllers[2].numa_node = None;
     host.controllers[3].numa_node = Some(0);
-    host.controllers[3].namespaces[0].content = DriveContent::Noise;
+    host.controllers[3].namespaces[0].content = DriveContent::Unrecognised;
     let request = Request {
         sockets_to_use: vec![0],
         ..filtering()
@@ -306,9 +305,9 @@ fn what_is_unknown_passes_no_filter() {
     assert_eq!(
         causes,
         [
-            Unfit::OtherModel { model },
-            Unfit::UnknownSocket,
-            Unfit::Noise
+            SkipCause::OtherModel { model },
+            SkipCause::UnknownSocket,
+            SkipCause::Unrecognised
         ]
     );
 }
@@ -316,7 +315,7 @@ fn what_is_unknown_passes_no_filter() {
 #[test]
 fn noise_is_overwritten_only_by_serial() {
     let mut host = host(1, 4, 1, 1);
-    host.controllers[0].namespaces[0].content = DriveContent::Noise;
+    host.controllers[0].namespaces[0].content = DriveContent::Unrecognised;
     let erasing = Request {
         erase_serials: vec!["S0".into()],
         ..filtering()
@@ -325,7 +324,7 @@ fn noise_is_overwritten_only_by_serial() {
     assert!(matches!(
         blockers[..],
         [Blocker::DriveUnfit {
-            cause: Unfit::Noise,
+            cause: SkipCause::Unrecognised,
             ..
         }]
     ));
@@ -347,7 +346,7 @@ fn an_unusable_format_is_refused_unless_it_is_to_be_replaced() {
         };
         let (address, cause) = (
             host.controllers[0].address,
-            Unfit::UnusableFormat { block, metadata },
+            SkipCause::UnusableFormat { block, metadata },
         );
         assert_eq!(
             first(&host, &request),

@@ -5,7 +5,7 @@
 use std::fs::{self, File};
 use std::os::unix::fs::{FileExt, symlink};
 
-use davit_api::host_plan::{Driver, Unfit};
+use davit_api::host_plan::{Driver, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser};
 use davit_host::drive::{DriveError, kernel};
 use davit_host::nvme::{Binding, NvmeError, Vacant};
@@ -42,7 +42,7 @@ fn a_capture_plans_as_its_host_did() {
     );
     assert!(matches!(
         plan.skipped[0].cause,
-        Unfit::InUse {
+        SkipCause::InUse {
             user: DriveUser::Mount { .. }
         }
     ));
@@ -117,8 +117,8 @@ fn vacancy(root: &TempDir) -> Result<Vacant, NvmeError> {
 fn is_in_use(root: &TempDir) -> bool {
     matches!(
         vacancy(root),
-        Err(NvmeError::Unfit {
-            cause: Unfit::InUse { .. },
+        Err(NvmeError::SkipCause {
+            cause: SkipCause::InUse { .. },
             ..
         })
     )
@@ -175,11 +175,11 @@ fn only_zeros_are_blank() {
     let random: Vec<_> = (0..8192).map(|_| rng.u8(..)).collect();
     for (offset, bytes, expected) in [
         (0, vec![0], DriveContent::Blank),
-        (0, random, DriveContent::Noise),
-        (0, vec![b' '; 8192], DriveContent::Noise),
-        (0, vec![0xff; 8192], DriveContent::Noise),
-        (31 << 20, vec![1], DriveContent::Noise),
-        (17 << 20 | 12_345, vec![1], DriveContent::Noise),
+        (0, random, DriveContent::Unrecognised),
+        (0, vec![b' '; 8192], DriveContent::Unrecognised),
+        (0, vec![0xff; 8192], DriveContent::Unrecognised),
+        (31 << 20, vec![1], DriveContent::Unrecognised),
+        (17 << 20 | 12_345, vec![1], DriveContent::Unrecognised),
     ] {
         let (root, disk) = with_stand_in();
         disk.write_all_at(&bytes, offset).unwrap();

@@ -10,12 +10,12 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_api::mirror::Clients;
-use davit_api::sidecar::ClientCount;
 use davit_format::{CLUSTER_SIZE, VolumeRecord};
+use davit_sidecar_protocol::ClientCount;
 use davit_spdk::bdev::{Bdev, Geometry};
 use davit_spdk::nvmf::{Fence, Identity, Login, Secret, Subsystem, Target, Verdict};
 use davit_spdk::{Errno, Result, reactor};
+use davit_types::mirror::Clients;
 use uuid::Uuid;
 
 pub use client_file::load as load_clients;

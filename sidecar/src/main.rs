@@ -1,4 +1,4 @@
-//! `davit-sidecar` serves one node's volumes. `davit_api::sidecar` says how it is driven.
+//! `davit-sidecar` serves one node's volumes. `davit_sidecar_protocol` says how it is driven.
 //!
 //! The [`node`] and its [`drive`]s live on the main reactor, where [`orders`] are carried out. A
 //! volume's [`head`] serves clients on every reactor, and asks its drive only for space. With
@@ -19,8 +19,9 @@ use std::fs::{self, File};
 use std::io;
 use std::process::{self, ExitCode};
 
-use davit_api::sidecar::{DmaAddressing, LAUNCH_FILE, LOCK_FILE, Launch, RPC_SOCKET};
+use davit_sidecar_protocol::{LAUNCH_FILE, LOCK_FILE, Launch, RPC_SOCKET};
 use davit_spdk::{Errno, app};
+use davit_types::DmaAddressing;
 
 use node::Node;
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use davit_api::sidecar::DriveLocation;
+use davit_sidecar_protocol::DriveLocation;
 use davit_spdk::disk::{Direction, Disk};
 use davit_spdk::{Buffer, DmaBuffer, Errno, Result, reactor};
 use tokio::sync::{Mutex, SetOnce};

@@ -5,9 +5,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io, thread};
 
-use davit_api::chunks::{CHUNK_SIZE, ChunkOrder};
-use davit_api::sidecar::{Answer, Hello, ORDER_SOCKET, Order, PROTOCOL_VERSION, Refusal, Reply};
+use davit_sidecar_protocol::{
+    COMMAND_SOCKET, ChunkCommand, Command, CommandError, Hello, PROTOCOL_VERSION, Reply, Response,
+};
 use davit_spdk::reactor;
+use davit_types::chunks::CHUNK_SIZE;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::runtime::Runtime;
@@ -32,8 +34,8 @@ struct Desk {
 /// Connections wait in the socket's queue while SPDK starts. The caller holds the folder's lock, so
 /// a socket that is there is stale.
 pub fn bind() -> io::Result<std::os::unix::net::UnixListener> {
-    let _absent = fs::remove_file(ORDER_SOCKET);
-    let listener = std::os::unix::net::UnixListener::bind(ORDER_SOCKET)?;
+    let _absent = fs::remove_file(COMMAND_SOCKET);
+    let listener = std::os::unix::net::UnixListener::bind(COMMAND_SOCKET)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
@@ -81,7 +83,7 @@ async fn accept(
                 Err(_) => thread::sleep(std::time::Duration::from_millis(10)),
             },
             _ = terminate.recv() => {
-                let _done = carry_out(Order::Shutdown, &mut Vec::new()).await;
+                let _done = carry_out(Command::Shutdown, &mut Vec::new()).await;
                 davit_spdk::exit(0);
             }
         }
@@ -94,22 +96,22 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line).await?;
     let order = serde_json::from_slice(&line);
-    let last = matches!(order, Ok(Order::Shutdown));
+    let last = matches!(order, Ok(Command::Shutdown));
     let mut cargo = Vec::new();
-    if let Ok(Order::Chunks(ChunkOrder::Write { .. })) = order {
+    if let Ok(Command::Chunks(ChunkCommand::Write { .. })) = order {
         cargo.resize(CHUNK_SIZE, 0);
         reader.read_exact(&mut cargo).await?;
     }
     let reply = match order {
-        Err(error) => Err(Refusal::Malformed(error.to_string())),
-        Ok(Order::Hello) => Ok(Answer::Hello(desk.hello.clone())),
-        Ok(Order::Watch { seen }) => {
+        Err(error) => Err(CommandError::Malformed(error.to_string())),
+        Ok(Command::Hello) => Ok(Response::Hello(desk.hello.clone())),
+        Ok(Command::Watch { seen }) => {
             let mut generation = desk.generation.clone();
             tokio::select! {
                 _ = generation.wait_for(|now| *now != seen) => {}
                 _hung_up = reader.read_u8() => return Ok(()),
             }
-            carry_out(Order::Status, &mut cargo).await
+            carry_out(Command::Status, &mut cargo).await
         }
         Ok(order) => carry_out(order, &mut cargo).await,
     };
@@ -123,8 +125,8 @@ async fn converse(mut stream: UnixStream, desk: Arc<Desk>) -> io::Result<()> {
     writer.write_all(&cargo).await
 }
 
-async fn carry_out(order: Order, cargo: &mut Vec<u8>) -> Reply {
-    let stopped = || Refusal::Failed("the main reactor is not running".to_owned());
+async fn carry_out(order: Command, cargo: &mut Vec<u8>) -> Reply {
+    let stopped = || CommandError::Failed("the main reactor is not running".to_owned());
     let mut bytes = std::mem::take(cargo);
     let work = async move || {
         let node = NODE.with(|node| node.get().cloned())?;

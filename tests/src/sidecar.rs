@@ -6,12 +6,12 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
-use std::process::Command;
 
-use davit_api::sidecar::{
-    Answer, DriveLocation, DriveSource, LAUNCH_FILE, Launch, ORDER_SOCKET, Order, Reply, Status,
-};
 use davit_format::{LABEL_OFFSET, Label, Layout, Role, Slotted};
+use davit_sidecar_protocol::{
+    COMMAND_SOCKET, Command, DriveLocation, DriveSource, LAUNCH_FILE, Launch, Reply, Response,
+    Status,
+};
 use serde_json::json;
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -50,16 +50,16 @@ impl Sidecar {
             .append(true)
             .open(self.folder.path().join("log"))
             .unwrap();
-        let mut command = Command::new(programs().join("davit-sidecar"));
+        let mut command = std::process::Command::new(programs().join("davit-sidecar"));
         command
             .current_dir(&self.folder)
             .env("RUNTIME_DIRECTORY", self.folder.path())
             .stderr(log);
         self.process = Some(Running(command.spawn().unwrap()));
         wait_for("the sidecar", || {
-            UnixStream::connect(self.folder.path().join(ORDER_SOCKET)).ok()
+            UnixStream::connect(self.folder.path().join(COMMAND_SOCKET)).ok()
         });
-        self.order(&Order::Serve).unwrap();
+        self.order(&Command::Serve).unwrap();
     }
 
     /// Makes a file one of this node's drives, as the agent would.
@@ -82,18 +82,18 @@ impl Sidecar {
         }
     }
 
-    pub fn order(&self, order: &Order) -> Reply {
+    pub fn order(&self, order: &Command) -> Reply {
         self.send(order)()
     }
 
     /// Gives an order, and returns what waits for its reply.
-    pub fn send(&self, order: &Order) -> impl FnOnce() -> Reply + use<> {
+    pub fn send(&self, order: &Command) -> impl FnOnce() -> Reply + use<> {
         send_order(self.folder.path(), order)
     }
 
     pub fn status(&self) -> Status {
-        match self.order(&Order::Status) {
-            Ok(Answer::Status(status)) => status,
+        match self.order(&Command::Status) {
+            Ok(Response::Status(status)) => status,
             other => panic!("{other:?}"),
         }
     }
@@ -108,8 +108,8 @@ impl Sidecar {
 }
 
 /// Gives an order to the sidecar that runs in `folder`, and returns what waits for its reply.
-pub fn send_order(folder: &Path, order: &Order) -> impl FnOnce() -> Reply + use<> {
-    let mut stream = UnixStream::connect(folder.join(ORDER_SOCKET)).unwrap();
+pub fn send_order(folder: &Path, order: &Command) -> impl FnOnce() -> Reply + use<> {
+    let mut stream = UnixStream::connect(folder.join(COMMAND_SOCKET)).unwrap();
     stream
         .set_read_timeout(Some(std::time::Duration::from_secs(120)))
         .unwrap();

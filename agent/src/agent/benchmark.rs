@@ -7,8 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_api::sidecar::ALLOCATION_UNIT;
-use davit_api::{Code, Latency, Name, Problem, Volume, VolumeSpec};
+use davit_api::{ALLOCATION_UNIT, Code, Latency, Name, Problem, Volume, VolumeSpec};
 use serde_json::json;
 use uuid::Uuid;
 

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::{Level, word};
+use davit_api::{Level, wire_name};
 use futures_util::future::join_all;
 use tokio::sync::watch::Receiver;
 use tokio::time::sleep;
@@ -67,7 +67,7 @@ impl Agent {
             let now = self.get_thresholds().await;
             let levels = [now.capacity_level, now.provisioned_capacity_level];
             if std::mem::replace(&mut logged, levels) != levels {
-                let [used, provisioned] = levels.map(word);
+                let [used, provisioned] = levels.map(wire_name);
                 tracing::warn!(used, provisioned, "space has crossed a threshold");
             }
             sleep(FILL_POLL).await;

@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use davit_api::chunks::{CHUNK_SIZE, ChunkOrder, ChunkState};
-use davit_api::sidecar::{Answer, Refusal};
+use davit_api::chunks::{CHUNK_SIZE, ChunkState};
 use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume};
+use davit_sidecar_protocol::{ChunkCommand, CommandError, Response};
 use uuid::Uuid;
 
 use super::{Agent, snapshots};
@@ -61,27 +61,27 @@ impl SnapshotChunks {
         chunks: Range<u64>,
         since: Option<Uuid>,
     ) -> Result<Vec<ChunkState>, Problem> {
-        let order = ChunkOrder::Survey {
+        let order = ChunkCommand::Diff {
             snapshot: self.snapshot.uuid,
             since,
             chunks,
         };
         match self.carry(order).await? {
-            (Answer::Survey(states), _) => Ok(states),
+            (Response::Diff(states), _) => Ok(states),
             _ => Err(SidecarError::Misunderstood.into()),
         }
     }
 
     pub async fn read(&self, chunk: u64) -> Result<Bytes, Problem> {
         let snapshot = self.snapshot.uuid;
-        let order = ChunkOrder::Read { snapshot, chunk };
+        let order = ChunkCommand::Read { snapshot, chunk };
         match self.carry(order).await? {
-            (Answer::Chunk, bytes) => Ok(bytes.into()),
+            (Response::Chunk, bytes) => Ok(bytes.into()),
             _ => Err(SidecarError::Misunderstood.into()),
         }
     }
 
-    async fn carry(&self, order: ChunkOrder) -> Result<(Answer, Vec<u8>), Problem> {
+    async fn carry(&self, order: ChunkCommand) -> Result<(Response, Vec<u8>), Problem> {
         let outcome = self.sidecar.carry(order, &[]).await;
         outcome.map_err(|error| explain(error, self.snapshot.uuid, "snapshot", &self.snapshot.name))
     }
@@ -93,26 +93,27 @@ impl VolumeChunks {
             return Err(Code::Internal.because(format!("a chunk has {} bytes", bytes.len())));
         }
         let volume = self.volume.uuid;
-        (self.change(ChunkOrder::Write { volume, chunk }, &bytes)).await
+        (self.change(ChunkCommand::Write { volume, chunk }, &bytes)).await
     }
 
     pub async fn zero(&self, chunks: Range<u64>) -> Result<(), Problem> {
         let volume = self.volume.uuid;
-        self.change(ChunkOrder::Zero { volume, chunks }, &[]).await
+        self.change(ChunkCommand::Zero { volume, chunks }, &[])
+            .await
     }
 
     /// Once this has succeeded, all earlier changes are durable.
     pub async fn flush(&self) -> Result<(), Problem> {
         let volume = self.volume.uuid;
-        self.change(ChunkOrder::Flush { volume }, &[]).await
+        self.change(ChunkCommand::Flush { volume }, &[]).await
     }
 
-    async fn change(&self, order: ChunkOrder, cargo: &[u8]) -> Result<(), Problem> {
+    async fn change(&self, order: ChunkCommand, cargo: &[u8]) -> Result<(), Problem> {
         let (Volume { uuid, name, .. }, outcome) = (&self.volume, self.sidecar.carry(order, cargo));
         let outcome = outcome
             .await
             .map_err(|it| explain(it, *uuid, "volume", name));
-        let (Answer::Changed { load }, _) = outcome? else {
+        let (Response::Changed { load }, _) = outcome? else {
             return Err(SidecarError::Misunderstood.into());
         };
         if *self.load.get_or_init(|| load) != load {
@@ -126,7 +127,7 @@ impl VolumeChunks {
 
 fn explain(error: SidecarError, uuid: Uuid, kind: &str, name: &str) -> Problem {
     match error {
-        SidecarError::Refused(Refusal::NotFound(gone)) if gone == uuid => Code::Interrupted
+        SidecarError::Refused(CommandError::NotFound(gone)) if gone == uuid => Code::Interrupted
             .because(format!(
                 "{kind} {name} was deleted or moved meanwhile, or its drive is offline"
             )),

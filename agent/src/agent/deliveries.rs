@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use davit_api::chunks::{CHUNK_SIZE, ChunkState, LONGEST_SURVEY};
-use davit_api::client::{Client, Method};
-use davit_api::replication::{Delivered, Delivery, LARGEST_PARCEL};
+use davit_api::chunks::{CHUNK_SIZE, ChunkState, MAX_DIFF_CHUNKS};
+use davit_api::replication::{MAX_FETCH_CHUNKS, ReceiveSpec, Received};
 use davit_api::{Code, Name, Operation, Problem, Progress};
+use davit_client::{Client, Method};
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -47,13 +47,13 @@ impl Agent {
     pub async fn deliver(
         self: &Arc<Self>,
         name: &Name,
-        delivery: Delivery,
+        delivery: ReceiveSpec,
     ) -> Result<TaskHandle, Problem> {
         let (id, sender) = (delivery.id, &delivery.sender);
         let invalid = |field, error: &dyn ToString| {
             Code::InvalidField.because(format!("`{field}`: {}", error.to_string()))
         };
-        let ticket = delivery.shipment.ticket.parse();
+        let ticket = delivery.session.ticket.parse();
         let ticket = ticket.map_err(|error| invalid("shipment.ticket", &error))?;
         let client = Client::of_peer(sender.address, &sender.name, ticket, &sender.ca);
         let client = client.map_err(|error| invalid("sender", &error))?;
@@ -82,19 +82,19 @@ impl Agent {
     async fn receive(
         &self,
         name: Name,
-        delivery: Delivery,
+        delivery: ReceiveSpec,
         client: Client,
         task: TaskHandle,
-    ) -> Result<Delivered, Problem> {
+    ) -> Result<Received, Problem> {
         let _alone = self.deliveries.volumes.lock(&name).await;
         task.set_stoppable(true);
         task.begin()?;
         let target = self.open_volume(&name).await?;
         let total = target.volume.size;
-        if total < delivery.shipment.size {
+        if total < delivery.session.size {
             return Err(Code::CannotShrink.because("the snapshot is larger than the volume"));
         }
-        let stray = match delivery.stray {
+        let diverged = match delivery.diverged {
             Some(difference) => Some(self.compare(name.clone(), difference).await?),
             None => None,
         };
@@ -109,21 +109,21 @@ impl Agent {
             flushed_at: Instant::now(),
         };
         let mut bytes = 0;
-        let surveys = (total / CHUNK).div_ceil(LONGEST_SURVEY);
-        for first in (start / LONGEST_SURVEY..surveys).map(|index| index * LONGEST_SURVEY) {
-            let strayed = match &stray {
-                Some(stray) => stray.survey(first).await?,
+        let surveys = (total / CHUNK).div_ceil(MAX_DIFF_CHUNKS);
+        for first in (start / MAX_DIFF_CHUNKS..surveys).map(|index| index * MAX_DIFF_CHUNKS) {
+            let strayed = match &diverged {
+                Some(diverged) => diverged.survey(first).await?,
                 None => Vec::new(),
             };
             let mut work = Work::of(first, &reception.survey(first).await?, &strayed);
             work.fetch.retain(|chunk| *chunk >= start);
             reception.carry_out(&work).await?;
             bytes += work.fetch.len() as u64 * CHUNK;
-            reception.checkpoint(first + LONGEST_SURVEY).await?;
+            reception.checkpoint(first + MAX_DIFF_CHUNKS).await?;
         }
         reception.target.flush().await?;
         reception.task.report(Progress { done: total, total });
-        Ok(Delivered { bytes })
+        Ok(Received { bytes })
     }
 }
 
@@ -157,7 +157,7 @@ impl Work {
 struct Reception<'a> {
     agent: &'a Agent,
     name: Name,
-    delivery: Delivery,
+    delivery: ReceiveSpec,
     client: Client,
     target: VolumeChunks,
     task: TaskHandle,
@@ -166,10 +166,10 @@ struct Reception<'a> {
 
 impl Reception<'_> {
     async fn survey(&self, first: u64) -> Result<Vec<ChunkState>, Problem> {
-        let left = (self.delivery.shipment.size / CHUNK).saturating_sub(first);
+        let left = (self.delivery.session.size / CHUNK).saturating_sub(first);
         let body = self.fetch(format!("survey?first={first}")).await?;
         let states = serde_json::from_slice::<Vec<ChunkState>>(&body).ok();
-        let whole = states.filter(|it| it.len() as u64 == left.min(LONGEST_SURVEY));
+        let whole = states.filter(|it| it.len() as u64 == left.min(MAX_DIFF_CHUNKS));
         whole.ok_or_else(|| self.trouble("its survey is not understood"))
     }
 
@@ -179,8 +179,8 @@ impl Reception<'_> {
             self.require_standby().await?;
             self.target.zero(run.clone()).await?;
         }
-        for chunks in work.fetch.chunks(LARGEST_PARCEL * PARCELS_AT_ONCE) {
-            let parcels = chunks.chunks(LARGEST_PARCEL).map(|it| self.copy(it));
+        for chunks in work.fetch.chunks(MAX_FETCH_CHUNKS * PARCELS_AT_ONCE) {
+            let parcels = chunks.chunks(MAX_FETCH_CHUNKS).map(|it| self.copy(it));
             (join_all(parcels).await.into_iter()).collect::<Result<(), _>>()?;
             if let Some(last) = chunks.last() {
                 self.checkpoint(last + 1).await?;
@@ -225,7 +225,7 @@ impl Reception<'_> {
     }
 
     async fn fetch(&self, part: String) -> Result<Bytes, Problem> {
-        let path = format!("/v1/shipments/{}/{part}", self.delivery.shipment.id);
+        let path = format!("/v1/shipments/{}/{part}", self.delivery.session.id);
         let stopped = async {
             while !self.task.must_stop() {
                 sleep(STOP_CHECK).await;

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::sidecar::{Order, Refusal};
 use davit_api::{Code, Name, NodeStatus, Operation, Problem, Progress, Size, VolumeStatus};
+use davit_sidecar_protocol::{Command, CommandError};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -96,7 +96,7 @@ fn check_room(state: &State, drive: Uuid) -> Result<(), Problem> {
             "drive {drive} cannot be read; bring it back, or remove it without `evacuate`"
         )));
     }
-    let volumes = state.catalog.values().map(|it| (it.wish.drive, it.used));
+    let volumes = state.catalog.values().map(|it| (it.desired.drive, it.used));
     let held = volumes.chain(state.snapshots.values().map(|it| (it.drive, it.used)));
     let needed: u64 = held
         .filter(|(on, _)| *on == drive)
@@ -130,7 +130,7 @@ async fn copy(node: &Arc<Node>, drive: Uuid, task: &TaskHandle) -> Result<(), Pr
         match watch(&sidecar, drive, task).await {
             Ok(()) => return Ok(()),
             // An earlier agent's order is still being carried out.
-            Err(SidecarError::Refused(Refusal::Busy(_))) => report(&sidecar, task).await,
+            Err(SidecarError::Refused(CommandError::Busy(_))) => report(&sidecar, task).await,
             Err(error @ SidecarError::Refused(_)) => return Err(error.into()),
             Err(error) if crashes == MOST_CRASHES => return Err(error.into()),
             Err(_) => crashes += 1,
@@ -158,9 +158,9 @@ async fn watch(sidecar: &Sidecar, drive: Uuid, task: &TaskHandle) -> Result<(), 
             .evacuation
             .is_none()
     {
-        return Err(Refusal::Cancelled.into());
+        return Err(CommandError::Cancelled.into());
     }
-    let order = Order::Evacuate { drive };
+    let order = Command::Evacuate { drive };
     let mut answer = pin!(sidecar.order(&order));
     loop {
         match timeout(PROGRESS_POLL, &mut answer).await {
@@ -173,7 +173,7 @@ async fn watch(sidecar: &Sidecar, drive: Uuid, task: &TaskHandle) -> Result<(), 
 /// A sidecar that does not answer here fails the order itself too.
 async fn report(sidecar: &Sidecar, task: &TaskHandle) {
     if task.must_stop() {
-        let _ = sidecar.order(&Order::CancelEvacuation).await;
+        let _ = sidecar.order(&Command::CancelEvacuation).await;
     }
     let status = sidecar.status_after(&brief_status()).await;
     if let Some(it) = status.ok().and_then(|status| status.evacuation) {
@@ -184,8 +184,8 @@ async fn report(sidecar: &Sidecar, task: &TaskHandle) {
     }
 }
 
-fn brief_status() -> Order {
-    Order::StatusOf {
+fn brief_status() -> Command {
+    Command::StatusOf {
         volumes: Vec::new(),
     }
 }

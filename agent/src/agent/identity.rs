@@ -15,7 +15,7 @@ pub fn require_unknown(uuid: Uuid, nodes: &[Arc<Node>]) -> Result<(), Problem> {
             let mut snapshots = state.snapshots.values();
             state.catalog.contains_key(&uuid)
                 || snapshots.any(|it| it.uuid == uuid || it.volume == uuid)
-                || state.catalog.values().map(|it| &it.wish).any(|it| {
+                || state.catalog.values().map(|it| &it.desired).any(|it| {
                     it.services.origin == Some(uuid) || Uuid::try_parse(&it.name) == Ok(uuid)
                 })
         });

@@ -6,8 +6,8 @@
 use std::sync::Arc;
 
 use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
-use davit_api::sidecar::{Answer, Order};
 use davit_api::{Code, Name, Problem, Progress, Volume, VolumeStatus};
+use davit_sidecar_protocol::{Command, Response};
 use uuid::Uuid;
 
 use super::volumes::{Taken, not_found};
@@ -22,12 +22,13 @@ impl Agent {
     pub async fn introduce(&self, name: &Name) -> Result<Introduction, Problem> {
         let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(name).await?;
         node.hand_key_for_new_secrets().await;
-        let Answer::Secret(secret) = sidecar.order(&Order::Introduce { volume }).await? else {
+        let Response::Secret(secret) = sidecar.order(&Command::GetMirrorSecret { volume }).await?
+        else {
             return Err(SidecarError::Misunderstood.into());
         };
         let known = node.state().catalog.get(&volume).cloned();
         let known = known.ok_or_else(|| not_found(name))?;
-        let wrapped = known.wish.services.wrapped_key;
+        let wrapped = known.desired.services.wrapped_key;
         let key = match wrapped {
             Some(wrapped) => Some(self.keys.open(&wrapped).await?),
             None => None,
@@ -43,7 +44,7 @@ impl Agent {
     ) -> Result<Volume, Problem> {
         let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(&name).await?;
         task.begin()?;
-        (node.order_mirror(&sidecar, &Order::PutMirror { volume, spec })).await
+        (node.order_mirror(&sidecar, &Command::PutMirror { volume, spec })).await
     }
 
     pub async fn put_mirror_secret(
@@ -53,33 +54,33 @@ impl Agent {
     ) -> Result<Volume, Problem> {
         let (node, sidecar, Volume { uuid: volume, .. }) = self.reach(name).await?;
         node.hand_key_for_new_secrets().await;
-        (node.order_mirror(&sidecar, &Order::PutMirrorSecret { volume, secret })).await
+        (node.order_mirror(&sidecar, &Command::PutMirrorSecret { volume, secret })).await
     }
 
     pub async fn snapshot_mirror(&self, name: &Name, uuid: Uuid) -> Result<KeptSnapshot, Problem> {
         let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
         match sidecar
-            .order(&Order::SnapshotMirror { volume, uuid })
+            .order(&Command::SnapshotMirror { volume, uuid })
             .await?
         {
-            Answer::Taken(snapshot) => Ok(snapshot),
+            Response::MirrorSnapshot(snapshot) => Ok(snapshot),
             _ => Err(SidecarError::Misunderstood.into()),
         }
     }
 
     pub async fn count_clients(&self, name: &Name) -> Result<Clients, Problem> {
         let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
-        match sidecar.order(&Order::CountClients { volume }).await? {
-            Answer::Clients(clients) => Ok(clients),
+        match sidecar.order(&Command::CountClients { volume }).await? {
+            Response::Clients(clients) => Ok(clients),
             _ => Err(SidecarError::Misunderstood.into()),
         }
     }
 
     pub async fn revoke_absent_clients(&self, name: &Name) -> Result<Clients, Problem> {
         let (sidecar, Volume { uuid: volume, .. }) = self.sidecar_of(name).await?;
-        let order = Order::RevokeAbsentClients { volume };
+        let order = Command::RevokeAbsentClients { volume };
         match sidecar.order(&order).await? {
-            Answer::Clients(clients) => Ok(clients),
+            Response::Clients(clients) => Ok(clients),
             _ => Err(SidecarError::Misunderstood.into()),
         }
     }
@@ -104,8 +105,8 @@ impl Agent {
             }
             let bytes = done..total.min(done + SCRUBBED_AT_ONCE);
             done = bytes.end;
-            match sidecar.order(&Order::Scrub { volume, bytes }).await? {
-                Answer::Scrub(part) => scrub.add(part),
+            match sidecar.order(&Command::Scrub { volume, bytes }).await? {
+                Response::Scrub(part) => scrub.add(part),
                 _ => return Err(SidecarError::Misunderstood.into()),
             }
             task.report(Progress { done, total });

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::services::{Limits, Throughput};
 use davit_api::{
-    Code, Drive, Level, Name, Pool, PoolSpec, Problem, Size, Thresholds, ThresholdsSpec, Volume,
+    Code, Drive, Level, Limits, Name, Pool, PoolSpec, Problem, Size, Thresholds, ThresholdsSpec,
+    Throughput, Volume,
 };
 use serde::{Deserialize, Serialize};
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use davit_api::services::Limits;
-use davit_api::{Code, Drive, Name, Pool, PoolSpec, Problem, Thresholds, ThresholdsSpec, Volume};
+use davit_api::{
+    Code, Drive, Limits, Name, Pool, PoolSpec, Problem, Thresholds, ThresholdsSpec, Volume,
+};
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::timeout;
 
@@ -256,7 +257,7 @@ impl Agent {
 
 fn sizes_in(node: &Node, pool: &Name) -> Vec<u64> {
     let state = node.state();
-    let wishes = state.catalog.values().map(|volume| &volume.wish);
+    let wishes = state.catalog.values().map(|volume| &volume.desired);
     let members = wishes.filter(|wish| wish.services.pool.as_deref() == Some(pool.as_str()));
     members.map(|wish| wish.size).collect()
 }

@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
-use davit_api::sidecar::VolumeWish;
 use davit_api::{Code, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
 use davit_backup::{Sink, Stored, Subject};
+use davit_sidecar_protocol::DesiredVolume;
 use ring::digest::{SHA256, digest};
 
 use super::backups::{gone, unless_cancelled, watcher};
@@ -136,7 +136,7 @@ impl Agent {
             volume,
             current,
         } = (self.take_volume(draft).await?).ok_or_else(|| not_found(draft))?;
-        let mut next = VolumeWish {
+        let mut next = DesiredVolume {
             name: name.to_string(),
             ..wish.for_existing(&volume, current)?
         };

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use davit_api::keys::{Imported, KeyExport, KeyPurpose, KeyStatus};
-use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
-use davit_api::{Code, Problem, Reason, VolumeStatus};
+use davit_api::keys::{
+    Imported, KeyExport, KeyPurpose, KeyStatus, KeyVersion, Rewrapped, VaultAccess,
+};
+use davit_api::{Code, Problem, Violation, VolumeStatus};
 use uuid::Uuid;
 
 use super::Agent;
@@ -59,7 +60,7 @@ impl Agent {
             for (node, uuid) in pending {
                 done.push(uuid);
                 if let Err(Problem { code, detail, .. }) = self.rewrap(&node, uuid).await {
-                    reasons.push(Reason {
+                    reasons.push(Violation {
                         code,
                         detail: format!("{uuid} keeps its wrapping: {detail}"),
                     });
@@ -108,7 +109,7 @@ impl Agent {
             .state()
             .catalog
             .get(&uuid)
-            .map(|volume| volume.wish.clone());
+            .map(|volume| volume.desired.clone());
         if let Some(mut wish) = wish {
             wish.services.wrapped_key = Some(new);
             turn.put_volume(wish).await?;
@@ -122,7 +123,10 @@ impl Agent {
 /// The wrapped key of a volume or snapshot, and its drive.
 fn wrapping(state: &State, uuid: Uuid) -> Option<(String, Uuid)> {
     match state.catalog.get(&uuid) {
-        Some(volume) => Some((volume.wish.services.wrapped_key.clone()?, volume.wish.drive)),
+        Some(volume) => Some((
+            volume.desired.services.wrapped_key.clone()?,
+            volume.desired.drive,
+        )),
         None => state
             .snapshots
             .get(&uuid)

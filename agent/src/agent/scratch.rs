@@ -59,9 +59,9 @@ impl Agent {
         for node in self.nodes() {
             let state = node.state();
             let online = (state.catalog.values())
-                .filter(|it| state.status_on(it.wish.drive) == VolumeStatus::Online);
+                .filter(|it| state.status_on(it.desired.drive) == VolumeStatus::Online);
             names.extend(online.filter_map(|it| {
-                (kind.name(it.wish.uuid).ok()).filter(|name| name.as_str() == it.wish.name)
+                (kind.name(it.desired.uuid).ok()).filter(|name| name.as_str() == it.desired.name)
             }));
         }
         let is_at_work = |it: &Task| it.operation == kind.operation() && !it.status.is_final();

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use davit_api::chunks::{CHUNK_SIZE, ChunkState, LONGEST_SURVEY};
-use davit_api::replication::{Difference, Shipment};
+use davit_api::chunks::{CHUNK_SIZE, ChunkState, MAX_DIFF_CHUNKS};
+use davit_api::replication::{SendSession, SnapshotDiff};
 use davit_api::{Code, Name, Origin, Problem};
 use futures_util::future::try_join_all;
 use uuid::Uuid;
@@ -36,11 +36,11 @@ impl Agent {
     pub async fn open_shipment(
         &self,
         volume: Name,
-        difference: Difference,
-    ) -> Result<Shipment, Problem> {
+        difference: SnapshotDiff,
+    ) -> Result<SendSession, Problem> {
         let content = Arc::new(self.compare(volume, difference).await?);
         let (ticket, text) = Ticket::issue().map_err(|error| Code::Internal.because(error))?;
-        let shipment = Shipment {
+        let session = SendSession {
             id: Uuid::new_v4(),
             ticket: text,
             size: content.chunks.snapshot.size,
@@ -50,14 +50,14 @@ impl Agent {
             content,
             used: Instant::now(),
         };
-        self.shipments.current().insert(shipment.id, entry);
-        Ok(shipment)
+        self.shipments.current().insert(session.id, entry);
+        Ok(session)
     }
 
     pub(super) async fn compare(
         &self,
         volume: Name,
-        Difference { snapshot, since }: Difference,
+        SnapshotDiff { snapshot, since }: SnapshotDiff,
     ) -> Result<Compared, Problem> {
         let snapshot = Name::from(snapshot);
         let chunks = self.open_snapshot(&Origin { volume, snapshot }).await?;
@@ -96,7 +96,7 @@ impl Compared {
     /// As many chunks from `first` on as a survey takes, or as there are.
     pub async fn survey(&self, first: u64) -> Result<Vec<ChunkState>, Problem> {
         let count = self.chunks.snapshot.size / CHUNK_SIZE as u64;
-        let end = count.min(first.saturating_add(LONGEST_SURVEY));
+        let end = count.min(first.saturating_add(MAX_DIFF_CHUNKS));
         match first < end {
             true => self.chunks.survey(first..end, self.since).await,
             false => Ok(Vec::new()),

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::replication::{Delivery, Replica};
-use davit_api::services::Dhchap;
+use davit_api::replication::ReceiveSpec;
 use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
-use davit_api::{Code, Name, Operation, Origin, Problem, Size, Snapshot, VolumeSpec};
+use davit_api::{
+    Code, Dhchap, Name, Operation, Origin, Problem, Replica, Size, Snapshot, VolumeSpec,
+};
 use tokio::time::timeout;
 use uuid::Uuid;
 
@@ -62,7 +63,7 @@ impl Agent {
         let uuid = Uuid::new_v4();
         let name = Scratch::SnapshotCopy.name(uuid)?;
         let wish = Wish::try_from(VolumeSpec {
-            size: Size(copy.shipment.size),
+            size: Size(copy.session.size),
             allowed_hosts: Some(Vec::new()),
             dhchap: Some(Dhchap::OFF),
             access_mode: Some(Default::default()),
@@ -79,11 +80,11 @@ impl Agent {
         })?;
         (self.put_volume(name.clone(), wish, IfExists::Change, task.clone())).await?;
         let copied = async {
-            let delivery = Delivery {
+            let delivery = ReceiveSpec {
                 id: Uuid::new_v4(),
                 sender: copy.sender,
-                shipment: copy.shipment,
-                stray: None,
+                session: copy.session,
+                diverged: None,
                 from: None,
             };
             follow(&self.deliver(&name, delivery).await?, &task).await?;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use davit_api::sidecar::{self, Order, Refusal};
 use davit_api::{Code, Name, Origin, Problem, Snapshot, Volume, VolumeStatus};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{Command, CommandError};
 use uuid::Uuid;
 
 use super::volumes::{self, Taken};
@@ -77,8 +78,8 @@ impl Agent {
             taken => taken?,
         };
         let uuid = snapshot.uuid;
-        match (turn.serving_sidecar()?.order(&Order::CompareSnapshot { uuid })).await {
-            Err(SidecarError::Refused(Refusal::Differs | Refusal::NotFound(_))) => {
+        match (turn.serving_sidecar()?.order(&Command::CompareSnapshot { uuid })).await {
+            Err(SidecarError::Refused(CommandError::Differs | CommandError::NotFound(_))) => {
                 Err(Code::NameExists.because(format!(
                     "snapshot {} exists, and volume {} has changed since; choose another name, or delete it first",
                     snapshot.name, snapshot.volume

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use davit_api::services::DataKey;
-use davit_api::sidecar::{Order, Refusal, VolumeWish};
 use davit_api::{
-    Code, Name, NodeStatus, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus,
+    Code, DataKey, Name, NodeStatus, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus,
 };
+use davit_sidecar_protocol::{Command, CommandError, DesiredVolume};
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
@@ -21,7 +20,7 @@ use crate::tasks::TaskHandle;
 pub(super) struct Taken {
     pub turn: Turn,
     pub volume: Volume,
-    pub current: VolumeWish,
+    pub current: DesiredVolume,
 }
 
 /// Where a new volume goes, and with which key, plain and wrapped.
@@ -284,7 +283,7 @@ impl Agent {
         Ok(state.catalog.get(&uuid).map(|volume| Taken {
             turn,
             volume: state.volume_view(volume),
-            current: volume.wish.clone(),
+            current: volume.desired.clone(),
         }))
     }
 
@@ -306,7 +305,7 @@ impl Agent {
         for node in self.nodes() {
             let state = node.state();
             let named = state.catalog.values().filter(|volume| {
-                volume.wish.name == name.as_str() || Some(volume.wish.uuid) == uuid
+                volume.desired.name == name.as_str() || Some(volume.desired.uuid) == uuid
             });
             found.extend(named.map(|volume| (node.clone(), state.volume_view(volume))));
         }
@@ -327,17 +326,17 @@ impl Agent {
 /// Only the sidecar can compare secrets.
 async fn is_fulfilled(
     turn: &Turn,
-    mut next: VolumeWish,
-    current: &VolumeWish,
+    mut next: DesiredVolume,
+    current: &DesiredVolume,
 ) -> Result<bool, Problem> {
     let (volume, secrets) = (next.uuid, next.services.secrets.take());
     next.services.keep_secrets |= secrets.is_some();
     let Some(secrets) = secrets.filter(|_| next == *current) else {
         return Ok(next == *current);
     };
-    let order = Order::CompareSecrets { volume, secrets };
+    let order = Command::CompareSecrets { volume, secrets };
     match turn.serving_sidecar()?.order(&order).await {
-        Err(SidecarError::Refused(Refusal::Differs)) => Ok(false),
+        Err(SidecarError::Refused(CommandError::Differs)) => Ok(false),
         compared => Ok(compared.map(|_| true)?),
     }
 }

@@ -1,15 +1,12 @@
 //! What may be wished of a volume. Nothing here looks beyond its arguments.
 
 use davit_api::mirror::NewLeg;
-use davit_api::replication::Replica;
-use davit_api::services::{AccessMode, Authentication, DataKey, Dhchap, Limits, Secrets};
-use davit_api::sidecar::{
-    ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Services, VolumeWish,
-};
 use davit_api::{
-    Code, DhchapSecret, HostNqn, Name, Origin, Problem, Size, Volume, VolumeChange, VolumeSpec,
-    VolumeStatus, word,
+    ALLOCATION_UNIT, AccessMode, Authentication, Code, DataKey, Dhchap, DhchapSecret, HostNqn,
+    Limits, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Name, Origin, Problem, Replica, Secrets, Size,
+    Volume, VolumeChange, VolumeSpec, VolumeStatus, wire_name,
 };
+use davit_sidecar_protocol::{DesiredVolume, Services};
 use uuid::Uuid;
 
 /// Anything less was surely meant in other units.
@@ -55,7 +52,7 @@ impl AccessChange {
         })
     }
 
-    fn apply(&self, wish: &mut VolumeWish, present: Authentication) {
+    fn apply(&self, wish: &mut DesiredVolume, present: Authentication) {
         if let Some(hosts) = &self.hosts {
             wish.allowed_hosts.clone_from(hosts);
         }
@@ -127,9 +124,9 @@ impl Wish {
     }
 
     /// It lacks what only a placed volume has: its drive, pool, origin and key.
-    pub fn for_new(&self, name: &Name) -> Result<VolumeWish, Problem> {
+    pub fn for_new(&self, name: &Name) -> Result<DesiredVolume, Problem> {
         let is_clone = self.from.is_some();
-        let mut wish = VolumeWish {
+        let mut wish = DesiredVolume {
             uuid: self.uuid.unwrap_or_else(Uuid::new_v4),
             name: name.to_string(),
             drive: Uuid::nil(),
@@ -153,8 +150,8 @@ impl Wish {
     pub fn for_existing(
         &self,
         volume: &Volume,
-        current: VolumeWish,
-    ) -> Result<VolumeWish, Problem> {
+        current: DesiredVolume,
+    ) -> Result<DesiredVolume, Problem> {
         check_size(volume, self.size())?;
         if self.uuid.is_some_and(|wished| wished != volume.uuid) {
             return Err(Code::CannotChange.because(format!(
@@ -192,9 +189,9 @@ impl Wish {
 
 pub fn changed(
     volume: &Volume,
-    mut wish: VolumeWish,
+    mut wish: DesiredVolume,
     change: VolumeChange,
-) -> Result<VolumeWish, Problem> {
+) -> Result<DesiredVolume, Problem> {
     wish.size = change.size.map_or(Ok(wish.size), checked_size)?;
     check_size(volume, wish.size)?;
     let hosts = change.allowed_hosts.as_deref();
@@ -247,14 +244,14 @@ fn check_size(volume: &Volume, wished: u64) -> Result<(), Problem> {
 }
 
 fn check_access(
-    VolumeWish {
+    DesiredVolume {
         allowed_hosts,
         services,
         ..
-    }: &VolumeWish,
+    }: &DesiredVolume,
 ) -> Result<(), Problem> {
     if services.access_mode.is_for_one_host() && allowed_hosts.len() != 1 {
-        let mode = word(services.access_mode);
+        let mode = wire_name(services.access_mode);
         Err(invalid(format!(
             "`accessMode` {mode} needs exactly one host in `allowedHosts`"
         )))

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::mirror::Clients;
 use davit_api::{HostNqn, Name, Volume, VolumeChange};
 use davit_attach::{
     ClientList, Credentials, Device, Error, FileSystem, Layout, Mode, OtherHost, Subfolder,
 };
+use davit_client::Method;
 use serde_json::json;
 use uuid::Uuid;
 

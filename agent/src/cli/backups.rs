@@ -5,9 +5,9 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Subcommand;
-use davit_api::backup::{Backup, Medium, Store, StoreUrl};
-use davit_api::client::{Method, read_certificates};
-use davit_api::{HostNqn, Name, Size, word};
+use davit_api::backup::{Backup, Store, StoreKind, StoreUrl};
+use davit_api::{HostNqn, Name, Size, wire_name};
+use davit_client::{Method, read_certificates};
 use rustls_native_certs::load_certs_from_paths;
 use serde_json::json;
 use tokio_rustls::rustls::pki_types::CertificateDer;
@@ -131,7 +131,7 @@ impl Session {
 }
 
 fn store_at(url: StoreUrl) -> Result<Store, CliError> {
-    if url.medium == Medium::Folder {
+    if url.kind == StoreKind::Folder {
         return Ok(Store::at(url));
     }
     let variable = |name| env::var(name).ok().filter(|it| !it.trim().is_empty());
@@ -173,7 +173,7 @@ fn backups(backups: Vec<Backup>) -> String {
         [
             it.id.to_string(),
             it.volume,
-            word(it.status),
+            wire_name(it.status),
             render::time(it.created),
             Size(it.size).to_string(),
             Size(it.used).to_string(),

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use davit_api::BearerToken;
-use davit_api::client::{Client, Method};
+use davit_client::{Client, Method};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use futures_util::future::join_all;

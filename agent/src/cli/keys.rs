@@ -7,9 +7,8 @@ use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
 use davit_api::Request;
-use davit_api::client::Method;
-use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyStatus};
-use davit_api::services::{KeyVersion, Rewrapped};
+use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyStatus, KeyVersion, Rewrapped};
+use davit_client::Method;
 use davit_host::doctor::{Finding, Severity};
 use serde_json::json;
 

@@ -1,8 +1,8 @@
 //! `davit pool` and `davit thresholds`.
 
 use clap::Subcommand;
-use davit_api::client::Method;
-use davit_api::{Name, Pool, PoolSpec, Size, Threshold, Thresholds, ThresholdsSpec, word};
+use davit_api::{Name, Pool, PoolSpec, Size, Threshold, Thresholds, ThresholdsSpec, wire_name};
+use davit_client::Method;
 use serde_json::{Value, json};
 
 use super::volumes::LimitArgs;
@@ -157,13 +157,13 @@ fn thresholds(it: Thresholds) -> String {
             "used".to_owned(),
             if_set(warning.capacity),
             if_set(critical.capacity),
-            word(it.capacity_level),
+            wire_name(it.capacity_level),
         ],
         [
             "provisioned".to_owned(),
             if_set(warning.provisioned_capacity),
             if_set(critical.provisioned_capacity),
-            word(it.provisioned_capacity_level),
+            wire_name(it.provisioned_capacity_level),
         ],
     ];
     render::table(

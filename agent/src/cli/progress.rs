@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use davit_api::Task;
-use davit_api::client::{Client, ClientError, Method};
+use davit_client::{Client, ClientError, Method};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::de::DeserializeOwned;
 use serde_json::Value;

@@ -3,8 +3,9 @@
 mod host;
 
 use comfy_table::{Table, presets};
-use davit_api::services::Authentication;
-use davit_api::{Drive, HookRun, Node, SidecarVersion, Size, Task, Volume, word};
+use davit_api::{
+    Authentication, Drive, HookRun, Node, SidecarVersion, Size, Task, Volume, wire_name,
+};
 
 pub use host::{findings, inventory, plan};
 
@@ -12,7 +13,7 @@ pub fn nodes(nodes: &[Node]) -> String {
     let row = |node: &Node| {
         [
             node.name.to_string(),
-            word(node.status),
+            wire_name(node.status),
             or_dash(node.pid),
             std::net::SocketAddr::new(node.data_address, node.nvmf_port).to_string(),
             list(&node.cpus),
@@ -72,9 +73,9 @@ pub fn drives(drives: &[Drive]) -> String {
         [
             drive.name(),
             or_dash(drive.address),
-            word(drive.driver),
+            wire_name(drive.driver),
             or_dash(drive.health.as_ref().map(host::health)),
-            word(drive.status),
+            wire_name(drive.status),
             Size(drive.size).to_string(),
             or_dash(drive.free.map(Size)),
             Size(drive.provisioned).to_string(),
@@ -106,7 +107,7 @@ pub fn volumes(volumes: &[Volume]) -> String {
     let row = |volume: &Volume| {
         [
             volume.name.clone(),
-            word(volume.status),
+            wire_name(volume.status),
             Size(volume.size).to_string(),
             Size(volume.used).to_string(),
             volume.node.to_string(),
@@ -141,20 +142,20 @@ pub fn volume(volume: Volume) -> String {
     if let Some(key) = volume.wrapped_by {
         text += &format!(
             "\nEncrypted; its key is wrapped by {} version {}",
-            word(key.provider),
+            wire_name(key.provider),
             key.version
         );
     }
     text += &format!(
         "\nAccess: {}; authentication: {}",
-        word(volume.access_mode),
-        word(volume.authentication)
+        wire_name(volume.access_mode),
+        wire_name(volume.authentication)
     );
     text.extend(volume.pool.as_ref().map(|pool| format!("\nPool: {pool}")));
     for path in &volume.connections {
         text += &format!(
             "\nnvme connect -t {} -a {} -s {} -n {}{host} --ctrl-loss-tmo=-1{secrets}",
-            word(path.transport),
+            wire_name(path.transport),
             path.ip,
             path.port,
             quoted(&volume.nqn)
@@ -165,12 +166,12 @@ pub fn volume(volume: Volume) -> String {
 
 pub fn tasks(tasks: &[Task]) -> String {
     let row = |task: &Task| {
-        let error = task.error.as_ref().map(|problem| word(problem.code));
+        let error = task.error.as_ref().map(|problem| wire_name(problem.code));
         [
             task.id.to_string(),
-            word(task.operation),
+            wire_name(task.operation),
             task.target.to_string(),
-            word(task.status),
+            wire_name(task.status),
             or_dash(error),
         ]
     };
@@ -187,7 +188,7 @@ pub fn task(task: Task) -> String {
         let output = run.output.trim_end();
         format!(
             "\n\n{} hook {}: {outcome}\n{output}",
-            word(run.at),
+            wire_name(run.at),
             run.name
         )
     };

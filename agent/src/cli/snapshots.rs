@@ -1,8 +1,8 @@
 //! `davit snapshot`.
 
 use clap::Subcommand;
-use davit_api::client::Method;
-use davit_api::{Name, Size, Snapshot, word};
+use davit_api::{Name, Size, Snapshot, wire_name};
+use davit_client::Method;
 use serde_json::json;
 
 use super::{CliError, Session, render};
@@ -67,7 +67,7 @@ fn snapshots(snapshots: Vec<Snapshot>) -> String {
         [
             it.volume,
             it.name,
-            word(it.status),
+            wire_name(it.status),
             Size(it.size).to_string(),
             Size(it.used).to_string(),
             it.uuid.to_string(),

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::{env, fs, io};
 
-use davit_api::client::{Client, Credentials, RemoteError};
 use davit_api::{BearerToken, InvalidToken};
+use davit_client::{Client, Credentials, RemoteError};
 
 const DEFAULT_SOCKET: &str = "/run/davit/agent.sock";
 

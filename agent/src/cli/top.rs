@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use davit_api::client::{Client, Method};
-use davit_api::traffic::{Tally, Traffic, VolumeTraffic};
-use davit_api::{Name, Size};
+use davit_api::traffic::{Traffic, VolumeTraffic};
+use davit_api::{IoStats, Name, Size};
+use davit_client::{Client, Method};
 use serde::Serialize;
 use uuid::Uuid;
 
@@ -109,7 +109,7 @@ impl Frame {
                 volume.others.since(&earlier.others),
             ]
         };
-        let row = |name: &str, id, node: &Name, size, used, tallies: [Tally; 3]| {
+        let row = |name: &str, id, node: &Name, size, used, tallies: [IoStats; 3]| {
             let [reads, writes, others] = tallies.map(|tally| Rates::new(&tally, elapsed));
             Row {
                 name: name.to_owned(),
@@ -124,9 +124,11 @@ impl Frame {
         };
         let drives = after.drives.iter().map(|it| {
             let held = after.volumes.iter().filter(|volume| volume.drive == it.id);
-            let sum = held.map(added).fold(<[Tally; 3]>::default(), |sum, more| {
-                std::array::from_fn(|kind| sum[kind].plus(&more[kind]))
-            });
+            let sum = held
+                .map(added)
+                .fold(<[IoStats; 3]>::default(), |sum, more| {
+                    std::array::from_fn(|kind| sum[kind].plus(&more[kind]))
+                });
             row(&it.name, it.id, &it.node, it.capacity, it.used, sum)
         });
         let mut volumes: Vec<_> = (after.volumes.iter())
@@ -185,7 +187,7 @@ impl Row {
 }
 
 impl Rates {
-    fn new(tally: &Tally, elapsed: Duration) -> Self {
+    fn new(tally: &IoStats, elapsed: Duration) -> Self {
         // Rounded up, so that a little traffic never reads as none.
         let per_second = |amount: u64| {
             let rate = (u128::from(amount) * 1_000_000).div_ceil(elapsed.as_micros().max(1));

@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use clap::Subcommand;
-use davit_api::client::Method;
 use davit_api::mirror::Scrub;
-use davit_api::services::{AccessMode, Dhchap, Limits, Secrets, Throughput};
 use davit_api::{
-    DhchapSecret, HostNqn, Name, Origin, Size, Snapshot, Volume, VolumeChange, VolumeSpec, word,
+    AccessMode, Dhchap, DhchapSecret, HostNqn, Limits, Name, Origin, Secrets, Size, Snapshot,
+    Throughput, Volume, VolumeChange, VolumeSpec, wire_name,
 };
+use davit_client::Method;
 use serde_json::json;
 
 use super::{CliError, Session, render, snapshots};
@@ -338,6 +338,6 @@ fn access_mode(text: &str) -> Result<AccessMode, &'static str> {
     use AccessMode::*;
     let letters = text.trim().replace(['-', '_'], "");
     let mut modes = [ManyWriters, ManyReaders, OneWriter, OneReader].into_iter();
-    let mode = modes.find(|mode| word(mode).eq_ignore_ascii_case(&letters));
+    let mode = modes.find(|mode| wire_name(mode).eq_ignore_ascii_case(&letters));
     mode.ok_or("choose many-writers, many-readers, one-writer or one-reader")
 }

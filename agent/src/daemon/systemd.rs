@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use davit_api::client::{Client, Method};
+use davit_client::{Client, Method};
 use sd_notify::NotifyState;
 
 /// So that one lost or late sign of life does not end the agent.

@@ -5,7 +5,7 @@
 use axum::extract::Request;
 use axum::http::Method;
 use axum::response::Response;
-use davit_api::{Code, word};
+use davit_api::{Code, wire_name};
 use uuid::Uuid;
 
 use crate::access::{Caller, Need, snode};
@@ -54,7 +54,7 @@ impl Change {
             who = self.caller.to_string(),
             what = self.request,
             status,
-            outcome = problem.map_or_else(|| "done".to_owned(), word),
+            outcome = problem.map_or_else(|| "done".to_owned(), wire_name),
             task = task.map(|id| id.to_string()),
             "audit"
         );

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::backup::{Backup, BackupQuery, BackupSpec, InStore, RestoreSpec};
+use davit_api::backup::{Backup, BackupLocation, BackupQuery, BackupSpec, RestoreSpec};
 use davit_api::{Operation, Volume};
 use uuid::Uuid;
 
@@ -44,12 +44,12 @@ pub async fn list(
 
 /// Read and check every object of a backup
 #[utoipa::path(post, path = "/v1/backups/{id}/verify",
-    params(Wait), request_body = InStore, responses((status = OK, body = Backup)))]
+    params(Wait), request_body = BackupLocation, responses((status = OK, body = Backup)))]
 pub async fn verify(
     State(agent): Shared,
     Path(id): Path<Uuid>,
     Query(wait): Query<Wait>,
-    Body(InStore { store, task_id }): Body<InStore>,
+    Body(BackupLocation { store, task_id }): Body<BackupLocation>,
 ) -> Answer<Response> {
     let bucket = agent.bucket(&store)?;
     let (task_id, tasks) = (task_id.unwrap_or_else(Uuid::new_v4), agent.tasks.clone());
@@ -76,12 +76,12 @@ pub async fn restore(
 
 /// Delete a backup. Every other one stays whole
 #[utoipa::path(post, path = "/v1/backups/{id}/delete",
-    params(Wait), request_body = InStore, responses((status = NO_CONTENT)))]
+    params(Wait), request_body = BackupLocation, responses((status = NO_CONTENT)))]
 pub async fn delete(
     State(agent): Shared,
     Path(id): Path<Uuid>,
     Query(wait): Query<Wait>,
-    Body(InStore { store, task_id }): Body<InStore>,
+    Body(BackupLocation { store, task_id }): Body<BackupLocation>,
 ) -> Answer<Response> {
     let bucket = agent.bucket(&store)?;
     let (task_id, tasks) = (task_id.unwrap_or_else(Uuid::new_v4), agent.tasks.clone());

@@ -3,8 +3,9 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::keys::{ExportReceipt, Imported, KeyExport, KeyPurpose, KeyStatus};
-use davit_api::services::{KeyVersion, Rewrapped, VaultAccess};
+use davit_api::keys::{
+    ExportReceipt, Imported, KeyExport, KeyPurpose, KeyStatus, KeyVersion, Rewrapped, VaultAccess,
+};
 use davit_api::{Name, Operation};
 use serde::Deserialize;
 use utoipa::IntoParams;

@@ -4,7 +4,7 @@ use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use davit_api::chunks::ChunkState;
-use davit_api::replication::{Delivery, Difference, LARGEST_PARCEL, Shipment};
+use davit_api::replication::{MAX_FETCH_CHUNKS, ReceiveSpec, SendSession, SnapshotDiff};
 use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
 use davit_api::{Code, Name, Origin, Task};
 use serde::Deserialize;
@@ -31,13 +31,13 @@ pub struct Parcel {
 
 /// Let another agent fetch a snapshot
 #[utoipa::path(post, path = "/v1/volumes/{name}/shipments",
-    request_body = Difference, responses((status = OK, body = Shipment)))]
+    request_body = SnapshotDiff, responses((status = OK, body = SendSession)))]
 pub async fn open(
     State(agent): Shared,
     Path(name): Path<Name>,
     _: Query<Nothing>,
-    Body(difference): Body<Difference>,
-) -> Answer<Json<Shipment>> {
+    Body(difference): Body<SnapshotDiff>,
+) -> Answer<Json<SendSession>> {
     Ok(Json(agent.open_shipment(name, difference).await?))
 }
 
@@ -61,20 +61,22 @@ pub async fn chunks(
     Query(Parcel { numbers }): Query<Parcel>,
 ) -> Answer<Vec<u8>> {
     let chunks: Result<Vec<u64>, _> = numbers.split(',').map(str::parse).collect();
-    let chunks = (chunks.ok().filter(|it| it.len() <= LARGEST_PARCEL)).ok_or_else(|| {
-        Code::InvalidField.because(format!("give 1 to {LARGEST_PARCEL} `numbers`, like 0,1,7"))
+    let chunks = (chunks.ok().filter(|it| it.len() <= MAX_FETCH_CHUNKS)).ok_or_else(|| {
+        Code::InvalidField.because(format!(
+            "give 1 to {MAX_FETCH_CHUNKS} `numbers`, like 0,1,7"
+        ))
     })?;
     Ok(agent.shipments.get(id)?.read(&chunks).await?)
 }
 
 /// Start to make a standby volume equal to another agent's shipment
 #[utoipa::path(put, path = "/v1/volumes/{name}/delivery",
-    request_body = Delivery, responses((status = OK, body = Task)))]
+    request_body = ReceiveSpec, responses((status = OK, body = Task)))]
 pub async fn deliver(
     State(agent): Shared,
     Path(name): Path<Name>,
     _: Query<Nothing>,
-    Body(delivery): Body<Delivery>,
+    Body(delivery): Body<ReceiveSpec>,
 ) -> Answer<Json<Task>> {
     Ok(Json(agent.deliver(&name, delivery).await?.view()))
 }

@@ -5,7 +5,7 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::response::sse::{self, Sse};
-use davit_api::traffic::{DriveFill, Traffic};
+use davit_api::traffic::{DriveUsage, Traffic};
 use davit_api::{Code, Event};
 use futures_util::StreamExt;
 use serde_json::json;
@@ -48,9 +48,9 @@ pub async fn traffic(State(agent): Shared, _: Query<Nothing>) -> Json<Traffic> {
     })
 }
 
-fn fills(sample: &Sample) -> impl Iterator<Item = DriveFill> {
+fn fills(sample: &Sample) -> impl Iterator<Item = DriveUsage> {
     sample.node.drives.iter().filter_map(|drive| {
-        Some(DriveFill {
+        Some(DriveUsage {
             id: drive.id,
             name: drive.name(),
             node: sample.node.name.clone(),

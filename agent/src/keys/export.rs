@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use davit_api::keys::{EXPORT_VERSION, ExportedKey, Imported, KeyExport, KeyPurpose, KeyStatus};
-use davit_api::seal::fingerprint;
-use davit_api::services::KeyProvider;
+use davit_api::crypto::fingerprint;
+use davit_api::keys::{
+    EXPORT_VERSION, ExportedKey, Imported, KeyExport, KeyProvider, KeyPurpose, KeyStatus,
+};
 use davit_api::{Code, Problem};
 use uuid::Uuid;
 

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use davit_api::seal::{self, random};
+use davit_api::crypto;
+use davit_api::crypto::random;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -43,14 +44,14 @@ impl Folder {
         Ok(Sealed {
             version: key.version,
             id: key.id,
-            ciphertext: seal::seal(&key.secret, key.id.as_bytes(), plain)?,
+            ciphertext: crypto::encrypt(&key.secret, key.id.as_bytes(), plain)?,
         })
     }
 
     pub fn open(&self, sealed: Sealed) -> Result<Vec<u8>, KeyError> {
         let path = self.file(sealed.version, sealed.id);
         let key: WrappingKey = store::read(&path)?.ok_or(KeyError::Missing(path))?;
-        Ok(seal::open(
+        Ok(crypto::decrypt(
             &key.secret,
             key.id.as_bytes(),
             &sealed.ciphertext,

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use davit_api::services::VaultAccess;
+use davit_api::keys::VaultAccess;
 
 use super::KeyError;
 use super::vault::Vault;

@@ -1,8 +1,7 @@
 //! A volume's key as a backup holds it: in the host's wrapping, and perhaps in the caller's too.
 
 use davit_api::backup::WrappingKey;
-use davit_api::seal;
-use davit_api::services::DataKey;
+use davit_api::{DataKey, crypto};
 
 use super::{KeyError, Keys, data_key, version_of};
 
@@ -26,7 +25,7 @@ impl Keys {
             false => wrapped,
         }];
         if let Some(WrappingKey(secret)) = callers {
-            let sealed = seal::seal(secret, CALLERS.as_bytes(), key.0.as_flattened())?;
+            let sealed = crypto::encrypt(secret, CALLERS.as_bytes(), key.0.as_flattened())?;
             wrappings.push(format!("{CALLERS}{sealed}"));
         }
         Ok(wrappings)
@@ -45,7 +44,7 @@ impl Keys {
             let opened = match wrapped.strip_prefix(CALLERS) {
                 None => self.open(wrapped).await,
                 Some(sealed) => {
-                    let open = |secret| seal::open(secret, CALLERS.as_bytes(), sealed).ok();
+                    let open = |secret| crypto::decrypt(secret, CALLERS.as_bytes(), sealed).ok();
                     match secrets.iter().find_map(open) {
                         Some(bytes) => data_key(&bytes),
                         None if callers.is_none() => continue,

@@ -8,9 +8,9 @@ use std::time::Duration;
 use std::{fs, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use davit_api::client::{Client, ClientError, Credentials, Method, RemoteError};
-use davit_api::services::VaultAccess;
+use davit_api::keys::VaultAccess;
 use davit_api::{BearerToken, InvalidToken, Name};
+use davit_client::{Client, ClientError, Credentials, Method, RemoteError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use davit_api::traffic::Tally;
+use davit_api::IoStats;
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
@@ -40,8 +40,13 @@ impl Page<'_> {
         })
     }
 
-    pub fn latencies(&mut self, name: &str, help: &str, rows: &[(Labels, &Tally)]) -> fmt::Result {
-        let write = |mut series: MetricEncoder, tally: &&Tally| {
+    pub fn latencies(
+        &mut self,
+        name: &str,
+        help: &str,
+        rows: &[(Labels, &IoStats)],
+    ) -> fmt::Result {
+        let write = |mut series: MetricEncoder, tally: &&IoStats| {
             let seconds = tally.nanoseconds as f64 / 1e9;
             series.encode_histogram::<NoLabelSet>(seconds, tally.count, &buckets(tally), None)
         };
@@ -63,7 +68,7 @@ impl Page<'_> {
 }
 
 /// Each bound in seconds, with the requests that are in no earlier bucket.
-fn buckets(tally: &Tally) -> Vec<(f64, u64)> {
+fn buckets(tally: &IoStats) -> Vec<(f64, u64)> {
     let mut latencies = tally.latencies.iter();
     let mut taken = 0;
     let mut buckets = Vec::from(LATENCY_BOUNDS.map(|power| {
@@ -82,9 +87,9 @@ mod tests {
 
     #[test]
     fn merged_buckets_keep_their_bounds_and_lose_no_request() {
-        let buckets = buckets(&Tally {
+        let buckets = buckets(&IoStats {
             latencies: (0..24).collect(),
-            ..Tally::default()
+            ..IoStats::default()
         });
         assert_eq!(buckets[..2], [(16e-6, 1 + 2 + 3 + 4), (64e-6, 5 + 6)]);
         assert_eq!(buckets[9..], [(4.194304, 21 + 22), (f64::INFINITY, 23)]);

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use davit_api::{Drive, Name, Pool, Snapshot, Thresholds, word};
+use davit_api::{Drive, Name, Pool, Snapshot, Thresholds, wire_name};
 use uuid::Uuid;
 
 use super::page::{Labels, Page};
@@ -11,7 +11,7 @@ use crate::node::Sample;
 pub fn nodes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let label = |sample: &Sample| vec![("node", sample.node.name.to_string())];
     let rows: Vec<_> = samples.iter().map(|one| (label(one), one)).collect();
-    statuses(page, "node_status", &rows, |one| word(one.node.status))?;
+    statuses(page, "node_status", &rows, |one| wire_name(one.node.status))?;
     let help = "Whether the sidecar answered this scrape";
     page.gauge("node_answering", help, &rows, |one| {
         Some(one.answered.into())
@@ -47,7 +47,7 @@ pub fn drives(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let rows: Vec<_> = each_drive(samples)
         .map(|(sample, drive)| (drive_labels(sample, drive), drive))
         .collect();
-    statuses(page, "drive_status", &rows, |drive| word(drive.status))?;
+    statuses(page, "drive_status", &rows, |drive| wire_name(drive.status))?;
     page.gauge("drive_capacity_bytes", "Room for volumes", &rows, |drive| {
         drive.capacity
     })?;
@@ -81,7 +81,9 @@ pub fn volumes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let rows: Vec<_> = (samples.iter().flat_map(|sample| &sample.volumes))
         .map(|it| (volume_labels(&it.name, it.uuid, &it.node, it.drive), it))
         .collect();
-    statuses(page, "volume_status", &rows, |volume| word(volume.status))?;
+    statuses(page, "volume_status", &rows, |volume| {
+        wire_name(volume.status)
+    })?;
     page.gauge("volume_size_bytes", "What clients see", &rows, |volume| {
         Some(volume.size)
     })?;
@@ -97,7 +99,7 @@ pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
         labels
     };
     let rows: Vec<_> = snapshots.iter().map(|it| (labels(it), it)).collect();
-    statuses(page, "snapshot_status", &rows, |it| word(it.status))?;
+    statuses(page, "snapshot_status", &rows, |it| wire_name(it.status))?;
     page.gauge("snapshot_used_bytes", "Room taken", &rows, |it| {
         Some(it.used)
     })
@@ -118,7 +120,7 @@ pub fn bounds(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::R
         ("provisioned", thresholds.provisioned_capacity_level),
     ];
     let rows = levels.map(|(space, level)| (vec![("space", space.to_owned())], level));
-    statuses(page, "host_space_status", &rows, |level| word(level))
+    statuses(page, "host_space_status", &rows, |level| wire_name(level))
 }
 
 pub fn traffic(page: &mut Page, samples: &[Sample]) -> fmt::Result {

@@ -5,9 +5,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use davit_api::mirror::NewLeg;
-use davit_api::services::DataKey;
-use davit_api::sidecar::{self, Answer, Order, Refusal, Status, VolumeWish};
-use davit_api::{Problem, Snapshot, Volume};
+use davit_api::{DataKey, Problem, Snapshot, Volume};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{Command, CommandError, DesiredVolume, Response, Status};
 use uuid::Uuid;
 
 use super::record::Discard;
@@ -17,22 +17,22 @@ use crate::sidecar::{Sidecar, SidecarError};
 use crate::store::StoreError;
 
 impl Turn {
-    pub async fn put_volume(&self, wish: VolumeWish) -> Result<Volume, Problem> {
+    pub async fn put_volume(&self, wish: DesiredVolume) -> Result<Volume, Problem> {
         self.ensure_settled().await?;
         if wish.services.secrets.is_some() {
             self.hand_key_for_new_secrets().await;
         }
-        self.order_volume(Order::PutVolume(wish)).await
+        self.order_volume(Command::PutVolume(wish)).await
     }
 
-    pub async fn put_leg(&self, wish: VolumeWish, leg: Box<NewLeg>) -> Result<Volume, Problem> {
+    pub async fn put_leg(&self, wish: DesiredVolume, leg: Box<NewLeg>) -> Result<Volume, Problem> {
         self.ensure_settled().await?;
         self.hand_key_for_new_secrets().await;
-        self.order_volume(Order::PutLeg(wish, leg)).await
+        self.order_volume(Command::PutLeg(wish, leg)).await
     }
 
     pub async fn label_drives(&self, cluster: Uuid) -> Result<(), Problem> {
-        let Answer::Status(status) = self.give(&Order::LabelDrives { cluster }).await? else {
+        let Response::Status(status) = self.give(&Command::LabelDrives { cluster }).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
         self.absorb(status);
@@ -40,7 +40,7 @@ impl Turn {
     }
 
     pub async fn unlock(&self, volume: Uuid, key: DataKey) -> Result<Volume, Problem> {
-        self.order_volume(Order::Unlock { volume, key }).await
+        self.order_volume(Command::Unlock { volume, key }).await
     }
 
     pub async fn revert(
@@ -49,7 +49,7 @@ impl Turn {
         snapshot: Uuid,
         force: bool,
     ) -> Result<Volume, Problem> {
-        self.order_volume(Order::Revert {
+        self.order_volume(Command::Revert {
             volume,
             snapshot,
             force,
@@ -58,23 +58,24 @@ impl Turn {
     }
 
     pub async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), Problem> {
-        self.delete(uuid, Order::DeleteVolume { uuid, force }).await
+        self.delete(uuid, Command::DeleteVolume { uuid, force })
+            .await
     }
 
     pub async fn take_snapshot(&self, volume: Uuid, name: String) -> Result<Snapshot, Problem> {
         self.ensure_settled().await?;
         let uuid = Uuid::new_v4();
-        self.order_snapshot(Order::PutSnapshot { uuid, name, volume })
+        self.order_snapshot(Command::PutSnapshot { uuid, name, volume })
             .await
     }
 
     pub async fn take_snapshot_as(
         &self,
         volume: Uuid,
-        identity: davit_api::snapshot_copy::SnapshotIdentity,
+        identity: davit_api::SnapshotIdentity,
     ) -> Result<Snapshot, Problem> {
         self.ensure_settled().await?;
-        (self.order_snapshot(Order::PutSnapshotAs { volume, identity })).await
+        (self.order_snapshot(Command::PutSnapshotAs { volume, identity })).await
     }
 
     pub async fn rewrap_snapshot(
@@ -82,21 +83,21 @@ impl Turn {
         uuid: Uuid,
         wrapped_key: String,
     ) -> Result<Snapshot, Problem> {
-        self.order_snapshot(Order::RewrapSnapshot { uuid, wrapped_key })
+        self.order_snapshot(Command::RewrapSnapshot { uuid, wrapped_key })
             .await
     }
 
     pub async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Problem> {
-        self.delete(uuid, Order::DeleteSnapshot { uuid }).await
+        self.delete(uuid, Command::DeleteSnapshot { uuid }).await
     }
 
     /// A sidecar finds neither what it has deleted already, nor what lies on a drive that it has lost.
-    async fn delete(&self, uuid: Uuid, order: Order) -> Result<(), Problem> {
+    async fn delete(&self, uuid: Uuid, order: Command) -> Result<(), Problem> {
         let held = self.state().holdings().find(|(held, _)| *held == uuid);
         let order = &order;
         let give = |sidecar: Arc<Sidecar>| async move {
             match sidecar.order(order).await {
-                Err(SidecarError::Refused(Refusal::NotFound(_))) => Ok(()),
+                Err(SidecarError::Refused(CommandError::NotFound(_))) => Ok(()),
                 answer => answer.map(drop),
             }
         };
@@ -124,30 +125,30 @@ impl Turn {
         self.strike(uuid)
     }
 
-    async fn order_volume(&self, order: Order) -> Result<Volume, Problem> {
-        let Answer::Volume(volume) = self.give(&order).await? else {
+    async fn order_volume(&self, order: Command) -> Result<Volume, Problem> {
+        let Response::Volume(volume) = self.give(&order).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
         self.tolerate(self.remember(volume.clone()));
         Ok(self.state().volume_view(&volume))
     }
 
-    async fn order_snapshot(&self, order: Order) -> Result<Snapshot, Problem> {
-        let Answer::Snapshot(snapshot) = self.give(&order).await? else {
+    async fn order_snapshot(&self, order: Command) -> Result<Snapshot, Problem> {
+        let Response::Snapshot(snapshot) = self.give(&order).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
         self.tolerate(self.remember_snapshot(snapshot.clone()));
         Ok(self.state().snapshot_view(&snapshot))
     }
 
-    async fn give(&self, order: &Order) -> Result<Answer, Problem> {
+    async fn give(&self, order: &Command) -> Result<Response, Problem> {
         self.across_a_crash(|sidecar: Arc<Sidecar>| async move { sidecar.order(order).await })
             .await
     }
 
     /// Believes a status of the sidecar. Taking it during a turn keeps it from being stale.
     pub(super) fn absorb(&self, status: Status) {
-        let volumes = status.volumes.iter().map(|volume| volume.wish.uuid);
+        let volumes = status.volumes.iter().map(|volume| volume.desired.uuid);
         let snapshots = status.snapshots.iter().map(|snapshot| snapshot.uuid);
         let reported: HashSet<_> = volumes.chain(snapshots).collect();
         let vanished: Vec<_> = {
@@ -186,7 +187,7 @@ impl Turn {
         let before = self
             .state()
             .catalog
-            .insert(volume.wish.uuid, volume.clone());
+            .insert(volume.desired.uuid, volume.clone());
         self.shelve(before, volume)
     }
 
@@ -213,8 +214,12 @@ impl Turn {
 
 impl Node {
     /// Gives an order that changes only a volume's mirror, which takes no turn.
-    pub async fn order_mirror(&self, sidecar: &Sidecar, order: &Order) -> Result<Volume, Problem> {
-        let Answer::Volume(volume) = sidecar.order(order).await? else {
+    pub async fn order_mirror(
+        &self,
+        sidecar: &Sidecar,
+        order: &Command,
+    ) -> Result<Volume, Problem> {
+        let Response::Volume(volume) = sidecar.order(order).await? else {
             return Err(SidecarError::Misunderstood.into());
         };
         self.remember_mirror(&volume);
@@ -225,13 +230,13 @@ impl Node {
     pub(super) fn remember_mirror(&self, reported: &sidecar::Volume) {
         let epoch = |it: &sidecar::Volume| it.mirror.as_ref().map(|it| it.record.epoch);
         let mut state = self.state();
-        let known = state.catalog.get_mut(&reported.wish.uuid);
+        let known = state.catalog.get_mut(&reported.desired.uuid);
         let Some(known) = known.filter(|known| epoch(known) <= epoch(reported)) else {
             return;
         };
         let before = known.clone();
         known.mirror.clone_from(&reported.mirror);
-        known.wish.size = known.wish.size.max(reported.wish.size);
+        known.desired.size = known.desired.size.max(reported.desired.size);
         let after = known.clone();
         drop(state);
         self.tolerate(self.shelve(Some(before), after));
@@ -243,11 +248,11 @@ impl Node {
         mut volume: sidecar::Volume,
     ) -> Result<(), StoreError> {
         let lasting = |volume: &mut sidecar::Volume| {
-            redact(&mut volume.wish.services.wrapped_key);
+            redact(&mut volume.desired.services.wrapped_key);
             let record = volume.mirror.as_ref().map(|it| it.record.clone());
-            (volume.wish.clone(), volume.authentication, record)
+            (volume.desired.clone(), volume.authentication, record)
         };
-        let (uuid, now) = (volume.wish.uuid, lasting(&mut volume));
+        let (uuid, now) = (volume.desired.uuid, lasting(&mut volume));
         match before.map(|mut before| lasting(&mut before)) {
             None => Shelf::of_volumes(&self.folder).add(uuid, &volume),
             Some(before) if before == now => Ok(()),

@@ -1,8 +1,8 @@
 //! Applying a plan: the node ends with the new config working, or with the old one restored.
 
-use davit_api::sidecar::Order;
 use davit_api::{Code, DriveStatus, HookPoint, Problem};
 use davit_host::drive::{DriveError, Origin};
+use davit_sidecar_protocol::Command;
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
@@ -181,7 +181,7 @@ impl Turn {
         } else if let Some(sidecar) = self.running_sidecar().await? {
             for drive in &added {
                 // A drive that stays open keeps its lock, which stops the erasure below.
-                let _ = sidecar.order(&Order::CloseDrive { id: drive.id }).await;
+                let _ = sidecar.order(&Command::CloseDrive { id: drive.id }).await;
             }
         }
         let remaining = previous.as_ref().map_or(&[][..], |config| &config.drives);

@@ -4,8 +4,8 @@
 use std::net::Ipv4Addr;
 
 use davit_api::host_plan::HostPlan;
-use davit_api::sidecar::Launch;
 use davit_api::{Code, Name, NodeSpec, Problem};
+use davit_sidecar_protocol::Launch;
 use uuid::Uuid;
 
 use super::record::{Config, Goal, NodeRecord};

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 
 use davit_api::Problem;
 use davit_api::host_plan::{DriveAction, Driver, PlannedDrive};
-use davit_api::sidecar::DriveLocation;
 use davit_format::Label;
 use davit_host::drive::{self, DriveError, Found, Kind, Origin, probe};
 use davit_host::nvme::{self, Binding, Expendable, NvmeError, Register, Vacant};
+use davit_sidecar_protocol::DriveLocation;
 
 use super::record::{Config, DriveRecord, Place};
 use super::state::Absence;

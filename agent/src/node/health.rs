@@ -2,9 +2,9 @@
 
 use davit_api::health::DriveHealth;
 use davit_api::host_plan::Driver;
-use davit_api::sidecar::{Answer, Order};
 use davit_api::{Drive, DriveStatus};
 use davit_host::nvme;
+use davit_sidecar_protocol::{Command, Response};
 use tokio::task::block_in_place;
 
 use super::Node;
@@ -20,8 +20,8 @@ impl Node {
             return block_in_place(|| nvme::health(&place.in_kernel().ok()?.0).ok());
         }
         let sidecar = self.state().sidecar.clone()?;
-        match sidecar.order(&Order::DriveHealth { id: drive.id }).await {
-            Ok(Answer::Health(log)) => DriveHealth::parse(&log?).ok(),
+        match sidecar.order(&Command::DriveHealth { id: drive.id }).await {
+            Ok(Response::Health(log)) => DriveHealth::parse(&log?).ok(),
             _ => None,
         }
     }

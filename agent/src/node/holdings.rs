@@ -1,7 +1,8 @@
 //! How a node's volumes and snapshots read to a user.
 
-use davit_api::sidecar::{self, SecretsState};
 use davit_api::{Connection, NodeStatus, Snapshot, Transport, Volume, VolumeStatus};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::SecretsState;
 use uuid::Uuid;
 
 use super::State;
@@ -13,7 +14,7 @@ impl State {
         let volumes = self
             .catalog
             .values()
-            .map(|it| (it.wish.uuid, it.wish.drive));
+            .map(|it| (it.desired.uuid, it.desired.drive));
         volumes.chain(self.snapshots.values().map(|it| (it.uuid, it.drive)))
     }
 
@@ -35,7 +36,7 @@ impl State {
     }
 
     pub fn volume_view(&self, volume: &sidecar::Volume) -> Volume {
-        let (wish, services) = (&volume.wish, &volume.wish.services);
+        let (wish, services) = (&volume.desired, &volume.desired.services);
         let paths = (self.record.config.launch.addresses()).map(|address| Connection {
             transport: Transport::Tcp,
             ip: address.ip(),

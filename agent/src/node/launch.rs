@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::sidecar::{Hello, PROTOCOL_VERSION};
 use davit_api::{HookPoint, SidecarVersion};
+use davit_sidecar_protocol::{Hello, PROTOCOL_VERSION};
 
 use super::record::{Config, NodeRecord};
 use super::{Node, RECORD_FILE, Turn, pages, pod};

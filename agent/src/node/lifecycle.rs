@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use davit_api::sidecar::{Answer, DriveLocation, DriveSource, Order, Refusal, Status};
 use davit_api::{HookPoint, Problem};
 use davit_host::drive::DriveError;
+use davit_sidecar_protocol::{Command, CommandError, DriveLocation, DriveSource, Response, Status};
 use tokio::task::block_in_place;
 use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
@@ -86,14 +86,14 @@ impl Turn {
             return Ok(Vec::new());
         };
         let mut volumes: Vec<_> = (self.state().catalog.iter())
-            .map(|(uuid, volume)| (*uuid, volume.wish.name.clone()))
+            .map(|(uuid, volume)| (*uuid, volume.desired.name.clone()))
             .collect();
         let deadline = Instant::now() + HANG_UP_TIME;
         loop {
             let mut in_use = Vec::new();
             for (volume, name) in volumes {
-                match sidecar.order(&Order::CountClients { volume }).await {
-                    Ok(Answer::Clients(it)) if it.connected > 0 => in_use.push((volume, name)),
+                match sidecar.order(&Command::CountClients { volume }).await {
+                    Ok(Response::Clients(it)) if it.connected > 0 => in_use.push((volume, name)),
                     Ok(_) | Err(SidecarError::Refused(_)) => {}
                     Err(error) => return Err(error.into()),
                 }
@@ -213,10 +213,10 @@ impl Turn {
             .iter()
             .filter(|drive| config.drive(drive.id).is_none())
         {
-            sidecar.order(&Order::CloseDrive { id: drive.id }).await?;
+            sidecar.order(&Command::CloseDrive { id: drive.id }).await?;
         }
-        let served = sidecar.status_after(&Order::Serve).await;
-        if let Err(SidecarError::Refused(Refusal::CannotListen(_))) = &served
+        let served = sidecar.status_after(&Command::Serve).await;
+        if let Err(SidecarError::Refused(CommandError::CannotListen(_))) = &served
             && let Some(problem) = listen::probe_node(config.launch.addresses())
         {
             return Err(SidecarError::Listen(problem));
@@ -244,7 +244,7 @@ impl Turn {
         }
         self.state().absent = absent;
         let open = async |drives, discard| {
-            (sidecar.status_after(&Order::OpenDrives { drives, discard })).await
+            (sidecar.status_after(&Command::OpenDrives { drives, discard })).await
         };
         // An order's discards hold for all its drives, and another may have a new leg of that UUID.
         let (alone, together): (Vec<_>, Vec<_>) =

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use davit_api::sidecar::DriveLocation;
 use davit_host::drive;
+use davit_sidecar_protocol::DriveLocation;
 use tokio::task::{JoinHandle, block_in_place, spawn_blocking};
 use tokio::time::{Instant, timeout_at};
 use uuid::Uuid;

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::Problem;
-use davit_api::services::Limits;
-use davit_api::sidecar::{self, Order, Refusal, SecretsState, Status, VolumeWish};
+use davit_api::{Limits, Problem};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{Command, CommandError, DesiredVolume, SecretsState, Status};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -41,16 +41,16 @@ impl Node {
     fn awaiting_keys(&self) -> Vec<sidecar::Volume> {
         let state = self.state();
         let is_waiting = |volume: &&sidecar::Volume| {
-            (volume.locked || volume.secrets_state != SecretsState::Sound)
+            (volume.locked || volume.secrets_state != SecretsState::Wrapped)
                 && state.serving.is_some()
-                && state.has_loaded(volume.wish.drive)
+                && state.has_loaded(volume.desired.drive)
         };
         state.catalog.values().filter(is_waiting).cloned().collect()
     }
 
     /// Gives the volumes that still lack a key, with the cause. The supervisor learns of the others
     /// from the sidecar.
-    pub async fn retry_keys(&self) -> Vec<(VolumeWish, String)> {
+    pub async fn retry_keys(&self) -> Vec<(DesiredVolume, String)> {
         let (Some(sidecar), volumes) = (self.live_sidecar(), self.awaiting_keys()) else {
             return Vec::new();
         };
@@ -62,13 +62,13 @@ impl Node {
         let retry = async |volume: sidecar::Volume| {
             let unlocked = self.hand_key(&sidecar, &volume, Duration::MAX).await;
             let secrets = match volume.secrets_state {
-                SecretsState::Sound => Ok(()),
-                SecretsState::Unreadable => Err(Refusal::SecretUnreadable.into()),
-                SecretsState::Plain => self.wrap_secrets(&sidecar, volume.wish.uuid).await,
+                SecretsState::Wrapped => Ok(()),
+                SecretsState::Unreadable => Err(CommandError::SecretUnreadable.into()),
+                SecretsState::Plain => self.wrap_secrets(&sidecar, volume.desired.uuid).await,
             };
             let outcome = unlocked.map_err(|error| error.to_string());
             let outcome = outcome.and(secrets.map_err(|error| Problem::from(error).detail));
-            outcome.err().map(|error| (volume.wish, error))
+            outcome.err().map(|error| (volume.desired, error))
         };
         let failures = join_all(volumes.into_iter().map(retry)).await;
         failures.into_iter().flatten().collect()
@@ -80,7 +80,7 @@ impl Node {
         if record.change.is_some() || record.frozen {
             return Ok(());
         }
-        (sidecar.order(&Order::WrapSecrets { volume }).await).map(drop)
+        (sidecar.order(&Command::WrapSecrets { volume }).await).map(drop)
     }
 
     /// Without one, the sidecar refuses the order that needs it.
@@ -97,7 +97,7 @@ impl Node {
     async fn hand_secrets_keys(&self, sidecar: &Sidecar) {
         let keys = self.keys.secrets_keys();
         if !keys.is_empty() {
-            let _refused = sidecar.order(&Order::AddSecretsKeys(keys)).await;
+            let _refused = sidecar.order(&Command::AddSecretsKeys(keys)).await;
         }
     }
 
@@ -107,15 +107,15 @@ impl Node {
         volume: &sidecar::Volume,
         limit: Duration,
     ) -> Result<(), KeyError> {
-        let wrapped = volume.wish.services.wrapped_key.as_deref();
+        let wrapped = volume.desired.services.wrapped_key.as_deref();
         let Some(wrapped) = wrapped.filter(|_| volume.locked) else {
             return Ok(());
         };
         let key = timeout(limit, self.keys.open(wrapped))
             .await
             .map_err(|_| KeyError::Late)??;
-        let volume = volume.wish.uuid;
-        if let Err(error) = sidecar.order(&Order::Unlock { volume, key }).await {
+        let volume = volume.desired.uuid;
+        if let Err(error) = sidecar.order(&Command::Unlock { volume, key }).await {
             tracing::warn!(node = %self.name, %volume, %error, "the sidecar did not take a key");
         }
         Ok(())
@@ -132,10 +132,10 @@ impl Node {
 impl Rations {
     pub async fn hand_to(&self, sidecar: &Sidecar) -> Result<(), SidecarError> {
         sidecar
-            .order(&Order::LimitPools(self.pools.clone()))
+            .order(&Command::LimitPools(self.pools.clone()))
             .await?;
         sidecar
-            .order(&Order::LimitFill {
+            .order(&Command::LimitFill {
                 percent: self.fill_percent,
             })
             .await

@@ -4,9 +4,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use davit_api::host_plan::{HostPlan, PlannedDrive};
-use davit_api::sidecar::Launch;
 use davit_api::{Name, NodeSpec};
 use davit_host::drive::{Kind, Origin};
+use davit_sidecar_protocol::Launch;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use davit_api::health::DriveHealth;
-use davit_api::sidecar::{self, Answer, DriveState, Order, Status};
 use davit_api::traffic::VolumeTraffic;
 use davit_api::{self as api, Volume};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{Command, DriveState, Response, Status};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
@@ -29,8 +30,8 @@ impl Node {
     pub async fn sample(&self) -> Sample {
         let drives = self.state().view().drives;
         let (status, traffic, health) = tokio::join!(
-            self.ask_briefly(Order::Status),
-            self.ask_briefly(Order::Traffic),
+            self.ask_briefly(Command::Status),
+            self.ask_briefly(Command::Traffic),
             join_all(drives.iter().map(|drive| self.sample_health(drive.id))),
         );
         let state = self.state();
@@ -42,20 +43,22 @@ impl Node {
             traffic: Vec::new(),
             health: health.into_iter().flatten().collect(),
         };
-        if let (Some(Answer::Status(status)), Some(Answer::Traffic(traffic))) = (status, traffic) {
+        if let (Some(Response::Status(status)), Some(Response::Traffic(traffic))) =
+            (status, traffic)
+        {
             sample.refresh(&status, traffic);
         }
         sample
     }
 
     async fn sample_health(&self, id: Uuid) -> Option<(Uuid, DriveHealth)> {
-        match self.ask_briefly(Order::DriveHealth { id }).await? {
-            Answer::Health(log) => Some((id, DriveHealth::parse(&log?).ok()?)),
+        match self.ask_briefly(Command::DriveHealth { id }).await? {
+            Response::Health(log) => Some((id, DriveHealth::parse(&log?).ok()?)),
             _ => None,
         }
     }
 
-    async fn ask_briefly(&self, order: Order) -> Option<Answer> {
+    async fn ask_briefly(&self, order: Command) -> Option<Response> {
         let sidecar = self.state().sidecar.clone()?;
         let answer = tokio::time::timeout(ANSWER_LIMIT, sidecar.order(&order));
         answer.await.ok()?.ok()
@@ -74,14 +77,23 @@ impl Sample {
             }
         }
         let used: HashMap<_, _> = (status.volumes.iter())
-            .map(|volume| (volume.wish.uuid, volume.used))
+            .map(|volume| (volume.desired.uuid, volume.used))
             .collect();
         let mut traffic: HashMap<_, _> = traffic.into_iter().map(|t| (t.volume, t)).collect();
         for volume in &mut self.volumes {
             volume.used = used.get(&volume.uuid).copied().unwrap_or(volume.used);
             let counted = traffic.remove(&volume.uuid);
-            self.traffic
-                .extend(counted.map(|counted| VolumeTraffic::new(volume, counted)));
+            self.traffic.extend(counted.map(|counted| VolumeTraffic {
+                name: volume.name.clone(),
+                uuid: volume.uuid,
+                node: volume.node.clone(),
+                drive: volume.drive,
+                size: volume.size,
+                used: volume.used,
+                reads: counted.reads,
+                writes: counted.writes,
+                others: counted.others,
+            }));
         }
     }
 }

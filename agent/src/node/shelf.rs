@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_api::sidecar::{Snapshot, Volume};
+use davit_sidecar_protocol::{Snapshot, Volume};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;

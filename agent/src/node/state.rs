@@ -5,8 +5,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use davit_api::host_plan::Driver;
-use davit_api::sidecar::{self, DriveState};
 use davit_api::{Drive, DriveStatus, Node, NodeStatus, UnappliedLimit};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::DriveState;
 use uuid::Uuid;
 
 use super::backoff::Backoff;
@@ -60,7 +61,7 @@ impl State {
             rpc_port: None,
             catalog: volumes
                 .into_iter()
-                .map(|volume| (volume.wish.uuid, volume))
+                .map(|volume| (volume.desired.uuid, volume))
                 .collect(),
             snapshots: BTreeMap::new(),
             surveyed: false,
@@ -205,7 +206,7 @@ impl State {
         let volumes = || {
             self.catalog
                 .values()
-                .filter(|volume| volume.wish.drive == drive.id)
+                .filter(|volume| volume.desired.drive == drive.id)
         };
         let pcie = self.record.config.pcie(drive);
         Drive {
@@ -221,7 +222,7 @@ impl State {
             size: drive.size,
             capacity: space.map(|(capacity, _)| capacity),
             free: space.map(|(_, free)| free),
-            provisioned: volumes().map(|volume| volume.wish.size).sum(),
+            provisioned: volumes().map(|volume| volume.desired.size).sum(),
             volumes: volumes().count(),
         }
     }

@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::sidecar::Order;
 use davit_api::{Code, Problem};
+use davit_sidecar_protocol::Command;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
@@ -57,7 +57,7 @@ async fn follow_mirrors(node: &Node) -> Infallible {
     loop {
         sleep(STATUS_PAUSE).await;
         if let Ok(sidecar) = node.serving_sidecar()
-            && let Ok(status) = sidecar.status_after(&Order::Watch { seen }).await
+            && let Ok(status) = sidecar.status_after(&Command::Watch { seen }).await
         {
             seen = status.generation;
             let mirrors = status.volumes.iter().filter(|it| it.mirror.is_some());
@@ -87,7 +87,7 @@ async fn next_event(node: &Node) {
         let change = async {
             let seen = serving?;
             // An error is news as well.
-            let _ = sidecar.order(&Order::Watch { seen }).await;
+            let _ = sidecar.order(&Command::Watch { seen }).await;
             // A drive that keeps failing changes the status each time that it is tried.
             sleep(if alarm.is_some() {
                 DRIVE_POLL
@@ -172,7 +172,7 @@ impl Turn {
         let Ok(Some(sidecar)) = self.running_sidecar().await else {
             return;
         };
-        match sidecar.status_after(&Order::Status).await {
+        match sidecar.status_after(&Command::Status).await {
             Ok(status) if status.serving => {
                 sidecar.note_serving();
                 self.absorb(status);
@@ -185,7 +185,8 @@ impl Turn {
 
     /// Mends the node and reads its sidecar's status.
     pub async fn catch_up(&self) {
-        let ask = |sidecar: Arc<Sidecar>| async move { sidecar.status_after(&Order::Status).await };
+        let ask =
+            |sidecar: Arc<Sidecar>| async move { sidecar.status_after(&Command::Status).await };
         if let Ok(status) = self.across_a_crash(ask).await {
             self.absorb(status);
         }
@@ -195,7 +196,7 @@ impl Turn {
     pub(super) async fn glance(&self, volume: Option<Uuid>) {
         let ask = |sidecar: Arc<Sidecar>| async move {
             let volumes = volume.into_iter().collect();
-            sidecar.status_after(&Order::StatusOf { volumes }).await
+            sidecar.status_after(&Command::StatusOf { volumes }).await
         };
         if let Ok(status) = self.across_a_crash(ask).await {
             let mut state = self.state();
@@ -207,7 +208,7 @@ impl Turn {
             for volume in status.volumes {
                 state
                     .catalog
-                    .entry(volume.wish.uuid)
+                    .entry(volume.desired.uuid)
                     .and_modify(|known| known.used = volume.used);
             }
         }

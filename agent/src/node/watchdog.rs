@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use davit_api::sidecar::Order;
+use davit_sidecar_protocol::Command;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Node;
@@ -66,12 +66,12 @@ impl Node {
 
     async fn probe(&self, sidecar: &Sidecar) -> bool {
         let deadline = Instant::now() + self.probe_time();
-        let order = Order::StatusOf {
+        let order = Command::StatusOf {
             volumes: Vec::new(),
         };
         let ask = async {
             if !sidecar.is_up() {
-                sidecar.exchange(&Order::Hello).await?;
+                sidecar.exchange(&Command::Hello).await?;
             }
             sidecar.exchange(&order).await
         };

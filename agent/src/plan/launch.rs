@@ -3,8 +3,8 @@
 use std::net::SocketAddr;
 
 use davit_api::host_plan::HostPlan;
-use davit_api::sidecar::Launch;
 use davit_api::{Code, CpuSet, NodeSpec};
+use davit_sidecar_protocol::Launch;
 use uuid::Uuid;
 
 use super::observe::Endpoint;

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::PathBuf;
 
 use davit_api::host_plan::{DriveAction, DriveRole, PlannedPath};
-use davit_api::{Code, Reason};
+use davit_api::{Code, Violation};
 use davit_format::{Label, Layout, Role};
 use davit_host::drive::{Blank, DriveError, Found, Geometry, Identity, Kind, Labelled, Origin};
 use uuid::Uuid;
@@ -24,7 +24,7 @@ pub(super) enum Content {
     Blank(Blank),
 }
 
-pub fn drive_reason(drive: impl Display, error: &DriveError) -> Reason {
+pub fn drive_reason(drive: impl Display, error: &DriveError) -> Violation {
     let code = match error {
         DriveError::Foreign(_) | DriveError::NoConsent(_) | DriveError::PartOfDrive => {
             Code::ForeignData
@@ -33,7 +33,7 @@ pub fn drive_reason(drive: impl Display, error: &DriveError) -> Reason {
         DriveError::Label(_) => Code::UnreadableLabel,
         _ => Code::DriveUnusable,
     };
-    Reason {
+    Violation {
         code,
         detail: format!("{drive} {error}"),
     }
@@ -99,7 +99,7 @@ impl Candidate {
     }
 
     /// The checks that hold whatever is on the drive.
-    fn check(&self, context: &Context, earlier: &[Self]) -> Result<(), Reason> {
+    fn check(&self, context: &Context, earlier: &[Self]) -> Result<(), Violation> {
         if !self.path.is_absolute() {
             return self.refuse(
                 Code::InvalidField,
@@ -138,7 +138,7 @@ impl Candidate {
         context: &Context,
         labelled: &[Uuid],
         erase: &[PathBuf],
-    ) -> Result<Admitted, Reason> {
+    ) -> Result<Admitted, Violation> {
         let had_here = context
             .current_drives()
             .find(|drive| !labelled.contains(&drive.id) && self.is_place_of(drive));
@@ -185,7 +185,7 @@ impl Candidate {
         }
     }
 
-    fn take_labelled(&self, context: &Context, ours: &Labelled) -> Result<Admitted, Reason> {
+    fn take_labelled(&self, context: &Context, ours: &Labelled) -> Result<Admitted, Violation> {
         let (id, size) = (ours.label.drive, ours.geometry.size);
         if let Some(error) = &self.held {
             return Err(drive_reason(self.path.display(), error));
@@ -213,7 +213,7 @@ impl Candidate {
         Ok(self.take(Content::Drive(id), ours.geometry, action, role_of(ours)))
     }
 
-    fn lay_out(&self, blank: Blank, action: DriveAction) -> Result<Admitted, Reason> {
+    fn lay_out(&self, blank: Blank, action: DriveAction) -> Result<Admitted, Violation> {
         if let Err(error) = Layout::new(blank.geometry().size, Role::DataOnly) {
             return self.refuse(
                 Code::InvalidField,
@@ -246,8 +246,8 @@ impl Candidate {
         }
     }
 
-    fn refuse<T>(&self, code: Code, what: impl Display) -> Result<T, Reason> {
-        Err(Reason {
+    fn refuse<T>(&self, code: Code, what: impl Display) -> Result<T, Violation> {
+        Err(Violation {
             code,
             detail: format!("{} {what}", self.path.display()),
         })

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::{fs, io};
 
-use davit_api::client::{read_certificates, tls_provider};
+use davit_client::{read_certificates, tls_provider};
 use prometheus_client::metrics::gauge::Gauge;
 use ring::digest::{SHA256, digest};
 use tokio::net::TcpStream;

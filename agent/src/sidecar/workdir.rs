@@ -9,7 +9,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
-use davit_api::sidecar::{LAUNCH_FILE, Launch};
+use davit_sidecar_protocol::{LAUNCH_FILE, Launch};
 
 use super::{Sidecar, SidecarError, log};
 

@@ -9,8 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atomic_write_file::AtomicWriteFile;
-use davit_api::sidecar::DmaAddressing;
-use davit_api::{Code, PciAddress, Problem};
+use davit_api::{Code, DmaAddressing, PciAddress, Problem};
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use tokio::time::timeout;

@@ -1,8 +1,8 @@
 //! The part of the host that the control plane has: planning it, holding it and giving it up.
 
-use davit_api::host_plan::{Driver, HostPlan, Unfit};
+use davit_api::host_plan::{Driver, HostPlan, SkipCause};
 use davit_api::inventory::{DriveContent, Inventory};
-use davit_api::{Code, CpuSet, NodeSpec, PciAddress, Problem, Reason};
+use davit_api::{Code, CpuSet, NodeSpec, PciAddress, Problem, Violation};
 use davit_host::plan::{Applied, Blocker, Request};
 use serde::Deserialize;
 use tokio::task::block_in_place;
@@ -155,7 +155,7 @@ fn plan(
         (request.cpus, request.vcpu_count) = (Some(cores.cpus()), None);
     }
     let plan = davit_host::plan::plan(&host, &request, &applied).map_err(|blockers| {
-        let reasons = blockers.iter().map(|blocker| Reason {
+        let reasons = blockers.iter().map(|blocker| Violation {
             code: blocker.code(),
             detail: explain(blocker, &host),
         });
@@ -185,7 +185,7 @@ fn plan(
 }
 
 /// The protocol has room for one line of text.
-fn refusal(reasons: &[Reason]) -> Problem {
+fn refusal(reasons: &[Violation]) -> Problem {
     let code = reasons.first().map_or(Code::Internal, |first| first.code);
     let details: Vec<_> = reasons.iter().map(|reason| &*reason.detail).collect();
     code.because(details.join("; "))
@@ -209,7 +209,7 @@ fn overlook_data(host: &mut Inventory, spec: &NodeSpec, held: Option<&HostPlan>)
             continue;
         }
         for namespace in &mut controller.namespaces {
-            if let DriveContent::Foreign { .. } | DriveContent::Noise = namespace.content {
+            if let DriveContent::Foreign { .. } | DriveContent::Unrecognised = namespace.content {
                 namespace.content = DriveContent::Blank;
             }
         }
@@ -228,7 +228,7 @@ fn explain(blocker: &Blocker, host: &Inventory) -> String {
     match blocker {
         Blocker::DriveUnfit {
             address,
-            cause: Unfit::HoldsData { data, .. },
+            cause: SkipCause::HoldsData { data, .. },
         } if is_davits(*address) => {
             format!("the drive at {address} holds {data}; delete that node with `WipeOut` first")
         }

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use davit_api::backup::Store;
-use davit_api::client::tls_provider;
+use davit_client::tls_provider;
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::client::HttpClient;
 use object_store::{BackoffConfig, RetryConfig};

@@ -110,10 +110,10 @@ async fn no_harm_to_a_chunk_or_a_table_passes_to_the_next_backup() {
             }
             site.assert_restores(&site.back_up().await.0).await;
             let first = match harm {
-                Harm::Archiving => BackupStatus::Whole,
+                Harm::Archiving => BackupStatus::Complete,
                 _ => BackupStatus::Damaged,
             };
-            assert_eq!(site.statuses().await, [first, BackupStatus::Whole]);
+            assert_eq!(site.statuses().await, [first, BackupStatus::Complete]);
         }
     }
 }
@@ -163,5 +163,5 @@ async fn a_check_marks_all_damage_and_clears_what_was_put_back() {
         put.await.unwrap();
         let _may_fail = site.verify(&first).await;
     }
-    assert_eq!(site.statuses().await, [BackupStatus::Whole; 2]);
+    assert_eq!(site.statuses().await, [BackupStatus::Complete; 2]);
 }

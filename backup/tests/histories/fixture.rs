@@ -85,7 +85,7 @@ async fn format_2_is_restored_resumed_and_deleted() {
     let facts = listed.iter().map(|it| (it.id, it.status, it.parent));
     let expected = [
         (IDS[0], BackupStatus::Damaged, None),
-        (IDS[1], BackupStatus::Whole, Some(IDS[0])),
+        (IDS[1], BackupStatus::Complete, Some(IDS[0])),
     ];
     assert_eq!(facts.collect::<Vec<_>>(), expected);
     assert!(listed[0].created > listed[1].created, "its clock ran ahead");

@@ -75,7 +75,9 @@ impl World {
         let bucket = self.line().bucket();
         let mut known = bucket.backups(None, false).await.unwrap();
         let mut ids: Vec<_> = known.iter().map(|it| it.id).collect();
-        let whole = known.iter().filter(|it| it.status == BackupStatus::Whole);
+        let whole = known
+            .iter()
+            .filter(|it| it.status == BackupStatus::Complete);
         let whole: Vec<_> = whole.map(|it| it.id).collect();
         // The newest is the parent of what begins now.
         ids.extend(known.pop().map(|it| [it.id; 3]).into_iter().flatten());
@@ -196,7 +198,7 @@ impl World {
             let status = now.find(|it| it.id == backup.id).unwrap().status;
             let Err(error) = outcome else {
                 assert_eq!(outcome.unwrap(), self.contents[&backup.snapshot]);
-                assert_eq!(status, BackupStatus::Whole);
+                assert_eq!(status, BackupStatus::Complete);
                 restored += 1;
                 continue;
             };
@@ -215,7 +217,7 @@ impl World {
     async fn check_listed_backups(&self) -> usize {
         let bucket = self.line().bucket();
         let mut listed = bucket.backups(None, false).await.unwrap();
-        listed.retain(|it| it.status == BackupStatus::Whole);
+        listed.retain(|it| it.status == BackupStatus::Complete);
         for backup in &listed {
             let restored = restore(&bucket, backup.id).await.unwrap();
             assert_eq!(restored, self.contents[&backup.snapshot]);
@@ -248,7 +250,7 @@ impl World {
         spare.extend(
             finished
                 .into_iter()
-                .filter(|it| it.status != BackupStatus::Whole),
+                .filter(|it| it.status != BackupStatus::Complete),
         );
         for backup in spare.into_iter().chain([last]) {
             self.carry_out(&Job::Delete(backup.id), self.line()).await;

@@ -162,7 +162,7 @@ fn content(sys: &Sysroot, path: &Path) -> DriveContent {
     let read = || {
         Ok(match drive::read_label(path, kind)? {
             None if drive::is_blank(path, kind)? => DriveContent::Blank,
-            None => DriveContent::Noise,
+            None => DriveContent::Unrecognised,
             Some(label) => DriveContent::Davit {
                 node: label.node,
                 drive: label.drive,

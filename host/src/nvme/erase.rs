@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use davit_api::host_plan::{DriveAction, PlannedDrive, Unfit};
+use davit_api::host_plan::{DriveAction, PlannedDrive, SkipCause};
 use davit_api::inventory::DriveContent;
 use davit_format::Lease;
 use uuid::Uuid;
@@ -37,28 +37,28 @@ impl Expendable {
         let given_up = drive.action == DriveAction::Erase;
         let cause = match namespace.content.clone() {
             DriveContent::Blank => None,
-            DriveContent::Noise if given_up => None,
-            DriveContent::Noise => Some(Unfit::Noise),
+            DriveContent::Unrecognised if given_up => None,
+            DriveContent::Unrecognised => Some(SkipCause::Unrecognised),
             DriveContent::Foreign { .. } if given_up => None,
             DriveContent::Davit { node: owner, .. } if given_up && owner != node => None,
-            DriveContent::Foreign { signature } => Some(Unfit::HoldsData {
+            DriveContent::Foreign { signature } => Some(SkipCause::HoldsData {
                 data: signature,
                 serial,
             }),
-            DriveContent::Davit { node_name, .. } => Some(Unfit::HoldsData {
+            DriveContent::Davit { node_name, .. } => Some(SkipCause::HoldsData {
                 data: format!("the volumes of node {node_name}"),
                 serial,
             }),
-            DriveContent::Unknown { cause } => Some(Unfit::Unreadable { cause }),
+            DriveContent::Unknown { cause } => Some(SkipCause::Unreadable { cause }),
         };
         // A drive with two ports may be another host's.
         let cause = cause.or_else(|| {
             let error = ensure_not_served(&vacant.disks[index].file, Lease::TAKEOVER_WAIT).err()?;
             let cause = error.to_string();
-            Some(Unfit::Leased { cause })
+            Some(SkipCause::Leased { cause })
         });
         cause.map_or(Ok(Self { vacant, index }), |cause| {
-            Err(NvmeError::Unfit { address, cause })
+            Err(NvmeError::SkipCause { address, cause })
         })
     }
 

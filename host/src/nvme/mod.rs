@@ -15,7 +15,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use davit_api::host_plan::{Driver, Unfit};
+use davit_api::host_plan::{Driver, SkipCause};
 use davit_api::{Code, PciAddress, Problem};
 
 use crate::HostError;
@@ -33,7 +33,10 @@ pub enum NvmeError {
     #[error("the drive at {address} is no longer {serial}")]
     Replaced { address: PciAddress, serial: String },
     #[error("the drive at {address} cannot be used: {cause}")]
-    Unfit { address: PciAddress, cause: Unfit },
+    SkipCause {
+        address: PciAddress,
+        cause: SkipCause,
+    },
     #[error("the binding of {0} was recorded before the host restarted; plan again")]
     EarlierBoot(PciAddress),
     #[error("the module {module} could not be loaded: {cause}")]
@@ -70,7 +73,7 @@ pub enum NvmeError {
 impl From<NvmeError> for Problem {
     fn from(error: NvmeError) -> Self {
         let code = match &error {
-            NvmeError::Unfit { cause, .. } => cause.code(),
+            NvmeError::SkipCause { cause, .. } => cause.code(),
             NvmeError::StillOpen(_) => Code::DriveInUse,
             _ => Code::DriveUnusable,
         };

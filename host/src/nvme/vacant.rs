@@ -5,7 +5,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use davit_api::PciAddress;
-use davit_api::host_plan::Unfit;
+use davit_api::host_plan::SkipCause;
 use davit_api::inventory::{Controller, DriveUser, Inventory};
 
 use super::NvmeError;
@@ -33,7 +33,7 @@ impl Vacant {
         };
         let controller = inventory::controller(&sys, address)?.ok_or_else(replaced)?;
         if let Some(cause) = unavailable(&Inventory::default(), &controller) {
-            return Err(NvmeError::Unfit { address, cause });
+            return Err(NvmeError::SkipCause { address, cause });
         }
         let names: Vec<_> = controller
             .namespaces
@@ -45,15 +45,15 @@ impl Vacant {
             let path = sys.root.join("dev").join(name);
             let parts = overlapping(&path.metadata().map_err(at(&path))?);
             if let Some(user) = lasting_opener(&sys.root, &parts) {
-                let cause = Unfit::InUse { user };
-                return Err(NvmeError::Unfit { address, cause });
+                let cause = SkipCause::InUse { user };
+                return Err(NvmeError::SkipCause { address, cause });
             }
             let in_use = || {
                 let device = name.clone();
                 let user = DriveUser::Exclusive { device };
-                NvmeError::Unfit {
+                NvmeError::SkipCause {
                     address,
-                    cause: Unfit::InUse { user },
+                    cause: SkipCause::InUse { user },
                 }
             };
             let opened = File::options()
@@ -90,9 +90,9 @@ impl Vacant {
         let mut namespaces = self.controller.namespaces.iter();
         let unusable = namespaces.find(|it| it.nsid == nsid && !it.has_usable_format());
         unusable.map_or(Ok(()), |namespace| {
-            Err(NvmeError::Unfit {
+            Err(NvmeError::SkipCause {
                 address: self.controller.address,
-                cause: Unfit::format_of(namespace),
+                cause: SkipCause::format_of(namespace),
             })
         })
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use davit_api::host_plan::{DriveName, Driver, Skipped, Unfit};
+use davit_api::host_plan::{DriveName, Driver, SkipCause, Skipped};
 use davit_api::{Code, CpuSet, PciAddress};
 use davit_hugepages::PageSize;
 
@@ -23,7 +23,10 @@ pub enum Blocker {
     #[error("this host shows no PCIe NVMe drive with {0}; `davit inventory` lists those it has")]
     DriveNotFound(DriveName),
     #[error("the drive at {address} cannot be used: {cause}")]
-    DriveUnfit { address: PciAddress, cause: Unfit },
+    DriveUnfit {
+        address: PciAddress,
+        cause: SkipCause,
+    },
     #[error("{} is on the controller at {address}, which the spec chooses too; choose it one way", path.display())]
     DriveChosenTwice { address: PciAddress, path: PathBuf },
     #[error("the drive at {address} cannot use {driver}: {obstacle}")]

@@ -1,8 +1,8 @@
 //! Which driver each drive gets, and how it addresses memory.
 
+use davit_api::DmaAddressing;
 use davit_api::host_plan::{DriveAction, Driver};
 use davit_api::inventory::{Controller, GroupMember, Passthrough};
-use davit_api::sidecar::DmaAddressing;
 
 use super::{Blocker, Draft, Given};
 

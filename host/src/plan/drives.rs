@@ -1,7 +1,7 @@
 //! Which PCIe drives a node gets.
 
 use davit_api::host_plan::{
-    DriveAction, DriveName, DriveRole, Driver, PlannedDrive, Skipped, Unfit,
+    DriveAction, DriveName, DriveRole, Driver, PlannedDrive, SkipCause, Skipped,
 };
 use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 use davit_format::{MAX_DRIVE_SIZE, MIN_DRIVE_SIZE};
@@ -36,7 +36,7 @@ impl Candidate<'_> {
             && self.namespace.is_some_and(|ns| ns.nsid == drive.nsid)
     }
 
-    fn skipped(self, cause: Unfit) -> Skipped {
+    fn skipped(self, cause: SkipCause) -> Skipped {
         Skipped {
             address: self.controller.address,
             serial: self.controller.serial.clone(),
@@ -97,7 +97,7 @@ pub(super) fn select(given: Given, draft: &mut Draft) {
             continue;
         }
         let passed_over = (by_name && named_as.is_empty())
-            .then_some(Unfit::NotNamed)
+            .then_some(SkipCause::NotNamed)
             .or_else(|| filtered_out(given, candidate))
             .or_else(|| dealt_elsewhere(given, &all, candidate.controller));
         if let Some(cause) = passed_over {
@@ -156,11 +156,11 @@ fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft
         .iter()
         .flat_map(|namespace| &namespace.users);
     let cause = if let Some(user) = users.next() {
-        Some(Unfit::InUse { user: user.clone() })
+        Some(SkipCause::InUse { user: user.clone() })
     } else if ambiguous(given.host, controller) {
-        Some(Unfit::AmbiguousIdentity)
+        Some(SkipCause::AmbiguousIdentity)
     } else {
-        others_data(given, namespace, false).map(|data| Unfit::HoldsData {
+        others_data(given, namespace, false).map(|data| SkipCause::HoldsData {
             data,
             serial: drive.serial.clone(),
         })
@@ -187,7 +187,7 @@ fn filtered_out(
         controller,
         namespace,
     }: Candidate,
-) -> Option<Unfit> {
+) -> Option<SkipCause> {
     let selector = &given.request.selector;
     // A drive that was denied stays so at a new address.
     let earlier = given
@@ -195,7 +195,7 @@ fn filtered_out(
         .into_iter()
         .flat_map(|plan| &plan.skipped)
         .filter_map(|skipped| match skipped.cause {
-            Unfit::Denied { entry }
+            SkipCause::Denied { entry }
                 if skipped.serial.is_some() && skipped.serial == controller.serial =>
             {
                 Some(entry)
@@ -206,7 +206,7 @@ fn filtered_out(
         .chain([controller.address])
         .find(|entry| selector.pcie_deny_list.contains(entry))
     {
-        return Some(Unfit::Denied { entry });
+        return Some(SkipCause::Denied { entry });
     }
     // A controller that shows nothing is never taken, and `take` names the better cause.
     let shows_nothing = namespace.is_none() && controller.model.is_none();
@@ -214,14 +214,14 @@ fn filtered_out(
     if let Some(wanted) = selector.model().filter(|_| !shows_nothing)
         && !wanted.eq_ignore_ascii_case(model)
     {
-        return Some(Unfit::OtherModel {
+        return Some(SkipCause::OtherModel {
             model: model.to_owned(),
         });
     }
     if let Some((range, namespace)) = selector.drive_size_range.zip(namespace)
         && !range.contains(namespace.size)
     {
-        return Some(Unfit::OutsideSizeRange {
+        return Some(SkipCause::OutsideSizeRange {
             size: namespace.size,
         });
     }
@@ -230,18 +230,18 @@ fn filtered_out(
     let Some(socket) = controller.numa_node else {
         // A host with one NUMA node often reports none for its drives.
         let may_be_other = given.host.numa_nodes.iter().any(|node| is_other(node.id));
-        return (may_be_other && selector.names().is_empty()).then_some(Unfit::UnknownSocket);
+        return (may_be_other && selector.names().is_empty()).then_some(SkipCause::UnknownSocket);
     };
-    is_other(socket).then_some(Unfit::OtherSocket { socket })
+    is_other(socket).then_some(SkipCause::OtherSocket { socket })
 }
 
 /// Nodes that share one spec take its controllers in turn, in the order of their addresses.
-fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> Option<Unfit> {
+fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> Option<SkipCause> {
     let request = given.request;
     let shares_spec = request.nodes_per_socket > 1
         || (controller.numa_node.is_none() && !request.sockets_to_use.is_empty());
     if let Some(node) = owner(given, controller).filter(|_| shares_spec) {
-        return Some(Unfit::OtherNode { node });
+        return Some(SkipCause::OtherNode { node });
     }
     if request.nodes_per_socket <= 1 {
         return None;
@@ -263,7 +263,7 @@ fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> 
         .collect();
     earlier.dedup();
     let index = u32::try_from(earlier.len()).unwrap_or(0) % request.nodes_per_socket;
-    (index != request.node_index).then_some(Unfit::OtherShare { index })
+    (index != request.node_index).then_some(SkipCause::OtherShare { index })
 }
 
 fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft) {
@@ -284,20 +284,23 @@ fn take(
     given: Given,
     candidate: Candidate,
     named_as: Vec<DriveName>,
-) -> Result<PlannedDrive, Unfit> {
+) -> Result<PlannedDrive, SkipCause> {
     let Given { host, request, .. } = given;
     let controller = candidate.controller;
     if let Some(node) = owner(given, controller) {
-        return Err(Unfit::OtherNode { node });
+        return Err(SkipCause::OtherNode { node });
     }
     unavailable(host, controller).map_or(Ok(()), Err)?;
-    let namespace = candidate.namespace.ok_or(Unfit::NoNamespace)?;
-    let serial = controller.serial.clone().ok_or(Unfit::AmbiguousIdentity)?;
+    let namespace = candidate.namespace.ok_or(SkipCause::NoNamespace)?;
+    let serial = controller
+        .serial
+        .clone()
+        .ok_or(SkipCause::AmbiguousIdentity)?;
     if namespace.read_only {
-        return Err(Unfit::ReadOnly);
+        return Err(SkipCause::ReadOnly);
     }
     if !(MIN_DRIVE_SIZE..=MAX_DRIVE_SIZE).contains(&namespace.size) {
-        return Err(Unfit::UnusableSize {
+        return Err(SkipCause::UnusableSize {
             size: namespace.size,
         });
     }
@@ -310,14 +313,16 @@ fn take(
         &namespace.content,
     ) {
         (Some(_), _) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
-        (Some(data), _) => return Err(Unfit::HoldsData { data, serial }),
+        (Some(data), _) => return Err(SkipCause::HoldsData { data, serial }),
         (None, DriveContent::Unknown { cause }) => {
-            return Err(Unfit::Unreadable {
+            return Err(SkipCause::Unreadable {
                 cause: cause.clone(),
             });
         }
-        (None, DriveContent::Noise) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
-        (None, DriveContent::Noise) => return Err(Unfit::Noise),
+        (None, DriveContent::Unrecognised) if may_erase => {
+            (DriveAction::Erase, DriveRole::DataOnly)
+        }
+        (None, DriveContent::Unrecognised) => return Err(SkipCause::Unrecognised),
         (None, DriveContent::Davit { data: false, .. }) => {
             (DriveAction::Adopt, DriveRole::JournalOnly)
         }
@@ -337,7 +342,7 @@ fn take(
     // The kernel fills in a block's metadata by itself.
     let kernel_copes = request.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
     if !(format_4k || kernel_copes || namespace.has_usable_format()) {
-        return Err(Unfit::format_of(namespace));
+        return Err(SkipCause::format_of(namespace));
     }
     Ok(PlannedDrive {
         address: controller.address,

@@ -1,6 +1,6 @@
 //! Who else has a claim on a drive.
 
-use davit_api::host_plan::{Driver, PlannedPath, Unfit};
+use davit_api::host_plan::{Driver, PlannedPath, SkipCause};
 use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 
 use super::Given;
@@ -47,16 +47,16 @@ pub(super) fn ambiguous(host: &Inventory, controller: &Controller) -> bool {
 
 /// Why the controller cannot be taken from the kernel. That removes all of its namespaces, so all
 /// must be free.
-pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<Unfit> {
+pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<SkipCause> {
     if let Some(node) = &controller.bound_for {
-        return Some(Unfit::Bound { node: node.clone() });
+        return Some(SkipCause::Bound { node: node.clone() });
     }
     if let Some(driver) = controller
         .driver
         .as_ref()
         .filter(|driver| *driver != Driver::Kernel.module())
     {
-        return Some(Unfit::OtherDriver {
+        return Some(SkipCause::OtherDriver {
             driver: driver.clone(),
         });
     }
@@ -66,15 +66,15 @@ pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<U
         .flat_map(|namespace| &namespace.users)
         .next()
     {
-        return Some(Unfit::InUse { user: user.clone() });
+        return Some(SkipCause::InUse { user: user.clone() });
     }
     if controller.locked {
-        return Some(Unfit::Locked);
+        return Some(SkipCause::Locked);
     }
     if controller.namespaces.is_empty() {
-        return Some(Unfit::NoNamespace);
+        return Some(SkipCause::NoNamespace);
     }
-    ambiguous(host, controller).then_some(Unfit::AmbiguousIdentity)
+    ambiguous(host, controller).then_some(SkipCause::AmbiguousIdentity)
 }
 
 /// A new node adopts drives that bear its name, and with `any_name` those of any node.
@@ -90,6 +90,6 @@ pub(super) fn others_data(given: Given, namespace: &Namespace, any_name: bool) -
                 .map_or(any_name || *node_name == request.name, |uuid| uuid == *node);
             (!ours).then(|| format!("the volumes of node {node_name} ({node})"))
         }
-        DriveContent::Blank | DriveContent::Noise | DriveContent::Unknown { .. } => None,
+        DriveContent::Blank | DriveContent::Unrecognised | DriveContent::Unknown { .. } => None,
     }
 }

@@ -6,8 +6,8 @@ mod objects;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::witness::Note;
+use davit_client::Method;
 use davit_resources::{Snapshot, StorageCluster, Volume};
 use kube::ResourceExt;
 use serde::Serialize;

@@ -56,20 +56,20 @@ impl fmt::Debug for Store {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct StoreUrl {
-    pub medium: Medium,
+    pub kind: StoreKind,
     pub bucket: String,
     /// With no slash at either end. It may be empty.
     pub folder: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Medium {
+pub enum StoreKind {
     S3,
     /// The bucket is a folder in the one that the agent's config names.
     Folder,
 }
 
-impl Medium {
+impl StoreKind {
     pub fn scheme(self) -> &'static str {
         match self {
             Self::S3 => "s3",
@@ -93,7 +93,7 @@ impl FromStr for StoreUrl {
 
     fn from_str(text: &str) -> Result<Self, InvalidStoreUrl> {
         let (scheme, path) = (text.trim().split_once("://")).ok_or(InvalidStoreUrl::Scheme)?;
-        let medium = [Medium::S3, Medium::Folder]
+        let kind = [StoreKind::S3, StoreKind::Folder]
             .into_iter()
             .find(|it| scheme.eq_ignore_ascii_case(it.scheme()))
             .ok_or(InvalidStoreUrl::Scheme)?;
@@ -114,7 +114,7 @@ impl FromStr for StoreUrl {
             return Err(InvalidStoreUrl::Folder);
         }
         Ok(Self {
-            medium,
+            kind,
             bucket: bucket.to_owned(),
             folder: parts.join("/"),
         })
@@ -137,7 +137,7 @@ impl From<StoreUrl> for String {
 
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.medium.scheme(), self.bucket)?;
+        write!(f, "{}://{}", self.kind.scheme(), self.bucket)?;
         match self.folder.as_str() {
             "" => Ok(()),
             folder => write!(f, "/{folder}"),
@@ -206,7 +206,8 @@ pub struct BackupQuery {
 /// Where to find the backup that the path names.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct InStore {
+#[schema(as = InStore)]
+pub struct BackupLocation {
     pub store: Store,
     /// The id of the task. A call that repeats it joins that task while it runs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -231,21 +232,13 @@ pub struct RestoreSpec {
     pub wrapping_key: Option<WrappingKey>,
 }
 
-impl Request for BackupSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for BackupSpec {}
 
-impl Request for BackupQuery {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for BackupQuery {}
 
-impl Request for InStore {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for BackupLocation {}
 
-impl Request for RestoreSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for RestoreSpec {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -276,7 +269,8 @@ pub struct Backup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum BackupStatus {
-    Whole,
+    #[serde(rename = "whole")]
+    Complete,
     /// An object that it needs was found missing or damaged.
     Damaged,
     /// It is being made, or was interrupted.

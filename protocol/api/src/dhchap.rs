@@ -4,6 +4,37 @@ use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
+
+use crate::Secrets;
+
+/// Secrets to ask for, or `false` for none. `null` does not clear them, since programs send that
+/// for what they know nothing about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
+#[serde(untagged)]
+pub enum Dhchap {
+    Secrets(Secrets),
+    /// Always `false`.
+    Off(bool),
+}
+
+impl Dhchap {
+    pub const OFF: Self = Self::Off(false);
+}
+
+/// Serde's own messages would repeat a secret that is in the wrong place.
+impl<'de> Deserialize<'de> for Dhchap {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let shape = "give an object with the secret `host`, and perhaps `controller`, or `false`";
+        match serde_json::Value::deserialize(from)? {
+            serde_json::Value::Bool(false) => Ok(Self::OFF),
+            value => (serde_json::from_value(value).map(Self::Secrets))
+                .map_err(|_| D::Error::custom(shape)),
+        }
+    }
+}
 
 /// A secret in the form of `nvme gen-dhchap-key`, with a sound checksum.
 #[derive(Clone, PartialEq, Eq)]

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::inventory::{DriveUser, Namespace};
-use crate::sidecar::DmaAddressing;
-use crate::{Code, FieldChange, PciAddress};
+use crate::{Code, DmaAddressing, FieldChange, PciAddress};
 
 /// What a node spec would do.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -167,7 +166,7 @@ pub struct Skipped {
     pub address: PciAddress,
     pub serial: Option<String>,
     pub nsid: Option<u32>,
-    pub cause: Unfit,
+    pub cause: SkipCause,
     /// The cause in words.
     pub reason: String,
 }
@@ -175,7 +174,8 @@ pub struct Skipped {
 /// Why a drive is not taken.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, thiserror::Error)]
 #[serde(tag = "kind", rename_all = "camelCase")]
-pub enum Unfit {
+#[schema(as = Unfit)]
+pub enum SkipCause {
     #[error("the spec does not name it")]
     NotNamed,
     #[error("pcieDenyList names it as {entry}")]
@@ -222,7 +222,8 @@ pub enum Unfit {
         "it holds unrecognised bytes, which may be encrypted data; to destroy them, list its \
          serial in eraseSerials"
     )]
-    Noise,
+    #[serde(rename = "noise")]
+    Unrecognised,
     #[error(
         "its blocks have {block}+{metadata} bytes, and Davit needs at most 4096 without metadata; \
          set forceFormat4K to format it anew"
@@ -248,7 +249,7 @@ impl DriveAction {
     }
 }
 
-impl Unfit {
+impl SkipCause {
     pub fn format_of(namespace: &Namespace) -> Self {
         Self::UnusableFormat {
             block: namespace.block_size,
@@ -257,7 +258,7 @@ impl Unfit {
     }
 
     pub fn code(&self) -> Code {
-        use Unfit::*;
+        use SkipCause::*;
         match self {
             OtherNode { .. }
             | Bound { .. }
@@ -265,7 +266,7 @@ impl Unfit {
             | OtherDriver { .. }
             | Locked
             | Leased { .. } => Code::DriveInUse,
-            HoldsData { .. } | Noise => Code::ForeignData,
+            HoldsData { .. } | Unrecognised => Code::ForeignData,
             AmbiguousIdentity => Code::DuplicateDrive,
             _ => Code::DriveUnusable,
         }

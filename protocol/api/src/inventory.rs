@@ -178,7 +178,8 @@ pub enum DriveContent {
     /// Zeros wherever it was read: at both ends, and at samples all over.
     Blank,
     /// Neither zeros nor anything known. It may be encrypted data, so it counts as data.
-    Noise,
+    #[serde(rename = "noise")]
+    Unrecognised,
     Davit {
         #[schema(value_type = String)]
         node: Uuid,

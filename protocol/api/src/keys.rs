@@ -1,4 +1,4 @@
-//! The keys of a host's key folder, on their way to a safe place and back.
+//! The keys that wrap volumes' keys and secrets: their provider, export and import.
 
 use std::fmt;
 
@@ -7,10 +7,42 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::Request;
-use crate::services::KeyProvider;
 
 /// The version of a [`KeyExport`] that this release writes, and the newest that it reads.
 pub const EXPORT_VERSION: u32 = 1;
+
+/// What wraps a volume's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum KeyProvider {
+    Folder,
+    Vault,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct KeyVersion {
+    pub provider: KeyProvider,
+    pub version: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct Rewrapped {
+    /// How many volumes and snapshots.
+    pub rewrapped: usize,
+}
+
+/// How an agent reaches the Vault that is to wrap its keys.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct VaultAccess {
+    #[serde(rename = "baseURL")]
+    pub base_url: String,
+    pub token: String,
+    /// The authority that vouches for Vault, in PEM.
+    pub ca: String,
+}
+
+impl Request for VaultAccess {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct KeyStatus {
@@ -64,13 +96,9 @@ pub struct Imported {
     pub imported: usize,
 }
 
-impl Request for KeyExport {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for KeyExport {}
 
-impl Request for ExportReceipt {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for ExportReceipt {}
 
 impl fmt::Debug for ExportedKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -90,9 +90,7 @@ pub struct Comment {
     pub text: String,
 }
 
-impl Request for Comment {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for Comment {}
 
 impl Comment {
     /// `None` if it is blank.

@@ -143,9 +143,7 @@ impl Default for NodeSpec {
     }
 }
 
-impl Request for NodeSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for NodeSpec {}
 
 /// The id of a NUMA node, as a number or as text.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ToSchema)]

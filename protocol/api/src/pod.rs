@@ -38,10 +38,6 @@ pub struct KubeletSettings {
     pub reserved_system_cpu: Option<CpuSet>,
 }
 
-impl Request for PodSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for PodSpec {}
 
-impl Request for KubeletSettings {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for KubeletSettings {}

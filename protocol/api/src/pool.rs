@@ -3,8 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::services::Limits;
-use crate::{Name, Request, Size};
+use crate::{Limits, Name, Request, Size};
 
 /// What is left out, or 0, has no limit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -52,9 +51,7 @@ pub struct ThresholdsSpec {
     pub critical_threshold: Threshold,
 }
 
-impl Request for ThresholdsSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for ThresholdsSpec {}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::mirror::InvalidMirror;
+
 pub const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
 
 /// The cause of a problem. These names never change; `docs/api.md` explains each.
@@ -121,18 +123,19 @@ pub struct Problem {
     pub detail: String,
     /// Everything that stands in a plan's way. `code` is that of the first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reasons: Vec<Reason>,
+    pub reasons: Vec<Violation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub struct Reason {
+#[schema(as = Reason)]
+pub struct Violation {
     pub code: Code,
     pub detail: String,
 }
 
 impl Problem {
     /// Fails with all the reasons at once, if there are any.
-    pub fn unless_empty(reasons: Vec<Reason>) -> Result<(), Self> {
+    pub fn unless_empty(reasons: Vec<Violation>) -> Result<(), Self> {
         let Some(first) = reasons.first() else {
             return Ok(());
         };
@@ -142,5 +145,11 @@ impl Problem {
             .collect();
         let summary = first.code.because(details.join("\n"));
         Err(Self { reasons, ..summary })
+    }
+}
+
+impl From<InvalidMirror> for Problem {
+    fn from(error: InvalidMirror) -> Self {
+        Code::InvalidField.because(error)
     }
 }

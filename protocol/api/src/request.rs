@@ -5,6 +5,7 @@ mod lenient;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use crate::mirror::{MirrorSecret, MirrorSpec};
 use crate::{Code, Problem};
 pub use lenient::Lenient;
 
@@ -12,7 +13,7 @@ pub const MAX_BODY_SIZE: usize = 64 << 10;
 
 pub trait Request: DeserializeOwned {
     /// Fields of the API that this release cannot honour, as paths with dots.
-    const UNSUPPORTED: &[&str];
+    const UNSUPPORTED: &[&str] = &[];
 
     fn from_json(body: &[u8]) -> Result<Self, Problem> {
         object(body)?;
@@ -36,6 +37,9 @@ pub trait Request: DeserializeOwned {
         })
     }
 }
+
+impl Request for MirrorSpec {}
+impl Request for MirrorSecret {}
 
 /// The fields as they were written.
 pub fn object(body: &[u8]) -> Result<Map<String, Value>, Problem> {

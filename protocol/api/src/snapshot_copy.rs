@@ -4,21 +4,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::Request;
-use crate::replication::{Sender, Shipment};
-use crate::services::DataKey;
-
-/// What all copies of a snapshot have in common, apart from their content.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct SnapshotIdentity {
-    pub uuid: Uuid,
-    pub name: String,
-    pub volume: String,
-    pub volume_uuid: Uuid,
-    pub created: u64,
-    pub epoch: Option<u64>,
-}
+use crate::replication::{SendSession, Sender};
+use crate::{DataKey, Request, SnapshotIdentity};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct SnapshotKey {
@@ -34,7 +21,8 @@ pub struct SnapshotCopy {
     pub id: Uuid,
     pub snapshot: SnapshotIdentity,
     pub sender: Sender,
-    pub shipment: Shipment,
+    #[serde(rename = "shipment")]
+    pub session: SendSession,
     /// The snapshot that the shipment is compared with. The node must have it.
     pub since: Option<Uuid>,
     /// That of an encrypted snapshot, which this agent wraps with its own keys.
@@ -42,6 +30,4 @@ pub struct SnapshotCopy {
     pub key: Option<DataKey>,
 }
 
-impl Request for SnapshotCopy {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for SnapshotCopy {}

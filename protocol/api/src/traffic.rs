@@ -4,14 +4,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{Name, Volume, sidecar};
+use crate::{IoStats, Name};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Traffic {
     /// Those that are being served, like `drives`.
     pub volumes: Vec<VolumeTraffic>,
-    pub drives: Vec<DriveFill>,
+    pub drives: Vec<DriveUsage>,
     /// The nodes that are down or did not answer in time.
     pub silent_nodes: Vec<Name>,
 }
@@ -26,124 +26,20 @@ pub struct VolumeTraffic {
     pub drive: Uuid,
     pub size: u64,
     pub used: u64,
-    pub reads: Tally,
-    pub writes: Tally,
+    pub reads: IoStats,
+    pub writes: IoStats,
     /// Flushes, trims and writes of zeros.
-    pub others: Tally,
+    pub others: IoStats,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct DriveFill {
+#[schema(as = DriveFill)]
+pub struct DriveUsage {
     pub id: Uuid,
     /// Its path or PCI address.
     pub name: String,
     pub node: Name,
     pub capacity: u64,
     pub used: u64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Tally {
-    pub count: u64,
-    pub bytes: u64,
-    pub errors: u64,
-    /// The time that all of them took.
-    pub nanoseconds: u64,
-    /// Entry i counts the requests that took under 2^i microseconds and are in no earlier entry.
-    /// The last has no bound.
-    pub latencies: Vec<u64>,
-}
-
-impl VolumeTraffic {
-    pub fn new(volume: &Volume, counted: sidecar::Traffic) -> Self {
-        Self {
-            name: volume.name.clone(),
-            uuid: volume.uuid,
-            node: volume.node.clone(),
-            drive: volume.drive,
-            size: volume.size,
-            used: volume.used,
-            reads: counted.reads.into(),
-            writes: counted.writes.into(),
-            others: counted.others.into(),
-        }
-    }
-}
-
-impl From<sidecar::Requests> for Tally {
-    fn from(requests: sidecar::Requests) -> Self {
-        Self {
-            count: requests.count,
-            bytes: requests.bytes,
-            errors: requests.errors,
-            nanoseconds: requests.nanoseconds,
-            latencies: requests.latencies,
-        }
-    }
-}
-
-impl Tally {
-    pub fn plus(&self, other: &Self) -> Self {
-        self.combine(other, u64::saturating_add)
-    }
-
-    /// What was added since `earlier`, or everything if the counters have started afresh.
-    pub fn since(&self, earlier: &Self) -> Self {
-        if self.count < earlier.count {
-            return self.clone();
-        }
-        self.combine(earlier, u64::saturating_sub)
-    }
-
-    /// The microseconds under which `percent` of the requests stayed, as a power of two.
-    pub fn percentile(&self, percent: u8) -> Option<u64> {
-        let wanted = (u128::from(self.count) * u128::from(percent)).div_ceil(100);
-        let mut seen = 0;
-        let bucket = self.latencies.iter().position(|&count| {
-            seen += u128::from(count);
-            seen >= wanted.max(1)
-        })?;
-        1u64.checked_shl(bucket.try_into().ok()?)
-    }
-
-    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
-        let bucket = |tally: &Self, index| tally.latencies.get(index).copied().unwrap_or(0);
-        Self {
-            count: operation(self.count, other.count),
-            bytes: operation(self.bytes, other.bytes),
-            errors: operation(self.errors, other.errors),
-            nanoseconds: operation(self.nanoseconds, other.nanoseconds),
-            latencies: (0..self.latencies.len().max(other.latencies.len()))
-                .map(|index| operation(bucket(self, index), bucket(other, index)))
-                .collect(),
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn tally(latencies: &[u64]) -> Tally {
-        Tally {
-            count: latencies.iter().sum(),
-            latencies: latencies.to_vec(),
-            ..Tally::default()
-        }
-    }
-
-    #[test]
-    fn a_percentile_is_the_bound_of_its_bucket() {
-        let found = [50, 99, 100].map(|percent| tally(&[0, 50, 0, 49, 1]).percentile(percent));
-        assert_eq!(found, [Some(2), Some(8), Some(16)]);
-        assert_eq!(tally(&[0, 0]).percentile(50), None);
-    }
-
-    #[test]
-    fn a_restart_is_not_negative_traffic() {
-        assert_eq!(tally(&[5, 3]).since(&tally(&[1, 3])), tally(&[4, 0]));
-        assert_eq!(tally(&[2, 0]).since(&tally(&[1, 3])), tally(&[2, 0]));
-    }
 }

@@ -6,10 +6,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::keys::KeyVersion;
 use crate::mirror::{Mirror, NewLeg};
-use crate::replication::Replica;
-use crate::services::{AccessMode, Authentication, DataKey, Dhchap, KeyVersion, Limits};
-use crate::{HostNqn, Name, Request, Size};
+use crate::{
+    AccessMode, Authentication, DataKey, Dhchap, HostNqn, Limits, Name, Replica, Request, Size,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -81,9 +82,7 @@ pub struct VolumeChange {
     pub formatted: Option<bool>,
 }
 
-impl Request for VolumeChange {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for VolumeChange {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -157,9 +156,7 @@ pub enum Transport {
 #[serde(deny_unknown_fields)]
 pub struct SnapshotSpec {}
 
-impl Request for SnapshotSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for SnapshotSpec {}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]

@@ -25,9 +25,7 @@ pub struct Note {
     pub manifests: Vec<Value>,
 }
 
-impl Request for Note {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for Note {}
 
 impl Note {
     pub fn epoch(&self) -> Option<u64> {
@@ -42,6 +40,4 @@ pub struct ClusterLabel {
     pub uuid: Uuid,
 }
 
-impl Request for ClusterLabel {
-    const UNSUPPORTED: &[&str] = &[];
-}
+impl Request for ClusterLabel {}

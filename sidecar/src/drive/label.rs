@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use davit_api::sidecar::DriveSource;
 use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Slotted, Stored};
+use davit_sidecar_protocol::DriveSource;
 use davit_spdk::{DmaBuffer, Result};
 use uuid::Uuid;
 

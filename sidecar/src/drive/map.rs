@@ -69,8 +69,8 @@ fn locate(cluster: u64) -> (usize, usize) {
 
 #[cfg(test)]
 mod tests {
-    use davit_api::sidecar::MAX_VOLUME_SIZE;
     use davit_format::{CLUSTER_SIZE, MAX_DRIVE_SIZE};
+    use davit_types::MAX_VOLUME_SIZE;
 
     use super::*;
 

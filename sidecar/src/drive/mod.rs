@@ -19,10 +19,10 @@ use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use davit_api::sidecar::{DriveSource, DriveState};
 use davit_format::{
     CLUSTER_SIZE, Extent, FormatError, Label, Record, SnapshotRecord, VolumeRecord, journal_area,
 };
+use davit_sidecar_protocol::{DriveSource, DriveState};
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;

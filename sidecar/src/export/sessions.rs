@@ -6,8 +6,8 @@ use std::net::IpAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use davit_api::mirror::ClientHost;
 use davit_spdk::nvmf::Verdict;
+use davit_types::mirror::ClientHost;
 use serde::{Deserialize, Serialize};
 
 /// A volume that lists no hosts can be reached under any number of names.

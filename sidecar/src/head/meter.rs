@@ -4,8 +4,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use davit_api::sidecar::{LATENCY_BUCKETS, Requests, Traffic};
+use davit_sidecar_protocol::Traffic;
 use davit_spdk::bdev::Operation;
+use davit_types::{IoStats, LATENCY_BUCKETS};
 use uuid::Uuid;
 
 /// Reads, writes and others, by reactor.
@@ -67,7 +68,7 @@ impl Meter {
             let latencies: Vec<_> = (0..LATENCY_BUCKETS)
                 .map(|bucket| sum(&|tally| &tally.latencies[bucket]))
                 .collect();
-            Requests {
+            IoStats {
                 count: latencies.iter().sum(),
                 bytes: sum(&|tally| &tally.bytes),
                 errors: sum(&|tally| &tally.errors),

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use davit_api::sidecar::DriveLocation;
 use davit_format::{FormatError, HostLock, Lease, LeaseState, Slotted};
+use davit_sidecar_protocol::DriveLocation;
 use davit_spdk::disk::Direction;
 use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Notify, SetOnce};

@@ -185,7 +185,7 @@ mod tests {
 
     #[test]
     fn version_2_of_the_wire_stays_as_it_is() {
-        assert_eq!(davit_api::sidecar::PEER_PROTOCOL, 2);
+        assert_eq!(davit_sidecar_protocol::PEER_PROTOCOL, 2);
         let mut written = Vec::new();
         samples()
             .iter()

@@ -29,11 +29,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use davit_api::mirror::Activity;
 use davit_mirror::{
     Extent, Failure, Fault, NodeId, Outcome, REGION_SIZE, Record, Request, SnapshotId, Standing,
 };
 use davit_spdk::{Buffer, Errno, Result, reactor};
+use davit_types::mirror::Activity;
 use futures_util::future::join_all;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use uuid::Uuid;

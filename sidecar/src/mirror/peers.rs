@@ -7,8 +7,8 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::mirror::peer_address;
 use davit_mirror::{Event, Message, Moment, NodeId, ToHead};
+use davit_types::mirror::peer_address;
 use uuid::Uuid;
 
 use super::frame::Frame;

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::mirror::{Activity, Ask};
 use davit_mirror::{Change, Epoch, Moment, Node, NodeId};
+use davit_types::mirror::{Activity, Ask};
 use uuid::Uuid;
 
 use super::Report;

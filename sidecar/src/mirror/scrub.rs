@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use davit_api::mirror::Scrub;
 use davit_mirror::{Extent, Failure, REGION_SIZE, Region};
 use davit_spdk::reactor;
+use davit_types::mirror::Scrub;
 use tokio::sync::oneshot;
 
 use super::Mirror;

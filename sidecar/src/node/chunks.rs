@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use davit_api::chunks::{CHUNK_SIZE, ChunkOrder, ChunkState, LONGEST_SURVEY};
-use davit_api::sidecar::{Answer, Refusal, Reply};
 use davit_format::CLUSTER_SIZE;
+use davit_sidecar_protocol::{ChunkCommand, CommandError, Reply, Response};
 use davit_spdk::{Errno, Result};
+use davit_types::chunks::{CHUNK_SIZE, ChunkState, MAX_DIFF_CHUNKS};
 use uuid::Uuid;
 
 use super::{Node, Snapshot, failed};
@@ -17,28 +17,28 @@ use crate::mirror::read_cluster;
 const _: () = assert!(CHUNK_SIZE as u64 == CLUSTER_SIZE);
 
 impl Node {
-    pub(super) async fn handle_chunks(&self, order: ChunkOrder, cargo: &mut Vec<u8>) -> Reply {
+    pub(super) async fn handle_chunks(&self, order: ChunkCommand, cargo: &mut Vec<u8>) -> Reply {
         match order {
-            ChunkOrder::Survey {
+            ChunkCommand::Diff {
                 snapshot,
                 since,
                 chunks,
-            } => (self.survey(snapshot, since, chunks).await).map(Answer::Survey),
-            ChunkOrder::Read { snapshot, chunk } => {
+            } => (self.survey(snapshot, since, chunks).await).map(Response::Diff),
+            ChunkCommand::Read { snapshot, chunk } => {
                 *cargo = self.read_chunk(snapshot, chunk).await?;
-                Ok(Answer::Chunk)
+                Ok(Response::Chunk)
             }
-            ChunkOrder::Write { volume, chunk } => {
+            ChunkCommand::Write { volume, chunk } => {
                 let content = std::mem::take(cargo);
                 let write = async |backing: &Backing, bytes: Range<u64>| {
                     backing.write_cluster(&content, bytes.start).await
                 };
                 self.change_chunks(volume, only(chunk), write).await
             }
-            ChunkOrder::Zero { volume, chunks } => {
+            ChunkCommand::Zero { volume, chunks } => {
                 self.change_chunks(volume, chunks, Backing::zero).await
             }
-            ChunkOrder::Flush { volume } => {
+            ChunkCommand::Flush { volume } => {
                 let flush = async |backing: &Backing, _| backing.flush().await;
                 self.change_chunks(volume, 0..0, flush).await
             }
@@ -50,15 +50,17 @@ impl Node {
         snapshot: Uuid,
         since: Option<Uuid>,
         chunks: Range<u64>,
-    ) -> Result<Vec<ChunkState>, Refusal> {
+    ) -> Result<Vec<ChunkState>, CommandError> {
         let snapshot = self.snapshot(snapshot)?;
         bytes_of(&chunks, snapshot.record.size)?;
-        if chunks.end - chunks.start > LONGEST_SURVEY {
-            return Err(Refusal::Malformed("the survey is too long".to_owned()));
+        if chunks.end - chunks.start > MAX_DIFF_CHUNKS {
+            return Err(CommandError::Malformed("the survey is too long".to_owned()));
         }
         let leg = self.leg_of(&snapshot).await?;
         let other = match since.map(|uuid| self.snapshot(uuid)).transpose()? {
-            Some(other) if other.drive.id != snapshot.drive.id => Err(Refusal::ForeignSnapshot)?,
+            Some(other) if other.drive.id != snapshot.drive.id => {
+                Err(CommandError::ForeignSnapshot)?
+            }
             Some(other) => Some(self.leg_of(&other).await?),
             None => None,
         };
@@ -76,7 +78,7 @@ impl Node {
         Ok(chunks.map(state).collect())
     }
 
-    async fn read_chunk(&self, snapshot: Uuid, chunk: u64) -> Result<Vec<u8>, Refusal> {
+    async fn read_chunk(&self, snapshot: Uuid, chunk: u64) -> Result<Vec<u8>, CommandError> {
         let snapshot = self.snapshot(snapshot)?;
         let start = bytes_of(&only(chunk), snapshot.record.size)?.start;
         let (leg, mut bytes) = (self.leg_of(&snapshot).await?, vec![0; CHUNK_SIZE]);
@@ -85,7 +87,10 @@ impl Node {
         require_current(&leg).map(|()| bytes)
     }
 
-    async fn leg_of(&self, Snapshot { record, drive }: &Snapshot) -> Result<Arc<Leg>, Refusal> {
+    async fn leg_of(
+        &self,
+        Snapshot { record, drive }: &Snapshot,
+    ) -> Result<Arc<Leg>, CommandError> {
         self.require_at_rest(drive)?;
         (drive.known_leg(record.uuid).await).map_err(failed("open the snapshot"))
     }
@@ -99,9 +104,9 @@ impl Node {
         let volume = self.volume(uuid)?;
         let (bytes, load) = (bytes_of(&chunks, volume.record.size)?, volume.head.load);
         match change(&volume.head.backing, bytes).await {
-            Ok(()) => Ok(Answer::Changed { load }),
-            Err(Errno::ENOSPC) => Err(Refusal::NoSpace(volume.drive.id)),
-            Err(Errno::ENOLINK) => Err(Refusal::NotHead),
+            Ok(()) => Ok(Response::Changed { load }),
+            Err(Errno::ENOSPC) => Err(CommandError::NoSpace(volume.drive.id)),
+            Err(Errno::ENOLINK) => Err(CommandError::NotHead),
             Err(errno) => Err(failed("write the volume")(errno)),
         }
     }
@@ -111,17 +116,17 @@ fn only(chunk: u64) -> Range<u64> {
     chunk..chunk.saturating_add(1)
 }
 
-fn bytes_of(chunks: &Range<u64>, size: u64) -> Result<Range<u64>, Refusal> {
+fn bytes_of(chunks: &Range<u64>, size: u64) -> Result<Range<u64>, CommandError> {
     if chunks.start > chunks.end || chunks.end > size / CLUSTER_SIZE {
         let flaw = format!("chunks {chunks:?} do not lie within {size} bytes");
-        return Err(Refusal::Malformed(flaw));
+        return Err(CommandError::Malformed(flaw));
     }
     Ok(chunks.start * CLUSTER_SIZE..chunks.end * CLUSTER_SIZE)
 }
 
-fn require_current(leg: &Leg) -> Result<(), Refusal> {
+fn require_current(leg: &Leg) -> Result<(), CommandError> {
     match leg.is_deleted() || leg.successor().is_some() {
-        true => Err(Refusal::NotFound(leg.uuid)),
+        true => Err(CommandError::NotFound(leg.uuid)),
         false => Ok(()),
     }
 }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use davit_api::sidecar::{DriveSource, Refusal, SmartLog};
 use davit_format::Record;
+use davit_sidecar_protocol::{CommandError, DriveSource, SmartLog};
 use davit_spdk::{Errno, Result, reactor};
 use futures_util::future::join_all;
 use uuid::Uuid;
@@ -17,16 +17,16 @@ use crate::medium::Failure;
 use crate::mirror::Past;
 
 impl Node {
-    pub(super) fn drive(&self, id: Uuid) -> Result<Rc<Drive>, Refusal> {
+    pub(super) fn drive(&self, id: Uuid) -> Result<Rc<Drive>, CommandError> {
         self.drives
             .borrow()
             .get(&id)
             .cloned()
             .and_then(Result::ok)
-            .ok_or(Refusal::DriveOffline(id))
+            .ok_or(CommandError::DriveOffline(id))
     }
 
-    pub(super) async fn drive_health(&self, id: Uuid) -> Result<Option<SmartLog>, Refusal> {
+    pub(super) async fn drive_health(&self, id: Uuid) -> Result<Option<SmartLog>, CommandError> {
         self.drive(id)?
             .medium
             .disk()
@@ -35,13 +35,13 @@ impl Node {
             .map_err(failed("read the SMART log"))
     }
 
-    pub(super) async fn label_drives(&self, cluster: Uuid) -> Result<(), Refusal> {
+    pub(super) async fn label_drives(&self, cluster: Uuid) -> Result<(), CommandError> {
         let drives: Vec<_> = self.drives.borrow().values().flatten().cloned().collect();
         let label = |drive| Drive::set_cluster(Rc::as_ref(drive), self.launch.node, cluster);
         let outcomes = join_all(drives.iter().map(label)).await;
         self.changed();
         let outcome: Result<(), _> = outcomes.into_iter().collect();
-        outcome.map_err(|error| Refusal::Failed(format!("cannot label a drive: {error}")))
+        outcome.map_err(|error| CommandError::Failed(format!("cannot label a drive: {error}")))
     }
 
     pub(super) async fn open_drives(self: &Rc<Self>, sources: &[DriveSource], discard: &[Uuid]) {
@@ -153,15 +153,15 @@ impl Node {
     }
 
     /// Refuses while a move to or from the drive waits for another drive.
-    pub(super) async fn require_settled(&self, drive: &Drive) -> Result<(), Refusal> {
+    pub(super) async fn require_settled(&self, drive: &Drive) -> Result<(), CommandError> {
         let moves = drive
             .unsettled_moves()
             .await
-            .map_err(|_| Refusal::DriveOffline(drive.id))?;
+            .map_err(|_| CommandError::DriveOffline(drive.id))?;
         moves
             .values()
             .find_map(counterpart)
-            .map_or(Ok(()), |other| Err(Refusal::DriveOffline(other)))
+            .map_or(Ok(()), |other| Err(CommandError::DriveOffline(other)))
     }
 
     /// Waits for the changes to the drive's volumes and snapshots, and keeps out new ones.

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_api::sidecar::Refusal;
 use davit_mirror::{SnapshotId, Standing};
+use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Errno, Result};
 use tokio::sync::mpsc;
 use uuid::Uuid;
@@ -147,9 +147,9 @@ impl Node {
     }
 }
 
-pub fn errno(refusal: Refusal) -> Errno {
+pub fn errno(refusal: CommandError) -> Errno {
     match refusal {
-        Refusal::DriveFull(_) => Errno::ENOSPC,
+        CommandError::DriveFull(_) => Errno::ENOSPC,
         _ => Errno::EIO,
     }
 }

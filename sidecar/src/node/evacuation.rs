@@ -4,8 +4,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use davit_api::sidecar::{self, Refusal};
 use davit_format::Record;
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Errno, Result};
 use tokio::sync::SetOnce;
 use uuid::Uuid;
@@ -32,9 +33,9 @@ impl Evacuation {
 
 impl Node {
     /// The blobs of a drive that is being evacuated must stay as they were found.
-    pub(super) fn require_at_rest(&self, drive: &Drive) -> Result<(), Refusal> {
+    pub(super) fn require_at_rest(&self, drive: &Drive) -> Result<(), CommandError> {
         match self.evacuation.borrow().as_ref() {
-            Some(evacuation) if evacuation.drive == drive.id => Err(Refusal::Busy(drive.id)),
+            Some(evacuation) if evacuation.drive == drive.id => Err(CommandError::Busy(drive.id)),
             _ => Ok(()),
         }
     }
@@ -54,10 +55,10 @@ impl Node {
         }
     }
 
-    pub(super) async fn evacuate(&self, id: Uuid) -> Result<(), Refusal> {
+    pub(super) async fn evacuate(&self, id: Uuid) -> Result<(), CommandError> {
         let drive_set = self.lock_drive_set().await;
         if let Some(running) = self.evacuation.borrow().as_ref() {
-            return Err(Refusal::Busy(running.drive));
+            return Err(CommandError::Busy(running.drive));
         }
         let source = self.drive(id)?;
         self.require_settled(&source).await?;
@@ -119,7 +120,7 @@ impl Node {
         drives: &[Rc<Drive>],
         family: &[Member],
         progress: &Progress,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         let needed = family.iter().map(|member| member.used).sum();
         let others = drives
             .iter()
@@ -127,16 +128,16 @@ impl Node {
         let best = others.max_by_key(|drive| (self.has_part_of(drive, family), drive.free()));
         let to = best
             .filter(|drive| drive.free() >= needed)
-            .ok_or(Refusal::NoRoom { needed })?;
+            .ok_or(CommandError::NoRoom { needed })?;
         let transfer = Transfer { from, to, progress };
         for member in family {
             self.move_member(&transfer, to, *member)
                 .await
                 .map_err(|errno| match errno {
-                    _ if from.medium.has_failed() => Refusal::DriveOffline(from.id),
-                    _ if to.medium.has_failed() => Refusal::DriveOffline(to.id),
-                    Errno::ECANCELED => Refusal::Cancelled,
-                    Errno::ENOSPC => Refusal::NoRoom { needed },
+                    _ if from.medium.has_failed() => CommandError::DriveOffline(from.id),
+                    _ if to.medium.has_failed() => CommandError::DriveOffline(to.id),
+                    Errno::ECANCELED => CommandError::Cancelled,
+                    Errno::ENOSPC => CommandError::NoRoom { needed },
                     errno => failed("move a volume")(errno),
                 })?;
         }

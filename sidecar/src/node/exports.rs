@@ -5,10 +5,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::mirror::Clients;
-use davit_api::sidecar::Refusal;
 use davit_format::VolumeRecord;
+use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Result, reactor};
+use davit_types::mirror::Clients;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 use uuid::Uuid;
@@ -48,8 +48,8 @@ impl Volume {
     /// Afterwards no I/O of the volume is in flight. `check` may object, and then nothing changes.
     pub async fn delete_export(
         &self,
-        check: impl FnOnce(&Export) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
+        check: impl FnOnce(&Export) -> Result<(), CommandError>,
+    ) -> Result<(), CommandError> {
         let mut slot = self.export.lock().await;
         slot.as_ref().map(check).transpose()?;
         match slot.take() {
@@ -59,7 +59,7 @@ impl Volume {
     }
 
     /// Afterwards no I/O of the volume is in flight, and its clients wait for it to come back.
-    pub async fn unload(&self) -> Result<(), Refusal> {
+    pub async fn unload(&self) -> Result<(), CommandError> {
         self.stop_mirror().await;
         let mut slot = self.export.lock().await;
         match slot.take() {
@@ -77,9 +77,9 @@ impl Volume {
 }
 
 impl Node {
-    pub(super) async fn lock_export(&self, uuid: Uuid) -> Result<ExportGuard, Refusal> {
+    pub(super) async fn lock_export(&self, uuid: Uuid) -> Result<ExportGuard, CommandError> {
         let slot = self.volume(uuid)?.export.lock().await;
-        OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| Refusal::NotFound(uuid))
+        OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| CommandError::NotFound(uuid))
     }
 
     /// Brings a volume's head and export in line with its record.
@@ -124,7 +124,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, Refusal> {
+    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, CommandError> {
         Ok(self.lock_export(uuid).await?.clients())
     }
 
@@ -140,7 +140,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn serve(&self) -> Result<(), Refusal> {
+    pub(super) async fn serve(&self) -> Result<(), CommandError> {
         let _drives = self.lock_drive_set().await;
         if self.serving.get() {
             return Ok(());
@@ -159,7 +159,7 @@ impl Node {
         };
         let listening = self.target.listen::<Result<()>>(start).await;
         listening
-            .map_err(|_| Refusal::CannotListen(self.launch.address))?
+            .map_err(|_| CommandError::CannotListen(self.launch.address))?
             .map_err(failed("start the exports"))?;
         let (count, address) = (exports.len(), self.launch.address);
         tracing::info!("serving {count} volumes on {address}");

@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 
-use davit_api::seal;
-use davit_api::sidecar::{Refusal, SecretsKey, SecretsState};
 use davit_format::{Access, Secret, VolumeRecord};
+use davit_sidecar_protocol::{CommandError, SecretsKey, SecretsState};
+use davit_types::crypto;
 
 /// The last one wraps.
 #[derive(Default)]
@@ -32,13 +32,13 @@ impl Keyring {
         all.extend(keys);
     }
 
-    pub fn wrap<T: Plaintext>(&self, plain: &T) -> Result<Secret<T>, Refusal> {
+    pub fn wrap<T: Plaintext>(&self, plain: &T) -> Result<Secret<T>, CommandError> {
         let keys = self.0.borrow();
-        let key = keys.last().ok_or(Refusal::NoSecretsKey)?;
-        let ciphertext = seal::seal(&key.secret, T::CONTEXT, plain.as_ref());
+        let key = keys.last().ok_or(CommandError::NoSecretsKey)?;
+        let ciphertext = crypto::encrypt(&key.secret, T::CONTEXT, plain.as_ref());
         Ok(Secret::Wrapped {
             key: key.id,
-            ciphertext: ciphertext.map_err(|error| Refusal::Failed(error.to_string()))?,
+            ciphertext: ciphertext.map_err(|error| CommandError::Failed(error.to_string()))?,
         })
     }
 
@@ -48,7 +48,7 @@ impl Keyring {
             Secret::Wrapped { key, ciphertext } => {
                 let keys = self.0.borrow();
                 let key = keys.iter().find(|it| it.id == *key)?;
-                let bytes = seal::open(&key.secret, T::CONTEXT, ciphertext).ok()?;
+                let bytes = crypto::decrypt(&key.secret, T::CONTEXT, ciphertext).ok()?;
                 bytes.try_into().ok()
             }
         }
@@ -59,7 +59,7 @@ impl Keyring {
         &self,
         stored: Option<&Secret<T>>,
         plain: &T,
-    ) -> Result<Secret<T>, Refusal> {
+    ) -> Result<Secret<T>, CommandError> {
         match stored.filter(|it| self.open(it).as_ref() == Some(plain)) {
             Some(same) => Ok(same.clone()),
             None => self.wrap(plain),
@@ -79,12 +79,12 @@ impl Keyring {
         self.open(&record.mirror.as_ref()?.secret)
     }
 
-    pub fn wrap_plain_dhchap(&self, access: &mut Access) -> Result<(), Refusal> {
+    pub fn wrap_plain_dhchap(&self, access: &mut Access) -> Result<(), CommandError> {
         let secrets = [&mut access.host_secret, &mut access.controller_secret];
         (secrets.into_iter().flatten()).try_for_each(|secret| self.wrap_if_plain(secret))
     }
 
-    pub fn wrap_if_plain<T: Plaintext>(&self, secret: &mut Secret<T>) -> Result<(), Refusal> {
+    pub fn wrap_if_plain<T: Plaintext>(&self, secret: &mut Secret<T>) -> Result<(), CommandError> {
         if let Secret::Plain(plain) = secret {
             *secret = self.wrap(plain)?;
         }
@@ -101,7 +101,7 @@ impl Keyring {
     fn state_of<T: Plaintext>(&self, secret: &Secret<T>) -> SecretsState {
         match secret {
             Secret::Plain(_) => SecretsState::Plain,
-            _ if self.open(secret).is_some() => SecretsState::Sound,
+            _ if self.open(secret).is_some() => SecretsState::Wrapped,
             _ => SecretsState::Unreadable,
         }
     }
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn the_last_key_wraps_and_the_others_still_open() {
         let (keyring, text) = (Keyring::default(), "secret".to_owned());
-        assert_eq!(keyring.wrap(&text), Err(Refusal::NoSecretsKey));
+        assert_eq!(keyring.wrap(&text), Err(CommandError::NoSecretsKey));
         keyring.add(vec![key(1)]);
         let old = keyring.wrap(&text).unwrap();
         keyring.add(vec![key(2)]);

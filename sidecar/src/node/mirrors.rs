@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use davit_api::mirror::{KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
-use davit_api::sidecar::{self, Refusal};
 use davit_format::{self as format, Record, Secret, VolumeRecord};
 use davit_mirror::{Failure, Fault, LegState};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::CommandError;
 use davit_spdk::reactor;
+use davit_types::mirror::{KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
 use uuid::Uuid;
 
 use super::keyring::Keyring;
@@ -22,9 +23,9 @@ impl Node {
         &self,
         uuid: Uuid,
         spec: MirrorSpec,
-    ) -> Result<sidecar::Volume, Refusal> {
+    ) -> Result<sidecar::Volume, CommandError> {
         spec.check()
-            .map_err(|problem| Refusal::Malformed(problem.detail))?;
+            .map_err(|error| CommandError::Malformed(error.to_string()))?;
         // Only a mirror that is to start needs the export, which a fence may hold until one that
         // runs has this record.
         let is_running = || Ok(self.volume(uuid)?.head.mirror().is_some());
@@ -42,14 +43,14 @@ impl Node {
         if record.epoch.0 < volume.record.epoch {
             return self.describe(uuid);
         }
-        let misfit = |why: &str| Err(Refusal::ForeignRecord(why.to_owned()));
+        let misfit = |why: &str| Err(CommandError::ForeignRecord(why.to_owned()));
         let is_news = record.epoch.0 > volume.record.epoch;
         if volume.record.mirror.is_none() {
             return Err(not_introduced());
         } else if record.is_outrun_by(own, &standing::stored(&volume.record).record) {
             return misfit("the leg on this node has writes that its history lacks");
         } else if is_news && record.size < volume.record.size {
-            return Err(Refusal::CannotShrink {
+            return Err(CommandError::CannotShrink {
                 size: volume.record.size,
             });
         } else if running.is_none() && record.state(own) != Some(LegState::InSync) {
@@ -112,7 +113,7 @@ impl Node {
         &self,
         volume: Uuid,
         uuid: Uuid,
-    ) -> Result<KeptSnapshot, Refusal> {
+    ) -> Result<KeptSnapshot, CommandError> {
         let Volume {
             mut record, drive, ..
         } = self.volume(volume)?;
@@ -129,17 +130,17 @@ impl Node {
             .map_err(|failure| refusal(failure, drive.id))
     }
 
-    pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, Refusal> {
+    pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, CommandError> {
         let drive = self.volume(uuid)?.drive.id;
         let scrub = self.serving_mirror(uuid)?.scrub(bytes).await;
         scrub.map_err(|failure| refusal(failure, drive))
     }
 
-    fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, Refusal> {
+    fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, CommandError> {
         let mirror = self.volume(uuid)?.head.mirror();
         mirror
             .filter(|it| it.report().activity.serving)
-            .ok_or(Refusal::NotHead)
+            .ok_or(CommandError::NotHead)
     }
 
     /// Stores a change to a volume's record. The caller holds its lock.
@@ -147,7 +148,7 @@ impl Node {
         &self,
         uuid: Uuid,
         change: impl FnOnce(&mut VolumeRecord),
-    ) -> Result<Volume, Refusal> {
+    ) -> Result<Volume, CommandError> {
         let volume = self.volume(uuid)?;
         let mut record = volume.record.clone();
         change(&mut record);
@@ -167,7 +168,7 @@ impl Node {
     }
 
     /// Clients may be waiting for a mirror's change, so it ends an evacuation that is in its way.
-    pub(super) async fn at_rest(&self, uuid: Uuid) -> Result<Volume, Refusal> {
+    pub(super) async fn at_rest(&self, uuid: Uuid) -> Result<Volume, CommandError> {
         if self.require_at_rest(&self.volume(uuid)?.drive).is_err() {
             self.interrupt_evacuation().await;
         }
@@ -181,14 +182,14 @@ pub fn enlist(
     leg: &NewLeg,
     node: Uuid,
     keyring: &Keyring,
-) -> Result<Past, Refusal> {
+) -> Result<Past, CommandError> {
     leg.mirror
         .check()
-        .map_err(|problem| Refusal::Malformed(problem.detail))?;
+        .map_err(|error| CommandError::Malformed(error.to_string()))?;
     let record = standing::wished(&leg.mirror.record);
     if record.size != volume.size || record.head == node_id(node) || leg.seat >= SEATS {
         let why = "a new leg has the record's size and a seat, and is not the head";
-        return Err(Refusal::ForeignRecord(why.to_owned()));
+        return Err(CommandError::ForeignRecord(why.to_owned()));
     }
     // A client may still hold the ids of the leg that had the seat before.
     let lane = leg.seat + SEATS * (record.epoch.0.to_le_bytes()[0] % (LANES / SEATS));
@@ -202,8 +203,8 @@ pub fn enlist(
     })
 }
 
-pub fn not_introduced() -> Refusal {
-    Refusal::ForeignRecord("the volume has given no introduction".to_owned())
+pub fn not_introduced() -> CommandError {
+    CommandError::ForeignRecord("the volume has given no introduction".to_owned())
 }
 
 pub fn blank(secret: Secret<[u8; 32]>, lane: u8) -> format::Mirror {
@@ -225,11 +226,11 @@ fn note_peers(volume: &mut VolumeRecord, spec: &MirrorSpec) {
     }
 }
 
-fn refusal(failure: Failure, drive: Uuid) -> Refusal {
+fn refusal(failure: Failure, drive: Uuid) -> CommandError {
     match failure {
-        Failure::NotHead => Refusal::NotHead,
-        Failure::Unsettled | Failure::PastEnd => Refusal::Unsettled,
-        Failure::Fault(Fault::Full) => Refusal::DriveFull(drive),
-        Failure::Fault(fault) => Refusal::Failed(fault.to_string()),
+        Failure::NotHead => CommandError::NotHead,
+        Failure::Unsettled | Failure::PastEnd => CommandError::Resyncing,
+        Failure::Fault(Fault::Full) => CommandError::DriveFull(drive),
+        Failure::Fault(fault) => CommandError::Failed(fault.to_string()),
     }
 }

@@ -28,11 +28,12 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
-use davit_api::mirror::peer_address;
-use davit_api::sidecar::{self, Answer, DriveState, Launch, Order, Refusal, Reply, Status};
 use davit_format::Extent;
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{Command, CommandError, DriveState, Launch, Reply, Response, Status};
 use davit_spdk::nvmf::{Subsystem, Target};
 use davit_spdk::{Errno, Result, reactor};
+use davit_types::mirror::peer_address;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, watch};
 use uuid::Uuid;
@@ -108,108 +109,122 @@ impl Node {
     }
 
     /// `cargo` holds the bytes that follow the order, and then those that follow the reply.
-    pub async fn obey(self: &Rc<Self>, order: Order, cargo: &mut Vec<u8>) -> Reply {
-        let is_last = order == Order::Shutdown;
+    pub async fn obey(self: &Rc<Self>, order: Command, cargo: &mut Vec<u8>) -> Reply {
+        let is_last = order == Command::Shutdown;
         let reply = self.dispatch(order, cargo).await;
         // It may have found its volume gone only because the drives are closing. Without an
         // answer, the agent asks the next sidecar.
-        if self.stopping.get() && !is_last && !matches!(reply, Ok(Answer::Status(_))) {
+        if self.stopping.get() && !is_last && !matches!(reply, Ok(Response::Status(_))) {
             return std::future::pending().await;
         }
         reply
     }
 
-    async fn dispatch(self: &Rc<Self>, order: Order, cargo: &mut Vec<u8>) -> Reply {
-        let status = |()| Answer::Status(self.status(None));
-        let done = |()| Answer::Done;
+    async fn dispatch(self: &Rc<Self>, order: Command, cargo: &mut Vec<u8>) -> Reply {
+        let status = |()| Response::Status(self.status(None));
+        let done = |()| Response::Done;
         match order {
-            Order::Hello | Order::Status | Order::Watch { .. } => {
-                Ok(Answer::Status(self.status(None)))
+            Command::Hello | Command::Status | Command::Watch { .. } => {
+                Ok(Response::Status(self.status(None)))
             }
-            Order::StatusOf { volumes } => {
+            Command::StatusOf { volumes } => {
                 reactor::roll_call().await;
-                Ok(Answer::Status(self.status(Some(&volumes))))
+                Ok(Response::Status(self.status(Some(&volumes))))
             }
-            Order::Traffic => Ok(Answer::Traffic(self.traffic())),
-            Order::OpenDrives { drives, discard } => {
+            Command::Traffic => Ok(Response::Traffic(self.traffic())),
+            Command::OpenDrives { drives, discard } => {
                 for gone in discard.iter().filter(|uuid| self.volume(**uuid).is_err()) {
                     crate::export::note_deleted(*gone);
                 }
                 self.open_drives(&drives, &discard).await;
-                Ok(Answer::Status(self.status(None)))
+                Ok(Response::Status(self.status(None)))
             }
-            Order::CloseDrive { id } => {
+            Command::CloseDrive { id } => {
                 let _drives = self.lock_drive_set().await;
                 self.close_drive(id).await;
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
-            Order::LabelDrives { cluster } => self.label_drives(cluster).await.map(status),
-            Order::DriveHealth { id } => self.drive_health(id).await.map(Answer::Health),
-            Order::Evacuate { drive } => self.evacuate(drive).await.map(status),
-            Order::CancelEvacuation => {
+            Command::LabelDrives { cluster } => self.label_drives(cluster).await.map(status),
+            Command::DriveHealth { id } => self.drive_health(id).await.map(Response::Health),
+            Command::Evacuate { drive } => self.evacuate(drive).await.map(status),
+            Command::CancelEvacuation => {
                 self.cancel_evacuation();
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
-            Order::Serve => self.serve().await.map(status),
-            Order::PutVolume(wish) => self.put_volume(wish, None).await.map(Answer::Volume),
-            Order::PutLeg(wish, leg) => self.put_volume(wish, Some(&leg)).await.map(Answer::Volume),
-            Order::Introduce { volume } => self.introduce(volume).await.map(Answer::Secret),
-            Order::PutMirrorSecret { volume, secret } => {
-                (self.put_mirror_secret(volume, secret.secret).await).map(Answer::Volume)
+            Command::Serve => self.serve().await.map(status),
+            Command::PutVolume(wish) => self.put_volume(wish, None).await.map(Response::Volume),
+            Command::PutLeg(wish, leg) => self
+                .put_volume(wish, Some(&leg))
+                .await
+                .map(Response::Volume),
+            Command::GetMirrorSecret { volume } => {
+                self.introduce(volume).await.map(Response::Secret)
             }
-            Order::AddSecretsKeys(keys) => self.add_secrets_keys(keys).await.map(done),
-            Order::WrapSecrets { volume } => self.wrap_secrets(volume).await.map(done),
-            Order::CompareSecrets { volume, secrets } => {
+            Command::PutMirrorSecret { volume, secret } => {
+                (self.put_mirror_secret(volume, secret.secret).await).map(Response::Volume)
+            }
+            Command::AddSecretsKeys(keys) => self.add_secrets_keys(keys).await.map(done),
+            Command::WrapSecrets { volume } => self.wrap_secrets(volume).await.map(done),
+            Command::CompareSecrets { volume, secrets } => {
                 self.compare_secrets(volume, secrets).map(done)
             }
-            Order::CompareSnapshot { uuid } => self.compare_snapshot(uuid).await.map(done),
-            Order::PutMirror { volume, spec } => {
-                self.put_mirror(volume, spec).await.map(Answer::Volume)
+            Command::CompareSnapshot { uuid } => self.compare_snapshot(uuid).await.map(done),
+            Command::PutMirror { volume, spec } => {
+                self.put_mirror(volume, spec).await.map(Response::Volume)
             }
-            Order::SnapshotMirror { volume, uuid } => {
-                self.snapshot_mirror(volume, uuid).await.map(Answer::Taken)
+            Command::SnapshotMirror { volume, uuid } => self
+                .snapshot_mirror(volume, uuid)
+                .await
+                .map(Response::MirrorSnapshot),
+            Command::Scrub { volume, bytes } => {
+                self.scrub(volume, bytes).await.map(Response::Scrub)
             }
-            Order::Scrub { volume, bytes } => self.scrub(volume, bytes).await.map(Answer::Scrub),
-            Order::CountClients { volume } => self.count_clients(volume).await.map(Answer::Clients),
-            Order::RevokeAbsentClients { volume } => {
+            Command::CountClients { volume } => {
+                self.count_clients(volume).await.map(Response::Clients)
+            }
+            Command::RevokeAbsentClients { volume } => {
                 self.lock_export(volume).await?.revoke_absent_hosts().await;
-                self.count_clients(volume).await.map(Answer::Clients)
+                self.count_clients(volume).await.map(Response::Clients)
             }
-            Order::Unlock { volume, key } => self.unlock(volume, &key).await.map(Answer::Volume),
-            Order::DeleteVolume { uuid, force } => self.delete_volume(uuid, force).await.map(done),
-            Order::LimitPools(pools) => {
+            Command::Unlock { volume, key } => {
+                self.unlock(volume, &key).await.map(Response::Volume)
+            }
+            Command::DeleteVolume { uuid, force } => {
+                self.delete_volume(uuid, force).await.map(done)
+            }
+            Command::LimitPools(pools) => {
                 self.limit_pools(&pools);
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
-            Order::LimitFill { percent } => {
+            Command::LimitFill { percent } => {
                 crate::drive::limit_fill(percent);
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
-            Order::PutSnapshot { uuid, name, volume } => self
+            Command::PutSnapshot { uuid, name, volume } => self
                 .put_snapshot(uuid, name, volume)
                 .await
-                .map(Answer::Snapshot),
-            Order::PutSnapshotAs { volume, identity } => self
+                .map(Response::Snapshot),
+            Command::PutSnapshotAs { volume, identity } => self
                 .put_snapshot_as(volume, identity)
                 .await
-                .map(Answer::Snapshot),
-            Order::RewrapSnapshot { uuid, wrapped_key } => self
+                .map(Response::Snapshot),
+            Command::RewrapSnapshot { uuid, wrapped_key } => self
                 .rewrap_snapshot(uuid, wrapped_key)
                 .await
-                .map(Answer::Snapshot),
-            Order::DeleteSnapshot { uuid } => self.delete_snapshot(uuid).await.map(done),
-            Order::Revert {
+                .map(Response::Snapshot),
+            Command::DeleteSnapshot { uuid } => self.delete_snapshot(uuid).await.map(done),
+            Command::Revert {
                 volume,
                 snapshot,
                 force,
             } => self
                 .revert(volume, snapshot, force)
                 .await
-                .map(Answer::Volume),
-            Order::Chunks(order) => self.handle_chunks(order, cargo).await,
-            Order::Shutdown => {
+                .map(Response::Volume),
+            Command::Chunks(order) => self.handle_chunks(order, cargo).await,
+            Command::Shutdown => {
                 self.shut_down().await;
-                Ok(Answer::Done)
+                Ok(Response::Done)
             }
         }
     }
@@ -280,15 +295,15 @@ impl Node {
     }
 }
 
-fn failed(action: &str) -> impl Fn(Errno) -> Refusal {
-    move |errno| Refusal::Failed(format!("cannot {action}: {errno}"))
+fn failed(action: &str) -> impl Fn(Errno) -> CommandError {
+    move |errno| CommandError::Failed(format!("cannot {action}: {errno}"))
 }
 
 /// Why a drive did not take a change.
-fn not_stored(drive: &Drive) -> impl Fn(Errno) -> Refusal {
+fn not_stored(drive: &Drive) -> impl Fn(Errno) -> CommandError {
     move |errno| match errno {
-        _ if drive.medium.has_failed() => Refusal::DriveOffline(drive.id),
-        Errno::ENOSPC => Refusal::DriveFull(drive.id),
+        _ if drive.medium.has_failed() => CommandError::DriveOffline(drive.id),
+        Errno::ENOSPC => CommandError::DriveFull(drive.id),
         errno => failed("store the change")(errno),
     }
 }

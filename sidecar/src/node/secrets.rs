@@ -1,8 +1,8 @@
 //! Orders for the secrets of DH-HMAC-CHAP and of mirrors.
 
-use davit_api::seal;
-use davit_api::services::Secrets;
-use davit_api::sidecar::{self, Refusal, SecretsKey, SecretsState};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{CommandError, SecretsKey, SecretsState};
+use davit_types::{Secrets, crypto};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
@@ -10,12 +10,12 @@ use super::volumes::Volume;
 use super::{Node, failed, mirrors};
 
 impl Node {
-    pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> Result<(), Refusal> {
+    pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> Result<(), CommandError> {
         let states = |it: &Volume| {
             let dhchap = self.keyring.open_dhchap(&it.record.access).is_some();
             (dhchap, self.keyring.open_mirror(&it.record))
         };
-        let is_waiting = |it: &&Volume| self.keyring.state(&it.record) != SecretsState::Sound;
+        let is_waiting = |it: &&Volume| self.keyring.state(&it.record) != SecretsState::Wrapped;
         let waiting: Vec<_> = (self.volumes.borrow().values().filter(is_waiting))
             .map(|it| (states(it), it.clone()))
             .collect();
@@ -36,7 +36,7 @@ impl Node {
         (published.collect::<Result<(), _>>()).map_err(failed("export the volume"))
     }
 
-    pub(super) async fn wrap_secrets(&self, uuid: Uuid) -> Result<(), Refusal> {
+    pub(super) async fn wrap_secrets(&self, uuid: Uuid) -> Result<(), CommandError> {
         let _records = self.locks.lock(uuid).await;
         let Volume {
             mut record, drive, ..
@@ -49,20 +49,20 @@ impl Node {
         self.amend(uuid, |stored| *stored = record).await.map(drop)
     }
 
-    pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> Result<(), Refusal> {
+    pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> Result<(), CommandError> {
         let stored = self.keyring.open_dhchap(&self.volume(uuid)?.record.access);
         match stored == Some([Some(given.host), given.controller]) {
             true => Ok(()),
-            false => Err(Refusal::Differs),
+            false => Err(CommandError::Differs),
         }
     }
 
-    pub(super) async fn introduce(&self, uuid: Uuid) -> Result<[u8; 32], Refusal> {
+    pub(super) async fn introduce(&self, uuid: Uuid) -> Result<[u8; 32], CommandError> {
         let _records = self.locks.lock(uuid).await;
         if let Some(mirror) = self.volume(uuid)?.record.mirror {
-            return (self.keyring.open(&mirror.secret)).ok_or(Refusal::SecretUnreadable);
+            return (self.keyring.open(&mirror.secret)).ok_or(CommandError::SecretUnreadable);
         }
-        let secret = seal::random().map_err(|error| Refusal::Failed(error.to_string()))?;
+        let secret = crypto::random().map_err(|error| CommandError::Failed(error.to_string()))?;
         let mirror = mirrors::blank(self.keyring.wrap(&secret)?, 0);
         self.amend(uuid, |record| record.mirror = Some(mirror))
             .await?;
@@ -73,7 +73,7 @@ impl Node {
         &self,
         uuid: Uuid,
         secret: [u8; 32],
-    ) -> Result<sidecar::Volume, Refusal> {
+    ) -> Result<sidecar::Volume, CommandError> {
         let _records = self.locks.lock(uuid).await;
         let mut mirror = (self.volume(uuid)?.record.mirror).ok_or_else(mirrors::not_introduced)?;
         let is_news = self.keyring.open(&mirror.secret) != Some(secret);

@@ -2,9 +2,10 @@
 
 use std::rc::Rc;
 
-use davit_api::sidecar::{self, Refusal};
-use davit_api::snapshot_copy::SnapshotIdentity;
 use davit_format::{CLUSTER_SIZE, CloneAccess, Record, SnapshotRecord, VolumeRecord};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::CommandError;
+use davit_types::SnapshotIdentity;
 use uuid::Uuid;
 
 use super::locks::Guard;
@@ -30,12 +31,12 @@ impl Snapshot {
 }
 
 impl Node {
-    pub(super) fn snapshot(&self, uuid: Uuid) -> Result<Snapshot, Refusal> {
+    pub(super) fn snapshot(&self, uuid: Uuid) -> Result<Snapshot, CommandError> {
         self.snapshots
             .borrow()
             .get(&uuid)
             .cloned()
-            .ok_or(Refusal::NotFound(uuid))
+            .ok_or(CommandError::NotFound(uuid))
     }
 
     pub(super) fn keep_snapshot(&self, snapshot: Snapshot) -> sidecar::Snapshot {
@@ -52,7 +53,7 @@ impl Node {
         uuid: Uuid,
         name: String,
         volume: Uuid,
-    ) -> Result<sidecar::Snapshot, Refusal> {
+    ) -> Result<sidecar::Snapshot, CommandError> {
         let record = |of: &VolumeRecord| wire::snapshot_record(uuid, name, of);
         self.take_snapshot(uuid, volume, record).await
     }
@@ -61,7 +62,7 @@ impl Node {
         &self,
         volume: Uuid,
         identity: SnapshotIdentity,
-    ) -> Result<sidecar::Snapshot, Refusal> {
+    ) -> Result<sidecar::Snapshot, CommandError> {
         let uuid = identity.uuid;
         let record = |of: &VolumeRecord| SnapshotRecord {
             volume: identity.volume_uuid,
@@ -78,14 +79,14 @@ impl Node {
         uuid: Uuid,
         volume: Uuid,
         record: impl FnOnce(&VolumeRecord) -> SnapshotRecord,
-    ) -> Result<sidecar::Snapshot, Refusal> {
+    ) -> Result<sidecar::Snapshot, CommandError> {
         let _records = self.locks.lock(volume).await;
         if let Ok(snapshot) = self.snapshot(uuid) {
             return Ok(snapshot.describe());
         }
         let volume = self.volume(volume)?;
         if volume.head.mirror().is_some() {
-            return Err(Refusal::Mirrored);
+            return Err(CommandError::Mirrored);
         }
         let (record, drive) = (record(&volume.record), volume.drive);
         wire::require_fit(Record::Snapshot(record.clone()))?;
@@ -98,17 +99,17 @@ impl Node {
         &self,
         uuid: Uuid,
         wrapped_key: String,
-    ) -> Result<sidecar::Snapshot, Refusal> {
+    ) -> Result<sidecar::Snapshot, CommandError> {
         let (_records, mut snapshot) = self.lock_snapshot(uuid).await?;
         *snapshot
             .record
             .encryption
             .as_mut()
-            .ok_or(Refusal::CannotChangeEncryption)? = wire::encryption(wrapped_key);
+            .ok_or(CommandError::CannotChangeEncryption)? = wire::encryption(wrapped_key);
         self.store_snapshot(snapshot).await
     }
 
-    async fn store_snapshot(&self, snapshot: Snapshot) -> Result<sidecar::Snapshot, Refusal> {
+    async fn store_snapshot(&self, snapshot: Snapshot) -> Result<sidecar::Snapshot, CommandError> {
         let record = Record::Snapshot(snapshot.record.clone());
         wire::require_fit(record.clone())?;
         self.require_at_rest(&snapshot.drive)?;
@@ -116,7 +117,7 @@ impl Node {
         Ok(self.keep_snapshot(snapshot))
     }
 
-    async fn lock_snapshot(&self, uuid: Uuid) -> Result<(Guard, Snapshot), Refusal> {
+    async fn lock_snapshot(&self, uuid: Uuid) -> Result<(Guard, Snapshot), CommandError> {
         let records = self.locks.lock(self.snapshot(uuid)?.record.volume).await;
         Ok((records, self.snapshot(uuid)?))
     }
@@ -148,24 +149,24 @@ impl Node {
         }
     }
 
-    pub(super) async fn compare_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
+    pub(super) async fn compare_snapshot(&self, uuid: Uuid) -> Result<(), CommandError> {
         let (_records, snapshot) = self.lock_snapshot(uuid).await?;
         let volume = self.volume(snapshot.record.volume)?;
         self.require_at_rest(&snapshot.drive)?;
         let size = snapshot.record.size;
         if (volume.drive.id, volume.record.size, volume.leg.used()) != (snapshot.drive.id, size, 0)
         {
-            return Err(Refusal::Differs);
+            return Err(CommandError::Differs);
         }
         // It has no data of its own, but may have been reverted to another snapshot.
         let frozen = (snapshot.drive.known_leg(uuid).await).map_err(failed("open the snapshot"))?;
         match (0..size / CLUSTER_SIZE).all(|it| volume.leg.place(it) == frozen.place(it)) {
             true => Ok(()),
-            false => Err(Refusal::Differs),
+            false => Err(CommandError::Differs),
         }
     }
 
-    pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), Refusal> {
+    pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), CommandError> {
         let (_records, snapshot) = self.lock_snapshot(uuid).await?;
         let mirror = self
             .volume(snapshot.record.volume)
@@ -173,7 +174,7 @@ impl Node {
             .and_then(|it| it.head.mirror());
         let id = standing::snapshot_id(&snapshot.record);
         if mirror.is_some_and(|it| !it.report().record.disowns(id)) {
-            return Err(Refusal::Mirrored);
+            return Err(CommandError::Mirrored);
         }
         self.erase_snapshot(&snapshot).await
     }
@@ -181,7 +182,7 @@ impl Node {
     pub(super) async fn erase_snapshot(
         &self,
         Snapshot { record, drive }: &Snapshot,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), CommandError> {
         self.require_at_rest(drive)?;
         drive.delete(record.uuid).await.map_err(not_stored(drive))?;
         self.snapshots.borrow_mut().remove(&record.uuid);
@@ -194,7 +195,7 @@ impl Node {
         uuid: Uuid,
         snapshot: Uuid,
         force: bool,
-    ) -> Result<sidecar::Volume, Refusal> {
+    ) -> Result<sidecar::Volume, CommandError> {
         let mut export = self.lock_export(uuid).await?;
         self.revertible(uuid, snapshot)?;
         // A client's caches would no longer match the volume, and it would corrupt it.
@@ -203,9 +204,9 @@ impl Node {
             .await
             .map_err(failed("keep clients out"))?
         {
-            Some(InUse::Connected) => return Err(Refusal::Connected),
+            Some(InUse::Connected) => return Err(CommandError::Connected),
             Some(InUse::Reconnecting(hosts)) => {
-                return Err(Refusal::Reconnecting(hosts.join(", ")));
+                return Err(CommandError::Reconnecting(hosts.join(", ")));
             }
             None => {}
         }
@@ -223,13 +224,13 @@ impl Node {
         reverted.and_then(|()| self.describe(uuid))
     }
 
-    fn revertible(&self, uuid: Uuid, snapshot: Uuid) -> Result<Volume, Refusal> {
+    fn revertible(&self, uuid: Uuid, snapshot: Uuid) -> Result<Volume, CommandError> {
         let (volume, snapshot) = (self.volume(uuid)?, self.snapshot(snapshot)?);
         if (snapshot.record.volume, snapshot.drive.id) != (uuid, volume.drive.id) {
-            return Err(Refusal::ForeignSnapshot);
+            return Err(CommandError::ForeignSnapshot);
         }
         if volume.head.mirror().is_some() {
-            return Err(Refusal::Mirrored);
+            return Err(CommandError::Mirrored);
         }
         self.require_at_rest(&volume.drive).map(|()| volume)
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use davit_api::mirror as api;
 use davit_format::{self as format, SnapshotRecord, VolumeRecord};
 use davit_mirror::{Epoch, Gap, LegState, MAX_LEGS, Member, NodeId, Record, SnapshotId, Standing};
+use davit_types::mirror as api;
 use uuid::Uuid;
 
 const _: () = assert!(api::SEATS as usize == MAX_LEGS);

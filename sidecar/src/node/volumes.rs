@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_api::mirror::{Activity, Mirror, NewLeg};
-use davit_api::seal;
-use davit_api::services::{DataKey, Limits, Secrets};
-use davit_api::sidecar::{self, Refusal, Traffic, VolumeWish};
 use davit_format::VolumeRecord;
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{CommandError, DesiredVolume, Traffic};
 use davit_spdk::{Errno, Result, Xts, reactor};
+use davit_types::mirror::{Activity, Mirror, NewLeg};
+use davit_types::{DataKey, Limits, Secrets, crypto};
 use uuid::Uuid;
 
 use super::exports::ExportSlot;
@@ -59,22 +59,22 @@ impl Volume {
         Some(Mirror {
             record: standing::describe(&record),
             peers,
-            secret_id: secret.as_ref().map(seal::fingerprint),
+            secret_id: secret.as_ref().map(crypto::fingerprint),
             activity,
         })
     }
 }
 
 impl Node {
-    pub(super) fn volume(&self, uuid: Uuid) -> Result<Volume, Refusal> {
+    pub(super) fn volume(&self, uuid: Uuid) -> Result<Volume, CommandError> {
         self.volumes
             .borrow()
             .get(&uuid)
             .cloned()
-            .ok_or(Refusal::NotFound(uuid))
+            .ok_or(CommandError::NotFound(uuid))
     }
 
-    pub(super) fn describe(&self, uuid: Uuid) -> Result<sidecar::Volume, Refusal> {
+    pub(super) fn describe(&self, uuid: Uuid) -> Result<sidecar::Volume, CommandError> {
         Ok(self.volume(uuid)?.describe(&self.keyring))
     }
 
@@ -119,9 +119,9 @@ impl Node {
 
     pub(super) async fn put_volume(
         &self,
-        wish: VolumeWish,
+        wish: DesiredVolume,
         leg: Option<&NewLeg>,
-    ) -> Result<sidecar::Volume, Refusal> {
+    ) -> Result<sidecar::Volume, CommandError> {
         let uuid = wish.uuid;
         match self.volume(uuid) {
             Ok(_) => self.change_volume(wish).await?,
@@ -130,7 +130,11 @@ impl Node {
         self.describe(uuid)
     }
 
-    async fn create_volume(&self, wish: VolumeWish, leg: Option<&NewLeg>) -> Result<(), Refusal> {
+    async fn create_volume(
+        &self,
+        wish: DesiredVolume,
+        leg: Option<&NewLeg>,
+    ) -> Result<(), CommandError> {
         let (uuid, node, origin) = (wish.uuid, self.launch.node, wish.services.origin);
         let find_origin = || origin.map(|uuid| self.snapshot(uuid)).transpose();
         let drive = find_origin()?.map_or(wish.drive, |origin| origin.drive.id);
@@ -142,7 +146,7 @@ impl Node {
         let (drive, origin) = (self.drive(drive)?, find_origin()?);
         self.require_at_rest(&drive)?;
         if origin.as_ref().is_some_and(|it| it.drive.id != drive.id) {
-            return Err(Refusal::Busy(drive.id));
+            return Err(CommandError::Busy(drive.id));
         }
         let origin = origin.as_ref().map(|origin| Origin {
             access: self.clone_access(&origin.record),
@@ -152,7 +156,7 @@ impl Node {
         let enlist = |leg| mirrors::enlist(&mut record, leg, node, &self.keyring);
         let past = leg.map_or(Ok(Past::Clean), enlist)?;
         if self.volumes.borrow().len() >= self.launch.max_volumes as usize {
-            return Err(Refusal::TooManyVolumes(self.launch.max_volumes));
+            return Err(CommandError::TooManyVolumes(self.launch.max_volumes));
         }
         drive.create(&record).await.map_err(not_stored(&drive))?;
         let restored = self.restore(Rc::clone(&drive), record, past).await;
@@ -163,14 +167,14 @@ impl Node {
         restored.map_err(failed("export the volume"))
     }
 
-    async fn change_volume(&self, wish: VolumeWish) -> Result<(), Refusal> {
+    async fn change_volume(&self, wish: DesiredVolume) -> Result<(), CommandError> {
         let uuid = wish.uuid;
         let mut export = self.lock_export(uuid).await?;
         let records = self.locks.lock(uuid).await;
         let mut volume = self.volume(uuid)?;
         let record = wire::volume_record(wish, Basis::Existing(&volume.record), &self.keyring)?;
         if record.size != volume.record.size && volume.head.mirror().is_some() {
-            return Err(Refusal::Mirrored);
+            return Err(CommandError::Mirrored);
         }
         if record != volume.record {
             self.require_at_rest(&volume.drive)?;
@@ -196,7 +200,7 @@ impl Node {
         &self,
         uuid: Uuid,
         key: &DataKey,
-    ) -> Result<sidecar::Volume, Refusal> {
+    ) -> Result<sidecar::Volume, CommandError> {
         let head = self.volume(uuid)?.head;
         if head.is_locked() {
             head.unlock(Xts::new(&key.0).map_err(failed("use AES on this CPU"))?);
@@ -205,7 +209,7 @@ impl Node {
         self.describe(uuid)
     }
 
-    pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), Refusal> {
+    pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), CommandError> {
         let volume = self.volume(uuid)?;
         self.require_at_rest(&volume.drive)?;
         if force {
@@ -213,7 +217,7 @@ impl Node {
         }
         let check = |export: &Export| match force || export.clients().connected == 0 {
             true => Ok(()),
-            false => Err(Refusal::Connected),
+            false => Err(CommandError::Connected),
         };
         volume.delete_export(check).await?;
         let _records = self.locks.lock(uuid).await;

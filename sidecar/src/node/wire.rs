@@ -2,14 +2,15 @@
 
 use std::time::SystemTime;
 
-use davit_api::services::{self, AccessMode, Authentication, Throughput};
-use davit_api::sidecar::{
-    self, ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Refusal, Services, VolumeWish,
-};
-use davit_api::{Size, replication};
 use davit_format::{
     Access, BLOCK_SIZE, CLUSTER_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits,
     Record, Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
+};
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::{CommandError, DesiredVolume, Services};
+use davit_types::{
+    ALLOCATION_UNIT, AccessMode, Authentication, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size,
+    Throughput,
 };
 use uuid::Uuid;
 
@@ -34,11 +35,11 @@ pub struct Origin<'a> {
 
 /// The record that fulfils `wish`. An existing volume keeps everything that clients know it by.
 pub fn volume_record(
-    wish: VolumeWish,
+    wish: DesiredVolume,
     basis: Basis<'_>,
     keyring: &Keyring,
-) -> Result<VolumeRecord, Refusal> {
-    let VolumeWish {
+) -> Result<VolumeRecord, CommandError> {
+    let DesiredVolume {
         uuid,
         name,
         size,
@@ -47,7 +48,7 @@ pub fn volume_record(
         drive: _,
     } = wish;
     if !(1..=MAX_VOLUME_SIZE).contains(&size) || !size.is_multiple_of(ALLOCATION_UNIT) {
-        return Err(Refusal::Malformed(format!(
+        return Err(CommandError::Malformed(format!(
             "a volume cannot have {size} bytes"
         )));
     }
@@ -60,10 +61,10 @@ pub fn volume_record(
         Basis::New { node, origin } => blank_volume(uuid, node, origin, wished.clone()),
     };
     if size < before.size {
-        return Err(Refusal::CannotShrink { size: before.size });
+        return Err(CommandError::CannotShrink { size: before.size });
     }
     if wished.is_some() != before.encryption.is_some() {
-        return Err(Refusal::CannotChangeEncryption);
+        return Err(CommandError::CannotChangeEncryption);
     }
     let mut access = access(&services, &before.access, keyring)?;
     if is_new {
@@ -74,10 +75,10 @@ pub fn volume_record(
         false => allowed_hosts,
     };
     if allowed_hosts.len() > MAX_ALLOWED_HOSTS {
-        return Err(Refusal::Malformed("too many hosts".to_owned()));
+        return Err(CommandError::Malformed("too many hosts".to_owned()));
     }
     if access.one_host && allowed_hosts.len() != 1 {
-        return Err(Refusal::InheritedMode);
+        return Err(CommandError::InheritedMode);
     }
     let record = VolumeRecord {
         name,
@@ -98,7 +99,7 @@ pub fn volume_record(
     require_fit(Record::Volume(record.clone())).map(|()| record)
 }
 
-fn access(services: &Services, before: &Access, keyring: &Keyring) -> Result<Access, Refusal> {
+fn access(services: &Services, before: &Access, keyring: &Keyring) -> Result<Access, CommandError> {
     let mut access = before.clone();
     if !services.inherit_mode {
         access.read_only = services.access_mode.is_read_only();
@@ -170,7 +171,7 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
 }
 
 /// A record that cannot be stored would fail its drive. It must fit while it moves, too.
-pub fn require_fit(record: Record) -> Result<(), Refusal> {
+pub fn require_fit(record: Record) -> Result<(), CommandError> {
     let moving = Record::Arriving {
         from: Uuid::nil(),
         record: Box::new(record),
@@ -178,7 +179,7 @@ pub fn require_fit(record: Record) -> Result<(), Refusal> {
     moving
         .encode(0)
         .map(drop)
-        .map_err(|error| Refusal::Malformed(error.to_string()))
+        .map_err(|error| CommandError::Malformed(error.to_string()))
 }
 
 pub fn encryption(wrapped_key: String) -> Encryption {
@@ -188,7 +189,7 @@ pub fn encryption(wrapped_key: String) -> Encryption {
     }
 }
 
-pub fn limits(services::Limits { iops, throughput }: services::Limits) -> Limits {
+pub fn limits(davit_types::Limits { iops, throughput }: davit_types::Limits) -> Limits {
     Limits {
         requests: iops,
         bytes: throughput.read_write.0,
@@ -220,13 +221,13 @@ pub fn describe_volume(
         keep_secrets: true,
         inherit_hosts: false,
         inherit_mode: false,
-        limits: services::Limits {
+        limits: davit_types::Limits {
             iops: limits.requests,
             throughput,
         },
         pool: record.pool.clone(),
         formatted: record.formatted,
-        replica: replication::Replica {
+        replica: davit_types::Replica {
             standby: record.replica.standby,
             spare_ids: record.replica.spare_ids,
             term: record.replica.term,
@@ -249,7 +250,7 @@ pub fn describe_volume(
         (Some(_), None) => Authentication::Host,
         (Some(_), Some(_)) => Authentication::Mutual,
     };
-    let wish = VolumeWish {
+    let wish = DesiredVolume {
         uuid,
         name,
         drive,
@@ -258,7 +259,7 @@ pub fn describe_volume(
         services,
     };
     sidecar::Volume {
-        wish,
+        desired: wish,
         nqn,
         serial,
         nsid,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use davit_api::sidecar::{DriveState, Order};
+use davit_sidecar_protocol::{Command, DriveState};
 use davit_tests::MIB;
 use uuid::Uuid;
 
@@ -31,7 +31,7 @@ impl World {
         let sizes = status
             .volumes
             .iter()
-            .map(|volume| (volume.wish.uuid, volume.wish.size));
+            .map(|volume| (volume.desired.uuid, volume.desired.size));
         let found: BTreeSet<_> = sizes
             .chain(
                 status
@@ -60,7 +60,7 @@ impl World {
                 .unwrap();
             self.read_back(uuid, item);
             self.sidecar
-                .order(&Order::DeleteVolume { uuid, force: true })
+                .order(&Command::DeleteVolume { uuid, force: true })
                 .unwrap();
         }
     }
@@ -77,7 +77,7 @@ impl World {
         }
         for source in &self.sources {
             self.sidecar
-                .order(&Order::CloseDrive { id: source.id })
+                .order(&Command::CloseDrive { id: source.id })
                 .unwrap();
         }
         let style = self.rng.u32(..4);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::thread;
 
-use davit_api::sidecar::{Order, Refusal};
+use davit_sidecar_protocol::{Command, CommandError};
 use davit_tests::{BLOCK, Initiator, wait_for};
 use uuid::Uuid;
 
@@ -45,12 +45,12 @@ impl World {
             }
             (20..27, _, Some(uuid)) => self.call(
                 "delete snapshot",
-                &Order::DeleteSnapshot { uuid },
+                &Command::DeleteSnapshot { uuid },
                 Change::Deleted(uuid),
             ),
             (27..30, Some(uuid), _) => self.call(
                 "delete volume",
-                &Order::DeleteVolume { uuid, force: true },
+                &Command::DeleteVolume { uuid, force: true },
                 Change::Deleted(uuid),
             ),
             (30..34, _, Some(snapshot)) => self.revert(snapshot),
@@ -66,15 +66,15 @@ impl World {
         self.history.push(format!("{kind} {detail}"));
     }
 
-    fn call(&mut self, kind: &'static str, order: &Order, outcome: Change) -> Option<()> {
+    fn call(&mut self, kind: &'static str, order: &Command, outcome: Change) -> Option<()> {
         let reply = wait_for("the clients to be gone", || {
-            Some(self.sidecar.order(order)).filter(|reply| *reply != Err(Refusal::Connected))
+            Some(self.sidecar.order(order)).filter(|reply| *reply != Err(CommandError::Connected))
         });
         self.note(kind, format!("{order:?} -> {:?}", reply.as_ref().err()));
         match reply {
             Ok(_) => self.apply(outcome),
             // A cut during an evacuation may leave a snapshot and its volume on two drives.
-            Err(Refusal::ForeignSnapshot) => {}
+            Err(CommandError::ForeignSnapshot) => {}
             Err(_) => {
                 self.interrupted = Some(outcome);
                 return None;
@@ -130,7 +130,7 @@ impl World {
         };
         self.call(
             "snapshot",
-            &Order::PutSnapshot {
+            &Command::PutSnapshot {
                 uuid,
                 name: uuid.to_string(),
                 volume,
@@ -149,7 +149,7 @@ impl World {
         self.clients.remove(&volume);
         self.call(
             "revert",
-            &Order::Revert {
+            &Command::Revert {
                 volume,
                 snapshot,
                 // Force could cut off a client whose shutdown is still on its way, and refuse it later.
@@ -172,14 +172,14 @@ impl World {
     /// Empties a drive while one volume is in use.
     fn evacuate(&mut self, volume: Uuid) -> Option<()> {
         let drive = self.sources[self.rng.usize(..2)].id;
-        let evacuation = thread::spawn(self.sidecar.send(&Order::Evacuate { drive }));
+        let evacuation = thread::spawn(self.sidecar.send(&Command::Evacuate { drive }));
         let mut working = Some(());
         while working.is_some() && !evacuation.is_finished() {
             working = self.io(volume);
         }
         let reply = evacuation.join().unwrap();
         self.note("evacuate", format!("{drive} -> {:?}", reply.as_ref().err()));
-        if matches!(reply, Err(Refusal::NoRoom { .. })) {
+        if matches!(reply, Err(CommandError::NoRoom { .. })) {
             return working;
         }
         reply.ok()?;
@@ -188,7 +188,7 @@ impl World {
             status
                 .volumes
                 .iter()
-                .all(|volume| volume.wish.drive != drive)
+                .all(|volume| volume.desired.drive != drive)
         );
         assert!(
             status

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::services::DataKey;
-use davit_api::sidecar::{DriveSource, DriveState, Order, Services, VolumeWish};
+use davit_api::DataKey;
+use davit_sidecar_protocol::{Command, DesiredVolume, DriveSource, DriveState, Services};
 use davit_tests::{Initiator, MIB, Sidecar, VolatileDrive};
 use fastrand::Rng;
 use uuid::Uuid;
@@ -78,7 +78,7 @@ impl World {
 
     pub fn open_drives(&self) {
         self.sidecar
-            .order(&Order::OpenDrives {
+            .order(&Command::OpenDrives {
                 drives: self.sources.clone(),
                 discard: Vec::new(),
             })
@@ -89,8 +89,8 @@ impl World {
         self.drives.iter().all(VolatileDrive::has_power)
     }
 
-    pub fn wish(&self, uuid: Uuid, item: &Item, drive: usize, origin: Option<Uuid>) -> Order {
-        Order::PutVolume(VolumeWish {
+    pub fn wish(&self, uuid: Uuid, item: &Item, drive: usize, origin: Option<Uuid>) -> Command {
+        Command::PutVolume(DesiredVolume {
             uuid,
             name: uuid.to_string(),
             drive: self.sources[drive].id,
@@ -107,7 +107,7 @@ impl World {
     /// Fails only when the power has gone.
     pub fn connect(&self, uuid: Uuid) -> Option<Initiator> {
         self.sidecar
-            .order(&Order::Unlock {
+            .order(&Command::Unlock {
                 volume: uuid,
                 key: DataKey([[1; 32], [2; 32]]),
             })
@@ -121,7 +121,7 @@ impl World {
 
     pub fn assert_no_space_leaks(&mut self) {
         self.clients.clear();
-        let volumes = self.volumes.keys().map(|uuid| Order::DeleteVolume {
+        let volumes = self.volumes.keys().map(|uuid| Command::DeleteVolume {
             uuid: *uuid,
             force: true,
         });
@@ -129,7 +129,7 @@ impl World {
             .chain(
                 self.snapshots
                     .keys()
-                    .map(|uuid| Order::DeleteSnapshot { uuid: *uuid }),
+                    .map(|uuid| Command::DeleteSnapshot { uuid: *uuid }),
             )
             .collect();
         self.rng.shuffle(&mut orders);

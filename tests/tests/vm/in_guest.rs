@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
-use davit_api::host_plan::{Driver, HostPlan, Unfit};
+use davit_api::host_plan::{Driver, HostPlan, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser, Inventory};
 use davit_host::nvme::{self, Binding, Expendable, NvmeError, Vacant};
 use davit_host::plan::{Applied, Blocker, Request, plan};
@@ -95,7 +95,7 @@ fn a_mounted_drive_is_refused(host: &Inventory) {
     let [
         Blocker::DriveUnfit {
             address,
-            cause: Unfit::InUse {
+            cause: SkipCause::InUse {
                 user: DriveUser::Mount { .. },
             },
         },
@@ -105,7 +105,7 @@ fn a_mounted_drive_is_refused(host: &Inventory) {
     };
     assert!(matches!(
         Vacant::check(root(), address, "DAVIT0"),
-        Err(NvmeError::Unfit { .. })
+        Err(NvmeError::SkipCause { .. })
     ));
 }
 

@@ -1,7 +1,7 @@
 //! Who gets a volume's secrets, and what a worker's token may change. The tests play the workers.
 
-use davit_api::seal::OneTimeKey;
-use davit_api::services::Secrets;
+use davit_api::Secrets;
+use davit_api::crypto::OneTimeKey;
 use davit_csi::wire::access::Mode;
 use davit_tests::spdk_tools::Client;
 use davit_tests::{BLOCK, Volume, assert_same, noise, wait_for, wait_until};
@@ -52,7 +52,7 @@ impl Worker {
         let key = OneTimeKey::generate().unwrap();
         let status = self.ask(volume, json!({"publicKey": key.public}));
         let sealed = status["sealedSecrets"][self.name]["sealed"].as_str();
-        serde_json::from_slice(&key.open(sealed.unwrap()).unwrap()).unwrap()
+        serde_json::from_slice(&key.decrypt(sealed.unwrap()).unwrap()).unwrap()
     }
 
     /// Gives the volume's authentication afterwards.

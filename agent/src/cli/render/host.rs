@@ -6,7 +6,7 @@ use davit_api::inventory::{Controller, DriveContent, Interface, Inventory, Names
 use davit_api::{Plan, Size};
 use davit_host::doctor::Finding;
 
-use super::{list, or_dash, table, word};
+use super::{list, or_dash, table, wire_name};
 
 pub fn inventory(host: &Inventory) -> String {
     let numa_node = |node: &NumaNode| {
@@ -81,7 +81,7 @@ fn usage(namespace: &Namespace) -> String {
     match &namespace.content {
         _ if !namespace.users.is_empty() => joined(namespace.users.iter()),
         DriveContent::Blank => "blank".to_owned(),
-        DriveContent::Noise => "unrecognised bytes".to_owned(),
+        DriveContent::Unrecognised => "unrecognised bytes".to_owned(),
         DriveContent::Davit { node_name, .. } => format!("volumes of node {node_name}"),
         DriveContent::Foreign { signature } => format!("holds {signature}"),
         DriveContent::Unknown { cause } => format!("unknown: {cause}"),
@@ -93,12 +93,12 @@ pub fn plan(plan: Plan) -> String {
         AnyDrive::Path(drive) => [
             drive.path.display().to_string(),
             Size(drive.size).to_string(),
-            word(drive.action),
+            wire_name(drive.action),
         ],
         AnyDrive::Pcie(drive) => [
             format!("{} at {}", drive.serial, drive.address),
             Size(drive.size).to_string(),
-            word(drive.action)
+            wire_name(drive.action)
                 + if drive.format_4k {
                     ", 4 KiB blocks"
                 } else {
@@ -119,7 +119,7 @@ pub fn plan(plan: Plan) -> String {
         .iter()
         .map(|drive| format!("{} is skipped: {}.", drive.address, drive.reason));
     let changes = (plan.changes.iter())
-        .map(|change| format!("`{}` changes: {}.", change.field, word(change.effect)));
+        .map(|change| format!("`{}` changes: {}.", change.field, wire_name(change.effect)));
     let notes: Vec<_> = plan
         .reasons
         .iter()
@@ -151,7 +151,7 @@ pub fn findings(findings: &[Finding]) -> String {
     let each = findings.iter().map(|finding| {
         format!(
             "{}: {}\n  {}",
-            word(finding.severity),
+            wire_name(finding.severity),
             finding.problem,
             finding.remedy
         )
@@ -161,7 +161,7 @@ pub fn findings(findings: &[Finding]) -> String {
 
 pub(super) fn health(health: &DriveHealth) -> String {
     let worn = format!("{}% worn", health.percentage_used);
-    joined(health.warnings.iter().map(word).chain([worn]))
+    joined(health.warnings.iter().map(wire_name).chain([worn]))
 }
 
 fn joined(items: impl Iterator<Item = impl ToString>) -> String {

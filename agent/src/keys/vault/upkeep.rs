@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::services::KeyProvider;
+use davit_api::keys::KeyProvider;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 

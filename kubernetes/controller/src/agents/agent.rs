@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use davit_api::Code;
-use davit_api::client::{Client, ClientError, Method};
+use davit_client::{Client, ClientError, Method};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;

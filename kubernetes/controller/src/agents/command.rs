@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::{Code, Name, Node, Task};
+use davit_client::Method;
 use davit_resources::StorageNode;
 use uuid::Uuid;
 

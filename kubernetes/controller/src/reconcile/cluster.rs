@@ -15,7 +15,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{
     ActionState, ClusterAction, ClusterState, StorageCluster, StorageClusterStatus,
@@ -222,7 +222,7 @@ async fn store(
     let kinds = [SUPPORTED, REDUNDANT, HAS_SPACE, VAULT_READY];
     (context.warn_of(cluster, &kinds, &old.conditions, &new.conditions)).await;
     if let Some(state) = new.status.filter(|_| old.status != new.status) {
-        let text = format!("the cluster is {}", word(state));
+        let text = format!("the cluster is {}", wire_name(state));
         context.note(cluster, "StatusChanged", text).await;
     }
     if let Some(ended) = (new.action_status.as_ref()).filter(|_| action::running(&old).is_some()) {

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::Outcome;
 use davit_resources::{
     ClusterState, DrainPhase, StorageCluster, StorageNode, StorageNodeSet, WorkerDrain,
@@ -144,7 +144,7 @@ async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker]) -> R
     context.sets.set_status(set, &status).await?;
     for drain in &status.drain_coordination {
         if stored(set, &drain.hostname).is_none_or(|old| old.phase != drain.phase) {
-            let text = format!("{}: {}", drain.hostname, word(drain.phase));
+            let text = format!("{}: {}", drain.hostname, wire_name(drain.phase));
             match drain.message.as_ref() {
                 Some(cause) if drain.phase == DrainPhase::Failed => {
                     (context.warn(set, "DrainFailed", format!("{text}: {cause}"))).await;

@@ -8,7 +8,7 @@ mod tally;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::Outcome;
 use davit_resources::{
     Handle, MigrationPath, MigrationPhase, NodeState, RelocationPhase, StorageCluster, StorageNode,
@@ -187,7 +187,7 @@ impl Pass<'_> {
             nqn: self.status.subsystem_nqn.clone().unwrap_or_default(),
             ip: it.ip.to_string(),
             port: it.port.into(),
-            transport: word(it.transport),
+            transport: wire_name(it.transport),
             reconnect_delay: Some(1),
             ctrl_loss_tmo: Some(-1),
             ..MigrationPath::default()
@@ -248,7 +248,7 @@ impl Pass<'_> {
         let route = route.map_err(Seen::Refused)?.ok_or(Seen::AlreadyThere)?;
         let state = target.state().unwrap_or(NodeState::Unknown);
         if state != NodeState::Online {
-            return Err(Seen::Refused(format!("{name} is {}", word(state))));
+            return Err(Seen::Refused(format!("{name} is {}", wire_name(state))));
         }
         if route.needs_room && !sites.iter().any(|it| it.node == to && it.is_open) {
             return Err(Seen::Deferred(format!("{name} takes no new volume now")));

@@ -13,7 +13,7 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::{VolumeStatus, word};
+use davit_api::{VolumeStatus, wire_name};
 use davit_policy::Outcome;
 use davit_resources::{
     NodeAction, NodeState, OpsPhase, OpsSubPhase, StorageCluster, StorageNode, StorageNodeOps,
@@ -200,7 +200,7 @@ async fn store(
     node: Option<&StorageNode>,
 ) -> Result<(), Error> {
     let (reason, message) = (
-        word(status.phase),
+        wire_name(status.phase),
         status.message.clone().unwrap_or_default(),
     );
     let succeeded = status.phase == Some(OpsPhase::Succeeded);
@@ -210,7 +210,11 @@ async fn store(
     context.ops.set_status(ops, &status).await?;
 
     let old = ops.status.clone().unwrap_or_default();
-    let text = format!("{} {}: {message}", word(ops.spec.action), ops.name_any());
+    let text = format!(
+        "{} {}: {message}",
+        wire_name(ops.spec.action),
+        ops.name_any()
+    );
     let wait = conditions::changed(&old.conditions, &status.conditions, PROGRESSING);
     let warning = match status.phase {
         Some(OpsPhase::Failed) => Some("OpsFailed"),
@@ -354,7 +358,7 @@ fn absent_volumes(context: &Context, node: &StorageNode) -> Vec<String> {
     let absent = (report.volumes.values())
         .filter(|volume| volume.node == name && volume.status != VolumeStatus::Online);
     let absent: Vec<_> = absent
-        .map(|it| format!("{} ({})", it.name, word(it.status)))
+        .map(|it| format!("{} ({})", it.name, wire_name(it.status)))
         .collect();
     match absent.is_empty() {
         // Their objects have to say so too.

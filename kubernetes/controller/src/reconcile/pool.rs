@@ -5,8 +5,7 @@ pub mod class;
 use std::future::ready;
 use std::sync::Arc;
 
-use davit_api::services::{Limits, Secrets, Throughput};
-use davit_api::{DhchapSecret, Size};
+use davit_api::{DhchapSecret, Limits, Secrets, Size, Throughput};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{PoolQosStatus, REPLICATION_POLICY, StoragePool, StoragePoolSpec};
 use futures_util::StreamExt;

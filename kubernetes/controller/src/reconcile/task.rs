@@ -6,8 +6,8 @@ use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::client::Method;
-use davit_api::{self as api, Operation, TaskStatus, word};
+use davit_api::{self as api, Operation, TaskStatus, wire_name};
+use davit_client::Method;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{Task, TaskEntry, TaskSpec};
 use futures_util::StreamExt;
@@ -106,7 +106,7 @@ fn entry(task: &api::Task) -> TaskEntry {
         TaskStatus::Running => "running",
         _ => "done",
     };
-    let outcome = (task.error.as_ref()).map_or_else(|| word(task.status), ToString::to_string);
+    let outcome = (task.error.as_ref()).map_or_else(|| wire_name(task.status), ToString::to_string);
     let started = Timestamp::from_second((task.created_ms / 1000).cast_signed());
     TaskEntry {
         uuid: Some(task.id.to_string()),
@@ -129,7 +129,7 @@ fn kind(operation: Operation) -> String {
         Operation::RestartNode => "node_restart",
         Operation::ShutdownNode => "node_shutdown",
         Operation::EvacuateDrive => "device_migration",
-        other => return word(other),
+        other => return wire_name(other),
     };
     published.to_owned()
 }

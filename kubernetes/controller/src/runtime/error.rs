@@ -3,8 +3,8 @@
 use std::io;
 use std::net::SocketAddr;
 
-use davit_api::client::ClientError;
 use davit_api::{Code, Problem};
+use davit_client::ClientError;
 use davit_policy::{Cause, Outcome};
 use tokio_rustls::rustls;
 

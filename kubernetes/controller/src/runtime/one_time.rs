@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use davit_api::word;
+use davit_api::wire_name;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::Resource;
 use serde::Serialize;
@@ -48,7 +48,7 @@ pub async fn mark<K: Kind>(
     if is_deleted(object) {
         return Ok(object.clone());
     }
-    let outcome = outcome.map(word);
+    let outcome = outcome.map(wire_name);
     origin::keep(cache, object, has_status, &[(OUTCOME, outcome.as_deref())]).await
 }
 

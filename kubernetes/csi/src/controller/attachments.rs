@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use davit_api::services::Authentication;
+use davit_api::Authentication;
 use davit_resources::{Volume, host_nqn};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use k8s_openapi::api::storage::v1::VolumeAttachment;

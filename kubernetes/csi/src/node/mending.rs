@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use davit_api::services::Secrets;
+use davit_api::Secrets;
 use davit_attach::{Drift, Export, Link};
 use davit_resources::{Volume, host_nqn};
 use futures_util::StreamExt;

@@ -1,7 +1,7 @@
 //! Asking the controller for a volume's DH-HMAC-CHAP secrets, which only the kernel then keeps.
 
-use davit_api::seal::OneTimeKey;
-use davit_api::services::{Authentication, Secrets};
+use davit_api::crypto::OneTimeKey;
+use davit_api::{Authentication, Secrets};
 use davit_attach::{Credentials, Link};
 use davit_resources::{Volume, obstacle};
 use serde_json::{Value, json};
@@ -68,7 +68,7 @@ async fn fetch(
     let request = json!({"cannotAuthenticate": null, "publicKey": key.public});
     let volume = ask(objects, worker, volume, request).await?;
     let answer = status_of(&volume).sealed_secrets.remove(worker);
-    let plain = answer.and_then(|it| key.open(&it.sealed).ok());
+    let plain = answer.and_then(|it| key.decrypt(&it.sealed).ok());
     match plain.and_then(|it| serde_json::from_slice(&it).ok()) {
         Some(secrets) => Ok((volume, secrets)),
         None => Err(unanswered(&volume, "the controller has given no secrets")),

@@ -1,10 +1,9 @@
 //! How long it takes to recover, to create and to plan.
 
 use std::fs;
-use std::process::Command;
 use std::time::Instant;
 
-use davit_api::sidecar::{Answer, Order};
+use davit_sidecar_protocol::{Command, Response};
 use davit_tests::{BLOCK, Initiator, MIB, Volume, programs, run, send_order, wait_for};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -146,18 +145,20 @@ pub fn scale(report: &mut Report) {
 fn memory_in_use(davit: &Davit) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", davit.pid())).unwrap();
     let heap = crate::load::figure(&status, "RssAnon") * 1024.0;
-    match send_order(&davit.host.path("state/nodes/n1"), &Order::Status)() {
-        Ok(Answer::Status(status)) => heap + status.memory_used as f64,
+    match send_order(&davit.host.path("state/nodes/n1"), &Command::Status)() {
+        Ok(Response::Status(status)) => heap + status.memory_used as f64,
         other => panic!("{other:?}"),
     }
 }
 
 pub fn plan(report: &mut Report) {
     let millis = |_| {
-        run(&mut Command::new(programs().join("examples/plan_time")))
-            .trim()
-            .parse::<f64>()
-            .unwrap()
+        run(&mut std::process::Command::new(
+            programs().join("examples/plan_time"),
+        ))
+        .trim()
+        .parse::<f64>()
+        .unwrap()
     };
     report.state(
         "Plan for 512 CPUs and 48 drives (ms)",

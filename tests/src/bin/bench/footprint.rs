@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use davit_api::sidecar::{Answer, Order};
+use davit_sidecar_protocol::{Command, Response};
 use davit_tests::spdk_tools::Running;
 use davit_tests::{BLOCK, Initiator, MIB, Volume, send_order};
 use serde_json::json;
@@ -94,8 +94,8 @@ pub fn memory(report: &mut Report) {
         );
         let mut most = 0;
         while load.0.try_wait().unwrap().is_none() {
-            if let Ok(Answer::Status(status)) =
-                send_order(&davit.host.path("state/nodes/n1"), &Order::Status)()
+            if let Ok(Response::Status(status)) =
+                send_order(&davit.host.path("state/nodes/n1"), &Command::Status)()
             {
                 most = most.max(status.memory_used);
             }

@@ -41,7 +41,7 @@ pub fn start(patterns: Patterns) {
     let folder = state().join("tls");
     let chain = vec![CertificateDer::from_pem_file(folder.join("tls.crt")).unwrap()];
     let key = PrivateKeyDer::from_pem_file(folder.join("tls.key")).unwrap();
-    let tls = ServerConfig::builder_with_provider(davit_api::client::tls_provider());
+    let tls = ServerConfig::builder_with_provider(davit_client::tls_provider());
     let tls = tls
         .with_safe_default_protocol_versions()
         .unwrap()

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use davit_api::Code;
 use davit_api::backup::{Backup, BackupQuery, BackupStatus, Store};
-use davit_api::client::Method;
+use davit_client::Method;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageCluster;
 use serde_json::json;
@@ -133,7 +133,9 @@ fn merge(known: &[Backup], listing: Vec<Backup>) -> (Vec<Backup>, Vec<Uuid>) {
     let (mut merged, mut unknown) = (Vec::new(), Vec::new());
     for entry in listing {
         match known.get(&entry.id) {
-            _ if is_described(&entry) || entry.status != BackupStatus::Whole => merged.push(entry),
+            _ if is_described(&entry) || entry.status != BackupStatus::Complete => {
+                merged.push(entry)
+            }
             Some(&described) => merged.push(Backup {
                 status: entry.status,
                 ..described.clone()

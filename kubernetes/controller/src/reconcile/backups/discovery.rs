@@ -218,7 +218,7 @@ pub fn is_duplicate(backup: &StorageBackup, maker: &StorageBackup) -> bool {
 /// The whole backups without an object, but for those that `others` have made and will find.
 fn strangers(listing: &[Backup], known: &HashSet<Uuid>, others: &[&str]) -> Vec<Uuid> {
     let is_stranger = |it: &&Backup| {
-        it.status == BackupStatus::Whole
+        it.status == BackupStatus::Complete
             && !known.contains(&it.id)
             && record::maker(it).is_none_or(|maker| !others.contains(&maker))
     };

@@ -1,7 +1,7 @@
 //! What goes with a StorageBackup that is deleted.
 
 use davit_api::Code;
-use davit_api::backup::InStore;
+use davit_api::backup::BackupLocation;
 use davit_policy::Reason;
 use davit_resources::{BackupRestore, DeletionPolicy, RestorePhase, StorageBackup};
 use kube::ResourceExt;
@@ -99,7 +99,7 @@ impl Pass<'_> {
         let request = async {
             let store = store::holding(self.context, &self.backup).await?;
             let task_id = Some(job.id);
-            Ok(json!(InStore { store, task_id }))
+            Ok(json!(BackupLocation { store, task_id }))
         };
         let path = format!("/v1/backups/{id}/delete");
         // With damage it is deleted too. What another backup may need stays until that is deleted.

@@ -82,7 +82,7 @@ async fn advance(
     let id: Uuid = spec.source_backup_id.parse().map_err(not_an_id)?;
     let store = store::of(context, &source).await?;
     // The source may be down, and it is the target that must reach the bucket.
-    let is_it = |it: &Backup| it.id == id && it.status == BackupStatus::Whole;
+    let is_it = |it: &Backup| it.id == id && it.status == BackupStatus::Complete;
     if (shared.catalog.find(context, &target, &store, is_it).await?).is_none() {
         return Err(held(
             NOT_EXPORTED,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use davit_api::client::Method;
 use davit_api::{Code, Problem, Task, TaskStatus};
+use davit_client::Method;
 use davit_policy::Reason;
 use serde_json::Value;
 use uuid::Uuid;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_api::backup::WrappingKey;
-use davit_api::client::Method;
+use davit_api::crypto::fingerprint;
 use davit_api::keys::{EXPORT_VERSION, ExportedKey, Imported, KeyExport, KeyPurpose};
-use davit_api::seal::fingerprint;
+use davit_client::Method;
 use davit_resources::StorageCluster;
 use futures_util::future::join_all;
 use serde_json::json;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_api::backup::WrappingKey;
-use davit_api::seal::fingerprint;
+use davit_api::crypto::fingerprint;
 use davit_policy::Reason;
 use davit_resources::{StorageBackupStatus, StorageCluster};
 use hex::FromHex;

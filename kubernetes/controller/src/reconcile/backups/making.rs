@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use davit_api::backup::{Backup, BackupSpec, BackupStatus};
-use davit_api::seal::fingerprint;
+use davit_api::crypto::fingerprint;
 use davit_api::{Code, VolumeStatus};
 use davit_policy::Reason;
 use davit_resources::{
@@ -100,7 +100,7 @@ impl Pass<'_> {
             return self.adopt(finished);
         }
         let made: Backup = serde_json::from_value(made?).map_err(Error::from)?;
-        if made.status != BackupStatus::Whole {
+        if made.status != BackupStatus::Complete {
             return Err(failed(NOT_MADE, "an object that it needs is damaged"));
         }
         record::complete(&mut self.status, &made);

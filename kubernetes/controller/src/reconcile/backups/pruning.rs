@@ -63,7 +63,7 @@ async fn statuses(
 fn agrees(backup: &StorageBackup, listed: Option<BackupStatus>) -> bool {
     match record::phase(backup) {
         Some(BackupPhase::Failed) => listed.is_none(),
-        _ => !record::is_whole(backup) || listed == Some(BackupStatus::Whole),
+        _ => !record::is_whole(backup) || listed == Some(BackupStatus::Complete),
     }
 }
 
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn an_object_counts_only_if_its_bucket_agrees() {
-        let whole = Some(BackupStatus::Whole);
+        let whole = Some(BackupStatus::Complete);
         assert!(agrees(&made(0, Sound(9)), whole) && agrees(&made(0, Failed), None));
         assert!(!agrees(&made(0, Sound(9)), None) && !agrees(&made(0, Failed), whole));
     }

@@ -108,7 +108,7 @@ pub fn is_sound(backup: &StorageBackup) -> bool {
 /// What is wrong with a backup that was made, by what its bucket lists.
 pub fn defect(status: Option<BackupStatus>) -> Option<Cause> {
     match status {
-        Some(BackupStatus::Whole) => None,
+        Some(BackupStatus::Complete) => None,
         Some(BackupStatus::Damaged) => Some(DAMAGED.because(
             "an object that it needs was found missing or damaged; verifying it names that object",
         )),
@@ -198,7 +198,10 @@ pub fn origin(backup: &Backup) -> Option<&str> {
 }
 
 pub fn is_finished(backup: &Backup) -> bool {
-    matches!(backup.status, BackupStatus::Whole | BackupStatus::Damaged)
+    matches!(
+        backup.status,
+        BackupStatus::Complete | BackupStatus::Damaged
+    )
 }
 
 pub fn take_labels(status: &mut StorageBackupStatus, backup: &Backup) {

@@ -8,7 +8,7 @@ mod plan;
 
 use std::sync::Arc;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::{Outcome, Reason};
 use davit_resources::{
     BackupRestore, BackupRestoreStatus, RestorePhase, StorageBackup, StorageCluster, Volume,
@@ -120,7 +120,7 @@ async fn annotate(shared: &Shared, restore: &BackupRestore) -> Result<BackupRest
     let status = restore.status.as_ref();
     let outcome = status
         .filter(|_| has_ended(restore))
-        .map(|it| word(it.phase));
+        .map(|it| wire_name(it.phase));
     let notes = [
         (OUTCOME_NOTE, outcome.as_deref()),
         (
@@ -159,7 +159,7 @@ impl Pass<'_> {
             .unwrap_or_default();
         let claim = self.context.claims.get(&namespace, &name);
         let has_claim = claim.is_some_and(|it| binding::volume_of(&it) == Some(&volume));
-        if has_claim || noted(OUTCOME_NOTE) == Some(&word(RestorePhase::Done)) {
+        if has_claim || noted(OUTCOME_NOTE) == Some(&wire_name(RestorePhase::Done)) {
             let status = &mut self.status;
             (status.pvc_namespace, status.pvc_name) = (Some(namespace), Some(name));
             status.pv_name = Some(volume);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::backup::{Medium, Store, StoreUrl};
+use davit_api::backup::{Store, StoreKind, StoreUrl};
 use davit_policy::{Cause, Reason};
 use davit_resources::{BackupSettings, ClusterState, StorageBackup, StorageCluster};
 use hyper::Uri;
@@ -36,7 +36,7 @@ pub fn settings(cluster: &StorageCluster) -> Result<&BackupSettings, Cause> {
 }
 
 // TEMPORARY
-pub fn medium(settings: &BackupSettings) -> Option<Medium> {
+pub fn medium(settings: &BackupSettings) -> Option<StoreKind> {
     settings.medium()
 }
 
@@ -55,7 +55,7 @@ pub fn url(cluster: &StorageCluster) -> Result<StoreUrl, Cause> {
     };
     let invalid = |why: String| INVALID.because(format!("`backup.bucket`: {why}"));
     match text.parse::<StoreUrl>() {
-        Ok(url) if url.medium == medium => Ok(url),
+        Ok(url) if url.kind == medium => Ok(url),
         Ok(_) => Err(invalid(format!("this `secondaryTarget` needs {scheme}://"))),
         Err(error) => Err(invalid(error.to_string())),
     }
@@ -80,7 +80,7 @@ pub async fn of(context: &Context, cluster: &StorageCluster) -> Result<Store, Ha
 }
 
 async fn at(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Result<Store, Halt> {
-    if url.medium == Medium::Folder {
+    if url.kind == StoreKind::Folder {
         return Ok(Store::at(url));
     }
     let settings = settings(cluster)?;

@@ -1,7 +1,7 @@
 //! Reading a backup in full when a policy or a user asks for that, and which backup a policy asks for.
 
 use davit_api::Code;
-use davit_api::backup::InStore;
+use davit_api::backup::BackupLocation;
 use davit_policy::backup::retention::is_ahead;
 use davit_policy::{Outcome, Reason};
 use davit_resources::StorageBackup;
@@ -122,7 +122,7 @@ impl Pass<'_> {
         let request = async {
             let store = store::holding(self.context, &self.backup).await?;
             let task_id = Some(job.id);
-            Ok(json!(InStore { store, task_id }))
+            Ok(json!(BackupLocation { store, task_id }))
         };
         let path = format!("/v1/backups/{id}/verify");
         match job.run(&self.shared.failures, &path, request).await? {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use davit_api::Latency;
-use davit_api::client::Method;
+use davit_client::Method;
 use davit_policy::Outcome;
 use davit_resources::{LatencyMetrics, NodeState, StorageCluster, StorageNode};
 use kube::ResourceExt;

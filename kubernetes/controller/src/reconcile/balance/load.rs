@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use davit_api::client::Method;
-use davit_api::traffic::{Tally, Traffic};
+use davit_api::IoStats;
+use davit_api::traffic::Traffic;
+use davit_client::Method;
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use uuid::Uuid;
@@ -66,7 +67,7 @@ async fn from_agents(context: &Context, layout: &Layout) -> Result<(Scores, Scor
     Ok((iops, bytes))
 }
 
-async fn of_host(context: &Context, host: &str) -> Result<(Vec<(Uuid, Tally)>, f64), String> {
+async fn of_host(context: &Context, host: &str) -> Result<(Vec<(Uuid, IoStats)>, f64), String> {
     let (before, start) = (counters(context, host).await?, Instant::now());
     sleep(SPAN).await;
     let after = counters(context, host).await?.into_iter();
@@ -74,7 +75,7 @@ async fn of_host(context: &Context, host: &str) -> Result<(Vec<(Uuid, Tally)>, f
     Ok((done.collect(), start.elapsed().as_secs_f64()))
 }
 
-async fn counters(context: &Context, host: &str) -> Result<BTreeMap<Uuid, Tally>, String> {
+async fn counters(context: &Context, host: &str) -> Result<BTreeMap<Uuid, IoStats>, String> {
     let agent = context.agents.connected(host);
     let agent = agent.ok_or_else(|| format!("the agent on {host} does not answer"))?;
     let traffic = agent

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_resources::{
     ActionState, ActionStatus, ClusterAction, ClusterState, NodeRecycleStatus, NodeState,
     StorageCluster, StorageClusterStatus,
@@ -102,7 +102,7 @@ pub fn begin(
     let earlier = earlier_run(cluster, status);
     if let Some(stored) = &mut status.action_status
         && earlier.is_none()
-        && stored.action == Some(word(wish))
+        && stored.action == Some(wire_name(wish))
     {
         let is_repeated = stored.observed_generation < generation && stored.spec_digest == digest;
         if is_running || !(stored.spec_digest.is_none() || is_repeated) {
@@ -117,7 +117,7 @@ pub fn begin(
     let recycles = wish == ClusterAction::NodeRecycle && earlier.is_none();
     let (state, message) = earlier.unzip();
     status.action_status = Some(ActionStatus {
-        action: Some(word(wish)),
+        action: Some(wire_name(wish)),
         state: state.or(Some(ActionState::Running)),
         message,
         updated_at: Some(now.clone()),
@@ -192,7 +192,10 @@ pub fn advance(
         Verdict::Wait(message) => (ActionState::Failed, format!("timed out: {message}")),
         Verdict::Outlast(message) if !is_half_over => return stored.message = Some(message),
         Verdict::Moved(message) | Verdict::Outlast(message) => (ActionState::Running, message),
-        Verdict::Succeed => (ActionState::Success, format!("{} is done", word(action))),
+        Verdict::Succeed => (
+            ActionState::Success,
+            format!("{} is done", wire_name(action)),
+        ),
         Verdict::Fail(message) => (ActionState::Failed, message),
     };
     (stored.state, stored.message) = (Some(state), Some(message));

@@ -1,6 +1,6 @@
 //! The action that restarts every node, one at a time.
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_resources::ClusterAction::NodeRecycle;
 use davit_resources::RecyclePhase::{
     Rebalancing, Restarting, ShuttingDown, SnodeRefresh, SnodeRefreshWait, Unknown,
@@ -87,12 +87,12 @@ pub fn judge(
         SnodeRefresh if outcome.is_some() => {
             // Not a move: the action's time tells the old pod from the new.
             progress.node_phase = Some(SnodeRefreshWait);
-            return Verdict::Wait(format!("{name}: {}", word(SnodeRefreshWait)));
+            return Verdict::Wait(format!("{name}: {}", wire_name(SnodeRefreshWait)));
         }
         SnodeRefreshWait if is_done => Restarting,
         Restarting if is_done && serves(member.state) => Rebalancing,
         Rebalancing if roster.is_behind(member) => {
-            return wait(format!("{name}: {}", word(phase)));
+            return wait(format!("{name}: {}", wire_name(phase)));
         }
         Rebalancing => {
             let uuid = progress.pending_nodes.remove(0);
@@ -101,8 +101,8 @@ pub fn judge(
             return Verdict::Moved(format!("{name} is back"));
         }
         Unknown => return Verdict::Fail("a later release began this action".to_owned()),
-        _ => return Verdict::Wait(format!("{name}: {}", word(phase))),
+        _ => return Verdict::Wait(format!("{name}: {}", wire_name(phase))),
     };
     (progress.node_phase, progress.phase_triggered) = (Some(next), Some(true));
-    Verdict::Moved(format!("{name}: {}", word(next)))
+    Verdict::Moved(format!("{name}: {}", wire_name(next)))
 }

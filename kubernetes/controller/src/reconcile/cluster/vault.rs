@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use davit_api::services::VaultAccess;
+use davit_api::keys::VaultAccess;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageCluster;
 use hyper::Uri;

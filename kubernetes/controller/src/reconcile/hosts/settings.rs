@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use davit_api::client::Method;
-use davit_api::services::{Limits, Throughput};
 use davit_api::witness::ClusterLabel;
-use davit_api::{Drive, DriveStatus, Name, PoolSpec, Size};
+use davit_api::{Drive, DriveStatus, Limits, Name, PoolSpec, Size, Throughput};
+use davit_client::Method;
 use davit_policy::Outcome;
 use davit_resources::StorageCluster;
 use serde::de::IgnoredAny;

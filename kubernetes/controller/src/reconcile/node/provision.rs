@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::host_plan::{AnyDrive, DriveAction};
 use davit_api::{NodeSpec, NodeStatus, Plan};
+use davit_client::Method;
 use davit_policy::{Cause, Reason};
 use davit_resources::{NodeState, StorageCluster, StorageNode, StorageNodeSet};
 use kube::ResourceExt;

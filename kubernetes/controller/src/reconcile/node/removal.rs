@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::{Node, TerminationPolicy};
+use davit_client::Method;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageNode;
 use kube::ResourceExt;

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use davit_api::{Drive, DriveStatus, Node, NodeStatus, Size, word};
+use davit_api::{Drive, DriveStatus, Node, NodeStatus, Size, wire_name};
 use davit_policy::{Cause, Reason};
 use davit_resources::{NodeDrive, NodePorts, NodeResources, NodeState, StorageNodeStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
@@ -99,7 +99,7 @@ fn state(status: &StorageNodeStatus, sight: &Sight, now: &Time) -> (NodeState, O
         .iter()
         .filter(|it| it.status != DriveStatus::Online);
     let ailing =
-        ailing.map(|drive| format!("the drive {} is {}", drive.name(), word(drive.status)));
+        ailing.map(|drive| format!("the drive {} is {}", drive.name(), wire_name(drive.status)));
     let ailing: Vec<_> = ailing.collect();
     let drives = (!ailing.is_empty()).then(|| Reason::DriveNotOnline.because(ailing.join("; ")));
     let cause = node.reason.as_deref().unwrap_or_default();
@@ -137,7 +137,7 @@ fn measure(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
         name: drive.name(),
         address: drive.address.map(|it| it.to_string()),
         size: Size(drive.size).to_string(),
-        status: word(drive.status),
+        status: wire_name(drive.status),
     };
     status.drives = node.drives.iter().map(describe).collect();
     status.ports = Some(NodePorts {

@@ -1,9 +1,9 @@
 //! The operation `migrate`: the node goes to another worker and keeps its UUID. It adopts its drives
 //! if they are there, and otherwise its legs are rebuilt on new ones.
 
-use davit_api::client::Method;
 use davit_api::host_plan::{AnyDrive, DriveAction};
-use davit_api::{NodeSpec, NodeStatus, Plan, word};
+use davit_api::{NodeSpec, NodeStatus, Plan, wire_name};
+use davit_client::Method;
 use davit_resources::{OpsSubPhase, StorageNode, StorageNodeSet, Transfer};
 use kube::ResourceExt;
 use serde_json::json;
@@ -221,7 +221,7 @@ impl Pass<'_> {
             set.is_some_and(|set| node_set::awaits_others(&set, &context.nodes_in(&set), transfer))
         };
         if let Some(state) = node.state().filter(|it| !serves(*it)) {
-            Verdict::wait(format!("the node is {}", word(state)))
+            Verdict::wait(format!("the node is {}", wire_name(state)))
         } else if !lagging.is_empty() {
             Verdict::Work(format!("legs yet to catch up: {}", lagging.len()))
         } else if self.ops.spec.reattach_volume == Some(true) && !absent.is_empty() {

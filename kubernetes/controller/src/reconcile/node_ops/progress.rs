@@ -1,6 +1,6 @@
 //! The life of an operation that is one order, as a function of what is stored and what is seen.
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_resources::{NodeAction, NodeState, OpsPhase, StorageNodeOpsSpec, StorageNodeOpsStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -94,7 +94,7 @@ fn judge(
     };
     let needs_service = matches!(spec.action, NodeAction::Suspend | NodeAction::Resume);
     let reattaches = spec.action == NodeAction::Restart && spec.reattach_volume == Some(true);
-    let is_now = format!("the node is {}", word(state));
+    let is_now = format!("the node is {}", wire_name(state));
     match outcome {
         _ if spec.action == NodeAction::ReplaceDrive && spec.drive.is_none() => (
             Failed,

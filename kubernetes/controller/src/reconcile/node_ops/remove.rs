@@ -1,6 +1,6 @@
 //! The operation `remove`: every leg moves off the node, which then leaves its cluster.
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::{Cause, Reason};
 use davit_resources::{NodeState, OpsSubPhase};
 use kube::ResourceExt;
@@ -134,7 +134,7 @@ impl Pass<'_> {
         Ok(match conditions::find(&status.conditions, CONFIGURED) {
             Some(it) if it.reason == REMOVED => Verdict::Succeed(it.message.clone()),
             Some(it) if it.status != "True" => Verdict::wait(&it.message),
-            _ => Verdict::wait(format!("the node is {}", word(NodeState::Removed))),
+            _ => Verdict::wait(format!("the node is {}", wire_name(NodeState::Removed))),
         })
     }
 

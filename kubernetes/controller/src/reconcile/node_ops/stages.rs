@@ -1,6 +1,6 @@
 //! How an operation with several steps records its way.
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_policy::{Cause, Reason};
 use davit_resources::{NodeAction, OpsPhase, OpsSubPhase, StorageNodeOpsStatus};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -50,7 +50,11 @@ impl Verdict {
             Self::Hold => return,
             Self::Enter(step) => {
                 status.sub_phase = Some(step);
-                (OpsPhase::Running, PROGRESSING, word(step).to_lowercase())
+                (
+                    OpsPhase::Running,
+                    PROGRESSING,
+                    wire_name(step).to_lowercase(),
+                )
             }
             Self::Work(text) => (OpsPhase::Running, PROGRESSING, text),
             Self::Wait(obstacle) => (OpsPhase::Running, obstacle.reason.into(), obstacle.message),

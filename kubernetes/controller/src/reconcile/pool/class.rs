@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::word;
+use davit_api::wire_name;
 use davit_resources::StoragePool;
 use k8s_openapi::api::core::v1::{TopologySelectorLabelRequirement, TopologySelectorTerm};
 use k8s_openapi::api::storage::v1::StorageClass;
@@ -48,7 +48,7 @@ pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
         ("encryption", encryption.to_owned()),
         ("fabric", given.fabric),
         ("max_namespace_per_subsys", given.max_namespace_per_subsys),
-        ("csi.storage.k8s.io/fstype", word(given.filesystem)),
+        ("csi.storage.k8s.io/fstype", wire_name(given.filesystem)),
         (
             "tune2fs_reserved_blocks",
             given.tune2fs_reserved_blocks.unwrap_or_default(),

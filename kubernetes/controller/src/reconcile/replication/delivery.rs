@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::mirror::Clients;
-use davit_api::replication::{Delivered, Delivery, Difference, Sender, Shipment};
+use davit_api::replication::{ReceiveSpec, Received, SendSession, Sender, SnapshotDiff};
 use davit_api::{Code, Task};
+use davit_client::Method;
 use davit_resources::Shipping;
 use serde_json::json;
 use uuid::Uuid;
@@ -57,7 +57,7 @@ impl Pass<'_> {
             Task {
                 result, progress, ..
             } => {
-                let result = result.map(serde_json::from_value::<Delivered>).transpose();
+                let result = result.map(serde_json::from_value::<Received>).transpose();
                 let result = result.map_err(|error| Failure::Task(error.to_string()))?;
                 let running =
                     Attempt::Running(progress.filter(|_| can_resume(&receiver)).map(|it| it.done));
@@ -79,16 +79,16 @@ impl Pass<'_> {
         );
         let shipped = json!(self.difference(shipping, freight.shipped)?);
         let path = format!("/v1/volumes/{volume}/shipments");
-        let shipment = sender.call::<Shipment>(Method::POST, &path, Some(&shipped));
-        let delivery = json!(Delivery {
+        let session = sender.call::<SendSession>(Method::POST, &path, Some(&shipped));
+        let delivery = json!(ReceiveSpec {
             id,
             sender: Sender {
                 address: sender.address,
                 name: AGENT_TLS_NAME.to_owned(),
                 ca: self.context.identity.authority.certificate.clone(),
             },
-            shipment: shipment.await.map_err(at(&sender))?,
-            stray: (freight.stray.map(|it| self.difference(shipping, it))).transpose()?,
+            session: session.await.map_err(at(&sender))?,
+            diverged: (freight.stray.map(|it| self.difference(shipping, it))).transpose()?,
             from: (shipping.round.as_ref())
                 .and_then(|it| it.offset.filter(|_| can_resume(receiver))),
         });
@@ -124,12 +124,12 @@ impl Pass<'_> {
         &self,
         shipping: &Shipping,
         (snapshot, since): (Shot, Option<Shot>),
-    ) -> Result<Difference, Failure> {
+    ) -> Result<SnapshotDiff, Failure> {
         let uuid = |shot| {
             let snapshot = self.snapshot(shipping, shot);
             (snapshot.and_then(|it| it.status.as_ref()?.uuid)).ok_or(Failure::NoSnapshot)
         };
-        Ok(Difference {
+        Ok(SnapshotDiff {
             snapshot: uuid(snapshot)?,
             since: since.map(uuid).transpose()?,
         })

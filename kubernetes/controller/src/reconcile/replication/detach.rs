@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::{self as api, VolumeStatus};
+use davit_client::Method;
 use davit_policy::Outcome;
 use davit_resources::{Shipping, Stance, Volume};
 use k8s_openapi::api::core::v1::PersistentVolume;

@@ -1,7 +1,7 @@
 //! Legs that will not come back: those that a node is online without, and those that were given up.
 
-use davit_api::client::Method;
 use davit_api::{self as api, Code};
+use davit_client::Method;
 use davit_mirror::Change;
 use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 use serde_json::json;

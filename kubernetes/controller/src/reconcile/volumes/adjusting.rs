@@ -1,8 +1,7 @@
 //! Bringing a volume's size, and each leg's clients and limits, to the wish.
 
-use davit_api::client::Method;
-use davit_api::services::Authentication;
-use davit_api::{self as api};
+use davit_api::{self as api, Authentication};
+use davit_client::Method;
 use davit_mirror::Change;
 use davit_resources::{Content, Leg, StoragePool};
 use futures_util::future::join_all;

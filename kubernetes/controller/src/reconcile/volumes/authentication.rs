@@ -5,8 +5,7 @@
 
 use std::time::Duration;
 
-use davit_api::services::{Authentication, Dhchap, Secrets};
-use davit_api::{DhchapSecret, HostNqn, seal};
+use davit_api::{Authentication, Dhchap, DhchapSecret, HostNqn, Secrets, crypto};
 use davit_resources::{SealedSecrets, StoragePool, StoragePoolSpec, VolumeSpec, VolumeStatus};
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
@@ -74,7 +73,7 @@ pub async fn watch_secrets(context: &Context) -> Cache<Secret> {
 pub async fn keep_root_key(context: &Context, cache: &Cache<Secret>) {
     let (api, mut changes) = (home(context), cache.changes());
     let entries = || {
-        let key = seal::random().map_err(|_| Error::NoRandomness)?;
+        let key = crypto::random().map_err(|_| Error::NoRandomness)?;
         let text = DhchapSecret::from_key(key).expose().to_owned();
         Ok(vec![(ROOT_ENTRY, text)])
     };
@@ -132,7 +131,7 @@ impl Pass<'_> {
             let public_key = request.public_key.clone()?;
             let sealed = match earlier.remove(worker) {
                 Some(same) if same.public_key == public_key => same.sealed,
-                _ => seal::seal_to(&public_key, &serde_json::to_vec(&secrets).ok()?).ok()?,
+                _ => crypto::encrypt_to(&public_key, &serde_json::to_vec(&secrets).ok()?).ok()?,
             };
             Some((worker.clone(), SealedSecrets { public_key, sealed }))
         });

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::services::DataKey;
+use davit_api::DataKey;
 use davit_resources::{Obstacle, StorageCluster, Volume};
 use kube::ResourceExt;
 use serde_json::json;

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::{self as api, Code};
+use davit_client::Method;
 use davit_resources::{
     ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
 };

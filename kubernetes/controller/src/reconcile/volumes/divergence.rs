@@ -1,7 +1,7 @@
 //! Legs that have gone on in a lost history. They are kept, and serve no one, until the user chooses.
 
-use davit_api::client::Method;
 use davit_api::{self as api};
+use davit_client::Method;
 use davit_mirror::{Change, Record};
 use davit_policy::{Cause, Reason};
 use davit_resources::{KEEP_LEG, Leg};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::{Code, VolumeStatus, word};
+use davit_api::{Code, VolumeStatus, wire_name};
 use davit_resources::{Leg, Obstacle, VolumeState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
@@ -150,8 +150,9 @@ pub fn conclude(
         Some(Obstacle::Lost) => Some(VolumeState::Lost),
         _ => *state,
     };
-    let (reason, message) =
-        outcome.map_or((conditions::READY.to_owned(), ""), |it| (word(it.0), &it.1));
+    let (reason, message) = outcome.map_or((conditions::READY.to_owned(), ""), |it| {
+        (wire_name(it.0), &it.1)
+    });
     conditions::set(
         all,
         generation,

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::mirror::{Clients, MirrorSpec};
 use davit_api::{self as api};
+use davit_client::Method;
 use davit_mirror::Change;
 use davit_resources::{Leg, RelocationPhase};
 use k8s_openapi::jiff::Timestamp;

@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use davit_api::client::Method;
-use davit_api::replication::{Difference, Sender, Shipment};
-use davit_api::snapshot_copy::{SnapshotCopy, SnapshotIdentity, SnapshotKey};
-use davit_api::{self as api, Code, Task};
+use davit_api::replication::{SendSession, Sender, SnapshotDiff};
+use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::{self as api, Code, SnapshotIdentity, Task};
+use davit_client::Method;
 use davit_policy::{Cause, Reason};
 use davit_resources::{ArrivingCopy, Leg, LegState, Obstacle, REDUNDANT, Snapshot};
 use serde_json::json;
@@ -165,11 +165,11 @@ impl Pass<'_> {
         let path = format!("/v1/volumes/{}", original.volume_uuid);
         let SnapshotKey { key } =
             (source.call(Method::POST, &format!("{path}/snapshots/{uuid}/key"), None)).await?;
-        let difference = json!(Difference {
+        let difference = json!(SnapshotDiff {
             snapshot: uuid,
             since
         });
-        let shipment: Shipment = (source.call(
+        let session: SendSession = (source.call(
             Method::POST,
             &format!("{path}/shipments"),
             Some(&difference),
@@ -192,7 +192,7 @@ impl Pass<'_> {
                 name: AGENT_TLS_NAME.to_owned(),
                 ca: self.context.identity.authority.certificate.clone(),
             },
-            shipment,
+            session,
         });
         let path = format!("/v1/nodes/{node}/snapshots");
         Ok(target.call(Method::POST, &path, Some(&copy)).await?)

@@ -1,8 +1,8 @@
 //! Giving a volume a further leg. It is named in the status, then made, and then recorded.
 
-use davit_api::client::Method;
 use davit_api::mirror::{Introduction, MAX_SNAPSHOTS, NewLeg};
 use davit_api::{self as api, Code};
+use davit_client::Method;
 use davit_mirror::Change;
 use davit_resources::{KeptSnapshot, Leg, LegState, Obstacle, Placement, RelocationPhase};
 use uuid::Uuid;

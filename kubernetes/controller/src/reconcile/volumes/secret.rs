@@ -3,9 +3,9 @@
 //! The head's secret counts, unless it has none or the status names it as retired. The controller
 //! only carries a secret from one agent to the others, and stores nothing but that fingerprint.
 
-use davit_api::client::Method;
 use davit_api::mirror::MirrorSecret;
 use davit_api::{self as api};
+use davit_client::Method;
 use davit_resources::{LegState, REPLACE_SECRET};
 use futures_util::future::join_all;
 use kube::ResourceExt;

@@ -3,9 +3,9 @@
 //! With one leg, the agent keeps the name. On a mirror each attempt needs a UUID of its own, whose
 //! first bytes then stand for the name, and the snapshot counts once the Volume's status lists it.
 
-use davit_api::client::Method;
-use davit_api::mirror::{self, MAX_SNAPSHOTS};
-use davit_api::{self as api, Code};
+use davit_api::mirror::MAX_SNAPSHOTS;
+use davit_api::{self as api, Code, mirror};
+use davit_client::Method;
 use davit_mirror::{Change, Refusal};
 use davit_resources::{KeptSnapshot, Leg, Obstacle, Volume};
 use kube::{Api, ResourceExt};

@@ -1,7 +1,7 @@
 //! Starting a new mirror again elsewhere, when the host that was making its first leg is lost.
 
-use davit_api::client::Method;
 use davit_api::{self as api, Code};
+use davit_client::Method;
 use davit_resources::{Leg, Obstacle};
 
 use super::hitch::{Halt, agent_of, hitch};

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::services::Dhchap;
-use davit_api::{self as api, Size};
+use davit_api::{self as api, Dhchap, Size};
 use davit_policy::Outcome;
 use davit_resources::{
     CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, LegState, Obstacle, StoragePool, Volume,

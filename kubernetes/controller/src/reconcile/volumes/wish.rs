@@ -1,9 +1,9 @@
 //! What a Volume and its pool ask of an agent. Nothing here looks beyond its arguments.
 
-use davit_api::replication::Replica;
-use davit_api::services::{Authentication, Limits, Throughput};
-use davit_api::sidecar::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE};
-use davit_api::{HostNqn, Size};
+use davit_api::{
+    ALLOCATION_UNIT, Authentication, HostNqn, Limits, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Replica,
+    Size, Throughput,
+};
 use davit_resources::{Bytes, Obstacle, StorageClusterSpec, StoragePoolSpec, VolumeSpec};
 use k8s_openapi::jiff::SignedDuration;
 

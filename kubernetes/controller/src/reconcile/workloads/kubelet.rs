@@ -3,8 +3,8 @@
 
 use std::time::Duration;
 
-use davit_api::client::Method;
 use davit_api::{HostPages, KubeletSettings};
+use davit_client::Method;
 use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::jiff::Timestamp;
 use kube::api::{ListParams, Patch, PatchParams};

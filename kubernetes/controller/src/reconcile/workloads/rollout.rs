@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::{self as api, DriveStatus, NodeStatus};
+use davit_client::Method;
 use davit_resources::StorageNode;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

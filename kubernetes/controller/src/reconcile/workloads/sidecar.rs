@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use davit_api::client::Method;
 use davit_api::{self as api, CpuSet, KubeletSettings, NodeSpec, Plan, PodSpec};
+use davit_client::Method;
 use davit_resources::{StorageNode, StorageNodeSet};
 use k8s_openapi::api::core::v1::{Namespace, Node, Pod};
 use kube::api::PostParams;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use davit_api::client::tls_provider;
+use davit_client::tls_provider;
 use k8s_openapi::jiff::Timestamp;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};

@@ -16,8 +16,8 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, ConfigBuilder, RootCertStore};
 
-use super::Stream;
-use crate::BearerToken;
+use crate::Stream;
+use davit_api::BearerToken;
 
 /// A host that vanishes closes nothing, so a quiet stream would wait for it for ever.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
@@ -35,7 +35,7 @@ pub struct Credentials {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Remote {
+pub(crate) struct Remote {
     pub authority: String,
     pub token: Option<BearerToken>,
     host: String,

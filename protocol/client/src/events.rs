@@ -5,8 +5,8 @@ use std::collections::VecDeque;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 
-use super::ClientError;
-use crate::Event;
+use crate::ClientError;
+use davit_api::Event;
 
 /// The types that this release knows. Those of a later agent are passed over.
 const KNOWN: &[&str] = &[
@@ -35,7 +35,7 @@ struct Reader {
 }
 
 impl Events {
-    pub(super) fn new(body: Incoming) -> Self {
+    pub(crate) fn new(body: Incoming) -> Self {
         let reader = Reader::default();
         Self { body, reader }
     }

@@ -1,10 +1,12 @@
 //! How the agent starts a sidecar and gives it orders.
 //!
 //! The agent runs `davit-sidecar` in the node's folder, which holds a [`Launch`] in
-//! [`LAUNCH_FILE`]. The sidecar listens on [`ORDER_SOCKET`] there. A connection carries one
-//! [`Order`] and one [`Reply`], each a line of JSON, which a chunk's bytes may follow. Every order
+//! [`LAUNCH_FILE`]. The sidecar listens on [`COMMAND_SOCKET`] there. A connection carries one
+//! [`Command`] and one [`Reply`], each a line of JSON, which a chunk's bytes may follow. Every order
 //! is safe to repeat, so starting a sidecar and adopting one are the same steps: `Hello`,
 //! `OpenDrives`, `Serve`.
+
+#![forbid(unsafe_code)]
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,14 +14,14 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use davit_types::chunks::ChunkState;
+use davit_types::mirror::{Clients, KeptSnapshot, Mirror, MirrorSecret, MirrorSpec, NewLeg, Scrub};
+use davit_types::{
+    AccessMode, Authentication, DataKey, DmaAddressing, IoStats, Limits, PciAddress, Replica,
+    Secrets, SnapshotIdentity,
+};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-
-use crate::PciAddress;
-use crate::chunks::{ChunkOrder, ChunkState};
-use crate::mirror::{Clients, KeptSnapshot, Mirror, MirrorSecret, MirrorSpec, NewLeg, Scrub};
-use crate::replication::Replica;
-use crate::services::{AccessMode, Authentication, DataKey, Limits, Secrets};
 
 /// Raised only when an agent could misunderstand an older sidecar; additions do not count.
 pub const PROTOCOL_VERSION: u32 = 1;
@@ -27,16 +29,11 @@ pub const PROTOCOL_VERSION: u32 = 1;
 pub const PEER_PROTOCOL: u32 = 2;
 
 pub const LAUNCH_FILE: &str = "launch.json";
-pub const ORDER_SOCKET: &str = "orders.sock";
+pub const COMMAND_SOCKET: &str = "orders.sock";
 /// SPDK's own JSON-RPC socket, for `spdk_top` and `rpc.py`.
 pub const RPC_SOCKET: &str = "spdk.sock";
 /// A sidecar holds an exclusive `flock` on this file while it lives, so a folder has only one.
 pub const LOCK_FILE: &str = "sidecar.lock";
-
-/// Volumes take space in steps of this many bytes, and their sizes are multiples of it.
-pub const ALLOCATION_UNIT: u64 = 1 << 20;
-pub const MAX_VOLUME_SIZE: u64 = 16 << 40;
-pub const MAX_ALLOWED_HOSTS: usize = 32;
 
 /// What a sidecar cannot change while it runs.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -68,26 +65,19 @@ impl Launch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum DmaAddressing {
-    Virtual,
-    Physical,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Order {
-    /// Answered with [`Answer::Hello`] at once, even while the reactors are busy or stuck.
+pub enum Command {
+    /// Answered with [`Response::Hello`] at once, even while the reactors are busy or stuck.
     Hello,
-    /// Answered with [`Answer::Status`] by a reactor, without waiting for other orders.
+    /// Answered with [`Response::Status`] by a reactor, without waiting for other orders.
     Status,
     /// Like `Status`, but with only the volumes that are named, so it is quick however many exist.
     /// It is answered only while every reactor runs.
     StatusOf {
         volumes: Vec<Uuid>,
     },
-    /// Answered with [`Answer::Traffic`], for every volume.
+    /// Answered with [`Response::Traffic`], for every volume.
     Traffic,
     /// Like `Status`, but only once the generation differs from `seen`.
     Watch {
@@ -109,44 +99,45 @@ pub enum Order {
     },
     /// Exports every loaded volume and opens the port. Answered with the status.
     Serve,
-    /// Creates the volume or brings it to this wish. Answered with [`Answer::Volume`].
-    PutVolume(VolumeWish),
+    /// Creates the volume or brings it to this wish. Answered with [`Response::Volume`].
+    PutVolume(DesiredVolume),
     /// Like `PutVolume`, but a volume that it creates is a leg of a mirror.
-    PutLeg(VolumeWish, Box<NewLeg>),
-    /// Answered with [`Answer::Secret`], which it makes if the volume has none.
-    Introduce {
+    PutLeg(DesiredVolume, Box<NewLeg>),
+    /// Answered with [`Response::Secret`], which it makes if the volume has none.
+    #[serde(rename = "introduce")]
+    GetMirrorSecret {
         volume: Uuid,
     },
-    /// Answered with [`Answer::Volume`].
+    /// Answered with [`Response::Volume`].
     PutMirrorSecret {
         volume: Uuid,
         secret: MirrorSecret,
     },
-    /// Passes a record on, and does not wait for it to be stored. Answered with [`Answer::Volume`].
+    /// Passes a record on, and does not wait for it to be stored. Answered with [`Response::Volume`].
     PutMirror {
         volume: Uuid,
         spec: MirrorSpec,
     },
-    /// Has the head take a snapshot on all in-sync legs. Answered with [`Answer::Taken`].
+    /// Has the head take a snapshot on all in-sync legs. Answered with [`Response::MirrorSnapshot`].
     SnapshotMirror {
         volume: Uuid,
         uuid: Uuid,
     },
-    /// Has the head compare the legs in these bytes' regions. Answered with [`Answer::Scrub`].
+    /// Has the head compare the legs in these bytes' regions. Answered with [`Response::Scrub`].
     Scrub {
         volume: Uuid,
         bytes: Range<u64>,
     },
-    /// Answered with [`Answer::Clients`].
+    /// Answered with [`Response::Clients`].
     CountClients {
         volume: Uuid,
     },
     /// Has each host that has lost its connection drop its queue before it is served again.
-    /// Answered with [`Answer::Clients`].
+    /// Answered with [`Response::Clients`].
     RevokeAbsentClients {
         volume: Uuid,
     },
-    /// Hands over the key of a volume that is `locked`. Answered with [`Answer::Volume`].
+    /// Hands over the key of a volume that is `locked`. Answered with [`Response::Volume`].
     Unlock {
         volume: Uuid,
         key: DataKey,
@@ -157,16 +148,16 @@ pub enum Order {
     WrapSecrets {
         volume: Uuid,
     },
-    /// Refused with [`Refusal::Differs`] unless the volume has just these.
+    /// Refused with [`CommandError::Differs`] unless the volume has just these.
     CompareSecrets {
         volume: Uuid,
         secrets: Secrets,
     },
-    /// Refused with [`Refusal::Differs`] unless the snapshot's volume is still as it was then.
+    /// Refused with [`CommandError::Differs`] unless the snapshot's volume is still as it was then.
     CompareSnapshot {
         uuid: Uuid,
     },
-    /// Takes a snapshot, unless `uuid` exists. Answered with [`Answer::Snapshot`].
+    /// Takes a snapshot, unless `uuid` exists. Answered with [`Response::Snapshot`].
     PutSnapshot {
         uuid: Uuid,
         name: String,
@@ -175,9 +166,9 @@ pub enum Order {
     /// Takes a snapshot of `volume` that is a copy of one on another host. Answered likewise.
     PutSnapshotAs {
         volume: Uuid,
-        identity: crate::snapshot_copy::SnapshotIdentity,
+        identity: SnapshotIdentity,
     },
-    /// Gives a snapshot's key a new wrapping. Answered with [`Answer::Snapshot`].
+    /// Gives a snapshot's key a new wrapping. Answered with [`Response::Snapshot`].
     RewrapSnapshot {
         uuid: Uuid,
         wrapped_key: String,
@@ -186,7 +177,7 @@ pub enum Order {
         uuid: Uuid,
     },
     /// Gives a volume the content of one of its snapshots. It keeps its size, and may have no
-    /// client. Answered with [`Answer::Volume`].
+    /// client. Answered with [`Response::Volume`].
     Revert {
         volume: Uuid,
         snapshot: Uuid,
@@ -215,13 +206,42 @@ pub enum Order {
         #[serde(default)]
         force: bool,
     },
-    Chunks(ChunkOrder),
-    /// Answered with [`Answer::Health`].
+    Chunks(ChunkCommand),
+    /// Answered with [`Response::Health`].
     DriveHealth {
         id: Uuid,
     },
     /// Closes every drive, answers and exits with 0. SIGTERM does the same.
     Shutdown,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ChunkCommand {
+    /// `since` is another snapshot on the same drive.
+    #[serde(rename = "survey")]
+    Diff {
+        snapshot: Uuid,
+        since: Option<Uuid>,
+        chunks: Range<u64>,
+    },
+    Read {
+        snapshot: Uuid,
+        chunk: u64,
+    },
+    /// The bytes follow. Like the next two it passes access rules and limits by, and reaches every
+    /// leg of a mirror.
+    Write {
+        volume: Uuid,
+        chunk: u64,
+    },
+    Zero {
+        volume: Uuid,
+        chunks: Range<u64>,
+    },
+    Flush {
+        volume: Uuid,
+    },
 }
 
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -256,11 +276,11 @@ pub enum DriveLocation {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct VolumeWish {
+pub struct DesiredVolume {
     pub uuid: Uuid,
     pub name: String,
     pub drive: Uuid,
-    /// A multiple of [`ALLOCATION_UNIT`]. A volume can grow but not shrink.
+    /// A multiple of [`davit_types::ALLOCATION_UNIT`]. A volume can grow but not shrink.
     pub size: u64,
     /// Host NQNs. With none, a node on a loopback address admits its own users, any other no one.
     pub allowed_hosts: Vec<String>,
@@ -294,21 +314,23 @@ pub struct Services {
     pub replica: Replica,
 }
 
-pub type Reply = Result<Answer, Refusal>;
+pub type Reply = Result<Response, CommandError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Answer {
+pub enum Response {
     Hello(Hello),
     Status(Status),
     Volume(Volume),
     Snapshot(Snapshot),
     Traffic(Vec<Traffic>),
     Secret([u8; 32]),
-    Taken(KeptSnapshot),
+    #[serde(rename = "taken")]
+    MirrorSnapshot(KeptSnapshot),
     Scrub(Scrub),
     Clients(Clients),
-    Survey(Vec<ChunkState>),
+    #[serde(rename = "survey")]
+    Diff(Vec<ChunkState>),
     /// Its bytes follow.
     Chunk,
     /// The id is new each time the volume is loaded, which may have lost what was not flushed.
@@ -412,7 +434,7 @@ pub enum DriveState {
 #[serde(rename_all = "camelCase")]
 pub struct Volume {
     #[serde(flatten)]
-    pub wish: VolumeWish,
+    pub desired: DesiredVolume,
     pub nqn: String,
     pub serial: String,
     pub nsid: u32,
@@ -441,7 +463,8 @@ pub struct Volume {
 pub enum SecretsState {
     /// Each is wrapped, by a key that the sidecar has.
     #[default]
-    Sound,
+    #[serde(rename = "sound")]
+    Wrapped,
     Unreadable,
     /// One is stored as it is.
     Plain,
@@ -452,33 +475,18 @@ pub enum SecretsState {
 #[serde(rename_all = "camelCase")]
 pub struct Traffic {
     pub volume: Uuid,
-    pub reads: Requests,
-    pub writes: Requests,
+    pub reads: IoStats,
+    pub writes: IoStats,
     /// Flushes, trims and writes of zeros.
-    pub others: Requests,
+    pub others: IoStats,
 }
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Requests {
-    pub count: u64,
-    pub bytes: u64,
-    pub errors: u64,
-    /// The time that the head took for all of them.
-    pub nanoseconds: u64,
-    /// Entry `i` counts the requests that took under 2^`i` microseconds and are in no earlier
-    /// entry. The last of the [`LATENCY_BUCKETS`] has no bound.
-    pub latencies: Vec<u64>,
-}
-
-pub const LATENCY_BUCKETS: usize = 24;
 
 /// The 512 bytes of NVMe's SMART / Health Information log page.
 pub type SmartLog = Vec<u8>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
-pub enum Refusal {
+pub enum CommandError {
     #[error("the sidecar does not understand the order: {0}")]
     Malformed(String),
     #[error("cannot listen on {0}")]
@@ -520,7 +528,8 @@ pub enum Refusal {
     #[error("this node does not serve the volume as the head of a mirror")]
     NotHead,
     #[error("the volume's legs are being made equal")]
-    Unsettled,
+    #[serde(rename = "unsettled")]
+    Resyncing,
     #[error("the record does not fit this volume: {0}")]
     ForeignRecord(String),
     #[error("it was cancelled")]

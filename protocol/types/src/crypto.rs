@@ -7,34 +7,34 @@ use ring::hkdf::{HKDF_SHA256, Salt};
 use ring::rand::{SecureRandom, SystemRandom};
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum SealError {
+pub enum CryptoError {
     #[error("the wrapped key is damaged, or is not of the key that it names")]
     Mismatch,
     #[error("the system gives no random bytes")]
     NoRandomness,
 }
 
-pub fn seal(secret: &[u8; 32], context: &[u8], plain: &[u8]) -> Result<String, SealError> {
+pub fn encrypt(secret: &[u8; 32], context: &[u8], plain: &[u8]) -> Result<String, CryptoError> {
     let (nonce, mut bytes) = (random()?, plain.to_vec());
     let once = Nonce::assume_unique_for_key(nonce);
     (cipher(secret)?.seal_in_place_append_tag(once, Aad::from(context), &mut bytes))
-        .map_err(|_| SealError::Mismatch)?;
+        .map_err(|_| CryptoError::Mismatch)?;
     Ok(BASE64_STANDARD.encode([&nonce[..], &bytes].concat()))
 }
 
-pub fn open(secret: &[u8; 32], context: &[u8], sealed: &str) -> Result<Vec<u8>, SealError> {
+pub fn decrypt(secret: &[u8; 32], context: &[u8], encrypted: &str) -> Result<Vec<u8>, CryptoError> {
     let cipher = cipher(secret)?;
     let open = || {
-        let mut bytes = BASE64_STANDARD.decode(sealed).ok()?;
+        let mut bytes = BASE64_STANDARD.decode(encrypted).ok()?;
         let (nonce, rest) = bytes.split_first_chunk_mut()?;
         let nonce = Nonce::assume_unique_for_key(*nonce);
         let plain = cipher.open_in_place(nonce, Aad::from(context), rest);
         Some(plain.ok()?.to_vec())
     };
-    open().ok_or(SealError::Mismatch)
+    open().ok_or(CryptoError::Mismatch)
 }
 
-/// An X25519 key pair that opens one message of [`seal_to`].
+/// An X25519 key pair that decrypts one message of [`encrypt_to`].
 pub struct OneTimeKey {
     private: EphemeralPrivateKey,
     /// In Base64.
@@ -42,24 +42,24 @@ pub struct OneTimeKey {
 }
 
 impl OneTimeKey {
-    pub fn generate() -> Result<Self, SealError> {
+    pub fn generate() -> Result<Self, CryptoError> {
         let private = EphemeralPrivateKey::generate(&X25519, &SystemRandom::new());
-        let private = private.map_err(|_| SealError::NoRandomness)?;
-        let public = (private.compute_public_key()).map_err(|_| SealError::NoRandomness)?;
+        let private = private.map_err(|_| CryptoError::NoRandomness)?;
+        let public = (private.compute_public_key()).map_err(|_| CryptoError::NoRandomness)?;
         let public = BASE64_STANDARD.encode(public);
         Ok(Self { private, public })
     }
 
-    pub fn open(self, message: &str) -> Result<Vec<u8>, SealError> {
+    pub fn decrypt(self, message: &str) -> Result<Vec<u8>, CryptoError> {
         let parts = message
             .strip_prefix("v1:")
             .and_then(|it| it.split_once(':'));
-        let (sender, sealed) = parts.ok_or(SealError::Mismatch)?;
+        let (sender, encrypted) = parts.ok_or(CryptoError::Mismatch)?;
         let context = [sender, &self.public].concat();
-        open(&self.agree(sender)?, context.as_bytes(), sealed)
+        decrypt(&self.agree(sender)?, context.as_bytes(), encrypted)
     }
 
-    fn agree(self, peer: &str) -> Result<[u8; 32], SealError> {
+    fn agree(self, peer: &str) -> Result<[u8; 32], CryptoError> {
         let derive = |shared: &[u8]| {
             let (mut key, seed) = ([0; 32], Salt::new(HKDF_SHA256, &[]).extract(shared));
             let expanded = seed.expand(&[b"davit one-time key"], HKDF_SHA256).ok()?;
@@ -67,26 +67,28 @@ impl OneTimeKey {
         };
         let peer = BASE64_STANDARD.decode(peer).unwrap_or_default();
         let key = agree_ephemeral(self.private, &UnparsedPublicKey::new(&X25519, peer), derive);
-        key.ok().flatten().ok_or(SealError::Mismatch)
+        key.ok().flatten().ok_or(CryptoError::Mismatch)
     }
 }
 
-/// Only the holder of that [`OneTimeKey`] can open it. It does not show who sent it.
-pub fn seal_to(public: &str, plain: &[u8]) -> Result<String, SealError> {
+/// Only the holder of that [`OneTimeKey`] can decrypt it. It does not show who sent it.
+pub fn encrypt_to(public: &str, plain: &[u8]) -> Result<String, CryptoError> {
     let own = OneTimeKey::generate()?;
     let sender = own.public.clone();
-    let sealed = seal(
+    let encrypted = encrypt(
         &own.agree(public)?,
         [&sender, public].concat().as_bytes(),
         plain,
     )?;
-    Ok(format!("v1:{sender}:{sealed}"))
+    Ok(format!("v1:{sender}:{encrypted}"))
 }
 
-pub fn random<const N: usize>() -> Result<[u8; N], SealError> {
+pub fn random<const N: usize>() -> Result<[u8; N], CryptoError> {
     let mut bytes = [0; N];
     let filled = SystemRandom::new().fill(&mut bytes);
-    filled.map(|()| bytes).map_err(|_| SealError::NoRandomness)
+    filled
+        .map(|()| bytes)
+        .map_err(|_| CryptoError::NoRandomness)
 }
 
 /// Tells random secrets apart, and gives away nothing of them.
@@ -95,9 +97,9 @@ pub fn fingerprint(secret: impl AsRef<[u8]>) -> String {
     hex::encode(&ring::hmac::sign(&key, b"davit fingerprint").as_ref()[..8])
 }
 
-fn cipher(secret: &[u8; 32]) -> Result<LessSafeKey, SealError> {
+fn cipher(secret: &[u8; 32]) -> Result<LessSafeKey, CryptoError> {
     let key = UnboundKey::new(&AES_256_GCM, secret);
-    key.map(LessSafeKey::new).map_err(|_| SealError::Mismatch)
+    key.map(LessSafeKey::new).map_err(|_| CryptoError::Mismatch)
 }
 
 #[cfg(test)]
@@ -105,13 +107,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_message_opens_only_with_the_key_that_it_was_sealed_to() {
+    fn a_message_opens_only_with_the_key_that_it_was_encrypted_to() {
         let [own, other] = [(); 2].map(|()| OneTimeKey::generate().unwrap());
-        let message = seal_to(&own.public, b"secret").unwrap();
-        assert_eq!(other.open(&message), Err(SealError::Mismatch));
-        assert_eq!(own.open(&message), Ok(b"secret".to_vec()));
+        let message = encrypt_to(&own.public, b"secret").unwrap();
+        assert_eq!(other.decrypt(&message), Err(CryptoError::Mismatch));
+        assert_eq!(own.decrypt(&message), Ok(b"secret".to_vec()));
         for bad in ["", "text", &BASE64_STANDARD.encode([0; 32])] {
-            assert_eq!(seal_to(bad, b"secret"), Err(SealError::Mismatch));
+            assert_eq!(encrypt_to(bad, b"secret"), Err(CryptoError::Mismatch));
         }
     }
 }

@@ -19,7 +19,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_rustls::rustls::ClientConfig;
 
-use crate::{BearerToken, Problem};
+use davit_api::{BearerToken, Problem};
 pub use events::Events;
 use remote::Remote;
 pub use remote::{Credentials, RemoteError, read_certificates, tls_provider};

@@ -8,8 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::services::DataKey;
-use crate::{Code, Problem, Request, sidecar};
+use crate::{ALLOCATION_UNIT, DataKey, MAX_VOLUME_SIZE};
 
 /// Three copies, and one more while a volume moves.
 pub const SEATS: u8 = 4;
@@ -88,12 +87,12 @@ pub struct MirrorSpec {
     pub retire: Option<Uuid>,
 }
 
-impl Request for MirrorSpec {
-    const UNSUPPORTED: &[&str] = &[];
-}
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("`record`: {0}")]
+pub struct InvalidMirror(String);
 
 impl MirrorSpec {
-    pub fn check(&self) -> Result<(), Problem> {
+    pub fn check(&self) -> Result<(), InvalidMirror> {
         let Record {
             head,
             size,
@@ -102,8 +101,7 @@ impl MirrorSpec {
             ..
         } = &self.record;
         let is_size = |size: &u64| {
-            (1..=sidecar::MAX_VOLUME_SIZE).contains(size)
-                && size.is_multiple_of(sidecar::ALLOCATION_UNIT)
+            (1..=MAX_VOLUME_SIZE).contains(size) && size.is_multiple_of(ALLOCATION_UNIT)
         };
         let is_alone = |leg: &Leg| {
             let rivals = legs
@@ -124,7 +122,7 @@ impl MirrorSpec {
         } else {
             return Ok(());
         };
-        Err(Code::InvalidField.because(format!("`record`: {flaw}")))
+        Err(InvalidMirror(flaw))
     }
 }
 
@@ -151,10 +149,6 @@ impl fmt::Debug for Introduction {
 pub struct MirrorSecret {
     #[schema(value_type = Vec<u8>)]
     pub secret: [u8; 32],
-}
-
-impl Request for MirrorSecret {
-    const UNSUPPORTED: &[&str] = &[];
 }
 
 impl fmt::Debug for MirrorSecret {

@@ -20,6 +20,14 @@ pub struct PciAddress {
 #[error("{0:?} is not a PCI address; write it like 0000:81:00.0")]
 pub struct InvalidPciAddress(String);
 
+/// How PCIe drives address the memory of a sidecar.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum DmaAddressing {
+    Virtual,
+    Physical,
+}
+
 impl PciAddress {
     fn parse(text: &str) -> Option<Self> {
         let hex = |digits: &str| {
