@@ -15,6 +15,8 @@ pub const AGENT_TLS_NAME: &str = "davit-agent";
 pub const VAULT_SECRET: &str = "davit-vault";
 pub const CSI_DRIVER: &str = "csi.simplyblock.io";
 
+/// On the pods and DaemonSets that the controller makes. Its value is [`CONTROLLER`].
+pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// On StorageNodes.
 pub const WORKER_LABEL: &str = "storage.simplyblock.io/worker";
 /// On workers. Its value is the [`label_value`] of the set's name.

@@ -2,8 +2,6 @@
 
 use std::net::SocketAddr;
 
-use crate::reconcile::workloads;
-
 /// Turns Davit's Kubernetes resources into orders for agents, and their reports into status
 #[derive(Clone, Debug, clap::Parser)]
 #[command(version)]
@@ -30,7 +28,24 @@ pub struct Options {
     #[arg(long)]
     pub recover: bool,
     #[command(flatten)]
-    pub workloads: workloads::Options,
+    pub workloads: WorkloadOptions,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "workloads")]
+pub struct WorkloadOptions {
+    /// The image for pods whose resources name none that is trusted. Its repository is trusted
+    #[arg(long, default_value = concat!("localhost/davit:", env!("CARGO_PKG_VERSION")))]
+    pub image: String,
+    /// A further repository whose images may run, as root, on workers
+    #[arg(long = "trusted-repository", value_name = "REPOSITORY")]
+    pub trusted_repositories: Vec<String>,
+    /// A Secret with which pods pull their images
+    #[arg(long = "pull-secret", value_name = "NAME")]
+    pub pull_secrets: Vec<String>,
+    /// Stop the running controller, take Davit off every worker, and end. Data and resources stay
+    #[arg(long)]
+    pub uninstall: bool,
 }
 
 fn host_name() -> String {

@@ -15,8 +15,8 @@ use uuid::Uuid;
 
 use crate::agents::{Agent, Summary, WITNESS_PATH};
 use crate::names;
+use crate::reconcile::pool;
 use crate::reconcile::volumes::{binding, naming, witnesses};
-use crate::reconcile::{cluster, hosts, pool};
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::error::Error;
 use crate::state::Context;
@@ -52,8 +52,8 @@ struct Recovery<'a> {
 impl Recovery<'_> {
     async fn recover(&mut self, cluster: &StorageCluster) {
         let (context, name) = (self.context, cluster.name_any());
-        let uuid = cluster::uuid(cluster).and_then(|it| it.parse().ok());
-        let Some(uuid) = uuid.filter(|_| cluster::is_activated(cluster)) else {
+        let uuid = cluster.uuid().and_then(|it| it.parse().ok());
+        let Some(uuid) = uuid.filter(|_| cluster.is_activated()) else {
             return self.omit(format!("StorageCluster {name} is not active yet"));
         };
         let pools = context.pools_of(cluster).into_iter().filter_map(|it| {
@@ -89,7 +89,7 @@ impl Recovery<'_> {
         let nodes = self.context.nodes_of(cluster);
         let mut agents = Vec::new();
         for worker in BTreeSet::from_iter(nodes.iter().map(|it| &it.spec.worker_node)) {
-            match hosts::agent(self.context, worker) {
+            match self.context.agent(worker) {
                 Some(agent) => agents.push(agent),
                 None => self.omit(format!("there is no Node {worker}")),
             }

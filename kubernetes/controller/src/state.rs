@@ -1,5 +1,10 @@
 //! What all reconcilers share, and how the objects lead to each other.
 
+mod nodes;
+pub mod unknown_fields;
+pub mod vault;
+mod workers;
+
 use std::sync::Arc;
 
 use davit_resources::{
@@ -21,11 +26,11 @@ use crate::agents::Agents;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
 use crate::reconcile::balance::Latencies;
-use crate::reconcile::node::NodeExt;
 use crate::reconcile::volumes::departure::Departures;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::conditions::shortened;
 use crate::runtime::error::Error;
+use crate::runtime::index::Index;
 use crate::runtime::leader::Mandate;
 use crate::runtime::object::refers;
 use crate::runtime::tls::Identity;
@@ -58,6 +63,8 @@ pub struct Context {
     pub vault_secrets: Cache<Secret>,
     /// Those of agents and sidecars.
     pub pods: Cache<Pod>,
+    pub nodes_by_uuid: Index<StorageNode, uuid::Uuid>,
+    nodes_by_worker: Index<StorageNode, String>,
     // The caches from here on may still be filling. A failover must not wait for them.
     pub storage_classes: Cache<StorageClass>,
     pub backups: Cache<StorageBackup>,
@@ -88,6 +95,7 @@ impl Context {
     ) -> Result<Self, Error> {
         let namespaces = Api::<Namespace>::all(client.clone());
         let site = namespaces.get("kube-system").await?.uid();
+        let nodes = Cache::<StorageNode>::start_all(&client);
         let context = Self {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone(), mandate),
@@ -98,7 +106,9 @@ impl Context {
             control_planes: Cache::start_all(&client),
             clusters: Cache::start_all(&client),
             sets: Cache::start_all(&client),
-            nodes: Cache::start_all(&client),
+            nodes_by_uuid: nodes.index(|it| Vec::from_iter(it.id())),
+            nodes_by_worker: nodes.index(|it| vec![it.spec.worker_node.clone()]),
+            nodes,
             ops: Cache::start_all(&client),
             pools: Cache::start_all(&client),
             tasks: Cache::start_all(&client),
@@ -109,7 +119,7 @@ impl Context {
             claims: Cache::start_all(&client),
             workers: Cache::start(Api::all(client.clone()), Config::default(), trim),
             vault_secrets: Cache::start_named(&client, VAULT_SECRET),
-            pods: crate::reconcile::workloads::watch_pods(&client).await,
+            pods: Cache::start(Api::all(client.clone()), managed_by_us(), |_| {}),
             storage_classes: Cache::start_all(&client),
             backups: Cache::start_all(&client),
             backup_policies: Cache::start_all(&client),
@@ -140,6 +150,7 @@ impl Context {
         context.claims.ready().await;
         context.workers.ready().await;
         context.vault_secrets.ready().await;
+        context.pods.ready().await;
         Ok(context)
     }
 
@@ -174,7 +185,7 @@ impl Context {
     }
 
     pub fn nodes_on(&self, worker: &str) -> Vec<Arc<StorageNode>> {
-        self.nodes.filter(|node| node.spec.worker_node == worker)
+        self.nodes_by_worker.get(&worker.to_owned())
     }
 
     pub fn usage(&self, cluster: &StorageCluster) -> Usage {
@@ -246,6 +257,11 @@ fn by_name<K: Resource>(mut objects: Vec<Arc<K>>) -> Vec<Arc<K>> {
 
 pub async fn everywhere<K: Kind>(client: &Client) -> Cache<K> {
     Cache::watch(Api::all(client.clone()), Config::default()).await
+}
+
+/// Watches only the workloads that the controller has made.
+pub fn managed_by_us() -> Config {
+    Config::default().labels(&format!("{}={CONTROLLER}", names::MANAGED_BY))
 }
 
 /// Its list of images is most of a Node.

@@ -12,10 +12,9 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use crate::reconcile::node::NodeExt;
-use crate::reconcile::node_set::spelling;
 use crate::reconcile::replication::policy::interval;
 use crate::runtime::cache::Kind;
+use crate::state::unknown_fields;
 
 type Review = AdmissionReview<DynamicObject>;
 type Request = AdmissionRequest<DynamicObject>;
@@ -55,10 +54,10 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
     let kind = request.kind.kind.as_str();
     if ["StorageNodeSet", "StorageNode"].contains(&kind) {
         // Those that were admitted earlier must not hold up other edits, or a deletion.
-        let before = old.map(|old| spelling::unknown_keys(kind, &old.data));
-        let mut keys = spelling::unknown_keys(kind, &new.data);
+        let before = old.map(|old| unknown_fields::unknown_keys(kind, &old.data));
+        let mut keys = unknown_fields::unknown_keys(kind, &new.data);
         keys.retain(|key| !before.iter().flatten().any(|it| it == key));
-        if let Some(complaint) = spelling::complaint(kind, &keys) {
+        if let Some(complaint) = unknown_fields::complaint(kind, &keys) {
             return Ok(Verdict::Refuse(complaint));
         }
     }

@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 pub mod backup;
+pub mod cluster;
+pub mod node;
 mod outcome;
 mod reason;
 

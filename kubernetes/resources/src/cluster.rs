@@ -1,6 +1,8 @@
-//! StorageCluster, as wished.
+//! StorageCluster, as desired.
 
-use davit_api::TerminationPolicy;
+use davit_api::{TerminationPolicy, ThresholdsSpec};
+use davit_policy::cluster::settings::{self, Stripe, ThresholdSettings};
+use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,8 @@ use serde_with::skip_serializing_none;
 
 use crate::schema::{fixed, size};
 use crate::{
-    AutoPlacement, BackupSettings, MigrationSettings, StorageClusterStatus, VaultSettings,
+    AutoPlacement, BackupSettings, ClusterState, MigrationSettings, StorageClusterStatus,
+    VaultSettings,
 };
 
 #[skip_serializing_none]
@@ -50,9 +53,9 @@ pub struct StorageClusterSpec {
     #[schemars(range(min = 1))]
     pub vcpu_count: i32,
     /// By default 80 and 180.
-    pub warning_threshold: Option<Threshold>,
+    pub warning_threshold: Option<ThresholdSettings>,
     /// By default 90 and 190.
-    pub critical_threshold: Option<Threshold>,
+    pub critical_threshold: Option<ThresholdSettings>,
     pub backup: Option<BackupSettings>,
     pub hashicorp_vault_settings: Option<VaultSettings>,
     pub volume_migration_settings: Option<MigrationSettings>,
@@ -70,6 +73,8 @@ pub struct StorageClusterSpec {
     pub termination_policy: Option<TerminationPolicy>,
 }
 
+pub const DEFAULT_AGENT_PORT: u16 = 50001;
+
 const FIXED: &[&str] = &[
     "enableNodeAffinity",
     "stripe",
@@ -80,14 +85,6 @@ const FIXED: &[&str] = &[
     "hashicorpVaultSettings",
     "enableFailureDomains",
 ];
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Stripe {
-    pub data_chunks: Option<i32>,
-    pub parity_chunks: Option<i32>,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -109,12 +106,42 @@ pub struct NodeRecycle {
     pub refresh_snode_api: Option<bool>,
 }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Threshold {
-    /// Used space, in percent of the capacity.
-    pub capacity: Option<i32>,
-    /// The sum of the volumes' sizes, in percent of the capacity. It may exceed 100.
-    pub provisioned_capacity: Option<i32>,
+impl StorageCluster {
+    pub fn uuid(&self) -> Option<&str> {
+        self.status.as_ref()?.uuid.as_deref()
+    }
+
+    /// From then on its UUID stays as it is.
+    pub fn is_activated(&self) -> bool {
+        let state = self.status.as_ref().and_then(|it| it.status);
+        state.is_some_and(|it| it != ClusterState::Unready)
+    }
+}
+
+impl StorageClusterSpec {
+    pub fn stripe(&self) -> Stripe {
+        self.stripe.unwrap_or_default()
+    }
+
+    /// How many legs each volume must have.
+    pub fn legs(&self) -> usize {
+        self.stripe().legs()
+    }
+
+    pub fn thresholds(&self) -> ThresholdsSpec {
+        settings::thresholds(self.warning_threshold, self.critical_threshold)
+    }
+
+    pub fn rebuild_after(&self) -> SignedDuration {
+        let given = self
+            .rebuild_after
+            .as_ref()
+            .and_then(|it| it.trim().parse().ok());
+        given.unwrap_or(SignedDuration::from_mins(10))
+    }
+
+    pub fn agent_port(&self) -> u16 {
+        let port = self.snode_api_port.and_then(|it| it.try_into().ok());
+        port.filter(|it| *it != 0).unwrap_or(DEFAULT_AGENT_PORT)
+    }
 }

@@ -1,13 +1,16 @@
 //! StorageNode.
 
+use davit_policy::Reason;
+pub use davit_policy::node::NodeState;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use uuid::Uuid;
 
-use crate::NodeOverrides;
 use crate::schema::{fixed, optional_spec};
+use crate::{HasConditions, NodeOverrides};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +36,12 @@ pub struct StorageNodeSpec {
 }
 
 optional_spec!(StorageNodeSpec);
+
+/// The condition that is true when the node's agent has the spec that the objects call for.
+pub const CONFIGURED: &str = "Configured";
+/// The condition of a node that is about to be stopped, so that its mirrors must do without it. On a
+/// StorageNodeOps it asks for that. It is either true or absent.
+pub const STOPPING: &str = "Stopping";
 
 const FIXED: &[&str] = &["storageNodeSetRef", "socketId", "nodeIndex", "socketIndex"];
 
@@ -123,20 +132,67 @@ pub struct LatencyMetrics {
     pub baseline_measured_at: Option<Time>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeState {
-    InCreation,
-    Online,
-    Suspended,
-    InShutdown,
-    Offline,
-    InRestart,
-    Unreachable,
-    Down,
-    Schedulable,
-    Removed,
-    Timeout,
-    #[serde(other)]
-    Unknown,
+impl StorageNode {
+    /// `None` until it has been added.
+    pub fn uuid(&self) -> Option<&str> {
+        self.status.as_ref()?.uuid.as_deref()
+    }
+
+    /// Its UUID, parsed.
+    pub fn id(&self) -> Option<Uuid> {
+        self.uuid()?.parse().ok()
+    }
+
+    pub fn state(&self) -> Option<NodeState> {
+        self.status.as_ref()?.status
+    }
+
+    pub fn serves(&self) -> bool {
+        self.state().is_some_and(NodeState::serves)
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|it| it.health == Some(true))
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|it| it.condition(STOPPING).is_some())
+    }
+
+    /// The name of the StorageNodeOps that has its lock.
+    pub fn active_ops(&self) -> Option<&str> {
+        (self.status.as_ref()?.active_ops_ref.as_deref()).filter(|name| !name.is_empty())
+    }
+
+    /// Whether its agent may have it.
+    pub fn was_posted(&self) -> bool {
+        (self.status.as_ref()).is_some_and(|it| it.posted_at.is_some() || it.uuid.is_some())
+    }
+
+    /// Why [`CONFIGURED`] is false.
+    pub fn unconfigured_because(&self) -> Option<Reason> {
+        let found = self.status.as_ref()?.condition(CONFIGURED)?;
+        found.reason.parse().ok().filter(|_| found.status != "True")
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.state() == Some(NodeState::Removed)
+    }
+
+    /// Its removal is complete, and only its object remains.
+    pub fn has_left(&self) -> bool {
+        self.is_removed() && self.unconfigured_because() == Some(Reason::Removed)
+    }
+
+    /// It is being added, or waits only for its turn.
+    pub fn wants_turn(&self) -> bool {
+        match self.unconfigured_because() {
+            Some(Reason::Adding) => self.state() != Some(NodeState::Timeout),
+            reason => reason == Some(Reason::Queued),
+        }
+    }
+
+    pub fn transfer(&self) -> Option<&Transfer> {
+        self.status.as_ref()?.transfer.as_ref()
+    }
 }

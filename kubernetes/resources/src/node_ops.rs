@@ -93,3 +93,21 @@ pub enum OpsSubPhase {
     Restarting,
     Promoting,
 }
+
+impl StorageNodeOps {
+    pub fn phase(&self) -> Option<OpsPhase> {
+        self.status.as_ref()?.phase
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase(), Some(OpsPhase::Succeeded | OpsPhase::Failed))
+    }
+
+    pub fn target_worker(&self) -> &str {
+        self.spec
+            .target_worker_node
+            .as_deref()
+            .unwrap_or_default()
+            .trim()
+    }
+}

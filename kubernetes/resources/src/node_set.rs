@@ -202,3 +202,10 @@ pub enum DrainPhase {
 fn one() -> i32 {
     1
 }
+
+impl StorageNodeSet {
+    /// Whether a node with these overrides is an addition to an active cluster.
+    pub fn expands(&self, overrides: Option<&NodeOverrides>) -> bool {
+        overrides.and_then(|it| it.expand).or(self.spec.expand) == Some(true)
+    }
+}

@@ -1,35 +1,13 @@
 //! Operations on a node, each of which is carried out once however often it is sent.
 
-use std::time::Duration;
-
 use davit_api::{Code, Name, Node, Task};
 use davit_client::Method;
+use davit_policy::node::{CommandState, NodeCommand};
 use davit_resources::StorageNode;
-use uuid::Uuid;
 
 use super::{Agent, Agents, CallError, Report};
 use crate::names;
 use crate::runtime::step;
-
-/// How long an add, an operation or a step of an action may take.
-pub const STEP_LIMIT: Duration = Duration::from_mins(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeCommand {
-    Shutdown { force: bool },
-    Restart { force: bool },
-    Suspend,
-    Resume,
-    Upgrade,
-    ReplaceDrive(Uuid),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CommandState {
-    Running,
-    Done,
-    Failed(String),
-}
 
 impl Agents {
     /// `purpose` tells this order from others of its kind. `None` if the agent cannot be reached.

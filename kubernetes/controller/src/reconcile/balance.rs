@@ -19,7 +19,6 @@ use davit_policy::Outcome;
 use davit_resources::{ActionState, StorageCluster};
 use tokio::time::sleep;
 
-use crate::reconcile::cluster;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, trigger_all};
@@ -53,7 +52,7 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn align(cluster: Arc<StorageCluster>, context: Arc<Context>) -> Result<Outcome, Error> {
-    if is_deleted(&*cluster) || cluster::uuid(&cluster).is_none() {
+    if is_deleted(&*cluster) || cluster.uuid().is_none() {
         return Ok(Outcome::Done);
     }
     home::record(&context, &cluster).await?;

@@ -8,7 +8,6 @@ pub mod rolling;
 pub mod settings;
 mod state;
 mod survey;
-pub mod vault;
 
 use std::collections::HashMap;
 use std::future::ready;
@@ -22,7 +21,7 @@ use davit_resources::{
 };
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use kube::{Resource, ResourceExt};
+use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::{CommandState, Subject};
@@ -32,13 +31,13 @@ use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, trigger_all};
 use crate::state::Context;
+use crate::state::vault::VAULT_READY;
 use action::{Command, Outcomes};
 pub use identity::is_activated;
 use redundancy::REDUNDANT;
 pub use settings::{stripe, thresholds};
 use state::{Member, Roster};
 use survey::HAS_SPACE;
-use vault::VAULT_READY;
 
 const FINALIZER: &str = "storage.simplyblock.io/cluster-finalizer";
 /// For deadlines and pods. All else that an action waits for wakes it.
@@ -71,20 +70,6 @@ pub async fn run(context: Arc<Context>) {
         trigger_all(clusters, context.vault_secrets.changes()),
     ];
     runner::run_fn(&context, clusters, triggers, reconcile).await;
-}
-
-/// The cluster that an object names, once that has its UUID.
-pub fn find(
-    context: &Context,
-    from: &impl Resource,
-    name: &str,
-) -> Result<Arc<StorageCluster>, Cause> {
-    match context.clusters.beside(from, name) {
-        Some(cluster) if uuid(&cluster).is_some() => Ok(cluster),
-        Some(_) => Err(Reason::Waiting.because("its cluster is being made")),
-        None => Err(Reason::InvalidClusterReference
-            .because(format!("this namespace has no StorageCluster {name:?}"))),
-    }
 }
 
 pub fn uuid(cluster: &StorageCluster) -> Option<&str> {

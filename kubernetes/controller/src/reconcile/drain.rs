@@ -16,8 +16,7 @@ use davit_resources::{
 };
 use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 
-use crate::reconcile::hosts;
-use crate::reconcile::node::{NodeExt, serves};
+use crate::reconcile::node::serves;
 use crate::runtime::cache::Cache;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
@@ -105,7 +104,7 @@ async fn reconcile(
         None | Some(ClusterState::Unready) => Vec::new(),
         Some(_) => workers(&context, &cluster),
     };
-    if !hosts::all_heard(&context, &cluster) {
+    if !context.all_agents_tried(&cluster) {
         return Ok(Outcome::Requeue(POLL));
     }
     // By what is stored, so that no budget goes for a step that could be forgotten. One that cannot

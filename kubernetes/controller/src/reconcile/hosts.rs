@@ -4,24 +4,20 @@ mod labels;
 mod settings;
 
 use std::future::ready;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use davit_policy::Outcome;
-use davit_resources::{StorageCluster, StorageNode};
+use davit_resources::StorageCluster;
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::{Agent, Subject};
-use crate::reconcile::node::{NodeExt, transfer};
-use crate::reconcile::node_ops;
+use crate::reconcile::node::transfer;
 use crate::runtime::error::Error;
 use crate::runtime::runner::{self, trigger, trigger_all};
 use crate::state::Context;
-
-const DEFAULT_PORT: u16 = 50001;
 
 pub async fn run(context: Arc<Context>) {
     let worker = |context: &Context, name: &str| Vec::from_iter(context.workers.get("", name));
@@ -67,61 +63,19 @@ async fn reconcile(worker: Arc<Node>, context: Arc<Context>) -> Result<Outcome, 
         let patch = json!({"metadata": {"labels": changes}});
         context.workers.merge(&worker, patch).await?;
     }
-    let cluster = first_node(&context, &name).and_then(|node| context.cluster_of(&node));
+    let cluster = context
+        .first_node_on(&name)
+        .and_then(|node| context.cluster_of(&node));
     match agent.filter(|agent| agent.report().connected).zip(cluster) {
         Some((agent, cluster)) => settings::deliver(&context, &agent, &cluster).await,
         None => Ok(Outcome::Done),
     }
 }
 
-/// A worker has one agent, and so serves one set: that of this node. A node that is migrating
-/// counts for its target too.
-pub fn first_node(context: &Context, worker: &str) -> Option<Arc<StorageNode>> {
-    let nodes = context.nodes_on(worker).into_iter();
-    let nodes = nodes.filter(|node| context.set_of(node).is_some() || node.was_posted());
-    let first = nodes.min_by_key(|it| (!it.was_posted(), it.creation_timestamp(), it.uid()));
-    first.or_else(|| {
-        let is_coming =
-            |node: &Arc<_>| node_ops::destination(context, node).is_some_and(|it| it == worker);
-        context.nodes.all().into_iter().find(is_coming)
-    })
-}
-
-pub fn is_ready(context: &Context, worker: &str) -> bool {
-    context.workers.get("", worker).is_some_and(|worker| {
-        let mut all = worker.status.iter().flat_map(|it| &it.conditions).flatten();
-        all.any(|it| it.type_ == "Ready" && it.status == "True")
-    })
-}
-
-/// False just after a start, while an agent's silence means nothing yet.
+// TEMPORARY
 pub fn all_heard(context: &Context, cluster: &StorageCluster) -> bool {
-    context.nodes_of(cluster).iter().all(|node| {
-        let worker = &node.spec.worker_node;
-        let agent = (context.agents.get(worker)).or_else(|| agent(context, worker));
-        agent.is_none_or(|it| !it.report().is_pending())
-    })
+    context.all_agents_tried(cluster)
 }
-
-/// Follows the worker's agent for as long as a StorageNode needs it.
 pub fn agent(context: &Context, worker: &str) -> Option<Arc<Agent>> {
-    let address = address(context, worker);
-    if address.is_none() {
-        context.agents.forget(worker);
-    }
-    Some(context.agents.follow(worker, address?))
-}
-
-fn address(context: &Context, worker: &str) -> Option<SocketAddr> {
-    let cluster = context.cluster_of(&*first_node(context, worker)?);
-    let worker = context.workers.get("", worker)?;
-    let addresses = worker.status.as_ref()?.addresses.iter().flatten();
-    let ip =
-        (addresses.filter(|it| it.type_ == "InternalIP")).find_map(|it| it.address.parse().ok())?;
-    Some(SocketAddr::new(ip, agent_port(cluster.as_deref())))
-}
-
-pub fn agent_port(cluster: Option<&StorageCluster>) -> u16 {
-    let port = cluster.and_then(|cluster| cluster.spec.snode_api_port?.try_into().ok());
-    port.filter(|port| *port != 0).unwrap_or(DEFAULT_PORT)
+    context.agent(worker)
 }

@@ -18,9 +18,7 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::names;
-use crate::reconcile::node::{self, NodeExt};
 use crate::reconcile::volumes::{binding, relocation, spread};
-use crate::reconcile::{hosts, node_ops};
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -176,7 +174,7 @@ impl Pass<'_> {
     /// With the options that the CSI driver gives the kernel.
     fn paths(&self, volume: &Volume, cluster: &StorageCluster) -> Vec<MigrationPath> {
         let target = self.target_node(cluster);
-        let Some(node) = target.and_then(|(_, it)| node::report(self.context, &it)) else {
+        let Some(node) = target.and_then(|(_, it)| self.context.node_report(&it)) else {
             return self.status.connections.clone();
         };
         let legs = (volume.status.iter()).flat_map(|it| it.legs.iter().chain(&it.arriving));
@@ -201,7 +199,7 @@ impl Pass<'_> {
         cluster: &StorageCluster,
     ) -> Result<Option<Seen>, Error> {
         let context = self.context;
-        if !hosts::all_heard(context, cluster) {
+        if !context.all_agents_tried(cluster) {
             return Ok(None);
         }
         let plan = self.plan(volume, cluster);
@@ -303,6 +301,6 @@ fn occupation(context: &Context, volume: &Volume, cluster: &StorageCluster) -> O
         return Some("the cluster is being realigned".to_owned());
     }
     let mut nodes = context.nodes_of(cluster).into_iter();
-    let moving = nodes.find(|node| node_ops::destination(context, node).is_some())?;
+    let moving = nodes.find(|node| context.migration_target(node).is_some())?;
     Some(format!("the node {} is migrating", moving.name_any()))
 }

@@ -16,11 +16,10 @@ use davit_resources::{NodeDrive, NodeState, StorageNode, StorageNodeSpec, Storag
 use futures_util::StreamExt;
 use kube::ResourceExt;
 use serde_json::json;
-use uuid::Uuid;
 
 use crate::agents::{Agent, Subject};
 use crate::names;
-use crate::reconcile::{hosts, node_ops, node_set, workloads};
+use crate::reconcile::{node_ops, node_set, workloads};
 use crate::runtime::conditions::{self, READY, SUPPORTED};
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
@@ -73,64 +72,7 @@ pub fn report(context: &Context, node: &StorageNode) -> Option<davit_api::Node> 
     report.nodes.get(&names::agent_node(node)).cloned()
 }
 
-/// What a node's status says.
-pub trait NodeExt {
-    fn uuid(&self) -> Option<&str>;
-    fn state(&self) -> Option<NodeState>;
-    fn is_healthy(&self) -> bool;
-    fn active_ops(&self) -> Option<&str>;
-    /// Its agent may have it.
-    fn was_posted(&self) -> bool;
-    fn unconfigured_because(&self) -> Option<Reason>;
-
-    fn id(&self) -> Option<Uuid> {
-        self.uuid()?.parse().ok()
-    }
-
-    fn is_removed(&self) -> bool {
-        self.state() == Some(NodeState::Removed)
-    }
-
-    /// Its removal is complete, and only its object remains.
-    fn has_left(&self) -> bool {
-        self.is_removed() && self.unconfigured_because() == Some(REMOVED)
-    }
-
-    /// It is being added, or needs nothing else for that.
-    fn wants_turn(&self) -> bool {
-        match self.unconfigured_because() {
-            Some(ADDING) => self.state() != Some(NodeState::Timeout),
-            reason => reason == Some(QUEUED),
-        }
-    }
-}
-
-impl NodeExt for StorageNode {
-    fn uuid(&self) -> Option<&str> {
-        self.status.as_ref()?.uuid.as_deref()
-    }
-
-    fn state(&self) -> Option<NodeState> {
-        self.status.as_ref()?.status
-    }
-
-    fn is_healthy(&self) -> bool {
-        (self.status.as_ref()).is_some_and(|it| it.health == Some(true))
-    }
-
-    fn active_ops(&self) -> Option<&str> {
-        (self.status.as_ref()?.active_ops_ref.as_deref()).filter(|name| !name.is_empty())
-    }
-
-    fn was_posted(&self) -> bool {
-        (self.status.as_ref()).is_some_and(|it| it.posted_at.is_some() || it.uuid.is_some())
-    }
-
-    fn unconfigured_because(&self) -> Option<Reason> {
-        let found = conditions::find(&self.status.as_ref()?.conditions, CONFIGURED)?;
-        found.reason.parse().ok().filter(|_| found.status != "True")
-    }
-}
+pub trait NodeExt {} // TEMPORARY
 
 pub async fn run(context: Arc<Context>) {
     let reports = context.agents.changes().filter(|change| {
@@ -295,12 +237,14 @@ pub fn is_current(context: &Context, node: &StorageNode) -> bool {
 /// `None` until the first attempt to reach it has ended.
 fn agent(context: &Context, node: &StorageNode) -> Result<Option<Arc<Agent>>, Cause> {
     let (worker, set) = (&node.spec.worker_node, &node.spec.storage_node_set_ref);
-    let agent = hosts::agent(context, worker);
+    let agent = context.agent(worker);
     if context.set_of(node).is_none() && !node.was_posted() {
         let message = format!("this namespace has no StorageNodeSet {set:?}");
         return Err(Reason::InvalidSetReference.because(message));
     }
-    if let Some(owner) = hosts::first_node(context, worker).and_then(|it| context.set_of(&it))
+    if let Some(owner) = context
+        .first_node_on(worker)
+        .and_then(|it| context.set_of(&it))
         && !refers(node, set, &*owner)
     {
         let message = format!(
@@ -341,7 +285,7 @@ fn describe(
     status.observed_generation = generation;
     status.hostname = Some(node.spec.worker_node.clone());
     status.failure_domain = (context.set_of(node)).and_then(|set| failure_domain(&set, node));
-    status.active_ops_ref = node_ops::holder(context, node).map(|ops| ops.name_any());
+    status.active_ops_ref = context.active_operation(node).map(|ops| ops.name_any());
     status::mirror(&mut status, &sight, &conditions::now());
     if let Some(transfer) = &mut status.transfer {
         transfer.arrived |=

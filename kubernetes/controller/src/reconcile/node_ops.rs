@@ -26,9 +26,9 @@ use uuid::Uuid;
 
 use crate::agents::{CommandState, NodeCommand, STEP_LIMIT, Subject};
 use crate::names;
-use crate::reconcile::node::{NodeExt, stopping, transfer};
+use crate::reconcile::node::stopping;
 use crate::reconcile::volumes::relocation;
-use crate::reconcile::{cluster, hosts, node_set};
+use crate::reconcile::{cluster, node_set};
 use crate::runtime::conditions::{self, READY, SUPPORTED};
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
@@ -88,17 +88,6 @@ pub fn holder(context: &Context, node: &StorageNode) -> Option<Arc<StorageNodeOp
     (refers(&*ops, &ops.spec.storage_node_ref, node) && !has_ended(phase(&ops))).then_some(ops)
 }
 
-/// The worker that the node is migrating to.
-pub fn destination(context: &Context, node: &StorageNode) -> Option<String> {
-    if let Some(transfer) = transfer::of(node).filter(|it| !it.arrived) {
-        return Some(transfer.to.clone());
-    }
-    let ops = holder(context, node).filter(|it| it.spec.action == NodeAction::Migrate)?;
-    // Its first step begins once the target has been checked.
-    ops.status.as_ref()?.sub_phase?;
-    Some(ops.spec.target_worker_node.as_ref()?.trim().to_owned())
-}
-
 async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Outcome, Error> {
     let outcome = phase(&ops).filter(|it| has_ended(Some(*it)));
     let ops = Arc::new(one_time::mark(&context.ops, &ops, ops.status.is_some(), outcome).await?);
@@ -117,7 +106,7 @@ async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Ou
     let node =
         node.filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
     let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
-    if (cluster.as_ref()).is_some_and(|it| !hosts::all_heard(&context, it)) {
+    if (cluster.as_ref()).is_some_and(|it| !context.all_agents_tried(it)) {
         return Ok(Outcome::Requeue(POLL / 10));
     }
     let waiting = match &node {

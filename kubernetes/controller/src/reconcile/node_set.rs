@@ -14,15 +14,15 @@ use davit_resources::{
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
 
-use crate::reconcile::node::{self, CONFIGURED, NodeExt, transfer};
-use crate::reconcile::{cluster, node_ops};
+use crate::reconcile::node::{self, CONFIGURED, transfer};
+use crate::reconcile::node_ops;
 use crate::runtime::conditions::{self, READY, SUPPORTED};
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, trigger, trigger_all};
 use crate::runtime::step;
 use crate::state::Context;
-pub use layout::{expands, per_socket, sockets, vacancies, wants};
+pub use layout::{per_socket, sockets, vacancies, wants};
 pub use succession::awaits_others;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
@@ -75,7 +75,7 @@ async fn reconcile(set: Arc<StorageNodeSet>, context: Arc<Context>) -> Result<Ou
     if succession::follow(&context, &set).await? {
         return Ok(Outcome::Requeue(Duration::ZERO));
     }
-    let cluster = cluster::find(&context, &set, &set.spec.cluster_name);
+    let cluster = context.find_cluster(&set, &set.spec.cluster_name);
     let kept = shape(&context, &set, cluster.is_ok()).await?;
     let writing = context.status_writes.read().await;
     let nodes = context.nodes_in(&set);

@@ -12,7 +12,6 @@ use uuid::Uuid;
 
 use crate::names;
 use crate::reconcile::migration;
-use crate::reconcile::node::NodeExt;
 use crate::reconcile::volumes::{binding, relocation};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;

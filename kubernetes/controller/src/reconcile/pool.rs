@@ -17,7 +17,6 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
 use crate::names;
-use crate::reconcile::cluster;
 use crate::reconcile::volumes::binding;
 use crate::runtime::cache::Cache;
 use crate::runtime::conditions::{self, READY, SUPPORTED};
@@ -99,7 +98,7 @@ pub fn secrets_in(secret: &Secret) -> Option<Secrets> {
 pub fn storage_class(context: &Context, pool: &StoragePool) -> Option<StorageClass> {
     let cluster = context.clusters.beside(pool, &pool.spec.cluster_name)?;
     names::agent_pool(pool)?;
-    Some(class::wanted(pool, cluster::uuid(&cluster)?))
+    Some(class::wanted(pool, cluster.uuid()?))
 }
 
 fn home(context: &Context) -> Api<Secret> {
@@ -138,10 +137,10 @@ async fn reconcile(
         pool.metadata.generation,
     );
     let mut status = old.clone();
-    let obstacle = match cluster::find(&context, &pool, &pool.spec.cluster_name) {
+    let obstacle = match context.find_cluster(&pool, &pool.spec.cluster_name) {
         Err(obstacle) => Some(obstacle),
         Ok(cluster) => {
-            let cluster = cluster::uuid(&cluster).unwrap_or_default();
+            let cluster = cluster.uuid().unwrap_or_default();
             let uuid = (status.uuid).insert(names::pool_uuid(cluster, &pool).to_string());
             provide(&context, &classes, &mut pool, cluster, uuid).await?
         }

@@ -16,7 +16,6 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::agents::{Subject, is_routine};
-use crate::reconcile::{cluster, hosts};
 use crate::runtime::conditions::{self, READY, SUPPORTED};
 use crate::runtime::error::Error;
 use crate::runtime::runner::{self, trigger_all};
@@ -37,14 +36,11 @@ pub async fn run(context: Arc<Context>) {
 }
 
 async fn reconcile(view: Arc<Task>, context: Arc<Context>) -> Result<Outcome, Error> {
-    let cluster = cluster::find(&context, &*view, &view.spec.cluster_name);
+    let cluster = context.find_cluster(&*view, &view.spec.cluster_name);
     let nodes = cluster.iter().flat_map(|cluster| context.nodes_of(cluster));
     let workers: BTreeSet<_> = nodes.map(|node| node.spec.worker_node.clone()).collect();
     let (mut tasks, mut silent) = (Vec::new(), Vec::new());
-    let agents: Vec<_> = workers
-        .iter()
-        .map(|it| hosts::agent(&context, it))
-        .collect();
+    let agents: Vec<_> = workers.iter().map(|it| context.agent(it)).collect();
     if agents.iter().flatten().any(|it| it.report().is_pending()) {
         return Ok(Outcome::Done);
     }

@@ -20,42 +20,22 @@ use std::sync::Arc;
 use davit_resources::{NodeOverrides, StorageNode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::runtime::watcher;
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use ring::digest::{SHA256, digest};
 use serde_json::Value;
 
 use crate::names::CONTROLLER;
-use crate::runtime::cache::Cache;
 use crate::state::Context;
 pub use agents::{refresh_agent, run};
 pub use peer_protocol::upgrade_programs;
 pub use sidecar::{forget_node, has_pod, keep_pod, pod_of, prepare_node, release_node};
 pub use uninstall::uninstall;
 
+pub use crate::options::WorkloadOptions as Options;
+
 const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// The [`fingerprint`] of what an object was made from. The API server's defaults do not change it.
 const MADE_FROM: &str = "davit.internal/made-from";
-
-#[derive(Clone, Debug, clap::Args)]
-#[group(id = "workloads")]
-pub struct Options {
-    /// The image for pods whose resources name none that is trusted. Its repository is trusted
-    #[arg(long, default_value = concat!("localhost/davit:", env!("CARGO_PKG_VERSION")))]
-    pub image: String,
-    /// A further repository whose images may run, as root, on workers
-    #[arg(long = "trusted-repository", value_name = "REPOSITORY")]
-    pub trusted_repositories: Vec<String>,
-    /// A Secret with which pods pull their images
-    #[arg(long = "pull-secret", value_name = "NAME")]
-    pub pull_secrets: Vec<String>,
-    /// Stop the running controller, take Davit off every worker, and end. Data and resources stay
-    #[arg(long)]
-    pub uninstall: bool,
-}
-
-pub async fn watch_pods(client: &Client) -> Cache<Pod> {
-    Cache::watch(Api::all(client.clone()), ours()).await
-}
 
 pub fn nodes_of_pod(context: &Context, pod: &Arc<Pod>) -> Vec<Arc<StorageNode>> {
     let mut nodes = (context.nodes).in_namespace(&pod.namespace().unwrap_or_default());

@@ -15,7 +15,6 @@ use super::halt::{Halt, Verdict, failed, held};
 use super::recovery::Finished;
 use super::store::{self, filled};
 use super::{Shared, record, recovery, verification};
-use crate::reconcile::cluster;
 use crate::runtime::cache::Cache;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
@@ -158,7 +157,7 @@ impl Pass<'_> {
 
     pub fn cluster(&self) -> Result<Arc<StorageCluster>, Halt> {
         let name = &self.backup.spec.cluster_name;
-        let cluster = cluster::find(self.context, &self.backup, name)?;
+        let cluster = self.context.find_cluster(&self.backup, name)?;
         store::require_identity(&cluster).map(|()| cluster)
     }
 

@@ -14,7 +14,6 @@ use uuid::Uuid;
 use super::backup::FINALIZER;
 use super::halt::{Halt, RETRY, Verdict};
 use super::{Shared, record, recovery, restore, store};
-use crate::reconcile::cluster;
 use crate::runtime::conditions::{self, READY};
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
@@ -41,7 +40,7 @@ async fn reconcile(
     shared: Arc<Shared>,
     due: Arc<Due>,
 ) -> Result<Outcome, Error> {
-    if is_deleted(&*cluster) || cluster::uuid(&cluster).is_none() || cluster.spec.backup.is_none() {
+    if is_deleted(&*cluster) || cluster.uuid().is_none() || cluster.spec.backup.is_none() {
         lock(&due).remove(&cluster.uid());
         tell(&shared, &cluster, None).await?;
         return Ok(Outcome::Done);
@@ -145,7 +144,7 @@ pub async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Ha
         it.uid() != cluster.uid() && store::url(it).is_ok_and(|url| url == store.url)
     };
     let others = context.clusters.filter(shares_the_bucket);
-    let others: Vec<_> = others.iter().filter_map(|it| cluster::uuid(it)).collect();
+    let others: Vec<_> = others.iter().filter_map(|it| it.uuid()).collect();
     for id in strangers(&listing, &known.collect(), &others) {
         introduce(shared, cluster, id).await;
     }
@@ -162,7 +161,7 @@ pub async fn compare(shared: &Shared, cluster: &StorageCluster) -> Result<(), Ha
         }
         let keeper = store::filled(&backup.spec.source_cluster_uuid);
         let is_ours = keeper.map_or(backup.spec.cluster_name == name, |it| {
-            Some(it) == cluster::uuid(cluster)
+            Some(it) == cluster.uuid()
         });
         if is_ours
             && backup
@@ -192,8 +191,7 @@ async fn finish(
     url: &str,
 ) -> Result<(), Error> {
     let mut status = backup.status.clone().unwrap_or_default();
-    (status.cluster_uuid, status.store) =
-        (cluster::uuid(cluster).map(Into::into), Some(url.into()));
+    (status.cluster_uuid, status.store) = (cluster.uuid().map(Into::into), Some(url.into()));
     status
         .snapshot_name
         .get_or_insert(record::snapshot_name(backup));

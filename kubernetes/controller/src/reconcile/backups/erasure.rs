@@ -14,13 +14,12 @@ use super::job::Job;
 use super::{discovery, record, restore, store};
 use crate::actions::teardown;
 use crate::names;
-use crate::reconcile::hosts;
 use crate::runtime::object::is_deleted;
 
 impl Pass<'_> {
     pub async fn erase(&mut self) -> Result<(), Halt> {
         let cluster = self.cluster().ok();
-        if cluster.is_some_and(|it| !hosts::all_heard(self.context, &it)) {
+        if cluster.is_some_and(|it| !self.context.all_agents_tried(&it)) {
             return Err(waiting("the agents are being asked"));
         }
         if self.status.completed_at.is_none() {

@@ -14,7 +14,6 @@ use uuid::Uuid;
 use super::halt::{Halt, Verdict, failed, held, waiting};
 use super::{Shared, record, store};
 use crate::names;
-use crate::reconcile::cluster;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -59,8 +58,8 @@ async fn advance(
     status: &mut BackupImportStatus,
 ) -> Result<(), Halt> {
     let (context, spec) = (&*shared.context, &import.spec);
-    let target = cluster::find(context, import, &spec.target_cluster_name)?;
-    status.target_cluster_uuid = cluster::uuid(&target).map(Into::into);
+    let target = context.find_cluster(import, &spec.target_cluster_name)?;
+    status.target_cluster_uuid = target.uuid().map(Into::into);
     let name = names::fit(&format!("{}-imported", import.name_any()), 253);
     if let Some(backup) = shared.backups.beside(import, &name) {
         if has_lost_its_owner(&backup, import) {
@@ -69,8 +68,8 @@ async fn advance(
         }
         return follow(import, &backup, status);
     }
-    let source = cluster::find(context, import, &spec.source_cluster_name)?;
-    status.source_cluster_uuid = cluster::uuid(&source).map(Into::into);
+    let source = context.find_cluster(import, &spec.source_cluster_name)?;
+    status.source_cluster_uuid = source.uuid().map(Into::into);
 
     status.phase = Some(ImportPhase::Exporting);
     let not_an_id = |_| {

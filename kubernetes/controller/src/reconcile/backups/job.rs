@@ -12,7 +12,6 @@ use uuid::Uuid;
 
 use super::halt::{Halt, RETRY, failed, held, waiting};
 use crate::agents::{Agent, CallError};
-use crate::reconcile::node::NodeExt;
 use crate::runtime::step;
 use crate::runtime::sync::lock;
 use crate::state::Context;

@@ -17,10 +17,10 @@ use serde_json::json;
 
 use super::halt::{Halt, held, waiting};
 use super::{key_copies, store};
-use crate::reconcile::cluster::{self, vault};
 use crate::runtime::error::Error;
 use crate::runtime::secrets;
 use crate::state::Context;
+use crate::state::vault;
 
 const ENTRY: &str = "key";
 /// On a cluster: the fingerprint of the key for new backups.
@@ -119,7 +119,7 @@ fn secret_name(suffix: &str) -> String {
 async fn present(context: &Context, cluster: &StorageCluster) -> Result<Option<WrappingKey>, Halt> {
     let fresh = context.clusters.beside(cluster, &cluster.name_any());
     let chosen = fresh.and_then(|it| it.annotations().get(PRESENT).cloned());
-    let key = find(context, cluster, chosen.as_deref(), cluster::uuid(cluster)).await?;
+    let key = find(context, cluster, chosen.as_deref(), cluster.uuid()).await?;
     if let Some(key) = key.as_ref().filter(|it| Some(fingerprint(it.0)) != chosen) {
         choose(context, cluster, key).await?;
     }

@@ -24,7 +24,6 @@ use super::store::{self, filled};
 use super::{claim, record};
 use crate::agents::Agent;
 use crate::names;
-use crate::reconcile::{cluster, hosts};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 use crate::runtime::origin;
@@ -164,7 +163,7 @@ impl Pass<'_> {
         let (source, made) = (pv.spec.clone(), volume.status.clone().unwrap_or_default());
         let source = source.unwrap_or_default();
         let status = &mut self.status;
-        status.cluster_uuid = cluster::uuid(cluster).map(Into::into);
+        status.cluster_uuid = cluster.uuid().map(Into::into);
         (status.pvc_namespace, status.pv_name) = (Some(namespace), Some(pv.name_any()));
         status.pvc_name = Some(claim.name_any());
         status.pool_name = Some(volume.spec.pool.clone());
@@ -254,7 +253,7 @@ impl Pass<'_> {
         snapshot: Uuid,
         copies: &[Leg],
     ) -> Result<(Arc<Agent>, Uuid), Halt> {
-        if !hosts::all_heard(self.context, cluster) {
+        if !self.context.all_agents_tried(cluster) {
             return Err(waiting("the agents are being asked"));
         }
         let volume = self.volume().and_then(|it| it.status.clone());

@@ -19,7 +19,6 @@ use super::schedule::{History, Timetable};
 use super::store::{self, filled};
 use super::{Shared, attachment, pruning, record, verification};
 use crate::names;
-use crate::reconcile::cluster;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -147,8 +146,10 @@ impl Pass<'_> {
         let (policy, now) = (self.policy, self.now);
         let (retention, verify_interval) =
             (retention(&policy.spec)?, verify_interval(&policy.spec)?);
-        let cluster = cluster::find(self.context, policy, &policy.spec.cluster_name)?;
-        self.status.cluster_uuid = cluster::uuid(&cluster).map(Into::into);
+        let cluster = self
+            .context
+            .find_cluster(policy, &policy.spec.cluster_name)?;
+        self.status.cluster_uuid = cluster.uuid().map(Into::into);
         store::url(&cluster)?;
         self.status.phase = Some(PolicyPhase::Active);
         let (mut attached, refusals) = self.attach();

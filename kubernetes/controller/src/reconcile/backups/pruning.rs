@@ -9,7 +9,6 @@ use uuid::Uuid;
 
 use super::halt::Halt;
 use super::{Shared, record, store, verification};
-use crate::reconcile::cluster;
 use crate::runtime::error::Error;
 
 /// `volumes` has the policy's backups of each volume.
@@ -51,7 +50,9 @@ async fn statuses(
     shared: &Shared,
     backup: &StorageBackup,
 ) -> Result<HashMap<Uuid, BackupStatus>, Halt> {
-    let cluster = cluster::find(&shared.context, backup, &backup.spec.cluster_name)?;
+    let cluster = shared
+        .context
+        .find_cluster(backup, &backup.spec.cluster_name)?;
     let store = store::holding(&shared.context, backup).await?;
     let listing = shared
         .catalog

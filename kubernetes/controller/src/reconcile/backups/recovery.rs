@@ -6,7 +6,6 @@ use davit_resources::StorageBackup;
 use super::backup::Pass;
 use super::halt::{Halt, failed};
 use super::{record, store};
-use crate::reconcile::cluster;
 use crate::runtime::origin;
 
 /// Such an object takes no snapshot, which would save today's data under the old name.
@@ -49,7 +48,7 @@ impl Pass<'_> {
     }
 
     pub fn adopt(&mut self, Finished(found, store): Finished) -> Result<(), Halt> {
-        self.status.cluster_uuid = cluster::uuid(&*self.cluster()?).map(Into::into);
+        self.status.cluster_uuid = self.cluster()?.uuid().map(Into::into);
         self.status.store = Some(store);
         record::complete(&mut self.status, &found);
         record::defect(Some(found.status)).map_or(Ok(()), |it| Err(it.into()))

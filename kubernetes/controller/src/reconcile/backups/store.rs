@@ -13,10 +13,9 @@ use super::halt::{Halt, held, waiting};
 use super::record;
 use crate::agents::Agent;
 use crate::names;
-use crate::reconcile::cluster::{self, vault};
-use crate::reconcile::hosts;
 use crate::runtime::secrets;
 use crate::state::Context;
+use crate::state::vault;
 
 pub use davit_policy::backup::store::KNOWN_TARGETS; // TEMPORARY
 const INVALID: Reason = Reason::InvalidConfig;
@@ -42,10 +41,7 @@ pub fn medium(settings: &BackupSettings) -> Option<StoreKind> {
 
 /// Where the cluster's new backups go.
 pub fn url(cluster: &StorageCluster) -> Result<StoreUrl, Cause> {
-    let (settings, uuid) = (
-        settings(cluster)?,
-        cluster::uuid(cluster).unwrap_or_default(),
-    );
+    let (settings, uuid) = (settings(cluster)?, cluster.uuid().unwrap_or_default());
     let medium = medium(settings).ok_or_else(|| INVALID.because(KNOWN_TARGETS))?;
     let scheme = medium.scheme();
     let text = match filled(&settings.bucket) {
@@ -115,9 +111,9 @@ fn keeper(context: &Context, backup: &StorageBackup) -> Result<Arc<StorageCluste
     let source = filled(&backup.spec.source_cluster_uuid).and_then(|uuid| {
         let all = (context.clusters).in_namespace(&backup.namespace().unwrap_or_default());
         let is_it = |it: &str| it.eq_ignore_ascii_case(uuid);
-        (all.into_iter()).find(|it| cluster::uuid(it).is_some_and(is_it))
+        (all.into_iter()).find(|it| it.uuid().is_some_and(is_it))
     });
-    let own = || cluster::find(context, backup, &backup.spec.cluster_name);
+    let own = || context.find_cluster(backup, &backup.spec.cluster_name);
     source.map_or_else(own, Ok)
 }
 
@@ -161,7 +157,7 @@ fn connected_agents(context: &Context, cluster: &StorageCluster, subject: &str) 
 
 fn no_agent(context: &Context, cluster: &StorageCluster) -> Halt {
     let message = format!("no agent of {} can be reached", cluster.name_any());
-    match hosts::all_heard(context, cluster) && !context.nodes_of(cluster).is_empty() {
+    match context.all_agents_tried(cluster) && !context.nodes_of(cluster).is_empty() {
         true => held(Reason::AgentUnreachable, message),
         false => waiting(message),
     }
@@ -201,7 +197,10 @@ async fn check_endpoint(endpoint: &str) -> Result<(), Cause> {
     let host = url.as_ref().and_then(Uri::host);
     let found = vault::resolve(host.ok_or_else(|| invalid("is no URL"))?).await;
     let found = found.ok_or_else(|| invalid("has a host that does not resolve"))?;
-    match found.into_iter().any(vault::is_local) {
+    match found
+        .into_iter()
+        .any(davit_policy::cluster::vault::is_local)
+    {
         true => Err(invalid(
             "must not be a loopback, link-local or zero address",
         )),

@@ -17,9 +17,8 @@ use super::layout::{Layout, Move};
 use super::settings::{self, Placing, Source};
 use super::{is_expanding, is_in_action, is_realigning, load};
 use crate::names;
-use crate::reconcile::node::NodeExt;
+use crate::reconcile::migration;
 use crate::reconcile::volumes::binding;
-use crate::reconcile::{cluster, migration};
 use crate::runtime::cache::Cache;
 use crate::runtime::conditions;
 use crate::runtime::error::{Error, UnlessAbsent};
@@ -52,7 +51,7 @@ pub async fn reconcile(
     cluster: Arc<StorageCluster>,
     context: Arc<Context>,
 ) -> Result<Outcome, Error> {
-    if is_deleted(&*cluster) || cluster::uuid(&cluster).is_none() {
+    if is_deleted(&*cluster) || cluster.uuid().is_none() {
         return Ok(Outcome::Done);
     }
     let cluster = clear_away(&context, &cluster).await?;

@@ -12,8 +12,6 @@ use uuid::Uuid;
 
 use super::layout::{Layout, Move, legs};
 use super::{home, is_in_action, settings};
-use crate::reconcile::node::NodeExt;
-use crate::reconcile::node_set;
 use crate::reconcile::volumes::relocation;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
@@ -34,7 +32,7 @@ fn newcomers(context: &Context, cluster: &StorageCluster) -> Vec<Arc<StorageNode
     let is_marked = |node: &StorageNode| {
         let own = node.spec.overrides.as_ref();
         cluster.spec.action == Some(ClusterAction::Expand)
-            || (context.set_of(node)).is_some_and(|set| node_set::expands(&set, own))
+            || (context.set_of(node)).is_some_and(|set| set.expands(own))
     };
     let mut nodes = context.nodes_of(cluster);
     nodes.retain(|node| {

@@ -13,7 +13,6 @@ use uuid::Uuid;
 
 use super::settings;
 use crate::names;
-use crate::reconcile::node::NodeExt;
 use crate::reconcile::volumes::spread;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;

@@ -7,7 +7,6 @@ use davit_resources::{LegState, NodeState, StorageCluster, Volume, VolumeState};
 use uuid::Uuid;
 
 use crate::names;
-use crate::reconcile::node::NodeExt;
 use crate::reconcile::volumes::relocation;
 use crate::reconcile::volumes::spread::{self, Site};
 use crate::runtime::error::Error;
@@ -39,15 +38,12 @@ impl Layout {
         let mut capacities = BTreeMap::new();
         for node in context.nodes_of(cluster) {
             let uuid = node.id();
-            let (Some(uuid), Some(agent)) = (
-                uuid,
-                crate::reconcile::hosts::agent(context, &node.spec.worker_node),
-            ) else {
+            let (Some(uuid), Some(agent)) = (uuid, context.agent(&node.spec.worker_node)) else {
                 continue;
             };
             let report = Some(agent.report()).filter(|it| !it.is_pending())?;
             let is_well = node.state() == Some(NodeState::Online) && node.is_healthy();
-            let is_staying = !context.departures.has(uuid) && node.active_ops().is_none();
+            let is_staying = !context.is_stopping(uuid) && node.active_ops().is_none();
             if let Some(seen) = report.nodes.get(&names::agent_node(&node))
                 && report.connected
                 && is_well

@@ -12,7 +12,7 @@ use tokio::net::lookup_host;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use crate::reconcile::cluster::vault::is_local;
+use davit_policy::cluster::vault::is_local;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 16 << 20;

@@ -8,7 +8,6 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::names;
-use crate::reconcile::node;
 use crate::state::Context;
 
 /// From then on its UUID stays as it is.
@@ -22,7 +21,7 @@ pub fn choose_uuid(context: &Context, cluster: &StorageCluster) -> String {
     let present = super::uuid(cluster).map(str::to_owned);
     let labelled = || {
         let nodes = context.nodes_of(cluster);
-        let reports = nodes.iter().filter_map(|it| node::report(context, it));
+        let reports = nodes.iter().filter_map(|it| context.node_report(it));
         let drives: Vec<_> = reports.flat_map(|it| it.drives).collect();
         let is_taken = |uuid: Uuid| {
             let has_it = |it: &StorageCluster| {

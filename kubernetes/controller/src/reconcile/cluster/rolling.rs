@@ -4,7 +4,7 @@ use davit_resources::StorageNode;
 use uuid::Uuid;
 
 use super::survey;
-use crate::reconcile::node::{NodeExt, serves, stopping};
+use crate::reconcile::node::{serves, stopping};
 use crate::reconcile::volumes::spread;
 use crate::state::Context;
 

@@ -1,8 +1,8 @@
 //! A cluster's spec, with its implied values.
 
-use davit_api::{Level, Threshold, ThresholdsSpec};
+use davit_api::{Level, ThresholdsSpec};
 use davit_policy::{Cause, Reason};
-use davit_resources::{self as resources, StorageClusterSpec};
+use davit_resources::StorageClusterSpec;
 
 use crate::reconcile::backups::store;
 use crate::reconcile::balance;
@@ -11,7 +11,7 @@ use crate::state::Usage;
 
 /// The counts of data and of parity chunks.
 pub fn stripe(spec: &StorageClusterSpec) -> (i32, i32) {
-    let stripe = spec.stripe.clone().unwrap_or_default();
+    let stripe = spec.stripe();
     (
         stripe.data_chunks.unwrap_or(1),
         stripe.parity_chunks.unwrap_or(1),
@@ -30,25 +30,7 @@ pub fn legs(spec: &StorageClusterSpec) -> usize {
 }
 
 pub fn thresholds(spec: &StorageClusterSpec) -> ThresholdsSpec {
-    let read = |given: &Option<resources::Threshold>, capacity, provisioned| {
-        let given = given.clone().unwrap_or_default();
-        let or = |value: Option<i32>, implied| {
-            (value.filter(|it| *it > 0)).map_or(implied, i32::unsigned_abs)
-        };
-        Threshold {
-            capacity: or(given.capacity, capacity).min(100) as u8,
-            provisioned_capacity: or(given.provisioned_capacity, provisioned),
-        }
-    };
-    let warning = read(&spec.warning_threshold, 80, 180);
-    let critical = read(&spec.critical_threshold, 90, 190);
-    ThresholdsSpec {
-        warning_threshold: Threshold {
-            capacity: warning.capacity.min(critical.capacity),
-            provisioned_capacity: (warning.provisioned_capacity).min(critical.provisioned_capacity),
-        },
-        critical_threshold: critical,
-    }
+    spec.thresholds()
 }
 
 /// The message has no figure that moves, so that writing data writes no status.

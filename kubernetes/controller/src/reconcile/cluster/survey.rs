@@ -8,12 +8,13 @@ use davit_resources::{NodeState, StorageCluster};
 use kube::ResourceExt;
 
 use super::redundancy::Redundancy;
+use super::settings;
 use super::state::{Member, Roster};
-use super::{settings, vault};
-use crate::reconcile::node::{NodeExt, serves};
+use crate::reconcile::node::serves;
+use crate::reconcile::node_set;
 use crate::reconcile::volumes::spread;
-use crate::reconcile::{hosts, node_set};
 use crate::state::Context;
+use crate::state::vault;
 
 pub const HAS_SPACE: &str = "HasSpace";
 
@@ -48,7 +49,7 @@ pub fn roster(context: &Context, cluster: &StorageCluster) -> Roster {
         roster.has_whole_set |=
             awaited.is_empty() && !nodes.is_empty() && nodes.iter().all(|it| it.is_healthy());
         for (worker, overrides) in awaited {
-            roster.expanding |= node_set::expands(&set, overrides.as_ref());
+            roster.expanding |= set.expands(overrides.as_ref());
             roster.awaited.insert(worker);
         }
     }
@@ -63,7 +64,7 @@ pub fn space(context: &Context, cluster: &StorageCluster, roster: &Roster) -> Ve
     let mut fullest = Level::Normal;
     for member in &roster.members {
         let known = context.agents.get(&member.worker);
-        let Some(agent) = known.or_else(|| hosts::agent(context, &member.worker)) else {
+        let Some(agent) = known.or_else(|| context.agent(&member.worker)) else {
             continue;
         };
         let report = Some(agent.report()).filter(|it| !it.is_pending())?;

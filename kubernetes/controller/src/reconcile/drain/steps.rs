@@ -9,9 +9,9 @@ use kube::ResourceExt;
 use super::Worker;
 use super::phases::{ACCEPT_OUTAGE, Admission, Seen};
 use crate::agents::{CommandState, NodeCommand};
-use crate::reconcile::node::{self, NodeExt, stopping};
+use crate::reconcile::node::stopping;
 use crate::reconcile::volumes::spread;
-use crate::reconcile::{hosts, workloads};
+use crate::reconcile::workloads;
 use crate::state::Context;
 
 pub async fn take(
@@ -56,12 +56,12 @@ impl Steps<'_> {
     /// Neither its kubelet nor its agent is heard of.
     fn is_dead(&self) -> bool {
         let (context, name) = (self.context, &self.worker.name);
-        context.agents.connected(name).is_none() && !hosts::is_ready(context, name)
+        context.agents.connected(name).is_none() && !context.is_worker_ready(name)
     }
 
     fn absence(&self) -> Option<Seen> {
         let (context, name) = (self.context, &self.worker.name);
-        let is_back = context.agents.connected(name).is_some() && hosts::is_ready(context, name);
+        let is_back = context.agents.connected(name).is_some() && context.is_worker_ready(name);
         let text = "waiting for the worker to be Ready, and for its agent";
         (!is_back).then(|| Seen::Busy(None, text.to_owned()))
     }
@@ -107,7 +107,7 @@ impl Steps<'_> {
             if context.agents.connected(&self.worker.name).is_none() {
                 return up(node, "waiting for its agent");
             }
-            let report = node::report(context, node);
+            let report = context.node_report(node);
             if report.is_none_or(|it| it.status == NodeStatus::Offline && it.pid.is_none()) {
                 continue;
             }
@@ -134,7 +134,7 @@ impl Steps<'_> {
         }
         let nodes = &self.worker.nodes;
         if let Some(node) = nodes.iter().find(|it| !stopping::may_serve(context, it)) {
-            if node::report(context, node).is_none() || !workloads::has_pod(context, node) {
+            if context.node_report(node).is_none() || !workloads::has_pod(context, node) {
                 return busy(node, "waiting for its pod and its drives");
             }
             return match self.order(node, NodeCommand::Restart { force: true }).await {

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use kube::ResourceExt;
 
 use crate::names::{self, SET_LABEL, SET_NAMESPACE_LABEL};
-use crate::reconcile::node::NodeExt;
 use crate::state::Context;
 
 const NODE_TYPE: &str = "io.simplyblock.node-type";
@@ -22,7 +21,10 @@ pub fn wanted(context: &Context, worker: &str) -> Labels {
             labels.insert(names::pool_label(&pool), "allowed".to_owned());
         }
     }
-    if let Some(set) = super::first_node(context, worker).and_then(|it| context.set_of(&it)) {
+    if let Some(set) = context
+        .first_node_on(worker)
+        .and_then(|it| context.set_of(&it))
+    {
         let plane = format!("{PLANE}{}", set.spec.cluster_name);
         labels.insert(SET_LABEL.to_owned(), names::label_value(&set.name_any()));
         labels.extend(

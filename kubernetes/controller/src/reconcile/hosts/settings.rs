@@ -14,10 +14,11 @@ use uuid::Uuid;
 
 use crate::agents::{Agent, Subject};
 use crate::names;
-use crate::reconcile::cluster::{self, vault};
-use crate::reconcile::{node, pool};
+use crate::reconcile::cluster;
+use crate::reconcile::pool;
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::state::Context;
+use crate::state::vault;
 
 /// Agents take no less.
 const LEAST_THROUGHPUT: u64 = 64 << 10;
@@ -45,13 +46,13 @@ async fn put(agent: &Agent, path: &str, body: Value) -> Result<(), Error> {
 /// So that the cluster finds its UUID again if Kubernetes is lost. A sidecar that is too old for
 /// this is asked again once it has been replaced.
 async fn label_drives(context: &Context, agent: &Agent, cluster: &StorageCluster) {
-    let uuid = cluster::uuid(cluster).and_then(|it| it.parse().ok());
-    let Some(uuid) = uuid.filter(|_| cluster::is_activated(cluster)) else {
+    let uuid = cluster.uuid().and_then(|it| it.parse().ok());
+    let Some(uuid) = uuid.filter(|_| cluster.is_activated()) else {
         return;
     };
     let lacks_it = |it: &Drive| it.status == DriveStatus::Online && it.cluster != Some(uuid);
     for object in context.nodes_on(&agent.worker) {
-        let found = node::report(context, &object);
+        let found = context.node_report(&object);
         if let Some(found) = found.filter(|it| it.drives.iter().any(lacks_it)) {
             let path = format!("/v1/nodes/{}/cluster", found.name);
             match put(agent, &path, json!(ClusterLabel { uuid })).await {

@@ -15,15 +15,16 @@ use serde_json::json;
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::{ADDING, FAILED, NodeExt, QUEUED, SOON, serves, transfer, wish};
+use super::{ADDING, FAILED, QUEUED, SOON, serves, transfer, wish};
 use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::reconcile::cluster::{self, rolling, vault};
+use crate::reconcile::cluster::rolling;
 use crate::reconcile::node_set::spelling;
 use crate::reconcile::{drain, workloads};
 use crate::runtime::error::Error;
 use crate::runtime::sync::lock;
 use crate::state::Context;
+use crate::state::vault;
 
 const AFTER_REFUSAL: Duration = Duration::from_secs(10);
 const AFTER_FAILED_ADD: Duration = Duration::from_secs(30);
@@ -229,7 +230,7 @@ fn wished(
     agent: &Agent,
     is_new: bool,
 ) -> Result<(Arc<StorageCluster>, NodeSpec), Next> {
-    let cluster = cluster::find(context, node, &set.spec.cluster_name)?;
+    let cluster = context.find_cluster(node, &set.spec.cluster_name)?;
     let worker = &node.spec.worker_node;
     if cluster.spec.enable_failure_domains == Some(true)
         && wish::failure_domain(set, node).is_none()

@@ -10,7 +10,7 @@ use kube::ResourceExt;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{HANDING_OVER, NodeExt, stopping};
+use super::{HANDING_OVER, stopping};
 use crate::actions::teardown::{self, Scope};
 use crate::agents::{Agent, CallError, STEP_LIMIT};
 use crate::names;

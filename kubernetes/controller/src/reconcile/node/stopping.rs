@@ -8,7 +8,7 @@ use davit_resources::{LegState, StorageNode, Volume};
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use super::{NodeExt, report};
+use super::report;
 use crate::reconcile::volumes::{departure, relocation, spread, wish};
 use crate::runtime::object::is_deleted;
 use crate::runtime::sync::lock;

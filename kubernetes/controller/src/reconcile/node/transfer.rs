@@ -9,7 +9,7 @@ use serde_json::json;
 use super::removal;
 use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::reconcile::{hosts, workloads};
+use crate::reconcile::workloads;
 use crate::runtime::error::Error;
 use crate::state::Context;
 
@@ -63,7 +63,7 @@ pub async fn depart(
                 workloads::release_node(context, node).await?;
             }
         }
-        Err(obstacle) if hosts::is_ready(context, &transfer.from) => {
+        Err(obstacle) if context.is_worker_ready(&transfer.from) => {
             return Ok(Some(obstacle.clone()));
         }
         Err(_) => workloads::forget_node(context, node).await?,

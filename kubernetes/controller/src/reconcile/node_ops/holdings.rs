@@ -9,7 +9,6 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::names;
-use crate::reconcile::node::NodeExt;
 use crate::reconcile::volumes::orphans::{self, CopyState, Observation};
 use crate::reconcile::volumes::{naming, spread};
 use crate::runtime::conditions;

@@ -10,12 +10,12 @@ use serde_json::json;
 
 use super::blockers::{self, SystemVolumes};
 use super::stages::Verdict;
-use super::{Pass, absent_volumes, destination};
+use super::{Pass, absent_volumes};
 use crate::agents::{CallError, CommandState, NodeCommand};
 use crate::names;
-use crate::reconcile::node::{self, CONFIGURED, NodeExt, serves, stopping, transfer};
+use crate::reconcile::node::{self, CONFIGURED, serves, stopping, transfer};
+use crate::reconcile::node_set;
 use crate::reconcile::volumes::spread;
-use crate::reconcile::{hosts, node_set};
 use crate::runtime::conditions::READY;
 use crate::runtime::error::Error;
 
@@ -44,14 +44,15 @@ impl Pass<'_> {
     fn check_target(&self, target: &str) -> Result<(), Verdict> {
         let (context, source) = (self.context, &self.node.spec.worker_node);
         let is_bound_for = |it: &StorageNode| {
-            it.spec.worker_node == target || destination(context, it).is_some_and(|it| it == target)
+            it.spec.worker_node == target
+                || context.migration_target(it).is_some_and(|it| it == target)
         };
         let origin = |it: &StorageNode| {
             transfer::of(it).map_or_else(|| it.spec.worker_node.clone(), |it| it.from.clone())
         };
         // The nodes of one worker go one by one, and all to the same.
         let misfit = context.nodes.filter(|it| {
-            let has_left = transfer::of(it).is_some() || destination(context, it).is_some();
+            let has_left = transfer::of(it).is_some() || context.migration_target(it).is_some();
             let is_sibling = has_left && origin(it) == *source;
             it.uid() != self.node.uid() && is_sibling != is_bound_for(it)
         });
@@ -63,7 +64,7 @@ impl Pass<'_> {
             format!("the node is on {target} already")
         } else if transfer::of(self.node).is_some() {
             "its last migration has not ended".to_owned()
-        } else if !hosts::is_ready(context, target) {
+        } else if !context.is_worker_ready(target) {
             format!("there is no Node {target:?} that is Ready")
         } else if let Some(other) = misfit.first() {
             let name = other.name_any();
@@ -84,7 +85,7 @@ impl Pass<'_> {
         self.check_target(target)?;
         let (context, name) = (self.context, names::agent_node(self.node));
         let silent = || Verdict::wait(format!("waiting for the agent on {target}"));
-        let agent = hosts::agent(context, target).ok_or_else(silent)?;
+        let agent = context.agent(target).ok_or_else(silent)?;
         if agent.report().is_pending() {
             return Err(Verdict::Hold);
         } else if !agent.report().connected {
@@ -136,7 +137,7 @@ impl Pass<'_> {
 
     fn check_losses(&self, transfer: &Transfer, adopted: usize) -> Result<(), Verdict> {
         let (context, Transfer { from, to, .. }) = (self.context, transfer);
-        if context.agents.connected(from).is_none() && hosts::is_ready(context, from) {
+        if context.agents.connected(from).is_none() && context.is_worker_ready(from) {
             return Err(Verdict::wait(format!("waiting for the agent on {from}")));
         }
         if transfer.adopts && self.node.state().is_some_and(serves) {
@@ -171,7 +172,8 @@ impl Pass<'_> {
         // Before drives are erased, no record may count on them.
         let obstacle = (!transfer.adopts).then(|| stopping::hand_over(context, self.node));
         let obstacle = obstacle.flatten();
-        let is_stopped = node::report(context, self.node)
+        let is_stopped = context
+            .node_report(self.node)
             .is_none_or(|it| it.status == NodeStatus::Offline && it.pid.is_none());
         if let Some(cause) = obstacle.filter(|_| is_stopped || !force) {
             return Ok(Verdict::wait(cause));

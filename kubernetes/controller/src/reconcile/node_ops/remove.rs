@@ -11,7 +11,7 @@ use super::stages::Verdict;
 use super::{Pass, evacuation, holder, request};
 use crate::agents::{CommandState, NodeCommand};
 use crate::reconcile::migration;
-use crate::reconcile::node::{self, CONFIGURED, NodeExt, REMOVED, serves};
+use crate::reconcile::node::{self, CONFIGURED, REMOVED, serves};
 use crate::reconcile::volumes::spread;
 use crate::runtime::conditions;
 use crate::runtime::error::{Error, UnlessAbsent};

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 
 use crate::names;
-use crate::reconcile::node::{NodeExt, transfer};
+use crate::reconcile::node::transfer;
 
 /// An agent takes no more.
 const MOST_PER_SOCKET: i32 = 64;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use davit_resources::{StorageNode, StorageNodeSet, StorageNodeSetSpec, Transfer};
 
 use super::{owns, spelling};
-use crate::reconcile::node::{NodeExt, transfer};
+use crate::reconcile::node::transfer;
 use crate::runtime::error::Error;
 use crate::state::Context;
 

@@ -14,8 +14,8 @@ use super::course::{Rest, Role};
 use super::slot::{FINALIZER, Pass, WATCH};
 use super::{SLOT_LABEL, label, shapes};
 use crate::actions::teardown;
+use crate::reconcile::migration;
 use crate::reconcile::volumes::binding;
-use crate::reconcile::{hosts, migration};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 
@@ -44,7 +44,7 @@ impl Pass<'_> {
         let both = [Role::Primary, Role::Standby].map(|role| self.volume(shipping, role));
         let mut clusters =
             (both.iter().flatten()).filter_map(|it| migration::cluster_of(self.context, it));
-        clusters.all(|it| hosts::all_heard(self.context, &it))
+        clusters.all(|it| self.context.all_agents_tried(&it))
     }
 
     async fn reason_to_keep(&self, shipping: &Shipping) -> Result<Option<&'static str>, Error> {

@@ -19,8 +19,8 @@ use uuid::Uuid;
 use super::course::{self, Health, Role, Shot};
 use super::slot::Pass;
 use super::{SLOT_LABEL, claims, pair, scene, shapes, uid};
+use crate::reconcile::migration;
 use crate::reconcile::volumes::counterpart;
-use crate::reconcile::{cluster, hosts, migration};
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
 use crate::state::Context;
@@ -237,7 +237,7 @@ fn replica(context: &Context, volume: &Volume, source: Uuid) -> Result<Replica, 
     let handle = handle.and_then(|it| it.parse::<Handle>().ok());
     let of_pool = || {
         let cluster = migration::cluster_of(context, volume)?;
-        (cluster::uuid(&cluster)?.parse() == Ok(source)).then_some(source)
+        (cluster.uuid()?.parse() == Ok(source)).then_some(source)
     };
     let cluster = handle.map(|it| it.cluster).or_else(of_pool);
     let why = format!("the Volume {} has not found its data", volume.name_any());
@@ -251,7 +251,7 @@ fn replica(context: &Context, volume: &Volume, source: Uuid) -> Result<Replica, 
 
 /// A copy whose Volume is yet to be restored may be the newer one.
 fn require_no_copy(context: &Context, cluster: &StorageCluster, uuid: Uuid) -> Result<(), Cause> {
-    if !hosts::all_heard(context, cluster) {
+    if !context.all_agents_tried(cluster) {
         return Err(Reason::Unavailable.because("the agents are being asked"));
     }
     let is_being_erased =

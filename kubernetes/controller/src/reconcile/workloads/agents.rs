@@ -18,7 +18,6 @@ use super::images::Images;
 use super::manifests::{self, ACCOUNT, AGENT_APP, PRIORITY_CLASS, QUOTA};
 use super::{CONTROLLER, MADE_FROM, api_beside, fingerprint, is_annotated, ours, runs_image};
 use crate::names::{SET_LABEL, label_value};
-use crate::reconcile::hosts;
 use crate::reconcile::node_set;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::conditions;
@@ -75,10 +74,7 @@ async fn provide(
         return Ok(Outcome::Done);
     };
     let images = Images::of(&context, &set);
-    let (options, port) = (
-        &context.options.workloads,
-        hosts::agent_port(Some(&cluster)),
-    );
+    let (options, port) = (&context.options.workloads, cluster.spec.agent_port());
     let mut by_hand = context.nodes_in(&set);
     by_hand.retain(|node| !node_set::owns(&set, node));
     let mut wanted = manifests::daemon_set(options, (&set, &by_hand), images.agent(), port);

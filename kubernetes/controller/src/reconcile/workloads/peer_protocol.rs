@@ -19,7 +19,7 @@ use super::manifests::pod_name;
 use super::rollout::PREPARED_FOR;
 use super::{agents, is_annotated, rollout, runs_image};
 use crate::agents::{CommandState, NodeCommand, agent_protocol, sidecar_protocol};
-use crate::reconcile::node::{NodeExt, UPGRADING, report};
+use crate::reconcile::node::{UPGRADING, report};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
 use crate::state::Context;

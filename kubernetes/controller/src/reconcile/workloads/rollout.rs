@@ -15,7 +15,7 @@ use super::api_beside;
 use super::manifests::pod_name;
 use crate::names;
 use crate::reconcile::cluster::rolling;
-use crate::reconcile::node::{CHANGING, FAILED, NodeExt, report};
+use crate::reconcile::node::{CHANGING, FAILED, report};
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::runtime::object::is_deleted;
 use crate::state::Context;

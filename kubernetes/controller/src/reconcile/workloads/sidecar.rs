@@ -20,7 +20,7 @@ use super::{
 use crate::agents::{Agent, CallError};
 use crate::names;
 use crate::reconcile::drain;
-use crate::reconcile::node::{self, stopping};
+use crate::reconcile::node::stopping;
 use crate::runtime::cache::Cache;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -87,7 +87,7 @@ pub async fn keep_pod(context: &Context, node: &StorageNode) -> Result<(), Error
     let pod = context.pods.beside(node, &pod_name(node));
     let is_lost = !context.options.external_agents && pod.is_none_or(|pod| has_ended(&pod));
     let is_lost = is_lost && !drain::has_released(context, node);
-    if let Some(present) = node::report(context, node).filter(|_| is_lost) {
+    if let Some(present) = context.node_report(node).filter(|_| is_lost) {
         prepare_node(context, node, &present.spec).await?;
     }
     Ok(())
@@ -181,7 +181,7 @@ impl Preparation<'_> {
         let path = format!("/v1/plan?node={}", names::agent_node(self.node));
         let spec = json!(self.spec);
         let plan = self.agent.call::<Plan>(Method::POST, &path, Some(&spec));
-        let (cpus, memory, hugepages) = match (plan.await, node::report(self.context, self.node)) {
+        let (cpus, memory, hugepages) = match (plan.await, self.context.node_report(self.node)) {
             (Err(CallError::Refused(_)), Some(node)) => (node.cpus, node.memory, node.hugepages),
             (plan, _) => plan.map(|plan| (plan.cpus, plan.memory, plan.hugepages))?,
         };

@@ -11,7 +11,6 @@ use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
 use super::CONTROLLER;
-use crate::reconcile::hosts;
 use crate::runtime::cache::Cache;
 use crate::runtime::object::is_deleted;
 use crate::state::Context;
@@ -29,7 +28,7 @@ pub async fn run(context: &Context) {
     let mut changes = changes.ready_chunks(1024);
     loop {
         let ready = (context.workers.all().into_iter())
-            .filter(|it| hosts::is_ready(context, &it.name_any()));
+            .filter(|it| context.is_worker_ready(&it.name_any()));
         match misplaced(
             &pods.all(),
             &Vec::from_iter(ready),

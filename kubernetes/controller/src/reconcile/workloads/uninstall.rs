@@ -99,7 +99,7 @@ async fn free_workers(context: &Context) -> Result<(), Error> {
 
 fn reach_agent(context: &Context, node: &StorageNode) -> Result<(), Error> {
     let worker = &node.spec.worker_node;
-    match crate::reconcile::hosts::agent(context, worker) {
+    match context.agent(worker) {
         Some(agent) if !agent.report().connected => Err(Error::Waiting(format!(
             "the agent on {worker} does not answer; bring it back, or delete that Node"
         ))),

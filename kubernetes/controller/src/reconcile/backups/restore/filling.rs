@@ -15,7 +15,6 @@ use super::super::{keys, record, store};
 use super::{INVALID, NOT_RESTORED, Pass};
 use crate::agents::{Agent, Report};
 use crate::names;
-use crate::reconcile::hosts;
 use crate::reconcile::volumes::naming;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
@@ -60,7 +59,7 @@ impl Pass<'_> {
         let name = naming::on_agent(volume);
         let has_it = |report: &Report| report.volumes.get(&id).is_some_and(|it| it.name == name);
         let cluster = self.cluster()?;
-        if !hosts::all_heard(self.context, &cluster) {
+        if !self.context.all_agents_tried(&cluster) {
             return Err(waiting("the agents are being asked"));
         }
         // After etcd was restored, the volume may be whole, in use and on other nodes.
@@ -102,7 +101,7 @@ impl Pass<'_> {
     }
 
     fn agent_of(&self, leg: &Leg) -> Result<Option<Arc<Agent>>, Halt> {
-        match hosts::agent(self.context, &leg.host) {
+        match self.context.agent(&leg.host) {
             Some(agent) if agent.report().is_pending() => Err(waiting("its agent is being asked")),
             _ => Ok(job::agent_of(self.context, leg.node)),
         }

@@ -12,7 +12,6 @@ use super::super::Shared;
 use super::super::halt::{Halt, held};
 use super::super::store::filled;
 use super::plan::NOT_READY;
-use crate::reconcile::cluster;
 use crate::state::Context;
 
 /// The namespace of its cluster, and its own if that is not found.
@@ -29,10 +28,7 @@ pub fn home(shared: &Shared, restore: &BackupRestore) -> String {
     let clusters = &shared.context.clusters;
     let candidates = clusters.filter(|it| {
         it.name_any() == spec.cluster_name
-            && chosen.map_or_else(
-                || has_its_backup(it),
-                |uuid| cluster::uuid(it) == Some(uuid),
-            )
+            && chosen.map_or_else(|| has_its_backup(it), |uuid| it.uuid() == Some(uuid))
     });
     match &candidates[..] {
         [only] if clusters.get(&own, &spec.cluster_name).is_none() => {
@@ -49,13 +45,13 @@ pub fn cluster(
 ) -> Result<Arc<StorageCluster>, Halt> {
     let (name, backup) = (&restore.spec.cluster_name, &restore.spec.backup_ref.name);
     match context.clusters.get(home, name) {
-        Some(found) => Ok(cluster::find(context, &*found, name)?),
+        Some(found) => Ok(context.find_cluster(&*found, name)?),
         None if context
             .clusters
             .filter(|it| it.name_any() == *name)
             .is_empty() =>
         {
-            Ok(cluster::find(context, restore, name)?)
+            Ok(context.find_cluster(restore, name)?)
         }
         // It does not tell whether another namespace has a backup of that name.
         None => Err(held(

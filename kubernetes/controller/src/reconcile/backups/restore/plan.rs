@@ -15,8 +15,6 @@ use super::super::store::filled;
 use super::super::{claim, record};
 use super::{FINALIZER, INVALID, Pass, namespaces};
 use crate::names;
-use crate::reconcile::cluster;
-use crate::reconcile::node::NodeExt;
 use crate::runtime::object::is_deleted;
 
 pub const NOT_READY: Reason = Reason::RestoreBackupNotReady;
@@ -47,7 +45,7 @@ impl Pass<'_> {
             context.volumes.create(&volume).await?;
         }
         let status = &mut self.status;
-        status.cluster_uuid = cluster::uuid(&cluster).map(Into::into);
+        status.cluster_uuid = cluster.uuid().map(Into::into);
         status.source_cluster_uuid = source.source_cluster_uuid.or(source.cluster_uuid);
         (status.backup_id, status.source_lvol_id) = (source.backup_id, source.lvol_id);
         (status.fs_type, status.volume_mode) = (source.fs_type, source.volume_mode);

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use davit_api::keys::VaultAccess;
+use davit_policy::cluster::vault::is_local;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageCluster;
 use hyper::Uri;
@@ -84,30 +85,4 @@ pub async fn check_address(url: &str) -> Result<(), AddressError> {
 pub async fn resolve(host: &str) -> Option<Vec<IpAddr>> {
     let found = timeout(LOOKUP_LIMIT, lookup_host((host, 0))).await;
     Some(found.ok()?.ok()?.map(|it| it.ip()).collect())
-}
-
-pub fn is_local(ip: IpAddr) -> bool {
-    match ip.to_canonical() {
-        IpAddr::V4(ip) => ip.is_loopback() || ip.is_link_local() || ip.is_unspecified(),
-        IpAddr::V6(ip) => ip.is_loopback() || ip.is_unicast_link_local() || ip.is_unspecified(),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn addresses_that_mean_the_host_itself_are_known() {
-        for text in [
-            "127.0.0.2",
-            "169.254.0.1",
-            "0.0.0.0",
-            "::ffff:127.0.0.1",
-            "fe80::1",
-        ] {
-            assert!(is_local(text.parse().unwrap()), "{text}");
-        }
-        assert!(!is_local("192.0.2.1".parse().unwrap()));
-    }
 }

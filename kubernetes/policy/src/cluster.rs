@@ -1,0 +1,4 @@
+//! A StorageCluster.
+
+pub mod settings;
+pub mod vault;

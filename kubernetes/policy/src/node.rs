@@ -1,0 +1,51 @@
+//! A storage node: its states, and the commands that its agent takes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum NodeState {
+    InCreation,
+    Online,
+    Suspended,
+    InShutdown,
+    Offline,
+    InRestart,
+    Unreachable,
+    Down,
+    Schedulable,
+    Removed,
+    Timeout,
+    #[serde(other)]
+    Unknown,
+}
+
+impl NodeState {
+    /// Whether the node does I/O. A suspended node only gets no new volumes.
+    pub fn serves(self) -> bool {
+        matches!(self, Self::Online | Self::Suspended)
+    }
+}
+
+/// How long an add, an operation or a step of an action may take.
+pub const STEP_LIMIT: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeCommand {
+    Shutdown { force: bool },
+    Restart { force: bool },
+    Suspend,
+    Resume,
+    Upgrade,
+    ReplaceDrive(Uuid),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum CommandState {
+    Running,
+    Done,
+    Failed(String),
+}
