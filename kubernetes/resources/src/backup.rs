@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::backup::Medium;
+use davit_api::backup::StoreKind;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -13,10 +13,10 @@ use crate::BackupSettings;
 use crate::schema::{fixed, fixed_at_creation};
 
 impl BackupSettings {
-    pub fn medium(&self) -> Option<Medium> {
+    pub fn medium(&self) -> Option<StoreKind> {
         match self.secondary_target {
-            None | Some(0) => Some(Medium::S3),
-            Some(1) => Some(Medium::Folder),
+            None | Some(0) => Some(StoreKind::S3),
+            Some(1) => Some(StoreKind::Folder),
             Some(_) => None,
         }
     }
