@@ -1,3 +1,5 @@
 //! Writes, to Kubernetes or to agents, that more than one reconciler makes.
 
+pub mod manifests;
+pub mod relocation;
 pub mod teardown;

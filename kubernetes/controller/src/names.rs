@@ -1,10 +1,10 @@
 //! What things are called. Clusters that are running depend on every name here.
 
 use davit_api::Name;
-use davit_resources::{StorageNode, StoragePool};
+use davit_resources::{NAME_ON_AGENT, StorageNode, StoragePool};
 use k8s_openapi::api::core::v1::Node;
-use kube::ResourceExt;
-use ring::digest::{Context, SHA256};
+use kube::{Resource, ResourceExt};
+use ring::digest::{Context, SHA256, digest};
 use uuid::{Builder, Uuid};
 
 /// Its Lease, its Service and its webhook's configuration.
@@ -24,6 +24,9 @@ pub const SET_LABEL: &str = "io.simplyblock.storagenodeset";
 pub const SET_NAMESPACE_LABEL: &str = "davit.internal/set-namespace";
 
 const LONGEST_LABEL: usize = 63;
+const LONGEST_ON_AGENT: usize = 63;
+/// How many characters of a longer name are kept before its hash.
+const KEPT_ON_AGENT: usize = 30;
 
 /// The same parts always give the same UUID.
 pub fn derive(parts: &[&str]) -> Uuid {
@@ -67,6 +70,38 @@ pub fn agent_pool(pool: &StoragePool) -> Option<Name> {
     pool.status.as_ref()?.uuid.as_ref()?.parse().ok()
 }
 
+/// What agents call a volume or snapshot. It follows from the object's name alone, so an object
+/// that is made again after Kubernetes was lost finds its data.
+pub fn on_agent(object: &impl Resource) -> String {
+    // A shortened name cannot be turned back, so an object that is rebuilt from a drive carries it.
+    let given = object.annotations().get(NAME_ON_AGENT);
+    if let Some(name) = given.filter(|it| is_shortened(it)) {
+        return name.clone();
+    }
+    shorten(format!(
+        "{}.{}",
+        object.name_any(),
+        object.namespace().unwrap_or_default()
+    ))
+}
+
+/// No object's name has an underscore.
+pub fn is_shortened(name: &str) -> bool {
+    name.len() == LONGEST_ON_AGENT
+        && name.find('_') == Some(KEPT_ON_AGENT)
+        && name.parse::<Name>().is_ok()
+}
+
+fn shorten(name: String) -> String {
+    if name.len() <= LONGEST_ON_AGENT {
+        return name;
+    }
+    let hash = digest(&SHA256, name.as_bytes());
+    let digits = hex::encode(&hash.as_ref()[..16]);
+    let start: String = name.chars().take(KEPT_ON_AGENT).collect();
+    format!("{start}_{digits}")
+}
+
 pub fn pool_uuid(cluster_uuid: &str, pool: &StoragePool) -> Uuid {
     derive(&[cluster_uuid, &pool.name_any()])
 }
@@ -94,6 +129,17 @@ pub fn pool_path(pool: &StoragePool) -> [String; 3] {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_stay_as_they_are_on_released_drives() {
+        assert_eq!(shorten("v1.davit".to_owned()), "v1.davit");
+        let long = shorten(format!("{}.davit", "a".repeat(60)));
+        assert_eq!(
+            long,
+            format!("{}_1d1c2fff29fdff264a31dd89f1569ea6", "a".repeat(30))
+        );
+        assert!(long.parse::<Name>().is_ok() && is_shortened(&long));
+    }
 
     #[test]
     fn derived_names_never_change() {

@@ -120,7 +120,7 @@ impl Recovery<'_> {
                 }
             };
             let name = naming::on_agent(&volume);
-            let present = naming::objects_named(&context.volumes, &name).pop();
+            let present = context.volumes_named(&name).pop();
             let its_uuid = |it: &Arc<Volume>| it.status.as_ref()?.uuid;
             if present
                 .as_ref()

@@ -1,8 +1,13 @@
 //! What all reconcilers share, and how the objects lead to each other.
 
+pub mod binding;
+mod index;
 mod nodes;
+pub mod notes;
+pub mod orphans;
 pub mod unknown_fields;
 pub mod vault;
+mod volumes;
 mod workers;
 
 use std::sync::Arc;
@@ -65,6 +70,7 @@ pub struct Context {
     pub pods: Cache<Pod>,
     pub nodes_by_uuid: Index<StorageNode, uuid::Uuid>,
     nodes_by_worker: Index<StorageNode, String>,
+    pub index: index::Indexes,
     // The caches from here on may still be filling. A failover must not wait for them.
     pub storage_classes: Cache<StorageClass>,
     pub backups: Cache<StorageBackup>,
@@ -96,6 +102,8 @@ impl Context {
         let namespaces = Api::<Namespace>::all(client.clone());
         let site = namespaces.get("kube-system").await?.uid();
         let nodes = Cache::<StorageNode>::start_all(&client);
+        let (volumes, snapshots) = (Cache::start_all(&client), Cache::start_all(&client));
+        let persistent_volumes = Cache::start_all(&client);
         let context = Self {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone(), mandate),
@@ -112,10 +120,11 @@ impl Context {
             ops: Cache::start_all(&client),
             pools: Cache::start_all(&client),
             tasks: Cache::start_all(&client),
-            volumes: Cache::start_all(&client),
-            snapshots: Cache::start_all(&client),
+            index: index::Indexes::new(&volumes, &snapshots, &persistent_volumes),
+            volumes,
+            snapshots,
             migrations: Cache::start_all(&client),
-            persistent_volumes: Cache::start_all(&client),
+            persistent_volumes,
             claims: Cache::start_all(&client),
             workers: Cache::start(Api::all(client.clone()), Config::default(), trim),
             vault_secrets: Cache::start_named(&client, VAULT_SECRET),

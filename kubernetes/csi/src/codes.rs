@@ -3,7 +3,7 @@
 //! All callers retry. They differ in whether they take an error as final, which means that the call
 //! has left nothing behind, and in the codes that they give a meaning of their own.
 
-use davit_resources::Obstacle;
+use davit_resources::Reason;
 use tonic::{Code, Status};
 
 /// The object stays as it was asked for, and the controller goes on with it.
@@ -11,9 +11,9 @@ pub const PENDING: Code = Code::Unavailable;
 
 /// For the provisioner, which has a pod scheduled anew after `ResourceExhausted`, and the attacher,
 /// which detaches after any error.
-pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
-    use Obstacle::*;
-    let code = match obstacle {
+pub fn refusal((reason, message): (Reason, &str)) -> Status {
+    use Reason::*;
+    let code = match reason {
         InvalidSpec => Code::InvalidArgument,
         SourceNotFound => Code::NotFound,
         SizeOutOfRange => Code::OutOfRange,
@@ -21,7 +21,7 @@ pub fn refusal((obstacle, message): (Obstacle, &str)) -> Status {
         HostsRefused | InUse | ClaimHasData | PoolNotReady | ClusterNotReady => {
             Code::FailedPrecondition
         }
-        SourceNotReady | TooFewLegs | Offline | Locked | Lost | AgentFailed => PENDING,
+        _ => PENDING,
     };
     Status::new(code, message)
 }
@@ -58,14 +58,14 @@ mod tests {
 
     #[test]
     fn want_of_room_is_final_to_each_caller_and_growth_is_never_offline_only() {
-        let codes = |obstacle| {
-            let status = refusal((obstacle, ""));
+        let codes = |reason| {
+            let status = refusal((reason, ""));
             [for_snapshotter, for_resizer].map(|translate| translate(status.clone()).code())
         };
         let for_good = [Code::FailedPrecondition, Code::OutOfRange];
-        assert_eq!(codes(Obstacle::NoCapacity), for_good);
-        assert_eq!(codes(Obstacle::PoolLimit), for_good);
-        assert_eq!(codes(Obstacle::Offline), [PENDING; 2]);
-        assert_eq!(codes(Obstacle::PoolNotReady)[1], PENDING);
+        assert_eq!(codes(Reason::NoCapacity), for_good);
+        assert_eq!(codes(Reason::PoolLimit), for_good);
+        assert_eq!(codes(Reason::Offline), [PENDING; 2]);
+        assert_eq!(codes(Reason::PoolNotReady)[1], PENDING);
     }
 }

@@ -9,7 +9,12 @@ pub mod backup;
 pub mod cluster;
 pub mod node;
 mod outcome;
+pub mod placement;
 mod reason;
+pub mod snapshot;
+mod time;
+pub mod volume;
 
 pub use outcome::{Cause, Outcome};
 pub use reason::Reason;
+pub use time::Time;

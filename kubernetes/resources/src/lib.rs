@@ -6,7 +6,6 @@
 #![forbid(unsafe_code)]
 
 mod backup;
-mod bytes;
 mod cluster;
 mod cluster_settings;
 mod cluster_status;
@@ -23,7 +22,6 @@ mod node_set;
 mod node_settings;
 mod pool;
 mod readiness;
-mod relocation;
 mod replication;
 mod replication_ops;
 mod restore;
@@ -34,13 +32,13 @@ mod task;
 mod volume;
 
 pub use backup::*;
-pub use bytes::Bytes;
 pub use cluster::*;
 pub use cluster_settings::*;
 pub use cluster_status::*;
 pub use common::*;
 pub use conditions::HasConditions;
 pub use control_plane::*;
+pub use davit_policy::Reason;
 pub use handle::{Handle, InvalidHandle};
 pub use migration::*;
 pub use node::*;
@@ -48,8 +46,7 @@ pub use node_ops::*;
 pub use node_set::*;
 pub use node_settings::*;
 pub use pool::*;
-pub use readiness::{Obstacle, READY, obstacle};
-pub use relocation::*;
+pub use readiness::{READY, not_ready};
 pub use replication::*;
 pub use replication_ops::*;
 pub use restore::*;
@@ -57,6 +54,7 @@ pub use shipping::*;
 pub use snapshot::*;
 pub use task::*;
 pub use volume::*;
+pub use {Reason as Obstacle, not_ready as obstacle}; // TEMPORARY
 
 /// The NQN by which a worker connects to volumes, from the UID of its Node.
 pub fn host_nqn(node_uid: &str) -> String {

@@ -1,39 +1,13 @@
-//! The condition that says whether a volume or snapshot is as wished and can be used.
+//! The condition that says whether a volume or snapshot is as desired and can be used.
 
+use davit_policy::Reason;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
 
-/// The reasons for which it is false.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Obstacle {
-    InvalidSpec,
-    PoolNotReady,
-    ClusterNotReady,
-    SourceNotFound,
-    SourceNotReady,
-    SizeOutOfRange,
-    PoolLimit,
-    ThresholdReached,
-    NoCapacity,
-    TooFewLegs,
-    ClaimHasData,
-    HostsRefused,
-    InUse,
-    Offline,
-    Locked,
-    Lost,
-    /// The agent has refused a call, or has not answered.
-    #[serde(other)]
-    AgentFailed,
-}
-
-/// With its message.
-pub fn obstacle(conditions: &[Condition]) -> Option<(Obstacle, &str)> {
-    let ready = conditions
-        .iter()
-        .find(|it| it.type_ == READY && it.status != "True")?;
-    let reason = serde_json::from_value(ready.reason.as_str().into()).ok()?;
+/// The reason for which it is false, with its message. A later release may give unknown reasons.
+pub fn not_ready(conditions: &[Condition]) -> Option<(Reason, &str)> {
+    let ready = (conditions.iter()).find(|it| it.type_ == READY && it.status != "True")?;
+    let reason = ready.reason.parse().unwrap_or(Reason::AgentFailed);
     Some((reason, &ready.message))
 }

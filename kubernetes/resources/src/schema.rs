@@ -1,14 +1,13 @@
 //! The rules that the API server checks for us, most of them in CEL.
 
+use davit_policy::volume::SIZE_PATTERN;
+pub use davit_policy::volume::UUID_PATTERN as UUID;
 use schemars::Schema;
 use serde_json::{Value, json};
 
 pub const URL: &str = r"^https?://[a-zA-Z0-9.-]+(:[0-9]{1,5})?(/.*)?$";
 pub const MEMORY: &str = r"^[0-9]+(G|GI|GB|GiB|M|MI|MB|MiB|g|gi|gb|gib|m|mi|mb|mib)?$";
-pub const UUID: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}$";
 
-/// A number with perhaps a unit, as `davit_api::Size` reads it.
-pub const SIZE: &str = "[0-9]+([.][0-9]+)? *([kmgtp]i?)?b?";
 pub const NOT_A_SIZE: &str = "not a size; give bytes, or text like 512Mi or 10G";
 
 pub fn require(schema: &mut Schema, rule: &str, message: &str) {
@@ -39,7 +38,7 @@ pub fn fixed_at_creation(fields: &[&str]) -> impl FnMut(&mut Schema) {
 
 /// Text that is a size, or blank.
 pub fn size(schema: &mut Schema) {
-    let rule = format!("self.matches('(?i)^ *({SIZE})? *$')");
+    let rule = format!("self.matches('(?i)^ *({SIZE_PATTERN})? *$')");
     require(schema, &rule, NOT_A_SIZE);
 }
 

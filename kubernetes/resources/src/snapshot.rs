@@ -1,5 +1,6 @@
 //! Snapshot: a volume's content at one moment.
 
+pub use davit_policy::snapshot::ArrivingCopy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -25,6 +26,17 @@ pub struct SnapshotSpec {
     /// The Volume, in this namespace.
     #[schemars(length(min = 1, max = 253))]
     pub volume: String,
+}
+
+impl Snapshot {
+    /// Only once it has been taken.
+    pub fn uuid(&self) -> Option<Uuid> {
+        self.status.as_ref()?.uuid
+    }
+
+    pub fn legs(&self) -> &[Leg] {
+        self.status.as_ref().map_or(&[], |it| &it.legs)
+    }
 }
 
 #[skip_serializing_none]
@@ -54,21 +66,4 @@ pub struct SnapshotStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ArrivingCopy {
-    /// The name of the worker.
-    pub host: String,
-    /// The UUID of the storage node.
-    pub node: Uuid,
-    /// The task of that worker's agent.
-    pub task: Uuid,
-    /// Set when the task has failed. The next attempt goes to another node, if there is one.
-    pub failed_at: Option<Time>,
-    pub message: Option<String>,
-    /// How many attempts have failed in a row. Each doubles the pause before the next.
-    pub failures: Option<i32>,
 }

@@ -7,7 +7,6 @@ mod absence;
 mod adjusting;
 mod adoption;
 mod authentication;
-pub mod binding;
 mod copying;
 pub mod counterpart;
 mod creation;
@@ -17,7 +16,6 @@ mod erasure;
 mod history;
 mod hitch;
 mod ledger;
-pub mod manifests;
 mod min_legs;
 mod mirroring;
 mod moving;
@@ -42,6 +40,9 @@ mod volume;
 pub mod wish;
 pub mod witnesses;
 
+pub use crate::actions::manifests; // TEMPORARY
+pub use crate::state::binding; // TEMPORARY
+
 use std::collections::HashMap;
 use std::future::ready;
 use std::sync::{Arc, Mutex};
@@ -50,7 +51,7 @@ use std::time::Duration;
 use davit_resources::{Leg, Snapshot, StoragePool, Volume};
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use crate::agents::{Change, Subject};
 use crate::reconcile::node::NodeExt;
@@ -77,7 +78,7 @@ struct Shared {
 }
 
 pub async fn run(context: Arc<Context>) {
-    let snapshots = Cache::watch(Api::all(context.client.clone()), Default::default()).await;
+    let snapshots = context.snapshots.clone();
     let secrets = authentication::watch_secrets(&context).await;
     let mut changes = context.volumes.changes();
     let mut ledger = Ledger::default();
@@ -140,7 +141,7 @@ fn volume_triggers(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigg
             context,
             context.agents.changes(),
             |context, change| match &change.subject {
-                Subject::Volume(name) => naming::objects_named(&context.volumes, name),
+                Subject::Volume(name) => context.volumes_named(name),
                 _ => on_relinked(&context.volumes, change, |it| {
                     Some(&it.status.as_ref()?.legs)
                 }),
@@ -215,9 +216,9 @@ fn snapshot_trigger(shared: &Shared) -> Trigger<Snapshot> {
     trigger(
         context,
         context.agents.changes(),
-        move |_, change| match &change.subject {
+        move |context, change| match &change.subject {
             Subject::Snapshot { name, .. } => match name.parse().ok() {
-                None => naming::objects_named(&snapshots, name),
+                None => context.snapshots_named(name),
                 uuid => snapshots.filter(|it| it.status.as_ref().is_some_and(|it| it.uuid == uuid)),
             },
             _ => on_relinked(&snapshots, change, |it| Some(&it.status.as_ref()?.legs)),

@@ -1,6 +1,6 @@
 //! Taking, listing and deleting snapshots.
 
-use davit_resources::{Snapshot, SnapshotSpec, SnapshotStatus, Volume, obstacle};
+use davit_resources::{Snapshot, SnapshotSpec, SnapshotStatus, Volume, not_ready};
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use tonic::Status;
@@ -30,7 +30,7 @@ pub async fn create(
     let snapshot =
         snapshot.ok_or_else(|| Status::aborted("the snapshot has been deleted meanwhile"))?;
     let status = status_of(&snapshot);
-    let Some(refusal) = obstacle(&status.conditions)
+    let Some(refusal) = not_ready(&status.conditions)
         .filter(|_| status.uuid.is_none())
         .map(refusal)
     else {

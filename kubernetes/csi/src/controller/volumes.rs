@@ -1,8 +1,8 @@
 //! Creating, growing and deleting volumes.
 
 use davit_resources::{
-    FOR_CLAIM, IGNORED_PARAMETERS, Obstacle, Snapshot, Source, StorageCluster, StoragePool, Volume,
-    VolumeSpec, VolumeState, obstacle,
+    FOR_CLAIM, IGNORED_PARAMETERS, Reason, Snapshot, Source, StorageCluster, StoragePool, Volume,
+    VolumeSpec, VolumeState, not_ready,
 };
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
@@ -107,8 +107,8 @@ async fn provision(
     if status.uuid.is_some() && !status.awaits_legs() {
         return Ok(volume);
     }
-    let cause = obstacle(&status.conditions);
-    if let (Some((Obstacle::TooFewLegs, message)), Some(claim)) = (cause, claim) {
+    let cause = not_ready(&status.conditions);
+    if let (Some((Reason::TooFewLegs, message)), Some(claim)) = (cause, claim) {
         claim.warn("TooFewLegs", message).await;
     }
     let refusal = match cause {
@@ -172,7 +172,7 @@ pub async fn expand(
     }
     let refusal = codes::for_resizer(why_not(&volume));
     if ![PENDING, Code::Aborted].contains(&refusal.code()) {
-        // Else it would grow by surprise once the obstacle is gone.
+        // Else it would grow by surprise once the not_ready is gone.
         objects.amend(volume, resize(0)).await?;
     }
     Err(refusal)
@@ -185,7 +185,7 @@ pub async fn report(
     let volume: Volume = objects.get(required("volume_id", &call.volume_id)?).await?;
     let status = status_of(&volume);
     let message =
-        obstacle(&status.conditions).map_or("the volume is online", |(_, message)| message);
+        not_ready(&status.conditions).map_or("the volume is online", |(_, message)| message);
     let condition = wire::VolumeCondition {
         abnormal: status.state != Some(VolumeState::Online),
         message: message.to_owned(),
@@ -223,7 +223,7 @@ pub async fn validate(
 
 pub fn why_not(volume: &Volume) -> Status {
     let changed = || Status::aborted("the volume has been changed meanwhile");
-    obstacle(&status_of(volume).conditions).map_or_else(changed, refusal)
+    not_ready(&status_of(volume).conditions).map_or_else(changed, refusal)
 }
 
 fn size_of(volume: &Volume) -> u64 {
@@ -246,7 +246,7 @@ fn describe(volume: &Volume) -> wire::Volume {
     let context = [
         ("name", volume.name_any()),
         ("uuid", status.uuid.unwrap_or_default().to_string()),
-        ("nqn", status.nqn.unwrap_or_default()),
+        ("nqn", status.nqn.clone().unwrap_or_default()),
         ("nsId", "1".to_owned()),
         ("targetType", "tcp".to_owned()),
         ("connections", Value::from_iter(paths).to_string()),

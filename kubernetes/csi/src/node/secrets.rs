@@ -3,7 +3,7 @@
 use davit_api::crypto::OneTimeKey;
 use davit_api::{Authentication, Secrets};
 use davit_attach::{Credentials, Link};
-use davit_resources::{Volume, obstacle};
+use davit_resources::{Volume, not_ready};
 use serde_json::{Value, json};
 use tonic::Status;
 
@@ -91,7 +91,7 @@ async fn ask(
 }
 
 fn unanswered(volume: &Volume, otherwise: &str) -> Status {
-    match obstacle(&status_of(volume).conditions) {
+    match not_ready(&status_of(volume).conditions) {
         Some((_, cause)) => Status::unavailable(format!("{otherwise}; {cause}")),
         None => Status::failed_precondition(otherwise),
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use davit_api::Connection;
 use davit_attach::{Device, Error, Export, FileSystem, OtherHost, Survey, Tuning};
-use davit_resources::{Content, Volume, VolumeState, host_nqn, obstacle};
+use davit_resources::{Content, Volume, VolumeState, host_nqn, not_ready};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tonic::Status;
@@ -182,7 +182,7 @@ pub fn export_of(volume: &Volume) -> Result<Export, Status> {
     let status = volume.status.clone().unwrap_or_default();
     // An `Offline` one is tried, since its node may serve while the controller cannot see it.
     if matches!(status.state, Some(VolumeState::Locked | VolumeState::Lost)) {
-        let cause = obstacle(&status.conditions).map(|(_, message)| message);
+        let cause = not_ready(&status.conditions).map(|(_, message)| message);
         return Err(Status::unavailable(cause.unwrap_or_default()));
     }
     let paths = status.connections.iter().map(|it| Connection {
@@ -193,8 +193,8 @@ pub fn export_of(volume: &Volume) -> Result<Export, Status> {
     Ok(Export {
         uuid: status.uuid.unwrap_or_default(),
         size: status.size.unwrap_or_default(),
-        nqn: status.nqn.unwrap_or_default(),
         connections: paths.collect(),
+        nqn: status.nqn.unwrap_or_default(),
         allowed_hosts: status.allowed_hosts,
         authentication: status.authentication.unwrap_or_default(),
     })

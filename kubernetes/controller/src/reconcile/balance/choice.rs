@@ -106,7 +106,7 @@ impl Choice<'_> {
 
     fn is_eligible(&self, volume: &Volume) -> bool {
         let has_rested = relocation::latest(volume)
-            .is_none_or(|it| conditions::age(&it.since, self.now) >= self.wish.cool_down);
+            .is_none_or(|it| conditions::age(&Time(it.since.0), self.now) >= self.wish.cool_down);
         pin(volume).is_none()
             && self.layout.is_settled(volume)
             && has_rested

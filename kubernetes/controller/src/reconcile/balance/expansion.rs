@@ -99,7 +99,8 @@ fn choose(layout: &Layout, to: Uuid, now: &Time) -> Next {
     };
     let has_failed = |volume: &Volume| {
         relocation::latest(volume).is_some_and(|it| {
-            it.phase == RelocationPhase::Failed && conditions::age(&it.since, now) < AFTER_FAILURE
+            it.phase == RelocationPhase::Failed
+                && conditions::age(&Time(it.since.0), now) < AFTER_FAILURE
         })
     };
     let volumes = layout.volumes.iter().filter(|it| !has_failed(it));

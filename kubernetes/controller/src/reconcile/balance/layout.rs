@@ -118,8 +118,8 @@ pub fn pin(volume: &Volume) -> Option<Uuid> {
 
 #[cfg(test)]
 pub mod tests {
+    use davit_policy::Time;
     use davit_resources::{Leg, Relocation, RelocationPhase, VolumeStatus};
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
@@ -143,9 +143,12 @@ pub mod tests {
             volume.status = Some(VolumeStatus {
                 uuid: Some(id(index)),
                 state: Some(VolumeState::Online),
-                size: Some(10),
-                head: Some(format!("w{}", nodes[0])),
-                legs: nodes.iter().map(leg).collect(),
+                mirror: davit_resources::MirrorStatus {
+                    size: Some(10),
+                    head: Some(format!("w{}", nodes[0])),
+                    legs: nodes.iter().map(leg).collect(),
+                    ..Default::default()
+                },
                 ..VolumeStatus::default()
             });
             Arc::new(volume)

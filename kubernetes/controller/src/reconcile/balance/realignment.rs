@@ -126,7 +126,7 @@ fn plan(layout: &Layout, run: Option<&Time>) -> Vec<Move> {
         relocation::latest(volume).is_some_and(|it| {
             it.by == BY
                 && it.phase != RelocationPhase::Done
-                && run.is_some_and(|run| it.since >= *run)
+                && run.is_some_and(|run| it.since.0 >= run.0)
         })
     };
     let ready = (layout.volumes.iter()).filter(|it| layout.is_settled(it) && !has_failed(it));

@@ -84,7 +84,10 @@ mod tests {
             };
             let mut volume = Volume::new(&format!("v{index}"), Default::default());
             volume.status = Some(VolumeStatus {
-                legs: states.iter().zip(0..).map(leg).collect(),
+                mirror: davit_resources::MirrorStatus {
+                    legs: states.iter().zip(0..).map(leg).collect(),
+                    ..Default::default()
+                },
                 ..VolumeStatus::default()
             });
             Arc::new(volume)

@@ -160,7 +160,7 @@ mod tests {
             lead: true,
             abort: None,
             phase,
-            since: since.clone(),
+            since: davit_policy::Time(since.0),
             message: None,
         };
         Seen::Moving(relocation.into(), vec![MigrationPath::default()])

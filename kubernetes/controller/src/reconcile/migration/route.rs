@@ -77,8 +77,11 @@ mod tests {
         let leg = |it: &Site| Leg::new(it.host.clone(), it.node, LegState::InSync);
         let mut volume = Volume::new("v", Default::default());
         volume.status = Some(VolumeStatus {
-            head: Some("a".to_owned()),
-            legs: sites[..2].iter().rev().map(leg).collect(),
+            mirror: davit_resources::MirrorStatus {
+                head: Some("a".to_owned()),
+                legs: sites[..2].iter().rev().map(leg).collect(),
+                ..Default::default()
+            },
             ..VolumeStatus::default()
         });
         let (to, leaving) = (Uuid::from_u128(to), leaving.map(Uuid::from_u128));

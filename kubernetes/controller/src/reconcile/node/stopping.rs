@@ -121,7 +121,10 @@ mod tests {
             let leg = |(at, state): (_, &_)| Leg::new(String::new(), Uuid::from_u128(at), *state);
             let mut volume = Volume::new("v", Default::default());
             volume.status = Some(VolumeStatus {
-                legs: (0..).zip(states).map(leg).collect(),
+                mirror: davit_resources::MirrorStatus {
+                    legs: (0..).zip(states).map(leg).collect(),
+                    ..Default::default()
+                },
                 ..VolumeStatus::default()
             });
             is_last(&volume, Uuid::nil(), |it| it.as_u128() == leaving)

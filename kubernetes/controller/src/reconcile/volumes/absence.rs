@@ -7,7 +7,6 @@ use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::hitch;
 use super::mirroring::briefly;
 use super::record::id;
 use super::sight::{self, Presence};
@@ -76,7 +75,7 @@ impl Pass<'_> {
         let legs = || (status.legs.iter().chain(&status.leftovers)).chain(&status.unfinished);
         let is_away = |leg: &Leg| {
             (leg.state == LegState::Out || !self.sight(leg).presence.runs())
-                && !hitch::is_abandoned(self.context, leg)
+                && !self.context.is_abandoned(leg)
         };
         let (live, spent): (Vec<_>, Vec<_>) = sight::given_up(&self.volume)
             .partition(|name| legs().any(|leg| sight::is_named(leg, name) && is_away(leg)));

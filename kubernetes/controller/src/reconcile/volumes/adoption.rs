@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use davit_api::{self as api};
 use davit_resources::{
-    FOR_CLAIM, GIVE_UP_LEG, HANDLE, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool,
-    Volume,
+    FOR_CLAIM, GIVE_UP_LEG, HANDLE, Handle, Leg, LegState, Reason as Obstacle, StorageCluster,
+    StoragePool, Volume,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::json;
@@ -196,7 +196,7 @@ impl Pass<'_> {
         let has_its_data = |(uuid, note): &(Uuid, Arc<Summary>)| {
             note.name != own
                 && !witnesses::places(context, *uuid, note).is_empty()
-                && !(naming::objects_named(&context.volumes, &note.name).iter()).any(is_let_go)
+                && !(context.volumes_named(&note.name).iter()).any(is_let_go)
         };
         let mut agents = context.agents.all();
         agents.retain(|it| it.report().connected);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_api::{Origin, Size};
-use davit_resources::{Content, Obstacle, Source, Volume};
+use davit_resources::{Content, Reason as Obstacle, Source, Volume};
 use kube::ResourceExt;
 use serde_json::json;
 use uuid::Uuid;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_api::DataKey;
-use davit_resources::{Obstacle, StorageCluster, Volume};
+use davit_resources::{Reason as Obstacle, StorageCluster, Volume};
 use kube::ResourceExt;
 use serde_json::json;
 
@@ -15,10 +15,7 @@ use crate::state::Context;
 
 /// It must name this one in turn, or anyone could ask for any volume's key.
 pub fn of(context: &Context, volume: &Volume) -> Option<Arc<Volume>> {
-    let (namespace, name) = volume.spec.counterpart.as_ref()?.split_once('/')?;
-    let other = context.volumes.get(namespace, name)?;
-    let own = format!("{}/{}", volume.namespace()?, volume.name_any());
-    (other.spec.counterpart == Some(own)).then_some(other)
+    context.counterpart(volume) // TEMPORARY
 }
 
 impl Pass<'_> {

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use davit_api::{self as api, Code};
 use davit_client::Method;
 use davit_resources::{
-    ClusterState, Handle, Leg, LegState, Obstacle, StorageCluster, StoragePool, VolumeState,
+    ClusterState, Handle, Leg, LegState, Reason as Obstacle, StorageCluster, StoragePool,
+    VolumeState,
 };
 use futures_util::future::join_all;
 use kube::ResourceExt;
@@ -16,7 +17,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::authentication::no_secrets;
-use super::hitch::{self, Halt, Hitch, agent_of, hitch};
+use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::ledger::Ledger;
 use super::placement::{self, Candidate, Room};
 use super::volume::{Pass, take_paths};
@@ -34,7 +35,7 @@ impl Pass<'_> {
         let cluster = self.cluster(&pool)?;
         self.restart_if_head_is_lost().await?;
         let _some_stay = self.erase_unfinished().await;
-        if record::head(&self.status).is_some_and(|leg| hitch::is_abandoned(self.context, leg)) {
+        if record::head(&self.status).is_some_and(|leg| self.context.is_abandoned(leg)) {
             self.unplace();
         }
         loop {

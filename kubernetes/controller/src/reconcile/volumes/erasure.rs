@@ -6,7 +6,7 @@ use davit_api::{self as api};
 use davit_resources::Leg;
 use futures_util::future::join_all;
 
-use super::hitch::{self, Halt, agent_of};
+use super::hitch::{Halt, agent_of};
 use super::mirroring::briefly;
 use super::sight::{self, Presence};
 use super::volume::Pass;
@@ -30,7 +30,7 @@ impl Pass<'_> {
         let erase = async |(leg, is_leftover): (&Leg, bool)| {
             let is_given_up =
                 sight::is_given_up(&self.volume, leg) && !self.sight(leg).presence.runs();
-            if !is_given_up && !hitch::is_abandoned(self.context, leg) {
+            if !is_given_up && !self.context.is_abandoned(leg) {
                 return self.erase_leg(leg, is_leftover).await;
             }
             self.warn_of_kept_data(leg).await;
@@ -55,7 +55,7 @@ impl Pass<'_> {
         for leg in self.status.leftovers.clone() {
             let sight = self.sight(&leg);
             let is_done = match (sight.presence, &sight.agent) {
-                (Presence::Abandoned, _) if hitch::is_abandoned(self.context, &leg) => true,
+                (Presence::Abandoned, _) if self.context.is_abandoned(&leg) => true,
                 _ if self.must_keep(&leg) => false,
                 (_, Some(agent)) => {
                     let erased = async { Ok(self.erase_leg(&leg, true).await.is_ok()) };

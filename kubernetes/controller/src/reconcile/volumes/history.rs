@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use davit_api::{self as api, now_ms};
 use davit_mirror::{Change, Freshness, HostView, Record, Refusal};
-use davit_resources::{Bytes, GIVE_UP_LEG, Leg, LegState, Obstacle, Volume, VolumeStatus};
+use davit_resources::{
+    Bytes, GIVE_UP_LEG, Leg, LegState, Reason as Obstacle, Volume, VolumeStatus,
+};
 use futures_util::future::join_all;
 use kube::ResourceExt;
 use serde_json::json;
@@ -95,7 +97,7 @@ pub fn change(
     if freshness(context, volume, status, &views) != Freshness::Current {
         return Err(Refusal::Outdated);
     }
-    record::change(status, change, &conditions::now())?;
+    record::change(status, change, &davit_policy::Time(conditions::now().0))?;
     let takes_gaps = |leg: &Leg| {
         let sight = Sight::of(context, volume, uuid, leg);
         !sight.presence.runs() || sight.is_past_first_protocol()
@@ -192,7 +194,12 @@ impl Pass<'_> {
     /// Whatever else lies on the hosts becomes a leftover.
     pub fn take_up(&mut self, newer: &Record, views: &[AgentView]) {
         let host = |node| host_of(self.context, views, node);
-        record::adopt(&mut self.status, newer, host, &conditions::now());
+        record::adopt(
+            &mut self.status,
+            newer,
+            host,
+            &davit_policy::Time(conditions::now().0),
+        );
         for stray in views.iter().filter_map(AgentView::as_leftover) {
             record::leave_behind(&mut self.status, stray);
         }

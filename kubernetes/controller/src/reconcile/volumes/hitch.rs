@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use davit_api::{Code, VolumeStatus, wire_name};
-use davit_resources::{Leg, Obstacle, VolumeState};
+use davit_api::{Code, VolumeStatus};
+use davit_resources::{Leg, Reason as Obstacle, VolumeState};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
 use crate::agents::{Agent, CallError};
 use crate::reconcile::hosts;
-use crate::reconcile::node::NodeExt;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
 use crate::state::Context;
@@ -90,15 +89,6 @@ pub fn agent_of(context: &Context, leg: &Leg) -> Result<Arc<Agent>, Halt> {
     Ok(agent)
 }
 
-/// No StorageNode is left that could bring the leg back. One without a UUID may yet adopt it.
-pub fn is_abandoned(context: &Context, leg: &Leg) -> bool {
-    let nodes = context.nodes.filter(|node| match node.id() {
-        Some(id) => id == leg.node && !node.has_left(),
-        None => node.spec.worker_node == leg.host,
-    });
-    nodes.is_empty()
-}
-
 /// Of a leg that its agent does not list.
 pub fn missing(agent: &Agent, leg: &Leg) -> Hitch {
     if agent.report().is_serving(leg.node) {
@@ -151,7 +141,7 @@ pub fn conclude(
         _ => *state,
     };
     let (reason, message) = outcome.map_or((conditions::READY.to_owned(), ""), |it| {
-        (wire_name(it.0), &it.1)
+        (it.0.to_string(), &it.1)
     });
     conditions::set(
         all,

@@ -1,6 +1,6 @@
 //! A new volume admits no client until it has had enough legs in sync.
 
-use davit_resources::{LegState, Obstacle};
+use davit_resources::{LegState, Reason as Obstacle};
 
 use super::hitch::{Halt, Hitch, hitch};
 use super::record;

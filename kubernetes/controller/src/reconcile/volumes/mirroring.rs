@@ -85,7 +85,7 @@ impl Pass<'_> {
         let remaining = lead
             .as_ref()
             .and_then(|it| Some(&it.activity(epoch)?.remaining));
-        let mut status = self.status.clone();
+        let mut status = self.status.mirror.clone();
         for leg in status
             .legs
             .iter_mut()
@@ -121,7 +121,7 @@ impl Pass<'_> {
         if let (Some((_, found)), 1) = (lead.as_ref().and_then(Sight::running), status.legs.len()) {
             status.size = status.size.max(Some(found.size));
         }
-        self.status = status;
+        self.status.mirror = status;
     }
 
     /// How many legs it is to have.
@@ -316,7 +316,10 @@ impl Pass<'_> {
     pub fn enter(&mut self, phase: RelocationPhase, message: Option<String>) -> bool {
         let relocation = self.status.relocation.iter_mut().next();
         relocation
-            .map(|it| (it.phase, it.since, it.message) = (phase, conditions::now(), message))
+            .map(|it| {
+                (it.phase, it.since, it.message) =
+                    (phase, davit_policy::Time(conditions::now().0), message)
+            })
             .is_some()
     }
 

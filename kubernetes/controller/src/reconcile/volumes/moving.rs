@@ -109,9 +109,9 @@ pub fn step(scene: &Scene) -> Option<Step> {
 #[cfg(test)]
 mod tests {
     use davit_mirror::Change;
+    use davit_policy::Time;
     use davit_resources::LegState::{InSync, Out, Syncing};
     use davit_resources::RelocationPhase;
-    use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
     use k8s_openapi::jiff::Timestamp;
 
     use super::*;
@@ -130,10 +130,9 @@ mod tests {
             since: Time(Timestamp::UNIX_EPOCH),
             message: None,
         };
-        VolumeStatus {
-            relocation: Some(relocation),
-            ..status(states)
-        }
+        let mut status = status(states);
+        status.relocation = Some(relocation);
+        status
     }
 
     #[test]

@@ -8,7 +8,7 @@ use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
 use davit_api::{self as api, Code, SnapshotIdentity, Task};
 use davit_client::Method;
 use davit_policy::{Cause, Reason};
-use davit_resources::{ArrivingCopy, Leg, LegState, Obstacle, REDUNDANT, Snapshot};
+use davit_resources::{ArrivingCopy, Leg, LegState, REDUNDANT, Reason as Obstacle, Snapshot};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -94,7 +94,7 @@ impl Pass<'_> {
             }
             Err(Halt::Hitch(Hitch(_, why))) => {
                 self.status.arriving = Some(ArrivingCopy {
-                    failed_at: Some(conditions::now()),
+                    failed_at: Some(davit_policy::Time(conditions::now().0)),
                     message: Some(conditions::shortened(&why)),
                     failures: Some(arriving.failures.unwrap_or(0).saturating_add(1)),
                     ..arriving.clone()
@@ -239,7 +239,8 @@ fn unreadable() -> Hitch {
 
 fn is_due(failed: &ArrivingCopy) -> bool {
     let pause = pause_after(failed.failures.unwrap_or(1));
-    (failed.failed_at.as_ref()).is_none_or(|at| conditions::age(at, &conditions::now()) >= pause)
+    (failed.failed_at.as_ref())
+        .is_none_or(|at| conditions::age(&at.0.into(), &conditions::now()) >= pause)
 }
 
 fn pause_after(failures: i32) -> Duration {
@@ -284,7 +285,7 @@ fn shortfall(
     arriving: Option<&ArrivingCopy>,
     trouble: Option<String>,
 ) -> Option<Cause> {
-    let (count, wanted) = (copies.nodes(&[CopyState::Online]).len(), copies.wanted);
+    let (count, wanted) = (copies.nodes(&[CopyState::Online]).len(), copies.desired);
     let away = copies.all.iter().find(|it| it.state == CopyState::Away);
     let (reason, detail) = match (arriving, away) {
         _ if count >= wanted => return None,

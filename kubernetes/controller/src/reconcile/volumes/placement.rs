@@ -1,7 +1,7 @@
 //! Whether there is room for a volume, and on which node. Nothing here looks beyond its arguments.
 
 use davit_api::{DriveStatus, Node, NodeStatus, Size};
-use davit_resources::{Obstacle, Placement};
+use davit_resources::{Placement, Reason as Obstacle};
 use uuid::Uuid;
 
 use super::hitch::{Hitch, hitch};

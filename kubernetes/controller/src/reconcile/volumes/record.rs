@@ -4,8 +4,8 @@ use std::net::SocketAddr;
 
 use davit_api::mirror::{self as api, MirrorSpec, SEATS};
 use davit_mirror::{Change, Epoch, Member, NodeId, Record, Refusal, SnapshotId};
+use davit_policy::Time;
 use davit_resources::{Gap, KeptSnapshot, Leg, LegState, VolumeStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::SignedDuration;
 use uuid::Uuid;
 
@@ -65,6 +65,8 @@ pub fn snapshot_id(kept: KeptSnapshot) -> SnapshotId {
 /// Makes a change that the rules allow. The leg that it adds is the one that is `arriving`.
 pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(), Refusal> {
     let before = rules_record(status).ok_or(Refusal::NoSuchLeg)?;
+    let whole = status;
+    let status = &mut whole.mirror;
     let after = before.changed(before.epoch, change)?;
     if let Change::Add(node) = change {
         let leg = status.arriving.take_if(|it| id(it.node) == node);
@@ -86,7 +88,7 @@ pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(
             status.head = Some(leg.host.clone());
         }
     }
-    take_all_but_legs(status, &after);
+    take_all_but_legs(whole, &after);
     Ok(())
 }
 
@@ -239,9 +241,8 @@ pub fn adopt(
     host_of: impl Fn(Uuid) -> Option<String>,
     now: &Time,
 ) {
-    let former: Vec<_> = status
-        .legs
-        .drain(..)
+    let former: Vec<_> = std::mem::take(&mut status.legs)
+        .into_iter()
         .chain(status.arriving.take())
         .collect();
     for (seat, member) in (0..).zip(record.legs) {
@@ -313,10 +314,13 @@ pub mod tests {
             ..Leg::new(format!("w{seat}"), node(seat.into()), *state)
         };
         VolumeStatus {
-            epoch: Some(7),
-            head: Some("w0".into()),
-            size: Some(1 << 20),
-            legs: states.iter().zip(0..).map(leg).collect(),
+            mirror: davit_resources::MirrorStatus {
+                epoch: Some(7),
+                head: Some("w0".into()),
+                size: Some(1 << 20),
+                legs: states.iter().zip(0..).map(leg).collect(),
+                ..Default::default()
+            },
             ..VolumeStatus::default()
         }
     }
@@ -355,7 +359,7 @@ pub mod tests {
         let record = from_api(&spec(&newer, None).unwrap().record);
         adopt(&mut old, &record, |_| None, &now);
         assert_eq!(rules_record(&old), rules_record(&newer));
-        assert_eq!((old.leftovers, old.gaps.len()), (newer.leftovers, 1));
+        assert_eq!((&old.leftovers, old.gaps.len()), (&newer.leftovers, 1));
     }
 
     #[test]

@@ -4,7 +4,9 @@ use davit_api::mirror::{Introduction, MAX_SNAPSHOTS, NewLeg};
 use davit_api::{self as api, Code};
 use davit_client::Method;
 use davit_mirror::Change;
-use davit_resources::{KeptSnapshot, Leg, LegState, Obstacle, Placement, RelocationPhase};
+use davit_resources::{
+    KeptSnapshot, Leg, LegState, Placement, Reason as Obstacle, RelocationPhase,
+};
 use uuid::Uuid;
 
 use super::hitch::{Halt, Hitch, agent_of, hitch};

@@ -68,7 +68,7 @@ impl Sight {
             });
         // A node that is back without the leg must be able to get a new one.
         let is_given_up = presence != Presence::Missing && is_given_up(volume, leg);
-        if !presence.runs() && (is_given_up || hitch::is_abandoned(context, leg)) {
+        if !presence.runs() && (is_given_up || context.is_abandoned(leg)) {
             presence = Presence::Abandoned;
         }
         let agent = agent.filter(|it| it.report().connected);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_policy::Outcome;
 use davit_resources::{
-    CLAIMED, Content, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotStatus, Volume,
+    CLAIMED, Content, Handle, Leg, LegState, Reason as Obstacle, Snapshot, SnapshotStatus, Volume,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -158,7 +158,7 @@ impl Pass<'_> {
             let was_there = self.status.legs.iter().any(|it| it.node == leg.node);
             let is_there = match agent_of(self.context, leg) {
                 Ok(agent) => agent.report().snapshots.contains_key(&uuid),
-                Err(_) => was_there && !hitch::is_abandoned(self.context, leg),
+                Err(_) => was_there && !self.context.is_abandoned(leg),
             };
             if is_there && copies.iter().all(|it| it.node != leg.node) {
                 copies.push(copy_on(leg));
@@ -199,7 +199,7 @@ impl Pass<'_> {
             )
         })?;
         let status = &mut self.status;
-        (status.volume_uuid, status.volume_handle) = (made.uuid, made.handle);
+        (status.volume_uuid, status.volume_handle) = (made.uuid, made.handle.clone());
         (status.legs, status.pool) = (
             made.legs.iter().map(copy_on).collect(),
             Some(volume.spec.pool.clone()),

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use davit_api::{self as api};
 use davit_resources::{
-    HANDLE, Handle, Leg, LegState, Obstacle, Snapshot, SnapshotStatus, StorageCluster, StoragePool,
+    HANDLE, Handle, Leg, LegState, Reason as Obstacle, Snapshot, SnapshotStatus, StorageCluster,
+    StoragePool,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;

@@ -7,12 +7,12 @@ use davit_api::mirror::MAX_SNAPSHOTS;
 use davit_api::{self as api, Code, mirror};
 use davit_client::Method;
 use davit_mirror::{Change, Refusal};
-use davit_resources::{KeptSnapshot, Leg, Obstacle, Volume};
+use davit_resources::{KeptSnapshot, Leg, Reason as Obstacle, Volume};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use uuid::Uuid;
 
-use super::hitch::{self, Halt, Hitch, agent_of, hitch};
+use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::{history, record};
 use crate::agents::{Agent, CallError};
 use crate::names;
@@ -102,7 +102,7 @@ impl Named<'_> {
             .legs
             .iter()
             .chain(legs)
-            .filter(|leg| !hitch::is_abandoned(self.context, leg))
+            .filter(|leg| !self.context.is_abandoned(leg))
         {
             // It deletes its copy when it learns the record.
             let may_be_away =

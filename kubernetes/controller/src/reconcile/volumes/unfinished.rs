@@ -2,7 +2,7 @@
 
 use davit_api::{self as api, Code};
 use davit_client::Method;
-use davit_resources::{Leg, Obstacle};
+use davit_resources::{Leg, Reason as Obstacle};
 
 use super::hitch::{Halt, agent_of, hitch};
 use super::mirroring::briefly;
@@ -22,7 +22,9 @@ impl Pass<'_> {
         );
         if is_lost && self.wanted() > 1 && self.volume.spec.restore.is_none() && !self.was_made() {
             self.drop_passing_snapshot().await?;
-            let legs = self.status.legs.drain(..).map(record::leftover);
+            let legs = std::mem::take(&mut self.status.legs)
+                .into_iter()
+                .map(record::leftover);
             self.status.unfinished.extend(legs);
             self.unplace();
             self.save().await?;

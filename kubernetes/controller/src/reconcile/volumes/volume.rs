@@ -6,8 +6,8 @@ use std::time::Duration;
 use davit_api::{self as api, Dhchap, Size};
 use davit_policy::Outcome;
 use davit_resources::{
-    CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, LegState, Obstacle, StoragePool, Volume,
-    VolumeStatus,
+    CLAIMED, Connection, Content, IGNORED_PARAMETERS, Leg, LegState, Reason as Obstacle,
+    StoragePool, Volume, VolumeStatus,
 };
 use kube::ResourceExt;
 

@@ -4,7 +4,7 @@ use davit_api::{
     ALLOCATION_UNIT, Authentication, HostNqn, Limits, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Replica,
     Size, Throughput,
 };
-use davit_resources::{Bytes, Obstacle, StorageClusterSpec, StoragePoolSpec, VolumeSpec};
+use davit_resources::{Bytes, Reason as Obstacle, StorageClusterSpec, StoragePoolSpec, VolumeSpec};
 use k8s_openapi::jiff::SignedDuration;
 
 use super::authentication::ClientSecrets;

@@ -17,9 +17,11 @@ use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::volume::Pass;
-use super::{hitch, manifests, naming, record};
+use super::{manifests, naming, record};
 use crate::agents::{Agent, Change, Report, Subject, Summary};
 use crate::state::Context;
+use crate::state::notes::is_known_to_lack;
+pub use crate::state::notes::places; // TEMPORARY
 
 /// How many hosts without a leg keep a volume's note.
 const WITNESSES: usize = 2;
@@ -135,29 +137,6 @@ pub async fn forget(context: &Context, uuid: Uuid, name: &str) {
     let _is_late = timeout(PATIENCE, deletions).await;
 }
 
-/// Where the noted volume or snapshot may still be.
-pub fn places(context: &Context, uuid: Uuid, note: &Summary) -> Vec<Leg> {
-    let is_current = |node: &Uuid| {
-        let mut legs = note.record.iter().flat_map(|it| &it.legs);
-        legs.all(|it| it.node != *node || it.state == mirror::LegState::InSync)
-    };
-    (note.hosts.iter())
-        .filter(|place| is_current(&place.0) && !is_known_to_lack(context, uuid, place))
-        .map(|(node, host)| Leg::new(host.clone(), *node, LegState::InSync))
-        .filter(|leg| !hitch::is_abandoned(context, leg))
-        .collect()
-}
-
-/// Whether the node is online on that host, and does not have the volume or snapshot.
-fn is_known_to_lack(context: &Context, uuid: Uuid, (node, host): &(Uuid, String)) -> bool {
-    context.agents.connected(host).is_some_and(|agent| {
-        let report = agent.report();
-        report.is_serving(*node)
-            && !report.volumes.contains_key(&uuid)
-            && !report.snapshots.contains_key(&uuid)
-    })
-}
-
 /// Deletes the notes on what was erased while their agent was away.
 pub async fn keep_pruning(context: &Context) {
     let after_link = async |change: Change| {
@@ -192,8 +171,8 @@ async fn prune(context: &Context, agent: &Agent) {
 }
 
 fn is_listed(context: &Context, uuid: Uuid, name: &str) -> bool {
-    let volumes = naming::objects_named(&context.volumes, name).into_iter();
-    let snapshots = naming::objects_named(&context.snapshots, name).into_iter();
+    let volumes = context.volumes_named(name).into_iter();
+    let snapshots = context.snapshots_named(name).into_iter();
     let mut uuids = (volumes.filter_map(|it| it.status.as_ref()?.uuid))
         .chain(snapshots.filter_map(|it| it.status.as_ref()?.uuid));
     uuids.any(|it| it == uuid)
@@ -220,8 +199,5 @@ pub fn concerned(context: &Context, change: &Change) -> Vec<Arc<Volume>> {
         .chain(report.notes.iter().map(|(_, it)| &it.name));
     let names: BTreeSet<_> = names.cloned().collect();
     drop(report);
-    (names
-        .iter()
-        .flat_map(|it| naming::objects_named(&context.volumes, it)))
-    .collect()
+    (names.iter().flat_map(|it| context.volumes_named(it))).collect()
 }

@@ -6,7 +6,8 @@ use davit_api::{InvalidSize, Size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use crate::schema::SIZE;
+/// A number with perhaps a unit, as `davit_api::Size` reads it.
+pub const SIZE_PATTERN: &str = "[0-9]+([.][0-9]+)? *([kmgtp]i?)?b?";
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -50,7 +51,7 @@ impl JsonSchema for Bytes {
         json_schema!({
             "x-kubernetes-int-or-string": true,
             "minimum": 0,
-            "pattern": format!("(?i)^ *{SIZE} *$"),
+            "pattern": format!("(?i)^ *{SIZE_PATTERN} *$"),
         })
     }
 }

@@ -10,16 +10,16 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::binding;
 use crate::runtime::object::is_deleted;
 use crate::state::Context;
+use crate::state::binding;
 
 /// Of an object's labels, and of its annotations, so that a note fits into a request.
 const MOST_BYTES: usize = 8 << 10;
 
 pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> Vec<Value> {
-    let again = Volume {
-        metadata: lasting(&volume.metadata),
+    let manifest = Volume {
+        metadata: portable(&volume.metadata),
         // Workers have other NQNs in another cluster, and the drive tells the rest.
         spec: VolumeSpec {
             attachments: Default::default(),
@@ -36,12 +36,12 @@ pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> V
         .uuid
         .and_then(|it| binding::pv_of(context, volume, it));
     let bound = bound.map(|it| json!(reserved_for_its_claim(&it)));
-    [json!(again)].into_iter().chain(bound).collect()
+    [json!(manifest)].into_iter().chain(bound).collect()
 }
 
 pub fn of_snapshot(snapshot: &Snapshot) -> Vec<Value> {
     vec![json!(Snapshot {
-        metadata: lasting(&snapshot.metadata),
+        metadata: portable(&snapshot.metadata),
         spec: snapshot.spec.clone(),
         status: None,
     })]
@@ -68,16 +68,16 @@ fn reserved_for_its_claim(pv: &PersistentVolume) -> PersistentVolume {
         resource_version: None,
         ..claim
     });
-    let mut again = PersistentVolume {
-        metadata: lasting(&pv.metadata),
+    let mut manifest = PersistentVolume {
+        metadata: portable(&pv.metadata),
         spec: Some(spec),
         status: None,
     };
-    again.metadata.creation_timestamp = pv.creation_timestamp();
+    manifest.metadata.creation_timestamp = pv.creation_timestamp();
     if is_released(pv) {
-        release(&mut again);
+        release(&mut manifest);
     }
-    again
+    manifest
 }
 
 /// No claim gets it by its name, and Kubernetes does not erase it for want of one.
@@ -89,8 +89,8 @@ pub fn release(pv: &mut PersistentVolume) {
     }
 }
 
-fn lasting(metadata: &ObjectMeta) -> ObjectMeta {
-    const PASSING: [&str; 5] = [
+fn portable(metadata: &ObjectMeta) -> ObjectMeta {
+    const TRANSIENT: [&str; 5] = [
         GIVE_UP_LEG,
         KEEP_LEG,
         REPLACE_SECRET,
@@ -99,7 +99,7 @@ fn lasting(metadata: &ObjectMeta) -> ObjectMeta {
     ];
     let fits = |map: &_| json!(map).to_string().len() <= MOST_BYTES;
     let mut annotations = metadata.annotations.clone().unwrap_or_default();
-    annotations.retain(|key, _| !PASSING.contains(&key.as_str()));
+    annotations.retain(|key, _| !TRANSIENT.contains(&key.as_str()));
     if !fits(&annotations) {
         annotations.retain(|key, _| key == HANDLE);
     }

@@ -1,0 +1,10 @@
+//! Snapshots.
+//!
+//! While its volume exists, a snapshot's copies come and go with the volume's legs. Afterwards it
+//! is an orphan, and `copies` keeps it as redundant as the stripe asks for.
+
+mod copies;
+mod repair;
+
+pub use copies::{Copies, CopyState, ObservedNode, ObservedOrphan, SnapshotCopy};
+pub use repair::{ArrivingCopy, Repair, UNREADABLE, base, may_start_copy};

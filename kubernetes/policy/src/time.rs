@@ -1,0 +1,45 @@
+//! A moment as a status stores it.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize, Serializer};
+
+/// It has the stored form of a Kubernetes `Time`: RFC 3339, in whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+pub struct Time(pub Timestamp);
+
+impl Time {
+    /// Drops the fraction of a second, so that a status equals its stored form.
+    pub fn new(at: Timestamp) -> Self {
+        Self(Timestamp::from_second(at.as_second()).unwrap_or(at))
+    }
+}
+
+impl Serialize for Time {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        Self::new(self.0).0.serialize(to)
+    }
+}
+
+impl JsonSchema for Time {
+    fn schema_name() -> Cow<'static, str> {
+        "Time".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "format": "date-time"})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_time_is_stored_in_whole_seconds() {
+        let time: Time = serde_json::from_str(r#""2026-01-02T03:04:05.678Z""#).unwrap();
+        assert_eq!(serde_json::json!(time), "2026-01-02T03:04:05Z");
+    }
+}
