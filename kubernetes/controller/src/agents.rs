@@ -18,8 +18,11 @@ use crate::runtime::sync::{Fanout, lock};
 use crate::runtime::tls::Identity;
 pub use agent::Agent;
 pub use davit_policy::node::{CommandState, NodeCommand, STEP_LIMIT}; // TEMPORARY
-pub use notes::{Notes, Summary, WITNESS_PATH};
+pub use notes::{Notes, Summary};
 pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
+
+// TEMPORARY
+pub const WITNESS_PATH: &str = "/v1/witness";
 
 pub struct Agents {
     /// When this controller began to lead, in milliseconds since 1970.

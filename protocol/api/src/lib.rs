@@ -37,7 +37,7 @@ pub use hook::{HookPoint, HookRun};
 pub use host_plan::Plan;
 pub use latency::Latency;
 pub use node::{Comment, Drive, DriveStatus, Node, NodeStatus, SidecarVersion};
-pub use node_change::{Effect, FieldChange};
+pub use node_change::{EditKind, Effect, FieldChange};
 pub use node_policy::{InvalidWeight, Resources, Supervision, UnappliedLimit, Weight};
 pub use node_spec::{DeviceFile, Hugepages, JournalManager, NodeSpec, Socket, TerminationPolicy};
 pub use pod::{HostPages, KubeletSettings, Pod, PodSpec};

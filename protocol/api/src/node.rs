@@ -84,7 +84,7 @@ pub struct SidecarVersion {
     pub build: String,
 }
 
-#[derive(Deserialize, ToSchema)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Comment {
     pub text: String,

@@ -30,6 +30,17 @@ const LAUNCH: &[&str] = &[
     "vcpuCount",
 ];
 
+/// What a body does to a node.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum EditKind {
+    Create,
+    #[default]
+    Apply,
+    Set,
+    AddDrives,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct FieldChange {
     pub field: String,

@@ -1,7 +1,16 @@
-//! A client of the agent's API.
+//! A client of the agent's API, over its Unix socket or over TLS.
+//!
+//! Each function in [`routes`] builds a [`Call`], whose type names the response, and
+//! [`Client::send`] sends it: `client.send(routes::delete_volume("v1").force(true)).await`.
+//! A call is a plain value, so a caller can put its own queue or time limit around all of them.
+//! Each call opens a connection of its own, and the client sets no time limit.
 
+#![forbid(unsafe_code)]
+
+mod call;
 mod events;
 mod remote;
+pub mod routes;
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,6 +19,7 @@ use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full};
 pub use hyper::Method;
+use hyper::Response;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use hyper_util::rt::TokioIo;
@@ -19,6 +29,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio_rustls::rustls::ClientConfig;
 
+pub use call::{Call, Raw};
 use davit_api::{BearerToken, Problem};
 pub use events::Events;
 use remote::Remote;
@@ -83,68 +94,81 @@ impl Client {
         Ok(Self(Target::Remote(remote.known_as(name))))
     }
 
-    /// Follows `GET /v1/events`.
+    /// Follows the agent's stream of events.
     pub async fn events(&self) -> Result<Events, ClientError> {
-        let answer = self.send(Method::GET, "/v1/events", None).await?;
-        if answer.status().is_success() {
-            return Ok(Events::new(answer.into_body()));
-        }
-        let body = answer.collect().await?.to_bytes();
-        Err(serde_json::from_slice::<Problem>(&body)?.into())
+        let response = self.respond_ok(routes::events()).await?;
+        Ok(Events::new(response.into_body()))
     }
 
-    /// Makes one call. An answer without a body is read as JSON's `null`.
+    /// A response without a body is read as JSON's `null`.
+    pub async fn send<T: DeserializeOwned>(&self, call: Call<T>) -> Result<T, ClientError> {
+        let body = self.send_raw(call).await?;
+        let json: &[u8] = if body.is_empty() { b"null" } else { &body };
+        Ok(serde_json::from_slice(json)?)
+    }
+
+    pub async fn send_raw<T>(&self, call: Call<T>) -> Result<Bytes, ClientError> {
+        let response = self.respond_ok(call.raw()).await?;
+        Ok(response.collect().await?.to_bytes())
+    }
+
+    // TEMPORARY
+    pub fn untyped<T>(method: Method, path: &str, body: Option<&Value>) -> Call<T> {
+        let call = Call::new(method, path);
+        match body {
+            Some(body) => call.body(body),
+            None => call,
+        }
+    }
+
+    // TEMPORARY
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, ClientError> {
-        let body = self.call_raw(method, path, body).await?;
-        Ok(serde_json::from_slice(if body.is_empty() {
-            b"null"
-        } else {
-            &body
-        })?)
+        self.send(Self::untyped(method, path, body)).await
     }
 
+    // TEMPORARY
     pub async fn call_raw(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<Bytes, ClientError> {
-        let (status, body) = self.exchange(method, path, body).await?;
-        if !status.is_success() {
-            return Err(serde_json::from_slice::<Problem>(&body)?.into());
-        }
-        Ok(body)
+        self.send_raw(Self::untyped::<Raw>(method, path, body))
+            .await
     }
 
-    /// Gives any answer as it came, so it serves for other servers than an agent too.
+    /// For a server that is not an agent, such as Vault. Any status counts as a response.
     pub async fn exchange(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<(hyper::StatusCode, Bytes), ClientError> {
-        let (head, body) = self.send(method, path, body).await?.into_parts();
-        Ok((head.status, body.collect().await?.to_bytes()))
+        let response = self.respond(Self::untyped(method, path, body)).await?;
+        Ok((response.status(), response.collect().await?.to_bytes()))
     }
 
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<hyper::Response<Incoming>, ClientError> {
-        let body = body.map(Value::to_string).unwrap_or_default();
+    async fn respond_ok(&self, call: Call<Raw>) -> Result<Response<Incoming>, ClientError> {
+        let response = self.respond(call).await?;
+        if response.status().is_success() {
+            return Ok(response);
+        }
+        let body = response.collect().await?.to_bytes();
+        Err(serde_json::from_slice::<Problem>(&body)?.into())
+    }
+
+    async fn respond(&self, call: Call<Raw>) -> Result<Response<Incoming>, ClientError> {
         let request = self
             .request()
-            .method(method)
-            .uri(path)
+            .method(call.method)
+            .uri(call.path)
             .header(CONTENT_TYPE, "application/json")
-            .body(Full::new(Bytes::from(body)))?;
+            .body(Full::new(Bytes::from(call.body)))?;
         let stream = self.connect().await?;
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;

@@ -5,14 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use davit_api::Code;
-use davit_client::{Client, ClientError, Method};
+use davit_client::{Call, Client, ClientError, Method, routes};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
-use super::{Change, Notes, Report, Subject, WITNESS_PATH, agent_protocol};
+use super::{Change, Notes, Report, Subject, agent_protocol};
 use crate::names::AGENT_TLS_NAME;
 use crate::runtime::error::CallError;
 use crate::runtime::leader::Mandate;
@@ -80,37 +80,56 @@ impl Agent {
     /// A host that has died looks connected for some seconds more. This waits for no other call.
     pub async fn answers(&self) -> bool {
         let client = self.client();
-        let answer = timeout(ECHO_LIMIT, client.call_raw(Method::GET, "/healthz", None));
+        let answer = timeout(ECHO_LIMIT, client.send_raw(routes::health()));
         matches!(answer.await, Ok(Ok(_)))
     }
 
-    /// Gives up when the agent is lost, or after a minute. The work goes on either way.
+    // TEMPORARY
     pub async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, CallError> {
-        self.call_within(&self.calls, method, path, body).await
+        self.send(Client::untyped(method, path, body)).await
     }
 
-    /// For calls that a failover must never queue behind, such as those that wait for a bucket.
+    // TEMPORARY
     pub async fn call_in_background<T: DeserializeOwned>(
         &self,
         method: Method,
         path: &str,
         body: Option<&Value>,
     ) -> Result<T, CallError> {
-        (self.call_within(&self.background_calls, method, path, body)).await
+        self.send_in_background(Client::untyped(method, path, body))
+            .await
     }
 
-    async fn call_within<T: DeserializeOwned>(
+    // TEMPORARY
+    pub async fn delete_in_spite_of_clients(&self, path: &str) -> Result<(), CallError> {
+        self.delete_forcing(Client::untyped(Method::DELETE, path, None))
+            .await
+    }
+
+    /// Gives up when the agent is lost, or after a minute. The agent's work goes on either way.
+    pub async fn send<T: DeserializeOwned>(&self, call: Call<T>) -> Result<T, CallError> {
+        self.send_within(&self.calls, call).await
+    }
+
+    /// For calls that a failover must never queue behind, such as those that wait for a bucket.
+    pub async fn send_in_background<T: DeserializeOwned>(
+        &self,
+        call: Call<T>,
+    ) -> Result<T, CallError> {
+        self.send_within(&self.background_calls, call).await
+    }
+
+    async fn send_within<T: DeserializeOwned>(
         &self,
         permits: &Semaphore,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
+        call: Call<T>,
     ) -> Result<T, CallError> {
+        let (method, step) = (call.method().clone(), call.to_string());
         let mut advanced = self.advanced.subscribe();
         let lost = async {
             drop(
@@ -124,7 +143,7 @@ impl Agent {
             if method != Method::GET {
                 self.mandate.valid().await;
             }
-            self.client().call(method.clone(), path, body).await
+            self.client().send(call).await
         };
         let answer = tokio::select! {
             answer = call => answer?,
@@ -132,16 +151,16 @@ impl Agent {
             () = sleep(CALL_LIMIT) => return Err(CallError::Silent(self.address)),
         };
         if matches!(method, Method::PUT | Method::DELETE) {
-            step::done(format_args!("{method} {path} on {}", self.worker));
+            step::done(format_args!("{step} on {}", self.worker));
         }
         Ok(answer)
     }
 
-    /// Clients that still hold a path to what is deleted lose it.
-    pub async fn delete_in_spite_of_clients(&self, path: &str) -> Result<(), CallError> {
-        match self.call(Method::DELETE, path, None).await {
+    /// Repeats a deletion with `force` if clients are connected. They lose their path.
+    pub async fn delete_forcing(&self, deletion: Call<()>) -> Result<(), CallError> {
+        match self.send(deletion.clone()).await {
             Err(error) if error.code() == Some(Code::VolumeInUse) => {
-                (self.call(Method::DELETE, &format!("{path}?force=true"), None)).await
+                self.send(deletion.force(true)).await
             }
             outcome => outcome,
         }
@@ -192,7 +211,7 @@ impl Agent {
                 None => return Ok(()),
             };
         }
-        let notes = timeout(CALL_LIMIT, client.call(Method::GET, WITNESS_PATH, None)).await;
+        let notes = timeout(CALL_LIMIT, client.send(routes::list_notes())).await;
         match notes.map_err(silent)? {
             Err(ClientError::Refused(problem)) if problem.code == Code::NotFound => {}
             notes => fresh.notes = Notes::new(&notes?),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use davit_api::mirror::Record;
 use davit_api::witness::Note;
-use davit_client::Method;
+use davit_client::routes;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
@@ -17,7 +17,6 @@ use uuid::Uuid;
 use super::{Agent, CallError, Subject};
 use crate::names;
 
-pub const WITNESS_PATH: &str = "/v1/witness";
 /// For this long, an agent that could not store a note is not asked again.
 const PAUSE: Duration = Duration::from_secs(30);
 
@@ -187,23 +186,22 @@ impl Agent {
         (note, summary): (&Note, &Arc<Summary>),
     ) -> Option<JoinHandle<bool>> {
         let turn = self.report().notes.begin_sending(uuid, summary)?;
-        let (agent, body, summary) = (self.clone(), json!(note), summary.clone());
+        let (agent, summary) = (self.clone(), summary.clone());
+        let call = routes::put_note(uuid, note);
         Some(tokio::spawn(async move {
             // Two notes of one epoch must not overtake each other.
             let _turn = turn.lock().await;
             if !agent.report().notes.is_latest(uuid, summary.digest) {
                 return false;
             }
-            let path = format!("{WITNESS_PATH}/{uuid}");
-            let outcome = agent.call(Method::PUT, &path, Some(&body)).await;
+            let outcome = agent.send(call).await;
             agent.conclude_note(uuid, summary, outcome)
         }))
     }
 
     /// One that stays behind is found stale later.
     pub async fn delete_note(&self, uuid: Uuid) {
-        let path = format!("{WITNESS_PATH}/{uuid}");
-        if self.call::<()>(Method::DELETE, &path, None).await.is_ok() {
+        if self.send(routes::delete_note(uuid)).await.is_ok() {
             self.report().notes.remove(uuid);
         }
     }
