@@ -31,11 +31,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use davit_api::{Code, Name, NodeStatus, Operation, Problem};
+use davit_keys::Keys;
 use serde::Serialize;
 
-use crate::config::Config;
-use crate::hooks::Hooks;
-use crate::keys::Keys;
+use crate::hooks::{Hook, Hooks};
 use crate::node::Node;
 use crate::store::{self, StoreError};
 use crate::sync::{NameLocks, lock};
@@ -88,9 +87,14 @@ pub struct Agent {
 
 impl Agent {
     /// Reads all stored state, and only if all of it is sound sets the nodes going.
-    pub async fn load(folder: &Path, keys: Arc<Keys>, config: &Config) -> Result<Self, StoreError> {
+    pub async fn load(
+        folder: &Path,
+        keys: Arc<Keys>,
+        hooks: Vec<Hook>,
+        backup_folder: Option<PathBuf>,
+    ) -> Result<Self, StoreError> {
         let tasks = Arc::new(Tasks::load(folder.join(TASKS_FOLDER))?);
-        let hooks = Arc::new(Hooks::new(config.hooks.clone(), tasks.clone()));
+        let hooks = Arc::new(Hooks::new(hooks, tasks.clone()));
         store::create_folder(&folder.join(NODES_FOLDER))?;
         let bounds = pools::Bounds::load(folder)?;
         let mut stored = Vec::new();
@@ -115,7 +119,7 @@ impl Agent {
             deliveries: Default::default(),
             hooks,
             folder: folder.to_owned(),
-            backup_folder: config.backup_folder.clone(),
+            backup_folder,
             nodes: Mutex::new(nodes),
             node_names: NameLocks::default(),
             volume_names: NameLocks::default(),

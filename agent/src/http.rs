@@ -26,6 +26,7 @@ mod volumes;
 mod watch;
 mod witness;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::extract::{DefaultBodyLimit, FromRef, State};
@@ -40,32 +41,36 @@ use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouter};
 use utoipa_axum::routes;
 
 use crate::access::Tokens;
+use crate::access::snode::SnodeDoor;
 use crate::agent::Agent;
-use crate::config::Config;
 use crate::metrics::ApiMeters;
-use crate::snode::{Snode, routes as snode};
+use crate::server::Limits;
 use crate::witness::Witness;
 
 /// Made only when needed, since all routes' schemas together would double the agent's memory.
-pub type Route = fn() -> UtoipaMethodRouter<Api>;
+pub type Route<S = Api> = fn() -> UtoipaMethodRouter<S>;
 type Shared = State<Arc<Agent>>;
 type Answer<T> = Result<T, Refused>;
 
 #[derive(Clone)]
 pub struct Api {
     pub agent: Arc<Agent>,
-    pub config: Arc<Config>,
+    pub limits: Limits,
+    /// A caller over TCP may name `deviceFiles` only below these.
+    pub device_file_folders: Arc<[PathBuf]>,
     pub tokens: Arc<Tokens>,
     pub meters: Arc<ApiMeters>,
-    pub snode: Arc<Snode>,
+    pub snode_door: Arc<SnodeDoor>,
     pub witness: Arc<Witness>,
 }
 
-impl FromRef<Api> for Arc<Snode> {
-    fn from_ref(api: &Api) -> Self {
-        api.snode.clone()
-    }
+/// Routes of another crate, which are guarded and documented with the agent's own.
+pub struct Extra {
+    pub router: Router<Api>,
+    pub document: Document,
 }
+
+type Document = fn() -> utoipa::openapi::OpenApi;
 
 impl FromRef<Api> for Arc<Agent> {
     fn from_ref(api: &Api) -> Self {
@@ -143,15 +148,11 @@ const ROUTES: &[Route] = &[
     || routes!(watch::traffic),
 ];
 
-pub fn router(api: Api) -> Router {
-    let mut router = Router::new();
-    for (route, is_snode) in all_routes() {
+pub fn router(api: Api, extra: Extra) -> Router {
+    let mut router = extra.router;
+    for route in ROUTES {
         let (_schemas, paths, handlers) = route();
         for path in paths.paths.into_keys() {
-            // simplyblock's protocol allows a trailing slash.
-            if is_snode && !path.ends_with('/') {
-                router = router.route(&format!("{path}/"), handlers.clone());
-            }
             router = router.route(&path, handlers.clone());
         }
     }
@@ -160,14 +161,9 @@ pub fn router(api: Api) -> Router {
         .fallback(unknown)
         // The guard has applied the config's limit.
         .layer(DefaultBodyLimit::disable())
+        .layer(Extension(extra.document))
         .layer(middleware::from_fn_with_state(api.clone(), guard::guard))
         .with_state(api)
-}
-
-/// Each with whether it is simplyblock's.
-fn all_routes() -> impl Iterator<Item = (&'static Route, bool)> {
-    let ours = ROUTES.iter().map(|route| (route, false));
-    ours.chain(snode::ROUTES.iter().map(|route| (route, true)))
 }
 
 pub struct Refused(Problem);
@@ -212,10 +208,16 @@ async fn ready(State(agent): Shared) -> Answer<Json<Value>> {
 
 /// This document
 #[utoipa::path(get, path = "/v1/openapi.json", responses((status = OK, body = Object)))]
-async fn document() -> Json<Value> {
+async fn document(Extension(extra): Extension<Document>) -> Json<Value> {
+    Json(openapi::complete(&own_document().merge_from(extra())))
+}
+
+fn own_document() -> utoipa::openapi::OpenApi {
     let outline = OpenApiRouter::with_openapi(openapi::Outline::openapi());
-    let documented = all_routes().fold(outline, |all, (route, _)| all.routes(route()));
-    Json(openapi::complete(&documented.into_openapi()))
+    let documented = ROUTES
+        .iter()
+        .fold(outline, |all, route| all.routes(route()));
+    documented.into_openapi()
 }
 
 async fn unknown(uri: Uri) -> Refused {

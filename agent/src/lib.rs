@@ -1,31 +1,25 @@
-//! The `davit` program: the agent that runs a host's storage nodes, and its command line.
+//! The agent, which runs a host's storage nodes. The `davit` program wires it up.
 //!
 //! A call enters through `server` and `http`, is admitted by `access`, becomes one of the `tasks`,
 //! and is carried out by `agent`. For a
 //! node spec, `plan` observes the host and decides without side effects; `node` stores that
 //! decision and applies it, and from then on keeps its `sidecar` running.
 
-mod access;
-mod agent;
+pub mod access;
+pub mod agent;
 mod changes;
-pub mod cli;
-mod config;
-mod daemon;
 mod events;
-mod hooks;
-mod http;
-mod keys;
-mod listen;
-mod metrics;
-mod node;
-mod plan;
-mod pods;
-mod server;
-mod sidecar;
-mod snode;
+pub mod hooks;
+pub mod http;
+pub mod listen;
+pub mod metrics;
+pub mod node;
+pub mod plan;
+pub mod pods;
+pub mod server;
+pub mod sidecar;
 mod step;
-mod store;
-mod sync;
+pub mod store;
+pub mod sync;
 mod tasks;
-mod witness;
-mod yaml;
+pub mod witness;

@@ -1,10 +1,13 @@
 //! Why listening failed, and what mends it.
 
+use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use davit_api::{Code, Problem};
+use tokio::net::{UnixListener, UnixStream};
 
 /// Linux's `sun_path`, without its final zero.
 const MAX_SOCKET_PATH: usize = 107;
@@ -65,6 +68,30 @@ impl SocketError {
             _ => Self::Other(socket, error),
         }
     }
+}
+
+pub async fn bind_socket(socket: &Path) -> Result<UnixListener, SocketError> {
+    SocketError::check_length(socket)?;
+    let failed = |error| SocketError::new(socket, error);
+    if let Ok(existing) = fs::symlink_metadata(socket) {
+        if !existing.file_type().is_socket() {
+            return Err(SocketError::NotASocket(socket.to_owned()));
+        }
+        match UnixStream::connect(socket).await {
+            Ok(_) => return Err(SocketError::InUse(socket.to_owned())),
+            Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
+                fs::remove_file(socket).map_err(failed)?
+            }
+            Err(error) => return Err(failed(error)),
+        }
+    }
+    socket
+        .parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .map_err(failed)?;
+    let listener = UnixListener::bind(socket).map_err(failed)?;
+    fs::set_permissions(socket, Permissions::from_mode(0o600)).map_err(failed)?;
+    Ok(listener)
 }
 
 pub fn tcp_problem(address: SocketAddr, error: &io::Error, settings: Settings) -> Problem {

@@ -33,13 +33,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use davit_api::{Code, Name, NodeStatus, Problem};
+use davit_keys::Keys;
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::changes::Announcing;
 use crate::hooks::Hooks;
-use crate::keys::Keys;
 use crate::sidecar::workdir::Workdir;
 use crate::store::{self, StoreError};
 use crate::sync::lock;

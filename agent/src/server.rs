@@ -1,5 +1,6 @@
 //! Connections: taking them, learning who is at the other end, and bounding what they cost.
 
+mod limits;
 mod slots;
 mod tls;
 
@@ -21,10 +22,10 @@ use tokio::time::timeout;
 use tower_layer::Layer;
 
 use crate::access::Peer;
-use crate::config::Limits;
 use crate::metrics::ApiMeters;
+pub use limits::Limits;
 use slots::{SlotHandle, Slots};
-pub use tls::{Tls, TlsError};
+pub use tls::{Tls, TlsError, TlsFiles};
 
 const MAX_HEAD_SIZE: usize = 32 << 10;
 /// How long a connection may be quiet before the kernel asks whether its client still exists.
@@ -48,6 +49,10 @@ impl Server {
     pub fn new(limits: Limits, tls: Option<Tls>, meters: Arc<ApiMeters>) -> Arc<Self> {
         let slots = Slots::new(limits.connections.get().into(), meters);
         Arc::new(Self { limits, tls, slots })
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
     }
 
     pub async fn serve_socket(self: Arc<Self>, mut listener: UnixListener, router: Router) {

@@ -5,6 +5,7 @@ mod death;
 pub mod log;
 pub mod program;
 pub mod spawn;
+pub mod spdk_rpc;
 pub mod workdir;
 
 use std::fs::{File, TryLockError};

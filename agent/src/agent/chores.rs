@@ -25,7 +25,7 @@ impl Agent {
         tokio::spawn(self.clone().watch_levels());
         tokio::spawn(self.clone().drop_scratch_volumes());
         let agent = self.clone();
-        tokio::spawn(async move { agent.keys.keep_vault().await });
+        tokio::spawn(async move { agent.keys.keep_vault(changes::announce).await });
         self.resume_evacuations();
     }
 

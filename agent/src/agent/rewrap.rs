@@ -9,12 +9,15 @@ use davit_api::{Code, Problem, Violation, VolumeStatus};
 use uuid::Uuid;
 
 use super::Agent;
+use crate::changes;
 use crate::node::{Node, State};
 use crate::tasks::TaskHandle;
 
 impl Agent {
     pub async fn use_vault(&self, access: VaultAccess) -> Result<KeyVersion, Problem> {
-        self.keys.use_vault(access).await
+        let version = self.keys.use_vault(access).await?;
+        changes::announce();
+        Ok(version)
     }
 
     pub fn key_status(&self) -> KeyStatus {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use davit_api::{
     Code, DataKey, Name, NodeStatus, Origin, Problem, Snapshot, Volume, VolumeChange, VolumeStatus,
 };
+use davit_keys::{EXPORT_KEYS, Keys, UNEXPORTED_KEYS};
 use davit_sidecar_protocol::{Command, CommandError, DesiredVolume};
 use uuid::Uuid;
 
 use super::wish::{self, PoolWish, Wish};
 use super::{Agent, IfExists, await_loading, identity, placement, snapshots};
-use crate::keys::{EXPORT_KEYS, Keys, UNEXPORTED_KEYS};
 use crate::node::{Node, Turn};
 use crate::sidecar::SidecarError;
 use crate::tasks::TaskHandle;

@@ -1,5 +1,6 @@
 //! The parts of a request, with every rejection as a problem document.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Bytes;
@@ -14,7 +15,6 @@ use uuid::Uuid;
 
 use super::{Api, Refused};
 use crate::access::{Caller, Peer, folders};
-use crate::config::Config;
 use crate::node::edit::{Edit, NewDrives, WrittenSpec};
 
 pub struct Path<T>(pub T);
@@ -82,7 +82,7 @@ pub enum EditKind {
 pub struct EditBody {
     bytes: Bytes,
     /// Present unless the caller may name any file.
-    confined_by: Option<Arc<Config>>,
+    confined_by: Option<Arc<[PathBuf]>>,
 }
 
 impl FromRequest<Api> for EditBody {
@@ -94,7 +94,8 @@ impl FromRequest<Api> for EditBody {
             .get()
             .map(|caller: &Caller| caller.peer);
         Ok(Self {
-            confined_by: (!matches!(peer, Some(Peer::Socket { .. }))).then(|| api.config.clone()),
+            confined_by: (!matches!(peer, Some(Peer::Socket { .. })))
+                .then(|| api.device_file_folders.clone()),
             bytes: bytes(request, api).await?,
         })
     }
@@ -122,8 +123,8 @@ impl EditBody {
     }
 
     fn confined(&self, edit: Edit) -> Result<Edit, Problem> {
-        if let Some(config) = &self.confined_by {
-            let confine = |path| folders::confine(path, &config.device_file_folders);
+        if let Some(allowed) = &self.confined_by {
+            let confine = |path| folders::confine(path, allowed);
             let mut paths = edit.device_files().iter().map(|file| &*file.path);
             tokio::task::block_in_place(|| paths.try_for_each(confine))?;
         }

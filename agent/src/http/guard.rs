@@ -13,8 +13,7 @@ use tokio::time::timeout;
 
 use super::{Answer, Api, Refused, audit};
 use crate::access::{Caller, Need, Peer, Token};
-use crate::config::Limits;
-use crate::server;
+use crate::server::{self, Limits};
 
 pub async fn guard(
     State(api): State<Api>,
@@ -56,12 +55,12 @@ async fn pass(api: &Api, caller: Caller, request: Request, next: Next) -> Answer
     let (mut head, body) = request.into_parts();
     let owner = rustix::process::geteuid().as_raw();
     let need = Need::of(&head.method, head.uri.path());
-    caller.admit(need, owner, &api.snode.door)?;
+    caller.admit(need, owner, &api.snode_door)?;
     if need != Need::Nothing {
         server::keep_connection(&head.extensions);
     }
     head.extensions.insert(caller);
-    let body = receive(body, &api.config.limits).await?;
+    let body = receive(body, &api.limits).await?;
     Ok(next.run(Request::from_parts(head, body.into())).await)
 }
 

@@ -6,12 +6,11 @@ use serde_json::{Value, json};
 use utoipa::OpenApi;
 
 use crate::access::Need;
-use crate::snode::Envelope;
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Davit", description = "The API of a storage host's agent."),
-    components(schemas(Envelope, Event, Name, Problem, Task))
+    components(schemas(Event, Name, Problem, Task))
 )]
 pub struct Outline;
 

@@ -23,8 +23,8 @@ use crate::access::{Caller, Need, Peer};
 use crate::changes;
 use crate::listen::{self, Settings};
 use crate::server::{self, Server};
+use crate::sidecar::spdk_rpc::exchange;
 use crate::sidecar::workdir::Workdir;
-use crate::snode::proxy::exchange;
 
 /// Other calls would change what the sidecar takes for its own, open files, or show keys.
 const METHODS: &[&str] = &[
@@ -131,9 +131,9 @@ async fn answer(
     let header = request.headers().get(AUTHORIZATION);
     let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
     let owner = rustix::process::geteuid().as_raw();
-    Caller { peer, token }.admit(Need::Read, owner, &api.snode.door)?;
+    Caller { peer, token }.admit(Need::Read, owner, &api.snode_door)?;
     server::keep_connection(request.extensions());
-    let call = checked(&guard::receive(request.into_body(), &api.config.limits).await?)?;
+    let call = checked(&guard::receive(request.into_body(), &api.limits).await?)?;
     let relay = async {
         let _turn = turn.lock().await;
         exchange(workdir.current(), call.to_string().as_bytes(), true).await

@@ -6,7 +6,6 @@ use davit_sidecar_protocol::SecretsState;
 use uuid::Uuid;
 
 use super::State;
-use crate::keys;
 
 impl State {
     /// The UUID of each volume and snapshot, with that of its drive.
@@ -62,7 +61,10 @@ impl State {
             dhchap_id: volume.dhchap_id.clone(),
             secrets_unreadable: volume.locked && volume.secrets_state == SecretsState::Unreadable,
             encryption: services.wrapped_key.is_some(),
-            wrapped_by: services.wrapped_key.as_deref().and_then(keys::version_of),
+            wrapped_by: services
+                .wrapped_key
+                .as_deref()
+                .and_then(davit_keys::version_of),
             origin: services.origin,
             qos: services.limits,
             pool: services.pool.clone(),
@@ -85,7 +87,10 @@ impl State {
             size: snapshot.size,
             used: snapshot.used,
             encryption: snapshot.wrapped_key.is_some(),
-            wrapped_by: snapshot.wrapped_key.as_deref().and_then(keys::version_of),
+            wrapped_by: snapshot
+                .wrapped_key
+                .as_deref()
+                .and_then(davit_keys::version_of),
             node: self.record.name.clone(),
             drive: snapshot.drive,
             created: snapshot.created,

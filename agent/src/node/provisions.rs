@@ -6,14 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::{Limits, Problem};
+use davit_keys::{KeyError, WrappingKey};
 use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::{Command, CommandError, DesiredVolume, SecretsState, Status};
+use davit_sidecar_protocol::{
+    Command, CommandError, DesiredVolume, SecretsKey, SecretsState, Status,
+};
 use futures_util::future::join_all;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::Node;
-use crate::keys::KeyError;
 use crate::sidecar::{Sidecar, SidecarError};
 
 /// How long the other volumes wait for the keys of some.
@@ -95,7 +97,9 @@ impl Node {
 
     /// A volume that needed them shows as locked, which is logged.
     async fn hand_secrets_keys(&self, sidecar: &Sidecar) {
-        let keys = self.keys.secrets_keys();
+        let keys = self.keys.secrets_keys().into_iter();
+        let keys =
+            Vec::from_iter(keys.map(|WrappingKey { id, secret, .. }| SecretsKey { id, secret }));
         if !keys.is_empty() {
             let _refused = sidecar.order(&Command::AddSecretsKeys(keys)).await;
         }

@@ -19,7 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
-pub use serve::run;
+pub use serve::{RunError, run};
 
 /// Raised only when an agent could misunderstand an older launcher; additions do not count.
 const PROTOCOL_VERSION: u32 = 1;

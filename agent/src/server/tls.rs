@@ -17,8 +17,17 @@ use tokio_rustls::rustls::{self, RootCertStore, ServerConfig};
 use tokio_rustls::server::TlsStream;
 
 use crate::access::Fingerprint;
-use crate::config::TlsFiles;
 use crate::sync::lock;
+
+/// All in PEM.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// Whoever has a certificate from this authority needs no token.
+    pub client_ca: Option<PathBuf>,
+}
 
 pub struct Tls {
     files: TlsFiles,

@@ -16,9 +16,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 
 use super::{Greeting, Line, PROTOCOL_VERSION};
-use crate::config::LogFormat;
-use crate::daemon::{self, DaemonError};
+use crate::listen::{self, SocketError};
 use crate::sidecar::{program, spawn};
+
+#[derive(Debug, thiserror::Error)]
+pub enum RunError {
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+    #[error("cannot run the launcher: {0}")]
+    Io(#[from] io::Error),
+}
 
 struct Program {
     path: PathBuf,
@@ -26,8 +33,7 @@ struct Program {
 }
 
 /// Serves until it is told to end, and then waits for its sidecar to close its drives.
-pub fn run(socket: &Path) -> Result<(), DaemonError> {
-    daemon::start_log(LogFormat::Text);
+pub fn run(socket: &Path) -> Result<(), RunError> {
     umask(Mode::RWXG | Mode::RWXO);
     // vfio and io_uring pin memory. Where this is refused, the sidecar says if it runs short.
     let unlimited = Rlimit {
@@ -43,9 +49,9 @@ pub fn run(socket: &Path) -> Result<(), DaemonError> {
     runtime.block_on(serve(socket, Arc::new(Program { path, version })))
 }
 
-async fn serve(socket: &Path, program: Arc<Program>) -> Result<(), DaemonError> {
+async fn serve(socket: &Path, program: Arc<Program>) -> Result<(), RunError> {
     let mut terminate = signal(SignalKind::terminate())?;
-    let listener = daemon::listen(socket).await?;
+    let listener = listen::bind_socket(socket).await?;
     tracing::info!(socket = %socket.display(), build = program.version.build, "listening");
     let ending = watch::Sender::new(false);
     loop {

@@ -1,0 +1,245 @@
+//! The life of the agent's process. It may end at any moment; its sidecars go on.
+
+mod allocator;
+mod config;
+mod halt;
+mod systemd;
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use davit_agent::access::snode::SnodeDoor;
+use davit_agent::access::{TokenError, Tokens};
+use davit_agent::agent::Agent;
+use davit_agent::http::{self, Api};
+use davit_agent::listen::{Settings, SocketError, bind_socket, tcp_problem};
+use davit_agent::metrics::ApiMeters;
+use davit_agent::pods::launcher;
+use davit_agent::server::{Server, Tls, TlsError};
+use davit_agent::sidecar::{SidecarError, workdir};
+use davit_agent::store::{self, StoreError};
+use davit_agent::witness::Witness;
+use davit_api::Problem;
+use davit_keys::{KeyError, Keys};
+use davit_snode::Snode;
+use rustix::fs::Mode;
+use rustix::process::{Resource, getrlimit, umask};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+
+use config::{Config, ConfigError, LogFormat};
+pub use halt::halt;
+
+/// An agent that has just been killed holds its lock until the kernel has cleared it away.
+const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
+
+/// A connection, the sidecars that its request asks, and as much again for all else.
+const FILES_PER_CONNECTION: u64 = 8;
+
+pub struct Options {
+    pub state_dir: PathBuf,
+    pub key_dir: Option<PathBuf>,
+    pub socket: PathBuf,
+    pub listen: Option<SocketAddr>,
+    pub config: Option<PathBuf>,
+    pub snode_allow: Vec<ipnet::IpNet>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DaemonError {
+    #[error("another agent is using {0}; stop it or choose another --state-dir")]
+    StateInUse(PathBuf),
+    #[error("cannot open {0}: {1}; mend that, or choose another --state-dir")]
+    Lock(PathBuf, io::Error),
+    #[error(transparent)]
+    Socket(#[from] SocketError),
+    #[error(transparent)]
+    Launcher(#[from] launcher::RunError),
+    #[error(transparent)]
+    Tcp(Problem),
+    #[error(
+        "{0} is not a loopback address, so it needs TLS; set `tls` in the file that --config names"
+    )]
+    NeedsTls(SocketAddr),
+    #[error("the agent may open {0} files, enough for {most} connections; lower `limits.connections` or raise `ulimit -n`", most = .0 / FILES_PER_CONNECTION)]
+    TooFewFiles(u64),
+    #[error("cannot stop the node in {0}: {1}")]
+    Halt(PathBuf, Box<SidecarError>),
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error(transparent)]
+    Keys(#[from] KeyError),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("cannot run the agent: {0}")]
+    Io(#[from] io::Error),
+}
+
+pub fn run(options: &Options) -> Result<(), DaemonError> {
+    let config = options.config.as_deref().map(Config::read);
+    let config = config.transpose()?.unwrap_or_default();
+    if let Some(address) = options.listen {
+        check_tcp(address, &config)?;
+    }
+    start_log(config.log_format);
+    allocator::return_large_buffers();
+    // All that the agent and its sidecars make is private from its first moment, sockets too.
+    umask(Mode::RWXG | Mode::RWXO);
+    if let Some(worker) = config.kubernetes.clone() {
+        worker.install()?;
+    }
+    workdir::keep_spares_beside(&options.socket)?;
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build()?;
+    let state_dir = std::path::absolute(&options.state_dir)?;
+    store::create_folder(&state_dir)?;
+    let state_dir = state_dir.canonicalize()?;
+    // Kept to the end of the process, since tasks write to the folder until then.
+    std::mem::forget(lock_state(&state_dir)?);
+    let outcome = runtime.block_on(serve(&state_dir, options, config));
+    runtime.shutdown_background();
+    outcome
+}
+
+fn check_tcp(address: SocketAddr, config: &Config) -> Result<(), DaemonError> {
+    if config.tls.is_none() && !address.ip().to_canonical().is_loopback() {
+        return Err(DaemonError::NeedsTls(address));
+    }
+    // Otherwise TCP clients could take the descriptors that the socket needs.
+    let needed = u64::from(config.limits.connections.get()) * FILES_PER_CONNECTION;
+    match getrlimit(Resource::Nofile).current {
+        Some(files) if files < needed => Err(DaemonError::TooFewFiles(files)),
+        _ => Ok(()),
+    }
+}
+
+pub fn launcher(socket: &Path) -> Result<(), DaemonError> {
+    start_log(LogFormat::Text);
+    Ok(launcher::run(socket)?)
+}
+
+fn start_log(format: LogFormat) {
+    let log = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<(), DaemonError> {
+    let (mut terminate, mut interrupt) = (
+        signal(SignalKind::terminate())?,
+        signal(SignalKind::interrupt())?,
+    );
+    let vault = config.hashicorp_vault_settings.clone();
+    let keys = Keys::new(key_dir(options)?, vault, config.key_provider)?;
+    let tokens = Tokens::ensure(state_dir)?;
+    let meters = Arc::new(ApiMeters::default());
+    let load_tls = |files| Tls::load(files, meters.tls_reload_failed.clone());
+    let tls = config.tls.clone().map(load_tls).transpose()?;
+    let tcp = match options.listen {
+        Some(address) => Some(listen_tcp(address).await?),
+        None => None,
+    };
+    let socket = &options.socket;
+    let unix = bind_socket(socket).await?;
+    let agent =
+        Arc::new(Agent::load(state_dir, keys.into(), config.hooks, config.backup_folder).await?);
+    agent.start_chores();
+    let server = Server::new(config.limits, tls, meters.clone());
+    let door = SnodeDoor {
+        networks: options.snode_allow.clone(),
+        has_client_ca: config.tls.iter().any(|tls| tls.client_ca.is_some()),
+    };
+    let snode = Snode::load(
+        state_dir,
+        agent.clone(),
+        config.snode,
+        server.clone(),
+        door.clone(),
+    )
+    .await?;
+    let api = Api {
+        agent,
+        limits: config.limits,
+        device_file_folders: config.device_file_folders.into(),
+        snode_door: door.into(),
+        tokens: tokens.into(),
+        meters,
+        witness: Witness::new(state_dir).into(),
+    };
+    tokio::spawn(http::rpc::keep_open(
+        api.clone(),
+        server.clone(),
+        options.listen,
+    ));
+    let router = http::router(api, snode.routes());
+    let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
+    let address = address.map(tracing::field::display);
+    tracing::info!(socket = %socket.display(), address, "listening");
+    if let Some(tcp) = tcp {
+        tokio::spawn(server.clone().serve_tcp(tcp, router.clone()));
+    }
+    let server = tokio::spawn(server.serve_socket(unix, router));
+    tokio::spawn(systemd::report(socket.clone()));
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+    }
+    // Removed while it still answers, so that it cannot be a successor's.
+    let _ = fs::remove_file(socket);
+    server.abort();
+    Ok(())
+}
+
+/// By default beside the state folder, so that the keys outlive its loss.
+fn key_dir(options: &Options) -> io::Result<PathBuf> {
+    let state_dir: PathBuf = std::path::absolute(&options.state_dir)?
+        .components()
+        .collect();
+    let mut beside = state_dir.into_os_string();
+    beside.push("-keys");
+    std::path::absolute(options.key_dir.clone().unwrap_or(beside.into()))
+}
+
+fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
+    // A read-only state folder can be locked too, but NFS wants a file that is open for writing.
+    let path = state_dir.join("agent.lock");
+    let file = File::create(&path).or_else(|error| File::open(&path).map_err(|_| error));
+    let file = file.map_err(|error| DaemonError::Lock(path, error))?;
+    let deadline = Instant::now() + HANDOVER_LIMIT;
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(file),
+            Err(TryLockError::WouldBlock) if Instant::now() < deadline => {
+                std::thread::sleep(Duration::from_millis(5))
+            }
+            Err(TryLockError::WouldBlock) => {
+                return Err(DaemonError::StateInUse(state_dir.to_owned()));
+            }
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+}
+
+async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
+    let listener = TcpListener::bind(address).await;
+    let settings = Settings {
+        ip: "the address in --listen",
+        port: "port in --listen",
+    };
+    listener.map_err(|error| DaemonError::Tcp(tcp_problem(address, &error, settings)))
+}

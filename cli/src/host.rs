@@ -1,0 +1,149 @@
+//! The commands that look at a host themselves, and need no agent.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use davit_agent::node::pages;
+use davit_agent::plan::{self, Context};
+use davit_api::inventory::DriveContent;
+use davit_api::{Code, Name, NodeSpec, Problem, Request};
+use davit_host::HostError;
+use davit_host::doctor::{self, Facts, Finding, Severity};
+use davit_host::nvme::Register;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::spec::SpecArgs;
+use super::{CliError, Session, render};
+
+const AGENT_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Subcommand)]
+pub enum HostCommand {
+    /// Show this host's cores, memory, NVMe drives and interfaces
+    Inventory {
+        #[command(flatten)]
+        host: Sysroot,
+        /// Also save the host as a tar.gz that, unpacked, serves as a --sysroot
+        #[arg(long, value_name = "FILE")]
+        capture: Option<PathBuf>,
+    },
+    /// Show what a spec would do as this host's only node, and change nothing
+    Plan {
+        #[command(flatten)]
+        host: Sysroot,
+        #[command(flatten)]
+        spec: Box<SpecArgs>,
+        /// The node's name, by which filters adopt its drives
+        #[arg(long, value_name = "NAME")]
+        node: Option<Name>,
+    },
+    /// Name all that stops or hampers nodes on this host, and what mends it
+    Doctor {
+        #[command(flatten)]
+        host: Sysroot,
+    },
+    /// Give the kernel the drives and pages of a node whose state folder is lost. The data stays
+    Release { node: Name },
+}
+
+#[derive(clap::Args)]
+pub struct Sysroot {
+    /// Read sys/, proc/ and dev/ below this folder
+    #[arg(long, default_value = "/", value_name = "DIR")]
+    sysroot: PathBuf,
+}
+
+impl HostCommand {
+    pub(super) fn run(self, session: Session) -> Result<(), CliError> {
+        let json = session.json;
+        match self {
+            Self::Inventory { host, capture } => {
+                let inventory = plan::inventory(&host.sysroot)?;
+                if let Some(path) = capture {
+                    let file =
+                        File::create(&path).map_err(|source| HostError::Io { path, source })?;
+                    davit_host::capture(&host.sysroot, file)?;
+                }
+                print(json, &inventory, render::inventory)
+            }
+            Self::Plan { host, spec, node } => {
+                let spec = NodeSpec::from_json(spec.read()?.to_string().as_bytes())?;
+                let (name, context) = (node.as_ref().map_or("", Name::as_str), Context::default());
+                let seen = plan::observe(&host.sysroot, &spec, &context, &[])?;
+                let plan = plan::plan(name, spec, context, seen, Uuid::new_v4)?;
+                print(json, plan.summary, render::plan)
+            }
+            Self::Doctor { host } => {
+                let root = &host.sysroot;
+                let mut findings = doctor::diagnose(&plan::inventory(root)?, &Facts::read(root)?);
+                if root == Path::new("/") {
+                    findings.extend(agent_finding(session));
+                }
+                print(json, &findings[..], render::findings)?;
+                if findings
+                    .iter()
+                    .any(|finding| finding.severity == Severity::Blocker)
+                {
+                    return Err(Code::NoCapacity
+                        .because("no node can run on this host")
+                        .into());
+                }
+                Ok(())
+            }
+            Self::Release { node } => print(json, release(&node)?, |serials| {
+                format!("The kernel has {} again.", serials.join(", "))
+            }),
+        }
+    }
+}
+
+/// The doctor must work on a host whose agent is stuck.
+fn agent_finding(session: Session) -> Option<Finding> {
+    let (answer, answered) = mpsc::channel();
+    thread::spawn(move || answer.send(session.unexported_keys()));
+    answered.recv_timeout(AGENT_LIMIT).ok()?
+}
+
+/// Returns the drives' serials. Their labels, once the kernel shows them, lead to the pages.
+fn release(name: &Name) -> Result<Vec<String>, CliError> {
+    let root = Path::new("/");
+    let mut bindings = Register(root).all()?;
+    bindings.retain(|binding| binding.node == name.as_str());
+    if bindings.is_empty() {
+        let detail = format!(
+            "no drive is bound for node {name}; `davit inventory`, run as root, shows who has each"
+        );
+        return Err(Code::NotFound.because(detail).into());
+    }
+    for binding in &bindings {
+        Register(root).release(binding).map_err(Problem::from)?;
+    }
+    let host = plan::inventory(root)?;
+    let controllers = bindings
+        .iter()
+        .filter_map(|binding| host.controller(binding.address));
+    for namespace in controllers.flat_map(|controller| &controller.namespaces) {
+        if let DriveContent::Davit { node, .. } = namespace.content {
+            pages::release(node, None).map_err(HostError::from)?;
+        }
+    }
+    Ok(bindings.into_iter().map(|binding| binding.serial).collect())
+}
+
+fn print<T: Serialize>(
+    json: bool,
+    value: T,
+    render: impl FnOnce(T) -> String,
+) -> Result<(), CliError> {
+    let text = if json {
+        serde_json::to_string_pretty(&value)?
+    } else {
+        render(value)
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
