@@ -1,5 +1,5 @@
 image:
-  # Where you pushed the image that the Containerfile or scripts/image made.
+  # Where you pushed the image that scripts/image made.
   repository: localhost/davit
   # By default the chart's appVersion.
   tag: ""
