@@ -108,7 +108,7 @@ restore_etcd() {
 }
 
 apply_schemas() {
-  kubectl apply --server-side --filename "$root/deploy/crds" >/dev/null
+  kubectl apply --server-side --force-conflicts --filename "$(deploy_folder)/crds" >/dev/null
   await "the schemas" all_are_established
 }
 

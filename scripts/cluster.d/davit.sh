@@ -5,8 +5,33 @@ agent_secret=/api/v1/namespaces/davit/secrets/simplyblock-storage-node-api-tls
 
 # A copy, so that a build meanwhile changes nothing.
 take_programs() {
-  local program
-  for program; do install "$state/programs/$program" "$state/bin"; done
+  local program folder
+  for program; do
+    folder=$state/release/bin
+    [ -f "$folder/$program" ] || folder=$state/programs
+    install "$folder/$program" "$state/bin"
+  done
+}
+
+deploy_folder() { if [ -d "$state/release" ]; then echo "$state/release/source/deploy"; else echo "$root/deploy"; fi; }
+
+upgrade_controller() {
+  [ -d "$state/release" ] || die "only a cluster that came up with --release can be upgraded, and only once"
+  rm "$state/release"
+  apply_schemas
+  helm upgrade davit "$root/deploy/chart" --reset-then-reuse-values &>>"$state/log/helm" ||
+    die "cannot upgrade the chart: $(<"$state/log/helm")"
+  end controller
+  start_controller
+}
+
+# The hosts share their programs, but an agent runs the old one until it is restarted.
+upgrade_agent() {
+  check_power "$1"
+  [ ! -d "$state/release" ] || die "upgrade the controller first"
+  take_programs davit davit-sidecar
+  end "$1-agent"
+  start_host "$1"
 }
 
 hosts_up_to() { seq --format 'host%g' "$1"; }
@@ -52,7 +77,7 @@ reinstall() {
 
 # The controller is a plain process, with the account that its pod would have, behind its Service.
 install_chart() {
-  helm install davit "$root/deploy/chart" --skip-crds --set controller.replicas=0,csi.enabled=false --set 'storageNamespaces={*}' \
+  helm install davit "$(deploy_folder)/chart" --skip-crds --set controller.replicas=0,csi.enabled=false --set 'storageNamespaces={*}' \
     &>"$state/log/helm" || die "cannot install the chart: $(<"$state/log/helm")"
   kubeconfig "$(kubectl create token davit-controller --duration 8760h)" >"$state/controller.kubeconfig"
   api /apis/discovery.k8s.io/v1/namespaces/davit/endpointslices -o /dev/null --json @- <<TEXT

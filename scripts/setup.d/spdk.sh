@@ -5,7 +5,7 @@ spdk_version=26.01
 # SPDK's default target is the build machine's CPU, which other hosts may not match.
 spdk_options=(--target-arch=x86-64-v2 --disable-tests --disable-unit-tests --disable-examples
   --with-uring --without-nvme-cuse --without-vhost --without-virtio --without-fsdev)
-spdk_patches=("$root"/spdk-sys/patches/*.patch)
+spdk_patches=("${spdk_patch_folder:-$root/spdk-sys/patches}"/*.patch)
 spdk_recipe=$({ echo "$spdk_version ${spdk_options[*]}" && cat "${spdk_patches[@]}"; } | sha256sum)
 spdk_stamp=$DAVIT_SPDK_PREFIX/davit-recipe
 

@@ -1,17 +1,14 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# What both stories share: the images, the chart, and ways to ask Kubernetes.
+# What the stories share: the images, the chart, and ways to ask Kubernetes.
+# shellcheck source=tests/story.sh
+source "$(dirname "$0")/../story.sh"
+# shellcheck source=scripts/oci.sh
+source "$root/scripts/oci.sh"
 
+await_seconds=240
 workers=$DAVIT_CLUSTER/workers
 image=localhost/davit
 sidecar_pods=role=simplyblock-storage-node
-
-await() {
-  local deadline=$((SECONDS + ${await_seconds:-240}))
-  until "$@" &>/dev/null; do
-    ((SECONDS < deadline)) || { "$@" && return; } || return 1
-    sleep 1
-  done
-}
 
 # holds FILTER ARGUMENT...: what `kubectl get` prints for the arguments satisfies the jq filter.
 holds() { kubectl get --output json "${@:2}" | jq -e "$1" >/dev/null; }

@@ -10,6 +10,7 @@ use davit_tests::{programs, run};
 use tempfile::TempDir;
 
 #[test]
+#[ignore = "slow"]
 fn the_package_serves_through_an_upgrade_a_hung_agent_and_a_reboot() {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     let vm = TempDir::new().unwrap();

@@ -2,6 +2,8 @@
 # Two workers in namespaces, and ways to ask after them.
 
 started=()
+# The cgroup controllers that we have switched on at the top.
+switched_on=()
 controller_pods='app in (davit-controller, davit-csi-controller)'
 
 replicas_are_apart() {
@@ -9,6 +11,7 @@ replicas_are_apart() {
     holds '[.items[] | [.metadata.labels.app, .spec.nodeName]] | unique | length == 4' pods --selector "$controller_pods"
 }
 
+drivers_are_registered() { holds '.items | length == 2 and all(.spec.drivers[0].name == "csi.simplyblock.io")' csinodes; }
 nodes_are_online() { holds '.items | length == 2 and all(.status.status == "online")' storagenodes; }
 images_are() { holds "[.items[].spec.containers[0].image] | sort == [\"$image:$1\", \"$image:$2\"]" pods --selector "$sidecar_pods"; }
 change_set() { kubectl patch storagenodeset local --type merge --patch "{\"spec\": {$1}}" >/dev/null; }
@@ -44,24 +47,48 @@ ask_agents() {
   for worker in "$workers"/worker?; do davit --json --socket "$worker/run/davit/agent.sock" "${@:2}"; done | jq -ces "add | $1"
 }
 
-# One below ours in each hierarchy, so that our limits hold for the worker too.
+has_cgroup_v2() { [ -e /sys/fs/cgroup/cgroup.controllers ]; }
+
+# With version 1, one below ours in each hierarchy, so that our limits hold for the worker too. With
+# version 2, ours cannot hand controllers down while it holds processes, so it is one at the top.
 cgroups_of() {
   local controllers path
+  if has_cgroup_v2; then
+    echo "/sys/fs/cgroup/davit-test-$$-$1"
+    return
+  fi
   while IFS=: read -r _ controllers path; do
     [ -z "$controllers" ] || echo "/sys/fs/cgroup/${controllers#name=}${path%/}/davit-test-$$-$1"
   done </proc/$$/cgroup
 }
 
+switch_controllers_on() {
+  local controller switches=/sys/fs/cgroup/cgroup.subtree_control
+  for controller in cpu cpuset hugetlb memory pids; do
+    if grep -qw "$controller" /sys/fs/cgroup/cgroup.controllers && ! grep -qw "$controller" "$switches"; then
+      echo "+$controller" >"$switches" || die "workers need the cgroup controller $controller, which cannot be switched on"
+      switched_on+=("$controller")
+    fi
+  done
+}
+
 start_worker() {
-  local name=worker$1 cgroup
+  local name=worker$1 cgroup leaf=''
   mkdir "$workers/$name"
+  if has_cgroup_v2; then
+    switch_controllers_on
+    leaf=$(cgroups_of "$name")/init
+  fi
   (
     for cgroup in $(cgroups_of "$name"); do
       mkdir "$cgroup"
-      [ ! -e "$cgroup/cpuset.cpus" ] || cp "$cgroup"/../cpuset.{cpus,mems} "$cgroup"
+      [[ -n $leaf || ! -e $cgroup/cpuset.cpus ]] || cp "$cgroup"/../cpuset.{cpus,mems} "$cgroup"
       echo "$BASHPID" >"$cgroup/cgroup.procs"
     done
-    exec unshare --cgroup --ipc --mount --net --pid --uts --fork --kill-child --mount-proc \
+    # Once that is the root of its namespace, it leaves it for a leaf, for the same reason.
+    # shellcheck disable=SC2016
+    exec unshare --cgroup bash -ec '[ -z "$0" ] || { mkdir "$0" && echo $$ >"$0/cgroup.procs"; }; exec "$@"' "$leaf" \
+      unshare --ipc --mount --net --pid --uts --fork --kill-child --mount-proc \
       "$root/tests/pods/namespaces/worker" "$1" "$workers/$name"
   ) &>"$DAVIT_CLUSTER/log/$name" &
   started+=($!)
@@ -73,11 +100,12 @@ start_worker() {
 }
 
 stop_workers() {
-  local cgroup
+  local cgroup controller
   ((${#started[@]} == 0)) || kill -KILL "${started[@]}" || true
   for cgroup in $(cgroups_of worker1) $(cgroups_of worker2); do
     [ ! -d "$cgroup" ] || await find "$cgroup" -depth -type d -delete
   done
+  for controller in "${switched_on[@]}"; do echo "-$controller" >/sys/fs/cgroup/cgroup.subtree_control; done
 }
 
 kubelets_are_as_found() {

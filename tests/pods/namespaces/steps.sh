@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2034,SC2154
-# One story, in this order.
+# The long story on two workers in namespaces, in this order.
 # shellcheck source=tests/pods/namespaces/lib.sh
 source "$root/tests/pods/namespaces/lib.sh"
 
@@ -49,7 +49,7 @@ the_chart_is_installed_and_upgraded_on_one_worker() {
 replicas_spread_when_a_second_worker_joins() {
   start_worker 2
   await replicas_are_apart
-  await holds '.items | length == 2 and all(.spec.drivers[0].name == "csi.simplyblock.io")' csinodes
+  await drivers_are_registered
 }
 
 kubelets_wait_for_their_turn_to_restart() {

@@ -17,13 +17,7 @@ stop_workers() {
   vm=''
 }
 
-# on_worker SCRIPT
-on_worker() {
-  local answer
-  answer=$(printf '(%s) 2>&1 </dev/null; printf "\\n$?"; exit\n' "$1" | busybox nc -w 300 192.0.2.11 2222) || return
-  echo "${answer%$'\n'*}"
-  [[ ${answer##*$'\n'} == 0 ]]
-}
+on_worker() { in_guest 192.0.2.11 "$1"; }
 
 # Either replica will do.
 csi_call() {

@@ -9,7 +9,8 @@ use davit_csi::wire::*;
 use tonic::transport::Endpoint;
 
 const USAGE: &str = "usage: csi-call SOCKET (create NAME BYTES [from=HANDLE] KEY=VALUE... | \
-    publish HANDLE WORKER | stage HANDLE FOLDER | unstage HANDLE FOLDER)";
+    publish HANDLE WORKER | stage HANDLE FOLDER | unstage HANDLE FOLDER | \
+    mount HANDLE FOLDER TARGET | unmount HANDLE TARGET)";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Box<dyn Error>> {
@@ -29,6 +30,16 @@ async fn main() -> Result<(), Box<dyn Error>> {
         access_mode: Some(Access {
             mode: access::Mode::SingleNodeWriter.into(),
         }),
+    };
+    let stage = |capability| StageRequest {
+        volume_id: subject.clone(),
+        staging_target_path: detail.clone(),
+        volume_capability: Some(capability),
+        ..Default::default()
+    };
+    let path = PathRequest {
+        volume_id: subject.clone(),
+        path: detail.clone(),
     };
     match verb.as_str() {
         "create" => {
@@ -66,24 +77,32 @@ async fn main() -> Result<(), Box<dyn Error>> {
             driver.controller_publish_volume(call).await?;
         }
         "stage" => {
-            let call = StageRequest {
+            let block = VolumeCapability {
+                access_type: Some(AccessType::Block(Empty {})),
+                ..capability
+            };
+            node.node_stage_volume(stage(block)).await?;
+        }
+        "mount" => {
+            let capability = VolumeCapability {
+                access_type: Some(AccessType::Mount(Mount {
+                    fs_type: "ext4".into(),
+                    ..Default::default()
+                })),
+                ..capability
+            };
+            node.node_stage_volume(stage(capability.clone())).await?;
+            let call = PublishRequest {
                 volume_id: subject.clone(),
                 staging_target_path: detail.clone(),
-                volume_capability: Some(VolumeCapability {
-                    access_type: Some(AccessType::Block(Empty {})),
-                    ..capability
-                }),
-                ..Default::default()
+                target_path: parameters.first().ok_or(USAGE)?.clone(),
+                volume_capability: Some(capability),
+                readonly: false,
             };
-            node.node_stage_volume(call).await?;
+            node.node_publish_volume(call).await?;
         }
-        "unstage" => {
-            let call = PathRequest {
-                volume_id: subject.clone(),
-                path: detail.clone(),
-            };
-            node.node_unstage_volume(call).await?;
-        }
+        "unstage" => drop(node.node_unstage_volume(path).await?),
+        "unmount" => drop(node.node_unpublish_volume(path).await?),
         _ => return Err(USAGE.into()),
     }
     Ok(())

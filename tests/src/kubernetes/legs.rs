@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CLIENT_NQN, Namespace, agent, cluster};
-use crate::{Initiator, MIB, Volume, assert_same, noise, run, runbook, wait_for};
+use crate::{Initiator, MIB, Volume, assert_same, noise, run, runbook, wait_for, wait_until};
 
 pub const HOSTS: [&str; 3] = ["host1", "host2", "host3"];
 
@@ -105,6 +105,20 @@ impl Namespace {
             .call("POST", "/api/v1/persistentvolumes", Some(&pv))
             .unwrap();
         name
+    }
+
+    /// A claim in `namespace` with the name of its Volume. Gives its path.
+    pub fn add_bound_claim(&self, namespace: &str, name: &str) -> String {
+        let pv = self.add_pv(name);
+        let claim = json!({"metadata": {"name": name}, "spec": {
+            "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "16Mi"}}, "volumeName": pv,
+        }});
+        let claims = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
+        self.api.call("POST", &claims, Some(&claim)).unwrap();
+        wait_until("the binding", || {
+            self.api.get(&format!("{claims}/{name}"))["status"]["phase"] == "Bound"
+        });
+        format!("{claims}/{name}")
     }
 
     pub fn connect_to_head(&self, volume: &str) -> Option<Initiator> {

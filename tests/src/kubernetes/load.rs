@@ -22,13 +22,17 @@ pub struct Load {
 struct Progress {
     rounds: u64,
     longest_pause: Duration,
-    is_to_stop: bool,
+    must_stop: bool,
 }
 
 impl Load {
     /// The volume has 16 MiB or more, and nothing but its first MiB has been written.
     pub fn start(ns: &Namespace, volume: &str) -> Self {
-        let (client, progress) = (Multipath::new(ns, volume), Arc::default());
+        Self::through(Multipath::new(ns, volume))
+    }
+
+    pub fn through(client: Multipath) -> Self {
+        let progress = Arc::default();
         let shared = Arc::clone(&progress);
         let thread = Some(thread::spawn(move || work(client, &shared)));
         let load = Self { progress, thread };
@@ -59,14 +63,14 @@ impl Load {
     #[track_caller]
     pub fn finish(mut self) {
         self.goes_on();
-        self.progress.lock().unwrap().is_to_stop = true;
+        self.progress.lock().unwrap().must_stop = true;
         self.thread.take().unwrap().join().unwrap();
     }
 }
 
 impl Drop for Load {
     fn drop(&mut self) {
-        self.progress.lock().unwrap().is_to_stop = true;
+        self.progress.lock().unwrap().must_stop = true;
     }
 }
 
@@ -79,7 +83,7 @@ fn work(mut client: Multipath, progress: &Mutex<Progress>) {
         let longest = &mut progress.lock().unwrap().longest_pause;
         *longest = start.elapsed().max(*longest);
     };
-    while !progress.lock().unwrap().is_to_stop {
+    while !progress.lock().unwrap().must_stop {
         let [block, other, loose] = [(); 3].map(|()| fastrand::usize(..BLOCKS));
         let data = noise(fastrand::u64(..), BLOCK);
         // A flush on another connection says nothing of a write, whose cache may be gone.

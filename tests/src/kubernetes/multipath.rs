@@ -38,6 +38,17 @@ impl Multipath {
                 thread::sleep(LOOK_AGAIN);
             }
         });
+        Self::over(paths)
+    }
+
+    /// For a lone host's volume, whose paths never change.
+    pub fn to(volume: &Volume) -> Self {
+        let paths = Arc::<Paths>::default();
+        follow(&paths, &volume.0);
+        Self::over(paths)
+    }
+
+    fn over(paths: Arc<Paths>) -> Self {
         Self {
             paths,
             current: 0,

@@ -65,6 +65,20 @@ impl Namespace {
         self.create("StorageNodeSet", "s", merged(spec, more));
     }
 
+    /// An active cluster beside `s`, with a set and a pool of its name. Gives its UUID.
+    pub fn add_other_cluster(&self, name: &str, hosts: &[&str], more: Value) -> Value {
+        let spec = json!({"stripe": {"parityChunks": 0}, "vcpuCount": 1,
+            "maxSubsystemCount": 8, "terminationPolicy": "WipeOut"});
+        self.create("StorageCluster", name, merged(spec, more));
+        let set = json!({"clusterName": name, "hugepages": "off", "workerNodes": hosts,
+            "maxParallelNodeAdds": 2, "deviceFiles": [{"path": self.drive(), "size": "1Gi"}]});
+        self.create("StorageNodeSet", name, set);
+        self.create("StoragePool", name, json!({"clusterName": name}));
+        self.until(&format!("storagepools/{name}"), "/status/status", "active");
+        let object = format!("storageclusters/{name}");
+        self.until(&object, "/status/status", "active")["status"]["uuid"].take()
+    }
+
     pub fn drive(&self) -> String {
         format!("/var/lib/davit-drives/{}.img", self.namespace)
     }

@@ -1,4 +1,4 @@
-//! simplyblock's protocol, as far as it needs no drive. The `snode` tier has the rest.
+//! simplyblock's protocol, as far as it needs no drive. The part `snode` has the rest.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

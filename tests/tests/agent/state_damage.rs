@@ -2,9 +2,7 @@
 
 use std::fs;
 
-use davit_tests::{
-    BLOCK, Host, Initiator, TcpHost, Volume, assert_same, noise, unused_port, wait_until,
-};
+use davit_tests::{Host, TcpHost, Volume, unused_port, wait_until};
 use serde_json::{Value, json};
 
 const RECORD: &str = "state/nodes/n1/node.json";

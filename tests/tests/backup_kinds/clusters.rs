@@ -8,23 +8,11 @@ use crate::{BackupNamespace, CLUSTER};
 
 const OTHER: &str = "storageclusters/t";
 
-fn add_other_cluster(ns: &BackupNamespace) {
-    let spec = json!({
-        "stripe": {"parityChunks": 0}, "vcpuCount": 1, "maxSubsystemCount": 8,
-        "terminationPolicy": "WipeOut", "backup": ns.settings(json!({})),
-    });
-    ns.create("StorageCluster", "t", spec);
-    let files = json!([{"path": ns.drive(), "size": "1Gi"}]);
-    let set = json!({"clusterName": "t", "hugepages": "off", "deviceFiles": files, "workerNodes": ["host2"]});
-    ns.create("StorageNodeSet", "t", set);
-    ns.create("StoragePool", "t", json!({"clusterName": "t"}));
-    ns.until(OTHER, "/status/status", "active");
-}
-
 #[test]
+#[ignore = "slow"]
 fn a_policy_follows_its_claim_through_a_failover() {
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
-    add_other_cluster(&ns);
+    ns.add_other_cluster("t", &["host2"], json!({"backup": ns.settings(json!({}))}));
     ns.add_claim("v", json!({}));
     ns.write("v", 0, &noise(1, MIB));
     ns.create(
@@ -83,7 +71,7 @@ fn a_policy_follows_its_claim_through_a_failover() {
 #[test]
 fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() {
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
-    add_other_cluster(&ns);
+    ns.add_other_cluster("t", &["host2"], json!({"backup": ns.settings(json!({}))}));
     ns.add_claim("v", json!({"encryption": true}));
     let data = noise(7, 3 * MIB);
     ns.write("v", 0, &data);
@@ -184,6 +172,7 @@ fn a_backup_is_imported_with_its_source_down_and_discovered_once_that_is_gone() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_backup_outlasts_its_crd_and_is_found_past_an_object_of_a_deleted_cluster() {
     const KINDS: &str = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions";
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));

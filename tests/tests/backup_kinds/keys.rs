@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::{BackupNamespace, CLUSTER};
 
 #[test]
+#[ignore = "slow"]
 fn a_key_outlives_its_secret_and_its_successor_has_another_name() {
     let ns = BackupNamespace::of(Namespace::on(&["host1", "host2"]));
     let uuid = ns.get(CLUSTER)["status"]["uuid"].take();
@@ -59,6 +60,7 @@ fn a_key_outlives_its_secret_and_its_successor_has_another_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_host_that_joins_later_gets_the_keys_of_earlier_backups() {
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
     ns.add_claim("v", json!({"encryption": true}));

@@ -16,7 +16,7 @@ use std::ops::Deref;
 use std::time::{Duration, Instant};
 
 use davit_tests::kubernetes::{CLIENT_NQN, Namespace, cluster};
-use davit_tests::{MIB, S3, assert_same, merged, wait_for, wait_until};
+use davit_tests::{MIB, S3, assert_same, merged, wait_for};
 use serde_json::{Value, json};
 
 const SIZE: usize = 16 * MIB;
@@ -75,15 +75,7 @@ impl BackupNamespace {
     /// A volume, with a bound claim of the same name in `namespace`.
     fn add_claim_in(&self, namespace: &str, name: &str, volume: Value) {
         self.add_volume(name, volume);
-        let pv = self.add_pv(name);
-        let claim = json!({"metadata": {"name": name}, "spec": {
-            "accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "16Mi"}}, "volumeName": pv,
-        }});
-        let claims = format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims");
-        self.api.call("POST", &claims, Some(&claim)).unwrap();
-        wait_until("the binding", || {
-            self.api.get(&format!("{claims}/{name}"))["status"]["phase"] == "Bound"
-        });
+        self.add_bound_claim(namespace, name);
     }
 
     fn add_claim(&self, name: &str, volume: Value) {

@@ -55,6 +55,7 @@ fn restore_in(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_policy_serves_the_namespaces_that_it_allows_and_each_restores_only_its_own_data() {
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
     ns.create(

@@ -68,6 +68,7 @@ fn a_policy_prunes_its_own_backups_by_count_but_not_what_is_to_be_retained() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_run_that_the_controller_sleeps_through_is_skipped_and_the_next_replaces_the_last() {
     const POLICY: &str = "backuppolicies/p";
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
@@ -109,6 +110,7 @@ fn a_run_that_the_controller_sleeps_through_is_skipped_and_the_next_replaces_the
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_policy_finds_damage_by_itself_and_keeps_the_last_intact_backup() {
     const POLICY: &str = "backuppolicies/p";
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));

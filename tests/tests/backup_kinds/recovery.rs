@@ -26,6 +26,7 @@ fn put_back(ns: &BackupNamespace, saved: &Value) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn objects_that_are_restored_without_their_status_do_not_work_again() {
     let mut ns = BackupNamespace::of(Namespace::on(&["host1"]));
     ns.edit(CLUSTER, json!({"backup": {"snapshotBackups": false}}));
@@ -102,6 +103,7 @@ fn objects_that_are_restored_without_their_status_do_not_work_again() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn after_etcd_is_restored_finished_work_is_found_and_no_last_backup_is_pruned() {
     let mut ns = BackupNamespace::of(Namespace::on(&["host1"]));
     ns.edit(CLUSTER, json!({"backup": {"snapshotBackups": false}}));

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{BackupNamespace, CLUSTER, SIZE};
 
 #[test]
+#[ignore = "slow"]
 fn an_encrypted_mirror_comes_back_as_a_claim_while_the_controller_dies_after_every_step() {
     let ns = BackupNamespace::of(Namespace::mirrored(1, &HOSTS));
     ns.add_claim("v", json!({"encryption": true}));
@@ -90,6 +91,7 @@ fn an_encrypted_mirror_comes_back_as_a_claim_while_the_controller_dies_after_eve
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_restore_that_cannot_succeed_says_why_and_leaves_nothing() {
     let mut ns = BackupNamespace::of(Namespace::on(&["host1"]));
     ns.add_claim("v", json!({}));
@@ -177,6 +179,7 @@ fn a_restore_that_cannot_succeed_says_why_and_leaves_nothing() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn another_leg_finishes_a_backup_whose_host_is_lost_and_deleting_the_namespace_keeps_it() {
     let mut ns = BackupNamespace::of(Namespace::mirrored(1, &HOSTS));
     ns.add_claim("v", json!({"encryption": true}));

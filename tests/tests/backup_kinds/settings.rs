@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::{BackupNamespace, CLUSTER};
 
 #[test]
+#[ignore = "slow"]
 fn a_backup_waits_for_its_credentials_and_every_edit_counts_for_the_next() {
     let ns = BackupNamespace::without_credentials(Namespace::on(&["host1"]));
     let elsewhere = format!("{}-app", ns.namespace);
@@ -100,6 +101,7 @@ fn a_backup_waits_for_its_credentials_and_every_edit_counts_for_the_next() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_secondary_target_of_1_backs_up_to_the_workers_file_system() {
     let ns = BackupNamespace::of(Namespace::on(&["host1", "host2"]));
     let (old, new) = (noise(1, 2 * MIB), noise(2, 2 * MIB));

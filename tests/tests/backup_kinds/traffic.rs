@@ -52,6 +52,7 @@ impl Relay {
 }
 
 #[test]
+#[ignore = "slow"]
 fn discovery_fetches_only_the_records_that_are_new_and_names_their_claims() {
     let ns = BackupNamespace::of(Namespace::on(&["host1"]));
     let relay = Relay::start(&ns);
@@ -78,6 +79,7 @@ fn discovery_fetches_only_the_records_that_are_new_and_names_their_claims() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn deletions_are_spread_over_the_agents_and_a_silent_bucket_holds_no_volume_up() {
     const HOSTS: [&str; 2] = ["host1", "host2"];
     const COUNT: usize = 20;

@@ -85,6 +85,7 @@ fn counts_are_evened_out_after_a_dry_run_while_the_controller_dies() {
 
 /// No speed is asserted: the baselines are rewritten so that any latency makes one node hot.
 #[test]
+#[ignore = "slow"]
 fn the_busy_volume_leaves_a_slow_node_by_the_figures_of_prometheus_and_of_the_agents() {
     let ns = unbalanced();
     let _prometheus = Prometheus::scraping("host1");

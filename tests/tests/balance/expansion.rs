@@ -6,6 +6,7 @@ use crate::{CLUSTER, SET};
 const VOLUMES: [&str; 3] = ["a", "b", "c"];
 
 #[test]
+#[ignore = "slow"]
 fn a_new_node_gets_its_share_while_the_controller_dies() {
     let ns = Namespace::with(
         json!({"stripe": {"parityChunks": 1}}),

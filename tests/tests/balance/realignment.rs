@@ -4,6 +4,7 @@ use serde_json::json;
 use crate::{CLUSTER, SET};
 
 #[test]
+#[ignore = "slow"]
 fn a_leg_leaves_a_shared_domain_while_the_controller_dies_and_a_head_returns_after_a_failover() {
     let realignment = |spec| json!({"dataRealignment": spec});
     let ns = Namespace::with(

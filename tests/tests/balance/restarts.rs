@@ -5,6 +5,7 @@ use crate::CLUSTER;
 
 /// A node that is stopped without warning has its leg in sync by the record, and perhaps the head.
 #[test]
+#[ignore = "slow"]
 fn a_recycle_and_an_edit_stop_a_node_only_once_its_mirrors_do_without_it() {
     let two = [HOSTS[0], HOSTS[1]];
     let ns = Namespace::with(

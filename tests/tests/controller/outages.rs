@@ -1,4 +1,4 @@
-//! An API server that is slow, or whose watches say nothing. These are the tier `outages`.
+//! An API server that is slow, or whose watches say nothing.
 
 use std::fs;
 use std::io::{Read, Write};

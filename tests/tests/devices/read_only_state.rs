@@ -6,9 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Child, Command};
 
-use davit_tests::{
-    BLOCK, Host, Initiator, LoopDevice, MIB, Volume, assert_same, has_ended, noise, run, wait_until,
-};
+use davit_tests::{Host, LoopDevice, MIB, Volume, has_ended, run, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};

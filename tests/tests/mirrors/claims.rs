@@ -173,7 +173,7 @@ fn a_copy_gets_its_other_leg_before_its_first_client_and_a_leg_gets_the_secrets_
 }
 
 #[test]
-#[ignore = "slow; the tier `faults` runs it"]
+#[ignore = "slow"]
 fn a_snapshot_past_the_limit_is_refused_for_good() {
     let (ns, driver) = (namespace(), Driver::start());
     let handle = ns.add_volume("v", json!({}))["handle"].take();

@@ -1,4 +1,4 @@
-//! The record in Kubernetes goes back in time. The tier `recovery` has the rarer cases.
+//! The record in Kubernetes goes back in time. The part `recovery` has the rarer cases.
 
 use davit_tests::kubernetes::{CLIENT_NQN, HOSTS, Multipath, Namespace, cluster, in_sync, state};
 use davit_tests::{BLOCK, Initiator, MIB, Volume, assert_same, noise, wait_for};

@@ -7,10 +7,10 @@ mod claims;
 mod drives;
 mod faults;
 mod history;
+mod random_faults;
 mod repair;
 mod secrets;
 mod services;
-mod soak;
 mod upgrade;
 mod wire;
 

@@ -47,6 +47,7 @@ fn is_guarded(ns: &Namespace, host: &str) -> bool {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_second_drain_waits_until_the_first_worker_is_back_in_sync_while_the_controller_dies() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     ns.add_filled("v", "host1");

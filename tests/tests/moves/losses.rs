@@ -4,6 +4,7 @@ use davit_tests::kubernetes::{HOSTS, Namespace, agent, cluster};
 use serde_json::{Value, json};
 
 #[test]
+#[ignore = "slow"]
 fn a_drive_of_another_name_replaces_a_dead_one_by_one_edit() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     ns.add_filled("v", "host1");
@@ -27,6 +28,7 @@ fn a_drive_of_another_name_replaces_a_dead_one_by_one_edit() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_volume_whose_only_copy_was_on_a_replaced_drive_stays_lost() {
     let ns = Namespace::on(&["host1"]);
     ns.add_filled("v", "host1");
@@ -40,6 +42,7 @@ fn a_volume_whose_only_copy_was_on_a_replaced_drive_stays_lost() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lost_worker_is_replaced_by_a_spare() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     ns.add_filled("v", "host2");
@@ -56,6 +59,7 @@ fn a_lost_worker_is_replaced_by_a_spare() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_worker_that_was_given_up_and_is_reinstalled_gets_its_legs_back() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     ns.add_filled("v", "host1");
@@ -75,6 +79,7 @@ fn a_worker_that_was_given_up_and_is_reinstalled_gets_its_legs_back() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_target_that_refuses_a_leg_is_passed_over() {
     let ns = Namespace::on(&HOSTS);
     ns.add_filled("v", "host1");

@@ -38,6 +38,7 @@ fn a_mirror_moves_under_load_while_the_controller_dies_and_then_its_head_alone()
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_lone_leg_waits_for_its_clients_can_be_aborted_and_takes_its_snapshot_along() {
     let ns = Namespace::on(&HOSTS[..2]);
     ns.add_filled("v", "host1");
@@ -95,6 +96,7 @@ fn a_lone_leg_waits_for_its_clients_can_be_aborted_and_takes_its_snapshot_along(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pin_on_a_claim_moves_its_volume() {
     let ns = Namespace::on(&HOSTS[..2]);
     ns.add_filled("v", "host1");

@@ -12,6 +12,7 @@ fn to_host3() -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_is_removed_once_its_pin_is_lifted_while_the_controller_dies() {
     let ns = Namespace::mirrored(1, &HOSTS);
     ns.add_filled("v", "host1");
@@ -44,6 +45,7 @@ fn a_node_is_removed_once_its_pin_is_lifted_while_the_controller_dies() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_whose_host_is_lost_is_removed_and_its_volumes_forget_it() {
     let ns = Namespace::mirrored(1, &HOSTS);
     ns.add_filled("v", "host3");
@@ -67,6 +69,7 @@ fn a_node_whose_host_is_lost_is_removed_and_its_volumes_forget_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_controller_dies() {
     let ns = Namespace::mirrored(1, &["host1", "host2", "host4"]);
     ns.add_filled("v", "host1");
@@ -95,6 +98,7 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_old_self_of_a_node_that_migrated_while_cut_off_is_turned_away() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     ns.add_filled("v", "host1");
@@ -128,6 +132,7 @@ fn the_old_self_of_a_node_that_migrated_while_cut_off_is_turned_away() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_node_with_a_last_leg_migrates_only_with_its_drive() {
     let ns = Namespace::on(&["host1"]);
     ns.add_filled("v", "host1");

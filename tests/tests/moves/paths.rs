@@ -35,6 +35,7 @@ impl Drop for Interface {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_interface_of_a_leg_is_a_path_and_all_follow_the_head() {
     let _interfaces = [("host1", "192.0.2.111"), ("host2", "192.0.2.112")]
         .map(|(host, address)| Interface::add(host, address));

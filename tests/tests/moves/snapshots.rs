@@ -72,6 +72,7 @@ fn assert_on(ns: &Namespace, hosts: &[&str]) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn their_last_copies_move_off_a_node_that_is_removed_while_the_controller_dies() {
     let ns = Namespace::on(&HOSTS[..2]);
     leave_snapshots(&ns);
@@ -91,6 +92,7 @@ fn their_last_copies_move_off_a_node_that_is_removed_while_the_controller_dies()
 }
 
 #[test]
+#[ignore = "slow"]
 fn their_last_copies_move_off_a_node_that_migrates_without_its_drives() {
     let ns = Namespace::on(&HOSTS[..2]);
     leave_snapshots(&ns);
@@ -103,6 +105,7 @@ fn their_last_copies_move_off_a_node_that_migrates_without_its_drives() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn they_are_rebuilt_on_a_replaced_drive() {
     let ns = Namespace::mirrored(1, &HOSTS[..2]);
     leave_snapshots(&ns);
@@ -113,6 +116,7 @@ fn they_are_rebuilt_on_a_replaced_drive() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn they_are_rebuilt_when_a_host_stays_away_and_trimmed_when_it_returns() {
     let ns = Namespace::with(
         json!({"stripe": {"parityChunks": 1}, "rebuildAfter": "2s"}),

@@ -1,5 +1,5 @@
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
 
 use davit_tests::Host;
 use serde_json::{Value, json};
@@ -120,19 +120,45 @@ fn nodes_are_upgraded_one_at_a_time() {
 }
 
 #[test]
-fn a_limit_that_cannot_be_applied_is_reported() {
+fn a_limit_that_is_out_of_range_is_refused() {
     let host = Host::start();
     for limits in [json!({"cpuWeight": 0}), json!({"cpus": "4000"})] {
         let spec = spec(&host, json!({"resources": limits}));
         assert_eq!(host.refused("PUT /v1/nodes/n1", &spec), "invalidField");
     }
-    // Tests leave a host's real cgroups alone. The VM's test has limits that the kernel refuses.
-    if Path::new("/sys/fs/cgroup/cgroup.controllers").exists() {
-        return;
+}
+
+/// The agent finds only these files in `/sys/fs/cgroup`, and cannot write there. So every machine
+/// tests both versions of cgroups, and keeps its real ones. The VM tests limits that are in force.
+fn host_with_cgroup_files(files: &str) -> Host {
+    let mut host = Host::stopped();
+    host.programs = host.path("");
+    let davit = programs().join("davit");
+    let script = format!(
+        "#!/bin/sh
+        exec unshare --map-root-user --mount sh -ec 'mount -t tmpfs none /sys/fs/cgroup
+            (cd /sys/fs/cgroup && touch {files})
+            mount -o remount,bind,ro /sys/fs/cgroup
+            exec \"$@\"' sh {davit:?} \"$@\"\n"
+    );
+    fs::write(host.path("davit"), script).unwrap();
+    fs::set_permissions(host.path("davit"), fs::Permissions::from_mode(0o755)).unwrap();
+    host.start_agent();
+    host.programs = programs();
+    host
+}
+
+#[test]
+fn a_limit_that_cannot_be_applied_is_reported() {
+    for (files, reason) in [
+        ("cpu memory", "version 2"),
+        ("cgroup.controllers", "Read-only"),
+    ] {
+        let host = host_with_cgroup_files(files);
+        let node = put(&host, json!({"resources": {"memory": "2gi"}}));
+        assert_eq!(node["status"], "online");
+        assert_says(&node["unappliedLimits"][0]["reason"], reason);
+        let list = host.cli("node list");
+        assert!(list.contains("`resources.memory` is not in force"));
     }
-    let node = put(&host, json!({"resources": {"memory": "2gi"}}));
-    assert_eq!(node["status"], "online");
-    assert_says(&node["unappliedLimits"][0]["reason"], "version 2");
-    let list = host.cli("node list");
-    assert!(list.contains("`resources.memory` is not in force"));
 }

@@ -10,7 +10,7 @@ mod supervision;
 use std::fs;
 use std::process::Command;
 
-use davit_tests::{BLOCK, Host, Initiator, Volume, assert_same, noise, programs, run, wait_for};
+use davit_tests::{Host, Volume, programs, run, wait_for};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;

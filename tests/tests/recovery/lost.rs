@@ -77,6 +77,7 @@ fn reinstall_and_apply(ns: &Namespace, objects: &[&str]) {
 const MANIFESTS: [&str; 3] = ["storageclusters/s", "storagenodesets/s", "storagepools/s"];
 
 #[test]
+#[ignore = "slow"]
 fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_is_down() {
     let (ns, before) = populated();
     // Its manifest will be one from before this.
@@ -126,6 +127,7 @@ fn manifests_find_their_data_and_one_command_brings_back_the_rest_while_a_host_i
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_claim_that_comes_before_its_volume_is_recovered_gets_no_empty_one() {
     let (ns, _) = populated();
     reinstall_and_apply(&ns, &MANIFESTS);

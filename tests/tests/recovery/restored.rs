@@ -27,6 +27,7 @@ fn with_a_stale_leg_and_no_witness() -> Namespace {
 }
 
 #[test]
+#[ignore = "slow"]
 fn of_two_hosts_the_one_that_has_restarted_waits_for_the_other() {
     let ns = with_a_stale_leg_and_no_witness();
     cluster(&["start", "host1"]);
@@ -40,6 +41,7 @@ fn of_two_hosts_the_one_that_has_restarted_waits_for_the_other() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_host_that_joins_meanwhile_does_not_let_the_stale_leg_serve() {
     let ns = with_a_stale_leg_and_no_witness();
     ns.edit("storagenodesets/s", json!({"workerNodes": HOSTS}));
@@ -51,6 +53,7 @@ fn a_host_that_joins_meanwhile_does_not_let_the_stale_leg_serve() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn legs_that_have_diverged_are_both_kept_until_one_is_chosen() {
     for (chosen, seed) in [("host1", 2), ("host2", 3)] {
         let ns = with_a_stale_leg_and_no_witness();
@@ -80,6 +83,7 @@ fn legs_that_have_diverged_are_both_kept_until_one_is_chosen() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_leg_that_alone_has_heard_of_a_growth_rejoins_though_the_pool_is_full() {
     let ns = Namespace::mirrored(1, &PAIR);
     ns.add_filled("v", "host1");
@@ -111,6 +115,7 @@ fn a_leg_that_alone_has_heard_of_a_growth_rejoins_though_the_pool_is_full() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_snapshot_outlives_the_second_deletion_of_its_volume() {
     let ns = Namespace::mirrored(1, &HOSTS);
     ns.add_volume("v", json!({}));
@@ -128,6 +133,7 @@ fn a_snapshot_outlives_the_second_deletion_of_its_volume() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn what_has_moved_grown_or_been_made_since_the_snapshot_is_found() {
     for parity in [0, 1] {
         let ns = Namespace::mirrored(parity, &HOSTS);
@@ -162,6 +168,7 @@ fn what_has_moved_grown_or_been_made_since_the_snapshot_is_found() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_operation_that_was_running_long_ago_is_not_sent() {
     let (ns, long_ago) = (Namespace::on(&["host1"]), "2020-01-01T00:00:00Z");
     cluster(&["kill", "controller"]);

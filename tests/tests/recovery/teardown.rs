@@ -1,4 +1,4 @@
-//! Deleting a namespace, an owner or the release. The tier `replication` deletes the CRDs.
+//! Deleting a namespace, an owner or the release. The part `replication` deletes the CRDs.
 
 use davit_tests::kubernetes::{Namespace, agent, cluster, controller};
 use davit_tests::wait_until;
@@ -17,6 +17,7 @@ fn add_snapshot(ns: &Namespace, name: &str, volume: &str) -> Value {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_namespace_goes_without_its_data_even_under_wipe_out_and_with_an_agent_down() {
     let hosts = ["host1", "host2"];
     let ns = Namespace::with(
@@ -58,6 +59,7 @@ fn a_namespace_goes_without_its_data_even_under_wipe_out_and_with_an_agent_down(
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_owner_takes_the_data_along_only_where_that_is_asked_for() {
     let ns = Namespace::on(&["host1"]);
     ns.add_filled("kept", "host1");
@@ -90,6 +92,7 @@ fn an_owner_takes_the_data_along_only_where_that_is_asked_for() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_controllers_namespace_stays_until_uninstalling_has_removed_the_finalizers() {
     let ns = Namespace::empty();
     let path = "/api/v1/namespaces/davit?dryRun=All";

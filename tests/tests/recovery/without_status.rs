@@ -41,6 +41,7 @@ fn counts_of_notes(ns: &Namespace, hosts: &[&str]) -> Vec<usize> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_volume_whose_host_is_down_is_not_made_anew() {
     let ns = Namespace::on(&HOSTS);
     let names = ["annotated", "witnessed"];
@@ -73,6 +74,7 @@ fn a_volume_whose_host_is_down_is_not_made_anew() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_snapshot_is_not_taken_again_of_another_volume_of_its_name() {
     let ns = Namespace::mirrored(1, &HOSTS);
     ns.add_volume("v", json!({}));
@@ -90,6 +92,7 @@ fn a_snapshot_is_not_taken_again_of_another_volume_of_its_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_note_that_a_host_has_kept_through_a_deletion_neither_holds_the_name_up_nor_stays() {
     let ns = Namespace::on(&HOSTS);
     ns.add_filled("v", "host1");

@@ -28,25 +28,12 @@ impl PairedNamespace {
     pub fn new(parity: u8) -> Self {
         let hosts = ..=usize::from(parity);
         let ns = Self(Namespace::mirrored(parity, &SOURCES[hosts]));
-        let target = ns.add_other_cluster("t", parity, &TARGETS[hosts]);
+        let stripe = json!({"stripe": {"parityChunks": parity}});
+        let target = ns.add_other_cluster("t", &TARGETS[hosts], stripe);
         let pair = json!({"sourceCluster": "s", "targetCluster": target});
         ns.create("ReplicationPair", "p", pair);
         ns.until("replicationpairs/p", "/status/ready", true);
         ns
-    }
-
-    /// Gives its UUID.
-    pub fn add_other_cluster(&self, name: &str, parity: u8, hosts: &[&str]) -> Value {
-        let spec = json!({"stripe": {"parityChunks": parity}, "vcpuCount": 1,
-            "maxSubsystemCount": 8, "terminationPolicy": "WipeOut"});
-        self.create("StorageCluster", name, spec);
-        let set = json!({"clusterName": name, "hugepages": "off", "workerNodes": hosts,
-            "maxParallelNodeAdds": 2, "deviceFiles": [{"path": self.drive(), "size": "1Gi"}]});
-        self.create("StorageNodeSet", name, set);
-        self.create("StoragePool", name, json!({"clusterName": name}));
-        self.until(&format!("storagepools/{name}"), "/status/status", "active");
-        let object = format!("storageclusters/{name}");
-        self.until(&object, "/status/status", "active")["status"]["uuid"].take()
     }
 
     pub fn add_policy(&self, name: &str, mode: &str) {

@@ -19,6 +19,7 @@ fn snapshots_of(ns: &PairedNamespace, volume: &str) -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "slow"]
 fn claims_opt_in_and_out_and_a_policys_edits_take_effect() {
     let ns = PairedNamespace::new(0);
     let class = format!("simplyblock-{}-s-s", ns.namespace);
@@ -105,6 +106,7 @@ fn claims_opt_in_and_out_and_a_policys_edits_take_effect() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn bad_input_is_named_and_one_failed_volume_does_not_stop_the_others() {
     let ns = PairedNamespace::new(0);
     let policy = json!({"pairRef": "p", "interval": "soon"});
@@ -180,6 +182,7 @@ fn bad_input_is_named_and_one_failed_volume_does_not_stop_the_others() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_class_that_is_made_anew_keeps_its_annotation() {
     let ns = Namespace::on(&["host1"]);
     ns.create(
@@ -204,6 +207,7 @@ fn a_class_that_is_made_anew_keeps_its_annotation() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_pool_stays_while_a_volume_that_has_left_it_is_scheduled_by_its_label() {
     let ns = Namespace::on(&["host1"]);
     let spec = json!({"clusterName": "s", "dhchap": true, "allowedNodes": ["host1"]});
@@ -233,6 +237,7 @@ fn a_pool_stays_while_a_volume_that_has_left_it_is_scheduled_by_its_label() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cluster_serves_the_pairs_of_another_namespace_only_with_its_consent() {
     let (ns, tenant) = (PairedNamespace::new(0), Namespace::empty());
     let [source, target] = ["storageclusters/s", "storageclusters/t"];
@@ -257,6 +262,7 @@ fn a_cluster_serves_the_pairs_of_another_namespace_only_with_its_consent() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_operation_that_waits_past_its_deadline_fails() {
     let ns = replicating(0, "migration", json!({}), &[1]);
     let _single_path = ns.connect("v");

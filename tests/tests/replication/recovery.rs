@@ -24,6 +24,7 @@ fn assert_newer_copy_wins(ns: &PairedNamespace, copy: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_deleted_slot_leaves_the_last_copy_and_the_next_slot_fails_over_to_it() {
     let ns = replicating(0, "failover", json!({}), &[1, 2]);
     let (old, copy) = (ns.get(SLOT_OBJECT), ns.copy(SLOT, "standby"));
@@ -49,6 +50,7 @@ fn a_deleted_slot_leaves_the_last_copy_and_the_next_slot_fails_over_to_it() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_claim_whose_data_is_to_go_takes_the_standby_along_while_the_source_is_down() {
     let ns = replicating(0, "failover", json!({}), &[1]);
     let copy = format!("volumes/{}", ns.copy(SLOT, "standby"));
@@ -62,6 +64,7 @@ fn a_claim_whose_data_is_to_go_takes_the_standby_along_while_the_source_is_down(
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_slot_and_an_operation_that_are_restored_without_status_keep_the_direction() {
     let ns = replicating(0, "failover", json!({}), &[1, 2]);
     let copy = ns.copy(SLOT, "standby");
@@ -83,6 +86,7 @@ fn a_slot_and_an_operation_that_are_restored_without_status_keep_the_direction()
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
     let ns = replicating(1, "failover", json!({}), &[1, 2]);
     let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-failover"));
@@ -103,6 +107,7 @@ fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failover_after_an_etcd_restore_serves_the_rounds_that_the_record_lacks() {
     let ns = replicating(0, "failover", json!({}), &[1, 2]);
     let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-rounds"));
@@ -133,6 +138,7 @@ fn a_failover_after_an_etcd_restore_serves_the_rounds_that_the_record_lacks() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_standby_that_does_not_answer_stays_and_one_whose_claim_was_reclaimed_goes() {
     let ns = replicating(0, "failover", json!({}), &[1]);
     let copy = format!("volumes/{}", ns.copy(SLOT, "standby"));
@@ -179,6 +185,7 @@ impl Drop for DeletedCrds {
 }
 
 #[test]
+#[ignore = "slow"]
 fn the_crds_go_without_any_data_also_while_the_controller_is_down() {
     let ns = replicating(0, "failover", json!({}), &[1, 2]);
     let copy = ns.copy(SLOT, "standby");

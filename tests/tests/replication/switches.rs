@@ -48,6 +48,7 @@ fn publish(handle: &str, worker: &str) {
 }
 
 #[test]
+#[ignore = "slow"]
 fn pools_that_authenticate_and_name_their_workers_fail_over_too() {
     let ns = PairedNamespace::new(0);
     for (pool, cluster) in [("here", "s"), ("there", "t")] {
@@ -134,6 +135,7 @@ fn an_encrypted_mirror_fails_over_with_its_source_down_and_back_with_what_change
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failover_in_the_middle_of_a_receive_serves_the_last_complete_snapshot() {
     const CHUNKS: usize = 48;
     let old: Vec<_> = (1..=CHUNKS as u64 / 2).collect();
@@ -166,6 +168,7 @@ fn a_failover_in_the_middle_of_a_receive_serves_the_last_complete_snapshot() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_round_that_is_interrupted_goes_on_where_it_was() {
     const CHUNKS: usize = 48;
     let ns = PairedNamespace::new(0);
@@ -190,6 +193,7 @@ fn a_round_that_is_interrupted_goes_on_where_it_was() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_migration_under_load_loses_no_write_and_can_delete_its_source() {
     let ns = replicating(1, "migration", json!({}), &[1]);
     let (load, copy) = (Load::start(&ns, "v"), ns.copy(SLOT, "standby"));
@@ -220,6 +224,7 @@ fn a_migration_under_load_loses_no_write_and_can_delete_its_source() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_cutover_that_is_called_off_leaves_the_source_serving() {
     let ns = replicating(0, "migration", json!({}), &[1]);
     let (mut single_path, copy) = (ns.connect("v"), ns.copy(SLOT, "standby"));
@@ -258,6 +263,7 @@ fn a_cutover_that_is_called_off_leaves_the_source_serving() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_backup_that_a_failover_overtakes_does_not_read_the_stale_copy() {
     let (ns, backup) = (
         replicating(0, "failover", json!({}), &[1]),
@@ -274,9 +280,10 @@ fn a_backup_that_a_failover_overtakes_does_not_read_the_stale_copy() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_failback_may_go_to_a_third_cluster() {
     let ns = replicating(0, "failover", json!({}), &[1, 2]);
-    let third = ns.add_other_cluster("u", 0, &["host2"]);
+    let third = ns.add_other_cluster("u", &["host2"], json!({}));
     ns.succeeds("over", ["failover", "volume", SLOT]);
     ns.write(&ns.copy(SLOT, "primary"), [(1, 3)]);
     let back = ns.start(
@@ -292,6 +299,7 @@ fn a_failback_may_go_to_a_third_cluster() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn every_switch_keeps_the_data_while_the_controller_dies_after_each_step() {
     let ns = PairedNamespace::new(1);
     ns.add_policy("r", "migration");

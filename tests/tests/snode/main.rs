@@ -9,6 +9,7 @@ use std::process::Command;
 use davit_tests::{programs, run, simplyblock, spdk_tools};
 
 #[test]
+#[ignore = "slow"]
 fn the_real_client_adds_restarts_shuts_down_and_removes_a_node() {
     let folder = tempfile::tempdir().unwrap();
     let share = folder.path().join("share");

@@ -1,4 +1,5 @@
-//! Nodes on emulated PCIe drives. Each boot runs one of the scripts in `tests/vm/guest`.
+//! What needs a kernel of its own: PCIe drives, hugepages, cgroups and the NVMe/TCP initiator.
+//! Each boot runs one of the scripts in `tests/vm/guest`.
 
 #![cfg(test)]
 
@@ -59,6 +60,7 @@ fn a_host_without_an_iommu_works_and_says_how() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn an_agent_killed_after_any_step_finishes_or_undoes_its_work() {
     Vm::new().boot(&[], "kills");
 }
@@ -68,22 +70,20 @@ fn clients_are_safe_when_hosts_secrets_volumes_and_nodes_come_and_go() {
     Vm::new().boot(&["--no-iommu", "--slots", "-,-,-"], "clients");
 }
 
-/// These are a tier of their own.
-mod services {
-    use super::Vm;
+#[test]
+#[ignore = "slow"]
+fn cgroup_limits_hold_and_crashes_leak_no_page() {
+    Vm::new().boot(&[], "limits");
+}
 
-    #[test]
-    fn cgroup_limits_hold_and_crashes_leak_no_page() {
-        Vm::new().boot(&[], "limits");
-    }
+#[test]
+#[ignore = "slow"]
+fn a_dead_pcie_drive_is_replaced_in_its_slot_or_in_another() {
+    Vm::new().boot(&["--slots", "0,-,-"], "replace");
+}
 
-    #[test]
-    fn a_dead_pcie_drive_is_replaced_in_its_slot_or_in_another() {
-        Vm::new().boot(&["--slots", "0,-,-"], "replace");
-    }
-
-    #[test]
-    fn the_kernel_attaches_with_secrets_grows_xfs_and_mounts_a_clone() {
-        Vm::new().boot(&[], "attach");
-    }
+#[test]
+#[ignore = "slow"]
+fn the_kernel_attaches_with_secrets_grows_xfs_and_mounts_a_clone() {
+    Vm::new().boot(&[], "attach");
 }

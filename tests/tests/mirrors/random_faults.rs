@@ -1,4 +1,6 @@
-//! Faults at random. `DAVIT_FAULTS` says how many, and `DAVIT_SEED` which.
+//! Faults at random, which are the tier `faults`.
+//!
+//! `DAVIT_FAULTS` says how many, and `DAVIT_SEED` which.
 
 use davit_tests::kubernetes::{HOSTS, Load, Namespace, cluster, in_sync};
 use davit_tests::setting;
@@ -7,7 +9,6 @@ use crate::{busy_volume, finish_and_verify};
 
 /// Two volumes, so that a fault meets a head and a leg.
 #[test]
-#[ignore = "it takes long; run scripts/test faults"]
 fn nothing_flushed_is_lost() {
     let seed = setting("DAVIT_SEED").unwrap_or_else(|| fastrand::u64(..));
     let mut random = fastrand::Rng::with_seed(seed);

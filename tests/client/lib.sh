@@ -1,27 +1,17 @@
 # shellcheck shell=bash disable=SC2154
 # A client in the VM, ways to ask it and Kubernetes, and the steps that the stories share.
+# shellcheck source=tests/story.sh
+source "$(dirname "$0")/../story.sh"
 
 state=$DAVIT_CLUSTER
+await_seconds=180
+boot_options=(--memory 512)
 started=()
 
-await() {
-  local deadline=$((SECONDS + 180))
-  until "$@" &>/dev/null; do
-    ((SECONDS < deadline)) || { "$@" && return; } || return 1
-    sleep 0.5
-  done
-}
+on_client() { in_guest 192.0.2.9 "$1"; }
 
 # field OBJECT FILTER; fails if the filter gives false or null.
 field() { kubectl get --output json "$1" | jq -er "$2"; }
-
-# on_client SCRIPT
-on_client() {
-  local answer
-  answer=$(printf '(%s) 2>&1 </dev/null; printf "\\n$?"; exit\n' "$1" | busybox nc -w 120 192.0.2.9 2222) || return
-  echo "${answer%$'\n'*}"
-  [[ ${answer##*$'\n'} == 0 ]]
-}
 
 # Both halves of the driver get the rights that the chart gives them.
 start_driver_and_client() {
@@ -37,13 +27,13 @@ start_driver_and_client() {
   started+=($!)
   ip tuntap add client mode tap
   ip link set client master lan up
-  "$root/tests/vm/boot" --tap client --no-iommu --slots -,-,- --memory 512 --dir "$state/vm" \
-    "$root/tests/failover/guest" "$state" &>>"$state/log/client" &
+  "$root/tests/vm/boot" --tap client --no-iommu --slots -,-,- "${boot_options[@]}" --dir "$state/vm" \
+    "$root/tests/client/guest" "$state" &>>"$state/log/client" &
   started+=($!)
   await on_client 'test -S /run/csi.sock'
 }
 
-stop_driver_and_client() {
+clean_up() {
   kill "${started[@]}" || true
   wait
 }
@@ -99,21 +89,9 @@ unstaging_leaves_no_connection() {
   [[ -z $(on_client 'ls /sys/class/nvme') ]]
 }
 
-report() {
-  ((BASH_SUBSHELL == 0)) || return 0
-  echo "FAILED at $1: $2"
+show_state() {
   field volume/v .status
   field storagecluster/local .status.actionStatus
   on_client 'cat /run/fio.log; dmesg | tail -n 40'
   tail -n 20 "$state"/log/{client,controller}
-} >&2
-
-play() {
-  local step
-  trap 'report "${BASH_SOURCE[0]##*/}:$LINENO" "$BASH_COMMAND" || true' ERR
-  trap stop_driver_and_client EXIT
-  for step; do
-    say "[${SECONDS}s] ${step//_/ }"
-    "$step"
-  done
 }
