@@ -1,4 +1,5 @@
-//! The life of the agent's process. It may end at any moment; its sidecars go on.
+//! `davit agent`: reads the config, locks the state folder, loads the agent, and serves its API.
+//! The process may end at any moment; its sidecars keep running.
 
 mod allocator;
 mod config;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_agent::access::snode::SnodeDoor;
+use davit_agent::access::snode::{SnodeDoor, parse_network};
 use davit_agent::access::{TokenError, Tokens};
 use davit_agent::agent::Agent;
 use davit_agent::http::{self, Api};
@@ -35,25 +36,44 @@ use config::{Config, ConfigError, LogFormat};
 pub use halt::halt;
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
-const HANDOVER_LIMIT: Duration = Duration::from_secs(2);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// A connection, the sidecars that its request asks, and as much again for all else.
+/// One for the connection, some for the sidecars that its request calls, and as many in reserve.
 const FILES_PER_CONNECTION: u64 = 8;
 
+#[derive(clap::Args)]
 pub struct Options {
-    pub state_dir: PathBuf,
-    pub key_dir: Option<PathBuf>,
-    pub socket: PathBuf,
-    pub listen: Option<SocketAddr>,
-    pub config: Option<PathBuf>,
-    pub snode_allow: Vec<ipnet::IpNet>,
+    /// Where the agent keeps its state and its sidecars' logs
+    #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
+    state_dir: PathBuf,
+    /// Serve TCP too, at IP:PORT. Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    listen: Option<SocketAddr>,
+    /// Settings, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Admit simplyblock's control plane from this network; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
+    snode_allow: Vec<ipnet::IpNet>,
+    /// Where the keys that wrap volume keys are [default: the state folder's path with -keys]
+    #[arg(long, value_name = "DIR")]
+    key_dir: Option<PathBuf>,
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().replace("localhost:", "127.0.0.1:");
+    // A pod's manifest puts brackets round an address whose family it cannot know.
+    (text
+        .parse()
+        .or_else(|_| text.replace(['[', ']'], "").parse()))
+    .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
     #[error("another agent is using {0}; stop it or choose another --state-dir")]
     StateInUse(PathBuf),
-    #[error("cannot open {0}: {1}; mend that, or choose another --state-dir")]
+    #[error("cannot open {0}: {1}; repair that, or choose another --state-dir")]
     Lock(PathBuf, io::Error),
     #[error(transparent)]
     Socket(#[from] SocketError),
@@ -83,7 +103,7 @@ pub enum DaemonError {
     Io(#[from] io::Error),
 }
 
-pub fn run(options: &Options) -> Result<(), DaemonError> {
+pub fn run(options: &Options, socket: &Path) -> Result<(), DaemonError> {
     let config = options.config.as_deref().map(Config::read);
     let config = config.transpose()?.unwrap_or_default();
     if let Some(address) = options.listen {
@@ -91,12 +111,12 @@ pub fn run(options: &Options) -> Result<(), DaemonError> {
     }
     start_log(config.log_format);
     allocator::return_large_buffers();
-    // All that the agent and its sidecars make is private from its first moment, sockets too.
+    // Every file and socket of the agent and its sidecars is private from its creation.
     umask(Mode::RWXG | Mode::RWXO);
     if let Some(worker) = config.kubernetes.clone() {
         worker.install()?;
     }
-    workdir::keep_spares_beside(&options.socket)?;
+    workdir::keep_spares_beside(socket)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -106,7 +126,7 @@ pub fn run(options: &Options) -> Result<(), DaemonError> {
     let state_dir = state_dir.canonicalize()?;
     // Kept to the end of the process, since tasks write to the folder until then.
     std::mem::forget(lock_state(&state_dir)?);
-    let outcome = runtime.block_on(serve(&state_dir, options, config));
+    let outcome = runtime.block_on(serve(&state_dir, socket, options, config));
     runtime.shutdown_background();
     outcome
 }
@@ -139,7 +159,12 @@ fn start_log(format: LogFormat) {
     }
 }
 
-async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<(), DaemonError> {
+async fn serve(
+    state_dir: &Path,
+    socket: &Path,
+    options: &Options,
+    config: Config,
+) -> Result<(), DaemonError> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,
@@ -154,7 +179,6 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         Some(address) => Some(listen_tcp(address).await?),
         None => None,
     };
-    let socket = &options.socket;
     let unix = bind_socket(socket).await?;
     let agent =
         Arc::new(Agent::load(state_dir, keys.into(), config.hooks, config.backup_folder).await?);
@@ -194,12 +218,12 @@ async fn serve(state_dir: &Path, options: &Options, config: Config) -> Result<()
         tokio::spawn(server.clone().serve_tcp(tcp, router.clone()));
     }
     let server = tokio::spawn(server.serve_socket(unix, router));
-    tokio::spawn(systemd::report(socket.clone()));
+    tokio::spawn(systemd::report(socket.to_owned()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    // Removed while it still answers, so that it cannot be a successor's.
+    // Removed while this agent still answers, so that the socket cannot be the next agent's.
     let _ = fs::remove_file(socket);
     server.abort();
     Ok(())
@@ -220,7 +244,7 @@ fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {
     let path = state_dir.join("agent.lock");
     let file = File::create(&path).or_else(|error| File::open(&path).map_err(|_| error));
     let file = file.map_err(|error| DaemonError::Lock(path, error))?;
-    let deadline = Instant::now() + HANDOVER_LIMIT;
+    let deadline = Instant::now() + LOCK_TIMEOUT;
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(file),

@@ -2,27 +2,27 @@
 
 use std::path::PathBuf;
 
-use davit_client::{Client, Method};
+use davit_client::{Client, routes};
 use sd_notify::NotifyState;
 
-/// So that one lost or late sign of life does not end the agent.
-const PINGS_PER_LIMIT: u32 = 3;
+/// So that one lost or late ping does not end the agent.
+const PINGS_PER_TIMEOUT: u32 = 3;
 
-/// Vouches for the agent only when it has answered on `socket`, as it would a user.
+/// Reports the agent as ready, and then as alive, only after it has answered on `socket`.
 pub async fn report(socket: PathBuf) {
     let client = Client::new(socket);
-    // A node that is slow or broken is a reason to have an agent, so any answer will do.
-    let _ = client.call_raw(Method::GET, "/readyz", None).await;
+    // Any response will do, since the agent is needed most when a node is slow or broken.
+    let _ = client.send_raw(routes::ready()).await;
     notify(NotifyState::Ready);
-    let Some(limit) = sd_notify::watchdog_enabled() else {
+    let Some(timeout) = sd_notify::watchdog_enabled() else {
         return;
     };
     loop {
-        match client.call_raw(Method::GET, "/healthz", None).await {
+        match client.send_raw(routes::health()).await {
             Ok(_) => notify(NotifyState::Watchdog),
             Err(error) => tracing::warn!(%error, "the agent does not answer on its own socket"),
         }
-        tokio::time::sleep(limit / PINGS_PER_LIMIT).await;
+        tokio::time::sleep(timeout / PINGS_PER_TIMEOUT).await;
     }
 }
 

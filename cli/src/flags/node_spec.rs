@@ -10,7 +10,7 @@ use davit_api::{CpuSet, DeviceFile, NodeSpec, PciAddress, Problem};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::CliError;
+use crate::error::CliError;
 use crate::yaml;
 
 #[derive(clap::Args)]
@@ -73,7 +73,7 @@ pub struct SpecArgs {
 }
 
 impl DriveArgs {
-    pub(super) fn fields(&self) -> Result<Map<String, Value>, CliError> {
+    pub fn fields(&self) -> Result<Map<String, Value>, CliError> {
         Ok(given([
             ("deviceFiles", serde_json::to_value(&self.files)?),
             ("blockDevices", serde_json::to_value(&self.devices)?),
@@ -87,7 +87,7 @@ impl DriveArgs {
 
 impl SpecArgs {
     /// Has only the fields that were given, since the agent treats the others differently.
-    pub(super) fn read(&self) -> Result<Value, CliError> {
+    pub fn read(&self) -> Result<Value, CliError> {
         let mut spec = match &self.spec {
             Some(path) => read_file(path)?,
             None => Map::new(),
@@ -124,7 +124,7 @@ fn read_file(path: &Path) -> Result<Map<String, Value>, CliError> {
     } else {
         (path, fs::read(path))
     };
-    let bytes = bytes.map_err(|cause| CliError::Spec(name.to_owned(), cause.to_string()))?;
+    let bytes = bytes.map_err(|cause| CliError::Read(name.to_owned(), cause.to_string()))?;
     let named = |it: Problem| it.code.because(format!("{}: {it}", name.display()));
     Ok(parse(&bytes).map_err(named)?)
 }

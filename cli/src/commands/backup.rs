@@ -5,26 +5,28 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::Subcommand;
-use davit_api::backup::{Backup, Store, StoreKind, StoreUrl};
+use davit_api::backup::{
+    Backup, BackupLocation, BackupQuery, BackupSpec, RestoreSpec, Store, StoreKind, StoreUrl,
+};
 use davit_api::{HostNqn, Name, Size, wire_name};
-use davit_client::{Method, read_certificates};
+use davit_client::{read_certificates, routes};
 use rustls_native_certs::load_certs_from_paths;
-use serde_json::json;
 use tokio_rustls::rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
-use super::render::{self, table};
-use super::{CliError, Session};
+use crate::error::CliError;
+use crate::render::{self, table};
+use crate::session::Session;
 
-const MOST_AUTHORITIES: usize = 16;
-const SYSTEM_AUTHORITIES: &str = "/etc/ssl/certs";
+const MAX_CA_CERTIFICATES: usize = 16;
+const SYSTEM_CA_FOLDER: &str = "/etc/ssl/certs";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 S3's credentials come from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN.
 Without them the agent uses its own, such as its host's role.
 AWS_ENDPOINT_URL names a server other than Amazon's, AWS_REGION the region, and AWS_CA_BUNDLE a
-file with the authority that vouches for the server.")]
+file with the CA that signed the server's certificate.")]
 pub struct BackupArgs {
     /// s3://BUCKET, or folder://BUCKET in the agent's backupFolder. A /FOLDER may follow
     #[arg(long, global = true, env = "DAVIT_STORE", value_name = "URL")]
@@ -76,36 +78,49 @@ enum BackupCommand {
         #[arg(long = "allow-host", value_name = "NQN")]
         allowed_hosts: Vec<HostNqn>,
     },
-    /// Delete a backup. Every other one stays whole
+    /// Delete a backup. Every other backup stays complete
     Delete { id: Uuid },
 }
 
-impl Session {
-    pub(super) fn backup(&self, BackupArgs { store, command }: BackupArgs) -> Result<(), CliError> {
-        let store = store_at(store.ok_or(CliError::Lacks("--store s3://BUCKET"))?)?;
-        let one = |backup| backups(vec![backup]);
-        match command {
+impl BackupArgs {
+    pub fn run(self, session: &Session) -> Result<(), CliError> {
+        let store = store_at(self.store.ok_or(CliError::Missing("--store s3://BUCKET"))?)?;
+        let location = |store| BackupLocation {
+            store,
+            task_id: None,
+        };
+        match self.command {
             BackupCommand::Create {
                 volume,
                 snapshot,
                 compress,
                 full,
             } => {
-                let spec = json!({
-                    "store": store, "volume": volume, "snapshot": snapshot,
-                    "compress": compress, "full": full,
+                let call = routes::create_backup(&BackupSpec {
+                    store,
+                    volume,
+                    snapshot,
+                    compress,
+                    full,
+                    id: None,
+                    create_bucket: false,
+                    wrapping_key: None,
+                    labels: Default::default(),
                 });
-                self.follow("/v1/backups", &spec, one)
+                session.change_with_progress(call, |backup| backups(vec![backup]))
             }
             BackupCommand::List { volume, unfinished } => {
-                let query = json!({"store": store, "volume": volume, "unfinished": unfinished});
-                let listed = self.call(Method::POST, "/v1/backups/list", Some(&query))?;
-                self.print(listed, backups)
+                let query = BackupQuery {
+                    store,
+                    volume,
+                    unfinished,
+                    describe: None,
+                };
+                session.show(routes::list_backups(&query), backups)
             }
             BackupCommand::Verify { id } => {
-                let sound = |it: Backup| format!("Backup {id} is sound: {} read.", Size(it.used));
-                let path = format!("/v1/backups/{id}/verify");
-                self.follow(&path, &json!({"store": store}), sound)
+                let text = |it: Backup| format!("Backup {id} is sound: {} read.", Size(it.used));
+                session.change_with_progress(routes::verify_backup(id, &location(store)), text)
             }
             BackupCommand::Restore {
                 id,
@@ -115,16 +130,21 @@ impl Session {
                 pool,
                 allowed_hosts,
             } => {
-                let spec = json!({
-                    "store": store, "name": name, "size": size,
-                    "node": node, "pool": pool, "allowedHosts": allowed_hosts,
-                });
-                self.follow(&format!("/v1/backups/{id}/restore"), &spec, render::volume)
+                let spec = RestoreSpec {
+                    store,
+                    name,
+                    size,
+                    node,
+                    pool,
+                    allowed_hosts,
+                    uuid: None,
+                    wrapping_key: None,
+                };
+                session.change_with_progress(routes::restore_backup(id, &spec), render::volume)
             }
             BackupCommand::Delete { id } => {
-                let removed = |()| format!("Removed backup {id}.");
-                let path = format!("/v1/backups/{id}/delete");
-                self.follow(&path, &json!({"store": store}), removed)
+                let call = routes::delete_backup(id, &location(store));
+                session.change_with_progress(call, |()| format!("Removed backup {id}."))
             }
         }
     }
@@ -138,8 +158,8 @@ fn store_at(url: StoreUrl) -> Result<Store, CliError> {
     let [key, secret] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
     // With neither, the agent uses its own.
     let (access_key_id, secret_access_key) = match (variable(key), variable(secret)) {
-        (Some(_), None) => return Err(CliError::Lacks(secret)),
-        (None, Some(_)) => return Err(CliError::Lacks(key)),
+        (Some(_), None) => return Err(CliError::Missing(secret)),
+        (None, Some(_)) => return Err(CliError::Missing(key)),
         (key, secret) => (key.unwrap_or_default(), secret.unwrap_or_default()),
     };
     Ok(Store {
@@ -149,16 +169,16 @@ fn store_at(url: StoreUrl) -> Result<Store, CliError> {
         access_key_id,
         secret_access_key,
         session_token: variable("AWS_SESSION_TOKEN"),
-        ca: (variable("AWS_CA_BUNDLE").map(|path| authorities(path.into()))).transpose()?,
+        ca: (variable("AWS_CA_BUNDLE").map(|path| read_ca_bundle(path.into()))).transpose()?,
     })
 }
 
 /// A bundle that holds all the public authorities would not fit a request. The agent has those.
-fn authorities(bundle: PathBuf) -> Result<String, CliError> {
+fn read_ca_bundle(bundle: PathBuf) -> Result<String, CliError> {
     let read = read_certificates(&bundle);
-    let mut certificates = read.map_err(|error| CliError::Spec(bundle, error.to_string()))?;
-    if certificates.len() > MOST_AUTHORITIES {
-        let public = load_certs_from_paths(None, Some(SYSTEM_AUTHORITIES.as_ref())).certs;
+    let mut certificates = read.map_err(|error| CliError::Read(bundle, error.to_string()))?;
+    if certificates.len() > MAX_CA_CERTIFICATES {
+        let public = load_certs_from_paths(None, Some(SYSTEM_CA_FOLDER.as_ref())).certs;
         certificates.retain(|it| !public.contains(it));
     }
     let pem = |der: &CertificateDer| {
@@ -169,27 +189,19 @@ fn authorities(bundle: PathBuf) -> Result<String, CliError> {
 }
 
 fn backups(backups: Vec<Backup>) -> String {
-    let row = |it: Backup| {
-        [
-            it.id.to_string(),
-            it.volume,
-            wire_name(it.status),
-            render::time(it.created),
-            Size(it.size).to_string(),
-            Size(it.used).to_string(),
-            Size(it.sent).to_string(),
-            if it.encryption { "yes" } else { "no" }.to_owned(),
-        ]
-    };
-    let header = [
-        "ID",
-        "VOLUME",
-        "STATUS",
-        "TAKEN",
-        "SIZE",
-        "USED",
-        "SENT",
-        "ENCRYPTED",
-    ];
-    table(header, backups.into_iter().map(row))
+    table(
+        &backups,
+        &[
+            ("ID", |it| it.id.to_string()),
+            ("VOLUME", |it| it.volume.clone()),
+            ("STATUS", |it| wire_name(it.status)),
+            ("TAKEN", |it| render::time(it.created)),
+            ("SIZE", |it| Size(it.size).to_string()),
+            ("USED", |it| Size(it.used).to_string()),
+            ("SENT", |it| Size(it.sent).to_string()),
+            ("ENCRYPTED", |it| {
+                if it.encryption { "yes" } else { "no" }.into()
+            }),
+        ],
+    )
 }

@@ -1,7 +1,8 @@
-//! The commands that look at a host themselves, and need no agent.
+//! The commands that read a host themselves, and need no agent.
+
+mod inventory;
 
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
@@ -10,17 +11,19 @@ use std::time::Duration;
 use davit_agent::node::pages;
 use davit_agent::plan::{self, Context};
 use davit_api::inventory::DriveContent;
-use davit_api::{Code, Name, NodeSpec, Problem, Request};
+use davit_api::{Code, Name, NodeSpec, Problem, Request, wire_name};
 use davit_host::HostError;
 use davit_host::doctor::{self, Facts, Finding, Severity};
 use davit_host::nvme::Register;
-use serde::Serialize;
 use uuid::Uuid;
 
-use super::spec::SpecArgs;
-use super::{CliError, Session, render};
+use super::keys::unexported_keys;
+use crate::error::CliError;
+use crate::flags::SpecArgs;
+use crate::render;
+use crate::session::Session;
 
-const AGENT_LIMIT: Duration = Duration::from_secs(5);
+const AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Subcommand)]
 pub enum HostCommand {
@@ -42,12 +45,12 @@ pub enum HostCommand {
         #[arg(long, value_name = "NAME")]
         node: Option<Name>,
     },
-    /// Name all that stops or hampers nodes on this host, and what mends it
+    /// List what stops or hampers nodes on this host, and how to fix it
     Doctor {
         #[command(flatten)]
         host: Sysroot,
     },
-    /// Give the kernel the drives and pages of a node whose state folder is lost. The data stays
+    /// Give the kernel the drives and hugepages of a node whose state folder is lost. The data stays
     Release { node: Name },
 }
 
@@ -59,8 +62,7 @@ pub struct Sysroot {
 }
 
 impl HostCommand {
-    pub(super) fn run(self, session: Session) -> Result<(), CliError> {
-        let json = session.json;
+    pub fn run(self, session: &Session) -> Result<(), CliError> {
         match self {
             Self::Inventory { host, capture } => {
                 let inventory = plan::inventory(&host.sysroot)?;
@@ -69,44 +71,55 @@ impl HostCommand {
                         File::create(&path).map_err(|source| HostError::Io { path, source })?;
                     davit_host::capture(&host.sysroot, file)?;
                 }
-                print(json, &inventory, render::inventory)
+                session.print(&inventory, inventory::render)
             }
             Self::Plan { host, spec, node } => {
                 let spec = NodeSpec::from_json(spec.read()?.to_string().as_bytes())?;
                 let (name, context) = (node.as_ref().map_or("", Name::as_str), Context::default());
-                let seen = plan::observe(&host.sysroot, &spec, &context, &[])?;
-                let plan = plan::plan(name, spec, context, seen, Uuid::new_v4)?;
-                print(json, plan.summary, render::plan)
+                let observed = plan::observe(&host.sysroot, &spec, &context, &[])?;
+                let plan = plan::plan(name, spec, context, observed, Uuid::new_v4)?;
+                session.print(plan.summary, render::plan)
             }
             Self::Doctor { host } => {
                 let root = &host.sysroot;
                 let mut findings = doctor::diagnose(&plan::inventory(root)?, &Facts::read(root)?);
                 if root == Path::new("/") {
-                    findings.extend(agent_finding(session));
+                    findings.extend(agent_finding(session.clone()));
                 }
-                print(json, &findings[..], render::findings)?;
-                if findings
-                    .iter()
-                    .any(|finding| finding.severity == Severity::Blocker)
-                {
-                    return Err(Code::NoCapacity
-                        .because("no node can run on this host")
-                        .into());
+                session.print(&findings[..], render_findings)?;
+                if findings.iter().any(|it| it.severity == Severity::Blocker) {
+                    let problem = Code::NoCapacity.because("no node can run on this host");
+                    return Err(problem.into());
                 }
                 Ok(())
             }
-            Self::Release { node } => print(json, release(&node)?, |serials| {
+            Self::Release { node } => session.print(release(&node)?, |serials| {
                 format!("The kernel has {} again.", serials.join(", "))
             }),
         }
     }
 }
 
+fn render_findings(findings: &[Finding]) -> String {
+    if findings.is_empty() {
+        return "Nothing stands in a node's way.".to_owned();
+    }
+    let lines = |it: &Finding| {
+        format!(
+            "{}: {}\n  {}",
+            wire_name(it.severity),
+            it.problem,
+            it.remedy
+        )
+    };
+    render::join(findings.iter().map(lines), "\n")
+}
+
 /// The doctor must work on a host whose agent is stuck.
 fn agent_finding(session: Session) -> Option<Finding> {
     let (answer, answered) = mpsc::channel();
-    thread::spawn(move || answer.send(session.unexported_keys()));
-    answered.recv_timeout(AGENT_LIMIT).ok()?
+    thread::spawn(move || answer.send(unexported_keys(&session)));
+    answered.recv_timeout(AGENT_TIMEOUT).ok()?
 }
 
 /// Returns the drives' serials. Their labels, once the kernel shows them, lead to the pages.
@@ -133,17 +146,4 @@ fn release(name: &Name) -> Result<Vec<String>, CliError> {
         }
     }
     Ok(bindings.into_iter().map(|binding| binding.serial).collect())
-}
-
-fn print<T: Serialize>(
-    json: bool,
-    value: T,
-    render: impl FnOnce(T) -> String,
-) -> Result<(), CliError> {
-    let text = if json {
-        serde_json::to_string_pretty(&value)?
-    } else {
-        render(value)
-    };
-    Ok(writeln!(io::stdout(), "{text}")?)
 }

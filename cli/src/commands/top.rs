@@ -7,18 +7,19 @@ use std::time::{Duration, Instant};
 
 use davit_api::traffic::{Traffic, VolumeTraffic};
 use davit_api::{IoStats, Name, Size};
-use davit_client::{Client, Method};
+use davit_client::routes;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::render::table;
-use super::{CliError, block_on};
+use crate::error::CliError;
+use crate::render::{or_dash, table};
+use crate::session::Session;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
 
 #[derive(clap::Args)]
 pub struct TopArgs {
-    /// Print one interval and end
+    /// Print one interval and exit
     #[arg(long)]
     once: bool,
     /// Seconds between readings, from 0.1 to 3600
@@ -57,35 +58,34 @@ struct Rates {
     p99_microseconds: Option<u64>,
 }
 
-pub fn run(client: &Client, args: &TopArgs, json: bool) -> Result<(), CliError> {
-    let read = || -> Result<(Traffic, Instant), CliError> {
-        let asked = Instant::now();
-        Ok((
-            block_on(client.call(Method::GET, "/v1/traffic", None))?,
-            asked,
-        ))
-    };
-    let (mut before, mut then) = read()?;
-    loop {
-        std::thread::sleep(args.interval.saturating_sub(then.elapsed()));
-        let (after, now) = read()?;
-        let frame = Frame::between(&before, &after, now - then);
-        let mut out = io::stdout().lock();
-        if json {
-            writeln!(out, "{}", serde_json::to_string(&frame)?)?;
-        } else if out.is_terminal() && !args.once {
-            let height = rustix::termios::tcgetwinsize(&out).map_or(0, |size| size.ws_row);
-            let room = usize::from(height).checked_sub(1).unwrap_or(usize::MAX);
-            let text = frame.render();
-            let lines: Vec<_> = text.lines().take(room).collect();
-            writeln!(out, "{CLEAR_SCREEN}{}", lines.join("\n"))?;
-        } else {
-            writeln!(out, "{}\n", frame.render())?;
+impl TopArgs {
+    pub fn run(self, session: &Session) -> Result<(), CliError> {
+        let read = || {
+            let asked = Instant::now();
+            session.send(routes::traffic()).map(|it| (it, asked))
+        };
+        let (mut before, mut then) = read()?;
+        loop {
+            std::thread::sleep(self.interval.saturating_sub(then.elapsed()));
+            let (after, now) = read()?;
+            let frame = Frame::between(&before, &after, now - then);
+            let mut out = io::stdout().lock();
+            if session.json {
+                writeln!(out, "{}", serde_json::to_string(&frame)?)?;
+            } else if out.is_terminal() && !self.once {
+                let height = rustix::termios::tcgetwinsize(&out).map_or(0, |size| size.ws_row);
+                let room = usize::from(height).checked_sub(1).unwrap_or(usize::MAX);
+                let text = frame.render();
+                let lines: Vec<_> = text.lines().take(room).collect();
+                writeln!(out, "{CLEAR_SCREEN}{}", lines.join("\n"))?;
+            } else {
+                writeln!(out, "{}\n", frame.render())?;
+            }
+            if self.once {
+                return Ok(());
+            }
+            (before, then) = (after, now);
         }
-        if args.once {
-            return Ok(());
-        }
-        (before, then) = (after, now);
     }
 }
 
@@ -100,8 +100,8 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 impl Frame {
     fn between(before: &Traffic, after: &Traffic, elapsed: Duration) -> Self {
         let earlier: HashMap<_, _> = before.volumes.iter().map(|it| (it.uuid, it)).collect();
-        let added = |volume: &VolumeTraffic| {
-            // Nothing tells over what time a volume that was not seen before got its counts.
+        let delta = |volume: &VolumeTraffic| {
+            // A new volume's counters cover an unknown time, so its rates are zero at first.
             let earlier = earlier.get(&volume.uuid).copied().unwrap_or(volume);
             [
                 volume.reads.since(&earlier.reads),
@@ -109,8 +109,8 @@ impl Frame {
                 volume.others.since(&earlier.others),
             ]
         };
-        let row = |name: &str, id, node: &Name, size, used, tallies: [IoStats; 3]| {
-            let [reads, writes, others] = tallies.map(|tally| Rates::new(&tally, elapsed));
+        let row = |name: &str, id, node: &Name, size, used, stats: [IoStats; 3]| {
+            let [reads, writes, others] = stats.map(|stats| Rates::new(&stats, elapsed));
             Row {
                 name: name.to_owned(),
                 id,
@@ -123,16 +123,16 @@ impl Frame {
             }
         };
         let drives = after.drives.iter().map(|it| {
-            let held = after.volumes.iter().filter(|volume| volume.drive == it.id);
-            let sum = held
-                .map(added)
+            let on_drive = after.volumes.iter().filter(|volume| volume.drive == it.id);
+            let sum = on_drive
+                .map(delta)
                 .fold(<[IoStats; 3]>::default(), |sum, more| {
                     std::array::from_fn(|kind| sum[kind].plus(&more[kind]))
                 });
             row(&it.name, it.id, &it.node, it.capacity, it.used, sum)
         });
         let mut volumes: Vec<_> = (after.volumes.iter())
-            .map(|it| row(&it.name, it.uuid, &it.node, it.size, it.used, added(it)))
+            .map(|it| row(&it.name, it.uuid, &it.node, it.size, it.used, delta(it)))
             .collect();
         volumes.sort_by_key(|row| (Reverse(row.reads.iops + row.writes.iops), row.name.clone()));
         Self {
@@ -143,13 +143,6 @@ impl Frame {
     }
 
     fn render(&self) -> String {
-        let section = |title, rows: &[Row]| {
-            let header = [
-                title, "NODE", "R/S", "W/S", "READ/S", "WRITE/S", "R-P50", "R-P99", "W-P50",
-                "W-P99", "ERRORS", "FULL",
-            ];
-            table(header, rows.iter().map(Row::cells))
-        };
         let silent =
             (self.silent_nodes.iter()).map(|node| format!("Node {node} gave no figures.\n"));
         format!(
@@ -161,44 +154,47 @@ impl Frame {
     }
 }
 
-impl Row {
-    fn cells(&self) -> [String; 12] {
-        let (reads, writes) = (&self.reads, &self.writes);
-        let time = |microseconds| match microseconds {
-            None => "-".to_owned(),
-            Some(bound) => format!("{:.0?}", Duration::from_micros(bound)),
-        };
-        let percent = (u128::from(self.used) * 100).checked_div(self.size.into());
-        [
-            self.name.escape_debug().to_string(),
-            self.node.to_string(),
-            reads.iops.to_string(),
-            writes.iops.to_string(),
-            Size(reads.bytes_per_second).to_string(),
-            Size(writes.bytes_per_second).to_string(),
-            time(reads.p50_microseconds),
-            time(reads.p99_microseconds),
-            time(writes.p50_microseconds),
-            time(writes.p99_microseconds),
-            (reads.errors + writes.errors + self.others.errors).to_string(),
-            percent.map_or_else(|| "-".to_owned(), |percent| format!("{percent}%")),
-        ]
+fn section(title: &str, rows: &[Row]) -> String {
+    fn time(microseconds: Option<u64>) -> String {
+        or_dash(microseconds.map(|it| format!("{:.0?}", Duration::from_micros(it))))
     }
+    table(
+        rows,
+        &[
+            (title, |it| it.name.escape_debug().to_string()),
+            ("NODE", |it| it.node.to_string()),
+            ("R/S", |it| it.reads.iops.to_string()),
+            ("W/S", |it| it.writes.iops.to_string()),
+            ("READ/S", |it| Size(it.reads.bytes_per_second).to_string()),
+            ("WRITE/S", |it| Size(it.writes.bytes_per_second).to_string()),
+            ("R-P50", |it| time(it.reads.p50_microseconds)),
+            ("R-P99", |it| time(it.reads.p99_microseconds)),
+            ("W-P50", |it| time(it.writes.p50_microseconds)),
+            ("W-P99", |it| time(it.writes.p99_microseconds)),
+            ("ERRORS", |it| {
+                (it.reads.errors + it.writes.errors + it.others.errors).to_string()
+            }),
+            ("FULL", |it| {
+                let percent = (u128::from(it.used) * 100).checked_div(it.size.into());
+                or_dash(percent.map(|percent| format!("{percent}%")))
+            }),
+        ],
+    )
 }
 
 impl Rates {
-    fn new(tally: &IoStats, elapsed: Duration) -> Self {
+    fn new(stats: &IoStats, elapsed: Duration) -> Self {
         // Rounded up, so that a little traffic never reads as none.
         let per_second = |amount: u64| {
             let rate = (u128::from(amount) * 1_000_000).div_ceil(elapsed.as_micros().max(1));
             u64::try_from(rate).unwrap_or(u64::MAX)
         };
         Self {
-            iops: per_second(tally.count),
-            bytes_per_second: per_second(tally.bytes),
-            errors: tally.errors,
-            p50_microseconds: tally.percentile(50),
-            p99_microseconds: tally.percentile(99),
+            iops: per_second(stats.count),
+            bytes_per_second: per_second(stats.bytes),
+            errors: stats.errors,
+            p50_microseconds: stats.percentile(50),
+            p99_microseconds: stats.percentile(99),
         }
     }
 }

@@ -1,14 +1,16 @@
-//! Which agent a command talks to, and how it proves itself.
+//! Which agent a command talks to, and with which credentials.
 
 use std::path::PathBuf;
-use std::{env, fs, io};
+use std::{env, fs};
 
-use davit_api::{BearerToken, InvalidToken};
-use davit_client::{Client, Credentials, RemoteError};
+use davit_api::BearerToken;
+use davit_client::{Client, Credentials};
+
+use crate::error::CliError;
 
 const DEFAULT_SOCKET: &str = "/run/davit/agent.sock";
 
-/// `DAVIT_SOCKET` and `DAVIT_URL` are not left to clap, because either flag must beat both.
+/// `DAVIT_SOCKET` and `DAVIT_URL` are not left to clap, because either flag must override both.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Finding the agent")]
 pub struct Target {
@@ -47,16 +49,6 @@ pub struct Target {
     cert_key: Option<PathBuf>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum TargetError {
-    #[error("cannot read the token in {0}: {1}")]
-    TokenFile(PathBuf, io::Error),
-    #[error(transparent)]
-    Token(#[from] InvalidToken),
-    #[error(transparent)]
-    Remote(#[from] RemoteError),
-}
-
 impl Target {
     pub fn socket(&self) -> PathBuf {
         let from_env = env::var_os("DAVIT_SOCKET").filter(|path| !path.is_empty());
@@ -65,7 +57,7 @@ impl Target {
             .unwrap_or_else(|| DEFAULT_SOCKET.into())
     }
 
-    pub fn client(&self) -> Result<Client, TargetError> {
+    pub fn client(&self) -> Result<Client, CliError> {
         let from_env = env::var("DAVIT_URL").ok();
         let from_env = from_env.filter(|url| !url.is_empty() && self.socket.is_none());
         let Some(url) = self.url.clone().or(from_env) else {
@@ -79,11 +71,11 @@ impl Target {
         Ok(Client::remote(&url, credentials)?)
     }
 
-    fn token(&self) -> Result<Option<BearerToken>, TargetError> {
+    fn token(&self) -> Result<Option<BearerToken>, CliError> {
         let text = match &self.token_file {
             Some(path) => fs::read_to_string(path)
                 .map(Some)
-                .map_err(|error| TargetError::TokenFile(path.clone(), error))?,
+                .map_err(|error| CliError::TokenFile(path.clone(), error))?,
             None => self.token.clone().filter(|token| !token.is_empty()),
         };
         Ok(text.map(|text| text.parse()).transpose()?)

@@ -4,11 +4,9 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::CliError;
-use super::args::Args;
+use crate::error::CliError;
 
 #[derive(clap::Subcommand)]
 pub enum ManualCommand {
@@ -19,16 +17,16 @@ pub enum ManualCommand {
 }
 
 impl ManualCommand {
-    pub(super) fn run(self) -> Result<(), CliError> {
+    pub fn run(self, mut grammar: clap::Command) -> Result<(), CliError> {
         match self {
             Self::Completions { shell } => {
                 // The generator panics if it cannot write, as to a closed pipe.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Args::command(), "davit", &mut script);
+                clap_complete::generate(shell, &mut grammar, "davit", &mut script);
                 Ok(io::stdout().write_all(&script)?)
             }
             Self::Manual { folder } => fs::create_dir_all(&folder)
-                .and_then(|()| clap_mangen::generate_to(Args::command(), &folder))
+                .and_then(|()| clap_mangen::generate_to(grammar, &folder))
                 .map_err(|error| CliError::Write(folder, error)),
         }
     }
