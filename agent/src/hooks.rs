@@ -7,10 +7,10 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_api::{Code, CpuSet, HookPoint, Name, Operation, Problem, wire_name};
+use davit_api::{Code, CpuSet, HookPoint, Name, Operation, wire_name};
 use serde::Deserialize;
 
-use crate::node::record::{Config, Place};
+use crate::state::record::{Locator, NodeConfig};
 use crate::tasks::{TaskHandle, Tasks};
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -58,31 +58,42 @@ impl TryFrom<Vec<String>> for CommandLine {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct HookFailed(String);
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum HookError {
+    #[error(
+        "the {at} hook {name} failed ({failure}); repair it or the agent's config. It wrote:\n{output}"
+    )]
+    Failed {
+        name: Name,
+        at: String,
+        failure: String,
+        output: String,
+    },
+    #[error("the task of hook {0} could not begin")]
+    NotStarted(Name),
+}
 
-impl From<HookFailed> for Problem {
-    fn from(error: HookFailed) -> Self {
-        Code::HookFailed.because(error)
+impl HookError {
+    pub fn code(&self) -> Code {
+        Code::HookFailed
     }
 }
 
 type Environment = Vec<(&'static str, OsString)>;
 
 /// What a hook learns of its node.
-pub struct Facts<'a> {
+pub struct HookContext<'a> {
     pub name: &'a Name,
-    pub config: &'a Config,
+    pub config: NodeConfig,
     pub pid: Option<u32>,
 }
 
-impl Facts<'_> {
+impl HookContext<'_> {
     fn environment(&self, at: HookPoint) -> Environment {
         let launch = &self.config.launch;
-        let drives = self.config.drives.iter().map(|drive| match &drive.place {
-            Place::Path { path, .. } => path.clone().into_os_string(),
-            Place::Pcie { serial, .. } => serial.into(),
+        let drives = self.config.drives.iter().map(|drive| match &drive.locator {
+            Locator::Path { path, .. } => path.clone().into_os_string(),
+            Locator::Pcie { serial, .. } => serial.into(),
         });
         let cpus: CpuSet = launch.cpus.iter().copied().collect();
         let texts = [
@@ -123,53 +134,51 @@ impl Hooks {
     pub async fn before(
         &self,
         at: HookPoint,
-        facts: &Facts<'_>,
+        context: &HookContext<'_>,
         task: Option<&TaskHandle>,
-    ) -> Result<(), HookFailed> {
+    ) -> Result<(), HookError> {
         for hook in self.hooks.iter().filter(|hook| hook.at == at) {
-            self.run(hook, facts, task).await?;
+            self.run(hook, context, task).await?;
         }
         Ok(())
     }
 
     /// The step is done, so a failure shows only in the task and the log.
-    pub async fn after(&self, at: HookPoint, facts: &Facts<'_>, task: Option<&TaskHandle>) {
+    pub async fn after(&self, at: HookPoint, context: &HookContext<'_>, task: Option<&TaskHandle>) {
         for hook in self.hooks.iter().filter(|hook| hook.at == at) {
-            let _ = self.run(hook, facts, task).await;
+            let _ = self.run(hook, context, task).await;
         }
     }
 
     async fn run(
         &self,
         hook: &Hook,
-        facts: &Facts<'_>,
+        context: &HookContext<'_>,
         task: Option<&TaskHandle>,
-    ) -> Result<(), HookFailed> {
-        let (owned, environment) = (hook.clone(), facts.environment(hook.at));
+    ) -> Result<(), HookError> {
+        let (owned, environment) = (hook.clone(), context.environment(hook.at));
         let (report, outcome) = tokio::sync::oneshot::channel();
         let work = async move |task: TaskHandle| {
             let outcome = run_for(&task, &owned, &environment).await;
-            let problem = (outcome.as_ref().err()).map(|error| Code::HookFailed.because(error));
             // No one listens to a hook that does not block.
-            let _ = report.send(outcome);
-            problem.map_or(Ok(()), Err)
+            let _ = report.send(outcome.clone());
+            outcome
         };
-        match task {
-            Some(task) => drop(tokio::spawn(work(task.clone()))),
+        let not_started = HookError::NotStarted(hook.name.clone());
+        if let Some(task) = task {
+            tokio::spawn(work(task.clone()));
+        } else {
             // What the agent does unasked has no task, so the hook gets its own.
-            None => drop(
-                self.tasks
-                    .spawn(Operation::RunHook, facts.name.clone(), async |task| {
-                        task.begin()?;
-                        work(task).await
-                    }),
-            ),
+            let (node, cancelled) = (context.name.clone(), not_started.clone());
+            self.tasks.spawn(Operation::RunHook, node, async |_, task| {
+                task.begin().map_err(|_| cancelled)?;
+                work(task).await
+            });
         }
         if !hook.blocking {
             return Ok(());
         }
-        let unrun = || HookFailed(format!("the task of hook {} could not begin", hook.name));
-        outcome.await.map_err(|_| unrun())?
+        outcome.await.map_err(|_| not_started)?
     }
 }
 
@@ -177,15 +186,19 @@ async fn run_for(
     task: &TaskHandle,
     hook: &Hook,
     environment: &Environment,
-) -> Result<(), HookFailed> {
+) -> Result<(), HookError> {
     let run = process::run(hook, environment).await;
     task.add_hook_run(run.clone());
     let Some(failure) = run.failure else {
         return Ok(());
     };
-    let (name, at, output) = (&hook.name, wire_name(hook.at), run.output.trim_end());
+    let (name, at) = (hook.name.clone(), wire_name(hook.at));
     tracing::warn!(hook = %name, at, failure, "a hook failed");
-    Err(HookFailed(format!(
-        "the {at} hook {name} failed ({failure}); mend it or the agent's config. It wrote:\n{output}"
-    )))
+    let output = run.output.trim_end().to_owned();
+    Err(HookError::Failed {
+        name,
+        at,
+        failure,
+        output,
+    })
 }

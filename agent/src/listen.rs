@@ -6,11 +6,16 @@ use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use davit_api::{Code, Problem};
+use davit_api::Code;
 use tokio::net::{UnixListener, UnixStream};
 
 /// Linux's `sun_path`, without its final zero.
 const MAX_SOCKET_PATH: usize = 107;
+
+const NODE_SETTINGS: Settings = Settings {
+    ip: "`dataAddress` or `dataIfname`",
+    port: "`nvmfPort`",
+};
 
 /// The settings that chose an address, as their user writes them.
 #[derive(Clone, Copy, Debug)]
@@ -94,55 +99,71 @@ pub async fn bind_socket(socket: &Path) -> Result<UnixListener, SocketError> {
     Ok(listener)
 }
 
-pub fn tcp_problem(address: SocketAddr, error: &io::Error, settings: Settings) -> Problem {
-    let Settings { ip, port } = settings;
-    let is_link_local = matches!(address, SocketAddr::V6(it) if it.ip().is_unicast_link_local());
-    let (code, why) = match error.raw_os_error() {
-        Some(libc::EADDRINUSE) => (
-            Code::PortInUse,
-            format!("the port is in use; stop what listens there, or choose another {port}"),
-        ),
-        Some(libc::EADDRNOTAVAIL) => (
-            Code::AddressNotLocal,
-            format!("this host does not have that address now; bring it up, or change {ip}"),
-        ),
-        Some(libc::EAFNOSUPPORT) => (
-            Code::AddressNotLocal,
-            format!("this host has IPv6 turned off; turn it on, or change {ip}"),
-        ),
-        Some(libc::EINVAL) if is_link_local => (
-            Code::AddressNotLocal,
-            format!("a link-local address is ambiguous without its interface; change {ip}"),
-        ),
-        Some(libc::EACCES) if address.port() < 1024 => (
-            Code::InvalidField,
-            format!(
-                "a port below 1024 needs permission; grant CAP_NET_BIND_SERVICE, or choose a higher {port}"
-            ),
-        ),
-        Some(libc::EACCES | libc::EPERM) => (
-            Code::InvalidField,
-            "the host's security policy gives no permission; allow it there".to_owned(),
-        ),
-        _ => (Code::Internal, error.to_string()),
-    };
-    code.because(format!("cannot listen on {address}: {why}"))
+#[derive(Debug, thiserror::Error)]
+#[error("cannot listen on {address}: {cause}")]
+pub struct TcpError {
+    address: SocketAddr,
+    cause: TcpCause,
 }
 
-/// For an address on which a node serves its clients.
-pub fn node_problem(address: SocketAddr, error: &io::Error) -> Problem {
-    let settings = Settings {
-        ip: "`dataAddress` or `dataIfname`",
-        port: "`nvmfPort`",
-    };
-    tcp_problem(address, error, settings)
+/// Each with the setting to change.
+#[derive(Debug, thiserror::Error)]
+enum TcpCause {
+    #[error("the port is in use; stop what listens there, or choose another {0}")]
+    InUse(&'static str),
+    #[error("this host does not have that address now; bring it up, or change {0}")]
+    NotLocal(&'static str),
+    #[error("this host has IPv6 turned off; turn it on, or change {0}")]
+    NoIpv6(&'static str),
+    #[error("a link-local address is ambiguous without its interface; change {0}")]
+    LinkLocal(&'static str),
+    #[error(
+        "a port below 1024 needs permission; grant CAP_NET_BIND_SERVICE, or choose a higher {0}"
+    )]
+    Privileged(&'static str),
+    #[error("the host's security policy gives no permission; allow it there")]
+    Denied,
+    #[error(transparent)]
+    Other(io::Error),
+}
+
+impl TcpError {
+    pub fn new(address: SocketAddr, error: io::Error, Settings { ip, port }: Settings) -> Self {
+        let is_link_local =
+            matches!(address, SocketAddr::V6(it) if it.ip().is_unicast_link_local());
+        let cause = match error.raw_os_error() {
+            Some(libc::EADDRINUSE) => TcpCause::InUse(port),
+            Some(libc::EADDRNOTAVAIL) => TcpCause::NotLocal(ip),
+            Some(libc::EAFNOSUPPORT) => TcpCause::NoIpv6(ip),
+            Some(libc::EINVAL) if is_link_local => TcpCause::LinkLocal(ip),
+            Some(libc::EACCES) if address.port() < 1024 => TcpCause::Privileged(port),
+            Some(libc::EACCES | libc::EPERM) => TcpCause::Denied,
+            _ => TcpCause::Other(error),
+        };
+        Self { address, cause }
+    }
+
+    pub fn code(&self) -> Code {
+        use TcpCause::*;
+        match self.cause {
+            InUse(_) => Code::PortInUse,
+            NotLocal(_) | NoIpv6(_) | LinkLocal(_) => Code::AddressNotLocal,
+            Privileged(_) | Denied => Code::InvalidField,
+            Other(_) => Code::Internal,
+        }
+    }
+}
+
+/// Why a node could not serve its clients on `address`, if it could not.
+pub fn probe(address: SocketAddr) -> Option<TcpError> {
+    let error = TcpListener::bind(address).err()?;
+    Some(TcpError::new(address, error, NODE_SETTINGS))
 }
 
 /// SPDK does not say why it cannot listen, so the agent tries the node's addresses itself.
-pub fn probe_node(addresses: impl Iterator<Item = SocketAddr>) -> Option<Problem> {
-    let failure = |address| Some(node_problem(address, &TcpListener::bind(address).err()?));
+pub fn probe_node(addresses: impl Iterator<Item = SocketAddr>) -> Option<TcpError> {
     // The sidecar itself may hold those before the one that failed.
-    (addresses.filter_map(failure)).min_by_key(|problem| problem.code == Code::PortInUse)
+    (addresses.filter_map(probe)).min_by_key(|error| error.code() == Code::PortInUse)
 }
 
 #[cfg(test)]
@@ -191,9 +212,9 @@ mod tests {
             ("10.0.0.1:4420", libc::EMFILE, Code::Internal, "open files"),
         ] {
             let error = io::Error::from_raw_os_error(errno);
-            let problem = node_problem(address.parse().unwrap(), &error);
-            assert_eq!(problem.code, code, "{problem}");
-            assert!(problem.detail.contains(advice), "{problem}");
+            let error = TcpError::new(address.parse().unwrap(), error, NODE_SETTINGS);
+            assert_eq!(error.code(), code, "{error}");
+            assert!(error.to_string().contains(advice), "{error}");
         }
     }
 }

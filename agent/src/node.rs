@@ -1,29 +1,31 @@
-//! One storage node: what is stored of it, what is known of it, and whose turn it is to act.
+//! One storage node: what is known of it, and the supervision that keeps its sidecar running.
 //!
-//! Anyone may read a [`Node`]. Changing it or giving orders to its sidecar takes a [`Turn`], of
-//! which there is one at a time. Work that holds a turn runs in a task of its own, so that a
-//! caller who hangs up cannot cut it short.
+//! Anyone may read a [`Node`]. Changing it, or commanding its sidecar, takes its lock, which gives a
+//! [`NodeGuard`]. Work that holds the lock runs in a task of its own, so that a caller who hangs up
+//! cannot cut it short. Whatever must go on while a drive hangs is a method of `Node`, and takes no lock.
+//!
+//! - `state` and `view`: what is known, and how the API shows it. `sample` adds live figures.
+//! - `supervise` restarts the sidecar after a `backoff`, and `watchdog` kills one that hangs.
+//! - `lifecycle` starts, stops and removes the node, using `launch` or `pod`, `probe` and `drives`.
+//! - `change` and `upgrade` move it to another config, or undo that.
+//! - `catalog` passes on changes to volumes and snapshots, and `keys` unlocks encrypted ones.
 
 mod backoff;
 mod catalog;
 mod change;
 mod damage;
 mod drives;
-pub mod edit;
-mod health;
-mod holdings;
+mod error;
+mod keys;
 mod launch;
 mod lifecycle;
-pub mod pages;
 mod pod;
 mod probe;
-mod provisions;
-pub mod record;
 mod sample;
-mod shelf;
 mod state;
 mod supervise;
 mod upgrade;
+mod view;
 mod watchdog;
 
 use std::ops::Deref;
@@ -32,8 +34,9 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use davit_api::{Code, Name, NodeStatus, Problem};
+use davit_api::{Name, NodeStatus};
 use davit_keys::Keys;
+use futures_util::future::join_all;
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
 use uuid::Uuid;
@@ -41,24 +44,25 @@ use uuid::Uuid;
 use crate::changes::Announcing;
 use crate::hooks::Hooks;
 use crate::sidecar::workdir::Workdir;
+use crate::state::catalog::CatalogFolder;
+use crate::state::record::{NodeConfig, NodeRecord};
+use crate::state::{CATALOG_FOLDER, RECORD_FILE};
 use crate::store::{self, StoreError};
 use crate::sync::lock;
 use crate::tasks::TaskHandle;
-pub use launch::Manner;
-pub use provisions::Rations;
-use record::NodeRecord;
+pub use error::NodeError;
+pub use launch::StopMode;
 pub use sample::Sample;
 pub use state::State;
 
-const RECORD_FILE: &str = "node.json";
-const CATALOG_FOLDER: &str = "volumes";
+type Result<T, E = NodeError> = std::result::Result<T, E>;
 
 /// How long a change waits for the one before it.
-const TURN_LIMIT: Duration = Duration::from_secs(120);
+const LOCK_TIMEOUT: Duration = Duration::from_secs(120);
 /// How long a read waits for a node that is loading, before it reports just that.
-const READ_LIMIT: Duration = Duration::from_secs(30);
+const LOADING_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long it waits for other work, before it reports what was last known.
-const READ_PATIENCE: Duration = Duration::from_secs(1);
+const READ_LOCK_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Node {
     pub name: Name,
@@ -66,20 +70,22 @@ pub struct Node {
     pub workdir: Workdir,
     keys: Arc<Keys>,
     state: Mutex<State>,
-    turn: Arc<AsyncMutex<()>>,
+    /// Held by a [`NodeGuard`].
+    changing: Arc<AsyncMutex<()>>,
     /// Held while the record's file changes.
     writing: Mutex<()>,
     /// Tells the supervisor that there is something else to watch.
     changed: Notify,
     /// Tells the watchdog to look now.
-    suspicion: Notify,
-    /// Tells the keeper of the log that a sidecar has started, perhaps in another folder.
+    check_now: Notify,
+    /// Tells the log rotation that a sidecar has started, perhaps in another folder.
     started: Notify,
     probes: Mutex<probe::Probes>,
     hooks: Arc<Hooks>,
 }
 
-pub struct Turn {
+/// A node whose lock is held.
+pub struct NodeGuard {
     node: Arc<Node>,
     _guard: OwnedMutexGuard<()>,
     /// Where hooks leave their output.
@@ -102,10 +108,13 @@ impl Node {
                 let name = folder.file_name().and_then(|it| it.to_str()?.parse().ok());
                 let Some(name) = name else { return Ok(None) };
                 let launch = Workdir::of(folder).launch();
-                (NodeRecord::stand_in(name, launch), Some(error.to_string()))
+                (
+                    NodeRecord::placeholder(name, launch),
+                    Some(error.to_string()),
+                )
             }
         };
-        let (volumes, snapshots) = shelf::Shelf::load(folder);
+        let (volumes, snapshots) = CatalogFolder::load(folder);
         let mut state = State::new(record, volumes);
         state.damage = damage;
         state.snapshots = snapshots.into_iter().map(|it| (it.uuid, it)).collect();
@@ -123,12 +132,8 @@ impl Node {
         store::remove_folder(&folder.join(CATALOG_FOLDER))?;
         store::create_folder(&folder.join(CATALOG_FOLDER))?;
         store::write(&folder.join(RECORD_FILE), &record)?;
-        Ok(Self::new(
-            folder,
-            hooks,
-            State::new(record, Vec::new()),
-            keys,
-        ))
+        let state = State::new(record, Vec::new());
+        Ok(Self::new(folder, hooks, state, keys))
     }
 
     fn new(folder: &Path, hooks: Arc<Hooks>, state: State, keys: Arc<Keys>) -> Self {
@@ -138,105 +143,86 @@ impl Node {
             workdir: Workdir::of(folder),
             keys,
             state: Mutex::new(state),
-            turn: Arc::default(),
+            changing: Arc::default(),
             writing: Mutex::default(),
             changed: Notify::new(),
-            suspicion: Notify::new(),
+            check_now: Notify::new(),
             started: Notify::new(),
             probes: Mutex::default(),
             hooks,
         }
     }
 
-    /// Gives the caller the first turn, and the supervisor those that it needs afterwards.
-    pub async fn supervised(self) -> Turn {
+    /// Starts the supervisor. The caller has the lock before the supervisor does.
+    pub async fn supervise(self) -> NodeGuard {
         let node = Arc::new(self);
-        let turn = node.next_turn().await;
+        let guard = node.lock_without_timeout().await;
         tokio::spawn(supervise::supervise(node));
-        turn
+        guard
     }
 
     pub fn state(&self) -> Announcing<'_, State> {
         Announcing(lock(&self.state))
     }
 
-    pub async fn turn(self: &Arc<Self>) -> Result<Turn, Problem> {
-        let name = &self.name;
-        let turn = timeout(TURN_LIMIT, self.next_turn()).await.map_err(|_| {
-            Code::Busy.because(format!(
-                "node {name} is still busy with other work; try again later"
-            ))
-        })?;
-        if self.state().removed {
-            return Err(Code::NotFound.because(format!("node {name} has just been removed")));
-        }
-        Ok(turn)
+    pub fn config(&self) -> NodeConfig {
+        self.state().record.config.clone()
     }
 
-    async fn next_turn(self: &Arc<Self>) -> Turn {
-        Turn {
-            _guard: self.turn.clone().lock_owned().await,
+    pub fn view(&self) -> davit_api::Node {
+        self.state().view()
+    }
+
+    pub async fn lock(self: &Arc<Self>) -> Result<NodeGuard> {
+        let guard = timeout(LOCK_TIMEOUT, self.lock_without_timeout()).await;
+        let guard = guard.map_err(|_| NodeError::Busy(self.name.clone()))?;
+        if self.state().removed {
+            return Err(NodeError::Removed(self.name.clone()));
+        }
+        Ok(guard)
+    }
+
+    /// Locks the node, and starts its sidecar if that should be serving and is not.
+    pub async fn lock_running(self: &Arc<Self>) -> Result<NodeGuard> {
+        let guard = self.lock().await?;
+        guard.ensure_running().await;
+        Ok(guard)
+    }
+
+    async fn lock_without_timeout(self: &Arc<Self>) -> NodeGuard {
+        NodeGuard {
+            _guard: self.changing.clone().lock_owned().await,
             node: self.clone(),
             task: None,
         }
     }
 
-    /// Brings the state up to date, and waits a bounded time for nodes that are loading.
-    pub async fn catch_up(nodes: impl IntoIterator<Item = Arc<Self>>) {
-        Self::update(nodes, |turn| async move { turn.catch_up().await }).await;
-    }
-
-    /// Like [`Self::catch_up`], for the drives and at most one volume, however many there are.
-    pub async fn glance(nodes: impl IntoIterator<Item = Arc<Self>>, volume: Option<Uuid>) {
-        Self::update(nodes, move |turn| async move { turn.glance(volume).await }).await;
-    }
-
-    async fn update<F: Future<Output = ()> + Send>(
-        nodes: impl IntoIterator<Item = Arc<Self>>,
-        work: impl FnOnce(Turn) -> F + Copy + Send + 'static,
-    ) {
-        let update = |node: Arc<Self>| {
-            tokio::spawn(async move {
-                if let Some(turn) = node.turn_to_read().await {
-                    work(turn).await;
-                }
-            })
-        };
-        let updates: Vec<_> = nodes.into_iter().map(update).collect();
-        let all = async {
-            for update in updates {
-                let _ = update.await;
-            }
-        };
-        let _ = timeout(READ_LIMIT, all).await;
-    }
-
     /// Long work on one node must not slow every list, so only loading is waited for.
-    async fn turn_to_read(self: &Arc<Self>) -> Option<Turn> {
-        let mut turn = pin!(self.next_turn());
+    async fn lock_to_read(self: &Arc<Self>) -> Option<NodeGuard> {
+        let mut guard = pin!(self.lock_without_timeout());
         loop {
-            match timeout(READ_PATIENCE, &mut turn).await {
-                Ok(turn) => return Some(turn),
+            match timeout(READ_LOCK_TIMEOUT, &mut guard).await {
+                Ok(guard) => return Some(guard),
                 Err(_) if self.state().status() == NodeStatus::Starting => {}
                 Err(_) => return None,
             }
         }
     }
 
-    /// It takes no turn, since the hang that someone wants to look at may be holding that.
-    pub fn freeze(&self) -> Result<(), Problem> {
-        Ok(self.amend(|record| record.frozen = true)?)
+    /// Takes no lock, since the hang that someone wants to look at may be holding that.
+    pub fn freeze(&self) -> Result<()> {
+        Ok(self.update_record(|record| record.frozen = true)?)
     }
 
-    /// Stores a change to the record, and only then believes it.
-    fn amend(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
+    /// Stores a change to the record, and only then applies it in memory.
+    fn update_record(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
         let _writing = lock(&self.writing);
         let mut record = self.state().record.clone();
         change(&mut record);
         if record != self.state().record && !self.state().removed {
             let path = self.folder.join(RECORD_FILE);
             if self.is_damaged() {
-                return Err(StoreError::unread(path, damage::ADVICE));
+                return Err(StoreError::unread(path, error::DAMAGE_ADVICE));
             }
             store::write(&path, &record)?;
             self.state().record = record;
@@ -246,17 +232,17 @@ impl Node {
     }
 
     /// For facts that the next agent would find out again: they hold even if they cannot be stored.
-    fn note(&self, fact: impl Fn(&mut NodeRecord)) {
-        if let Err(error) = self.amend(&fact) {
-            tracing::warn!(node = %self.name, %error, "its stored record is out of date");
+    fn update_record_best_effort(&self, fact: impl Fn(&mut NodeRecord)) {
+        if let Err(error) = self.update_record(&fact) {
+            tracing::warn!(node = %self.name, %error, "the node's stored record is out of date");
             let _writing = lock(&self.writing);
             fact(&mut self.state().record);
         }
     }
 }
 
-impl Turn {
-    pub fn node(&self) -> Arc<Node> {
+impl NodeGuard {
+    pub fn shared(&self) -> Arc<Node> {
         self.node.clone()
     }
 
@@ -265,10 +251,10 @@ impl Turn {
         self
     }
 
-    fn forget(&self) -> Result<(), StoreError> {
+    fn delete_record(&self) -> Result<(), StoreError> {
         let _writing = lock(&self.writing);
         store::remove(&self.folder.join(RECORD_FILE))?;
-        self.workdir.remove_spare();
+        self.workdir.remove_fallback();
         let emptied = store::remove_folder(&self.folder);
         self.state().removed = true;
         self.changed.notify_one();
@@ -276,10 +262,39 @@ impl Turn {
     }
 }
 
-impl Deref for Turn {
+impl Deref for NodeGuard {
     type Target = Node;
 
     fn deref(&self) -> &Node {
         &self.node
     }
+}
+
+/// Brings the nodes' state up to date, and waits a bounded time for those that are loading.
+pub async fn refresh(nodes: impl IntoIterator<Item = Arc<Node>>) {
+    update_each(nodes, |node| async move { node.refresh().await }).await;
+}
+
+/// Like [`refresh`], for the space of the drives and of at most one volume. It is quick however
+/// many volumes there are.
+pub async fn refresh_usage(nodes: impl IntoIterator<Item = Arc<Node>>, volume: Option<Uuid>) {
+    update_each(nodes, move |node| async move {
+        node.refresh_usage(volume).await
+    })
+    .await;
+}
+
+async fn update_each<F: Future<Output = ()> + Send>(
+    nodes: impl IntoIterator<Item = Arc<Node>>,
+    work: impl FnOnce(NodeGuard) -> F + Copy + Send + 'static,
+) {
+    let update = |node: Arc<Node>| {
+        tokio::spawn(async move {
+            if let Some(node) = node.lock_to_read().await {
+                work(node).await;
+            }
+        })
+    };
+    let updates: Vec<_> = nodes.into_iter().map(update).collect();
+    let _ = timeout(LOADING_TIMEOUT, join_all(updates)).await;
 }

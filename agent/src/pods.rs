@@ -1,11 +1,10 @@
 //! The agent in Kubernetes, where each sidecar has a pod of its own.
 //!
-//! The pod runs a [`launcher`], which starts sidecars when the agent asks. Before such a pod can
-//! be scheduled, its [`pages`] must exist and [`kubelet`] must have counted them.
+//! The pod runs a launcher, which starts sidecars when the agent asks. Before such a pod can
+//! be scheduled, its `hugepages` must exist and `kubelet` must have counted them.
 
+pub mod hugepages;
 pub mod kubelet;
-pub mod launcher;
-pub mod pages;
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind, Write};
@@ -15,7 +14,7 @@ use std::sync::OnceLock;
 
 use atomic_write_file::AtomicWriteFile;
 use davit_api::inventory::Inventory;
-use davit_api::{Code, Name, Problem};
+use davit_api::{Code, Name};
 use serde::Deserialize;
 
 /// Like the process's cgroup, it is a fact about where we run, and never changes.
@@ -38,9 +37,26 @@ pub struct HostFileError {
     cause: io::Error,
 }
 
-impl From<HostFileError> for Problem {
-    fn from(error: HostFileError) -> Self {
-        Code::Internal.because(error)
+#[derive(Debug, thiserror::Error)]
+pub enum PodError {
+    #[error("this agent starts its sidecars itself, not in pods")]
+    NotInKubernetes,
+    #[error("`pageSize`: {0}")]
+    PageSize(String),
+    #[error("cannot provide the pod's hugepages: {0}")]
+    Hugepages(#[from] davit_hugepages::Error),
+    #[error(transparent)]
+    File(#[from] HostFileError),
+}
+
+impl PodError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::NotInKubernetes => Code::NotSupported,
+            Self::PageSize(_) => Code::InvalidField,
+            Self::Hugepages(_) => Code::MemoryUnavailable,
+            Self::File(_) => Code::Internal,
+        }
     }
 }
 
@@ -49,10 +65,8 @@ pub fn worker() -> Option<&'static Worker> {
     WORKER.get()
 }
 
-pub fn required_worker() -> Result<&'static Worker, Problem> {
-    worker().ok_or_else(|| {
-        Code::NotSupported.because("this agent starts its sidecars itself, not in pods")
-    })
+pub fn required_worker() -> Result<&'static Worker, PodError> {
+    worker().ok_or(PodError::NotInKubernetes)
 }
 
 /// A sidecar is bound by the cgroup of its own pod, not by ours.

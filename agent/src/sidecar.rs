@@ -1,7 +1,14 @@
-//! A running sidecar, whether we started it or found it.
+//! A running sidecar process, whether this agent started it or found it.
+//!
+//! `program` keeps a node's copies of the executable, and [`workdir`] prepares the folder to run in.
+//! `spawn` then starts the process in its `cgroup`, or a [`launcher`] starts it in its pod.
+//! `commands` talks to it, [`log`] rotates its output, and `exit` explains how it ended.
 
 pub mod cgroup;
-mod death;
+mod commands;
+mod error;
+mod exit;
+pub mod launcher;
 pub mod log;
 pub mod program;
 pub mod spawn;
@@ -11,39 +18,33 @@ pub mod workdir;
 use std::fs::{File, TryLockError};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use davit_api::chunks::CHUNK_SIZE;
-use davit_api::{Code, Problem};
-use davit_sidecar_protocol::{
-    COMMAND_SOCKET, ChunkCommand, Command, CommandError, Hello, LOCK_FILE, Reply, Response, Status,
-};
+use davit_sidecar_protocol::{COMMAND_SOCKET, LOCK_FILE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use crate::hooks::HookFailed;
-use crate::pods::launcher::{Launcher, LauncherError};
-use crate::store::StoreError;
-pub use death::Death;
-use death::{Cause, LimitHits};
+pub use commands::Payload;
+pub use error::SidecarError;
+pub use exit::Exit;
+use exit::{ExitCause, LimitHits};
+use launcher::Launcher;
 use program::Executable;
 use workdir::Workdir;
 
-const START_LIMIT: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
-const ORDER_LIMIT: Duration = Duration::from_secs(120);
-const KILL_LIMIT: Duration = Duration::from_secs(10);
-/// Loading is slow on large drives and memory, and giving up would not make it faster.
-const LOAD_LIMIT: Duration = Duration::from_secs(600);
+
+const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Sidecar {
     pid: u32,
@@ -55,112 +56,6 @@ pub struct Sidecar {
     has_answered: AtomicBool,
     killed_as_hung: AtomicBool,
     serving_since: OnceLock<Instant>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum SidecarError {
-    #[error("cannot start {program}: {cause}")]
-    Spawn { program: String, cause: io::Error },
-    #[error("the node's program, {0}, is missing or damaged")]
-    DamagedProgram(PathBuf),
-    #[error("cannot write the sidecar's files to {0}")]
-    NoWorkdir(String),
-    /// With its own code and advice.
-    #[error(transparent)]
-    Listen(Problem),
-    #[error(transparent)]
-    Launcher(#[from] LauncherError),
-    #[error(transparent)]
-    Died(#[from] Death),
-    #[error("this agent cannot drive a sidecar of version {0}")]
-    Incompatible(String),
-    #[error(transparent)]
-    Hook(#[from] HookFailed),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-    #[error("lost touch with the sidecar: {0}")]
-    Connection(#[from] io::Error),
-    #[error("the sidecar did not answer within {0:?}")]
-    Silent(Duration),
-    #[error("the sidecar's answer does not fit the order")]
-    Misunderstood,
-    #[error("the sidecar, process {0}, does not end even when killed; a drive may be stuck")]
-    Unkillable(u32),
-    #[error("cannot provide the node's hugepages: {0}")]
-    Pages(#[from] davit_hugepages::Error),
-    #[error(transparent)]
-    Refused(#[from] CommandError),
-}
-
-impl From<SidecarError> for Problem {
-    fn from(error: SidecarError) -> Self {
-        let (code, advice) = match &error {
-            SidecarError::Listen(problem) => return problem.clone(),
-            SidecarError::Refused(CommandError::CannotListen(_)) => {
-                (Code::SidecarFailed, "`davit node logs` has the cause")
-            }
-            SidecarError::NoWorkdir(_) => (Code::Internal, "make one of them writable"),
-            SidecarError::Refused(CommandError::DriveFull(_) | CommandError::NoSpace(_)) => {
-                (Code::NoCapacity, "delete a volume or add a drive")
-            }
-            SidecarError::Refused(CommandError::TooManyVolumes(_)) => {
-                (Code::NoCapacity, "raise its `maxSubsystemCount`")
-            }
-            SidecarError::Refused(CommandError::CannotShrink { .. }) => {
-                (Code::CannotShrink, "give at least that size")
-            }
-            SidecarError::Hook(failure) => return Code::HookFailed.because(failure),
-            SidecarError::Incompatible(_) | SidecarError::DamagedProgram(_) => {
-                (Code::SidecarFailed, "upgrade the node")
-            }
-            SidecarError::Refused(CommandError::Malformed(_)) => (
-                Code::SidecarFailed,
-                "upgrade the node, if it is older than the agent",
-            ),
-            SidecarError::Refused(CommandError::Busy(_)) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(CommandError::Connected) => {
-                (Code::VolumeInUse, "detach it there first, or use force")
-            }
-            SidecarError::Refused(CommandError::Reconnecting(_)) => (
-                Code::VolumeInUse,
-                "attach and detach it there, or use force if that host will not return",
-            ),
-            SidecarError::Refused(CommandError::Differs) => {
-                (Code::NameExists, "choose another name")
-            }
-            SidecarError::Refused(CommandError::InheritedMode) => {
-                (Code::InvalidField, "give the clone an `accessMode`")
-            }
-            SidecarError::Refused(CommandError::NoSecretsKey) => (
-                Code::KeyUnavailable,
-                "see that the agent can write to its key folder",
-            ),
-            SidecarError::Refused(CommandError::SecretUnreadable) => (
-                Code::KeyUnavailable,
-                "import the keys of the host that had the drive, or give new secrets",
-            ),
-            SidecarError::Refused(CommandError::ForeignSnapshot) => {
-                (Code::ForeignSnapshot, "clone it instead")
-            }
-            SidecarError::Refused(CommandError::Mirrored) => {
-                (Code::Mirrored, "change its object in Kubernetes")
-            }
-            SidecarError::Refused(CommandError::NotHead) => {
-                (Code::NotHead, "ask the agent of its head")
-            }
-            SidecarError::Refused(CommandError::Resyncing) => (Code::Busy, "try again afterwards"),
-            SidecarError::Refused(CommandError::ForeignRecord(_)) => {
-                (Code::InvalidField, "leave mirrors to the controller")
-            }
-            SidecarError::Refused(CommandError::NoRoom { .. }) => (Code::NoCapacity, "add a drive"),
-            SidecarError::Refused(CommandError::Cancelled) => {
-                (Code::Cancelled, "what has moved stays moved")
-            }
-            SidecarError::Pages(_) => (Code::MemoryUnavailable, "or set `hugepages` to off"),
-            _ => (Code::SidecarFailed, "the call is safe to repeat"),
-        };
-        code.because(format!("{error}; {advice}"))
-    }
 }
 
 impl Sidecar {
@@ -177,10 +72,10 @@ impl Sidecar {
                 sleep(START_POLL).await;
             }
         };
-        within(START_LIMIT, search).await
+        within(START_TIMEOUT, search).await
     }
 
-    /// `folder` holds the launch file. `cgroup` is the entrance of the one to run in.
+    /// `folder` holds the launch file. `cgroup` is the `cgroup.procs` of the one to run in.
     pub fn start(
         folder: &Path,
         program: &Path,
@@ -207,7 +102,7 @@ impl Sidecar {
         folder: &Path,
     ) -> Result<Self, SidecarError> {
         let pid = Pid::from_raw(launcher.start(folder).await?.cast_signed());
-        let pid = pid.ok_or(SidecarError::Misunderstood)?;
+        let pid = pid.ok_or(SidecarError::UnexpectedResponse)?;
         let (report, exit) = watch::channel(None);
         let sidecar = Self::open(pid, File::open(folder)?, Some(exit))?;
         tokio::spawn(async move { report.send(launcher.exit_status().await) });
@@ -233,7 +128,7 @@ impl Sidecar {
         })
     }
 
-    /// Waits until a sidecar that was just started takes orders.
+    /// Waits until a sidecar that was just started takes commands.
     pub async fn await_socket(&self) -> Result<(), SidecarError> {
         let listening = async {
             while let Err(error) = connect(&self.folder).await {
@@ -243,7 +138,7 @@ impl Sidecar {
             }
             Ok(())
         };
-        within(START_LIMIT, listening).await
+        within(START_TIMEOUT, listening).await
     }
 
     async fn listening_in(folder: &Path) -> Result<Option<Self>, SidecarError> {
@@ -276,8 +171,8 @@ impl Sidecar {
         times.map(|ticks| ticks.parse::<u64>().ok()).sum()
     }
 
-    /// Returns whether that is news.
-    pub fn note_serving(&self) -> bool {
+    /// Returns whether it was not known to serve before.
+    pub fn mark_serving(&self) -> bool {
         self.serving_since.set(Instant::now()).is_ok()
     }
 
@@ -285,17 +180,17 @@ impl Sidecar {
         self.serving_since.get().map(Instant::elapsed)
     }
 
-    /// Why it has ended.
-    pub async fn death(&self, node_folder: &Path) -> Death {
+    /// How and why it has ended.
+    pub async fn exit(&self, node_folder: &Path) -> Exit {
         let status = async { *self.exit.clone()?.wait_for(Option::is_some).await.ok()? };
         let cause = if self.killed_as_hung.load(Ordering::Relaxed) {
-            Cause::Hung
+            ExitCause::Hung
         } else {
             self.limit_hits.explain(status.await)
         };
-        Death {
+        Exit {
             cause,
-            log: log::last_words(Workdir::of(node_folder).current()),
+            log: log::last_lines(Workdir::of(node_folder).current()),
         }
     }
 
@@ -317,7 +212,7 @@ impl Sidecar {
             let _ = timeout(grace, self.ended()).await;
         }
         self.kill();
-        let ended = timeout(KILL_LIMIT, self.ended()).await;
+        let ended = timeout(KILL_TIMEOUT, self.ended()).await;
         ended.map_err(|_| SidecarError::Unkillable(self.pid))
     }
 
@@ -333,77 +228,6 @@ impl Sidecar {
     fn signal(&self, signal: Signal) {
         // Whether or not it was sent, only the end of the process counts.
         let _ = pidfd_send_signal(self.pidfd.get_ref(), signal);
-    }
-
-    /// Like [`Self::hello`], with time for SPDK to start.
-    pub async fn first_hello(&self) -> Result<Hello, SidecarError> {
-        within(LOAD_LIMIT, self.exchange(&Command::Hello)).await?;
-        self.hello().await
-    }
-
-    pub async fn hello(&self) -> Result<Hello, SidecarError> {
-        match self.order(&Command::Hello).await? {
-            Response::Hello(hello) => Ok(hello),
-            _ => Err(SidecarError::Misunderstood),
-        }
-    }
-
-    /// Gives an order that is answered with the status.
-    pub async fn status_after(&self, order: &Command) -> Result<Status, SidecarError> {
-        match self.order(order).await? {
-            Response::Status(status) => Ok(status),
-            _ => Err(SidecarError::Misunderstood),
-        }
-    }
-
-    pub async fn order(&self, order: &Command) -> Result<Response, SidecarError> {
-        let limit = match order {
-            Command::Watch { .. } | Command::Evacuate { .. } => return self.exchange(order).await,
-            Command::Hello | Command::Status | Command::StatusOf { .. } => Duration::from_secs(5),
-            Command::OpenDrives { .. } => LOAD_LIMIT,
-            _ => ORDER_LIMIT,
-        };
-        within(limit, self.exchange(order)).await
-    }
-
-    /// Has no time limit.
-    pub async fn exchange(&self, order: &Command) -> Result<Response, SidecarError> {
-        Ok(self.converse(order, &[]).await?.0)
-    }
-
-    /// Sends `cargo` after the order, and gives the bytes that follow the answer.
-    pub async fn carry(
-        &self,
-        order: ChunkCommand,
-        cargo: &[u8],
-    ) -> Result<(Response, Vec<u8>), SidecarError> {
-        within(ORDER_LIMIT, self.converse(&Command::Chunks(order), cargo)).await
-    }
-
-    async fn converse(
-        &self,
-        order: &Command,
-        cargo: &[u8],
-    ) -> Result<(Response, Vec<u8>), SidecarError> {
-        let mut request = serde_json::to_vec(order).map_err(io::Error::from)?;
-        request.push(b'\n');
-        let mut stream = BufReader::new(connect(&self.folder).await?);
-        stream.write_all(&request).await?;
-        stream.write_all(cargo).await?;
-        let mut line = String::new();
-        stream.read_line(&mut line).await?;
-        if !line.ends_with('\n') {
-            return Err(io::Error::from(io::ErrorKind::UnexpectedEof).into());
-        }
-        self.has_answered.store(true, Ordering::Relaxed);
-        let reply = serde_json::from_str::<Reply>(&line);
-        let answer = reply.map_err(|_| SidecarError::Misunderstood)??;
-        let mut bytes = Vec::new();
-        if answer == Response::Chunk {
-            bytes = vec![0; CHUNK_SIZE];
-            stream.read_exact(&mut bytes).await?;
-        }
-        Ok((answer, bytes))
     }
 }
 
@@ -430,7 +254,7 @@ async fn within<T>(
 ) -> Result<T, SidecarError> {
     timeout(limit, work)
         .await
-        .map_err(|_| SidecarError::Silent(limit))?
+        .map_err(|_| SidecarError::Timeout(limit))?
 }
 
 #[expect(unsafe_code)]

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
-use davit_api::{Code, Problem};
+
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
@@ -46,12 +46,6 @@ impl StoreError {
 
     pub fn is_newer(&self) -> bool {
         matches!(self.cause, Cause::Newer(_))
-    }
-}
-
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
-        Code::Internal.because(format!("cannot keep the agent's state: {error}"))
     }
 }
 
@@ -97,12 +91,8 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     })
 }
 
-pub fn read_all<T: DeserializeOwned>(folder: &Path) -> Result<Vec<T>, StoreError> {
-    read_each(folder)?.collect()
-}
-
 /// For files that the agent can do without: one that cannot be read is logged and left out.
-pub fn read_dispensable<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
+pub fn read_lenient<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
     let warn = |error| tracing::warn!(%error, "the agent does without it");
     let entries = read_each(folder).map_err(warn).into_iter().flatten();
     entries.filter_map(|it| it.map_err(warn).ok()).collect()

@@ -10,12 +10,14 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+pub type NameGuard = OwnedMutexGuard<()>;
+
 /// One lock for each name, so that work on one name never waits for another's.
 #[derive(Default)]
 pub struct NameLocks(Mutex<HashMap<Name, Weak<AsyncMutex<()>>>>);
 
 impl NameLocks {
-    pub async fn lock(&self, name: &Name) -> OwnedMutexGuard<()> {
+    pub async fn lock(&self, name: &Name) -> NameGuard {
         let mutex = {
             let mut locks = lock(&self.0);
             locks.retain(|_, mutex| mutex.strong_count() > 0);

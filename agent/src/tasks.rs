@@ -1,8 +1,11 @@
 //! Work that goes on whether or not its caller waits, and the outcomes of the latest.
+//!
+//! An outcome is stored as the API shows it, so this is where an error becomes a [`Problem`].
 
 use std::collections::VecDeque;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus, now_ms};
 use serde::Serialize;
@@ -11,16 +14,56 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use crate::changes;
-use crate::store::{self, StoreError};
+use crate::state::TASKS_FOLDER;
+use crate::store;
 use crate::sync::lock;
 
 const KEPT_OUTCOMES: usize = 256;
+const STOP_POLL: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+pub enum TaskError {
+    #[error("there is no task {0}; only {KEPT_OUTCOMES} are kept")]
+    NotFound(Uuid),
+    #[error("another call has had this `id`")]
+    IdTaken,
+    #[error("the task was cancelled before it changed anything")]
+    Cancelled,
+    #[error("the task has begun or finished its changes; let it end, then undo them")]
+    NotCancellable,
+}
+
+impl TaskError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::NotFound(_) => Code::NotFound,
+            Self::IdTaken => Code::InvalidField,
+            Self::Cancelled => Code::Cancelled,
+            Self::NotCancellable => Code::NotCancellable,
+        }
+    }
+}
+
+/// What a task runs: a future whose outcome can be stored as the API shows it.
+pub trait Work: Send + 'static {
+    fn outcome(self) -> impl Future<Output = Result<Value, Problem>> + Send;
+}
+
+impl<T: Serialize, E: Into<Problem>, F> Work for F
+where
+    F: Future<Output = Result<T, E>> + Send + 'static,
+{
+    async fn outcome(self) -> Result<Value, Problem> {
+        let result = self.await.map_err(Into::into)?;
+        serde_json::to_value(result).map_err(|error| Code::Internal.because(error))
+    }
+}
 
 pub struct Tasks {
     folder: PathBuf,
     oldest_first: Mutex<VecDeque<TaskHandle>>,
     /// Held from looking for an id to taking it.
-    naming: Mutex<()>,
+    assigning_id: Mutex<()>,
 }
 
 #[derive(Clone)]
@@ -39,21 +82,22 @@ struct Entry {
 enum Stop {
     Impossible,
     Possible,
-    Wanted,
+    Requested,
 }
 
 impl Tasks {
-    pub fn load(folder: PathBuf) -> Result<Self, StoreError> {
+    pub fn load(state_dir: &Path) -> Self {
+        let folder = state_dir.join(TASKS_FOLDER);
         // A task is only a report, so losing one is no reason to leave the nodes down.
         if let Err(error) = store::create_folder(&folder) {
             tracing::warn!(%error, "tasks will not outlive the agent");
         }
-        let mut stored: Vec<Task> = store::read_dispensable(&folder);
+        let mut stored: Vec<Task> = store::read_lenient(&folder);
         stored.sort_by_key(|task| task.created_ms);
         let tasks = Self {
             folder,
             oldest_first: Mutex::default(),
-            naming: Mutex::default(),
+            assigning_id: Mutex::default(),
         };
         for task in stored {
             let interrupted = "the agent stopped during this task; repeat the call";
@@ -61,72 +105,60 @@ impl Tasks {
                 .insert(task, true)
                 .finish(Err(Code::Interrupted.because(interrupted)));
         }
-        Ok(tasks)
+        tasks
     }
 
-    pub fn spawn<T, F>(
+    pub fn spawn<W: Work>(
         &self,
         operation: Operation,
         target: Name,
-        work: impl FnOnce(TaskHandle) -> F,
-    ) -> TaskHandle
-    where
-        T: Serialize,
-        F: Future<Output = Result<T, Problem>> + Send + 'static,
-    {
+        work: impl FnOnce(Name, TaskHandle) -> W,
+    ) -> TaskHandle {
         self.spawn_as(Uuid::new_v4(), operation, target, work)
     }
 
     /// Gives the task that has this id instead, unless that was interrupted.
-    pub fn spawn_once<T, F>(
+    pub fn spawn_once<W: Work>(
         &self,
         id: Uuid,
         operation: Operation,
         target: Name,
-        work: impl FnOnce(TaskHandle) -> F,
-    ) -> Result<TaskHandle, Problem>
-    where
-        T: Serialize,
-        F: Future<Output = Result<T, Problem>> + Send + 'static,
-    {
-        let stands = |task: Task| task.error.is_none_or(|it| it.code != Code::Interrupted);
-        self.spawn_unless(stands, id, (operation, target), work)
+        work: impl FnOnce(Name, TaskHandle) -> W,
+    ) -> Result<TaskHandle, TaskError> {
+        let counts = |task: Task| task.error.is_none_or(|it| it.code != Code::Interrupted);
+        self.spawn_unless(counts, id, (operation, target), work)
     }
 
     /// Gives the task that has this id instead, while that has not ended.
-    pub fn spawn_or_join<T, F>(
+    pub fn spawn_or_join<W: Work>(
         &self,
         id: Uuid,
         operation: Operation,
         target: Name,
-        work: impl FnOnce(TaskHandle) -> F,
-    ) -> Result<TaskHandle, Problem>
-    where
-        T: Serialize,
-        F: Future<Output = Result<T, Problem>> + Send + 'static,
-    {
-        let goes_on = |task: Task| !task.status.is_final();
-        self.spawn_unless(goes_on, id, (operation, target), work)
+        work: impl FnOnce(Name, TaskHandle) -> W,
+    ) -> Result<TaskHandle, TaskError> {
+        self.spawn_unless(
+            |task| !task.status.is_final(),
+            id,
+            (operation, target),
+            work,
+        )
     }
 
-    fn spawn_unless<T, F>(
+    fn spawn_unless<W: Work>(
         &self,
-        stands: fn(Task) -> bool,
+        is_reused: fn(Task) -> bool,
         id: Uuid,
         (operation, target): (Operation, Name),
-        work: impl FnOnce(TaskHandle) -> F,
-    ) -> Result<TaskHandle, Problem>
-    where
-        T: Serialize,
-        F: Future<Output = Result<T, Problem>> + Send + 'static,
-    {
-        let _naming = lock(&self.naming);
+        work: impl FnOnce(Name, TaskHandle) -> W,
+    ) -> Result<TaskHandle, TaskError> {
+        let _assigning = lock(&self.assigning_id);
         if let Ok(earlier) = self.get(id) {
             let task = earlier.view();
             if (task.operation, &task.target) != (operation, &target) {
-                return Err(Code::InvalidField.because("another call has had this `id`"));
+                return Err(TaskError::IdTaken);
             }
-            if stands(task) {
+            if is_reused(task) {
                 return Ok(earlier);
             }
             lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(&other.0, &earlier.0));
@@ -134,21 +166,17 @@ impl Tasks {
         Ok(self.spawn_as(id, operation, target, work))
     }
 
-    fn spawn_as<T, F>(
+    fn spawn_as<W: Work>(
         &self,
         id: Uuid,
         operation: Operation,
         target: Name,
-        work: impl FnOnce(TaskHandle) -> F,
-    ) -> TaskHandle
-    where
-        T: Serialize,
-        F: Future<Output = Result<T, Problem>> + Send + 'static,
-    {
+        work: impl FnOnce(Name, TaskHandle) -> W,
+    ) -> TaskHandle {
         let task = Task {
             id,
             operation,
-            target,
+            target: target.clone(),
             status: TaskStatus::Pending,
             created_ms: now_ms(),
             finished_ms: None,
@@ -158,12 +186,8 @@ impl Tasks {
             hooks: Vec::new(),
         };
         let handle = self.insert(task, false);
-        let (work, task) = (work(handle.clone()), handle.clone());
-        tokio::spawn(async move {
-            let encode =
-                |value| serde_json::to_value(value).map_err(|error| Code::Internal.because(error));
-            task.finish(work.await.and_then(encode));
-        });
+        let (work, task) = (work(target, handle.clone()), handle.clone());
+        tokio::spawn(async move { task.finish(work.outcome().await) });
         handle
     }
 
@@ -174,14 +198,10 @@ impl Tasks {
             .collect()
     }
 
-    pub fn get(&self, id: Uuid) -> Result<TaskHandle, Problem> {
+    pub fn get(&self, id: Uuid) -> Result<TaskHandle, TaskError> {
         let tasks = lock(&self.oldest_first);
         let task = tasks.iter().find(|task| task.0.task.borrow().id == id);
-        task.cloned().ok_or_else(|| {
-            Code::NotFound.because(format!(
-                "there is no task {id}; only {KEPT_OUTCOMES} are kept"
-            ))
-        })
+        task.cloned().ok_or(TaskError::NotFound(id))
     }
 
     fn insert(&self, task: Task, stored: bool) -> TaskHandle {
@@ -242,18 +262,18 @@ impl TaskHandle {
     }
 
     /// Work calls this before its first change, and can no longer be cancelled afterwards.
-    pub fn begin(&self) -> Result<(), Problem> {
+    pub fn begin(&self) -> Result<(), TaskError> {
         let operation = self.0.task.borrow().operation;
         if !is_routine(operation) {
-            self.keep();
+            self.persist();
         }
-        self.advance(|task| task.status = TaskStatus::Running)
+        self.update(|task| task.status = TaskStatus::Running)
             .then_some(())
-            .ok_or_else(cancelled)
+            .ok_or(TaskError::Cancelled)
     }
 
     /// Stores the task and all that becomes of it. The work goes on if that fails.
-    pub fn keep(&self) {
+    pub fn persist(&self) {
         let mut stored = lock(&self.0.stored);
         match store::write(&self.0.path, &self.view()) {
             Ok(()) => *stored = true,
@@ -280,36 +300,41 @@ impl TaskHandle {
     }
 
     pub fn must_stop(&self) -> bool {
-        *lock(&self.0.stop) == Stop::Wanted
+        *lock(&self.0.stop) == Stop::Requested
+    }
+
+    pub async fn stop_requested(&self) {
+        while !self.must_stop() {
+            tokio::time::sleep(STOP_POLL).await;
+        }
     }
 
     pub fn report(&self, progress: Progress) {
-        self.advance(|task| task.progress = Some(progress));
+        self.update(|task| task.progress = Some(progress));
     }
 
-    fn ask_to_stop(&self) -> bool {
+    fn request_stop(&self) -> bool {
         let mut stop = lock(&self.0.stop);
         if *stop == Stop::Possible {
-            *stop = Stop::Wanted;
+            *stop = Stop::Requested;
         }
-        *stop == Stop::Wanted
+        *stop == Stop::Requested
     }
 
-    pub async fn cancel(&self) -> Result<Task, Problem> {
-        if self.ask_to_stop() {
+    pub async fn cancel(&self) -> Result<Task, TaskError> {
+        if self.request_stop() {
             self.finished().await;
         }
-        self.advance(|task| {
+        self.update(|task| {
             if task.status == TaskStatus::Pending {
                 task.status = TaskStatus::Cancelled;
-                task.error = Some(cancelled());
+                task.error = Some(Code::Cancelled.because(TaskError::Cancelled));
             }
         });
         if self.status() == TaskStatus::Cancelled {
             return Ok(self.view());
         }
-        Err(Code::NotCancellable
-            .because("the task has begun or finished its changes; let it end, then undo them"))
+        Err(TaskError::NotCancellable)
     }
 
     pub async fn finished(&self) -> Task {
@@ -324,7 +349,7 @@ impl TaskHandle {
     }
 
     fn finish(&self, outcome: Result<Value, Problem>) {
-        self.advance(|task| match outcome {
+        self.update(|task| match outcome {
             Ok(result) => {
                 task.status = TaskStatus::Succeeded;
                 task.progress.iter_mut().for_each(|it| it.done = it.total);
@@ -341,7 +366,7 @@ impl TaskHandle {
     }
 
     /// Changes the task unless it has ended, and says whether it did.
-    fn advance(&self, change: impl FnOnce(&mut Task)) -> bool {
+    fn update(&self, change: impl FnOnce(&mut Task)) -> bool {
         let stored = lock(&self.0.stored);
         let mut task = self.view();
         if task.status.is_final() {
@@ -358,8 +383,4 @@ impl TaskHandle {
         changes::announce();
         true
     }
-}
-
-fn cancelled() -> Problem {
-    Code::Cancelled.because("the task was cancelled before it changed anything")
 }

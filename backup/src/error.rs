@@ -103,26 +103,28 @@ impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         match error {
             Error::Volume(problem) => problem,
-            error => code(&error).because(error),
+            error => error.code().because(error),
         }
     }
 }
 
-fn code(error: &Error) -> Code {
-    match error {
-        Error::Volume(problem) => problem.code,
-        Error::SpaceKept { cause, .. } => code(cause),
-        Error::InvalidStore { .. } | Error::IdTaken(_) => Code::InvalidField,
-        Error::NoBackupFolder => Code::PathNotAllowed,
-        Error::Unreachable { .. } => Code::StoreUnreachable,
-        Error::Denied { .. } | Error::ForeignEndpoint(_) | Error::Archived(_) => Code::StoreDenied,
-        Error::NoBucket(_) => Code::NoSuchBucket,
-        Error::NotFound(_) | Error::Unfinished(_) | Error::Deleted(_) => Code::NotFound,
-        Error::Damaged { .. }
-        | Error::SeveralDamaged { .. }
-        | Error::Unmarked { .. }
-        | Error::InTheWay { .. } => Code::BackupDamaged,
-        Error::LaterFormat { .. } => Code::NotSupported,
-        Error::Aborted(_) => Code::Interrupted,
+impl Error {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Volume(problem) => problem.code,
+            Self::SpaceKept { cause, .. } => cause.code(),
+            Self::InvalidStore { .. } | Self::IdTaken(_) => Code::InvalidField,
+            Self::NoBackupFolder => Code::PathNotAllowed,
+            Self::Unreachable { .. } => Code::StoreUnreachable,
+            Self::Denied { .. } | Self::ForeignEndpoint(_) | Self::Archived(_) => Code::StoreDenied,
+            Self::NoBucket(_) => Code::NoSuchBucket,
+            Self::NotFound(_) | Self::Unfinished(_) | Self::Deleted(_) => Code::NotFound,
+            Self::Damaged { .. }
+            | Self::SeveralDamaged { .. }
+            | Self::Unmarked { .. }
+            | Self::InTheWay { .. } => Code::BackupDamaged,
+            Self::LaterFormat { .. } => Code::NotSupported,
+            Self::Aborted(_) => Code::Interrupted,
+        }
     }
 }

@@ -13,18 +13,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_agent::access::snode::{SnodeDoor, parse_network};
-use davit_agent::access::{TokenError, Tokens};
-use davit_agent::agent::Agent;
+use davit_agent::Agent;
+use davit_agent::http::access::snode::{SnodeAcl, parse_network};
+use davit_agent::http::access::{TokenError, Tokens};
+use davit_agent::http::metrics::ApiMetrics;
+use davit_agent::http::server::{Server, Tls, TlsError};
 use davit_agent::http::{self, Api};
-use davit_agent::listen::{Settings, SocketError, bind_socket, tcp_problem};
-use davit_agent::metrics::ApiMeters;
-use davit_agent::pods::launcher;
-use davit_agent::server::{Server, Tls, TlsError};
+use davit_agent::listen::{Settings, SocketError, TcpError, bind_socket};
+use davit_agent::sidecar::launcher;
 use davit_agent::sidecar::{SidecarError, workdir};
 use davit_agent::store::{self, StoreError};
-use davit_agent::witness::Witness;
-use davit_api::Problem;
 use davit_keys::{KeyError, Keys};
 use davit_snode::Snode;
 use rustix::fs::Mode;
@@ -80,7 +78,7 @@ pub enum DaemonError {
     #[error(transparent)]
     Launcher(#[from] launcher::RunError),
     #[error(transparent)]
-    Tcp(Problem),
+    Tcp(TcpError),
     #[error(
         "{0} is not a loopback address, so it needs TLS; set `tls` in the file that --config names"
     )]
@@ -116,7 +114,7 @@ pub fn run(options: &Options, socket: &Path) -> Result<(), DaemonError> {
     if let Some(worker) = config.kubernetes.clone() {
         worker.install()?;
     }
-    workdir::keep_spares_beside(socket)?;
+    workdir::set_fallback_beside(socket)?;
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(2)
         .enable_all()
@@ -172,25 +170,23 @@ async fn serve(
     let vault = config.hashicorp_vault_settings.clone();
     let keys = Keys::new(key_dir(options)?, vault, config.key_provider)?;
     let tokens = Tokens::ensure(state_dir)?;
-    let meters = Arc::new(ApiMeters::default());
-    let load_tls = |files| Tls::load(files, meters.tls_reload_failed.clone());
+    let metrics = Arc::new(ApiMetrics::default());
+    let load_tls = |files| Tls::load(files, metrics.tls_reload_failed.clone());
     let tls = config.tls.clone().map(load_tls).transpose()?;
     let tcp = match options.listen {
         Some(address) => Some(listen_tcp(address).await?),
         None => None,
     };
     let unix = bind_socket(socket).await?;
-    let agent =
-        Arc::new(Agent::load(state_dir, keys.into(), config.hooks, config.backup_folder).await?);
-    agent.start_chores();
-    let server = Server::new(config.limits, tls, meters.clone());
-    let door = SnodeDoor {
+    let agent = Agent::start(state_dir, keys.into(), config.hooks, config.backup_folder).await?;
+    let server = Server::new(config.limits, tls, metrics.clone());
+    let door = SnodeAcl {
         networks: options.snode_allow.clone(),
         has_client_ca: config.tls.iter().any(|tls| tls.client_ca.is_some()),
     };
     let snode = Snode::load(
         state_dir,
-        agent.clone(),
+        agent.planner.clone(),
         config.snode,
         server.clone(),
         door.clone(),
@@ -200,10 +196,9 @@ async fn serve(
         agent,
         limits: config.limits,
         device_file_folders: config.device_file_folders.into(),
-        snode_door: door.into(),
+        snode_acl: door.into(),
         tokens: tokens.into(),
-        meters,
-        witness: Witness::new(state_dir).into(),
+        metrics,
     };
     tokio::spawn(http::rpc::keep_open(
         api.clone(),
@@ -265,5 +260,5 @@ async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
         ip: "the address in --listen",
         port: "port in --listen",
     };
-    listener.map_err(|error| DaemonError::Tcp(tcp_problem(address, &error, settings)))
+    listener.map_err(|error| DaemonError::Tcp(TcpError::new(address, error, settings)))
 }

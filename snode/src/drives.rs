@@ -1,7 +1,7 @@
 //! Binding and erasing the share's drives, each behind the same proof as a node's.
 
-use davit_agent::agent::Agent;
-use davit_agent::plan::BORROWER;
+use davit_agent::plan::inventory;
+use davit_agent::plan::node::SNODE_OWNER;
 use davit_api::host_plan::{DriveAction, HostPlan, PlannedDrive};
 use davit_api::inventory::DriveContent;
 use davit_api::{Code, PciAddress, Problem};
@@ -22,7 +22,7 @@ impl Snode {
         let _turn = self.turn.lock().await;
         // What we took can always be given back, whatever has become of the plan.
         if give_back(|binding| binding.address == address)? == 0 {
-            let record = self.propose(&self.agent.lending().await, Tuning::default())?;
+            let record = self.propose(&self.planner.lock().await, Tuning::default())?;
             listed(&record.plan, address)?;
         }
         Ok(())
@@ -44,7 +44,7 @@ impl Snode {
         let _turn = self.turn.lock().await;
         let (record, drive) = self.claim_for_erasing(address).await?;
         block_in_place(|| Expendable::check(root(), record.id, &drive)?.erase())?;
-        let host = Agent::inventory()?;
+        let host = inventory().map_err(crate::cannot("read this host"))?;
         let is_blank = |drive: &PlannedDrive| {
             let controller = host.controller(drive.address);
             let mut namespaces = controller.iter().flat_map(|one| &one.namespaces);
@@ -106,7 +106,7 @@ pub(crate) fn bind(drive: &PlannedDrive) -> Result<(), NvmeError> {
             register.release(binding)?;
         }
         let vacant = Vacant::check(root(), drive.address, &drive.serial)?;
-        let binding = Binding::record(vacant, BORROWER, drive.driver)?;
+        let binding = Binding::record(vacant, SNODE_OWNER, drive.driver)?;
         register.enter(&binding)?;
         binding.apply(root())
     })
@@ -126,7 +126,7 @@ pub(crate) fn give_back(chosen: impl Fn(&Binding) -> bool) -> Result<usize, Nvme
 
 pub(crate) fn bindings() -> Result<Vec<Binding>, NvmeError> {
     let mut bindings = Register(root()).all()?;
-    bindings.retain(|binding| binding.node == BORROWER);
+    bindings.retain(|binding| binding.node == SNODE_OWNER);
     bindings.sort_by_key(|binding| binding.address);
     Ok(bindings)
 }

@@ -117,7 +117,7 @@ impl Snode {
         if let Some(record) = self.record().filter(still_fits) {
             return Some(record);
         }
-        let proposed = self.propose(&self.agent.lending().await, Tuning::default());
+        let proposed = self.propose(&self.planner.lock().await, Tuning::default());
         let warn = |why: &Problem| tracing::warn!(cause = why.detail, "`nodes_config` is empty");
         proposed.inspect_err(warn).ok()
     }

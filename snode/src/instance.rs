@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use atomic_write_file::AtomicWriteFile;
-use davit_agent::node::pages;
+use davit_agent::hugepages;
 use davit_agent::sidecar::log;
 use davit_agent::sidecar::spdk_rpc::{self, RPC_SOCKET};
 use davit_agent::store;
@@ -64,7 +64,7 @@ impl Snode {
             let mut detail = format!("no SPDK runs for port {port}");
             let instance = self.record().and_then(|record| record.instance);
             if instance.is_some_and(|crashed| crashed.address.port() == port) {
-                detail += &format!("; its log ends:\n{}", log::last_words(&self.folder));
+                detail += &format!("; its log ends:\n{}", log::last_lines(&self.folder));
             }
             Code::NodeOffline.because(detail)
         })
@@ -102,7 +102,7 @@ impl Snode {
             timeout_seconds: (wish.timeout).map_or(DEFAULT_TIMEOUT_SECONDS, NonZeroU32::get),
         });
         let socket = proxy::bind(address)?;
-        self.keep(&self.agent.lending().await, &record)?;
+        self.keep(&self.planner.lock().await, &record)?;
         block_in_place(|| Process::start(&self.folder, program, &arguments(&record, cores)))
             .map_err(cannot(&cannot_start))?;
         turn.proxy = Some(self.serve_proxy(socket));
@@ -131,7 +131,7 @@ impl Snode {
         let instance = record.instance.take();
         if instance.is_some_and(|instance| instance.address.port() == port) {
             self.end(&mut turn).await?;
-            self.keep(&self.agent.lending().await, &record)?;
+            self.keep(&self.planner.lock().await, &record)?;
         }
         Ok(())
     }
@@ -217,7 +217,7 @@ fn arguments(Record { id, plan, .. }: &Record, cores: Lcores) -> Vec<OsString> {
     // Without hugepages SPDK sets the addressing itself, and refuses to be told twice.
     arguments.extend(match plan.hugepages.first() {
         Some(share) => {
-            let mount = pages::mount_point(*id, share.page_size);
+            let mount = hugepages::mount_point(*id, share.page_size);
             let addressing = match plan.dma {
                 Some(DmaAddressing::Physical) => "pa",
                 _ => "va",

@@ -21,9 +21,9 @@ mod wire;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use davit_agent::access::snode::SnodeDoor;
-use davit_agent::agent::Agent;
-use davit_agent::server::Server;
+use davit_agent::Planner;
+use davit_agent::http::access::snode::SnodeAcl;
+use davit_agent::http::server::Server;
 use davit_agent::store::{self, StoreError};
 use davit_agent::sync::lock;
 use davit_api::{Code, Problem};
@@ -38,8 +38,8 @@ const FOLDER: &str = "snode";
 const RECORD_FILE: &str = "share.json";
 
 pub struct Snode {
-    door: SnodeDoor,
-    agent: Arc<Agent>,
+    door: SnodeAcl,
+    planner: Arc<Planner>,
     settings: Settings,
     server: Arc<Server>,
     folder: PathBuf,
@@ -60,10 +60,10 @@ impl Snode {
     /// On a host that simplyblock does not use, this costs one look for a file.
     pub async fn load(
         state_dir: &Path,
-        agent: Arc<Agent>,
+        planner: Arc<Planner>,
         settings: Settings,
         server: Arc<Server>,
-        door: SnodeDoor,
+        door: SnodeAcl,
     ) -> Result<Arc<Self>, StoreError> {
         let folder = state_dir.join(FOLDER);
         let record: Option<Record> = match store::read(&folder.join(RECORD_FILE)) {
@@ -75,10 +75,10 @@ impl Snode {
         };
         let share = record.as_ref().map(Record::share);
         let has_share = share.is_some();
-        agent.lending().await.lend(share);
+        planner.lock().await.set_snode_share(share);
         let snode = Arc::new(Self {
             door,
-            agent,
+            planner,
             settings,
             server,
             folder,

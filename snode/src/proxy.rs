@@ -12,9 +12,9 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use davit_agent::access::{Caller, Need, Peer};
-use davit_agent::listen::{self, Settings};
-use davit_agent::server;
+use davit_agent::http::access::{Caller, Peer, Permission};
+use davit_agent::http::server;
+use davit_agent::listen::{Settings, TcpError};
 use davit_agent::sidecar::log;
 use davit_agent::sidecar::spdk_rpc::exchange;
 use davit_api::Problem;
@@ -54,7 +54,7 @@ pub fn bind(address: SocketAddr) -> Result<TcpSocket, Problem> {
         ip: "`server_ip`",
         port: "`rpc_port`",
     };
-    bind().map_err(|error| listen::tcp_problem(address, &error, settings))
+    bind().map_err(|error| TcpError::new(address, error, settings).into())
 }
 
 pub fn digest(credentials: &[u8]) -> Vec<u8> {
@@ -86,7 +86,7 @@ impl Snode {
             };
             tokio::select! {
                 Err(error) = serve => tracing::warn!(%error, "the JSON-RPC proxy is closed"),
-                never = log::keep_bounded(&folder) => match never {},
+                never = log::keep_rotated(&folder) => match never {},
             }
         })
     }
@@ -94,7 +94,7 @@ impl Snode {
     /// The credentials are looked up for each call, since a connection may outlast them.
     fn admit_to_proxy(&self, peer: Peer, headers: &HeaderMap) -> Option<Instance> {
         let caller = Caller { peer, token: None };
-        caller.admit(Need::Snode, 0, &self.door).ok()?;
+        caller.admit(Permission::Snode, 0, &self.door).ok()?;
         let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let shown = digest(&BASE64_STANDARD.decode(encoded.trim()).ok()?);
         let instance = self.record()?.instance?;

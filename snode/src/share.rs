@@ -1,8 +1,9 @@
 //! The part of the host that the control plane has: planning it, holding it and giving it up.
 
-use davit_agent::agent::{Agent, Lending};
-use davit_agent::node::pages;
-use davit_agent::plan::BORROWER;
+use davit_agent::PlanningGuard;
+use davit_agent::hugepages;
+use davit_agent::plan::inventory;
+use davit_agent::plan::node::SNODE_OWNER;
 use davit_agent::store;
 use davit_agent::sync::lock;
 use davit_api::host_plan::{Driver, HostPlan, SkipCause};
@@ -33,7 +34,11 @@ pub struct Persist {
 
 impl Snode {
     /// The share as it would be now. Nothing is taken.
-    pub(crate) fn propose(&self, lending: &Lending, wish: Tuning) -> Result<Record, Problem> {
+    pub(crate) fn propose(
+        &self,
+        planning: &PlanningGuard,
+        wish: Tuning,
+    ) -> Result<Record, Problem> {
         let spec = self.settings.node.clone().ok_or_else(|| {
             Code::NotFound.because("the agent's config has no `snode.node`, so it lends no drive")
         })?;
@@ -41,10 +46,10 @@ impl Snode {
             Some(old) => (old.id, Some(old.plan), wish.over(old.tuning), old.instance),
             None => (Uuid::new_v4(), None, wish, None),
         };
-        let host = Agent::inventory()?;
+        let host = inventory().map_err(crate::cannot("read this host"))?;
         Ok(Record {
             boot_id: host.boot_id,
-            plan: plan(host, id, &spec, &tuning, held, lending.taken())?,
+            plan: plan(host, id, &spec, &tuning, held, planning.node_shares())?,
             id,
             spec,
             tuning,
@@ -58,17 +63,17 @@ impl Snode {
         wish: Tuning,
         check: impl FnOnce(&Record) -> Result<T, Problem>,
     ) -> Result<(Record, T), Problem> {
-        let lending = self.agent.lending().await;
-        let record = self.propose(&lending, wish)?;
+        let planning = self.planner.lock().await;
+        let record = self.propose(&planning, wish)?;
         let found = check(&record)?;
-        self.keep(&lending, &record)?;
+        self.keep(&planning, &record)?;
         Ok((record, found))
     }
 
-    pub(crate) fn keep(&self, lending: &Lending, record: &Record) -> Result<(), Problem> {
+    pub(crate) fn keep(&self, planning: &PlanningGuard, record: &Record) -> Result<(), Problem> {
         store::create_folder(&self.folder)?;
         store::write(&self.folder.join(RECORD_FILE), record)?;
-        lending.lend(Some(record.share()));
+        planning.set_snode_share(Some(record.share()));
         *lock(&self.record) = Some(record.clone());
         Ok(())
     }
@@ -79,10 +84,10 @@ impl Snode {
             return Ok(());
         };
         drives::give_back(|_| true)?;
-        block_in_place(|| pages::release(record.id, None)).map_err(no_pages)?;
+        block_in_place(|| hugepages::release(record.id, None)).map_err(no_pages)?;
         store::remove_folder(&self.folder.join(crate::instance::KEYS_FOLDER))?;
         store::remove(&self.folder.join(RECORD_FILE))?;
-        self.agent.lending().await.lend(None);
+        self.planner.lock().await.set_snode_share(None);
         *lock(&self.record) = None;
         Ok(())
     }
@@ -125,7 +130,7 @@ impl Persist {
 }
 
 pub(crate) fn reserve(record: &Record) -> Result<(), Problem> {
-    pages::reserve_share(record.id, &record.plan).map_err(no_pages)
+    hugepages::reserve(record.id, &record.plan).map_err(no_pages)
 }
 
 fn no_pages(error: davit_hugepages::Error) -> Problem {
@@ -145,9 +150,9 @@ fn plan(
     if let Some(mut held) = held {
         // After a restart of the host, nodes are planned first.
         held.cpus.retain(|cpu| !busy.contains(*cpu));
-        applied.insert(BORROWER.to_owned(), held);
+        applied.insert(SNODE_OWNER.to_owned(), held);
     }
-    let mut request = Request::new(BORROWER, spec);
+    let mut request = Request::new(SNODE_OWNER, spec);
     request.uuid = Some(id);
     request.erase_serials.clear();
     request.max_huge_pages_size = request.max_huge_pages_size.max(tuning.huge_page_memory);

@@ -8,7 +8,7 @@ use axum::response::Response;
 use davit_api::{Code, wire_name};
 use uuid::Uuid;
 
-use crate::access::{Caller, Need, snode};
+use super::access::{Caller, Permission, snode};
 use crate::tasks::TaskHandle;
 
 /// Anyone who can connect chooses these.
@@ -23,10 +23,10 @@ impl Change {
     pub fn of(caller: Caller, request: &Request) -> Option<Self> {
         let (method, path) = (request.method(), request.uri().path());
         let only_reads = method == Method::POST && matches!(path, "/v1/plan" | "/v1/backups/list");
-        let changes = match Need::of(method, path) {
-            Need::Nothing | Need::Read | Need::Shipment(_) => false,
-            Need::Write => !only_reads,
-            Need::Snode => snode::changes(method, path),
+        let changes = match Permission::of(method, path) {
+            Permission::None | Permission::Read | Permission::SendSession(_) => false,
+            Permission::Write => !only_reads,
+            Permission::Snode => snode::changes(method, path),
         };
         changes.then(|| Self {
             caller,

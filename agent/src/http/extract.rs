@@ -7,22 +7,22 @@ use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
 use axum::http::request::Parts;
 use davit_api::request::Lenient;
-use davit_api::{Code, Problem, Request};
+use davit_api::{Code, EditKind, NodeSpec, Problem, Request};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use utoipa::ToSchema;
+
 use uuid::Uuid;
 
-use super::{Api, Refused};
-use crate::access::{Caller, Peer, folders};
-use crate::node::edit::{Edit, NewDrives, WrittenSpec};
+use super::access::{Caller, Peer, folders};
+use super::{Api, ApiError};
+use crate::plan::edit::{Edit, NewDrives, WrittenSpec};
 
 pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T> {
-    type Rejection = Refused;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Refused> {
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, ApiError> {
         match extract::Path::from_request_parts(parts, state).await {
             Ok(extract::Path(value)) => Ok(Self(value)),
             Err(rejection) => Err(Code::InvalidName.because(rejection.body_text()).into()),
@@ -33,9 +33,9 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
 pub struct Query<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Refused;
+    type Rejection = ApiError;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refused> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let query = serde_path_to_error::deserialize(Lenient::new(
             serde_urlencoded::Deserializer::new(pairs),
@@ -49,15 +49,15 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
 /// The query of a route that takes none. A filter that was ignored would mislead.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Nothing {}
+pub struct NoQuery {}
 
 /// JSON, whatever the `Content-Type` says, since `curl -d` sends the wrong one.
 pub struct Body<T>(pub T);
 
 impl<T: Request, S: Send + Sync> FromRequest<S> for Body<T> {
-    type Rejection = Refused;
+    type Rejection = ApiError;
 
-    async fn from_request(request: extract::Request, state: &S) -> Result<Self, Refused> {
+    async fn from_request(request: extract::Request, state: &S) -> Result<Self, ApiError> {
         Ok(Self(T::from_json(&bytes(request, state).await?)?))
     }
 }
@@ -65,17 +65,6 @@ impl<T: Request, S: Send + Sync> FromRequest<S> for Body<T> {
 async fn bytes<S: Send + Sync>(request: extract::Request, state: &S) -> Result<Bytes, Problem> {
     let bytes = Bytes::from_request(request, state).await;
     bytes.map_err(|rejection| Code::MalformedRequest.because(rejection.body_text()))
-}
-
-/// What a body does to a node.
-#[derive(Clone, Copy, Default, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum EditKind {
-    Create,
-    #[default]
-    Apply,
-    Set,
-    AddDrives,
 }
 
 /// A body that edits a node.
@@ -86,9 +75,9 @@ pub struct EditBody {
 }
 
 impl FromRequest<Api> for EditBody {
-    type Rejection = Refused;
+    type Rejection = ApiError;
 
-    async fn from_request(request: extract::Request, api: &Api) -> Result<Self, Refused> {
+    async fn from_request(request: extract::Request, api: &Api) -> Result<Self, ApiError> {
         let peer = request
             .extensions()
             .get()
@@ -104,7 +93,12 @@ impl FromRequest<Api> for EditBody {
 impl EditBody {
     /// The edit names only files that its caller may name.
     pub fn read(&self, kind: EditKind) -> Result<Edit, Problem> {
-        let spec = || WrittenSpec::from_json(&self.bytes);
+        let spec = || -> Result<_, Problem> {
+            Ok(WrittenSpec {
+                spec: NodeSpec::from_json(&self.bytes)?,
+                fields: davit_api::request::object(&self.bytes)?,
+            })
+        };
         let edit = match kind {
             EditKind::Create => Edit::Create(spec()?),
             EditKind::Apply => Edit::Apply(spec()?),

@@ -5,7 +5,7 @@ use davit_api::{Event, Name, PROBLEM_MEDIA_TYPE, Problem, Task};
 use serde_json::{Value, json};
 use utoipa::OpenApi;
 
-use crate::access::Need;
+use super::access::Permission;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -31,10 +31,10 @@ pub fn complete(routes: &utoipa::openapi::OpenApi) -> Value {
 }
 
 fn complete_operation(method: &Method, path: &str, operation: &mut Value) {
-    let need = Need::of(method, path);
+    let permission = Permission::of(method, path);
     operation["operationId"] = json!(operation_id(method, path));
-    operation["security"] = match need {
-        Need::Nothing => json!([]),
+    operation["security"] = match permission {
+        Permission::None => json!([]),
         _ => json!([{"token": []}, {"certificate": []}]),
     };
 
@@ -46,10 +46,10 @@ fn complete_operation(method: &Method, path: &str, operation: &mut Value) {
             .unwrap_or_default(),
     );
     let responses = &mut operation["responses"];
-    if need == Need::Write && parameters.iter().any(|given| given["name"] == "wait") {
+    if permission == Permission::Write && parameters.iter().any(|given| given["name"] == "wait") {
         responses["202"] = response("With `wait=false`", "application/json", "Task");
     }
-    if need == Need::Snode {
+    if permission == Permission::Snode {
         responses["200"] = response(
             "Done, or refused with `error`",
             "application/json",

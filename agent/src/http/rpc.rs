@@ -18,11 +18,11 @@ use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::{Answer, Api, guard};
-use crate::access::{Caller, Need, Peer};
+use super::access::{Caller, Peer, Permission};
+use super::server::{self, Server};
+use super::{Api, ApiResult, guard};
 use crate::changes;
-use crate::listen::{self, Settings};
-use crate::server::{self, Server};
+use crate::listen::{Settings, TcpError};
 use crate::sidecar::spdk_rpc::exchange;
 use crate::sidecar::workdir::Workdir;
 
@@ -38,7 +38,7 @@ const METHODS: &[&str] = &[
     "thread_get_pollers",
     "thread_get_stats",
 ];
-const CALL_LIMIT: Duration = Duration::from_secs(10);
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Lets a burst of changes be read as one.
 const PAUSE: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(5);
@@ -48,7 +48,7 @@ struct Relay {
     api: Api,
     workdir: Workdir,
     /// A reactor answers each call, and has clients to serve too.
-    turn: Arc<Mutex<()>>,
+    calling: Arc<Mutex<()>>,
 }
 
 /// Only what has been checked is passed on.
@@ -67,28 +67,28 @@ pub async fn keep_open(api: Api, server: Arc<Server>, listen: Option<SocketAddr>
     let mut open = HashMap::<(Name, u16), JoinHandle<()>>::new();
     let mut refused = Vec::new();
     loop {
-        let (nodes, logged) = (api.agent.nodes(), std::mem::take(&mut refused));
-        let wish = |node: &Arc<crate::node::Node>| {
+        let (nodes, logged) = (api.agent.registry.nodes(), std::mem::take(&mut refused));
+        let desired = |node: &Arc<crate::node::Node>| {
             Some((node.name.clone(), node.state().record.config.spec.rpc_port?))
         };
-        let wanted: Vec<_> = nodes.iter().filter_map(wish).collect();
+        let wanted: Vec<_> = nodes.iter().filter_map(desired).collect();
         for (_, server) in Vec::from_iter(open.extract_if(|key, _| !wanted.contains(key))) {
             server.abort();
             let _port_is_free = server.await;
         }
         for node in nodes {
-            if let Some(key) = wish(&node).filter(|key| !open.contains_key(key)) {
+            if let Some(key) = desired(&node).filter(|key| !open.contains_key(key)) {
                 match serve(&api, &server, node.workdir.clone(), (ip, key.1).into()).await {
                     Ok(server) => drop(open.insert(key, server)),
                     Err(error) => {
                         if !logged.contains(&key) {
-                            tracing::warn!(node = %node.name, %error, "its `rpcPort` is closed");
+                            tracing::warn!(node = %node.name, %error, "the node's `rpcPort` is closed");
                         }
                         refused.push(key);
                     }
                 }
             }
-            let port = wish(&node)
+            let port = desired(&node)
                 .filter(|key| open.contains_key(key))
                 .map(|key| key.1);
             if node.state().rpc_port != port {
@@ -107,38 +107,42 @@ async fn serve(
     server: &Arc<Server>,
     workdir: Workdir,
     address: SocketAddr,
-) -> Result<JoinHandle<()>, Problem> {
+) -> Result<JoinHandle<()>, TcpError> {
     let settings = Settings {
         ip: "--listen",
         port: "`rpcPort`",
     };
     let listener = TcpListener::bind(address).await;
-    let listener = listener.map_err(|error| listen::tcp_problem(address, &error, settings))?;
+    let listener = listener.map_err(|error| TcpError::new(address, error, settings))?;
     let relay = Relay {
         api: api.clone(),
         workdir,
-        turn: Arc::default(),
+        calling: Arc::default(),
     };
     let router = Router::new().route("/", post(answer)).with_state(relay);
     Ok(tokio::spawn(server.clone().serve_tcp(listener, router)))
 }
 
 async fn answer(
-    State(Relay { api, workdir, turn }): State<Relay>,
+    State(Relay {
+        api,
+        workdir,
+        calling,
+    }): State<Relay>,
     Extension(peer): Extension<Peer>,
     request: Request,
-) -> Answer<impl IntoResponse> {
+) -> ApiResult<impl IntoResponse> {
     let header = request.headers().get(AUTHORIZATION);
     let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
     let owner = rustix::process::geteuid().as_raw();
-    Caller { peer, token }.admit(Need::Read, owner, &api.snode_door)?;
+    Caller { peer, token }.admit(Permission::Read, owner, &api.snode_acl)?;
     server::keep_connection(request.extensions());
-    let call = checked(&guard::receive(request.into_body(), &api.limits).await?)?;
+    let call = checked(&guard::read_body(request.into_body(), &api.limits).await?)?;
     let relay = async {
-        let _turn = turn.lock().await;
+        let _calling = calling.lock().await;
         exchange(workdir.current(), call.to_string().as_bytes(), true).await
     };
-    let reply = timeout(CALL_LIMIT, relay).await;
+    let reply = timeout(CALL_TIMEOUT, relay).await;
     let reply = reply
         .unwrap_or_else(|late| Err(late.into()))
         .map_err(|error| {

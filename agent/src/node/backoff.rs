@@ -6,46 +6,46 @@ use davit_api::Supervision;
 use tokio::time::Instant;
 
 /// A fault after so long in service starts no crash loop.
-const PROVEN_AFTER: Duration = Duration::from_secs(60);
-const FIRST_PENALTY: Duration = Duration::from_millis(50);
-const LONGEST_PENALTY: Duration = Duration::from_secs(30);
+const STABLE_AFTER: Duration = Duration::from_secs(60);
+const FIRST_DELAY: Duration = Duration::from_millis(50);
+const MAX_DELAY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Backoff {
-    /// Deaths in a row that look like a crash loop.
-    strikes: u32,
-    /// Starts in a row that the host hindered. They never end the attempts, as the host may mend.
-    hindrances: u32,
+    /// Exits in a row that look like a crash loop.
+    crashes: u32,
+    /// Starts in a row that the host blocked. They never end the attempts, as the host may recover.
+    blocked_starts: u32,
     retry_at: Option<Instant>,
     given_up: bool,
 }
 
 impl Backoff {
-    /// `served` is for how long the sidecar had, and `is_fault` whether it died of itself.
-    pub(super) fn after_death(
+    /// `served` is how long the sidecar had served, and `is_fault` whether it failed by itself.
+    pub(super) fn after_exit(
         &mut self,
         served: Option<Duration>,
         is_fault: bool,
         policy: &Supervision,
     ) {
-        let looping = served.is_none_or(|time| is_fault && time < PROVEN_AFTER);
-        self.strikes = if looping {
-            self.strikes.saturating_add(1)
+        let looping = served.is_none_or(|time| is_fault && time < STABLE_AFTER);
+        self.crashes = if looping {
+            self.crashes.saturating_add(1)
         } else {
             0
         };
-        self.given_up = self.strikes.max(1) > policy.restart_limit;
+        self.given_up = self.crashes.max(1) > policy.restart_limit;
         let delay = Duration::from_millis(policy.restart_delay_ms.into());
-        self.retry_at = Some(Instant::now() + delay + penalty(self.strikes));
+        self.retry_at = Some(Instant::now() + delay + delay_after(self.crashes));
     }
 
-    pub(super) fn after_hindrance(&mut self) {
-        self.hindrances = self.hindrances.saturating_add(1);
-        self.retry_at = Some(Instant::now() + penalty(self.hindrances));
+    pub(super) fn after_blocked_start(&mut self) {
+        self.blocked_starts = self.blocked_starts.saturating_add(1);
+        self.retry_at = Some(Instant::now() + delay_after(self.blocked_starts));
     }
 
     pub(super) fn after_start(&mut self) {
-        (self.hindrances, self.retry_at, self.given_up) = (0, None, false);
+        (self.blocked_starts, self.retry_at, self.given_up) = (0, None, false);
     }
 
     /// `None` once it has given up.
@@ -54,10 +54,10 @@ impl Backoff {
     }
 }
 
-fn penalty(failures: u32) -> Duration {
+fn delay_after(failures: u32) -> Duration {
     match failures.checked_sub(1) {
         None => Duration::ZERO,
-        Some(doublings) => (FIRST_PENALTY * (1 << doublings.min(16))).min(LONGEST_PENALTY),
+        Some(doublings) => (FIRST_DELAY * (1 << doublings.min(16))).min(MAX_DELAY),
     }
 }
 
@@ -72,12 +72,12 @@ mod tests {
             (None, false, true),
             (brief, true, true),
             (brief, false, false),
-            (Some(PROVEN_AFTER), true, false),
+            (Some(STABLE_AFTER), true, false),
         ] {
             let (mut backoff, policy) = (Backoff::default(), Supervision::default());
             for _ in 0..=policy.restart_limit {
                 assert!(backoff.retry_at().is_some());
-                backoff.after_death(served, is_fault, &policy);
+                backoff.after_exit(served, is_fault, &policy);
             }
             let due = backoff.retry_at().map(|time| time <= Instant::now());
             assert_eq!(due, (!gives_up).then_some(true));
@@ -85,8 +85,8 @@ mod tests {
     }
 
     #[test]
-    fn the_penalty_doubles_up_to_a_bound() {
-        let penalties = [0, 1, 2, 5, u32::MAX].map(|count| penalty(count).as_millis());
-        assert_eq!(penalties, [0, 50, 100, 800, 30_000]);
+    fn the_delay_doubles_up_to_a_bound() {
+        let delays = [0, 1, 2, 5, u32::MAX].map(|count| delay_after(count).as_millis());
+        assert_eq!(delays, [0, 50, 100, 800, 30_000]);
     }
 }

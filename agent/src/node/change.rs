@@ -1,132 +1,128 @@
 //! Applying a plan: the node ends with the new config working, or with the old one restored.
 
-use davit_api::{Code, DriveStatus, HookPoint, Problem};
+use davit_api::{DriveStatus, HookPoint};
 use davit_host::drive::{DriveError, Origin};
 use davit_sidecar_protocol::Command;
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
-use super::record::{Change, Config, DriveRecord, Goal};
-use super::{Manner, RECORD_FILE, Turn, drives, pages};
-use crate::plan::Formatting;
+use super::{NodeError, NodeGuard, Result, StopMode, drives};
+use crate::plan::node::FormatStep;
 use crate::sidecar::SidecarError;
-use crate::{step, store};
+use crate::state::RECORD_FILE;
+use crate::state::record::{Change, DriveRecord, Goal, NodeConfig};
+use crate::{hugepages, step, store};
 
-impl Turn {
-    /// Stores the intent to move to `config`, which [`Self::apply`] then carries out.
-    pub fn intend(&self, config: Config, mut change: Change) -> Result<(), Problem> {
+impl NodeGuard {
+    /// Stores the intent to move to `config`, which [`Self::apply_change`] then carries out.
+    pub fn begin_change(&self, config: NodeConfig, mut change: Change) -> Result<()> {
         {
             let state = self.state();
             let before = &state.record.config;
             let dropped = added(before, Some(&config)).into_iter().map(|it| it.id);
-            let is_empty = |id: &Uuid| state.has_loaded(*id) && state.held_on(*id) == 0;
+            let is_empty = |id: &Uuid| state.has_loaded(*id) && state.count_on(*id) == 0;
             change.emptied = dropped.filter(is_empty).collect();
             let returns = |on| before.drive(on).is_none() && config.drive(on).is_some();
-            let lost = state.holdings().filter(|(_, on)| returns(*on));
+            let lost = state.contents().filter(|(_, on)| returns(*on));
             change.lost = lost.map(|(uuid, _)| uuid).collect();
         }
-        Ok(self.amend(|record| {
+        Ok(self.update_record(|record| {
             record.config = config;
             record.change = Some(change);
         })?)
     }
 
-    pub async fn apply(&self, formattings: Vec<Formatting>) -> Result<(), Problem> {
+    pub async fn apply_change(&self, formats: Vec<FormatStep>) -> Result<()> {
         step::done("intend");
-        let config = self.state().record.config.clone();
+        let config = self.config();
         // Pages come first, since they can be given back and erased data cannot.
-        let reserved = pages::reserve(&config).map_err(|error| SidecarError::from(error).into());
-        if let Err(problem) =
-            reserved.and_then(|()| block_in_place(|| drives::format(&config, formattings)))
-        {
-            return Err(self.undo(problem).await);
+        let prepared = match hugepages::reserve(config.launch.node, &config.host) {
+            Ok(()) => block_in_place(|| drives::format(&config, formats)),
+            Err(error) => Err(SidecarError::from(error).into()),
+        };
+        if let Err(error) = prepared {
+            return Err(self.undo(error).await);
         }
-        self.settle_change().await
+        self.commit_or_undo().await
     }
 
-    /// Settles a change that could be neither committed nor undone. Nothing may build on one,
+    /// Finishes a change that could be neither committed nor undone. Nothing may build on one,
     /// since undoing it later would take that along.
-    pub async fn ensure_settled(&self) -> Result<(), Problem> {
+    pub async fn finish_pending_change(&self) -> Result<()> {
         let record = self.state().record.clone();
         if record.change.is_none() {
             return Ok(());
         }
-        // Settling may restart the sidecar, which is in vain while nothing can be stored.
+        // Finishing it may restart the sidecar, which is in vain while nothing can be stored.
         let outcome = match store::write(&self.folder.join(RECORD_FILE), &record) {
-            Ok(()) => self.settle_change().await,
+            Ok(()) => self.commit_or_undo().await,
             Err(error) => Err(error.into()),
         };
         let state = self.state();
         match outcome {
             Err(cause) if state.record.change.is_some() || state.removed => {
-                Err(Code::Busy.because(format!(
-                    "an earlier change of node {} could not be finished: {cause}; try again once that is mended",
-                    self.name
-                )))
+                Err(NodeError::PendingChange(self.name.clone(), cause.into()))
             }
             _ => Ok(()),
         }
     }
 
     /// Commits the stored change if it works, and undoes it if not. It never formats: after a
-    /// restart of the agent, a path may lead to another disk than the one that was surveyed.
-    pub(super) async fn settle_change(&self) -> Result<(), Problem> {
+    /// restart of the agent, a path may lead to another disk than the one that was observed.
+    pub(super) async fn commit_or_undo(&self) -> Result<()> {
         let record = self.state().record.clone();
         let Some(change) = record.change else {
             return Ok(());
         };
-        if change.proved {
+        if change.committed {
             return self.commit(&record.config, &change);
         }
         let previous = change.previous.as_ref();
         let served = record.config.drives.iter().map(|drive| drive.id);
         let served: Vec<_> = served.filter(|id| self.state().has_loaded(*id)).collect();
         if previous.is_some_and(|before| !record.config.continues(before))
-            && let Err(error) = self.stop_sidecar(Manner::Graceful).await
+            && let Err(error) = self.stop_sidecar(StopMode::Graceful).await
         {
             return Err(self.undo(error.into()).await);
         }
-        if let Err(problem) = self
-            .prove(&added(&record.config, previous), &served, record.goal)
+        if let Err(error) = self
+            .verify(&added(&record.config, previous), &served, record.goal)
             .await
         {
-            return Err(self.undo(problem).await);
+            return Err(self.undo(error).await);
         }
         step::done("prove");
         self.commit(&record.config, &change)?;
-        // Its time limit may have changed.
-        self.suspicion.notify_one();
+        // The watchdog's time limit may have changed.
+        self.check_now.notify_one();
         if previous.is_none() {
             self.hooks_after(HookPoint::PostProvision).await;
         }
         Ok(())
     }
 
-    fn commit(&self, config: &Config, change: &Change) -> Result<(), Problem> {
+    fn commit(&self, config: &NodeConfig, change: &Change) -> Result<()> {
         let previous = change.previous.as_ref();
         let dropped = previous.map_or_else(Vec::new, |before| added(before, Some(config)));
         if !dropped.is_empty() {
             // An undo could not bring back the labels that go below.
-            self.amend(|record| record.change.iter_mut().for_each(|it| it.proved = true))?;
+            self.update_record(|record| {
+                record.change.iter_mut().for_each(|it| it.committed = true)
+            })?;
             step::done("commit");
         }
-        if let Err(error) = block_in_place(|| drives::give_back(&dropped, &config.drives)) {
+        if let Err(error) = block_in_place(|| drives::release_to_kernel(&dropped, &config.drives)) {
             tracing::warn!(node = %self.name, %error, "a dropped drive is not back with the kernel");
         }
         for drive in dropped.iter().filter(|it| change.emptied.contains(&it.id)) {
             // Without its label, any node can have it.
             self.unformat(drive, Origin::UnusedSpace);
         }
-        Ok(self.amend(|record| record.change = None)?)
+        Ok(self.update_record(|record| record.change = None)?)
     }
 
     /// The new drives must load, and so must those that were `served` before.
-    async fn prove(
-        &self,
-        added: &[DriveRecord],
-        served: &[Uuid],
-        goal: Goal,
-    ) -> Result<(), Problem> {
+    async fn verify(&self, added: &[DriveRecord], served: &[Uuid], goal: Goal) -> Result<()> {
         for drive in added {
             block_in_place(|| drives::finish(drive))?;
         }
@@ -138,65 +134,63 @@ impl Turn {
         let drives = state.record.config.drives.iter();
         let mut views = drives
             .filter(|drive| added.contains(drive) || served.contains(&drive.id))
-            .map(|drive| (&drive.place, state.drive_view(drive)));
+            .map(|drive| (&drive.locator, state.drive_view(drive)));
         match views.find(|(_, drive)| drive.status != DriveStatus::Online) {
             None => Ok(()),
-            Some((place, drive)) => Err(Code::DriveUnusable.because(format!(
-                "{place} cannot be loaded: {}; mend it or leave it out",
-                drive.reason.as_deref().unwrap_or("it is gone"),
-            ))),
+            Some((locator, drive)) => {
+                let reason = drive.reason.unwrap_or_else(|| "it is gone".to_owned());
+                Err(NodeError::DriveNotLoaded(locator.clone(), reason))
+            }
         }
     }
 
     /// Returns `cause`, and with it whatever went wrong in undoing.
-    async fn undo(&self, mut cause: Problem) -> Problem {
-        if let Err(also) = self.restore().await {
-            cause.detail = format!("{cause}\nundoing the change failed too: {also}");
+    async fn undo(&self, cause: NodeError) -> NodeError {
+        match self.restore_previous().await {
+            Ok(()) => cause,
+            Err(undo) => NodeError::UndoFailed {
+                cause: cause.into(),
+                undo: undo.into(),
+            },
         }
-        cause
     }
 
-    async fn restore(&self) -> Result<(), Problem> {
+    async fn restore_previous(&self) -> Result<()> {
         let record = self.state().record.clone();
         let Some(change) = record.change else {
             return Ok(());
         };
         let mut made = change.formatted.iter();
-        if made.any(|entry| self.state().held_on(entry.drive) > 0) {
+        if made.any(|entry| self.state().count_on(entry.drive) > 0) {
             tracing::warn!(node = %self.name, "a new drive has volumes, so the change stays");
             return self.commit(&record.config, &change);
         }
-        let Change {
-            previous,
-            formatted,
-            lost,
-            ..
-        } = change;
+        let previous = change.previous;
         let added = added(&record.config, previous.as_ref());
         if previous
             .as_ref()
             .is_none_or(|config| !record.config.continues(config))
         {
-            self.stop_sidecar(Manner::Graceful).await?;
+            self.stop_sidecar(StopMode::Graceful).await?;
         } else if let Some(sidecar) = self.running_sidecar().await? {
             for drive in &added {
-                // A drive that stays open keeps its lock, which stops the erasure below.
-                let _ = sidecar.order(&Command::CloseDrive { id: drive.id }).await;
+                // A drive that stays open keeps its lock, which keeps its label from being removed below.
+                let _ = sidecar.send(&Command::CloseDrive { id: drive.id }).await;
             }
         }
         let remaining = previous.as_ref().map_or(&[][..], |config| &config.drives);
-        block_in_place(|| drives::give_back(&added, remaining))?;
-        for entry in formatted {
+        block_in_place(|| drives::release_to_kernel(&added, remaining))?;
+        for entry in change.formatted {
             if let Some(drive) = record.config.drive(entry.drive) {
                 self.unformat(drive, entry.origin);
             }
         }
         let Some(previous) = previous else {
-            self.release_pages(None)?;
-            return Ok(self.forget()?);
+            self.release_hugepages(None)?;
+            return Ok(self.delete_record()?);
         };
-        self.strike_volumes_of(&added, &lost)?;
-        self.amend(|record| {
+        self.forget_volumes_on(&added, &change.lost)?;
+        self.update_record(|record| {
             record.config = previous;
             record.change = None;
         })?;
@@ -206,31 +200,31 @@ impl Turn {
         Ok(())
     }
 
-    fn strike_volumes_of(&self, drives: &[DriveRecord], except: &[Uuid]) -> Result<(), Problem> {
-        let holdings: Vec<_> = self.state().holdings().collect();
-        for (uuid, on) in holdings {
+    fn forget_volumes_on(&self, drives: &[DriveRecord], except: &[Uuid]) -> Result<()> {
+        let contents: Vec<_> = self.state().contents().collect();
+        for (uuid, on) in contents {
             if drives.iter().any(|drive| drive.id == on) && !except.contains(&uuid) {
-                self.strike(uuid)?;
+                self.remove_entry(uuid)?;
             }
         }
         Ok(())
     }
 
     fn unformat(&self, drive: &DriveRecord, origin: Origin) {
-        if self.state().held_on(drive.id) > 0 {
-            tracing::warn!(node = %self.name, drive = %drive.place, "it has volumes, so its label stays");
+        if self.state().count_on(drive.id) > 0 {
+            tracing::warn!(node = %self.name, drive = %drive.locator, "the drive has volumes, so its label stays");
             return;
         }
         match block_in_place(|| drives::unformat(drive, origin)) {
             Ok(()) | Err(DriveError::Missing | DriveError::Replaced) => {}
             Err(error) => {
-                tracing::warn!(node = %self.name, drive = %drive.place, %error, "its label stays")
+                tracing::warn!(node = %self.name, drive = %drive.locator, %error, "the drive's label stays")
             }
         }
     }
 }
 
-fn added(config: &Config, previous: Option<&Config>) -> Vec<DriveRecord> {
+fn added(config: &NodeConfig, previous: Option<&NodeConfig>) -> Vec<DriveRecord> {
     let is_new =
         |drive: &&DriveRecord| previous.is_none_or(|config| config.drive(drive.id).is_none());
     config.drives.iter().filter(is_new).cloned().collect()

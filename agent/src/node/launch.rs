@@ -1,47 +1,39 @@
 //! Giving a node a sidecar process, and ending it.
 
 use std::convert::Infallible;
-use std::path::Path;
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::{HookPoint, SidecarVersion};
-use davit_sidecar_protocol::{Hello, PROTOCOL_VERSION};
+use davit_sidecar_protocol::{Command, Hello, PROTOCOL_VERSION};
 
-use super::record::{Config, NodeRecord};
-use super::{Node, RECORD_FILE, Turn, pages, pod};
-use crate::hooks::{Facts, HookFailed};
+use super::{Node, NodeGuard, pod};
+
+use crate::hooks::{HookContext, HookError};
 use crate::sidecar::cgroup::NodeCgroup;
 use crate::sidecar::{Sidecar, SidecarError, log, program};
-use crate::{pods, step, store};
+use crate::state::record::NodeConfig;
+use crate::{hugepages, pods, step};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Manner {
+pub enum StopMode {
     /// The sidecar has until its deadline to close its drives.
     Graceful,
     Forced,
 }
 
 impl Node {
-    /// That of the node in `folder`, or the default if its record cannot be read.
-    pub fn shutdown_timeout(folder: &Path) -> Duration {
-        let record = store::read::<NodeRecord>(&folder.join(RECORD_FILE))
-            .ok()
-            .flatten();
-        let policy = record.map(|record| record.config.spec.supervision);
-        policy.unwrap_or_default().shutdown_timeout()
-    }
-
-    pub(super) async fn keep_log_bounded(&self) -> Infallible {
+    pub(super) async fn rotate_log(&self) -> Infallible {
         loop {
             tokio::select! {
-                never = log::keep_bounded(self.workdir.current()) => return never,
+                never = log::keep_rotated(self.workdir.current()) => return never,
                 () = self.started.notified() => {}
             }
         }
     }
 
-    /// Needs no turn, and so ends whatever holds the turn by waiting for the sidecar.
+    /// Takes no lock, and so ends any work that holds the lock while it waits for the sidecar.
     pub fn kill_sidecar(&self) {
         if let Some(sidecar) = &self.state().sidecar {
             sidecar.kill();
@@ -49,29 +41,29 @@ impl Node {
     }
 }
 
-impl Turn {
+impl NodeGuard {
     pub(super) async fn ensure_sidecar(&self) -> Result<Arc<Sidecar>, SidecarError> {
-        let config = self.state().record.config.clone();
+        let config = self.config();
         if let Some(sidecar) = self.running_sidecar().await? {
             // The agent that began a change may have died while its sidecar was starting, and
-            // impatience would undo the change.
+            // a short timeout would undo the change.
             let may_be_starting = self.state().record.change.is_some() && !sidecar.is_up();
             let hello = if may_be_starting {
                 sidecar.first_hello().await?
             } else {
-                sidecar.hello().await?
+                sidecar.ask(&Command::Hello).await?
             };
             if config.can_run_in(&pod::as_planned(&hello.launch, &config)) {
-                self.welcome(&sidecar, hello)?;
-                pages::reserve(&config)?;
+                self.accept_hello(&sidecar, hello)?;
+                hugepages::reserve(config.launch.node, &config.host)?;
                 return Ok(sidecar);
             }
-            self.stop_sidecar(Manner::Graceful).await?;
+            self.stop_sidecar(StopMode::Graceful).await?;
         }
         self.hooks_before(HookPoint::PreStart).await?;
         self.state().drives.clear();
-        self.release_pages(config.launch.hugepage_mount.as_deref())?;
-        pages::reserve(&config)?;
+        self.release_hugepages(config.launch.hugepage_mount.as_deref())?;
+        hugepages::reserve(config.launch.node, &config.host)?;
         let sidecar = Arc::new(match pods::worker() {
             Some(worker) => self.start_in_pod(worker, &config).await?,
             None => self.start_as_child(&config)?,
@@ -80,16 +72,16 @@ impl Turn {
         self.started.notify_one();
         sidecar.await_socket().await?;
         step::done("launch");
-        self.welcome(&sidecar, sidecar.first_hello().await?)?;
+        self.accept_hello(&sidecar, sidecar.first_hello().await?)?;
         Ok(sidecar)
     }
 
-    fn start_as_child(&self, config: &Config) -> Result<Sidecar, SidecarError> {
+    fn start_as_child(&self, config: &NodeConfig) -> Result<Sidecar, SidecarError> {
         let version = self.own_program()?;
         // Reading the whole program would slow every restart.
         let has_failed = self.state().failure.is_some();
         let program = if has_failed {
-            program::sound_path(&self.folder, &version)?
+            program::verified_path(&self.folder, &version)?
         } else {
             program::path(&self.folder, &version)
         };
@@ -97,19 +89,19 @@ impl Turn {
         cgroup.reset();
         cgroup.apply(&config.spec.resources, None);
         let folder = self.workdir.prepare(&config.launch)?;
-        Sidecar::start(folder, &program, cgroup.entrance())
+        Sidecar::start(folder, &program, cgroup.procs_file())
     }
 
     fn own_program(&self) -> Result<SidecarVersion, SidecarError> {
         if let Some(program) = self.state().record.config.programs.current.clone() {
             return Ok(program);
         }
-        let program = program::keep_installed(&self.folder)?;
-        self.amend(|record| record.config.programs.current = Some(program.clone()))?;
+        let program = program::copy_installed(&self.folder)?;
+        self.update_record(|record| record.config.programs.current = Some(program.clone()))?;
         Ok(program)
     }
 
-    fn welcome(&self, sidecar: &Sidecar, hello: Hello) -> Result<(), SidecarError> {
+    fn accept_hello(&self, sidecar: &Sidecar, hello: Hello) -> Result<(), SidecarError> {
         if hello.protocol != PROTOCOL_VERSION {
             return Err(SidecarError::Incompatible(hello.version));
         }
@@ -120,7 +112,7 @@ impl Turn {
         }
         self.state().unapplied_limits = unapplied;
         self.state().reactor_cpus = hello.launch.cpus;
-        self.note(|record| {
+        self.update_record_best_effort(|record| {
             if let Some(program) = &mut record.config.programs.current {
                 program.version = Some(hello.version.clone());
                 program.peer_protocol = hello.peer_protocol;
@@ -147,23 +139,23 @@ impl Turn {
         Ok(sidecar)
     }
 
-    /// Lets the hooks object. It comes before the intent to stop is stored.
-    pub async fn ask_to_stop(&self, manner: Manner) -> Result<(), HookFailed> {
-        if manner == Manner::Forced || self.state().pid().is_none() {
+    /// Lets the hooks object. Call it before the intent to stop is stored.
+    pub async fn run_stop_hooks(&self, mode: StopMode) -> Result<(), HookError> {
+        if mode == StopMode::Forced || self.state().pid().is_none() {
             return Ok(());
         }
         self.hooks_before(HookPoint::PreStop).await
     }
 
-    pub(super) async fn stop_sidecar(&self, manner: Manner) -> Result<(), SidecarError> {
+    pub(super) async fn stop_sidecar(&self, mode: StopMode) -> Result<(), SidecarError> {
         let had_one = self.state().sidecar.is_some();
         self.state().serving = None;
         let running = self.running_sidecar().await?;
         if let Some(sidecar) = &running {
             let policy = self.state().record.config.spec.supervision;
-            let grace = match manner {
-                Manner::Graceful => policy.shutdown_timeout(),
-                Manner::Forced => Duration::ZERO,
+            let grace = match mode {
+                StopMode::Graceful => policy.shutdown_timeout(),
+                StopMode::Forced => Duration::ZERO,
             };
             sidecar.stop(grace).await?;
         }
@@ -179,23 +171,19 @@ impl Turn {
         Ok(())
     }
 
-    pub(super) async fn hooks_before(&self, at: HookPoint) -> Result<(), HookFailed> {
-        let config = self.state().record.config.clone();
-        let facts = self.facts(&config);
-        self.hooks.before(at, &facts, self.task.as_ref()).await
+    pub(super) async fn hooks_before(&self, at: HookPoint) -> Result<(), HookError> {
+        let context = self.hook_context();
+        self.hooks.before(at, &context, self.task.as_ref()).await
     }
 
     pub(super) async fn hooks_after(&self, at: HookPoint) {
-        let config = self.state().record.config.clone();
-        let facts = self.facts(&config);
-        self.hooks.after(at, &facts, self.task.as_ref()).await;
+        let context = self.hook_context();
+        self.hooks.after(at, &context, self.task.as_ref()).await;
     }
 
-    fn facts<'a>(&'a self, config: &'a Config) -> Facts<'a> {
-        Facts {
-            name: &self.name,
-            config,
-            pid: self.state().pid(),
-        }
+    fn hook_context(&self) -> HookContext<'_> {
+        let (name, config) = (&self.name, self.config());
+        let pid = self.state().pid();
+        HookContext { name, config, pid }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::time::Duration;
 
-use davit_api::{HookPoint, Problem};
+use davit_api::HookPoint;
 use davit_host::drive::DriveError;
 use davit_sidecar_protocol::{Command, CommandError, DriveLocation, DriveSource, Response, Status};
 use tokio::task::block_in_place;
@@ -12,87 +12,88 @@ use tokio::time::{Instant, sleep, timeout};
 use uuid::Uuid;
 
 use super::backoff::Backoff;
-use super::record::{Config, Goal, Place};
-use super::supervise::DYING_TIME;
-use super::{Manner, Turn, drives, pages};
-use crate::plan::drive_reason;
+use super::supervise::EXIT_TIMEOUT;
+use super::{NodeError, NodeGuard, Result, StopMode, drives};
+use crate::plan::Violations;
+use crate::plan::node::drive_violation;
 use crate::sidecar::{Sidecar, SidecarError};
-use crate::{listen, step};
+use crate::state::record::{Goal, Locator, NodeConfig};
+use crate::{hugepages, listen, step};
 
 /// How long the sidecar may take to see that a client has just left.
-const HANG_UP_TIME: Duration = Duration::from_secs(1);
+const DISCONNECT_DELAY: Duration = Duration::from_secs(1);
 
-impl Turn {
+impl NodeGuard {
     /// Finishes whatever an earlier agent left undone.
-    pub async fn resume(self) {
+    pub async fn recover(self) {
         if let Err(error) = self.finish_stored_work().await {
             tracing::error!(node = %self.name, %error, "cannot finish interrupted work");
         }
-        self.mend().await;
+        self.ensure_running().await;
     }
 
-    async fn finish_stored_work(&self) -> Result<(), Problem> {
+    async fn finish_stored_work(&self) -> Result<()> {
         if self.is_damaged() {
             return Ok(());
         }
         let record = self.state().record.clone();
-        for discard in &record.discards {
+        for pending in &record.pending_deletes {
             // Its UUID may have been given again, on another drive.
-            let held = (discard.volume, discard.drive);
-            if self.state().holdings().any(|it| it == held) {
-                self.strike(discard.volume)?;
+            let held = (pending.volume, pending.drive);
+            if self.state().contents().any(|it| it == held) {
+                self.remove_entry(pending.volume)?;
             }
         }
-        self.settle_change().await?;
+        self.commit_or_undo().await?;
         match record.goal {
             Goal::Run => Ok(()),
-            Goal::Stop => Ok(self.stop_sidecar(Manner::Graceful).await?),
+            Goal::Stop => Ok(self.stop_sidecar(StopMode::Graceful).await?),
             Goal::Remove { wipe } => self.remove(wipe).await,
         }
     }
 
-    pub async fn shut_down(&self, manner: Manner) -> Result<(), Problem> {
-        self.ask_to_stop(manner).await?;
-        self.amend(|record| record.goal = Goal::Stop)?;
-        Ok(self.stop_sidecar(manner).await?)
+    pub async fn shut_down(&self, mode: StopMode) -> Result<()> {
+        self.run_stop_hooks(mode).await?;
+        self.update_record(|record| record.goal = Goal::Stop)?;
+        Ok(self.stop_sidecar(mode).await?)
     }
 
-    pub async fn restart(&self, manner: Manner) -> Result<(), Problem> {
-        self.ask_to_stop(manner).await?;
-        self.amend(|record| record.goal = Goal::Run)?;
-        self.stop_sidecar(manner).await?;
+    pub async fn restart(&self, mode: StopMode) -> Result<()> {
+        self.run_stop_hooks(mode).await?;
+        self.update_record(|record| record.goal = Goal::Run)?;
+        self.stop_sidecar(mode).await?;
         self.state().backoff = Backoff::default();
         Ok(self.bring_up().await?)
     }
 
-    pub fn set_suspended(&self, suspended: bool) -> Result<(), Problem> {
-        Ok(self.amend(|record| record.suspended = suspended)?)
+    pub fn set_suspended(&self, suspended: bool) -> Result<()> {
+        Ok(self.update_record(|record| record.suspended = suspended)?)
     }
 
-    pub async fn thaw(&self) -> Result<(), Problem> {
-        self.amend(|record| record.frozen = false)?;
-        self.mend().await;
+    pub async fn thaw(&self) -> Result<()> {
+        self.update_record(|record| record.frozen = false)?;
+        self.ensure_running().await;
         Ok(())
     }
 
-    pub fn comment(&self, text: Option<String>) -> Result<(), Problem> {
-        Ok(self.amend(|record| record.comment = text)?)
+    pub fn set_comment(&self, text: Option<String>) -> Result<()> {
+        Ok(self.update_record(|record| record.comment = text)?)
     }
 
     /// The UUID and the name of each volume that has a client.
-    pub async fn volumes_in_use(&self) -> Result<Vec<(Uuid, String)>, Problem> {
-        self.catch_up().await;
+    pub async fn volumes_in_use(&self) -> Result<Vec<(Uuid, String)>> {
+        self.refresh().await;
         let Some(sidecar) = self.live_sidecar() else {
             return Ok(Vec::new());
         };
-        let mut volumes: Vec<_> = (self.state().catalog.iter())
+        let mut volumes: Vec<_> = (self.state().volumes.iter())
             .map(|(uuid, volume)| (*uuid, volume.desired.name.clone()))
             .collect();
-        let deadline = Instant::now() + HANG_UP_TIME;
+        let deadline = Instant::now() + DISCONNECT_DELAY;
         loop {
             let mut in_use = Vec::new();
             for (volume, name) in volumes {
-                match sidecar.order(&Command::CountClients { volume }).await {
+                match sidecar.send(&Command::CountClients { volume }).await {
                     Ok(Response::Clients(it)) if it.connected > 0 => in_use.push((volume, name)),
                     Ok(_) | Err(SidecarError::Refused(_)) => {}
                     Err(error) => return Err(error.into()),
@@ -101,39 +102,39 @@ impl Turn {
             if in_use.is_empty() || Instant::now() > deadline {
                 return Ok(in_use);
             }
-            sleep(HANG_UP_TIME / 20).await;
+            sleep(DISCONNECT_DELAY / 20).await;
             volumes = in_use;
         }
     }
 
     /// Lets the hooks object to [`Self::remove`].
-    pub async fn ask_to_remove(&self) -> Result<(), Problem> {
+    pub async fn run_removal_hooks(&self) -> Result<()> {
         self.hooks_before(HookPoint::PreUnprovision).await?;
-        Ok(self.ask_to_stop(Manner::Graceful).await?)
+        Ok(self.run_stop_hooks(StopMode::Graceful).await?)
     }
 
-    pub async fn remove(&self, wipe: bool) -> Result<(), Problem> {
-        self.ensure_not_serving_unrecorded().await?;
+    pub async fn remove(&self, wipe: bool) -> Result<()> {
+        self.require_no_unrecorded_sidecar().await?;
         if !self.is_damaged() {
-            self.amend(|record| record.goal = Goal::Remove { wipe })?;
+            self.update_record(|record| record.goal = Goal::Remove { wipe })?;
         }
         step::done("condemn");
-        if let Err(problem) = self.give_all_back(wipe).await {
+        if let Err(error) = self.release_all(wipe).await {
             // The user can then try again, or choose another policy.
-            self.amend(|record| record.goal = Goal::Stop)?;
-            return Err(problem);
+            self.update_record(|record| record.goal = Goal::Stop)?;
+            return Err(error);
         }
-        self.forget()?;
+        self.delete_record()?;
         self.hooks_after(HookPoint::PostUnprovision).await;
         Ok(())
     }
 
-    async fn give_all_back(&self, wipe: bool) -> Result<(), Problem> {
-        self.stop_sidecar(Manner::Graceful).await?;
+    async fn release_all(&self, wipe: bool) -> Result<()> {
+        self.stop_sidecar(StopMode::Graceful).await?;
         step::done("stop");
         let drives = self.state().record.config.drives.clone();
-        block_in_place(|| drives::give_back(&drives, &[]))?;
-        self.release_pages(None)?;
+        block_in_place(|| drives::release_to_kernel(&drives, &[]))?;
+        self.release_hugepages(None)?;
         step::done("release");
         if !wipe {
             return Ok(());
@@ -143,23 +144,23 @@ impl Turn {
                 // Erased already, or gone: what is there now is not ours to erase.
                 Ok(())
                 | Err(DriveError::Missing | DriveError::Replaced | DriveError::Foreign(_)) => None,
-                Err(error) => Some(drive_reason(&drive.place, &error)),
+                Err(error) => Some(drive_violation(&drive.locator, &error)),
             }
         });
-        Problem::unless_empty(failures.collect())?;
+        let failures = Violations(failures.collect());
+        failures.into_result().map_err(NodeError::Wipe)?;
         step::done("wipe");
         Ok(())
     }
 
-    pub(super) fn release_pages(&self, kept: Option<&Path>) -> Result<(), SidecarError> {
+    pub(super) fn release_hugepages(&self, kept: Option<&Path>) -> Result<(), SidecarError> {
         let node = self.state().record.config.launch.node;
-        Ok(block_in_place(|| pages::release(node, kept))?)
+        Ok(block_in_place(|| hugepages::release(node, kept))?)
     }
 
     /// Takes on the config that was planned for this boot.
-    pub fn replan(&self, config: Config) -> Result<(), Problem> {
-        self.note(|record| record.config = config.clone());
-        Ok(())
+    pub fn replan(&self, config: &NodeConfig) {
+        self.update_record_best_effort(|record| record.config = config.clone());
     }
 
     /// Makes a sidecar serve the config, whether one is running or not.
@@ -169,12 +170,12 @@ impl Turn {
             tracing::info!(node = %self.name, "online");
             let sidecar = {
                 let mut state = self.state();
-                (state.failure, state.silent) = (None, None);
+                (state.failure, state.unresponsive) = (None, None);
                 state.backoff.after_start();
                 state.sidecar.clone()
             };
             self.changed.notify_one();
-            if sidecar.is_some_and(|sidecar| sidecar.note_serving() && sidecar.is_our_child()) {
+            if sidecar.is_some_and(|sidecar| sidecar.mark_serving() && sidecar.is_our_child()) {
                 self.hooks_after(HookPoint::PostStart).await;
             }
             return Ok(());
@@ -186,20 +187,20 @@ impl Turn {
         Err(error)
     }
 
-    /// Tells a start that failed by the sidecar's death from one that something else hindered.
+    /// Tells a start that failed because the sidecar ended from one that something else blocked.
     async fn diagnose(&self, error: SidecarError) -> SidecarError {
         let sidecar = self.state().sidecar.clone();
         match (&error, sidecar) {
             (SidecarError::Connection(_), Some(sidecar)) => {
-                let _ = timeout(DYING_TIME, sidecar.ended()).await;
+                let _ = timeout(EXIT_TIMEOUT, sidecar.ended()).await;
             }
-            (SidecarError::Silent(_), Some(sidecar)) => self.suspect(&sidecar),
+            (SidecarError::Timeout(_), Some(sidecar)) => self.mark_unresponsive(&sidecar),
             _ => {}
         }
-        if let Some(death) = self.note_death().await {
-            return death.into();
+        if let Some(exit) = self.handle_exit().await {
+            return exit.into();
         }
-        self.state().backoff.after_hindrance();
+        self.state().backoff.after_blocked_start();
         error
     }
 
@@ -207,80 +208,75 @@ impl Turn {
         let sidecar = self.ensure_sidecar().await?;
         let loaded = self.open_drives(&sidecar).await?;
         self.unlock_loaded(&sidecar, &loaded).await;
-        let config = self.state().record.config.clone();
+        let config = self.config();
         for drive in loaded
             .drives
             .iter()
             .filter(|drive| config.drive(drive.id).is_none())
         {
-            sidecar.order(&Command::CloseDrive { id: drive.id }).await?;
+            sidecar.send(&Command::CloseDrive { id: drive.id }).await?;
         }
-        let served = sidecar.status_after(&Command::Serve).await;
+        let served = sidecar.ask(&Command::Serve).await;
         if let Err(SidecarError::Refused(CommandError::CannotListen(_))) = &served
-            && let Some(problem) = listen::probe_node(config.launch.addresses())
+            && let Some(error) = listen::probe_node(config.launch.addresses())
         {
-            return Err(SidecarError::Listen(problem));
+            return Err(SidecarError::Listen(error));
         }
-        self.absorb(served?);
-        self.clear_discards();
+        self.apply_status(served?);
+        self.clear_pending_deletes();
         Ok(())
     }
 
-    /// Offers the sidecar each drive that it lacks and that is still ours.
+    /// Has the sidecar open each drive that it lacks and that is still ours.
     pub(super) async fn open_drives(&self, sidecar: &Sidecar) -> Result<Status, SidecarError> {
         let record = self.state().record.clone();
-        let (mut sources, mut absent) = (Vec::new(), HashMap::new());
-        for (drive, offer) in self.offer_drives(&record).await {
-            match offer {
+        let (mut sources, mut unavailable) = (Vec::new(), HashMap::new());
+        for (drive, prepared) in self.prepare_drives(&record).await {
+            match prepared {
                 Ok(location) => {
-                    self.note_location(&drive.place, &location);
+                    self.record_location(&drive.locator, &location);
                     sources.push(DriveSource {
                         id: drive.id,
                         location,
                     });
                 }
-                Err(absence) => drop(absent.insert(drive.id, absence)),
+                Err(cause) => drop(unavailable.insert(drive.id, cause)),
             }
         }
-        self.state().absent = absent;
-        let open = async |drives, discard| {
-            (sidecar.status_after(&Command::OpenDrives { drives, discard })).await
+        self.state().unavailable = unavailable;
+        let open = async |drives, discard| -> Result<Status, _> {
+            (sidecar.ask(&Command::OpenDrives { drives, discard })).await
         };
-        // An order's discards hold for all its drives, and another may have a new leg of that UUID.
+        // A command's deletes hold for all its drives, and another may have a new leg of that UUID.
         let (alone, together): (Vec<_>, Vec<_>) =
-            (sources.into_iter()).partition(|it| !record.discards_on(it.id).is_empty());
+            (sources.into_iter()).partition(|it| !record.pending_deletes_on(it.id).is_empty());
         let mut status = open(together, Vec::new()).await?;
         for source in alone {
-            let discard = record.discards_on(source.id);
+            let discard = record.pending_deletes_on(source.id);
             status = open(vec![source], discard).await?;
         }
         Ok(status)
     }
 
-    fn note_location(&self, place: &Place, location: &DriveLocation) {
+    fn record_location(&self, locator: &Locator, location: &DriveLocation) {
         let DriveLocation::Pcie { address, .. } = *location else {
             return;
         };
-        self.note(|record| {
+        self.update_record_best_effort(|record| {
             let host = &mut record.config.host;
             let held = host.drives.iter_mut().chain(&mut host.missing);
-            for planned in held.filter(|planned| Place::of(planned) == *place) {
+            for planned in held.filter(|planned| Locator::of(planned) == *locator) {
                 planned.address = address;
             }
         });
     }
 
-    /// Forgets the discards whose drives have been loaded without them.
-    pub(super) fn clear_discards(&self) {
-        let pending = {
-            let state = self.state();
-            let discards = state.record.discards.iter().copied();
-            discards
-                .filter(|discard| !state.has_loaded(discard.drive))
-                .collect()
-        };
-        if let Err(error) = self.amend(|record| record.discards = pending) {
-            tracing::warn!(node = %self.name, %error, "cannot forget discarded volumes");
+    /// Forgets the pending deletes whose drives have been loaded without those volumes.
+    pub(super) fn clear_pending_deletes(&self) {
+        let mut pending = self.state().record.pending_deletes.clone();
+        pending.retain(|it| !self.state().has_loaded(it.drive));
+        if let Err(error) = self.update_record(|record| record.pending_deletes = pending) {
+            tracing::warn!(node = %self.name, %error, "cannot forget the deletion of lost volumes");
         }
     }
 }

@@ -9,17 +9,17 @@ use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::io::Interest;
 
 use super::backoff::Backoff;
-use super::record::Config;
-use super::{Node, Turn};
-use crate::pods::launcher::Launcher;
+use super::{Node, NodeGuard};
 use crate::pods::{self, Worker};
+use crate::sidecar::launcher::Launcher;
 use crate::sidecar::{Sidecar, SidecarError, pollable};
+use crate::state::record::NodeConfig;
 
-impl Turn {
+impl NodeGuard {
     pub(super) async fn start_in_pod(
         &self,
         worker: &Worker,
-        config: &Config,
+        config: &NodeConfig,
     ) -> Result<Sidecar, SidecarError> {
         let launcher = Launcher::connect(&worker.launcher_socket(&self.name)).await?;
         let launch = Launch {
@@ -28,14 +28,16 @@ impl Turn {
         };
         let program = &launcher.greeting.program;
         if config.programs.build() != Some(&program.build) {
-            self.note(|record| record.config.programs.current = Some(program.clone()));
+            self.update_record_best_effort(|record| {
+                record.config.programs.current = Some(program.clone())
+            });
         }
         Sidecar::start_through(launcher, self.workdir.prepare(&launch)?).await
     }
 }
 
-/// A pod's cores stand in for the planned ones, so only their number is held against the plan.
-pub(super) fn as_planned(running: &Launch, config: &Config) -> Launch {
+/// A pod's cores replace the planned ones, so only their number is compared with the plan.
+pub(super) fn as_planned(running: &Launch, config: &NodeConfig) -> Launch {
     let mut launch = running.clone();
     if pods::worker().is_some() && launch.cpus.len() == config.launch.cpus.len() {
         launch.cpus.clone_from(&config.launch.cpus);
@@ -52,20 +54,20 @@ impl Node {
     /// A new pod gets its sidecar at once, however the last one fared.
     pub(super) async fn watch_for_pods(&self) -> Infallible {
         if let Some(worker) = pods::worker() {
-            let Err(error) = self.welcome_pods(worker).await;
+            let Err(error) = self.reset_backoff_on_new_pods(worker).await;
             tracing::warn!(node = %self.name, %error, "a new pod is noticed only at the next retry");
         }
         pending().await
     }
 
-    async fn welcome_pods(&self, worker: &Worker) -> io::Result<Infallible> {
-        let arrivals = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+    async fn reset_backoff_on_new_pods(&self, worker: &Worker) -> io::Result<Infallible> {
+        let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
         // A launcher sets its socket's mode once it listens.
-        inotify::add_watch(&arrivals, &worker.launcher_folder, WatchFlags::ATTRIB)?;
-        let (arrivals, mut events) = (pollable(arrivals)?, [0; 1024]);
+        inotify::add_watch(&watch, &worker.launcher_folder, WatchFlags::ATTRIB)?;
+        let (watch, mut events) = (pollable(watch)?, [0; 1024]);
         loop {
             let read = |fd: &_| Ok(rustix::io::read(fd, &mut events)?);
-            arrivals.async_io(Interest::READABLE, read).await?;
+            watch.async_io(Interest::READABLE, read).await?;
             if self.state().pid().is_none() {
                 self.state().backoff = Backoff::default();
                 self.changed.notify_one();

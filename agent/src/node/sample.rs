@@ -1,20 +1,24 @@
-//! A node's figures at one moment. Sampling takes no turn and changes nothing.
+//! A node's figures at one moment. Sampling takes no lock and changes nothing.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use davit_api::health::DriveHealth;
+use davit_api::host_plan::Driver;
 use davit_api::traffic::VolumeTraffic;
-use davit_api::{self as api, Volume};
+use davit_api::{self as api, Drive, DriveStatus, Volume};
+use davit_host::nvme;
 use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::{Command, DriveState, Response, Status};
+use davit_sidecar_protocol::{Command, DriveState, SmartLog, Status};
 use futures_util::future::join_all;
+use tokio::task::block_in_place;
 use uuid::Uuid;
 
 use super::Node;
+use crate::sidecar::Payload;
 
 /// Well within the ten seconds that Prometheus gives a scrape.
-const ANSWER_LIMIT: Duration = Duration::from_secs(2);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug)]
 pub struct Sample {
@@ -35,33 +39,43 @@ impl Node {
             join_all(drives.iter().map(|drive| self.sample_health(drive.id))),
         );
         let state = self.state();
-        let volumes = state.catalog.values();
+
         let mut sample = Sample {
             node: state.view(),
             answered: false,
-            volumes: volumes.map(|volume| state.volume_view(volume)).collect(),
+            volumes: state.volume_views(),
             traffic: Vec::new(),
             health: health.into_iter().flatten().collect(),
         };
-        if let (Some(Response::Status(status)), Some(Response::Traffic(traffic))) =
-            (status, traffic)
-        {
+        if let (Some(status), Some(traffic)) = (status, traffic) {
             sample.refresh(&status, traffic);
         }
         sample
     }
 
-    async fn sample_health(&self, id: Uuid) -> Option<(Uuid, DriveHealth)> {
-        match self.ask_briefly(Command::DriveHealth { id }).await? {
-            Response::Health(log) => Some((id, DriveHealth::parse(&log?).ok()?)),
-            _ => None,
+    /// SMART health, from whoever drives the controller. A drive that does not answer has none.
+    pub async fn drive_health(&self, drive: &Drive) -> Option<DriveHealth> {
+        if drive.serial.is_none() || drive.status != DriveStatus::Online {
+            return None;
         }
+        if drive.driver == Driver::Kernel {
+            let locator = self.state().record.config.drive(drive.id)?.locator.clone();
+            return block_in_place(|| nvme::health(&locator.in_kernel().ok()?.0).ok());
+        }
+        let (sidecar, id) = (self.state().sidecar.clone()?, drive.id);
+        let log: Option<SmartLog> = sidecar.ask(&Command::DriveHealth { id }).await.ok()?;
+        DriveHealth::parse(&log?).ok()
     }
 
-    async fn ask_briefly(&self, order: Command) -> Option<Response> {
+    async fn sample_health(&self, id: Uuid) -> Option<(Uuid, DriveHealth)> {
+        let log: Option<SmartLog> = self.ask_briefly(Command::DriveHealth { id }).await?;
+        Some((id, DriveHealth::parse(&log?).ok()?))
+    }
+
+    async fn ask_briefly<T: Payload>(&self, command: Command) -> Option<T> {
         let sidecar = self.state().sidecar.clone()?;
-        let answer = tokio::time::timeout(ANSWER_LIMIT, sidecar.order(&order));
-        answer.await.ok()?.ok()
+        let response = tokio::time::timeout(RESPONSE_TIMEOUT, sidecar.ask(&command));
+        response.await.ok()?.ok()
     }
 }
 

@@ -1,20 +1,17 @@
 //! Moving a node to another sidecar program. It is a change like any other, undone if it fails.
 
-use davit_api::{Code, Problem};
+use super::{NodeError, NodeGuard, Result, StopMode};
+use crate::sidecar::program;
+use crate::state::record::{Change, NodeConfig, Programs};
 
-use super::record::{Change, Config};
-use super::{Manner, Turn};
-use crate::sidecar::program::{self, Programs};
-
-impl Turn {
+impl NodeGuard {
     /// Takes the program that lies beside the agent, unless the node has it already.
-    pub async fn upgrade(&self) -> Result<(), Problem> {
+    pub async fn upgrade(&self) -> Result<()> {
         if crate::pods::worker().is_some() {
-            return Err(Code::NotSupported
-                .because("a sidecar in a pod runs the program of its image; change the image"));
+            return Err(NodeError::UpgradeInPod);
         }
-        self.ensure_settled().await?;
-        let installed = program::keep_installed(&self.folder)?;
+        self.finish_pending_change().await?;
+        let installed = program::copy_installed(&self.folder)?;
         let programs = self.state().record.config.programs.clone();
         if programs.build() == Some(&installed.build) {
             return Ok(());
@@ -26,14 +23,11 @@ impl Turn {
         .await
     }
 
-    pub async fn roll_back(&self) -> Result<(), Problem> {
-        self.ensure_settled().await?;
+    pub async fn roll_back(&self) -> Result<()> {
+        self.finish_pending_change().await?;
         let previous = self.state().record.config.programs.previous.clone();
         if previous.is_none() {
-            return Err(Code::NoPreviousVersion.because(format!(
-                "node {} has no upgrade to undo; install the release that you want, and upgrade to it",
-                self.name
-            )));
+            return Err(NodeError::NoPreviousVersion(self.name.clone()));
         }
         self.switch_to(Programs {
             current: previous,
@@ -42,22 +36,19 @@ impl Turn {
         .await
     }
 
-    async fn switch_to(&self, programs: Programs) -> Result<(), Problem> {
-        let current = self.state().record.config.clone();
-        let config = Config {
+    async fn switch_to(&self, programs: Programs) -> Result<()> {
+        let current = self.config();
+        let config = NodeConfig {
             programs,
             ..current.clone()
         };
-        let change = Change {
-            previous: Some(current),
-            ..Change::default()
-        };
-        self.ask_to_stop(Manner::Graceful).await?;
-        self.intend(config, change)?;
-        let outcome = self.apply(Vec::new()).await;
+
+        self.run_stop_hooks(StopMode::Graceful).await?;
+        self.begin_change(config, Change::away_from(current))?;
+        let outcome = self.apply_change(Vec::new()).await;
         let record = self.state().record.clone();
         if record.change.is_none()
-            && let Err(error) = record.config.programs.prune(&self.folder)
+            && let Err(error) = program::prune(&self.folder, &record.config.programs)
         {
             tracing::warn!(node = %self.name, %error, "cannot remove an old program");
         }

@@ -1,4 +1,4 @@
-//! Telling a hung sidecar from a slow one. It takes no turn, since a hang may be holding that.
+//! Telling a hung sidecar from a slow one. It takes no lock, since a hang may be holding that.
 //!
 //! The reactors answer even while drives load, so their silence means a hang. Only before SPDK is
 //! up can nothing answer, and then using CPU time is the sign of life.
@@ -18,11 +18,11 @@ const PROBES: u32 = 3;
 impl Node {
     pub(super) async fn watch_for_hangs(&self) -> Infallible {
         loop {
-            let _ = timeout(self.probe_time(), self.suspicion.notified()).await;
+            let _ = timeout(self.probe_time(), self.check_now.notified()).await;
             let sidecar = self.state().sidecar.clone();
             if let Some(sidecar) = sidecar {
                 tokio::select! {
-                    () = self.examine(&sidecar) => {}
+                    () = self.check_liveness(&sidecar) => {}
                     () = sidecar.ended() => {}
                 }
             }
@@ -30,9 +30,9 @@ impl Node {
     }
 
     /// Has calls fail at once until the sidecar answers again or is replaced.
-    pub(super) fn suspect(&self, sidecar: &Sidecar) {
-        self.state().silent = sidecar.pid();
-        self.suspicion.notify_one();
+    pub(super) fn mark_unresponsive(&self, sidecar: &Sidecar) {
+        self.state().unresponsive = sidecar.pid();
+        self.check_now.notify_one();
     }
 
     fn probe_time(&self) -> Duration {
@@ -40,7 +40,7 @@ impl Node {
         Duration::from_secs(policy.hang_timeout_seconds.get().into()) / PROBES
     }
 
-    async fn examine(&self, sidecar: &Sidecar) {
+    async fn check_liveness(&self, sidecar: &Sidecar) {
         let mut misses = 0;
         loop {
             let ticks = (!sidecar.is_up()).then(|| sidecar.cpu_ticks());
@@ -51,29 +51,29 @@ impl Node {
                 misses = 0;
                 continue;
             }
-            self.state().silent = sidecar.pid();
+            self.state().unresponsive = sidecar.pid();
             misses += 1;
             if misses >= PROBES && !self.state().record.frozen {
                 tracing::error!(node = %self.name, "the sidecar hangs, and is killed");
                 return sidecar.kill_as_hung();
             }
         }
-        if self.state().silent.is_some() {
-            self.state().silent = None;
+        if self.state().unresponsive.is_some() {
+            self.state().unresponsive = None;
             self.changed.notify_one();
         }
     }
 
     async fn probe(&self, sidecar: &Sidecar) -> bool {
         let deadline = Instant::now() + self.probe_time();
-        let order = Command::StatusOf {
+        let command = Command::StatusOf {
             volumes: Vec::new(),
         };
         let ask = async {
             if !sidecar.is_up() {
-                sidecar.exchange(&Command::Hello).await?;
+                sidecar.send_without_timeout(&Command::Hello).await?;
             }
-            sidecar.exchange(&order).await
+            sidecar.send_without_timeout(&command).await
         };
         let answered = matches!(timeout_at(deadline, ask).await, Ok(Ok(_)));
         if !answered {

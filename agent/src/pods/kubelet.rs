@@ -5,7 +5,7 @@ mod config;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_api::{Code, KubeletSettings, Problem};
+use davit_api::KubeletSettings;
 use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
@@ -14,7 +14,7 @@ use super::{HostFileError, Worker};
 /// The services that are kubelet, or run it.
 pub const UNITS: [&str; 5] = ["kubelet", "k3s-agent", "k3s", "rke2-agent", "rke2-server"];
 const BACKUP_SUFFIX: &str = ".pre-davit.bak";
-const START_LIMIT: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Debug, thiserror::Error)]
 pub enum KubeletError {
@@ -37,12 +37,6 @@ pub enum KubeletError {
     File(#[from] HostFileError),
 }
 
-impl From<KubeletError> for Problem {
-    fn from(error: KubeletError) -> Self {
-        Code::NotSupported.because(error)
-    }
-}
-
 struct Kubelet<'a> {
     worker: &'a Worker,
     unit: &'static str,
@@ -54,9 +48,9 @@ struct Kubelet<'a> {
 /// Restarts kubelet even if it has these settings, so that it counts the hugepages again.
 pub async fn restart_with(worker: &Worker, settings: &KubeletSettings) -> Result<(), KubeletError> {
     let kubelet = Kubelet::find(worker).await?;
-    let wish = settings.reserved_system_cpu.as_ref();
+    let reserved_cpus = settings.reserved_system_cpu.as_ref();
     let Some(path) = &kubelet.config else {
-        return match wish {
+        return match reserved_cpus {
             Some(_) => Err(KubeletError::NoConfig(kubelet.unit)),
             None => kubelet.restart().await,
         };
@@ -64,7 +58,7 @@ pub async fn restart_with(worker: &Worker, settings: &KubeletSettings) -> Result
     let backup = PathBuf::from(format!("{}{BACKUP_SUFFIX}", path.display()));
     let current = worker.at(path, |path| std::fs::read_to_string(path))?;
     let original = worker.read(&backup)?;
-    let edited = match (wish, &original) {
+    let edited = match (reserved_cpus, &original) {
         (Some(reserved), _) => config::with_static_cpus(&current, reserved),
         (None, Some(original)) => config::restored(&current, original),
         (None, None) => return kubelet.restart().await,
@@ -77,7 +71,7 @@ pub async fn restart_with(worker: &Worker, settings: &KubeletSettings) -> Result
         kubelet.switch(path, &current, true).await?;
     }
     let is_original = match outcome {
-        Ok(()) => wish.is_none(),
+        Ok(()) => reserved_cpus.is_none(),
         Err(_) => original.is_none(),
     };
     if is_original {
@@ -126,7 +120,7 @@ impl<'a> Kubelet<'a> {
             }
             Ok(())
         };
-        (timeout(START_LIMIT, started).await).unwrap_or(Err(KubeletError::Rejected(self.unit)))
+        (timeout(START_TIMEOUT, started).await).unwrap_or(Err(KubeletError::Rejected(self.unit)))
     }
 }
 

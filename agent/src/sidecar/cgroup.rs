@@ -25,7 +25,7 @@ pub struct NodeCgroup {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Obstacle {
+enum CgroupError {
     #[error("{ROOT} is not a cgroup file system of version 2")]
     NoVersion2,
     #[error("cannot write {}: {}", .0.display(), .1)]
@@ -37,15 +37,15 @@ enum Obstacle {
 struct Setting {
     field: &'static str,
     file: &'static str,
-    wish: Option<String>,
+    desired: Option<String>,
     unlimited: &'static str,
 }
 
 fn settings(limits: &Resources) -> [Setting; 7] {
-    let set = |field, file, wish, unlimited| Setting {
+    let set = |field, file, desired, unlimited| Setting {
         field,
         file,
-        wish,
+        desired,
         unlimited,
     };
     let cpus = limits.cpus.as_ref().map(ToString::to_string);
@@ -85,13 +85,13 @@ impl NodeCgroup {
         if limits.is_empty() {
             return Vec::new();
         }
-        let ready = self.create().and_then(|()| self.admit(pid));
+        let ready = self.create().and_then(|()| self.attach(pid));
         let unapplied = |setting: Setting| {
             let reason = match &ready {
                 Ok(()) => self.set(&setting).err()?.to_string(),
-                Err(obstacle) => obstacle.to_string(),
+                Err(error) => error.to_string(),
             };
-            setting.wish.map(|_| UnappliedLimit {
+            setting.desired.map(|_| UnappliedLimit {
                 field: setting.field.to_owned(),
                 reason,
             })
@@ -100,7 +100,7 @@ impl NodeCgroup {
     }
 
     /// The file through which a process joins, if the node has a cgroup.
-    pub fn entrance(&self) -> Option<File> {
+    pub fn procs_file(&self) -> Option<File> {
         let path = self.own.join("cgroup.procs");
         File::options().write(true).open(path).ok()
     }
@@ -115,11 +115,12 @@ impl NodeCgroup {
         let _ = fs::remove_dir(&self.own).and_then(|()| fs::remove_dir(&self.nodes));
     }
 
-    fn create(&self) -> Result<(), Obstacle> {
+    fn create(&self) -> Result<(), CgroupError> {
         if !Path::new(ROOT).join("cgroup.controllers").exists() {
-            return Err(Obstacle::NoVersion2);
+            return Err(CgroupError::NoVersion2);
         }
-        fs::create_dir_all(&self.own).map_err(|error| Obstacle::Write(self.own.clone(), error))?;
+        fs::create_dir_all(&self.own)
+            .map_err(|error| CgroupError::Write(self.own.clone(), error))?;
         for parent in [&self.top, &self.nodes] {
             for controller in CONTROLLERS {
                 // One that is lacking shows when its files are.
@@ -130,18 +131,18 @@ impl NodeCgroup {
         Ok(())
     }
 
-    fn admit(&self, pid: Option<u32>) -> Result<(), Obstacle> {
+    fn attach(&self, pid: Option<u32>) -> Result<(), CgroupError> {
         match pid.filter(|pid| of(*pid).as_ref() != Some(&self.own)) {
             Some(pid) => write(&self.own.join("cgroup.procs"), &pid.to_string()),
             None => Ok(()),
         }
     }
 
-    fn set(&self, setting: &Setting) -> Result<(), Obstacle> {
-        let value = setting.wish.as_deref().unwrap_or(setting.unlimited);
+    fn set(&self, setting: &Setting) -> Result<(), CgroupError> {
+        let value = setting.desired.as_deref().unwrap_or(setting.unlimited);
         match write(&self.own.join(setting.file), value) {
-            Err(Obstacle::Write(_, error)) if error.kind() == ErrorKind::NotFound => {
-                Err(Obstacle::NotOffered(setting.file))
+            Err(CgroupError::Write(_, error)) if error.kind() == ErrorKind::NotFound => {
+                Err(CgroupError::NotOffered(setting.file))
             }
             outcome => outcome,
         }
@@ -155,8 +156,8 @@ pub(super) fn of(pid: u32) -> Option<PathBuf> {
     Some(Path::new(ROOT).join(path))
 }
 
-fn write(path: &Path, value: &str) -> Result<(), Obstacle> {
+fn write(path: &Path, value: &str) -> Result<(), CgroupError> {
     let file = File::options().write(true).open(path);
     file.and_then(|mut file| file.write_all(value.as_bytes()))
-        .map_err(|error| Obstacle::Write(path.to_owned(), error))
+        .map_err(|error| CgroupError::Write(path.to_owned(), error))
 }

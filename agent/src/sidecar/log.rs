@@ -38,12 +38,12 @@ pub fn append(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 /// What goes into an error, since a failed first start takes the log with it.
-pub fn last_words(folder: &Path) -> String {
+pub fn last_lines(folder: &Path) -> String {
     tail(folder, 10).unwrap_or_default().trim_end().to_owned()
 }
 
 /// Rotates the log whenever it has grown too long, and sleeps while nothing is written.
-pub async fn keep_bounded(folder: &Path) -> Infallible {
+pub async fn keep_rotated(folder: &Path) -> Infallible {
     let Err(error) = rotate_when_long(folder).await;
     tracing::warn!(folder = %folder.display(), %error, "a log is no longer rotated");
     std::future::pending().await

@@ -11,39 +11,26 @@ use atomic_write_file::AtomicWriteFile;
 use davit_api::SidecarVersion;
 use ring::digest::{SHA256, digest};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
-use serde::{Deserialize, Serialize};
+
 use tokio::task::block_in_place;
 
 use super::SidecarError;
+use crate::state::record::Programs;
 
 const NAME: &str = "davit-sidecar";
 const FOLDER: &str = "programs";
 const BUILD_BYTES: usize = 6;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct Programs {
-    /// `None` until the node's first start.
-    pub current: Option<SidecarVersion>,
-    pub previous: Option<SidecarVersion>,
-}
-
-impl Programs {
-    pub fn build(&self) -> Option<&str> {
-        Some(&self.current.as_ref()?.build)
-    }
-
-    /// Removes the copies that are neither current nor previous.
-    pub fn prune(&self, node_folder: &Path) -> io::Result<()> {
-        for entry in fs::read_dir(node_folder.join(FOLDER))? {
-            let entry = entry?;
-            let mut kept = iter::chain(&self.current, &self.previous);
-            if !kept.any(|program| entry.file_name() == *program.build) {
-                fs::remove_dir_all(entry.path())?;
-            }
+/// Removes the copies that are neither current nor previous.
+pub fn prune(node_folder: &Path, programs: &Programs) -> io::Result<()> {
+    for entry in fs::read_dir(node_folder.join(FOLDER))? {
+        let entry = entry?;
+        let mut kept = iter::chain(&programs.current, &programs.previous);
+        if !kept.any(|program| entry.file_name() == *program.build) {
+            fs::remove_dir_all(entry.path())?;
         }
-        Ok(())
     }
+    Ok(())
 }
 
 pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
@@ -51,11 +38,14 @@ pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
 }
 
 /// The node's copy of `program` or, if that is damaged, the installed program if it is the same.
-pub fn sound_path(node_folder: &Path, program: &SidecarVersion) -> Result<PathBuf, SidecarError> {
+pub fn verified_path(
+    node_folder: &Path,
+    program: &SidecarVersion,
+) -> Result<PathBuf, SidecarError> {
     let copy = path(node_folder, program);
-    let is_sound = |path: &_| fs::read(path).is_ok_and(|it| identify(&it).build == program.build);
-    let mut places = iter::once(copy.clone()).chain(installed());
-    block_in_place(|| places.find(is_sound)).ok_or(SidecarError::DamagedProgram(copy))
+    let is_intact = |path: &_| fs::read(path).is_ok_and(|it| identify(&it).build == program.build);
+    let mut paths = iter::once(copy.clone()).chain(installed());
+    block_in_place(|| paths.find(is_intact)).ok_or(SidecarError::DamagedProgram(copy))
 }
 
 /// A program, in a form that can be run even from a file system that is mounted `noexec`.
@@ -96,7 +86,7 @@ pub fn identify(program: &[u8]) -> SidecarVersion {
 }
 
 /// Copies the program that lies beside the agent, durably.
-pub fn keep_installed(node_folder: &Path) -> Result<SidecarVersion, SidecarError> {
+pub fn copy_installed(node_folder: &Path) -> Result<SidecarVersion, SidecarError> {
     let installed = installed()?;
     let keep = || {
         let bytes = fs::read(&installed)?;

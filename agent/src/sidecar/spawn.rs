@@ -24,9 +24,9 @@ pub fn in_folder(folder: &Path, program: &Path, cgroup: Option<File>) -> io::Res
 #[expect(unsafe_code)]
 fn detach(command: &mut Command, cgroup: Option<File>) {
     let in_child = move || {
-        if let Some(entrance) = &cgroup {
+        if let Some(procs) = &cgroup {
             // The agent checks this later, and can then say what went wrong.
-            let _ = rustix::io::write(entrance, b"0");
+            let _ = rustix::io::write(procs, b"0");
         }
         rustix::process::setsid()?;
         close_inherited_on_exec()

@@ -1,7 +1,7 @@
 //! The folder that a sidecar runs in, with its launch file, lock, sockets and log.
 //!
 //! That is its node's folder, where the log outlasts a reboot. While the state folder is read-only
-//! or full, sidecars start in a spare folder beside the agent's socket.
+//! or full, sidecars start in a fallback folder beside the agent's socket.
 
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
@@ -14,22 +14,22 @@ use davit_sidecar_protocol::{LAUNCH_FILE, Launch};
 use super::{Sidecar, SidecarError, log};
 
 /// With less room, the sidecar might fail to make its own files.
-const LEAST_BYTES: u64 = 1 << 20;
-const LEAST_FILES: u64 = 8;
+const MIN_FREE_BYTES: u64 = 1 << 20;
+const MIN_FREE_FILES: u64 = 8;
 
-/// Holds the spare folder of each node that needs one. A process speaks for only one agent.
-static SPARES: OnceLock<PathBuf> = OnceLock::new();
+/// Holds the fallback folder of each node that needs one. A process runs only one agent.
+static FALLBACKS: OnceLock<PathBuf> = OnceLock::new();
 
 #[derive(Clone)]
 pub struct Workdir {
     own: PathBuf,
-    spare: PathBuf,
+    fallback: PathBuf,
 }
 
 /// Comes before any use of a [`Workdir`].
-pub fn keep_spares_beside(socket: &Path) -> io::Result<()> {
+pub fn set_fallback_beside(socket: &Path) -> io::Result<()> {
     let folder = std::path::absolute(socket)?.with_added_extension("nodes");
-    SPARES.get_or_init(|| folder);
+    FALLBACKS.get_or_init(|| folder);
     Ok(())
 }
 
@@ -38,33 +38,36 @@ impl Workdir {
         let name = node_folder.file_name().unwrap_or_default();
         Self {
             own: node_folder.to_owned(),
-            spare: SPARES.get().map(|all| all.join(name)).unwrap_or_default(),
+            fallback: FALLBACKS
+                .get()
+                .map(|all| all.join(name))
+                .unwrap_or_default(),
         }
     }
 
-    /// That of the last sidecar. The spare folder exists only if that started there.
+    /// That of the last sidecar. The fallback folder exists only if that started there.
     pub fn current(&self) -> &Path {
-        if self.has_spare() {
-            &self.spare
+        if self.has_fallback() {
+            &self.fallback
         } else {
             &self.own
         }
     }
 
-    /// The socket may lie in a folder like /tmp, and whoever answers in the spare one gets keys.
-    fn has_spare(&self) -> bool {
+    /// The socket may lie in a folder like /tmp, and whoever answers in the fallback one gets keys.
+    fn has_fallback(&self) -> bool {
         let owner = fs::metadata(&self.own).ok().map(|own| own.uid());
         let is_ours = |path: &Path| {
             fs::symlink_metadata(path).is_ok_and(|it| {
                 it.is_dir() && (it.uid() == 0 || Some(it.uid()) == owner) && it.mode() & 0o022 == 0
             })
         };
-        self.spare.ancestors().take(2).all(is_ours)
+        self.fallback.ancestors().take(2).all(is_ours)
     }
 
     pub async fn find(&self) -> Result<Option<Sidecar>, SidecarError> {
-        if self.has_spare()
-            && let Some(sidecar) = Sidecar::find(&self.spare).await?
+        if self.has_fallback()
+            && let Some(sidecar) = Sidecar::find(&self.fallback).await?
         {
             return Ok(Some(sidecar));
         }
@@ -73,36 +76,37 @@ impl Workdir {
 
     /// Gives the folder for the next sidecar, with `launch` in it. None may be running.
     pub fn prepare(&self, launch: &Launch) -> Result<&Path, SidecarError> {
-        let Err(error) = check_room(&self.own).and_then(|()| furnish(&self.own, launch)) else {
-            self.remove_spare();
+        let Err(error) = check_room(&self.own).and_then(|()| write_launch(&self.own, launch))
+        else {
+            self.remove_fallback();
             return Ok(&self.own);
         };
-        let (own, spare) = (self.own.display(), self.spare.display());
-        tracing::warn!(%error, "cannot write to {own}, so the sidecar starts in {spare}");
+        let (own, fallback) = (self.own.display(), self.fallback.display());
+        tracing::warn!(%error, "cannot write to {own}, so the sidecar starts in {fallback}");
         let prepare = || {
             let mut folders = DirBuilder::new();
-            folders.recursive(true).mode(0o700).create(&self.spare)?;
-            if !self.has_spare() {
+            folders.recursive(true).mode(0o700).create(&self.fallback)?;
+            if !self.has_fallback() {
                 return Err(io::Error::other("another user can write to it"));
             }
-            furnish(&self.spare, launch)
+            write_launch(&self.fallback, launch)
         };
         match prepare() {
-            Ok(()) => Ok(&self.spare),
+            Ok(()) => Ok(&self.fallback),
             Err(cause) => Err(SidecarError::NoWorkdir(format!(
-                "{own} ({error}) nor to {spare} ({cause})"
+                "{own} ({error}) nor to {fallback} ({cause})"
             ))),
         }
     }
 
     /// Its log goes on in the node's own folder, if that is still there.
-    pub fn remove_spare(&self) {
-        if !self.has_spare() {
+    pub fn remove_fallback(&self) {
+        if !self.has_fallback() {
             return;
         }
-        let _only_a_log = log::append(&self.spare, &self.own);
-        if let Err(error) = fs::remove_dir_all(&self.spare) {
-            tracing::warn!(folder = %self.spare.display(), %error, "cannot remove a spare folder");
+        let _only_a_log = log::append(&self.fallback, &self.own);
+        if let Err(error) = fs::remove_dir_all(&self.fallback) {
+            tracing::warn!(folder = %self.fallback.display(), %error, "cannot remove a fallback folder");
         }
     }
 
@@ -116,14 +120,14 @@ fn check_room(folder: &Path) -> io::Result<()> {
     let room = rustix::fs::statvfs(folder)?;
     // A file system without a limit reports a total of 0.
     let lacks_bytes =
-        room.f_blocks > 0 && room.f_bavail.saturating_mul(room.f_frsize) < LEAST_BYTES;
-    if lacks_bytes || (room.f_files > 0 && room.f_favail < LEAST_FILES) {
+        room.f_blocks > 0 && room.f_bavail.saturating_mul(room.f_frsize) < MIN_FREE_BYTES;
+    if lacks_bytes || (room.f_files > 0 && room.f_favail < MIN_FREE_FILES) {
         return Err(ErrorKind::StorageFull.into());
     }
     Ok(())
 }
 
-fn furnish(folder: &Path, launch: &Launch) -> io::Result<()> {
+fn write_launch(folder: &Path, launch: &Launch) -> io::Result<()> {
     fs::write(folder.join(LAUNCH_FILE), serde_json::to_vec_pretty(launch)?)?;
     log::open(folder).map(drop)
 }

@@ -8,8 +8,9 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use davit_agent::node::pages;
-use davit_agent::plan::{self, Context};
+use davit_agent::hugepages;
+use davit_agent::plan::node::{self as plan, Context};
+use davit_agent::plan::read_inventory;
 use davit_api::inventory::DriveContent;
 use davit_api::{Code, Name, NodeSpec, Problem, Request, wire_name};
 use davit_host::HostError;
@@ -65,7 +66,7 @@ impl HostCommand {
     pub fn run(self, session: &Session) -> Result<(), CliError> {
         match self {
             Self::Inventory { host, capture } => {
-                let inventory = plan::inventory(&host.sysroot)?;
+                let inventory = read_inventory(&host.sysroot)?;
                 if let Some(path) = capture {
                     let file =
                         File::create(&path).map_err(|source| HostError::Io { path, source })?;
@@ -77,12 +78,13 @@ impl HostCommand {
                 let spec = NodeSpec::from_json(spec.read()?.to_string().as_bytes())?;
                 let (name, context) = (node.as_ref().map_or("", Name::as_str), Context::default());
                 let observed = plan::observe(&host.sysroot, &spec, &context, &[])?;
-                let plan = plan::plan(name, spec, context, observed, Uuid::new_v4)?;
+                let plan = plan::plan(name, spec, context, observed, Uuid::new_v4)
+                    .map_err(Problem::from)?;
                 session.print(plan.summary, render::plan)
             }
             Self::Doctor { host } => {
                 let root = &host.sysroot;
-                let mut findings = doctor::diagnose(&plan::inventory(root)?, &Facts::read(root)?);
+                let mut findings = doctor::diagnose(&read_inventory(root)?, &Facts::read(root)?);
                 if root == Path::new("/") {
                     findings.extend(agent_finding(session.clone()));
                 }
@@ -136,13 +138,13 @@ fn release(name: &Name) -> Result<Vec<String>, CliError> {
     for binding in &bindings {
         Register(root).release(binding).map_err(Problem::from)?;
     }
-    let host = plan::inventory(root)?;
+    let host = read_inventory(root)?;
     let controllers = bindings
         .iter()
         .filter_map(|binding| host.controller(binding.address));
     for namespace in controllers.flat_map(|controller| &controller.namespaces) {
         if let DriveContent::Davit { node, .. } = namespace.content {
-            pages::release(node, None).map_err(HostError::from)?;
+            hugepages::release(node, None).map_err(HostError::from)?;
         }
     }
     Ok(bindings.into_iter().map(|binding| binding.serial).collect())

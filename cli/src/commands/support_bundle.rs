@@ -11,7 +11,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
-use davit_agent::access::TOKEN_FILES;
+use davit_agent::http::access::TOKEN_FILES;
 use davit_agent::sidecar::workdir::{self, Workdir};
 use davit_api::BearerToken;
 use davit_client::{Client, routes};
@@ -54,7 +54,7 @@ struct Bundle {
 
 impl BundleArgs {
     pub fn run(self, session: &Session, socket: &Path) -> Result<(), CliError> {
-        workdir::keep_spares_beside(socket)?;
+        workdir::set_fallback_beside(socket)?;
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let output = self
             .output

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use davit_agent::hooks::Hook;
-use davit_agent::server::{Limits, TlsFiles};
+use davit_agent::http::server::{Limits, TlsFiles};
 use davit_api::keys::KeyProvider;
 use davit_api::{Problem, Size};
 use davit_keys::VaultSettings;

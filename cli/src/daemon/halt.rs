@@ -3,24 +3,23 @@
 use std::path::Path;
 use std::time::Duration;
 
-use davit_agent::agent::NODES_FOLDER;
-use davit_agent::node::Node;
 use davit_agent::sidecar::SidecarError;
 use davit_agent::sidecar::workdir::{self, Workdir};
+use davit_agent::state::{NODES_FOLDER, record};
 use davit_agent::store;
 use futures_util::future::join_all;
 
 use super::{DaemonError, lock_state};
 
 pub fn halt(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
-    workdir::keep_spares_beside(socket)?;
+    workdir::set_fallback_beside(socket)?;
     // An agent would take each end for a crash.
     let _lock = lock_state(state_dir)?;
     let folders = store::folders(&state_dir.join(NODES_FOLDER))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;
-    let stops = (folders.iter()).map(|folder| stop(folder, Node::shutdown_timeout(folder)));
+    let stops = (folders.iter()).map(|folder| stop(folder, record::shutdown_timeout(folder)));
     let outcomes = runtime.block_on(join_all(stops));
     davit_snode::halt(state_dir)?;
     (folders.into_iter().zip(outcomes)).try_for_each(|(folder, outcome)| {

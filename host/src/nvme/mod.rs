@@ -70,14 +70,19 @@ pub enum NvmeError {
     Host(#[from] HostError),
 }
 
+impl NvmeError {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::SkipCause { cause, .. } => cause.code(),
+            Self::StillOpen(_) => Code::DriveInUse,
+            _ => Code::DriveUnusable,
+        }
+    }
+}
+
 impl From<NvmeError> for Problem {
     fn from(error: NvmeError) -> Self {
-        let code = match &error {
-            NvmeError::SkipCause { cause, .. } => cause.code(),
-            NvmeError::StillOpen(_) => Code::DriveInUse,
-            _ => Code::DriveUnusable,
-        };
-        code.because(error)
+        error.code().because(error)
     }
 }
 

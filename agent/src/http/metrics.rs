@@ -1,0 +1,132 @@
+//! Prometheus metrics. Apart from the API's own, all are read at the moment of a scrape.
+
+mod page;
+mod storage;
+
+use std::fmt;
+use std::path::Path;
+
+use axum::http::StatusCode;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::overview::Overview;
+use crate::Agent;
+use crate::node::Sample;
+use page::{Labels, Page};
+
+#[derive(Default)]
+pub struct ApiMetrics {
+    pub connections: Gauge,
+    pub refused_connections: Counter,
+    pub tls_reload_failed: Gauge,
+    answers: Family<[(&'static str, u16); 1], Counter>,
+}
+
+impl ApiMetrics {
+    pub fn count_answer(&self, status: StatusCode) {
+        let labels = [("status", status.as_u16())];
+        self.answers.get_or_create(&labels).inc();
+    }
+
+    fn register(&self, registry: &mut Registry) {
+        registry.register("answers", "Requests answered", self.answers.clone());
+        registry.register(
+            "connections",
+            "Open TCP connections",
+            self.connections.clone(),
+        );
+        registry.register(
+            "refused_connections",
+            "TCP connections closed for being past the limit",
+            self.refused_connections.clone(),
+        );
+        registry.register(
+            "tls_reload_failed",
+            "Whether the TLS files are unusable, so that older ones are served",
+            self.tls_reload_failed.clone(),
+        );
+    }
+}
+
+pub async fn scrape(agent: &Agent, metrics: &ApiMetrics) -> Result<String, fmt::Error> {
+    let nodes = agent.registry.sample().await;
+    tokio::task::block_in_place(|| {
+        let state_folder = rustix::fs::statvfs(&*agent.state_dir).ok();
+        let mut registry = Registry::with_prefix("davit");
+        metrics.register(registry.sub_registry_with_prefix("api"));
+        registry.register_collector(Box::new(Scrape {
+            nodes,
+            overview: Overview::of(agent),
+            unexported_keys: agent.keys.status().unexported as u64,
+            hugepages: davit_hugepages::pools(Path::new("/")).unwrap_or_default(),
+            state_free: state_folder.map(|fs| fs.f_bavail.saturating_mul(fs.f_frsize)),
+        }));
+        let mut page = String::new();
+        text::encode(&mut page, &registry).map(|()| page)
+    })
+}
+
+#[derive(Debug)]
+struct Scrape {
+    nodes: Vec<Sample>,
+    overview: Overview,
+    unexported_keys: u64,
+    hugepages: Vec<davit_hugepages::Pool>,
+    state_free: Option<u64>,
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
+        let mut page = Page(encoder);
+        self.host(&mut page)?;
+        storage::nodes(&mut page, &self.nodes)?;
+        storage::drives(&mut page, &self.nodes)?;
+        storage::health(&mut page, &self.nodes)?;
+        storage::volumes(&mut page, &self.nodes)?;
+        storage::snapshots(&mut page, &self.overview.snapshots)?;
+        storage::pools(&mut page, &self.overview.pools, self.overview.thresholds)?;
+        storage::traffic(&mut page, &self.nodes)
+    }
+}
+
+impl Scrape {
+    fn host(&self, page: &mut Page) -> fmt::Result {
+        let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
+        page.gauge("agent_version", "Always 1", &[(version, ())], |()| Some(1))?;
+        let host = [(Labels::new(), self)];
+        page.gauge("host_nodes", "Storage nodes", &host, |host| {
+            Some(host.nodes.len() as u64)
+        })?;
+        let help = "Room left for the state folder";
+        page.gauge("host_state_free_bytes", help, &host, |host| host.state_free)?;
+        let help = "Wrapping keys that volumes need, and that exist only in the key folder";
+        page.gauge("host_unexported_keys", help, &host, |host| {
+            Some(host.unexported_keys)
+        })?;
+        let help = "Whether Vault did not wrap and unwrap a key when it was last tried";
+        page.gauge("host_vault_failing", help, &host, |host| {
+            Some(host.overview.vault_error.is_some().into())
+        })?;
+
+        let labelled = self.hugepages.iter().map(|pool| {
+            let labels = vec![
+                ("numa_node", pool.id.numa_node.to_string()),
+                ("page_size", pool.id.page_size.bytes().to_string()),
+            ];
+            (labels, pool)
+        });
+        let pools: Vec<_> = labelled.collect();
+        page.gauge("host_hugepages", "Pages in the pool", &pools, |pool| {
+            Some(pool.total)
+        })?;
+        let help = "Pages that are free and not promised";
+        page.gauge("host_hugepages_usable", help, &pools, |pool| {
+            Some(pool.usable())
+        })
+    }
+}

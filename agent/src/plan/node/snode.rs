@@ -1,0 +1,46 @@
+//! Keeps nodes off the share that simplyblock's control plane has.
+//!
+//! The host's planner does most of that. But it takes listed CPUs and block devices as given.
+
+use davit_api::host_plan::{HostPlan, PlannedPath};
+use davit_api::inventory::Inventory;
+use davit_api::{Code, CpuSet};
+
+use crate::plan::Violations;
+
+/// The name under which the share is planned and bound. No node can have it.
+pub const SNODE_OWNER: &str = "/snode";
+
+pub(super) fn check(
+    snode_share: &HostPlan,
+    plan: &HostPlan,
+    host: &Inventory,
+    violations: &mut Violations,
+) {
+    let cpus = plan.cpus.iter().copied();
+    let shared: CpuSet = cpus.filter(|cpu| snode_share.cpus.contains(cpu)).collect();
+    if !shared.is_empty() {
+        violations.add(
+            Code::CpuUnavailable,
+            format!("node {SNODE_OWNER} has CPUs {shared}; list others"),
+        );
+    }
+    for drive in plan
+        .paths
+        .iter()
+        .filter(|path| is_in_share(path, snode_share, host))
+    {
+        violations.add(
+            Code::DriveInUse,
+            format!("node {SNODE_OWNER} has {}", drive.path.display()),
+        );
+    }
+}
+
+fn is_in_share(path: &PlannedPath, snode_share: &HostPlan, host: &Inventory) -> bool {
+    host.controllers.iter().any(|controller| {
+        let mut serials = snode_share.held().map(|drive| &drive.serial);
+        serials.any(|serial| controller.serial.as_ref() == Some(serial))
+            && davit_host::plan::serves(controller, path)
+    })
+}

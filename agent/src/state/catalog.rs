@@ -1,0 +1,110 @@
+//! The catalog's files, one for each volume and snapshot.
+//!
+//! A new entry is on its drive already, so its caller does not wait for the state folder: it is
+//! written as a draft, which outlives the agent at once and a power cut a moment later.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use davit_sidecar_protocol::{Snapshot, Volume};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use uuid::Uuid;
+
+use super::CATALOG_FOLDER;
+use crate::store::{self, StoreError};
+
+const DRAFT: &str = "draft";
+const DRAFT_TIME: Duration = Duration::from_millis(200);
+
+/// The entries of one node's volumes, or of its snapshots.
+pub struct CatalogFolder(PathBuf);
+
+impl CatalogFolder {
+    pub fn of_volumes(node_folder: &Path) -> Self {
+        Self(node_folder.join(CATALOG_FOLDER))
+    }
+
+    pub fn of_snapshots(node_folder: &Path) -> Self {
+        Self(node_folder.join(CATALOG_FOLDER).join("snapshots"))
+    }
+
+    /// The drives repeat each entry, so one that cannot be read is written anew from its drive.
+    pub fn load(node_folder: &Path) -> (Vec<Volume>, Vec<Snapshot>) {
+        (
+            Self::of_volumes(node_folder).read(),
+            Self::of_snapshots(node_folder).read(),
+        )
+    }
+
+    /// Of two entries with one UUID, the later counts.
+    fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
+        if !self.0.exists() {
+            return Vec::new();
+        }
+        let mut entries = store::read_lenient(&self.0);
+        let paths = store::list(&self.0).unwrap_or_default();
+        for draft in paths
+            .iter()
+            .filter(|path| path.extension().is_some_and(|end| end == DRAFT))
+        {
+            // A power cut may have torn it.
+            let entry = store::read::<T>(draft).ok().flatten();
+            let file = draft.with_extension("json");
+            let stored = (entry.iter()).try_for_each(|entry| store::write(&file, entry));
+            if let Err(error) = stored.and_then(|()| store::remove(draft)) {
+                tracing::warn!(%error, "cannot update the catalog");
+            }
+            entries.extend(entry);
+        }
+        entries
+    }
+
+    pub fn add(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+        if !self.0.exists() {
+            store::create_folder(&self.0)?;
+        }
+        let draft = self.file(uuid, DRAFT);
+        store::write_unsynced(&draft, entry)?;
+        tokio::spawn(async {
+            tokio::time::sleep(DRAFT_TIME).await;
+            tokio::task::spawn_blocking(move || commit_draft(&draft));
+        });
+        Ok(())
+    }
+
+    pub fn replace(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+        tokio::task::block_in_place(|| commit_draft(&self.file(uuid, DRAFT)));
+        store::write(&self.file(uuid, "json"), entry)
+    }
+
+    /// The draft goes first, so that it cannot take the file's place afterwards.
+    pub fn remove(&self, uuid: Uuid) -> Result<(), StoreError> {
+        let files = [DRAFT, "json"].map(|end| self.file(uuid, end));
+        files
+            .iter()
+            .filter(|file| file.exists())
+            .try_for_each(|file| store::remove(file))
+    }
+
+    fn file(&self, uuid: Uuid, end: &str) -> PathBuf {
+        self.0.join(format!("{uuid}.{end}"))
+    }
+}
+
+fn commit_draft(draft: &Path) {
+    let commit = || -> io::Result<()> {
+        File::open(draft)?.sync_all()?;
+        fs::rename(draft, draft.with_extension("json"))?;
+        File::open(draft.parent().unwrap_or(draft))?.sync_all()
+    };
+    // One that is gone has been committed or removed meanwhile.
+    if let Some(error) = commit()
+        .err()
+        .filter(|error| error.kind() != ErrorKind::NotFound)
+    {
+        tracing::warn!(file = %draft.display(), %error, "cannot update the catalog");
+    }
+}
