@@ -3,24 +3,21 @@
 
 mod objects;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_api::witness::Note;
-use davit_client::Method;
+use davit_client::routes;
 use davit_resources::{Snapshot, StorageCluster, Volume};
 use kube::ResourceExt;
 use serde::Serialize;
-use uuid::Uuid;
 
-use crate::agents::{Agent, Summary, WITNESS_PATH};
+use crate::agents::{Agent, Summary};
 use crate::names;
-use crate::reconcile::pool;
-use crate::reconcile::volumes::{binding, naming, witnesses};
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::error::Error;
-use crate::state::Context;
-use objects::{Holdings, Pool};
+use crate::state::{Context, binding, notes, storage_class};
+use objects::{Inventory, Pool};
 
 pub async fn run(context: &Context) -> Result<(), Error> {
     let mut recovery = Recovery {
@@ -60,29 +57,29 @@ impl Recovery<'_> {
             Some(Pool {
                 name: it.name_any(),
                 uuid: names::agent_pool(&it)?.to_string(),
-                class: pool::storage_class(context, &it)?,
+                class: storage_class::of(context, &it)?,
             })
         });
-        let mut holdings = Holdings {
+        let mut inventory = Inventory {
             cluster: uuid,
             namespace: cluster.namespace().unwrap_or_default(),
             pools: pools.collect(),
-            ..Holdings::default()
+            ..Inventory::default()
         };
         for agent in self.agents_of(cluster).await {
-            if let Err(error) = read(&agent, &mut holdings).await {
+            if let Err(error) = read(&agent, &mut inventory).await {
                 self.omit(format!("{} cannot be asked: {error}", agent.worker));
             }
         }
         let may_exist = |uuid, note: &Note| {
-            holdings.volumes.contains_key(&uuid)
-                || holdings.snapshots.contains_key(&uuid)
-                || !witnesses::places(context, uuid, &Summary::of(note)).is_empty()
+            inventory.volumes.contains_key(&uuid)
+                || inventory.snapshots.contains_key(&uuid)
+                || !notes::places(context, uuid, &Summary::of(note)).is_empty()
         };
-        let notes = holdings.notes.clone().into_iter();
-        holdings.notes = notes.filter(|(uuid, it)| may_exist(*uuid, it)).collect();
-        self.make_volumes(&holdings).await;
-        self.make_snapshots(&holdings).await;
+        let notes = inventory.notes.clone().into_iter();
+        inventory.notes = notes.filter(|(uuid, it)| may_exist(*uuid, it)).collect();
+        self.make_volumes(&inventory).await;
+        self.make_snapshots(&inventory).await;
     }
 
     async fn agents_of(&mut self, cluster: &StorageCluster) -> Vec<Arc<Agent>> {
@@ -102,11 +99,11 @@ impl Recovery<'_> {
         agents
     }
 
-    async fn make_volumes(&mut self, holdings: &Holdings) {
+    async fn make_volumes(&mut self, inventory: &Inventory) {
         let context = self.context;
         let all = context.persistent_volumes.all();
         let bound: BTreeSet<_> = (all.iter().filter_map(|it| binding::uuid_in(it))).collect();
-        let mut recovered: Vec<_> = holdings.volumes().collect();
+        let mut recovered: Vec<_> = inventory.volumes().collect();
         let pvs = recovered
             .iter_mut()
             .filter_map(|it| it.1.as_mut().ok()?.1.as_mut());
@@ -119,7 +116,7 @@ impl Recovery<'_> {
                     continue;
                 }
             };
-            let name = naming::on_agent(&volume);
+            let name = names::on_agent(&volume);
             let present = context.volumes_named(&name).pop();
             let its_uuid = |it: &Arc<Volume>| it.status.as_ref()?.uuid;
             if present
@@ -139,12 +136,12 @@ impl Recovery<'_> {
         }
     }
 
-    async fn make_snapshots(&mut self, holdings: &Holdings) {
+    async fn make_snapshots(&mut self, inventory: &Inventory) {
         let context = self.context;
         let its_uuid = |it: &Arc<Snapshot>| it.status.as_ref()?.uuid;
-        let all = context.snapshots.in_namespace(&holdings.namespace);
+        let all = context.snapshots.in_namespace(&inventory.namespace);
         let known: BTreeSet<_> = all.iter().filter_map(its_uuid).collect();
-        for (uuid, snapshot) in holdings.snapshots().filter(|it| !known.contains(&it.0)) {
+        for (uuid, snapshot) in inventory.snapshots().filter(|it| !known.contains(&it.0)) {
             let name = snapshot.name_any();
             match context.snapshots.beside(&snapshot, &name) {
                 None => self.make(&context.snapshots, &snapshot).await,
@@ -175,18 +172,17 @@ impl Recovery<'_> {
     }
 }
 
-async fn read(agent: &Agent, holdings: &mut Holdings) -> Result<(), Error> {
-    let notes: BTreeMap<Uuid, Note> = agent.call(Method::GET, WITNESS_PATH, None).await?;
-    for (uuid, note) in notes {
-        if holdings.notes.get(&uuid).is_none_or(|it| {
+async fn read(agent: &Agent, inventory: &mut Inventory) -> Result<(), Error> {
+    for (uuid, note) in agent.send(routes::list_notes()).await? {
+        if inventory.notes.get(&uuid).is_none_or(|it| {
             it.manifests.len() < note.manifests.len()
                 || it.epoch() < note.epoch() && it.manifests.len() == note.manifests.len()
         }) {
-            holdings.notes.insert(uuid, note);
+            inventory.notes.insert(uuid, note);
         }
     }
     let report = agent.report();
-    holdings.volumes.extend(report.volumes.clone());
-    holdings.snapshots.extend(report.snapshots.clone());
+    inventory.volumes.extend(report.volumes.clone());
+    inventory.snapshots.extend(report.snapshots.clone());
     Ok(())
 }

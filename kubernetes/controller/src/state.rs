@@ -2,9 +2,13 @@
 
 pub mod binding;
 mod index;
+pub mod latencies;
+pub mod layout;
 mod nodes;
 pub mod notes;
 pub mod orphans;
+pub mod pool_secret;
+pub mod storage_class;
 pub mod unknown_fields;
 pub mod vault;
 mod volumes;
@@ -30,7 +34,6 @@ use tokio::sync::RwLock;
 use crate::agents::Agents;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
-use crate::reconcile::balance::Latencies;
 use crate::reconcile::volumes::departure::Departures;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::conditions::shortened;
@@ -48,7 +51,7 @@ pub struct Context {
     pub identity: Arc<Identity>,
     pub agents: Agents,
     pub departures: Departures,
-    pub latencies: Latencies,
+    pub latencies: latencies::Latencies,
     /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
     /// it alone knows that no status of an earlier moment is still on its way.
     pub status_writes: RwLock<()>,
@@ -108,7 +111,7 @@ impl Context {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone(), mandate),
             departures: Departures::default(),
-            latencies: Latencies::default(),
+            latencies: Default::default(),
             status_writes: RwLock::default(),
             identity,
             control_planes: Cache::start_all(&client),
@@ -169,6 +172,11 @@ impl Context {
 
     pub fn cluster_of(&self, node: &StorageNode) -> Option<Arc<StorageCluster>> {
         (self.clusters).beside(node, &self.set_of(node)?.spec.cluster_name)
+    }
+
+    pub fn cluster_of_volume(&self, volume: &Volume) -> Option<Arc<StorageCluster>> {
+        let pool = self.pools.beside(volume, &volume.spec.pool)?;
+        self.clusters.beside(volume, &pool.spec.cluster_name)
     }
 
     pub fn sets_of(&self, cluster: &StorageCluster) -> Vec<Arc<StorageNodeSet>> {

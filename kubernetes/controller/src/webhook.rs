@@ -101,7 +101,7 @@ fn names(field: &Value) -> BTreeSet<String> {
 }
 
 fn pin(claim: &DynamicObject) -> Option<String> {
-    crate::reconcile::pin::of(claim.annotations())
+    davit_policy::pin::of(claim.annotations())
 }
 
 async fn pinned(client: Client, uuid: &str) -> kube::Result<Verdict> {

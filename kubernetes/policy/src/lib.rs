@@ -6,15 +6,18 @@
 #![forbid(unsafe_code)]
 
 pub mod backup;
+pub mod balance;
 pub mod cluster;
+pub mod migration;
 pub mod node;
 mod outcome;
+pub mod pin;
 pub mod placement;
 mod reason;
 pub mod snapshot;
 mod time;
 pub mod volume;
 
-pub use outcome::{Cause, Outcome};
+pub use outcome::{Cause, Outcome, some_of};
 pub use reason::Reason;
 pub use time::Time;

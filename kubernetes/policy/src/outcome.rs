@@ -20,6 +20,13 @@ impl Reason {
     }
 }
 
+/// The first few of these names, for a message. `None` if there are none.
+pub fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
+    let first: Vec<_> = names.by_ref().take(5).collect();
+    let rest = names.next().map_or("", |_| " and more");
+    (!first.is_empty()).then(|| first.join(", ") + rest)
+}
+
 /// What every reconciler returns. An object is also reconciled whenever a trigger names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {

@@ -1,6 +1,7 @@
 //! A moment as a status stores it.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -14,6 +15,11 @@ impl Time {
     /// Drops the fraction of a second, so that a status equals its stored form.
     pub fn new(at: Timestamp) -> Self {
         Self(Timestamp::from_second(at.as_second()).unwrap_or(at))
+    }
+
+    /// Zero if it lies in the future.
+    pub fn age(self, now: Timestamp) -> Duration {
+        now.duration_since(self.0).try_into().unwrap_or_default()
     }
 }
 

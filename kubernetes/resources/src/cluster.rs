@@ -1,6 +1,8 @@
 //! StorageCluster, as desired.
 
 use davit_api::{TerminationPolicy, ThresholdsSpec};
+use davit_policy::Reason;
+use davit_policy::balance::settings::{self as balance, AutoPlacementSettings, MigrationSettings};
 use davit_policy::cluster::settings::{self, Stripe, ThresholdSettings};
 use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResource;
@@ -10,8 +12,7 @@ use serde_with::skip_serializing_none;
 
 use crate::schema::{fixed, size};
 use crate::{
-    AutoPlacement, BackupSettings, ClusterState, MigrationSettings, StorageClusterStatus,
-    VaultSettings,
+    ActionState, BackupSettings, ClusterState, HasConditions, StorageClusterStatus, VaultSettings,
 };
 
 #[skip_serializing_none]
@@ -59,7 +60,7 @@ pub struct StorageClusterSpec {
     pub backup: Option<BackupSettings>,
     pub hashicorp_vault_settings: Option<VaultSettings>,
     pub volume_migration_settings: Option<MigrationSettings>,
-    pub volume_auto_placement: Option<AutoPlacement>,
+    pub volume_auto_placement: Option<AutoPlacementSettings>,
     /// Every node must then state its failure domain.
     pub enable_failure_domains: Option<bool>,
     /// How long a leg may be out before it is rebuilt on another node. By default `10m`.
@@ -73,6 +74,8 @@ pub struct StorageClusterSpec {
     pub termination_policy: Option<TerminationPolicy>,
 }
 
+/// The condition that failure domains and affinity hold for all volumes.
+pub const ALIGNED: &str = "Aligned";
 pub const DEFAULT_AGENT_PORT: u16 = 50001;
 
 const FIXED: &[&str] = &[
@@ -107,6 +110,17 @@ pub struct NodeRecycle {
 }
 
 impl StorageCluster {
+    /// Its nodes are about to stop, so no move may begin.
+    pub fn is_in_action(&self) -> bool {
+        let action = (self.status.as_ref()).and_then(|it| it.action_status.as_ref());
+        action.is_some_and(|it| it.state == Some(ActionState::Running))
+    }
+
+    pub fn is_realigning(&self) -> bool {
+        let aligned = self.status.as_ref().and_then(|it| it.condition(ALIGNED));
+        aligned.is_some_and(|it| it.reason == Reason::Realigning)
+    }
+
     pub fn uuid(&self) -> Option<&str> {
         self.status.as_ref()?.uuid.as_deref()
     }
@@ -138,6 +152,13 @@ impl StorageClusterSpec {
             .as_ref()
             .and_then(|it| it.trim().parse().ok());
         given.unwrap_or(SignedDuration::from_mins(10))
+    }
+
+    pub fn balance(&self) -> balance::Settings<'_> {
+        balance::Settings {
+            migration: self.volume_migration_settings.as_ref(),
+            auto_placement: self.volume_auto_placement.as_ref(),
+        }
     }
 
     pub fn agent_port(&self) -> u16 {

@@ -1,4 +1,4 @@
-//! A cluster's settings for keys, backups and moving volumes.
+//! A cluster's settings for keys and backups.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -39,52 +39,4 @@ pub struct VaultSettings {
     #[serde(rename = "baseURL")]
     #[schemars(pattern(URL))]
     pub base_url: Option<String>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct MigrationSettings {
-    pub enabled: Option<bool>,
-    pub rebalancer_image: Option<String>,
-    pub data_realignment: Option<DataRealignment>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct DataRealignment {
-    pub enabled: Option<bool>,
-    pub interval: Option<String>,
-    #[schemars(range(min = 1))]
-    pub min_moves: Option<i32>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct AutoPlacement {
-    pub enabled: Option<bool>,
-    pub migration_enabled: Option<bool>,
-    pub evaluation_interval: Option<String>,
-    pub imbalance_threshold: Option<i32>,
-    pub min_hot_cold_difference_pct: Option<i32>,
-    pub default_cool_down_seconds: Option<i32>,
-    pub max_volume_migrations_per_cycle: Option<i32>,
-    pub storage_node_candidate_count: Option<i32>,
-    pub metrics_backend: Option<MetricsBackend>,
-    #[serde(rename = "prometheusURL")]
-    pub prometheus_url: Option<String>,
-    pub latency_benchmark_enabled: Option<bool>,
-    pub latency_benchmark_interval: Option<String>,
-    pub iops_weight: Option<f64>,
-    pub throughput_weight: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum MetricsBackend {
-    Controlplane,
-    Prometheus,
-    Uniform,
 }

@@ -1,12 +1,19 @@
 //! VolumeMigration.
 
+pub use davit_policy::migration::MigrationPhase;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use uuid::Uuid;
 
 use crate::schema::{fixed, optional_spec};
+
+/// A label whose value is the UUID of a node. That node's leg moves, whether or not it is the head.
+pub const DRAIN_NODE: &str = "storage.simplyblock.io/drain-node";
+/// A `pvName` that starts so names a Volume. No PersistentVolume's name has a slash.
+pub const BY_VOLUME_NAME: &str = "volume/";
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -34,6 +41,35 @@ pub struct VolumeMigrationSpec {
 }
 
 optional_spec!(VolumeMigrationSpec);
+
+impl VolumeMigration {
+    pub fn phase(&self) -> Option<MigrationPhase> {
+        self.status.as_ref()?.phase
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.phase().is_some_and(MigrationPhase::is_final)
+    }
+
+    pub fn error(&self) -> Option<&str> {
+        self.status.as_ref()?.error_message.as_deref()
+    }
+
+    pub fn target(&self) -> Option<Uuid> {
+        self.spec.target_node_uuid.trim().parse().ok()
+    }
+
+    /// Once its volume has been found.
+    pub fn volume_uuid(&self) -> Option<Uuid> {
+        self.status.as_ref()?.volume_uuid.as_ref()?.parse().ok()
+    }
+
+    /// How the volume's move names it.
+    pub fn requester(&self) -> String {
+        let uid = self.metadata.uid.as_deref().unwrap_or_default();
+        format!("VolumeMigration/{uid}")
+    }
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -64,16 +100,6 @@ pub struct VolumeMigrationStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum MigrationPhase {
-    Pending,
-    Validating,
-    Running,
-    Completed,
-    Failed,
-    Aborted,
 }
 
 #[skip_serializing_none]

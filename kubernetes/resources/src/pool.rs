@@ -1,5 +1,6 @@
 //! StoragePool.
 
+use davit_api::{Limits, Size};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -142,4 +143,22 @@ fn tcp() -> String {
 
 fn one_namespace() -> String {
     "1".to_owned()
+}
+
+impl StoragePoolSpec {
+    /// For the pool as a whole.
+    pub fn limits(&self) -> Limits {
+        let qos = self.qos.clone().unwrap_or_default();
+        let throughput = qos.throughput.unwrap_or_default();
+        let rate = |value: Option<i32>| u64::try_from(value.unwrap_or(0)).unwrap_or(0);
+        let mebibytes = |value| Size(rate(value) << 20);
+        Limits {
+            iops: rate(qos.iops),
+            throughput: davit_api::Throughput {
+                read: mebibytes(throughput.read),
+                write: mebibytes(throughput.write),
+                read_write: mebibytes(throughput.read_write),
+            },
+        }
+    }
 }

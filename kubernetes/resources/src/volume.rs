@@ -125,6 +125,11 @@ impl Volume {
         self.status.as_ref()?.relocation.as_ref()
     }
 
+    /// The node that must be its head.
+    pub fn pin(&self) -> Option<Uuid> {
+        self.spec.placement.as_ref()?.node
+    }
+
     pub fn is_standby(&self) -> bool {
         self.spec.standby == Some(true)
     }

@@ -1,12 +1,9 @@
 //! Objects that are deleted along with their namespace, their CRD or their owner.
 //!
-//! Nobody has asked for their data to go, so it stays on the drives. And what their finalizers
-//! usually wait for may never come, so they wait only briefly.
+//! Nobody has asked for their data to go, so it stays on the drives.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use davit_policy::Outcome;
 use davit_resources::{CLAIMED, crd};
 use k8s_openapi::api::core::v1::Namespace;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -19,16 +16,12 @@ use crate::runtime::cache::{Cache, Kind, crd_name};
 use crate::runtime::conditions;
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::runtime::object::is_deleted;
-use crate::runtime::runner;
 use crate::state::Context;
 
-/// The annotation by which a Volume or Snapshot that has an owner is erased like any other.
+/// The annotation by which a Volume or Snapshot that has an owner has its data deleted like any other.
 const ERASE_WITH_OWNER: &str = "davit.internal/erase-with-owner";
 /// The annotation that stands in for the finalizer [`CLAIMED`] while Davit is not installed.
 const WAS_CLAIMED: &str = "davit.internal/was-claimed";
-/// How long an object's own reconciler has to clean up after it.
-const GRACE: Duration = Duration::from_secs(10);
-pub const POLL: Duration = Duration::from_secs(3);
 
 /// What is being deleted around an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,7 +56,7 @@ pub fn time_since_deletion(object: &impl Resource) -> Duration {
     since.map_or(Duration::ZERO, |it| conditions::age(it, &conditions::now()))
 }
 
-/// The first step of a pass over a Volume or Snapshot. Says whether the pass ends here.
+/// The first step of reconciling a Volume or Snapshot. Says whether the reconcile ends here.
 pub async fn protect_data<K: Kind>(
     context: &Context,
     cache: &Cache<K>,
@@ -83,7 +76,7 @@ pub async fn protect_data<K: Kind>(
     if has_our_finalizers(object) {
         let note = format!("{why}, so its data stays on the drives");
         context.warn(object, "DataKept", note).await;
-        cache.merge(object, without_our_finalizers(object)).await?;
+        release(cache, object).await?;
     }
     Ok(true)
 }
@@ -106,27 +99,8 @@ async fn restore_claim<K: Kind>(cache: &Cache<K>, object: &K) -> Result<bool, Er
     cache.merge(&object, patch).await.map(|_| true)
 }
 
-/// Takes our finalizers from those objects of a kind that a namespace or CRD still waits for.
-pub async fn release_stuck<K: Kind>(context: &Arc<Context>, cache: &Cache<K>) {
-    let reconcile = |object: Arc<K>, context: Arc<Context>| {
-        let cache = cache.clone();
-        async move { release(&context, &cache, &object).await }
-    };
-    runner::run_fn(context, cache, Vec::new(), reconcile).await;
-}
-
-pub async fn release<K: Kind>(
-    context: &Context,
-    cache: &Cache<K>,
-    object: &K,
-) -> Result<Outcome, Error> {
-    if !is_deleted(object) || !has_our_finalizers(object) {
-        return Ok(Outcome::Done);
-    }
-    if time_since_deletion(object) >= GRACE && scope(context, object).await?.is_some() {
-        cache.merge(object, without_our_finalizers(object)).await?;
-    }
-    Ok(Outcome::Requeue(POLL))
+pub async fn release<K: Kind>(cache: &Cache<K>, object: &K) -> Result<K, Error> {
+    cache.merge(object, without_our_finalizers(object)).await
 }
 
 /// For uninstalling, after which nobody would remove them. A new installation puts them back.
@@ -164,7 +138,7 @@ fn is_claimed(object: &impl Resource) -> bool {
     object.finalizers().iter().any(|it| it == CLAIMED)
 }
 
-fn has_our_finalizers(object: &impl Resource) -> bool {
+pub fn has_our_finalizers(object: &impl Resource) -> bool {
     object.finalizers().iter().any(|it| is_ours(it))
 }
 

@@ -29,7 +29,6 @@ use std::sync::Arc;
 
 use davit_resources::{BackupImport, BackupPolicy, BackupRestore, StorageBackup};
 
-use crate::actions::teardown;
 use crate::runtime::cache::Cache;
 use crate::state::Context;
 
@@ -83,7 +82,5 @@ pub async fn run(context: Arc<Context>) {
         () = policy::run(shared) => {}
         () = restore::run(shared) => {}
         () = import::run(shared) => {}
-        () = teardown::release_stuck(&shared.context, &shared.backups) => {}
-        () = teardown::release_stuck(&shared.context, &shared.restores) => {}
     }
 }

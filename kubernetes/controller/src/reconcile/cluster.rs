@@ -25,7 +25,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::{CommandState, Subject};
-use crate::reconcile::{balance, node_set, workloads};
+use crate::reconcile::{node_set, workloads};
 use crate::runtime::conditions::{self, READY, SUPPORTED};
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -172,8 +172,8 @@ fn describe(
     status.configured = Some(true);
     status.rebalancing = Some(
         roster.redundancy.is_rebalancing()
-            || balance::is_realigning(cluster)
-            || balance::is_expanding(context, cluster),
+            || cluster.is_realigning()
+            || context.is_expanding(cluster),
     );
     status.storage_nodes = roster.members.len().try_into().ok();
     status.erasure_coding_scheme = Some(format!("{data}x{parity}"));

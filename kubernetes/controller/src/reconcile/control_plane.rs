@@ -6,29 +6,37 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::{ControlPlane, ControlPlanePhase};
 use kube::ResourceExt;
 
+use crate::runtime::cache::Cache;
 use crate::runtime::conditions::{self, READY};
+use crate::runtime::draft::Draft;
 use crate::runtime::error::Error;
-use crate::runtime::runner;
+use crate::runtime::runner::Reconciler;
 use crate::state::Context;
 
 const NAME: &str = "simplyblock";
 
-pub async fn run(context: Arc<Context>) {
-    runner::run_fn(&context, &context.control_planes, Vec::new(), reconcile).await;
-}
+pub struct ControlPlanes(pub Arc<Context>);
 
-async fn reconcile(plane: Arc<ControlPlane>, context: Arc<Context>) -> Result<Outcome, Error> {
-    let mut status = plane.status.clone().unwrap_or_default();
-    let ignored = format!("only the ControlPlane named {NAME} counts");
-    let obstacle = (plane.name_any() != NAME).then(|| Reason::Ignored.because(ignored));
-    let generation = plane.metadata.generation;
-    status.observed_generation = generation;
-    status.phase = obstacle.is_none().then_some(ControlPlanePhase::Ready);
-    status.message = obstacle.as_ref().map(|it| it.message.clone());
-    conditions::set_unless(&mut status.conditions, generation, READY, obstacle.as_ref());
-    if plane.status.as_ref() != Some(&status) {
-        status.last_checked = Some(conditions::now());
+impl Reconciler for ControlPlanes {
+    type Object = ControlPlane;
+
+    fn cache(&self) -> &Cache<ControlPlane> {
+        &self.0.control_planes
     }
-    context.control_planes.set_status(&plane, &status).await?;
-    Ok(Outcome::Done)
+
+    async fn reconcile(&self, plane: Arc<ControlPlane>) -> Result<Outcome, Error> {
+        let ignored = format!("only the ControlPlane named {NAME} counts");
+        let cause = (plane.name_any() != NAME).then(|| Reason::Ignored.because(ignored));
+
+        let mut draft = Draft::new(self.cache(), (*plane).clone());
+        draft.status.observed_generation = plane.metadata.generation;
+        draft.status.phase = cause.is_none().then_some(ControlPlanePhase::Ready);
+        draft.status.message = cause.as_ref().map(|it| it.message.clone());
+        draft.set_condition(READY, cause.as_ref());
+        if plane.status.as_ref() != Some(&draft.status) {
+            draft.status.last_checked = Some(conditions::now());
+        }
+        draft.save().await?;
+        Ok(Outcome::Done)
+    }
 }

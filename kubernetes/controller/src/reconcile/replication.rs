@@ -24,7 +24,6 @@ use std::sync::Arc;
 use davit_resources::{ReplicationOps, ReplicationPair, ReplicationPolicy, ReplicationSlot};
 use kube::{Resource, ResourceExt};
 
-use crate::actions::teardown::release_stuck;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::runner::{Trigger, trigger};
 use crate::state::Context;
@@ -75,9 +74,6 @@ pub async fn run(context: Arc<Context>, metrics: Metrics) {
         () = claims::run(shared) => {}
         () = slot::run(shared) => {}
         () = ops::run(shared) => {}
-        () = release_stuck(&shared.context, &shared.pairs) => {}
-        () = release_stuck(&shared.context, &shared.policies) => {}
-        () = release_stuck(&shared.context, &shared.ops) => {}
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::{self as api, Operation, TaskStatus, wire_name};
-use davit_client::Method;
+use davit_client::routes;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{Task, TaskEntry, TaskSpec};
 use futures_util::StreamExt;
@@ -15,73 +15,70 @@ use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::agents::{Subject, is_routine};
+use crate::agents::{Agent, Subject, is_routine};
+use crate::runtime::cache::Cache;
 use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::runtime::draft::Draft;
 use crate::runtime::error::Error;
-use crate::runtime::runner::{self, trigger_all};
+use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
 use crate::state::Context;
 
 const MOST_ENTRIES: usize = 100;
-/// Each look asks every agent, so bursts are taken together.
-const PAUSE: Duration = Duration::from_millis(500);
+/// Each reconcile asks every agent, so bursts are taken together.
+const DEBOUNCE: Duration = Duration::from_millis(500);
 
-pub async fn run(context: Arc<Context>) {
-    let news = (context.agents.changes())
-        .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
-    let triggers = vec![
-        trigger_all(&context.tasks, news),
-        trigger_all(&context.tasks, context.clusters.changes()),
-    ];
-    runner::run_fn(&context, &context.tasks, triggers, reconcile).await;
-}
+pub struct Tasks(pub Arc<Context>);
 
-async fn reconcile(view: Arc<Task>, context: Arc<Context>) -> Result<Outcome, Error> {
-    let cluster = context.find_cluster(&*view, &view.spec.cluster_name);
-    let nodes = cluster.iter().flat_map(|cluster| context.nodes_of(cluster));
-    let workers: BTreeSet<_> = nodes.map(|node| node.spec.worker_node.clone()).collect();
-    let (mut tasks, mut silent) = (Vec::new(), Vec::new());
-    let agents: Vec<_> = workers.iter().map(|it| context.agent(it)).collect();
-    if agents.iter().flatten().any(|it| it.report().is_pending()) {
-        return Ok(Outcome::Done);
+impl Reconciler for Tasks {
+    type Object = Task;
+
+    fn cache(&self) -> &Cache<Task> {
+        &self.0.tasks
     }
-    let answers = join_all(agents.into_iter().map(tasks_of)).await;
-    for (worker, answer) in workers.into_iter().zip(answers) {
-        match answer {
-            Some(theirs) => tasks.extend(theirs),
-            None => silent.push(worker),
+
+    fn triggers(&self) -> Vec<Trigger<Task>> {
+        let changes = (self.0.agents.changes())
+            .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
+        vec![
+            trigger_all(self.cache(), changes),
+            trigger_all(self.cache(), self.0.clusters.changes()),
+        ]
+    }
+
+    async fn reconcile(&self, view: Arc<Task>) -> Result<Outcome, Error> {
+        let context = &*self.0;
+        let cluster = context.find_cluster(&*view, &view.spec.cluster_name);
+        let nodes = cluster.iter().flat_map(|cluster| context.nodes_of(cluster));
+        let workers: BTreeSet<_> = nodes.map(|node| node.spec.worker_node.clone()).collect();
+        let agents: Vec<_> = workers.iter().map(|it| context.agent(it)).collect();
+        if agents.iter().flatten().any(|it| it.report().is_pending()) {
+            return Ok(Outcome::Done);
         }
-    }
-    let partial = (!silent.is_empty()).then(|| {
-        let message = format!("the agents on {} do not answer", silent.join(", "));
-        Reason::AgentUnreachable.because(message)
-    });
+        let answers = join_all(agents.into_iter().map(tasks_of)).await;
+        let silent = workers.iter().zip(&answers).filter(|it| it.1.is_none());
+        let silent = Vec::from_iter(silent.map(|it| it.0.as_str())).join(", ");
+        let partial = (!silent.is_empty()).then(|| {
+            Reason::AgentUnreachable.because(format!("the agents on {silent} do not answer"))
+        });
 
-    let (mut status, generation) = (
-        view.status.clone().unwrap_or_default(),
-        view.metadata.generation,
-    );
-    status.observed_generation = generation;
-    status.tasks = entries(tasks, view.spec.task_id.as_deref());
-    let obstacle = cluster.err().or(partial);
-    conditions::set_unless(&mut status.conditions, generation, READY, obstacle.as_ref());
-    let unused = unsupported(&view.spec);
-    conditions::set_unless(
-        &mut status.conditions,
-        generation,
-        SUPPORTED,
-        unused.as_ref(),
-    );
-    context.tasks.set_status(&view, &status).await?;
-    tokio::time::sleep(PAUSE).await;
-    Ok(Outcome::Done)
+        let mut draft = Draft::new(self.cache(), (*view).clone());
+        let tasks = answers.into_iter().flatten().flatten().collect();
+        draft.status.observed_generation = view.metadata.generation;
+        draft.status.tasks = entries(tasks, view.spec.task_id.as_deref());
+        draft.set_condition(READY, cluster.err().or(partial).as_ref());
+        draft.set_condition(SUPPORTED, unsupported(&view.spec).as_ref());
+        draft.save().await?;
+        tokio::time::sleep(DEBOUNCE).await;
+        Ok(Outcome::Done)
+    }
 }
 
-pub fn unsupported(spec: &TaskSpec) -> Option<Cause> {
+fn unsupported(spec: &TaskSpec) -> Option<Cause> {
     conditions::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
 }
 
-async fn tasks_of(agent: Option<Arc<crate::agents::Agent>>) -> Option<Vec<api::Task>> {
-    agent?.call(Method::GET, "/v1/tasks", None).await.ok()
+async fn tasks_of(agent: Option<Arc<Agent>>) -> Option<Vec<api::Task>> {
+    agent?.send(routes::list_tasks()).await.ok()
 }
 
 /// The newest first.

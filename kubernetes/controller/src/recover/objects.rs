@@ -20,11 +20,12 @@ use kube::{Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use crate::names::CSI_DRIVER;
-use crate::reconcile::volumes::{binding, manifests, naming};
+use crate::actions::manifests;
+use crate::names::{self, CSI_DRIVER};
+use crate::state::binding;
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct Inventory {
     pub cluster: Uuid,
     pub namespace: String,
     pub pools: Vec<Pool>,
@@ -45,7 +46,7 @@ pub struct UnknownPool(String);
 
 type Objects = (Volume, Option<PersistentVolume>);
 
-impl Holdings {
+impl Inventory {
     pub fn volumes(&self) -> impl Iterator<Item = (Uuid, Result<Objects, UnknownPool>)> {
         let uuids = BTreeSet::from_iter(self.volumes.keys().chain(self.notes.keys()).copied());
         uuids.into_iter().filter_map(|uuid| {
@@ -142,7 +143,7 @@ impl Holdings {
         let cluster = self.cluster;
         let handle = Handle { cluster, pool, id };
         let mut annotations = BTreeMap::from([(HANDLE.to_owned(), handle.to_string())]);
-        let name = if naming::is_shortened(on_agent) {
+        let name = if names::is_shortened(on_agent) {
             annotations.insert(NAME_ON_AGENT.to_owned(), on_agent.to_owned());
             format!("recovered-{id}")
         } else {
@@ -241,12 +242,12 @@ mod tests {
                 {"kind": "PersistentVolume", "metadata": {"name": "pv"}, "spec": source},
             ]);
             let note = json!({"name": "v.davit", "hosts": {}, "manifests": manifests});
-            let holdings = Holdings {
+            let inventory = Inventory {
                 namespace: "davit".to_owned(),
                 notes: [(uuid, serde_json::from_value(note).unwrap())].into(),
-                ..Holdings::default()
+                ..Inventory::default()
             };
-            let found = holdings.volumes().next();
+            let found = inventory.volumes().next();
             found.map(|(_, objects)| objects.unwrap().1.is_some())
         };
         let csi = |id: Uuid| json!({"csi": {"driver": CSI_DRIVER, "volumeHandle": format!("{uuid}:{id}")}});

@@ -23,13 +23,6 @@ pub fn age(since: &Time, now: &Time) -> Duration {
     now.0.duration_since(since.0).try_into().unwrap_or_default()
 }
 
-/// The first few of these names, for a message. `None` if there are none.
-pub fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
-    let first: Vec<_> = names.by_ref().take(5).collect();
-    let rest = names.next().map_or("", |_| " and more");
-    (!first.is_empty()).then(|| first.join(", ") + rest)
-}
-
 pub fn shortened(message: &str) -> String {
     message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
 }

@@ -12,7 +12,6 @@ use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 
 use super::{Shared, claim, store};
-use crate::reconcile::migration;
 use crate::runtime::object::{is_deleted, refers};
 use crate::runtime::runner::{self, trigger};
 use crate::runtime::sync::lock;
@@ -72,7 +71,7 @@ fn serving_cluster(
 ) -> Result<Arc<StorageCluster>, String> {
     let wanted = &policy.spec.cluster_name;
     let is_wanted = |it: &Arc<StorageCluster>| refers(policy, wanted, &**it);
-    match migration::cluster_of(context, volume) {
+    match context.cluster_of_volume(volume) {
         Some(own) if is_wanted(&own) => Ok(own),
         Some(own) if volume.spec.term > Some(0) => {
             let name = own.name_any();

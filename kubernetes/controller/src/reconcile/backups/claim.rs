@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::store::filled;
 use crate::names::{self, CSI_DRIVER};
-use crate::reconcile::migration;
 use crate::reconcile::volumes::binding;
 use crate::runtime::origin;
 use crate::state::Context;
@@ -35,7 +34,7 @@ pub fn volume_of(
     let Some((pv, volume)) = bound_volume(context, claim)? else {
         return Ok(None);
     };
-    match migration::cluster_of(context, &volume) {
+    match context.cluster_of_volume(&volume) {
         Some(its) if its.uid() == cluster.uid() => Ok(Some((pv, volume))),
         _ => Err(format!(
             "its volume is not in the cluster {}",

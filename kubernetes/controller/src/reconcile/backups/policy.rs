@@ -180,7 +180,7 @@ impl Pass<'_> {
         }
         self.status.attached_lvols = attached.into_iter().map(|it| it.0).collect();
         pruning::prune(self.shared, &retention, &volumes, now).await?;
-        let refusals = conditions::some_of(refusals.iter().map(String::as_str));
+        let refusals = davit_policy::some_of(refusals.iter().map(String::as_str));
         let refusal = refusals.map(|it| attachment::NOT_ATTACHED.because(it));
         self.lapses.extend(refusal.clone());
         refusal.map_or(Ok(()), |it| Err(it.into()))

@@ -9,7 +9,6 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::reconcile::volumes::relocation;
-use crate::runtime::conditions;
 
 pub const REDUNDANT: &str = "Redundant";
 
@@ -52,7 +51,7 @@ impl Redundancy {
     }
 
     pub fn obstacle(&self) -> Option<Cause> {
-        let names = conditions::some_of(self.short.iter().map(String::as_str))?;
+        let names = davit_policy::some_of(self.short.iter().map(String::as_str))?;
         let message = format!("too few legs are in sync on nodes that serve: {names}");
         Some(Reason::Degraded.because(message))
     }

@@ -5,7 +5,6 @@ use davit_policy::{Cause, Reason};
 use davit_resources::StorageClusterSpec;
 
 use crate::reconcile::backups::store;
-use crate::reconcile::balance;
 use crate::runtime::conditions;
 use crate::state::Usage;
 
@@ -108,7 +107,7 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Cause> {
             "`rebalancerImage` has no effect: agents validate and measure, and there are no Jobs",
         ),
     ];
-    let flaws = balance::flaws(spec);
+    let flaws = spec.balance().errors();
     let flaws: Vec<_> = flaws.iter().map(|it| (true, it.as_str())).collect();
     conditions::unsupported(&[&hindrances(spec)[..], &ignored, &flaws].concat())
 }

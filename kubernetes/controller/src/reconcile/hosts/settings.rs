@@ -15,7 +15,6 @@ use uuid::Uuid;
 use crate::agents::{Agent, Subject};
 use crate::names;
 use crate::reconcile::cluster;
-use crate::reconcile::pool;
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::state::Context;
 use crate::state::vault;
@@ -95,7 +94,7 @@ fn pools(context: &Context, agent: &Agent, cluster: &StorageCluster) -> BTreeMap
     };
     let pools = context.pools_of(cluster);
     let each = pools.iter().filter_map(|pool| {
-        let (name, mut limits) = (names::agent_pool(pool)?, pool::limits(&pool.spec));
+        let (name, mut limits) = (names::agent_pool(pool)?, pool.spec.limits());
         if limits != Limits::default() {
             limits = share(limits, count(agent, &name).unwrap_or(0), total(&name));
         }

@@ -8,7 +8,6 @@ use uuid::Uuid;
 
 use super::holdings::Holdings;
 use crate::reconcile::node::stopping;
-use crate::reconcile::pin;
 use crate::reconcile::volumes::spread::{self, Site};
 
 /// The volumes that the operation asks to have deleted instead of moved. By default there are none.
@@ -56,9 +55,7 @@ fn strays(holdings: &Holdings, system: &SystemVolumes) -> Vec<String> {
 }
 
 pub fn of_removal(holdings: &Holdings, system: &SystemVolumes, node: Uuid) -> Option<Cause> {
-    let pinned = those(&system.others(holdings), |it| {
-        pin::node_of(it) == Some(node)
-    });
+    let pinned = those(&system.others(holdings), |it| it.pin() == Some(node));
     let all = [
         (
             Reason::PinnedVolumeBlocking,

@@ -12,11 +12,12 @@ use uuid::Uuid;
 
 use super::stages::Verdict;
 use super::{Pass, blockers};
-use crate::reconcile::migration::{self, DRAIN_NODE, has_ended};
+use crate::actions::migration;
 use crate::reconcile::volumes::spread;
 use crate::runtime::conditions;
 use crate::runtime::error::Error;
 use crate::state::Context;
+use davit_resources::DRAIN_NODE;
 
 /// More would only share the same drives and links.
 const AT_ONCE: usize = 4;
@@ -42,14 +43,18 @@ pub async fn clear(context: &Context, ops: &StorageNodeOps) -> Result<(), Error>
 impl Pass<'_> {
     pub(super) async fn evacuate(&mut self, volumes: &[&Volume]) -> Result<Verdict, Error> {
         let (context, mut own) = (self.context, owned(self.context, self.ops));
-        let is_done = |it: &&Arc<_>| migration::phase(it) == Some(MigrationPhase::Completed);
+        let is_done = |it: &&Arc<_>| VolumeMigration::phase(it) == Some(MigrationPhase::Completed);
         let done = own.iter().filter(is_done).count().try_into().ok();
         self.status.volumes_migrated = self.status.volumes_migrated.max(done);
         self.status.volumes_pending = volumes.len().try_into().ok();
 
         let sites = spread::sites(context, self.cluster);
         let (prefix, mut failure) = (format!("drain-{:08x}", self.id.as_fields().0), None);
-        let running = |own: &[Arc<_>]| own.iter().filter(|it| !has_ended(it)).count();
+        let running = |own: &[Arc<_>]| {
+            own.iter()
+                .filter(|it| !VolumeMigration::has_ended(it))
+                .count()
+        };
         for volume in volumes {
             if running(&own) >= AT_ONCE {
                 break;

@@ -11,7 +11,6 @@ use uuid::Uuid;
 use crate::names;
 use crate::reconcile::volumes::orphans::{self, CopyState, Observation};
 use crate::reconcile::volumes::{naming, spread};
-use crate::runtime::conditions;
 use crate::state::Context;
 
 #[derive(Default)]
@@ -98,7 +97,7 @@ impl Holdings {
     pub fn moving_snapshots(&self, those: impl Fn(&Orphan) -> bool) -> Option<String> {
         let moving = self.orphans.iter().filter(|it| it.is_moving && those(it));
         let names: Vec<_> = moving.map(|it| it.snapshot.name_any()).collect();
-        let names = conditions::some_of(names.iter().map(String::as_str))?;
+        let names = davit_policy::some_of(names.iter().map(String::as_str))?;
         Some(format!("snapshots yet to move: {names}"))
     }
 

@@ -10,7 +10,6 @@ use super::holdings::{self, Holdings};
 use super::stages::Verdict;
 use super::{Pass, evacuation, holder, request};
 use crate::agents::{CommandState, NodeCommand};
-use crate::reconcile::migration;
 use crate::reconcile::node::{self, CONFIGURED, REMOVED, serves};
 use crate::reconcile::volumes::spread;
 use crate::runtime::conditions;
@@ -33,7 +32,7 @@ impl Pass<'_> {
         }
         let holdings = self.holdings();
         let movers = system.others(&holdings);
-        if !movers.is_empty() && !migration::is_enabled(self.cluster) {
+        if !movers.is_empty() && !self.cluster.spec.balance().allows_moves() {
             let cause = "its volumes cannot move: `volumeMigrationSettings.enabled` is false";
             return Ok(Verdict::Fail(cause.to_owned()));
         }

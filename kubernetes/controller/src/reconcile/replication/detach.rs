@@ -14,7 +14,6 @@ use super::course::{Rest, Role};
 use super::slot::{FINALIZER, Pass, WATCH};
 use super::{SLOT_LABEL, label, shapes};
 use crate::actions::teardown;
-use crate::reconcile::migration;
 use crate::reconcile::volumes::binding;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -43,7 +42,7 @@ impl Pass<'_> {
     fn has_heard_the_agents(&self, shipping: &Shipping) -> bool {
         let both = [Role::Primary, Role::Standby].map(|role| self.volume(shipping, role));
         let mut clusters =
-            (both.iter().flatten()).filter_map(|it| migration::cluster_of(self.context, it));
+            (both.iter().flatten()).filter_map(|it| self.context.cluster_of_volume(it));
         clusters.all(|it| self.context.all_agents_tried(&it))
     }
 

@@ -33,7 +33,7 @@ pub async fn run(shared: &Arc<Shared>) {
 async fn reconcile(pair: Arc<ReplicationPair>, shared: Arc<Shared>) -> Result<Outcome, Error> {
     let users = (shared.policies).filter(|it| refers(it, &it.spec.pair_ref, &*pair));
     let users: Vec<_> = users.iter().map(|it| it.name_any()).collect();
-    let users = conditions::some_of(users.iter().map(String::as_str));
+    let users = davit_policy::some_of(users.iter().map(String::as_str));
     let pair = match (is_deleted(&*pair), &users) {
         (false, _) => shared.pairs.add_finalizer(&pair, FINALIZER).await?,
         (true, Some(_)) => ReplicationPair::clone(&pair),

@@ -19,7 +19,6 @@ use uuid::Uuid;
 use super::course::{self, Health, Role, Shot};
 use super::slot::Pass;
 use super::{SLOT_LABEL, claims, pair, scene, shapes, uid};
-use crate::reconcile::migration;
 use crate::reconcile::volumes::counterpart;
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
@@ -236,7 +235,7 @@ fn replica(context: &Context, volume: &Volume, source: Uuid) -> Result<Replica, 
     let handle = volume.status.as_ref().and_then(|it| it.handle.as_ref());
     let handle = handle.and_then(|it| it.parse::<Handle>().ok());
     let of_pool = || {
-        let cluster = migration::cluster_of(context, volume)?;
+        let cluster = context.cluster_of_volume(volume)?;
         (cluster.uuid()?.parse() == Ok(source)).then_some(source)
     };
     let cluster = handle.map(|it| it.cluster).or_else(of_pool);

@@ -17,7 +17,6 @@ use uuid::Uuid;
 use super::volume::Pass;
 use super::wish::Wish;
 use crate::agents::Agent;
-use crate::reconcile::pool;
 use crate::runtime::cache::Cache;
 use crate::runtime::error::Error;
 use crate::runtime::secrets;
@@ -97,8 +96,13 @@ impl Pass<'_> {
         let (name, found) = match source(&self.volume.spec, &pool.spec, &self.status, hosts) {
             None => return ClientSecrets::None,
             Some(Source::Pool) => {
-                let name = pool::name_of_secret(pool);
-                let found = read(&name).and_then(|it| pool::secrets_in(&it));
+                let name = crate::state::pool_secret::name(
+                    pool.status
+                        .as_ref()
+                        .and_then(|it| it.uuid.as_deref())
+                        .unwrap_or_default(),
+                );
+                let found = read(&name).and_then(|it| crate::state::pool_secret::read(&it));
                 (name, found)
             }
             Some(Source::Derived(id)) => {

@@ -24,8 +24,8 @@ use super::volume::{Pass, take_paths};
 use super::{copying, min_legs, mirroring, naming, record, recruiting, spread, wish};
 use crate::agents::{Agent, CallError, Report};
 use crate::names;
+use crate::reconcile::cluster;
 use crate::reconcile::node::NodeExt;
-use crate::reconcile::{balance, cluster};
 use crate::runtime::conditions;
 use crate::runtime::sync::lock;
 
@@ -159,7 +159,7 @@ impl Pass<'_> {
         );
         let mut wish = spec.placement.clone().unwrap_or_default();
         if wish == Default::default() {
-            wish.preferred_node = balance::hint(self.context, cluster);
+            wish.preferred_node = self.context.coolest_node(cluster);
         }
         let least = self.min_legs();
         let legs = {

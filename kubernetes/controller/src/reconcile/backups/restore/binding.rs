@@ -12,7 +12,6 @@ use kube::{Api, ResourceExt};
 use super::super::claim;
 use super::super::halt::{Halt, failed, held, waiting};
 use super::{INVALID, Pass};
-use crate::reconcile::pool;
 use crate::runtime::error::Error;
 
 const NO_CLAIM: Reason = Reason::RestoreClaimFailed;
@@ -124,7 +123,8 @@ impl Pass<'_> {
     }
 
     fn class(&self, pool: &StoragePool) -> Result<StorageClass, Halt> {
-        pool::storage_class(self.context, pool).ok_or_else(|| waiting("its pool is being made"))
+        crate::state::storage_class::of(self.context, pool)
+            .ok_or_else(|| waiting("its pool is being made"))
     }
 }
 

@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use davit_api::IoStats;
-use davit_api::traffic::Traffic;
-use davit_client::Method;
+use davit_client::routes;
+use davit_policy::balance::Layout;
+use davit_policy::balance::auto_placement::Scores;
+use davit_policy::balance::settings::{AutoPlacement, Source};
 use futures_util::future::join_all;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::layout::Layout;
 use super::prometheus;
-use super::settings::{Placing, Source};
 use crate::state::Context;
 
 /// Between two readings of an agent's counters.
@@ -20,22 +20,20 @@ const SPAN: Duration = Duration::from_secs(2);
 /// A rate needs two scrapes, which by default are a minute apart.
 const SHORTEST_WINDOW: Duration = Duration::from_mins(3);
 
-/// By the volume's UUID. One that is missing is idle.
-pub type Scores = BTreeMap<Uuid, f64>;
-
-pub async fn scores(context: &Context, layout: &Layout, wish: &Placing) -> Result<Scores, String> {
-    let (iops, bytes) = match &wish.source {
+pub async fn scores(
+    context: &Context,
+    layout: &Layout,
+    settings: &AutoPlacement,
+) -> Result<Scores, String> {
+    let (iops, bytes) = match &settings.source {
         Source::Uniform => {
-            let all = layout
-                .volumes
-                .iter()
-                .filter_map(|it| it.status.as_ref()?.uuid);
-            (all.map(|uuid| (uuid, 1.0)).collect(), Scores::new())
+            let all = layout.volumes.iter().map(|it| (it.uuid, 1.0));
+            (all.collect(), Scores::new())
         }
         Source::Agents => from_agents(context, layout).await?,
         Source::Prometheus(url) => {
             let server = prometheus::Server::at(url).await?;
-            let window = wish.interval.max(SHORTEST_WINDOW);
+            let window = settings.interval.max(SHORTEST_WINDOW);
             (
                 server.rates("davit_volume_requests_total", window).await?,
                 server.rates("davit_volume_io_bytes_total", window).await?,
@@ -46,7 +44,7 @@ pub async fn scores(context: &Context, layout: &Layout, wish: &Placing) -> Resul
         let megabytes = bytes.get(&uuid).copied().unwrap_or_default() / 1e6;
         (
             uuid,
-            wish.iops_weight * iops + wish.throughput_weight * megabytes,
+            settings.iops_weight * iops + settings.throughput_weight * megabytes,
         )
     };
     Ok(iops.into_iter().map(score).collect())
@@ -78,9 +76,7 @@ async fn of_host(context: &Context, host: &str) -> Result<(Vec<(Uuid, IoStats)>,
 async fn counters(context: &Context, host: &str) -> Result<BTreeMap<Uuid, IoStats>, String> {
     let agent = context.agents.connected(host);
     let agent = agent.ok_or_else(|| format!("the agent on {host} does not answer"))?;
-    let traffic = agent
-        .call::<Traffic>(Method::GET, "/v1/traffic", None)
-        .await;
+    let traffic = agent.send(routes::traffic()).await;
     let volumes = traffic.map_err(|error| format!("{host}: {error}"))?.volumes;
     Ok((volumes
         .iter()

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use davit_policy::cluster::vault::is_local;
 use http_body_util::{BodyExt, Limited};
 use hyper::{Request, Uri};
 use kube::client::Body;
@@ -11,8 +12,6 @@ use serde::Deserialize;
 use tokio::net::lookup_host;
 use tokio::time::timeout;
 use uuid::Uuid;
-
-use davit_policy::cluster::vault::is_local;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 16 << 20;

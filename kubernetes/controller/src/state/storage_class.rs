@@ -9,6 +9,7 @@ use k8s_openapi::api::storage::v1::StorageClass;
 use kube::ResourceExt;
 use kube::api::ObjectMeta;
 
+use super::Context;
 use crate::names;
 
 fn labels(pool: &StoragePool) -> BTreeMap<String, String> {
@@ -29,12 +30,14 @@ pub fn belongs(class: &StorageClass, pool: &StoragePool) -> bool {
     (labels(pool).iter()).all(|(key, value)| class.labels().get(key) == Some(value))
 }
 
-/// In all that cannot be changed in place.
-pub fn is_same(one: &StorageClass, other: &StorageClass) -> bool {
-    one.parameters == other.parameters && one.allowed_topologies == other.allowed_topologies
+/// `None` until the pool and its cluster are ready.
+pub fn of(context: &Context, pool: &StoragePool) -> Option<StorageClass> {
+    let cluster = context.clusters.beside(pool, &pool.spec.cluster_name)?;
+    names::agent_pool(pool)?;
+    Some(desired(pool, cluster.uuid()?))
 }
 
-pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
+pub fn desired(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
     let given = pool.spec.storage_class_parameters.clone();
     let encryption = if given.encryption { "True" } else { "False" };
     let mut parameters = vec![
@@ -54,7 +57,9 @@ pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
             given.tune2fs_reserved_blocks.unwrap_or_default(),
         ),
     ];
-    let label = super::binds_claims_to_workers(pool).then(|| names::pool_label(pool));
+    // Such a pool's claims are bound to its `allowedNodes` by topology.
+    let is_restricted = pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty();
+    let label = is_restricted.then(|| names::pool_label(pool));
     parameters.extend(label.clone().map(|key| ("dhchap_node_label", key)));
     let parameters = parameters
         .into_iter()
@@ -65,7 +70,7 @@ pub fn wanted(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
             labels: Some(labels(pool)),
             ..ObjectMeta::default()
         },
-        provisioner: "csi.simplyblock.io".to_owned(),
+        provisioner: names::CSI_DRIVER.to_owned(),
         parameters: Some(parameters.map(|(key, it)| (key.to_owned(), it)).collect()),
         allow_volume_expansion: Some(true),
         reclaim_policy: Some("Delete".to_owned()),
