@@ -189,7 +189,7 @@ impl Node {
 
     /// Without the lock, the rest of what the sidecar has said may be stale by now.
     pub(super) fn record_mirror(&self, reported: &sidecar::Volume) {
-        let epoch = |it: &sidecar::Volume| it.mirror.as_ref().map(|it| it.record.epoch);
+        let epoch = |it: &sidecar::Volume| it.mirror.as_ref().map(|it| it.membership.epoch);
         let mut state = self.state();
         let known = state.volumes.get_mut(&reported.desired.uuid);
         let Some(known) = known.filter(|known| epoch(known) <= epoch(reported)) else {
@@ -210,7 +210,7 @@ impl Node {
     ) -> Result<(), StoreError> {
         let stored_part = |volume: &mut sidecar::Volume| {
             redact(&mut volume.desired.services.wrapped_key);
-            let record = volume.mirror.as_ref().map(|it| it.record.clone());
+            let record = volume.mirror.as_ref().map(|it| it.membership.clone());
             (volume.desired.clone(), volume.authentication, record)
         };
         let (uuid, now) = (volume.desired.uuid, stored_part(&mut volume));

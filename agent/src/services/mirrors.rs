@@ -5,7 +5,8 @@
 
 use std::sync::Arc;
 
-use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
+use davit_api::membership::SnapshotId;
+use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::{Name, Progress, Volume};
 use davit_sidecar_protocol::Command;
 use uuid::Uuid;
@@ -59,7 +60,7 @@ impl Mirrors {
         Ok(node.change_mirror(&served.sidecar, &command).await?)
     }
 
-    pub async fn snapshot(&self, name: &Name, uuid: Uuid) -> Result<KeptSnapshot> {
+    pub async fn snapshot(&self, name: &Name, uuid: Uuid) -> Result<SnapshotId> {
         (self.ask(name, |volume| Command::SnapshotMirror { volume, uuid })).await
     }
 

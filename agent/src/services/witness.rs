@@ -95,7 +95,7 @@ mod tests {
         let witness = Witness::new(folder.path());
         witness.delete(uuid).await.unwrap();
         for (sent, kept) in [(8, 8), (7, 8), (9, 9)] {
-            note.record.as_mut().unwrap().epoch = sent;
+            note.membership.as_mut().unwrap().epoch = sent;
             witness.put(uuid, note.clone()).await.unwrap();
             assert_eq!(witness.notes()[&uuid].epoch(), Some(kept));
         }

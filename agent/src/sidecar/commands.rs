@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use davit_api::chunks::{CHUNK_SIZE, ChunkState};
-use davit_api::mirror::{Clients, KeptSnapshot, Scrub};
+use davit_api::membership::SnapshotId;
+use davit_api::mirror::{Clients, Scrub};
 use davit_sidecar_protocol::{
     ChunkCommand, Command, Hello, Reply, Response, SmartLog, Snapshot, Status, Traffic, Volume,
 };
@@ -39,7 +40,7 @@ macro_rules! payloads {
 
 payloads! {
     Hello(Hello), Status(Status), Volume(Volume), Snapshot(Snapshot), Traffic(Vec<Traffic>),
-    Secret([u8; 32]), MirrorSnapshot(KeptSnapshot), Scrub(Scrub), Clients(Clients),
+    Secret([u8; 32]), MirrorSnapshot(SnapshotId), Scrub(Scrub), Clients(Clients),
     Diff(Vec<ChunkState>), Health(Option<SmartLog>),
 }
 

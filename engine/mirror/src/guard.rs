@@ -1,12 +1,12 @@
-//! The checks that carry the rules have names, so that a test can take each out and see the
-//! simulator fail. Outside tests each one is the constant `true`.
+//! The checks that enforce the rules have names, so that the simulator can turn each off and see a
+//! promise break. In a release build each guard is the constant `true`.
 
 macro_rules! guards {
     ($($guard:ident,)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Guard { $($guard,)* }
 
-        #[cfg(test)]
+        #[cfg(debug_assertions)]
         pub const ALL: &[Guard] = &[$(Guard::$guard,)*];
     };
 }
@@ -15,15 +15,15 @@ guards! {
     // Rule 1
     AwaitEveryLeg,
     // Rule 2
-    LeaveThroughRecord,
+    LeaveThroughMembership,
     KeepLastLeg,
-    KeepWholeLeg,
+    KeepCleanLeg,
     // Rule 3
-    CopyBeforeVouching,
-    FlushBeforeVouching,
-    BindBeforeJoining,
-    BindDurably,
-    NameEpoch,
+    CopyBeforeMarkingClean,
+    FlushBeforeMarkingClean,
+    RequireJoiningLeg,
+    StoreJoiningLeg,
+    CompareEpoch,
     // Rule 4
     PromoteInSyncOnly,
     // Rule 5
@@ -38,53 +38,54 @@ guards! {
     WaitOutLease,
     WaitAfterRestart,
     // Rule 7
-    MarkBeforeWriting,
-    KeepMarksForOutLegs,
-    FlushBeforeUnmarking,
-    KeepMarksOfNewWrites,
-    UniteMarks,
-    LostMarksMeanEverything,
+    SetBitBeforeWriting,
+    KeepBitsForOutLegs,
+    FlushBeforeClearingBits,
+    KeepBitsOfNewWrites,
+    MergeBitmaps,
+    LostBitmapMeansAllDirty,
     // Rule 8
     CopyAfterReconnecting,
     CopyWhatSourceMayLack,
     CopyAfterFailedWrite,
     CopyBeforeFlushing,
-    PreferWholeSource,
+    PreferCleanSource,
     ReadCurrentLegsOnly,
-    WriteThroughWhileInDoubt,
+    WriteThroughWhileUnclean,
     // Rule 9
     OrderWrites,
     OrderCopies,
-    OrderUnmarking,
+    OrderClearingBits,
     DistrustOldCopies,
     // Rule 10
     DrainBeforeSnapshot,
     CopyBeforeSnapshot,
-    RecordSnapshotInItsEpoch,
+    AddSnapshotInItsEpoch,
     TakeMissedSnapshots,
     KeepViewsApart,
     GrowFirst,
     // Rule 11
-    TakeUpNewerRecord,
+    AdoptNewerMembership,
     AwaitSecondHost,
     // Rule 12
     KeepOwnHistory,
 }
 
-#[cfg(test)]
+#[cfg(debug_assertions)]
 thread_local! {
-    pub static TAKEN_OUT: std::cell::Cell<Option<Guard>> = const { std::cell::Cell::new(None) };
+    /// The guard that a test has turned off on this thread.
+    pub static DISABLED: std::cell::Cell<Option<Guard>> = const { std::cell::Cell::new(None) };
 }
 
 impl Guard {
-    #[cfg(not(test))]
+    #[cfg(not(debug_assertions))]
     pub const fn is_on(self) -> bool {
         true
     }
 
-    #[cfg(test)]
+    #[cfg(debug_assertions)]
     pub fn is_on(self) -> bool {
-        TAKEN_OUT.get() != Some(self)
+        DISABLED.get() != Some(self)
     }
 
     pub fn is_off(self) -> bool {
@@ -95,7 +96,7 @@ impl Guard {
         condition || self.is_off()
     }
 
-    pub fn objects(self, condition: bool) -> bool {
+    pub fn applies(self, condition: bool) -> bool {
         condition && self.is_on()
     }
 }

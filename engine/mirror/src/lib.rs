@@ -1,36 +1,46 @@
-//! The rules that keep a volume's legs equal. `docs/mirrors.md` states them.
+//! The rules that keep a volume's legs equal, as state machines. `docs/mirror-rules.md` states them.
 //!
 //! ```text
-//!  controller: Record::changed ── records ──> Node ── Head ── messages ──> other Nodes' Legs
-//!              ^──────────────── asks ─────────┘  └── Leg ── tasks ──> drive
+//!  controller: Change::apply ── memberships ──> Node ── Head ── messages ──> other Nodes' Legs
+//!              ^──────── change requests ────────┘  └── Leg ── tasks ──> drive
 //! ```
 //!
-//! Nothing here does I/O or reads a clock. A [`Node`] is told of [`Event`]s and answers with
-//! [`Effect`]s. `D` stands for a request's data, which the rules pass on and never look into.
+//! Nothing here does I/O or reads a clock. The sidecar gives each [`Node`] its [`Event`]s and
+//! carries out the [`Effect`]s that come back. A node always has a leg, which grants the lease and
+//! keeps the write-intent bitmap. The node that the membership names also has the [`Head`], which
+//! serves clients and resyncs legs. `D` is a request's data, which the rules only pass on.
 //!
-//! The crate is a part of Davit's programs, and its interface changes with them.
+//! The controller uses [`Change`] and [`history`]. `tests/simulator` runs all of it under faults.
+//!
+//! A region is *dirty* while its bit is set in a bitmap: the legs may differ there. A leg is *clean*
+//! if it can have lost no acknowledged write from its drive's cache.
 
 #![forbid(unsafe_code)]
 
-mod custody;
-mod guard;
+mod change;
+mod context;
+mod event;
+pub mod guard;
 mod head;
-mod history;
+pub mod history;
 mod leg;
+mod membership_store;
 mod message;
 mod node;
-mod record;
 mod regions;
-#[cfg(test)]
-mod simulator;
-mod turn;
+mod request;
+mod task;
+mod timing;
+mod wire;
 
-pub use custody::Standing;
-pub use head::{Failure, Head, Outcome, Request, Ticket};
-pub use history::{Freshness, Gap, HostView, MAX_GAPS};
-pub use leg::{Found, Step, Task};
-pub use message::{Command, Fault, JobId, Message, ToHead, ToLeg, Token, View};
-pub use node::{Effect, Event, Node};
-pub use record::{Change, Epoch, LegState, MAX_LEGS, Member, NodeId, Record, Refusal, SnapshotId};
-pub use regions::{Extent, REGION_SIZE, Region, Regions};
-pub use turn::{Moment, Timing};
+pub use change::{Change, ChangeError};
+pub use event::{Effect, Event};
+pub use head::Head;
+pub use leg::StartupState;
+pub use membership_store::PersistedState;
+pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, View};
+pub use node::Node;
+pub use regions::{Extent, REGION_SIZE, Region, RegionSet};
+pub use request::{Request, RequestError, RequestId, Response};
+pub use task::{Step, Task};
+pub use timing::{Timestamp, Timing};

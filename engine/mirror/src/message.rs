@@ -1,14 +1,16 @@
-//! What a head and a leg tell each other, on one node too. A message may be lost, late or out of
-//! order, but never arrives twice.
+//! The messages between a head and a leg, also within one node. A message may be lost, late or out
+//! of order, but never arrives twice.
 //!
 //! The order of variants and fields is the wire format, so additions go last.
 
 use std::sync::Arc;
 
+use davit_types::membership::{Membership, SnapshotId};
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
-use crate::{Extent, Record, Regions, SnapshotId};
+use crate::regions::{Extent, RegionSet};
+use crate::wire;
 
 /// Names a session or an attempt to open one, and is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,24 +32,24 @@ impl Token {
 pub enum Message<D> {
     ToLeg(ToLeg<D>),
     ToHead(ToHead<D>),
-    /// The sender knows a newer record than the receiver has shown.
-    Recorded(Arc<Record>),
+    /// The sender knows a newer membership than the receiver has shown.
+    NewMembership(#[serde(with = "wire")] Arc<Membership>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum ToLeg<D> {
     Open {
         attempt: Token,
-        record: Arc<Record>,
+        #[serde(with = "wire")]
+        membership: Arc<Membership>,
     },
     Renew {
         session: Token,
-        record: Arc<Record>,
+        #[serde(with = "wire")]
+        membership: Arc<Membership>,
     },
     /// The head has stopped for good, and gives up the leases of all its earlier attempts.
-    Release {
-        after: Token,
-    },
+    Release { after: Token },
     Call {
         session: Token,
         job: JobId,
@@ -60,21 +62,22 @@ pub enum ToHead<D> {
     Opened {
         attempt: Token,
         session: Token,
-        marks: Regions,
-        /// Whether it can have lost nothing from its drive's cache.
-        whole: bool,
+        bitmap: RegionSet,
+        /// Whether the leg can have lost nothing from its drive's cache.
+        clean: bool,
         size: u64,
+        #[serde(with = "wire")]
         snapshots: Vec<SnapshotId>,
     },
     Renewed {
         session: Token,
         size: u64,
     },
-    Answered {
+    Replied {
         session: Token,
         job: JobId,
         /// Only a read has data.
-        result: Result<Option<D>, Fault>,
+        result: Result<Option<D>, DriveError>,
     },
     Closed {
         session: Token,
@@ -94,22 +97,22 @@ pub enum Command<D> {
         durable: bool,
     },
     Flush,
-    /// The leg has every acknowledged write, and is whole until its host next starts.
-    Vouch,
-    Unmark(Regions),
-    Snapshot(SnapshotId),
+    /// The leg has every acknowledged write, and is clean until its host next boots.
+    MarkClean,
+    ClearBits(RegionSet),
+    Snapshot(#[serde(with = "wire")] SnapshotId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum View {
     Live,
-    Snapshot(SnapshotId),
+    Snapshot(#[serde(with = "wire")] SnapshotId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Error, Serialize, Deserialize)]
-pub enum Fault {
+pub enum DriveError {
     #[error("the drive is full")]
     Full,
     #[error("the drive reported an error")]
-    Drive,
+    Io,
 }

@@ -1,63 +1,19 @@
-//! One node's part in one volume: always a leg, and the head while the record says so.
+//! One node's part in one volume: always a leg, and the head while the membership says so.
 
 use std::sync::Arc;
 
-use crate::custody::Custody;
+use davit_types::membership::Membership;
+use uuid::Uuid;
+
+use crate::context::Context;
+use crate::event::{Effect, Event};
 use crate::guard::Guard;
 use crate::head::Head;
-use crate::leg::Leg;
-use crate::turn::Turn;
-use crate::{
-    Change, Epoch, Failure, Fault, Found, Message, Moment, NodeId, Outcome, Record, Request,
-    Standing, Task, Ticket, Timing, ToLeg, Token,
-};
-
-#[derive(Debug)]
-pub enum Event<D> {
-    /// It should come several times within the shortest [`Timing`].
-    Tick,
-    Recorded(Arc<Record>),
-    Received {
-        from: NodeId,
-        message: Message<D>,
-    },
-    Worked {
-        task: Task<D>,
-        result: Result<Option<D>, Fault>,
-    },
-    Stored(Result<(), Fault>),
-    Submitted {
-        ticket: Ticket,
-        request: Request<D>,
-    },
-    /// The head is to ask for this leg to be dropped, as soon as the others can do without it.
-    Retire(NodeId),
-    /// The head is to clear all the marks that it can, now.
-    Tidy,
-    /// The head is to start no copy before the next tick, unless flushes wait for it.
-    Yield,
-}
-
-#[derive(Debug)]
-pub enum Effect<D> {
-    Send {
-        to: NodeId,
-        message: Message<D>,
-    },
-    Work(Task<D>),
-    /// Grow the leg to the record's size, store this durably, and then answer with
-    /// [`Event::Stored`]. Snapshots that the record disowns may be deleted afterwards.
-    Store(Standing),
-    /// For the controller. It is repeated until the record changes.
-    Ask {
-        seen: Epoch,
-        change: Change,
-    },
-    Complete {
-        ticket: Ticket,
-        result: Result<Outcome<D>, Failure>,
-    },
-}
+use crate::leg::{Leg, StartupState};
+use crate::membership_store::MembershipStore;
+use crate::message::{Message, ToLeg, Token};
+use crate::request::RequestError;
+use crate::timing::{Timestamp, Timing};
 
 pub struct Node<D> {
     timing: Timing,
@@ -67,19 +23,25 @@ pub struct Node<D> {
 }
 
 struct Parts<D> {
-    id: NodeId,
-    custody: Custody,
+    id: Uuid,
+    store: MembershipStore,
     leg: Leg,
     head: Option<Head<D>>,
 }
 
 impl<D: Clone> Node<D> {
     /// `run` must differ at each start, as a random number does. The first event should be a tick.
-    pub fn start(id: NodeId, timing: Timing, run: u64, found: Found, now: Moment) -> Self {
+    pub fn start(
+        id: Uuid,
+        timing: Timing,
+        run: u64,
+        startup: StartupState,
+        now: Timestamp,
+    ) -> Self {
         let parts = Parts {
             id,
-            custody: Custody::new(id, found.standing.clone()),
-            leg: Leg::start(found, now + timing.lease),
+            store: MembershipStore::new(id, startup.state.clone()),
+            leg: Leg::start(startup, now + timing.lease),
             head: None,
         };
         Self {
@@ -91,12 +53,12 @@ impl<D: Clone> Node<D> {
     }
 
     /// Whether clients' requests are carried out here now. A head that is not serving holds them.
-    pub fn is_serving(&self, now: Moment) -> bool {
+    pub fn is_serving(&self, now: Timestamp) -> bool {
         (self.parts.head.as_ref()).is_some_and(|head| head.is_serving(now))
     }
 
-    /// Whether it has been part of the mirror since it started. Until then, it may have been
-    /// dropped while it was away.
+    /// Whether the node has been part of the mirror since it started. Until then, its leg may have
+    /// been dropped while it was down.
     pub fn is_confirmed(&self) -> bool {
         self.is_confirmed
     }
@@ -105,98 +67,104 @@ impl<D: Clone> Node<D> {
         self.parts.head.as_ref()
     }
 
-    /// The one that it has stored.
-    pub fn record(&self) -> &Arc<Record> {
-        &self.parts.custody.stored().record
+    /// The membership that the node has stored.
+    pub fn membership(&self) -> &Arc<Membership> {
+        &self.parts.store.stored().membership
     }
 
     /// `now` must have been read after the event came about.
-    pub fn handle(&mut self, now: Moment, event: Event<D>, effects: &mut Vec<Effect<D>>) {
+    pub fn handle(&mut self, now: Timestamp, event: Event<D>, effects: &mut Vec<Effect<D>>) {
         if !self.is_confirmed {
-            let is_led =
-                self.record().head != self.parts.id && self.parts.leg.has_granted_a_lease();
-            self.is_confirmed = is_led || self.is_serving(now);
+            let follows_a_head =
+                self.membership().head != self.parts.id && self.parts.leg.has_granted_a_lease();
+            self.is_confirmed = follows_a_head || self.is_serving(now);
         }
-        let turn = &mut Turn {
+        let cx = &mut Context {
             now,
             timing: &self.timing,
             last_token: &mut self.last_token,
             effects,
         };
         let may_store = !matches!(event, Event::Stored(Err(_)));
-        self.parts.dispatch(event, turn);
-        self.parts.follow(turn);
+        self.parts.dispatch(event, cx);
+        self.parts.follow(cx);
         if may_store {
-            self.parts.store(turn);
+            self.parts.store(cx);
         }
     }
 }
 
 impl<D: Clone> Parts<D> {
-    fn dispatch(&mut self, event: Event<D>, turn: &mut Turn<D>) {
+    fn dispatch(&mut self, event: Event<D>, cx: &mut Context<D>) {
         match (event, &mut self.head) {
             (Event::Tick, head) => {
-                self.leg.tick(&self.custody.stored().record, turn);
-                head.iter_mut().for_each(|head| head.tick(turn));
+                self.leg.tick(&self.store.stored().membership, cx);
+                head.iter_mut().for_each(|head| head.tick(cx));
             }
-            (Event::Recorded(record), _) => self.custody.learn(&record),
+            (Event::NewMembership(membership), _) => self.store.update(&membership),
             (Event::Received { from, message }, head) => match (message, head) {
-                (Message::Recorded(record), _) => self.custody.learn(&record),
-                (Message::ToLeg(message), _) => self.pass_to_leg(from, message, turn),
-                (Message::ToHead(message), Some(head)) => head.receive(from, message, turn),
+                (Message::NewMembership(membership), _) => self.store.update(&membership),
+                (Message::ToLeg(message), _) => self.pass_to_leg(from, message, cx),
+                (Message::ToHead(message), Some(head)) => head.receive(from, message, cx),
                 (Message::ToHead(_), None) => {}
             },
-            (Event::Worked { task, result }, _) => self.leg.worked(task, result, turn),
-            (Event::Stored(result), _) => self.custody.end_store(result),
-            (Event::Submitted { ticket, request }, Some(head)) => {
-                head.submit(ticket, request, turn)
-            }
-            (Event::Submitted { ticket, .. }, None) => {
-                let result = Err(Failure::NotHead);
-                turn.effects.push(Effect::Complete { ticket, result });
+            (Event::TaskDone { task, result }, _) => self.leg.task_done(task, result, cx),
+            (Event::Stored(result), _) => self.store.end_store(result),
+            (
+                Event::Submitted {
+                    request_id,
+                    request,
+                },
+                Some(head),
+            ) => head.submit(request_id, request, cx),
+            (Event::Submitted { request_id, .. }, None) => {
+                let result = Err(RequestError::NotHead);
+                cx.effects.push(Effect::Complete { request_id, result });
             }
             (Event::Retire(node), Some(head)) => head.retire(node),
-            (Event::Tidy, Some(head)) => head.tidy(turn),
-            (Event::Yield, Some(head)) => head.give_way(),
-            (Event::Retire(_) | Event::Tidy | Event::Yield, None) => {}
+            (Event::ClearBitmap, Some(head)) => head.clear_bitmap(cx),
+            (Event::Throttle, Some(head)) => head.throttle(),
+            (Event::Retire(_) | Event::ClearBitmap | Event::Throttle, None) => {}
         }
     }
 
-    /// Heads and legs pass records on, so that all learn of one which the controller told to any.
-    fn pass_to_leg(&mut self, from: NodeId, message: ToLeg<D>, turn: &mut Turn<D>) {
-        if let ToLeg::Open { record, .. } | ToLeg::Renew { record, .. } = &message {
-            self.custody.learn(record);
-            if record.epoch < self.custody.newest().epoch {
-                let message = Message::Recorded(Arc::clone(self.custody.newest()));
-                turn.effects.push(Effect::Send { to: from, message });
+    /// Heads and legs pass memberships on, so that all learn of one that the controller sent to
+    /// any.
+    fn pass_to_leg(&mut self, from: Uuid, message: ToLeg<D>, cx: &mut Context<D>) {
+        if let ToLeg::Open { membership, .. } | ToLeg::Renew { membership, .. } = &message {
+            self.store.update(membership);
+            if membership.epoch < self.store.newest().epoch {
+                let message = Message::NewMembership(Arc::clone(self.store.newest()));
+                cx.effects.push(Effect::Send { to: from, message });
             }
         }
-        let size = self.custody.stored().record.size;
-        self.leg.receive(from, message, size, turn);
+        let size = self.store.stored().membership.size;
+        self.leg.receive(from, message, size, cx);
     }
 
-    fn follow(&mut self, turn: &mut Turn<D>) {
-        let standing = self.custody.for_head();
-        if self.custody.head() != Some(self.id) {
+    fn follow(&mut self, cx: &mut Context<D>) {
+        let state = self.store.for_head();
+        if self.store.head() != Some(self.id) {
             self.head
                 .take()
                 .into_iter()
-                .for_each(|head| head.resign(turn));
+                .for_each(|head| head.step_down(cx));
         } else if let Some(head) = &mut self.head {
-            head.follow(standing, turn);
-        } else if self.custody.is_settled() {
-            // Not earlier: a store on its way may bind a leg that this head would not know of.
-            self.head = Some(Head::new(self.id, standing, turn));
+            head.follow(state, cx);
+        } else if self.store.is_persisted() {
+            // Not earlier: a store in flight may name a joining leg that this head would not know
+            // of.
+            self.head = Some(Head::new(self.id, state, cx));
         }
-        self.leg.follow(&self.custody, turn);
+        self.leg.follow(&self.store, cx);
     }
 
-    fn store(&mut self, turn: &mut Turn<D>) {
-        let binding = self.head.as_ref().and_then(Head::binding);
-        if let Some((epoch, joining)) = binding.filter(|_| Guard::BindDurably.is_on()) {
-            self.custody.bind(epoch, joining);
+    fn store(&mut self, cx: &mut Context<D>) {
+        let joining_leg = self.head.as_ref().and_then(Head::joining_leg);
+        if let Some((epoch, joining)) = joining_leg.filter(|_| Guard::StoreJoiningLeg.is_on()) {
+            self.store.set_joining(epoch, joining);
         }
-        let due = self.custody.begin_store(self.leg.lease_is_over(turn.now));
-        turn.effects.extend(due.map(Effect::Store));
+        let due = self.store.begin_store(self.leg.lease_is_over(cx.now));
+        cx.effects.extend(due.map(Effect::Store));
     }
 }

@@ -1,4 +1,4 @@
-//! The parts of a volume that are marked and copied as one.
+//! Regions: the parts of a volume that share a bit in the bitmap, and are copied as one.
 
 use std::ops::Range;
 
@@ -10,12 +10,12 @@ pub const REGION_SIZE: u64 = 4 << 20;
 pub struct Region(pub u32);
 
 impl Region {
-    /// Those of a volume of this size.
+    /// The regions of a volume of this size.
     pub fn all(size: u64) -> Range<Self> {
         Self(0)..Self(u32::try_from(size.div_ceil(REGION_SIZE)).unwrap_or(u32::MAX))
     }
 
-    pub(crate) fn alone(self) -> Range<Self> {
+    pub(crate) fn as_range(self) -> Range<Self> {
         self..Self(self.0 + 1)
     }
 
@@ -46,7 +46,7 @@ impl TryFrom<Range<u64>> for Extent {
 }
 
 impl Extent {
-    /// Nothing if the bytes are none, or reach into a second region.
+    /// `None` if the range is empty, or reaches into a second region.
     pub fn new(bytes: Range<u64>) -> Option<Self> {
         let Range { start, end } = bytes;
         let region = start / REGION_SIZE;
@@ -69,21 +69,21 @@ impl Extent {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(from = "Vec<u64>")]
-pub struct Regions {
+pub struct RegionSet {
     words: Vec<u64>,
-    /// Kept, since every flush asks whether a set is empty.
+    /// Cached, since every flush asks whether a set is empty.
     #[serde(skip)]
     count: u32,
 }
 
-impl From<Vec<u64>> for Regions {
+impl From<Vec<u64>> for RegionSet {
     fn from(words: Vec<u64>) -> Self {
         let count = words.iter().map(|word| word.count_ones()).sum();
         Self { words, count }
     }
 }
 
-impl Regions {
+impl RegionSet {
     /// A bit for each region, from the lowest bit of the first word on.
     pub fn words(&self) -> &[u64] {
         &self.words
@@ -178,9 +178,9 @@ mod tests {
     #[test]
     fn regions_act_as_a_set() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut set, mut model) = (Regions::default(), BTreeSet::new());
+        let (mut set, mut model) = (RegionSet::default(), BTreeSet::new());
         for _ in 0..2000 {
-            let (start, mut run) = (random.u32(..300), Regions::default());
+            let (start, mut run) = (random.u32(..300), RegionSet::default());
             let numbers = start..start + random.u32(..80);
             run.insert_all(Region(numbers.start)..Region(numbers.end));
             match random.u8(..3) {

@@ -7,7 +7,7 @@ use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::mirror::Record;
+use crate::membership::Membership;
 use crate::{Name, Request};
 
 /// About one volume or snapshot, which need not lie on this host. The agent only keeps it.
@@ -17,7 +17,8 @@ use crate::{Name, Request};
 pub struct Note {
     pub name: Name,
     /// That of a volume. A note with an earlier one than the agent has is ignored.
-    pub record: Option<Record>,
+    #[serde(rename = "record")]
+    pub membership: Option<Membership>,
     /// The host of each node that has the data.
     #[schema(value_type = BTreeMap<Uuid, String>)]
     pub hosts: BTreeMap<Uuid, String>,
@@ -29,7 +30,7 @@ impl Request for Note {}
 
 impl Note {
     pub fn epoch(&self) -> Option<u64> {
-        self.record.as_ref().map(|record| record.epoch)
+        self.membership.as_ref().map(|membership| membership.epoch)
     }
 }
 

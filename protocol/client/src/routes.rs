@@ -11,7 +11,8 @@ use davit_api::inventory::Inventory;
 use davit_api::keys::{
     ExportReceipt, Imported, KeyExport, KeyPurpose, KeyStatus, KeyVersion, Rewrapped, VaultAccess,
 };
-use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
+use davit_api::membership::SnapshotId;
+use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::replication::{ReceiveSpec, SendSession, SnapshotDiff};
 use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
 use davit_api::traffic::Traffic;
@@ -202,7 +203,7 @@ pub fn put_mirror_secret(volume: impl Display, secret: [u8; 32]) -> Call<Volume>
     put(format!("/v1/volumes/{volume}/mirror/secret")).body(&MirrorSecret { secret })
 }
 
-pub fn snapshot_mirror(volume: impl Display, snapshot: Uuid) -> Call<KeptSnapshot> {
+pub fn snapshot_mirror(volume: impl Display, snapshot: Uuid) -> Call<SnapshotId> {
     post(format!("/v1/volumes/{volume}/mirror/snapshots/{snapshot}"))
 }
 

@@ -15,7 +15,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use davit_types::chunks::ChunkState;
-use davit_types::mirror::{Clients, KeptSnapshot, Mirror, MirrorSecret, MirrorSpec, NewLeg, Scrub};
+use davit_types::membership::SnapshotId;
+use davit_types::mirror::{Clients, Mirror, MirrorSecret, MirrorSpec, NewLeg, Scrub};
 use davit_types::{
     AccessMode, Authentication, DataKey, DmaAddressing, IoStats, Limits, PciAddress, Replica,
     Secrets, SnapshotIdentity,
@@ -326,7 +327,7 @@ pub enum Response {
     Traffic(Vec<Traffic>),
     Secret([u8; 32]),
     #[serde(rename = "taken")]
-    MirrorSnapshot(KeptSnapshot),
+    MirrorSnapshot(SnapshotId),
     Scrub(Scrub),
     Clients(Clients),
     #[serde(rename = "survey")]

@@ -3,7 +3,8 @@
 //! A type belongs here when both the HTTP API and the sidecar's protocol carry it, or when the
 //! engine needs it. Names, sizes and addresses are validated when they are parsed.
 //!
-//! - [`mirror`]: the legs and membership of a mirrored volume.
+//! - [`membership`]: a volume's legs, their states and its head.
+//! - [`mirror`]: what the controller and a leg's node tell each other.
 //! - [`chunks`]: the unit in which backups and replication read and write a volume.
 //! - `crypto`, with the feature of that name: wrapping keys and secrets.
 
@@ -14,6 +15,7 @@ pub mod chunks;
 #[cfg(feature = "crypto")]
 pub mod crypto;
 mod io_stats;
+pub mod membership;
 pub mod mirror;
 mod name;
 mod nqn;

@@ -1,4 +1,4 @@
-//! Volumes with several legs. The controller keeps their records, and tells each leg's agent.
+//! What the controller and a leg's node tell each other about a mirror, a volume with several legs.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,12 +8,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::membership::{Leg, LegState, MAX_LEGS, MAX_SNAPSHOTS, Membership};
 use crate::{ALLOCATION_UNIT, DataKey, MAX_VOLUME_SIZE};
-
-/// Three copies, and one more while a volume moves.
-pub const SEATS: u8 = 4;
-/// They must fit the volume's record on a drive.
-pub const MAX_SNAPSHOTS: usize = 100;
 
 /// Where the node that serves clients at this address listens for its peers.
 pub fn peer_address(clients: SocketAddr) -> SocketAddr {
@@ -26,64 +22,13 @@ pub fn peer_address(clients: SocketAddr) -> SocketAddr {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-#[schema(as = MirrorRecord)]
-pub struct Record {
-    /// It rises with every change. A record of an earlier one is ignored.
-    pub epoch: u64,
-    /// The UUID of the node that serves clients.
-    pub head: Uuid,
-    pub size: u64,
-    pub legs: Vec<Leg>,
-    /// Oldest first. A leg deletes those that it took for the mirror and that are not listed.
-    pub snapshots: Vec<KeptSnapshot>,
-    /// A leg that is in sync in a record of one of these epochs refuses this one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub gaps: Vec<Gap>,
-}
-
-/// The epochs between these two were skipped, since a lost history may have used them.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Gap {
-    pub after: u64,
-    pub before: u64,
-    /// The nodes whose legs were in sync at its end.
-    pub legs: Vec<Uuid>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Leg {
-    pub node: Uuid,
-    /// From 0 to 3. A leg keeps it.
-    pub seat: u8,
-    pub state: LegState,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-pub enum LegState {
-    InSync,
-    Syncing,
-    Out,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct KeptSnapshot {
-    pub uuid: Uuid,
-    /// The one in which it was taken, or 0 if the volume had one leg then.
-    pub epoch: u64,
-    pub size: u64,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
 pub struct MirrorSpec {
-    pub record: Record,
-    /// Where each node serves clients. One that is left out keeps its address.
+    #[serde(rename = "record")]
+    pub membership: Membership,
+    /// Where each node serves clients. A node that is left out keeps its address.
     #[schema(value_type = BTreeMap<Uuid, String>)]
     pub peers: BTreeMap<Uuid, SocketAddr>,
-    /// The head is to ask for this node's leg to be dropped, once the others can do without it.
+    /// The head must request that this node's leg be dropped, once the others can do without it.
     pub retire: Option<Uuid>,
 }
 
@@ -93,24 +38,24 @@ pub struct InvalidMirror(String);
 
 impl MirrorSpec {
     pub fn check(&self) -> Result<(), InvalidMirror> {
-        let Record {
+        let Membership {
             head,
             size,
             legs,
             snapshots,
             ..
-        } = &self.record;
+        } = &self.membership;
         let is_size = |size: &u64| {
             (1..=MAX_VOLUME_SIZE).contains(size) && size.is_multiple_of(ALLOCATION_UNIT)
         };
-        let is_alone = |leg: &Leg| {
-            let rivals = legs
+        let is_unique = |leg: &Leg| {
+            let same = legs
                 .iter()
-                .filter(|it| it.seat == leg.seat || it.node == leg.node);
-            leg.seat < SEATS && rivals.count() == 1
+                .filter(|it| it.slot == leg.slot || it.node == leg.node);
+            leg.slot < MAX_LEGS && same.count() == 1
         };
-        let flaw = if !legs.iter().all(is_alone) {
-            format!("each leg needs a node of its own, and a seat below {SEATS}")
+        let reason = if !legs.iter().all(is_unique) {
+            format!("each leg needs a node of its own, and a seat below {MAX_LEGS}")
         } else if legs.iter().all(|leg| leg.node != *head) {
             "the head must have a leg".to_owned()
         } else if legs.iter().all(|leg| leg.state != LegState::InSync) {
@@ -122,17 +67,17 @@ impl MirrorSpec {
         } else {
             return Ok(());
         };
-        Err(InvalidMirror(flaw))
+        Err(InvalidMirror(reason))
     }
 }
 
-/// What a new leg needs from one that exists.
+/// The secrets that a new leg needs from an existing one.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Introduction {
     #[schema(value_type = Vec<u8>)]
     pub secret: [u8; 32],
-    /// That of an encrypted volume, which the new leg's agent wraps with its own keys.
+    /// The key of an encrypted volume, which the new leg's agent wraps with its own keys.
     #[schema(value_type = Option<Vec<Vec<u8>>>)]
     pub key: Option<DataKey>,
 }
@@ -157,22 +102,24 @@ impl fmt::Debug for MirrorSecret {
     }
 }
 
-/// Makes a new volume a leg of one that exists on other nodes. If the record has it as in sync, no
-/// client may ever have written to the volume.
+/// Makes a new volume a leg of one that exists on other nodes. If the membership has the new leg as
+/// in sync, no client may ever have written to the volume.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewLeg {
     pub mirror: MirrorSpec,
-    /// The one that it has in the record, or will get.
-    pub seat: u8,
+    /// The slot that the leg has in the membership, or will get.
+    #[serde(rename = "seat")]
+    pub slot: u8,
     pub introduction: Introduction,
 }
 
 /// A mirror as one of its nodes sees it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Mirror {
-    /// The one that the node has stored.
-    pub record: Record,
+    /// The membership that the node has stored.
+    #[serde(rename = "record")]
+    pub membership: Membership,
     #[schema(value_type = BTreeMap<Uuid, String>)]
     pub peers: BTreeMap<Uuid, SocketAddr>,
     /// A fingerprint of the secret, if the node can unwrap it.
@@ -184,25 +131,26 @@ pub struct Mirror {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Activity {
-    /// It is the head, and its path is accessible to clients.
+    /// The node is the head, and its path is accessible to clients.
     pub serving: bool,
-    /// No head has renewed its lease for a second.
+    /// No head has renewed this leg's lease for a second.
     pub headless: bool,
-    /// It has not been part of the mirror since it was loaded, so it may have been dropped.
+    /// The leg has not been part of the mirror since it was loaded, so it may have been dropped.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unconfirmed: bool,
-    /// What it asks of the controller, as head of this record.
-    pub request: Option<Ask>,
+    /// The change that the node, as head in this epoch, requests from the controller.
+    pub request: Option<ChangeRequest>,
     pub retiring: Option<Uuid>,
     /// The bytes that are yet to be copied to each leg that lacks any, at most.
     pub remaining: BTreeMap<Uuid, u64>,
-    /// The bytes that its leg has read for copies since it was loaded.
+    /// The bytes that the node's leg has read for copies since it was loaded.
     pub copied: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
-pub enum Ask {
+#[schema(as = Ask)]
+pub enum ChangeRequest {
     Drop(Uuid),
     Join(Uuid),
 }
@@ -218,7 +166,7 @@ pub struct Clients {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct ClientHost {
     pub nqn: String,
-    /// Otherwise it has lost its connection, and may come back with its queue.
+    /// If `false`, the host has lost its connection, and may come back with its queue.
     pub connected: bool,
 }
 

@@ -10,10 +10,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use davit_mirror::{
-    Command, Effect, Event, Extent, Failure, Found, Head, Message, Moment, Node, NodeId, Outcome,
-    REGION_SIZE, Record, Request, Ticket, Timing, ToHead, ToLeg,
+    Command, Effect, Event, Extent, Head, Message, Node, REGION_SIZE, Request, RequestError,
+    RequestId, Response, StartupState, Timestamp, Timing, ToHead, ToLeg,
 };
 use davit_spdk::reactor;
+use davit_types::membership::Membership;
 use slab::Slab;
 use tokio::sync::{mpsc, oneshot};
 use uuid::Uuid;
@@ -35,29 +36,29 @@ const LONGEST_PARTING: Duration = Duration::from_secs(1);
 /// While clients are busy, no more is sent for copies in one tick.
 const COPIED_PER_TICK: u64 = 2 * REGION_SIZE;
 
-pub type Reply = Result<Outcome<Payload>, Failure>;
+pub type Reply = Result<Response<Payload>, RequestError>;
 
 pub enum Input {
     Event(Event<Payload>),
     Request(Request<Payload>, oneshot::Sender<Reply>),
     Told {
-        record: Arc<Record>,
+        membership: Arc<Membership>,
         peers: BTreeMap<Uuid, SocketAddr>,
-        retire: Option<NodeId>,
+        retire: Option<Uuid>,
     },
-    Called(NodeId, Ipv6Addr, Secret, Box<Connection>),
+    Called(Uuid, Ipv6Addr, Secret, Box<Connection>),
     /// These three name a line.
     Connected(u64),
     Heard(u64, Frame),
     Lost(u64, io::Error),
     Compare(Extent, oneshot::Sender<Verdict>),
     /// The digest that a head, which may be this one, has asked for.
-    Answer(NodeId, Frame),
+    Answer(Uuid, Frame),
     Stop,
 }
 
 pub struct Engine {
-    id: NodeId,
+    id: Uuid,
     mirror: Arc<Mirror>,
     rules: Node<Payload>,
     events: VecDeque<Event<Payload>>,
@@ -69,7 +70,7 @@ pub struct Engine {
     reporter: Reporter,
     comparisons: Comparisons,
     /// The record that names the next head, and when it counts at the latest.
-    parting: Option<(Arc<Record>, Moment)>,
+    parting: Option<(Arc<Membership>, Timestamp)>,
     /// What may yet be copied in this tick, if clients were busy in the last.
     allowance: Option<u64>,
 }
@@ -82,11 +83,11 @@ impl Engine {
         errands: Errands,
         mut inputs: mpsc::UnboundedReceiver<Input>,
     ) {
-        let (journal, marks) = Journal::load(errands.clone(), setup.past).await;
-        let (now, size) = (reactor::since_boot(), setup.standing.record.size);
-        let found = Found {
-            standing: setup.standing,
-            marks,
+        let (journal, bitmap) = Journal::load(errands.clone(), setup.past).await;
+        let (now, size) = (reactor::since_boot(), setup.standing.membership.size);
+        let found = StartupState {
+            state: setup.standing,
+            bitmap,
             same_boot: journal.is_of_this_boot(),
             snapshots: setup.snapshots,
         };
@@ -120,18 +121,18 @@ impl Engine {
         let _once = engine.mirror.stopped.set(());
     }
 
-    fn take(&mut self, input: Input, now: Moment) {
+    fn take(&mut self, input: Input, now: Timestamp) {
         match input {
             Input::Event(Event::Tick) => self.tick(now),
             Input::Event(event) => self.events.push_back(event),
             Input::Request(request, reply) => self.submit(request, reply, now),
             Input::Told {
-                record,
+                membership,
                 peers,
                 retire,
             } => {
                 self.peers.addresses = peers;
-                self.learn(record, now);
+                self.learn(membership, now);
                 self.reporter.retire(retire);
             }
             Input::Called(from, host, secret, connection) => {
@@ -150,7 +151,7 @@ impl Engine {
         }
     }
 
-    fn tick(&mut self, now: Moment) {
+    fn tick(&mut self, now: Timestamp) {
         self.allowance = self
             .mirror
             .is_busy
@@ -165,50 +166,54 @@ impl Engine {
         self.events.push_back(Event::Tick);
     }
 
-    fn submit(&mut self, request: Request<Payload>, reply: oneshot::Sender<Reply>, now: Moment) {
+    fn submit(&mut self, request: Request<Payload>, reply: oneshot::Sender<Reply>, now: Timestamp) {
         if self.parting.is_some() || self.reporter.has_given_up(now) {
-            return drop(reply.send(Err(Failure::NotHead)));
+            return drop(reply.send(Err(RequestError::NotHead)));
         }
         if let Request::Write { extent, .. } = &request {
             self.comparisons.touch(extent.region());
         }
-        let ticket = Ticket(self.clients.insert(Some(reply)) as u64);
-        self.events.push_back(Event::Submitted { ticket, request });
+        let request_id = RequestId(self.clients.insert(Some(reply)) as u64);
+        self.events.push_back(Event::Submitted {
+            request_id,
+            request,
+        });
     }
 
     /// The next head would copy every marked region before it completes a flush, so this one
     /// first stops writing and clears its marks. To the rules, the record is merely late.
-    fn learn(&mut self, record: Arc<Record>, now: Moment) {
-        let is_news = record.epoch > self.rules.record().epoch;
-        if !(is_news && record.head != self.id && self.rules.is_serving(now)) {
-            self.events.push_back(Event::Recorded(record));
+    fn learn(&mut self, membership: Arc<Membership>, now: Timestamp) {
+        let is_news = membership.epoch > self.rules.membership().epoch;
+        if !(is_news && membership.head != self.id && self.rules.is_serving(now)) {
+            self.events.push_back(Event::NewMembership(membership));
         } else if self.parting.is_none() {
-            self.parting = Some((record, now + LONGEST_PARTING));
+            self.parting = Some((membership, now + LONGEST_PARTING));
         }
     }
 
-    fn part(&mut self, now: Moment) {
-        let is_untidy = self.rules.head().is_some_and(Head::is_untidy);
+    fn part(&mut self, now: Timestamp) {
+        let has_bits_to_clear = self.rules.head().is_some_and(Head::has_bits_to_clear);
         match self
             .parting
-            .take_if(|(_, deadline)| !is_untidy || now > *deadline)
+            .take_if(|(_, deadline)| !has_bits_to_clear || now > *deadline)
         {
-            Some((record, _)) => {
-                let others = record.members().filter(|it| it.node != self.id);
+            Some((membership, _)) => {
+                let others = membership.legs_by_slot().filter(|it| it.node != self.id);
                 for member in others {
-                    let news = Frame::Rule(Message::Recorded(Arc::clone(&record)));
+                    let news = Frame::Rule(Message::NewMembership(Arc::clone(&membership)));
                     self.peers.send_over(member.node, true, news);
                 }
-                self.events.push_back(Event::Recorded(record));
+                self.events.push_back(Event::NewMembership(membership));
             }
-            None => self.events.push_back(Event::Tidy),
+            None => self.events.push_back(Event::ClearBitmap),
         }
     }
 
-    fn receive(&mut self, from: NodeId, frame: Frame) {
+    fn receive(&mut self, from: Uuid, frame: Frame) {
         match frame {
             // A former leg goes on calling itself one, so that nobody takes it for a new one.
-            Frame::Rule(Message::Recorded(record)) if record.state(self.id).is_none() => {}
+            Frame::Rule(Message::NewMembership(membership))
+                if membership.state(self.id).is_none() => {}
             Frame::Rule(message) => self.events.push_back(Event::Received { from, message }),
             Frame::Fingerprint { serial, extent } => {
                 let mirror = Arc::clone(&self.mirror);
@@ -220,7 +225,7 @@ impl Engine {
         }
     }
 
-    fn send(&mut self, to: NodeId, frame: Frame) {
+    fn send(&mut self, to: Uuid, frame: Frame) {
         match to == self.id {
             true => self.receive(to, frame),
             false => self.peers.send(to, frame),
@@ -234,19 +239,19 @@ impl Engine {
         }
     }
 
-    fn compare(&mut self, extent: Extent, reply: oneshot::Sender<Verdict>, now: Moment) {
+    fn compare(&mut self, extent: Extent, reply: oneshot::Sender<Verdict>, now: Timestamp) {
         let Some(head) = self.rules.head().filter(|head| head.is_serving(now)) else {
             return;
         };
-        let (legs, region) = (self.rules.record().in_sync(), extent.region());
-        let count = self.rules.record().in_sync().count();
+        let (legs, region) = (self.rules.membership().in_sync(), extent.region());
+        let count = self.rules.membership().in_sync().count();
         let serial = self
             .comparisons
-            .begin(region, head.is_marked(region), count, reply);
+            .begin(region, head.is_dirty(region), count, reply);
         legs.for_each(|node| self.send(node, Frame::Fingerprint { serial, extent }));
     }
 
-    fn settle(&mut self, now: Moment) {
+    fn settle(&mut self, now: Timestamp) {
         self.handle_events(now);
         if self.parting.is_some() {
             self.part(now);
@@ -265,7 +270,7 @@ impl Engine {
         }
     }
 
-    fn handle_events(&mut self, now: Moment) {
+    fn handle_events(&mut self, now: Timestamp) {
         let mut effects = std::mem::take(&mut self.effects);
         while let Some(event) = self.events.pop_front() {
             self.rules.handle(now, event, &mut effects);
@@ -278,17 +283,17 @@ impl Engine {
         self.effects = effects;
     }
 
-    fn carry_out(&mut self, effect: Effect<Payload>, now: Moment) {
+    fn carry_out(&mut self, effect: Effect<Payload>, now: Timestamp) {
         match effect {
             Effect::Send { to, message } => {
                 self.observe(&message, now);
                 self.send(to, Frame::Rule(message));
             }
-            Effect::Work(task) => self.workshop.work(task),
+            Effect::Run(task) => self.workshop.work(task),
             Effect::Store(standing) => self.workshop.store(standing),
-            Effect::Ask { seen, change } => self.reporter.ask(seen, change, now),
-            Effect::Complete { ticket, result } => {
-                let place = usize::try_from(ticket.0).unwrap_or(usize::MAX);
+            Effect::RequestChange { seen, change } => self.reporter.ask(seen, change, now),
+            Effect::Complete { request_id, result } => {
+                let place = usize::try_from(request_id.0).unwrap_or(usize::MAX);
                 if let Some(Some(reply)) = self.clients.try_remove(place) {
                     let _abandoned = reply.send(result);
                 }
@@ -296,7 +301,7 @@ impl Engine {
         }
     }
 
-    fn observe(&mut self, message: &Message<Payload>, now: Moment) {
+    fn observe(&mut self, message: &Message<Payload>, now: Timestamp) {
         match message {
             Message::ToHead(ToHead::Renewed { .. }) => self.reporter.note_lease(now),
             Message::ToLeg(ToLeg::Call {
@@ -305,7 +310,7 @@ impl Engine {
             }) if data.is_copy() => {
                 self.allowance = self.allowance.map(|it| it.saturating_sub(data.weight()));
                 if self.allowance == Some(0) {
-                    self.events.push_back(Event::Yield);
+                    self.events.push_back(Event::Throttle);
                 }
             }
             _ => {}

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use davit_format::JournalHome;
-use davit_mirror::{SnapshotId, Standing};
+use davit_mirror::PersistedState;
 use davit_spdk::{Errno, Result};
+use davit_types::membership::SnapshotId;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::drive::Leg;
@@ -13,7 +14,7 @@ use crate::medium::Medium;
 type Done<T> = oneshot::Sender<Result<T>>;
 
 pub enum Errand {
-    Store(Standing, Done<()>),
+    Store(PersistedState, Done<()>),
     Snapshot(SnapshotId, Done<()>),
     OpenSnapshot(SnapshotId, Done<Arc<Leg>>),
     FindJournal(Done<Option<Home>>),

@@ -41,7 +41,7 @@ impl Frame {
                 Message::ToLeg(ToLeg::Call {
                     command: Command::Write { .. },
                     ..
-                }) | Message::ToHead(ToHead::Answered {
+                }) | Message::ToHead(ToHead::Replied {
                     result: Ok(Some(_)),
                     ..
                 })
@@ -82,38 +82,36 @@ mod tests {
     use std::sync::Arc;
 
     use davit_mirror::*;
+    use davit_types::membership::*;
+    use uuid::Uuid;
 
     use super::*;
 
     fn samples() -> Vec<Frame> {
         let (session, job) = (Token { run: 1, serial: 2 }, JobId(3));
-        let (extent, marks) = (Extent::new(0..4).unwrap(), Regions::from(vec![5]));
+        let (extent, bitmap) = (Extent::new(0..4).unwrap(), RegionSet::from(vec![5]));
         let id = SnapshotId {
-            epoch: Epoch(6),
-            serial: 7,
+            epoch: 6,
+            uuid: Uuid::from_u128(7),
             size: 8,
         };
-        let member = |state| {
-            Some(Member {
-                node: NodeId(9),
-                state,
-            })
-        };
-        let record = Arc::new(Record {
-            epoch: Epoch(10),
-            head: NodeId(9),
-            legs: [
-                member(LegState::InSync),
-                member(LegState::Syncing),
-                member(LegState::Out),
-                None,
-            ],
+        let (node, states) = (
+            Uuid::from_u128(9),
+            [LegState::InSync, LegState::Syncing, LegState::Out],
+        );
+        let legs = (0..)
+            .zip(states)
+            .map(|(slot, state)| Leg { node, slot, state });
+        let membership = Arc::new(Membership {
+            epoch: 10,
+            head: node,
+            legs: legs.collect(),
             size: 11,
             snapshots: vec![id],
             gaps: vec![Gap {
-                after: Epoch(1),
-                before: Epoch(5),
-                legs: vec![NodeId(9)],
+                after: 1,
+                before: 5,
+                legs: vec![node],
             }],
         });
         let commands = [
@@ -127,23 +125,23 @@ mod tests {
                 durable: true,
             },
             Command::Flush,
-            Command::Vouch,
-            Command::Unmark(marks.clone()),
+            Command::MarkClean,
+            Command::ClearBits(bitmap.clone()),
             Command::Snapshot(id),
         ];
         let results = [
             Ok(Some(Payload::zeros())),
-            Err(Fault::Full),
-            Err(Fault::Drive),
+            Err(DriveError::Full),
+            Err(DriveError::Io),
         ];
         let to_leg = [
             ToLeg::Open {
                 attempt: session,
-                record: record.clone(),
+                membership: membership.clone(),
             },
             ToLeg::Renew {
                 session,
-                record: record.clone(),
+                membership: membership.clone(),
             },
             ToLeg::Release { after: session },
         ];
@@ -151,8 +149,8 @@ mod tests {
             ToHead::Opened {
                 attempt: session,
                 session,
-                marks,
-                whole: true,
+                bitmap,
+                clean: true,
                 size: 11,
                 snapshots: vec![id],
             },
@@ -164,14 +162,14 @@ mod tests {
             job,
             command,
         });
-        let answers = results.map(|result| ToHead::Answered {
+        let answers = results.map(|result| ToHead::Replied {
             session,
             job,
             result,
         });
         (to_leg.into_iter().chain(calls).map(Message::ToLeg))
             .chain(to_head.into_iter().chain(answers).map(Message::ToHead))
-            .chain([Message::Recorded(record)])
+            .chain([Message::NewMembership(membership)])
             .map(Frame::Rule)
             .chain([
                 Frame::Fingerprint { serial: 12, extent },

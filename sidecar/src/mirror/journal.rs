@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use davit_format::{JOURNAL_PAGE_SIZE, Marks, WORDS_PER_JOURNAL_PAGE};
-use davit_mirror::{Region, Regions};
+use davit_mirror::{Region, RegionSet};
 use davit_spdk::{Errno, Result, reactor};
 use futures_util::future::join_all;
 use tokio::sync::{Mutex, mpsc};
@@ -48,7 +48,7 @@ struct Stored {
 
 impl Journal {
     /// Also gives the marks, if they are known.
-    pub async fn load(errands: Errands, past: Past) -> (Self, Option<Regions>) {
+    pub async fn load(errands: Errands, past: Past) -> (Self, Option<RegionSet>) {
         let (mut found, mut home) = (None, None);
         if past == Past::Clean {
             let (boot, words) = (*BOOT, Vec::new());
@@ -89,7 +89,7 @@ impl Journal {
         self.commit().await
     }
 
-    pub async fn unmark(&self, regions: &Regions) -> Result<()> {
+    pub async fn unmark(&self, regions: &RegionSet) -> Result<()> {
         for (index, bits) in regions.words().iter().enumerate() {
             self.change_word(index, |word| word & !bits);
         }

@@ -6,9 +6,10 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use davit_mirror::{Moment, NodeId, Token};
+use davit_mirror::{Timestamp, Token};
 use davit_spdk::reactor::{self, Socket};
 use tokio::sync::{mpsc, oneshot};
+use uuid::Uuid;
 
 use super::buffer::Buffer;
 use super::cipher::{Cipher, RECORD_PAYLOAD};
@@ -27,14 +28,14 @@ const FIRST_READ: usize = 4096;
 /// Dropping it hangs up.
 pub struct Line {
     pub id: u64,
-    pub node: NodeId,
+    pub node: Uuid,
     pub is_dialled: bool,
     /// Whether its handshake is over.
     pub is_connected: bool,
     /// The one that it was made under, and when it ends if the mirror has another by now.
     pub secret: Secret,
-    pub ends: Option<Moment>,
-    pub heard: Moment,
+    pub ends: Option<Timestamp>,
+    pub heard: Timestamp,
     /// The last that the peer's leg has opened over it.
     pub session: Option<Token>,
     outbox: mpsc::UnboundedSender<Frame>,
@@ -43,7 +44,7 @@ pub struct Line {
 
 impl Line {
     pub fn open(
-        (id, node, is_dialled): (u64, NodeId, bool),
+        (id, node, is_dialled): (u64, Uuid, bool),
         secret: Secret,
         connection: impl Future<Output = io::Result<Connection>> + 'static,
         mirror: Arc<Mirror>,

@@ -30,9 +30,10 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use davit_mirror::{
-    Extent, Failure, Fault, NodeId, Outcome, REGION_SIZE, Record, Request, SnapshotId, Standing,
+    DriveError, Extent, PersistedState, REGION_SIZE, Request, RequestError, Response,
 };
 use davit_spdk::{Buffer, Errno, Result, reactor};
+use davit_types::membership::{Membership, SnapshotId};
 use davit_types::mirror::Activity;
 use futures_util::future::join_all;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
@@ -67,11 +68,11 @@ pub struct Mirror {
 
 pub struct Setup {
     pub volume: Uuid,
-    pub node: NodeId,
+    pub node: Uuid,
     /// Without one it neither calls its peers nor answers them.
     pub secret: Option<Secret>,
     pub leg: Arc<Leg>,
-    pub standing: Standing,
+    pub standing: PersistedState,
     pub peers: BTreeMap<Uuid, SocketAddr>,
     pub snapshots: Vec<SnapshotId>,
     pub past: Past,
@@ -97,7 +98,7 @@ pub enum Ending {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Report {
     /// The one that `activity` is about. It is stored.
-    pub record: Arc<Record>,
+    pub membership: Arc<Membership>,
     pub activity: Activity,
 }
 
@@ -117,7 +118,7 @@ impl Mirror {
             permit: Permit::default(),
             is_busy: AtomicBool::new(false),
             report: watch::Sender::new(Report {
-                record: Arc::clone(&setup.standing.record),
+                membership: Arc::clone(&setup.standing.membership),
                 activity: Activity::default(),
             }),
             stopping: SetOnce::new(),
@@ -146,10 +147,15 @@ impl Mirror {
         self.report.subscribe()
     }
 
-    pub fn tell(&self, record: Record, peers: BTreeMap<Uuid, SocketAddr>, retire: Option<NodeId>) {
-        let record = Arc::new(record);
+    pub fn tell(
+        &self,
+        membership: Membership,
+        peers: BTreeMap<Uuid, SocketAddr>,
+        retire: Option<Uuid>,
+    ) {
+        let membership = Arc::new(membership);
         self.post(Input::Told {
-            record,
+            membership,
             peers,
             retire,
         });
@@ -198,7 +204,7 @@ impl Mirror {
     async fn read_any_leg(&self, bytes: &mut [u8], offset: u64) -> Result<()> {
         let extent = extent(offset..offset + bytes.len() as u64)?;
         match self.submit(Request::Read(extent)).await.map_err(errno)? {
-            Outcome::Data(payload) => payload.copy_to(bytes),
+            Response::Data(payload) => payload.copy_to(bytes),
             _ => Err(Errno::EIO),
         }
     }
@@ -246,11 +252,10 @@ impl Mirror {
         self.change(Request::Flush).await
     }
 
-    pub async fn snapshot(&self, uuid: Uuid) -> Result<SnapshotId, Failure> {
-        let serial = uuid.as_u128();
-        match self.submit(Request::Snapshot { serial }).await? {
-            Outcome::Snapshot(id) => Ok(id),
-            _ => Err(Fault::Drive.into()),
+    pub async fn snapshot(&self, uuid: Uuid) -> Result<SnapshotId, RequestError> {
+        match self.submit(Request::Snapshot { uuid }).await? {
+            Response::Snapshot(id) => Ok(id),
+            _ => Err(DriveError::Io.into()),
         }
     }
 
@@ -262,7 +267,7 @@ impl Mirror {
     async fn submit(&self, request: Request<Payload>) -> Reply {
         let (reply, answer) = oneshot::channel();
         self.post(Input::Request(request, reply));
-        answer.await.unwrap_or(Err(Failure::NotHead))
+        answer.await.unwrap_or(Err(RequestError::NotHead))
     }
 
     fn note_client(&self) {
@@ -280,11 +285,11 @@ fn extent(bytes: Range<u64>) -> Result<Extent> {
     Extent::new(bytes).ok_or(Errno::EINVAL)
 }
 
-fn errno(failure: Failure) -> Errno {
+fn errno(failure: RequestError) -> Errno {
     match failure {
-        Failure::Fault(Fault::Full) => Errno::ENOSPC,
-        Failure::Fault(Fault::Drive) => Errno::EIO,
+        RequestError::Drive(DriveError::Full) => Errno::ENOSPC,
+        RequestError::Drive(DriveError::Io) => Errno::EIO,
         // A client may hear of growth a moment before the head does.
-        Failure::NotHead | Failure::PastEnd | Failure::Unsettled => Errno::ENOLINK,
+        RequestError::NotHead | RequestError::PastEnd | RequestError::Resyncing => Errno::ENOLINK,
     }
 }

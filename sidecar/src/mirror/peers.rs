@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_mirror::{Event, Message, Moment, NodeId, ToHead};
+use davit_mirror::{Event, Message, Timestamp, ToHead};
 use davit_types::mirror::peer_address;
 use uuid::Uuid;
 
@@ -30,7 +30,7 @@ pub struct Peers {
     lines: Vec<Line>,
     last_id: u64,
     /// Those whose trouble has been logged.
-    troubled: Vec<NodeId>,
+    troubled: Vec<Uuid>,
 }
 
 impl Peers {
@@ -49,12 +49,12 @@ impl Peers {
         }
     }
 
-    pub fn send(&mut self, to: NodeId, frame: Frame) {
+    pub fn send(&mut self, to: Uuid, frame: Frame) {
         self.send_over(to, frame.is_question(), frame);
     }
 
     /// Without a way to the node, the frame is lost.
-    pub fn send_over(&mut self, to: NodeId, dialled: bool, frame: Frame) {
+    pub fn send_over(&mut self, to: Uuid, dialled: bool, frame: Frame) {
         if dialled && self.line_to(to, dialled).is_none() {
             self.dial(to);
         }
@@ -64,15 +64,15 @@ impl Peers {
     }
 
     /// There are two only while a secret is being replaced.
-    fn line_to(&mut self, node: NodeId, dialled: bool) -> Option<&mut Line> {
+    fn line_to(&mut self, node: Uuid, dialled: bool) -> Option<&mut Line> {
         let lines = self.lines.iter_mut();
         lines
             .filter(|line| (line.node, line.is_dialled) == (node, dialled))
             .max_by_key(|line| (line.is_connected, line.id))
     }
 
-    fn dial(&mut self, to: NodeId) {
-        if let Some(address) = self.addresses.get(&Uuid::from_u128(to.0))
+    fn dial(&mut self, to: Uuid) {
+        if let Some(address) = self.addresses.get(&to)
             && let Some(host) = self.host_of(self.switchboard.node)
             && let Some(secret) = self.mirror.secret()
         {
@@ -84,10 +84,8 @@ impl Peers {
 
     /// A node keeps its UUID when it migrates, and its old self may still run with stale data. That
     /// one has never been told of its new host.
-    pub fn accept(&mut self, from: NodeId, host: Ipv6Addr, secret: Secret, connection: Connection) {
-        if self.host_of(Uuid::from_u128(from.0)) != Some(host)
-            || self.mirror.secret() != Some(secret)
-        {
+    pub fn accept(&mut self, from: Uuid, host: Ipv6Addr, secret: Secret, connection: Connection) {
+        if self.host_of(from) != Some(host) || self.mirror.secret() != Some(secret) {
             return;
         }
         self.lines
@@ -96,7 +94,7 @@ impl Peers {
     }
 
     /// Sets an end to the lines of a former secret, and dials again for each until then.
-    pub fn follow_secret(&mut self, now: Moment) {
+    pub fn follow_secret(&mut self, now: Timestamp) {
         let (secret, mut outdated) = (self.mirror.secret(), Vec::new());
         for line in self.lines.iter_mut().filter(|it| Some(it.secret) != secret) {
             line.ends.get_or_insert(now + OVERLAP);
@@ -135,7 +133,7 @@ impl Peers {
 
     fn add(
         &mut self,
-        node: NodeId,
+        node: Uuid,
         dialled: bool,
         secret: Secret,
         connection: impl Future<Output = io::Result<Connection>> + 'static,
@@ -147,7 +145,7 @@ impl Peers {
     }
 
     /// Says who sent a frame, unless its line has been given up.
-    pub fn hear(&mut self, id: u64, frame: &Frame, now: Moment) -> Option<NodeId> {
+    pub fn hear(&mut self, id: u64, frame: &Frame, now: Timestamp) -> Option<Uuid> {
         let line = self.lines.iter_mut().find(|line| line.id == id)?;
         line.heard = now;
         let (node, dialled) = (line.node, line.is_dialled);
@@ -167,7 +165,7 @@ impl Peers {
             && self.mirror.report().activity.serving
         {
             self.troubled.push(line.node);
-            let (volume, node) = (self.mirror.volume, Uuid::from_u128(line.node.0));
+            let (volume, node) = (self.mirror.volume, line.node);
             tracing::warn!("volume {volume} cannot reach its leg on node {node}: {error}");
         }
         let session = line.session?;
@@ -177,7 +175,7 @@ impl Peers {
         })
     }
 
-    pub fn expired(&self, now: Moment) -> Vec<u64> {
+    pub fn expired(&self, now: Timestamp) -> Vec<u64> {
         let is_over = |line: &&Line| {
             now > line.heard + LONGEST_SILENCE || line.ends.is_some_and(|end| now >= end)
         };

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
-use davit_mirror::Moment;
+use davit_mirror::Timestamp;
 use davit_spdk::reactor;
 
 #[derive(Default)]
@@ -16,7 +16,7 @@ pub struct Permit {
 
 impl Permit {
     /// Only the engine calls it.
-    pub fn set(&self, until: Option<Moment>) {
+    pub fn set(&self, until: Option<Timestamp>) {
         let until = until.map_or(0, milliseconds);
         if self.until.load(SeqCst) != until {
             self.until.store(until, SeqCst);
@@ -35,6 +35,6 @@ impl Permit {
     }
 }
 
-fn milliseconds(moment: Moment) -> u64 {
+fn milliseconds(moment: Timestamp) -> u64 {
     moment.as_secs() * 1000 + u64::from(moment.subsec_millis())
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_mirror::{Change, Epoch, Moment, Node, NodeId};
-use davit_types::mirror::{Activity, Ask};
+use davit_mirror::{Change, Node, Timestamp};
+use davit_types::mirror::{Activity, ChangeRequest};
 use uuid::Uuid;
 
 use super::Report;
@@ -19,17 +19,17 @@ const PROGRESS: Duration = Duration::from_secs(1);
 
 pub struct Reporter {
     /// Until when this node holds requests as head.
-    holds_until: Option<Moment>,
-    became_head: Option<Moment>,
-    leased: Moment,
-    asked: Option<(Epoch, Ask, Moment)>,
-    retiring: Option<NodeId>,
-    told: Option<(Epoch, Activity)>,
-    progress_due: Moment,
+    holds_until: Option<Timestamp>,
+    became_head: Option<Timestamp>,
+    leased: Timestamp,
+    asked: Option<(u64, ChangeRequest, Timestamp)>,
+    retiring: Option<Uuid>,
+    told: Option<(u64, Activity)>,
+    progress_due: Timestamp,
 }
 
 impl Reporter {
-    pub fn new(now: Moment) -> Self {
+    pub fn new(now: Timestamp) -> Self {
         Self {
             holds_until: None,
             became_head: None,
@@ -41,46 +41,47 @@ impl Reporter {
         }
     }
 
-    pub fn has_given_up(&self, now: Moment) -> bool {
+    pub fn has_given_up(&self, now: Timestamp) -> bool {
         let first = self.became_head.map(|since| since + LONGEST_HOLD);
         self.holds_until.or(first).is_some_and(|until| now > until)
     }
 
-    pub fn note_lease(&mut self, now: Moment) {
+    pub fn note_lease(&mut self, now: Timestamp) {
         self.leased = now;
     }
 
-    pub fn ask(&mut self, seen: Epoch, change: Change, now: Moment) {
+    pub fn ask(&mut self, seen: u64, change: Change, now: Timestamp) {
         let ask = match change {
-            Change::Drop(node) => Ask::Drop(uuid(node)),
-            Change::Join(node) => Ask::Join(uuid(node)),
+            Change::Drop(node) => ChangeRequest::Drop(node),
+            Change::Join(node) => ChangeRequest::Join(node),
             _ => return,
         };
         self.asked = Some((seen, ask, now));
     }
 
-    pub fn retire(&mut self, node: Option<NodeId>) {
+    pub fn retire(&mut self, node: Option<Uuid>) {
         self.retiring = node;
     }
 
-    pub fn retiring(&self) -> Option<NodeId> {
+    pub fn retiring(&self) -> Option<Uuid> {
         self.retiring
     }
 
     /// Gives a report if there is news.
-    pub fn review(&mut self, rules: &Node<Payload>, copied: u64, now: Moment) -> Option<Report> {
-        let (record, head) = (rules.record(), rules.head());
+    pub fn review(&mut self, rules: &Node<Payload>, copied: u64, now: Timestamp) -> Option<Report> {
+        let (membership, head) = (rules.membership(), rules.head());
         self.became_head = head.map(|_| self.became_head.unwrap_or(now));
         let renewed = rules.is_serving(now).then(|| now + LONGEST_HOLD);
         self.holds_until = head.and(renewed.or(self.holds_until));
-        let is_current =
-            |(seen, _, at): &(Epoch, Ask, Moment)| *seen == record.epoch && now < *at + LAPSE;
+        let is_current = |(seen, _, at): &(u64, ChangeRequest, Timestamp)| {
+            *seen == membership.epoch && now < *at + LAPSE
+        };
         let mut activity = Activity {
             serving: self.holds_until.is_some_and(|until| now <= until),
             headless: now > self.leased + LAPSE,
             unconfirmed: !rules.is_confirmed(),
             request: self.asked.filter(is_current).map(|(_, ask, _)| ask),
-            retiring: self.retiring.map(uuid),
+            retiring: self.retiring,
             remaining: Default::default(),
             copied,
         };
@@ -88,8 +89,8 @@ impl Reporter {
             let flags = [it.serving, it.headless, it.unconfirmed];
             (flags, it.request, it.retiring)
         };
-        let is_old = |(epoch, told): &(Epoch, Activity)| {
-            *epoch == record.epoch && gist(told) == gist(&activity)
+        let is_old = |(epoch, told): &(u64, Activity)| {
+            *epoch == membership.epoch && gist(told) == gist(&activity)
         };
         if now < self.progress_due && self.told.as_ref().is_some_and(is_old) {
             return None;
@@ -97,15 +98,11 @@ impl Reporter {
         self.progress_due = now + PROGRESS;
         let backlog = head.into_iter().flat_map(|head| head.backlog());
         let lacking = backlog.filter(|(_, bytes)| *bytes > 0);
-        activity.remaining = lacking.map(|(node, bytes)| (uuid(node), bytes)).collect();
-        let before = self.told.replace((record.epoch, activity.clone()));
+        activity.remaining = lacking.map(|(node, bytes)| (node, bytes)).collect();
+        let before = self.told.replace((membership.epoch, activity.clone()));
         (before != self.told).then(|| Report {
-            record: Arc::clone(record),
+            membership: Arc::clone(membership),
             activity,
         })
     }
-}
-
-fn uuid(node: NodeId) -> Uuid {
-    Uuid::from_u128(node.0)
 }

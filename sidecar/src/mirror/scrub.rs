@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use davit_mirror::{Extent, Failure, REGION_SIZE, Region};
+use davit_mirror::{Extent, REGION_SIZE, Region, RequestError};
 use davit_spdk::reactor;
 use davit_types::mirror::Scrub;
 use tokio::sync::oneshot;
@@ -23,17 +23,17 @@ pub enum Verdict {
 
 impl Mirror {
     /// It rests as long as it works while clients are busy.
-    pub async fn scrub(&self, bytes: Range<u64>) -> Result<Scrub, Failure> {
-        let size = self.report().record.size;
+    pub async fn scrub(&self, bytes: Range<u64>) -> Result<Scrub, RequestError> {
+        let size = self.report().membership.size;
         let (mut scrub, start) = (Scrub::default(), bytes.start / REGION_SIZE * REGION_SIZE);
         for region in crate::drive::cut(start..bytes.end.min(size), REGION_SIZE) {
             let (length, started) = (region.end - region.start, Instant::now());
             let (reply, verdict) = oneshot::channel();
             self.post(Input::Compare(
-                Extent::new(region.clone()).ok_or(Failure::PastEnd)?,
+                Extent::new(region.clone()).ok_or(RequestError::PastEnd)?,
                 reply,
             ));
-            match verdict.await.map_err(|_| Failure::Unsettled)? {
+            match verdict.await.map_err(|_| RequestError::Resyncing)? {
                 Verdict::Equal => scrub.equal += length,
                 Verdict::Changing => scrub.skipped += length,
                 Verdict::Different => {
@@ -68,14 +68,14 @@ impl Comparisons {
     pub fn begin(
         &mut self,
         region: Region,
-        is_marked: bool,
+        is_dirty: bool,
         legs: usize,
         reply: oneshot::Sender<Verdict>,
     ) -> u64 {
         self.last += 1;
         let comparison = Comparison {
             region,
-            is_touched: is_marked,
+            is_touched: is_dirty,
             legs,
             digests: Vec::new(),
             reply,
@@ -123,7 +123,7 @@ mod tests {
     #[test]
     fn a_difference_counts_only_where_nothing_was_written() {
         let [one, other] = [Some([1; 32]), Some([2; 32])];
-        for (digests, is_marked, written, wanted) in [
+        for (digests, is_dirty, written, wanted) in [
             ([one, one], true, 7, Verdict::Equal),
             ([one, other], false, 8, Verdict::Different),
             ([None, None], false, 8, Verdict::Different),
@@ -131,7 +131,7 @@ mod tests {
             ([one, other], false, 7, Verdict::Changing),
         ] {
             let (mut all, (reply, mut verdict)) = (Comparisons::default(), oneshot::channel());
-            let serial = all.begin(Region(7), is_marked, 2, reply);
+            let serial = all.begin(Region(7), is_dirty, 2, reply);
             all.answer(serial, digests[0]);
             all.touch(Region(written));
             assert!(verdict.try_recv().is_err());

@@ -13,7 +13,6 @@ use std::net::{Ipv6Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
 use std::time::Duration;
 
-use davit_mirror::NodeId;
 use davit_sidecar_protocol::PEER_PROTOCOL;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
@@ -71,10 +70,10 @@ impl Switchboard {
         &self,
         (volume, secret): (Uuid, Secret),
         host: Ipv6Addr,
-        to: NodeId,
+        to: Uuid,
         address: SocketAddr,
     ) -> impl Future<Output = io::Result<Connection>> + use<> {
-        let ids = [volume, self.node, Uuid::from_u128(to.0)].map(Uuid::into_bytes);
+        let ids = [volume, self.node, to].map(Uuid::into_bytes);
         let hello: Hello = [self.greeting, ids[0], ids[1], ids[2], host.octets()];
         let call = async move {
             let mut stream = TcpStream::connect(address).await?;
@@ -149,7 +148,7 @@ impl Switchboard {
             cipher: answering.finish(&confirmation)?,
             stream: stream.into_std()?,
         };
-        let (caller, host) = (NodeId(caller.as_u128()), host.into_bytes().into());
+        let (caller, host) = (caller, host.into_bytes().into());
         mirror.post(Input::Called(caller, host, secret, connection.into()));
         Ok(())
     }

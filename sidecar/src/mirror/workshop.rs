@@ -4,9 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_mirror::{Event, Extent, Fault, SnapshotId, Standing, Step, Task, View};
+use davit_mirror::{DriveError, Event, Extent, PersistedState, Step, Task, View};
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Errno, Result};
+use davit_types::membership::SnapshotId;
 use tokio::sync::Notify;
 
 use super::Mirror;
@@ -20,7 +21,7 @@ thread_local! {
     /// Clients' queue depths bound it.
     static WORKERS: Pool<(Shift, Task<Payload>)> = Pool::new(usize::MAX, async |(shift, task): (Shift, Task<Payload>)| {
         let result = shift.0.carry_out(&task.step).await.map_err(fault);
-        shift.0.mirror.post(Input::Event(Event::Worked { task, result }));
+        shift.0.mirror.post(Input::Event(Event::TaskDone { task, result }));
     });
 }
 
@@ -74,8 +75,8 @@ impl Workshop {
         WORKERS.with(|workers| workers.submit((self.shift(), task)));
     }
 
-    pub fn store(self: &Rc<Self>, standing: Standing) {
-        let (shift, size) = (self.shift(), standing.record.size);
+    pub fn store(self: &Rc<Self>, standing: PersistedState) {
+        let (shift, size) = (self.shift(), standing.membership.size);
         reactor::spawn(async move {
             let this = &shift.0;
             let result = this.errands.run(|done| Errand::Store(standing, done)).await;
@@ -128,9 +129,9 @@ impl Workshop {
                 result => result,
             },
             Step::Flush => leg.flush().await,
-            Step::Mark(regions) => Box::pin(self.journal.mark(regions.clone())).await,
-            Step::Unmark(regions) => Box::pin(self.journal.unmark(regions)).await,
-            Step::NoteBoot => Box::pin(self.journal.note_boot()).await,
+            Step::SetBits(regions) => Box::pin(self.journal.mark(regions.clone())).await,
+            Step::ClearBits(regions) => Box::pin(self.journal.unmark(regions)).await,
+            Step::RecordBoot => Box::pin(self.journal.note_boot()).await,
             Step::Snapshot(id) => self.errands.run(|done| Errand::Snapshot(*id, done)).await,
         }
         .map(|()| None)
@@ -168,9 +169,9 @@ impl Workshop {
     }
 }
 
-fn fault(errno: Errno) -> Fault {
+fn fault(errno: Errno) -> DriveError {
     match errno {
-        Errno::ENOSPC => Fault::Full,
-        _ => Fault::Drive,
+        Errno::ENOSPC => DriveError::Full,
+        _ => DriveError::Io,
     }
 }

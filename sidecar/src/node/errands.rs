@@ -3,13 +3,14 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_mirror::{SnapshotId, Standing};
+use davit_mirror::PersistedState;
 use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Errno, Result};
+use davit_types::membership::SnapshotId;
 use tokio::sync::mpsc;
 use uuid::Uuid;
 
-use super::{Node, Snapshot, standing, wire};
+use super::{Node, Snapshot, membership, wire};
 use crate::drive::Leg;
 use crate::mirror::{Ending, Errand, Mirror};
 
@@ -96,10 +97,17 @@ impl Node {
         }
     }
 
-    async fn store(&self, uuid: Uuid, Standing { record, joining }: &Standing) -> Result<()> {
-        let alone = record.members().count() == 1;
+    async fn store(
+        &self,
+        uuid: Uuid,
+        PersistedState {
+            membership,
+            joining,
+        }: &PersistedState,
+    ) -> Result<()> {
+        let alone = membership.legs.len() == 1;
         let stored = self.amend(uuid, |volume| {
-            standing::store(volume, record, *joining);
+            membership::store(volume, membership, *joining);
             if let Some(mirror) = volume.mirror.as_mut().filter(|_| alone) {
                 mirror.journal = None;
             }
@@ -109,7 +117,7 @@ impl Node {
         let is_disowned = |it: &&Snapshot| {
             it.record.volume == uuid
                 && it.record.epoch.is_some()
-                && record.disowns(standing::snapshot_id(&it.record))
+                && membership.is_obsolete(membership::snapshot_id(&it.record))
         };
         let disowned: Vec<_> = self
             .snapshots
@@ -127,12 +135,9 @@ impl Node {
     }
 
     async fn freeze(&self, volume: Uuid, id: SnapshotId) -> Result<()> {
-        let (volume, uuid) = (
-            self.at_rest(volume).await.map_err(errno)?,
-            Uuid::from_u128(id.serial),
-        );
+        let (volume, uuid) = (self.at_rest(volume).await.map_err(errno)?, id.uuid);
         let mut record = wire::snapshot_record(uuid, uuid.to_string(), &volume.record);
-        (record.epoch, record.size) = (Some(id.epoch.0), id.size);
+        (record.epoch, record.size) = (Some(id.epoch), id.size);
         let drive = volume.drive;
         drive.snapshot(record.volume, &record).await?;
         self.keep_snapshot(Snapshot { record, drive });
@@ -140,8 +145,7 @@ impl Node {
     }
 
     async fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
-        let Snapshot { record, drive } =
-            self.snapshot(Uuid::from_u128(id.serial)).map_err(errno)?;
+        let Snapshot { record, drive } = self.snapshot(id.uuid).map_err(errno)?;
         self.require_at_rest(&drive).map_err(errno)?;
         drive.leg(record.uuid).await
     }

@@ -4,15 +4,17 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use davit_format::{self as format, Record, Secret, VolumeRecord};
-use davit_mirror::{Failure, Fault, LegState};
+use davit_mirror::history::has_diverged;
+use davit_mirror::{DriveError, RequestError};
 use davit_sidecar_protocol as sidecar;
 use davit_sidecar_protocol::CommandError;
 use davit_spdk::reactor;
-use davit_types::mirror::{KeptSnapshot, MirrorSpec, NewLeg, SEATS, Scrub};
+use davit_types::membership::{LegState, MAX_LEGS, SnapshotId};
+use davit_types::mirror::{MirrorSpec, NewLeg, Scrub};
 use uuid::Uuid;
 
 use super::keyring::Keyring;
-use super::standing::{self, node_id};
+use super::membership;
 use super::volumes::Volume;
 use super::{Node, failed, not_stored, wire};
 use crate::export::LANES;
@@ -38,30 +40,32 @@ impl Node {
             drop(records);
             export = Some(self.lock_export(uuid).await?);
         };
-        let (volume, own) = (self.volume(uuid)?, node_id(self.launch.node));
-        let (record, running) = (standing::wished(&spec.record), volume.head.mirror());
-        if record.epoch.0 < volume.record.epoch {
+        let (volume, own) = (self.volume(uuid)?, self.launch.node);
+        let (mut desired, running) = (spec.membership.clone(), volume.head.mirror());
+        // Reports list legs as the drive does.
+        desired.legs.sort_by_key(|leg| leg.slot);
+        if desired.epoch < volume.record.epoch {
             return self.describe(uuid);
         }
         let misfit = |why: &str| Err(CommandError::ForeignRecord(why.to_owned()));
-        let is_news = record.epoch.0 > volume.record.epoch;
+        let is_news = desired.epoch > volume.record.epoch;
         if volume.record.mirror.is_none() {
             return Err(not_introduced());
-        } else if record.is_outrun_by(own, &standing::stored(&volume.record).record) {
+        } else if has_diverged(&desired, own, &membership::load(&volume.record).membership) {
             return misfit("the leg on this node has writes that its history lacks");
-        } else if is_news && record.size < volume.record.size {
+        } else if is_news && desired.size < volume.record.size {
             return Err(CommandError::CannotShrink {
                 size: volume.record.size,
             });
-        } else if running.is_none() && record.state(own) != Some(LegState::InSync) {
+        } else if running.is_none() && desired.state(own) != Some(LegState::InSync) {
             return misfit("its only leg is on this node, and must stay in sync");
         }
         let mut next = volume.record.clone();
-        standing::store(&mut next, &record, Some(own));
+        membership::store(&mut next, &desired, Some(own));
         wire::require_fit(Record::Volume(next))?;
         let volume = self.amend(uuid, |stored| {
             if running.is_none() && is_news {
-                standing::store(stored, &record, None);
+                membership::store(stored, &desired, None);
             }
             note_peers(stored, &spec);
         });
@@ -74,7 +78,7 @@ impl Node {
             started.await.map_err(failed("pause the volume"))?;
         }
         if let Some((mirror, stored)) = volume.head.mirror().zip(volume.record.mirror.as_ref()) {
-            mirror.tell(record, stored.peers.clone(), spec.retire.map(node_id));
+            mirror.tell(desired, stored.peers.clone(), spec.retire);
         }
         drop(records);
         self.describe(uuid)
@@ -96,12 +100,12 @@ impl Node {
             .filter(|it| it.record.volume == record.uuid);
         let setup = Setup {
             volume: record.uuid,
-            node: node_id(self.launch.node),
+            node: self.launch.node,
             secret: self.keyring.open(&stored.secret),
             leg: Arc::clone(leg),
-            standing: standing::stored(record),
+            standing: membership::load(record),
             peers: stored.peers.clone(),
-            snapshots: own.map(|it| standing::snapshot_id(&it.record)).collect(),
+            snapshots: own.map(|it| membership::snapshot_id(&it.record)).collect(),
             past,
         };
         let (mirror, errands) = Mirror::start(setup, &self.switchboard);
@@ -113,7 +117,7 @@ impl Node {
         &self,
         volume: Uuid,
         uuid: Uuid,
-    ) -> Result<KeptSnapshot, CommandError> {
+    ) -> Result<SnapshotId, CommandError> {
         let Volume {
             mut record, drive, ..
         } = self.volume(volume)?;
@@ -125,9 +129,7 @@ impl Node {
             .for_each(|it| it.snapshots.push(kept));
         wire::require_fit(Record::Volume(record))?;
         let taken = mirror.snapshot(uuid).await;
-        taken
-            .map(standing::describe_snapshot)
-            .map_err(|failure| refusal(failure, drive.id))
+        taken.map_err(|failure| refusal(failure, drive.id))
     }
 
     pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, CommandError> {
@@ -186,18 +188,18 @@ pub fn enlist(
     leg.mirror
         .check()
         .map_err(|error| CommandError::Malformed(error.to_string()))?;
-    let record = standing::wished(&leg.mirror.record);
-    if record.size != volume.size || record.head == node_id(node) || leg.seat >= SEATS {
+    let desired = &leg.mirror.membership;
+    if desired.size != volume.size || desired.head == node || leg.slot >= MAX_LEGS {
         let why = "a new leg has the record's size and a seat, and is not the head";
         return Err(CommandError::ForeignRecord(why.to_owned()));
     }
     // A client may still hold the ids of the leg that had the seat before.
-    let lane = leg.seat + SEATS * (record.epoch.0.to_le_bytes()[0] % (LANES / SEATS));
+    let lane = leg.slot + MAX_LEGS * (desired.epoch.to_le_bytes()[0] % (LANES / MAX_LEGS));
     volume.mirror = Some(blank(keyring.wrap(&leg.introduction.secret)?, lane));
-    standing::store(volume, &record, None);
+    membership::store(volume, desired, None);
     note_peers(volume, &leg.mirror);
     wire::require_fit(Record::Volume(volume.clone()))?;
-    Ok(match record.state(node_id(node)) {
+    Ok(match desired.state(node) {
         Some(LegState::InSync) => Past::Clean,
         _ => Past::Journalled,
     })
@@ -222,15 +224,15 @@ pub fn blank(secret: Secret<[u8; 32]>, lane: u8) -> format::Mirror {
 fn note_peers(volume: &mut VolumeRecord, spec: &MirrorSpec) {
     if let Some(mirror) = &mut volume.mirror {
         mirror.peers.extend(&spec.peers);
-        (mirror.peers).retain(|node, _| spec.record.legs.iter().any(|leg| leg.node == *node));
+        (mirror.peers).retain(|node, _| spec.membership.legs.iter().any(|leg| leg.node == *node));
     }
 }
 
-fn refusal(failure: Failure, drive: Uuid) -> CommandError {
+fn refusal(failure: RequestError, drive: Uuid) -> CommandError {
     match failure {
-        Failure::NotHead => CommandError::NotHead,
-        Failure::Unsettled | Failure::PastEnd => CommandError::Resyncing,
-        Failure::Fault(Fault::Full) => CommandError::DriveFull(drive),
-        Failure::Fault(fault) => CommandError::Failed(fault.to_string()),
+        RequestError::NotHead => CommandError::NotHead,
+        RequestError::Resyncing | RequestError::PastEnd => CommandError::Resyncing,
+        RequestError::Drive(DriveError::Full) => CommandError::DriveFull(drive),
+        RequestError::Drive(fault) => CommandError::Failed(fault.to_string()),
     }
 }

@@ -16,10 +16,10 @@ mod exports;
 mod journals;
 mod keyring;
 mod locks;
+mod membership;
 mod mirrors;
 mod secrets;
 mod snapshots;
-mod standing;
 mod volumes;
 mod wire;
 

@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 use super::locks::Guard;
 use super::volumes::Volume;
-use super::{Node, failed, not_stored, standing, wire};
+use super::{Node, failed, membership, not_stored, wire};
 use crate::drive::Drive;
 use crate::export::InUse;
 
@@ -172,8 +172,8 @@ impl Node {
             .volume(snapshot.record.volume)
             .ok()
             .and_then(|it| it.head.mirror());
-        let id = standing::snapshot_id(&snapshot.record);
-        if mirror.is_some_and(|it| !it.report().record.disowns(id)) {
+        let id = membership::snapshot_id(&snapshot.record);
+        if mirror.is_some_and(|it| !it.report().membership.is_obsolete(id)) {
             return Err(CommandError::Mirrored);
         }
         self.erase_snapshot(&snapshot).await

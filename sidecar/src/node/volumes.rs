@@ -8,6 +8,7 @@ use davit_format::VolumeRecord;
 use davit_sidecar_protocol as sidecar;
 use davit_sidecar_protocol::{CommandError, DesiredVolume, Traffic};
 use davit_spdk::{Errno, Result, Xts, reactor};
+use davit_types::membership::Membership;
 use davit_types::mirror::{Activity, Mirror, NewLeg};
 use davit_types::{DataKey, Limits, Secrets, crypto};
 use uuid::Uuid;
@@ -15,7 +16,7 @@ use uuid::Uuid;
 use super::exports::ExportSlot;
 use super::keyring::Keyring;
 use super::wire::{self, Basis, Origin};
-use super::{Node, failed, mirrors, not_stored, standing};
+use super::{Node, failed, membership, mirrors, not_stored};
 use crate::drive::{Drive, Leg};
 use crate::export::Export;
 use crate::head::{Head, Limiter};
@@ -48,16 +49,19 @@ impl Volume {
     fn describe_mirror(&self, keyring: &Keyring) -> Option<Mirror> {
         let peers = self.record.mirror.as_ref()?.peers.clone();
         let alone = || Report {
-            record: standing::stored(&self.record).record,
+            membership: membership::load(&self.record).membership,
             activity: Activity {
                 serving: true,
                 ..Activity::default()
             },
         };
-        let Report { record, activity } = self.head.mirror().map_or_else(alone, |it| it.report());
+        let Report {
+            membership,
+            activity,
+        } = self.head.mirror().map_or_else(alone, |it| it.report());
         let secret = keyring.open_mirror(&self.record);
         Some(Mirror {
-            record: standing::describe(&record),
+            membership: Membership::clone(&membership),
             peers,
             secret_id: secret.as_ref().map(crypto::fingerprint),
             activity,

@@ -3,7 +3,8 @@
 use axum::Json;
 use axum::extract::State;
 use axum::response::Response;
-use davit_api::mirror::{Clients, Introduction, KeptSnapshot, MirrorSecret, MirrorSpec, Scrub};
+use davit_api::membership::SnapshotId;
+use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::{Name, Operation, Volume};
 use uuid::Uuid;
 
@@ -50,12 +51,12 @@ pub async fn put_secret(
 }
 
 /// Have the head take a snapshot on all in-sync legs. It lasts only if the next record lists it
-#[utoipa::path(post, path = "/v1/volumes/{name}/mirror/snapshots/{id}", responses((status = OK, body = KeptSnapshot)))]
+#[utoipa::path(post, path = "/v1/volumes/{name}/mirror/snapshots/{id}", responses((status = OK, body = SnapshotId)))]
 pub async fn snapshot(
     State(agent): Shared,
     Path((name, id)): Path<(Name, Uuid)>,
     _: Query<NoQuery>,
-) -> ApiResult<Json<KeptSnapshot>> {
+) -> ApiResult<Json<SnapshotId>> {
     Ok(Json(agent.mirrors.snapshot(&name, id).await?))
 }
 

@@ -1,71 +1,66 @@
 //! One job's calls to the legs. A call counts only while its session lasts, so a leg that comes back
 //! is simply called again.
 
+use super::leg_set::{LegSet, SLOTS, Slot};
 use super::link::Session;
-use super::roster::{Roster, Seat};
-use crate::turn::Turn;
-use crate::{Command, Fault, JobId, MAX_LEGS, Moment, ToLeg, Token};
+use crate::context::Context;
+use crate::message::{Command, DriveError, JobId, ToLeg, Token};
+use crate::timing::Timestamp;
 
 pub struct Calls {
     pub job: JobId,
-    seats: [Option<(Token, Call)>; MAX_LEGS],
+    slots: [Option<(Token, Call)>; SLOTS],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Call {
-    Sent(Moment),
+    Sent(Timestamp),
     Done,
-    Failed(Fault),
+    Failed(DriveError),
 }
 
-/// How a command to several legs stands.
+/// The state of a command to several legs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Tally {
+pub enum Progress {
     Waiting,
     Done,
-    /// A leg that cannot be spared has failed.
-    Failed(Fault),
+    /// A leg that cannot be dropped has failed.
+    Failed(DriveError),
 }
 
 impl Calls {
     pub fn new(job: JobId) -> Self {
         Self {
             job,
-            seats: [None; MAX_LEGS],
+            slots: [None; SLOTS],
         }
     }
 
-    pub fn get(&self, seat: Seat, roster: &Roster) -> Option<Call> {
-        let (session, call) = self.seats[seat]?;
-        roster.is_current(seat, session).then_some(call)
+    pub fn get(&self, slot: Slot, legs: &LegSet) -> Option<Call> {
+        let (session, call) = self.slots[slot]?;
+        legs.is_current(slot, session).then_some(call)
     }
 
-    pub fn answer(&mut self, seat: Seat, session: Token, call: Call) {
-        self.seats[seat] = Some((session, call));
+    pub fn note_reply(&mut self, slot: Slot, session: Token, call: Call) {
+        self.slots[slot] = Some((session, call));
     }
 
-    /// Makes room for the job's next command. None may be in flight.
-    pub fn forget(&mut self) {
-        self.seats = [None; MAX_LEGS];
+    /// Makes room for the job's next command. No call may be in flight.
+    pub fn reset(&mut self) {
+        self.slots = [None; SLOTS];
     }
 
-    pub fn are_in_flight(&self, roster: &Roster) -> bool {
-        (0..MAX_LEGS).any(|seat| matches!(self.get(seat, roster), Some(Call::Sent(_))))
+    pub fn are_in_flight(&self, legs: &LegSet) -> bool {
+        (0..SLOTS).any(|slot| matches!(self.get(slot, legs), Some(Call::Sent(_))))
     }
 
-    pub fn send<D>(
-        &mut self,
-        seat: Seat,
-        command: Command<D>,
-        roster: &Roster,
-        turn: &mut Turn<D>,
-    ) {
-        let Some((node, session)) = roster.node(seat).zip(roster.session(seat)) else {
+    pub fn send<D>(&mut self, slot: Slot, command: Command<D>, legs: &LegSet, cx: &mut Context<D>) {
+        let Some((node, session)) = legs.node(slot).zip(legs.session(slot)) else {
             return;
         };
         let (session, job) = (session.token, self.job);
-        self.seats[seat] = Some((session, Call::Sent(turn.now)));
-        turn.tell_leg(
+        self.slots[slot] = Some((session, Call::Sent(cx.now)));
+        cx.send_to_leg(
             node,
             ToLeg::Call {
                 session,
@@ -79,41 +74,41 @@ impl Calls {
     pub fn fan_out<D: Clone>(
         &mut self,
         command: &Command<D>,
-        wanted: impl Fn(Seat, &Session) -> bool,
-        roster: &mut Roster,
-        turn: &mut Turn<D>,
-    ) -> Tally {
+        wanted: impl Fn(Slot, &Session) -> bool,
+        legs: &mut LegSet,
+        cx: &mut Context<D>,
+    ) -> Progress {
         let mut growing = false;
-        for (seat, session) in roster.sessions() {
-            if wanted(seat, session) && self.get(seat, roster).is_none() {
+        for (slot, session) in legs.sessions() {
+            if wanted(slot, session) && self.get(slot, legs).is_none() {
                 match command {
                     Command::Write { extent, .. } if !session.covers(*extent) => {
                         growing = true;
                     }
-                    _ => self.send(seat, command.clone(), roster, turn),
+                    _ => self.send(slot, command.clone(), legs, cx),
                 }
             }
         }
-        match self.tally(roster, turn) {
-            _ if growing => Tally::Waiting,
-            tally => tally,
+        match self.progress(legs, cx) {
+            _ if growing => Progress::Waiting,
+            progress => progress,
         }
     }
 
-    /// Gives up the legs that have failed, as far as they can be spared.
-    fn tally<D>(&self, roster: &mut Roster, turn: &Turn<D>) -> Tally {
-        let mut tally = Tally::Done;
-        for seat in 0..MAX_LEGS {
-            match self.get(seat, roster) {
-                Some(Call::Failed(_)) if roster.can_spare(seat) => roster.give_up(seat, turn),
-                Some(Call::Failed(fault)) => tally = Tally::Failed(fault),
+    /// Fails the legs whose call has failed, as far as they can be dropped.
+    fn progress<D>(&self, legs: &mut LegSet, cx: &Context<D>) -> Progress {
+        let mut progress = Progress::Done;
+        for slot in 0..SLOTS {
+            match self.get(slot, legs) {
+                Some(Call::Failed(_)) if legs.can_drop(slot) => legs.fail(slot, cx),
+                Some(Call::Failed(fault)) => progress = Progress::Failed(fault),
                 _ => {}
             }
         }
-        if self.are_in_flight(roster) || !roster.is_serving(turn.now) {
-            Tally::Waiting
+        if self.are_in_flight(legs) || !legs.is_serving(cx.now) {
+            Progress::Waiting
         } else {
-            tally
+            progress
         }
     }
 }

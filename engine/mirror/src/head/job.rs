@@ -1,23 +1,24 @@
 //! The pieces of work in a head's queue, and which must wait for which.
 
 use super::calls::Calls;
-use super::copy::Copy;
-use super::roster::Roster;
-use super::serve::{Read, Snapshot, Write};
-use super::upkeep::{Seal, Sweep};
-use super::{Failure, Outcome, Ticket, serve};
+use super::clear_bits::ClearBits;
+use super::client_io::{self, Read, Snapshot, Write};
+use super::leg_set::LegSet;
+use super::resync::{CopyRegion, FinishResync};
+use crate::context::Context;
+use crate::event::Effect;
 use crate::guard::Guard;
-use crate::turn::Turn;
-use crate::{Effect, Region};
+use crate::regions::Region;
+use crate::request::RequestId;
 
 pub struct Job<D> {
     pub calls: Calls,
     pub work: Work<D>,
-    /// An earlier job may be in its way.
-    pub held: bool,
-    /// The client that waits for it.
-    pub ticket: Option<Ticket>,
-    /// What its last read gave.
+    /// The job may have to wait for an earlier one.
+    pub is_blocked: bool,
+    /// The client request that waits for the job.
+    pub request_id: Option<RequestId>,
+    /// The data of the job's last read.
     pub data: Option<D>,
 }
 
@@ -26,37 +27,34 @@ pub enum Work<D> {
     Write(Write<D>),
     Flush,
     Snapshot(Snapshot),
-    Copy(Copy),
-    Seal(Seal),
-    Sweep(Sweep),
+    Copy(CopyRegion),
+    FinishResync(FinishResync),
+    ClearBits(ClearBits),
 }
-
-/// Nothing while the job goes on.
-pub type Ending<D> = Option<Result<Outcome<D>, Failure>>;
 
 impl<D: Clone> Job<D> {
     /// Returns whether the job has ended.
-    pub fn advance(&mut self, roster: &mut Roster, turn: &mut Turn<D>) -> bool {
+    pub fn advance(&mut self, legs: &mut LegSet, cx: &mut Context<D>) -> bool {
         let (calls, data) = (&mut self.calls, &mut self.data);
-        let ending = match &mut self.work {
-            Work::Read(read) => read.advance(calls, data, roster, turn),
-            Work::Write(write) => write.advance(calls, roster, turn),
-            Work::Flush => serve::flush(calls, roster, turn),
-            Work::Snapshot(snapshot) => snapshot.advance(calls, roster, turn),
-            Work::Copy(copy) => return copy.advance(calls, data, roster, turn),
-            Work::Seal(seal) => return seal.advance(calls, roster, turn),
-            Work::Sweep(sweep) => return sweep.advance(calls, roster, turn),
+        let completion = match &mut self.work {
+            Work::Read(read) => read.advance(calls, data, legs, cx),
+            Work::Write(write) => write.advance(calls, legs, cx),
+            Work::Flush => client_io::flush(calls, legs, cx),
+            Work::Snapshot(snapshot) => snapshot.advance(calls, legs, cx),
+            Work::Copy(copy) => return copy.advance(calls, data, legs, cx),
+            Work::FinishResync(seal) => return seal.advance(calls, legs, cx),
+            Work::ClearBits(clear_bits) => return clear_bits.advance(calls, legs, cx),
         };
-        let Some((ticket, result)) = self.ticket.zip(ending) else {
+        let Some((request_id, result)) = self.request_id.zip(completion) else {
             return false;
         };
-        turn.effects.push(Effect::Complete { ticket, result });
+        cx.effects.push(Effect::Complete { request_id, result });
         true
     }
 }
 
 impl<D> Work<D> {
-    /// The region that it changes.
+    /// The region that the work changes.
     pub fn region(&self) -> Option<Region> {
         match self {
             Self::Write(write) => Some(write.extent.region()),
@@ -69,16 +67,15 @@ impl<D> Work<D> {
     pub fn waits_for(&self, earlier: &Self) -> bool {
         match (self, earlier) {
             (Self::Write(one), Self::Write(other)) => {
-                Guard::OrderWrites.objects(one.extent.overlaps(other.extent))
+                Guard::OrderWrites.applies(one.extent.overlaps(other.extent))
             }
             (Self::Write(_) | Self::Copy(_), Self::Write(_) | Self::Copy(_)) => {
-                Guard::OrderCopies.objects(self.region() == earlier.region())
+                Guard::OrderCopies.applies(self.region() == earlier.region())
             }
-            (_, Self::Sweep(sweep)) => {
-                Guard::OrderUnmarking.objects(self.region().is_some_and(|it| sweep.unmarks(it)))
-            }
+            (_, Self::ClearBits(clear_bits)) => Guard::OrderClearingBits
+                .applies(self.region().is_some_and(|it| clear_bits.clears(it))),
             (Self::Snapshot(_), other) | (other, Self::Snapshot(_)) => {
-                Guard::DrainBeforeSnapshot.objects(other.region().is_some())
+                Guard::DrainBeforeSnapshot.applies(other.region().is_some())
             }
             _ => false,
         }

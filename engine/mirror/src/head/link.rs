@@ -1,21 +1,26 @@
-//! The head's line to one leg: opening it, the lease, and what the leg lacks.
+//! The head's link to one leg: the session, the lease, and what the leg lacks.
 
 use std::sync::Arc;
 
+use davit_types::membership::{Membership, SnapshotId};
+use uuid::Uuid;
+
+use crate::context::Context;
 use crate::guard::Guard;
-use crate::turn::Turn;
-use crate::{Extent, Moment, NodeId, Record, Region, Regions, SnapshotId, ToLeg, Token, View};
+use crate::message::{ToLeg, Token, View};
+use crate::regions::{Extent, Region, RegionSet};
+use crate::timing::Timestamp;
 
 pub struct Link {
-    pub node: NodeId,
+    pub node: Uuid,
     state: State,
 }
 
 enum State {
     Down {
-        /// From then on the head would rather do without the leg.
-        overdue: Moment,
-        next_try: Moment,
+        /// From then on the head wants the leg dropped.
+        overdue: Timestamp,
+        next_try: Timestamp,
         attempt: Option<Token>,
     },
     Up(Session),
@@ -24,30 +29,30 @@ enum State {
 pub struct Session {
     pub token: Token,
     /// Whether the leg is known to have every acknowledged write.
-    pub whole: bool,
+    pub clean: bool,
     /// Where the leg may differ from the source's `view`.
-    pub stale: Regions,
-    /// The recorded snapshots that the leg has yet to take, oldest first.
+    pub stale: RegionSet,
+    /// The membership's snapshots that the leg has yet to take, oldest first.
     pub missed: Vec<SnapshotId>,
     pub snapshots: Vec<SnapshotId>,
     pub size: u64,
-    pub leased_until: Moment,
+    pub leased_until: Timestamp,
     renewal: Renewal,
-    /// Since when it has been smaller than the volume.
-    small_since: Option<Moment>,
+    /// Since when the leg has been smaller than the volume.
+    small_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy)]
 enum Renewal {
-    Due(Moment),
-    Asked(Moment),
+    Due(Timestamp),
+    Asked(Timestamp),
 }
 
 impl Link {
-    pub fn new<D>(node: NodeId, turn: &Turn<D>) -> Self {
+    pub fn new<D>(node: Uuid, cx: &Context<D>) -> Self {
         let state = State::Down {
-            overdue: turn.now + turn.timing.patience,
-            next_try: turn.now,
+            overdue: cx.now + cx.timing.drop_after,
+            next_try: cx.now,
             attempt: None,
         };
         Self { node, state }
@@ -67,97 +72,96 @@ impl Link {
         }
     }
 
-    pub fn is_overdue(&self, now: Moment) -> bool {
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
         matches!(self.state, State::Down { overdue, .. } if now >= overdue)
     }
 
-    pub fn awaits(&self, answered: Token) -> bool {
-        matches!(self.state, State::Down { attempt, .. } if attempt == Some(answered))
+    pub fn awaits(&self, replied: Token) -> bool {
+        matches!(self.state, State::Down { attempt, .. } if attempt == Some(replied))
     }
 
     pub fn open(&mut self, session: Session) {
         self.state = State::Up(session);
     }
 
-    /// For a leg that has failed. It is tried again, in case the record does not change.
-    pub fn give_up<D>(&mut self, turn: &Turn<D>) {
+    /// A failed leg is tried again later, in case the membership does not change.
+    pub fn fail<D>(&mut self, cx: &Context<D>) {
         self.state = State::Down {
-            overdue: turn.now,
-            next_try: turn.now + turn.timing.patience,
+            overdue: cx.now,
+            next_try: cx.now + cx.timing.drop_after,
             attempt: None,
         };
     }
 
-    pub fn is_silent<D>(&self, turn: &Turn<D>) -> bool {
+    pub fn is_unresponsive<D>(&self, cx: &Context<D>) -> bool {
         let renewal = self.session().map(|session| session.renewal);
-        matches!(renewal, Some(Renewal::Asked(asked)) if turn.now > asked + turn.timing.answer)
+        matches!(renewal, Some(Renewal::Asked(asked)) if cx.now > asked + cx.timing.reply_timeout)
     }
 
     /// Asks for a session or for the lease, if that is due.
-    pub fn tend<D>(&mut self, record: &Arc<Record>, turn: &mut Turn<D>) {
+    pub fn poll<D>(&mut self, membership: &Arc<Membership>, cx: &mut Context<D>) {
         let message = match &mut self.state {
             State::Down {
                 next_try, attempt, ..
-            } if turn.now >= *next_try => {
-                *next_try = turn.now + turn.timing.answer;
+            } if cx.now >= *next_try => {
+                *next_try = cx.now + cx.timing.reply_timeout;
                 ToLeg::Open {
-                    attempt: *attempt.insert(turn.token()),
-                    record: Arc::clone(record),
+                    attempt: *attempt.insert(cx.token()),
+                    membership: Arc::clone(membership),
                 }
             }
-            State::Up(session) if matches!(session.renewal, Renewal::Due(due) if turn.now >= due) =>
-            {
-                session.renewal = Renewal::Asked(turn.now);
+            State::Up(session) if matches!(session.renewal, Renewal::Due(due) if cx.now >= due) => {
+                session.renewal = Renewal::Asked(cx.now);
                 ToLeg::Renew {
                     session: session.token,
-                    record: Arc::clone(record),
+                    membership: Arc::clone(membership),
                 }
             }
             _ => return,
         };
-        turn.tell_leg(self.node, message);
+        cx.send_to_leg(self.node, message);
     }
 }
 
 impl Session {
-    pub fn new(token: Token, whole: bool, size: u64, snapshots: Vec<SnapshotId>) -> Self {
+    pub fn new(token: Token, clean: bool, size: u64, snapshots: Vec<SnapshotId>) -> Self {
         Self {
             token,
-            whole,
-            stale: Regions::default(),
+            clean,
+            stale: RegionSet::default(),
             missed: Vec::new(),
             snapshots,
             size,
-            leased_until: Moment::ZERO,
-            renewal: Renewal::Due(Moment::ZERO),
+            leased_until: Timestamp::ZERO,
+            renewal: Renewal::Due(Timestamp::ZERO),
             small_since: None,
         }
     }
 
-    pub fn renewed<D>(&mut self, size: u64, turn: &Turn<D>) {
+    pub fn renewed<D>(&mut self, size: u64, cx: &Context<D>) {
         let Renewal::Asked(asked) = self.renewal else {
             return;
         };
         let from = if Guard::CountFromAsking.is_on() {
             asked
         } else {
-            turn.now
+            cx.now
         };
-        self.leased_until = from + turn.timing.lease_for_head();
-        self.renewal = Renewal::Due(asked + turn.timing.renewal());
+        self.leased_until = from + cx.timing.lease_for_head();
+        self.renewal = Renewal::Due(asked + cx.timing.renewal());
         self.size = size;
     }
 
-    /// Whether its drive has had its time to grow, and has not.
-    pub fn fails_to_grow<D>(&mut self, size: u64, turn: &Turn<D>) -> bool {
-        self.small_since = (self.size < size).then(|| self.small_since.unwrap_or(turn.now));
-        // Its size comes with a renewal.
-        let allowed = turn.timing.drive + turn.timing.lease;
+    /// Whether the leg's drive has had its time to grow, and has not grown.
+    pub fn fails_to_grow<D>(&mut self, size: u64, cx: &Context<D>) -> bool {
+        self.small_since = (self.size < size).then(|| self.small_since.unwrap_or(cx.now));
+        // The leg's size comes with a renewal.
+        let allowed = cx.timing.drive_timeout + cx.timing.lease;
         self.small_since
-            .is_some_and(|since| turn.now > since + allowed)
+            .is_some_and(|since| cx.now > since + allowed)
     }
 
-    pub fn is_leased(&self, now: Moment) -> bool {
+    pub fn is_leased(&self, now: Timestamp) -> bool {
         now < self.leased_until
     }
 
@@ -176,9 +180,9 @@ impl Session {
         Guard::GrowFirst.allows(extent.bytes().end <= self.size)
     }
 
-    pub fn missed_from(&self, record: &Record) -> Vec<SnapshotId> {
-        let recorded = record.snapshots.iter().copied();
-        let is_missed = |id: &_| Guard::TakeMissedSnapshots.objects(!self.snapshots.contains(id));
+    pub fn missed_from(&self, membership: &Membership) -> Vec<SnapshotId> {
+        let recorded = membership.snapshots.iter().copied();
+        let is_missed = |id: &_| Guard::TakeMissedSnapshots.applies(!self.snapshots.contains(id));
         recorded.filter(is_missed).collect()
     }
 }

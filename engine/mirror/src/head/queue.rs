@@ -2,26 +2,26 @@
 
 use std::collections::VecDeque;
 
-use super::Ticket;
 use super::calls::{Call, Calls};
 use super::job::{Job, Work};
-use super::roster::{Roster, Seat};
-use crate::turn::Turn;
-use crate::{Fault, JobId, MAX_LEGS, Token};
+use super::leg_set::{LegSet, SLOTS, Slot};
+use crate::context::Context;
+use crate::message::{DriveError, JobId, Token};
+use crate::request::RequestId;
 
 pub struct Queue<D> {
     jobs: VecDeque<Job<D>>,
     last: JobId,
 }
 
-/// What an answer means to the rest of the head.
-pub enum News {
-    /// A client's request has gone well so far, or the answer was for no job.
+/// What the rest of the head must do after a reply.
+pub enum FollowUp {
+    /// A client's request has gone well so far, or the reply was for no job.
     None,
     /// Other jobs, or the set of legs, may have to change.
-    Change,
+    Poll,
     /// A repair has failed, and would fail again at once.
-    Setback,
+    BackOff,
 }
 
 impl<D: Clone> Queue<D> {
@@ -36,71 +36,71 @@ impl<D: Clone> Queue<D> {
         self.jobs.iter().map(|job| &job.work)
     }
 
-    pub fn tickets(self) -> impl Iterator<Item = Ticket> {
-        self.jobs.into_iter().filter_map(|job| job.ticket)
+    pub fn request_ids(self) -> impl Iterator<Item = RequestId> {
+        self.jobs.into_iter().filter_map(|job| job.request_id)
     }
 
     pub fn push(
         &mut self,
         work: Work<D>,
-        ticket: Option<Ticket>,
-        roster: &mut Roster,
-        turn: &mut Turn<D>,
+        request_id: Option<RequestId>,
+        legs: &mut LegSet,
+        cx: &mut Context<D>,
     ) {
         self.last.0 += 1;
         self.jobs.push_back(Job {
             calls: Calls::new(self.last),
             work,
-            held: true,
-            ticket,
+            is_blocked: true,
+            request_id,
             data: None,
         });
-        self.advance(self.jobs.len() - 1, roster, turn);
+        self.advance(self.jobs.len() - 1, legs, cx);
     }
 
-    pub fn answer(
+    pub fn note_reply(
         &mut self,
-        (job, seat, session): (JobId, Seat, Token),
-        result: Result<Option<D>, Fault>,
-        roster: &mut Roster,
-        turn: &mut Turn<D>,
-    ) -> News {
+        (job, slot, session): (JobId, Slot, Token),
+        result: Result<Option<D>, DriveError>,
+        legs: &mut LegSet,
+        cx: &mut Context<D>,
+    ) -> FollowUp {
         let Ok(index) = self.jobs.binary_search_by_key(&job, |it| it.calls.job) else {
-            return News::None;
+            return FollowUp::None;
         };
         let job = &mut self.jobs[index];
         let call = result
             .as_ref()
             .map_or_else(|it| Call::Failed(*it), |_| Call::Done);
-        job.calls.answer(seat, session, call);
+        job.calls.note_reply(slot, session, call);
         if let Ok(Some(data)) = result {
             job.data = Some(data);
         }
-        let news = match (job.ticket, call) {
-            (Some(_), Call::Done) => News::None,
-            (None, Call::Failed(_)) => News::Setback,
-            _ => News::Change,
+        let follow_up = match (job.request_id, call) {
+            (Some(_), Call::Done) => FollowUp::None,
+            (None, Call::Failed(_)) => FollowUp::BackOff,
+            _ => FollowUp::Poll,
         };
-        if self.advance(index, roster, turn) {
-            self.advance_from(index, |job| job.held, roster, turn);
+        if self.advance(index, legs, cx) {
+            self.advance_from(index, |job| job.is_blocked, legs, cx);
         }
-        news
+        follow_up
     }
 
-    pub fn advance_all(&mut self, roster: &mut Roster, turn: &mut Turn<D>) {
-        self.advance_from(0, |_| true, roster, turn);
+    pub fn advance_all(&mut self, legs: &mut LegSet, cx: &mut Context<D>) {
+        self.advance_from(0, |_| true, legs, cx);
     }
 
     /// Ends the sessions in which a call has gone unanswered.
-    pub fn time_out(&self, roster: &mut Roster, turn: &Turn<D>) {
-        for (job, seat) in self
+    pub fn time_out(&self, legs: &mut LegSet, cx: &Context<D>) {
+        for (job, slot) in self
             .jobs
             .iter()
-            .flat_map(|job| (0..MAX_LEGS).map(move |it| (job, it)))
+            .flat_map(|job| (0..SLOTS).map(move |it| (job, it)))
         {
-            if matches!(job.calls.get(seat, roster), Some(Call::Sent(at)) if turn.now > at + turn.timing.drive)
+            if matches!(job.calls.get(slot, legs), Some(Call::Sent(at)) if cx.now > at + cx.timing.drive_timeout)
             {
-                roster.time_out(seat, turn);
+                legs.time_out(slot, cx);
             }
         }
     }
@@ -109,25 +109,25 @@ impl<D: Clone> Queue<D> {
         &mut self,
         mut index: usize,
         wanted: impl Fn(&Job<D>) -> bool,
-        roster: &mut Roster,
-        turn: &mut Turn<D>,
+        legs: &mut LegSet,
+        cx: &mut Context<D>,
     ) {
         while let Some(job) = self.jobs.get(index) {
-            if !(wanted(job) && self.advance(index, roster, turn)) {
+            if !(wanted(job) && self.advance(index, legs, cx)) {
                 index += 1;
             }
         }
     }
 
     /// Returns whether the job has ended, and so left the queue.
-    fn advance(&mut self, index: usize, roster: &mut Roster, turn: &mut Turn<D>) -> bool {
+    fn advance(&mut self, index: usize, legs: &mut LegSet, cx: &mut Context<D>) -> bool {
         let job = &self.jobs[index];
-        let is_blocked = || self.works().take(index).any(|it| job.work.waits_for(it));
-        if !roster.is_serving(turn.now) || job.held && is_blocked() {
+        let must_wait = || self.works().take(index).any(|it| job.work.waits_for(it));
+        if !legs.is_serving(cx.now) || job.is_blocked && must_wait() {
             return false;
         }
         let job = &mut self.jobs[index];
-        job.held = false;
-        job.advance(roster, turn) && self.jobs.remove(index).is_some()
+        job.is_blocked = false;
+        job.advance(legs, cx) && self.jobs.remove(index).is_some()
     }
 }

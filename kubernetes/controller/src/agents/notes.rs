@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use davit_api::mirror::Record;
+use davit_api::membership::Membership;
 use davit_api::witness::Note;
 use davit_client::routes;
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ const PAUSE: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug)]
 pub struct Summary {
     pub name: String,
-    pub record: Option<Record>,
+    pub membership: Option<Membership>,
     pub hosts: Vec<(Uuid, String)>,
     /// The claim that its PersistentVolume is reserved for, as `NAMESPACE/NAME`.
     claim: Option<String>,
@@ -62,7 +62,7 @@ impl Digest {
     fn of(note: &Note) -> Self {
         let is_pv = |it: &&Value| it["kind"] == "PersistentVolume";
         let (pv, others): (Vec<_>, Vec<_>) = note.manifests.iter().partition(is_pv);
-        let rest = json!([note.name, note.record, note.hosts, others]);
+        let rest = json!([note.name, note.membership, note.hosts, others]);
         Self {
             persistent_volume: pv.first().map(|it| names::derive(&[&it.to_string()])),
             rest: names::derive(&[&rest.to_string()]),
@@ -82,7 +82,7 @@ impl Summary {
     pub fn of(note: &Note) -> Arc<Self> {
         Arc::new(Self {
             name: note.name.to_string(),
-            record: note.record.clone(),
+            membership: note.membership.clone(),
             hosts: note.hosts.clone().into_iter().collect(),
             claim: note.manifests.iter().find_map(reserving_claim),
             digest: Digest::of(note),
@@ -90,7 +90,7 @@ impl Summary {
     }
 
     pub fn epoch(&self) -> Option<u64> {
-        self.record.as_ref().map(|record| record.epoch)
+        self.membership.as_ref().map(|membership| membership.epoch)
     }
 
     fn keys(&self) -> impl Iterator<Item = &String> {

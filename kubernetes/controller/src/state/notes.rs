@@ -1,6 +1,5 @@
 //! What a witness's note still says about where data lies.
 
-use davit_api::mirror;
 use davit_resources::{Leg, LegState};
 use uuid::Uuid;
 
@@ -10,8 +9,8 @@ use crate::agents::Summary;
 /// Where the noted volume or snapshot may still be.
 pub fn places(context: &Context, uuid: Uuid, note: &Summary) -> Vec<Leg> {
     let is_current = |node: &Uuid| {
-        let mut legs = note.record.iter().flat_map(|it| &it.legs);
-        legs.all(|it| it.node != *node || it.state == mirror::LegState::InSync)
+        let mut legs = note.membership.iter().flat_map(|it| &it.legs);
+        legs.all(|it| it.node != *node || it.state == LegState::InSync)
     };
     (note.hosts.iter())
         .filter(|place| is_current(&place.0) && !is_known_to_lack(context, uuid, place))

@@ -3,6 +3,8 @@
 
 use std::net::IpAddr;
 
+pub use davit_api::membership::LegState;
+use davit_api::membership::{self, SnapshotId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -116,6 +118,7 @@ pub struct Leg {
     pub host: String,
     /// The UUID of the storage node.
     pub node: Uuid,
+    #[schemars(with = "String", extend("enum" = ["InSync", "Syncing", "Out"]))]
     pub state: LegState,
     /// Its place among the legs, from 0, which gives its range of NVMe controller ids.
     #[schemars(with = "Option<i32>")]
@@ -174,9 +177,34 @@ pub struct Gap {
     pub legs: Vec<Uuid>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum LegState {
-    InSync,
-    Syncing,
-    Out,
+impl From<SnapshotId> for KeptSnapshot {
+    fn from(SnapshotId { uuid, epoch, size }: SnapshotId) -> Self {
+        Self { uuid, epoch, size }
+    }
+}
+
+impl From<KeptSnapshot> for SnapshotId {
+    fn from(KeptSnapshot { uuid, epoch, size }: KeptSnapshot) -> Self {
+        Self { uuid, epoch, size }
+    }
+}
+
+impl From<membership::Gap> for Gap {
+    fn from(gap: membership::Gap) -> Self {
+        Self {
+            after: gap.after,
+            before: gap.before,
+            legs: gap.legs,
+        }
+    }
+}
+
+impl From<Gap> for membership::Gap {
+    fn from(gap: Gap) -> Self {
+        Self {
+            after: gap.after,
+            before: gap.before,
+            legs: gap.legs,
+        }
+    }
 }

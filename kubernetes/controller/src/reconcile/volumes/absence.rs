@@ -8,7 +8,6 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::mirroring::briefly;
-use super::record::id;
 use super::sight::{self, Presence};
 use super::steering::has_vacancy;
 use super::volume::Pass;
@@ -21,7 +20,7 @@ impl Pass<'_> {
         let (Change::Drop(node) | Change::Remove(node)) = change else {
             return false;
         };
-        let leg = self.status.legs.iter().find(|it| id(it.node) == node);
+        let leg = self.status.legs.iter().find(|it| it.node == node);
         let Some((leg, sight)) = leg.map(|it| (it, self.sight(it))) else {
             return false;
         };

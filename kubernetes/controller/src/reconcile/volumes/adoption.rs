@@ -128,11 +128,11 @@ impl Pass<'_> {
         };
         let views = AgentView::gather(self.context, &self.volume, found.uuid);
         let told = views.iter().map(AgentView::host_view);
-        let records = told.flat_map(|it| it.noted.into_iter().chain(it.leg.map(|leg| leg.1)));
+        let records = told.flat_map(|it| it.witnessed.into_iter().chain(it.leg.map(|leg| leg.1)));
         let mut newest = records.max_by_key(|it| it.epoch).ok_or(Halt::Unknown)?;
         // A volume with one leg grows without its record.
         let legs = views.iter().filter_map(|it| it.leg.as_ref());
-        let members = legs.filter(|(node, _)| newest.state(record::id(*node)).is_some());
+        let members = legs.filter(|(node, _)| newest.state(*node).is_some());
         newest.size = members.fold(newest.size, |size, (_, it)| size.max(it.size));
 
         let before = self.status.clone();
@@ -232,6 +232,6 @@ fn newest_notes(agents: &[Arc<Agent>], key: &str) -> BTreeMap<Uuid, Arc<Summary>
             }
         }
     }
-    newest.retain(|_, note| note.record.is_some());
+    newest.retain(|_, note| note.membership.is_some());
     newest
 }

@@ -278,7 +278,7 @@ impl Pass<'_> {
         let is_told = head
             .mirror
             .as_ref()
-            .is_some_and(|it| it.record.legs.len() > 1);
+            .is_some_and(|it| it.membership.legs.len() > 1);
         if self.status.legs.len() == 1 || is_told {
             return Ok(());
         }
@@ -305,7 +305,7 @@ impl Pass<'_> {
         )
         .await?;
         let serves = |it: &api::Volume| {
-            (it.mirror.as_ref()).is_some_and(|it| it.record.epoch > 1 && it.activity.serving)
+            (it.mirror.as_ref()).is_some_and(|it| it.membership.epoch > 1 && it.activity.serving)
         };
         agent
             .until(|report| report.volumes.get(&head.uuid).is_some_and(serves))

@@ -1,8 +1,9 @@
 //! Legs that have gone on in a lost history. They are kept, and serve no one, until the user chooses.
 
+use davit_api::membership::Membership;
 use davit_api::{self as api};
 use davit_client::Method;
-use davit_mirror::{Change, Record};
+use davit_mirror::{Change, history};
 use davit_policy::{Cause, Reason};
 use davit_resources::{KEEP_LEG, Leg};
 use kube::ResourceExt;
@@ -12,7 +13,7 @@ use serde_json::json;
 use super::history::AgentView;
 use super::hitch::Halt;
 use super::mirroring::briefly;
-use super::record::{self, id};
+use super::record;
 use super::sight::{self, Presence, Sight};
 use super::volume::Pass;
 
@@ -36,7 +37,7 @@ impl Pass<'_> {
         for (_, leg) in diverged {
             self.fence(&leg).await?;
             if record::leg(&self.status, leg.node).is_some() {
-                self.commit(Change::Remove(id(leg.node))).await?;
+                self.commit(Change::Remove(leg.node)).await?;
             }
             record::leave_behind(&mut self.status, leg);
         }
@@ -50,7 +51,7 @@ impl Pass<'_> {
             presence, found, ..
         } = self.sight(leg);
         let is_read = presence.runs() || presence == Presence::Missing;
-        let epoch = found.and_then(|it| it.mirror).map(|it| it.record.epoch);
+        let epoch = found.and_then(|it| it.mirror).map(|it| it.membership.epoch);
         self.awaits_choice(leg)
             || epoch > Some(record::epoch(&self.status))
             || !self.status.gaps.is_empty() && !is_read
@@ -78,16 +79,14 @@ impl Pass<'_> {
         )
     }
 
-    fn lost_history_of(&self, leg: &Leg) -> Option<Record> {
+    fn lost_history_of(&self, leg: &Leg) -> Option<Membership> {
         let sight = self.sight(leg);
         let found = sight
             .found
             .filter(|_| sight.presence != Presence::Missing)?;
         let stored = record::stored_by(leg.node, &found);
-        let present = record::rules_record(&self.status)?;
-        present
-            .is_outrun_by(id(leg.node), &stored)
-            .then_some(stored)
+        let present = record::membership(&self.status)?;
+        history::has_diverged(&present, leg.node, &stored).then_some(stored)
     }
 
     fn is_chosen(&self, leg: &Leg) -> bool {
@@ -99,16 +98,16 @@ impl Pass<'_> {
     async fn continue_from(
         &mut self,
         leg: &Leg,
-        lost: &Record,
+        lost: &Membership,
         views: &[AgentView],
     ) -> Result<(), Halt> {
-        let present = record::rules_record(&self.status).ok_or(Halt::Unknown)?;
+        let present = record::membership(&self.status).ok_or(Halt::Unknown)?;
         for other in self.status.legs.iter().filter(|it| it.node != leg.node) {
             self.fence(other).await?;
         }
-        let mut next = present.yielded_to(lost);
-        next.head = id(leg.node);
-        next.legs = (next.legs).map(|it| it.filter(|it| it.node == next.head));
+        let mut next = history::continue_from(&present, lost);
+        next.head = leg.node;
+        next.legs.retain(|it| it.node == leg.node);
         self.take_up(&next, views);
         self.is_unsettled = true;
         Ok(self.save().await?)

@@ -97,7 +97,7 @@ impl Pass<'_> {
             .until(|report| !report.volumes.values().any(is_there))
             .await;
         let epoch = record::epoch(&self.status);
-        let noted: BTreeSet<_> = agent.report().notes.iter().map(|it| it.0).collect();
+        let witnessed: BTreeSet<_> = agent.report().notes.iter().map(|it| it.0).collect();
         let is_spare = |it: &&api::Snapshot| {
             let is_listed = self
                 .status
@@ -110,7 +110,7 @@ impl Pass<'_> {
                 } else {
                     // One that has a note was taken after the status, which is then from a backup.
                     it.epoch.is_some_and(|it| it < epoch)
-                        || it.epoch.is_some() && !noted.contains(&it.uuid)
+                        || it.epoch.is_some() && !witnessed.contains(&it.uuid)
                 }
         };
         let spare: Vec<_> = agent

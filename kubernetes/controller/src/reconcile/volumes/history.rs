@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use davit_api::membership::Membership;
 use davit_api::{self as api, now_ms};
-use davit_mirror::{Change, Freshness, HostView, Record, Refusal};
+use davit_mirror::history::{self, Freshness, HostView};
+use davit_mirror::{Change, ChangeError};
 use davit_resources::{
     Bytes, GIVE_UP_LEG, Leg, LegState, Reason as Obstacle, Volume, VolumeStatus,
 };
@@ -15,7 +17,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::hitch::{self, Halt, hitch};
-use super::record::{self, id};
+use super::record;
 use super::sight::{Presence, Sight};
 use super::volume::Pass;
 use super::{naming, wish};
@@ -62,11 +64,11 @@ impl AgentView {
             it.status == api::VolumeStatus::Online
                 && it.mirror.as_ref().is_none_or(|it| !it.activity.unconfirmed)
         };
-        let noted = self.note.as_ref().and_then(|it| it.record.as_ref());
+        let witnessed = self.note.as_ref().and_then(|it| it.membership.as_ref());
         HostView {
-            leg: (self.leg.as_ref()).map(|(node, it)| (id(*node), record::stored_by(*node, it))),
+            leg: (self.leg.as_ref()).map(|(node, it)| (*node, record::stored_by(*node, it))),
             is_confirmed: self.leg.as_ref().is_some_and(is_confirmed),
-            noted: noted.map(record::from_api),
+            witnessed: witnessed.cloned(),
         }
     }
 }
@@ -89,13 +91,13 @@ pub fn change(
     volume: &Volume,
     status: &mut VolumeStatus,
     change: Change,
-) -> Result<(), Refusal> {
+) -> Result<(), ChangeError> {
     // Asked first, since an agent that is reached in between must not count as heard.
     let must_skip = !has_skipped(context, status) && !is_everyone_heard(context, volume, status);
     let uuid = status.uuid.unwrap_or_default();
     let views = AgentView::gather(context, volume, uuid);
     if freshness(context, volume, status, &views) != Freshness::Current {
-        return Err(Refusal::Outdated);
+        return Err(ChangeError::Outdated);
     }
     record::change(status, change, &davit_policy::Time(conditions::now().0))?;
     let takes_gaps = |leg: &Leg| {
@@ -115,11 +117,11 @@ fn freshness(
     status: &VolumeStatus,
     views: &[AgentView],
 ) -> Freshness {
-    let Some((uuid, record)) = status.uuid.zip(record::rules_record(status)) else {
+    let Some((uuid, record)) = status.uuid.zip(record::membership(status)) else {
         return Freshness::Current;
     };
     let is_gone = |node| {
-        let leg = status.legs.iter().find(|leg| id(leg.node) == node);
+        let leg = status.legs.iter().find(|leg| leg.node == node);
         leg.is_some_and(|leg| Sight::of(context, volume, uuid, leg).presence.is_gone())
     };
     let mut hosts: Vec<_> = views.iter().map(AgentView::host_view).collect();
@@ -130,7 +132,7 @@ fn freshness(
     if let [only] = &mut hosts[..] {
         only.is_confirmed &= !context.agents.all().iter().any(may_be_witness);
     }
-    record.freshness(&hosts, has_skipped(context, status), is_gone)
+    history::freshness(&record, &hosts, has_skipped(context, status), is_gone)
 }
 
 /// Whether this controller has already gone on without the word of some host.
@@ -152,10 +154,10 @@ pub fn host_of(context: &Context, views: &[AgentView], node: Uuid) -> Option<Str
     let shown = |it: &AgentView| it.as_leftover().filter(|it| it.node == node);
     let object = || context.nodes.filter(|it| it.id() == Some(node)).pop();
     let notes = views.iter().filter_map(|it| it.note.as_ref());
-    let mut noted = notes.flat_map(|it| &it.hosts);
+    let mut witnessed = notes.flat_map(|it| &it.hosts);
     (views.iter().find_map(shown).map(|leg| leg.host))
         .or_else(|| Some(object()?.spec.worker_node.clone()))
-        .or_else(|| Some(noted.find(|it| it.0 == node)?.1.clone()))
+        .or_else(|| Some(witnessed.find(|it| it.0 == node)?.1.clone()))
 }
 
 impl Pass<'_> {
@@ -175,7 +177,7 @@ impl Pass<'_> {
                 Freshness::Current => return Ok(None),
                 Freshness::Awaits(node) => {
                     self.is_in_doubt = true;
-                    return Ok(self.doubt(Uuid::from_u128(node.0)));
+                    return Ok(self.doubt(node));
                 }
                 Freshness::Superseded(newer) => {
                     let old = record::epoch(&self.status);
@@ -192,7 +194,7 @@ impl Pass<'_> {
     }
 
     /// Whatever else lies on the hosts becomes a leftover.
-    pub fn take_up(&mut self, newer: &Record, views: &[AgentView]) {
+    pub fn take_up(&mut self, newer: &Membership, views: &[AgentView]) {
         let host = |node| host_of(self.context, views, node);
         record::adopt(
             &mut self.status,

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::history;
 use super::hitch::Halt;
-use super::record::{self, id};
+use super::record;
 use super::sight::{Presence, Sight};
 use super::steering::{Scene, Seen, Step};
 use super::volume::Pass;
@@ -151,7 +151,7 @@ impl Pass<'_> {
                     .is_none_or(|(wish, found)| wish.is_met_by(found)),
                 can_pair: head.as_ref().is_some_and(|it| it.can_pair_with(sight)),
                 has_served: mirror
-                    .is_none_or(|it| it.record.legs.iter().any(|it| it.node == leg.node)),
+                    .is_none_or(|it| it.membership.legs.iter().any(|it| it.node == leg.node)),
                 is_departing: self.context.departures.has(leg.node),
                 may_depart: self.context.departures.may_have(leg.node),
             }
@@ -181,9 +181,9 @@ impl Pass<'_> {
             else {
                 continue;
             };
-            let retire = retiring.filter(|_| leg.node == spec.record.head);
+            let retire = retiring.filter(|_| leg.node == spec.membership.head);
             let knows = |(node, address)| mirror.peers.get(node) == Some(address);
-            if mirror.record.epoch == spec.record.epoch
+            if mirror.membership.epoch == spec.membership.epoch
                 && spec.peers.iter().all(knows)
                 && mirror.activity.retiring == retire
             {
@@ -227,7 +227,7 @@ impl Pass<'_> {
                 self.is_urgent = true;
                 Ok(false)
             }
-            Step::FailOver(node) => self.commit(Change::Promote(id(node))).await,
+            Step::FailOver(node) => self.commit(Change::Promote(node)).await,
             Step::HandOver(node) | Step::Validate(node) if !self.has_the_clients(node).await => {
                 self.explain("waiting for the clients to connect to the new path");
                 Ok(false)
@@ -235,7 +235,7 @@ impl Pass<'_> {
             Step::HandOver(node) => self.hand_over(node).await,
             Step::Validate(_) => Ok(self.enter(RelocationPhase::Copying, None)),
             Step::Replace(node) if self.recruit(None, Some(node)).is_err() => Ok(false),
-            Step::Replace(node) => self.commit(Change::Remove(id(node))).await,
+            Step::Replace(node) => self.commit(Change::Remove(node)).await,
             Step::Recruit(None) => Ok(self.fill_vacancy().await),
             Step::Recruit(node) => Ok(self.announce_leg(node)),
             Step::Build => self.build_leg().await,
@@ -265,7 +265,7 @@ impl Pass<'_> {
     /// The old head hears of it first, so that it can clear its marks. It then tells the others.
     async fn hand_over(&mut self, to: Uuid) -> Result<bool, Halt> {
         let old = record::head(&self.status).map(|leg| self.sight(leg));
-        if !self.commit(Change::Promote(id(to))).await? {
+        if !self.commit(Change::Promote(to)).await? {
             return Ok(false);
         }
         let (old, spec) = (
@@ -275,9 +275,9 @@ impl Pass<'_> {
         if let Some(((agent, found), spec)) = old.zip(spec)
             && tell(agent, found.uuid, &spec).await.is_ok()
         {
-            let epoch = |it: &api::Volume| Some(it.mirror.as_ref()?.record.epoch);
+            let epoch = |it: &api::Volume| Some(it.mirror.as_ref()?.membership.epoch);
             (agent.until(|report| {
-                report.volumes.get(&found.uuid).and_then(epoch) >= Some(spec.record.epoch)
+                report.volumes.get(&found.uuid).and_then(epoch) >= Some(spec.membership.epoch)
             }))
             .await;
         }

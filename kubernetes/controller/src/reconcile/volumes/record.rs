@@ -2,19 +2,16 @@
 
 use std::net::SocketAddr;
 
-use davit_api::mirror::{self as api, MirrorSpec, SEATS};
-use davit_mirror::{Change, Epoch, Member, NodeId, Record, Refusal, SnapshotId};
+use davit_api::membership::{self, MAX_LEGS, Membership};
+use davit_api::mirror::MirrorSpec;
+use davit_mirror::{Change, ChangeError, history};
 use davit_policy::Time;
-use davit_resources::{Gap, KeptSnapshot, Leg, LegState, VolumeStatus};
+use davit_resources::{Leg, LegState, VolumeStatus};
 use k8s_openapi::jiff::SignedDuration;
 use uuid::Uuid;
 
 const FIRST_PAUSE: SignedDuration = SignedDuration::from_secs(1);
 pub const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(64);
-
-pub fn id(node: Uuid) -> NodeId {
-    NodeId(node.as_u128())
-}
 
 pub fn epoch(status: &VolumeStatus) -> u64 {
     status.epoch.unwrap_or_default().unsigned_abs()
@@ -39,7 +36,7 @@ pub fn in_sync(status: &VolumeStatus) -> impl Iterator<Item = &Leg> {
 }
 
 pub fn vacant_seat(status: &VolumeStatus) -> Option<u8> {
-    (0..SEATS).find(|seat| status.legs.iter().all(|leg| seat_of(leg) != *seat))
+    (0..MAX_LEGS).find(|seat| status.legs.iter().all(|leg| seat_of(leg) != *seat))
 }
 
 pub fn seat_of(leg: &Leg) -> u8 {
@@ -54,37 +51,29 @@ pub fn pause(leg: &Leg) -> SignedDuration {
     })
 }
 
-pub fn snapshot_id(kept: KeptSnapshot) -> SnapshotId {
-    SnapshotId {
-        epoch: Epoch(kept.epoch),
-        serial: kept.uuid.as_u128(),
-        size: kept.size,
-    }
-}
-
 /// Makes a change that the rules allow. The leg that it adds is the one that is `arriving`.
-pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(), Refusal> {
-    let before = rules_record(status).ok_or(Refusal::NoSuchLeg)?;
+pub fn change(status: &mut VolumeStatus, change: Change, now: &Time) -> Result<(), ChangeError> {
+    let before = membership(status).ok_or(ChangeError::NoSuchLeg)?;
     let whole = status;
     let status = &mut whole.mirror;
-    let after = before.changed(before.epoch, change)?;
+    let after = change.apply(&before, before.epoch)?;
     if let Change::Add(node) = change {
-        let leg = status.arriving.take_if(|it| id(it.node) == node);
-        status.legs.push(leg.ok_or(Refusal::NoSuchLeg)?);
+        let leg = status.arriving.take_if(|it| it.node == node);
+        status.legs.push(leg.ok_or(ChangeError::NoSuchLeg)?);
     }
     let removed = status
         .legs
-        .extract_if(.., |leg| after.state(id(leg.node)).is_none());
+        .extract_if(.., |leg| after.state(leg.node).is_none());
     status.leftovers.extend(removed.map(leftover));
     for leg in &mut status.legs {
-        match after.state(id(leg.node)) {
-            Some(davit_mirror::LegState::InSync) => {
+        match after.state(leg.node) {
+            Some(LegState::InSync) => {
                 (leg.state, leg.since, leg.retry_at) = (LegState::InSync, None, None);
             }
-            Some(davit_mirror::LegState::Syncing) => leg.state = LegState::Syncing,
+            Some(LegState::Syncing) => leg.state = LegState::Syncing,
             _ => drop_out(leg, now),
         }
-        if id(leg.node) == after.head {
+        if leg.node == after.head {
             status.head = Some(leg.host.clone());
         }
     }
@@ -106,71 +95,31 @@ fn drop_out(leg: &mut Leg, now: &Time) {
     (leg.since, leg.retry_at) = (Some(now.clone()), Some(Time(now.0 + pause)));
 }
 
-pub fn rules_record(status: &VolumeStatus) -> Option<Record> {
-    let member = |seat: usize| {
-        let leg = status
-            .legs
-            .iter()
-            .find(|leg| usize::from(seat_of(leg)) == seat)?;
-        let state = match leg.state {
-            LegState::InSync => davit_mirror::LegState::InSync,
-            LegState::Syncing => davit_mirror::LegState::Syncing,
-            LegState::Out => davit_mirror::LegState::Out,
-        };
-        Some(Member {
-            node: id(leg.node),
-            state,
-        })
-    };
-    Some(Record {
-        epoch: Epoch(epoch(status)),
-        head: id(head(status)?.node),
-        legs: std::array::from_fn(member),
+pub fn membership(status: &VolumeStatus) -> Option<Membership> {
+    let legs = status.legs.iter().map(|leg| membership::Leg {
+        node: leg.node,
+        slot: seat_of(leg),
+        state: leg.state,
+    });
+    Some(Membership {
+        epoch: epoch(status),
+        head: head(status)?.node,
         size: status.size?,
-        snapshots: status.snapshots.iter().copied().map(snapshot_id).collect(),
-        gaps: (status
-            .gaps
-            .iter()
-            .map(|it| gap(it.after, it.before, &it.legs)))
-        .collect(),
+        legs: legs.collect(),
+        snapshots: status.snapshots.iter().copied().map(Into::into).collect(),
+        gaps: status.gaps.iter().cloned().map(Into::into).collect(),
     })
 }
 
 /// What the legs' agents are told.
 pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
-    let legs = status.legs.iter().map(|leg| api::Leg {
-        node: leg.node,
-        seat: seat_of(leg),
-        state: match leg.state {
-            LegState::InSync => api::LegState::InSync,
-            LegState::Syncing => api::LegState::Syncing,
-            LegState::Out => api::LegState::Out,
-        },
-    });
-    let kept = |&KeptSnapshot { uuid, epoch, size }: &_| api::KeptSnapshot { uuid, epoch, size };
-    let gap = |Gap {
-                   after,
-                   before,
-                   legs,
-               }| api::Gap {
-        after,
-        before,
-        legs,
-    };
     let address = |leg: &Leg| {
         leg.path
             .as_ref()
             .map(|it| (leg.node, SocketAddr::new(it.ip, it.port)))
     };
     Some(MirrorSpec {
-        record: api::Record {
-            epoch: epoch(status),
-            head: head(status)?.node,
-            size: status.size?,
-            legs: legs.collect(),
-            snapshots: status.snapshots.iter().map(kept).collect(),
-            gaps: status.gaps.iter().cloned().map(gap).collect(),
-        },
+        membership: membership(status)?,
         peers: status.legs.iter().filter_map(address).collect(),
         retire,
     })
@@ -178,66 +127,24 @@ pub fn spec(status: &VolumeStatus, retire: Option<Uuid>) -> Option<MirrorSpec> {
 
 /// Moves a record that has just been changed to this epoch.
 pub fn skip_to(status: &mut VolumeStatus, epoch: u64) {
-    if let Some(mut record) = rules_record(status) {
-        record.skip_to(Epoch(epoch));
+    if let Some(mut record) = membership(status) {
+        history::skip_to(&mut record, epoch);
         take_all_but_legs(status, &record);
     }
 }
 
 /// The record on the drive of this node's leg.
-pub fn stored_by(node: Uuid, volume: &davit_api::Volume) -> Record {
-    let (seat, state) = (0, api::LegState::InSync);
+pub fn stored_by(node: Uuid, volume: &davit_api::Volume) -> Membership {
     match &volume.mirror {
-        Some(mirror) => from_api(&mirror.record),
-        None => from_api(&api::Record {
-            epoch: 1,
-            head: node,
-            size: volume.size,
-            legs: vec![api::Leg { node, seat, state }],
-            snapshots: Vec::new(),
-            gaps: Vec::new(),
-        }),
-    }
-}
-
-pub fn from_api(record: &api::Record) -> Record {
-    let member = |seat: usize| {
-        let leg = record.legs.iter().find(|it| usize::from(it.seat) == seat)?;
-        let state = match leg.state {
-            api::LegState::InSync => davit_mirror::LegState::InSync,
-            api::LegState::Syncing => davit_mirror::LegState::Syncing,
-            api::LegState::Out => davit_mirror::LegState::Out,
-        };
-        let node = id(leg.node);
-        Some(Member { node, state })
-    };
-    let kept = |&api::KeptSnapshot { uuid, epoch, size }: &_| KeptSnapshot { uuid, epoch, size };
-    Record {
-        epoch: Epoch(record.epoch),
-        head: id(record.head),
-        legs: std::array::from_fn(member),
-        size: record.size,
-        snapshots: record.snapshots.iter().map(kept).map(snapshot_id).collect(),
-        gaps: (record
-            .gaps
-            .iter()
-            .map(|it| gap(it.after, it.before, &it.legs)))
-        .collect(),
-    }
-}
-
-fn gap(after: u64, before: u64, legs: &[Uuid]) -> davit_mirror::Gap {
-    davit_mirror::Gap {
-        after: Epoch(after),
-        before: Epoch(before),
-        legs: legs.iter().copied().map(id).collect(),
+        Some(mirror) => mirror.membership.clone(),
+        None => Membership::new(node, &[], volume.size),
     }
 }
 
 /// Takes over a record that the agents have. Legs that it lacks are left behind.
 pub fn adopt(
     status: &mut VolumeStatus,
-    record: &Record,
+    record: &Membership,
     host_of: impl Fn(Uuid) -> Option<String>,
     now: &Time,
 ) {
@@ -245,30 +152,23 @@ pub fn adopt(
         .into_iter()
         .chain(status.arriving.take())
         .collect();
-    for (seat, member) in (0..).zip(record.legs) {
-        let Some(member) = member else { continue };
-        let node = Uuid::from_u128(member.node.0);
-        let state = match member.state {
-            davit_mirror::LegState::InSync => LegState::InSync,
-            davit_mirror::LegState::Syncing => LegState::Syncing,
-            davit_mirror::LegState::Out => LegState::Out,
-        };
+    for membership::Leg { node, slot, state } in record.legs_by_slot() {
         let known = former.iter().find(|it| it.node == node).cloned();
         let host = host_of(node).or(known.as_ref().map(|it| it.host.clone()));
         let (path, more_paths) = known.map(|it| (it.path, it.more_paths)).unwrap_or_default();
         let leg = Leg {
-            seat: Some(seat),
+            seat: Some(slot),
             since: (state == LegState::Out).then(|| now.clone()),
             path,
             more_paths,
             ..Leg::new(host.unwrap_or_else(|| node.to_string()), node, state)
         };
-        if member.node == record.head {
+        if node == record.head {
             status.head = Some(leg.host.clone());
         }
         status.legs.push(leg);
     }
-    (status.leftovers).retain(|it| record.state(id(it.node)).is_none());
+    (status.leftovers).retain(|it| record.state(it.node).is_none());
     former.into_iter().for_each(|leg| leave_behind(status, leg));
     take_all_but_legs(status, record);
 }
@@ -281,19 +181,10 @@ pub fn leave_behind(status: &mut VolumeStatus, leg: Leg) {
     }
 }
 
-fn take_all_but_legs(status: &mut VolumeStatus, record: &Record) {
-    let kept = record.snapshots.iter().map(|it| KeptSnapshot {
-        uuid: Uuid::from_u128(it.serial),
-        epoch: it.epoch.0,
-        size: it.size,
-    });
-    let gaps = record.gaps.iter().map(|it| Gap {
-        after: it.after.0,
-        before: it.before.0,
-        legs: it.legs.iter().map(|it| Uuid::from_u128(it.0)).collect(),
-    });
-    (status.snapshots, status.gaps) = (kept.collect(), gaps.collect());
-    (status.epoch, status.size) = (Some(record.epoch.0.cast_signed()), Some(record.size));
+fn take_all_but_legs(status: &mut VolumeStatus, record: &Membership) {
+    status.snapshots = record.snapshots.iter().copied().map(Into::into).collect();
+    status.gaps = record.gaps.iter().cloned().map(Into::into).collect();
+    (status.epoch, status.size) = (Some(record.epoch.cast_signed()), Some(record.size));
 }
 
 #[cfg(test)]
@@ -330,7 +221,7 @@ pub mod tests {
         let (mut status, now, leg) = (
             status(&[LegState::InSync; 2]),
             Time(Timestamp::UNIX_EPOCH),
-            id(node(1)),
+            node(1),
         );
         let mut pauses = Vec::new();
         for _ in 0..9 {
@@ -351,14 +242,14 @@ pub mod tests {
         let now = Time(Timestamp::UNIX_EPOCH);
         let mut newer = status(&[LegState::InSync; 3]);
         for step in [Change::Drop, Change::Remove] {
-            change(&mut newer, step(id(node(1))), &now).unwrap();
+            change(&mut newer, step(node(1)), &now).unwrap();
         }
         skip_to(&mut newer, 1000);
         let mut old = status(&[LegState::InSync; 2]);
         old.leftovers = vec![leftover(newer.legs[1].clone())];
-        let record = from_api(&spec(&newer, None).unwrap().record);
+        let record = membership(&newer).unwrap();
         adopt(&mut old, &record, |_| None, &now);
-        assert_eq!(rules_record(&old), rules_record(&newer));
+        assert_eq!(membership(&old), membership(&newer));
         assert_eq!((&old.leftovers, old.gaps.len()), (&newer.leftovers, 1));
     }
 
@@ -373,14 +264,14 @@ pub mod tests {
             seat,
             ..Leg::new("w9".into(), node(9), LegState::Syncing)
         });
-        change(&mut status, Change::Remove(id(node(1))), &now).unwrap();
-        change(&mut status, Change::Add(id(node(9))), &now).unwrap();
-        let record = spec(&status, None).unwrap().record;
-        assert!(record.legs.iter().map(|leg| leg.seat).eq([0, 2]));
+        change(&mut status, Change::Remove(node(1)), &now).unwrap();
+        change(&mut status, Change::Add(node(9)), &now).unwrap();
+        let record = spec(&status, None).unwrap().membership;
+        assert!(record.legs.iter().map(|leg| leg.slot).eq([0, 2]));
         assert_eq!(status.leftovers[0].node, node(1));
         assert_eq!(
-            change(&mut status, Change::Drop(id(node(0))), &now),
-            Err(Refusal::LastLeg)
+            change(&mut status, Change::Drop(node(0)), &now),
+            Err(ChangeError::LastLeg)
         );
     }
 }

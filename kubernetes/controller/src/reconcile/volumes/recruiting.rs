@@ -1,6 +1,7 @@
 //! Giving a volume a further leg. It is named in the status, then made, and then recorded.
 
-use davit_api::mirror::{Introduction, MAX_SNAPSHOTS, NewLeg};
+use davit_api::membership::MAX_SNAPSHOTS;
+use davit_api::mirror::{Introduction, NewLeg};
 use davit_api::{self as api, Code};
 use davit_client::Method;
 use davit_mirror::Change;
@@ -11,7 +12,7 @@ use uuid::Uuid;
 
 use super::hitch::{Halt, Hitch, agent_of, hitch};
 use super::mirroring::briefly;
-use super::record::{self, id};
+use super::record;
 use super::sight::{Presence, Sight};
 use super::volume::Pass;
 use super::{moving, placement, spread};
@@ -107,13 +108,13 @@ impl Pass<'_> {
             record::spec(&self.status, None).ok_or(Halt::Unknown)?,
         );
         let mut order = self
-            .order(&pool, &self.wish(&pool), mirror.record.size)
+            .order(&pool, &self.wish(&pool), mirror.membership.size)
             .await?;
         (order.uuid, order.encryption) = (Some(original.uuid), Some(original.encryption));
-        let seat = record::seat_of(leg);
+        let slot = record::seat_of(leg);
         order.leg = Some(Box::new(NewLeg {
             mirror,
-            seat,
+            slot,
             introduction,
         }));
         Ok(order)
@@ -163,7 +164,7 @@ impl Pass<'_> {
             }
             self.status.snapshots = snapshots;
         }
-        self.commit(Change::Add(id(leg.node))).await
+        self.commit(Change::Add(leg.node)).await
     }
 
     pub fn dismiss_leg(&mut self) -> bool {

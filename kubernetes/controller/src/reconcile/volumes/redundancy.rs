@@ -4,7 +4,7 @@ use davit_mirror::Change;
 use davit_policy::{Cause, Reason};
 use davit_resources::{LegState, REDUNDANT, VolumeStatus};
 
-use super::record::{self, id};
+use super::record;
 use super::volume::Pass;
 use crate::runtime::conditions;
 
@@ -38,7 +38,7 @@ impl Pass<'_> {
         };
         let mut legs = before.legs.iter().chain(&before.arriving);
         let host = legs
-            .find(|leg| id(leg.node) == node)
+            .find(|leg| leg.node == node)
             .map_or("", |leg| &leg.host);
         let text = format!(
             "the volume {text} {host}, from epoch {}",

@@ -102,7 +102,7 @@ impl Sight {
     /// What it does, if it has stored the record of this epoch.
     pub fn activity(&self, epoch: u64) -> Option<&Activity> {
         let mirror = self.running()?.1.mirror.as_ref()?;
-        (mirror.record.epoch == epoch).then_some(&mirror.activity)
+        (mirror.membership.epoch == epoch).then_some(&mirror.activity)
     }
 }
 

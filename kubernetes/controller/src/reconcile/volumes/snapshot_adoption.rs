@@ -24,8 +24,8 @@ pub async fn adopt(context: &Context, object: &Snapshot) -> Result<Option<Snapsh
     let former = adoption::former_handle(object)?;
     let volume = context.volumes.beside(object, &object.spec.volume);
     // While there is a Volume, that finds its snapshots by their names.
-    let noted = || noted_uuid(context, object).filter(|_| volume.is_none());
-    let Some(uuid) = former.as_ref().map(|it| it.id).or_else(noted) else {
+    let witnessed = || noted_uuid(context, object).filter(|_| volume.is_none());
+    let Some(uuid) = former.as_ref().map(|it| it.id).or_else(witnessed) else {
         return Ok(None);
     };
     let namespace = object.namespace().unwrap_or_default();
@@ -123,13 +123,13 @@ fn copies(
     cluster: &StorageCluster,
     uuid: Uuid,
 ) -> Option<(api::Snapshot, Vec<Leg>)> {
-    let (mut first, mut legs, mut noted) = (None, Vec::new(), Vec::new());
+    let (mut first, mut legs, mut witnessed) = (None, Vec::new(), Vec::new());
     for node in context.nodes_of(cluster) {
         let Some(agent) = hitch::followed(context, &node.spec.worker_node) else {
             continue;
         };
         let (report, name) = (agent.report(), names::agent_node(&node));
-        noted.extend(report.notes.get(uuid).cloned());
+        witnessed.extend(report.notes.get(uuid).cloned());
         let found = report.snapshots.get(&uuid).filter(|it| it.node == name);
         if let Some((found, node)) = found.zip(report.nodes.get(&name)) {
             legs.push(Leg::new(agent.worker.clone(), node.uuid, LegState::InSync));
@@ -137,7 +137,7 @@ fn copies(
         }
     }
     // A copy whose host is away must not be forgotten.
-    for leg in noted
+    for leg in witnessed
         .iter()
         .flat_map(|it| witnesses::places(context, uuid, it))
     {

@@ -3,11 +3,11 @@
 //! With one leg, the agent keeps the name. On a mirror each attempt needs a UUID of its own, whose
 //! first bytes then stand for the name, and the snapshot counts once the Volume's status lists it.
 
-use davit_api::mirror::MAX_SNAPSHOTS;
-use davit_api::{self as api, Code, mirror};
+use davit_api::membership::{MAX_SNAPSHOTS, SnapshotId};
+use davit_api::{self as api, Code};
 use davit_client::Method;
-use davit_mirror::{Change, Refusal};
-use davit_resources::{KeptSnapshot, Leg, Reason as Obstacle, Volume};
+use davit_mirror::{Change, ChangeError};
+use davit_resources::{Leg, Reason as Obstacle, Volume};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 use uuid::Uuid;
@@ -92,8 +92,8 @@ impl Named<'_> {
             .iter()
             .find(|kept| is_it(kept.uuid) || on_legs.iter().any(|it| it.uuid == kept.uuid));
         if let Some((volume, kept)) = volume.zip(listed) {
-            let change = Change::Forget(record::snapshot_id(*kept));
-            if amend(self.context, volume, change).await? == Err(Refusal::Outdated) {
+            let change = Change::RemoveSnapshot((*kept).into());
+            if amend(self.context, volume, change).await? == Err(ChangeError::Outdated) {
                 return Err(Halt::Unknown);
             }
         }
@@ -185,19 +185,18 @@ impl Named<'_> {
         let attempt = Uuid::new_v4().as_u128() % (1 << ATTEMPT_BITS);
         let uuid = Uuid::from_u128(self.stem() << ATTEMPT_BITS | attempt);
         let path = format!("/v1/volumes/{}/mirror/snapshots/{uuid}", self.volume);
-        let mirror::KeptSnapshot { uuid, epoch, size } = agent
+        let kept: SnapshotId = agent
             .call(Method::POST, &path, None)
             .await
             .map_err(not_taken)?;
-        let kept = record::snapshot_id(KeptSnapshot { uuid, epoch, size });
-        let recorded = amend(self.context, volume, Change::Keep(kept)).await?;
+        let recorded = amend(self.context, volume, Change::AddSnapshot(kept)).await?;
         recorded.map_err(|refusal| {
             hitch(
                 Obstacle::SourceNotReady,
                 format!("it is taken again, since {refusal}"),
             )
         })?;
-        Ok(uuid)
+        Ok(kept.uuid)
     }
 }
 
@@ -205,7 +204,7 @@ async fn amend(
     context: &Context,
     volume: &Volume,
     change: Change,
-) -> Result<Result<(), Refusal>, Error> {
+) -> Result<Result<(), ChangeError>, Error> {
     let volumes = Api::<Volume>::namespaced(
         context.client.clone(),
         &volume.namespace().unwrap_or_default(),
@@ -219,7 +218,7 @@ async fn amend(
         let Some((fresh, mut status)) =
             fresh.and_then(|it| it.status.clone().map(|status| (it, status)))
         else {
-            return Ok(Err(Refusal::Outdated));
+            return Ok(Err(ChangeError::Outdated));
         };
         if let Err(refusal) = history::change(context, &fresh, &mut status, change) {
             return Ok(Err(refusal));

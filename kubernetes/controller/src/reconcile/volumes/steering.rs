@@ -1,13 +1,13 @@
 //! What is to be done next about a volume's head and legs. Nothing here looks beyond its arguments.
 
-use davit_api::mirror::{Activity, Ask};
+use davit_api::mirror::{Activity, ChangeRequest};
 use davit_mirror::Change;
 use davit_resources::{Leg, LegState, RelocationPhase, VolumeStatus};
 use k8s_openapi::jiff::{SignedDuration, Timestamp};
 use uuid::Uuid;
 
 use super::moving;
-use super::record::{self, LONGEST_PAUSE, id};
+use super::record::{self, LONGEST_PAUSE};
 use super::sight::Presence;
 
 pub struct Scene<'a> {
@@ -81,8 +81,8 @@ impl Scene<'_> {
             .activity
             .and_then(|it| it.request)
             .map(|ask| match ask {
-                Ask::Drop(node) => Step::Change(Change::Drop(id(node))),
-                Ask::Join(node) => Step::Change(Change::Join(id(node))),
+                ChangeRequest::Drop(node) => Step::Change(Change::Drop(node)),
+                ChangeRequest::Join(node) => Step::Change(Change::Join(node)),
             });
         let mut steps: Vec<_> = granted.into_iter().chain(self.succession(head)).collect();
         if head.presence.runs() {
@@ -129,7 +129,7 @@ impl Scene<'_> {
     fn succession(&self, head: &Seen) -> Vec<Step> {
         let mut heirs: Vec<_> = self.others().filter(|it| it.can_lead()).collect();
         heirs.sort_by_key(|it| it.is_departing);
-        let promote = |heir: &&Seen| Step::Change(Change::Promote(id(heir.node())));
+        let promote = |heir: &&Seen| Step::Change(Change::Promote(heir.node()));
         let orphan = heirs
             .iter()
             .find(|it| it.activity.is_some_and(|it| it.headless));
@@ -151,7 +151,7 @@ impl Scene<'_> {
     }
 
     fn mending(&self, seen: &Seen, head: &Seen) -> Option<Step> {
-        let (leg, node) = (seen.leg, id(seen.node()));
+        let (leg, node) = (seen.leg, seen.node());
         if leg.state != LegState::Out {
             // A head that has lost power waits for its partner, who will never come.
             let is_stuck = head

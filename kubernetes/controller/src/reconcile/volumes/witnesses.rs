@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::mirror;
+use davit_api::membership::{self, Membership};
 use davit_api::witness::Note;
 use davit_resources::{Leg, LegState, StorageNode, Volume};
 use futures_util::future::join_all;
@@ -42,7 +42,7 @@ impl Pass<'_> {
         };
         let manifests = manifests::of_volume(self.context, &self.volume, &self.status);
         let name = naming::on_agent(&self.volume);
-        let Some(note) = note(&name, Some(spec.record), &self.status.legs, manifests) else {
+        let Some(note) = note(&name, Some(spec.membership), &self.status.legs, manifests) else {
             return;
         };
         let (summary, mut awaited) = (Summary::of(&note), FuturesUnordered::new());
@@ -65,11 +65,11 @@ impl Pass<'_> {
     /// Whether the head's own record still counts on a leg that is no longer in sync.
     fn has_untold_loss(&self) -> bool {
         let head = self.head_sight().and_then(|it| it.found?.mirror);
-        let is_lost = |leg: &mirror::Leg| {
-            leg.state == mirror::LegState::InSync
+        let is_lost = |leg: &membership::Leg| {
+            leg.state == LegState::InSync
                 && record::in_sync(&self.status).all(|it| it.node != leg.node)
         };
-        head.is_some_and(|it| it.record.legs.iter().any(is_lost))
+        head.is_some_and(|it| it.membership.legs.iter().any(is_lost))
     }
 
     /// Those that have its note stay, and any that are not needed lose it.
@@ -114,13 +114,13 @@ impl Pass<'_> {
 
 pub fn note(
     name: &str,
-    record: Option<mirror::Record>,
+    membership: Option<Membership>,
     legs: &[Leg],
     manifests: Vec<Value>,
 ) -> Option<Note> {
     Some(Note {
         name: name.parse().ok()?,
-        record,
+        membership,
         hosts: legs.iter().map(|it| (it.node, it.host.clone())).collect(),
         manifests,
     })

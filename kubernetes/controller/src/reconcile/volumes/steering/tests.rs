@@ -6,7 +6,7 @@ use crate::reconcile::volumes::record::tests::{node, status};
 static CALM: Activity = activity(true, false, None);
 static HEADLESS: Activity = activity(false, true, None);
 
-const fn activity(serving: bool, headless: bool, request: Option<Ask>) -> Activity {
+const fn activity(serving: bool, headless: bool, request: Option<ChangeRequest>) -> Activity {
     Activity {
         serving,
         headless,
@@ -44,8 +44,8 @@ pub fn lose(seen: &mut Seen, presence: Presence) {
     (seen.presence, seen.activity) = (presence, None);
 }
 
-pub fn change(change: fn(davit_mirror::NodeId) -> Change, number: usize) -> [Step; 1] {
-    [Step::Change(change(id(node(number))))]
+pub fn change(change: fn(Uuid) -> Change, number: usize) -> [Step; 1] {
+    [Step::Change(change(node(number)))]
 }
 
 #[test]
@@ -82,7 +82,7 @@ fn an_absent_leg_leaves_at_the_heads_request_or_when_it_is_given_up() {
     let status = status(&[InSync, InSync]);
     let (stuck, asking) = (
         activity(false, false, None),
-        activity(true, false, Some(Ask::Drop(node(1)))),
+        activity(true, false, Some(ChangeRequest::Drop(node(1)))),
     );
     let mut scene = scene(&status, 2);
     lose(&mut scene.legs[1], Presence::Unreachable { for_long: true });

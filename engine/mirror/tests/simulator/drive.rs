@@ -2,10 +2,13 @@
 
 use std::ops::Range;
 
+use davit_mirror::{
+    DriveError, Extent, PersistedState, REGION_SIZE, Region, RegionSet, StartupState, Step, View,
+};
+use davit_types::membership::SnapshotId;
 use fastrand::Rng;
 
-use super::checks::Violation;
-use crate::{Extent, Fault, Found, REGION_SIZE, Region, Regions, SnapshotId, Standing, Step, View};
+use crate::violation::Violation;
 
 /// Two to a region, so that a copy is wider than a write.
 pub const BLOCK: u64 = REGION_SIZE / 2;
@@ -23,14 +26,14 @@ pub fn blocks(extent: Extent) -> Range<usize> {
 }
 
 pub struct Drive {
-    pub standing: Standing,
-    pub marks: Option<Regions>,
+    pub state: PersistedState,
+    pub bitmap: Option<RegionSet>,
     pub content: Content,
     pub snapshots: Vec<(SnapshotId, Content)>,
     pub full: bool,
     /// Every step fails.
     pub dead: bool,
-    /// It cannot be read until it is written.
+    /// A block that cannot be read until it is written.
     pub bad_block: Option<usize>,
     durable: Content,
     cached: Vec<(usize, Value)>,
@@ -38,10 +41,10 @@ pub struct Drive {
 }
 
 impl Drive {
-    pub fn new(standing: Standing, marks: Option<Regions>) -> Self {
+    pub fn new(state: PersistedState, bitmap: Option<RegionSet>) -> Self {
         Self {
-            standing,
-            marks,
+            state,
+            bitmap,
             content: Content::default(),
             snapshots: Vec::new(),
             full: false,
@@ -53,19 +56,19 @@ impl Drive {
         }
     }
 
-    pub fn found(&self) -> Found {
-        Found {
-            standing: self.standing.clone(),
-            marks: self.marks.clone(),
+    pub fn startup_state(&self) -> StartupState {
+        StartupState {
+            state: self.state.clone(),
+            bitmap: self.bitmap.clone(),
             same_boot: self.same_boot,
             snapshots: self.snapshots.iter().map(|it| it.0).collect(),
         }
     }
 
-    pub fn store(&mut self, standing: Standing) {
+    pub fn store(&mut self, state: PersistedState) {
         self.snapshots
-            .retain(|(id, _)| !standing.record.disowns(*id));
-        self.standing = standing;
+            .retain(|(id, _)| !state.membership.is_obsolete(*id));
+        self.state = state;
     }
 
     /// Each block keeps any one of the values that it had since it was last durable.
@@ -78,13 +81,13 @@ impl Drive {
         (self.content, self.same_boot) = (self.durable, false);
     }
 
-    pub fn mend(&mut self) {
+    pub fn repair(&mut self) {
         (self.full, self.dead, self.bad_block) = (false, false, None);
     }
 
-    pub fn is_marked(&self, block: usize) -> bool {
+    pub fn is_dirty(&self, block: usize) -> bool {
         let region = Region((block as u64 * BLOCK / REGION_SIZE) as u32);
-        self.marks.as_ref().is_none_or(|it| it.contains(region))
+        self.bitmap.as_ref().is_none_or(|it| it.contains(region))
     }
 
     pub fn snapshot(&self, id: SnapshotId) -> Option<Content> {
@@ -94,7 +97,7 @@ impl Drive {
     pub fn check_bounds(&self, step: &Step<Data>) -> Result<(), Violation> {
         match step {
             Step::Read { extent, .. } | Step::Write { extent, .. }
-                if extent.bytes().end > self.standing.record.size =>
+                if extent.bytes().end > self.state.membership.size =>
             {
                 Err(Violation::PastEndOfLeg)
             }
@@ -102,11 +105,11 @@ impl Drive {
         }
     }
 
-    pub fn apply(&mut self, step: &Step<Data>) -> Result<Option<Data>, Fault> {
+    pub fn apply(&mut self, step: &Step<Data>) -> Result<Option<Data>, DriveError> {
         match step {
-            _ if self.dead => return Err(Fault::Drive),
+            _ if self.dead => return Err(DriveError::Io),
             Step::Read { extent, view } => return self.read(*extent, *view).map(Some),
-            Step::Write { .. } if self.full => return Err(Fault::Full),
+            Step::Write { .. } if self.full => return Err(DriveError::Full),
             Step::Write {
                 extent,
                 data,
@@ -117,12 +120,12 @@ impl Drive {
                     .for_each(|(block, value)| self.write(block, value, *durable));
             }
             Step::Flush => self.flush(),
-            Step::Mark(regions) => self
-                .marks
+            Step::SetBits(regions) => self
+                .bitmap
                 .get_or_insert_default()
                 .insert_all(regions.clone()),
-            Step::Unmark(regions) => self.marks.iter_mut().for_each(|it| it.subtract(regions)),
-            Step::NoteBoot => self.same_boot = true,
+            Step::ClearBits(regions) => self.bitmap.iter_mut().for_each(|it| it.subtract(regions)),
+            Step::RecordBoot => self.same_boot = true,
             Step::Snapshot(id) => {
                 self.flush();
                 self.snapshots.retain(|it| it.0 != *id);
@@ -132,17 +135,17 @@ impl Drive {
         Ok(None)
     }
 
-    fn read(&self, extent: Extent, view: View) -> Result<Data, Fault> {
+    fn read(&self, extent: Extent, view: View) -> Result<Data, DriveError> {
         let content = match view {
             View::Live
                 if self
                     .bad_block
                     .is_some_and(|bad| blocks(extent).contains(&bad)) =>
             {
-                return Err(Fault::Drive);
+                return Err(DriveError::Io);
             }
             View::Live => self.content,
-            View::Snapshot(id) => self.snapshot(id).ok_or(Fault::Drive)?,
+            View::Snapshot(id) => self.snapshot(id).ok_or(DriveError::Io)?,
         };
         let (mut data, values) = (Data::default(), &content[blocks(extent)]);
         data[..values.len()].copy_from_slice(values);

@@ -2,30 +2,36 @@
 
 use std::time::Duration;
 
-use super::drive::{Data, Drive};
-use crate::{Moment, Node, NodeId};
+use davit_mirror::{Node, Timestamp};
+use uuid::Uuid;
 
-/// Its place among the hosts.
+use crate::drive::{Data, Drive};
+
+/// An index into the world's hosts.
 pub type HostId = usize;
 
-pub fn node_id(host: HostId) -> NodeId {
-    NodeId(host as u128)
+/// The hosts, including those that get a leg later, and the controller.
+pub const ENDPOINTS: usize = 7;
+pub const CONTROLLER: HostId = ENDPOINTS - 1;
+
+pub fn node_id(host: HostId) -> Uuid {
+    Uuid::from_u128(host as u128)
 }
 
-pub fn host_id(node: NodeId) -> HostId {
-    node.0 as HostId
+pub fn host_id(node: Uuid) -> HostId {
+    node.as_u128() as HostId
 }
 
 pub struct Host {
     pub drive: Drive,
     pub node: Option<Node<Data>>,
-    /// It rises at each start and each power cut. Work of an earlier run is never done.
+    /// Rises at each start and each power cut. Work of an earlier run is never done.
     pub run: u64,
     pub paused_until: Duration,
     /// The speed of its clock, in thousandths.
     pub rate: u32,
     pub booted: Duration,
-    /// It has lost power, and no head has heard from it since.
+    /// The host has lost power, and no head has heard from it since.
     pub loss_is_unknown: bool,
 }
 
@@ -42,7 +48,7 @@ impl Host {
         }
     }
 
-    pub fn clock(&self, now: Duration) -> Moment {
+    pub fn clock(&self, now: Duration) -> Timestamp {
         Duration::from_micros((now - self.booted).as_micros() as u64 * u64::from(self.rate) / 1000)
     }
 

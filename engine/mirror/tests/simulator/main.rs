@@ -1,9 +1,15 @@
-//! Runs the real rules on simulated hosts, drives and networks, and judges what clients see.
+//! Runs the real rules on simulated hosts, drives and networks, and checks what clients see.
 //!
 //! A seed fixes a whole history. `DAVIT_HISTORIES` says how many to run and `DAVIT_SEED` where to
-//! start; a single history prints each of its events.
+//! start; a single history prints each of its events. The seeds below depend on the order of random
+//! draws.
+//!
+//! `world` holds all state and the time line. `clients`, `controller`, `restore` and `faults` act
+//! on it, `checks` and the `oracle` state the promises, and `run` is the event loop.
 
-#![allow(clippy::cast_possible_truncation)]
+// Guards can be turned off only in such a build. The workspace optimises this crate all the same.
+#![cfg(debug_assertions)]
+#![allow(clippy::cast_possible_truncation, clippy::unwrap_used)]
 
 mod checks;
 mod clients;
@@ -14,17 +20,21 @@ mod host;
 mod oracle;
 mod profile;
 mod restore;
-mod stories;
+mod run;
+mod scenarios;
+mod state;
+mod violation;
 mod world;
 
-use self::checks::Violation;
-use self::profile::Profile;
-use self::world::World;
-use crate::guard::{ALL, Guard, TAKEN_OUT};
+use davit_mirror::guard::{ALL, DISABLED, Guard};
+
+use crate::profile::Profile;
+use crate::violation::Violation;
+use crate::world::{Stats, World};
 
 const LONGEST_SEARCH: u64 = 1_000_000;
 
-/// Where to start looking for a history that needs the guard. It only saves time.
+/// Where to start looking for a history that needs the guard. The hint only saves time.
 fn hint(guard: Guard) -> u64 {
     match guard {
         Guard::PromoteInSyncOnly => 5026,
@@ -41,31 +51,31 @@ fn hint(guard: Guard) -> u64 {
 fn history(seed: u64, traced: bool) -> (World, Result<(), Violation>) {
     let mut world = World::new(seed, Profile::random(seed));
     world.traced = traced;
-    let verdict = world.storm().and_then(|()| world.calm());
-    (world, verdict)
+    let result = world.run_faults().and_then(|()| world.recover());
+    (world, result)
 }
 
 #[test]
 fn every_history_keeps_the_promises() {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
     let (first, count): (u64, u64) = (setting("DAVIT_SEED", 0), setting("DAVIT_HISTORIES", 5000));
-    let mut tally = world::Tally::default();
+    let mut stats = Stats::default();
     for seed in first..first + count {
-        let (world, verdict) = history(seed, count == 1);
+        let (world, result) = history(seed, count == 1);
         assert_eq!(
-            verdict,
+            result,
             Ok(()),
             "DAVIT_SEED={seed} DAVIT_HISTORIES=1 replays it"
         );
-        tally.add(&world.tally);
+        stats.add(&world.stats);
     }
-    println!("{count} histories passed: {tally:?}");
+    println!("{count} histories passed: {stats:?}");
 }
 
 #[test]
 fn rare_histories_with_restores_keep_the_promises() {
-    // A leg grows or joins in a lost history, two records have one epoch, or a lost record turns up
-    // that its in-sync leg has never stored.
+    // A leg grows or joins in a lost history, two memberships have one epoch, or a lost membership
+    // turns up that its in-sync leg has never stored.
     for seed in [
         35_518_503,
         23_892_427,
@@ -79,14 +89,15 @@ fn rare_histories_with_restores_keep_the_promises() {
 }
 
 #[test]
-fn taking_out_any_guard_breaks_a_promise() {
-    // No random history leaves its promise, as one that needs this guard must. It has a story.
+fn turning_off_any_guard_breaks_a_promise() {
+    // That guard matters only after a promise is broken, which no random history does. It has a
+    // scenario.
     for guard in ALL.iter().filter(|it| **it != Guard::KeepOwnHistory) {
-        TAKEN_OUT.set(Some(*guard));
+        DISABLED.set(Some(*guard));
         let mut seeds = hint(*guard)..LONGEST_SEARCH;
         let found = seeds.find_map(|seed| Some((seed, history(seed, false).1.err()?)));
         let (seed, violation) = found.unwrap_or_else(|| panic!("nothing misses {guard:?}"));
-        TAKEN_OUT.set(None);
+        DISABLED.set(None);
         assert_eq!(history(seed, false).1, Ok(()), "seed {seed} fails anyway");
         println!("{guard:?}: seed {seed}: {violation:?}");
     }
@@ -96,7 +107,7 @@ fn taking_out_any_guard_breaks_a_promise() {
 fn a_seed_replays_its_history() {
     let outcome = |seed| {
         let (mut world, _) = history(seed, false);
-        (world.now, world.tally, world.random.u64(..))
+        (world.now, world.stats, world.random.u64(..))
     };
     assert_eq!(outcome(7), outcome(7));
     assert_ne!(outcome(7), outcome(8));

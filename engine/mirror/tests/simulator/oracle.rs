@@ -1,8 +1,8 @@
 //! Which values a read may return. It knows what clients did, which hosts lost power and which legs
 //! count, and nothing of how the rules work.
 
-use super::drive::{BLOCKS, Value};
-use super::host::HostId;
+use crate::drive::{BLOCKS, Value};
+use crate::host::HostId;
 
 /// Orders what clients see.
 pub type Stamp = u64;
@@ -19,15 +19,15 @@ struct Write {
     acknowledged: Option<Stamp>,
     /// The hosts that have lost power since it was issued.
     cut: Hosts,
-    promise: Promise,
+    durability: Durability,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Promise {
+enum Durability {
     Cached,
     Flushed,
     /// Every leg lost power before a flush.
-    Void,
+    MayBeLost,
 }
 
 #[derive(Default)]
@@ -53,7 +53,7 @@ impl Oracle {
             ended: None,
             acknowledged: None,
             cut: 0,
-            promise: Promise::Cached,
+            durability: Durability::Cached,
         });
     }
 
@@ -63,7 +63,7 @@ impl Oracle {
         for write in self.writes().filter(|write| write.value == value) {
             write.acknowledged = Some(now);
             if durable {
-                write.promise = Promise::Flushed;
+                write.durability = Durability::Flushed;
             }
         }
     }
@@ -78,9 +78,10 @@ impl Oracle {
 
     pub fn flushed(&mut self, issued: Stamp) {
         for write in self.writes() {
-            if write.promise == Promise::Cached && write.acknowledged.is_some_and(|at| at < issued)
+            if write.durability == Durability::Cached
+                && write.acknowledged.is_some_and(|at| at < issued)
             {
-                write.promise = Promise::Flushed;
+                write.durability = Durability::Flushed;
             }
         }
     }
@@ -89,11 +90,11 @@ impl Oracle {
         self.writes().for_each(|write| write.cut |= 1 << host);
     }
 
-    /// Forgives the loss of what was not flushed when all of these hosts had lost power.
-    pub fn excuse(&mut self, in_sync: Hosts) {
+    /// Allows the loss of what was not flushed when all of these hosts had lost power.
+    pub fn allow_loss(&mut self, in_sync: Hosts) {
         for write in self.writes() {
-            if write.promise == Promise::Cached && in_sync & !write.cut == 0 {
-                write.promise = Promise::Void;
+            if write.durability == Durability::Cached && in_sync & !write.cut == 0 {
+                write.durability = Durability::MayBeLost;
             }
         }
     }
@@ -109,7 +110,7 @@ impl Oracle {
         let replaces = |write: &Write| {
             write.value != value
                 && write.issued > ended
-                && write.promise != Promise::Void
+                && write.durability != Durability::MayBeLost
                 && write.acknowledged.is_some_and(|at| at < read)
         };
         !writes.iter().any(replaces)
@@ -131,7 +132,7 @@ impl Oracle {
 }
 
 #[test]
-fn only_the_loss_of_every_leg_before_a_flush_excuses_an_old_value() {
+fn only_the_loss_of_every_leg_before_a_flush_allows_an_old_value() {
     let after = |flush: bool, cuts: &[HostId]| {
         let mut oracle = Oracle::default();
         oracle.issue(0, 1, 0);
@@ -141,7 +142,7 @@ fn only_the_loss_of_every_leg_before_a_flush_excuses_an_old_value() {
             oracle.flushed(issued);
         }
         cuts.iter().for_each(|host| oracle.power_cut(*host));
-        oracle.excuse(0b11);
+        oracle.allow_loss(0b11);
         let read = oracle.stamp();
         [0, 1, 2].map(|value| oracle.allows(0, value, read))
     };

@@ -2,35 +2,22 @@
 
 use std::time::Duration;
 
-use super::checks::Violation;
-use super::drive::{BLOCK, BLOCKS, Data, Value, blocks};
-use super::host::HostId;
-use super::oracle::Stamp;
-use super::world::{CONTROLLER, Happening, World};
-use crate::{Change, Event, Extent, Failure, Node, Outcome, Request, SnapshotId, Ticket};
+use davit_mirror::{Change, Event, Extent, Node, Request, RequestError, RequestId, Response};
+use davit_types::membership::SnapshotId;
+
+use crate::drive::{BLOCK, BLOCKS, Data, Value, blocks};
+use crate::host::{CONTROLLER, HostId};
+use crate::oracle::Stamp;
+use crate::state::Pending;
+use crate::violation::Violation;
+use crate::world::{Action, World};
 
 const DEPTH: usize = 6;
 
-#[derive(Default)]
-pub struct Clients {
-    pub resting: bool,
-    pub pending: Vec<Pending>,
-    /// When the latest write that was acknowledged had been issued.
-    pub last_success: Duration,
-    pub failures: Vec<Failure>,
-}
-
-pub struct Pending {
-    head: HostId,
-    issued: Stamp,
-    at: Duration,
-    request: Request<Data>,
-}
-
 impl World {
     pub fn request(&mut self) {
-        self.soon(self.profile.thinking, Happening::Request);
-        if self.clients.resting {
+        self.soon(self.profile.think_time, Action::Request);
+        if self.clients.is_paused {
             return;
         }
         for _ in 0..self.random.usize(1..=3) {
@@ -58,24 +45,32 @@ impl World {
         }
     }
 
-    /// What a sidecar may do around the rules, at any request.
-    pub fn meddle(&mut self, id: HostId, event: &Event<Data>) -> Result<(), Violation> {
-        let (true, Event::Submitted { ticket, request }) = (self.profile.meddling, event) else {
+    /// What a sidecar may do beside the rules at any request: clear bits, throttle, and read
+    /// locally.
+    pub fn act_as_sidecar(&mut self, id: HostId, event: &Event<Data>) -> Result<(), Violation> {
+        let (
+            true,
+            Event::Submitted {
+                request_id,
+                request,
+            },
+        ) = (self.profile.has_sidecar_shortcuts, event)
+        else {
             return Ok(());
         };
         let run = self.hosts[id].run;
         match self.random.u8(..8) {
-            0 => self.after(Duration::ZERO, Happening::Local(id, run, Event::Tidy)),
-            1 => self.after(Duration::ZERO, Happening::Local(id, run, Event::Yield)),
+            0 => self.after(Duration::ZERO, Action::Local(id, run, Event::ClearBitmap)),
+            1 => self.after(Duration::ZERO, Action::Local(id, run, Event::Throttle)),
             _ => {}
         }
         let host = &self.hosts[id];
         let head = host.node.as_ref().and_then(Node::head);
-        let permit = head.and_then(|it| it.reads_locally_until(host.clock(self.now)));
+        let read_lease = head.and_then(|it| it.reads_locally_until(host.clock(self.now)));
         match (request, host.drive.content) {
-            (Request::Read(extent), content) if permit.is_some() => {
+            (Request::Read(extent), content) if read_lease.is_some() => {
                 let values = blocks(*extent).map(|block| (block, content[block]));
-                self.check_values(values, ticket.0)
+                self.check_values(values, request_id.0)
             }
             _ => Ok(()),
         }
@@ -101,9 +96,9 @@ impl World {
             blocks(extent).for_each(|block| self.oracle.issue(block, data[0], head));
         }
         let (issued, at, run) = (self.oracle.stamp(), self.now, self.hosts[head].run);
-        let ticket = Ticket(issued);
+        let request_id = RequestId(issued);
         let event = Event::Submitted {
-            ticket,
+            request_id,
             request: request.clone(),
         };
         self.clients.pending.push(Pending {
@@ -112,7 +107,7 @@ impl World {
             at,
             request,
         });
-        self.after(Duration::ZERO, Happening::Local(head, run, event));
+        self.after(Duration::ZERO, Action::Local(head, run, event));
     }
 
     pub fn forget_requests_to(&mut self, head: HostId) {
@@ -123,30 +118,30 @@ impl World {
     pub fn complete(
         &mut self,
         head: HostId,
-        ticket: Ticket,
-        result: Result<Outcome<Data>, Failure>,
+        request_id: RequestId,
+        result: Result<Response<Data>, RequestError>,
     ) -> Result<(), Violation> {
         let index = self
             .clients
             .pending
             .iter()
-            .position(|it| it.issued == ticket.0);
+            .position(|it| it.issued == request_id.0);
         let pending = self
             .clients
             .pending
             .swap_remove(index.ok_or(Violation::AnsweredTwice)?);
         match (pending.request, result) {
-            (Request::Read(extent), Ok(Outcome::Data(data))) => {
-                self.tally.reads += 1;
+            (Request::Read(extent), Ok(Response::Data(data))) => {
+                self.stats.reads += 1;
                 self.check_values(blocks(extent).zip(data), pending.issued)?;
             }
-            (Request::Write { data, durable, .. }, Ok(Outcome::Done)) => {
-                self.tally.writes += 1;
+            (Request::Write { data, durable, .. }, Ok(Response::Done)) => {
+                self.stats.writes += 1;
                 self.oracle.acknowledge(data[0], durable);
                 self.clients.last_success = self.clients.last_success.max(pending.at);
             }
-            (Request::Flush, Ok(Outcome::Done)) => self.oracle.flushed(pending.issued),
-            (Request::Snapshot { .. }, Ok(Outcome::Snapshot(id))) => {
+            (Request::Flush, Ok(Response::Done)) => self.oracle.flushed(pending.issued),
+            (Request::Snapshot { .. }, Ok(Response::Snapshot(id))) => {
                 self.snapshot_taken(head, id, pending.issued)?;
             }
             (_, Ok(_)) => return Err(Violation::WrongKindOfAnswer),
@@ -160,7 +155,8 @@ impl World {
         Ok(())
     }
 
-    /// The controller names the epoch that it has then, so only the snapshot's own can stop it.
+    /// The controller names its current epoch, so only the snapshot's own epoch can stop the
+    /// change.
     fn snapshot_taken(
         &mut self,
         head: HostId,
@@ -172,7 +168,11 @@ impl World {
             self.check_values((0..BLOCKS).zip(content), issued)?;
             self.controller.snapshots.push((id, content));
         }
-        self.send(head, CONTROLLER, Happening::Ask(id.epoch, Change::Keep(id)));
+        self.send(
+            head,
+            CONTROLLER,
+            Action::ChangeRequest(id.epoch, Change::AddSnapshot(id)),
+        );
         Ok(())
     }
 }

@@ -4,15 +4,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::faults::Trouble;
-use super::host::{HostId, node_id};
-use super::profile::Profile;
-use super::world::World;
-use crate::guard::{Guard, TAKEN_OUT};
-use crate::{Change, Epoch, Failure, Fault, LegState};
+use davit_mirror::guard::{DISABLED, Guard};
+use davit_mirror::history::skip_to;
+use davit_mirror::{Change, DriveError, RequestError};
+use davit_types::membership::LegState;
+
+use crate::host::{HostId, node_id};
+use crate::profile::{Fault, Profile};
+use crate::world::World;
 
 const LONG: Duration = Duration::from_secs(30);
-const MOMENT: Duration = Duration::from_millis(600);
+const BRIEF: Duration = Duration::from_millis(600);
 
 /// Clients have written, and not flushed.
 fn busy(legs: usize) -> World {
@@ -21,14 +23,14 @@ fn busy(legs: usize) -> World {
         world.run_until(Duration::from_secs(2), |_| false),
         Ok(false)
     );
-    assert!(world.tally.writes > 0);
+    assert!(world.stats.writes > 0);
     world
 }
 
 impl World {
-    fn suffer(&mut self, troubles: &[(Trouble, HostId, Duration)]) {
-        for (trouble, host, length) in troubles {
-            self.inflict(*trouble, *host, *length).unwrap();
+    fn inject_all(&mut self, faults: &[(Fault, HostId, Duration)]) {
+        for (fault, host, length) in faults {
+            self.inject(*fault, *host, *length).unwrap();
         }
     }
 
@@ -41,7 +43,7 @@ impl World {
     }
 
     fn state(&self, host: HostId) -> Option<LegState> {
-        self.controller.record.state(node_id(host))
+        self.controller.membership.state(node_id(host))
     }
 }
 
@@ -55,105 +57,104 @@ fn writes_resume_without_any_one_host_of_two_or_any_two_of_three() {
         (3, &[1, 2]),
     ];
     for (legs, lost) in cases {
-        for trouble in [
-            Trouble::PowerCut,
-            Trouble::Isolation,
-            Trouble::Pause,
-            Trouble::DeadDrive,
+        for fault in [
+            Fault::PowerCut,
+            Fault::Isolation,
+            Fault::Pause,
+            Fault::DeadDrive,
         ] {
             let mut world = busy(legs);
             lost.iter()
-                .for_each(|host| world.suffer(&[(trouble, *host, LONG)]));
-            assert!(world.writes_within(4000), "{trouble:?} of {lost:?}");
+                .for_each(|host| world.inject_all(&[(fault, *host, LONG)]));
+            assert!(world.writes_within(4000), "{fault:?} of {lost:?}");
             assert!(
                 lost.iter()
                     .all(|host| world.state(*host) != Some(LegState::InSync))
             );
-            assert_eq!(world.calm(), Ok(()));
+            assert_eq!(world.recover(), Ok(()));
         }
     }
 }
 
 #[test]
 fn a_restart_needs_no_controller() {
-    for (trouble, host) in [
-        (Trouble::Crash, 0),
-        (Trouble::Crash, 1),
-        (Trouble::PowerCut, 0),
-        (Trouble::PowerCut, 1),
+    for (fault, host) in [
+        (Fault::Crash, 0),
+        (Fault::Crash, 1),
+        (Fault::PowerCut, 0),
+        (Fault::PowerCut, 1),
     ] {
         let mut world = busy(2);
-        world.suffer(&[(Trouble::ControllerDown, 0, LONG), (trouble, host, MOMENT)]);
-        assert!(world.writes_within(1700), "{trouble:?} of {host}");
-        assert_eq!(world.calm(), Ok(()));
+        world.inject_all(&[(Fault::ControllerDown, 0, LONG), (fault, host, BRIEF)]);
+        assert!(world.writes_within(1700), "{fault:?} of {host}");
+        assert_eq!(world.recover(), Ok(()));
     }
 }
 
 #[test]
 fn a_handover_waits_for_no_lease() {
     let mut world = busy(3);
-    world.suffer(&[(Trouble::Handover, 1, MOMENT)]);
+    world.inject_all(&[(Fault::Handover, 1, BRIEF)]);
     assert_eq!(world.expect("head", |it| it.serving() == Some(1)), Ok(()));
     assert!(world.now < Duration::from_millis(2100), "{:?}", world.now);
-    assert_eq!(world.controller.record.in_sync().count(), 3);
-    assert_eq!(world.calm(), Ok(()));
+    assert_eq!(world.controller.membership.in_sync().count(), 3);
+    assert_eq!(world.recover(), Ok(()));
 }
 
 #[test]
 fn a_leg_that_lost_power_waits_for_one_that_did_not() {
     let mut world = busy(2);
-    world.suffer(&[
-        (Trouble::Isolation, 1, LONG),
-        (Trouble::PowerCut, 0, MOMENT),
-    ]);
+    world.inject_all(&[(Fault::Isolation, 1, LONG), (Fault::PowerCut, 0, BRIEF)]);
     assert!(!world.writes_within(29_000));
     assert_eq!(world.state(1), Some(LegState::InSync));
-    assert_eq!(world.calm(), Ok(()));
+    assert_eq!(world.recover(), Ok(()));
 }
 
 #[test]
 fn only_the_last_full_leg_fails_a_write() {
     let mut world = busy(2);
-    world.suffer(&[(Trouble::FullDrive, 0, LONG)]);
+    world.inject_all(&[(Fault::FullDrive, 0, LONG)]);
     assert!(world.writes_within(100));
     assert_eq!(world.state(0), Some(LegState::Out));
     assert_eq!(world.clients.failures, []);
 
-    world.suffer(&[(Trouble::FullDrive, 1, LONG)]);
-    let reads = world.tally.reads;
+    world.inject_all(&[(Fault::FullDrive, 1, LONG)]);
+    let reads = world.stats.reads;
     assert!(!world.writes_within(5000));
-    assert!(world.tally.reads > reads);
+    assert!(world.stats.reads > reads);
     assert!(
         world
             .clients
             .failures
-            .contains(&Failure::Fault(Fault::Full))
+            .contains(&RequestError::Drive(DriveError::Full))
     );
-    assert_eq!(world.calm(), Ok(()));
+    assert_eq!(world.recover(), Ok(()));
 }
 
 #[test]
 fn a_source_that_cannot_be_read_leaves_instead_of_its_partner() {
     let mut world = busy(2);
-    world.clients.resting = true;
+    world.clients.is_paused = true;
     world
         .expect("quiet", |it| it.clients.pending.is_empty())
         .unwrap();
-    world.suffer(&[(Trouble::BadBlock, 0, LONG), (Trouble::Crash, 1, MOMENT)]);
+    world.inject_all(&[(Fault::BadBlock, 0, LONG), (Fault::Crash, 1, BRIEF)]);
     world
-        .expect("a drop", |it| it.controller.record.in_sync().count() == 1)
+        .expect("a drop", |it| {
+            it.controller.membership.in_sync().count() == 1
+        })
         .unwrap();
     assert_eq!(world.state(1), Some(LegState::InSync));
-    world.clients.resting = false;
-    assert_eq!(world.calm(), Ok(()));
+    world.clients.is_paused = false;
+    assert_eq!(world.recover(), Ok(()));
 }
 
 #[test]
 fn a_leg_that_does_not_grow_is_dropped() {
     let mut world = busy(2);
-    world.clients.resting = true;
-    world.expect("rest", World::is_at_rest).unwrap();
-    world.suffer(&[(Trouble::DeadDrive, 1, LONG), (Trouble::Growth, 0, MOMENT)]);
+    world.clients.is_paused = true;
+    world.expect("rest", World::is_converged).unwrap();
+    world.inject_all(&[(Fault::DeadDrive, 1, LONG), (Fault::Growth, 0, BRIEF)]);
     assert_eq!(
         world.expect("a drop", |it| it.state(1) == Some(LegState::Out)),
         Ok(())
@@ -163,32 +164,35 @@ fn a_leg_that_does_not_grow_is_dropped() {
 /// Host 0 goes on alone. Then a controller that knows nothing of that goes on with host 1.
 fn is_overwritten_by_a_stale_leg() -> bool {
     let mut world = busy(2);
-    let saved = Arc::clone(&world.controller.record);
-    world.suffer(&[(Trouble::Crash, 1, Duration::from_secs(4))]);
+    let saved = Arc::clone(&world.controller.membership);
+    world.inject_all(&[(Fault::Crash, 1, Duration::from_secs(4))]);
     assert!(world.writes_within(3000) && world.writes_within(100));
-    world.clients.resting = true;
+    world.clients.is_paused = true;
     (world.expect("quiet", |it| it.clients.pending.is_empty())).unwrap();
-    world.suffer(&[(Trouble::Isolation, 0, LONG)]);
-    let (lost, content) = (world.controller.record.epoch, world.hosts[0].drive.content);
+    world.inject_all(&[(Fault::Isolation, 0, LONG)]);
+    let (lost, content) = (
+        world.controller.membership.epoch,
+        world.hosts[0].drive.content,
+    );
 
-    let mut fork = (saved.changed(saved.epoch, Change::Promote(node_id(1)))).unwrap();
-    fork.skip_to(Epoch(lost.0 + 1000));
-    (world.controller.record, world.clients.resting) = (Arc::new(fork), false);
+    let mut fork = (Change::Promote(node_id(1)).apply(&saved, saved.epoch)).unwrap();
+    skip_to(&mut fork, lost + 1000);
+    (world.controller.membership, world.clients.is_paused) = (Arc::new(fork), false);
     world.hosts[0].node = None;
-    world.after(LONG, super::world::Happening::Start(0));
+    world.after(LONG, super::world::Action::Start(0));
     // Every other promise is broken by now, and a history stops at each breach.
     let end = world.now + LONG * 2;
     while world.now < end {
-        world.clients.resting = world.now + LONG + MOMENT > end;
-        let _breach = world.run_until(MOMENT / 4, |_| false);
+        world.clients.is_paused = world.now + LONG + BRIEF > end;
+        let _violation = world.run_until(BRIEF / 4, |_| false);
     }
     assert_ne!(world.hosts[1].drive.content, content);
     world.hosts[0].drive.content != content
 }
 
 #[test]
-fn a_leg_is_never_overwritten_from_a_history_that_it_has_outrun() {
+fn a_diverged_leg_is_never_overwritten() {
     assert!(!is_overwritten_by_a_stale_leg());
-    TAKEN_OUT.set(Some(Guard::KeepOwnHistory));
+    DISABLED.set(Some(Guard::KeepOwnHistory));
     assert!(is_overwritten_by_a_stale_leg());
 }

@@ -1,0 +1,27 @@
+//! The ways in which a history can break a promise.
+
+use davit_mirror::RequestError;
+use davit_types::membership::SnapshotId;
+
+use crate::drive::Value;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Violation {
+    /// A write was lost, or a read was stale.
+    WrongValue {
+        block: usize,
+        value: Value,
+    },
+    TwoHeads,
+    NoLegInSync,
+    /// No resync would repair this.
+    DifferenceInCleanRegion {
+        block: usize,
+    },
+    WrongSnapshot(SnapshotId),
+    PastEndOfLeg,
+    AnsweredTwice,
+    WrongKindOfAnswer,
+    NoRecovery(&'static str),
+    FailedWithoutFault(RequestError),
+}
