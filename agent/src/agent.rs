@@ -69,7 +69,7 @@ impl Agent {
             tasks.clone(),
         ));
         let store = keys.store.clone();
-        tokio::spawn(async move { store.keep_vault(changes::announce).await });
+        tokio::spawn(async move { store.monitor_vault(changes::announce).await });
         evacuations.resume(&tasks);
 
         Ok(Self {

@@ -4,6 +4,7 @@
 mod allocator;
 mod config;
 mod halt;
+mod options;
 mod systemd;
 
 use std::fs::{self, File, TryLockError};
@@ -14,14 +15,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use davit_agent::Agent;
-use davit_agent::http::access::snode::{SnodeAcl, parse_network};
+use davit_agent::http::access::snode::SnodeAcl;
 use davit_agent::http::access::{TokenError, Tokens};
 use davit_agent::http::metrics::ApiMetrics;
 use davit_agent::http::server::{Server, Tls, TlsError};
 use davit_agent::http::{self, Api};
 use davit_agent::listen::{Settings, SocketError, TcpError, bind_socket};
-use davit_agent::sidecar::launcher;
-use davit_agent::sidecar::{SidecarError, workdir};
+use davit_agent::sidecar::{SidecarError, launcher, workdir};
 use davit_agent::store::{self, StoreError};
 use davit_keys::{KeyError, Keys};
 use davit_snode::Snode;
@@ -32,40 +32,13 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use config::{Config, ConfigError, LogFormat};
 pub use halt::halt;
+pub use options::Options;
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One for the connection, some for the sidecars that its request calls, and as many in reserve.
 const FILES_PER_CONNECTION: u64 = 8;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// Where the agent keeps its state and its sidecars' logs
-    #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
-    state_dir: PathBuf,
-    /// Serve TCP too, at IP:PORT. Any address but loopback needs TLS
-    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
-    listen: Option<SocketAddr>,
-    /// Settings, in YAML or JSON
-    #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
-    /// Admit simplyblock's control plane from this network; may be repeated
-    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
-    snode_allow: Vec<ipnet::IpNet>,
-    /// Where the keys that wrap volume keys are [default: the state folder's path with -keys]
-    #[arg(long, value_name = "DIR")]
-    key_dir: Option<PathBuf>,
-}
-
-fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
-    let text = text.trim().replace("localhost:", "127.0.0.1:");
-    // A pod's manifest puts brackets round an address whose family it cannot know.
-    (text
-        .parse()
-        .or_else(|_| text.replace(['[', ']'], "").parse()))
-    .map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
-}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -163,12 +136,10 @@ async fn serve(
     options: &Options,
     config: Config,
 ) -> Result<(), DaemonError> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let vault = config.hashicorp_vault_settings.clone();
-    let keys = Keys::new(key_dir(options)?, vault, config.key_provider)?;
+    let keys = Keys::new(options.key_dir()?, vault, config.key_provider)?;
     let tokens = Tokens::ensure(state_dir)?;
     let metrics = Arc::new(ApiMetrics::default());
     let load_tls = |files| Tls::load(files, metrics.tls_reload_failed.clone());
@@ -180,31 +151,29 @@ async fn serve(
     let unix = bind_socket(socket).await?;
     let agent = Agent::start(state_dir, keys.into(), config.hooks, config.backup_folder).await?;
     let server = Server::new(config.limits, tls, metrics.clone());
-    let door = SnodeAcl {
+    let acl = SnodeAcl {
         networks: options.snode_allow.clone(),
         has_client_ca: config.tls.iter().any(|tls| tls.client_ca.is_some()),
     };
+    let planner = agent.planner.clone();
     let snode = Snode::load(
         state_dir,
-        agent.planner.clone(),
+        planner,
         config.snode,
         server.clone(),
-        door.clone(),
+        acl.clone(),
     )
     .await?;
     let api = Api {
         agent,
         limits: config.limits,
         device_file_folders: config.device_file_folders.into(),
-        snode_acl: door.into(),
+        snode_acl: acl.into(),
         tokens: tokens.into(),
         metrics,
     };
-    tokio::spawn(http::rpc::keep_open(
-        api.clone(),
-        server.clone(),
-        options.listen,
-    ));
+    let rpc_ports = http::rpc::keep_open(api.clone(), server.clone(), options.listen);
+    tokio::spawn(rpc_ports);
     let router = http::router(api, snode.routes());
     let address = tcp.as_ref().map(TcpListener::local_addr).transpose()?;
     let address = address.map(tracing::field::display);
@@ -222,16 +191,6 @@ async fn serve(
     let _ = fs::remove_file(socket);
     server.abort();
     Ok(())
-}
-
-/// By default beside the state folder, so that the keys outlive its loss.
-fn key_dir(options: &Options) -> io::Result<PathBuf> {
-    let state_dir: PathBuf = std::path::absolute(&options.state_dir)?
-        .components()
-        .collect();
-    let mut beside = state_dir.into_os_string();
-    beside.push("-keys");
-    std::path::absolute(options.key_dir.clone().unwrap_or(beside.into()))
 }
 
 fn lock_state(state_dir: &Path) -> Result<File, DaemonError> {

@@ -11,7 +11,7 @@ pub use task::{task, tasks};
 pub use volume::{volume, volumes};
 
 /// A heading, and how to get the cell of a row.
-type Column<'a, T> = (&'a str, fn(&T) -> String);
+pub type Column<'a, T> = (&'a str, fn(&T) -> String);
 
 pub fn table<T>(rows: &[T], columns: &[Column<T>]) -> String {
     let cells = |row| Vec::from_iter(columns.iter().map(|(_, cell)| cell(row)));

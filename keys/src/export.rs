@@ -1,4 +1,4 @@
-//! Getting the key folder's keys off the system disk, and back.
+//! Exporting the key folder's keys, so that they survive the system disk, and importing them.
 
 use std::collections::BTreeSet;
 
@@ -21,7 +21,7 @@ impl Keys {
     /// `wrappings` are those of the host's volumes and snapshots.
     pub fn status<'a>(&self, wrappings: impl Iterator<Item = &'a str>) -> KeyStatus {
         let needed = wrappings.filter_map(|wrapped| match wrapped.parse() {
-            Ok(Wrapped::Folder(sealed)) => Some((sealed.version, sealed.id)),
+            Ok(Wrapped::Folder(wrapped)) => Some((wrapped.version, wrapped.id)),
             _ => None,
         });
         let needed = needed.collect::<BTreeSet<_>>().into_iter();
@@ -36,7 +36,7 @@ impl Keys {
         let is_wanted = |purpose: &KeyPurpose| only.is_none_or(|it| it == *purpose);
         // An export that is made before the first volume must serve for that volume too.
         if is_wanted(&KeyPurpose::VolumeKeys) && self.provider() == KeyProvider::Folder {
-            self.folder.newest_or_first()?;
+            self.folder.newest_or_create()?;
         }
         if is_wanted(&KeyPurpose::Secrets) {
             self.ensure_secrets_key()?;
@@ -61,7 +61,7 @@ impl Keys {
         exported.try_for_each(|key| self.folder.mark_exported(key))
     }
 
-    /// It takes nothing from an export that is damaged.
+    /// Imports nothing from an export that is damaged.
     pub fn import(&self, export: &KeyExport) -> Result<Imported, KeyError> {
         if export.version > EXPORT_VERSION {
             return Err(KeyError::NewerExport(export.version));

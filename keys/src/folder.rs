@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use davit_api::crypto;
-use davit_api::crypto::random;
+use davit_api::crypto::{self, random};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::KeyError;
-use crate::files;
-use crate::lock;
+use crate::error::KeyError;
+use crate::wrapped::FolderWrapped;
+use crate::{files, lock};
 
 pub struct Folder {
     path: PathBuf,
@@ -25,12 +24,6 @@ pub struct WrappingKey {
     pub secret: [u8; 32],
 }
 
-pub struct Sealed {
-    pub version: u32,
-    pub id: Uuid,
-    pub ciphertext: String,
-}
-
 impl Folder {
     pub fn new(path: PathBuf) -> Self {
         Self {
@@ -39,22 +32,22 @@ impl Folder {
         }
     }
 
-    pub fn seal(&self, plain: &[u8]) -> Result<Sealed, KeyError> {
-        let key = self.newest_or_first()?;
-        Ok(Sealed {
+    pub fn encrypt(&self, plain: &[u8]) -> Result<FolderWrapped, KeyError> {
+        let key = self.newest_or_create()?;
+        Ok(FolderWrapped {
             version: key.version,
             id: key.id,
             ciphertext: crypto::encrypt(&key.secret, key.id.as_bytes(), plain)?,
         })
     }
 
-    pub fn open(&self, sealed: Sealed) -> Result<Vec<u8>, KeyError> {
-        let path = self.file(sealed.version, sealed.id);
+    pub fn decrypt(&self, wrapped: FolderWrapped) -> Result<Vec<u8>, KeyError> {
+        let path = self.file(wrapped.version, wrapped.id);
         let key: WrappingKey = files::read(&path)?.ok_or(KeyError::Missing(path))?;
         Ok(crypto::decrypt(
             &key.secret,
             key.id.as_bytes(),
-            &sealed.ciphertext,
+            &wrapped.ciphertext,
         )?)
     }
 
@@ -64,12 +57,12 @@ impl Folder {
         Ok(self.add(latest.saturating_add(1))?.version)
     }
 
-    pub fn require_a_key(&self) -> Result<(), KeyError> {
+    pub fn require_key(&self) -> Result<(), KeyError> {
         let empty = || KeyError::EmptyFolder(self.path.clone());
         self.newest()?.map(drop).ok_or_else(empty)
     }
 
-    pub fn newest_or_first(&self) -> Result<WrappingKey, KeyError> {
+    pub fn newest_or_create(&self) -> Result<WrappingKey, KeyError> {
         let _adding = lock(&self.adding);
         self.newest()?.map_or_else(|| self.add(1), Ok)
     }
@@ -79,14 +72,14 @@ impl Folder {
         if !self.path.exists() {
             return Vec::new();
         }
-        let warn = |error| tracing::warn!(%error, "the agent does without it");
+        let warn = |error| tracing::warn!(%error, "a file of the key folder is ignored");
         let files = files::read_each(&self.path).into_iter();
         let mut keys: Vec<WrappingKey> = files.filter_map(|it| it.map_err(warn).ok()).collect();
         keys.sort_by_key(|key| (key.version, key.id));
         keys
     }
 
-    /// Says whether the folder lacked it, or had it damaged.
+    /// Returns whether the key was missing or damaged.
     pub fn insert(&self, key: &WrappingKey) -> Result<bool, KeyError> {
         let _adding = lock(&self.adding);
         let path = self.file(key.version, key.id);

@@ -1,6 +1,7 @@
 //! Wrapping by Vault's transit engine, whose keys never leave it.
 
-mod upkeep;
+mod monitor;
+mod stored;
 
 use std::path::PathBuf;
 use std::sync::Mutex;
@@ -9,15 +10,19 @@ use std::{fs, io};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_api::keys::VaultAccess;
-use davit_api::{BearerToken, InvalidToken, Name};
+use davit_api::{BearerToken, Name};
 use davit_client::{Client, ClientError, Credentials, Method, RemoteError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
-const CALLS_AT_ONCE: usize = 16;
+use crate::error::VaultError;
+use crate::wrapped::VaultWrapped;
+pub use stored::StoredVault;
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_CONCURRENT_CALLS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -41,111 +46,70 @@ pub struct Vault {
 
 enum Source {
     Config(VaultSettings),
-    Given(Client),
-}
-
-pub struct Sealed {
-    pub mount: Name,
-    pub key: Name,
-    pub ciphertext: String,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum VaultError {
-    #[error("Vault's `baseURL` is https://HOST:PORT with a `ca`, or http://127.0.0.1:PORT")]
-    Address,
-    #[error("cannot use Vault's `ca`: {0}")]
-    Authority(RemoteError),
-    #[error("cannot read Vault's token from {0}: {1}")]
-    Token(PathBuf, io::Error),
-    #[error("cannot use Vault's token: {0}")]
-    GivenToken(InvalidToken),
-    #[error("cannot reach Vault: {0}")]
-    Unreachable(io::Error),
-    #[error("Vault did not answer within {ANSWER_LIMIT:?}")]
-    Silent,
-    #[error("Vault answered {0}: {1}")]
-    Refused(u16, String),
-    #[error("Vault's answer is not understood; check `baseURL`")]
-    Misunderstood,
-}
-
-impl Sealed {
-    pub fn version(&self) -> Option<u32> {
-        let (version, _) = self.ciphertext.strip_prefix("vault:v")?.split_once(':')?;
-        version.parse().ok()
-    }
+    Api(Client),
 }
 
 impl Vault {
-    pub fn new(settings: VaultSettings) -> Result<Self, VaultError> {
-        let or = |given: &Option<Name>, default| given.clone().unwrap_or(Name::literal(default));
-        let vault = Self {
-            mount: or(&settings.transit_mount, "transit"),
-            key: or(&settings.key, "davit"),
-            calls: Semaphore::new(CALLS_AT_ONCE),
-            error: Mutex::default(),
-            source: Source::Config(settings.clone()),
-        };
+    pub fn from_config(settings: VaultSettings) -> Result<Self, VaultError> {
         settings.client(None)?;
-        Ok(vault)
+        let (mount, key) = (settings.transit_mount.clone(), settings.key.clone());
+        Ok(Self::new(Source::Config(settings), mount, key))
     }
 
-    pub fn given(access: VaultAccess) -> Result<Self, VaultError> {
-        let token = access.token.parse().map_err(VaultError::GivenToken)?;
+    fn from_access(access: &VaultAccess) -> Result<Self, VaultError> {
+        let token = access.token.parse().map_err(VaultError::InvalidToken)?;
         let client = Client::trusting(&access.base_url, token, &access.ca).map_err(unusable)?;
-        Ok(Self {
-            source: Source::Given(client),
-            error: Mutex::default(),
-            mount: Name::literal("transit"),
-            key: Name::literal("davit"),
-            calls: Semaphore::new(CALLS_AT_ONCE),
-        })
+        Ok(Self::new(Source::Api(client), None, None))
     }
 
-    pub async fn seal(&self, plain: &[u8]) -> Result<Sealed, VaultError> {
+    fn new(source: Source, mount: Option<Name>, key: Option<Name>) -> Self {
+        Self {
+            source,
+            mount: mount.unwrap_or(Name::literal("transit")),
+            key: key.unwrap_or(Name::literal("davit")),
+            calls: Semaphore::new(MAX_CONCURRENT_CALLS),
+            error: Mutex::default(),
+        }
+    }
+
+    pub async fn encrypt(&self, plain: &[u8]) -> Result<VaultWrapped, VaultError> {
         let (mount, key) = (self.mount.clone(), self.key.clone());
         let body = json!({"plaintext": BASE64_STANDARD.encode(plain)});
-        let answer = self.post(&format!("{mount}/encrypt/{key}"), body).await?;
-        let ciphertext = answer["data"]["ciphertext"]
+        let response = self.post(&format!("{mount}/encrypt/{key}"), body).await?;
+        let ciphertext = response["data"]["ciphertext"]
             .as_str()
-            .ok_or(VaultError::Misunderstood)?;
-        Ok(Sealed {
+            .ok_or(VaultError::BadResponse)?;
+        Ok(VaultWrapped {
             mount,
             key,
             ciphertext: ciphertext.to_owned(),
         })
     }
 
-    pub async fn open(&self, sealed: &Sealed) -> Result<Vec<u8>, VaultError> {
-        let path = format!("{}/decrypt/{}", sealed.mount, sealed.key);
-        let answer = self
-            .post(&path, json!({"ciphertext": sealed.ciphertext}))
+    pub async fn decrypt(&self, wrapped: &VaultWrapped) -> Result<Vec<u8>, VaultError> {
+        let path = format!("{}/decrypt/{}", wrapped.mount, wrapped.key);
+        let response = self
+            .post(&path, json!({"ciphertext": wrapped.ciphertext}))
             .await?;
-        let plain = answer["data"]["plaintext"]
+        let plain = response["data"]["plaintext"]
             .as_str()
             .and_then(|text| BASE64_STANDARD.decode(text).ok());
-        plain.ok_or(VaultError::Misunderstood)
+        plain.ok_or(VaultError::BadResponse)
     }
 
-    /// Wraps and unwraps, and gives the version of Vault's key.
+    /// Wraps and unwraps, and returns the version of Vault's key.
     pub async fn probe(&self) -> Result<u32, VaultError> {
-        let sealed = self.seal(&[0]).await?;
-        self.open(&sealed).await?;
-        sealed.version().ok_or(VaultError::Misunderstood)
+        let wrapped = self.encrypt(&[0]).await?;
+        self.decrypt(&wrapped).await?;
+        wrapped.version().ok_or(VaultError::BadResponse)
     }
 
     pub async fn rotate(&self) -> Result<u32, VaultError> {
-        self.post(
-            &format!("{}/keys/{}/rotate", self.mount, self.key),
-            json!({}),
-        )
-        .await?;
-        // This tells the version without the right to read the key's settings.
-        self.seal(&[0])
-            .await?
-            .version()
-            .ok_or(VaultError::Misunderstood)
+        let path = format!("{}/keys/{}/rotate", self.mount, self.key);
+        self.post(&path, json!({})).await?;
+        // Wrapping shows the new version, and needs no permission to read the key's settings.
+        let wrapped = self.encrypt(&[0]).await?;
+        wrapped.version().ok_or(VaultError::BadResponse)
     }
 
     async fn post(&self, path: &str, body: Value) -> Result<Value, VaultError> {
@@ -154,22 +118,23 @@ impl Vault {
             let _permit = self.calls.acquire().await;
             let client = match &self.source {
                 Source::Config(settings) => settings.client(Some(settings.token()?))?,
-                Source::Given(client) => client.clone(),
+                Source::Api(client) => client.clone(),
             };
-            let answer = client.exchange(Method::POST, &path, Some(&body)).await;
-            answer.map_err(|error| match error {
+            let response = client.exchange(Method::POST, &path, Some(&body)).await;
+            response.map_err(|error| match error {
                 ClientError::UnreachableRemote { cause, .. } => VaultError::Unreachable(cause),
-                _ => VaultError::Misunderstood,
+                _ => VaultError::BadResponse,
             })
         };
-        let (status, answer) = timeout(ANSWER_LIMIT, call)
+        let (status, response) = timeout(TIMEOUT, call)
             .await
-            .map_err(|_| VaultError::Silent)??;
-        let mut answer: serde_json::Map<_, _> = serde_json::from_slice(&answer).unwrap_or_default();
+            .map_err(|_| VaultError::Timeout(TIMEOUT))??;
+        let mut response: serde_json::Map<_, _> =
+            serde_json::from_slice(&response).unwrap_or_default();
         if status.is_success() {
-            return Ok(answer.into());
+            return Ok(response.into());
         }
-        let errors = answer.remove("errors").unwrap_or_default();
+        let errors = response.remove("errors").unwrap_or_default();
         Err(VaultError::Refused(status.as_u16(), errors.to_string()))
     }
 }

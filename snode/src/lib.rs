@@ -1,14 +1,21 @@
 //! simplyblock's storage-node protocol, as an adapter.
 //!
-//! The config names a node spec, and the planner turns it into a `share` of the host. The control
-//! plane then moves that share's `drives` between drivers, starts a `process` on it, and speaks to
-//! that through the `proxy`. `routes` and `wire` are the protocol's surface.
+//! The agent's config names a node spec, and `planner` turns that spec into a share of the host.
+//! `share` reserves the share and stores it as a `record`. simplyblock's control plane then binds
+//! and erases the share's `drives`, starts an SPDK `instance` on it, and calls that through `proxy`.
+//!
+//! `routes` has one handler for each call, and `wire` the formats of requests and replies.
 
+mod bindings;
 mod drives;
+mod error;
 mod info;
 mod instance;
+mod key_file;
+mod observed;
 mod partitions;
 mod ping;
+mod planner;
 mod process;
 mod proxy;
 mod record;
@@ -26,11 +33,10 @@ use davit_agent::http::access::snode::SnodeAcl;
 use davit_agent::http::server::Server;
 use davit_agent::store::{self, StoreError};
 use davit_agent::sync::lock;
-use davit_api::{Code, Problem};
 use davit_host::inventory::glance::Nameplate;
 use tokio::sync::Semaphore;
-use tokio::task::JoinHandle;
 
+use proxy::Proxy;
 use record::Record;
 pub use settings::{Settings, SettingsError};
 
@@ -38,32 +44,27 @@ const FOLDER: &str = "snode";
 const RECORD_FILE: &str = "share.json";
 
 pub struct Snode {
-    door: SnodeAcl,
+    acl: SnodeAcl,
     planner: Arc<Planner>,
     settings: Settings,
     server: Arc<Server>,
     folder: PathBuf,
     /// Absent while the control plane holds nothing.
     record: Mutex<Option<Record>>,
-    /// Held for each change, and taken before the agent's own locks.
-    turn: tokio::sync::Mutex<Turn>,
+    /// Held for each change of the share or its process, and taken before the agent's locks.
+    changing: tokio::sync::Mutex<Proxy>,
     relays: Semaphore,
     nameplate: OnceLock<Nameplate>,
 }
 
-#[derive(Default)]
-struct Turn {
-    proxy: Option<JoinHandle<()>>,
-}
-
 impl Snode {
-    /// On a host that simplyblock does not use, this costs one look for a file.
+    /// On a host that simplyblock does not use, this costs one lookup of a file.
     pub async fn load(
         state_dir: &Path,
         planner: Arc<Planner>,
         settings: Settings,
         server: Arc<Server>,
-        door: SnodeAcl,
+        acl: SnodeAcl,
     ) -> Result<Arc<Self>, StoreError> {
         let folder = state_dir.join(FOLDER);
         let record: Option<Record> = match store::read(&folder.join(RECORD_FILE)) {
@@ -73,25 +74,28 @@ impl Snode {
             }
             record => record?,
         };
-        let share = record.as_ref().map(Record::share);
+        let share = record.as_ref().map(Record::reserved);
         let has_share = share.is_some();
         planner.lock().await.set_snode_share(share);
         let snode = Arc::new(Self {
-            door,
+            acl,
             planner,
             settings,
             server,
             folder,
             record: Mutex::new(record),
-            turn: tokio::sync::Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
             relays: Semaphore::new(proxy::MAX_RELAYS),
             nameplate: OnceLock::new(),
         });
         if has_share {
             let snode = snode.clone();
             tokio::spawn(async move {
-                if let Err(problem) = snode.resume().await {
-                    tracing::warn!(cause = problem.detail, "cannot resume simplyblock's node");
+                if let Err(error) = snode.resume().await {
+                    tracing::warn!(
+                        cause = error.to_string(),
+                        "cannot resume simplyblock's node"
+                    );
                 }
             });
         }
@@ -99,11 +103,11 @@ impl Snode {
     }
 
     /// Serves a process that outlived the last agent, or gives up a share that the config dropped.
-    async fn resume(self: &Arc<Self>) -> Result<(), Problem> {
-        let mut turn = self.turn.lock().await;
+    async fn resume(self: &Arc<Self>) -> error::Result<()> {
+        let mut proxy = self.changing.lock().await;
         match self.running() {
-            Some((instance, _)) => turn.proxy = Some(self.open_proxy(instance.address)?),
-            None if self.settings.node.is_none() => self.retire().await?,
+            Some((instance, _)) => self.open_proxy(&mut proxy, instance.address)?,
+            None if self.settings.node.is_none() => self.release().await?,
             None => {}
         }
         Ok(())
@@ -121,9 +125,4 @@ pub fn halt(state_dir: &Path) -> std::io::Result<()> {
 
 fn root() -> &'static Path {
     Path::new("/")
-}
-
-/// For `map_err`, where the host fails at something that no caller can mend.
-fn cannot<E: std::fmt::Display>(what: &str) -> impl FnOnce(E) -> Problem {
-    move |error| Code::Internal.because(format!("cannot {what}: {error}"))
 }

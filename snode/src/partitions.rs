@@ -1,7 +1,5 @@
 //! The journal and data partitions that simplyblock wants on a drive.
 
-use davit_api::{Code, Problem};
-use davit_host::drive::DriveError;
 use davit_host::drive::nbd::{Exported, Partition};
 use serde::Deserialize;
 use tokio::task::block_in_place;
@@ -9,6 +7,7 @@ use utoipa::ToSchema;
 use uuid::Uuid;
 
 use crate::Snode;
+use crate::error::{Result, SnodeError};
 
 /// SPDK makes a bdev of each partition of this type.
 const SPDK_PARTITION: Uuid = Uuid::from_u128(0x6527994e_2c5a_4eec_9613_8f5944074e8b);
@@ -75,21 +74,20 @@ impl Partitioning {
 }
 
 impl Snode {
-    /// It takes no turn, since the control plane partitions all its drives at once.
-    pub(crate) fn partition(&self, wish: &Partitioning) -> Result<(), Problem> {
-        let index = wish.nbd_device.0;
-        let failed =
-            |error: DriveError| Code::DriveUnusable.because(format!("/dev/nbd{index} {error}"));
+    /// Takes no lock, since the control plane partitions all its drives at once.
+    pub(crate) fn partition(&self, request: &Partitioning) -> Result<()> {
+        let index = request.nbd_device.0;
+        let failed = |error| SnodeError::Nbd(index, error);
         block_in_place(|| {
-            let check = |(_, process): (_, crate::process::Process)| {
-                Exported::check(index, process.id()).transpose()
-            };
-            let drive = self.running().and_then(check).ok_or_else(|| {
-                Code::Forbidden.because(format!("the node's SPDK does not serve /dev/nbd{index}"))
-            })?;
+            let running = self.running();
+            let drive =
+                running.and_then(|(_, process)| Exported::check(index, process.id()).transpose());
+            let drive = drive.ok_or(SnodeError::NbdNotServed(index))?;
             let drive = drive.map_err(failed)?;
-            let partitions = wish.lay_out(drive.size()).ok_or_else(|| {
-                Code::InvalidField.because("a partition would be empty or pass the drive's end")
+            let partitions = request.lay_out(drive.size()).ok_or_else(|| {
+                SnodeError::InvalidField(
+                    "a partition would be empty or pass the drive's end".into(),
+                )
             })?;
             drive.partition(SPDK_PARTITION, &partitions).map_err(failed)
         })
@@ -100,9 +98,9 @@ impl Snode {
 mod tests {
     use super::*;
 
-    fn sectors(wish: &str) -> Option<Vec<(u64, u64)>> {
-        let wish: Partitioning = serde_json::from_str(wish).unwrap();
-        let partitions = wish.lay_out(100 << 30)?.into_iter();
+    fn sectors(request: &str) -> Option<Vec<(u64, u64)>> {
+        let request: Partitioning = serde_json::from_str(request).unwrap();
+        let partitions = request.lay_out(100 << 30)?.into_iter();
         let span = |one: Partition| (one.bytes.start / 512, one.bytes.end / 512 - 1);
         Some(partitions.map(span).collect())
     }
@@ -115,13 +113,13 @@ mod tests {
 
     #[test]
     fn shares_that_do_not_fit_are_refused() {
-        for wish in [
+        for request in [
             r#"{"jm_percent": 0}"#,
             r#"{"jm_percent": 200}"#,
             r#"{"num_partitions": 200}"#,
             r#"{"num_partitions": 2, "partition_percent": 50}"#,
         ] {
-            assert_eq!(sectors(wish), None, "{wish}");
+            assert_eq!(sectors(request), None, "{request}");
         }
     }
 }

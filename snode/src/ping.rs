@@ -4,32 +4,33 @@ use std::io;
 use std::net::{Ipv4Addr, SocketAddrV4, UdpSocket};
 use std::time::Duration;
 
-use davit_api::{Code, Problem};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, ipproto, socket_with};
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use crate::cannot;
+use crate::error::{Result, SnodeError, cannot};
 
 const TRIES: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 const ECHO_REQUEST: u8 = 8;
 const ECHO_REPLY: u8 = 0;
 
-pub async fn ping(ip: Ipv4Addr) -> Result<(), Problem> {
+pub async fn ping(ip: Ipv4Addr) -> Result<()> {
     // Clouds keep their metadata services on link-local addresses.
     if ip.is_link_local() || ip.is_multicast() || ip.is_broadcast() || ip.is_unspecified() {
-        return Err(Code::InvalidField.because(format!("{ip} is not a storage node's address")));
+        return Err(SnodeError::InvalidField(format!(
+            "{ip} is not a storage node's address"
+        )));
     }
     let socket = open(ip).map_err(cannot("ping"))?;
     let nonce = Uuid::new_v4().into_bytes();
     for _ in 0..TRIES {
         socket.send(&request(nonce)).await.map_err(cannot("ping"))?;
-        if let Ok(Ok(())) = timeout(PATIENCE, reply(&socket, nonce)).await {
+        if let Ok(Ok(())) = timeout(REPLY_TIMEOUT, reply(&socket, nonce)).await {
             return Ok(());
         }
     }
-    Err(Code::NodeOffline.because(format!("{ip} does not answer")))
+    Err(SnodeError::PingTimeout(ip))
 }
 
 /// A raw socket sends and receives as one for UDP does.

@@ -21,7 +21,7 @@ use tokio::task::block_in_place;
 
 const PID_FILE: &str = "spdk.pid";
 /// The control plane waits ten seconds.
-const KILL_LIMIT: Timespec = Timespec {
+const KILL_TIMEOUT: Timespec = Timespec {
     tv_sec: 9,
     tv_nsec: 0,
 };
@@ -87,7 +87,7 @@ impl Process {
         // Whether or not the signal was sent, only the end of the process counts.
         let _ = kill_process_group(self.pid, Signal::KILL);
         let mut ended = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        let wait = || poll(&mut ended, Some(&KILL_LIMIT));
+        let wait = || poll(&mut ended, Some(&KILL_TIMEOUT));
         match block_in_place(|| rustix::io::retry_on_intr(wait))? {
             0 => Err(io::ErrorKind::TimedOut.into()),
             _ => Ok(()),
@@ -95,7 +95,7 @@ impl Process {
     }
 
     /// Each thread, with the clock ticks that it used in one second.
-    pub async fn watch_threads(&self) -> io::Result<Value> {
+    pub async fn sample_threads(&self) -> io::Result<Value> {
         let before = self.threads()?;
         tokio::time::sleep(Duration::from_secs(1)).await;
         let describe = |(id, now): (u32, Thread)| {

@@ -1,4 +1,4 @@
-//! SPDK's JSON-RPC over HTTP. Whoever gets through here is as good as root.
+//! SPDK's JSON-RPC over HTTP. A caller that is admitted here has the power of root.
 
 use std::io;
 use std::net::SocketAddr;
@@ -17,7 +17,6 @@ use davit_agent::http::server;
 use davit_agent::listen::{Settings, TcpError};
 use davit_agent::sidecar::log;
 use davit_agent::sidecar::spdk_rpc::exchange;
-use davit_api::Problem;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use subtle::ConstantTimeEq;
@@ -26,6 +25,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use crate::Snode;
+use crate::error::Result;
 use crate::process::Process;
 use crate::record::Instance;
 
@@ -33,15 +33,29 @@ pub const MAX_RELAYS: usize = 16;
 /// A large cluster's map comes in one call.
 const MAX_CALL_SIZE: usize = 16 << 20;
 const START_POLL: Duration = Duration::from_millis(50);
-const GREETING: &[u8] = br#"{"id":1,"method":"spdk_get_version"}"#;
+const VERSION_CALL: &[u8] = br#"{"id":1,"method":"spdk_get_version"}"#;
 
 #[derive(Deserialize)]
 struct Call {
     id: Option<IgnoredAny>,
 }
 
-/// Takes the port, but refuses connections for now: those are all that the control plane retries.
-pub fn bind(address: SocketAddr) -> Result<TcpSocket, Problem> {
+/// The task that serves the proxy's port, while the port is open.
+#[derive(Default)]
+pub struct Proxy(Option<JoinHandle<()>>);
+
+impl Proxy {
+    /// Returns once the port is free.
+    pub async fn close(&mut self) {
+        if let Some(task) = self.0.take() {
+            task.abort();
+            let _cancelled = task.await;
+        }
+    }
+}
+
+/// Takes the port, but refuses connections for now: the control plane retries only refused ones.
+pub fn bind(address: SocketAddr) -> Result<TcpSocket> {
     let bind = || {
         let socket = match address {
             SocketAddr::V4(_) => TcpSocket::new_v4()?,
@@ -65,19 +79,21 @@ pub fn digest(credentials: &[u8]) -> Vec<u8> {
 impl Snode {
     pub(crate) fn open_proxy(
         self: &Arc<Self>,
+        proxy: &mut Proxy,
         address: SocketAddr,
-    ) -> Result<JoinHandle<()>, Problem> {
+    ) -> Result<()> {
         self.check_address(address)?;
-        Ok(self.serve_proxy(bind(address)?))
+        self.serve_proxy(proxy, bind(address)?);
+        Ok(())
     }
 
-    pub(crate) fn serve_proxy(self: &Arc<Self>, socket: TcpSocket) -> JoinHandle<()> {
-        let router = Router::new().route("/", post(answer));
+    pub(crate) fn serve_proxy(self: &Arc<Self>, proxy: &mut Proxy, socket: TcpSocket) {
+        let router = Router::new().route("/", post(handle));
         let router = router.with_state(self.clone());
         let (server, folder) = (self.server.clone(), self.folder.clone());
-        tokio::spawn(async move {
+        proxy.0 = Some(tokio::spawn(async move {
             let serve = async {
-                while exchange(&folder, GREETING, true).await.is_err() {
+                while exchange(&folder, VERSION_CALL, true).await.is_err() {
                     Process::find(&folder).ok_or_else(|| io::Error::other("SPDK has ended"))?;
                     sleep(START_POLL).await;
                 }
@@ -88,13 +104,13 @@ impl Snode {
                 Err(error) = serve => tracing::warn!(%error, "the JSON-RPC proxy is closed"),
                 never = log::keep_rotated(&folder) => match never {},
             }
-        })
+        }));
     }
 
     /// The credentials are looked up for each call, since a connection may outlast them.
     fn admit_to_proxy(&self, peer: Peer, headers: &HeaderMap) -> Option<Instance> {
         let caller = Caller { peer, token: None };
-        caller.admit(Permission::Snode, 0, &self.door).ok()?;
+        caller.admit(Permission::Snode, 0, &self.acl).ok()?;
         let (scheme, encoded) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
         let shown = digest(&BASE64_STANDARD.decode(encoded.trim()).ok()?);
         let instance = self.record()?.instance?;
@@ -103,16 +119,16 @@ impl Snode {
     }
 }
 
-async fn answer(
+async fn handle(
     State(snode): State<Arc<Snode>>,
     Extension(peer): Extension<Peer>,
     request: Request,
 ) -> Response {
-    let (head, body) = request.into_parts();
-    let Some(instance) = snode.admit_to_proxy(peer, &head.headers) else {
+    let (parts, body) = request.into_parts();
+    let Some(instance) = snode.admit_to_proxy(peer, &parts.headers) else {
         return (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic")]).into_response();
     };
-    server::keep_connection(&head.extensions);
+    server::keep_connection(&parts.extensions);
     let relay = async {
         let call = axum::body::to_bytes(body, MAX_CALL_SIZE).await;
         let call = call.map_err(io::Error::other)?;
@@ -120,8 +136,8 @@ async fn answer(
         let _relay = snode.relays.acquire().await;
         exchange(&snode.folder, &call, id.is_some()).await
     };
-    let outcome = timeout(deadline(&instance, &head.headers), relay).await;
-    match outcome.unwrap_or_else(|late| Err(late.into())) {
+    let outcome = timeout(deadline(&instance, &parts.headers), relay).await;
+    match outcome.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(Some(reply)) => ([(CONTENT_TYPE, "application/json")], reply).into_response(),
         Ok(None) => StatusCode::NO_CONTENT.into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
@@ -129,11 +145,11 @@ async fn answer(
 }
 
 fn deadline(instance: &Instance, headers: &HeaderMap) -> Duration {
-    let most = Duration::from_secs(instance.timeout_seconds.into());
-    let wished = || {
+    let limit = Duration::from_secs(instance.timeout_seconds.into());
+    let requested = || {
         let seconds: f64 = headers.get("x-rpc-timeout")?.to_str().ok()?.parse().ok()?;
-        let wished = Duration::try_from_secs_f64(2.0 * seconds).ok();
-        wished.filter(|wished| !wished.is_zero())
+        let requested = Duration::try_from_secs_f64(2.0 * seconds).ok();
+        requested.filter(|requested| !requested.is_zero())
     };
-    wished().map_or(most, |wished| wished.min(most))
+    requested().map_or(limit, |requested| requested.min(limit))
 }

@@ -1,14 +1,19 @@
 //! What is stored of the control plane's share. It is written before the steps that it describes.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use davit_api::host_plan::HostPlan;
-use davit_api::{CpuSet, NodeSpec};
+use davit_api::host_plan::{HostPlan, PlannedDrive};
+use davit_api::{CpuSet, NodeSpec, PciAddress};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::error::{Result, SnodeError};
 use crate::roles::{Lcores, Roles};
+
+/// simplyblock's own limit.
+pub const MAX_VOLUMES: u8 = 75;
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -28,7 +33,7 @@ pub struct Record {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Instance {
     pub cpus: CpuSet,
-    /// The proxy's, like the rest.
+    /// This and the fields below are the proxy's.
     pub address: SocketAddr,
     /// The SHA-256 of `username:password`.
     pub credentials: Vec<u8>,
@@ -50,18 +55,46 @@ pub struct Tuning {
 }
 
 impl Record {
-    /// A process stays on its CPUs when the plan moves on.
-    pub fn share(&self) -> HostPlan {
+    /// The plan, with the CPUs of a process that was started under an earlier plan.
+    pub fn reserved(&self) -> HostPlan {
         let mut share = self.plan.clone();
-        let running = self.instance.iter().flat_map(|one| one.cpus.iter());
+        let running = self.instance.iter().flat_map(|it| it.cpus.iter());
         share.cpus.extend(running);
         share
+    }
+
+    pub fn drive(&self, address: PciAddress) -> Result<&PlannedDrive> {
+        let matches = |drive: &&PlannedDrive| drive.address == address;
+        if let Some(drive) = self.plan.drives.iter().find(matches) {
+            return Ok(drive);
+        }
+        let missing = self.plan.missing.iter().find(matches);
+        let serial = &missing.ok_or(SnodeError::DriveNotListed(address))?.serial;
+        let reason = self.plan.reasons.iter().find(|it| it.contains(serial));
+        let reason = reason.cloned().unwrap_or_default();
+        Err(SnodeError::DriveMissing(address, reason))
+    }
+
+    pub fn addresses(&self) -> BTreeSet<PciAddress> {
+        self.plan.drives.iter().map(|drive| drive.address).collect()
+    }
+
+    /// The NUMA node of the first drive that has one, or else that of the hugepages.
+    pub fn numa_node(&self) -> u32 {
+        let of_drives = self.plan.held().find_map(|drive| drive.numa_node);
+        let of_pages = self.plan.hugepages.first().map(|share| share.numa_node);
+        of_drives.or(of_pages).unwrap_or(0)
+    }
+
+    pub fn cores(&self) -> Lcores {
+        let planned = || Lcores(self.plan.cpus.clone());
+        self.tuning.l_cores.clone().unwrap_or_else(planned)
     }
 }
 
 impl Tuning {
-    pub fn over(self, older: Self) -> Self {
-        // Roles that were dealt for other cores mean nothing now.
+    pub fn or(self, older: Self) -> Self {
+        // Roles that were assigned for other cores mean nothing now.
         let older_roles = older.distribution.filter(|_| self.l_cores.is_none());
         Self {
             max_lvol: self.max_lvol.or(older.max_lvol),

@@ -76,7 +76,7 @@ pub struct Roles {
 }
 
 impl Roles {
-    pub fn deal(cores: usize, devices: usize) -> Self {
+    pub fn assign(cores: usize, devices: usize) -> Self {
         let ([jm, jc, lvol], [alceml, distrib, poller]) = layout(cores, devices);
         Self {
             app_thread_core: vec![0],
@@ -149,7 +149,7 @@ mod tests {
     fn every_layout_uses_only_the_reactors_that_there_are() {
         for cores in 1..=MAX_CORES {
             for devices in [0, 3, usize::MAX] {
-                assert!(Roles::deal(cores, devices).fits(cores), "{cores}");
+                assert!(Roles::assign(cores, devices).fits(cores), "{cores}");
             }
         }
     }

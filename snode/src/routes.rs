@@ -11,19 +11,21 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use davit_agent::http::{Extra, Route};
-use davit_api::{Code, PciAddress};
+use davit_api::PciAddress;
 use serde::Deserialize;
 use utoipa::{IntoParams, OpenApi, ToSchema};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::info::Sight;
-use crate::instance::{DEFAULT_PORT, KeyFile, Start};
+use crate::error::{SnodeError, cannot};
+use crate::instance::{DEFAULT_PORT, Start};
+use crate::key_file::KeyFile;
+use crate::observed::ObservedHost;
 use crate::partitions::Partitioning;
 use crate::roles::{MAX_CORES, Roles};
 use crate::share::Persist;
 use crate::wire::{Envelope, Parameters, Reply};
-use crate::{Snode, cannot, ping, root};
+use crate::{Snode, ping, root};
 
 type Shared = State<Arc<Snode>>;
 
@@ -124,11 +126,11 @@ impl Port {
     }
 }
 
-fn not_served(because: &str) -> Reply {
-    Reply::done(Err(Code::NotSupported.because(because)))
+fn not_served(why: &'static str) -> Reply {
+    Reply::done(Err(SnodeError::NotSupported(why)))
 }
 
-/// simplyblock's sign of life
+/// simplyblock's liveness check
 #[utoipa::path(get, path = "/")]
 async fn live() -> Reply {
     Reply::of(Ok("Live"))
@@ -149,36 +151,38 @@ async fn info(State(snode): Shared) -> Reply {
 /// The drives, by driver
 #[utoipa::path(get, path = "/snode/scan_devices")]
 async fn scan_devices() -> Reply {
-    Reply::of(Sight::take().map(|sight| sight.devices()))
+    Reply::of(ObservedHost::read().map(|observed| observed.devices()))
 }
 
 /// Whether an interface has an IPv4 address
 #[utoipa::path(get, path = "/snode/ifc_is_tcp", params(Nic))]
 async fn ifc_is_tcp(Parameters(Nic { nic }): Parameters<Nic>) -> Reply {
-    let has_address = |sight: Sight| sight.link(&nic).is_some_and(|link| link.ipv4.is_some());
-    Reply::of(Sight::take().map(has_address))
+    let has_address =
+        |observed: ObservedHost| observed.link(&nic).is_some_and(|link| link.ipv4.is_some());
+    Reply::of(ObservedHost::read().map(has_address))
 }
 
 /// Whether an interface is on an RDMA device
 #[utoipa::path(get, path = "/snode/ifc_is_roce", params(Nic))]
 async fn ifc_is_roce(Parameters(Nic { nic }): Parameters<Nic>) -> Reply {
-    Reply::of(Sight::take().and_then(|sight| {
-        let found = sight
+    let has_rdma = |observed: ObservedHost| {
+        let found = observed
             .link(&nic)
-            .map_or(Ok(false), |link| link.has_rdma(root()));
+            .map_or(Ok(false), |it| it.has_rdma(root()));
         found.map_err(cannot("read this host"))
-    }))
+    };
+    Reply::of(ObservedHost::read().and_then(has_rdma))
 }
 
 /// Pings an address, then tells whether an interface has a carrier
 #[utoipa::path(get, path = "/snode/ping_ip", params(Ping))]
 async fn ping_ip(Parameters(Ping { ip, ifname }): Parameters<Ping>) -> Reply {
-    let sight = ping::ping(ip).await.and_then(|()| Sight::take());
-    Reply::of(sight.map(|sight| {
-        sight
-            .link(&ifname)
+    let observed = ping::ping(ip).await.and_then(|()| ObservedHost::read());
+    let has_carrier = |it: ObservedHost| {
+        it.link(&ifname)
             .is_some_and(|link| link.has_carrier(root()))
-    }))
+    };
+    Reply::of(observed.map(has_carrier))
 }
 
 /// The CPUs that the node holds
@@ -188,19 +192,24 @@ async fn read_allowed_list(State(snode): Shared) -> Reply {
     Reply::of(Ok(cpus.unwrap_or_default()))
 }
 
-/// Deals roles to reactors, and changes nothing
+/// Assigns roles to reactors, and changes nothing
 #[utoipa::path(post, path = "/snode/recalculate_cores_distribution", request_body = Cores)]
-async fn recalculate_cores_distribution(Parameters(wish): Parameters<Cores>) -> Reply {
-    Reply::of(match wish.cores.len() {
-        cores @ 1..=MAX_CORES => Ok(Roles::deal(cores, wish.number_of_alceml_devices)),
-        _ => Err(Code::InvalidField.because(format!("give 1 to {MAX_CORES} cores"))),
+async fn recalculate_cores_distribution(Parameters(request): Parameters<Cores>) -> Reply {
+    Reply::of(match request.cores.len() {
+        cores @ 1..=MAX_CORES => Ok(Roles::assign(cores, request.number_of_alceml_devices)),
+        _ => Err(SnodeError::InvalidField(format!(
+            "give 1 to {MAX_CORES} cores"
+        ))),
     })
 }
 
 /// Keeps the control plane's sizes and cores
 #[utoipa::path(post, path = "/snode/persist_node_config", request_body = Persist)]
-async fn persist_node_config(State(snode): Shared, Parameters(wish): Parameters<Persist>) -> Reply {
-    Reply::done(snode.persist(wish).await)
+async fn persist_node_config(
+    State(snode): Shared,
+    Parameters(request): Parameters<Persist>,
+) -> Reply {
+    Reply::done(snode.persist(request).await)
 }
 
 /// Reserves the node's hugepages
@@ -218,7 +227,7 @@ async fn apply_config(snode: Shared) -> Reply {
 /// Takes a listed drive from the kernel
 #[utoipa::path(post, path = "/snode/bind_device_to_spdk", request_body = Device)]
 async fn bind_device_to_spdk(State(snode): Shared, Parameters(drive): Parameters<Device>) -> Reply {
-    Reply::done(snode.bind_to_spdk(drive.device_pci).await).or_halt()
+    Reply::done(snode.bind_to_spdk(drive.device_pci).await).or_conflict()
 }
 
 /// Gives a listed drive back to the kernel
@@ -233,7 +242,7 @@ async fn format_device_with_4k(
     State(snode): Shared,
     Parameters(drive): Parameters<Device>,
 ) -> Reply {
-    Reply::done(snode.format_4k(drive.device_pci).await).or_halt()
+    Reply::done(snode.format_4k(drive.device_pci).await).or_conflict()
 }
 
 /// Erases a listed drive's partitions
@@ -249,15 +258,15 @@ async fn delete_dev_gpt_partitions(
 #[utoipa::path(post, path = "/snode/make_gpt_partitions", request_body = Partitioning)]
 async fn make_gpt_partitions(
     State(snode): Shared,
-    Parameters(wish): Parameters<Partitioning>,
+    Parameters(request): Parameters<Partitioning>,
 ) -> Reply {
-    Reply::done(snode.partition(&wish))
+    Reply::done(snode.partition(&request))
 }
 
 /// Starts the program that the config names, and its proxy
 #[utoipa::path(post, path = "/snode/spdk_process_start", request_body = Start)]
-async fn spdk_process_start(State(snode): Shared, Parameters(wish): Parameters<Start>) -> Reply {
-    Reply::done(snode.start(wish).await)
+async fn spdk_process_start(State(snode): Shared, Parameters(request): Parameters<Start>) -> Reply {
+    Reply::done(snode.start(request).await)
 }
 
 /// Whether SPDK takes calls
@@ -269,10 +278,10 @@ async fn spdk_process_is_up(State(snode): Shared, Parameters(port): Parameters<P
 /// Kills SPDK, and waits for its end
 #[utoipa::path(get, path = "/snode/spdk_process_kill", params(Port))]
 async fn spdk_process_kill(State(snode): Shared, Parameters(port): Parameters<Port>) -> Reply {
-    Reply::done(snode.kill(port.get()).await).or_halt()
+    Reply::done(snode.kill(port.get()).await).or_conflict()
 }
 
-/// Opens the proxy anew
+/// Restarts the proxy
 #[utoipa::path(get, path = "/snode/spdk_proxy_restart", params(Port))]
 async fn spdk_proxy_restart(State(snode): Shared, Parameters(port): Parameters<Port>) -> Reply {
     Reply::done(snode.restart_proxy(port.get()).await)
@@ -283,7 +292,7 @@ async fn spdk_proxy_restart(State(snode): Shared, Parameters(port): Parameters<P
 async fn spdk_thread_state(State(snode): Shared, Parameters(port): Parameters<Port>) -> Reply {
     let watch = async {
         let (_, process) = snode.running_on(port.get())?;
-        let threads = process.watch_threads().await;
+        let threads = process.sample_threads().await;
         threads.map_err(cannot("watch SPDK"))
     };
     Reply::of(watch.await)

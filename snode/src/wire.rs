@@ -12,6 +12,8 @@ use serde_json::{Map, Value, json};
 use serde_path_to_error::deserialize;
 use utoipa::ToSchema;
 
+use crate::error::Result;
+
 /// What simplyblock's routes answer with.
 #[derive(Serialize, ToSchema)]
 pub struct Envelope {
@@ -25,16 +27,17 @@ pub struct Envelope {
 pub struct Reply(Result<Value, Problem>, StatusCode);
 
 impl Reply {
-    pub fn of<T: Serialize>(outcome: Result<T, Problem>) -> Self {
-        Self(outcome.map(|results| json!(results)), StatusCode::OK)
+    pub fn of<T: Serialize>(outcome: Result<T>) -> Self {
+        let outcome = outcome.map(|results| json!(results));
+        Self(outcome.map_err(Problem::from), StatusCode::OK)
     }
 
-    pub fn done(outcome: Result<(), Problem>) -> Self {
+    pub fn done(outcome: Result<()>) -> Self {
         Self::of(outcome.map(|()| true))
     }
 
     /// For a call whose answer the control plane ignores, so that only a status can stop it.
-    pub fn or_halt(self) -> Self {
+    pub fn or_conflict(self) -> Self {
         if let Err(problem) = &self.0 {
             tracing::warn!(cause = problem.detail, "refused simplyblock's call");
         }

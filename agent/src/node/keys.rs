@@ -105,9 +105,9 @@ impl Node {
         let Some(wrapped) = wrapped.filter(|_| volume.locked) else {
             return Ok(());
         };
-        let key = timeout(limit, self.keys.open(wrapped))
+        let key = timeout(limit, self.keys.unwrap_key(wrapped))
             .await
-            .map_err(|_| KeyError::Late)??;
+            .map_err(|_| KeyError::Timeout)??;
         let volume = volume.desired.uuid;
         if let Err(error) = sidecar.send(&Command::Unlock { volume, key }).await {
             tracing::warn!(node = %self.name, %volume, %error, "the sidecar did not take a key");

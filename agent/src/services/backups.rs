@@ -121,7 +121,10 @@ impl Backups {
         let source = SnapshotReader::open(&self.registry, path).await?;
         let (keys, snapshot) = (&self.keys.store, &source.snapshot);
         let wrapped_keys = match source.wrapped_key.clone() {
-            Some(key) => keys.pack(key, spec.wrapping_key.as_ref()).await?,
+            Some(key) => {
+                keys.wrap_for_backup(key, spec.wrapping_key.as_ref())
+                    .await?
+            }
             None => Vec::new(),
         };
         let request = Wish {

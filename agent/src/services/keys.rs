@@ -81,14 +81,14 @@ impl KeyManager {
     pub(super) async fn new_key(&self, given: Option<DataKey>) -> Result<(DataKey, String)> {
         self.check_folder()?;
         let key = given.map_or_else(Keys::generate, Ok)?;
-        let wrapped = self.store.wrap(&key).await?;
+        let wrapped = self.store.wrap_key(&key).await?;
         Ok((key, wrapped))
     }
 
     /// Gives `None` for a volume or snapshot that is not encrypted.
     pub(super) async fn unwrap_key(&self, wrapped: Option<&str>) -> Result<Option<DataKey>> {
         match wrapped {
-            Some(wrapped) => Ok(Some(self.store.open(wrapped).await?)),
+            Some(wrapped) => Ok(Some(self.store.unwrap_key(wrapped).await?)),
             None => Ok(None),
         }
     }
@@ -122,7 +122,10 @@ impl KeyManager {
         if node.state().status_on(drive) != VolumeStatus::Online {
             return Err(Error::DriveOffline(drive));
         }
-        let new = self.store.wrap(&self.store.open(&old).await?).await?;
+        let new = self
+            .store
+            .wrap_key(&self.store.unwrap_key(&old).await?)
+            .await?;
         let node = node.lock_running().await?;
         let desired = node.state().volumes.get(&uuid).map(|it| it.desired.clone());
         if let Some(mut desired) = desired {

@@ -99,7 +99,7 @@ impl Restores {
     /// The specs of the finished volume and of its draft.
     async fn specs(&self, spec: &RestoreSpec, subject: &Subject) -> Result<(ValidSpec, ValidSpec)> {
         let (wrapped, callers) = (&subject.wrapped_keys, spec.wrapping_key.as_ref());
-        let key = self.keys.store.unpack(wrapped, callers).await?;
+        let key = self.keys.store.unwrap_from_backup(wrapped, callers).await?;
         let mut volume = VolumeSpec {
             size: spec.size.unwrap_or(Size(subject.size)),
             allowed_hosts: Some(spec.allowed_hosts.clone()),

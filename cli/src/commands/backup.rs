@@ -15,7 +15,7 @@ use tokio_rustls::rustls::pki_types::CertificateDer;
 use uuid::Uuid;
 
 use crate::error::CliError;
-use crate::render::{self, table};
+use crate::render::{self, Column, table};
 use crate::session::Session;
 
 const MAX_CA_CERTIFICATES: usize = 16;
@@ -189,19 +189,17 @@ fn read_ca_bundle(bundle: PathBuf) -> Result<String, CliError> {
 }
 
 fn backups(backups: Vec<Backup>) -> String {
-    table(
-        &backups,
-        &[
-            ("ID", |it| it.id.to_string()),
-            ("VOLUME", |it| it.volume.clone()),
-            ("STATUS", |it| wire_name(it.status)),
-            ("TAKEN", |it| render::time(it.created)),
-            ("SIZE", |it| Size(it.size).to_string()),
-            ("USED", |it| Size(it.used).to_string()),
-            ("SENT", |it| Size(it.sent).to_string()),
-            ("ENCRYPTED", |it| {
-                if it.encryption { "yes" } else { "no" }.into()
-            }),
-        ],
-    )
+    let columns: &[Column<Backup>] = &[
+        ("ID", |it| it.id.to_string()),
+        ("VOLUME", |it| it.volume.clone()),
+        ("STATUS", |it| wire_name(it.status)),
+        ("TAKEN", |it| render::time(it.created)),
+        ("SIZE", |it| Size(it.size).to_string()),
+        ("USED", |it| Size(it.used).to_string()),
+        ("SENT", |it| Size(it.sent).to_string()),
+        ("ENCRYPTED", |it| {
+            if it.encryption { "yes" } else { "no" }.into()
+        }),
+    ];
+    table(&backups, columns)
 }

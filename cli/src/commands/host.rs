@@ -119,12 +119,12 @@ fn render_findings(findings: &[Finding]) -> String {
 
 /// The doctor must work on a host whose agent is stuck.
 fn agent_finding(session: Session) -> Option<Finding> {
-    let (answer, answered) = mpsc::channel();
-    thread::spawn(move || answer.send(unexported_keys(&session)));
-    answered.recv_timeout(AGENT_TIMEOUT).ok()?
+    let (sender, receiver) = mpsc::channel();
+    thread::spawn(move || sender.send(unexported_keys(&session)));
+    receiver.recv_timeout(AGENT_TIMEOUT).ok()?
 }
 
-/// Returns the drives' serials. Their labels, once the kernel shows them, lead to the pages.
+/// Returns the drives' serials. The node's hugepages are found by the UUID in the drives' labels.
 fn release(name: &Name) -> Result<Vec<String>, CliError> {
     let root = Path::new("/");
     let mut bindings = Register(root).all()?;

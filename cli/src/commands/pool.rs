@@ -6,7 +6,7 @@ use davit_client::{Call, routes};
 
 use crate::error::CliError;
 use crate::flags::LimitArgs;
-use crate::render::{if_set, table};
+use crate::render::{Column, if_set, table};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -70,18 +70,16 @@ impl PoolArgs {
 }
 
 fn pools(pools: Vec<Pool>) -> String {
-    table(
-        &pools,
-        &[
-            ("NAME", |it| it.name.to_string()),
-            ("VOLUMES", |it| it.volumes.to_string()),
-            ("PROVISIONED", |it| Size(it.provisioned).to_string()),
-            ("LIMIT", |it| if_set(Size(it.capacity_limit))),
-            ("LARGEST", |it| if_set(Size(it.logical_volume_max_size))),
-            ("IOPS", |it| if_set(it.qos.iops)),
-            ("BYTES/S", |it| if_set(it.qos.throughput.read_write)),
-            ("READ/S", |it| if_set(it.qos.throughput.read)),
-            ("WRITE/S", |it| if_set(it.qos.throughput.write)),
-        ],
-    )
+    let columns: &[Column<Pool>] = &[
+        ("NAME", |it| it.name.to_string()),
+        ("VOLUMES", |it| it.volumes.to_string()),
+        ("PROVISIONED", |it| Size(it.provisioned).to_string()),
+        ("LIMIT", |it| if_set(Size(it.capacity_limit))),
+        ("LARGEST", |it| if_set(Size(it.logical_volume_max_size))),
+        ("IOPS", |it| if_set(it.qos.iops)),
+        ("BYTES/S", |it| if_set(it.qos.throughput.read_write)),
+        ("READ/S", |it| if_set(it.qos.throughput.read)),
+        ("WRITE/S", |it| if_set(it.qos.throughput.write)),
+    ];
+    table(&pools, columns)
 }

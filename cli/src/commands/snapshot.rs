@@ -5,7 +5,7 @@ use davit_api::{Name, Size, Snapshot, wire_name};
 use davit_client::routes;
 
 use crate::error::CliError;
-use crate::render::{self, table};
+use crate::render::{self, Column, table};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -54,15 +54,13 @@ impl SnapshotCommand {
 }
 
 fn snapshots(snapshots: Vec<Snapshot>) -> String {
-    table(
-        &snapshots,
-        &[
-            ("VOLUME", |it| it.volume.clone()),
-            ("NAME", |it| it.name.clone()),
-            ("STATUS", |it| wire_name(it.status)),
-            ("SIZE", |it| Size(it.size).to_string()),
-            ("USED", |it| Size(it.used).to_string()),
-            ("UUID", |it| it.uuid.to_string()),
-        ],
-    )
+    let columns: &[Column<Snapshot>] = &[
+        ("VOLUME", |it| it.volume.clone()),
+        ("NAME", |it| it.name.clone()),
+        ("STATUS", |it| wire_name(it.status)),
+        ("SIZE", |it| Size(it.size).to_string()),
+        ("USED", |it| Size(it.used).to_string()),
+        ("UUID", |it| it.uuid.to_string()),
+    ];
+    table(&snapshots, columns)
 }

@@ -1,11 +1,11 @@
 //! `davit thresholds`.
 
 use clap::Subcommand;
-use davit_api::{Threshold, Thresholds, ThresholdsSpec, wire_name};
+use davit_api::{Level, Threshold, Thresholds, ThresholdsSpec, wire_name};
 use davit_client::routes;
 
 use crate::error::CliError;
-use crate::render::{if_set, table};
+use crate::render::{Column, if_set, table};
 use crate::session::Session;
 
 #[derive(Subcommand)]
@@ -17,7 +17,7 @@ pub enum ThresholdsCommand {
         /// Warn when a drive is this full
         #[arg(long, value_name = "PERCENT")]
         warning: Option<u8>,
-        /// Place nothing new on a drive that is this full
+        /// Allocate no more space on a drive that is this full
         #[arg(long, value_name = "PERCENT")]
         critical: Option<u8>,
         /// Warn when the volumes' sizes add up to this much of the capacity
@@ -58,16 +58,15 @@ fn thresholds(it: Thresholds) -> String {
     let both = [it.warning_threshold, it.critical_threshold];
     let used = both.map(|threshold| u32::from(threshold.capacity));
     let provisioned = both.map(|threshold| threshold.provisioned_capacity);
-    table(
-        &[
-            ("used", used, it.capacity_level),
-            ("provisioned", provisioned, it.provisioned_capacity_level),
-        ],
-        &[
-            ("SPACE", |(space, ..)| space.to_string()),
-            ("WARNING %", |(_, [warning, _], _)| if_set(*warning)),
-            ("CRITICAL %", |(_, [_, critical], _)| if_set(*critical)),
-            ("LEVEL", |(.., level)| wire_name(level)),
-        ],
-    )
+    let rows = [
+        ("used", used, it.capacity_level),
+        ("provisioned", provisioned, it.provisioned_capacity_level),
+    ];
+    let columns: &[Column<(&str, [u32; 2], Level)>] = &[
+        ("SPACE", |(space, ..)| space.to_string()),
+        ("WARNING %", |(_, [warning, _], _)| if_set(*warning)),
+        ("CRITICAL %", |(_, [_, critical], _)| if_set(*critical)),
+        ("LEVEL", |(.., level)| wire_name(level)),
+    ];
+    table(&rows, columns)
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use crate::error::CliError;
-use crate::render::{or_dash, table};
+use crate::render::{Column, or_dash, table};
 use crate::session::Session;
 
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
@@ -158,28 +158,26 @@ fn section(title: &str, rows: &[Row]) -> String {
     fn time(microseconds: Option<u64>) -> String {
         or_dash(microseconds.map(|it| format!("{:.0?}", Duration::from_micros(it))))
     }
-    table(
-        rows,
-        &[
-            (title, |it| it.name.escape_debug().to_string()),
-            ("NODE", |it| it.node.to_string()),
-            ("R/S", |it| it.reads.iops.to_string()),
-            ("W/S", |it| it.writes.iops.to_string()),
-            ("READ/S", |it| Size(it.reads.bytes_per_second).to_string()),
-            ("WRITE/S", |it| Size(it.writes.bytes_per_second).to_string()),
-            ("R-P50", |it| time(it.reads.p50_microseconds)),
-            ("R-P99", |it| time(it.reads.p99_microseconds)),
-            ("W-P50", |it| time(it.writes.p50_microseconds)),
-            ("W-P99", |it| time(it.writes.p99_microseconds)),
-            ("ERRORS", |it| {
-                (it.reads.errors + it.writes.errors + it.others.errors).to_string()
-            }),
-            ("FULL", |it| {
-                let percent = (u128::from(it.used) * 100).checked_div(it.size.into());
-                or_dash(percent.map(|percent| format!("{percent}%")))
-            }),
-        ],
-    )
+    let columns: &[Column<Row>] = &[
+        (title, |it| it.name.escape_debug().to_string()),
+        ("NODE", |it| it.node.to_string()),
+        ("R/S", |it| it.reads.iops.to_string()),
+        ("W/S", |it| it.writes.iops.to_string()),
+        ("READ/S", |it| Size(it.reads.bytes_per_second).to_string()),
+        ("WRITE/S", |it| Size(it.writes.bytes_per_second).to_string()),
+        ("R-P50", |it| time(it.reads.p50_microseconds)),
+        ("R-P99", |it| time(it.reads.p99_microseconds)),
+        ("W-P50", |it| time(it.writes.p50_microseconds)),
+        ("W-P99", |it| time(it.writes.p99_microseconds)),
+        ("ERRORS", |it| {
+            (it.reads.errors + it.writes.errors + it.others.errors).to_string()
+        }),
+        ("FULL", |it| {
+            let percent = (u128::from(it.used) * 100).checked_div(it.size.into());
+            or_dash(percent.map(|percent| format!("{percent}%")))
+        }),
+    ];
+    table(rows, columns)
 }
 
 impl Rates {

@@ -1,4 +1,4 @@
-//! Ending the sidecars that an agent left running. No goal changes, so the next agent starts them.
+//! `davit halt`: stops the sidecars that an agent left running. The next agent starts them again.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::{DaemonError, lock_state};
 
 pub fn halt(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
     workdir::set_fallback_beside(socket)?;
-    // An agent would take each end for a crash.
+    // A running agent would take each exit for a crash.
     let _lock = lock_state(state_dir)?;
     let folders = store::folders(&state_dir.join(NODES_FOLDER))?;
     let runtime = tokio::runtime::Builder::new_current_thread()

@@ -6,29 +6,27 @@ use davit_api::health::DriveHealth;
 use davit_api::host_plan::AnyDrive;
 use davit_api::{Drive, Node, Plan, SidecarVersion, Size, wire_name};
 
-use super::{join, or_dash, table};
+use super::{Column, join, or_dash, table};
 
 pub fn nodes(nodes: &[Node]) -> String {
-    let mut text = table(
-        nodes,
-        &[
-            ("NAME", |it| it.name.to_string()),
-            ("STATUS", |it| wire_name(it.status)),
-            ("PID", |it| or_dash(it.pid)),
-            ("ADDRESS", |it| {
-                SocketAddr::new(it.data_address, it.nvmf_port).to_string()
-            }),
-            ("CPUS", |it| join(&it.cpus, ",")),
-            ("DRIVES", |it| it.drives.len().to_string()),
-            ("VOLUMES", |it| {
-                let counts = it.drives.iter().map(|drive| drive.volumes);
-                counts.sum::<usize>().to_string()
-            }),
-            ("SIDECAR", |it| or_dash(it.sidecar.as_ref().map(version))),
-            ("AGENT", |it| it.agent_version.clone()),
-            ("UUID", |it| it.uuid.to_string()),
-        ],
-    );
+    let columns: &[Column<Node>] = &[
+        ("NAME", |it| it.name.to_string()),
+        ("STATUS", |it| wire_name(it.status)),
+        ("PID", |it| or_dash(it.pid)),
+        ("ADDRESS", |it| {
+            SocketAddr::new(it.data_address, it.nvmf_port).to_string()
+        }),
+        ("CPUS", |it| join(&it.cpus, ",")),
+        ("DRIVES", |it| it.drives.len().to_string()),
+        ("VOLUMES", |it| {
+            let counts = it.drives.iter().map(|drive| drive.volumes);
+            counts.sum::<usize>().to_string()
+        }),
+        ("SIDECAR", |it| or_dash(it.sidecar.as_ref().map(version))),
+        ("AGENT", |it| it.agent_version.clone()),
+        ("UUID", |it| it.uuid.to_string()),
+    ];
+    let mut text = table(nodes, columns);
     for node in nodes {
         text.extend(remarks(node).map(|remark| format!("\n{}: {remark}", node.name)));
     }
@@ -59,21 +57,19 @@ pub fn node(node: Node) -> String {
 }
 
 pub fn drives(drives: &[Drive]) -> String {
-    let mut text = table(
-        drives,
-        &[
-            ("DRIVE", Drive::name),
-            ("ADDRESS", |it| or_dash(it.address)),
-            ("DRIVER", |it| wire_name(it.driver)),
-            ("HEALTH", |it| or_dash(it.health.as_ref().map(health))),
-            ("STATUS", |it| wire_name(it.status)),
-            ("SIZE", |it| Size(it.size).to_string()),
-            ("FREE", |it| or_dash(it.free.map(Size))),
-            ("PROVISIONED", |it| Size(it.provisioned).to_string()),
-            ("VOLUMES", |it| it.volumes.to_string()),
-            ("ID", |it| it.id.to_string()),
-        ],
-    );
+    let columns: &[Column<Drive>] = &[
+        ("DRIVE", Drive::name),
+        ("ADDRESS", |it| or_dash(it.address)),
+        ("DRIVER", |it| wire_name(it.driver)),
+        ("HEALTH", |it| or_dash(it.health.as_ref().map(health))),
+        ("STATUS", |it| wire_name(it.status)),
+        ("SIZE", |it| Size(it.size).to_string()),
+        ("FREE", |it| or_dash(it.free.map(Size))),
+        ("PROVISIONED", |it| Size(it.provisioned).to_string()),
+        ("VOLUMES", |it| it.volumes.to_string()),
+        ("ID", |it| it.id.to_string()),
+    ];
+    let mut text = table(drives, columns);
     for Drive { id, reason, .. } in drives {
         text.extend(reason.iter().map(|reason| format!("\n{id}: {reason}")));
     }
@@ -116,12 +112,10 @@ fn planned_drives(drives: &[AnyDrive]) -> String {
             (format!("{} at {}", it.serial, it.address), it.size, action)
         }
     });
-    table(
-        &Vec::from_iter(rows),
-        &[
-            ("DRIVE", |(name, ..)| name.clone()),
-            ("SIZE", |(_, size, _)| Size(*size).to_string()),
-            ("ACTION", |(.., action)| action.clone()),
-        ],
-    )
+    let columns: &[Column<(String, u64, String)>] = &[
+        ("DRIVE", |(name, ..)| name.clone()),
+        ("SIZE", |(_, size, _)| Size(*size).to_string()),
+        ("ACTION", |(.., action)| action.clone()),
+    ];
+    table(&Vec::from_iter(rows), columns)
 }

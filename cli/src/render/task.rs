@@ -2,21 +2,19 @@
 
 use davit_api::{Size, Task, wire_name};
 
-use super::{or_dash, table};
+use super::{Column, or_dash, table};
 
 pub fn tasks(tasks: &[Task]) -> String {
-    table(
-        tasks,
-        &[
-            ("ID", |it| it.id.to_string()),
-            ("OPERATION", |it| wire_name(it.operation)),
-            ("TARGET", |it| it.target.to_string()),
-            ("STATUS", |it| wire_name(it.status)),
-            ("ERROR", |it| {
-                or_dash(it.error.as_ref().map(|error| wire_name(error.code)))
-            }),
-        ],
-    )
+    let columns: &[Column<Task>] = &[
+        ("ID", |it| it.id.to_string()),
+        ("OPERATION", |it| wire_name(it.operation)),
+        ("TARGET", |it| it.target.to_string()),
+        ("STATUS", |it| wire_name(it.status)),
+        ("ERROR", |it| {
+            or_dash(it.error.as_ref().map(|error| wire_name(error.code)))
+        }),
+    ];
+    table(tasks, columns)
 }
 
 pub fn task(task: Task) -> String {

@@ -2,20 +2,18 @@
 
 use davit_api::{Authentication, Size, Volume, wire_name};
 
-use super::table;
+use super::{Column, table};
 
 pub fn volumes(volumes: &[Volume]) -> String {
-    table(
-        volumes,
-        &[
-            ("NAME", |it| it.name.clone()),
-            ("STATUS", |it| wire_name(it.status)),
-            ("SIZE", |it| Size(it.size).to_string()),
-            ("USED", |it| Size(it.used).to_string()),
-            ("NODE", |it| it.node.to_string()),
-            ("UUID", |it| it.uuid.to_string()),
-        ],
-    )
+    let columns: &[Column<Volume>] = &[
+        ("NAME", |it| it.name.clone()),
+        ("STATUS", |it| wire_name(it.status)),
+        ("SIZE", |it| Size(it.size).to_string()),
+        ("USED", |it| Size(it.used).to_string()),
+        ("NODE", |it| it.node.to_string()),
+        ("UUID", |it| it.uuid.to_string()),
+    ];
+    table(volumes, columns)
 }
 
 pub fn volume(volume: Volume) -> String {

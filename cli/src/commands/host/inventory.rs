@@ -3,7 +3,7 @@
 use davit_api::Size;
 use davit_api::inventory::{Controller, DriveContent, Interface, Inventory, Namespace, NumaNode};
 
-use crate::render::{join, or_dash, table};
+use crate::render::{Column, join, or_dash, table};
 
 pub fn render(host: &Inventory) -> String {
     let tables = [
@@ -15,25 +15,23 @@ pub fn render(host: &Inventory) -> String {
 }
 
 fn numa_nodes(nodes: &[NumaNode]) -> String {
-    table(
-        nodes,
-        &[
-            ("NUMA", |it| it.id.to_string()),
-            ("CPUS", |it| it.cpus.to_string()),
-            ("MEMORY", |it| Size(it.memory).to_string()),
-            ("FREE HUGEPAGES", |it| {
-                let pools = it.hugepages.iter().map(|pool| {
-                    format!(
-                        "{} of {} x {}",
-                        pool.usable,
-                        pool.total,
-                        Size(pool.page_size)
-                    )
-                });
-                join(pools, ", ")
-            }),
-        ],
-    )
+    let columns: &[Column<NumaNode>] = &[
+        ("NUMA", |it| it.id.to_string()),
+        ("CPUS", |it| it.cpus.to_string()),
+        ("MEMORY", |it| Size(it.memory).to_string()),
+        ("FREE HUGEPAGES", |it| {
+            let pools = it.hugepages.iter().map(|pool| {
+                format!(
+                    "{} of {} x {}",
+                    pool.usable,
+                    pool.total,
+                    Size(pool.page_size)
+                )
+            });
+            join(pools, ", ")
+        }),
+    ];
+    table(nodes, columns)
 }
 
 /// One row for each namespace, and one for a controller that has none.
@@ -53,24 +51,22 @@ fn controllers(controllers: &[Controller]) -> String {
                 .then_some((controller, None)),
         );
     }
-    table(
-        &rows,
-        &[
-            ("ADDRESS", |(it, _)| it.address.to_string()),
-            ("NUMA", |(it, _)| or_dash(it.numa_node)),
-            ("DRIVER", |(it, _)| or_dash(it.driver.as_ref())),
-            ("SERIAL", |(it, _)| or_dash(it.serial.as_ref())),
-            ("MODEL", |(it, _)| or_dash(it.model.as_ref())),
-            ("DEVICE", |(_, ns)| {
-                or_dash(ns.and_then(|ns| ns.device.as_ref()))
-            }),
-            ("SIZE", |(_, ns)| or_dash(ns.map(|ns| Size(ns.size)))),
-            ("USE", |(it, ns)| match &it.bound_for {
-                Some(node) => format!("node {node}"),
-                None => or_dash(ns.map(usage)),
-            }),
-        ],
-    )
+    let columns: &[Column<(&Controller, Option<&Namespace>)>] = &[
+        ("ADDRESS", |(it, _)| it.address.to_string()),
+        ("NUMA", |(it, _)| or_dash(it.numa_node)),
+        ("DRIVER", |(it, _)| or_dash(it.driver.as_ref())),
+        ("SERIAL", |(it, _)| or_dash(it.serial.as_ref())),
+        ("MODEL", |(it, _)| or_dash(it.model.as_ref())),
+        ("DEVICE", |(_, ns)| {
+            or_dash(ns.and_then(|ns| ns.device.as_ref()))
+        }),
+        ("SIZE", |(_, ns)| or_dash(ns.map(|ns| Size(ns.size)))),
+        ("USE", |(it, ns)| match &it.bound_for {
+            Some(node) => format!("node {node}"),
+            None => or_dash(ns.map(usage)),
+        }),
+    ];
+    table(&rows, columns)
 }
 
 fn usage(namespace: &Namespace) -> String {
@@ -85,13 +81,11 @@ fn usage(namespace: &Namespace) -> String {
 }
 
 fn interfaces(interfaces: &[Interface]) -> String {
-    table(
-        interfaces,
-        &[
-            ("INTERFACE", |it| it.name.clone()),
-            ("NUMA", |it| or_dash(it.numa_node)),
-            ("STATE", |it| if it.up { "up" } else { "down" }.to_owned()),
-            ("ADDRESSES", |it| join(it.addresses.iter().flatten(), ", ")),
-        ],
-    )
+    let columns: &[Column<Interface>] = &[
+        ("INTERFACE", |it| it.name.clone()),
+        ("NUMA", |it| or_dash(it.numa_node)),
+        ("STATE", |it| if it.up { "up" } else { "down" }.to_owned()),
+        ("ADDRESSES", |it| join(it.addresses.iter().flatten(), ", ")),
+    ];
+    table(interfaces, columns)
 }

@@ -1,4 +1,4 @@
-//! The Vault that a caller has named. It is kept in the key folder, as secret as the keys there.
+//! The Vault that was set through the API. Its token is stored in the key folder.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -6,28 +6,28 @@ use std::sync::{Arc, Mutex};
 use davit_api::keys::VaultAccess;
 use tokio::sync::watch;
 
-use super::KeyError;
-use super::vault::Vault;
+use super::Vault;
+use crate::error::KeyError;
 use crate::files::{self, FileError};
 use crate::lock;
 
 /// Not `.json`, which would be taken for a wrapping key.
 const FILE: &str = "vault";
 
-pub struct Given {
+pub struct StoredVault {
     folder: PathBuf,
     /// A file that is damaged locks the volumes that need it, and must not stop the agent.
     vault: Mutex<Option<Result<Arc<Vault>, Arc<FileError>>>>,
     pub replaced: watch::Sender<()>,
 }
 
-impl Given {
+impl StoredVault {
     pub fn load(folder: &Path) -> Result<Self, KeyError> {
         let path = folder.join(FILE);
         // A key folder that cannot be entered locks its volumes, but must not stop the agent.
         let stored = path.exists().then(|| files::read(&path).transpose());
         let vault = match stored.flatten() {
-            Some(Ok(access)) => Some(Ok(Arc::new(Vault::given(access)?))),
+            Some(Ok(access)) => Some(Ok(Arc::new(Vault::from_access(&access)?))),
             Some(Err(error)) => Some(Err(Arc::new(error))),
             None => None,
         };
@@ -43,9 +43,9 @@ impl Given {
         vault.map_err(KeyError::VaultFile)
     }
 
-    /// Gives the version of Vault's key. Settings that do not work replace nothing.
+    /// Returns the version of Vault's key. Settings that do not work replace nothing.
     pub async fn replace(&self, access: VaultAccess) -> Result<u32, KeyError> {
-        let new = Vault::given(access.clone())?;
+        let new = Vault::from_access(&access)?;
         let version = new.probe().await?;
         let mut vault = lock(&self.vault);
         files::create_folder(&self.folder)?;
@@ -64,6 +64,6 @@ mod tests {
     #[test]
     fn version_1_is_read() {
         let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/vault-v1");
-        assert!(Given::load(folder.as_ref()).unwrap().vault().is_ok());
+        assert!(StoredVault::load(folder.as_ref()).unwrap().vault().is_ok());
     }
 }

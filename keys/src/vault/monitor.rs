@@ -1,53 +1,27 @@
-//! Renewing Vault's token before it lapses, and noticing when Vault no longer serves this host.
+//! Renewing Vault's token before it expires, and noticing when Vault no longer serves this host.
 
 use std::time::Duration;
 
-use davit_api::keys::KeyProvider;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
-use super::{Vault, VaultError};
-use crate::Keys;
+use super::Vault;
+use crate::error::VaultError;
 use crate::lock;
 
-const CHECK_EVERY: Duration = Duration::from_secs(30);
+const PROBE_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY: Duration = Duration::from_secs(2);
 /// A token file may get a token with a shorter life at any time.
 const LONGEST_PAUSE: Duration = Duration::from_mins(5);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 
-impl Keys {
-    /// Runs for ever. Calls `on_change` whenever [`Self::vault_error`] changes.
-    pub async fn keep_vault(&self, on_change: fn()) {
-        loop {
-            let mut replaced = self.given.replaced.subscribe();
-            let vault = self.vault().ok();
-            let upkeep = async {
-                match &vault {
-                    Some(vault) => {
-                        vault
-                            .keep(self.provider() == KeyProvider::Vault, on_change)
-                            .await
-                    }
-                    None => std::future::pending().await,
-                }
-            };
-            tokio::select! {
-                () = upkeep => {}
-                _ = replaced.changed() => {}
-            }
-        }
-    }
-
-    /// Why Vault did not wrap and unwrap a key when it was last tried.
-    pub fn vault_error(&self) -> Option<String> {
-        lock(&self.vault().ok()?.error).clone()
-    }
-}
-
 impl Vault {
-    /// A token that only unwraps cannot be tried without a volume's key.
-    async fn keep(&self, wraps: bool, on_change: fn()) {
+    pub fn last_error(&self) -> Option<String> {
+        lock(&self.error).clone()
+    }
+
+    /// Probes only if Vault `wraps`, since unwrapping cannot be tried without a volume's key.
+    pub async fn monitor(&self, wraps: bool, on_change: fn()) {
         let mut refusal = None;
         loop {
             let renewal = self.renew().await;
@@ -60,7 +34,7 @@ impl Vault {
             loop {
                 let works = !wraps || self.check(on_change).await;
                 let left = due.saturating_duration_since(Instant::now());
-                let pause = if works { CHECK_EVERY } else { RETRY * 5 };
+                let pause = if works { PROBE_INTERVAL } else { RETRY * 5 };
                 sleep(pause.min(left)).await;
                 if left <= pause {
                     break;
@@ -69,13 +43,13 @@ impl Vault {
         }
     }
 
-    /// Gives how long the token lasts from now.
+    /// Returns how long the token lasts from now.
     async fn renew(&self) -> Result<Duration, VaultError> {
-        let answer = self.post("auth/token/renew-self", json!({})).await?;
-        let seconds = answer["auth"]["lease_duration"].as_u64();
+        let response = self.post("auth/token/renew-self", json!({})).await?;
+        let seconds = response["auth"]["lease_duration"].as_u64();
         seconds
             .map(Duration::from_secs)
-            .ok_or(VaultError::Misunderstood)
+            .ok_or(VaultError::BadResponse)
     }
 
     async fn check(&self, on_change: fn()) -> bool {
@@ -96,7 +70,7 @@ fn pause_after(renewal: &Result<Duration, VaultError>) -> Duration {
         Ok(life) => (*life / 3).clamp(SHORTEST_PAUSE, LONGEST_PAUSE),
         // It is of a kind that cannot be renewed, such as a root token.
         Err(VaultError::Refused(400, _)) => LONGEST_PAUSE,
-        Err(VaultError::Refused(403, _)) => CHECK_EVERY,
+        Err(VaultError::Refused(403, _)) => PROBE_INTERVAL,
         Err(_) => RETRY,
     }
 }
