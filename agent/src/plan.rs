@@ -17,7 +17,7 @@ use std::path::Path;
 use davit_api::inventory::Inventory;
 use davit_api::{Code, Violation};
 use davit_host::HostError;
-use davit_host::nvme::Register;
+use davit_host::nvme::BindingStore;
 use tokio::task::block_in_place;
 
 use crate::pods;
@@ -51,5 +51,5 @@ pub fn inventory() -> Result<Inventory, HostError> {
 
 /// The same for the host whose `sys` and `proc` lie below `root`. It blocks.
 pub fn read_inventory(root: &Path) -> Result<Inventory, HostError> {
-    davit_host::inventory::read(root, &Register(root).all()?).map(pods::for_sidecars)
+    davit_host::nvme::read_inventory(root, &BindingStore(root).all()?).map(pods::for_sidecars)
 }

@@ -10,7 +10,7 @@ use crate::{Device, Error, Mount, disconnect, is_attached, is_reachable, mounts,
 /// Long enough for a node's restart or a mirror's failover.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(20);
 /// A node whose drive hangs takes each new connection, which the kernel drops when its I/O times out.
-const MOST_OUTAGES: u32 = 3;
+const MAX_OUTAGES: u32 = 3;
 /// For programs to close their files once their I/O has failed.
 const CLOSE_LIMIT: Duration = Duration::from_secs(3);
 const POLL: Duration = Duration::from_millis(50);
@@ -96,8 +96,8 @@ impl Outages {
     /// Says whether it gave up on the volume, and disconnected it.
     fn watch(&mut self, volume: Uuid, is_waiting: impl Fn() -> bool) -> Result<bool, Error> {
         while is_waiting() {
-            let is_out = is_attached(volume) && !is_reachable(volume);
-            if self.are_too_much(is_out, Instant::now()) {
+            let is_down = is_attached(volume) && !is_reachable(volume);
+            if self.exceed_limit(is_down, Instant::now()) {
                 return disconnect(volume).map(|()| true);
             }
             thread::sleep(POLL);
@@ -105,10 +105,10 @@ impl Outages {
         Ok(false)
     }
 
-    fn are_too_much(&mut self, is_out: bool, now: Instant) -> bool {
-        self.count += u32::from(is_out && self.since.is_none());
-        self.since = is_out.then(|| self.since.unwrap_or(now));
-        (self.since).is_some_and(|since| now - since >= self.limit || self.count > MOST_OUTAGES)
+    fn exceed_limit(&mut self, is_down: bool, now: Instant) -> bool {
+        self.count += u32::from(is_down && self.since.is_none());
+        self.since = is_down.then(|| self.since.unwrap_or(now));
+        (self.since).is_some_and(|since| now - since >= self.limit || self.count > MAX_OUTAGES)
     }
 }
 
@@ -117,10 +117,10 @@ mod tests {
     use super::*;
 
     /// When it gives up, if the volume is out during these milliseconds of an hour.
-    fn end(is_out: impl Fn(u64) -> bool) -> Option<u64> {
+    fn end(is_down: impl Fn(u64) -> bool) -> Option<u64> {
         let (start, mut outages) = (Instant::now(), Outages::up_to(OUTAGE_LIMIT));
         let mut times = (0..3_600_000).step_by(50);
-        times.find(|&it| outages.are_too_much(is_out(it), start + Duration::from_millis(it)))
+        times.find(|&it| outages.exceed_limit(is_down(it), start + Duration::from_millis(it)))
     }
 
     #[test]

@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 use crate::{Error, at, attribute, entries};
 
-pub const APPEAR_LIMIT: Duration = Duration::from_secs(30);
-pub const APPEAR_POLL: Duration = Duration::from_millis(10);
+pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(30);
+pub const DEVICE_POLL: Duration = Duration::from_millis(10);
 const SECTOR: u64 = 512;
 /// Every signature that blkid knows lies this near to one end.
-const EDGE: usize = 4 << 20;
+const SIGNATURE_REACH: usize = 4 << 20;
 
 pub struct Device {
     path: PathBuf,
@@ -34,11 +34,11 @@ impl Device {
 
     /// Waits for the size too, since a volume that has just grown is still being rescanned.
     pub fn await_volume(volume: Uuid, size: u64) -> Result<Self, Error> {
-        let deadline = Instant::now() + APPEAR_LIMIT;
+        let deadline = Instant::now() + DEVICE_TIMEOUT;
         while Instant::now() < deadline {
             match Self::find(volume) {
                 Some(device) if device.size >= size => return Ok(device),
-                _ => std::thread::sleep(APPEAR_POLL),
+                _ => std::thread::sleep(DEVICE_POLL),
             }
         }
         Err(Error::NoDevice)
@@ -63,7 +63,11 @@ impl Device {
     pub(crate) fn is_blank(&self) -> Result<bool, Error> {
         let read = || -> io::Result<bool> {
             let file = File::open(&self.path)?;
-            let mut bytes = vec![0; usize::try_from(self.size).map_or(EDGE, |size| size.min(EDGE))];
+            let mut bytes = vec![
+                0;
+                usize::try_from(self.size)
+                    .map_or(SIGNATURE_REACH, |size| size.min(SIGNATURE_REACH))
+            ];
             for offset in [0, self.size - bytes.len() as u64] {
                 file.read_exact_at(&mut bytes, offset)?;
                 if bytes.iter().any(|byte| *byte != 0) {

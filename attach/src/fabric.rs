@@ -1,83 +1,23 @@
-//! The kernel's NVMe/TCP controllers, one for each path of a volume.
+//! Connecting to one path of a volume, through `/dev/nvme-fabrics`.
 
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
 
-use davit_api::{Authentication, Connection, DhchapSecret, HostNqn, Volume};
+use davit_api::Authentication;
 use uuid::Uuid;
 
 use crate::kernel::{FABRICS, open_fabrics};
-use crate::{Error, Link, at, attribute, entries};
+use crate::link::CONTROLLERS;
+use crate::{Credentials, Error, Export, Link, at, attribute, entries};
 
-pub const CONTROLLERS: &str = "/sys/class/nvme";
 const PARAMETERS: &str = "/sys/module/nvme_core/parameters";
 const HOST_FILES: &str = "/etc/nvme";
 
 /// Giving up fails the file system, so I/O waits for a node as long as it takes.
-const PATIENCE: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
+const RETRY_FOREVER: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
 /// I/O that was sent to a lost host takes another path only once this has run out.
-const HASTE: &str = ",keep_alive_tmo=3";
-
-#[derive(Clone, Default)]
-pub struct Credentials {
-    /// By default the host's own, and failing that the kernel's.
-    pub host_nqn: Option<HostNqn>,
-    pub host_secret: Option<DhchapSecret>,
-    pub controller_secret: Option<DhchapSecret>,
-}
-
-impl Credentials {
-    pub(crate) fn authentication(&self) -> Authentication {
-        match (&self.host_secret, &self.controller_secret) {
-            (None, _) => Authentication::None,
-            (Some(_), None) => Authentication::Host,
-            (Some(_), Some(_)) => Authentication::Mutual,
-        }
-    }
-
-    /// Each with the name that it has among the kernel's options, and in sysfs.
-    pub(crate) fn secrets(&self) -> Vec<(&'static str, &str)> {
-        let both = [
-            ("dhchap_secret", &self.host_secret),
-            ("dhchap_ctrl_secret", &self.controller_secret),
-        ];
-        (both.into_iter())
-            .filter_map(|(name, secret)| Some((name, secret.as_ref()?.expose())))
-            .collect()
-    }
-}
-
-/// What a client must know of a volume to reach it.
-pub struct Export {
-    pub uuid: Uuid,
-    pub size: u64,
-    pub nqn: String,
-    pub connections: Vec<Connection>,
-    pub allowed_hosts: Vec<String>,
-    pub authentication: Authentication,
-}
-
-impl From<&Volume> for Export {
-    fn from(volume: &Volume) -> Self {
-        Self {
-            uuid: volume.uuid,
-            size: volume.size,
-            nqn: volume.nqn.clone(),
-            connections: volume.connections.clone(),
-            allowed_hosts: volume.allowed_hosts.clone(),
-            authentication: volume.authentication,
-        }
-    }
-}
-
-impl Export {
-    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        let each = self.connections.iter();
-        each.map(|path| SocketAddr::new(path.ip, path.port))
-            .collect()
-    }
-}
+const SHORT_KEEP_ALIVE: &str = ",keep_alive_tmo=3";
 
 pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Link, Error> {
     let mut fabrics = open_fabrics()?;
@@ -142,13 +82,13 @@ pub fn options(
             host.unwrap_or_else(|| "a host without an NQN".to_owned()),
         ));
     }
-    let (ip, port, nqn) = (address.ip(), address.port(), fit(&volume.nqn)?);
-    let mut options = format!("transport=tcp,traddr={ip},trsvcid={port},nqn={nqn},{PATIENCE}");
+    let (ip, port, nqn) = (address.ip(), address.port(), checked_nqn(&volume.nqn)?);
+    let mut options = format!("transport=tcp,traddr={ip},trsvcid={port},nqn={nqn},{RETRY_FOREVER}");
     if volume.connections.len() > 1 {
-        options += HASTE;
+        options += SHORT_KEEP_ALIVE;
     }
     if let Some(host) = &host {
-        options += &format!(",hostnqn={},hostid={}", fit(host)?, host_id(host));
+        options += &format!(",hostnqn={},hostid={}", checked_nqn(host)?, host_id(host));
     }
     for (name, secret) in credentials.secrets() {
         options += &format!(",{name}={secret}");
@@ -157,9 +97,9 @@ pub fn options(
 }
 
 /// The kernel's options have no quoting.
-fn fit(nqn: &str) -> Result<&str, Error> {
+fn checked_nqn(nqn: &str) -> Result<&str, Error> {
     if nqn.contains(|c: char| c == ',' || c.is_control()) {
-        return Err(Error::UnfitNqn(nqn.to_owned()));
+        return Err(Error::InvalidNqn(nqn.to_owned()));
     }
     Ok(nqn)
 }
@@ -180,8 +120,8 @@ mod tests {
 
     #[test]
     fn an_nqn_cannot_add_options() {
-        assert!(fit("nqn.2026-01.com.example:a b").is_ok());
-        assert!(fit("nqn.2026-01.com.example:a,traddr=x").is_err());
-        assert!(fit("nqn.2026-01.com.example:a\ntraddr=x").is_err());
+        assert!(checked_nqn("nqn.2026-01.com.example:a b").is_ok());
+        assert!(checked_nqn("nqn.2026-01.com.example:a,traddr=x").is_err());
+        assert!(checked_nqn("nqn.2026-01.com.example:a\ntraddr=x").is_err());
     }
 }

@@ -73,13 +73,13 @@ impl Device {
         folder: &Path,
     ) -> Result<(), Error> {
         match volume.access_mode.is_read_only() {
-            true => self.mount_whole(file_system, folder, &[], false),
-            false => self.mount_with(file_system, folder, &[]),
+            true => self.mount_read_only(file_system, folder, &[], false),
+            false => self.mount_read_write(file_system, folder, &[]),
         }
     }
 
     /// Mounts the file system for writing unless it is there, and grows it to the device's size.
-    pub fn mount_with(
+    pub fn mount_read_write(
         &self,
         file_system: FileSystem,
         folder: &Path,
@@ -140,7 +140,7 @@ impl Device {
             "--match-tag",
             "PTTYPE",
         ]);
-        Ok(tool::ask(blkid.arg(self.path()), Some(2))?.filter(|found| !found.is_empty()))
+        Ok(tool::read_output(blkid.arg(self.path()), Some(2))?.filter(|found| !found.is_empty()))
     }
 }
 

@@ -11,16 +11,16 @@ const XFS_UNFINISHED_AT: u64 = 126;
 
 /// What a device was read to hold. A failed read is an error, and never one of these.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Survey {
+pub enum DeviceContent {
     Blank,
     FileSystem(FileSystem),
     /// Bytes with no signature, or a file system whose making was cut short.
-    Fragments,
+    Unrecognised,
     Other(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Tuning {
+pub struct FormatOptions {
     /// The percentage of an ext4 that only root may use.
     pub reserved_blocks: Option<f32>,
     /// The stripe unit of an xfs in bytes, and the units in a stripe.
@@ -28,33 +28,43 @@ pub struct Tuning {
 }
 
 impl Device {
-    pub fn survey(&self) -> Result<Survey, Error> {
+    pub fn inspect(&self) -> Result<DeviceContent, Error> {
         let Some(found) = self.signature()? else {
             return Ok(if self.is_blank()? {
-                Survey::Blank
+                DeviceContent::Blank
             } else {
-                Survey::Fragments
+                DeviceContent::Unrecognised
             });
         };
         Ok(match found.parse() {
-            Ok(FileSystem::Xfs) if self.byte_at(XFS_UNFINISHED_AT)? != 0 => Survey::Fragments,
-            Ok(file_system) => Survey::FileSystem(file_system),
-            Err(_) => Survey::Other(found),
+            Ok(FileSystem::Xfs) if self.byte_at(XFS_UNFINISHED_AT)? != 0 => {
+                DeviceContent::Unrecognised
+            }
+            Ok(file_system) => DeviceContent::FileSystem(file_system),
+            Err(_) => DeviceContent::Other(found),
         })
     }
 
     /// Overwrites whatever the device holds.
-    pub fn format(&self, file_system: FileSystem, tuning: Tuning) -> Result<(), Error> {
+    pub fn format(
+        &self,
+        file_system: FileSystem,
+        format_options: FormatOptions,
+    ) -> Result<(), Error> {
         let mut mkfs = Command::new(format!("mkfs.{}", file_system.name()));
         match file_system {
             FileSystem::Ext4 => {
                 mkfs.args(["-q", "-F"]);
-                mkfs.args(tuning.reserved_blocks.map(|percent| format!("-m{percent}")))
+                mkfs.args(
+                    format_options
+                        .reserved_blocks
+                        .map(|percent| format!("-m{percent}")),
+                )
             }
             FileSystem::Xfs => {
                 mkfs.args(["-q", "-f"]);
                 mkfs.args(
-                    tuning
+                    format_options
                         .stripe
                         .map(|(unit, width)| format!("-dsu={unit},sw={width}")),
                 )

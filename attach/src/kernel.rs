@@ -46,7 +46,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_option_counts_unless_the_symbols_belie_it() {
+    fn the_option_counts_unless_the_symbols_contradict_it() {
         let (old, new) = ("instance=-1,tos=%d\n", "instance=-1,dhchap_secret=%s\n");
         let without = "0 T nvme_init_ctrl\t[nvme_core]\n0 T nvme_auth_get_seqnum\t[nvme_auth]\n";
         let with = format!("{without}0 T nvme_auth_init_ctrl\t[nvme_core]\n");

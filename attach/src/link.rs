@@ -7,10 +7,11 @@ use std::path::PathBuf;
 
 use uuid::Uuid;
 
-use crate::fabric::CONTROLLERS;
 use crate::{Credentials, Error, at, attribute, entries};
 
-/// One path from this host to a volume.
+pub const CONTROLLERS: &str = "/sys/class/nvme";
+
+/// The kernel's NVMe controller for one path from this host to a volume.
 pub struct Link {
     pub volume: Uuid,
     pub address: SocketAddr,
@@ -90,7 +91,7 @@ impl Link {
     }
 
     /// If it was the volume's last, all I/O that waits fails.
-    pub(crate) fn cut(&self) -> Result<(), Error> {
+    pub(crate) fn disconnect(&self) -> Result<(), Error> {
         let switch = self.folder.join("delete_controller");
         match fs::write(&switch, "1") {
             // The kernel or another thread was first.

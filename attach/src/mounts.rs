@@ -142,7 +142,7 @@ fn table() -> Result<Vec<Mount>, Error> {
     let mut findmnt = Command::new("findmnt");
     findmnt.args(["--json", "--list", "--output"]);
     findmnt.arg("TARGET,MAJ:MIN,FSTYPE,FSROOT,VFS-OPTIONS");
-    parse(&tool::ask(&mut findmnt, None)?.unwrap_or_default())
+    parse(&tool::read_output(&mut findmnt, None)?.unwrap_or_default())
 }
 
 fn parse(json: &str) -> Result<Vec<Mount>, Error> {

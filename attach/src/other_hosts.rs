@@ -10,31 +10,13 @@ use std::time::{Duration, Instant};
 use davit_api::Volume;
 use davit_api::mirror::Clients;
 
-use crate::{Error, Export, Link};
+use crate::{Error, Export, Link, OtherHost};
 
 /// For a host that came at the same moment to step back, or a broken connection to be noticed.
 const LEAVE_LIMIT: Duration = Duration::from_secs(10);
 /// A host that has only lost its connection is back within this. Linux tries every ten seconds by default.
 const RECONNECT_LIMIT: Duration = Duration::from_secs(15);
 const POLL: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum OtherHost {
-    #[error(
-        "{0} is attached to the volume and may have it mounted, and a second mount would ruin the file system; detach it there first, or if it has just crashed, try again"
-    )]
-    Connected(String),
-    #[error("{0} has lost its connection, and may still have the volume mounted")]
-    Reconnecting(String),
-    #[error(
-        "another host with this one's NQN {0} is attached to the volume and may have it mounted; detach it there first"
-    )]
-    SameNqn(String),
-    #[error(
-        "the volume also admits {0}, which may have it mounted, and a second mount would ruin the file system; stop allowing that host first"
-    )]
-    Admitted(String),
-}
 
 impl OtherHost {
     /// For a caller that cannot ask who is connected.

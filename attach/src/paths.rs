@@ -11,12 +11,12 @@ use uuid::Uuid;
 
 use crate::{Credentials, Error, Export, Link, fabric};
 
-const ANSWER_LIMIT: Duration = Duration::from_secs(3);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// So that no path is added to a volume that is being disconnected.
 static CHANGING: Mutex<()> = Mutex::new(());
 
-/// What sets a host's links apart from a volume's paths.
+/// The difference between a host's links and a volume's paths.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Drift {
     missing: Vec<SocketAddr>,
@@ -57,7 +57,7 @@ pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> 
 }
 
 /// Gives a volume that is connected its new paths, and takes its former ones away.
-pub fn follow(volume: &Export) -> Result<(), Error> {
+pub fn sync_paths(volume: &Export) -> Result<(), Error> {
     let Some(mut credentials) = Link::to(volume.uuid).next().map(|it| it.credentials()) else {
         return Ok(());
     };
@@ -67,7 +67,7 @@ pub fn follow(volume: &Export) -> Result<(), Error> {
     // First, since a new leg may use the controller ids of one that is gone.
     let stale = Drift::of(volume).stale;
     let mut gone = Link::to(volume.uuid).filter(|link| stale.contains(&link.address));
-    gone.try_for_each(|link| link.cut())?;
+    gone.try_for_each(|link| link.disconnect())?;
     let is_in_use = || Link::to(volume.uuid).next().is_some();
     (add(volume, &credentials, is_in_use).pop()).map_or(Ok(()), Err)
 }
@@ -75,13 +75,13 @@ pub fn follow(volume: &Export) -> Result<(), Error> {
 /// All I/O that waits fails.
 pub fn disconnect(volume: Uuid) -> Result<(), Error> {
     let _changing = changing();
-    Link::to(volume).try_for_each(|link| link.cut())
+    Link::to(volume).try_for_each(|link| link.disconnect())
 }
 
 fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool) -> Vec<Error> {
-    let link = |address, greeting: io::Result<()>| {
+    let link = |address, probed: io::Result<()>| {
         let options = fabric::options(volume, address, credentials)?;
-        greeting.map_err(|error| Error::Connect(address, error))?;
+        probed.map_err(|error| Error::Connect(address, error))?;
         let _changing = changing();
         match is_wanted() && Link::to(volume.uuid).all(|link| link.address != address) {
             true => fabric::connect(volume, address, &options).map(drop),
@@ -90,26 +90,26 @@ fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool)
     };
     let missing = Drift::of(volume).missing;
     thread::scope(|scope| {
-        let greet = |&address| (address, scope.spawn(move || greet(address)));
-        let outcomes = Vec::from_iter(missing.iter().map(greet)).into_iter();
-        let failures = outcomes.filter_map(|(address, greeting)| {
-            let greeting = greeting.join().unwrap_or(Err(io::ErrorKind::Other.into()));
-            link(address, greeting).err()
+        let probe = |&address| (address, scope.spawn(move || probe(address)));
+        let outcomes = Vec::from_iter(missing.iter().map(probe)).into_iter();
+        let failures = outcomes.filter_map(|(address, probed)| {
+            let probed = probed.join().unwrap_or(Err(io::ErrorKind::Other.into()));
+            link(address, probed).err()
         });
         failures.collect()
     })
 }
 
 /// The kernel makes one connection at a time, and would wait minutes for a host that is silent.
-fn greet(address: SocketAddr) -> io::Result<()> {
-    // NVMe/TCP's first unit, which is all zeros but for its two lengths.
-    let mut unit = [0; 128];
-    (unit[2], unit[4]) = (128, 128);
-    let mut stream = TcpStream::connect_timeout(&address, ANSWER_LIMIT)?;
-    stream.set_read_timeout(Some(ANSWER_LIMIT))?;
-    stream.write_all(&unit)?;
+fn probe(address: SocketAddr) -> io::Result<()> {
+    // NVMe/TCP's ICReq, which is all zeros but for its two lengths.
+    let mut pdu = [0; 128];
+    (pdu[2], pdu[4]) = (128, 128);
+    let mut stream = TcpStream::connect_timeout(&address, PROBE_TIMEOUT)?;
+    stream.set_read_timeout(Some(PROBE_TIMEOUT))?;
+    stream.write_all(&pdu)?;
     stream
-        .read_exact(&mut unit)
+        .read_exact(&mut pdu)
         .map_err(|error| match error.kind() {
             io::ErrorKind::WouldBlock => io::ErrorKind::TimedOut.into(),
             _ => error,

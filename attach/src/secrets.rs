@@ -3,12 +3,12 @@
 use std::thread;
 use std::time::Instant;
 
-use crate::device::{APPEAR_LIMIT, APPEAR_POLL};
+use crate::device::{DEVICE_POLL, DEVICE_TIMEOUT};
 use crate::{Credentials, Error, Export, Link, fabric};
 
 /// A link that is refused is gone for good, so none is touched before a second connection has shown
 /// that the secrets are right.
-pub fn renew(volume: &Export, wanted: &Credentials) -> Result<(), Error> {
+pub fn renew_secrets(volume: &Export, wanted: &Credentials) -> Result<(), Error> {
     if wanted.host_secret.is_none() {
         return Ok(());
     }
@@ -16,7 +16,7 @@ pub fn renew(volume: &Export, wanted: &Credentials) -> Result<(), Error> {
         .filter(|link| link.credentials().secrets() != wanted.secrets())
         .partition(|link| link.credentials().authentication() == wanted.authentication());
     if let Some(link) = same_kind.iter().max_by_key(|link| link.is_live) {
-        duplicate(volume, link, wanted)?.cut()?;
+        duplicate(volume, link, wanted)?.disconnect()?;
     }
     (same_kind.iter()).try_for_each(|link| link.set_secrets(wanted))?;
     (other_kind.iter()).try_for_each(|link| replace(volume, link, wanted))
@@ -28,14 +28,14 @@ fn replace(volume: &Export, old: &Link, wanted: &Credentials) -> Result<(), Erro
         return Err(Error::OtherAuthentication);
     }
     let new = duplicate(volume, old, wanted)?;
-    let deadline = Instant::now() + APPEAR_LIMIT;
+    let deadline = Instant::now() + DEVICE_TIMEOUT;
     while !new.has_namespace() {
         if Instant::now() > deadline {
-            return new.cut().and(Err(Error::NoDevice));
+            return new.disconnect().and(Err(Error::NoDevice));
         }
-        thread::sleep(APPEAR_POLL);
+        thread::sleep(DEVICE_POLL);
     }
-    old.cut()
+    old.disconnect()
 }
 
 fn duplicate(volume: &Export, link: &Link, wanted: &Credentials) -> Result<Link, Error> {

@@ -5,11 +5,11 @@ use std::process::Command;
 use crate::Error;
 
 pub fn run(command: &mut Command) -> Result<(), Error> {
-    ask(command, None).map(drop)
+    read_output(command, None).map(drop)
 }
 
 /// What it printed, or `None` if it ended with the code that means "nothing found".
-pub fn ask(command: &mut Command, nothing: Option<i32>) -> Result<Option<String>, Error> {
+pub fn read_output(command: &mut Command, nothing: Option<i32>) -> Result<Option<String>, Error> {
     let program = command.get_program().to_string_lossy().into_owned();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim().to_owned();
     match command.output() {

@@ -1,4 +1,4 @@
-//! The few things that we ask of a bucket. Keys are those of `layout`, below the store's folder.
+//! The requests that a bucket must serve. Keys are those of `layout`, below the store's folder.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -7,13 +7,11 @@ use bytes::Bytes;
 use davit_api::backup::{Store, StoreKind, StoreUrl};
 use object_store::PutPayload;
 
-use crate::fault::{Fault, Outcome};
 use crate::files::Files;
+use crate::listing::ObjectInfo;
 use crate::s3::{self, S3, S3Client};
-use crate::{Error, Flaw, Result};
-
-/// None of ours is as long, so a longer one is not even fetched.
-pub(crate) const LONGEST_OBJECT: u64 = 2 << 20;
+use crate::store_error::{StoreError, StoreResult};
+use crate::{Error, ObjectError, Result};
 
 #[derive(Clone)]
 pub struct Bucket {
@@ -26,22 +24,6 @@ pub struct Bucket {
 enum Objects {
     S3(S3),
     Files(Files),
-}
-
-/// What a listing says of an object.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Listed {
-    pub size: u64,
-    pub tier: Tier,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tier {
-    Online,
-    /// It cannot be read until the bucket's owner has it restored, and then only for some days.
-    Archived,
-    /// Only asking for this very object tells.
-    Unknown,
 }
 
 impl Bucket {
@@ -109,7 +91,7 @@ impl Bucket {
     }
 
     /// The objects in `folder`, by their names.
-    pub(crate) async fn inventory(&self, folder: &str) -> Result<Vec<(String, Listed)>> {
+    pub(crate) async fn inventory(&self, folder: &str) -> Result<Vec<(String, ObjectInfo)>> {
         let outcome = match &self.objects {
             Objects::S3(s3) => s3.inventory(&self.path(folder)).await,
             Objects::Files(files) => files.inventory(self.path(folder)).await,
@@ -144,10 +126,10 @@ impl Bucket {
         self.explain(outcome)
     }
 
-    pub(crate) fn flawed(&self, key: &str, flaw: Flaw) -> Error {
+    pub(crate) fn object_error(&self, key: &str, flaw: ObjectError) -> Error {
         let object = self.name(key);
         match flaw {
-            Flaw::Later(version) => Error::LaterFormat { object, version },
+            ObjectError::Later(version) => Error::LaterFormat { object, version },
             flaw => Error::Damaged { object, flaw },
         }
     }
@@ -161,16 +143,16 @@ impl Bucket {
         format!("{}/davit/{key}", self.url)
     }
 
-    fn explain_read<T>(&self, key: &str, outcome: Outcome<T>) -> Result<T> {
+    fn explain_read<T>(&self, key: &str, outcome: StoreResult<T>) -> Result<T> {
         match outcome {
-            Err(Fault::NoObject) => Err(self.flawed(key, Flaw::Missing)),
-            Err(Fault::TooLong) => Err(self.flawed(key, Flaw::Malformed)),
-            Err(Fault::Archived) => Err(Error::Archived(self.name(key))),
+            Err(StoreError::NoObject) => Err(self.object_error(key, ObjectError::Missing)),
+            Err(StoreError::TooLong) => Err(self.object_error(key, ObjectError::Malformed)),
+            Err(StoreError::Archived) => Err(Error::Archived(self.name(key))),
             outcome => self.explain(outcome),
         }
     }
 
-    fn explain<T>(&self, outcome: Outcome<T>) -> Result<T> {
+    fn explain<T>(&self, outcome: StoreResult<T>) -> Result<T> {
         outcome.map_err(|fault| Error::of_store(&self.url, fault))
     }
 }

@@ -5,19 +5,11 @@ use davit_api::now_ms;
 use uuid::Uuid;
 
 use crate::error::readable;
-use crate::history::{History, Standing};
+use crate::history::{AttemptState, History};
 use crate::layout::{Attempt, Stage};
 use crate::record::{Begun, Done, FORMAT, Gone};
-use crate::upload::Upload;
-use crate::{Bucket, Error, Fault, Result, Source, Subject, Watcher};
-
-pub struct Wish {
-    /// Without one, the caller must see to it that a node backs a volume up only once at a time.
-    pub id: Option<Uuid>,
-    pub subject: Subject,
-    pub compress: bool,
-    pub full: bool,
-}
+use crate::upload::{BackupRequest, Upload};
+use crate::{Bucket, Error, OnProgress, Result, Source, StoreError};
 
 struct Start {
     attempt: Attempt,
@@ -28,41 +20,41 @@ struct Start {
 impl Bucket {
     pub async fn back_up(
         &self,
-        wish: &Wish,
+        request: &BackupRequest,
         source: &impl Source,
-        watcher: Watcher<'_>,
+        on_progress: OnProgress<'_>,
     ) -> Result<Backup> {
-        let volume = wish.subject.volume;
-        let history = self.history(wish.id.is_none().then_some(volume)).await?;
-        if let Some(id) = wish.id {
+        let volume = request.subject.volume;
+        let history = self.history(request.id.is_none().then_some(volume)).await?;
+        if let Some(id) = request.id {
             if (history.attempts()).any(|(it, _)| it.id == id && it.volume != volume) {
                 return Err(Error::IdTaken(id));
             }
-            if let Some(attempt) = history.find(id, Standing::Whole) {
+            if let Some(attempt) = history.find(id, AttemptState::Complete) {
                 return self.report(id, &self.listed_done(attempt).await?).await;
             }
         }
         let history = history.of_volume(volume);
         let newest = self.newest(&history).await?;
         let (last, newest) = newest.map(|(sequence, it)| (sequence, it.id)).unzip();
-        let start = self.start(wish, &history, newest).await?;
+        let start = self.start(request, &history, newest).await?;
         // A deletion that this does not see will see the `begun` record, and spare the parent.
-        let history = self.steady_history(volume).await?;
-        let parent = (start.parent).and_then(|id| history.find(id, Standing::Whole));
-        let parent = parent.filter(|_| !wish.full);
+        let history = self.stable_history(volume).await?;
+        let parent = (start.parent).and_then(|id| history.find(id, AttemptState::Complete));
+        let parent = parent.filter(|_| !request.full);
         let base = match parent {
             Some(parent) => readable(self.done(parent).await)?,
             None => None,
         };
         let last = base.as_ref().map(|it| it.sequence).or(last);
         let sequence = last.unwrap_or_default().saturating_add(1);
-        let upload = Upload::new(self, start.attempt, wish, source, base, sequence);
-        let uploaded = match upload.run(watcher).await {
+        let upload = Upload::new(self, start.attempt, request, source, base, sequence);
+        let uploaded = match upload.run(on_progress).await {
             Ok(uploaded) => uploaded,
             // One that is only cancelled stays, to be resumed.
             Err(error @ (Error::Volume(_) | Error::Deleted(_))) => {
-                let standing = self.standing(start.attempt).await;
-                if matches!(standing, Ok(Standing::Gone)) {
+                let state = self.state(start.attempt).await;
+                if matches!(state, Ok(AttemptState::Gone)) {
                     self.abandon(start.attempt).await?;
                 }
                 return Err(error);
@@ -72,7 +64,7 @@ impl Bucket {
         let done = Done {
             format: FORMAT,
             sequence,
-            subject: wish.subject.clone(),
+            subject: request.subject.clone(),
             parent: parent.map(|it| it.id),
             root: uploaded.root,
             used: uploaded.used,
@@ -82,70 +74,86 @@ impl Bucket {
         self.finish(&start, done).await
     }
 
-    async fn start(&self, wish: &Wish, history: &History, newest: Option<Uuid>) -> Result<Start> {
-        let parent = newest.filter(|_| !wish.full);
-        for earlier in history.that_are(Standing::Open) {
+    async fn start(
+        &self,
+        request: &BackupRequest,
+        history: &History,
+        newest: Option<Uuid>,
+    ) -> Result<Start> {
+        let parent = newest.filter(|_| !request.full);
+        for earlier in history.in_state(AttemptState::Open) {
             let Some(begun) = readable(self.begun(earlier).await)? else {
                 continue;
             };
-            if wish.id == Some(earlier.id) {
+            if request.id == Some(earlier.id) {
                 return Ok(Start {
                     attempt: earlier,
                     parent: begun.parent,
                     is_resumed: true,
                 });
             }
-            let is_next = begun.open_to_next && begun.subject.node == wish.subject.node;
+            let is_next = begun.open_to_next && begun.subject.node == request.subject.node;
             // A locked record outlives the backup that took its tag over.
             let is_taken = (history.attempts())
                 .any(|(it, _)| it.tag == earlier.tag && history.has_finished(it));
             if is_next
                 && !is_taken
-                && wish.id.is_none()
-                && let Some(start) = self.take_over(earlier, wish, history, parent).await?
+                && request.id.is_none()
+                && let Some(start) = self.take_over(earlier, request, history, parent).await?
             {
                 return Ok(start);
             }
         }
-        let attempt = Attempt::new(wish.subject.volume, wish.id.unwrap_or_else(Uuid::new_v4));
-        self.begin(attempt, wish, parent).await
+        let attempt = Attempt::new(
+            request.subject.volume,
+            request.id.unwrap_or_else(Uuid::new_v4),
+        );
+        self.begin(attempt, request, parent).await
     }
 
-    /// The tag brings what was sent. The id is new, since it must never stand for other bytes.
+    /// Keeps the tag, and so the objects already sent. The id is new, since an id must never name
+    /// other bytes.
     async fn take_over(
         &self,
         earlier: Attempt,
-        wish: &Wish,
+        request: &BackupRequest,
         history: &History,
         parent: Option<Uuid>,
     ) -> Result<Option<Start>> {
         let id = Uuid::new_v4();
-        let mut start = self.begin(Attempt { id, ..earlier }, wish, parent).await?;
+        let mut start = self
+            .begin(Attempt { id, ..earlier }, request, parent)
+            .await?;
         start.is_resumed = true;
         // A deletion that missed the new record may be removing objects of this tag.
-        if self.standing(earlier).await? != Standing::Open {
+        if self.state(earlier).await? != AttemptState::Open {
             return self.abandon(start.attempt).await.map(|()| None);
         }
-        let mut forerunners = history.that_are(Standing::Open);
-        forerunners.retain(|it| it.tag == earlier.tag);
-        let keys = forerunners.iter().map(|it| it.key(Stage::Begun)).collect();
+        let mut predecessors = history.in_state(AttemptState::Open);
+        predecessors.retain(|it| it.tag == earlier.tag);
+        let keys = predecessors.iter().map(|it| it.key(Stage::Begun)).collect();
         match self.remove(keys).await {
             Ok(())
             | Err(Error::Denied {
-                cause: Fault::Locked,
+                cause: StoreError::Locked,
                 ..
             }) => Ok(Some(start)),
             Err(error) => Err(error),
         }
     }
 
-    async fn begin(&self, attempt: Attempt, wish: &Wish, parent: Option<Uuid>) -> Result<Start> {
+    async fn begin(
+        &self,
+        attempt: Attempt,
+        request: &BackupRequest,
+        parent: Option<Uuid>,
+    ) -> Result<Start> {
         let begun = Begun {
-            subject: wish.subject.clone(),
+            subject: request.subject.clone(),
             parent,
-            open_to_next: wish.id.is_none(),
+            open_to_next: request.id.is_none(),
         };
-        self.note(attempt, Stage::Begun, begun).await?;
+        self.write_record(attempt, Stage::Begun, begun).await?;
         Ok(Start {
             attempt,
             parent,
@@ -155,21 +163,24 @@ impl Bucket {
 
     async fn finish(&self, start: &Start, done: Done) -> Result<Backup> {
         let attempt = start.attempt;
-        let done = match self.standing(attempt).await? {
-            Standing::Open => self.note(attempt, Stage::Done, &done).await.map(|()| done),
+        let done = match self.state(attempt).await? {
+            AttemptState::Open => self
+                .write_record(attempt, Stage::Done, &done)
+                .await
+                .map(|()| done),
             // Another host has resumed it, and was quicker.
-            Standing::Whole => self.listed_done(attempt).await,
-            Standing::Doubtful | Standing::Gone => Ok(done),
+            AttemptState::Complete => self.listed_done(attempt).await,
+            AttemptState::Orphaned | AttemptState::Gone => Ok(done),
         }?;
-        let history = self.steady_history(attempt.volume).await?;
-        if history.standing(attempt) != Standing::Whole {
+        let history = self.stable_history(attempt.volume).await?;
+        if history.state(attempt) != AttemptState::Complete {
             self.abandon(attempt).await?;
             return Err(Error::Deleted(attempt.id));
         }
         let has_lost_parent =
-            (start.parent).is_some_and(|id| history.find(id, Standing::Whole).is_none());
-        if start.is_resumed || has_lost_parent || !history.that_are(Standing::Gone).is_empty() {
-            self.tidy(attempt.volume).await;
+            (start.parent).is_some_and(|id| history.find(id, AttemptState::Complete).is_none());
+        if start.is_resumed || has_lost_parent || !history.in_state(AttemptState::Gone).is_empty() {
+            self.try_collect_garbage(attempt.volume).await;
         }
         self.report(attempt.id, &done).await
     }
@@ -185,14 +196,14 @@ impl Bucket {
     /// Its deletion may have ended before its last objects arrived.
     async fn abandon(&self, attempt: Attempt) -> Result<()> {
         self.remove(vec![attempt.key(Stage::Done)]).await?;
-        self.note(attempt, Stage::Gone, Gone {}).await?;
-        self.tidy(attempt.volume).await;
+        self.write_record(attempt, Stage::Gone, Gone {}).await?;
+        self.try_collect_garbage(attempt.volume).await;
         Ok(())
     }
 
-    /// The next deletion sweeps again, so a failure here loses nothing.
-    pub(crate) async fn tidy(&self, volume: Uuid) {
-        if let Err(error) = self.sweep(volume).await {
+    /// The next deletion collects garbage again, so a failure here loses nothing.
+    pub(crate) async fn try_collect_garbage(&self, volume: Uuid) {
+        if let Err(error) = self.collect_garbage(volume).await {
             tracing::warn!(%volume, %error, "objects that no backup needs stay in the bucket");
         }
     }

@@ -1,4 +1,4 @@
-//! What is known to be bad. Whoever finds an object missing or damaged marks it in the bucket.
+//! Damage marks. A host that finds an object missing or damaged marks it in the bucket.
 //!
 //! Backups have no mark of their own. One is damaged if its tables name a marked object, so a backup
 //! that ends while an object is being marked cannot escape.
@@ -9,25 +9,30 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use uuid::Uuid;
 
 use crate::error::readable;
-use crate::layout::{self, Folder, Link};
+use crate::layout::{self, Folder, ObjectId};
 use crate::record::Mark;
 use crate::table::Root;
 use crate::{Bucket, IN_FLIGHT, Result};
 
 impl Bucket {
-    pub(crate) async fn mark(&self, volume: Uuid, folder: Folder, link: Link) -> Result<()> {
+    pub(crate) async fn mark(&self, volume: Uuid, folder: Folder, link: ObjectId) -> Result<()> {
         self.put_record(&folder.mark(volume, link), Mark {}).await
     }
 
-    pub(crate) async fn unmark(&self, volume: Uuid, folder: Folder, links: &[Link]) -> Result<()> {
+    pub(crate) async fn unmark(
+        &self,
+        volume: Uuid,
+        folder: Folder,
+        links: &[ObjectId],
+    ) -> Result<()> {
         match links.is_empty() {
             true => Ok(()),
             false => (self.remove(links.iter().map(|it| folder.mark(volume, *it)).collect())).await,
         }
     }
 
-    /// The links of those roots, of any volumes, that lead to a marked object.
-    pub(crate) async fn damaged_roots(&self, roots: &[Root]) -> Result<HashSet<Link>> {
+    /// The ids of those roots, of any volumes, that lead to a marked object.
+    pub(crate) async fn damaged_roots(&self, roots: &[Root]) -> Result<HashSet<ObjectId>> {
         let mut damaged = HashSet::new();
         for name in self.folders(layout::MARKS).await? {
             let of_volume = roots.iter().filter(|it| name.parse() == Ok(it.volume));
@@ -40,9 +45,9 @@ impl Bucket {
         Ok(damaged)
     }
 
-    pub(crate) async fn marks_of(&self, volume: Uuid) -> Result<Marks<'_>> {
+    pub(crate) async fn marks_of(&self, volume: Uuid) -> Result<DamageMarks<'_>> {
         let names = self.folders(&layout::marks_of(volume)).await?;
-        Ok(Marks {
+        Ok(DamageMarks {
             bucket: self,
             volume,
             folders: names.iter().filter_map(|it| Folder::named(it)).collect(),
@@ -56,31 +61,31 @@ impl Bucket {
 }
 
 /// The folders of a volume that have marks. They are listed one at a time, which bounds the memory.
-pub struct Marks<'a> {
+pub struct DamageMarks<'a> {
     bucket: &'a Bucket,
     volume: Uuid,
     pub folders: BTreeSet<Folder>,
 }
 
-impl Marks<'_> {
-    pub async fn links_in(&self, folder: Folder) -> Result<HashSet<Link>> {
+impl DamageMarks<'_> {
+    pub async fn ids_in(&self, folder: Folder) -> Result<HashSet<ObjectId>> {
         if !self.folders.contains(&folder) {
             return Ok(HashSet::new());
         }
         let names = self.bucket.list(&folder.marks(self.volume)).await?;
-        Ok(names.iter().filter_map(|it| Link::named(it)).collect())
+        Ok(names.iter().filter_map(|it| ObjectId::named(it)).collect())
     }
 
-    /// The links of those roots that lead to a marked object.
-    async fn damaged_among(&self, roots: &[Root]) -> Result<HashSet<Link>> {
-        let marked = self.links_in(Folder::Root).await?;
+    /// The ids of those roots that lead to a marked object.
+    async fn damaged_among(&self, roots: &[Root]) -> Result<HashSet<ObjectId>> {
+        let marked = self.ids_in(Folder::Root).await?;
         let links = roots.iter().map(|it| it.link);
         let mut damaged: HashSet<_> = links.filter(|it| marked.contains(it)).collect();
         if self.folders.iter().all(|it| *it == Folder::Root) {
             return Ok(damaged);
         }
         // Backups often share a table, which is read only once.
-        let mut users = HashMap::<u64, HashMap<Link, Vec<Root>>>::new();
+        let mut users = HashMap::<u64, HashMap<ObjectId, Vec<Root>>>::new();
         let reads: Vec<_> = roots.iter().map(|it| self.marked_pages(*it)).collect();
         let mut reads = stream::iter(reads).buffer_unordered(IN_FLIGHT);
         while let Some((root, pages)) = reads.try_next().await? {
@@ -94,7 +99,7 @@ impl Marks<'_> {
             if tables.is_empty() {
                 continue;
             }
-            let marked = self.links_in(Folder::Page(page)).await?;
+            let marked = self.ids_in(Folder::Page(page)).await?;
             let check = |(table, roots)| self.if_marked(page, table, roots, &marked);
             let checks: Vec<_> = tables.into_iter().map(check).collect();
             let mut checks = stream::iter(checks).buffer_unordered(IN_FLIGHT);
@@ -106,7 +111,7 @@ impl Marks<'_> {
     }
 
     /// A table that cannot be read and has no mark may just have been deleted with its backup.
-    async fn marked_pages(&self, root: Root) -> Result<(Root, Vec<(u64, Link)>)> {
+    async fn marked_pages(&self, root: Root) -> Result<(Root, Vec<(u64, ObjectId)>)> {
         let mut pages = readable(self.bucket.pages(root).await)?.unwrap_or_default();
         pages.retain(|page, _| self.folders.contains(&Folder::Page(*page)));
         let pages = pages.into_iter().map(|(page, it)| (page, it.link));
@@ -117,9 +122,9 @@ impl Marks<'_> {
     async fn if_marked(
         &self,
         page: u64,
-        table: Link,
+        table: ObjectId,
         roots: Vec<Root>,
-        marked: &HashSet<Link>,
+        marked: &HashSet<ObjectId>,
     ) -> Result<Vec<Root>> {
         let is_marked = match roots.first() {
             Some(root) if !marked.contains(&table) => {

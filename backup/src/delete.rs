@@ -1,11 +1,11 @@
-//! Deleting a backup: one record takes it off the list, and a sweep frees its space.
+//! Deleting a backup: one record takes it off the list, and garbage collection frees its space.
 
 use uuid::Uuid;
 
-use crate::history::Standing;
+use crate::history::AttemptState;
 use crate::layout::Stage;
 use crate::record::Gone;
-use crate::{Bucket, Error, Fault, Result};
+use crate::{Bucket, Error, Result, StoreError};
 
 impl Bucket {
     /// It also takes one that is unfinished or damaged, and finishes an interrupted deletion.
@@ -24,16 +24,16 @@ impl Bucket {
             {
                 return Err(error);
             }
-            match self.note(attempt, Stage::Gone, Gone {}).await {
+            match self.write_record(attempt, Stage::Gone, Gone {}).await {
                 // The record of an earlier try is there, and cannot be written over.
                 Err(Error::Denied {
-                    cause: Fault::Locked,
+                    cause: StoreError::Locked,
                     ..
-                }) if history.standing(attempt) == Standing::Gone => {}
+                }) if history.state(attempt) == AttemptState::Gone => {}
                 noted => noted?,
             }
         }
-        (self.sweep(volume).await).map_err(|cause| Error::SpaceKept {
+        (self.collect_garbage(volume).await).map_err(|cause| Error::SpaceNotFreed {
             deleted: id,
             cause: Box::new(cause),
         })

@@ -1,10 +1,10 @@
-//! What can go wrong, and what the API calls it.
+//! The errors of backups, and their codes in the API.
 
 use davit_api::backup::StoreUrl;
 use davit_api::{Code, Problem};
 use uuid::Uuid;
 
-use crate::{Fault, Result};
+use crate::{Result, StoreError};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -16,9 +16,9 @@ pub enum Error {
     #[error("a `folder://` store needs `backupFolder` in the agent's config")]
     NoBackupFolder,
     #[error("cannot use {store}: {cause}")]
-    Unreachable { store: String, cause: Fault },
+    Unreachable { store: String, cause: StoreError },
     #[error("cannot use {store}: {cause}")]
-    Denied { store: String, cause: Fault },
+    Denied { store: String, cause: StoreError },
     #[error(
         "the request has no access key, and the agent's own credentials go only to {0}; give a \
          key, or set AWS_ENDPOINT_URL for the agent"
@@ -35,7 +35,7 @@ pub enum Error {
     #[error("`id` {0} is that of another volume's backup; choose another")]
     IdTaken(Uuid),
     #[error("object {object} {flaw}")]
-    Damaged { object: String, flaw: Flaw },
+    Damaged { object: String, flaw: ObjectError },
     #[error("{first}; {more} more of the backup's objects cannot be used either")]
     SeveralDamaged { first: Box<Self>, more: usize },
     #[error("{damage}; later backups may still share it, since that cannot be recorded: {cause}")]
@@ -46,9 +46,9 @@ pub enum Error {
     )]
     Archived(String),
     #[error("backup {deleted} is deleted, but its space is not yet free: {cause}")]
-    SpaceKept { deleted: Uuid, cause: Box<Self> },
+    SpaceNotFreed { deleted: Uuid, cause: Box<Self> },
     #[error("{cause}; restore that object, or delete backup {backup} too")]
-    InTheWay { backup: Uuid, cause: Box<Self> },
+    GcBlocked { backup: Uuid, cause: Box<Self> },
     #[error(
         "object {object} has format {version}, which this release does not know; upgrade Davit"
     )]
@@ -60,23 +60,42 @@ pub enum Error {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Flaw {
+pub enum ObjectError {
     #[error("is missing")]
     Missing,
     #[error("is damaged: it does not match its checksum")]
     Checksum,
     #[error("is damaged: it does not have the form of its kind")]
     Malformed,
-    /// The sweep must not take such an object for a damaged one.
+    /// Garbage collection must not take such an object for a damaged one.
     #[error("has format {0}")]
     Later(u32),
 }
 
 impl Error {
-    pub(crate) fn of_store(url: &StoreUrl, cause: Fault) -> Self {
+    pub fn code(&self) -> Code {
+        match self {
+            Self::Volume(problem) => problem.code,
+            Self::SpaceNotFreed { cause, .. } => cause.code(),
+            Self::InvalidStore { .. } | Self::IdTaken(_) => Code::InvalidField,
+            Self::NoBackupFolder => Code::PathNotAllowed,
+            Self::Unreachable { .. } => Code::StoreUnreachable,
+            Self::Denied { .. } | Self::ForeignEndpoint(_) | Self::Archived(_) => Code::StoreDenied,
+            Self::NoBucket(_) => Code::NoSuchBucket,
+            Self::NotFound(_) | Self::Unfinished(_) | Self::Deleted(_) => Code::NotFound,
+            Self::Damaged { .. }
+            | Self::SeveralDamaged { .. }
+            | Self::Unmarked { .. }
+            | Self::GcBlocked { .. } => Code::BackupDamaged,
+            Self::LaterFormat { .. } => Code::NotSupported,
+            Self::Aborted(_) => Code::Interrupted,
+        }
+    }
+
+    pub(crate) fn of_store(url: &StoreUrl, cause: StoreError) -> Self {
         let store = url.to_string();
         match cause {
-            Fault::NoBucket => Self::NoBucket(store),
+            StoreError::NoBucket => Self::NoBucket(store),
             cause if cause.is_denial() => Self::Denied { store, cause },
             cause => Self::Unreachable { store, cause },
         }
@@ -87,7 +106,7 @@ impl Error {
     }
 
     pub(crate) fn is_missing_object(&self) -> bool {
-        matches!(self, Self::Damaged { flaw, .. } if *flaw == Flaw::Missing)
+        matches!(self, Self::Damaged { flaw, .. } if *flaw == ObjectError::Missing)
     }
 }
 
@@ -104,27 +123,6 @@ impl From<Error> for Problem {
         match error {
             Error::Volume(problem) => problem,
             error => error.code().because(error),
-        }
-    }
-}
-
-impl Error {
-    pub fn code(&self) -> Code {
-        match self {
-            Self::Volume(problem) => problem.code,
-            Self::SpaceKept { cause, .. } => cause.code(),
-            Self::InvalidStore { .. } | Self::IdTaken(_) => Code::InvalidField,
-            Self::NoBackupFolder => Code::PathNotAllowed,
-            Self::Unreachable { .. } => Code::StoreUnreachable,
-            Self::Denied { .. } | Self::ForeignEndpoint(_) | Self::Archived(_) => Code::StoreDenied,
-            Self::NoBucket(_) => Code::NoSuchBucket,
-            Self::NotFound(_) | Self::Unfinished(_) | Self::Deleted(_) => Code::NotFound,
-            Self::Damaged { .. }
-            | Self::SeveralDamaged { .. }
-            | Self::Unmarked { .. }
-            | Self::InTheWay { .. } => Code::BackupDamaged,
-            Self::LaterFormat { .. } => Code::NotSupported,
-            Self::Aborted(_) => Code::Interrupted,
         }
     }
 }

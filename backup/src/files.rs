@@ -1,7 +1,7 @@
 //! A bucket that is a folder on a file system, with a file for each object.
 //!
 //! `object_store` has such a store, but its listings skip files that they fail to examine, and it
-//! takes a file system that is not mounted for an empty one. A sweep must do neither.
+//! takes a file system that is not mounted for an empty one. Garbage collection must do neither.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
@@ -22,14 +22,14 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::REQUEST_LIMIT;
-use crate::bucket::{LONGEST_OBJECT, Listed, Tier};
-use crate::fault::{Fault, Outcome};
+use crate::listing::{MAX_OBJECT_SIZE, ObjectInfo, Tier};
+use crate::store_error::{StoreError, StoreResult};
 
-/// An object is written here, and gets its name once it is whole. No store's folder has this name.
-const DRAFTS: &str = "~drafts";
+/// An object is written here, and gets its name once it is complete. No store's folder has this name.
+const TEMP_FOLDER: &str = "~drafts";
 /// By then its writer has surely died.
-const DRAFT_LIFE: Duration = Duration::from_secs(24 * 3600);
-const PLACING_TRIES: u8 = 20;
+const TEMP_FILE_LIFETIME: Duration = Duration::from_secs(24 * 3600);
+const RENAME_ATTEMPTS: u8 = 20;
 
 /// A network file system that hangs keeps every thread that touches it.
 static THREADS: Semaphore = Semaphore::const_new(32);
@@ -44,43 +44,43 @@ impl Files {
         Self { bucket }
     }
 
-    pub async fn put(&self, path: String, content: PutPayload) -> Outcome<()> {
-        self.inside(move |bucket| {
-            make_folder(&bucket.join(DRAFTS))?;
-            let draft = bucket.join(DRAFTS).join(Uuid::new_v4().to_string());
-            let put = write(&draft, &content).and_then(|()| publish(&draft, bucket, &path));
-            put.inspect_err(|_| drop(fs::remove_file(&draft)))
+    pub async fn put(&self, path: String, content: PutPayload) -> StoreResult<()> {
+        self.in_bucket(move |bucket| {
+            make_folder(&bucket.join(TEMP_FOLDER))?;
+            let temp_file = bucket.join(TEMP_FOLDER).join(Uuid::new_v4().to_string());
+            let put = write(&temp_file, &content).and_then(|()| publish(&temp_file, bucket, &path));
+            put.inspect_err(|_| drop(fs::remove_file(&temp_file)))
         })
         .await
     }
 
-    pub async fn get(&self, path: String) -> Outcome<Bytes> {
+    pub async fn get(&self, path: String) -> StoreResult<Bytes> {
         let read = move |bucket: &Path| {
-            let Some(file) = if_there(File::open(bucket.join(path)))? else {
-                return Ok(Err(Fault::NoObject));
+            let Some(file) = if_exists(File::open(bucket.join(path)))? else {
+                return Ok(Err(StoreError::NoObject));
             };
-            if file.metadata()?.len() > LONGEST_OBJECT {
-                return Ok(Err(Fault::TooLong));
+            if file.metadata()?.len() > MAX_OBJECT_SIZE {
+                return Ok(Err(StoreError::TooLong));
             }
             let mut content = Vec::new();
             (&file).read_to_end(&mut content)?;
             Ok(Ok(content.into()))
         };
-        self.inside(read).await?
+        self.in_bucket(read).await?
     }
 
-    pub async fn list(&self, folder: String) -> Outcome<Vec<String>> {
-        self.inside(move |bucket| files_below(&bucket.join(folder)))
+    pub async fn list(&self, folder: String) -> StoreResult<Vec<String>> {
+        self.in_bucket(move |bucket| files_below(&bucket.join(folder)))
             .await
     }
 
-    pub async fn inventory(&self, folder: String) -> Outcome<Vec<(String, Listed)>> {
-        self.inside(move |bucket| {
+    pub async fn inventory(&self, folder: String) -> StoreResult<Vec<(String, ObjectInfo)>> {
+        self.in_bucket(move |bucket| {
             let (folder, mut inventory) = (bucket.join(folder), Vec::new());
             for name in files_below(&folder)? {
-                if let Some(file) = if_there(folder.join(&name).metadata())? {
+                if let Some(file) = if_exists(folder.join(&name).metadata())? {
                     let (size, tier) = (file.len(), Tier::Online);
-                    inventory.push((name, Listed { size, tier }));
+                    inventory.push((name, ObjectInfo { size, tier }));
                 }
             }
             Ok(inventory)
@@ -88,15 +88,15 @@ impl Files {
         .await
     }
 
-    pub async fn folders(&self, folder: String) -> Outcome<Vec<String>> {
-        self.inside(move |bucket| Ok(Entries::of(&bucket.join(folder))?.folders))
+    pub async fn folders(&self, folder: String) -> StoreResult<Vec<String>> {
+        self.in_bucket(move |bucket| Ok(Entries::of(&bucket.join(folder))?.folders))
             .await
     }
 
-    pub async fn remove(&self, paths: Vec<String>) -> Outcome<()> {
-        self.inside(move |bucket| {
+    pub async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
+        self.in_bucket(move |bucket| {
             for path in &paths {
-                if_there(fs::remove_file(bucket.join(path)))?;
+                if_exists(fs::remove_file(bucket.join(path)))?;
             }
             let folders = BTreeSet::from_iter(paths.iter().flat_map(|it| folders_around(it)));
             for folder in folders.iter().rev() {
@@ -106,17 +106,17 @@ impl Files {
                     let _not_empty = fs::remove_dir(bucket.join(folder));
                 }
             }
-            remove_old_drafts(&bucket.join(DRAFTS))
+            remove_old_temp_files(&bucket.join(TEMP_FOLDER))
         })
         .await
     }
 
     /// Gives `work` a path that stays on the bucket's file system even if that is unmounted. So
     /// whatever `work` does not find is really gone.
-    async fn inside<T: Send + 'static>(
+    async fn in_bucket<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
-    ) -> Outcome<T> {
+    ) -> StoreResult<T> {
         let bucket = self.bucket.clone();
         let request = async {
             let thread = THREADS.acquire().await;
@@ -132,7 +132,7 @@ impl Files {
             .map_err(|error| self.explain(&error))
     }
 
-    fn explain(&self, error: &io::Error) -> Fault {
+    fn explain(&self, error: &io::Error) -> StoreError {
         let advice = match error.kind() {
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; make room on its file system",
             ErrorKind::ReadOnlyFilesystem => "; mount its file system for writing",
@@ -141,13 +141,13 @@ impl Files {
             ErrorKind::StaleNetworkFileHandle => "; mount its file system again",
             _ => "",
         };
-        Fault::Failed(format!("{}: {error}{advice}", self.bucket.display()))
+        StoreError::Failed(format!("{}: {error}{advice}", self.bucket.display()))
     }
 }
 
 fn open_bucket(path: &Path) -> io::Result<File> {
     let missing = "there is no such folder; mount its file system, and make it there if it is new";
-    let folder = if_there(File::open(path))?.ok_or_else(|| io::Error::other(missing))?;
+    let folder = if_exists(File::open(path))?.ok_or_else(|| io::Error::other(missing))?;
     let status = statx(&folder, "", AtFlags::EMPTY_PATH, StatxFlags::empty())?;
     if status.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
         return Err(io::Error::other(
@@ -168,10 +168,10 @@ impl Entries {
     /// A folder exists only while it has objects, so a missing one is empty.
     fn of(folder: &Path) -> io::Result<Self> {
         let mut entries = Self::default();
-        for entry in if_there(fs::read_dir(folder))?.into_iter().flatten() {
+        for entry in if_exists(fs::read_dir(folder))?.into_iter().flatten() {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy().into_owned();
-            match if_there(entry.file_type())? {
+            match if_exists(entry.file_type())? {
                 Some(kind) if kind.is_dir() => entries.folders.push(name),
                 Some(_) => entries.files.push(name),
                 None => {}
@@ -196,41 +196,41 @@ fn files_below(folder: &Path) -> io::Result<Vec<String>> {
     Ok(files)
 }
 
-fn write(draft: &Path, content: &PutPayload) -> io::Result<()> {
+fn write(temp_file: &Path, content: &PutPayload) -> io::Result<()> {
     let mut options = File::options();
     let mut file = options
         .write(true)
         .create_new(true)
         .mode(0o600)
-        .open(draft)?;
+        .open(temp_file)?;
     content.iter().try_for_each(|part| file.write_all(part))?;
     file.sync_all()
 }
 
-fn publish(draft: &Path, bucket: &Path, path: &str) -> io::Result<()> {
+fn publish(temp_file: &Path, bucket: &Path, path: &str) -> io::Result<()> {
     let object = bucket.join(path);
     let place = || {
         make_folder(object.parent().unwrap_or(bucket))?;
-        fs::rename(draft, &object)
+        fs::rename(temp_file, &object)
     };
     // A removal takes away the folders that it leaves empty, perhaps the very one just made.
-    (1..PLACING_TRIES).fold(place(), |outcome, _| outcome.or_else(|_| place()))?;
+    (1..RENAME_ATTEMPTS).fold(place(), |outcome, _| outcome.or_else(|_| place()))?;
     folders_around(path).try_for_each(|folder| sync(&bucket.join(folder)))
 }
 
-fn remove_old_drafts(drafts: &Path) -> io::Result<()> {
-    let names = Entries::of(drafts)?.files;
+fn remove_old_temp_files(temp_folder: &Path) -> io::Result<()> {
+    let names = Entries::of(temp_folder)?.files;
     if names.is_empty() {
         return Ok(());
     }
-    let now = file_system_time(drafts)?;
+    let now = file_system_time(temp_folder)?;
     for name in names {
-        let draft = drafts.join(name);
-        let written = if_there(draft.metadata().and_then(|it| it.modified()))?;
+        let temp_file = temp_folder.join(name);
+        let written = if_exists(temp_file.metadata().and_then(|it| it.modified()))?;
         // One from the far future was written before the clock was put right.
         let distance = |at| now.duration_since(at).unwrap_or_else(|it| it.duration());
-        if written.is_some_and(|at| distance(at) > DRAFT_LIFE) {
-            if_there(fs::remove_file(draft))?;
+        if written.is_some_and(|at| distance(at) > TEMP_FILE_LIFETIME) {
+            if_exists(fs::remove_file(temp_file))?;
         }
     }
     Ok(())
@@ -261,10 +261,10 @@ fn make_folder(path: &Path) -> io::Result<()> {
 }
 
 fn sync(folder: &Path) -> io::Result<()> {
-    if_there(File::open(folder))?.map_or(Ok(()), |it| it.sync_all())
+    if_exists(File::open(folder))?.map_or(Ok(()), |it| it.sync_all())
 }
 
-fn if_there<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+fn if_exists<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         outcome => outcome.map(Some),
@@ -298,9 +298,9 @@ mod tests {
             }
         };
         join_all((0..3).map(come_and_go)).await;
-        assert_eq!(Entries::of(folder.path()).unwrap().folders, [DRAFTS]);
+        assert_eq!(Entries::of(folder.path()).unwrap().folders, [TEMP_FOLDER]);
         let gone = files.get("a/b/0".into()).await;
-        assert!(matches!(gone, Err(Fault::NoObject)));
+        assert!(matches!(gone, Err(StoreError::NoObject)));
     }
 
     #[tokio::test]
@@ -313,7 +313,7 @@ mod tests {
             files.list("a".into()).await.map(drop),
             files.remove(vec!["a".into()]).await,
         ] {
-            assert!(matches!(outcome, Err(Fault::Failed(why)) if why.contains("mount")));
+            assert!(matches!(outcome, Err(StoreError::Failed(why)) if why.contains("mount")));
         }
         assert!(!files.bucket.exists());
     }
@@ -321,21 +321,21 @@ mod tests {
     #[tokio::test]
     async fn a_mount_point_is_no_bucket() {
         let outcome = Files::new("/".into()).get("no-such-object".into()).await;
-        assert!(matches!(outcome, Err(Fault::Failed(why)) if why.contains("mount point")));
+        assert!(matches!(outcome, Err(StoreError::Failed(why)) if why.contains("mount point")));
     }
 
     #[tokio::test]
     async fn a_removal_takes_only_the_drafts_of_writers_that_died() {
         let (folder, files) = bucket();
-        let drafts = folder.path().join(DRAFTS);
-        make_folder(&drafts).unwrap();
-        File::create(drafts.join("new")).unwrap();
-        let old = File::create(drafts.join("old")).unwrap();
-        old.set_modified(SystemTime::now() - 2 * DRAFT_LIFE)
+        let temp_folder = folder.path().join(TEMP_FOLDER);
+        make_folder(&temp_folder).unwrap();
+        File::create(temp_folder.join("new")).unwrap();
+        let old = File::create(temp_folder.join("old")).unwrap();
+        old.set_modified(SystemTime::now() - 2 * TEMP_FILE_LIFETIME)
             .unwrap();
-        let ahead = File::create(drafts.join("ahead")).unwrap();
-        (ahead.set_modified(SystemTime::now() + 365 * DRAFT_LIFE)).unwrap();
+        let ahead = File::create(temp_folder.join("ahead")).unwrap();
+        (ahead.set_modified(SystemTime::now() + 365 * TEMP_FILE_LIFETIME)).unwrap();
         files.remove(Vec::new()).await.unwrap();
-        assert_eq!(Entries::of(&drafts).unwrap().files, ["new"]);
+        assert_eq!(Entries::of(&temp_folder).unwrap().files, ["new"]);
     }
 }

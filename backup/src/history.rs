@@ -1,4 +1,4 @@
-//! Which attempts a bucket has records of, and how each stands.
+//! The backup attempts that a bucket has records of, and the state of each.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -16,27 +16,27 @@ use crate::{Bucket, Error, IN_FLIGHT, Result, Subject};
 pub struct History(BTreeMap<Attempt, BTreeSet<Stage>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum AttemptState {
     Open,
-    Whole,
+    Complete,
     /// It lacks its `begun` record: that was lost, or the attempt ended after it had been deleted.
-    Doubtful,
+    Orphaned,
     Gone,
 }
 
-impl Standing {
+impl AttemptState {
     fn status(self) -> BackupStatus {
         match self {
             Self::Open => BackupStatus::Unfinished,
-            Self::Whole => BackupStatus::Complete,
-            Self::Doubtful => BackupStatus::Unreadable,
+            Self::Complete => BackupStatus::Complete,
+            Self::Orphaned => BackupStatus::Unreadable,
             Self::Gone => BackupStatus::Deleting,
         }
     }
 }
 
 /// All that the names of its records tell.
-fn undescribed(attempt: Attempt, status: BackupStatus) -> Backup {
+fn without_records(attempt: Attempt, status: BackupStatus) -> Backup {
     let subject = Subject {
         volume: attempt.volume,
         ..Subject::default()
@@ -45,30 +45,30 @@ fn undescribed(attempt: Attempt, status: BackupStatus) -> Backup {
 }
 
 impl History {
-    pub fn attempts(&self) -> impl Iterator<Item = (Attempt, Standing)> {
+    pub fn attempts(&self) -> impl Iterator<Item = (Attempt, AttemptState)> {
         self.0.iter().map(|(attempt, stages)| {
-            let standing = match Stage::ALL.map(|stage| stages.contains(&stage)) {
-                [_, _, true] => Standing::Gone,
-                [true, true, _] => Standing::Whole,
-                [false, true, _] => Standing::Doubtful,
-                [_, false, _] => Standing::Open,
+            let state = match Stage::ALL.map(|stage| stages.contains(&stage)) {
+                [_, _, true] => AttemptState::Gone,
+                [true, true, _] => AttemptState::Complete,
+                [false, true, _] => AttemptState::Orphaned,
+                [_, false, _] => AttemptState::Open,
             };
-            (*attempt, standing)
+            (*attempt, state)
         })
     }
 
-    pub fn that_are(&self, wanted: Standing) -> Vec<Attempt> {
-        let found = self.attempts().filter(|(_, standing)| *standing == wanted);
+    pub fn in_state(&self, wanted: AttemptState) -> Vec<Attempt> {
+        let found = self.attempts().filter(|(_, state)| *state == wanted);
         found.map(|(attempt, _)| attempt).collect()
     }
 
-    pub fn standing(&self, attempt: Attempt) -> Standing {
+    pub fn state(&self, attempt: Attempt) -> AttemptState {
         let found = self.attempts().find(|(other, _)| *other == attempt);
-        found.map_or(Standing::Gone, |(_, standing)| standing)
+        found.map_or(AttemptState::Gone, |(_, state)| state)
     }
 
-    pub fn find(&self, id: Uuid, standing: Standing) -> Option<Attempt> {
-        self.that_are(standing).into_iter().find(|it| it.id == id)
+    pub fn find(&self, id: Uuid, state: AttemptState) -> Option<Attempt> {
+        self.in_state(state).into_iter().find(|it| it.id == id)
     }
 
     pub fn has_finished(&self, attempt: Attempt) -> bool {
@@ -95,7 +95,7 @@ impl Bucket {
 
     /// One listing takes time. It may miss a `gone` record that is removed meanwhile, or show a
     /// parent as gone and yet miss the child that began just before.
-    pub(crate) async fn steady_history(&self, volume: Uuid) -> Result<History> {
+    pub(crate) async fn stable_history(&self, volume: Uuid) -> Result<History> {
         let mut history = self.history(Some(volume)).await?;
         loop {
             let again = self.history(Some(volume)).await?;
@@ -106,8 +106,8 @@ impl Bucket {
         }
     }
 
-    pub(crate) async fn standing(&self, attempt: Attempt) -> Result<Standing> {
-        Ok(self.steady_history(attempt.volume).await?.standing(attempt))
+    pub(crate) async fn state(&self, attempt: Attempt) -> Result<AttemptState> {
+        Ok(self.stable_history(attempt.volume).await?.state(attempt))
     }
 
     /// The finished backups, or those that are being made or deleted, oldest first.
@@ -136,15 +136,15 @@ impl Bucket {
                 || marked.contains(&it.volume.to_string())
         };
         let must_fetch = &must_fetch;
-        let entry = |attempt: Attempt, standing: Standing| async move {
+        let entry = |attempt: Attempt, state: AttemptState| async move {
             match must_fetch(attempt) {
-                true => self.describe(attempt, standing).await,
-                false => Ok(Some(((0, undescribed(attempt, standing.status())), None))),
+                true => self.describe(attempt, state).await,
+                false => Ok(Some(((0, without_records(attempt, state.status())), None))),
             }
         };
         let wanted: Vec<_> = (history.attempts())
-            .filter(|(_, it)| matches!(it, Standing::Open | Standing::Gone) == unfinished)
-            .map(|(attempt, standing)| entry(attempt, standing))
+            .filter(|(_, it)| matches!(it, AttemptState::Open | AttemptState::Gone) == unfinished)
+            .map(|(attempt, state)| entry(attempt, state))
             .collect();
         let described = stream::iter(wanted).buffered(IN_FLIGHT);
         let described: Vec<_> = described.try_collect().await?;
@@ -167,38 +167,42 @@ impl Bucket {
 
     /// The volume's newest backup that has both its records.
     pub(crate) async fn newest(&self, history: &History) -> Result<Option<Numbered>> {
-        let whole = history.that_are(Standing::Whole).into_iter();
-        let whole: Vec<_> = whole.map(|it| self.describe(it, Standing::Whole)).collect();
-        let described = stream::iter(whole).buffered(IN_FLIGHT);
+        let complete = history.in_state(AttemptState::Complete).into_iter();
+        let complete: Vec<_> = complete
+            .map(|it| self.describe(it, AttemptState::Complete))
+            .collect();
+        let described = stream::iter(complete).buffered(IN_FLIGHT);
         let described: Vec<_> = described.try_collect().await?;
         let readable = described.into_iter().flatten();
         let readable = readable.filter_map(|(backup, root)| root.map(|_| backup));
         Ok(order::sort(readable.collect()).pop())
     }
 
-    /// `None` if it has just been deleted. Only one that its records show as whole has a root.
+    /// `None` if it has just been deleted. Only one that its records show as complete has a root.
     async fn describe(
         &self,
         attempt: Attempt,
-        standing: Standing,
+        state: AttemptState,
     ) -> Result<Option<(Numbered, Option<Root>)>> {
-        let status = standing.status();
+        let status = state.status();
         let bare = |subject: Subject, status| ((0, subject.describe(attempt.id, status)), None);
-        let described = match standing {
-            Standing::Whole | Standing::Doubtful => self.done(attempt).await.map(|done| {
-                let backup = Backup {
-                    status,
-                    ..done.describe(attempt.id)
-                };
-                let root = (standing == Standing::Whole).then(|| done.root());
-                ((done.sequence, backup), root)
-            }),
+        let described = match state {
+            AttemptState::Complete | AttemptState::Orphaned => {
+                self.done(attempt).await.map(|done| {
+                    let backup = Backup {
+                        status,
+                        ..done.describe(attempt.id)
+                    };
+                    let root = (state == AttemptState::Complete).then(|| done.root());
+                    ((done.sequence, backup), root)
+                })
+            }
             _ => (self.begun(attempt).await).map(|it| bare(it.subject, status)),
         };
-        let unknown = |status| ((0, undescribed(attempt, status)), None);
+        let unknown = |status| ((0, without_records(attempt, status)), None);
         Ok(Some(match described {
             Ok(described) => described,
-            Err(error) if error.is_damage() && standing == Standing::Gone => unknown(status),
+            Err(error) if error.is_damage() && state == AttemptState::Gone => unknown(status),
             Err(error) if error.is_missing_object() => return Ok(None),
             Err(Error::Damaged { .. } | Error::LaterFormat { .. } | Error::Archived(_)) => {
                 unknown(BackupStatus::Unreadable)

@@ -1,4 +1,4 @@
-//! Where each thing lies in a bucket.
+//! The keys of a bucket's objects.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ pub struct Attempt {
     pub tag: Tag,
 }
 
-/// It is in the name of all that an attempt writes, so no other ever writes that name.
+/// Part of every key that an attempt writes, so no other attempt ever writes that key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tag(pub [u8; 8]);
 
@@ -43,7 +43,7 @@ pub enum Folder {
 /// The name of a chunk or table in its folder.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Link {
+pub struct ObjectId {
     pub tag: Tag,
     pub digest: Digest,
 }
@@ -112,16 +112,16 @@ impl Folder {
         format!("{}/{self}", marks_of(volume))
     }
 
-    pub fn mark(self, volume: Uuid, link: Link) -> String {
+    pub fn mark(self, volume: Uuid, link: ObjectId) -> String {
         format!("{}/{link}", self.marks(volume))
     }
 
-    pub fn key(self, volume: Uuid, link: Link) -> String {
+    pub fn key(self, volume: Uuid, link: ObjectId) -> String {
         format!("{}/{link}", self.path(volume))
     }
 }
 
-impl Link {
+impl ObjectId {
     pub fn named(name: &str) -> Option<Self> {
         let (tag, digest) = name.split_once('.')?;
         Some(Self {
@@ -131,7 +131,7 @@ impl Link {
     }
 }
 
-impl TryFrom<String> for Link {
+impl TryFrom<String> for ObjectId {
     type Error = &'static str;
 
     fn try_from(name: String) -> Result<Self, Self::Error> {
@@ -139,8 +139,8 @@ impl TryFrom<String> for Link {
     }
 }
 
-impl From<Link> for String {
-    fn from(link: Link) -> Self {
+impl From<ObjectId> for String {
+    fn from(link: ObjectId) -> Self {
         link.to_string()
     }
 }
@@ -160,7 +160,7 @@ impl fmt::Display for Tag {
     }
 }
 
-impl fmt::Display for Link {
+impl fmt::Display for ObjectId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.tag, hex::encode(self.digest))
     }

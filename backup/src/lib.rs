@@ -1,4 +1,13 @@
 //! Backups in a bucket. `docs/backups.md` describes the format, and why it needs no lock.
+//!
+//! A [`Bucket`] is the whole interface. From the bottom:
+//!
+//! - `s3` and `files` are the two kinds of store, and `bucket` chooses between them.
+//! - `layout` names the keys. `object`, `table` and `record` encode what they hold.
+//! - `history` lists the backups, and `damage` marks the objects that were found bad.
+//! - `create` (with `upload` and `reuse`), `restore` and `delete` (with `gc`) are the operations.
+//!
+//! The caller supplies a volume's bytes through [`Source`] and takes them through [`Sink`].
 
 #![forbid(unsafe_code)]
 
@@ -7,17 +16,18 @@ mod create;
 mod damage;
 mod delete;
 mod error;
-mod fault;
 mod files;
+mod gc;
 mod history;
 mod layout;
+mod listing;
 mod object;
 mod order;
 mod record;
 mod restore;
 mod reuse;
 mod s3;
-mod sweep;
+mod store_error;
 mod table;
 mod upload;
 
@@ -30,27 +40,27 @@ use davit_api::{Problem, Progress};
 use uuid::Uuid;
 
 pub use bucket::Bucket;
-pub use create::Wish;
-pub use error::{Error, Flaw};
-pub use fault::{Action, Fault};
+pub use error::{Error, ObjectError};
 pub use record::Subject;
-pub use restore::Stored;
+pub use restore::StoredBackup;
 pub use reuse::CHECK_CYCLE;
 pub use s3::{S3Client, StorageClasses};
+pub use store_error::{Action, StoreError};
+pub use upload::BackupRequest;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// How many objects are on their way at once. That is what bounds the memory.
+/// How many objects are transferred at once, which bounds the memory.
 const IN_FLIGHT: usize = 8;
 /// A link of 1 Mbit/s carries all the objects in flight within this.
 const REQUEST_LIMIT: Duration = Duration::from_secs(90);
 
 /// A snapshot to back up.
 pub trait Source: Sync {
-    /// Whether a survey can have this snapshot as its `since`.
+    /// Whether a diff can have this snapshot as its `since`.
     fn can_compare_with(&self, snapshot: Uuid) -> bool;
 
-    fn survey(
+    fn diff(
         &self,
         chunks: Range<u64>,
         since: Option<Uuid>,
@@ -64,5 +74,5 @@ pub trait Sink: Sync {
     fn write(&self, chunk: u64, bytes: Bytes) -> impl Future<Output = Result<(), Problem>> + Send;
 }
 
-/// Is told how far the work has come, and stops it by failing.
-pub type Watcher<'a> = &'a (dyn Fn(Progress) -> Result<(), Problem> + Sync);
+/// Receives the progress of an operation, and stops the operation by failing.
+pub type OnProgress<'a> = &'a (dyn Fn(Progress) -> Result<(), Problem> + Sync);

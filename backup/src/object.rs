@@ -9,8 +9,8 @@ use ring::digest::SHA256;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use crate::layout::{Digest, Folder, Link};
-use crate::{Bucket, Flaw, Result};
+use crate::layout::{Digest, Folder, ObjectId};
+use crate::{Bucket, ObjectError, Result};
 
 /// The magic, the format's version, and the encoding.
 const PLAIN: &[u8] = b"DVB\x01P";
@@ -35,30 +35,35 @@ pub fn encode(content: Bytes, compress: bool) -> PutPayload {
     parts.into_iter().collect()
 }
 
-fn decode(stored: &Bytes, expected: Digest) -> Result<Bytes, Flaw> {
+fn decode(stored: &Bytes, expected: Digest) -> Result<Bytes, ObjectError> {
     let content = match stored.split_at_checked(PLAIN.len()) {
         Some((PLAIN, content)) => stored.slice_ref(content),
         Some((ZSTD, packed)) => (zstd::bulk::decompress(packed, CHUNK_SIZE))
-            .map_err(|_| Flaw::Malformed)?
+            .map_err(|_| ObjectError::Malformed)?
             .into(),
         // Only a record of a known format leads here, so no other version can be right.
-        _ => return Err(Flaw::Malformed),
+        _ => return Err(ObjectError::Malformed),
     };
     (digest(&content) == expected)
         .then_some(content)
-        .ok_or(Flaw::Checksum)
+        .ok_or(ObjectError::Checksum)
 }
 
 impl Bucket {
-    pub(crate) async fn fetch(&self, volume: Uuid, folder: Folder, link: Link) -> Result<Bytes> {
+    pub(crate) async fn fetch(
+        &self,
+        volume: Uuid,
+        folder: Folder,
+        link: ObjectId,
+    ) -> Result<Bytes> {
         let key = folder.key(volume, link);
         let stored = self.get(&key).await?;
         let content = spawn_blocking(move || decode(&stored, link.digest)).await?;
-        content.map_err(|flaw| self.flawed(&key, flaw))
+        content.map_err(|flaw| self.object_error(&key, flaw))
     }
 
-    pub(crate) async fn links_in(&self, volume: Uuid, folder: Folder) -> Result<HashSet<Link>> {
+    pub(crate) async fn ids_in(&self, volume: Uuid, folder: Folder) -> Result<HashSet<ObjectId>> {
         let names = self.list(&folder.path(volume)).await?;
-        Ok(names.iter().filter_map(|it| Link::named(it)).collect())
+        Ok(names.iter().filter_map(|it| ObjectId::named(it)).collect())
     }
 }

@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::layout::{Attempt, Link, Stage};
+use crate::layout::{Attempt, ObjectId, Stage};
 use crate::table::Root;
-use crate::{Bucket, Error, Flaw, Result, object};
+use crate::{Bucket, Error, ObjectError, Result, object};
 
 /// The one that is written. All earlier ones are read.
 pub const FORMAT: u32 = 2;
@@ -53,7 +53,7 @@ pub struct Done {
     pub sequence: u64,
     pub subject: Subject,
     pub parent: Option<Uuid>,
-    pub root: Link,
+    pub root: ObjectId,
     pub used: u64,
     pub sent: u64,
     pub finished_ms: u64,
@@ -122,26 +122,26 @@ fn encode(record: impl Serialize) -> String {
 }
 
 /// Gives the format too.
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(u32, T), Flaw> {
-    let text = str::from_utf8(bytes).map_err(|_| Flaw::Checksum)?;
-    let (line, checksum) = text.split_once('\n').ok_or(Flaw::Checksum)?;
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(u32, T), ObjectError> {
+    let text = str::from_utf8(bytes).map_err(|_| ObjectError::Checksum)?;
+    let (line, checksum) = text.split_once('\n').ok_or(ObjectError::Checksum)?;
     if checksum.trim_end() != hex::encode(object::digest(line.as_bytes())) {
-        return Err(Flaw::Checksum);
+        return Err(ObjectError::Checksum);
     }
-    match serde_json::from_str(line).map_err(|_| Flaw::Malformed)? {
+    match serde_json::from_str(line).map_err(|_| ObjectError::Malformed)? {
         Versioned {
             format: format @ 1..=FORMAT,
             record,
         } => Ok((
             format,
-            serde_json::from_value(record).map_err(|_| Flaw::Malformed)?,
+            serde_json::from_value(record).map_err(|_| ObjectError::Malformed)?,
         )),
-        Versioned { format, .. } => Err(Flaw::Later(format)),
+        Versioned { format, .. } => Err(ObjectError::Later(format)),
     }
 }
 
 impl Bucket {
-    pub(crate) async fn note(
+    pub(crate) async fn write_record(
         &self,
         attempt: Attempt,
         stage: Stage,
@@ -156,19 +156,21 @@ impl Bucket {
 
     pub(crate) async fn begun(&self, attempt: Attempt) -> Result<Begun> {
         let key = attempt.key(Stage::Begun);
-        let (_, begun) = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
+        let (_, begun) =
+            decode(&self.get(&key).await?).map_err(|it| self.object_error(&key, it))?;
         Ok(begun)
     }
 
     pub(crate) async fn done(&self, attempt: Attempt) -> Result<Done> {
         let key = attempt.key(Stage::Done);
-        let (format, done) = decode(&self.get(&key).await?).map_err(|it| self.flawed(&key, it))?;
+        let (format, done) =
+            decode(&self.get(&key).await?).map_err(|it| self.object_error(&key, it))?;
         let done = Done { format, ..done };
         let Subject { volume, size, .. } = done.subject;
         let is_size = size <= MAX_VOLUME_SIZE && size.is_multiple_of(CHUNK_SIZE as u64);
         match is_size && volume == attempt.volume {
             true => Ok(done),
-            false => Err(self.flawed(&key, Flaw::Malformed)),
+            false => Err(self.object_error(&key, ObjectError::Malformed)),
         }
     }
 

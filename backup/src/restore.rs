@@ -10,16 +10,18 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use crate::damage::Marks;
+use crate::damage::DamageMarks;
 use crate::error::readable;
-use crate::history::Standing;
-use crate::layout::{Attempt, Folder, Link, Stage};
+use crate::history::AttemptState;
+use crate::layout::{Attempt, Folder, ObjectId, Stage};
 use crate::record::Done;
 use crate::table::{self, Entry};
-use crate::{Bucket, Error, Flaw, IN_FLIGHT, Result, Sink, Source, Subject, Watcher, object};
+use crate::{
+    Bucket, Error, IN_FLIGHT, ObjectError, OnProgress, Result, Sink, Source, Subject, object,
+};
 
 /// A finished backup.
-pub struct Stored {
+pub struct StoredBackup {
     bucket: Bucket,
     attempt: Attempt,
     done: Done,
@@ -31,15 +33,15 @@ pub struct Stored {
 struct Findings {
     folder: Folder,
     /// The marks that the folder had before.
-    marked: HashSet<Link>,
-    /// Marked objects that are sound again.
-    repaired: Vec<Link>,
-    bad: Vec<(Link, Error)>,
+    marked: HashSet<ObjectId>,
+    /// Marked objects that are intact again.
+    repaired: Vec<ObjectId>,
+    bad: Vec<(ObjectId, Error)>,
 }
 
 impl Findings {
     /// Damage gives `None`.
-    fn note<T>(&mut self, link: Link, outcome: Result<T>) -> Result<Option<T>> {
+    fn note<T>(&mut self, link: ObjectId, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Ok(read) => {
                 self.repaired.extend(self.marked.get(&link));
@@ -57,27 +59,27 @@ impl Findings {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum OnDamage {
     Stop,
-    GoOn,
+    Continue,
 }
 
-struct Nowhere;
+struct Discard;
 
-impl Sink for Nowhere {
+impl Sink for Discard {
     async fn write(&self, _: u64, _: Bytes) -> Result<(), Problem> {
         Ok(())
     }
 }
 
 impl Bucket {
-    pub async fn open(&self, id: Uuid) -> Result<Stored> {
+    pub async fn open(&self, id: Uuid) -> Result<StoredBackup> {
         let history = self.history(None).await?;
-        let find = |standing| history.find(id, standing);
-        let Some(attempt) = find(Standing::Whole).or(find(Standing::Doubtful)) else {
-            let open = find(Standing::Open).ok_or(Error::NotFound(id))?;
-            let lack = self.flawed(&open.key(Stage::Done), Flaw::Missing);
+        let find = |state| history.find(id, state);
+        let Some(attempt) = find(AttemptState::Complete).or(find(AttemptState::Orphaned)) else {
+            let open = find(AttemptState::Open).ok_or(Error::NotFound(id))?;
+            let lack = self.object_error(&open.key(Stage::Done), ObjectError::Missing);
             return Err(Error::Unfinished(Box::new(lack)));
         };
-        Ok(Stored {
+        Ok(StoredBackup {
             bucket: self.clone(),
             attempt,
             done: self.listed_done(attempt).await?,
@@ -86,14 +88,14 @@ impl Bucket {
     }
 }
 
-impl Stored {
+impl StoredBackup {
     pub fn subject(&self) -> &Subject {
         &self.done.subject
     }
 
     /// Reads and checks every object, and marks all that are bad.
-    pub async fn verify(&self, watcher: Watcher<'_>) -> Result<Backup> {
-        self.copy(&Nowhere, watcher, OnDamage::GoOn).await?;
+    pub async fn verify(&self, on_progress: OnProgress<'_>) -> Result<Backup> {
+        self.copy(&Discard, on_progress, OnDamage::Continue).await?;
         match self.bucket.begun(self.attempt).await {
             Err(error) if error.is_missing_object() && self.is_deleted().await? => {
                 Err(Error::Deleted(self.attempt.id))
@@ -103,8 +105,8 @@ impl Stored {
     }
 
     /// The sink gets no chunk that has not passed its check. It marks the first bad object.
-    pub async fn restore(&self, sink: &impl Sink, watcher: Watcher<'_>) -> Result<()> {
-        self.copy(sink, watcher, OnDamage::Stop).await
+    pub async fn restore(&self, sink: &impl Sink, on_progress: OnProgress<'_>) -> Result<()> {
+        self.copy(sink, on_progress, OnDamage::Stop).await
     }
 
     /// Has [`Self::restore`] leave out the chunks that `partial` has right. That is a snapshot of a
@@ -114,7 +116,7 @@ impl Stored {
         // Damage is left for the restore to report.
         for (page, table) in readable(self.bucket.pages(root).await)?.unwrap_or_default() {
             let chunks = table::chunks(page, root.size);
-            let states = chunks.clone().zip(partial.survey(chunks, None).await?);
+            let states = chunks.clone().zip(partial.diff(chunks, None).await?);
             let written = states.filter(|(_, state)| *state != ChunkState::Empty);
             let written: Vec<_> = written.map(|(chunk, _)| chunk).collect();
             if written.is_empty() {
@@ -137,16 +139,21 @@ impl Stored {
     }
 
     async fn is_deleted(&self) -> Result<bool> {
-        Ok(self.bucket.standing(self.attempt).await? == Standing::Gone)
+        Ok(self.bucket.state(self.attempt).await? == AttemptState::Gone)
     }
 
-    async fn copy(&self, sink: &impl Sink, watcher: Watcher<'_>, then: OnDamage) -> Result<()> {
+    async fn copy(
+        &self,
+        sink: &impl Sink,
+        on_progress: OnProgress<'_>,
+        then: OnDamage,
+    ) -> Result<()> {
         let (root, total) = (self.done.root(), self.done.used);
         let mut progress = Progress {
             done: (self.arrived.len() * CHUNK_SIZE) as u64,
             total,
         };
-        watcher(progress)?;
+        on_progress(progress)?;
         let marks = self.bucket.marks_of(root.volume).await?;
         let mut findings = findings_in(Folder::Root, &marks).await?;
         let pages = findings.note(root.link, self.bucket.pages(root).await)?;
@@ -167,7 +174,7 @@ impl Stored {
                         break;
                     }
                     progress.done += CHUNK_SIZE as u64;
-                    watcher(progress)?;
+                    on_progress(progress)?;
                 }
                 Ok::<_, Error>(())
             };
@@ -210,9 +217,9 @@ impl Stored {
             let (damage, cause) = (damage.into(), Box::new(cause));
             return Err(Error::Unmarked { damage, cause });
         }
-        // A deletion's sweep may have ended before the marks arrived.
+        // A deletion's garbage collection may have ended before the marks arrived.
         if self.is_deleted().await? {
-            bucket.tidy(volume).await;
+            bucket.try_collect_garbage(volume).await;
         }
         Ok(Some(damage))
     }
@@ -222,21 +229,23 @@ impl Stored {
         sink: &impl Sink,
         folder: Folder,
         chunk: u64,
-        link: Link,
+        link: ObjectId,
     ) -> Result<()> {
         let volume = self.attempt.volume;
         let content = self.bucket.fetch(volume, folder, link).await?;
         if content.len() != CHUNK_SIZE {
-            return Err((self.bucket).flawed(&folder.key(volume, link), Flaw::Malformed));
+            return Err(
+                (self.bucket).object_error(&folder.key(volume, link), ObjectError::Malformed)
+            );
         }
         Ok(sink.write(chunk, content).await?)
     }
 }
 
-async fn findings_in(folder: Folder, marks: &Marks<'_>) -> Result<Findings> {
+async fn findings_in(folder: Folder, marks: &DamageMarks<'_>) -> Result<Findings> {
     Ok(Findings {
         folder,
-        marked: marks.links_in(folder).await?,
+        marked: marks.ids_in(folder).await?,
         repaired: Vec::new(),
         bad: Vec::new(),
     })

@@ -3,11 +3,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::bucket::{Listed, Tier};
-use crate::damage::Marks;
-use crate::layout::{Attempt, Folder, Link};
+use crate::damage::DamageMarks;
+use crate::layout::{Attempt, Folder, ObjectId};
+use crate::listing::{ObjectInfo, Tier};
 use crate::table::Entry;
-use crate::{Bucket, Error, Flaw, Result};
+use crate::{Bucket, Error, ObjectError, Result};
 
 /// Of this many backups that each build on the one before, one reads any chunk that they share.
 pub const CHECK_CYCLE: u64 = 64;
@@ -21,8 +21,8 @@ pub struct Inventory<'a> {
     bucket: &'a Bucket,
     attempt: Attempt,
     pub folder: Folder,
-    present: HashMap<Link, Listed>,
-    marked: HashSet<Link>,
+    present: HashMap<ObjectId, ObjectInfo>,
+    marked: HashSet<ObjectId>,
     /// Whether an object of the parent has turned out to be unusable.
     found_bad: AtomicBool,
 }
@@ -32,27 +32,27 @@ impl<'a> Inventory<'a> {
         bucket: &'a Bucket,
         attempt: Attempt,
         folder: Folder,
-        marks: &Marks<'_>,
+        marks: &DamageMarks<'_>,
     ) -> Result<Self> {
         let objects = bucket.inventory(&folder.path(attempt.volume)).await?;
-        let named = |(name, listed): (String, _)| Some((Link::named(&name)?, listed));
+        let named = |(name, listed): (String, _)| Some((ObjectId::named(&name)?, listed));
         Ok(Self {
             bucket,
             attempt,
             folder,
             present: objects.into_iter().filter_map(named).collect(),
-            marked: marks.links_in(folder).await?,
+            marked: marks.ids_in(folder).await?,
             found_bad: AtomicBool::new(false),
         })
     }
 
     /// The object with the size that it has now.
-    pub fn entry(&self, link: Link) -> Option<Entry> {
+    pub fn entry(&self, link: ObjectId) -> Option<Entry> {
         let size = self.present.get(&link)?.size.try_into().unwrap_or(u32::MAX);
         Some(Entry { link, size })
     }
 
-    pub fn is_marked(&self, link: Link) -> bool {
+    pub fn is_marked(&self, link: ObjectId) -> bool {
         self.marked.contains(&link)
     }
 
@@ -70,7 +70,7 @@ impl<'a> Inventory<'a> {
         }
         let key = self.folder.key(volume, link);
         let outcome = match self.entry(link) {
-            None => Err(self.bucket.flawed(&key, Flaw::Missing)),
+            None => Err(self.bucket.object_error(&key, ObjectError::Missing)),
             Some(found) if must_read || found.size != expected.size => {
                 (self.bucket.fetch(volume, self.folder, link).await).map(|_| found)
             }
@@ -81,11 +81,11 @@ impl<'a> Inventory<'a> {
             },
             Some(found) => Ok(found),
         };
-        self.judge(link, outcome).await
+        self.record_damage(link, outcome).await
     }
 
     /// Turns a failure that is the object's own into `None`, and tells other hosts of damage.
-    pub async fn judge<T>(&self, link: Link, outcome: Result<T>) -> Result<Option<T>> {
+    pub async fn record_damage<T>(&self, link: ObjectId, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             // This attempt writes it again.
             Err(Error::Damaged { .. } | Error::Archived(_)) if link.tag == self.attempt.tag => {}

@@ -16,8 +16,8 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 
-use crate::bucket::{Listed, Tier};
-use crate::fault::{Fault, Outcome};
+use crate::listing::{ObjectInfo, Tier};
+use crate::store_error::{StoreError, StoreResult};
 
 /// Intelligent-Tiering archives nothing sooner than 90 days. S3 refuses a clock that is a day off.
 const EARLIEST_ARCHIVING_MS: u64 = 89 * 24 * 3600 * 1000;
@@ -35,9 +35,9 @@ pub struct S3(pub Arc<dyn S3Client>);
 
 impl S3 {
     /// `ours` is a folder that the credentials may list.
-    pub async fn ensure(&self, ours: &str, region: Option<&str>) -> Outcome<()> {
+    pub async fn ensure(&self, ours: &str, region: Option<&str>) -> StoreResult<()> {
         match self.folders(ours).await {
-            Err(Fault::NoBucket) => {}
+            Err(StoreError::NoBucket) => {}
             listed => return listed.map(drop),
         }
         // A PUT without a key is S3's CreateBucket, which must name any region but the default.
@@ -49,20 +49,20 @@ impl S3 {
         match self.0.put(&Path::ROOT, place.into()).await {
             // The answer has no ETag, which the client takes for a failure.
             Err(_) if self.folders(ours).await.is_ok() => Ok(()),
-            made => made.map(drop).map_err(Fault::from),
+            made => made.map(drop).map_err(StoreError::from),
         }
     }
 
-    pub async fn put(&self, path: &str, content: PutPayload) -> Outcome<()> {
+    pub async fn put(&self, path: &str, content: PutPayload) -> StoreResult<()> {
         self.0.put(&path.into(), content).await?;
         Ok(())
     }
 
-    pub async fn get(&self, path: &str) -> Outcome<Bytes> {
+    pub async fn get(&self, path: &str) -> StoreResult<Bytes> {
         Ok(self.0.get(&path.into()).await?.bytes().await?)
     }
 
-    pub async fn list(&self, folder: &str) -> Outcome<Vec<String>> {
+    pub async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
         let mut names = Vec::new();
         let take = |page: ListResult| {
             names.extend(page.objects.iter().map(|it| below(folder, &it.location)));
@@ -70,7 +70,7 @@ impl S3 {
         self.pages(folder, None, take).await.map(|()| names)
     }
 
-    pub async fn folders(&self, folder: &str) -> Outcome<Vec<String>> {
+    pub async fn folders(&self, folder: &str) -> StoreResult<Vec<String>> {
         let mut names = BTreeSet::new();
         let take = |page: ListResult| {
             names.extend(page.common_prefixes.iter().map(|it| below(folder, it)));
@@ -79,7 +79,7 @@ impl S3 {
         Ok(names.into_iter().collect())
     }
 
-    pub async fn inventory(&self, folder: &str) -> Outcome<Vec<(String, Listed)>> {
+    pub async fn inventory(&self, folder: &str) -> StoreResult<Vec<(String, ObjectInfo)>> {
         let mut objects = Vec::new();
         let take = |mut page: ListResult| {
             let StorageClasses(classes) = page.extensions.remove().unwrap_or_default();
@@ -105,36 +105,36 @@ impl S3 {
                 },
             };
             let size = object.size;
-            inventory.push((below(folder, &object.location), Listed { size, tier }));
+            inventory.push((below(folder, &object.location), ObjectInfo { size, tier }));
         }
         Ok(inventory)
     }
 
     /// Reads a byte. `None` if the object has none.
-    async fn probe(&self, object: &ObjectMeta) -> Outcome<Option<Tier>> {
+    async fn probe(&self, object: &ObjectMeta) -> StoreResult<Option<Tier>> {
         if object.size == 0 {
             return Ok(None);
         }
-        match (self.0.get_range(&object.location, 0..1).await).map_err(Fault::from) {
+        match (self.0.get_range(&object.location, 0..1).await).map_err(StoreError::from) {
             Ok(_) => Ok(Some(Tier::Online)),
-            Err(Fault::Archived) => Ok(Some(Tier::Archived)),
-            Err(Fault::NoObject) => Ok(None),
+            Err(StoreError::Archived) => Ok(Some(Tier::Archived)),
+            Err(StoreError::NoObject) => Ok(None),
             Err(fault) => Err(fault),
         }
     }
 
     /// Fails if it is archived. Unlike a read, it leaves the object in its tier.
-    pub async fn head(&self, path: &str) -> Outcome<()> {
+    pub async fn head(&self, path: &str) -> StoreResult<()> {
         self.0.head(&path.into()).await?;
         Ok(())
     }
 
-    pub async fn remove(&self, paths: Vec<String>) -> Outcome<()> {
+    pub async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
         let paths = stream::iter(paths).map(|path| Ok(Path::from(path)));
         let mut outcomes = self.0.delete_stream(paths.boxed());
         while let Some(outcome) = outcomes.next().await {
-            match outcome.map_err(Fault::from) {
-                Ok(_) | Err(Fault::NoObject) => {}
+            match outcome.map_err(StoreError::from) {
+                Ok(_) | Err(StoreError::NoObject) => {}
                 Err(fault) => return Err(fault),
             }
         }
@@ -146,7 +146,7 @@ impl S3 {
         folder: &str,
         delimiter: Option<&'static str>,
         mut take: impl FnMut(ListResult) + Send,
-    ) -> Outcome<()> {
+    ) -> StoreResult<()> {
         let (prefix, mut page_token) = (format!("{folder}/"), None);
         loop {
             let options = PaginatedListOptions {
@@ -164,7 +164,7 @@ impl S3 {
     }
 }
 
-impl From<object_store::Error> for Fault {
+impl From<object_store::Error> for StoreError {
     fn from(error: object_store::Error) -> Self {
         let causes = || diagnosis::causes(&error);
         match causes().find_map(|it| it.downcast_ref::<Self>()) {

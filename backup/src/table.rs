@@ -7,11 +7,11 @@ use bytes::Bytes;
 use davit_api::chunks::CHUNK_SIZE;
 use uuid::Uuid;
 
-use crate::layout::{Folder, Link, PAGE, Tag};
+use crate::layout::{Folder, ObjectId, PAGE, Tag};
 use crate::object::PLAIN_CHUNK;
-use crate::{Bucket, Flaw, Result};
+use crate::{Bucket, ObjectError, Result};
 
-/// The number of the page or chunk, then its link's tag and digest.
+/// The number of the page or chunk, then its object's tag and digest.
 const ENTRY: usize = 8 + 8 + 32;
 /// Since format 2, a chunk's entry ends with the size of its object.
 const SIZED_ENTRY: usize = ENTRY + 4;
@@ -20,7 +20,7 @@ pub type Table = BTreeMap<u64, Entry>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    pub link: Link,
+    pub link: ObjectId,
     /// That of the object. Where the table has none, it is that of a chunk that is not compressed.
     pub size: u32,
 }
@@ -32,7 +32,7 @@ pub struct Root {
     /// That of the volume.
     pub size: u64,
     pub format: u32,
-    pub link: Link,
+    pub link: ObjectId,
 }
 
 pub fn pages(size: u64) -> Range<u64> {
@@ -59,7 +59,7 @@ fn decode(bytes: &[u8], length: usize, numbers: &Range<u64>) -> Option<Table> {
         let (number, rest) = bytes.split_first_chunk()?;
         let (tag, rest) = rest.split_first_chunk()?;
         let (digest, size) = rest.split_first_chunk()?;
-        let link = Link {
+        let link = ObjectId {
             tag: Tag(*tag),
             digest: *digest,
         };
@@ -74,15 +74,20 @@ fn decode(bytes: &[u8], length: usize, numbers: &Range<u64>) -> Option<Table> {
 impl Bucket {
     pub(crate) async fn pages(&self, root: Root) -> Result<Table> {
         let content = self.fetch(root.volume, Folder::Root, root.link).await?;
-        decode(&content, ENTRY, &pages(root.size))
-            .ok_or_else(|| self.flawed(&Folder::Root.key(root.volume, root.link), Flaw::Malformed))
+        decode(&content, ENTRY, &pages(root.size)).ok_or_else(|| {
+            self.object_error(
+                &Folder::Root.key(root.volume, root.link),
+                ObjectError::Malformed,
+            )
+        })
     }
 
-    pub(crate) async fn chunks(&self, root: Root, page: u64, link: Link) -> Result<Table> {
+    pub(crate) async fn chunks(&self, root: Root, page: u64, link: ObjectId) -> Result<Table> {
         let folder = Folder::Page(page);
         let length = if root.format == 1 { ENTRY } else { SIZED_ENTRY };
         let content = self.fetch(root.volume, folder, link).await?;
-        decode(&content, length, &chunks(page, root.size))
-            .ok_or_else(|| self.flawed(&folder.key(root.volume, link), Flaw::Malformed))
+        decode(&content, length, &chunks(page, root.size)).ok_or_else(|| {
+            self.object_error(&folder.key(root.volume, link), ObjectError::Malformed)
+        })
     }
 }

@@ -11,17 +11,25 @@ use futures_util::{StreamExt, stream};
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use crate::history::Standing;
-use crate::layout::{Attempt, Digest, Folder, Link};
+use crate::history::AttemptState;
+use crate::layout::{Attempt, Digest, Folder, ObjectId};
 use crate::record::Done;
 use crate::reuse::{self, Inventory};
 use crate::table::{self, Entry, Root, Table};
-use crate::{Bucket, Error, IN_FLIGHT, Result, Source, Watcher, Wish, object};
+use crate::{Bucket, Error, IN_FLIGHT, OnProgress, Result, Source, Subject, object};
+
+pub struct BackupRequest {
+    /// Without an id, the caller must ensure that a node runs one backup of a volume at a time.
+    pub id: Option<Uuid>,
+    pub subject: Subject,
+    pub compress: bool,
+    pub full: bool,
+}
 
 pub struct Upload<'a, S> {
     bucket: &'a Bucket,
     attempt: Attempt,
-    wish: &'a Wish,
+    request: &'a BackupRequest,
     source: &'a S,
     parent: Option<Root>,
     /// The parent's snapshot, if ours can be compared with that. It only saves reading.
@@ -33,7 +41,7 @@ pub struct Upload<'a, S> {
 }
 
 pub struct Uploaded {
-    pub root: Link,
+    pub root: ObjectId,
     pub used: u64,
     pub sent: u64,
 }
@@ -42,7 +50,7 @@ impl<'a, S: Source> Upload<'a, S> {
     pub fn new(
         bucket: &'a Bucket,
         attempt: Attempt,
-        wish: &'a Wish,
+        request: &'a BackupRequest,
         source: &'a S,
         parent: Option<Done>,
         sequence: u64,
@@ -51,7 +59,7 @@ impl<'a, S: Source> Upload<'a, S> {
         Self {
             bucket,
             attempt,
-            wish,
+            request,
             source,
             parent: parent.map(|it| it.root()),
             since: snapshot.filter(|it| source.can_compare_with(*it)),
@@ -61,11 +69,11 @@ impl<'a, S: Source> Upload<'a, S> {
         }
     }
 
-    /// Damage seldom comes alone, so nothing of a parent that has any is shared unread.
-    pub async fn run(mut self, watcher: Watcher<'_>) -> Result<Uploaded> {
+    /// Damage tends to cluster, so every object shared with a damaged parent is read first.
+    pub async fn run(mut self, on_progress: OnProgress<'_>) -> Result<Uploaded> {
         self.checks_all = self.has_damaged_parent().await?;
         loop {
-            let (uploaded, found_bad) = self.send_all(watcher).await?;
+            let (uploaded, found_bad) = self.send_all(on_progress).await?;
             if self.checks_all || !(found_bad || self.has_damaged_parent().await?) {
                 return Ok(uploaded);
             }
@@ -81,18 +89,18 @@ impl<'a, S: Source> Upload<'a, S> {
     }
 
     /// Also says whether an object of the parent has turned out to be unusable.
-    async fn send_all(&self, watcher: Watcher<'_>) -> Result<(Uploaded, bool)> {
+    async fn send_all(&self, on_progress: OnProgress<'_>) -> Result<(Uploaded, bool)> {
         let (mut progress, mut filled) = (Progress { done: 0, total: 0 }, Vec::new());
-        for page in table::pages(self.wish.subject.size) {
-            let count = self.survey(page, None).await?.len();
+        for page in table::pages(self.request.subject.size) {
+            let count = self.diff(page, None).await?.len();
             progress.total += (count * CHUNK_SIZE) as u64;
             filled.extend((count > 0).then_some(page));
-            watcher(progress)?;
+            on_progress(progress)?;
         }
         let marks = self.bucket.marks_of(self.attempt.volume).await?;
         let roots = Inventory::take(self.bucket, self.attempt, Folder::Root, &marks).await?;
         let old_pages = match self.parent {
-            Some(root) => (roots.judge(root.link, self.bucket.pages(root).await)).await?,
+            Some(root) => (roots.record_damage(root.link, self.bucket.pages(root).await)).await?,
             None => None,
         };
         let old_pages = old_pages.unwrap_or_default();
@@ -104,19 +112,19 @@ impl<'a, S: Source> Upload<'a, S> {
             let old = match self.parent.zip(old_table) {
                 Some((root, link)) => {
                     let chunks = self.bucket.chunks(root, page, link).await;
-                    folder.judge(link, chunks).await?
+                    folder.record_damage(link, chunks).await?
                 }
                 None => None,
             };
             let old_table = old_table.filter(|_| old.is_some());
             let old = old.unwrap_or_default();
-            let chunks = (self.send_page(page, &folder, &old, &mut progress, watcher)).await?;
+            let chunks = (self.send_page(page, &folder, &old, &mut progress, on_progress)).await?;
             if !chunks.is_empty() {
                 pages.insert(page, self.send_table(&folder, &chunks, old_table).await?);
                 used += (chunks.len() * CHUNK_SIZE) as u64;
             }
             found_bad |= folder.found_bad();
-            if self.bucket.standing(self.attempt).await? == Standing::Gone {
+            if self.bucket.state(self.attempt).await? == AttemptState::Gone {
                 return Err(Error::Deleted(self.attempt.id));
             }
         }
@@ -129,12 +137,12 @@ impl<'a, S: Source> Upload<'a, S> {
     }
 
     /// The page's chunks that take space.
-    async fn survey(&self, page: u64, since: Option<Uuid>) -> Result<Vec<(u64, ChunkState)>> {
-        let chunks = table::chunks(page, self.wish.subject.size);
-        let states = match self.source.survey(chunks.clone(), since).await {
+    async fn diff(&self, page: u64, since: Option<Uuid>) -> Result<Vec<(u64, ChunkState)>> {
+        let chunks = table::chunks(page, self.request.subject.size);
+        let states = match self.source.diff(chunks.clone(), since).await {
             // The earlier snapshot may have been deleted by now.
-            Err(_) if since.is_some() => self.source.survey(chunks.clone(), None).await,
-            surveyed => surveyed,
+            Err(_) if since.is_some() => self.source.diff(chunks.clone(), None).await,
+            diffed => diffed,
         }?;
         let takes_space = |(_, state): &_| matches!(state, ChunkState::Same | ChunkState::Changed);
         Ok(chunks.zip(states).filter(takes_space).collect())
@@ -146,9 +154,9 @@ impl<'a, S: Source> Upload<'a, S> {
         folder: &Inventory<'_>,
         old: &Table,
         progress: &mut Progress,
-        watcher: Watcher<'_>,
+        on_progress: OnProgress<'_>,
     ) -> Result<Table> {
-        let chunks = self.survey(page, self.since).await?;
+        let chunks = self.diff(page, self.since).await?;
         let send = |(chunk, state)| self.send_chunk(folder, chunk, state, old.get(&chunk).copied());
         // What is on its way is awaited, so that nothing arrives after the caller has cleared up.
         let failure = OnceLock::new();
@@ -159,7 +167,7 @@ impl<'a, S: Source> Upload<'a, S> {
             let counted = entry.and_then(|entry| {
                 table.extend(entry);
                 progress.done += CHUNK_SIZE as u64;
-                Ok(watcher(*progress)?)
+                Ok(on_progress(*progress)?)
             });
             if let Err(error) = counted {
                 failure.get_or_init(|| error);
@@ -202,7 +210,7 @@ impl<'a, S: Source> Upload<'a, S> {
         &self,
         folder: &Inventory<'_>,
         table: &Table,
-        old: Option<Link>,
+        old: Option<ObjectId>,
     ) -> Result<Entry> {
         let content = table::encode(folder.folder, table);
         let digest = object::digest(&content);
@@ -218,9 +226,9 @@ impl<'a, S: Source> Upload<'a, S> {
     /// Does not send again what arrived before this attempt was interrupted.
     async fn send(&self, folder: &Inventory<'_>, content: Bytes, digest: Digest) -> Result<Entry> {
         let (volume, tag) = (self.attempt.volume, self.attempt.tag);
-        let link = Link { tag, digest };
+        let link = ObjectId { tag, digest };
         // Ciphertext does not shrink.
-        let compress = self.wish.compress && self.wish.subject.wrapped_keys.is_empty();
+        let compress = self.request.compress && self.request.subject.wrapped_keys.is_empty();
         let stored = match compress {
             true => spawn_blocking(move || object::encode(content, true)).await?,
             false => object::encode(content, false),

@@ -1,12 +1,13 @@
-//! Names everything on a host that stops or hampers a node, and what mends it.
+//! Names everything on a host that stops or hampers a node, and its remedy.
 
 use std::path::Path;
 
 use davit_api::host_plan::{Driver, PlannedPath, SkipCause};
 use davit_api::inventory::{Controller, DriveContent, Inventory};
+use davit_api::{Hugepages, NodeSpec};
 use serde::Serialize;
 
-use crate::plan::{self, Applied, Blocker, DriverObstacle, Hugepages, Request};
+use crate::plan::{self, Applied, Blocker, DriverConflict, Request};
 use crate::sysroot::{HostError, Sysroot};
 
 const CAP_IPC_LOCK: u32 = 14;
@@ -84,7 +85,7 @@ impl Facts {
     }
 }
 
-/// The gravest findings come first.
+/// The most severe findings come first.
 pub fn diagnose(host: &Inventory, facts: &Facts) -> Vec<Finding> {
     let mut findings = smallest_node(host);
     findings.extend(process(facts));
@@ -117,8 +118,11 @@ pub fn diagnose(host: &Inventory, facts: &Facts) -> Vec<Finding> {
 fn smallest_node(host: &Inventory) -> Vec<Finding> {
     let request = Request {
         paths: vec![PlannedPath::default()],
-        max_subsystem_count: 1,
-        hugepages: Hugepages::Off,
+        spec: NodeSpec {
+            max_subsystem_count: 1,
+            hugepages: Hugepages::Off,
+            ..NodeSpec::default()
+        },
         ..Request::default()
     };
     let blockers = plan::plan(host, &request, &Applied::new())
@@ -261,19 +265,19 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
 }
 
 fn passthrough(host: &Inventory, controller: &Controller) -> Option<Finding> {
-    let obstacle = |driver| plan::driver_obstacle(host.passthrough, controller, driver, true);
-    let cause = obstacle(Driver::VfioPci)?;
+    let conflict = |driver| plan::driver_conflict(host.passthrough, controller, driver, true);
+    let cause = conflict(Driver::VfioPci)?;
     let remedy = match cause {
-        DriverObstacle::NotInstalled => {
+        DriverConflict::NotInstalled => {
             "Install the kernel's extra modules, then: modprobe vfio-pci"
         }
-        DriverObstacle::SharedGroup(_) => {
+        DriverConflict::SharedGroup(_) => {
             "Move the drive to another slot, or turn on ACS in the firmware."
         }
-        DriverObstacle::BehindVmd => "Turn off VMD in the firmware.",
+        DriverConflict::BehindVmd => "Turn off VMD in the firmware.",
         _ => "Turn on VT-d or AMD-Vi in the firmware, and boot with intel_iommu=on iommu=pt.",
     };
-    let instead = match obstacle(Driver::UioPciGeneric) {
+    let instead = match conflict(Driver::UioPciGeneric) {
         None => "uio_pci_generic, with unprotected DMA",
         Some(_) => "kernel I/O",
     };

@@ -1,6 +1,6 @@
 //! Files and kernel block devices as drives.
 //!
-//! [`survey`] decides whose a drive is, and assumes someone else's until shown otherwise. Only it
+//! [`classify`] decides whose a drive is, and assumes someone else's until shown otherwise. Only it
 //! can make a [`Blank`], which formatting needs, or a [`Used`], which consent turns into one. Every
 //! other write needs our label with the expected id, read through the descriptor that is then
 //! written to.
@@ -30,7 +30,7 @@ pub(crate) use device::lock_disk;
 pub(crate) use identity::overlapping;
 pub use identity::{Identity, identities};
 pub(crate) use lease::ensure_not_served;
-pub(crate) use openers::lasting_opener;
+pub(crate) use openers::persistent_opener;
 pub use probe::probe;
 pub use write::{finish, unformat, wipe};
 
@@ -63,7 +63,7 @@ pub enum Found {
     Ours(Labelled),
 }
 
-/// Proof that a drive was in no one's use when it was surveyed, and was blank or given up.
+/// Proof that a drive was in no one's use when it was classified, and was blank or given up.
 #[derive(Clone, Debug)]
 pub struct Blank {
     path: PathBuf,
@@ -74,7 +74,7 @@ pub struct Blank {
     geometry: Geometry,
     found: Geometry,
     /// What it held, if that was given up.
-    given_up: Option<Data>,
+    to_erase: Option<Data>,
 }
 
 /// A drive in no one's use that holds something, and that is neither a Davit drive nor part of one.
@@ -92,9 +92,9 @@ enum Data {
 
 impl Used {
     /// Only for a drive that the user has named for erasing.
-    pub fn give_up(&self) -> Blank {
+    pub fn consent_to_erase(&self) -> Blank {
         Blank {
-            given_up: Some(self.data.clone()),
+            to_erase: Some(self.data.clone()),
             ..self.drive.clone()
         }
     }
@@ -185,8 +185,8 @@ pub enum DriveError {
     Io(#[from] io::Error),
 }
 
-/// Finds out what is at `path`, and changes nothing. `size` is the wished size of a file.
-pub fn survey(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, DriveError> {
+/// Finds out what is at `path`, and changes nothing. `size` is the desired size of a file.
+pub fn classify(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, DriveError> {
     let identities = identities(path);
     let blank = |origin, found, geometry| Blank {
         path: path.to_owned(),
@@ -195,14 +195,14 @@ pub fn survey(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, Drive
         origin,
         geometry,
         found,
-        given_up: None,
+        to_erase: None,
     };
-    let wished = || size.map(Geometry::of_file).ok_or(DriveError::SizeNeeded);
+    let desired = || size.map(Geometry::of_file).ok_or(DriveError::SizeNeeded);
     let device = match Device::inspect(path, kind) {
         Err(DriveError::Missing) if kind == Kind::File => {
             check_new_file(path)?;
             let found = Geometry::of_file(0);
-            return Ok(Found::Blank(blank(Origin::Nothing, found, wished()?)));
+            return Ok(Found::Blank(blank(Origin::Nothing, found, desired()?)));
         }
         device => device?,
     };
@@ -219,7 +219,7 @@ pub fn survey(path: &Path, kind: Kind, size: Option<u64>) -> Result<Found, Drive
     let data = data_on(&device, content)?;
     let drive = match (kind, geometry.size) {
         (Kind::File, length) if length == 0 || size.is_some_and(|size| size != length) => {
-            blank(Origin::EmptyFile, geometry, wished()?)
+            blank(Origin::EmptyFile, geometry, desired()?)
         }
         _ => blank(Origin::UnusedSpace, geometry, geometry),
     };

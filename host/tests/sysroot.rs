@@ -8,9 +8,10 @@ use std::os::unix::fs::{FileExt, symlink};
 use davit_api::host_plan::{Driver, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser};
 use davit_host::drive::{DriveError, kernel};
-use davit_host::nvme::{Binding, NvmeError, Vacant};
+use davit_host::nvme::read_inventory;
+use davit_host::nvme::{Binding, NvmeError, UnusedController};
 use davit_host::plan::{Applied, Request, plan};
-use davit_host::{HostError, capture, inventory};
+use davit_host::{HostError, capture};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use uuid::Uuid;
@@ -28,12 +29,10 @@ fn unpack(archive: &[u8]) -> TempDir {
 
 #[test]
 fn a_capture_plans_as_its_host_did() {
-    let host = inventory::read(unpack(VM).path(), &[]).unwrap();
-    let mut request = Request {
-        erase_serials: vec!["DAVIT2".into()],
-        ..Request::default()
-    };
-    request.selector.pcie_model = Some("qemu nvme ctrl".into());
+    let host = read_inventory(unpack(VM).path(), &[]).unwrap();
+    let mut request = Request::default();
+    request.spec.erase_serials = vec!["DAVIT2".into()];
+    request.spec.pcie_model = Some("qemu nvme ctrl".into());
     let plan = plan(&host, &request, &Applied::new()).unwrap();
     assert_eq!((&plan.cpus[..], plan.hugepages[0].numa_node), (&[2][..], 1));
     assert_eq!(
@@ -55,8 +54,8 @@ fn a_capture_of_a_capture_is_the_same_host() {
     let mut archive = Vec::new();
     capture(original.path(), &mut archive).unwrap();
     assert_eq!(
-        inventory::read(unpack(&archive).path(), &[]).unwrap(),
-        inventory::read(original.path(), &[]).unwrap()
+        read_inventory(unpack(&archive).path(), &[]).unwrap(),
+        read_inventory(original.path(), &[]).unwrap()
     );
 }
 
@@ -64,7 +63,7 @@ fn a_capture_of_a_capture_is_the_same_host() {
 fn a_folder_that_is_no_sysroot_is_refused() {
     let empty = tempfile::tempdir().unwrap();
     assert!(matches!(
-        inventory::read(empty.path(), &[]),
+        read_inventory(empty.path(), &[]),
         Err(HostError::Missing(_))
     ));
 }
@@ -76,15 +75,13 @@ fn a_binding_names_a_drive_only_in_its_own_boot() {
     let owner = |record: &Value| {
         let binding: Binding = serde_json::from_value(record.clone()).unwrap();
         assert_eq!(&serde_json::to_value(&binding).unwrap(), record);
-        inventory::read(root.path(), &[binding])
-            .unwrap()
-            .controllers[2]
+        read_inventory(root.path(), &[binding]).unwrap().controllers[2]
             .bound_for
             .clone()
     };
     let mut record: Value = serde_json::from_str(include_str!("fixtures/binding-v1.json")).unwrap();
     assert_eq!(owner(&record), None);
-    record["bootId"] = json!(inventory::read(root.path(), &[]).unwrap().boot_id);
+    record["bootId"] = json!(read_inventory(root.path(), &[]).unwrap().boot_id);
     assert_eq!(owner(&record).as_deref(), Some("n1"));
     record["version"] = json!("2");
     assert!(serde_json::from_value::<Binding>(record).is_err());
@@ -110,14 +107,14 @@ fn put(root: &TempDir, file: &str, text: &str) {
     fs::write(path, text).unwrap();
 }
 
-fn vacancy(root: &TempDir) -> Result<Vacant, NvmeError> {
-    Vacant::check(root.path(), "0000:81:00.0".parse().unwrap(), "DAVIT2")
+fn vacancy(root: &TempDir) -> Result<UnusedController, NvmeError> {
+    UnusedController::check(root.path(), "0000:81:00.0".parse().unwrap(), "DAVIT2")
 }
 
 fn is_in_use(root: &TempDir) -> bool {
     matches!(
         vacancy(root),
-        Err(NvmeError::SkipCause {
+        Err(NvmeError::Unusable {
             cause: SkipCause::InUse { .. },
             ..
         })
@@ -183,7 +180,7 @@ fn only_zeros_are_blank() {
     ] {
         let (root, disk) = with_stand_in();
         disk.write_all_at(&bytes, offset).unwrap();
-        let host = inventory::read(root.path(), &[]).unwrap();
+        let host = read_inventory(root.path(), &[]).unwrap();
         assert_eq!(host.controllers[2].namespaces[0].content, expected);
     }
 }
@@ -212,12 +209,12 @@ fn a_binding_vouches_only_for_the_labels_that_it_saw() {
     let (ours, other) = (Uuid::from_u128(1), Uuid::from_u128(2));
     let mut record: Value = serde_json::from_str(include_str!("fixtures/binding-v1.json")).unwrap();
     let read = |record: &Value| serde_json::from_value::<Binding>(record.clone()).unwrap();
-    assert!(read(&record).vouches_for(1, ours));
+    assert!(read(&record).had_label(1, ours));
     let mut second = record["namespaces"][0].clone();
     second["nsid"] = json!(2);
     record["namespaces"][0]["drive"] = json!(ours);
     record["namespaces"].as_array_mut().unwrap().push(second);
     let binding = read(&record);
-    assert!(binding.vouches_for(1, ours));
-    assert!(!binding.vouches_for(1, other) && !binding.vouches_for(2, other));
+    assert!(binding.had_label(1, ours));
+    assert!(!binding.had_label(1, other) && !binding.had_label(2, other));
 }

@@ -78,7 +78,7 @@ mod tests {
             assert!(status.success());
             assert_eq!(pages(), "107\n");
         }
-        assert_eq!(reservations.holdings().unwrap()["a"], claims);
+        assert_eq!(reservations.claims_by_owner().unwrap()["a"], claims);
         reservations.release("a").unwrap();
         assert_eq!(pages(), "7");
     }

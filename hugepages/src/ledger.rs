@@ -40,8 +40,8 @@ pub(crate) struct Resize {
 }
 
 impl Account {
-    /// Books as much of the announced resize as the pool's size shows to have happened.
-    pub fn settle(&mut self, size: u64) {
+    /// Accounts for as much of the pending resize as the pool's size shows to have happened.
+    pub fn finish_resize(&mut self, size: u64) {
         if let Some(Resize { from, to }) = self.resize.take() {
             let reached = size.clamp(from.min(to), from.max(to));
             self.added = self.added.saturating_add(reached).saturating_sub(from);
@@ -93,10 +93,10 @@ impl Ledger {
 
     /// Needs no sync: whatever loses the page cache also empties the pools.
     pub fn store(&self, path: &Path) -> Result<(), Error> {
-        let draft = path.with_extension("new");
+        let temp_file = path.with_extension("new");
         let json = serde_json::to_string(self).map_err(|error| at(path)(error.into()))?;
-        fs::write(&draft, format!("{}\n{json}\n", self.boot_id)).map_err(at(&draft))?;
-        fs::rename(&draft, path).map_err(at(path))
+        fs::write(&temp_file, format!("{}\n{json}\n", self.boot_id)).map_err(at(&temp_file))?;
+        fs::rename(&temp_file, path).map_err(at(path))
     }
 
     pub fn claimed(&self, pool: PoolId) -> u64 {

@@ -19,4 +19,4 @@ pub use error::Error;
 pub use model::Workload;
 pub use mount::{Mount, ensure_mount, mounts, remove_mount};
 pub use pool::{PageSize, Pool, PoolId, pools};
-pub use reserve::{Claim, Holdings, Reservations};
+pub use reserve::{Claim, ClaimsByOwner, Reservations};

@@ -22,10 +22,10 @@ pub fn mounts(root: &Path) -> Result<Vec<Mount>, Error> {
 }
 
 fn parse(line: &str) -> Option<Mount> {
-    let (head, tail) = line.split_once(" - hugetlbfs ")?;
-    let mut fields = head.split(' ').skip(4);
+    let (mount_fields, source_fields) = line.split_once(" - hugetlbfs ")?;
+    let mut fields = mount_fields.split(' ').skip(4);
     let (path, access) = (fields.next()?, fields.next()?);
-    let mut options = tail.rsplit(' ').next()?.split(',');
+    let mut options = source_fields.rsplit(' ').next()?.split(',');
     if !access.starts_with("rw") || options.clone().any(|option| option.starts_with("size=")) {
         return None;
     }

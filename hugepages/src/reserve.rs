@@ -20,7 +20,7 @@ pub struct Claim {
 }
 
 /// The pages that each owner was promised in this boot.
-pub type Holdings = BTreeMap<String, Vec<Claim>>;
+pub type ClaimsByOwner = BTreeMap<String, Vec<Claim>>;
 
 /// The host's hugepage ledger. Every call is safe to repeat and to kill.
 #[derive(Clone, Debug)]
@@ -40,17 +40,17 @@ impl Reservations {
 
     /// Makes `claims` all that `owner` holds. On failure it holds what it held before.
     pub fn reserve(&self, owner: &str, claims: &[Claim]) -> Result<(), Error> {
-        self.locked(|books| books.reserve(owner, claims))
+        self.locked(|locked| locked.reserve(owner, claims))
     }
 
     /// Gives back what was added for `owner`, whose sidecar must have ended. Returns the pages
     /// whose release is pending: the kernel frees them once their user lets go.
     pub fn release(&self, owner: &str) -> Result<Vec<Claim>, Error> {
-        self.locked(|books| books.release(owner))
+        self.locked(|locked| locked.release(owner))
     }
 
     /// Writes nothing and takes no lock, so it works on a captured host.
-    pub fn holdings(&self) -> Result<Holdings, Error> {
+    pub fn claims_by_owner(&self) -> Result<ClaimsByOwner, Error> {
         Ok(self.load()?.claims)
     }
 
@@ -72,12 +72,15 @@ impl Reservations {
         Ledger::load(&self.ledger_path(), boot_id.trim())
     }
 
-    fn locked<T>(&self, work: impl FnOnce(&mut Books) -> Result<T, Error>) -> Result<T, Error> {
+    fn locked<T>(
+        &self,
+        work: impl FnOnce(&mut LockedLedger) -> Result<T, Error>,
+    ) -> Result<T, Error> {
         fs::create_dir_all(&self.folder).map_err(at(&self.folder))?;
         let path = self.folder.join("hugepages.lock");
         let lock = File::create(&path).map_err(at(&path))?;
         lock.lock().map_err(at(&path))?;
-        work(&mut Books {
+        work(&mut LockedLedger {
             kernel: &Sysfs(&self.root),
             path: &self.ledger_path(),
             ledger: self.load()?,
@@ -86,13 +89,13 @@ impl Reservations {
 }
 
 /// The ledger while its lock is held.
-struct Books<'a> {
+struct LockedLedger<'a> {
     kernel: &'a dyn Kernel,
     path: &'a Path,
     ledger: Ledger,
 }
 
-impl Books<'_> {
+impl LockedLedger<'_> {
     fn reserve(&mut self, owner: &str, claims: &[Claim]) -> Result<(), Error> {
         for claim in claims {
             self.kernel.read(claim.pool)?;
@@ -126,7 +129,7 @@ impl Books<'_> {
         let wanted = self.ledger.claimed(id);
         let pool = self.kernel.read(id)?;
         let account = self.ledger.account(id);
-        account.settle(pool.persistent());
+        account.finish_resize(pool.persistent());
         // Our own pages look free until a sidecar maps them, so only the rest can be borrowed.
         let backed = account.added + account.borrowed;
         account.borrowed += pool
@@ -173,7 +176,7 @@ impl Books<'_> {
             let wanted = self.ledger.claimed(id);
             let from = self.kernel.read(id)?.persistent();
             let account = self.ledger.account(id);
-            account.settle(from);
+            account.finish_resize(from);
             account.borrowed = account.borrowed.min(wanted);
             let excess = account.added.saturating_sub(wanted - account.borrowed);
             if excess > 0 {
@@ -199,7 +202,7 @@ impl Books<'_> {
         self.ledger.store(self.path)?;
         self.kernel.resize(id, resize.to)?;
         let size = self.kernel.read(id)?.persistent();
-        self.ledger.account(id).settle(size);
+        self.ledger.account(id).finish_resize(size);
         Ok(())
     }
 }

@@ -2,23 +2,23 @@
 
 use davit_agent::plan::node::SNODE_OWNER;
 use davit_api::host_plan::PlannedDrive;
-use davit_host::nvme::{Binding, NvmeError, Register, Vacant};
+use davit_host::nvme::{Binding, BindingStore, NvmeError, UnusedController};
 use tokio::task::block_in_place;
 
 use crate::root;
 
 pub fn bind(drive: &PlannedDrive) -> Result<(), NvmeError> {
     block_in_place(|| {
-        let register = Register(root());
+        let register = BindingStore(root());
         if let Some(binding) = list()?.iter().find(|it| it.serial == drive.serial) {
             if binding.driver == drive.driver && binding.is_in_force(root())? {
                 return Ok(());
             }
             register.release(binding)?;
         }
-        let vacant = Vacant::check(root(), drive.address, &drive.serial)?;
+        let vacant = UnusedController::check(root(), drive.address, &drive.serial)?;
         let binding = Binding::record(vacant, SNODE_OWNER, drive.driver)?;
-        register.enter(&binding)?;
+        register.insert(&binding)?;
         binding.apply(root())
     })
 }
@@ -29,14 +29,14 @@ pub fn release(chosen: impl Fn(&Binding) -> bool) -> Result<usize, NvmeError> {
         let mut bindings = list()?;
         bindings.retain(chosen);
         for binding in &bindings {
-            Register(root()).release(binding)?;
+            BindingStore(root()).release(binding)?;
         }
         Ok(bindings.len())
     })
 }
 
 pub fn list() -> Result<Vec<Binding>, NvmeError> {
-    let mut bindings = Register(root()).all()?;
+    let mut bindings = BindingStore(root()).all()?;
     bindings.retain(|binding| binding.node == SNODE_OWNER);
     bindings.sort_by_key(|binding| binding.address);
     Ok(bindings)

@@ -4,7 +4,7 @@ use davit_agent::plan::inventory;
 use davit_api::PciAddress;
 use davit_api::host_plan::{DriveAction, PlannedDrive};
 use davit_api::inventory::DriveContent;
-use davit_host::nvme::Expendable;
+use davit_host::nvme::ErasableNamespace;
 use tokio::task::block_in_place;
 
 use crate::error::{Result, SnodeError, cannot};
@@ -32,10 +32,10 @@ impl Snode {
     pub(crate) async fn format_4k(&self, address: PciAddress) -> Result<()> {
         let _changing = self.changing.lock().await;
         let (record, drive) = self.claim_for_erasing(address).await?;
-        let expendable = || Expendable::check(root(), record.id, &drive);
+        let erasable = || ErasableNamespace::check(root(), record.id, &drive);
         Ok(block_in_place(|| {
-            expendable()?.format_4k()?;
-            expendable()?.erase()
+            erasable()?.format_4k()?;
+            erasable()?.erase()
         })?)
     }
 
@@ -43,7 +43,7 @@ impl Snode {
     pub(crate) async fn erase(&self, address: PciAddress) -> Result<()> {
         let _changing = self.changing.lock().await;
         let (record, drive) = self.claim_for_erasing(address).await?;
-        block_in_place(|| Expendable::check(root(), record.id, &drive)?.erase())?;
+        block_in_place(|| ErasableNamespace::check(root(), record.id, &drive)?.erase())?;
         let host = inventory().map_err(cannot("read this host"))?;
         let is_blank = |drive: &PlannedDrive| {
             let controller = host.controller(drive.address);

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_host::inventory::glance::{Glance, Link, Nameplate};
+use davit_host::inventory::summary::{HostSummary, Link, MachineInfo};
 use serde_json::{Value, json};
 
 use crate::error::Result;
@@ -24,8 +24,8 @@ impl Snode {
     pub(crate) async fn info(&self) -> Result<Value> {
         let observed = ObservedHost::read()?;
         let (host, memory) = (&observed.host, &observed.host.memory);
-        let nameplate =
-            (self.nameplate).get_or_init(|| Nameplate::read(root()).unwrap_or_default());
+        let machine_info =
+            (self.machine_info).get_or_init(|| MachineInfo::read(root()).unwrap_or_default());
         let topology = (host.numa_nodes.iter()).map(|(id, cpus)| (id, Vec::from_iter(cpus.iter())));
         let links = host.links.iter().map(|it| (&it.name, interface(it)));
         let share = self.current_share(&observed).await;
@@ -33,9 +33,9 @@ impl Snode {
         let mut info = json!({
             "cluster_id": "",
             "hostname": host.hostname.split('.').next(),
-            "system_id": nameplate.system_id.as_deref().unwrap_or(""),
+            "system_id": machine_info.system_id.as_deref().unwrap_or(""),
             "cpu_count": host.cpus.len(),
-            "cpu_hz": nameplate.cpu_hertz.unwrap_or(1),
+            "cpu_hz": machine_info.cpu_hertz.unwrap_or(1),
             "cpu_topology": BTreeMap::from_iter(topology),
             "memory": memory.total,
             "hugepages": memory.huge_total,
@@ -71,7 +71,7 @@ impl Snode {
     }
 }
 
-fn nodes_config(record: &Record, host: &Glance) -> Value {
+fn nodes_config(record: &Record, host: &HostSummary) -> Value {
     let (plan, spec, tuning) = (&record.plan, &record.spec, &record.tuning);
     let (cores, drives, socket) = (record.cores(), record.addresses(), record.numa_node());
     let roles = (tuning.distribution.clone())

@@ -33,7 +33,7 @@ use davit_agent::http::access::snode::SnodeAcl;
 use davit_agent::http::server::Server;
 use davit_agent::store::{self, StoreError};
 use davit_agent::sync::lock;
-use davit_host::inventory::glance::Nameplate;
+use davit_host::inventory::summary::MachineInfo;
 use tokio::sync::Semaphore;
 
 use proxy::Proxy;
@@ -54,7 +54,7 @@ pub struct Snode {
     /// Held for each change of the share or its process, and taken before the agent's locks.
     changing: tokio::sync::Mutex<Proxy>,
     relays: Semaphore,
-    nameplate: OnceLock<Nameplate>,
+    machine_info: OnceLock<MachineInfo>,
 }
 
 impl Snode {
@@ -86,7 +86,7 @@ impl Snode {
             record: Mutex::new(record),
             changing: tokio::sync::Mutex::default(),
             relays: Semaphore::new(proxy::MAX_RELAYS),
-            nameplate: OnceLock::new(),
+            machine_info: OnceLock::new(),
         });
         if has_share {
             let snode = snode.clone();

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::host_plan::PlannedDrive;
-use davit_host::inventory::glance::{Glance, KernelController, Link};
+use davit_host::inventory::summary::{HostSummary, KernelController, Link};
 use davit_host::nvme::Binding;
 use serde_json::{Value, json};
 use tokio::task::block_in_place;
@@ -12,14 +12,14 @@ use crate::error::{Result, cannot};
 use crate::{bindings, root};
 
 pub struct ObservedHost {
-    pub host: Glance,
+    pub host: HostSummary,
     bound: Vec<Binding>,
 }
 
 impl ObservedHost {
     pub fn read() -> Result<Self> {
         block_in_place(|| {
-            let host = Glance::take(root()).map_err(cannot("read this host"))?;
+            let host = HostSummary::read(root()).map_err(cannot("read this host"))?;
             let mut bound = Vec::new();
             for binding in bindings::list()? {
                 bound.extend(binding.is_in_force(root())?.then_some(binding));

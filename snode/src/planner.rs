@@ -3,7 +3,7 @@
 use davit_agent::plan::node::SNODE_OWNER;
 use davit_api::host_plan::{Driver, HostPlan, SkipCause};
 use davit_api::inventory::{DriveContent, Inventory};
-use davit_api::{Code, CpuSet, NodeSpec};
+use davit_api::{Code, CpuSet, NodeSpec, Size};
 use davit_host::plan::{Applied, Blocker, Request};
 use uuid::Uuid;
 
@@ -27,10 +27,13 @@ pub fn plan(
     }
     let mut request = Request::new(SNODE_OWNER, spec);
     request.uuid = Some(id);
-    request.erase_serials.clear();
-    request.max_huge_pages_size = request.max_huge_pages_size.max(tuning.huge_page_memory);
+    let own = &mut request.spec;
+    own.erase_serials.clear();
+    own.max_huge_pages_size = own
+        .max_huge_pages_size
+        .max(tuning.huge_page_memory.map(Size));
     if let Some(cores) = &tuning.l_cores {
-        (request.cpus, request.vcpu_count) = (Some(cores.cpus()), None);
+        (own.cpus, own.vcpu_count) = (Some(cores.cpus()), None);
     }
     let plan = davit_host::plan::plan(&host, &request, &applied).map_err(|blockers| {
         // The protocol has room for one line of text.
@@ -84,7 +87,7 @@ fn explain(blocker: &Blocker, host: &Inventory) -> String {
         namespaces.any(|it| matches!(it.content, DriveContent::Davit { .. }))
     };
     match blocker {
-        Blocker::DriveUnfit {
+        Blocker::DriveUnusable {
             address,
             cause: SkipCause::HoldsData { data, .. },
         } if is_davit_drive(*address) => {

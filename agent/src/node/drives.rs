@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 use davit_api::host_plan::{DriveAction, Driver, PlannedDrive};
 use davit_format::Label;
 use davit_host::drive::{self, DriveError, Found, Kind, Origin, probe};
-use davit_host::nvme::{self, Binding, Expendable, NvmeError, Register, Vacant};
+use davit_host::nvme::{
+    self, Binding, BindingStore, ErasableNamespace, NvmeError, UnusedController,
+};
 use davit_sidecar_protocol::DriveLocation;
 
 use super::state::Unavailable;
@@ -32,7 +34,7 @@ impl Locator {
     }
 
     fn binding(&self) -> Result<Option<Binding>, NvmeError> {
-        let binding = self.serial().map(|serial| Register(root()).of(serial));
+        let binding = self.serial().map(|serial| BindingStore(root()).of(serial));
         Ok(binding.transpose()?.flatten())
     }
 }
@@ -46,9 +48,9 @@ pub(super) fn format(config: &NodeConfig, formats: Vec<FormatStep>) -> Result<()
     }
     for FormatStep { target, label, .. } in &formats {
         if let FormatTarget::Pcie(drive) = target {
-            let expendable = Expendable::check(root(), label.node, drive)?;
+            let erasable = ErasableNamespace::check(root(), label.node, drive)?;
             if drive.format_4k {
-                expendable.check_4k()?;
+                erasable.check_4k()?;
             }
         }
     }
@@ -73,12 +75,12 @@ pub(super) fn format(config: &NodeConfig, formats: Vec<FormatStep>) -> Result<()
 
 /// A drive may refuse the new block size, so that is tried while its data is still intact.
 fn make_blank(drive: &PlannedDrive, label: &Label) -> Result<(), NvmeError> {
-    let expendable = || Expendable::check(root(), label.node, drive);
+    let erasable = || ErasableNamespace::check(root(), label.node, drive);
     if drive.format_4k {
-        expendable()?.format_4k()?;
+        erasable()?.format_4k()?;
     }
     if drive.action == DriveAction::Erase {
-        expendable()?.erase()?;
+        erasable()?.erase()?;
         step::done("erase");
     }
     Ok(())
@@ -86,7 +88,7 @@ fn make_blank(drive: &PlannedDrive, label: &Label) -> Result<(), NvmeError> {
 
 fn format_if_blank(locator: &Locator, label: &Label) -> Result<(), DriveError> {
     let (path, kind) = locator.in_kernel()?;
-    match drive::survey(&path, kind, None)? {
+    match drive::classify(&path, kind, None)? {
         Found::Blank(blank) => blank.format(label),
         Found::Ours(_) | Found::Used(_) => Err(DriveError::Replaced),
     }
@@ -143,7 +145,7 @@ pub(super) fn prepare(
         .map_or(Driver::Kernel, |planned| planned.driver);
     if let Some(binding) = drive.locator.binding()? {
         if binding.driver == driver && binding.is_in_force(root())? {
-            if !binding.vouches_for(nsid, drive.id) {
+            if !binding.had_label(nsid, drive.id) {
                 return Err(unavailable(DriveError::Replaced));
             }
             return Ok(DriveLocation::Pcie {
@@ -152,7 +154,7 @@ pub(super) fn prepare(
             });
         }
         // It was cut short, or the drive has been pulled since. Either way we start afresh.
-        Register(root()).release(&binding)?;
+        BindingStore(root()).release(&binding)?;
     }
     let nvme::Location { address, device } =
         nvme::find(root(), serial, nsid).map_err(unavailable)?;
@@ -160,14 +162,16 @@ pub(super) fn prepare(
     if driver == Driver::Kernel {
         return Ok(DriveLocation::Kernel(device));
     }
-    let vacant = Vacant::check(root(), address, serial)?;
+    let vacant = UnusedController::check(root(), address, serial)?;
     vacant.check_format(nsid)?;
     let binding = Binding::record(vacant, node, driver)?;
     // The record holds the label of every namespace, for those that are prepared after this one.
-    if !binding.vouches_for(nsid, drive.id) {
+    if !binding.had_label(nsid, drive.id) {
         return Err(unavailable(DriveError::Replaced));
     }
-    Register(root()).enter(&binding).map_err(NvmeError::from)?;
+    BindingStore(root())
+        .insert(&binding)
+        .map_err(NvmeError::from)?;
     step::done("record-binding");
     binding.apply(root())?;
     step::done("bind");
@@ -184,7 +188,7 @@ pub(super) fn release_to_kernel(
             .iter()
             .any(|other| other.locator.serial() == drive.locator.serial());
         if let Some(binding) = drive.locator.binding()?.filter(|_| !needed) {
-            Register(root()).release(&binding)?;
+            BindingStore(root()).release(&binding)?;
             step::done("unbind");
         }
     }

@@ -189,7 +189,7 @@ impl NewDrives {
 }
 
 fn pcie_names(spec: &NodeSpec) -> Vec<DriveName> {
-    davit_host::plan::Request::new("", spec).selector.names()
+    davit_host::plan::drive_names(spec)
 }
 
 fn append<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {

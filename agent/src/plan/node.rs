@@ -205,8 +205,7 @@ pub fn after_boot(
         same_drives: true,
         paths: config.host.paths.iter().map(kept).collect(),
         // Interfaces may not have their addresses yet.
-        data_ifnames: Vec::new(),
-        mgmt_ifname: None,
+        skip_interfaces: true,
         ..Request::new(name, &config.spec)
     };
     let context = Context {

@@ -25,7 +25,7 @@ pub fn reserve(worker: &Worker, node: &Name, pages: &[PlannedPages]) -> Result<(
     let (reservations, owner) = (Reservations::new("/", FOLDER), format!("pod-{node}"));
     if !claims.is_empty() {
         reservations.reserve(&owner, &claims)?;
-    } else if (reservations.holdings()?).contains_key(&owner) {
+    } else if (reservations.claims_by_owner()?).contains_key(&owner) {
         reservations.release(&owner)?;
     }
     let script = reservations.boot_script()?;

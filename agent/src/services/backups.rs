@@ -8,7 +8,7 @@ use bytes::Bytes;
 use davit_api::backup::{Backup, BackupQuery, BackupSpec, Store};
 use davit_api::chunks::ChunkState;
 use davit_api::{Name, Origin, Problem};
-use davit_backup::{Bucket, Source, Subject, Wish};
+use davit_backup::{BackupRequest, Bucket, Source, Subject};
 use tokio::sync::Semaphore;
 use uuid::Uuid;
 
@@ -127,7 +127,7 @@ impl Backups {
             }
             None => Vec::new(),
         };
-        let request = Wish {
+        let request = BackupRequest {
             id: spec.id,
             subject: Subject {
                 volume: snapshot.volume_uuid,
@@ -151,7 +151,7 @@ impl Source for SnapshotReader {
         self.comparable.contains(&snapshot)
     }
 
-    async fn survey(
+    async fn diff(
         &self,
         chunks: Range<u64>,
         since: Option<Uuid>,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
 use davit_api::{Code, HostNqn, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
-use davit_backup::{Sink, Stored, Subject};
+use davit_backup::{Sink, StoredBackup, Subject};
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
@@ -87,7 +87,12 @@ impl Restores {
     }
 
     /// Finds what an earlier try has written. Only a snapshot can be read below its encryption.
-    async fn resume(&self, backup: &mut Stored, path: &Origin, task: &TaskHandle) -> Result<()> {
+    async fn resume(
+        &self,
+        backup: &mut StoredBackup,
+        path: &Origin,
+        task: &TaskHandle,
+    ) -> Result<()> {
         self.snapshots.put(path, IfExists::Change, task).await?;
         let compared = match SnapshotReader::open(&self.registry, path).await {
             Ok(partial) => unless_cancelled(task, backup.resume_from(&partial)).await,

@@ -225,7 +225,7 @@ impl NodeConfig {
         if let Some(planned) = self.pcie(drive).cloned() {
             self.host.drives.retain(|other| *other != planned);
             self.host.missing.retain(|other| *other != planned);
-            davit_host::plan::unname(&mut self.spec, &planned, &self.host);
+            davit_host::plan::remove_drive_names(&mut self.spec, &planned, &self.host);
         }
         self
     }

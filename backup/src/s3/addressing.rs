@@ -2,7 +2,7 @@
 
 use reqwest::Url;
 
-use crate::fault::Fault;
+use crate::store_error::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -41,13 +41,13 @@ impl Addressing {
     ///
     /// `InEndpoint` is the first, since a server that reads the bucket from the host name may answer
     /// a listing in the path style too, and would then store each object under a longer key.
-    pub fn next(&self, failed: &[(Style, Fault)]) -> Option<Style> {
+    pub fn next(&self, failed: &[(Style, StoreError)]) -> Option<Style> {
         let style = match failed.last() {
             None if self.base(Style::InEndpoint).is_some() => Style::InEndpoint,
             None => Style::Path,
             Some((Style::InEndpoint, fault)) if !fault.is_transient() => Style::Path,
-            Some((Style::Path, Fault::NeedsVirtualHost)) => Style::VirtualHost,
-            Some((Style::Path, fault)) if self.may_guess && may_be_of_style(fault) => {
+            Some((Style::Path, StoreError::NeedsVirtualHost)) => Style::VirtualHost,
+            Some((Style::Path, fault)) if self.may_guess && may_be_wrong_style(fault) => {
                 Style::VirtualHost
             }
             Some(_) => return None,
@@ -56,26 +56,26 @@ impl Addressing {
     }
 }
 
-fn may_be_of_style(fault: &Fault) -> bool {
+fn may_be_wrong_style(fault: &StoreError) -> bool {
     matches!(
         fault,
-        Fault::NoBucket
-            | Fault::NoObject
-            | Fault::NoPermission(_)
-            | Fault::Redirected
-            | Fault::Rejected(_)
-            | Fault::NotS3(_)
-            | Fault::Unresolved(_)
-            | Fault::WrongName(_)
+        StoreError::NoBucket
+            | StoreError::NoObject
+            | StoreError::NoPermission(_)
+            | StoreError::Redirected
+            | StoreError::Rejected(_)
+            | StoreError::NotS3(_)
+            | StoreError::Unresolved(_)
+            | StoreError::WrongName(_)
     )
 }
 
 /// The failure to report when no style works. Among equals it is that of the path style.
-pub fn most_telling(failed: &[(Style, Fault)]) -> Option<&Fault> {
+pub fn most_specific(failed: &[(Style, StoreError)]) -> Option<&StoreError> {
     let telling = failed.iter().max_by_key(|(style, fault)| {
         let weight = match fault {
-            Fault::NoObject | Fault::NeedsVirtualHost => 0,
-            Fault::NoBucket => 2,
+            StoreError::NoObject | StoreError::NeedsVirtualHost => 0,
+            StoreError::NoBucket => 2,
             fault if fault.is_denial() => 2,
             _ => 1,
         };
@@ -87,10 +87,10 @@ pub fn most_telling(failed: &[(Style, Fault)]) -> Option<&Fault> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::fault::Action;
+    use crate::store_error::Action;
 
     /// The URLs that are tried if each gives the next of `faults`, and what is reported.
-    fn tried(endpoint: &str, may_guess: bool, faults: &[Fault]) -> (Vec<String>, Fault) {
+    fn tried(endpoint: &str, may_guess: bool, faults: &[StoreError]) -> (Vec<String>, StoreError) {
         let addressing = Addressing {
             endpoint: endpoint.parse().unwrap(),
             bucket: "bkt".to_owned(),
@@ -101,13 +101,13 @@ mod tests {
             urls.push(addressing.base(style).unwrap());
             failed.push((style, faults[failed.len()].clone()));
         }
-        (urls, most_telling(&failed).unwrap().clone())
+        (urls, most_specific(&failed).unwrap().clone())
     }
 
     #[test]
     fn an_address_has_only_the_path_style() {
         for endpoint in ["http://127.0.0.1:9", "http://[::1]:9/s3"] {
-            let (urls, _) = tried(endpoint, true, &[Fault::NeedsVirtualHost]);
+            let (urls, _) = tried(endpoint, true, &[StoreError::NeedsVirtualHost]);
             assert_eq!(urls, [format!("{endpoint}/bkt")]);
         }
     }
@@ -115,24 +115,34 @@ mod tests {
     #[test]
     fn the_hosts_credentials_go_to_another_name_only_if_the_server_asks() {
         let both = ["https://s3.test/bkt", "https://bkt.s3.test"];
-        let vague = [Fault::NoPermission(Action::List), Fault::NoBucket];
+        let vague = [StoreError::NoPermission(Action::List), StoreError::NoBucket];
         assert_eq!(tried("https://s3.test", true, &vague).0, both);
         assert_eq!(tried("https://s3.test", false, &vague).0, both[..1]);
-        let asked = [Fault::NeedsVirtualHost, Fault::WrongKey];
+        let asked = [StoreError::NeedsVirtualHost, StoreError::WrongKey];
         let (urls, reported) = tried("https://s3.test", false, &asked);
         assert_eq!(urls, both);
-        assert_eq!(reported, Fault::WrongKey);
+        assert_eq!(reported, StoreError::WrongKey);
     }
 
     #[test]
     fn a_guess_that_fails_does_not_hide_the_true_cause() {
-        let unresolved = Fault::Unresolved("bkt.bkt.test".to_owned());
-        let denied = Fault::NoPermission(Action::List);
+        let unresolved = StoreError::Unresolved("bkt.bkt.test".to_owned());
+        let denied = StoreError::NoPermission(Action::List);
         for (faults, cause) in [
-            ([denied.clone(), Fault::NoBucket, unresolved.clone()], 1),
-            ([denied.clone(), denied.clone(), Fault::NoBucket], 1),
-            ([Fault::WrongSecret, Fault::NoObject, Fault::NoBucket], 0),
-            ([denied, Fault::NeedsVirtualHost, unresolved], 0),
+            (
+                [denied.clone(), StoreError::NoBucket, unresolved.clone()],
+                1,
+            ),
+            ([denied.clone(), denied.clone(), StoreError::NoBucket], 1),
+            (
+                [
+                    StoreError::WrongSecret,
+                    StoreError::NoObject,
+                    StoreError::NoBucket,
+                ],
+                0,
+            ),
+            ([denied, StoreError::NeedsVirtualHost, unresolved], 0),
         ] {
             assert_eq!(tried("http://bkt.test", true, &faults).1, faults[cause]);
         }

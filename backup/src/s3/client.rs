@@ -4,18 +4,18 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use davit_api::backup::Store;
-use davit_client::tls_provider;
 use object_store::aws::{AmazonS3Builder, AwsCredential};
 use object_store::client::HttpClient;
 use object_store::{BackoffConfig, RetryConfig};
 use reqwest::redirect::Policy;
 use reqwest::{Certificate, Url};
+use tokio_rustls::rustls::crypto;
 
 use super::S3Client;
 use super::addressing::Addressing;
 use super::credentials::{Credentials, variable};
 use super::transport::{Connector, Transport};
-use crate::{Error, Fault, REQUEST_LIMIT, Result};
+use crate::{Error, REQUEST_LIMIT, Result, StoreError};
 
 pub const DEFAULT_REGION: &str = "us-east-1";
 const REGION_RULE: &str = "must be a name like us-east-1";
@@ -43,7 +43,7 @@ struct Access {
 /// Gives the region too.
 pub fn connect(store: &Store) -> Result<(Arc<dyn S3Client>, String)> {
     install_tls();
-    let failed = |cause: String| Error::of_store(&store.url, Fault::Failed(cause));
+    let failed = |cause: String| Error::of_store(&store.url, StoreError::Failed(cause));
     let parts = [&store.access_key_id, &store.secret_access_key];
     let access = match parts.iter().all(|it| it.trim().is_empty()) {
         true => as_host(store)?,
@@ -93,8 +93,9 @@ pub fn connect(store: &Store) -> Result<(Arc<dyn S3Client>, String)> {
 }
 
 /// reqwest takes the process's provider. This fails only if there is one already.
+#[allow(deprecated, reason = "ring is the provider of all our programs")]
 pub(super) fn install_tls() {
-    let _ = Arc::unwrap_or_clone(tls_provider()).install_default();
+    let _ = crypto::ring::default_provider().install_default();
 }
 
 fn as_caller(store: &Store) -> Result<Access> {
@@ -117,7 +118,7 @@ fn as_host(store: &Store) -> Result<Access> {
     if given(&store.session_token).is_some() {
         return Err(invalid("sessionToken", "needs `accessKeyId` too"));
     }
-    let lacking = |cause| Error::of_store(&store.url, Fault::NoCredentials(cause));
+    let lacking = |cause| Error::of_store(&store.url, StoreError::NoCredentials(cause));
     let own = variable("AWS_ENDPOINT_URL_S3").or_else(|| variable("AWS_ENDPOINT_URL"));
     let own = (own.as_deref().map(endpoint).transpose())
         .map_err(|_| lacking("the agent's AWS_ENDPOINT_URL is no server's URL".to_owned()))?;

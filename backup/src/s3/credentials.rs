@@ -7,7 +7,7 @@ use object_store::aws::{AmazonS3Builder, AwsCredential, AwsCredentialProvider};
 use object_store::{BackoffConfig, Certificate, ClientOptions, RetryConfig, RetryError};
 
 use super::diagnosis::{causes, element};
-use crate::fault::{Fault, Outcome};
+use crate::store_error::{StoreError, StoreResult};
 
 const KEY: [&str; 2] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"];
 const WEB_IDENTITY: [&str; 2] = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"];
@@ -53,7 +53,7 @@ pub fn variable(name: &str) -> Option<String> {
 
 /// The first that is set up, in the library's order. The library would pass over one that is half
 /// set up, and so use another identity than was meant.
-fn source(variable: impl Fn(&str) -> Option<String>) -> Outcome<Source> {
+fn source(variable: impl Fn(&str) -> Option<String>) -> StoreResult<Source> {
     let sources = [
         (Source::Environment, &KEY[..]),
         (Source::WebIdentity, &WEB_IDENTITY),
@@ -66,13 +66,13 @@ fn source(variable: impl Fn(&str) -> Option<String>) -> Outcome<Source> {
             (Some(_), None) => return Ok(source),
             (Some(set), Some(unset)) => {
                 let lack = format!("the agent has {set} without {unset}");
-                return Err(Fault::NoCredentials(lack));
+                return Err(StoreError::NoCredentials(lack));
             }
             (None, _) => {}
         }
     }
     match variable("AWS_EC2_METADATA_DISABLED") {
-        Some(it) if it.eq_ignore_ascii_case("true") => Err(Fault::NoCredentials(
+        Some(it) if it.eq_ignore_ascii_case("true") => Err(StoreError::NoCredentials(
             "AWS_EC2_METADATA_DISABLED keeps the agent from its instance role".to_owned(),
         )),
         _ => Ok(Source::Instance),
@@ -81,21 +81,21 @@ fn source(variable: impl Fn(&str) -> Option<String>) -> Outcome<Source> {
 
 impl Credentials {
     /// Nothing of a request goes into these, so no caller can steer where they are fetched.
-    pub fn of_host(authorities: Option<&str>) -> Outcome<Self> {
+    pub fn of_host(authorities: Option<&str>) -> StoreResult<Self> {
         if let Some(credentials) = HOST.get() {
             return Ok(credentials.clone());
         }
         let source = source(variable)?;
         let provider = chain(source, authorities)
-            .map_err(|error| Fault::NoCredentials(source.failure(&error)))?;
+            .map_err(|error| StoreError::NoCredentials(source.failure(&error)))?;
         Ok(HOST.get_or_init(|| Self::Host(source, provider)).clone())
     }
 
-    pub async fn get(&self) -> Outcome<Arc<AwsCredential>> {
+    pub async fn get(&self) -> StoreResult<Arc<AwsCredential>> {
         match self {
             Self::Given(credential) => Ok(credential.clone()),
             Self::Host(source, provider) => (provider.get_credential().await)
-                .map_err(|error| Fault::NoCredentials(source.failure(&error))),
+                .map_err(|error| StoreError::NoCredentials(source.failure(&error))),
         }
     }
 }
@@ -151,7 +151,7 @@ impl Source {
 mod tests {
     use super::*;
 
-    fn with(set: &[&[&str]]) -> Outcome<Source> {
+    fn with(set: &[&[&str]]) -> StoreResult<Source> {
         source(|name| set.concat().contains(&name).then(|| "true".to_owned()))
     }
 

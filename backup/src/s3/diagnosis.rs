@@ -9,7 +9,7 @@ use reqwest::StatusCode;
 use reqwest::header::{DATE, HeaderMap};
 use tokio_rustls::rustls::{self, CertificateError};
 
-use crate::fault::{Action, Fault};
+use crate::store_error::{Action, StoreError};
 
 /// The text of the first element of that name.
 pub fn element<'a>(xml: &'a str, name: &str) -> Option<&'a str> {
@@ -23,13 +23,13 @@ fn harmless(text: &str) -> Option<&str> {
 }
 
 /// `region` is the one that the request was signed for.
-pub fn of_answer(
+pub fn of_response(
     action: Action,
     region: &str,
     status: StatusCode,
     headers: &HeaderMap,
     body: &str,
-) -> Fault {
+) -> StoreError {
     let header = |name: &str| harmless(headers.get(name)?.to_str().ok()?);
     let code = element(body, "Code").and_then(harmless);
     let message = element(body, "Message").unwrap_or_default().to_lowercase();
@@ -37,56 +37,58 @@ pub fn of_answer(
     let true_region = true_region.filter(|it| *it != region);
     let named = || code.map_or_else(|| status.to_string(), str::to_owned);
     match (code.unwrap_or_default(), status.as_u16()) {
-        ("NoSuchBucket", _) => Fault::NoBucket,
-        ("NoSuchKey", _) => Fault::NoObject,
-        ("InvalidObjectState", _) => Fault::Archived,
+        ("NoSuchBucket", _) => StoreError::NoBucket,
+        ("NoSuchKey", _) => StoreError::NoObject,
+        ("InvalidObjectState", _) => StoreError::Archived,
         ("RequestTimeTooSkewed", _) => {
-            Fault::ClockSkew(header(DATE.as_str()).unwrap_or("not given").to_owned())
+            StoreError::ClockSkew(header(DATE.as_str()).unwrap_or("not given").to_owned())
         }
-        ("ExpiredToken" | "TokenRefreshRequired", _) => Fault::ExpiredToken,
-        ("InvalidToken" | "InvalidTokenId", _) => Fault::WrongToken,
-        ("InvalidAccessKeyId", _) => Fault::WrongKey,
-        ("SignatureDoesNotMatch", _) => Fault::WrongSecret,
+        ("ExpiredToken" | "TokenRefreshRequired", _) => StoreError::ExpiredToken,
+        ("InvalidToken" | "InvalidTokenId", _) => StoreError::WrongToken,
+        ("InvalidAccessKeyId", _) => StoreError::WrongKey,
+        ("SignatureDoesNotMatch", _) => StoreError::WrongSecret,
         (
             "SecondLevelDomainForbidden"
             | "PathStyleDomainForbidden"
             | "PathStyleRequestNotAllowed"
             | "VirtualHostDomainRequired",
             _,
-        ) => Fault::NeedsVirtualHost,
+        ) => StoreError::NeedsVirtualHost,
         (
             "ObjectLocked"
             | "ObjectLockedByBucketPolicy"
             | "RetentionPolicyNotMet"
             | "FileImmutable",
             _,
-        ) => Fault::Locked,
+        ) => StoreError::Locked,
         // Amazon and MinIO tell a lock from other refusals only in words.
         ("AccessDenied" | "InvalidRequest", _)
             if message.contains("protected by object lock")
                 || message.contains("worm protected") =>
         {
-            Fault::Locked
+            StoreError::Locked
         }
-        ("SlowDown" | "TooManyRequests" | "RequestLimitExceeded", _) | (_, 429) => Fault::Throttled,
-        ("QuotaExceeded", _) | (_, 507) => Fault::Full,
+        ("SlowDown" | "TooManyRequests" | "RequestLimitExceeded", _) | (_, 429) => {
+            StoreError::Throttled
+        }
+        ("QuotaExceeded", _) | (_, 507) => StoreError::Full,
         (_, 300..=400) if let Some(region) = true_region => {
-            Fault::WrongRegion(format!("the region {region}"))
+            StoreError::WrongRegion(format!("the region {region}"))
         }
         ("AuthorizationHeaderMalformed", _) if message.contains("region") => {
-            Fault::WrongRegion("another region".to_owned())
+            StoreError::WrongRegion("another region".to_owned())
         }
-        (_, 300..400) => Fault::Redirected,
+        (_, 300..400) => StoreError::Redirected,
         ("RequestTimeout" | "InternalError" | "BadDigest", _) | (_, 408 | 500 | 502..) => {
-            Fault::ServerError(named())
+            StoreError::ServerError(named())
         }
-        ("AccessDenied" | "AllAccessDisabled", _) => Fault::NoPermission(action),
+        ("AccessDenied" | "AllAccessDisabled", _) => StoreError::NoPermission(action),
         // The answer to a HEAD has no body.
-        ("", 403) if action == Action::Get && body.is_empty() => Fault::NoPermission(action),
-        ("", 404) if action == Action::Get && body.is_empty() => Fault::NoObject,
-        ("", _) => Fault::NotS3(named()),
-        (_, 401 | 403) => Fault::NoPermission(action),
-        _ => Fault::Rejected(named()),
+        ("", 403) if action == Action::Get && body.is_empty() => StoreError::NoPermission(action),
+        ("", 404) if action == Action::Get && body.is_empty() => StoreError::NoObject,
+        ("", _) => StoreError::NotS3(named()),
+        (_, 401 | 403) => StoreError::NoPermission(action),
+        _ => StoreError::Rejected(named()),
     }
 }
 
@@ -103,49 +105,51 @@ pub fn causes<'a>(
     })
 }
 
-pub fn of_transport(url: &reqwest::Url, error: &reqwest::Error) -> Fault {
+pub fn of_transport(url: &reqwest::Url, error: &reqwest::Error) -> StoreError {
     let (name, server) = (url.host_str().unwrap_or_default(), url.authority().into());
     if error.is_dns() {
-        return Fault::Unresolved(name.to_owned());
+        return StoreError::Unresolved(name.to_owned());
     }
     if error.is_timeout() {
-        return Fault::TimedOut(server);
+        return StoreError::TimedOut(server);
     }
     if let Some(tls) = causes(error).find_map(|it| it.downcast_ref::<rustls::Error>()) {
         return of_tls(server, tls);
     }
     let mut protocol = causes(error).filter_map(|it| it.downcast_ref::<hyper::Error>());
     if protocol.any(hyper::Error::is_parse) {
-        return Fault::NotS3("it is not HTTP".to_owned());
+        return StoreError::NotS3("it is not HTTP".to_owned());
     }
     let system = causes(error).filter_map(|it| it.downcast_ref::<io::Error>());
     match system.last().map(io::Error::kind) {
-        Some(ErrorKind::ConnectionRefused) => Fault::Refused(server),
-        Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => Fault::NoRoute(server),
+        Some(ErrorKind::ConnectionRefused) => StoreError::Refused(server),
+        Some(ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => {
+            StoreError::NoRoute(server)
+        }
         _ => {
             let cause = causes(error).last().map(ToString::to_string);
-            Fault::Interrupted(server, cause.unwrap_or_default())
+            StoreError::Interrupted(server, cause.unwrap_or_default())
         }
     }
 }
 
-fn of_tls(server: String, error: &rustls::Error) -> Fault {
+fn of_tls(server: String, error: &rustls::Error) -> StoreError {
     use CertificateError::{
         Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
         NotValidYetContext,
     };
     match error {
         rustls::Error::InvalidCertificate(flaw) => match flaw {
-            NotValidForName | NotValidForNameContext { .. } => Fault::WrongName(server),
+            NotValidForName | NotValidForNameContext { .. } => StoreError::WrongName(server),
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
-                Fault::CertificateDates(server)
+                StoreError::CertificateDates(server)
             }
             CertificateError::UnknownIssuer | CertificateError::BadSignature => {
-                Fault::UnknownAuthority(server)
+                StoreError::UnknownAuthority(server)
             }
-            flaw => Fault::BadCertificate(server, flaw.to_string()),
+            flaw => StoreError::BadCertificate(server, flaw.to_string()),
         },
-        error => Fault::Tls(server, error.to_string()),
+        error => StoreError::Tls(server, error.to_string()),
     }
 }
 
@@ -167,6 +171,6 @@ mod tests {
         let request = client.build().unwrap().get(url.clone());
         let outcome = request.timeout(Duration::from_millis(50)).send().await;
         let fault = of_transport(&url, &outcome.unwrap_err());
-        assert_eq!(fault, Fault::TimedOut(server));
+        assert_eq!(fault, StoreError::TimedOut(server));
     }
 }

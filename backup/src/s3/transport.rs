@@ -24,11 +24,11 @@ use super::StorageClasses;
 use super::addressing::{self, Addressing, Style};
 use super::credentials::Credentials;
 use super::diagnosis::{self, element};
-use crate::bucket::LONGEST_OBJECT;
-use crate::fault::{Action, Fault, Outcome};
+use crate::listing::MAX_OBJECT_SIZE;
+use crate::store_error::{Action, StoreError, StoreResult};
 
 /// A thousand keys of the greatest length fit.
-const LONGEST_ANSWER: u64 = 4 << 20;
+const MAX_RESPONSE_SIZE: u64 = 4 << 20;
 
 #[derive(Debug)]
 pub struct Transport {
@@ -65,56 +65,63 @@ impl HttpService for Transport {
 }
 
 impl Transport {
-    async fn find_style(&self, listing: HttpRequest) -> Outcome<HttpResponse> {
+    async fn find_style(&self, listing: HttpRequest) -> StoreResult<HttpResponse> {
         let mut failed = Vec::new();
         while let Some(style) = self.addressing.next(&failed) {
             match self.send(listing.clone(), style).await {
-                Ok(answer) => {
+                Ok(response) => {
                     self.style.get_or_init(|| style);
-                    return Ok(answer);
+                    return Ok(response);
                 }
                 Err(fault) => failed.push((style, fault)),
             }
         }
-        let fault = addressing::most_telling(&failed).unwrap_or(&Fault::NeedsVirtualHost);
-        if let Some((style, Fault::NoBucket)) = failed.iter().find(|(_, it)| it == fault) {
+        let fault = addressing::most_specific(&failed).unwrap_or(&StoreError::NeedsVirtualHost);
+        if let Some((style, StoreError::NoBucket)) = failed.iter().find(|(_, it)| it == fault) {
             // It may be made next.
             self.style.get_or_init(|| *style);
         }
         Err(fault.clone())
     }
 
-    async fn send(&self, request: HttpRequest, style: Style) -> Outcome<HttpResponse> {
+    async fn send(&self, request: HttpRequest, style: Style) -> StoreResult<HttpResponse> {
         let action = action(&request);
         let request = self.signed(request, style).await?;
         let url = request.url().clone();
         let broken = |error| diagnosis::of_transport(&url, &error);
-        let mut answer = self.http.execute(request).await.map_err(broken)?;
+        let mut response = self.http.execute(request).await.map_err(broken)?;
         let longest = match action {
-            Action::Get => LONGEST_OBJECT,
-            _ => LONGEST_ANSWER,
+            Action::Get => MAX_OBJECT_SIZE,
+            _ => MAX_RESPONSE_SIZE,
         };
-        let length = answer.content_length().unwrap_or_default();
+        let length = response.content_length().unwrap_or_default();
         if length > longest {
-            return Err(Fault::TooLong);
+            return Err(StoreError::TooLong);
         }
         let mut body = Vec::with_capacity(length.try_into().unwrap_or_default());
-        while let Some(part) = answer.chunk().await.map_err(broken)? {
+        while let Some(part) = response.chunk().await.map_err(broken)? {
             body.extend_from_slice(&part);
             if body.len() as u64 > longest {
-                return Err(Fault::TooLong);
+                return Err(StoreError::TooLong);
             }
         }
-        let classes = self.check(action, &answer, &body)?;
+        let classes = self.check(action, &response, &body)?;
         let mut checked = HttpResponse::new(body.into());
-        *checked.status_mut() = answer.status();
-        *checked.headers_mut() = std::mem::take(answer.headers_mut());
+        *checked.status_mut() = response.status();
+        *checked.headers_mut() = std::mem::take(response.headers_mut());
         checked.extensions_mut().insert(classes);
         Ok(checked)
     }
 
-    async fn signed(&self, mut request: HttpRequest, style: Style) -> Outcome<reqwest::Request> {
-        let base = self.addressing.base(style).ok_or(Fault::NeedsVirtualHost)?;
+    async fn signed(
+        &self,
+        mut request: HttpRequest,
+        style: Style,
+    ) -> StoreResult<reqwest::Request> {
+        let base = self
+            .addressing
+            .base(style)
+            .ok_or(StoreError::NeedsVirtualHost)?;
         let path = request.uri().path().trim_end_matches('/');
         let mut url = Url::parse(&format!("{base}{path}")).map_err(failed)?;
         url.set_query(request.uri().query());
@@ -137,9 +144,9 @@ impl Transport {
             .try_authorize(&mut request, sha256.as_ref().map(AsRef::as_ref))
             .map_err(failed)?;
 
-        let (head, body) = request.into_parts();
-        let mut signed = reqwest::Request::new(head.method, url);
-        *signed.headers_mut() = head.headers;
+        let (parts, body) = request.into_parts();
+        let mut signed = reqwest::Request::new(parts.method, url);
+        *signed.headers_mut() = parts.headers;
         *signed.body_mut() = has_body.then(|| reqwest::Body::wrap(body));
         Ok(signed)
     }
@@ -147,14 +154,14 @@ impl Transport {
     fn check(
         &self,
         action: Action,
-        answer: &reqwest::Response,
+        response: &reqwest::Response,
         body: &[u8],
-    ) -> Outcome<StorageClasses> {
-        let (status, headers) = (answer.status(), answer.headers());
-        let refusal = |text| diagnosis::of_answer(action, &self.region, status, headers, text);
+    ) -> StoreResult<StorageClasses> {
+        let (status, headers) = (response.status(), response.headers());
+        let refusal = |text| diagnosis::of_response(action, &self.region, status, headers, text);
         if action == Action::Get && status.is_success() {
             return match headers.contains_key("x-amz-archive-status") && body.is_empty() {
-                true => Err(Fault::Archived),
+                true => Err(StoreError::Archived),
                 false => Ok(StorageClasses::default()),
             };
         }
@@ -166,20 +173,20 @@ impl Transport {
             Action::List => self.check_listing(text),
             // The answer to a deletion has an error for each key that stays.
             _ => (text.split("<Error>").skip(1).map(refusal))
-                .find(|fault| *fault != Fault::NoObject)
+                .find(|fault| *fault != StoreError::NoObject)
                 .map_or(Ok(StorageClasses::default()), Err),
         }
     }
 
-    /// A listing that lacks objects would make a sweep remove what they need.
-    fn check_listing(&self, xml: &str) -> Outcome<StorageClasses> {
+    /// A listing that lacks objects would make garbage collection remove what they need.
+    fn check_listing(&self, xml: &str) -> StoreResult<StorageClasses> {
         let is_ours = element(xml, "Name").is_none_or(|it| it == self.addressing.bucket);
         if !(xml.contains("<ListBucketResult") && is_ours) {
-            return Err(Fault::NotS3("no listing of the bucket".to_owned()));
+            return Err(StoreError::NotS3("no listing of the bucket".to_owned()));
         }
         let goes_on = element(xml, "NextContinuationToken").is_some_and(|it| !it.is_empty());
         if element(xml, "IsTruncated") == Some("true") && !goes_on {
-            return Err(Fault::ListingCut);
+            return Err(StoreError::ListingCut);
         }
         let classes = xml.split("<Contents>").skip(1).filter_map(|object| {
             let class = element(object, "StorageClass").filter(|it| *it != "STANDARD")?;
@@ -211,6 +218,6 @@ fn digests(parts: &[Bytes]) -> (ring::digest::Digest, String) {
     (sha256.finish(), BASE64_STANDARD.encode(md5.finalize()))
 }
 
-fn failed(error: impl ToString) -> Fault {
-    Fault::Failed(error.to_string())
+fn failed(error: impl ToString) -> StoreError {
+    StoreError::Failed(error.to_string())
 }

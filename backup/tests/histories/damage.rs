@@ -57,10 +57,10 @@ impl Site {
 
     /// Also gives the chunks and tables that it has read.
     async fn back_up(&self) -> (Backup, Vec<Path>) {
-        let (line, mut wish) = (self.server.line(), self.snapshot.wish(None));
-        wish.compress = self.compress;
+        let (line, mut request) = (self.server.line(), self.snapshot.request(None));
+        request.compress = self.compress;
         let bucket = line.bucket();
-        let made = bucket.back_up(&wish, &self.snapshot, &|_| Ok(())).await;
+        let made = bucket.back_up(&request, &self.snapshot, &|_| Ok(())).await;
         let mut read = Vec::from_iter(line.read.lock().unwrap().clone());
         read.retain(|it| it.as_ref().contains("/data/"));
         (made.unwrap(), read)

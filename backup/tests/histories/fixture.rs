@@ -65,9 +65,9 @@ async fn format_1_is_restored_resumed_and_deleted() {
     let first = bucket.open(IDS[0]).await.unwrap();
     assert_eq!(first.subject().wrapped_keys, ["wrapped"]);
 
-    let (wish, watcher) = (snapshots[2].wish(Some(IDS[2])), |_| Ok(()));
+    let (request, on_progress) = (snapshots[2].request(Some(IDS[2])), |_| Ok(()));
     let resumed = bucket
-        .back_up(&wish, &snapshots[2], &watcher)
+        .back_up(&request, &snapshots[2], &on_progress)
         .await
         .unwrap();
     assert!(resumed.sent < 1000, "it has all its chunks already");
@@ -90,8 +90,8 @@ async fn format_2_is_restored_resumed_and_deleted() {
     assert_eq!(facts.collect::<Vec<_>>(), expected);
     assert!(listed[0].created > listed[1].created, "its clock ran ahead");
 
-    let (wish, watcher) = (snapshots[2].wish(Some(IDS[2])), |_| Ok(()));
-    let resumed = bucket.back_up(&wish, &snapshots[2], &watcher).await;
+    let (request, on_progress) = (snapshots[2].request(Some(IDS[2])), |_| Ok(()));
+    let resumed = bucket.back_up(&request, &snapshots[2], &on_progress).await;
     assert!(resumed.unwrap().sent < 1000, "it has its chunks already");
     bucket.delete(IDS[0]).await.unwrap();
     for (id, snapshot) in IDS.into_iter().zip(snapshots).skip(1) {
@@ -109,8 +109,11 @@ async fn a_chunk_of_format_1_is_shared_only_if_it_is_whole() {
     let chunk = (all.iter()).find(|it| is_compressed_chunk(it.location.as_ref()));
     let chunk = &chunk.unwrap().location;
     objects.put(chunk, "DVB".into()).await.unwrap();
-    let (wish, watcher) = (second.wish(None), |_| Ok(()));
-    let made = bucket.back_up(&wish, &second, &watcher).await.unwrap();
+    let (request, on_progress) = (second.request(None), |_| Ok(()));
+    let made = bucket
+        .back_up(&request, &second, &on_progress)
+        .await
+        .unwrap();
     assert_eq!((made.parent, made.sent >> 20), (Some(IDS[1]), 1));
     assert_eq!(restore(&bucket, made.id).await.unwrap(), second.chunks);
 }

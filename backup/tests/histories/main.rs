@@ -129,11 +129,11 @@ impl World {
         let outcome = async {
             match job {
                 Job::BackUp(snapshot, id) => {
-                    let mut wish = snapshot.wish(*id);
-                    (wish.compress, wish.full) = (fastrand::bool(), fastrand::u8(..8) == 0);
+                    let mut request = snapshot.request(*id);
+                    (request.compress, request.full) = (fastrand::bool(), fastrand::u8(..8) == 0);
                     // A host's clock may say anything.
-                    wish.subject.created += fastrand::choice([0, 0, 0, 1 << 25]).unwrap();
-                    let made = bucket.back_up(&wish, snapshot, &|_| Ok(())).await?;
+                    request.subject.created += fastrand::choice([0, 0, 0, 1 << 25]).unwrap();
+                    let made = bucket.back_up(&request, snapshot, &|_| Ok(())).await?;
                     self.made.lock().unwrap().insert(made.id);
                 }
                 Job::Delete(id) => delete(*id).await?,
@@ -155,7 +155,7 @@ impl World {
             // A listing that a deletion overtakes may show only the first record.
             Err(Error::Unfinished(_)) if matches!(job, Job::Verify(id) if self.is_doomed(*id)) => {}
             Err(Error::Deleted(id)) if self.is_doomed(id) => {}
-            Err(Error::Unreachable { .. } | Error::SpaceKept { .. }) if line.is_cut() => {}
+            Err(Error::Unreachable { .. } | Error::SpaceNotFreed { .. }) if line.is_cut() => {}
             Err(error) if !matches!(job, Job::BackUp(..)) && self.culprit(&error).is_some() => {}
             Err(error) => panic!("{job:?}: {error}"),
         }
@@ -243,8 +243,11 @@ impl World {
     /// What a cut left goes with the volume's next deletion.
     async fn recover(&mut self) {
         let (bucket, snapshot) = (self.line().bucket(), self.snapshot());
-        let (wish, watcher) = (snapshot.wish(None), |_| Ok(()));
-        let last = bucket.back_up(&wish, &snapshot, &watcher).await.unwrap();
+        let (request, on_progress) = (snapshot.request(None), |_| Ok(()));
+        let last = bucket
+            .back_up(&request, &snapshot, &on_progress)
+            .await
+            .unwrap();
         let mut spare = bucket.backups(None, true).await.unwrap();
         let finished = bucket.backups(None, false).await.unwrap();
         spare.extend(

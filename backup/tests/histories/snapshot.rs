@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use bytes::Bytes;
 use davit_api::Problem;
 use davit_api::chunks::{CHUNK_SIZE, ChunkState};
-use davit_backup::{Bucket, Error, Sink, Source, Subject, Wish};
+use davit_backup::{BackupRequest, Bucket, Error, Sink, Source, Subject};
 use uuid::Uuid;
 
 const VOLUME: Uuid = Uuid::from_u128(1);
@@ -28,8 +28,8 @@ impl Snapshot {
         Uuid::from_u64_pair(2, self.number)
     }
 
-    pub fn wish(&self, id: Option<Uuid>) -> Wish {
-        Wish {
+    pub fn request(&self, id: Option<Uuid>) -> BackupRequest {
+        BackupRequest {
             id,
             subject: Subject {
                 volume: VOLUME,
@@ -55,7 +55,7 @@ impl Source for Snapshot {
         self.earlier.contains_key(&snapshot)
     }
 
-    async fn survey(
+    async fn diff(
         &self,
         chunks: Range<u64>,
         since: Option<Uuid>,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use davit_backup::{Bucket, Fault, StorageClasses};
+use davit_backup::{Bucket, StorageClasses, StoreError};
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt};
 use object_store::list::{PaginatedListOptions, PaginatedListResult, PaginatedListStore};
@@ -75,12 +75,12 @@ impl Line {
         }
         match self.steps.fetch_sub(1, Relaxed) > 0 {
             true => Ok(()),
-            false => Err(error(Fault::Failed("it is cut".to_owned()))),
+            false => Err(error(StoreError::Failed("it is cut".to_owned()))),
         }
     }
 }
 
-fn error(fault: Fault) -> Error {
+fn error(fault: StoreError) -> Error {
     Error::Generic {
         store: "line",
         source: fault.into(),
@@ -107,7 +107,7 @@ impl ObjectStore for Line {
         self.read.lock().unwrap().insert(path.clone());
         let object = self.server.objects.get(path).await?;
         match self.server.is_archived(path) {
-            true => Err(error(Fault::Archived)),
+            true => Err(error(StoreError::Archived)),
             false => Ok(object),
         }
     }

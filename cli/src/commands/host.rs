@@ -15,7 +15,7 @@ use davit_api::inventory::DriveContent;
 use davit_api::{Code, Name, NodeSpec, Problem, Request, wire_name};
 use davit_host::HostError;
 use davit_host::doctor::{self, Facts, Finding, Severity};
-use davit_host::nvme::Register;
+use davit_host::nvme::BindingStore;
 use uuid::Uuid;
 
 use super::keys::unexported_keys;
@@ -127,7 +127,7 @@ fn agent_finding(session: Session) -> Option<Finding> {
 /// Returns the drives' serials. The node's hugepages are found by the UUID in the drives' labels.
 fn release(name: &Name) -> Result<Vec<String>, CliError> {
     let root = Path::new("/");
-    let mut bindings = Register(root).all()?;
+    let mut bindings = BindingStore(root).all()?;
     bindings.retain(|binding| binding.node == name.as_str());
     if bindings.is_empty() {
         let detail = format!(
@@ -136,7 +136,7 @@ fn release(name: &Name) -> Result<Vec<String>, CliError> {
         return Err(Code::NotFound.because(detail).into());
     }
     for binding in &bindings {
-        Register(root).release(binding).map_err(Problem::from)?;
+        BindingStore(root).release(binding).map_err(Problem::from)?;
     }
     let host = read_inventory(root)?;
     let controllers = bindings

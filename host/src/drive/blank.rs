@@ -11,7 +11,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{Advice, SeekFrom, fadvise, seek};
 use rustix::io::Errno;
 
-const MOST_READ_WHOLE: u64 = 256 << 20;
+const FULL_READ_LIMIT: u64 = 256 << 20;
 const END_SIZE: u64 = 4 << 20;
 const SAMPLES: u64 = 256;
 const SAMPLE_SIZE: u64 = ZEROS.len() as u64;
@@ -39,7 +39,7 @@ pub(crate) fn make_blank(file: &File, size: u64, kept: Range<u64>) -> io::Result
     file.sync_all()
 }
 
-/// The head goes last, so that an erasure that is cut short still shows as needed.
+/// The start goes last, so that an erasure that is cut short still shows as needed.
 pub(crate) fn erase_signatures(file: &File, size: u64) -> io::Result<()> {
     zero(
         file,
@@ -77,7 +77,7 @@ fn pieces(range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 
 fn places(file: &File, size: u64) -> io::Result<Vec<Range<u64>>> {
     let (mut extents, mut total, mut offset) = (Vec::new(), 0, 0);
-    while total <= MOST_READ_WHOLE {
+    while total <= FULL_READ_LIMIT {
         let Some(extent) = next_extent(file, offset, size)? else {
             return Ok(extents);
         };

@@ -23,7 +23,7 @@ pub(super) enum Content {
         label: Label,
         partitioned: bool,
     },
-    /// Zeros or noise.
+    /// Zeros, or bytes with no known signature.
     Unrecognised,
 }
 
@@ -109,15 +109,15 @@ fn our_table(device: &Device) -> Option<Uuid> {
 
 /// Recognises what libblkid does not.
 fn unsigned_content(device: &Device) -> Result<Option<String>, DriveError> {
-    let head = device.read(0, SAMPLE_SIZE)?;
-    Ok(if head.starts_with(b"SPDKBLOB") {
+    let sample = device.read(0, SAMPLE_SIZE)?;
+    Ok(if sample.starts_with(b"SPDKBLOB") {
         Some("an SPDK blobstore (SPDKBLOB)".to_owned())
-    } else if head.iter().all(|byte| Some(byte) == head.first()) {
+    } else if sample.iter().all(|byte| Some(byte) == sample.first()) {
         // A fill pattern, even if its byte is a space.
         None
     } else {
-        let known = infer::get(&head).map(|kind| format!("data of type {}", kind.mime_type()));
-        known.or_else(|| is_text(&head).then(|| "text".to_owned()))
+        let known = infer::get(&sample).map(|kind| format!("data of type {}", kind.mime_type()));
+        known.or_else(|| is_text(&sample).then(|| "text".to_owned()))
     })
 }
 

@@ -10,11 +10,11 @@ use davit_format::Lease;
 use rustix::fs::{FileType, OFlags};
 
 use super::identity::{Identity, backing_file, loop_device_over, overlapping, sysfs_folder};
-use super::{DriveError, Geometry, Kind, ensure_not_served, kernel, lasting_opener};
+use super::{DriveError, Geometry, Kind, ensure_not_served, kernel, persistent_opener};
 
 /// udev locks a block device while it probes it, which it does after every writer. And the kernel
 /// holds a killed sidecar's drives until their last I/O has ended, which can be after the process has.
-const PATIENCE: Duration = Duration::from_secs(2);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Device {
     pub file: File,
@@ -41,7 +41,7 @@ impl Device {
             return locked;
         }
         match (
-            lasting_opener(Path::new("/"), &overlapping(&metadata_at(path)?)),
+            persistent_opener(Path::new("/"), &overlapping(&metadata_at(path)?)),
             locked,
         ) {
             (None, locked) => locked,
@@ -155,12 +155,13 @@ fn once_free<T>(
     holder: &str,
     take: impl Fn() -> Result<Option<T>, DriveError>,
 ) -> Result<T, DriveError> {
-    patiently(|| take().transpose()).unwrap_or_else(|| Err(DriveError::InUse(holder.to_owned())))
+    retry_briefly(|| take().transpose())
+        .unwrap_or_else(|| Err(DriveError::InUse(holder.to_owned())))
 }
 
 /// Repeats `attempt` until it gives something, for as long as a passing user may stay.
-pub(super) fn patiently<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+pub(super) fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
     loop {
         match attempt() {
             None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),

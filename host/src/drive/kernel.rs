@@ -5,7 +5,7 @@ use std::path::Path;
 use davit_api::inventory::DriveUser;
 
 use super::DriveError;
-use crate::inventory;
+use crate::sysfs;
 use crate::sysroot::{HostError, Sysroot};
 
 /// Fails if the kernel names a user of the device, of a partition of it, or of its whole disk.
@@ -20,7 +20,7 @@ pub fn ensure_no_user(root: &Path, name: &str) -> Result<(), DriveError> {
         | DriveUser::Process { device, .. }) = user;
         disk == name || device == name || *device == disk
     };
-    let user = inventory::users(&sys, &disk)?.into_iter().find(overlaps);
+    let user = sysfs::users(&sys, &disk)?.into_iter().find(overlaps);
     user.map_or(Ok(()), |user| Err(DriveError::InUse(user.to_string())))
 }
 
@@ -73,8 +73,8 @@ fn is_pcie(sys: &Sysroot, disk: &str) -> Result<bool, HostError> {
         return Ok(transport == "pcie");
     }
     // Under native multipath `device` is the subsystem, which has no transport.
-    for address in inventory::addresses(sys)? {
-        if inventory::sighting(sys, address)?.disks.contains(disk) {
+    for address in sysfs::addresses(sys)? {
+        if sysfs::kernel_view(sys, address)?.disks.contains(disk) {
             return Ok(true);
         }
     }

@@ -25,11 +25,11 @@ pub(crate) fn ensure_not_served(file: &File, wait: Duration) -> Result<(), Drive
     );
     let owner = read_block(file, Lease::OWNER_OFFSET)?;
     let heartbeat = read_block(file, Lease::HEARTBEAT_OFFSET)?;
-    let mut is_settled = Lease::state(&owner, &heartbeat, &lock)? == LeaseState::Free;
+    let mut is_free = Lease::state(&owner, &heartbeat, &lock)? == LeaseState::Free;
     let deadline = Instant::now() + wait;
-    while !is_settled {
+    while !is_free {
         thread::sleep(WATCH_INTERVAL);
-        is_settled = Instant::now() >= deadline;
+        is_free = Instant::now() >= deadline;
         let now = read_block(file, Lease::HEARTBEAT_OFFSET)?;
         if now != heartbeat {
             return Err(DriveError::InUse(format!(

@@ -6,14 +6,14 @@ use std::path::Path;
 use davit_api::inventory::DriveUser;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 
-use super::device::patiently;
+use super::device::retry_briefly;
 use super::identity::Identity;
 
 /// A process that goes on holding any of `parts` open. One that only passes, as udev does, is
 /// waited for. Without root, those of other users cannot be seen.
-pub(crate) fn lasting_opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
+pub(crate) fn persistent_opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {
     let mut last = None;
-    patiently(|| {
+    retry_briefly(|| {
         last = opener(root, parts);
         last.is_none().then_some(())
     });

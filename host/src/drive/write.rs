@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::content::Content;
 use super::device::Device;
 use super::{Blank, Data, DriveError, Identity, Kind, Origin, blank, data_on, identities};
-use crate::nvme::reread_partitions;
+use crate::ioctl::reread_partitions;
 
 const LABEL_END: u64 = LABEL_OFFSET + 2 * LABEL_SLOT_SIZE as u64;
 /// The layout leaves at least this much at the end to the backup GPT.
@@ -30,7 +30,7 @@ impl Blank {
         let mut device = self.reclaim()?;
         if self.origin == Origin::EmptyFile {
             truncate(&device)?;
-        } else if let Some(Data::Recognised(_)) = self.given_up {
+        } else if let Some(Data::Recognised(_)) = self.to_erase {
             blank::erase_signatures(&device.file, device.geometry.size)?;
             // Only a whole disk that can have partitions does so.
             let _refused = reread_partitions(&device.file);
@@ -44,7 +44,7 @@ impl Blank {
         partition(&mut device, label)
     }
 
-    /// Takes hold of the drive, and checks that it is still the one that was surveyed.
+    /// Takes hold of the drive, and checks that it is still the one that was classified.
     fn reclaim(&self) -> Result<Device, DriveError> {
         if identities(&self.path) != self.identities {
             return Err(DriveError::Replaced);
@@ -63,7 +63,7 @@ impl Blank {
             .contains(&Identity::of(&device.file.metadata()?));
         let unchanged = (same || self.origin == Origin::Nothing)
             && device.geometry == self.found
-            && data_on(&device, Content::of(&device))? == self.given_up;
+            && data_on(&device, Content::of(&device))? == self.to_erase;
         unchanged.then_some(device).ok_or(DriveError::Replaced)
     }
 }
@@ -93,7 +93,7 @@ pub fn unformat(path: &Path, kind: Kind, id: Uuid, origin: Origin) -> Result<(),
             Ok(sync_folder_of(path)?)
         }
         Origin::EmptyFile => Ok(truncate(&device)?),
-        Origin::UnusedSpace => Ok(erase_marks(&device)?),
+        Origin::UnusedSpace => Ok(erase_metadata(&device)?),
     }
 }
 
@@ -107,7 +107,7 @@ pub fn wipe(path: &Path, kind: Kind, id: Uuid) -> Result<(), DriveError> {
     let rest = device.geometry.size.saturating_sub(LABEL_END);
     let zero = FallocateFlags::ZERO_RANGE | FallocateFlags::KEEP_SIZE;
     fallocate(&device.file, zero, LABEL_END, rest).map_err(io::Error::from)?;
-    Ok(erase_marks(&device)?)
+    Ok(erase_metadata(&device)?)
 }
 
 fn label_of(device: &Device, id: Uuid) -> Result<Label, DriveError> {
@@ -141,7 +141,7 @@ fn partition(device: &mut Device, label: &Label) -> Result<(), DriveError> {
             partition_name: name.into(),
         };
     }
-    // Noise left in the first sectors would read as boot code or as reserved fields.
+    // Old bytes left in the first sectors would read as boot code or as reserved fields.
     write_zeros(device, 0, 2 * sector)?;
     table.write_into(&mut device.file)?;
     device.file.sync_all()?;
@@ -151,7 +151,7 @@ fn partition(device: &mut Device, label: &Label) -> Result<(), DriveError> {
 }
 
 /// Leaves the drive blank. The label goes last, so that an erasure that is cut short can be repeated.
-fn erase_marks(device: &Device) -> io::Result<()> {
+fn erase_metadata(device: &Device) -> io::Result<()> {
     blank::make_blank(&device.file, device.geometry.size, LABEL_OFFSET..LABEL_END)?;
     write_zeros(device, LABEL_OFFSET, LABEL_END - LABEL_OFFSET)?;
     device.file.sync_all()

@@ -3,7 +3,7 @@
 use davit_api::PciAddress;
 use davit_api::inventory::{GroupMember, IommuGroup, Passthrough};
 
-use super::pci_folder;
+use crate::sysfs::pci_folder;
 use crate::sysroot::{HostError, Sysroot};
 
 /// Drivers that do no DMA of their own, and so leave a group usable.
@@ -48,7 +48,7 @@ pub(super) fn group(sys: &Sysroot, address: PciAddress) -> Result<Option<IommuGr
     if sys.text(&format!("{folder}/name"))?.as_deref() == Some("vfio-noiommu") {
         return Ok(None);
     }
-    let mut obstacles = Vec::new();
+    let mut conflicts = Vec::new();
     for device in sys
         .list(&format!("{folder}/devices"))?
         .into_iter()
@@ -56,11 +56,11 @@ pub(super) fn group(sys: &Sysroot, address: PciAddress) -> Result<Option<IommuGr
     {
         let driver = sys.link_name(&format!("{folder}/devices/{device}/driver"))?;
         let driver = driver.filter(|driver| !HARMLESS_DRIVERS.contains(&driver.as_str()));
-        obstacles.extend(driver.map(|driver| GroupMember { device, driver }));
+        conflicts.extend(driver.map(|driver| GroupMember { device, driver }));
     }
     Ok(Some(IommuGroup {
         id: sys.parse(&folder, &id)?,
         translating: sys.text(&format!("{folder}/type"))?.as_deref() != Some("identity"),
-        obstacles,
+        conflicts,
     }))
 }

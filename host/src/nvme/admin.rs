@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use davit_api::health::{DriveHealth, SMART_LOG_SIZE};
 
 use super::NvmeError;
-use super::ioctl::{self, Admin, Page};
+use crate::ioctl::{self, Admin, Page};
 use crate::sysroot::at;
 
 /// An open namespace.
@@ -27,19 +27,6 @@ pub fn health(device: &Path) -> Result<DriveHealth, NvmeError> {
     DriveHealth::parse(&page[..SMART_LOG_SIZE])
         .map_err(io::Error::other)
         .map_err(disk.failed("Get Log Page"))
-}
-
-/// The bytes of metadata that each block of a namespace has, such as protection information.
-pub(crate) fn metadata_size(device: &Path, nsid: u32) -> io::Result<u32> {
-    let namespace = ioctl::admin(&File::open(device)?, Admin::IdentifyNamespace { nsid })?;
-    Ok(metadata_in_use(&namespace))
-}
-
-fn metadata_in_use(namespace: &Page) -> u32 {
-    const FLBAS: usize = 26;
-    let index = usize::from(namespace[FLBAS] & 0xf | (namespace[FLBAS] & 0x60) >> 1);
-    let format = &namespace[128 + 4 * index..];
-    u16::from_le_bytes([format[0], format[1]]).into()
 }
 
 impl Disk {
@@ -80,16 +67,6 @@ pub(super) fn formats_all_namespaces(controller: &Page) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_metadata_is_that_of_the_format_in_use() {
-        let mut page = [0; 4096];
-        (page[128 + 4], page[128 + 4 * 17]) = (8, 64);
-        for (flbas, expected) in [(0, 0), (1, 8), (0x11, 8), (0x21, 64)] {
-            page[26] = flbas;
-            assert_eq!(metadata_in_use(&page), expected);
-        }
-    }
 
     #[test]
     fn a_format_with_metadata_or_past_the_count_is_never_chosen() {

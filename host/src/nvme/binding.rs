@@ -11,14 +11,15 @@ use davit_api::inventory::{DriveContent, Inventory, Namespace};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{NvmeError, Vacant, ioctl, wait_until};
-use crate::inventory::{boot_id, pci_folder, sighting};
+use super::{NvmeError, UnusedController, wait_until};
 use crate::spdk_lock::is_drive_locked;
+use crate::sysfs::{boot_id, kernel_view, pci_folder};
 use crate::sysroot::{Sysroot, at};
+use crate::{HostError, inventory, ioctl};
 
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The kernel gives a controller a minute to answer an admin command.
-const RETURN_PATIENCE: Duration = Duration::from_secs(70);
+const RETURN_TIMEOUT: Duration = Duration::from_secs(70);
 
 /// What a controller was before it left the kernel's `nvme` driver, the only one that we take
 /// drives from. Store it before [`Self::apply`], and keep it until [`Self::restore`] has returned.
@@ -57,10 +58,10 @@ struct RecordedNamespace {
 
 impl Binding {
     /// Changes nothing.
-    pub fn record(vacant: Vacant, node: &str, driver: Driver) -> Result<Self, NvmeError> {
-        let Vacant {
+    pub fn record(unused: UnusedController, node: &str, driver: Driver) -> Result<Self, NvmeError> {
+        let UnusedController {
             root, controller, ..
-        } = vacant;
+        } = unused;
         let sys = Sysroot::open(&root)?;
         let recorded = |Namespace {
                             nsid,
@@ -93,7 +94,7 @@ impl Binding {
     }
 
     /// Whether the namespace bore the label of `drive` when the controller left the kernel.
-    pub fn vouches_for(&self, nsid: u32, drive: Uuid) -> bool {
+    pub fn had_label(&self, nsid: u32, drive: Uuid) -> bool {
         // An older agent recorded no labels, and its drives must stay in service.
         let unlabelled = self.namespaces.iter().all(|it| it.drive.is_none());
         let mut namespaces = self.namespaces.iter();
@@ -123,10 +124,10 @@ impl Binding {
             return Ok(());
         }
         load_modules(&sys, self.driver)?;
-        let vacant = current
-            .map(|_| Vacant::check(root, self.address, &self.serial))
+        let unused = current
+            .map(|_| UnusedController::check(root, self.address, &self.serial))
             .transpose()?;
-        self.bind(&sys, vacant)
+        self.bind(&sys, unused)
             .map_err(|cause| match self.restore(root) {
                 Ok(()) => cause,
                 Err(rollback) => NvmeError::RollbackFailed {
@@ -166,8 +167,8 @@ impl Binding {
                 driver: Driver::Kernel,
             });
         }
-        let returned = wait_until(RETURN_PATIENCE, || {
-            let seen = sighting(&sys, self.address)?;
+        let returned = wait_until(RETURN_TIMEOUT, || {
+            let seen = kernel_view(&sys, self.address)?;
             let ready = seen
                 .disks
                 .iter()
@@ -184,7 +185,7 @@ impl Binding {
     }
 
     /// Fills in what sysfs no longer shows.
-    pub(crate) fn recall(&self, host: &mut Inventory) {
+    fn fill_in(&self, host: &mut Inventory) {
         let current = self.is_current(host);
         let ours = host.controllers.iter_mut().find(|controller| {
             controller.address == self.address
@@ -215,12 +216,12 @@ impl Binding {
         controller.namespaces = namespaces.collect();
     }
 
-    /// `vacant` is absent when the controller has no driver to leave.
-    fn bind(&self, sys: &Sysroot, vacant: Option<Vacant>) -> Result<(), NvmeError> {
+    /// `unused` is absent when the controller has no driver to leave.
+    fn bind(&self, sys: &Sysroot, unused: Option<UnusedController>) -> Result<(), NvmeError> {
         // Unlike `new_id`, an override takes only this drive, not all of its model.
         self.write(sys, "driver_override", self.driver.module())?;
-        if let Some(vacant) = vacant {
-            self.write(sys, "driver/unbind", &vacant.controller.address.to_string())?;
+        if let Some(unused) = unused {
+            self.write(sys, "driver/unbind", &unused.controller.address.to_string())?;
         }
         if !self.probe(sys, self.driver)? {
             return Err(NvmeError::NotBound {
@@ -239,7 +240,7 @@ impl Binding {
 
     /// Writing to `drivers_probe` succeeds even if nothing binds.
     fn probe(&self, sys: &Sysroot, expected: Driver) -> Result<bool, NvmeError> {
-        wait_until(PROBE_PATIENCE, || {
+        wait_until(PROBE_TIMEOUT, || {
             if self.current_driver(sys)?.is_none() {
                 let path = sys.root.join("sys/bus/pci/drivers_probe");
                 fs::write(&path, self.address.to_string()).map_err(at(&path))?;
@@ -272,6 +273,16 @@ impl Binding {
         let path = sys.root.join(pci_folder(self.address)).join(file);
         Ok(fs::write(&path, text).map_err(at(&path))?)
     }
+}
+
+/// Reads the host below `root`. A drive that left the kernel shows no identity, so that comes
+/// from `bindings`: those of all the host's nodes.
+pub fn read_inventory(root: &Path, bindings: &[Binding]) -> Result<Inventory, HostError> {
+    let mut inventory = inventory::read_from(&Sysroot::open(root)?)?;
+    for binding in bindings {
+        binding.fill_in(&mut inventory);
+    }
+    Ok(inventory)
 }
 
 fn driver_override(sys: &Sysroot, address: PciAddress) -> Result<Option<String>, NvmeError> {

@@ -1,4 +1,4 @@
-//! Making a drive blank, with 4 KiB blocks if wished.
+//! Making a drive blank, with 4 KiB blocks if requested.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,38 +9,38 @@ use davit_format::Lease;
 use uuid::Uuid;
 
 use super::admin::{can_format, formats_all_namespaces, plain_4k_format};
-use super::ioctl::{self, Admin};
-use super::{NvmeError, Vacant, wait_until};
+use super::{NvmeError, UnusedController, wait_until};
 use crate::drive::{blank, ensure_not_served};
+use crate::ioctl::{self, Admin};
 use crate::sysroot::Sysroot;
 
-const RESCAN_PATIENCE: Duration = Duration::from_secs(30);
+const RESCAN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Proof that a vacant namespace is blank, or that its data was given up by serial.
+/// Proof that an unused namespace is blank, or that its data was given up by serial.
 #[derive(Debug)]
-pub struct Expendable {
-    vacant: Vacant,
+pub struct ErasableNamespace {
+    unused: UnusedController,
     index: usize,
 }
 
-impl Expendable {
+impl ErasableNamespace {
     /// A drive that carries the label of `node` never passes, so repeating a step is safe.
     pub fn check(root: &Path, node: Uuid, drive: &PlannedDrive) -> Result<Self, NvmeError> {
         let (address, serial) = (drive.address, drive.serial.clone());
-        let vacant = Vacant::check(root, address, &serial)?;
-        let mut namespaces = vacant.controller.namespaces.iter().enumerate();
+        let unused = UnusedController::check(root, address, &serial)?;
+        let mut namespaces = unused.controller.namespaces.iter().enumerate();
         let Some((index, namespace)) =
             namespaces.find(|(_, namespace)| namespace.nsid == drive.nsid)
         else {
             return Err(NvmeError::Replaced { address, serial });
         };
-        let given_up = drive.action == DriveAction::Erase;
+        let to_erase = drive.action == DriveAction::Erase;
         let cause = match namespace.content.clone() {
             DriveContent::Blank => None,
-            DriveContent::Unrecognised if given_up => None,
+            DriveContent::Unrecognised if to_erase => None,
             DriveContent::Unrecognised => Some(SkipCause::Unrecognised),
-            DriveContent::Foreign { .. } if given_up => None,
-            DriveContent::Davit { node: owner, .. } if given_up && owner != node => None,
+            DriveContent::Foreign { .. } if to_erase => None,
+            DriveContent::Davit { node: owner, .. } if to_erase && owner != node => None,
             DriveContent::Foreign { signature } => Some(SkipCause::HoldsData {
                 data: signature,
                 serial,
@@ -53,19 +53,19 @@ impl Expendable {
         };
         // A drive with two ports may be another host's.
         let cause = cause.or_else(|| {
-            let error = ensure_not_served(&vacant.disks[index].file, Lease::TAKEOVER_WAIT).err()?;
+            let error = ensure_not_served(&unused.disks[index].file, Lease::TAKEOVER_WAIT).err()?;
             let cause = error.to_string();
             Some(SkipCause::Leased { cause })
         });
-        cause.map_or(Ok(Self { vacant, index }), |cause| {
-            Err(NvmeError::SkipCause { address, cause })
+        cause.map_or(Ok(Self { unused, index }), |cause| {
+            Err(NvmeError::Unusable { address, cause })
         })
     }
 
     /// Leaves it blank, with no signature or partition. Most of the old data is not overwritten.
     pub fn erase(&self) -> Result<(), NvmeError> {
-        let disk = &self.vacant.disks[self.index];
-        let size = self.vacant.controller.namespaces[self.index].size;
+        let disk = &self.unused.disks[self.index];
+        let size = self.unused.controller.namespaces[self.index].size;
         blank::erase_signatures(&disk.file, size)
             .and_then(|()| blank::make_blank(&disk.file, size, 0..0))
             .map_err(disk.failed("zeroing"))?;
@@ -79,9 +79,9 @@ impl Expendable {
 
     /// `None` if the blocks have 4 KiB and no metadata already.
     fn format_command(&self) -> Result<Option<Admin>, NvmeError> {
-        let Vacant {
+        let UnusedController {
             controller, disks, ..
-        } = &self.vacant;
+        } = &self.unused;
         let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
         if namespace.has_plain_4k_blocks() {
             return Ok(None);
@@ -103,11 +103,11 @@ impl Expendable {
         let Some(command) = self.format_command()? else {
             return Ok(());
         };
-        let Vacant {
+        let UnusedController {
             root,
             controller,
             disks,
-        } = self.vacant;
+        } = self.unused;
         let (disk, namespace) = (&disks[self.index], &controller.namespaces[self.index]);
         disk.send("Format NVM", command)?;
         drop(disks);
@@ -117,7 +117,7 @@ impl Expendable {
             "sys/class/block/{}/queue/logical_block_size",
             namespace.device.as_deref().unwrap_or_default()
         );
-        if wait_until(RESCAN_PATIENCE, || Ok(sys.value(&file)? == Some(4096)))? {
+        if wait_until(RESCAN_TIMEOUT, || Ok(sys.value(&file)? == Some(4096)))? {
             return Ok(());
         }
         Err(NvmeError::DisksLate {

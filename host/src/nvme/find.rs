@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use davit_api::PciAddress;
 
 use crate::drive::DriveError;
-use crate::inventory::{addresses, sighting};
+use crate::sysfs::{addresses, kernel_view};
 use crate::sysroot::Sysroot;
 
 #[derive(Clone, Debug)]
@@ -19,7 +19,7 @@ pub fn find(root: &Path, serial: &str, nsid: u32) -> Result<Location, DriveError
     let sys = Sysroot::open(root)?;
     let mut found = None;
     for address in addresses(&sys)? {
-        let seen = sighting(&sys, address)?;
+        let seen = kernel_view(&sys, address)?;
         if seen.serial.as_deref() != Some(serial) {
             continue;
         }

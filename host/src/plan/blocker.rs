@@ -6,7 +6,7 @@ use davit_api::host_plan::{DriveName, Driver, SkipCause, Skipped};
 use davit_api::{Code, CpuSet, PciAddress};
 use davit_hugepages::PageSize;
 
-use super::DriverObstacle;
+use super::DriverConflict;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blocker {
@@ -18,22 +18,22 @@ pub enum Blocker {
         max: u32,
     },
 
-    #[error("a node needs a drive, and the spec chooses none{}", passed_over(.skipped))]
+    #[error("a node needs a drive, and the spec chooses none{}", list_skipped(.skipped))]
     NoDrives { skipped: Vec<Skipped> },
     #[error("this host shows no PCIe NVMe drive with {0}; `davit inventory` lists those it has")]
     DriveNotFound(DriveName),
     #[error("the drive at {address} cannot be used: {cause}")]
-    DriveUnfit {
+    DriveUnusable {
         address: PciAddress,
         cause: SkipCause,
     },
     #[error("{} is on the controller at {address}, which the spec chooses too; choose it one way", path.display())]
     DriveChosenTwice { address: PciAddress, path: PathBuf },
-    #[error("the drive at {address} cannot use {driver}: {obstacle}")]
+    #[error("the drive at {address} cannot use {driver}: {conflict}")]
     DriverUnusable {
         address: PciAddress,
         driver: Driver,
-        obstacle: DriverObstacle,
+        conflict: DriverConflict,
     },
     #[error(
         "the node's only drive would hold the journal; it needs a data drive beside the one that enableJournalDevice takes"
@@ -90,7 +90,7 @@ impl Blocker {
             | CpuCountMismatch { .. }
             | MemoryBelowNeed { .. } => Code::InvalidField,
             DriveNotFound(_) | DriverUnusable { .. } => Code::DriveUnusable,
-            DriveUnfit { cause, .. } => cause.code(),
+            DriveUnusable { cause, .. } => cause.code(),
             DriveChosenTwice { .. } => Code::DuplicateDrive,
             NoSuchSocket(_) | CpusNotAllowed { .. } | TooFewCpus { .. } | CpuTooOld(_) => {
                 Code::CpuUnavailable
@@ -103,7 +103,7 @@ impl Blocker {
     }
 }
 
-fn passed_over(skipped: &[Skipped]) -> String {
+fn list_skipped(skipped: &[Skipped]) -> String {
     skipped
         .iter()
         .map(|drive| format!("; {}: {}", drive.address, drive.cause))

@@ -6,66 +6,67 @@ use std::collections::{BTreeMap, BTreeSet};
 use davit_api::CpuSet;
 use davit_api::inventory::{Inventory, NumaNode};
 
-use super::{Blocker, Draft, Given};
+use super::{Blocker, Inputs, PlanBuilder};
 
-pub(super) fn choose(given: Given, draft: &mut Draft) {
-    let Given { host, request, .. } = given;
+pub(super) fn choose(inputs: Inputs, builder: &mut PlanBuilder) {
+    let Inputs { host, request, .. } = inputs;
     if !host.cpus.missing_flags.is_empty() {
-        draft.block(Blocker::CpuTooOld(host.cpus.missing_flags.clone()));
+        builder.block(Blocker::CpuTooOld(host.cpus.missing_flags.clone()));
     }
-    for &socket in &request.sockets_to_use {
+    for socket in request.sockets() {
         if host
             .numa_node(socket)
             .is_none_or(|node| node.cpus.is_empty())
         {
-            draft.block(Blocker::NoSuchSocket(socket));
+            builder.block(Blocker::NoSuchSocket(socket));
         }
     }
-    let cpus = match &request.cpus {
-        Some(cpus) => as_given(given, cpus, draft),
-        None => pick(given, draft),
+    let cpus = match &request.spec.cpus {
+        Some(cpus) => as_listed(inputs, cpus, builder),
+        None => pick(inputs, builder),
     };
-    for (node, plan) in given.others() {
+    for (node, plan) in inputs.others() {
         let shared = cpus.filter(|cpu| plan.cpus.contains(&cpu));
         if !shared.is_empty() {
-            draft.explain(format!("It shares CPUs {shared} with node {node}."));
+            builder.explain(format!("It shares CPUs {shared} with node {node}."));
         }
     }
-    draft.plan.cpus = cpus.iter().collect();
+    builder.plan.cpus = cpus.iter().collect();
 }
 
-fn as_given(given: Given, cpus: &CpuSet, draft: &mut Draft) -> CpuSet {
-    let allowed = &given.host.cpus.allowed;
+fn as_listed(inputs: Inputs, cpus: &CpuSet, builder: &mut PlanBuilder) -> CpuSet {
+    let allowed = &inputs.host.cpus.allowed;
     let outside = cpus.filter(|cpu| !allowed.contains(cpu));
     if !outside.is_empty() {
-        draft.block(Blocker::CpusNotAllowed {
+        builder.block(Blocker::CpusNotAllowed {
             cpus: outside,
             allowed: allowed.clone(),
         });
     }
-    draft.explain(format!("The spec lists CPUs {cpus}."));
+    builder.explain(format!("The spec lists CPUs {cpus}."));
     cpus.clone()
 }
 
-fn pick(given: Given, draft: &mut Draft) -> CpuSet {
-    let Given { host, request, .. } = given;
+fn pick(inputs: Inputs, builder: &mut PlanBuilder) -> CpuSet {
+    let Inputs { host, request, .. } = inputs;
     let wanted = request.reactors() as usize;
-    let own: CpuSet = given
+    let own: CpuSet = inputs
         .own()
         .iter()
         .flat_map(|plan| &plan.cpus)
         .copied()
         .collect();
     let reserved = request
+        .spec
         .reserved_system_cpu
         .as_ref()
         .filter(|cpus| !cpus.is_empty());
     let users = |cpu| {
-        given
+        inputs
             .others()
             .filter(move |(_, plan)| plan.cpus.contains(&cpu))
     };
-    let sockets = &request.sockets_to_use;
+    let sockets = request.sockets();
     let eligible = host.cpus.allowed.filter(|cpu| {
         let on_socket = sockets.is_empty()
             || numa_node_of(host, cpu).is_some_and(|node| sockets.contains(&node.id));
@@ -75,7 +76,7 @@ fn pick(given: Given, draft: &mut Draft) -> CpuSet {
             && reserved.is_none_or(|reserved| !reserved.contains(cpu))
     });
     if own.len() == wanted && own.iter().all(|cpu| eligible.contains(cpu)) {
-        draft.explain(format!("The node keeps CPUs {own}."));
+        builder.explain(format!("The node keeps CPUs {own}."));
         return own;
     }
 
@@ -85,7 +86,7 @@ fn pick(given: Given, draft: &mut Draft) -> CpuSet {
         .unwrap_or_default();
     let unclaimed = eligible.filter(|cpu| users(cpu).next().is_none());
     let mut free = unclaimed.filter(|cpu| !system.contains(cpu));
-    let only_paths = !request.paths.is_empty() && draft.plan.held().next().is_none();
+    let only_paths = !request.paths.is_empty() && builder.plan.held().next().is_none();
     if free.len() < wanted && only_paths {
         // Nodes without PCIe drives are not built for speed, so they may crowd together.
         let shareable =
@@ -93,33 +94,33 @@ fn pick(given: Given, draft: &mut Draft) -> CpuSet {
         let mut ranked: Vec<_> = shareable.iter().collect();
         ranked.sort_by_key(|&cpu| (users(cpu).count(), system.contains(cpu), Reverse(cpu)));
         if let Some(cpus) = ranked.get(..wanted) {
-            draft
+            builder
                 .explain("No core is to spare, so the node shares the system's or another node's.");
             return cpus.iter().copied().collect();
         }
     }
     if free.is_empty() && wanted == 1 && !unclaimed.is_empty() {
-        draft.explain("No core is to spare, so the node shares the system's.");
+        builder.explain("No core is to spare, so the node shares the system's.");
         free = unclaimed;
     } else {
-        draft.explain(format!("The system keeps CPUs {system}."));
+        builder.explain(format!("The system keeps CPUs {system}."));
     }
     if free.len() < wanted {
-        draft.block(Blocker::TooFewCpus {
+        builder.block(Blocker::TooFewCpus {
             wanted,
             free: free.len(),
             system,
         });
         return free;
     }
-    if !request.enable_cpu_topology {
-        draft.explain("enableCpuTopology is off, so the node takes the lowest free CPUs.");
+    if !request.spec.enable_cpu_topology {
+        builder.explain("enableCpuTopology is off, so the node takes the lowest free CPUs.");
         return free.iter().take(wanted).collect();
     }
 
-    let home = home(given, draft);
+    let home = home(inputs, builder);
     let cpus = nearest(host, home, &free, wanted);
-    draft.explain(match home {
+    builder.explain(match home {
         Some(home) => format!(
             "CPUs {cpus} are the free ones nearest to NUMA node {}, where its devices are.",
             home.id
@@ -134,9 +135,12 @@ pub(super) fn numa_node_of(host: &Inventory, cpu: u32) -> Option<&NumaNode> {
 }
 
 /// The NUMA node with the most of the node's drives, or else that of its data interface.
-fn home<'a>(Given { host, request, .. }: Given<'a>, draft: &Draft) -> Option<&'a NumaNode> {
+fn home<'a>(
+    Inputs { host, request, .. }: Inputs<'a>,
+    builder: &PlanBuilder,
+) -> Option<&'a NumaNode> {
     let mut weights = BTreeMap::<u32, (usize, u64)>::new();
-    for drive in draft.plan.held() {
+    for drive in builder.plan.held() {
         if let Some(id) = drive.numa_node {
             let (count, bytes) = weights.entry(id).or_default();
             (*count, *bytes) = (*count + 1, bytes.saturating_add(drive.size));
@@ -148,11 +152,15 @@ fn home<'a>(Given { host, request, .. }: Given<'a>, draft: &Draft) -> Option<&'a
         .map(|(id, _)| id);
     let mut data = host.interfaces.iter().filter(|nic| {
         request
-            .data_ifnames
+            .spec
+            .data_ifname
             .iter()
             .any(|name| name.trim() == nic.name)
     });
-    host.numa_node(by_drives.or_else(|| data.find_map(|nic| nic.numa_node))?)
+    let by_interface = data
+        .find_map(|nic| nic.numa_node)
+        .filter(|_| !request.skip_interfaces);
+    host.numa_node(by_drives.or(by_interface)?)
 }
 
 /// Takes the nearest CPUs, and among those the ones on idle cores first.

@@ -4,13 +4,13 @@ use davit_api::DmaAddressing;
 use davit_api::host_plan::{DriveAction, Driver};
 use davit_api::inventory::{Controller, GroupMember, Passthrough};
 
-use super::{Blocker, Draft, Given};
+use super::{Blocker, Inputs, PlanBuilder};
 
 /// An IOMMU must be this wide to map every virtual address.
 const VIRTUAL_ADDRESS_BITS: u32 = 48;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DriverObstacle {
+pub enum DriverConflict {
     #[error("the kernel lacks that module")]
     NotInstalled,
     #[error("no IOMMU serves it")]
@@ -36,66 +36,71 @@ fn addressing(host: Passthrough, controller: &Controller, driver: Driver) -> Opt
     }
 }
 
-pub(crate) fn obstacle(
+pub(crate) fn conflict(
     host: Passthrough,
     controller: &Controller,
     driver: Driver,
     hugepages: bool,
-) -> Option<DriverObstacle> {
+) -> Option<DriverConflict> {
     let physical = addressing(host, controller, driver) == Some(DmaAddressing::Physical);
     match (driver, &controller.iommu_group) {
         (Driver::Kernel, _) => None,
-        _ if controller.behind_vmd => Some(DriverObstacle::BehindVmd),
-        (Driver::VfioPci, None) if !host.vfio_no_iommu_mode => Some(DriverObstacle::NoIommu),
-        (Driver::VfioPci, _) if !host.vfio_pci => Some(DriverObstacle::NotInstalled),
-        (Driver::VfioPci, Some(group)) if !group.obstacles.is_empty() => group
-            .obstacles
+        _ if controller.behind_vmd => Some(DriverConflict::BehindVmd),
+        (Driver::VfioPci, None) if !host.vfio_no_iommu_mode => Some(DriverConflict::NoIommu),
+        (Driver::VfioPci, _) if !host.vfio_pci => Some(DriverConflict::NotInstalled),
+        (Driver::VfioPci, Some(group)) if !group.conflicts.is_empty() => group
+            .conflicts
             .first()
             .cloned()
-            .map(DriverObstacle::SharedGroup),
+            .map(DriverConflict::SharedGroup),
         (Driver::UioPciGeneric, Some(group)) if group.translating => {
-            Some(DriverObstacle::TranslatingIommu)
+            Some(DriverConflict::TranslatingIommu)
         }
-        (Driver::UioPciGeneric, _) if !host.uio_pci_generic => Some(DriverObstacle::NotInstalled),
-        _ => (physical && !hugepages).then_some(DriverObstacle::NeedsHugepages),
+        (Driver::UioPciGeneric, _) if !host.uio_pci_generic => Some(DriverConflict::NotInstalled),
+        _ => (physical && !hugepages).then_some(DriverConflict::NeedsHugepages),
     }
 }
 
-pub(super) fn choose(given: Given, hugepages: bool, draft: &mut Draft) {
-    let host = given.host.passthrough;
+pub(super) fn choose(inputs: Inputs, hugepages: bool, builder: &mut PlanBuilder) {
+    let host = inputs.host.passthrough;
     // A missing drive must be able to return without a restart.
-    if draft
+    if builder
         .plan
         .missing
         .iter()
         .any(|drive| drive.driver != Driver::Kernel)
     {
-        draft.plan.dma = given.own().and_then(|own| own.dma);
+        builder.plan.dma = inputs.own().and_then(|own| own.dma);
     }
-    let mut drives = std::mem::take(&mut draft.plan.drives);
+    let mut drives = std::mem::take(&mut builder.plan.drives);
     for drive in &mut drives {
-        let Some(controller) = given.host.controller(drive.address) else {
+        let Some(controller) = inputs.host.controller(drive.address) else {
             continue;
         };
         let address = drive.address;
         // A drive is not moved to a better driver under a node that is using it.
         let in_service = controller.bound_for.is_some()
             || (drive.action, drive.driver) == (DriveAction::Keep, Driver::Kernel);
-        drive.driver = match given.request.driver.or(in_service.then_some(drive.driver)) {
+        drive.driver = match inputs
+            .request
+            .spec
+            .driver
+            .or(in_service.then_some(drive.driver))
+        {
             Some(driver) => {
-                if let Some(obstacle) = obstacle(host, controller, driver, hugepages) {
-                    draft.block(Blocker::DriverUnusable {
+                if let Some(conflict) = conflict(host, controller, driver, hugepages) {
+                    builder.block(Blocker::DriverUnusable {
                         address,
                         driver,
-                        obstacle,
+                        conflict,
                     });
                 }
                 driver
             }
-            None => best(host, controller, hugepages, draft),
+            None => best(host, controller, hugepages, builder),
         };
         let dma = addressing(host, controller, drive.driver);
-        draft.explain(match (drive.driver, &controller.iommu_group) {
+        builder.explain(match (drive.driver, &controller.iommu_group) {
             (Driver::Kernel, _) => format!("{address} stays with the kernel, which does its I/O."),
             (Driver::VfioPci, Some(_)) => {
                 format!("{address} uses vfio-pci, and the IOMMU confines its DMA.")
@@ -105,24 +110,29 @@ pub(super) fn choose(given: Given, hugepages: bool, draft: &mut Draft) {
             }
         });
         // One process has one way of addressing, and physical addresses suit every driver.
-        if dma.is_some() && draft.plan.dma != Some(DmaAddressing::Physical) {
-            draft.plan.dma = dma;
+        if dma.is_some() && builder.plan.dma != Some(DmaAddressing::Physical) {
+            builder.plan.dma = dma;
         }
     }
-    draft.plan.drives = drives;
+    builder.plan.drives = drives;
 }
 
-fn best(host: Passthrough, controller: &Controller, hugepages: bool, draft: &mut Draft) -> Driver {
+fn best(
+    host: Passthrough,
+    controller: &Controller,
+    hugepages: bool,
+    builder: &mut PlanBuilder,
+) -> Driver {
     // vfio without an IOMMU taints the kernel, so only a spec that forces vfio-pci gets it.
     let host = Passthrough {
         vfio_no_iommu_mode: false,
         ..host
     };
     for driver in [Driver::VfioPci, Driver::UioPciGeneric] {
-        match obstacle(host, controller, driver, hugepages) {
+        match conflict(host, controller, driver, hugepages) {
             None => return driver,
-            Some(obstacle) => draft.explain(format!(
-                "{} cannot use {driver}: {obstacle}.",
+            Some(conflict) => builder.explain(format!(
+                "{} cannot use {driver}: {conflict}.",
                 controller.address
             )),
         }

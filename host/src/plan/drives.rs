@@ -7,7 +7,7 @@ use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 use davit_format::{MAX_DRIVE_SIZE, MIN_DRIVE_SIZE};
 
 use super::occupancy::{ambiguous, others_data, owner, serves, unavailable};
-use super::{Blocker, Draft, Given};
+use super::{Blocker, Inputs, PlanBuilder, drive_names};
 
 /// A namespace, or a controller that shows none.
 #[derive(Clone, Copy)]
@@ -60,27 +60,27 @@ fn candidates(host: &Inventory) -> Vec<Candidate<'_>> {
     all
 }
 
-pub(super) fn select(given: Given, draft: &mut Draft) {
-    let all = candidates(given.host);
-    let held: Vec<_> = given.own().iter().flat_map(|plan| plan.held()).collect();
+pub(super) fn select(inputs: Inputs, builder: &mut PlanBuilder) {
+    let all = candidates(inputs.host);
+    let held: Vec<_> = inputs.own().iter().flat_map(|plan| plan.held()).collect();
     for drive in &held {
-        keep(given, &all, drive, draft);
+        keep(inputs, &all, drive, builder);
     }
 
-    if given.request.same_drives {
+    if inputs.request.same_drives {
         return;
     }
 
     // A name that chose a drive once is spent: after a reboot it may point at a stranger.
-    let mut names = given.request.selector.names();
-    let by_name = !names.is_empty() || !given.request.selector.has_filter();
+    let mut names = drive_names(&inputs.request.spec);
+    let by_name = !names.is_empty() || !inputs.request.has_filter();
     names.retain(|name| !held.iter().any(|drive| drive.named_as.contains(name)));
-    let blockers_before = draft.blockers.len();
+    let blockers_before = builder.blockers.len();
     for name in names
         .iter()
         .filter(|name| !all.iter().any(|candidate| candidate.answers_to(name)))
     {
-        draft.block(Blocker::DriveNotFound(name.clone()));
+        builder.block(Blocker::DriveNotFound(name.clone()));
     }
 
     for &candidate in &all {
@@ -89,47 +89,51 @@ pub(super) fn select(given: Given, draft: &mut Draft) {
             .filter(|name| candidate.answers_to(name))
             .cloned()
             .collect();
-        let mut kept = draft.plan.drives.iter_mut().chain(&mut draft.plan.missing);
+        let mut kept = builder
+            .plan
+            .drives
+            .iter_mut()
+            .chain(&mut builder.plan.missing);
         if let Some(drive) =
             kept.find(|drive| drive.action == DriveAction::Keep && candidate.is(drive))
         {
             drive.named_as.extend(named_as);
             continue;
         }
-        let passed_over = (by_name && named_as.is_empty())
+        let skip_cause = (by_name && named_as.is_empty())
             .then_some(SkipCause::NotNamed)
-            .or_else(|| filtered_out(given, candidate))
-            .or_else(|| dealt_elsewhere(given, &all, candidate.controller));
-        if let Some(cause) = passed_over {
-            draft.plan.skipped.push(candidate.skipped(cause));
+            .or_else(|| filtered_out(inputs, candidate))
+            .or_else(|| assigned_to_other_node(inputs, &all, candidate.controller));
+        if let Some(cause) = skip_cause {
+            builder.plan.skipped.push(candidate.skipped(cause));
             continue;
         }
-        match take(given, candidate, named_as) {
+        match take(inputs, candidate, named_as) {
             Ok(drive) => {
-                refuse_second_route(given, candidate.controller, draft);
-                draft.plan.drives.push(drive);
+                refuse_duplicate_path(inputs, candidate.controller, builder);
+                builder.plan.drives.push(drive);
             }
-            Err(cause) if by_name => draft.block(Blocker::DriveUnfit {
+            Err(cause) if by_name => builder.block(Blocker::DriveUnusable {
                 address: candidate.controller.address,
                 cause,
             }),
-            Err(cause) => draft.plan.skipped.push(candidate.skipped(cause)),
+            Err(cause) => builder.plan.skipped.push(candidate.skipped(cause)),
         }
     }
 
     if by_name {
-        let_unnamed_go(&given.request.selector.names(), draft);
+        drop_unnamed(&drive_names(&inputs.request.spec), builder);
     }
-    let none = draft.plan.held().next().is_none() && given.request.paths.is_empty();
-    if none && draft.blockers.len() == blockers_before {
-        draft.block(Blocker::NoDrives {
-            skipped: draft.plan.skipped.clone(),
+    let none = builder.plan.held().next().is_none() && inputs.request.paths.is_empty();
+    if none && builder.blockers.len() == blockers_before {
+        builder.block(Blocker::NoDrives {
+            skipped: builder.plan.skipped.clone(),
         });
     }
 }
 
-fn let_unnamed_go(names: &[DriveName], draft: &mut Draft) {
-    for drives in [&mut draft.plan.drives, &mut draft.plan.missing] {
+fn drop_unnamed(names: &[DriveName], builder: &mut PlanBuilder) {
+    for drives in [&mut builder.plan.drives, &mut builder.plan.missing] {
         drives.retain_mut(|drive| {
             drive.named_as.retain(|name| names.contains(name));
             !drive.named_as.is_empty()
@@ -138,7 +142,7 @@ fn let_unnamed_go(names: &[DriveName], draft: &mut Draft) {
 }
 
 /// Finds a drive of the node wherever it is now. The node does without one that it cannot have.
-fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft) {
+fn keep(inputs: Inputs, all: &[Candidate], drive: &PlannedDrive, builder: &mut PlanBuilder) {
     let kept = PlannedDrive {
         action: DriveAction::Keep,
         format_4k: false,
@@ -148,8 +152,8 @@ fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft
     let Some((controller, namespace)) =
         found.and_then(|found| Some((found.controller, found.namespace?)))
     else {
-        draft.explain(format!("Drive {} is missing.", drive.serial));
-        return draft.plan.missing.push(kept);
+        builder.explain(format!("Drive {} is missing.", drive.serial));
+        return builder.plan.missing.push(kept);
     };
     let mut users = controller
         .namespaces
@@ -157,22 +161,22 @@ fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft
         .flat_map(|namespace| &namespace.users);
     let cause = if let Some(user) = users.next() {
         Some(SkipCause::InUse { user: user.clone() })
-    } else if ambiguous(given.host, controller) {
+    } else if ambiguous(inputs.host, controller) {
         Some(SkipCause::AmbiguousIdentity)
     } else {
-        others_data(given, namespace, false).map(|data| SkipCause::HoldsData {
+        others_data(inputs, namespace, false).map(|data| SkipCause::HoldsData {
             data,
             serial: drive.serial.clone(),
         })
     };
     if let Some(cause) = cause {
-        draft.explain(format!(
+        builder.explain(format!(
             "The node does without drive {}: {cause}.",
             drive.serial
         ));
-        return draft.plan.missing.push(kept);
+        return builder.plan.missing.push(kept);
     }
-    draft.plan.drives.push(PlannedDrive {
+    builder.plan.drives.push(PlannedDrive {
         address: controller.address,
         numa_node: controller.numa_node,
         wwid: namespace.wwid.clone(),
@@ -182,15 +186,15 @@ fn keep(given: Given, all: &[Candidate], drive: &PlannedDrive, draft: &mut Draft
 }
 
 fn filtered_out(
-    given: Given,
+    inputs: Inputs,
     Candidate {
         controller,
         namespace,
     }: Candidate,
 ) -> Option<SkipCause> {
-    let selector = &given.request.selector;
+    let spec = &inputs.request.spec;
     // A drive that was denied stays so at a new address.
-    let earlier = given
+    let earlier = inputs
         .own()
         .into_iter()
         .flat_map(|plan| &plan.skipped)
@@ -204,76 +208,80 @@ fn filtered_out(
         });
     if let Some(entry) = earlier
         .chain([controller.address])
-        .find(|entry| selector.pcie_deny_list.contains(entry))
+        .find(|entry| spec.pcie_deny_list.contains(entry))
     {
         return Some(SkipCause::Denied { entry });
     }
     // A controller that shows nothing is never taken, and `take` names the better cause.
     let shows_nothing = namespace.is_none() && controller.model.is_none();
     let model = controller.model.as_deref().unwrap_or_default();
-    if let Some(wanted) = selector.model().filter(|_| !shows_nothing)
+    if let Some(wanted) = inputs.request.model().filter(|_| !shows_nothing)
         && !wanted.eq_ignore_ascii_case(model)
     {
         return Some(SkipCause::OtherModel {
             model: model.to_owned(),
         });
     }
-    if let Some((range, namespace)) = selector.drive_size_range.zip(namespace)
+    if let Some((range, namespace)) = spec.drive_size_range.zip(namespace)
         && !range.contains(namespace.size)
     {
         return Some(SkipCause::OutsideSizeRange {
             size: namespace.size,
         });
     }
-    let sockets = &given.request.sockets_to_use;
+    let sockets = inputs.request.sockets();
     let is_other = |socket: u32| !sockets.is_empty() && !sockets.contains(&socket);
     let Some(socket) = controller.numa_node else {
         // A host with one NUMA node often reports none for its drives.
-        let may_be_other = given.host.numa_nodes.iter().any(|node| is_other(node.id));
-        return (may_be_other && selector.names().is_empty()).then_some(SkipCause::UnknownSocket);
+        let may_be_other = inputs.host.numa_nodes.iter().any(|node| is_other(node.id));
+        return (may_be_other && drive_names(spec).is_empty()).then_some(SkipCause::UnknownSocket);
     };
     is_other(socket).then_some(SkipCause::OtherSocket { socket })
 }
 
 /// Nodes that share one spec take its controllers in turn, in the order of their addresses.
-fn dealt_elsewhere(given: Given, all: &[Candidate], controller: &Controller) -> Option<SkipCause> {
-    let request = given.request;
-    let shares_spec = request.nodes_per_socket > 1
-        || (controller.numa_node.is_none() && !request.sockets_to_use.is_empty());
-    if let Some(node) = owner(given, controller).filter(|_| shares_spec) {
+fn assigned_to_other_node(
+    inputs: Inputs,
+    all: &[Candidate],
+    controller: &Controller,
+) -> Option<SkipCause> {
+    let request = inputs.request;
+    let shares_spec = request.spec.nodes_per_socket > 1
+        || (controller.numa_node.is_none() && !request.sockets().is_empty());
+    if let Some(node) = owner(inputs, controller).filter(|_| shares_spec) {
         return Some(SkipCause::OtherNode { node });
     }
-    if request.nodes_per_socket <= 1 {
+    if request.spec.nodes_per_socket <= 1 {
         return None;
     }
-    let names = request.selector.names();
+    let names = drive_names(&request.spec);
     // A drive that a node has taken may have lost its kernel name, but still counts.
     let is_named = |candidate: Candidate, name| {
-        let mut taken = given.applied.values().flat_map(|plan| &plan.drives);
+        let mut taken = inputs.applied.values().flat_map(|plan| &plan.drives);
         candidate.answers_to(name)
             || taken.any(|drive| candidate.is(drive) && drive.named_as.contains(name))
     };
     let mut earlier: Vec<_> = all
         .iter()
         .filter(|other| {
-            other.controller.address < controller.address && filtered_out(given, **other).is_none()
+            other.controller.address < controller.address && filtered_out(inputs, **other).is_none()
         })
         .filter(|other| names.is_empty() || names.iter().any(|name| is_named(**other, name)))
         .map(|other| other.controller.address)
         .collect();
     earlier.dedup();
-    let index = u32::try_from(earlier.len()).unwrap_or(0) % request.nodes_per_socket;
-    (index != request.node_index).then_some(SkipCause::OtherShare { index })
+    let index = u32::try_from(earlier.len()).unwrap_or(0) % request.spec.nodes_per_socket;
+    (index != request.spec.node_index).then_some(SkipCause::OtherShare { index })
 }
 
-fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft) {
-    for drive in given
+fn refuse_duplicate_path(inputs: Inputs, controller: &Controller, builder: &mut PlanBuilder) {
+    for drive in inputs
         .request
         .paths
         .iter()
         .filter(|drive| serves(controller, drive))
     {
-        draft.block(Blocker::DriveChosenTwice {
+        builder.block(Blocker::DriveChosenTwice {
             address: controller.address,
             path: drive.path.clone(),
         });
@@ -281,13 +289,13 @@ fn refuse_second_route(given: Given, controller: &Controller, draft: &mut Draft)
 }
 
 fn take(
-    given: Given,
+    inputs: Inputs,
     candidate: Candidate,
     named_as: Vec<DriveName>,
 ) -> Result<PlannedDrive, SkipCause> {
-    let Given { host, request, .. } = given;
+    let Inputs { host, request, .. } = inputs;
     let controller = candidate.controller;
-    if let Some(node) = owner(given, controller) {
+    if let Some(node) = owner(inputs, controller) {
         return Err(SkipCause::OtherNode { node });
     }
     unavailable(host, controller).map_or(Ok(()), Err)?;
@@ -305,11 +313,12 @@ fn take(
         });
     }
     let may_erase = request
+        .spec
         .erase_serials
         .iter()
-        .any(|wish| wish.trim() == serial);
+        .any(|listed| listed.trim() == serial);
     let (action, role) = match (
-        others_data(given, namespace, !named_as.is_empty() && !may_erase),
+        others_data(inputs, namespace, !named_as.is_empty() && !may_erase),
         &namespace.content,
     ) {
         (Some(_), _) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
@@ -332,15 +341,16 @@ fn take(
         (None, DriveContent::Davit { .. }) => (
             DriveAction::Adopt,
             DriveRole::DataAndJournal {
-                percent: request.journal_percent,
+                percent: request.spec.journal_manager.percent_per_device,
             },
         ),
         (None, _) => (DriveAction::Format, DriveRole::DataOnly),
     };
-    let format_4k =
-        request.force_format_4k && action != DriveAction::Adopt && !namespace.has_plain_4k_blocks();
+    let format_4k = request.spec.force_format_4k
+        && action != DriveAction::Adopt
+        && !namespace.has_plain_4k_blocks();
     // The kernel fills in a block's metadata by itself.
-    let kernel_copes = request.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
+    let kernel_copes = request.spec.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
     if !(format_4k || kernel_copes || namespace.has_usable_format()) {
         return Err(SkipCause::format_of(namespace));
     }

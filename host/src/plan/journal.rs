@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 
 use davit_api::host_plan::{DriveRole, HostPlan};
 
-use super::{Blocker, Draft, Given};
+use super::{Blocker, Inputs, PlanBuilder};
 
-pub(super) fn assign(given: Given, draft: &mut Draft) {
-    give_roles(given, draft);
-    if has_only_journals(&draft.plan) {
-        draft.block(Blocker::NoDataDrive);
+pub(super) fn assign(inputs: Inputs, builder: &mut PlanBuilder) {
+    give_roles(inputs, builder);
+    if has_only_journals(&builder.plan) {
+        builder.block(Blocker::NoDataDrive);
     }
 }
 
@@ -20,52 +20,52 @@ pub fn has_only_journals(plan: &HostPlan) -> bool {
     roles.peek().is_some() && roles.all(|role| role == DriveRole::JournalOnly)
 }
 
-fn give_roles(given: Given, draft: &mut Draft) {
-    let request = given.request;
-    let plan = &mut draft.plan;
+fn give_roles(inputs: Inputs, builder: &mut PlanBuilder) {
+    let request = inputs.request;
+    let plan = &mut builder.plan;
     plan.paths.clone_from(&request.paths);
     let paths = plan
         .paths
         .iter_mut()
         .map(|drive| (drive.action, drive.size, &mut drive.role));
     let pcie = plan.drives.iter_mut().chain(&mut plan.missing);
-    let (mut settled, mut new) = (Vec::new(), Vec::new());
+    let (mut existing, mut new) = (Vec::new(), Vec::new());
     for (action, size, role) in
         paths.chain(pcie.map(|drive| (drive.action, drive.size, &mut drive.role)))
     {
         if action.lays_out() {
             new.push((size, role));
         } else {
-            settled.push(*role);
+            existing.push(*role);
         }
     }
 
-    let drives = settled.len() + new.len();
-    if request.enable_journal_device {
+    let drives = existing.len() + new.len();
+    if request.spec.enable_journal_device {
         let smallest = new.into_iter().min_by_key(|(size, _)| *size);
-        if let Some((size, role)) = smallest.filter(|_| !settled.contains(&DriveRole::JournalOnly))
+        if let Some((size, role)) = smallest.filter(|_| !existing.contains(&DriveRole::JournalOnly))
         {
             *role = DriveRole::JournalOnly;
-            draft.explain(format!(
+            builder.explain(format!(
                 "The smallest new drive, of {size} bytes, holds only the journal."
             ));
         }
         return;
     }
-    let journals = settled
+    let journals = existing
         .iter()
         .filter(|role| **role != DriveRole::DataOnly)
         .count();
-    let wanted = (request.journal_count as usize)
+    let wanted = (request.spec.journal_manager.count as usize)
         .saturating_sub(journals)
         .min(new.len());
     new.sort_by_key(|(size, _)| Reverse(*size));
     for (_, role) in new.into_iter().take(wanted) {
         *role = DriveRole::DataAndJournal {
-            percent: request.journal_percent,
+            percent: request.spec.journal_manager.percent_per_device,
         };
     }
-    draft.explain(format!(
+    builder.explain(format!(
         "The journal is on {} of {drives} drives.",
         journals + wanted
     ));

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use davit_api::Hugepages;
 use davit_api::host_plan::{HostPlan, PlannedPages};
 use davit_api::inventory::{Inventory, NumaNode};
 use davit_hugepages::{PageSize, Workload};
 
 use super::cpus::numa_node_of;
-use super::{Blocker, Draft, Given, Hugepages};
+use super::{Blocker, Inputs, PlanBuilder};
 
 /// Left to the system on each NUMA node.
 const HEADROOM: u64 = 128 << 20;
@@ -15,7 +16,10 @@ const HEADROOM: u64 = 128 << 20;
 const DRIVE_STEP: u32 = 8;
 
 /// The size of the pages that the node could have.
-pub(super) fn page_size(Given { host, request, .. }: Given, draft: &mut Draft) -> Option<PageSize> {
+pub(super) fn page_size(
+    Inputs { host, request, .. }: Inputs,
+    builder: &mut PlanBuilder,
+) -> Option<PageSize> {
     let offered = |size: PageSize| {
         host.numa_nodes
             .iter()
@@ -26,64 +30,69 @@ pub(super) fn page_size(Given { host, request, .. }: Given, draft: &mut Draft) -
             .iter()
             .any(|limit| limit.page_size == size.bytes() && limit.bytes == 0)
     };
-    match request.hugepages {
-        Hugepages::Off => None,
-        Hugepages::Auto => PageSize::ALL
-            .into_iter()
-            .find(|size| offered(*size) && !forbidden(*size)),
-        Hugepages::Of(size) if offered(size) => Some(size),
-        Hugepages::Of(size) => {
-            draft.block(Blocker::PageSizeUnsupported(size));
-            None
+    let size = match request.spec.hugepages {
+        Hugepages::Off => return None,
+        Hugepages::Auto => {
+            let mut sizes = PageSize::ALL.into_iter();
+            return sizes.find(|size| offered(*size) && !forbidden(*size));
         }
+        Hugepages::TwoMiB => PageSize::TwoMib,
+        Hugepages::OneGiB => PageSize::OneGib,
+    };
+    if !offered(size) {
+        builder.block(Blocker::PageSizeUnsupported(size));
+        return None;
     }
+    Some(size)
 }
 
-pub(super) fn size(given: Given, page_size: Option<PageSize>, draft: &mut Draft) {
-    let bytes = wanted_bytes(given, draft);
-    let needless = given.request.hugepages == Hugepages::Auto && draft.plan.dma.is_none();
+pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut PlanBuilder) {
+    let bytes = wanted_bytes(inputs, builder);
+    let needless = inputs.request.spec.hugepages == Hugepages::Auto && builder.plan.dma.is_none();
     match page_size.filter(|_| !needless) {
         Some(size) => {
-            draft.plan.hugepages =
-                spread(given.host, &draft.plan.cpus, size, size.pages_for(bytes));
-            draft.plan.memory = size.pages_for(bytes).saturating_mul(size.bytes());
-            draft.explain(format!("Its memory is {size} hugepages, beside its CPUs."));
-            check_pools(given, draft);
-            check_cgroup(given, size, draft);
+            builder.plan.hugepages =
+                spread(inputs.host, &builder.plan.cpus, size, size.pages_for(bytes));
+            builder.plan.memory = size.pages_for(bytes).saturating_mul(size.bytes());
+            builder.explain(format!("Its memory is {size} hugepages, beside its CPUs."));
+            check_pools(inputs, builder);
+            check_cgroup(inputs, size, builder);
         }
         None => {
             let step = PageSize::TwoMib;
-            draft.plan.memory = step.pages_for(bytes).saturating_mul(step.bytes());
-            draft.explain(if needless {
+            builder.plan.memory = step.pages_for(bytes).saturating_mul(step.bytes());
+            builder.explain(if needless {
                 "It runs on ordinary memory, since no drive leaves the kernel."
             } else {
                 "It runs on ordinary memory, since hugepages are off."
             });
         }
     }
-    check_host(given, draft);
+    check_host(inputs, builder);
 }
 
-fn wanted_bytes(Given { request, .. }: Given, draft: &mut Draft) -> u64 {
-    let plan = &draft.plan;
+fn wanted_bytes(Inputs { request, .. }: Inputs, builder: &mut PlanBuilder) -> u64 {
+    let plan = &builder.plan;
     let drives = u32::try_from(plan.drives.len() + plan.missing.len() + plan.paths.len())
         .unwrap_or(u32::MAX);
-    let (reactors, volumes) = (request.reactors(), request.max_subsystem_count);
+    let (reactors, volumes) = (request.reactors(), request.spec.max_subsystem_count);
+    let more_paths = request.spec.data_ifname.len().saturating_sub(1);
     let needed = Workload {
         reactors,
         volumes,
-        more_paths: request.more_paths,
+        more_paths: u32::try_from(more_paths).unwrap_or(u32::MAX),
         drives: drives.div_ceil(DRIVE_STEP).saturating_mul(DRIVE_STEP),
     }
     .bytes();
-    draft.explain(format!(
+    builder.explain(format!(
         "It needs {} MiB (reactors: {reactors}, volumes: {volumes}, drives: {drives}).",
         needed >> 20
     ));
-    let floor = request.max_huge_pages_size.unwrap_or(0);
-    let bytes = request.spdk_system_memory.unwrap_or(needed).max(floor);
+    let floor = request.spec.max_huge_pages_size.map_or(0, |size| size.0);
+    let given = request.spec.spdk_system_memory.map(|size| size.0);
+    let bytes = given.unwrap_or(needed).max(floor);
     if bytes < needed {
-        draft.block(Blocker::MemoryBelowNeed {
+        builder.block(Blocker::MemoryBelowNeed {
             given: bytes,
             needed,
         });
@@ -93,7 +102,7 @@ fn wanted_bytes(Given { request, .. }: Given, draft: &mut Draft) -> u64 {
         } else {
             "spdkSystemMemory"
         };
-        draft.explain(format!("{field} raises that to {} MiB.", bytes >> 20));
+        builder.explain(format!("{field} raises that to {} MiB.", bytes >> 20));
     }
     bytes
 }
@@ -135,22 +144,22 @@ fn hugepage_bytes(plan: &HostPlan, counts: impl Fn(&PlannedPages) -> bool) -> u6
     })
 }
 
-fn check_pools(given: Given, draft: &mut Draft) {
-    for share in draft.plan.hugepages.clone() {
-        let Some(node) = given.host.numa_node(share.numa_node) else {
+fn check_pools(inputs: Inputs, builder: &mut PlanBuilder) {
+    for share in builder.plan.hugepages.clone() {
+        let Some(node) = inputs.host.numa_node(share.numa_node) else {
             continue;
         };
         let here = |plan| hugepage_bytes(plan, |other| other.numa_node == node.id);
-        let promised: u64 = given.others().map(|(_, plan)| here(plan)).sum();
+        let promised: u64 = inputs.others().map(|(_, plan)| here(plan)).sum();
         let unused = node
             .pool(share.page_size)
             .map_or(0, |pool| pool.usable.saturating_mul(share.page_size));
         let obtainable =
-            unused + node.available_memory.saturating_sub(HEADROOM) + given.own().map_or(0, here);
+            unused + node.available_memory.saturating_sub(HEADROOM) + inputs.own().map_or(0, here);
         let available = obtainable.min(node.memory.saturating_sub(HEADROOM + promised));
         let needed = share.pages.saturating_mul(share.page_size);
         if needed > available {
-            draft.block(Blocker::TooLittleMemory {
+            builder.block(Blocker::TooLittleMemory {
                 numa_node: Some(node.id),
                 needed,
                 available,
@@ -159,36 +168,36 @@ fn check_pools(given: Given, draft: &mut Draft) {
     }
 }
 
-fn check_host(given: Given, draft: &mut Draft) {
-    let total: u64 = given
+fn check_host(inputs: Inputs, builder: &mut PlanBuilder) {
+    let total: u64 = inputs
         .host
         .numa_nodes
         .iter()
         .map(|node| node.memory.saturating_sub(HEADROOM))
         .sum();
-    let available = total.saturating_sub(given.others().map(|(_, plan)| plan.memory).sum());
-    let reported = draft
+    let available = total.saturating_sub(inputs.others().map(|(_, plan)| plan.memory).sum());
+    let reported = builder
         .blockers
         .iter()
         .any(|blocker| matches!(blocker, Blocker::TooLittleMemory { .. }));
-    if draft.plan.memory > available && !reported {
-        draft.block(Blocker::TooLittleMemory {
+    if builder.plan.memory > available && !reported {
+        builder.block(Blocker::TooLittleMemory {
             numa_node: None,
-            needed: draft.plan.memory,
+            needed: builder.plan.memory,
             available,
         });
     }
 }
 
-fn check_cgroup(given: Given, size: PageSize, draft: &mut Draft) {
+fn check_cgroup(inputs: Inputs, size: PageSize, builder: &mut PlanBuilder) {
     let same_size = |plan| hugepage_bytes(plan, |share| share.page_size == size.bytes());
-    let needed = draft
+    let needed = builder
         .plan
         .memory
-        .saturating_add(given.others().map(|(_, plan)| same_size(plan)).sum());
-    for limit in &given.host.hugepage_limits {
+        .saturating_add(inputs.others().map(|(_, plan)| same_size(plan)).sum());
+    for limit in &inputs.host.hugepage_limits {
         if limit.page_size == size.bytes() && limit.bytes < needed {
-            draft.block(Blocker::CgroupLimit {
+            builder.block(Blocker::CgroupLimit {
                 file: limit.file.clone(),
                 limit: limit.bytes,
                 needed,

@@ -4,18 +4,22 @@ use std::net::IpAddr;
 
 use davit_api::inventory::{Interface, Inventory};
 
-use super::{Blocker, Draft, Given};
+use super::{Blocker, Inputs, PlanBuilder};
 
-pub(super) fn resolve(Given { host, request, .. }: Given, draft: &mut Draft) {
-    for name in &request.data_ifnames {
-        let address = address_of(host, name, draft)
-            .filter(|address| !draft.plan.data_addresses.contains(address));
-        draft.plan.data_addresses.extend(address);
+pub(super) fn resolve(Inputs { host, request, .. }: Inputs, builder: &mut PlanBuilder) {
+    if request.skip_interfaces {
+        return;
     }
-    draft.plan.mgmt_address = request
+    for name in &request.spec.data_ifname {
+        let address = address_of(host, name, builder)
+            .filter(|address| !builder.plan.data_addresses.contains(address));
+        builder.plan.data_addresses.extend(address);
+    }
+    builder.plan.mgmt_address = request
+        .spec
         .mgmt_ifname
         .as_ref()
-        .and_then(|name| address_of(host, name, draft));
+        .and_then(|name| address_of(host, name, builder));
 }
 
 /// The address that a node listens on when it is given this interface.
@@ -26,7 +30,7 @@ pub fn address_on(interface: &Interface) -> Option<IpAddr> {
     addresses.filter(routable).min_by_key(IpAddr::is_ipv6)
 }
 
-fn address_of(host: &Inventory, name: &str, draft: &mut Draft) -> Option<IpAddr> {
+fn address_of(host: &Inventory, name: &str, builder: &mut PlanBuilder) -> Option<IpAddr> {
     let name = Some(name.trim()).filter(|name| !name.is_empty())?;
     let Some(interface) = host
         .interfaces
@@ -38,18 +42,18 @@ fn address_of(host: &Inventory, name: &str, draft: &mut Draft) -> Option<IpAddr>
             .iter()
             .map(|interface| interface.name.clone())
             .collect();
-        draft.block(Blocker::NoSuchInterface {
+        builder.block(Blocker::NoSuchInterface {
             name: name.to_owned(),
             known,
         });
         return None;
     };
     if !interface.up {
-        draft.explain(format!("The interface {name} is down."));
+        builder.explain(format!("The interface {name} is down."));
     }
     let address = address_on(interface);
     if address.is_none() && interface.addresses.is_some() {
-        draft.block(Blocker::NoAddress(name.to_owned()));
+        builder.block(Blocker::NoAddress(name.to_owned()));
     }
     address
 }

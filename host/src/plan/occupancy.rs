@@ -3,11 +3,11 @@
 use davit_api::host_plan::{Driver, PlannedPath, SkipCause};
 use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace};
 
-use super::Given;
+use super::Inputs;
 
 /// The other node that has any part of the controller.
-pub(super) fn owner(given: Given, controller: &Controller) -> Option<String> {
-    let planned = given.others().find(|(_, plan)| {
+pub(super) fn owner(inputs: Inputs, controller: &Controller) -> Option<String> {
+    let planned = inputs.others().find(|(_, plan)| {
         plan.drives
             .iter()
             .chain(&plan.missing)
@@ -78,8 +78,8 @@ pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<S
 }
 
 /// A new node adopts drives that bear its name, and with `any_name` those of any node.
-pub(super) fn others_data(given: Given, namespace: &Namespace, any_name: bool) -> Option<String> {
-    let request = given.request;
+pub(super) fn others_data(inputs: Inputs, namespace: &Namespace, any_name: bool) -> Option<String> {
+    let request = inputs.request;
     match &namespace.content {
         DriveContent::Foreign { signature } => Some(signature.clone()),
         DriveContent::Davit {

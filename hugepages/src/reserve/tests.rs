@@ -35,9 +35,9 @@ impl Host {
         assert_ne!(left, 0, "killed");
     }
 
-    fn with<T>(&self, work: impl FnOnce(&mut Books) -> T) -> T {
+    fn with<T>(&self, work: impl FnOnce(&mut LockedLedger) -> T) -> T {
         let path = self.folder.path().join("ledger");
-        work(&mut Books {
+        work(&mut LockedLedger {
             kernel: self,
             path: &path,
             ledger: Ledger::load(&path, "boot").unwrap(),
@@ -45,11 +45,11 @@ impl Host {
     }
 
     fn reserve(&self, owner: &str, pages: u64) -> Result<(), Error> {
-        self.with(|books| books.reserve(owner, &[Claim { pool: POOL, pages }]))
+        self.with(|locked| locked.reserve(owner, &[Claim { pool: POOL, pages }]))
     }
 
     fn release(&self, owner: &str) -> Vec<Claim> {
-        self.with(|books| books.release(owner)).unwrap()
+        self.with(|locked| locked.release(owner)).unwrap()
     }
 }
 
@@ -94,7 +94,7 @@ fn only_the_shortfall_is_added_and_only_that_is_released() {
 }
 
 #[test]
-fn a_shortfall_that_compacting_cannot_mend_is_undone() {
+fn a_shortfall_that_remains_after_compacting_is_undone() {
     let host = Host::new(0, 0, 85);
     host.reserve("a", 100).unwrap();
     let error = host.reserve("b", 100).unwrap_err();

@@ -49,8 +49,8 @@ impl Usage {
         }
         let named = Some(&mount.fs_type).filter(|name| !name.is_empty());
         let file_system = named.map(|name| name.parse()).transpose();
-        let file_system = file_system.map_err(|cure| {
-            Status::invalid_argument(format!("cannot serve {:?}; {cure}", mount.fs_type))
+        let file_system = file_system.map_err(|advice| {
+            Status::invalid_argument(format!("cannot serve {:?}; {advice}", mount.fs_type))
         })?;
         let options = mount.mount_flags.clone();
         Ok(Self {

@@ -8,7 +8,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 use tonic::Status;
 
-use crate::objects::{Objects, failure};
+use crate::objects::{Objects, kube_error};
 use crate::parameters::{Parameters, RESERVED};
 use crate::{DRIVER, Map};
 
@@ -29,7 +29,7 @@ impl Claim {
             .get_opt(name)
             .await;
         Ok(found
-            .map_err(failure)?
+            .map_err(kube_error)?
             .map(|object| Self { client, object }))
     }
 

@@ -57,7 +57,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn want_of_room_is_final_to_each_caller_and_growth_is_never_offline_only() {
+    fn lack_of_space_is_final_to_each_caller_and_growth_is_never_offline_only() {
         let codes = |reason| {
             let status = refusal((reason, ""));
             [for_snapshotter, for_resizer].map(|translate| translate(status.clone()).code())

@@ -5,20 +5,20 @@ use tonic::{Request, Response};
 use crate::wire::identity_server::Identity;
 use crate::wire::plugin_capability::Kind;
 use crate::wire::*;
-use crate::{Answer, DRIVER};
+use crate::{DRIVER, Reply};
 
 pub struct Service;
 
 #[tonic::async_trait]
 impl Identity for Service {
-    async fn get_plugin_info(&self, _: Request<Empty>) -> Answer<PluginInfo> {
+    async fn get_plugin_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
         Ok(Response::new(PluginInfo {
             name: DRIVER.to_owned(),
             vendor_version: env!("CARGO_PKG_VERSION").to_owned(),
         }))
     }
 
-    async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Answer<PluginCapabilities> {
+    async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Reply<PluginCapabilities> {
         let service =
             |kind: plugin_service::Kind| Kind::Service(PluginService { kind: kind.into() });
         let kinds = [
@@ -34,7 +34,7 @@ impl Identity for Service {
         Ok(Response::new(PluginCapabilities { capabilities }))
     }
 
-    async fn probe(&self, _: Request<Empty>) -> Answer<Empty> {
+    async fn probe(&self, _: Request<Empty>) -> Reply<Empty> {
         Ok(Response::new(Empty {}))
     }
 }

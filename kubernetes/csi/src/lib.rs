@@ -1,5 +1,9 @@
 //! The CSI driver. It keeps no state: its controller service writes Volume and Snapshot objects and
 //! waits for the controller, and its node service reads them and the kernel's tables.
+//!
+//! `identity`, `controller` and `node` are the three gRPC services, and `registration` announces the
+//! node service to kubelet. They read a call with `capability`, `parameters`, `claim` and
+//! `topology`, reach Kubernetes through `objects`, and choose gRPC codes with `codes`.
 
 #![forbid(unsafe_code)]
 
@@ -39,7 +43,7 @@ pub const DRIVER: &str = "csi.simplyblock.io";
 const HOST_NQN: &str = "hostNqn";
 
 type Map = BTreeMap<String, String>;
-type Answer<T> = Result<Response<T>, Status>;
+type Reply<T> = Result<Response<T>, Status>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -62,7 +66,7 @@ pub async fn serve_node(socket: &Path, name: &str, registry: Option<&Path>) -> R
     let service = node::Service::new(objects.clone(), name);
     let router = with_identity().add_service(NodeServer::new(service));
     let serving = serve(router, listen(socket)?);
-    tokio::spawn(node::mending::run(objects.clone(), name.to_owned()));
+    tokio::spawn(node::links::run(objects.clone(), name.to_owned()));
     match registry {
         None => serving.await,
         Some(registry) => tokio::select! {
@@ -73,7 +77,7 @@ pub async fn serve_node(socket: &Path, name: &str, registry: Option<&Path>) -> R
 }
 
 /// Tells kubelet that the node service is gone, and leaves nothing on the worker.
-pub fn withdraw(socket: &Path, registry: &Path) {
+pub fn deregister(socket: &Path, registry: &Path) {
     std::fs::remove_file(registration::socket_in(registry)).ok();
     std::fs::remove_file(socket).ok();
     socket.parent().map(std::fs::remove_dir);

@@ -56,7 +56,7 @@ async fn main() -> std::io::Result<ExitCode> {
         // Every call can be resumed, so none is waited for.
         _ = terminate.recv() => {
             if let Command::Node { socket, registration_dir: Some(registry), .. } = &command {
-                davit_csi::withdraw(socket, registry);
+                davit_csi::deregister(socket, registry);
             }
             std::process::exit(0)
         }

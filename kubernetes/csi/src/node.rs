@@ -1,6 +1,6 @@
 //! The node service.
 
-pub mod mending;
+pub mod links;
 mod publishing;
 mod secrets;
 mod staging;
@@ -14,7 +14,7 @@ use tonic::{Code, Request, Response, Status};
 use crate::objects::Objects;
 use crate::wire::node_server::Node;
 use crate::wire::*;
-use crate::{Answer, codes, required, topology};
+use crate::{Reply, codes, required, topology};
 
 pub struct Service {
     objects: Objects,
@@ -32,11 +32,11 @@ impl Service {
     }
 
     /// One call at a time works on a volume, and to its end even if kubelet has given up on it.
-    async fn alone<T: Send + 'static>(
+    async fn exclusively<T: Send + 'static>(
         &self,
         volume: String,
         work: impl Future<Output = Result<T, Status>> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> Reply<T> {
         required("volume_id", &volume)?;
         let busy = self.busy.clone();
         if !busy
@@ -61,7 +61,7 @@ impl Service {
 
 #[tonic::async_trait]
 impl Node for Service {
-    async fn node_get_capabilities(&self, _: Request<Empty>) -> Answer<NodeCapabilities> {
+    async fn node_get_capabilities(&self, _: Request<Empty>) -> Reply<NodeCapabilities> {
         use node_feature::Kind::*;
         let features = [
             StageUnstageVolume,
@@ -78,7 +78,7 @@ impl Node for Service {
         Ok(Response::new(NodeCapabilities { capabilities }))
     }
 
-    async fn node_get_info(&self, _: Request<Empty>) -> Answer<NodeInfo> {
+    async fn node_get_info(&self, _: Request<Empty>) -> Reply<NodeInfo> {
         let segments = topology::of_worker(&self.objects.worker(&self.name).await?);
         Ok(Response::new(NodeInfo {
             node_id: self.name.clone(),
@@ -86,49 +86,49 @@ impl Node for Service {
         }))
     }
 
-    async fn node_stage_volume(&self, call: Request<StageRequest>) -> Answer<Empty> {
+    async fn node_stage_volume(&self, call: Request<StageRequest>) -> Reply<Empty> {
         let call = call.into_inner();
         let (objects, worker) = (self.objects.clone(), self.name.clone());
-        self.alone(
+        self.exclusively(
             call.volume_id.clone(),
             staging::stage(objects, worker, call),
         )
         .await
     }
 
-    async fn node_unstage_volume(&self, call: Request<PathRequest>) -> Answer<Empty> {
+    async fn node_unstage_volume(&self, call: Request<PathRequest>) -> Reply<Empty> {
         let call = call.into_inner();
-        self.alone(call.volume_id.clone(), blocking(|| staging::unstage(call)))
+        self.exclusively(call.volume_id.clone(), blocking(|| staging::unstage(call)))
             .await
     }
 
-    async fn node_publish_volume(&self, call: Request<PublishRequest>) -> Answer<Empty> {
+    async fn node_publish_volume(&self, call: Request<PublishRequest>) -> Reply<Empty> {
         let call = call.into_inner();
-        self.alone(
+        self.exclusively(
             call.volume_id.clone(),
             blocking(|| publishing::publish(call)),
         )
         .await
     }
 
-    async fn node_unpublish_volume(&self, call: Request<PathRequest>) -> Answer<Empty> {
+    async fn node_unpublish_volume(&self, call: Request<PathRequest>) -> Reply<Empty> {
         let call = call.into_inner();
-        self.alone(
+        self.exclusively(
             call.volume_id.clone(),
             blocking(|| publishing::unpublish(call)),
         )
         .await
     }
 
-    async fn node_get_volume_stats(&self, call: Request<PathRequest>) -> Answer<VolumeStats> {
+    async fn node_get_volume_stats(&self, call: Request<PathRequest>) -> Reply<VolumeStats> {
         Ok(blocking(|| publishing::stats(call.into_inner()))
             .await?
             .into())
     }
 
-    async fn node_expand_volume(&self, call: Request<NodeExpandRequest>) -> Answer<NodeExpansion> {
+    async fn node_expand_volume(&self, call: Request<NodeExpandRequest>) -> Reply<NodeExpansion> {
         let call = call.into_inner();
-        self.alone(
+        self.exclusively(
             call.volume_id.clone(),
             blocking(|| publishing::expand(call).map_err(codes::for_node_expansion)),
         )
@@ -147,7 +147,7 @@ fn crashed(error: tokio::task::JoinError) -> Status {
 }
 
 /// After `Unavailable`, kubelet knows that a mount may be left, and unstages before it detaches.
-fn trouble(error: Error) -> Status {
+fn attach_error(error: Error) -> Status {
     let code = match error {
         Error::Connect(..) | Error::NoDevice | Error::Tool(..) | Error::Io(..) => Code::Unavailable,
         Error::Occupied(_) | Error::LostDevice(_) => Code::AlreadyExists,

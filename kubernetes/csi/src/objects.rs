@@ -3,7 +3,7 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use davit_resources::{CLAIMED, Snapshot, Volume, VolumeStatus};
+use davit_resources::{CLAIMED, Snapshot, Volume, VolumeStatus, not_ready};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams};
@@ -16,10 +16,11 @@ use serde_json::{Value, json};
 use tonic::{Code, Status};
 use uuid::Uuid;
 
+use crate::codes::refusal;
 use crate::id_of;
 
-const PATIENCE: Duration = Duration::from_secs(120);
-const LONGEST_NAME: usize = 128;
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(120);
+const MAX_NAME_LENGTH: usize = 128;
 
 pub trait Kind:
     Resource<DynamicType = (), Scope = NamespaceResourceScope>
@@ -32,13 +33,13 @@ pub trait Kind:
     + 'static
 {
     /// It is the copy of a replicated volume that no handle means.
-    fn stands_by(&self) -> bool {
+    fn is_standby_copy(&self) -> bool {
         false
     }
 }
 
 impl Kind for Volume {
-    fn stands_by(&self) -> bool {
+    fn is_standby_copy(&self) -> bool {
         self.is_standby()
     }
 }
@@ -58,7 +59,7 @@ impl Objects {
     }
 
     pub async fn worker(&self, name: &str) -> Result<Node, Status> {
-        let worker = self.workers().get_opt(name).await.map_err(failure)?;
+        let worker = self.workers().get_opt(name).await.map_err(kube_error)?;
         worker.ok_or_else(|| Status::not_found(format!("there is no worker {name}")))
     }
 
@@ -70,15 +71,18 @@ impl Objects {
     }
 
     pub async fn with_uuid<K: Kind>(&self, id: Uuid) -> Result<Option<K>, Status> {
-        let (standing_by, mut found): (Vec<K>, _) =
-            self.copies(id).await?.into_iter().partition(K::stands_by);
+        let (standbys, mut found): (Vec<K>, _) = self
+            .copies(id)
+            .await?
+            .into_iter()
+            .partition(K::is_standby_copy);
         if found.len() > 1 {
             return Err(Status::failed_precondition(format!(
                 "several objects have the UUID {id}"
             )));
         }
         let is_kept = |it: &K| it.meta().deletion_timestamp.is_none();
-        if found.is_empty() && standing_by.iter().any(is_kept) {
+        if found.is_empty() && standbys.iter().any(is_kept) {
             return Err(switching());
         }
         Ok(found.pop())
@@ -88,7 +92,7 @@ impl Objects {
     pub async fn copies<K: Kind>(&self, id: Uuid) -> Result<Vec<K>, Status> {
         let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
         let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
-        Ok(found.map_err(failure)?.items)
+        Ok(found.map_err(kube_error)?.items)
     }
 
     /// What `pick` makes of each object of a kind. It reads them by pages, since they may be many.
@@ -99,7 +103,7 @@ impl Objects {
         let api = Api::<K>::all(self.0.clone());
         let (mut page, mut picked) = (ListParams::default().limit(500), Vec::new());
         loop {
-            let list = api.list(&page).await.map_err(failure)?;
+            let list = api.list(&page).await.map_err(kube_error)?;
             picked.extend(list.items.into_iter().filter_map(&pick));
             page.continue_token = list.metadata.continue_.filter(|it| !it.is_empty());
             if page.continue_token.is_none() {
@@ -114,31 +118,33 @@ impl Objects {
     }
 
     /// Gives the one that exists, whatever its spec.
-    pub async fn create<K: Kind>(&self, wish: &K) -> Result<K, Status> {
-        let api = self.api(wish);
-        let object = match api.create(&PostParams::default(), wish).await {
-            Err(kube::Error::Api(status)) if status.code == 409 => api.get(&wish.name_any()).await,
+    pub async fn create<K: Kind>(&self, desired: &K) -> Result<K, Status> {
+        let api = self.api(desired);
+        let object = match api.create(&PostParams::default(), desired).await {
+            Err(kube::Error::Api(status)) if status.code == 409 => {
+                api.get(&desired.name_any()).await
+            }
             created => created,
         };
-        let object = object.map_err(failure)?;
+        let object = object.map_err(kube_error)?;
         if object.meta().deletion_timestamp.is_some() {
             return Err(Status::aborted(format!(
                 "{} is still being deleted",
-                wish.name_any()
+                desired.name_any()
             )));
         }
         Ok(object)
     }
 
     /// Merges what `change` makes of the newest copy, unless that is null.
-    pub async fn amend<K: Kind>(
+    pub async fn update<K: Kind>(
         &self,
         mut object: K,
         change: impl Fn(&K) -> Result<Value, Status>,
     ) -> Result<K, Status> {
         let (api, name, uid) = (self.api(&object), object.name_any(), object.uid());
         while object.uid() == uid {
-            if object.stands_by() {
+            if object.is_standby_copy() {
                 return Err(switching());
             }
             let mut patch = change(&object)?;
@@ -151,9 +157,9 @@ impl Objects {
                 .await
             {
                 Err(kube::Error::Api(status)) if status.code == 409 => {}
-                patched => return patched.map_err(failure),
+                patched => return patched.map_err(kube_error),
             }
-            object = api.get(&name).await.map_err(failure)?;
+            object = api.get(&name).await.map_err(kube_error)?;
         }
         Err(Status::aborted(format!("{name} has been replaced")))
     }
@@ -170,7 +176,7 @@ impl Objects {
         let (name, uid) = (object.name_any(), object.uid());
         let is_over = |now: Option<&K>| now.is_none_or(|now| now.uid() != uid || is_done(now));
         let waiting = await_condition(self.api(object), &name, is_over);
-        match tokio::time::timeout(PATIENCE, waiting).await {
+        match tokio::time::timeout(RECONCILE_TIMEOUT, waiting).await {
             Ok(Ok(now)) => Ok(now.filter(|now| now.uid() == uid)),
             Ok(Err(error)) => Err(Status::unavailable(error.to_string())),
             Err(_) => Err(Status::deadline_exceeded(format!(
@@ -195,7 +201,7 @@ impl Objects {
             Ok(json!({"metadata": {"finalizers": others}}))
         };
         let deletion = async {
-            let object = self.amend(object, unclaim).await?;
+            let object = self.update(object, unclaim).await?;
             let only_this = DeleteParams::default().preconditions(kube::api::Preconditions {
                 uid: object.uid(),
                 resource_version: None,
@@ -203,7 +209,7 @@ impl Objects {
             self.api(&object)
                 .delete(&object.name_any(), &only_this)
                 .await
-                .map_err(failure)?;
+                .map_err(kube_error)?;
             self.wait(&object, |_| false).await
         };
         match deletion.await {
@@ -218,10 +224,17 @@ impl Objects {
 }
 
 /// The volume once the controller has dealt with this copy's spec, for better or worse.
-pub async fn settled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
-    let is_seen = |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
-    let settled = objects.wait(volume, is_seen).await?;
-    settled.ok_or_else(|| Status::aborted("the volume has been deleted meanwhile"))
+pub async fn reconciled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
+    let is_observed =
+        |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
+    let reconciled = objects.wait(volume, is_observed).await?;
+    reconciled.ok_or_else(|| Status::aborted("the volume has been deleted meanwhile"))
+}
+
+/// Why the controller has not done what the volume's spec asks.
+pub fn not_ready_error(volume: &Volume) -> Status {
+    let changed = || Status::aborted("the volume has been changed meanwhile");
+    not_ready(&status_of(volume).conditions).map_or_else(changed, refusal)
 }
 
 pub fn status_of(volume: &Volume) -> VolumeStatus {
@@ -231,7 +244,7 @@ pub fn status_of(volume: &Volume) -> VolumeStatus {
 /// For a new object. A CSI name may hold any text, and one that Kubernetes would refuse is hashed.
 pub fn metadata(name: &str, namespace: Option<String>) -> ObjectMeta {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let fits = name.len() <= LONGEST_NAME
+    let fits = name.len() <= MAX_NAME_LENGTH
         && name.starts_with(is_plain)
         && name.ends_with(is_plain)
         && name.chars().all(|c| is_plain(c) || c == '-');
@@ -252,7 +265,7 @@ fn switching() -> Status {
 }
 
 /// Kubernetes' sidecars take `Unavailable` to mean that the work may still be going on.
-pub fn failure(error: kube::Error) -> Status {
+pub fn kube_error(error: kube::Error) -> Status {
     match error {
         kube::Error::Api(status) if status.code == 404 => Status::not_found(&status.message),
         kube::Error::Api(status) if status.code == 422 => Status::invalid_argument(&status.message),

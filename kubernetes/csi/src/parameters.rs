@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use davit_api::Size;
-use davit_attach::Tuning;
+use davit_attach::FormatOptions;
 use davit_resources::{Bytes, Placement, VolumeQos, VolumeSpec, VolumeThroughput};
 use tonic::Status;
 
@@ -138,7 +138,7 @@ impl<'a> Parameters<'a> {
         Ok(given.is_none_or(|Flag(is)| is))
     }
 
-    pub fn tuning(self) -> Result<Tuning, Status> {
+    pub fn format_options(self) -> Result<FormatOptions, Status> {
         let reserved_blocks = self.parsed("tune2fs_reserved_blocks", "a percentage")?;
         if reserved_blocks.is_some_and(|percent| !(0.0..=50.0).contains(&percent)) {
             return Err(invalid("tune2fs_reserved_blocks must be from 0 to 50"));
@@ -148,7 +148,7 @@ impl<'a> Parameters<'a> {
         if unit.is_some() != width.is_some() {
             return Err(invalid("give both xfs_su and xfs_sw, or neither"));
         }
-        Ok(Tuning {
+        Ok(FormatOptions {
             reserved_blocks,
             stripe: unit.zip(width.map(u32::from)),
         })
@@ -173,7 +173,7 @@ impl<'a> Parameters<'a> {
             ));
         }
         self.authenticate()?;
-        self.tuning().map(drop)
+        self.format_options().map(drop)
     }
 
     fn flag(self, key: &str) -> Result<bool, Status> {
@@ -285,9 +285,9 @@ mod tests {
         let class = map(
             json!({"tune2fs_reserved_blocks": "0", "xfs_su": "16k", "xfs_sw": "2", "compression": "True", "max_namespace_per_subsys": "1"}),
         );
-        let tuning = Parameters(&class).tuning().unwrap();
+        let format_options = Parameters(&class).format_options().unwrap();
         assert_eq!(
-            (tuning.reserved_blocks, tuning.stripe),
+            (format_options.reserved_blocks, format_options.stripe),
             (Some(0.0), Some((16384, 2)))
         );
         assert_eq!(Parameters(&class).ignored().unwrap(), ["compression"]);

@@ -13,7 +13,7 @@ use tokio::sync::mpsc;
 use tonic::transport::Server;
 use tonic::{Request, Response};
 
-use crate::{Answer, DRIVER, Error, listen, serve, topology};
+use crate::{DRIVER, Error, Reply, listen, serve, topology};
 use wire::registration_server::{Registration, RegistrationServer};
 use wire::{Empty, Outcome, PluginInfo};
 
@@ -71,7 +71,7 @@ pub async fn keep(
 
 #[tonic::async_trait]
 impl Registration for Service {
-    async fn get_info(&self, _: Request<Empty>) -> Answer<PluginInfo> {
+    async fn get_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
         Ok(Response::new(PluginInfo {
             kind: "CSIPlugin".to_owned(),
             name: DRIVER.to_owned(),
@@ -80,7 +80,7 @@ impl Registration for Service {
         }))
     }
 
-    async fn notify_registration_status(&self, outcome: Request<Outcome>) -> Answer<Empty> {
+    async fn notify_registration_status(&self, outcome: Request<Outcome>) -> Reply<Empty> {
         match outcome.into_inner() {
             Outcome {
                 registered: true, ..

@@ -12,7 +12,7 @@ const ZONE: &str = "topology.kubernetes.io/zone";
 const REGION: &str = "topology.kubernetes.io/region";
 const HOSTNAME: &str = "topology.simplyblock.io/hostname";
 const PREFIXES: [&str; 2] = ["simplyblock.io/pool.", "simplyblock.io/storage-node-uuid."];
-const LONGEST_VALUE: usize = 63;
+const MAX_LABEL_LENGTH: usize = 63;
 
 pub fn of_worker(worker: &Node) -> Map {
     let mut segments = worker.labels().clone();
@@ -20,7 +20,7 @@ pub fn of_worker(worker: &Node) -> Map {
         key == ZONE || key == REGION || PREFIXES.iter().any(|it| key.starts_with(it))
     });
     if segments.is_empty() {
-        let name: String = worker.name_any().chars().take(LONGEST_VALUE).collect();
+        let name: String = worker.name_any().chars().take(MAX_LABEL_LENGTH).collect();
         let name = name.trim_end_matches(['-', '.']);
         segments.insert(HOSTNAME.to_owned(), name.to_owned());
     }
@@ -28,7 +28,10 @@ pub fn of_worker(worker: &Node) -> Map {
 }
 
 /// The cluster for a new volume, and the labels that a worker needs to use it.
-pub fn site(class: Parameters, wanted: &TopologyRequirement) -> Result<(String, Map), Status> {
+pub fn select_cluster(
+    class: Parameters,
+    wanted: &TopologyRequirement,
+) -> Result<(String, Map), Status> {
     let allowed = class
         .text("dhchap_node_label")
         .map(|label| (label.to_owned(), "allowed".to_owned()));
@@ -90,16 +93,19 @@ mod tests {
         let class =
             json!({"zone_cluster_map": r#"{"a": "1"}"#, "region_cluster_map": r#"{"north": "2"}"#});
         let class: Map = from_value(class).unwrap();
-        let site = |zone, region| {
+        let select_cluster = |zone, region| {
             let segments = from_value(json!({ZONE: zone, REGION: region})).unwrap();
             let wanted = TopologyRequirement {
                 preferred: vec![Topology { segments }],
                 requisite: Vec::new(),
             };
-            json!(site(Parameters(&class), &wanted).ok())
+            json!(select_cluster(Parameters(&class), &wanted).ok())
         };
-        assert_eq!(site("a", "north"), json!(["1", {ZONE: "a"}]));
-        assert_eq!(site("b", "north"), json!(["2", {REGION: "north"}]));
-        assert_eq!(site("b", "south"), json!(null));
+        assert_eq!(select_cluster("a", "north"), json!(["1", {ZONE: "a"}]));
+        assert_eq!(
+            select_cluster("b", "north"),
+            json!(["2", {REGION: "north"}])
+        );
+        assert_eq!(select_cluster("b", "south"), json!(null));
     }
 }

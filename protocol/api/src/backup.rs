@@ -18,7 +18,7 @@ pub struct Store {
     /// S3. Without a key and its secret the agent uses its own credentials, at its own endpoint.
     #[schema(value_type = String)]
     pub url: StoreUrl,
-    /// That of a server other than Amazon's, like `https://s3.example.com`.
+    /// The URL of a server other than Amazon's, like `https://s3.example.com`.
     pub endpoint: Option<String>,
     /// By default `us-east-1`.
     pub region: Option<String>,
@@ -27,7 +27,7 @@ pub struct Store {
     #[serde(default)]
     pub secret_access_key: String,
     pub session_token: Option<String>,
-    /// An authority that vouches for the endpoint, in PEM, besides the host's own.
+    /// A certificate authority for the endpoint, in PEM, besides the host's own.
     pub ca: Option<String>,
 }
 
@@ -193,9 +193,9 @@ pub struct BackupSpec {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct BackupQuery {
     pub store: Store,
-    /// Only those of the volume with this name or UUID.
+    /// Only backups of the volume with this name or UUID.
     pub volume: Option<Name>,
-    /// List those that are being made or deleted, in place of the others.
+    /// List backups that are being made or deleted, in place of the others.
     #[serde(default)]
     pub unfinished: bool,
     /// Fetch the records of only these backups. Others may be listed with just their ids and status.
@@ -218,13 +218,13 @@ pub struct BackupLocation {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct RestoreSpec {
     pub store: Store,
-    /// That of the new volume, which has it only once it is whole.
+    /// The new volume's name, which the volume gets once the restore is complete.
     pub name: Name,
-    /// By default that of the backup, which is also the least.
+    /// By default the backup's size, which is also the minimum.
     pub size: Option<Size>,
     pub node: Option<Name>,
     pub pool: Option<Name>,
-    /// That of the new volume, and the task's id.
+    /// The new volume's UUID, and the task's id.
     pub uuid: Option<Uuid>,
     #[serde(default)]
     pub allowed_hosts: Vec<HostNqn>,
@@ -252,7 +252,7 @@ pub struct Backup {
     pub node: Uuid,
     /// The backup that it was compared with. It does not need that one to stay.
     pub parent: Option<Uuid>,
-    /// That of the volume.
+    /// The volume's size.
     pub size: u64,
     /// The bytes that a restore writes.
     pub used: u64,

@@ -36,7 +36,7 @@ impl<'de> Deserialize<'de> for Dhchap {
     }
 }
 
-/// A secret in the form of `nvme gen-dhchap-key`, with a sound checksum.
+/// A secret in the form of `nvme gen-dhchap-key`, with a valid checksum.
 #[derive(Clone, PartialEq, Eq)]
 pub struct DhchapSecret(String);
 

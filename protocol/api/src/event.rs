@@ -1,4 +1,4 @@
-//! What `GET /v1/events` sends.
+//! The agent's stream of events.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

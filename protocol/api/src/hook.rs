@@ -1,4 +1,4 @@
-//! What became of the programs that the agent's config ties to a node's life.
+//! The results of hooks: programs that the agent runs at points in a node's life cycle.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

@@ -1,4 +1,4 @@
-//! What a host has, as `GET /v1/host` returns it. Sizes are bytes.
+//! A host's inventory. Sizes are bytes.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -121,7 +121,8 @@ pub struct IommuGroup {
     /// Whether the kernel's own DMA is translated, as it is without `iommu=pt`.
     pub translating: bool,
     /// Other members whose drivers keep vfio from using the group.
-    pub obstacles: Vec<GroupMember>,
+    #[serde(rename = "obstacles")]
+    pub conflicts: Vec<GroupMember>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -38,7 +38,7 @@ pub struct VaultAccess {
     #[serde(rename = "baseURL")]
     pub base_url: String,
     pub token: String,
-    /// The authority that vouches for Vault, in PEM.
+    /// Vault's certificate authority, in PEM.
     pub ca: String,
 }
 
@@ -69,7 +69,7 @@ pub struct ExportedKey {
     #[serde(with = "hex")]
     #[schema(value_type = String)]
     pub secret: [u8; 32],
-    /// That of `secret`, so that a damaged copy is not taken for the key.
+    /// The fingerprint of `secret`, so that a damaged copy is not taken for the key.
     pub fingerprint: String,
 }
 
@@ -77,7 +77,7 @@ pub struct ExportedKey {
 #[serde(rename_all = "camelCase")]
 pub enum KeyPurpose {
     VolumeKeys,
-    /// Those of DH-HMAC-CHAP and of mirrors.
+    /// The secrets of DH-HMAC-CHAP and of mirrors.
     Secrets,
     /// Copies of the `wrappingKey`s that backups were made with.
     Backups,

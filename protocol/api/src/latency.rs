@@ -1,9 +1,9 @@
-//! What `POST /v1/nodes/{name}/benchmark` finds.
+//! The result of a node's benchmark.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-/// Of random 4 KiB writes over NVMe/TCP, one at a time.
+/// The latency of random 4 KiB writes over NVMe/TCP, one at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Latency {

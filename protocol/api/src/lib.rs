@@ -1,4 +1,12 @@
-//! What Davit's programs say to each other and to their users.
+//! The types of the agent's HTTP API. The OpenAPI document is generated from them.
+//!
+//! A `...Spec` is what a caller asks for. It implements [`Request`], which refuses unknown fields.
+//! The type without that suffix is what the agent reports, and clients ignore its unknown fields.
+//! Every error is a [`Problem`], and every long operation a [`Task`].
+//!
+//! Nodes, volumes, snapshots and pools are at the root, with all of `davit_types`. The public modules
+//! hold the other features. A field that is added to a request must be left out of the JSON while it
+//! has its default, since an older agent would refuse it.
 
 #![forbid(unsafe_code)]
 

@@ -31,7 +31,7 @@ pub struct Node {
     pub last_crash: Option<String>,
     /// It gets no new volumes.
     pub suspended: bool,
-    /// The agent does nothing to it unasked.
+    /// The agent does not start, kill or repair the node by itself.
     pub frozen: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
@@ -42,7 +42,7 @@ pub struct Node {
     /// The program that it runs, and the one that a rollback returns to.
     pub sidecar: Option<SidecarVersion>,
     pub previous_sidecar: Option<SidecarVersion>,
-    /// Those of its `resources` that were not in force when it last started or changed.
+    /// The limits in `resources` that were not in force when it last started or changed.
     pub unapplied_limits: Vec<UnappliedLimit>,
     pub cpus: Vec<u32>,
     pub memory: u64,
@@ -56,10 +56,10 @@ pub struct Node {
     #[schema(value_type = String)]
     pub data_address: IpAddr,
     pub nvmf_port: u16,
-    /// That of its spec, while the agent listens on it.
+    /// The spec's `rpcPort`, while the agent listens on it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rpc_port: Option<u16>,
-    /// That of `mgmtIfname`.
+    /// The address of `mgmtIfname`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub mgmt_address: Option<IpAddr>,

@@ -1,4 +1,4 @@
-//! What a user wishes of a node.
+//! A node's desired state.
 
 use std::net::IpAddr;
 use std::path::PathBuf;
@@ -16,7 +16,7 @@ use crate::{CpuSet, PciAddress, Request, Resources, Size, SizeRange, Supervision
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct NodeSpec {
-    /// By default that of the drives that it adopts, or else a random one.
+    /// By default the node UUID on the drives that the node adopts, or else a random one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
     pub device_files: Vec<DeviceFile>,
@@ -76,7 +76,7 @@ pub struct NodeSpec {
     pub max_huge_pages_size: Option<Size>,
     /// How many volumes the node may hold.
     pub max_subsystem_count: u32,
-    /// By default that of `dataIfname`, or else 127.0.0.1.
+    /// By default the address of `dataIfname`, or else 127.0.0.1.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub data_address: Option<IpAddr>,
@@ -93,7 +93,7 @@ pub struct NodeSpec {
     pub termination_policy: TerminationPolicy,
     pub enable_journal_device: bool,
     pub journal_manager: JournalManager,
-    /// Whether idle reactors spin instead of napping.
+    /// Whether idle reactors spin instead of sleeping.
     pub always_poll: bool,
     pub supervision: Supervision,
     #[serde(skip_serializing_if = "Resources::is_empty")]

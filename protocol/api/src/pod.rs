@@ -9,7 +9,7 @@ use crate::{CpuSet, Request};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct PodSpec {
-    /// Those of the node's plan. They are reserved now, and before kubelet at every boot.
+    /// The pages of the node's plan. They are reserved now, and before kubelet at every boot.
     pub hugepages: Vec<PlannedPages>,
 }
 

@@ -58,7 +58,7 @@ impl Request for ThresholdsSpec {}
 pub struct Thresholds {
     pub warning_threshold: Threshold,
     pub critical_threshold: Threshold,
-    /// That of the fullest drive.
+    /// The level of the fullest drive.
     pub capacity_level: Level,
     pub provisioned_capacity_level: Level,
 }

@@ -121,7 +121,7 @@ pub struct Problem {
     pub code: Code,
     /// What happened, and what to do about it.
     pub detail: String,
-    /// Everything that stands in a plan's way. `code` is that of the first.
+    /// Everything that blocks a plan. `code` is the first one's.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub reasons: Vec<Violation>,
 }

@@ -1,7 +1,7 @@
-//! Shipping a snapshot from one agent to a standby volume on another.
+//! Sending a snapshot from one agent to a standby volume on another.
 //!
-//! The controller has the sender open a shipment, and hands it to the receiver, which fetches the
-//! chunks itself.
+//! The controller has the sender open a session, and hands the session to the receiver, which
+//! fetches the chunks itself. The routes call a session a shipment, and receiving a delivery.
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -26,13 +26,13 @@ pub struct SnapshotDiff {
 
 impl Request for SnapshotDiff {}
 
-/// A snapshot that can be fetched. It lapses after a few minutes without a request.
+/// Lets another agent fetch a snapshot. It expires after a few minutes without a request.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Shipment)]
 pub struct SendSession {
     pub id: Uuid,
-    /// A bearer token that opens this shipment and nothing else.
+    /// A bearer token that opens this session and nothing else.
     pub ticket: String,
     /// The snapshot's, in bytes.
     pub size: u64,
@@ -44,20 +44,20 @@ impl fmt::Debug for SendSession {
     }
 }
 
-/// Makes a standby volume equal to a shipment's snapshot.
+/// Makes a standby volume equal to a session's snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = Delivery)]
 pub struct ReceiveSpec {
-    /// That of its task. A call that repeats it gets the same task.
+    /// The task's id. A call that repeats it gets the same task.
     pub id: Uuid,
     pub sender: Sender,
     #[serde(rename = "shipment")]
     pub session: SendSession,
-    /// How the volume has strayed from what the shipment is compared with, if it has.
+    /// How the volume has diverged from the base of the session's diff, if it has.
     #[serde(rename = "stray")]
     pub diverged: Option<SnapshotDiff>,
-    /// The `progress.done` of an earlier task for the same snapshots. What lies before it is left out.
+    /// The `progress.done` of an earlier task for the same snapshots. Earlier chunks are skipped.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub from: Option<u64>,
 }
@@ -70,16 +70,16 @@ impl Request for ReceiveSpec {}
 pub struct Sender {
     #[schema(value_type = String)]
     pub address: SocketAddr,
-    /// The one in its certificate.
+    /// The name in the agent's certificate.
     pub name: String,
-    /// The authority that vouches for it, in PEM.
+    /// The certificate's authority, in PEM.
     pub ca: String,
 }
 
-/// The result of a delivery's task.
+/// The result of a task that receives a snapshot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[schema(as = Delivered)]
 pub struct Received {
-    /// How many were fetched.
+    /// The bytes that were fetched.
     pub bytes: u64,
 }

@@ -17,15 +17,15 @@ pub struct SnapshotKey {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SnapshotCopy {
-    /// That of its task. A call that repeats it gets the same task.
+    /// The task's id. A call that repeats it gets the same task.
     pub id: Uuid,
     pub snapshot: SnapshotIdentity,
     pub sender: Sender,
     #[serde(rename = "shipment")]
     pub session: SendSession,
-    /// The snapshot that the shipment is compared with. The node must have it.
+    /// The base of the session's diff. The node must have it.
     pub since: Option<Uuid>,
-    /// That of an encrypted snapshot, which this agent wraps with its own keys.
+    /// The key of an encrypted snapshot, which this agent wraps with its own keys.
     #[schema(value_type = Option<Vec<Vec<u8>>>)]
     pub key: Option<DataKey>,
 }

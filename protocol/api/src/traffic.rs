@@ -1,4 +1,4 @@
-//! What clients have done with each volume, as `GET /v1/traffic` reports it.
+//! Each volume's I/O counters, and each drive's usage.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -9,7 +9,7 @@ use crate::{IoStats, Name};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Traffic {
-    /// Those that are being served, like `drives`.
+    /// Only volumes that are being served are listed, and only online drives.
     pub volumes: Vec<VolumeTraffic>,
     pub drives: Vec<DriveUsage>,
     /// The nodes that are down or did not answer in time.

@@ -1,4 +1,4 @@
-//! Volumes and snapshots, as wished and as reported.
+//! Volumes and snapshots, as requested and as reported.
 
 use std::net::IpAddr;
 
@@ -177,7 +177,7 @@ pub struct Snapshot {
     pub drive: Uuid,
     /// Seconds since 1970.
     pub created: u64,
-    /// On a mirror, the one in which it was taken.
+    /// On a mirror, the epoch in which the snapshot was taken.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub epoch: Option<u64>,
 }

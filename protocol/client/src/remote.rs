@@ -29,7 +29,7 @@ const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 #[derive(Debug, Default)]
 pub struct Credentials {
     pub token: Option<BearerToken>,
-    /// The authority that vouches for the agent.
+    /// The authority that signed the agent's certificate.
     pub ca: Option<PathBuf>,
     pub certificate_and_key: Option<(PathBuf, PathBuf)>,
 }

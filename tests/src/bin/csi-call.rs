@@ -68,7 +68,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
             println!("{}", volume.unwrap_or_default().volume_id);
         }
         "publish" => {
-            let call = AdmitRequest {
+            let call = ControllerPublishRequest {
                 volume_id: subject.clone(),
                 node_id: detail.clone(),
                 volume_capability: Some(capability),

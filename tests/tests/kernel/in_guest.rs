@@ -7,7 +7,7 @@ use std::process::Command;
 
 use davit_api::host_plan::{Driver, HostPlan, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser, Inventory};
-use davit_host::nvme::{self, Binding, Expendable, NvmeError, Vacant};
+use davit_host::nvme::{self, Binding, ErasableNamespace, NvmeError, UnusedController};
 use davit_host::plan::{Applied, Blocker, Request, plan};
 use davit_hugepages::{Claim, PageSize, PoolId, Reservations};
 
@@ -27,16 +27,16 @@ fn shell(script: &str) {
 }
 
 fn observe(bindings: &[Binding]) -> Inventory {
-    davit_host::inventory::read(root(), bindings).unwrap()
+    davit_host::nvme::read_inventory(root(), bindings).unwrap()
 }
 
 fn request(serial: &str) -> Request {
     let mut request = Request {
         name: "n".into(),
-        erase_serials: vec![serial.into()],
         ..Request::default()
     };
-    request.selector.serials.push(serial.into());
+    request.spec.serials.push(serial.into());
+    request.spec.erase_serials.push(serial.into());
     request
 }
 
@@ -58,9 +58,9 @@ fn a_drive_is_taken_and_the_host_is_left_as_it_was() {
     let request = request("DAVIT2");
     let plan = plan(&host, &request, &Applied::new()).unwrap();
     let drive = &plan.drives[0];
-    let expendable = Expendable::check(root(), uuid::Uuid::nil(), drive).unwrap();
-    expendable.erase().unwrap();
-    expendable.format_4k().unwrap();
+    let erasable = ErasableNamespace::check(root(), uuid::Uuid::nil(), drive).unwrap();
+    erasable.erase().unwrap();
+    erasable.format_4k().unwrap();
     let before = observe(&[]);
     let controller = before.controller(drive.address).unwrap();
     let namespace = &controller.namespaces[0];
@@ -93,7 +93,7 @@ fn a_drive_is_taken_and_the_host_is_left_as_it_was() {
 fn a_mounted_drive_is_refused(host: &Inventory) {
     let blockers = plan(host, &request("DAVIT0"), &Applied::new()).unwrap_err();
     let [
-        Blocker::DriveUnfit {
+        Blocker::DriveUnusable {
             address,
             cause: SkipCause::InUse {
                 user: DriveUser::Mount { .. },
@@ -104,20 +104,20 @@ fn a_mounted_drive_is_refused(host: &Inventory) {
         panic!("{blockers:?}");
     };
     assert!(matches!(
-        Vacant::check(root(), address, "DAVIT0"),
-        Err(NvmeError::SkipCause { .. })
+        UnusedController::check(root(), address, "DAVIT0"),
+        Err(NvmeError::Unusable { .. })
     ));
 }
 
 fn bind_and_restore(request: &Request, applied: &HostPlan) {
     let drive = &applied.drives[0];
     assert!(matches!(
-        Vacant::check(root(), drive.address, "DAVIT1"),
+        UnusedController::check(root(), drive.address, "DAVIT1"),
         Err(NvmeError::Replaced { .. })
     ));
     let record = |driver| {
         Binding::record(
-            Vacant::check(root(), drive.address, &drive.serial).unwrap(),
+            UnusedController::check(root(), drive.address, &drive.serial).unwrap(),
             "n",
             driver,
         )

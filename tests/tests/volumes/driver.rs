@@ -77,8 +77,8 @@ impl Driver {
         volume: &Volume,
         worker: &str,
         capability: VolumeCapability,
-    ) -> Result<Admission, Code> {
-        let request = AdmitRequest {
+    ) -> Result<ControllerPublishResponse, Code> {
+        let request = ControllerPublishRequest {
             volume_id: volume.volume_id.clone(),
             node_id: worker.to_owned(),
             volume_capability: Some(capability),
@@ -88,7 +88,7 @@ impl Driver {
     }
 
     pub fn unpublish(&self, volume: &Volume, worker: &str) {
-        let request = DismissRequest {
+        let request = ControllerUnpublishRequest {
             volume_id: volume.volume_id.clone(),
             node_id: worker.to_owned(),
         };

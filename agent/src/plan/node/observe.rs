@@ -113,7 +113,7 @@ fn candidate(
     // Before any read, which would hang on an export of ours that is down.
     let found = ask_kernel(kernel::ensure_local).and_then(|()| {
         ask_kernel(kernel::ensure_writable)?;
-        let found = probe(path, move |path| drive::survey(path, kind, size));
+        let found = probe(path, move |path| drive::classify(path, kind, size));
         if !matches!(found, Ok(Found::Ours(_))) {
             ask_kernel(kernel::ensure_no_user)?;
         }

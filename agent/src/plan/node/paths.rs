@@ -177,7 +177,7 @@ impl Candidate {
                 )
             }
             (Ok(Found::Used(used)), None) if erase.contains(&self.path) => {
-                self.lay_out(used.give_up(), DriveAction::Erase)
+                self.lay_out(used.consent_to_erase(), DriveAction::Erase)
             }
             (Ok(Found::Used(used)), None) => {
                 Err(drive_violation(self.path.display(), &used.refusal()))

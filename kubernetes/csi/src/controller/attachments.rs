@@ -12,13 +12,15 @@ use serde_json::{Map, Value, json};
 use tonic::Status;
 use uuid::Uuid;
 
-use super::volumes::why_not;
 use crate::capability::Usage;
-use crate::objects::{Objects, failure, settled, status_of};
+use crate::objects::{Objects, kube_error, not_ready_error, reconciled, status_of};
 use crate::parameters::Parameters;
 use crate::{DRIVER, HOST_NQN, id_of, required, wire};
 
-pub async fn admit(objects: &Objects, call: wire::AdmitRequest) -> Result<wire::Admission, Status> {
+pub async fn publish(
+    objects: &Objects,
+    call: wire::ControllerPublishRequest,
+) -> Result<wire::ControllerPublishResponse, Status> {
     required("volume_id", &call.volume_id)?;
     let worker = required("node_id", &call.node_id)?;
     let usage = Usage::of(call.volume_capability.as_ref())?;
@@ -35,16 +37,19 @@ pub async fn admit(objects: &Objects, call: wire::AdmitRequest) -> Result<wire::
             ))),
         }
     };
-    let volume = settled(objects, &objects.amend(volume, attach).await?).await?;
+    let volume = reconciled(objects, &objects.update(volume, attach).await?).await?;
     if !admits_only_its_own(&volume, &nqn) || lacks_its_secrets(&volume) {
-        return Err(why_not(&volume));
+        return Err(not_ready_error(&volume));
     }
     let publish_context = [(HOST_NQN.to_owned(), nqn)].into();
-    Ok(wire::Admission { publish_context })
+    Ok(wire::ControllerPublishResponse { publish_context })
 }
 
-/// It does not wait for the volume's node, which may be down with the worker. The next `admit` does.
-pub async fn dismiss(objects: &Objects, call: wire::DismissRequest) -> Result<(), Status> {
+/// It does not wait for the volume's node, which may be down with the worker. The next `publish` does.
+pub async fn unpublish(
+    objects: &Objects,
+    call: wire::ControllerUnpublishRequest,
+) -> Result<(), Status> {
     let Some(volume) = objects
         .find::<Volume>(required("volume_id", &call.volume_id)?)
         .await?
@@ -53,39 +58,39 @@ pub async fn dismiss(objects: &Objects, call: wire::DismissRequest) -> Result<()
     };
     let is_going = |worker: &str| call.node_id.is_empty() || worker == call.node_id;
     let detach = |volume: &Volume| Ok(detachment(volume, is_going));
-    objects.amend(volume, detach).await.map(drop)
+    objects.update(volume, detach).await.map(drop)
 }
 
-/// Dismisses the workers whose VolumeAttachment is gone, as after one was removed by force, or was
-/// not restored with the Volume. `newcomer` is the worker that is to be admitted next.
+/// Detaches the workers whose VolumeAttachment is gone, as after one was removed by force, or was
+/// not restored with the Volume. `new_worker` is the worker that is to be admitted next.
 pub async fn drop_stale(
     objects: &Objects,
     volume: Volume,
     handle: &str,
-    newcomer: Option<&str>,
+    new_worker: Option<&str>,
 ) -> Result<Volume, Status> {
-    let mut suspects = BTreeSet::new();
+    let mut candidates = BTreeSet::new();
     for worker in volume.spec.attachments.keys() {
-        if Some(worker.as_str()) != newcomer && !is_attached_as(objects, handle, worker).await? {
-            suspects.insert(worker.clone());
+        if Some(worker.as_str()) != new_worker && !is_attached_as(objects, handle, worker).await? {
+            candidates.insert(worker.clone());
         }
     }
-    if suspects.is_empty() {
+    if candidates.is_empty() {
         return Ok(volume);
     }
     let attached = attached_workers(objects, &volume).await?;
-    let Some(attached) = attached.filter(|all| newcomer.is_none_or(|it| all.contains(it))) else {
+    let Some(attached) = attached.filter(|all| new_worker.is_none_or(|it| all.contains(it))) else {
         return Ok(volume);
     };
-    let is_stale = |worker: &str| suspects.contains(worker) && !attached.contains(worker);
-    (objects.amend(volume, |it| Ok(detachment(it, is_stale)))).await
+    let is_stale = |worker: &str| candidates.contains(worker) && !attached.contains(worker);
+    (objects.update(volume, |it| Ok(detachment(it, is_stale)))).await
 }
 
 async fn is_attached_as(objects: &Objects, handle: &str, worker: &str) -> Result<bool, Status> {
     let hash = digest(&SHA256, format!("{handle}{DRIVER}{worker}").as_bytes());
     let all = Api::<VolumeAttachment>::all(objects.0.clone());
     let found = all.get_opt(&format!("csi-{}", hex::encode(hash))).await;
-    Ok(found.map_err(failure)?.is_some())
+    Ok(found.map_err(kube_error)?.is_some())
 }
 
 /// Under any form of its handle. `None` if it has no PersistentVolume, so the caller is not Kubernetes.
@@ -151,11 +156,11 @@ fn lacks_its_secrets(volume: &Volume) -> bool {
     spec.secret_id.is_some() && some_can && is_plain(volume)
 }
 
-fn admits_only_its_own(volume: &Volume, newcomer: &String) -> bool {
+fn admits_only_its_own(volume: &Volume, new_worker: &String) -> bool {
     let (spec, admitted) = (&volume.spec, status_of(volume).allowed_hosts);
-    let is_wished = |host: &String| {
-        let mut wished = spec.allowed_hosts.iter().chain(spec.attachments.values());
-        wished.any(|it| it.trim() == host)
+    let is_desired = |host: &String| {
+        let mut desired = spec.allowed_hosts.iter().chain(spec.attachments.values());
+        desired.any(|it| it.trim() == host)
     };
-    admitted.contains(newcomer) && admitted.iter().all(is_wished)
+    admitted.contains(new_worker) && admitted.iter().all(is_desired)
 }

@@ -7,7 +7,7 @@ use tonic::Status;
 use uuid::Uuid;
 
 use crate::codes::{PENDING, refusal};
-use crate::objects::{Objects, failure, metadata};
+use crate::objects::{Objects, kube_error, metadata};
 use crate::{id_of, required, signed, wire};
 
 pub async fn create(
@@ -25,8 +25,8 @@ pub async fn create(
         }
         found => request(objects, name, source, &found?).await?,
     };
-    let is_seen = |now: &Snapshot| status_of(now).observed_generation.is_some();
-    let snapshot = objects.wait(&snapshot, is_seen).await?;
+    let is_observed = |now: &Snapshot| status_of(now).observed_generation.is_some();
+    let snapshot = objects.wait(&snapshot, is_observed).await?;
     let snapshot =
         snapshot.ok_or_else(|| Status::aborted("the snapshot has been deleted meanwhile"))?;
     let status = status_of(&snapshot);
@@ -79,7 +79,7 @@ pub async fn list(
     let wanted = ListParams::default().fields(&selectors.join(","));
     let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
     let found = found
-        .map_err(failure)?
+        .map_err(kube_error)?
         .into_iter()
         .filter_map(|it| it.status);
     let mut found: Vec<_> = found.filter(|it| it.uuid >= Some(first)).collect();
@@ -97,15 +97,15 @@ async fn request(
     source: &str,
     volume: &Volume,
 ) -> Result<Snapshot, Status> {
-    let wish = Snapshot {
+    let desired = Snapshot {
         metadata: metadata(name, volume.namespace()),
         spec: SnapshotSpec {
             volume: volume.name_any(),
         },
         status: None,
     };
-    let snapshot = objects.create(&wish).await?;
-    if snapshot.spec.volume != wish.spec.volume || is_of_another(&snapshot, source) {
+    let snapshot = objects.create(&desired).await?;
+    if snapshot.spec.volume != desired.spec.volume || is_of_another(&snapshot, source) {
         return Err(Status::already_exists(format!(
             "snapshot {name} is of another volume"
         )));
@@ -122,7 +122,7 @@ async fn named(objects: &Objects, name: &str) -> Result<Vec<Snapshot>, Status> {
     let name = metadata(name, None).name.unwrap_or_default();
     let wanted = ListParams::default().fields(&format!("metadata.name={name}"));
     let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
-    Ok(found.map_err(failure)?.items)
+    Ok(found.map_err(kube_error)?.items)
 }
 
 fn status_of(snapshot: &Snapshot) -> SnapshotStatus {

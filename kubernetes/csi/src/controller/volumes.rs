@@ -12,7 +12,7 @@ use super::attachments;
 use crate::capability::{Usage, size_in};
 use crate::claim::Claim;
 use crate::codes::{self, PENDING, refusal};
-use crate::objects::{Objects, failure, metadata, settled, status_of};
+use crate::objects::{Objects, kube_error, metadata, not_ready_error, reconciled, status_of};
 use crate::parameters::{Parameters, RESERVED};
 use crate::wire::{self, content_source};
 use crate::{Map, required, signed, topology};
@@ -26,9 +26,9 @@ pub async fn create(
     let class = Parameters(&call.parameters);
     let mut spec = class.spec(&Map::new())?;
     let (cluster, segments) =
-        topology::site(class, &call.accessibility_requirements.unwrap_or_default())?;
+        topology::select_cluster(class, &call.accessibility_requirements.unwrap_or_default())?;
     let namespace = namespace_of_pool(objects, &cluster, &spec.pool).await?;
-    let mut wish = Volume {
+    let mut desired = Volume {
         metadata: metadata(&call.name, Some(namespace.clone())),
         spec: VolumeSpec::default(),
         status: None,
@@ -39,9 +39,9 @@ pub async fn create(
         .and_then(|it| it.kind.as_ref());
     // A repeated call must succeed although the source has gone since.
     let earlier = Api::<Volume>::namespaced(objects.0.clone(), &namespace)
-        .get_opt(&wish.name_any())
+        .get_opt(&desired.name_any())
         .await
-        .map_err(failure)?;
+        .map_err(kube_error)?;
     let claim = Claim::find(objects, class).await?;
     // Nor may it fail for good over an annotation that has changed, which would leave the volume behind.
     if let Some(claim) = claim.as_ref().filter(|_| earlier.is_none()) {
@@ -57,16 +57,17 @@ pub async fn create(
         (resolved, _) => resolved?,
     };
     spec.size = size_in(call.capacity_range, least)?.into();
-    wish.spec = spec;
+    desired.spec = spec;
     let ignored = class.ignored()?.join(", ");
     if !ignored.is_empty() {
-        wish.annotations_mut()
+        desired
+            .annotations_mut()
             .insert(IGNORED_PARAMETERS.to_owned(), ignored);
     }
     let for_claim = (claim.iter()).map(|it| (FOR_CLAIM.to_owned(), it.full_name()));
-    wish.annotations_mut().extend(for_claim);
+    desired.annotations_mut().extend(for_claim);
 
-    let volume = provision(objects, &wish, claim.as_ref()).await?;
+    let volume = provision(objects, &desired, claim.as_ref()).await?;
     let has_hint = (volume.spec.placement.iter()).any(|it| it.preferred_node.is_some());
     if let Some(claim) = claim.filter(|_| has_hint) {
         claim.drop_hint().await;
@@ -84,11 +85,11 @@ pub async fn create(
 
 async fn provision(
     objects: &Objects,
-    wish: &Volume,
+    desired: &Volume,
     claim: Option<&Claim>,
 ) -> Result<Volume, Status> {
-    let volume = objects.create(wish).await?;
-    let essence = |spec: &VolumeSpec| {
+    let volume = objects.create(desired).await?;
+    let identity = |spec: &VolumeSpec| {
         (
             spec.pool.clone(),
             spec.size.parse(),
@@ -96,13 +97,13 @@ async fn provision(
             spec.encryption,
         )
     };
-    if essence(&volume.spec) != essence(&wish.spec) {
+    if identity(&volume.spec) != identity(&desired.spec) {
         return Err(Status::already_exists(format!(
             "volume {} exists with another size, pool, source or encryption",
-            wish.name_any()
+            desired.name_any()
         )));
     }
-    let volume = settled(objects, &volume).await?;
+    let volume = reconciled(objects, &volume).await?;
     let status = status_of(&volume);
     if status.uuid.is_some() && !status.awaits_legs() {
         return Ok(volume);
@@ -113,7 +114,7 @@ async fn provision(
     }
     let refusal = match cause {
         Some(cause) if status.uuid.is_none() => refusal(cause),
-        _ => Status::new(PENDING, why_not(&volume).message()),
+        _ => Status::new(PENDING, not_ready_error(&volume).message()),
     };
     if refusal.code() != PENDING {
         // After any other error the provisioner takes it that nothing is left behind.
@@ -160,9 +161,9 @@ pub async fn expand(
         }
     };
     let volume = objects
-        .amend(objects.get(&call.volume_id).await?, resize(size))
+        .update(objects.get(&call.volume_id).await?, resize(size))
         .await?;
-    let volume = settled(objects, &volume).await?;
+    let volume = reconciled(objects, &volume).await?;
     if size_of(&volume) >= size {
         let capacity_bytes = signed(size_of(&volume));
         return Ok(wire::Expansion {
@@ -170,10 +171,10 @@ pub async fn expand(
             node_expansion_required: true,
         });
     }
-    let refusal = codes::for_resizer(why_not(&volume));
+    let refusal = codes::for_resizer(not_ready_error(&volume));
     if ![PENDING, Code::Aborted].contains(&refusal.code()) {
-        // Else it would grow by surprise once the not_ready is gone.
-        objects.amend(volume, resize(0)).await?;
+        // Else it would grow by surprise once the cause of the refusal is gone.
+        objects.update(volume, resize(0)).await?;
     }
     Err(refusal)
 }
@@ -203,9 +204,9 @@ pub async fn validate(
     call: wire::ValidateRequest,
 ) -> Result<wire::Validation, Status> {
     required("volume_id", &call.volume_id)?;
-    let verdict = check_capabilities(&call.volume_capabilities);
+    let checked = check_capabilities(&call.volume_capabilities);
     if call.volume_capabilities.is_empty() {
-        verdict.clone()?;
+        checked.clone()?;
     }
     objects.get::<Volume>(&call.volume_id).await?;
     let confirmed = wire::validation::Confirmed {
@@ -213,17 +214,12 @@ pub async fn validate(
         volume_capabilities: call.volume_capabilities,
     };
     Ok(wire::Validation {
-        confirmed: verdict.is_ok().then_some(confirmed),
-        message: verdict
+        confirmed: checked.is_ok().then_some(confirmed),
+        message: checked
             .err()
             .map(|it| it.message().to_owned())
             .unwrap_or_default(),
     })
-}
-
-pub fn why_not(volume: &Volume) -> Status {
-    let changed = || Status::aborted("the volume has been changed meanwhile");
-    not_ready(&status_of(volume).conditions).map_or_else(changed, refusal)
 }
 
 fn size_of(volume: &Volume) -> u64 {
@@ -268,7 +264,7 @@ async fn namespace_of_pool(objects: &Objects, id: &str, pool: &str) -> Result<St
         let uuid = cluster.status.as_ref().and_then(|it| it.uuid.as_ref());
         uuid.is_some_and(|uuid| uuid.eq_ignore_ascii_case(id))
     };
-    let cluster = clusters.map_err(failure)?.into_iter().find(is_it);
+    let cluster = clusters.map_err(kube_error)?.into_iter().find(is_it);
     let cluster = cluster
         .ok_or_else(|| Status::invalid_argument(format!("no StorageCluster has the UUID {id}")))?;
     let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
@@ -276,7 +272,7 @@ async fn namespace_of_pool(objects: &Objects, id: &str, pool: &str) -> Result<St
     let mut pools = pools
         .list(&Default::default())
         .await
-        .map_err(failure)?
+        .map_err(kube_error)?
         .into_iter();
     if pools.any(|it| it.name_any() == pool && it.spec.cluster_name != name) {
         return Err(Status::invalid_argument(format!(

@@ -8,7 +8,7 @@ use davit_attach::{Device, Error, Mount};
 use tonic::Status;
 use uuid::Uuid;
 
-use super::trouble;
+use super::attach_error;
 use crate::capability::Usage;
 use crate::wire::access::Mode;
 use crate::wire::usage::Unit;
@@ -22,7 +22,7 @@ pub fn publish(call: wire::PublishRequest) -> Result<Empty, Status> {
     let device = id_of(&call.volume_id).and_then(Device::find);
     let device =
         device.ok_or_else(|| Status::failed_precondition("the volume is not staged here"))?;
-    let mounts = device.mounts().map_err(trouble)?;
+    let mounts = device.mounts().map_err(attach_error)?;
     let is_new = !mounts.iter().any(|mount| mount.is_at(target));
     let other = mounts.iter().find(|mount| !mount.is_at(staging));
     if let Some(other) = other.filter(|_| is_new && usage.mode == Mode::SingleNodeSingleWriter) {
@@ -36,12 +36,12 @@ pub fn publish(call: wire::PublishRequest) -> Result<Empty, Status> {
         Some(_) => device.bind_folder(staging, target, read_only),
         None => device.bind_file(target, read_only),
     };
-    bound.map(|()| Empty {}).map_err(trouble)
+    bound.map(|()| Empty {}).map_err(attach_error)
 }
 
 pub fn unpublish(call: PathRequest) -> Result<Empty, Status> {
     let target = Path::new(required("target_path", &call.path)?);
-    davit_attach::unmount(target).map_err(trouble)?;
+    davit_attach::unmount(target).map_err(attach_error)?;
     let removed = if target.is_dir() {
         fs::remove_dir(target)
     } else {
@@ -49,7 +49,7 @@ pub fn unpublish(call: PathRequest) -> Result<Empty, Status> {
     };
     match removed {
         Err(error) if error.kind() != ErrorKind::NotFound => {
-            Err(trouble(Error::Io(target.to_owned(), error)))
+            Err(attach_error(Error::Io(target.to_owned(), error)))
         }
         _ => Ok(Empty {}),
     }
@@ -68,14 +68,14 @@ pub fn stats(call: PathRequest) -> Result<wire::VolumeStats, Status> {
             measure(&mount.target).map_err(|error| format!("the file system has failed: {error}"))
         }
     };
-    let complaint = match &usage {
-        Err(complaint) => Some(complaint.clone()),
+    let problem = match &usage {
+        Err(problem) => Some(problem.clone()),
         Ok(_) if davit_attach::is_reachable(uuid) => None,
         Ok(_) => Some("no path to the volume serves it; its I/O waits".to_owned()),
     };
     let condition = wire::VolumeCondition {
-        abnormal: complaint.is_some(),
-        message: complaint.unwrap_or_else(|| "the volume is connected".to_owned()),
+        abnormal: problem.is_some(),
+        message: problem.unwrap_or_else(|| "the volume is connected".to_owned()),
     };
     Ok(wire::VolumeStats {
         usage: usage.unwrap_or_default(),
@@ -88,8 +88,8 @@ pub fn expand(call: wire::NodeExpandRequest) -> Result<wire::NodeExpansion, Stat
     let size = call
         .capacity_range
         .and_then(|range| range.required_bytes.try_into().ok());
-    let device = Device::await_volume(uuid, size.unwrap_or_default()).map_err(trouble)?;
-    device.grow_file_system().map_err(trouble)?;
+    let device = Device::await_volume(uuid, size.unwrap_or_default()).map_err(attach_error)?;
+    device.grow_file_system().map_err(attach_error)?;
     Ok(wire::NodeExpansion {
         capacity_bytes: signed(device.size()),
     })
@@ -97,7 +97,7 @@ pub fn expand(call: wire::NodeExpandRequest) -> Result<wire::NodeExpansion, Stat
 
 fn mounted(handle: &str, path: &str) -> Result<(Uuid, Mount), Status> {
     let uuid = id_of(required("volume_id", handle)?);
-    let mount = Mount::at(required("volume_path", path)?.as_ref()).map_err(trouble)?;
+    let mount = Mount::at(required("volume_path", path)?.as_ref()).map_err(attach_error)?;
     uuid.zip(mount)
         .ok_or_else(|| Status::not_found(format!("the volume is not at {path}")))
 }

@@ -7,8 +7,8 @@ use davit_resources::{Volume, not_ready};
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{blocking, trouble};
-use crate::objects::{Objects, settled, status_of};
+use super::{attach_error, blocking};
+use crate::objects::{Objects, reconciled, status_of};
 
 /// Gives the volume as it is afterwards, with the secrets that it then asks for.
 pub async fn obtain(
@@ -19,10 +19,13 @@ pub async fn obtain(
     if is_plain(&volume) {
         return Ok((volume, None));
     }
-    if let Some(held) = of_links(&volume).flatten().find(|it| fit(&volume, it)) {
+    if let Some(held) = of_links(&volume)
+        .flatten()
+        .find(|it| are_current(&volume, it))
+    {
         return Ok((volume, Some(held)));
     }
-    if blocking(|| davit_attach::can_authenticate().map_err(trouble)).await? {
+    if blocking(|| davit_attach::can_authenticate().map_err(attach_error)).await? {
         let (volume, secrets) = fetch(objects, worker, volume).await?;
         return Ok((volume, Some(secrets)));
     }
@@ -40,10 +43,10 @@ pub async fn obtain(
 /// Whether one of this worker's links would be refused when it next reconnects.
 pub fn are_outdated(volume: &Volume) -> bool {
     status_of(volume).secret_fingerprint.is_some()
-        && of_links(volume).any(|held| held.is_none_or(|it| !fit(volume, &it)))
+        && of_links(volume).any(|held| held.is_none_or(|it| !are_current(volume, &it)))
 }
 
-pub fn fit(volume: &Volume, secrets: &Secrets) -> bool {
+pub fn are_current(volume: &Volume, secrets: &Secrets) -> bool {
     status_of(volume).secret_fingerprint == Some(secrets.fingerprint())
 }
 
@@ -87,7 +90,7 @@ async fn ask(
             "the volume is not published to {worker}"
         ))),
     };
-    settled(objects, &objects.amend(volume, add).await?).await
+    reconciled(objects, &objects.update(volume, add).await?).await
 }
 
 fn unanswered(volume: &Volume, otherwise: &str) -> Status {

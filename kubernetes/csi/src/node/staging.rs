@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_api::Connection;
-use davit_attach::{Device, Error, Export, FileSystem, OtherHost, Survey, Tuning};
+use davit_attach::{Device, DeviceContent, Error, Export, FileSystem, FormatOptions, OtherHost};
 use davit_resources::{Content, Volume, VolumeState, host_nqn, not_ready};
 use kube::ResourceExt;
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::{blocking, secrets, trouble};
+use super::{attach_error, blocking, secrets};
 use crate::capability::{Mounting, Usage};
 use crate::objects::Objects;
 use crate::parameters::Parameters;
@@ -25,7 +25,7 @@ const OUTAGE_LIMIT: Duration = Duration::from_secs(300);
 pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Result<Empty, Status> {
     required("staging_target_path", &call.staging_target_path)?;
     let usage = Usage::of(call.volume_capability.as_ref())?;
-    let tuning = Parameters(&call.volume_context).tuning()?;
+    let format_options = Parameters(&call.volume_context).format_options()?;
     let volume: Volume = objects.get(&call.volume_id).await?;
     let (volume, given) = secrets::obtain(&objects, &worker, volume).await?;
     let export = export_of(&volume)?;
@@ -36,13 +36,14 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
     let credentials = secrets::credentials(Some(&host), given.as_ref())?;
     let uuid = export.uuid;
     let other_host = OtherHost::admitted(&export, &host);
-    let device = blocking(move || davit_attach::connect_to(&export, &credentials).map_err(trouble));
+    let device =
+        blocking(move || davit_attach::connect_to(&export, &credentials).map_err(attach_error));
     let staged = async {
         let staging = Staging {
             objects,
             device: Arc::new(device.await?),
             read_only: usage.is_read_only(),
-            tuning,
+            format_options,
             other_host,
         };
         match usage.mounting {
@@ -58,7 +59,7 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
     let staged = staged.await;
     if staged.is_err() {
         // Kubelet does not unstage what it could not stage. This leaves a mounted volume alone.
-        blocking(move || davit_attach::release(uuid).map_err(trouble))
+        blocking(move || davit_attach::release(uuid).map_err(attach_error))
             .await
             .ok();
     }
@@ -69,15 +70,15 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
 pub fn unstage(call: PathRequest) -> Result<Empty, Status> {
     let folder = Path::new(required("staging_target_path", &call.path)?);
     let Some(volume) = id_of(&call.volume_id) else {
-        return unmount(folder).map(|()| Empty {}).map_err(trouble);
+        return unmount(folder).map(|()| Empty {}).map_err(attach_error);
     };
     let work = || unmount(folder).and_then(|()| davit_attach::release(volume));
     let watched = davit_attach::with_outage_limit(volume, OUTAGE_LIMIT, work);
-    let (outcome, gave_up) = watched.map_err(trouble)?;
+    let (outcome, gave_up) = watched.map_err(attach_error)?;
     if gave_up {
         tracing::warn!(%volume, "{}", Error::WritesLost);
     }
-    outcome.map(|()| Empty {}).map_err(trouble)
+    outcome.map(|()| Empty {}).map_err(attach_error)
 }
 
 fn unmount(folder: &Path) -> Result<(), Error> {
@@ -93,7 +94,7 @@ struct Staging {
     objects: Objects,
     device: Arc<Device>,
     read_only: bool,
-    tuning: Tuning,
+    format_options: FormatOptions,
     /// A worker cannot ask the agent who is connected, so it reckons with any host that may connect.
     other_host: Option<OtherHost>,
 }
@@ -111,19 +112,19 @@ impl Staging {
         mounting: Mounting,
         folder: String,
     ) -> Result<(), Status> {
-        let (read_only, tuning) = (self.read_only, self.tuning);
+        let (read_only, format_options) = (self.read_only, self.format_options);
         if let Some(other) = self.other_host.clone().filter(|_| !read_only)
             && !self.on_device(Device::is_mounted_for_writing).await?
         {
-            return Err(trouble(other.into()));
+            return Err(attach_error(other.into()));
         }
-        let survey = self.on_device(Device::survey).await?;
-        let step = decide(survey, volume.content(), mounting.file_system, read_only);
-        let file_system = match step.map_err(trouble)? {
+        let found = self.on_device(Device::inspect).await?;
+        let step = decide(found, volume.content(), mounting.file_system, read_only);
+        let file_system = match step.map_err(attach_error)? {
             Step::Mount(found) => found,
             Step::Format(wanted) => {
                 volume = self.record(volume, Content::Formatting).await?;
-                self.on_device(move |device| device.format(wanted, tuning))
+                self.on_device(move |device| device.format(wanted, format_options))
                     .await?;
                 wanted
             }
@@ -134,8 +135,8 @@ impl Staging {
         self.on_device(move |device| {
             let (folder, options) = (folder.as_ref(), &mounting.options);
             match read_only {
-                true => device.mount_whole(file_system, folder, options, is_alone),
-                false => device.mount_with(file_system, folder, options),
+                true => device.mount_read_only(file_system, folder, options, is_alone),
+                false => device.mount_read_write(file_system, folder, options),
             }
         })
         .await
@@ -147,7 +148,7 @@ impl Staging {
             _ if now.spec.content == Some(content) => Ok(Value::Null),
             _ => Ok(json!({"spec": {"content": content}})),
         };
-        self.objects.amend(volume, advance).await
+        self.objects.update(volume, advance).await
     }
 
     async fn on_device<T: Send + 'static>(
@@ -155,24 +156,24 @@ impl Staging {
         work: impl FnOnce(&Device) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, Status> {
         let device = self.device.clone();
-        blocking(move || work(&device).map_err(trouble)).await
+        blocking(move || work(&device).map_err(attach_error)).await
     }
 }
 
 /// A volume is formatted only if its record and its bytes both say that it holds nothing.
 fn decide(
-    survey: Survey,
+    found: DeviceContent,
     content: Content,
     wanted: Option<FileSystem>,
     read_only: bool,
 ) -> Result<Step, Error> {
-    match (survey, content) {
-        (Survey::FileSystem(found), _) if wanted.is_none_or(|it| it == found) => {
+    match (found, content) {
+        (DeviceContent::FileSystem(found), _) if wanted.is_none_or(|it| it == found) => {
             Ok(Step::Mount(found))
         }
-        (Survey::FileSystem(found), _) => Err(Error::OtherContent(found.name().to_owned())),
-        (Survey::Other(found), _) => Err(Error::OtherContent(found)),
-        (_, Content::Used) | (Survey::Fragments, Content::New) => Err(Error::NotNew),
+        (DeviceContent::FileSystem(found), _) => Err(Error::OtherContent(found.name().to_owned())),
+        (DeviceContent::Other(found), _) => Err(Error::OtherContent(found)),
+        (_, Content::Used) | (DeviceContent::Unrecognised, Content::New) => Err(Error::NotNew),
         _ if read_only => Err(Error::ReadOnly),
         _ => Ok(Step::Format(wanted.unwrap_or(FileSystem::Ext4))),
     }
@@ -207,33 +208,33 @@ mod tests {
     #[test]
     fn only_a_blank_new_volume_or_our_own_unfinished_work_is_formatted() {
         use {Content::*, FileSystem::*};
-        let surveys = [
-            Survey::Blank,
-            Survey::Fragments,
-            Survey::FileSystem(Ext4),
-            Survey::FileSystem(Xfs),
-            Survey::Other("gpt".to_owned()),
+        let findings = [
+            DeviceContent::Blank,
+            DeviceContent::Unrecognised,
+            DeviceContent::FileSystem(Ext4),
+            DeviceContent::FileSystem(Xfs),
+            DeviceContent::Other("gpt".to_owned()),
         ];
         let mut formatted = Vec::new();
-        for (survey, content) in surveys
+        for (found, content) in findings
             .iter()
             .flat_map(|it| [New, Formatting, Used].map(|content| (it, content)))
         {
-            let step = |read_only| decide(survey.clone(), content, Some(Xfs), read_only).ok();
+            let step = |read_only| decide(found.clone(), content, Some(Xfs), read_only).ok();
             if step(false) == Some(Step::Format(Xfs)) {
-                formatted.push((survey.clone(), content));
+                formatted.push((found.clone(), content));
             }
             assert_eq!(
                 step(true),
-                (*survey == Survey::FileSystem(Xfs)).then_some(Step::Mount(Xfs))
+                (*found == DeviceContent::FileSystem(Xfs)).then_some(Step::Mount(Xfs))
             );
         }
         assert_eq!(
             formatted,
             [
-                (Survey::Blank, New),
-                (Survey::Blank, Formatting),
-                (Survey::Fragments, Formatting)
+                (DeviceContent::Blank, New),
+                (DeviceContent::Blank, Formatting),
+                (DeviceContent::Unrecognised, Formatting)
             ]
         );
     }

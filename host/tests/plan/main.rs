@@ -1,12 +1,13 @@
 //! The planner and the doctor in particular situations.
 
 mod generated;
+mod properties;
 
 use davit_api::host_plan::{DriveAction, DriveRole, Driver, HostPlan, PlannedPath, SkipCause};
 use davit_api::inventory::{DriveContent, DriveUser, GroupMember, Inventory, IommuGroup};
-use davit_api::{DmaAddressing, NodeSpec};
+use davit_api::{DmaAddressing, Hugepages, NodeSpec, Size, Socket};
 use davit_host::doctor::{Facts, Severity, diagnose};
-use davit_host::plan::{Applied, Blocker, Hugepages, Request, plan, unname};
+use davit_host::plan::{Applied, Blocker, Request, plan, remove_drive_names};
 use generated::host;
 
 fn naming(addresses: &[&str]) -> Request {
@@ -14,10 +15,15 @@ fn naming(addresses: &[&str]) -> Request {
         name: "n".into(),
         ..Request::default()
     };
-    request.selector.pcie_allow_list = addresses
+    request.spec.pcie_allow_list = addresses
         .iter()
         .flat_map(|address| address.parse())
         .collect();
+    request
+}
+
+fn changed(mut request: Request, change: impl FnOnce(&mut NodeSpec)) -> Request {
+    change(&mut request.spec);
     request
 }
 
@@ -29,10 +35,7 @@ fn first(host: &Inventory, request: &Request) -> Result<HostPlan, Vec<Blocker>> 
 fn cores_and_pages_follow_the_drive_and_siblings_come_last() {
     let plan = first(
         &host(2, 2, 2, 2),
-        &Request {
-            vcpu_count: Some(3),
-            ..naming(&["11:00.0"])
-        },
+        &changed(naming(&["11:00.0"]), |spec| spec.vcpu_count = Some(3)),
     )
     .unwrap();
     assert_eq!(plan.cpus, [2, 3, 6]);
@@ -54,12 +57,11 @@ fn every_blocker_is_named_at_once() {
         .push(DriveUser::Swap {
             device: "nvme0n1".into(),
         });
-    let request = Request {
-        vcpu_count: Some(2),
-        max_huge_pages_size: Some(u64::MAX),
-        mgmt_ifname: Some("eth9".into()),
-        ..naming(&["10:00.0", "77:00.0"])
-    };
+    let request = changed(naming(&["10:00.0", "77:00.0"]), |spec| {
+        spec.vcpu_count = Some(2);
+        spec.max_huge_pages_size = Some(Size(u64::MAX));
+        spec.mgmt_ifname = Some("eth9".into());
+    });
     let blockers = first(&host, &request).unwrap_err();
     use Blocker::*;
     assert!(
@@ -67,7 +69,7 @@ fn every_blocker_is_named_at_once() {
             blockers[..],
             [
                 DriveNotFound(_),
-                DriveUnfit { .. },
+                DriveUnusable { .. },
                 NoSuchInterface { .. },
                 TooFewCpus { .. },
                 TooLittleMemory { .. }
@@ -81,7 +83,7 @@ fn every_blocker_is_named_at_once() {
 fn a_stranger_at_the_old_address_is_left_alone() {
     let mut host = host(1, 4, 1, 2);
     let mut denying = naming(&[]);
-    denying.selector.pcie_deny_list = vec![host.controllers[1].address];
+    denying.spec.pcie_deny_list = vec![host.controllers[1].address];
     let requests = [naming(&["10:00.0"]), denying];
     let before = requests
         .clone()
@@ -119,15 +121,14 @@ fn foreign_data_goes_only_by_its_serial() {
     let erasing = |serial: &str| {
         first(
             &host,
-            &Request {
-                erase_serials: vec![serial.into()],
-                ..naming(&["10:00.0"])
-            },
+            &changed(naming(&["10:00.0"]), |spec| {
+                spec.erase_serials = vec![serial.into()]
+            }),
         )
     };
     assert!(matches!(
         erasing("S1").unwrap_err()[..],
-        [Blocker::DriveUnfit {
+        [Blocker::DriveUnusable {
             cause: SkipCause::HoldsData { .. },
             ..
         }]
@@ -141,11 +142,11 @@ fn the_driver_is_the_best_that_is_safe() {
         device: "0000:10:00.1".into(),
         driver: "igb".into(),
     };
-    let group = |obstacles| {
+    let group = |conflicts| {
         Some(IommuGroup {
             id: 0,
             translating: true,
-            obstacles,
+            conflicts,
         })
     };
     for (group, bits, hugepages, expected) in [
@@ -182,10 +183,7 @@ fn the_driver_is_the_best_that_is_safe() {
         ) = (group, Some(bits));
         let plan = first(
             &host,
-            &Request {
-                hugepages,
-                ..naming(&["10:00.0"])
-            },
+            &changed(naming(&["10:00.0"]), |spec| spec.hugepages = hugepages),
         )
         .unwrap();
         assert_eq!((plan.drives[0].driver, plan.dma), expected);
@@ -194,10 +192,9 @@ fn the_driver_is_the_best_that_is_safe() {
 
 #[test]
 fn the_smallest_drive_becomes_the_journal_device() {
-    let request = Request {
-        enable_journal_device: true,
-        ..naming(&["11:00.0", "10:00.0"])
-    };
+    let request = changed(naming(&["11:00.0", "10:00.0"]), |spec| {
+        spec.enable_journal_device = true
+    });
     let roles: Vec<_> = first(&host(1, 4, 1, 2), &request)
         .unwrap()
         .drives
@@ -241,9 +238,8 @@ fn nodes_on_files_crowd_together_but_leave_a_pcie_nodes_core_alone() {
         applied.insert(name.into(), plan);
     }
     let listed = Request {
-        cpus: "1".parse().ok(),
         paths: vec![PlannedPath::default()],
-        ..Request::default()
+        ..changed(Request::default(), |spec| spec.cpus = "1".parse().ok())
     };
     let reasons = plan(&host, &listed, &applied).unwrap().reasons;
     assert!(reasons.contains(&"It shares CPUs 1 with node n.".to_owned()));
@@ -284,7 +280,7 @@ fn the_doctor_names_each_fault_and_no_other() {
 
 fn filtering() -> Request {
     let mut request = naming(&[]);
-    request.selector.pcie_model = Some("Model".into());
+    request.spec.pcie_model = Some("Model".into());
     request
 }
 
@@ -295,10 +291,7 @@ fn what_is_unknown_passes_no_filter() {
     host.controllers[2].numa_node = None;
     host.controllers[3].numa_node = Some(0);
     host.controllers[3].namespaces[0].content = DriveContent::Unrecognised;
-    let request = Request {
-        sockets_to_use: vec![0],
-        ..filtering()
-    };
+    let request = changed(filtering(), |spec| spec.sockets_to_use = vec![Socket(0)]);
     let skipped = first(&host, &request).unwrap().skipped;
     let causes: Vec<_> = skipped.into_iter().map(|drive| drive.cause).collect();
     let model = String::new();
@@ -313,17 +306,14 @@ fn what_is_unknown_passes_no_filter() {
 }
 
 #[test]
-fn noise_is_overwritten_only_by_serial() {
+fn unrecognised_data_is_overwritten_only_by_serial() {
     let mut host = host(1, 4, 1, 1);
     host.controllers[0].namespaces[0].content = DriveContent::Unrecognised;
-    let erasing = Request {
-        erase_serials: vec!["S0".into()],
-        ..filtering()
-    };
+    let erasing = changed(filtering(), |spec| spec.erase_serials = vec!["S0".into()]);
     let blockers = first(&host, &naming(&["10:00.0"])).unwrap_err();
     assert!(matches!(
         blockers[..],
-        [Blocker::DriveUnfit {
+        [Blocker::DriveUnusable {
             cause: SkipCause::Unrecognised,
             ..
         }]
@@ -340,19 +330,18 @@ fn an_unusable_format_is_refused_unless_it_is_to_be_replaced() {
         let mut host = host(1, 4, 1, 1);
         let namespace = &mut host.controllers[0].namespaces[0];
         (namespace.block_size, namespace.metadata_size) = (block, metadata);
-        let mut request = Request {
-            erase_serials: vec!["S0".into()],
-            ..naming(&["10:00.0"])
-        };
+        let mut request = changed(naming(&["10:00.0"]), |spec| {
+            spec.erase_serials = vec!["S0".into()]
+        });
         let (address, cause) = (
             host.controllers[0].address,
             SkipCause::UnusableFormat { block, metadata },
         );
         assert_eq!(
             first(&host, &request),
-            Err(vec![Blocker::DriveUnfit { address, cause }])
+            Err(vec![Blocker::DriveUnusable { address, cause }])
         );
-        request.force_format_4k = true;
+        request.spec.force_format_4k = true;
         assert!(first(&host, &request).unwrap().drives[0].format_4k);
     }
 }
@@ -368,17 +357,14 @@ fn the_filters_go_with_the_last_name() {
     };
     let mut rest = first(&host, &Request::new("n", &spec)).unwrap();
     let drive = rest.drives.remove(0);
-    unname(&mut spec, &drive, &rest);
+    remove_drive_names(&mut spec, &drive, &rest);
     assert_eq!(spec, NodeSpec::default());
 }
 
 #[test]
 fn the_last_data_drive_cannot_be_dropped() {
     let host = host(1, 4, 1, 2);
-    let request = |addresses| Request {
-        enable_journal_device: true,
-        ..naming(addresses)
-    };
+    let request = |addresses| changed(naming(addresses), |spec| spec.enable_journal_device = true);
     let both = first(&host, &request(&["10:00.0", "11:00.0"])).unwrap();
     let blockers = plan(&host, &request(&["10:00.0"]), &[("n".into(), both)].into());
     assert_eq!(blockers.unwrap_err(), [Blocker::NoDataDrive]);

@@ -6,12 +6,13 @@ use std::path::Path;
 use davit_api::{CpuSet, PciAddress};
 use uuid::Uuid;
 
-use super::{boot_id, network, pci_folder, sighting};
+use super::network;
+use crate::sysfs::{boot_id, kernel_view, pci_folder};
 use crate::sysroot::{HostError, Sysroot};
 
 const NODES: &str = "sys/devices/system/node";
 
-pub struct Glance {
+pub struct HostSummary {
     pub hostname: String,
     pub boot_id: Option<Uuid>,
     pub cpus: CpuSet,
@@ -56,13 +57,13 @@ pub struct Link {
 
 /// What cannot change while the host runs.
 #[derive(Default)]
-pub struct Nameplate {
+pub struct MachineInfo {
     pub system_id: Option<String>,
     pub cpu_hertz: Option<u64>,
 }
 
-impl Glance {
-    pub fn take(root: &Path) -> Result<Self, HostError> {
+impl HostSummary {
+    pub fn read(root: &Path) -> Result<Self, HostError> {
         let sys = Sysroot::open(root)?;
         let cpus: Option<CpuSet> = sys.value("sys/devices/system/cpu/online")?;
         let cpus = cpus.unwrap_or_default();
@@ -84,7 +85,7 @@ impl Glance {
     }
 }
 
-impl Nameplate {
+impl MachineInfo {
     /// Only root may read the firmware's id, and some machines have none.
     pub fn read(root: &Path) -> Result<Self, HostError> {
         let sys = Sysroot::open(root)?;
@@ -153,7 +154,7 @@ fn controller(sys: &Sysroot, address: PciAddress) -> Result<Option<KernelControl
     let Some(name) = sys.list(&folder)?.pop() else {
         return Ok(None);
     };
-    let mut seen = sighting(sys, address)?;
+    let mut seen = kernel_view(sys, address)?;
     let first_disk = seen.disks.pop_first().map(|name| disk(sys, name));
     let nqn = sys.text(&format!("{folder}/{name}/subsysnqn"))?;
     Ok(Some(KernelController {

@@ -57,7 +57,7 @@ fn controller(index: u32, numa_node: u32) -> Option<Controller> {
         iommu_group: Some(IommuGroup {
             id: index,
             translating: true,
-            obstacles: Vec::new(),
+            conflicts: Vec::new(),
         }),
         behind_vmd: false,
         locked: false,

@@ -19,7 +19,7 @@ impl Device {
     /// Mounts for reading, with all that was flushed. A copy of a mounted file system has part of
     /// that in its journal. Replaying it is a write, so it is done only if this host `is_alone`;
     /// otherwise the kernel refuses the mount.
-    pub fn mount_whole(
+    pub fn mount_read_only(
         &self,
         file_system: FileSystem,
         folder: &Path,

@@ -5,13 +5,14 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 
 /// What an admin command may transfer: one page, which is the size of an Identify answer.
-pub(super) type Page = [u8; 4096];
+pub(crate) type Page = [u8; 4096];
 
 /// The commands that we send. None transfers more than a [`Page`].
 #[derive(Clone, Copy)]
-pub(super) enum Admin {
+pub(crate) enum Admin {
     IdentifyController,
     IdentifyNamespace { nsid: u32 },
     SmartLog,
@@ -50,7 +51,7 @@ mod raw {
 
 const FORMAT_TIMEOUT_MS: u32 = 600_000;
 
-pub(super) fn admin(device: &File, command: Admin) -> io::Result<Page> {
+pub(crate) fn admin(device: &File, command: Admin) -> io::Result<Page> {
     let (opcode, nsid, cdw10, data_len, timeout_ms) = match command {
         Admin::IdentifyController => (0x06, 0, 1, 4096, 0),
         Admin::IdentifyNamespace { nsid } => (0x06, nsid, 0, 4096, 0),
@@ -98,10 +99,38 @@ pub(crate) fn reread_partitions(disk: &File) -> io::Result<()> {
     Ok(())
 }
 
-pub(super) fn is_viable(vfio_group: &File) -> io::Result<bool> {
+pub(crate) fn is_viable(vfio_group: &File) -> io::Result<bool> {
     // `struct vfio_group_status`: its own size, then flags.
     let mut status = [8, 0];
     // SAFETY: the kernel writes no more than the size that the first word states.
     unsafe { raw::vfio_group_status(vfio_group.as_raw_fd(), &raw mut status) }?;
     Ok(status[1] & 1 != 0)
+}
+
+/// The bytes of metadata that each block of a namespace has, such as protection information.
+pub(crate) fn metadata_size(device: &Path, nsid: u32) -> io::Result<u32> {
+    let namespace = admin(&File::open(device)?, Admin::IdentifyNamespace { nsid })?;
+    Ok(metadata_in_use(&namespace))
+}
+
+fn metadata_in_use(namespace: &Page) -> u32 {
+    const FLBAS: usize = 26;
+    let index = usize::from(namespace[FLBAS] & 0xf | (namespace[FLBAS] & 0x60) >> 1);
+    let format = &namespace[128 + 4 * index..];
+    u16::from_le_bytes([format[0], format[1]]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_metadata_is_that_of_the_format_in_use() {
+        let mut page = [0; 4096];
+        (page[128 + 4], page[128 + 4 * 17]) = (8, 64);
+        for (flbas, expected) in [(0, 0), (1, 8), (0x11, 8), (0x21, 64)] {
+            page[26] = flbas;
+            assert_eq!(metadata_in_use(&page), expected);
+        }
+    }
 }

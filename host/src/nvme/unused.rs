@@ -10,21 +10,21 @@ use davit_api::inventory::{Controller, DriveUser, Inventory};
 
 use super::NvmeError;
 use super::admin::Disk;
-use crate::drive::{DriveError, lasting_opener, lock_disk, overlapping};
-use crate::inventory;
+use crate::drive::{DriveError, lock_disk, overlapping, persistent_opener};
 use crate::plan::unavailable;
 use crate::sysroot::{Sysroot, at};
+use crate::{inventory, sysfs};
 
 /// While it lives, the controller's disks are locked and open exclusively, so nothing can mount them.
 #[derive(Debug)]
-pub struct Vacant {
+pub struct UnusedController {
     pub(super) root: PathBuf,
     pub(super) controller: Controller,
     /// One for each of the controller's namespaces.
     pub(super) disks: Vec<Disk>,
 }
 
-impl Vacant {
+impl UnusedController {
     pub fn check(root: &Path, address: PciAddress, serial: &str) -> Result<Self, NvmeError> {
         let sys = Sysroot::open(root)?;
         let replaced = || NvmeError::Replaced {
@@ -33,7 +33,7 @@ impl Vacant {
         };
         let controller = inventory::controller(&sys, address)?.ok_or_else(replaced)?;
         if let Some(cause) = unavailable(&Inventory::default(), &controller) {
-            return Err(NvmeError::SkipCause { address, cause });
+            return Err(NvmeError::Unusable { address, cause });
         }
         let names: Vec<_> = controller
             .namespaces
@@ -44,14 +44,14 @@ impl Vacant {
         for &name in &names {
             let path = sys.root.join("dev").join(name);
             let parts = overlapping(&path.metadata().map_err(at(&path))?);
-            if let Some(user) = lasting_opener(&sys.root, &parts) {
+            if let Some(user) = persistent_opener(&sys.root, &parts) {
                 let cause = SkipCause::InUse { user };
-                return Err(NvmeError::SkipCause { address, cause });
+                return Err(NvmeError::Unusable { address, cause });
             }
             let in_use = || {
                 let device = name.clone();
                 let user = DriveUser::Exclusive { device };
-                NvmeError::SkipCause {
+                NvmeError::Unusable {
                     address,
                     cause: SkipCause::InUse { user },
                 }
@@ -72,7 +72,7 @@ impl Vacant {
             disks.push(Disk { file, path });
         }
         // Only now that the disks are held can their names not pass to another drive.
-        let now = inventory::sighting(&sys, address)?;
+        let now = sysfs::kernel_view(&sys, address)?;
         let same_disks =
             now.disks.len() == names.len() && names.iter().all(|name| now.disks.contains(*name));
         if now.serial.as_deref() != Some(serial) || now.serial != controller.serial || !same_disks {
@@ -90,7 +90,7 @@ impl Vacant {
         let mut namespaces = self.controller.namespaces.iter();
         let unusable = namespaces.find(|it| it.nsid == nsid && !it.has_usable_format());
         unusable.map_or(Ok(()), |namespace| {
-            Err(NvmeError::SkipCause {
+            Err(NvmeError::Unusable {
                 address: self.controller.address,
                 cause: SkipCause::format_of(namespace),
             })

@@ -3,30 +3,16 @@
 mod controllers;
 mod cpus;
 mod disks;
-pub mod glance;
 mod iommu;
 mod memory;
 mod network;
-
-use std::path::Path;
+pub mod summary;
 
 use davit_api::inventory::Inventory;
-use uuid::Uuid;
 
-use crate::nvme::Binding;
+use crate::sysfs::boot_id;
 use crate::sysroot::{HostError, Sysroot};
-pub(crate) use controllers::{addresses, controller, pci_folder, sighting};
-pub(crate) use disks::users;
-
-/// Reads the host below `root`. A drive that left the kernel shows no identity, so that comes
-/// from `bindings`: those of all the host's nodes.
-pub fn read(root: &Path, bindings: &[Binding]) -> Result<Inventory, HostError> {
-    let mut inventory = read_from(&Sysroot::open(root)?)?;
-    for binding in bindings {
-        binding.recall(&mut inventory);
-    }
-    Ok(inventory)
-}
+pub(crate) use controllers::controller;
 
 pub(crate) fn read_from(sys: &Sysroot) -> Result<Inventory, HostError> {
     let cpus = cpus::read(sys)?;
@@ -43,10 +29,6 @@ pub(crate) fn read_from(sys: &Sysroot) -> Result<Inventory, HostError> {
         kernel,
         cpus,
     })
-}
-
-pub(crate) fn boot_id(sys: &Sysroot) -> Result<Option<Uuid>, HostError> {
-    sys.value("proc/sys/kernel/random/boot_id")
 }
 
 /// The kernel writes -1 where it does not know.

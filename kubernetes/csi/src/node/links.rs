@@ -1,4 +1,4 @@
-//! Looking after the links of staged volumes: paths come and go, secrets change, and the kernel
+//! Maintaining the links of staged volumes: paths come and go, secrets change, and the kernel
 //! retries for ever.
 //!
 //! A worker that was given up for dead still has writes waiting. They must fail before the volume
@@ -20,21 +20,21 @@ use tonic::Status;
 use uuid::Uuid;
 
 use super::staging::export_of;
-use super::{blocking, secrets, trouble};
+use super::{attach_error, blocking, secrets};
 use crate::objects::Objects;
 
 const PAUSE: Duration = Duration::from_secs(2);
 /// A watch can fall silent without ending, and a move waits three minutes for its clients.
-const TRUST_LIMIT: Duration = Duration::from_secs(60);
+const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
 
 pub async fn run(objects: Objects, worker: String) {
-    let mut tended = HashMap::<Uuid, JoinHandle<()>>::new();
+    let mut watchers = HashMap::<Uuid, JoinHandle<()>>::new();
     loop {
         let staged: HashSet<_> = Link::all().filter(is_ours).map(|it| it.volume).collect();
-        (tended.extract_if(|uuid, _| !staged.contains(uuid))).for_each(|(_, task)| task.abort());
+        (watchers.extract_if(|uuid, _| !staged.contains(uuid))).for_each(|(_, task)| task.abort());
         for uuid in staged {
-            let start = || tokio::spawn(tend(objects.clone(), worker.clone(), uuid));
-            tended.entry(uuid).or_insert_with(start);
+            let start = || tokio::spawn(watch_volume(objects.clone(), worker.clone(), uuid));
+            watchers.entry(uuid).or_insert_with(start);
         }
         sleep(PAUSE).await;
     }
@@ -46,20 +46,20 @@ fn is_ours(link: &Link) -> bool {
 }
 
 /// The watch only says when to look. What is done rests on a fresh copy.
-async fn tend(objects: Objects, worker: String, uuid: Uuid) {
+async fn watch_volume(objects: Objects, worker: String, uuid: Uuid) {
     let only_it = watcher::Config::default().fields(&format!("status.uuid={uuid}"));
     let changes = watcher(Api::<Volume>::all(objects.0.clone()), only_it).default_backoff();
     let mut changes = pin!(changes.applied_objects());
-    let (mut copies, mut read, mut complaint) = (Vec::<Volume>::new(), Instant::now(), None);
+    let (mut copies, mut read, mut last_error) = (Vec::<Volume>::new(), Instant::now(), None);
     let mut fetched = None;
     loop {
         if let Ok(Some(Ok(volume))) = timeout(PAUSE, changes.next()).await {
             copies.retain(|it| it.metadata.uid != volume.metadata.uid);
             copies.push(volume);
         }
-        let is_in_step = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none())
+        let is_in_sync = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none())
             && with_new_secrets(&copies, &worker).is_none();
-        if is_in_step && !has_dead_link(uuid) && read.elapsed() < TRUST_LIMIT {
+        if is_in_sync && !has_dead_link(uuid) && read.elapsed() < RESYNC_INTERVAL {
             continue;
         }
         read = Instant::now();
@@ -69,15 +69,15 @@ async fn tend(objects: Objects, worker: String, uuid: Uuid) {
             Ok(fresh) => {
                 copies = fresh;
                 let renewed = renew(&objects, &copies, &worker, &mut fetched).await;
-                mend(&copies, uuid, &worker).await.and(renewed)
+                repair(&copies, uuid, &worker).await.and(renewed)
             }
             Err(status) => Err(status),
         };
-        let news = outcome.err().map(|status| status.message().to_owned());
-        if let Some(cause) = news.as_ref().filter(|_| news != complaint) {
+        let error = outcome.err().map(|status| status.message().to_owned());
+        if let Some(cause) = error.as_ref().filter(|_| error != last_error) {
             tracing::warn!(volume = %uuid, "cannot follow its paths: {cause}");
         }
-        complaint = news;
+        last_error = error;
     }
 }
 
@@ -96,29 +96,32 @@ async fn renew(
     let Some(mut volume) = with_new_secrets(copies, worker).cloned() else {
         return Ok(());
     };
-    if !fetched.as_ref().is_some_and(|it| secrets::fit(&volume, it)) {
+    if !fetched
+        .as_ref()
+        .is_some_and(|it| secrets::are_current(&volume, it))
+    {
         (volume, *fetched) = secrets::obtain(objects, worker, volume).await?;
     }
     let (export, wanted) = (
         export_of(&volume)?,
         secrets::credentials(None, fetched.as_ref())?,
     );
-    blocking(move || davit_attach::renew(&export, &wanted).map_err(trouble)).await
+    blocking(move || davit_attach::renew_secrets(&export, &wanted).map_err(attach_error)).await
 }
 
 fn has_dead_link(volume: Uuid) -> bool {
     Link::to(volume).any(|link| !link.is_live)
 }
 
-async fn mend(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<(), Status> {
+async fn repair(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<(), Status> {
     if !copies.iter().any(|it| is_published(it, worker)) && has_dead_link(uuid) {
         tracing::warn!(volume = %uuid, "it was taken from this worker, whose I/O now fails");
-        return blocking(move || davit_attach::disconnect(uuid).map_err(trouble)).await;
+        return blocking(move || davit_attach::disconnect(uuid).map_err(attach_error)).await;
     }
     let Some(export) = paths(copies, worker) else {
         return Ok(());
     };
-    blocking(move || davit_attach::follow(&export).map_err(trouble)).await
+    blocking(move || davit_attach::sync_paths(&export).map_err(attach_error)).await
 }
 
 fn is_published(volume: &Volume, worker: &str) -> bool {

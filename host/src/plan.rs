@@ -19,13 +19,13 @@ use davit_api::host_plan::HostPlan;
 use davit_api::inventory::Inventory;
 
 pub use blocker::Blocker;
-pub use driver::DriverObstacle;
-pub(crate) use driver::obstacle as driver_obstacle;
+pub use driver::DriverConflict;
+pub(crate) use driver::conflict as driver_conflict;
 pub use journal::has_only_journals;
 pub use network::address_on;
 pub use occupancy::serves;
 pub(crate) use occupancy::unavailable;
-pub use request::{Hugepages, Request, Selector, unname};
+pub use request::{Request, drive_names, remove_drive_names};
 
 /// The plan that each of the host's nodes last applied, by the node's name.
 pub type Applied = BTreeMap<String, HostPlan>;
@@ -37,37 +37,37 @@ pub fn plan(
     request: &Request,
     applied: &Applied,
 ) -> Result<HostPlan, Vec<Blocker>> {
-    let given = Given {
+    let inputs = Inputs {
         host,
         request,
         applied,
     };
-    let mut draft = Draft {
+    let mut builder = PlanBuilder {
         plan: HostPlan::default(),
-        blockers: request.faults(),
+        blockers: request.errors(),
     };
-    let page_size = memory::page_size(given, &mut draft);
-    drives::select(given, &mut draft);
-    driver::choose(given, page_size.is_some(), &mut draft);
-    journal::assign(given, &mut draft);
-    network::resolve(given, &mut draft);
-    cpus::choose(given, &mut draft);
-    memory::size(given, page_size, &mut draft);
-    if draft.blockers.is_empty() {
-        Ok(draft.plan)
+    let page_size = memory::page_size(inputs, &mut builder);
+    drives::select(inputs, &mut builder);
+    driver::choose(inputs, page_size.is_some(), &mut builder);
+    journal::assign(inputs, &mut builder);
+    network::resolve(inputs, &mut builder);
+    cpus::choose(inputs, &mut builder);
+    memory::size(inputs, page_size, &mut builder);
+    if builder.blockers.is_empty() {
+        Ok(builder.plan)
     } else {
-        Err(draft.blockers)
+        Err(builder.blockers)
     }
 }
 
 #[derive(Clone, Copy)]
-struct Given<'a> {
+struct Inputs<'a> {
     host: &'a Inventory,
     request: &'a Request,
     applied: &'a Applied,
 }
 
-impl<'a> Given<'a> {
+impl<'a> Inputs<'a> {
     fn own(self) -> Option<&'a HostPlan> {
         self.applied.get(&self.request.name)
     }
@@ -79,12 +79,12 @@ impl<'a> Given<'a> {
     }
 }
 
-struct Draft {
+struct PlanBuilder {
     plan: HostPlan,
     blockers: Vec<Blocker>,
 }
 
-impl Draft {
+impl PlanBuilder {
     fn block(&mut self, blocker: Blocker) {
         if !self.blockers.contains(&blocker) {
             self.blockers.push(blocker);

@@ -14,9 +14,9 @@ use crate::sysroot::{HostError, at};
 
 const FOLDER: &str = "run/davit/bindings";
 
-pub struct Register<'a>(pub &'a Path);
+pub struct BindingStore<'a>(pub &'a Path);
 
-impl Register<'_> {
+impl BindingStore<'_> {
     /// Only root binds drives, and anyone else is shown none.
     pub fn all(&self) -> Result<Vec<Binding>, HostError> {
         let folder = self.0.join(FOLDER);
@@ -54,13 +54,13 @@ impl Register<'_> {
     }
 
     /// Replaces the record of any drive that was at the same address before.
-    pub fn enter(&self, binding: &Binding) -> Result<(), HostError> {
+    pub fn insert(&self, binding: &Binding) -> Result<(), HostError> {
         let path = self.file(binding.address);
-        let draft = path.with_extension("new");
+        let temp_file = path.with_extension("new");
         let write = || {
             fs::create_dir_all(self.0.join(FOLDER))?;
-            fs::write(&draft, serde_json::to_vec_pretty(binding)?)?;
-            fs::rename(&draft, &path)
+            fs::write(&temp_file, serde_json::to_vec_pretty(binding)?)?;
+            fs::rename(&temp_file, &path)
         };
         write().map_err(at(&path))
     }

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-pub type Outcome<T> = Result<T, Fault>;
+pub type StoreResult<T> = Result<T, StoreError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Fault {
+pub enum StoreError {
     #[error("the bucket does not exist")]
     NoBucket,
     #[error("the server knows no such key; give an endpoint that has no bucket or key in its path")]
@@ -113,7 +113,7 @@ impl fmt::Display for Action {
     }
 }
 
-impl Fault {
+impl StoreError {
     /// Whether the store works, and refuses this caller.
     pub(crate) fn is_denial(&self) -> bool {
         matches!(

@@ -5,11 +5,10 @@
 
 mod admin;
 mod binding;
+mod binding_store;
 mod erase;
 mod find;
-mod ioctl;
-mod register;
-mod vacant;
+mod unused;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -20,20 +19,18 @@ use davit_api::{Code, PciAddress, Problem};
 
 use crate::HostError;
 pub use admin::health;
-pub(crate) use admin::metadata_size;
-pub use binding::{Binding, load_driver};
-pub use erase::Expendable;
+pub use binding::{Binding, load_driver, read_inventory};
+pub use binding_store::BindingStore;
+pub use erase::ErasableNamespace;
 pub use find::{Location, find};
-pub(crate) use ioctl::reread_partitions;
-pub use register::Register;
-pub use vacant::Vacant;
+pub use unused::UnusedController;
 
 #[derive(Debug, thiserror::Error)]
 pub enum NvmeError {
     #[error("the drive at {address} is no longer {serial}")]
     Replaced { address: PciAddress, serial: String },
     #[error("the drive at {address} cannot be used: {cause}")]
-    SkipCause {
+    Unusable {
         address: PciAddress,
         cause: SkipCause,
     },
@@ -73,7 +70,7 @@ pub enum NvmeError {
 impl NvmeError {
     pub fn code(&self) -> Code {
         match self {
-            Self::SkipCause { cause, .. } => cause.code(),
+            Self::Unusable { cause, .. } => cause.code(),
             Self::StillOpen(_) => Code::DriveInUse,
             _ => Code::DriveUnusable,
         }
@@ -88,10 +85,10 @@ impl From<NvmeError> for Problem {
 
 /// Whether `condition` came true in time. sysfs offers nothing to sleep on.
 fn wait_until(
-    patience: Duration,
+    timeout: Duration,
     mut condition: impl FnMut() -> Result<bool, NvmeError>,
 ) -> Result<bool, NvmeError> {
-    let deadline = Instant::now() + patience;
+    let deadline = Instant::now() + timeout;
     while !condition()? {
         if Instant::now() > deadline {
             return Ok(false);

@@ -1,13 +1,12 @@
 //! What holds for every plan, over hosts and requests drawn from seeds.
 
-mod generated;
-
 use davit_api::host_plan::{DriveAction, Driver, HostPlan, PlannedPath};
 use davit_api::inventory::{DriveContent, DriveUser, Inventory, Namespace};
-use davit_host::plan::{Applied, Hugepages, Request, plan};
-use davit_hugepages::PageSize;
+use davit_api::{Hugepages, NodeSpec, Socket};
+use davit_host::plan::{Applied, Request, plan};
 use fastrand::Rng;
-use generated::GIB;
+
+use crate::generated::{self, GIB};
 
 fn any_host(rng: &mut Rng) -> Inventory {
     let mut host = generated::host(rng.u32(1..4), rng.u32(1..7), rng.u32(1..3), rng.u32(0..9));
@@ -59,24 +58,20 @@ fn any_host(rng: &mut Rng) -> Inventory {
 }
 
 fn any_request(rng: &mut Rng, host: &Inventory, name: &str) -> Request {
-    let mut request = Request {
-        name: name.into(),
-        vcpu_count: Some(rng.u32(1..4)),
+    let spec = NodeSpec {
+        vcpu_count: Some(rng.u32(1..4).try_into().unwrap()),
         max_subsystem_count: rng.u32(1..150),
-        hugepages: [
-            Hugepages::Auto,
-            Hugepages::Off,
-            Hugepages::Of(PageSize::OneGib),
-        ][rng.usize(..3)],
+        hugepages: [Hugepages::Auto, Hugepages::Off, Hugepages::OneGiB][rng.usize(..3)],
         enable_cpu_topology: rng.bool(),
         enable_journal_device: rng.u8(..4) == 0,
         force_format_4k: rng.bool(),
         nodes_per_socket: rng.u32(1..3),
-        sockets_to_use: (0..2).filter(|_| rng.u8(..5) == 0).collect(),
+        sockets_to_use: (0..2).filter(|_| rng.u8(..5) == 0).map(Socket).collect(),
         erase_serials: vec![format!("S{}", rng.u8(..8))],
-        ..Request::default()
+        ..NodeSpec::default()
     };
-    request.node_index = rng.u32(..request.nodes_per_socket);
+    let mut request = Request::new(name, &spec);
+    request.spec.node_index = rng.u32(..request.spec.nodes_per_socket);
     let some = host
         .controllers
         .iter()
@@ -84,9 +79,9 @@ fn any_request(rng: &mut Rng, host: &Inventory, name: &str) -> Request {
         .map(|controller| controller.address)
         .collect();
     match rng.u8(..4) {
-        0 => request.selector.pcie_allow_list = some,
-        1 => request.selector.pcie_deny_list = some,
-        2 => request.selector.drive_size_range = "150G-600G".parse().ok(),
+        0 => request.spec.pcie_allow_list = some,
+        1 => request.spec.pcie_deny_list = some,
+        2 => request.spec.drive_size_range = "150G-600G".parse().ok(),
         _ => {
             request.paths = vec![PlannedPath {
                 path: name.into(),
@@ -161,12 +156,12 @@ fn check_drives(host: &Inventory, request: &Request, plan: &HostPlan, seed: u64)
         );
         assert_eq!(controller.driver.as_deref(), Some("nvme"), "seed {seed}");
         assert!(
-            !request.selector.pcie_deny_list.contains(&drive.address),
+            !request.spec.pcie_deny_list.contains(&drive.address),
             "seed {seed}"
         );
         let blank = controller.namespaces[0].content == DriveContent::Blank;
         assert!(
-            blank || request.erase_serials.contains(&drive.serial),
+            blank || request.spec.erase_serials.contains(&drive.serial),
             "seed {seed}"
         );
     }
@@ -203,7 +198,7 @@ fn plans_are_safe_and_stable() {
             check_drives(&host, &request, &plan, seed);
             assert_eq!(
                 u32::try_from(plan.cpus.len()).ok(),
-                request.vcpu_count,
+                request.spec.vcpu_count.map(u32::from),
                 "seed {seed}"
             );
             check_cpus(&host, &applied, &plan, seed);

@@ -8,13 +8,13 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use uuid::Uuid;
 
-use crate::damage::Marks;
-use crate::history::{History, Standing};
-use crate::layout::{self, Attempt, Folder, Link, Stage};
+use crate::damage::DamageMarks;
+use crate::history::{AttemptState, History};
+use crate::layout::{self, Attempt, Folder, ObjectId, Stage};
 use crate::table::{Root, Table};
 use crate::{Bucket, Error, Result};
 
-struct Sweep<'a> {
+struct Collector<'a> {
     bucket: &'a Bucket,
     volume: Uuid,
     /// What has been read of records and root tables, which never change.
@@ -23,15 +23,15 @@ struct Sweep<'a> {
 }
 
 impl Bucket {
-    pub(crate) async fn sweep(&self, volume: Uuid) -> Result<()> {
-        let mut sweep = Sweep {
+    pub(crate) async fn collect_garbage(&self, volume: Uuid) -> Result<()> {
+        let mut collector = Collector {
             bucket: self,
             volume,
             parents: HashMap::new(),
             roots: HashMap::new(),
         };
-        let history = self.steady_history(volume).await?;
-        let spared = sweep.spared(&history).await?;
+        let history = self.stable_history(volume).await?;
+        let retained = collector.retained(&history).await?;
         let mut damage = None;
         let marks = self.marks_of(volume).await?;
         let names = self.folders(&layout::data_of(volume)).await?;
@@ -39,11 +39,11 @@ impl Bucket {
         folders.extend(names.iter().filter_map(|it| Folder::named(it)));
         // Root tables go last, since they lead to the others.
         for folder in folders.into_iter().rev() {
-            damage = sweep.clear(folder, &marks).await?.or(damage);
+            damage = collector.clear(folder, &marks).await?.or(damage);
         }
         damage.map_or(Ok(()), Err)?;
-        let mut gone = history.that_are(Standing::Gone);
-        gone.retain(|attempt| !spared.contains(attempt));
+        let mut gone = history.in_state(AttemptState::Gone);
+        gone.retain(|attempt| !retained.contains(attempt));
         // The `gone` record is the last, so that an interruption brings no backup back.
         for stage in Stage::ALL {
             let keys = gone.iter().map(|it| it.key(stage)).collect();
@@ -53,11 +53,11 @@ impl Bucket {
     }
 }
 
-impl Sweep<'_> {
+impl Collector<'_> {
     /// The finished backups whose objects must stay: those that are listed, and open ones' parents.
-    async fn spared(&mut self, history: &History) -> Result<BTreeSet<Attempt>> {
+    async fn retained(&mut self, history: &History) -> Result<BTreeSet<Attempt>> {
         let (mut parents, mut any) = (HashSet::new(), false);
-        for attempt in history.that_are(Standing::Open) {
+        for attempt in history.in_state(AttemptState::Open) {
             if let Entry::Vacant(entry) = self.parents.entry(attempt) {
                 match self.bucket.begun(attempt).await {
                     Ok(begun) => drop(entry.insert(begun.parent)),
@@ -67,43 +67,43 @@ impl Sweep<'_> {
             }
             parents.extend(self.parents.get(&attempt).copied().flatten());
         }
-        let spared = history.attempts().filter(|(attempt, standing)| {
-            let is_wanted = *standing != Standing::Gone || any || parents.contains(&attempt.id);
+        let retained = history.attempts().filter(|(attempt, state)| {
+            let is_wanted = *state != AttemptState::Gone || any || parents.contains(&attempt.id);
             is_wanted && history.has_finished(*attempt)
         });
-        Ok(spared.map(|(attempt, _)| attempt).collect())
+        Ok(retained.map(|(attempt, _)| attempt).collect())
     }
 
     /// Gives the damage that hides what a backup needs, if there is any. Then nothing goes.
-    async fn clear(&mut self, folder: Folder, marks: &Marks<'_>) -> Result<Option<Error>> {
-        let present = self.bucket.links_in(self.volume, folder).await?;
-        let marked = marks.links_in(folder).await?;
-        let mut history = self.bucket.steady_history(self.volume).await?;
+    async fn clear(&mut self, folder: Folder, marks: &DamageMarks<'_>) -> Result<Option<Error>> {
+        let present = self.bucket.ids_in(self.volume, folder).await?;
+        let marked = marks.ids_in(folder).await?;
+        let mut history = self.bucket.stable_history(self.volume).await?;
         loop {
             let (needed, unread) = self.needed(folder, &history).await?;
-            // Another sweep may have removed a table, since what needed it has changed.
+            // Another garbage collection may have removed a table, since what needed it has changed.
             if !unread.is_empty() {
-                let now = self.bucket.steady_history(self.volume).await?;
+                let now = self.bucket.stable_history(self.volume).await?;
                 if now != history {
                     history = now;
                     continue;
                 }
             }
-            // A backup that is not listed as whole may have lost its objects long ago.
+            // A backup that is not listed as complete may have lost its objects long ago.
             let matters = |(attempt, cause): &(Attempt, Error)| {
-                history.standing(*attempt) == Standing::Whole || !cause.is_missing_object()
+                history.state(*attempt) == AttemptState::Complete || !cause.is_missing_object()
             };
             if let Some((attempt, cause)) = unread.into_iter().find(matters) {
                 let (backup, cause) = (attempt.id, Box::new(cause));
-                return Ok(Some(Error::InTheWay { backup, cause }));
+                return Ok(Some(Error::GcBlocked { backup, cause }));
             }
-            let open = history.that_are(Standing::Open);
-            let is_spare =
-                |it: &&Link| !needed.contains(it) && open.iter().all(|by| by.tag != it.tag);
-            let spare = present.iter().filter(is_spare);
+            let open = history.in_state(AttemptState::Open);
+            let is_garbage =
+                |it: &&ObjectId| !needed.contains(it) && open.iter().all(|by| by.tag != it.tag);
+            let spare = present.iter().filter(is_garbage);
             let keys = spare.map(|it| folder.key(self.volume, *it)).collect();
             self.bucket.remove(keys).await?;
-            let marks: Vec<_> = marked.iter().filter(is_spare).copied().collect();
+            let marks: Vec<_> = marked.iter().filter(is_garbage).copied().collect();
             return (self.bucket.unmark(self.volume, folder, &marks).await).map(|()| None);
         }
     }
@@ -113,10 +113,10 @@ impl Sweep<'_> {
         &mut self,
         folder: Folder,
         history: &History,
-    ) -> Result<(HashSet<Link>, Vec<(Attempt, Error)>)> {
+    ) -> Result<(HashSet<ObjectId>, Vec<(Attempt, Error)>)> {
         let (mut needed, mut unread) = (HashSet::new(), Vec::new());
         let mut read = HashSet::new();
-        for attempt in self.spared(history).await? {
+        for attempt in self.retained(history).await? {
             match self.collect(attempt, folder, &mut read, &mut needed).await {
                 Err(cause) if cause.is_damage() => unread.push((attempt, cause)),
                 marked => marked?,
@@ -131,8 +131,8 @@ impl Sweep<'_> {
         &mut self,
         attempt: Attempt,
         folder: Folder,
-        read: &mut HashSet<Link>,
-        needed: &mut HashSet<Link>,
+        read: &mut HashSet<ObjectId>,
+        needed: &mut HashSet<ObjectId>,
     ) -> Result<()> {
         let (root, pages) = match self.roots.entry(attempt) {
             Entry::Occupied(entry) => entry.into_mut(),
