@@ -1,18 +1,29 @@
-//! `davit-sidecar` serves one node's volumes. `davit_sidecar_protocol` says how it is driven.
+//! `davit-sidecar` serves one node's volumes. `davit_sidecar_protocol` says how the agent drives it.
 //!
-//! The [`node`] and its [`drive`]s live on the main reactor, where [`orders`] are carried out. A
-//! volume's [`head`] serves clients on every reactor, and asks its drive only for space. With
-//! several legs it goes through a [`mirror`].
+//! Each layer imports only those below it:
+//!
+//! | Layer | Job | Runs on |
+//! |---|---|---|
+//! | [`control`] | Carries out the agent's commands | the main reactor |
+//! | [`node`] | The drives, volumes and snapshots that are loaded, and their locks | the main reactor |
+//! | [`target`] | NVMe/TCP subsystems, and who may connect | the main reactor; checks on any |
+//! | [`volume`] | Limits, fences and encryption for each request | any reactor |
+//! | [`redundancy`] | One leg, or a mirror of several | any reactor; a mirror's rules on one |
+//! | [`drive`] | Space, records and snapshots on one drive | I/O on any; changes on the main reactor |
+//!
+//! Beside them, [`peers`] carries a mirror's messages, and [`background`] does the long work of
+//! evacuations and scrubs.
 
 #![forbid(unsafe_code)]
 
+mod background;
+mod control;
 mod drive;
-mod export;
-mod head;
-mod medium;
-mod mirror;
 mod node;
-mod orders;
+mod peers;
+mod redundancy;
+mod target;
+mod volume;
 
 use std::convert::Infallible;
 use std::fs::{self, File};
@@ -35,8 +46,8 @@ enum StartError {
     Locked(io::Error),
     #[error("SPDK cannot start: {0}")]
     Spdk(#[from] Errno),
-    #[error("cannot listen for orders: {0}")]
-    Orders(io::Error),
+    #[error("cannot listen for commands: {0}")]
+    Control(io::Error),
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
 }
@@ -68,7 +79,7 @@ fn run() -> Result<Infallible, StartError> {
     let lock = File::create(LOCK_FILE).map_err(StartError::Locked)?;
     lock.try_lock()
         .map_err(|error| StartError::Locked(error.into()))?;
-    let listener = orders::bind().map_err(StartError::Orders)?;
+    let listener = control::bind().map_err(StartError::Control)?;
     let options = app::Options {
         cpus: launch.cpus.clone(),
         memory: launch.memory,
@@ -86,10 +97,10 @@ fn run() -> Result<Infallible, StartError> {
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build();
-        let runtime = runtime.map_err(StartError::Orders)?;
-        export::load_clients().map_err(StartError::Thread)?;
+        let runtime = runtime.map_err(StartError::Control)?;
+        target::load_clients().map_err(StartError::Thread)?;
         let node = Node::new(launch, runtime.handle().clone()).await?;
-        orders::serve(listener, node, runtime).map_err(StartError::Orders)
+        control::serve(listener, node, runtime).map_err(StartError::Control)
     };
     Ok(app::run(&options, async {
         if let Err(error) = start().await {

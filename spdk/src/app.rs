@@ -62,9 +62,9 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
     // A core dump would hold keys and volumes' data. A handler that is piped to ignores any limit.
     nix::sys::prctl::set_dumpable(false)?;
     // Each client has five sockets.
-    let (_, most_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
-    setrlimit(Resource::RLIMIT_NOFILE, most_files, most_files)?;
-    reactor::keep_helpers_off(&options.cpus)?;
+    let (_, max_files) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, max_files, max_files)?;
+    reactor::choose_other_cpus(&options.cpus)?;
     size_pools(
         u32::try_from(options.cpus.len()).map_err(|_| Errno::EINVAL)?,
         options.volumes,

@@ -1,9 +1,14 @@
 //! Safe, owning wrappers around the parts of SPDK that the sidecar uses.
 //!
-//! [`app::run`] starts one [`reactor`] per core, and each runs futures. Handles that belong to one
-//! reactor are not `Send`. Whatever SPDK or the kernel may still use is owned by the operation in
-//! flight, so dropping its future leaks it and never frees it. Teardown that has to wait is an
-//! `async` method that takes `self`; a handle that is merely dropped leaks too.
+//! - [`app`] starts SPDK, with one [`reactor`] for each core. A reactor runs futures, and polls its
+//!   sockets and drive queues.
+//! - [`nvmf`] is the NVMe/TCP target, and [`bdev`] hands its requests to Rust code.
+//! - [`disk`] does raw I/O to a drive, and [`blob`] is the blobstore that allocates its space.
+//! - [`DmaBuffer`] and [`PooledBuffer`] are memory for I/O, and [`Xts`] encrypts it.
+//!
+//! Handles that belong to one reactor are not `Send`. An operation in flight owns whatever SPDK or
+//! the kernel may still use, so dropping its future leaks that memory and never frees it. Teardown
+//! that has to wait is an `async` method that takes `self`; a handle that is only dropped leaks too.
 
 #![allow(unsafe_code)]
 
@@ -11,17 +16,17 @@ pub mod app;
 pub mod bdev;
 pub mod blob;
 mod buffer;
+mod buffer_pool;
 mod callback;
 pub mod disk;
 mod numa;
 pub mod nvmf;
 pub mod reactor;
-mod scratch;
 mod xts;
 
 pub use buffer::{Buffer, DmaBuffer, memory_used};
+pub use buffer_pool::PooledBuffer;
 pub use nix::errno::Errno;
-pub use scratch::Scratch;
 pub use xts::Xts;
 
 use davit_spdk_sys as sys;

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::Path;
 
 /// DPDK's limit.
-const MOST_NODES: usize = 32;
+const MAX_NODES: usize = 32;
 
 #[derive(Clone, Copy, Default)]
 struct Node {
@@ -18,7 +18,7 @@ struct Node {
 /// The pages to take from each node, by its id. A host with one node leaves no choice.
 pub fn pages_by_node(sysfs: &Path, cpus: &[u32], page_size: u64, pages: u64) -> Option<Vec<u64>> {
     let folder = |id: usize| sysfs.join(format!("devices/system/node/node{id}"));
-    let last = (1..MOST_NODES).rfind(|id| folder(*id).exists())?;
+    let last = (1..MAX_NODES).rfind(|id| folder(*id).exists())?;
     let read = |id| {
         let pool = format!("hugepages/hugepages-{}kB/free_hugepages", page_size >> 10);
         let free = fs::read_to_string(folder(id).join(pool)).unwrap_or_default();

@@ -1,6 +1,6 @@
 //! AES-256-XTS, from the ISA-L that SPDK brings.
 
-mod wide;
+mod vaes;
 
 use std::ffi::{c_int, c_void};
 
@@ -14,8 +14,8 @@ pub struct Xts {
     encrypt: RoundKeys,
     decrypt: RoundKeys,
     tweak: RoundKeys,
-    /// Never unless the processor supports [`wide`].
-    is_wide: bool,
+    /// Never unless the processor supports [`vaes`].
+    uses_vaes: bool,
 }
 
 impl Xts {
@@ -37,7 +37,7 @@ impl Xts {
             encrypt,
             decrypt,
             tweak: expand(tweak)?.0,
-            is_wide: wide::is_supported() && !is_x86_feature_detected!("avx512f"),
+            uses_vaes: vaes::is_supported() && !is_x86_feature_detected!("avx512f"),
         })
     }
 
@@ -55,9 +55,9 @@ impl Xts {
         } else {
             (sys::isal_aes_xts_dec_256_expanded_key, &self.decrypt)
         };
-        if self.is_wide && unit.len().is_multiple_of(wide::STRIDE) {
-            // SAFETY: `is_wide` is set only where the processor has the instructions.
-            unsafe { wide::transform::<ENCRYPT>(&self.tweak, keys, number, unit) };
+        if self.uses_vaes && unit.len().is_multiple_of(vaes::STRIDE) {
+            // SAFETY: `uses_vaes` is set only where the processor has the instructions.
+            unsafe { vaes::transform::<ENCRYPT>(&self.tweak, keys, number, unit) };
             return Ok(());
         }
         let tweak = u128::from(number).to_le_bytes();
@@ -110,21 +110,21 @@ mod tests {
 
     /// A drive may move to a host with another processor.
     #[test]
-    fn the_wide_code_agrees_with_isal() {
+    fn the_vaes_code_agrees_with_isal() {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let key = [(); 2].map(|()| std::array::from_fn(|_| random.u8(..)));
-            let [wide, isal] = [wide::is_supported(), false].map(|is_wide| Xts {
-                is_wide,
+            let [vaes, isal] = [vaes::is_supported(), false].map(|uses_vaes| Xts {
+                uses_vaes,
                 ..Xts::new(&key).unwrap()
             });
             let (number, mut plain) = (random.u64(..), vec![0; 4096]);
             random.fill(&mut plain);
             let (mut ours, mut theirs) = (plain.clone(), plain.clone());
-            wide.encrypt(number, &mut ours).unwrap();
+            vaes.encrypt(number, &mut ours).unwrap();
             isal.encrypt(number, &mut theirs).unwrap();
             assert_eq!(ours, theirs);
-            wide.decrypt(number, &mut theirs).unwrap();
+            vaes.decrypt(number, &mut theirs).unwrap();
             assert_eq!(theirs, plain);
         }
     }

@@ -3,11 +3,8 @@
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Layout, Slotted};
-
-/// The label's two slots open the first partition, which always starts here.
-pub const LABEL_OFFSET: u64 = 1 << 20;
-pub const LABEL_SLOT_SIZE: usize = 4096;
+use crate::layout::{LABEL_SLOT_SIZE, Layout};
+use crate::slots::Slotted;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

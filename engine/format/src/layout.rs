@@ -3,9 +3,13 @@
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, uuid};
 
-use crate::{LABEL_OFFSET, RECORD_SLOT_SIZE};
+use crate::record::RECORD_SLOT_SIZE;
 
 const MIB: u64 = 1 << 20;
+
+/// The label's two slots open the first partition, which always starts here.
+pub const LABEL_OFFSET: u64 = 1 << 20;
+pub const LABEL_SLOT_SIZE: usize = 4096;
 
 pub const DATA_PARTITION_TYPE: Uuid = uuid!("da717da7-6f0c-4b52-9d0e-3c8a51f7e201");
 pub const JOURNAL_PARTITION_TYPE: Uuid = uuid!("da717da7-6f0c-4b52-9d0e-3c8a51f7e202");
@@ -14,14 +18,14 @@ pub const MIN_DRIVE_SIZE: u64 = 32 * MIB;
 pub const MAX_DRIVE_SIZE: u64 = 256 << 40;
 
 /// The blobstore's unit of allocation.
-pub const CLUSTER_SIZE: u64 = MIB;
+pub const CHUNK_SIZE: u64 = MIB;
 
 /// Metadata pages that only deletes may use. Deleting a snapshot rewrites the page chains of two
 /// blobs, and the chain of the largest volume has 65 pages.
 pub const METADATA_PAGE_RESERVE: u32 = 160;
 
-/// One metadata page maps this many clusters of a volume.
-const CLUSTERS_PER_METADATA_PAGE: u64 = 512;
+/// One metadata page maps this many chunks of a volume.
+const CHUNKS_PER_METADATA_PAGE: u64 = 512;
 
 /// Metadata has room for volumes and snapshots whose written parts span this many drives. More
 /// would slow recovery, which reads every page.
@@ -124,14 +128,14 @@ impl Layout {
 
 impl DataArea {
     fn new(partition: Extent) -> Self {
-        let clusters = partition.length / CLUSTER_SIZE;
-        let entries = clusters.next_power_of_two().clamp(128, 4096);
+        let chunks = partition.length / CHUNK_SIZE;
+        let entries = chunks.next_power_of_two().clamp(128, 4096);
         let records = Extent {
             start: partition.start + MIB,
             length: entries * 2 * RECORD_SLOT_SIZE as u64,
         };
         let pages = 3 * entries
-            + METADATA_OVERCOMMIT * clusters.div_ceil(CLUSTERS_PER_METADATA_PAGE)
+            + METADATA_OVERCOMMIT * chunks.div_ceil(CHUNKS_PER_METADATA_PAGE)
             + u64::from(METADATA_PAGE_RESERVE);
         Self {
             partition,
@@ -184,7 +188,7 @@ mod tests {
     }
 
     #[test]
-    fn absurd_wishes_are_refused() {
+    fn sizes_and_journal_shares_out_of_range_are_refused() {
         for size in [0, MIN_DRIVE_SIZE - 1, u64::MAX] {
             assert_eq!(
                 Layout::new(size, Role::DataOnly),

@@ -10,9 +10,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{FormatError, LABEL_OFFSET, LABEL_SLOT_SIZE, Slotted};
+use crate::layout::{LABEL_OFFSET, LABEL_SLOT_SIZE};
+use crate::slots::{FormatError, Slotted};
 
-/// The `f_type` of those that only one kernel has mounted at a time.
+/// The `f_type` of the file systems that only one kernel has mounted at a time.
 const LOCAL_FILE_SYSTEMS: [i64; 8] = [
     0xef53,      // ext4
     0x5846_5342, // XFS
@@ -42,7 +43,7 @@ pub struct Lease {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub enum HostLock {
-    /// That of a file on a file system that no other host has mounted.
+    /// The lock of a file on a file system that no other host has mounted.
     LocalFile,
     File {
         boot: Uuid,
@@ -79,14 +80,14 @@ impl Lease {
 
     /// How long after the start of a heartbeat its writer may begin I/O. One is due each second.
     pub const TERM: Duration = Duration::from_secs(3);
-    /// What it has beyond the term is for I/O that was under way.
+    /// The part beyond the term is for I/O that was under way.
     pub const TAKEOVER_WAIT: Duration = Duration::from_secs(8);
 
     pub fn block(&self) -> Result<Vec<u8>, FormatError> {
         Ok(self.encode(0)?.bytes)
     }
 
-    /// How a process that holds `lock` is to take the two blocks.
+    /// The state of the lease for a process that holds `lock`.
     pub fn state(
         owner: &[u8],
         heartbeat: &[u8],
@@ -122,7 +123,7 @@ impl Lease {
 }
 
 impl HostLock {
-    /// That of an open file or block device, in the host's boot `boot`.
+    /// The lock of an open file or block device, in the host's boot `boot`.
     pub fn of(boot: Uuid, metadata: &Metadata, file_system_type: i64) -> Self {
         if metadata.file_type().is_block_device() {
             let device = metadata.rdev();

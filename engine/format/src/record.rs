@@ -5,15 +5,17 @@ use std::ffi::CStr;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Mirror, Secret, Slotted};
+use crate::mirror::Mirror;
+use crate::secret::Secret;
+use crate::slots::Slotted;
 
 pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 
 /// The block size of new volumes. Every drive can serve it, so a volume can move to any drive.
 pub const BLOCK_SIZE: u32 = 4096;
 
-/// A blob's size is a multiple of this many clusters, so that each of its map's pages is whole.
-/// SPDK could not load a short page after a crash during growth, or once a larger clone has it.
+/// A blob's size is a multiple of this many chunks, so that each page of its map is full. SPDK
+/// could not load a short page after a crash during growth, or once a larger clone has it.
 pub const BLOB_SIZE_STEP: u64 = 512;
 
 /// Ties a blob to its record. It is the blob's only attribute.
@@ -66,17 +68,17 @@ impl BlobTag {
 pub enum Record {
     Volume(VolumeRecord),
     Snapshot(SnapshotRecord),
-    /// Users do not see it, and its blob is deleted as soon as at most one other depends on it.
-    /// Work that makes a blob in several steps starts with this record, so a crash undoes it.
+    /// Hidden from users. The blob is deleted as soon as at most one other blob depends on it. Work
+    /// that makes a blob in several steps starts with this record, so a crash undoes the work.
     Deleting {
         uuid: Uuid,
     },
-    /// A whole copy from another drive. It counts if that drive has the matching `Departed`.
+    /// A complete copy from another drive. It counts if that drive has the matching `Departed`.
     Arriving {
         from: Uuid,
         record: Box<Record>,
     },
-    /// It has moved. This stays until the other drive is seen to know that.
+    /// The blob has moved. This record stays until the other drive is seen to know that.
     Departed {
         uuid: Uuid,
         to: Uuid,
@@ -141,7 +143,7 @@ pub struct VolumeRecord {
     pub pool: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub formatted: bool,
-    /// Once it has had, or is about to get, a second leg.
+    /// Set once the volume has had, or is about to get, a second leg.
     #[serde(default, skip_serializing_if = "is_default")]
     pub mirror: Option<Mirror>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -184,10 +186,10 @@ pub struct SnapshotRecord {
     pub block_size: u32,
     pub created: u64,
     pub encryption: Option<Encryption>,
-    /// On a mirror, the one in which it was taken.
+    /// On a mirror, the epoch in which the snapshot was taken.
     #[serde(default, skip_serializing_if = "is_default")]
     pub epoch: Option<u64>,
-    /// Once its volume is deleted.
+    /// Set once the snapshot's volume is deleted.
     #[serde(default, skip_serializing_if = "is_default")]
     pub clone_access: CloneAccess,
 }
@@ -229,9 +231,9 @@ pub struct Access {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Replica {
-    /// Its paths are inaccessible.
+    /// The volume's paths are inaccessible.
     pub standby: bool,
-    /// Its NVMe controller ids come from the spare range.
+    /// The volume's NVMe controller ids come from the spare range.
     pub spare_ids: bool,
     /// How often the two copies have swapped roles.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -264,9 +266,9 @@ impl Stripe {
 pub struct Leg {
     pub node: Uuid,
     pub state: LegState,
-    /// Its place, which it keeps while others come and go.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub seat: u8,
+    /// The leg keeps its slot while other legs come and go.
+    #[serde(rename = "seat", default, skip_serializing_if = "is_default")]
+    pub slot: u8,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ pub enum Secret<T> {
     /// The tag names the version.
     #[serde(rename = "wrapped1")]
     Wrapped { key: Uuid, ciphertext: String },
-    /// As release 0.1 stored it. It is only read.
+    /// As release 0.1 stored secrets. This form is only read.
     #[serde(untagged)]
     Plain(T),
 }

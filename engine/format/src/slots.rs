@@ -70,7 +70,7 @@ pub trait Slotted: Serialize + DeserializeOwned {
         })
     }
 
-    /// Reads the newest whole value from both slots. `None` means that neither has our magic.
+    /// Reads the newest intact value from both slots. `None` means that neither has the magic.
     fn decode(pair: &[u8]) -> Result<Option<Stored<Self>>, FormatError> {
         let ours = || {
             let slots = pair.chunks(Self::SLOT_SIZE).take(2);

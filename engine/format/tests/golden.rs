@@ -68,7 +68,7 @@ fn records_version_1() {
         legs: vec![Leg {
             node: NODE,
             state: LegState::InSync,
-            seat: 0,
+            slot: 0,
         }],
         allowed_hosts: vec!["nqn.2026-12.internal.davit:client".into()],
         generation: 0,
@@ -149,22 +149,22 @@ fn records_version_1() {
 
 fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
     let [drive, node, snapshot, id] = [2, 6, 7, 8].map(Uuid::from_u128);
-    let (state, seat, start) = (LegState::Syncing, 2, 62 * MIB);
+    let (state, slot, start) = (LegState::Syncing, 2, 62 * MIB);
     VolumeRecord {
         stripe: Stripe { data: 1, parity: 1 },
         epoch: 9,
-        legs: vec![volume.legs[0], Leg { node, state, seat }],
+        legs: vec![volume.legs[0], Leg { node, state, slot }],
         mirror: Some(Mirror {
             secret: Secret::Plain([3; 32]),
-            lane: 4,
+            cntlid_range: 4,
             peers: [(node, "192.0.2.1:4420".parse().unwrap())].into(),
-            snapshots: vec![KeptSnapshot(snapshot, 5, 8 * MIB)],
+            snapshots: vec![SnapshotEntry(snapshot, 5, 8 * MIB)],
             gaps: Vec::new(),
             joining: Some(node),
-            journal: Some(JournalHome {
+            journal: Some(JournalLocation {
                 id,
                 pages: 1,
-                copies: vec![JournalPlace { drive, start }],
+                copies: vec![JournalCopy { drive, start }],
             }),
         }),
         ..volume.clone()
@@ -174,11 +174,11 @@ fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
 #[test]
 fn journal_version_1() {
     let page = include_bytes!("fixtures/v1-journal.bin");
-    let [home, boot] = [8, 9].map(Uuid::from_u128);
+    let [journal, boot] = [8, 9].map(Uuid::from_u128);
     let words = (0..WORDS_PER_JOURNAL_PAGE as u64).collect();
-    let marks = Marks { boot, words };
-    assert_eq!(marks.encode_page(home, 0), page);
-    assert_eq!(Marks::decode(home, page), Some(marks));
+    let bitmap = Bitmap { boot, words };
+    assert_eq!(bitmap.encode_page(journal, 0), page);
+    assert_eq!(Bitmap::decode(journal, page), Some(bitmap));
 }
 
 #[test]

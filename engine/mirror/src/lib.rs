@@ -10,7 +10,8 @@
 //! keeps the write-intent bitmap. The node that the membership names also has the [`Head`], which
 //! serves clients and resyncs legs. `D` is a request's data, which the rules only pass on.
 //!
-//! The controller uses [`Change`] and [`history`]. `tests/simulator` runs all of it under faults.
+//! A [`Reporter`] sums a node up for the controller, which uses [`Change`] and [`history`].
+//! `tests/simulator` runs all of it under faults.
 //!
 //! A region is *dirty* while its bit is set in a bitmap: the legs may differ there. A leg is *clean*
 //! if it can have lost no acknowledged write from its drive's cache.
@@ -28,6 +29,7 @@ mod membership_store;
 mod message;
 mod node;
 mod regions;
+mod reporter;
 mod request;
 mod task;
 mod timing;
@@ -41,6 +43,7 @@ pub use membership_store::PersistedState;
 pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, View};
 pub use node::Node;
 pub use regions::{Extent, REGION_SIZE, Region, RegionSet};
+pub use reporter::{Report, Reporter};
 pub use request::{Request, RequestError, RequestId, Response};
 pub use task::{Step, Task};
 pub use timing::{Timestamp, Timing};

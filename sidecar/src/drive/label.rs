@@ -8,17 +8,17 @@ use davit_spdk::{DmaBuffer, Result};
 use uuid::Uuid;
 
 use super::OpenError;
+use super::block_device::BlockDevice;
 use super::store_io::StoreIo;
-use crate::medium::Medium;
 
 /// Nothing is written before the label has been found to name this drive and node.
 pub async fn claim(
-    medium: &Arc<Medium>,
+    device: &Arc<BlockDevice>,
     source: &DriveSource,
     node: Uuid,
 ) -> Result<Label, OpenError> {
-    read(medium, source.id, node).await?;
-    medium.acquire(&source.location).await?;
+    read(device, source.id, node).await?;
+    device.acquire(&source.location).await?;
     // Until now another host may have been changing it.
     let (
         slots,
@@ -26,11 +26,11 @@ pub async fn claim(
             value: mut label,
             sequence,
         },
-    ) = read(medium, source.id, node).await?;
+    ) = read(device, source.id, node).await?;
     if !label.initialised
         && let Some(area) = &label.layout.data
     {
-        initialise(medium, area).await?;
+        initialise(device, area).await?;
     }
     label.initialised = true;
     // Both slots must say so before the drive gets a volume. Otherwise damage to one of them would
@@ -43,7 +43,7 @@ pub async fn claim(
         .count();
     for write in (sequence + 1..).take(stale) {
         let slot = label.encode(write).map_err(OpenError::Label)?;
-        medium
+        device
             .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
             .await?;
     }
@@ -52,15 +52,15 @@ pub async fn claim(
 
 /// Into both slots, so that damage to one does not undo it.
 pub async fn set_cluster(
-    medium: &Medium,
+    device: &BlockDevice,
     (drive, node): (Uuid, Uuid),
     cluster: Uuid,
 ) -> Result<(), OpenError> {
-    let (_, mut stored) = read(medium, drive, node).await?;
+    let (_, mut stored) = read(device, drive, node).await?;
     stored.value.cluster = Some(cluster);
     for write in (stored.sequence + 1..).take(2) {
         let slot = stored.value.encode(write).map_err(OpenError::Label)?;
-        medium
+        device
             .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
             .await?;
     }
@@ -69,11 +69,11 @@ pub async fn set_cluster(
 
 /// Returns both slots, and the label in them.
 async fn read(
-    medium: &Medium,
+    device: &BlockDevice,
     drive: Uuid,
     node: Uuid,
 ) -> Result<(DmaBuffer, Stored<Label>), OpenError> {
-    let slots = medium
+    let slots = device
         .read_without_lease(LABEL_OFFSET, 2 * LABEL_SLOT_SIZE as u64)
         .await?;
     let stored = Label::decode(&slots)
@@ -86,16 +86,16 @@ async fn read(
             node: label.node,
         });
     }
-    let (size, needed) = (medium.disk().size(), label.layout.end());
+    let (size, needed) = (device.disk().size(), label.layout.end());
     if size < needed {
         return Err(OpenError::Shrunk { size, needed });
     }
     Ok((slots, stored))
 }
 
-async fn initialise(medium: &Arc<Medium>, area: &DataArea) -> Result<()> {
-    medium
+async fn initialise(device: &Arc<BlockDevice>, area: &DataArea) -> Result<()> {
+    device
         .write_zeroes(area.records.start, area.records.length)
         .await?;
-    StoreIo::format(Arc::clone(medium), area).await
+    StoreIo::format(Arc::clone(device), area).await
 }

@@ -8,13 +8,13 @@ use davit_spdk::{Errno, Result};
 use uuid::Uuid;
 
 use super::OpenError;
+use super::block_device::BlockDevice;
 use super::scan::scan;
-use crate::medium::Medium;
 
 const ENTRY_SIZE: usize = 2 * RECORD_SLOT_SIZE;
 
 pub struct RecordTable {
-    medium: Arc<Medium>,
+    device: Arc<BlockDevice>,
     start: u64,
     used: HashMap<Uuid, Entry>,
     /// The records of moves that are not settled.
@@ -32,16 +32,16 @@ struct Entry {
 impl RecordTable {
     /// Reads the table. A record that this release cannot read refuses the whole drive.
     pub async fn load(
-        medium: Arc<Medium>,
+        device: Arc<BlockDevice>,
         extent: Extent,
     ) -> Result<(Self, Vec<Record>), OpenError> {
         let mut found = Vec::new();
-        scan(&medium, extent, ENTRY_SIZE, |offset, pair| {
+        scan(&device, extent, ENTRY_SIZE, |offset, pair| {
             found.push((offset, Record::decode(pair)))
         })
         .await?;
         let mut table = Self {
-            medium,
+            device,
             start: extent.start,
             used: HashMap::new(),
             moves: HashMap::new(),
@@ -121,7 +121,7 @@ impl RecordTable {
                 .map(|slot| slot.bytes)
                 .map_err(|_| Errno::E2BIG)
         };
-        self.medium
+        self.device
             .write_durably(
                 self.start + offset,
                 &[slot(first)?, slot(first + 1)?].concat(),
@@ -135,7 +135,7 @@ impl RecordTable {
 
     async fn replace(&self, entry: Entry, record: &Record) -> Result<Entry> {
         let slot = record.encode(entry.next_write).map_err(|_| Errno::E2BIG)?;
-        self.medium
+        self.device
             .write_durably(self.start + entry.offset + slot.offset, &slot.bytes)
             .await?;
         Ok(Entry {

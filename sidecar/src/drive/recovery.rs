@@ -9,70 +9,70 @@ use davit_spdk::blob::Blob;
 use uuid::Uuid;
 
 use super::OpenError;
-use super::contents::Contents;
+use super::block_device::BlockDevice;
+use super::metadata::DriveMetadata;
 use super::records::RecordTable;
 use super::store_io::StoreIo;
-use crate::medium::Medium;
 
 /// Returns the drive's contents with the records that count, having deleted those in `discard`.
 pub async fn load(
-    medium: &Arc<Medium>,
+    device: &Arc<BlockDevice>,
     area: &DataArea,
     discard: &[Uuid],
-) -> Result<(Contents, Vec<Record>), OpenError> {
-    let (contents, records, cut_short) = load_once(medium, area, discard).await?;
-    if !cut_short {
-        return Ok((contents, records));
+) -> Result<(DriveMetadata, Vec<Record>), OpenError> {
+    let (metadata, records, interrupted) = load_once(device, area, discard).await?;
+    if !interrupted {
+        return Ok((metadata, records));
     }
     // SPDK counts a half-deleted snapshot's clusters as used, and then drops it without them.
-    contents.unload().await;
-    load_once(medium, area, discard)
+    metadata.unload().await;
+    load_once(device, area, discard)
         .await
-        .map(|(contents, records, _)| (contents, records))
+        .map(|(metadata, records, _)| (metadata, records))
 }
 
 /// Also says whether the blob of a deletion was gone already.
 async fn load_once(
-    medium: &Arc<Medium>,
+    device: &Arc<BlockDevice>,
     area: &DataArea,
     discard: &[Uuid],
-) -> Result<(Contents, Vec<Record>, bool), OpenError> {
-    let (table, records) = RecordTable::load(Arc::clone(medium), area.records).await?;
-    let (io, store) = StoreIo::load(Arc::clone(medium), area)
+) -> Result<(DriveMetadata, Vec<Record>, bool), OpenError> {
+    let (table, records) = RecordTable::load(Arc::clone(device), area.records).await?;
+    let (io, store) = StoreIo::load(Arc::clone(device), area)
         .await
         .map_err(OpenError::Blobstore)?;
-    let mut contents = Contents {
-        medium: Arc::clone(medium),
+    let mut metadata = DriveMetadata {
+        device: Arc::clone(device),
         io,
         store,
         records: table,
         blobs: HashMap::new(),
         legs: HashMap::new(),
-        doomed: HashSet::new(),
-        sweeping: true,
+        pending_delete: HashSet::new(),
+        is_deleting_allowed: true,
     };
     let repair = async {
-        contents.io.flush().await?;
-        let blobs = contents.store.open_all().await?;
-        contents.adopt(blobs, &records).await?;
-        let is_cut_short =
-            |record| matches!(record, &Record::Deleting { uuid } if contents.blob(uuid).is_err());
-        let cut_short = records.iter().any(is_cut_short);
-        contents
+        metadata.io.flush().await?;
+        let blobs = metadata.store.open_all().await?;
+        metadata.adopt(blobs, &records).await?;
+        let is_interrupted =
+            |record| matches!(record, &Record::Deleting { uuid } if metadata.blob(uuid).is_err());
+        let interrupted = records.iter().any(is_interrupted);
+        metadata
             .finish_deletions(records, discard)
             .await
-            .map(|records| (records, cut_short))
+            .map(|records| (records, interrupted))
     };
     match repair.await {
-        Ok((records, cut_short)) => Ok((contents, records, cut_short)),
+        Ok((records, interrupted)) => Ok((metadata, records, interrupted)),
         Err(errno) => {
-            contents.unload().await;
+            metadata.unload().await;
             Err(OpenError::Io(errno))
         }
     }
 }
 
-impl Contents {
+impl DriveMetadata {
     /// Gives each record its blob, and gets rid of the blobs that are left.
     async fn adopt(&mut self, blobs: Vec<Blob>, records: &[Record]) -> Result<()> {
         let wanted: HashMap<_, _> = records
@@ -80,7 +80,7 @@ impl Contents {
             .filter_map(Record::tag)
             .map(|tag| (tag.uuid, tag))
             .collect();
-        let (mut outdated, mut strays) = (Vec::new(), Vec::new());
+        let (mut outdated, mut orphans) = (Vec::new(), Vec::new());
         for blob in blobs {
             let tag = blob
                 .attribute(BlobTag::ATTRIBUTE)
@@ -91,11 +91,11 @@ impl Contents {
                 }
                 Some(_) => outdated.push(blob),
                 None if blob.own_clusters() == 0 && !blob.is_snapshot() => outdated.push(blob),
-                None => strays.push(blob),
+                None => orphans.push(blob),
             }
         }
         // Data is never deleted without a record that says so.
-        for blob in strays {
+        for blob in orphans {
             tracing::warn!(
                 "{} MiB of data have no record; they are kept",
                 blob.own_clusters()
@@ -105,7 +105,7 @@ impl Contents {
         // Each is deleted even if the drive has failed, since one left open would pin the store.
         let mut result = Ok(());
         for blob in outdated {
-            result = result.and(self.erase(blob).await);
+            result = result.and(self.delete_blob(blob).await);
         }
         result
     }
@@ -121,7 +121,7 @@ impl Contents {
             .filter_map(|record| Some((record.uuid()?, record)))
         {
             if matches!(record, Record::Deleting { .. }) {
-                self.doomed.insert(uuid);
+                self.pending_delete.insert(uuid);
             } else if discard.contains(&uuid) {
                 self.store_record(&Record::Deleting { uuid }).await?;
             } else if self.blobs.contains_key(&uuid) {
@@ -130,7 +130,7 @@ impl Contents {
                 tracing::error!("{uuid} has a record but no data");
             }
         }
-        self.sweep().await?;
+        self.delete_pending().await?;
         Ok(kept)
     }
 }

@@ -5,7 +5,7 @@ use davit_spdk::disk::Direction;
 use davit_spdk::{DmaBuffer, Result, reactor};
 use futures_util::future::join_all;
 
-use crate::medium::Medium;
+use super::block_device::BlockDevice;
 
 /// Every extent of a layout is a multiple of it.
 const READ_SIZE: usize = 512 << 10;
@@ -13,21 +13,21 @@ const READS_AT_ONCE: usize = 4;
 
 /// Shows `visit` each piece of the extent with its offset in it, in no set order.
 pub async fn scan(
-    medium: &Medium,
+    device: &BlockDevice,
     extent: Extent,
     piece: usize,
     visit: impl FnMut(u64, &[u8]),
 ) -> Result<()> {
     let visit = std::cell::RefCell::new(visit);
-    let lane = async |lane| {
+    let reader = async |reader| {
         let mut buffer = DmaBuffer::new(READ_SIZE)?;
         for offset in (0..extent.length)
             .step_by(READ_SIZE)
-            .skip(lane)
+            .skip(reader)
             .step_by(READS_AT_ONCE)
         {
             let result;
-            (result, buffer) = medium
+            (result, buffer) = device
                 .transfer(Direction::Read, buffer, extent.start + offset)
                 .await;
             result?;
@@ -40,7 +40,7 @@ pub async fn scan(
         Ok(())
     };
     // Not `try_join_all`, which would abandon the other lanes' reads.
-    join_all((0..READS_AT_ONCE).map(lane))
+    join_all((0..READS_AT_ONCE).map(reader))
         .await
         .into_iter()
         .collect()

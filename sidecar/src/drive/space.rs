@@ -1,10 +1,10 @@
 //! The room that a drive really has. A sparse file has no more than its file system can give it.
 
-use davit_format::CLUSTER_SIZE;
-use davit_spdk::disk::HostSpace;
+use davit_format::CHUNK_SIZE;
+use davit_spdk::disk::FileSystemSpace;
 
 /// A file's own file system must keep this much, or a metadata write could fail half-way.
-pub(super) const HOST_RESERVE: u64 = 4 << 20;
+pub(super) const FILE_SYSTEM_RESERVE: u64 = 4 << 20;
 
 /// Bytes for volumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(super) struct Space {
 pub(super) struct Usage {
     pub size: u64,
     pub in_layout: Space,
-    pub host: Option<HostSpace>,
+    pub file_system: Option<FileSystemSpace>,
 }
 
 impl Space {
@@ -31,21 +31,23 @@ impl Usage {
     /// `all` are the node's drives, with this one. Those on one file system share its room, so
     /// that their sum is true too. The capacity shrinks with the room, so what is used stays true.
     pub fn real_space(self, all: &[Self]) -> Space {
-        let Some(host) = self.host.filter(|_| self.in_layout.capacity > 0) else {
+        let Some(file_system) = self.file_system.filter(|_| self.in_layout.capacity > 0) else {
             return self.in_layout;
         };
         let sharers = all.iter().filter_map(|other| {
-            let theirs = other.host.filter(|it| it.file_system == host.file_system)?;
+            let theirs = other
+                .file_system
+                .filter(|it| it.file_system == file_system.file_system)?;
             Some((theirs.available, other.holes()))
         });
         let (samples, holes): (Vec<_>, Vec<_>) = sharers.unzip();
-        let available = samples.into_iter().min().unwrap_or(host.available);
-        let lacking = match available.checked_sub(HOST_RESERVE) {
+        let available = samples.into_iter().min().unwrap_or(file_system.available);
+        let lacking = match available.checked_sub(FILE_SYSTEM_RESERVE) {
             Some(room) => self.holes().saturating_sub(largest_share(room, holes)),
             None => self.in_layout.free,
         };
         let lacking = lacking
-            .next_multiple_of(CLUSTER_SIZE)
+            .next_multiple_of(CHUNK_SIZE)
             .min(self.in_layout.free);
         Space {
             // No capacity at all would mean a drive with only a journal, and not a full one.
@@ -53,14 +55,16 @@ impl Usage {
                 .in_layout
                 .capacity
                 .saturating_sub(lacking)
-                .max(CLUSTER_SIZE),
+                .max(CHUNK_SIZE),
             free: self.in_layout.free - lacking,
         }
     }
 
     /// The free bytes that the file has yet to get from its file system.
     fn holes(self) -> u64 {
-        let allocated = self.host.map_or(self.size, |host| host.allocated);
+        let allocated = self
+            .file_system
+            .map_or(self.size, |file_system| file_system.allocated);
         self.size.saturating_sub(allocated).min(self.in_layout.free)
     }
 }
@@ -91,9 +95,9 @@ mod tests {
                 capacity: capacity * MIB,
                 free: (capacity - used) * MIB,
             },
-            host: Some(HostSpace {
+            file_system: Some(FileSystemSpace {
                 file_system: 1,
-                available: room * MIB + HOST_RESERVE,
+                available: room * MIB + FILE_SYSTEM_RESERVE,
                 allocated: allocated * MIB,
             }),
         }
@@ -122,7 +126,7 @@ mod tests {
     #[test]
     fn files_on_one_file_system_share_its_room() {
         let mut all = [10, 1000, 2000, 1000].map(|capacity| file(capacity, 0, 1, 110));
-        all[3].host.as_mut().unwrap().file_system = 2;
+        all[3].file_system.as_mut().unwrap().file_system = 2;
         assert_eq!(real(&all), [(10, 10), (50, 50), (50, 50), (110, 110)]);
     }
 }

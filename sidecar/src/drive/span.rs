@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use davit_format::CLUSTER_SIZE;
+use davit_format::CHUNK_SIZE;
 use davit_spdk::blob::CLUSTERS_PER_PAGE;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -23,13 +23,13 @@ pub fn cut(bytes: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
 pub fn split(mut bytes: Range<u64>) -> impl Iterator<Item = Span> {
     std::iter::from_fn(move || {
         let Range { start, end } = Some(bytes.clone()).filter(|rest| !rest.is_empty())?;
-        let first = start / CLUSTER_SIZE;
-        let stop = (end / CLUSTER_SIZE).min((first + 1).next_multiple_of(CLUSTERS_PER_PAGE));
-        if start.is_multiple_of(CLUSTER_SIZE) && first < stop {
-            bytes.start = stop * CLUSTER_SIZE;
+        let first = start / CHUNK_SIZE;
+        let stop = (end / CHUNK_SIZE).min((first + 1).next_multiple_of(CLUSTERS_PER_PAGE));
+        if start.is_multiple_of(CHUNK_SIZE) && first < stop {
+            bytes.start = stop * CHUNK_SIZE;
             Some(Span::Whole(first..stop))
         } else {
-            bytes.start = end.min((first + 1) * CLUSTER_SIZE);
+            bytes.start = end.min((first + 1) * CHUNK_SIZE);
             Some(Span::Part(start..bytes.start))
         }
     })
@@ -40,10 +40,10 @@ mod tests {
     use super::Span::{Part, Whole};
     use super::*;
 
-    const M: u64 = CLUSTER_SIZE;
+    const M: u64 = CHUNK_SIZE;
 
     #[test]
-    fn ranges_are_cut_at_cluster_and_page_edges() {
+    fn ranges_are_cut_at_chunk_and_page_edges() {
         let spans = |bytes| split(bytes).collect::<Vec<_>>();
         assert_eq!(spans(M..M), []);
         assert_eq!(spans(0..4096), [Part(0..4096)]);

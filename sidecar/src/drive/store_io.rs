@@ -11,15 +11,15 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_format::{CLUSTER_SIZE, DataArea, Extent};
+use davit_format::{CHUNK_SIZE, DataArea, Extent};
 use davit_spdk::blob::{BLOCK_SIZE, DeviceOperation, DeviceRequest, Store};
 use davit_spdk::reactor::Pool;
 use davit_spdk::{Errno, Result};
 use futures_util::{StreamExt, stream};
 
-use super::map::Place;
+use super::block_device::{BlockDevice, DeviceFailure};
+use super::map::PhysicalChunk;
 use super::scan::scan;
-use crate::medium::{Failure, Medium};
 
 const PAGE: usize = BLOCK_SIZE as usize;
 static ZERO_PAGE: [u8; PAGE] = [0; PAGE];
@@ -28,7 +28,7 @@ static ZERO_PAGE: [u8; PAGE] = [0; PAGE];
 const REQUESTS_AT_ONCE: usize = 64;
 
 pub struct StoreIo {
-    medium: Arc<Medium>,
+    device: Arc<BlockDevice>,
     start: u64,
     /// The offset in the store at which data starts. Until the store has loaded it is a bound.
     metadata_end: Cell<u64>,
@@ -39,14 +39,14 @@ pub struct StoreIo {
     /// The store turns every failure into `EIO`.
     data_error: Cell<Option<Errno>>,
     /// Free clusters that are known to hold zeros, durably.
-    cleared: RefCell<HashSet<Place>>,
+    cleared: RefCell<HashSet<PhysicalChunk>>,
 }
 
 impl StoreIo {
     /// Makes an empty store.
-    pub async fn format(medium: Arc<Medium>, area: &DataArea) -> Result<()> {
-        let io = Self::new(medium, area);
-        let cluster_size = u32::try_from(CLUSTER_SIZE).map_err(|_| Errno::EINVAL)?;
+    pub async fn format(device: Arc<BlockDevice>, area: &DataArea) -> Result<()> {
+        let io = Self::new(device, area);
+        let cluster_size = u32::try_from(CHUNK_SIZE).map_err(|_| Errno::EINVAL)?;
         let store = Store::create(
             area.blobstore.length,
             cluster_size,
@@ -57,13 +57,13 @@ impl StoreIo {
         io.flush().await
     }
 
-    pub async fn load(medium: Arc<Medium>, area: &DataArea) -> Result<(Rc<Self>, Store)> {
-        let io = Self::new(medium, area);
+    pub async fn load(device: Arc<BlockDevice>, area: &DataArea) -> Result<(Rc<Self>, Store)> {
+        let io = Self::new(device, area);
         let metadata = Extent {
             start: io.start,
             length: io.metadata_end.get(),
         };
-        scan(&io.medium, metadata, PAGE, |offset, page| {
+        scan(&io.device, metadata, PAGE, |offset, page| {
             if page != ZERO_PAGE {
                 io.pages.borrow_mut().insert(offset, page.into());
             }
@@ -71,19 +71,19 @@ impl StoreIo {
         .await?;
         let store = Store::load(area.blobstore.length, io.handler()).await?;
         io.metadata_end
-            .set(area.blobstore.length - store.data_clusters() * CLUSTER_SIZE);
+            .set(area.blobstore.length - store.data_clusters() * CHUNK_SIZE);
         io.pages.borrow_mut().split_off(&io.metadata_end.get());
         Ok((io, store))
     }
 
-    fn new(medium: Arc<Medium>, area: &DataArea) -> Rc<Self> {
+    fn new(device: Arc<BlockDevice>, area: &DataArea) -> Rc<Self> {
         // The pages follow a super block and three bitmaps, of clusters or of pages.
         let pages = u64::from(area.metadata_pages);
-        let bitmaps = 3 * (pages + area.blobstore.length / CLUSTER_SIZE) / 8;
+        let bitmaps = 3 * (pages + area.blobstore.length / CHUNK_SIZE) / 8;
         let metadata_end =
-            ((pages + 8) * u64::from(BLOCK_SIZE) + bitmaps).next_multiple_of(CLUSTER_SIZE);
+            ((pages + 8) * u64::from(BLOCK_SIZE) + bitmaps).next_multiple_of(CHUNK_SIZE);
         Rc::new(Self {
-            medium,
+            device,
             start: area.blobstore.start,
             metadata_end: metadata_end.into(),
             pages: RefCell::default(),
@@ -106,15 +106,15 @@ impl StoreIo {
     /// Makes the store's completed writes durable, and fails if any of them failed.
     pub async fn flush(&self) -> Result<()> {
         let done = self.writes_done.get();
-        if self.writes_flushed.get() < done || self.medium.has_failed() {
-            self.medium.flush().await?;
+        if self.writes_flushed.get() < done || self.device.has_failed() {
+            self.device.flush().await?;
             self.writes_flushed.set(done.max(self.writes_flushed.get()));
         }
         Ok(())
     }
 
     /// Says that the store's next step does not depend on any earlier one being durable.
-    pub fn start_afresh(&self) {
+    pub fn skip_next_flush(&self) {
         self.writes_flushed.set(self.writes_done.get());
     }
 
@@ -123,28 +123,28 @@ impl StoreIo {
         self.data_error.take()
     }
 
-    pub fn is_cleared(&self, place: Place) -> bool {
-        self.cleared.borrow().contains(&place)
+    pub fn is_cleared(&self, physical: PhysicalChunk) -> bool {
+        self.cleared.borrow().contains(&physical)
     }
 
     /// Clears free clusters ahead of their allocation, with one flush for all of them.
-    pub async fn clear(&self, mut places: Vec<Place>) -> Result<()> {
-        places.retain(|place| !self.is_cleared(*place));
-        for run in runs(&places) {
-            self.medium
+    pub async fn clear(&self, mut physical_chunks: Vec<PhysicalChunk>) -> Result<()> {
+        physical_chunks.retain(|physical| !self.is_cleared(*physical));
+        for run in runs(&physical_chunks) {
+            self.device
                 .write_zeroes(self.start + run.start, run.length)
                 .await?;
         }
-        self.medium.flush().await?;
-        self.cleared.borrow_mut().extend(places);
+        self.device.flush().await?;
+        self.cleared.borrow_mut().extend(physical_chunks);
         Ok(())
     }
 
     /// Tells the drive of clusters that have become free.
-    pub async fn discard(&self, mut places: Vec<Place>) {
-        places.sort_unstable();
-        let discard = |run: Extent| self.medium.discard(self.start + run.start, run.length);
-        stream::iter(runs(&places))
+    pub async fn discard(&self, mut physical_chunks: Vec<PhysicalChunk>) {
+        physical_chunks.sort_unstable();
+        let discard = |run: Extent| self.device.discard(self.start + run.start, run.length);
+        stream::iter(runs(&physical_chunks))
             .for_each_concurrent(REQUESTS_AT_ONCE, discard)
             .await;
     }
@@ -153,12 +153,12 @@ impl StoreIo {
         let bytes = request.offset..request.offset + request.length;
         let is_metadata = bytes.start < self.metadata_end.get();
         let result = match request.operation {
-            DeviceOperation::Read if is_metadata => return self.recall(request),
+            DeviceOperation::Read if is_metadata => return self.read_cached(request),
             DeviceOperation::Read => self.read(bytes, request.bytes()).await,
             DeviceOperation::Discard => {
                 // A discarded cluster may read as anything, so its mapping must be gone for good.
                 if self.flush().await.is_ok() {
-                    self.medium
+                    self.device
                         .discard(self.start + bytes.start, request.length)
                         .await;
                 }
@@ -168,7 +168,7 @@ impl StoreIo {
                 self.write_metadata(bytes, request.bytes()).await;
                 Ok(())
             }
-            _ => self.fill_new_cluster(bytes, request.bytes()).await,
+            _ => self.fill_new_chunk(bytes, request.bytes()).await,
         };
         self.data_error.update(|earlier| earlier.or(result.err()));
         request.complete(result);
@@ -177,14 +177,14 @@ impl StoreIo {
     async fn read(&self, bytes: Range<u64>, into: &mut [u8]) -> Result<()> {
         into.copy_from_slice(
             &self
-                .medium
+                .device
                 .read(self.start + bytes.start, bytes.end - bytes.start)
                 .await?,
         );
         Ok(())
     }
 
-    fn recall(&self, mut request: DeviceRequest) {
+    fn read_cached(&self, mut request: DeviceRequest) {
         for (offset, page) in (request.offset..)
             .step_by(PAGE)
             .zip(request.bytes().chunks_mut(PAGE))
@@ -217,16 +217,16 @@ impl StoreIo {
             self.write(bytes, data).await
         };
         if let Err(errno) = write.await {
-            self.medium.fail(Failure::Metadata(errno));
+            self.device.fail(DeviceFailure::Metadata(errno));
         }
     }
 
     /// The store writes data only to a cluster that it is allocating.
-    async fn fill_new_cluster(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
+    async fn fill_new_chunk(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
         let was_cleared = self
             .cleared
             .borrow_mut()
-            .remove(&(bytes.start / CLUSTER_SIZE));
+            .remove(&(bytes.start / CHUNK_SIZE));
         if was_cleared && data.is_empty() {
             Ok(())
         } else {
@@ -238,11 +238,11 @@ impl StoreIo {
     async fn write(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
         match data {
             [] => {
-                self.medium
+                self.device
                     .write_zeroes(self.start + bytes.start, bytes.end - bytes.start)
                     .await?
             }
-            _ => self.medium.write(self.start + bytes.start, data).await?,
+            _ => self.device.write(self.start + bytes.start, data).await?,
         }
         self.writes_done.update(|done| done + 1);
         Ok(())
@@ -250,12 +250,12 @@ impl StoreIo {
 }
 
 /// Joins neighbours among sorted clusters.
-fn runs(places: &[Place]) -> impl Iterator<Item = Extent> {
-    let extent = |run: &[Place]| Extent {
-        start: run[0] * CLUSTER_SIZE,
-        length: run.len() as u64 * CLUSTER_SIZE,
+fn runs(physical_chunks: &[PhysicalChunk]) -> impl Iterator<Item = Extent> {
+    let extent = |run: &[PhysicalChunk]| Extent {
+        start: run[0] * CHUNK_SIZE,
+        length: run.len() as u64 * CHUNK_SIZE,
     };
-    places
-        .chunk_by(|place, next| place + 1 == *next)
+    physical_chunks
+        .chunk_by(|physical, next| physical + 1 == *next)
         .map(extent)
 }

@@ -11,17 +11,18 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
-use davit_format::{BlobTag, CLUSTER_SIZE, Record};
+use davit_format::{BlobTag, CHUNK_SIZE, Record};
 use davit_spdk::{Errno, Result, reactor};
 use uuid::Uuid;
 
-use super::map::Cluster;
-use super::{Drive, Leg};
+use super::Drive;
+use super::leg::Leg;
+use super::map::Chunk;
 
 /// A volume's clients wait while this many of its clusters are copied.
-const CLUSTERS_AT_ONCE: usize = 4;
+const CHUNKS_AT_ONCE: usize = 4;
 /// And while at most this many are looked at.
-const LONGEST_STRIDE: u64 = 1 << 16;
+const MAX_STRIDE: u64 = 1 << 16;
 
 #[derive(Default)]
 pub struct Progress {
@@ -37,7 +38,7 @@ pub struct Transfer<'a> {
 
 /// A blob as an evacuation sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct BlobInfo {
     pub uuid: Uuid,
     pub parent: Option<Uuid>,
     pub size: u64,
@@ -45,50 +46,50 @@ pub struct Member {
 }
 
 impl Drive {
-    pub async fn members(&self) -> Result<Vec<Member>> {
-        self.change(async |contents| {
-            let names: HashMap<_, _> = contents
+    pub async fn blobs(&self) -> Result<Vec<BlobInfo>> {
+        self.change(async |metadata| {
+            let names: HashMap<_, _> = metadata
                 .blobs
                 .iter()
                 .map(|(uuid, blob)| (blob.id(), *uuid))
                 .collect();
             let describe = |(uuid, blob): (&Uuid, &davit_spdk::blob::Blob)| {
-                Ok(Member {
+                Ok(BlobInfo {
                     uuid: *uuid,
                     // The copy of a child would lack what it inherits from a blob without a record.
                     parent: blob
                         .parent()
                         .map(|id| names.get(&id).copied().ok_or(Errno::EUCLEAN))
                         .transpose()?,
-                    size: blob.clusters() * CLUSTER_SIZE,
-                    used: blob.own_clusters() * CLUSTER_SIZE,
+                    size: blob.clusters() * CHUNK_SIZE,
+                    used: blob.own_clusters() * CHUNK_SIZE,
                 })
             };
-            contents.blobs.iter().map(describe).collect()
+            metadata.blobs.iter().map(describe).collect()
         })
         .await
     }
 
-    pub async fn is_doomed(&self, uuid: Uuid) -> bool {
-        self.change(async |contents| Ok(contents.doomed.contains(&uuid)))
+    pub async fn is_pending_delete(&self, uuid: Uuid) -> bool {
+        self.change(async |metadata| Ok(metadata.pending_delete.contains(&uuid)))
             .await
             == Ok(true)
     }
 
     /// The `Arriving` and `Departed` records, by UUID.
-    pub async fn unsettled_moves(&self) -> Result<HashMap<Uuid, Record>> {
+    pub async fn pending_moves(&self) -> Result<HashMap<Uuid, Record>> {
         if self.capacity == 0 {
             return Ok(HashMap::new());
         }
-        self.change(async |contents| Ok(contents.records.moves.clone()))
+        self.change(async |metadata| Ok(metadata.records.moves.clone()))
             .await
     }
 
     /// Deleted snapshots are kept whole until this is turned on again.
-    pub async fn set_sweeping(&self, sweeping: bool) -> Result<()> {
-        self.reshape(async |contents| {
-            contents.sweeping = sweeping;
-            contents.sweep().await
+    pub async fn set_deleting_allowed(&self, is_deleting_allowed: bool) -> Result<()> {
+        self.change_snapshots(async |metadata| {
+            metadata.is_deleting_allowed = is_deleting_allowed;
+            metadata.delete_pending().await
         })
         .await
     }
@@ -99,20 +100,20 @@ impl Transfer<'_> {
     /// and is still a parent. It calls `moved` at the moment that the move counts.
     pub async fn snapshot(
         &self,
-        member: Member,
+        blob: BlobInfo,
         record: Option<&Record>,
         moved: impl FnOnce(),
     ) -> Result<()> {
-        let uuid = member.uuid;
+        let uuid = blob.uuid;
         if self
             .to
-            .change(async |contents| Ok(contents.blob(uuid).is_err()))
+            .change(async |metadata| Ok(metadata.blob(uuid).is_err()))
             .await?
         {
             // Only a volume can be written, so one is filled, frozen and deleted.
-            let heir = self
+            let destination = self
                 .stage(
-                    member,
+                    blob,
                     BlobTag {
                         uuid,
                         generation: 1,
@@ -120,23 +121,23 @@ impl Transfer<'_> {
                 )
                 .await?;
             let leg = self.from.leg(uuid).await?;
-            let filled = self.fill(&leg, &heir, member).await;
+            let filled = self.fill(&leg, &destination, blob).await;
             self.from
-                .change(async |contents| Ok(contents.legs.remove(&uuid)))
+                .change(async |metadata| Ok(metadata.legs.remove(&uuid)))
                 .await?;
             filled?;
             self.to
-                .change(async |contents| {
-                    contents.require_metadata_room().await?;
-                    let frozen = contents.freeze(contents.blob(uuid)?, uuid).await?;
-                    contents.legs.remove(&uuid);
-                    let scratch = contents.blobs.insert(uuid, frozen).ok_or(Errno::ENOENT)?;
-                    contents.erase(scratch).await
+                .change(async |metadata| {
+                    metadata.require_metadata_room().await?;
+                    let frozen = metadata.freeze(metadata.blob(uuid)?, uuid).await?;
+                    metadata.legs.remove(&uuid);
+                    let writable = metadata.blobs.insert(uuid, frozen).ok_or(Errno::ENOENT)?;
+                    metadata.delete_blob(writable).await
                 })
                 .await?;
         }
         let Some(record) = record else { return Ok(()) };
-        self.announce(record).await?;
+        self.record_arrival(record).await?;
         self.from.put(&self.departure(uuid)).await?;
         moved();
         self.to.put(record).await?;
@@ -144,15 +145,13 @@ impl Transfer<'_> {
     }
 
     /// Moves a volume that is in use. It has moved if `leg` has a successor, even after an error.
-    pub async fn volume(&self, member: Member, leg: &Arc<Leg>, record: &Record) -> Result<()> {
-        let heir = self
-            .stage(member, record.tag().ok_or(Errno::EINVAL)?)
-            .await?;
+    pub async fn volume(&self, blob: BlobInfo, leg: &Arc<Leg>, record: &Record) -> Result<()> {
+        let destination = self.stage(blob, record.tag().ok_or(Errno::EINVAL)?).await?;
         let moved = async {
-            self.fill(leg, &heir, member).await?;
+            self.fill(leg, &destination, blob).await?;
             // This leaves little for the flush that clients wait for.
-            heir.flush().await?;
-            self.hand_over(leg, &heir, record).await
+            destination.flush().await?;
+            self.switch_over(leg, &destination, record).await
         };
         let result = moved.await;
         if leg.successor().is_none() {
@@ -166,22 +165,22 @@ impl Transfer<'_> {
         self.from.delete(leg.uuid).await
     }
 
-    async fn hand_over(&self, leg: &Leg, heir: &Leg, record: &Record) -> Result<()> {
+    async fn switch_over(&self, leg: &Leg, destination: &Leg, record: &Record) -> Result<()> {
         self.from
-            .change(async |contents| {
-                let _closed = leg.gate.close().await;
-                if leg.handover.spoilt.load(SeqCst) {
+            .change(async |metadata| {
+                let _closed = leg.barrier.close().await;
+                if leg.move_state.failed.load(SeqCst) {
                     return Err(Errno::ENOSPC);
                 }
-                heir.flush().await?;
-                self.announce(record).await?;
-                let given_up = contents.store_record(&self.departure(leg.uuid)).await;
+                destination.flush().await?;
+                self.record_arrival(record).await?;
+                let departed = metadata.store_record(&self.departure(leg.uuid)).await;
                 // If that failed, nobody knows which copy counts, and this one takes no more I/O.
-                if given_up.is_err() {
-                    leg.medium.close().await;
+                if departed.is_err() {
+                    leg.device.close().await;
                 }
-                given_up?;
-                leg.handover.done.store(true, SeqCst);
+                departed?;
+                leg.move_state.done.store(true, SeqCst);
                 self.to.put(record).await
             })
             .await
@@ -194,7 +193,7 @@ impl Transfer<'_> {
         }
     }
 
-    async fn announce(&self, record: &Record) -> Result<()> {
+    async fn record_arrival(&self, record: &Record) -> Result<()> {
         self.to
             .put(&Record::Arriving {
                 from: self.from.id,
@@ -203,15 +202,15 @@ impl Transfer<'_> {
             .await
     }
 
-    async fn stage(&self, member: Member, tag: BlobTag) -> Result<Arc<Leg>> {
+    async fn stage(&self, blob: BlobInfo, tag: BlobTag) -> Result<Arc<Leg>> {
         self.to
-            .change(async |contents| {
-                contents.require_entry(tag.uuid).await?;
-                contents
+            .change(async |metadata| {
+                metadata.require_entry(tag.uuid).await?;
+                metadata
                     .store_record(&Record::Deleting { uuid: tag.uuid })
                     .await?;
-                let blob = contents.new_blob(tag, member.parent, member.size).await?;
-                contents.blobs.insert(tag.uuid, blob);
+                let copy = metadata.new_blob(tag, blob.parent, blob.size).await?;
+                metadata.blobs.insert(tag.uuid, copy);
                 Ok(())
             })
             .await?;
@@ -219,21 +218,21 @@ impl Transfer<'_> {
     }
 
     /// Copies the leg's own clusters, and leaves it its gate for as long as each batch took.
-    async fn fill(&self, leg: &Leg, heir: &Arc<Leg>, member: Member) -> Result<()> {
-        *leg.handover
-            .heir
+    async fn fill(&self, leg: &Leg, destination: &Arc<Leg>, blob: BlobInfo) -> Result<()> {
+        *leg.move_state
+            .destination
             .write()
-            .unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(heir));
-        let (mut next, end) = (0, member.size / CLUSTER_SIZE);
+            .unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(destination));
+        let (mut next, end) = (0, blob.size / CHUNK_SIZE);
         while next < end {
             if self.progress.cancelled.get() {
                 return Err(Errno::ECANCELED);
             }
             let started = Instant::now();
-            let stride = next..end.min(next + LONGEST_STRIDE);
+            let stride = next..end.min(next + MAX_STRIDE);
             next = self
                 .from
-                .change(async |_| self.copy_batch(leg, heir, stride).await)
+                .change(async |_| self.copy_batch(leg, destination, stride).await)
                 .await?;
             reactor::sleep(started.elapsed().min(Duration::from_millis(20))).await;
         }
@@ -241,34 +240,40 @@ impl Transfer<'_> {
     }
 
     /// Returns the first cluster that is left.
-    async fn copy_batch(&self, leg: &Leg, heir: &Arc<Leg>, stride: Range<u64>) -> Result<u64> {
-        let _closed = leg.gate.close().await;
-        let own = stride
-            .clone()
-            .filter_map(|cluster| match leg.map.get(cluster) {
-                Cluster::Own(place) => Some((cluster, place)),
-                _ => None,
-            });
-        let batch: Vec<_> = own.take(CLUSTERS_AT_ONCE).collect();
-        for (cluster, place) in &batch {
-            let data = leg.medium.read(leg.locate(*place, 0), CLUSTER_SIZE).await?;
-            heir.write(data, cluster * CLUSTER_SIZE).await.0?;
-            self.progress.copied.update(|bytes| bytes + CLUSTER_SIZE);
+    async fn copy_batch(
+        &self,
+        leg: &Leg,
+        destination: &Arc<Leg>,
+        stride: Range<u64>,
+    ) -> Result<u64> {
+        let _closed = leg.barrier.close().await;
+        let own = stride.clone().filter_map(|chunk| match leg.map.get(chunk) {
+            Chunk::Own(physical) => Some((chunk, physical)),
+            _ => None,
+        });
+        let batch: Vec<_> = own.take(CHUNKS_AT_ONCE).collect();
+        for (chunk, physical) in &batch {
+            let data = leg
+                .device
+                .read(leg.locate(*physical, 0), CHUNK_SIZE)
+                .await?;
+            destination.write(data, chunk * CHUNK_SIZE).await.0?;
+            self.progress.copied.update(|bytes| bytes + CHUNK_SIZE);
         }
         let next = batch
-            .get(CLUSTERS_AT_ONCE - 1)
+            .get(CHUNKS_AT_ONCE - 1)
             .map_or(stride.end, |(last, _)| last + 1);
-        leg.handover.copied.store(next, SeqCst);
+        leg.move_state.copied.store(next, SeqCst);
         Ok(next)
     }
 }
 
 async fn abandon(leg: &Leg) -> Result<()> {
-    let _closed = leg.gate.close().await;
-    leg.handover.copied.store(0, SeqCst);
-    leg.handover.spoilt.store(false, SeqCst);
-    *leg.handover
-        .heir
+    let _closed = leg.barrier.close().await;
+    leg.move_state.copied.store(0, SeqCst);
+    leg.move_state.failed.store(false, SeqCst);
+    *leg.move_state
+        .destination
         .write()
         .unwrap_or_else(PoisonError::into_inner) = None;
     Ok(())

@@ -16,7 +16,7 @@ pub struct Locks(RefCell<HashMap<Uuid, Weak<Mutex<()>>>>);
 impl Locks {
     pub async fn lock(&self, id: Uuid) -> Guard {
         let guard = self.mutex(id).lock_owned().await;
-        reactor::rouse_all();
+        reactor::wake_all();
         guard
     }
 

@@ -19,14 +19,14 @@ pub fn snapshot_id(snapshot: &SnapshotRecord) -> SnapshotId {
 pub fn load(volume: &VolumeRecord) -> PersistedState {
     let leg = |leg: &format::Leg| Leg {
         node: leg.node,
-        slot: leg.seat,
+        slot: leg.slot,
         state: match leg.state {
             format::LegState::InSync => LegState::InSync,
             format::LegState::Syncing => LegState::Syncing,
             format::LegState::Out => LegState::Out,
         },
     };
-    let snapshot = |&format::KeptSnapshot(uuid, epoch, size)| SnapshotId { uuid, epoch, size };
+    let snapshot = |&format::SnapshotEntry(uuid, epoch, size)| SnapshotId { uuid, epoch, size };
     let gap = |format::Gap(after, before, legs)| Gap {
         after,
         before,
@@ -53,7 +53,7 @@ pub fn load(volume: &VolumeRecord) -> PersistedState {
 pub fn store(volume: &mut VolumeRecord, membership: &Membership, joining: Option<Uuid>) {
     let leg = |leg: Leg| format::Leg {
         node: leg.node,
-        seat: leg.slot,
+        slot: leg.slot,
         state: match leg.state {
             LegState::InSync => format::LegState::InSync,
             LegState::Syncing => format::LegState::Syncing,
@@ -65,7 +65,7 @@ pub fn store(volume: &mut VolumeRecord, membership: &Membership, joining: Option
     (volume.epoch, volume.head) = (membership.epoch, membership.head);
     volume.size = volume.size.max(membership.size);
     if let Some(mirror) = &mut volume.mirror {
-        let snapshot = |it: &SnapshotId| format::KeptSnapshot(it.uuid, it.epoch, it.size);
+        let snapshot = |it: &SnapshotId| format::SnapshotEntry(it.uuid, it.epoch, it.size);
         let gap = |it: &Gap| format::Gap(it.after, it.before, it.legs.clone());
         mirror.snapshots = membership.snapshots.iter().map(snapshot).collect();
         mirror.gaps = membership.gaps.iter().map(gap).collect();

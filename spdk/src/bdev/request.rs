@@ -18,7 +18,7 @@ pub enum Operation {
     WriteZeroes,
 }
 
-/// One I/O with its memory. Dropping it answers the client, by default with a failure.
+/// One I/O with its memory. Dropping the request answers the client, by default with a failure.
 pub struct Request {
     io: NonNull<sys::spdk_bdev_io>,
     result: Result<()>,
@@ -84,7 +84,7 @@ impl Request {
         self.length
     }
 
-    /// The time since the bdev layer received it.
+    /// The time since the bdev layer received the request.
     pub fn age(&self) -> Duration {
         // SAFETY: the I/O is live, and the clock is set up before any I/O exists.
         let (ticks, rate) = unsafe {

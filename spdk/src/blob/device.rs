@@ -15,14 +15,15 @@ pub enum DeviceOperation {
     Discard,
 }
 
-/// One I/O of a store, in bytes from its start. Dropping it answers, by default with a failure.
-/// It must not be answered before the handler returns, or a long recovery would overflow the stack.
+/// One I/O of a store, in bytes from its start. Dropping the request completes it, by default with
+/// a failure. That must not happen before the handler returns, or a long recovery would overflow
+/// the stack.
 pub struct DeviceRequest {
     pub operation: DeviceOperation,
     pub offset: u64,
     pub length: u64,
     bytes: NonNull<[u8]>,
-    answer: sys::spdk_bs_dev_cb_args,
+    callback: sys::spdk_bs_dev_cb_args,
     result: Result<()>,
 }
 
@@ -46,9 +47,9 @@ impl Drop for DeviceRequest {
         } else {
             -(Errno::EIO as i32)
         };
-        if let Some(answer) = self.answer.cb_fn {
+        if let Some(callback) = self.callback.cb_fn {
             // SAFETY: this is the I/O's only answer, and a request is not `Send`.
-            unsafe { answer(self.answer.channel, self.answer.cb_arg, status) }
+            unsafe { callback(self.callback.channel, self.callback.cb_arg, status) }
         }
     }
 }
@@ -67,8 +68,8 @@ pub(super) fn new(size: u64, handler: Box<dyn Fn(DeviceRequest)>) -> *mut sys::s
         destroy: Some(destroy),
         read: Some(transfer::<false>),
         write: Some(transfer::<true>),
-        write_zeroes: Some(erase::<true>),
-        unmap: Some(erase::<false>),
+        write_zeroes: Some(zero_or_discard::<true>),
+        unmap: Some(zero_or_discard::<false>),
         blockcnt: size / u64::from(BLOCK_SIZE),
         blocklen: BLOCK_SIZE,
         phys_blocklen: BLOCK_SIZE,
@@ -95,7 +96,7 @@ unsafe extern "C" fn transfer<const WRITE: bool>(
     memory: *mut c_void,
     block: u64,
     blocks: u32,
-    answer: *mut sys::spdk_bs_dev_cb_args,
+    callback: *mut sys::spdk_bs_dev_cb_args,
 ) {
     let operation = if WRITE {
         DeviceOperation::Write
@@ -105,15 +106,15 @@ unsafe extern "C" fn transfer<const WRITE: bool>(
     let bytes = NonNull::new(memory.cast())
         .map(|start| NonNull::slice_from_raw_parts(start, blocks as usize * BLOCK_SIZE as usize));
     // SAFETY: these are the store's own arguments.
-    unsafe { submit(device, operation, bytes, block, blocks.into(), answer) }
+    unsafe { submit(device, operation, bytes, block, blocks.into(), callback) }
 }
 
-unsafe extern "C" fn erase<const ZERO: bool>(
+unsafe extern "C" fn zero_or_discard<const ZERO: bool>(
     device: *mut sys::spdk_bs_dev,
     _: *mut sys::spdk_io_channel,
     block: u64,
     blocks: u64,
-    answer: *mut sys::spdk_bs_dev_cb_args,
+    callback: *mut sys::spdk_bs_dev_cb_args,
 ) {
     let operation = if ZERO {
         DeviceOperation::WriteZeroes
@@ -121,28 +122,28 @@ unsafe extern "C" fn erase<const ZERO: bool>(
         DeviceOperation::Discard
     };
     // SAFETY: these are the store's own arguments.
-    unsafe { submit(device, operation, None, block, blocks, answer) }
+    unsafe { submit(device, operation, None, block, blocks, callback) }
 }
 
 /// # Safety
 ///
-/// `device` comes from [`new`], and `answer` and `bytes` from one call by its store.
+/// `device` comes from [`new`], and `callback` and `bytes` from one call by its store.
 unsafe fn submit(
     device: *mut sys::spdk_bs_dev,
     operation: DeviceOperation,
     bytes: Option<NonNull<[u8]>>,
     block: u64,
     blocks: u64,
-    answer: *mut sys::spdk_bs_dev_cb_args,
+    callback: *mut sys::spdk_bs_dev_cb_args,
 ) {
     // SAFETY: `raw` is the first field of a live `Device`, and the answer is valid during the call.
-    let (device, answer) = unsafe { (&*device.cast::<Device>(), *answer) };
+    let (device, callback) = unsafe { (&*device.cast::<Device>(), *callback) };
     (device.handler)(DeviceRequest {
         operation,
         offset: block * u64::from(BLOCK_SIZE),
         length: blocks * u64::from(BLOCK_SIZE),
         bytes: bytes.unwrap_or(NonNull::slice_from_raw_parts(NonNull::dangling(), 0)),
-        answer,
+        callback,
         result: Err(Errno::EIO),
     });
 }

@@ -85,18 +85,18 @@ impl Blob {
     }
 
     /// The store's cluster in which the blob itself keeps one of its clusters.
-    pub fn own_place(&self, cluster: u64) -> Option<u64> {
+    pub fn physical_cluster(&self, cluster: u64) -> Option<u64> {
         // SAFETY: the blob is open, and the call checks the cluster's number.
-        self.place(unsafe { sys::spdk_blob_get_own_cluster_lba(self.raw(), cluster) })
+        self.cluster_at(unsafe { sys::spdk_blob_get_own_cluster_lba(self.raw(), cluster) })
     }
 
     /// The store's cluster in which the nearest ancestor that has this cluster keeps it.
-    pub fn inherited_place(&self, cluster: u64) -> Option<u64> {
+    pub fn inherited_cluster(&self, cluster: u64) -> Option<u64> {
         // SAFETY: the blob is open and so are its ancestors. The call checks the cluster's number.
-        self.place(unsafe { sys::spdk_blob_get_inherited_cluster_lba(self.raw(), cluster) })
+        self.cluster_at(unsafe { sys::spdk_blob_get_inherited_cluster_lba(self.raw(), cluster) })
     }
 
-    fn place(&self, block: u64) -> Option<u64> {
+    fn cluster_at(&self, block: u64) -> Option<u64> {
         (block != 0).then(|| block / self.blocks_per_cluster)
     }
 

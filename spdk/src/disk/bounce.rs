@@ -4,14 +4,14 @@
 use std::cell::RefCell;
 
 const ALIGNMENT: usize = 4096;
-const MOST_KEPT: usize = 64;
-const LONGEST_KEPT: usize = (128 << 10) + ALIGNMENT;
+const MAX_SPARE: usize = 64;
+const MAX_SPARE_LENGTH: usize = (128 << 10) + ALIGNMENT;
 
 thread_local! {
     static SPARE: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
 }
 
-/// It holds whatever its last user left.
+/// The buffer holds whatever its last user left.
 pub struct BounceBuffer {
     memory: Vec<u8>,
     length: usize,
@@ -42,7 +42,7 @@ impl BounceBuffer {
 impl Drop for BounceBuffer {
     fn drop(&mut self) {
         SPARE.with_borrow_mut(|spare| {
-            if spare.len() < MOST_KEPT && (1..=LONGEST_KEPT).contains(&self.memory.len()) {
+            if spare.len() < MAX_SPARE && (1..=MAX_SPARE_LENGTH).contains(&self.memory.len()) {
                 spare.push(self.take());
             }
         });

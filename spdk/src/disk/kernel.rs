@@ -19,10 +19,10 @@ use nix::sys::uio::{pread, pwrite};
 use tokio::sync::SetOnce;
 
 use super::bounce::BounceBuffer;
-use super::uring::{self, errno};
 use super::worker::Worker;
-use super::{Direction, HANG_SECONDS, HostSpace};
-use crate::reactor::{Helper, since_boot, sleep, yield_now};
+use super::{Direction, FileSystemSpace, HANG_SECONDS};
+use crate::reactor::uring::{self, errno};
+use crate::reactor::{BlockingThread, since_boot, sleep, yield_now};
 use crate::{Errno, Result};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -32,14 +32,15 @@ pub struct KernelDisk {
     kind: Kind,
     metadata: Metadata,
     file_system_type: i64,
-    /// Whether its driver ends a request that hangs. Only then may the kernel have a caller's memory.
+    /// Whether the disk's driver ends a request that hangs. Only then may the kernel have a
+    /// caller's memory.
     has_timeout: bool,
-    syncer: Worker,
-    /// Apart from `syncer`, so that deleting a large volume delays no client's flush.
-    eraser: Worker,
-    host_space: Mutex<Option<HostSpace>>,
-    /// Set once it hangs or is closed, to the error that all I/O then ends with.
-    ended: SetOnce<Errno>,
+    flusher: Worker,
+    /// Apart from `flusher`, so that deleting a large volume delays no client's flush.
+    discarder: Worker,
+    file_system_space: Mutex<Option<FileSystemSpace>>,
+    /// Set once the disk hangs or is closed, to the error that all I/O then ends with.
+    error: SetOnce<Errno>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +53,7 @@ enum Kind {
 
 impl KernelDisk {
     pub async fn open(path: PathBuf) -> Result<(Self, u64)> {
-        let (syncer, eraser) = (Worker::start("sync")?, Worker::start("erase")?);
+        let (flusher, discarder) = (Worker::start("sync")?, Worker::start("erase")?);
         let open = move || {
             let (file, kind, size) = open_exclusively(&path)?;
             let metadata = file.metadata().map_err(errno)?;
@@ -60,12 +61,12 @@ impl KernelDisk {
                 kind,
                 file_system_type: fstatfs(&file)?.filesystem_type().0,
                 has_timeout: has_timeout(&metadata),
-                host_space: Mutex::new(host_space(&file, kind)?),
+                file_system_space: Mutex::new(file_system_space(&file, kind)?),
                 metadata,
                 file: Arc::new(file),
-                syncer,
-                eraser,
-                ended: SetOnce::new(),
+                flusher,
+                discarder,
+                error: SetOnce::new(),
             };
             Ok((disk, size))
         };
@@ -147,7 +148,7 @@ impl KernelDisk {
                     true => entry.flags(Flags::ASYNC),
                     false => entry,
                 };
-                let give_up = |age| self.note_age(age).err().and_then(|_| give_up());
+                let give_up = |age| self.check_age(age).err().and_then(|_| give_up());
                 // SAFETY: the caller's promise is the same.
                 unsafe { uring::run(entry, give_up) }.await
             };
@@ -157,7 +158,7 @@ impl KernelDisk {
     }
 
     pub async fn flush(&self) -> Result<()> {
-        self.call(&self.syncer, |file| file.sync_data().map_err(errno))
+        self.call(&self.flusher, |file| file.sync_data().map_err(errno))
             .await
     }
 
@@ -168,7 +169,7 @@ impl KernelDisk {
         } | FallocateFlags::FALLOC_FL_KEEP_SIZE;
         let zero =
             move |file: &File| fallocate(file, mode, offset.cast_signed(), length.cast_signed());
-        self.erase(deadline, zero).await
+        self.run_before(deadline, zero).await
     }
 
     /// To a block device, punching a hole would be a command to write zeros.
@@ -183,19 +184,19 @@ impl KernelDisk {
             Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), BLKDISCARD, range.as_ptr()) })
                 .map(drop)
         };
-        self.erase(deadline, discard).await
+        self.run_before(deadline, discard).await
     }
 
-    async fn erase(
+    async fn run_before(
         &self,
         deadline: Duration,
-        erase: impl FnOnce(&File) -> Result<()> + Send + 'static,
+        call: impl FnOnce(&File) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let in_time = move |file: &File| match since_boot() < deadline {
-            true => erase(file),
+            true => call(file),
             false => Err(Errno::EAGAIN),
         };
-        self.call(&self.eraser, in_time).await
+        self.call(&self.discarder, in_time).await
     }
 
     /// A deleted file would take writes and lose them all at the next start. A block device that
@@ -208,41 +209,41 @@ impl KernelDisk {
             if deleted || size_of_drive(file)? < size {
                 return Err(Errno::ENODEV);
             }
-            host_space(file, kind)
+            file_system_space(file, kind)
         };
-        let mut check = pin!(self.call(&self.eraser, check));
+        let mut check = pin!(self.call(&self.discarder, check));
         loop {
-            self.note_age(self.syncer.age().max(self.eraser.age()))?;
+            self.check_age(self.flusher.age().max(self.discarder.age()))?;
             tokio::select! {
                 biased;
-                space = &mut check => return space.map(|space| self.remember(space)),
+                space = &mut check => return space.map(|space| self.cache_space(space)),
                 () = sleep(SECOND) => {}
             }
         }
     }
 
-    pub async fn room_on_host(&self) -> Result<Option<u64>> {
+    pub async fn refresh_file_system_space(&self) -> Result<Option<u64>> {
         let kind = self.kind;
         if kind == Kind::BlockDevice {
             return Ok(None);
         }
         let space = self
-            .call(&self.eraser, move |file| host_space(file, kind))
+            .call(&self.discarder, move |file| file_system_space(file, kind))
             .await?;
-        self.remember(space);
+        self.cache_space(space);
         Ok(space.map(|space| space.available))
     }
 
-    pub fn host_space(&self) -> Option<HostSpace> {
+    pub fn file_system_space(&self) -> Option<FileSystemSpace> {
         *self
-            .host_space
+            .file_system_space
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn remember(&self, space: Option<HostSpace>) {
+    fn cache_space(&self, space: Option<FileSystemSpace>) {
         *self
-            .host_space
+            .file_system_space
             .lock()
             .unwrap_or_else(PoisonError::into_inner) = space;
     }
@@ -251,18 +252,18 @@ impl KernelDisk {
     /// that refuses all I/O. The lock and the exclusive claim go with the last request in the
     /// kernel, so nobody can open the drive while an old write may still land.
     pub async fn close(&self) -> Result<()> {
-        let _earlier = self.ended.set(Errno::EBADF);
-        let hangs = self.ended.get() == Some(&Errno::ETIMEDOUT);
+        let _earlier = self.error.set(Errno::EBADF);
+        let hangs = self.error.get() == Some(&Errno::ETIMEDOUT);
         let file = Arc::clone(&self.file);
         let close = move || {
-            let dead_end = File::options()
+            let unusable = File::options()
                 .read(true)
                 .custom_flags(libc::O_PATH)
                 .open("/")
                 .map_err(errno)?;
             // SAFETY: both descriptors are open, and `file` goes on owning its number.
             Errno::result(unsafe {
-                libc::dup3(dead_end.as_raw_fd(), file.as_raw_fd(), libc::O_CLOEXEC)
+                libc::dup3(unusable.as_raw_fd(), file.as_raw_fd(), libc::O_CLOEXEC)
             })
         };
         let seconds = if hangs { 1 } else { HANG_SECONDS };
@@ -277,21 +278,21 @@ impl KernelDisk {
         let file = Arc::clone(&self.file);
         tokio::select! {
             biased;
-            errno = self.ended.wait() => Err(*errno),
+            errno = self.error.wait() => Err(*errno),
             result = worker.run(move || call(&file)) => result,
         }
     }
 
-    /// Takes note of a request that has waited for `age` seconds, and fails if the disk has ended.
-    fn note_age(&self, age: u32) -> Result<()> {
+    /// Fails the disk if a request has waited too long. Returns the disk's error, if it has one.
+    fn check_age(&self, age: u32) -> Result<()> {
         if age > HANG_SECONDS {
-            let _earlier = self.ended.set(Errno::ETIMEDOUT);
+            let _earlier = self.error.set(Errno::ETIMEDOUT);
         }
         self.require_open()
     }
 
     fn require_open(&self) -> Result<()> {
-        self.ended.get().map_or(Ok(()), |errno| Err(*errno))
+        self.error.get().map_or(Ok(()), |errno| Err(*errno))
     }
 }
 
@@ -301,8 +302,8 @@ async fn on_new_thread<T: Send + 'static>(
     seconds: u32,
     call: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let helper = Helper::start(name)?;
-    let mut call = pin!(helper.run(call));
+    let blocking = BlockingThread::start(name)?;
+    let mut call = pin!(blocking.run(call));
     for _ in 0..seconds {
         tokio::select! {
             biased;
@@ -330,13 +331,13 @@ fn has_timeout(drive: &Metadata) -> bool {
         .any(|queue| Path::new(&folder).join(queue).join("io_timeout").exists())
 }
 
-fn host_space(file: &File, kind: Kind) -> Result<Option<HostSpace>> {
+fn file_system_space(file: &File, kind: Kind) -> Result<Option<FileSystemSpace>> {
     if kind == Kind::BlockDevice {
         return Ok(None);
     }
     let (system, metadata) = (fstatvfs(file)?, file.metadata().map_err(errno)?);
     // A file system without a limit has no blocks at all.
-    Ok((system.blocks() > 0).then(|| HostSpace {
+    Ok((system.blocks() > 0).then(|| FileSystemSpace {
         file_system: metadata.dev(),
         available: system
             .blocks_available()
@@ -352,12 +353,12 @@ fn open_exclusively(path: &Path) -> Result<(File, Kind, u64)> {
         _ if statfs(path)?.filesystem_type() == TMPFS_MAGIC => (Kind::Memory, 0),
         _ => (Kind::File, libc::O_DIRECT),
     };
-    let mut patience = 400;
+    let mut attempts_left = 400;
     // udev and the agent hold a drive briefly to probe it, and the kernel lets go for a killed
     // sidecar only once its last I/O has ended.
     let file = loop {
         match open_and_lock(path, flags) {
-            Err(Errno::EBUSY) if patience > 0 => patience -= 1,
+            Err(Errno::EBUSY) if attempts_left > 0 => attempts_left -= 1,
             result => break result?,
         }
         thread::sleep(Duration::from_millis(5));

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Direction;
 use super::nvme_controller::{Controller, Namespace};
-use super::nvme_queue::{self, Queue, completed};
-use crate::reactor::{self, Helper};
+use crate::reactor::nvme_queue::{self, Queue, completed};
+use crate::reactor::{self, BlockingThread};
 use crate::{Errno, Result, c_string, sys};
 
 /// Drives may refuse to zero more than they can transfer at once.
@@ -19,7 +19,7 @@ pub struct NvmeDisk {
     flags: u32,
     /// `None` once closed. Only `admin` uses it, since admin commands block.
     controller: Arc<Mutex<Option<Controller>>>,
-    admin: Helper,
+    admin: BlockingThread,
 }
 
 impl NvmeDisk {
@@ -27,7 +27,7 @@ impl NvmeDisk {
         static ATTACHED: AtomicU64 = AtomicU64::new(0);
         reactor::require_main()?;
         let address = c_string(format!("trtype:PCIe traddr:{address}"))?;
-        let admin = Helper::start("nvme-admin")?;
+        let admin = BlockingThread::start("nvme-admin")?;
         let (controller, namespace, queues) = admin
             .run(move || {
                 let controller = Controller::connect(&address)?;
@@ -156,11 +156,11 @@ impl NvmeDisk {
     }
 
     pub async fn check(&self) -> Result<()> {
-        self.administer(Controller::check).await
+        self.run_admin(Controller::check).await
     }
 
     pub async fn smart_log(&self) -> Result<Vec<u8>> {
-        self.administer(Controller::smart_log).await
+        self.run_admin(Controller::smart_log).await
     }
 
     pub async fn close(&self) -> Result<()> {
@@ -183,7 +183,7 @@ impl NvmeDisk {
         self.admin.run(detach).await
     }
 
-    async fn administer<T: Send + 'static>(&self, job: fn(&Controller) -> Result<T>) -> Result<T> {
+    async fn run_admin<T: Send + 'static>(&self, job: fn(&Controller) -> Result<T>) -> Result<T> {
         let controller = Arc::clone(&self.controller);
         let job = move || {
             job(controller

@@ -6,7 +6,7 @@ use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use super::HANG_SECONDS;
-use super::nvme_queue::{Queue, outcome};
+use crate::reactor::nvme_queue::{Queue, outcome};
 use crate::{Errno, Result, check, sys};
 
 /// Detaches on drop, which also frees any queues.

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 use crate::Result;
-use crate::reactor::Helper;
+use crate::reactor::BlockingThread;
 
 pub struct Worker {
-    helper: Helper,
+    thread: BlockingThread,
     call: Arc<Call>,
 }
 
@@ -20,7 +20,7 @@ struct Call {
 impl Worker {
     pub fn start(name: &str) -> Result<Self> {
         Ok(Self {
-            helper: Helper::start(name)?,
+            thread: BlockingThread::start(name)?,
             call: Arc::default(),
         })
     }
@@ -37,7 +37,7 @@ impl Worker {
             call.is_running.store(false, Relaxed);
             result
         };
-        self.helper.run(timed).await
+        self.thread.run(timed).await
     }
 
     /// Counts a second against the call that is running, and returns how many it has had.

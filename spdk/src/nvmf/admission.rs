@@ -21,7 +21,7 @@ use crate::disk::Direction;
 use crate::{DmaBuffer, Result, reactor, sys};
 
 /// After this a request passes whatever the limits are, since Linux gives up on it after 30 s.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(20);
+pub(super) const MAX_WAIT: Duration = Duration::from_secs(20);
 
 const CAPSULE_SIZE: usize = 4096;
 type Capsule = [u8; CAPSULE_SIZE];
@@ -33,7 +33,8 @@ mod opcode {
     pub const FABRICS: u8 = 0x7f;
 }
 
-/// What a request takes. One without data counts as a capsule, which bounds those as well.
+/// The kind of buffer that a request takes. A request without data counts as a capsule, which
+/// bounds those requests as well.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
 enum Class {
@@ -53,24 +54,24 @@ enum Stage {
 
 /// A request's state, in the room that SPDK gives. All zeros are a valid value.
 #[repr(C)]
-struct Ticket {
+struct RequestState {
     dma: Option<NonNull<Capsule>>,
-    ordinary: Option<Box<Capsule>>,
+    heap: Option<Box<Capsule>>,
     /// [`Entry::fence`] when the request arrived.
     fence: u32,
     stage: Stage,
     class: Class,
-    /// Whether it was charged to [`Pools::guests`].
-    is_guest: bool,
+    /// Whether the request was charged to [`Pools::unconnected`].
+    is_unconnected: bool,
 }
 
-const _: () = assert!(size_of::<Ticket>() <= size_of::<sys::spdk_nvmf_ticket>());
+const _: () = assert!(size_of::<RequestState>() <= size_of::<sys::spdk_nvmf_ticket>());
 
 /// A request that SPDK has shown to a hook. It is valid until `release` has seen it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Request {
     raw: *mut sys::spdk_nvmf_request,
-    ticket: *mut Ticket,
+    state: *mut RequestState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,12 +92,12 @@ struct Account {
 struct Pools {
     quotas: [Cell<Quota>; 3],
     small_size: Cell<u32>,
-    /// As many as the quota for capsules has.
+    /// As many buffers as the quota for capsules has.
     capsules: RefCell<Vec<NonNull<Capsule>>>,
     /// By the address of their [`Entry`].
     accounts: RefCell<HashMap<usize, Weak<Account>>>,
     /// For discovery, and for queues that have yet to connect and authenticate.
-    guests: Account,
+    unconnected: Account,
     /// The waiters of accounts that hold nothing, for whom any request's end may make room.
     starved: RefCell<HashMap<(u64, usize), Waker>>,
 }
@@ -105,7 +106,7 @@ thread_local! {
     static POOLS: &'static Pools = Box::leak(Box::default());
 }
 
-/// One queue's part in this.
+/// The admission state of one queue.
 pub(super) struct Admission {
     pub queue: u64,
     this: Weak<Self>,
@@ -113,12 +114,12 @@ pub(super) struct Admission {
     volume: OnceCell<(Arc<Entry>, Rc<Account>)>,
     held: [Cell<u32>; 3],
     /// Reads, writes and the rest wait apart, since their limits differ.
-    lines: [Line; 3],
+    wait_queues: [WaitQueue; 3],
     has_progressed: Cell<bool>,
 }
 
 #[derive(Default)]
-struct Line {
+struct WaitQueue {
     waiters: RefCell<VecDeque<Waiter>>,
     has_task: Cell<bool>,
 }
@@ -137,10 +138,10 @@ pub(super) fn set_up(buffers: Buffers) -> Result<()> {
     Ok(())
 }
 
-/// Forgets unused accounts. It also wakes all waiters, as other volumes may have made room.
-pub(super) fn review_accounts() {
+/// Forgets unused accounts, and wakes all waiters, as other volumes may have made room.
+pub(super) fn prune_accounts() {
     let pools = POOLS.with(|pools| *pools);
-    wake(&pools.guests.waiters);
+    wake(&pools.unconnected.waiters);
     wake(&pools.starved);
     (pools.accounts.borrow_mut())
         .retain(|_, account| account.upgrade().inspect(|it| wake(&it.waiters)).is_some());
@@ -154,11 +155,11 @@ fn wake(waiters: &RefCell<HashMap<(u64, usize), Waker>>) {
 }
 
 impl Request {
-    /// The result is not kept across a call into SPDK, or another of this function.
+    /// The result must not be kept across a call into SPDK, or another call of this function.
     #[expect(clippy::mut_from_ref)]
-    fn ticket(&self) -> &mut Ticket {
-        // SAFETY: the request is valid and only this thread uses its ticket, which starts as zeros.
-        unsafe { &mut *self.ticket }
+    fn state(&self) -> &mut RequestState {
+        // SAFETY: the request is valid and only this thread uses its state, which starts as zeros.
+        unsafe { &mut *self.state }
     }
 
     fn command(&self) -> &[u8; 64] {
@@ -180,7 +181,7 @@ impl Request {
         }
     }
 
-    fn line(self) -> usize {
+    fn kind(self) -> usize {
         match self.opcode() {
             opcode::READ => 0,
             opcode::WRITE => 1,
@@ -212,7 +213,7 @@ impl Admission {
             pools: POOLS.with(|pools| *pools),
             volume: OnceCell::new(),
             held: Default::default(),
-            lines: Default::default(),
+            wait_queues: Default::default(),
             has_progressed: Cell::new(false),
         })
     }
@@ -225,7 +226,7 @@ impl Admission {
         unsafe { &*(*qpair).hook_ctx.cast() }
     }
 
-    pub fn belong_to(&self, entry: &Arc<Entry>) {
+    pub fn attach_to(&self, entry: &Arc<Entry>) {
         let mut accounts = self.pools.accounts.borrow_mut();
         let known = accounts.entry(Arc::as_ptr(entry).addr()).or_default();
         let account = known.upgrade().unwrap_or_default();
@@ -233,46 +234,48 @@ impl Admission {
         self.volume.get_or_init(|| (Arc::clone(entry), account));
     }
 
-    /// Whether it holds buffers, and has given none back since the last call.
+    /// Whether the queue holds buffers, and has given none back since the last call.
     pub fn is_stuck(&self) -> bool {
         !self.has_progressed.replace(false) && self.held.iter().any(|held| held.get() > 0)
     }
 
     /// No request may be touched after this.
     pub fn close(&self) {
-        self.lines.iter().for_each(|line| drop(line.waiters.take()));
+        self.wait_queues
+            .iter()
+            .for_each(|kind| drop(kind.waiters.take()));
     }
 
     fn entry(&self) -> Option<&Arc<Entry>> {
         self.volume.get().map(|(entry, _)| entry)
     }
 
-    fn is_guest(&self, request: Request) -> bool {
+    fn is_unconnected(&self, request: Request) -> bool {
         self.volume.get().is_none() || !request.is_enabled()
     }
 
-    fn account(&self, is_guest: bool) -> &Account {
+    fn account(&self, is_unconnected: bool) -> &Account {
         match self.volume.get() {
-            Some((_, account)) if !is_guest => account,
-            _ => &self.pools.guests,
+            Some((_, account)) if !is_unconnected => account,
+            _ => &self.pools.unconnected,
         }
     }
 
     fn note_arrival(&self, request: Request) {
-        let ticket = request.ticket();
-        if ticket.stage == Stage::Unused {
-            ticket.stage = Stage::Arrived;
-            ticket.fence = self.entry().map_or(0, |entry| entry.fence());
+        let state = request.state();
+        if state.stage == Stage::Unused {
+            state.stage = Stage::Arrived;
+            state.fence = self.entry().map_or(0, |entry| entry.fence());
         }
     }
 
     fn has_room(&self, request: Request, class: Class) -> bool {
-        let (is_guest, class) = (self.is_guest(request), class as usize);
+        let (is_unconnected, class) = (self.is_unconnected(request), class as usize);
         let (volume, queue) = (
-            self.account(is_guest).held[class].get(),
+            self.account(is_unconnected).held[class].get(),
             self.held[class].get(),
         );
-        self.pools.quotas[class].get().allows(volume, queue) && !(is_guest && queue > 0)
+        self.pools.quotas[class].get().allows(volume, queue) && !(is_unconnected && queue > 0)
     }
 
     /// The limits that apply to a request, with what it asks of them.
@@ -283,30 +286,31 @@ impl Admission {
     }
 
     fn try_grant(&self, request: Request, class: Class) -> bool {
-        let may = self.lines[request.line()].waiters.borrow().is_empty()
+        let is_granted = self.wait_queues[request.kind()].waiters.borrow().is_empty()
             && self.has_room(request, class)
-            && (self.limits(request))
-                .is_none_or(|(entry, (direction, bytes))| entry.policy.try_pass(direction, bytes));
-        if may {
+            && (self.limits(request)).is_none_or(|(entry, (direction, bytes))| {
+                entry.policy.try_charge(direction, bytes)
+            });
+        if is_granted {
             self.grant(request, class);
         }
-        may
+        is_granted
     }
 
     fn grant(&self, request: Request, class: Class) {
-        let (is_guest, index) = (self.is_guest(request), class as usize);
+        let (is_unconnected, index) = (self.is_unconnected(request), class as usize);
         let mut quota = self.pools.quotas[index].get();
         quota.take();
         self.pools.quotas[index].set(quota);
-        self.account(is_guest).held[index].update(|held| held + 1);
+        self.account(is_unconnected).held[index].update(|held| held + 1);
         self.held[index].update(|held| held + 1);
-        let ticket = request.ticket();
-        (ticket.stage, ticket.class, ticket.is_guest) = (Stage::Granted, class, is_guest);
+        let state = request.state();
+        (state.stage, state.class, state.is_unconnected) = (Stage::Granted, class, is_unconnected);
         if class == Class::Capsule {
-            ticket.dma = self.pools.capsules.borrow_mut().pop();
+            state.dma = self.pools.capsules.borrow_mut().pop();
         }
-        if let Some(dma) = ticket.dma
-            && let Some(data) = ticket.ordinary.take()
+        if let Some(dma) = state.dma
+            && let Some(data) = state.heap.take()
         {
             // SAFETY: the capsule is this request's alone. Its data has arrived, and SPDK looks at
             // the vector again only when it executes the request.
@@ -317,81 +321,85 @@ impl Admission {
         }
     }
 
-    fn give_back(&self, ticket: &Ticket) {
-        let (account, index) = (self.account(ticket.is_guest), ticket.class as usize);
+    fn return_buffer(&self, state: &RequestState) {
+        let (account, index) = (self.account(state.is_unconnected), state.class as usize);
         let mut quota = self.pools.quotas[index].get();
         quota.give_back();
         self.pools.quotas[index].set(quota);
         account.held[index].update(|held| held - 1);
         self.held[index].update(|held| held - 1);
-        self.pools.capsules.borrow_mut().extend(ticket.dma);
+        self.pools.capsules.borrow_mut().extend(state.dma);
         self.has_progressed.set(true);
         wake(&account.waiters);
         wake(&self.pools.starved);
     }
 
     fn hold(&self, request: Request, class: Class) {
-        request.ticket().stage = Stage::Waiting;
-        let line = request.line();
-        self.lines[line].waiters.borrow_mut().push_back(Waiter {
-            request,
-            class,
-            deadline: Instant::now() + LONGEST_WAIT,
-        });
+        request.state().stage = Stage::Waiting;
+        let kind = request.kind();
+        self.wait_queues[kind]
+            .waiters
+            .borrow_mut()
+            .push_back(Waiter {
+                request,
+                class,
+                deadline: Instant::now() + MAX_WAIT,
+            });
         if let Some(this) = self.this.upgrade()
-            && !self.lines[line].has_task.replace(true)
+            && !self.wait_queues[kind].has_task.replace(true)
         {
-            reactor::spawn(async move { this.serve_line(line).await });
+            reactor::spawn(async move { this.serve_waiters(kind).await });
         }
     }
 
-    /// Only the first in line has a turn at the limits, so a queue that ends leaves no debt.
-    async fn serve_line(&self, line: usize) {
-        let Line { waiters, has_task } = &self.lines[line];
+    /// Only the first waiter is charged to the limits, so a queue that ends leaves no debt.
+    async fn serve_waiters(&self, kind: usize) {
+        let WaitQueue { waiters, has_task } = &self.wait_queues[kind];
         let first = || waiters.borrow().front().copied();
         while let Some(waiter) = first() {
             if let Some((entry, (direction, bytes))) = self.limits(waiter.request) {
                 let policy = Arc::clone(&entry.policy);
-                policy.pace(direction, bytes, waiter.deadline).await;
+                policy.throttle(direction, bytes, waiter.deadline).await;
             }
             let is_still_there = poll_fn(|context| match first() == Some(waiter) {
-                true => self.poll_room(waiter, line, context.waker()).map(|()| true),
+                true => self.poll_room(waiter, kind, context.waker()).map(|()| true),
                 false => Poll::Ready(false),
             });
             if is_still_there.await {
                 waiters.borrow_mut().pop_front();
                 self.grant(waiter.request, waiter.class);
-                // SAFETY: `release` would have taken the request out of the line.
+                // SAFETY: the request is still valid, since `release` would have taken it out of
+                // the wait queue.
                 unsafe { sys::spdk_nvmf_tcp_request_resume(waiter.request.raw) };
             }
         }
         has_task.set(false);
     }
 
-    fn poll_room(&self, waiter: Waiter, line: usize, waker: &Waker) -> Poll<()> {
+    fn poll_room(&self, waiter: Waiter, kind: usize, waker: &Waker) -> Poll<()> {
         if self.has_room(waiter.request, waiter.class) {
             return Poll::Ready(());
         }
-        let account = self.account(self.is_guest(waiter.request));
+        let account = self.account(self.is_unconnected(waiter.request));
         let waiters = match account.held[waiter.class as usize].get() {
             0 => &self.pools.starved,
             _ => &account.waiters,
         };
         waiters
             .borrow_mut()
-            .insert((self.queue, line), waker.clone());
+            .insert((self.queue, kind), waker.clone());
         Poll::Pending
     }
 
     /// The status with which a request ends instead of being executed.
-    fn objection(&self, request: Request) -> Option<u16> {
+    fn rejection(&self, request: Request) -> Option<u16> {
         match (request.opcode(), request.queue()) {
             (opcode::FABRICS, _) => None,
-            // A paused subsystem would keep it, and execute it later without its having been admitted.
+            // A paused subsystem would keep the request, and execute it later without admission.
             (_, (_, sys::SPDK_NVMF_QPAIR_CONNECTING)) => Some(status::COMMAND_SEQUENCE_ERROR),
             (_, (_, sys::SPDK_NVMF_QPAIR_AUTHENTICATING)) => Some(status::AUTHENTICATION_REQUIRED),
             (opcode::READ | opcode::FLUSH, _) | (_, (0, _)) => None,
-            _ => self.entry()?.fenced_since(request.ticket().fence),
+            _ => self.entry()?.fenced_since(request.state().fence),
         }
     }
 }
@@ -401,44 +409,44 @@ impl Admission {
 /// The arguments are those that SPDK gave to a hook.
 unsafe fn parts<'a>(
     raw: *mut sys::spdk_nvmf_request,
-    ticket: *mut sys::spdk_nvmf_ticket,
+    state: *mut sys::spdk_nvmf_ticket,
 ) -> (&'a Admission, Request) {
-    let ticket = ticket.cast();
+    let state = state.cast();
     // SAFETY: SPDK calls these hooks only for pairs with a context, and not after `close`.
     (
         unsafe { Admission::of((*raw).qpair) },
-        Request { raw, ticket },
+        Request { raw, state },
     )
 }
 
 pub(super) unsafe extern "C" fn capsule(
     raw: *mut sys::spdk_nvmf_request,
-    ticket: *mut sys::spdk_nvmf_ticket,
+    state: *mut sys::spdk_nvmf_ticket,
 ) -> *mut c_void {
     // SAFETY: these are SPDK's arguments.
-    let (admission, request) = unsafe { parts(raw, ticket) };
+    let (admission, request) = unsafe { parts(raw, state) };
     admission.note_arrival(request);
     if request.is_io() {
         admission.try_grant(request, Class::Capsule);
     }
-    let ticket = request.ticket();
-    match ticket.dma {
+    let state = request.state();
+    match state.dma {
         Some(dma) => dma.as_ptr().cast(),
-        None => ticket.ordinary.insert(Box::new([0; _])).as_mut_ptr().cast(),
+        None => state.heap.insert(Box::new([0; _])).as_mut_ptr().cast(),
     }
 }
 
 pub(super) unsafe extern "C" fn admit(
     raw: *mut sys::spdk_nvmf_request,
-    ticket: *mut sys::spdk_nvmf_ticket,
+    state: *mut sys::spdk_nvmf_ticket,
     length: u32,
 ) -> c_int {
     // SAFETY: these are SPDK's arguments.
-    let (admission, request) = unsafe { parts(raw, ticket) };
+    let (admission, request) = unsafe { parts(raw, state) };
     admission.note_arrival(request);
     if length == 0
-        && request.ticket().stage != Stage::Waiting
-        && let Some(status) = admission.objection(request)
+        && request.state().stage != Stage::Waiting
+        && let Some(status) = admission.rejection(request)
     {
         return status.into();
     }
@@ -447,11 +455,11 @@ pub(super) unsafe extern "C" fn admit(
         _ if length <= admission.pools.small_size.get() => Class::Small,
         _ => Class::Large,
     };
-    let stage = request.ticket().stage;
-    let goes_on = stage == Stage::Granted
+    let stage = request.state().stage;
+    let proceeds = stage == Stage::Granted
         || length == 0 && !request.is_io()
         || stage == Stage::Arrived && admission.try_grant(request, class);
-    if goes_on {
+    if proceeds {
         return status::SUCCESS.into();
     }
     if stage == Stage::Arrived {
@@ -462,21 +470,21 @@ pub(super) unsafe extern "C" fn admit(
 
 pub(super) unsafe extern "C" fn release(
     raw: *mut sys::spdk_nvmf_request,
-    ticket: *mut sys::spdk_nvmf_ticket,
+    state: *mut sys::spdk_nvmf_ticket,
 ) {
-    // SAFETY: these are SPDK's arguments. The ticket is moved out, and its room is zeros again.
-    let (admission, request, ticket) = unsafe {
-        let (admission, request) = parts(raw, ticket);
+    // SAFETY: these are SPDK's arguments. The state is moved out, and its room is zeros again.
+    let (admission, request, state) = unsafe {
+        let (admission, request) = parts(raw, state);
         (
             admission,
             request,
-            request.ticket.replace(std::mem::zeroed()),
+            request.state.replace(std::mem::zeroed()),
         )
     };
-    match ticket.stage {
-        Stage::Granted => admission.give_back(&ticket),
+    match state.stage {
+        Stage::Granted => admission.return_buffer(&state),
         Stage::Waiting => {
-            let mut waiters = admission.lines[request.line()].waiters.borrow_mut();
+            let mut waiters = admission.wait_queues[request.kind()].waiters.borrow_mut();
             waiters.retain(|waiter| waiter.request != request);
         }
         _ => {}

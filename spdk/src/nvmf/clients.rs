@@ -7,7 +7,7 @@ const PER_VOLUME: u32 = 4;
 /// The plan for a node's memory gives this many volumes room for as many again.
 const BUSY_VOLUMES: u32 = 75;
 /// So that one volume can serve every host that it may list.
-const FEWEST: u32 = 32;
+const MIN_CLIENTS: u32 = 32;
 /// Of the memory that is free at the start, this much is not counted.
 const RESERVED_MEMORY: u64 = 128 << 20;
 /// Five times what a client takes, since what the node's drives will need is not known.
@@ -62,7 +62,7 @@ impl Ledger {
         let by_memory = resources.free_memory.saturating_sub(RESERVED_MEMORY) / MEMORY_PER_CLIENT;
         // The other half is for drives, peers and hugepages.
         let by_files = resources.open_files / 2 / u64::from(QUEUES_PER_CLIENT + 1);
-        let limit = (planned.max(FEWEST).max(narrow(by_memory))).min(narrow(by_files));
+        let limit = (planned.max(MIN_CLIENTS).max(narrow(by_memory))).min(narrow(by_files));
         let discovery_left = limit / 2;
         Self {
             count: ClientCount {

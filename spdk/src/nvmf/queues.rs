@@ -14,11 +14,11 @@ use std::time::Duration;
 use super::admission::{self, Admission};
 use super::clients::{QUEUES_PER_CLIENT, with_ledger};
 use super::registry::{self, Entry, Lookup};
-use super::{Login, Verdict, status};
+use super::{ClientQueue, ConnectDecision, status};
 use crate::{Errno, Result, reactor, sys};
 
-/// A queue is closed once it has failed to connect, or sat on buffers, for this many checks. They
-/// are counted and not timed, so that a reactor that was held up blames no client.
+/// A queue is closed once it has failed to connect, or held buffers, for this many checks. Checks
+/// are counted and not timed, so that a delay of the reactor closes no queue.
 const CHECKS_TO_STALL: u32 = 10;
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -34,7 +34,7 @@ thread_local! {
 
 struct Queue {
     id: u64,
-    /// It is valid while the queue is in [`QUEUES`].
+    /// Valid while the queue is in [`QUEUES`].
     raw: NonNull<sys::spdk_nvmf_qpair>,
     session: OnceCell<Session>,
     admission: Rc<Admission>,
@@ -42,7 +42,7 @@ struct Queue {
 }
 
 struct Session {
-    login: Login,
+    client: ClientQueue,
     subsystem: String,
     /// Discovery has none.
     entry: Option<Arc<Entry>>,
@@ -78,9 +78,9 @@ impl Queue {
         u32::from(self.qpair().state) == sys::SPDK_NVMF_QPAIR_ENABLED
     }
 
-    fn login_to(&self, entry: &Arc<Entry>) -> Option<&Login> {
+    fn connect_to(&self, entry: &Arc<Entry>) -> Option<&ClientQueue> {
         let session = self.session.get()?;
-        Arc::ptr_eq(session.entry.as_ref()?, entry).then_some(&session.login)
+        Arc::ptr_eq(session.entry.as_ref()?, entry).then_some(&session.client)
     }
 
     /// `close` follows in a later turn, when the requests that are being executed have ended.
@@ -98,16 +98,16 @@ impl Queue {
         self.stalled_checks.get() > CHECKS_TO_STALL
     }
 
-    fn log_in(&self, is_admin: bool, subsystem: &str, host: &str) -> Result<(), u16> {
+    fn handle_connect(&self, is_admin: bool, subsystem: &str, host: &str) -> Result<(), u16> {
         if let Some(known) = self.session.get() {
-            let is_same = (known.subsystem == subsystem && known.login.host == host)
-                && known.login.is_admin == is_admin;
+            let is_same = (known.subsystem == subsystem && known.client.host == host)
+                && known.client.is_admin == is_admin;
             return (is_same && !self.qpair().connect_received)
                 .then_some(())
                 .ok_or(status::COMMAND_SEQUENCE_ERROR);
         }
         let address = |get| self.address(get).ok_or(status::CONNECT_BUSY);
-        let mut login = Login {
+        let mut client = ClientQueue {
             id: NEXT_ID.fetch_add(1, Relaxed),
             host: host.to_owned(),
             is_admin,
@@ -118,43 +118,45 @@ impl Queue {
         let is_discovery =
             sys::SPDK_NVMF_DISCOVERY_NQN.strip_suffix(b"\0") == Some(subsystem.as_bytes());
         let entry = match registry::find(subsystem) {
-            Lookup::Found(entry) => Some(self.join(entry, &mut login)?),
-            _ if is_discovery => self.join_discovery(&login).map(|()| None)?,
+            Lookup::Found(entry) => Some(self.join(entry, &mut client)?),
+            _ if is_discovery => self.join_discovery(&client).map(|()| None)?,
             Lookup::Deleted => {
                 return Err(status::CONNECT_INVALID_PARAMETERS | status::DO_NOT_RETRY);
             }
             Lookup::Unknown => return Err(status::CONNECT_INVALID_PARAMETERS),
         };
         self.session.get_or_init(|| Session {
-            login,
+            client,
             subsystem: subsystem.to_owned(),
             entry,
         });
         Ok(())
     }
 
-    fn join(&self, entry: Arc<Entry>, login: &mut Login) -> Result<Arc<Entry>, u16> {
-        login.with_secret = match entry.policy.judge(login) {
-            Verdict::Admit { with_secret } => with_secret,
-            Verdict::TryLater => return Err(status::CONNECT_BUSY),
-            Verdict::DoNotRetry => return Err(status::CONNECT_INVALID_HOST | status::DO_NOT_RETRY),
+    fn join(&self, entry: Arc<Entry>, client: &mut ClientQueue) -> Result<Arc<Entry>, u16> {
+        client.with_secret = match entry.policy.check_connect(client) {
+            ConnectDecision::Accept { with_secret } => with_secret,
+            ConnectDecision::TryLater => return Err(status::CONNECT_BUSY),
+            ConnectDecision::DoNotRetry => {
+                return Err(status::CONNECT_INVALID_HOST | status::DO_NOT_RETRY);
+            }
         };
-        if login.is_admin && !entry.add_client() {
+        if client.is_admin && !entry.add_client() {
             return Err(status::CONNECT_BUSY);
         }
-        entry.policy.connected(login);
+        entry.policy.connected(client);
         let depth = entry.policy.requests_per_second().map_or(0, depth_for);
         // SAFETY: the pair is live, and SPDK only reads this field, later and on this thread.
         unsafe { (*self.raw.as_ptr()).offered_depth = depth };
-        self.admission.belong_to(&entry);
+        self.admission.attach_to(&entry);
         Ok(entry)
     }
 
-    fn join_discovery(&self, login: &Login) -> Result<(), u16> {
+    fn join_discovery(&self, client: &ClientQueue) -> Result<(), u16> {
         if !with_ledger(|ledger| ledger.add_discovery()) {
             return Err(status::CONNECT_BUSY);
         }
-        let is_trusted = login.local.ip().is_loopback() && login.is_from_own_user() == Ok(true);
+        let is_trusted = client.local.ip().is_loopback() && client.is_from_own_user() == Ok(true);
         // SAFETY: the pair is live, and SPDK reads this field only for later commands.
         unsafe { (*self.raw.as_ptr()).listed_only = !is_trusted };
         Ok(())
@@ -179,14 +181,14 @@ impl Queue {
         ))
     }
 
-    fn log_out(&self) {
-        let Some(Session { login, entry, .. }) = self.session.get() else {
+    fn handle_close(&self) {
+        let Some(Session { client, entry, .. }) = self.session.get() else {
             return;
         };
         let Some(entry) = entry else {
             return with_ledger(|ledger| ledger.remove_discovery());
         };
-        if !login.is_admin {
+        if !client.is_admin {
             return;
         }
         let controller = NonNull::new(self.qpair().ctrlr);
@@ -197,7 +199,7 @@ impl Queue {
                 .read()
         };
         let shut_down = controller.map_or(0, configuration) & SHUTDOWN_NOTIFICATION != 0;
-        entry.policy.disconnected(login, shut_down);
+        entry.policy.disconnected(client, shut_down);
         entry.remove_client();
         if let Some(controller) = controller {
             disconnect_io_queues(controller.addr().get());
@@ -211,7 +213,7 @@ fn disconnect_io_queues(controller: usize) {
     let now = NEXT_ID.load(Relaxed);
     let is_orphan = move |queue: &Queue| {
         queue.qpair().ctrlr.addr() == controller
-            && queue.session.get().is_some_and(|it| it.login.id < now)
+            && queue.session.get().is_some_and(|it| it.client.id < now)
     };
     for reactor in reactor::all() {
         reactor.post(move || matching(is_orphan).iter().for_each(|it| it.disconnect()));
@@ -220,7 +222,7 @@ fn disconnect_io_queues(controller: usize) {
 
 /// The depth at which a client's full queues pass its limit before the oldest request is due.
 fn depth_for(requests_per_second: u64) -> u16 {
-    let seconds = admission::LONGEST_WAIT.as_secs() * 4 / 5;
+    let seconds = admission::MAX_WAIT.as_secs() * 4 / 5;
     let depth = requests_per_second.saturating_mul(seconds) / u64::from(QUEUES_PER_CLIENT - 1);
     // One entry stays empty, and Linux keeps another for its own commands.
     u16::try_from(depth).map_or(FULL_DEPTH, |depth| depth.clamp(3, FULL_DEPTH))
@@ -232,22 +234,22 @@ pub(super) async fn close_stalled_queues() {
         for queue in matching(Queue::has_stalled) {
             queue.disconnect();
         }
-        admission::review_accounts();
+        admission::prune_accounts();
     }
 }
 
-/// Disconnects a subsystem's queues that are not to `stay`, and waits until they have no request
-/// left, or fails after `limit`.
+/// Disconnects the subsystem's queues for which `stay` is false, and waits until they have no
+/// request left. Fails after `limit`.
 pub(super) async fn disconnect(
     entry: &Arc<Entry>,
-    stay: Arc<dyn Fn(&Login) -> bool + Send + Sync>,
+    stay: Arc<dyn Fn(&ClientQueue) -> bool + Send + Sync>,
     limit: Duration,
 ) -> Result<()> {
     let mut leaving = Vec::new();
     for reactor in reactor::all() {
         let (entry, stay) = (Arc::clone(entry), Arc::clone(&stay));
         let start = async move || {
-            let queues = matching(|it| it.login_to(&entry).is_some_and(|login| !stay(login)));
+            let queues = matching(|it| it.connect_to(&entry).is_some_and(|client| !stay(client)));
             queues.iter().for_each(|it| it.disconnect());
             queues.iter().map(|it| it.id).collect::<Vec<_>>()
         };
@@ -302,7 +304,7 @@ unsafe extern "C" fn open(qpair: *mut sys::spdk_nvmf_qpair) {
 
 unsafe extern "C" fn close(qpair: *mut sys::spdk_nvmf_qpair) {
     if let Some(queue) = queue_of(qpair) {
-        queue.log_out();
+        queue.handle_close();
         queue.admission.close();
         QUEUES.with_borrow_mut(|all| all.remove(&queue.id));
         with_ledger(|ledger| ledger.remove_socket());
@@ -319,7 +321,9 @@ unsafe extern "C" fn connect(
     let [subsystem, host] =
         [subsystem, host].map(|field| CStr::from_bytes_until_nul(field).map(CStr::to_string_lossy));
     let outcome = match (queue_of(qpair), subsystem, host) {
-        (Some(queue), Ok(subsystem), Ok(host)) => queue.log_in(number == 0, &subsystem, &host),
+        (Some(queue), Ok(subsystem), Ok(host)) => {
+            queue.handle_connect(number == 0, &subsystem, &host)
+        }
         _ => Err(status::CONNECT_INVALID_PARAMETERS),
     };
     outcome.err().unwrap_or(status::SUCCESS).into()

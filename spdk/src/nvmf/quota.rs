@@ -37,7 +37,7 @@ impl Quota {
 mod tests {
     use super::*;
 
-    fn hoard(quota: &mut Quota, volume: &mut u32) -> u32 {
+    fn take_all(quota: &mut Quota, volume: &mut u32) -> u32 {
         let mut queue = 0;
         while queue < 128 && quota.allows(*volume, queue) {
             quota.take();
@@ -47,13 +47,13 @@ mod tests {
     }
 
     #[test]
-    fn a_queue_alone_is_filled_and_hoarders_leave_some_for_every_volume() {
+    fn a_queue_alone_is_filled_and_stalled_queues_leave_some_for_every_volume() {
         let mut quota = Quota::new(1108, 75);
         let mut volumes = [0; 76];
-        assert_eq!(hoard(&mut quota, &mut volumes[0]), 128);
+        assert_eq!(take_all(&mut quota, &mut volumes[0]), 128);
         for volume in &mut volumes {
             for _ in 0..1200 {
-                hoard(&mut quota, volume);
+                take_all(&mut quota, volume);
             }
             assert!(*volume > 0);
         }

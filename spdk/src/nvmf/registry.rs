@@ -9,7 +9,7 @@ use super::{Policy, clients};
 
 pub(super) struct Entry {
     pub policy: Arc<dyn Policy>,
-    /// It changes only under the ledger's lock.
+    /// Changes only under the ledger's lock.
     clients: AtomicU32,
     /// The number of fences in the upper half, and the status of the last one in the lower.
     fence: AtomicU32,
@@ -83,13 +83,14 @@ impl Entry {
         self.fence.load(Relaxed)
     }
 
-    /// Only the main reactor calls it.
+    /// Only the main reactor calls this.
     pub fn raise_fence(&self, status: u16) {
         let count = (self.fence() >> 16).wrapping_add(1);
         self.fence.store(count << 16 | u32::from(status), Relaxed);
     }
 
-    /// The status for a change that arrived when [`Self::fence`] was `then`, if it is to fail.
+    /// The status for a change that arrived when [`Self::fence`] was `then`, if the change must
+    /// fail.
     pub fn fenced_since(&self, then: u32) -> Option<u16> {
         let now = self.fence();
         (now != then).then_some((now & 0xffff) as u16)

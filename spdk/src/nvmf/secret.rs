@@ -6,7 +6,7 @@ use std::ptr::{self, NonNull};
 
 use crate::{Errno, Result, c_string, check, reactor, sys};
 
-/// It must outlive its use by a subsystem, or authentication fails.
+/// A secret must outlive its use by a subsystem, or authentication fails.
 pub struct Secret {
     name: CString,
     key: NonNull<sys::spdk_key>,

@@ -10,23 +10,23 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use super::registry::{self, Entry};
-use super::{Login, Policy, Secret, Target, queues, status};
+use super::{ClientQueue, Policy, Secret, Target, queues, status};
 use crate::bdev::Bdev;
 use crate::callback::{call, finish_status, holding, wait_for};
 use crate::{Errno, Result, c_string, check, sys};
 
 /// What clients know a volume by.
-pub struct Identity<'a> {
+pub struct SubsystemIdentity<'a> {
     pub nqn: &'a str,
     pub serial: &'a str,
     pub nsid: u32,
     /// The namespace's UUID and NGUID.
     pub uuid: Uuid,
     /// A client refuses a second path whose controller has the id of the first.
-    pub controller_ids: RangeInclusive<u16>,
+    pub cntlids: RangeInclusive<u16>,
 }
 
-/// Why changes that have arrived, but are not yet being executed, are to fail.
+/// Why changes that have arrived, but are not yet being executed, must fail.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fence {
     ReadOnly,
@@ -50,7 +50,7 @@ impl Subsystem {
     /// Makes a stopped subsystem that admits no one.
     pub async fn new(
         target: &Target,
-        identity: &Identity<'_>,
+        identity: &SubsystemIdentity<'_>,
         bdev: &Bdev,
         policy: Arc<dyn Policy>,
     ) -> Result<Self> {
@@ -61,7 +61,7 @@ impl Subsystem {
             identity.nsid,
         )?;
         subsystem.entry = Some(registry::add(identity.nqn, policy));
-        match subsystem.describe(identity, bdev) {
+        match subsystem.configure(identity, bdev) {
             Ok(()) => Ok(subsystem),
             Err(errno) => subsystem.destroy().await.and(Err(errno)),
         }
@@ -72,7 +72,7 @@ impl Subsystem {
         let nqn =
             CStr::from_bytes_with_nul(sys::SPDK_NVMF_DISCOVERY_NQN).map_err(|_| Errno::EINVAL)?;
         let subsystem = Self::create(target, nqn, sys::SPDK_NVMF_SUBTYPE_DISCOVERY_CURRENT, 0)?;
-        subsystem.admit_anyone(true)?;
+        subsystem.allow_any_host(true)?;
         Ok(subsystem)
     }
 
@@ -92,7 +92,7 @@ impl Subsystem {
         })
     }
 
-    fn describe(&self, identity: &Identity<'_>, bdev: &Bdev) -> Result<()> {
+    fn configure(&self, identity: &SubsystemIdentity<'_>, bdev: &Bdev) -> Result<()> {
         let serial = c_string(identity.serial)?;
         // SAFETY: the subsystem is live, and SPDK checks and copies the text.
         check(unsafe { sys::spdk_nvmf_subsystem_set_sn(self.raw(), serial.as_ptr()) })?;
@@ -101,7 +101,7 @@ impl Subsystem {
         // A client refuses a controller whose ANA support changes, so it is on from the start.
         // SAFETY: the subsystem is live.
         check(unsafe { sys::spdk_nvmf_subsystem_set_ana_reporting(self.raw(), true) })?;
-        let (first, last) = identity.controller_ids.clone().into_inner();
+        let (first, last) = identity.cntlids.clone().into_inner();
         // SAFETY: the subsystem is live, and SPDK checks the range.
         check(unsafe { sys::spdk_nvmf_subsystem_set_cntlid_range(self.raw(), first, last) })?;
 
@@ -190,7 +190,7 @@ impl Subsystem {
     }
 
     /// Calls `change` while a started subsystem has no I/O in flight.
-    pub async fn at_rest(&self, change: impl FnOnce()) -> Result<()> {
+    pub async fn while_paused(&self, change: impl FnOnce()) -> Result<()> {
         self.change_state(pause_io).await?;
         change();
         self.change_state(sys::spdk_nvmf_subsystem_resume).await
@@ -210,11 +210,11 @@ impl Subsystem {
         self.entry.iter().for_each(|it| it.raise_fence(status));
     }
 
-    /// Closes the queues that are not to `stay`, and drops their waiting requests. It fails if those
-    /// that are being executed have not ended after `limit`.
+    /// Closes the queues for which `stay` is false, and drops their waiting requests. Fails if the
+    /// requests that are being executed have not ended after `limit`.
     pub async fn disconnect(
         &self,
-        stay: impl Fn(&Login) -> bool + Send + Sync + 'static,
+        stay: impl Fn(&ClientQueue) -> bool + Send + Sync + 'static,
         limit: Duration,
     ) -> Result<()> {
         match &self.entry {
@@ -226,7 +226,7 @@ impl Subsystem {
     /// Tells the clients of a started subsystem that its namespace is gone, and fails their I/O.
     pub async fn remove_namespace(&self) -> Result<()> {
         // SAFETY: the subsystem is live and paused. The highest namespace is the only one.
-        self.at_rest(|| unsafe {
+        self.while_paused(|| unsafe {
             let nsid = sys::spdk_nvmf_subsystem_get_max_nsid(self.raw());
             sys::spdk_nvmf_subsystem_remove_ns(self.raw(), nsid);
         })
@@ -247,14 +247,15 @@ impl Subsystem {
         holding(Rc::clone(&self.raw), change).await.0
     }
 
-    /// A host needs both this or [`Self::admit`], and the consent of the [`Policy`].
-    pub fn admit_anyone(&self, anyone: bool) -> Result<()> {
+    /// A host needs both this or [`Self::add_host`], and the consent of the [`Policy`].
+    pub fn allow_any_host(&self, anyone: bool) -> Result<()> {
         // SAFETY: the subsystem is live.
         check(unsafe { sys::spdk_nvmf_subsystem_set_allow_any_host(self.raw(), anyone) })
     }
 
-    /// With a secret the host must prove itself. With a second it may ask the same of us.
-    pub fn admit(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
+    /// With a secret the host must prove itself. With a second secret the host may ask the same of
+    /// the target.
+    pub fn add_host(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
         let host = c_string(host)?;
         let [dhchap_key, dhchap_ctrlr_key] =
             secrets.map(|secret| secret.map_or(ptr::null_mut(), Secret::raw));
@@ -288,8 +289,8 @@ impl Subsystem {
         })
     }
 
-    /// Stops admitting a host. One that is in the middle of connecting would then be asked for no
-    /// secret, so it must have been disconnected first.
+    /// Removes a host, which must have been disconnected first: a host that is in the middle of
+    /// connecting would be asked for no secret.
     pub fn remove_host(&self, host: &str) -> Result<()> {
         let host = c_string(host)?;
         // SAFETY: the subsystem is live.

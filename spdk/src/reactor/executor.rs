@@ -20,7 +20,7 @@ struct Task {
 }
 
 thread_local! {
-    /// A task's place is empty while it is being polled.
+    /// A task's entry is empty while the task is being polled.
     static TASKS: RefCell<Slab<Option<Task>>> = const { RefCell::new(Slab::new()) };
     static READY: RefCell<VecDeque<usize>> = const { RefCell::new(VecDeque::new()) };
     static IN_TASK: Cell<bool> = const { Cell::new(false) };
@@ -82,9 +82,9 @@ pub async fn yield_now() {
     .await;
 }
 
-/// Polls the task that `wake` spawns or wakes, without waiting for the next turn. Under another
-/// task, which may have anything borrowed, it does wait.
-pub fn at_once(wake: impl FnOnce()) {
+/// Polls the task that `wake` spawns or wakes, without waiting for the next turn. Inside another
+/// task, which may have anything borrowed, the woken task does wait.
+pub fn run_now(wake: impl FnOnce()) {
     let waiting = READY.with_borrow(VecDeque::len);
     wake();
     let woken = |ready: &mut VecDeque<_>| (ready.len() > waiting).then(|| ready.pop_back())?;
@@ -124,9 +124,9 @@ mod tests {
     fn a_task_starts_at_once_unless_another_is_running() {
         let log = Rc::new(RefCell::new(String::new()));
         let (outer, inner) = (Rc::clone(&log), Rc::clone(&log));
-        at_once(|| {
+        run_now(|| {
             spawn(async move {
-                at_once(|| spawn(async move { inner.borrow_mut().push('b') }));
+                run_now(|| spawn(async move { inner.borrow_mut().push('b') }));
                 outer.borrow_mut().push('a');
             });
         });

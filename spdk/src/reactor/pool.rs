@@ -16,13 +16,13 @@ pub struct Pool<J> {
 
 struct Shared<J> {
     backlog: RefCell<VecDeque<J>>,
-    /// The last to rest is the first to work, while its memory is still in the cache.
-    idle: RefCell<Vec<Rc<Seat<J>>>>,
+    /// The worker that went idle last gets the next job, while its memory is still in the cache.
+    idle: RefCell<Vec<Rc<IdleWorker<J>>>>,
     closed: Cell<bool>,
 }
 
-/// Where a resting worker is handed its next job.
-struct Seat<J> {
+/// Where an idle worker is handed its next job.
+struct IdleWorker<J> {
     job: Cell<Option<J>>,
     waker: Waker,
 }
@@ -45,9 +45,9 @@ impl<J: 'static> Pool<J> {
     }
 
     pub fn submit(&self, job: J) {
-        if let Some(seat) = self.shared.idle.borrow_mut().pop() {
-            seat.job.set(Some(job));
-            seat.waker.wake_by_ref();
+        if let Some(worker) = self.shared.idle.borrow_mut().pop() {
+            worker.job.set(Some(job));
+            worker.waker.wake_by_ref();
         } else if let Some(unspawned) = self.unspawned.get().checked_sub(1) {
             self.unspawned.set(unspawned);
             (self.spawn_worker)(job);
@@ -60,7 +60,7 @@ impl<J: 'static> Pool<J> {
 impl<J> Shared<J> {
     async fn work(self: Rc<Self>, first: J, work: impl AsyncFn(J)) {
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
-        let seat = Rc::new(Seat {
+        let worker = Rc::new(IdleWorker {
             job: Cell::new(None),
             waker,
         });
@@ -69,14 +69,14 @@ impl<J> Shared<J> {
             work(job).await;
             next = self.backlog.borrow_mut().pop_front();
             if next.is_none() {
-                next = self.rest(&seat).await;
+                next = self.wait_for_job(&worker).await;
             }
         }
     }
 
-    async fn rest(&self, seat: &Rc<Seat<J>>) -> Option<J> {
-        self.idle.borrow_mut().push(Rc::clone(seat));
-        poll_fn(|_| match seat.job.take() {
+    async fn wait_for_job(&self, worker: &Rc<IdleWorker<J>>) -> Option<J> {
+        self.idle.borrow_mut().push(Rc::clone(worker));
+        poll_fn(|_| match worker.job.take() {
             None if !self.closed.get() => Poll::Pending,
             job => Poll::Ready(job),
         })
@@ -91,7 +91,7 @@ impl<J> Drop for Pool<J> {
             .idle
             .take()
             .iter()
-            .for_each(|seat| seat.waker.wake_by_ref());
+            .for_each(|worker| worker.waker.wake_by_ref());
     }
 }
 

@@ -19,7 +19,7 @@ thread_local! {
     static SOCKETS: RefCell<Slab<Rc<Readiness>>> = const { RefCell::new(Slab::new()) };
 }
 
-/// One task at a time may use it.
+/// One task at a time may use a socket.
 pub struct Socket {
     stream: TcpStream,
     key: usize,

@@ -14,7 +14,7 @@ thread_local! {
     static SLEEPS: Cell<u64> = const { Cell::new(0) };
 }
 
-/// Unlike an `Instant`, it goes on while the host is suspended.
+/// Unlike an `Instant`, this clock advances while the host is suspended.
 pub fn since_boot() -> Duration {
     // Every Linux that SPDK runs on has this clock.
     ClockId::CLOCK_BOOTTIME
@@ -35,7 +35,7 @@ pub async fn sleep(duration: Duration) {
     .await;
 }
 
-/// For rare waits that nothing signals the end of. Says whether `holds` did within `limit`.
+/// For rare waits whose end nothing signals. Returns whether `holds` became true within `limit`.
 pub async fn poll_until(limit: Duration, mut holds: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
     while !holds() {

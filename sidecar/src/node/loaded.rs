@@ -1,0 +1,147 @@
+//! The volumes and snapshots of the drives that are online.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use davit_format::SnapshotRecord;
+use davit_format::VolumeRecord;
+use davit_mirror::Report;
+use davit_sidecar_protocol as sidecar;
+use davit_sidecar_protocol::CommandError;
+use davit_spdk::{Result, reactor};
+use davit_types::membership::Membership;
+use davit_types::mirror::{Activity, Mirror};
+use davit_types::{Secrets, crypto};
+use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
+
+use super::error::failed;
+use super::keyring::Keyring;
+use super::{membership, records};
+use crate::drive::{Drive, Leg};
+use crate::redundancy::StopReason;
+use crate::target::Export;
+use crate::volume::VolumeIo;
+
+#[derive(Clone)]
+pub struct Volume {
+    pub record: VolumeRecord,
+    pub drive: Rc<Drive>,
+    pub leg: Arc<Leg>,
+    pub io: Arc<VolumeIo>,
+    pub export: Rc<ExportSlot>,
+}
+
+impl Volume {
+    pub fn describe(&self, keyring: &Keyring) -> sidecar::Volume {
+        let in_force = self.export.in_force.borrow();
+        let record = in_force.as_ref().unwrap_or(&self.record);
+        let secrets = keyring.open_dhchap(&record.access);
+        let locked = self.io.is_locked() || secrets.is_none();
+        let [host, controller] = secrets.unwrap_or_default();
+        sidecar::Volume {
+            dhchap_id: host.map(|host| Secrets { host, controller }.fingerprint()),
+            mirror: self.describe_mirror(keyring).map(Box::new),
+            secrets_state: keyring.state(&self.record),
+            ..records::describe_volume(record, self.drive.id, self.leg.used(), locked)
+        }
+    }
+
+    fn describe_mirror(&self, keyring: &Keyring) -> Option<Mirror> {
+        let peers = self.record.mirror.as_ref()?.peers.clone();
+        let alone = || Report {
+            membership: membership::load(&self.record).membership,
+            activity: Activity {
+                serving: true,
+                ..Activity::default()
+            },
+        };
+        let Report {
+            membership,
+            activity,
+        } = self
+            .io
+            .backing
+            .mirror()
+            .map_or_else(alone, |it| it.report());
+        let secret = keyring.open_mirror(&self.record);
+        Some(Mirror {
+            membership: Membership::clone(&membership),
+            peers,
+            secret_id: secret.as_ref().map(crypto::fingerprint),
+            activity,
+        })
+    }
+
+    /// Afterwards no I/O of the volume is in flight. `check` may object, and then nothing changes.
+    pub async fn delete_export(
+        &self,
+        check: impl FnOnce(&Export) -> Result<(), CommandError>,
+    ) -> Result<(), CommandError> {
+        let mut slot = self.export.lock().await;
+        slot.as_ref().map(check).transpose()?;
+        match slot.take() {
+            Some(export) => (export.delete().await).map_err(failed("withdraw the volume")),
+            None => Ok(()),
+        }
+    }
+
+    /// Afterwards no I/O of the volume is in flight, and its clients wait for it to come back.
+    pub async fn unload(&self) -> Result<(), CommandError> {
+        self.stop_mirror().await;
+        let mut slot = self.export.lock().await;
+        match slot.take() {
+            Some(export) => (export.withdraw().await).map_err(failed("withdraw the volume")),
+            None => Ok(()),
+        }
+    }
+
+    /// A fence that holds the export may be waiting for the mirror, so that stops first.
+    pub async fn stop_mirror(&self) {
+        if let Some(mirror) = self.io.backing.mirror() {
+            mirror.stop(StopReason::Unloaded).await;
+        }
+    }
+}
+
+pub struct ExportSlot {
+    /// `None` once it is withdrawn.
+    export: Arc<Mutex<Option<Export>>>,
+    /// The record from before a change that is stored and not yet in force. It is the one that is
+    /// reported, since whoever learns of a fence relies on the last write having ended.
+    pub in_force: RefCell<Option<VolumeRecord>>,
+}
+
+pub type ExportGuard = OwnedMappedMutexGuard<Option<Export>, Export>;
+
+impl ExportSlot {
+    #[expect(clippy::arc_with_non_send_sync, reason = "owned guards need an Arc")]
+    pub fn new(export: Export) -> Self {
+        Self {
+            export: Arc::new(Mutex::new(Some(export))),
+            in_force: RefCell::default(),
+        }
+    }
+
+    pub async fn lock(&self) -> OwnedMutexGuard<Option<Export>> {
+        let guard = Arc::clone(&self.export).lock_owned().await;
+        reactor::wake_all();
+        guard
+    }
+}
+
+#[derive(Clone)]
+pub struct Snapshot {
+    pub record: SnapshotRecord,
+    pub drive: Rc<Drive>,
+}
+
+impl Snapshot {
+    pub fn describe(&self) -> sidecar::Snapshot {
+        records::describe_snapshot(
+            &self.record,
+            self.drive.id,
+            self.drive.used_by_snapshot(self.record.uuid),
+        )
+    }
+}

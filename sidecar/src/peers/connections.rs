@@ -1,0 +1,208 @@
+//! A mirror's connections. A head dials each leg, and the leg answers over the same line.
+
+use std::collections::BTreeMap;
+use std::future::ready;
+use std::io;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+use std::time::Duration;
+
+use davit_mirror::{Event, Message, Timestamp, ToHead};
+use davit_types::mirror::peer_address;
+use uuid::Uuid;
+
+use super::cipher::Secret;
+use super::connection::Connection;
+use super::endpoint::{Endpoint, SecureStream};
+use super::frame::Frame;
+use super::payload::Payload;
+use super::transport::PeerTransport;
+
+/// A new connection gets through sooner than TCP's next retry on an old one.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a line outlives its secret. Legs get a new one at different moments, and a session
+/// that ended meanwhile would make flushes wait for a copy of every marked region.
+const SECRET_OVERLAP: Duration = Duration::from_millis(1900);
+
+pub struct Connections<E> {
+    pub addresses: BTreeMap<Uuid, SocketAddr>,
+    mirror: Arc<E>,
+    transport: Arc<PeerTransport<E>>,
+    connections: Vec<Connection>,
+    last_id: u64,
+    /// Those whose trouble has been logged.
+    warned: Vec<Uuid>,
+}
+
+impl<E: Endpoint> Connections<E> {
+    pub fn new(
+        addresses: BTreeMap<Uuid, SocketAddr>,
+        mirror: Arc<E>,
+        transport: Arc<PeerTransport<E>>,
+    ) -> Self {
+        Self {
+            addresses,
+            mirror,
+            transport,
+            connections: Vec::new(),
+            last_id: 0,
+            warned: Vec::new(),
+        }
+    }
+
+    pub fn send(&mut self, to: Uuid, frame: Frame) {
+        self.send_over(to, frame.is_request(), frame);
+    }
+
+    /// Without a way to the node, the frame is lost.
+    pub fn send_over(&mut self, to: Uuid, dialled: bool, frame: Frame) {
+        if dialled && self.connection_to(to, dialled).is_none() {
+            self.dial(to);
+        }
+        if let Some(connection) = self.connection_to(to, dialled) {
+            connection.send(frame);
+        }
+    }
+
+    /// There are two only while a secret is being replaced.
+    fn connection_to(&mut self, node: Uuid, dialled: bool) -> Option<&mut Connection> {
+        let connections = self.connections.iter_mut();
+        connections
+            .filter(|connection| (connection.node, connection.is_dialled) == (node, dialled))
+            .max_by_key(|connection| (connection.is_connected, connection.id))
+    }
+
+    fn dial(&mut self, to: Uuid) {
+        if let Some(address) = self.addresses.get(&to)
+            && let Some(host) = self.host_of(self.transport.node)
+            && let Some(secret) = self.mirror.secret()
+        {
+            let (volume, address) = (self.mirror.volume(), peer_address(*address));
+            let stream = self.transport.dial((volume, secret), host, to, address);
+            self.add(to, true, secret, stream);
+        }
+    }
+
+    /// A node keeps its UUID when it migrates, and its old self may still run with stale data. That
+    /// one has never been told of its new host.
+    pub fn accept(&mut self, from: Uuid, host: Ipv6Addr, secret: Secret, stream: SecureStream) {
+        if self.host_of(from) != Some(host) || self.mirror.secret() != Some(secret) {
+            return;
+        }
+        self.connections.retain(|connection| {
+            connection.is_dialled || connection.node != from || connection.secret != secret
+        });
+        self.add(from, false, secret, ready(Ok(stream)));
+    }
+
+    /// Sets an end to the lines of a former secret, and dials again for each until then.
+    pub fn follow_secret(&mut self, now: Timestamp) {
+        let (secret, mut outdated) = (self.mirror.secret(), Vec::new());
+        for connection in self
+            .connections
+            .iter_mut()
+            .filter(|it| Some(it.secret) != secret)
+        {
+            connection.ends.get_or_insert(now + SECRET_OVERLAP);
+            outdated.extend(connection.is_dialled.then_some(connection.node));
+        }
+        for node in outdated {
+            let is_current =
+                |it: &Connection| it.is_dialled && it.node == node && it.ends.is_none();
+            if !self.connections.iter().any(is_current) {
+                self.dial(node);
+            }
+        }
+    }
+
+    /// The session goes on over the new line, while the old one brings the answers that it owes.
+    pub fn switch_to(&mut self, id: u64) {
+        let Some(new) = self
+            .connections
+            .iter()
+            .find(|it| it.id == id && it.is_dialled)
+        else {
+            return;
+        };
+        let (node, mut session) = (new.node, None);
+        // They are in the order of their ids.
+        for connection in
+            (self.connections.iter_mut()).filter(|it| it.is_dialled && it.node == node)
+        {
+            if connection.id == id {
+                (connection.is_connected, connection.session) = (true, session);
+                return;
+            }
+            session = connection.session.take().or(session);
+        }
+    }
+
+    fn host_of(&self, node: Uuid) -> Option<Ipv6Addr> {
+        self.addresses.get(&node).map(|it| match it.ip() {
+            IpAddr::V4(ip) => ip.to_ipv6_mapped(),
+            IpAddr::V6(ip) => ip,
+        })
+    }
+
+    fn add(
+        &mut self,
+        node: Uuid,
+        dialled: bool,
+        secret: Secret,
+        stream: impl Future<Output = io::Result<SecureStream>> + 'static,
+    ) {
+        self.last_id += 1;
+        let name = (self.last_id, node, dialled);
+        let connection = Connection::open(name, secret, stream, Arc::clone(&self.mirror));
+        self.connections.push(connection);
+    }
+
+    /// Says who sent a frame, unless its line has been given up.
+    pub fn note_received(&mut self, id: u64, frame: &Frame, now: Timestamp) -> Option<Uuid> {
+        let connection = self
+            .connections
+            .iter_mut()
+            .find(|connection| connection.id == id)?;
+        connection.last_received = now;
+        let (node, dialled) = (connection.node, connection.is_dialled);
+        if let Frame::Rule(Message::ToHead(ToHead::Opened { session, .. })) = frame {
+            self.connection_to(node, dialled)?.session = Some(*session);
+            self.warned.retain(|it| *it != node);
+        }
+        Some(node)
+    }
+
+    /// Calls may have been lost with the line, so the head is told that its session has ended.
+    pub fn lose(&mut self, id: u64, error: &io::Error) -> Option<Event<Payload>> {
+        let connection = self
+            .connections
+            .extract_if(.., |connection| connection.id == id)
+            .next()?;
+        if connection.is_dialled
+            && self.connection_to(connection.node, true).is_none()
+            && !self.warned.contains(&connection.node)
+            && self.mirror.is_serving()
+        {
+            self.warned.push(connection.node);
+            let (volume, node) = (self.mirror.volume(), connection.node);
+            tracing::warn!("volume {volume} cannot reach its leg on node {node}: {error}");
+        }
+        let session = connection.session?;
+        Some(Event::Received {
+            from: connection.node,
+            message: Message::ToHead(ToHead::Closed { session }),
+        })
+    }
+
+    pub fn expired(&self, now: Timestamp) -> Vec<u64> {
+        let is_over = |connection: &&Connection| {
+            now > connection.last_received + IDLE_TIMEOUT
+                || connection.ends.is_some_and(|end| now >= end)
+        };
+        self.connections
+            .iter()
+            .filter(is_over)
+            .map(|connection| connection.id)
+            .collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! What peers send each other inside the cipher's records: four bytes of length, little-endian, and
+//! then a frame in postcard's encoding. A change of it raises `PEER_PROTOCOL`.
+
+use std::io;
+
+use davit_mirror::{Command, Extent, Message, REGION_SIZE, ToHead, ToLeg};
+use serde::{Deserialize, Serialize};
+
+use super::payload::{Digest, Payload};
+
+const MAX_FRAME_LENGTH: u64 = 2 * REGION_SIZE;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Frame {
+    Rule(Message<Payload>),
+    Fingerprint {
+        serial: u64,
+        extent: Extent,
+    },
+    /// A leg that cannot be read has none.
+    Fingerprinted {
+        serial: u64,
+        digest: Option<Digest>,
+    },
+}
+
+impl Frame {
+    /// Whether a head sends it. The rest are answers.
+    pub fn is_request(&self) -> bool {
+        matches!(
+            self,
+            Self::Rule(Message::ToLeg(_)) | Self::Fingerprint { .. }
+        )
+    }
+
+    /// The others overtake these, so that no lease waits for data.
+    pub fn is_bulk(&self) -> bool {
+        matches!(
+            self,
+            Self::Rule(
+                Message::ToLeg(ToLeg::Call {
+                    command: Command::Write { .. },
+                    ..
+                }) | Message::ToHead(ToHead::Replied {
+                    result: Ok(Some(_)),
+                    ..
+                })
+            )
+        )
+    }
+
+    pub fn append_to(&self, bytes: &mut Vec<u8>) -> io::Result<()> {
+        let start = bytes.len();
+        bytes.extend([0; 4]);
+        postcard::to_io(self, &mut *bytes).map_err(io::Error::other)?;
+        let length = u32::try_from(bytes.len() - start - 4).map_err(io::Error::other)?;
+        bytes[start..start + 4].copy_from_slice(&length.to_le_bytes());
+        Ok(())
+    }
+
+    /// Takes the first frame off `bytes`, if all of it is there.
+    pub fn take_from(bytes: &mut &[u8]) -> io::Result<Option<Self>> {
+        let Some((length, rest)) = bytes.split_first_chunk() else {
+            return Ok(None);
+        };
+        let length = u32::from_le_bytes(*length);
+        if u64::from(length) > MAX_FRAME_LENGTH {
+            return Err(io::Error::other("a frame is too long"));
+        }
+        let Some((frame, rest)) = rest.split_at_checked(length as usize) else {
+            return Ok(None);
+        };
+        *bytes = rest;
+        postcard::from_bytes(frame)
+            .map(Some)
+            .map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use davit_mirror::*;
+    use davit_types::membership::*;
+    use uuid::Uuid;
+
+    use super::*;
+
+    fn samples() -> Vec<Frame> {
+        let (session, job) = (Token { run: 1, serial: 2 }, JobId(3));
+        let (extent, bitmap) = (Extent::new(0..4).unwrap(), RegionSet::from(vec![5]));
+        let id = SnapshotId {
+            epoch: 6,
+            uuid: Uuid::from_u128(7),
+            size: 8,
+        };
+        let (node, states) = (
+            Uuid::from_u128(9),
+            [LegState::InSync, LegState::Syncing, LegState::Out],
+        );
+        let legs = (0..)
+            .zip(states)
+            .map(|(slot, state)| Leg { node, slot, state });
+        let membership = Arc::new(Membership {
+            epoch: 10,
+            head: node,
+            legs: legs.collect(),
+            size: 11,
+            snapshots: vec![id],
+            gaps: vec![Gap {
+                after: 1,
+                before: 5,
+                legs: vec![node],
+            }],
+        });
+        let commands = [
+            Command::Read {
+                extent,
+                view: View::Snapshot(id),
+            },
+            Command::Write {
+                extent,
+                data: Payload::of(b"data"),
+                durable: true,
+            },
+            Command::Flush,
+            Command::MarkClean,
+            Command::ClearBits(bitmap.clone()),
+            Command::Snapshot(id),
+        ];
+        let results = [
+            Ok(Some(Payload::zeros())),
+            Err(DriveError::Full),
+            Err(DriveError::Io),
+        ];
+        let to_leg = [
+            ToLeg::Open {
+                attempt: session,
+                membership: membership.clone(),
+            },
+            ToLeg::Renew {
+                session,
+                membership: membership.clone(),
+            },
+            ToLeg::Release { after: session },
+        ];
+        let to_head = [
+            ToHead::Opened {
+                attempt: session,
+                session,
+                bitmap,
+                clean: true,
+                size: 11,
+                snapshots: vec![id],
+            },
+            ToHead::Renewed { session, size: 11 },
+            ToHead::Closed { session },
+        ];
+        let calls = commands.map(|command| ToLeg::Call {
+            session,
+            job,
+            command,
+        });
+        let answers = results.map(|result| ToHead::Replied {
+            session,
+            job,
+            result,
+        });
+        (to_leg.into_iter().chain(calls).map(Message::ToLeg))
+            .chain(to_head.into_iter().chain(answers).map(Message::ToHead))
+            .chain([Message::NewMembership(membership)])
+            .map(Frame::Rule)
+            .chain([
+                Frame::Fingerprint { serial: 12, extent },
+                Frame::Fingerprinted {
+                    serial: 12,
+                    digest: Some([13; 32]),
+                },
+            ])
+            .collect()
+    }
+
+    #[test]
+    fn version_2_of_the_wire_stays_as_it_is() {
+        assert_eq!(davit_sidecar_protocol::PEER_PROTOCOL, 2);
+        let mut written = Vec::new();
+        samples()
+            .iter()
+            .for_each(|it| it.append_to(&mut written).unwrap());
+        let mut fixture = &include_bytes!("../../fixtures/frames-v2.bin")[..];
+        assert_eq!(written, fixture);
+        for sample in samples() {
+            let read = Frame::take_from(&mut fixture).unwrap().unwrap();
+            assert_eq!(format!("{read:?}"), format!("{sample:?}"));
+        }
+    }
+
+    #[test]
+    fn half_a_frame_waits_and_a_bad_one_is_refused() {
+        assert!(
+            Frame::take_from(&mut &[4, 0, 0, 0, 1, 12][..])
+                .unwrap()
+                .is_none()
+        );
+        assert!(Frame::take_from(&mut &[0xff; 4][..]).is_err());
+        // Its extent ends before it starts.
+        assert!(Frame::take_from(&mut &[4, 0, 0, 0, 1, 12, 9, 4][..]).is_err());
+    }
+}

@@ -1,0 +1,108 @@
+//! Compares the in-sync legs by their digests, a region at a time, while clients go on.
+
+use std::collections::HashMap;
+
+use davit_mirror::Region;
+use tokio::sync::oneshot;
+
+use crate::peers::Digest;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Comparison {
+    Equal,
+    /// They differ, as they may while a region is marked.
+    Changing,
+    Different,
+}
+
+/// Those that wait for digests, by serial. One that is dropped fails its scrub.
+#[derive(Default)]
+pub struct Comparisons {
+    open: HashMap<u64, PendingComparison>,
+    last: u64,
+}
+
+struct PendingComparison {
+    region: Region,
+    is_touched: bool,
+    legs: usize,
+    digests: Vec<Option<Digest>>,
+    reply: oneshot::Sender<Comparison>,
+}
+
+impl Comparisons {
+    pub fn begin(
+        &mut self,
+        region: Region,
+        is_dirty: bool,
+        legs: usize,
+        reply: oneshot::Sender<Comparison>,
+    ) -> u64 {
+        self.last += 1;
+        let comparison = PendingComparison {
+            region,
+            is_touched: is_dirty,
+            legs,
+            digests: Vec::new(),
+            reply,
+        };
+        self.open.insert(self.last, comparison);
+        self.last
+    }
+
+    pub fn touch(&mut self, region: Region) {
+        for comparison in self.open.values_mut() {
+            comparison.is_touched |= comparison.region == region;
+        }
+    }
+
+    pub fn answer(&mut self, serial: u64, digest: Option<Digest>) {
+        let Some(mut it) = self.open.remove(&serial) else {
+            return;
+        };
+        it.digests.push(digest);
+        if it.digests.len() < it.legs {
+            return drop(self.open.insert(serial, it));
+        }
+        let _abandoned = it.reply.send(
+            match it
+                .digests
+                .iter()
+                .all(|other| digest.is_some() && *other == digest)
+            {
+                true => Comparison::Equal,
+                false if it.is_touched => Comparison::Changing,
+                false => Comparison::Different,
+            },
+        );
+    }
+
+    pub fn abandon(&mut self) {
+        self.open.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_difference_counts_only_where_nothing_was_written() {
+        let [one, other] = [Some([1; 32]), Some([2; 32])];
+        for (digests, is_dirty, written, wanted) in [
+            ([one, one], true, 7, Comparison::Equal),
+            ([one, other], false, 8, Comparison::Different),
+            ([None, None], false, 8, Comparison::Different),
+            ([one, other], true, 8, Comparison::Changing),
+            ([one, other], false, 7, Comparison::Changing),
+        ] {
+            let (mut all, (reply, mut result)) = (Comparisons::default(), oneshot::channel());
+            let serial = all.begin(Region(7), is_dirty, 2, reply);
+            all.answer(serial, digests[0]);
+            all.touch(Region(written));
+            assert!(result.try_recv().is_err());
+            all.answer(serial, digests[1]);
+            assert_eq!(result.try_recv(), Ok(wanted));
+        }
+    }
+}

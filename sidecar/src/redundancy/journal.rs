@@ -1,0 +1,235 @@
+//! A leg's marks. They are kept in memory, and each change is written to every copy.
+//!
+//! Any trouble moves the journal. With nowhere to go it is recorded as missing, which means that
+//! everything is marked.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use davit_format::{Bitmap, JOURNAL_PAGE_SIZE, WORDS_PER_JOURNAL_PAGE};
+use davit_mirror::{Region, RegionSet};
+use davit_spdk::{Errno, Result, reactor};
+use futures_util::future::join_all;
+use tokio::sync::{Mutex, mpsc};
+use uuid::Uuid;
+
+use super::node_request::{NodeRequest, NodeRequests, OpenJournal};
+use crate::drive::BlockDevice;
+
+/// How far a copy may fall behind the fastest. Twice this is far less than a head waits for a leg.
+const MAX_LAG: Duration = Duration::from_secs(1);
+
+/// If it cannot be read, each start counts as a new boot.
+static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
+    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+    let boot = text.ok().and_then(|text| text.trim().parse().ok());
+    boot.unwrap_or_else(Uuid::new_v4)
+});
+
+/// What is known of a leg's writes before its mirror starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LegCondition {
+    /// It is equal to the other in-sync legs, and has lost nothing.
+    Clean,
+    Journalled,
+    /// Its drive has been away, and may have lost its cache.
+    Interrupted,
+}
+
+pub struct Journal {
+    bitmap: RefCell<Bitmap>,
+    dirty_pages: RefCell<BTreeSet<usize>>,
+    changes: Cell<u64>,
+    /// Those who wait for the lock together share the next write.
+    stored: Mutex<Stored>,
+    requests: NodeRequests,
+}
+
+struct Stored {
+    changes: u64,
+    /// Only while all its copies are sound.
+    location: Option<OpenJournal>,
+}
+
+impl Journal {
+    /// Also gives the marks, if they are known.
+    pub async fn load(
+        requests: NodeRequests,
+        condition: LegCondition,
+    ) -> (Self, Option<RegionSet>) {
+        let (mut found, mut location) = (None, None);
+        if condition == LegCondition::Clean {
+            let (boot, words) = (*BOOT, Vec::new());
+            found = Some(Bitmap { boot, words });
+        } else if let Ok(Some(recorded)) = requests.run(NodeRequest::FindJournal).await {
+            let intact = read_copies(&recorded).await;
+            location = (intact.len() == recorded.recorded.copies.len()).then_some(recorded);
+            // A change counts once every copy has it, so any one of them will do. They differ only
+            // after a crash, and moving makes them equal again.
+            location = location.filter(|_| intact.iter().all(|copy| *copy == intact[0]));
+            found = intact.into_iter().next();
+        }
+        let regions = found.as_ref().map(|bitmap| bitmap.words.clone().into());
+        let mut bitmap = found.unwrap_or_default();
+        if condition == LegCondition::Interrupted {
+            (bitmap.boot, location) = (Uuid::nil(), None);
+        }
+        let journal = Self {
+            bitmap: bitmap.into(),
+            dirty_pages: RefCell::default(),
+            changes: Cell::new((location.is_none() && regions.is_some()).into()),
+            stored: Mutex::new(Stored {
+                changes: 0,
+                location,
+            }),
+            requests,
+        };
+        (journal, regions)
+    }
+
+    pub fn is_of_this_boot(&self) -> bool {
+        self.bitmap.borrow().boot == *BOOT
+    }
+
+    pub async fn set_bits(&self, regions: Range<Region>) -> Result<()> {
+        for number in regions.start.0..regions.end.0 {
+            self.change_word((number / u64::BITS) as usize, |word| {
+                word | 1 << (number % u64::BITS)
+            });
+        }
+        self.commit().await
+    }
+
+    pub async fn clear_bits(&self, regions: &RegionSet) -> Result<()> {
+        for (index, bits) in regions.words().iter().enumerate() {
+            self.change_word(index, |word| word & !bits);
+        }
+        self.commit().await
+    }
+
+    pub async fn record_boot(&self) -> Result<()> {
+        if !self.is_of_this_boot() {
+            self.bitmap.borrow_mut().boot = *BOOT;
+            self.mark_page_dirty(0);
+        }
+        self.commit().await
+    }
+
+    fn change_word(&self, index: usize, change: impl FnOnce(u64) -> u64) {
+        let words = &mut self.bitmap.borrow_mut().words;
+        let before = words.get(index).copied().unwrap_or(0);
+        let after = change(before);
+        if after != before {
+            words.resize(words.len().max(index + 1), 0);
+            words[index] = after;
+            self.mark_page_dirty(index / WORDS_PER_JOURNAL_PAGE);
+        }
+    }
+
+    fn mark_page_dirty(&self, page: usize) {
+        self.dirty_pages.borrow_mut().insert(page);
+        self.changes.update(|count| count + 1);
+    }
+
+    /// Makes every change so far durable.
+    pub async fn commit(&self) -> Result<()> {
+        let needed = self.changes.get();
+        let mut stored = self.stored.lock().await;
+        if stored.changes >= needed {
+            return Ok(());
+        }
+        let (changes, pages) = (self.changes.get(), self.dirty_pages.take());
+        let fits = |location: &OpenJournal| {
+            pages
+                .iter()
+                .all(|page| (*page as u64) < location.recorded.pages)
+        };
+        stored.location = match stored.location.take().filter(fits) {
+            Some(location) if self.write(&location, &pages).await.is_ok() => Some(location),
+            _ => self.relocate().await?,
+        };
+        stored.changes = changes;
+        Ok(())
+    }
+
+    async fn write(&self, location: &OpenJournal, pages: &BTreeSet<usize>) -> Result<()> {
+        let encode = |page: &usize| {
+            let bytes = self
+                .bitmap
+                .borrow()
+                .encode_page(location.recorded.id, *page);
+            (*page as u64 * JOURNAL_PAGE_SIZE, bytes)
+        };
+        let written =
+            OpenJournal::write_copies(&location.copies, pages.iter().map(encode).collect()).await;
+        match written.contains(&false) {
+            true => Err(Errno::EIO),
+            false => Ok(()),
+        }
+    }
+
+    async fn relocate(&self) -> Result<Option<OpenJournal>> {
+        let (id, bitmap) = (Uuid::new_v4(), self.bitmap.borrow().clone());
+        let pages = 0..bitmap.words.len().div_ceil(WORDS_PER_JOURNAL_PAGE).max(1);
+        let bytes = pages
+            .flat_map(|page| bitmap.encode_page(id, page))
+            .collect();
+        self.requests
+            .run(|done| NodeRequest::MoveJournal(id, bytes, done))
+            .await
+    }
+}
+
+impl OpenJournal {
+    /// Writes each page at its offset in each copy, durably, and says which copies have them all.
+    /// Once one has, a drive that hangs is not waited for. What it writes later bears an old id.
+    pub async fn write_copies(
+        copies: &[(Arc<BlockDevice>, u64)],
+        pages: Vec<(u64, Vec<u8>)>,
+    ) -> Vec<bool> {
+        let (pages, (report, mut reports)) = (Rc::new(pages), mpsc::unbounded_channel());
+        for (index, (device, start)) in copies.iter().cloned().enumerate() {
+            let (pages, report) = (Rc::clone(&pages), report.clone());
+            reactor::spawn(async move {
+                let write = async {
+                    for (offset, bytes) in pages.iter() {
+                        device.write(start + offset, bytes).await?;
+                    }
+                    device.flush().await
+                };
+                if write.await.is_ok() {
+                    let _given_up = report.send(index);
+                }
+            });
+        }
+        drop(report);
+        let mut written = vec![false; copies.len()];
+        if let Some(first) = reports.recv().await {
+            written[first] = true;
+        }
+        let others = async {
+            while let Some(index) = reports.recv().await {
+                written[index] = true;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = others => {}
+            () = reactor::sleep(MAX_LAG) => {}
+        }
+        written
+    }
+}
+
+async fn read_copies(OpenJournal { recorded, copies }: &OpenJournal) -> Vec<Bitmap> {
+    let read = async |device: &BlockDevice, start| {
+        let bytes = device.read(start, recorded.pages * JOURNAL_PAGE_SIZE).await;
+        Bitmap::decode(recorded.id, &bytes.ok()?)
+    };
+    let reads = copies.iter().map(|(device, start)| read(device, *start));
+    join_all(reads).await.into_iter().flatten().collect()
+}

@@ -1,0 +1,85 @@
+//! An extent's content, without the clusters that hold only zeros. That keeps copies thin.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use davit_format::CHUNK_SIZE;
+use davit_mirror::Extent;
+use davit_spdk::{Buffer, Errno, PooledBuffer, Result};
+use futures_util::future::join_all;
+
+use crate::drive::{Leg, cut};
+use crate::peers::Payload;
+
+const PIECE: u64 = PooledBuffer::MAX_LENGTH as u64;
+static ZERO_PIECE: [u8; PooledBuffer::MAX_LENGTH] = [0; PooledBuffer::MAX_LENGTH];
+
+pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
+    let (mut holes, mut bytes) = (0, Vec::new());
+    for (index, chunk) in cut(extent.bytes(), CHUNK_SIZE).enumerate() {
+        let before = bytes.len();
+        if !leg.is_empty(chunk.clone()).await {
+            bytes.resize(before + length(&chunk), 0);
+            read_chunk(leg, chunk.start, &mut bytes[before..]).await?;
+        }
+        let is_zero = |piece: &[u8]| *piece == ZERO_PIECE[..piece.len()];
+        if bytes[before..]
+            .chunks(PooledBuffer::MAX_LENGTH)
+            .all(is_zero)
+        {
+            bytes.truncate(before);
+            holes |= 1 << index;
+        }
+    }
+    Ok(Payload::new(holes, bytes))
+}
+
+pub async fn write_payload(payload: &Payload, leg: &Arc<Leg>, extent: Extent) -> Result<()> {
+    let mut rest = &payload.bytes[..];
+    for (index, chunk) in cut(extent.bytes(), CHUNK_SIZE).enumerate() {
+        if payload.holes >> index & 1 == 1 {
+            Box::pin(leg.zero(chunk)).await?;
+            continue;
+        }
+        match rest.split_off(..length(&chunk)).ok_or(Errno::EBADMSG)? {
+            piece if piece.len() <= PooledBuffer::MAX_LENGTH => {
+                write_piece(leg, chunk.start, piece).await?
+            }
+            bytes => Box::pin(write_chunk(leg, chunk.start, bytes)).await?,
+        }
+    }
+    Ok(())
+}
+
+fn length(bytes: &Range<u64>) -> usize {
+    usize::try_from(bytes.end - bytes.start).unwrap_or(usize::MAX)
+}
+
+pub async fn read_chunk(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
+    let read = async |(piece, index): (&mut [u8], u64)| {
+        let buffer = PooledBuffer::borrow(piece.len()).await?;
+        let (result, mut buffer) = leg.read(buffer, start + index * PIECE).await;
+        result.map(|()| piece.copy_from_slice(buffer.bytes()))
+    };
+    let pieces = bytes.chunks_mut(PooledBuffer::MAX_LENGTH).zip(0..);
+    join_all(pieces.map(read)).await.into_iter().collect()
+}
+
+/// What the leg shares with a snapshot stays shared if it is equal.
+pub async fn write_chunk(leg: &Arc<Leg>, start: u64, bytes: &[u8]) -> Result<()> {
+    if leg.inherits(start) {
+        let mut present = vec![0; bytes.len()];
+        if read_chunk(leg, start, &mut present).await.is_ok() && present == bytes {
+            return Ok(());
+        }
+    }
+    let pieces = bytes.chunks(PooledBuffer::MAX_LENGTH).zip(0..);
+    let writes = pieces.map(|(piece, index)| write_piece(leg, start + index * PIECE, piece));
+    join_all(writes).await.into_iter().collect()
+}
+
+async fn write_piece(leg: &Arc<Leg>, offset: u64, piece: &[u8]) -> Result<()> {
+    let mut buffer = PooledBuffer::borrow(piece.len()).await?;
+    buffer.bytes().copy_from_slice(piece);
+    leg.write(buffer, offset).await.0
+}

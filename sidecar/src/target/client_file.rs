@@ -1,0 +1,175 @@
+//! What the next sidecar should know of this one's clients, in a file in the node's folder.
+//!
+//! The folder may be read-only, so nothing fails for want of the file. A thread of its own writes it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+use std::{fs, io, thread};
+
+use davit_spdk::{nvmf, reactor};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::sessions::StoredSession;
+
+const FILE: &str = "clients.json";
+const TEMPORARY: &str = "clients.json.new";
+const VERSION: u32 = 1;
+const MAX_DELETED: usize = 1024;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct ClientFile {
+    version: u32,
+    /// The file is not synced, so it is complete only within one boot.
+    boot: String,
+    volumes: BTreeMap<Uuid, Vec<StoredSession>>,
+    /// NQNs, the oldest first.
+    deleted: VecDeque<String>,
+}
+
+#[derive(Default)]
+struct State {
+    contents: ClientFile,
+    changes: u64,
+    written: u64,
+    /// The sidecar's start in seconds since 1970, if the file may lack clients from before that.
+    incomplete_before: Option<u64>,
+}
+
+static STATE: Mutex<Option<State>> = Mutex::new(None);
+static CHANGED: Condvar = Condvar::new();
+
+fn lock() -> MutexGuard<'static, Option<State>> {
+    STATE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn parse(bytes: &[u8]) -> Option<ClientFile> {
+    serde_json::from_slice(bytes)
+        .ok()
+        .filter(|it: &ClientFile| it.version == VERSION)
+}
+
+/// Called once, before any volume is exported.
+pub fn load() -> io::Result<()> {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let found = fs::read(FILE).ok().and_then(|bytes| parse(&bytes));
+    let is_current = found.as_ref().is_some_and(|it| it.boot == boot.trim());
+    let mut contents = ClientFile {
+        version: VERSION,
+        boot: boot.trim().to_owned(),
+        ..found.unwrap_or_default()
+    };
+    if !is_current {
+        // This host's own clients ended with its last boot.
+        let volumes = contents.volumes.values_mut();
+        volumes.for_each(|paths| paths.retain(|it| !it.path.address.is_loopback()));
+    }
+    // If this sidecar cannot write the file, the last one may not have been able to.
+    let is_complete = write(&contents).is_ok() && is_current;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    nvmf::set_deleted(contents.deleted.iter().cloned());
+    *lock() = Some(State {
+        contents,
+        incomplete_before: (!is_complete).then_some(now.as_secs()),
+        ..State::default()
+    });
+    let writer = thread::Builder::new().name("clients".to_owned());
+    writer.spawn(write_changes).map(drop)
+}
+
+/// Whether a volume that was `created` then may have hosts that the file does not name.
+pub fn may_lack_hosts(created: u64) -> bool {
+    (lock().get_or_insert_default().incomplete_before).is_some_and(|start| created < start)
+}
+
+pub fn sessions(volume: Uuid) -> Vec<StoredSession> {
+    let mut state = lock();
+    let volumes = &state.get_or_insert_default().contents.volumes;
+    volumes.get(&volume).cloned().unwrap_or_default()
+}
+
+pub fn set_sessions(volume: Uuid, sessions: Vec<StoredSession>) {
+    change(|ClientFile { volumes, .. }| {
+        let before = volumes.remove(&volume).unwrap_or_default();
+        let differs = before != sessions;
+        volumes.extend((!sessions.is_empty()).then_some((volume, sessions)));
+        differs
+    });
+}
+
+pub fn set_deleted(nqn: &str, is_deleted: bool) {
+    change(|ClientFile { deleted, .. }| {
+        let differs = deleted.iter().any(|it| it == nqn) != is_deleted;
+        if differs {
+            deleted.retain(|it| it != nqn);
+            deleted.extend(is_deleted.then(|| nqn.to_owned()));
+            deleted.drain(..deleted.len().saturating_sub(MAX_DELETED));
+            nvmf::set_deleted(deleted.iter().cloned());
+        }
+        differs
+    });
+}
+
+/// Waits until the changes so far have been written or have failed, but not for a folder that hangs.
+pub async fn flush() {
+    let wanted = lock().get_or_insert_default().changes;
+    let is_written = || lock().get_or_insert_default().written >= wanted;
+    reactor::poll_until(WRITE_TIMEOUT, is_written).await;
+}
+
+/// `edit` says whether it has changed anything.
+fn change(edit: impl FnOnce(&mut ClientFile) -> bool) {
+    let mut state = lock();
+    let state = state.get_or_insert_default();
+    if edit(&mut state.contents) {
+        state.changes += 1;
+        CHANGED.notify_one();
+    }
+}
+
+fn write_changes() {
+    reactor::leave_reactor_cpus();
+    let mut has_failed = false;
+    loop {
+        let is_written =
+            |state: &mut Option<State>| state.iter().all(|it| it.written == it.changes);
+        let (contents, changes) = {
+            let state = CHANGED.wait_while(lock(), is_written);
+            let mut state = state.unwrap_or_else(PoisonError::into_inner);
+            let state = state.get_or_insert_default();
+            (state.contents.clone(), state.changes)
+        };
+        let result = write(&contents);
+        if let Err(error) = &result {
+            // The next sidecar must not trust what is there.
+            let _read_only = fs::remove_file(FILE);
+            if !has_failed {
+                tracing::warn!("cannot write {FILE}: {error}");
+            }
+        }
+        has_failed = result.is_err();
+        lock().get_or_insert_default().written = changes;
+    }
+}
+
+fn write(contents: &ClientFile) -> io::Result<()> {
+    fs::write(TEMPORARY, serde_json::to_vec(contents)?)?;
+    fs::rename(TEMPORARY, FILE)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_read_and_no_other() {
+        let text = include_str!("../../fixtures/clients-v1.json");
+        let contents = parse(text.as_bytes()).unwrap();
+        let sessions = &contents.volumes[&Uuid::from_u128(1)];
+        assert_eq!(sessions[0].path.host, "nqn.2026-01.com.example:a");
+        assert_eq!((sessions[1].revoked, contents.deleted.len()), (true, 1));
+        assert!(parse(text.replace("\"version\": 1", "\"version\": 2").as_bytes()).is_none());
+    }
+}
