@@ -1,6 +1,10 @@
 //! Writes, to Kubernetes or to agents, that more than one reconciler makes.
 
+pub mod data;
 pub mod manifests;
+pub mod membership;
 pub mod migration;
+pub mod notes;
 pub mod relocation;
+pub mod snapshots;
 pub mod teardown;

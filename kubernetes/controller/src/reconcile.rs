@@ -16,9 +16,11 @@ pub mod node_set;
 mod pin;
 mod pool;
 pub mod replication;
+pub mod snapshot;
 mod task;
 mod teardown;
-pub mod volumes;
+pub mod volume;
+pub mod volumes; // TEMPORARY
 pub mod workloads;
 
 use std::sync::Arc;
@@ -43,7 +45,8 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     all.spawn(node_ops::run(context.clone()));
     all.spawn(hosts::run(context.clone()));
     all.spawn(run(pool::Pools(context.clone())));
-    all.spawn(volumes::run(context.clone()));
+    all.spawn(volume::run(context.clone()));
+    all.spawn(snapshot::run(context.clone()));
     all.spawn(run(migration::Migrations(context.clone())));
     all.spawn(run(pin::Pins(context.clone())));
     all.spawn(backups::run(context.clone()));

@@ -4,6 +4,7 @@ pub mod binding;
 mod index;
 pub mod latencies;
 pub mod layout;
+mod legs;
 mod nodes;
 pub mod notes;
 pub mod orphans;

@@ -8,6 +8,7 @@
 pub mod backup;
 pub mod balance;
 pub mod cluster;
+pub mod failover;
 pub mod migration;
 pub mod node;
 mod outcome;

@@ -1,4 +1,4 @@
-//! Volume: the record of one volume.
+//! Volume: one block device. The parts that decisions need are defined in `davit_policy::volume`.
 
 use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
@@ -10,7 +10,7 @@ pub use davit_policy::volume::{
     VolumeThroughput,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -128,6 +128,16 @@ impl Volume {
     /// The node that must be its head.
     pub fn pin(&self) -> Option<Uuid> {
         self.spec.placement.as_ref()?.node
+    }
+
+    /// The hosts and nodes that the annotation [`GIVE_UP_LEG`] names.
+    pub fn given_up(&self) -> impl Iterator<Item = &str> {
+        let names = self.annotations().get(GIVE_UP_LEG).into_iter();
+        names.flat_map(|it| it.split(',')).map(str::trim)
+    }
+
+    pub fn has_given_up(&self, leg: &Leg) -> bool {
+        self.given_up().any(|name| leg.is_named(name))
     }
 
     pub fn is_standby(&self) -> bool {

@@ -84,6 +84,10 @@ impl Report {
         Some(subject)
     }
 
+    pub fn node(&self, uuid: Uuid) -> Option<&Node> {
+        self.nodes.values().find(|it| it.uuid == uuid)
+    }
+
     pub fn is_serving(&self, node: Uuid) -> bool {
         let serves = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
         (self.nodes.values()).any(|it| it.uuid == node && serves(it.status))

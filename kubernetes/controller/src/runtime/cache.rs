@@ -199,6 +199,11 @@ impl<K: Kind> Cache<K> {
         self.get(other.meta().namespace.as_deref()?, name)
     }
 
+    /// That very object, and no successor of the same name.
+    pub fn contains(&self, object: &K) -> bool {
+        (self.store.get(&ObjectRef::from_obj(object))).is_some_and(|it| it.uid() == object.uid())
+    }
+
     pub fn all(&self) -> Vec<Arc<K>> {
         self.store.state()
     }

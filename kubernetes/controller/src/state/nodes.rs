@@ -35,6 +35,7 @@ impl Context {
 
     /// Whether the node is about to be stopped, so that its mirrors must do without it.
     pub fn is_stopping(&self, node: Uuid) -> bool {
+        self.departures.has(node) || // TEMPORARY
         (self.nodes_by_uuid.get(&node).iter()).any(|it| it.is_stopping())
     }
 

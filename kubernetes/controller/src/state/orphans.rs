@@ -11,9 +11,6 @@ use uuid::Uuid;
 
 use super::Context;
 use crate::names;
-use crate::reconcile::node::NodeExt;
-use crate::reconcile::volumes::wish;
-use crate::reconcile::{hosts, node_ops};
 
 pub enum Observation {
     /// Its volume exists, or its cluster does not.
@@ -39,7 +36,7 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
     let Some(cluster) = holders.iter().find_map(|it| context.cluster_of(it)) else {
         return Observation::NotOrphaned;
     };
-    if !hosts::all_heard(context, &cluster) {
+    if !context.all_agents_tried(&cluster) {
         return Observation::Unknown;
     }
     let nodes = context.nodes_of(&cluster);
@@ -58,8 +55,8 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
         listed: &status.legs,
         sites: context.sites(&cluster),
         nodes: present.chain(unidentified).collect(),
-        desired: wish::legs(&cluster.spec),
-        rebuild_after: wish::rebuild_after(Some(&cluster.spec)),
+        desired: cluster.spec.legs(),
+        rebuild_after: cluster.spec.rebuild_after(),
         now: Time::new(Timestamp::now()),
     }) else {
         return Observation::Unknown;
@@ -87,7 +84,7 @@ fn observe_node(
     snapshot: Uuid,
     volume: Uuid,
 ) -> Option<ObservedNode> {
-    let action = node_ops::holder(context, object).map(|it| it.spec.action);
+    let action = context.active_operation(object).map(|it| it.spec.action);
     let mut observed = ObservedNode {
         host: object.spec.worker_node.clone(),
         node: object.id()?,
@@ -97,7 +94,7 @@ fn observe_node(
     };
     if let Some(agent) = context.agents.connected(&observed.host)
         && let report = agent.report()
-        && let Some(node) = report.nodes.values().find(|it| it.uuid == observed.node)
+        && let Some(node) = report.node(observed.node)
     {
         let is_here = |it: &&api::Snapshot| it.node == node.name && it.volume_uuid == volume;
         let found = report.snapshots.get(&snapshot).filter(is_here);

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use davit_policy::placement::{Candidate, Load, Site};
-use davit_resources::{Leg, Snapshot, StorageCluster, StoragePool, Volume};
+use davit_resources::{Snapshot, StorageCluster, StoragePool, Volume};
 use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::Context;
 use super::index::key;
 use crate::names;
-use crate::reconcile::cluster;
-use crate::reconcile::node::NodeExt;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::index::Index;
 use crate::runtime::object::is_deleted;
@@ -76,17 +74,8 @@ impl Context {
         (other.spec.counterpart == Some(own)).then_some(other)
     }
 
-    /// No StorageNode is left that could bring the leg back. One without a UUID may yet adopt it.
-    pub fn is_abandoned(&self, leg: &Leg) -> bool {
-        let nodes = self.nodes.filter(|node| match node.id() {
-            Some(id) => id == leg.node && !node.has_left(),
-            None => node.spec.worker_node == leg.host,
-        });
-        nodes.is_empty()
-    }
-
     pub fn sites(&self, cluster: &StorageCluster) -> Vec<Site> {
-        let critical = cluster::thresholds(&cluster.spec).critical_threshold;
+        let critical = cluster.spec.thresholds().critical_threshold;
         let has_domains = cluster.spec.enable_failure_domains == Some(true);
         let each = self.nodes_of(cluster).into_iter().filter_map(|object| {
             let (node, host) = (object.id()?, &object.spec.worker_node);
@@ -100,7 +89,7 @@ impl Context {
                     critical.capacity,
                 ))
             });
-            let is_staying = !is_deleted(&*object) && !self.departures.has(node);
+            let is_staying = !is_deleted(&*object) && !self.is_stopping(node);
             Some(Site {
                 node,
                 host: host.clone(),

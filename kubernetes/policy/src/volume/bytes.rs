@@ -6,6 +6,8 @@ use davit_api::{InvalidSize, Size};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
+use crate::{Cause, Reason};
+
 /// A number with perhaps a unit, as `davit_api::Size` reads it.
 pub const SIZE_PATTERN: &str = "[0-9]+([.][0-9]+)? *([kmgtp]i?)?b?";
 
@@ -17,6 +19,11 @@ pub enum Bytes {
 }
 
 impl Bytes {
+    /// For a field of a spec.
+    pub fn or_zero(given: Option<&Self>) -> Result<Size, Cause> {
+        (given.map_or(Ok(Size(0)), Self::parse)).map_err(|error| Reason::InvalidSpec.because(error))
+    }
+
     pub fn parse(&self) -> Result<Size, InvalidSize> {
         match self {
             Self::Number(number) => number.to_string().parse(),

@@ -1,12 +1,14 @@
 //! The parts of a Volume's spec that decisions read. A doc comment on a field is its description in
 //! the CRD.
 
+use davit_api::{Limits, Size, Throughput};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
 use super::Bytes;
+use crate::{Cause, Reason};
 
 /// The annotation that names the workers or nodes whose legs will never return.
 pub const GIVE_UP_LEG: &str = "davit.internal/give-up-leg";
@@ -44,6 +46,27 @@ pub struct VolumeThroughput {
     pub read: Option<Bytes>,
     pub write: Option<Bytes>,
     pub read_write: Option<Bytes>,
+}
+
+impl VolumeQos {
+    pub fn limits(&self) -> Result<Limits, Cause> {
+        const LEAST_RATE: Size = Size(64 << 10);
+        let rates = self.throughput.clone().unwrap_or_default();
+        let rate = |rate: Option<Bytes>| match Bytes::or_zero(rate.as_ref())? {
+            rate if (Size(1)..LEAST_RATE).contains(&rate) => Err(Reason::InvalidSpec.because(
+                format!("qos.throughput is in bytes a second, and at least {LEAST_RATE}"),
+            )),
+            rate => Ok(rate),
+        };
+        Ok(Limits {
+            iops: self.iops.unwrap_or_default().unsigned_abs(),
+            throughput: Throughput {
+                read: rate(rates.read)?,
+                write: rate(rates.write)?,
+                read_write: rate(rates.read_write)?,
+            },
+        })
+    }
 }
 
 /// Where a new volume goes. The first of these that is given and can be met counts.

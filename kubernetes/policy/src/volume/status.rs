@@ -1,16 +1,16 @@
 //! The parts of a Volume's status that decisions read and write. A doc comment on a field is its
 //! description in the CRD.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 
-pub use davit_api::membership::LegState;
-use davit_api::membership::{self, SnapshotId};
+use davit_api::membership::{self, Membership, SnapshotId};
+use davit_api::mirror::MirrorSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use super::Relocation;
+use super::{Connection, Leg, LegState, Relocation, RelocationPhase};
 use crate::Time;
 
 // A volume's stored membership, and the legs that are on their way in or out. A volume with one
@@ -84,6 +84,97 @@ impl MirrorStatus {
     pub fn awaits_legs(&self) -> bool {
         self.awaits_legs == Some(true)
     }
+
+    /// Such a host gets no leg meanwhile, since an agent has one volume of a name.
+    pub fn has_unfinished_leg_on(&self, host: &str) -> bool {
+        self.unfinished.iter().any(|it| it.host == host)
+    }
+
+    /// `None` until the volume has been placed.
+    pub fn membership(&self) -> Option<Membership> {
+        let member = |leg: &Leg| membership::Leg {
+            node: leg.node,
+            slot: leg.slot(),
+            state: leg.state,
+        };
+        Some(Membership {
+            epoch: self.epoch(),
+            head: self.head_leg()?.node,
+            size: self.size?,
+            legs: self.legs.iter().map(member).collect(),
+            snapshots: self.snapshots.iter().copied().map(Into::into).collect(),
+            gaps: self.gaps.iter().cloned().map(Into::into).collect(),
+        })
+    }
+
+    /// What the legs' agents are told.
+    pub fn spec(&self) -> Option<MirrorSpec> {
+        let address = |leg: &Leg| {
+            leg.path
+                .as_ref()
+                .map(|it| (leg.node, SocketAddr::new(it.ip, it.port)))
+        };
+        Some(MirrorSpec {
+            membership: self.membership()?,
+            peers: self.legs.iter().filter_map(address).collect(),
+            retire: None,
+        })
+    }
+
+    pub fn vacant_slot(&self) -> Option<u8> {
+        self.membership()?.vacant_slot()
+    }
+
+    /// Gives a new volume its legs, the head's first.
+    pub fn place(&mut self, legs: Vec<Leg>, size: u64, min_legs: usize) {
+        // A plain volume's own membership has epoch 1, which a mirror's must overtake.
+        let least = if legs.len() > 1 { 2 } else { 1 };
+        self.epoch = Some((self.epoch.unwrap_or_default() + 1).max(least));
+        (self.head, self.legs) = (legs.first().map(|it| it.host.clone()), legs);
+        (self.size, self.awaits_legs) = (Some(size), (min_legs > 1).then_some(true));
+    }
+
+    /// Lists the leg as a leftover, unless the status knows it.
+    pub fn leave_behind(&mut self, leg: Leg) {
+        if (self.legs_and_arriving().chain(&self.leftovers)).all(|it| it.node != leg.node) {
+            self.leftovers.push(leg.into_leftover());
+        }
+    }
+
+    /// Gives the legs of nodes that have migrated their new hosts, unless those have a leg.
+    pub fn follow_nodes(&mut self, host_of: impl Fn(Uuid) -> Option<String>) {
+        let head = self.head_leg().map(|it| it.node);
+        let taken: Vec<_> = self.legs.iter().map(|it| it.host.clone()).collect();
+        for leg in (self.legs.iter_mut().chain(&mut self.arriving)).chain(&mut self.leftovers) {
+            if let Some(host) = host_of(leg.node).filter(|it| !taken.contains(it)) {
+                leg.host = host;
+            }
+            if Some(leg.node) == head {
+                self.head = Some(leg.host.clone());
+            }
+        }
+    }
+
+    /// Says whether there is a move.
+    pub fn enter_phase(
+        &mut self,
+        phase: RelocationPhase,
+        message: Option<String>,
+        now: Time,
+    ) -> bool {
+        let relocation = self.relocation.as_mut();
+        (relocation.map(|it| (it.phase, it.since, it.message) = (phase, now, message))).is_some()
+    }
+
+    /// Says what a move waits for. One that is being undone keeps the reason for that.
+    pub fn explain_move(&mut self, why: &str) {
+        let relocation = self.relocation.as_mut();
+        if let Some(it) =
+            relocation.filter(|it| !it.has_ended() && it.phase != RelocationPhase::Undoing)
+        {
+            it.message = Some(why.to_owned());
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -97,63 +188,6 @@ pub enum VolumeState {
     Offline,
     /// Its drive is missing or has failed.
     Lost,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Connection {
-    #[schemars(with = "String")]
-    pub transport: davit_api::Transport,
-    #[schemars(with = "String")]
-    pub ip: IpAddr,
-    #[schemars(with = "i32")]
-    pub port: u16,
-}
-
-/// One copy of a volume or snapshot.
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Leg {
-    /// The name of the worker.
-    pub host: String,
-    /// The UUID of the storage node.
-    pub node: Uuid,
-    #[schemars(with = "String", extend("enum" = ["InSync", "Syncing", "Out"]))]
-    pub state: LegState,
-    /// Its place among the legs, from 0, which gives its range of NVMe controller ids.
-    #[schemars(with = "Option<i32>")]
-    pub seat: Option<u8>,
-    pub path: Option<Connection>,
-    /// Those of its node's further interfaces, which only clients use.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub more_paths: Vec<Connection>,
-    /// When it last went out, unless it is in sync again.
-    pub since: Option<Time>,
-    /// When its next resync may begin.
-    pub retry_at: Option<Time>,
-    /// The bytes that are yet to be copied to it, at most.
-    #[schemars(with = "Option<i64>")]
-    pub remaining: Option<u64>,
-}
-
-impl Leg {
-    pub fn new(host: String, node: Uuid, state: LegState) -> Self {
-        Self {
-            host,
-            node,
-            state,
-            seat: None,
-            path: None,
-            more_paths: Vec::new(),
-            since: None,
-            retry_at: None,
-            remaining: None,
-        }
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &Connection> {
-        self.path.iter().chain(&self.more_paths)
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

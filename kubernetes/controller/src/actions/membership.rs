@@ -1,0 +1,57 @@
+//! The only way in which a volume's membership changes, apart from adopting a newer one.
+
+use davit_mirror::{Change, ChangeError};
+use davit_policy::failover;
+use davit_resources::{Volume, VolumeStatus};
+use kube::{Api, ResourceExt};
+
+use crate::runtime::error::Error;
+use crate::state::Context;
+
+/// The Volume's own reconciler writes its status too.
+const WRITE_ATTEMPTS: usize = 5;
+
+/// Makes the change in `status`, which the caller must store before any leg hears of it.
+pub fn change(
+    context: &Context,
+    volume: &Volume,
+    status: &mut VolumeStatus,
+    change: Change,
+) -> Result<(), ChangeError> {
+    let is_everyone_heard = context.is_everyone_heard(volume, status);
+    let observed = context.observe_mirror(volume, status);
+    failover::commit(status, change, is_everyone_heard, &observed)
+}
+
+/// Makes and stores a change from outside the volume's own reconcile, which then tells the legs.
+pub async fn store(
+    context: &Context,
+    volume: &Volume,
+    request: Change,
+) -> Result<Result<(), ChangeError>, Error> {
+    let mut attempts = 0;
+    loop {
+        let fresh = read_uncached(context, volume, &volume.name_any()).await?;
+        let fresh = fresh.filter(|it| it.uid() == volume.uid());
+        let Some((mut status, fresh)) = fresh.and_then(|it| Some((it.status.clone()?, it))) else {
+            return Ok(Err(ChangeError::Outdated));
+        };
+        if let Err(refusal) = change(context, &fresh, &mut status, request) {
+            return Ok(Err(refusal));
+        }
+        match context.volumes.set_status(&fresh, &status).await {
+            Err(error) if error.is_race() && attempts < WRITE_ATTEMPTS => attempts += 1,
+            written => return written.map(|_| Ok(())),
+        }
+    }
+}
+
+/// The Volume of this name in the namespace of `beside`, as the API server has it.
+pub async fn read_uncached(
+    context: &Context,
+    beside: &impl kube::Resource,
+    name: &str,
+) -> Result<Option<Volume>, Error> {
+    let namespace = beside.namespace().unwrap_or_default();
+    Ok((Api::namespaced(context.client.clone(), &namespace).get_opt(name)).await?)
+}

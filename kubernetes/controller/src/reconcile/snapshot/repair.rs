@@ -1,0 +1,205 @@
+//! Adding and deleting the copies of a snapshot whose volume is gone. The target's agent fetches
+//! each new copy, in a task that is named in the status first.
+
+use davit_api::replication::{Sender, SnapshotDiff};
+use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::{self as api, SnapshotIdentity, Task};
+use davit_client::routes;
+use davit_policy::placement::Site;
+use davit_policy::snapshot::{self as policy, Copies, Repair, UNREADABLE};
+use davit_policy::volume::UNKNOWN;
+use davit_policy::{Reason, Time};
+use davit_resources::{ArrivingCopy, Leg, REDUNDANT, Snapshot, SnapshotStatus};
+use k8s_openapi::jiff::Timestamp;
+use uuid::Uuid;
+
+use super::SnapshotReconciler;
+use crate::actions::data::catch;
+use crate::actions::snapshots;
+use crate::agents::Agent;
+use crate::names::AGENT_TLS_NAME;
+use crate::runtime::conditions;
+use crate::runtime::draft::Draft;
+use crate::runtime::error::{Error, UnlessAbsent};
+use crate::state::Context;
+
+/// Says whether there is nothing left to do.
+pub async fn run(
+    reconciler: &SnapshotReconciler,
+    draft: &mut Draft<'_, Snapshot>,
+    copies: &Copies,
+) -> Result<bool, Error> {
+    let context = &*reconciler.context;
+    if !copies.all.is_empty() {
+        draft.status.legs = copies.all.iter().map(|it| it.leg.clone()).collect();
+    }
+    let (uuid, arriving) = (
+        draft.status.uuid.ok_or(UNKNOWN)?,
+        draft.status.arriving.clone(),
+    );
+    let mut not_deleted = None;
+    match copies.next_repair(arriving.as_ref(), Time::new(Timestamp::now())) {
+        Repair::Follow(arriving) => follow(context, draft, uuid, arriving, copies.source()).await?,
+        Repair::Delete(leg) => not_deleted = catch(delete(context, leg, uuid).await)?.err(),
+        Repair::Add(site) => add(reconciler, draft, site).await?,
+        Repair::Finish => draft.status.arriving = None,
+        Repair::Wait => {}
+    }
+    let shortfall = copies.shortfall(
+        draft.status.arriving.as_ref(),
+        not_deleted.map(|it| it.message),
+    );
+    draft.set_condition(REDUNDANT, shortfall.as_ref());
+    Ok(shortfall.is_none() && draft.status.arriving.is_none() && copies.surplus().is_none())
+}
+
+/// For a snapshot that is being deleted. Returns the place of a copy that may have been made.
+pub async fn cancel(context: &Context, status: &SnapshotStatus) -> Result<Option<Leg>, Error> {
+    let Some(arriving) = status.arriving.as_ref().filter(|it| !it.has_failed()) else {
+        return Ok(None);
+    };
+    if let Ok(agent) = context.agent_of(&arriving.leg()) {
+        let _may_have_ended = agent.send(routes::cancel_task(arriving.task)).await;
+        match agent
+            .send(routes::get_task(arriving.task))
+            .await
+            .unless_absent()?
+        {
+            Some(task) if !task.status.is_final() => return Err(UNKNOWN.into()),
+            Some(task) if task.error.is_none() => {
+                let uuid = status.uuid.unwrap_or_default();
+                agent.until(|it| it.snapshots.contains_key(&uuid)).await;
+            }
+            _ => {}
+        }
+    }
+    Ok(Some(arriving.leg()))
+}
+
+async fn add(
+    reconciler: &SnapshotReconciler,
+    draft: &mut Draft<'_, Snapshot>,
+    site: &Site,
+) -> Result<(), Error> {
+    let _alone = reconciler.starting_copy.lock().await;
+    let running = reconciler.context.index.snapshots_being_copied.get(&());
+    let volumes = Vec::from_iter(running.iter().map(|it| it.status.as_ref()?.volume_uuid));
+    if policy::may_start_copy(draft.status.volume_uuid, &volumes) {
+        draft.status.arriving = Some(ArrivingCopy {
+            host: site.host.clone(),
+            node: site.node,
+            task: Uuid::new_v4(),
+            failed_at: None,
+            message: None,
+            failures: draft.status.arriving.as_ref().and_then(|it| it.failures),
+        });
+        draft.save().await?;
+    }
+    Ok(())
+}
+
+async fn follow(
+    context: &Context,
+    draft: &mut Draft<'_, Snapshot>,
+    uuid: Uuid,
+    arriving: &ArrivingCopy,
+    source: Option<&Leg>,
+) -> Result<(), Error> {
+    match catch(has_arrived(context, uuid, arriving, source).await)? {
+        Ok(false) => {}
+        Ok(true) => {
+            draft.status.arriving = None;
+            let text = format!("the snapshot has been copied to {}", arriving.host);
+            context.note(&draft.object, "CopyAdded", text).await;
+        }
+        Err(cause) => {
+            draft.status.arriving = Some(ArrivingCopy {
+                failed_at: Some(Time::new(Timestamp::now())),
+                message: Some(conditions::shortened(&cause.message)),
+                failures: Some(arriving.failures.unwrap_or(0).saturating_add(1)),
+                ..arriving.clone()
+            });
+        }
+    }
+    Ok(())
+}
+
+async fn has_arrived(
+    context: &Context,
+    uuid: Uuid,
+    arriving: &ArrivingCopy,
+    source: Option<&Leg>,
+) -> Result<bool, Error> {
+    let agent = context.agent_of(&arriving.leg())?;
+    let task = match agent
+        .send(routes::get_task(arriving.task))
+        .await
+        .unless_absent()?
+    {
+        Some(task) => task,
+        None => start(context, uuid, source, &agent, arriving).await?,
+    };
+    if let Some(problem) = task.error {
+        return Err(Reason::AgentFailed.because(problem).into());
+    }
+    if task.status.is_final() {
+        agent.until(|it| it.snapshots.contains_key(&uuid)).await;
+    }
+    Ok(task.status.is_final())
+}
+
+async fn start(
+    context: &Context,
+    uuid: Uuid,
+    source: Option<&Leg>,
+    target: &Agent,
+    arriving: &ArrivingCopy,
+) -> Result<Task, Error> {
+    let unreadable = || Reason::Offline.because(UNREADABLE);
+    let source = context.agent_of(source.ok_or_else(unreadable)?)?;
+    let original = (source.report().snapshots.get(&uuid).cloned()).ok_or_else(unreadable)?;
+    let node = (target
+        .report()
+        .node(arriving.node)
+        .map(|it| it.name.clone()))
+    .ok_or(UNKNOWN)?;
+    let volume = original.volume_uuid;
+    let siblings = |agent: &Agent| {
+        snapshots::matching(&agent.report(), |it| {
+            it.volume_uuid == volume && it.uuid != uuid && it.status == api::VolumeStatus::Online
+        })
+    };
+    let since = policy::base(&original, &siblings(&source), &siblings(target), &node);
+
+    let SnapshotKey { key } = source.send(routes::snapshot_key(volume, uuid)).await?;
+    let diff = SnapshotDiff {
+        snapshot: uuid,
+        since,
+    };
+    let copy = SnapshotCopy {
+        id: arriving.task,
+        snapshot: SnapshotIdentity {
+            uuid,
+            name: original.name,
+            volume: original.volume,
+            volume_uuid: volume,
+            created: original.created,
+            epoch: original.epoch,
+        },
+        sender: Sender {
+            address: source.address,
+            name: AGENT_TLS_NAME.to_owned(),
+            ca: context.identity.authority.certificate.clone(),
+        },
+        session: source.send(routes::open_send(volume, &diff)).await?,
+        since,
+        key,
+    };
+    Ok(target.send(routes::copy_snapshot(&node, &copy)).await?)
+}
+
+async fn delete(context: &Context, leg: &Leg, uuid: Uuid) -> Result<(), Error> {
+    let agent = context.agent_of(leg)?;
+    let copy = agent.report().snapshots.get(&uuid).cloned();
+    snapshots::delete_copy(&agent, &copy.ok_or(UNKNOWN)?).await
+}

@@ -1,0 +1,147 @@
+//! Deleting legs: the `leftovers` that a volume has given up, and the `unfinished` ones of an
+//! attempt to make it that a lost host cut short.
+
+use std::collections::BTreeSet;
+
+use davit_api as api;
+use davit_client::routes;
+use davit_policy::volume::{Presence, deletion, readiness};
+use davit_resources::{GIVE_UP_LEG, Leg, LegState, Volume};
+use serde_json::json;
+
+use super::observe;
+use super::requests::{briefly, send_briefly};
+use crate::actions::snapshots;
+use crate::names;
+use crate::runtime::draft::Draft;
+use crate::runtime::error::{Error, UnlessAbsent};
+use crate::state::Context;
+
+/// Deletes those that it can. While the head is away, an old copy may be the last.
+pub async fn delete_all(context: &Context, draft: &mut Draft<'_, Volume>) {
+    if !observe::head(context, draft).is_some_and(|it| it.presence.runs()) {
+        return;
+    }
+    for leg in draft.status.leftovers.clone() {
+        // In this order, an agent that is reached in between deletes nothing that was not observed.
+        let agent = context.agents.connected(&leg.host);
+        let observed = observe::leg(context, draft, &leg);
+        let is_done = match agent {
+            _ if observed.presence == Presence::Abandoned && context.is_abandoned(&leg) => true,
+            _ if observe::divergence(draft).must_keep(&observed) => false,
+            Some(agent) => briefly(&agent, delete_leg(context, draft, &leg, true))
+                .await
+                .is_ok(),
+            None => false,
+        };
+        draft
+            .status
+            .leftovers
+            .retain(|it| !is_done || it.node != leg.node);
+    }
+}
+
+pub async fn delete_leg(
+    context: &Context,
+    draft: &Draft<'_, Volume>,
+    leg: &Leg,
+    is_leftover: bool,
+) -> Result<(), Error> {
+    let (spec, status) = (&draft.object.spec, &draft.status);
+    let (agent, name) = (context.agent_of(leg)?, names::on_agent(&draft.object));
+    // Only a name shows that a volume which was never a leg is ours.
+    let is_ours =
+        |it: &api::Volume| it.name == name && status.uuid.is_none_or(|uuid| uuid == it.uuid);
+    let is_foreign = |it: &api::Volume| Some(it.uuid) == status.uuid && it.name != name;
+    if agent.report().volumes.values().any(is_foreign) {
+        return Ok(());
+    }
+    // Until it is complete, a volume that is being restored has its UUID and not its name.
+    let uuid = status.uuid.or(spec.uuid.filter(|_| spec.restore.is_some()));
+    let call = routes::delete_volume(uuid.map_or(name.clone(), |it| it.to_string()));
+    agent.delete_forcing(call).await.unless_absent()?;
+    // Else a new Volume of this name would take the report's old entry for its data.
+    agent.until(|it| !it.volumes.values().any(is_ours)).await;
+    let noted: BTreeSet<_> = agent.report().notes.iter().map(|it| it.0).collect();
+    let spare = snapshots::matching(&agent.report(), |it| {
+        Some(it.volume_uuid) == status.uuid
+            && deletion::takes_snapshot_along(status, is_leftover, it, noted.contains(&it.uuid))
+    });
+    for snapshot in &spare {
+        snapshots::delete_copy(&agent, snapshot).await?;
+    }
+    Ok(())
+}
+
+/// Deletes those that it can, and says why the last of the others stays.
+pub async fn delete_unfinished(
+    context: &Context,
+    draft: &mut Draft<'_, Volume>,
+) -> Result<(), Error> {
+    let mut result = Ok(());
+    for leg in &mut draft.status.unfinished {
+        // Its node may have migrated.
+        leg.host = context.host_of(leg.node).unwrap_or(leg.host.clone());
+    }
+    for leg in draft.status.unfinished.clone() {
+        match delete_unfinished_leg(context, draft, &leg).await {
+            Ok(()) => draft.status.unfinished.retain(|it| it.node != leg.node),
+            failure => result = failure,
+        }
+    }
+    result
+}
+
+/// Such a leg has a UUID of its own, which the status never knew.
+async fn delete_unfinished_leg(
+    context: &Context,
+    draft: &Draft<'_, Volume>,
+    leg: &Leg,
+) -> Result<(), Error> {
+    if observe::leg(context, draft, leg).presence == Presence::Abandoned {
+        return Ok(());
+    }
+    let agent = context.agent_of(leg)?;
+    // Only a node that runs knows what it had stored last.
+    if !agent.report().is_serving(leg.node) {
+        return Err(readiness::of_missing_leg(leg, false).into());
+    }
+    let found = send_briefly(&agent, routes::get_volume(names::on_agent(&draft.object)));
+    let Some(found) = found.await.unless_absent()? else {
+        return Ok(());
+    };
+    let note = agent.report().notes.get(found.uuid).cloned();
+    let is_witnessed = note.is_some_and(|it| it.hosts.iter().any(|(_, host)| *host == leg.host));
+    if !deletion::may_be_real(&draft.status, leg, &found, is_witnessed) {
+        briefly(
+            &agent,
+            agent.delete_forcing(routes::delete_volume(found.uuid)),
+        )
+        .await?;
+        agent
+            .until(|it| !it.volumes.contains_key(&found.uuid))
+            .await;
+    }
+    Ok(())
+}
+
+/// Giving a host up is about one absence. Left standing, it would cut short the next.
+pub async fn expire_give_ups(
+    context: &Context,
+    draft: &mut Draft<'_, Volume>,
+) -> Result<(), Error> {
+    let status = &draft.status;
+    let legs = || (status.legs.iter().chain(&status.leftovers)).chain(&status.unfinished);
+    let is_away = |leg: &Leg| {
+        (leg.state == LegState::Out || !observe::leg(context, draft, leg).presence.runs())
+            && !context.is_abandoned(leg)
+    };
+    let (live, expired): (Vec<_>, Vec<_>) = (draft.object.given_up())
+        .partition(|name| legs().any(|leg| leg.is_named(name) && is_away(leg)));
+    if !expired.is_empty() {
+        let rest = (!live.is_empty()).then(|| live.join(","));
+        let patch = json!({"metadata": {"annotations": {GIVE_UP_LEG: rest}}});
+        draft.object = context.volumes.merge(&draft.object, patch).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,73 @@
+//! Leaving a note on the volume with the agents of its legs, and with some others.
+
+use davit_policy::failover::Witnesses;
+use davit_policy::failover::witnesses::{self as policy, Held};
+use davit_resources::Volume;
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use tokio::time::timeout;
+use uuid::Uuid;
+
+use crate::actions::{manifests, notes};
+use crate::agents::Summary;
+use crate::reconcile::volume::observe;
+use crate::runtime::draft::Draft;
+use crate::state::Context;
+
+pub async fn inform(context: &Context, draft: &Draft<'_, Volume>, plan: Witnesses) {
+    let (volume, status) = (&draft.object, &draft.status);
+    let Some((uuid, membership)) = status
+        .uuid
+        .zip(status.membership())
+        .filter(|_| plan != Witnesses::Skip)
+    else {
+        return;
+    };
+    let manifests = manifests::of_volume(context, volume, status);
+    let Some(note) = notes::new(volume, Some(membership), &status.legs, manifests) else {
+        return;
+    };
+    let (summary, agents) = (Summary::of(&note), context.agents.all());
+    let able = Vec::from_iter(agents.iter().filter_map(|agent| {
+        let report = agent.report();
+        let held = match report.notes.name_of(uuid) {
+            None => Held::Nothing,
+            Some(name) if name == summary.name => Held::Own,
+            Some(_) => Held::Foreign,
+        };
+        (report.connected && report.notes.are_taken()).then_some((&*agent.worker, held))
+    }));
+    let choice = policy::choose(status, &able, || hosts_in_turn(context, draft, uuid));
+    let best = choice
+        .witnesses
+        .iter()
+        .map(|host| policy::rank(status, host))
+        .min();
+    let mut awaited = FuturesUnordered::new();
+    for agent in agents.iter().cloned() {
+        if choice.witnesses.contains(&&*agent.worker) {
+            let is_awaited = plan == Witnesses::InformAndWait
+                && Some(policy::rank(status, &agent.worker)) == best;
+            awaited.extend(
+                agent
+                    .send_note(uuid, (&note, &summary))
+                    .filter(|_| is_awaited),
+            );
+        } else if choice.surplus.contains(&&*agent.worker) {
+            tokio::spawn(async move { agent.delete_note(uuid).await });
+        }
+    }
+    let first_stored = async { while let Some(Ok(false) | Err(_)) = awaited.next().await {} };
+    let _is_late = timeout(notes::TIMEOUT, first_stored).await;
+}
+
+fn hosts_in_turn(context: &Context, draft: &Draft<Volume>, uuid: Uuid) -> Vec<String> {
+    let nodes =
+        observe::cluster(context, &draft.object).map_or(Vec::new(), |it| context.nodes_of(&it));
+    let hosts = (nodes.iter()).map(|it| {
+        (
+            it.spec.worker_node.clone(),
+            it.status.as_ref().and_then(|it| it.failure_domain),
+        )
+    });
+    policy::in_turn(&draft.status, uuid, hosts.collect())
+}

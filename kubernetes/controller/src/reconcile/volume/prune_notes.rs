@@ -1,0 +1,55 @@
+//! Deletes an agent's notes on the volumes and snapshots that were deleted while it was away.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use tokio::time::sleep;
+use uuid::Uuid;
+
+use crate::agents::{Agent, Change, Subject};
+use crate::state::Context;
+use crate::state::notes::is_known_to_lack;
+
+/// After a start, the other agents have been reached by then.
+const DELAY: Duration = Duration::from_secs(3);
+
+pub async fn run(context: &Context) {
+    let after_link = async |change: Change| {
+        if change.subject == Subject::Link {
+            sleep(DELAY).await;
+            if let Some(agent) = context.agents.connected(&change.worker) {
+                prune(context, &agent).await;
+            }
+        }
+    };
+    let changes = context.agents.changes();
+    changes.for_each_concurrent(None, after_link).await;
+}
+
+async fn prune(context: &Context, agent: &Agent) {
+    let notes = Vec::from_iter(
+        agent
+            .report()
+            .notes
+            .iter()
+            .map(|(uuid, it)| (uuid, it.clone())),
+    );
+    for (uuid, note) in notes {
+        if (note.hosts.iter()).all(|place| is_known_to_lack(context, uuid, place))
+            && !has_object(context, uuid, &note.name)
+        {
+            agent.delete_note(uuid).await;
+        }
+    }
+}
+
+fn has_object(context: &Context, uuid: Uuid, name: &str) -> bool {
+    context
+        .volumes_named(name)
+        .iter()
+        .any(|it| it.uuid() == Some(uuid))
+        || context
+            .snapshots_named(name)
+            .iter()
+            .any(|it| it.uuid() == Some(uuid))
+}

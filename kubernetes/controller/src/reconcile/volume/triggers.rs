@@ -1,0 +1,101 @@
+//! What, besides a change to the Volume itself, causes a reconcile.
+
+use std::collections::{BTreeSet, HashMap};
+use std::future::ready;
+use std::sync::Arc;
+
+use davit_resources::Volume;
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
+
+use crate::agents::Subject;
+use crate::runtime::cache::Cache;
+use crate::runtime::runner::{Trigger, trigger};
+use crate::state::{Context, binding};
+
+pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volume>> {
+    // A worker's NQN changes only with its UID.
+    let mut uids = HashMap::new();
+    let new_workers = (context.workers.changes())
+        .filter(move |it| ready(uids.insert(it.name_any(), it.uid()) != Some(it.uid())));
+    // A node matters when it moves, goes, or begins or ceases to stop.
+    let (nodes, mut known) = (context.nodes.clone(), HashMap::new());
+    let changed_nodes = context.nodes.changes().filter(move |node| {
+        let now = nodes.beside(&**node, &node.name_any());
+        let now = now.map(|it| (it.spec.worker_node.clone(), it.is_stopping()));
+        ready(known.insert((node.namespace(), node.name_any()), now.clone()) != Some(now))
+    });
+    vec![
+        trigger(
+            context,
+            context.agents.changes(),
+            |context, change| match &change.subject {
+                Subject::Volume(name) => context.volumes_named(name),
+                Subject::Link => {
+                    let mut all = context.index.volumes_by_host.get(&change.worker);
+                    all.extend(witnessed_by(context, &change.worker).unwrap_or_default());
+                    all
+                }
+                _ => Vec::new(),
+            },
+        ),
+        trigger(
+            context,
+            context.persistent_volumes.changes(),
+            |context, pv| binding::volumes_of(context, pv),
+        ),
+        trigger(context, context.pools.changes(), |context, pool| {
+            context.volumes_in(pool)
+        }),
+        trigger(context, secrets.changes(), |context, _| {
+            (context.volumes).filter(|it| it.status.iter().any(|it| !it.allowed_hosts.is_empty()))
+        }),
+        trigger(context, context.departures.news(), |context, node| {
+            context.volumes_on(*node)
+        }), // TEMPORARY
+        trigger(context, changed_nodes, |context, node| {
+            node.id().map_or(Vec::new(), |it| context.volumes_on(it))
+        }),
+        trigger(context, new_workers, |context, worker| {
+            let pools =
+                (context.pools).filter(|it| it.spec.allowed_nodes.contains(&worker.name_any()));
+            pools.iter().flat_map(|it| context.volumes_in(it)).collect()
+        }),
+    ]
+}
+
+/// The volumes that an agent which has just been reached knows of, or may be needed for as a witness.
+fn witnessed_by(context: &Context, worker: &str) -> Option<Vec<Arc<Volume>>> {
+    /// With more hosts, a volume has its witnesses without this one.
+    const FEW: usize = 8;
+    let (agent, node) = (
+        context.agents.connected(worker)?,
+        context.nodes_on(worker).pop()?,
+    );
+    let nodes = context.cluster_of(&node).map(|it| context.nodes_of(&it));
+    if BTreeSet::from_iter(nodes.iter().flatten().map(|it| &it.spec.worker_node)).len() <= FEW {
+        return Some(
+            context
+                .volumes
+                .in_namespace(&node.namespace().unwrap_or_default()),
+        );
+    }
+    let report = agent.report();
+    let noted = report.notes.iter().map(|(_, it)| &it.name);
+    let names = BTreeSet::from_iter(
+        report
+            .volumes
+            .values()
+            .map(|it| &it.name)
+            .chain(noted)
+            .cloned(),
+    );
+    drop(report);
+    Some(
+        names
+            .iter()
+            .flat_map(|it| context.volumes_named(it))
+            .collect(),
+    )
+}
