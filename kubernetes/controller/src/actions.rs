@@ -1,5 +1,6 @@
 //! Writes, to Kubernetes or to agents, that more than one reconciler makes.
 
+pub mod backups;
 pub mod data;
 pub mod manifests;
 pub mod membership;

@@ -8,6 +8,7 @@
 
 mod actions;
 mod agents;
+mod metrics;
 mod names;
 mod options;
 mod reconcile;
@@ -25,8 +26,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
+use metrics::Metrics;
 pub use options::Options;
-use reconcile::replication::metrics::Metrics;
 use reconcile::workloads;
 use runtime::connection;
 use runtime::error::Error;

@@ -2,7 +2,12 @@
 
 mod alignment;
 mod auto_placement;
-pub mod backups;
+mod backup;
+mod backup_claim;
+mod backup_discovery;
+mod backup_import;
+mod backup_policy;
+mod backup_restore;
 pub mod certificates;
 pub mod cluster;
 mod control_plane;
@@ -15,7 +20,11 @@ pub mod node_ops;
 pub mod node_set;
 mod pin;
 mod pool;
-pub mod replication;
+mod replicated_claim;
+mod replication_ops;
+mod replication_pair;
+mod replication_policy;
+mod replication_slot;
 pub mod snapshot;
 mod task;
 mod teardown;
@@ -27,9 +36,9 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+use crate::metrics::Metrics;
 use crate::runtime::runner::run;
-use crate::state::Context;
-use replication::metrics::Metrics;
+use crate::state::{Context, backups, replication};
 
 /// Dropping the set stops them all.
 pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
@@ -49,8 +58,8 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     all.spawn(snapshot::run(context.clone()));
     all.spawn(run(migration::Migrations(context.clone())));
     all.spawn(run(pin::Pins(context.clone())));
-    all.spawn(backups::run(context.clone()));
-    all.spawn(replication::run(context.clone(), metrics));
+    all.spawn(run_backups(context.clone()));
+    all.spawn(run_replication(context.clone(), metrics));
     all.spawn(drain::run(context.clone()));
     all.spawn(run(task::Tasks(context.clone())));
     all.spawn(teardown::run_all(context.clone()));
@@ -58,4 +67,28 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
         all.spawn(workloads::run(context.clone()));
     }
     all
+}
+
+async fn run_backups(context: Arc<Context>) {
+    backups::caches_ready(&context).await;
+    tokio::select! {
+        () = run(backup::Backups(context.clone())) => {}
+        () = run(backup_claim::BackupClaims::new(context.clone())) => {}
+        () = run(backup_discovery::BackupDiscovery::new(context.clone())) => {}
+        () = run(backup_import::BackupImports(context.clone())) => {}
+        () = run(backup_policy::BackupPolicies(context.clone())) => {}
+        () = run(backup_restore::BackupRestores(context.clone())) => {}
+    }
+}
+
+async fn run_replication(context: Arc<Context>, metrics: Metrics) {
+    replication::caches_ready(&context).await;
+    metrics.read_from(&context);
+    tokio::select! {
+        () = run(replicated_claim::ReplicatedClaims(context.clone())) => {}
+        () = run(replication_ops::ReplicationOperations(context.clone())) => {}
+        () = run(replication_pair::ReplicationPairs(context.clone())) => {}
+        () = run(replication_policy::ReplicationPolicies(context.clone())) => {}
+        () = run(replication_slot::ReplicationSlots(context.clone())) => {}
+    }
 }

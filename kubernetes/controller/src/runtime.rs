@@ -1,6 +1,7 @@
 //! What any controller needs, and what knows nothing of storage.
 
 pub mod cache;
+pub mod clock;
 pub mod conditions;
 pub mod connection;
 pub mod draft;

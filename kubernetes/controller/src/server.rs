@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::HeaderMap;
+use axum::http::{HeaderMap, StatusCode};
 use axum::routing::{get, post};
 use axum::serve::Listener;
 use hyper::server::conn::http1;
@@ -21,7 +21,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use crate::reconcile::replication::metrics::Metrics;
+use crate::metrics::Metrics;
 use crate::runtime::error::Error;
 use crate::runtime::tls::Identity;
 use crate::webhook;
@@ -39,13 +39,14 @@ pub async fn start(
 ) -> Result<(), Error> {
     let listener = TcpListener::bind(address).await;
     let mut listener = listener.map_err(|error| Error::Listen(address, error))?;
-    let page = async move |State(client), headers: HeaderMap| {
-        (access::check(client, &headers).await).map(|()| metrics.page())
+    let scrape = async move |State(client), headers: HeaderMap| {
+        let page = || (metrics.scrape()).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        access::check(client, &headers).await.map(|()| page())
     };
     let router = Router::new()
         .route("/healthz", get("ok"))
         .route("/readyz", get("ok"))
-        .route("/metrics", get(page))
+        .route("/metrics", get(scrape))
         .route("/validate", post(webhook::validate))
         .layer(DefaultBodyLimit::max(LARGEST_REVIEW))
         .with_state(client);

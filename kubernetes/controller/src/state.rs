@@ -1,6 +1,8 @@
 //! What all reconcilers share, and how the objects lead to each other.
 
+pub mod backups;
 pub mod binding;
+pub mod claims;
 mod index;
 pub mod latencies;
 pub mod layout;
@@ -9,14 +11,16 @@ mod nodes;
 pub mod notes;
 pub mod orphans;
 pub mod pool_secret;
+pub mod replication;
 pub mod storage_class;
 pub mod unknown_fields;
 pub mod vault;
 mod volumes;
 mod workers;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use davit_policy::backup::task::FailedTasks;
 use davit_resources::{
     BackupImport, BackupPolicy, BackupRestore, ControlPlane, ReplicationOps, ReplicationPair,
     ReplicationPolicy, ReplicationSlot, Snapshot, StorageBackup, StorageCluster, StorageNode,
@@ -37,6 +41,7 @@ use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
 use crate::reconcile::volumes::departure::Departures;
 use crate::runtime::cache::{Cache, Kind};
+use crate::runtime::clock::ApiClock;
 use crate::runtime::conditions::shortened;
 use crate::runtime::error::Error;
 use crate::runtime::index::Index;
@@ -56,6 +61,11 @@ pub struct Context {
     /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
     /// it alone knows that no status of an earlier moment is still on its way.
     pub status_writes: RwLock<()>,
+    pub api_clock: ApiClock,
+    backup_catalog: backups::catalog::Catalog,
+    /// Held while a cluster's key is chosen, so that backups that start together get the same key.
+    pub backup_key_choice: tokio::sync::Mutex<()>,
+    pub failed_tasks: Mutex<FailedTasks>,
     pub control_planes: Cache<ControlPlane>,
     pub clusters: Cache<StorageCluster>,
     pub sets: Cache<StorageNodeSet>,
@@ -115,6 +125,10 @@ impl Context {
             latencies: Default::default(),
             status_writes: RwLock::default(),
             identity,
+            api_clock: ApiClock::default(),
+            backup_catalog: Default::default(),
+            backup_key_choice: Default::default(),
+            failed_tasks: Mutex::default(),
             control_planes: Cache::start_all(&client),
             clusters: Cache::start_all(&client),
             sets: Cache::start_all(&client),

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
+use davit_policy::replication::settings::interval;
 use davit_resources::{ReplicationPair, ReplicationPolicy, ReplicationSlot, StorageNode};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;
@@ -12,7 +13,6 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use crate::reconcile::replication::policy::interval;
 use crate::runtime::cache::Kind;
 use crate::state::unknown_fields;
 

@@ -15,6 +15,7 @@ mod outcome;
 pub mod pin;
 pub mod placement;
 mod reason;
+pub mod replication;
 pub mod snapshot;
 mod time;
 pub mod volume;

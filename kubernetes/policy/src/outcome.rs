@@ -47,6 +47,14 @@ impl Outcome {
         Self::Waiting(Reason::Waiting.because(message))
     }
 
+    pub fn failed(reason: Reason, message: impl ToString) -> Self {
+        Self::Failed(reason.because(message))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self, Self::Done | Self::Failed(_))
+    }
+
     /// Whether the user must be warned.
     pub fn is_blocked_or_failed(&self) -> bool {
         matches!(self, Self::Blocked(_) | Self::Failed(_))

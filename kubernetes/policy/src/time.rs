@@ -12,6 +12,17 @@ use serde::{Deserialize, Serialize, Serializer};
 pub struct Time(pub Timestamp);
 
 impl Time {
+    pub fn from_seconds(since_1970: u64) -> Option<Self> {
+        Some(Self(
+            Timestamp::from_second(since_1970.try_into().ok()?).ok()?,
+        ))
+    }
+
+    /// Since 1970.
+    pub fn seconds(self) -> u64 {
+        self.0.as_second().try_into().unwrap_or_default()
+    }
+
     /// Drops the fraction of a second, so that a status equals its stored form.
     pub fn new(at: Timestamp) -> Self {
         Self(Timestamp::from_second(at.as_second()).unwrap_or(at))

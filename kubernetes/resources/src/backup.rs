@@ -2,25 +2,27 @@
 
 use std::collections::BTreeMap;
 
-use davit_api::backup::StoreKind;
+use davit_api::backup::{StoreKind, StoreUrl};
+use davit_policy::backup::plan::{AttachedVolume, PolicyFields, PolicySettings};
+use davit_policy::backup::{BackupPhase, DeletionPolicy, non_blank, store};
+use davit_policy::{Cause, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
+use uuid::Uuid;
 
-use crate::BackupSettings;
 use crate::schema::{fixed, fixed_at_creation};
+use crate::{BackupSettings, StorageCluster};
 
-impl BackupSettings {
-    pub fn medium(&self) -> Option<StoreKind> {
-        match self.secondary_target {
-            None | Some(0) => Some(StoreKind::S3),
-            Some(1) => Some(StoreKind::Folder),
-            Some(_) => None,
-        }
-    }
-}
+pub const BACKUP_FINALIZER: &str = "storage.simplyblock.io/storagebackup-finalizer";
+/// The label of a StorageBackup that was created for a backup found in the bucket.
+pub const DISCOVERED: &str = "storage.simplyblock.io/imported";
+/// The annotation that asks for a verification, with any value. It is removed when that has ended.
+pub const VERIFY: &str = "storage.simplyblock.io/verify";
+/// The condition with the outcome of the last verification.
+pub const VERIFIED: &str = "Verified";
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -47,22 +49,6 @@ pub struct StorageBackupSpec {
     pub backup_id: Option<String>,
     /// What deleting this object does to its data. By default `Delete`, and `Retain` with `backupID`.
     pub deletion_policy: Option<DeletionPolicy>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum DeletionPolicy {
-    Delete,
-    Retain,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum BackupPhase {
-    InProgress,
-    Done,
-    Failed,
-    Deleting,
-    #[serde(other)]
-    Pending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -107,7 +93,7 @@ pub struct StorageBackupStatus {
     pub encryption: Option<bool>,
     /// A restore needs the Secret `davit-backup-key-FINGERPRINT`, or an agent's copy of that key.
     pub key_fingerprint: Option<String>,
-    /// Where it lies, like `s3://BUCKET`.
+    /// Where the backup lies, like `s3://BUCKET`.
     pub store: Option<String>,
     #[serde(rename = "snapshotID")]
     pub snapshot_id: Option<String>,
@@ -122,13 +108,13 @@ pub struct StorageBackupStatus {
     pub node_id: Option<String>,
     #[serde(rename = "prevBackupID")]
     pub prev_backup_id: Option<String>,
-    /// That of the volume, in bytes.
+    /// The size of the volume, in bytes.
     pub size: Option<i64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_hosts: Vec<BTreeMap<String, String>>,
     pub created_at: Option<Time>,
     pub completed_at: Option<Time>,
-    /// When it was last read in full. The condition `Verified` has the outcome.
+    /// When the backup was last read in full. The condition `Verified` has the outcome.
     pub verified_at: Option<Time>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -183,17 +169,100 @@ pub struct BackupPolicyStatus {
     pub observed_generation: Option<i64>,
 }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct AttachedVolume {
-    pub pvc_name: String,
-    pub pvc_namespace: String,
-    #[serde(rename = "lvolID")]
-    pub lvol_id: String,
-    pub next_run_at: Option<Time>,
-    /// When the latest run that was skipped was due.
-    pub last_missed_at: Option<Time>,
-    /// The newest StorageBackup that has passed verification. It is never pruned.
-    pub last_sound_backup: Option<String>,
+impl StorageBackup {
+    pub fn phase(&self) -> Option<BackupPhase> {
+        self.status.as_ref()?.phase
+    }
+
+    pub fn volume_uuid(&self) -> Option<&str> {
+        self.status.as_ref()?.lvol_id.as_deref()
+    }
+
+    /// The node that the backup is read from.
+    pub fn node(&self) -> Option<Uuid> {
+        self.status.as_ref()?.node_id.as_ref()?.parse().ok()
+    }
+
+    /// Whether the object stands for a backup that something else has made.
+    pub fn is_preexisting(&self) -> bool {
+        // `sourceClusterUUID` can be edited, which must not change what a backup is.
+        let has_begun = (self.status.as_ref()).is_some_and(|it| it.snapshot_name.is_some());
+        let named = non_blank(&self.spec.backup_id).or(non_blank(&self.spec.source_cluster_uuid));
+        !has_begun && named.is_some()
+    }
+
+    pub fn deletion_policy(&self) -> DeletionPolicy {
+        // An object that was restored into another cluster shares its data with the original.
+        let is_foreign = (self.status.as_ref()).is_some_and(|it| it.source_cluster_uuid.is_some());
+        match self.spec.deletion_policy {
+            Some(given) => given,
+            None if self.is_preexisting() || is_foreign => DeletionPolicy::Retain,
+            None => DeletionPolicy::Delete,
+        }
+    }
+}
+
+impl BackupPolicy {
+    pub fn allows(&self, namespace: &str) -> bool {
+        let allowed = &self.spec.allowed_namespaces;
+        allowed.is_empty()
+            || self.metadata.namespace.as_deref() == Some(namespace)
+            || allowed.iter().any(|it| it.trim() == namespace)
+    }
+}
+
+impl BackupPolicySpec {
+    pub fn settings(&self) -> Result<PolicySettings, Cause> {
+        let fields = PolicyFields {
+            schedule: non_blank(&self.schedule),
+            max_age: non_blank(&self.max_age),
+            max_versions: self.max_versions,
+            verify_interval: non_blank(&self.verify_interval),
+            starting_deadline_seconds: self.starting_deadline_seconds,
+        };
+        fields.parse()
+    }
+}
+
+impl BackupSettings {
+    pub fn store_kind(&self) -> Option<StoreKind> {
+        store::kind(self.secondary_target)
+    }
+}
+
+impl StorageCluster {
+    pub fn backup_settings(&self) -> Result<&BackupSettings, Cause> {
+        let why = || format!("the cluster {} has no `backup` settings", self.name_any());
+        (self.spec.backup.as_ref()).ok_or_else(|| Reason::BackupNotConfigured.because(why()))
+    }
+
+    /// Where new backups go.
+    pub fn backup_url(&self) -> Result<StoreUrl, Cause> {
+        let (settings, uuid) = (self.backup_settings()?, self.uuid().unwrap_or_default());
+        store::url(settings.store_kind(), non_blank(&settings.bucket), uuid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn only_the_creator_of_a_backup_deletes_it_unasked() {
+        use DeletionPolicy::{Delete, Retain};
+        let policy = |mut spec: Value| {
+            spec["clusterName"] = json!("c");
+            StorageBackup::new("b", from_value(spec).unwrap()).deletion_policy()
+        };
+        assert_eq!(policy(json!({"sourceClusterUUID": ""})), Delete);
+        assert_eq!(policy(json!({"deletionPolicy": "Retain"})), Retain);
+        assert_eq!(policy(json!({"backupID": "x"})), Retain);
+        assert_eq!(policy(json!({"sourceClusterUUID": "x"})), Retain);
+        assert_eq!(
+            policy(json!({"backupID": "x", "deletionPolicy": "Delete"})),
+            Delete
+        );
+    }
 }

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod backup;
+mod backup_status;
 mod cluster;
 mod cluster_settings;
 mod cluster_status;
@@ -26,7 +27,6 @@ mod replication;
 mod replication_ops;
 mod restore;
 mod schema;
-mod shipping;
 mod snapshot;
 mod task;
 mod volume;
@@ -50,7 +50,6 @@ pub use readiness::{READY, not_ready};
 pub use replication::*;
 pub use replication_ops::*;
 pub use restore::*;
-pub use shipping::*;
 pub use snapshot::*;
 pub use task::*;
 pub use volume::*;

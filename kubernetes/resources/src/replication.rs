@@ -1,5 +1,8 @@
 //! ReplicationPair, ReplicationPolicy and ReplicationSlot.
 
+use davit_policy::replication::settings::ReplicationMode;
+use davit_policy::replication::status::SlotState;
+use davit_policy::replication::{SlotProgress, SwitchResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -7,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::schema::{fixed, optional_spec};
-use crate::{Shipping, Verdict};
 
 /// The annotation of a claim or its StorageClass that names a policy.
 pub const REPLICATION_POLICY: &str = "storage.simplyblock.io/replication-policy";
 /// The annotation of a pair that names the pool for its copies.
 pub const TARGET_POOL: &str = "davit.internal/target-pool";
+/// The annotation of a slot that repeats this field of its PersistentVolume, which may go first.
+pub const RECLAIM_POLICY: &str = "davit.internal/reclaim-policy";
+/// The label of a slot's Volumes and Snapshots. Its value is the UID of the slot that created them.
+pub const SLOT_LABEL: &str = "davit.internal/replication-slot";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
@@ -69,14 +75,6 @@ pub struct ReplicationPolicySpec {
 
 optional_spec!(ReplicationPolicySpec);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ReplicationMode {
-    #[default]
-    Failover,
-    Migration,
-}
-
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -111,6 +109,18 @@ pub struct ReplicationSlotSpec {
 
 optional_spec!(ReplicationSlotSpec);
 
+impl ReplicationSlot {
+    pub fn progress(&self) -> Option<&SlotProgress> {
+        self.status.as_ref()?.progress.as_ref()
+    }
+
+    /// The value of [`SLOT_LABEL`] on what belongs to this slot.
+    pub fn label(&self) -> &str {
+        let earlier = self.progress().and_then(|it| it.label.as_deref());
+        earlier.or(self.metadata.uid.as_deref()).unwrap_or_default()
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -125,26 +135,15 @@ pub struct ReplicationSlotStatus {
     pub target_nqn: Option<String>,
     /// When the newest snapshot that has arrived whole was taken.
     pub last_replicated_at: Option<Time>,
-    /// The age of that snapshot, while snapshots are being shipped. It may be half a minute behind.
+    /// The age of that snapshot, while snapshots are being sent. It may be half a minute behind.
     pub lag_seconds: Option<i64>,
     pub message: Option<String>,
-    pub shipping: Option<Shipping>,
-    pub last_operation: Option<Verdict>,
+    #[serde(rename = "shipping")]
+    pub progress: Option<SlotProgress>,
+    pub last_operation: Option<SwitchResult>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum SlotState {
-    Attaching,
-    Replicating,
-    CutoverPending,
-    CutoverDone,
-    FailedOver,
-    Detaching,
-    Error,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

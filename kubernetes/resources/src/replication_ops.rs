@@ -1,5 +1,7 @@
 //! ReplicationOps.
 
+use davit_policy::replication::ReplicationAction;
+use davit_policy::replication::operation::{ReplicationScope, SlotResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -36,22 +38,14 @@ pub struct ReplicationOpsSpec {
 
 optional_spec!(ReplicationOpsSpec);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ReplicationAction {
-    #[default]
-    Failover,
-    Failback,
-    Migration,
-}
+impl ReplicationOps {
+    pub fn phase(&self) -> Option<OpsPhase> {
+        self.status.as_ref()?.phase
+    }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum ReplicationScope {
-    #[default]
-    Target,
-    Policy,
-    Volume,
+    pub fn has_ended(&self) -> bool {
+        matches!(self.phase(), Some(OpsPhase::Succeeded | OpsPhase::Failed))
+    }
 }
 
 #[skip_serializing_none]
@@ -63,7 +57,7 @@ pub struct ReplicationOpsStatus {
     pub message: Option<String>,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
-    /// Those that were in its scope when it started.
+    /// The slots that were in scope when the operation started.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -71,24 +65,4 @@ pub struct ReplicationOpsStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct SlotResult {
-    pub slot_ref: String,
-    pub status: SlotOutcome,
-    pub detail: Option<String>,
-    #[serde(rename = "targetLvolID")]
-    pub target_lvol_id: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum SlotOutcome {
-    #[default]
-    Succeeded,
-    Skipped,
-    Failed,
 }

@@ -34,6 +34,17 @@ pub struct BackupRestoreSpec {
     pub pvc_template: ClaimTemplate,
 }
 
+impl BackupRestore {
+    pub fn backup_name(&self) -> &str {
+        self.spec.backup_ref.name.trim()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        let phase = self.status.as_ref().and_then(|it| it.phase);
+        matches!(phase, Some(RestorePhase::Done | RestorePhase::Failed))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = fixed(&["name"]))]
 pub struct BackupRef {

@@ -73,6 +73,11 @@ impl Error {
     }
 }
 
+/// The outcome of steps that are done unless one of them stops.
+pub fn outcome_of(steps: Result<(), Error>) -> Result<Outcome, Error> {
+    steps.map(|()| Outcome::Done).or_else(Error::outcome)
+}
+
 /// Why a call to an agent has failed.
 #[derive(Debug, thiserror::Error)]
 pub enum CallError {

@@ -10,3 +10,12 @@ pub fn refers(from: &impl Resource, name: &str, to: &impl Resource) -> bool {
 pub fn is_deleted(object: &impl Resource) -> bool {
     object.meta().deletion_timestamp.is_some()
 }
+
+pub fn uid(object: &impl Resource) -> String {
+    object.meta().uid.clone().unwrap_or_default()
+}
+
+pub fn is_owned_by(object: &impl Resource, owner: &impl Resource) -> bool {
+    let mut owners = object.meta().owner_references.iter().flatten();
+    owners.any(|it| Some(&it.uid) == owner.meta().uid.as_ref())
+}

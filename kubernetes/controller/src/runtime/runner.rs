@@ -65,6 +65,15 @@ pub fn trigger_all<K: Kind, T: Send + 'static>(
     changes.map(drop).ready_chunks(1024).flat_map(all).boxed()
 }
 
+/// Reconciles the objects in the namespace of each of `others` that changes.
+pub fn trigger_namespace<K: Kind, O: Kind>(cache: &Cache<K>, others: &Cache<O>) -> Trigger<K> {
+    trigger(
+        &Arc::new(cache.clone()),
+        others.changes(),
+        |cache, other| cache.in_namespace(other.meta().namespace.as_deref().unwrap_or_default()),
+    )
+}
+
 fn keys<K: Kind>(objects: &[Arc<K>]) -> Vec<ObjectRef<K>> {
     objects
         .iter()

@@ -1,5 +1,6 @@
 //! Lookups that start from a worker, which is a Kubernetes Node.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -43,6 +44,13 @@ impl Context {
             self.agents.forget(worker);
         }
         Some(self.agents.follow(worker, address?))
+    }
+
+    /// In the order of their workers.
+    pub fn connected_agents(&self, cluster: &StorageCluster) -> Vec<Arc<Agent>> {
+        let nodes = self.nodes_of(cluster);
+        let workers = BTreeSet::from_iter(nodes.iter().map(|it| &it.spec.worker_node));
+        (workers.iter().filter_map(|it| self.agents.connected(it))).collect()
     }
 
     fn agent_address(&self, worker: &str) -> Option<SocketAddr> {

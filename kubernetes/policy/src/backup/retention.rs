@@ -1,4 +1,4 @@
-//! Which of a volume's backups to delete, and when the next is due. Times are seconds since 1970.
+//! Which of a volume's backups to delete.
 
 use std::str::FromStr;
 
@@ -48,6 +48,10 @@ pub enum InvalidRetention {
     Order,
     #[error("a schedule has 1 to {MOST_TIERS} tiers")]
     Count,
+}
+
+impl Span {
+    pub const WEEK: Self = Self { seconds: 604_800 };
 }
 
 impl FromStr for Span {
@@ -100,10 +104,6 @@ impl Schedule {
         self.first.interval
     }
 
-    pub fn next_due(&self, newest: u64) -> u64 {
-        newest.saturating_add(self.interval().seconds)
-    }
-
     /// The first tier keeps the newest backups. Each later one takes those that are left, and keeps
     /// the oldest in each of its intervals, for the latest intervals that have any.
     ///
@@ -125,7 +125,7 @@ impl Schedule {
 }
 
 impl Retention {
-    /// Takes one volume's whole backups with their times, in any order, and gives those to delete,
+    /// Takes one volume's intact backups with their times, in any order, and gives those to delete,
     /// oldest first. The newest always stays. So does one from the future, whose age is unknown;
     /// it does not count, since it would displace every later one.
     pub fn expired<T>(&self, backups: impl IntoIterator<Item = (T, u64)>, now: u64) -> Vec<T> {
@@ -174,7 +174,7 @@ mod tests {
             assert_eq!(text.parse::<Schedule>(), Err(error), "{text}");
         }
         let schedule: Schedule = " 15m,4  1w,2\n".parse().unwrap();
-        assert_eq!(schedule.next_due(100), 1000);
+        assert_eq!(schedule.interval().seconds, 900);
     }
 
     #[test]

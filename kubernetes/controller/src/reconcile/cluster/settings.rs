@@ -1,10 +1,10 @@
 //! A cluster's spec, with its implied values.
 
 use davit_api::{Level, ThresholdsSpec};
+use davit_policy::backup::store;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageClusterSpec;
 
-use crate::reconcile::backups::store;
 use crate::runtime::conditions;
 use crate::state::Usage;
 
@@ -99,7 +99,7 @@ pub fn unsupported(spec: &StorageClusterSpec) -> Option<Cause> {
             "`localTesting` has no effect: a local S3 server is used like any other",
         ),
         (
-            backup.is_some_and(|it| store::medium(it).is_none()),
+            backup.is_some_and(|it| it.store_kind().is_none()),
             store::KNOWN_TARGETS,
         ),
         (

@@ -1,0 +1,190 @@
+//! The keys that let any agent restore a cluster's encrypted backups. Each is a Secret that is named
+//! after its fingerprint. The cluster's agents keep copies, which outlive the namespace and etcd.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use davit_api::backup::WrappingKey;
+use davit_api::crypto::fingerprint;
+use davit_policy::{Cause, Outcome, Reason};
+use davit_resources::{StorageBackupStatus, StorageCluster};
+use hex::FromHex;
+use k8s_openapi::api::core::v1::Secret;
+use kube::api::{Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use ring::rand::{SystemRandom, generate};
+use serde_json::json;
+
+use super::key_copies;
+use crate::runtime::error::Error;
+use crate::runtime::secrets;
+use crate::state::backups::store;
+use crate::state::{Context, vault};
+
+const ENTRY: &str = "key";
+/// On a cluster: the fingerprint of the key for new backups.
+const CURRENT_KEY: &str = "davit.internal/backup-key";
+
+/// `None` with Vault, which all agents share.
+pub async fn for_backup(
+    context: &Context,
+    cluster: &StorageCluster,
+    worker: &str,
+) -> Result<Option<WrappingKey>, Error> {
+    if vault::access(context, cluster).is_some() {
+        // Until then the agent would wrap with a key that only its host has.
+        let configured = vault::on_worker(context, cluster, worker);
+        configured.ok_or_else(|| Outcome::waiting("its agent is being told of Vault"))??;
+        return Ok(None);
+    }
+    let choosing = context.backup_key_choice.lock().await;
+    let key = match current(context, cluster).await? {
+        Some(key) => key,
+        None => {
+            let bytes = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
+            let key = WrappingKey(bytes.expose());
+            make_current(context, cluster, &key).await?;
+            let name = secret_name(&fingerprint(key.0));
+            let text = format!("keep a copy of the new Secret {name} outside Kubernetes");
+            context.warn(cluster, "BackupKeyCreated", text).await;
+            key
+        }
+    };
+    drop(choosing);
+    key_copies::give(&context.connected_agents(cluster), &key).await;
+    Ok(Some(key))
+}
+
+/// Gives the current key and the `needed` ones to the agents that lack them, such as those of new
+/// nodes. A key whose Secret is lost or damaged comes from another agent.
+pub async fn distribute(
+    context: &Context,
+    cluster: &StorageCluster,
+    needed: BTreeSet<String>,
+) -> Result<(), Error> {
+    let choosing = context.backup_key_choice.lock().await;
+    let current = current(context, cluster).await;
+    drop(choosing);
+    let agents = context.connected_agents(cluster);
+    if let Ok(Some(key)) = &current {
+        key_copies::give(&agents, key).await;
+    }
+    for fingerprint in (needed.iter()).filter(|it| key_copies::any_lacks(&agents, it)) {
+        let key = match find(context, cluster, Some(fingerprint), None).await {
+            Ok(Some(key)) => Some(key),
+            _ => key_copies::fetch(&agents, fingerprint).await,
+        };
+        if let Some(key) = key {
+            key_copies::give(&agents, &key).await;
+        }
+    }
+    current.map(drop)
+}
+
+/// The backup's key, if its Secret lies intact beside `cluster`. Without it, an agent tries its copies.
+pub async fn for_restore(
+    context: &Context,
+    cluster: &StorageCluster,
+    backup: &StorageBackupStatus,
+) -> Result<Option<WrappingKey>, Error> {
+    let source = (backup.source_cluster_uuid.as_deref()).or(backup.cluster_uuid.as_deref());
+    let wanted = backup.key_fingerprint.as_deref();
+    let is_everywhere = |it| !key_copies::any_lacks(&context.connected_agents(cluster), it);
+    match find(context, cluster, wanted, source).await {
+        Err(_) if wanted.is_some_and(is_everywhere) => Ok(None),
+        found => found,
+    }
+}
+
+fn secret_name(suffix: &str) -> String {
+    format!("davit-backup-key-{suffix}")
+}
+
+async fn current(
+    context: &Context,
+    cluster: &StorageCluster,
+) -> Result<Option<WrappingKey>, Error> {
+    let fresh = context.clusters.beside(cluster, &cluster.name_any());
+    let chosen = fresh.and_then(|it| it.annotations().get(CURRENT_KEY).cloned());
+    let key = find(context, cluster, chosen.as_deref(), cluster.uuid()).await?;
+    if let Some(key) = key.as_ref().filter(|it| Some(fingerprint(it.0)) != chosen) {
+        make_current(context, cluster, key).await?;
+    }
+    Ok(key)
+}
+
+/// Release 0.1.0 named a key after the UUID of its cluster.
+async fn find(
+    context: &Context,
+    cluster: &StorageCluster,
+    wanted: Option<&str>,
+    cluster_uuid: Option<&str>,
+) -> Result<Option<WrappingKey>, Error> {
+    let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
+    for suffix in [wanted, cluster_uuid].into_iter().flatten().filter(is_name) {
+        let name = secret_name(suffix);
+        if let Some(secret) = store::secrets(context, cluster).get_opt(&name).await? {
+            let key = key_in(&secret)?;
+            if Some(suffix) == wanted && fingerprint(key.0) != suffix {
+                let why = format!("the Secret {name} has another key");
+                return Err(Reason::BackupKeyDamaged.because(why).into());
+            }
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}
+
+/// Makes this the key for new backups. The Secrets of earlier ones stay.
+async fn make_current(
+    context: &Context,
+    cluster: &StorageCluster,
+    key: &WrappingKey,
+) -> Result<(), Error> {
+    let fingerprint = fingerprint(key.0);
+    let (api, name) = (store::secrets(context, cluster), secret_name(&fingerprint));
+    secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, write(key))])).await?;
+    // With no resourceVersion, since a conflict would leave the Secret unused.
+    let patch = json!({"metadata": {"annotations": {CURRENT_KEY: fingerprint}}});
+    let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
+    let clusters = Api::<StorageCluster>::namespaced(context.client.clone(), &namespace);
+    (clusters.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
+    let shows = |it: Arc<StorageCluster>| it.annotations().get(CURRENT_KEY) == Some(&fingerprint);
+    let all = &context.clusters;
+    (all.until(|all| all.get(&namespace, &name).is_some_and(shows))).await;
+    Ok(())
+}
+
+fn key_in(secret: &Secret) -> Result<WrappingKey, Cause> {
+    secrets::text(secret, ENTRY).and_then(read).ok_or_else(|| {
+        let name = secret.name_any();
+        let message = format!("`{ENTRY}` of the Secret {name} must be 64 hexadecimal digits");
+        Reason::BackupKeyDamaged.because(message)
+    })
+}
+
+fn write(key: &WrappingKey) -> String {
+    hex::encode(key.0)
+}
+
+fn read(text: &str) -> Option<WrappingKey> {
+    FromHex::from_hex(text.trim()).ok().map(WrappingKey)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_whole_key_is_read() {
+        let key = WrappingKey(std::array::from_fn(|index| {
+            u8::try_from(index * 8).unwrap()
+        }));
+        let text = write(&key);
+        assert!(text.starts_with("000810"), "{text}");
+        assert_eq!(read(&format!("{}\n", text.to_uppercase())), Some(key));
+        for damaged in [&text[2..], &text.replace('f', "é"), ""] {
+            assert_eq!(read(damaged), None);
+        }
+    }
+}

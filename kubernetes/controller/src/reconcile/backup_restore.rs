@@ -1,0 +1,168 @@
+//! BackupRestore. `begin` checks the request and creates a Volume, which is placed like any other and
+//! waits. `copy` has an agent fill it there. Once it has its other legs, `bind` gives it a
+//! PersistentVolume and a claim.
+
+mod begin;
+mod bind;
+mod copy;
+mod manifests;
+mod observe;
+
+use std::sync::Arc;
+
+use davit_api::wire_name;
+use davit_policy::{Outcome, Reason};
+use davit_resources::{BackupRestore, RestorePhase};
+use kube::ResourceExt;
+
+use crate::actions::backups::{set_ready, warn_unless_waiting};
+use crate::runtime::cache::Cache;
+use crate::runtime::error::{Error, outcome_of};
+use crate::runtime::object::is_deleted;
+use crate::runtime::runner::{Reconciler, Trigger, trigger};
+use crate::runtime::{conditions, draft, origin};
+use crate::state::Context;
+use observe::Target;
+
+const FINALIZER: &str = "davit.internal/restore";
+/// Annotations with the phase in which the restore ended, and the namespace of its claim.
+const OUTCOME_NOTE: &str = "davit.internal/restore-outcome";
+const NAMESPACE_NOTE: &str = "davit.internal/restore-namespace";
+
+type Draft<'a> = draft::Draft<'a, BackupRestore>;
+
+pub struct BackupRestores(pub Arc<Context>);
+
+impl Reconciler for BackupRestores {
+    type Object = BackupRestore;
+
+    fn cache(&self) -> &Cache<BackupRestore> {
+        &self.0.restores
+    }
+
+    fn triggers(&self) -> Vec<Trigger<BackupRestore>> {
+        let context = &self.0;
+        vec![
+            trigger(context, context.backups.changes(), |context, backup| {
+                let name = backup.name_any();
+                (context.restores).filter(|it| it.backup_name() == name && !it.has_ended())
+            }),
+            trigger(context, context.volumes.changes(), |context, volume| {
+                let named =
+                    |name| (context.restores).filter(|it| it.metadata.name.as_ref() == Some(name));
+                volume.spec.restore.as_ref().map_or_else(Vec::new, named)
+            }),
+        ]
+    }
+
+    async fn reconcile(&self, restore: Arc<BackupRestore>) -> Result<Outcome, Error> {
+        let restore = annotate(&self.0, &restore).await?;
+        let target = &Target::of(&self.0, &restore);
+        if restore.has_ended() || is_deleted(&restore) {
+            if restore.finalizers().iter().any(|it| it == FINALIZER) {
+                delete_unclaimed_volume(target, &restore).await?;
+                self.cache().remove_finalizer(&restore, FINALIZER).await?;
+            }
+            return Ok(Outcome::Done);
+        }
+        let mut draft = Draft::new(self.cache(), restore);
+        let outcome = outcome_of(advance(target, &mut draft).await)?;
+        let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
+        status.phase = Some(match outcome {
+            Outcome::Done => RestorePhase::Done,
+            Outcome::Failed(_) => RestorePhase::Failed,
+            _ => status.phase.unwrap_or(RestorePhase::Pending),
+        });
+        if outcome.has_ended() {
+            status.completed_at = Some(conditions::now());
+        }
+        status.message = set_ready(&mut status.conditions, generation, outcome.cause());
+        status.observed_generation = generation;
+        let before = draft.save().await?;
+        warn_unless_waiting(&self.0, &draft.object, &outcome, [&before, &draft.status]).await;
+        Ok(outcome)
+    }
+}
+
+async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRestore, Error> {
+    if is_deleted(restore) {
+        return Ok(restore.clone());
+    }
+    let status = restore.status.as_ref();
+    let ended = status.filter(|_| restore.has_ended());
+    let outcome = ended.map(|it| wire_name(it.phase));
+    let namespace = status.and_then(|it| it.pvc_namespace.as_deref());
+    let notes = [
+        (OUTCOME_NOTE, outcome.as_deref()),
+        (NAMESPACE_NOTE, namespace),
+    ];
+    origin::keep(&context.restores, restore, status.is_some(), &notes).await
+}
+
+async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result<(), Error> {
+    if matches!(draft.status.phase, None | Some(RestorePhase::Pending)) {
+        if was_done_before(target, draft)? {
+            return Ok(());
+        }
+        begin::begin(target, draft).await?;
+    }
+    let volume = target.volume().filter(|it| !is_deleted(&**it));
+    let volume =
+        volume.ok_or_else(|| Outcome::failed(Reason::RestoreFailed, "its Volume was deleted"))?;
+    if draft.status.phase == Some(RestorePhase::InProgress) {
+        copy::copy(target, draft, &volume).await?;
+        draft.status.phase = Some(RestorePhase::Binding);
+        draft.save().await?;
+    }
+    draft.status.pv_name = Some(volume.name_any());
+    bind::bind(target, draft, &volume).await
+}
+
+/// A restore that has lost its status does not run again if it had ended.
+fn was_done_before(target: &Target, draft: &mut Draft) -> Result<bool, Outcome> {
+    let (restore, status) = (&draft.object, &mut draft.status);
+    let (name, ended) = (
+        manifests::claim_name(restore),
+        origin::note(restore, OUTCOME_NOTE),
+    );
+    let namespace = origin::note(restore, NAMESPACE_NOTE).map(str::to_owned);
+    let namespace = namespace.or(restore.namespace()).unwrap_or_default();
+    if target.claim_at(&namespace, &name).is_some() || ended == Some(&wire_name(RestorePhase::Done))
+    {
+        (status.pvc_namespace, status.pvc_name) = (Some(namespace), Some(name));
+        status.pv_name = Some(target.volume_name.clone());
+        return Ok(true);
+    }
+    let why = match ended {
+        Some(_) => "it had failed before it was restored from a copy",
+        None if origin::is_unknown(restore) => {
+            "it was restored from a copy that does not say how it ended"
+        }
+        None => return Ok(false),
+    };
+    Err(Outcome::failed(Reason::RestoreFailed, why))
+}
+
+/// A volume that has not become a claim's goes with its restore.
+async fn delete_unclaimed_volume(
+    target: &Target<'_>,
+    restore: &BackupRestore,
+) -> Result<(), Error> {
+    let status = restore.status.clone().unwrap_or_default();
+    if status.phase == Some(RestorePhase::Done) || target.claim(restore).is_some() {
+        return Ok(());
+    }
+    // A restored object does not know who has used a finished volume since its copy was saved.
+    let is_unfinished = target.volume().is_some_and(|it| it.uuid().is_none());
+    if origin::is_restored(restore) && !(status.restored_lvol_id.is_some() && is_unfinished) {
+        return Ok(());
+    }
+    let persistent_volumes = &target.context.persistent_volumes;
+    if let Some(pv) = persistent_volumes.get("", &target.volume_name) {
+        persistent_volumes.delete(&pv).await?;
+    }
+    match target.volume() {
+        Some(volume) => copy::stop_and_delete(target.context, &volume).await,
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,241 @@
+//! What a BackupPolicy does now for one of its volumes.
+
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use super::observed::ObservedBackup;
+use super::retention::{InvalidRetention, Retention, Span, is_ahead};
+use super::schedule::{RunHistory, RunSchedule};
+use super::verification;
+use crate::{Cause, Reason, Time};
+
+/// The longest pause between two plans, since `maxAge` and `verifyInterval` count in minutes.
+pub const CHECK_INTERVAL: u64 = 60;
+
+/// The fields of a BackupPolicy, as the user has typed them.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PolicyFields<'a> {
+    pub schedule: Option<&'a str>,
+    pub max_age: Option<&'a str>,
+    pub max_versions: Option<i64>,
+    pub verify_interval: Option<&'a str>,
+    pub starting_deadline_seconds: Option<i64>,
+}
+
+#[derive(Debug)]
+pub struct PolicySettings {
+    pub retention: Retention,
+    runs: Option<RunSchedule>,
+    verify_interval: u64,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AttachedVolume {
+    pub pvc_name: String,
+    pub pvc_namespace: String,
+    #[serde(rename = "lvolID")]
+    pub lvol_id: String,
+    /// When the next run is due.
+    pub next_run_at: Option<Time>,
+    /// When the latest run that was skipped was due.
+    pub last_missed_at: Option<Time>,
+    /// The newest StorageBackup that has passed verification. It is never pruned.
+    pub last_sound_backup: Option<String>,
+}
+
+#[derive(Debug, Default)]
+pub struct VolumePlan {
+    pub starts_backup: bool,
+    /// The name of the backup to verify.
+    pub verify: Option<String>,
+    /// The warning about a run that is skipped now.
+    pub skipped: Option<String>,
+    /// Why the volume lacks the backup that it should have.
+    pub off_schedule: Option<Cause>,
+    pub defects: Vec<Cause>,
+    /// When the plan may change by time alone.
+    pub next_check: u64,
+}
+
+impl PolicyFields<'_> {
+    pub fn parse(self) -> Result<PolicySettings, Cause> {
+        let negative =
+            |_| Reason::PolicySpecInvalid.because("`maxVersions`: it must not be negative");
+        let retention = Retention {
+            schedule: parse("schedule", self.schedule)?,
+            max_age: parse("maxAge", self.max_age)?,
+            max_versions: (self.max_versions.unwrap_or(0).try_into()).map_err(negative)?,
+        };
+        let verify_interval = parse("verifyInterval", self.verify_interval)?;
+        Ok(PolicySettings {
+            runs: retention.schedule.as_ref().map(|it| RunSchedule {
+                interval: it.interval().seconds,
+                deadline: self.starting_deadline_seconds.map(i64::unsigned_abs),
+            }),
+            retention,
+            verify_interval: verify_interval.unwrap_or(Span::WEEK).seconds,
+        })
+    }
+}
+
+fn parse<T: FromStr<Err = InvalidRetention>>(
+    field: &str,
+    text: Option<&str>,
+) -> Result<Option<T>, Cause> {
+    let parsed = text.map(str::parse).transpose();
+    parsed.map_err(|error| Reason::PolicySpecInvalid.because(format!("`{field}`: {error}")))
+}
+
+/// Updates `volume`. `backups` are the policy's own of that volume, and `cluster` serves it now.
+pub fn plan(
+    settings: &PolicySettings,
+    volume: &mut AttachedVolume,
+    cluster: &str,
+    backups: &[ObservedBackup],
+    now: u64,
+) -> VolumePlan {
+    let mut plan = match settings.runs {
+        Some(schedule) => plan_run(schedule, volume, cluster, backups, now),
+        None => VolumePlan {
+            next_check: u64::MAX,
+            ..VolumePlan::default()
+        },
+    };
+    // A cluster that the volume has left may never answer again.
+    let reachable = Vec::from_iter(backups.iter().filter(|it| it.cluster == cluster));
+    let due = verification::due(&reachable, settings.verify_interval, now);
+    plan.verify = due.map(|it| it.name.clone());
+    plan.defects = backups.iter().filter_map(ObservedBackup::defect).collect();
+    plan.next_check = plan.next_check.min(now + CHECK_INTERVAL);
+    volume.last_sound_backup = verification::last_verified(backups, now).map(|it| it.name.clone());
+    plan
+}
+
+fn plan_run(
+    schedule: RunSchedule,
+    volume: &mut AttachedVolume,
+    cluster: &str,
+    backups: &[ObservedBackup],
+    now: u64,
+) -> VolumePlan {
+    // A restored object that has not found its backup is dated by its restoring.
+    let mut runs = Vec::from_iter(backups.iter().filter(|it| !it.is_restored || it.is_done()));
+    runs.sort_by_key(|it| it.recency(now));
+    let (newest, is_early) = (runs.last(), needs_replacing(&runs, schedule.interval));
+    let history = RunHistory {
+        next: volume.next_run_at.map(Time::seconds).filter(|_| !is_early),
+        newest: newest.map(|it| it.time).filter(|_| !is_early),
+        // A backup in a cluster that the volume has left may never end.
+        is_running: (runs.iter())
+            .any(|it| !it.is_done() && !it.has_failed() && it.cluster == cluster),
+    };
+    let run = schedule.next_run(history, now);
+    let missed = run.missed.and_then(Time::from_seconds);
+    volume.next_run_at = Time::from_seconds(run.at);
+    volume.last_missed_at =
+        (missed.or(volume.last_missed_at)).filter(|it| !is_ahead(it.seconds(), now));
+
+    let claim = format!("{}/{}", volume.pvc_namespace, volume.pvc_name);
+    let skipped = |at: Time| format!("the backup of {claim} that was due at {} was skipped", at.0);
+    let off_schedule = match (volume.last_missed_at, newest) {
+        (Some(at), _) if newest.is_none_or(|it| at.seconds() > it.time) => {
+            Some(Reason::PolicyRunMissed.because(skipped(at)))
+        }
+        (_, Some(it)) if it.has_failed() => Some(
+            Reason::PolicyRunFailed.because(format!("the StorageBackup {} has failed", it.name)),
+        ),
+        _ if run.at <= now && !run.starts => {
+            let why = format!("the backup of {claim} waits for an earlier one to end");
+            Some(Reason::PolicyRunLate.because(why))
+        }
+        _ => None,
+    };
+    VolumePlan {
+        starts_backup: run.starts,
+        skipped: missed.map(skipped),
+        off_schedule,
+        next_check: schedule.next_check(run.at, now).unwrap_or(u64::MAX),
+        ..VolumePlan::default()
+    }
+}
+
+/// Whether the next backup starts early. Only one in a row does, since a bucket may damage all.
+fn needs_replacing(oldest_first: &[&ObservedBackup], interval: u64) -> bool {
+    match oldest_first {
+        [] => false,
+        [only] => only.is_damaged(),
+        [.., before, newest] => {
+            newest.is_damaged() && newest.time >= before.time.saturating_add(interval)
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::observed::tests::{State::*, backup};
+    use super::*;
+
+    #[test]
+    fn what_the_schema_lets_through_and_makes_no_sense_fails_the_policy() {
+        let none = PolicyFields::default();
+        for fields in [
+            PolicyFields {
+                schedule: Some("1h,4 15m,4"),
+                ..none
+            },
+            PolicyFields {
+                schedule: Some("0m,4"),
+                ..none
+            },
+            PolicyFields {
+                max_age: Some("99999999999999999999d"),
+                ..none
+            },
+            PolicyFields {
+                max_versions: Some(-1),
+                ..none
+            },
+        ] {
+            let reason = fields.parse().unwrap_err().reason;
+            assert_eq!(reason, Reason::PolicySpecInvalid, "{fields:?}");
+        }
+    }
+
+    #[test]
+    fn a_damaged_backup_is_replaced_early_but_not_twice_in_a_row() {
+        let early = |history: &[_]| {
+            let all: Vec<_> = history
+                .iter()
+                .map(|(time, it)| backup(*time, *it))
+                .collect();
+            needs_replacing(&Vec::from_iter(&all), 100)
+        };
+        assert!(early(&[(0, Damaged)]) && early(&[(0, Damaged), (100, Damaged)]));
+        assert!(!early(&[(0, Damaged), (99, Damaged)]) && !early(&[(0, Damaged), (100, Intact)]));
+    }
+
+    #[test]
+    fn a_skipped_run_is_reported_once_and_counts_until_the_next_backup() {
+        let fields = PolicyFields {
+            schedule: Some("1m,4"),
+            starting_deadline_seconds: Some(10),
+            ..PolicyFields::default()
+        };
+        let (settings, mut volume) = (fields.parse().unwrap(), AttachedVolume::default());
+        let mut at = |now, newest| {
+            let plan = plan(&settings, &mut volume, "", &[backup(newest, Intact)], now);
+            let reason = plan.off_schedule.map(|it| it.reason);
+            (plan.starts_backup, plan.skipped.is_some(), reason)
+        };
+        let missed = Some(Reason::PolicyRunMissed);
+        assert_eq!(at(1001, 1000), (false, false, None));
+        assert_eq!(at(1071, 1000), (false, true, missed));
+        assert_eq!(at(1120, 1000), (true, false, missed));
+        assert_eq!(at(1121, 1120), (false, false, None));
+    }
+}
