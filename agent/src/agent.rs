@@ -9,7 +9,7 @@ use crate::changes;
 use crate::hooks::{Hook, Hooks};
 use crate::services::{
     Backups, Evacuations, KeyManager, Mirrors, Nodes, Planner, Pods, Pools, Receiver, Registry,
-    Restores, Sender, SnapshotCopies, Snapshots, Transfers, Volumes, Witness, scratch,
+    Sender, Snapshots, Transfers, Volumes, Witness,
 };
 use crate::store::StoreError;
 use crate::tasks::Tasks;
@@ -32,9 +32,8 @@ pub struct Agent {
     pub(crate) witness: Arc<Witness>,
     pub(crate) sender: Arc<Sender>,
     pub(crate) receiver: Arc<Receiver>,
-    pub(crate) snapshot_copies: Arc<SnapshotCopies>,
+
     pub(crate) backups: Arc<Backups>,
-    pub(crate) restores: Arc<Restores>,
 }
 
 impl Agent {
@@ -57,17 +56,13 @@ impl Agent {
         let keys = KeyManager::new(&registry, keys);
         let volumes = Volumes::new(&registry, &pools, &keys, &evacuations);
         let snapshots = Snapshots::new(&registry, &volumes, &keys);
-        let receiver = Receiver::new(&registry, &tasks);
+
         let transfers = Transfers::new(backup_folder);
 
         tokio::spawn(pools.clone().keep_limits_applied());
         tokio::spawn(keys.clone().keep_volumes_unlocked());
         tokio::spawn(pools.clone().log_threshold_crossings());
-        tokio::spawn(scratch::delete_abandoned(
-            registry.clone(),
-            volumes.clone(),
-            tasks.clone(),
-        ));
+        tokio::spawn(volumes.clone().delete_abandoned_scratch(tasks.clone()));
         let store = keys.store.clone();
         tokio::spawn(async move { store.monitor_vault(changes::announce).await });
         evacuations.resume(&tasks);
@@ -78,9 +73,8 @@ impl Agent {
             pods: Pods::new(state_dir, &nodes),
             witness: Witness::new(state_dir).into(),
             sender: Sender::new(&registry),
-            snapshot_copies: SnapshotCopies::new(&registry, &volumes, &receiver, &transfers),
-            backups: Backups::new(&registry, &snapshots, &keys, &transfers),
-            restores: Restores::new(&registry, &volumes, &snapshots, &keys, &transfers),
+            receiver: Receiver::new(&registry, &volumes, &transfers, &tasks),
+            backups: Backups::new(&registry, &volumes, &snapshots, &keys, &transfers),
             planner,
             tasks,
             registry,
@@ -90,7 +84,6 @@ impl Agent {
             pools,
             volumes,
             snapshots,
-            receiver,
         })
     }
 }

@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_api::{Code, CpuSet, HookPoint, Name, Operation, wire_name};
+use davit_api::{Code, CpuSet, HookPoint, HookRun, Name, Operation, wire_name};
 use serde::Deserialize;
 
 use crate::state::record::{Locator, NodeConfig};
@@ -61,14 +61,10 @@ impl TryFrom<Vec<String>> for CommandLine {
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum HookError {
     #[error(
-        "the {at} hook {name} failed ({failure}); repair it or the agent's config. It wrote:\n{output}"
+        "the {} hook {} failed ({}); repair it or the agent's config. It wrote:\n{}",
+        wire_name(.0.at), .0.name, .0.failure.as_deref().unwrap_or_default(), .0.output.trim_end()
     )]
-    Failed {
-        name: Name,
-        at: String,
-        failure: String,
-        output: String,
-    },
+    Failed(HookRun),
     #[error("the task of hook {0} could not begin")]
     NotStarted(Name),
 }
@@ -189,16 +185,9 @@ async fn run_for(
 ) -> Result<(), HookError> {
     let run = process::run(hook, environment).await;
     task.add_hook_run(run.clone());
-    let Some(failure) = run.failure else {
+    let Some(failure) = &run.failure else {
         return Ok(());
     };
-    let (name, at) = (hook.name.clone(), wire_name(hook.at));
-    tracing::warn!(hook = %name, at, failure, "a hook failed");
-    let output = run.output.trim_end().to_owned();
-    Err(HookError::Failed {
-        name,
-        at,
-        failure,
-        output,
-    })
+    tracing::warn!(hook = %run.name, at = wire_name(run.at), failure, "a hook failed");
+    Err(HookError::Failed(run))
 }

@@ -2,8 +2,9 @@
 //!
 //! [`server`] accepts a connection and learns who its peer is. `guard` then asks [`access`] whether
 //! the caller may make the request, reads its body, and has `audit` log each change. A handler in
-//! `routes` takes the request apart with `extract` and calls a service, and `problem` turns an error
-//! into the response. [`metrics`] and `events` report on the services; [`rpc`] serves `rpcPort`.
+//! `routes` takes the request apart with `extract` and `query` and calls a service, and `problem`
+//! turns an error into the response. [`metrics`] and `events` report on the services, and [`rpc`]
+//! serves each `rpcPort`.
 
 pub mod access;
 mod audit;
@@ -14,6 +15,7 @@ pub mod metrics;
 mod openapi;
 mod overview;
 mod problem;
+mod query;
 mod routes;
 pub mod rpc;
 pub mod server;
@@ -21,7 +23,7 @@ pub mod server;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use axum::extract::{DefaultBodyLimit, FromRef};
+use axum::extract::DefaultBodyLimit;
 use axum::http::{Method, Uri};
 use axum::{Extension, Router, middleware};
 use davit_api::Code;
@@ -55,12 +57,6 @@ pub struct Extra {
 }
 
 type Document = fn() -> utoipa::openapi::OpenApi;
-
-impl FromRef<Api> for Agent {
-    fn from_ref(api: &Api) -> Self {
-        api.agent.clone()
-    }
-}
 
 pub fn router(api: Api, extra: Extra) -> Router {
     let mut router = extra.router;

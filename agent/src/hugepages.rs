@@ -3,6 +3,8 @@
 //! The mount is made first and removed last. So a node without one has nothing reserved, and
 //! needs neither root nor `/run`.
 
+pub(crate) mod pods;
+
 use std::path::{Path, PathBuf};
 
 use davit_api::host_plan::{HostPlan, PlannedPages};
@@ -19,7 +21,7 @@ pub fn mount_point(node: Uuid, page_size: u64) -> PathBuf {
 }
 
 /// Fails if the kernel has no pages of that size.
-pub fn claim(share: &PlannedPages) -> Result<Claim, impl std::fmt::Display + use<>> {
+fn claim(share: &PlannedPages) -> Result<Claim, impl std::fmt::Display + use<>> {
     share.page_size.try_into().map(|page_size: PageSize| Claim {
         pool: PoolId {
             numa_node: share.numa_node,
@@ -49,10 +51,8 @@ pub fn reserve(node: Uuid, share: &HostPlan) -> Result<(), Error> {
 /// Gives back all but the mount `kept` and its pages. The node's sidecar must have ended.
 pub fn release(node: Uuid, kept: Option<&Path>) -> Result<(), Error> {
     let mounts = PageSize::ALL.map(|size| mount_point(node, size.bytes()));
-    for mount in mounts
-        .iter()
-        .filter(|mount| Some(mount.as_path()) != kept && mount.exists())
-    {
+    let is_unwanted = |mount: &&PathBuf| Some(mount.as_path()) != kept && mount.exists();
+    for mount in mounts.iter().filter(is_unwanted) {
         if kept.is_none() {
             for Claim { pool, pages } in
                 Reservations::new("/", FOLDER).release(&node.to_string())?

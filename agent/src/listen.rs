@@ -1,4 +1,4 @@
-//! Why listening failed, and what mends it.
+//! Listening on sockets and ports, and why that failed.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};

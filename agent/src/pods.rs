@@ -1,13 +1,12 @@
 //! The agent in Kubernetes, where each sidecar has a pod of its own.
 //!
 //! The pod runs a launcher, which starts sidecars when the agent asks. Before such a pod can
-//! be scheduled, its `hugepages` must exist and `kubelet` must have counted them.
+//! be scheduled, its hugepages must exist and `kubelet` must have counted them.
 
-pub mod hugepages;
-pub mod kubelet;
+pub(crate) mod kubelet;
 
 use std::fs::{self, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -16,6 +15,8 @@ use atomic_write_file::AtomicWriteFile;
 use davit_api::inventory::Inventory;
 use davit_api::{Code, Name};
 use serde::Deserialize;
+
+use crate::store::unless_absent;
 
 /// Like the process's cgroup, it is a fact about where we run, and never changes.
 static WORKER: OnceLock<Worker> = OnceLock::new();
@@ -87,13 +88,13 @@ impl Worker {
         self.launcher_folder.join(format!("{node}.sock"))
     }
 
-    fn at<T>(
+    pub(crate) fn at<T>(
         &self,
         path: &Path,
         work: impl FnOnce(&Path) -> io::Result<T>,
     ) -> Result<T, HostFileError> {
-        let seen = self.host_root.join(path.strip_prefix("/").unwrap_or(path));
-        work(&seen).map_err(|cause| HostFileError {
+        let mounted = self.host_root.join(path.strip_prefix("/").unwrap_or(path));
+        work(&mounted).map_err(|cause| HostFileError {
             path: path.to_owned(),
             cause,
         })
@@ -104,7 +105,7 @@ impl Worker {
     }
 
     /// Durable, and no write at all if the file says so already. A file keeps its mode.
-    fn write(&self, path: &Path, text: &str) -> Result<(), HostFileError> {
+    pub(crate) fn write(&self, path: &Path, text: &str) -> Result<(), HostFileError> {
         let before = self.read(path)?;
         if before.as_deref() == Some(text) {
             return Ok(());
@@ -120,18 +121,11 @@ impl Worker {
         })
     }
 
-    fn remove(&self, path: &Path) -> Result<(), HostFileError> {
+    pub(crate) fn remove(&self, path: &Path) -> Result<(), HostFileError> {
         // A read-only file system refuses before it looks whether the file is there.
         self.at(path, |path| match unless_absent(path.symlink_metadata())? {
             Some(_) => fs::remove_file(path),
             None => Ok(()),
         })
-    }
-}
-
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
     }
 }

@@ -4,8 +4,8 @@
 //! takes its own locks before it calls another, and calls run only downwards in this list, so
 //! locks are always taken in one order:
 //!
-//! 1. [`Backups`], [`Restores`] and [`SnapshotCopies`], which share the limits in [`Transfers`]
-//! 2. [`Sender`], [`Receiver`], [`Mirrors`], [`Pods`], [`Witness`], and the [`benchmark`]
+//! 1. [`Backups`] and [`Receiver`], which first lock a volume in [`Transfers`]
+//! 2. [`Sender`], [`Mirrors`], [`Pods`] and [`Witness`]
 //! 3. [`Snapshots`], then [`Volumes`]
 //! 4. [`Pools`], [`KeyManager`] and [`Evacuations`], then [`Nodes`]
 //! 5. [`Registry`], which finds nodes, and hands out the lock of one node at a time
@@ -13,7 +13,6 @@
 //! [`Planner`] takes no node's lock, so it can be called with one held.
 
 mod backups;
-pub mod benchmark;
 mod chunks;
 mod error;
 mod evacuations;
@@ -25,10 +24,7 @@ mod pods;
 mod pools;
 mod receive;
 mod registry;
-mod restores;
-pub mod scratch;
 mod send;
-mod snapshot_copies;
 mod snapshots;
 mod transfers;
 mod volumes;
@@ -45,9 +41,7 @@ pub use pods::Pods;
 pub use pools::Pools;
 pub use receive::Receiver;
 pub use registry::Registry;
-pub use restores::Restores;
 pub use send::Sender;
-pub use snapshot_copies::SnapshotCopies;
 pub use snapshots::Snapshots;
 pub use transfers::Transfers;
 pub use volumes::Volumes;

@@ -28,7 +28,6 @@ use davit_sidecar_protocol::{COMMAND_SOCKET, LOCK_FILE};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use tokio::io::unix::AsyncFd;
-
 use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -233,11 +232,8 @@ impl Sidecar {
 
 /// Goes through the descriptor, because the folder's path may not fit a socket address.
 async fn connect(folder: &File) -> io::Result<UnixStream> {
-    UnixStream::connect(format!(
-        "/proc/self/fd/{}/{COMMAND_SOCKET}",
-        folder.as_raw_fd()
-    ))
-    .await
+    let fd = folder.as_raw_fd();
+    UnixStream::connect(format!("/proc/self/fd/{fd}/{COMMAND_SOCKET}")).await
 }
 
 fn is_locked(path: &Path) -> bool {

@@ -6,7 +6,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
-
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
 use tokio::task::block_in_place;
@@ -59,23 +58,19 @@ fn at<T>(path: &Path, work: impl FnOnce() -> Result<T, Cause>) -> Result<T, Stor
 pub fn write<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
     at(path, || {
         let mut file = AtomicWriteFile::open(path)?;
-        file.write_all(&serde_json::to_vec_pretty(&Envelope {
-            version: VERSION,
-            value,
-        })?)?;
+        file.write_all(&encode(value)?)?;
         Ok(file.commit()?)
     })
 }
 
+fn encode<T: Serialize>(value: &T) -> serde_json::Result<Vec<u8>> {
+    let version = VERSION;
+    serde_json::to_vec_pretty(&Envelope { version, value })
+}
+
 /// A power cut may leave the file torn.
 pub fn write_unsynced<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
-    let version = VERSION;
-    at(path, || {
-        Ok(fs::write(
-            path,
-            serde_json::to_vec_pretty(&Envelope { version, value })?,
-        )?)
-    })
+    at(path, || Ok(fs::write(path, encode(value)?)?))
 }
 
 /// Only a file that does not exist gives `None`.
@@ -147,7 +142,7 @@ fn sync_parent(path: &Path) -> Result<(), Cause> {
     Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),

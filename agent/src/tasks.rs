@@ -59,6 +59,14 @@ where
     }
 }
 
+/// An id that a caller chose, and for how long a call that repeats it gets the same task.
+#[derive(Clone, Copy)]
+pub enum TaskId {
+    /// Always, unless the task was interrupted.
+    Once(Uuid),
+    WhileRunning(Uuid),
+}
+
 pub struct Tasks {
     folder: PathBuf,
     oldest_first: Mutex<VecDeque<TaskHandle>>,
@@ -114,59 +122,37 @@ impl Tasks {
         target: Name,
         work: impl FnOnce(Name, TaskHandle) -> W,
     ) -> TaskHandle {
-        self.spawn_as(Uuid::new_v4(), operation, target, work)
+        self.start(Uuid::new_v4(), operation, target, work)
     }
 
-    /// Gives the task that has this id instead, unless that was interrupted.
-    pub fn spawn_once<W: Work>(
+    /// Like [`Self::spawn`], but a call that repeats an id may get the earlier task instead.
+    pub fn spawn_as<W: Work>(
         &self,
-        id: Uuid,
+        id: TaskId,
         operation: Operation,
         target: Name,
         work: impl FnOnce(Name, TaskHandle) -> W,
     ) -> Result<TaskHandle, TaskError> {
-        let counts = |task: Task| task.error.is_none_or(|it| it.code != Code::Interrupted);
-        self.spawn_unless(counts, id, (operation, target), work)
-    }
-
-    /// Gives the task that has this id instead, while that has not ended.
-    pub fn spawn_or_join<W: Work>(
-        &self,
-        id: Uuid,
-        operation: Operation,
-        target: Name,
-        work: impl FnOnce(Name, TaskHandle) -> W,
-    ) -> Result<TaskHandle, TaskError> {
-        self.spawn_unless(
-            |task| !task.status.is_final(),
-            id,
-            (operation, target),
-            work,
-        )
-    }
-
-    fn spawn_unless<W: Work>(
-        &self,
-        is_reused: fn(Task) -> bool,
-        id: Uuid,
-        (operation, target): (Operation, Name),
-        work: impl FnOnce(Name, TaskHandle) -> W,
-    ) -> Result<TaskHandle, TaskError> {
+        let (TaskId::Once(uuid) | TaskId::WhileRunning(uuid)) = id;
         let _assigning = lock(&self.assigning_id);
-        if let Ok(earlier) = self.get(id) {
+        if let Ok(earlier) = self.get(uuid) {
             let task = earlier.view();
             if (task.operation, &task.target) != (operation, &target) {
                 return Err(TaskError::IdTaken);
             }
-            if is_reused(task) {
+            let is_reused = match id {
+                TaskId::Once(_) => task.error.is_none_or(|it| it.code != Code::Interrupted),
+                TaskId::WhileRunning(_) => !task.status.is_final(),
+            };
+            if is_reused {
                 return Ok(earlier);
             }
             lock(&self.oldest_first).retain(|other| !Arc::ptr_eq(&other.0, &earlier.0));
         }
-        Ok(self.spawn_as(id, operation, target, work))
+        Ok(self.start(uuid, operation, target, work))
     }
 
-    fn spawn_as<W: Work>(
+    fn start<W: Work>(
         &self,
         id: Uuid,
         operation: Operation,

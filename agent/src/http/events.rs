@@ -4,7 +4,6 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-
 use std::time::Duration;
 
 use davit_api::Event;
@@ -42,12 +41,8 @@ fn between(old: &Overview, new: &Overview) -> Vec<Event> {
     let mut events = Vec::new();
     events.extend(removed_snapshots.into_iter().map(Event::SnapshotRemoved));
     events.extend(removed_volumes.into_iter().map(Event::VolumeRemoved));
-    events.extend(
-        removed_nodes
-            .into_iter()
-            .map(Box::new)
-            .map(Event::NodeRemoved),
-    );
+    let removed_nodes = removed_nodes.into_iter().map(Box::new);
+    events.extend(removed_nodes.map(Event::NodeRemoved));
     events.extend(nodes.into_iter().map(Box::new).map(Event::Node));
     events.extend(pools.into_iter().map(Event::Pool));
     events.extend(volumes.into_iter().map(Event::Volume));

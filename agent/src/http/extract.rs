@@ -1,21 +1,28 @@
 //! The parts of a request, with every rejection as a problem document.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
 use axum::http::request::Parts;
-use davit_api::request::Lenient;
 use davit_api::{Code, EditKind, NodeSpec, Problem, Request};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-
 use uuid::Uuid;
 
 use super::access::{Caller, Peer, folders};
 use super::{Api, ApiError};
+use crate::Agent;
 use crate::plan::edit::{Edit, NewDrives, WrittenSpec};
+
+impl FromRequestParts<Api> for Agent {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(_: &mut Parts, api: &Api) -> Result<Self, Infallible> {
+        Ok(api.agent.clone())
+    }
+}
 
 pub struct Path<T>(pub T);
 
@@ -29,27 +36,6 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
         }
     }
 }
-
-pub struct Query<T>(pub T);
-
-impl<T: DeserializeOwned, S: Send + Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = ApiError;
-
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ApiError> {
-        let pairs = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes());
-        let query = serde_path_to_error::deserialize(Lenient::new(
-            serde_urlencoded::Deserializer::new(pairs),
-        ));
-        let unreadable =
-            |error| Code::MalformedRequest.because(format!("cannot read the query: {error}"));
-        Ok(Self(query.map_err(unreadable)?))
-    }
-}
-
-/// The query of a route that takes none. A filter that was ignored would mislead.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct NoQuery {}
 
 /// JSON, whatever the `Content-Type` says, since `curl -d` sends the wrong one.
 pub struct Body<T>(pub T);
@@ -78,13 +64,10 @@ impl FromRequest<Api> for EditBody {
     type Rejection = ApiError;
 
     async fn from_request(request: extract::Request, api: &Api) -> Result<Self, ApiError> {
-        let peer = request
-            .extensions()
-            .get()
-            .map(|caller: &Caller| caller.peer);
+        let caller = request.extensions().get::<Caller>();
+        let is_local = caller.is_some_and(|it| matches!(it.peer, Peer::Socket { .. }));
         Ok(Self {
-            confined_by: (!matches!(peer, Some(Peer::Socket { .. })))
-                .then(|| api.device_file_folders.clone()),
+            confined_by: (!is_local).then(|| api.device_file_folders.clone()),
             bytes: bytes(request, api).await?,
         })
     }

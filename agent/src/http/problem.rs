@@ -33,14 +33,8 @@ impl IntoResponse for ApiError {
             (status == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, "Bearer")]);
         let media_type = [(CONTENT_TYPE, PROBLEM_MEDIA_TYPE)];
         // The audit reads the code.
-        (
-            status,
-            media_type,
-            challenge,
-            Extension(self.0.code),
-            Json(self.0),
-        )
-            .into_response()
+        let code = Extension(self.0.code);
+        (status, media_type, challenge, code, Json(self.0)).into_response()
     }
 }
 

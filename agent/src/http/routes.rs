@@ -14,14 +14,13 @@ mod nodes;
 mod operations;
 mod pods;
 mod pools;
-mod query;
+
 mod replication;
 mod snapshots;
 mod tasks;
 mod volumes;
 mod witness;
 
-use axum::extract::State;
 use axum::{Extension, Json};
 use serde_json::Value;
 use utoipa::OpenApi;
@@ -29,9 +28,6 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::{Document, Route, openapi};
-use crate::Agent;
-
-type Shared = State<Agent>;
 
 /// One line for each path. What is listed here is served, documented and guarded.
 pub const ROUTES: &[Route] = &[

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use davit_api::mirror::NewLeg;
-use davit_api::{DataKey, Name, Snapshot, SnapshotIdentity, Volume};
+use davit_api::{Snapshot, Volume};
 use davit_sidecar_protocol::{self as sidecar, Command, CommandError, DesiredVolume, Status};
 use uuid::Uuid;
 
@@ -35,42 +35,15 @@ impl NodeGuard {
         Ok(())
     }
 
-    pub async fn unlock_volume(&self, volume: Uuid, key: DataKey) -> Result<Volume> {
-        self.change_volume(Command::Unlock { volume, key }).await
-    }
-
-    pub async fn revert(&self, volume: Uuid, snapshot: Uuid, force: bool) -> Result<Volume> {
-        self.change_volume(Command::Revert {
-            volume,
-            snapshot,
-            force,
-        })
-        .await
-    }
-
     pub async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<()> {
         self.delete(uuid, Command::DeleteVolume { uuid, force })
             .await
     }
 
-    pub async fn take_snapshot(&self, volume: Uuid, name: &Name) -> Result<Snapshot> {
+    /// Runs a command that takes a snapshot.
+    pub async fn take_snapshot(&self, command: Command) -> Result<Snapshot> {
         self.finish_pending_change().await?;
-        let (uuid, name) = (Uuid::new_v4(), name.to_string());
-        (self.change_snapshot(Command::PutSnapshot { uuid, name, volume })).await
-    }
-
-    pub async fn take_snapshot_as(
-        &self,
-        volume: Uuid,
-        identity: SnapshotIdentity,
-    ) -> Result<Snapshot> {
-        self.finish_pending_change().await?;
-        (self.change_snapshot(Command::PutSnapshotAs { volume, identity })).await
-    }
-
-    pub async fn rewrap_snapshot(&self, uuid: Uuid, wrapped_key: String) -> Result<Snapshot> {
-        self.change_snapshot(Command::RewrapSnapshot { uuid, wrapped_key })
-            .await
+        self.change_snapshot(command).await
     }
 
     pub async fn delete_snapshot(&self, uuid: Uuid) -> Result<()> {
@@ -101,19 +74,20 @@ impl NodeGuard {
     }
 
     /// Deletes a lost volume or snapshot now for its users, and from its drive when that returns.
-    pub fn delete_lost(&self, uuid: Uuid, drive: Uuid) -> Result<(), StoreError> {
-        let volume = uuid;
+    pub fn delete_lost(&self, volume: Uuid, drive: Uuid) -> Result<(), StoreError> {
         self.update_record(|record| record.pending_deletes.push(PendingDelete { volume, drive }))?;
-        self.remove_entry(uuid)
+        self.remove_entry(volume)
     }
 
-    async fn change_volume(&self, command: Command) -> Result<Volume> {
+    /// Runs a command that is answered with a volume, and records that.
+    pub async fn change_volume(&self, command: Command) -> Result<Volume> {
         let volume: sidecar::Volume = self.ask(&command).await?;
         self.warn_on_failure(self.record_volume(volume.clone()));
         Ok(self.state().volume_view(&volume))
     }
 
-    async fn change_snapshot(&self, command: Command) -> Result<Snapshot> {
+    /// The same for a snapshot.
+    pub async fn change_snapshot(&self, command: Command) -> Result<Snapshot> {
         let snapshot: sidecar::Snapshot = self.ask(&command).await?;
         self.warn_on_failure(self.record_snapshot(snapshot.clone()));
         Ok(self.state().snapshot_view(&snapshot))
@@ -138,9 +112,7 @@ impl NodeGuard {
             let is_gone = |(uuid, drive): &_| state.has_loaded(*drive) && !reported.contains(uuid);
             state.contents().filter(is_gone).collect()
         };
-        let removed = vanished
-            .into_iter()
-            .map(|(uuid, _)| self.remove_entry(uuid));
+        let removed = vanished.iter().map(|(uuid, _)| self.remove_entry(*uuid));
         let volumes = status.volumes.into_iter().map(|it| self.record_volume(it));
         let snapshots = (status.snapshots.into_iter()).map(|it| self.record_snapshot(it));
         let stored: Vec<_> = removed.chain(volumes).chain(snapshots).collect();
@@ -151,10 +123,8 @@ impl NodeGuard {
     }
 
     fn record_volume(&self, volume: sidecar::Volume) -> Result<(), StoreError> {
-        let before = self
-            .state()
-            .volumes
-            .insert(volume.desired.uuid, volume.clone());
+        let uuid = volume.desired.uuid;
+        let before = self.state().volumes.insert(uuid, volume.clone());
         self.store_volume(before, volume)
     }
 

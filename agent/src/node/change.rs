@@ -85,10 +85,8 @@ impl NodeGuard {
         {
             return Err(self.undo(error.into()).await);
         }
-        if let Err(error) = self
-            .verify(&added(&record.config, previous), &served, record.goal)
-            .await
-        {
+        let added = added(&record.config, previous);
+        if let Err(error) = self.verify(&added, &served, record.goal).await {
             return Err(self.undo(error).await);
         }
         step::done("prove");
@@ -148,10 +146,7 @@ impl NodeGuard {
     async fn undo(&self, cause: NodeError) -> NodeError {
         match self.restore_previous().await {
             Ok(()) => cause,
-            Err(undo) => NodeError::UndoFailed {
-                cause: cause.into(),
-                undo: undo.into(),
-            },
+            Err(undo) => NodeError::UndoFailed(cause.into(), undo.into()),
         }
     }
 
@@ -167,14 +162,12 @@ impl NodeGuard {
         }
         let previous = change.previous;
         let added = added(&record.config, previous.as_ref());
-        if previous
-            .as_ref()
-            .is_none_or(|config| !record.config.continues(config))
-        {
+        let keeps_sidecar = (previous.as_ref()).is_some_and(|it| record.config.continues(it));
+        if !keeps_sidecar {
             self.stop_sidecar(StopMode::Graceful).await?;
         } else if let Some(sidecar) = self.running_sidecar().await? {
             for drive in &added {
-                // A drive that stays open keeps its lock, which keeps its label from being removed below.
+                // A drive that stays open keeps its lock, and its label could not be removed.
                 let _ = sidecar.send(&Command::CloseDrive { id: drive.id }).await;
             }
         }

@@ -14,7 +14,7 @@ use davit_sidecar_protocol::DriveLocation;
 
 use super::state::Unavailable;
 use super::{NodeError, Result};
-use crate::plan::node::{FormatStep, FormatTarget, drive_violation};
+use crate::plan::node::{FormatStep, FormatTarget};
 use crate::state::record::{DriveRecord, Locator, NodeConfig};
 use crate::step;
 
@@ -54,13 +54,9 @@ pub(super) fn format(config: &NodeConfig, formats: Vec<FormatStep>) -> Result<()
             }
         }
     }
-    for FormatStep {
-        locator,
-        target,
-        label,
-    } in formats
-    {
-        let formatted = match target {
+    for step in formats {
+        let (locator, label) = (step.locator, step.label);
+        let formatted = match step.target {
             FormatTarget::Path(blank) => blank.format(&label),
             FormatTarget::Pcie(drive) => {
                 make_blank(&drive, &label)?;
@@ -131,7 +127,7 @@ pub(super) fn prepare(
 ) -> Result<DriveLocation, Unavailable> {
     let unavailable = |error| match error {
         DriveError::Missing => Unavailable::Missing,
-        error => Unavailable::Unusable(drive_violation(&drive.locator, &error).detail),
+        error => Unavailable::Unusable(format!("{} {error}", drive.locator)),
     };
     let (serial, nsid) = match &drive.locator {
         Locator::Pcie { serial, nsid } => (serial, *nsid),

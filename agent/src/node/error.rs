@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use crate::hooks::HookError;
 use crate::plan::Violations;
-use crate::plan::node::drive_violation;
+use crate::plan::node::drive_code;
 use crate::sidecar::SidecarError;
 use crate::state::record::Locator;
 use crate::store::StoreError;
@@ -33,8 +33,8 @@ pub enum NodeError {
         "an earlier change of node {0} could not be finished: {1}; try again once that is repaired"
     )]
     PendingChange(Name, Box<Self>),
-    #[error("{cause}\nundoing the change failed too: {undo}")]
-    UndoFailed { cause: Box<Self>, undo: Box<Self> },
+    #[error("{0}\nundoing the change failed too: {1}")]
+    UndoFailed(Box<Self>, Box<Self>),
     #[error("a sidecar in a pod runs the program of its image; change the image")]
     UpgradeInPod,
     #[error(
@@ -74,8 +74,8 @@ impl NodeError {
             DriveNotEmpty(..) => Code::DriveNotEmpty,
             DriveNotLoaded(..) => Code::DriveUnusable,
             Store(_) => Code::Internal,
-            UndoFailed { cause, .. } => cause.code(),
-            Drive(locator, error) => drive_violation(locator, error).code,
+            UndoFailed(cause, _) => cause.code(),
+            Drive(_, error) => drive_code(error),
             Wipe(failures) => failures.code(),
             Nvme(error) => error.code(),
             Hook(error) => error.code(),

@@ -1,7 +1,6 @@
 //! Giving a node a sidecar process, and ending it.
 
 use std::convert::Infallible;
-
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,7 +8,6 @@ use davit_api::{HookPoint, SidecarVersion};
 use davit_sidecar_protocol::{Command, Hello, PROTOCOL_VERSION};
 
 use super::{Node, NodeGuard, pod};
-
 use crate::hooks::{HookContext, HookError};
 use crate::sidecar::cgroup::NodeCgroup;
 use crate::sidecar::{Sidecar, SidecarError, log, program};
@@ -126,12 +124,7 @@ impl NodeGuard {
     }
 
     pub(super) async fn running_sidecar(&self) -> Result<Option<Arc<Sidecar>>, SidecarError> {
-        let known = self
-            .state()
-            .sidecar
-            .clone()
-            .filter(|sidecar| sidecar.pid().is_some());
-        let sidecar = match known {
+        let sidecar = match self.live_sidecar() {
             None => self.workdir.find().await?.map(Arc::new),
             known => known,
         };

@@ -15,7 +15,6 @@ use super::backoff::Backoff;
 use super::supervise::EXIT_TIMEOUT;
 use super::{NodeError, NodeGuard, Result, StopMode, drives};
 use crate::plan::Violations;
-use crate::plan::node::drive_violation;
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::state::record::{Goal, Locator, NodeConfig};
 use crate::{hugepages, listen, step};
@@ -139,15 +138,18 @@ impl NodeGuard {
         if !wipe {
             return Ok(());
         }
-        let failures = drives.iter().filter_map(|drive| {
-            match block_in_place(|| drives::wipe(drive)) {
+        let mut failures = Violations::default();
+        for drive in drives {
+            match block_in_place(|| drives::wipe(&drive)) {
                 // Erased already, or gone: what is there now is not ours to erase.
                 Ok(())
-                | Err(DriveError::Missing | DriveError::Replaced | DriveError::Foreign(_)) => None,
-                Err(error) => Some(drive_violation(&drive.locator, &error)),
+                | Err(DriveError::Missing | DriveError::Replaced | DriveError::Foreign(_)) => {}
+                Err(error) => {
+                    let error = NodeError::Drive(drive.locator, error);
+                    failures.add(error.code(), error);
+                }
             }
-        });
-        let failures = Violations(failures.collect());
+        }
         failures.into_result().map_err(NodeError::Wipe)?;
         step::done("wipe");
         Ok(())
@@ -209,12 +211,9 @@ impl NodeGuard {
         let loaded = self.open_drives(&sidecar).await?;
         self.unlock_loaded(&sidecar, &loaded).await;
         let config = self.config();
-        for drive in loaded
-            .drives
-            .iter()
-            .filter(|drive| config.drive(drive.id).is_none())
-        {
-            sidecar.send(&Command::CloseDrive { id: drive.id }).await?;
+        let open = loaded.drives.iter().map(|drive| drive.id);
+        for id in open.filter(|id| config.drive(*id).is_none()) {
+            sidecar.send(&Command::CloseDrive { id }).await?;
         }
         let served = sidecar.ask(&Command::Serve).await;
         if let Err(SidecarError::Refused(CommandError::CannotListen(_))) = &served

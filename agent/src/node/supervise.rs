@@ -50,7 +50,7 @@ pub(super) async fn supervise(node: Arc<Node>) {
     }
 }
 
-/// A failover needs its mirror's latest state, also while the lock is held by a call on a drive that hangs.
+/// A failover needs its mirror's latest state, also while a call on a hung drive holds the lock.
 async fn follow_mirrors(node: &Node) -> Infallible {
     let mut seen = node.state().serving.unwrap_or_default();
     loop {
@@ -75,11 +75,8 @@ async fn next_event(node: &Node) {
             _ => None,
         };
         let running = state.record.goal == Goal::Run;
-        (
-            state.sidecar.clone().filter(|_| running),
-            state.serving,
-            retry_at,
-        )
+        let sidecar = state.sidecar.clone().filter(|_| running);
+        (sidecar, state.serving, retry_at)
     };
     let sidecar_event = async {
         let sidecar = sidecar?;
@@ -88,12 +85,7 @@ async fn next_event(node: &Node) {
             // An error is a reason to look as well.
             let _ = sidecar.send(&Command::Watch { seen }).await;
             // A drive that keeps failing changes the status each time that it is tried.
-            sleep(if retry_at.is_some() {
-                DRIVE_POLL
-            } else {
-                STATUS_PAUSE
-            })
-            .await;
+            sleep(retry_at.map_or(STATUS_PAUSE, |_| DRIVE_POLL)).await;
             Some(())
         };
         tokio::select! {
@@ -101,13 +93,13 @@ async fn next_event(node: &Node) {
             Some(()) = change => Some(()),
         }
     };
-    let retry_at = async move {
+    let retry = async move {
         sleep_until(retry_at?).await;
         Some(())
     };
     tokio::select! {
         Some(()) = sidecar_event => {}
-        Some(()) = retry_at => {}
+        Some(()) = retry => {}
         () = node.changed.notified() => {}
     }
 }
@@ -258,9 +250,7 @@ impl Node {
 
     /// The sidecar whose process runs, whether or not it serves.
     pub fn live_sidecar(&self) -> Option<Arc<Sidecar>> {
-        self.state()
-            .sidecar
-            .clone()
-            .filter(|sidecar| sidecar.pid().is_some())
+        let sidecar = self.state().sidecar.clone();
+        sidecar.filter(|sidecar| sidecar.pid().is_some())
     }
 }

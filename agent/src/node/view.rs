@@ -6,7 +6,7 @@ use davit_api::host_plan::Driver;
 use davit_api::{
     Connection, Drive, DriveStatus, Node, NodeStatus, Snapshot, Transport, Volume, VolumeStatus,
 };
-
+use davit_keys::version_of;
 use davit_sidecar_protocol::{self as sidecar, DriveState, SecretsState};
 
 use super::error::DAMAGE_ADVICE;
@@ -75,11 +75,8 @@ impl State {
                 }
                 _ => (DriveStatus::Offline, None, None),
             };
-        let volumes = || {
-            self.volumes
-                .values()
-                .filter(|volume| volume.desired.drive == drive.id)
-        };
+        let volumes = self.volumes.values().map(|it| &it.desired);
+        let volumes = volumes.filter(|it| it.drive == drive.id);
         let pcie = self.record.config.pcie(drive);
         Drive {
             id: drive.id,
@@ -94,8 +91,8 @@ impl State {
             size: drive.size,
             capacity: space.map(|(capacity, _)| capacity),
             free: space.map(|(_, free)| free),
-            provisioned: volumes().map(|volume| volume.desired.size).sum(),
-            volumes: volumes().count(),
+            provisioned: volumes.clone().map(|it| it.size).sum(),
+            volumes: volumes.count(),
         }
     }
 
@@ -113,7 +110,7 @@ impl State {
             NodeStatus::Unresponsive => "its sidecar does not answer, and is killed if that lasts",
             NodeStatus::Failed if self.record.frozen => "it is frozen; thaw or restart it",
             NodeStatus::Failed if self.backoff.retry_at().is_none() => {
-                "the agent gave up at `supervision.restartLimit`; repair the cause, then restart it"
+                "the agent gave up at `supervision.restartLimit`; fix the cause, then restart it"
             }
             NodeStatus::Failed => "the agent keeps trying",
             _ => return None,
@@ -159,10 +156,7 @@ impl State {
             dhchap_id: volume.dhchap_id.clone(),
             secrets_unreadable: volume.locked && volume.secrets_state == SecretsState::Unreadable,
             encryption: services.wrapped_key.is_some(),
-            wrapped_by: services
-                .wrapped_key
-                .as_deref()
-                .and_then(davit_keys::version_of),
+            wrapped_by: services.wrapped_key.as_deref().and_then(version_of),
             origin: services.origin,
             qos: services.limits,
             pool: services.pool.clone(),
@@ -185,10 +179,7 @@ impl State {
             size: snapshot.size,
             used: snapshot.used,
             encryption: snapshot.wrapped_key.is_some(),
-            wrapped_by: snapshot
-                .wrapped_key
-                .as_deref()
-                .and_then(davit_keys::version_of),
+            wrapped_by: snapshot.wrapped_key.as_deref().and_then(version_of),
             node: self.record.name.clone(),
             drive: snapshot.drive,
             created: snapshot.created,

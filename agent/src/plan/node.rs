@@ -23,7 +23,7 @@ use crate::state::record::{Change, DriveRecord, Formatted, Locator, NodeConfig};
 pub use labels::{FormatStep, FormatTarget};
 use observe::ObservedHost;
 pub use observe::observe;
-pub use paths::drive_violation;
+pub use paths::drive_code;
 pub use snode::SNODE_OWNER;
 
 /// What the agent has already.
@@ -50,6 +50,10 @@ impl Context {
         self.current.iter().flat_map(|config| &config.drives)
     }
 
+    fn other_configs(&self) -> impl Iterator<Item = &NodeConfig> {
+        self.others.iter().map(|(_, config)| config)
+    }
+
     fn owner_of(&self, node: Uuid) -> Option<&Name> {
         let owner = self
             .others
@@ -61,11 +65,9 @@ impl Context {
     /// A node in mid-change claims what it had as well as what it wants.
     pub fn applied(&self, name: &str) -> Applied {
         let mut applied = Applied::new();
-        applied.extend(
-            self.snode_share
-                .clone()
-                .map(|snode_share| (SNODE_OWNER.to_owned(), snode_share)),
-        );
+        if let Some(share) = &self.snode_share {
+            applied.insert(SNODE_OWNER.to_owned(), share.clone());
+        }
         for (other, config) in &self.others {
             let merge = |plan: &mut HostPlan| {
                 plan.cpus.extend(&config.host.cpus);
@@ -76,11 +78,9 @@ impl Context {
                 .and_modify(merge)
                 .or_insert_with(|| config.host.clone());
         }
-        applied.extend(
-            self.current
-                .iter()
-                .map(|config| (name.to_owned(), config.host.clone())),
-        );
+        if let Some(config) = &self.current {
+            applied.insert(name.to_owned(), config.host.clone());
+        }
         applied
     }
 }
@@ -162,10 +162,10 @@ pub fn plan(
     }
     for FieldChange { field, effect } in changes(&config, &context) {
         if effect == Effect::Fixed {
-            violations.add(
-                Code::FixedField,
-                format!("`{field}` is fixed once a node is added; keep its value, or delete the node first"),
+            let detail = format!(
+                "`{field}` is fixed once a node is added; keep its value, or delete the node first"
             );
+            violations.add(Code::FixedField, detail);
         }
     }
     violations.into_result()?;
@@ -194,6 +194,7 @@ pub fn after_boot(
     others: Vec<(Name, NodeConfig)>,
     host: &Inventory,
 ) -> Result<NodeConfig, Vec<Blocker>> {
+    let (node, address) = (config.launch.node, config.launch.address);
     let mut current = config.clone();
     current.host.cpus.clear();
     let kept = |path: &PlannedPath| PlannedPath {
@@ -201,7 +202,7 @@ pub fn after_boot(
         ..path.clone()
     };
     let request = Request {
-        uuid: Some(config.launch.node),
+        uuid: Some(node),
         same_drives: true,
         paths: config.host.paths.iter().map(kept).collect(),
         // Interfaces may not have their addresses yet.
@@ -220,12 +221,7 @@ pub fn after_boot(
         ..davit_host::plan::plan(host, &request, &context.applied(name))?
     };
     Ok(NodeConfig {
-        launch: launch::launch(
-            config.launch.node,
-            &config.spec,
-            &plan,
-            config.launch.address,
-        ),
+        launch: launch::launch(node, &config.spec, &plan, address),
         host: plan,
         boot_id: host.boot_id,
         ..config.clone()
@@ -252,16 +248,14 @@ fn refuse_dropping_volumes(
     let is_dead = |drive: &&DriveRecord| context.dead.contains(&drive.id);
     let is_replacement = dropped(config, context).filter(is_dead).count() <= new_drives;
     for drive in dropped(config, context).filter(|it| !(is_replacement && is_dead(it))) {
-        let named = observed.drives.iter().any(|candidate| {
-            candidate
-                .label()
-                .is_some_and(|label| label.drive == drive.id)
-        });
+        let mut labels = observed.drives.iter().filter_map(|it| it.label());
+        let named = labels.any(|label| label.drive == drive.id);
         if let Some(count) = context.volumes.get(&drive.id).filter(|_| !named) {
-            violations.add(
-                Code::DriveNotEmpty,
-                format!("{} holds {count} of the node's volumes; keep it in the spec, or delete them first", drive.locator),
+            let detail = format!(
+                "{} holds {count} of the node's volumes; keep it in the spec, or delete them first",
+                drive.locator
             );
+            violations.add(Code::DriveNotEmpty, detail);
         }
     }
 }
@@ -306,11 +300,7 @@ fn summary(config: &NodeConfig, context: &Context) -> davit_api::Plan {
         data_address: config.launch.address.ip(),
         nvmf_port: config.launch.address.port(),
         mgmt_address: host.mgmt_address,
-        restart: context.running
-            && context
-                .current
-                .as_ref()
-                .is_some_and(|now| !config.continues(now)),
+        restart: context.running && context.current.iter().any(|now| !config.continues(now)),
         changes: changes(config, context),
         reasons: host.reasons,
     }

@@ -38,7 +38,7 @@ impl QuotaError {
     }
 }
 
-/// The pool that a volume of `size` is to be in, if it fits there.
+/// The pool that a volume of `size` goes in, if it fits there.
 pub fn choose_pool(
     pools: &[Pool],
     choice: &PoolChoice,
@@ -133,13 +133,9 @@ pub fn fill_level(spec: ThresholdsSpec, drive: &Drive) -> Level {
 
 pub fn check_provisioning(percent: u32, drives: &[Drive], more: u64) -> Result<(), QuotaError> {
     let (provisioned, capacity) = provisioning(drives);
-    let after = provisioned.saturating_add(more);
-    if u128::from(after) * 100 > u128::from(capacity) * u128::from(percent) {
-        return Err(QuotaError::Overprovisioned(
-            Size(after),
-            Size(capacity),
-            percent,
-        ));
+    let (after, capacity) = (Size(provisioned.saturating_add(more)), Size(capacity));
+    if u128::from(after.0) * 100 > u128::from(capacity.0) * u128::from(percent) {
+        return Err(QuotaError::Overprovisioned(after, capacity, percent));
     }
     Ok(())
 }

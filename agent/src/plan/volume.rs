@@ -76,7 +76,7 @@ impl SpecError {
 
 /// A volume spec that passed every check that needs no node.
 pub struct ValidSpec {
-    size: u64,
+    pub size: u64,
     access: AccessChange,
     limits: Limits,
     replica: Option<Replica>,
@@ -179,10 +179,6 @@ impl TryFrom<VolumeSpec> for ValidSpec {
 }
 
 impl ValidSpec {
-    pub fn size(&self) -> u64 {
-        self.size
-    }
-
     /// The result lacks what only a placed volume has: its drive, pool, origin and key.
     pub fn for_new(&self, name: &Name) -> Result<DesiredVolume, SpecError> {
         let is_clone = self.from.is_some();
@@ -212,7 +208,7 @@ impl ValidSpec {
         volume: &Volume,
         current: DesiredVolume,
     ) -> Result<DesiredVolume, SpecError> {
-        check_size(volume, self.size())?;
+        check_size(volume, self.size)?;
         if self.uuid.is_some_and(|given| given != volume.uuid) {
             return Err(SpecError::FixedUuid(volume.name.clone(), volume.uuid));
         }
@@ -227,14 +223,12 @@ impl ValidSpec {
 
     pub fn check_clone_of(&self, snapshot: &Snapshot) -> Result<(), SpecError> {
         let (name, size) = (snapshot.name.clone(), snapshot.size);
-        self.check_fixed(
-            format!("snapshot {name}"),
-            &snapshot.node,
-            snapshot.encryption,
-        )?;
-        (self.size >= size)
-            .then_some(())
-            .ok_or(SpecError::CloneTooSmall(name, size))
+        let what = format!("snapshot {name}");
+        self.check_fixed(what, &snapshot.node, snapshot.encryption)?;
+        if self.size < size {
+            return Err(SpecError::CloneTooSmall(name, size));
+        }
+        Ok(())
     }
 
     /// Checks what a volume cannot change, and a clone inherits.

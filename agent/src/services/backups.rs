@@ -1,5 +1,7 @@
 //! Making, listing, verifying and deleting backups.
 
+mod restore;
+
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +17,7 @@ use uuid::Uuid;
 use super::chunks::SnapshotReader;
 use super::error::if_found;
 use super::transfers::{reporter, unless_cancelled};
-use super::{IfExists, KeyManager, Registry, Result, Snapshots, Transfers};
+use super::{IfExists, KeyManager, Registry, Result, Snapshots, Transfers, Volumes};
 use crate::tasks::TaskHandle;
 
 /// Fewer than there are transfers, so that verifications never keep a restore waiting.
@@ -24,6 +26,7 @@ const MAX_DELETIONS: usize = 4;
 
 pub struct Backups {
     registry: Arc<Registry>,
+    volumes: Arc<Volumes>,
     snapshots: Arc<Snapshots>,
     keys: Arc<KeyManager>,
     transfers: Arc<Transfers>,
@@ -34,12 +37,14 @@ pub struct Backups {
 impl Backups {
     pub fn new(
         registry: &Arc<Registry>,
+        volumes: &Arc<Volumes>,
         snapshots: &Arc<Snapshots>,
         keys: &Arc<KeyManager>,
         transfers: &Arc<Transfers>,
     ) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
+            volumes: volumes.clone(),
             snapshots: snapshots.clone(),
             keys: keys.clone(),
             transfers: transfers.clone(),

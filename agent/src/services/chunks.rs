@@ -141,18 +141,14 @@ impl VolumeWriter {
     }
 
     async fn send(&self, command: ChunkCommand, payload: &[u8]) -> Result<()> {
+        let Volume { uuid, name, .. } = &self.volume;
         match self.sidecar.send_chunks(command, payload).await {
             Ok((Response::Changed { load }, _)) if *self.load.get_or_init(|| load) == load => {
                 Ok(())
             }
             Ok((Response::Changed { .. }, _)) => Err(Error::Reloaded),
             Ok(_) => Err(SidecarError::UnexpectedResponse.into()),
-            Err(error) => Err(explain(
-                error,
-                self.volume.uuid,
-                "volume",
-                &self.volume.name,
-            )),
+            Err(error) => Err(explain(error, *uuid, "volume", name)),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 
-use davit_api::{Code, CpuSet, InvalidName, Name, Origin, Problem, Size};
+use davit_api::{Code, CpuSet, InvalidName, InvalidNqn, Name, Origin, Problem, Size};
 use davit_host::HostError;
 use davit_keys::KeyError;
 use uuid::Uuid;
@@ -156,9 +156,11 @@ pub enum Error {
     /// The stored outcome of a task that this one started.
     #[error(transparent)]
     Subtask(Problem),
-    /// The agent made up a name or NQN that is not valid.
-    #[error("{0}")]
-    InvalidGenerated(String),
+    /// These two are of names that the agent made up.
+    #[error(transparent)]
+    GeneratedName(#[from] InvalidName),
+    #[error(transparent)]
+    GeneratedNqn(#[from] InvalidNqn),
 }
 
 impl Error {
@@ -190,7 +192,7 @@ impl Error {
             Benchmark(_) => Code::SidecarFailed,
             SenderFailed(..) => Code::SenderFailed,
             Host(_) | Log(_) | PolicyUnreadable(_) | ChunkSize(_) => Code::Internal,
-            Ticket(_) | InvalidGenerated(_) => Code::Internal,
+            Ticket(_) | GeneratedName(_) | GeneratedNqn(_) => Code::Internal,
             Node(error) => error.code(),
             Edit(error) => error.code(),
             Spec(error) => error.code(),
@@ -209,12 +211,6 @@ impl Error {
 impl<E: Into<NodeError>> From<E> for Error {
     fn from(error: E) -> Self {
         Self::Node(error.into())
-    }
-}
-
-impl From<InvalidName> for Error {
-    fn from(error: InvalidName) -> Self {
-        Self::InvalidGenerated(error.to_string())
     }
 }
 

@@ -9,6 +9,7 @@ use davit_api::keys::{
 };
 use davit_api::{DataKey, VolumeStatus};
 use davit_keys::Keys;
+use davit_sidecar_protocol::Command;
 use futures_util::future::join_all;
 use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::time::sleep;
@@ -122,17 +123,16 @@ impl KeyManager {
         if node.state().status_on(drive) != VolumeStatus::Online {
             return Err(Error::DriveOffline(drive));
         }
-        let new = self
-            .store
-            .wrap_key(&self.store.unwrap_key(&old).await?)
-            .await?;
+        let key = self.store.unwrap_key(&old).await?;
+        let wrapped_key = self.store.wrap_key(&key).await?;
         let node = node.lock_running().await?;
         let desired = node.state().volumes.get(&uuid).map(|it| it.desired.clone());
         if let Some(mut desired) = desired {
-            desired.services.wrapped_key = Some(new);
+            desired.services.wrapped_key = Some(wrapped_key);
             node.put_volume(desired).await?;
         } else if node.state().snapshots.contains_key(&uuid) {
-            node.rewrap_snapshot(uuid, new).await?;
+            let command = Command::RewrapSnapshot { uuid, wrapped_key };
+            node.change_snapshot(command).await?;
         }
         Ok(())
     }

@@ -156,11 +156,8 @@ impl Nodes {
         task.begin()?;
         match existing {
             None => {
-                let context = HookContext {
-                    name,
-                    config,
-                    pid: None,
-                };
+                let pid = None;
+                let context = HookContext { name, config, pid };
                 self.hooks.before(at, &context, Some(task)).await?;
             }
             Some(node) if config.continues(&node.config()) => {}

@@ -8,11 +8,11 @@ use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
 use super::{Error, Nodes, Result};
-use crate::pods::{hugepages, kubelet, required_worker};
+use crate::pods::{kubelet, required_worker};
 use crate::sidecar::launcher::Launcher;
 use crate::state::KUBELET_FILE;
 use crate::tasks::TaskHandle;
-use crate::{plan, store};
+use crate::{hugepages, plan, store};
 
 pub struct Pods {
     nodes: Arc<Nodes>,
@@ -34,7 +34,7 @@ impl Pods {
         let socket = required_worker()?.launcher_socket(node);
         Ok(Pod {
             launcher_answers: Launcher::connect(&socket).await.is_ok(),
-            host_pages: block_in_place(hugepages::of_host)?,
+            host_pages: block_in_place(hugepages::pods::of_host)?,
         })
     }
 
@@ -54,7 +54,7 @@ impl Pods {
     async fn reserve(&self, node: &Name, spec: &PodSpec) -> Result<Pod> {
         let worker = required_worker()?;
         let _changing = self.changing.lock().await;
-        block_in_place(|| hugepages::reserve(worker, node, &spec.hugepages))?;
+        block_in_place(|| hugepages::pods::reserve(worker, node, &spec.hugepages))?;
         self.get(node).await
     }
 

@@ -215,14 +215,9 @@ impl Pools {
     fn limits_by_node(&self) -> Vec<(Arc<Node>, NodeLimits)> {
         let (policy, nodes) = (self.policy(), self.registry.nodes());
         let fill_percent = Some(policy.thresholds.critical_threshold.capacity).filter(|it| *it > 0);
-        let pools = BTreeMap::new();
-        let mut each = vec![
-            NodeLimits {
-                pools,
-                fill_percent
-            };
-            nodes.len()
-        ];
+        let mut each = vec![NodeLimits::default(); nodes.len()];
+        each.iter_mut()
+            .for_each(|it| it.fill_percent = fill_percent);
         for (name, pool) in (policy.pools.iter()).filter(|(_, it)| it.qos != Limits::default()) {
             let counts: Vec<_> = nodes.iter().map(|it| sizes_in(it, name).len()).collect();
             for (limits, here) in each.iter_mut().zip(&counts) {

@@ -1,5 +1,7 @@
 //! Receiving a snapshot from another agent into a standby volume.
 
+mod copy;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,9 +16,9 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::chunks::{DiffReader, VolumeWriter};
-use super::{Error, Registry, Result};
+use super::{Error, Registry, Result, Transfers, Volumes};
 use crate::sync::NameLocks;
-use crate::tasks::{TaskHandle, Tasks};
+use crate::tasks::{TaskHandle, TaskId, Tasks};
 
 const CHUNK: u64 = CHUNK_SIZE as u64;
 /// Fetches in flight for one volume, and for all together. The second bounds their memory.
@@ -28,18 +30,27 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Receiver {
     registry: Arc<Registry>,
+    volumes: Arc<Volumes>,
+    transfers: Arc<Transfers>,
     tasks: Arc<Tasks>,
     /// By UUID. A volume receives one snapshot at a time.
-    volumes: NameLocks,
+    receiving: NameLocks,
     fetches: Semaphore,
 }
 
 impl Receiver {
-    pub fn new(registry: &Arc<Registry>, tasks: &Arc<Tasks>) -> Arc<Self> {
+    pub fn new(
+        registry: &Arc<Registry>,
+        volumes: &Arc<Volumes>,
+        transfers: &Arc<Transfers>,
+        tasks: &Arc<Tasks>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
+            volumes: volumes.clone(),
+            transfers: transfers.clone(),
             tasks: tasks.clone(),
-            volumes: NameLocks::default(),
+            receiving: NameLocks::default(),
             fetches: Semaphore::new(MAX_FETCHES),
         })
     }
@@ -57,7 +68,8 @@ impl Receiver {
         let client = client.map_err(|error| invalid("sender", &error))?;
         let (this, volume) = (self.clone(), self.stop(name, Some(id)).await?);
         let work = async move |volume, task| this.receive(volume, spec, client, task).await;
-        Ok((self.tasks).spawn_once(id, Operation::ReceiveSnapshot, volume, work)?)
+        let (id, operation) = (TaskId::Once(id), Operation::ReceiveSnapshot);
+        Ok(self.tasks.spawn_as(id, operation, volume, work)?)
     }
 
     /// Returns once the volume's receives write no more, and gives the volume's UUID as its name.
@@ -83,7 +95,7 @@ impl Receiver {
         client: Client,
         task: TaskHandle,
     ) -> Result<Received> {
-        let _volume = self.volumes.lock(&name).await;
+        let _volume = self.receiving.lock(&name).await;
         task.set_stoppable(true);
         task.begin()?;
         let target = VolumeWriter::open(&self.registry, &name).await?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use davit_api::snapshot_copy::SnapshotKey;
 use davit_api::{Name, Origin, Snapshot, Volume, VolumeStatus};
 use davit_sidecar_protocol::{Command, CommandError};
+use uuid::Uuid;
 
 use super::chunks::SnapshotReader;
 use super::error::if_found;
@@ -87,7 +88,9 @@ impl Snapshots {
         require_present(&volume)?;
         node.serving_sidecar()?;
         task.begin()?;
-        Ok(node.take_snapshot(volume.uuid, &path.snapshot).await?)
+        let (uuid, name, volume) = (Uuid::new_v4(), path.snapshot.to_string(), volume.uuid);
+        let command = Command::PutSnapshot { uuid, name, volume };
+        Ok(node.take_snapshot(command).await?)
     }
 
     /// Refuses if the snapshot exists, and taking it now would give another content.
@@ -124,6 +127,11 @@ impl Snapshots {
         require_present(&volume)?;
         node.serving_sidecar()?;
         task.begin()?;
-        Ok(node.revert(volume.uuid, snapshot.uuid, force).await?)
+        let command = Command::Revert {
+            volume: volume.uuid,
+            snapshot: snapshot.uuid,
+            force,
+        };
+        Ok(node.change_volume(command).await?)
     }
 }

@@ -1,6 +1,8 @@
 //! Changing and deleting volumes. A call names a volume by its name or by its UUID.
 
+mod benchmark;
 mod create;
+mod scratch;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use crate::plan::volume::{self as rules, PoolChoice, ValidSpec};
 use crate::sidecar::SidecarError;
 use crate::sync::{NameGuard, NameLocks};
 use crate::tasks::TaskHandle;
+pub use scratch::Scratch;
 
 pub struct Volumes {
     registry: Arc<Registry>,

@@ -62,12 +62,8 @@ async fn rotate_when_long(folder: &Path) -> io::Result<Infallible> {
                 log.set_len(0)
             })?;
         }
-        let mut events = [0; 1024];
-        writes
-            .async_io(Interest::READABLE, |fd| {
-                Ok(rustix::io::read(fd, &mut events)?)
-            })
-            .await?;
+        let read = |fd: &_| Ok(rustix::io::read(fd, &mut [0; 1024])?);
+        writes.async_io(Interest::READABLE, read).await?;
         tokio::time::sleep(Duration::from_secs(1)).await;
     }
 }

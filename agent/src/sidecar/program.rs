@@ -11,7 +11,6 @@ use atomic_write_file::AtomicWriteFile;
 use davit_api::SidecarVersion;
 use ring::digest::{SHA256, digest};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
-
 use tokio::task::block_in_place;
 
 use super::SidecarError;

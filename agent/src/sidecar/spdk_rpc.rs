@@ -5,10 +5,9 @@ use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 
+pub use davit_sidecar_protocol::RPC_SOCKET;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-
-pub use davit_sidecar_protocol::RPC_SOCKET;
 
 /// Goes through a descriptor, because the folder's path may not fit a socket address.
 pub async fn connect(folder: &Path) -> io::Result<UnixStream> {

@@ -1,24 +1,24 @@
 //! The routes below `/v1/volumes` that are about mirrors. All but the scrub are for the controller.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::Response;
 use davit_api::membership::SnapshotId;
 use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::{Name, Operation, Volume};
 use uuid::Uuid;
 
-use super::Shared;
-use super::tasks::Wait;
+use super::tasks::answer;
+use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, NoQuery, Path, Query};
+use crate::http::extract::{Body, Path};
+use crate::http::query::{NoQuery, Wait};
 
 /// Give out the secrets that a new leg of the volume needs
 #[utoipa::path(post, path = "/v1/volumes/{name}/introduction", responses((status = OK, body = Introduction)))]
 pub async fn introduction(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    _: Query<NoQuery>,
+    _: NoQuery,
 ) -> ApiResult<Json<Introduction>> {
     Ok(Json(agent.mirrors.introduction(&name).await?))
 }
@@ -27,24 +27,24 @@ pub async fn introduction(
 #[utoipa::path(put, path = "/v1/volumes/{name}/mirror",
     params(Wait), request_body = MirrorSpec, responses((status = OK, body = Volume)))]
 pub async fn put(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
+    query: Wait,
     Body(spec): Body<MirrorSpec>,
 ) -> ApiResult<Response> {
     spec.check()?;
     let work = async move |name, task| agent.mirrors.put(name, spec, task).await;
     let task = agent.tasks.spawn(Operation::PutVolume, name, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }
 
 /// Replace the secret by which a leg knows the others
 #[utoipa::path(put, path = "/v1/volumes/{name}/mirror/secret",
     request_body = MirrorSecret, responses((status = OK, body = Volume)))]
 pub async fn put_secret(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    _: Query<NoQuery>,
+    _: NoQuery,
     Body(secret): Body<MirrorSecret>,
 ) -> ApiResult<Json<Volume>> {
     Ok(Json(agent.mirrors.put_secret(&name, secret).await?))
@@ -53,41 +53,33 @@ pub async fn put_secret(
 /// Have the head take a snapshot on all in-sync legs. It lasts only if the next record lists it
 #[utoipa::path(post, path = "/v1/volumes/{name}/mirror/snapshots/{id}", responses((status = OK, body = SnapshotId)))]
 pub async fn snapshot(
-    State(agent): Shared,
+    agent: Agent,
     Path((name, id)): Path<(Name, Uuid)>,
-    _: Query<NoQuery>,
+    _: NoQuery,
 ) -> ApiResult<Json<SnapshotId>> {
     Ok(Json(agent.mirrors.snapshot(&name, id).await?))
 }
 
 /// List the clients of this host's path
 #[utoipa::path(get, path = "/v1/volumes/{name}/clients", responses((status = OK, body = Clients)))]
-pub async fn clients(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    _: Query<NoQuery>,
-) -> ApiResult<Json<Clients>> {
+pub async fn clients(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Clients>> {
     Ok(Json(agent.mirrors.clients(&name).await?))
 }
 
 /// Fence the hosts that have lost their connection to this host's path. Each must drop its queue
 #[utoipa::path(delete, path = "/v1/volumes/{name}/clients/absent", responses((status = OK, body = Clients)))]
 pub async fn revoke_absent_clients(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    _: Query<NoQuery>,
+    _: NoQuery,
 ) -> ApiResult<Json<Clients>> {
     Ok(Json(agent.mirrors.revoke_absent_clients(&name).await?))
 }
 
 /// Have the head compare the in-sync legs
 #[utoipa::path(post, path = "/v1/volumes/{name}/scrub", params(Wait), responses((status = OK, body = Scrub)))]
-pub async fn scrub(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-) -> ApiResult<Response> {
+pub async fn scrub(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
     let work = async move |name, task| agent.mirrors.scrub(name, task).await;
     let task = agent.tasks.spawn(Operation::ScrubVolume, name, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }

@@ -10,8 +10,8 @@ use davit_api::{Code, Event};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use super::Shared;
-use crate::http::extract::{NoQuery, Query};
+use crate::Agent;
+use crate::http::query::NoQuery;
 use crate::http::{Api, ApiResult};
 use crate::http::{events, metrics};
 use crate::node::Sample;
@@ -24,7 +24,7 @@ pub async fn healthy() -> Json<Value> {
 
 /// No node is still loading
 #[utoipa::path(get, path = "/readyz", responses((status = OK, body = Object)))]
-pub async fn ready(State(agent): Shared) -> ApiResult<Json<Value>> {
+pub async fn ready(agent: Agent) -> ApiResult<Json<Value>> {
     agent.registry.await_ready().await?;
     Ok(healthy().await)
 }
@@ -32,7 +32,7 @@ pub async fn ready(State(agent): Shared) -> ApiResult<Json<Value>> {
 /// Server-sent events: the current state first, then each change
 #[utoipa::path(get, path = "/v1/events",
     responses((status = OK, body = Event, content_type = "text/event-stream")))]
-pub async fn events(State(agent): Shared, _: Query<NoQuery>) -> impl IntoResponse {
+pub async fn events(agent: Agent, _: NoQuery) -> impl IntoResponse {
     Sse::new(events::follow(agent).map(|event| {
         let event = json!(event);
         let name = event["type"].as_str().unwrap_or_default();
@@ -53,7 +53,7 @@ pub async fn metrics(State(api): State<Api>) -> ApiResult<impl IntoResponse> {
 
 /// Each volume's counters and latencies, and how full volumes and drives are
 #[utoipa::path(get, path = "/v1/traffic", responses((status = OK, body = Traffic)))]
-pub async fn traffic(State(agent): Shared, _: Query<NoQuery>) -> Json<Traffic> {
+pub async fn traffic(agent: Agent, _: NoQuery) -> Json<Traffic> {
     let (answered, unresponsive): (Vec<_>, Vec<_>) =
         (agent.registry.sample().await.into_iter()).partition(|sample| sample.answered);
     Json(Traffic {

@@ -1,50 +1,16 @@
 //! Operations on a node.
 
-use axum::extract::State;
 use axum::response::Response;
 use davit_api::{Comment, Latency, Name, Node, Operation};
-use serde::Deserialize;
-use utoipa::IntoParams;
 use uuid::Uuid;
 
-use super::Shared;
-use super::tasks::Wait;
+use super::tasks::answer;
 use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, Path, Query};
-use crate::node::StopMode;
-use crate::services::{self, NodeOperation};
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct OperationQuery {
-    pub wait: Option<bool>,
-    /// The id for its task. A call that repeats one gets that task, and does nothing more.
-    pub id: Option<Uuid>,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
-#[serde(deny_unknown_fields)]
-pub struct StopQuery {
-    wait: Option<bool>,
-    /// The id for its task. A call that repeats one gets that task, and does nothing more.
-    id: Option<Uuid>,
-    /// Kill the sidecar at once, and ask no hook.
-    force: Option<bool>,
-}
-
-impl StopQuery {
-    fn split(self) -> (StopMode, OperationQuery) {
-        let Self { wait, id, force } = self;
-        let mode = match force {
-            Some(true) => StopMode::Forced,
-            _ => StopMode::Graceful,
-        };
-        (mode, OperationQuery { wait, id })
-    }
-}
+use crate::http::extract::{Body, Path};
+use crate::http::query::{OperationQuery, StopQuery, Wait};
+use crate::services::NodeOperation;
+use crate::tasks::TaskId;
 
 async fn operate(
     agent: Agent,
@@ -52,19 +18,20 @@ async fn operate(
     operation: NodeOperation,
     OperationQuery { wait, id }: OperationQuery,
 ) -> ApiResult<Response> {
-    let (id, kind) = (id.unwrap_or_else(Uuid::new_v4), operation.kind());
+    let id = TaskId::Once(id.unwrap_or_else(Uuid::new_v4));
+    let kind = operation.kind();
     let work = async move |name, task| agent.nodes.operate(name, operation, task).await;
-    let task = agent.tasks.spawn_once(id, kind, name, work)?;
-    Wait { wait }.answer(task).await
+    let task = agent.tasks.spawn_as(id, kind, name, work)?;
+    answer(task, wait).await
 }
 
 /// Stop a node until it is restarted
 #[utoipa::path(post, path = "/v1/nodes/{name}/shutdown",
     params(StopQuery), responses((status = OK, body = Node)))]
 pub async fn shut_down(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    Query(query): Query<StopQuery>,
+    query: StopQuery,
 ) -> ApiResult<Response> {
     let (mode, query) = query.split();
     operate(agent, name, NodeOperation::ShutDown(mode), query).await
@@ -74,9 +41,9 @@ pub async fn shut_down(
 #[utoipa::path(post, path = "/v1/nodes/{name}/restart",
     params(StopQuery), responses((status = OK, body = Node)))]
 pub async fn restart(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    Query(query): Query<StopQuery>,
+    query: StopQuery,
 ) -> ApiResult<Response> {
     let (mode, query) = query.split();
     operate(agent, name, NodeOperation::Restart(mode), query).await
@@ -89,9 +56,9 @@ macro_rules! handlers {
         #[utoipa::path(post, path = $path,
             params(OperationQuery), responses((status = OK, body = Node)))]
         pub async fn $handler(
-            State(agent): Shared,
+            agent: Agent,
             Path(name): Path<Name>,
-            Query(query): Query<OperationQuery>,
+            query: OperationQuery,
         ) -> ApiResult<Response> {
             operate(agent, name, NodeOperation::$operation, query).await
         }
@@ -117,9 +84,9 @@ handlers! {
 #[utoipa::path(put, path = "/v1/nodes/{name}/comment",
     params(OperationQuery), request_body = Comment, responses((status = OK, body = Node)))]
 pub async fn comment(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    Query(query): Query<OperationQuery>,
+    query: OperationQuery,
     Body(comment): Body<Comment>,
 ) -> ApiResult<Response> {
     let operation = NodeOperation::Comment(comment.checked()?);
@@ -129,14 +96,8 @@ pub async fn comment(
 /// Measure a node's write latency, on a volume that is made for that
 #[utoipa::path(post, path = "/v1/nodes/{name}/benchmark",
     params(Wait), responses((status = OK, body = Latency)))]
-pub async fn benchmark(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-) -> ApiResult<Response> {
-    let (registry, volumes) = (agent.registry, agent.volumes);
-    let work =
-        async move |name, task| services::benchmark::run(&registry, &volumes, name, task).await;
+pub async fn benchmark(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
+    let work = async move |name, task| agent.volumes.benchmark(name, task).await;
     let task = agent.tasks.spawn(Operation::BenchmarkNode, name, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }

@@ -1,29 +1,24 @@
 //! `/v1/pools` and `/v1/thresholds`.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::Response;
 use davit_api::{Name, Operation, Pool, PoolSpec, Thresholds, ThresholdsSpec};
 
-use super::Shared;
-use super::query::Create;
-use super::tasks::Wait;
+use super::tasks::answer;
+use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, NoQuery, Path, Query};
+use crate::http::extract::{Body, Path};
+use crate::http::query::{Create, NoQuery, Wait};
 
 /// List the pools
 #[utoipa::path(get, path = "/v1/pools", responses((status = OK, body = Vec<Pool>)))]
-pub async fn list(State(agent): Shared, _: Query<NoQuery>) -> Json<Vec<Pool>> {
+pub async fn list(agent: Agent, _: NoQuery) -> Json<Vec<Pool>> {
     Json(agent.pools.list())
 }
 
 /// Read a pool
 #[utoipa::path(get, path = "/v1/pools/{name}", responses((status = OK, body = Pool)))]
-pub async fn get(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    _: Query<NoQuery>,
-) -> ApiResult<Json<Pool>> {
+pub async fn get(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Pool>> {
     Ok(Json(agent.pools.get(&name)?))
 }
 
@@ -31,32 +26,28 @@ pub async fn get(
 #[utoipa::path(put, path = "/v1/pools/{name}",
     params(Create), request_body = PoolSpec, responses((status = OK, body = Pool)))]
 pub async fn put(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    Query(query): Query<Create>,
+    query: Create,
     Body(spec): Body<PoolSpec>,
 ) -> ApiResult<Response> {
-    let (wait, if_exists) = query.split();
+    let if_exists = query.if_exists();
     let work = async move |name, task| agent.pools.put(name, spec, if_exists, task).await;
     let task = agent.tasks.spawn(Operation::PutPool, name, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }
 
 /// Delete a pool that has no volumes
 #[utoipa::path(delete, path = "/v1/pools/{name}", params(Wait), responses((status = NO_CONTENT)))]
-pub async fn delete(
-    State(agent): Shared,
-    Path(name): Path<Name>,
-    Query(wait): Query<Wait>,
-) -> ApiResult<Response> {
+pub async fn delete(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
     let work = async move |name, task| agent.pools.delete(name, task).await;
     let task = agent.tasks.spawn(Operation::DeletePool, name, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }
 
 /// Read the thresholds, and the host's levels
 #[utoipa::path(get, path = "/v1/thresholds", responses((status = OK, body = Thresholds)))]
-pub async fn thresholds(State(agent): Shared, _: Query<NoQuery>) -> Json<Thresholds> {
+pub async fn thresholds(agent: Agent, _: NoQuery) -> Json<Thresholds> {
     Json(agent.pools.thresholds().await)
 }
 
@@ -64,12 +55,12 @@ pub async fn thresholds(State(agent): Shared, _: Query<NoQuery>) -> Json<Thresho
 #[utoipa::path(put, path = "/v1/thresholds",
     params(Wait), request_body = ThresholdsSpec, responses((status = OK, body = Thresholds)))]
 pub async fn put_thresholds(
-    State(agent): Shared,
-    Query(wait): Query<Wait>,
+    agent: Agent,
+    query: Wait,
     Body(spec): Body<ThresholdsSpec>,
 ) -> ApiResult<Response> {
     let target = Name::literal("thresholds");
     let work = async move |_, task| agent.pools.put_thresholds(spec, task).await;
     let task = agent.tasks.spawn(Operation::PutThresholds, target, work);
-    wait.answer(task).await
+    answer(task, query.wait).await
 }

@@ -3,28 +3,28 @@
 use std::collections::BTreeMap;
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use davit_api::witness::{ClusterLabel, Note};
 use davit_api::{Name, Node};
 use uuid::Uuid;
 
-use super::Shared;
+use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, NoQuery, Path, Query};
+use crate::http::extract::{Body, Path};
+use crate::http::query::NoQuery;
 
 /// List the controller's notes, by the UUIDs of their volumes and snapshots
 #[utoipa::path(get, path = "/v1/witness", responses((status = OK, body = BTreeMap<String, Note>)))]
-pub async fn list(State(agent): Shared, _: Query<NoQuery>) -> Json<BTreeMap<Uuid, Note>> {
+pub async fn list(agent: Agent, _: NoQuery) -> Json<BTreeMap<Uuid, Note>> {
     Json(agent.witness.notes())
 }
 
 /// Keep a note on a volume or snapshot
 #[utoipa::path(put, path = "/v1/witness/{id}", request_body = Note, responses((status = NO_CONTENT)))]
 pub async fn put(
-    State(agent): Shared,
+    agent: Agent,
     Path(id): Path<Uuid>,
-    _: Query<NoQuery>,
+    _: NoQuery,
     Body(note): Body<Note>,
 ) -> ApiResult<StatusCode> {
     agent.witness.put(id, note).await?;
@@ -33,11 +33,7 @@ pub async fn put(
 
 /// Forget a note, if there is one
 #[utoipa::path(delete, path = "/v1/witness/{id}", responses((status = NO_CONTENT)))]
-pub async fn delete(
-    State(agent): Shared,
-    Path(id): Path<Uuid>,
-    _: Query<NoQuery>,
-) -> ApiResult<StatusCode> {
+pub async fn delete(agent: Agent, Path(id): Path<Uuid>, _: NoQuery) -> ApiResult<StatusCode> {
     agent.witness.delete(id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -46,9 +42,9 @@ pub async fn delete(
 #[utoipa::path(put, path = "/v1/nodes/{name}/cluster",
     request_body = ClusterLabel, responses((status = OK, body = Node)))]
 pub async fn label(
-    State(agent): Shared,
+    agent: Agent,
     Path(name): Path<Name>,
-    _: Query<NoQuery>,
+    _: NoQuery,
     Body(label): Body<ClusterLabel>,
 ) -> ApiResult<Json<Node>> {
     Ok(Json(agent.nodes.label_drives(&name, label.uuid).await?))

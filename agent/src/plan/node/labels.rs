@@ -91,12 +91,10 @@ impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
             };
             let id = match content {
                 Content::Drive(id) => id,
-                Content::Blank(blank) => self.lay_out(
-                    &locator,
-                    FormatTarget::Path(blank),
-                    planned.size,
-                    planned.role,
-                ),
+                Content::Blank(blank) => {
+                    let target = FormatTarget::Path(blank);
+                    self.lay_out(&locator, target, planned.size, planned.role)
+                }
             };
             self.record(id, locator, planned.size, planned.block_size);
         }
@@ -105,20 +103,15 @@ impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
     pub fn pcie(&mut self, host: &Inventory, plan: &HostPlan) {
         for drive in plan.held() {
             let locator = Locator::of(drive);
-            if let Some(kept) = self
-                .context
-                .current_drives()
-                .find(|kept| kept.locator == locator)
-            {
+            let mut current = self.context.current_drives();
+            if let Some(kept) = current.find(|kept| kept.locator == locator) {
                 self.record(kept.id, locator, kept.size, kept.sector_size);
                 continue;
             }
             let ids = ids_on(host, drive);
             if let Some(owner) = ids.and_then(|(node, _)| self.context.owner_of(node)) {
-                self.violations.add(
-                    Code::DriveInUse,
-                    format!("{locator} belongs to node {owner}; choose another drive"),
-                );
+                let detail = format!("{locator} belongs to node {owner}; choose another drive");
+                self.violations.add(Code::DriveInUse, detail);
                 continue;
             }
             match ids.filter(|_| drive.action == DriveAction::Adopt) {
@@ -130,12 +123,8 @@ impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
                     ),
                 ),
                 None => {
-                    let id = self.lay_out(
-                        &locator,
-                        FormatTarget::Pcie(drive.clone()),
-                        drive.size,
-                        drive.role,
-                    );
+                    let target = FormatTarget::Pcie(drive.clone());
+                    let id = self.lay_out(&locator, target, drive.size, drive.role);
                     let sector_size = if drive.format_4k {
                         4096
                     } else {
@@ -153,10 +142,10 @@ impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
 
     fn adopt(&mut self, id: Uuid, locator: Locator, drive: &PlannedDrive) {
         if self.context.loaded.contains(&id) {
-            self.violations.add(
-                Code::DuplicateDrive,
-                format!("{locator} carries the label of a drive that is being served; shut the node down before moving a drive"),
+            let detail = format!(
+                "{locator} carries the label of a drive that is being served; shut the node down before moving a drive"
             );
+            self.violations.add(Code::DuplicateDrive, detail);
         }
         self.record(id, locator, drive.size, drive.block_size);
     }

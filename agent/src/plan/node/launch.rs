@@ -44,23 +44,17 @@ pub(super) fn check(
 ) {
     let volumes: usize = context.volumes.values().sum();
     if volumes > spec.max_subsystem_count as usize {
-        violations.add(
-            Code::InvalidField,
-            format!(
-                "`maxSubsystemCount` must be at least {volumes}, the number of the node's volumes"
-            ),
+        let detail = format!(
+            "`maxSubsystemCount` must be at least {volumes}, the number of the node's volumes"
         );
+        violations.add(Code::InvalidField, detail);
     }
     if spec.data_ifname.len() > MAX_INTERFACES {
-        violations.add(
-            Code::InvalidField,
-            format!("`dataIfname` lists at most {MAX_INTERFACES} interfaces"),
-        );
+        let detail = format!("`dataIfname` lists at most {MAX_INTERFACES} interfaces");
+        violations.add(Code::InvalidField, detail);
     } else if !spec.data_ifname.is_empty() && spec.data_address.is_some() {
-        violations.add(
-            Code::InvalidField,
-            "give `dataAddress` or `dataIfname`, not both",
-        );
+        let detail = "give `dataAddress` or `dataIfname`, not both";
+        violations.add(Code::InvalidField, detail);
     }
 
     let address = endpoint.address;
@@ -70,30 +64,25 @@ pub(super) fn check(
         .iter()
         .find(|(_, other)| other.launch.addresses().any(is_ours));
     if !endpoint.is_local {
-        violations.add(
-            Code::AddressNotLocal,
-            format!("`dataAddress` {} is not an address of this host; give the one that clients connect to", address.ip()),
+        let detail = format!(
+            "`dataAddress` {} is not an address of this host; give the one that clients connect to",
+            address.ip()
         );
+        violations.add(Code::AddressNotLocal, detail);
     }
     if spec
         .rpc_port
         .is_some_and(|port| port == 0 || port == address.port())
     {
-        violations.add(
-            Code::InvalidField,
-            "`rpcPort` must be 1 to 65535, and another than `nvmfPort`",
-        );
+        let detail = "`rpcPort` must be 1 to 65535, and another than `nvmfPort`";
+        violations.add(Code::InvalidField, detail);
     }
     if address.port() == 0 {
-        violations.add(
-            Code::InvalidField,
-            "`nvmfPort` must be 1 to 65535; leave it out to get a free one",
-        );
+        let detail = "`nvmfPort` must be 1 to 65535; leave it out to get a free one";
+        violations.add(Code::InvalidField, detail);
     } else if let Some((name, _)) = owner {
-        violations.add(
-            Code::PortInUse,
-            format!("{address} is in use by node {name}; choose another `nvmfPort`"),
-        );
+        let detail = format!("{address} is in use by node {name}; choose another `nvmfPort`");
+        violations.add(Code::PortInUse, detail);
     } else if let Some(error) = &endpoint.error {
         violations.add(error.code(), error);
     }
@@ -103,10 +92,8 @@ pub(super) fn check(
 pub(super) fn check_resources(config: &NodeConfig, violations: &mut Violations) {
     let limits = &config.spec.resources;
     if crate::pods::worker().is_some() && !limits.is_empty() {
-        violations.add(
-            Code::NotSupported,
-            "a sidecar in a pod has the pod's limits; leave `resources` out",
-        );
+        let detail = "a sidecar in a pod has the pod's limits; leave `resources` out";
+        violations.add(Code::NotSupported, detail);
     }
     let cpus = config.host.cpus.iter().copied().collect();
     let numa_nodes = config.host.hugepages.iter().map(|share| share.numa_node);

@@ -7,7 +7,6 @@ use davit_api::inventory::Inventory;
 use davit_api::{Code, NodeSpec};
 use davit_host::HostError;
 use davit_host::drive::{self, DriveError, Found, Identity, Kind, kernel, probe};
-
 use davit_host::plan::address_on;
 use uuid::Uuid;
 
@@ -57,12 +56,9 @@ pub fn observe(
     reserved: &[PathBuf],
 ) -> Result<ObservedHost, HostError> {
     let (host, live) = (read_inventory(root)?, root == Path::new("/"));
-    let files = spec
-        .device_files
-        .iter()
-        .map(|file| (&file.path, Kind::File, file.size));
-    let files = files.map(|(path, kind, size)| {
-        candidate(path, kind, size.map(|size| size.0), None, context, reserved)
+    let files = spec.device_files.iter().map(|file| {
+        let size = file.size.map(|size| size.0);
+        candidate(&file.path, Kind::File, size, None, context, reserved)
     });
     let devices = spec.block_devices.iter().map(|path| {
         if live {
@@ -86,14 +82,8 @@ pub fn observe(
 }
 
 fn kernel_name(device: &Path) -> Option<String> {
-    Some(
-        device
-            .canonicalize()
-            .ok()?
-            .file_name()?
-            .to_str()?
-            .to_owned(),
-    )
+    let real = device.canonicalize().ok()?;
+    Some(real.file_name()?.to_str()?.to_owned())
 }
 
 /// `root` is given for a block device, which the sysfs below it describes.
@@ -119,12 +109,7 @@ fn candidate(
         }
         found
     });
-    let has = |id| {
-        context
-            .current
-            .as_ref()
-            .is_some_and(|config| config.drive(id).is_some())
-    };
+    let has = |id| context.current_drives().any(|drive| drive.id == id);
     let busy = match &found {
         Ok(Found::Ours(ours)) if !has(ours.label.drive) => ask_kernel(kernel::ensure_no_user)
             .and_then(|()| probe(path, move |path| drive::ensure_unused(path, kind)))
@@ -142,13 +127,9 @@ fn candidate(
                 .iter()
                 .any(|identity| identities.contains(identity))
     };
-    let configs = context
-        .current
-        .iter()
-        .chain(context.others.iter().map(|(_, other)| other));
-    let recorded_here = configs
-        .flat_map(|config| &config.drives)
-        .filter(|drive| drive.locator.path().is_some_and(leads_here));
+    let others = context.other_configs().flat_map(|config| &config.drives);
+    let recorded = context.current_drives().chain(others);
+    let recorded_here = recorded.filter(|drive| drive.locator.path().is_some_and(leads_here));
     Candidate {
         path: path.to_owned(),
         kind,
@@ -183,10 +164,7 @@ fn endpoint(spec: &NodeSpec, context: &Context, host: &Inventory, live: bool) ->
         all.find_map(|ip| try_address(SocketAddr::new(*ip, port)))
     };
     let is_free = |port: &u16| {
-        context
-            .others
-            .iter()
-            .all(|(_, other)| other.launch.address.port() != *port)
+        (context.other_configs()).all(|other| other.launch.address.port() != *port)
             && try_port(*port).is_none_or(|error| error.code() != Code::PortInUse)
     };
     let port = spec

@@ -25,18 +25,13 @@ pub(super) enum Content {
     Blank(Blank),
 }
 
-pub fn drive_violation(drive: impl Display, error: &DriveError) -> Violation {
-    let code = match error {
-        DriveError::Foreign(_) | DriveError::NoConsent(_) | DriveError::PartOfDrive => {
-            Code::ForeignData
-        }
-        DriveError::InUse(_) => Code::DriveInUse,
-        DriveError::Label(_) => Code::UnreadableLabel,
+pub fn drive_code(error: &DriveError) -> Code {
+    use DriveError::*;
+    match error {
+        Foreign(_) | NoConsent(_) | PartOfDrive => Code::ForeignData,
+        InUse(_) => Code::DriveInUse,
+        Label(_) => Code::UnreadableLabel,
         _ => Code::DriveUnusable,
-    };
-    Violation {
-        code,
-        detail: format!("{drive} {error}"),
     }
 }
 
@@ -102,16 +97,12 @@ impl Candidate {
     /// The checks that hold whatever is on the drive.
     fn check(&self, context: &Context, earlier: &[Self]) -> Result<(), Violation> {
         if !self.path.is_absolute() {
-            return self.refuse(
-                Code::InvalidField,
-                "is not an absolute `path`; start it with /",
-            );
+            let detail = "is not an absolute `path`; start it with /";
+            return self.refuse(Code::InvalidField, detail);
         }
         if self.in_state_folder {
-            return self.refuse(
-                Code::DriveUnusable,
-                "is among the agent's own files; put it elsewhere",
-            );
+            let detail = "is among the agent's own files; put it elsewhere";
+            return self.refuse(Code::DriveUnusable, detail);
         }
         if let Some(first) = earlier.iter().find(|first| first.is_same_as(self)) {
             let what = format!(
@@ -165,31 +156,22 @@ impl Candidate {
                 );
                 self.refuse(Code::MixedNodes, what)
             }
-            (Ok(Found::Blank(blank)), None) => {
-                let is_new = blank.origin() == Origin::Nothing;
-                self.lay_out(
-                    blank.clone(),
-                    if is_new {
-                        DriveAction::Create
-                    } else {
-                        DriveAction::Format
-                    },
-                )
-            }
+            (Ok(Found::Blank(blank)), None) => match blank.origin() {
+                Origin::Nothing => self.lay_out(blank.clone(), DriveAction::Create),
+                _ => self.lay_out(blank.clone(), DriveAction::Format),
+            },
             (Ok(Found::Used(used)), None) if erase.contains(&self.path) => {
                 self.lay_out(used.consent_to_erase(), DriveAction::Erase)
             }
-            (Ok(Found::Used(used)), None) => {
-                Err(drive_violation(self.path.display(), &used.refusal()))
-            }
-            (Err(error), None) => Err(drive_violation(self.path.display(), error)),
+            (Ok(Found::Used(used)), None) => self.refuse_for(&used.refusal()),
+            (Err(error), None) => self.refuse_for(error),
         }
     }
 
     fn take_labelled(&self, context: &Context, ours: &Labelled) -> Result<Admitted, Violation> {
         let (id, size) = (ours.label.drive, ours.geometry.size);
         if let Some(error) = &self.busy {
-            return Err(drive_violation(self.path.display(), error));
+            return self.refuse_for(error);
         }
         let known = context.current_drives().find(|drive| drive.id == id);
         if self.desired_size.is_some_and(|desired| {
@@ -215,10 +197,8 @@ impl Candidate {
 
     fn lay_out(&self, blank: Blank, action: DriveAction) -> Result<Admitted, Violation> {
         if let Err(error) = Layout::new(blank.geometry().size, Role::DataOnly) {
-            return self.refuse(
-                Code::InvalidField,
-                format!("has an unusable `size`: {error}"),
-            );
+            let detail = format!("has an unusable `size`: {error}");
+            return self.refuse(Code::InvalidField, detail);
         }
         let geometry = blank.geometry();
         Ok(self.take(Content::Blank(blank), geometry, action, DriveRole::DataOnly))
@@ -244,6 +224,10 @@ impl Candidate {
             planned,
             content,
         }
+    }
+
+    fn refuse_for<T>(&self, error: &DriveError) -> Result<T, Violation> {
+        self.refuse(drive_code(error), error)
     }
 
     fn refuse<T>(&self, code: Code, what: impl Display) -> Result<T, Violation> {

@@ -12,34 +12,30 @@ use crate::plan::Violations;
 pub const SNODE_OWNER: &str = "/snode";
 
 pub(super) fn check(
-    snode_share: &HostPlan,
+    share: &HostPlan,
     plan: &HostPlan,
     host: &Inventory,
     violations: &mut Violations,
 ) {
     let cpus = plan.cpus.iter().copied();
-    let shared: CpuSet = cpus.filter(|cpu| snode_share.cpus.contains(cpu)).collect();
+    let shared: CpuSet = cpus.filter(|cpu| share.cpus.contains(cpu)).collect();
     if !shared.is_empty() {
-        violations.add(
-            Code::CpuUnavailable,
-            format!("node {SNODE_OWNER} has CPUs {shared}; list others"),
-        );
+        let detail = format!("node {SNODE_OWNER} has CPUs {shared}; list others");
+        violations.add(Code::CpuUnavailable, detail);
     }
     for drive in plan
         .paths
         .iter()
-        .filter(|path| is_in_share(path, snode_share, host))
+        .filter(|path| is_in_share(path, share, host))
     {
-        violations.add(
-            Code::DriveInUse,
-            format!("node {SNODE_OWNER} has {}", drive.path.display()),
-        );
+        let detail = format!("node {SNODE_OWNER} has {}", drive.path.display());
+        violations.add(Code::DriveInUse, detail);
     }
 }
 
-fn is_in_share(path: &PlannedPath, snode_share: &HostPlan, host: &Inventory) -> bool {
+fn is_in_share(path: &PlannedPath, share: &HostPlan, host: &Inventory) -> bool {
     host.controllers.iter().any(|controller| {
-        let mut serials = snode_share.held().map(|drive| &drive.serial);
+        let mut serials = share.held().map(|drive| &drive.serial);
         serials.any(|serial| controller.serial.as_ref() == Some(serial))
             && davit_host::plan::serves(controller, path)
     })

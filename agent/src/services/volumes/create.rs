@@ -2,6 +2,7 @@
 
 use davit_api::{self as api, DataKey, Name, NodeStatus, Origin, Volume};
 use davit_keys::{EXPORT_KEYS, UNEXPORTED_KEYS};
+use davit_sidecar_protocol::Command;
 use uuid::Uuid;
 
 use super::Volumes;
@@ -60,7 +61,8 @@ impl Volumes {
         if self.keys.status().unexported > 0 {
             tracing::warn!(volume = volume.name, "{UNEXPORTED_KEYS}; {EXPORT_KEYS}");
         }
-        Ok(node.unlock_volume(volume.uuid, key).await?)
+        let volume = volume.uuid;
+        Ok(node.change_volume(Command::Unlock { volume, key }).await?)
     }
 
     async fn place_blank(&self, spec: &ValidSpec) -> Result<Placement> {

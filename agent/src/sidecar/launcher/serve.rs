@@ -59,7 +59,7 @@ async fn serve(socket: &Path, program: Arc<Program>) -> Result<(), RunError> {
             accepted = listener.accept() => accepted?.0,
             _ = terminate.recv() => break,
         };
-        // An agent that only wanted the greeting hangs up, which is no news.
+        // An agent that only wanted the greeting hangs up, so errors are not logged.
         tokio::spawn(serve_connection(
             stream,
             program.clone(),

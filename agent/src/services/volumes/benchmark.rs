@@ -6,12 +6,12 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use davit_api::{ALLOCATION_UNIT, Latency, Name, Volume, VolumeSpec};
-use serde_json::json;
+use davit_api::{ALLOCATION_UNIT, Latency, Name, Size, Volume, VolumeSpec};
 use uuid::Uuid;
 
+use super::Volumes;
 use super::scratch::Scratch;
-use super::{Error, IfExists, Registry, Result, Volumes};
+use crate::services::{Error, IfExists, Result};
 use crate::tasks::TaskHandle;
 use client::{BLOCK, Client};
 
@@ -20,24 +20,25 @@ const SIZE: u64 = 8 << 20;
 const MAX_WRITES: usize = 2000;
 const MAX_TIME: Duration = Duration::from_secs(2);
 
-pub async fn run(
-    registry: &Registry,
-    volumes: &Volumes,
-    node: Name,
-    task: TaskHandle,
-) -> Result<Latency> {
-    registry.node(&node)?;
-    let uuid = Uuid::new_v4();
-    let host = format!("nqn.2014-08.org.nvmexpress:uuid:{}", Uuid::new_v4());
-    let spec = json!({"size": SIZE, "allowedHosts": [host], "node": node, "uuid": uuid});
-    let spec =
-        serde_json::from_value::<VolumeSpec>(spec).map_err(|it| Error::Benchmark(it.into()))?;
-    let (name, spec) = (Scratch::Benchmark.name(uuid)?, spec.try_into()?);
-    let volume = volumes.put(&name, spec, IfExists::Change, &task).await?;
-    let measured = tokio::task::spawn_blocking(move || measure(&volume, &host)).await;
-    volumes.delete(&name, true, &task).await?;
-    let measured = measured.unwrap_or_else(|error| Err(io::Error::other(error)));
-    measured.map_err(Error::Benchmark)
+impl Volumes {
+    pub async fn benchmark(&self, node: Name, task: TaskHandle) -> Result<Latency> {
+        self.registry.node(&node)?;
+        let uuid = Uuid::new_v4();
+        let host = format!("nqn.2014-08.org.nvmexpress:uuid:{}", Uuid::new_v4());
+        let spec = VolumeSpec {
+            size: Size(SIZE),
+            allowed_hosts: Some(vec![host.parse()?]),
+            node: Some(node),
+            uuid: Some(uuid),
+            ..VolumeSpec::default()
+        };
+        let (name, spec) = (Scratch::Benchmark.name(uuid)?, spec.try_into()?);
+        let volume = self.put(&name, spec, IfExists::Change, &task).await?;
+        let measured = tokio::task::spawn_blocking(move || measure(&volume, &host)).await;
+        self.delete(&name, true, &task).await?;
+        let measured = measured.unwrap_or_else(|error| Err(io::Error::other(error)));
+        measured.map_err(Error::Benchmark)
+    }
 }
 
 fn measure(volume: &Volume, host: &str) -> io::Result<Latency> {

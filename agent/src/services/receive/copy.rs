@@ -7,40 +7,26 @@ use std::time::Duration;
 use davit_api::replication::ReceiveSpec;
 use davit_api::snapshot_copy::SnapshotCopy;
 use davit_api::{Dhchap, Name, Origin, Replica, Size, Snapshot, VolumeSpec};
+use davit_sidecar_protocol::Command;
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::error::if_found;
-use super::scratch::Scratch;
-use super::{Error, IfExists, Receiver, Registry, Result, Transfers, Volumes};
+use super::Receiver;
 use crate::plan::volume::{ValidSpec, require_snapshot_present};
+use crate::services::error::if_found;
+use crate::services::volumes::Scratch;
+use crate::services::{Error, IfExists, Result};
 use crate::tasks::TaskHandle;
 
 const PROGRESS_POLL: Duration = Duration::from_millis(100);
 
-pub struct SnapshotCopies {
-    registry: Arc<Registry>,
-    volumes: Arc<Volumes>,
-    receiver: Arc<Receiver>,
-    transfers: Arc<Transfers>,
-}
-
-impl SnapshotCopies {
-    pub fn new(
-        registry: &Arc<Registry>,
-        volumes: &Arc<Volumes>,
-        receiver: &Arc<Receiver>,
-        transfers: &Arc<Transfers>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            registry: registry.clone(),
-            volumes: volumes.clone(),
-            receiver: receiver.clone(),
-            transfers: transfers.clone(),
-        })
-    }
-
-    pub async fn copy(&self, node: Name, copy: SnapshotCopy, task: TaskHandle) -> Result<Snapshot> {
+impl Receiver {
+    pub async fn copy_snapshot(
+        self: &Arc<Self>,
+        node: Name,
+        copy: SnapshotCopy,
+        task: TaskHandle,
+    ) -> Result<Snapshot> {
         let (volume, original) = (Name::from(copy.snapshot.volume_uuid), copy.snapshot);
         let path = |snapshot: Uuid| Origin {
             volume: volume.clone(),
@@ -82,9 +68,11 @@ impl SnapshotCopies {
                 diverged: None,
                 from: None,
             };
-            follow(&self.receiver.start(&name, spec).await?, &task).await?;
+            follow(&self.start(&name, spec).await?, &task).await?;
             let node = self.registry.lock_volume(&name).await?.node;
-            Ok(node.take_snapshot_as(uuid, original).await?)
+            let (volume, identity) = (uuid, original);
+            let command = Command::PutSnapshotAs { volume, identity };
+            Ok(node.take_snapshot(command).await?)
         };
         let copied = copied.await;
         if let Err(error) = self.volumes.delete(&name, true, &task).await {

@@ -9,9 +9,9 @@ use davit_api::host_plan::PlannedPages;
 use davit_api::{HostPages, Name};
 use davit_hugepages::Reservations;
 
-use super::kubelet::UNITS;
-use super::{HostFileError, PodError, Worker};
-use crate::hugepages::{FOLDER, claim};
+use super::{FOLDER, claim};
+use crate::pods::kubelet::UNITS;
+use crate::pods::{HostFileError, PodError, Worker};
 
 const SCRIPT: &str = "/etc/davit/reserve-hugepages";
 const UNIT: &str = "/etc/systemd/system/davit-hugepages.service";
@@ -79,19 +79,23 @@ mod tests {
             host_root: root.path().to_owned(),
             launcher_folder: root.path().to_owned(),
         };
-        let seen = |path: &str| root.path().join(&path[1..]);
+        let on_host = |path: &str| root.path().join(&path[1..]);
         for script in ["first\n", "second\n"] {
             write_unit(&worker, script).unwrap();
-            assert!(fs::read_to_string(seen(SCRIPT)).unwrap().ends_with(script));
+            assert!(
+                fs::read_to_string(on_host(SCRIPT))
+                    .unwrap()
+                    .ends_with(script)
+            );
         }
-        let unit = fs::read_to_string(seen(UNIT)).unwrap();
+        let unit = fs::read_to_string(on_host(UNIT)).unwrap();
         assert!(unit.contains("\nBefore=kubelet.service ") && unit.contains(SCRIPT));
-        assert_eq!(fs::read_link(seen(WANTED)).unwrap(), Path::new(UNIT));
+        assert_eq!(fs::read_link(on_host(WANTED)).unwrap(), Path::new(UNIT));
         for _ in 0..2 {
             remove_unit(&worker).unwrap();
         }
         for path in [WANTED, UNIT, "/etc/davit"] {
-            assert!(seen(path).symlink_metadata().is_err(), "{path}");
+            assert!(on_host(path).symlink_metadata().is_err(), "{path}");
         }
     }
 }

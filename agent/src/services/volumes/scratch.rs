@@ -6,8 +6,9 @@ use std::time::Duration;
 use davit_api::{InvalidName, Name, Operation, Task, VolumeStatus};
 use uuid::Uuid;
 
-use super::{Registry, Volumes};
+use super::Volumes;
 use crate::changes;
+use crate::services::Registry;
 use crate::tasks::Tasks;
 
 const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
@@ -49,19 +50,24 @@ impl Scratch {
     }
 }
 
-/// Keeps deleting the scratch volumes that the end of an agent or a sidecar has left behind.
-pub async fn delete_abandoned(registry: Arc<Registry>, volumes: Arc<Volumes>, tasks: Arc<Tasks>) {
-    let mut changes = changes::listen();
-    loop {
-        let kinds = [Scratch::Benchmark, Scratch::SnapshotCopy];
-        for name in kinds.map(|it| it.abandoned(&registry, &tasks)).concat() {
-            let volumes = volumes.clone();
-            let work = async move |name, task| volumes.delete(&name, true, &task).await;
-            let task = tasks.spawn(Operation::DeleteVolume, name, work);
-            task.finished().await;
+impl Volumes {
+    /// Keeps deleting the scratch volumes that the end of an agent or a sidecar has left behind.
+    pub async fn delete_abandoned_scratch(self: Arc<Self>, tasks: Arc<Tasks>) {
+        let mut changes = changes::listen();
+        loop {
+            let kinds = [Scratch::Benchmark, Scratch::SnapshotCopy];
+            for name in kinds
+                .map(|it| it.abandoned(&self.registry, &tasks))
+                .concat()
+            {
+                let volumes = self.clone();
+                let work = async move |name, task| volumes.delete(&name, true, &task).await;
+                let task = tasks.spawn(Operation::DeleteVolume, name, work);
+                task.finished().await;
+            }
+            tokio::time::sleep(CLEANUP_INTERVAL).await;
+            // The sender lasts as long as the process.
+            let _ = changes.changed().await;
         }
-        tokio::time::sleep(CLEANUP_INTERVAL).await;
-        // The sender lasts as long as the process.
-        let _ = changes.changed().await;
     }
 }

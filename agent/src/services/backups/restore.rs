@@ -1,19 +1,18 @@
 //! Restoring a backup. A draft volume that admits no client is filled, and then gets its name.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
-use davit_api::{Code, HostNqn, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
+use davit_api::{Code, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
 use davit_backup::{Sink, StoredBackup, Subject};
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
-use super::chunks::{SnapshotReader, VolumeWriter};
-use super::error::if_found;
-use super::transfers::{reporter, unless_cancelled};
-use super::{Error, IfExists, KeyManager, Registry, Result, Snapshots, Transfers, Volumes};
+use super::Backups;
 use crate::plan::volume::ValidSpec;
+use crate::services::chunks::{SnapshotReader, VolumeWriter};
+use crate::services::error::if_found;
+use crate::services::transfers::{reporter, unless_cancelled};
+use crate::services::{Error, IfExists, Result};
 use crate::tasks::TaskHandle;
 
 /// After these the draft stays, so that repeating the call resumes.
@@ -23,31 +22,7 @@ const TRANSIENT: [Code; 3] = [
     Code::StoreUnreachable,
 ];
 
-pub struct Restores {
-    registry: Arc<Registry>,
-    volumes: Arc<Volumes>,
-    snapshots: Arc<Snapshots>,
-    keys: Arc<KeyManager>,
-    transfers: Arc<Transfers>,
-}
-
-impl Restores {
-    pub fn new(
-        registry: &Arc<Registry>,
-        volumes: &Arc<Volumes>,
-        snapshots: &Arc<Snapshots>,
-        keys: &Arc<KeyManager>,
-        transfers: &Arc<Transfers>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            registry: registry.clone(),
-            volumes: volumes.clone(),
-            snapshots: snapshots.clone(),
-            keys: keys.clone(),
-            transfers: transfers.clone(),
-        })
-    }
-
+impl Backups {
     pub async fn restore(&self, id: Uuid, spec: RestoreSpec, task: &TaskHandle) -> Result<Volume> {
         let bucket = self.transfers.bucket(&spec.store)?;
         let name = draft_name(&spec.name)?;
@@ -115,11 +90,10 @@ impl Restores {
             ..VolumeSpec::default()
         };
         let finished = ValidSpec::try_from(volume.clone())?;
-        if finished.size() < subject.size {
+        if finished.size < subject.size {
             return Err(Error::BackupTooLarge(subject.size));
         }
-        let host = draft_host(subject).parse::<HostNqn>();
-        let host = host.map_err(|error| Error::InvalidGenerated(error.to_string()))?;
+        let host = draft_host(subject).parse()?;
         (volume.allowed_hosts, volume.key) = (Some(vec![host]), key);
         Ok((finished, volume.try_into()?))
     }
