@@ -20,141 +20,103 @@ use std::rc::Rc;
 
 use davit_sidecar_protocol::{Command, Reply, Response};
 use davit_spdk::reactor;
-use uuid::Uuid;
 
+pub use self::server::{bind, serve};
 use crate::node::Node;
-pub use server::{bind, serve};
 
 impl Node {
-    /// `payload` holds the bytes that follow the order, and then those that follow the reply.
+    /// `payload` holds the bytes that follow the command, and then those that follow the reply.
     pub async fn handle(self: &Rc<Self>, command: Command, payload: &mut Vec<u8>) -> Reply {
         let is_last = command == Command::Shutdown;
         let reply = self.dispatch(command, payload).await;
-        // It may have found its volume gone only because the drives are closing. Without an
-        // answer, the agent asks the next sidecar.
+        // The command may have found its volume gone only because the drives are closing. Without
+        // an answer, the agent asks the next sidecar.
         if self.stopping.get() && !is_last && !matches!(reply, Ok(Response::Status(_))) {
             return std::future::pending().await;
         }
         reply
     }
 
+    #[expect(clippy::unit_arg, reason = "each arm names its response")]
     async fn dispatch(self: &Rc<Self>, command: Command, payload: &mut Vec<u8>) -> Reply {
+        use Response::{Clients, Health, MirrorSnapshot, Scrub, Secret, Snapshot, Traffic, Volume};
+
         let status = |()| Response::Status(self.status(None));
         let done = |()| Response::Done;
-        match command {
-            Command::Hello | Command::Status | Command::Watch { .. } => {
-                Ok(Response::Status(self.status(None)))
-            }
+        Ok(match command {
+            Command::Hello | Command::Status | Command::Watch { .. } => status(()),
             Command::StatusOf { volumes } => {
                 reactor::ping_all().await;
-                Ok(Response::Status(self.status(Some(&volumes))))
+                Response::Status(self.status(Some(&volumes)))
             }
-            Command::Traffic => Ok(Response::Traffic(self.traffic())),
+            Command::Traffic => Traffic(self.volumes.pick(|id, it| Some(it.io.stats.read(id)))),
             Command::OpenDrives { drives, discard } => {
                 for gone in discard.iter().filter(|uuid| self.volume(**uuid).is_err()) {
                     crate::target::note_deleted(*gone);
                 }
                 self.open_drives(&drives, &discard).await;
-                Ok(Response::Status(self.status(None)))
+                status(())
             }
             Command::CloseDrive { id } => {
                 let _drives = self.lock_drive_set().await;
                 self.close_drive(id).await;
-                Ok(Response::Done)
+                Response::Done
             }
-            Command::LabelDrives { cluster } => self.label_drives(cluster).await.map(status),
-            Command::DriveHealth { id } => self.drive_health(id).await.map(Response::Health),
-            Command::Evacuate { drive } => self.evacuate(drive).await.map(status),
-            Command::CancelEvacuation => {
-                self.cancel_evacuation();
-                Ok(Response::Done)
-            }
-            Command::Serve => self.serve().await.map(status),
-            Command::PutVolume(desired) => {
-                self.put_volume(desired, None).await.map(Response::Volume)
-            }
-            Command::PutLeg(desired, leg) => self
-                .put_volume(desired, Some(&leg))
-                .await
-                .map(Response::Volume),
-            Command::GetMirrorSecret { volume } => self
-                .ensure_mirror_secret(volume)
-                .await
-                .map(Response::Secret),
+            Command::LabelDrives { cluster } => status(self.label_drives(cluster).await?),
+            Command::DriveHealth { id } => Health(self.drive_health(id).await?),
+            Command::Evacuate { drive } => status(self.evacuate(drive).await?),
+            Command::CancelEvacuation => done(self.cancel_evacuation()),
+            Command::Serve => status(self.serve().await?),
+            Command::PutVolume(desired) => Volume(self.put_volume(desired, None).await?),
+            Command::PutLeg(desired, leg) => Volume(self.put_volume(desired, Some(&leg)).await?),
+            Command::GetMirrorSecret { volume } => Secret(self.ensure_mirror_secret(volume).await?),
             Command::PutMirrorSecret { volume, secret } => {
-                (self.put_mirror_secret(volume, secret.secret).await).map(Response::Volume)
+                Volume(self.put_mirror_secret(volume, secret.secret).await?)
             }
-            Command::AddSecretsKeys(keys) => self.add_secrets_keys(keys).await.map(done),
-            Command::WrapSecrets { volume } => self.wrap_secrets(volume).await.map(done),
+            Command::AddSecretsKeys(keys) => done(self.add_secrets_keys(keys).await?),
+            Command::WrapSecrets { volume } => done(self.wrap_secrets(volume).await?),
             Command::CompareSecrets { volume, secrets } => {
-                self.compare_secrets(volume, secrets).map(done)
+                done(self.compare_secrets(volume, secrets)?)
             }
-            Command::CompareSnapshot { uuid } => self.compare_snapshot(uuid).await.map(done),
-            Command::PutMirror { volume, spec } => {
-                self.put_mirror(volume, spec).await.map(Response::Volume)
+            Command::CompareSnapshot { uuid } => done(self.compare_snapshot(uuid).await?),
+            Command::PutMirror { volume, spec } => Volume(self.put_mirror(volume, spec).await?),
+            Command::SnapshotMirror { volume, uuid } => {
+                MirrorSnapshot(self.snapshot_mirror(volume, uuid).await?)
             }
-            Command::SnapshotMirror { volume, uuid } => self
-                .snapshot_mirror(volume, uuid)
-                .await
-                .map(Response::MirrorSnapshot),
-            Command::Scrub { volume, bytes } => {
-                self.scrub(volume, bytes).await.map(Response::Scrub)
-            }
-            Command::CountClients { volume } => {
-                self.count_clients(volume).await.map(Response::Clients)
-            }
+            Command::Scrub { volume, bytes } => Scrub(self.scrub(volume, bytes).await?),
+            Command::CountClients { volume } => Clients(self.count_clients(volume).await?),
             Command::RevokeAbsentClients { volume } => {
                 self.lock_export(volume).await?.revoke_absent_hosts().await;
-                self.count_clients(volume).await.map(Response::Clients)
+                Clients(self.count_clients(volume).await?)
             }
-            Command::Unlock { volume, key } => {
-                self.unlock(volume, &key).await.map(Response::Volume)
+            Command::Unlock { volume, key } => Volume(self.unlock(volume, &key).await?),
+            Command::DeleteVolume { uuid, force } => done(self.delete_volume(uuid, force).await?),
+            Command::LimitPools(pools) => done(self.limit_pools(&pools)),
+            Command::LimitFill { percent } => done(crate::drive::limit_fill(percent)),
+            Command::PutSnapshot { uuid, name, volume } => {
+                Snapshot(self.put_snapshot(uuid, name, volume).await?)
             }
-            Command::DeleteVolume { uuid, force } => {
-                self.delete_volume(uuid, force).await.map(done)
+            Command::PutSnapshotAs { volume, identity } => {
+                Snapshot(self.put_snapshot_as(volume, identity).await?)
             }
-            Command::LimitPools(pools) => {
-                self.limit_pools(&pools);
-                Ok(Response::Done)
+            Command::RewrapSnapshot { uuid, wrapped_key } => {
+                Snapshot(self.rewrap_snapshot(uuid, wrapped_key).await?)
             }
-            Command::LimitFill { percent } => {
-                crate::drive::limit_fill(percent);
-                Ok(Response::Done)
-            }
-            Command::PutSnapshot { uuid, name, volume } => self
-                .put_snapshot(uuid, name, volume)
-                .await
-                .map(Response::Snapshot),
-            Command::PutSnapshotAs { volume, identity } => self
-                .put_snapshot_as(volume, identity)
-                .await
-                .map(Response::Snapshot),
-            Command::RewrapSnapshot { uuid, wrapped_key } => self
-                .rewrap_snapshot(uuid, wrapped_key)
-                .await
-                .map(Response::Snapshot),
-            Command::DeleteSnapshot { uuid } => self.delete_snapshot(uuid).await.map(done),
+            Command::DeleteSnapshot { uuid } => done(self.delete_snapshot(uuid).await?),
             Command::Revert {
                 volume,
                 snapshot,
                 force,
-            } => self
-                .revert(volume, snapshot, force)
-                .await
-                .map(Response::Volume),
-            Command::Chunks(command) => self.handle_chunks(command, payload).await,
-            Command::Shutdown => {
-                self.shut_down().await;
-                Ok(Response::Done)
-            }
-        }
+            } => Volume(self.revert(volume, snapshot, force).await?),
+            Command::Chunks(command) => self.handle_chunks(command, payload).await?,
+            Command::Shutdown => done(self.shut_down().await),
+        })
     }
 
     async fn shut_down(&self) {
         let guard = self.lock_drive_set().await;
         self.stopping.set(true);
-        let drives: Vec<Uuid> = self.drives.borrow().keys().copied().collect();
-        for id in drives {
+        for id in self.drives.uuids() {
             self.close_drive(id).await;
         }
         // The process is about to exit, and no drive may open before it does.

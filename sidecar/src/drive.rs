@@ -1,4 +1,9 @@
-//! A drive that is online. It lives on the main reactor.
+//! A drive that is online. Its changes run on the main reactor.
+//!
+//! A [`BlockDevice`] does the I/O under the drive's lease. The `metadata` is a table of `records`
+//! and SPDK's blobstore, which maps each volume's chunks of 1 MiB. A [`Leg`] has its own copy of
+//! that `map`, so any reactor reads and writes it, and only `allocation` goes through the drive.
+//! `recovery` loads a drive, and `transfer` moves a blob to another.
 
 mod allocation;
 mod barrier;
@@ -68,9 +73,9 @@ pub enum OpenError {
 pub struct Drive {
     pub id: Uuid,
     pub device: Arc<BlockDevice>,
-    /// Where marks may lie.
+    /// Where mirrors' bitmaps may lie.
     pub journal: Option<Extent>,
-    /// As in its label.
+    /// The StorageCluster that the label names.
     cluster: Cell<Option<Uuid>>,
     store_start: u64,
     /// `None` on a drive with only a journal, and once closed. The lock keeps changes apart.
@@ -162,7 +167,7 @@ impl Drive {
     }
 
     pub async fn set_cluster(&self, node: Uuid, cluster: Uuid) -> Result<(), OpenError> {
-        // It also keeps the drive from being closed meanwhile.
+        // The lock also keeps the drive from being closed meanwhile.
         let _changes = self.metadata.lock().await;
         if self.cluster() != Some(cluster) {
             label::set_cluster(&self.device, (self.id, node), cluster).await?;
@@ -260,13 +265,13 @@ impl Drive {
             .await
     }
 
-    /// A volume's head must be gone.
+    /// A volume's export must be gone.
     pub async fn delete(&self, uuid: Uuid) -> Result<()> {
         self.change_snapshots(async |metadata| metadata.delete(uuid).await)
             .await
     }
 
-    /// Its volumes' heads must be gone.
+    /// The exports of the drive's volumes must be gone.
     pub async fn close(&self) {
         if let Some(metadata) = self.metadata.lock().await.take() {
             metadata.unload().await;

@@ -65,7 +65,7 @@ fn main() -> ExitCode {
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
         .with_target(false)
-        // It would panic when the log cannot be written.
+        // The subscriber would panic when the log cannot be written.
         .log_internal_errors(false)
         .init();
     let Err(error) = run();

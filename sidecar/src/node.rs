@@ -1,4 +1,4 @@
-//! The node: its drives, volumes and snapshots, and the orders that change them.
+//! The node's state: its drives, volumes and snapshots. It lives on the main reactor.
 //!
 //! Locks are taken in this order. A volume's mirror needs only the last, so its failover waits
 //! neither for another drive nor for a fence that is waiting for the failover.
@@ -14,15 +14,15 @@ mod loaded;
 mod locks;
 pub mod membership;
 pub mod records;
+mod table;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use davit_format::Extent;
-use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::{CommandError, DriveState, Launch, Status};
+use davit_sidecar_protocol::{self as sidecar, CommandError, DriveState, Launch, Status};
 use davit_spdk::nvmf::{Subsystem, Target};
 use davit_spdk::{Result, reactor};
 use davit_types::mirror::peer_address;
@@ -30,11 +30,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, SetOnce, watch};
 use uuid::Uuid;
 
-pub use self::error::{errno, failed, not_stored};
+pub use self::error::{CommandResult, errno, failed, not_stored};
 pub use self::keyring::Keyring;
 pub use self::loaded::{ExportGuard, ExportSlot, Snapshot, Volume};
 pub use self::locks::{Guard, Locks};
 pub use self::records::{Base, Origin};
+use self::table::Table;
 use crate::drive::{Drive, Progress};
 use crate::peers::PeerTransport;
 use crate::redundancy::Mirror;
@@ -52,13 +53,13 @@ pub struct Node {
     pub keyring: Keyring,
     drive_set: Mutex<()>,
     pub locks: Locks,
-    /// Each is online, or has the reason why it is not.
-    pub drives: RefCell<BTreeMap<Uuid, Result<Rc<Drive>, String>>>,
-    pub volumes: RefCell<BTreeMap<Uuid, Volume>>,
-    pub snapshots: RefCell<BTreeMap<Uuid, Snapshot>>,
+    /// Each drive is online, or has the reason why it is not.
+    pub drives: Table<Result<Rc<Drive>, String>>,
+    pub volumes: Table<Volume>,
+    pub snapshots: Table<Snapshot>,
     pub pools: RefCell<HashMap<String, Arc<Limiter>>>,
     pub evacuation: RefCell<Option<Rc<Evacuation>>>,
-    /// By volume: the places on each drive to which its journal is moving.
+    /// By volume: the extents on each drive to which its journal is moving.
     pub journal_moves: RefCell<HashMap<Uuid, Vec<(Uuid, Extent)>>>,
     pub serving: Cell<bool>,
     pub stopping: Cell<bool>,
@@ -83,7 +84,7 @@ impl Evacuation {
 }
 
 impl Node {
-    /// `runtime` is that of a thread which is no reactor.
+    /// `runtime` runs on a thread that is not a reactor.
     pub async fn new(launch: Launch, runtime: Handle) -> Result<Rc<Self>> {
         let target = Target::new(launch.addresses(), MAX_SUBSYSTEMS).await?;
         let discovery = Subsystem::discovery(&target)?;
@@ -97,9 +98,9 @@ impl Node {
             keyring: Keyring::default(),
             drive_set: Mutex::default(),
             locks: Locks::default(),
-            drives: RefCell::default(),
-            volumes: RefCell::default(),
-            snapshots: RefCell::default(),
+            drives: Table::new(),
+            volumes: Table::new(),
+            snapshots: Table::new(),
             pools: RefCell::default(),
             evacuation: RefCell::default(),
             journal_moves: RefCell::default(),
@@ -109,55 +110,41 @@ impl Node {
         }))
     }
 
-    pub fn drive(&self, id: Uuid) -> Result<Rc<Drive>, CommandError> {
-        self.drives
-            .borrow()
-            .get(&id)
-            .cloned()
-            .and_then(Result::ok)
-            .ok_or(CommandError::DriveOffline(id))
+    pub fn drive(&self, id: Uuid) -> CommandResult<Rc<Drive>> {
+        let online = self.drives.get(id).and_then(Result::ok);
+        online.ok_or(CommandError::DriveOffline(id))
     }
 
     pub fn online_drives(&self) -> Vec<Rc<Drive>> {
-        self.drives.borrow().values().flatten().cloned().collect()
+        self.drives.pick(|_, drive| drive.as_ref().ok().cloned())
     }
 
-    pub fn volume(&self, uuid: Uuid) -> Result<Volume, CommandError> {
-        self.volumes
-            .borrow()
-            .get(&uuid)
-            .cloned()
-            .ok_or(CommandError::NotFound(uuid))
+    pub fn volume(&self, uuid: Uuid) -> CommandResult<Volume> {
+        self.volumes.get(uuid).ok_or(CommandError::NotFound(uuid))
     }
 
-    pub fn describe(&self, uuid: Uuid) -> Result<sidecar::Volume, CommandError> {
+    pub fn describe(&self, uuid: Uuid) -> CommandResult<sidecar::Volume> {
         Ok(self.volume(uuid)?.describe(&self.keyring))
     }
 
     pub fn insert_volume(&self, volume: Volume) {
-        self.volumes.borrow_mut().insert(volume.record.uuid, volume);
+        self.volumes.insert(volume.record.uuid, volume);
         self.changed();
     }
 
-    pub fn snapshot(&self, uuid: Uuid) -> Result<Snapshot, CommandError> {
-        self.snapshots
-            .borrow()
-            .get(&uuid)
-            .cloned()
-            .ok_or(CommandError::NotFound(uuid))
+    pub fn snapshot(&self, uuid: Uuid) -> CommandResult<Snapshot> {
+        self.snapshots.get(uuid).ok_or(CommandError::NotFound(uuid))
     }
 
     pub fn insert_snapshot(&self, snapshot: Snapshot) -> sidecar::Snapshot {
         let described = snapshot.describe();
-        self.snapshots
-            .borrow_mut()
-            .insert(snapshot.record.uuid, snapshot);
+        self.snapshots.insert(snapshot.record.uuid, snapshot);
         self.changed();
         described
     }
 
     /// The blobs of a drive that is being evacuated must stay as they were found.
-    pub fn require_not_evacuating(&self, drive: &Drive) -> Result<(), CommandError> {
+    pub fn require_not_evacuating(&self, drive: &Drive) -> CommandResult<()> {
         match self.evacuation.borrow().as_ref() {
             Some(evacuation) if evacuation.drive == drive.id => Err(CommandError::Busy(drive.id)),
             _ => Ok(()),
@@ -170,7 +157,7 @@ impl Node {
         }
     }
 
-    /// An evacuation takes no lock once it runs, so the holder of any may wait for this.
+    /// An evacuation takes no lock once it runs, so the holder of any lock may wait for this.
     pub async fn interrupt_evacuation(&self) {
         self.cancel_evacuation();
         let running = self.evacuation.borrow().clone();
@@ -190,46 +177,28 @@ impl Node {
     }
 
     pub fn status(&self, only: Option<&[Uuid]>) -> Status {
-        let describe = |(id, drive): (&Uuid, &Result<Rc<Drive>, String>)| sidecar::Drive {
-            id: *id,
+        let describe_drive = |id, drive: &Result<Rc<Drive>, String>| sidecar::Drive {
+            id,
             cluster: drive.as_ref().ok().and_then(|it| it.cluster()),
-            state: match drive {
+            state: match drive.clone() {
                 Ok(drive) => drive.state(),
-                Err(reason) => DriveState::Failed {
-                    reason: reason.clone(),
-                },
+                Err(reason) => DriveState::Failed { reason },
             },
         };
-        let (volumes, snapshots) = (self.volumes.borrow(), self.snapshots.borrow());
-        let is_wanted =
-            |snapshot: &&Snapshot| only.is_none_or(|only| only.contains(&snapshot.record.volume));
+        let is_wanted = |it: &Snapshot| only.is_none_or(|only| only.contains(&it.record.volume));
+        let evacuation = self.evacuation.borrow();
         Status {
             generation: *self.generation.borrow(),
             serving: self.serving.get(),
             clients: crate::target::client_count(),
             memory_used: davit_spdk::memory_used(),
-            drives: self.drives.borrow().iter().map(describe).collect(),
+            drives: self.drives.pick(|id, it| Some(describe_drive(id, it))),
             volumes: match only {
-                Some(only) => only
-                    .iter()
-                    .filter_map(|uuid| volumes.get(uuid))
-                    .map(|it| it.describe(&self.keyring))
-                    .collect(),
-                None => volumes
-                    .values()
-                    .map(|it| it.describe(&self.keyring))
-                    .collect(),
+                Some(only) => only.iter().flat_map(|it| self.describe(*it)).collect(),
+                None => self.volumes.pick(|_, it| Some(it.describe(&self.keyring))),
             },
-            snapshots: snapshots
-                .values()
-                .filter(is_wanted)
-                .map(Snapshot::describe)
-                .collect(),
-            evacuation: self
-                .evacuation
-                .borrow()
-                .as_deref()
-                .map(Evacuation::describe),
+            snapshots: (self.snapshots).pick(|_, it| is_wanted(it).then(|| it.describe())),
+            evacuation: evacuation.as_deref().map(Evacuation::describe),
         }
     }
 }

@@ -1,5 +1,6 @@
-//! The head: what clients see of a volume. It applies encryption in front of the leg, on whichever
-//! reactor a request arrives, and has the limits for which the transport holds requests back.
+//! The I/O path of one volume, on whichever reactor a request arrives: fences, encryption and
+//! statistics in front of the [`Backing`]. It also has the limits for which the transport holds
+//! requests back.
 
 mod limiter;
 mod stats;
@@ -30,7 +31,7 @@ static ZERO_BLOCK: [u8; BLOCK] = [0; BLOCK];
 pub struct VolumeIo {
     pub stats: Stats,
     pub backing: Backing,
-    /// It tells this loading of the volume from all others.
+    /// Tells this load of the volume from all others.
     pub load: Uuid,
     /// Empty while an encrypted volume is locked.
     cipher: Option<OnceLock<Xts>>,
@@ -44,7 +45,7 @@ pub struct VolumeIo {
     changes: Box<[ChangesInFlight]>,
 }
 
-/// Only its own reactor writes it.
+/// Only its own reactor writes a count.
 #[derive(Default)]
 #[repr(align(64))]
 struct ChangesInFlight(AtomicU32);
@@ -52,7 +53,7 @@ struct ChangesInFlight(AtomicU32);
 type Job = (Rc<Arc<VolumeIo>>, Request);
 
 thread_local! {
-    /// Clients' queue depths bound it.
+    /// Clients' queue depths bound the pool.
     static WORKERS: Pool<Job> = Pool::new(usize::MAX, async |(io, request): Job| io.serve(request).await);
 }
 
@@ -98,7 +99,7 @@ impl VolumeIo {
         }
     }
 
-    /// Waits for the changes that began before [`Self::fence`] stood, for at most `limit`.
+    /// Waits for the changes that began before [`Self::fence`] was set, for at most `limit`.
     pub async fn drain_changes(&self, limit: Duration) -> Result<()> {
         // After this every reactor sees the fence, and has counted what it began before.
         reactor::ping_all().await;
@@ -137,7 +138,7 @@ impl VolumeIo {
         is_free
     }
 
-    /// The pool comes second, so that a volume held back by its own limit takes none of its turns.
+    /// The pool comes second, so that a volume held back by its own limit uses none of the pool's.
     pub async fn throttle(&self, direction: Direction, bytes: u64, deadline: Instant) {
         self.limiter.throttle(direction, bytes, deadline).await;
         if let Some(pool) = self.pool.load_full().filter(|pool| pool.is_set()) {
@@ -150,7 +151,7 @@ impl VolumeIo {
         self.standby.store(standby, Relaxed);
     }
 
-    /// Whether clients are to use this path.
+    /// Whether clients should use this path.
     pub fn is_accessible(&self) -> bool {
         !self.is_locked()
             && !self.standby.load(Relaxed)
@@ -180,7 +181,7 @@ impl VolumeIo {
             Operation::Flush => (self.backing.flush().await, request),
             _ => self.change(request).await,
         };
-        // One that is sent to another path counts there.
+        // A request that is sent to another path counts there.
         if result != Err(Errno::ENOLINK) {
             let (reactor, took) = (reactor::current_index(), request.age());
             self.stats

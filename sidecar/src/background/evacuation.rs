@@ -9,7 +9,7 @@ use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Errno, Result};
 
 use crate::drive::{BlobInfo, Drive, Progress, Transfer};
-use crate::node::{Node, Snapshot, failed};
+use crate::node::{CommandResult, Node, Snapshot, failed};
 
 /// Moves `blobs` off the drive `from`, and stops at the first family that fails.
 pub async fn move_blobs(
@@ -18,7 +18,7 @@ pub async fn move_blobs(
     drives: &[Rc<Drive>],
     blobs: &[BlobInfo],
     progress: &Progress,
-) -> Result<(), CommandError> {
+) -> CommandResult<()> {
     for family in families(blobs) {
         move_family(node, from, drives, &family, progress).await?;
     }
@@ -31,7 +31,7 @@ async fn move_family(
     drives: &[Rc<Drive>],
     family: &[BlobInfo],
     progress: &Progress,
-) -> Result<(), CommandError> {
+) -> CommandResult<()> {
     let needed = family.iter().map(|blob| blob.used).sum();
     let others = drives
         .iter()
@@ -61,10 +61,8 @@ fn has_part_of(node: &Node, drive: &Drive, family: &[BlobInfo]) -> bool {
     let is_related = |Snapshot { record, .. }: &Snapshot| {
         is_in_family(record.uuid) || is_in_family(record.volume)
     };
-    node.snapshots
-        .borrow()
-        .values()
-        .any(|snapshot| snapshot.drive.id == drive.id && is_related(snapshot))
+    let is_part = |it: &Snapshot| it.drive.id == drive.id && is_related(it);
+    !node.snapshots.filter(is_part).is_empty()
 }
 
 async fn move_blob(
@@ -74,14 +72,8 @@ async fn move_blob(
     blob: BlobInfo,
 ) -> Result<()> {
     let from = transfer.from.id;
-    let volume = node
-        .volume(blob.uuid)
-        .ok()
-        .filter(|volume| volume.drive.id == from);
-    let snapshot = node
-        .snapshot(blob.uuid)
-        .ok()
-        .filter(|snapshot| snapshot.drive.id == from);
+    let volume = node.volumes.get(blob.uuid).filter(|it| it.drive.id == from);
+    let snapshot = (node.snapshots.get(blob.uuid)).filter(|it| it.drive.id == from);
     match (volume, snapshot) {
         (Some(mut volume), _) => {
             let record = Record::Volume(volume.record.clone());
@@ -105,7 +97,7 @@ async fn move_blob(
         _ if transfer.from.is_pending_delete(blob.uuid).await => {
             transfer.snapshot(blob, None, || {}).await
         }
-        // It has a record and could not be served, so it must not be left behind unnoticed.
+        // The blob has a record and could not be served, so it must not be left behind unnoticed.
         _ => Err(Errno::EUCLEAN),
     }
 }

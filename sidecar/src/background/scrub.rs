@@ -9,7 +9,7 @@ use davit_types::mirror::Scrub;
 
 use crate::redundancy::{Comparison, Mirror};
 
-/// It rests as long as it works while clients are busy.
+/// While clients are busy, the scrub pauses for as long as it works.
 pub async fn scrub(mirror: &Mirror, bytes: Range<u64>) -> Result<Scrub, RequestError> {
     let size = mirror.report().membership.size;
     let (mut scrub, start) = (Scrub::default(), bytes.start / REGION_SIZE * REGION_SIZE);

@@ -1,4 +1,4 @@
-//! Orders that read snapshots and fill volumes, below the encryption.
+//! Commands that read snapshots and fill volumes, below the encryption.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use davit_types::chunks::{CHUNK_SIZE, ChunkState, MAX_DIFF_CHUNKS};
 use uuid::Uuid;
 
 use crate::drive::Leg;
-use crate::node::{Node, Snapshot, failed};
+use crate::node::{CommandResult, Node, Snapshot, failed};
 use crate::redundancy::{Backing, read_chunk};
 
 const _: () = assert!(CHUNK_SIZE as u64 == CHUNK_BYTES);
@@ -53,7 +53,7 @@ impl Node {
         snapshot: Uuid,
         since: Option<Uuid>,
         chunks: Range<u64>,
-    ) -> Result<Vec<ChunkState>, CommandError> {
+    ) -> CommandResult<Vec<ChunkState>> {
         let snapshot = self.snapshot(snapshot)?;
         bytes_of(&chunks, snapshot.record.size)?;
         if chunks.end - chunks.start > MAX_DIFF_CHUNKS {
@@ -81,23 +81,16 @@ impl Node {
         Ok(chunks.map(state).collect())
     }
 
-    async fn read_snapshot_chunk(
-        &self,
-        snapshot: Uuid,
-        chunk: u64,
-    ) -> Result<Vec<u8>, CommandError> {
+    async fn read_snapshot_chunk(&self, snapshot: Uuid, chunk: u64) -> CommandResult<Vec<u8>> {
         let snapshot = self.snapshot(snapshot)?;
         let start = bytes_of(&only(chunk), snapshot.record.size)?.start;
         let (leg, mut bytes) = (self.leg_of(&snapshot).await?, vec![0; CHUNK_SIZE]);
         (read_chunk(&leg, start, &mut bytes).await).map_err(failed("read the snapshot"))?;
-        // Had it gone meanwhile, the cluster might be another volume's by now.
+        // If the snapshot has gone meanwhile, the chunk may be another volume's by now.
         require_current(&leg).map(|()| bytes)
     }
 
-    async fn leg_of(
-        &self,
-        Snapshot { record, drive }: &Snapshot,
-    ) -> Result<Arc<Leg>, CommandError> {
+    async fn leg_of(&self, Snapshot { record, drive }: &Snapshot) -> CommandResult<Arc<Leg>> {
         self.require_not_evacuating(drive)?;
         (drive.known_leg(record.uuid).await).map_err(failed("open the snapshot"))
     }
@@ -123,7 +116,7 @@ fn only(chunk: u64) -> Range<u64> {
     chunk..chunk.saturating_add(1)
 }
 
-fn bytes_of(chunks: &Range<u64>, size: u64) -> Result<Range<u64>, CommandError> {
+fn bytes_of(chunks: &Range<u64>, size: u64) -> CommandResult<Range<u64>> {
     if chunks.start > chunks.end || chunks.end > size / CHUNK_BYTES {
         let reason = format!("chunks {chunks:?} do not lie within {size} bytes");
         return Err(CommandError::Malformed(reason));
@@ -131,7 +124,7 @@ fn bytes_of(chunks: &Range<u64>, size: u64) -> Result<Range<u64>, CommandError> 
     Ok(chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES)
 }
 
-fn require_current(leg: &Leg) -> Result<(), CommandError> {
+fn require_current(leg: &Leg) -> CommandResult<()> {
     match leg.is_deleted() || leg.successor().is_some() {
         true => Err(CommandError::NotFound(leg.uuid)),
         false => Ok(()),

@@ -1,6 +1,5 @@
-//! Drives coming and going, with everything on them.
+//! Opens and closes drives, with everything on them.
 
-use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use davit_format::Record;
@@ -10,20 +9,16 @@ use futures_util::future::join_all;
 use uuid::Uuid;
 
 use crate::drive::{DeviceFailure, Drive};
-use crate::node::{Guard, Node, Snapshot, Volume, failed};
+use crate::node::{CommandResult, Guard, Node, Snapshot, Volume, failed};
 use crate::redundancy::LegCondition;
 
 impl Node {
-    pub(super) async fn drive_health(&self, id: Uuid) -> Result<Option<SmartLog>, CommandError> {
-        self.drive(id)?
-            .device
-            .disk()
-            .smart_log()
-            .await
-            .map_err(failed("read the SMART log"))
+    pub(super) async fn drive_health(&self, id: Uuid) -> CommandResult<Option<SmartLog>> {
+        let log = self.drive(id)?.device.disk().smart_log().await;
+        log.map_err(failed("read the SMART log"))
     }
 
-    pub(super) async fn label_drives(&self, cluster: Uuid) -> Result<(), CommandError> {
+    pub(super) async fn label_drives(&self, cluster: Uuid) -> CommandResult<()> {
         let drives = self.online_drives();
         let label = |drive| Drive::set_cluster(Rc::as_ref(drive), self.launch.node, cluster);
         let outcomes = join_all(drives.iter().map(label)).await;
@@ -38,13 +33,12 @@ impl Node {
             .iter()
             .filter(|source| self.drive(source.id).is_err());
         let open = async |source: &DriveSource| {
-            (
-                source.id,
-                Drive::open(source, self.launch.node, discard).await,
-            )
+            let opened = Drive::open(source, self.launch.node, discard).await;
+            (source.id, opened)
         };
         let opened = join_all(closed.map(open)).await;
-        // No mirror may look for its journal, or move it, before every drive's are known.
+        // No mirror may look for its journal, or move it, before the journals on all drives are
+        // known.
         let records = opened.iter().flat_map(|(_, it)| it).flat_map(|it| &it.1);
         let loading = records.filter_map(Record::uuid).collect();
         let loading = self.locks.lock_all(loading).await;
@@ -60,7 +54,7 @@ impl Node {
                 "drive {id} is online with {} volumes and snapshots",
                 records.len()
             );
-            let condition = match self.drives.borrow().contains_key(&id) {
+            let condition = match self.drives.get(id).is_some() {
                 true => LegCondition::Interrupted,
                 false => LegCondition::Journalled,
             };
@@ -68,7 +62,7 @@ impl Node {
             for record in records {
                 self.load_record(&drive, record, condition).await;
             }
-            self.drives.borrow_mut().insert(id, Ok(Rc::clone(&drive)));
+            self.drives.insert(id, Ok(Rc::clone(&drive)));
             reactor::spawn(Rc::clone(self).unload_on_failure(drive));
             self.changed();
         }
@@ -91,29 +85,24 @@ impl Node {
                     drive.device.fail(DeviceFailure::Volume(uuid, errno));
                 }
             }
-            Record::Snapshot(record) => drop(
+            Record::Snapshot(record) => {
                 self.snapshots
-                    .borrow_mut()
-                    .insert(record.uuid, Snapshot { record, drive }),
-            ),
+                    .insert(record.uuid, Snapshot { record, drive });
+            }
             _ => {}
         }
     }
 
     /// Waits for the changes to the drive's volumes and snapshots, and keeps out new ones.
     pub(super) async fn lock_records_on(&self, drive: Uuid) -> Vec<Guard> {
-        let mut uuids = BTreeSet::new();
-        for volume in self.volumes.borrow().values() {
-            uuids.extend((volume.drive.id == drive).then_some(volume.record.uuid));
-        }
-        for snapshot in self.snapshots.borrow().values() {
-            uuids.extend((snapshot.drive.id == drive).then_some(snapshot.record.volume));
-        }
-        self.locks.lock_all(uuids).await
+        let mut uuids = (self.volumes).pick(|uuid, it| (it.drive.id == drive).then_some(uuid));
+        let volume_of = |_, it: &Snapshot| (it.drive.id == drive).then_some(it.record.volume);
+        uuids.extend(self.snapshots.pick(volume_of));
+        self.locks.lock_all(uuids.into_iter().collect()).await
     }
 
     fn note_failure(&self, id: Uuid, reason: String) {
-        let before = self.drives.borrow_mut().insert(id, Err(reason.clone()));
+        let before = self.drives.insert(id, Err(reason.clone()));
         if before.and_then(Result::err).as_ref() != Some(&reason) {
             tracing::error!("drive {id} is offline: {reason}");
             self.changed();
@@ -125,9 +114,10 @@ impl Node {
         if matches!(failure, DeviceFailure::Closed) {
             return;
         }
-        // First, since an order that holds a lock may be waiting for this drive.
+        // First, since a command that holds a lock may be waiting for this drive.
         drive.device.close().await;
-        // Its driver may keep requests for long, and other drives must come and go meanwhile.
+        // The drive's driver may keep requests for long, and other drives must open and close
+        // meanwhile.
         self.interrupt_evacuation().await;
         self.withdraw_volumes(&drive).await;
         drive.close().await;
@@ -145,13 +135,12 @@ impl Node {
         if let Ok(drive) = self.drive(id) {
             self.unload(&drive).await;
         }
-        self.drives.borrow_mut().remove(&id);
+        self.drives.remove(id);
         self.changed();
     }
 
     async fn withdraw_volumes(&self, drive: &Drive) {
-        let is_here = |volume: &&Volume| std::ptr::eq(&*volume.drive, drive);
-        let leaving: Vec<_> = (self.volumes.borrow().values().filter(is_here).cloned()).collect();
+        let leaving = self.volumes.filter(|it| std::ptr::eq(&*it.drive, drive));
         let withdrawn = join_all(leaving.iter().map(Volume::unload)).await;
         for error in withdrawn.into_iter().filter_map(Result::err) {
             tracing::error!("drive {}: {error}", drive.id);
@@ -164,11 +153,8 @@ impl Node {
         self.withdraw_volumes(drive).await;
         let _lock = self.lock_records_on(drive.id).await;
         drive.close().await;
-        self.volumes
-            .borrow_mut()
-            .retain(|_, volume| volume.drive.id != drive.id);
+        self.volumes.retain(|volume| volume.drive.id != drive.id);
         self.snapshots
-            .borrow_mut()
-            .retain(|_, snapshot| snapshot.drive.id != drive.id);
+            .retain(|snapshot| snapshot.drive.id != drive.id);
     }
 }

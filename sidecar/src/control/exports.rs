@@ -11,16 +11,16 @@ use futures_util::future::join_all;
 use tokio::sync::OwnedMutexGuard;
 use uuid::Uuid;
 
-use crate::node::{ExportGuard, Node, Volume, failed};
+use crate::node::{CommandResult, ExportGuard, Node, Volume, failed};
 use crate::target::{Export, HostAcl, client_count};
 
 impl Node {
-    pub(super) async fn lock_export(&self, uuid: Uuid) -> Result<ExportGuard, CommandError> {
+    pub(super) async fn lock_export(&self, uuid: Uuid) -> CommandResult<ExportGuard> {
         let slot = self.volume(uuid)?.export.lock().await;
         OwnedMutexGuard::try_map(slot, Option::as_mut).map_err(|_| CommandError::NotFound(uuid))
     }
 
-    /// Brings a volume's head and export in line with its record.
+    /// Brings a volume's limits, fences and export in line with its record.
     pub(super) async fn publish(&self, export: &mut Export, uuid: Uuid) -> Result<()> {
         let Ok(volume) = self.volume(uuid) else {
             return Ok(());
@@ -53,7 +53,7 @@ impl Node {
     }
 
     fn acl(&self, record: &VolumeRecord) -> HostAcl {
-        // One door serves all addresses, so the most exposed one decides.
+        // One ACL serves all addresses, so the most exposed address decides.
         let exposed = self.launch.addresses().find(|it| !it.ip().is_loopback());
         let address = exposed.unwrap_or(self.launch.address).ip();
         match self.keyring.open_dhchap(&record.access) {
@@ -62,11 +62,11 @@ impl Node {
         }
     }
 
-    pub(super) async fn count_clients(&self, uuid: Uuid) -> Result<Clients, CommandError> {
+    pub(super) async fn count_clients(&self, uuid: Uuid) -> CommandResult<Clients> {
         Ok(self.lock_export(uuid).await?.clients())
     }
 
-    /// Lets the agent hear of refused clients, but not more often than it can bear.
+    /// Tells the agent of refused clients, at most once a second.
     async fn report_refusals(self: Rc<Self>) {
         let mut reported = 0;
         loop {
@@ -78,14 +78,13 @@ impl Node {
         }
     }
 
-    pub(super) async fn serve(&self) -> Result<(), CommandError> {
+    pub(super) async fn serve(&self) -> CommandResult<()> {
         let _drives = self.lock_drive_set().await;
         if self.serving.get() {
             return Ok(());
         }
-        let uuids: Vec<_> = self.volumes.borrow().keys().copied().collect();
         let mut exports = Vec::new();
-        for uuid in uuids {
+        for uuid in self.volumes.uuids() {
             exports.extend(self.lock_export(uuid).await.map(|export| (uuid, export)));
         }
         let start = async {

@@ -1,4 +1,4 @@
-//! Gives each mirror's marks a place in the drives' journal partitions.
+//! Allocates room for each mirror's bitmap in the drives' journal partitions.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -19,15 +19,15 @@ impl Node {
         let mirror = self.volume(volume).map_err(errno)?.record.mirror;
         let online =
             |it: &JournalCopy| Some((Arc::clone(&self.drive(it.drive).ok()?.device), it.start));
-        Ok(mirror
-            .and_then(|it| it.journal)
-            .map(|recorded| OpenJournal {
-                copies: recorded.copies.iter().filter_map(online).collect(),
-                recorded,
-            }))
+        let journal = mirror.and_then(|it| it.journal);
+        Ok(journal.map(|recorded| OpenJournal {
+            copies: recorded.copies.iter().filter_map(online).collect(),
+            recorded,
+        }))
     }
 
-    /// The pages of a volume whose drive is away may be taken. It then finds them spoilt.
+    /// May take the pages of a volume whose drive is offline. That volume then finds its journal
+    /// invalid.
     pub(super) async fn move_journal(
         &self,
         volume: Uuid,
@@ -70,18 +70,16 @@ impl Node {
     }
 
     fn pages_on(&self, drive: Uuid) -> Vec<Extent> {
-        let volumes = self.volumes.borrow();
-        let locations = volumes
-            .values()
-            .filter_map(|it| it.record.mirror.as_ref()?.journal.as_ref());
-        let here = locations.filter_map(|location| {
+        let mut taken = self.volumes.pick(|_, volume| {
+            let location = volume.record.mirror.as_ref()?.journal.as_ref()?;
             let start = location.copies.iter().find(|it| it.drive == drive)?.start;
             let length = location.pages * JOURNAL_PAGE_SIZE;
             Some(Extent { start, length })
         });
         let moves = self.journal_moves.borrow();
         let arriving = moves.values().flatten().filter(|(to, _)| *to == drive);
-        here.chain(arriving.map(|(_, extent)| *extent)).collect()
+        taken.extend(arriving.map(|(_, extent)| *extent));
+        taken
     }
 }
 

@@ -1,4 +1,4 @@
-//! Attends to a running mirror: does its errands, and follows its reports.
+//! Serves a running mirror's requests to its node, and follows its reports.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,14 +20,15 @@ impl Node {
         mirror: Arc<Mirror>,
         requests: mpsc::UnboundedReceiver<NodeRequest>,
     ) {
-        // Apart, since the export may be held by a fence that waits for an errand.
+        // Separately, since a fence may hold the export while it waits for one of the requests.
         tokio::join!(
             self.serve_requests(uuid, &mirror, requests),
             self.follow_reports(uuid, &mirror)
         );
     }
 
-    /// Whoever stops the mirror may hold the volume, so this must not wait for it beyond that.
+    /// The task that stops the mirror may hold the volume's lock, so the wait for that lock ends
+    /// then.
     async fn serve_requests(
         &self,
         uuid: Uuid,
@@ -96,35 +97,23 @@ impl Node {
         }
     }
 
-    async fn store(
-        &self,
-        uuid: Uuid,
-        PersistedState {
-            membership,
-            joining,
-        }: &PersistedState,
-    ) -> Result<()> {
+    async fn store(&self, uuid: Uuid, state: &PersistedState) -> Result<()> {
+        let membership = &state.membership;
         let alone = membership.legs.len() == 1;
         let stored = self.update_record(uuid, |volume| {
-            membership::store(volume, membership, *joining);
+            membership::store(volume, membership, state.joining);
             if let Some(mirror) = volume.mirror.as_mut().filter(|_| alone) {
                 mirror.journal = None;
             }
         });
         let drive = stored.await.map_err(errno)?.drive;
-        // One that was taken while the volume had one leg is never the mirror's to delete.
-        let is_obsolete = |it: &&Snapshot| {
+        // The mirror never deletes a snapshot that was taken while the volume had one leg.
+        let is_obsolete = |it: &Snapshot| {
             it.record.volume == uuid
                 && it.record.epoch.is_some()
                 && membership.is_obsolete(membership::snapshot_id(&it.record))
         };
-        let obsolete: Vec<_> = self
-            .snapshots
-            .borrow()
-            .values()
-            .filter(is_obsolete)
-            .cloned()
-            .collect();
+        let obsolete = self.snapshots.filter(is_obsolete);
         for snapshot in obsolete.iter().filter(|it| it.drive.id == drive.id) {
             if let Err(error) = self.remove_snapshot(snapshot).await {
                 tracing::warn!("snapshot {} stays for now: {error}", snapshot.record.uuid);
@@ -134,8 +123,8 @@ impl Node {
     }
 
     async fn snapshot_leg(&self, volume: Uuid, id: SnapshotId) -> Result<()> {
-        let (volume, uuid) = (self.volume_to_change(volume).await.map_err(errno)?, id.uuid);
-        let mut record = records::snapshot_record(uuid, uuid.to_string(), &volume.record);
+        let volume = self.volume_to_change(volume).await.map_err(errno)?;
+        let mut record = records::snapshot_record(id.uuid, id.uuid.to_string(), &volume.record);
         (record.epoch, record.size) = (Some(id.epoch), id.size);
         let drive = volume.drive;
         drive.snapshot(record.volume, &record).await?;

@@ -1,4 +1,4 @@
-//! Orders for mirrors. A volume whose record has no other leg runs no mirror.
+//! Commands for mirrors. A volume whose record has no other leg runs no mirror.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,16 +6,14 @@ use std::sync::Arc;
 use davit_format::{self as format, Record, Secret, VolumeRecord};
 use davit_mirror::history::has_diverged;
 use davit_mirror::{DriveError, RequestError};
-use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::CommandError;
+use davit_sidecar_protocol::{self as sidecar, CommandError};
 use davit_spdk::reactor;
 use davit_types::membership::{LegState, MAX_LEGS, SnapshotId};
 use davit_types::mirror::{MirrorSpec, NewLeg, Scrub};
 use uuid::Uuid;
 
-use crate::node::{Keyring, Node, Volume, failed, membership, not_stored, records};
-use crate::redundancy;
-use crate::redundancy::{LegCondition, Mirror, Setup};
+use crate::node::{CommandResult, Keyring, Node, Volume, failed, membership, not_stored, records};
+use crate::redundancy::{self, LegCondition, Mirror, Setup};
 use crate::target::CNTLID_RANGES;
 
 impl Node {
@@ -23,12 +21,12 @@ impl Node {
         &self,
         uuid: Uuid,
         spec: MirrorSpec,
-    ) -> Result<sidecar::Volume, CommandError> {
+    ) -> CommandResult<sidecar::Volume> {
         spec.check()
             .map_err(|error| CommandError::Malformed(error.to_string()))?;
-        // Only a mirror that is to start needs the export, which a fence may hold until one that
-        // runs has this record.
-        let is_running = || Ok(self.volume(uuid)?.io.backing.mirror().is_some());
+        // Only a mirror that must start needs the export. A fence may hold the export until a
+        // running mirror has this membership.
+        let is_running = || Ok(self.volume(uuid)?.mirror().is_some());
         let mut export = None;
         let lock = loop {
             let lock = self.locks.lock(uuid).await;
@@ -39,7 +37,7 @@ impl Node {
             export = Some(self.lock_export(uuid).await?);
         };
         let (volume, own) = (self.volume(uuid)?, self.launch.node);
-        let (mut desired, running) = (spec.membership.clone(), volume.io.backing.mirror());
+        let (mut desired, running) = (spec.membership.clone(), volume.mirror());
         // Reports list legs as the drive does.
         desired.legs.sort_by_key(|leg| leg.slot);
         if desired.epoch < volume.record.epoch {
@@ -75,44 +73,34 @@ impl Node {
             let started = export.while_paused(|| self.start_mirror(&volume, LegCondition::Clean));
             started.await.map_err(failed("pause the volume"))?;
         }
-        if let Some((mirror, stored)) = volume
-            .io
-            .backing
-            .mirror()
-            .zip(volume.record.mirror.as_ref())
-        {
+        if let Some((mirror, stored)) = volume.mirror().zip(volume.record.mirror.as_ref()) {
             mirror.update(desired, stored.peers.clone(), spec.retire);
         }
         drop(lock);
         self.describe(uuid)
     }
 
-    pub(super) fn start_mirror(
-        &self,
-        Volume {
-            record, leg, io, ..
-        }: &Volume,
-        condition: LegCondition,
-    ) {
+    pub(super) fn start_mirror(&self, volume: &Volume, condition: LegCondition) {
+        let record = &volume.record;
         let Some((stored, node)) = record.mirror.as_ref().zip(self.this.upgrade()) else {
             return;
         };
-        let snapshots = self.snapshots.borrow();
-        let own = snapshots
-            .values()
-            .filter(|it| it.record.volume == record.uuid);
+        let own = self.snapshots.filter(|it| it.record.volume == record.uuid);
         let setup = Setup {
             volume: record.uuid,
             node: self.launch.node,
             secret: self.keyring.open(&stored.secret),
-            leg: Arc::clone(leg),
+            leg: Arc::clone(&volume.leg),
             state: membership::load(record),
             peers: stored.peers.clone(),
-            snapshots: own.map(|it| membership::snapshot_id(&it.record)).collect(),
+            snapshots: own
+                .iter()
+                .map(|it| membership::snapshot_id(&it.record))
+                .collect(),
             condition,
         };
         let (mirror, requests) = redundancy::start_mirror(setup, &self.transport);
-        io.backing.set_mirror(Some(Arc::clone(&mirror)));
+        volume.io.backing.set_mirror(Some(Arc::clone(&mirror)));
         reactor::spawn(node.follow_mirror(record.uuid, mirror, requests));
     }
 
@@ -120,40 +108,39 @@ impl Node {
         &self,
         volume: Uuid,
         uuid: Uuid,
-    ) -> Result<SnapshotId, CommandError> {
+    ) -> CommandResult<SnapshotId> {
         let Volume {
             mut record, drive, ..
         } = self.volume(volume)?;
         let mirror = self.serving_mirror(volume)?;
         let kept = format::SnapshotEntry(uuid, record.epoch, record.size);
-        record
-            .mirror
-            .iter_mut()
-            .for_each(|it| it.snapshots.push(kept));
+        if let Some(stored) = &mut record.mirror {
+            stored.snapshots.push(kept);
+        }
         records::require_fit(Record::Volume(record))?;
         let taken = mirror.snapshot(uuid).await;
         taken.map_err(|error| command_error(error, drive.id))
     }
 
-    pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> Result<Scrub, CommandError> {
+    pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> CommandResult<Scrub> {
         let drive = self.volume(uuid)?.drive.id;
         let scrub = crate::background::scrub(&*self.serving_mirror(uuid)?, bytes).await;
         scrub.map_err(|error| command_error(error, drive))
     }
 
-    fn serving_mirror(&self, uuid: Uuid) -> Result<Arc<Mirror>, CommandError> {
-        let mirror = self.volume(uuid)?.io.backing.mirror();
+    fn serving_mirror(&self, uuid: Uuid) -> CommandResult<Arc<Mirror>> {
+        let mirror = self.volume(uuid)?.mirror();
         mirror
             .filter(|it| it.report().activity.serving)
             .ok_or(CommandError::NotHead)
     }
 
-    /// Stores a change to a volume's record. The caller holds its lock.
+    /// Stores a change to a volume's record. The caller holds the volume's lock.
     pub(super) async fn update_record(
         &self,
         uuid: Uuid,
         change: impl FnOnce(&mut VolumeRecord),
-    ) -> Result<Volume, CommandError> {
+    ) -> CommandResult<Volume> {
         let volume = self.volume(uuid)?;
         let mut record = volume.record.clone();
         change(&mut record);
@@ -162,35 +149,30 @@ impl Node {
         }
         records::require_fit(Record::Volume(record.clone()))?;
         let mut volume = self.volume_to_change(uuid).await?;
-        volume
-            .drive
-            .update(&record)
-            .await
-            .map_err(not_stored(&volume.drive))?;
+        (volume.drive.update(&record).await).map_err(not_stored(&volume.drive))?;
         volume.record = record;
         self.insert_volume(volume.clone());
         Ok(volume)
     }
 
-    /// Clients may be waiting for a mirror's change, so it ends an evacuation that is in its way.
-    pub(super) async fn volume_to_change(&self, uuid: Uuid) -> Result<Volume, CommandError> {
-        if self
-            .require_not_evacuating(&self.volume(uuid)?.drive)
-            .is_err()
-        {
+    /// Clients may be waiting for a mirror's change, so this cancels an evacuation of the volume's
+    /// drive.
+    pub(super) async fn volume_to_change(&self, uuid: Uuid) -> CommandResult<Volume> {
+        let drive = self.volume(uuid)?.drive;
+        if self.require_not_evacuating(&drive).is_err() {
             self.interrupt_evacuation().await;
         }
         self.volume(uuid)
     }
 }
 
-/// Makes a new volume's record that of a leg, and says what is known of it.
+/// Turns a new volume's record into that of a mirror's leg.
 pub fn make_leg(
     volume: &mut VolumeRecord,
     leg: &NewLeg,
     node: Uuid,
     keyring: &Keyring,
-) -> Result<LegCondition, CommandError> {
+) -> CommandResult<LegCondition> {
     leg.mirror
         .check()
         .map_err(|error| CommandError::Malformed(error.to_string()))?;
@@ -199,13 +181,11 @@ pub fn make_leg(
         let why = "a new leg has the membership's size and a slot, and is not the head";
         return Err(CommandError::ForeignRecord(why.to_owned()));
     }
-    // A client may still hold the ids of the leg that had the seat before.
+    // A client may still hold the controller ids of the leg that had the slot before.
     let cntlid_range =
         leg.slot + MAX_LEGS * (desired.epoch.to_le_bytes()[0] % (CNTLID_RANGES / MAX_LEGS));
-    volume.mirror = Some(new_mirror_record(
-        keyring.wrap(&leg.introduction.secret)?,
-        cntlid_range,
-    ));
+    let secret = keyring.wrap(&leg.introduction.secret)?;
+    volume.mirror = Some(new_mirror_record(secret, cntlid_range));
     membership::store(volume, desired, None);
     note_peers(volume, &leg.mirror);
     records::require_fit(Record::Volume(volume.clone()))?;

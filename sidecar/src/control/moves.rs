@@ -1,4 +1,4 @@
-//! Moves between the node's drives: starting an evacuation, and recovering moves that were cut short.
+//! Moves between the node's drives: starts an evacuation, and recovers moves that were interrupted.
 
 use std::rc::Rc;
 
@@ -10,11 +10,11 @@ use uuid::Uuid;
 
 use crate::background::move_blobs;
 use crate::drive::{Drive, Progress};
-use crate::node::{Evacuation, Node, failed};
+use crate::node::{CommandResult, Evacuation, Node, failed};
 use crate::redundancy::LegCondition;
 
 impl Node {
-    pub(super) async fn evacuate(&self, id: Uuid) -> Result<(), CommandError> {
+    pub(super) async fn evacuate(&self, id: Uuid) -> CommandResult<()> {
         let drive_set = self.lock_drive_set().await;
         if let Some(running) = self.evacuation.borrow().as_ref() {
             return Err(CommandError::Busy(running.drive));
@@ -59,8 +59,8 @@ impl Node {
         result
     }
 
-    /// Finishes or undoes each move that was cut short, if both its drives are online. The caller
-    /// holds the set of drives.
+    /// Finishes or undoes each interrupted move, if both its drives are online. The caller holds
+    /// the lock on the set of drives.
     pub(super) async fn recover_moves(&self) {
         if self.evacuation.borrow().is_some() {
             return;
@@ -102,7 +102,7 @@ impl Node {
     }
 
     /// Refuses while a move to or from the drive waits for another drive.
-    pub(super) async fn require_no_pending_move(&self, drive: &Drive) -> Result<(), CommandError> {
+    pub(super) async fn require_no_pending_move(&self, drive: &Drive) -> CommandResult<()> {
         let moves = drive
             .pending_moves()
             .await

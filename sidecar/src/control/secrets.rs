@@ -1,29 +1,26 @@
-//! Orders for the secrets of DH-HMAC-CHAP and of mirrors.
+//! Commands for the secrets of DH-HMAC-CHAP and of mirrors.
 
-use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::{CommandError, SecretsKey, SecretsState};
+use davit_sidecar_protocol::{self as sidecar, CommandError, SecretsKey, SecretsState};
 use davit_types::{Secrets, crypto};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
 use super::mirrors;
-use crate::node::{Node, Volume, failed};
+use crate::node::{CommandResult, Node, Volume, failed};
 
 impl Node {
-    pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> Result<(), CommandError> {
+    pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> CommandResult<()> {
         let states = |it: &Volume| {
             let dhchap = self.keyring.open_dhchap(&it.record.access).is_some();
             (dhchap, self.keyring.open_mirror(&it.record))
         };
-        let is_waiting = |it: &&Volume| self.keyring.state(&it.record) != SecretsState::Wrapped;
-        let waiting: Vec<_> = (self.volumes.borrow().values().filter(is_waiting))
-            .map(|it| (states(it), it.clone()))
-            .collect();
+        let is_waiting = |it: &Volume| self.keyring.state(&it.record) != SecretsState::Wrapped;
+        let waiting = (self.volumes).pick(|_, it| is_waiting(it).then(|| (states(it), it.clone())));
         self.keyring.add(keys);
         let mut opened = Vec::new();
         for (before, volume) in &waiting {
             let (dhchap, secret) = states(volume);
-            if let Some((mirror, secret)) = volume.io.backing.mirror().zip(secret)
+            if let Some((mirror, secret)) = volume.mirror().zip(secret)
                 && before.1.is_none()
             {
                 mirror.set_secret(secret);
@@ -36,7 +33,7 @@ impl Node {
         (published.collect::<Result<(), _>>()).map_err(failed("export the volume"))
     }
 
-    pub(super) async fn wrap_secrets(&self, uuid: Uuid) -> Result<(), CommandError> {
+    pub(super) async fn wrap_secrets(&self, uuid: Uuid) -> CommandResult<()> {
         let _lock = self.locks.lock(uuid).await;
         let Volume {
             mut record, drive, ..
@@ -51,7 +48,7 @@ impl Node {
             .map(drop)
     }
 
-    pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> Result<(), CommandError> {
+    pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> CommandResult<()> {
         let stored = self.keyring.open_dhchap(&self.volume(uuid)?.record.access);
         match stored == Some([Some(given.host), given.controller]) {
             true => Ok(()),
@@ -59,7 +56,7 @@ impl Node {
         }
     }
 
-    pub(super) async fn ensure_mirror_secret(&self, uuid: Uuid) -> Result<[u8; 32], CommandError> {
+    pub(super) async fn ensure_mirror_secret(&self, uuid: Uuid) -> CommandResult<[u8; 32]> {
         let _lock = self.locks.lock(uuid).await;
         if let Some(mirror) = self.volume(uuid)?.record.mirror {
             return (self.keyring.open(&mirror.secret)).ok_or(CommandError::SecretUnreadable);
@@ -75,7 +72,7 @@ impl Node {
         &self,
         uuid: Uuid,
         secret: [u8; 32],
-    ) -> Result<sidecar::Volume, CommandError> {
+    ) -> CommandResult<sidecar::Volume> {
         let _lock = self.locks.lock(uuid).await;
         let mut mirror =
             (self.volume(uuid)?.record.mirror).ok_or_else(mirrors::no_mirror_secret)?;
@@ -83,7 +80,7 @@ impl Node {
         mirror.secret = self.keyring.replace(Some(&mirror.secret), &secret)?;
         let volume = self.update_record(uuid, |record| record.mirror = Some(mirror));
         let volume = volume.await?;
-        if let Some(running) = volume.io.backing.mirror().filter(|_| has_changed) {
+        if let Some(running) = volume.mirror().filter(|_| has_changed) {
             running.set_secret(secret);
         }
         Ok(volume.describe(&self.keyring))

@@ -1,4 +1,4 @@
-//! The agent's socket. A thread of its own reads orders and passes them to the main reactor.
+//! The agent's socket. A thread of its own reads commands and passes them to the main reactor.
 
 use std::cell::OnceCell;
 use std::rc::Rc;

@@ -1,12 +1,13 @@
-//! Orders for snapshots.
+//! Commands for snapshots.
 
 use davit_format::{CHUNK_SIZE, CloneAccess, Record, SnapshotRecord, VolumeRecord};
-use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::CommandError;
+use davit_sidecar_protocol::{self as sidecar, CommandError};
 use davit_types::SnapshotIdentity;
 use uuid::Uuid;
 
-use crate::node::{Guard, Node, Snapshot, Volume, failed, membership, not_stored, records};
+use crate::node::{
+    CommandResult, Guard, Node, Snapshot, Volume, failed, membership, not_stored, records,
+};
 use crate::target::InUse;
 
 impl Node {
@@ -15,7 +16,7 @@ impl Node {
         uuid: Uuid,
         name: String,
         volume: Uuid,
-    ) -> Result<sidecar::Snapshot, CommandError> {
+    ) -> CommandResult<sidecar::Snapshot> {
         let record = |of: &VolumeRecord| records::snapshot_record(uuid, name, of);
         self.take_snapshot(uuid, volume, record).await
     }
@@ -24,7 +25,7 @@ impl Node {
         &self,
         volume: Uuid,
         identity: SnapshotIdentity,
-    ) -> Result<sidecar::Snapshot, CommandError> {
+    ) -> CommandResult<sidecar::Snapshot> {
         let uuid = identity.uuid;
         let record = |of: &VolumeRecord| SnapshotRecord {
             volume: identity.volume_uuid,
@@ -41,13 +42,13 @@ impl Node {
         uuid: Uuid,
         volume: Uuid,
         record: impl FnOnce(&VolumeRecord) -> SnapshotRecord,
-    ) -> Result<sidecar::Snapshot, CommandError> {
+    ) -> CommandResult<sidecar::Snapshot> {
         let _lock = self.locks.lock(volume).await;
         if let Ok(snapshot) = self.snapshot(uuid) {
             return Ok(snapshot.describe());
         }
         let volume = self.volume(volume)?;
-        if volume.io.backing.mirror().is_some() {
+        if volume.mirror().is_some() {
             return Err(CommandError::Mirrored);
         }
         let (record, drive) = (record(&volume.record), volume.drive);
@@ -61,17 +62,14 @@ impl Node {
         &self,
         uuid: Uuid,
         wrapped_key: String,
-    ) -> Result<sidecar::Snapshot, CommandError> {
+    ) -> CommandResult<sidecar::Snapshot> {
         let (_lock, mut snapshot) = self.lock_snapshot(uuid).await?;
-        *snapshot
-            .record
-            .encryption
-            .as_mut()
-            .ok_or(CommandError::CannotChangeEncryption)? = records::encryption(wrapped_key);
+        let encryption = snapshot.record.encryption.as_mut();
+        *encryption.ok_or(CommandError::CannotChangeEncryption)? = records::encryption(wrapped_key);
         self.store_snapshot(snapshot).await
     }
 
-    async fn store_snapshot(&self, snapshot: Snapshot) -> Result<sidecar::Snapshot, CommandError> {
+    async fn store_snapshot(&self, snapshot: Snapshot) -> CommandResult<sidecar::Snapshot> {
         let record = Record::Snapshot(snapshot.record.clone());
         records::require_fit(record.clone())?;
         self.require_not_evacuating(&snapshot.drive)?;
@@ -79,12 +77,12 @@ impl Node {
         Ok(self.insert_snapshot(snapshot))
     }
 
-    async fn lock_snapshot(&self, uuid: Uuid) -> Result<(Guard, Snapshot), CommandError> {
+    async fn lock_snapshot(&self, uuid: Uuid) -> CommandResult<(Guard, Snapshot)> {
         let lock = self.locks.lock(self.snapshot(uuid)?.record.volume).await;
         Ok((lock, self.snapshot(uuid)?))
     }
 
-    /// That of the snapshot's volume, as it is now or as it last was.
+    /// The access of the snapshot's volume, as it is now or as it last was.
     pub(super) fn clone_access(&self, snapshot: &SnapshotRecord) -> CloneAccess {
         match self.volume(snapshot.volume) {
             Ok(volume) => volume.record.clone_access(),
@@ -92,26 +90,25 @@ impl Node {
         }
     }
 
-    /// A snapshot that cannot take it lists no hosts, so its clones start closed all the same.
+    /// A snapshot that cannot store the access lists no hosts, so its clones start closed all the
+    /// same.
     pub(super) async fn copy_access_to_snapshots(&self, volume: &VolumeRecord) {
-        let mut left = volume.clone_access();
-        if self.keyring.wrap_plain_dhchap(&mut left.access).is_err() {
+        let mut access = volume.clone_access();
+        if self.keyring.wrap_plain_dhchap(&mut access.access).is_err() {
             return;
         }
         let lacks_it =
-            |it: &&Snapshot| it.record.volume == volume.uuid && it.record.clone_access != left;
-        let lacking: Vec<_> =
-            (self.snapshots.borrow().values().filter(lacks_it).cloned()).collect();
-        for mut snapshot in lacking {
+            |it: &Snapshot| it.record.volume == volume.uuid && it.record.clone_access != access;
+        for mut snapshot in self.snapshots.filter(lacks_it) {
             let uuid = snapshot.record.uuid;
-            snapshot.record.clone_access = left.clone();
+            snapshot.record.clone_access = access.clone();
             if let Err(error) = self.store_snapshot(snapshot).await {
                 tracing::warn!("snapshot {uuid} does not keep its volume's hosts: {error}");
             }
         }
     }
 
-    pub(super) async fn compare_snapshot(&self, uuid: Uuid) -> Result<(), CommandError> {
+    pub(super) async fn compare_snapshot(&self, uuid: Uuid) -> CommandResult<()> {
         let (_lock, snapshot) = self.lock_snapshot(uuid).await?;
         let volume = self.volume(snapshot.record.volume)?;
         self.require_not_evacuating(&snapshot.drive)?;
@@ -120,23 +117,20 @@ impl Node {
         {
             return Err(CommandError::Differs);
         }
-        // It has no data of its own, but may have been reverted to another snapshot.
-        let snapshot_leg =
-            (snapshot.drive.known_leg(uuid).await).map_err(failed("open the snapshot"))?;
+        // The volume has no data of its own, but may have been reverted to another snapshot.
+        let leg = (snapshot.drive.known_leg(uuid).await).map_err(failed("open the snapshot"))?;
         match (0..size / CHUNK_SIZE)
-            .all(|it| volume.leg.physical_chunk(it) == snapshot_leg.physical_chunk(it))
+            .all(|it| volume.leg.physical_chunk(it) == leg.physical_chunk(it))
         {
             true => Ok(()),
             false => Err(CommandError::Differs),
         }
     }
 
-    pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> Result<(), CommandError> {
+    pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> CommandResult<()> {
         let (_lock, snapshot) = self.lock_snapshot(uuid).await?;
-        let mirror = self
-            .volume(snapshot.record.volume)
-            .ok()
-            .and_then(|it| it.io.backing.mirror());
+        let volume = self.volume(snapshot.record.volume);
+        let mirror = volume.ok().and_then(|it| it.mirror());
         let id = membership::snapshot_id(&snapshot.record);
         if mirror.is_some_and(|it| !it.report().membership.is_obsolete(id)) {
             return Err(CommandError::Mirrored);
@@ -147,10 +141,10 @@ impl Node {
     pub(super) async fn remove_snapshot(
         &self,
         Snapshot { record, drive }: &Snapshot,
-    ) -> Result<(), CommandError> {
+    ) -> CommandResult<()> {
         self.require_not_evacuating(drive)?;
         drive.delete(record.uuid).await.map_err(not_stored(drive))?;
-        self.snapshots.borrow_mut().remove(&record.uuid);
+        self.snapshots.remove(record.uuid);
         self.changed();
         Ok(())
     }
@@ -160,15 +154,13 @@ impl Node {
         uuid: Uuid,
         snapshot: Uuid,
         force: bool,
-    ) -> Result<sidecar::Volume, CommandError> {
+    ) -> CommandResult<sidecar::Volume> {
         let mut export = self.lock_export(uuid).await?;
         self.revertible(uuid, snapshot)?;
-        // A client's caches would no longer match the volume, and it would corrupt it.
-        match export
-            .close(force)
-            .await
-            .map_err(failed("keep clients out"))?
-        {
+        // A client's caches would no longer match the volume, and the client would corrupt the
+        // volume.
+        let in_use = export.close(force).await;
+        match in_use.map_err(failed("keep clients out"))? {
             Some(InUse::Connected) => return Err(CommandError::Connected),
             Some(InUse::Reconnecting(hosts)) => {
                 return Err(CommandError::Reconnecting(hosts.join(", ")));
@@ -189,12 +181,12 @@ impl Node {
         reverted.and_then(|()| self.describe(uuid))
     }
 
-    fn revertible(&self, uuid: Uuid, snapshot: Uuid) -> Result<Volume, CommandError> {
+    fn revertible(&self, uuid: Uuid, snapshot: Uuid) -> CommandResult<Volume> {
         let (volume, snapshot) = (self.volume(uuid)?, self.snapshot(snapshot)?);
         if (snapshot.record.volume, snapshot.drive.id) != (uuid, volume.drive.id) {
             return Err(CommandError::ForeignSnapshot);
         }
-        if volume.io.backing.mirror().is_some() {
+        if volume.mirror().is_some() {
             return Err(CommandError::Mirrored);
         }
         self.require_not_evacuating(&volume.drive).map(|()| volume)

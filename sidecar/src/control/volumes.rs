@@ -1,12 +1,11 @@
-//! Orders for volumes.
+//! Commands for volumes.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_format::VolumeRecord;
-use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::{CommandError, DesiredVolume, Traffic};
+use davit_sidecar_protocol::{self as sidecar, CommandError, DesiredVolume};
 use davit_spdk::{Errno, Result, Xts, reactor};
 use davit_types::mirror::NewLeg;
 use davit_types::{DataKey, Limits};
@@ -14,21 +13,15 @@ use uuid::Uuid;
 
 use super::mirrors;
 use crate::drive::Drive;
-use crate::node::{Base, ExportSlot, Node, Origin, Volume, failed, not_stored, records};
+use crate::node::{
+    Base, CommandResult, ExportSlot, Node, Origin, Volume, failed, not_stored, records,
+};
 use crate::redundancy::LegCondition;
 use crate::target::Export;
 use crate::volume::{Limiter, VolumeIo};
 
 impl Node {
-    pub(super) fn traffic(&self) -> Vec<Traffic> {
-        self.volumes
-            .borrow()
-            .iter()
-            .map(|(uuid, volume)| volume.io.stats.read(*uuid))
-            .collect()
-    }
-
-    /// Loads a volume whose record is on `drive`. Its snapshots come first.
+    /// Loads a volume whose record is on `drive`. The volume's snapshots must be loaded first.
     pub(super) async fn load_volume(
         &self,
         drive: Rc<Drive>,
@@ -49,7 +42,7 @@ impl Node {
         if !volume.record.is_alone_on(self.launch.node) {
             self.start_mirror(&volume, condition);
         }
-        // It is new, so this does not wait.
+        // The export is new, so this does not wait.
         let mut export = self.lock_export(uuid).await.map_err(|_| Errno::ENOENT)?;
         self.publish(&mut export, uuid).await
     }
@@ -58,7 +51,7 @@ impl Node {
         &self,
         desired: DesiredVolume,
         leg: Option<&NewLeg>,
-    ) -> Result<sidecar::Volume, CommandError> {
+    ) -> CommandResult<sidecar::Volume> {
         let uuid = desired.uuid;
         match self.volume(uuid) {
             Ok(_) => self.change_volume(desired).await?,
@@ -71,13 +64,13 @@ impl Node {
         &self,
         desired: DesiredVolume,
         leg: Option<&NewLeg>,
-    ) -> Result<(), CommandError> {
+    ) -> CommandResult<()> {
         let (uuid, node, origin) = (desired.uuid, self.launch.node, desired.services.origin);
         let find_origin = || origin.map(|uuid| self.snapshot(uuid)).transpose();
         let drive = find_origin()?.map_or(desired.drive, |origin| origin.drive.id);
         let _drive = self.locks.lock(drive).await;
         if self.volume(uuid).is_ok() {
-            // The same order was given twice.
+            // The same command was sent twice.
             return Ok(());
         }
         let (drive, origin) = (self.drive(drive)?, find_origin()?);
@@ -93,26 +86,27 @@ impl Node {
             records::volume_record(desired, Base::New { node, origin }, &self.keyring)?;
         let make_leg = |leg| mirrors::make_leg(&mut record, leg, node, &self.keyring);
         let condition = leg.map_or(Ok(LegCondition::Clean), make_leg)?;
-        if self.volumes.borrow().len() >= self.launch.max_volumes as usize {
+        if self.volumes.len() >= self.launch.max_volumes as usize {
             return Err(CommandError::TooManyVolumes(self.launch.max_volumes));
         }
         drive.create(&record).await.map_err(not_stored(&drive))?;
         let loaded = self.load_volume(Rc::clone(&drive), record, condition).await;
-        // Otherwise it would return at the next start, beside the one that a repeated call makes.
+        // Otherwise the volume would return at the next start, beside the one that a repeated call
+        // makes.
         if loaded.is_err() && self.volume(uuid).is_err() {
             drive.delete(uuid).await.map_err(not_stored(&drive))?;
         }
         loaded.map_err(failed("export the volume"))
     }
 
-    async fn change_volume(&self, desired: DesiredVolume) -> Result<(), CommandError> {
+    async fn change_volume(&self, desired: DesiredVolume) -> CommandResult<()> {
         let uuid = desired.uuid;
         let mut export = self.lock_export(uuid).await?;
         let lock = self.locks.lock(uuid).await;
         let mut volume = self.volume(uuid)?;
         let record =
             records::volume_record(desired, Base::Existing(&volume.record), &self.keyring)?;
-        if record.size != volume.record.size && volume.io.backing.mirror().is_some() {
+        if record.size != volume.record.size && volume.mirror().is_some() {
             return Err(CommandError::Mirrored);
         }
         if record != volume.record {
@@ -135,11 +129,7 @@ impl Node {
         published.map_err(failed("export the volume"))
     }
 
-    pub(super) async fn unlock(
-        &self,
-        uuid: Uuid,
-        key: &DataKey,
-    ) -> Result<sidecar::Volume, CommandError> {
+    pub(super) async fn unlock(&self, uuid: Uuid, key: &DataKey) -> CommandResult<sidecar::Volume> {
         let io = self.volume(uuid)?.io;
         if io.is_locked() {
             io.unlock(Xts::new(&key.0).map_err(failed("use AES on this CPU"))?);
@@ -148,7 +138,7 @@ impl Node {
         self.describe(uuid)
     }
 
-    pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> Result<(), CommandError> {
+    pub(super) async fn delete_volume(&self, uuid: Uuid, force: bool) -> CommandResult<()> {
         let volume = self.volume(uuid)?;
         self.require_not_evacuating(&volume.drive)?;
         if force {
@@ -163,7 +153,7 @@ impl Node {
         let Volume { record, drive, .. } = self.volume_to_change(uuid).await?;
         self.copy_access_to_snapshots(&record).await;
         drive.delete(uuid).await.map_err(not_stored(&drive))?;
-        self.volumes.borrow_mut().remove(&uuid);
+        self.volumes.remove(uuid);
         self.changed();
         Ok(())
     }

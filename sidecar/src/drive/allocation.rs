@@ -1,4 +1,4 @@
-//! Gives legs space and takes it back, one chore at a time per drive.
+//! Allocates and releases legs' chunks, one request at a time for each drive.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub fn limit_fill(percent: Option<u8>) {
 impl Drive {
     async fn is_at_fill_limit(&self) -> Result<bool> {
         let (percent, in_layout) = (FILL_LIMIT.load(Relaxed), self.usage().in_layout);
-        // A file system that is quite full refuses the write itself.
+        // A file system that is completely full refuses the write itself.
         if percent == 100 || self.space() == in_layout {
             return Ok(in_layout.is_filled_to(percent));
         }
@@ -41,7 +41,8 @@ impl DriveMetadata {
         leg: &Arc<Leg>,
         change: MapChange,
     ) -> Result<()> {
-        // A leg that has moved away, or was deleted, may have a namesake here by now.
+        // A leg that has moved away, or was deleted, may have been replaced by another with its
+        // UUID.
         self.legs
             .get(&leg.uuid)
             .filter(|known| Arc::ptr_eq(known, leg))
@@ -100,7 +101,7 @@ impl DriveMetadata {
         }
         // Every other change ends with a flush, and allocations may reach the drive in any order.
         self.io.skip_next_flush();
-        // A cluster that cannot be copied or cleared fails this write alone.
+        // A chunk that cannot be copied or cleared fails this write alone.
         let allocated = blob.allocate(chunk).await;
         self.io.take_data_error().map_or(allocated, Err)?;
         self.check(Ok(()))?;
@@ -118,14 +119,14 @@ impl DriveMetadata {
         if physical_chunks.is_empty() {
             return Ok(());
         }
-        // I/O that found these places in the map must end before another volume can have them.
+        // I/O that found these chunks in the map must end before another volume can have them.
         let closed = leg.barrier.close().await;
         self.io.skip_next_flush();
         let released = blob.release(chunks.clone()).await;
         leg.update_map(blob, chunks);
         drop(closed);
         self.check(released)?;
-        // A discarded place may read as anything, so no power cut may bring its mapping back.
+        // A discarded chunk may read as anything, so no power cut may bring its mapping back.
         self.io.flush().await?;
         self.io.discard(physical_chunks).await;
         Ok(())

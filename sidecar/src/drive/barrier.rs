@@ -1,4 +1,4 @@
-//! Lets the main reactor wait until no I/O is acting on an old reading of the cluster map.
+//! Lets the main reactor wait until no I/O is acting on an old reading of the chunk map.
 //!
 //! It is a read-write lock whose readers touch only their own reactor's cache line.
 
@@ -50,7 +50,7 @@ impl IoBarrier {
         }
     }
 
-    /// Holds new I/O back and waits for the rest to leave. The drive's lock keeps closers apart.
+    /// Holds new I/O back and waits for the I/O in flight. The drive's lock keeps callers apart.
     pub async fn close(&self) -> BarrierGuard<'_> {
         self.closed.store(true, SeqCst);
         let raised = BarrierGuard(self);

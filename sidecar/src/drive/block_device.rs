@@ -151,7 +151,7 @@ impl BlockDevice {
         self.flush().await
     }
 
-    /// Those who wait together share the next flush. A failed one is final, since the kernel
+    /// Callers that wait together share the next flush. A failed flush is final, since the kernel
     /// reports lost writes only once and a second flush would succeed without them.
     pub async fn flush(&self) -> Result<()> {
         let needed = self.flushes_begun.load(Ordering::SeqCst) + 1;
@@ -233,7 +233,7 @@ impl BlockDevice {
         *self.failure.wait().await
     }
 
-    /// It ends the I/O that waits for a drive that hangs.
+    /// Also ends the I/O that waits for a drive that hangs.
     pub async fn close(&self) {
         self.release().await;
         self.fail(DeviceFailure::Closed);
@@ -243,7 +243,7 @@ impl BlockDevice {
     }
 }
 
-/// All drives wake together, so that an idle reactor's nap is cut only once.
+/// All drives wake together, so that an idle reactor is woken only once.
 async fn next_second() {
     let condition = Duration::from_nanos(reactor::since_boot().subsec_nanos().into());
     reactor::sleep(Duration::from_secs(1) - condition).await;
@@ -253,7 +253,7 @@ fn is_transient(errno: Errno) -> bool {
     matches!(errno, Errno::EAGAIN | Errno::EINTR)
 }
 
-/// Pauses before it says yes.
+/// Pauses before it returns `true`.
 async fn should_retry(errno: Errno, retries: &mut u32) -> bool {
     *retries += 1;
     let again = is_transient(errno) && *retries <= MAX_RETRIES;

@@ -19,7 +19,7 @@ pub async fn claim(
 ) -> Result<Label, OpenError> {
     read(device, source.id, node).await?;
     device.acquire(&source.location).await?;
-    // Until now another host may have been changing it.
+    // Until now another host may have been changing the label.
     let (
         slots,
         Stored {

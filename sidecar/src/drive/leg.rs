@@ -1,7 +1,7 @@
 //! One thin copy of a volume on one drive. Any reactor reads and writes it.
 //!
-//! I/O to a cluster that the leg has goes straight to the drive. Anything that changes the cluster
-//! map is a chore for the drive, on the main reactor.
+//! I/O to a chunk that the leg has goes straight to the drive. A change of the chunk map is a
+//! request to the drive, on the main reactor.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
@@ -26,30 +26,30 @@ pub struct Leg {
     pub(super) map: ChunkMap,
     pub(super) barrier: IoBarrier,
     pub(super) move_state: MoveState,
-    /// Its blob is deleted, though a move that failed may still pass writes on to it.
+    /// The leg's blob is deleted, though a move that failed may still pass writes on to the leg.
     deleted: AtomicBool,
     store_start: u64,
     own_chunks: AtomicU64,
     map_requests: mpsc::UnboundedSender<MapRequest>,
 }
 
-/// The state of a leg's move to another drive. It changes only behind the closed gate.
+/// The state of a leg's move to another drive. It changes only while the barrier is closed.
 #[derive(Default)]
 pub(super) struct MoveState {
     pub destination: RwLock<Option<Arc<Leg>>>,
-    /// The clusters below this one have been copied, so changes to them go to the heir too.
+    /// The chunks below this one have been copied, so changes to them go to the destination too.
     pub copied: AtomicU64,
-    /// The heir missed a change, so it must not take over.
+    /// The destination missed a change, so it must not take over.
     pub failed: AtomicBool,
-    /// The heir has taken over, and this leg only passes I/O on.
+    /// The destination has taken over, and this leg only passes I/O on.
     pub done: AtomicBool,
 }
 
-/// A change to a leg's cluster map.
+/// A change to a leg's chunk map.
 pub(super) enum MapChange {
-    /// Makes a cluster the leg's own, without changing what it reads as.
+    /// Makes a chunk the leg's own, without changing what it reads as.
     Allocate(u64),
-    /// Makes clusters read as zeros, and gives back those that it can.
+    /// Makes chunks read as zeros, and releases those that it can.
     Clear(Range<u64>),
 }
 
@@ -61,7 +61,7 @@ pub(super) struct MapRequest {
 
 /// Where a change goes.
 enum Route<'a> {
-    /// To this offset on the drive, for as long as the pass is held.
+    /// To this offset on the drive, for as long as the guard is held.
     Here(IoGuard<'a>, u64),
     Moved(Arc<Leg>),
 }
@@ -94,7 +94,7 @@ impl Leg {
         self.deleted.load(SeqCst)
     }
 
-    /// Whether the clusters of these bytes take no space.
+    /// Whether the chunks of these bytes take no space.
     pub async fn is_empty(&self, bytes: Range<u64>) -> bool {
         let chunks = bytes.start / CHUNK_SIZE..bytes.end.div_ceil(CHUNK_SIZE);
         let has_data = self.has_data(chunks).await;
@@ -104,7 +104,7 @@ impl Leg {
         }
     }
 
-    /// Where a cluster lies on the drive, unless it takes no space.
+    /// Where a chunk lies on the drive, unless it takes no space.
     pub fn physical_chunk(&self, chunk: u64) -> Option<PhysicalChunk> {
         match self.map.get(chunk) {
             Chunk::Empty => None,
@@ -112,7 +112,7 @@ impl Leg {
         }
     }
 
-    /// Whether the cluster at this offset is a snapshot's.
+    /// Whether the chunk at this offset is a snapshot's.
     pub fn inherits(&self, offset: u64) -> bool {
         match self.successor() {
             Some(destination) => destination.inherits(offset),
@@ -120,7 +120,7 @@ impl Leg {
         }
     }
 
-    /// The buffer must not reach into the next cluster.
+    /// The buffer must not reach into the next chunk.
     pub async fn read<B: Buffer>(&self, mut buffer: B, offset: u64) -> (Result<()>, B) {
         let guard = self.enter().await;
         if let Some(destination) = self.successor() {
@@ -140,7 +140,7 @@ impl Leg {
         }
     }
 
-    /// The buffer must not reach into the next cluster.
+    /// The buffer must not reach into the next chunk.
     pub async fn write<B: Buffer>(self: &Arc<Self>, buffer: B, offset: u64) -> (Result<()>, B) {
         let (_guard, on_drive) = match self.route(offset).await {
             Ok(Route::Here(guard, on_drive)) => (guard, on_drive),
@@ -171,7 +171,7 @@ impl Leg {
         Ok(())
     }
 
-    /// Once the heir has taken over it has every earlier write, durably.
+    /// Once the destination has taken over, it has every earlier write, durably.
     pub async fn flush(&self) -> Result<()> {
         match self.successor() {
             Some(destination) => Box::pin(destination.flush()).await,
@@ -185,7 +185,8 @@ impl Leg {
         } else {
             Ok(())
         };
-        // Either the drive cleared the heir's clusters too, or the heir had taken over by then.
+        // Either the drive cleared the destination's chunks too, or the destination had taken over
+        // by then.
         match self.successor() {
             Some(destination) => Box::pin(destination.clear(chunks)).await,
             None => cleared,
@@ -227,7 +228,7 @@ impl Leg {
             if let Chunk::Own(physical) = self.map.get(chunk) {
                 return Ok(Route::Here(guard, self.locate(physical, offset)));
             }
-            // The drive may be waiting to close the gate.
+            // The drive may be waiting to close the barrier.
             drop(guard);
             allocated = self.request(MapChange::Allocate(chunk)).await;
         }
@@ -261,7 +262,7 @@ impl Leg {
             .then(|| self.destination())?
     }
 
-    /// The leg that has a copy of this cluster.
+    /// The leg that has a copy of this chunk.
     pub(super) fn destination_of(&self, chunk: u64) -> Option<Arc<Self>> {
         (chunk < self.move_state.copied.load(SeqCst)).then(|| self.destination())?
     }
@@ -274,18 +275,18 @@ impl Leg {
             .clone()
     }
 
-    /// A move's trouble is not the client's.
+    /// A failure of the copy fails the move, and not the client's request.
     pub(super) fn note_copy(&self, result: Result<()>) {
         self.move_state.failed.fetch_or(result.is_err(), SeqCst);
     }
 
-    /// Afterwards nothing writes to the leg's clusters.
+    /// Afterwards nothing writes to the leg's chunks.
     pub(super) async fn mark_deleted(&self) {
         let _closed = self.barrier.close().await;
         self.deleted.store(true, SeqCst);
     }
 
-    /// It waits at the gate, which a release keeps closed until the drive has been told.
+    /// Waits at the barrier, which a release keeps closed until the drive has been told.
     async fn has_data(&self, mut chunks: Range<u64>) -> bool {
         let _guard = self.enter().await;
         chunks.any(|chunk| self.map.get(chunk) != Chunk::Empty)

@@ -1,4 +1,5 @@
-//! Where each cluster of a volume lies. The main reactor writes it, and all read it without a lock.
+//! Where each chunk of a volume lies. The main reactor writes the map, and all read it without a
+//! lock.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering};
@@ -9,15 +10,15 @@ const SEGMENTS: usize = 16;
 
 const INHERITED: u32 = 1 << 31;
 
-/// A cluster of the blobstore. The first holds metadata, so 0 is never a volume's.
+/// A chunk's number in the blobstore. The first holds metadata, so 0 is never a volume's.
 pub type PhysicalChunk = u64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Chunk {
-    /// It takes no space and reads as zeros.
+    /// The chunk takes no space and reads as zeros.
     Empty,
     Own(PhysicalChunk),
-    /// A snapshot's, so it is copied before it is written.
+    /// A snapshot's chunk, which is copied before it is written.
     Inherited(PhysicalChunk),
 }
 
@@ -41,7 +42,7 @@ impl ChunkMap {
 
     #[expect(
         clippy::cast_possible_truncation,
-        reason = "the largest drive has 2^28 clusters"
+        reason = "the largest drive has 2^28 chunks"
     )]
     pub fn set(&self, chunk: u64, state: Chunk) {
         let bits = match state {

@@ -25,7 +25,7 @@ pub struct DriveMetadata {
     pub records: RecordTable,
     pub blobs: HashMap<Uuid, Blob>,
     pub legs: HashMap<Uuid, Arc<Leg>>,
-    /// Those whose record is [`Record::Deleting`].
+    /// The blobs whose record is [`Record::Deleting`].
     pub pending_delete: HashSet<Uuid>,
     /// While blobs move between drives, no snapshot may merge into its child.
     pub is_deleting_allowed: bool,
@@ -58,7 +58,7 @@ impl DriveMetadata {
         self.require_entry(snapshot.uuid).await?;
         let leg = Arc::clone(self.legs.get(&volume).ok_or(Errno::ENOENT)?);
         self.grow(self.blob(leg.uuid)?, snapshot.size).await?;
-        // Its flush also leaves little for the one that clients wait for.
+        // The record's flush also leaves little for the flush that clients wait for.
         self.store_record(&Record::Deleting {
             uuid: snapshot.uuid,
         })
@@ -91,7 +91,7 @@ impl DriveMetadata {
         self.delete_pending().await
     }
 
-    /// Deletes a volume whose head is gone, or a snapshot.
+    /// Deletes a volume whose export is gone, or a snapshot.
     pub async fn delete(&mut self, uuid: Uuid) -> Result<()> {
         self.store_record(&Record::Deleting { uuid }).await?;
         if self.blobs.get(&uuid).is_none_or(|blob| !blob.is_snapshot()) {
@@ -100,7 +100,7 @@ impl DriveMetadata {
         self.delete_pending().await
     }
 
-    /// Deletes what is doomed, as far as it can go: SPDK merges a snapshot into one child only.
+    /// Finishes pending deletes, as far as possible: SPDK merges a snapshot into one child only.
     pub async fn delete_pending(&mut self) -> Result<()> {
         loop {
             let children = |uuid: &Uuid| self.blobs.get(uuid).map_or(0, Blob::children);
@@ -119,7 +119,7 @@ impl DriveMetadata {
         if let Some(blob) = self.blobs.remove(&uuid) {
             let mut destination = None;
             if blob.is_snapshot() {
-                // A read may still be on its way to a cluster that the reader has since replaced.
+                // A read may still be on its way to a chunk that the reader has since replaced.
                 for leg in self.legs.values() {
                     drop(leg.barrier.close().await);
                 }
@@ -256,7 +256,7 @@ impl DriveMetadata {
         Errno::EIO
     }
 
-    /// It works on a closed medium too, and then writes nothing.
+    /// Works on a closed device too, and then writes nothing.
     pub async fn unload(self) {
         for blob in self.blobs.into_values() {
             let _failed = blob.close().await;

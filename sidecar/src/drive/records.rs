@@ -17,7 +17,7 @@ pub struct RecordTable {
     device: Arc<BlockDevice>,
     start: u64,
     used: HashMap<Uuid, Entry>,
-    /// The records of moves that are not settled.
+    /// The records of moves that are pending.
     pub moves: HashMap<Uuid, Record>,
     /// The number of the next write, by offset in the table.
     free: BTreeMap<u64, u64>,

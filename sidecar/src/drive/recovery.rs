@@ -24,7 +24,8 @@ pub async fn load(
     if !interrupted {
         return Ok((metadata, records));
     }
-    // SPDK counts a half-deleted snapshot's clusters as used, and then drops it without them.
+    // SPDK counts a half-deleted snapshot's chunks as used, and then drops the snapshot without
+    // them.
     metadata.unload().await;
     load_once(device, area, discard)
         .await

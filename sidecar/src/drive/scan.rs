@@ -39,7 +39,7 @@ pub async fn scan(
         }
         Ok(())
     };
-    // Not `try_join_all`, which would abandon the other lanes' reads.
+    // Not `try_join_all`, which would abandon the other readers' I/O.
     join_all((0..READS_AT_ONCE).map(reader))
         .await
         .into_iter()

@@ -1,4 +1,4 @@
-//! Cuts a byte range at cluster edges.
+//! Cuts a byte range at chunk edges.
 
 use std::ops::Range;
 
@@ -7,9 +7,9 @@ use davit_spdk::blob::CLUSTERS_PER_PAGE;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Span {
-    /// Bytes inside one cluster.
+    /// Bytes inside one chunk.
     Part(Range<u64>),
-    /// Clusters that one release can take.
+    /// Chunks that one release can take.
     Whole(Range<u64>),
 }
 

@@ -1,9 +1,9 @@
-//! The blobstore's way to the drive.
+//! Serves the blobstore's I/O.
 //!
-//! It adds the flushes that the blobstore never sends. It also keeps the metadata in memory, for
-//! two reasons. Recovery would read it a page at a time. And the blobstore overlooks some failures
-//! of metadata I/O and cannot be unloaded after others, so it never sees any: the medium fails
-//! instead, and the blobstore goes on in memory.
+//! This adds the flushes that the blobstore never sends. It also keeps the metadata in memory, for
+//! two reasons. Recovery would read the metadata a page at a time. And the blobstore overlooks some
+//! failures of metadata I/O and cannot be unloaded after others, so it never sees any: the device
+//! fails instead, and the blobstore goes on in memory.
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashSet};
@@ -24,7 +24,7 @@ use super::scan::scan;
 const PAGE: usize = BLOCK_SIZE as usize;
 static ZERO_PAGE: [u8; PAGE] = [0; PAGE];
 
-/// Deleting a scattered volume discards each of its clusters at once.
+/// Deleting a scattered volume discards each of its chunks at once.
 const REQUESTS_AT_ONCE: usize = 64;
 
 pub struct StoreIo {
@@ -38,7 +38,7 @@ pub struct StoreIo {
     writes_flushed: Cell<u64>,
     /// The store turns every failure into `EIO`.
     data_error: Cell<Option<Errno>>,
-    /// Free clusters that are known to hold zeros, durably.
+    /// Free chunks that are known to hold zeros, durably.
     cleared: RefCell<HashSet<PhysicalChunk>>,
 }
 
@@ -77,7 +77,7 @@ impl StoreIo {
     }
 
     fn new(device: Arc<BlockDevice>, area: &DataArea) -> Rc<Self> {
-        // The pages follow a super block and three bitmaps, of clusters or of pages.
+        // The pages follow a super block and three bitmaps, of chunks or of pages.
         let pages = u64::from(area.metadata_pages);
         let bitmaps = 3 * (pages + area.blobstore.length / CHUNK_SIZE) / 8;
         let metadata_end =
@@ -118,7 +118,7 @@ impl StoreIo {
         self.writes_flushed.set(self.writes_done.get());
     }
 
-    /// Why the last allocation could not fill its cluster.
+    /// Why the last allocation could not fill its chunk.
     pub fn take_data_error(&self) -> Option<Errno> {
         self.data_error.take()
     }
@@ -127,7 +127,7 @@ impl StoreIo {
         self.cleared.borrow().contains(&physical)
     }
 
-    /// Clears free clusters ahead of their allocation, with one flush for all of them.
+    /// Clears free chunks ahead of their allocation, with one flush for all of them.
     pub async fn clear(&self, mut physical_chunks: Vec<PhysicalChunk>) -> Result<()> {
         physical_chunks.retain(|physical| !self.is_cleared(*physical));
         for run in runs(&physical_chunks) {
@@ -140,7 +140,7 @@ impl StoreIo {
         Ok(())
     }
 
-    /// Tells the drive of clusters that have become free.
+    /// Tells the drive of chunks that have become free.
     pub async fn discard(&self, mut physical_chunks: Vec<PhysicalChunk>) {
         physical_chunks.sort_unstable();
         let discard = |run: Extent| self.device.discard(self.start + run.start, run.length);
@@ -156,7 +156,7 @@ impl StoreIo {
             DeviceOperation::Read if is_metadata => return self.read_cached(request),
             DeviceOperation::Read => self.read(bytes, request.bytes()).await,
             DeviceOperation::Discard => {
-                // A discarded cluster may read as anything, so its mapping must be gone for good.
+                // A discarded chunk may read as anything, so its mapping must be gone for good.
                 if self.flush().await.is_ok() {
                     self.device
                         .discard(self.start + bytes.start, request.length)
@@ -221,7 +221,7 @@ impl StoreIo {
         }
     }
 
-    /// The store writes data only to a cluster that it is allocating.
+    /// The store writes data only to a chunk that it is allocating.
     async fn fill_new_chunk(&self, bytes: Range<u64>, data: &[u8]) -> Result<()> {
         let was_cleared = self
             .cleared
@@ -249,7 +249,7 @@ impl StoreIo {
     }
 }
 
-/// Joins neighbours among sorted clusters.
+/// Joins neighbours among sorted chunks.
 fn runs(physical_chunks: &[PhysicalChunk]) -> impl Iterator<Item = Extent> {
     let extent = |run: &[PhysicalChunk]| Extent {
         start: run[0] * CHUNK_SIZE,

@@ -1,8 +1,8 @@
 //! Moves a volume or snapshot to another drive, thin, and under the same parent as before.
 //!
-//! The copy's record is `Deleting` while it is made, and `Arriving` once it is whole. The move
-//! counts from the moment that the source's record becomes `Departed`. So whatever a crash or a
-//! missing drive hides, two copies are never both served.
+//! The copy's record is `Deleting` while the copy is made, and `Arriving` once it is complete. The
+//! move counts from the moment that the source's record becomes `Departed`. So whatever a crash or
+//! a missing drive hides, two copies are never both served.
 
 use std::cell::Cell;
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ use super::Drive;
 use super::leg::Leg;
 use super::map::Chunk;
 
-/// A volume's clients wait while this many of its clusters are copied.
+/// A volume's clients wait while this many of its chunks are copied.
 const CHUNKS_AT_ONCE: usize = 4;
 /// And while at most this many are looked at.
 const MAX_STRIDE: u64 = 1 << 16;
@@ -85,7 +85,7 @@ impl Drive {
             .await
     }
 
-    /// Deleted snapshots are kept whole until this is turned on again.
+    /// While deleting is not allowed, deleted snapshots keep their blobs.
     pub async fn set_deleting_allowed(&self, is_deleting_allowed: bool) -> Result<()> {
         self.change_snapshots(async |metadata| {
             metadata.is_deleting_allowed = is_deleting_allowed;
@@ -217,7 +217,8 @@ impl Transfer<'_> {
         self.to.leg(tag.uuid).await
     }
 
-    /// Copies the leg's own clusters, and leaves it its gate for as long as each batch took.
+    /// Copies the leg's own chunks. After each batch, the barrier stays open for as long as the
+    /// batch took.
     async fn fill(&self, leg: &Leg, destination: &Arc<Leg>, blob: BlobInfo) -> Result<()> {
         *leg.move_state
             .destination
@@ -239,7 +240,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Returns the first cluster that is left.
+    /// Returns the first chunk that is left.
     async fn copy_batch(
         &self,
         leg: &Leg,

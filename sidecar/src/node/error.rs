@@ -5,6 +5,8 @@ use davit_spdk::Errno;
 
 use crate::drive::Drive;
 
+pub type CommandResult<T> = Result<T, CommandError>;
+
 pub fn failed(action: &str) -> impl Fn(Errno) -> CommandError {
     move |errno| CommandError::Failed(format!("cannot {action}: {errno}"))
 }

@@ -6,7 +6,9 @@ use davit_format::{Access, Secret, VolumeRecord};
 use davit_sidecar_protocol::{CommandError, SecretsKey, SecretsState};
 use davit_types::crypto;
 
-/// The last one wraps.
+use super::error::CommandResult;
+
+/// The last key wraps new secrets.
 #[derive(Default)]
 pub struct Keyring(RefCell<Vec<SecretsKey>>);
 
@@ -25,14 +27,14 @@ impl Plaintext for [u8; 32] {
 }
 
 impl Keyring {
-    /// None is forgotten, so a key folder that is lost meanwhile locks nothing.
+    /// No key is forgotten, so a key folder that is lost meanwhile locks nothing.
     pub fn add(&self, keys: Vec<SecretsKey>) {
         let mut all = self.0.borrow_mut();
         all.retain(|known| keys.iter().all(|key| key.id != known.id));
         all.extend(keys);
     }
 
-    pub fn wrap<T: Plaintext>(&self, plain: &T) -> Result<Secret<T>, CommandError> {
+    pub fn wrap<T: Plaintext>(&self, plain: &T) -> CommandResult<Secret<T>> {
         let keys = self.0.borrow();
         let key = keys.last().ok_or(CommandError::NoSecretsKey)?;
         let ciphertext = crypto::encrypt(&key.secret, T::CONTEXT, plain.as_ref());
@@ -54,12 +56,12 @@ impl Keyring {
         }
     }
 
-    /// Keeps `stored` if it holds the same, so that a repeated order writes nothing.
+    /// Keeps `stored` if it holds the same secret, so that a repeated command writes nothing.
     pub fn replace<T: Plaintext>(
         &self,
         stored: Option<&Secret<T>>,
         plain: &T,
-    ) -> Result<Secret<T>, CommandError> {
+    ) -> CommandResult<Secret<T>> {
         match stored.filter(|it| self.open(it).as_ref() == Some(plain)) {
             Some(same) => Ok(same.clone()),
             None => self.wrap(plain),
@@ -79,12 +81,12 @@ impl Keyring {
         self.open(&record.mirror.as_ref()?.secret)
     }
 
-    pub fn wrap_plain_dhchap(&self, access: &mut Access) -> Result<(), CommandError> {
+    pub fn wrap_plain_dhchap(&self, access: &mut Access) -> CommandResult<()> {
         let secrets = [&mut access.host_secret, &mut access.controller_secret];
         (secrets.into_iter().flatten()).try_for_each(|secret| self.wrap_if_plain(secret))
     }
 
-    pub fn wrap_if_plain<T: Plaintext>(&self, secret: &mut Secret<T>) -> Result<(), CommandError> {
+    pub fn wrap_if_plain<T: Plaintext>(&self, secret: &mut Secret<T>) -> CommandResult<()> {
         if let Secret::Plain(plain) = secret {
             *secret = self.wrap(plain)?;
         }

@@ -4,22 +4,20 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_format::SnapshotRecord;
-use davit_format::VolumeRecord;
+use davit_format::{SnapshotRecord, VolumeRecord};
 use davit_mirror::Report;
 use davit_sidecar_protocol as sidecar;
-use davit_sidecar_protocol::CommandError;
-use davit_spdk::{Result, reactor};
+use davit_spdk::reactor;
 use davit_types::membership::Membership;
-use davit_types::mirror::{Activity, Mirror};
-use davit_types::{Secrets, crypto};
+use davit_types::mirror::{self, Activity};
+use davit_types::{Authentication, Secrets, crypto};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard};
 
-use super::error::failed;
+use super::error::{CommandResult, failed};
 use super::keyring::Keyring;
 use super::{membership, records};
 use crate::drive::{Drive, Leg};
-use crate::redundancy::StopReason;
+use crate::redundancy::{Mirror, StopReason};
 use crate::target::Export;
 use crate::volume::VolumeIo;
 
@@ -33,6 +31,11 @@ pub struct Volume {
 }
 
 impl Volume {
+    /// The mirror that runs while the volume has other legs.
+    pub fn mirror(&self) -> Option<Arc<Mirror>> {
+        self.io.backing.mirror()
+    }
+
     pub fn describe(&self, keyring: &Keyring) -> sidecar::Volume {
         let in_force = self.export.in_force.borrow();
         let record = in_force.as_ref().unwrap_or(&self.record);
@@ -40,14 +43,26 @@ impl Volume {
         let locked = self.io.is_locked() || secrets.is_none();
         let [host, controller] = secrets.unwrap_or_default();
         sidecar::Volume {
+            desired: records::desired(record, self.drive.id),
+            nqn: record.nqn.clone(),
+            serial: record.serial.clone(),
+            nsid: record.nsid,
+            block_size: record.block_size,
+            used: self.leg.used(),
+            created: record.created,
+            locked,
+            authentication: match (&record.access.host_secret, &record.access.controller_secret) {
+                (None, _) => Authentication::None,
+                (Some(_), None) => Authentication::Host,
+                (Some(_), Some(_)) => Authentication::Mutual,
+            },
             dhchap_id: host.map(|host| Secrets { host, controller }.fingerprint()),
             mirror: self.describe_mirror(keyring).map(Box::new),
             secrets_state: keyring.state(&self.record),
-            ..records::describe_volume(record, self.drive.id, self.leg.used(), locked)
         }
     }
 
-    fn describe_mirror(&self, keyring: &Keyring) -> Option<Mirror> {
+    fn describe_mirror(&self, keyring: &Keyring) -> Option<mirror::Mirror> {
         let peers = self.record.mirror.as_ref()?.peers.clone();
         let alone = || Report {
             membership: membership::load(&self.record).membership,
@@ -56,28 +71,21 @@ impl Volume {
                 ..Activity::default()
             },
         };
-        let Report {
-            membership,
-            activity,
-        } = self
-            .io
-            .backing
-            .mirror()
-            .map_or_else(alone, |it| it.report());
+        let report = self.mirror().map_or_else(alone, |it| it.report());
         let secret = keyring.open_mirror(&self.record);
-        Some(Mirror {
-            membership: Membership::clone(&membership),
+        Some(mirror::Mirror {
+            membership: Membership::clone(&report.membership),
             peers,
             secret_id: secret.as_ref().map(crypto::fingerprint),
-            activity,
+            activity: report.activity,
         })
     }
 
-    /// Afterwards no I/O of the volume is in flight. `check` may object, and then nothing changes.
+    /// Afterwards no I/O of the volume is in flight. If `check` fails, nothing changes.
     pub async fn delete_export(
         &self,
-        check: impl FnOnce(&Export) -> Result<(), CommandError>,
-    ) -> Result<(), CommandError> {
+        check: impl FnOnce(&Export) -> CommandResult<()>,
+    ) -> CommandResult<()> {
         let mut slot = self.export.lock().await;
         slot.as_ref().map(check).transpose()?;
         match slot.take() {
@@ -87,7 +95,7 @@ impl Volume {
     }
 
     /// Afterwards no I/O of the volume is in flight, and its clients wait for it to come back.
-    pub async fn unload(&self) -> Result<(), CommandError> {
+    pub async fn unload(&self) -> CommandResult<()> {
         self.stop_mirror().await;
         let mut slot = self.export.lock().await;
         match slot.take() {
@@ -96,19 +104,19 @@ impl Volume {
         }
     }
 
-    /// A fence that holds the export may be waiting for the mirror, so that stops first.
+    /// A fence that holds the export may be waiting for the mirror, so the mirror stops first.
     pub async fn stop_mirror(&self) {
-        if let Some(mirror) = self.io.backing.mirror() {
+        if let Some(mirror) = self.mirror() {
             mirror.stop(StopReason::Unloaded).await;
         }
     }
 }
 
 pub struct ExportSlot {
-    /// `None` once it is withdrawn.
+    /// `None` once the export is withdrawn.
     export: Arc<Mutex<Option<Export>>>,
-    /// The record from before a change that is stored and not yet in force. It is the one that is
-    /// reported, since whoever learns of a fence relies on the last write having ended.
+    /// The record from before a change that is stored and not yet in force. Reports use this
+    /// record, since whoever learns of a fence relies on the last write having ended.
     pub in_force: RefCell<Option<VolumeRecord>>,
 }
 
@@ -138,10 +146,18 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn describe(&self) -> sidecar::Snapshot {
-        records::describe_snapshot(
-            &self.record,
-            self.drive.id,
-            self.drive.used_by_snapshot(self.record.uuid),
-        )
+        let record = self.record.clone();
+        sidecar::Snapshot {
+            uuid: record.uuid,
+            name: record.name,
+            volume: record.volume,
+            volume_name: record.volume_name,
+            drive: self.drive.id,
+            size: record.size,
+            used: self.drive.used_by_snapshot(record.uuid),
+            created: record.created,
+            wrapped_key: record.encryption.map(|it| it.wrapped_key),
+            epoch: record.epoch,
+        }
     }
 }

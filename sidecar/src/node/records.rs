@@ -1,4 +1,4 @@
-//! Translates between the agent's wishes and the drives' records.
+//! Turns the volume that the agent wants into a record for the drive, and back.
 
 use std::time::SystemTime;
 
@@ -6,19 +6,18 @@ use davit_format::{
     Access, BLOCK_SIZE, CHUNK_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits, Record,
     Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
 };
-use davit_sidecar_protocol as sidecar;
 use davit_sidecar_protocol::{CommandError, DesiredVolume, Services};
 use davit_types::{
-    ALLOCATION_UNIT, AccessMode, Authentication, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size,
-    Throughput,
+    ALLOCATION_UNIT, AccessMode, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size, Throughput,
 };
 use uuid::Uuid;
 
+use super::error::CommandResult;
 use super::keyring::Keyring;
 
 const _: () = assert!(ALLOCATION_UNIT == CHUNK_SIZE);
 
-/// What a wish is applied to.
+/// What a desired volume is applied to.
 pub enum Base<'a> {
     Existing(&'a VolumeRecord),
     New {
@@ -38,24 +37,15 @@ pub fn volume_record(
     desired: DesiredVolume,
     base: Base<'_>,
     keyring: &Keyring,
-) -> Result<VolumeRecord, CommandError> {
-    let DesiredVolume {
-        uuid,
-        name,
-        size,
-        allowed_hosts,
-        services,
-        drive: _,
-    } = desired;
+) -> CommandResult<VolumeRecord> {
+    let (uuid, size, services) = (desired.uuid, desired.size, desired.services);
     if !(1..=MAX_VOLUME_SIZE).contains(&size) || !size.is_multiple_of(ALLOCATION_UNIT) {
         return Err(CommandError::Malformed(format!(
             "a volume cannot have {size} bytes"
         )));
     }
-    let (encryption_wanted, is_new) = (
-        services.wrapped_key.clone().map(encryption),
-        matches!(base, Base::New { .. }),
-    );
+    let encryption_wanted = services.wrapped_key.clone().map(encryption);
+    let is_new = matches!(base, Base::New { .. });
     let before = match base {
         Base::Existing(record) => record.clone(),
         Base::New { node, origin } => new_volume(uuid, node, origin, encryption_wanted.clone()),
@@ -72,7 +62,7 @@ pub fn volume_record(
     }
     let allowed_hosts = match services.inherit_hosts {
         true => before.allowed_hosts.clone(),
-        false => allowed_hosts,
+        false => desired.allowed_hosts,
     };
     if allowed_hosts.len() > MAX_ALLOWED_HOSTS {
         return Err(CommandError::Malformed("too many hosts".to_owned()));
@@ -81,7 +71,7 @@ pub fn volume_record(
         return Err(CommandError::InheritedMode);
     }
     let record = VolumeRecord {
-        name,
+        name: desired.name,
         size,
         allowed_hosts,
         encryption: encryption_wanted,
@@ -99,7 +89,7 @@ pub fn volume_record(
     require_fit(Record::Volume(record.clone())).map(|()| record)
 }
 
-fn access(services: &Services, before: &Access, keyring: &Keyring) -> Result<Access, CommandError> {
+fn access(services: &Services, before: &Access, keyring: &Keyring) -> CommandResult<Access> {
     let mut access = before.clone();
     if !services.inherit_mode {
         access.read_only = services.access_mode.is_read_only();
@@ -170,8 +160,8 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
     }
 }
 
-/// A record that cannot be stored would fail its drive. It must fit while it moves, too.
-pub fn require_fit(record: Record) -> Result<(), CommandError> {
+/// A record that cannot be stored would fail its drive. The record must fit while it moves, too.
+pub fn require_fit(record: Record) -> CommandResult<()> {
     let moving = Record::Arriving {
         from: Uuid::nil(),
         record: Box::new(record),
@@ -198,12 +188,8 @@ pub fn limits(davit_types::Limits { iops, throughput }: davit_types::Limits) -> 
     }
 }
 
-pub fn describe_volume(
-    record: &VolumeRecord,
-    drive: Uuid,
-    used: u64,
-    locked: bool,
-) -> sidecar::Volume {
+/// The command that would leave the volume as it is.
+pub fn desired(record: &VolumeRecord, drive: Uuid) -> DesiredVolume {
     let VolumeRecord { access, limits, .. } = record;
     let throughput = Throughput {
         read: Size(limits.read_bytes),
@@ -212,10 +198,7 @@ pub fn describe_volume(
     };
     let services = Services {
         origin: record.origin,
-        wrapped_key: record
-            .encryption
-            .clone()
-            .map(|encryption| encryption.wrapped_key),
+        wrapped_key: record.encryption.clone().map(|it| it.wrapped_key),
         access_mode: AccessMode::new(access.read_only, access.one_host),
         secrets: None,
         keep_secrets: true,
@@ -233,72 +216,13 @@ pub fn describe_volume(
             term: record.replica.term,
         },
     };
-    let VolumeRecord {
-        uuid,
-        name,
-        size,
-        allowed_hosts,
-        nqn,
-        serial,
-        nsid,
-        block_size,
-        created,
-        ..
-    } = record.clone();
-    let authentication = match (&access.host_secret, &access.controller_secret) {
-        (None, _) => Authentication::None,
-        (Some(_), None) => Authentication::Host,
-        (Some(_), Some(_)) => Authentication::Mutual,
-    };
-    let desired = DesiredVolume {
-        uuid,
-        name,
+    DesiredVolume {
+        uuid: record.uuid,
+        name: record.name.clone(),
         drive,
-        size,
-        allowed_hosts,
+        size: record.size,
+        allowed_hosts: record.allowed_hosts.clone(),
         services,
-    };
-    sidecar::Volume {
-        desired: desired,
-        nqn,
-        serial,
-        nsid,
-        block_size,
-        used,
-        created,
-        locked,
-        authentication,
-        dhchap_id: None,
-        secrets_state: Default::default(),
-        mirror: None,
-    }
-}
-
-pub fn describe_snapshot(record: &SnapshotRecord, drive: Uuid, used: u64) -> sidecar::Snapshot {
-    let SnapshotRecord {
-        uuid,
-        name,
-        volume,
-        volume_name,
-        size,
-        created,
-        encryption,
-        epoch,
-        block_size: _,
-        clone_access: _,
-    } = record.clone();
-    let wrapped_key = encryption.map(|encryption| encryption.wrapped_key);
-    sidecar::Snapshot {
-        uuid,
-        name,
-        volume,
-        volume_name,
-        drive,
-        size,
-        used,
-        created,
-        wrapped_key,
-        epoch,
     }
 }
 

@@ -51,7 +51,7 @@ impl From<CipherError> for io::Error {
 /// The caller's side of a handshake that awaits the callee's share.
 pub struct Initiator(HandshakeState);
 
-/// The callee's side of one that awaits the confirmation.
+/// The callee's side of a handshake that awaits the confirmation.
 pub struct Responder(TransportState);
 
 pub struct Cipher(TransportState);

@@ -20,21 +20,21 @@ use super::frame::Frame;
 const BATCH: usize = 128 << 10;
 /// A larger frame is encrypted in parts, so that each is still in the CPU's cache when it is sent.
 const ENCRYPTED_AT_ONCE: usize = 3 * RECORD_PAYLOAD;
-/// Most lines carry only leases, and never need more.
+/// Most connections carry only leases, and never need more.
 const FIRST_READ: usize = 4096;
 
-/// Dropping it hangs up.
+/// Dropping a connection closes it.
 pub struct Connection {
     pub id: u64,
     pub node: Uuid,
     pub is_dialled: bool,
     /// Whether its handshake is over.
     pub is_connected: bool,
-    /// The one that it was made under, and when it ends if the mirror has another by now.
+    /// The secret that the connection was made under. `ends` is set once the mirror has another.
     pub secret: Secret,
     pub ends: Option<Timestamp>,
     pub last_received: Timestamp,
-    /// The last that the peer's leg has opened over it.
+    /// The last session that the peer's leg has opened over this connection.
     pub session: Option<Token>,
     outbox: mpsc::UnboundedSender<Frame>,
     _close: oneshot::Sender<()>,

@@ -1,4 +1,4 @@
-//! A mirror's connections. A head dials each leg, and the leg answers over the same line.
+//! A mirror's connections. A head dials each leg, and the leg answers over the same connection.
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -20,8 +20,8 @@ use super::transport::PeerTransport;
 
 /// A new connection gets through sooner than TCP's next retry on an old one.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
-/// How long a line outlives its secret. Legs get a new one at different moments, and a session
-/// that ended meanwhile would make flushes wait for a copy of every marked region.
+/// How long a connection outlives its secret. Legs get a new secret at different moments, and a
+/// session that ended meanwhile would make flushes wait for a copy of every dirty region.
 const SECRET_OVERLAP: Duration = Duration::from_millis(1900);
 
 pub struct Connections<E> {
@@ -30,7 +30,7 @@ pub struct Connections<E> {
     transport: Arc<PeerTransport<E>>,
     connections: Vec<Connection>,
     last_id: u64,
-    /// Those whose trouble has been logged.
+    /// The nodes whose failure has been logged.
     warned: Vec<Uuid>,
 }
 
@@ -83,8 +83,8 @@ impl<E: Endpoint> Connections<E> {
         }
     }
 
-    /// A node keeps its UUID when it migrates, and its old self may still run with stale data. That
-    /// one has never been told of its new host.
+    /// A node keeps its UUID when it migrates, and its old instance may still run with stale data.
+    /// That instance has never been told of the new host.
     pub fn accept(&mut self, from: Uuid, host: Ipv6Addr, secret: Secret, stream: SecureStream) {
         if self.host_of(from) != Some(host) || self.mirror.secret() != Some(secret) {
             return;
@@ -95,7 +95,7 @@ impl<E: Endpoint> Connections<E> {
         self.add(from, false, secret, ready(Ok(stream)));
     }
 
-    /// Sets an end to the lines of a former secret, and dials again for each until then.
+    /// Sets a deadline for the connections of a former secret, and dials again for each until then.
     pub fn follow_secret(&mut self, now: Timestamp) {
         let (secret, mut outdated) = (self.mirror.secret(), Vec::new());
         for connection in self
@@ -115,7 +115,8 @@ impl<E: Endpoint> Connections<E> {
         }
     }
 
-    /// The session goes on over the new line, while the old one brings the answers that it owes.
+    /// The session goes on over the new connection, while the old one brings the replies that it
+    /// owes.
     pub fn switch_to(&mut self, id: u64) {
         let Some(new) = self
             .connections
@@ -125,7 +126,7 @@ impl<E: Endpoint> Connections<E> {
             return;
         };
         let (node, mut session) = (new.node, None);
-        // They are in the order of their ids.
+        // The connections are in the order of their ids.
         for connection in
             (self.connections.iter_mut()).filter(|it| it.is_dialled && it.node == node)
         {
@@ -157,7 +158,7 @@ impl<E: Endpoint> Connections<E> {
         self.connections.push(connection);
     }
 
-    /// Says who sent a frame, unless its line has been given up.
+    /// Returns who sent a frame, unless its connection has been closed.
     pub fn note_received(&mut self, id: u64, frame: &Frame, now: Timestamp) -> Option<Uuid> {
         let connection = self
             .connections
@@ -165,14 +166,15 @@ impl<E: Endpoint> Connections<E> {
             .find(|connection| connection.id == id)?;
         connection.last_received = now;
         let (node, dialled) = (connection.node, connection.is_dialled);
-        if let Frame::Rule(Message::ToHead(ToHead::Opened { session, .. })) = frame {
+        if let Frame::Message(Message::ToHead(ToHead::Opened { session, .. })) = frame {
             self.connection_to(node, dialled)?.session = Some(*session);
             self.warned.retain(|it| *it != node);
         }
         Some(node)
     }
 
-    /// Calls may have been lost with the line, so the head is told that its session has ended.
+    /// Calls may have been lost with the connection, so the head is told that its session has
+    /// ended.
     pub fn lose(&mut self, id: u64, error: &io::Error) -> Option<Event<Payload>> {
         let connection = self
             .connections

@@ -12,32 +12,32 @@ const MAX_FRAME_LENGTH: u64 = 2 * REGION_SIZE;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Frame {
-    Rule(Message<Payload>),
-    Fingerprint {
+    Message(Message<Payload>),
+    DigestRequest {
         serial: u64,
         extent: Extent,
     },
-    /// A leg that cannot be read has none.
-    Fingerprinted {
+    /// A leg that cannot be read has no digest.
+    DigestReply {
         serial: u64,
         digest: Option<Digest>,
     },
 }
 
 impl Frame {
-    /// Whether a head sends it. The rest are answers.
+    /// Whether a head sends this frame. The rest are replies.
     pub fn is_request(&self) -> bool {
         matches!(
             self,
-            Self::Rule(Message::ToLeg(_)) | Self::Fingerprint { .. }
+            Self::Message(Message::ToLeg(_)) | Self::DigestRequest { .. }
         )
     }
 
-    /// The others overtake these, so that no lease waits for data.
+    /// Other frames overtake bulk frames, so that no lease waits for data.
     pub fn is_bulk(&self) -> bool {
         matches!(
             self,
-            Self::Rule(
+            Self::Message(
                 Message::ToLeg(ToLeg::Call {
                     command: Command::Write { .. },
                     ..
@@ -170,10 +170,10 @@ mod tests {
         (to_leg.into_iter().chain(calls).map(Message::ToLeg))
             .chain(to_head.into_iter().chain(answers).map(Message::ToHead))
             .chain([Message::NewMembership(membership)])
-            .map(Frame::Rule)
+            .map(Frame::Message)
             .chain([
-                Frame::Fingerprint { serial: 12, extent },
-                Frame::Fingerprinted {
+                Frame::DigestRequest { serial: 12, extent },
+                Frame::DigestReply {
                     serial: 12,
                     digest: Some([13; 32]),
                 },

@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Payload {
-    /// A bit for each of the extent's clusters that is left out.
+    /// A bit for each of the extent's chunks that is left out.
     pub holes: u8,
     pub bytes: Arc<ByteBuf>,
 }
@@ -40,7 +40,7 @@ impl Payload {
         self.bytes.len() as u64
     }
 
-    /// For an extent inside one cluster.
+    /// For an extent inside one chunk.
     pub fn copy_to(&self, target: &mut [u8]) -> Result<()> {
         match self.holes & 1 {
             0 if self.bytes.len() == target.len() => target.copy_from_slice(&self.bytes),

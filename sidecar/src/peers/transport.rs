@@ -96,7 +96,7 @@ impl<E: Endpoint> PeerTransport<E> {
             };
             let this = Arc::clone(&self);
             tokio::spawn(async move {
-                // The caller logs a refusal. Here strangers could fill the log.
+                // The caller logs a refusal. Here, anyone could fill the log.
                 let _refused = timeout(HANDSHAKE_TIMEOUT, this.answer(stream)).await;
                 drop(permit);
             });
@@ -166,7 +166,7 @@ fn greeting() -> [u8; 16] {
     greeting
 }
 
-/// A callee tells strangers nothing.
+/// A callee gives no reason to a caller that has not proved itself.
 fn explain(error: io::Error) -> io::Error {
     let causes = "it may lack the leg, or have another secret or protocol version";
     io::Error::new(error.kind(), format!("it hung up ({error}); {causes}"))

@@ -1,4 +1,4 @@
-//! Where a head's requests go: to the volume's mirror while it has one, and else to its leg.
+//! Where a volume's requests go: to its mirror while it has one, and otherwise to its leg.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use super::payload_io::write_chunk;
 use crate::drive::Leg;
 
 pub struct Backing {
-    /// The first one. After a move it passes I/O on to its successor.
+    /// The leg that the volume was loaded with. After a move, this leg passes I/O on to its
+    /// successor.
     leg: Arc<Leg>,
     mirror: ArcSwapOption<Mirror>,
-    /// It spares other volumes a look at `mirror`.
+    /// Spares volumes without a mirror the load of `mirror`.
     is_mirrored: AtomicBool,
 }
 

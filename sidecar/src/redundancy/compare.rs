@@ -1,4 +1,4 @@
-//! Compares the in-sync legs by their digests, a region at a time, while clients go on.
+//! Collects and compares the in-sync legs' digests of a region.
 
 use std::collections::HashMap;
 
@@ -10,12 +10,12 @@ use crate::peers::Digest;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
     Equal,
-    /// They differ, as they may while a region is marked.
+    /// The legs differ, as they may while a region is dirty.
     Changing,
     Different,
 }
 
-/// Those that wait for digests, by serial. One that is dropped fails its scrub.
+/// The comparisons that wait for digests, by serial. One that is dropped fails its scrub.
 #[derive(Default)]
 pub struct Comparisons {
     open: HashMap<u64, PendingComparison>,

@@ -1,5 +1,5 @@
-//! The one task that owns a volume's rules. It turns all that happens into their events, and has
-//! their effects carried out.
+//! The one task that owns a mirror's rules. It turns each input into their events, and executes
+//! their effects.
 
 use std::collections::VecDeque;
 use std::io;
@@ -26,7 +26,7 @@ use super::node_request::{NodeRequest, NodeRequests};
 use crate::peers::{Connections, Frame, Payload, PeerEvent, PeerTransport};
 
 const TICK: Duration = Duration::from_millis(50);
-/// How long a head may take to clear its marks before it hands over.
+/// How long a head may take to clear its bitmap before it hands over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(1);
 /// While clients are busy, no more is sent for copies in one tick.
 const COPIED_PER_TICK: u64 = 2 * REGION_SIZE;
@@ -37,19 +37,20 @@ struct Engine {
     rules: Node<Payload>,
     events: VecDeque<Event<Payload>>,
     effects: Vec<Effect<Payload>>,
-    /// By ticket. One that was sent to another path keeps its place until the rules end it.
+    /// By request id. A request that was sent to another path keeps its entry until the rules end
+    /// it.
     clients: Slab<Option<oneshot::Sender<Reply>>>,
     local_io: Rc<LocalIo>,
     peers: Connections<Mirror>,
     reporter: Reporter,
     comparisons: Comparisons,
-    /// The record that names the next head, and when it counts at the latest.
+    /// The membership that names the next head, and when it takes effect at the latest.
     handover: Option<(Arc<Membership>, Timestamp)>,
     /// What may yet be copied in this tick, if clients were busy in the last.
     copy_budget: Option<u64>,
 }
 
-/// The caller runs the errands.
+/// The caller must serve the mirror's requests to the node.
 pub fn start_mirror(
     setup: Setup,
     transport: &Arc<PeerTransport<Mirror>>,
@@ -59,15 +60,10 @@ pub fn start_mirror(
     let mirror = Arc::new(Mirror::new(&setup, inbox));
     transport.register(&mirror);
     let (shared, transport) = (Arc::clone(&mirror), Arc::clone(transport));
-    let reactor = usize::from(setup.volume.as_bytes()[0]) % reactor::all().len();
-    reactor::all()[reactor].post(move || {
-        reactor::spawn(Engine::run(
-            shared,
-            setup,
-            transport,
-            for_node.into(),
-            inputs,
-        ));
+    let index = usize::from(setup.volume.as_bytes()[0]) % reactor::all().len();
+    reactor::all()[index].post(move || {
+        let engine = Engine::run(shared, setup, transport, for_node.into(), inputs);
+        reactor::spawn(engine);
     });
     (mirror, requests)
 }
@@ -82,7 +78,7 @@ impl Engine {
     ) {
         let (journal, bitmap) = Journal::load(requests.clone(), setup.condition).await;
         let (now, size) = (reactor::since_boot(), setup.state.membership.size);
-        let found = StartupState {
+        let startup = StartupState {
             state: setup.state,
             bitmap,
             same_boot: journal.is_of_this_boot(),
@@ -91,7 +87,7 @@ impl Engine {
         let run = Uuid::new_v4().as_u64_pair().1;
         let mut engine = Self {
             id: setup.node,
-            rules: Node::start(setup.node, Timing::default(), run, found, now),
+            rules: Node::start(setup.node, Timing::default(), run, startup, now),
             events: [Event::Tick].into(),
             effects: Vec::new(),
             clients: Slab::new(),
@@ -171,14 +167,11 @@ impl Engine {
             self.comparisons.touch(extent.region());
         }
         let request_id = RequestId(self.clients.insert(Some(reply)) as u64);
-        self.events.push_back(Event::Submitted {
-            request_id,
-            request,
-        });
+        self.events.push_back(Event::Submitted { request_id, request });
     }
 
-    /// The next head would copy every marked region before it completes a flush, so this one
-    /// first stops writing and clears its marks. To the rules, the record is merely late.
+    /// The next head would copy every dirty region before it completes a flush, so this head first
+    /// stops writing and clears its bitmap. To the rules, the membership is only late.
     fn on_membership(&mut self, membership: Arc<Membership>, now: Timestamp) {
         let is_newer = membership.epoch > self.rules.membership().epoch;
         if !(is_newer && membership.head != self.id && self.rules.is_serving(now)) {
@@ -196,9 +189,9 @@ impl Engine {
         {
             Some((membership, _)) => {
                 let others = membership.legs_by_slot().filter(|it| it.node != self.id);
-                for blob in others {
-                    let news = Frame::Rule(Message::NewMembership(Arc::clone(&membership)));
-                    self.peers.send_over(blob.node, true, news);
+                for leg in others {
+                    let frame = Frame::Message(Message::NewMembership(Arc::clone(&membership)));
+                    self.peers.send_over(leg.node, true, frame);
                 }
                 self.events.push_back(Event::NewMembership(membership));
             }
@@ -208,20 +201,18 @@ impl Engine {
 
     fn receive(&mut self, from: Uuid, frame: Frame) {
         match frame {
-            // A former leg goes on calling itself one, so that nobody takes it for a new one.
-            Frame::Rule(Message::NewMembership(membership))
+            // A former leg keeps a membership that lists it, so that nobody takes it for a new leg.
+            Frame::Message(Message::NewMembership(membership))
                 if membership.state(self.id).is_none() => {}
-            Frame::Rule(message) => self.events.push_back(Event::Received { from, message }),
-            Frame::Fingerprint { serial, extent } => {
+            Frame::Message(message) => self.events.push_back(Event::Received { from, message }),
+            Frame::DigestRequest { serial, extent } => {
                 let mirror = Arc::clone(&self.mirror);
-                self.local_io.fingerprint(extent, move |digest| {
-                    mirror.post(Input::SendDigest(
-                        from,
-                        Frame::Fingerprinted { serial, digest },
-                    ));
+                self.local_io.digest(extent, move |digest| {
+                    let frame = Frame::DigestReply { serial, digest };
+                    mirror.post(Input::SendDigest(from, frame));
                 });
             }
-            Frame::Fingerprinted { serial, digest } => self.comparisons.answer(serial, digest),
+            Frame::DigestReply { serial, digest } => self.comparisons.answer(serial, digest),
         }
     }
 
@@ -248,7 +239,7 @@ impl Engine {
         let serial = self
             .comparisons
             .begin(region, head.is_dirty(region), count, reply);
-        legs.for_each(|node| self.send(node, Frame::Fingerprint { serial, extent }));
+        legs.for_each(|node| self.send(node, Frame::DigestRequest { serial, extent }));
     }
 
     fn process(&mut self, now: Timestamp) {
@@ -287,14 +278,14 @@ impl Engine {
         match effect {
             Effect::Send { to, message } => {
                 self.note_sent(&message, now);
-                self.send(to, Frame::Rule(message));
+                self.send(to, Frame::Message(message));
             }
-            Effect::Run(task) => self.local_io.work(task),
+            Effect::Run(task) => self.local_io.run_task(task),
             Effect::Store(state) => self.local_io.store(state),
             Effect::RequestChange { seen, change } => self.reporter.request(seen, change, now),
             Effect::Complete { request_id, result } => {
-                let place = usize::try_from(request_id.0).unwrap_or(usize::MAX);
-                if let Some(Some(reply)) = self.clients.try_remove(place) {
+                let key = usize::try_from(request_id.0).unwrap_or(usize::MAX);
+                if let Some(Some(reply)) = self.clients.try_remove(key) {
                     let _abandoned = reply.send(result);
                 }
             }

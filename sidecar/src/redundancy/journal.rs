@@ -1,7 +1,7 @@
-//! A leg's marks. They are kept in memory, and each change is written to every copy.
+//! A leg's write-intent bitmap. It is kept in memory, and each change is written to every copy.
 //!
-//! Any trouble moves the journal. With nowhere to go it is recorded as missing, which means that
-//! everything is marked.
+//! Any error moves the journal. With nowhere to go it is recorded as missing, which means that
+//! every region is dirty.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -23,7 +23,7 @@ use crate::drive::BlockDevice;
 /// How far a copy may fall behind the fastest. Twice this is far less than a head waits for a leg.
 const MAX_LAG: Duration = Duration::from_secs(1);
 
-/// If it cannot be read, each start counts as a new boot.
+/// If the boot id cannot be read, each start counts as a new boot.
 static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
     let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
     let boot = text.ok().and_then(|text| text.trim().parse().ok());
@@ -33,10 +33,10 @@ static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
 /// What is known of a leg's writes before its mirror starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LegCondition {
-    /// It is equal to the other in-sync legs, and has lost nothing.
+    /// The leg is equal to the other in-sync legs, and has lost nothing.
     Clean,
     Journalled,
-    /// Its drive has been away, and may have lost its cache.
+    /// The leg's drive has been offline, and may have lost its cache.
     Interrupted,
 }
 
@@ -44,19 +44,19 @@ pub struct Journal {
     bitmap: RefCell<Bitmap>,
     dirty_pages: RefCell<BTreeSet<usize>>,
     changes: Cell<u64>,
-    /// Those who wait for the lock together share the next write.
+    /// Callers that wait for the lock together share the next write.
     stored: Mutex<Stored>,
     requests: NodeRequests,
 }
 
 struct Stored {
     changes: u64,
-    /// Only while all its copies are sound.
+    /// Set only while all copies are intact.
     location: Option<OpenJournal>,
 }
 
 impl Journal {
-    /// Also gives the marks, if they are known.
+    /// Also returns the dirty regions, if they are known.
     pub async fn load(
         requests: NodeRequests,
         condition: LegCondition,
@@ -186,7 +186,8 @@ impl Journal {
 
 impl OpenJournal {
     /// Writes each page at its offset in each copy, durably, and says which copies have them all.
-    /// Once one has, a drive that hangs is not waited for. What it writes later bears an old id.
+    /// Once one copy has, a drive that hangs is not waited for. What that drive writes later bears
+    /// an old id.
     pub async fn write_copies(
         copies: &[(Arc<BlockDevice>, u64)],
         pages: Vec<(u64, Vec<u8>)>,

@@ -18,7 +18,7 @@ use crate::drive::Leg;
 use crate::peers::{Digest, Payload};
 
 thread_local! {
-    /// Clients' queue depths bound it.
+    /// Clients' queue depths bound the pool.
     static WORKERS: Pool<(InFlight, Task<Payload>)> = Pool::new(usize::MAX, async |(in_flight, task): (InFlight, Task<Payload>)| {
         let result = in_flight.0.execute(&task.step).await.map_err(drive_error);
         in_flight.0.mirror.post(Input::Event(Event::TaskDone { task, result }));
@@ -28,10 +28,10 @@ thread_local! {
 pub struct LocalIo {
     mirror: Arc<Mirror>,
     journal: Journal,
-    requests: NodeRequests,
-    /// The bytes that the leg has, as of the last record that it stored.
+    node: NodeRequests,
+    /// The leg's size, as of the last membership that it stored.
     size: Cell<u64>,
-    /// The last that was read. Opening one takes as long as the volume is large.
+    /// The snapshot that was read last. Opening one takes time in proportion to the volume's size.
     snapshot: RefCell<Option<(SnapshotId, Arc<Leg>)>>,
     pub copied: Cell<u64>,
     tasks: Cell<usize>,
@@ -51,23 +51,18 @@ impl Drop for InFlight {
 }
 
 impl LocalIo {
-    pub fn open(
-        mirror: Arc<Mirror>,
-        journal: Journal,
-        requests: NodeRequests,
-        size: u64,
-    ) -> Rc<Self> {
+    pub fn open(mirror: Arc<Mirror>, journal: Journal, node: NodeRequests, size: u64) -> Rc<Self> {
         let local_io = Rc::new(Self {
             mirror,
             journal,
-            requests,
+            node,
             size: size.into(),
             snapshot: RefCell::default(),
             copied: Cell::new(0),
             tasks: Cell::new(0),
             idle: Notify::new(),
         });
-        // A journal without a home gets one before the first write would have to wait for that.
+        // A journal without a location gets one before the first write would have to wait for that.
         let in_flight = local_io.in_flight();
         reactor::spawn(async move {
             let _tried_again = in_flight.0.journal.commit().await;
@@ -75,7 +70,7 @@ impl LocalIo {
         local_io
     }
 
-    pub fn work(self: &Rc<Self>, task: Task<Payload>) {
+    pub fn run_task(self: &Rc<Self>, task: Task<Payload>) {
         reactor::stay_awake();
         WORKERS.with(|workers| workers.submit((self.in_flight(), task)));
     }
@@ -84,10 +79,7 @@ impl LocalIo {
         let (in_flight, size) = (self.in_flight(), state.membership.size);
         reactor::spawn(async move {
             let this = &in_flight.0;
-            let result = this
-                .requests
-                .run(|done| NodeRequest::Store(state, done))
-                .await;
+            let result = this.node.run(|done| NodeRequest::Store(state, done)).await;
             if result.is_ok() {
                 this.size.set(size);
             }
@@ -96,7 +88,7 @@ impl LocalIo {
         });
     }
 
-    pub fn fingerprint(
+    pub fn digest(
         self: &Rc<Self>,
         extent: Extent,
         on_digest: impl FnOnce(Option<Digest>) + 'static,
@@ -140,11 +132,7 @@ impl LocalIo {
             Step::SetBits(regions) => Box::pin(self.journal.set_bits(regions.clone())).await,
             Step::ClearBits(regions) => Box::pin(self.journal.clear_bits(regions)).await,
             Step::RecordBoot => Box::pin(self.journal.record_boot()).await,
-            Step::Snapshot(id) => {
-                self.requests
-                    .run(|done| NodeRequest::Snapshot(*id, done))
-                    .await
-            }
+            Step::Snapshot(id) => self.node.run(|done| NodeRequest::Snapshot(*id, done)).await,
         }
         .map(|()| None)
     }
@@ -155,7 +143,7 @@ impl LocalIo {
             View::Snapshot(id) => {
                 let leg = self.open_snapshot(id).await?;
                 let payload = read_payload(&leg, extent).await?;
-                // Its clusters may be another's by now.
+                // The snapshot's chunks may be another blob's by now.
                 (!leg.is_deleted())
                     .then_some(payload)
                     .ok_or(Errno::ENOENT)?
@@ -173,7 +161,7 @@ impl LocalIo {
             return Ok(leg);
         }
         let leg = self
-            .requests
+            .node
             .run(|done| NodeRequest::OpenSnapshot(id, done))
             .await?;
         self.snapshot.replace(Some((id, Arc::clone(&leg))));

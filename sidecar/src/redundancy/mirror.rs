@@ -23,7 +23,7 @@ use super::read_lease::ReadLease;
 use crate::drive::Leg;
 use crate::peers::{Endpoint, Frame, Payload, PeerEvent, Secret};
 
-/// Each may wait for its mark, and they share the journal's flush.
+/// Each region may wait for its bit, and they share the journal's flush.
 const REGIONS_ZEROED_AT_ONCE: usize = 64;
 
 pub struct Mirror {
@@ -42,7 +42,7 @@ pub struct Mirror {
 pub struct Setup {
     pub volume: Uuid,
     pub node: Uuid,
-    /// Without one it neither calls its peers nor answers them.
+    /// Without a secret, the mirror neither calls its peers nor answers them.
     pub secret: Option<Secret>,
     pub leg: Arc<Leg>,
     pub state: PersistedState,
@@ -53,7 +53,7 @@ pub struct Setup {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum StopReason {
-    /// Its leg goes on alone, and serves the requests that are left.
+    /// The local leg goes on alone, and serves the requests that are left.
     LastLeg,
     Unloaded,
 }
@@ -120,7 +120,8 @@ impl Mirror {
         *self.secret.lock().unwrap_or_else(PoisonError::into_inner) = Some(secret);
     }
 
-    /// Afterwards it has no I/O in flight. Errands are of no use from the moment of the call.
+    /// Afterwards the mirror has no I/O in flight. Its requests to the node need no answer from the
+    /// moment of the call.
     pub async fn stop(&self, reason: StopReason) {
         let _earlier = self.stopping.set(reason);
         self.post(Input::Stop);
@@ -131,7 +132,7 @@ impl Mirror {
         self.stopping.wait().await;
     }
 
-    /// Whether a request that it has failed is to go straight to the leg.
+    /// Whether a request that the mirror has failed must go straight to the leg.
     pub fn has_stopped_for_last_leg(&self) -> bool {
         self.stopped.initialized() && self.stopping.get() == Some(&StopReason::LastLeg)
     }
@@ -170,7 +171,7 @@ impl Mirror {
         .await
     }
 
-    /// A new file system trims the whole volume, which must not mark all of it.
+    /// A new file system trims the whole volume, which must not make all of it dirty.
     pub async fn zero(&self, bytes: Range<u64>) -> Result<()> {
         let mut regions = crate::drive::cut(bytes, REGION_SIZE).peekable();
         while regions.peek().is_some() {

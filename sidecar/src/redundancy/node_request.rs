@@ -17,11 +17,11 @@ pub enum NodeRequest {
     Snapshot(SnapshotId, Done<()>),
     OpenSnapshot(SnapshotId, Done<Arc<Leg>>),
     FindJournal(Done<Option<OpenJournal>>),
-    /// Writes the pages, which bear this id, wherever there is room, and then records the place.
+    /// Writes the pages, which bear this id, wherever there is room, and then records the location.
     MoveJournal(uuid::Uuid, Vec<u8>, Done<Option<OpenJournal>>),
 }
 
-/// A journal's home, with the copies whose drives are online.
+/// A journal's location, with the copies whose drives are online.
 #[derive(Clone)]
 pub struct OpenJournal {
     pub recorded: JournalLocation,

@@ -1,4 +1,4 @@
-//! An extent's content, without the clusters that hold only zeros. That keeps copies thin.
+//! Reads and writes a leg from ordinary memory, through the reactor's DMA buffers.
 
 use std::ops::Range;
 use std::sync::Arc;

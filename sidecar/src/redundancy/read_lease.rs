@@ -10,12 +10,12 @@ use davit_spdk::reactor;
 pub struct ReadLease {
     /// Milliseconds since the boot, or 0.
     until: AtomicU64,
-    /// It rises when the permit is taken away, after which the leg may be given older data.
+    /// Rises when the lease is revoked, after which the leg may be given older data.
     generation: AtomicU64,
 }
 
 impl ReadLease {
-    /// Only the engine calls it.
+    /// Only the engine calls this.
     pub fn set(&self, until: Option<Timestamp>) {
         let until = until.map_or(0, milliseconds);
         if self.until.load(SeqCst) != until {
@@ -24,7 +24,7 @@ impl ReadLease {
         }
     }
 
-    /// There is one while the leg has every acknowledged write.
+    /// `Some` while the leg has every acknowledged write.
     pub fn generation(&self) -> Option<u64> {
         let generation = self.generation.load(SeqCst);
         (milliseconds(reactor::since_boot()) < self.until.load(SeqCst)).then_some(generation)

@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use davit_spdk::Result;
 use davit_spdk::nvmf::ConnectDecision;
 
-/// By default it is shut for the time being, and nobody is told to give up.
+/// The default is closed for the time being, and tells no host to give up.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct HostAcl {
     allowed: Allowed,
@@ -43,7 +43,7 @@ impl HostAcl {
         Self::default().allowing(Allowed::Hosts(hosts.iter().cloned().collect()))
     }
 
-    /// The same hosts are entitled, but must try again later.
+    /// The same hosts are allowed, but must try again later.
     pub(super) fn closed(self) -> Self {
         Self::default().allowing(self.allowed)
     }
@@ -56,7 +56,7 @@ impl HostAcl {
         self.is_open && self.allowed == Allowed::OwnUsers
     }
 
-    /// The hosts that get in now by their name.
+    /// The hosts that may connect now, by NQN.
     pub(super) fn listed(&self) -> BTreeSet<String> {
         match &self.allowed {
             Allowed::Hosts(hosts) if self.is_open => hosts.clone(),

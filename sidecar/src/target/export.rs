@@ -1,4 +1,4 @@
-//! A volume's face on the network: its bdev, its subsystem, and who gets in.
+//! One volume's bdev and subsystem, and the fences that keep clients out.
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
@@ -42,12 +42,12 @@ pub struct Export {
     bdev: Bdev,
     subsystem: Subsystem,
     policy: Arc<VolumePolicy>,
-    /// The door that no queue and no request of a stranger has outlasted.
+    /// The ACL in force: no queue or request of a host that it excludes is left.
     enforced: Option<HostAcl>,
-    /// What SPDK has been given, which asks for the secrets and answers discovery.
+    /// The hosts that SPDK has been given. SPDK asks them for the secrets, and answers discovery.
     hosts: BTreeSet<String>,
     secrets: [Option<Secret>; 2],
-    /// The head's fence that no change has outlasted.
+    /// The fence in force: no earlier change is still in flight.
     fence: Option<Fence>,
     /// Once started, whether clients were told that they may do I/O.
     accessible: Option<bool>,
@@ -112,8 +112,8 @@ impl Export {
         }
     }
 
-    /// Starts it, or tells its clients that it has grown or changed its state. Afterwards no earlier
-    /// change lands in a volume that is read-only or stands by.
+    /// Starts the export, or tells its clients that the volume has grown or changed its state.
+    /// Afterwards no earlier change lands in a volume that is read-only or a standby.
     pub async fn serve(&mut self, target: &Target, size: u64) -> Result<()> {
         let accessible = self.io.is_accessible();
         match self.accessible {
@@ -178,8 +178,9 @@ impl Export {
         self.enforce(acl).await
     }
 
-    /// Shuts the door, so that the volume's content can be replaced, unless it is in use. With
-    /// `force` its hosts are cut off, and each is told at its next connection to drop its queue.
+    /// Keeps all hosts out, so that the volume's content can be replaced, unless the volume is in
+    /// use. With `force` its hosts are cut off, and each is told at its next connection to drop its
+    /// queue.
     pub async fn close(&mut self, force: bool) -> Result<Option<InUse>> {
         if let Some(since) = self.served_since.filter(|_| self.may_lack_hosts) {
             let is_refused = || !force && self.subsystem.clients() > 0;
@@ -194,7 +195,7 @@ impl Export {
             self.policy.change_sessions(|it| it.revoke(|_| true));
             client_file::flush().await;
         }
-        // A host may have come in just before the door shut.
+        // A host may have connected just before the ACL closed.
         let outcome = closed.and(Ok(self.in_use()));
         if outcome != Ok(None) {
             self.enforce(acl).await?;
@@ -263,7 +264,7 @@ impl Export {
         self.bdev.unregister().await
     }
 
-    /// Withdraws it for good. Its clients are told to give this path up.
+    /// Withdraws the export for good. Its clients are told to give this path up.
     pub async fn delete(self) -> Result<()> {
         client_file::set_deleted(&self.nqn, true);
         // Linux before 6.10 goes on reconnecting whatever it is told, but drops a namespace.

@@ -17,11 +17,11 @@ const MAX_ABSENT: usize = 256;
 /// default of ten. An attempt that comes sooner or later than that is a new controller's.
 const RETRY_PAUSE: Range<Duration> = Duration::from_millis(900)..Duration::from_secs(25);
 
-/// Each has a controller of its own, which reconnects or gives up by itself.
+/// Each path has a controller of its own, which reconnects or gives up by itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Path {
     pub host: String,
-    /// The node's.
+    /// The node's address.
     pub address: IpAddr,
 }
 
@@ -40,20 +40,20 @@ pub struct Sessions(BTreeMap<Path, Session>);
 struct Session {
     state: State,
     controllers: u32,
-    /// The login of the newest controller.
+    /// The id of the newest controller's admin queue.
     newest: u64,
-    /// When it last tried to connect, once it has been told not to retry.
+    /// When the host last tried to connect, once it has been told not to retry.
     refused: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum State {
-    /// It can have no queue.
+    /// The host can have no queued requests.
     #[default]
     Idle,
     Active,
     Absent,
-    /// Its queue must not land, so it is refused until it has given up.
+    /// The host's queued requests must not land, so the host is refused until it has given up.
     Revoked,
 }
 
@@ -85,7 +85,7 @@ impl Sessions {
         known.map(store).collect()
     }
 
-    /// Those that are connected, or may come back with a queue.
+    /// The hosts that are connected, or may come back with a queue.
     pub fn hosts(&self) -> Vec<ClientHost> {
         let mut hosts = BTreeMap::<_, bool>::new();
         for (path, session) in &self.0 {
@@ -97,7 +97,7 @@ impl Sessions {
         hosts.into_iter().map(host).collect()
     }
 
-    /// Notes an attempt to connect that the door has judged, and gives the answer to it.
+    /// Notes an attempt to connect, given the ACL's decision, and returns the final decision.
     pub fn check_connect(
         &mut self,
         path: &Path,

@@ -1,4 +1,5 @@
-//! Paces requests. Each takes the next free moment of every rate that applies, and waits for it.
+//! Rate limits. Each request takes the next free moment of every rate that applies, and waits for
+//! it.
 
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;

@@ -1,4 +1,4 @@
-//! Counts a volume's requests. Each reactor writes only its own tallies, so none is contended.
+//! Counts a volume's requests. Each reactor writes only its own counters, so none is contended.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

@@ -59,7 +59,7 @@ impl BlockDevice {
         };
         let owner = self.read_block(Lease::OWNER_OFFSET).await.ok();
         let heartbeat = self.read_block(Lease::HEARTBEAT_OFFSET).await.ok();
-        // A block that cannot be read may hide a holder. Writing it often mends it.
+        // A block that cannot be read may hide a holder. Writing the block often repairs it.
         let state = match (&owner, &heartbeat) {
             (Some(owner), Some(heartbeat)) => Lease::state(owner, heartbeat, &lease.lock)?,
             _ => LeaseState::Held,
@@ -150,7 +150,8 @@ impl BlockDevice {
             return Err(LeaseError::Held(Lease::writer(&owner)));
         }
         let end = match holder.lease.lock {
-            // No other host can reach it, so a slow disk must not hold up I/O or fail the drive.
+            // No other host can reach the file, so a slow disk must not hold up I/O or fail the
+            // drive.
             HostLock::LocalFile => u64::MAX,
             _ => u64::try_from(end.as_millis()).unwrap_or(0),
         };
@@ -206,7 +207,7 @@ impl BlockDevice {
     }
 
     fn host_lock(&self, location: &DriveLocation) -> Result<HostLock> {
-        // If it cannot be read, each start counts as a new boot.
+        // If the boot id cannot be read, each start counts as a new boot.
         let boot = kernel_value("random/boot_id").and_then(|text| text.parse().ok());
         let boot = boot.unwrap_or_else(Uuid::new_v4);
         Ok(match *location {
