@@ -26,7 +26,7 @@ use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use davit_format::{
-    CHUNK_SIZE, Extent, FormatError, Label, Record, SnapshotRecord, VolumeRecord, journal_area,
+    CHUNK_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area,
 };
 use davit_sidecar_protocol::{DriveSource, DriveState};
 use davit_spdk::{Errno, Result, reactor};
@@ -111,30 +111,22 @@ impl Drive {
             device.close().await;
             std::future::pending().await
         };
-        let loaded = tokio::select! {
+        let loaded: Result<_, OpenError> = tokio::select! {
             loaded = load => loaded,
             never = watch => never,
         };
-        let (
-            Label {
-                layout, cluster, ..
-            },
-            metadata,
-            records,
-        ) = match loaded {
-            Ok(loaded) => loaded,
-            Err(error) => {
-                device.close().await;
-                return Err(error);
-            }
-        };
+        if loaded.is_err() {
+            device.close().await;
+        }
+        let (label, metadata, records) = loaded?;
+        let layout = label.layout;
         let store = metadata.as_ref().map(|metadata| &metadata.store);
         let (map_requests, requests) = mpsc::unbounded_channel();
         let drive = Rc::new(Self {
             id: source.id,
             device,
             journal: layout.journal.map(journal_area),
-            cluster: Cell::new(cluster),
+            cluster: Cell::new(label.cluster),
             store_start: layout.data.map_or(0, |area| area.blobstore.start),
             capacity: store.map_or(0, |store| store.data_clusters() * CHUNK_SIZE),
             free: Cell::new(store.map_or(0, |store| store.free_clusters() * CHUNK_SIZE)),
@@ -206,11 +198,8 @@ impl Drive {
     }
 
     pub fn used_by_snapshot(&self, uuid: Uuid) -> u64 {
-        self.snapshot_sizes
-            .borrow()
-            .get(&uuid)
-            .copied()
-            .unwrap_or(0)
+        let sizes = self.snapshot_sizes.borrow();
+        sizes.get(&uuid).copied().unwrap_or(0)
     }
 
     /// The one leg of a blob that is on this drive.
@@ -325,10 +314,7 @@ async fn serve_map_requests(drive: Weak<Drive>, mut requests: mpsc::UnboundedRec
     while let Some(MapRequest { leg, change, done }) = requests.recv().await
         && let Some(drive) = drive.upgrade()
     {
-        let _abandoned = done.send(
-            drive
-                .change(async |metadata| metadata.apply(&drive, &leg, change).await)
-                .await,
-        );
+        let changed = drive.change(async |metadata| metadata.apply(&drive, &leg, change).await);
+        let _abandoned = done.send(changed.await);
     }
 }

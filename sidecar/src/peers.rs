@@ -18,5 +18,4 @@ pub use connections::Connections;
 pub use endpoint::{Endpoint, PeerEvent};
 pub use frame::Frame;
 pub use payload::{Digest, Payload};
-pub use transport::PeerTransport;
-pub use transport::peer_protocol;
+pub use transport::{PeerTransport, peer_protocol};

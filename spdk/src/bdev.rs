@@ -3,7 +3,6 @@
 mod request;
 
 use std::ffi::{CStr, CString, c_int, c_void};
-
 use std::ptr::{self, NonNull};
 use std::sync::atomic::{AtomicPtr, Ordering};
 

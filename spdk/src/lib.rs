@@ -24,6 +24,8 @@ pub mod nvmf;
 pub mod reactor;
 mod xts;
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
 pub use buffer::{Buffer, DmaBuffer, memory_used};
 pub use buffer_pool::PooledBuffer;
 pub use nix::errno::Errno;
@@ -37,6 +39,11 @@ pub type Result<T, E = Errno> = std::result::Result<T, E>;
 pub fn exit(code: i32) -> ! {
     // SAFETY: it runs nothing more in this process.
     unsafe { libc::_exit(code) }
+}
+
+/// Locks a mutex. A panic ends the process, so poisoning tells nothing.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// SPDK returns a negative errno on failure.

@@ -14,7 +14,7 @@ use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 use std::thread::{self, Thread};
 
 use tokio::sync::oneshot;
@@ -27,7 +27,7 @@ pub use pool::Pool;
 pub use socket::Socket;
 pub use timer::{poll_until, since_boot, sleep};
 
-use crate::{Errno, Result, c_string, sys};
+use crate::{Errno, Result, c_string, lock, sys};
 
 type Job = Box<dyn FnOnce() + Send>;
 
@@ -85,10 +85,7 @@ pub async fn ping_all() {
 impl Reactor {
     /// Runs `job` on this reactor.
     pub fn post(&self, job: impl FnOnce() + Send + 'static) {
-        self.jobs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .push(Box::new(job));
+        lock(&self.jobs).push(Box::new(job));
         self.has_jobs.store(true, Ordering::Release);
         if let Some(thread) = self.thread.get() {
             thread.unpark();
@@ -110,7 +107,7 @@ impl Reactor {
         let any =
             self.has_jobs.load(Ordering::Relaxed) && self.has_jobs.swap(false, Ordering::Acquire);
         if any {
-            let jobs = mem::take(&mut *self.jobs.lock().unwrap_or_else(PoisonError::into_inner));
+            let jobs = mem::take(&mut *lock(&self.jobs));
             jobs.into_iter().for_each(|job| job());
         }
         any

@@ -81,13 +81,9 @@ impl<D: Clone> Head<D> {
         if is_new {
             self.legs.follow(state, cx);
         }
-        let is_joining_stored = state.joining.is_some() && state.joining == self.legs.joining;
-        if std::mem::replace(
-            &mut self.change_requests.is_joining_stored,
-            is_joining_stored,
-        ) != is_joining_stored
-            || is_new
-        {
+        let is_stored = state.joining.is_some() && state.joining == self.legs.joining;
+        let was_stored = std::mem::replace(&mut self.change_requests.is_joining_stored, is_stored);
+        if was_stored != is_stored || is_new {
             self.poll(cx);
         }
     }
@@ -156,12 +152,8 @@ impl<D: Clone> Head<D> {
                 size,
                 snapshots,
             } => {
-                legs.open(
-                    slot,
-                    attempt,
-                    Session::new(session, clean, size, snapshots),
-                    &bitmap,
-                );
+                let session = Session::new(session, clean, size, snapshots);
+                legs.open(slot, attempt, session, &bitmap);
             }
             ToHead::Renewed { session, .. }
             | ToHead::Replied { session, .. }
@@ -181,10 +173,8 @@ impl<D: Clone> Head<D> {
                 job,
                 result,
             } => {
-                match self
-                    .queue
-                    .note_reply((job, slot, session), result, legs, cx)
-                {
+                let call = (job, slot, session);
+                match self.queue.note_reply(call, result, legs, cx) {
                     FollowUp::None => return,
                     FollowUp::Poll => {}
                     FollowUp::BackOff => self.next_repair = cx.now + cx.timing.reply_timeout,

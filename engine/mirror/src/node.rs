@@ -128,8 +128,7 @@ impl<D: Clone> Parts<D> {
         }
     }
 
-    /// Heads and legs pass memberships on, so that all learn of one that the controller sent to
-    /// any.
+    /// Heads and legs pass memberships on, so the controller need only reach one of them.
     fn pass_to_leg(&mut self, from: Uuid, message: ToLeg<D>, cx: &mut Context<D>) {
         if let ToLeg::Open { membership, .. } | ToLeg::Renew { membership, .. } = &message {
             self.store.update(membership);
@@ -152,8 +151,7 @@ impl<D: Clone> Parts<D> {
         } else if let Some(head) = &mut self.head {
             head.follow(state, cx);
         } else if self.store.is_persisted() {
-            // Not earlier: a store in flight may name a joining leg that this head would not know
-            // of.
+            // Not earlier: a store in flight may name a joining leg unknown to this head.
             self.head = Some(Head::new(self.id, state, cx));
         }
         self.leg.follow(&self.store, cx);

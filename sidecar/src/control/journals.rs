@@ -20,9 +20,9 @@ impl Node {
         let online =
             |it: &JournalCopy| Some((Arc::clone(&self.drive(it.drive).ok()?.device), it.start));
         let journal = mirror.and_then(|it| it.journal);
-        Ok(journal.map(|recorded| OpenJournal {
-            copies: recorded.copies.iter().filter_map(online).collect(),
-            recorded,
+        Ok(journal.map(|location| OpenJournal {
+            copies: location.copies.iter().filter_map(online).collect(),
+            location,
         }))
     }
 
@@ -58,14 +58,14 @@ impl Node {
             .collect();
         let pages = length / JOURNAL_PAGE_SIZE;
         let location = (!copies.is_empty()).then_some(JournalLocation { id, pages, copies });
-        let recorded = self.update_record(volume, |record| {
+        let stored = self.update_record(volume, |record| {
             if let Some(mirror) = &mut record.mirror {
                 mirror.journal = location;
             }
         });
-        let recorded = recorded.await;
+        let stored = stored.await;
         self.journal_moves.borrow_mut().remove(&volume);
-        recorded.map_err(errno)?;
+        stored.map_err(errno)?;
         self.find_journal(volume)
     }
 

@@ -20,13 +20,8 @@ pub async fn claim(
     read(device, source.id, node).await?;
     device.acquire(&source.location).await?;
     // Until now another host may have been changing the label.
-    let (
-        slots,
-        Stored {
-            value: mut label,
-            sequence,
-        },
-    ) = read(device, source.id, node).await?;
+    let (slots, stored) = read(device, source.id, node).await?;
+    let mut label = stored.value;
     if !label.initialised
         && let Some(area) = &label.layout.data
     {
@@ -41,12 +36,7 @@ pub async fn claim(
         .chunks(LABEL_SLOT_SIZE)
         .filter(|slot| !says_so(slot))
         .count();
-    for write in (sequence + 1..).take(stale) {
-        let slot = label.encode(write).map_err(OpenError::Label)?;
-        device
-            .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
-            .await?;
-    }
+    write(device, &label, stored.sequence, stale).await?;
     Ok(label)
 }
 
@@ -58,8 +48,18 @@ pub async fn set_cluster(
 ) -> Result<(), OpenError> {
     let (_, mut stored) = read(device, drive, node).await?;
     stored.value.cluster = Some(cluster);
-    for write in (stored.sequence + 1..).take(2) {
-        let slot = stored.value.encode(write).map_err(OpenError::Label)?;
+    write(device, &stored.value, stored.sequence, 2).await
+}
+
+/// Writes the label into the `slots` slots that follow write number `last`.
+async fn write(
+    device: &BlockDevice,
+    label: &Label,
+    last: u64,
+    slots: usize,
+) -> Result<(), OpenError> {
+    for sequence in (last + 1..).take(slots) {
+        let slot = label.encode(sequence).map_err(OpenError::Label)?;
         device
             .write_durably(LABEL_OFFSET + slot.offset, &slot.bytes)
             .await?;

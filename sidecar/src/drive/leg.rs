@@ -17,8 +17,7 @@ use uuid::Uuid;
 use super::barrier::{IoBarrier, IoGuard};
 use super::block_device::BlockDevice;
 use super::map::{Chunk, ChunkMap, PhysicalChunk};
-use super::span;
-use super::span::Span;
+use super::span::{self, Span};
 
 pub struct Leg {
     pub uuid: Uuid,
@@ -36,7 +35,7 @@ pub struct Leg {
 /// The state of a leg's move to another drive. It changes only while the barrier is closed.
 #[derive(Default)]
 pub(super) struct MoveState {
-    pub destination: RwLock<Option<Arc<Leg>>>,
+    destination: RwLock<Option<Arc<Leg>>>,
     /// The chunks below this one have been copied, so changes to them go to the destination too.
     pub copied: AtomicU64,
     /// The destination missed a change, so it must not take over.
@@ -236,13 +235,9 @@ impl Leg {
 
     async fn request(self: &Arc<Self>, change: MapChange) -> Result<()> {
         let (done, outcome) = oneshot::channel();
-        self.map_requests
-            .send(MapRequest {
-                leg: Arc::clone(self),
-                change,
-                done,
-            })
-            .map_err(|_| Errno::ENODEV)?;
+        let leg = Arc::clone(self);
+        let sent = self.map_requests.send(MapRequest { leg, change, done });
+        sent.map_err(|_| Errno::ENODEV)?;
         outcome.await.unwrap_or(Err(Errno::ENODEV))
     }
 
@@ -256,10 +251,7 @@ impl Leg {
 
     /// The leg that has taken over from this one.
     pub fn successor(&self) -> Option<Arc<Self>> {
-        self.move_state
-            .done
-            .load(SeqCst)
-            .then(|| self.destination())?
+        (self.move_state.done.load(SeqCst)).then(|| self.destination())?
     }
 
     /// The leg that has a copy of this chunk.
@@ -268,11 +260,13 @@ impl Leg {
     }
 
     fn destination(&self) -> Option<Arc<Self>> {
-        self.move_state
-            .destination
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        let destination = self.move_state.destination.read();
+        destination.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn set_destination(&self, leg: Option<Arc<Self>>) {
+        let destination = self.move_state.destination.write();
+        *destination.unwrap_or_else(PoisonError::into_inner) = leg;
     }
 
     /// A failure of the copy fails the move, and not the client's request.

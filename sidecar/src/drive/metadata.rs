@@ -59,10 +59,8 @@ impl DriveMetadata {
         let leg = Arc::clone(self.legs.get(&volume).ok_or(Errno::ENOENT)?);
         self.grow(self.blob(leg.uuid)?, snapshot.size).await?;
         // The record's flush also leaves little for the flush that clients wait for.
-        self.store_record(&Record::Deleting {
-            uuid: snapshot.uuid,
-        })
-        .await?;
+        let uuid = snapshot.uuid;
+        self.store_record(&Record::Deleting { uuid }).await?;
         let closed = leg.barrier.close().await;
         let frozen = self.freeze(self.blob(leg.uuid)?, snapshot.uuid).await?;
         self.blobs.insert(snapshot.uuid, frozen);
@@ -117,7 +115,7 @@ impl DriveMetadata {
             leg.mark_deleted().await;
         }
         if let Some(blob) = self.blobs.remove(&uuid) {
-            let mut destination = None;
+            let mut child_leg = None;
             if blob.is_snapshot() {
                 // A read may still be on its way to a chunk that the reader has since replaced.
                 for leg in self.legs.values() {
@@ -127,10 +125,10 @@ impl DriveMetadata {
                     self.blob(leg.uuid)
                         .is_ok_and(|child| child.parent() == Some(blob.id()))
                 };
-                destination = self.legs.values().find(is_child).cloned();
+                child_leg = self.legs.values().find(is_child).cloned();
             }
             self.delete_blob(blob).await?;
-            destination.map_or(Ok(()), |leg| self.refresh(&leg))?;
+            child_leg.map_or(Ok(()), |leg| self.refresh(&leg))?;
         }
         self.pending_delete.remove(&uuid);
         let freed = self.records.free(uuid).await;
@@ -156,24 +154,14 @@ impl DriveMetadata {
         size: u64,
     ) -> Result<Blob> {
         let make = async {
+            let (store, attribute) = (&self.store, attribute(tag));
             let id = match parent {
-                Some(parent) => {
-                    self.store
-                        .create_clone(self.blob(parent)?, attribute(tag))
-                        .await?
-                }
-                None => {
-                    self.store
-                        .create_blob(blob_chunks(size), attribute(tag))
-                        .await?
-                }
+                Some(parent) => store.create_clone(self.blob(parent)?, attribute).await?,
+                None => store.create_blob(blob_chunks(size), attribute).await?,
             };
-            let blob = self.store.open_blob(id).await?;
-            match blob
-                .grow(blob_chunks(size))
-                .await
-                .and(self.io.flush().await)
-            {
+            let blob = store.open_blob(id).await?;
+            let grown = blob.grow(blob_chunks(size)).await;
+            match grown.and(self.io.flush().await) {
                 Ok(()) => Ok(blob),
                 Err(errno) => blob.close().await.and(Err(errno)),
             }
@@ -203,11 +191,8 @@ impl DriveMetadata {
             return Ok(());
         }
         self.require_metadata_room().await?;
-        self.check(
-            blob.grow(blob_chunks(size))
-                .await
-                .and(self.io.flush().await),
-        )
+        let grown = blob.grow(blob_chunks(size)).await;
+        self.check(grown.and(self.io.flush().await))
     }
 
     pub(super) fn refresh(&self, leg: &Leg) -> Result<()> {
@@ -228,12 +213,8 @@ impl DriveMetadata {
     /// Everything but a delete asks first, since the blobstore does not undo a change that runs
     /// out of room.
     pub(super) async fn require_metadata_room(&self) -> Result<()> {
-        let file_system_is_full = self
-            .device
-            .disk()
-            .refresh_file_system_space()
-            .await?
-            .is_some_and(|room| room < FILE_SYSTEM_RESERVE);
+        let room = self.device.disk().refresh_file_system_space().await?;
+        let file_system_is_full = room.is_some_and(|room| room < FILE_SYSTEM_RESERVE);
         if file_system_is_full || self.store.free_metadata_pages() <= METADATA_PAGE_RESERVE {
             return Err(Errno::ENOSPC);
         }

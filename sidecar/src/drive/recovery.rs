@@ -14,7 +14,7 @@ use super::metadata::DriveMetadata;
 use super::records::RecordTable;
 use super::store_io::StoreIo;
 
-/// Returns the drive's contents with the records that count, having deleted those in `discard`.
+/// Returns the drive's metadata with the records that count, having deleted those in `discard`.
 pub async fn load(
     device: &Arc<BlockDevice>,
     area: &DataArea,

@@ -7,8 +7,8 @@
 use std::cell::Cell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
 
 use davit_format::{BlobTag, CHUNK_SIZE, Record};
@@ -111,15 +111,8 @@ impl Transfer<'_> {
             .await?
         {
             // Only a volume can be written, so one is filled, frozen and deleted.
-            let destination = self
-                .stage(
-                    blob,
-                    BlobTag {
-                        uuid,
-                        generation: 1,
-                    },
-                )
-                .await?;
+            let generation = 1;
+            let destination = self.stage(blob, BlobTag { uuid, generation }).await?;
             let leg = self.from.leg(uuid).await?;
             let filled = self.fill(&leg, &destination, blob).await;
             self.from
@@ -220,10 +213,7 @@ impl Transfer<'_> {
     /// Copies the leg's own chunks. After each batch, the barrier stays open for as long as the
     /// batch took.
     async fn fill(&self, leg: &Leg, destination: &Arc<Leg>, blob: BlobInfo) -> Result<()> {
-        *leg.move_state
-            .destination
-            .write()
-            .unwrap_or_else(PoisonError::into_inner) = Some(Arc::clone(destination));
+        leg.set_destination(Some(Arc::clone(destination)));
         let (mut next, end) = (0, blob.size / CHUNK_SIZE);
         while next < end {
             if self.progress.cancelled.get() {
@@ -273,9 +263,6 @@ async fn abandon(leg: &Leg) -> Result<()> {
     let _closed = leg.barrier.close().await;
     leg.move_state.copied.store(0, SeqCst);
     leg.move_state.failed.store(false, SeqCst);
-    *leg.move_state
-        .destination
-        .write()
-        .unwrap_or_else(PoisonError::into_inner) = None;
+    leg.set_destination(None);
     Ok(())
 }

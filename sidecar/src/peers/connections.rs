@@ -28,7 +28,7 @@ pub struct Connections<E> {
     pub addresses: BTreeMap<Uuid, SocketAddr>,
     mirror: Arc<E>,
     transport: Arc<PeerTransport<E>>,
-    connections: Vec<Connection>,
+    all: Vec<Connection>,
     last_id: u64,
     /// The nodes whose failure has been logged.
     warned: Vec<Uuid>,
@@ -44,7 +44,7 @@ impl<E: Endpoint> Connections<E> {
             addresses,
             mirror,
             transport,
-            connections: Vec::new(),
+            all: Vec::new(),
             last_id: 0,
             warned: Vec::new(),
         }
@@ -66,10 +66,9 @@ impl<E: Endpoint> Connections<E> {
 
     /// There are two only while a secret is being replaced.
     fn connection_to(&mut self, node: Uuid, dialled: bool) -> Option<&mut Connection> {
-        let connections = self.connections.iter_mut();
-        connections
-            .filter(|connection| (connection.node, connection.is_dialled) == (node, dialled))
-            .max_by_key(|connection| (connection.is_connected, connection.id))
+        (self.all.iter_mut())
+            .filter(|it| (it.node, it.is_dialled) == (node, dialled))
+            .max_by_key(|it| (it.is_connected, it.id))
     }
 
     fn dial(&mut self, to: Uuid) {
@@ -89,27 +88,22 @@ impl<E: Endpoint> Connections<E> {
         if self.host_of(from) != Some(host) || self.mirror.secret() != Some(secret) {
             return;
         }
-        self.connections.retain(|connection| {
-            connection.is_dialled || connection.node != from || connection.secret != secret
-        });
+        self.all
+            .retain(|it| it.is_dialled || it.node != from || it.secret != secret);
         self.add(from, false, secret, ready(Ok(stream)));
     }
 
     /// Sets a deadline for the connections of a former secret, and dials again for each until then.
     pub fn follow_secret(&mut self, now: Timestamp) {
         let (secret, mut outdated) = (self.mirror.secret(), Vec::new());
-        for connection in self
-            .connections
-            .iter_mut()
-            .filter(|it| Some(it.secret) != secret)
-        {
+        for connection in self.all.iter_mut().filter(|it| Some(it.secret) != secret) {
             connection.ends.get_or_insert(now + SECRET_OVERLAP);
             outdated.extend(connection.is_dialled.then_some(connection.node));
         }
         for node in outdated {
             let is_current =
                 |it: &Connection| it.is_dialled && it.node == node && it.ends.is_none();
-            if !self.connections.iter().any(is_current) {
+            if !self.all.iter().any(is_current) {
                 self.dial(node);
             }
         }
@@ -118,18 +112,12 @@ impl<E: Endpoint> Connections<E> {
     /// The session goes on over the new connection, while the old one brings the replies that it
     /// owes.
     pub fn switch_to(&mut self, id: u64) {
-        let Some(new) = self
-            .connections
-            .iter()
-            .find(|it| it.id == id && it.is_dialled)
-        else {
+        let Some(new) = self.all.iter().find(|it| it.id == id && it.is_dialled) else {
             return;
         };
         let (node, mut session) = (new.node, None);
         // The connections are in the order of their ids.
-        for connection in
-            (self.connections.iter_mut()).filter(|it| it.is_dialled && it.node == node)
-        {
+        for connection in (self.all.iter_mut()).filter(|it| it.is_dialled && it.node == node) {
             if connection.id == id {
                 (connection.is_connected, connection.session) = (true, session);
                 return;
@@ -155,15 +143,12 @@ impl<E: Endpoint> Connections<E> {
         self.last_id += 1;
         let name = (self.last_id, node, dialled);
         let connection = Connection::open(name, secret, stream, Arc::clone(&self.mirror));
-        self.connections.push(connection);
+        self.all.push(connection);
     }
 
     /// Returns who sent a frame, unless its connection has been closed.
     pub fn note_received(&mut self, id: u64, frame: &Frame, now: Timestamp) -> Option<Uuid> {
-        let connection = self
-            .connections
-            .iter_mut()
-            .find(|connection| connection.id == id)?;
+        let connection = self.all.iter_mut().find(|it| it.id == id)?;
         connection.last_received = now;
         let (node, dialled) = (connection.node, connection.is_dialled);
         if let Frame::Message(Message::ToHead(ToHead::Opened { session, .. })) = frame {
@@ -176,10 +161,7 @@ impl<E: Endpoint> Connections<E> {
     /// Calls may have been lost with the connection, so the head is told that its session has
     /// ended.
     pub fn lose(&mut self, id: u64, error: &io::Error) -> Option<Event<Payload>> {
-        let connection = self
-            .connections
-            .extract_if(.., |connection| connection.id == id)
-            .next()?;
+        let connection = self.all.extract_if(.., |it| it.id == id).next()?;
         if connection.is_dialled
             && self.connection_to(connection.node, true).is_none()
             && !self.warned.contains(&connection.node)
@@ -197,14 +179,10 @@ impl<E: Endpoint> Connections<E> {
     }
 
     pub fn expired(&self, now: Timestamp) -> Vec<u64> {
-        let is_over = |connection: &&Connection| {
-            now > connection.last_received + IDLE_TIMEOUT
-                || connection.ends.is_some_and(|end| now >= end)
+        let is_over = |it: &&Connection| {
+            now > it.last_received + IDLE_TIMEOUT || it.ends.is_some_and(|end| now >= end)
         };
-        self.connections
-            .iter()
-            .filter(is_over)
-            .map(|connection| connection.id)
-            .collect()
+        let expired = self.all.iter().filter(is_over);
+        expired.map(|it| it.id).collect()
     }
 }

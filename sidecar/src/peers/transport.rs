@@ -10,10 +10,11 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv6Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Once, Weak};
 use std::time::Duration;
 
 use davit_sidecar_protocol::PEER_PROTOCOL;
+use davit_spdk::lock;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::runtime::Handle;
@@ -52,7 +53,7 @@ impl<E: Endpoint> PeerTransport<E> {
     }
 
     pub fn register(self: &Arc<Self>, mirror: &Arc<E>) {
-        let mut mirrors = self.mirrors();
+        let mut mirrors = lock(&self.mirrors);
         mirrors.retain(|_, mirror| mirror.strong_count() > 0);
         mirrors.insert(mirror.volume(), Arc::downgrade(mirror));
         self.listening
@@ -128,7 +129,7 @@ impl<E: Endpoint> PeerTransport<E> {
         let (mut hello, mut share, mut confirmation) = (Hello::default(), [0; _], [0; _]);
         stream.read_exact(hello.as_flattened_mut()).await?;
         let [_, volume, caller, callee, host] = hello.map(Uuid::from_bytes);
-        let mirror = self.mirrors().get(&volume).and_then(Weak::upgrade);
+        let mirror = lock(&self.mirrors).get(&volume).and_then(Weak::upgrade);
         let mirror =
             mirror.filter(|_| hello[0] == self.greeting && callee == self.node && caller != callee);
         let mirror = mirror.ok_or(io::ErrorKind::NotFound)?;
@@ -144,10 +145,6 @@ impl<E: Endpoint> PeerTransport<E> {
         let (caller, host) = (caller, host.into_bytes().into());
         mirror.deliver(PeerEvent::Accepted(caller, host, secret, connection.into()));
         Ok(())
-    }
-
-    fn mirrors(&self) -> MutexGuard<'_, HashMap<Uuid, Weak<E>>> {
-        self.mirrors.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

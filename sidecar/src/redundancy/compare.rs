@@ -64,17 +64,12 @@ impl Comparisons {
         if it.digests.len() < it.legs {
             return drop(self.open.insert(serial, it));
         }
-        let _abandoned = it.reply.send(
-            match it
-                .digests
-                .iter()
-                .all(|other| digest.is_some() && *other == digest)
-            {
-                true => Comparison::Equal,
-                false if it.is_touched => Comparison::Changing,
-                false => Comparison::Different,
-            },
-        );
+        let is_same = |other: &_| digest.is_some() && *other == digest;
+        let _abandoned = it.reply.send(match it.digests.iter().all(is_same) {
+            true => Comparison::Equal,
+            false if it.is_touched => Comparison::Changing,
+            false => Comparison::Different,
+        });
     }
 
     pub fn abandon(&mut self) {

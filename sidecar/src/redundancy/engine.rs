@@ -167,7 +167,10 @@ impl Engine {
             self.comparisons.touch(extent.region());
         }
         let request_id = RequestId(self.clients.insert(Some(reply)) as u64);
-        self.events.push_back(Event::Submitted { request_id, request });
+        self.events.push_back(Event::Submitted {
+            request_id,
+            request,
+        });
     }
 
     /// The next head would copy every dirty region before it completes a flush, so this head first

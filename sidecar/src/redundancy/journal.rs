@@ -46,47 +46,41 @@ pub struct Journal {
     changes: Cell<u64>,
     /// Callers that wait for the lock together share the next write.
     stored: Mutex<Stored>,
-    requests: NodeRequests,
+    node: NodeRequests,
 }
 
 struct Stored {
     changes: u64,
     /// Set only while all copies are intact.
-    location: Option<OpenJournal>,
+    open: Option<OpenJournal>,
 }
 
 impl Journal {
     /// Also returns the dirty regions, if they are known.
-    pub async fn load(
-        requests: NodeRequests,
-        condition: LegCondition,
-    ) -> (Self, Option<RegionSet>) {
-        let (mut found, mut location) = (None, None);
+    pub async fn load(node: NodeRequests, condition: LegCondition) -> (Self, Option<RegionSet>) {
+        let (mut found, mut open) = (None, None);
         if condition == LegCondition::Clean {
             let (boot, words) = (*BOOT, Vec::new());
             found = Some(Bitmap { boot, words });
-        } else if let Ok(Some(recorded)) = requests.run(NodeRequest::FindJournal).await {
-            let intact = read_copies(&recorded).await;
-            location = (intact.len() == recorded.recorded.copies.len()).then_some(recorded);
+        } else if let Ok(Some(stored)) = node.run(NodeRequest::FindJournal).await {
+            let intact = read_copies(&stored).await;
+            open = (intact.len() == stored.location.copies.len()).then_some(stored);
             // A change counts once every copy has it, so any one of them will do. They differ only
             // after a crash, and moving makes them equal again.
-            location = location.filter(|_| intact.iter().all(|copy| *copy == intact[0]));
+            open = open.filter(|_| intact.iter().all(|copy| *copy == intact[0]));
             found = intact.into_iter().next();
         }
         let regions = found.as_ref().map(|bitmap| bitmap.words.clone().into());
         let mut bitmap = found.unwrap_or_default();
         if condition == LegCondition::Interrupted {
-            (bitmap.boot, location) = (Uuid::nil(), None);
+            (bitmap.boot, open) = (Uuid::nil(), None);
         }
         let journal = Self {
             bitmap: bitmap.into(),
             dirty_pages: RefCell::default(),
-            changes: Cell::new((location.is_none() && regions.is_some()).into()),
-            stored: Mutex::new(Stored {
-                changes: 0,
-                location,
-            }),
-            requests,
+            changes: Cell::new((open.is_none() && regions.is_some()).into()),
+            stored: Mutex::new(Stored { changes: 0, open }),
+            node,
         };
         (journal, regions)
     }
@@ -143,29 +137,26 @@ impl Journal {
             return Ok(());
         }
         let (changes, pages) = (self.changes.get(), self.dirty_pages.take());
-        let fits = |location: &OpenJournal| {
+        let fits = |open: &OpenJournal| {
             pages
                 .iter()
-                .all(|page| (*page as u64) < location.recorded.pages)
+                .all(|page| (*page as u64) < open.location.pages)
         };
-        stored.location = match stored.location.take().filter(fits) {
-            Some(location) if self.write(&location, &pages).await.is_ok() => Some(location),
+        stored.open = match stored.open.take().filter(fits) {
+            Some(open) if self.write(&open, &pages).await.is_ok() => Some(open),
             _ => self.relocate().await?,
         };
         stored.changes = changes;
         Ok(())
     }
 
-    async fn write(&self, location: &OpenJournal, pages: &BTreeSet<usize>) -> Result<()> {
+    async fn write(&self, open: &OpenJournal, pages: &BTreeSet<usize>) -> Result<()> {
         let encode = |page: &usize| {
-            let bytes = self
-                .bitmap
-                .borrow()
-                .encode_page(location.recorded.id, *page);
+            let bytes = self.bitmap.borrow().encode_page(open.location.id, *page);
             (*page as u64 * JOURNAL_PAGE_SIZE, bytes)
         };
         let written =
-            OpenJournal::write_copies(&location.copies, pages.iter().map(encode).collect()).await;
+            OpenJournal::write_copies(&open.copies, pages.iter().map(encode).collect()).await;
         match written.contains(&false) {
             true => Err(Errno::EIO),
             false => Ok(()),
@@ -178,7 +169,7 @@ impl Journal {
         let bytes = pages
             .flat_map(|page| bitmap.encode_page(id, page))
             .collect();
-        self.requests
+        self.node
             .run(|done| NodeRequest::MoveJournal(id, bytes, done))
             .await
     }
@@ -226,10 +217,10 @@ impl OpenJournal {
     }
 }
 
-async fn read_copies(OpenJournal { recorded, copies }: &OpenJournal) -> Vec<Bitmap> {
+async fn read_copies(OpenJournal { location, copies }: &OpenJournal) -> Vec<Bitmap> {
     let read = async |device: &BlockDevice, start| {
-        let bytes = device.read(start, recorded.pages * JOURNAL_PAGE_SIZE).await;
-        Bitmap::decode(recorded.id, &bytes.ok()?)
+        let bytes = device.read(start, location.pages * JOURNAL_PAGE_SIZE).await;
+        Bitmap::decode(location.id, &bytes.ok()?)
     };
     let reads = copies.iter().map(|(device, start)| read(device, *start));
     join_all(reads).await.into_iter().flatten().collect()

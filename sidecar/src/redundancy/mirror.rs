@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use davit_mirror::{
     DriveError, Event, Extent, PersistedState, REGION_SIZE, Report, Request, RequestError, Response,
 };
-use davit_spdk::{Buffer, Errno, Result, reactor};
+use davit_spdk::{Buffer, Errno, Result, lock, reactor};
 use davit_types::membership::{Membership, SnapshotId};
 use davit_types::mirror::Activity;
 use futures_util::future::join_all;
@@ -117,7 +117,7 @@ impl Mirror {
 
     /// Connections that were made under another secret end within two seconds.
     pub fn set_secret(&self, secret: Secret) {
-        *self.secret.lock().unwrap_or_else(PoisonError::into_inner) = Some(secret);
+        *lock(&self.secret) = Some(secret);
     }
 
     /// Afterwards the mirror has no I/O in flight. Its requests to the node need no answer from the
@@ -249,7 +249,7 @@ impl Endpoint for Mirror {
     }
 
     fn secret(&self) -> Option<Secret> {
-        *self.secret.lock().unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.secret)
     }
 
     fn is_serving(&self) -> bool {

@@ -24,7 +24,7 @@ pub enum NodeRequest {
 /// A journal's location, with the copies whose drives are online.
 #[derive(Clone)]
 pub struct OpenJournal {
-    pub recorded: JournalLocation,
+    pub location: JournalLocation,
     pub copies: Vec<(Arc<BlockDevice>, u64)>,
 }
 

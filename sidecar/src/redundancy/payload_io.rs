@@ -11,8 +11,9 @@ use futures_util::future::join_all;
 use crate::drive::{Leg, cut};
 use crate::peers::Payload;
 
-const PIECE: u64 = PooledBuffer::MAX_LENGTH as u64;
-static ZERO_PIECE: [u8; PooledBuffer::MAX_LENGTH] = [0; PooledBuffer::MAX_LENGTH];
+const PIECE_LENGTH: usize = PooledBuffer::MAX_LENGTH;
+const PIECE: u64 = PIECE_LENGTH as u64;
+static ZERO_PIECE: [u8; PIECE_LENGTH] = [0; PIECE_LENGTH];
 
 pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
     let (mut holes, mut bytes) = (0, Vec::new());
@@ -23,10 +24,7 @@ pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
             read_chunk(leg, chunk.start, &mut bytes[before..]).await?;
         }
         let is_zero = |piece: &[u8]| *piece == ZERO_PIECE[..piece.len()];
-        if bytes[before..]
-            .chunks(PooledBuffer::MAX_LENGTH)
-            .all(is_zero)
-        {
+        if bytes[before..].chunks(PIECE_LENGTH).all(is_zero) {
             bytes.truncate(before);
             holes |= 1 << index;
         }
@@ -42,9 +40,7 @@ pub async fn write_payload(payload: &Payload, leg: &Arc<Leg>, extent: Extent) ->
             continue;
         }
         match rest.split_off(..length(&chunk)).ok_or(Errno::EBADMSG)? {
-            piece if piece.len() <= PooledBuffer::MAX_LENGTH => {
-                write_piece(leg, chunk.start, piece).await?
-            }
+            piece if piece.len() <= PIECE_LENGTH => write_piece(leg, chunk.start, piece).await?,
             bytes => Box::pin(write_chunk(leg, chunk.start, bytes)).await?,
         }
     }
@@ -61,7 +57,7 @@ pub async fn read_chunk(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
         let (result, mut buffer) = leg.read(buffer, start + index * PIECE).await;
         result.map(|()| piece.copy_from_slice(buffer.bytes()))
     };
-    let pieces = bytes.chunks_mut(PooledBuffer::MAX_LENGTH).zip(0..);
+    let pieces = bytes.chunks_mut(PIECE_LENGTH).zip(0..);
     join_all(pieces.map(read)).await.into_iter().collect()
 }
 
@@ -73,7 +69,7 @@ pub async fn write_chunk(leg: &Arc<Leg>, start: u64, bytes: &[u8]) -> Result<()>
             return Ok(());
         }
     }
-    let pieces = bytes.chunks(PooledBuffer::MAX_LENGTH).zip(0..);
+    let pieces = bytes.chunks(PIECE_LENGTH).zip(0..);
     let writes = pieces.map(|(piece, index)| write_piece(leg, start + index * PIECE, piece));
     join_all(writes).await.into_iter().collect()
 }

@@ -3,11 +3,11 @@
 //! The folder may be read-only, so nothing fails for want of the file. A thread of its own writes it.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io, thread};
 
-use davit_spdk::{nvmf, reactor};
+use davit_spdk::{lock, nvmf, reactor};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -38,12 +38,8 @@ struct State {
     incomplete_before: Option<u64>,
 }
 
-static STATE: Mutex<Option<State>> = Mutex::new(None);
+static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 static CHANGED: Condvar = Condvar::new();
-
-fn lock() -> MutexGuard<'static, Option<State>> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn parse(bytes: &[u8]) -> Option<ClientFile> {
     serde_json::from_slice(bytes)
@@ -70,23 +66,24 @@ pub fn load() -> io::Result<()> {
     let is_complete = write(&contents).is_ok() && is_current;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     nvmf::set_deleted(contents.deleted.iter().cloned());
-    *lock() = Some(State {
+    *lock(&STATE) = State {
         contents,
         incomplete_before: (!is_complete).then_some(now.as_secs()),
         ..State::default()
-    });
+    };
     let writer = thread::Builder::new().name("clients".to_owned());
     writer.spawn(write_changes).map(drop)
 }
 
 /// Whether a volume that was `created` then may have hosts that the file does not name.
 pub fn may_lack_hosts(created: u64) -> bool {
-    (lock().get_or_insert_default().incomplete_before).is_some_and(|start| created < start)
+    lock(&STATE)
+        .incomplete_before
+        .is_some_and(|start| created < start)
 }
 
 pub fn sessions(volume: Uuid) -> Vec<StoredSession> {
-    let mut state = lock();
-    let volumes = &state.get_or_insert_default().contents.volumes;
+    let volumes = &lock(&STATE).contents.volumes;
     volumes.get(&volume).cloned().unwrap_or_default()
 }
 
@@ -114,15 +111,14 @@ pub fn set_deleted(nqn: &str, is_deleted: bool) {
 
 /// Waits until the changes so far have been written or have failed, but not for a folder that hangs.
 pub async fn flush() {
-    let wanted = lock().get_or_insert_default().changes;
-    let is_written = || lock().get_or_insert_default().written >= wanted;
+    let wanted = lock(&STATE).changes;
+    let is_written = || lock(&STATE).written >= wanted;
     reactor::poll_until(WRITE_TIMEOUT, is_written).await;
 }
 
 /// `edit` says whether it has changed anything.
 fn change(edit: impl FnOnce(&mut ClientFile) -> bool) {
-    let mut state = lock();
-    let state = state.get_or_insert_default();
+    let mut state = lock(&STATE);
     if edit(&mut state.contents) {
         state.changes += 1;
         CHANGED.notify_one();
@@ -133,12 +129,9 @@ fn write_changes() {
     reactor::leave_reactor_cpus();
     let mut has_failed = false;
     loop {
-        let is_written =
-            |state: &mut Option<State>| state.iter().all(|it| it.written == it.changes);
         let (contents, changes) = {
-            let state = CHANGED.wait_while(lock(), is_written);
-            let mut state = state.unwrap_or_else(PoisonError::into_inner);
-            let state = state.get_or_insert_default();
+            let state = CHANGED.wait_while(lock(&STATE), |it| it.written == it.changes);
+            let state = state.unwrap_or_else(PoisonError::into_inner);
             (state.contents.clone(), state.changes)
         };
         let result = write(&contents);
@@ -150,7 +143,7 @@ fn write_changes() {
             }
         }
         has_failed = result.is_err();
-        lock().get_or_insert_default().written = changes;
+        lock(&STATE).written = changes;
     }
 }
 

@@ -32,6 +32,7 @@ const RESCAN_TIME: Duration = Duration::from_secs(1);
 /// The legs of a volume take their controller ids from different ranges, of which there are this many.
 pub const CNTLID_RANGES: u8 = 16;
 const IDS_PER_RANGE: u16 = 4000;
+const ORDINARY_IDS: u16 = CNTLID_RANGES as u16 * IDS_PER_RANGE;
 /// Above all those lie the ranges of a copy in another cluster, which a client holds at the same time.
 const SPARE_IDS_PER_RANGE: u16 = 94;
 
@@ -77,18 +78,13 @@ impl Export {
         let bdev = Bdev::register(record.uuid, &geometry, move || {
             Arc::clone(&for_reactors).handler()
         })?;
-        let cntlid_range = u16::from(
-            record
-                .mirror
-                .as_ref()
-                .map_or(0, |it| it.cntlid_range % CNTLID_RANGES),
-        );
+        let range = record.mirror.as_ref().map_or(0, |it| it.cntlid_range);
         let identity = SubsystemIdentity {
             nqn: &record.nqn,
             serial: &record.serial,
             nsid: record.nsid,
             uuid: record.uuid,
-            cntlids: cntlids(cntlid_range, record.replica.spare_ids),
+            cntlids: cntlids((range % CNTLID_RANGES).into(), record.replica.spare_ids),
         };
         let policy = Arc::new(VolumePolicy::new(record.uuid, Arc::clone(&io)));
         client_file::set_deleted(&record.nqn, false);
@@ -212,9 +208,8 @@ impl Export {
         self.policy.acl.store(Arc::clone(&acl));
         // No Connect gets as far as its secret while the main reactor is here.
         if let Err(errno) = self.configure_subsystem(&acl) {
-            self.policy
-                .acl
-                .store(Arc::new(HostAcl::clone(&acl).closed()));
+            let closed = HostAcl::clone(&acl).closed();
+            self.policy.acl.store(Arc::new(closed));
             return Err(errno);
         }
         self.policy
@@ -301,15 +296,12 @@ pub fn client_count() -> ClientCount {
     }
 }
 
-fn cntlids(cntlid_range: u16, is_spare: bool) -> RangeInclusive<u16> {
+fn cntlids(range: u16, is_spare: bool) -> RangeInclusive<u16> {
     let (below, width) = match is_spare {
         false => (0, IDS_PER_RANGE),
-        true => (
-            u16::from(CNTLID_RANGES) * IDS_PER_RANGE,
-            SPARE_IDS_PER_RANGE,
-        ),
+        true => (ORDINARY_IDS, SPARE_IDS_PER_RANGE),
     };
-    below + cntlid_range * width + 1..=below + (cntlid_range + 1) * width
+    below + range * width + 1..=below + (range + 1) * width
 }
 
 #[cfg(test)]
@@ -321,8 +313,8 @@ mod tests {
         const HIGHEST_VALID: u16 = 0xffef;
         let mut highest = 0;
         for is_spare in [false, true] {
-            for cntlid_range in 0..CNTLID_RANGES.into() {
-                let ids = cntlids(cntlid_range, is_spare);
+            for range in 0..CNTLID_RANGES.into() {
+                let ids = cntlids(range, is_spare);
                 assert!(*ids.start() > highest && *ids.end() <= HIGHEST_VALID);
                 highest = *ids.end();
             }

@@ -1,11 +1,12 @@
 //! Answers the transport's questions about one volume's clients, on any reactor.
 
 use std::pin::Pin;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use davit_spdk::disk::Direction;
+use davit_spdk::lock;
 use davit_spdk::nvmf::{ClientQueue, ConnectDecision, Policy};
 use uuid::Uuid;
 
@@ -39,7 +40,7 @@ impl VolumePolicy {
     }
 
     pub fn sessions(&self) -> MutexGuard<'_, Sessions> {
-        self.sessions.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.sessions)
     }
 
     pub fn change_sessions<T>(&self, change: impl FnOnce(&mut Sessions) -> T) -> T {

@@ -7,7 +7,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use super::worker::Worker;
 use super::{Direction, FileSystemSpace, HANG_SECONDS};
 use crate::reactor::uring::{self, errno};
 use crate::reactor::{BlockingThread, since_boot, sleep, yield_now};
-use crate::{Errno, Result};
+use crate::{Errno, Result, lock};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -235,17 +235,11 @@ impl KernelDisk {
     }
 
     pub fn file_system_space(&self) -> Option<FileSystemSpace> {
-        *self
-            .file_system_space
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+        *lock(&self.file_system_space)
     }
 
     fn cache_space(&self, space: Option<FileSystemSpace>) {
-        *self
-            .file_system_space
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner) = space;
+        *lock(&self.file_system_space) = space;
     }
 
     /// Others may still hold this disk, so its descriptor is not freed but pointed at something

@@ -1,13 +1,13 @@
 //! PCIe NVMe drives, through SPDK's userspace driver.
 
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::Direction;
-use super::nvme_controller::{Controller, Namespace};
+use super::nvme_controller::Controller;
 use crate::reactor::nvme_queue::{self, Queue, completed};
 use crate::reactor::{self, BlockingThread};
-use crate::{Errno, Result, c_string, sys};
+use crate::{Errno, Result, c_string, lock, sys};
 
 /// Drives may refuse to zero more than they can transfer at once.
 const ZEROES_PER_COMMAND: u64 = 1 << 20;
@@ -44,21 +44,14 @@ impl NvmeDisk {
             let add = async move || unsafe { nvme_queue::add(number, queue) };
             reactor.run(add).await?;
         }
-        let Namespace {
-            size,
-            sector_size,
-            flags,
-        } = namespace;
-        Ok((
-            Self {
-                number,
-                sector_size,
-                flags,
-                controller,
-                admin,
-            },
-            size,
-        ))
+        let disk = Self {
+            number,
+            sector_size: namespace.sector_size,
+            flags: namespace.flags,
+            controller,
+            admin,
+        };
+        Ok((disk, namespace.size))
     }
 
     /// # Safety
@@ -174,10 +167,7 @@ impl NvmeDisk {
         }
         let controller = Arc::clone(&self.controller);
         let detach = move || {
-            controller
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .take();
+            lock(&controller).take();
             Ok(())
         };
         self.admin.run(detach).await
@@ -185,13 +175,7 @@ impl NvmeDisk {
 
     async fn run_admin<T: Send + 'static>(&self, job: fn(&Controller) -> Result<T>) -> Result<T> {
         let controller = Arc::clone(&self.controller);
-        let job = move || {
-            job(controller
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .as_ref()
-                .ok_or(Errno::ENODEV)?)
-        };
+        let job = move || job(lock(&controller).as_ref().ok_or(Errno::ENODEV)?);
         self.admin.run(job).await
     }
 
@@ -208,11 +192,6 @@ impl NvmeDisk {
 }
 
 fn pieces(offset: u64, length: u64, largest: u64) -> impl Iterator<Item = (u64, u64)> {
-    let piece = move |index| {
-        (
-            offset + index * largest,
-            largest.min(length - index * largest),
-        )
-    };
-    (0..length.div_ceil(largest)).map(piece)
+    let starts = (0..length.div_ceil(largest)).map(move |index| index * largest);
+    starts.map(move |start| (offset + start, largest.min(length - start)))
 }

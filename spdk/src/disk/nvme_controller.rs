@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, c_void};
 use std::ptr::{self, NonNull};
-use std::sync::{Mutex, PoisonError, mpsc};
+use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use super::HANG_SECONDS;
 use crate::reactor::nvme_queue::{Queue, outcome};
-use crate::{Errno, Result, check, sys};
+use crate::{Errno, Result, check, lock, sys};
 
 /// Detaches on drop, which also frees any queues.
 pub struct Controller(NonNull<sys::spdk_nvme_ctrlr>);
@@ -29,7 +29,7 @@ impl Controller {
         // The driver's first call makes up a host NQN without its lock. A second call at that
         // moment would attach its controller under one name, and look for it under another.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-        let _turn = ONE_AT_A_TIME.lock().unwrap_or_else(PoisonError::into_inner);
+        let _turn = lock(&ONE_AT_A_TIME);
         // SAFETY: the id names one controller, and no options means the defaults.
         let controller = unsafe { sys::spdk_nvme_connect(&raw const id, ptr::null(), 0) };
         let controller = Self(NonNull::new(controller).ok_or(Errno::ENODEV)?);
@@ -65,20 +65,14 @@ impl Controller {
         if metadata != 0 || !4096_u64.is_multiple_of(sector_size) {
             return Err(Errno::EMEDIUMTYPE);
         }
-        let queues = (0..count).map(|_| {
-            Ok(Queue {
-                namespace,
-                pair: self.new_queue_pair()?,
-            })
-        });
-        Ok((
-            Namespace {
-                size,
-                sector_size,
-                flags,
-            },
-            queues.collect::<Result<_>>()?,
-        ))
+        let queues =
+            (0..count).map(|_| self.new_queue_pair().map(|pair| Queue { namespace, pair }));
+        let described = Namespace {
+            size,
+            sector_size,
+            flags,
+        };
+        Ok((described, queues.collect::<Result<_>>()?))
     }
 
     fn new_queue_pair(&self) -> Result<NonNull<sys::spdk_nvme_qpair>> {

@@ -1,6 +1,8 @@
 //! How many clients a node takes, and how its volumes share that number. A client is a controller.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
+
+use crate::lock;
 
 /// Each volume has room for this many on each address, whatever the others take.
 const PER_VOLUME: u32 = 4;
@@ -43,11 +45,10 @@ pub(super) struct Ledger {
     sockets_left: i64,
 }
 
-static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+static LEDGER: LazyLock<Mutex<Ledger>> = LazyLock::new(Mutex::default);
 
 pub(super) fn with_ledger<T>(change: impl FnOnce(&mut Ledger) -> T) -> T {
-    let mut ledger = LEDGER.lock().unwrap_or_else(PoisonError::into_inner);
-    change(ledger.get_or_insert_default())
+    change(&mut lock(&LEDGER))
 }
 
 pub fn client_count() -> ClientCount {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Policy, clients};
+use crate::lock;
 
 pub(super) struct Entry {
     pub policy: Arc<dyn Policy>,
@@ -31,7 +32,7 @@ fn registry() -> MutexGuard<'static, Registry> {
         entries: BTreeMap::new(),
         deleted: BTreeSet::new(),
     });
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&REGISTRY)
 }
 
 /// Hosts that ask for one of these subsystems, while it does not exist, are told not to retry.

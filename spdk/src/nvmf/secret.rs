@@ -50,8 +50,8 @@ impl Secret {
         Ok(Self { name, key })
     }
 
-    pub(super) fn raw(&self) -> *mut sys::spdk_key {
-        self.key.as_ptr()
+    pub(super) fn raw_or_null(secret: Option<&Self>) -> *mut sys::spdk_key {
+        secret.map_or(ptr::null_mut(), |it| it.key.as_ptr())
     }
 }
 
@@ -59,7 +59,7 @@ impl Drop for Secret {
     fn drop(&mut self) {
         // SAFETY: `new` added the key and took one count of it.
         unsafe {
-            sys::spdk_keyring_put_key(self.raw());
+            sys::spdk_keyring_put_key(self.key.as_ptr());
             sys::spdk_keyring_remove_key(self.name.as_ptr(), MODULE.with(|module| *module));
         }
     }

@@ -257,8 +257,7 @@ impl Subsystem {
     /// the target.
     pub fn add_host(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
         let host = c_string(host)?;
-        let [dhchap_key, dhchap_ctrlr_key] =
-            secrets.map(|secret| secret.map_or(ptr::null_mut(), Secret::raw));
+        let [dhchap_key, dhchap_ctrlr_key] = secrets.map(Secret::raw_or_null);
         let size = size_of::<sys::spdk_nvmf_host_opts>();
         let mut opts = sys::spdk_nvmf_host_opts {
             size,
@@ -275,8 +274,7 @@ impl Subsystem {
     /// Changes the secrets that an admitted host needs for its next connection.
     pub fn set_secrets(&self, host: &str, secrets: [Option<&Secret>; 2]) -> Result<()> {
         let host = c_string(host)?;
-        let [dhchap_key, dhchap_ctrlr_key] =
-            secrets.map(|secret| secret.map_or(ptr::null_mut(), Secret::raw));
+        let [dhchap_key, dhchap_ctrlr_key] = secrets.map(Secret::raw_or_null);
         let size = size_of::<sys::spdk_nvmf_subsystem_key_opts>();
         let mut opts = sys::spdk_nvmf_subsystem_key_opts {
             size,

@@ -117,8 +117,7 @@ impl LegSet {
             .is_some_and(|it| it.is_overdue(now))
     }
 
-    /// A leg that lost power cannot tell which writes it lost, so a leg that may have them must
-    /// stay.
+    /// A leg that lost power cannot tell what it lost, so a leg that may have it must stay.
     pub fn can_drop(&self, dropped: Slot) -> bool {
         let keeps_all = |(slot, session): (Slot, &Session)| {
             slot != dropped && self.is_in_sync(slot) && Guard::KeepCleanLeg.allows(session.clean)
