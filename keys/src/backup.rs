@@ -38,11 +38,8 @@ impl Keys {
         caller_key: Option<&WrappingKey>,
     ) -> Result<Option<DataKey>, KeyError> {
         let imported = self.backups.all().into_iter().map(|it| it.secret);
-        let secrets: Vec<_> = caller_key
-            .map(|it| it.0)
-            .into_iter()
-            .chain(imported)
-            .collect();
+        let given = caller_key.map(|it| it.0);
+        let secrets = Vec::from_iter(given.into_iter().chain(imported));
         let mut failure = None;
         for wrapped in wrappings {
             let opened = match wrapped.strip_prefix(PREFIX) {

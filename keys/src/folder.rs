@@ -44,11 +44,8 @@ impl Folder {
     pub fn decrypt(&self, wrapped: FolderWrapped) -> Result<Vec<u8>, KeyError> {
         let path = self.file(wrapped.version, wrapped.id);
         let key: WrappingKey = files::read(&path)?.ok_or(KeyError::Missing(path))?;
-        Ok(crypto::decrypt(
-            &key.secret,
-            key.id.as_bytes(),
-            &wrapped.ciphertext,
-        )?)
+        let plain = crypto::decrypt(&key.secret, key.id.as_bytes(), &wrapped.ciphertext)?;
+        Ok(plain)
     }
 
     pub fn rotate(&self) -> Result<u32, KeyError> {

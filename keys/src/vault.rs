@@ -88,12 +88,10 @@ impl Vault {
 
     pub async fn decrypt(&self, wrapped: &VaultWrapped) -> Result<Vec<u8>, VaultError> {
         let path = format!("{}/decrypt/{}", wrapped.mount, wrapped.key);
-        let response = self
-            .post(&path, json!({"ciphertext": wrapped.ciphertext}))
-            .await?;
-        let plain = response["data"]["plaintext"]
-            .as_str()
-            .and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let body = json!({"ciphertext": wrapped.ciphertext});
+        let response = self.post(&path, body).await?;
+        let text = response["data"]["plaintext"].as_str();
+        let plain = text.and_then(|text| BASE64_STANDARD.decode(text).ok());
         plain.ok_or(VaultError::BadResponse)
     }
 

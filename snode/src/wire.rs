@@ -1,4 +1,4 @@
-//! The protocol's envelopes, and its way of refusing parameters.
+//! The protocol's replies, its parameters, and its format for refusing them.
 
 use axum::body::Bytes;
 use axum::extract::{FromRequest, Request};
@@ -47,21 +47,20 @@ impl Reply {
 
 impl IntoResponse for Reply {
     fn into_response(self) -> Response {
-        match self.0 {
-            Ok(results) => Json(Envelope {
-                status: true,
+        let envelope = |results, error: Option<String>| {
+            let status = error.is_none();
+            Json(Envelope {
+                status,
                 results,
-                error: None,
+                error,
             })
-            .into_response(),
+        };
+        match self.0 {
+            Ok(results) => envelope(results, None).into_response(),
             Err(problem) => {
-                let body = Envelope {
-                    status: false,
-                    results: json!([]),
-                    error: Some(problem.detail),
-                };
+                let body = envelope(json!([]), Some(problem.detail));
                 // The audit reads the code.
-                (self.1, Extension(problem.code), Json(body)).into_response()
+                (self.1, Extension(problem.code), body).into_response()
             }
         }
     }

@@ -107,12 +107,8 @@ fn render_findings(findings: &[Finding]) -> String {
         return "Nothing stands in a node's way.".to_owned();
     }
     let lines = |it: &Finding| {
-        format!(
-            "{}: {}\n  {}",
-            wire_name(it.severity),
-            it.problem,
-            it.remedy
-        )
+        let severity = wire_name(it.severity);
+        format!("{severity}: {}\n  {}", it.problem, it.remedy)
     };
     render::join(findings.iter().map(lines), "\n")
 }

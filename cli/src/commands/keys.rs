@@ -108,11 +108,8 @@ fn import(session: &Session, file: PathBuf) -> Result<(), CliError> {
 /// A file that exists may be the only copy of other keys.
 fn write_new(path: &Path, text: &str) -> io::Result<()> {
     let mut options = File::options();
-    let mut file = options
-        .write(true)
-        .create_new(true)
-        .mode(0o600)
-        .open(path)?;
+    options.write(true).create_new(true).mode(0o600);
+    let mut file = options.open(path)?;
     file.write_all(text.as_bytes())?;
     file.sync_all()?;
     let path = std::path::absolute(path)?;

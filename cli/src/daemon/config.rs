@@ -77,7 +77,7 @@ impl Config {
         })
     }
 
-    /// The paths of TLS's and Vault's files start from `folder`.
+    /// Relative paths of TLS and Vault files are resolved against `folder`.
     fn parse(bytes: &[u8], folder: &Path) -> Result<Self, Cause> {
         let mut config: Self = yaml::read(bytes)?;
         if !BODY_SIZES.contains(&config.limits.body_size) {
@@ -91,18 +91,15 @@ impl Config {
         if let Some(relative) = config.backup_folder.take_if(|it| it.is_relative()) {
             return Err(Cause::RelativeBackupFolder(relative));
         }
+        let resolve = |path: &mut PathBuf| *path = folder.join(&path);
         if let Some(vault) = &mut config.hashicorp_vault_settings {
-            for path in [&mut vault.token_file].into_iter().chain(&mut vault.ca) {
-                *path = folder.join(&path);
-            }
+            resolve(&mut vault.token_file);
+            vault.ca.iter_mut().for_each(resolve);
         }
         if let Some(tls) = &mut config.tls {
-            for path in [&mut tls.certificate, &mut tls.key]
-                .into_iter()
-                .chain(&mut tls.client_ca)
-            {
-                *path = folder.join(&path);
-            }
+            resolve(&mut tls.certificate);
+            resolve(&mut tls.key);
+            tls.client_ca.iter_mut().for_each(resolve);
         }
         Ok(config)
     }

@@ -153,10 +153,8 @@ fn as_typed(mut written: Map<String, Value>, typed: &Value) -> Map<String, Value
 
 /// A path may hold colons, so only what follows the last one of the file's name is a size.
 fn device_file(text: &str) -> Result<DeviceFile, Box<dyn std::error::Error + Send + Sync>> {
-    let (path, size) = match text
-        .rsplit_once(':')
-        .filter(|(_, size)| !size.contains('/'))
-    {
+    let split = text.rsplit_once(':');
+    let (path, size) = match split.filter(|(_, size)| !size.contains('/')) {
         Some((path, size)) => (path, Some(size.parse()?)),
         None => (text, None),
     };

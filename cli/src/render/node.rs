@@ -39,12 +39,8 @@ fn version(program: &SidecarVersion) -> String {
 
 fn remarks(node: &Node) -> impl Iterator<Item = String> {
     let frozen = node.frozen.then(|| "frozen".to_owned());
-    let limits = (node.unapplied_limits.iter()).map(|limit| {
-        format!(
-            "`resources.{}` is not in force: {}",
-            limit.field, limit.reason
-        )
-    });
+    let limits = (node.unapplied_limits.iter())
+        .map(|it| format!("`resources.{}` is not in force: {}", it.field, it.reason));
     let texts = [frozen, node.comment.clone(), node.reason.clone()];
     texts.into_iter().flatten().chain(limits)
 }

@@ -36,17 +36,12 @@ pub fn volume(volume: Volume) -> String {
         text += "\nNo host is admitted yet; name some with `davit volume allow`.";
     }
     if let Some(key) = volume.wrapped_by {
-        text += &format!(
-            "\nEncrypted; its key is wrapped by {} version {}",
-            wire_name(key.provider),
-            key.version
-        );
+        let (provider, version) = (wire_name(key.provider), key.version);
+        text += &format!("\nEncrypted; its key is wrapped by {provider} version {version}");
     }
-    text += &format!(
-        "\nAccess: {}; authentication: {}",
-        wire_name(volume.access_mode),
-        wire_name(volume.authentication)
-    );
+    let access = wire_name(volume.access_mode);
+    let authentication = wire_name(volume.authentication);
+    text += &format!("\nAccess: {access}; authentication: {authentication}");
     text.extend(volume.pool.as_ref().map(|pool| format!("\nPool: {pool}")));
     for path in &volume.connections {
         text += &format!(
@@ -62,10 +57,8 @@ pub fn volume(volume: Volume) -> String {
 
 /// One word for a shell, since people paste these lines into one.
 fn quoted(text: &str) -> String {
-    if text
-        .chars()
-        .all(|c| c.is_ascii_alphanumeric() || ".:-_".contains(c))
-    {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || ".:-_".contains(c);
+    if text.chars().all(is_plain) {
         text.to_owned()
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
