@@ -19,7 +19,7 @@ mod spec;
 mod status;
 
 pub use bytes::{Bytes, SIZE_PATTERN};
-pub use desired::{ClientSecrets, DesiredVolume, MissingSecret};
+pub use desired::{ClientSecrets, DesiredVolume, has_same_settings};
 pub use leg::*;
 pub use observed::{ObservedLeg, Presence, stored_membership};
 pub use progress::{Progress, RETRY, UNKNOWN, follow_reports};

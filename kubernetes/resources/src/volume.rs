@@ -140,6 +140,10 @@ impl Volume {
         self.given_up().any(|name| leg.is_named(name))
     }
 
+    pub fn is_claimed(&self) -> bool {
+        self.finalizers().iter().any(|it| it == CLAIMED)
+    }
+
     pub fn is_standby(&self) -> bool {
         self.spec.standby == Some(true)
     }

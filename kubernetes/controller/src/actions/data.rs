@@ -1,20 +1,18 @@
-//! What the reconcilers of the two kinds that hold data, Volume and Snapshot, write alike.
+//! What the reconcilers of the two kinds that hold data, Volume and Snapshot, share.
 
 use davit_policy::volume::readiness;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{HANDLE, Handle};
 use kube::{Resource, ResourceExt};
-use serde_json::json;
 
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::error::Error;
+use crate::runtime::error::{Error, Result};
 
 /// Keeps the object until its data has been deleted.
 pub const FINALIZER: &str = "davit.internal/data";
 
 /// Takes out the failures that go into the condition `Ready`: a step that is blocked, and a call to
 /// an agent that has failed.
-pub fn catch<T>(result: Result<T, Error>) -> Result<Result<T, Cause>, Error> {
+pub fn catch<T>(result: Result<T, Error>) -> Result<Result<T, Cause>> {
     match result {
         Err(Error::Stopped(Outcome::Blocked(cause))) => Ok(Err(cause)),
         Err(Error::Agent(error)) => Ok(Err(readiness::reason_for(error.code()).because(error))),
@@ -22,20 +20,8 @@ pub fn catch<T>(result: Result<T, Error>) -> Result<Result<T, Cause>, Error> {
     }
 }
 
-/// Tools that restore objects drop the status, and keep annotations.
-pub async fn annotate_handle<K: Kind>(
-    cache: &Cache<K>,
-    object: &mut K,
-    handle: Option<&String>,
-) -> Result<(), Error> {
-    if handle.is_some() && object.annotations().get(HANDLE) != handle {
-        let patch = json!({"metadata": {"annotations": {HANDLE: handle}}});
-        *object = cache.merge(object, patch).await?;
-    }
-    Ok(())
-}
-
-/// The handle that the object had when it was saved.
+/// The handle that the object had when it was saved. Tools that restore objects drop the status, and
+/// keep annotations.
 pub fn former_handle(object: &impl Resource) -> Result<Option<Handle>, Cause> {
     let text = object.annotations().get(HANDLE);
     let unreadable = |_| Reason::InvalidSpec.because(format!("{HANDLE} is not a handle"));

@@ -1,11 +1,13 @@
-//! The only way in which a volume's membership changes, apart from adopting a newer one.
+//! The only ways in which a volume's membership changes.
 
+use davit_api::membership::Membership;
 use davit_mirror::{Change, ChangeError};
-use davit_policy::failover;
-use davit_resources::{Volume, VolumeStatus};
+use davit_policy::failover::{self, ObservedHost};
+use davit_resources::{MirrorStatus, Volume, VolumeStatus};
+use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 
-use crate::runtime::error::Error;
+use crate::runtime::error::Result;
 use crate::state::Context;
 
 /// The Volume's own reconciler writes its status too.
@@ -23,12 +25,23 @@ pub fn change(
     failover::commit(status, change, is_everyone_heard, &observed)
 }
 
+/// Replaces the membership in `status` by one that the hosts have.
+pub fn adopt(
+    context: &Context,
+    status: &mut MirrorStatus,
+    new: &Membership,
+    hosts: &[ObservedHost],
+) {
+    let registered_host = |node| context.host_of(node);
+    failover::adopt(status, new, hosts, registered_host, Timestamp::now());
+}
+
 /// Makes and stores a change from outside the volume's own reconcile, which then tells the legs.
 pub async fn store(
     context: &Context,
     volume: &Volume,
     request: Change,
-) -> Result<Result<(), ChangeError>, Error> {
+) -> Result<Result<(), ChangeError>> {
     let mut attempts = 0;
     loop {
         let fresh = read_uncached(context, volume, &volume.name_any()).await?;
@@ -51,7 +64,7 @@ pub async fn read_uncached(
     context: &Context,
     beside: &impl kube::Resource,
     name: &str,
-) -> Result<Option<Volume>, Error> {
+) -> Result<Option<Volume>> {
     let namespace = beside.namespace().unwrap_or_default();
     Ok((Api::namespaced(context.client.clone(), &namespace).get_opt(name)).await?)
 }

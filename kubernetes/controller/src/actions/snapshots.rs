@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::membership;
 use crate::agents::{Agent, Report};
 use crate::names;
-use crate::runtime::error::{CallError, Error, UnlessAbsent};
+use crate::runtime::error::{CallError, Error, Result, UnlessAbsent};
 use crate::state::Context;
 
 const ATTEMPT_BITS: u32 = 40;
@@ -34,7 +34,7 @@ impl NamedSnapshot {
         context: &Context,
         volume: Option<&Volume>,
         legs: &[Leg],
-    ) -> Result<api::Snapshot, Error> {
+    ) -> Result<api::Snapshot> {
         let status = volume.and_then(|it| it.status.as_ref());
         let counts = |it: &api::Snapshot| {
             it.epoch.is_none()
@@ -85,7 +85,7 @@ impl NamedSnapshot {
         volume: Option<&Volume>,
         legs: &[Leg],
         uuid: Option<Uuid>,
-    ) -> Result<(), Error> {
+    ) -> Result {
         let status = volume.and_then(|it| it.status.clone()).unwrap_or_default();
         let on_legs = Vec::from_iter(
             status
@@ -164,7 +164,7 @@ impl NamedSnapshot {
         context: &Context,
         agent: &Agent,
         volume: &Volume,
-    ) -> Result<Uuid, Error> {
+    ) -> Result<Uuid> {
         let attempt = Uuid::new_v4().as_u128() % (1 << ATTEMPT_BITS);
         let uuid = Uuid::from_u128(self.uuid_prefix() << ATTEMPT_BITS | attempt);
         let taken = agent.send(routes::snapshot_mirror(self.volume, uuid));
@@ -184,7 +184,7 @@ pub async fn content(
     beside: &impl Resource,
     name: &str,
     uuid: Uuid,
-) -> Result<Content, Error> {
+) -> Result<Content> {
     let volume = membership::read_uncached(context, beside, name).await?;
     let same = volume.filter(|it| it.uuid() == Some(uuid));
     Ok(same.map_or(Content::Used, |it| it.content()))
@@ -195,7 +195,7 @@ pub fn matching(report: &Report, wanted: impl Fn(&api::Snapshot) -> bool) -> Vec
 }
 
 /// Waits for the report too, where the copy would be found again.
-pub async fn delete_copy(agent: &Agent, copy: &api::Snapshot) -> Result<(), Error> {
+pub async fn delete_copy(agent: &Agent, copy: &api::Snapshot) -> Result {
     let deletion = routes::delete_snapshot(copy.volume_uuid, copy.uuid);
     agent.send(deletion).await.unless_absent()?;
     agent

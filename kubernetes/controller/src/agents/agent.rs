@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use davit_api::Code;
+use davit_api::Volume;
 use davit_client::{Call, Client, ClientError, Method, routes};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 
 use super::{Change, Notes, Report, Subject, agent_protocol};
 use crate::names::AGENT_TLS_NAME;
@@ -24,6 +26,7 @@ use crate::runtime::tls::Identity;
 const CALLS_AT_ONCE: usize = 16;
 const BACKGROUND_CALLS_AT_ONCE: usize = 8;
 const CALL_LIMIT: Duration = Duration::from_secs(60);
+const BRIEF_LIMIT: Duration = Duration::from_secs(2);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
@@ -77,6 +80,11 @@ impl Agent {
         let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(&self.report()))).await;
     }
 
+    /// As [`Self::until`], for one volume.
+    pub async fn until_volume(&self, uuid: Uuid, shows: impl Fn(Option<&Volume>) -> bool) {
+        self.until(|report| shows(report.volumes.get(&uuid))).await;
+    }
+
     /// A host that has died looks connected for some seconds more. This waits for no other call.
     pub async fn answers(&self) -> bool {
         let client = self.client();
@@ -114,6 +122,20 @@ impl Agent {
     /// Gives up when the agent is lost, or after a minute. The agent's work goes on either way.
     pub async fn send<T: DeserializeOwned>(&self, call: Call<T>) -> Result<T, CallError> {
         self.send_within(&self.calls, call).await
+    }
+
+    /// For calls about a mirror. A failover waits for the reconcile before it, and a host without
+    /// power refuses nothing.
+    pub async fn send_briefly<T: DeserializeOwned>(&self, call: Call<T>) -> Result<T, CallError> {
+        self.briefly(self.send(call)).await
+    }
+
+    /// The agent goes on with a call that is given up, so each must be safe to repeat.
+    pub async fn briefly<T, E: From<CallError>>(
+        &self,
+        work: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, E> {
+        (timeout(BRIEF_LIMIT, work).await).unwrap_or(Err(CallError::Silent(self.address).into()))
     }
 
     /// For calls that a failover must never queue behind, such as those that wait for a bucket.

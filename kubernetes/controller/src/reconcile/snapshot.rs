@@ -12,24 +12,26 @@ use std::time::Duration;
 use davit_api as api;
 use davit_policy::volume::{RETRY, UNKNOWN, readiness};
 use davit_policy::{Cause, Outcome, Reason};
-use davit_resources::{CLAIMED, Handle, Leg, LegState, READY, Snapshot, Volume};
+use davit_resources::{CLAIMED, HANDLE, Handle, Leg, LegState, READY, Snapshot, Volume};
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use crate::actions::data::{self, FINALIZER, catch};
+use crate::actions::data::{FINALIZER, catch};
 use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::actions::{manifests, notes, teardown};
-use crate::agents::{Subject, Summary};
+use crate::agents::{Change, Subject, Summary};
 use crate::names;
 use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+
+use crate::runtime::error::Result;
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, Reconciler, Trigger, trigger};
 use crate::state::Context;
 use crate::state::orphans::{self, Observation};
 
-pub struct SnapshotReconciler {
+type Draft<'a> = crate::runtime::draft::Draft<'a, Snapshot>;
+
+pub struct Snapshots {
     context: Arc<Context>,
     /// Held from counting the snapshots that are being copied to naming one more.
     starting_copy: tokio::sync::Mutex<()>,
@@ -37,15 +39,14 @@ pub struct SnapshotReconciler {
 
 pub async fn run(context: Arc<Context>) {
     context.await_agents().await;
-    let starting_copy = Default::default();
-    runner::run(SnapshotReconciler {
+    let reconciler = Snapshots {
         context,
-        starting_copy,
-    })
-    .await;
+        starting_copy: Default::default(),
+    };
+    runner::run(reconciler).await;
 }
 
-impl Reconciler for SnapshotReconciler {
+impl Reconciler for Snapshots {
     type Object = Snapshot;
     const RETRY: Duration = RETRY;
 
@@ -56,26 +57,15 @@ impl Reconciler for SnapshotReconciler {
     fn triggers(&self) -> Vec<Trigger<Snapshot>> {
         let context = &self.context;
         vec![
-            trigger(
-                context,
-                context.agents.changes(),
-                |context, change| match &change.subject {
-                    Subject::Snapshot { name, .. } => match name.parse() {
-                        Ok(uuid) => context.index.snapshots_by_uuid.get(&uuid),
-                        Err(_) => context.snapshots_named(name),
-                    },
-                    Subject::Link => context.index.snapshots_by_host.get(&change.worker),
-                    _ => Vec::new(),
-                },
-            ),
-            trigger(
-                context,
-                context.volumes.changes(),
-                |context, volume| match context.volumes.contains(volume) {
-                    true => Vec::new(),
-                    false => context.snapshots_of(volume),
-                },
-            ),
+            trigger(context, context.agents.changes(), affected_by),
+            trigger(context, context.volumes.changes(), |context, volume| {
+                let is_gone = !context.volumes.contains(volume);
+                if is_gone {
+                    context.snapshots_of(volume)
+                } else {
+                    Vec::new()
+                }
+            }),
             trigger(context, context.nodes.changes(), |context, node| {
                 let mut all = node.id().map_or(Vec::new(), |it| context.snapshots_on(it));
                 all.retain(|it| !orphans::has_volume(context, it));
@@ -84,7 +74,7 @@ impl Reconciler for SnapshotReconciler {
         ]
     }
 
-    async fn reconcile(&self, snapshot: Arc<Snapshot>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, snapshot: Arc<Snapshot>) -> Result<Outcome> {
         let (context, cache) = (&*self.context, self.cache());
         if teardown::protect_data(context, cache, &snapshot).await? {
             return Ok(Outcome::Done);
@@ -109,8 +99,8 @@ impl Reconciler for SnapshotReconciler {
     }
 }
 
-impl SnapshotReconciler {
-    async fn converge(&self, draft: &mut Draft<'_, Snapshot>) -> Result<Outcome, Error> {
+impl Snapshots {
+    async fn converge(&self, draft: &mut Draft<'_>) -> Result<Outcome> {
         let context = &*self.context;
         if draft.status.uuid.is_none()
             && let Some(found) = adopt::find(context, &draft.object).await?
@@ -126,31 +116,35 @@ impl SnapshotReconciler {
             Some(uuid) => uuid,
             None => take(context, draft, volume).await?,
         };
-        data::annotate_handle(
-            self.cache(),
-            &mut draft.object,
-            draft.status.handle.as_ref(),
-        )
-        .await?;
-        let is_done = match orphans::observe(context, &draft.object, &draft.status) {
+        if let handle @ Some(_) = draft.status.handle.clone() {
+            draft.annotate(HANDLE, handle).await?;
+        }
+        let outcome = match orphans::observe(context, &draft.object, &draft.status) {
             Observation::Orphaned(copies) => repair::run(self, draft, &copies).await?,
-            Observation::Unknown => false,
+            Observation::Unknown => Outcome::Requeue(RETRY),
             Observation::NotOrphaned => {
                 follow_volume(context, draft, uuid);
-                true
+                Outcome::Done
             }
         };
         leave_notes(context, draft, uuid);
         check_copies(context, draft, uuid)?;
-        Ok(if is_done {
-            Outcome::Done
-        } else {
-            Outcome::Requeue(RETRY)
-        })
+        Ok(outcome)
     }
 }
 
-fn bind_to_volume(context: &Context, draft: &mut Draft<Snapshot>) -> Result<(), Cause> {
+fn affected_by(context: &Context, change: &Change) -> Vec<Arc<Snapshot>> {
+    match &change.subject {
+        Subject::Snapshot { name, .. } => match name.parse() {
+            Ok(uuid) => context.index.snapshots_by_uuid.get(&uuid),
+            Err(_) => context.snapshots_named(name),
+        },
+        Subject::Link => context.index.snapshots_by_host.get(&change.worker),
+        _ => Vec::new(),
+    }
+}
+
+fn bind_to_volume(context: &Context, draft: &mut Draft) -> Result<(), Cause> {
     let name = &draft.object.spec.volume;
     let volume = context.volumes.beside(&draft.object, name).ok_or_else(|| {
         Reason::SourceNotFound.because(format!("there is no Volume {name} in this namespace"))
@@ -165,11 +159,7 @@ fn bind_to_volume(context: &Context, draft: &mut Draft<Snapshot>) -> Result<(), 
     Ok(())
 }
 
-async fn take(
-    context: &Context,
-    draft: &mut Draft<'_, Snapshot>,
-    volume: Uuid,
-) -> Result<Uuid, Error> {
+async fn take(context: &Context, draft: &mut Draft<'_>, volume: Uuid) -> Result<Uuid> {
     let (name, source) = (names::on_agent(&draft.object), volume_of(context, draft));
     let (object, status) = (&draft.object, &mut draft.status);
     let snapshot = NamedSnapshot { volume, name };
@@ -177,20 +167,22 @@ async fn take(
         .take(context, source.as_deref(), &status.legs)
         .await?;
     status.content = Some(snapshots::content(context, object, &object.spec.volume, volume).await?);
-    let handle = status.volume_handle.as_ref().and_then(|it| it.parse().ok());
-    status.handle = handle.map(|it| {
-        Handle {
-            id: taken.uuid,
-            ..it
-        }
-        .to_string()
+    let (id, of_volume) = (taken.uuid, status.volume_handle.as_ref());
+    status.handle = of_volume.and_then(|it| {
+        Some(
+            Handle {
+                id,
+                ..it.parse().ok()?
+            }
+            .to_string(),
+        )
     });
     adopt::describe(status, &taken);
-    Ok(taken.uuid)
+    Ok(id)
 }
 
 /// Its copies come and go with its volume's legs. One that cannot be asked stays listed.
-fn follow_volume(context: &Context, draft: &mut Draft<Snapshot>, uuid: Uuid) {
+fn follow_volume(context: &Context, draft: &mut Draft, uuid: Uuid) {
     let (volume, listed) = (volume_of(context, draft), &draft.status.legs);
     let mut copies: Vec<Leg> = Vec::new();
     for leg in volume.iter().flat_map(|it| it.legs()).chain(listed) {
@@ -208,22 +200,20 @@ fn follow_volume(context: &Context, draft: &mut Draft<Snapshot>, uuid: Uuid) {
 }
 
 /// With the agents that have a copy, since a mirror's legs do not know the snapshot's name.
-fn leave_notes(context: &Context, draft: &Draft<Snapshot>, uuid: Uuid) {
+fn leave_notes(context: &Context, draft: &Draft, uuid: Uuid) {
     let (object, legs) = (&draft.object, &draft.status.legs);
     if let Some(note) = notes::new(object, None, legs, manifests::of_snapshot(object)) {
         let summary = Summary::of(&note);
-        for agent in legs
-            .iter()
-            .filter_map(|leg| context.agents.connected(&leg.host))
-        {
+        let connected = |leg: &Leg| context.agents.connected(&leg.host);
+        for agent in legs.iter().filter_map(connected) {
             agent.send_note(uuid, (&note, &summary));
         }
     }
 }
 
 /// One copy that is online is enough. Without one, the first says what is wrong.
-fn check_copies(context: &Context, draft: &mut Draft<Snapshot>, uuid: Uuid) -> Result<(), Error> {
-    let observe = |leg| -> Result<_, Error> {
+fn check_copies(context: &Context, draft: &mut Draft, uuid: Uuid) -> Result {
+    let observe = |leg| -> Result<_> {
         let agent = context.agent_of(leg)?;
         let report = agent.report();
         let missing = || readiness::of_missing_leg(leg, report.is_serving(leg.node));
@@ -237,7 +227,7 @@ fn check_copies(context: &Context, draft: &mut Draft<Snapshot>, uuid: Uuid) -> R
     Ok(result?)
 }
 
-async fn delete(context: &Context, draft: &Draft<'_, Snapshot>) -> Result<(), Error> {
+async fn delete(context: &Context, draft: &Draft<'_>) -> Result {
     let (object, status) = (&draft.object, &draft.status);
     if object.finalizers().iter().any(|it| it == CLAIMED) {
         let why = format!(
@@ -260,18 +250,14 @@ async fn delete(context: &Context, draft: &Draft<'_, Snapshot>) -> Result<(), Er
     if let Some(uuid) = status.uuid {
         notes::delete(context, object, uuid).await;
     }
-    context
-        .snapshots
-        .remove_finalizer(object, FINALIZER)
-        .await?;
-    Ok(())
+    let cache = &context.snapshots;
+    cache.remove_finalizer(object, FINALIZER).await.map(drop)
 }
 
 /// Unless it is gone, or another of its name.
-fn volume_of(context: &Context, draft: &Draft<Snapshot>) -> Option<Arc<Volume>> {
-    let volume = context
-        .volumes
-        .beside(&draft.object, &draft.object.spec.volume);
+fn volume_of(context: &Context, draft: &Draft) -> Option<Arc<Volume>> {
+    let object = &draft.object;
+    let volume = context.volumes.beside(object, &object.spec.volume);
     volume.filter(|it| it.uuid() == draft.status.volume_uuid)
 }
 

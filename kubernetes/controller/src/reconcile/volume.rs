@@ -37,22 +37,24 @@ use std::time::Duration;
 use davit_policy::placement::Ledger;
 use davit_policy::volume::{Progress, RETRY};
 use davit_policy::{Outcome, Reason};
-use davit_resources::Volume;
+use davit_resources::{HANDLE, Volume};
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use kube::runtime::watcher::Config;
 
-use crate::actions::data::{self, FINALIZER, catch};
+use crate::actions::data::{FINALIZER, catch};
 use crate::actions::teardown;
 use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+
+use crate::runtime::error::{Error, Result};
 use crate::runtime::object::is_deleted;
 use crate::runtime::runner::{self, Reconciler, Trigger};
 use crate::state::Context;
 use recently_sent::RecentlySent;
 
-pub struct VolumeReconciler {
+type Draft<'a> = crate::runtime::draft::Draft<'a, Volume>;
+
+pub struct Volumes {
     context: Arc<Context>,
     /// Those of the controller's namespace.
     secrets: Cache<Secret>,
@@ -66,7 +68,7 @@ pub async fn run(context: Arc<Context>) {
     secrets.ready().await;
     let (ledger, keep_ledger) = placement::start_ledger(&context);
     context.await_agents().await;
-    let reconciler = VolumeReconciler {
+    let reconciler = Volumes {
         context: context.clone(),
         secrets: secrets.clone(),
         ledger,
@@ -80,7 +82,7 @@ pub async fn run(context: Arc<Context>) {
     }
 }
 
-impl Reconciler for VolumeReconciler {
+impl Reconciler for Volumes {
     type Object = Volume;
     const RETRY: Duration = RETRY;
 
@@ -92,16 +94,14 @@ impl Reconciler for VolumeReconciler {
         triggers::all(&self.context, &self.secrets)
     }
 
-    async fn reconcile(&self, volume: Arc<Volume>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, volume: Arc<Volume>) -> Result<Outcome> {
         let (context, cache) = (&*self.context, self.cache());
         if teardown::protect_data(context, cache, &volume).await? {
             return Ok(Outcome::Done);
         }
         placement::update_ledger(&self.ledger, &volume);
-        let (draft, progress) = (
-            &mut Draft::new(cache, Volume::clone(&volume)),
-            &mut Progress::default(),
-        );
+        let draft = &mut Draft::new(cache, Volume::clone(&volume));
+        let progress = &mut Progress::default();
         let result = match delete::in_use(&volume) {
             _ if !is_deleted(&*volume) => {
                 draft.object = cache.add_finalizer(&volume, FINALIZER).await?;
@@ -122,22 +122,15 @@ impl Reconciler for VolumeReconciler {
     }
 }
 
-impl VolumeReconciler {
-    async fn converge(
-        &self,
-        draft: &mut Draft<'_, Volume>,
-        progress: &mut Progress,
-    ) -> Result<(), Error> {
+impl Volumes {
+    async fn converge(&self, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
         let context = &*self.context;
         if draft.status.uuid.is_none() {
             create::run(self, draft).await?;
         }
-        data::annotate_handle(
-            self.cache(),
-            &mut draft.object,
-            draft.status.handle.as_ref(),
-        )
-        .await?;
+        if let handle @ Some(_) = draft.status.handle.clone() {
+            draft.annotate(HANDLE, handle).await?;
+        }
         let in_doubt = mirror::catch_up(self, draft, progress).await?;
         mirror::run(self, draft, progress).await?;
         update::end_wait_for_legs(self, draft).await?;
@@ -160,7 +153,7 @@ impl VolumeReconciler {
     }
 
     /// Stores the status. The ledger follows what is stored.
-    async fn save(&self, draft: &mut Draft<'_, Volume>) -> Result<(), Error> {
+    async fn save(&self, draft: &mut Draft<'_>) -> Result {
         draft.save().await?;
         placement::update_ledger(&self.ledger, &draft.object);
         Ok(())

@@ -2,8 +2,10 @@
 
 use davit_policy::Cause;
 use davit_resources::HasConditions;
+use kube::ResourceExt;
 use kube::core::object::HasStatus;
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::cache::{Cache, Kind};
 use super::conditions;
@@ -33,6 +35,21 @@ where
     pub fn set_condition(&mut self, kind: &str, cause: Option<&Cause>) {
         let generation = self.object.meta().generation;
         conditions::set_unless(self.status.conditions_mut(), generation, kind, cause);
+    }
+
+    /// Applies a JSON merge patch to the object's spec or metadata.
+    pub async fn patch(&mut self, patch: Value) -> Result<(), Error> {
+        self.object = self.cache.merge(&self.object, patch).await?;
+        Ok(())
+    }
+
+    /// Sets or removes an annotation, unless it is so already.
+    pub async fn annotate(&mut self, key: &str, value: Option<String>) -> Result<(), Error> {
+        if self.object.annotations().get(key) == value.as_ref() {
+            return Ok(());
+        }
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        self.patch(patch).await
     }
 
     /// Stores the status if it has changed, and returns the status that was stored before.

@@ -8,6 +8,8 @@ use davit_client::ClientError;
 use davit_policy::{Cause, Outcome};
 use tokio_rustls::rustls;
 
+pub type Result<T = (), E = Error> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A step has ended its reconcile early. This is no failure of the controller.

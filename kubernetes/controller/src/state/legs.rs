@@ -61,14 +61,8 @@ impl Context {
 
     /// The worker of the node's StorageNode.
     pub fn host_of(&self, node: Uuid) -> Option<String> {
-        Some(
-            self.nodes_by_uuid
-                .get(&node)
-                .pop()?
-                .spec
-                .worker_node
-                .clone(),
-        )
+        let node = self.nodes_by_uuid.get(&node).pop()?;
+        Some(node.spec.worker_node.clone())
     }
 
     /// No StorageNode is left that could bring the leg back. One without a UUID may yet adopt it.
@@ -89,11 +83,8 @@ impl Context {
             is_stopping: self.is_stopping(leg.node),
         };
         if let Some(agent) = self.followed(&leg.host) {
-            read_report(
-                &mut observed,
-                &agent.report(),
-                status.uuid.unwrap_or_default(),
-            );
+            let uuid = status.uuid.unwrap_or_default();
+            read_report(&mut observed, &agent.report(), uuid);
         }
         let is_given_up = volume.has_given_up(leg);
         observed.presence =
@@ -138,16 +129,12 @@ impl Context {
 
     /// Whether this controller has reached every host that could know of a newer membership.
     pub fn is_everyone_heard(&self, volume: &Volume, status: &VolumeStatus) -> bool {
-        let nodes = self
-            .nodes
-            .in_namespace(&volume.namespace().unwrap_or_default());
+        let namespace = volume.namespace().unwrap_or_default();
+        let nodes = self.nodes.in_namespace(&namespace);
         let nodes = nodes.iter().filter(|node| !node.is_removed());
         let mut hosts =
             (nodes.map(|node| &node.spec.worker_node)).chain(status.in_sync().map(|leg| &leg.host));
-        hosts.all(|host| {
-            self.followed(host)
-                .is_some_and(|it| it.report().was_connected)
-        })
+        hosts.all(|host| (self.followed(host)).is_some_and(|it| it.report().was_connected))
     }
 }
 
@@ -156,10 +143,7 @@ fn read_report(leg: &mut ObservedLeg, report: &Report, volume: Uuid) {
         _ if !report.connected => Presence::disconnected(report.lost_at.map(|at| at.elapsed())),
         None => Presence::Down,
         Some(node) => {
-            let found = report
-                .volumes
-                .get(&volume)
-                .filter(|it| it.node == node.name);
+            let found = (report.volumes.get(&volume)).filter(|it| it.node == node.name);
             (leg.volume, leg.protocol) = (found.cloned(), found.and(sidecar_protocol(node)));
             Presence::on(node, report.is_serving(node.uuid), found)
         }

@@ -69,11 +69,8 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
             let agent = context.agents.connected(&node.spec.worker_node);
             agent.is_some_and(|it| it.report().snapshots.values().any(is_sibling))
         };
-        copies.with_siblings = nodes
-            .iter()
-            .filter(has_sibling)
-            .filter_map(|it| it.id())
-            .collect();
+        let holders = nodes.iter().filter(has_sibling);
+        copies.with_siblings = holders.filter_map(|it| it.id()).collect();
     }
     Observation::Orphaned(copies)
 }

@@ -31,18 +31,15 @@ impl Context {
 
     /// The cluster's volumes that have been made.
     pub fn volumes_of(&self, cluster: &StorageCluster) -> Vec<Arc<Volume>> {
-        let all = self
-            .pools_of(cluster)
-            .into_iter()
-            .flat_map(|it| self.volumes_in(&it));
+        let pools = self.pools_of(cluster).into_iter();
+        let all = pools.flat_map(|it| self.volumes_in(&it));
         all.filter(|it| it.uuid().is_some()).collect()
     }
 
     /// Those that name it, even if they were taken of an earlier volume of that name.
     pub fn snapshots_of(&self, volume: &Volume) -> Vec<Arc<Snapshot>> {
-        self.index
-            .snapshots_by_volume
-            .get(&key(volume, &volume.name_any()))
+        let key = key(volume, &volume.name_any());
+        self.index.snapshots_by_volume.get(&key)
     }
 
     /// A volume and its counterpart share their UUID.
@@ -58,11 +55,8 @@ impl Context {
     }
 
     pub fn snapshots_named(&self, name: &str) -> Vec<Arc<Snapshot>> {
-        named(
-            &self.snapshots,
-            &self.index.snapshots_by_shortened_name,
-            name,
-        )
+        let shortened = &self.index.snapshots_by_shortened_name;
+        named(&self.snapshots, shortened, name)
     }
 
     /// The volume's copy in another cluster. That must name this one in turn, or anyone could ask
@@ -75,19 +69,14 @@ impl Context {
     }
 
     pub fn sites(&self, cluster: &StorageCluster) -> Vec<Site> {
-        let critical = cluster.spec.thresholds().critical_threshold;
+        let critical = cluster.spec.thresholds().critical_threshold.capacity;
         let has_domains = cluster.spec.enable_failure_domains == Some(true);
         let each = self.nodes_of(cluster).into_iter().filter_map(|object| {
             let (node, host) = (object.id()?, &object.spec.worker_node);
             let candidate = self.agents.connected(host).and_then(|agent| {
                 let report = agent.report();
                 let found = report.nodes.get(&names::agent_node(&object))?;
-                Some(Candidate::new(
-                    host,
-                    found,
-                    Load::default(),
-                    critical.capacity,
-                ))
+                Some(Candidate::new(host, found, Load::default(), critical))
             });
             let is_staying = !is_deleted(&*object) && !self.is_stopping(node);
             Some(Site {

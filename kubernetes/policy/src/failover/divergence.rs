@@ -49,10 +49,8 @@ impl Divergence<'_> {
     /// What the user must be told, if the leg has diverged and the present side was not chosen.
     pub fn awaited_choice(&self, leg: &ObservedLeg) -> Option<Cause> {
         self.lost_history(leg)?;
-        let (host, head) = (
-            &leg.leg.host,
-            self.status.head.as_deref().unwrap_or_default(),
-        );
+        let host = &leg.leg.host;
+        let head = self.status.head.as_deref().unwrap_or_default();
         (!self.status.in_sync().any(|it| self.is_chosen(it))).then(|| {
             Reason::Diverged.because(format!(
                 "{host} has writes that the volume on {head} lacks; annotate the volume with \

@@ -4,6 +4,7 @@ use davit_api as api;
 use davit_api::membership::Membership;
 use davit_mirror::history::{self, Freshness, HostView};
 use davit_mirror::{Change, ChangeError};
+use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change;
@@ -45,13 +46,8 @@ pub fn commit(
     let refuses_gaps = |leg: &ObservedLeg| {
         status.leg(leg.node()).is_some() && leg.presence.runs() && !leg.is_past_first_protocol()
     };
-    if must_skip
-        && !observed
-            .legs
-            .iter()
-            .chain(&observed.arriving)
-            .any(refuses_gaps)
-    {
+    let mut legs = observed.legs.iter().chain(&observed.arriving);
+    if must_skip && !legs.any(refuses_gaps) {
         change::skip_to(status, now_ms(observed).max(status.epoch() + LEAST_SKIP));
     }
     Ok(())
@@ -64,7 +60,7 @@ pub fn adopt(
     membership: &Membership,
     hosts: &[ObservedHost],
     registered_host: impl Fn(Uuid) -> Option<String>,
-    now: Time,
+    now: Timestamp,
 ) {
     let leftovers = || hosts.iter().filter_map(ObservedHost::as_leftover);
     let host_of = |node| {
@@ -73,7 +69,7 @@ pub fn adopt(
             .or_else(|| registered_host(node))
             .or_else(|| Some(witnessed.find(|it| it.0 == node)?.1.clone()))
     };
-    change::replace(status, membership, host_of, now);
+    change::replace(status, membership, host_of, Time::new(now));
     leftovers().for_each(|leg| status.leave_behind(leg));
 }
 

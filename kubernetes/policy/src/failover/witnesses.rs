@@ -41,12 +41,8 @@ pub fn choose<'a>(
     let surplus = holders.split_off(WITNESSES.min(holders.len()));
     if holders.len() < WITNESSES && !free.is_empty() {
         let find = |host: String| free.iter().find(|it| **it == host).copied();
-        holders.extend(
-            in_turn()
-                .into_iter()
-                .filter_map(find)
-                .take(WITNESSES - holders.len()),
-        );
+        let fresh = in_turn().into_iter().filter_map(find);
+        holders.extend(fresh.take(WITNESSES - holders.len()));
     }
     let witnesses = with_leg.iter().map(|it| it.0).chain(holders).collect();
     Choice { witnesses, surplus }
@@ -72,10 +68,8 @@ pub fn in_turn(
 /// other, and that of a leg which is out may be dead.
 pub fn rank(status: &MirrorStatus, host: &str) -> impl Ord + use<> {
     let leg = status.legs.iter().find(|it| it.host == host);
-    (
-        leg.is_some_and(|it| it.state == LegState::Out),
-        status.head.as_deref() == Some(host),
-    )
+    let is_out = leg.is_some_and(|it| it.state == LegState::Out);
+    (is_out, status.head.as_deref() == Some(host))
 }
 
 fn has_leg(status: &MirrorStatus, host: &str) -> bool {

@@ -8,9 +8,10 @@ use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
 use super::copies::{Copies, CopyState};
+use crate::Reason::{CopyFailed, LegMissing, LegOut, Syncing};
 use crate::placement::{self, Site};
 use crate::volume::{Leg, LegState};
-use crate::{Cause, Reason, Time};
+use crate::{Cause, Time};
 
 pub const UNREADABLE: &str = "none of its copies can be read";
 
@@ -82,33 +83,23 @@ impl Copies {
     pub fn shortfall(
         &self,
         arriving: Option<&ArrivingCopy>,
-        not_deleted: Option<String>,
+        not_deleted: Option<&str>,
     ) -> Option<Cause> {
         let (count, desired) = (self.nodes(&[CopyState::Online]).len(), self.desired);
         let away = self.all.iter().find(|it| it.state == CopyState::Away);
-        let (reason, detail) = match (arriving, away) {
+        let cause = match (arriving, away.map(|it| &it.leg.host)) {
             _ if count >= desired => return None,
             (Some(ArrivingCopy { host, message, .. }), _) => match message {
-                Some(why) => (
-                    Reason::CopyFailed,
-                    format!("copying to {host} has failed: {why}"),
-                ),
-                None => (Reason::Syncing, format!("it is being copied to {host}")),
+                Some(why) => CopyFailed.because(format!("copying to {host} has failed: {why}")),
+                None => Syncing.because(format!("it is being copied to {host}")),
             },
-            (None, Some(copy)) => (
-                Reason::LegOut,
-                format!("the one on {} is out", copy.leg.host),
-            ),
-            _ if self.source().is_none() => (Reason::LegMissing, UNREADABLE.to_owned()),
-            _ if self.targets().is_empty() => (
-                Reason::LegMissing,
-                not_deleted.unwrap_or_else(|| "no node can take another".to_owned()),
-            ),
-            _ => (Reason::LegMissing, "it waits for its turn".to_owned()),
+            (None, Some(host)) => LegOut.because(format!("the one on {host} is out")),
+            _ if self.source().is_none() => LegMissing.because(UNREADABLE),
+            _ if !self.targets().is_empty() => LegMissing.because("it waits for its turn"),
+            _ => LegMissing.because(not_deleted.unwrap_or("no node can take another")),
         };
-        Some(reason.because(format!(
-            "{count} of {desired} copies are online and staying; {detail}"
-        )))
+        let summary = format!("{count} of {desired} copies are online and staying");
+        Some((cause.reason).because(format!("{summary}; {}", cause.message)))
     }
 }
 

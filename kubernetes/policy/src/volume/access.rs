@@ -35,13 +35,9 @@ impl Access<'_> {
     pub fn hosts(&self) -> (Vec<HostNqn>, Option<Cause>) {
         let members = self.pool_members.as_ref();
         let mut named = Vec::from_iter(self.allowed_hosts.iter().chain(self.attachments.values()));
-        if named.is_empty() && !self.is_claimed && !self.is_standby {
-            named.extend(
-                members
-                    .filter(|it| it.len() <= MAX_ALLOWED_HOSTS)
-                    .into_iter()
-                    .flatten(),
-            );
+        let is_for_all = named.is_empty() && !self.is_claimed && !self.is_standby;
+        if let Some(members) = members.filter(|it| is_for_all && it.len() <= MAX_ALLOWED_HOSTS) {
+            named.extend(members);
         }
         let (mut hosts, mut invalid) = (Vec::new(), None);
         for name in named {
@@ -50,10 +46,8 @@ impl Access<'_> {
                 Err(error) => invalid = Some(Reason::InvalidSpec.because(error)),
                 Ok(host) if hosts.contains(&host) => {}
                 Ok(host) if members.is_some_and(|all| all.iter().all(|it| it != host.as_str())) => {
-                    invalid = refused(format!(
-                        "{} is none of the pool's allowedNodes",
-                        host.as_str()
-                    ));
+                    let host = host.as_str();
+                    invalid = refused(format!("{host} is none of the pool's allowedNodes"));
                 }
                 Ok(_) if hosts.len() == MAX_ALLOWED_HOSTS => {
                     invalid = refused(format!("a volume admits at most {MAX_ALLOWED_HOSTS} hosts"));

@@ -7,7 +7,7 @@ use davit_api::{
 use crate::Cause;
 
 /// All that can be changed in a volume, but its size. A new field must be compared in
-/// [`Self::is_met_by`] or [`Self::needs_update`], and sent in [`Self::request`].
+/// [`Self::needs_update`] and [`has_same_settings`], and sent in [`Self::request`].
 #[derive(Debug, Default)]
 pub struct DesiredVolume {
     pub hosts: Vec<HostNqn>,
@@ -25,13 +25,16 @@ pub enum ClientSecrets {
     #[default]
     None,
     Known(Secrets),
-    /// Legs keep what they have.
-    Missing(MissingSecret),
+    /// The Secret of this name is missing or damaged. Legs keep what they have.
+    Missing(String),
 }
 
-/// The name of a Secret that is missing or damaged.
-#[derive(Clone, Debug)]
-pub struct MissingSecret(pub String);
+/// Whether two reports of a leg agree in all that an update can change.
+pub fn has_same_settings(a: &api::Volume, b: &api::Volume) -> bool {
+    (a.size, a.qos, a.formatted, a.replica) == (b.size, b.qos, b.formatted, b.replica)
+        && (&a.allowed_hosts, a.authentication) == (&b.allowed_hosts, b.authentication)
+        && (&a.dhchap_id, a.secrets_unreadable) == (&b.dhchap_id, b.secrets_unreadable)
+}
 
 impl ClientSecrets {
     pub fn fingerprint(&self) -> Option<String> {
@@ -63,8 +66,8 @@ impl DesiredVolume {
             || volume.secrets_unreadable
     }
 
-    /// The body of a `PUT`, without what only a new volume needs.
-    pub fn request(&self, size: u64) -> Result<api::VolumeSpec, MissingSecret> {
+    /// The body of a `PUT`, without what only a new volume needs. The error names a missing Secret.
+    pub fn request(&self, size: u64) -> Result<api::VolumeSpec, String> {
         Ok(api::VolumeSpec {
             size: Size(size),
             allowed_hosts: Some(self.hosts.clone()),

@@ -31,18 +31,12 @@ pub fn cause(
     least: usize,
     no_further_leg: Option<&str>,
 ) -> Cause {
-    let syncing = status
-        .legs
-        .iter()
-        .filter(|it| it.state == LegState::Syncing);
-    if running(legs) + syncing.chain(&status.arriving).count() >= least {
+    let syncing = legs.iter().filter(|it| it.leg.state == LegState::Syncing);
+    if running(legs) + syncing.count() + status.arriving.iter().count() >= least {
         return Reason::SourceNotReady.because("it is being copied to its other legs");
     }
-    too_few(
-        running(legs),
-        least,
-        no_further_leg.unwrap_or("a leg's node is down"),
-    )
+    let why = no_further_leg.unwrap_or("a leg's node is down");
+    too_few(running(legs), least, why)
 }
 
 pub fn too_few(have: usize, least: usize, why: &str) -> Cause {
@@ -53,8 +47,6 @@ pub fn too_few(have: usize, least: usize, why: &str) -> Cause {
 }
 
 fn running(legs: &[ObservedLeg]) -> usize {
-    (legs
-        .iter()
-        .filter(|it| it.is_in_sync() && it.presence.runs()))
-    .count()
+    let in_sync = legs.iter().filter(|it| it.is_in_sync());
+    in_sync.filter(|it| it.presence.runs()).count()
 }

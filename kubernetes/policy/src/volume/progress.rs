@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Connection, LegState, MirrorStatus, ObservedLeg};
+use super::{Leg, LegState, MirrorStatus, ObservedLeg};
 use crate::Outcome;
 
 /// How often something that is not as desired is reconciled. Without a change, nothing is written.
@@ -52,13 +52,8 @@ pub fn follow_reports(status: &mut MirrorStatus, legs: &[ObservedLeg]) {
     // A client that takes only one path should take the head's.
     let mut in_order: Vec<_> = status.legs_and_arriving().collect();
     in_order.sort_by_key(|leg| !status.is_head(leg));
-    let paths: Vec<Connection> = in_order
-        .iter()
-        .flat_map(|leg| leg.paths())
-        .cloned()
-        .collect();
-    if !paths.is_empty() {
-        status.connections = paths;
+    if in_order.iter().any(|leg| leg.paths().next().is_some()) {
+        status.connections = in_order.into_iter().flat_map(Leg::paths).cloned().collect();
     }
     // A volume with one leg grows without its membership.
     if let (Some(found), 1) = (head.and_then(ObservedLeg::running), status.legs.len()) {

@@ -25,20 +25,12 @@ pub fn reason_for(code: Option<Code>) -> Reason {
 
 /// Of a leg that its agent lists.
 pub fn of_leg(status: api::VolumeStatus, leg: &Leg) -> (VolumeState, Result<(), Cause>) {
-    use api::VolumeStatus::{Locked, Lost, Offline, Online};
+    use VolumeState::{Locked, Lost, Offline, Online};
     let (state, reason, why) = match status {
-        Online => return (VolumeState::Online, Ok(())),
-        Locked => (VolumeState::Locked, Reason::Locked, "its key cannot be had"),
-        Lost => (
-            VolumeState::Lost,
-            Reason::Lost,
-            "its drive is missing or has failed",
-        ),
-        Offline => (
-            VolumeState::Offline,
-            Reason::Offline,
-            "its node is not online",
-        ),
+        api::VolumeStatus::Online => return (Online, Ok(())),
+        api::VolumeStatus::Locked => (Locked, Reason::Locked, "its key cannot be had"),
+        api::VolumeStatus::Lost => (Lost, Reason::Lost, "its drive is missing or has failed"),
+        api::VolumeStatus::Offline => (Offline, Reason::Offline, "its node is not online"),
     };
     (state, Err(reason.because(format!("{}: {why}", leg.host))))
 }
@@ -110,18 +102,13 @@ pub fn shortfall(
     no_further_leg: Option<&str>,
 ) -> Option<Cause> {
     let count = status.in_sync().count();
-    let first = |state| status.legs.iter().find(|leg| leg.state == state);
+    let first = |state| Some(&status.legs.iter().find(|leg| leg.state == state)?.host);
+    let why = no_further_leg.unwrap_or("another is being made");
     let (reason, detail) = match (first(LegState::Out), first(LegState::Syncing)) {
         _ if count >= desired => return None,
-        (Some(leg), _) => (Reason::LegOut, format!("the one on {} is out", leg.host)),
-        (_, Some(leg)) => (
-            Reason::Syncing,
-            format!("the one on {} is being copied", leg.host),
-        ),
-        _ => (
-            Reason::LegMissing,
-            no_further_leg.unwrap_or("another is being made").to_owned(),
-        ),
+        (Some(host), _) => (Reason::LegOut, format!("the one on {host} is out")),
+        (_, Some(on)) => (Reason::Syncing, format!("the one on {on} is being copied")),
+        _ => (Reason::LegMissing, why.to_owned()),
     };
     Some(reason.because(format!("{count} of {desired} legs are in sync; {detail}")))
 }

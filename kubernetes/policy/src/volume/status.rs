@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 
 use davit_api::membership::{self, Membership, SnapshotId};
 use davit_api::mirror::MirrorSpec;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -155,15 +156,10 @@ impl MirrorStatus {
         }
     }
 
-    /// Says whether there is a move.
-    pub fn enter_phase(
-        &mut self,
-        phase: RelocationPhase,
-        message: Option<String>,
-        now: Time,
-    ) -> bool {
-        let relocation = self.relocation.as_mut();
-        (relocation.map(|it| (it.phase, it.since, it.message) = (phase, now, message))).is_some()
+    pub fn enter_phase(&mut self, phase: RelocationPhase, why: Option<String>, now: Timestamp) {
+        if let Some(it) = &mut self.relocation {
+            (it.phase, it.since, it.message) = (phase, Time::new(now), why);
+        }
     }
 
     /// Says what a move waits for. One that is being undone keeps the reason for that.

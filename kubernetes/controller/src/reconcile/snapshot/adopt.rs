@@ -13,11 +13,11 @@ use uuid::Uuid;
 
 use crate::actions::{data, snapshots};
 use crate::names;
-use crate::runtime::error::Error;
+use crate::runtime::error::Result;
 use crate::state::{Context, notes};
 
 /// The status of one that has been taken before. It must never be taken again, of today's data.
-pub async fn find(context: &Context, object: &Snapshot) -> Result<Option<SnapshotStatus>, Error> {
+pub async fn find(context: &Context, object: &Snapshot) -> Result<Option<SnapshotStatus>> {
     let former = data::former_handle(object)?;
     let volume = context.volumes.beside(object, &object.spec.volume);
     // While there is a Volume, its snapshots are found by their names.
@@ -25,9 +25,8 @@ pub async fn find(context: &Context, object: &Snapshot) -> Result<Option<Snapsho
     let Some(uuid) = former.as_ref().map(|it| it.id).or_else(noted) else {
         return Ok(None);
     };
-    let mut clusters = context
-        .clusters
-        .in_namespace(&object.namespace().unwrap_or_default());
+    let namespace = object.namespace().unwrap_or_default();
+    let mut clusters = context.clusters.in_namespace(&namespace);
     clusters.retain(|it| it.is_activated());
     if !clusters.iter().all(|it| context.all_agents_tried(it)) {
         return Err(UNKNOWN.into());
@@ -36,24 +35,18 @@ pub async fn find(context: &Context, object: &Snapshot) -> Result<Option<Snapsho
     let found = (clusters.iter()).find_map(|it| Some((it, copies(context, it, uuid)?)));
     let (cluster, (first, legs)) = found.ok_or_else(data::not_found)?;
     let is_there = |leg: &Leg| legs.iter().any(|it| it.node == leg.node);
-    let mut others = context.index.snapshots_by_uuid.get(&uuid).into_iter();
-    if let Some(owner) =
-        others.find(|it| it.namespace() == object.namespace() && it.legs().iter().any(is_there))
-    {
-        let why = format!(
-            "it is a copy of {}; remove the annotation {HANDLE}",
-            owner.name_any()
-        );
+    let mut owners = context.index.snapshots_by_uuid.get(&uuid);
+    owners.retain(|it| it.namespace() == object.namespace() && it.legs().iter().any(is_there));
+    if let Some(owner) = owners.first().map(|it| it.name_any()) {
+        let why = format!("it is a copy of {owner}; remove the annotation {HANDLE}");
         return Err(Reason::InvalidSpec.because(why).into());
     }
 
     let id_of = |pool: &StoragePool| names::agent_pool(pool).map(|it| it.to_string());
     let pool = context.pools_of(cluster).into_iter().min_by_key(|pool| {
         let was_its = former.as_ref().is_some_and(|it| it.pool == id_of(pool));
-        !was_its
-            && volume
-                .as_ref()
-                .is_none_or(|it| it.spec.pool != pool.name_any())
+        let is_its_volumes = volume.iter().any(|it| it.spec.pool == pool.name_any());
+        !was_its && !is_its_volumes
     });
     let pool = pool.ok_or_else(|| Reason::PoolNotReady.because("its cluster has no pool"))?;
     let handle = former.unwrap_or(Handle {
@@ -78,9 +71,8 @@ pub async fn find(context: &Context, object: &Snapshot) -> Result<Option<Snapsho
 /// Takes what an agent says of its copy into the status.
 pub fn describe(status: &mut SnapshotStatus, copy: &api::Snapshot) {
     (status.uuid, status.size) = (Some(copy.uuid), Some(copy.size));
-    status.created_at = Timestamp::from_second(copy.created.cast_signed())
-        .ok()
-        .map(Time);
+    let created = Timestamp::from_second(copy.created.cast_signed());
+    status.created_at = created.ok().map(Time);
 }
 
 fn noted_uuid(context: &Context, object: &Snapshot) -> Option<Uuid> {

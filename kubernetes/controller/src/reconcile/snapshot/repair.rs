@@ -7,64 +7,56 @@ use davit_api::{self as api, SnapshotIdentity, Task};
 use davit_client::routes;
 use davit_policy::placement::Site;
 use davit_policy::snapshot::{self as policy, Copies, Repair, UNREADABLE};
-use davit_policy::volume::UNKNOWN;
-use davit_policy::{Reason, Time};
-use davit_resources::{ArrivingCopy, Leg, REDUNDANT, Snapshot, SnapshotStatus};
+use davit_policy::volume::{RETRY, UNKNOWN};
+use davit_policy::{Outcome, Reason, Time};
+use davit_resources::{ArrivingCopy, Leg, REDUNDANT, SnapshotStatus};
 use k8s_openapi::jiff::Timestamp;
 use uuid::Uuid;
 
-use super::SnapshotReconciler;
+use super::{Draft, Snapshots};
 use crate::actions::data::catch;
 use crate::actions::snapshots;
 use crate::agents::Agent;
 use crate::names::AGENT_TLS_NAME;
 use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::error::{Result, UnlessAbsent};
 use crate::state::Context;
 
-/// Says whether there is nothing left to do.
-pub async fn run(
-    reconciler: &SnapshotReconciler,
-    draft: &mut Draft<'_, Snapshot>,
-    copies: &Copies,
-) -> Result<bool, Error> {
-    let context = &*reconciler.context;
+pub async fn run(this: &Snapshots, draft: &mut Draft<'_>, copies: &Copies) -> Result<Outcome> {
+    let context = &*this.context;
     if !copies.all.is_empty() {
         draft.status.legs = copies.all.iter().map(|it| it.leg.clone()).collect();
     }
-    let (uuid, arriving) = (
-        draft.status.uuid.ok_or(UNKNOWN)?,
-        draft.status.arriving.clone(),
-    );
+    let uuid = draft.status.uuid.ok_or(UNKNOWN)?;
+    let arriving = draft.status.arriving.clone();
     let mut not_deleted = None;
     match copies.next_repair(arriving.as_ref(), Time::new(Timestamp::now())) {
         Repair::Follow(arriving) => follow(context, draft, uuid, arriving, copies.source()).await?,
         Repair::Delete(leg) => not_deleted = catch(delete(context, leg, uuid).await)?.err(),
-        Repair::Add(site) => add(reconciler, draft, site).await?,
+        Repair::Add(site) => add(this, draft, site).await?,
         Repair::Finish => draft.status.arriving = None,
         Repair::Wait => {}
     }
-    let shortfall = copies.shortfall(
-        draft.status.arriving.as_ref(),
-        not_deleted.map(|it| it.message),
-    );
+    let arriving = draft.status.arriving.as_ref();
+    let shortfall = copies.shortfall(arriving, not_deleted.as_ref().map(|it| &*it.message));
+    let is_done = shortfall.is_none() && arriving.is_none() && copies.surplus().is_none();
     draft.set_condition(REDUNDANT, shortfall.as_ref());
-    Ok(shortfall.is_none() && draft.status.arriving.is_none() && copies.surplus().is_none())
+    Ok(if is_done {
+        Outcome::Done
+    } else {
+        Outcome::Requeue(RETRY)
+    })
 }
 
 /// For a snapshot that is being deleted. Returns the place of a copy that may have been made.
-pub async fn cancel(context: &Context, status: &SnapshotStatus) -> Result<Option<Leg>, Error> {
+pub async fn cancel(context: &Context, status: &SnapshotStatus) -> Result<Option<Leg>> {
     let Some(arriving) = status.arriving.as_ref().filter(|it| !it.has_failed()) else {
         return Ok(None);
     };
     if let Ok(agent) = context.agent_of(&arriving.leg()) {
         let _may_have_ended = agent.send(routes::cancel_task(arriving.task)).await;
-        match agent
-            .send(routes::get_task(arriving.task))
-            .await
-            .unless_absent()?
-        {
+        let task = agent.send(routes::get_task(arriving.task)).await;
+        match task.unless_absent()? {
             Some(task) if !task.status.is_final() => return Err(UNKNOWN.into()),
             Some(task) if task.error.is_none() => {
                 let uuid = status.uuid.unwrap_or_default();
@@ -76,13 +68,9 @@ pub async fn cancel(context: &Context, status: &SnapshotStatus) -> Result<Option
     Ok(Some(arriving.leg()))
 }
 
-async fn add(
-    reconciler: &SnapshotReconciler,
-    draft: &mut Draft<'_, Snapshot>,
-    site: &Site,
-) -> Result<(), Error> {
-    let _alone = reconciler.starting_copy.lock().await;
-    let running = reconciler.context.index.snapshots_being_copied.get(&());
+async fn add(this: &Snapshots, draft: &mut Draft<'_>, site: &Site) -> Result {
+    let _alone = this.starting_copy.lock().await;
+    let running = this.context.index.snapshots_being_copied.get(&());
     let volumes = Vec::from_iter(running.iter().map(|it| it.status.as_ref()?.volume_uuid));
     if policy::may_start_copy(draft.status.volume_uuid, &volumes) {
         draft.status.arriving = Some(ArrivingCopy {
@@ -100,11 +88,11 @@ async fn add(
 
 async fn follow(
     context: &Context,
-    draft: &mut Draft<'_, Snapshot>,
+    draft: &mut Draft<'_>,
     uuid: Uuid,
     arriving: &ArrivingCopy,
     source: Option<&Leg>,
-) -> Result<(), Error> {
+) -> Result {
     match catch(has_arrived(context, uuid, arriving, source).await)? {
         Ok(false) => {}
         Ok(true) => {
@@ -129,13 +117,10 @@ async fn has_arrived(
     uuid: Uuid,
     arriving: &ArrivingCopy,
     source: Option<&Leg>,
-) -> Result<bool, Error> {
+) -> Result<bool> {
     let agent = context.agent_of(&arriving.leg())?;
-    let task = match agent
-        .send(routes::get_task(arriving.task))
-        .await
-        .unless_absent()?
-    {
+    let task = agent.send(routes::get_task(arriving.task)).await;
+    let task = match task.unless_absent()? {
         Some(task) => task,
         None => start(context, uuid, source, &agent, arriving).await?,
     };
@@ -154,7 +139,7 @@ async fn start(
     source: Option<&Leg>,
     target: &Agent,
     arriving: &ArrivingCopy,
-) -> Result<Task, Error> {
+) -> Result<Task> {
     let unreadable = || Reason::Offline.because(UNREADABLE);
     let source = context.agent_of(source.ok_or_else(unreadable)?)?;
     let original = (source.report().snapshots.get(&uuid).cloned()).ok_or_else(unreadable)?;
@@ -198,7 +183,7 @@ async fn start(
     Ok(target.send(routes::copy_snapshot(&node, &copy)).await?)
 }
 
-async fn delete(context: &Context, leg: &Leg, uuid: Uuid) -> Result<(), Error> {
+async fn delete(context: &Context, leg: &Leg, uuid: Uuid) -> Result {
     let agent = context.agent_of(leg)?;
     let copy = agent.report().snapshots.get(&uuid).cloned();
     snapshots::delete_copy(&agent, &copy.ok_or(UNKNOWN)?).await

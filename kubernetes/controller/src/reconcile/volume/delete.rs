@@ -3,13 +3,11 @@
 use davit_policy::{Cause, Reason};
 use davit_resources::{CLAIMED, Leg, Volume};
 use futures_util::future::join_all;
-use kube::ResourceExt;
 
-use super::{VolumeReconciler, create, leftovers, mirror, observe, placement};
+use super::{Draft, Volumes, create, leftovers, mirror, observe, placement};
 use crate::actions::data::FINALIZER;
 use crate::actions::notes;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::error::Result;
 use crate::runtime::sync::lock;
 use crate::state::Context;
 
@@ -19,7 +17,7 @@ pub fn in_use(volume: &Volume) -> Option<Cause> {
         Some(worker) => {
             format!("it is published to {worker}; to erase it anyway, remove `spec.attachments`")
         }
-        None if volume.finalizers().iter().any(|it| it == CLAIMED) => format!(
+        None if volume.is_claimed() => format!(
             "it belongs to a PersistentVolume; to erase it anyway, remove the finalizer {CLAIMED}"
         ),
         None => return None,
@@ -28,47 +26,29 @@ pub fn in_use(volume: &Volume) -> Option<Cause> {
 }
 
 /// Deletes its legs and notes, and then lets the object go.
-pub async fn run(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
-) -> Result<(), Error> {
-    let context = &*reconciler.context;
-    mirror::recover(reconciler, draft).await?;
+pub async fn run(this: &Volumes, draft: &mut Draft<'_>) -> Result {
+    let context = &*this.context;
+    mirror::recover(this, draft).await?;
     observe::refresh_legs(context, draft);
     if !draft.status.legs.is_empty() {
         create::delete_temporary_snapshot(context, draft).await?;
     }
     let status = &draft.status;
-    let own = status
-        .legs_and_arriving()
-        .map(|leg| delete_leg(context, draft, leg, false));
-    let former = status
-        .leftovers
-        .iter()
-        .map(|leg| delete_leg(context, draft, leg, true));
-    let deletions = Vec::from_iter(own.chain(former));
-    join_all(deletions)
-        .await
-        .into_iter()
-        .collect::<Result<(), _>>()?;
+    let own = status.legs_and_arriving().map(|leg| (leg, false));
+    let all = own.chain(status.leftovers.iter().map(|leg| (leg, true)));
+    let deletions = all.map(|(leg, is_leftover)| delete_leg(context, draft, leg, is_leftover));
+    let results = join_all(Vec::from_iter(deletions)).await;
+    results.into_iter().collect::<Result>()?;
     if let Some(uuid) = status.uuid {
         notes::delete(context, &draft.object, uuid).await;
     }
     leftovers::delete_unfinished(context, draft).await?;
-    lock(&reconciler.ledger).release(&placement::key(&draft.object));
-    context
-        .volumes
-        .remove_finalizer(&draft.object, FINALIZER)
-        .await?;
-    Ok(())
+    lock(&this.ledger).release(&placement::key(&draft.object));
+    let (cache, volume) = (&context.volumes, &draft.object);
+    cache.remove_finalizer(volume, FINALIZER).await.map(drop)
 }
 
-async fn delete_leg(
-    context: &Context,
-    draft: &Draft<'_, Volume>,
-    leg: &Leg,
-    is_leftover: bool,
-) -> Result<(), Error> {
+async fn delete_leg(context: &Context, draft: &Draft<'_>, leg: &Leg, is_leftover: bool) -> Result {
     let is_given_up =
         draft.object.has_given_up(leg) && !observe::leg(context, draft, leg).presence.runs();
     if !is_given_up && !context.is_abandoned(leg) {

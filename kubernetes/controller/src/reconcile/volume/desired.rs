@@ -4,29 +4,18 @@ use davit_api::Replica;
 use davit_policy::Cause;
 use davit_policy::failover::DesiredMirror;
 use davit_policy::volume::access::{Access, SecretSource};
-use davit_policy::volume::{
-    self as policy, ClientSecrets, DesiredVolume, MissingSecret, VolumeQos,
-};
-use davit_resources::{CLAIMED, Leg, StorageClusterSpec, StoragePool, StoragePoolSpec, Volume};
-use kube::ResourceExt;
+use davit_policy::volume::{self as policy, ClientSecrets, DesiredVolume, VolumeQos};
+use davit_resources::{Leg, StorageClusterSpec, StoragePool, StoragePoolSpec, Volume};
 
-use super::{VolumeReconciler, observe, root_key};
+use super::{Draft, Volumes, observe, root_key};
 use crate::names;
-use crate::runtime::draft::Draft;
 use crate::state::{Context, pool_secret};
 
-pub fn volume(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
-    pool: &StoragePool,
-) -> DesiredVolume {
-    let (context, spec, status) = (&*reconciler.context, &draft.object.spec, &draft.status);
+pub fn volume(this: &Volumes, draft: &Draft, pool: &StoragePool) -> DesiredVolume {
+    let (context, spec, status) = (&*this.context, &draft.object.spec, &draft.status);
     let workers = (pool.spec.allowed_nodes.iter()).filter_map(|name| context.workers.get("", name));
-    let access = access(
-        &draft.object,
-        &pool.spec,
-        workers.map(|it| names::host_nqn(&it)).collect(),
-    );
+    let members = workers.map(|it| names::host_nqn(&it)).collect();
+    let access = access(&draft.object, &pool.spec, members);
     let (mut hosts, invalid) = access.hosts();
     if status.awaits_legs() {
         hosts.clear();
@@ -37,9 +26,7 @@ pub fn volume(
     let is_old = |leg: &Leg| observe::leg(context, draft, leg).protocol == Some(1);
     DesiredVolume {
         hosts,
-        secrets: source.map_or(ClientSecrets::None, |it| {
-            secrets(reconciler, draft, pool, it)
-        }),
+        secrets: source.map_or(ClientSecrets::None, |it| secrets(this, draft, pool, it)),
         qos: qos.clone().unwrap_or_default().unwrap_or_default(),
         replica: Replica {
             standby: spec.standby == Some(true),
@@ -51,25 +38,23 @@ pub fn volume(
     }
 }
 
-pub fn mirror(reconciler: &VolumeReconciler, draft: &Draft<Volume>) -> DesiredMirror {
-    let context = &*reconciler.context;
-    let (pool, cluster) = (
-        observe::pool(context, &draft.object),
-        observe::cluster(context, &draft.object),
-    );
+pub fn mirror(this: &Volumes, draft: &Draft) -> DesiredMirror {
+    let context = &*this.context;
+    let pool = observe::pool(context, &draft.object);
+    let cluster = observe::cluster(context, &draft.object);
     let default = |_| StorageClusterSpec::default().rebuild_after();
     DesiredMirror {
         legs: legs(context, draft),
         rebuild_after: cluster.map_or_else(default, |it| it.spec.rebuild_after()),
-        volume: pool.ok().map(|pool| volume(reconciler, draft, &pool)),
+        volume: pool.ok().map(|pool| volume(this, draft, &pool)),
     }
 }
 
-pub fn legs(context: &Context, draft: &Draft<Volume>) -> usize {
+pub fn legs(context: &Context, draft: &Draft) -> usize {
     observe::cluster(context, &draft.object).map_or(draft.status.legs.len(), |it| it.spec.legs())
 }
 
-pub fn min_legs(context: &Context, draft: &Draft<Volume>) -> usize {
+pub fn min_legs(context: &Context, draft: &Draft) -> usize {
     let volume = &draft.object;
     let given =
         (volume.spec.min_legs).or_else(|| observe::pool(context, volume).ok()?.spec.min_legs);
@@ -86,12 +71,9 @@ fn access<'a>(volume: &'a Volume, pool: &StoragePoolSpec, members: Vec<String>) 
     Access {
         allowed_hosts: &spec.allowed_hosts,
         attachments: &spec.attachments,
-        can_authenticate: spec
-            .attachments
-            .keys()
-            .any(|it| !spec.cannot_authenticate(it)),
+        can_authenticate: (spec.attachments.keys()).any(|it| !spec.cannot_authenticate(it)),
         secret_id: spec.secret_id,
-        is_claimed: volume.finalizers().iter().any(|it| it == CLAIMED),
+        is_claimed: volume.is_claimed(),
         is_standby: volume.is_standby(),
         pool_members: (!pool.allowed_nodes.is_empty()).then_some(members),
         pool_dhchap: pool.dhchap,
@@ -99,37 +81,29 @@ fn access<'a>(volume: &'a Volume, pool: &StoragePoolSpec, members: Vec<String>) 
 }
 
 fn secrets(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
+    this: &Volumes,
+    draft: &Draft,
     pool: &StoragePool,
     source: SecretSource,
 ) -> ClientSecrets {
-    let namespace = &reconciler.context.options.namespace;
+    let pool = names::agent_pool(pool).map_or(String::new(), |it| it.to_string());
     let name = match source {
-        SecretSource::Pool => pool_secret::name(
-            names::agent_pool(pool)
-                .as_ref()
-                .map_or("", |it| it.as_str()),
-        ),
+        SecretSource::Pool => pool_secret::name(&pool),
         SecretSource::Derived(_) => root_key::SECRET.to_owned(),
     };
-    let found = reconciler
-        .secrets
-        .get(namespace, &name)
-        .and_then(|secret| match source {
-            SecretSource::Pool => pool_secret::read(&secret),
-            SecretSource::Derived(id) => {
-                root_key::derive_from(&secret, draft.status.uuid.unwrap_or_default(), id)
-            }
-        });
-    found.map_or(
-        ClientSecrets::Missing(MissingSecret(name)),
-        ClientSecrets::Known,
-    )
+    let secret = this.secrets.get(&this.context.options.namespace, &name);
+    let volume = draft.status.uuid.unwrap_or_default();
+    let found = secret.and_then(|secret| match source {
+        SecretSource::Pool => pool_secret::read(&secret),
+        SecretSource::Derived(id) => root_key::derive_from(&secret, volume, id),
+    });
+    found.map_or(ClientSecrets::Missing(name), ClientSecrets::Known)
 }
 
 #[cfg(test)]
 mod tests {
+    use davit_resources::CLAIMED;
+    use kube::ResourceExt;
     use serde_json::{Value, from_value, json};
     use uuid::Uuid;
 

@@ -6,19 +6,16 @@ use std::collections::BTreeSet;
 use davit_api as api;
 use davit_client::routes;
 use davit_policy::volume::{Presence, deletion, readiness};
-use davit_resources::{GIVE_UP_LEG, Leg, LegState, Volume};
-use serde_json::json;
+use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 
-use super::observe;
-use super::requests::{briefly, send_briefly};
+use super::{Draft, observe};
 use crate::actions::snapshots;
 use crate::names;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::error::{Result, UnlessAbsent};
 use crate::state::Context;
 
 /// Deletes those that it can. While the head is away, an old copy may be the last.
-pub async fn delete_all(context: &Context, draft: &mut Draft<'_, Volume>) {
+pub async fn delete_all(context: &Context, draft: &mut Draft<'_>) {
     if !observe::head(context, draft).is_some_and(|it| it.presence.runs()) {
         return;
     }
@@ -29,24 +26,21 @@ pub async fn delete_all(context: &Context, draft: &mut Draft<'_, Volume>) {
         let is_done = match agent {
             _ if observed.presence == Presence::Abandoned && context.is_abandoned(&leg) => true,
             _ if observe::divergence(draft).must_keep(&observed) => false,
-            Some(agent) => briefly(&agent, delete_leg(context, draft, &leg, true))
-                .await
-                .is_ok(),
+            Some(agent) => (agent.briefly(delete_leg(context, draft, &leg, true)).await).is_ok(),
             None => false,
         };
-        draft
-            .status
-            .leftovers
-            .retain(|it| !is_done || it.node != leg.node);
+        if is_done {
+            draft.status.leftovers.retain(|it| it.node != leg.node);
+        }
     }
 }
 
 pub async fn delete_leg(
     context: &Context,
-    draft: &Draft<'_, Volume>,
+    draft: &Draft<'_>,
     leg: &Leg,
     is_leftover: bool,
-) -> Result<(), Error> {
+) -> Result {
     let (spec, status) = (&draft.object.spec, &draft.status);
     let (agent, name) = (context.agent_of(leg)?, names::on_agent(&draft.object));
     // Only a name shows that a volume which was never a leg is ours.
@@ -74,10 +68,7 @@ pub async fn delete_leg(
 }
 
 /// Deletes those that it can, and says why the last of the others stays.
-pub async fn delete_unfinished(
-    context: &Context,
-    draft: &mut Draft<'_, Volume>,
-) -> Result<(), Error> {
+pub async fn delete_unfinished(context: &Context, draft: &mut Draft<'_>) -> Result {
     let mut result = Ok(());
     for leg in &mut draft.status.unfinished {
         // Its node may have migrated.
@@ -93,11 +84,7 @@ pub async fn delete_unfinished(
 }
 
 /// Such a leg has a UUID of its own, which the status never knew.
-async fn delete_unfinished_leg(
-    context: &Context,
-    draft: &Draft<'_, Volume>,
-    leg: &Leg,
-) -> Result<(), Error> {
+async fn delete_unfinished_leg(context: &Context, draft: &Draft<'_>, leg: &Leg) -> Result {
     if observe::leg(context, draft, leg).presence == Presence::Abandoned {
         return Ok(());
     }
@@ -106,30 +93,22 @@ async fn delete_unfinished_leg(
     if !agent.report().is_serving(leg.node) {
         return Err(readiness::of_missing_leg(leg, false).into());
     }
-    let found = send_briefly(&agent, routes::get_volume(names::on_agent(&draft.object)));
+    let found = agent.send_briefly(routes::get_volume(names::on_agent(&draft.object)));
     let Some(found) = found.await.unless_absent()? else {
         return Ok(());
     };
     let note = agent.report().notes.get(found.uuid).cloned();
     let is_witnessed = note.is_some_and(|it| it.hosts.iter().any(|(_, host)| *host == leg.host));
     if !deletion::may_be_real(&draft.status, leg, &found, is_witnessed) {
-        briefly(
-            &agent,
-            agent.delete_forcing(routes::delete_volume(found.uuid)),
-        )
-        .await?;
-        agent
-            .until(|it| !it.volumes.contains_key(&found.uuid))
-            .await;
+        let deletion = agent.delete_forcing(routes::delete_volume(found.uuid));
+        agent.briefly(deletion).await?;
+        agent.until_volume(found.uuid, |it| it.is_none()).await;
     }
     Ok(())
 }
 
 /// Giving a host up is about one absence. Left standing, it would cut short the next.
-pub async fn expire_give_ups(
-    context: &Context,
-    draft: &mut Draft<'_, Volume>,
-) -> Result<(), Error> {
+pub async fn expire_give_ups(context: &Context, draft: &mut Draft<'_>) -> Result {
     let status = &draft.status;
     let legs = || (status.legs.iter().chain(&status.leftovers)).chain(&status.unfinished);
     let is_away = |leg: &Leg| {
@@ -140,8 +119,7 @@ pub async fn expire_give_ups(
         .partition(|name| legs().any(|leg| leg.is_named(name) && is_away(leg)));
     if !expired.is_empty() {
         let rest = (!live.is_empty()).then(|| live.join(","));
-        let patch = json!({"metadata": {"annotations": {GIVE_UP_LEG: rest}}});
-        draft.object = context.volumes.merge(&draft.object, patch).await?;
+        draft.annotate(GIVE_UP_LEG, rest).await?;
     }
     Ok(())
 }

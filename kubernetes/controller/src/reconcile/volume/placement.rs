@@ -11,8 +11,8 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 use uuid::Uuid;
 
+use super::Draft;
 use crate::names;
-use crate::runtime::draft::Draft;
 use crate::runtime::object::is_deleted;
 use crate::runtime::sync::lock;
 use crate::state::Context;
@@ -40,27 +40,22 @@ pub fn record_refusal(ledger: &Mutex<Ledger>, volume: &Volume, node: Uuid, cause
 }
 
 pub fn key(volume: &Volume) -> VolumeKey {
-    VolumeKey {
-        uid: volume.uid().unwrap_or_default(),
-        pool: (
-            volume.namespace().unwrap_or_default(),
-            volume.spec.pool.clone(),
-        ),
-    }
+    let uid = volume.uid().unwrap_or_default();
+    let namespace = volume.namespace().unwrap_or_default();
+    let pool = (namespace, volume.spec.pool.clone());
+    VolumeKey { uid, pool }
 }
 
 /// What the pool has left, and the nodes of the cluster that can be reached.
 pub fn observe(
     context: &Context,
     ledger: &Ledger,
-    draft: &Draft<Volume>,
+    draft: &Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
 ) -> Result<(Quota, Vec<Candidate>), Cause> {
-    let (volume, critical) = (
-        key(&draft.object),
-        cluster.spec.thresholds().critical_threshold,
-    );
+    let volume = key(&draft.object);
+    let critical = cluster.spec.thresholds().critical_threshold;
     let quota = Quota {
         pool_limit: size::pool_bound(pool.spec.capacity_limit.as_deref())?,
         pool_taken: ledger.taken_from_pool_of(&volume),

@@ -1,12 +1,13 @@
 //! Deletes an agent's notes on the volumes and snapshots that were deleted while it was away.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use crate::agents::{Agent, Change, Subject};
+use crate::agents::{Agent, Change, Subject, Summary};
 use crate::state::Context;
 use crate::state::notes::is_known_to_lack;
 
@@ -27,13 +28,8 @@ pub async fn run(context: &Context) {
 }
 
 async fn prune(context: &Context, agent: &Agent) {
-    let notes = Vec::from_iter(
-        agent
-            .report()
-            .notes
-            .iter()
-            .map(|(uuid, it)| (uuid, it.clone())),
-    );
+    let owned = |(uuid, note): (Uuid, &Arc<Summary>)| (uuid, note.clone());
+    let notes: Vec<_> = agent.report().notes.iter().map(owned).collect();
     for (uuid, note) in notes {
         if (note.hosts.iter()).all(|place| is_known_to_lack(context, uuid, place))
             && !has_object(context, uuid, &note.name)
@@ -44,12 +40,7 @@ async fn prune(context: &Context, agent: &Agent) {
 }
 
 fn has_object(context: &Context, uuid: Uuid, name: &str) -> bool {
-    context
-        .volumes_named(name)
-        .iter()
-        .any(|it| it.uuid() == Some(uuid))
-        || context
-            .snapshots_named(name)
-            .iter()
-            .any(|it| it.uuid() == Some(uuid))
+    let (volumes, snapshots) = (context.volumes_named(name), context.snapshots_named(name));
+    volumes.iter().any(|it| it.uuid() == Some(uuid))
+        || snapshots.iter().any(|it| it.uuid() == Some(uuid))
 }

@@ -1,9 +1,4 @@
-//! The calls to agents that several steps make.
-//!
-//! A failover waits for the reconcile before it, so no call about a mirror may take long: a host
-//! without power refuses nothing.
-
-use std::time::Duration;
+//! The requests to agents that several steps make.
 
 use davit_api::mirror::{Introduction, NewLeg};
 use davit_api::{self as api, Dhchap};
@@ -11,45 +6,24 @@ use davit_client::{Call, routes};
 use davit_policy::Reason;
 use davit_policy::volume::{DesiredVolume, UNKNOWN};
 use davit_resources::{Leg, Volume};
-use serde::de::DeserializeOwned;
-use tokio::time::timeout;
+
 use uuid::Uuid;
 
-use super::{VolumeReconciler, desired, observe};
+use super::{Draft, Volumes, desired, observe};
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::{CallError, Error};
-
-const BRIEF: Duration = Duration::from_secs(2);
-
-/// The agent goes on with a call that is given up, and each is safe to repeat.
-pub async fn briefly<T, E: From<CallError>>(
-    agent: &Agent,
-    work: impl Future<Output = Result<T, E>>,
-) -> Result<T, E> {
-    (timeout(BRIEF, work).await).unwrap_or(Err(CallError::Silent(agent.address).into()))
-}
-
-pub async fn send_briefly<T: DeserializeOwned>(
-    agent: &Agent,
-    call: Call<T>,
-) -> Result<T, CallError> {
-    briefly(agent, agent.send(call)).await
-}
+use crate::runtime::error::{Error, Result};
 
 /// The secret and key that a new leg needs.
-pub async fn introduction(agent: &Agent, volume: Uuid) -> Result<Introduction, Error> {
-    let given = send_briefly(agent, routes::introduce(volume)).await;
+pub async fn introduction(agent: &Agent, volume: Uuid) -> Result<Introduction> {
+    let given = agent.send_briefly(routes::introduce(volume)).await;
     // It is no fault of the node that was to get the leg.
     Ok(given.map_err(|error| Reason::AgentFailed.because(error))?)
 }
 
 /// The body of a `PUT`, without what only a new volume needs.
-pub fn body(desired: &DesiredVolume, size: u64) -> Result<api::VolumeSpec, Error> {
-    desired
-        .request(size)
-        .map_err(|it| Error::DamagedSecret(it.0))
+pub fn body(desired: &DesiredVolume, size: u64) -> Result<api::VolumeSpec> {
+    desired.request(size).map_err(Error::DamagedSecret)
 }
 
 /// An agent of release 0.1.0 refuses `false`, and clears the secrets when they are left out.
@@ -59,18 +33,16 @@ pub fn no_secrets(agent: &Agent) -> Option<Dhchap> {
 
 /// The body of the `PUT` that makes a leg like `original`.
 pub fn further_leg(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
+    this: &Volumes,
+    draft: &Draft,
     leg: &Leg,
     original: &api::Volume,
     introduction: Introduction,
-) -> Result<api::VolumeSpec, Error> {
-    let pool = observe::pool(&reconciler.context, &draft.object)?;
+) -> Result<api::VolumeSpec> {
+    let pool = observe::pool(&this.context, &draft.object)?;
     let mirror = draft.status.spec().ok_or(UNKNOWN)?;
-    let mut body = body(
-        &desired::volume(reconciler, draft, &pool),
-        mirror.membership.size,
-    )?;
+    let desired = desired::volume(this, draft, &pool);
+    let mut body = body(&desired, mirror.membership.size)?;
     (body.uuid, body.encryption) = (Some(original.uuid), Some(original.encryption));
     body.leg = Some(Box::new(NewLeg {
         mirror,
@@ -86,7 +58,7 @@ pub fn put_new(
     volume: &Volume,
     leg: &Leg,
     mut body: api::VolumeSpec,
-) -> Result<Call<api::Volume>, Error> {
+) -> Result<Call<api::Volume>> {
     body.node = Some(agent.report().node(leg.node).ok_or(UNKNOWN)?.name.clone());
     Ok(routes::put_volume(names::on_agent(volume), &body))
 }

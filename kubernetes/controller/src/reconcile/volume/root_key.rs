@@ -21,16 +21,12 @@ const RETRY: Duration = Duration::from_secs(5);
 /// A root key that is deleted is replaced, and with it the secrets of all attached volumes.
 pub async fn keep(context: &Context, cache: &Cache<Secret>) {
     let namespace = &context.options.namespace;
-    let (api, mut changes) = (
-        Api::namespaced(context.client.clone(), namespace),
-        cache.changes(),
-    );
+    let api = Api::namespaced(context.client.clone(), namespace);
+    let mut changes = cache.changes();
     let entries = || {
         let key = crypto::random().map_err(|_| Error::NoRandomness)?;
-        Ok(vec![(
-            ENTRY,
-            DhchapSecret::from_key(key).expose().to_owned(),
-        )])
+        let text = DhchapSecret::from_key(key).expose().to_owned();
+        Ok(vec![(ENTRY, text)])
     };
     loop {
         if cache.get(namespace, SECRET).is_none()

@@ -2,17 +2,15 @@
 
 use davit_api::{self as api, crypto};
 use davit_policy::volume::{ClientSecrets, Progress, UNKNOWN, min_legs, readiness};
-use davit_policy::{Cause, Outcome};
+use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{
-    Content, HasConditions, IGNORED_PARAMETERS, READY, REDUNDANT, SealedSecrets, Volume,
-    VolumeStatus,
+    Content, HasConditions, IGNORED_PARAMETERS, READY, REDUNDANT, SealedSecrets, VolumeStatus,
 };
 use kube::ResourceExt;
 
-use super::{VolumeReconciler, desired, observe};
-use crate::runtime::conditions::{self, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use super::{Draft, Volumes, desired, observe};
+use crate::runtime::conditions::SUPPORTED;
+use crate::runtime::error::Result;
 use crate::state::Context;
 
 /// Takes what a leg's agent says of the whole volume into the status.
@@ -32,13 +30,12 @@ pub fn describe(status: &mut VolumeStatus, found: &api::Volume) {
 }
 
 /// Describes the volume as its head has it, and fails unless the head serves.
-pub fn check_head(context: &Context, draft: &mut Draft<Volume>) -> Result<(), Error> {
+pub fn check_head(context: &Context, draft: &mut Draft) -> Result {
     let head = draft.status.head_leg().cloned().ok_or(UNKNOWN)?;
     let agent = context.agent_of(&head)?;
     let missing = || readiness::of_missing_leg(&head, agent.report().is_serving(head.node));
-    let found = observe::leg(context, draft, &head)
-        .volume
-        .ok_or_else(missing)?;
+    let observed = observe::leg(context, draft, &head);
+    let found = observed.volume.ok_or_else(missing)?;
     let (state, result) = readiness::of_leg(found.status, &head);
     draft.status.state = Some(state);
     describe(&mut draft.status, &found);
@@ -50,34 +47,24 @@ pub fn check_head(context: &Context, draft: &mut Draft<Volume>) -> Result<(), Er
     Err(readiness::of_idle_head(&draft.status, &head, &legs).into())
 }
 
-pub fn check_min_legs(
-    context: &Context,
-    draft: &Draft<Volume>,
-    progress: &Progress,
-) -> Result<(), Cause> {
+pub fn check_min_legs(context: &Context, draft: &Draft, progress: &Progress) -> Result<(), Cause> {
     if !draft.status.awaits_legs() {
         return Ok(());
     }
-    let (legs, least) = (
-        observe::legs(context, draft, &draft.status.legs),
-        desired::min_legs(context, draft),
-    );
-    Err(min_legs::cause(
-        &draft.status,
-        &legs,
-        least,
-        progress.no_further_leg.as_deref(),
-    ))
+    let legs = observe::legs(context, draft, &draft.status.legs);
+    let least = desired::min_legs(context, draft);
+    let no_further_leg = progress.no_further_leg.as_deref();
+    Err(min_legs::cause(&draft.status, &legs, least, no_further_leg))
 }
 
 /// Every worker can read every Volume and no Secret. So a worker puts a public key into a Volume
 /// that is attached to it, and finds the secrets in the status, encrypted to that key. Only a worker
 /// that the volume admits gets an answer.
-pub fn answer_secret_requests(reconciler: &VolumeReconciler, draft: &mut Draft<Volume>) {
-    let Ok(pool) = observe::pool(&reconciler.context, &draft.object) else {
+pub fn answer_secret_requests(this: &Volumes, draft: &mut Draft) {
+    let Ok(pool) = observe::pool(&this.context, &draft.object) else {
         return;
     };
-    let desired = desired::volume(reconciler, draft, &pool);
+    let desired = desired::volume(this, draft, &pool);
     let (spec, status) = (&draft.object.spec, &mut draft.status);
     let mut earlier = std::mem::take(&mut status.sealed_secrets);
     let fingerprint = desired.secrets.fingerprint();
@@ -103,32 +90,28 @@ pub fn answer_secret_requests(reconciler: &VolumeReconciler, draft: &mut Draft<V
 
 /// Sets the conditions and stores the status. `cause` says why the volume is not ready.
 pub async fn store(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
+    this: &Volumes,
+    draft: &mut Draft<'_>,
     progress: &Progress,
     cause: Option<Cause>,
-) -> Result<Outcome, Error> {
-    let (context, status) = (&*reconciler.context, &mut draft.status);
+) -> Result<Outcome> {
+    let (context, status) = (&*this.context, &mut draft.status);
     let before = status.conditions.clone();
     status.state = readiness::state(status.uuid.is_some(), cause.as_ref(), status.state);
     status.observed_generation = draft.object.metadata.generation;
     draft.set_condition(READY, cause.as_ref());
     if let Some(ignored) = draft.object.annotations().get(IGNORED_PARAMETERS) {
         let note = format!("these parameters of its class have no effect: {ignored}");
-        draft.set_condition(
-            SUPPORTED,
-            conditions::unsupported(&[(true, &note)]).as_ref(),
-        );
+        draft.set_condition(SUPPORTED, Some(&Reason::NotSupported.because(note)));
     }
     set_redundant(context, draft, progress);
-    reconciler.save(draft).await?;
-    context
-        .warn_of(&draft.object, &[READY], &before, &draft.status.conditions)
-        .await;
+    this.save(draft).await?;
+    let (volume, after) = (&draft.object, &draft.status.conditions);
+    context.warn_of(volume, &[READY], &before, after).await;
     Ok(cause.map_or(Outcome::Done, Outcome::Blocked))
 }
 
-fn set_redundant(context: &Context, draft: &mut Draft<Volume>, progress: &Progress) {
+fn set_redundant(context: &Context, draft: &mut Draft, progress: &Progress) {
     let (status, desired) = (&draft.status, desired::legs(context, draft));
     let leftovers = observe::legs(context, draft, &status.leftovers);
     let diverged =

@@ -9,7 +9,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
-use crate::agents::Subject;
+use crate::agents::{Change, Subject};
 use crate::runtime::cache::Cache;
 use crate::runtime::runner::{Trigger, trigger};
 use crate::state::{Context, binding};
@@ -26,25 +26,10 @@ pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volum
         let now = now.map(|it| (it.spec.worker_node.clone(), it.is_stopping()));
         ready(known.insert((node.namespace(), node.name_any()), now.clone()) != Some(now))
     });
+    let pvs = context.persistent_volumes.changes();
     vec![
-        trigger(
-            context,
-            context.agents.changes(),
-            |context, change| match &change.subject {
-                Subject::Volume(name) => context.volumes_named(name),
-                Subject::Link => {
-                    let mut all = context.index.volumes_by_host.get(&change.worker);
-                    all.extend(witnessed_by(context, &change.worker).unwrap_or_default());
-                    all
-                }
-                _ => Vec::new(),
-            },
-        ),
-        trigger(
-            context,
-            context.persistent_volumes.changes(),
-            |context, pv| binding::volumes_of(context, pv),
-        ),
+        trigger(context, context.agents.changes(), affected_by),
+        trigger(context, pvs, |context, pv| binding::volumes_of(context, pv)),
         trigger(context, context.pools.changes(), |context, pool| {
             context.volumes_in(pool)
         }),
@@ -65,37 +50,34 @@ pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volum
     ]
 }
 
+fn affected_by(context: &Context, change: &Change) -> Vec<Arc<Volume>> {
+    match &change.subject {
+        Subject::Volume(name) => context.volumes_named(name),
+        Subject::Link => {
+            let mut all = context.index.volumes_by_host.get(&change.worker);
+            all.extend(witnessed_by(context, &change.worker).unwrap_or_default());
+            all
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// The volumes that an agent which has just been reached knows of, or may be needed for as a witness.
 fn witnessed_by(context: &Context, worker: &str) -> Option<Vec<Arc<Volume>>> {
     /// With more hosts, a volume has its witnesses without this one.
     const FEW: usize = 8;
-    let (agent, node) = (
-        context.agents.connected(worker)?,
-        context.nodes_on(worker).pop()?,
-    );
+    let agent = context.agents.connected(worker)?;
+    let node = context.nodes_on(worker).pop()?;
     let nodes = context.cluster_of(&node).map(|it| context.nodes_of(&it));
     if BTreeSet::from_iter(nodes.iter().flatten().map(|it| &it.spec.worker_node)).len() <= FEW {
-        return Some(
-            context
-                .volumes
-                .in_namespace(&node.namespace().unwrap_or_default()),
-        );
+        let namespace = node.namespace().unwrap_or_default();
+        return Some(context.volumes.in_namespace(&namespace));
     }
     let report = agent.report();
-    let noted = report.notes.iter().map(|(_, it)| &it.name);
-    let names = BTreeSet::from_iter(
-        report
-            .volumes
-            .values()
-            .map(|it| &it.name)
-            .chain(noted)
-            .cloned(),
-    );
+    let held = report.volumes.values().map(|it| it.name.clone());
+    let noted = report.notes.iter().map(|(_, it)| it.name.clone());
+    let names: BTreeSet<_> = held.chain(noted).collect();
     drop(report);
-    Some(
-        names
-            .iter()
-            .flat_map(|it| context.volumes_named(it))
-            .collect(),
-    )
+    let volumes = names.iter().flat_map(|it| context.volumes_named(it));
+    Some(volumes.collect())
 }

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use davit_api as api;
 use davit_policy::volume::{UNKNOWN, readiness, stored_membership};
-use davit_policy::{Cause, Reason, Time, failover};
+use davit_policy::{Cause, Reason, failover};
 use davit_resources::{FOR_CLAIM, GIVE_UP_LEG, HANDLE, Leg, StorageCluster, StoragePool, Volume};
-use k8s_openapi::jiff::Timestamp;
+
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use crate::actions::{data, manifests};
+use crate::actions::{data, manifests, membership};
 use crate::agents::{Agent, Summary};
 use crate::names;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::reconcile::volume::Draft;
+use crate::runtime::error::Result;
 use crate::runtime::object::is_deleted;
 use crate::state::{Context, binding, notes};
 
@@ -27,10 +27,10 @@ pub fn was_made(context: &Context, volume: &Volume) -> bool {
 /// Takes the newest membership that any host has. Returns nothing if the volume is a new one.
 pub fn run(
     context: &Context,
-    draft: &mut Draft<Volume>,
+    draft: &mut Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
-) -> Result<Option<api::Volume>, Error> {
+) -> Result<Option<api::Volume>> {
     let volume = &draft.object;
     if !cluster.is_activated() {
         let why = format!("StorageCluster {} is not active", cluster.name_any());
@@ -40,12 +40,8 @@ pub fn run(
     if names::agent_pool(pool) != cluster.uuid().map(|it| names::pool_uuid(it, pool).into()) {
         return Err(UNKNOWN.into());
     }
-    let mut workers = BTreeSet::from_iter(
-        context
-            .nodes_of(cluster)
-            .iter()
-            .map(|it| it.spec.worker_node.clone()),
-    );
+    let nodes = context.nodes_of(cluster);
+    let mut workers = BTreeSet::from_iter(nodes.iter().map(|it| it.spec.worker_node.clone()));
     workers.retain(|it| !draft.status.has_unfinished_leg_on(it));
     let mut legs = Vec::new();
     for worker in &workers {
@@ -59,14 +55,8 @@ pub fn run(
     };
     let hosts = context.observe_hosts(volume, found.uuid);
     let newest = failover::newest_membership(&hosts).ok_or(UNKNOWN)?;
-    let (mut adopted, now) = (draft.status.mirror.clone(), Time::new(Timestamp::now()));
-    failover::adopt(
-        &mut adopted,
-        &newest,
-        &hosts,
-        |node| context.host_of(node),
-        now,
-    );
+    let mut adopted = draft.status.mirror.clone();
+    membership::adopt(context, &mut adopted, &newest, &hosts);
     // A leg whose host nobody knows is listed under its node's UUID.
     let is_awaited = |leg: &&Leg| leg.host == leg.node.to_string() && !volume.has_given_up(leg);
     if let Some(leg) = adopted.in_sync().find(is_awaited) {
@@ -82,7 +72,7 @@ pub fn find_on(
     volume: &Volume,
     pool: &StoragePool,
     worker: &str,
-) -> Result<Option<(Uuid, api::Volume)>, Error> {
+) -> Result<Option<(Uuid, api::Volume)>> {
     let (name, spec) = (names::on_agent(volume), &volume.spec);
     let uuid = data::former_handle(volume)?.map(|it| it.id).or(spec.uuid);
     let Some(agent) = context.followed(worker) else {
@@ -105,10 +95,8 @@ pub fn find_on(
         let why = format!("{worker} has a volume {name} with another pool, uuid or encryption");
         return Err(Reason::InvalidSpec.because(why).into());
     }
-    Ok(Some((
-        report.nodes.get(&found.node).ok_or(UNKNOWN)?.uuid,
-        found.clone(),
-    )))
+    let node = report.nodes.get(&found.node).ok_or(UNKNOWN)?;
+    Ok(Some((node.uuid, found.clone())))
 }
 
 /// No host that can be reached has it, and an empty volume must not take its place.
@@ -132,10 +120,8 @@ fn check_is_new(
             && volume.given_up().all(|it| it != *host)
     };
     let silent = || workers.iter().find(may_have_it).cloned();
-    let Some(host) = noted_leg(context, volume)
-        .map(|leg| leg.host)
-        .or_else(silent)
-    else {
+    let noted = noted_leg(context, volume).map(|leg| leg.host);
+    let Some(host) = noted.or_else(silent) else {
         return Ok(());
     };
     Err(Reason::Offline.because(format!(
@@ -151,9 +137,7 @@ fn check_claim_has_no_data(context: &Context, volume: &Volume) -> Result<(), Cau
     };
     // The notes may lag behind the objects.
     let is_released = |other: &Arc<Volume>| {
-        let pv = other
-            .uuid()
-            .and_then(|it| binding::pv_of(context, other, it));
+        let pv = (other.uuid()).and_then(|it| binding::pv_of(context, other, it));
         is_deleted(&**other) || pv.is_some_and(|pv| !manifests::is_kept_for(&pv, claim))
     };
     let has_its_data = |(uuid, note): &(Uuid, Arc<Summary>)| {

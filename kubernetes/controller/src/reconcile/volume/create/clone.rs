@@ -11,9 +11,9 @@ use uuid::Uuid;
 
 use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::agents::Agent;
-use crate::reconcile::volume::VolumeReconciler;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::reconcile::volume::Draft;
+use crate::reconcile::volume::Volumes;
+use crate::runtime::error::Result;
 use crate::state::Context;
 
 struct Original {
@@ -28,10 +28,9 @@ struct Original {
 /// Where a clone of this size can lie. `None` if the volume is no clone.
 pub fn nodes(context: &Context, volume: &Volume, size: u64) -> Result<Option<Vec<Uuid>>, Cause> {
     match original(context, volume)? {
-        Some(Original {
-            name, size: least, ..
-        }) if size < least => {
-            let why = format!("a copy of {name} needs a size of at least {}", Size(least));
+        Some(original) if size < original.size => {
+            let (name, least) = (original.name, Size(original.size));
+            let why = format!("a copy of {name} needs a size of at least {least}");
             Err(Reason::SizeOutOfRange.because(why))
         }
         original => Ok(original.map(|it| it.nodes)),
@@ -40,62 +39,43 @@ pub fn nodes(context: &Context, volume: &Volume, size: u64) -> Result<Option<Vec
 
 /// The snapshot to clone. What it holds is stored in the status before there is a clone.
 pub async fn origin(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
+    this: &Volumes,
+    draft: &mut Draft<'_>,
     agent: &Agent,
-) -> Result<Option<Origin>, Error> {
-    let (context, clone) = (&*reconciler.context, &draft.object);
-    let Some(Original {
-        name,
-        volume,
-        snapshot,
-        ..
-    }) = original(context, clone)?
-    else {
+) -> Result<Option<Origin>> {
+    let (context, clone) = (&*this.context, &draft.object);
+    let Some(original) = original(context, clone)? else {
         return Ok(None);
     };
-    let (snapshot, content) = match snapshot {
+    let (snapshot, content) = match original.snapshot {
         Some(given) => given,
         None => {
-            let (snapshot, source) = (
-                temporary_snapshot(clone, volume),
-                source_volume(context, clone),
-            );
-            let taken = snapshot
-                .take(context, source.as_deref(), &draft.status.legs)
-                .await?;
-            (
-                taken.uuid,
-                snapshots::content(context, clone, &name, volume).await?,
-            )
+            let snapshot = temporary_snapshot(clone, original.volume);
+            let (source, legs) = (source_volume(context, clone), &draft.status.legs);
+            let taken = snapshot.take(context, source.as_deref(), legs).await?;
+            let content = snapshots::content(context, clone, &original.name, original.volume);
+            (taken.uuid, content.await?)
         }
     };
     draft.status.content = Some(content);
-    reconciler.save(draft).await?;
+    this.save(draft).await?;
     origin_on(agent, snapshot).await.map(Some)
 }
 
 /// How this agent is told to clone a snapshot.
-pub async fn origin_on(agent: &Agent, snapshot: Uuid) -> Result<Origin, Error> {
+pub async fn origin_on(agent: &Agent, snapshot: Uuid) -> Result<Origin> {
     agent.until(|it| it.snapshots.contains_key(&snapshot)).await;
-    let volume = agent
-        .report()
-        .snapshots
-        .get(&snapshot)
-        .map(|it| it.volume_uuid);
+    let found = agent.report().snapshots.get(&snapshot).cloned();
     let lacks =
         || Reason::SourceNotReady.because(format!("{} does not have its source", agent.worker));
     Ok(Origin {
-        volume: volume.ok_or_else(lacks)?.into(),
+        volume: found.ok_or_else(lacks)?.volume_uuid.into(),
         snapshot: snapshot.into(),
     })
 }
 
 /// The snapshot lasts only until the clone exists.
-pub async fn delete_temporary_snapshot(
-    context: &Context,
-    draft: &Draft<'_, Volume>,
-) -> Result<(), Error> {
+pub async fn delete_temporary_snapshot(context: &Context, draft: &Draft<'_>) -> Result {
     let (clone, legs) = (&draft.object, &draft.status.legs);
     if draft.status.uuid.is_some() || !matches!(clone.spec.from, Some(Source::Volume(_))) {
         return Ok(());

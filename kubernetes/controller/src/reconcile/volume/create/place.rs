@@ -15,36 +15,33 @@ use kube::ResourceExt;
 use super::clone;
 use crate::agents::Report;
 use crate::names;
-use crate::reconcile::volume::{VolumeReconciler, desired, placement};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::reconcile::volume::{Draft, Volumes, desired, placement};
+use crate::runtime::error::Result;
 use crate::runtime::object::{is_deleted, refers};
 use crate::runtime::sync::lock;
 use crate::state::Context;
 
 pub async fn run(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
+    this: &Volumes,
+    draft: &mut Draft<'_>,
     pool: &StoragePool,
     cluster: &StorageCluster,
-) -> Result<(), Error> {
-    let context = &*reconciler.context;
+) -> Result {
+    let context = &*this.context;
     await_pool(context, pool, cluster).await;
     loop {
-        check(reconciler, draft, pool, cluster)?;
-        let (size, least) = (
-            desired::size(&draft.object, pool, 0)?,
-            desired::min_legs(context, draft),
-        );
-        let legs = claim_legs(reconciler, draft, pool, cluster, size, least)?;
+        check(this, draft, pool, cluster)?;
+        let size = desired::size(&draft.object, pool, 0)?;
+        let least = desired::min_legs(context, draft);
+        let legs = claim_legs(this, draft, pool, cluster, size, least)?;
         let head = legs.first().ok_or(UNKNOWN)?;
         if context.agent_of(head)?.answers().await {
             draft.status.place(legs, size, least);
             draft.status.state = Some(VolumeState::Pending);
-            return reconciler.save(draft).await;
+            return this.save(draft).await;
         }
         let cause = Reason::Offline.because(format!("{} does not answer", head.host));
-        placement::record_refusal(&reconciler.ledger, &draft.object, head.node, cause);
+        placement::record_refusal(&this.ledger, &draft.object, head.node, cause);
     }
 }
 
@@ -71,8 +68,8 @@ async fn await_pool(context: &Context, pool: &StoragePool, cluster: &StorageClus
 }
 
 fn check(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
+    this: &Volumes,
+    draft: &Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
 ) -> Result<(), Cause> {
@@ -84,10 +81,8 @@ fn check(
     if is_deleted(pool) {
         return Err(Reason::PoolNotReady.because("its pool is being deleted"));
     }
-    if !matches!(
-        status.and_then(|it| it.status),
-        Some(Active | Degraded | InExpansion)
-    ) {
+    let state = status.and_then(|it| it.status);
+    if !matches!(state, Some(Active | Degraded | InExpansion)) {
         return not_ready("is not active");
     }
     if draft.object.spec.encryption == Some(true)
@@ -96,8 +91,8 @@ fn check(
     {
         return not_ready("cannot use its Vault");
     }
-    check_uuid(&reconciler.context, &draft.object, cluster)?;
-    let invalid = desired::volume(reconciler, draft, pool).invalid;
+    check_uuid(&this.context, &draft.object, cluster)?;
+    let invalid = desired::volume(this, draft, pool).invalid;
     (invalid.filter(|it| it.reason == Reason::InvalidSpec)).map_or(Ok(()), Err)
 }
 
@@ -123,38 +118,31 @@ fn check_uuid(context: &Context, volume: &Volume, cluster: &StorageCluster) -> R
 
 /// Chooses the legs, the head's first, and enters them in the ledger.
 fn claim_legs(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
+    this: &Volumes,
+    draft: &Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
     size: u64,
     least: usize,
 ) -> Result<Vec<Leg>, Cause> {
-    let (context, volume) = (&*reconciler.context, &draft.object);
+    let (context, volume) = (&*this.context, &draft.object);
     let (origin, sites) = (clone::nodes(context, volume, size)?, context.sites(cluster));
     let mut preference = volume.spec.placement.clone().unwrap_or_default();
     if preference == Default::default() {
         preference.preferred_node = context.coolest_node(cluster);
     }
     // A restore fills one leg, from which the others are then copied.
-    let count = if volume.spec.restore.is_some() {
-        1
-    } else {
-        cluster.spec.legs()
-    };
+    let count = (volume.spec.restore.as_ref()).map_or(cluster.spec.legs(), |_| 1);
 
-    let (mut ledger, key) = (lock(&reconciler.ledger), placement::key(volume));
+    let (mut ledger, key) = (lock(&this.ledger), placement::key(volume));
     ledger.release(&key);
     let (quota, nodes) = placement::observe(context, &ledger, draft, pool, cluster)?;
     quota.admit(&nodes, size)?;
     let best = choose_legs(&nodes, &sites, &preference, origin.as_deref(), size, count)?;
     // A clone or a restore starts where it can, and gets its other legs from there.
     if origin.is_none() && best.len() < least.min(count) {
-        return Err(min_legs::too_few(
-            best.len(),
-            least,
-            "too few nodes that lie apart are online",
-        ));
+        let why = "too few nodes that lie apart are online";
+        return Err(min_legs::too_few(best.len(), least, why));
     }
     let leg = |(it, slot): (Candidate, u8)| Leg {
         slot: (count > 1).then_some(slot),

@@ -7,8 +7,9 @@ use davit_client::routes;
 use davit_mirror::Change;
 use davit_policy::placement::choose_further_leg;
 use davit_policy::volume::{Presence, Progress, readiness};
-use davit_policy::{Cause, Time, failover, snapshot};
-use davit_resources::{Leg, LegState, RelocationPhase, Volume};
+use davit_policy::{Cause, failover, snapshot};
+use davit_resources::RelocationPhase::Undoing;
+use davit_resources::{Leg, LegState, RelocationPhase};
 use k8s_openapi::jiff::Timestamp;
 use uuid::Uuid;
 
@@ -16,28 +17,23 @@ use super::commit::commit;
 use super::secret;
 use crate::actions::data::catch;
 use crate::agents::Agent;
-use crate::reconcile::volume::requests::{self, send_briefly};
-use crate::reconcile::volume::{VolumeReconciler, desired, leftovers, observe, placement};
+use crate::reconcile::volume::{Draft, Volumes, desired, leftovers, observe, placement, requests};
 use crate::runtime::conditions::shortened;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::error::{Error, Result};
 use crate::runtime::sync::lock;
 use crate::state::Context;
 
 /// Finds a place for one more leg, on `pin` if that is given, apart from all but the one `leaving`.
 pub fn choose(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<Volume>,
+    this: &Volumes,
+    draft: &Draft,
     pin: Option<Uuid>,
     leaving: Option<Uuid>,
 ) -> Result<Leg, Cause> {
-    let context = &*reconciler.context;
-    let (pool, cluster) = (
-        observe::pool(context, &draft.object)?,
-        observe::cluster(context, &draft.object)?,
-    );
-    let (_, nodes) =
-        placement::observe(context, &lock(&reconciler.ledger), draft, &pool, &cluster)?;
+    let context = &*this.context;
+    let pool = observe::pool(context, &draft.object)?;
+    let cluster = observe::cluster(context, &draft.object)?;
+    let (_, nodes) = placement::observe(context, &lock(&this.ledger), draft, &pool, &cluster)?;
     let best = choose_further_leg(nodes, &context.sites(&cluster), &draft.status, pin, leaving)?;
     Ok(Leg {
         slot: draft.status.vacant_slot(),
@@ -46,72 +42,62 @@ pub fn choose(
 }
 
 /// Names the next leg, if possible on a node that has lost its own.
-pub async fn fill_vacancy(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
-    progress: &mut Progress,
-) -> bool {
-    let context = &*reconciler.context;
+pub async fn fill_vacancy(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> bool {
+    let context = &*this.context;
     let leftovers = observe::legs(context, draft, &draft.status.leftovers);
     let pin = match failover::emptied_node(&leftovers) {
         None => None,
         Some(leg) if leg.presence == Presence::Unknown => return false,
         Some(leg) => {
             leftovers::delete_all(context, draft).await;
-            Some(leg.node()).filter(|it| choose(reconciler, draft, Some(*it), None).is_ok())
+            Some(leg.node()).filter(|it| choose(this, draft, Some(*it), None).is_ok())
         }
     };
-    place(reconciler, draft, progress, pin)
+    place(this, draft, progress, pin)
 }
 
 /// Only its leftover tells of a node that has lost its leg, so that must stay until the next leg is named.
-pub fn needs_its_leftovers(context: &Context, draft: &Draft<Volume>) -> bool {
+pub fn needs_its_leftovers(context: &Context, draft: &Draft) -> bool {
     let leftovers = observe::legs(context, draft, &draft.status.leftovers);
     failover::emptied_node(&leftovers).is_some()
         && failover::has_vacancy(&draft.status, desired::legs(context, draft))
 }
 
 pub fn place(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<Volume>,
+    this: &Volumes,
+    draft: &mut Draft,
     progress: &mut Progress,
     pin: Option<Uuid>,
 ) -> bool {
     let leaving = draft.status.active_move().and_then(|it| it.from);
-    match choose(reconciler, draft, pin, leaving) {
+    match choose(this, draft, pin, leaving) {
         Ok(leg) => draft.status.arriving = Some(leg).filter(|it| it.slot.is_some()),
         Err(cause) => explain(draft, progress, &cause.message),
     }
     // Others that choose meanwhile must see this leg.
-    lock(&reconciler.ledger).update(&placement::key(&draft.object), Some(&draft.status));
+    lock(&this.ledger).update(&placement::key(&draft.object), Some(&draft.status));
     draft.status.arriving.is_some()
 }
 
 pub async fn create(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
+    this: &Volumes,
+    draft: &mut Draft<'_>,
     progress: &mut Progress,
-) -> Result<bool, Error> {
-    let (context, head) = (
-        &*reconciler.context,
-        observe::head(&reconciler.context, draft),
-    );
-    let source = head.as_ref().and_then(|it| context.running(it));
-    let Some((leg, (source, original))) = draft.status.arriving.clone().zip(source) else {
+) -> Result<bool> {
+    let (context, status) = (&*this.context, &draft.status);
+    let head = observe::running_head(context, draft);
+    let Some((leg, (source, original))) = status.arriving.clone().zip(head) else {
         return Ok(false);
     };
-    let is_moving = draft
-        .status
-        .active_move()
-        .is_some_and(|it| it.to == leg.node);
-    match catch(create_like(reconciler, draft, &leg, is_moving, (&source, original)).await) {
+    let is_moving = status.active_move().is_some_and(|it| it.to == leg.node);
+    match catch(create_like(this, draft, &leg, is_moving, (&source, &original)).await) {
         Ok(Ok(None)) => return Ok(true),
         Ok(Ok(Some(refusal))) => {
             explain(draft, progress, &refusal.message);
             if is_moving {
-                undo_move(draft, &refusal.message);
+                enter(draft, Undoing, Some(refusal.message.clone()));
             }
-            placement::record_refusal(&reconciler.ledger, &draft.object, leg.node, refusal);
+            placement::record_refusal(&this.ledger, &draft.object, leg.node, refusal);
             return Ok(cancel(context, draft));
         }
         Ok(Err(cause)) => explain(draft, progress, &cause.message),
@@ -123,16 +109,17 @@ pub async fn create(
 
 /// Returns the target's refusal, after which another node must be tried.
 async fn create_like(
-    reconciler: &VolumeReconciler,
-    draft: &Draft<'_, Volume>,
+    this: &Volumes,
+    draft: &Draft<'_>,
     leg: &Leg,
     is_moving: bool,
     (source, original): (&Agent, &api::Volume),
-) -> Result<Option<Cause>, Error> {
+) -> Result<Option<Cause>> {
     let introduction = requests::introduction(source, original.uuid).await?;
-    let body = requests::further_leg(reconciler, draft, leg, original, introduction)?;
-    let agent = reconciler.context.agent_of(leg)?;
-    match send_briefly(&agent, requests::put_new(&agent, &draft.object, leg, body)?).await {
+    let body = requests::further_leg(this, draft, leg, original, introduction)?;
+    let agent = this.context.agent_of(leg)?;
+    let call = requests::put_new(&agent, &draft.object, leg, body)?;
+    match agent.send_briefly(call).await {
         Ok(made) => agent.until(|it| it.volumes.contains_key(&made.uuid)).await,
         Err(error) => match error.code() {
             None => return Err(error.into()),
@@ -144,20 +131,14 @@ async fn create_like(
     Ok(None)
 }
 
-pub async fn add(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
-    progress: &mut Progress,
-) -> Result<bool, Error> {
-    let (context, arriving) = (&*reconciler.context, draft.status.arriving.as_ref());
-    let Some((node, head)) = arriving
-        .map(|it| it.node)
-        .zip(observe::head(context, draft))
-    else {
+pub async fn add(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result<bool> {
+    let Some(node) = draft.status.arriving.as_ref().map(|it| it.node) else {
         return Ok(false);
     };
-    if let (Some((agent, found)), 1) = (context.running(&head), draft.status.legs.len()) {
-        let Ok(held) = send_briefly(&agent, routes::list_snapshots_of(found.uuid)).await else {
+    let head = observe::running_head(&this.context, draft);
+    if let (Some((agent, found)), 1) = (head, draft.status.legs.len()) {
+        let call = routes::list_snapshots_of(found.uuid);
+        let Ok(held) = agent.send_briefly(call).await else {
             return Ok(false);
         };
         let snapshots = snapshot::for_second_leg(&draft.status.snapshots, held, found.uuid);
@@ -165,14 +146,14 @@ pub async fn add(
             let why =
                 format!("a volume with over {MAX_SNAPSHOTS} snapshots cannot get another leg");
             explain(draft, progress, &why);
-            return Ok(draft.status.active_move().is_some() && undo_move(draft, &why));
+            return Ok(draft.status.active_move().is_some() && enter(draft, Undoing, Some(why)));
         }
         draft.status.snapshots = snapshots;
     }
-    commit(reconciler, draft, Change::Add(node)).await
+    commit(this, draft, Change::Add(node)).await
 }
 
-pub fn cancel(context: &Context, draft: &mut Draft<Volume>) -> bool {
+pub fn cancel(context: &Context, draft: &mut Draft) -> bool {
     if let Some(leg) = draft.status.arriving.take() {
         if observe::leg(context, draft, &leg).presence != Presence::Missing {
             secret::retire(context, draft);
@@ -182,14 +163,13 @@ pub fn cancel(context: &Context, draft: &mut Draft<Volume>) -> bool {
     true
 }
 
-fn explain(draft: &mut Draft<Volume>, progress: &mut Progress, why: &str) {
+fn explain(draft: &mut Draft, progress: &mut Progress, why: &str) {
     draft.status.explain_move(&shortened(why));
     progress.no_further_leg = Some(why.to_owned());
 }
 
-fn undo_move(draft: &mut Draft<Volume>, why: &str) -> bool {
-    let now = Time::new(Timestamp::now());
-    draft
-        .status
-        .enter_phase(RelocationPhase::Undoing, Some(why.to_owned()), now)
+/// Takes the move to this phase.
+pub fn enter(draft: &mut Draft, phase: RelocationPhase, why: Option<String>) -> bool {
+    draft.status.enter_phase(phase, why, Timestamp::now());
+    draft.status.relocation.is_some()
 }

@@ -1,21 +1,16 @@
 //! Changing and storing the membership. No leg hears of a change before it is stored.
 
 use davit_mirror::Change;
-use davit_resources::{MirrorStatus, Volume};
+use davit_resources::MirrorStatus;
 
 use super::secret;
 use crate::actions::membership;
-use crate::reconcile::volume::{VolumeReconciler, observe};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::reconcile::volume::{Draft, Volumes, observe};
+use crate::runtime::error::Result;
 
 /// Says whether the change was allowed.
-pub async fn commit(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
-    change: Change,
-) -> Result<bool, Error> {
-    let (context, before) = (&reconciler.context, draft.status.mirror.clone());
+pub async fn commit(this: &Volumes, draft: &mut Draft<'_>, change: Change) -> Result<bool> {
+    let (context, before) = (&this.context, draft.status.mirror.clone());
     if let Err(refusal) = membership::change(context, &draft.object, &mut draft.status, change) {
         tracing::debug!("{change:?}: {refusal}");
         return Ok(false);
@@ -24,7 +19,7 @@ pub async fn commit(
         secret::retire(context, draft);
     }
     observe::refresh_legs(context, draft);
-    reconciler.save(draft).await?;
+    this.save(draft).await?;
     if let Some((reason, text)) = event(&before, change, draft.status.epoch()) {
         // Clients may be waiting for the change, so the Event is written on the side.
         let (context, volume) = (context.clone(), draft.object.clone());
@@ -42,12 +37,7 @@ fn event(before: &MirrorStatus, change: Change, epoch: u64) -> Option<(&'static 
         Change::Remove(node) => (node, "LegRemoved", "has given up its leg on"),
         _ => return None,
     };
-    let host = &before
-        .legs_and_arriving()
-        .find(|leg| leg.node == node)?
-        .host;
-    Some((
-        reason,
-        format!("the volume {text} {host}, from epoch {epoch}"),
-    ))
+    let leg = before.legs_and_arriving().find(|leg| leg.node == node)?;
+    let text = format!("the volume {text} {}, from epoch {epoch}", leg.host);
+    Some((reason, text))
 }

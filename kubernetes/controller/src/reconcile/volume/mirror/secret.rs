@@ -5,35 +5,27 @@ use davit_api::{self as api, crypto};
 use davit_client::routes;
 use davit_policy::failover::secret::{self as policy, Held, Step, held};
 use davit_policy::volume::{ObservedLeg, Progress};
-use davit_resources::{REPLACE_SECRET, Volume};
+use davit_resources::REPLACE_SECRET;
 use futures_util::future::join_all;
 use kube::ResourceExt;
-use serde_json::json;
 
 use crate::actions::data::catch;
-use crate::reconcile::volume::requests::{introduction, send_briefly};
-use crate::reconcile::volume::{VolumeReconciler, observe};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::reconcile::volume::requests::introduction;
+use crate::reconcile::volume::{Draft, Volumes, observe};
+use crate::runtime::error::{Error, Result};
 use crate::state::Context;
 
 /// Has the present secret replaced, once the status is stored.
-pub fn retire(context: &Context, draft: &mut Draft<Volume>) {
-    if let Some(id) = observe::head(context, draft)
-        .as_ref()
-        .and_then(ObservedLeg::secret_id)
-    {
+pub fn retire(context: &Context, draft: &mut Draft) {
+    let head = observe::head(context, draft);
+    if let Some(id) = head.as_ref().and_then(ObservedLeg::secret_id) {
         draft.status.retired_secret = Some(id.to_owned());
     }
 }
 
 /// An agent's refusal holds nothing else up, and is tried again.
-pub async fn run(
-    reconciler: &VolumeReconciler,
-    draft: &mut Draft<'_, Volume>,
-    progress: &mut Progress,
-) -> Result<(), Error> {
-    let context = &*reconciler.context;
+pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
+    let context = &*this.context;
     let Some(head) = observe::head(context, draft) else {
         return Ok(());
     };
@@ -43,16 +35,12 @@ pub async fn run(
     {
         // The annotation goes only once the status has taken its place.
         retire(context, draft);
-        reconciler.save(draft).await?;
-        let patch = json!({"metadata": {"annotations": {REPLACE_SECRET: null}}});
-        draft.object = context.volumes.merge(&draft.object, patch).await?;
+        this.save(draft).await?;
+        draft.annotate(REPLACE_SECRET, None).await?;
     }
     let status = &draft.status;
-    let mut others = observe::legs(
-        context,
-        draft,
-        status.legs_and_arriving().filter(|it| !status.is_head(it)),
-    );
+    let others = status.legs_and_arriving().filter(|it| !status.is_head(it));
+    let mut others = observe::legs(context, draft, others);
     let step = policy::step(&head, &others, status.retired_secret.as_deref());
     progress.is_pending |= step != Step::Wait || status.retired_secret.is_some();
     others.retain(|it| held(it) != Held::Unknown);
@@ -62,33 +50,20 @@ pub async fn run(
         Step::Share => share(context, &head, others).await,
         Step::Finish => {
             draft.status.retired_secret = None;
-            reconciler.save(draft).await?;
-            context
-                .note(
-                    &draft.object,
-                    "SecretReplaced",
-                    "its legs have a new secret",
-                )
-                .await;
+            this.save(draft).await?;
+            let text = "its legs have a new secret";
+            context.note(&draft.object, "SecretReplaced", text).await;
             Ok(())
         }
     };
     if let Err(cause) = catch(result)? {
-        let volume = draft.object.name_any();
-        tracing::warn!(
-            volume,
-            "cannot give its legs their secret: {}",
-            cause.message
-        );
+        let (volume, why) = (draft.object.name_any(), cause.message);
+        tracing::warn!(volume, "cannot give its legs their secret: {why}");
     }
     Ok(())
 }
 
-async fn replace(
-    context: &Context,
-    head: &ObservedLeg,
-    others: &[ObservedLeg],
-) -> Result<(), Error> {
+async fn replace(context: &Context, head: &ObservedLeg, others: &[ObservedLeg]) -> Result {
     let secret = crypto::random().map_err(|_| Error::NoRandomness)?;
     put(context, head, secret).await?;
     // Connections outlive their secret only briefly, so the reports are awaited afterwards.
@@ -97,24 +72,16 @@ async fn replace(
     result
 }
 
-async fn share(
-    context: &Context,
-    head: &ObservedLeg,
-    mut others: Vec<ObservedLeg>,
-) -> Result<(), Error> {
+async fn share(context: &Context, head: &ObservedLeg, mut others: Vec<ObservedLeg>) -> Result {
     let Some((agent, found)) = context.running(head) else {
         return Ok(());
     };
     others.retain(|it| held(it) != held(head));
-    give(
-        context,
-        &others,
-        introduction(&agent, found.uuid).await?.secret,
-    )
-    .await
+    let secret = introduction(&agent, found.uuid).await?.secret;
+    give(context, &others, secret).await
 }
 
-async fn give(context: &Context, legs: &[ObservedLeg], secret: [u8; 32]) -> Result<(), Error> {
+async fn give(context: &Context, legs: &[ObservedLeg], secret: [u8; 32]) -> Result {
     let calls = Vec::from_iter(legs.iter().map(|leg| async move {
         put(context, leg, secret).await?;
         await_change(context, leg).await;
@@ -123,9 +90,10 @@ async fn give(context: &Context, legs: &[ObservedLeg], secret: [u8; 32]) -> Resu
     join_all(calls).await.into_iter().collect()
 }
 
-async fn put(context: &Context, leg: &ObservedLeg, secret: [u8; 32]) -> Result<(), Error> {
+async fn put(context: &Context, leg: &ObservedLeg, secret: [u8; 32]) -> Result {
     if let Some((agent, found)) = context.running(leg) {
-        send_briefly(&agent, routes::put_mirror_secret(found.uuid, secret)).await?;
+        let call = routes::put_mirror_secret(found.uuid, secret);
+        agent.send_briefly(call).await?;
     }
     Ok(())
 }

@@ -2,24 +2,20 @@
 
 use davit_policy::failover::Witnesses;
 use davit_policy::failover::witnesses::{self as policy, Held};
-use davit_resources::Volume;
+use davit_resources::StorageNode;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::actions::{manifests, notes};
 use crate::agents::Summary;
-use crate::reconcile::volume::observe;
-use crate::runtime::draft::Draft;
+use crate::reconcile::volume::{Draft, observe};
 use crate::state::Context;
 
-pub async fn inform(context: &Context, draft: &Draft<'_, Volume>, plan: Witnesses) {
+pub async fn inform(context: &Context, draft: &Draft<'_>, plan: Witnesses) {
     let (volume, status) = (&draft.object, &draft.status);
-    let Some((uuid, membership)) = status
-        .uuid
-        .zip(status.membership())
-        .filter(|_| plan != Witnesses::Skip)
-    else {
+    let membership = status.membership().filter(|_| plan != Witnesses::Skip);
+    let Some((uuid, membership)) = status.uuid.zip(membership) else {
         return;
     };
     let manifests = manifests::of_volume(context, volume, status);
@@ -37,21 +33,14 @@ pub async fn inform(context: &Context, draft: &Draft<'_, Volume>, plan: Witnesse
         (report.connected && report.notes.are_taken()).then_some((&*agent.worker, held))
     }));
     let choice = policy::choose(status, &able, || hosts_in_turn(context, draft, uuid));
-    let best = choice
-        .witnesses
-        .iter()
-        .map(|host| policy::rank(status, host))
-        .min();
+    let rank = |host: &str| policy::rank(status, host);
+    let best = choice.witnesses.iter().map(|host| rank(host)).min();
     let mut awaited = FuturesUnordered::new();
     for agent in agents.iter().cloned() {
         if choice.witnesses.contains(&&*agent.worker) {
-            let is_awaited = plan == Witnesses::InformAndWait
-                && Some(policy::rank(status, &agent.worker)) == best;
-            awaited.extend(
-                agent
-                    .send_note(uuid, (&note, &summary))
-                    .filter(|_| is_awaited),
-            );
+            let sending = agent.send_note(uuid, (&note, &summary));
+            let is_awaited = plan == Witnesses::InformAndWait && Some(rank(&agent.worker)) == best;
+            awaited.extend(sending.filter(|_| is_awaited));
         } else if choice.surplus.contains(&&*agent.worker) {
             tokio::spawn(async move { agent.delete_note(uuid).await });
         }
@@ -60,14 +49,10 @@ pub async fn inform(context: &Context, draft: &Draft<'_, Volume>, plan: Witnesse
     let _is_late = timeout(notes::TIMEOUT, first_stored).await;
 }
 
-fn hosts_in_turn(context: &Context, draft: &Draft<Volume>, uuid: Uuid) -> Vec<String> {
+fn hosts_in_turn(context: &Context, draft: &Draft, uuid: Uuid) -> Vec<String> {
     let nodes =
         observe::cluster(context, &draft.object).map_or(Vec::new(), |it| context.nodes_of(&it));
-    let hosts = (nodes.iter()).map(|it| {
-        (
-            it.spec.worker_node.clone(),
-            it.status.as_ref().and_then(|it| it.failure_domain),
-        )
-    });
+    let domain = |node: &StorageNode| node.status.as_ref()?.failure_domain;
+    let hosts = (nodes.iter()).map(|it| (it.spec.worker_node.clone(), domain(it)));
     policy::in_turn(&draft.status, uuid, hosts.collect())
 }
