@@ -2,10 +2,14 @@
 
 pub mod backups;
 pub mod data;
+pub mod kubelet;
 pub mod manifests;
 pub mod membership;
 pub mod migration;
 pub mod notes;
+pub mod openshift;
+pub mod pods;
 pub mod relocation;
+pub mod removal;
 pub mod snapshots;
 pub mod teardown;

@@ -17,7 +17,6 @@ use crate::runtime::leader::Mandate;
 use crate::runtime::sync::{Fanout, lock};
 use crate::runtime::tls::Identity;
 pub use agent::Agent;
-pub use davit_policy::node::{CommandState, NodeCommand, STEP_LIMIT}; // TEMPORARY
 pub use notes::{Notes, Summary};
 pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
 

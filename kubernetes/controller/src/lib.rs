@@ -11,11 +11,13 @@ mod agents;
 mod metrics;
 mod names;
 mod options;
+mod pod_manifests;
 mod reconcile;
 mod recover;
 mod runtime;
 mod server;
 mod state;
+mod uninstall;
 mod webhook;
 
 use std::sync::Arc;
@@ -28,7 +30,6 @@ use tokio::time::{sleep, timeout};
 
 use metrics::Metrics;
 pub use options::Options;
-use reconcile::workloads;
 use runtime::connection;
 use runtime::error::Error;
 use runtime::leader::{Election, Mandate};
@@ -59,7 +60,7 @@ pub async fn run(options: Options) -> Result<(), Error> {
                 outcome = recover::run(&context) => outcome,
                 () = told_to_end => Err(Error::Interrupted),
             },
-            false => workloads::uninstall(&context, told_to_end).await,
+            false => uninstall::run(&context, told_to_end).await,
         };
     }
     let mut election = Election::new(client, &options);

@@ -1,7 +1,7 @@
 //! What things are called. Clusters that are running depend on every name here.
 
 use davit_api::Name;
-use davit_resources::{NAME_ON_AGENT, StorageNode, StoragePool};
+use davit_resources::{NAME_ON_AGENT, StorageNode, StorageNodeSet, StoragePool};
 use k8s_openapi::api::core::v1::Node;
 use kube::{Resource, ResourceExt};
 use ring::digest::{Context, SHA256, digest};
@@ -19,9 +19,22 @@ pub const CSI_DRIVER: &str = "csi.simplyblock.io";
 pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 /// On StorageNodes.
 pub const WORKER_LABEL: &str = "storage.simplyblock.io/worker";
+/// On the StorageNodes that a set has made. Its value is the [`label_value`] of the set's name.
+pub const OWNER_LABEL: &str = "storage.simplyblock.io/storagenodeset";
 /// On workers. Its value is the [`label_value`] of the set's name.
 pub const SET_LABEL: &str = "io.simplyblock.storagenodeset";
 pub const SET_NAMESPACE_LABEL: &str = "davit.internal/set-namespace";
+
+/// The value of the label `app` on the agents' pods.
+pub const AGENT_APP: &str = "storage-node";
+/// The label of the workers' PodDisruptionBudgets, with its value.
+pub const BUDGET_LABEL: (&str, &str) = ("simplyblock.io/managed-by", "drain-coordinator");
+
+/// An annotation: the [`fingerprint`] of what an object was made from, which the API server's
+/// defaults do not change.
+pub const MADE_FROM: &str = "davit.internal/made-from";
+/// On a pod whose launcher has answered: the [`fingerprint`] of all that was last found to fit it.
+pub const PREPARED_FOR: &str = "davit.internal/prepared-for";
 
 const LONGEST_LABEL: usize = 63;
 const LONGEST_ON_AGENT: usize = 63;
@@ -37,6 +50,11 @@ pub fn derive(parts: &[&str]) -> Uuid {
     }
     let bytes = digest.finish().as_ref().first_chunk().copied();
     Builder::from_random_bytes(bytes.unwrap_or_default()).into_uuid()
+}
+
+pub fn fingerprint(value: &serde_json::Value) -> String {
+    let hash = digest(&SHA256, value.to_string().as_bytes());
+    hex::encode(&hash.as_ref()[..8])
 }
 
 /// Six characters of base 36.
@@ -63,6 +81,19 @@ pub fn label_value(name: &str) -> String {
 pub fn agent_node(node: &StorageNode) -> Name {
     // An object's name has only characters that an agent's may have.
     (label_value(&node.name_any()).parse()).unwrap_or_else(|_| Name::literal("node"))
+}
+
+pub fn daemon_set_name(set: &StorageNodeSet) -> String {
+    format!("simplyblock-storage-node-ds-{}", fit(&set.name_any(), 200))
+}
+
+pub fn pod_name(node: &StorageNode) -> String {
+    format!("davit-node-{}", fit(&node.name_any(), 200))
+}
+
+/// That of the StorageNodeOps which empties a node that must go.
+pub fn removal(node: &StorageNode) -> String {
+    format!("{}-remove", fit(&node.name_any(), 240))
 }
 
 /// What agents call it.

@@ -9,17 +9,18 @@ mod backup_import;
 mod backup_policy;
 mod backup_restore;
 pub mod certificates;
-pub mod cluster;
+mod cluster;
 mod control_plane;
-pub mod drain;
-pub mod hosts;
+mod daemon_set;
+mod drain;
 mod latency;
 mod migration;
-pub mod node;
-pub mod node_ops;
-pub mod node_set;
+mod node;
+mod node_ops;
+mod node_set;
 mod pin;
 mod pool;
+mod replicas;
 mod replicated_claim;
 mod replication_ops;
 mod replication_pair;
@@ -29,8 +30,7 @@ pub mod snapshot;
 mod task;
 mod teardown;
 pub mod volume;
-pub mod volumes; // TEMPORARY
-pub mod workloads;
+mod worker;
 
 use std::sync::Arc;
 
@@ -45,14 +45,14 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     let mut all = JoinSet::new();
     all.spawn(certificates::run(context.clone()));
     all.spawn(run(control_plane::ControlPlanes(context.clone())));
-    all.spawn(cluster::run(context.clone()));
+    all.spawn(run(cluster::Clusters(context.clone())));
     all.spawn(run(alignment::Alignment(context.clone())));
     all.spawn(run(auto_placement::AutoPlacer(context.clone())));
     all.spawn(run(latency::Benchmarks(context.clone())));
-    all.spawn(node_set::run(context.clone()));
-    all.spawn(node::run(context.clone()));
-    all.spawn(node_ops::run(context.clone()));
-    all.spawn(hosts::run(context.clone()));
+    all.spawn(run(node_set::NodeSets(context.clone())));
+    all.spawn(run(node::Nodes::new(context.clone())));
+    all.spawn(run(node_ops::NodeOperations(context.clone())));
+    all.spawn(run(worker::Workers(context.clone())));
     all.spawn(run(pool::Pools(context.clone())));
     all.spawn(volume::run(context.clone()));
     all.spawn(snapshot::run(context.clone()));
@@ -64,7 +64,8 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
     all.spawn(run(task::Tasks(context.clone())));
     all.spawn(teardown::run_all(context.clone()));
     if !context.options.external_agents {
-        all.spawn(workloads::run(context.clone()));
+        all.spawn(daemon_set::run(context.clone()));
+        all.spawn(replicas::run(context.clone()));
     }
     all
 }

@@ -3,15 +3,18 @@
 pub mod backups;
 pub mod binding;
 pub mod claims;
+mod clusters;
 mod index;
 pub mod latencies;
 pub mod layout;
 mod legs;
-mod nodes;
+pub mod nodes;
 pub mod notes;
 pub mod orphans;
+pub mod pods;
 pub mod pool_secret;
 pub mod replication;
+mod stops;
 pub mod storage_class;
 pub mod unknown_fields;
 pub mod vault;
@@ -26,6 +29,7 @@ use davit_resources::{
     ReplicationPolicy, ReplicationSlot, Snapshot, StorageBackup, StorageCluster, StorageNode,
     StorageNodeOps, StorageNodeSet, StoragePool, Task, Volume, VolumeMigration,
 };
+use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::{
     Namespace, Node, NodeStatus, PersistentVolume, PersistentVolumeClaim, Pod, Secret,
 };
@@ -39,15 +43,14 @@ use tokio::sync::RwLock;
 use crate::agents::Agents;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
-use crate::reconcile::volumes::departure::Departures;
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::clock::ApiClock;
-use crate::runtime::conditions::shortened;
 use crate::runtime::error::Error;
 use crate::runtime::index::Index;
 use crate::runtime::leader::Mandate;
 use crate::runtime::object::refers;
 use crate::runtime::tls::Identity;
+use davit_policy::shortened;
 
 pub struct Context {
     pub client: Client,
@@ -56,7 +59,6 @@ pub struct Context {
     pub site: String,
     pub identity: Arc<Identity>,
     pub agents: Agents,
-    pub departures: Departures,
     pub latencies: latencies::Latencies,
     /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
     /// it alone knows that no status of an earlier moment is still on its way.
@@ -98,14 +100,6 @@ pub struct Context {
     reporter: Reporter,
 }
 
-/// In bytes, of the drives that are online.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    pub capacity: u64,
-    pub used: u64,
-    pub provisioned: u64,
-}
-
 impl Context {
     pub async fn new(
         client: Client,
@@ -121,7 +115,6 @@ impl Context {
         let context = Self {
             site: site.unwrap_or_default(),
             agents: Agents::new(identity.clone(), mandate),
-            departures: Departures::default(),
             latencies: Default::default(),
             status_writes: RwLock::default(),
             identity,
@@ -220,23 +213,12 @@ impl Context {
         self.nodes_by_worker.get(&worker.to_owned())
     }
 
-    pub fn usage(&self, cluster: &StorageCluster) -> Usage {
-        let mut usage = Usage::default();
-        for node in self.nodes_of(cluster) {
-            let Some(agent) = self.agents.get(&node.spec.worker_node) else {
-                continue;
-            };
-            let report = agent.report();
-            let reported = report.nodes.get(&names::agent_node(&node));
-            for drive in reported.iter().flat_map(|node| &node.drives) {
-                if let Some((capacity, free)) = drive.capacity.zip(drive.free) {
-                    usage.capacity += capacity;
-                    usage.used += capacity.saturating_sub(free);
-                    usage.provisioned += drive.provisioned;
-                }
-            }
-        }
-        usage
+    /// The API of a kind in the namespace of `other`.
+    pub fn api_beside<K: Kind<Scope = NamespaceResourceScope>>(
+        &self,
+        other: &impl Resource,
+    ) -> Api<K> {
+        Api::namespaced(self.client.clone(), &other.namespace().unwrap_or_default())
     }
 
     pub async fn note(&self, object: &impl Kind, reason: impl AsRef<str>, text: impl AsRef<str>) {

@@ -1,51 +1,19 @@
-//! A storage node: its states, and the commands that its agent takes.
+//! A StorageNode.
+//!
+//! [`settings`] and [`desired`] make the spec that its agent gets, and [`provision`] says when that
+//! may be applied. [`health`] turns the agent's report into a state. [`stop`] says when a node may be
+//! stopped, [`rollout`] and [`peer_protocol`] when its pod or program may be replaced, and
+//! [`deletion`] when it may go.
 
-use std::time::Duration;
+pub mod deletion;
+pub mod desired;
+pub mod health;
+pub mod images;
+pub mod peer_protocol;
+pub mod provision;
+pub mod rollout;
+pub mod settings;
+mod state;
+pub mod stop;
 
-use serde::{Deserialize, Serialize};
-use uuid::Uuid;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeState {
-    InCreation,
-    Online,
-    Suspended,
-    InShutdown,
-    Offline,
-    InRestart,
-    Unreachable,
-    Down,
-    Schedulable,
-    Removed,
-    Timeout,
-    #[serde(other)]
-    Unknown,
-}
-
-impl NodeState {
-    /// Whether the node does I/O. A suspended node only gets no new volumes.
-    pub fn serves(self) -> bool {
-        matches!(self, Self::Online | Self::Suspended)
-    }
-}
-
-/// How long an add, an operation or a step of an action may take.
-pub const STEP_LIMIT: Duration = Duration::from_mins(10);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum NodeCommand {
-    Shutdown { force: bool },
-    Restart { force: bool },
-    Suspend,
-    Resume,
-    Upgrade,
-    ReplaceDrive(Uuid),
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum CommandState {
-    Running,
-    Done,
-    Failed(String),
-}
+pub use state::{CommandState, NodeCommand, NodeState, STEP_LIMIT, is_overdue};

@@ -4,6 +4,9 @@ use std::time::Duration;
 
 use crate::Reason;
 
+/// An Event's note may have 1 KiB.
+const LONGEST_MESSAGE: usize = 1000;
+
 /// Why something is not as desired: the reason and message of a condition that is false.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Cause {
@@ -25,6 +28,17 @@ pub fn some_of<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<String> {
     let first: Vec<_> = names.by_ref().take(5).collect();
     let rest = names.next().map_or("", |_| " and more");
     (!first.is_empty()).then(|| first.join(", ") + rest)
+}
+
+pub fn shortened(message: &str) -> String {
+    message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
+}
+
+/// Names the fields that are set and have no effect.
+pub fn unsupported(fields: &[(bool, &str)]) -> Option<Cause> {
+    let set = fields.iter().filter(|(is_set, _)| *is_set);
+    let notes: Vec<_> = set.map(|(_, note)| *note).collect();
+    (!notes.is_empty()).then(|| Reason::NotSupported.because(notes.join("; ")))
 }
 
 /// What every reconciler returns. An object is also reconciled whenever a trigger names it.
@@ -53,6 +67,16 @@ impl Outcome {
 
     pub fn has_ended(&self) -> bool {
         matches!(self, Self::Done | Self::Failed(_))
+    }
+
+    /// A step is done, or work is under way that has no time limit.
+    pub fn progressing(message: impl ToString) -> Self {
+        Self::Waiting(Reason::Progressing.because(message))
+    }
+
+    /// A failure of which the user sees only the message.
+    pub fn aborted(message: impl ToString) -> Self {
+        Self::failed(Reason::Failed, message)
     }
 
     /// Whether the user must be warned.

@@ -3,7 +3,11 @@
 use davit_api::{TerminationPolicy, ThresholdsSpec};
 use davit_policy::Reason;
 use davit_policy::balance::settings::{self as balance, AutoPlacementSettings, MigrationSettings};
+pub use davit_policy::cluster::ClusterState;
+use davit_policy::cluster::action::ActionState;
+pub use davit_policy::cluster::action::ClusterAction;
 use davit_policy::cluster::settings::{self, Stripe, ThresholdSettings};
+use davit_policy::{Cause, unsupported};
 use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -11,9 +15,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::schema::{fixed, size};
-use crate::{
-    ActionState, BackupSettings, ClusterState, HasConditions, StorageClusterStatus, VaultSettings,
-};
+use crate::{BackupSettings, HasConditions, StorageClusterStatus, VaultSettings};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,17 +91,6 @@ const FIXED: &[&str] = &[
     "enableFailureDomains",
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum ClusterAction {
-    Activate,
-    Expand,
-    Shutdown,
-    Start,
-    Restart,
-    NodeRecycle,
-}
-
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -112,7 +103,7 @@ pub struct NodeRecycle {
 impl StorageCluster {
     /// Its nodes are about to stop, so no move may begin.
     pub fn is_in_action(&self) -> bool {
-        let action = (self.status.as_ref()).and_then(|it| it.action_status.as_ref());
+        let action = (self.status.as_ref()).and_then(|it| it.progress.action_status.as_ref());
         action.is_some_and(|it| it.state == Some(ActionState::Running))
     }
 
@@ -144,6 +135,14 @@ impl StorageClusterSpec {
 
     pub fn thresholds(&self) -> ThresholdsSpec {
         settings::thresholds(self.warning_threshold, self.critical_threshold)
+    }
+
+    /// Why the cluster can never be active.
+    pub fn unservable(&self) -> Option<Cause> {
+        unsupported(&settings::unservable(
+            self.stripe(),
+            self.fabric_type.as_deref(),
+        ))
     }
 
     pub fn rebuild_after(&self) -> SignedDuration {

@@ -1,5 +1,7 @@
 //! StorageCluster, as reported.
 
+use davit_policy::cluster::ClusterState;
+use davit_policy::cluster::action::ActionProgress;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,54 +35,12 @@ pub struct StorageClusterStatus {
     /// How many more nodes may be lost now without taking a volume away.
     pub fault_tolerance: Option<i32>,
     pub max_concurrent_worker_restarts: Option<i32>,
-    pub action_status: Option<ActionStatus>,
-    pub node_recycle_status: Option<NodeRecycleStatus>,
+    #[serde(flatten)]
+    pub progress: ActionProgress,
     pub rebalancing_metrics: Option<RebalancingMetrics>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ActionStatus {
-    pub action: Option<String>,
-    #[serde(rename = "nodeUUID")]
-    pub node_uuid: Option<String>,
-    #[schemars(with = "Option<String>")]
-    pub state: Option<ActionState>,
-    pub message: Option<String>,
-    pub updated_at: Option<Time>,
-    pub observed_generation: Option<i64>,
-    pub triggered: Option<bool>,
-    pub sub_phase: Option<RemovalStep>,
-    pub volumes_migrated: Option<i64>,
-    pub volumes_pending: Option<i64>,
-    /// Tells an action that is asked for again from an edit of another field.
-    pub spec_digest: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum RemovalStep {
-    Validating,
-    Suspending,
-    Migrating,
-    Verifying,
-    Removing,
-}
-
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct NodeRecycleStatus {
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pending_nodes: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub processed_nodes: Vec<String>,
-    #[schemars(with = "Option<String>")]
-    pub node_phase: Option<RecyclePhase>,
-    pub phase_triggered: Option<bool>,
 }
 
 #[skip_serializing_none]
@@ -108,42 +68,4 @@ pub struct NodeMetrics {
     pub latency_deviation_pct: f64,
     pub volume_count: i64,
     pub last_updated: Time,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ClusterState {
-    Unready,
-    InActivation,
-    Active,
-    Degraded,
-    ReadOnly,
-    Suspended,
-    Inactive,
-    InExpansion,
-    InShrink,
-    #[serde(other)]
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum ActionState {
-    Running,
-    Success,
-    Failed,
-    #[serde(other)]
-    Unknown,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum RecyclePhase {
-    ShuttingDown,
-    SnodeRefresh,
-    SnodeRefreshWait,
-    Restarting,
-    Rebalancing,
-    #[serde(other)]
-    Unknown,
 }

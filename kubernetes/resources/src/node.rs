@@ -2,6 +2,8 @@
 
 use davit_policy::Reason;
 pub use davit_policy::node::NodeState;
+use davit_policy::node::settings::NodeOverrides;
+use davit_policy::node_set::{Slot, Transfer};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -9,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
+use crate::HasConditions;
 use crate::schema::{fixed, optional_spec};
-use crate::{HasConditions, NodeOverrides};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -82,21 +84,6 @@ pub struct NodeDrive {
     pub size: String,
     /// `online`, `offline`, `missing` or `failed`.
     pub status: String,
-}
-
-/// Its way to another worker, until its set names that one.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Transfer {
-    pub from: String,
-    pub to: String,
-    /// Its drives were moved. Otherwise they are erased, and its legs are rebuilt.
-    pub adopts: bool,
-    /// Its new agent has it.
-    pub arrived: bool,
-    /// Replaces its own, unless it is empty.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub pcie_allow_list: Vec<String>,
 }
 
 #[skip_serializing_none]
@@ -194,5 +181,31 @@ impl StorageNode {
 
     pub fn transfer(&self) -> Option<&Transfer> {
         self.status.as_ref()?.transfer.as_ref()
+    }
+
+    /// It has migrated, and its new agent is yet to have it.
+    pub fn is_arriving(&self) -> bool {
+        (self.transfer()).is_some_and(|it| it.to == self.spec.worker_node && !it.arrived)
+    }
+
+    /// The node as it will be on its new worker.
+    pub fn moved(&self, transfer: &Transfer) -> Self {
+        let mut node = self.clone();
+        node.spec.worker_node.clone_from(&transfer.to);
+        if !transfer.pcie_allow_list.is_empty() {
+            let overrides = node.spec.overrides.get_or_insert_default();
+            (overrides.settings.pcie_allow_list).clone_from(&transfer.pcie_allow_list);
+        }
+        node.status.get_or_insert_default().transfer = Some(transfer.clone());
+        node
+    }
+
+    pub fn slot(&self) -> Slot<'_> {
+        Slot {
+            worker: &self.spec.worker_node,
+            socket: self.spec.socket_id.as_deref().unwrap_or("0").trim(),
+            index: self.spec.node_index.unwrap_or(0),
+            position: self.spec.socket_index.unwrap_or(0),
+        }
     }
 }

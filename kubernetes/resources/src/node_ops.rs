@@ -1,5 +1,6 @@
 //! StorageNodeOps.
 
+pub use davit_policy::node_ops::{NodeAction, OpsSubPhase};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -44,19 +45,6 @@ pub struct StorageNodeOpsSpec {
 
 optional_spec!(StorageNodeOpsSpec);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum NodeAction {
-    #[default]
-    Shutdown,
-    Restart,
-    Suspend,
-    Resume,
-    Remove,
-    Migrate,
-    ReplaceDrive,
-}
-
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -80,18 +68,6 @@ pub struct StorageNodeOpsStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum OpsSubPhase {
-    Validating,
-    Suspending,
-    Migrating,
-    Verifying,
-    Removing,
-    Preparing,
-    Restarting,
-    Promoting,
 }
 
 impl StorageNodeOps {

@@ -6,7 +6,6 @@ use schemars::Schema;
 use serde_json::{Value, json};
 
 pub const URL: &str = r"^https?://[a-zA-Z0-9.-]+(:[0-9]{1,5})?(/.*)?$";
-pub const MEMORY: &str = r"^[0-9]+(G|GI|GB|GiB|M|MI|MB|MiB|g|gi|gb|gib|m|mi|mb|mib)?$";
 
 pub const NOT_A_SIZE: &str = "not a size; give bytes, or text like 512Mi or 10G";
 

@@ -113,6 +113,11 @@ impl Volume {
         self.status.as_ref().map_or(&[], |it| &it.legs)
     }
 
+    /// As the policy takes it. `None` while it has no status.
+    pub fn named_mirror(&self) -> Option<(&str, &MirrorStatus)> {
+        Some((self.metadata.name.as_deref()?, self.status.as_ref()?))
+    }
+
     pub fn head_node(&self) -> Option<Uuid> {
         Some(self.status.as_ref()?.head_leg()?.node)
     }

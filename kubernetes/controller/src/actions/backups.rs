@@ -24,7 +24,7 @@ pub fn set_ready(
 ) -> Option<String> {
     conditions::set_unless(all, generation, READY, cause);
     conditions::set_unless(all, generation, SUPPORTED, None);
-    cause.map(|it| conditions::shortened(&it.message))
+    cause.map(|it| davit_policy::shortened(&it.message))
 }
 
 /// Raises an Event if `Ready` is false for a new reason, unless that is only a wait.

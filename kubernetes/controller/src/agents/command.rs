@@ -1,38 +1,43 @@
-//! Operations on a node, each of which is carried out once however often it is sent.
+//! Commands to a node, each of which is carried out once however often it is sent.
 
 use davit_api::{Code, Name, Node, Task};
-use davit_client::Method;
+use davit_client::routes;
 use davit_policy::node::{CommandState, NodeCommand};
 use davit_resources::StorageNode;
+use serde_json::json;
 
 use super::{Agent, Agents, CallError, Report};
 use crate::names;
 use crate::runtime::step;
 
 impl Agents {
-    /// `purpose` tells this order from others of its kind. `None` if the agent cannot be reached.
+    /// `purpose` tells this command from others of its kind. `None` if the agent cannot be reached.
     pub async fn command(
         &self,
         node: &StorageNode,
-        order: NodeCommand,
+        command: NodeCommand,
         purpose: &str,
     ) -> Option<CommandState> {
         let (agent, name) = (
             self.connected(&node.spec.worker_node)?,
             names::agent_node(node),
         );
-        let (verb, force) = match order {
-            NodeCommand::Shutdown { force } => ("shutdown", force),
-            NodeCommand::Restart { force } => ("restart", force),
-            NodeCommand::Suspend => ("suspend", false),
-            NodeCommand::Resume => ("resume", false),
-            NodeCommand::Upgrade => ("upgrade", false),
-            NodeCommand::ReplaceDrive(drive) => (&*format!("drives/{drive}/replace"), false),
+        // The verb is part of the task's id, which must outlast an upgrade of the controller.
+        let (verb, call) = match command {
+            NodeCommand::Shutdown { force } => {
+                ("shutdown", routes::shut_down_node(&name).force(force))
+            }
+            NodeCommand::Restart { force } => ("restart", routes::restart_node(&name).force(force)),
+            NodeCommand::Suspend => ("suspend", routes::suspend_node(&name)),
+            NodeCommand::Resume => ("resume", routes::resume_node(&name)),
+            NodeCommand::Upgrade => ("upgrade", routes::upgrade_node(&name)),
+            NodeCommand::ReplaceDrive(drive) => (
+                &*format!("drives/{drive}/replace"),
+                routes::replace_drive(&name, drive, &json!({})),
+            ),
         };
         let id = names::derive(&[purpose, name.as_str(), verb]);
-        let force = if force { "&force=true" } else { "" };
-        let path = format!("/v1/nodes/{name}/{verb}?id={id}&wait=false{force}");
-        match agent.call::<Task>(Method::POST, &path, None).await {
+        match agent.send(call.task_id(id).no_wait()).await {
             Ok(task) if task.status.is_final() && !is_reported(&agent, &name).await => {
                 Some(CommandState::Running)
             }
@@ -42,7 +47,7 @@ impl Agents {
             }) => Some(CommandState::Failed(problem.detail)),
             Ok(task) if task.status.is_final() => Some(CommandState::Done),
             Ok(_) => {
-                step::done(format_args!("ordering {verb} of {name}"));
+                step::done(format_args!("sending {verb} to {name}"));
                 Some(CommandState::Running)
             }
             Err(CallError::Refused(problem))
@@ -51,7 +56,7 @@ impl Agents {
                 Some(CommandState::Failed(problem.detail))
             }
             Err(error) => {
-                tracing::warn!(node = %name, "cannot order {verb}: {error}");
+                tracing::warn!(node = %name, "cannot send {verb}: {error}");
                 None
             }
         }
@@ -59,19 +64,18 @@ impl Agents {
 }
 
 /// An agent's answer can overtake its events, and the report would then show the node as it was
-/// before the order or in the middle of it.
+/// before the command or in the middle of it.
 async fn is_reported(agent: &Agent, name: &Name) -> bool {
-    let gist = |node: &Node| {
+    let summary = |node: &Node| {
         let drives = node.drives.iter().map(|it| (it.id, it.status));
         (node.status, node.pid, Vec::from_iter(drives))
     };
-    let path = format!("/v1/nodes/{name}");
-    let present = match agent.call::<Node>(Method::GET, &path, None).await {
-        Ok(node) => Some(gist(&node)),
+    let present = match agent.send(routes::get_node(name)).await {
+        Ok(node) => Some(summary(&node)),
         Err(error) if error.code() == Some(Code::NotFound) => None,
         Err(_) => return false,
     };
-    let shows = |report: &Report| report.nodes.get(name).map(gist) == present;
+    let shows = |report: &Report| report.nodes.get(name).map(summary) == present;
     agent.until(shows).await;
     shows(&agent.report())
 }

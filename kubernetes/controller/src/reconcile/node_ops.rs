@@ -1,231 +1,184 @@
 //! StorageNodeOps. The node's `activeOpsRef` is the lock that lets one run at a time.
+//!
+//! Most actions are one [`command`]. [`remove`] and [`migrate`] have several steps.
 
-pub mod blockers;
-mod evacuation;
-mod holdings;
-pub mod migrate;
-pub mod progress;
+mod command;
+mod migrate;
+mod observe;
 mod remove;
-mod request;
-mod stages;
+mod status;
 
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::{VolumeStatus, wire_name};
 use davit_policy::Outcome;
-use davit_resources::{
-    NodeAction, NodeState, OpsPhase, OpsSubPhase, StorageCluster, StorageNode, StorageNodeOps,
-    StorageNodeOpsStatus, VolumeState,
-};
+use davit_policy::node::CommandState;
+use davit_policy::node_ops::{NodeAction, OpsSubPhase};
+use davit_resources::{OpsPhase, StorageNode, StorageNodeOps, StorageNodeOpsStatus};
 use futures_util::StreamExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
-use uuid::Uuid;
 
-use crate::agents::{CommandState, NodeCommand, STEP_LIMIT, Subject};
-use crate::names;
-use crate::reconcile::node::stopping;
-use crate::reconcile::volumes::relocation;
-use crate::reconcile::{cluster, node_set};
-use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::actions::removal;
+use crate::agents::Subject;
+use crate::runtime::cache::Cache;
+use crate::runtime::draft::Draft;
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, refers};
-use crate::runtime::one_time;
-use crate::runtime::runner::{self, trigger};
+use crate::runtime::runner::{Reconciler, Trigger, trigger};
+use crate::runtime::{conditions, one_time};
 use crate::state::Context;
-use holdings::Holdings;
-use progress::{Seen, has_ended};
-pub use request::{forget_removal, removal_name, request_removal};
-use stages::{PROGRESSING, Verdict, WAITING};
+use observe::Operation;
+use status::UNCHANGED;
 
-/// For the deadline, for volumes that return, and to keep a node's mirrors doing without it.
-const POLL: Duration = Duration::from_secs(1);
+/// For caches and reports that are about to catch up.
+const SHORTLY: Outcome = Outcome::Requeue(Duration::from_millis(100));
 
-pub async fn run(context: Arc<Context>) {
-    let tasks = (context.agents.changes())
-        .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
-    let running =
-        |context: &Context| (context.ops).filter(|it| phase(it) == Some(OpsPhase::Running));
-    let triggers = vec![
-        trigger(&context, context.volumes.changes(), move |it, _| {
-            running(it)
-        }),
-        trigger(&context, context.migrations.changes(), move |it, _| {
-            running(it)
-        }),
-        trigger(&context, context.nodes.changes(), |context, node| {
-            queue(context, node)
-        }),
-        trigger(&context, tasks, |context, change| {
-            let nodes = context.nodes_on(&change.worker);
-            let mut all: Vec<_> = nodes.iter().filter_map(|it| holder(context, it)).collect();
-            let is_target =
-                |it: &StorageNodeOps| it.spec.target_worker_node.as_ref() == Some(&change.worker);
-            all.extend(context.ops.filter(is_target));
-            all
-        }),
-    ];
-    runner::run_fn(&context, &context.ops, triggers, reconcile).await;
-}
+pub struct NodeOperations(pub Arc<Context>);
 
-fn phase(ops: &StorageNodeOps) -> Option<OpsPhase> {
-    ops.status.as_ref()?.phase
-}
+impl Reconciler for NodeOperations {
+    type Object = StorageNodeOps;
+    /// Deadlines and the agents' volumes are no triggers.
+    const RETRY: Duration = Self::POLL;
 
-/// The node's operations that have not ended, the oldest first.
-fn queue(context: &Context, node: &StorageNode) -> Vec<Arc<StorageNodeOps>> {
-    let mut all = (context.ops)
-        .filter(|ops| refers(ops, &ops.spec.storage_node_ref, node) && !has_ended(phase(ops)));
-    all.sort_by_key(|ops| (ops.creation_timestamp(), ops.name_any()));
-    all
-}
-
-/// A lock lapses when its operation ends or is deleted.
-pub fn holder(context: &Context, node: &StorageNode) -> Option<Arc<StorageNodeOps>> {
-    let ops = context.ops.beside(node, node.active_ops()?)?;
-    (refers(&*ops, &ops.spec.storage_node_ref, node) && !has_ended(phase(&ops))).then_some(ops)
-}
-
-async fn reconcile(ops: Arc<StorageNodeOps>, context: Arc<Context>) -> Result<Outcome, Error> {
-    let outcome = phase(&ops).filter(|it| has_ended(Some(*it)));
-    let ops = Arc::new(one_time::mark(&context.ops, &ops, ops.status.is_some(), outcome).await?);
-    if outcome.is_some() {
-        return Ok(Outcome::Done);
+    fn cache(&self) -> &Cache<StorageNodeOps> {
+        &self.0.ops
     }
-    let (mut status, now) = (ops.status.clone().unwrap_or_default(), conditions::now());
-    status.observed_generation = ops.metadata.generation;
-    if let Some(verdict) = refusal(&ops, &now) {
-        verdict.record(&mut status, &now);
-        store(&context, &ops, status, None).await?;
-        return Ok(Outcome::Done);
+
+    fn triggers(&self) -> Vec<Trigger<StorageNodeOps>> {
+        let context = &self.0;
+        let tasks = (context.agents.changes())
+            .filter(|it| ready(matches!(it.subject, Subject::Task | Subject::Link)));
+        let running =
+            |context: &Context| (context.ops).filter(|it| it.phase() == Some(OpsPhase::Running));
+        vec![
+            trigger(context, context.volumes.changes(), move |it, _| running(it)),
+            trigger(context, context.migrations.changes(), move |it, _| {
+                running(it)
+            }),
+            trigger(context, context.nodes.changes(), |it, node| queue(it, node)),
+            trigger(context, tasks, |context, change| {
+                let mut all = context.ops.filter(|it| it.target_worker() == change.worker);
+                let nodes = context.nodes_on(&change.worker);
+                all.extend(nodes.iter().filter_map(|it| context.active_operation(it)));
+                all
+            }),
+        ]
     }
-    // One that has lost its lock midway is looking at a successor of the same name.
-    let node = context.nodes.beside(&*ops, &ops.spec.storage_node_ref);
-    let node =
-        node.filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
-    let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
-    if (cluster.as_ref()).is_some_and(|it| !context.all_agents_tried(it)) {
-        return Ok(Outcome::Requeue(POLL / 10));
-    }
-    let waiting = match &node {
-        Some(node) => lock(&context, &ops, node).await?,
-        None => None,
-    };
-    match (&node, waiting, progress::order(&ops.spec)) {
-        (None, ..) if status.sub_phase == Some(OpsSubPhase::Removing) => {
-            Verdict::Succeed("the node is gone".to_owned()).record(&mut status, &now);
+
+    async fn reconcile(&self, ops: Arc<StorageNodeOps>) -> Result<Outcome, Error> {
+        let (context, end) = (&*self.0, ops.phase().filter(|_| ops.has_ended()));
+        let ops = one_time::mark(self.cache(), &ops, ops.status.is_some(), end).await?;
+        if end.is_some() {
+            return Ok(Outcome::Done);
         }
-        (None, ..) => progress::advance(&ops.spec, &mut status, Seen::NoNode, &now),
-        (_, Some(cause), _) => {
-            progress::advance(&ops.spec, &mut status, Seen::Waiting(cause), &now)
+        let mut draft = Draft::new(self.cache(), ops);
+        let (ops, status) = (&draft.object, &mut draft.status);
+        status.observed_generation = ops.metadata.generation;
+        if let Some(outcome) = refusal(ops, status) {
+            status::record(status, &outcome);
+            return status::store(context, draft, None).await.map(|()| outcome);
         }
-        (Some(node), None, Some(order)) => {
-            let seen = send(&context, &ops, node, order).await;
-            progress::advance(&ops.spec, &mut status, seen, &now);
+
+        // One that has lost its lock midway is looking at a successor of the same name.
+        let (namespace, name) = (
+            ops.namespace().unwrap_or_default(),
+            &ops.spec.storage_node_ref,
+        );
+        let node = (context.nodes.get(&namespace, name))
+            .filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
+        let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
+        if cluster.is_some_and(|it| !context.all_agents_tried(&it)) {
+            return Ok(SHORTLY);
         }
-        (Some(node), None, None) => {
-            let verdict = match cluster.as_deref().zip(node.id()) {
-                Some((cluster, id)) => {
-                    let (context, ops, status) = (&*context, &*ops, &mut status);
-                    Pass {
-                        context,
-                        ops,
-                        status,
-                        cluster,
-                        node,
-                        id,
-                    }
-                    .step()
-                    .await?
-                }
-                None => Verdict::Fail("the node's set or cluster is gone".to_owned()),
-            };
-            verdict.record(&mut status, &now);
+        let outcome = match &node {
+            Some(node) => run(context, ops, node, status).await?,
+            None if status.sub_phase == Some(OpsSubPhase::Removing) => {
+                status::succeed(status, "the node is gone")
+            }
+            None => Outcome::aborted(format!("this namespace has no StorageNode {name:?}")),
+        };
+        status::record(status, &outcome);
+
+        let affected = || {
+            let node = context.nodes.get(&namespace, name);
+            let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
+            (cluster, Vec::from_iter(node))
+        };
+        if outcome.has_ended() && !context.statuses_are_current(affected).await {
+            return Ok(SHORTLY);
         }
+        if status.phase.is_some() {
+            status::store(context, draft, node.as_deref()).await?;
+        }
+        Ok(outcome)
     }
-    if has_ended(status.phase) && !may_end(&context, &ops).await {
-        return Ok(Outcome::Requeue(POLL / 10));
-    }
-    if status.phase.is_some() {
-        store(&context, &ops, status, node.as_deref()).await?;
-    }
-    Ok(Outcome::Requeue(POLL))
 }
 
-/// How one ends that is not to be run.
-fn refusal(ops: &StorageNodeOps, now: &Time) -> Option<Verdict> {
+/// How an operation ends that must not be run.
+fn refusal(ops: &StorageNodeOps, status: &mut StorageNodeOpsStatus) -> Option<Outcome> {
     if let Some(earlier) = one_time::earlier_run(ops) {
         return Some(match earlier.outcome {
-            Some(OpsPhase::Succeeded) => Verdict::Succeed(earlier.message()),
-            _ => Verdict::Fail(earlier.message()),
+            Some(OpsPhase::Succeeded) => status::succeed(status, earlier.message()),
+            _ => Outcome::aborted(earlier.message()),
         });
     }
-    let status = ops.status.clone().unwrap_or_default();
     let has_started = status.phase == Some(OpsPhase::Running)
         && status.sub_phase != Some(OpsSubPhase::Validating);
-    if has_started || request::is_requested(ops) {
+    if has_started || removal::is_requested(ops) {
         return None;
     }
-    let seconds = ops.spec.starting_deadline_seconds;
-    one_time::overdue(ops, seconds, status.message.as_deref(), now).map(Verdict::Fail)
+    let (seconds, wait) = (
+        ops.spec.starting_deadline_seconds,
+        status.message.as_deref(),
+    );
+    one_time::overdue(ops, seconds, wait, &conditions::now()).map(Outcome::aborted)
 }
 
-/// Whoever sees an operation end reads the status of its node, set or cluster next.
-async fn may_end(context: &Context, ops: &StorageNodeOps) -> bool {
-    let _no_writes = context.status_writes.write().await;
-    let node = context.nodes.beside(ops, &ops.spec.storage_node_ref);
-    node.is_none_or(|node| {
-        node_set::is_current_on(context, &node)
-            && (context.cluster_of(&node)).is_none_or(|it| cluster::is_current(context, &it))
-    })
-}
-
-async fn store(
+async fn run(
     context: &Context,
     ops: &StorageNodeOps,
-    mut status: StorageNodeOpsStatus,
-    node: Option<&StorageNode>,
-) -> Result<(), Error> {
-    let (reason, message) = (
-        wire_name(status.phase),
-        status.message.clone().unwrap_or_default(),
-    );
-    let succeeded = status.phase == Some(OpsPhase::Succeeded);
-    let (all, generation) = (&mut status.conditions, ops.metadata.generation);
-    conditions::set(all, generation, READY, succeeded, &reason, &message);
-    conditions::set_unless(all, generation, SUPPORTED, None);
-    context.ops.set_status(ops, &status).await?;
-
-    let old = ops.status.clone().unwrap_or_default();
-    let text = format!(
-        "{} {}: {message}",
-        wire_name(ops.spec.action),
-        ops.name_any()
-    );
-    let wait = conditions::changed(&old.conditions, &status.conditions, PROGRESSING);
-    let warning = match status.phase {
-        Some(OpsPhase::Failed) => Some("OpsFailed"),
-        _ => (wait.map(|it| it.reason.as_str()))
-            .filter(|it| ![PROGRESSING, WAITING.as_ref()].contains(it)),
+    node: &StorageNode,
+    status: &mut StorageNodeOpsStatus,
+) -> Result<Outcome, Error> {
+    if let Some(wait) = lock(context, ops, node).await? {
+        if status.phase == Some(OpsPhase::Running) {
+            return Ok(status::unless_too_long(status, Outcome::waiting(wait)));
+        }
+        (status.phase, status.message) = (Some(OpsPhase::Pending), Some(wait));
+        return Ok(UNCHANGED);
+    }
+    if let Some(outcome) = command::run(context, ops, node, status).await {
+        return Ok(status::unless_too_long(status, outcome));
+    }
+    let Some((cluster, id)) = context.cluster_of(node).zip(node.id()) else {
+        return Ok(Outcome::aborted("the node's set or cluster is gone"));
     };
-    if let Some(reason) = warning {
-        context.warn(ops, reason, &text).await;
-        if let Some(node) = node {
-            context.warn(node, reason, &text).await;
-        }
-    }
-    if let Some(reason) = stages::milestone(ops.spec.action, &old, &status) {
-        context.note(ops, reason, &text).await;
-        if let Some(node) = node {
-            context.note(node, reason, &text).await;
-        }
-    }
-    if succeeded {
-        context.note(ops, "OpsSucceeded", &text).await;
-    }
-    Ok(())
+    let operation = Operation {
+        context,
+        ops,
+        cluster: &cluster,
+        node,
+        id,
+    };
+    let removes = ops.spec.action == NodeAction::Remove;
+    let result = match removes {
+        _ if is_deleted(ops) => Ok(UNCHANGED),
+        true => remove::step(&operation, status).await,
+        false => migrate::step(&operation, status).await,
+    };
+    let outcome = status::unless_overdue(status, result.or_else(Error::outcome)?);
+    // A failure is stored only once the node is as it was found.
+    let undoing = match outcome {
+        Outcome::Failed(_) if removes => remove::undo(&operation, status).await?,
+        Outcome::Failed(_) => migrate::undo(&operation, status).await,
+        _ => None,
+    };
+    status::set_progressing(status, &outcome);
+    Ok(match undoing {
+        Some(CommandState::Running) => UNCHANGED,
+        _ => outcome,
+    })
 }
 
 /// Takes the lock when it is this operation's turn. Says what it waits for until it has it.
@@ -235,7 +188,8 @@ async fn lock(
     node: &StorageNode,
 ) -> Result<Option<String>, Error> {
     let name = ops.name_any();
-    let first = holder(context, node).or_else(|| queue(context, node).into_iter().next());
+    let first =
+        (context.active_operation(node)).or_else(|| queue(context, node).into_iter().next());
     if let Some(other) = first.map(|it| it.name_any()).filter(|it| *it != name) {
         return Ok(Some(format!("waiting for the StorageNodeOps {other}")));
     }
@@ -249,109 +203,10 @@ async fn lock(
     Ok(None)
 }
 
-/// Sends the order once `Running` is stored, and the node's mirrors can do without it.
-async fn send(
-    context: &Context,
-    ops: &StorageNodeOps,
-    node: &StorageNode,
-    order: NodeCommand,
-) -> Seen {
-    // A status from a restored etcd may be hours old, and the agent has forgotten the order by then.
-    let started = ops.status.as_ref().and_then(|it| it.started_at.as_ref());
-    let is_late = started.is_some_and(|it| conditions::age(it, &conditions::now()) >= STEP_LIMIT);
-    let is_running = phase(ops) == Some(OpsPhase::Running) && !is_deleted(ops) && !is_late;
-    let was_sent = (ops.status.as_ref()).is_some_and(|it| it.triggered == Some(true));
-    let is_gentle = matches!(
-        order,
-        NodeCommand::Shutdown { force: false } | NodeCommand::Restart { force: false }
-    );
-    let obstacle = || {
-        is_gentle
-            .then(|| stopping::obstacle(context, node))
-            .flatten()
-    };
-    if !was_sent && let Some(cause) = obstacle() {
-        return Seen::Held(cause);
-    }
-    let purpose = ops.uid().unwrap_or_default();
-    let outcome = match is_running && !node.is_removed() {
-        true => context.agents.command(node, order, &purpose).await,
-        false => None,
-    };
-    if outcome == Some(CommandState::Running) {
-        // A hook may keep it up for long.
-        obstacle();
-    }
-    Seen::Locked {
-        state: node.state().unwrap_or(NodeState::Unknown),
-        outcome,
-        absent_volumes: absent_volumes(context, node),
-    }
-}
-
-/// One look at an operation with several steps, which has its node's lock.
-struct Pass<'a> {
-    context: &'a Context,
-    ops: &'a StorageNodeOps,
-    /// As it will be stored.
-    status: &'a mut StorageNodeOpsStatus,
-    cluster: &'a StorageCluster,
-    node: &'a StorageNode,
-    id: Uuid,
-}
-
-impl Pass<'_> {
-    /// A failure is stored only once the node is as it was found.
-    async fn step(mut self) -> Result<Verdict, Error> {
-        let removes = self.ops.spec.action == NodeAction::Remove;
-        let verdict = match removes {
-            _ if is_deleted(self.ops) => Verdict::Hold,
-            true => self.remove().await?,
-            false if self.node.is_removed() => Verdict::Fail("the node is removed".to_owned()),
-            false => self.migrate().await?,
-        };
-        let verdict = verdict.unless_overdue(self.status, &conditions::now());
-        let undoing = match verdict {
-            Verdict::Fail(_) if removes => self.undo_removal().await?,
-            Verdict::Fail(_) => self.undo_migration().await,
-            _ => None,
-        };
-        Ok(match undoing {
-            Some(CommandState::Running) => Verdict::Hold,
-            _ => verdict,
-        })
-    }
-
-    async fn order(&self, order: NodeCommand) -> Option<CommandState> {
-        let purpose = self.ops.uid().unwrap_or_default();
-        self.context
-            .agents
-            .command(self.node, order, &purpose)
-            .await
-    }
-
-    fn holdings(&self) -> Holdings {
-        Holdings::of(self.context, self.cluster, self.node, self.id)
-    }
-}
-
-fn absent_volumes(context: &Context, node: &StorageNode) -> Vec<String> {
-    let Some(agent) = context.agents.get(&node.spec.worker_node) else {
-        return Vec::new();
-    };
-    let behind = context.volumes.filter(|it| {
-        let state = it.status.as_ref().and_then(|it| it.state);
-        relocation::head(it) == node.id() && state == Some(VolumeState::Offline)
-    });
-    let (report, name) = (agent.report(), names::agent_node(node));
-    let absent = (report.volumes.values())
-        .filter(|volume| volume.node == name && volume.status != VolumeStatus::Online);
-    let absent: Vec<_> = absent
-        .map(|it| format!("{} ({})", it.name, wire_name(it.status)))
-        .collect();
-    match absent.is_empty() {
-        // Their objects have to say so too.
-        true => behind.iter().map(|it| it.name_any()).collect(),
-        false => absent,
-    }
+/// The node's operations that have not ended, the oldest first.
+fn queue(context: &Context, node: &StorageNode) -> Vec<Arc<StorageNodeOps>> {
+    let mut all = (context.ops)
+        .filter(|ops| refers(ops, &ops.spec.storage_node_ref, node) && !ops.has_ended());
+    all.sort_by_key(|ops| (ops.creation_timestamp(), ops.name_any()));
+    all
 }

@@ -142,7 +142,7 @@ async fn finish(
         Err(message) => (OpsPhase::Failed, message),
     };
     (status.phase, status.subphase) = (Some(phase), None);
-    status.message = Some(conditions::shortened(message));
+    status.message = Some(davit_policy::shortened(message));
     status.started_at.get_or_insert_with(|| now.clone());
     status.completed_at = Some(now);
     save(draft).await?;
@@ -173,7 +173,7 @@ async fn save(draft: &mut Draft<'_>) -> Result<(), Error> {
 }
 
 fn unsupported(spec: &ReplicationOpsSpec) -> Option<Cause> {
-    conditions::unsupported(&[
+    davit_policy::unsupported(&[
         (
             spec.delete_source == Some(true) && spec.action != ReplicationAction::Migration,
             "only a migration reads `deleteSource`",

@@ -23,13 +23,13 @@ use davit_resources::{ReplicationSlot, SLOT_LABEL};
 use kube::ResourceExt;
 
 use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::conditions::shortened;
 use crate::runtime::draft;
 use crate::runtime::error::Error;
 use crate::runtime::object::{is_deleted, uid};
 use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all, trigger_namespace};
 use crate::state::Context;
 use copies::Copies;
+use davit_policy::shortened;
 use transfer::{Attempt, TransferError};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";

@@ -17,7 +17,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::agents::{Agent, Subject, is_routine};
 use crate::runtime::cache::Cache;
-use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::runtime::conditions::{READY, SUPPORTED};
 use crate::runtime::draft::Draft;
 use crate::runtime::error::Error;
 use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
@@ -74,7 +74,7 @@ impl Reconciler for Tasks {
 }
 
 fn unsupported(spec: &TaskSpec) -> Option<Cause> {
-    conditions::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
+    davit_policy::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
 }
 
 async fn tasks_of(agent: Option<Arc<Agent>>) -> Option<Vec<api::Task>> {
@@ -105,7 +105,7 @@ fn entry(task: &api::Task) -> TaskEntry {
         uuid: Some(task.id.to_string()),
         task_type: Some(kind(task.operation)),
         task_status: Some(state.to_owned()),
-        task_result: Some(conditions::shortened(&format!(
+        task_result: Some(davit_policy::shortened(&format!(
             "{}: {outcome}",
             task.target
         ))),

@@ -2,16 +2,14 @@
 
 use std::time::Duration;
 
-use davit_policy::{Cause, Reason};
+use davit_policy::Cause;
+use davit_policy::shortened;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 
 pub const READY: &str = "Ready";
 /// False when the object asks for something that this release does not do.
 pub const SUPPORTED: &str = "Supported";
-
-/// An Event's note may have 1 KiB.
-const LONGEST_MESSAGE: usize = 1000;
 
 /// In whole seconds, as the API server stores it.
 pub fn now() -> Time {
@@ -21,10 +19,6 @@ pub fn now() -> Time {
 
 pub fn age(since: &Time, now: &Time) -> Duration {
     now.0.duration_since(since.0).try_into().unwrap_or_default()
-}
-
-pub fn shortened(message: &str) -> String {
-    message[..message.floor_char_boundary(LONGEST_MESSAGE)].to_owned()
 }
 
 pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
@@ -76,13 +70,6 @@ pub fn set_unless(
     set(conditions, generation, kind, holds, reason, message);
 }
 
-/// Names the fields that are set and have no effect.
-pub fn unsupported(fields: &[(bool, &str)]) -> Option<Cause> {
-    let set = fields.iter().filter(|(is_set, _)| *is_set);
-    let notes: Vec<_> = set.map(|(_, note)| *note).collect();
-    (!notes.is_empty()).then(|| Reason::NotSupported.because(notes.join("; ")))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,7 +81,7 @@ mod tests {
         all[0].last_transition_time = long_ago.clone();
         set(&mut all, None, READY, false, "Two", "é".repeat(600));
         assert_eq!(all[0].last_transition_time, long_ago);
-        assert_eq!(all[0].message.len(), LONGEST_MESSAGE);
+        assert_eq!(all[0].message.len(), 1000);
         set_unless(&mut all, None, READY, None);
         assert!(all.len() == 1 && all[0].last_transition_time != long_ago);
     }

@@ -62,8 +62,8 @@ pub async fn check<K: Kind>(context: &Context, cached: &K) -> Result<Option<Caus
     if (stored.uid(), stored.metadata.generation) != (cached.uid(), cached.meta().generation) {
         return Ok(Some(outdated()));
     }
-    let complaint = complaint(&kind, &unknown_keys(&kind, &stored.data));
-    Ok(complaint.map(|text| Reason::UnknownField.because(text)))
+    let message = complaint(&kind, &unknown_keys(&kind, &stored.data));
+    Ok(message.map(|text| Reason::UnknownField.because(text)))
 }
 
 pub fn outdated() -> Cause {

@@ -16,7 +16,6 @@ use crate::names::{self, VAULT_SECRET};
 use crate::runtime::secrets;
 use crate::state::Context;
 
-pub const VAULT_READY: &str = "VaultReady";
 const LOOKUP_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -51,7 +50,7 @@ pub fn digest(access: &VaultAccess) -> Uuid {
     names::derive(&[&access.base_url, &access.token, &access.ca])
 }
 
-/// Whether the worker's agent wraps keys as the cluster wishes. `None` until that is known.
+/// Whether the worker's agent wraps keys as the cluster asks. `None` until that is known.
 pub fn on_worker(
     context: &Context,
     cluster: &StorageCluster,
@@ -59,19 +58,18 @@ pub fn on_worker(
 ) -> Option<Result<(), Cause>> {
     let wanted = match access(context, cluster) {
         None => return Some(Ok(())),
-        Some(Err(obstacle)) => return Some(Err(obstacle)),
+        Some(Err(cause)) => return Some(Err(cause)),
         Some(Ok(access)) => digest(&access),
     };
     let agent = context.agents.get(worker)?;
     let report = agent.report();
     let (_, given) = (report.vault.clone()).filter(|(digest, _)| *digest == wanted)?;
-    // What a lost agent said last may have been mended since.
+    // What a lost agent said last may have been repaired since.
     let failure = report.vault_error.clone().filter(|_| report.connected);
     let outcome = given.and(failure.map_or(Ok(()), Err));
     Some(outcome.map_err(|cause| Reason::VaultUnusable.because(format!("{worker}: {cause}"))))
 }
 
-/// Agents run on the host's network, where such addresses reach what no tenant should.
 pub async fn check_address(url: &str) -> Result<(), AddressError> {
     let url: Uri = url.parse().map_err(|_| AddressError::Form)?;
     let host = url.host().filter(|_| url.scheme_str() == Some("https"));

@@ -1,143 +1,128 @@
-//! The life of one worker's drain, as a function of what is stored and what is seen.
+//! The work of each phase of a drain. A worker's nodes stop and start one after another.
 
-use davit_resources::DrainPhase::{
-    Complete, Detected, Draining, Failed, RestartCalled, ShutdownCalled,
-};
-use davit_resources::WorkerDrain;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use davit_policy::drain::{ACCEPT_OUTAGE, Admission, DrainPhase, Progress};
+use davit_policy::node::health::is_shut_down;
+use davit_policy::node::stop::StopKind;
+use davit_policy::node::{CommandState, NodeCommand, NodeState};
+use davit_resources::{StorageCluster, StorageNode};
+use kube::ResourceExt;
 
-use crate::runtime::conditions::shortened;
+use super::observe::Worker;
+use crate::runtime::object::is_annotated;
+use crate::state::{Context, pods};
 
-/// On a Node or a StorageCluster, as `"true"`.
-pub const ACCEPT_OUTAGE: &str = "davit.internal/accept-outage";
-
-/// How far the work of the present phase has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Seen {
-    Done,
-    /// An order is being carried out on the node with this UUID, or waits to be.
-    Busy(Option<String>, String),
-    /// A node is up, and no order keeps it from staying so.
-    Up(Option<String>, String),
-    Failed(String),
-}
-
-/// What decides whether a worker's nodes may be stopped.
-pub struct Admission<'a> {
-    /// The cluster's `maxConcurrentWorkerRestarts`, which is 0 without parity.
-    pub slots: i32,
-    /// The other workers that take one.
-    pub busy: Vec<&'a str>,
-    pub has_lone_legs: bool,
-    pub accepts_outage: bool,
-    /// Its nodes are down already, so that it costs nothing more.
-    pub is_down: bool,
-}
-
-impl Admission<'_> {
-    pub fn obstacle(&self) -> Option<String> {
-        if self.is_down {
-            None
-        } else if (self.slots < 1 || self.has_lone_legs) && !self.accepts_outage {
-            Some(format!(
-                "its volumes have no mirror; to accept their outage, annotate the Node or the StorageCluster with {ACCEPT_OUTAGE}=true"
-            ))
-        } else if self.busy.len() >= self.slots.max(1).unsigned_abs() as usize {
-            Some(format!("waiting for {}", self.busy.join(", ")))
-        } else {
-            None
+pub async fn work(
+    context: &Context,
+    cluster: &StorageCluster,
+    worker: &Worker,
+    all: &[Worker],
+) -> Progress {
+    let is_back = worker.has_agent(context) && context.is_worker_ready(&worker.name);
+    match worker.phase() {
+        Some(DrainPhase::Detected) => admit(context, cluster, worker, all),
+        Some(DrainPhase::ShutdownCalled) => shut_down(context, worker).await,
+        Some(DrainPhase::Draining) if worker.is_up(context) => Progress::Up(None, String::new()),
+        Some(DrainPhase::Draining | DrainPhase::RestartCalled) if !is_back => {
+            let text = "waiting for the worker to be Ready, and for its agent";
+            Progress::Busy(None, text.to_owned())
         }
+        Some(DrainPhase::RestartCalled) => restart(context, worker).await,
+        _ => Progress::Done,
     }
 }
 
-pub fn advance(
-    stored: Option<WorkerDrain>,
-    worker: &str,
-    is_cordoned: bool,
-    seen: Seen,
-    now: &Time,
-) -> Option<WorkerDrain> {
-    // Its time tells its orders from those of the drain before.
-    let anew = |phase| WorkerDrain {
-        hostname: worker.to_owned(),
-        phase,
-        started_at: now.clone(),
-        message: None,
-        active_node_uuid: None,
+fn admit(context: &Context, cluster: &StorageCluster, worker: &Worker, all: &[Worker]) -> Progress {
+    if let Some(ops) = worker.nodes.iter().find_map(|it| it.active_ops()) {
+        return Progress::Busy(None, format!("waiting for the StorageNodeOps {ops}"));
+    }
+    let others = all.iter().filter(|it| it.name != worker.name);
+    let mut busy: Vec<_> = (others.filter(|it| it.takes_slot()).map(|it| &*it.name)).collect();
+    busy.sort_unstable();
+    let nodes = worker.nodes.iter().filter_map(|it| it.id());
+    let mut volumes = nodes.flat_map(|id| context.volumes_on(id));
+    let (object, status) = (context.workers.get("", &worker.name), &cluster.status);
+    let slots = (status.as_ref()).and_then(|it| it.max_concurrent_worker_restarts);
+    let admission = Admission {
+        slots: slots.unwrap_or(0),
+        busy,
+        has_unmirrored_volumes: volumes.any(|it| it.legs().len() == 1),
+        accepts_outage: is_annotated(cluster, ACCEPT_OUTAGE, "true")
+            || object.is_some_and(|it| is_annotated(&*it, ACCEPT_OUTAGE, "true")),
+        is_down: worker.is_dead(context)
+            || (worker.nodes.iter()).all(|it| it.state() == Some(NodeState::Offline)),
     };
-    let Some(mut drain) = stored.filter(|it| it.phase != Complete) else {
-        return is_cordoned.then(|| anew(Detected));
-    };
-    let evictable = || Some("its pods may be evicted".to_owned());
-    (drain.phase, drain.active_node_uuid, drain.message) = match (drain.phase, seen) {
-        (Detected | Failed, _) if !is_cordoned => return None,
-        (Failed, _) => return Some(drain),
-        (Detected, Seen::Done) => (ShutdownCalled, None, None),
-        (ShutdownCalled, Seen::Done) => (Draining, None, evictable()),
-        (ShutdownCalled | Draining, Seen::Up(..)) if !is_cordoned => (RestartCalled, None, None),
-        (Draining | RestartCalled, Seen::Up(..)) if is_cordoned => {
-            return Some(anew(ShutdownCalled));
-        }
-        (Draining, _) if is_cordoned => (Draining, None, evictable()),
-        (Draining, Seen::Done) => (RestartCalled, None, None),
-        (_, Seen::Done) => (Complete, None, None),
-        (_, Seen::Failed(cause)) => (Failed, None, Some(shortened(&cause))),
-        (phase, Seen::Busy(node, text) | Seen::Up(node, text)) => {
-            (phase, node, Some(shortened(&text)))
-        }
-    };
-    Some(drain)
+    (admission.blocker()).map_or(Progress::Done, |text| Progress::Busy(None, text))
 }
 
-#[cfg(test)]
-mod tests {
-    use davit_resources::DrainPhase;
-
-    use super::*;
-
-    fn after(phase: DrainPhase, is_cordoned: bool, seen: &Seen) -> Option<DrainPhase> {
-        let now = crate::runtime::conditions::now();
-        let first = advance(None, "w", true, Seen::Done, &now).unwrap();
-        let stored = Some(WorkerDrain { phase, ..first });
-        Some(advance(stored, "w", is_cordoned, seen.clone(), &now)?.phase)
+/// The node that the progress names is stored as `activeNodeUUID`, which asks for its stop.
+async fn shut_down(context: &Context, worker: &Worker) -> Progress {
+    if worker.is_dead(context) {
+        return Progress::Done;
     }
-
-    #[test]
-    fn a_drain_waits_for_the_uncordon_and_then_disappears() {
-        let cordoned = [Detected, ShutdownCalled, Draining].map(|it| after(it, true, &Seen::Done));
-        assert_eq!(cordoned, [ShutdownCalled, Draining, Draining].map(Some));
-        let back = [Draining, RestartCalled, Complete].map(|it| after(it, false, &Seen::Done));
-        assert_eq!(back, [Some(RestartCalled), Some(Complete), None]);
-    }
-
-    #[test]
-    fn a_change_of_mind_leaves_no_node_stopped_and_none_open_to_eviction() {
-        let (busy, up) = (Seen::Busy(None, "".into()), Seen::Up(None, "".into()));
-        assert_eq!(after(Detected, false, &Seen::Done), None);
-        assert_eq!(after(ShutdownCalled, false, &busy), Some(ShutdownCalled));
-        assert_eq!(after(ShutdownCalled, false, &up), Some(RestartCalled));
-        assert_eq!(after(ShutdownCalled, true, &up), Some(ShutdownCalled));
-        assert_eq!(after(Draining, true, &up), Some(ShutdownCalled));
-        assert_eq!(after(RestartCalled, true, &up), Some(ShutdownCalled));
-        assert_eq!(after(RestartCalled, false, &up), Some(RestartCalled));
-        assert_eq!(after(Complete, true, &Seen::Done), Some(Detected));
-        assert_eq!(after(Failed, true, &Seen::Done), Some(Failed));
-    }
-
-    #[test]
-    fn without_parity_one_worker_goes_and_only_if_its_outage_is_accepted() {
-        let may = |slots, busy: usize, has_lone_legs, accepts_outage| {
-            let admission = Admission {
-                slots,
-                busy: vec!["w"; busy],
-                has_lone_legs,
-                accepts_outage,
-                is_down: false,
-            };
-            admission.obstacle().is_none()
+    for (stopped, node) in worker.nodes.iter().enumerate() {
+        if !worker.has_agent(context) {
+            return up(node, "waiting for its agent");
+        }
+        if context.node_report(node).is_none_or(|it| is_shut_down(&it)) {
+            continue;
+        }
+        if let Some(blocker) = context.stop_blocker(node, StopKind::Planned) {
+            return up(node, &blocker);
+        }
+        return match send(
+            context,
+            worker,
+            node,
+            NodeCommand::Shutdown { force: false },
+        )
+        .await
+        {
+            // A drain that has failed starts nothing again.
+            Some(CommandState::Failed(cause)) if stopped > 0 => up(node, &cause),
+            Some(CommandState::Failed(cause)) => Progress::Failed(cause),
+            _ => busy(node, "it is shutting down"),
         };
-        assert!(!may(0, 0, false, false) && may(0, 0, true, true) && !may(0, 1, true, true));
-        assert!(may(1, 0, false, false) && !may(1, 1, false, true) && may(2, 1, false, false));
-        assert!(!may(1, 0, true, false));
     }
+    Progress::Done
+}
+
+async fn restart(context: &Context, worker: &Worker) -> Progress {
+    if let Some(node) = worker.nodes.iter().find(|it| !context.may_serve(it)) {
+        let has_pod = context.options.external_agents
+            || (context.pod_of(node))
+                .is_some_and(|it| pods::is_ready(&it) && pods::is_prepared(&it));
+        if context.node_report(node).is_none() || !has_pod {
+            return busy(node, "waiting for its pod and its drives");
+        }
+        return match send(context, worker, node, NodeCommand::Restart { force: true }).await {
+            Some(CommandState::Failed(cause)) => Progress::Failed(cause),
+            _ => busy(node, "it is starting"),
+        };
+    }
+    let lag = |node: &StorageNode| match context.volumes_behind_on(node.id()?).first() {
+        _ if !node.is_healthy() => Some(up(node, "it is not healthy yet")),
+        volume => Some(up(node, &format!("its leg of {} is catching up", volume?))),
+    };
+    (worker.nodes.iter().find_map(|it| lag(it))).unwrap_or(Progress::Done)
+}
+
+async fn send(
+    context: &Context,
+    worker: &Worker,
+    node: &StorageNode,
+    command: NodeCommand,
+) -> Option<CommandState> {
+    let since = worker.drain.as_ref()?.started_at.0;
+    let purpose = format!("drain/{}/{since}", node.uid()?);
+    context.agents.command(node, command, &purpose).await
+}
+
+fn busy(node: &StorageNode, text: &str) -> Progress {
+    let text = format!("{}: {text}", node.name_any());
+    Progress::Busy(node.uuid().map(str::to_owned), text)
+}
+
+fn up(node: &StorageNode, text: &str) -> Progress {
+    let text = format!("{}: {text}", node.name_any());
+    Progress::Up(node.uuid().map(str::to_owned), text)
 }

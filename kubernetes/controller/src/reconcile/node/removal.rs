@@ -1,119 +1,114 @@
-//! Taking a node off its host.
+//! Taking a node off its host: because it is deleted or removed, or because it migrates.
 
 use std::time::Duration;
 
-use davit_api::{Node, TerminationPolicy};
-use davit_client::Method;
-use davit_policy::{Cause, Reason};
+use davit_api::TerminationPolicy;
+use davit_client::routes;
+use davit_policy::node::deletion::policy_on_agent;
+use davit_policy::node::stop::StopKind;
+use davit_policy::node::{NodeState, STEP_LIMIT};
+use davit_policy::node_set::Transfer;
+use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::StorageNode;
 use kube::ResourceExt;
-use serde::de::IgnoredAny;
 use serde_json::json;
 
-use super::{HANDING_OVER, stopping};
+use super::pod;
+use super::stopping::OwnStop;
 use crate::actions::teardown::{self, Scope};
-use crate::agents::{Agent, CallError, STEP_LIMIT};
+use crate::actions::{pods, removal};
+use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::reconcile::{node_ops, workloads};
 use crate::runtime::error::{Error, UnlessAbsent};
 use crate::runtime::object::is_deleted;
 use crate::state::Context;
 
-pub const HOLDS_VOLUMES: Reason = Reason::HoldsVolumes;
-/// The agents' pods, and our rights in their namespace, go with it.
+/// The annotation that keeps a node removed when it is restored without status.
+const WAS_REMOVED: &str = "davit.internal/removed";
+/// The agents' pods, and our rights in their namespace, go with the namespace.
 const NAMESPACE_LIMIT: Duration = Duration::from_secs(20);
 
-fn policy(context: &Context, node: &StorageNode) -> TerminationPolicy {
-    let given = context
-        .cluster_of(node)
-        .and_then(|it| it.spec.termination_policy);
-    given.unwrap_or(TerminationPolicy::Retain)
-}
-
-pub fn protection(context: &Context, node: &StorageNode) -> Option<Cause> {
-    let message = "the cluster's `terminationPolicy` is DoNotTerminate";
-    (node.uuid().is_some() && policy(context, node) == TerminationPolicy::DoNotTerminate)
-        .then(|| Reason::TerminationRefused.because(message))
-}
-
-/// Why the node must stay. Its volumes keep it, unless its whole set is going and they stay on
-/// the drives.
-pub fn irreplaceable(context: &Context, node: &StorageNode) -> Option<Cause> {
-    let worker = &node.spec.worker_node;
-    if let Some(obstacle) = protection(context, node) {
-        return Some(obstacle);
+/// Keeps [`WAS_REMOVED`] and the status in step. Says whether it has written anything.
+pub async fn remember(context: &Context, node: &StorageNode) -> Result<bool, Error> {
+    let is_annotated = node.annotations().contains_key(WAS_REMOVED);
+    if is_annotated && !node.is_removed() {
+        let mut status = node.status.clone().unwrap_or_default();
+        status.status = Some(NodeState::Removed);
+        context.nodes.set_status(node, &status).await?;
+    } else if !is_annotated && node.has_left() && !is_deleted(node) {
+        let patch = json!({"metadata": {"annotations": {WAS_REMOVED: "true"}}});
+        context.nodes.merge(node, patch).await?;
+    } else {
+        return Ok(false);
     }
-    let set_is_going = context.set_of(node).is_none_or(|set| is_deleted(&*set));
-    if set_is_going && policy(context, node) != TerminationPolicy::WipeOut {
-        return None;
-    }
-    let name = names::agent_node(node);
-    let holds_data = match context.agents.connected(worker) {
-        Some(agent) => {
-            let report = agent.report();
-            report.volumes.values().any(|it| it.node == name)
-                || report.snapshots.values().any(|it| it.node == name)
-        }
-        None => {
-            let resources = node.status.as_ref().and_then(|it| it.resources.as_ref());
-            context.workers.get("", worker).is_some()
-                && resources.is_some_and(|it| it.volumes > Some(0))
-        }
-    };
-    holds_data.then(|| {
-        let until = match set_is_going {
-            true => "its volumes and snapshots are deleted".to_owned(),
-            false => format!(
-                "the StorageNodeOps {} has emptied it",
-                node_ops::removal_name(node)
-            ),
-        };
-        let message = format!("{} on {worker} stays until {until}", node.name_any());
-        HOLDS_VOLUMES.because(message)
-    })
+    Ok(true)
 }
 
-/// Says what it waits for, if the node is not gone.
+/// The lasting outcome of a node that is removed. It keeps its object, so that its set does not add
+/// it again.
+pub fn left() -> Outcome {
+    Outcome::Failed(Reason::Removed.because("the node has left its cluster"))
+}
+
+/// Stops with what it waits for, unless the node is gone from its host.
 pub async fn remove(
     context: &Context,
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
-) -> Result<Option<Cause>, Error> {
-    if let Some(cause) = teardown_of(context, node).await? {
-        return tear_down(context, node, agent, cause).await.map(|()| None);
+    stop: &mut OwnStop,
+) -> Result<(), Error> {
+    if node.unconfigured_because() == Some(Reason::Removed) {
+        return Ok(());
     }
+    let result = match teardown_scope(context, node).await? {
+        Some(scope) => tear_down(context, node, agent, scope).await,
+        None => remove_in_order(context, node, agent, stop).await,
+    };
+    if let Err(Error::Stopped(outcome)) = &result {
+        pod::keep(context, node).await?;
+        if outcome
+            .cause()
+            .is_some_and(|it| it.reason == Reason::HoldsVolumes)
+            && !node.is_removed()
+        {
+            removal::request(context, node).await?;
+        }
+    }
+    result
+}
+
+async fn remove_in_order(
+    context: &Context,
+    node: &StorageNode,
+    agent: Result<&Agent, &Cause>,
+    stop: &mut OwnStop,
+) -> Result<(), Error> {
     if let Some(operation) = node.active_ops().filter(|_| !node.is_removed()) {
         let message = format!("waiting for the StorageNodeOps {operation}");
-        return Ok(Some(Reason::Deleting.because(message)));
+        return Err(Reason::Deleting.because(message).into());
     }
-    if let Some(obstacle) = irreplaceable(context, node) {
-        return Ok(Some(obstacle));
+    let observed = context.observe_deletion(node);
+    if let Some(cause) = observed.blocker() {
+        return Err(cause.into());
     }
     let has_worker = context.workers.get("", &node.spec.worker_node).is_some();
     let agent = match agent {
         Ok(agent) => agent,
-        Err(obstacle) if node.was_posted() && has_worker => return Ok(Some(obstacle.clone())),
-        Err(_) => return workloads::forget_node(context, node).await.map(|()| None),
+        Err(cause) if node.was_posted() && has_worker => return Err(cause.clone().into()),
+        Err(_) => return pods::forget(context, node).await,
     };
-    if let Some(cause) = stopping::before_deletion(context, node) {
-        return Ok(Some(HANDING_OVER.because(cause)));
+    if let Some(blocker) = stop.request(context, node, StopKind::Deletion) {
+        return Err(Outcome::Waiting(Reason::HandingOver.because(blocker)).into());
     }
-    match delete(agent, node, policy(context, node)).await {
-        Err(Error::Agent(CallError::Refused(problem))) => {
-            return Ok(Some(Reason::RemovalFailed.because(problem)));
-        }
-        outcome => outcome?,
-    }
-    if !context.options.external_agents {
-        workloads::release_node(context, node).await?;
-    }
-    Ok(None)
+    let deleted = delete_on_agent(agent, node, observed.policy).await;
+    deleted.map_err(|error| refusal_as(error, Outcome::Blocked))?;
+    release(context, node).await
 }
 
-async fn teardown_of(context: &Context, node: &StorageNode) -> Result<Option<Scope>, Error> {
+async fn teardown_scope(context: &Context, node: &StorageNode) -> Result<Option<Scope>, Error> {
     match (teardown::scope(context, node).await?, context.set_of(node)) {
         (None, Some(set)) if is_deleted(node) => teardown::scope(context, &*set).await,
-        (cause, _) => Ok(cause),
+        (scope, _) => Ok(scope),
     }
 }
 
@@ -122,22 +117,19 @@ async fn tear_down(
     context: &Context,
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
-    cause: Scope,
+    scope: Scope,
 ) -> Result<(), Error> {
-    if context.cluster_of(node).is_none() || protection(context, node).is_some() {
+    if context.cluster_of(node).is_none() || context.observe_deletion(node).protection().is_some() {
         return Ok(());
     }
     let freed = async {
         let Ok(agent) = agent else {
-            return workloads::forget_node(context, node).await;
+            return pods::forget(context, node).await;
         };
-        delete(agent, node, TerminationPolicy::Retain).await?;
-        match context.options.external_agents {
-            true => Ok(()),
-            false => workloads::release_node(context, node).await,
-        }
+        delete_on_agent(agent, node, TerminationPolicy::Retain).await?;
+        release(context, node).await
     };
-    let limit = match cause {
+    let limit = match scope {
         Scope::Namespace => NAMESPACE_LIMIT,
         Scope::Crd => STEP_LIMIT,
     };
@@ -146,32 +138,71 @@ async fn tear_down(
             context.warn(node, "HostNotFreed", error.to_string()).await;
             Ok(())
         }
-        outcome => outcome,
+        result => result,
     }
 }
 
-pub async fn delete(
+/// Takes the node off its old worker, and names the new one. Once a `migrate` operation has stored
+/// `status.transfer`, this happens with or without that operation.
+pub async fn leave_worker(
+    context: &Context,
+    node: &StorageNode,
+    transfer: &Transfer,
+    agent: Result<&Agent, &Cause>,
+) -> Result<(), Error> {
+    match agent {
+        Ok(agent) => {
+            // Legs that are rebuilt must not come back from these drives, should the node return.
+            let policy = match transfer.adopts {
+                true => TerminationPolicy::Retain,
+                false => TerminationPolicy::WipeOut,
+            };
+            let deleted = delete_on_agent(agent, node, policy).await;
+            deleted.map_err(|error| refusal_as(error, Outcome::Waiting))?;
+            release(context, node).await?;
+        }
+        Err(cause) if context.is_worker_ready(&transfer.from) => {
+            return Err(Outcome::Waiting(cause.clone()).into());
+        }
+        Err(_) => pods::forget(context, node).await?,
+    }
+    let labels = json!({names::WORKER_LABEL: names::label_value(&transfer.to)});
+    let patch = json!({"spec": node.moved(transfer).spec, "metadata": {"labels": labels}});
+    context.nodes.merge(node, patch).await.map(drop)
+}
+
+async fn delete_on_agent(
     agent: &Agent,
     node: &StorageNode,
-    wished: TerminationPolicy,
+    desired: TerminationPolicy,
 ) -> Result<(), Error> {
-    let path = format!("/v1/nodes/{}", names::agent_node(node));
-    let found = agent.call::<Node>(Method::GET, &path, None).await;
-    let Some(Node { mut spec, uuid, .. }) = found.unless_absent()? else {
+    let name = names::agent_node(node);
+    let Some(mut found) = agent.send(routes::get_node(&name)).await.unless_absent()? else {
         return Ok(());
     };
-    // Only the drives that this object stood for are ever erased.
-    let erases = wished == TerminationPolicy::WipeOut && node.uuid() == Some(&uuid.to_string());
-    let policy = if erases {
-        wished
-    } else {
-        TerminationPolicy::Retain
-    };
-    if spec.termination_policy != policy {
-        spec.termination_policy = policy;
-        let IgnoredAny = agent.call(Method::PUT, &path, Some(&json!(spec))).await?;
+    let policy = policy_on_agent(desired, node.uuid() == Some(&found.uuid.to_string()));
+    if found.spec.termination_policy != policy {
+        found.spec.termination_policy = policy;
+        (agent.send(routes::put_node(&name, &found.spec).ignore_response())).await?;
     }
     // Only legs that their volumes have given up are left, and a client may still hold their paths.
-    (agent.delete_in_spite_of_clients(&path).await).unless_absent()?;
+    (agent.delete_forcing(routes::delete_node(&name)).await).unless_absent()?;
     Ok(())
+}
+
+/// An agent's refusal is shown to the user. Any other error is only tried again.
+fn refusal_as(error: Error, outcome: fn(Cause) -> Outcome) -> Error {
+    match error {
+        Error::Agent(CallError::Refused(problem)) => {
+            outcome(Reason::RemovalFailed.because(problem)).into()
+        }
+        error => error,
+    }
+}
+
+async fn release(context: &Context, node: &StorageNode) -> Result<(), Error> {
+    match context.options.external_agents {
+        true => Ok(()),
+        false => pods::release(context, node).await,
+    }
 }

@@ -1,126 +1,116 @@
-//! How an agent's report of a node reads as status.
+//! A node's status, and the Events that its changes raise.
 
 use std::net::IpAddr;
+use std::time::Duration;
 
-use davit_api::{Drive, DriveStatus, Node, NodeStatus, Size, wire_name};
-use davit_policy::{Cause, Reason};
-use davit_resources::{NodeDrive, NodePorts, NodeResources, NodeState, StorageNodeStatus};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use davit_api::{Drive, DriveStatus, Node, Size, wire_name};
+use davit_policy::node::NodeState;
+use davit_policy::{Cause, Outcome, Reason};
+use davit_resources::{
+    CONFIGURED, HasConditions, NodeDrive, NodePorts, NodeResources, StorageNode, StorageNodeStatus,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::ResourceExt;
 
-use super::serves;
-use crate::agents::STEP_LIMIT;
-use crate::runtime::conditions::{self, READY};
+use super::provision::{self, Change};
+use crate::agents::Agent;
+use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::runtime::draft::Draft;
+use crate::runtime::error::Error;
+use crate::state::{Context, nodes};
 
 /// Its message counts crashes, so one shows even if the node is back before anyone has looked.
-pub const STABLE: &str = "Stable";
+const STABLE: &str = "Stable";
+/// The reasons of [`CONFIGURED`] of which nobody needs to be warned.
+const ROUTINE: [Reason; 9] = [
+    Reason::Adding,
+    Reason::Changing,
+    Reason::Deleting,
+    Reason::HandingOver,
+    Reason::Queued,
+    Reason::Removed,
+    Reason::RestartQueued,
+    Reason::Upgrading,
+    Reason::Waiting,
+];
+/// Lets a burst of new volumes be counted in one write.
+const DEBOUNCE: Duration = Duration::from_millis(250);
 
-pub enum Sight {
-    /// Its agent cannot be asked.
-    Hidden(Cause),
-    Absent,
-    Seen(Box<Node>, IpAddr),
-}
-
-pub fn mirror(status: &mut StorageNodeStatus, sight: &Sight, now: &Time) {
-    let generation = status.observed_generation;
-    if status.status == Some(NodeState::Removed) {
-        (status.health, status.uptime) = (Some(false), None);
-        (status.resources, status.ports, status.drives) = (None, None, Vec::new());
-        let obstacle = super::REMOVED.because("it was removed from its cluster");
-        return conditions::set_unless(&mut status.conditions, generation, READY, Some(&obstacle));
+pub fn describe(
+    context: &Context,
+    draft: &mut Draft<StorageNode>,
+    agent: Result<&Agent, &Cause>,
+    change: &Result<Change, Error>,
+) {
+    follow_report(draft, agent);
+    let (node, status) = (&draft.object, &mut draft.status);
+    status.observed_generation = node.metadata.generation;
+    status.hostname = Some(node.spec.worker_node.clone());
+    status.failure_domain = (context.set_of(node)).and_then(|set| set.failure_domain(node));
+    status.active_ops_ref = context.active_operation(node).map(|ops| ops.name_any());
+    if let Some(transfer) = &mut status.transfer {
+        transfer.arrived |=
+            transfer.to == node.spec.worker_node && status.status.is_some_and(NodeState::serves);
     }
-    // In any other state, an add may yet be undone.
-    if let Sight::Seen(node, _) = sight
-        && matches!(
-            node.status,
-            NodeStatus::Online | NodeStatus::Suspended | NodeStatus::Offline
-        )
-    {
-        status.uuid.get_or_insert_with(|| node.uuid.to_string());
-    }
-    let (state, trouble) = state(status, sight, now);
-    if let Sight::Seen(node, address) = sight {
-        let crash = node.last_crash.as_ref().map(|cause| {
-            Reason::SidecarCrashed.because(format!("crash {}: {cause}", node.crashes))
-        });
-        let before = conditions::find(&status.conditions, STABLE).cloned();
-        conditions::set_unless(&mut status.conditions, generation, STABLE, crash.as_ref());
-        if crash.is_some() && is_new_crash(before.as_ref(), status) {
+    if let Ok(change) = change {
+        if node.state() == Some(NodeState::Timeout) || status.posted_at.is_none() {
+            status.posted_at = Some(conditions::now());
+        }
+        if status.uuid.is_none() {
+            status.status = Some(NodeState::InCreation);
+        } else if change.restart.is_some() {
+            (status.status, status.health) = (Some(NodeState::InRestart), Some(false));
             status.uptime = None;
         }
-        measure(status, node, *address);
     }
+    let unsupported = (node.spec.overrides.as_ref()).and_then(|it| it.settings.unsupported());
+    draft.set_condition(SUPPORTED, unsupported.as_ref());
+    match change {
+        Ok(_) => draft.set_condition(CONFIGURED, Some(&provision::in_progress(&draft.object))),
+        Err(Error::Stopped(outcome)) if !matches!(outcome, Outcome::Requeue(_)) => {
+            draft.set_condition(CONFIGURED, outcome.cause())
+        }
+        Err(_) => {}
+    }
+}
+
+fn follow_report(draft: &mut Draft<StorageNode>, agent: Result<&Agent, &Cause>) {
+    let (health, report) = nodes::assess(&draft.object, agent);
+    if health.state == NodeState::Removed {
+        let status = &mut draft.status;
+        (status.resources, status.ports, status.drives) = (None, None, Vec::new());
+    } else if let (Some(report), Ok(agent)) = (report, agent) {
+        let crash = |cause| format!("crash {}: {cause}", report.crashes);
+        let crash =
+            (report.last_crash.as_ref()).map(|it| Reason::SidecarCrashed.because(crash(it)));
+        draft.set_condition(STABLE, crash.as_ref());
+        if new_crash(draft.object.status.as_ref(), &draft.status).is_some() {
+            draft.status.uptime = None;
+        }
+        describe_resources(&mut draft.status, &report, agent.address.ip());
+    }
+    let status = &mut draft.status;
     // A length of time would need a write every second.
-    match state {
-        _ if serves(state) => drop(status.uptime.get_or_insert(format!("since {}", now.0))),
-        NodeState::Unreachable => {}
-        _ => status.uptime = None,
+    if health.state.serves() {
+        (status.uptime).get_or_insert(format!("since {}", conditions::now().0));
+    } else if health.state != NodeState::Unreachable {
+        status.uptime = None;
     }
-    (status.status, status.health) = (Some(state), Some(trouble.is_none()));
-    conditions::set_unless(&mut status.conditions, generation, READY, trouble.as_ref());
+    (status.uuid, status.status) = (health.uuid, Some(health.state));
+    status.health = Some(health.cause.is_none());
+    draft.set_condition(READY, health.cause.as_ref());
 }
 
-pub fn is_new_crash(before: Option<&Condition>, status: &StorageNodeStatus) -> bool {
-    conditions::find(&status.conditions, STABLE).is_some_and(|now| {
-        now.status == "False" && before.is_none_or(|it| it.message != now.message)
-    })
+fn new_crash<'a>(
+    old: Option<&StorageNodeStatus>,
+    new: &'a StorageNodeStatus,
+) -> Option<&'a Condition> {
+    let before = old.and_then(|it| it.condition(STABLE));
+    let crash = new.condition(STABLE).filter(|it| it.status == "False");
+    crash.filter(|it| before.is_none_or(|before| before.message != it.message))
 }
 
-fn state(status: &StorageNodeStatus, sight: &Sight, now: &Time) -> (NodeState, Option<Cause>) {
-    let because = |state, reason: Reason, message: &str| (state, Some(reason.because(message)));
-    let is_late = (status.posted_at.as_ref()).is_some_and(|at| now.0 >= at.0 + STEP_LIMIT);
-    let node = match (sight, &status.uuid) {
-        (_, None) if is_late => {
-            return because(NodeState::Timeout, Reason::Timeout, "it is not added yet");
-        }
-        (_, None) => {
-            return because(
-                NodeState::InCreation,
-                Reason::InCreation,
-                "it is not added yet",
-            );
-        }
-        (Sight::Hidden(obstacle), _) => return (NodeState::Unreachable, Some(obstacle.clone())),
-        (Sight::Absent, _) => {
-            return because(
-                NodeState::Down,
-                Reason::Absent,
-                "its agent does not have it",
-            );
-        }
-        (Sight::Seen(node, _), Some(uuid)) if node.uuid.to_string() != *uuid => {
-            let message = format!("its agent has the node {} in its place", node.uuid);
-            return because(NodeState::Down, Reason::Replaced, &message);
-        }
-        (Sight::Seen(node, _), _) => node,
-    };
-    let ailing = node
-        .drives
-        .iter()
-        .filter(|it| it.status != DriveStatus::Online);
-    let ailing =
-        ailing.map(|drive| format!("the drive {} is {}", drive.name(), wire_name(drive.status)));
-    let ailing: Vec<_> = ailing.collect();
-    let drives = (!ailing.is_empty()).then(|| Reason::DriveNotOnline.because(ailing.join("; ")));
-    let cause = node.reason.as_deref().unwrap_or_default();
-    match node.status {
-        NodeStatus::Online => (NodeState::Online, drives),
-        NodeStatus::Suspended => (NodeState::Suspended, drives),
-        NodeStatus::Starting => because(NodeState::InRestart, Reason::Starting, "it is starting"),
-        NodeStatus::Unresponsive => because(NodeState::Unreachable, Reason::Unresponsive, cause),
-        NodeStatus::Failed => because(NodeState::Down, Reason::Failed, cause),
-        NodeStatus::Offline if node.pid.is_none() => {
-            because(NodeState::Offline, Reason::ShutDown, "it was shut down")
-        }
-        NodeStatus::Offline | NodeStatus::Removing => because(
-            NodeState::InShutdown,
-            Reason::ShuttingDown,
-            "it is shutting down",
-        ),
-    }
-}
-
-fn measure(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
+fn describe_resources(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
     let online = node
         .drives
         .iter()
@@ -148,21 +138,40 @@ fn measure(status: &mut StorageNodeStatus, node: &Node, agent: IpAddr) {
     });
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_add_that_never_ends_times_out() {
-        let mut now = conditions::now();
-        let mut status = StorageNodeStatus {
-            posted_at: Some(now.clone()),
-            ..StorageNodeStatus::default()
-        };
-        mirror(&mut status, &Sight::Absent, &now);
-        assert_eq!(status.status, Some(NodeState::InCreation));
-        now.0 += STEP_LIMIT;
-        mirror(&mut status, &Sight::Absent, &now);
-        assert_eq!(status.status, Some(NodeState::Timeout));
+pub async fn raise_events(
+    context: &Context,
+    draft: &Draft<'_, StorageNode>,
+    old: &StorageNodeStatus,
+) {
+    use NodeState::{Down, Online, Suspended, Timeout, Unreachable};
+    let (node, new) = (&draft.object, &draft.status);
+    if !(node.unconfigured_because()).is_some_and(|it| ROUTINE.contains(&it)) {
+        (context.warn_of(node, &[CONFIGURED], &old.conditions, &new.conditions)).await;
+    }
+    if let Some(crash) = new_crash(Some(old), new) {
+        context.warn(node, &crash.reason, &crash.message).await;
+    }
+    let is_new = |drive: &&NodeDrive| old.drives.iter().all(|it| it.id != drive.id);
+    let taken = new.drives.iter().filter(is_new);
+    let taken = Vec::from_iter(taken.map(|it| format!("{} ({})", it.name, it.size)));
+    if !taken.is_empty() {
+        let text = format!("{} uses {}", node.spec.worker_node, taken.join(", "));
+        context.note(node, "DrivesTaken", text).await;
+    }
+    match (
+        conditions::changed(&old.conditions, &new.conditions, READY),
+        new.status,
+    ) {
+        (Some(ready), _) if ready.status == "True" => {
+            context.note(node, "NodeOnline", "the node is online").await;
+        }
+        (Some(ready), Some(Online | Suspended | Unreachable | Down | Timeout)) => {
+            context.warn(node, &ready.reason, &ready.message).await;
+        }
+        _ => {}
+    }
+    let volumes = |status: &StorageNodeStatus| status.resources.as_ref()?.volumes;
+    if volumes(old).is_some_and(|old| Some(old) != volumes(new)) {
+        tokio::time::sleep(DEBOUNCE).await;
     }
 }

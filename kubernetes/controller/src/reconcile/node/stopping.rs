@@ -1,138 +1,86 @@
-//! What must hold before a node is stopped on purpose. Ask again every two seconds until it has.
+//! The condition `Stopping`, by which a node's mirrors learn that they must do without it.
+//!
+//! Whoever wants a node stopped says so in its own status, and waits until
+//! [`Context::stop_blocker`] is `None`. The condition is derived from those objects on every
+//! reconcile, so it outlasts the controller, and goes with the last request.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
-
-use davit_api::NodeStatus;
-use davit_resources::{LegState, StorageNode, Volume};
+use davit_policy::Reason;
+use davit_policy::drain::DrainPhase;
+use davit_policy::node::stop::StopKind;
+use davit_policy::node_ops::NodeAction;
+use davit_resources::{HasConditions, STOPPING, StorageNode};
 use kube::ResourceExt;
-use uuid::Uuid;
 
-use super::report;
-use crate::reconcile::volumes::{departure, relocation, spread, wish};
-use crate::runtime::object::is_deleted;
-use crate::runtime::sync::lock;
+use crate::runtime::conditions;
+use crate::runtime::draft::Draft;
 use crate::state::Context;
 
-const REMINDER: Duration = Duration::from_secs(1);
+/// The kind of stop, and who asks for it.
+pub type Request = (StopKind, String);
 
-/// Two nodes that left at once could each end up with a last leg, and wait for each other.
-static TAKING_TURN: Mutex<()> = Mutex::new(());
+/// The stop that one reconcile of the node itself needs: for an edit, a new pod or its deletion.
+#[derive(Clone, Copy, Default)]
+pub struct OwnStop(Option<StopKind>);
 
-/// True also while its agent cannot be asked.
-pub fn may_serve(context: &Context, node: &StorageNode) -> bool {
-    let serves = |status| matches!(status, NodeStatus::Online | NodeStatus::Suspended);
-    context.agents.connected(&node.spec.worker_node).is_none()
-        || report(context, node).is_some_and(|it| serves(it.status))
-}
-
-/// A node that is down has nothing to hand over.
-pub fn obstacle(context: &Context, node: &StorageNode) -> Option<String> {
-    may_serve(context, node).then(|| hand_over(context, node))?
-}
-
-/// Says what is in the way until the records of its mirrors do without it.
-pub fn hand_over(context: &Context, node: &StorageNode) -> Option<String> {
-    leave(context, node, &mirrors(context, node))
-}
-
-/// Mirrors whose every leg goes, as with a whole set, have nobody to hand over to.
-pub fn before_deletion(context: &Context, node: &StorageNode) -> Option<String> {
-    let is_going =
-        |it: &StorageNode| is_deleted(it) || context.set_of(it).is_none_or(|set| is_deleted(&*set));
-    let staying = context.nodes.filter(|it| !is_going(it));
-    let staying: Vec<_> = staying.iter().filter_map(|it| it.id()).collect();
-    let mut mirrors = mirrors(context, node);
-    mirrors.retain(|volume| {
-        let mut legs = volume.status.iter().flat_map(|it| &it.legs);
-        legs.any(|leg| staying.contains(&leg.node))
-    });
-    (!mirrors.is_empty() && may_serve(context, node)).then(|| leave(context, node, &mirrors))?
-}
-
-/// Keeps its legs from returning while `stop` is under way.
-pub async fn during<T>(context: &Context, node: &StorageNode, stop: impl Future<Output = T>) -> T {
-    let mut stop = std::pin::pin!(stop);
-    loop {
-        match tokio::time::timeout(REMINDER, &mut stop).await {
-            Ok(outcome) => return outcome,
-            Err(_) => drop(obstacle(context, node)),
-        }
+impl OwnStop {
+    /// Says what is in the way.
+    pub fn request(
+        &mut self,
+        context: &Context,
+        node: &StorageNode,
+        kind: StopKind,
+    ) -> Option<String> {
+        self.0 = Some(kind);
+        context.stop_blocker(node, kind)
     }
 }
 
-/// In a cluster with parity, also those that are down to one leg.
-fn mirrors(context: &Context, node: &StorageNode) -> Vec<Arc<Volume>> {
-    let has_parity = (context.cluster_of(node)).is_some_and(|it| wish::legs(&it.spec) > 1);
-    let mut all = (node.id()).map_or_else(Vec::new, |id| spread::volumes_on(context, id));
-    all.retain(|it| has_parity || it.status.as_ref().is_some_and(|it| it.legs.len() > 1));
-    all.sort_by_key(|it| it.name_any());
-    all
-}
-
-/// A node that cannot stop yet is not asked to leave, so its other mirrors stay whole meanwhile.
-fn leave(context: &Context, node: &StorageNode, mirrors: &[Arc<Volume>]) -> Option<String> {
-    let (uuid, _taking_turn) = (node.id()?, lock(&TAKING_TURN));
-    let is_leaving = |other| context.departures.has(other);
-    if let Some(volume) = mirrors.iter().find(|it| is_last(it, uuid, is_leaving)) {
-        let name = volume.name_any();
-        return Some(format!("it has the last leg of {name} that is in sync"));
-    }
-    let waiting = departure::clear_to_stop(context, node);
-    waiting.filter(|_| mirrors.iter().any(|it| relies_on(it, uuid)))
-}
-
-/// Whether the volume is lost without the node and all that are leaving.
-pub fn is_last(volume: &Volume, node: Uuid, is_leaving: impl Fn(Uuid) -> bool) -> bool {
-    let legs = volume.status.iter().flat_map(|it| &it.legs);
-    let mut in_sync = legs.filter(|leg| leg.state == LegState::InSync);
-    in_sync.clone().any(|leg| leg.node == node)
-        && in_sync.all(|leg| leg.node == node || is_leaving(leg.node))
-}
-
-fn relies_on(volume: &Volume, node: Uuid) -> bool {
-    let mut legs = volume.status.iter().flat_map(|it| &it.legs);
-    relocation::head(volume) == Some(node)
-        || legs.any(|leg| leg.node == node && leg.state != LegState::Out)
-}
-
-/// The volumes whose leg on the node is yet to catch up, by name.
-pub fn lagging(context: &Context, node: Uuid) -> Vec<String> {
-    let lags = |volume: &Volume| {
-        let status = volume.status.iter();
-        let mut legs = status.flat_map(|it| it.legs.iter().chain(&it.arriving));
-        legs.any(|leg| leg.node == node && leg.state != LegState::InSync)
+pub fn requests(context: &Context, node: &StorageNode, own: OwnStop) -> Vec<Request> {
+    let (Some(uuid), worker) = (node.uuid(), &node.spec.worker_node) else {
+        return Vec::new();
     };
-    let mut volumes = context.volumes.filter(lags);
-    volumes.sort_by_key(|it| it.name_any());
-    volumes.iter().map(|it| it.name_any()).collect()
+    let operation = context.active_operation(node).and_then(|ops| {
+        ops.status.as_ref()?.condition(STOPPING)?;
+        let kind = match ops.spec.action {
+            NodeAction::Migrate => StopKind::Erase,
+            _ => StopKind::Planned,
+        };
+        Some((kind, format!("the StorageNodeOps {}", ops.name_any())))
+    });
+    let drain = context.set_of(node).and_then(|set| {
+        let drain = set.drain_of(worker)?;
+        let asks = drain.phase == DrainPhase::ShutdownCalled
+            && drain.active_node_uuid.as_deref() == Some(uuid);
+        asks.then(|| (StopKind::Planned, format!("the drain of {worker}")))
+    });
+    let recycle = context.cluster_of(node).and_then(|cluster| {
+        let asks = cluster.status.as_ref()?.progress.stopping_node() == Some(uuid);
+        asks.then(|| (StopKind::Rolling, "the action node-recycle".to_owned()))
+    });
+    let own = (own.0).map(|kind| (kind, "its own restart or deletion".to_owned()));
+    [operation, drain, recycle, own]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
-#[cfg(test)]
-mod tests {
-    use LegState::{InSync, Out, Syncing};
-    use davit_resources::{Leg, VolumeStatus};
-
-    use super::*;
-
-    #[test]
-    fn a_leg_is_the_last_unless_another_is_in_sync_and_stays() {
-        let is_last = |states: &[LegState], leaving| {
-            let leg = |(at, state): (_, &_)| Leg::new(String::new(), Uuid::from_u128(at), *state);
-            let mut volume = Volume::new("v", Default::default());
-            volume.status = Some(VolumeStatus {
-                mirror: davit_resources::MirrorStatus {
-                    legs: (0..).zip(states).map(leg).collect(),
-                    ..Default::default()
-                },
-                ..VolumeStatus::default()
-            });
-            is_last(&volume, Uuid::nil(), |it| it.as_u128() == leaving)
-        };
-        assert!(!is_last(&[InSync, InSync], 0));
-        assert!(is_last(&[InSync, InSync], 1));
-        assert!(!is_last(&[InSync, InSync, InSync], 1));
-        assert!(is_last(&[InSync, Syncing, Out], 9));
-        assert!(!is_last(&[Out, InSync], 1));
+pub fn mark(context: &Context, draft: &mut Draft<StorageNode>, requests: &[Request]) {
+    let (node, all) = (&draft.object, &mut draft.status.conditions);
+    match requests
+        .iter()
+        .find(|it| context.stop_refusal(node, it.0).is_none())
+    {
+        Some((_, requester)) => {
+            let text = format!("its mirrors do without it, for {requester}");
+            conditions::set(
+                all,
+                node.metadata.generation,
+                STOPPING,
+                true,
+                Reason::StopRequested,
+                text,
+            );
+        }
+        None => all.retain(|it| it.type_ != STOPPING),
     }
 }

@@ -1,149 +1,202 @@
-//! The operation `remove`: every leg moves off the node, which then leaves its cluster.
+//! The steps of the operation `remove`.
 
-use davit_api::wire_name;
-use davit_policy::{Cause, Reason};
-use davit_resources::{NodeState, OpsSubPhase};
-use kube::ResourceExt;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::blockers::{self, SystemVolumes};
-use super::holdings::{self, Holdings};
-use super::stages::Verdict;
-use super::{Pass, evacuation, holder, request};
-use crate::agents::{CommandState, NodeCommand};
-use crate::reconcile::node::{self, CONFIGURED, REMOVED, serves};
-use crate::reconcile::volumes::spread;
+use davit_client::routes;
+use davit_policy::migration::MigrationPhase;
+use davit_policy::node::{CommandState, NodeCommand, NodeState};
+use davit_policy::node_ops::remove::{self, MIGRATIONS_AT_ONCE, ObservedRemoval, RemovalWork};
+use davit_policy::node_ops::{NodeAction, OpsSubPhase};
+use davit_policy::placement::Site;
+use davit_policy::{Cause, Outcome, Reason};
+use davit_resources::{
+    CONFIGURED, DRAIN_NODE, HasConditions, StorageNodeOpsStatus as Status, VolumeMigration,
+};
+use kube::{Resource, ResourceExt};
+use uuid::Uuid;
+
+use super::observe::{Observed, Operation};
+use super::status::{UNCHANGED, enter, succeed};
+use crate::actions::{migration, removal};
 use crate::runtime::conditions;
 use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::object::is_owned_by;
+use crate::state::Context;
 
-impl Pass<'_> {
-    pub(super) async fn remove(&mut self) -> Result<Verdict, Error> {
-        use OpsSubPhase::{Migrating, Removing, Suspending, Validating, Verifying};
-        let system = match SystemVolumes::of(&self.ops.spec) {
-            Ok(system) => system,
-            Err(cause) => return Ok(Verdict::Fail(cause)),
-        };
-        let step = self.status.sub_phase;
-        if step == Some(Removing) {
-            return self.leave_cluster().await;
-        } else if request::is_withdrawn(self.context, self.ops, self.node) {
-            return Ok(Verdict::Fail("its worker is back in the set".to_owned()));
-        } else if let Some(obstacle) = node::protection(self.context, self.node) {
-            return Ok(Verdict::Fail(obstacle.message));
-        }
-        let holdings = self.holdings();
-        let movers = system.others(&holdings);
-        if !movers.is_empty() && !self.cluster.spec.balance().allows_moves() {
-            let cause = "its volumes cannot move: `volumeMigrationSettings.enabled` is false";
-            return Ok(Verdict::Fail(cause.to_owned()));
-        }
-        let blocker = (self.pause()).or_else(|| blockers::of_removal(&holdings, &system, self.id));
-        Ok(match (step, blocker) {
-            (None, _) => Verdict::Enter(Validating),
-            (_, Some(obstacle)) => Verdict::Wait(obstacle),
-            (Some(Validating), None) => {
-                let sites = spread::sites(self.context, self.cluster);
-                if let Some(obstacle) = blockers::homeless(&movers, &sites, self.id) {
-                    return Ok(Verdict::Wait(obstacle));
-                }
+const RETRY_MIGRATION_AFTER: Duration = Duration::from_secs(10);
+
+pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome, Error> {
+    let (context, observed) = (op.context, op.observe()?);
+    if status.sub_phase == Some(OpsSubPhase::Removing) {
+        return leave_cluster(op, &observed, status).await;
+    } else if removal::is_withdrawn(context, op.ops, op.node) {
+        return Ok(Outcome::aborted("its worker is back in the set"));
+    } else if let Some(cause) = context.observe_deletion(op.node).protection() {
+        return Ok(Outcome::Failed(cause));
+    }
+    let unhealthy = context.nodes_of(op.cluster).into_iter().find(|it| {
+        let action = context.active_operation(it).map(|ops| ops.spec.action);
+        it.id().is_some() && !it.is_healthy() && action != Some(NodeAction::Remove)
+    });
+    let removal = ObservedRemoval {
+        step: status.sub_phase,
+        is_online: op.node.state() == Some(NodeState::Online),
+        allows_migration: op.cluster.spec.balance().allows_moves(),
+        unhealthy_node: unhealthy.map(|it| it.name_any()),
+        contents: &observed.contents,
+        sites: &context.sites(op.cluster),
+    };
+    match removal.next()? {
+        RemovalWork::Enter(step) => {
+            if step == OpsSubPhase::Suspending {
                 // A node that was suspended before stays so if this fails.
-                self.status.triggered = Some(self.node.state() == Some(NodeState::Online));
-                Verdict::Enter(Suspending)
+                status.triggered = Some(removal.is_online);
             }
-            (Some(Suspending), None) => self.suspend().await,
-            (Some(Migrating | Verifying), None)
-                if movers.is_empty()
-                    && let Some(text) = holdings.moving_snapshots(|_| true) =>
-            {
-                Verdict::Work(text)
-            }
-            (Some(Migrating), None) => self.evacuate(&movers).await?,
-            (Some(Verifying), None) if movers.is_empty() => self.verify(&holdings, &system).await?,
-            (Some(_), None) => Verdict::Enter(Migrating),
-        })
+            Ok(enter(status, step))
+        }
+        RemovalWork::Suspend => Ok(match op.send(NodeCommand::Suspend).await {
+            Some(CommandState::Failed(cause)) => Outcome::aborted(cause),
+            _ => Outcome::waiting("the node is being suspended"),
+        }),
+        RemovalWork::Evacuate => evacuate(op, &observed, removal.sites, status).await,
+        RemovalWork::Verify => verify(op, &observed, status).await,
     }
+}
 
-    /// Another node that is down holds it up, unless that is being removed as well.
-    fn pause(&self) -> Option<Cause> {
-        let mut nodes = self.context.nodes_of(self.cluster).into_iter();
-        let down = nodes.find(|it| {
-            let action = holder(self.context, it).map(|ops| ops.spec.action);
-            it.id().is_some() && !it.is_healthy() && action != Some(self.ops.spec.action)
-        })?;
-        let message = format!("paused until {} is healthy", down.name_any());
-        Some(Reason::DrainPaused.because(message))
-    }
+/// Aborts its migrations, and resumes a node that it has suspended.
+pub async fn undo(op: &Operation<'_>, status: &Status) -> Result<Option<CommandState>, Error> {
+    delete_migrations(op).await?;
+    Ok(match status.triggered == Some(true) && op.node.serves() {
+        true => op.send(NodeCommand::Resume).await,
+        false => None,
+    })
+}
 
-    async fn suspend(&self) -> Verdict {
-        if self.node.state() != Some(NodeState::Online) {
-            return Verdict::Enter(OpsSubPhase::Migrating);
-        }
-        match self.order(NodeCommand::Suspend).await {
-            Some(CommandState::Failed(cause)) => Verdict::Fail(cause),
-            _ => Verdict::wait("the node is being suspended"),
-        }
-    }
+async fn evacuate(
+    op: &Operation<'_>,
+    observed: &Observed,
+    sites: &[Site],
+    status: &mut Status,
+) -> Result<Outcome, Error> {
+    let (context, contents, mut own) = (op.context, &observed.contents, migrations(op));
+    let done = (own.iter()).filter(|it| it.phase() == Some(MigrationPhase::Completed));
+    let pending = contents.to_move().count();
+    status.volumes_migrated = status.volumes_migrated.max(done.count().try_into().ok());
+    status.volumes_pending = pending.try_into().ok();
 
-    async fn verify(&self, holdings: &Holdings, system: &SystemVolumes) -> Result<Verdict, Error> {
-        let context = self.context;
-        evacuation::clear(context, self.ops).await?;
-        for volume in &holdings.volumes {
-            context.volumes.delete(volume).await?;
+    let (prefix, mut failure) = (format!("drain-{:08x}", op.id.as_fields().0), None);
+    let running = |own: &[Arc<VolumeMigration>]| own.iter().filter(|it| !it.has_ended()).count();
+    for (volume, hosted) in observed.volumes.iter().zip(&contents.volumes) {
+        if running(&own) >= MIGRATIONS_AT_ONCE {
+            break;
         }
-        let strays = holdings.stray_volumes.iter();
-        let strays = strays.filter(|(name, _)| system.has(name));
-        let paths = strays.map(|(_, it)| format!("/v1/volumes/{it}"));
-        let mut paths: Vec<_> = paths.collect();
-        for orphan in holdings.orphans.iter().filter(|it| it.has_spare) {
-            holdings::strike(context, &orphan.snapshot, self.id).await?;
-            let status = orphan.snapshot.status.as_ref();
-            if let Some((volume, uuid)) = status.and_then(|it| it.volume_uuid.zip(it.uuid)) {
-                paths.push(format!("/v1/volumes/{volume}/snapshots/{uuid}"));
-            }
+        let chosen = |node: Uuid| own.iter().filter(|it| it.target() == Some(node)).count();
+        let mirror = volume
+            .status
+            .as_ref()
+            .filter(|_| contents.must_move(hosted));
+        let Some(target) = mirror.and_then(|it| remove::target(sites, it, op.id, chosen)) else {
+            continue;
+        };
+        let mut new = migration::draft(context, &prefix, volume, target);
+        if let Some(old) = context.migrations.beside(op.ops, &new.name_any()) {
+            failure = expire(context, &old).await?.or(failure);
+            continue;
         }
-        if let Some(agent) = context.agents.connected(&self.node.spec.worker_node) {
-            for path in paths {
-                let outcome = agent.delete_in_spite_of_clients(&path).await;
-                if let Err(error) = outcome.unless_absent() {
-                    return Ok(Verdict::Wait(Reason::DrainVerifyPending.because(error)));
-                }
-            }
-        }
-        let mut left = holdings.on_agent.clone();
-        if left.is_empty() {
-            left.extend(holdings.volumes.iter().map(|it| it.name_any()));
-        }
-        Ok(match left.is_empty() {
-            true => Verdict::Enter(OpsSubPhase::Removing),
-            false => Verdict::wait(format!("waiting for these to go: {}", left.join(", "))),
-        })
+        (new.labels_mut()).insert(DRAIN_NODE.to_owned(), op.id.to_string());
+        new.metadata.owner_references = Some(Vec::from_iter(op.ops.owner_ref(&())));
+        context.migrations.create(&new).await?;
+        own.push(new.into());
     }
+    Ok(if running(&own) > 0 {
+        Outcome::progressing(format!("volumes yet to move: {pending}"))
+    } else if pending == 0 {
+        enter(status, OpsSubPhase::Verifying)
+    } else {
+        (failure.or_else(|| contents.without_target(sites))).map_or(UNCHANGED, Outcome::Blocked)
+    })
+}
 
-    /// The node's own reconciler does the rest, also if this operation is deleted.
-    async fn leave_cluster(&self) -> Result<Verdict, Error> {
-        let mut status = self.node.status.clone().unwrap_or_default();
-        if !self.node.is_removed() {
-            // One that was down when it was to be suspended may have come back and taken a volume.
-            if !self.holdings().volumes.is_empty() {
-                return Ok(Verdict::Enter(OpsSubPhase::Migrating));
-            }
-            status.status = Some(NodeState::Removed);
-            self.context.nodes.set_status(self.node, &status).await?;
-            return Ok(Verdict::Hold);
-        }
-        Ok(match conditions::find(&status.conditions, CONFIGURED) {
-            Some(it) if it.reason == REMOVED => Verdict::Succeed(it.message.clone()),
-            Some(it) if it.status != "True" => Verdict::wait(&it.message),
-            _ => Verdict::wait(format!("the node is {}", wire_name(NodeState::Removed))),
-        })
+/// Makes room for another attempt, once a migration has ended and left the leg where it was.
+async fn expire(context: &Context, old: &VolumeMigration) -> Result<Option<Cause>, Error> {
+    let ended = old.status.as_ref().and_then(|it| it.completed_at.as_ref());
+    if ended.is_some_and(|at| conditions::now().0 >= at.0 + RETRY_MIGRATION_AFTER) {
+        context.migrations.delete(old).await?;
     }
+    let text = |cause| format!("{} will be tried again: {cause}", old.name_any());
+    Ok((old.error()).map(|cause| Reason::MigrationRetry.because(text(cause))))
+}
 
-    /// What a failure leaves behind.
-    pub(super) async fn undo_removal(&self) -> Result<Option<CommandState>, Error> {
-        evacuation::clear(self.context, self.ops).await?;
-        let resumes = self.status.triggered == Some(true) && self.node.state().is_some_and(serves);
-        Ok(match resumes {
-            true => self.order(NodeCommand::Resume).await,
-            false => None,
-        })
+fn migrations(op: &Operation) -> Vec<Arc<VolumeMigration>> {
+    let mut all = op.context.migrations.filter(|it| is_owned_by(it, op.ops));
+    all.sort_by_key(|it| it.name_any());
+    all
+}
+
+/// That aborts those that are under way.
+async fn delete_migrations(op: &Operation<'_>) -> Result<(), Error> {
+    for migration in migrations(op) {
+        op.context.migrations.delete(&migration).await?;
     }
+    Ok(())
+}
+
+/// Only system volumes are left by now, and snapshots that other nodes have too.
+async fn verify(
+    op: &Operation<'_>,
+    observed: &Observed,
+    status: &mut Status,
+) -> Result<Outcome, Error> {
+    let (context, contents) = (op.context, &observed.contents);
+    delete_migrations(op).await?;
+    for volume in &observed.volumes {
+        context.volumes.delete(volume).await?;
+    }
+    let system = (contents.unmanaged_volumes.iter()).filter(|it| contents.system.matches(&it.0));
+    let mut deletions: Vec<_> = system.map(|it| routes::delete_volume(it.1)).collect();
+    for snapshot in &observed.spare_copies {
+        let mut without = snapshot.status.clone().unwrap_or_default();
+        without.legs.retain(|leg| leg.node != op.id);
+        context.snapshots.set_status(snapshot, &without).await?;
+        let ids = without.volume_uuid.zip(without.uuid);
+        deletions.extend(ids.map(|(volume, uuid)| routes::delete_snapshot(volume, uuid)));
+    }
+    if let Some(agent) = context.agents.connected(&op.node.spec.worker_node) {
+        for deletion in deletions {
+            let deleted = agent.delete_forcing(deletion).await.unless_absent();
+            deleted.map_err(|error| Reason::DrainVerifyPending.because(error))?;
+        }
+    }
+    let mut left = observed.on_agent.clone();
+    if left.is_empty() {
+        left.extend(observed.volumes.iter().map(|it| it.name_any()));
+    }
+    Ok(match left.is_empty() {
+        true => enter(status, OpsSubPhase::Removing),
+        false => Outcome::waiting(format!("waiting for these to go: {}", left.join(", "))),
+    })
+}
+
+/// The node's own reconciler does the rest, also if this operation is deleted.
+async fn leave_cluster(
+    op: &Operation<'_>,
+    observed: &Observed,
+    status: &mut Status,
+) -> Result<Outcome, Error> {
+    let mut node = op.node.status.clone().unwrap_or_default();
+    if !op.node.is_removed() {
+        // A node that was down when it should have been suspended may have come back and taken a volume.
+        if !observed.volumes.is_empty() {
+            return Ok(enter(status, OpsSubPhase::Migrating));
+        }
+        node.status = Some(NodeState::Removed);
+        op.context.nodes.set_status(op.node, &node).await?;
+        return Ok(UNCHANGED);
+    }
+    Ok(match node.condition(CONFIGURED) {
+        Some(it) if it.reason == Reason::Removed => succeed(status, &it.message),
+        Some(it) if it.status != "True" => Outcome::waiting(&it.message),
+        _ => Outcome::waiting("the node is removed"),
+    })
 }

@@ -4,7 +4,7 @@ use davit_api::Size;
 use davit_policy::{Cause, Reason};
 use davit_resources::{PoolQosStatus, StoragePool, StoragePoolSpec};
 
-use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::runtime::conditions::{READY, SUPPORTED};
 use crate::runtime::draft::Draft;
 use crate::runtime::error::Error;
 use crate::runtime::object::is_deleted;
@@ -69,7 +69,7 @@ fn unusable(pool: &StoragePool) -> Option<Cause> {
 fn unsupported(spec: &StoragePoolSpec) -> Option<Cause> {
     let given = &spec.storage_class_parameters;
     let is_set = |text: &Option<String>| text.as_ref().is_some_and(|it| !it.is_empty());
-    conditions::unsupported(&[
+    davit_policy::unsupported(&[
         (
             !["", "tcp"].contains(&&*given.fabric.trim().to_ascii_lowercase()),
             "the only `fabric` is tcp",

@@ -67,7 +67,7 @@ fn explain(draft: &mut Draft, copies: Option<&Copies>, blocked: Option<Cause>) {
     }
     let stage = progress.and_then(SlotProgress::stage).map(describe);
     let message = blocked.as_ref().map(|it| it.message.as_str()).or(stage);
-    status.message = message.map(conditions::shortened);
+    status.message = message.map(davit_policy::shortened);
     status.observed_generation = draft.object.metadata.generation;
     let attaching = Reason::Attaching.because("the first snapshot has not arrived yet");
     let cause = blocked.or((state == SlotState::Attaching).then_some(attaching));

@@ -18,7 +18,6 @@ use crate::actions::data::catch;
 use crate::actions::snapshots;
 use crate::agents::Agent;
 use crate::names::AGENT_TLS_NAME;
-use crate::runtime::conditions;
 use crate::runtime::error::{Result, UnlessAbsent};
 use crate::state::Context;
 
@@ -103,7 +102,7 @@ async fn follow(
         Err(cause) => {
             draft.status.arriving = Some(ArrivingCopy {
                 failed_at: Some(Time::new(Timestamp::now())),
-                message: Some(conditions::shortened(&cause.message)),
+                message: Some(davit_policy::shortened(&cause.message)),
                 failures: Some(arriving.failures.unwrap_or(0).saturating_add(1)),
                 ..arriving.clone()
             });

@@ -36,9 +36,6 @@ pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volum
         trigger(context, secrets.changes(), |context, _| {
             (context.volumes).filter(|it| it.status.iter().any(|it| !it.allowed_hosts.is_empty()))
         }),
-        trigger(context, context.departures.news(), |context, node| {
-            context.volumes_on(*node)
-        }), // TEMPORARY
         trigger(context, changed_nodes, |context, node| {
             node.id().map_or(Vec::new(), |it| context.volumes_on(it))
         }),

@@ -18,10 +18,10 @@ use super::secret;
 use crate::actions::data::catch;
 use crate::agents::Agent;
 use crate::reconcile::volume::{Draft, Volumes, desired, leftovers, observe, placement, requests};
-use crate::runtime::conditions::shortened;
 use crate::runtime::error::{Error, Result};
 use crate::runtime::sync::lock;
 use crate::state::Context;
+use davit_policy::shortened;
 
 /// Finds a place for one more leg, on `pin` if that is given, apart from all but the one `leaving`.
 pub fn choose(

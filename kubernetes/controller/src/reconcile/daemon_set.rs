@@ -1,0 +1,169 @@
+//! The DaemonSet of each set's agents. It has no owner, since a deletion in the foreground would take
+//! the agents away before they have given their hosts back.
+
+use std::sync::Arc;
+
+use davit_policy::{Outcome, Reason};
+use davit_resources::StorageNodeSet;
+use k8s_openapi::api::apps::v1::DaemonSet;
+use k8s_openapi::api::core::v1::{ResourceQuota, ServiceAccount};
+use kube::api::{Patch, PatchParams, PostParams};
+use kube::{Api, ResourceExt};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::names::{self, CONTROLLER, MADE_FROM};
+use crate::pod_manifests::{self, ACCOUNT, PRIORITY_CLASS, QUOTA};
+use crate::runtime::cache::{Cache, Kind};
+use crate::runtime::draft::Draft;
+use crate::runtime::error::Error;
+use crate::runtime::object::is_annotated;
+use crate::runtime::runner::{self, Reconciler, Trigger, trigger, trigger_all};
+use crate::state::nodes::owns;
+use crate::state::{Context, managed_by_us};
+
+const IMAGES_TRUSTED: &str = "ImagesTrusted";
+const HAS_DAEMON_SET: &str = "HasDaemonSet";
+
+#[derive(Clone)]
+struct DaemonSets {
+    context: Arc<Context>,
+    daemon_sets: Cache<DaemonSet>,
+}
+
+/// Deletes the DaemonSets whose set is gone.
+struct Cleanup(DaemonSets);
+
+pub async fn run(context: Arc<Context>) {
+    let daemon_sets = Cache::watch(Api::all(context.client.clone()), managed_by_us()).await;
+    let reconciler = DaemonSets {
+        context,
+        daemon_sets,
+    };
+    tokio::select! {
+        () = runner::run(Cleanup(reconciler.clone())) => {}
+        () = runner::run(reconciler) => {}
+    }
+}
+
+impl Reconciler for DaemonSets {
+    type Object = StorageNodeSet;
+
+    fn cache(&self) -> &Cache<StorageNodeSet> {
+        &self.context.sets
+    }
+
+    fn triggers(&self) -> Vec<Trigger<StorageNodeSet>> {
+        let context = &self.context;
+        vec![
+            trigger(context, self.daemon_sets.changes(), |context, it| {
+                Vec::from_iter(set_of(context, it))
+            }),
+            trigger(context, context.nodes.changes(), |context, node| {
+                Vec::from_iter(context.set_of(node).filter(|set| !owns(set, node)))
+            }),
+            trigger_all(self.cache(), context.control_planes.changes()),
+            trigger(context, context.clusters.changes(), |context, it| {
+                context.sets_of(it)
+            }),
+        ]
+    }
+
+    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome, Error> {
+        let context = &*self.context;
+        let Some(cluster) = context.clusters.beside(&*set, &set.spec.cluster_name) else {
+            return Ok(Outcome::Done);
+        };
+        let (images, options) = (context.images(&set), &context.options.workloads);
+        let (mut by_hand, port) = (context.nodes_in(&set), cluster.spec.agent_port());
+        by_hand.retain(|node| !owns(&set, node));
+        let desired = pod_manifests::daemon_set(options, &set, &by_hand, images.for_agent(), port);
+        let outcome = match self.apply(&set, desired).await {
+            Err(Error::Kubernetes(kube::Error::Api(status))) if status.code == 403 => {
+                let hint = "is this namespace among the chart's storageNamespaces?";
+                Outcome::Blocked(Reason::Forbidden.because(format!("{}; {hint}", status.message)))
+            }
+            result => result.map(|()| Outcome::Done)?,
+        };
+
+        let configs = set.spec.layout.node_configs.values();
+        let untrusted = images.untrusted(configs.map(|it| &it.settings.spdk_image));
+        let mut draft = Draft::new(self.cache(), (*set).clone());
+        draft.set_condition(IMAGES_TRUSTED, untrusted.as_ref());
+        draft.set_condition(HAS_DAEMON_SET, outcome.cause());
+        draft.save().await?;
+        Ok(outcome)
+    }
+}
+
+impl DaemonSets {
+    async fn apply(&self, set: &StorageNodeSet, mut desired: Value) -> Result<(), Error> {
+        let (name, made_from) = (names::daemon_set_name(set), names::fingerprint(&desired));
+        let is_current = |cache: &Cache<DaemonSet>| {
+            (cache.beside(set, &name)).is_some_and(|it| is_annotated(&*it, MADE_FROM, &made_from))
+        };
+        if !is_current(&self.daemon_sets) {
+            create_account(&self.context, set).await?;
+            create_quota(&self.context, set).await?;
+            desired["metadata"]["annotations"] = json!({MADE_FROM: made_from});
+            let (params, patch) = (
+                PatchParams::apply(CONTROLLER).force(),
+                Patch::Apply(desired),
+            );
+            let api = self.context.api_beside::<DaemonSet>(set);
+            api.patch(&name, &params, &patch).await?;
+            self.daemon_sets.until(is_current).await;
+        }
+        Ok(())
+    }
+}
+
+impl Reconciler for Cleanup {
+    type Object = DaemonSet;
+
+    fn cache(&self) -> &Cache<DaemonSet> {
+        &self.0.daemon_sets
+    }
+
+    fn triggers(&self) -> Vec<Trigger<DaemonSet>> {
+        vec![trigger_all(self.cache(), self.0.context.sets.changes())]
+    }
+
+    async fn reconcile(&self, daemon_set: Arc<DaemonSet>) -> Result<Outcome, Error> {
+        if set_of(&self.0.context, &daemon_set).is_none() {
+            self.cache().delete(&daemon_set).await?;
+        }
+        Ok(Outcome::Done)
+    }
+}
+
+fn set_of(context: &Context, daemon_set: &DaemonSet) -> Option<Arc<StorageNodeSet>> {
+    let sets = context.sets.in_namespace(&daemon_set.namespace()?);
+    (sets.into_iter()).find(|set| names::daemon_set_name(set) == daemon_set.name_any())
+}
+
+/// It has no rights. It is there to be named by policies that admit privileged pods.
+async fn create_account(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+    let account: ServiceAccount = serde_json::from_value(json!({
+        "metadata": {"name": ACCOUNT},
+        "automountServiceAccountToken": false,
+    }))?;
+    create_once(context.api_beside(set), &account).await
+}
+
+/// GKE admits critical pods only where a quota names their class. It limits nothing.
+async fn create_quota(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+    let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [PRIORITY_CLASS]});
+    let quota: ResourceQuota = serde_json::from_value(json!({
+        "metadata": {"name": QUOTA},
+        "spec": {"scopeSelector": {"matchExpressions": [scope]}},
+    }))?;
+    create_once(context.api_beside(set), &quota).await
+}
+
+async fn create_once<K: Kind + Serialize>(api: Api<K>, object: &K) -> Result<(), Error> {
+    match api.create(&PostParams::default(), object).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        outcome => Ok(outcome.map(drop)?),
+    }
+}

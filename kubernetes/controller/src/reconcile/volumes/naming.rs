@@ -1,2 +1,0 @@
-// TEMPORARY
-pub use crate::names::{is_shortened, on_agent};

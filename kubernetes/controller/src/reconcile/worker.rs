@@ -1,0 +1,77 @@
+//! What each worker has once, however many nodes it runs: its labels and its agent's settings.
+
+mod labels;
+mod settings;
+
+use std::future::ready;
+use std::sync::Arc;
+
+use davit_policy::Outcome;
+use futures_util::StreamExt;
+use k8s_openapi::api::core::v1::Node;
+use kube::ResourceExt;
+use serde_json::json;
+
+use crate::agents::Subject;
+use crate::runtime::cache::Cache;
+use crate::runtime::error::Error;
+use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all};
+use crate::state::Context;
+
+pub struct Workers(pub Arc<Context>);
+
+impl Reconciler for Workers {
+    type Object = Node;
+
+    fn cache(&self) -> &Cache<Node> {
+        &self.0.workers
+    }
+
+    fn triggers(&self) -> Vec<Trigger<Node>> {
+        use Subject::{Link, Pool, Thresholds};
+        let (context, pools) = (&self.0, self.0.pools.clone());
+        let named = |context: &Context, name: &str| Vec::from_iter(context.workers.get("", name));
+        let settings = (context.agents.changes())
+            .filter(|it| ready(matches!(it.subject, Link | Pool | Thresholds)));
+        // One host's count of volumes changes every host's share of a pool's limits.
+        let shares = context.agents.changes().filter(move |change| {
+            let is_shared = || pools.all().iter().any(|pool| pool.spec.qos.is_some());
+            ready(matches!(change.subject, Pool | Link) && is_shared())
+        });
+        vec![
+            trigger(context, context.nodes.changes(), move |context, node| {
+                let mut workers = named(context, &node.spec.worker_node);
+                workers.extend(
+                    node.transfer()
+                        .and_then(|it| context.workers.get("", &it.from)),
+                );
+                workers
+            }),
+            trigger(context, context.ops.changes(), move |context, ops| {
+                named(context, ops.target_worker())
+            }),
+            trigger(context, settings, move |context, it| {
+                named(context, &it.worker)
+            }),
+            trigger_all(self.cache(), shares),
+            trigger_all(self.cache(), context.clusters.changes()),
+            trigger_all(self.cache(), context.pools.changes()),
+            trigger_all(self.cache(), context.vault_secrets.changes()),
+        ]
+    }
+
+    async fn reconcile(&self, worker: Arc<Node>) -> Result<Outcome, Error> {
+        let (context, name) = (&*self.0, worker.name_any());
+        let agent = context.agent(&name);
+        let changes = labels::changes(worker.labels(), labels::desired(context, &name));
+        if !changes.is_empty() {
+            let patch = json!({"metadata": {"labels": changes}});
+            context.workers.merge(&worker, patch).await?;
+        }
+        let cluster = (context.first_node_on(&name)).and_then(|it| context.cluster_of(&it));
+        match agent.filter(|agent| agent.report().connected).zip(cluster) {
+            Some((agent, cluster)) => settings::apply(context, &agent, &cluster).await,
+            None => Ok(Outcome::Done),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! What stands between a node and a planned stop. [`davit_policy::node::stop`] has the rules.
+
+use std::collections::BTreeSet;
+
+use davit_policy::node::health::serves;
+use davit_policy::node::stop::{ObservedStop, Peer, StopKind};
+use davit_resources::{LegState, StorageNode, Volume};
+use kube::ResourceExt;
+use uuid::Uuid;
+
+use super::Context;
+use crate::runtime::object::is_deleted;
+
+impl Context {
+    /// True also while its agent cannot be asked.
+    pub fn may_serve(&self, node: &StorageNode) -> bool {
+        self.agents.connected(&node.spec.worker_node).is_none()
+            || self.node_report(node).is_some_and(|it| serves(&it))
+    }
+
+    /// What is in the way of stopping the node now. It goes away only while the caller's stored
+    /// status asks for the stop, since the node's reconciler marks the node by that.
+    pub fn stop_blocker(&self, node: &StorageNode, kind: StopKind) -> Option<String> {
+        self.observe_stop(node, kind, |it| it.blocker())
+    }
+
+    /// Why the node must not be marked as stopping.
+    pub fn stop_refusal(&self, node: &StorageNode, kind: StopKind) -> Option<String> {
+        self.observe_stop(node, kind, |it| it.refusal())
+    }
+
+    fn observe_stop(
+        &self,
+        node: &StorageNode,
+        kind: StopKind,
+        ask: fn(&ObservedStop) -> Option<String>,
+    ) -> Option<String> {
+        let (id, cluster, is_rolling) =
+            (node.id()?, self.cluster_of(node), kind == StopKind::Rolling);
+        let mut volumes = self.volumes_on(id);
+        volumes.sort_by_key(|it| it.name_any());
+        let observed = (cluster.as_ref().filter(|_| is_rolling)).map(|it| self.observe_cluster(it));
+        let behind = observed.map(|it| it.redundancy.behind).unwrap_or_default();
+        let legs = volumes.iter().flat_map(|it| it.legs());
+        let others: BTreeSet<_> = legs.map(|leg| leg.node).filter(|it| *it != id).collect();
+        let peer = |uuid| {
+            let peer = self.nodes_by_uuid.get(&uuid).pop()?;
+            Some(Peer {
+                node: uuid,
+                name: peer.name_any(),
+                is_stopping: self.is_stopping(uuid),
+                is_behind: behind.contains(&uuid),
+                stays: !is_deleted(&*peer)
+                    && self.set_of(&peer).is_some_and(|it| !is_deleted(&*it)),
+            })
+        };
+        ask(&ObservedStop {
+            node: id,
+            kind,
+            may_serve: self.may_serve(node) && (!is_rolling || node.serves()),
+            is_stopping: node.is_stopping(),
+            has_parity: cluster.is_some_and(|it| it.spec.legs() > 1),
+            volumes: volumes.iter().filter_map(|it| it.named_mirror()).collect(),
+            peers: others.into_iter().filter_map(peer).collect(),
+        })
+    }
+
+    /// The names of the volumes whose leg on the node is yet to catch up.
+    pub fn volumes_behind_on(&self, node: Uuid) -> Vec<String> {
+        let lags = |volume: &Volume| {
+            let mut legs = volume.status.iter().flat_map(|it| it.legs_and_arriving());
+            legs.any(|leg| leg.node == node && leg.state != LegState::InSync)
+        };
+        let mut names: Vec<_> =
+            (self.volumes.filter(lags).iter().map(|it| it.name_any())).collect();
+        names.sort();
+        names
+    }
+}
