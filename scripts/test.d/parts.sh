@@ -86,13 +86,16 @@ part_faults() {
   filter=random_faults::$filter run_cluster_tests mirrors --nocapture
 }
 
-# The tests of the next five parts that are not slow. `recovery` comes last, since it replaces etcd.
+# `recovery` comes last, since it replaces etcd.
+features=(moves replication balance backup_kinds recovery)
+
+# The tests of those parts that are not slow.
 part_features() {
   local program failed=0
   runs_whole
   start_cluster --bare --hosts 4
   scripts/setup s3
-  for program in moves replication balance backup_kinds recovery; do
+  for program in "${features[@]}"; do
     (selection=() && run_cluster_tests "$program") || failed=1
   done
   return "$failed"

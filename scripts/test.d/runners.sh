@@ -26,12 +26,15 @@ build_tests() {
 
 needs_programs() { [ -d "$scratch/tests" ] || build --workspace; }
 
+# has_tests PATH [OPTION...]
+has_tests() { [[ $("$@" --list) == *': test'* ]]; }
+
 # run_tests PROGRAM [OPTION...]: runs the selected tests, behind the command in `runner` if there is one.
 run_tests() {
   local command
   [ -e "$scratch/tests/$1" ] || build_tests "$1"
   command=("$(readlink "$scratch/tests/$1")" "${selection[@]}" ${filter:+"$filter"} "${@:2}")
-  [[ $("${command[@]}" --list) == *': test'* ]] || die "no test of $1 is selected"
+  has_tests "${command[@]}" || die "no test of $1 is selected"
   (cd "$root/tests" && "${runner[@]}" "${command[@]}")
 }
 
