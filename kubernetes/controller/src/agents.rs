@@ -12,22 +12,19 @@ use std::sync::{Arc, Mutex};
 use futures_util::stream::BoxStream;
 use tokio::task::AbortHandle;
 
-pub use crate::runtime::error::CallError;
-use crate::runtime::leader::Mandate;
-use crate::runtime::sync::{Fanout, lock};
+pub use crate::runtime::CallError;
+use crate::runtime::leader::Leadership;
 use crate::runtime::tls::Identity;
+use crate::runtime::{Fanout, lock};
 pub use agent::Agent;
 pub use notes::{Notes, Summary};
 pub use report::{Report, Subject, agent_protocol, is_routine, sidecar_protocol};
-
-// TEMPORARY
-pub const WITNESS_PATH: &str = "/v1/witness";
 
 pub struct Agents {
     /// When this controller began to lead, in milliseconds since 1970.
     pub since_ms: u64,
     identity: Arc<Identity>,
-    mandate: Mandate,
+    leadership: Leadership,
     followed: Mutex<BTreeMap<String, (Arc<Agent>, AbortHandle)>>,
     changes: Arc<Fanout<Change>>,
 }
@@ -39,11 +36,11 @@ pub struct Change {
 }
 
 impl Agents {
-    pub fn new(identity: Arc<Identity>, mandate: Mandate) -> Self {
+    pub fn new(identity: Arc<Identity>, leadership: Leadership) -> Self {
         Self {
             since_ms: davit_api::now_ms(),
             identity,
-            mandate,
+            leadership,
             followed: Mutex::default(),
             changes: Arc::default(),
         }
@@ -78,7 +75,7 @@ impl Agents {
             worker.to_owned(),
             address,
             identity,
-            self.mandate.clone(),
+            self.leadership.clone(),
             changes,
         ));
         let task = tokio::spawn(agent.clone().follow()).abort_handle();
@@ -89,7 +86,7 @@ impl Agents {
     pub fn forget(&self, worker: &str) {
         if let Some((agent, task)) = lock(&self.followed).remove(worker) {
             task.abort();
-            agent.announce(Subject::Link);
+            agent.announce(Subject::Connection);
         }
     }
 }

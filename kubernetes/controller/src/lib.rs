@@ -1,7 +1,16 @@
-//! Davit's controller. It turns resources into orders for agents, and their reports into status.
+//! Davit's controller. It turns resources into calls to agents, and their reports into status.
 //!
-//! `cache` mirrors the objects and `agents` the hosts. Each reconciler reads both, decides with a
-//! pure function, and writes only what differs. All progress is in the objects, so the process may
+//! Each layer imports only those below it.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `reconcile` | One reconciler for each job. It observes, asks `davit_policy`, and applies the answer |
+//! | `actions` | Writes that several reconcilers make |
+//! | `state` | `Context`: one cache of each kind, their indexes, and lookups in them |
+//! | `agents` | The connection to each host, and what the host has reported |
+//! | `runtime` | Caches, the reconcile loop, conditions, leader election and certificates |
+//!
+//! A reconciler writes only what differs. All progress is stored in the objects, so the process may
 //! end at any moment.
 
 #![forbid(unsafe_code)]
@@ -30,11 +39,9 @@ use tokio::time::{sleep, timeout};
 
 use metrics::Metrics;
 pub use options::Options;
-use runtime::connection;
-use runtime::error::Error;
-use runtime::leader::{Election, Mandate};
-use runtime::term::Term;
+use runtime::leader::{Election, Leadership};
 use runtime::tls::{self, Identity};
+use runtime::{Error, Result, Term, connection};
 use state::Context;
 
 const RESIGN_LIMIT: Duration = Duration::from_secs(2);
@@ -51,10 +58,10 @@ pub async fn run(options: Options) -> Result<(), Error> {
         }
     };
     let config = Config::infer().await.map_err(kube::Error::InferConfig)?;
-    let client = connection::client(&config, Mandate::UNLIMITED)?;
+    let client = connection::client(&config, Leadership::UNLIMITED)?;
     if options.workloads.uninstall || options.recover {
         let identity = Arc::new(tls::identity(&client, &options).await?);
-        let context = Context::new(client, options, identity, Mandate::UNLIMITED).await?;
+        let context = Context::new(client, options, identity, Leadership::UNLIMITED).await?;
         return match context.options.recover {
             true => tokio::select! {
                 outcome = recover::run(&context) => outcome,
@@ -72,8 +79,8 @@ pub async fn run(options: Options) -> Result<(), Error> {
 }
 
 async fn serve(config: &Config, options: &Options, election: &mut Election) -> Result<(), Error> {
-    let client = connection::client(config, Mandate::UNLIMITED)?;
-    let identity = patiently(|| tls::identity(&client, options)).await?;
+    let client = connection::client(config, Leadership::UNLIMITED)?;
+    let identity = retry(|| tls::identity(&client, options)).await?;
     let (identity, metrics) = (watch::Sender::new(Arc::new(identity)), Metrics::default());
     server::start(
         options.listen,
@@ -85,11 +92,11 @@ async fn serve(config: &Config, options: &Options, election: &mut Election) -> R
     loop {
         let held = election.win().await;
         tracing::info!(identity = options.identity, "leading");
-        let (renewals, mandate) = Mandate::until(held.until);
+        let (renewals, leadership) = Leadership::until(held.until);
         let work = lead(
             config.clone(),
             options.clone(),
-            mandate,
+            leadership,
             identity.clone(),
             metrics.clone(),
         );
@@ -104,29 +111,29 @@ async fn serve(config: &Config, options: &Options, election: &mut Election) -> R
 async fn lead(
     config: Config,
     options: Options,
-    mandate: Mandate,
+    leadership: Leadership,
     served: watch::Sender<Arc<Identity>>,
     metrics: Metrics,
 ) -> Result<(), Error> {
-    let client = connection::client(&config, mandate.clone())?;
+    let client = connection::client(&config, leadership.clone())?;
     // A restored etcd may hold another authority.
-    let identity = Arc::new(patiently(|| tls::identity(&client, &options)).await?);
+    let identity = Arc::new(retry(|| tls::identity(&client, &options)).await?);
     served.send_replace(identity.clone());
     let context = || {
         Context::new(
             client.clone(),
             options.clone(),
             identity.clone(),
-            mandate.clone(),
+            leadership.clone(),
         )
     };
-    let context = Arc::new(patiently(context).await?);
+    let context = Arc::new(retry(context).await?);
     reconcile::start_all(&context, metrics).join_next().await;
     Ok(())
 }
 
 /// Repeats work for as long as it is the Kubernetes API that fails it.
-async fn patiently<T, F>(work: impl Fn() -> F) -> Result<T, Error>
+async fn retry<T, F>(work: impl Fn() -> F) -> Result<T, Error>
 where
     F: Future<Output = Result<T, Error>>,
 {

@@ -13,8 +13,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::runtime::conditions;
-use crate::runtime::sync::lock;
+use crate::runtime::{conditions, lock};
 use crate::state::Context;
 
 type SlotGauge = Family<[(&'static str, String); 2], Gauge>;

@@ -8,7 +8,7 @@ mod backup_discovery;
 mod backup_import;
 mod backup_policy;
 mod backup_restore;
-pub mod certificates;
+mod certificates;
 mod cluster;
 mod control_plane;
 mod daemon_set;
@@ -26,10 +26,10 @@ mod replication_ops;
 mod replication_pair;
 mod replication_policy;
 mod replication_slot;
-pub mod snapshot;
+mod snapshot;
 mod task;
 mod teardown;
-pub mod volume;
+mod volume;
 mod worker;
 
 use std::sync::Arc;
@@ -37,7 +37,7 @@ use std::sync::Arc;
 use tokio::task::JoinSet;
 
 use crate::metrics::Metrics;
-use crate::runtime::runner::run;
+use crate::runtime::run;
 use crate::state::{Context, backups, replication};
 
 /// Dropping the set stops them all.

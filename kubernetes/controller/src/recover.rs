@@ -14,12 +14,11 @@ use serde::Serialize;
 
 use crate::agents::{Agent, Summary};
 use crate::names;
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::error::Error;
+use crate::runtime::{Cache, Error, Kind, Result};
 use crate::state::{Context, binding, notes, storage_class};
 use objects::{Inventory, Pool};
 
-pub async fn run(context: &Context) -> Result<(), Error> {
+pub async fn run(context: &Context) -> Result {
     let mut recovery = Recovery {
         context,
         made: 0,
@@ -172,7 +171,7 @@ impl Recovery<'_> {
     }
 }
 
-async fn read(agent: &Agent, inventory: &mut Inventory) -> Result<(), Error> {
+async fn read(agent: &Agent, inventory: &mut Inventory) -> Result {
     for (uuid, note) in agent.send(routes::list_notes()).await? {
         if inventory.notes.get(&uuid).is_none_or(|it| {
             it.manifests.len() < note.manifests.len()

@@ -1,19 +1,29 @@
 //! What any controller needs, and what knows nothing of storage.
 
-pub mod cache;
+mod cache;
 pub mod clock;
 pub mod conditions;
 pub mod connection;
-pub mod draft;
-pub mod error;
-pub mod index;
+mod draft;
+mod error;
+mod index;
 pub mod leader;
-pub mod object;
+mod object;
 pub mod one_time;
 pub mod origin;
-pub mod runner;
+mod runner;
 pub mod secrets;
 pub mod step;
-pub mod sync;
-pub mod term;
+mod sync;
+mod term;
 pub mod tls;
+
+pub use cache::{Cache, Kind, crd_name};
+pub use conditions::{READY, SUPPORTED};
+pub use draft::Draft;
+pub use error::{CallError, Error, Result, UnlessAbsent, outcome_of};
+pub use index::Index;
+pub use object::{is_annotated, is_deleted, is_owned_by, refers, uid};
+pub use runner::{Reconciler, Trigger, run, trigger, trigger_all, trigger_namespace};
+pub use sync::{Fanout, lock};
+pub use term::Term;

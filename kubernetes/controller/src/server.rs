@@ -22,8 +22,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use crate::metrics::Metrics;
-use crate::runtime::error::Error;
 use crate::runtime::tls::Identity;
+use crate::runtime::{Error, Result};
 use crate::webhook;
 
 /// A connection carries one request, and the API server waits no longer than this for a webhook.
@@ -36,7 +36,7 @@ pub async fn start(
     identity: watch::Receiver<Arc<Identity>>,
     client: Client,
     metrics: Metrics,
-) -> Result<(), Error> {
+) -> Result {
     let listener = TcpListener::bind(address).await;
     let mut listener = listener.map_err(|error| Error::Listen(address, error))?;
     let scrape = async move |State(client), headers: HeaderMap| {

@@ -24,6 +24,7 @@ mod workers;
 use std::sync::{Arc, Mutex};
 
 use davit_policy::backup::task::FailedTasks;
+use davit_policy::shortened;
 use davit_resources::{
     BackupImport, BackupPolicy, BackupRestore, ControlPlane, ReplicationOps, ReplicationPair,
     ReplicationPolicy, ReplicationSlot, Snapshot, StorageBackup, StorageCluster, StorageNode,
@@ -43,24 +44,20 @@ use tokio::sync::RwLock;
 use crate::agents::Agents;
 use crate::names::{self, CONTROLLER, VAULT_SECRET};
 use crate::options::Options;
-use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::clock::ApiClock;
-use crate::runtime::error::Error;
-use crate::runtime::index::Index;
-use crate::runtime::leader::Mandate;
-use crate::runtime::object::refers;
+use crate::runtime::leader::Leadership;
 use crate::runtime::tls::Identity;
-use davit_policy::shortened;
+use crate::runtime::{Cache, Index, Kind, Result, refers};
 
 pub struct Context {
     pub client: Client,
     pub options: Options,
     /// The UID of `kube-system`, which tells this Kubernetes cluster from all others.
-    pub site: String,
+    pub kubernetes_uid: String,
     pub identity: Arc<Identity>,
     pub agents: Agents,
     pub latencies: latencies::Latencies,
-    /// Shared from the look at a node, set or cluster until its status is stored. So whoever holds
+    /// Shared from observing a node, set or cluster until its status is stored. So whoever holds
     /// it alone knows that no status of an earlier moment is still on its way.
     pub status_writes: RwLock<()>,
     pub api_clock: ApiClock,
@@ -105,16 +102,16 @@ impl Context {
         client: Client,
         options: Options,
         identity: Arc<Identity>,
-        mandate: Mandate,
-    ) -> Result<Self, Error> {
+        leadership: Leadership,
+    ) -> Result<Self> {
         let namespaces = Api::<Namespace>::all(client.clone());
-        let site = namespaces.get("kube-system").await?.uid();
+        let kubernetes_uid = namespaces.get("kube-system").await?.uid();
         let nodes = Cache::<StorageNode>::start_all(&client);
         let (volumes, snapshots) = (Cache::start_all(&client), Cache::start_all(&client));
         let persistent_volumes = Cache::start_all(&client);
         let context = Self {
-            site: site.unwrap_or_default(),
-            agents: Agents::new(identity.clone(), mandate),
+            kubernetes_uid: kubernetes_uid.unwrap_or_default(),
+            agents: Agents::new(identity.clone(), leadership),
             latencies: Default::default(),
             status_writes: RwLock::default(),
             identity,
@@ -267,10 +264,6 @@ impl Context {
 fn by_name<K: Resource>(mut objects: Vec<Arc<K>>) -> Vec<Arc<K>> {
     objects.sort_by(|a, b| a.meta().name.cmp(&b.meta().name));
     objects
-}
-
-pub async fn everywhere<K: Kind>(client: &Client) -> Cache<K> {
-    Cache::watch(Api::all(client.clone()), Config::default()).await
 }
 
 /// Watches only the workloads that the controller has made.

@@ -17,13 +17,12 @@ use tokio::time::{Instant, sleep};
 use crate::actions::{pods, teardown};
 use crate::names::{BUDGET_LABEL, CONTROLLER, CSI_DRIVER, daemon_set_name};
 use crate::pod_manifests::{ACCOUNT, QUOTA};
-use crate::runtime::cache::Cache;
-use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::{Cache, Error, Result, UnlessAbsent};
 use crate::state::Context;
 
 const WAIT_LIMIT: Duration = Duration::from_secs(180);
 
-pub async fn run(context: &Context, told_to_end: impl Future) -> Result<(), Error> {
+pub async fn run(context: &Context, told_to_end: impl Future) -> Result {
     refuse_while_attached(context).await?;
     let namespace = &context.options.namespace;
     let controllers = Api::<Deployment>::namespaced(context.client.clone(), namespace);
@@ -46,7 +45,7 @@ pub async fn run(context: &Context, told_to_end: impl Future) -> Result<(), Erro
     outcome
 }
 
-async fn refuse_while_attached(context: &Context) -> Result<(), Error> {
+async fn refuse_while_attached(context: &Context) -> Result {
     let attachments = Api::<VolumeAttachment>::all(context.client.clone());
     let attachments = attachments.list(&ListParams::default()).await?;
     let mut specs = attachments.into_iter().map(|it| it.spec);
@@ -60,7 +59,7 @@ async fn refuse_while_attached(context: &Context) -> Result<(), Error> {
     }
 }
 
-async fn free_workers(context: &Context) -> Result<(), Error> {
+async fn free_workers(context: &Context) -> Result {
     let controllers = Api::<Pod>::namespaced(context.client.clone(), &context.options.namespace);
     let running = ListParams::default().labels(&format!("app={CONTROLLER}"));
     let running = running.fields("status.phase=Running");
@@ -104,7 +103,7 @@ async fn free_workers(context: &Context) -> Result<(), Error> {
     retry(async || teardown::remove_all_finalizers(&context.client).await).await
 }
 
-fn reach_agent(context: &Context, node: &StorageNode) -> Result<(), Error> {
+fn reach_agent(context: &Context, node: &StorageNode) -> Result {
     let worker = &node.spec.worker_node;
     match context.agent(worker) {
         Some(agent) if !agent.report().connected => Err(Error::Waiting(format!(
@@ -114,7 +113,7 @@ fn reach_agent(context: &Context, node: &StorageNode) -> Result<(), Error> {
     }
 }
 
-async fn retry(step: impl AsyncFn() -> Result<(), Error>) -> Result<(), Error> {
+async fn retry(step: impl AsyncFn() -> Result) -> Result {
     let deadline = Instant::now() + WAIT_LIMIT;
     loop {
         match step().await {

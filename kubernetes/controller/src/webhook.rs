@@ -13,13 +13,13 @@ use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview
 use kube::{Api, Client, ResourceExt};
 use serde_json::Value;
 
-use crate::runtime::cache::Kind;
+use crate::runtime::Kind;
 use crate::state::unknown_fields;
 
 type Review = AdmissionReview<DynamicObject>;
 type Request = AdmissionRequest<DynamicObject>;
 
-enum Verdict {
+enum Admission {
     Admit,
     /// What is missing may yet come, as when manifests are applied in any order.
     Warn(String),
@@ -32,18 +32,18 @@ pub async fn validate(State(client): State<Client>, Json(review): Json<Review>) 
         Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
     };
     let mut response = AdmissionResponse::from(&request);
-    match judge(client, &request).await {
-        Ok(Verdict::Admit) => {}
-        Ok(Verdict::Warn(text)) => response.warnings = Some(vec![text]),
-        Ok(Verdict::Refuse(text)) => response = response.deny(text),
+    match review_object(client, &request).await {
+        Ok(Admission::Admit) => {}
+        Ok(Admission::Warn(text)) => response.warnings = Some(vec![text]),
+        Ok(Admission::Refuse(text)) => response = response.deny(text),
         Err(error) => response.warnings = Some(vec![format!("Davit cannot check this: {error}")]),
     }
     Json(response.into_review())
 }
 
-async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
+async fn review_object(client: Client, request: &Request) -> kube::Result<Admission> {
     let (Some(new), old) = (&request.object, request.old_object.as_ref()) else {
-        return Ok(Verdict::Admit);
+        return Ok(Admission::Admit);
     };
     let (spec, namespace) = (&new.data["spec"], request.namespace.as_deref());
     let beside = Beside(client.clone(), namespace.unwrap_or_default());
@@ -58,36 +58,36 @@ async fn judge(client: Client, request: &Request) -> kube::Result<Verdict> {
         let mut keys = unknown_fields::unknown_keys(kind, &new.data);
         keys.retain(|key| !before.iter().flatten().any(|it| it == key));
         if let Some(complaint) = unknown_fields::complaint(kind, &keys) {
-            return Ok(Verdict::Refuse(complaint));
+            return Ok(Admission::Refuse(complaint));
         }
     }
     match (kind, old) {
         ("PersistentVolumeClaim", _) => match pin(new) {
             Some(uuid) if old.and_then(pin).as_ref() != Some(&uuid) => pinned(client, &uuid).await,
-            _ => Ok(Verdict::Admit),
+            _ => Ok(Admission::Admit),
         },
         ("StorageNodeSet", _) => workers(client, added("workerNodes")).await,
         ("StorageNode", _) => workers(client, added("workerNode")).await,
         ("StoragePool", _) => workers(client, added("allowedNodes")).await,
         ("StorageNodeOps", None) => {
-            (beside.require::<StorageNode>(&spec["storageNodeRef"], Verdict::Warn)).await
+            (beside.require::<StorageNode>(&spec["storageNodeRef"], Admission::Warn)).await
         }
         ("ReplicationPolicy", _) => {
-            let mut flaws = added("interval")
+            let mut errors = added("interval")
                 .into_iter()
                 .filter_map(|it| interval(&it).err());
-            Ok((flaws.next()).map_or(Verdict::Admit, |it| Verdict::Refuse(it.message)))
+            Ok((errors.next()).map_or(Admission::Admit, |it| Admission::Refuse(it.message)))
         }
         ("ReplicationOps", None) if !crate::runtime::one_time::is_restored(new) => {
-            let (name, refuse) = (&spec["ref"], Verdict::Refuse);
+            let (name, refuse) = (&spec["ref"], Admission::Refuse);
             match spec["scope"].as_str() {
                 Some("target") => beside.require::<ReplicationPair>(name, refuse).await,
                 Some("policy") => beside.require::<ReplicationPolicy>(name, refuse).await,
                 Some("volume") => beside.require::<ReplicationSlot>(name, refuse).await,
-                _ => Ok(Verdict::Admit),
+                _ => Ok(Admission::Admit),
             }
         }
-        _ => Ok(Verdict::Admit),
+        _ => Ok(Admission::Admit),
     }
 }
 
@@ -104,19 +104,19 @@ fn pin(claim: &DynamicObject) -> Option<String> {
     davit_policy::pin::of(claim.annotations())
 }
 
-async fn pinned(client: Client, uuid: &str) -> kube::Result<Verdict> {
+async fn pinned(client: Client, uuid: &str) -> kube::Result<Admission> {
     let nodes = Api::<StorageNode>::all(client);
     let nodes = nodes.list(&ListParams::default()).await?;
     let is_it = |node: &StorageNode| node.uuid() == Some(uuid) && !node.is_removed();
     Ok(match nodes.iter().any(is_it) {
-        true => Verdict::Admit,
-        false => Verdict::Refuse(format!(
+        true => Admission::Admit,
+        false => Admission::Refuse(format!(
             "no storage node has the UUID {uuid:?}; `kubectl get storagenodes -A` lists them"
         )),
     })
 }
 
-async fn workers(client: Client, mut unknown: BTreeSet<String>) -> kube::Result<Verdict> {
+async fn workers(client: Client, mut unknown: BTreeSet<String>) -> kube::Result<Admission> {
     if !unknown.is_empty() {
         let workers = Api::<Node>::all(client);
         for worker in workers.list_metadata(&ListParams::default()).await? {
@@ -124,8 +124,8 @@ async fn workers(client: Client, mut unknown: BTreeSet<String>) -> kube::Result<
         }
     }
     Ok(match unknown.is_empty() {
-        true => Verdict::Admit,
-        false => Verdict::Warn(format!("no Node is named {:?}", Vec::from_iter(unknown))),
+        true => Admission::Admit,
+        false => Admission::Warn(format!("no Node is named {:?}", Vec::from_iter(unknown))),
     })
 }
 
@@ -136,14 +136,14 @@ impl Beside<'_> {
     async fn require<K: Kind<Scope = NamespaceResourceScope>>(
         self,
         name: &Value,
-        otherwise: fn(String) -> Verdict,
-    ) -> kube::Result<Verdict> {
+        otherwise: fn(String) -> Admission,
+    ) -> kube::Result<Admission> {
         let (Self(client, namespace), name) = (self, name.as_str().unwrap_or_default());
         // Listed, since the name is a user's text and must not become part of a path.
         let api = Api::<K>::namespaced(client, namespace);
         let all = api.list_metadata(&ListParams::default()).await?;
         Ok(match all.iter().any(|it| it.name_any() == name) {
-            true => Verdict::Admit,
+            true => Admission::Admit,
             false => otherwise(format!("{namespace} has no {} {name:?}", K::kind(&()))),
         })
     }

@@ -51,7 +51,6 @@ pub use restore::*;
 pub use snapshot::*;
 pub use task::*;
 pub use volume::*;
-pub use {Reason as Obstacle, not_ready as obstacle}; // TEMPORARY
 
 /// The NQN by which a worker connects to volumes, from the UID of its Node.
 pub fn host_nqn(node_uid: &str) -> String {

@@ -12,8 +12,7 @@ use davit_policy::{Cause, Outcome};
 use davit_resources::HasConditions;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 
-use crate::runtime::cache::Kind;
-use crate::runtime::conditions::{self, READY, SUPPORTED};
+use crate::runtime::{Kind, READY, SUPPORTED, conditions};
 use crate::state::Context;
 
 /// Returns the status's `message`.

@@ -5,14 +5,14 @@ use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{HANDLE, Handle};
 use kube::{Resource, ResourceExt};
 
-use crate::runtime::error::{Error, Result};
+use crate::runtime::{Error, Result};
 
 /// Keeps the object until its data has been deleted.
 pub const FINALIZER: &str = "davit.internal/data";
 
 /// Takes out the failures that go into the condition `Ready`: a step that is blocked, and a call to
 /// an agent that has failed.
-pub fn catch<T>(result: Result<T, Error>) -> Result<Result<T, Cause>> {
+pub fn catch<T>(result: Result<T>) -> Result<Result<T, Cause>> {
     match result {
         Err(Error::Stopped(Outcome::Blocked(cause))) => Ok(Err(cause)),
         Err(Error::Agent(error)) => Ok(Err(readiness::reason_for(error.code()).because(error))),

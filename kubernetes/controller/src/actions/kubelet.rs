@@ -17,7 +17,7 @@ use tokio::sync::Mutex;
 use crate::agents::{Agent, CallError};
 use crate::names::fingerprint;
 use crate::pod_manifests::pages_resource;
-use crate::runtime::error::Error;
+use crate::runtime::Result;
 use crate::state::Context;
 
 /// Both the label, and the annotation that holds the [`Attempt`].
@@ -48,11 +48,7 @@ pub fn system_cpus(named: Option<CpuSet>) -> CpuSet {
     named.unwrap_or_else(|| CpuSet::from_iter([0, 1]))
 }
 
-pub async fn apply(
-    context: &Context,
-    agent: &Agent,
-    desired: &DesiredKubelet,
-) -> Result<Outcome, Error> {
+pub async fn apply(context: &Context, agent: &Agent, desired: &DesiredKubelet) -> Result<Outcome> {
     let (workers, name) = (Api::<Node>::all(context.client.clone()), &agent.worker);
     let worker = workers.get(name).await?;
     let settings = agent.send(routes::get_kubelet()).await?;
@@ -119,11 +115,11 @@ pub fn has_turn(context: &Context, worker: &str) -> bool {
     (context.workers.get("", worker)).is_some_and(|it| it.labels().contains_key(RESTARTING))
 }
 
-pub async fn end_turn(context: &Context, worker: &str) -> Result<(), Error> {
+pub async fn end_turn(context: &Context, worker: &str) -> Result {
     mark(context, worker, None).await
 }
 
-async fn mark(context: &Context, worker: &str, attempt: Option<&Attempt>) -> Result<(), Error> {
+async fn mark(context: &Context, worker: &str, attempt: Option<&Attempt>) -> Result {
     let patch = Patch::Merge(json!({"metadata": {
         "labels": {RESTARTING: attempt.map(|_| "true")},
         "annotations": {RESTARTING: attempt.map(serde_json::to_string).transpose()?},

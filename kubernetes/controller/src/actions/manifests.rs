@@ -10,7 +10,7 @@ use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 use crate::state::Context;
 use crate::state::binding;
 

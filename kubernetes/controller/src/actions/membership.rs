@@ -7,7 +7,7 @@ use davit_resources::{MirrorStatus, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
 use kube::{Api, ResourceExt};
 
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 
 /// The Volume's own reconciler writes its status too.

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use super::kubelet::system_cpus;
 use crate::names::{CONTROLLER, MADE_FROM, fingerprint};
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_annotated, is_deleted};
+use crate::runtime::{Result, is_annotated, is_deleted};
 use crate::state::Context;
 
 const GROUP: &str = "machineconfiguration.openshift.io";
@@ -29,7 +28,7 @@ pub async fn configure(
     context: &Context,
     set: &StorageNodeSet,
     node: &StorageNode,
-) -> Result<Option<String>, Error> {
+) -> Result<Option<String>> {
     let worker = &node.spec.worker_node;
     if !set.settings_for(node).configures_kubelet() {
         return release(context, set).await.map(|()| None);
@@ -47,7 +46,7 @@ pub async fn configure(
 }
 
 /// Takes workers without a node out of the pool. The pool stays, since they need it to leave.
-pub async fn release(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+pub async fn release(context: &Context, set: &StorageNodeSet) -> Result {
     let members = members(context, set).filter(|_| set.spec.open_shift_cluster == Some(true));
     let Some(members) = members else {
         return Ok(());
@@ -146,7 +145,7 @@ fn api(context: &Context, kind: &str) -> Api<DynamicObject> {
     Api::all_with(context.client.clone(), &resource)
 }
 
-async fn apply(context: &Context, mut desired: Value) -> Result<DynamicObject, Error> {
+async fn apply(context: &Context, mut desired: Value) -> Result<DynamicObject> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
     let (api, name) = (
         api(context, &text(&desired["kind"])),

@@ -11,12 +11,11 @@ use super::kubelet::{self, DesiredKubelet};
 use super::openshift;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Error, Result, is_deleted};
 use crate::state::Context;
 
 /// Gives the worker back its pages and, after its last node, its kubelet's own settings.
-pub async fn release(context: &Context, node: &StorageNode) -> Result<(), Error> {
+pub async fn release(context: &Context, node: &StorageNode) -> Result {
     let (workers, name) = (
         Api::<Node>::all(context.client.clone()),
         &node.spec.worker_node,
@@ -50,7 +49,7 @@ pub async fn release(context: &Context, node: &StorageNode) -> Result<(), Error>
 }
 
 /// For a node that goes without its agent's help.
-pub async fn forget(context: &Context, node: &StorageNode) -> Result<(), Error> {
+pub async fn forget(context: &Context, node: &StorageNode) -> Result {
     let worker = &node.spec.worker_node;
     if let Some(pod) = context.pod_of(node) {
         context.pods.delete(&pod).await?;
@@ -62,11 +61,7 @@ pub async fn forget(context: &Context, node: &StorageNode) -> Result<(), Error> 
     Ok(())
 }
 
-async fn restore_kubelet(
-    context: &Context,
-    node: &StorageNode,
-    agent: &Agent,
-) -> Result<Outcome, Error> {
+async fn restore_kubelet(context: &Context, node: &StorageNode, agent: &Agent) -> Result<Outcome> {
     let is_going = |other: &StorageNode| other.uid() == node.uid() || is_deleted(other);
     let is_last = context.options.workloads.uninstall
         || context

@@ -5,7 +5,7 @@ use davit_resources::{Relocation, RelocationPhase, Volume};
 use k8s_openapi::jiff::Timestamp;
 use uuid::Uuid;
 
-use crate::runtime::error::Error;
+use crate::runtime::Result;
 use crate::state::Context;
 
 /// Moves the leg on `from` to `to`, and with `lead` the head too. If `to` has a leg already, no
@@ -16,7 +16,7 @@ pub async fn begin(
     by: &str,
     (from, to): (Uuid, Uuid),
     lead: bool,
-) -> Result<bool, Error> {
+) -> Result<bool> {
     let made = volume.status.clone().filter(|it| it.uuid.is_some());
     let Some(mut status) = made.filter(|_| volume.active_move().is_none()) else {
         return Ok(false);
@@ -37,7 +37,7 @@ pub async fn begin(
 }
 
 /// Does nothing unless a move that was begun `by` this name is under way.
-pub async fn abort(context: &Context, volume: &Volume, by: &str) -> Result<(), Error> {
+pub async fn abort(context: &Context, volume: &Volume, by: &str) -> Result {
     let mut status = volume.status.clone().unwrap_or_default();
     let ours = status.relocation.as_mut();
     if let Some(relocation) = ours.filter(|it| it.by == by && !it.has_ended()) {

@@ -7,8 +7,7 @@ use davit_resources::{StorageNode, StorageNodeOps, StorageNodeOpsSpec};
 use kube::{Resource, ResourceExt};
 
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::Context;
 
 /// The UID of the node, whose name may be given again.
@@ -28,7 +27,7 @@ pub fn is_requested(ops: &StorageNodeOps) -> bool {
 }
 
 /// One that has failed stays to be read, and deleting it asks again.
-pub async fn request(context: &Context, node: &StorageNode) -> Result<(), Error> {
+pub async fn request(context: &Context, node: &StorageNode) -> Result {
     let Some(set) = context.set_of(node).filter(|set| !is_deleted(&**set)) else {
         return Ok(());
     };
@@ -53,7 +52,7 @@ pub async fn request(context: &Context, node: &StorageNode) -> Result<(), Error>
 }
 
 /// For a node that is wanted, so that it can be asked for anew.
-pub async fn forget(context: &Context, node: &StorageNode) -> Result<(), Error> {
+pub async fn forget(context: &Context, node: &StorageNode) -> Result {
     match find(context, node) {
         Some(old) if old.has_ended() && is_for(&old, node) => context.ops.delete(&old).await,
         _ => Ok(()),

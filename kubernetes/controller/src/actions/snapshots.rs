@@ -16,7 +16,7 @@ use uuid::Uuid;
 use super::membership;
 use crate::agents::{Agent, Report};
 use crate::names;
-use crate::runtime::error::{CallError, Error, Result, UnlessAbsent};
+use crate::runtime::{CallError, Error, Result, UnlessAbsent};
 use crate::state::Context;
 
 const ATTEMPT_BITS: u32 = 40;

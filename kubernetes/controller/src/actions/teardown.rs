@@ -12,10 +12,7 @@ use kube::core::GroupVersionKind;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use crate::runtime::cache::{Cache, Kind, crd_name};
-use crate::runtime::conditions;
-use crate::runtime::error::{Error, UnlessAbsent};
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Cache, Kind, Result, UnlessAbsent, conditions, crd_name, is_deleted};
 use crate::state::Context;
 
 /// The annotation by which a Volume or Snapshot that has an owner has its data deleted like any other.
@@ -31,7 +28,7 @@ pub enum Scope {
 }
 
 /// It asks the API server, since a cache could show the object's deletion before its cause.
-pub async fn scope<K: Kind>(context: &Context, object: &K) -> Result<Option<Scope>, Error> {
+pub async fn scope<K: Kind>(context: &Context, object: &K) -> Result<Option<Scope>> {
     if !is_deleted(object) {
         return Ok(None);
     }
@@ -46,7 +43,7 @@ pub async fn scope<K: Kind>(context: &Context, object: &K) -> Result<Option<Scop
     })
 }
 
-async fn is_going<K: Kind>(client: &Client, name: &str) -> Result<bool, Error> {
+async fn is_going<K: Kind>(client: &Client, name: &str) -> Result<bool> {
     let found = Api::<K>::all(client.clone()).get_metadata_opt(name).await?;
     Ok(found.is_none_or(|it| it.metadata.deletion_timestamp.is_some()))
 }
@@ -61,7 +58,7 @@ pub async fn protect_data<K: Kind>(
     context: &Context,
     cache: &Cache<K>,
     object: &K,
-) -> Result<bool, Error> {
+) -> Result<bool> {
     if !is_deleted(object) {
         return restore_claim(cache, object).await;
     }
@@ -90,7 +87,7 @@ fn is_kept_from_owner(object: &impl Resource) -> bool {
         && !is_claimed(object)
 }
 
-async fn restore_claim<K: Kind>(cache: &Cache<K>, object: &K) -> Result<bool, Error> {
+async fn restore_claim<K: Kind>(cache: &Cache<K>, object: &K) -> Result<bool> {
     if !object.annotations().contains_key(WAS_CLAIMED) {
         return Ok(false);
     }
@@ -99,12 +96,12 @@ async fn restore_claim<K: Kind>(cache: &Cache<K>, object: &K) -> Result<bool, Er
     cache.merge(&object, patch).await.map(|_| true)
 }
 
-pub async fn release<K: Kind>(cache: &Cache<K>, object: &K) -> Result<K, Error> {
+pub async fn release<K: Kind>(cache: &Cache<K>, object: &K) -> Result<K> {
     cache.merge(object, without_our_finalizers(object)).await
 }
 
 /// For uninstalling, after which nobody would remove them. A new installation puts them back.
-pub async fn remove_all_finalizers(client: &Client) -> Result<(), Error> {
+pub async fn remove_all_finalizers(client: &Client) -> Result {
     for crd in crd::all() {
         let text = |pointer| crd.0.pointer(pointer).and_then(Value::as_str);
         let [group, version, plural] =

@@ -9,18 +9,15 @@ use davit_api::Volume;
 use davit_client::{Call, Client, ClientError, Method, routes};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{Change, Notes, Report, Subject, agent_protocol};
 use crate::names::AGENT_TLS_NAME;
-use crate::runtime::error::CallError;
-use crate::runtime::leader::Mandate;
-use crate::runtime::step;
-use crate::runtime::sync::{Fanout, lock};
+use crate::runtime::leader::Leadership;
 use crate::runtime::tls::Identity;
+use crate::runtime::{CallError, Fanout, lock, step};
 
 /// Both together are well below the agent's limit of connections.
 const CALLS_AT_ONCE: usize = 16;
@@ -30,13 +27,13 @@ const BRIEF_LIMIT: Duration = Duration::from_secs(2);
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(1);
-const ECHO_LIMIT: Duration = Duration::from_secs(2);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(2);
 
 pub struct Agent {
     pub worker: String,
     pub address: SocketAddr,
     identity: Arc<Identity>,
-    mandate: Mandate,
+    leadership: Leadership,
     report: Mutex<Report>,
     advanced: watch::Sender<()>,
     changes: Arc<Fanout<Change>>,
@@ -49,14 +46,14 @@ impl Agent {
         worker: String,
         address: SocketAddr,
         identity: Arc<Identity>,
-        mandate: Mandate,
+        leadership: Leadership,
         changes: Arc<Fanout<Change>>,
     ) -> Self {
         Self {
             worker,
             address,
             identity,
-            mandate,
+            leadership,
             report: Mutex::default(),
             advanced: watch::Sender::new(()),
             changes,
@@ -77,7 +74,11 @@ impl Agent {
     /// Waits a bounded time for the report to show what a call did.
     pub async fn until(&self, shows: impl Fn(&Report) -> bool) {
         let mut advanced = self.advanced.subscribe();
-        let _ = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(&self.report()))).await;
+        let _ = timeout(
+            CATCH_UP_LIMIT,
+            advanced.wait_for(|()| shows(&self.report())),
+        )
+        .await;
     }
 
     /// As [`Self::until`], for one volume.
@@ -88,35 +89,8 @@ impl Agent {
     /// A host that has died looks connected for some seconds more. This waits for no other call.
     pub async fn answers(&self) -> bool {
         let client = self.client();
-        let answer = timeout(ECHO_LIMIT, client.send_raw(routes::health()));
+        let answer = timeout(CATCH_UP_LIMIT, client.send_raw(routes::health()));
         matches!(answer.await, Ok(Ok(_)))
-    }
-
-    // TEMPORARY
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<T, CallError> {
-        self.send(Client::untyped(method, path, body)).await
-    }
-
-    // TEMPORARY
-    pub async fn call_in_background<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<T, CallError> {
-        self.send_in_background(Client::untyped(method, path, body))
-            .await
-    }
-
-    // TEMPORARY
-    pub async fn delete_in_spite_of_clients(&self, path: &str) -> Result<(), CallError> {
-        self.delete_forcing(Client::untyped(Method::DELETE, path, None))
-            .await
     }
 
     /// Gives up when the agent is lost, or after a minute. The agent's work goes on either way.
@@ -135,7 +109,7 @@ impl Agent {
         &self,
         work: impl Future<Output = Result<T, E>>,
     ) -> Result<T, E> {
-        (timeout(BRIEF_LIMIT, work).await).unwrap_or(Err(CallError::Silent(self.address).into()))
+        (timeout(BRIEF_LIMIT, work).await).unwrap_or(Err(CallError::NoAnswer(self.address).into()))
     }
 
     /// For calls that a failover must never queue behind, such as those that wait for a bucket.
@@ -154,23 +128,19 @@ impl Agent {
         let (method, step) = (call.method().clone(), call.to_string());
         let mut advanced = self.advanced.subscribe();
         let lost = async {
-            drop(
-                advanced
-                    .wait_for(|()| self.report().trouble.is_some())
-                    .await,
-            );
+            drop(advanced.wait_for(|()| self.report().error.is_some()).await);
         };
         let call = async {
             let _permit = permits.acquire().await;
             if method != Method::GET {
-                self.mandate.valid().await;
+                self.leadership.confirmed().await;
             }
             self.client().send(call).await
         };
         let answer = tokio::select! {
             answer = call => answer?,
-            () = lost => return Err(CallError::Silent(self.address)),
-            () = sleep(CALL_LIMIT) => return Err(CallError::Silent(self.address)),
+            () = lost => return Err(CallError::NoAnswer(self.address)),
+            () = sleep(CALL_LIMIT) => return Err(CallError::NoAnswer(self.address)),
         };
         if matches!(method, Method::PUT | Method::DELETE) {
             step::done(format_args!("{step} on {}", self.worker));
@@ -202,18 +172,18 @@ impl Agent {
     pub(super) async fn follow(self: Arc<Self>) {
         let mut pause = FIRST_RETRY;
         loop {
-            let trouble = match self.listen().await {
+            let error = match self.listen().await {
                 Ok(()) => format!("the agent at {} has hung up", self.address),
-                Err(error) => error.to_string(),
+                Err(cause) => cause.to_string(),
             };
             // The first cause stands, so that an agent that stays away changes no status.
-            if self.report().trouble.is_none() {
-                tracing::warn!(worker = self.worker, "{trouble}");
+            if self.report().error.is_none() {
+                tracing::warn!(worker = self.worker, "{error}");
                 let mut report = self.report();
-                (report.connected, report.trouble) = (false, Some(trouble));
+                (report.connected, report.error) = (false, Some(error));
                 report.lost_at = Some(std::time::Instant::now());
                 drop(report);
-                self.announce(Subject::Link);
+                self.announce(Subject::Connection);
                 pause = FIRST_RETRY;
             }
             sleep(pause).await;
@@ -222,14 +192,14 @@ impl Agent {
     }
 
     async fn listen(&self) -> Result<(), CallError> {
-        let silent = |_| CallError::Silent(self.address);
+        let silent = |_| CallError::NoAnswer(self.address);
         let client = self.client();
         let mut events = (timeout(CONNECT_LIMIT, client.events()).await).map_err(silent)??;
         // Half a listing must never be taken for all there is.
         let mut fresh = Report::default();
         while !fresh.connected {
             match timeout(CALL_LIMIT, events.next()).await.map_err(silent)?? {
-                Some(event) => fresh.absorb(event),
+                Some(event) => fresh.apply(event),
                 None => return Ok(()),
             };
         }
@@ -239,9 +209,9 @@ impl Agent {
             notes => fresh.notes = Notes::new(&notes?),
         }
         *self.report() = fresh;
-        self.announce(Subject::Link);
+        self.announce(Subject::Connection);
         while let Some(event) = events.next().await? {
-            let subject = self.report().absorb(event);
+            let subject = self.report().apply(event);
             subject.into_iter().for_each(|it| self.announce(it));
         }
         Ok(())

@@ -16,7 +16,7 @@ pub struct Report {
     pub connected: bool,
     pub was_connected: bool,
     /// Why it is not connected. Until the first attempt has ended, nothing is known either way.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
     pub lost_at: Option<Instant>,
     pub nodes: BTreeMap<Name, Node>,
     pub volumes: BTreeMap<Uuid, Volume>,
@@ -24,11 +24,11 @@ pub struct Report {
     pub pools: BTreeMap<Name, Pool>,
     pub thresholds: Thresholds,
     pub notes: Notes,
-    /// The fingerprints of the backup keys that it was given or has shown over this link.
+    /// The fingerprints of the backup keys that it was given or has shown over this connection.
     pub backup_keys: BTreeSet<String>,
     /// Whether it has shown all that it has.
     pub has_shown_backup_keys: bool,
-    /// The digest of the Vault settings that it was given over this link, and how that went.
+    /// The digest of the Vault settings that it was given over this connection, and how that went.
     pub vault: Option<(Uuid, Result<(), String>)>,
     /// Why its Vault has stopped serving it.
     pub vault_error: Option<String>,
@@ -37,7 +37,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Subject {
     /// The agent was reached or lost, so anything may have changed.
-    Link,
+    Connection,
     Node(Name),
     Volume(String),
     Snapshot {
@@ -52,7 +52,7 @@ pub enum Subject {
 
 impl Report {
     /// Says what the event was about, if that matters to anyone.
-    pub fn absorb(&mut self, event: Event) -> Option<Subject> {
+    pub fn apply(&mut self, event: Event) -> Option<Subject> {
         let subject = match &event {
             Event::Node(node) | Event::NodeRemoved(node) => Subject::Node(node.name.clone()),
             Event::Volume(it) | Event::VolumeRemoved(it) => Subject::Volume(it.name.clone()),
@@ -65,7 +65,7 @@ impl Report {
             Event::Vault { .. } => Subject::Vault,
             Event::Task(task) if is_routine(task) => return None,
             Event::Task(_) => Subject::Task,
-            Event::Synced {} => Subject::Link,
+            Event::Synced {} => Subject::Connection,
         };
         match event {
             Event::Node(node) => drop(self.nodes.insert(node.name.clone(), *node)),
@@ -94,7 +94,7 @@ impl Report {
     }
 
     pub fn is_pending(&self) -> bool {
-        !self.connected && self.trouble.is_none()
+        !self.connected && self.error.is_none()
     }
 }
 

@@ -12,12 +12,9 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::actions::relocation;
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
+use crate::runtime::{
+    Cache, Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all,
+};
 use crate::state::Context;
 use crate::state::layout::{HOME, REBALANCED, observe};
 
@@ -46,7 +43,7 @@ impl Reconciler for Alignment {
         ]
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.0;
         if is_deleted(&*cluster) || cluster.uuid().is_none() {
             return Ok(Outcome::Done);
@@ -69,7 +66,7 @@ impl Reconciler for Alignment {
     }
 }
 
-async fn record_homes(context: &Context, cluster: &StorageCluster) -> Result<(), Error> {
+async fn record_homes(context: &Context, cluster: &StorageCluster) -> Result {
     for volume in context.volumes_of(cluster) {
         let observed = observe(&volume);
         let home = observed.home(cluster.spec.enable_node_affinity == Some(true));
@@ -87,7 +84,7 @@ async fn realign(
     cluster: &StorageCluster,
     layout: &Layout,
     objects: &[Arc<Volume>],
-) -> Result<StorageCluster, Error> {
+) -> Result<StorageCluster> {
     let (mut draft, now) = (
         Draft::new(&context.clusters, cluster.clone()),
         conditions::now(),
@@ -133,7 +130,7 @@ async fn expand(
     cluster: &StorageCluster,
     mut layout: Layout,
     mut objects: Vec<Arc<Volume>>,
-) -> Result<(), Error> {
+) -> Result {
     for node in context.new_nodes(cluster) {
         let Some(to) = node.id() else { continue };
         let now = conditions::now();
@@ -157,7 +154,7 @@ async fn expand(
     Ok(())
 }
 
-async fn begin(context: &Context, by: &str, volume: &Volume, step: Move) -> Result<bool, Error> {
+async fn begin(context: &Context, by: &str, volume: &Volume, step: Move) -> Result<bool> {
     relocation::begin(context, volume, by, (step.from, step.to), step.lead).await
 }
 

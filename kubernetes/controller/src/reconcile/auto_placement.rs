@@ -15,11 +15,7 @@ use davit_policy::{Cause, Outcome, Reason, some_of};
 use davit_resources::{NodeState, StorageCluster};
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
+use crate::runtime::{Cache, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all};
 use crate::state::{Context, binding};
 use status::Evaluation;
 
@@ -36,7 +32,7 @@ impl Reconciler for AutoPlacer {
         vec![trigger_all(self.cache(), self.0.migrations.changes())]
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.0;
         if is_deleted(&*cluster) || cluster.uuid().is_none() {
             return Ok(Outcome::Done);
@@ -65,7 +61,7 @@ async fn evaluate(
     context: &Context,
     cluster: &StorageCluster,
     settings: &AutoPlacement,
-) -> Result<Evaluation, Error> {
+) -> Result<Evaluation> {
     if let Some(cause) = deferral(context, cluster) {
         return Ok(cause.into());
     }

@@ -16,15 +16,14 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
-use crate::runtime::cache::Cache;
-use crate::runtime::error::{Error, outcome_of};
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
-use crate::runtime::{clock, conditions, draft, origin};
+use crate::runtime::{
+    self, Cache, Reconciler, Result, Trigger, clock, conditions, is_deleted, origin, outcome_of,
+    trigger,
+};
 use crate::state::Context;
 use crate::state::backups::{ID_NOTE, STORE_NOTE, TAKEN_FOR, observe, snapshot_of, store};
 
-type Draft<'a> = draft::Draft<'a, StorageBackup>;
+type Draft<'a> = runtime::Draft<'a, StorageBackup>;
 
 pub struct Backups(pub Arc<Context>);
 
@@ -60,7 +59,7 @@ impl Reconciler for Backups {
         ]
     }
 
-    async fn reconcile(&self, backup: Arc<StorageBackup>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, backup: Arc<StorageBackup>) -> Result<Outcome> {
         let (context, backups) = (&self.0, self.cache());
         let backup = match is_deleted(&*backup) {
             true if backup.finalizers().iter().all(|it| it != BACKUP_FINALIZER) => {
@@ -101,7 +100,7 @@ fn with_snapshot(context: &Context, volume: Option<&str>) -> Vec<Arc<StorageBack
     (context.backups).filter(|it| it.volume_uuid() == volume && snapshot_of(context, it).is_some())
 }
 
-async fn annotate(context: &Context, backup: &StorageBackup) -> Result<StorageBackup, Error> {
+async fn annotate(context: &Context, backup: &StorageBackup) -> Result<StorageBackup> {
     let status = backup.status.as_ref();
     let notes = [
         (ID_NOTE, status.and_then(|it| it.backup_id.as_deref())),
@@ -122,7 +121,7 @@ fn volume_of(context: &Context, draft: &Draft) -> Option<Arc<Volume>> {
 }
 
 /// For a backup that is done or has failed.
-async fn maintain(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome, Error> {
+async fn maintain(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome> {
     draft.save().await?;
     let is_done = draft.status.phase == Some(BackupPhase::Done);
     if let Some(snapshot) = snapshot_of(context, &draft.object)
@@ -154,11 +153,7 @@ fn keeps_snapshot(context: &Context, draft: &Draft) -> bool {
             && context.backups.filter(is_newer).is_empty()
 }
 
-async fn save_outcome(
-    context: &Context,
-    draft: &mut Draft<'_>,
-    outcome: &Outcome,
-) -> Result<(), Error> {
+async fn save_outcome(context: &Context, draft: &mut Draft<'_>, outcome: &Outcome) -> Result {
     let status = &mut draft.status;
     let phase = match outcome {
         _ if is_deleted(&draft.object) => BackupPhase::Deleting,

@@ -9,11 +9,7 @@ use davit_resources::PolicyPhase;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, uid};
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
-use crate::runtime::sync::lock;
+use crate::runtime::{Cache, Reconciler, Result, Trigger, is_deleted, lock, trigger, uid};
 use crate::state::Context;
 use crate::state::backups::attachment;
 
@@ -56,7 +52,7 @@ impl Reconciler for BackupClaims {
         })]
     }
 
-    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome> {
         if attachment::policy_name(claim.annotations()).is_none() || is_deleted(&*claim) {
             return Ok(Outcome::Done);
         }

@@ -10,13 +10,9 @@ use davit_resources::{StorageBackup, StorageCluster};
 use kube::ResourceExt;
 
 use crate::actions::backups::{discovery, keys};
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::{Error, outcome_of};
-use crate::runtime::object::{is_deleted, refers, uid};
-use crate::runtime::runner::Reconciler;
-use crate::runtime::sync::lock;
+use crate::runtime::{
+    Cache, Draft, Reconciler, Result, conditions, is_deleted, lock, outcome_of, refers, uid,
+};
 use crate::state::Context;
 use crate::state::backups::store;
 
@@ -43,7 +39,7 @@ impl Reconciler for BackupDiscovery {
         &self.context.clusters
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let (context, cluster, generation) =
             (&self.context, &*cluster, cluster.metadata.generation);
         if is_deleted(cluster) || cluster.uuid().is_none() || cluster.spec.backup.is_none() {
@@ -70,7 +66,7 @@ impl Reconciler for BackupDiscovery {
     }
 }
 
-async fn discover(context: &Context, cluster: &StorageCluster) -> Result<(), Error> {
+async fn discover(context: &Context, cluster: &StorageCluster) -> Result {
     store::require_final_uuid(cluster)?;
     let synced = discovery::sync_with_bucket(context, cluster).await;
     // The key of an imported backup stays with its own cluster.
@@ -88,7 +84,7 @@ async fn set_condition(
     context: &Context,
     cluster: &StorageCluster,
     outcome: Option<&Outcome>,
-) -> Result<(), Error> {
+) -> Result {
     // The cluster's own reconciler may have written its status during the listing.
     let fresh = context.clusters.beside(cluster, &cluster.name_any());
     let Some(fresh) = fresh.filter(|it| it.status.is_some()) else {

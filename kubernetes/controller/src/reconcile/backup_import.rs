@@ -14,12 +14,9 @@ use uuid::Uuid;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::{Error, outcome_of};
-use crate::runtime::object::{is_deleted, is_owned_by};
-use crate::runtime::runner::Reconciler;
+use crate::runtime::{
+    Cache, Draft, Reconciler, Result, conditions, is_deleted, is_owned_by, outcome_of,
+};
 use crate::state::Context;
 use crate::state::backups::{self, catalog, store};
 
@@ -32,7 +29,7 @@ impl Reconciler for BackupImports {
         &self.0.imports
     }
 
-    async fn reconcile(&self, import: Arc<BackupImport>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, import: Arc<BackupImport>) -> Result<Outcome> {
         let mut draft = Draft::new(self.cache(), BackupImport::clone(&import));
         let (status, generation) = (&mut draft.status, import.metadata.generation);
         if is_deleted(&*import)
@@ -62,7 +59,7 @@ async fn advance(
     context: &Context,
     import: &BackupImport,
     status: &mut BackupImportStatus,
-) -> Result<(), Error> {
+) -> Result {
     let target = context.find_cluster(import, &import.spec.target_cluster_name)?;
     status.target_cluster_uuid = target.uuid().map(Into::into);
     let name = names::fit(&format!("{}-imported", import.name_any()), 253);
@@ -95,7 +92,7 @@ async fn create_backup(
     status: &mut BackupImportStatus,
     target: &StorageCluster,
     name: &str,
-) -> Result<StorageBackup, Error> {
+) -> Result<StorageBackup> {
     let source = context.find_cluster(import, &import.spec.source_cluster_name)?;
     status.source_cluster_uuid = source.uuid().map(Into::into);
     status.phase = Some(ImportPhase::Exporting);

@@ -12,11 +12,10 @@ use davit_resources::{BackupPolicy, PolicyPhase};
 use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
-use crate::runtime::cache::Cache;
-use crate::runtime::draft;
-use crate::runtime::error::{Error, outcome_of};
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all, trigger_namespace};
+use crate::runtime::{
+    self, Cache, Reconciler, Result, Trigger, is_deleted, outcome_of, trigger_all,
+    trigger_namespace,
+};
 use crate::state::{Context, backups};
 
 /// False while some volume's latest run is held up, was skipped or has failed.
@@ -24,7 +23,7 @@ const ON_SCHEDULE: &str = "OnSchedule";
 /// False while one of the policy's backups is damaged, is missing or cannot be verified.
 const BACKUPS_SOUND: &str = "BackupsSound";
 
-type Draft<'a> = draft::Draft<'a, BackupPolicy>;
+type Draft<'a> = runtime::Draft<'a, BackupPolicy>;
 
 pub struct BackupPolicies(pub Arc<Context>);
 
@@ -45,7 +44,7 @@ impl Reconciler for BackupPolicies {
         ]
     }
 
-    async fn reconcile(&self, policy: Arc<BackupPolicy>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, policy: Arc<BackupPolicy>) -> Result<Outcome> {
         if is_deleted(&*policy) {
             return Ok(Outcome::Done);
         }
@@ -70,7 +69,7 @@ async fn serve(
     draft: &mut Draft<'_>,
     plans: &mut Vec<VolumePlan>,
     now: u64,
-) -> Result<(), Error> {
+) -> Result {
     let (policy, status) = (&draft.object, &mut draft.status);
     status.phase = Some(PolicyPhase::Pending);
     let settings = policy.spec.settings().map_err(Outcome::Failed)?;
@@ -96,7 +95,7 @@ async fn save_status(
     draft: &mut Draft<'_>,
     outcome: &Outcome,
     plans: &[VolumePlan],
-) -> Result<(), Error> {
+) -> Result {
     let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
     if matches!(outcome, Outcome::Failed(_)) {
         status.phase = Some(PolicyPhase::Failed);

@@ -16,11 +16,9 @@ use davit_resources::{BackupRestore, RestorePhase};
 use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
-use crate::runtime::cache::Cache;
-use crate::runtime::error::{Error, outcome_of};
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
-use crate::runtime::{conditions, draft, origin};
+use crate::runtime::{
+    self, Cache, Reconciler, Result, Trigger, conditions, is_deleted, origin, outcome_of, trigger,
+};
 use crate::state::Context;
 use observe::Target;
 
@@ -29,7 +27,7 @@ const FINALIZER: &str = "davit.internal/restore";
 const OUTCOME_NOTE: &str = "davit.internal/restore-outcome";
 const NAMESPACE_NOTE: &str = "davit.internal/restore-namespace";
 
-type Draft<'a> = draft::Draft<'a, BackupRestore>;
+type Draft<'a> = runtime::Draft<'a, BackupRestore>;
 
 pub struct BackupRestores(pub Arc<Context>);
 
@@ -55,7 +53,7 @@ impl Reconciler for BackupRestores {
         ]
     }
 
-    async fn reconcile(&self, restore: Arc<BackupRestore>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, restore: Arc<BackupRestore>) -> Result<Outcome> {
         let restore = annotate(&self.0, &restore).await?;
         let target = &Target::of(&self.0, &restore);
         if restore.has_ended() || is_deleted(&restore) {
@@ -84,7 +82,7 @@ impl Reconciler for BackupRestores {
     }
 }
 
-async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRestore, Error> {
+async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRestore> {
     if is_deleted(restore) {
         return Ok(restore.clone());
     }
@@ -99,7 +97,7 @@ async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRe
     origin::keep(&context.restores, restore, status.is_some(), &notes).await
 }
 
-async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
     if matches!(draft.status.phase, None | Some(RestorePhase::Pending)) {
         if was_done_before(target, draft)? {
             return Ok(());
@@ -144,10 +142,7 @@ fn was_done_before(target: &Target, draft: &mut Draft) -> Result<bool, Outcome> 
 }
 
 /// A volume that has not become a claim's goes with its restore.
-async fn delete_unclaimed_volume(
-    target: &Target<'_>,
-    restore: &BackupRestore,
-) -> Result<(), Error> {
+async fn delete_unclaimed_volume(target: &Target<'_>, restore: &BackupRestore) -> Result {
     let status = restore.status.clone().unwrap_or_default();
     if status.phase == Some(RestorePhase::Done) || target.claim(restore).is_some() {
         return Ok(());

@@ -15,10 +15,8 @@ use serde_json::json;
 use tokio::time::timeout;
 
 use crate::names::{AGENT_SECRET, AGENT_TLS_NAME, CONTROLLER};
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::secrets;
 use crate::runtime::tls::{Authority, Role};
+use crate::runtime::{Cache, Result, secrets};
 use crate::state::Context;
 
 const RENEW_AT: &str = "davit.internal/renew-at";
@@ -61,7 +59,7 @@ async fn certify_agents(
     api: &Api<Secret>,
     existing: Option<&Secret>,
     authority: &Authority,
-) -> Result<(), Error> {
+) -> Result {
     let now = Timestamp::now();
     let is_good = |secret: &Secret| {
         let due = secret.annotations().get(RENEW_AT);
@@ -98,7 +96,7 @@ async fn certify_agents(
 async fn vouch_for_webhook(
     cache: &Cache<ValidatingWebhookConfiguration>,
     authority: &Authority,
-) -> Result<(), Error> {
+) -> Result {
     let Some(configuration) = cache.get("", CONTROLLER) else {
         return Ok(());
     };

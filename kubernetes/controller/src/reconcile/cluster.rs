@@ -16,12 +16,9 @@ use futures_util::StreamExt;
 use kube::ResourceExt;
 
 use crate::agents::Subject;
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
+use crate::runtime::{
+    Cache, Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all,
+};
 use crate::state::Context;
 
 const FINALIZER: &str = "storage.simplyblock.io/cluster-finalizer";
@@ -65,7 +62,7 @@ impl Reconciler for Clusters {
         ]
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.0;
         let cluster = match is_deleted(&*cluster) {
             false => context.clusters.add_finalizer(&cluster, FINALIZER).await?,

@@ -6,11 +6,7 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::{ControlPlane, ControlPlanePhase};
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions::{self, READY};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::runner::Reconciler;
+use crate::runtime::{Cache, Draft, READY, Reconciler, Result, conditions};
 use crate::state::Context;
 
 const NAME: &str = "simplyblock";
@@ -24,7 +20,7 @@ impl Reconciler for ControlPlanes {
         &self.0.control_planes
     }
 
-    async fn reconcile(&self, plane: Arc<ControlPlane>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, plane: Arc<ControlPlane>) -> Result<Outcome> {
         let ignored = format!("only the ControlPlane named {NAME} counts");
         let cause = (plane.name_any() != NAME).then(|| Reason::Ignored.because(ignored));
 

@@ -14,11 +14,10 @@ use serde_json::{Value, json};
 
 use crate::names::{self, CONTROLLER, MADE_FROM};
 use crate::pod_manifests::{self, ACCOUNT, PRIORITY_CLASS, QUOTA};
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_annotated;
-use crate::runtime::runner::{self, Reconciler, Trigger, trigger, trigger_all};
+use crate::runtime::{
+    self, Cache, Draft, Error, Kind, Reconciler, Result, Trigger, is_annotated, trigger,
+    trigger_all,
+};
 use crate::state::nodes::owns;
 use crate::state::{Context, managed_by_us};
 
@@ -41,8 +40,8 @@ pub async fn run(context: Arc<Context>) {
         daemon_sets,
     };
     tokio::select! {
-        () = runner::run(Cleanup(reconciler.clone())) => {}
-        () = runner::run(reconciler) => {}
+        () = runtime::run(Cleanup(reconciler.clone())) => {}
+        () = runtime::run(reconciler) => {}
     }
 }
 
@@ -69,7 +68,7 @@ impl Reconciler for DaemonSets {
         ]
     }
 
-    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome> {
         let context = &*self.context;
         let Some(cluster) = context.clusters.beside(&*set, &set.spec.cluster_name) else {
             return Ok(Outcome::Done);
@@ -97,7 +96,7 @@ impl Reconciler for DaemonSets {
 }
 
 impl DaemonSets {
-    async fn apply(&self, set: &StorageNodeSet, mut desired: Value) -> Result<(), Error> {
+    async fn apply(&self, set: &StorageNodeSet, mut desired: Value) -> Result {
         let (name, made_from) = (names::daemon_set_name(set), names::fingerprint(&desired));
         let is_current = |cache: &Cache<DaemonSet>| {
             (cache.beside(set, &name)).is_some_and(|it| is_annotated(&*it, MADE_FROM, &made_from))
@@ -129,7 +128,7 @@ impl Reconciler for Cleanup {
         vec![trigger_all(self.cache(), self.0.context.sets.changes())]
     }
 
-    async fn reconcile(&self, daemon_set: Arc<DaemonSet>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, daemon_set: Arc<DaemonSet>) -> Result<Outcome> {
         if set_of(&self.0.context, &daemon_set).is_none() {
             self.cache().delete(&daemon_set).await?;
         }
@@ -143,7 +142,7 @@ fn set_of(context: &Context, daemon_set: &DaemonSet) -> Option<Arc<StorageNodeSe
 }
 
 /// It has no rights. It is there to be named by policies that admit privileged pods.
-async fn create_account(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+async fn create_account(context: &Context, set: &StorageNodeSet) -> Result {
     let account: ServiceAccount = serde_json::from_value(json!({
         "metadata": {"name": ACCOUNT},
         "automountServiceAccountToken": false,
@@ -152,7 +151,7 @@ async fn create_account(context: &Context, set: &StorageNodeSet) -> Result<(), E
 }
 
 /// GKE admits critical pods only where a quota names their class. It limits nothing.
-async fn create_quota(context: &Context, set: &StorageNodeSet) -> Result<(), Error> {
+async fn create_quota(context: &Context, set: &StorageNodeSet) -> Result {
     let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [PRIORITY_CLASS]});
     let quota: ResourceQuota = serde_json::from_value(json!({
         "metadata": {"name": QUOTA},
@@ -161,7 +160,7 @@ async fn create_quota(context: &Context, set: &StorageNodeSet) -> Result<(), Err
     create_once(context.api_beside(set), &quota).await
 }
 
-async fn create_once<K: Kind + Serialize>(api: Api<K>, object: &K) -> Result<(), Error> {
+async fn create_once<K: Kind + Serialize>(api: Api<K>, object: &K) -> Result {
     match api.create(&PostParams::default(), object).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         outcome => Ok(outcome.map(drop)?),

@@ -19,10 +19,7 @@ use kube::Api;
 use kube::runtime::watcher::Config;
 
 use crate::names::BUDGET_LABEL;
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::error::Error;
-use crate::runtime::runner::{self, Reconciler, Trigger, trigger_all};
+use crate::runtime::{self, Cache, Reconciler, Result, Trigger, conditions, trigger_all};
 use crate::state::Context;
 use observe::Worker;
 
@@ -34,7 +31,7 @@ struct Drains {
 pub async fn run(context: Arc<Context>) {
     let ours = Config::default().labels(&format!("{}={}", BUDGET_LABEL.0, BUDGET_LABEL.1));
     let budgets = Cache::watch(Api::all(context.client.clone()), ours).await;
-    runner::run(Drains { context, budgets }).await;
+    runtime::run(Drains { context, budgets }).await;
 }
 
 impl Reconciler for Drains {
@@ -56,7 +53,7 @@ impl Reconciler for Drains {
         ]
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.context;
         let mut workers = observe::workers(context, &cluster);
         if !context.all_agents_tried(&cluster) {
@@ -83,7 +80,7 @@ impl Reconciler for Drains {
     }
 }
 
-async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker]) -> Result<(), Error> {
+async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker]) -> Result {
     let own = (workers.iter()).filter(|it| it.set.metadata.uid == set.metadata.uid);
     let mut status = set.status.clone().unwrap_or_default();
     let new: Vec<_> = own.filter_map(|it| it.drain.clone()).collect();

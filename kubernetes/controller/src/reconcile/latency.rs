@@ -9,12 +9,9 @@ use davit_resources::{LatencyMetrics, NodeState, StorageNode};
 use kube::ResourceExt;
 
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
-use crate::runtime::sync::lock;
+use crate::runtime::{
+    Cache, Reconciler, Result, Trigger, conditions, is_deleted, lock, trigger_all,
+};
 use crate::state::Context;
 use crate::state::latencies::Reading;
 
@@ -31,7 +28,7 @@ impl Reconciler for Benchmarks {
         vec![trigger_all(self.cache(), self.0.clusters.changes())]
     }
 
-    async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome> {
         let context = &*self.0;
         let Some(uuid) = node.id() else {
             return Ok(Outcome::Done);

@@ -10,11 +10,7 @@ use davit_policy::migration::{self, Progress, Step};
 use davit_resources::{StorageCluster, Volume, VolumeMigration};
 
 use crate::actions::relocation;
-use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
-use crate::runtime::{conditions, one_time};
+use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, conditions, one_time, trigger};
 use crate::state::Context;
 
 const FINALIZER: &str = "davit.internal/move";
@@ -39,7 +35,7 @@ impl Reconciler for Migrations {
         )]
     }
 
-    async fn reconcile(&self, object: Arc<VolumeMigration>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, object: Arc<VolumeMigration>) -> Result<Outcome> {
         let (context, cache) = (&*self.0, self.cache());
         let outcome = object.phase().filter(|it| it.is_final());
         let object = one_time::mark(cache, &object, object.status.is_some(), outcome).await?;
@@ -59,7 +55,7 @@ impl Reconciler for Migrations {
 async fn advance(
     context: &Context,
     draft: &mut Draft<'_, VolumeMigration>,
-) -> Result<Option<Progress>, Error> {
+) -> Result<Option<Progress>> {
     if let Some(earlier) = one_time::earlier_run(&draft.object) {
         return Ok(Some(Progress::Restored(earlier.outcome, earlier.message())));
     }
@@ -90,7 +86,7 @@ async fn begin(
     draft: &mut Draft<'_, VolumeMigration>,
     volume: &Volume,
     cluster: &StorageCluster,
-) -> Result<Option<Progress>, Error> {
+) -> Result<Option<Progress>> {
     if !context.all_agents_tried(cluster) {
         return Ok(None);
     }

@@ -24,11 +24,9 @@ use tokio::sync::Mutex;
 
 use crate::agents::Subject;
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all};
+use crate::runtime::{
+    Cache, Draft, Error, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all,
+};
 use crate::state::Context;
 use provision::Provisioner;
 use stopping::OwnStop;
@@ -62,10 +60,10 @@ impl Reconciler for Nodes {
     }
 
     fn triggers(&self) -> Vec<Trigger<StorageNode>> {
-        use Subject::{Link, Node, Vault};
+        use Subject::{Connection, Node, Vault};
         let context = &self.context;
         let reports = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Link | Node(_) | Vault)));
+            .filter(|it| ready(matches!(it.subject, Connection | Node(_) | Vault)));
         vec![
             trigger(context, reports, |context, it| context.nodes_on(&it.worker)),
             trigger(context, context.workers.changes(), |context, worker| {
@@ -88,7 +86,7 @@ impl Reconciler for Nodes {
         ]
     }
 
-    async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome> {
         let (context, mut node) = (&*self.context, (*node).clone());
         let Some(agent) = context.agent_for_node(&node).transpose() else {
             return Ok(Outcome::Done);

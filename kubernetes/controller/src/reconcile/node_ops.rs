@@ -21,12 +21,10 @@ use kube::ResourceExt;
 
 use crate::actions::removal;
 use crate::agents::Subject;
-use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, refers};
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
-use crate::runtime::{conditions, one_time};
+use crate::runtime::{
+    Cache, Draft, Error, Reconciler, Result, Trigger, conditions, is_deleted, one_time, refers,
+    trigger,
+};
 use crate::state::Context;
 use observe::Operation;
 use status::UNCHANGED;
@@ -48,7 +46,7 @@ impl Reconciler for NodeOperations {
     fn triggers(&self) -> Vec<Trigger<StorageNodeOps>> {
         let context = &self.0;
         let tasks = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Subject::Task | Subject::Link)));
+            .filter(|it| ready(matches!(it.subject, Subject::Task | Subject::Connection)));
         let running =
             |context: &Context| (context.ops).filter(|it| it.phase() == Some(OpsPhase::Running));
         vec![
@@ -66,7 +64,7 @@ impl Reconciler for NodeOperations {
         ]
     }
 
-    async fn reconcile(&self, ops: Arc<StorageNodeOps>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, ops: Arc<StorageNodeOps>) -> Result<Outcome> {
         let (context, end) = (&*self.0, ops.phase().filter(|_| ops.has_ended()));
         let ops = one_time::mark(self.cache(), &ops, ops.status.is_some(), end).await?;
         if end.is_some() {
@@ -140,7 +138,7 @@ async fn run(
     ops: &StorageNodeOps,
     node: &StorageNode,
     status: &mut StorageNodeOpsStatus,
-) -> Result<Outcome, Error> {
+) -> Result<Outcome> {
     if let Some(wait) = lock(context, ops, node).await? {
         if status.phase == Some(OpsPhase::Running) {
             return Ok(status::unless_too_long(status, Outcome::waiting(wait)));
@@ -186,7 +184,7 @@ async fn lock(
     context: &Context,
     ops: &StorageNodeOps,
     node: &StorageNode,
-) -> Result<Option<String>, Error> {
+) -> Result<Option<String>> {
     let name = ops.name_any();
     let first =
         (context.active_operation(node)).or_else(|| queue(context, node).into_iter().next());

@@ -9,11 +9,7 @@ use std::time::Duration;
 use davit_policy::Outcome;
 use davit_resources::StorageNodeSet;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all};
+use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
 use crate::state::Context;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
@@ -38,7 +34,7 @@ impl Reconciler for NodeSets {
         ]
     }
 
-    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome> {
         let context = &*self.0;
         let set = match is_deleted(&*set) {
             false => context.sets.add_finalizer(&set, FINALIZER).await?,

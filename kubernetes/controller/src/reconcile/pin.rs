@@ -12,10 +12,7 @@ use uuid::Uuid;
 
 use crate::actions::migration;
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger};
+use crate::runtime::{Cache, Reconciler, Result, Trigger, is_deleted, trigger};
 use crate::state::{Context, binding};
 
 /// On a migration: the UID of the claim that it is for.
@@ -45,7 +42,7 @@ impl Reconciler for Pins {
         ]
     }
 
-    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome> {
         let (context, claim) = (&*self.0, &*claim);
         let pv = claim.spec.as_ref().and_then(|it| it.volume_name.as_ref());
         let pv = pv.and_then(|name| context.persistent_volumes.get("", name));
@@ -73,7 +70,7 @@ impl Reconciler for Pins {
 }
 
 impl Pins {
-    async fn apply(&self, claim: &Claim, pin: &str, volume: &Volume) -> Result<(), Error> {
+    async fn apply(&self, claim: &Claim, pin: &str, volume: &Volume) -> Result {
         if says(claim, APPLIED, pin) && volume.pin() == pin.parse().ok() {
             return self.annotate(claim, Some(pin), Some(APPLIED)).await;
         }
@@ -105,7 +102,7 @@ impl Pins {
         }
     }
 
-    async fn unpin(&self, claim: &Claim, volume: &Volume) -> Result<(), Error> {
+    async fn unpin(&self, claim: &Claim, volume: &Volume) -> Result {
         self.abort_other_migrations(claim, None).await?;
         // A Volume that a user made may have a pin of its own.
         let is_claimed = volume.finalizers().iter().any(|it| it == CLAIMED);
@@ -126,7 +123,7 @@ impl Pins {
         })
     }
 
-    async fn migrate(&self, claim: &Claim, volume: &Volume, target: Uuid) -> Result<(), Error> {
+    async fn migrate(&self, claim: &Claim, volume: &Volume, target: Uuid) -> Result {
         let uid = claim.uid().unwrap_or_default();
         let mut new = migration::draft(&self.0, "pvc-pin", volume, target);
         let hash = names::derive(&[&uid, &target.to_string()]).as_u64_pair().1;
@@ -144,7 +141,7 @@ impl Pins {
         &self,
         claim: &Claim,
         pin: Option<&str>,
-    ) -> Result<Vec<Arc<VolumeMigration>>, Error> {
+    ) -> Result<Vec<Arc<VolumeMigration>>> {
         let (all, uid) = (&self.0.migrations, claim.metadata.uid.as_ref());
         let own = all.filter(|it| it.labels().get(FOR_CLAIM) == uid);
         let (current, stale): (Vec<_>, Vec<_>) =
@@ -155,7 +152,7 @@ impl Pins {
         Ok(current)
     }
 
-    async fn set_pin(&self, volume: &Volume, node: Option<Uuid>) -> Result<(), Error> {
+    async fn set_pin(&self, volume: &Volume, node: Option<Uuid>) -> Result {
         if volume.pin() != node {
             let patch = json!({"spec": {"placement": {"node": node}}});
             self.0.volumes.merge(volume, patch).await?;
@@ -163,7 +160,7 @@ impl Pins {
         Ok(())
     }
 
-    async fn reject(&self, claim: &Claim, pin: &str, cause: Cause) -> Result<(), Error> {
+    async fn reject(&self, claim: &Claim, pin: &str, cause: Cause) -> Result {
         if !says(claim, REJECTED, pin) {
             self.annotate(claim, Some(pin), Some(REJECTED)).await?;
             self.0.warn(claim, cause.reason, cause.message).await;
@@ -171,12 +168,7 @@ impl Pins {
         Ok(())
     }
 
-    async fn annotate(
-        &self,
-        claim: &Claim,
-        pin: Option<&str>,
-        mark: Option<&str>,
-    ) -> Result<(), Error> {
+    async fn annotate(&self, claim: &Claim, pin: Option<&str>, mark: Option<&str>) -> Result {
         let changes = pin::changes(claim.annotations(), pin, mark);
         if !changes.is_empty() {
             let patch = json!({"metadata": {"annotations": changes}});

@@ -12,11 +12,7 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all};
+use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
 use crate::state::{Context, binding};
 
 const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
@@ -45,7 +41,7 @@ impl Reconciler for Pools {
         ]
     }
 
-    async fn reconcile(&self, pool: Arc<StoragePool>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, pool: Arc<StoragePool>) -> Result<Outcome> {
         let context = &*self.0;
         context.storage_classes.ready().await;
         let pool = match is_deleted(&*pool) {

@@ -11,8 +11,7 @@ use kube::{Api, ResourceExt};
 use tokio::time::sleep;
 
 use crate::names::CONTROLLER;
-use crate::runtime::cache::Cache;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Cache, is_deleted};
 use crate::state::Context;
 use crate::state::pods::{host, is_ready};
 

@@ -10,10 +10,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use crate::names;
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, is_owned_by, refers};
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_namespace};
+use crate::runtime::{
+    Cache, Reconciler, Result, Trigger, is_deleted, is_owned_by, refers, trigger, trigger_namespace,
+};
 use crate::state::{Context, claims};
 
 pub struct ReplicatedClaims(pub Arc<Context>);
@@ -53,7 +52,7 @@ impl Reconciler for ReplicatedClaims {
         ]
     }
 
-    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome> {
         let context = &self.0;
         context.storage_classes.ready().await;
         let class = class_of(&claim).map(|name| context.storage_classes.get("", name));
@@ -93,7 +92,7 @@ async fn update_slot(
     claim: &Claim,
     slot: &ReplicationSlot,
     policy: Option<&str>,
-) -> Result<(), Error> {
+) -> Result {
     let (slots, is_desired) = (
         &context.replication_slots,
         policy == Some(&slot.spec.policy_ref),
@@ -114,7 +113,7 @@ async fn update_slot(
     Ok(())
 }
 
-async fn create_slot(context: &Context, claim: &Claim, policy: &str) -> Result<(), Error> {
+async fn create_slot(context: &Context, claim: &Claim, policy: &str) -> Result {
     let Some(handle) = claims::handle(context, claim) else {
         return Ok(());
     };

@@ -12,18 +12,16 @@ use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{OpsPhase, ReplicationOps, ReplicationOpsSpec, ReplicationSlot};
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions::{self, READY, SUPPORTED};
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, uid};
-use crate::runtime::runner::{Reconciler, Trigger, trigger_namespace};
-use crate::runtime::{draft, one_time};
+use crate::runtime::{
+    self, Cache, READY, Reconciler, Result, SUPPORTED, Trigger, conditions, is_deleted, one_time,
+    trigger_namespace, uid,
+};
 use crate::state::Context;
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationops-finalizer";
 const LONGEST_PAUSE: Duration = Duration::from_mins(1);
 
-type Draft<'a> = draft::Draft<'a, ReplicationOps>;
+type Draft<'a> = runtime::Draft<'a, ReplicationOps>;
 
 pub struct ReplicationOperations(pub Arc<Context>);
 
@@ -42,7 +40,7 @@ impl Reconciler for ReplicationOperations {
         ]
     }
 
-    async fn reconcile(&self, ops: Arc<ReplicationOps>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, ops: Arc<ReplicationOps>) -> Result<Outcome> {
         let (context, cache) = (&self.0, self.cache());
         let ended = ops.phase().filter(|_| ops.has_ended());
         let ops = one_time::mark(cache, &ops, ops.status.is_some(), ended).await?;
@@ -75,7 +73,7 @@ impl Reconciler for ReplicationOperations {
     }
 }
 
-async fn start(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn start(context: &Context, draft: &mut Draft<'_>) -> Result {
     let (ops, status) = (&draft.object, &mut draft.status);
     let scope = match locks::Scope::of(context, ops) {
         Ok(scope) => scope,
@@ -97,7 +95,7 @@ async fn start(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-async fn collect_results(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn collect_results(context: &Context, draft: &mut Draft<'_>) -> Result {
     let (ops, status) = (&draft.object, &mut draft.status);
     let (mut stages, mut message) = (Vec::new(), None);
     for name in &status.slots {
@@ -134,7 +132,7 @@ async fn finish(
     context: &Context,
     draft: &mut Draft<'_>,
     result: Result<String, String>,
-) -> Result<(), Error> {
+) -> Result {
     locks::release(context, &draft.object).await?;
     let (status, now) = (&mut draft.status, conditions::now());
     let (phase, message) = match &result {
@@ -158,7 +156,7 @@ async fn finish(
     Ok(())
 }
 
-async fn save(draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn save(draft: &mut Draft<'_>) -> Result {
     draft.set_condition(SUPPORTED, unsupported(&draft.object.spec).as_ref());
     let reason = match draft.status.phase {
         Some(OpsPhase::Succeeded) => None,

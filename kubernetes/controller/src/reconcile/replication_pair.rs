@@ -6,12 +6,10 @@ use davit_policy::Outcome;
 use davit_resources::ReplicationPair;
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions::READY;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, refers};
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all, trigger_namespace};
+use crate::runtime::{
+    Cache, Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all,
+    trigger_namespace,
+};
 use crate::state::{Context, replication};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationpair-finalizer";
@@ -35,7 +33,7 @@ impl Reconciler for ReplicationPairs {
         ]
     }
 
-    async fn reconcile(&self, pair: Arc<ReplicationPair>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, pair: Arc<ReplicationPair>) -> Result<Outcome> {
         let (context, pairs) = (&self.0, self.cache());
         let policies =
             (context.replication_policies).filter(|it| refers(it, &it.spec.pair_ref, &*pair));

@@ -6,12 +6,10 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::ReplicationPolicy;
 use kube::ResourceExt;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions::READY;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, refers};
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all, trigger_namespace};
+use crate::runtime::{
+    Cache, Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all,
+    trigger_namespace,
+};
 use crate::state::{Context, replication};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationpolicy-finalizer";
@@ -35,7 +33,7 @@ impl Reconciler for ReplicationPolicies {
         ]
     }
 
-    async fn reconcile(&self, policy: Arc<ReplicationPolicy>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, policy: Arc<ReplicationPolicy>) -> Result<Outcome> {
         let (context, policies) = (&self.0, self.cache());
         let slots =
             (context.replication_slots).filter(|it| refers(it, &it.spec.policy_ref, &*policy));

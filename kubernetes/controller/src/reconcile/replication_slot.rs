@@ -22,11 +22,10 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::{ReplicationSlot, SLOT_LABEL};
 use kube::ResourceExt;
 
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, uid};
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all, trigger_namespace};
+use crate::runtime::{
+    self, Cache, Error, Kind, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all,
+    trigger_namespace, uid,
+};
 use crate::state::Context;
 use copies::Copies;
 use davit_policy::shortened;
@@ -37,7 +36,7 @@ const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";
 const POLL_WHILE_FROZEN: Duration = Duration::from_millis(50);
 const STEPS_PER_RECONCILE: usize = 16;
 
-type Draft<'a> = draft::Draft<'a, ReplicationSlot>;
+type Draft<'a> = runtime::Draft<'a, ReplicationSlot>;
 
 pub struct ReplicationSlots(pub Arc<Context>);
 
@@ -62,7 +61,7 @@ impl Reconciler for ReplicationSlots {
         ]
     }
 
-    async fn reconcile(&self, slot: Arc<ReplicationSlot>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, slot: Arc<ReplicationSlot>) -> Result<Outcome> {
         let (context, slots) = (&self.0, self.cache());
         if is_deleted(&*slot) {
             if slot.finalizers().iter().any(|it| it == FINALIZER) {
@@ -101,7 +100,7 @@ fn trigger_by_label<K: Kind>(
 }
 
 /// Stores the progress after each step, until one stops the reconcile.
-async fn run_steps(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome, Error> {
+async fn run_steps(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome> {
     for _ in 0..STEPS_PER_RECONCILE {
         draft.status.progress = match draft.status.progress.clone() {
             Some(progress) => step(context, draft, progress).await?,
@@ -122,7 +121,7 @@ async fn step(
     context: &Context,
     draft: &mut Draft<'_>,
     mut progress: SlotProgress,
-) -> Result<Option<SlotProgress>, Error> {
+) -> Result<Option<SlotProgress>> {
     let slot = &draft.object;
     let copies = &Copies::new(context, slot, &progress);
     if recovery::is_outdated(copies) {

@@ -21,15 +21,12 @@ use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::actions::{manifests, notes, teardown};
 use crate::agents::{Change, Subject, Summary};
 use crate::names;
-use crate::runtime::cache::Cache;
+use crate::runtime::{self, Cache, Reconciler, Result, Trigger, is_deleted, trigger};
 
-use crate::runtime::error::Result;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{self, Reconciler, Trigger, trigger};
 use crate::state::Context;
 use crate::state::orphans::{self, Observation};
 
-type Draft<'a> = crate::runtime::draft::Draft<'a, Snapshot>;
+type Draft<'a> = runtime::Draft<'a, Snapshot>;
 
 pub struct Snapshots {
     context: Arc<Context>,
@@ -43,7 +40,7 @@ pub async fn run(context: Arc<Context>) {
         context,
         starting_copy: Default::default(),
     };
-    runner::run(reconciler).await;
+    runtime::run(reconciler).await;
 }
 
 impl Reconciler for Snapshots {
@@ -139,7 +136,7 @@ fn affected_by(context: &Context, change: &Change) -> Vec<Arc<Snapshot>> {
             Ok(uuid) => context.index.snapshots_by_uuid.get(&uuid),
             Err(_) => context.snapshots_named(name),
         },
-        Subject::Link => context.index.snapshots_by_host.get(&change.worker),
+        Subject::Connection => context.index.snapshots_by_host.get(&change.worker),
         _ => Vec::new(),
     }
 }

@@ -16,11 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::agents::{Agent, Subject, is_routine};
-use crate::runtime::cache::Cache;
-use crate::runtime::conditions::{READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::runner::{Reconciler, Trigger, trigger_all};
+use crate::runtime::{Cache, Draft, READY, Reconciler, Result, SUPPORTED, Trigger, trigger_all};
 use crate::state::Context;
 
 const MOST_ENTRIES: usize = 100;
@@ -37,15 +33,19 @@ impl Reconciler for Tasks {
     }
 
     fn triggers(&self) -> Vec<Trigger<Task>> {
-        let changes = (self.0.agents.changes())
-            .filter(|change| ready(matches!(change.subject, Subject::Task | Subject::Link)));
+        let changes = (self.0.agents.changes()).filter(|change| {
+            ready(matches!(
+                change.subject,
+                Subject::Task | Subject::Connection
+            ))
+        });
         vec![
             trigger_all(self.cache(), changes),
             trigger_all(self.cache(), self.0.clusters.changes()),
         ]
     }
 
-    async fn reconcile(&self, view: Arc<Task>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, view: Arc<Task>) -> Result<Outcome> {
         let context = &*self.0;
         let cluster = context.find_cluster(&*view, &view.spec.cluster_name);
         let nodes = cluster.iter().flat_map(|cluster| context.nodes_of(cluster));

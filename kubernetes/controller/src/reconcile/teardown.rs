@@ -9,10 +9,7 @@ use davit_policy::Outcome;
 use davit_resources::{StorageCluster, StorageNodeSet};
 
 use crate::actions::teardown::{has_our_finalizers, release, scope, time_since_deletion};
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{Reconciler, run};
+use crate::runtime::{Cache, Kind, Reconciler, Result, is_deleted, run};
 use crate::state::Context;
 
 /// How long an object's own reconciler has to clean up after it.
@@ -65,7 +62,7 @@ impl<K: Kind> Reconciler for Finalizers<K> {
         &self.cache
     }
 
-    async fn reconcile(&self, object: Arc<K>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, object: Arc<K>) -> Result<Outcome> {
         let (context, object) = (&*self.context, &*object);
         if !is_deleted(object) || !has_our_finalizers(object) {
             return Ok(Outcome::Done);
@@ -90,7 +87,7 @@ impl Reconciler for NodesOfSets {
         &self.0.sets
     }
 
-    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome> {
         if !is_deleted(&*set) {
             return Ok(Outcome::Done);
         }

@@ -44,15 +44,12 @@ use kube::runtime::watcher::Config;
 
 use crate::actions::data::{FINALIZER, catch};
 use crate::actions::teardown;
-use crate::runtime::cache::Cache;
+use crate::runtime::{self, Cache, Error, Reconciler, Result, Trigger, is_deleted};
 
-use crate::runtime::error::{Error, Result};
-use crate::runtime::object::is_deleted;
-use crate::runtime::runner::{self, Reconciler, Trigger};
 use crate::state::Context;
 use recently_sent::RecentlySent;
 
-type Draft<'a> = crate::runtime::draft::Draft<'a, Volume>;
+type Draft<'a> = runtime::Draft<'a, Volume>;
 
 pub struct Volumes {
     context: Arc<Context>,
@@ -78,7 +75,7 @@ pub async fn run(context: Arc<Context>) {
         () = keep_ledger => {}
         () = root_key::keep(&context, &secrets) => {}
         () = prune_notes::run(&context) => {}
-        () = runner::run(reconciler) => {}
+        () = runtime::run(reconciler) => {}
     }
 }
 

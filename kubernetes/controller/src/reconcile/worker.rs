@@ -13,9 +13,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::Subject;
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::runner::{Reconciler, Trigger, trigger, trigger_all};
+use crate::runtime::{Cache, Reconciler, Result, Trigger, trigger, trigger_all};
 use crate::state::Context;
 
 pub struct Workers(pub Arc<Context>);
@@ -28,15 +26,15 @@ impl Reconciler for Workers {
     }
 
     fn triggers(&self) -> Vec<Trigger<Node>> {
-        use Subject::{Link, Pool, Thresholds};
+        use Subject::{Connection, Pool, Thresholds};
         let (context, pools) = (&self.0, self.0.pools.clone());
         let named = |context: &Context, name: &str| Vec::from_iter(context.workers.get("", name));
         let settings = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Link | Pool | Thresholds)));
+            .filter(|it| ready(matches!(it.subject, Connection | Pool | Thresholds)));
         // One host's count of volumes changes every host's share of a pool's limits.
         let shares = context.agents.changes().filter(move |change| {
             let is_shared = || pools.all().iter().any(|pool| pool.spec.qos.is_some());
-            ready(matches!(change.subject, Pool | Link) && is_shared())
+            ready(matches!(change.subject, Pool | Connection) && is_shared())
         });
         vec![
             trigger(context, context.nodes.changes(), move |context, node| {
@@ -60,7 +58,7 @@ impl Reconciler for Workers {
         ]
     }
 
-    async fn reconcile(&self, worker: Arc<Node>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, worker: Arc<Node>) -> Result<Outcome> {
         let (context, name) = (&*self.0, worker.name_any());
         let agent = context.agent(&name);
         let changes = labels::changes(worker.labels(), labels::desired(context, &name));

@@ -28,7 +28,7 @@ use crate::runtime::step;
 use crate::runtime::sync::{Fanout, lock};
 
 /// After this a writer goes on with a stale cache, which can only make its next write fail.
-const ECHO_LIMIT: Duration = Duration::from_secs(5);
+const CATCH_UP_LIMIT: Duration = Duration::from_secs(5);
 /// The server ends each watch after this. One that it does not end is silent, and is replaced.
 const WATCH_SECONDS: u32 = 30;
 
@@ -127,14 +127,14 @@ impl<K: Kind> Cache<K> {
             match event {
                 Ok(event) => {
                     is_listed = !matches!(event, Event::Init | Event::InitApply(_));
-                    self.absorb(writer, event);
+                    self.apply(writer, event);
                 }
                 // Objects of the other kinds wait for us while the CRDs are being deleted.
                 Err(watcher::Error::InitialListFailed(kube::Error::Api(status)))
                     if status.is_not_found() && self.lacks_its_crd().await =>
                 {
-                    self.absorb(writer, Event::Init);
-                    self.absorb(writer, Event::InitDone);
+                    self.apply(writer, Event::Init);
+                    self.apply(writer, Event::InitDone);
                 }
                 Err(error) => tracing::warn!(%error, "cannot watch {}", K::plural(&())),
             }
@@ -146,7 +146,7 @@ impl<K: Kind> Cache<K> {
         matches!(all.get_metadata_opt(&crd_name::<K>()).await, Ok(None))
     }
 
-    fn absorb(&self, writer: &mut Writer<K>, event: Event<K>) {
+    fn apply(&self, writer: &mut Writer<K>, event: Event<K>) {
         let indexes = lock(&self.indexes);
         let reindex = |old: Option<&Arc<K>>, new: Option<&Arc<K>>| {
             indexes.iter().for_each(|update| update(old, new))
@@ -228,7 +228,7 @@ impl<K: Kind> Cache<K> {
     /// Waits a bounded time for the cache to show a write. If it does not, it is listed anew.
     pub async fn until(&self, shows: impl Fn(&Self) -> bool) {
         let mut advanced = self.advanced.subscribe();
-        let shown = timeout(ECHO_LIMIT, advanced.wait_for(|()| shows(self)));
+        let shown = timeout(CATCH_UP_LIMIT, advanced.wait_for(|()| shows(self)));
         if shown.await.is_err() {
             self.stale.notify_waiters();
         }

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::runtime::error::Error;
-use crate::runtime::leader::Mandate;
+use crate::runtime::leader::Leadership;
 
 /// A Service goes on sending new connections to a lost API server for a while.
 const CONNECT_LIMIT: Duration = Duration::from_secs(2);
@@ -23,7 +23,7 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(4);
 const ANSWER_LIMIT: Duration = Duration::from_secs(65);
 
 /// Its connections are its own, and belong to the caller's runtime.
-pub fn client(config: &Config, mandate: Mandate) -> Result<Client, Error> {
+pub fn client(config: &Config, leadership: Leadership) -> Result<Client, Error> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
@@ -35,10 +35,10 @@ pub fn client(config: &Config, mandate: Mandate) -> Result<Client, Error> {
         .pool_timer(TokioTimer::new())
         .build(config.rustls_https_connector_with_connector(tcp)?);
     let send = move |request: Request<Body>| {
-        let (http, mandate) = (http.clone(), mandate.clone());
+        let (http, leadership) = (http.clone(), leadership.clone());
         async move {
             if request.method() != Method::GET {
-                mandate.valid().await;
+                leadership.confirmed().await;
             }
             Ok::<_, BoxError>(timeout(ANSWER_LIMIT, http.request(request)).await??)
         }

@@ -36,7 +36,7 @@ pub enum Error {
     #[error("cannot start threads: {0}")]
     Threads(io::Error),
     #[error("the Kubernetes API does not answer")]
-    SilentApi,
+    ApiTimeout,
     #[error("{0}")]
     Waiting(String),
     #[error("it was interrupted")]
@@ -88,7 +88,7 @@ pub enum CallError {
     #[error(transparent)]
     Failed(ClientError),
     #[error("the agent at {0} does not answer")]
-    Silent(SocketAddr),
+    NoAnswer(SocketAddr),
 }
 
 impl From<ClientError> for CallError {

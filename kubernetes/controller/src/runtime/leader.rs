@@ -3,7 +3,7 @@
 //! The Lease is short, since mirrors wait for the next leader. It grows while the API server is
 //! slow, and a renewal that is merely late only holds the leader's writes back.
 
-mod mandate;
+mod leadership;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use crate::names::CONTROLLER;
 use crate::options::Options;
 use crate::runtime::error::Error;
-pub use mandate::Mandate;
+pub use leadership::Leadership;
 
 /// How long others must see the Lease unchanged before they take it.
 const SHORTEST: Duration = Duration::from_secs(3);
@@ -29,14 +29,14 @@ const MARGIN: Duration = Duration::from_secs(1);
 const RENEWAL: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(500);
 /// A call that takes this much longer than the Lease lasts is taken for an outage.
-const PATIENCE: Duration = Duration::from_secs(7);
+const OUTAGE_AFTER: Duration = Duration::from_secs(7);
 /// How many renewals a slow one lengthens the Lease for.
-const REMEMBERED: usize = 20;
+const DELAYS_KEPT: usize = 20;
 
 pub struct Election {
     leases: Api<Lease>,
     identity: String,
-    seen: Option<Sighting>,
+    seen: Option<ObservedLease>,
     delays: Delays,
 }
 
@@ -48,7 +48,7 @@ pub struct Held {
 }
 
 /// Clocks of other hosts are not trusted, so a Lease ages from when we first saw its version.
-struct Sighting {
+struct ObservedLease {
     version: Option<String>,
     since: Instant,
 }
@@ -60,7 +60,7 @@ struct Delays(VecDeque<Duration>);
 impl Delays {
     fn note(&mut self, delay: Duration) {
         self.0.push_front(delay);
-        self.0.truncate(REMEMBERED);
+        self.0.truncate(DELAYS_KEPT);
     }
 
     /// A Lease counts from the start of one write, and must last to the end of the next.
@@ -101,17 +101,17 @@ impl Election {
 
     /// Ends with the first renewal that fails. Each replaces the version that the last one wrote, so
     /// until then nobody else has led, and etcd has not been restored.
-    pub async fn hold(&mut self, mut held: Held, mandate: watch::Sender<Instant>) -> Error {
+    pub async fn hold(&mut self, mut held: Held, leadership: watch::Sender<Instant>) -> Error {
         loop {
             sleep_until(held.asked + RENEWAL).await;
             // A shorter Lease counts once it is stored, even if the answer never comes.
             let end = Instant::now() + self.delays.lease_duration() - MARGIN;
-            mandate.send_replace(held.until.min(end));
+            leadership.send_replace(held.until.min(end));
             held = match self.write(held.lease).await {
                 Ok(held) => held,
                 Err(error) => return error,
             };
-            mandate.send_replace(held.until);
+            leadership.send_replace(held.until);
         }
     }
 
@@ -128,14 +128,14 @@ impl Election {
 
     async fn claim(&mut self) -> Result<Option<Held>, Error> {
         let asked = Instant::now();
-        let lease = timeout(SHORTEST + PATIENCE, self.leases.get_opt(CONTROLLER)).await;
-        let mut lease = lease.map_err(|_| Error::SilentApi)??.unwrap_or_default();
+        let lease = timeout(SHORTEST + OUTAGE_AFTER, self.leases.get_opt(CONTROLLER)).await;
+        let mut lease = lease.map_err(|_| Error::ApiTimeout)??.unwrap_or_default();
         let version = lease.metadata.resource_version.clone();
         let unchanged = self.seen.take().filter(|seen| seen.version == version);
         // What kept this read waiting has probably kept the holder waiting too.
         let excused = asked.elapsed().saturating_sub(POLL);
         let since = unchanged.map_or_else(Instant::now, |seen| seen.since + excused);
-        self.seen = Some(Sighting { version, since });
+        self.seen = Some(ObservedLease { version, since });
 
         let spec = lease.spec.get_or_insert_default();
         let holder = spec.holder_identity.as_deref().unwrap_or_default();
@@ -164,13 +164,13 @@ impl Election {
                 None => self.leases.create(&params, &lease).await,
             }
         };
-        let written = timeout(duration + PATIENCE, write).await;
+        let written = timeout(duration + OUTAGE_AFTER, write).await;
         // A refusal says nothing of the API server's speed.
         if !matches!(written, Ok(Err(_))) {
             self.delays.note(asked.elapsed());
         }
         Ok(Held {
-            lease: written.map_err(|_| Error::SilentApi)??,
+            lease: written.map_err(|_| Error::ApiTimeout)??,
             asked,
             until: asked + duration - MARGIN,
         })
@@ -192,7 +192,7 @@ mod tests {
             [5, 999, 1000, 15_000, 16_000].map(&mut after),
             [3, 3, 4, 60, 60]
         );
-        assert!((1..REMEMBERED).all(|_| after(5) == 60));
+        assert!((1..DELAYS_KEPT).all(|_| after(5) == 60));
         assert_eq!(after(5), 3);
     }
 }

@@ -10,7 +10,7 @@ use kube::{Api, Client};
 use serde_json::{from_value, json};
 use tokio::sync::Semaphore;
 
-use crate::runtime::error::Error;
+use crate::runtime::{Error, Result};
 
 /// Anyone can cause a review, and they count against the controller's share of the API server.
 static REVIEWS: Semaphore = Semaphore::const_new(4);
@@ -60,7 +60,7 @@ fn bearer_token(headers: &HeaderMap) -> Option<&str> {
 }
 
 /// `None` if the token is nobody's.
-async fn is_allowed(client: Client, token: &str) -> Result<Option<bool>, Error> {
+async fn is_allowed(client: Client, token: &str) -> Result<Option<bool>> {
     let params = PostParams::default();
     let review: TokenReview = from_value(json!({"metadata": {}, "spec": {"token": token}}))?;
     let review = Api::all(client.clone()).create(&params, &review).await?;

@@ -21,9 +21,7 @@ use uuid::Uuid;
 use super::Context;
 use crate::names;
 use crate::runtime::clock::seconds;
-use crate::runtime::conditions::{self, READY};
-use crate::runtime::object::{is_deleted, is_owned_by};
-use crate::runtime::origin;
+use crate::runtime::{READY, conditions, is_deleted, is_owned_by, origin};
 
 /// Annotations that repeat `backupID` and `store` of the status.
 pub const ID_NOTE: &str = "davit.internal/backup-id";

@@ -6,8 +6,7 @@ use kube::{Resource, ResourceExt};
 use uuid::Uuid;
 
 use crate::names::{self, CSI_DRIVER};
-use crate::runtime::cache::Cache;
-use crate::runtime::index::Index;
+use crate::runtime::{Cache, Index};
 
 /// A namespace and a name.
 type Key = (String, String);

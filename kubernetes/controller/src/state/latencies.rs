@@ -10,7 +10,7 @@ use davit_resources::{StorageCluster, StorageNode};
 use uuid::Uuid;
 
 use super::Context;
-use crate::runtime::sync::lock;
+use crate::runtime::lock;
 
 /// By the UUID of the node.
 pub type Latencies = Mutex<HashMap<Uuid, Reading>>;

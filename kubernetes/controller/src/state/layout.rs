@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::Context;
 use crate::names;
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 
 /// On a volume: the node on which its head belongs.
 pub const HOME: &str = "davit.internal/home";

@@ -17,7 +17,7 @@ use uuid::Uuid;
 use super::Context;
 use crate::agents::{Agent, Report, sidecar_protocol};
 use crate::names;
-use crate::runtime::error::Error;
+use crate::runtime::Result;
 
 impl Context {
     /// Right after a start, nobody else may have asked for this agent yet.
@@ -39,13 +39,13 @@ impl Context {
     }
 
     /// The agent of a leg, if it is connected and has the leg's node.
-    pub fn agent_of(&self, leg: &Leg) -> Result<Arc<Agent>, Error> {
+    pub fn agent_of(&self, leg: &Leg) -> Result<Arc<Agent>> {
         let offline = |why: &str| Reason::Offline.because(format!("{}: {why}", leg.host));
         let agent = (self.followed(&leg.host))
             .ok_or_else(|| offline("the worker or its storage node has been removed"))?;
         let report = agent.report();
-        match &report.trouble {
-            Some(trouble) => return Err(offline(trouble).into()),
+        match &report.error {
+            Some(error) => return Err(offline(error).into()),
             None if !report.connected => return Err(UNKNOWN.into()),
             None if report.node(leg.node).is_some() => {}
             None => return Err(offline("the agent does not have its storage node").into()),

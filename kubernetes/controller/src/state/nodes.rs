@@ -17,8 +17,7 @@ use uuid::Uuid;
 use super::Context;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::conditions;
-use crate::runtime::object::{is_deleted, is_owned_by, refers};
+use crate::runtime::{conditions, is_deleted, is_owned_by, refers};
 
 impl Context {
     /// The agent that may be given the node. `None` until the first attempt to reach it has ended.
@@ -40,7 +39,7 @@ impl Context {
             Reason::WorkerNodeNotFound.because(message)
         })?;
         let report = agent.report();
-        match &report.trouble {
+        match &report.error {
             Some(cause) => Err(Reason::AgentUnreachable.because(cause)),
             None => Ok(report.connected.then(|| agent.clone())),
         }

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 
 use super::Context;
 use crate::names::{self, AGENT_APP, PREPARED_FOR, SET_LABEL};
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 
 impl Context {
     /// That of its sidecar.

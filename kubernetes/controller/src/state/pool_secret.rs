@@ -4,8 +4,7 @@ use davit_api::{DhchapSecret, Secrets};
 use k8s_openapi::api::core::v1::Secret;
 use ring::rand::{self, SystemRandom};
 
-use crate::runtime::error::Error;
-use crate::runtime::secrets;
+use crate::runtime::{Error, Result, secrets};
 
 const HOST_KEY: &str = "dhchap-secret";
 const CONTROLLER_KEY: &str = "dhchap-ctrl-secret";
@@ -14,7 +13,7 @@ pub fn name(pool_uuid: &str) -> String {
     format!("davit-pool-{pool_uuid}")
 }
 
-pub fn generate() -> Result<Vec<(&'static str, String)>, Error> {
+pub fn generate() -> Result<Vec<(&'static str, String)>> {
     let fresh = |entry| {
         let key = rand::generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
         Ok((

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::Context;
 use crate::names;
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 
 pub async fn caches_ready(context: &Context) {
     context.replication_pairs.ready().await;

@@ -9,7 +9,7 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::Context;
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 
 impl Context {
     /// True also while its agent cannot be asked.

@@ -9,8 +9,7 @@ use kube::api::{ApiResource, DynamicObject};
 use kube::{Api, ResourceExt};
 use serde_json::Value;
 
-use crate::runtime::cache::Kind;
-use crate::runtime::error::Error;
+use crate::runtime::{Kind, Result};
 use crate::state::Context;
 
 static CRDS: LazyLock<Vec<Crd>> = LazyLock::new(crd::all);
@@ -52,7 +51,7 @@ pub fn complaint(kind: &str, keys: &[String]) -> Option<String> {
 }
 
 /// Reads the object again, since the cache holds only the keys that it knows.
-pub async fn check<K: Kind>(context: &Context, cached: &K) -> Result<Option<Cause>, Error> {
+pub async fn check<K: Kind>(context: &Context, cached: &K) -> Result<Option<Cause>> {
     let api = Api::<DynamicObject>::namespaced_with(
         context.client.clone(),
         &cached.namespace().unwrap_or_default(),

@@ -10,9 +10,7 @@ use uuid::Uuid;
 use super::Context;
 use super::index::key;
 use crate::names;
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::index::Index;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Cache, Index, Kind, is_deleted};
 
 impl Context {
     /// Those with a leg on this node.

@@ -14,14 +14,11 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use super::set_ready;
-use crate::runtime::conditions::READY;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Draft, READY, Result, is_deleted};
 use crate::state::Context;
 use crate::state::backups::{self, catalog, restores, store};
 
-pub async fn sync_with_bucket(context: &Context, cluster: &StorageCluster) -> Result<(), Error> {
+pub async fn sync_with_bucket(context: &Context, cluster: &StorageCluster) -> Result {
     let store = store::of_cluster(context, cluster).await?;
     // A backup may be finished or deleted during the listing, so both moments count.
     let before = (context.backups).in_namespace(&cluster.namespace().unwrap_or_default());
@@ -88,7 +85,7 @@ async fn mark_done(
     backup: &StorageBackup,
     listed: &Backup,
     url: &str,
-) -> Result<(), Error> {
+) -> Result {
     let mut status = backup.status.clone().unwrap_or_default();
     (status.cluster_uuid, status.store) = (cluster.uuid().map(Into::into), Some(url.into()));
     (status.snapshot_name).get_or_insert(backups::desired_snapshot_name(backup));
@@ -98,7 +95,7 @@ async fn mark_done(
     context.backups.set_status(backup, &status).await.map(drop)
 }
 
-async fn create_object(context: &Context, cluster: &StorageCluster, id: Uuid) -> Result<(), Error> {
+async fn create_object(context: &Context, cluster: &StorageCluster, id: Uuid) -> Result {
     let (all, name) = (&context.backups, id.to_string());
     if let Some(old) = all.beside(cluster, &name)
         && backups::is_only_discovered(&old)
@@ -123,11 +120,7 @@ async fn create_object(context: &Context, cluster: &StorageCluster, id: Uuid) ->
 }
 
 /// The object of a backup that is gone stays, to report that.
-async fn refresh(
-    context: &Context,
-    backup: &StorageBackup,
-    listed: Option<&Backup>,
-) -> Result<(), Error> {
+async fn refresh(context: &Context, backup: &StorageBackup, listed: Option<&Backup>) -> Result {
     let observed = backups::observe(backup);
     if !observed.is_done() || observed.is_deleted {
         return Ok(());

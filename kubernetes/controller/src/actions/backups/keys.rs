@@ -16,8 +16,7 @@ use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
 use super::key_copies;
-use crate::runtime::error::Error;
-use crate::runtime::secrets;
+use crate::runtime::{Error, Result, secrets};
 use crate::state::backups::store;
 use crate::state::{Context, vault};
 
@@ -30,7 +29,7 @@ pub async fn for_backup(
     context: &Context,
     cluster: &StorageCluster,
     worker: &str,
-) -> Result<Option<WrappingKey>, Error> {
+) -> Result<Option<WrappingKey>> {
     if vault::access(context, cluster).is_some() {
         // Until then the agent would wrap with a key that only its host has.
         let configured = vault::on_worker(context, cluster, worker);
@@ -61,7 +60,7 @@ pub async fn distribute(
     context: &Context,
     cluster: &StorageCluster,
     needed: BTreeSet<String>,
-) -> Result<(), Error> {
+) -> Result {
     let choosing = context.backup_key_choice.lock().await;
     let current = current(context, cluster).await;
     drop(choosing);
@@ -86,7 +85,7 @@ pub async fn for_restore(
     context: &Context,
     cluster: &StorageCluster,
     backup: &StorageBackupStatus,
-) -> Result<Option<WrappingKey>, Error> {
+) -> Result<Option<WrappingKey>> {
     let source = (backup.source_cluster_uuid.as_deref()).or(backup.cluster_uuid.as_deref());
     let wanted = backup.key_fingerprint.as_deref();
     let is_everywhere = |it| !key_copies::any_lacks(&context.connected_agents(cluster), it);
@@ -100,10 +99,7 @@ fn secret_name(suffix: &str) -> String {
     format!("davit-backup-key-{suffix}")
 }
 
-async fn current(
-    context: &Context,
-    cluster: &StorageCluster,
-) -> Result<Option<WrappingKey>, Error> {
+async fn current(context: &Context, cluster: &StorageCluster) -> Result<Option<WrappingKey>> {
     let fresh = context.clusters.beside(cluster, &cluster.name_any());
     let chosen = fresh.and_then(|it| it.annotations().get(CURRENT_KEY).cloned());
     let key = find(context, cluster, chosen.as_deref(), cluster.uuid()).await?;
@@ -119,7 +115,7 @@ async fn find(
     cluster: &StorageCluster,
     wanted: Option<&str>,
     cluster_uuid: Option<&str>,
-) -> Result<Option<WrappingKey>, Error> {
+) -> Result<Option<WrappingKey>> {
     let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     for suffix in [wanted, cluster_uuid].into_iter().flatten().filter(is_name) {
         let name = secret_name(suffix);
@@ -136,11 +132,7 @@ async fn find(
 }
 
 /// Makes this the key for new backups. The Secrets of earlier ones stay.
-async fn make_current(
-    context: &Context,
-    cluster: &StorageCluster,
-    key: &WrappingKey,
-) -> Result<(), Error> {
+async fn make_current(context: &Context, cluster: &StorageCluster, key: &WrappingKey) -> Result {
     let fingerprint = fingerprint(key.0);
     let (api, name) = (store::secrets(context, cluster), secret_name(&fingerprint));
     secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, write(key))])).await?;

@@ -11,9 +11,7 @@ use serde_json::Value;
 use uuid::Uuid;
 
 use crate::agents::Agent;
-use crate::runtime::error::{CallError, Error};
-use crate::runtime::step;
-use crate::runtime::sync::lock;
+use crate::runtime::{CallError, Error, Result, lock, step};
 use crate::state::Context;
 
 pub struct AgentTask<'a> {
@@ -31,8 +29,8 @@ impl AgentTask<'_> {
     pub async fn poll(
         &self,
         context: &Context,
-        call: impl Future<Output = Result<Call<Task>, Error>>,
-    ) -> Result<Result<Value, Problem>, Error> {
+        call: impl Future<Output = Result<Call<Task>>>,
+    ) -> Result<Result<Value, Problem>> {
         let next = |task| lock(&context.failed_tasks).next_step(task, self.fatal, Instant::now());
         let mut step = next(self.get().await?);
         if step == Step::Start {
@@ -51,14 +49,14 @@ impl AgentTask<'_> {
     pub async fn result(
         &self,
         context: &Context,
-        call: impl Future<Output = Result<Call<Task>, Error>>,
-    ) -> Result<Value, Error> {
+        call: impl Future<Output = Result<Call<Task>>>,
+    ) -> Result<Value> {
         let result = self.poll(context, call).await?;
         result.map_err(|problem| self.error(CallError::Refused(problem)))
     }
 
     /// Starts the task, unless it runs.
-    pub async fn start(&self, call: Call<Task>) -> Result<Task, Error> {
+    pub async fn start(&self, call: Call<Task>) -> Result<Task> {
         let task = self.agent.send_in_background(call).await;
         let task = task.map_err(|error| self.error(error))?;
         step::done(format_args!(
@@ -69,7 +67,7 @@ impl AgentTask<'_> {
     }
 
     /// Succeeds once the task does not run.
-    pub async fn stop(&self) -> Result<(), Error> {
+    pub async fn stop(&self) -> Result {
         if self.get().await?.is_none_or(|it| it.status.is_final()) {
             return Ok(());
         }
@@ -79,7 +77,7 @@ impl AgentTask<'_> {
         }
     }
 
-    async fn get(&self) -> Result<Option<Task>, Error> {
+    async fn get(&self) -> Result<Option<Task>> {
         match (self.agent.send_in_background(routes::get_task(self.id))).await {
             Err(error) if error.code() == Some(Code::NotFound) => Ok(None),
             answer => answer.map(Some).map_err(|error| self.error(error)),

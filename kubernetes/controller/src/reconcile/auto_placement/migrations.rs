@@ -8,8 +8,7 @@ use uuid::Uuid;
 
 use crate::actions::migration;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::{Context, binding};
 
 const REBALANCER: &str = "storage.simplyblock.io/rebalancer";
@@ -28,7 +27,7 @@ pub async fn create(
     cluster: &StorageCluster,
     volume: &Volume,
     to: Uuid,
-) -> Result<(), Error> {
+) -> Result {
     let Some((uuid, _)) = volume.uuid().zip(binding::pv_name(context, volume)) else {
         return Ok(());
     };
@@ -44,10 +43,7 @@ pub async fn create(
 }
 
 /// Stores the time of the latest one first. Returns the cluster as it is stored afterwards.
-pub async fn delete_ended(
-    context: &Context,
-    cluster: &StorageCluster,
-) -> Result<StorageCluster, Error> {
+pub async fn delete_ended(context: &Context, cluster: &StorageCluster) -> Result<StorageCluster> {
     let all = of(context, cluster);
     let mut status = cluster.status.clone().unwrap_or_default();
     if let Some(latest) = all.iter().filter_map(|it| it.creation_timestamp()).max() {

@@ -8,8 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
 use super::migrations;
-use crate::runtime::conditions;
-use crate::runtime::error::Error;
+use crate::runtime::{Result, conditions};
 use crate::state::Context;
 
 const BALANCED: &str = "Balanced";
@@ -64,7 +63,7 @@ pub async fn store(
     context: &Context,
     cluster: &StorageCluster,
     evaluation: Option<Evaluation>,
-) -> Result<(), Error> {
+) -> Result {
     // Measuring takes seconds, in which others write the status too.
     let Some(current) = context.clusters.beside(cluster, &cluster.name_any()) else {
         return Ok(());

@@ -8,15 +8,14 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::StorageBackup;
 
 use super::{Draft, cluster_of};
-use crate::runtime::error::Error;
-use crate::runtime::origin;
+use crate::runtime::{Result, origin};
 use crate::state::Context;
 use crate::state::backups::{self, ID_NOTE, catalog, store};
 
 /// A finished backup, and the URL of the bucket that has it.
 pub struct Finished(Backup, String);
 
-pub async fn preexisting(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+pub async fn preexisting(context: &Context, draft: &mut Draft<'_>) -> Result {
     let backup = &draft.object;
     let why = "`backupID` must be the UUID of a backup";
     let id = backups::id(backup).ok_or_else(|| Outcome::failed(Reason::BackupSpecInvalid, why))?;
@@ -40,7 +39,7 @@ pub fn has_lost_its_status(backup: &StorageBackup) -> bool {
     origin::is_restored(backup) || !has_id && origin::note(backup, ID_NOTE).is_some()
 }
 
-pub async fn recover(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+pub async fn recover(context: &Context, draft: &mut Draft<'_>) -> Result {
     draft.status.snapshot_name = Some(backups::desired_snapshot_name(&draft.object));
     let why = "it was restored from a copy, and its bucket has no finished backup of it; \
                to back up today's data, make a new StorageBackup";
@@ -49,10 +48,7 @@ pub async fn recover(context: &Context, draft: &mut Draft<'_>) -> Result<(), Err
     adopt(context, draft, found)
 }
 
-pub async fn find_own(
-    context: &Context,
-    backup: &StorageBackup,
-) -> Result<Option<Finished>, Error> {
+pub async fn find_own(context: &Context, backup: &StorageBackup) -> Result<Option<Finished>> {
     let (cluster, store) = (
         cluster_of(context, backup)?,
         store::of_backup(context, backup).await?,
@@ -63,11 +59,7 @@ pub async fn find_own(
     Ok(found.await?.map(|it| Finished(it, store.url.to_string())))
 }
 
-pub fn adopt(
-    context: &Context,
-    draft: &mut Draft,
-    Finished(found, url): Finished,
-) -> Result<(), Error> {
+pub fn adopt(context: &Context, draft: &mut Draft, Finished(found, url): Finished) -> Result {
     draft.status.cluster_uuid = cluster_of(context, &draft.object)?.uuid().map(Into::into);
     draft.status.store = Some(url);
     draft.status.complete(&found);

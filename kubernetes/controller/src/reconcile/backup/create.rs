@@ -25,9 +25,7 @@ use super::{Draft, annotate, cluster_of, volume_of};
 use crate::actions::backups::keys;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, uid};
-use crate::runtime::origin;
+use crate::runtime::{Error, Result, is_deleted, origin, uid};
 use crate::state::backups::{self, TAKEN_FOR, store};
 use crate::state::{Context, binding, claims};
 
@@ -37,7 +35,7 @@ const VOLUME_DELETED: &str = "its volume was deleted";
 
 /// After etcd was restored, the bucket may have what the status takes for unfinished. So the bucket
 /// is asked before a backup is begun, begun anew or given up.
-pub async fn create(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+pub async fn create(context: &Context, draft: &mut Draft<'_>) -> Result {
     let result = copy(context, draft).await;
     if let Err(Error::Stopped(Outcome::Failed(cause))) = &result
         && cause.reason != Reason::BackupSpecInvalid
@@ -48,7 +46,7 @@ pub async fn create(context: &Context, draft: &mut Draft<'_>) -> Result<(), Erro
     result
 }
 
-async fn copy(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn copy(context: &Context, draft: &mut Draft<'_>) -> Result {
     let cluster = cluster_of(context, &draft.object)?;
     if draft.status.lvol_id.is_none() {
         record_volume(context, draft, &cluster)?;
@@ -143,7 +141,7 @@ fn no_snapshot(why: &str) -> Outcome {
     Outcome::failed(Reason::BackupSnapshotFailed, why)
 }
 
-async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result {
     if draft.status.snapshot_id.is_some() {
         return Err(no_snapshot(SNAPSHOT_DELETED).into());
     }
@@ -238,7 +236,7 @@ async fn attempt_id(
     draft: &mut Draft<'_>,
     url: &str,
     node: Uuid,
-) -> Result<ControlFlow<Finished, Uuid>, Error> {
+) -> Result<ControlFlow<Finished, Uuid>> {
     let Some(old) = backups::id(&draft.object) else {
         return Ok(ControlFlow::Continue(names::derive(&[&uid(&draft.object)])));
     };
@@ -269,7 +267,7 @@ async fn backup_call(
     cluster: &StorageCluster,
     id: Uuid,
     agent: &Agent,
-) -> Result<Call<Task>, Error> {
+) -> Result<Call<Task>> {
     let wrapping_key = match draft.status.encryption {
         Some(false) => None,
         _ => keys::for_backup(context, cluster, &agent.worker).await?,

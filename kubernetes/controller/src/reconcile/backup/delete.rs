@@ -15,12 +15,11 @@ use crate::actions::backups::task::{AgentTask, agent_of};
 use crate::actions::teardown;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Error, Result, is_deleted};
 use crate::state::Context;
 use crate::state::backups::{self, catalog, restores, store};
 
-pub async fn delete(context: &Context, backup: &StorageBackup) -> Result<(), Error> {
+pub async fn delete(context: &Context, backup: &StorageBackup) -> Result {
     if cluster_of(context, backup).is_ok_and(|it| !context.all_agents_tried(&it)) {
         return Err(Outcome::waiting("the agents are being asked").into());
     }
@@ -89,7 +88,7 @@ fn reader(
 }
 
 /// Backups are for the day when the cluster, its namespace or the CRDs are deleted by mistake.
-async fn is_deleted_alone(context: &Context, backup: &StorageBackup) -> Result<bool, Error> {
+async fn is_deleted_alone(context: &Context, backup: &StorageBackup) -> Result<bool> {
     let cluster = context.clusters.beside(backup, &backup.spec.cluster_name);
     Ok(teardown::scope(context, backup).await?.is_none()
         && cluster.is_some_and(|it| !is_deleted(&*it)))
@@ -106,7 +105,7 @@ pub fn copy_task(agent: &Agent, id: Uuid) -> AgentTask<'_> {
 }
 
 /// Succeeds once no agent that can be reached is making the backup.
-pub async fn stop_copying(context: &Context, backup: &StorageBackup) -> Result<(), Error> {
+pub async fn stop_copying(context: &Context, backup: &StorageBackup) -> Result {
     let agent = backup.node().and_then(|node| agent_of(context, node));
     match agent.zip(backups::id(backup)) {
         Some((agent, id)) => copy_task(&agent, id).stop().await,
@@ -114,7 +113,7 @@ pub async fn stop_copying(context: &Context, backup: &StorageBackup) -> Result<(
     }
 }
 
-pub async fn delete_data(context: &Context, backup: &StorageBackup, id: Uuid) -> Result<(), Error> {
+pub async fn delete_data(context: &Context, backup: &StorageBackup, id: Uuid) -> Result {
     let agent = store::agent_for_task(context, &*cluster_of(context, backup)?, &id.to_string())?;
     // An earlier deletion of this id says nothing of a backup that was made since.
     let occasion = json!([id, backup.metadata.uid, backup.metadata.deletion_timestamp]);

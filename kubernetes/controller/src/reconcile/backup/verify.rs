@@ -12,9 +12,7 @@ use super::{Draft, cluster_of};
 use crate::actions::backups::task::AgentTask;
 use crate::actions::backups::{discovery, set_ready};
 use crate::names;
-use crate::runtime::clock;
-use crate::runtime::conditions::READY;
-use crate::runtime::error::{Error, outcome_of};
+use crate::runtime::{READY, Result, clock, outcome_of};
 use crate::state::Context;
 use crate::state::backups::{self, store};
 
@@ -27,7 +25,7 @@ const FATAL: &[Code] = &[
     Code::StoreDenied,
 ];
 
-pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome, Error> {
+pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome> {
     let outcome = outcome_of(read_in_full(context, draft).await)?;
     let (cause, has_ended) = (outcome.cause(), outcome.has_ended());
     if !matches!(outcome, Outcome::Waiting(_)) {
@@ -55,7 +53,7 @@ pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome,
     Ok(outcome)
 }
 
-async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result<(), Error> {
+async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result {
     let (backup, id) = (
         &draft.object,
         backups::id(&draft.object).unwrap_or_default(),

@@ -15,8 +15,7 @@ use uuid::Uuid;
 
 use super::observe::{POLICY_LABEL, ServedVolume};
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::{clock, conditions};
+use crate::runtime::{Result, clock, conditions};
 use crate::state::Context;
 use crate::state::backups::{self, catalog, store};
 
@@ -26,7 +25,7 @@ pub async fn plan(
     volume: &ServedVolume,
     plan: &VolumePlan,
     now: u64,
-) -> Result<(), Error> {
+) -> Result {
     if plan.starts_backup {
         (context.backups.create(&new_backup(policy, volume, now))).await?;
     }
@@ -65,7 +64,7 @@ pub async fn prune(
     retention: &Retention,
     volumes: &[ServedVolume],
     now: u64,
-) -> Result<(), Error> {
+) -> Result {
     let mut buckets = BTreeMap::new();
     for ServedVolume { backups: all, .. } in volumes {
         let observed = Vec::from_iter(all.iter().map(|it| backups::observe(it)));
@@ -99,7 +98,7 @@ pub async fn prune(
 async fn list_bucket(
     context: &Context,
     backup: &StorageBackup,
-) -> Result<HashMap<Uuid, BackupStatus>, Error> {
+) -> Result<HashMap<Uuid, BackupStatus>> {
     let cluster = context.find_cluster(backup, &backup.spec.cluster_name)?;
     let store = store::of_backup(context, backup).await?;
     let listing = catalog::list(context, &cluster, &store).await?;

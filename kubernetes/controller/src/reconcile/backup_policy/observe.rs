@@ -9,7 +9,7 @@ use davit_resources::{BackupPolicy, ClaimRef, StorageBackup};
 use kube::ResourceExt;
 
 use crate::names;
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 use crate::state::Context;
 use crate::state::backups::attachment;
 

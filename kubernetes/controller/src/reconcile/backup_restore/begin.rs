@@ -11,10 +11,10 @@ use kube::ResourceExt;
 use super::observe::Target;
 use super::{Draft, FINALIZER, annotate, bind, manifests};
 use crate::names;
-use crate::runtime::error::Error;
+use crate::runtime::Result;
 use crate::state::{Context, backups};
 
-pub async fn begin(target: &Target<'_>, draft: &mut Draft<'_>) -> Result<(), Error> {
+pub async fn begin(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
     let (context, restore, spec) = (target.context, &draft.object, &draft.object.spec);
     let invalid = |why: String| Outcome::failed(Reason::RestoreInvalidSpec, why);
     let cluster = target.cluster(restore)?;

@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 
 use super::observe::Target;
 use super::{Draft, manifests};
-use crate::runtime::error::Error;
+use crate::runtime::{Error, Result};
 use crate::state::{Context, storage_class};
 
 pub fn class_of(context: &Context, pool: &StoragePool) -> Result<StorageClass, Outcome> {
@@ -19,7 +19,7 @@ pub fn class_of(context: &Context, pool: &StoragePool) -> Result<StorageClass, O
 }
 
 /// Lets the API server check the template, so that a mistake shows before the copying.
-pub async fn dry_run(context: &Context, claim: &Claim) -> Result<(), Error> {
+pub async fn dry_run(context: &Context, claim: &Claim) -> Result {
     let api = Api::namespaced(
         context.client.clone(),
         &claim.namespace().unwrap_or_default(),
@@ -38,7 +38,7 @@ pub async fn dry_run(context: &Context, claim: &Claim) -> Result<(), Error> {
 }
 
 /// Succeeds once the claim is bound.
-pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result<(), Error> {
+pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result {
     match target
         .claim(&draft.object)
         .map(|it| it.status.clone()?.phase)
@@ -50,11 +50,7 @@ pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Re
     Err(Outcome::waiting("its claim is being bound").into())
 }
 
-async fn create_claim(
-    target: &Target<'_>,
-    draft: &Draft<'_>,
-    volume: &Volume,
-) -> Result<(), Error> {
+async fn create_claim(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result {
     let (context, restore, name) = (target.context, &draft.object, &target.volume_name);
     let pool = context.pools.beside(volume, &volume.spec.pool);
     let class = class_of(

@@ -15,8 +15,7 @@ use crate::actions::backups::keys;
 use crate::actions::backups::task::{self, AgentTask};
 use crate::agents::{Agent, Report};
 use crate::names;
-use crate::runtime::conditions;
-use crate::runtime::error::Error;
+use crate::runtime::{Result, conditions};
 use crate::state::Context;
 use crate::state::backups::{self, store};
 
@@ -39,11 +38,7 @@ fn restore_task(agent: &Agent, id: Uuid) -> AgentTask<'_> {
 }
 
 /// Succeeds once the volume has its data on every leg that it can have now.
-pub async fn copy(
-    target: &Target<'_>,
-    draft: &mut Draft<'_>,
-    volume: &Volume,
-) -> Result<(), Error> {
+pub async fn copy(target: &Target<'_>, draft: &mut Draft<'_>, volume: &Volume) -> Result {
     let (context, status) = (target.context, volume.status.clone().unwrap_or_default());
     if status.uuid.is_some() {
         draft.status.started_at.get_or_insert_with(conditions::now);
@@ -78,7 +73,7 @@ pub async fn copy(
 }
 
 /// Deletes the Volume once nothing is filling it.
-pub async fn stop_and_delete(context: &Context, volume: &Volume) -> Result<(), Error> {
+pub async fn stop_and_delete(context: &Context, volume: &Volume) -> Result {
     if let Some((leg, id)) = volume.legs().first().zip(volume.spec.uuid)
         && let Some(agent) = agent_of(context, leg)?
     {
@@ -126,7 +121,7 @@ async fn restore_call(
     volume: &Volume,
     agent: &Agent,
     leg: &Leg,
-) -> Result<Call<Task>, Error> {
+) -> Result<Call<Task>> {
     let (context, cluster) = (target.context, target.cluster(&draft.object)?);
     let id = (draft.status.backup_id.as_ref()).and_then(|it| it.parse().ok());
     let backup = (target.backup(&draft.object)).filter(|it| backups::id(it) == id);

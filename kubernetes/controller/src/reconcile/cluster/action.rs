@@ -13,9 +13,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::names;
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::{Draft, Result, conditions};
 use crate::state::{Context, pods};
 
 /// The annotation that holds the action's receipt.
@@ -38,7 +36,7 @@ pub async fn store_receipt(
     context: &Context,
     draft: &mut Draft<'_, StorageCluster>,
     desired: &DesiredAction,
-) -> Result<(), Error> {
+) -> Result {
     let receipt = (draft.status.progress.receipt(desired)).map(|it| json!(it).to_string());
     if receipt.as_ref() != draft.object.annotations().get(RECEIPT) {
         let patch = json!({"metadata": {"annotations": {RECEIPT: receipt}}});
@@ -52,7 +50,7 @@ pub async fn send(
     cluster: &StorageCluster,
     progress: &ActionProgress,
     observed: &ObservedCluster,
-) -> Result<Replies, Error> {
+) -> Result<Replies> {
     let stored = progress.action_status.clone().unwrap_or_default();
     let generation = stored.observed_generation.unwrap_or_default();
     let run = format!("{}/{generation}", cluster.uid().unwrap_or_default());
@@ -84,7 +82,7 @@ async fn refresh_agent(
     set: &StorageNodeSet,
     worker: &str,
     since: Timestamp,
-) -> Result<CommandState, Error> {
+) -> Result<CommandState> {
     let is_old = |pod: &Arc<Pod>| pod.creation_timestamp().is_none_or(|made| made.0 < since);
     let all = context.agent_pods(set, worker).into_iter();
     let (old, new): (Vec<_>, Vec<_>) = all.partition(is_old);

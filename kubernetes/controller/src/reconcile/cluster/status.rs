@@ -10,10 +10,7 @@ use kube::ResourceExt;
 use uuid::Uuid;
 
 use crate::names;
-use crate::runtime::conditions::{READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Draft, READY, Result, SUPPORTED, is_deleted};
 use crate::state::{Context, vault};
 
 const REDUNDANT: &str = "Redundant";
@@ -61,7 +58,7 @@ pub fn describe(context: &Context, draft: &mut Draft<StorageCluster>, observed: 
     }
 }
 
-pub async fn store(context: &Context, draft: &mut Draft<'_, StorageCluster>) -> Result<(), Error> {
+pub async fn store(context: &Context, draft: &mut Draft<'_, StorageCluster>) -> Result {
     let old = draft.save().await?;
     let (cluster, new) = (&draft.object, &draft.status);
     let kinds = [SUPPORTED, REDUNDANT, HAS_SPACE, VAULT_READY];
@@ -101,7 +98,7 @@ fn choose_uuid(context: &Context, cluster: &StorageCluster) -> String {
         identity::uuid_on_drives(&drives, is_taken).map(|it| it.to_string())
     };
     let (name, namespace) = (cluster.name_any(), cluster.namespace().unwrap_or_default());
-    let derived = || names::derive(&[&context.site, &namespace, &name]).to_string();
+    let derived = || names::derive(&[&context.kubernetes_uid, &namespace, &name]).to_string();
     let found = (!cluster.is_activated()).then(on_drives).flatten();
     (found.or(cluster.uuid().map(str::to_owned))).unwrap_or_else(derived)
 }

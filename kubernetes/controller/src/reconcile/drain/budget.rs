@@ -10,9 +10,7 @@ use serde_json::json;
 
 use super::observe::Worker;
 use crate::names::{self, BUDGET_LABEL};
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, is_owned_by};
+use crate::runtime::{Cache, Result, is_deleted, is_owned_by};
 use crate::state::Context;
 
 const DRAIN_NODE: &str = "simplyblock.io/drain-node";
@@ -26,7 +24,7 @@ pub async fn apply(
     budgets: &Cache<Budget>,
     cluster: &StorageCluster,
     workers: &[Worker],
-) -> Result<(), Error> {
+) -> Result {
     let is_guarded = |it: &&Worker| {
         let is_released = it.phase() == Some(DrainPhase::Draining) && !it.is_up(context);
         // A deletion in the foreground would take each new one away again.

@@ -8,7 +8,7 @@ use davit_resources::{StorageCluster, StorageNode};
 use kube::ResourceExt;
 
 use super::observe::Worker;
-use crate::runtime::object::is_annotated;
+use crate::runtime::is_annotated;
 use crate::state::{Context, pods};
 
 pub async fn work(

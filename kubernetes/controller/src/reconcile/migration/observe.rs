@@ -12,7 +12,7 @@ use davit_resources::{
 use kube::ResourceExt;
 use uuid::Uuid;
 
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 use crate::state::{Context, binding};
 
 /// The volume that the migration is about, with its cluster.

@@ -11,9 +11,7 @@ use davit_resources::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::ResourceExt;
 
-use crate::runtime::conditions::{self, READY};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::{Draft, READY, Result, conditions};
 use crate::state::Context;
 
 pub fn identify(status: &mut VolumeMigrationStatus, volume: &Volume) {
@@ -29,7 +27,7 @@ pub async fn store(
     context: &Context,
     draft: &mut Draft<'_, VolumeMigration>,
     progress: &Progress,
-) -> Result<(), Error> {
+) -> Result {
     let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
     let Cause { reason, message } = update(status, progress, &conditions::now());
     (status.migration_uuid, status.observed_generation) = (draft.object.uid(), generation);
@@ -72,7 +70,7 @@ pub async fn count_move(
     context: &Context,
     cluster: &StorageCluster,
     migration: &VolumeMigration,
-) -> Result<(), Error> {
+) -> Result {
     let open = context.migrations.filter(|it| !it.has_ended());
     let open = open.iter().filter_map(|it| it.uid()).collect();
     let mut status = cluster.status.clone().unwrap_or_default();

@@ -14,8 +14,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::{agent_protocol, sidecar_protocol};
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_annotated, is_deleted};
+use crate::runtime::{Result, is_annotated, is_deleted};
 use crate::state::Context;
 use crate::state::pods::{is_prepared, runs_image};
 
@@ -38,7 +37,7 @@ pub async fn replace_pods(
     node: &StorageNode,
     pod: &Pod,
     version: u32,
-) -> Result<String, Error> {
+) -> Result<String> {
     if !goes_with_all(context, node, pod) {
         let patch = json!({"metadata": {"annotations": {READY_FOR: desired_image(context, node)}}});
         context.pods.merge(pod, patch).await?;
@@ -49,7 +48,7 @@ pub async fn replace_pods(
     };
     let pods = Vec::from_iter(nodes.iter().filter_map(|it| old_pod(context, it)));
     let deletions: Vec<_> = pods.iter().map(|it| context.pods.delete(it)).collect();
-    let deleted: Result<(), Error> = join_all(deletions).await.into_iter().collect();
+    let deleted: Result = join_all(deletions).await.into_iter().collect();
     deleted.map(|()| restarting(version))
 }
 

@@ -17,8 +17,7 @@ use crate::actions::openshift;
 use crate::agents::{Agent, CallError};
 use crate::names::{self, MADE_FROM, PREPARED_FOR, fingerprint};
 use crate::pod_manifests::{self, PodResources};
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_annotated, is_deleted};
+use crate::runtime::{Error, Result, is_annotated, is_deleted};
 use crate::state::Context;
 
 /// What a node's pod is made from.
@@ -38,7 +37,7 @@ pub async fn prepare(
     node: &StorageNode,
     spec: &NodeSpec,
     stop: &mut OwnStop,
-) -> Result<(), Error> {
+) -> Result {
     let (worker, name) = (&node.spec.worker_node, names::agent_node(node));
     let (Some(set), Some(agent)) = (&context.set_of(node), &context.agents.connected(worker))
     else {
@@ -80,7 +79,7 @@ pub async fn prepare(
 }
 
 /// A node whose objects are invalid or deleted serves on as it is, so it gets a pod that it has lost.
-pub async fn keep(context: &Context, node: &StorageNode) -> Result<(), Error> {
+pub async fn keep(context: &Context, node: &StorageNode) -> Result {
     let is_lost = !context.options.external_agents
         && context.pod_of(node).is_none_or(|pod| has_ended(&pod))
         && !context.is_drained(node);
@@ -91,12 +90,12 @@ pub async fn keep(context: &Context, node: &StorageNode) -> Result<(), Error> {
     prepared.or_else(|error| error.outcome().map(drop))
 }
 
-fn wait(message: impl ToString) -> Result<(), Error> {
+fn wait(message: impl ToString) -> Result {
     Err(Outcome::Waiting(Reason::WaitingForPod.because(message)).into())
 }
 
 impl DesiredPod<'_> {
-    async fn create(&self) -> Result<(), Error> {
+    async fn create(&self) -> Result {
         let resources = self.resources().await?;
         self.prepare_worker(&resources).await?;
         let (mut pod, namespace) = (
@@ -115,7 +114,7 @@ impl DesiredPod<'_> {
         wait(why_not_running(&pod))
     }
 
-    async fn review(&self, pod: &Pod, stop: &mut OwnStop) -> Result<(), Error> {
+    async fn review(&self, pod: &Pod, stop: &mut OwnStop) -> Result {
         let desired = fingerprint(&json!([
             self.spec,
             self.made_from(&PodResources::default())
@@ -142,12 +141,7 @@ impl DesiredPod<'_> {
     }
 
     /// All that can go wrong without stopping the sidecar comes first.
-    async fn replace(
-        &self,
-        pod: &Pod,
-        resources: &PodResources,
-        stop: &mut OwnStop,
-    ) -> Result<(), Error> {
+    async fn replace(&self, pod: &Pod, resources: &PodResources, stop: &mut OwnStop) -> Result {
         let (context, node, worker) = (self.context, self.node, &self.agent.worker);
         let image = context.images(self.set).for_agent().to_owned();
         if !context.agent_runs(self.set, worker, &image) {
@@ -167,7 +161,7 @@ impl DesiredPod<'_> {
     }
 
     /// A node whose new spec is refused goes on needing what it has.
-    async fn resources(&self) -> Result<PodResources, Error> {
+    async fn resources(&self) -> Result<PodResources> {
         let plan = self.agent.send(routes::plan_node(&self.name, self.spec));
         let (cpus, memory, hugepages) = match (plan.await, self.context.node_report(self.node)) {
             (Err(CallError::Refused(_)), Some(node)) => (node.cpus, node.memory, node.hugepages),
@@ -180,7 +174,7 @@ impl DesiredPod<'_> {
         })
     }
 
-    async fn prepare_worker(&self, resources: &PodResources) -> Result<(), Error> {
+    async fn prepare_worker(&self, resources: &PodResources) -> Result {
         let hugepages = resources.hugepages.clone();
         let reserve = routes::put_pod(&self.name, &PodSpec { hugepages });
         let mut pages = self.agent.send(reserve).await?.host_pages;

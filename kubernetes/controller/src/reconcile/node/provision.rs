@@ -18,8 +18,7 @@ use super::stopping::OwnStop;
 use super::{peer_protocol, pod};
 use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::sync::lock;
+use crate::runtime::{Error, Result, lock};
 use crate::state::nodes::{desired_spec, owns};
 use crate::state::{Context, unknown_fields, vault};
 
@@ -62,7 +61,7 @@ impl Provisioner {
         node: &StorageNode,
         agent: Result<&'a Agent, &Cause>,
         stop: &mut OwnStop,
-    ) -> Result<Change<'a>, Error> {
+    ) -> Result<Change<'a>> {
         let agent = agent.map_err(|cause| match node.uuid() {
             Some(_) => UNCHANGED,
             None => cause.clone().into(),
@@ -134,7 +133,7 @@ impl Provisioner {
     }
 
     /// What comes of it shows in the agent's report, or in the next plan.
-    pub async fn apply(&self, node: &StorageNode, change: Change<'_>) -> Result<Outcome, Error> {
+    pub async fn apply(&self, node: &StorageNode, change: Change<'_>) -> Result<Outcome> {
         let (
             name,
             Change {
@@ -167,7 +166,7 @@ impl Provisioner {
         node: &StorageNode,
         spec: &NodeSpec,
         stop: &mut OwnStop,
-    ) -> Result<OwnedMutexGuard<()>, Error> {
+    ) -> Result<OwnedMutexGuard<()>> {
         let turn = self.restarting.clone().try_lock_owned().ok();
         let nodes = (context.cluster_of(node)).map_or_else(Vec::new, |it| context.nodes_of(&it));
         let mut others = (nodes.iter()).filter(|it| it.uid() != node.uid() && it.uuid().is_some());
@@ -263,11 +262,7 @@ fn desired(
 }
 
 /// No drive is chosen by objects that have a key which the schema does not know.
-async fn check_fields(
-    context: &Context,
-    set: &StorageNodeSet,
-    node: &StorageNode,
-) -> Result<(), Error> {
+async fn check_fields(context: &Context, set: &StorageNodeSet, node: &StorageNode) -> Result {
     // Its copy of `nodeConfigs` may date from before a key was corrected.
     let layout = &set.spec.layout;
     let is_outdated = owns(set, node)

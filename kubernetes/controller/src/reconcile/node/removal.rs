@@ -19,8 +19,7 @@ use crate::actions::teardown::{self, Scope};
 use crate::actions::{pods, removal};
 use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::runtime::error::{Error, UnlessAbsent};
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Error, Result, UnlessAbsent, is_deleted};
 use crate::state::Context;
 
 /// The annotation that keeps a node removed when it is restored without status.
@@ -29,7 +28,7 @@ const WAS_REMOVED: &str = "davit.internal/removed";
 const NAMESPACE_LIMIT: Duration = Duration::from_secs(20);
 
 /// Keeps [`WAS_REMOVED`] and the status in step. Says whether it has written anything.
-pub async fn remember(context: &Context, node: &StorageNode) -> Result<bool, Error> {
+pub async fn remember(context: &Context, node: &StorageNode) -> Result<bool> {
     let is_annotated = node.annotations().contains_key(WAS_REMOVED);
     if is_annotated && !node.is_removed() {
         let mut status = node.status.clone().unwrap_or_default();
@@ -56,7 +55,7 @@ pub async fn remove(
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
     stop: &mut OwnStop,
-) -> Result<(), Error> {
+) -> Result {
     if node.unconfigured_because() == Some(Reason::Removed) {
         return Ok(());
     }
@@ -82,7 +81,7 @@ async fn remove_in_order(
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
     stop: &mut OwnStop,
-) -> Result<(), Error> {
+) -> Result {
     if let Some(operation) = node.active_ops().filter(|_| !node.is_removed()) {
         let message = format!("waiting for the StorageNodeOps {operation}");
         return Err(Reason::Deleting.because(message).into());
@@ -105,7 +104,7 @@ async fn remove_in_order(
     release(context, node).await
 }
 
-async fn teardown_scope(context: &Context, node: &StorageNode) -> Result<Option<Scope>, Error> {
+async fn teardown_scope(context: &Context, node: &StorageNode) -> Result<Option<Scope>> {
     match (teardown::scope(context, node).await?, context.set_of(node)) {
         (None, Some(set)) if is_deleted(node) => teardown::scope(context, &*set).await,
         (scope, _) => Ok(scope),
@@ -118,7 +117,7 @@ async fn tear_down(
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
     scope: Scope,
-) -> Result<(), Error> {
+) -> Result {
     if context.cluster_of(node).is_none() || context.observe_deletion(node).protection().is_some() {
         return Ok(());
     }
@@ -149,7 +148,7 @@ pub async fn leave_worker(
     node: &StorageNode,
     transfer: &Transfer,
     agent: Result<&Agent, &Cause>,
-) -> Result<(), Error> {
+) -> Result {
     match agent {
         Ok(agent) => {
             // Legs that are rebuilt must not come back from these drives, should the node return.
@@ -171,11 +170,7 @@ pub async fn leave_worker(
     context.nodes.merge(node, patch).await.map(drop)
 }
 
-async fn delete_on_agent(
-    agent: &Agent,
-    node: &StorageNode,
-    desired: TerminationPolicy,
-) -> Result<(), Error> {
+async fn delete_on_agent(agent: &Agent, node: &StorageNode, desired: TerminationPolicy) -> Result {
     let name = names::agent_node(node);
     let Some(mut found) = agent.send(routes::get_node(&name)).await.unless_absent()? else {
         return Ok(());
@@ -200,7 +195,7 @@ fn refusal_as(error: Error, outcome: fn(Cause) -> Outcome) -> Error {
     }
 }
 
-async fn release(context: &Context, node: &StorageNode) -> Result<(), Error> {
+async fn release(context: &Context, node: &StorageNode) -> Result {
     match context.options.external_agents {
         true => Ok(()),
         false => pods::release(context, node).await,

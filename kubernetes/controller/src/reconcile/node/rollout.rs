@@ -13,8 +13,7 @@ use tokio::sync::Mutex;
 
 use super::stopping::OwnStop;
 use crate::names;
-use crate::runtime::error::{Error, UnlessAbsent};
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, UnlessAbsent, is_deleted};
 use crate::state::Context;
 use crate::state::pods::is_prepared;
 
@@ -38,7 +37,7 @@ pub async fn replace_pod(
     node: &StorageNode,
     pod: &Pod,
     stop: &mut OwnStop,
-) -> Result<String, Error> {
+) -> Result<String> {
     let _taking_turn = TAKING_TURN.lock().await;
     let pods = context.api_beside::<Pod>(node);
     for peer in peers(context, node) {

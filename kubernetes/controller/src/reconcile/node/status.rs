@@ -14,9 +14,7 @@ use kube::ResourceExt;
 
 use super::provision::{self, Change};
 use crate::agents::Agent;
-use crate::runtime::conditions::{self, READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::{Draft, Error, READY, Result, SUPPORTED, conditions};
 use crate::state::{Context, nodes};
 
 /// Its message counts crashes, so one shows even if the node is back before anyone has looked.
@@ -40,7 +38,7 @@ pub fn describe(
     context: &Context,
     draft: &mut Draft<StorageNode>,
     agent: Result<&Agent, &Cause>,
-    change: &Result<Change, Error>,
+    change: &Result<Change>,
 ) {
     follow_report(draft, agent);
     let (node, status) = (&draft.object, &mut draft.status);

@@ -11,8 +11,7 @@ use davit_policy::node_ops::NodeAction;
 use davit_resources::{HasConditions, STOPPING, StorageNode};
 use kube::ResourceExt;
 
-use crate::runtime::conditions;
-use crate::runtime::draft::Draft;
+use crate::runtime::{Draft, conditions};
 use crate::state::Context;
 
 /// The kind of stop, and who asks for it.

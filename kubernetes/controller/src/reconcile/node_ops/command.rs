@@ -9,7 +9,7 @@ use davit_resources::{OpsPhase, StorageNode, StorageNodeOps, StorageNodeOpsStatu
 use kube::ResourceExt;
 
 use super::{observe, status};
-use crate::runtime::object::is_deleted;
+use crate::runtime::is_deleted;
 use crate::state::Context;
 
 /// Sends the command once `Running` is stored, and the node's mirrors can do without the node.

@@ -16,11 +16,10 @@ use super::observe::{self, Operation};
 use super::status::{self, UNCHANGED, enter};
 use crate::agents::CallError;
 use crate::names;
-use crate::runtime::conditions::READY;
-use crate::runtime::error::Error;
+use crate::runtime::{READY, Result};
 use crate::state::nodes::{desired_spec, has_nodes_to_migrate};
 
-pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome, Error> {
+pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
     let (node, target) = (op.node, op.ops.target_worker());
     let is_committed =
         node.transfer().is_some_and(|it| it.to == target) || node.spec.worker_node == target;
@@ -148,7 +147,7 @@ async fn stop_source(
     op: &Operation<'_>,
     transfer: Transfer,
     status: &mut Status,
-) -> Result<Outcome, Error> {
+) -> Result<Outcome> {
     let (context, force) = (op.context, op.ops.spec.force == Some(true));
     let is_stopped = (context.node_report(op.node)).is_none_or(|it| is_shut_down(&it));
     status::request_stop(status, !transfer.adopts);

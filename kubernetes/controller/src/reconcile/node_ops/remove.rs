@@ -19,14 +19,12 @@ use uuid::Uuid;
 use super::observe::{Observed, Operation};
 use super::status::{UNCHANGED, enter, succeed};
 use crate::actions::{migration, removal};
-use crate::runtime::conditions;
-use crate::runtime::error::{Error, UnlessAbsent};
-use crate::runtime::object::is_owned_by;
+use crate::runtime::{Result, UnlessAbsent, conditions, is_owned_by};
 use crate::state::Context;
 
 const RETRY_MIGRATION_AFTER: Duration = Duration::from_secs(10);
 
-pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome, Error> {
+pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
     let (context, observed) = (op.context, op.observe()?);
     if status.sub_phase == Some(OpsSubPhase::Removing) {
         return leave_cluster(op, &observed, status).await;
@@ -65,7 +63,7 @@ pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome, Er
 }
 
 /// Aborts its migrations, and resumes a node that it has suspended.
-pub async fn undo(op: &Operation<'_>, status: &Status) -> Result<Option<CommandState>, Error> {
+pub async fn undo(op: &Operation<'_>, status: &Status) -> Result<Option<CommandState>> {
     delete_migrations(op).await?;
     Ok(match status.triggered == Some(true) && op.node.serves() {
         true => op.send(NodeCommand::Resume).await,
@@ -78,7 +76,7 @@ async fn evacuate(
     observed: &Observed,
     sites: &[Site],
     status: &mut Status,
-) -> Result<Outcome, Error> {
+) -> Result<Outcome> {
     let (context, contents, mut own) = (op.context, &observed.contents, migrations(op));
     let done = (own.iter()).filter(|it| it.phase() == Some(MigrationPhase::Completed));
     let pending = contents.to_move().count();
@@ -119,7 +117,7 @@ async fn evacuate(
 }
 
 /// Makes room for another attempt, once a migration has ended and left the leg where it was.
-async fn expire(context: &Context, old: &VolumeMigration) -> Result<Option<Cause>, Error> {
+async fn expire(context: &Context, old: &VolumeMigration) -> Result<Option<Cause>> {
     let ended = old.status.as_ref().and_then(|it| it.completed_at.as_ref());
     if ended.is_some_and(|at| conditions::now().0 >= at.0 + RETRY_MIGRATION_AFTER) {
         context.migrations.delete(old).await?;
@@ -135,7 +133,7 @@ fn migrations(op: &Operation) -> Vec<Arc<VolumeMigration>> {
 }
 
 /// That aborts those that are under way.
-async fn delete_migrations(op: &Operation<'_>) -> Result<(), Error> {
+async fn delete_migrations(op: &Operation<'_>) -> Result {
     for migration in migrations(op) {
         op.context.migrations.delete(&migration).await?;
     }
@@ -143,11 +141,7 @@ async fn delete_migrations(op: &Operation<'_>) -> Result<(), Error> {
 }
 
 /// Only system volumes are left by now, and snapshots that other nodes have too.
-async fn verify(
-    op: &Operation<'_>,
-    observed: &Observed,
-    status: &mut Status,
-) -> Result<Outcome, Error> {
+async fn verify(op: &Operation<'_>, observed: &Observed, status: &mut Status) -> Result<Outcome> {
     let (context, contents) = (op.context, &observed.contents);
     delete_migrations(op).await?;
     for volume in &observed.volumes {
@@ -183,7 +177,7 @@ async fn leave_cluster(
     op: &Operation<'_>,
     observed: &Observed,
     status: &mut Status,
-) -> Result<Outcome, Error> {
+) -> Result<Outcome> {
     let mut node = op.node.status.clone().unwrap_or_default();
     if !op.node.is_removed() {
         // A node that was down when it should have been suspended may have come back and taken a volume.

@@ -11,9 +11,7 @@ use davit_resources::{
 };
 use kube::ResourceExt;
 
-use crate::runtime::conditions::{self, READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
+use crate::runtime::{Draft, READY, Result, SUPPORTED, conditions};
 use crate::state::Context;
 
 /// False while an operation with several steps waits. Its time is when the present wait began.
@@ -102,7 +100,7 @@ pub async fn store(
     context: &Context,
     mut draft: Draft<'_, StorageNodeOps>,
     node: Option<&StorageNode>,
-) -> Result<(), Error> {
+) -> Result {
     let (phase, message) = (
         draft.status.phase,
         draft.status.message.clone().unwrap_or_default(),

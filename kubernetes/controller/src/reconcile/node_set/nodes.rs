@@ -10,8 +10,7 @@ use serde_json::json;
 
 use crate::actions::removal;
 use crate::names::{self, OWNER_LABEL, WORKER_LABEL};
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::nodes::{has_nodes_to_migrate, owns};
 use crate::state::{Context, unknown_fields};
 
@@ -46,7 +45,7 @@ pub async fn update(
     context: &Context,
     set: &StorageNodeSet,
     nodes: &[Arc<StorageNode>],
-) -> Result<Option<Cause>, Error> {
+) -> Result<Option<Cause>> {
     let (layout, mut kept) = (&set.spec.layout, None);
     for node in nodes
         .iter()
@@ -79,7 +78,7 @@ pub async fn update(
 
 /// Edits the set to name the worker that a node has migrated to, and then ends that node's
 /// transfer. Says whether it has written anything.
-pub async fn follow_migration(context: &Context, set: &StorageNodeSet) -> Result<bool, Error> {
+pub async fn follow_migration(context: &Context, set: &StorageNodeSet) -> Result<bool> {
     let nodes = context.nodes_in(set);
     let transfers: Vec<_> = nodes.iter().filter_map(|it| it.transfer()).collect();
     for node in &nodes {

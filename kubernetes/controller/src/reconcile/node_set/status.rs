@@ -8,10 +8,7 @@ use davit_policy::{Cause, Reason, node_set};
 use davit_resources::{CONFIGURED, NodeSummary, StorageNode, StorageNodeSet, StorageNodeSetStatus};
 use kube::ResourceExt;
 
-use crate::runtime::conditions::{self, READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Draft, READY, Result, SUPPORTED, conditions, is_deleted};
 use crate::state::Context;
 use crate::state::nodes::owns;
 
@@ -22,7 +19,7 @@ pub async fn store(
     context: &Context,
     mut draft: Draft<'_, StorageNodeSet>,
     cause: Option<Cause>,
-) -> Result<(), Error> {
+) -> Result {
     let writing = context.status_writes.read().await;
     let nodes = context.nodes_in(&draft.object);
     describe(&mut draft.status, &draft.object, &nodes);

@@ -9,8 +9,7 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use crate::names;
-use crate::runtime::error::{Error, UnlessAbsent};
-use crate::runtime::secrets;
+use crate::runtime::{Result, UnlessAbsent, secrets};
 use crate::state::{Context, pool_secret, storage_class};
 
 /// A class that came back without its replication policy would have its claims' standbys deleted.
@@ -20,7 +19,7 @@ fn secrets_api(context: &Context) -> Api<Secret> {
     Api::namespaced(context.client.clone(), &context.options.namespace)
 }
 
-pub async fn secret(context: &Context, pool: &StoragePool, uuid: &str) -> Result<(), Error> {
+pub async fn secret(context: &Context, pool: &StoragePool, uuid: &str) -> Result {
     if pool.spec.dhchap {
         let name = pool_secret::name(uuid);
         secrets::get_or_create(&secrets_api(context), &name, pool_secret::generate).await?;
@@ -33,7 +32,7 @@ pub async fn class(
     context: &Context,
     pool: &mut StoragePool,
     cluster_uuid: &str,
-) -> Result<Option<Cause>, Error> {
+) -> Result<Option<Cause>> {
     let (classes, mut desired) = (
         &context.storage_classes,
         storage_class::desired(pool, cluster_uuid),
@@ -65,7 +64,7 @@ pub async fn class(
     Ok(None)
 }
 
-pub async fn delete(context: &Context, pool: &StoragePool) -> Result<(), Error> {
+pub async fn delete(context: &Context, pool: &StoragePool) -> Result {
     let (name, params) = (names::storage_class(pool), DeleteParams::default());
     if (context.storage_classes.get("", &name)).is_some_and(|it| storage_class::belongs(&it, pool))
     {

@@ -4,10 +4,7 @@ use davit_api::Size;
 use davit_policy::{Cause, Reason};
 use davit_resources::{PoolQosStatus, StoragePool, StoragePoolSpec};
 
-use crate::runtime::conditions::{READY, SUPPORTED};
-use crate::runtime::draft::Draft;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Draft, READY, Result, SUPPORTED, is_deleted};
 use crate::state::Context;
 
 const WORKERS_KNOWN: &str = "WorkersKnown";
@@ -16,7 +13,7 @@ pub async fn store(
     context: &Context,
     mut draft: Draft<'_, StoragePool>,
     cause: Option<Cause>,
-) -> Result<(), Error> {
+) -> Result {
     let (pool, status) = (&draft.object, &mut draft.status);
     let cause = cause.or_else(|| unusable(pool));
     let reason = cause.as_ref().map(|it| it.reason);

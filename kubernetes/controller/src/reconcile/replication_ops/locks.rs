@@ -7,9 +7,7 @@ use davit_policy::replication::operation::ReplicationScope;
 use davit_resources::{ReplicationOps, ReplicationPair, ReplicationPolicy};
 use kube::ResourceExt;
 
-use crate::runtime::cache::{Cache, Kind};
-use crate::runtime::error::Error;
-use crate::runtime::object::refers;
+use crate::runtime::{Cache, Kind, Result, refers};
 use crate::state::Context;
 use crate::state::replication::{lock_holder, pair_of};
 
@@ -61,11 +59,7 @@ fn find<K: Kind>(cache: &Cache<K>, ops: &ReplicationOps, name: &str) -> Result<A
 }
 
 /// Returns the operation that the one called `name` must wait for, if there is one.
-pub async fn acquire(
-    context: &Context,
-    name: &str,
-    scope: &Scope,
-) -> Result<Option<String>, Error> {
+pub async fn acquire(context: &Context, name: &str, scope: &Scope) -> Result<Option<String>> {
     let other_on_pair = |pair: &ReplicationPair| {
         let named = pair.status.as_ref()?.active_ops_ref.clone();
         lock_holder(context, pair, named).filter(|it| it != name)
@@ -96,7 +90,7 @@ pub async fn acquire(
     Ok(None)
 }
 
-pub async fn release(context: &Context, ops: &ReplicationOps) -> Result<(), Error> {
+pub async fn release(context: &Context, ops: &ReplicationOps) -> Result {
     let (namespace, name) = (ops.namespace().unwrap_or_default(), ops.name_any());
     let (policies, pairs) = (&context.replication_policies, &context.replication_pairs);
     for policy in policies.in_namespace(&namespace) {

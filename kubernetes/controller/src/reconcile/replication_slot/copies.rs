@@ -12,8 +12,7 @@ use serde_json::json;
 use super::specs;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::object::{is_deleted, uid};
+use crate::runtime::{Result, is_deleted, uid};
 use crate::state::Context;
 
 /// The namespace and name of an object.
@@ -89,7 +88,7 @@ impl<'a> Copies<'a> {
     }
 
     /// The standby follows the primary as that is stored, so no later client is missed.
-    pub async fn apply_specs(&self) -> Result<(), Error> {
+    pub async fn apply_specs(&self) -> Result {
         let (progress, mut primary) = (&self.progress, None);
         let current = |role| self.volume(role).filter(|it| it.spec.term <= progress.term);
         if let Some(present) = current(Role::Primary) {
@@ -103,7 +102,7 @@ impl<'a> Copies<'a> {
         Ok(())
     }
 
-    pub async fn create_standby(&self) -> Result<(), Error> {
+    pub async fn create_standby(&self) -> Result {
         let primary = self.volume(Role::Primary);
         match primary.and_then(|it| specs::new_standby(&self.progress, &self.label, &it)) {
             Some(standby) => self.context.volumes.create(&standby).await,
@@ -111,7 +110,7 @@ impl<'a> Copies<'a> {
         }
     }
 
-    pub async fn create_snapshot(&self, snapshot: RoundSnapshot) -> Result<(), Error> {
+    pub async fn create_snapshot(&self, snapshot: RoundSnapshot) -> Result {
         let of = self.progress.replica(snapshot.role());
         let Some(((namespace, name), of)) = self.snapshot_key(snapshot).zip(of) else {
             return Ok(());
@@ -124,7 +123,7 @@ impl<'a> Copies<'a> {
     }
 
     /// Deletes the slot's snapshots and standbys that its progress does not name.
-    pub async fn delete_unused(&self) -> Result<(), Error> {
+    pub async fn delete_unused(&self) -> Result {
         let snapshots = self.progress.desired_snapshots().into_iter();
         let snapshots = Vec::from_iter(snapshots.filter_map(|it| self.snapshot_key(it)));
         let both = self.progress.standby.iter().chain([&self.progress.primary]);
@@ -133,7 +132,7 @@ impl<'a> Copies<'a> {
     }
 
     /// It deletes no Volume that is a primary.
-    pub async fn delete_all_but(&self, snapshots: &[Key], volumes: &[Key]) -> Result<(), Error> {
+    pub async fn delete_all_but(&self, snapshots: &[Key], volumes: &[Key]) -> Result {
         let context = self.context;
         for snapshot in (context.snapshots).filter(|it| self.owns_besides(it, snapshots)) {
             context.snapshots.delete(&snapshot).await?;
@@ -154,11 +153,7 @@ impl<'a> Copies<'a> {
 }
 
 /// Writes the spec, the slot's label and the finalizers, as far as they differ.
-pub async fn update(
-    context: &Context,
-    present: &Volume,
-    desired: &Volume,
-) -> Result<Volume, Error> {
+pub async fn update(context: &Context, present: &Volume, desired: &Volume) -> Result<Volume> {
     let mut volume = present.clone();
     if desired.spec != volume.spec {
         volume = context.volumes.set(&volume, "/spec", &desired.spec).await?;

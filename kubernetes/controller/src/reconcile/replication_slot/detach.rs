@@ -10,12 +10,11 @@ use kube::ResourceExt;
 use super::copies::{Copies, update};
 use super::specs;
 use crate::actions::teardown;
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::{Context, claims};
 
 /// It does not wait for the data to be deleted, as a cluster may be down.
-pub async fn detach(context: &Context, slot: &ReplicationSlot) -> Result<(), Error> {
+pub async fn detach(context: &Context, slot: &ReplicationSlot) -> Result {
     let Some(progress) = slot.progress() else {
         return Ok(());
     };
@@ -45,7 +44,7 @@ pub async fn detach(context: &Context, slot: &ReplicationSlot) -> Result<(), Err
 async fn reason_to_keep(
     slot: &ReplicationSlot,
     copies: &Copies<'_>,
-) -> Result<Option<&'static str>, Error> {
+) -> Result<Option<&'static str>> {
     if teardown::scope(copies.context, slot).await?.is_some() {
         return Ok(Some("the slot's namespace or CRD is being deleted"));
     }
@@ -93,7 +92,7 @@ async fn ask_head(copies: &Copies<'_>, role: Role) -> Option<davit_api::Volume> 
 }
 
 /// A later slot of the claim takes the standby and its snapshots over.
-async fn keep_standby(slot: &ReplicationSlot, copies: &Copies<'_>, why: &str) -> Result<(), Error> {
+async fn keep_standby(slot: &ReplicationSlot, copies: &Copies<'_>, why: &str) -> Result {
     copies.apply_specs().await?;
     // Either copy may yet turn out to be the primary, so no selector may take it for a leftover.
     for role in Role::BOTH {

@@ -17,8 +17,7 @@ use kube::ResourceExt;
 
 use super::copies::Copies;
 use crate::names;
-use crate::runtime::object::{is_deleted, uid};
-use crate::runtime::{conditions, one_time};
+use crate::runtime::{conditions, is_deleted, one_time, uid};
 use crate::state::{Context, replication};
 
 pub fn now() -> Time {

@@ -14,8 +14,7 @@ use uuid::Uuid;
 
 use super::copies::{Copies, update};
 use super::{observe, specs};
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::{Context, claims, replication};
 
 pub fn is_outdated(copies: &Copies) -> bool {
@@ -61,7 +60,7 @@ pub fn find_copies(context: &Context, slot: &ReplicationSlot) -> Result<SlotProg
 }
 
 /// An old spec of the primary may be that of a standby, which admits no one.
-pub async fn take_over_clients(context: &Context, progress: &SlotProgress) -> Result<(), Error> {
+pub async fn take_over_clients(context: &Context, progress: &SlotProgress) -> Result {
     let volume = |at: &Replica| context.volumes.get(&at.namespace, &at.name);
     let standby = progress.standby.as_ref().and_then(volume);
     if let Some((primary, standby)) = volume(&progress.primary).zip(standby) {

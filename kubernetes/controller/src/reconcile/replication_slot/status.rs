@@ -11,19 +11,13 @@ use kube::ResourceExt;
 
 use super::Draft;
 use super::copies::Copies;
-use crate::runtime::conditions::{self, READY};
-use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{READY, Result, conditions, is_deleted};
 use crate::state::Context;
 
 /// A status is not written for a smaller change of the lag alone.
 pub const LAG_STEP: Duration = Duration::from_secs(30);
 
-pub async fn save(
-    context: &Context,
-    draft: &mut Draft<'_>,
-    blocked: Option<&Cause>,
-) -> Result<(), Error> {
+pub async fn save(context: &Context, draft: &mut Draft<'_>, blocked: Option<&Cause>) -> Result {
     let copies = (draft.status.progress.as_ref()).map(|it| Copies::new(context, &draft.object, it));
     let blocked = (blocked.cloned()).or_else(|| excluded_worker(copies.as_ref()?));
     explain(draft, copies.as_ref(), blocked);

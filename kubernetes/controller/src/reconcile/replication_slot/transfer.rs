@@ -11,7 +11,7 @@ use uuid::Uuid;
 use super::copies::Copies;
 use crate::agents::Agent;
 use crate::names::{self, AGENT_TLS_NAME};
-use crate::runtime::error::CallError;
+use crate::runtime::CallError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum TransferError {

@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use crate::actions::{data, snapshots};
 use crate::names;
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::{Context, notes};
 
 /// The status of one that has been taken before. It must never be taken again, of today's data.

@@ -18,7 +18,7 @@ use crate::actions::data::catch;
 use crate::actions::snapshots;
 use crate::agents::Agent;
 use crate::names::AGENT_TLS_NAME;
-use crate::runtime::error::{Result, UnlessAbsent};
+use crate::runtime::{Result, UnlessAbsent};
 use crate::state::Context;
 
 pub async fn run(this: &Snapshots, draft: &mut Draft<'_>, copies: &Copies) -> Result<Outcome> {

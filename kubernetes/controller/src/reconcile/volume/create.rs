@@ -18,7 +18,7 @@ use super::{Draft, Volumes, desired, leftovers, mirror, observe, placement, requ
 use crate::actions::data::catch;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 pub use clone::delete_temporary_snapshot;
 

@@ -7,8 +7,7 @@ use futures_util::future::join_all;
 use super::{Draft, Volumes, create, leftovers, mirror, observe, placement};
 use crate::actions::data::FINALIZER;
 use crate::actions::notes;
-use crate::runtime::error::Result;
-use crate::runtime::sync::lock;
+use crate::runtime::{Result, lock};
 use crate::state::Context;
 
 /// Why the volume goes on serving, even if its object has been deleted.

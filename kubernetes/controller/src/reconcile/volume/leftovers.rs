@@ -11,7 +11,7 @@ use davit_resources::{GIVE_UP_LEG, Leg, LegState};
 use super::{Draft, observe};
 use crate::actions::snapshots;
 use crate::names;
-use crate::runtime::error::{Result, UnlessAbsent};
+use crate::runtime::{Result, UnlessAbsent};
 use crate::state::Context;
 
 /// Deletes those that it can. While the head is away, an old copy may be the last.

@@ -23,7 +23,7 @@ use uuid::Uuid;
 
 use super::{Draft, Volumes, desired, observe};
 use crate::names;
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 pub use add_leg::needs_its_leftovers;
 pub use commit::commit;

@@ -13,8 +13,7 @@ use uuid::Uuid;
 
 use super::Draft;
 use crate::names;
-use crate::runtime::object::is_deleted;
-use crate::runtime::sync::lock;
+use crate::runtime::{is_deleted, lock};
 use crate::state::Context;
 
 /// The ledger of the volumes that there are, and the task that takes out those which go.

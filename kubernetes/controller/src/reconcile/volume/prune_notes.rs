@@ -16,7 +16,7 @@ const DELAY: Duration = Duration::from_secs(3);
 
 pub async fn run(context: &Context) {
     let after_link = async |change: Change| {
-        if change.subject == Subject::Link {
+        if change.subject == Subject::Connection {
             sleep(DELAY).await;
             if let Some(agent) = context.agents.connected(&change.worker) {
                 prune(context, &agent).await;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use davit_api::mirror::MirrorSpec;
 use uuid::Uuid;
 
-use crate::runtime::sync::lock;
+use crate::runtime::lock;
 
 /// Just below the pause between two reconciles of a volume whose legs have yet to hear.
 const WINDOW: Duration = Duration::from_millis(900);

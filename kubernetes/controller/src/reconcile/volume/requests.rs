@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::{Draft, Volumes, desired, observe};
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::{Error, Result};
+use crate::runtime::{Error, Result};
 
 /// The secret and key that a new leg needs.
 pub async fn introduction(agent: &Agent, volume: Uuid) -> Result<Introduction> {

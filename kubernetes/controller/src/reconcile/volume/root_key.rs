@@ -9,9 +9,7 @@ use kube::Api;
 use ring::hmac;
 use uuid::Uuid;
 
-use crate::runtime::cache::Cache;
-use crate::runtime::error::Error;
-use crate::runtime::secrets;
+use crate::runtime::{Cache, Error, secrets};
 use crate::state::Context;
 
 pub const SECRET: &str = "davit-attachment-key";

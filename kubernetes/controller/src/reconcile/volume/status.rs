@@ -9,8 +9,7 @@ use davit_resources::{
 use kube::ResourceExt;
 
 use super::{Draft, Volumes, desired, observe};
-use crate::runtime::conditions::SUPPORTED;
-use crate::runtime::error::Result;
+use crate::runtime::{Result, SUPPORTED};
 use crate::state::Context;
 
 /// Takes what a leg's agent says of the whole volume into the status.

@@ -10,8 +10,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 
 use crate::agents::{Change, Subject};
-use crate::runtime::cache::Cache;
-use crate::runtime::runner::{Trigger, trigger};
+use crate::runtime::{Cache, Trigger, trigger};
 use crate::state::{Context, binding};
 
 pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volume>> {
@@ -50,7 +49,7 @@ pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volum
 fn affected_by(context: &Context, change: &Change) -> Vec<Arc<Volume>> {
     match &change.subject {
         Subject::Volume(name) => context.volumes_named(name),
-        Subject::Link => {
+        Subject::Connection => {
             let mut all = context.index.volumes_by_host.get(&change.worker);
             all.extend(witnessed_by(context, &change.worker).unwrap_or_default());
             all

@@ -12,8 +12,7 @@ use serde_json::json;
 
 use super::{Draft, Volumes, desired, mirror, observe, placement, requests};
 use crate::agents::{Agent, Report};
-use crate::runtime::error::Result;
-use crate::runtime::sync::lock;
+use crate::runtime::{Result, lock};
 use crate::state::Context;
 
 /// It is stored before any client is admitted, so that none is ever expelled for want of a leg.

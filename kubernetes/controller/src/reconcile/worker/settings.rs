@@ -11,16 +11,12 @@ use uuid::Uuid;
 
 use crate::agents::{Agent, Report, Subject};
 use crate::names;
-use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::{Result, UnlessAbsent};
 use crate::state::{Context, vault};
 
 const VAULT_RETRY: Duration = Duration::from_secs(10);
 
-pub async fn apply(
-    context: &Context,
-    agent: &Agent,
-    cluster: &StorageCluster,
-) -> Result<Outcome, Error> {
+pub async fn apply(context: &Context, agent: &Agent, cluster: &StorageCluster) -> Result<Outcome> {
     apply_pools(agent, &pools(context, agent, cluster)).await?;
     apply_thresholds(agent, cluster).await?;
     label_drives(context, agent, cluster).await;
@@ -58,7 +54,7 @@ async fn label_drives(context: &Context, agent: &Agent, cluster: &StorageCluster
 }
 
 /// The sum of the volumes' sizes is bounded for the whole cluster, where volumes are placed.
-async fn apply_thresholds(agent: &Agent, cluster: &StorageCluster) -> Result<(), Error> {
+async fn apply_thresholds(agent: &Agent, cluster: &StorageCluster) -> Result {
     let mut desired = cluster.spec.thresholds();
     desired.warning_threshold.provisioned_capacity = 0;
     desired.critical_threshold.provisioned_capacity = 0;
@@ -95,7 +91,7 @@ fn pools(context: &Context, agent: &Agent, cluster: &StorageCluster) -> BTreeMap
     each.collect()
 }
 
-async fn apply_pools(agent: &Agent, desired: &BTreeMap<Name, Limits>) -> Result<(), Error> {
+async fn apply_pools(agent: &Agent, desired: &BTreeMap<Name, Limits>) -> Result {
     let present = agent.report().pools.clone();
     for (name, &qos) in desired {
         if present.get(name).is_none_or(|pool| pool.qos != qos) {

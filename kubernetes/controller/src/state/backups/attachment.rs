@@ -7,7 +7,7 @@ use davit_resources::{BackupPolicy, StorageCluster, Volume};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 
-use crate::runtime::object::refers;
+use crate::runtime::refers;
 use crate::state::{Context, claims};
 
 const ANNOTATIONS: [&str; 2] = ["simplyblock.io/backup-policy", "simplybk/backup-policy"];

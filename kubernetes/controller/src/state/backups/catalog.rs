@@ -16,8 +16,7 @@ use uuid::Uuid;
 use super::store;
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::sync::lock;
+use crate::runtime::{Result, lock};
 use crate::state::Context;
 
 /// For this long a listing answers for a backup that it has.
@@ -44,11 +43,7 @@ struct Bucket {
 }
 
 /// The finished backups, from a listing that began after this call.
-pub async fn list(
-    context: &Context,
-    cluster: &StorageCluster,
-    store: &Store,
-) -> Result<Listing, Error> {
+pub async fn list(context: &Context, cluster: &StorageCluster, store: &Store) -> Result<Listing> {
     let (asked, bucket) = (Instant::now(), bucket(context, store));
     let mut bucket = bucket.lock().await;
     if let Some((_, result)) = bucket.last.as_ref().filter(|(began, _)| *began > asked) {
@@ -65,7 +60,7 @@ pub async fn find(
     cluster: &StorageCluster,
     store: &Store,
     matches: impl Fn(&Backup) -> bool,
-) -> Result<Option<Backup>, Error> {
+) -> Result<Option<Backup>> {
     let search = |all: Listing| all.iter().find(|it| matches(it)).cloned();
     let last = bucket(context, store).lock().await.last.clone();
     let recent = last.filter(|(began, _)| began.elapsed() < HIT_TTL);

@@ -13,8 +13,7 @@ use kube::{Api, ResourceExt};
 
 use crate::agents::Agent;
 use crate::names;
-use crate::runtime::error::Error;
-use crate::runtime::secrets;
+use crate::runtime::{Result, secrets};
 use crate::state::{Context, vault};
 
 /// Until a cluster has been ready, its UUID may yet change to the one that its drives hold.
@@ -31,13 +30,13 @@ pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
 }
 
 /// The bucket for new backups, with its credentials as they are now.
-pub async fn of_cluster(context: &Context, cluster: &StorageCluster) -> Result<Store, Error> {
+pub async fn of_cluster(context: &Context, cluster: &StorageCluster) -> Result<Store> {
     open(context, cluster, cluster.backup_url()?).await
 }
 
 /// A backup stays where it was made, also when its cluster is given another bucket. The credentials
 /// are those of its source cluster, for as long as that exists.
-pub async fn of_backup(context: &Context, backup: &StorageBackup) -> Result<Store, Error> {
+pub async fn of_backup(context: &Context, backup: &StorageBackup) -> Result<Store> {
     let source = non_blank(&backup.spec.source_cluster_uuid).and_then(|uuid| {
         let all = (context.clusters).in_namespace(&backup.namespace().unwrap_or_default());
         (all.into_iter()).find(|it| it.uuid().is_some_and(|it| it.eq_ignore_ascii_case(uuid)))
@@ -50,7 +49,7 @@ pub async fn of_backup(context: &Context, backup: &StorageBackup) -> Result<Stor
     }
 }
 
-async fn open(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Result<Store, Error> {
+async fn open(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Result<Store> {
     if url.kind == StoreKind::Folder {
         return Ok(Store::at(url));
     }

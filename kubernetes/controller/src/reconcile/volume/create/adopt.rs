@@ -15,8 +15,7 @@ use crate::actions::{data, manifests, membership};
 use crate::agents::{Agent, Summary};
 use crate::names;
 use crate::reconcile::volume::Draft;
-use crate::runtime::error::Result;
-use crate::runtime::object::is_deleted;
+use crate::runtime::{Result, is_deleted};
 use crate::state::{Context, binding, notes};
 
 /// Whether it has been made, though its status does not say so.

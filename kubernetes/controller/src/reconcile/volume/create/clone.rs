@@ -13,7 +13,7 @@ use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::agents::Agent;
 use crate::reconcile::volume::Draft;
 use crate::reconcile::volume::Volumes;
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 
 struct Original {

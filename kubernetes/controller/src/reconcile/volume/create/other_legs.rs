@@ -11,7 +11,7 @@ use super::clone;
 use crate::actions::data::catch;
 use crate::agents::Agent;
 use crate::reconcile::volume::{Draft, Volumes, placement, requests};
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 
 /// A leg that cannot be made is left out, and replaced like any other later.

@@ -16,9 +16,7 @@ use super::clone;
 use crate::agents::Report;
 use crate::names;
 use crate::reconcile::volume::{Draft, Volumes, desired, placement};
-use crate::runtime::error::Result;
-use crate::runtime::object::{is_deleted, refers};
-use crate::runtime::sync::lock;
+use crate::runtime::{Result, is_deleted, lock, refers};
 use crate::state::Context;
 
 pub async fn run(

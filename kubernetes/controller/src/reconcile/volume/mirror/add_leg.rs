@@ -18,8 +18,7 @@ use super::secret;
 use crate::actions::data::catch;
 use crate::agents::Agent;
 use crate::reconcile::volume::{Draft, Volumes, desired, leftovers, observe, placement, requests};
-use crate::runtime::error::{Error, Result};
-use crate::runtime::sync::lock;
+use crate::runtime::{Error, Result, lock};
 use crate::state::Context;
 use davit_policy::shortened;
 

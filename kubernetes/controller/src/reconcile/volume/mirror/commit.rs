@@ -6,7 +6,7 @@ use davit_resources::MirrorStatus;
 use super::secret;
 use crate::actions::membership;
 use crate::reconcile::volume::{Draft, Volumes, observe};
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 
 /// Says whether the change was allowed.
 pub async fn commit(this: &Volumes, draft: &mut Draft<'_>, change: Change) -> Result<bool> {

@@ -13,7 +13,7 @@ use davit_resources::{KEEP_LEG, Leg};
 use super::commit::commit;
 use crate::actions::membership;
 use crate::reconcile::volume::{Draft, Volumes, observe};
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 use crate::state::Context;
 
 pub async fn isolate(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {

@@ -11,7 +11,7 @@ use serde_json::json;
 
 use crate::actions::membership;
 use crate::reconcile::volume::{Draft, Volumes};
-use crate::runtime::error::Result;
+use crate::runtime::Result;
 
 /// Returns what the user must be told if the membership cannot be trusted yet.
 pub async fn recover(this: &Volumes, draft: &mut Draft<'_>) -> Result<Option<Outcome>> {

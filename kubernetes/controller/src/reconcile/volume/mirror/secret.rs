@@ -12,7 +12,7 @@ use kube::ResourceExt;
 use crate::actions::data::catch;
 use crate::reconcile::volume::requests::introduction;
 use crate::reconcile::volume::{Draft, Volumes, observe};
-use crate::runtime::error::{Error, Result};
+use crate::runtime::{Error, Result};
 use crate::state::Context;
 
 /// Has the present secret replaced, once the status is stored.

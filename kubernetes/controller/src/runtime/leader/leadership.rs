@@ -1,12 +1,12 @@
-//! Until when this replica is sure that it leads. Every write and every order waits for it.
+//! Until when this replica is sure that it leads. Every write and every command waits for it.
 
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 #[derive(Clone)]
-pub struct Mandate(Option<watch::Receiver<Instant>>);
+pub struct Leadership(Option<watch::Receiver<Instant>>);
 
-impl Mandate {
+impl Leadership {
     /// For work that needs no Lease.
     pub const UNLIMITED: Self = Self(None);
 
@@ -18,7 +18,7 @@ impl Mandate {
 
     /// Waits while a renewal is late. It reads the clock, so that a process that was stopped does
     /// nothing on waking.
-    pub async fn valid(&self) {
+    pub async fn confirmed(&self) {
         let Some(mut end) = self.0.clone() else {
             return;
         };
@@ -39,12 +39,12 @@ mod tests {
 
     #[test]
     fn work_waits_for_a_late_renewal_and_never_outlives_the_term() {
-        let (renewals, mandate) = Mandate::until(Instant::now());
-        let mut waiting = Box::pin(mandate.valid());
+        let (renewals, leadership) = Leadership::until(Instant::now());
+        let mut waiting = Box::pin(leadership.confirmed());
         assert!((&mut waiting).now_or_never().is_none());
         renewals.send_replace(Instant::now() + Duration::from_hours(1));
         assert!(waiting.now_or_never().is_some());
         drop(renewals);
-        assert!(mandate.valid().now_or_never().is_none());
+        assert!(leadership.confirmed().now_or_never().is_none());
     }
 }
