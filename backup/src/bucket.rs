@@ -126,11 +126,11 @@ impl Bucket {
         self.explain(outcome)
     }
 
-    pub(crate) fn object_error(&self, key: &str, flaw: ObjectError) -> Error {
+    pub(crate) fn object_error(&self, key: &str, cause: ObjectError) -> Error {
         let object = self.name(key);
-        match flaw {
+        match cause {
             ObjectError::Later(version) => Error::LaterFormat { object, version },
-            flaw => Error::Damaged { object, flaw },
+            cause => Error::Damaged { object, cause },
         }
     }
 

@@ -34,8 +34,8 @@ pub enum Error {
     Deleted(Uuid),
     #[error("`id` {0} is that of another volume's backup; choose another")]
     IdTaken(Uuid),
-    #[error("object {object} {flaw}")]
-    Damaged { object: String, flaw: ObjectError },
+    #[error("object {object} {cause}")]
+    Damaged { object: String, cause: ObjectError },
     #[error("{first}; {more} more of the backup's objects cannot be used either")]
     SeveralDamaged { first: Box<Self>, more: usize },
     #[error("{damage}; later backups may still share it, since that cannot be recorded: {cause}")]
@@ -106,7 +106,7 @@ impl Error {
     }
 
     pub(crate) fn is_missing_object(&self) -> bool {
-        matches!(self, Self::Damaged { flaw, .. } if *flaw == ObjectError::Missing)
+        matches!(self, Self::Damaged { cause, .. } if *cause == ObjectError::Missing)
     }
 }
 

@@ -59,7 +59,7 @@ impl Bucket {
         let key = folder.key(volume, link);
         let stored = self.get(&key).await?;
         let content = spawn_blocking(move || decode(&stored, link.digest)).await?;
-        content.map_err(|flaw| self.object_error(&key, flaw))
+        content.map_err(|cause| self.object_error(&key, cause))
     }
 
     pub(crate) async fn ids_in(&self, volume: Uuid, folder: Folder) -> Result<HashSet<ObjectId>> {

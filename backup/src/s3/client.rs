@@ -195,7 +195,7 @@ fn authorities(pem: &str) -> Result<Vec<Certificate>> {
 mod tests {
     use super::*;
 
-    fn flaw(change: impl FnOnce(&mut Store)) -> Option<&'static str> {
+    fn invalid_field(change: impl FnOnce(&mut Store)) -> Option<&'static str> {
         let mut store = Store {
             url: "s3://backups".parse().unwrap(),
             endpoint: Some(" http://127.0.0.1:1/\n".into()),
@@ -214,7 +214,7 @@ mod tests {
 
     #[test]
     fn what_could_not_go_into_a_request_is_refused_by_name() {
-        assert_eq!(flaw(|_| {}), None);
+        assert_eq!(invalid_field(|_| {}), None);
         for text in [
             "127.0.0.1:1",
             "ftp://a",
@@ -222,12 +222,24 @@ mod tests {
             "http://a?b",
             "http://a{b",
         ] {
-            assert_eq!(flaw(|it| it.endpoint = Some(text.into())), Some("endpoint"));
+            assert_eq!(
+                invalid_field(|it| it.endpoint = Some(text.into())),
+                Some("endpoint")
+            );
         }
-        assert_eq!(flaw(|it| it.region = Some("a/b".into())), Some("region"));
-        assert_eq!(flaw(|it| it.access_key_id.clear()), Some("accessKeyId"));
+        assert_eq!(
+            invalid_field(|it| it.region = Some("a/b".into())),
+            Some("region")
+        );
+        assert_eq!(
+            invalid_field(|it| it.access_key_id.clear()),
+            Some("accessKeyId")
+        );
         let token = Some("a\r\nb".to_owned());
-        assert_eq!(flaw(|it| it.session_token = token), Some("sessionToken"));
-        assert_eq!(flaw(|it| it.ca = Some("text".into())), Some("ca"));
+        assert_eq!(
+            invalid_field(|it| it.session_token = token),
+            Some("sessionToken")
+        );
+        assert_eq!(invalid_field(|it| it.ca = Some("text".into())), Some("ca"));
     }
 }

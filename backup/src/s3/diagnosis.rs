@@ -139,7 +139,7 @@ fn of_tls(server: String, error: &rustls::Error) -> StoreError {
         NotValidYetContext,
     };
     match error {
-        rustls::Error::InvalidCertificate(flaw) => match flaw {
+        rustls::Error::InvalidCertificate(cause) => match cause {
             NotValidForName | NotValidForNameContext { .. } => StoreError::WrongName(server),
             Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
                 StoreError::CertificateDates(server)
@@ -147,7 +147,7 @@ fn of_tls(server: String, error: &rustls::Error) -> StoreError {
             CertificateError::UnknownIssuer | CertificateError::BadSignature => {
                 StoreError::UnknownAuthority(server)
             }
-            flaw => StoreError::BadCertificate(server, flaw.to_string()),
+            cause => StoreError::BadCertificate(server, cause.to_string()),
         },
         error => StoreError::Tls(server, error.to_string()),
     }

@@ -59,7 +59,7 @@ fn any_host(rng: &mut Rng) -> Inventory {
 
 fn any_request(rng: &mut Rng, host: &Inventory, name: &str) -> Request {
     let spec = NodeSpec {
-        vcpu_count: Some(rng.u32(1..4).try_into().unwrap()),
+        vcpu_count: rng.u32(1..4).try_into().ok(),
         max_subsystem_count: rng.u32(1..150),
         hugepages: [Hugepages::Auto, Hugepages::Off, Hugepages::OneGiB][rng.usize(..3)],
         enable_cpu_topology: rng.bool(),
