@@ -1,4 +1,4 @@
-# Prometheus rules for agents scraped as the job `davit`. docs/runbook.md has a section for each.
+# Prometheus rules for agents scraped as the job `davit`. docs/tasks/runbook.md has a section for each.
 groups:
   - name: davit
     rules:

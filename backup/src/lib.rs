@@ -1,4 +1,4 @@
-//! Backups in a bucket. `docs/backups.md` describes the format, and why it needs no lock.
+//! Backups in a bucket. `docs/internals/bucket-format.md` has the format, and why it needs no lock.
 //!
 //! A [`Bucket`] is the whole interface. From the bottom:
 //!

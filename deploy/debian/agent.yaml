@@ -1,4 +1,4 @@
-# The agent's settings; /usr/share/doc/davit/security.md explains them.
+# The agent's settings; /usr/share/doc/davit/reference/security.md explains them.
 # After a change, run `systemctl restart davit-agent`. Volumes go on serving.
 
 # tls:

@@ -1,4 +1,4 @@
-//! The memory that a sidecar needs. `docs/performance.md` has the measurements behind it.
+//! The memory that a sidecar needs. `docs/reference/performance.md` has the measurements behind it.
 
 const MIB: u64 = 1 << 20;
 

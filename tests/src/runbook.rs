@@ -1,8 +1,8 @@
-//! The commands of `docs/runbook.md`, so that tests run them as they are printed.
+//! The commands of `docs/tasks/runbook.md`, so that tests run them as they are printed.
 
 use std::process::Command;
 
-const RUNBOOK: &str = include_str!("../../docs/runbook.md");
+const RUNBOOK: &str = include_str!("../../docs/tasks/runbook.md");
 
 /// A shell that runs the block of this number, counted from 0, under a heading of the third level.
 #[track_caller]

@@ -6,7 +6,7 @@
 //! write-intent [`Bitmap`]s.
 //!
 //! These types are frozen by the fixtures in `tests/`, so they share nothing with the protocols.
-//! Nothing here does I/O. `docs/drive-format.md` draws the whole.
+//! Nothing here does I/O. `docs/internals/drive-format.md` draws the whole.
 
 #![forbid(unsafe_code)]
 

@@ -1,4 +1,5 @@
-//! The rules that keep a volume's legs equal, as state machines. `docs/mirror-rules.md` states them.
+//! The rules that keep a volume's legs equal, as state machines.
+//! `docs/internals/mirror-rules.md` states them.
 //!
 //! ```text
 //!  controller: Change::apply ── memberships ──> Node ── Head ── messages ──> other Nodes' Legs

@@ -1,4 +1,4 @@
-//! One function for each route of the agent. `docs/api.md` describes them.
+//! One function for each route of the agent. `docs/reference/api.md` describes them.
 //!
 //! A `volume` or `snapshot` is given by its name or its UUID.
 

@@ -225,7 +225,7 @@ TEXT
   kubectl apply --filename "$root/deploy/examples/cluster.yaml" --filename "$root/deploy/examples/pool.yaml" >/dev/null
   apply_set '"workerNodes": ["worker1", "worker2"]'
   await holds '.status.status == "active"' storagecluster local
-  bash -euc "$(grep -m 1 '^kubectl exec .* --recover$' "$root/docs/recovery.md")"
+  bash -euc "$(grep -m 1 '^kubectl exec .* --recover$' "$root/docs/tasks/recovery.md")"
   apply_claim
   await legs_are_in_sync
   holds ".status.handle == \"$handle\"" volume kept

@@ -150,7 +150,7 @@ fn top_shows_the_busy_volume_first() {
 #[test]
 fn alerts_name_only_metrics_that_exist_and_each_has_its_runbook() {
     let rules = include_str!("../../../deploy/alerts.yaml");
-    let runbook = include_str!("../../../docs/runbook.md");
+    let runbook = include_str!("../../../docs/tasks/runbook.md");
     let page = TcpHost::start(json!({})).host.get("/metrics");
     let declared = page.as_str().unwrap().lines().filter_map(|line| {
         Some(match line.strip_prefix("# TYPE ")?.split_once(' ')? {

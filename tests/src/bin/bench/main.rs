@@ -1,4 +1,4 @@
-//! Davit beside stock SPDK. `docs/performance.md` gives the method.
+//! Davit beside stock SPDK. `docs/reference/performance.md` gives the method.
 
 #![allow(
     clippy::cast_possible_truncation,
