@@ -18,9 +18,10 @@ await() {
 
 # in_guest ADDRESS SCRIPT: runs the script in the shell that a VM offers on port 2222.
 in_guest() {
-  local answer
+  local answer output
   answer=$(printf '(%s) 2>&1 </dev/null; printf "\\n$?"; exit\n' "$2" | busybox nc -w 300 "$1" 2222) || return
-  echo "${answer%$'\n'*}"
+  output=${answer%$'\n'*}
+  [ -z "$output" ] || echo "$output"
   [[ ${answer##*$'\n'} == 0 ]]
 }
 
