@@ -47,7 +47,8 @@ pub fn requests(context: &Context, node: &StorageNode, own: OwnStop) -> Vec<Requ
         Some((kind, format!("the StorageNodeOps {}", ops.name_any())))
     });
     let drain = context.set_of(node).and_then(|set| {
-        let drain = set.drain_of(worker)?;
+        // While its agent is away, a drain can only wait.
+        let drain = context.agents.connected(worker).and(set.drain_of(worker))?;
         let asks = drain.phase == DrainPhase::ShutdownCalled
             && drain.active_node_uuid.as_deref() == Some(uuid);
         asks.then(|| (StopKind::Planned, format!("the drain of {worker}")))
