@@ -75,11 +75,8 @@ async fn free_workers(context: &Context) -> Result {
         retry(async || reach_agent(context, node)).await?;
     }
     for node in &nodes {
-        tracing::info!(
-            worker = node.spec.worker_node,
-            "releasing {}",
-            node.name_any()
-        );
+        let (worker, name) = (&node.spec.worker_node, node.name_any());
+        tracing::info!(worker, "releasing {name}");
         retry(async || {
             reach_agent(context, node)?;
             pods::release(context, node).await

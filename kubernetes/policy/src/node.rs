@@ -1,19 +1,23 @@
 //! A StorageNode.
 //!
-//! [`settings`] and [`desired`] make the spec that its agent gets, and [`provision`] says when that
-//! may be applied. [`health`] turns the agent's report into a state. [`stop`] says when a node may be
-//! stopped, [`rollout`] and [`peer_protocol`] when its pod or program may be replaced, and
-//! [`deletion`] when it may go.
+//! [`settings`] and `desired` make the spec that its agent gets. `provision` says when that spec or a
+//! new pod may be applied, unless [`peer_protocol`] restarts all nodes together. `health` turns the
+//! agent's report into a state, [`stop`] says when a node may be stopped, and `deletion` when it may go.
 
-pub mod deletion;
-pub mod desired;
-pub mod health;
-pub mod images;
+mod deletion;
+mod desired;
+mod health;
+mod images;
 pub mod peer_protocol;
-pub mod provision;
-pub mod rollout;
+mod provision;
 pub mod settings;
 mod state;
 pub mod stop;
 
+pub use deletion::{ObservedDeletion, policy_on_agent};
+pub use desired::DesiredNode;
+pub use health::{Health, StoredNode, assess, is_shut_down, serves};
+pub use images::Images;
+pub use provision::{allows_restart, check_adoption, is_sound, waits_for_peers};
 pub use state::{CommandState, NodeCommand, NodeState, STEP_LIMIT, is_overdue};
+pub use stop::StopKind;

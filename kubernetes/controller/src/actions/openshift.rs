@@ -88,8 +88,8 @@ fn manifests(set: &StorageNodeSet, Members { id, workers }: &Members) -> [Value;
     };
     let reserved = set.spec.settings.reserved_system_cpu.as_ref();
     let reserved = system_cpus(reserved.and_then(|text| text.parse().ok()));
-    let object = |kind, name: &str, labels: &Value, spec| {
-        let metadata = json!({"name": name, "labels": labels});
+    let object = |kind, prefix: &str, labels: &Value, spec| {
+        let metadata = json!({"name": format!("{prefix}-{id}"), "labels": labels});
         json!({"apiVersion": format!("{GROUP}/v1"), "kind": kind, "metadata": metadata, "spec": spec})
     };
     let pool = json!({
@@ -109,19 +109,9 @@ fn manifests(set: &StorageNodeSet, Members { id, workers }: &Members) -> [Value;
     });
     let own_role = json!({role: name});
     [
-        object(POOL, &name, &label, pool),
-        object(
-            "MachineConfig",
-            &format!("storage-mc-{id}"),
-            &own_role,
-            config,
-        ),
-        object(
-            "KubeletConfig",
-            &format!("storage-kubelet-{id}"),
-            &json!({}),
-            kubelet,
-        ),
+        object(POOL, "storage", &label, pool),
+        object("MachineConfig", "storage-mc", &own_role, config),
+        object("KubeletConfig", "storage-kubelet", &json!({}), kubelet),
     ]
 }
 
@@ -147,10 +137,8 @@ fn api(context: &Context, kind: &str) -> Api<DynamicObject> {
 
 async fn apply(context: &Context, mut desired: Value) -> Result<DynamicObject> {
     let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let (api, name) = (
-        api(context, &text(&desired["kind"])),
-        text(&desired["metadata"]["name"]),
-    );
+    let api = api(context, &text(&desired["kind"]));
+    let name = text(&desired["metadata"]["name"]);
     let made_from = fingerprint(&desired);
     let found = api.get_opt(&name).await?;
     if let Some(current) = found.filter(|it| is_annotated(it, MADE_FROM, &made_from)) {
@@ -178,10 +166,8 @@ mod tests {
             let pool = json!({"spec": {"configuration": rendered}});
             is_updated(&serde_json::from_value(worker).unwrap(), &pool)
         };
-        let (ours, kubelet) = (
-            "rendered-storage-ab12cd-9f",
-            "99-storage-ab12cd-generated-kubelet",
-        );
+        let ours = "rendered-storage-ab12cd-9f";
+        let kubelet = "99-storage-ab12cd-generated-kubelet";
         assert!(updated(ours, "Done", kubelet));
         assert!(!updated(ours, "Working", kubelet));
         assert!(!updated("rendered-worker-77", "Done", kubelet));

@@ -16,10 +16,8 @@ use crate::state::Context;
 
 /// Gives the worker back its pages and, after its last node, its kubelet's own settings.
 pub async fn release(context: &Context, node: &StorageNode) -> Result {
-    let (workers, name) = (
-        Api::<Node>::all(context.client.clone()),
-        &node.spec.worker_node,
-    );
+    let workers = Api::<Node>::all(context.client.clone());
+    let name = &node.spec.worker_node;
     let has_worker = workers.get_opt(name).await?.is_some();
     let agent = context.agents.connected(name).filter(|_| has_worker);
     if let Some(agent) = &agent {

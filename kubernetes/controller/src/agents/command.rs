@@ -18,10 +18,8 @@ impl Agents {
         command: NodeCommand,
         purpose: &str,
     ) -> Option<CommandState> {
-        let (agent, name) = (
-            self.connected(&node.spec.worker_node)?,
-            names::agent_node(node),
-        );
+        let agent = self.connected(&node.spec.worker_node)?;
+        let name = names::agent_node(node);
         // The verb is part of the task's id, which must outlast an upgrade of the controller.
         let (verb, call) = match command {
             NodeCommand::Shutdown { force } => {

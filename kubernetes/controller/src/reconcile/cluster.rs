@@ -9,11 +9,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_policy::cluster::redundancy;
-use davit_policy::node::stop::StopKind;
+use davit_policy::node::StopKind;
 use davit_policy::{Outcome, Time};
 use davit_resources::StorageCluster;
 use futures_util::StreamExt;
 use kube::ResourceExt;
+use serde_json::json;
 
 use crate::agents::Subject;
 use crate::runtime::{
@@ -45,11 +46,7 @@ impl Reconciler for Clusters {
                 known.remove(&volume.uid());
                 return ready(true);
             }
-            let inputs = volume
-                .status
-                .as_deref()
-                .map(redundancy::inputs)
-                .unwrap_or_default();
+            let inputs = volume.status.as_deref().map(redundancy::inputs);
             ready(known.insert(volume.uid(), inputs.clone()) != Some(inputs))
         });
         vec![
@@ -82,7 +79,8 @@ impl Reconciler for Clusters {
         // Stored first, so that no command goes out for a step that could be forgotten.
         status::store(context, &mut draft).await?;
         drop(writing);
-        action::store_receipt(context, &mut draft, &desired).await?;
+        let receipt = (draft.status.progress.receipt(&desired)).map(|it| json!(it).to_string());
+        draft.annotate(action::RECEIPT, receipt).await?;
         let (cluster, progress) = (&draft.object, &mut draft.status.progress);
         if progress.running().is_none() {
             return Ok(Outcome::Done);

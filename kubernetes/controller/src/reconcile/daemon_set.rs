@@ -105,10 +105,8 @@ impl DaemonSets {
             create_account(&self.context, set).await?;
             create_quota(&self.context, set).await?;
             desired["metadata"]["annotations"] = json!({MADE_FROM: made_from});
-            let (params, patch) = (
-                PatchParams::apply(CONTROLLER).force(),
-                Patch::Apply(desired),
-            );
+            let params = PatchParams::apply(CONTROLLER).force();
+            let patch = Patch::Apply(desired);
             let api = self.context.api_beside::<DaemonSet>(set);
             api.patch(&name, &params, &patch).await?;
             self.daemon_sets.until(is_current).await;

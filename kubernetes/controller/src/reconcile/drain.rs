@@ -64,8 +64,8 @@ impl Reconciler for Drains {
         let guarded = budget::apply(context, &self.budgets, &cluster, &workers).await;
         for at in 0..workers.len() {
             let worker = &workers[at];
-            let is_cordoned = worker.is_cordoned(context);
-            let progress = phases::work(context, &cluster, worker, &workers).await;
+            let is_cordoned = worker.is_cordoned();
+            let progress = phases::work(&cluster, worker, &workers).await;
             let (old, now) = (worker.drain.clone(), Time(conditions::now().0));
             workers[at].drain = drain::advance(old, &worker.name, is_cordoned, progress, now);
         }
@@ -80,7 +80,7 @@ impl Reconciler for Drains {
     }
 }
 
-async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker]) -> Result {
+async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker<'_>]) -> Result {
     let own = (workers.iter()).filter(|it| it.set.metadata.uid == set.metadata.uid);
     let mut status = set.status.clone().unwrap_or_default();
     let new: Vec<_> = own.filter_map(|it| it.drain.clone()).collect();
@@ -90,10 +90,7 @@ async fn store(context: &Context, set: &StorageNodeSet, workers: &[Worker]) -> R
     status.drain_coordination = new;
     context.sets.set_status(set, &status).await?;
     for drain in &status.drain_coordination {
-        if set
-            .drain_of(&drain.hostname)
-            .is_none_or(|old| old.phase != drain.phase)
-        {
+        if set.drain_of(&drain.hostname).map(|it| it.phase) != Some(drain.phase) {
             let text = format!("{}: {}", drain.hostname, wire_name(drain.phase));
             match drain.message.as_ref() {
                 Some(cause) if drain.phase == DrainPhase::Failed => {

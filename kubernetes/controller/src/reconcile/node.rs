@@ -11,12 +11,13 @@ mod removal;
 mod rollout;
 mod status;
 mod stopping;
+mod target;
 
 use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_policy::Outcome;
+use davit_policy::{Outcome, Reason};
 use davit_resources::StorageNode;
 use futures_util::StreamExt;
 use kube::ResourceExt;
@@ -24,12 +25,10 @@ use tokio::sync::Mutex;
 
 use crate::agents::Subject;
 use crate::names;
-use crate::runtime::{
-    Cache, Draft, Error, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all,
-};
+use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
 use crate::state::Context;
 use provision::Provisioner;
-use stopping::OwnStop;
+use target::Target;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenode-finalizer";
 
@@ -76,9 +75,9 @@ impl Reconciler for Nodes {
                 Vec::from_iter(context.nodes.beside(&**ops, &ops.spec.storage_node_ref))
             }),
             trigger(context, context.pods.changes(), |context, pod| {
-                (context.nodes).filter(|it| {
-                    it.namespace() == pod.namespace() && names::pod_name(it) == pod.name_any()
-                })
+                let (namespace, name) = (pod.namespace(), pod.name_any());
+                (context.nodes)
+                    .filter(|it| it.namespace() == namespace && names::pod_name(it) == name)
             }),
             trigger_all(self.cache(), context.control_planes.changes()),
             trigger_all(self.cache(), context.sets.changes()),
@@ -87,45 +86,56 @@ impl Reconciler for Nodes {
     }
 
     async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome> {
-        let (context, mut node) = (&*self.context, (*node).clone());
+        let context = &*self.context;
         let Some(agent) = context.agent_for_node(&node).transpose() else {
             return Ok(Outcome::Done);
         };
-        let (agent, mut stop) = (agent.as_deref(), OwnStop::default());
         if removal::remember(context, &node).await? {
             return Ok(Outcome::Done);
         }
+        let is_going = is_deleted(&*node) || node.is_removed();
+        let departure = node.transfer().filter(|it| it.to != node.spec.worker_node);
+        let node = match is_going || departure.is_some() {
+            true => (*node).clone(),
+            false => context.nodes.add_finalizer(&node, FINALIZER).await?,
+        };
+        let (agent, stop) = (agent.as_deref(), Default::default());
+        let target = Target {
+            context,
+            node: &node,
+            agent,
+            stop,
+        };
 
         // A change to send to its agent, or else the outcome or error that there is instead.
-        let change = if is_deleted(&node) || node.is_removed() {
-            let left = removal::remove(context, &node, agent, &mut stop).await;
-            if left.is_ok() && is_deleted(&node) {
-                context.nodes.remove_finalizer(&node, FINALIZER).await?;
-                return Ok(Outcome::Done);
+        let change = if is_going {
+            match removal::remove(&target).await {
+                Ok(()) if is_deleted(&node) => {
+                    context.nodes.remove_finalizer(&node, FINALIZER).await?;
+                    return Ok(Outcome::Done);
+                }
+                // It keeps its object for good, so that its set does not add it again.
+                Ok(()) => {
+                    Err(Outcome::failed(Reason::Removed, "the node has left its cluster").into())
+                }
+                Err(error) => Err(error.outcome()?.into()),
             }
-            Err(left
-                .map(|()| removal::left())
-                .or_else(Error::outcome)?
-                .into())
-        } else if let Some(transfer) = node.transfer().filter(|it| it.to != node.spec.worker_node) {
-            match removal::leave_worker(context, &node, transfer, agent).await {
+        } else if let Some(transfer) = departure {
+            match removal::leave_worker(&target, transfer).await {
                 Ok(()) => return Ok(Outcome::Requeue(Self::POLL)),
                 Err(error) => Err(error.outcome()?.into()),
             }
         } else {
-            node = context.nodes.add_finalizer(&node, FINALIZER).await?;
-            self.provisioner
-                .plan(context, &node, agent, &mut stop)
-                .await
+            self.provisioner.plan(&target).await
         };
 
-        let requests = stopping::requests(context, &node, stop);
+        let requests = stopping::requests(&target);
         let marking = match requests.is_empty() {
             true => None,
             false => Some(self.marking.lock().await),
         };
         let writing = context.status_writes.read().await;
-        let mut draft = Draft::new(self.cache(), node);
+        let mut draft = Draft::new(self.cache(), node.clone());
         status::describe(context, &mut draft, agent, &change);
         stopping::mark(context, &mut draft, &requests);
         let old = draft.save().await?;
@@ -135,7 +145,7 @@ impl Reconciler for Nodes {
 
         let node = &draft.object;
         Ok(match change {
-            Ok(change) => self.provisioner.apply(node, change).await?,
+            Ok(change) => self.provisioner.apply(&target, change).await?,
             Err(error) => match error.outcome()? {
                 // Whether it may be marked depends on its mirrors, which are no trigger.
                 _ if !requests.is_empty() => Outcome::Requeue(Self::POLL / 2),

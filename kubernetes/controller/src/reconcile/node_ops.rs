@@ -79,10 +79,8 @@ impl Reconciler for NodeOperations {
         }
 
         // One that has lost its lock midway is looking at a successor of the same name.
-        let (namespace, name) = (
-            ops.namespace().unwrap_or_default(),
-            &ops.spec.storage_node_ref,
-        );
+        let namespace = ops.namespace().unwrap_or_default();
+        let name = &ops.spec.storage_node_ref;
         let node = (context.nodes.get(&namespace, name))
             .filter(|it| status.sub_phase.is_none() || it.active_ops() == Some(&ops.name_any()));
         let cluster = node.as_ref().and_then(|it| context.cluster_of(it));
@@ -90,7 +88,7 @@ impl Reconciler for NodeOperations {
             return Ok(SHORTLY);
         }
         let outcome = match &node {
-            Some(node) => run(context, ops, node, status).await?,
+            Some(node) => run(&Operation { context, ops, node }, status).await?,
             None if status.sub_phase == Some(OpsSubPhase::Removing) => {
                 status::succeed(status, "the node is gone")
             }
@@ -126,50 +124,33 @@ fn refusal(ops: &StorageNodeOps, status: &mut StorageNodeOpsStatus) -> Option<Ou
     if has_started || removal::is_requested(ops) {
         return None;
     }
-    let (seconds, wait) = (
-        ops.spec.starting_deadline_seconds,
-        status.message.as_deref(),
-    );
+    let seconds = ops.spec.starting_deadline_seconds;
+    let wait = status.message.as_deref();
     one_time::overdue(ops, seconds, wait, &conditions::now()).map(Outcome::aborted)
 }
 
-async fn run(
-    context: &Context,
-    ops: &StorageNodeOps,
-    node: &StorageNode,
-    status: &mut StorageNodeOpsStatus,
-) -> Result<Outcome> {
-    if let Some(wait) = lock(context, ops, node).await? {
+async fn run(op: &Operation<'_>, status: &mut StorageNodeOpsStatus) -> Result<Outcome> {
+    if let Some(wait) = lock(op).await? {
         if status.phase == Some(OpsPhase::Running) {
             return Ok(status::unless_too_long(status, Outcome::waiting(wait)));
         }
         (status.phase, status.message) = (Some(OpsPhase::Pending), Some(wait));
         return Ok(UNCHANGED);
     }
-    if let Some(outcome) = command::run(context, ops, node, status).await {
+    if let Some(outcome) = command::run(op, status).await {
         return Ok(status::unless_too_long(status, outcome));
     }
-    let Some((cluster, id)) = context.cluster_of(node).zip(node.id()) else {
-        return Ok(Outcome::aborted("the node's set or cluster is gone"));
-    };
-    let operation = Operation {
-        context,
-        ops,
-        cluster: &cluster,
-        node,
-        id,
-    };
-    let removes = ops.spec.action == NodeAction::Remove;
+    let removes = op.ops.spec.action == NodeAction::Remove;
     let result = match removes {
-        _ if is_deleted(ops) => Ok(UNCHANGED),
-        true => remove::step(&operation, status).await,
-        false => migrate::step(&operation, status).await,
+        _ if is_deleted(op.ops) => Ok(UNCHANGED),
+        true => remove::step(op, status).await,
+        false => migrate::step(op, status).await,
     };
     let outcome = status::unless_overdue(status, result.or_else(Error::outcome)?);
     // A failure is stored only once the node is as it was found.
     let undoing = match outcome {
-        Outcome::Failed(_) if removes => remove::undo(&operation, status).await?,
-        Outcome::Failed(_) => migrate::undo(&operation, status).await,
+        Outcome::Failed(_) if removes => remove::undo(op, status).await?,
+        Outcome::Failed(_) => migrate::undo(op, status).await,
         _ => None,
     };
     status::set_progressing(status, &outcome);
@@ -180,11 +161,7 @@ async fn run(
 }
 
 /// Takes the lock when it is this operation's turn. Says what it waits for until it has it.
-async fn lock(
-    context: &Context,
-    ops: &StorageNodeOps,
-    node: &StorageNode,
-) -> Result<Option<String>> {
+async fn lock(&Operation { context, ops, node }: &Operation<'_>) -> Result<Option<String>> {
     let name = ops.name_any();
     let first =
         (context.active_operation(node)).or_else(|| queue(context, node).into_iter().next());

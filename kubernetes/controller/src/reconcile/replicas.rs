@@ -90,10 +90,8 @@ mod tests {
             misplaced(&pods, &[Arc::new(from_value(node).unwrap())], "leader")
                 .map(|it| it.name_any())
         };
-        let (linux, taint) = (
-            json!({"os": "linux"}),
-            json!([{"key": "gpu", "effect": "NoSchedule"}]),
-        );
+        let linux = json!({"os": "linux"});
+        let taint = json!([{"key": "gpu", "effect": "NoSchedule"}]);
         assert_eq!(
             moved(["a", "a"], linux.clone(), json!([])).unwrap(),
             "standby"

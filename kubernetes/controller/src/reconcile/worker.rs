@@ -38,12 +38,12 @@ impl Reconciler for Workers {
         });
         vec![
             trigger(context, context.nodes.changes(), move |context, node| {
-                let mut workers = named(context, &node.spec.worker_node);
-                workers.extend(
-                    node.transfer()
-                        .and_then(|it| context.workers.get("", &it.from)),
-                );
-                workers
+                let source = node.transfer().map_or("", |it| &it.from);
+                [
+                    named(context, &node.spec.worker_node),
+                    named(context, source),
+                ]
+                .concat()
             }),
             trigger(context, context.ops.changes(), move |context, ops| {
                 named(context, ops.target_worker())

@@ -37,6 +37,17 @@ where
         conditions::set_unless(self.status.conditions_mut(), generation, kind, cause);
     }
 
+    pub fn set_condition_to(
+        &mut self,
+        kind: &str,
+        holds: bool,
+        reason: impl AsRef<str>,
+        message: &str,
+    ) {
+        let (all, generation) = (self.status.conditions_mut(), self.object.meta().generation);
+        conditions::set(all, generation, kind, holds, reason, message);
+    }
+
     /// Applies a JSON merge patch to the object's spec or metadata.
     pub async fn patch(&mut self, patch: Value) -> Result<(), Error> {
         self.object = self.cache.merge(&self.object, patch).await?;

@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use davit_api::{NodeSpec, TerminationPolicy};
 use davit_policy::drain::DrainPhase;
-use davit_policy::node::deletion::ObservedDeletion;
-use davit_policy::node::desired::DesiredNode;
-use davit_policy::node::health::{self, Health, StoredNode};
+use davit_policy::node::{DesiredNode, Health, ObservedDeletion, StoredNode};
 use davit_policy::node_ops::NodeAction;
 use davit_policy::node_set::Transfer;
 use davit_policy::{Cause, Reason};
@@ -72,6 +70,13 @@ impl Context {
         // Its first step begins once the target has been checked.
         ops.status.as_ref()?.sub_phase?;
         (ops.spec.action == NodeAction::Migrate).then(|| ops.target_worker().to_owned())
+    }
+
+    /// The other nodes of its cluster that have been added.
+    pub fn peers_of(&self, node: &StorageNode) -> Vec<Arc<StorageNode>> {
+        let mut all = (self.cluster_of(node)).map_or_else(Vec::new, |it| self.nodes_of(&it));
+        all.retain(|it| it.uuid().is_some() && it.uid() != node.uid());
+        all
     }
 
     /// A drain lets its pod be evicted, so it gets no new one.
@@ -141,7 +146,8 @@ pub fn assess(
     };
     let name = names::agent_node(node);
     let report = (agent.ok()).and_then(|it| it.report().nodes.get(&name).cloned());
-    let health = health::assess(&stored, agent.map(|_| report.as_ref()), conditions::now().0);
+    let health =
+        davit_policy::node::assess(&stored, agent.map(|_| report.as_ref()), conditions::now().0);
     (health, report)
 }
 

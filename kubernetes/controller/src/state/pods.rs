@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_policy::node::images::Images;
+use davit_policy::node::Images;
 use davit_resources::{StorageNode, StorageNodeSet};
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use davit_policy::node::health::serves;
+use davit_policy::node::serves;
 use davit_policy::node::stop::{ObservedStop, Peer, StopKind};
 use davit_resources::{LegState, StorageNode, Volume};
 use kube::ResourceExt;

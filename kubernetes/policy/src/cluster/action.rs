@@ -4,17 +4,15 @@
 //! stored state calls for, and [`ActionProgress::advance`] moves on by what came of that. A command
 //! is carried out once, however often it is sent.
 
-mod command;
 mod recycle;
-mod status;
+mod types;
 
 use davit_api::wire_name;
 
 use super::observed::{ClusterState, Member, ObservedCluster};
 use crate::node::{CommandState, NodeCommand, NodeState, STEP_LIMIT};
 use crate::{Outcome, Reason, Time};
-pub use command::{Command, Replies};
-pub use status::*;
+pub use types::*;
 
 /// What a cluster's spec and metadata ask for.
 #[derive(Clone, Default)]

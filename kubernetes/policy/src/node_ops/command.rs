@@ -72,10 +72,8 @@ mod tests {
 
     #[test]
     fn a_restart_succeeds_only_once_it_has_happened_and_the_volumes_are_back() {
-        let (restart, absent) = (
-            |reply, absent| progress(Restart, Online, reply, absent),
-            ["v".to_owned()],
-        );
+        let restart = |reply, absent| progress(Restart, Online, reply, absent);
+        let absent = ["v".to_owned()];
         assert!(matches!(restart(None, &[]), Outcome::Waiting(_)));
         assert!(matches!(restart(Some(Running), &[]), Outcome::Waiting(_)));
         assert!(matches!(restart(Some(Done), &absent), Outcome::Waiting(_)));

@@ -41,13 +41,8 @@ impl ObservedTarget<'_> {
             "its last migration has not ended".to_owned()
         } else if !self.is_ready {
             format!("there is no Node {target:?} that is Ready")
-        } else if let Some(OtherNode {
-            name,
-            is_for_target,
-            ..
-        }) = misfit
-        {
-            match is_for_target {
+        } else if let Some(other @ OtherNode { name, .. }) = misfit {
+            match other.is_for_target {
                 true => format!("{target} has the StorageNode {name}"),
                 false => format!("{name} has left {source} for another worker; name that one"),
             }

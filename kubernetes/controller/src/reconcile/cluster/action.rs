@@ -5,7 +5,7 @@ use std::sync::Arc;
 use davit_policy::cluster::action::{ActionProgress, Command, DesiredAction, Replies};
 use davit_policy::cluster::{Member, ObservedCluster};
 use davit_policy::node::CommandState;
-use davit_resources::{StorageCluster, StorageNodeSet};
+use davit_resources::StorageCluster;
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use k8s_openapi::jiff::Timestamp;
@@ -13,11 +13,11 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::names;
-use crate::runtime::{Draft, Result, conditions};
+use crate::runtime::{Result, conditions};
 use crate::state::{Context, pods};
 
 /// The annotation that holds the action's receipt.
-const RECEIPT: &str = "davit.internal/action-taken";
+pub const RECEIPT: &str = "davit.internal/action-taken";
 
 pub fn desired(cluster: &StorageCluster) -> DesiredAction {
     let (spec, receipt) = (&cluster.spec, cluster.annotations().get(RECEIPT));
@@ -30,19 +30,6 @@ pub fn desired(cluster: &StorageCluster) -> DesiredAction {
         spec_digest: names::tag(&[&json!(spec).to_string()]),
         receipt: receipt.and_then(|it| serde_json::from_str(it).ok()),
     }
-}
-
-pub async fn store_receipt(
-    context: &Context,
-    draft: &mut Draft<'_, StorageCluster>,
-    desired: &DesiredAction,
-) -> Result {
-    let receipt = (draft.status.progress.receipt(desired)).map(|it| json!(it).to_string());
-    if receipt.as_ref() != draft.object.annotations().get(RECEIPT) {
-        let patch = json!({"metadata": {"annotations": {RECEIPT: receipt}}});
-        draft.object = context.clusters.merge(&draft.object, patch).await?;
-    }
-    Ok(())
 }
 
 pub async fn send(
@@ -62,7 +49,12 @@ pub async fn send(
         let reply = match (command, context.set_of(&node)) {
             (Command::Node(command), _) => context.agents.command(&node, command, &run).await,
             (Command::RefreshAgent, Some(set)) if !context.options.external_agents => {
-                Some(refresh_agent(context, &set, &member.worker, since).await?)
+                match refresh_agent(context, context.agent_pods(&set, &member.worker), since)
+                    .await?
+                {
+                    true => Some(CommandState::Done),
+                    false => Some(CommandState::Running),
+                }
             }
             (Command::RefreshAgent, _) => Some(CommandState::Done),
         };
@@ -76,23 +68,12 @@ pub async fn send(
     replies.into_iter().filter_map(Result::transpose).collect()
 }
 
-/// Replaces the worker's agent if its pod is from before `since`. It is done once a newer one is ready.
-async fn refresh_agent(
-    context: &Context,
-    set: &StorageNodeSet,
-    worker: &str,
-    since: Timestamp,
-) -> Result<CommandState> {
+/// Deletes an agent's pods from before `since`. True once a newer one is ready.
+async fn refresh_agent(context: &Context, pods: Vec<Arc<Pod>>, since: Timestamp) -> Result<bool> {
     let is_old = |pod: &Arc<Pod>| pod.creation_timestamp().is_none_or(|made| made.0 < since);
-    let all = context.agent_pods(set, worker).into_iter();
-    let (old, new): (Vec<_>, Vec<_>) = all.partition(is_old);
+    let (old, new): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_old);
     for pod in &old {
         context.pods.delete(pod).await?;
     }
-    Ok(
-        match old.is_empty() && new.iter().any(|it| pods::is_ready(it)) {
-            true => CommandState::Done,
-            false => CommandState::Running,
-        },
-    )
+    Ok(old.is_empty() && new.iter().any(|it| pods::is_ready(it)))
 }

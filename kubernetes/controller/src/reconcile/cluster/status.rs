@@ -17,16 +17,17 @@ const REDUNDANT: &str = "Redundant";
 const HAS_SPACE: &str = "HasSpace";
 const VAULT_READY: &str = "VaultReady";
 
+/// `None` while too little is known of a condition, as just after a start. The stored one then stands.
+type Known = Option<Option<Cause>>;
+
 pub fn describe(context: &Context, draft: &mut Draft<StorageCluster>, observed: &ObservedCluster) {
     let (cluster, status) = (&draft.object, &mut draft.status);
     let uuid = status.uuid.insert(choose_uuid(context, cluster));
     status.nqn = Some(format!("nqn.2023-02.io.simplyblock:{uuid}"));
     let forced = status.progress.running() == Some(ClusterAction::Activate);
     let (state, not_ready) = observed.state(status.status, forced);
-    let (stripe, restarts) = (
-        cluster.spec.stripe(),
-        cluster.spec.max_concurrent_worker_restarts,
-    );
+    let stripe = cluster.spec.stripe();
+    let restarts = cluster.spec.max_concurrent_worker_restarts;
     let (data, parity) = stripe.chunks();
     status.status = Some(state);
     status.cluster_name = Some(cluster.name_any());
@@ -44,7 +45,6 @@ pub fn describe(context: &Context, draft: &mut Draft<StorageCluster>, observed: 
     status.observed_generation = cluster.metadata.generation;
 
     let deleting = is_deleted(cluster).then(|| dependents(context, cluster));
-    // While too little is known of a condition, as just after a start, the stored one stands.
     for (kind, known) in [
         (READY, Some(deleting.flatten().or(not_ready))),
         (SUPPORTED, Some(unsupported(&cluster.spec))),
@@ -107,7 +107,7 @@ fn space_shortage(
     context: &Context,
     cluster: &StorageCluster,
     observed: &ObservedCluster,
-) -> Option<Option<Cause>> {
+) -> Known {
     let mut fullest = Level::Normal;
     for worker in observed.members.iter().map(|it| &it.worker) {
         if let Some(agent) = context.agents.get(worker).or_else(|| context.agent(worker)) {
@@ -119,11 +119,7 @@ fn space_shortage(
     Some(settings::space_shortage(bounds, usage, fullest))
 }
 
-fn vault_failure(
-    context: &Context,
-    cluster: &StorageCluster,
-    observed: &ObservedCluster,
-) -> Option<Option<Cause>> {
+fn vault_failure(context: &Context, cluster: &StorageCluster, observed: &ObservedCluster) -> Known {
     if let Err(cause) = vault::access(context, cluster)? {
         return Some(Some(cause));
     }

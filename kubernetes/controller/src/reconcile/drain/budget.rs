@@ -23,10 +23,10 @@ pub async fn apply(
     context: &Context,
     budgets: &Cache<Budget>,
     cluster: &StorageCluster,
-    workers: &[Worker],
+    workers: &[Worker<'_>],
 ) -> Result {
     let is_guarded = |it: &&Worker| {
-        let is_released = it.phase() == Some(DrainPhase::Draining) && !it.is_up(context);
+        let is_released = it.phase() == Some(DrainPhase::Draining) && !it.is_up();
         // A deletion in the foreground would take each new one away again.
         !is_released && !is_deleted(&*it.set)
     };

@@ -9,7 +9,8 @@ use davit_resources::{StorageCluster, StorageNode, StorageNodeSet};
 use crate::state::Context;
 
 /// A worker with nodes that have been added.
-pub struct Worker {
+pub struct Worker<'a> {
+    pub context: &'a Context,
     pub name: String,
     pub set: Arc<StorageNodeSet>,
     pub nodes: Vec<Arc<StorageNode>>,
@@ -17,13 +18,14 @@ pub struct Worker {
 }
 
 /// Those that were cordoned first come first. A cluster that is not activated has none.
-pub fn workers(context: &Context, cluster: &StorageCluster) -> Vec<Worker> {
+pub fn workers<'a>(context: &'a Context, cluster: &StorageCluster) -> Vec<Worker<'a>> {
     let mut all = BTreeMap::new();
     for node in context.nodes_of(cluster) {
         let is_in_service = cluster.is_activated() && node.uuid().is_some();
         if let Some(set) = context.set_of(&node).filter(|_| is_in_service) {
             let name = &node.spec.worker_node;
             let worker = all.entry(name.clone()).or_insert_with(|| Worker {
+                context,
                 name: name.clone(),
                 drain: set.drain_of(name).cloned(),
                 nodes: Vec::new(),
@@ -37,7 +39,7 @@ pub fn workers(context: &Context, cluster: &StorageCluster) -> Vec<Worker> {
     all
 }
 
-impl Worker {
+impl Worker<'_> {
     pub fn phase(&self) -> Option<DrainPhase> {
         Some(self.drain.as_ref()?.phase)
     }
@@ -47,25 +49,25 @@ impl Worker {
         self.phase().is_some_and(DrainPhase::takes_slot) || !self.nodes.iter().all(|it| it.serves())
     }
 
-    pub fn is_cordoned(&self, context: &Context) -> bool {
-        match context.workers.get("", &self.name) {
+    pub fn is_cordoned(&self) -> bool {
+        match self.context.workers.get("", &self.name) {
             Some(node) => (node.spec.as_ref()).is_some_and(|it| it.unschedulable == Some(true)),
             // Some upgrades delete the Node, and its kubelet makes it again.
             None => self.drain.is_some(),
         }
     }
 
-    pub fn has_agent(&self, context: &Context) -> bool {
-        context.agents.connected(&self.name).is_some()
+    pub fn has_agent(&self) -> bool {
+        self.context.agents.connected(&self.name).is_some()
     }
 
     /// Its agent says that one of its nodes serves.
-    pub fn is_up(&self, context: &Context) -> bool {
-        self.has_agent(context) && self.nodes.iter().any(|it| context.may_serve(it))
+    pub fn is_up(&self) -> bool {
+        self.has_agent() && self.nodes.iter().any(|it| self.context.may_serve(it))
     }
 
     /// Neither its kubelet nor its agent answers.
-    pub fn is_dead(&self, context: &Context) -> bool {
-        !self.has_agent(context) && !context.is_worker_ready(&self.name)
+    pub fn is_dead(&self) -> bool {
+        !self.has_agent() && !self.context.is_worker_ready(&self.name)
     }
 }

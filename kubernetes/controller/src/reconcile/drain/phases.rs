@@ -1,37 +1,32 @@
 //! The work of each phase of a drain. A worker's nodes stop and start one after another.
 
 use davit_policy::drain::{ACCEPT_OUTAGE, Admission, DrainPhase, Progress};
-use davit_policy::node::health::is_shut_down;
-use davit_policy::node::stop::StopKind;
-use davit_policy::node::{CommandState, NodeCommand, NodeState};
+use davit_policy::node::{CommandState, NodeCommand, NodeState, StopKind, is_shut_down};
 use davit_resources::{StorageCluster, StorageNode};
 use kube::ResourceExt;
 
 use super::observe::Worker;
 use crate::runtime::is_annotated;
-use crate::state::{Context, pods};
+use crate::state::pods;
 
-pub async fn work(
-    context: &Context,
-    cluster: &StorageCluster,
-    worker: &Worker,
-    all: &[Worker],
-) -> Progress {
-    let is_back = worker.has_agent(context) && context.is_worker_ready(&worker.name);
+pub async fn work(cluster: &StorageCluster, worker: &Worker<'_>, all: &[Worker<'_>]) -> Progress {
+    let context = worker.context;
+    let is_back = worker.has_agent() && context.is_worker_ready(&worker.name);
     match worker.phase() {
-        Some(DrainPhase::Detected) => admit(context, cluster, worker, all),
-        Some(DrainPhase::ShutdownCalled) => shut_down(context, worker).await,
-        Some(DrainPhase::Draining) if worker.is_up(context) => Progress::Up(None, String::new()),
+        Some(DrainPhase::Detected) => admit(cluster, worker, all),
+        Some(DrainPhase::ShutdownCalled) => shut_down(worker).await,
+        Some(DrainPhase::Draining) if worker.is_up() => Progress::Up(None, String::new()),
         Some(DrainPhase::Draining | DrainPhase::RestartCalled) if !is_back => {
             let text = "waiting for the worker to be Ready, and for its agent";
             Progress::Busy(None, text.to_owned())
         }
-        Some(DrainPhase::RestartCalled) => restart(context, worker).await,
+        Some(DrainPhase::RestartCalled) => restart(worker).await,
         _ => Progress::Done,
     }
 }
 
-fn admit(context: &Context, cluster: &StorageCluster, worker: &Worker, all: &[Worker]) -> Progress {
+fn admit(cluster: &StorageCluster, worker: &Worker, all: &[Worker]) -> Progress {
+    let context = worker.context;
     if let Some(ops) = worker.nodes.iter().find_map(|it| it.active_ops()) {
         return Progress::Busy(None, format!("waiting for the StorageNodeOps {ops}"));
     }
@@ -48,19 +43,20 @@ fn admit(context: &Context, cluster: &StorageCluster, worker: &Worker, all: &[Wo
         has_unmirrored_volumes: volumes.any(|it| it.legs().len() == 1),
         accepts_outage: is_annotated(cluster, ACCEPT_OUTAGE, "true")
             || object.is_some_and(|it| is_annotated(&*it, ACCEPT_OUTAGE, "true")),
-        is_down: worker.is_dead(context)
+        is_down: worker.is_dead()
             || (worker.nodes.iter()).all(|it| it.state() == Some(NodeState::Offline)),
     };
     (admission.blocker()).map_or(Progress::Done, |text| Progress::Busy(None, text))
 }
 
 /// The node that the progress names is stored as `activeNodeUUID`, which asks for its stop.
-async fn shut_down(context: &Context, worker: &Worker) -> Progress {
-    if worker.is_dead(context) {
+async fn shut_down(worker: &Worker<'_>) -> Progress {
+    let context = worker.context;
+    if worker.is_dead() {
         return Progress::Done;
     }
     for (stopped, node) in worker.nodes.iter().enumerate() {
-        if !worker.has_agent(context) {
+        if !worker.has_agent() {
             return up(node, "waiting for its agent");
         }
         if context.node_report(node).is_none_or(|it| is_shut_down(&it)) {
@@ -69,14 +65,7 @@ async fn shut_down(context: &Context, worker: &Worker) -> Progress {
         if let Some(blocker) = context.stop_blocker(node, StopKind::Planned) {
             return up(node, &blocker);
         }
-        return match send(
-            context,
-            worker,
-            node,
-            NodeCommand::Shutdown { force: false },
-        )
-        .await
-        {
+        return match send(worker, node, NodeCommand::Shutdown { force: false }).await {
             // A drain that has failed starts nothing again.
             Some(CommandState::Failed(cause)) if stopped > 0 => up(node, &cause),
             Some(CommandState::Failed(cause)) => Progress::Failed(cause),
@@ -86,7 +75,8 @@ async fn shut_down(context: &Context, worker: &Worker) -> Progress {
     Progress::Done
 }
 
-async fn restart(context: &Context, worker: &Worker) -> Progress {
+async fn restart(worker: &Worker<'_>) -> Progress {
+    let context = worker.context;
     if let Some(node) = worker.nodes.iter().find(|it| !context.may_serve(it)) {
         let has_pod = context.options.external_agents
             || (context.pod_of(node))
@@ -94,7 +84,7 @@ async fn restart(context: &Context, worker: &Worker) -> Progress {
         if context.node_report(node).is_none() || !has_pod {
             return busy(node, "waiting for its pod and its drives");
         }
-        return match send(context, worker, node, NodeCommand::Restart { force: true }).await {
+        return match send(worker, node, NodeCommand::Restart { force: true }).await {
             Some(CommandState::Failed(cause)) => Progress::Failed(cause),
             _ => busy(node, "it is starting"),
         };
@@ -107,14 +97,13 @@ async fn restart(context: &Context, worker: &Worker) -> Progress {
 }
 
 async fn send(
-    context: &Context,
-    worker: &Worker,
+    worker: &Worker<'_>,
     node: &StorageNode,
     command: NodeCommand,
 ) -> Option<CommandState> {
     let since = worker.drain.as_ref()?.started_at.0;
     let purpose = format!("drain/{}/{since}", node.uid()?);
-    context.agents.command(node, command, &purpose).await
+    worker.context.agents.command(node, command, &purpose).await
 }
 
 fn busy(node: &StorageNode, text: &str) -> Progress {

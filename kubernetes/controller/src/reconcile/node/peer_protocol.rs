@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use davit_api::NodeStatus;
-use davit_policy::node::health::serves;
 use davit_policy::node::peer_protocol::{self, NodeVersions};
-use davit_policy::node::{CommandState, NodeCommand};
+use davit_policy::node::{CommandState, NodeCommand, serves};
 use davit_policy::{Outcome, Reason};
 use davit_resources::StorageNode;
 use futures_util::future::join_all;

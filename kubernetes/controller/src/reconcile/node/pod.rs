@@ -3,14 +3,14 @@
 
 use davit_api::{KubeletSettings, Name, NodeSpec, PodSpec};
 use davit_client::routes;
-use davit_policy::node::stop::StopKind;
+use davit_policy::node::StopKind;
 use davit_policy::{Outcome, Reason};
 use davit_resources::{StorageNode, StorageNodeSet};
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::stopping::OwnStop;
+use super::target::Target;
 use super::{peer_protocol, rollout};
 use crate::actions::kubelet::{self, DesiredKubelet};
 use crate::actions::openshift;
@@ -32,12 +32,8 @@ struct DesiredPod<'a> {
 }
 
 /// Succeeds once the node can be given `spec`. That costs no call while nothing has changed.
-pub async fn prepare(
-    context: &Context,
-    node: &StorageNode,
-    spec: &NodeSpec,
-    stop: &mut OwnStop,
-) -> Result {
+pub async fn prepare(target: &Target<'_>, spec: &NodeSpec) -> Result {
+    let Target { context, node, .. } = *target;
     let (worker, name) = (&node.spec.worker_node, names::agent_node(node));
     let (Some(set), Some(agent)) = (&context.set_of(node), &context.agents.connected(worker))
     else {
@@ -55,7 +51,7 @@ pub async fn prepare(
         Some(pod) if is_deleted(&*pod) => {
             // Its mirrors must do without it until then, whoever has deleted the pod.
             if !peer_protocol::goes_with_all(context, node, &pod) {
-                stop.request(context, node, StopKind::Planned);
+                target.request_stop(StopKind::Planned);
             }
             wait("its old pod is ending")
         }
@@ -63,7 +59,7 @@ pub async fn prepare(
             context.pods.delete(&pod).await?;
             wait("its pod has ended, and is being replaced")
         }
-        Some(pod) => desired.review(&pod, stop).await,
+        Some(pod) => desired.review(&pod, target).await,
         None => desired.create().await,
     };
     match result {
@@ -79,14 +75,15 @@ pub async fn prepare(
 }
 
 /// A node whose objects are invalid or deleted serves on as it is, so it gets a pod that it has lost.
-pub async fn keep(context: &Context, node: &StorageNode) -> Result {
+pub async fn keep(target: &Target<'_>) -> Result {
+    let Target { context, node, .. } = *target;
     let is_lost = !context.options.external_agents
         && context.pod_of(node).is_none_or(|pod| has_ended(&pod))
         && !context.is_drained(node);
     let Some(present) = context.node_report(node).filter(|_| is_lost) else {
         return Ok(());
     };
-    let prepared = prepare(context, node, &present.spec, &mut OwnStop::default()).await;
+    let prepared = prepare(target, &present.spec).await;
     prepared.or_else(|error| error.outcome().map(drop))
 }
 
@@ -98,10 +95,8 @@ impl DesiredPod<'_> {
     async fn create(&self) -> Result {
         let resources = self.resources().await?;
         self.prepare_worker(&resources).await?;
-        let (mut pod, namespace) = (
-            self.manifest(&resources),
-            self.node.namespace().unwrap_or_default(),
-        );
+        let mut pod = self.manifest(&resources);
+        let namespace = self.node.namespace().unwrap_or_default();
         // `kubectl drain` refuses a pod without an owner. Any other would take a node that must stay
         // with it, when it is deleted in the foreground.
         let namespaces = Api::<Namespace>::all(self.context.client.clone());
@@ -114,11 +109,9 @@ impl DesiredPod<'_> {
         wait(why_not_running(&pod))
     }
 
-    async fn review(&self, pod: &Pod, stop: &mut OwnStop) -> Result {
-        let desired = fingerprint(&json!([
-            self.spec,
-            self.made_from(&PodResources::default())
-        ]));
+    async fn review(&self, pod: &Pod, target: &Target<'_>) -> Result {
+        let made_from = self.made_from(&PodResources::default());
+        let desired = fingerprint(&json!([self.spec, made_from]));
         let is_operated_on =
             (self.node.status.as_ref()).is_some_and(|it| it.active_ops_ref.is_some());
         // An edit that was taken back may have left the worker with its turn.
@@ -128,7 +121,7 @@ impl DesiredPod<'_> {
         }
         let resources = self.resources().await?;
         if !is_annotated(pod, MADE_FROM, &self.made_from(&resources)) {
-            return self.replace(pod, &resources, stop).await;
+            return self.replace(pod, &resources, target).await;
         }
         let state = self.agent.send(routes::get_pod(&self.name)).await?;
         if !state.launcher_answers {
@@ -141,7 +134,7 @@ impl DesiredPod<'_> {
     }
 
     /// All that can go wrong without stopping the sidecar comes first.
-    async fn replace(&self, pod: &Pod, resources: &PodResources, stop: &mut OwnStop) -> Result {
+    async fn replace(&self, pod: &Pod, resources: &PodResources, target: &Target<'_>) -> Result {
         let (context, node, worker) = (self.context, self.node, &self.agent.worker);
         let image = context.images(self.set).for_agent().to_owned();
         if !context.agent_runs(self.set, worker, &image) {
@@ -156,7 +149,7 @@ impl DesiredPod<'_> {
         self.prepare_worker(resources).await?;
         wait(match version {
             Some(version) => peer_protocol::replace_pods(context, node, pod, version).await?,
-            None => rollout::replace_pod(context, node, pod, stop).await?,
+            None => rollout::replace_pod(target, pod).await?,
         })
     }
 
@@ -223,11 +216,8 @@ fn why_not_running(pod: &Pod) -> String {
     let unscheduled = conditions.filter(|it| it.type_ == "PodScheduled");
     let containers = status.container_statuses.into_iter().flatten();
     let waiting = containers.filter_map(|it| it.state?.waiting?.message);
-    match unscheduled
-        .filter_map(|it| it.message)
-        .chain(waiting)
-        .next()
-    {
+    let mut causes = unscheduled.filter_map(|it| it.message).chain(waiting);
+    match causes.next() {
         Some(cause) => format!("its pod {} does not run: {cause}", pod.name_any()),
         None => format!("its pod {} is starting", pod.name_any()),
     }

@@ -4,21 +4,21 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use davit_api::{NodeSpec, NodeStatus};
+use davit_api::NodeSpec;
+use davit_api::NodeStatus::{Removing, Starting};
 use davit_client::routes;
-use davit_policy::node::provision::{adoption_refusal, allows_restart};
-use davit_policy::node::stop::StopKind;
+use davit_policy::node::{StopKind, allows_restart, check_adoption};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{StorageNode, StorageNodeSet};
-use kube::ResourceExt;
+
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::stopping::OwnStop;
+use super::target::Target;
 use super::{peer_protocol, pod};
 use crate::agents::{Agent, CallError};
 use crate::names;
-use crate::runtime::{Error, Result, lock};
+use crate::runtime::{Error, Result, lock, uid};
 use crate::state::nodes::{desired_spec, owns};
 use crate::state::{Context, unknown_fields, vault};
 
@@ -42,7 +42,7 @@ pub struct Provisioner {
 struct Backoff {
     spec: NodeSpec,
     outcome: Outcome,
-    stop: OwnStop,
+    stop: Option<StopKind>,
     until: Instant,
 }
 
@@ -55,76 +55,57 @@ pub struct Change<'a> {
 
 impl Provisioner {
     /// Stops with [`Outcome::Done`] if the agent has the spec.
-    pub async fn plan<'a>(
-        &self,
-        context: &Context,
-        node: &StorageNode,
-        agent: Result<&'a Agent, &Cause>,
-        stop: &mut OwnStop,
-    ) -> Result<Change<'a>> {
-        let agent = agent.map_err(|cause| match node.uuid() {
-            Some(_) => UNCHANGED,
-            None => cause.clone().into(),
-        })?;
-        if context.is_drained(node) {
-            return Err(UNCHANGED.into());
-        }
+    pub async fn plan<'a>(&self, target: &Target<'a>) -> Result<Change<'a>> {
+        let Target { context, node, .. } = *target;
+        let agent = match target.agent {
+            Err(cause) if node.uuid().is_none() => return Err(cause.clone().into()),
+            Ok(agent) if !context.is_drained(node) => agent,
+            _ => return Err(UNCHANGED.into()),
+        };
         let name = names::agent_node(node);
         let present = (agent.report().nodes.get(&name)).map(|it| (it.spec.clone(), it.status));
-        let (set, spec) = match desired(context, node, agent, present.as_ref().map(|it| &it.0)) {
-            Ok(desired) => desired,
-            Err(outcome) => {
-                pod::keep(context, node).await?;
-                return Err(outcome.into());
-            }
-        };
+        let desired = desired(target, agent, present.as_ref().map(|it| &it.0));
+        if desired.is_err() {
+            pod::keep(target).await?;
+        }
+        let (set, spec) = desired?;
         match context.options.external_agents {
             true => peer_protocol::upgrade_programs(context, node).await?,
-            false => pod::prepare(context, node, &spec, stop).await?,
+            false => pod::prepare(target, &spec).await?,
         }
         match &present {
-            Some((_, NodeStatus::Starting)) if node.uuid().is_none() => {
-                Err(in_progress(node).into())
-            }
-            Some((_, NodeStatus::Starting | NodeStatus::Removing)) => Err(UNCHANGED),
+            Some((_, Starting)) if node.uuid().is_none() => Err(in_progress(node).into()),
+            Some((_, Starting | Removing)) => Err(UNCHANGED),
             Some((current, _)) if *current == spec => Err(Outcome::Done),
             Some(_) if node.active_ops().is_some() => Err(UNCHANGED),
-            _ => self.check_backoff(node, &spec, stop),
+            _ => self.check_backoff(target, &spec),
         }?;
         check_fields(context, &set, node).await?;
 
-        let refuse = |cause| {
-            self.back_off(
-                node,
-                &spec,
-                Outcome::Blocked(cause),
-                OwnStop::default(),
-                AFTER_REFUSAL,
-            )
-        };
-        let plan = match agent.send(routes::plan_node(&name, &spec)).await {
-            Err(CallError::Refused(problem)) => {
-                return Err(refuse(Reason::Refused.because(problem)));
-            }
-            answer => answer?,
-        };
-        let mut restart = None;
-        match (present, node.uuid()) {
-            (None, Some(_)) if !node.is_arriving() => {
-                if let Some(message) = adoption_refusal(&plan.drives) {
-                    return Err(refuse(Reason::DrivesGone.because(message)));
-                }
-            }
+        let back_off = |outcome, pause| self.back_off(target, &spec, outcome, pause);
+        let refuse = |cause| back_off(Outcome::Blocked(cause), AFTER_REFUSAL);
+        let plan = agent.send(routes::plan_node(&name, &spec)).await;
+        let plan = plan.map_err(|error| match error {
+            CallError::Refused(problem) => refuse(Reason::Refused.because(problem)),
+            error => error.into(),
+        })?;
+        let restart = match (present, node.uuid()) {
+            (None, Some(_)) if !node.is_arriving() => check_adoption(&plan.drives)
+                .map(|()| None)
+                .map_err(refuse)?,
             (None, None) if !has_turn(context, node) => {
-                return Err(Reason::Queued
-                    .because("waiting for its turn to be added")
-                    .into());
+                let cause = Reason::Queued.because("waiting for its turn to be added");
+                return Err(cause.into());
             }
             (Some(_), _) if plan.restart => {
-                restart = Some(self.await_restart(context, node, &spec, stop)?)
+                Some(self.await_restart(target).map_err(|blocker| {
+                    let text = format!("the change needs a restart: {blocker}");
+                    let cause = Reason::RestartQueued.because(text);
+                    back_off(Outcome::Waiting(cause), WHILE_QUEUED)
+                })?)
             }
-            _ => {}
-        }
+            _ => None,
+        };
         Ok(Change {
             agent,
             spec,
@@ -133,68 +114,43 @@ impl Provisioner {
     }
 
     /// What comes of it shows in the agent's report, or in the next plan.
-    pub async fn apply(&self, node: &StorageNode, change: Change<'_>) -> Result<Outcome> {
-        let (
-            name,
-            Change {
-                agent,
-                spec,
-                restart,
-            },
-        ) = (names::agent_node(node), change);
-        match (agent.send(routes::put_node(&name, &spec).ignore_response())).await {
+    pub async fn apply(&self, target: &Target<'_>, change: Change<'_>) -> Result<Outcome> {
+        let (name, agent, spec) = (names::agent_node(target.node), change.agent, &change.spec);
+        match (agent.send(routes::put_node(&name, spec).ignore_response())).await {
             Ok(_) => {
-                let shows =
-                    |it: &davit_api::Node| it.spec == spec && it.status != NodeStatus::Starting;
+                let shows = |it: &davit_api::Node| it.spec == *spec && it.status != Starting;
                 (agent.until(|it| it.nodes.get(&name).is_some_and(shows))).await;
             }
             Err(CallError::Refused(problem)) => {
-                (agent.until(|it| it.nodes.get(&name).is_none_or(|it| it.spec != spec))).await;
-                let pause = restart.map_or(AFTER_FAILED_ADD, |_| AFTER_FAILED_CHANGE);
+                (agent.until(|it| it.nodes.get(&name).is_none_or(|it| it.spec != *spec))).await;
+                let pause = (change.restart).map_or(AFTER_FAILED_ADD, |_| AFTER_FAILED_CHANGE);
                 let outcome = Reason::ChangeFailed.because(problem).into();
-                self.back_off(node, &spec, outcome, OwnStop::default(), pause);
+                *lock(&target.stop) = None;
+                self.back_off(target, spec, outcome, pause);
             }
             Err(error) => return Err(error.into()),
         }
         Ok(Outcome::Requeue(Duration::ZERO))
     }
 
-    /// A node that does not serve has no I/O to lose, and waits only for the lock.
-    fn await_restart(
-        &self,
-        context: &Context,
-        node: &StorageNode,
-        spec: &NodeSpec,
-        stop: &mut OwnStop,
-    ) -> Result<OwnedMutexGuard<()>> {
-        let turn = self.restarting.clone().try_lock_owned().ok();
-        let nodes = (context.cluster_of(node)).map_or_else(Vec::new, |it| context.nodes_of(&it));
-        let mut others = (nodes.iter()).filter(|it| it.uid() != node.uid() && it.uuid().is_some());
+    /// Takes the lock, or says what the restart waits for. A node that does not serve has no I/O to
+    /// lose, and waits for no other's health.
+    fn await_restart(&self, target: &Target) -> Result<OwnedMutexGuard<()>, String> {
         let has_failed = |it: &StorageNode| it.unconfigured_because() == Some(Reason::ChangeFailed);
-        let may_restart =
-            !node.serves() || others.all(|it| allows_restart(it.state(), has_failed(it)));
-        let blocker = match turn.filter(|_| may_restart) {
-            Some(turn) => match stop.request(context, node, StopKind::Rolling) {
-                Some(blocker) => blocker,
-                None => return Ok(turn),
-            },
-            None => "waiting for another node".to_owned(),
-        };
-        let cause = Reason::RestartQueued.because(format!("the change needs a restart: {blocker}"));
-        Err(self.back_off(node, spec, Outcome::Waiting(cause), *stop, WHILE_QUEUED))
+        let turn = self.restarting.clone().try_lock_owned().ok().filter(|_| {
+            let mut peers = target.context.peers_of(target.node).into_iter();
+            !target.node.serves() || peers.all(|it| allows_restart(it.state(), has_failed(&it)))
+        });
+        let turn = turn.ok_or("waiting for another node")?;
+        target.request_stop(StopKind::Rolling).map_or(Ok(turn), Err)
     }
 
-    fn check_backoff(
-        &self,
-        node: &StorageNode,
-        spec: &NodeSpec,
-        stop: &mut OwnStop,
-    ) -> Result<(), Outcome> {
+    fn check_backoff(&self, target: &Target, spec: &NodeSpec) -> Result<(), Outcome> {
         let (mut backoffs, now) = (lock(&self.backoffs), Instant::now());
         backoffs.retain(|_, it| now < it.until);
-        match backoffs.get(&node.uid().unwrap_or_default()) {
+        match backoffs.get(&uid(target.node)) {
             Some(backoff) if backoff.spec == *spec => {
-                *stop = backoff.stop;
+                *lock(&target.stop) = backoff.stop;
                 Err(backoff.outcome.clone())
             }
             _ => Ok(()),
@@ -203,19 +159,18 @@ impl Provisioner {
 
     fn back_off(
         &self,
-        node: &StorageNode,
+        target: &Target,
         spec: &NodeSpec,
         outcome: Outcome,
-        stop: OwnStop,
         pause: Duration,
     ) -> Error {
         let backoff = Backoff {
             spec: spec.clone(),
             outcome: outcome.clone(),
-            stop,
+            stop: *lock(&target.stop),
             until: Instant::now() + pause,
         };
-        lock(&self.backoffs).insert(node.uid().unwrap_or_default(), backoff);
+        lock(&self.backoffs).insert(uid(target.node), backoff);
         outcome.into()
     }
 }
@@ -230,15 +185,13 @@ pub fn in_progress(node: &StorageNode) -> Cause {
 
 /// `present` is the spec that its agent has.
 fn desired(
-    context: &Context,
-    node: &StorageNode,
+    target: &Target,
     agent: &Agent,
     present: Option<&NodeSpec>,
 ) -> Result<(Arc<StorageNodeSet>, NodeSpec), Outcome> {
-    let (set, worker) = (
-        context.set_of(node).ok_or(UNCHANGED)?,
-        &node.spec.worker_node,
-    );
+    let Target { context, node, .. } = *target;
+    let set = context.set_of(node).ok_or(UNCHANGED)?;
+    let worker = &node.spec.worker_node;
     let cluster = context.find_cluster(node, &set.spec.cluster_name)?;
     if cluster.spec.enable_failure_domains == Some(true) && set.failure_domain(node).is_none() {
         let message =

@@ -4,9 +4,7 @@ use std::time::Duration;
 
 use davit_api::TerminationPolicy;
 use davit_client::routes;
-use davit_policy::node::deletion::policy_on_agent;
-use davit_policy::node::stop::StopKind;
-use davit_policy::node::{NodeState, STEP_LIMIT};
+use davit_policy::node::{NodeState, STEP_LIMIT, StopKind, policy_on_agent};
 use davit_policy::node_set::Transfer;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::StorageNode;
@@ -14,7 +12,7 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use super::pod;
-use super::stopping::OwnStop;
+use super::target::Target;
 use crate::actions::teardown::{self, Scope};
 use crate::actions::{pods, removal};
 use crate::agents::{Agent, CallError};
@@ -43,45 +41,27 @@ pub async fn remember(context: &Context, node: &StorageNode) -> Result<bool> {
     Ok(true)
 }
 
-/// The lasting outcome of a node that is removed. It keeps its object, so that its set does not add
-/// it again.
-pub fn left() -> Outcome {
-    Outcome::Failed(Reason::Removed.because("the node has left its cluster"))
-}
-
 /// Stops with what it waits for, unless the node is gone from its host.
-pub async fn remove(
-    context: &Context,
-    node: &StorageNode,
-    agent: Result<&Agent, &Cause>,
-    stop: &mut OwnStop,
-) -> Result {
+pub async fn remove(target: &Target<'_>) -> Result {
+    let Target { context, node, .. } = *target;
     if node.unconfigured_because() == Some(Reason::Removed) {
         return Ok(());
     }
     let result = match teardown_scope(context, node).await? {
-        Some(scope) => tear_down(context, node, agent, scope).await,
-        None => remove_in_order(context, node, agent, stop).await,
+        Some(scope) => tear_down(target, scope).await,
+        None => remove_in_order(target).await,
     };
     if let Err(Error::Stopped(outcome)) = &result {
-        pod::keep(context, node).await?;
-        if outcome
-            .cause()
-            .is_some_and(|it| it.reason == Reason::HoldsVolumes)
-            && !node.is_removed()
-        {
+        pod::keep(target).await?;
+        if outcome.cause().map(|it| it.reason) == Some(Reason::HoldsVolumes) && !node.is_removed() {
             removal::request(context, node).await?;
         }
     }
     result
 }
 
-async fn remove_in_order(
-    context: &Context,
-    node: &StorageNode,
-    agent: Result<&Agent, &Cause>,
-    stop: &mut OwnStop,
-) -> Result {
+async fn remove_in_order(target: &Target<'_>) -> Result {
+    let Target { context, node, .. } = *target;
     if let Some(operation) = node.active_ops().filter(|_| !node.is_removed()) {
         let message = format!("waiting for the StorageNodeOps {operation}");
         return Err(Reason::Deleting.because(message).into());
@@ -91,12 +71,12 @@ async fn remove_in_order(
         return Err(cause.into());
     }
     let has_worker = context.workers.get("", &node.spec.worker_node).is_some();
-    let agent = match agent {
+    let agent = match target.agent {
         Ok(agent) => agent,
         Err(cause) if node.was_posted() && has_worker => return Err(cause.clone().into()),
         Err(_) => return pods::forget(context, node).await,
     };
-    if let Some(blocker) = stop.request(context, node, StopKind::Deletion) {
+    if let Some(blocker) = target.request_stop(StopKind::Deletion) {
         return Err(Outcome::Waiting(Reason::HandingOver.because(blocker)).into());
     }
     let deleted = delete_on_agent(agent, node, observed.policy).await;
@@ -112,17 +92,13 @@ async fn teardown_scope(context: &Context, node: &StorageNode) -> Result<Option<
 }
 
 /// Frees the host if that is allowed and can still be done. The data stays under every policy.
-async fn tear_down(
-    context: &Context,
-    node: &StorageNode,
-    agent: Result<&Agent, &Cause>,
-    scope: Scope,
-) -> Result {
+async fn tear_down(target: &Target<'_>, scope: Scope) -> Result {
+    let Target { context, node, .. } = *target;
     if context.cluster_of(node).is_none() || context.observe_deletion(node).protection().is_some() {
         return Ok(());
     }
     let freed = async {
-        let Ok(agent) = agent else {
+        let Ok(agent) = target.agent else {
             return pods::forget(context, node).await;
         };
         delete_on_agent(agent, node, TerminationPolicy::Retain).await?;
@@ -143,13 +119,9 @@ async fn tear_down(
 
 /// Takes the node off its old worker, and names the new one. Once a `migrate` operation has stored
 /// `status.transfer`, this happens with or without that operation.
-pub async fn leave_worker(
-    context: &Context,
-    node: &StorageNode,
-    transfer: &Transfer,
-    agent: Result<&Agent, &Cause>,
-) -> Result {
-    match agent {
+pub async fn leave_worker(target: &Target<'_>, transfer: &Transfer) -> Result {
+    let Target { context, node, .. } = *target;
+    match target.agent {
         Ok(agent) => {
             // Legs that are rebuilt must not come back from these drives, should the node return.
             let policy = match transfer.adopts {

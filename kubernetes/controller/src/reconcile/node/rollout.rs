@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use davit_client::routes;
 use davit_policy::Reason;
-use davit_policy::node::rollout::{is_sound, waits_for_peers};
-use davit_policy::node::stop::StopKind;
+use davit_policy::node::{StopKind, is_sound, waits_for_peers};
 use davit_resources::StorageNode;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio::sync::Mutex;
 
-use super::stopping::OwnStop;
+use super::target::Target;
 use crate::names;
 use crate::runtime::{Result, UnlessAbsent, is_deleted};
 use crate::state::Context;
@@ -32,12 +31,8 @@ pub fn blocker(context: &Context, node: &StorageNode) -> Option<String> {
 }
 
 /// Deletes the pod if it is its turn, by what is true now. Either way, says what it waits for.
-pub async fn replace_pod(
-    context: &Context,
-    node: &StorageNode,
-    pod: &Pod,
-    stop: &mut OwnStop,
-) -> Result<String> {
+pub async fn replace_pod(target: &Target<'_>, pod: &Pod) -> Result<String> {
+    let Target { context, node, .. } = *target;
     let _taking_turn = TAKING_TURN.lock().await;
     let pods = context.api_beside::<Pod>(node);
     for peer in peers(context, node) {
@@ -52,7 +47,7 @@ pub async fn replace_pod(
             return Ok(waits_for(&peer));
         }
     }
-    if let Some(blocker) = stop.request(context, node, StopKind::Rolling) {
+    if let Some(blocker) = target.request_stop(StopKind::Rolling) {
         return Ok(format!(
             "its pod will be replaced once its mirrors allow: {blocker}"
         ));
@@ -64,9 +59,8 @@ pub async fn replace_pod(
 /// The nodes that must be sound first.
 fn peers(context: &Context, node: &StorageNode) -> Vec<Arc<StorageNode>> {
     let waits = waits_for_peers(context.node_report(node).as_ref());
-    let cluster = context.cluster_of(node).filter(|_| waits);
-    let mut peers = cluster.map_or_else(Vec::new, |it| context.nodes_of(&it));
-    peers.retain(|it| it.uuid().is_some() && it.uid() != node.uid() && !is_deleted(&**it));
+    let mut peers = context.peers_of(node);
+    peers.retain(|it| waits && !is_deleted(&**it));
     peers.sort_by_key(|peer| peer.name_any());
     peers
 }

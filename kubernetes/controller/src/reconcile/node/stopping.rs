@@ -6,35 +6,20 @@
 
 use davit_policy::Reason;
 use davit_policy::drain::DrainPhase;
-use davit_policy::node::stop::StopKind;
+use davit_policy::node::StopKind;
 use davit_policy::node_ops::NodeAction;
 use davit_resources::{HasConditions, STOPPING, StorageNode};
 use kube::ResourceExt;
 
-use crate::runtime::{Draft, conditions};
+use super::target::Target;
+use crate::runtime::{Draft, lock};
 use crate::state::Context;
 
 /// The kind of stop, and who asks for it.
 pub type Request = (StopKind, String);
 
-/// The stop that one reconcile of the node itself needs: for an edit, a new pod or its deletion.
-#[derive(Clone, Copy, Default)]
-pub struct OwnStop(Option<StopKind>);
-
-impl OwnStop {
-    /// Says what is in the way.
-    pub fn request(
-        &mut self,
-        context: &Context,
-        node: &StorageNode,
-        kind: StopKind,
-    ) -> Option<String> {
-        self.0 = Some(kind);
-        context.stop_blocker(node, kind)
-    }
-}
-
-pub fn requests(context: &Context, node: &StorageNode, own: OwnStop) -> Vec<Request> {
+pub fn requests(target: &Target) -> Vec<Request> {
+    let Target { context, node, .. } = target;
     let (Some(uuid), worker) = (node.uuid(), &node.spec.worker_node) else {
         return Vec::new();
     };
@@ -57,30 +42,17 @@ pub fn requests(context: &Context, node: &StorageNode, own: OwnStop) -> Vec<Requ
         let asks = cluster.status.as_ref()?.progress.stopping_node() == Some(uuid);
         asks.then(|| (StopKind::Rolling, "the action node-recycle".to_owned()))
     });
-    let own = (own.0).map(|kind| (kind, "its own restart or deletion".to_owned()));
-    [operation, drain, recycle, own]
-        .into_iter()
-        .flatten()
-        .collect()
+    let own = lock(&target.stop).map(|kind| (kind, "its own restart or deletion".to_owned()));
+    Vec::from_iter([operation, drain, recycle, own].into_iter().flatten())
 }
 
 pub fn mark(context: &Context, draft: &mut Draft<StorageNode>, requests: &[Request]) {
-    let (node, all) = (&draft.object, &mut draft.status.conditions);
-    match requests
-        .iter()
-        .find(|it| context.stop_refusal(node, it.0).is_none())
-    {
+    let is_granted = |it: &&Request| context.stop_refusal(&draft.object, it.0).is_none();
+    match requests.iter().find(is_granted) {
         Some((_, requester)) => {
             let text = format!("its mirrors do without it, for {requester}");
-            conditions::set(
-                all,
-                node.metadata.generation,
-                STOPPING,
-                true,
-                Reason::StopRequested,
-                text,
-            );
+            draft.set_condition_to(STOPPING, true, Reason::StopRequested, &text);
         }
-        None => all.retain(|it| it.type_ != STOPPING),
+        None => draft.status.conditions.retain(|it| it.type_ != STOPPING),
     }
 }

@@ -2,24 +2,18 @@
 
 use davit_api::wire_name;
 use davit_policy::Outcome;
-use davit_policy::node::stop::StopKind;
-use davit_policy::node::{CommandState, NodeState};
+use davit_policy::node::{CommandState, NodeState, StopKind};
 use davit_policy::node_ops::{NodeAction, command};
-use davit_resources::{OpsPhase, StorageNode, StorageNodeOps, StorageNodeOpsStatus};
-use kube::ResourceExt;
+use davit_resources::{OpsPhase, StorageNodeOpsStatus};
 
-use super::{observe, status};
+use super::observe::{self, Operation};
+use super::status;
 use crate::runtime::is_deleted;
-use crate::state::Context;
 
 /// Sends the command once `Running` is stored, and the node's mirrors can do without the node.
 /// `None` for an action with several steps.
-pub async fn run(
-    context: &Context,
-    ops: &StorageNodeOps,
-    node: &StorageNode,
-    status: &mut StorageNodeOpsStatus,
-) -> Option<Outcome> {
+pub async fn run(op: &Operation<'_>, status: &mut StorageNodeOpsStatus) -> Option<Outcome> {
+    let Operation { context, ops, node } = *op;
     let spec = &ops.spec;
     let command = command::of(spec.action, spec.force == Some(true), spec.drive)?;
     if spec.action == NodeAction::ReplaceDrive && spec.drive.is_none() {
@@ -34,9 +28,9 @@ pub async fn run(
     }
     // A status from a restored etcd may be hours old, and the agent has forgotten the command by then.
     let is_running = ops.phase() == Some(OpsPhase::Running) && !status::is_late(status);
-    let purpose = ops.uid().unwrap_or_default();
+
     let reply = match is_running && !is_deleted(ops) && !node.is_removed() {
-        true => context.agents.command(node, command, &purpose).await,
+        true => op.send(command).await,
         false => None,
     };
     if reply.is_some() {
@@ -46,12 +40,11 @@ pub async fn run(
     if reply == Some(CommandState::Done) {
         status::request_stop(status, false);
     }
-    let awaited = observe::awaited_volumes(context, ops, node);
+    let awaited = observe::awaited_volumes(op);
     let state = node.state().unwrap_or(NodeState::Unknown);
-    Some(
-        match command::progress(spec.action, state, reply, &awaited) {
-            Outcome::Done => status::succeed(status, format!("the node is {}", wire_name(state))),
-            outcome => outcome,
-        },
-    )
+    let outcome = command::progress(spec.action, state, reply, &awaited);
+    Some(match outcome {
+        Outcome::Done => status::succeed(status, format!("the node is {}", wire_name(state))),
+        _ => outcome,
+    })
 }

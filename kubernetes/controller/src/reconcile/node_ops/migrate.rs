@@ -3,9 +3,7 @@
 use davit_api::{NodeSpec, wire_name};
 use davit_client::routes;
 use davit_policy::Outcome;
-use davit_policy::node::health::is_shut_down;
-use davit_policy::node::stop::StopKind;
-use davit_policy::node::{CommandState, NodeCommand};
+use davit_policy::node::{CommandState, NodeCommand, StopKind, is_shut_down};
 use davit_policy::node_ops::OpsSubPhase::{Migrating, Preparing, Promoting, Restarting};
 use davit_policy::node_ops::migrate::{self, ObservedTarget, OtherNode};
 use davit_policy::node_set::Transfer;
@@ -21,6 +19,7 @@ use crate::state::nodes::{desired_spec, has_nodes_to_migrate};
 
 pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
     let (node, target) = (op.node, op.ops.target_worker());
+    op.cluster()?;
     let is_committed =
         node.transfer().is_some_and(|it| it.to == target) || node.spec.worker_node == target;
     Ok(match status.sub_phase {
@@ -45,11 +44,9 @@ pub async fn undo(op: &Operation<'_>, status: &Status) -> Option<CommandState> {
 }
 
 fn check_target(op: &Operation) -> Result<(), Outcome> {
-    let (context, source, target) = (
-        op.context,
-        &op.node.spec.worker_node,
-        op.ops.target_worker(),
-    );
+    let context = op.context;
+    let source = &op.node.spec.worker_node;
+    let target = op.ops.target_worker();
     let other = |node: &StorageNode| {
         let (worker, bound_for) = (&node.spec.worker_node, context.migration_target(node));
         let origin = node.transfer().map(|it| &it.from);
@@ -75,37 +72,34 @@ fn check_target(op: &Operation) -> Result<(), Outcome> {
 /// Asks the target what it would do, and checks that this loses nothing.
 async fn plan(op: &Operation<'_>) -> Result<Transfer, Outcome> {
     check_target(op)?;
-    let (context, name, target) = (
-        op.context,
-        names::agent_node(op.node),
-        op.ops.target_worker(),
-    );
+    let context = op.context;
+    let name = names::agent_node(op.node);
+    let target = op.ops.target_worker();
     let silent = || await_agent(target);
     let agent = context.agent(target).ok_or_else(silent)?;
     if agent.report().is_pending() {
         return Err(UNCHANGED);
     } else if !agent.report().connected {
         return Err(silent());
-    } else if (agent.report().nodes.values()).any(|it| it.uuid == op.id || it.name == name) {
+    } else if (agent.report().nodes.values()).any(|it| it.uuid == op.id() || it.name == name) {
         return Err(Outcome::aborted(format!(
             "{target} still has this node as it once was; erase it there first"
         )));
     }
-    let (set, new_drives) = (
-        context.set_of(op.node).ok_or(UNCHANGED)?,
-        &op.ops.spec.new_ssd_pcie,
-    );
+    let set = context.set_of(op.node).ok_or(UNCHANGED)?;
+    let new_drives = &op.ops.spec.new_ssd_pcie;
+    let cluster = op.cluster()?;
     let mut transfer = Transfer {
         from: op.node.spec.worker_node.clone(),
         to: target.to_owned(),
         ..Transfer::default()
     };
     let spec = |transfer: &Transfer| {
-        desired_spec(op.cluster, &set, &op.node.moved(transfer), &agent).map_err(Outcome::Failed)
+        desired_spec(&cluster, &set, &op.node.moved(transfer), &agent).map_err(Outcome::Failed)
     };
     transfer.pcie_allow_list = migrate::allow_list(&spec(&transfer)?, new_drives);
     let spec = NodeSpec {
-        uuid: Some(op.id),
+        uuid: Some(op.id()),
         ..spec(&transfer)?
     };
     let plan = match agent.send(routes::plan_node(&name, &spec)).await {
@@ -132,7 +126,7 @@ fn check_losses(op: &Operation, transfer: &Transfer, adopted: usize) -> Result<(
     if let Some(cause) = context.observe_deletion(node).protection() {
         return Err(Outcome::Failed(cause));
     }
-    let nodes = context.nodes_of(op.cluster);
+    let nodes = context.nodes_of(&*op.cluster()?);
     let is_down = |id| !nodes.iter().any(|it| it.id() == Some(id) && it.serves());
     migrate::check_losses(&op.observe()?.contents, &transfer.to, is_down)
 }
@@ -157,9 +151,10 @@ async fn stop_source(
     }
     if !is_stopped {
         // Stored first, so that a failure knows to start the node again.
-        if status.triggered.replace(true) == Some(true)
-            && let Some(CommandState::Failed(cause)) =
-                op.send(NodeCommand::Shutdown { force }).await
+        let was_stored = status.triggered.replace(true);
+        let command = NodeCommand::Shutdown { force };
+        if was_stored == Some(true)
+            && let Some(CommandState::Failed(cause)) = op.send(command).await
         {
             return Ok(Outcome::aborted(cause));
         }
@@ -186,13 +181,13 @@ fn await_legs(op: &Operation, status: &mut Status) -> Outcome {
     // These are between their old leg and their new one.
     let without_leg = context.volumes.filter(|it| {
         let mut leftovers = it.status.iter().flat_map(|it| &it.leftovers);
-        leftovers.any(|leg| leg.node == op.id)
+        leftovers.any(|leg| leg.node == op.id())
     });
-    let behind = context.volumes_behind_on(op.id).len() + without_leg.len();
-    let all = context.volumes_on(op.id).len();
+    let behind = context.volumes_behind_on(op.id()).len() + without_leg.len();
+    let all = context.volumes_on(op.id()).len();
     status.volumes_pending = behind.try_into().ok();
     status.volumes_migrated = all.saturating_sub(behind).try_into().ok();
-    let awaited = observe::awaited_volumes(context, op.ops, node);
+    let awaited = observe::awaited_volumes(op);
     let awaits_others = |transfer| {
         let set = context.set_of(node);
         set.is_some_and(|set| has_nodes_to_migrate(&set, &context.nodes_in(&set), transfer))

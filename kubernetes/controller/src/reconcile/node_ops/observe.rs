@@ -19,13 +19,12 @@ use crate::names;
 use crate::state::Context;
 use crate::state::orphans::{self, Observation};
 
-/// An operation with several steps that has its node's lock, and the objects that it is about.
+/// An operation and its node.
 pub struct Operation<'a> {
     pub context: &'a Context,
     pub ops: &'a StorageNodeOps,
-    pub cluster: &'a StorageCluster,
+
     pub node: &'a StorageNode,
-    pub id: Uuid,
 }
 
 pub struct Observed {
@@ -39,6 +38,16 @@ pub struct Observed {
 }
 
 impl Operation<'_> {
+    pub fn cluster(&self) -> Result<Arc<StorageCluster>, Outcome> {
+        let cluster = self.context.cluster_of(self.node);
+        cluster.ok_or_else(|| Outcome::aborted("the node's set or cluster is gone"))
+    }
+
+    /// The node's UUID. Only a node that has one can be locked.
+    pub fn id(&self) -> Uuid {
+        self.node.id().unwrap_or_default()
+    }
+
     pub async fn send(&self, command: NodeCommand) -> Option<CommandState> {
         let purpose = self.ops.uid().unwrap_or_default();
         (self.context.agents.command(self.node, command, &purpose)).await
@@ -46,7 +55,7 @@ impl Operation<'_> {
 
     /// Fails if the operation's filter of system volumes is invalid.
     pub fn observe(&self) -> Result<Observed, Outcome> {
-        let (context, id, drain) = (self.context, self.id, self.ops.spec.drain.as_ref());
+        let (context, id, drain) = (self.context, self.id(), self.ops.spec.drain.as_ref());
         let filter = drain.and_then(|it| it.system_volume_filter_regex.as_deref());
         let mut volumes = context.volumes_on(id);
         volumes.sort_by_key(|it| it.name_any());
@@ -94,7 +103,7 @@ impl Operation<'_> {
                 .iter()
                 .flat_map(|it| &it.status)
                 .flat_map(|it| &it.unfinished);
-            legs.any(|leg| leg.node == self.id)
+            legs.any(|leg| leg.node == self.id())
         };
         let (report, name) = (agent.report(), names::agent_node(self.node));
         for volume in report.volumes.values().filter(|it| it.node == name) {
@@ -116,9 +125,8 @@ impl Operation<'_> {
 
     /// Whether another node that is online has the snapshot, and is listed as having it.
     fn has_spare(&self, status: &SnapshotStatus, snapshot: Uuid) -> bool {
-        self.context.nodes_of(self.cluster).iter().any(|other| {
-            let is_listed =
-                (status.legs.iter()).any(|it| it.node != self.id && Some(it.node) == other.id());
+        self.context.peers_of(self.node).iter().any(|other| {
+            let is_listed = (status.legs.iter()).any(|it| Some(it.node) == other.id());
             let agent = self.context.agents.connected(&other.spec.worker_node);
             is_listed
                 && other.state() == Some(NodeState::Online)
@@ -151,7 +159,7 @@ fn is_moving(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) ->
 }
 
 /// The node's volumes that are not online, if the operation says `reattachVolume`.
-pub fn awaited_volumes(context: &Context, ops: &StorageNodeOps, node: &StorageNode) -> Vec<String> {
+pub fn awaited_volumes(&Operation { context, ops, node }: &Operation) -> Vec<String> {
     let agent = context.agents.get(&node.spec.worker_node);
     let (Some(true), Some(agent), Some(id)) = (ops.spec.reattach_volume, agent, node.id()) else {
         return Vec::new();

@@ -25,7 +25,7 @@ use crate::state::Context;
 const RETRY_MIGRATION_AFTER: Duration = Duration::from_secs(10);
 
 pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
-    let (context, observed) = (op.context, op.observe()?);
+    let (context, cluster, observed) = (op.context, op.cluster()?, op.observe()?);
     if status.sub_phase == Some(OpsSubPhase::Removing) {
         return leave_cluster(op, &observed, status).await;
     } else if removal::is_withdrawn(context, op.ops, op.node) {
@@ -33,17 +33,17 @@ pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
     } else if let Some(cause) = context.observe_deletion(op.node).protection() {
         return Ok(Outcome::Failed(cause));
     }
-    let unhealthy = context.nodes_of(op.cluster).into_iter().find(|it| {
+    let unhealthy = context.nodes_of(&cluster).into_iter().find(|it| {
         let action = context.active_operation(it).map(|ops| ops.spec.action);
         it.id().is_some() && !it.is_healthy() && action != Some(NodeAction::Remove)
     });
     let removal = ObservedRemoval {
         step: status.sub_phase,
         is_online: op.node.state() == Some(NodeState::Online),
-        allows_migration: op.cluster.spec.balance().allows_moves(),
+        allows_migration: cluster.spec.balance().allows_moves(),
         unhealthy_node: unhealthy.map(|it| it.name_any()),
         contents: &observed.contents,
-        sites: &context.sites(op.cluster),
+        sites: &context.sites(&cluster),
     };
     match removal.next()? {
         RemovalWork::Enter(step) => {
@@ -83,18 +83,15 @@ async fn evacuate(
     status.volumes_migrated = status.volumes_migrated.max(done.count().try_into().ok());
     status.volumes_pending = pending.try_into().ok();
 
-    let (prefix, mut failure) = (format!("drain-{:08x}", op.id.as_fields().0), None);
+    let (prefix, mut failure) = (format!("drain-{:08x}", op.id().as_fields().0), None);
     let running = |own: &[Arc<VolumeMigration>]| own.iter().filter(|it| !it.has_ended()).count();
     for (volume, hosted) in observed.volumes.iter().zip(&contents.volumes) {
         if running(&own) >= MIGRATIONS_AT_ONCE {
             break;
         }
         let chosen = |node: Uuid| own.iter().filter(|it| it.target() == Some(node)).count();
-        let mirror = volume
-            .status
-            .as_ref()
-            .filter(|_| contents.must_move(hosted));
-        let Some(target) = mirror.and_then(|it| remove::target(sites, it, op.id, chosen)) else {
+        let mirror = (volume.status.as_ref()).filter(|_| contents.must_move(hosted));
+        let Some(target) = mirror.and_then(|it| remove::target(sites, it, op.id(), chosen)) else {
             continue;
         };
         let mut new = migration::draft(context, &prefix, volume, target);
@@ -102,7 +99,7 @@ async fn evacuate(
             failure = expire(context, &old).await?.or(failure);
             continue;
         }
-        (new.labels_mut()).insert(DRAIN_NODE.to_owned(), op.id.to_string());
+        (new.labels_mut()).insert(DRAIN_NODE.to_owned(), op.id().to_string());
         new.metadata.owner_references = Some(Vec::from_iter(op.ops.owner_ref(&())));
         context.migrations.create(&new).await?;
         own.push(new.into());
@@ -151,7 +148,7 @@ async fn verify(op: &Operation<'_>, observed: &Observed, status: &mut Status) ->
     let mut deletions: Vec<_> = system.map(|it| routes::delete_volume(it.1)).collect();
     for snapshot in &observed.spare_copies {
         let mut without = snapshot.status.clone().unwrap_or_default();
-        without.legs.retain(|leg| leg.node != op.id);
+        without.legs.retain(|leg| leg.node != op.id());
         context.snapshots.set_status(snapshot, &without).await?;
         let ids = without.volume_uuid.zip(without.uuid);
         deletions.extend(ids.map(|(volume, uuid)| routes::delete_snapshot(volume, uuid)));

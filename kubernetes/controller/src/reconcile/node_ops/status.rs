@@ -5,7 +5,7 @@ use std::time::Duration;
 use davit_api::wire_name;
 use davit_policy::node::is_overdue;
 use davit_policy::node_ops::{OpsSubPhase, steps};
-use davit_policy::{Outcome, Reason, shortened};
+use davit_policy::{Cause, Outcome, Reason, shortened};
 use davit_resources::{
     HasConditions, OpsPhase, STOPPING, StorageNode, StorageNodeOps, StorageNodeOpsStatus as Status,
 };
@@ -42,10 +42,8 @@ pub fn request_stop(status: &mut Status, is_requested: bool) {
 
 /// Whether an operation that is one command has used up its time.
 pub fn is_late(status: &Status) -> bool {
-    is_overdue(
-        status.started_at.as_ref().map(|it| it.0),
-        conditions::now().0,
-    )
+    let started = status.started_at.as_ref().map(|it| it.0);
+    is_overdue(started, conditions::now().0)
 }
 
 pub fn unless_too_long(status: &Status, outcome: Outcome) -> Outcome {
@@ -65,16 +63,10 @@ pub fn unless_overdue(status: &Status, outcome: Outcome) -> Outcome {
 pub fn set_progressing(status: &mut Status, outcome: &Outcome) {
     if let Outcome::Waiting(cause) | Outcome::Blocked(cause) = outcome {
         let (all, generation) = (&mut status.conditions, status.observed_generation);
-        let holds = cause.reason == Reason::Progressing;
-        all.retain(|it| it.type_ != PROGRESSING || it.reason == cause.reason);
-        conditions::set(
-            all,
-            generation,
-            PROGRESSING,
-            holds,
-            cause.reason,
-            &cause.message,
-        );
+        let Cause { reason, message } = cause;
+        let holds = *reason == Reason::Progressing;
+        all.retain(|it| it.type_ != PROGRESSING || it.reason == *reason);
+        conditions::set(all, generation, PROGRESSING, holds, reason, message);
     }
 }
 
@@ -101,23 +93,10 @@ pub async fn store(
     mut draft: Draft<'_, StorageNodeOps>,
     node: Option<&StorageNode>,
 ) -> Result {
-    let (phase, message) = (
-        draft.status.phase,
-        draft.status.message.clone().unwrap_or_default(),
-    );
+    let phase = draft.status.phase;
+    let message = draft.status.message.clone().unwrap_or_default();
     let succeeded = phase == Some(OpsPhase::Succeeded);
-    let (all, generation) = (
-        &mut draft.status.conditions,
-        draft.object.metadata.generation,
-    );
-    conditions::set(
-        all,
-        generation,
-        READY,
-        succeeded,
-        wire_name(phase),
-        &message,
-    );
+    draft.set_condition_to(READY, succeeded, wire_name(phase), &message);
     draft.set_condition(SUPPORTED, None);
     let old = draft.save().await?;
 

@@ -47,11 +47,10 @@ pub async fn update(
     nodes: &[Arc<StorageNode>],
 ) -> Result<Option<Cause>> {
     let (layout, mut kept) = (&set.spec.layout, None);
-    for node in nodes
-        .iter()
-        .filter(|it| owns(set, it) && !is_deleted(&***it))
-    {
-        if node.owner_references().is_empty() {
+    for node in nodes {
+        if !owns(set, node) || is_deleted(&**node) {
+            continue;
+        } else if node.owner_references().is_empty() {
             let owners = Vec::from_iter(set.controller_owner_ref(&()));
             let patch = json!({"metadata": {"ownerReferences": owners}});
             context.nodes.merge(node, patch).await?;

@@ -23,10 +23,8 @@ pub async fn store(
     let writing = context.status_writes.read().await;
     let nodes = context.nodes_in(&draft.object);
     describe(&mut draft.status, &draft.object, &nodes);
-    let (spec, cause) = (
-        &draft.object.spec,
-        cause.or_else(|| not_ready(&draft.object, &nodes)),
-    );
+    let spec = &draft.object.spec;
+    let cause = cause.or_else(|| not_ready(&draft.object, &nodes));
     let overrides = spec.layout.node_configs.values().map(|it| &it.settings);
     let unsupported = overrides
         .chain([&spec.settings])
@@ -37,13 +35,8 @@ pub async fn store(
     drop(writing);
 
     let (set, new) = (&draft.object, &draft.status);
-    let is_routine = |it: Cause| {
-        matches!(
-            it.reason,
-            Reason::Waiting | Reason::NodesNotReady | Reason::Deleting
-        )
-    };
-    let kinds = match cause.is_none_or(is_routine) {
+    let routine = [Reason::Waiting, Reason::NodesNotReady, Reason::Deleting];
+    let kinds = match cause.is_none_or(|it| routine.contains(&it.reason)) {
         true => &[SUPPORTED][..],
         false => &[SUPPORTED, READY],
     };
@@ -78,15 +71,11 @@ fn describe(status: &mut StorageNodeSetStatus, set: &StorageNodeSet, nodes: &[Ar
 fn not_ready(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Option<Cause> {
     let problem = |node: &Arc<StorageNode>| {
         let all = node.status.as_ref().map_or(&[][..], |it| &it.conditions);
-        let kind = [CONFIGURED, READY]
-            .into_iter()
-            .find(|it| !conditions::is_true(all, it))?;
+        let mut kinds = [CONFIGURED, READY].into_iter();
+        let kind = kinds.find(|it| !conditions::is_true(all, it))?;
         let cause = conditions::find(all, kind).map_or("it is new", |it| &it.message);
-        Some(format!(
-            "{} on {}: {cause}",
-            node.name_any(),
-            node.spec.worker_node
-        ))
+        let (name, worker) = (node.name_any(), &node.spec.worker_node);
+        Some(format!("{name} on {worker}: {cause}"))
     };
     let members = nodes.iter().filter(|it| !it.is_removed());
     let problems: Vec<_> = members.filter_map(problem).collect();
@@ -105,10 +94,8 @@ fn not_ready(set: &StorageNodeSet, nodes: &[Arc<StorageNode>]) -> Option<Cause> 
 
 fn summary(node: &StorageNode) -> NodeSummary {
     let status = node.status.clone().unwrap_or_default();
-    let (resources, ports) = (
-        status.resources.unwrap_or_default(),
-        status.ports.unwrap_or_default(),
-    );
+    let resources = status.resources.unwrap_or_default();
+    let ports = status.ports.unwrap_or_default();
     NodeSummary {
         uuid: status.uuid,
         health: status.health,

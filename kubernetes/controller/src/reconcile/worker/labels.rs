@@ -21,21 +21,13 @@ pub fn desired(context: &Context, worker: &str) -> Labels {
             labels.insert(names::pool_label(&pool), "allowed".to_owned());
         }
     }
-    if let Some(set) = context
-        .first_node_on(worker)
-        .and_then(|it| context.set_of(&it))
-    {
+    let first = context.first_node_on(worker);
+    if let Some(set) = first.as_ref().and_then(|it| context.set_of(it)) {
         let plane = format!("{PLANE}{}", set.spec.cluster_name);
         labels.insert(SET_LABEL.to_owned(), names::label_value(&set.name_any()));
-        labels.extend(
-            set.namespace()
-                .map(|it| (SET_NAMESPACE_LABEL.to_owned(), it)),
-        );
-        if context
-            .clusters
-            .beside(&*set, &set.spec.cluster_name)
-            .is_some()
-        {
+        let namespace = set.namespace().unwrap_or_default();
+        labels.insert(SET_NAMESPACE_LABEL.to_owned(), namespace);
+        if first.and_then(|it| context.cluster_of(&it)).is_some() {
             labels.insert(NODE_TYPE.to_owned(), names::label_value(&plane));
         }
     }

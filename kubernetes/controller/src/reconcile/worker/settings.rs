@@ -37,10 +37,8 @@ async fn label_drives(context: &Context, agent: &Agent, cluster: &StorageCluster
     for object in context.nodes_on(&agent.worker) {
         let found = context.node_report(&object);
         if let Some(found) = found.filter(|it| it.drives.iter().any(lacks_it)) {
-            match agent
-                .send(routes::label_drives(&found.name, uuid).ignore_response())
-                .await
-            {
+            let label = routes::label_drives(&found.name, uuid).ignore_response();
+            match agent.send(label).await {
                 Ok(_) => {
                     let shows = |it: &davit_api::Node| !it.drives.iter().any(lacks_it);
                     (agent.until(|it| it.nodes.get(&found.name).is_none_or(shows))).await;
@@ -63,9 +61,8 @@ async fn apply_thresholds(agent: &Agent, cluster: &StorageCluster) -> Result {
             && report.thresholds.critical_threshold == desired.critical_threshold
     };
     if !has_them(&agent.report()) {
-        agent
-            .send(routes::put_thresholds(&desired).ignore_response())
-            .await?;
+        let put = routes::put_thresholds(&desired).ignore_response();
+        agent.send(put).await?;
         agent.until(has_them).await;
     }
     Ok(())
@@ -99,9 +96,8 @@ async fn apply_pools(agent: &Agent, desired: &BTreeMap<Name, Limits>) -> Result 
                 qos,
                 ..PoolSpec::default()
             };
-            agent
-                .send(routes::put_pool(name, &spec).ignore_response())
-                .await?;
+            let put = routes::put_pool(name, &spec).ignore_response();
+            agent.send(put).await?;
             (agent.until(|it| it.pools.get(name).is_some_and(|it| it.qos == qos))).await;
         }
     }
@@ -123,13 +119,9 @@ async fn apply_vault(context: &Context, agent: &Agent, cluster: &StorageCluster)
     if agent.report().vault == Some((digest, Ok(()))) {
         return true;
     }
+    let call = routes::use_vault(&access).ignore_response();
     let outcome = match vault::check_address(&access.base_url).await {
-        Ok(()) => {
-            let sent = agent
-                .send(routes::use_vault(&access).ignore_response())
-                .await;
-            sent.map(drop).map_err(|it| it.to_string())
-        }
+        Ok(()) => (agent.send(call).await.map(drop)).map_err(|it| it.to_string()),
         Err(refusal) => Err(refusal.to_string()),
     };
     let done = outcome.is_ok();

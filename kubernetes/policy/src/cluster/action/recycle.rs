@@ -2,11 +2,10 @@
 
 use davit_api::wire_name;
 
-use super::command::{Command, Replies};
-use super::status::NodeRecycleStatus;
-use super::status::RecyclePhase::{
+use super::types::RecyclePhase::{
     Rebalancing, Restarting, ShuttingDown, SnodeRefresh, SnodeRefreshWait, Unknown,
 };
+use super::types::{Command, NodeRecycleStatus, Replies};
 use crate::cluster::observed::{Member, ObservedCluster};
 use crate::node::{CommandState, NodeCommand, NodeState};
 use crate::{Outcome, Reason};

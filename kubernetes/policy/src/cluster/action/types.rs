@@ -1,4 +1,6 @@
-//! The stored form of a cluster's action.
+//! The stored form of a cluster's action, and what it asks of the nodes.
+
+use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -6,6 +8,7 @@ use serde_json::json;
 use serde_with::skip_serializing_none;
 
 use crate::Time;
+use crate::node::{CommandState, NodeCommand};
 
 /// The part of a cluster's status that holds the whole state of its action.
 #[skip_serializing_none]
@@ -117,3 +120,12 @@ pub struct Receipt {
     pub action: ClusterAction,
     pub state: ActionState,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Node(NodeCommand),
+    RefreshAgent,
+}
+
+/// By the names of the nodes that were sent a command.
+pub type Replies = BTreeMap<String, CommandState>;
