@@ -319,10 +319,7 @@ spec:
                   triggered:
                     type: boolean
                   updatedAt:
-                    description: >-
-                      Time is a wrapper around time.Time which supports correct marshaling to YAML
-                      and JSON. Wrappers are provided for many of the factory methods that the time
-                      package offers.
+                    description: When its present step began, or when it ended.
                     format: date-time
                     type: string
                   volumesMigrated:

@@ -504,10 +504,7 @@ spec:
                       - failed
                       type: string
                     startedAt:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON. Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When the drain began.
                       format: date-time
                       type: string
                   required:

@@ -13,6 +13,7 @@ use DrainPhase::{Complete, Detected, Draining, Failed, RestartCalled, ShutdownCa
 pub struct WorkerDrain {
     pub hostname: String,
     pub phase: DrainPhase,
+    /// When the drain began.
     pub started_at: Time,
     pub message: Option<String>,
     #[serde(rename = "activeNodeUUID")]

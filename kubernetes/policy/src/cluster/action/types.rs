@@ -58,6 +58,7 @@ pub struct ActionStatus {
     #[schemars(with = "Option<String>")]
     pub state: Option<ActionState>,
     pub message: Option<String>,
+    /// When its present step began, or when it ended.
     pub updated_at: Option<Time>,
     pub observed_generation: Option<i64>,
     pub triggered: Option<bool>,
