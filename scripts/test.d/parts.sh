@@ -8,6 +8,7 @@ part_lint() {
   local scripts python tools
   runs_whole
   cargo fmt --all --check
+  scripts/check-imports
   cargo clippy --locked --workspace --all-targets -- --deny warnings
   # The programs in tests/tests are not among "all" targets.
   cargo clippy --locked --workspace --test '*' -- --deny warnings

@@ -43,7 +43,7 @@ pub use runbook::runbook;
 pub use s3::S3;
 pub use tcp::{Reply, TcpHost};
 
-pub use sidecar::{Sidecar, send_order};
+pub use sidecar::{Sidecar, send_command};
 pub use volatile::{VolatileDrive, fuse_attributes};
 
 pub const MIB: usize = 1 << 20;

@@ -59,7 +59,7 @@ impl Sidecar {
         wait_for("the sidecar", || {
             UnixStream::connect(self.folder.path().join(COMMAND_SOCKET)).ok()
         });
-        self.order(&Command::Serve).unwrap();
+        self.call(&Command::Serve).unwrap();
     }
 
     /// Makes a file one of this node's drives, as the agent would.
@@ -82,17 +82,17 @@ impl Sidecar {
         }
     }
 
-    pub fn order(&self, order: &Command) -> Reply {
-        self.send(order)()
+    pub fn call(&self, command: &Command) -> Reply {
+        self.send(command)()
     }
 
-    /// Gives an order, and returns what waits for its reply.
-    pub fn send(&self, order: &Command) -> impl FnOnce() -> Reply + use<> {
-        send_order(self.folder.path(), order)
+    /// Sends a command, and returns what waits for its reply.
+    pub fn send(&self, command: &Command) -> impl FnOnce() -> Reply + use<> {
+        send_command(self.folder.path(), command)
     }
 
     pub fn status(&self) -> Status {
-        match self.order(&Command::Status) {
+        match self.call(&Command::Status) {
             Ok(Response::Status(status)) => status,
             other => panic!("{other:?}"),
         }
@@ -107,13 +107,13 @@ impl Sidecar {
     }
 }
 
-/// Gives an order to the sidecar that runs in `folder`, and returns what waits for its reply.
-pub fn send_order(folder: &Path, order: &Command) -> impl FnOnce() -> Reply + use<> {
+/// Sends a command to the sidecar that runs in `folder`, and returns what waits for its reply.
+pub fn send_command(folder: &Path, command: &Command) -> impl FnOnce() -> Reply + use<> {
     let mut stream = UnixStream::connect(folder.join(COMMAND_SOCKET)).unwrap();
     stream
         .set_read_timeout(Some(std::time::Duration::from_secs(120)))
         .unwrap();
-    writeln!(stream, "{}", json!(order)).unwrap();
+    writeln!(stream, "{}", json!(command)).unwrap();
     || {
         let mut line = String::new();
         BufReader::new(stream).read_line(&mut line).unwrap();

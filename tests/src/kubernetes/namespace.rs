@@ -269,7 +269,11 @@ impl Namespace {
             assert!(deaths < 400, "the controller makes no progress");
             let mut life = Owned(dying.spawn().unwrap());
             let end = wait_for("the controller's next step", || life.0.try_wait().unwrap());
-            assert_eq!(end.code(), None, "it was to be killed");
+            assert_eq!(
+                end.code(),
+                None,
+                "the controller exited instead of being killed"
+            );
             if is_done() {
                 break;
             }

@@ -39,14 +39,14 @@ fn each_operation(dying: bool) {
             drop(begin(&ns, name, spec))
         });
         if dying {
-            let mut died_before_its_order = false;
+            let mut died_before_its_command = false;
             ns.with_dying_controller(start, || {
                 let now = ns.get(&path);
-                died_before_its_order |=
+                died_before_its_command |=
                     now["status"]["phase"] == "Running" && now["status"]["triggered"] != true;
                 has_ended(&now)
             });
-            assert!(died_before_its_order);
+            assert!(died_before_its_command);
         } else {
             start();
         }
@@ -254,7 +254,7 @@ fn what_is_restored_without_status_is_not_carried_out_again() {
 fn an_operation_that_cannot_start_in_time_fails_and_never_runs() {
     let ns = Namespace::on(&["host1", "host2"]);
     ns.add_volume("v", json!({"placement": {"node": ns.uuid_of("host1")}}));
-    let order = |name, action: &str, seconds: u32| {
+    let operation = |name, action: &str, seconds: u32| {
         let spec = json!({"action": action, "startingDeadlineSeconds": seconds});
         begin(&ns, name, spec)
     };
@@ -262,9 +262,9 @@ fn an_operation_that_cannot_start_in_time_fails_and_never_runs() {
         let status = ns.until(object, "/status/phase", "Failed")["status"].to_string();
         assert!(status.contains(text), "{status}");
     };
-    let blocked = order("a", "remove", 600);
+    let blocked = operation("a", "remove", 600);
     ns.until_reason(&blocked, "Progressing", "PinnedVolumeBlocking");
-    fails_with(&order("b", "shutdown", 1), "did not start within 1 s");
+    fails_with(&operation("b", "shutdown", 1), "did not start within 1 s");
     ns.edit(&blocked, json!({"startingDeadlineSeconds": 1}));
     fails_with(&blocked, "seconds: change or remove the pins");
 

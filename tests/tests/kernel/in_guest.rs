@@ -27,7 +27,7 @@ fn shell(script: &str) {
 }
 
 fn observe(bindings: &[Binding]) -> Inventory {
-    davit_host::nvme::read_inventory(root(), bindings).unwrap()
+    nvme::read_inventory(root(), bindings).unwrap()
 }
 
 fn request(serial: &str) -> Request {

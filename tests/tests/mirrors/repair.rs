@@ -18,7 +18,7 @@ fn a_new_volume_starts_again_without_the_host_that_was_making_it() {
     let ns = Namespace::mirrored(1, &HOSTS);
     ns.add_filled("first", "host1");
     let (begun, name) = (ns.status("first"), format!("v.{}", ns.namespace));
-    let order = json!({"size": "16Mi", "pool": ns.leg("first", "host1")["pool"]});
+    let spec = json!({"size": "16Mi", "pool": ns.leg("first", "host1")["pool"]});
 
     // What a controller leaves that has made both legs, and not yet joined them.
     cluster(&["kill", "controller"]);
@@ -30,7 +30,7 @@ fn a_new_volume_starts_again_without_the_host_that_was_making_it() {
     let early = Vec::from_iter(
         in_sync(&begun)
             .iter()
-            .map(|host| put_on_agent(host, &path, &order)["uuid"].take()),
+            .map(|host| put_on_agent(host, &path, &spec)["uuid"].take()),
     );
     cluster(&["kill", "host1"]);
     cluster(&["start", "controller"]);

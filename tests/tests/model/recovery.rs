@@ -56,11 +56,11 @@ impl World {
             let uuid = Uuid::from_u128(self.rng.u128(..));
             self.history.push(format!("reading snapshot {snapshot}"));
             self.sidecar
-                .order(&self.wish(uuid, &item, 0, Some(snapshot)))
+                .call(&self.put_volume(uuid, &item, 0, Some(snapshot)))
                 .unwrap();
             self.read_back(uuid, item);
             self.sidecar
-                .order(&Command::DeleteVolume { uuid, force: true })
+                .call(&Command::DeleteVolume { uuid, force: true })
                 .unwrap();
         }
     }
@@ -77,7 +77,7 @@ impl World {
         }
         for source in &self.sources {
             self.sidecar
-                .order(&Command::CloseDrive { id: source.id })
+                .call(&Command::CloseDrive { id: source.id })
                 .unwrap();
         }
         let style = self.rng.u32(..4);

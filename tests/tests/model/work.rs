@@ -66,11 +66,11 @@ impl World {
         self.history.push(format!("{kind} {detail}"));
     }
 
-    fn call(&mut self, kind: &'static str, order: &Command, outcome: Change) -> Option<()> {
+    fn call(&mut self, kind: &'static str, command: &Command, outcome: Change) -> Option<()> {
         let reply = wait_for("the clients to be gone", || {
-            Some(self.sidecar.order(order)).filter(|reply| *reply != Err(CommandError::Connected))
+            Some(self.sidecar.call(command)).filter(|reply| *reply != Err(CommandError::Connected))
         });
-        self.note(kind, format!("{order:?} -> {:?}", reply.as_ref().err()));
+        self.note(kind, format!("{command:?} -> {:?}", reply.as_ref().err()));
         match reply {
             Ok(_) => self.apply(outcome),
             // A cut during an evacuation may leave a snapshot and its volume on two drives.
@@ -117,7 +117,7 @@ impl World {
         let kind = if origin.is_some() { "clone" } else { "create" };
         self.call(
             kind,
-            &self.wish(volume, &item, drive, origin),
+            &self.put_volume(volume, &item, drive, origin),
             Change::Volume(volume, item),
         )
     }
@@ -164,7 +164,7 @@ impl World {
         item.clusters += [1, 511][self.rng.usize(..2)];
         self.call(
             "grow",
-            &self.wish(volume, &item, 0, None),
+            &self.put_volume(volume, &item, 0, None),
             Change::Grown(volume, item.clusters),
         )
     }

@@ -78,7 +78,7 @@ impl World {
 
     pub fn open_drives(&self) {
         self.sidecar
-            .order(&Command::OpenDrives {
+            .call(&Command::OpenDrives {
                 drives: self.sources.clone(),
                 discard: Vec::new(),
             })
@@ -89,7 +89,13 @@ impl World {
         self.drives.iter().all(VolatileDrive::has_power)
     }
 
-    pub fn wish(&self, uuid: Uuid, item: &Item, drive: usize, origin: Option<Uuid>) -> Command {
+    pub fn put_volume(
+        &self,
+        uuid: Uuid,
+        item: &Item,
+        drive: usize,
+        origin: Option<Uuid>,
+    ) -> Command {
         Command::PutVolume(DesiredVolume {
             uuid,
             name: uuid.to_string(),
@@ -107,7 +113,7 @@ impl World {
     /// Fails only when the power has gone.
     pub fn connect(&self, uuid: Uuid) -> Option<Initiator> {
         self.sidecar
-            .order(&Command::Unlock {
+            .call(&Command::Unlock {
                 volume: uuid,
                 key: DataKey([[1; 32], [2; 32]]),
             })
@@ -125,17 +131,17 @@ impl World {
             uuid: *uuid,
             force: true,
         });
-        let mut orders: Vec<_> = volumes
+        let mut commands: Vec<_> = volumes
             .chain(
                 self.snapshots
                     .keys()
                     .map(|uuid| Command::DeleteSnapshot { uuid: *uuid }),
             )
             .collect();
-        self.rng.shuffle(&mut orders);
-        orders
+        self.rng.shuffle(&mut commands);
+        commands
             .iter()
-            .for_each(|order| drop(self.sidecar.order(order).unwrap()));
+            .for_each(|command| drop(self.sidecar.call(command).unwrap()));
         for drive in self.sidecar.status().drives {
             assert!(
                 matches!(drive.state, DriveState::Online { capacity, free } if capacity == free),

@@ -1,12 +1,12 @@
 //! `davit-csi` as a process with the rights that the chart gives it, and calls to it.
 
-use std::path::PathBuf;
 use std::process::{Child, Command};
 
 use davit_csi::wire::access::Mode;
 use davit_csi::wire::controller_client::ControllerClient;
 use davit_csi::wire::volume_capability::AccessType;
 use davit_csi::wire::*;
+use davit_tests::kubernetes::state;
 use davit_tests::wait_for;
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -21,10 +21,6 @@ pub struct Driver {
     process: Child,
     pub channel: Channel,
     _folder: TempDir,
-}
-
-fn state() -> PathBuf {
-    std::env::var("DAVIT_CLUSTER").unwrap().into()
 }
 
 /// Writes the kubeconfigs that [`Driver::start`] uses.

@@ -1,5 +1,5 @@
 //! What the API server admits and refuses, for every field that simplyblock publishes.
-//! These objects name nothing that exists, so no controller is to act on them.
+//! These objects name nothing that exists, so no controller acts on them.
 
 use std::collections::BTreeSet;
 

@@ -111,7 +111,7 @@ fn patterns() -> Patterns {
     for field in ["size", "capacity", "free"] {
         node["drives"][0][field] = json!(1_u64 << 42);
     }
-    // It is to be a blank drive, whatever cluster it was copied from.
+    // It must be a blank drive, whatever cluster it was copied from.
     node["drives"][0]["cluster"] = json!(null);
     let plan = json!({
         "cpus": [], "memory": 0, "hugepages": [], "drives": [], "missing": [], "skipped": [],

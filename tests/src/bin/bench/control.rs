@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use davit_sidecar_protocol::{Command, Response};
-use davit_tests::{BLOCK, Initiator, MIB, Volume, programs, run, send_order, wait_for};
+use davit_tests::{BLOCK, Initiator, MIB, Volume, programs, run, send_command, wait_for};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -145,7 +145,7 @@ pub fn scale(report: &mut Report) {
 fn memory_in_use(davit: &Davit) -> f64 {
     let status = fs::read_to_string(format!("/proc/{}/status", davit.pid())).unwrap();
     let heap = crate::load::figure(&status, "RssAnon") * 1024.0;
-    match send_order(&davit.host.path("state/nodes/n1"), &Command::Status)() {
+    match send_command(&davit.host.path("state/nodes/n1"), &Command::Status)() {
         Ok(Response::Status(status)) => heap + status.memory_used as f64,
         other => panic!("{other:?}"),
     }

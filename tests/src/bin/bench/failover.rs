@@ -41,7 +41,7 @@ pub fn measure() {
             let pause: Duration = load.longest_pause();
             cluster(&["heal"]);
             ns.until_on("v", &PAIR);
-            // The client is to have both paths again.
+            // The client must have both paths again.
             ns.api.wait_for_renewals(3);
             pause.as_millis()
         };

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use davit_sidecar_protocol::{Command, Response};
 use davit_tests::spdk_tools::Running;
-use davit_tests::{BLOCK, Initiator, MIB, Volume, send_order};
+use davit_tests::{BLOCK, Initiator, MIB, Volume, send_command};
 use serde_json::json;
 
 use crate::load::{Subject, Workload, perf};
@@ -95,7 +95,7 @@ pub fn memory(report: &mut Report) {
         let mut most = 0;
         while load.0.try_wait().unwrap().is_none() {
             if let Ok(Response::Status(status)) =
-                send_order(&davit.host.path("state/nodes/n1"), &Command::Status)()
+                send_command(&davit.host.path("state/nodes/n1"), &Command::Status)()
             {
                 most = most.max(status.memory_used);
             }
