@@ -165,10 +165,8 @@ impl Store {
                 cursor => cursor?,
             };
             // SAFETY: the iteration keeps this blob open until the next step.
-            blobs.push(
-                self.open_blob(BlobId(unsafe { sys::spdk_blob_get_id(cursor) }))
-                    .await?,
-            );
+            let id = BlobId(unsafe { sys::spdk_blob_get_id(cursor) });
+            blobs.push(self.open_blob(id).await?);
             // SAFETY: as above.
             next = self
                 .run(|done| unsafe {

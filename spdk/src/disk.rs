@@ -51,19 +51,15 @@ impl Disk {
     /// Opens a file or block device for this process alone.
     pub async fn open(path: &Path) -> Result<Self> {
         let (disk, size) = KernelDisk::open(path.to_owned()).await?;
-        Ok(Self {
-            driver: Driver::Kernel(disk),
-            size,
-        })
+        let driver = Driver::Kernel(disk);
+        Ok(Self { driver, size })
     }
 
     /// Attaches a namespace of the NVMe controller at a PCI address.
     pub async fn attach(address: &str, nsid: u32) -> Result<Self> {
         let (disk, size) = NvmeDisk::attach(address, nsid).await?;
-        Ok(Self {
-            driver: Driver::Nvme(disk),
-            size,
-        })
+        let driver = Driver::Nvme(disk);
+        Ok(Self { driver, size })
     }
 
     pub fn size(&self) -> u64 {

@@ -15,7 +15,7 @@ mod socket_owner;
 mod status;
 mod subsystem;
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::{c_char, c_void};
 use std::net::SocketAddr;
 use std::ptr::NonNull;
 
@@ -149,11 +149,7 @@ fn copy_when_sending() -> Result<()> {
 
 async fn new_transport() -> Result<*mut sys::spdk_nvmf_transport> {
     unsafe extern "C" fn created(done: *mut c_void, transport: *mut sys::spdk_nvmf_transport) {
-        let status: c_int = if transport.is_null() {
-            -libc::EINVAL
-        } else {
-            0
-        };
+        let status = NonNull::new(transport).map_or(-libc::EINVAL, |_| 0);
         // SAFETY: the context comes from the `wait_for` below.
         unsafe { finish(done, transport, status) }
     }

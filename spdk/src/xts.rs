@@ -78,11 +78,7 @@ impl Xts {
 }
 
 fn succeeded(status: c_int) -> Result<()> {
-    if status == 0 {
-        Ok(())
-    } else {
-        Err(Errno::EINVAL)
-    }
+    (status == 0).then_some(()).ok_or(Errno::EINVAL)
 }
 
 #[cfg(test)]

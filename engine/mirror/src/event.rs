@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use davit_types::membership::Membership;
+use crate::{
+    Change, DriveError, Extent, Message, PersistedState, Task, Timestamp, Timing, ToHead, ToLeg,
+    Token, Write,
+};
+use davit_types::membership::{Membership, SnapshotId};
+use thiserror::Error;
 use uuid::Uuid;
-
-use crate::change::Change;
-use crate::membership_store::PersistedState;
-use crate::message::{DriveError, Message};
-use crate::request::{Request, RequestError, RequestId, Response};
-use crate::task::Task;
 
 #[derive(Debug)]
 pub enum Event<D> {
@@ -56,4 +55,63 @@ pub enum Effect<D> {
         request_id: RequestId,
         result: Result<Response<D>, RequestError>,
     },
+}
+
+/// Chosen by the caller, and returned with the response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId(pub u64);
+
+#[derive(Clone, Debug)]
+pub enum Request<D> {
+    Read(Extent),
+    Write(Write<D>),
+    Flush,
+    /// The snapshot counts once the controller has added it to the membership.
+    Snapshot {
+        uuid: Uuid,
+    },
+}
+
+#[derive(Debug)]
+pub enum Response<D> {
+    Done,
+    Data(D),
+    Snapshot(SnapshotId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum RequestError {
+    #[error("another node is the volume's head")]
+    NotHead,
+    #[error("the bytes lie past the volume's end")]
+    PastEnd,
+    #[error("the volume's legs are being made equal; try again")]
+    Resyncing,
+    #[error(transparent)]
+    Drive(#[from] DriveError),
+}
+
+/// What every rule needs while one event is handled: the time, new tokens, and a place for effects.
+pub struct Context<'a, D> {
+    pub now: Timestamp,
+    pub timing: &'a Timing,
+    pub last_token: &'a mut Token,
+    pub effects: &'a mut Vec<Effect<D>>,
+}
+
+impl<D> Context<'_, D> {
+    pub fn token(&mut self) -> Token {
+        self.last_token.serial += 1;
+        *self.last_token
+    }
+
+    pub fn send_to_leg(&mut self, to: Uuid, message: ToLeg<D>) {
+        let message = Message::ToLeg(message);
+        self.effects.push(Effect::Send { to, message });
+    }
+
+    pub fn send_to_head(&mut self, to: Uuid, message: ToHead<D>) {
+        let message = Message::ToHead(message);
+        self.effects.push(Effect::Send { to, message });
+    }
 }

@@ -19,19 +19,16 @@ use uuid::Uuid;
 
 use self::change_requests::ChangeRequests;
 use self::clear_bits::ClearBits;
-use self::client_io::{Read, Snapshot, Write};
+use self::client_io::Snapshot;
 use self::job::Work;
 use self::leg_set::{LegSet, Slot};
 use self::link::Session;
 use self::queue::{FollowUp, Queue};
 use self::resync::{CopyRegion, FinishResync};
-use crate::context::Context;
-use crate::event::Effect;
-use crate::guard::Guard;
-use crate::membership_store::PersistedState;
-use crate::message::{ToHead, ToLeg};
-use crate::request::{Request, RequestError, RequestId};
-use crate::timing::Timestamp;
+use crate::{
+    Context, Effect, Guard, PersistedState, Request, RequestError, RequestId, Timestamp, ToHead,
+    ToLeg, Write,
+};
 
 const MAX_CONCURRENT_COPIES: usize = 2;
 
@@ -106,24 +103,16 @@ impl<D: Clone> Head<D> {
         cx: &mut Context<D>,
     ) {
         let work = match request {
-            Request::Read(extent) | Request::Write { extent, .. }
+            Request::Read(extent) | Request::Write(Write { extent, .. })
                 if extent.bytes().end > self.legs.membership.size =>
             {
                 let result = Err(RequestError::PastEnd);
                 return cx.effects.push(Effect::Complete { request_id, result });
             }
-            Request::Read(extent) => Work::Read(Read { extent }),
-            Request::Write {
-                extent,
-                data,
-                durable,
-            } => {
-                self.legs.mark_dirty(extent.region());
-                Work::Write(Write {
-                    extent,
-                    data,
-                    durable,
-                })
+            Request::Read(extent) => Work::Read(extent),
+            Request::Write(write) => {
+                self.legs.mark_dirty(write.extent.region());
+                Work::Write(write)
             }
             Request::Flush => Work::Flush,
             Request::Snapshot { uuid } => Work::Snapshot(Snapshot { uuid, id: None }),

@@ -4,14 +4,12 @@
 use davit_types::membership::{Membership, SnapshotId};
 use uuid::Uuid;
 
-use crate::context::Context;
-use crate::event::Effect;
-use crate::guard::Guard;
-use crate::membership_store::{MembershipStore, PersistedState};
-use crate::message::{Command, DriveError, ToHead, ToLeg, Token};
-use crate::regions::{Region, RegionSet};
-use crate::task::{Caller, Step, Task};
-use crate::timing::Timestamp;
+use crate::membership_store::MembershipStore;
+use crate::task::Caller;
+use crate::{
+    Command, Context, DriveError, Effect, Guard, PersistedState, Region, RegionSet, Step, Task,
+    Timestamp, ToHead, ToLeg, Token,
+};
 
 /// What a node reads from its drives when it starts.
 pub struct StartupState {
@@ -137,26 +135,15 @@ impl Leg {
     fn steps<D>(&mut self, command: Command<D>) -> (Step<D>, Option<Step<D>>) {
         match command {
             Command::Read { extent, view } => (Step::Read { extent, view }, None),
-            Command::Write {
-                extent,
-                data,
-                durable,
-            } => {
-                let (region, write) = (
-                    extent.region(),
-                    Step::Write {
-                        extent,
-                        data,
-                        durable,
-                    },
-                );
-                let mark = Step::SetBits(region.as_range());
+            Command::Write(write) => {
+                let (region, write) = (write.extent.region(), Step::Write(write));
+                let set_bit = Step::SetBits(region.as_range());
                 if self.bitmap.contains(region) {
                     (write, None)
                 } else if Guard::SetBitBeforeWriting.is_on() {
-                    (mark, Some(write))
+                    (set_bit, Some(write))
                 } else {
-                    (write, Some(mark))
+                    (write, Some(set_bit))
                 }
             }
             Command::Flush => (Step::Flush, None),

@@ -20,7 +20,6 @@
 #![forbid(unsafe_code)]
 
 mod change;
-mod context;
 mod event;
 pub mod guard;
 mod head;
@@ -31,20 +30,20 @@ mod message;
 mod node;
 mod regions;
 mod reporter;
-mod request;
 mod task;
 mod timing;
 mod wire;
 
 pub use change::{Change, ChangeError};
-pub use event::{Effect, Event};
+use event::Context;
+pub use event::{Effect, Event, Request, RequestError, RequestId, Response};
+use guard::Guard;
 pub use head::Head;
 pub use leg::StartupState;
 pub use membership_store::PersistedState;
-pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, View};
+pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, View, Write};
 pub use node::Node;
 pub use regions::{Extent, REGION_SIZE, Region, RegionSet};
 pub use reporter::{Report, Reporter};
-pub use request::{Request, RequestError, RequestId, Response};
 pub use task::{Step, Task};
 pub use timing::{Timestamp, Timing};

@@ -6,9 +6,8 @@ use std::sync::Arc;
 use davit_types::membership::Membership;
 use uuid::Uuid;
 
-use crate::guard::Guard;
 use crate::history::has_diverged;
-use crate::message::DriveError;
+use crate::{DriveError, Guard};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PersistedState {

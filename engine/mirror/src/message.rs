@@ -9,8 +9,8 @@ use davit_types::membership::{Membership, SnapshotId};
 use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
-use crate::regions::{Extent, RegionSet};
 use crate::wire;
+use crate::{Extent, RegionSet};
 
 /// Names a session or an attempt to open one, and is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,17 +90,20 @@ pub enum Command<D> {
         extent: Extent,
         view: View,
     },
-    /// Trims are writes too.
-    Write {
-        extent: Extent,
-        data: D,
-        durable: bool,
-    },
+    Write(Write<D>),
     Flush,
     /// The leg has every acknowledged write, and is clean until its host next boots.
     MarkClean,
     ClearBits(RegionSet),
     Snapshot(#[serde(with = "wire")] SnapshotId),
+}
+
+/// A trim is a write too.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Write<D> {
+    pub extent: Extent,
+    pub data: D,
+    pub durable: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

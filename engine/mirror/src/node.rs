@@ -5,15 +5,12 @@ use std::sync::Arc;
 use davit_types::membership::Membership;
 use uuid::Uuid;
 
-use crate::context::Context;
-use crate::event::{Effect, Event};
-use crate::guard::Guard;
-use crate::head::Head;
-use crate::leg::{Leg, StartupState};
+use crate::leg::Leg;
 use crate::membership_store::MembershipStore;
-use crate::message::{Message, ToLeg, Token};
-use crate::request::RequestError;
-use crate::timing::{Timestamp, Timing};
+use crate::{
+    Context, Effect, Event, Guard, Head, Message, RequestError, StartupState, Timestamp, Timing,
+    ToLeg, Token,
+};
 
 pub struct Node<D> {
     timing: Timing,

@@ -7,9 +7,7 @@ use davit_types::membership::Membership;
 use davit_types::mirror::{Activity, ChangeRequest};
 use uuid::Uuid;
 
-use crate::change::Change;
-use crate::node::Node;
-use crate::timing::Timestamp;
+use crate::{Change, Node, Timestamp};
 
 /// How long a head that cannot serve holds requests. Then its clients must try other paths.
 const HOLD_TIMEOUT: Duration = Duration::from_secs(3);

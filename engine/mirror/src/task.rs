@@ -5,8 +5,7 @@ use std::ops::Range;
 use davit_types::membership::SnapshotId;
 use uuid::Uuid;
 
-use crate::message::{JobId, Token, View};
-use crate::regions::{Extent, Region, RegionSet};
+use crate::{Extent, JobId, Region, RegionSet, Token, View, Write};
 
 /// Work for the drive. The task comes back with its result in [`crate::Event::TaskDone`].
 #[derive(Debug)]
@@ -25,11 +24,7 @@ pub enum Step<D> {
         extent: Extent,
         view: View,
     },
-    Write {
-        extent: Extent,
-        data: D,
-        durable: bool,
-    },
+    Write(Write<D>),
     Flush,
     SetBits(Range<Region>),
     ClearBits(RegionSet),

@@ -19,38 +19,27 @@ pub async fn move_blobs(
     blobs: &[BlobInfo],
     progress: &Progress,
 ) -> CommandResult<()> {
-    for family in families(blobs) {
-        move_family(node, from, drives, &family, progress).await?;
-    }
-    Ok(())
-}
-
-async fn move_family(
-    node: &Node,
-    from: &Drive,
-    drives: &[Rc<Drive>],
-    family: &[BlobInfo],
-    progress: &Progress,
-) -> CommandResult<()> {
-    let needed = family.iter().map(|blob| blob.used).sum();
-    let others = drives
-        .iter()
-        .filter(|drive| drive.id != from.id && !drive.device.has_failed());
-    let best = others.max_by_key(|drive| (has_part_of(node, drive, family), drive.free()));
-    let to = best
-        .filter(|drive| drive.free() >= needed)
-        .ok_or(CommandError::NoRoom { needed })?;
-    let transfer = Transfer { from, to, progress };
-    for blob in family {
-        move_blob(node, &transfer, to, *blob)
-            .await
-            .map_err(|errno| match errno {
-                _ if from.device.has_failed() => CommandError::DriveOffline(from.id),
-                _ if to.device.has_failed() => CommandError::DriveOffline(to.id),
-                Errno::ECANCELED => CommandError::Cancelled,
-                Errno::ENOSPC => CommandError::NoRoom { needed },
-                errno => failed("move a volume")(errno),
-            })?;
+    for family in &families(blobs) {
+        let needed = family.iter().map(|blob| blob.used).sum();
+        let others = drives
+            .iter()
+            .filter(|drive| drive.id != from.id && !drive.device.has_failed());
+        let best = others.max_by_key(|drive| (has_part_of(node, drive, family), drive.free()));
+        let to = best
+            .filter(|drive| drive.free() >= needed)
+            .ok_or(CommandError::NoRoom { needed })?;
+        let transfer = Transfer { from, to, progress };
+        for blob in family {
+            move_blob(node, &transfer, to, *blob)
+                .await
+                .map_err(|errno| match errno {
+                    _ if from.device.has_failed() => CommandError::DriveOffline(from.id),
+                    _ if to.device.has_failed() => CommandError::DriveOffline(to.id),
+                    Errno::ECANCELED => CommandError::Cancelled,
+                    Errno::ENOSPC => CommandError::NoRoom { needed },
+                    errno => failed("move a volume")(errno),
+                })?;
+        }
     }
     Ok(())
 }

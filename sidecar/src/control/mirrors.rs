@@ -20,7 +20,7 @@ impl Node {
     pub(super) async fn put_mirror(
         &self,
         uuid: Uuid,
-        spec: MirrorSpec,
+        mut spec: MirrorSpec,
     ) -> CommandResult<sidecar::Volume> {
         spec.check()
             .map_err(|error| CommandError::Malformed(error.to_string()))?;
@@ -37,9 +37,9 @@ impl Node {
             export = Some(self.lock_export(uuid).await?);
         };
         let (volume, own) = (self.volume(uuid)?, self.launch.node);
-        let (mut desired, running) = (spec.membership.clone(), volume.mirror());
         // Reports list legs as the drive does.
-        desired.legs.sort_by_key(|leg| leg.slot);
+        spec.membership.legs.sort_by_key(|leg| leg.slot);
+        let (desired, running) = (&spec.membership, volume.mirror());
         if desired.epoch < volume.record.epoch {
             return self.describe(uuid);
         }
@@ -47,7 +47,7 @@ impl Node {
         let is_newer = desired.epoch > volume.record.epoch;
         if volume.record.mirror.is_none() {
             return Err(no_mirror_secret());
-        } else if has_diverged(&desired, own, &membership::load(&volume.record).membership) {
+        } else if has_diverged(desired, own, &membership::load(&volume.record).membership) {
             return mismatch("the leg on this node has writes that its history lacks");
         } else if is_newer && desired.size < volume.record.size {
             return Err(CommandError::CannotShrink {
@@ -57,11 +57,11 @@ impl Node {
             return mismatch("its only leg is on this node, and must stay in sync");
         }
         let mut next = volume.record.clone();
-        membership::store(&mut next, &desired, Some(own));
+        membership::store(&mut next, desired, Some(own));
         records::require_fit(Record::Volume(next))?;
         let volume = self.update_record(uuid, |stored| {
             if running.is_none() && is_newer {
-                membership::store(stored, &desired, None);
+                membership::store(stored, desired, None);
             }
             note_peers(stored, &spec);
         });
@@ -74,7 +74,8 @@ impl Node {
             started.await.map_err(failed("pause the volume"))?;
         }
         if let Some((mirror, stored)) = volume.mirror().zip(volume.record.mirror.as_ref()) {
-            mirror.update(desired, stored.peers.clone(), spec.retire);
+            spec.peers = stored.peers.clone();
+            mirror.update(spec);
         }
         drop(lock);
         self.describe(uuid)

@@ -39,7 +39,7 @@ impl Frame {
             self,
             Self::Message(
                 Message::ToLeg(ToLeg::Call {
-                    command: Command::Write { .. },
+                    command: Command::Write(_),
                     ..
                 }) | Message::ToHead(ToHead::Replied {
                     result: Ok(Some(_)),
@@ -119,11 +119,11 @@ mod tests {
                 extent,
                 view: View::Snapshot(id),
             },
-            Command::Write {
+            Command::Write(Write {
                 extent,
                 data: Payload::of(b"data"),
                 durable: true,
-            },
+            }),
             Command::Flush,
             Command::MarkClean,
             Command::ClearBits(bitmap.clone()),

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use davit_mirror::{
     Command, Effect, Event, Extent, Head, Message, Node, REGION_SIZE, Reporter, Request,
-    RequestError, RequestId, StartupState, Timestamp, Timing, ToHead, ToLeg,
+    RequestError, RequestId, StartupState, Timestamp, Timing, ToHead, ToLeg, Write,
 };
 use davit_spdk::reactor;
 use davit_types::membership::Membership;
@@ -57,12 +57,13 @@ pub fn start_mirror(
 ) -> (Arc<Mirror>, mpsc::UnboundedReceiver<NodeRequest>) {
     let (inbox, inputs) = mpsc::unbounded_channel();
     let (for_node, requests) = mpsc::unbounded_channel();
+    let for_node = NodeRequests(for_node);
     let mirror = Arc::new(Mirror::new(&setup, inbox));
     transport.register(&mirror);
     let (shared, transport) = (Arc::clone(&mirror), Arc::clone(transport));
     let index = usize::from(setup.volume.as_bytes()[0]) % reactor::all().len();
     reactor::all()[index].post(move || {
-        let engine = Engine::run(shared, setup, transport, for_node.into(), inputs);
+        let engine = Engine::run(shared, setup, transport, for_node, inputs);
         reactor::spawn(engine);
     });
     (mirror, requests)
@@ -119,14 +120,10 @@ impl Engine {
             Input::Event(Event::Tick) => self.tick(now),
             Input::Event(event) => self.events.push_back(event),
             Input::Request(request, reply) => self.submit(request, reply, now),
-            Input::Update {
-                membership,
-                peers,
-                retire,
-            } => {
-                self.peers.addresses = peers;
-                self.on_membership(membership, now);
-                self.reporter.retire(retire);
+            Input::Update(spec) => {
+                self.peers.addresses = spec.peers;
+                self.on_membership(spec.membership.into(), now);
+                self.reporter.retire(spec.retire);
             }
             Input::Peer(PeerEvent::Accepted(from, host, secret, stream)) => {
                 self.peers.accept(from, host, secret, *stream)
@@ -163,8 +160,8 @@ impl Engine {
         if self.handover.is_some() || self.reporter.has_hold_expired(now) {
             return drop(reply.send(Err(RequestError::NotHead)));
         }
-        if let Request::Write { extent, .. } = &request {
-            self.comparisons.touch(extent.region());
+        if let Request::Write(write) = &request {
+            self.comparisons.touch(write.extent.region());
         }
         let request_id = RequestId(self.clients.insert(Some(reply)) as u64);
         self.events.push_back(Event::Submitted {
@@ -299,7 +296,7 @@ impl Engine {
         match message {
             Message::ToHead(ToHead::Renewed { .. }) => self.reporter.note_renewal(now),
             Message::ToLeg(ToLeg::Call {
-                command: Command::Write { data, .. },
+                command: Command::Write(Write { data, .. }),
                 ..
             }) if data.is_copy() => {
                 self.copy_budget = self.copy_budget.map(|it| it.saturating_sub(data.length()));

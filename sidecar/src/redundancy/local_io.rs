@@ -117,15 +117,9 @@ impl LocalIo {
             Step::Read { extent, view } => {
                 return Box::pin(self.read(*extent, *view)).await.map(Some);
             }
-            Step::Write { extent, .. } if extent.bytes().end > self.size.get() => {
-                Err(Errno::EINVAL)
-            }
-            Step::Write {
-                extent,
-                data,
-                durable,
-            } => match write_payload(data, leg, *extent).await {
-                Ok(()) if *durable => leg.flush().await,
+            Step::Write(write) if write.extent.bytes().end > self.size.get() => Err(Errno::EINVAL),
+            Step::Write(write) => match write_payload(&write.data, leg, write.extent).await {
+                Ok(()) if write.durable => leg.flush().await,
                 result => result,
             },
             Step::Flush => leg.flush().await,

@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use davit_mirror::{
-    DriveError, Event, Extent, PersistedState, REGION_SIZE, Report, Request, RequestError, Response,
+    DriveError, Event, Extent, PersistedState, REGION_SIZE, Report, Request, RequestError,
+    Response, Write,
 };
 use davit_spdk::{Buffer, Errno, Result, lock, reactor};
-use davit_types::membership::{Membership, SnapshotId};
-use davit_types::mirror::Activity;
+use davit_types::membership::SnapshotId;
+use davit_types::mirror::{Activity, MirrorSpec};
 use futures_util::future::join_all;
 use tokio::sync::{SetOnce, mpsc, oneshot, watch};
 use uuid::Uuid;
@@ -63,11 +64,7 @@ pub type Reply = Result<Response<Payload>, RequestError>;
 pub enum Input {
     Event(Event<Payload>),
     Request(Request<Payload>, oneshot::Sender<Reply>),
-    Update {
-        membership: Arc<Membership>,
-        peers: BTreeMap<Uuid, SocketAddr>,
-        retire: Option<Uuid>,
-    },
+    Update(Box<MirrorSpec>),
     Peer(PeerEvent),
     Compare(Extent, oneshot::Sender<Comparison>),
     /// The digest that a head, which may be this one, has asked for.
@@ -101,18 +98,8 @@ impl Mirror {
         self.report.subscribe()
     }
 
-    pub fn update(
-        &self,
-        membership: Membership,
-        peers: BTreeMap<Uuid, SocketAddr>,
-        retire: Option<Uuid>,
-    ) {
-        let membership = Arc::new(membership);
-        self.post(Input::Update {
-            membership,
-            peers,
-            retire,
-        });
+    pub fn update(&self, spec: MirrorSpec) {
+        self.post(Input::Update(spec.into()));
     }
 
     /// Connections that were made under another secret end within two seconds.
@@ -161,14 +148,12 @@ impl Mirror {
     }
 
     pub async fn write(&self, bytes: &[u8], offset: u64, durable: bool) -> Result<()> {
-        let extent = extent(offset..offset + bytes.len() as u64)?;
-        let data = Payload::of(bytes);
-        self.change(Request::Write {
-            extent,
-            data,
+        let write = Write {
+            extent: extent(offset..offset + bytes.len() as u64)?,
+            data: Payload::of(bytes),
             durable,
-        })
-        .await
+        };
+        self.change(Request::Write(write)).await
     }
 
     /// A new file system trims the whole volume, which must not make all of it dirty.
@@ -190,13 +175,12 @@ impl Mirror {
         {
             return Ok(());
         }
-        let (extent, data, durable) = (extent(bytes)?, Payload::zeros(), false);
-        self.change(Request::Write {
-            extent,
-            data,
-            durable,
-        })
-        .await
+        let write = Write {
+            extent: extent(bytes)?,
+            data: Payload::zeros(),
+            durable: false,
+        };
+        self.change(Request::Write(write)).await
     }
 
     pub async fn flush(&self) -> Result<()> {

@@ -29,13 +29,7 @@ pub struct OpenJournal {
 }
 
 #[derive(Clone)]
-pub struct NodeRequests(mpsc::UnboundedSender<NodeRequest>);
-
-impl From<mpsc::UnboundedSender<NodeRequest>> for NodeRequests {
-    fn from(sender: mpsc::UnboundedSender<NodeRequest>) -> Self {
-        Self(sender)
-    }
-}
+pub struct NodeRequests(pub mpsc::UnboundedSender<NodeRequest>);
 
 impl NodeRequests {
     pub async fn run<T>(&self, request: impl FnOnce(Done<T>) -> NodeRequest) -> Result<T> {

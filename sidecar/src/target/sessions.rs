@@ -59,21 +59,14 @@ enum State {
 
 impl Sessions {
     pub fn restore(stored: Vec<StoredSession>) -> Self {
-        let restore = |StoredSession { path, revoked }| {
-            let state = if revoked {
-                State::Revoked
-            } else {
-                State::Absent
+        let mut sessions = Self::default();
+        for StoredSession { path, revoked } in stored {
+            sessions.0.entry(path).or_default().state = match revoked {
+                true => State::Revoked,
+                false => State::Absent,
             };
-            (
-                path,
-                Session {
-                    state,
-                    ..Session::default()
-                },
-            )
-        };
-        Self(stored.into_iter().map(restore).collect())
+        }
+        sessions
     }
 
     pub fn store(&self) -> Vec<StoredSession> {

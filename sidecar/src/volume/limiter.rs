@@ -84,14 +84,9 @@ impl Limiter {
 
     /// How many of the largest requests pass in a second, under the tightest limit.
     pub fn requests_per_second(&self) -> Option<u64> {
-        let rates = [
-            (&self.requests, 1),
-            (&self.bytes, MAX_REQUEST_SIZE),
-            (&self.read_bytes, MAX_REQUEST_SIZE),
-            (&self.write_bytes, MAX_REQUEST_SIZE),
-        ];
-        let rates = rates.map(|(rate, cost)| (rate.per_second.load(Relaxed), cost));
-        let set = rates.into_iter().filter(|(per_second, _)| *per_second > 0);
+        let costs = [1, MAX_REQUEST_SIZE, MAX_REQUEST_SIZE, MAX_REQUEST_SIZE];
+        let rates = self.rates().map(|rate| rate.per_second.load(Relaxed));
+        let set = rates.into_iter().zip(costs).filter(|(rate, _)| *rate > 0);
         set.map(|(per_second, cost)| per_second / cost).min()
     }
 
@@ -147,10 +142,9 @@ impl Limiter {
     }
 
     fn one_way(&self, direction: Direction) -> &Rate {
-        if direction == Direction::Read {
-            &self.read_bytes
-        } else {
-            &self.write_bytes
+        match direction {
+            Direction::Read => &self.read_bytes,
+            Direction::Write => &self.write_bytes,
         }
     }
 }

@@ -60,10 +60,8 @@ impl Stats {
     pub fn read(&self, volume: Uuid) -> Traffic {
         let [reads, writes, others] = [0, 1, 2].map(|kind| {
             let sum = |counter: &dyn Fn(&Counters) -> &AtomicU64| {
-                self.0
-                    .iter()
-                    .map(|by_kind| counter(&by_kind[kind]).load(Relaxed))
-                    .fold(0, u64::wrapping_add)
+                let each = self.0.iter().map(|it| counter(&it[kind]).load(Relaxed));
+                each.fold(0, u64::wrapping_add)
             };
             let latencies: Vec<_> = (0..LATENCY_BUCKETS)
                 .map(|bucket| sum(&|counters| &counters.latencies[bucket]))

@@ -42,11 +42,7 @@ impl DeviceRequest {
 impl Drop for DeviceRequest {
     fn drop(&mut self) {
         // EIO is the only failure after which an unload still frees the store.
-        let status = if self.result.is_ok() {
-            0
-        } else {
-            -(Errno::EIO as i32)
-        };
+        let status = self.result.map_or(-libc::EIO, |()| 0);
         if let Some(callback) = self.callback.cb_fn {
             // SAFETY: this is the I/O's only answer, and a request is not `Send`.
             unsafe { callback(self.callback.channel, self.callback.cb_arg, status) }
@@ -98,10 +94,9 @@ unsafe extern "C" fn transfer<const WRITE: bool>(
     blocks: u32,
     callback: *mut sys::spdk_bs_dev_cb_args,
 ) {
-    let operation = if WRITE {
-        DeviceOperation::Write
-    } else {
-        DeviceOperation::Read
+    let operation = match WRITE {
+        true => DeviceOperation::Write,
+        false => DeviceOperation::Read,
     };
     let bytes = NonNull::new(memory.cast())
         .map(|start| NonNull::slice_from_raw_parts(start, blocks as usize * BLOCK_SIZE as usize));
@@ -116,10 +111,9 @@ unsafe extern "C" fn zero_or_discard<const ZERO: bool>(
     blocks: u64,
     callback: *mut sys::spdk_bs_dev_cb_args,
 ) {
-    let operation = if ZERO {
-        DeviceOperation::WriteZeroes
-    } else {
-        DeviceOperation::Discard
+    let operation = match ZERO {
+        true => DeviceOperation::WriteZeroes,
+        false => DeviceOperation::Discard,
     };
     // SAFETY: these are the store's own arguments.
     unsafe { submit(device, operation, None, block, blocks, callback) }

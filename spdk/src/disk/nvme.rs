@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use super::Direction;
 use super::nvme_controller::Controller;
-use crate::reactor::nvme_queue::{self, Queue, completed};
+use crate::reactor::nvme_queue;
 use crate::reactor::{self, BlockingThread};
 use crate::{Errno, Result, c_string, lock, sys};
 
@@ -70,17 +70,8 @@ impl NvmeDisk {
             Direction::Write => sys::spdk_nvme_ns_cmd_write,
         };
         // SAFETY: the queue is live, and the caller keeps `count` sectors of memory valid.
-        nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
-            command(
-                namespace.as_ptr(),
-                pair.as_ptr(),
-                bytes.cast(),
-                first,
-                count,
-                Some(completed),
-                context,
-                0,
-            )
+        nvme_queue::run(self.number, |ns, pair, done, context| unsafe {
+            command(ns, pair, bytes.cast(), first, count, done, context, 0)
         })
         .await
     }
@@ -91,8 +82,8 @@ impl NvmeDisk {
             return Ok(());
         }
         // SAFETY: the queue is live, and the command uses no memory.
-        nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
-            sys::spdk_nvme_ns_cmd_flush(namespace.as_ptr(), pair.as_ptr(), Some(completed), context)
+        nvme_queue::run(self.number, |ns, pair, done, context| unsafe {
+            sys::spdk_nvme_ns_cmd_flush(ns, pair, done, context)
         })
         .await
     }
@@ -102,17 +93,8 @@ impl NvmeDisk {
         for (offset, length) in pieces(offset, length, ZEROES_PER_COMMAND) {
             let (first, count) = self.sectors(offset, length)?;
             // SAFETY: the queue is live, and the command uses no memory.
-            nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
-                let (namespace, pair) = (namespace.as_ptr(), pair.as_ptr());
-                sys::spdk_nvme_ns_cmd_write_zeroes(
-                    namespace,
-                    pair,
-                    first,
-                    count,
-                    Some(completed),
-                    context,
-                    0,
-                )
+            nvme_queue::run(self.number, |ns, pair, done, context| unsafe {
+                sys::spdk_nvme_ns_cmd_write_zeroes(ns, pair, first, count, done, context, 0)
             })
             .await?;
         }
@@ -130,18 +112,9 @@ impl NvmeDisk {
                 ..Default::default()
             };
             // SAFETY: the queue is live, and the driver copies the one range.
-            nvme_queue::run(self.number, |Queue { namespace, pair }, context| unsafe {
-                let (namespace, pair, range) =
-                    (namespace.as_ptr(), pair.as_ptr(), &raw const range);
-                sys::spdk_nvme_ns_cmd_dataset_management(
-                    namespace,
-                    pair,
-                    DEALLOCATE,
-                    range,
-                    1,
-                    Some(completed),
-                    context,
-                )
+            nvme_queue::run(self.number, |ns, pair, done, context| unsafe {
+                let submit = sys::spdk_nvme_ns_cmd_dataset_management;
+                submit(ns, pair, DEALLOCATE, &raw const range, 1, done, context)
             })
             .await?;
         }

@@ -472,15 +472,10 @@ pub(super) unsafe extern "C" fn release(
     raw: *mut sys::spdk_nvmf_request,
     state: *mut sys::spdk_nvmf_ticket,
 ) {
-    // SAFETY: these are SPDK's arguments. The state is moved out, and its room is zeros again.
-    let (admission, request, state) = unsafe {
-        let (admission, request) = parts(raw, state);
-        (
-            admission,
-            request,
-            request.state.replace(std::mem::zeroed()),
-        )
-    };
+    // SAFETY: these are SPDK's arguments.
+    let (admission, request) = unsafe { parts(raw, state) };
+    // SAFETY: the request is valid. Its state is moved out, and zeros are a valid state.
+    let state = unsafe { request.state.replace(std::mem::zeroed()) };
     match state.stage {
         Stage::Granted => admission.return_buffer(&state),
         Stage::Waiting => {

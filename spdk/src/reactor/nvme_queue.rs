@@ -51,16 +51,22 @@ pub fn poll() {
     });
 }
 
-/// Runs one command. `submit` passes [`completed`] and the context to the driver.
-pub async fn run(drive: u64, submit: impl Fn(Queue, *mut c_void) -> c_int) -> Result<()> {
+type Namespace = *mut sys::spdk_nvme_ns;
+type Pair = *mut sys::spdk_nvme_qpair;
+
+/// Runs one command. `submit` passes the namespace, the live queue pair, the callback and its
+/// context to the driver.
+pub async fn run(
+    drive: u64,
+    submit: impl Fn(Namespace, Pair, sys::spdk_nvme_cmd_cb, *mut c_void) -> c_int,
+) -> Result<()> {
     loop {
         let start = |number| {
-            let queue =
-                QUEUES.with_borrow(|queues| queues.iter().find(|entry| entry.0 == drive).copied());
-            check(submit(
-                queue.ok_or(Errno::ENODEV)?.1,
-                std::ptr::without_provenance_mut(number),
-            ))
+            let entry = QUEUES.with_borrow(|all| all.iter().find(|it| it.0 == drive).copied());
+            let (_, Queue { namespace, pair }) = entry.ok_or(Errno::ENODEV)?;
+            let (namespace, context) =
+                (namespace.as_ptr(), std::ptr::without_provenance_mut(number));
+            check(submit(namespace, pair.as_ptr(), Some(completed), context))
         };
         // The driver has a time limit of its own.
         match pending::run(start, |_| None).await {
@@ -71,7 +77,7 @@ pub async fn run(drive: u64, submit: impl Fn(Queue, *mut c_void) -> c_int) -> Re
     }
 }
 
-pub unsafe extern "C" fn completed(context: *mut c_void, entry: *const sys::spdk_nvme_cpl) {
+unsafe extern "C" fn completed(context: *mut c_void, entry: *const sys::spdk_nvme_cpl) {
     // SAFETY: the driver passes a completion entry that is valid during the call.
     pending::complete(context.addr(), outcome(unsafe { &*entry }).map(|()| 0));
 }

@@ -3,9 +3,7 @@
 
 use super::leg_set::{LegSet, SLOTS, Slot};
 use super::link::Session;
-use crate::context::Context;
-use crate::message::{Command, DriveError, JobId, ToLeg, Token};
-use crate::timing::Timestamp;
+use crate::{Command, Context, DriveError, JobId, Timestamp, ToLeg, Token};
 
 pub struct Calls {
     pub job: JobId,
@@ -60,14 +58,12 @@ impl Calls {
         };
         let (session, job) = (session.token, self.job);
         self.slots[slot] = Some((session, Call::Sent(cx.now)));
-        cx.send_to_leg(
-            node,
-            ToLeg::Call {
-                session,
-                job,
-                command,
-            },
-        );
+        let call = ToLeg::Call {
+            session,
+            job,
+            command,
+        };
+        cx.send_to_leg(node, call);
     }
 
     /// Gets a command done on each connected leg that `wanted` picks.
@@ -82,9 +78,7 @@ impl Calls {
         for (slot, session) in legs.sessions() {
             if wanted(slot, session) && self.get(slot, legs).is_none() {
                 match command {
-                    Command::Write { extent, .. } if !session.covers(*extent) => {
-                        growing = true;
-                    }
+                    Command::Write(write) if !session.covers(write.extent) => growing = true,
                     _ => self.send(slot, command.clone(), legs, cx),
                 }
             }

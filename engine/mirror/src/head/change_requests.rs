@@ -4,11 +4,7 @@ use uuid::Uuid;
 
 use super::leg_set::{LegSet, SLOTS};
 use super::link::Session;
-use crate::change::Change;
-use crate::context::Context;
-use crate::event::Effect;
-use crate::guard::Guard;
-use crate::timing::Timestamp;
+use crate::{Change, Context, Effect, Guard, Timestamp};
 
 #[derive(Default)]
 pub struct ChangeRequests {

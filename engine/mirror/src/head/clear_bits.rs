@@ -2,10 +2,7 @@
 
 use super::calls::{Call, Calls, Progress};
 use super::leg_set::{LegSet, SLOTS};
-use crate::context::Context;
-use crate::guard::Guard;
-use crate::message::Command;
-use crate::regions::{Region, RegionSet};
+use crate::{Command, Context, Guard, Region, RegionSet};
 
 /// Clears the bits of idle regions. Writes wait only for the second stage.
 pub enum ClearBits {

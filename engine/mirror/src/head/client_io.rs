@@ -6,58 +6,44 @@ use uuid::Uuid;
 use super::calls::{Call, Calls, Progress};
 use super::leg_set::{LegSet, Slot};
 use super::link::Session;
-use crate::context::Context;
-use crate::guard::Guard;
-use crate::message::{Command, DriveError, View};
-use crate::regions::{Extent, RegionSet};
-use crate::request::{RequestError, Response};
+use crate::{
+    Command, Context, DriveError, Extent, Guard, RegionSet, RequestError, Response, View, Write,
+};
 
 /// `None` while the job goes on.
 pub type Completion<D> = Option<Result<Response<D>, RequestError>>;
 
-pub struct Read {
-    pub extent: Extent,
-}
-
-impl Read {
-    /// Asks one leg after another, the head's own first, until one has the data.
-    pub fn advance<D>(
-        &self,
-        calls: &mut Calls,
-        data: &mut Option<D>,
-        legs: &LegSet,
-        cx: &mut Context<D>,
-    ) -> Completion<D> {
-        if let Some(data) = data.take() {
-            return Some(Ok(Response::Data(data)));
-        }
-        if calls.are_in_flight(legs) {
-            return None;
-        }
-        let (extent, view) = (self.extent, View::Live);
-        let is_untried = |(slot, session): &(Slot, &Session)| {
-            calls.get(*slot, legs).is_none()
-                && Guard::ReadCurrentLegsOnly.allows(!session.stale.contains(extent.region()))
-        };
-        let untried = legs.required_sessions().filter(is_untried);
-        let Some((slot, session)) = untried.max_by_key(|(slot, _)| legs.is_own(*slot)) else {
-            return Some(Err(DriveError::Io.into()));
-        };
-        if session.covers(extent) {
-            calls.send(slot, Command::Read { extent, view }, legs, cx);
-        }
-        None
+/// Asks one leg after another, the head's own first, until one has the data.
+pub fn read<D>(
+    extent: Extent,
+    calls: &mut Calls,
+    data: &mut Option<D>,
+    legs: &LegSet,
+    cx: &mut Context<D>,
+) -> Completion<D> {
+    if let Some(data) = data.take() {
+        return Some(Ok(Response::Data(data)));
     }
-}
-
-pub struct Write<D> {
-    pub extent: Extent,
-    pub data: D,
-    pub durable: bool,
+    if calls.are_in_flight(legs) {
+        return None;
+    }
+    let view = View::Live;
+    let is_untried = |(slot, session): &(Slot, &Session)| {
+        calls.get(*slot, legs).is_none()
+            && Guard::ReadCurrentLegsOnly.allows(!session.stale.contains(extent.region()))
+    };
+    let untried = legs.required_sessions().filter(is_untried);
+    let Some((slot, session)) = untried.max_by_key(|(slot, _)| legs.is_own(*slot)) else {
+        return Some(Err(DriveError::Io.into()));
+    };
+    if session.covers(extent) {
+        calls.send(slot, Command::Read { extent, view }, legs, cx);
+    }
+    None
 }
 
 impl<D: Clone> Write<D> {
-    pub fn advance(
+    pub(super) fn advance(
         &mut self,
         calls: &mut Calls,
         legs: &mut LegSet,
@@ -73,11 +59,7 @@ impl<D: Clone> Write<D> {
             calls.reset();
             self.durable = true;
         }
-        let command = Command::Write {
-            extent: self.extent,
-            data: self.data.clone(),
-            durable: self.durable,
-        };
+        let command = Command::Write(self.clone());
         let has_it = |(slot, _)| calls.get(slot, legs) == Some(Call::Done);
         if Guard::AwaitEveryLeg.is_off() && legs.required_sessions().any(has_it) {
             return Some(Ok(Response::Done));

@@ -2,14 +2,10 @@
 
 use super::calls::Calls;
 use super::clear_bits::ClearBits;
-use super::client_io::{self, Read, Snapshot, Write};
+use super::client_io::{self, Snapshot};
 use super::leg_set::LegSet;
 use super::resync::{CopyRegion, FinishResync};
-use crate::context::Context;
-use crate::event::Effect;
-use crate::guard::Guard;
-use crate::regions::Region;
-use crate::request::RequestId;
+use crate::{Context, Effect, Extent, Guard, Region, RequestId, Write};
 
 pub struct Job<D> {
     pub calls: Calls,
@@ -23,7 +19,7 @@ pub struct Job<D> {
 }
 
 pub enum Work<D> {
-    Read(Read),
+    Read(Extent),
     Write(Write<D>),
     Flush,
     Snapshot(Snapshot),
@@ -37,12 +33,12 @@ impl<D: Clone> Job<D> {
     pub fn advance(&mut self, legs: &mut LegSet, cx: &mut Context<D>) -> bool {
         let (calls, data) = (&mut self.calls, &mut self.data);
         let completion = match &mut self.work {
-            Work::Read(read) => read.advance(calls, data, legs, cx),
+            Work::Read(extent) => client_io::read(*extent, calls, data, legs, cx),
             Work::Write(write) => write.advance(calls, legs, cx),
             Work::Flush => client_io::flush(calls, legs, cx),
             Work::Snapshot(snapshot) => snapshot.advance(calls, legs, cx),
             Work::Copy(copy) => return copy.advance(calls, data, legs, cx),
-            Work::FinishResync(seal) => return seal.advance(calls, legs, cx),
+            Work::FinishResync(finish) => return finish.advance(calls, legs, cx),
             Work::ClearBits(clear_bits) => return clear_bits.advance(calls, legs, cx),
         };
         let Some((request_id, result)) = self.request_id.zip(completion) else {

@@ -6,12 +6,7 @@ use davit_types::membership::{Leg, LegState, MAX_LEGS, Membership};
 use uuid::Uuid;
 
 use super::link::{Link, Session};
-use crate::context::Context;
-use crate::guard::Guard;
-use crate::membership_store::PersistedState;
-use crate::message::Token;
-use crate::regions::{Region, RegionSet};
-use crate::timing::Timestamp;
+use crate::{Context, Guard, PersistedState, Region, RegionSet, Timestamp, Token};
 
 pub const SLOTS: usize = MAX_LEGS as usize;
 

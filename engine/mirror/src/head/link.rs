@@ -5,11 +5,7 @@ use std::sync::Arc;
 use davit_types::membership::{Membership, SnapshotId};
 use uuid::Uuid;
 
-use crate::context::Context;
-use crate::guard::Guard;
-use crate::message::{ToLeg, Token, View};
-use crate::regions::{Extent, Region, RegionSet};
-use crate::timing::Timestamp;
+use crate::{Context, Extent, Guard, Region, RegionSet, Timestamp, ToLeg, Token, View};
 
 pub struct Link {
     pub node: Uuid,

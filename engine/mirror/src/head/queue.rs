@@ -5,9 +5,7 @@ use std::collections::VecDeque;
 use super::calls::{Call, Calls};
 use super::job::{Job, Work};
 use super::leg_set::{LegSet, SLOTS, Slot};
-use crate::context::Context;
-use crate::message::{DriveError, JobId, Token};
-use crate::request::RequestId;
+use crate::{Context, DriveError, JobId, RequestId, Token};
 
 pub struct Queue<D> {
     jobs: VecDeque<Job<D>>,
@@ -93,14 +91,13 @@ impl<D: Clone> Queue<D> {
 
     /// Ends the sessions in which a call has gone unanswered.
     pub fn time_out(&self, legs: &mut LegSet, cx: &Context<D>) {
-        for (job, slot) in self
-            .jobs
-            .iter()
-            .flat_map(|job| (0..SLOTS).map(move |it| (job, it)))
-        {
-            if matches!(job.calls.get(slot, legs), Some(Call::Sent(at)) if cx.now > at + cx.timing.drive_timeout)
-            {
-                legs.time_out(slot, cx);
+        let is_late =
+            |call| matches!(call, Call::Sent(at) if cx.now > at + cx.timing.drive_timeout);
+        for job in &self.jobs {
+            for slot in 0..SLOTS {
+                if job.calls.get(slot, legs).is_some_and(is_late) {
+                    legs.time_out(slot, cx);
+                }
             }
         }
     }

@@ -4,10 +4,7 @@
 use super::calls::{Call, Calls, Progress};
 use super::leg_set::{LegSet, SLOTS, Slot};
 use super::link::Session;
-use crate::context::Context;
-use crate::guard::Guard;
-use crate::message::{Command, Token, View};
-use crate::regions::{Extent, Region};
+use crate::{Command, Context, Extent, Guard, Region, Token, View, Write};
 
 pub struct CopyRegion {
     pub region: Region,
@@ -93,11 +90,11 @@ impl CopyRegion {
         legs: &mut LegSet,
         cx: &mut Context<D>,
     ) -> bool {
-        let command = Command::Write {
+        let command = Command::Write(Write {
             extent: read.extent,
             data: data.clone(),
             durable: false,
-        };
+        });
         let is_target = |_, session: &Session| session.lacks(self.region, self.view);
         let progress = calls.fan_out(&command, is_target, legs, cx);
         if progress == Progress::Waiting {

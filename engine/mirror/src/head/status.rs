@@ -4,8 +4,7 @@ use uuid::Uuid;
 
 use super::Head;
 use super::link::Session;
-use crate::regions::{REGION_SIZE, Region};
-use crate::timing::Timestamp;
+use crate::{REGION_SIZE, Region, Timestamp};
 
 impl<D: Clone> Head<D> {
     /// Until then a read would go to the head's own leg at once, whatever its region.

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use davit_mirror::{Change, Event, Extent, Node, Request, RequestError, RequestId, Response};
+use davit_mirror::{
+    Change, Event, Extent, Node, Request, RequestError, RequestId, Response, Write,
+};
 use davit_types::membership::SnapshotId;
 
 use crate::drive::{BLOCK, BLOCKS, Data, Value, blocks};
@@ -35,11 +37,11 @@ impl World {
             } else {
                 let data = [self.oracle.stamp() as Value; 2];
                 let durable = self.random.f64() < self.profile.flushes;
-                Request::Write {
+                Request::Write(Write {
                     extent,
                     data,
                     durable,
-                }
+                })
             };
             self.submit(request);
         }
@@ -92,7 +94,7 @@ impl World {
         let Some(head) = self.serving().filter(has_room) else {
             return;
         };
-        if let Request::Write { extent, data, .. } = request {
+        if let Request::Write(Write { extent, data, .. }) = request {
             blocks(extent).for_each(|block| self.oracle.issue(block, data[0], head));
         }
         let (issued, at, run) = (self.oracle.stamp(), self.now, self.hosts[head].run);
@@ -135,7 +137,7 @@ impl World {
                 self.stats.reads += 1;
                 self.check_values(blocks(extent).zip(data), pending.issued)?;
             }
-            (Request::Write { data, durable, .. }, Ok(Response::Done)) => {
+            (Request::Write(Write { data, durable, .. }), Ok(Response::Done)) => {
                 self.stats.writes += 1;
                 self.oracle.acknowledge(data[0], durable);
                 self.clients.last_success = self.clients.last_success.max(pending.at);
@@ -146,7 +148,7 @@ impl World {
             }
             (_, Ok(_)) => return Err(Violation::WrongKindOfAnswer),
             (request, Err(failure)) => {
-                if let Request::Write { data, .. } = request {
+                if let Request::Write(Write { data, .. }) = request {
                     self.oracle.fail(data[0]);
                 }
                 self.clients.failures.push(failure);

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use davit_mirror::{
     DriveError, Extent, PersistedState, REGION_SIZE, Region, RegionSet, StartupState, Step, View,
+    Write,
 };
 use davit_types::membership::SnapshotId;
 use fastrand::Rng;
@@ -96,7 +97,7 @@ impl Drive {
 
     pub fn check_bounds(&self, step: &Step<Data>) -> Result<(), Violation> {
         match step {
-            Step::Read { extent, .. } | Step::Write { extent, .. }
+            Step::Read { extent, .. } | Step::Write(Write { extent, .. })
                 if extent.bytes().end > self.state.membership.size =>
             {
                 Err(Violation::PastEndOfLeg)
@@ -109,12 +110,12 @@ impl Drive {
         match step {
             _ if self.dead => return Err(DriveError::Io),
             Step::Read { extent, view } => return self.read(*extent, *view).map(Some),
-            Step::Write { .. } if self.full => return Err(DriveError::Full),
-            Step::Write {
+            Step::Write(_) if self.full => return Err(DriveError::Full),
+            Step::Write(Write {
                 extent,
                 data,
                 durable,
-            } => {
+            }) => {
                 blocks(*extent)
                     .zip(*data)
                     .for_each(|(block, value)| self.write(block, value, *durable));
