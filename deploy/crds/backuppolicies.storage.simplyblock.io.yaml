@@ -105,10 +105,7 @@ spec:
                     lvolID:
                       type: string
                     nextRunAt:
-                      description: >-
-                        Time is a wrapper around time.Time which supports correct marshaling to YAML
-                        and JSON. Wrappers are provided for many of the factory methods that the time
-                        package offers.
+                      description: When the next run is due.
                       format: date-time
                       type: string
                     pvcName:

@@ -175,7 +175,7 @@ spec:
                   type: object
                 type: array
               slots:
-                description: Those that were in its scope when it started.
+                description: The slots that were in scope when the operation started.
                 items:
                   type: string
                 type: array

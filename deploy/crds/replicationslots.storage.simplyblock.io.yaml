@@ -121,12 +121,12 @@ spec:
                 type: string
               lagSeconds:
                 description: >-
-                  The age of that snapshot, while snapshots are being shipped. It may be half a
+                  The age of that snapshot, while snapshots are being sent. It may be half a
                   minute behind.
                 format: int64
                 type: integer
               lastOperation:
-                description: What became of an operation on one slot.
+                description: How an operation has ended on one slot.
                 properties:
                   detail:
                     type: string
@@ -159,7 +159,7 @@ spec:
                     description: The newest snapshot that both copies have.
                     properties:
                       bytes:
-                        description: How many were sent for it, in its last attempt.
+                        description: How many bytes its last attempt sent.
                         format: int64
                         type: integer
                       content:
@@ -169,19 +169,16 @@ spec:
                         - Formatting
                         type: string
                       number:
-                        description: That of the round which shipped it.
+                        description: The number of the round that sent it.
                         format: int64
                         type: integer
                       onlyOnTarget:
                         description: >-
-                          It was found there after the record was lost. It serves a failover, but no
-                          further round.
+                          It was found on the target after the status was lost. It serves a failover, but
+                          no further round.
                         type: boolean
                       takenAt:
-                        description: >-
-                          Time is a wrapper around time.Time which supports correct marshaling to YAML
-                          and JSON. Wrappers are provided for many of the factory methods that the time
-                          package offers.
+                        description: When the snapshot was taken.
                         format: date-time
                         type: string
                     required:
@@ -218,13 +215,13 @@ spec:
                     - pool
                     type: object
                   round:
-                    description: The shipping of one snapshot.
+                    description: The sending of one snapshot.
                     properties:
                       attempt:
                         format: int64
                         type: integer
                       bytes:
-                        description: Set once all of it has arrived and is durable.
+                        description: Set once the whole snapshot has arrived and is durable.
                         format: int64
                         type: integer
                       failure:
@@ -241,15 +238,12 @@ spec:
                         type: integer
                       offset:
                         description: >-
-                          The offset up to which it has arrived and is durable. A further attempt starts
-                          there.
+                          The offset up to which the snapshot has arrived and is durable. The next
+                          attempt starts there.
                         format: int64
                         type: integer
                       retryAt:
-                        description: >-
-                          Time is a wrapper around time.Time which supports correct marshaling to YAML
-                          and JSON. Wrappers are provided for many of the factory methods that the time
-                          package offers.
+                        description: When the next attempt may begin.
                         format: date-time
                         type: string
                     required:
@@ -315,7 +309,7 @@ spec:
                         - Settling
                         type: string
                       troubledSince:
-                        description: When this stage first met an obstacle.
+                        description: When this stage was first blocked.
                         format: date-time
                         type: string
                     required:
@@ -329,7 +323,7 @@ spec:
                     format: int64
                     type: integer
                   uuid:
-                    description: That of both copies.
+                    description: The UUID of both copies.
                     format: uuid
                     type: string
                 required:

@@ -217,7 +217,7 @@ spec:
                 format: int64
                 type: integer
               size:
-                description: That of the volume, in bytes.
+                description: The size of the volume, in bytes.
                 format: int64
                 type: integer
               snapshotID:
@@ -227,10 +227,10 @@ spec:
               sourceClusterUUID:
                 type: string
               store:
-                description: Where it lies, like `s3://BUCKET`.
+                description: Where the backup lies, like `s3://BUCKET`.
                 type: string
               verifiedAt:
-                description: When it was last read in full. The condition `Verified` has the outcome.
+                description: When the backup was last read in full. The condition `Verified` has the outcome.
                 format: date-time
                 type: string
               volumeMode:

@@ -67,8 +67,8 @@ impl Reconciler for Backups {
             }
             true => StorageBackup::clone(&backup),
             false => {
-                (backups.add_finalizer(&annotate(context, &backup).await?, BACKUP_FINALIZER))
-                    .await?
+                let backup = annotate(context, &backup).await?;
+                backups.add_finalizer(&backup, BACKUP_FINALIZER).await?
             }
         };
         let draft = &mut Draft::new(backups, backup);
@@ -153,8 +153,12 @@ fn keeps_snapshot(context: &Context, draft: &Draft) -> bool {
             && context.backups.filter(is_newer).is_empty()
 }
 
-async fn save_outcome(context: &Context, draft: &mut Draft<'_>, outcome: &Outcome) -> Result {
-    let status = &mut draft.status;
+async fn save_outcome(
+    context: &Context,
+    draft: &mut Draft<'_>,
+    outcome: &Outcome,
+) -> Result<(), Error> {
+    let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
     let phase = match outcome {
         _ if is_deleted(&draft.object) => BackupPhase::Deleting,
         Outcome::Failed(_) => {
@@ -164,11 +168,7 @@ async fn save_outcome(context: &Context, draft: &mut Draft<'_>, outcome: &Outcom
         _ => status.phase.unwrap_or(BackupPhase::Pending),
     };
     status.enter(phase);
-    status.message = set_ready(
-        &mut status.conditions,
-        status.observed_generation,
-        outcome.cause(),
-    );
+    status.message = set_ready(&mut status.conditions, generation, outcome.cause());
     let before = draft.save().await?;
     let (backup, status, name) = (&draft.object, &draft.status, draft.object.name_any());
     warn_unless_waiting(context, backup, outcome, [&before, status]).await;

@@ -39,9 +39,9 @@ impl Reconciler for BackupDiscovery {
         &self.context.clusters
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
-        let (context, cluster, generation) =
-            (&self.context, &*cluster, cluster.metadata.generation);
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+        let (context, cluster) = (&self.context, &*cluster);
+        let generation = cluster.metadata.generation;
         if is_deleted(cluster) || cluster.uuid().is_none() || cluster.spec.backup.is_none() {
             lock(&self.due).remove(&uid(cluster));
             set_condition(context, cluster, None).await?;

@@ -54,9 +54,7 @@ impl Reconciler for BackupPolicies {
         let outcome = outcome_of(serve(context, &mut draft, &mut plans, now).await)?;
         save_status(context, &mut draft, &outcome, &plans).await?;
         // A claim that cannot be attached may only be ahead of the cache of volumes.
-        let retry = outcome
-            .is_blocked_or_failed()
-            .then_some(now + CHECK_INTERVAL);
+        let retry = Some(now + CHECK_INTERVAL).filter(|_| outcome.is_blocked_or_failed());
         let next = plans.iter().map(|it| it.next_check).chain(retry).min();
         let pause = next.map(|at| Duration::from_secs(at.saturating_sub(now).max(1)));
         Ok(pause.map_or(Outcome::Done, Outcome::Requeue))
@@ -113,13 +111,8 @@ async fn save_status(
     }
     let before = draft.save().await?;
     let (policy, status) = (&draft.object, &draft.status);
-    (context.warn_of(
-        policy,
-        &[BACKUPS_SOUND],
-        &before.conditions,
-        &status.conditions,
-    ))
-    .await;
+    let (old, new) = (&before.conditions, &status.conditions);
+    context.warn_of(policy, &[BACKUPS_SOUND], old, new).await;
     warn_unless_waiting(context, policy, outcome, [&before, status]).await;
     for text in plans.iter().filter_map(|it| it.skipped.as_ref()) {
         context.warn(policy, Reason::PolicyRunMissed, text).await;

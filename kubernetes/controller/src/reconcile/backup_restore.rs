@@ -119,10 +119,8 @@ async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
 /// A restore that has lost its status does not run again if it had ended.
 fn was_done_before(target: &Target, draft: &mut Draft) -> Result<bool, Outcome> {
     let (restore, status) = (&draft.object, &mut draft.status);
-    let (name, ended) = (
-        manifests::claim_name(restore),
-        origin::note(restore, OUTCOME_NOTE),
-    );
+    let name = manifests::claim_name(restore);
+    let ended = origin::note(restore, OUTCOME_NOTE);
     let namespace = origin::note(restore, NAMESPACE_NOTE).map(str::to_owned);
     let namespace = namespace.or(restore.namespace()).unwrap_or_default();
     if target.claim_at(&namespace, &name).is_some() || ended == Some(&wire_name(RestorePhase::Done))

@@ -30,24 +30,19 @@ impl Reconciler for ReplicatedClaims {
             let bound = pv.spec.as_ref()?.claim_ref.as_ref()?;
             (context.claims).get(bound.namespace.as_ref()?, bound.name.as_ref()?)
         };
+        let classes = context.storage_classes.changes();
+        let pvs = context.persistent_volumes.changes();
+        let slots = context.replication_slots.changes();
         vec![
-            trigger(
-                context,
-                context.storage_classes.changes(),
-                |context, class| {
-                    (context.claims).filter(|it| class_of(it) == class.metadata.name.as_deref())
-                },
-            ),
-            trigger(
-                context,
-                context.persistent_volumes.changes(),
-                move |context, pv| Vec::from_iter(claim_of(context, pv)),
-            ),
-            trigger(
-                context,
-                context.replication_slots.changes(),
-                |context, slot| Vec::from_iter(context.claims.beside(&**slot, &slot.spec.pvc_ref)),
-            ),
+            trigger(context, classes, |context, class| {
+                (context.claims).filter(|it| class_of(it) == class.metadata.name.as_deref())
+            }),
+            trigger(context, pvs, move |context, pv| {
+                Vec::from_iter(claim_of(context, pv))
+            }),
+            trigger(context, slots, |context, slot| {
+                Vec::from_iter(context.claims.beside(&**slot, &slot.spec.pvc_ref))
+            }),
             trigger_namespace(self.cache(), &context.replication_policies),
         ]
     }
@@ -92,11 +87,9 @@ async fn update_slot(
     claim: &Claim,
     slot: &ReplicationSlot,
     policy: Option<&str>,
-) -> Result {
-    let (slots, is_desired) = (
-        &context.replication_slots,
-        policy == Some(&slot.spec.policy_ref),
-    );
+) -> Result<(), Error> {
+    let slots = &context.replication_slots;
+    let is_desired = policy == Some(&slot.spec.policy_ref);
     if is_deleted(slot) || !is_desired && is_owned_by(slot, claim) {
         return slots.delete(slot).await;
     }

@@ -73,9 +73,7 @@ impl Reconciler for ReplicationSlots {
             return Ok(Outcome::Done);
         }
         let mut draft = Draft::new(slots, slots.add_finalizer(&slot, FINALIZER).await?);
-        let outcome = run_steps(context, &mut draft)
-            .await
-            .or_else(Error::outcome)?;
+        let outcome = (run_steps(context, &mut draft).await).or_else(Error::outcome)?;
         let blocked = outcome.cause().filter(|_| outcome.is_blocked_or_failed());
         status::save(context, &mut draft, blocked).await?;
         let stage = draft.object.progress().and_then(SlotProgress::stage);
@@ -180,10 +178,8 @@ async fn step(
 
 fn fail_operation(context: &Context, draft: &mut Draft, why: &str) {
     if let Some(ops) = observe::operation(context, &draft.object) {
-        set_result(
-            draft,
-            SwitchResult::new(&uid(&*ops), SlotOutcome::Failed, why),
-        );
+        let result = SwitchResult::new(&uid(&*ops), SlotOutcome::Failed, why);
+        set_result(draft, result);
     }
 }
 

@@ -49,16 +49,12 @@ pub fn observe(backup: &StorageBackup) -> ObservedBackup {
     let ready = condition(READY).map_or(created, |it| seconds(&it.last_transition_time));
     let taken = status.and_then(|it| it.created_at.as_ref()).map(seconds);
     let is_restored = origin::is_restored(backup);
+    let predates_object = is_restored || backup.is_preexisting();
     ObservedBackup {
         name: backup.name_any(),
         cluster: backup.spec.cluster_name.clone(),
         phase: backup.phase(),
-        time: backup_time(
-            taken,
-            created,
-            ready,
-            is_restored || backup.is_preexisting(),
-        ),
+        time: backup_time(taken, created, ready, predates_object),
         is_deleted: is_deleted(backup),
         is_restored,
         is_retained: backup.deletion_policy() == DeletionPolicy::Retain,

@@ -36,11 +36,8 @@ pub fn schedule(context: &Context, policy: &ReplicationPolicy) -> Result<Schedul
     let (interval, pair) = (interval(&policy.spec.interval)?, pair_of(context, policy)?);
     check_pair(context, &pair).map_err(|it| Reason::PairNotReady.because(it.message))?;
     let (_, target) = cluster(context, &*pair, &pair.spec.target_cluster)?;
-    Schedule::new(
-        interval,
-        policy.spec.snapshot_retention,
-        target.spec.legs() > 1,
-    )
+    let retention = policy.spec.snapshot_retention;
+    Schedule::new(interval, retention, target.spec.legs() > 1)
 }
 
 /// Neither cluster has to be up.

@@ -82,10 +82,8 @@ impl ObservedBackup {
             (Some(Ok(())), Some(Err(cause))) => (Reason::BackupVerifyFailed, cause),
             _ => return None,
         };
-        Some(reason.because(format!(
-            "the StorageBackup {}: {}",
-            self.name, cause.message
-        )))
+        let why = format!("the StorageBackup {}: {}", self.name, cause.message);
+        Some(reason.because(why))
     }
 }
 

@@ -13,10 +13,8 @@ pub fn require_restorable(backup: &ObservedBackup) -> Result<(), Outcome> {
     if backup.is_usable() || backup.is_damaged() {
         Ok(())
     } else if backup.is_deleted {
-        Err(Outcome::failed(
-            Reason::RestoreBackupNotReady,
-            "its backup is being deleted",
-        ))
+        let why = "its backup is being deleted";
+        Err(Outcome::failed(Reason::RestoreBackupNotReady, why))
     } else if backup.has_failed() {
         Err(Outcome::failed(Reason::RestoreBackupFailed, why))
     } else if backup.is_done() {

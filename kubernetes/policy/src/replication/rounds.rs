@@ -92,10 +92,8 @@ pub fn ensure_standby(progress: &mut SlotProgress, slot: &ObservedSlot) -> Flow 
     }
     require_online("the standby", &slot.standby.health)?;
     // What an old primary's clients write after its snapshot would never be overwritten.
-    require(
-        slot.standby.stands_by,
-        "the standby may still serve clients",
-    )
+    let why = "the standby may still serve clients";
+    require(slot.standby.stands_by, why)
 }
 
 /// Opens a round if there is none, and advances it. `Ok` once it has been recorded as the base.

@@ -172,10 +172,8 @@ impl World {
         let ((new, old), (diverged, base)) = (both(sent), diverged.map(both).unwrap_or_default());
         let differs =
             |chunk: &usize| new[*chunk] != old[*chunk] || diverged[*chunk] != base[*chunk];
-        let (chunks, cut) = (
-            Vec::from_iter((0..new.len()).filter(differs)),
-            self.cut.take(),
-        );
+        let chunks = Vec::from_iter((0..new.len()).filter(differs));
+        let cut = self.cut.take();
         for chunk in chunks.iter().take(cut.unwrap_or(usize::MAX)) {
             self.volumes.get_mut(to).unwrap()[*chunk] = new[*chunk];
         }

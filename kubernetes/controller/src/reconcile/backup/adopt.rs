@@ -19,16 +19,12 @@ pub async fn preexisting(context: &Context, draft: &mut Draft<'_>) -> Result {
     let backup = &draft.object;
     let why = "`backupID` must be the UUID of a backup";
     let id = backups::id(backup).ok_or_else(|| Outcome::failed(Reason::BackupSpecInvalid, why))?;
-    let (cluster, store) = (
-        cluster_of(context, backup)?,
-        store::of_backup(context, backup).await?,
-    );
-    let found = catalog::find(context, &cluster, &store, |it| {
-        it.id == id && is_finished(it)
-    });
-    let missing =
-        || Reason::BackupMissing.because(format!("{} has no whole backup {id}", store.url));
-    let found = found.await?.ok_or_else(missing)?;
+    let cluster = cluster_of(context, backup)?;
+    let store = store::of_backup(context, backup).await?;
+    let is_it = |it: &Backup| it.id == id && is_finished(it);
+    let found = catalog::find(context, &cluster, &store, is_it).await?;
+    let why = format!("{} has no whole backup {id}", store.url);
+    let found = found.ok_or(Reason::BackupMissing.because(why))?;
     draft.status.source_cluster_uuid = non_blank(&backup.spec.source_cluster_uuid).map(Into::into);
     adopt(context, draft, Finished(found, store.url.to_string()))
 }
@@ -48,18 +44,19 @@ pub async fn recover(context: &Context, draft: &mut Draft<'_>) -> Result {
     adopt(context, draft, found)
 }
 
-pub async fn find_own(context: &Context, backup: &StorageBackup) -> Result<Option<Finished>> {
-    let (cluster, store) = (
-        cluster_of(context, backup)?,
-        store::of_backup(context, backup).await?,
-    );
-    let found = catalog::find(context, &cluster, &store, |it| {
-        backups::is_made_by(it, backup)
-    });
-    Ok(found.await?.map(|it| Finished(it, store.url.to_string())))
+pub async fn find_own(
+    context: &Context,
+    backup: &StorageBackup,
+) -> Result<Option<Finished>, Error> {
+    let cluster = cluster_of(context, backup)?;
+    let store = store::of_backup(context, backup).await?;
+    let is_own = |it: &Backup| backups::is_made_by(it, backup);
+    let found = catalog::find(context, &cluster, &store, is_own).await?;
+    Ok(found.map(|it| Finished(it, store.url.to_string())))
 }
 
-pub fn adopt(context: &Context, draft: &mut Draft, Finished(found, url): Finished) -> Result {
+pub fn adopt(context: &Context, draft: &mut Draft, finished: Finished) -> Result<(), Error> {
+    let Finished(found, url) = finished;
     draft.status.cluster_uuid = cluster_of(context, &draft.object)?.uuid().map(Into::into);
     draft.status.store = Some(url);
     draft.status.complete(&found);

@@ -8,12 +8,11 @@ use davit_api::backup::{Backup, BackupSpec, BackupStatus};
 use davit_api::crypto::fingerprint;
 use davit_api::{Task, VolumeStatus};
 use davit_client::{Call, routes};
-use davit_policy::backup::create::sort_by_preference;
+use davit_policy::backup::create::{self, ObservedSnapshot};
 use davit_policy::backup::{BackupPhase, non_blank};
 use davit_policy::{Outcome, Reason};
 use davit_resources::{
-    CLAIMED, Handle, Leg, Snapshot, SnapshotSpec, StorageBackupStatus, StorageCluster, Volume,
-    not_ready,
+    CLAIMED, Handle, Leg, Snapshot, SnapshotSpec, StorageBackupStatus, StorageCluster, not_ready,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::{from_value, json};
@@ -28,10 +27,6 @@ use crate::names;
 use crate::runtime::{Error, Result, is_deleted, origin, uid};
 use crate::state::backups::{self, TAKEN_FOR, store};
 use crate::state::{Context, binding, claims};
-
-const TAKING_SNAPSHOT: &str = "its snapshot is being taken";
-const SNAPSHOT_DELETED: &str = "its snapshot was deleted";
-const VOLUME_DELETED: &str = "its volume was deleted";
 
 /// After etcd was restored, the bucket may have what the status takes for unfinished. So the bucket
 /// is asked before a backup is begun, begun anew or given up.
@@ -54,9 +49,10 @@ async fn copy(context: &Context, draft: &mut Draft<'_>) -> Result {
     let url = cluster.backup_url()?.to_string();
     let Some(snapshot) = backups::snapshot_of(context, &draft.object) else {
         create_snapshot(context, draft).await?;
-        return Err(Outcome::waiting(TAKING_SNAPSHOT).into());
+        return Err(create::taking_snapshot().into());
     };
-    let (snapshot, copies) = require_taken(context, draft, &snapshot)?;
+    let copies = snapshot.status.clone().unwrap_or_default().legs;
+    let snapshot = observe_snapshot(context, draft, &snapshot).require_taken()?;
     let (agent, node) = choose_reader(context, draft, &cluster, snapshot, copies)?;
     let id = match attempt_id(context, draft, &url, node).await? {
         ControlFlow::Continue(id) => id,
@@ -72,14 +68,11 @@ async fn copy(context: &Context, draft: &mut Draft<'_>) -> Result {
     let mut finished = None;
     let call = async {
         let call = backup_call(context, draft, &cluster, id, &agent).await?;
-        finished = find_own(context, &draft.object)
-            .await
-            .map_err(|error| match error {
-                Error::Stopped(Outcome::Blocked(it)) => {
-                    Reason::BackupCreateFailed.because(it.message).into()
-                }
-                error => error,
-            })?;
+        let mut found = find_own(context, &draft.object).await;
+        if let Err(Error::Stopped(Outcome::Blocked(cause))) = &mut found {
+            cause.reason = Reason::BackupCreateFailed;
+        }
+        finished = found?;
         match finished {
             Some(_) => Err(Outcome::waiting("the backup was made before").into()),
             None => Ok(call),
@@ -137,19 +130,13 @@ fn record_volume(
     Ok(())
 }
 
-fn no_snapshot(why: &str) -> Outcome {
-    Outcome::failed(Reason::BackupSnapshotFailed, why)
-}
-
-async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result {
+async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
     if draft.status.snapshot_id.is_some() {
-        return Err(no_snapshot(SNAPSHOT_DELETED).into());
+        return Err(create::snapshot_deleted().into());
     }
-    let volume = volume_of(context, draft).ok_or_else(|| no_snapshot(VOLUME_DELETED))?;
-    let (volume, name) = (
-        volume.name_any(),
-        backups::desired_snapshot_name(&draft.object),
-    );
+    let volume = volume_of(context, draft).ok_or_else(create::volume_deleted)?;
+    let volume = volume.name_any();
+    let name = backups::desired_snapshot_name(&draft.object);
     if context.snapshots.beside(&draft.object, &name).is_some() {
         let why = format!("there is a Snapshot {name} already; give another `snapshotName`");
         return Err(Reason::BackupSnapshotFailed.because(why).into());
@@ -170,38 +157,29 @@ async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result {
     }
 }
 
-/// Returns the snapshot's UUID, and where its copies are.
-fn require_taken(
+fn observe_snapshot<'a>(
     context: &Context,
     draft: &Draft,
-    snapshot: &Snapshot,
-) -> Result<(Uuid, Vec<Leg>), Outcome> {
-    let (status, volume) = (
-        snapshot.status.clone().unwrap_or_default(),
-        volume_of(context, draft),
-    );
-    let taken_of = status.volume_uuid.map(|it| it.to_string());
-    let lacks = |copy: &Leg, uuid| {
-        let agent = context.agents.connected(&copy.host);
-        agent.is_some_and(|it| !it.report().snapshots.contains_key(&uuid))
+    snapshot: &'a Snapshot,
+) -> ObservedSnapshot<'a> {
+    let (status, volume) = (snapshot.status.as_ref(), volume_of(context, draft));
+    let (uuid, copies) = status.map_or((None, &[][..]), |it| (it.uuid, &it.legs));
+    let lacks_it = |copy: &Leg| {
+        let agent = context.agents.connected(&copy.host).zip(uuid);
+        agent.is_some_and(|(it, uuid)| !it.report().snapshots.contains_key(&uuid))
     };
-    // Its data may be stale, or half sent. A primary that only pauses is still the claim's.
-    let is_demoted =
-        |it: &Volume| it.is_standby() && it.finalizers().iter().all(|it| it != CLAIMED);
-    Err(match (status.uuid, not_ready(&status.conditions)) {
-        _ if is_deleted(snapshot) => no_snapshot(SNAPSHOT_DELETED),
-        _ if taken_of.is_some() && taken_of != draft.status.lvol_id => no_snapshot(VOLUME_DELETED),
-        (Some(uuid), Some((Reason::Lost, _))) if status.legs.iter().all(|it| lacks(it, uuid)) => {
-            no_snapshot(SNAPSHOT_DELETED)
-        }
-        (Some(uuid), _) => return Ok((uuid, status.legs)),
-        (None, _) if volume.as_deref().is_some_and(is_demoted) => {
-            no_snapshot("its claim was switched to another cluster")
-        }
-        (None, Some((Reason::SourceNotFound, why))) if volume.is_none() => no_snapshot(why),
-        (None, Some((Reason::SourceNotReady, _)) | None) => Outcome::waiting(TAKING_SNAPSHOT),
-        (None, Some((_, why))) => Reason::BackupSnapshotFailed.because(why).into(),
-    })
+    let source = status.and_then(|it| Some(it.volume_uuid?.to_string()));
+    ObservedSnapshot {
+        uuid,
+        not_ready: status.and_then(|it| not_ready(&it.conditions)),
+        is_deleted: is_deleted(snapshot),
+        is_of_another_volume: source.is_some() && source != draft.status.lvol_id,
+        all_agents_lack_it: copies.iter().all(lacks_it),
+        volume_is_gone: volume.is_none(),
+        // A primary that only pauses is still the claim's.
+        volume_is_demoted: volume
+            .is_some_and(|it| it.is_standby() && it.finalizers().iter().all(|it| it != CLAIMED)),
+    }
 }
 
 /// Returns the agent and the node whose copy of the snapshot is read.
@@ -216,11 +194,8 @@ fn choose_reader(
         return Err(Outcome::waiting("the agents are being asked"));
     }
     let volume = volume_of(context, draft).and_then(|it| it.status.clone());
-    sort_by_preference(
-        &mut copies,
-        draft.object.node(),
-        &volume.unwrap_or_default(),
-    );
+    let begun = draft.object.node();
+    create::sort_by_preference(&mut copies, begun, &volume.unwrap_or_default());
     let online = copies.iter().find_map(|copy| {
         let agent = context.agents.connected(&copy.host)?;
         let status = agent.report().snapshots.get(&snapshot)?.status;

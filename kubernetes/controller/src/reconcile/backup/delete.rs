@@ -31,9 +31,8 @@ pub async fn delete(context: &Context, backup: &StorageBackup) -> Result {
         let deletes_data = backup.deletion_policy() == DeletionPolicy::Delete
             && !is_retained_by_another(context, backup, id);
         if let Some(restore) = reader(context, backup, id, deletes_data) {
-            return Err(
-                Outcome::waiting(format!("the BackupRestore {restore} is reading it")).into(),
-            );
+            let why = format!("the BackupRestore {restore} is reading it");
+            return Err(Outcome::waiting(why).into());
         }
         if deletes_data && is_deleted_alone(context, backup).await? {
             let mut deleted = delete_data(context, backup, id).await;
@@ -79,12 +78,8 @@ fn reader(
             && (restores::names(context, it, backup)
                 || deletes_data && restores::is_beside(context, it, backup))
     };
-    (context
-        .restores
-        .filter(reads)
-        .iter()
-        .map(|it| it.name_any()))
-    .min()
+    let readers = context.restores.filter(reads);
+    readers.iter().map(|it| it.name_any()).min()
 }
 
 /// Backups are for the day when the cluster, its namespace or the CRDs are deleted by mistake.

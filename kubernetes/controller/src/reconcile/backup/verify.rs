@@ -53,11 +53,9 @@ pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome>
     Ok(outcome)
 }
 
-async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result {
-    let (backup, id) = (
-        &draft.object,
-        backups::id(&draft.object).unwrap_or_default(),
-    );
+async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result<(), Error> {
+    let backup = &draft.object;
+    let id = backups::id(&draft.object).unwrap_or_default();
     let agent = store::agent_for_task(context, &*cluster_of(context, backup)?, &id.to_string())?;
     let occasion = json!([backup.uid(), draft.status.verified_at]);
     let task = AgentTask {

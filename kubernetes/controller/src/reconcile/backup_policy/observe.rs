@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use crate::names;
 use crate::runtime::is_deleted;
 use crate::state::Context;
-use crate::state::backups::attachment;
+use crate::state::backups::attachment::{self, Attachment};
 
 /// The label of the backups that a policy makes. It counts, verifies and prunes no others. The label
 /// outlasts the policy's UID and status.
@@ -38,13 +38,8 @@ pub fn volumes(context: &Context, policy: &BackupPolicy) -> (Vec<ServedVolume>, 
     let (mut served, mut refused) = (Vec::new(), Vec::new());
     for claim in claims {
         let (pvc_namespace, pvc_name) = (claim.namespace().unwrap_or_default(), claim.name_any());
-        let found = attachment::of(context, &claim);
-        let found = found.filter(|it| {
-            it.policy
-                .as_ref()
-                .is_some_and(|it| it.uid() == policy.uid())
-        });
-        match found.map(|it| it.volume) {
+        let is_ours = |it: &Attachment| it.policy.as_ref().and_then(|it| it.uid()) == policy.uid();
+        match (attachment::of(context, &claim).filter(is_ours)).map(|it| it.volume) {
             Some(Err(why)) => refused.push(format!("claim {pvc_namespace}/{pvc_name}: {why}")),
             Some(Ok((volume, cluster))) if let Some(uuid) = volume.uuid() => {
                 let mut stored = policy.status.iter().flat_map(|it| &it.attached_lvols);
@@ -65,10 +60,8 @@ pub fn volumes(context: &Context, policy: &BackupPolicy) -> (Vec<ServedVolume>, 
         }
     }
     let refused = davit_policy::some_of(refused.iter().map(String::as_str));
-    (
-        served,
-        refused.map(|it| Reason::PolicyAttachFailed.because(it)),
-    )
+    let cause = refused.map(|it| Reason::PolicyAttachFailed.because(it));
+    (served, cause)
 }
 
 /// Until a backup has found its volume, its claim tells.

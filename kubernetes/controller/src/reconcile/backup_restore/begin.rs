@@ -19,10 +19,8 @@ pub async fn begin(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
     let invalid = |why: String| Outcome::failed(Reason::RestoreInvalidSpec, why);
     let cluster = target.cluster(restore)?;
     let Some(backup) = target.backup(restore) else {
-        let why = format!(
-            "this namespace has no StorageBackup {:?}",
-            spec.backup_ref.name
-        );
+        let name = &spec.backup_ref.name;
+        let why = format!("this namespace has no StorageBackup {name:?}");
         return Err(Reason::RestoreBackupNotReady.because(why).into());
     };
     require_restorable(&backups::observe(&backup))?;

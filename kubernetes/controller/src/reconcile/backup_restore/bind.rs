@@ -19,11 +19,9 @@ pub fn class_of(context: &Context, pool: &StoragePool) -> Result<StorageClass, O
 }
 
 /// Lets the API server check the template, so that a mistake shows before the copying.
-pub async fn dry_run(context: &Context, claim: &Claim) -> Result {
-    let api = Api::namespaced(
-        context.client.clone(),
-        &claim.namespace().unwrap_or_default(),
-    );
+pub async fn dry_run(context: &Context, claim: &Claim) -> Result<(), Error> {
+    let namespace = claim.namespace().unwrap_or_default();
+    let api = Api::namespaced(context.client.clone(), &namespace);
     let params = PostParams {
         dry_run: true,
         ..PostParams::default()
@@ -38,12 +36,10 @@ pub async fn dry_run(context: &Context, claim: &Claim) -> Result {
 }
 
 /// Succeeds once the claim is bound.
-pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result {
-    match target
-        .claim(&draft.object)
-        .map(|it| it.status.clone()?.phase)
-    {
-        Some(Some(phase)) if phase == "Bound" => return Ok(()),
+pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result<(), Error> {
+    let phase = |claim: &Claim| claim.status.as_ref()?.phase.clone();
+    match target.claim(&draft.object) {
+        Some(claim) if phase(&claim).as_deref() == Some("Bound") => return Ok(()),
         Some(_) => {}
         None => create_claim(target, draft, volume).await?,
     }
@@ -53,14 +49,10 @@ pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Re
 async fn create_claim(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result {
     let (context, restore, name) = (target.context, &draft.object, &target.volume_name);
     let pool = context.pools.beside(volume, &volume.spec.pool);
-    let class = class_of(
-        context,
-        &*pool.ok_or_else(|| Outcome::waiting("its pool is gone"))?,
-    )?;
-    let (mode, namespace) = (
-        draft.status.volume_mode.clone(),
-        target.claim_namespace(restore),
-    );
+    let pool = pool.ok_or_else(|| Outcome::waiting("its pool is gone"))?;
+    let class = class_of(context, &pool)?;
+    let mode = draft.status.volume_mode.clone();
+    let namespace = target.claim_namespace(restore);
     let mut claim = manifests::claim(restore, &class, mode, &namespace, name);
     claim.metadata.name.clone_from(&draft.status.pvc_name);
     // The PersistentVolume is reserved by name, so another's claim of that name would get it.
@@ -78,8 +70,7 @@ async fn create_claim(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -
     let is_seen = |pv: Arc<PersistentVolume>| {
         (pv.status.as_ref()).is_some_and(|it| it.phase.as_deref() != Some("Pending"))
     };
-    all.until(|all| all.get("", name).is_some_and(is_seen))
-        .await;
+    (all.until(|all| all.get("", name).is_some_and(is_seen))).await;
     (context.claims.create(&claim).await).map_err(blocked_if_refused)
 }
 

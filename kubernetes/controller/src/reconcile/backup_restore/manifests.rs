@@ -47,10 +47,8 @@ pub fn volume(
         return Err("the claim can have no `dataSource` or `selector`".to_owned());
     }
     let request = (claim.resources.as_ref()).and_then(|it| it.requests.as_ref()?.get("storage"));
-    let size = volume_size(
-        request.map(|it| &*it.0),
-        source.size.unwrap_or(0).unsigned_abs(),
-    )?;
+    let backup_size = source.size.unwrap_or(0).unsigned_abs();
+    let size = volume_size(request.map(|it| &*it.0), backup_size)?;
     let class = &pool.spec.storage_class_parameters;
     if class.encryption && source.encryption != Some(true) {
         let name = pool.name_any();
@@ -58,12 +56,10 @@ pub fn volume(
             "the pool {name} promises encryption, and the backup has none"
         ));
     }
-    let node = non_blank(&restore.spec.target_node)
-        .map(str::parse)
-        .transpose();
+    let node = non_blank(&restore.spec.target_node).map(str::parse);
     let placement = Placement {
         // Once the claim is bound, only its own annotation keeps the volume pinned.
-        node: node.map_err(|_| "`targetNode` must be the UUID of a storage node")?,
+        node: (node.transpose()).map_err(|_| "`targetNode` must be the UUID of a storage node")?,
         preferred_node: source.node_id.as_ref().and_then(|it| it.parse().ok()),
         preferred_host: None,
     };

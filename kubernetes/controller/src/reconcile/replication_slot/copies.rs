@@ -56,11 +56,8 @@ impl<'a> Copies<'a> {
     /// It stays the same when the roles are swapped.
     pub fn snapshot_key(&self, snapshot: RoundSnapshot) -> Option<Key> {
         let of = self.progress.replica(snapshot.role())?;
-        let stem = format!(
-            "{}-{}",
-            names::fit(&of.name, 200),
-            names::tag(&[&self.label])
-        );
+        let tag = names::tag(&[&self.label]);
+        let stem = format!("{}-{tag}", names::fit(&of.name, 200));
         let name = match snapshot {
             RoundSnapshot::Complete(_, number) => format!("{stem}-{number}"),
             RoundSnapshot::Diverged(number) => format!("{stem}-{number}-stray"),

@@ -1,10 +1,12 @@
 //! What a deleted slot does with its standby and its snapshots.
 
+use std::sync::Arc;
+
 use davit_client::routes;
 use davit_policy::Outcome;
 use davit_policy::replication::Role;
 use davit_policy::replication::detach::{RemainingCopy, reason_to_keep_standby};
-use davit_resources::{RECLAIM_POLICY, ReplicationSlot, SLOT_LABEL};
+use davit_resources::{RECLAIM_POLICY, ReplicationSlot, SLOT_LABEL, Volume};
 use kube::ResourceExt;
 
 use super::copies::{Copies, update};
@@ -20,11 +22,8 @@ pub async fn detach(context: &Context, slot: &ReplicationSlot) -> Result {
     };
     let mut copies = Copies::new(context, slot, progress);
     copies.progress.switch = None;
-    let clusters = (copies.volumes()).filter_map(|it| context.cluster_of_volume(&it));
-    if !Vec::from_iter(clusters)
-        .iter()
-        .all(|it| context.all_agents_tried(it))
-    {
+    let cluster_of = |it: Arc<Volume>| context.cluster_of_volume(&it);
+    if (copies.volumes().filter_map(cluster_of)).any(|it| !context.all_agents_tried(&it)) {
         return Err(Outcome::waiting("the agents are being asked").into());
     }
     match reason_to_keep(slot, &copies).await? {
@@ -51,20 +50,14 @@ async fn reason_to_keep(
     if is_reclaimed(slot, copies) {
         return Ok(None);
     }
-    let answers = tokio::join!(
-        ask_head(copies, Role::Primary),
-        ask_head(copies, Role::Standby)
-    );
+    let [primary, standby] = Role::BOTH.map(|role| ask_head(copies, role));
+    let answers = tokio::join!(primary, standby).into();
     let remaining = Role::BOTH.map(|role| {
         let volume = copies.volume(role).filter(|it| !is_deleted(&**it))?;
         let is_created = volume.uuid().is_some();
         Some(RemainingCopy { is_created })
     });
-    Ok(reason_to_keep_standby(
-        &copies.progress,
-        remaining,
-        answers.into(),
-    ))
+    Ok(reason_to_keep_standby(&copies.progress, remaining, answers))
 }
 
 /// Whether the claim is deleted, and its PersistentVolume asks for the data to go with it.

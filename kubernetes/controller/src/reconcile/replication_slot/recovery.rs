@@ -150,9 +150,8 @@ fn earlier_label(context: &Context, standby: &Volume) -> Option<String> {
 fn volumes(context: &Context, uuid: Uuid) -> Vec<Arc<Volume>> {
     let mut all = context.volumes_with_uuid(uuid);
     let counterparts = all.iter().filter_map(|it| context.counterpart(it));
-    all.extend(Vec::from_iter(
-        counterparts.filter(|it| it.uuid().is_none()),
-    ));
+    let unplaced = Vec::from_iter(counterparts.filter(|it| it.uuid().is_none()));
+    all.extend(unplaced);
     all.retain(|it| !is_deleted(&**it));
     all
 }

@@ -10,20 +10,15 @@ use crate::state::Context;
 
 /// The namespace of the restore's cluster, backup and Volume. It is the restore's own if no other fits.
 pub fn cluster_namespace(context: &Context, restore: &BackupRestore) -> String {
-    let (own, name) = (
-        restore.namespace().unwrap_or_default(),
-        &restore.spec.cluster_name,
-    );
+    let own = restore.namespace().unwrap_or_default();
+    let name = &restore.spec.cluster_name;
     let chosen = (restore.status.as_ref()).and_then(|it| it.cluster_uuid.as_deref());
     let fits = |cluster: &StorageCluster| match chosen {
         Some(uuid) => cluster.uuid() == Some(uuid),
         None => (context.backups.beside(cluster, restore.backup_name()))
             .is_some_and(|it| may_read(restore, &it)),
     };
-    match &context
-        .clusters
-        .filter(|it| it.name_any() == *name && fits(it))[..]
-    {
+    match &(context.clusters).filter(|it| it.name_any() == *name && fits(it))[..] {
         [only] if context.clusters.get(&own, name).is_none() => only.namespace().unwrap_or(own),
         _ => own,
     }
