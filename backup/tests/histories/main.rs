@@ -13,7 +13,7 @@ use std::sync::Mutex;
 
 use davit_api::backup::BackupStatus;
 use davit_backup::Error;
-use davit_policy::backup::retention::Retention;
+use davit_policy::backup::Retention;
 use futures_util::future::join_all;
 use object_store::path::Path;
 use uuid::Uuid;

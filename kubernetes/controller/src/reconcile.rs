@@ -38,7 +38,7 @@ use tokio::task::JoinSet;
 
 use crate::metrics::Metrics;
 use crate::runtime::run;
-use crate::state::{Context, backups, replication};
+use crate::state::Context;
 
 /// Dropping the set stops them all.
 pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
@@ -71,7 +71,10 @@ pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
 }
 
 async fn run_backups(context: Arc<Context>) {
-    backups::caches_ready(&context).await;
+    context.backups.ready().await;
+    context.backup_policies.ready().await;
+    context.restores.ready().await;
+    context.imports.ready().await;
     tokio::select! {
         () = run(backup::Backups(context.clone())) => {}
         () = run(backup_claim::BackupClaims::new(context.clone())) => {}
@@ -83,7 +86,10 @@ async fn run_backups(context: Arc<Context>) {
 }
 
 async fn run_replication(context: Arc<Context>, metrics: Metrics) {
-    replication::caches_ready(&context).await;
+    context.replication_pairs.ready().await;
+    context.replication_policies.ready().await;
+    context.replication_slots.ready().await;
+    context.replication_ops.ready().await;
     metrics.read_from(&context);
     tokio::select! {
         () = run(replicated_claim::ReplicatedClaims(context.clone())) => {}

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use axum::Json;
 use axum::extract::State;
-use davit_policy::replication::settings::interval;
+use davit_policy::replication::interval;
 use davit_resources::{ReplicationPair, ReplicationPolicy, ReplicationSlot, StorageNode};
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::core::v1::Node;

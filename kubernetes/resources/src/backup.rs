@@ -1,10 +1,13 @@
 //! StorageBackup and BackupPolicy.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::str::FromStr;
 
 use davit_api::backup::{StoreKind, StoreUrl};
-use davit_policy::backup::plan::{AttachedVolume, PolicyFields, PolicySettings};
-use davit_policy::backup::{BackupPhase, DeletionPolicy, non_blank, store};
+use davit_policy::backup::{
+    AttachedVolume, BackupPhase, DeletionPolicy, PolicySettings, Retention, non_blank, store_url,
+};
 use davit_policy::{Cause, Reason};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
@@ -213,20 +216,32 @@ impl BackupPolicy {
 
 impl BackupPolicySpec {
     pub fn settings(&self) -> Result<PolicySettings, Cause> {
-        let fields = PolicyFields {
-            schedule: non_blank(&self.schedule),
-            max_age: non_blank(&self.max_age),
-            max_versions: self.max_versions,
-            verify_interval: non_blank(&self.verify_interval),
-            starting_deadline_seconds: self.starting_deadline_seconds,
-        };
-        fields.parse()
+        let max_versions = self.max_versions.unwrap_or(0).try_into();
+        let negative = Reason::PolicySpecInvalid.because("`maxVersions`: it must not be negative");
+        Ok(PolicySettings {
+            retention: Retention {
+                schedule: parse("schedule", &self.schedule)?,
+                max_age: parse("maxAge", &self.max_age)?,
+                max_versions: max_versions.or(Err(negative))?,
+            },
+            deadline: self.starting_deadline_seconds.map(i64::unsigned_abs),
+            verify_interval: parse("verifyInterval", &self.verify_interval)?,
+        })
     }
+}
+
+fn parse<T: FromStr<Err: Display>>(field: &str, text: &Option<String>) -> Result<Option<T>, Cause> {
+    let parsed = non_blank(text).map(str::parse).transpose();
+    parsed.map_err(|error| Reason::PolicySpecInvalid.because(format!("`{field}`: {error}")))
 }
 
 impl BackupSettings {
     pub fn store_kind(&self) -> Option<StoreKind> {
-        store::kind(self.secondary_target)
+        match self.secondary_target {
+            None | Some(0) => Some(StoreKind::S3),
+            Some(1) => Some(StoreKind::Folder),
+            Some(_) => None,
+        }
     }
 }
 
@@ -239,7 +254,7 @@ impl StorageCluster {
     /// Where new backups go.
     pub fn backup_url(&self) -> Result<StoreUrl, Cause> {
         let (settings, uuid) = (self.backup_settings()?, self.uuid().unwrap_or_default());
-        store::url(settings.store_kind(), non_blank(&settings.bucket), uuid)
+        store_url(settings.store_kind(), non_blank(&settings.bucket), uuid)
     }
 }
 
@@ -248,6 +263,21 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
+
+    #[test]
+    fn what_the_schema_lets_through_and_makes_no_sense_fails_the_policy() {
+        for mut spec in [
+            json!({"schedule": "1h,4 15m,4"}),
+            json!({"schedule": "0m,4"}),
+            json!({"maxAge": "99999999999999999999d"}),
+            json!({"maxVersions": -1}),
+        ] {
+            spec["clusterName"] = json!("c");
+            let spec: BackupPolicySpec = from_value(spec).unwrap();
+            let reason = spec.settings().unwrap_err().reason;
+            assert_eq!(reason, Reason::PolicySpecInvalid, "{spec:?}");
+        }
+    }
 
     #[test]
     fn only_the_creator_of_a_backup_deletes_it_unasked() {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::backup::Backup;
-use davit_policy::backup::BackupPhase;
-use davit_policy::backup::catalog::{CLUSTER_LABEL, ORIGIN_LABEL};
+use davit_policy::backup::{BackupPhase, CLUSTER_LABEL, ORIGIN_LABEL};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::StorageBackupStatus;

@@ -1,8 +1,6 @@
 //! ReplicationPair, ReplicationPolicy and ReplicationSlot.
 
-use davit_policy::replication::settings::ReplicationMode;
-use davit_policy::replication::status::SlotState;
-use davit_policy::replication::{SlotProgress, SwitchResult};
+use davit_policy::replication::{ReplicationMode, SlotProgress, SlotState, SwitchResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -1,7 +1,6 @@
 //! ReplicationOps.
 
-use davit_policy::replication::ReplicationAction;
-use davit_policy::replication::operation::{ReplicationScope, SlotResult};
+use davit_policy::replication::{ReplicationAction, ReplicationScope, SlotResult};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;

@@ -4,7 +4,6 @@
 //! asked, so a controller that restarts asks for the same work, and finds it running or done.
 
 pub mod discovery;
-mod key_copies;
 pub mod keys;
 pub mod task;
 

@@ -153,11 +153,7 @@ fn keeps_snapshot(context: &Context, draft: &Draft) -> bool {
             && context.backups.filter(is_newer).is_empty()
 }
 
-async fn save_outcome(
-    context: &Context,
-    draft: &mut Draft<'_>,
-    outcome: &Outcome,
-) -> Result<(), Error> {
+async fn save_outcome(context: &Context, draft: &mut Draft<'_>, outcome: &Outcome) -> Result {
     let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
     let phase = match outcome {
         _ if is_deleted(&draft.object) => BackupPhase::Deleting,

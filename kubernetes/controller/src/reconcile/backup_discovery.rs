@@ -39,7 +39,7 @@ impl Reconciler for BackupDiscovery {
         &self.context.clusters
     }
 
-    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome, Error> {
+    async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let (context, cluster) = (&self.context, &*cluster);
         let generation = cluster.metadata.generation;
         if is_deleted(cluster) || cluster.uuid().is_none() || cluster.spec.backup.is_none() {

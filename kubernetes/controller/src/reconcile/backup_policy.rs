@@ -6,7 +6,7 @@ mod observe;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_policy::backup::plan::{CHECK_INTERVAL, VolumePlan, plan};
+use davit_policy::backup::{CHECK_INTERVAL, VolumePlan, plan};
 use davit_policy::{Outcome, Reason};
 use davit_resources::{BackupPolicy, PolicyPhase};
 use kube::ResourceExt;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use davit_policy::Outcome;
-use davit_policy::replication::settings::{ClassMissing, policy_of_claim};
+use davit_policy::replication::{ClassMissing, policy_of_claim};
 use davit_resources::{RECLAIM_POLICY, REPLICATION_POLICY, ReplicationSlot, ReplicationSlotSpec};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use kube::{Resource, ResourceExt};
@@ -87,7 +87,7 @@ async fn update_slot(
     claim: &Claim,
     slot: &ReplicationSlot,
     policy: Option<&str>,
-) -> Result<(), Error> {
+) -> Result {
     let slots = &context.replication_slots;
     let is_desired = policy == Some(&slot.spec.policy_ref);
     if is_deleted(slot) || !is_desired && is_owned_by(slot, claim) {

@@ -6,8 +6,9 @@ mod locks;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_policy::replication::operation::{SlotResult, subphase, summarize};
-use davit_policy::replication::{ReplicationAction, SlotOutcome, SwitchStage};
+use davit_policy::replication::{
+    ReplicationAction, SlotOutcome, SlotResult, SwitchStage, subphase, summarize,
+};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{OpsPhase, ReplicationOps, ReplicationOpsSpec, ReplicationSlot};
 use kube::ResourceExt;

@@ -18,7 +18,7 @@ use std::time::Duration;
 use davit_policy::replication::{
     self, RoundSnapshot, SlotOutcome, SlotProgress, Step, SwitchResult, SwitchStage,
 };
-use davit_policy::{Outcome, Reason};
+use davit_policy::{Outcome, Reason, shortened};
 use davit_resources::{ReplicationSlot, SLOT_LABEL};
 use kube::ResourceExt;
 
@@ -28,7 +28,6 @@ use crate::runtime::{
 };
 use crate::state::Context;
 use copies::Copies;
-use davit_policy::shortened;
 use transfer::{Attempt, TransferError};
 
 const FINALIZER: &str = "storage.simplyblock.io/replicationslot-finalizer";
@@ -156,7 +155,7 @@ async fn step(
             return wait("a snapshot is being taken");
         }
         Step::CountClients => match transfer::standby_has_all_clients(copies).await {
-            true => progress.record_clients_connected(),
+            true => progress.enter(SwitchStage::Freezing),
             false => return wait("clients are connecting"),
         },
         Step::Transfer(it) => match transfer::start_or_poll(copies, &uid(slot), it).await {

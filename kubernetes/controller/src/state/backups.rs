@@ -12,8 +12,9 @@ use std::sync::Arc;
 
 use davit_api::backup::Backup;
 use davit_policy::Reason;
-use davit_policy::backup::catalog::{ORIGIN_LABEL, is_finished};
-use davit_policy::backup::{DeletionPolicy, ObservedBackup, backup_time, non_blank};
+use davit_policy::backup::{
+    DeletionPolicy, ORIGIN_LABEL, ObservedBackup, backup_time, is_finished, non_blank,
+};
 use davit_resources::{DISCOVERED, Snapshot, StorageBackup, VERIFIED, VERIFY};
 use kube::ResourceExt;
 use uuid::Uuid;
@@ -28,13 +29,6 @@ pub const ID_NOTE: &str = "davit.internal/backup-id";
 pub const STORE_NOTE: &str = "davit.internal/backup-store";
 /// On a Snapshot: the first UID of its backup. A restored Snapshot has lost its owner.
 pub const TAKEN_FOR: &str = "davit.internal/taken-for-backup";
-
-pub async fn caches_ready(context: &Context) {
-    context.backups.ready().await;
-    context.backup_policies.ready().await;
-    context.restores.ready().await;
-    context.imports.ready().await;
-}
 
 pub fn observe(backup: &StorageBackup) -> ObservedBackup {
     let status = backup.status.as_ref();

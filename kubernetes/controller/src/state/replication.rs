@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_policy::replication::Location;
-use davit_policy::replication::settings::{Schedule, interval};
+use davit_policy::replication::{Location, Schedule, interval};
 use davit_policy::{Cause, Reason};
 use davit_resources::{
     ReplicationPair, ReplicationPolicy, StorageCluster, StoragePool, TARGET_POOL,
@@ -14,13 +13,6 @@ use uuid::Uuid;
 use super::Context;
 use crate::names;
 use crate::runtime::is_deleted;
-
-pub async fn caches_ready(context: &Context) {
-    context.replication_pairs.ready().await;
-    context.replication_policies.ready().await;
-    context.replication_slots.ready().await;
-    context.replication_ops.ready().await;
-}
 
 pub fn pair_of(
     context: &Context,

@@ -1,8 +1,8 @@
-//! What a bucket's listing says.
+//! Which bucket a cluster uses, and what that bucket's listing says.
 
 use std::collections::{HashMap, HashSet};
 
-use davit_api::backup::{Backup, BackupStatus};
+use davit_api::backup::{Backup, BackupStatus, StoreKind, StoreUrl};
 use uuid::Uuid;
 
 use crate::{Cause, Reason};
@@ -66,6 +66,28 @@ pub fn undiscovered(
             && (it.labels.get(CLUSTER_LABEL)).is_none_or(|it| !other_clusters.contains(&&**it))
     };
     listing.iter().filter(is_new).map(|it| it.id).collect()
+}
+
+pub const KNOWN_TARGETS: &str = "`secondaryTarget` must be 0 for S3, or 1 for a file system";
+
+pub fn store_url(
+    kind: Option<StoreKind>,
+    bucket: Option<&str>,
+    cluster_uuid: &str,
+) -> Result<StoreUrl, Cause> {
+    let kind = kind.ok_or_else(|| Reason::InvalidConfig.because(KNOWN_TARGETS))?;
+    let scheme = kind.scheme();
+    let text = match bucket {
+        Some(url) if url.contains("://") => url.to_owned(),
+        Some(bucket) => format!("{scheme}://{bucket}"),
+        None => format!("{scheme}://simplyblock-backup-{cluster_uuid}"),
+    };
+    let why = match text.parse::<StoreUrl>() {
+        Ok(url) if url.kind == kind => return Ok(url),
+        Ok(_) => format!("this `secondaryTarget` needs {scheme}://"),
+        Err(error) => error.to_string(),
+    };
+    Err(Reason::InvalidConfig.because(format!("`backup.bucket`: {why}")))
 }
 
 #[cfg(test)]

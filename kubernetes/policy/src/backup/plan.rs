@@ -1,35 +1,26 @@
 //! What a BackupPolicy does now for one of its volumes.
 
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::observed::ObservedBackup;
-use super::retention::{InvalidRetention, Retention, Span, is_ahead};
+use super::retention::{Retention, Span, is_ahead};
 use super::schedule::{RunHistory, RunSchedule};
 use super::verification;
 use crate::{Cause, Reason, Time};
 
 /// The longest pause between two plans, since `maxAge` and `verifyInterval` count in minutes.
 pub const CHECK_INTERVAL: u64 = 60;
+const WEEK: u64 = 7 * 86_400;
 
-/// The fields of a BackupPolicy, as the user has typed them.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct PolicyFields<'a> {
-    pub schedule: Option<&'a str>,
-    pub max_age: Option<&'a str>,
-    pub max_versions: Option<i64>,
-    pub verify_interval: Option<&'a str>,
-    pub starting_deadline_seconds: Option<i64>,
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct PolicySettings {
     pub retention: Retention,
-    runs: Option<RunSchedule>,
-    verify_interval: u64,
+    /// How late a run may start.
+    pub deadline: Option<u64>,
+    /// By default a week.
+    pub verify_interval: Option<Span>,
 }
 
 #[skip_serializing_none]
@@ -62,35 +53,6 @@ pub struct VolumePlan {
     pub next_check: u64,
 }
 
-impl PolicyFields<'_> {
-    pub fn parse(self) -> Result<PolicySettings, Cause> {
-        let negative =
-            |_| Reason::PolicySpecInvalid.because("`maxVersions`: it must not be negative");
-        let retention = Retention {
-            schedule: parse("schedule", self.schedule)?,
-            max_age: parse("maxAge", self.max_age)?,
-            max_versions: (self.max_versions.unwrap_or(0).try_into()).map_err(negative)?,
-        };
-        let verify_interval = parse("verifyInterval", self.verify_interval)?;
-        Ok(PolicySettings {
-            runs: retention.schedule.as_ref().map(|it| RunSchedule {
-                interval: it.interval().seconds,
-                deadline: self.starting_deadline_seconds.map(i64::unsigned_abs),
-            }),
-            retention,
-            verify_interval: verify_interval.unwrap_or(Span::WEEK).seconds,
-        })
-    }
-}
-
-fn parse<T: FromStr<Err = InvalidRetention>>(
-    field: &str,
-    text: Option<&str>,
-) -> Result<Option<T>, Cause> {
-    let parsed = text.map(str::parse).transpose();
-    parsed.map_err(|error| Reason::PolicySpecInvalid.because(format!("`{field}`: {error}")))
-}
-
 /// Updates `volume`. `backups` are the policy's own of that volume, and `cluster` serves it now.
 pub fn plan(
     settings: &PolicySettings,
@@ -99,8 +61,17 @@ pub fn plan(
     backups: &[ObservedBackup],
     now: u64,
 ) -> VolumePlan {
-    let mut plan = match settings.runs {
-        Some(schedule) => plan_run(schedule, volume, cluster, backups, now),
+    let mut plan = match &settings.retention.schedule {
+        Some(schedule) => {
+            let (interval, deadline) = (schedule.interval().seconds, settings.deadline);
+            plan_run(
+                RunSchedule { interval, deadline },
+                volume,
+                cluster,
+                backups,
+                now,
+            )
+        }
         None => VolumePlan {
             next_check: u64::MAX,
             ..VolumePlan::default()
@@ -108,7 +79,8 @@ pub fn plan(
     };
     // A cluster that the volume has left may never answer again.
     let reachable = Vec::from_iter(backups.iter().filter(|it| it.cluster == cluster));
-    let due = verification::due(&reachable, settings.verify_interval, now);
+    let interval = settings.verify_interval.map_or(WEEK, |it| it.seconds);
+    let due = verification::due(&reachable, interval, now);
     plan.verify = due.map(|it| it.name.clone());
     plan.defects = backups.iter().filter_map(ObservedBackup::defect).collect();
     plan.next_check = plan.next_check.min(now + CHECK_INTERVAL);
@@ -181,32 +153,6 @@ mod tests {
     use super::*;
 
     #[test]
-    fn what_the_schema_lets_through_and_makes_no_sense_fails_the_policy() {
-        let none = PolicyFields::default();
-        for fields in [
-            PolicyFields {
-                schedule: Some("1h,4 15m,4"),
-                ..none
-            },
-            PolicyFields {
-                schedule: Some("0m,4"),
-                ..none
-            },
-            PolicyFields {
-                max_age: Some("99999999999999999999d"),
-                ..none
-            },
-            PolicyFields {
-                max_versions: Some(-1),
-                ..none
-            },
-        ] {
-            let reason = fields.parse().unwrap_err().reason;
-            assert_eq!(reason, Reason::PolicySpecInvalid, "{fields:?}");
-        }
-    }
-
-    #[test]
     fn a_damaged_backup_is_replaced_early_but_not_twice_in_a_row() {
         let early = |history: &[_]| {
             let all: Vec<_> = history
@@ -221,12 +167,12 @@ mod tests {
 
     #[test]
     fn a_skipped_run_is_reported_once_and_counts_until_the_next_backup() {
-        let fields = PolicyFields {
-            schedule: Some("1m,4"),
-            starting_deadline_seconds: Some(10),
-            ..PolicyFields::default()
+        let mut settings = PolicySettings {
+            deadline: Some(10),
+            ..PolicySettings::default()
         };
-        let (settings, mut volume) = (fields.parse().unwrap(), AttachedVolume::default());
+        settings.retention.schedule = "1m,4".parse().ok();
+        let mut volume = AttachedVolume::default();
         let mut at = |now, newest| {
             let plan = plan(&settings, &mut volume, "", &[backup(newest, Intact)], now);
             let reason = plan.off_schedule.map(|it| it.reason);

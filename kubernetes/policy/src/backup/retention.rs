@@ -50,10 +50,6 @@ pub enum InvalidRetention {
     Count,
 }
 
-impl Span {
-    pub const WEEK: Self = Self { seconds: 604_800 };
-}
-
 impl FromStr for Span {
     type Err = InvalidRetention;
 

@@ -1,19 +1,18 @@
-//! A deleted slot deletes its standby only while that is a spare copy.
+//! Whether a deleted slot keeps its standby.
 
 use davit_api::{Volume, VolumeStatus};
 
 use super::progress::{PrimarySide, SlotProgress};
 
-/// One of the slot's two Volumes, unless that is gone or being deleted.
-pub struct RemainingCopy {
-    pub is_created: bool,
-}
-
-/// The heads have just been asked for `answers`. Both arrays hold the primary and then the standby.
+/// A deleted slot deletes its standby only while that is a spare copy.
+///
+/// Both arrays hold the primary and then the standby: whether its Volume remains, and what its head
+/// has just answered.
 pub fn reason_to_keep_standby(
     progress: &SlotProgress,
-    [primary, standby]: [Option<RemainingCopy>; 2],
+    [has_primary, has_standby]: [bool; 2],
     answers: [Option<Volume>; 2],
+    is_standby_created: bool,
 ) -> Option<&'static str> {
     let is_newer = |it: &Volume| it.replica.term > progress.term.unwrap_or(0);
     let serves = |it: &Volume| {
@@ -22,11 +21,11 @@ pub fn reason_to_keep_standby(
     let [of_primary, of_standby] = &answers;
     if answers.iter().flatten().any(is_newer) {
         Some("the copies have swapped roles since the slot's status was written")
-    } else if primary.is_none() || !of_primary.as_ref().is_some_and(serves) {
+    } else if !has_primary || !of_primary.as_ref().is_some_and(serves) {
         Some("the primary is not online, so this may be the last copy")
-    } else if of_standby.is_none() && standby.as_ref().is_some_and(|it| it.is_created) {
+    } else if has_standby && is_standby_created && of_standby.is_none() {
         Some("it does not answer, and so cannot show that it is the older copy")
-    } else if progress.side == PrimarySide::FailedOver && standby.is_some() {
+    } else if progress.side == PrimarySide::FailedOver && has_standby {
         Some("it is the old source, which may have writes that were never sent")
     } else {
         None

@@ -14,7 +14,7 @@ use crate::volume::Content;
 const RETRY: Duration = Duration::from_secs(5);
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SlotProgress {
     /// The UUID of both copies.
@@ -44,15 +44,16 @@ pub struct SlotProgress {
 }
 
 /// Which side is primary, and why.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PrimarySide {
+    #[default]
     Source,
     FailedOver,
     CutOver,
 }
 
 /// A Volume, and where it lies.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Replica {
     pub namespace: String,
     pub name: String,
@@ -205,23 +206,6 @@ impl SwitchResult {
 }
 
 impl SlotProgress {
-    pub fn new(uuid: Uuid, primary: Replica) -> Self {
-        Self {
-            uuid,
-            side: PrimarySide::Source,
-            primary,
-            standby: None,
-            term: None,
-            label: None,
-            serial: 0,
-            base: None,
-            kept: Vec::new(),
-            diverged: false,
-            round: None,
-            switch: None,
-        }
-    }
-
     pub fn replica(&self, role: Role) -> Option<&Replica> {
         match role {
             Role::Primary => Some(&self.primary),
@@ -296,11 +280,7 @@ impl SlotProgress {
         }
     }
 
-    pub fn record_clients_connected(&mut self) {
-        self.enter(SwitchStage::Freezing);
-    }
-
-    pub(super) fn enter(&mut self, stage: SwitchStage) {
+    pub fn enter(&mut self, stage: SwitchStage) {
         if let Some(switch) = &mut self.switch {
             (switch.stage, switch.blocked_since) = (stage, None);
         }

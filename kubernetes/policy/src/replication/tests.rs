@@ -6,7 +6,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-use super::settings::{ReplicationMode, Schedule};
 use super::*;
 use crate::volume::Content;
 use crate::{Outcome, Time};
@@ -35,14 +34,10 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let primary = Replica {
-            namespace: String::new(),
-            name: SOURCE.to_owned(),
-            cluster: Uuid::nil(),
-            pool: String::new(),
-        };
+        let mut progress = SlotProgress::default();
+        progress.primary.name = SOURCE.to_owned();
         Self {
-            progress: SlotProgress::new(Uuid::nil(), primary),
+            progress,
             now: Time(Timestamp::UNIX_EPOCH),
             volumes: [(SOURCE.to_owned(), Data::default())].into(),
             snapshots: BTreeMap::new(),
@@ -156,7 +151,7 @@ impl World {
             Step::Store => {}
             Step::Stop(_) => return false,
             Step::Finish(result) => (self.result, self.request) = (Some(result), None),
-            Step::CountClients => self.progress.record_clients_connected(),
+            Step::CountClients => self.progress.enter(SwitchStage::Freezing),
             Step::CreateStandby => drop(self.volumes.insert(name(Role::Standby), Data::default())),
             Step::TakeSnapshot(snapshot) => {
                 let taken = (self.volumes[&name(snapshot.role())], self.now);

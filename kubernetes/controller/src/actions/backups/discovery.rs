@@ -5,8 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use davit_api::backup::Backup;
-use davit_policy::backup::catalog::{defect, undiscovered};
-use davit_policy::backup::{BackupPhase, non_blank};
+use davit_policy::backup::{BackupPhase, defect, non_blank, undiscovered};
 use davit_resources::{
     BACKUP_FINALIZER, BackupRestore, DISCOVERED, StorageBackup, StorageBackupSpec, StorageCluster,
 };

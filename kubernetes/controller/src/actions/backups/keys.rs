@@ -6,8 +6,11 @@ use std::sync::Arc;
 
 use davit_api::backup::WrappingKey;
 use davit_api::crypto::fingerprint;
+use davit_api::keys::{EXPORT_VERSION, ExportedKey, KeyExport, KeyPurpose};
+use davit_client::routes;
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{StorageBackupStatus, StorageCluster};
+use futures_util::future::join_all;
 use hex::FromHex;
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{Patch, PatchParams};
@@ -15,7 +18,8 @@ use kube::{Api, ResourceExt};
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
-use super::key_copies;
+use crate::agents::Agent;
+use crate::names;
 use crate::runtime::{Error, Result, secrets};
 use crate::state::backups::store;
 use crate::state::{Context, vault};
@@ -50,7 +54,7 @@ pub async fn for_backup(
         }
     };
     drop(choosing);
-    key_copies::give(&context.connected_agents(cluster), &key).await;
+    give(&context.connected_agents(cluster), &key).await;
     Ok(Some(key))
 }
 
@@ -66,15 +70,15 @@ pub async fn distribute(
     drop(choosing);
     let agents = context.connected_agents(cluster);
     if let Ok(Some(key)) = &current {
-        key_copies::give(&agents, key).await;
+        give(&agents, key).await;
     }
-    for fingerprint in (needed.iter()).filter(|it| key_copies::any_lacks(&agents, it)) {
+    for fingerprint in (needed.iter()).filter(|it| any_lacks(&agents, it)) {
         let key = match find(context, cluster, Some(fingerprint), None).await {
             Ok(Some(key)) => Some(key),
-            _ => key_copies::fetch(&agents, fingerprint).await,
+            _ => fetch(&agents, fingerprint).await,
         };
         if let Some(key) = key {
-            key_copies::give(&agents, &key).await;
+            give(&agents, &key).await;
         }
     }
     current.map(drop)
@@ -88,7 +92,7 @@ pub async fn for_restore(
 ) -> Result<Option<WrappingKey>> {
     let source = (backup.source_cluster_uuid.as_deref()).or(backup.cluster_uuid.as_deref());
     let wanted = backup.key_fingerprint.as_deref();
-    let is_everywhere = |it| !key_copies::any_lacks(&context.connected_agents(cluster), it);
+    let is_everywhere = |it| !any_lacks(&context.connected_agents(cluster), it);
     match find(context, cluster, wanted, source).await {
         Err(_) if wanted.is_some_and(is_everywhere) => Ok(None),
         found => found,
@@ -161,6 +165,64 @@ fn write(key: &WrappingKey) -> String {
 
 fn read(text: &str) -> Option<WrappingKey> {
     FromHex::from_hex(text.trim()).ok().map(WrappingKey)
+}
+
+/// Whether any agent is not known to have the key.
+fn any_lacks(agents: &[Arc<Agent>], fingerprint: &str) -> bool {
+    agents.iter().any(|agent| !has(agent, fingerprint))
+}
+
+/// An agent that fails gets the key with the next call.
+async fn give(agents: &[Arc<Agent>], key: &WrappingKey) {
+    let fingerprint = &fingerprint(key.0);
+    let export = &KeyExport {
+        version: EXPORT_VERSION,
+        keys: vec![ExportedKey {
+            wraps: KeyPurpose::Backups,
+            version: 1,
+            id: names::derive(&[fingerprint]),
+            secret: key.0,
+            fingerprint: fingerprint.clone(),
+        }],
+    };
+    let mut imports = Vec::new();
+    for agent in agents.iter().filter(|it| !has(it, fingerprint)) {
+        imports.push(async move {
+            match agent.send_in_background(routes::import_keys(export)).await {
+                Ok(_) => drop(agent.report().backup_keys.insert(fingerprint.clone())),
+                Err(error) => tracing::warn!(agent.worker, %error, "cannot give the backup key"),
+            }
+        });
+    }
+    join_all(imports).await;
+}
+
+/// An agent that has shown its keys without this one is not asked again.
+async fn fetch(agents: &[Arc<Agent>], wanted: &str) -> Option<WrappingKey> {
+    for agent in agents {
+        if !has(agent, wanted) && agent.report().has_shown_backup_keys {
+            continue;
+        }
+        let call = agent.send_in_background(routes::export_keys_for(KeyPurpose::Backups));
+        let keys = match call.await {
+            Ok(KeyExport { keys, .. }) => keys,
+            Err(error) => {
+                tracing::warn!(agent.worker, %error, "cannot read the backup keys");
+                continue;
+            }
+        };
+        let mut report = agent.report();
+        (report.backup_keys).extend(keys.iter().map(|it| fingerprint(it.secret)));
+        report.has_shown_backup_keys = true;
+        if let Some(key) = keys.iter().find(|it| fingerprint(it.secret) == wanted) {
+            return Some(WrappingKey(key.secret));
+        }
+    }
+    None
+}
+
+fn has(agent: &Agent, fingerprint: &str) -> bool {
+    agent.report().backup_keys.contains(fingerprint)
 }
 
 #[cfg(test)]

@@ -2,8 +2,7 @@
 //! status was lost or has gone back in time.
 
 use davit_api::backup::Backup;
-use davit_policy::backup::catalog::{defect, is_finished};
-use davit_policy::backup::non_blank;
+use davit_policy::backup::{defect, is_finished, non_blank};
 use davit_policy::{Outcome, Reason};
 use davit_resources::StorageBackup;
 
@@ -44,10 +43,7 @@ pub async fn recover(context: &Context, draft: &mut Draft<'_>) -> Result {
     adopt(context, draft, found)
 }
 
-pub async fn find_own(
-    context: &Context,
-    backup: &StorageBackup,
-) -> Result<Option<Finished>, Error> {
+pub async fn find_own(context: &Context, backup: &StorageBackup) -> Result<Option<Finished>> {
     let cluster = cluster_of(context, backup)?;
     let store = store::of_backup(context, backup).await?;
     let is_own = |it: &Backup| backups::is_made_by(it, backup);
@@ -55,7 +51,7 @@ pub async fn find_own(
     Ok(found.map(|it| Finished(it, store.url.to_string())))
 }
 
-pub fn adopt(context: &Context, draft: &mut Draft, finished: Finished) -> Result<(), Error> {
+pub fn adopt(context: &Context, draft: &mut Draft, finished: Finished) -> Result {
     let Finished(found, url) = finished;
     draft.status.cluster_uuid = cluster_of(context, &draft.object)?.uuid().map(Into::into);
     draft.status.store = Some(url);

@@ -130,7 +130,7 @@ fn record_volume(
     Ok(())
 }
 
-async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result<(), Error> {
+async fn create_snapshot(context: &Context, draft: &mut Draft<'_>) -> Result {
     if draft.status.snapshot_id.is_some() {
         return Err(create::snapshot_deleted().into());
     }

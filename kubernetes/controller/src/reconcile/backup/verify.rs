@@ -53,7 +53,7 @@ pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome>
     Ok(outcome)
 }
 
-async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result<(), Error> {
+async fn read_in_full(context: &Context, draft: &Draft<'_>) -> Result {
     let backup = &draft.object;
     let id = backups::id(&draft.object).unwrap_or_default();
     let agent = store::agent_for_task(context, &*cluster_of(context, backup)?, &id.to_string())?;

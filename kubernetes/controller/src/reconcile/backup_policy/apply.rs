@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use davit_api::backup::BackupStatus;
-use davit_policy::backup::plan::VolumePlan;
-use davit_policy::backup::pruning::{bucket_agrees, surplus};
-use davit_policy::backup::retention::Retention;
+use davit_policy::backup::{Retention, VolumePlan, bucket_agrees, surplus};
 use davit_resources::{
     BACKUP_FINALIZER, BackupPolicy, ClaimRef, StorageBackup, StorageBackupSpec, VERIFY,
 };

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_policy::backup::non_blank;
-use davit_policy::backup::plan::AttachedVolume;
+use davit_policy::backup::{AttachedVolume, non_blank};
 use davit_policy::{Cause, Reason};
 use davit_resources::{BackupPolicy, ClaimRef, StorageBackup};
 use kube::ResourceExt;

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_policy::backup::non_blank;
-use davit_policy::backup::restore::{claim_namespace, require_restorable};
+use davit_policy::backup::{claim_namespace, non_blank, require_restorable};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{RestorePhase, StorageCluster, StoragePool};
 use kube::ResourceExt;

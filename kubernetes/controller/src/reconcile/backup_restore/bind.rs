@@ -19,7 +19,7 @@ pub fn class_of(context: &Context, pool: &StoragePool) -> Result<StorageClass, O
 }
 
 /// Lets the API server check the template, so that a mistake shows before the copying.
-pub async fn dry_run(context: &Context, claim: &Claim) -> Result<(), Error> {
+pub async fn dry_run(context: &Context, claim: &Claim) -> Result {
     let namespace = claim.namespace().unwrap_or_default();
     let api = Api::namespaced(context.client.clone(), &namespace);
     let params = PostParams {
@@ -36,7 +36,7 @@ pub async fn dry_run(context: &Context, claim: &Claim) -> Result<(), Error> {
 }
 
 /// Succeeds once the claim is bound.
-pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result<(), Error> {
+pub async fn bind(target: &Target<'_>, draft: &Draft<'_>, volume: &Volume) -> Result {
     let phase = |claim: &Claim| claim.status.as_ref()?.phase.clone();
     match target.claim(&draft.object) {
         Some(claim) if phase(&claim).as_deref() == Some("Bound") => return Ok(()),

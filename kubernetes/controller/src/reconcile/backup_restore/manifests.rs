@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use davit_policy::backup::non_blank;
-use davit_policy::backup::restore::volume_size;
+use davit_policy::backup::{non_blank, volume_size};
 use davit_resources::{
     BackupRestore, Bytes, CLAIMED, ClassParameters, Content, Placement, StorageBackupStatus,
     StoragePool, Volume, VolumeQos, VolumeSpec, VolumeThroughput,

@@ -1,7 +1,7 @@
 //! A cluster's status, and the Events that its changes raise.
 
 use davit_api::{Level, wire_name};
-use davit_policy::backup::store;
+use davit_policy::backup::KNOWN_TARGETS;
 use davit_policy::cluster::action::{ActionState, ClusterAction};
 use davit_policy::cluster::{ObservedCluster, identity, settings};
 use davit_policy::{Cause, Reason};
@@ -153,7 +153,7 @@ fn unsupported(spec: &StorageClusterSpec) -> Option<Cause> {
         ),
         (
             backup.is_some_and(|it| it.store_kind().is_none()),
-            store::KNOWN_TARGETS,
+            KNOWN_TARGETS,
         ),
         (
             image.is_some_and(|it| !it.is_empty()),

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_policy::replication::ReplicationAction;
-use davit_policy::replication::operation::ReplicationScope;
+use davit_policy::replication::{ReplicationAction, ReplicationScope};
 use davit_resources::{ReplicationOps, ReplicationPair, ReplicationPolicy};
 use kube::ResourceExt;
 

@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use davit_client::routes;
 use davit_policy::Outcome;
-use davit_policy::replication::Role;
-use davit_policy::replication::detach::{RemainingCopy, reason_to_keep_standby};
+use davit_policy::replication::{Role, reason_to_keep_standby};
 use davit_resources::{RECLAIM_POLICY, ReplicationSlot, SLOT_LABEL, Volume};
 use kube::ResourceExt;
 
@@ -52,12 +51,12 @@ async fn reason_to_keep(
     }
     let [primary, standby] = Role::BOTH.map(|role| ask_head(copies, role));
     let answers = tokio::join!(primary, standby).into();
-    let remaining = Role::BOTH.map(|role| {
-        let volume = copies.volume(role).filter(|it| !is_deleted(&**it))?;
-        let is_created = volume.uuid().is_some();
-        Some(RemainingCopy { is_created })
-    });
-    Ok(reason_to_keep_standby(&copies.progress, remaining, answers))
+    let remains = Role::BOTH.map(|role| copies.volume(role).is_some_and(|it| !is_deleted(&*it)));
+    let is_created = (copies.volume(Role::Standby)).is_some_and(|it| it.uuid().is_some());
+    let progress = &copies.progress;
+    Ok(reason_to_keep_standby(
+        progress, remains, answers, is_created,
+    ))
 }
 
 /// Whether the claim is deleted, and its PersistentVolume asks for the data to go with it.

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use davit_policy::replication::settings::STANDBY_PREFIX;
 use davit_policy::replication::{
     Health, Location, ObservedReplica, ObservedRoundSnapshot, ObservedSlot, ReplicationAction,
-    Role, SlotProgress, SwitchRequest, SwitchStage,
+    Role, STANDBY_PREFIX, SlotProgress, SwitchRequest, SwitchStage,
 };
 use davit_policy::{Cause, Reason, Time};
 use davit_resources::{

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use davit_policy::replication::RoundSnapshot::Complete;
-use davit_policy::replication::recovery::{adopt_rounds, primary_among, primary_side};
-use davit_policy::replication::{Health, RecoveryPoint, Replica, Role, SlotProgress};
+use davit_policy::replication::{
+    Health, RecoveryPoint, Replica, Role, SlotProgress, adopt_rounds, primary_among, primary_side,
+};
 use davit_policy::{Cause, Reason, Time};
 use davit_resources::{
     HANDLE, Handle, ReplicationSlot, SLOT_LABEL, Snapshot, StorageCluster, Volume,
@@ -34,7 +35,12 @@ pub fn find_copies(context: &Context, slot: &ReplicationSlot) -> Result<SlotProg
     let pair = observe::pair(context, slot)?;
     let (source_uuid, source) = replication::cluster(context, &*pair, &pair.spec.source_cluster)?;
     let (target_uuid, target) = replication::cluster(context, &*pair, &pair.spec.target_cluster)?;
-    let mut progress = SlotProgress::new(uuid, replica(context, &primary, source_uuid)?);
+    let mut progress = SlotProgress {
+        uuid,
+        term,
+        primary: replica(context, &primary, source_uuid)?,
+        ..SlotProgress::default()
+    };
     let is_on_target = progress.primary.cluster == target_uuid;
     let mut standby = None;
     for volume in volumes {
@@ -43,7 +49,7 @@ pub fn find_copies(context: &Context, slot: &ReplicationSlot) -> Result<SlotProg
             (progress.standby, standby) = (Some(at), Some(volume));
         }
     }
-    progress.term = term;
+
     progress.side = primary_side(&progress, source_uuid, target_uuid).ok_or_else(|| {
         let name = &pair.spec.source_cluster;
         Reason::WrongCluster.because(format!("the claim's volume is not in the cluster {name}"))

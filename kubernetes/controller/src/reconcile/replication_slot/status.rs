@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use davit_policy::replication::status::{SlotState, describe};
-use davit_policy::replication::{Role, SlotProgress};
+use davit_policy::replication::{Role, SlotProgress, SlotState, describe};
 use davit_policy::{Cause, Reason};
 use davit_resources::Direction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use davit_api::Code;
 use davit_api::backup::{Backup, BackupQuery, Store};
 use davit_client::routes;
-use davit_policy::backup::catalog::merge;
+use davit_policy::backup::merge;
 use davit_policy::{Cause, Reason};
 use davit_resources::StorageCluster;
 use serde_json::json;
