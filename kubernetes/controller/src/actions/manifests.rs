@@ -80,7 +80,7 @@ fn reserved_for_its_claim(pv: &PersistentVolume) -> PersistentVolume {
     manifest
 }
 
-/// No claim gets it by its name, and Kubernetes does not erase it for want of one.
+/// No claim gets it by its name, and Kubernetes does not delete it for want of one.
 pub fn release(pv: &mut PersistentVolume) {
     let spec = pv.spec.get_or_insert_default();
     spec.persistent_volume_reclaim_policy = Some("Retain".to_owned());

@@ -228,7 +228,7 @@ async fn delete(context: &Context, draft: &Draft<'_>) -> Result {
     let (object, status) = (&draft.object, &draft.status);
     if object.finalizers().iter().any(|it| it == CLAIMED) {
         let why = format!(
-            "it belongs to a VolumeSnapshot; to erase it anyway, remove the finalizer {CLAIMED}"
+            "it belongs to a VolumeSnapshot; to delete it anyway, remove the finalizer {CLAIMED}"
         );
         return Err(Reason::InUse.because(why).into());
     }

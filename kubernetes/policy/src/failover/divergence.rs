@@ -54,7 +54,7 @@ impl Divergence<'_> {
         (!self.status.in_sync().any(|it| self.is_chosen(it))).then(|| {
             Reason::Diverged.because(format!(
                 "{host} has writes that the volume on {head} lacks; annotate the volume with \
-                 {KEEP_LEG}={host} or {KEEP_LEG}={head}, which erases the other"
+                 {KEEP_LEG}={host} or {KEEP_LEG}={head}, which deletes the other"
             ))
         })
     }

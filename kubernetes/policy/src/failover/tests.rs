@@ -346,3 +346,55 @@ fn an_aborted_move_takes_the_new_leg_away_again() {
         [Step::Enter(Aborted, None)]
     );
 }
+
+#[test]
+fn witnesses_that_have_the_note_stay_and_new_ones_avoid_the_legs_domains() {
+    use witnesses::Held::{Foreign, Nothing, Own};
+    let status = status(&[InSync, Out]);
+    let domains = [0, 1, 0, 2, 2].into_iter().enumerate();
+    let hosts: Vec<_> = domains
+        .map(|(it, domain)| (format!("w{it}"), Some(domain)))
+        .collect();
+    let choose = |held: [witnesses::Held; 5]| {
+        let agents: Vec<_> = hosts.iter().map(|it| &*it.0).zip(held).collect();
+        let in_turn = || witnesses::in_turn(&status, node(0), hosts.clone());
+        let choice = witnesses::choose(&status, &agents, in_turn);
+        (choice.witnesses.concat(), choice.surplus.concat())
+    };
+    assert_eq!(choose([Nothing; 5]).0, "w0w1w3w4");
+    assert_eq!(choose([Own, Own, Own, Foreign, Nothing]).0, "w0w1w2w4");
+    assert_eq!(choose([Own; 5]), ("w0w1w2w3".to_owned(), "w4".to_owned()));
+    assert!(["w2", "w0", "w1"].is_sorted_by_key(|it| witnesses::rank(&status, it)));
+}
+
+#[test]
+fn a_diverged_leg_is_kept_until_the_user_chooses_a_side() {
+    use divergence::{Divergence, Plan};
+    // Node 1 went on alone at epoch 8, which the present history has skipped.
+    let mut lost = status(&[Out, InSync]);
+    (lost.epoch, lost.head) = (Some(8), Some("w1".into()));
+    let leg = Case::new(&lost, 2).observed.legs.remove(1);
+    let mut case = Case::new(&status(&[InSync, InSync]), 2);
+    commit(
+        &mut case.status,
+        Change::Drop(node(1)),
+        false,
+        &case.observed,
+    )
+    .unwrap();
+    let with = |choice| Divergence {
+        status: &case.status,
+        choice,
+    };
+    let legs = [leg.clone()];
+
+    assert_eq!(with(None).plan(&legs), Plan::Isolate(vec![leg.leg.clone()]));
+    assert!(with(None).must_keep(&leg) && !with(Some("w0")).must_keep(&leg));
+    let Plan::Keep(_, next) = with(Some("w1")).plan(&legs) else {
+        panic!("the choice is ignored");
+    };
+    assert_eq!(
+        (next.head, next.legs.len(), next.epoch),
+        (node(1), 1, case.status.epoch() + 1)
+    );
+}

@@ -20,7 +20,6 @@ pub enum Held {
     Foreign,
 }
 
-#[derive(Debug, PartialEq, Eq)]
 pub struct Choice<'a> {
     pub witnesses: Vec<&'a str>,
     /// Those whose note is not needed.

@@ -165,7 +165,7 @@ mod tests {
 
     use super::*;
 
-    /// On the first of four nodes, which lie in the domains 0, 1, 0 and 1. It is to have two.
+    /// On the first of four nodes, which lie in the domains 0, 1, 0 and 1. It must have two.
     fn copies(states: &[CopyState]) -> Copies {
         let site = |index: u8| Site {
             node: Uuid::from_u128(index.into()),

@@ -16,7 +16,7 @@ pub struct Relocation {
     /// The storage node whose leg is given up. Without one, `to` has a leg already.
     pub from: Option<Uuid>,
     pub to: Uuid,
-    /// Whether `to` is to become the head.
+    /// Whether `to` must become the head.
     pub lead: bool,
     /// It counts until the move is `Switching`.
     pub abort: Option<bool>,
@@ -31,7 +31,7 @@ pub struct Relocation {
 pub enum RelocationPhase {
     /// The new leg is being made.
     Preparing,
-    /// The clients are to connect to its path.
+    /// The clients must connect to its path.
     Validating,
     Copying,
     /// The head is handed over, and the old leg dropped.

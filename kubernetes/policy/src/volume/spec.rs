@@ -23,7 +23,7 @@ pub const UUID_PATTERN: &str = "^[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretRequest {
-    /// The X25519 key to which the secrets are to be encrypted.
+    /// The X25519 key to which the secrets must be encrypted.
     #[schemars(length(max = 64))]
     pub public_key: Option<String>,
     /// The worker's kernel lacks DH-HMAC-CHAP.

@@ -31,7 +31,7 @@ pub struct MirrorStatus {
     pub head: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub legs: Vec<Leg>,
-    /// The snapshots that every leg is to have, oldest first.
+    /// The snapshots that every leg must have, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<KeptSnapshot>,
     /// The epochs that were skipped while some host could not say which it has seen, oldest first.
@@ -39,10 +39,10 @@ pub struct MirrorStatus {
     pub gaps: Vec<Gap>,
     /// A leg that is being made, and is not one of `legs` yet.
     pub arriving: Option<Leg>,
-    /// Former legs whose data is yet to be erased.
+    /// Former legs whose data is yet to be deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<Leg>,
-    /// Legs of an attempt to make it that a lost host cut short. They are yet to be erased.
+    /// Legs of an attempt to make it that a lost host cut short. They are yet to be deleted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Leg>,
     /// The fingerprint of a secret between its legs, while that is being replaced.

@@ -14,10 +14,10 @@ use crate::state::Context;
 pub fn in_use(volume: &Volume) -> Option<Cause> {
     let why = match volume.spec.attachments.keys().next() {
         Some(worker) => {
-            format!("it is published to {worker}; to erase it anyway, remove `spec.attachments`")
+            format!("it is published to {worker}; to delete it anyway, remove `spec.attachments`")
         }
         None if volume.is_claimed() => format!(
-            "it belongs to a PersistentVolume; to erase it anyway, remove the finalizer {CLAIMED}"
+            "it belongs to a PersistentVolume; to delete it anyway, remove the finalizer {CLAIMED}"
         ),
         None => return None,
     };

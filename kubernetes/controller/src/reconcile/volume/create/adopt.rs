@@ -152,7 +152,7 @@ fn check_claim_has_no_data(context: &Context, volume: &Volume) -> Result<(), Cau
     Err(Reason::ClaimHasData.because(format!(
         "the data of the claim {claim} is in the volume {}; \
          run `davit-controller --recover`, and the claim is bound to that; \
-         deleting that Volume instead erases the data",
+         deleting that Volume instead deletes the data",
         note.name
     )))
 }
