@@ -20,7 +20,6 @@
 mod change;
 pub mod divergence;
 mod history;
-mod inputs;
 mod mirror;
 mod relocation;
 pub mod secret;
@@ -36,9 +35,8 @@ use uuid::Uuid;
 
 use crate::volume::{LegState, MirrorStatus};
 pub use history::{adopt, commit, freshness, newest_membership};
-pub use inputs::{DesiredMirror, ObservedHost, ObservedMirror};
 use mirror::Mirror;
-pub use mirror::Step;
+pub use mirror::{DesiredMirror, ObservedHost, ObservedMirror, Step};
 pub use steps::{emptied_node, has_vacancy};
 
 #[derive(Debug, PartialEq, Eq)]

@@ -7,6 +7,6 @@ mod copies;
 mod repair;
 mod second_leg;
 
-pub use copies::{Copies, CopyState, ObservedNode, ObservedOrphan, SnapshotCopy};
+pub use copies::{Copies, CopyState, ObservedNode, SnapshotCopy};
 pub use repair::{ArrivingCopy, Repair, UNREADABLE, base, may_start_copy};
 pub use second_leg::for_second_leg;

@@ -22,7 +22,6 @@ use crate::actions::{manifests, notes, teardown};
 use crate::agents::{Change, Subject, Summary};
 use crate::names;
 use crate::runtime::{self, Cache, Reconciler, Result, Trigger, is_deleted, trigger};
-
 use crate::state::Context;
 use crate::state::orphans::{self, Observation};
 

@@ -31,6 +31,7 @@ mod status;
 mod triggers;
 mod update;
 
+use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -45,11 +46,8 @@ use kube::runtime::watcher::Config;
 use crate::actions::data::{FINALIZER, catch};
 use crate::actions::teardown;
 use crate::runtime::{self, Cache, Error, Reconciler, Result, Trigger, is_deleted};
-
 use crate::state::Context;
 use recently_sent::RecentlySent;
-
-type Draft<'a> = runtime::Draft<'a, Volume>;
 
 pub struct Volumes {
     context: Arc<Context>,
@@ -57,6 +55,15 @@ pub struct Volumes {
     secrets: Cache<Secret>,
     ledger: Arc<Mutex<Ledger>>,
     recently_sent: RecentlySent,
+}
+
+/// The volume that is being reconciled, with what its steps share.
+pub struct Draft<'a> {
+    inner: runtime::Draft<'a, Volume>,
+    progress: Progress,
+    context: &'a Context,
+    ledger: &'a Mutex<Ledger>,
+    shared: &'a Volumes,
 }
 
 pub async fn run(context: Arc<Context>) {
@@ -97,62 +104,80 @@ impl Reconciler for Volumes {
             return Ok(Outcome::Done);
         }
         placement::update_ledger(&self.ledger, &volume);
-        let draft = &mut Draft::new(cache, Volume::clone(&volume));
-        let progress = &mut Progress::default();
+        let draft = &mut Draft {
+            inner: runtime::Draft::new(cache, Volume::clone(&volume)),
+            progress: Progress::default(),
+            context,
+            ledger: &self.ledger,
+            shared: self,
+        };
         let result = match delete::in_use(&volume) {
             _ if !is_deleted(&*volume) => {
                 draft.object = cache.add_finalizer(&volume, FINALIZER).await?;
-                self.converge(draft, progress).await
+                converge(draft).await
             }
             Some(cause) if volume.uuid().is_none() => Err(cause.into()),
-            Some(cause) => (self.converge(draft, progress).await).and(Err(cause.into())),
-            None => match delete::run(self, draft).await {
+            Some(cause) => (converge(draft).await).and(Err(cause.into())),
+            None => match delete::run(draft).await {
                 Ok(()) => return Ok(Outcome::Done),
                 failure => failure,
             },
         };
         let outcome = match catch(result) {
-            Ok(result) => status::store(self, draft, progress, result.err()).await?,
+            Ok(result) => status::store(draft, result.err()).await?,
             Err(error) => error.outcome()?,
         };
-        Ok((progress.requeue_after(&draft.status)).map_or(outcome, Outcome::Requeue))
+        Ok((draft.progress.requeue_after(&draft.status)).map_or(outcome, Outcome::Requeue))
     }
 }
 
-impl Volumes {
-    async fn converge(&self, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
-        let context = &*self.context;
-        if draft.status.uuid.is_none() {
-            create::run(self, draft).await?;
-        }
-        if let handle @ Some(_) = draft.status.handle.clone() {
-            draft.annotate(HANDLE, handle).await?;
-        }
-        let in_doubt = mirror::catch_up(self, draft, progress).await?;
-        mirror::run(self, draft, progress).await?;
-        update::end_wait_for_legs(self, draft).await?;
-        let updated = update::run(self, draft, progress).await;
-        let updated = updated.and_then(|()| Ok(status::check_min_legs(context, draft, progress)?));
-        status::answer_secret_requests(self, draft);
-        if !mirror::needs_its_leftovers(context, draft) {
-            leftovers::delete_all(context, draft).await;
-        }
-        let _some_remain = leftovers::delete_unfinished(context, draft).await;
-        leftovers::expire_give_ups(context, draft).await?;
-        in_doubt.map_or(Ok(()), Err)?;
-        match status::check_head(context, draft) {
-            // The update may say why the head is locked.
-            Err(Error::Stopped(Outcome::Blocked(cause))) if cause.reason == Reason::Locked => {
-                updated.and(Err(cause.into()))
-            }
-            of_head => of_head.and(updated),
-        }
+async fn converge(draft: &mut Draft<'_>) -> Result {
+    if draft.status.uuid.is_none() {
+        create::run(draft).await?;
     }
+    if let handle @ Some(_) = draft.status.handle.clone() {
+        draft.annotate(HANDLE, handle).await?;
+    }
+    let in_doubt = mirror::catch_up(draft).await?;
+    mirror::run(draft).await?;
+    update::end_wait_for_legs(draft).await?;
+    let updated = update::run(draft).await;
+    let updated = updated.and_then(|()| Ok(status::check_min_legs(draft)?));
+    status::answer_secret_requests(draft);
+    if !mirror::needs_its_leftovers(draft) {
+        leftovers::delete_all(draft).await;
+    }
+    let _some_remain = leftovers::delete_unfinished(draft).await;
+    leftovers::expire_give_ups(draft).await?;
+    in_doubt.map_or(Ok(()), Err)?;
+    match status::check_head(draft) {
+        // The update may say why the head is locked.
+        Err(Error::Stopped(Outcome::Blocked(cause))) if cause.reason == Reason::Locked => {
+            updated.and(Err(cause.into()))
+        }
+        of_head => of_head.and(updated),
+    }
+}
 
+impl Draft<'_> {
     /// Stores the status. The ledger follows what is stored.
-    async fn save(&self, draft: &mut Draft<'_>) -> Result {
-        draft.save().await?;
-        placement::update_ledger(&self.ledger, &draft.object);
+    async fn save(&mut self) -> Result {
+        self.inner.save().await?;
+        placement::update_ledger(self.ledger, &self.object);
         Ok(())
+    }
+}
+
+impl<'a> Deref for Draft<'a> {
+    type Target = runtime::Draft<'a, Volume>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.inner
+    }
+}
+
+impl DerefMut for Draft<'_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.inner
     }
 }

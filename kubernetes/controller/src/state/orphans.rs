@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_api as api;
 use davit_policy::Time;
-use davit_policy::snapshot::{Copies, CopyState, ObservedNode, ObservedOrphan};
+use davit_policy::snapshot::{Copies, CopyState, ObservedNode};
 use davit_resources::{NodeAction, Snapshot, SnapshotStatus, StorageNode};
 use k8s_openapi::jiff::Timestamp;
 use uuid::Uuid;
@@ -51,14 +51,10 @@ pub fn observe(context: &Context, snapshot: &Snapshot, status: &SnapshotStatus) 
         node: leg.node,
         ..ObservedNode::default()
     });
-    let Some(mut copies) = Copies::new(ObservedOrphan {
-        listed: &status.legs,
-        sites: context.sites(&cluster),
-        nodes: present.chain(unidentified).collect(),
-        desired: cluster.spec.legs(),
-        rebuild_after: cluster.spec.rebuild_after(),
-        now: Time::new(Timestamp::now()),
-    }) else {
+    let observed = present.chain(unidentified).collect();
+    let (sites, now) = (context.sites(&cluster), Time::new(Timestamp::now()));
+    let (desired, timeout) = (cluster.spec.legs(), cluster.spec.rebuild_after());
+    let Some(mut copies) = Copies::new(&status.legs, observed, sites, desired, timeout, now) else {
         return Observation::Unknown;
     };
     // This reads all of each host's snapshots, so it is done only when there is a choice to make.

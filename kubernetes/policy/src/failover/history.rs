@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::change;
-use super::inputs::{ObservedHost, ObservedMirror};
+use super::mirror::{ObservedHost, ObservedMirror};
 use crate::Time;
 use crate::volume::{MirrorStatus, ObservedLeg, stored_membership};
 

@@ -37,16 +37,6 @@ pub struct Copies {
     pub with_siblings: Vec<Uuid>,
 }
 
-pub struct ObservedOrphan<'a> {
-    /// The copies that its status lists.
-    pub listed: &'a [Leg],
-    pub nodes: Vec<ObservedNode>,
-    pub sites: Vec<Site>,
-    pub desired: usize,
-    pub rebuild_after: SignedDuration,
-    pub now: Time,
-}
-
 /// A node that has a copy, or could get one.
 #[derive(Default)]
 pub struct ObservedNode {
@@ -71,11 +61,18 @@ impl CopyState {
 }
 
 impl Copies {
-    /// `None` while a leg still carries the snapshot. Its Volume is then yet to be restored, or is
-    /// just being deleted.
-    pub fn new(observed: ObservedOrphan) -> Option<Self> {
-        let (mut all, mut sites, now) = (Vec::new(), observed.sites, observed.now);
-        for node in observed.nodes {
+    /// `listed` are the copies in its status. `None` while a leg still carries the snapshot, whose
+    /// Volume is then yet to be restored, or is just being deleted.
+    pub fn new(
+        listed: &[Leg],
+        nodes: Vec<ObservedNode>,
+        mut sites: Vec<Site>,
+        desired: usize,
+        rebuild_after: SignedDuration,
+        now: Time,
+    ) -> Option<Self> {
+        let mut all = Vec::new();
+        for node in nodes {
             if node.has_volume && node.copy == Some(CopyState::Online) {
                 return None;
             }
@@ -83,7 +80,7 @@ impl Copies {
             if let Some(site) = sites.iter_mut().find(|it| it.node == node.node) {
                 site.is_open &= !is_leaving && !node.has_volume;
             }
-            let listed = observed.listed.iter().find(|it| it.node == node.node);
+            let listed = listed.iter().find(|it| it.node == node.node);
             let mut state = match node.copy {
                 Some(CopyState::Online) if is_leaving => CopyState::Leaving,
                 Some(state) => state,
@@ -95,7 +92,7 @@ impl Copies {
                 let since = listed.and_then(|it| it.since).unwrap_or(now);
                 let timeout = match node.is_being_removed {
                     true => SignedDuration::ZERO,
-                    false => observed.rebuild_after,
+                    false => rebuild_after,
                 };
                 if state == CopyState::Away && now.0.duration_since(since.0) >= timeout {
                     state = CopyState::Overdue;
@@ -107,7 +104,7 @@ impl Copies {
         all.sort_by(|a, b| a.leg.host.cmp(&b.leg.host));
         Some(Self {
             all,
-            desired: observed.desired,
+            desired,
             sites,
             with_siblings: Vec::new(),
         })

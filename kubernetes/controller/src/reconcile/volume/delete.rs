@@ -4,11 +4,10 @@ use davit_policy::{Cause, Reason};
 use davit_resources::{CLAIMED, Leg, Volume};
 use futures_util::future::join_all;
 
-use super::{Draft, Volumes, create, leftovers, mirror, observe, placement};
+use super::{Draft, create, leftovers, mirror, observe, placement};
 use crate::actions::data::FINALIZER;
 use crate::actions::notes;
 use crate::runtime::{Result, lock};
-use crate::state::Context;
 
 /// Why the volume goes on serving, even if its object has been deleted.
 pub fn in_use(volume: &Volume) -> Option<Cause> {
@@ -25,33 +24,33 @@ pub fn in_use(volume: &Volume) -> Option<Cause> {
 }
 
 /// Deletes its legs and notes, and then lets the object go.
-pub async fn run(this: &Volumes, draft: &mut Draft<'_>) -> Result {
-    let context = &*this.context;
-    mirror::recover(this, draft).await?;
-    observe::refresh_legs(context, draft);
+pub async fn run(draft: &mut Draft<'_>) -> Result {
+    let context = draft.context;
+    mirror::recover(draft).await?;
+    observe::refresh_legs(draft);
     if !draft.status.legs.is_empty() {
-        create::delete_temporary_snapshot(context, draft).await?;
+        create::delete_temporary_snapshot(draft).await?;
     }
     let status = &draft.status;
     let own = status.legs_and_arriving().map(|leg| (leg, false));
     let all = own.chain(status.leftovers.iter().map(|leg| (leg, true)));
-    let deletions = all.map(|(leg, is_leftover)| delete_leg(context, draft, leg, is_leftover));
+    let deletions = all.map(|(leg, is_leftover)| delete_leg(draft, leg, is_leftover));
     let results = join_all(Vec::from_iter(deletions)).await;
     results.into_iter().collect::<Result>()?;
     if let Some(uuid) = status.uuid {
         notes::delete(context, &draft.object, uuid).await;
     }
-    leftovers::delete_unfinished(context, draft).await?;
-    lock(&this.ledger).release(&placement::key(&draft.object));
+    leftovers::delete_unfinished(draft).await?;
+    lock(draft.ledger).release(&placement::key(&draft.object));
     let (cache, volume) = (&context.volumes, &draft.object);
     cache.remove_finalizer(volume, FINALIZER).await.map(drop)
 }
 
-async fn delete_leg(context: &Context, draft: &Draft<'_>, leg: &Leg, is_leftover: bool) -> Result {
-    let is_given_up =
-        draft.object.has_given_up(leg) && !observe::leg(context, draft, leg).presence.runs();
+async fn delete_leg(draft: &Draft<'_>, leg: &Leg, is_leftover: bool) -> Result {
+    let context = draft.context;
+    let is_given_up = draft.object.has_given_up(leg) && !observe::leg(draft, leg).presence.runs();
     if !is_given_up && !context.is_abandoned(leg) {
-        return leftovers::delete_leg(context, draft, leg, is_leftover).await;
+        return leftovers::delete_leg(draft, leg, is_leftover).await;
     }
     let text = format!(
         "its storage node has been removed, so any data stays on the drives of {}",

@@ -7,12 +7,12 @@ use davit_policy::volume::access::{Access, SecretSource};
 use davit_policy::volume::{self as policy, ClientSecrets, DesiredVolume, VolumeQos};
 use davit_resources::{Leg, StorageClusterSpec, StoragePool, StoragePoolSpec, Volume};
 
-use super::{Draft, Volumes, observe, root_key};
+use super::{Draft, observe, root_key};
 use crate::names;
-use crate::state::{Context, pool_secret};
+use crate::state::pool_secret;
 
-pub fn volume(this: &Volumes, draft: &Draft, pool: &StoragePool) -> DesiredVolume {
-    let (context, spec, status) = (&*this.context, &draft.object.spec, &draft.status);
+pub fn volume(draft: &Draft, pool: &StoragePool) -> DesiredVolume {
+    let (context, spec, status) = (draft.context, &draft.object.spec, &draft.status);
     let workers = (pool.spec.allowed_nodes.iter()).filter_map(|name| context.workers.get("", name));
     let members = workers.map(|it| names::host_nqn(&it)).collect();
     let access = access(&draft.object, &pool.spec, members);
@@ -23,10 +23,10 @@ pub fn volume(this: &Volumes, draft: &Draft, pool: &StoragePool) -> DesiredVolum
     let source = access.secret_source(&hosts, &status.allowed_hosts, status.authentication);
     let qos = spec.qos.as_ref().map(VolumeQos::limits).transpose();
     // A sidecar of 0.1.0 would refuse its new role along with the term, which it gets later.
-    let is_old = |leg: &Leg| observe::leg(context, draft, leg).protocol == Some(1);
+    let is_old = |leg: &Leg| observe::leg(draft, leg).protocol == Some(1);
     DesiredVolume {
         hosts,
-        secrets: source.map_or(ClientSecrets::None, |it| secrets(this, draft, pool, it)),
+        secrets: source.map_or(ClientSecrets::None, |it| secrets(draft, pool, it)),
         qos: qos.clone().unwrap_or_default().unwrap_or_default(),
         replica: Replica {
             standby: spec.standby == Some(true),
@@ -38,27 +38,24 @@ pub fn volume(this: &Volumes, draft: &Draft, pool: &StoragePool) -> DesiredVolum
     }
 }
 
-pub fn mirror(this: &Volumes, draft: &Draft) -> DesiredMirror {
-    let context = &*this.context;
-    let pool = observe::pool(context, &draft.object);
-    let cluster = observe::cluster(context, &draft.object);
+pub fn mirror(draft: &Draft) -> DesiredMirror {
+    let pool = observe::pool(draft);
+    let cluster = observe::cluster(draft);
     let default = |_| StorageClusterSpec::default().rebuild_after();
     DesiredMirror {
-        legs: legs(context, draft),
+        legs: legs(draft),
         rebuild_after: cluster.map_or_else(default, |it| it.spec.rebuild_after()),
-        volume: pool.ok().map(|pool| volume(this, draft, &pool)),
+        volume: pool.ok().map(|pool| volume(draft, &pool)),
     }
 }
 
-pub fn legs(context: &Context, draft: &Draft) -> usize {
-    observe::cluster(context, &draft.object).map_or(draft.status.legs.len(), |it| it.spec.legs())
+pub fn legs(draft: &Draft) -> usize {
+    observe::cluster(draft).map_or(draft.status.legs.len(), |it| it.spec.legs())
 }
 
-pub fn min_legs(context: &Context, draft: &Draft) -> usize {
-    let volume = &draft.object;
-    let given =
-        (volume.spec.min_legs).or_else(|| observe::pool(context, volume).ok()?.spec.min_legs);
-    policy::min_legs::least(given, legs(context, draft), volume.is_standby())
+pub fn min_legs(draft: &Draft) -> usize {
+    let given = (draft.object.spec.min_legs).or_else(|| observe::pool(draft).ok()?.spec.min_legs);
+    policy::min_legs::least(given, legs(draft), draft.object.is_standby())
 }
 
 pub fn size(volume: &Volume, pool: &StoragePool, present: u64) -> Result<u64, Cause> {
@@ -80,18 +77,14 @@ fn access<'a>(volume: &'a Volume, pool: &StoragePoolSpec, members: Vec<String>) 
     }
 }
 
-fn secrets(
-    this: &Volumes,
-    draft: &Draft,
-    pool: &StoragePool,
-    source: SecretSource,
-) -> ClientSecrets {
+fn secrets(draft: &Draft, pool: &StoragePool, source: SecretSource) -> ClientSecrets {
     let pool = names::agent_pool(pool).map_or(String::new(), |it| it.to_string());
     let name = match source {
         SecretSource::Pool => pool_secret::name(&pool),
         SecretSource::Derived(_) => root_key::SECRET.to_owned(),
     };
-    let secret = this.secrets.get(&this.context.options.namespace, &name);
+    let namespace = &draft.context.options.namespace;
+    let secret = draft.shared.secrets.get(namespace, &name);
     let volume = draft.status.uuid.unwrap_or_default();
     let found = secret.and_then(|secret| match source {
         SecretSource::Pool => pool_secret::read(&secret),

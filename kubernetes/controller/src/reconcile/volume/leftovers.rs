@@ -12,21 +12,21 @@ use super::{Draft, observe};
 use crate::actions::snapshots;
 use crate::names;
 use crate::runtime::{Result, UnlessAbsent};
-use crate::state::Context;
 
 /// Deletes those that it can. While the head is away, an old copy may be the last.
-pub async fn delete_all(context: &Context, draft: &mut Draft<'_>) {
-    if !observe::head(context, draft).is_some_and(|it| it.presence.runs()) {
+pub async fn delete_all(draft: &mut Draft<'_>) {
+    let context = draft.context;
+    if !observe::head(draft).is_some_and(|it| it.presence.runs()) {
         return;
     }
     for leg in draft.status.leftovers.clone() {
         // In this order, an agent that is reached in between deletes nothing that was not observed.
         let agent = context.agents.connected(&leg.host);
-        let observed = observe::leg(context, draft, &leg);
+        let observed = observe::leg(draft, &leg);
         let is_done = match agent {
             _ if observed.presence == Presence::Abandoned && context.is_abandoned(&leg) => true,
             _ if observe::divergence(draft).must_keep(&observed) => false,
-            Some(agent) => (agent.briefly(delete_leg(context, draft, &leg, true)).await).is_ok(),
+            Some(agent) => (agent.briefly(delete_leg(draft, &leg, true)).await).is_ok(),
             None => false,
         };
         if is_done {
@@ -35,14 +35,9 @@ pub async fn delete_all(context: &Context, draft: &mut Draft<'_>) {
     }
 }
 
-pub async fn delete_leg(
-    context: &Context,
-    draft: &Draft<'_>,
-    leg: &Leg,
-    is_leftover: bool,
-) -> Result {
+pub async fn delete_leg(draft: &Draft<'_>, leg: &Leg, is_leftover: bool) -> Result {
     let (spec, status) = (&draft.object.spec, &draft.status);
-    let (agent, name) = (context.agent_of(leg)?, names::on_agent(&draft.object));
+    let (agent, name) = (draft.context.agent_of(leg)?, names::on_agent(&draft.object));
     // Only a name shows that a volume which was never a leg is ours.
     let is_ours =
         |it: &api::Volume| it.name == name && status.uuid.is_none_or(|uuid| uuid == it.uuid);
@@ -68,14 +63,14 @@ pub async fn delete_leg(
 }
 
 /// Deletes those that it can, and says why the last of the others stays.
-pub async fn delete_unfinished(context: &Context, draft: &mut Draft<'_>) -> Result {
-    let mut result = Ok(());
+pub async fn delete_unfinished(draft: &mut Draft<'_>) -> Result {
+    let (context, mut result) = (draft.context, Ok(()));
     for leg in &mut draft.status.unfinished {
         // Its node may have migrated.
         leg.host = context.host_of(leg.node).unwrap_or(leg.host.clone());
     }
     for leg in draft.status.unfinished.clone() {
-        match delete_unfinished_leg(context, draft, &leg).await {
+        match delete_unfinished_leg(draft, &leg).await {
             Ok(()) => draft.status.unfinished.retain(|it| it.node != leg.node),
             failure => result = failure,
         }
@@ -84,11 +79,11 @@ pub async fn delete_unfinished(context: &Context, draft: &mut Draft<'_>) -> Resu
 }
 
 /// Such a leg has a UUID of its own, which the status never knew.
-async fn delete_unfinished_leg(context: &Context, draft: &Draft<'_>, leg: &Leg) -> Result {
-    if observe::leg(context, draft, leg).presence == Presence::Abandoned {
+async fn delete_unfinished_leg(draft: &Draft<'_>, leg: &Leg) -> Result {
+    if observe::leg(draft, leg).presence == Presence::Abandoned {
         return Ok(());
     }
-    let agent = context.agent_of(leg)?;
+    let agent = draft.context.agent_of(leg)?;
     // Only a node that runs knows what it had stored last.
     if !agent.report().is_serving(leg.node) {
         return Err(readiness::of_missing_leg(leg, false).into());
@@ -108,11 +103,12 @@ async fn delete_unfinished_leg(context: &Context, draft: &Draft<'_>, leg: &Leg) 
 }
 
 /// Giving a host up is about one absence. Left standing, it would cut short the next.
-pub async fn expire_give_ups(context: &Context, draft: &mut Draft<'_>) -> Result {
+pub async fn expire_give_ups(draft: &mut Draft<'_>) -> Result {
+    let context = draft.context;
     let status = &draft.status;
     let legs = || (status.legs.iter().chain(&status.leftovers)).chain(&status.unfinished);
     let is_away = |leg: &Leg| {
-        (leg.state == LegState::Out || !observe::leg(context, draft, leg).presence.runs())
+        (leg.state == LegState::Out || !observe::leg(draft, leg).presence.runs())
             && !context.is_abandoned(leg)
     };
     let (live, expired): (Vec<_>, Vec<_>) = (draft.object.given_up())

@@ -2,7 +2,6 @@
 
 mod add_leg;
 mod commit;
-mod divergence;
 mod recovery;
 mod secret;
 mod witnesses;
@@ -13,73 +12,58 @@ use davit_api::mirror::MirrorSpec;
 use davit_api::{self as api, Code};
 use davit_client::routes;
 use davit_mirror::Change;
-use davit_policy::Outcome;
 use davit_policy::failover::{self, Plan, Step};
-use davit_policy::volume::{Presence, Progress};
+use davit_policy::volume::Presence;
 use davit_resources::{Leg, RelocationPhase};
-
 use tokio::time::timeout;
 use uuid::Uuid;
 
-use super::{Draft, Volumes, desired, observe};
+use super::{Draft, desired, observe};
 use crate::names;
 use crate::runtime::Result;
-use crate::state::Context;
 pub use add_leg::needs_its_leftovers;
 pub use commit::commit;
-pub use recovery::{follow_growth, recover};
+pub use recovery::{catch_up, follow_growth, recover};
 
 /// How long a head has to show that it lives, once a leg misses it.
 const PROBE_LIMIT: Duration = Duration::from_millis(500);
 const STEPS_PER_RECONCILE: usize = 8;
 
-/// Adopts any newer membership from the hosts, and isolates the legs that have diverged. Returns
-/// what the user must be told if the membership cannot be trusted yet.
-pub async fn catch_up(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    progress: &mut Progress,
-) -> Result<Option<Outcome>> {
-    let in_doubt = recover(this, draft).await?;
-    divergence::isolate(this, draft, progress).await?;
-    Ok(in_doubt)
-}
-
-pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
-    let context = &*this.context;
+pub async fn run(draft: &mut Draft<'_>) -> Result {
     for _ in 0..STEPS_PER_RECONCILE {
-        observe::refresh_legs(context, draft);
-        let desired = desired::mirror(this, draft);
-        let observed = context.observe_mirror(&draft.object, &draft.status);
+        observe::refresh_legs(draft);
+        let desired = desired::mirror(draft);
+        let observed = draft.context.observe_mirror(&draft.object, &draft.status);
         match failover::plan(&draft.status, &desired, &observed) {
             Plan::Recover(newer) => {
-                recovery::adopt(this, draft, &newer, &observed.hosts).await?;
-                catch_up(this, draft, progress).await?;
+                recovery::adopt(draft, &newer, &observed.hosts).await?;
+                catch_up(draft).await?;
             }
             Plan::Grow(size) => {
                 follow_growth(draft, &observed.hosts).await?;
-                commit(this, draft, Change::Grow(size)).await?;
+                commit(draft, Change::Grow(size)).await?;
             }
             Plan::Proceed(actions) => {
-                progress.is_pending |= !actions.updates.is_empty() || !actions.steps.is_empty();
-                witnesses::inform(context, draft, actions.witnesses).await;
+                draft.progress.is_pending |=
+                    !actions.updates.is_empty() || !actions.steps.is_empty();
+                witnesses::inform(draft, actions.witnesses).await;
                 for (node, spec) in actions.updates {
-                    send_update(this, draft, node, spec);
+                    send_update(draft, node, spec);
                 }
-                if !take_first(this, draft, progress, actions.steps).await? {
-                    return secret::run(this, draft, progress).await;
+                if !take_first(draft, actions.steps).await? {
+                    return secret::run(draft).await;
                 }
             }
         }
     }
-    progress.is_urgent = true;
+    draft.progress.is_urgent = true;
     Ok(())
 }
 
-fn send_update(this: &Volumes, draft: &Draft, node: Uuid, spec: MirrorSpec) {
-    let agent = (draft.status.leg(node)).and_then(|leg| this.context.agents.connected(&leg.host));
+fn send_update(draft: &Draft, node: Uuid, spec: MirrorSpec) {
+    let agent = (draft.status.leg(node)).and_then(|leg| draft.context.agents.connected(&leg.host));
     if let Some((agent, volume)) = agent.zip(draft.status.uuid)
-        && this.recently_sent.insert(volume, node, &spec)
+        && draft.shared.recently_sent.insert(volume, node, &spec)
     {
         tokio::spawn(async move {
             if let Err(error) = agent.send_briefly(routes::put_mirror(volume, &spec)).await {
@@ -90,15 +74,10 @@ fn send_update(this: &Volumes, draft: &Draft, node: Uuid, spec: MirrorSpec) {
 }
 
 /// Takes and stores the first step that is possible, and says whether there was one.
-async fn take_first(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    progress: &mut Progress,
-    steps: Vec<Step>,
-) -> Result<bool> {
+async fn take_first(draft: &mut Draft<'_>, steps: Vec<Step>) -> Result<bool> {
     for step in steps {
-        if take(this, draft, progress, step).await? {
-            this.save(draft).await?;
+        if take(draft, step).await? {
+            draft.save().await?;
             return Ok(true);
         }
     }
@@ -106,47 +85,42 @@ async fn take_first(
 }
 
 /// Says whether the step was possible.
-async fn take(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    progress: &mut Progress,
-    step: Step,
-) -> Result<bool> {
-    let context = &*this.context;
+async fn take(draft: &mut Draft<'_>, step: Step) -> Result<bool> {
     match step {
-        Step::ChangeIfMissing(node, it) if !is_missing(context, draft, node, it).await => Ok(false),
-        Step::Change(it) | Step::ChangeIfMissing(_, it) => commit(this, draft, it).await,
-        Step::FailOver(_) if head_answers(context, draft).await => {
-            progress.is_urgent = true;
+        Step::ChangeIfMissing(node, it) if !is_missing(draft, node, it).await => Ok(false),
+        Step::Change(it) | Step::ChangeIfMissing(_, it) => commit(draft, it).await,
+        Step::FailOver(_) if head_answers(draft).await => {
+            draft.progress.is_urgent = true;
             Ok(false)
         }
-        Step::FailOver(node) => commit(this, draft, Change::Promote(node)).await,
-        Step::HandOver(to) | Step::Validate(to) if !has_the_clients(context, draft, to).await => {
+        Step::FailOver(node) => commit(draft, Change::Promote(node)).await,
+        Step::HandOver(to) | Step::Validate(to) if !has_the_clients(draft, to).await => {
             let why = "waiting for the clients to connect to the new path";
             draft.status.explain_move(why);
             Ok(false)
         }
-        Step::HandOver(node) => hand_over(this, draft, node).await,
+        Step::HandOver(node) => hand_over(draft, node).await,
         Step::Validate(_) => Ok(add_leg::enter(draft, RelocationPhase::Copying, None)),
-        Step::Replace(node) if add_leg::choose(this, draft, None, Some(node)).is_err() => Ok(false),
-        Step::Replace(node) => commit(this, draft, Change::Remove(node)).await,
-        Step::PlaceLeg(None) => Ok(add_leg::fill_vacancy(this, draft, progress).await),
-        Step::PlaceLeg(node) => Ok(add_leg::place(this, draft, progress, node)),
-        Step::CreateLeg => add_leg::create(this, draft, progress).await,
-        Step::AddLeg => add_leg::add(this, draft, progress).await,
-        Step::CancelLeg => Ok(add_leg::cancel(context, draft)),
+        Step::Replace(node) if add_leg::choose(draft, None, Some(node)).is_err() => Ok(false),
+        Step::Replace(node) => commit(draft, Change::Remove(node)).await,
+        Step::PlaceLeg(None) => Ok(add_leg::fill_vacancy(draft).await),
+        Step::PlaceLeg(node) => Ok(add_leg::place(draft, node)),
+        Step::CreateLeg => add_leg::create(draft).await,
+        Step::AddLeg => add_leg::add(draft).await,
+        Step::CancelLeg => Ok(add_leg::cancel(draft)),
         Step::Enter(phase, why) => Ok(add_leg::enter(draft, phase, why)),
     }
 }
 
 /// Asks the agent itself, since its report may be behind.
-async fn is_missing(context: &Context, draft: &Draft<'_>, node: Uuid, change: Change) -> bool {
+async fn is_missing(draft: &Draft<'_>, node: Uuid, change: Change) -> bool {
+    let context = draft.context;
     let Some(agent) = (draft.status.leg(node)).and_then(|leg| context.agents.connected(&leg.host))
     else {
         return false;
     };
     // The node is the first choice for the next leg, so it gets the time to join the pool.
-    let pool = observe::pool(context, &draft.object).ok();
+    let pool = observe::pool(draft).ok();
     let pool = pool.and_then(|it| names::agent_pool(&it));
     let can_take_a_leg =
         !context.is_stopping(node) && pool.is_none_or(|it| agent.report().pools.contains_key(&it));
@@ -161,9 +135,9 @@ async fn is_missing(context: &Context, draft: &Draft<'_>, node: Uuid, change: Ch
 }
 
 /// The old head hears of it first, so that it can clear its write-intent bitmap. It then tells the others.
-async fn hand_over(this: &Volumes, draft: &mut Draft<'_>, to: Uuid) -> Result<bool> {
-    let old = observe::running_head(&this.context, draft);
-    if !commit(this, draft, Change::Promote(to)).await? {
+async fn hand_over(draft: &mut Draft<'_>, to: Uuid) -> Result<bool> {
+    let old = observe::running_head(draft);
+    if !commit(draft, Change::Promote(to)).await? {
         return Ok(false);
     }
     if let Some(((agent, found), spec)) = old.zip(draft.status.spec())
@@ -175,8 +149,8 @@ async fn hand_over(this: &Volumes, draft: &mut Draft<'_>, to: Uuid) -> Result<bo
     Ok(true)
 }
 
-async fn head_answers(context: &Context, draft: &Draft<'_>) -> bool {
-    let Some((agent, found)) = observe::running_head(context, draft) else {
+async fn head_answers(draft: &Draft<'_>) -> bool {
+    let Some((agent, found)) = observe::running_head(draft) else {
         return false;
     };
     let answer = timeout(PROBE_LIMIT, agent.send(routes::get_volume(found.uuid))).await;
@@ -184,11 +158,11 @@ async fn head_answers(context: &Context, draft: &Draft<'_>) -> bool {
 }
 
 /// Whether as many clients are connected to this node's path as to the head's.
-async fn has_the_clients(context: &Context, draft: &Draft<'_>, node: Uuid) -> bool {
+async fn has_the_clients(draft: &Draft<'_>, node: Uuid) -> bool {
     let count = async |leg: Option<&Leg>| {
-        let leg = observe::leg(context, draft, leg?);
+        let leg = observe::leg(draft, leg?);
         let (agent, found) =
-            (context.running(&leg)).filter(|_| leg.presence == Presence::Online)?;
+            (draft.context.running(&leg)).filter(|_| leg.presence == Presence::Online)?;
         let clients = agent.send_briefly(routes::list_clients(found.uuid)).await;
         Some(clients.ok()?.connected)
     };

@@ -34,8 +34,8 @@ pub fn update_ledger(ledger: &Mutex<Ledger>, volume: &Volume) {
 }
 
 /// The node is not asked for this volume again for a while.
-pub fn record_refusal(ledger: &Mutex<Ledger>, volume: &Volume, node: Uuid, cause: Cause) {
-    lock(ledger).record_refusal(&key(volume), node, cause, Instant::now());
+pub fn record_refusal(draft: &Draft, node: Uuid, cause: Cause) {
+    lock(draft.ledger).record_refusal(&key(&draft.object), node, cause, Instant::now());
 }
 
 pub fn key(volume: &Volume) -> VolumeKey {
@@ -47,12 +47,12 @@ pub fn key(volume: &Volume) -> VolumeKey {
 
 /// What the pool has left, and the nodes of the cluster that can be reached.
 pub fn observe(
-    context: &Context,
-    ledger: &Ledger,
     draft: &Draft,
+    ledger: &Ledger,
     pool: &StoragePool,
     cluster: &StorageCluster,
 ) -> Result<(Quota, Vec<Candidate>), Cause> {
+    let context = draft.context;
     let volume = key(&draft.object);
     let critical = cluster.spec.thresholds().critical_threshold;
     let quota = Quota {

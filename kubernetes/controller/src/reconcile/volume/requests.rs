@@ -6,10 +6,9 @@ use davit_client::{Call, routes};
 use davit_policy::Reason;
 use davit_policy::volume::{DesiredVolume, UNKNOWN};
 use davit_resources::{Leg, Volume};
-
 use uuid::Uuid;
 
-use super::{Draft, Volumes, desired, observe};
+use super::{Draft, desired, observe};
 use crate::agents::Agent;
 use crate::names;
 use crate::runtime::{Error, Result};
@@ -33,15 +32,14 @@ pub fn no_secrets(agent: &Agent) -> Option<Dhchap> {
 
 /// The body of the `PUT` that makes a leg like `original`.
 pub fn further_leg(
-    this: &Volumes,
     draft: &Draft,
     leg: &Leg,
     original: &api::Volume,
     introduction: Introduction,
 ) -> Result<api::VolumeSpec> {
-    let pool = observe::pool(&this.context, &draft.object)?;
+    let pool = observe::pool(draft)?;
     let mirror = draft.status.spec().ok_or(UNKNOWN)?;
-    let desired = desired::volume(this, draft, &pool);
+    let desired = desired::volume(draft, &pool);
     let mut body = body(&desired, mirror.membership.size)?;
     (body.uuid, body.encryption) = (Some(original.uuid), Some(original.encryption));
     body.leg = Some(Box::new(NewLeg {

@@ -4,51 +4,47 @@ use davit_api::{self as api, Authentication, VolumeChange};
 use davit_client::{Call, routes};
 use davit_mirror::Change;
 use davit_policy::volume::{
-    DesiredVolume, ObservedLeg, Progress, UNKNOWN, has_same_settings, min_legs, readiness,
+    DesiredVolume, ObservedLeg, UNKNOWN, has_same_settings, min_legs, readiness,
 };
 use davit_resources::{Content, Leg, StoragePool};
 use futures_util::future::join_all;
 use serde_json::json;
 
-use super::{Draft, Volumes, desired, mirror, observe, placement, requests};
+use super::{Draft, desired, mirror, observe, placement, requests};
 use crate::agents::{Agent, Report};
 use crate::runtime::{Result, lock};
-use crate::state::Context;
 
 /// It is stored before any client is admitted, so that none is ever expelled for want of a leg.
-pub async fn end_wait_for_legs(this: &Volumes, draft: &mut Draft<'_>) -> Result {
-    let (context, status) = (&*this.context, &draft.status);
-    let legs = || observe::legs(context, draft, &status.legs);
-    if status.awaits_legs()
-        && min_legs::are_reached(status, &legs(), desired::min_legs(context, draft))
-    {
+pub async fn end_wait_for_legs(draft: &mut Draft<'_>) -> Result {
+    let status = &draft.status;
+    let legs = || observe::legs(draft, &status.legs);
+    if status.awaits_legs() && min_legs::are_reached(status, &legs(), desired::min_legs(draft)) {
         draft.status.awaits_legs = None;
-        this.save(draft).await?;
+        draft.save().await?;
     }
     Ok(())
 }
 
 /// A size that cannot be had does not hold the other changes up. Only the head's failure counts:
 /// another leg does not become head until it is updated.
-pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
-    let context = &*this.context;
-    follow_term(context, draft).await?;
-    let pool = observe::pool(context, &draft.object)?;
-    let desired = desired::volume(this, draft, &pool);
-    let legs = observe::legs(context, draft, draft.status.legs_and_arriving());
-    let update = |leg| update_leg(context, draft, leg, &desired);
+pub async fn run(draft: &mut Draft<'_>) -> Result {
+    follow_term(draft).await?;
+    let pool = observe::pool(draft)?;
+    let desired = desired::volume(draft, &pool);
+    let legs = observe::legs(draft, draft.status.legs_and_arriving());
+    let update = |leg| update_leg(draft, leg, &desired);
     let results = join_all(Vec::from_iter(legs.iter().map(update))).await;
-    progress.is_pending |= results.iter().any(Result::is_err);
+    draft.progress.is_pending |= results.iter().any(Result::is_err);
     let of_head = (legs.iter().zip(results)).find(|(it, _)| draft.status.is_head(&it.leg));
     of_head.map_or(Ok(()), |(_, result)| result)?;
-    grow(this, draft, progress, &pool, &desired).await?;
+    grow(draft, &pool, &desired).await?;
     Ok(desired.invalid.map_or(Ok(()), Err)?)
 }
 
 /// Takes the role of a leg that has seen more swaps with its counterpart than the spec, which is
 /// then an old one.
-async fn follow_term(context: &Context, draft: &mut Draft<'_>) -> Result {
-    let legs = observe::legs(context, draft, draft.status.legs_and_arriving());
+async fn follow_term(draft: &mut Draft<'_>) -> Result {
+    let legs = observe::legs(draft, draft.status.legs_and_arriving());
     let newest =
         (legs.into_iter().filter_map(|it| Some(it.volume?.replica))).max_by_key(|it| it.term);
     if let Some(role) = newest.filter(|it| it.term > draft.object.spec.term.unwrap_or(0)) {
@@ -58,13 +54,8 @@ async fn follow_term(context: &Context, draft: &mut Draft<'_>) -> Result {
     Ok(())
 }
 
-async fn update_leg(
-    context: &Context,
-    draft: &Draft<'_>,
-    leg: &ObservedLeg,
-    desired: &DesiredVolume,
-) -> Result {
-    let (volume, Some((agent, found))) = (&draft.object, context.running(leg)) else {
+async fn update_leg(draft: &Draft<'_>, leg: &ObservedLeg, desired: &DesiredVolume) -> Result {
+    let (volume, Some((agent, found))) = (&draft.object, draft.context.running(leg)) else {
         return Ok(());
     };
     if found.replica.term > volume.spec.term.unwrap_or(0) {
@@ -91,15 +82,9 @@ async fn update_leg(
     Ok(())
 }
 
-async fn grow(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    progress: &mut Progress,
-    pool: &StoragePool,
-    desired: &DesiredVolume,
-) -> Result {
-    let (context, present) = (&*this.context, draft.status.size.unwrap_or_default());
-    let head = observe::head(context, draft).ok_or(UNKNOWN)?;
+async fn grow(draft: &mut Draft<'_>, pool: &StoragePool, desired: &DesiredVolume) -> Result {
+    let (context, present) = (draft.context, draft.status.size.unwrap_or_default());
+    let head = observe::head(draft).ok_or(UNKNOWN)?;
     let Some((agent, found)) = context.running(&head) else {
         return Ok(());
     };
@@ -108,10 +93,10 @@ async fn grow(
     if size <= present {
         return Ok(());
     }
-    let cluster = observe::cluster(context, &draft.object)?;
+    let cluster = observe::cluster(draft)?;
     {
-        let mut ledger = lock(&this.ledger);
-        let (quota, nodes) = placement::observe(context, &ledger, draft, pool, &cluster)?;
+        let mut ledger = lock(draft.ledger);
+        let (quota, nodes) = placement::observe(draft, &ledger, pool, &cluster)?;
         quota.admit(&nodes, size - present.max(found.size))?;
         ledger.claim(&placement::key(&draft.object), &draft.status.legs, size);
     }
@@ -119,8 +104,8 @@ async fn grow(
         let call = routes::put_volume(found.uuid, &requests::body(desired, size)?);
         return change_leg(&agent, draft, &head.leg, call).await;
     }
-    mirror::commit(this, draft, Change::Grow(size)).await?;
-    mirror::run(this, draft, progress).await?;
+    mirror::commit(draft, Change::Grow(size)).await?;
+    mirror::run(draft).await?;
     (agent.until(|it| it.volumes.get(&found.uuid).is_none_or(|it| it.size >= size))).await;
     Ok(())
 }

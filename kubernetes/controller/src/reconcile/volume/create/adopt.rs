@@ -7,7 +7,6 @@ use davit_api as api;
 use davit_policy::volume::{UNKNOWN, readiness, stored_membership};
 use davit_policy::{Cause, Reason, failover};
 use davit_resources::{FOR_CLAIM, GIVE_UP_LEG, HANDLE, Leg, StorageCluster, StoragePool, Volume};
-
 use kube::ResourceExt;
 use uuid::Uuid;
 
@@ -25,11 +24,11 @@ pub fn was_made(context: &Context, volume: &Volume) -> bool {
 
 /// Takes the newest membership that any host has. Returns nothing if the volume is a new one.
 pub fn run(
-    context: &Context,
     draft: &mut Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
 ) -> Result<Option<api::Volume>> {
+    let context = draft.context;
     let volume = &draft.object;
     if !cluster.is_activated() {
         let why = format!("StorageCluster {} is not active", cluster.name_any());

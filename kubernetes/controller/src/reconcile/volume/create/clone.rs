@@ -12,7 +12,6 @@ use uuid::Uuid;
 use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::agents::Agent;
 use crate::reconcile::volume::Draft;
-use crate::reconcile::volume::Volumes;
 use crate::runtime::Result;
 use crate::state::Context;
 
@@ -38,12 +37,8 @@ pub fn nodes(context: &Context, volume: &Volume, size: u64) -> Result<Option<Vec
 }
 
 /// The snapshot to clone. What it holds is stored in the status before there is a clone.
-pub async fn origin(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    agent: &Agent,
-) -> Result<Option<Origin>> {
-    let (context, clone) = (&*this.context, &draft.object);
+pub async fn origin(draft: &mut Draft<'_>, agent: &Agent) -> Result<Option<Origin>> {
+    let (context, clone) = (draft.context, &draft.object);
     let Some(original) = original(context, clone)? else {
         return Ok(None);
     };
@@ -58,7 +53,7 @@ pub async fn origin(
         }
     };
     draft.status.content = Some(content);
-    this.save(draft).await?;
+    draft.save().await?;
     origin_on(agent, snapshot).await.map(Some)
 }
 
@@ -75,7 +70,8 @@ pub async fn origin_on(agent: &Agent, snapshot: Uuid) -> Result<Origin> {
 }
 
 /// The snapshot lasts only until the clone exists.
-pub async fn delete_temporary_snapshot(context: &Context, draft: &Draft<'_>) -> Result {
+pub async fn delete_temporary_snapshot(draft: &Draft<'_>) -> Result {
+    let context = draft.context;
     let (clone, legs) = (&draft.object, &draft.status.legs);
     if draft.status.uuid.is_some() || !matches!(clone.spec.from, Some(Source::Volume(_))) {
         return Ok(());

@@ -15,31 +15,26 @@ use kube::ResourceExt;
 use super::clone;
 use crate::agents::Report;
 use crate::names;
-use crate::reconcile::volume::{Draft, Volumes, desired, placement};
+use crate::reconcile::volume::{Draft, desired, placement};
 use crate::runtime::{Result, is_deleted, lock, refers};
 use crate::state::Context;
 
-pub async fn run(
-    this: &Volumes,
-    draft: &mut Draft<'_>,
-    pool: &StoragePool,
-    cluster: &StorageCluster,
-) -> Result {
-    let context = &*this.context;
+pub async fn run(draft: &mut Draft<'_>, pool: &StoragePool, cluster: &StorageCluster) -> Result {
+    let context = draft.context;
     await_pool(context, pool, cluster).await;
     loop {
-        check(this, draft, pool, cluster)?;
+        check(draft, pool, cluster)?;
         let size = desired::size(&draft.object, pool, 0)?;
-        let least = desired::min_legs(context, draft);
-        let legs = claim_legs(this, draft, pool, cluster, size, least)?;
+        let least = desired::min_legs(draft);
+        let legs = claim_legs(draft, pool, cluster, size, least)?;
         let head = legs.first().ok_or(UNKNOWN)?;
         if context.agent_of(head)?.answers().await {
             draft.status.place(legs, size, least);
             draft.status.state = Some(VolumeState::Pending);
-            return this.save(draft).await;
+            return draft.save().await;
         }
         let cause = Reason::Offline.because(format!("{} does not answer", head.host));
-        placement::record_refusal(&this.ledger, &draft.object, head.node, cause);
+        placement::record_refusal(draft, head.node, cause);
     }
 }
 
@@ -65,12 +60,7 @@ async fn await_pool(context: &Context, pool: &StoragePool, cluster: &StorageClus
     join_all(waits).await;
 }
 
-fn check(
-    this: &Volumes,
-    draft: &Draft,
-    pool: &StoragePool,
-    cluster: &StorageCluster,
-) -> Result<(), Cause> {
+fn check(draft: &Draft, pool: &StoragePool, cluster: &StorageCluster) -> Result<(), Cause> {
     use ClusterState::{Active, Degraded, InExpansion};
     let not_ready = |why: &str| {
         Err(Reason::ClusterNotReady.because(format!("StorageCluster {} {why}", cluster.name_any())))
@@ -89,8 +79,8 @@ fn check(
     {
         return not_ready("cannot use its Vault");
     }
-    check_uuid(&this.context, &draft.object, cluster)?;
-    let invalid = desired::volume(this, draft, pool).invalid;
+    check_uuid(draft.context, &draft.object, cluster)?;
+    let invalid = desired::volume(draft, pool).invalid;
     (invalid.filter(|it| it.reason == Reason::InvalidSpec)).map_or(Ok(()), Err)
 }
 
@@ -116,14 +106,13 @@ fn check_uuid(context: &Context, volume: &Volume, cluster: &StorageCluster) -> R
 
 /// Chooses the legs, the head's first, and enters them in the ledger.
 fn claim_legs(
-    this: &Volumes,
     draft: &Draft,
     pool: &StoragePool,
     cluster: &StorageCluster,
     size: u64,
     least: usize,
 ) -> Result<Vec<Leg>, Cause> {
-    let (context, volume) = (&*this.context, &draft.object);
+    let (context, volume) = (draft.context, &draft.object);
     let (origin, sites) = (clone::nodes(context, volume, size)?, context.sites(cluster));
     let mut preference = volume.spec.placement.clone().unwrap_or_default();
     if preference == Default::default() {
@@ -132,9 +121,9 @@ fn claim_legs(
     // A restore fills one leg, from which the others are then copied.
     let count = (volume.spec.restore.as_ref()).map_or(cluster.spec.legs(), |_| 1);
 
-    let (mut ledger, key) = (lock(&this.ledger), placement::key(volume));
+    let (mut ledger, key) = (lock(draft.ledger), placement::key(volume));
     ledger.release(&key);
-    let (quota, nodes) = placement::observe(context, &ledger, draft, pool, cluster)?;
+    let (quota, nodes) = placement::observe(draft, &ledger, pool, cluster)?;
     quota.admit(&nodes, size)?;
     let best = choose_legs(&nodes, &sites, &preference, origin.as_deref(), size, count)?;
     // A clone or a restore starts where it can, and gets its other legs from there.

@@ -5,24 +5,25 @@ use davit_resources::MirrorStatus;
 
 use super::secret;
 use crate::actions::membership;
-use crate::reconcile::volume::{Draft, Volumes, observe};
+use crate::reconcile::volume::{Draft, observe};
 use crate::runtime::Result;
 
 /// Says whether the change was allowed.
-pub async fn commit(this: &Volumes, draft: &mut Draft<'_>, change: Change) -> Result<bool> {
-    let (context, before) = (&this.context, draft.status.mirror.clone());
-    if let Err(refusal) = membership::change(context, &draft.object, &mut draft.status, change) {
+pub async fn commit(draft: &mut Draft<'_>, change: Change) -> Result<bool> {
+    let (context, before) = (draft.context, draft.status.mirror.clone());
+    let (volume, status) = (&draft.inner.object, &mut draft.inner.status);
+    if let Err(refusal) = membership::change(context, volume, status, change) {
         tracing::debug!("{change:?}: {refusal}");
         return Ok(false);
     }
     if let Change::Remove(_) = change {
-        secret::retire(context, draft);
+        secret::retire(draft);
     }
-    observe::refresh_legs(context, draft);
-    this.save(draft).await?;
+    observe::refresh_legs(draft);
+    draft.save().await?;
     if let Some((reason, text)) = event(&before, change, draft.status.epoch()) {
         // Clients may be waiting for the change, so the Event is written on the side.
-        let (context, volume) = (context.clone(), draft.object.clone());
+        let (context, volume) = (draft.shared.context.clone(), draft.object.clone());
         tokio::spawn(async move { context.note(&volume, reason, text).await });
     }
     Ok(true)

@@ -4,29 +4,29 @@
 use davit_api::{self as api, crypto};
 use davit_client::routes;
 use davit_policy::failover::secret::{self as policy, Held, Step, held};
-use davit_policy::volume::{ObservedLeg, Progress};
+use davit_policy::volume::ObservedLeg;
 use davit_resources::REPLACE_SECRET;
 use futures_util::future::join_all;
 use kube::ResourceExt;
 
 use crate::actions::data::catch;
 use crate::reconcile::volume::requests::introduction;
-use crate::reconcile::volume::{Draft, Volumes, observe};
+use crate::reconcile::volume::{Draft, observe};
 use crate::runtime::{Error, Result};
 use crate::state::Context;
 
 /// Has the present secret replaced, once the status is stored.
-pub fn retire(context: &Context, draft: &mut Draft) {
-    let head = observe::head(context, draft);
+pub fn retire(draft: &mut Draft) {
+    let head = observe::head(draft);
     if let Some(id) = head.as_ref().and_then(ObservedLeg::secret_id) {
         draft.status.retired_secret = Some(id.to_owned());
     }
 }
 
 /// An agent's refusal holds nothing else up, and is tried again.
-pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress) -> Result {
-    let context = &*this.context;
-    let Some(head) = observe::head(context, draft) else {
+pub async fn run(draft: &mut Draft<'_>) -> Result {
+    let context = draft.context;
+    let Some(head) = observe::head(draft) else {
         return Ok(());
     };
     let is_plain = head.running().is_some_and(|it| it.mirror.is_none());
@@ -34,15 +34,15 @@ pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress)
         && (is_plain || held(&head) != Held::Unknown)
     {
         // The annotation goes only once the status has taken its place.
-        retire(context, draft);
-        this.save(draft).await?;
+        retire(draft);
+        draft.save().await?;
         draft.annotate(REPLACE_SECRET, None).await?;
     }
     let status = &draft.status;
     let others = status.legs_and_arriving().filter(|it| !status.is_head(it));
-    let mut others = observe::legs(context, draft, others);
+    let mut others = observe::legs(draft, others);
     let step = policy::step(&head, &others, status.retired_secret.as_deref());
-    progress.is_pending |= step != Step::Wait || status.retired_secret.is_some();
+    draft.progress.is_pending |= step != Step::Wait || status.retired_secret.is_some();
     others.retain(|it| held(it) != Held::Unknown);
     let result = match step {
         Step::Wait => Ok(()),
@@ -50,7 +50,7 @@ pub async fn run(this: &Volumes, draft: &mut Draft<'_>, progress: &mut Progress)
         Step::Share => share(context, &head, others).await,
         Step::Finish => {
             draft.status.retired_secret = None;
-            this.save(draft).await?;
+            draft.save().await?;
             let text = "its legs have a new secret";
             context.note(&draft.object, "SecretReplaced", text).await;
             Ok(())

@@ -10,9 +10,9 @@ use uuid::Uuid;
 use crate::actions::{manifests, notes};
 use crate::agents::Summary;
 use crate::reconcile::volume::{Draft, observe};
-use crate::state::Context;
 
-pub async fn inform(context: &Context, draft: &Draft<'_>, plan: Witnesses) {
+pub async fn inform(draft: &Draft<'_>, plan: Witnesses) {
+    let context = draft.context;
     let (volume, status) = (&draft.object, &draft.status);
     let membership = status.membership().filter(|_| plan != Witnesses::Skip);
     let Some((uuid, membership)) = status.uuid.zip(membership) else {
@@ -32,7 +32,7 @@ pub async fn inform(context: &Context, draft: &Draft<'_>, plan: Witnesses) {
         };
         (report.connected && report.notes.are_taken()).then_some((&*agent.worker, held))
     }));
-    let choice = policy::choose(status, &able, || hosts_in_turn(context, draft, uuid));
+    let choice = policy::choose(status, &able, || hosts_in_turn(draft, uuid));
     let rank = |host: &str| policy::rank(status, host);
     let best = choice.witnesses.iter().map(|host| rank(host)).min();
     let mut awaited = FuturesUnordered::new();
@@ -49,9 +49,8 @@ pub async fn inform(context: &Context, draft: &Draft<'_>, plan: Witnesses) {
     let _is_late = timeout(notes::TIMEOUT, first_stored).await;
 }
 
-fn hosts_in_turn(context: &Context, draft: &Draft, uuid: Uuid) -> Vec<String> {
-    let nodes =
-        observe::cluster(context, &draft.object).map_or(Vec::new(), |it| context.nodes_of(&it));
+fn hosts_in_turn(draft: &Draft, uuid: Uuid) -> Vec<String> {
+    let nodes = observe::cluster(draft).map_or(Vec::new(), |it| draft.context.nodes_of(&it));
     let domain = |node: &StorageNode| node.status.as_ref()?.failure_domain;
     let hosts = (nodes.iter()).map(|it| (it.spec.worker_node.clone(), domain(it)));
     policy::in_turn(&draft.status, uuid, hosts.collect())
