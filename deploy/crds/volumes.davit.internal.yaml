@@ -169,7 +169,7 @@ spec:
                       description: The worker's kernel lacks DH-HMAC-CHAP.
                       type: boolean
                     publicKey:
-                      description: The X25519 key to which the secrets are to be encrypted.
+                      description: The X25519 key to which the secrets must be encrypted.
                       maxLength: 64
                       type: string
                   type: object
@@ -420,7 +420,7 @@ spec:
                 description: The worker that serves it.
                 type: string
               leftovers:
-                description: Former legs whose data is yet to be erased.
+                description: Former legs whose data is yet to be deleted.
                 items:
                   description: One copy of a volume or snapshot.
                   properties:
@@ -579,7 +579,7 @@ spec:
                     format: uuid
                     type: string
                   lead:
-                    description: Whether `to` is to become the head.
+                    description: Whether `to` must become the head.
                     type: boolean
                   message:
                     description: What it waits for, or why it has failed.
@@ -634,7 +634,7 @@ spec:
                 format: int64
                 type: integer
               snapshots:
-                description: The snapshots that every leg is to have, oldest first.
+                description: The snapshots that every leg must have, oldest first.
                 items:
                   properties:
                     epoch:
@@ -667,7 +667,7 @@ spec:
               unfinished:
                 description: >-
                   Legs of an attempt to make it that a lost host cut short. They are yet to be
-                  erased.
+                  deleted.
                 items:
                   description: One copy of a volume or snapshot.
                   properties:
