@@ -72,35 +72,22 @@ fn write(sys: &Sysroot, entries: &BTreeSet<PathBuf>, output: impl Write) -> io::
         header.set_mtime(1);
         header
     };
+    let file = |bytes: &[u8]| header(EntryType::Regular, 0o644, bytes.len());
     let mut archive = Builder::new(GzEncoder::new(output, Compression::default()));
     for entry in entries {
         let source = sys.root.join(entry);
         if is_link(&sys.root, entry)? {
-            archive.append_link(
-                &mut header(EntryType::Symlink, 0o777, 0),
-                entry,
-                fs::read_link(source)?,
-            )?;
+            let mut link = header(EntryType::Symlink, 0o777, 0);
+            archive.append_link(&mut link, entry, fs::read_link(source)?)?;
         } else if source.is_dir() {
-            archive.append_data(
-                &mut header(EntryType::Directory, 0o755, 0),
-                entry,
-                io::empty(),
-            )?;
+            let mut folder = header(EntryType::Directory, 0o755, 0);
+            archive.append_data(&mut folder, entry, io::empty())?;
         } else {
             let bytes = fs::read(source)?;
-            archive.append_data(
-                &mut header(EntryType::Regular, 0o644, bytes.len()),
-                entry,
-                &bytes[..],
-            )?;
+            archive.append_data(&mut file(&bytes), entry, &bytes[..])?;
         }
     }
     let answers = serde_json::to_vec_pretty(&sys.answers)?;
-    archive.append_data(
-        &mut header(EntryType::Regular, 0o644, answers.len()),
-        ANSWERS_FILE,
-        &answers[..],
-    )?;
+    archive.append_data(&mut file(&answers), ANSWERS_FILE, &answers[..])?;
     archive.into_inner()?.finish()?.flush()
 }

@@ -225,38 +225,29 @@ fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
                 DriveContent::Blank | DriveContent::Davit { .. } => None,
             });
     let cause = plan::unavailable(host, controller).or(by_content)?;
-    let (severity, remedy) = match cause {
-        SkipCause::OtherDriver { .. } => (
-            Severity::Note,
-            format!(
-                "If nothing uses it: (cd /sys/bus/pci/devices/{address} && echo >driver_override && \
-                 echo {address} | tee driver/unbind /sys/bus/pci/drivers_probe)"
-            ),
+    let severity = match cause {
+        SkipCause::NoNamespace | SkipCause::AmbiguousIdentity | SkipCause::Unreadable { .. } => {
+            Severity::Warning
+        }
+        _ => Severity::Note,
+    };
+    let remedy = match cause {
+        SkipCause::OtherDriver { .. } => &format!(
+            "If nothing uses it: (cd /sys/bus/pci/devices/{address} && echo >driver_override && \
+             echo {address} | tee driver/unbind /sys/bus/pci/drivers_probe)"
         ),
-        SkipCause::NoNamespace => (
-            Severity::Warning,
-            "modprobe nvme; if it stays empty, use nvme create-ns and attach-ns.".to_owned(),
-        ),
-        SkipCause::AmbiguousIdentity => (
-            Severity::Warning,
-            "Give each drive its own serial, and connect only one port of each.".to_owned(),
-        ),
-        SkipCause::Unreadable { .. } => (
-            Severity::Warning,
-            "Run as root, and look for I/O errors with dmesg.".to_owned(),
-        ),
-        SkipCause::UnusableFormat { .. } => (
-            Severity::Note,
-            "Leave it out of the spec, or set forceFormat4K.".to_owned(),
-        ),
-        SkipCause::HoldsData { .. } | SkipCause::Unrecognised => (
-            Severity::Note,
-            "Leave it out of the spec, or list its serial in eraseSerials.".to_owned(),
-        ),
-        _ => (
-            Severity::Note,
-            "Leave it out of the spec, or stop what uses it.".to_owned(),
-        ),
+        SkipCause::NoNamespace => {
+            "modprobe nvme; if it stays empty, use nvme create-ns and attach-ns."
+        }
+        SkipCause::AmbiguousIdentity => {
+            "Give each drive its own serial, and connect only one port of each."
+        }
+        SkipCause::Unreadable { .. } => "Run as root, and look for I/O errors with dmesg.",
+        SkipCause::UnusableFormat { .. } => "Leave it out of the spec, or set forceFormat4K.",
+        SkipCause::HoldsData { .. } | SkipCause::Unrecognised => {
+            "Leave it out of the spec, or list its serial in eraseSerials."
+        }
+        _ => "Leave it out of the spec, or stop what uses it.",
     };
     Some(severity.finding(
         format!("The drive at {address} cannot be taken: {cause}."),

@@ -11,7 +11,7 @@ use std::{fs, io};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use davit_api::keys::VaultAccess;
 use davit_api::{BearerToken, Name};
-use davit_client::{Client, ClientError, Credentials, Method, RemoteError};
+use davit_client::{Client, ClientError, Credentials, RemoteError};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
@@ -118,7 +118,7 @@ impl Vault {
                 Source::Config(settings) => settings.client(Some(settings.token()?))?,
                 Source::Api(client) => client.clone(),
             };
-            let response = client.exchange(Method::POST, &path, Some(&body)).await;
+            let response = client.post(&path, &body).await;
             response.map_err(|error| match error {
                 ClientError::UnreachableRemote { cause, .. } => VaultError::Unreachable(cause),
                 _ => VaultError::BadResponse,

@@ -63,19 +63,12 @@ impl Binding {
             root, controller, ..
         } = unused;
         let sys = Sysroot::open(&root)?;
-        let recorded = |Namespace {
-                            nsid,
-                            wwid,
-                            size,
-                            block_size,
-                            content,
-                            ..
-                        }| RecordedNamespace {
-            nsid,
-            wwid,
-            size,
-            block_size,
-            drive: match content {
+        let recorded = |it: Namespace| RecordedNamespace {
+            nsid: it.nsid,
+            wwid: it.wwid,
+            size: it.size,
+            block_size: it.block_size,
+            drive: match it.content {
                 DriveContent::Davit { drive, .. } => Some(drive),
                 _ => None,
             },

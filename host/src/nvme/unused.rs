@@ -32,8 +32,9 @@ impl UnusedController {
             serial: serial.to_owned(),
         };
         let controller = inventory::controller(&sys, address)?.ok_or_else(replaced)?;
+        let unusable = |cause| NvmeError::Unusable { address, cause };
         if let Some(cause) = unavailable(&Inventory::default(), &controller) {
-            return Err(NvmeError::Unusable { address, cause });
+            return Err(unusable(cause));
         }
         let names: Vec<_> = controller
             .namespaces
@@ -45,16 +46,12 @@ impl UnusedController {
             let path = sys.root.join("dev").join(name);
             let parts = overlapping(&path.metadata().map_err(at(&path))?);
             if let Some(user) = persistent_opener(&sys.root, &parts) {
-                let cause = SkipCause::InUse { user };
-                return Err(NvmeError::Unusable { address, cause });
+                return Err(unusable(SkipCause::InUse { user }));
             }
             let in_use = || {
                 let device = name.clone();
                 let user = DriveUser::Exclusive { device };
-                NvmeError::Unusable {
-                    address,
-                    cause: SkipCause::InUse { user },
-                }
+                unusable(SkipCause::InUse { user })
             };
             let opened = File::options()
                 .read(true)

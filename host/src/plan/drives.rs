@@ -155,12 +155,8 @@ fn keep(inputs: Inputs, all: &[Candidate], drive: &PlannedDrive, builder: &mut P
         builder.explain(format!("Drive {} is missing.", drive.serial));
         return builder.plan.missing.push(kept);
     };
-    let mut users = controller
-        .namespaces
-        .iter()
-        .flat_map(|namespace| &namespace.users);
-    let cause = if let Some(user) = users.next() {
-        Some(SkipCause::InUse { user: user.clone() })
+    let cause = if let Some(user) = controller.user() {
+        Some(SkipCause::InUse { user })
     } else if ambiguous(inputs.host, controller) {
         Some(SkipCause::AmbiguousIdentity)
     } else {
@@ -185,13 +181,8 @@ fn keep(inputs: Inputs, all: &[Candidate], drive: &PlannedDrive, builder: &mut P
     });
 }
 
-fn filtered_out(
-    inputs: Inputs,
-    Candidate {
-        controller,
-        namespace,
-    }: Candidate,
-) -> Option<SkipCause> {
+fn filtered_out(inputs: Inputs, candidate: Candidate) -> Option<SkipCause> {
+    let (controller, namespace) = (candidate.controller, candidate.namespace);
     let spec = &inputs.request.spec;
     // A drive that was denied stays so at a new address.
     let earlier = inputs

@@ -8,9 +8,7 @@ use super::Inputs;
 /// The other node that has any part of the controller.
 pub(super) fn owner(inputs: Inputs, controller: &Controller) -> Option<String> {
     let planned = inputs.others().find(|(_, plan)| {
-        plan.drives
-            .iter()
-            .chain(&plan.missing)
+        plan.held()
             .any(|drive| controller.serial.as_ref() == Some(&drive.serial))
             || plan.paths.iter().any(|drive| serves(controller, drive))
     });
@@ -60,13 +58,8 @@ pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<S
             driver: driver.clone(),
         });
     }
-    if let Some(user) = controller
-        .namespaces
-        .iter()
-        .flat_map(|namespace| &namespace.users)
-        .next()
-    {
-        return Some(SkipCause::InUse { user: user.clone() });
+    if let Some(user) = controller.user() {
+        return Some(SkipCause::InUse { user });
     }
     if controller.locked {
         return Some(SkipCause::Locked);

@@ -90,7 +90,12 @@ impl Objects {
 
     /// A replicated volume has one in each of two clusters.
     pub async fn copies<K: Kind>(&self, id: Uuid) -> Result<Vec<K>, Status> {
-        let wanted = ListParams::default().fields(&format!("status.uuid={id}"));
+        self.list(&format!("status.uuid={id}")).await
+    }
+
+    /// In all namespaces, by a field selector.
+    pub async fn list<K: Kind>(&self, fields: &str) -> Result<Vec<K>, Status> {
+        let wanted = ListParams::default().fields(fields);
         let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
         Ok(found.map_err(kube_error)?.items)
     }

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
@@ -46,15 +47,9 @@ impl Store {
     }
 }
 
-impl fmt::Debug for Store {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut fields = f.debug_struct("Store");
-        fields.field("url", &self.url).finish_non_exhaustive()
-    }
-}
+davit_types::redacted_debug!(Store, url);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub struct StoreUrl {
     pub kind: StoreKind,
     pub bucket: String,
@@ -121,20 +116,6 @@ impl FromStr for StoreUrl {
     }
 }
 
-impl TryFrom<String> for StoreUrl {
-    type Error = InvalidStoreUrl;
-
-    fn try_from(text: String) -> Result<Self, InvalidStoreUrl> {
-        text.parse()
-    }
-}
-
-impl From<StoreUrl> for String {
-    fn from(url: StoreUrl) -> Self {
-        url.to_string()
-    }
-}
-
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}://{}", self.kind.scheme(), self.bucket)?;
@@ -158,11 +139,7 @@ impl<'de> Deserialize<'de> for WrappingKey {
     }
 }
 
-impl fmt::Debug for WrappingKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("WrappingKey").finish_non_exhaustive()
-    }
-}
+davit_types::redacted_debug!(WrappingKey);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -1,6 +1,5 @@
 //! DH-HMAC-CHAP secrets. No message here repeats what it was given.
 
-use std::fmt;
 use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -93,8 +92,4 @@ impl FromStr for DhchapSecret {
     }
 }
 
-impl fmt::Debug for DhchapSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("DhchapSecret(..)")
-    }
-}
+davit_types::redacted_debug!(DhchapSecret);

@@ -222,6 +222,15 @@ impl Inventory {
     }
 }
 
+impl Controller {
+    /// The first user of any of its namespaces.
+    pub fn user(&self) -> Option<DriveUser> {
+        self.namespaces
+            .iter()
+            .find_map(|it| it.users.first().cloned())
+    }
+}
+
 impl NumaNode {
     pub fn pool(&self, page_size: u64) -> Option<&HugepagePool> {
         self.hugepages

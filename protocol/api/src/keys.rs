@@ -1,7 +1,5 @@
 //! The keys that wrap volumes' keys and secrets: their provider, export and import.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
@@ -100,8 +98,4 @@ impl Request for KeyExport {}
 
 impl Request for ExportReceipt {}
 
-impl fmt::Debug for ExportedKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("ExportedKey").field(&self.id).finish()
-    }
-}
+davit_types::redacted_debug!(ExportedKey, id);

@@ -40,28 +40,22 @@ impl Default for Supervision {
 }
 
 /// The limits of the sidecar's cgroup.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Resources {
     /// Where all its threads may run. It must include the node's cores.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<CpuSet>,
     /// NUMA nodes, written like CPUs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_nodes: Option<CpuSet>,
     /// Hugepages do not count.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Size>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub swap: Option<Size>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_weight: Option<Weight>,
     /// 100 is one whole CPU.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u32>, minimum = 1)]
     pub cpu_quota_percent: Option<NonZeroU32>,
     /// Counts only for drives that the kernel has.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub io_weight: Option<Weight>,
 }
 

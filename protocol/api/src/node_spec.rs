@@ -13,11 +13,11 @@ use crate::host_plan::Driver;
 use crate::{CpuSet, PciAddress, Request, Resources, Size, SizeRange, Supervision};
 
 /// Only the drives are required.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct NodeSpec {
     /// By default the node UUID on the drives that the node adopts, or else a random one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uuid: Option<Uuid>,
     pub device_files: Vec<DeviceFile>,
     #[schema(value_type = Vec<String>)]
@@ -36,9 +36,7 @@ pub struct NodeSpec {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     #[schema(value_type = Vec<String>)]
     pub pcie_deny_list: Vec<PciAddress>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pcie_model: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub drive_size_range: Option<SizeRange>,
     /// PCIe drives whose data this call may destroy. It does not choose them, and the node does
     /// not keep the list.
@@ -49,7 +47,6 @@ pub struct NodeSpec {
     #[schema(value_type = Vec<String>)]
     pub erase_devices: Vec<PathBuf>,
     /// By default the best that the host allows.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub driver: Option<Driver>,
     #[serde(rename = "forceFormat4K")]
     pub force_format_4k: bool,
@@ -60,35 +57,27 @@ pub struct NodeSpec {
     /// Which of its socket's nodes this is, from 0.
     pub node_index: u32,
     /// How many reactors to run: by default as many as `cpus` lists, or else one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vcpu_count: Option<u16>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<CpuSet>,
-    #[serde(rename = "reservedSystemCPU", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "reservedSystemCPU")]
     pub reserved_system_cpu: Option<CpuSet>,
     pub enable_cpu_topology: bool,
     pub hugepages: Hugepages,
     /// Replaces the computed memory, and must not be below it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub spdk_system_memory: Option<Size>,
     /// In spite of its name, a lower bound.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub max_huge_pages_size: Option<Size>,
     /// How many volumes the node may hold.
     pub max_subsystem_count: u32,
     /// By default the address of `dataIfname`, or else 127.0.0.1.
-    #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub data_address: Option<IpAddr>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub data_ifname: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mgmt_ifname: Option<String>,
     /// By default the first free port from 4420, which the node then keeps.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub nvmf_port: Option<u16>,
     /// The agent answers SPDK's JSON-RPC calls for statistics on this port. By default on none.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rpc_port: Option<u16>,
     pub termination_policy: TerminationPolicy,
     pub enable_journal_device: bool,

@@ -7,7 +7,7 @@ use crate::mirror::InvalidMirror;
 
 pub const PROBLEM_MEDIA_TYPE: &str = "application/problem+json";
 
-/// The cause of a problem. These names never change; `docs/api.md` explains each.
+/// The cause of a problem. These names never change; `docs/reference/api.md` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Code {
@@ -131,21 +131,6 @@ pub struct Problem {
 pub struct Violation {
     pub code: Code,
     pub detail: String,
-}
-
-impl Problem {
-    /// Fails with all the reasons at once, if there are any.
-    pub fn unless_empty(reasons: Vec<Violation>) -> Result<(), Self> {
-        let Some(first) = reasons.first() else {
-            return Ok(());
-        };
-        let details: Vec<_> = reasons
-            .iter()
-            .map(|reason| reason.detail.as_str())
-            .collect();
-        let summary = first.code.because(details.join("\n"));
-        Err(Self { reasons, ..summary })
-    }
 }
 
 impl From<InvalidMirror> for Problem {

@@ -3,7 +3,6 @@
 //! The controller has the sender open a session, and hands the session to the receiver, which
 //! fetches the chunks itself. The routes call a session a shipment, and receiving a delivery.
 
-use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -38,11 +37,7 @@ pub struct SendSession {
     pub size: u64,
 }
 
-impl fmt::Debug for SendSession {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SendSession").field(&self.id).finish()
-    }
-}
+davit_types::redacted_debug!(SendSession, id);
 
 /// Makes a standby volume equal to a session's snapshot.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -1,6 +1,5 @@
 //! A secret that admits its bearer.
 
-use std::fmt;
 use std::str::FromStr;
 
 /// It shows itself only through [`BearerToken::expose`].
@@ -27,8 +26,4 @@ impl FromStr for BearerToken {
     }
 }
 
-impl fmt::Debug for BearerToken {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("BearerToken(..)")
-    }
-}
+davit_types::redacted_debug!(BearerToken);

@@ -13,9 +13,7 @@ mod remote;
 pub mod routes;
 
 use std::io;
-use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use http_body_util::{BodyExt, Full};
 pub use hyper::Method;
@@ -27,10 +25,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
-use tokio_rustls::rustls::ClientConfig;
 
 pub use call::{Call, Raw};
-use davit_api::{BearerToken, Problem};
+use davit_api::Problem;
 pub use events::Events;
 use remote::Remote;
 pub use remote::{Credentials, RemoteError, read_certificates, tls_provider};
@@ -69,31 +66,6 @@ impl Client {
         Self(Target::Socket(socket.into()))
     }
 
-    pub fn remote(url: &str, credentials: Credentials) -> Result<Self, RemoteError> {
-        Ok(Self(Target::Remote(Remote::new(url, credentials)?)))
-    }
-
-    /// Like [`Self::remote`], with the authority's PEM as text.
-    pub fn trusting(url: &str, token: BearerToken, ca: &str) -> Result<Self, RemoteError> {
-        Ok(Self(Target::Remote(Remote::trusting(url, token, ca)?)))
-    }
-
-    /// The agent's certificate must be for `name`, whatever its address.
-    pub fn with_tls(address: SocketAddr, name: &str, tls: Arc<ClientConfig>) -> Self {
-        Self(Target::Remote(Remote::with_tls(address, name, tls)))
-    }
-
-    /// Like [`Self::trusting`], for an agent whose certificate is for `name`.
-    pub fn of_peer(
-        address: SocketAddr,
-        name: &str,
-        token: BearerToken,
-        ca: &str,
-    ) -> Result<Self, RemoteError> {
-        let remote = Remote::trusting(&format!("https://{address}"), token, ca)?;
-        Ok(Self(Target::Remote(remote.known_as(name))))
-    }
-
     /// Follows the agent's stream of events.
     pub async fn events(&self) -> Result<Events, ClientError> {
         let response = self.respond_ok(routes::events()).await?;
@@ -112,44 +84,15 @@ impl Client {
         Ok(response.collect().await?.to_bytes())
     }
 
-    // TEMPORARY
-    pub fn untyped<T>(method: Method, path: &str, body: Option<&Value>) -> Call<T> {
-        let call = Call::new(method, path);
-        match body {
-            Some(body) => call.body(body),
-            None => call,
-        }
-    }
-
-    // TEMPORARY
-    pub async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<T, ClientError> {
-        self.send(Self::untyped(method, path, body)).await
-    }
-
-    // TEMPORARY
-    pub async fn call_raw(
-        &self,
-        method: Method,
-        path: &str,
-        body: Option<&Value>,
-    ) -> Result<Bytes, ClientError> {
-        self.send_raw(Self::untyped::<Raw>(method, path, body))
-            .await
-    }
-
     /// For a server that is not an agent, such as Vault. Any status counts as a response.
-    pub async fn exchange(
+    pub async fn post(
         &self,
-        method: Method,
         path: &str,
-        body: Option<&Value>,
+        body: &Value,
     ) -> Result<(hyper::StatusCode, Bytes), ClientError> {
-        let response = self.respond(Self::untyped(method, path, body)).await?;
+        let response = self
+            .respond(Call::new(Method::POST, path).body(body))
+            .await?;
         Ok((response.status(), response.collect().await?.to_bytes()))
     }
 

@@ -16,7 +16,7 @@ use tokio_rustls::rustls::pki_types::pem::{self, PemObject};
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio_rustls::rustls::{self, ClientConfig, ConfigBuilder, RootCertStore};
 
-use crate::Stream;
+use crate::{Client, Stream, Target};
 use davit_api::BearerToken;
 
 /// A host that vanishes closes nothing, so a quiet stream would wait for it for ever.
@@ -59,20 +59,45 @@ pub enum RemoteError {
     Unusable(PathBuf, rustls::Error),
 }
 
-impl Remote {
-    pub fn new(url: &str, credentials: Credentials) -> Result<Self, RemoteError> {
-        Self::parse(url, credentials.token.clone(), || configure(&credentials))
+impl Client {
+    pub fn remote(url: &str, credentials: Credentials) -> Result<Self, RemoteError> {
+        let remote = Remote::parse(url, credentials.token.clone(), || configure(&credentials))?;
+        Ok(Self(Target::Remote(remote)))
     }
 
+    /// Like [`Self::remote`], with the authority's PEM as text.
     pub fn trusting(url: &str, token: BearerToken, ca: &str) -> Result<Self, RemoteError> {
-        let origin = Path::new("the given text");
-        Self::parse(url, Some(token), || {
-            let authorities = at_least_one(CertificateDer::pem_slice_iter(ca.as_bytes()));
-            let authorities = authorities.map_err(|it| RemoteError::Pem(origin.into(), it))?;
-            Ok(trust(authorities, origin)?.with_no_client_auth().into())
-        })
+        let remote = Remote::parse(url, Some(token), || configure_from_pem(ca))?;
+        Ok(Self(Target::Remote(remote)))
     }
 
+    /// Like [`Self::trusting`], for an agent whose certificate is for `name`.
+    pub fn of_peer(
+        address: SocketAddr,
+        name: &str,
+        token: BearerToken,
+        ca: &str,
+    ) -> Result<Self, RemoteError> {
+        let url = format!("https://{address}");
+        let mut remote = Remote::parse(&url, Some(token), || configure_from_pem(ca))?;
+        remote.expected = Some(name.to_owned());
+        Ok(Self(Target::Remote(remote)))
+    }
+
+    /// The agent's certificate must be for `name`, whatever its address.
+    pub fn with_tls(address: SocketAddr, name: &str, tls: Arc<ClientConfig>) -> Self {
+        Self(Target::Remote(Remote {
+            authority: address.to_string(),
+            token: None,
+            host: address.ip().to_string(),
+            port: address.port(),
+            expected: Some(name.to_owned()),
+            tls: Some(tls),
+        }))
+    }
+}
+
+impl Remote {
     fn parse(
         url: &str,
         token: Option<BearerToken>,
@@ -101,22 +126,6 @@ impl Remote {
             expected: None,
             tls,
         })
-    }
-
-    pub fn with_tls(address: SocketAddr, name: &str, tls: Arc<ClientConfig>) -> Self {
-        Self {
-            authority: address.to_string(),
-            token: None,
-            host: address.ip().to_string(),
-            port: address.port(),
-            expected: Some(name.to_owned()),
-            tls: Some(tls),
-        }
-    }
-
-    pub fn known_as(self, name: &str) -> Self {
-        let expected = Some(name.to_owned());
-        Self { expected, ..self }
     }
 
     pub async fn connect(&self) -> io::Result<Box<dyn Stream>> {
@@ -153,6 +162,13 @@ fn configure(credentials: &Credentials) -> Result<Arc<ClientConfig>, RemoteError
         PrivateKeyDer::from_pem_file(key).map_err(|error| RemoteError::Pem(key.clone(), error))?;
     let config = builder.with_client_auth_cert(certificates(certificate)?, secret);
     (config.map(Arc::new)).map_err(|error| RemoteError::Unusable(key.clone(), error))
+}
+
+fn configure_from_pem(ca: &str) -> Result<Arc<ClientConfig>, RemoteError> {
+    let origin = Path::new("the given text");
+    let authorities = at_least_one(CertificateDer::pem_slice_iter(ca.as_bytes()));
+    let authorities = authorities.map_err(|it| RemoteError::Pem(origin.into(), it))?;
+    Ok(trust(authorities, origin)?.with_no_client_auth().into())
 }
 
 fn trust(

@@ -28,396 +28,177 @@ use uuid::Uuid;
 
 use crate::call::{Call, Raw};
 
-// The agent and its host
-
-pub fn health() -> Call<Value> {
-    get("/healthz")
+/// Each row is a function's signature, then its method, its path and any body.
+macro_rules! routes {
+    ($(
+        $(#[$doc:meta])*
+        $name:ident($($argument:ident: $type:ty),*) -> $response:ty =
+            $method:ident $path:literal $(, $body:expr)?;
+    )*) => {$(
+        $(#[$doc])*
+        pub fn $name($($argument: $type),*) -> Call<$response> {
+            Call::new(Method::$method, format!($path))$(.body($body))?
+        }
+    )*};
 }
 
-pub fn ready() -> Call<Value> {
-    get("/readyz")
-}
+routes! {
+    // The agent and its host
+    health() -> Value = GET "/healthz";
+    ready() -> Value = GET "/readyz";
+    metrics() -> Raw = GET "/metrics";
+    openapi() -> Value = GET "/v1/openapi.json";
+    events() -> Raw = GET "/v1/events";
+    inventory() -> Inventory = GET "/v1/host";
+    traffic() -> Traffic = GET "/v1/traffic";
 
-pub fn metrics() -> Call<Raw> {
-    get("/metrics")
-}
+    // Nodes and drives
+    list_nodes() -> Vec<Node> = GET "/v1/nodes";
+    get_node(node: &Name) -> Node = GET "/v1/nodes/{node}";
+    put_node(node: &Name, spec: &NodeSpec) -> Node = PUT "/v1/nodes/{node}", spec;
+    plan_node(node: &Name, spec: &NodeSpec) -> Plan = POST "/v1/plan?node={node}", spec;
+    delete_node(node: &Name) -> () = DELETE "/v1/nodes/{node}";
+    shut_down_node(node: &Name) -> Node = POST "/v1/nodes/{node}/shutdown";
+    restart_node(node: &Name) -> Node = POST "/v1/nodes/{node}/restart";
+    suspend_node(node: &Name) -> Node = POST "/v1/nodes/{node}/suspend";
+    resume_node(node: &Name) -> Node = POST "/v1/nodes/{node}/resume";
+    freeze_node(node: &Name) -> Node = POST "/v1/nodes/{node}/freeze";
+    thaw_node(node: &Name) -> Node = POST "/v1/nodes/{node}/thaw";
+    upgrade_node(node: &Name) -> Node = POST "/v1/nodes/{node}/upgrade";
+    roll_back_node(node: &Name) -> Node = POST "/v1/nodes/{node}/rollback";
+    comment_node(node: &Name, text: String) -> Node =
+        PUT "/v1/nodes/{node}/comment", &Comment { text };
+    benchmark_node(node: &Name) -> Latency = POST "/v1/nodes/{node}/benchmark";
+    node_logs(node: &Name, lines: usize) -> Raw = GET "/v1/nodes/{node}/logs?lines={lines}";
+    label_drives(node: &Name, uuid: Uuid) -> Node =
+        PUT "/v1/nodes/{node}/cluster", &ClusterLabel { uuid };
+    list_drives(node: &Name) -> Vec<Drive> = GET "/v1/nodes/{node}/drives";
+    /// `fields` names the new drive, with the fields of a [`NodeSpec`].
+    replace_drive(node: &Name, drive: Uuid, fields: &Value) -> Node =
+        POST "/v1/nodes/{node}/drives/{drive}/replace", fields;
 
-pub fn openapi() -> Call<Value> {
-    get("/v1/openapi.json")
-}
+    // Volumes
+    list_volumes() -> Vec<Volume> = GET "/v1/volumes";
+    get_volume(volume: impl Display) -> Volume = GET "/v1/volumes/{volume}";
+    put_volume(volume: impl Display, spec: &VolumeSpec) -> Volume =
+        PUT "/v1/volumes/{volume}", spec;
+    change_volume(volume: impl Display, change: &VolumeChange) -> Volume =
+        PATCH "/v1/volumes/{volume}", change;
+    delete_volume(volume: impl Display) -> () = DELETE "/v1/volumes/{volume}";
+    list_clients(volume: impl Display) -> Clients = GET "/v1/volumes/{volume}/clients";
+    revoke_absent_clients(volume: impl Display) -> Clients =
+        DELETE "/v1/volumes/{volume}/clients/absent";
 
-pub(crate) fn events() -> Call<Raw> {
-    get("/v1/events")
-}
+    // Mirrors
+    introduce(volume: impl Display) -> Introduction = POST "/v1/volumes/{volume}/introduction";
+    put_mirror(volume: impl Display, spec: &MirrorSpec) -> Volume =
+        PUT "/v1/volumes/{volume}/mirror", spec;
+    put_mirror_secret(volume: impl Display, secret: [u8; 32]) -> Volume =
+        PUT "/v1/volumes/{volume}/mirror/secret", &MirrorSecret { secret };
+    snapshot_mirror(volume: impl Display, snapshot: Uuid) -> SnapshotId =
+        POST "/v1/volumes/{volume}/mirror/snapshots/{snapshot}";
+    scrub(volume: impl Display) -> Scrub = POST "/v1/volumes/{volume}/scrub";
+    list_notes() -> BTreeMap<Uuid, Note> = GET "/v1/witness";
+    put_note(id: Uuid, note: &Note) -> () = PUT "/v1/witness/{id}", note;
+    delete_note(id: Uuid) -> () = DELETE "/v1/witness/{id}";
 
-pub fn inventory() -> Call<Inventory> {
-    get("/v1/host")
-}
+    // Snapshots
+    list_snapshots() -> Vec<Snapshot> = GET "/v1/snapshots";
+    list_snapshots_of(volume: impl Display) -> Vec<Snapshot> = GET "/v1/volumes/{volume}/snapshots";
+    get_snapshot(volume: impl Display, snapshot: impl Display) -> Snapshot =
+        GET "/v1/volumes/{volume}/snapshots/{snapshot}";
+    put_snapshot(volume: impl Display, snapshot: impl Display) -> Snapshot =
+        PUT "/v1/volumes/{volume}/snapshots/{snapshot}", &SnapshotSpec {};
+    delete_snapshot(volume: impl Display, snapshot: impl Display) -> () =
+        DELETE "/v1/volumes/{volume}/snapshots/{snapshot}";
+    revert(volume: impl Display, snapshot: impl Display) -> Volume =
+        POST "/v1/volumes/{volume}/snapshots/{snapshot}/revert";
+    snapshot_key(volume: impl Display, snapshot: impl Display) -> SnapshotKey =
+        POST "/v1/volumes/{volume}/snapshots/{snapshot}/key";
 
-pub fn traffic() -> Call<Traffic> {
-    get("/v1/traffic")
-}
+    // Sending a snapshot to another agent
+    open_send(volume: impl Display, diff: &SnapshotDiff) -> SendSession =
+        POST "/v1/volumes/{volume}/shipments", diff;
+    fetch_diff(session: Uuid, first_chunk: u64) -> Vec<ChunkState> =
+        GET "/v1/shipments/{session}/survey?first={first_chunk}";
+    start_receive(volume: impl Display, spec: &ReceiveSpec) -> Task =
+        PUT "/v1/volumes/{volume}/delivery", spec;
+    stop_receive(volume: impl Display) -> () = POST "/v1/volumes/{volume}/delivery/stop";
+    copy_snapshot(node: &Name, copy: &SnapshotCopy) -> Task =
+        POST "/v1/nodes/{node}/snapshots", copy;
 
-// Nodes and drives
+    // Backups
+    create_backup(spec: &BackupSpec) -> Backup = POST "/v1/backups", spec;
+    list_backups(query: &BackupQuery) -> Vec<Backup> = POST "/v1/backups/list", query;
+    verify_backup(backup: Uuid, location: &BackupLocation) -> Backup =
+        POST "/v1/backups/{backup}/verify", location;
+    restore_backup(backup: Uuid, spec: &RestoreSpec) -> Volume =
+        POST "/v1/backups/{backup}/restore", spec;
+    delete_backup(backup: Uuid, location: &BackupLocation) -> () =
+        POST "/v1/backups/{backup}/delete", location;
 
-pub fn list_nodes() -> Call<Vec<Node>> {
-    get("/v1/nodes")
-}
+    // Pools and thresholds
+    list_pools() -> Vec<Pool> = GET "/v1/pools";
+    get_pool(pool: &Name) -> Pool = GET "/v1/pools/{pool}";
+    put_pool(pool: &Name, spec: &PoolSpec) -> Pool = PUT "/v1/pools/{pool}", spec;
+    delete_pool(pool: &Name) -> () = DELETE "/v1/pools/{pool}";
+    get_thresholds() -> Thresholds = GET "/v1/thresholds";
+    put_thresholds(spec: &ThresholdsSpec) -> Thresholds = PUT "/v1/thresholds", spec;
 
-pub fn get_node(node: &Name) -> Call<Node> {
-    get(format!("/v1/nodes/{node}"))
-}
+    // Keys
+    key_status() -> KeyStatus = GET "/v1/keys";
+    export_keys() -> KeyExport = POST "/v1/keys/export";
+    confirm_export(ids: Vec<Uuid>) -> KeyStatus = POST "/v1/keys/exported", &ExportReceipt { ids };
+    import_keys(export: &KeyExport) -> Imported = POST "/v1/keys/import", export;
+    rotate_keys() -> KeyVersion = POST "/v1/keys/rotate";
+    rewrap_keys() -> Rewrapped = POST "/v1/keys/rewrap";
+    use_vault(access: &VaultAccess) -> KeyVersion = PUT "/v1/keys/vault", access;
 
-pub fn put_node(node: &Name, spec: &NodeSpec) -> Call<Node> {
-    put(format!("/v1/nodes/{node}")).body(spec)
-}
+    // Kubernetes workers
+    get_pod(node: &Name) -> Pod = GET "/v1/pods/{node}";
+    put_pod(node: &Name, spec: &PodSpec) -> Pod = PUT "/v1/pods/{node}", spec;
+    delete_pod(node: &Name) -> () = DELETE "/v1/pods/{node}";
+    get_kubelet() -> KubeletSettings = GET "/v1/kubelet";
+    put_kubelet(settings: &KubeletSettings) -> KubeletSettings = PUT "/v1/kubelet", settings;
 
-pub fn plan_node(node: &Name, spec: &NodeSpec) -> Call<Plan> {
-    post("/v1/plan").query("node", node).body(spec)
+    // Tasks
+    list_tasks() -> Vec<Task> = GET "/v1/tasks";
+    get_task(id: Uuid) -> Task = GET "/v1/tasks/{id}";
+    cancel_task(id: Uuid) -> Task = DELETE "/v1/tasks/{id}";
 }
 
 /// `fields` holds only the fields of a [`NodeSpec`] that the user gave.
 pub fn edit_node(node: &Name, kind: EditKind, fields: &Value) -> Call<Node> {
     let path = format!("/v1/nodes/{node}");
     let call = match kind {
-        EditKind::Create => put(path).create_only(),
-        EditKind::Apply => put(path),
-        EditKind::Set => patch(path),
-        EditKind::AddDrives => post(path + "/drives"),
+        EditKind::Create => Call::new(Method::PUT, path).create_only(),
+        EditKind::Apply => Call::new(Method::PUT, path),
+        EditKind::Set => Call::new(Method::PATCH, path),
+        EditKind::AddDrives => Call::new(Method::POST, path + "/drives"),
     };
     call.body(fields)
 }
 
 /// What [`edit_node`] would do.
 pub fn plan_edit(node: &Name, kind: EditKind, fields: &Value) -> Call<Plan> {
-    let call = post("/v1/plan").query("node", node);
+    let call = Call::new(Method::POST, "/v1/plan").query("node", node);
     call.query("call", wire_name(kind)).body(fields)
 }
 
-pub fn delete_node(node: &Name) -> Call<()> {
-    delete(format!("/v1/nodes/{node}"))
-}
-
-pub fn shut_down_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/shutdown"))
-}
-
-pub fn restart_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/restart"))
-}
-
-pub fn suspend_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/suspend"))
-}
-
-pub fn resume_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/resume"))
-}
-
-pub fn freeze_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/freeze"))
-}
-
-pub fn thaw_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/thaw"))
-}
-
-pub fn upgrade_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/upgrade"))
-}
-
-pub fn roll_back_node(node: &Name) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/rollback"))
-}
-
-pub fn comment_node(node: &Name, text: String) -> Call<Node> {
-    put(format!("/v1/nodes/{node}/comment")).body(&Comment { text })
-}
-
-pub fn benchmark_node(node: &Name) -> Call<Latency> {
-    post(format!("/v1/nodes/{node}/benchmark"))
-}
-
-pub fn node_logs(node: &Name, lines: usize) -> Call<Raw> {
-    get(format!("/v1/nodes/{node}/logs")).query("lines", lines)
-}
-
-pub fn label_drives(node: &Name, uuid: Uuid) -> Call<Node> {
-    put(format!("/v1/nodes/{node}/cluster")).body(&ClusterLabel { uuid })
-}
-
-pub fn list_drives(node: &Name) -> Call<Vec<Drive>> {
-    get(format!("/v1/nodes/{node}/drives"))
-}
-
 pub fn remove_drive(node: &Name, drive: Uuid, evacuate: bool) -> Call<()> {
-    delete(format!("/v1/nodes/{node}/drives/{drive}")).flag("evacuate", evacuate)
-}
-
-/// `fields` names the new drive, with the fields of a [`NodeSpec`].
-pub fn replace_drive(node: &Name, drive: Uuid, fields: &Value) -> Call<Node> {
-    post(format!("/v1/nodes/{node}/drives/{drive}/replace")).body(fields)
-}
-
-// Volumes
-
-pub fn list_volumes() -> Call<Vec<Volume>> {
-    get("/v1/volumes")
-}
-
-pub fn get_volume(volume: impl Display) -> Call<Volume> {
-    get(format!("/v1/volumes/{volume}"))
-}
-
-pub fn put_volume(volume: impl Display, spec: &VolumeSpec) -> Call<Volume> {
-    put(format!("/v1/volumes/{volume}")).body(spec)
-}
-
-pub fn change_volume(volume: impl Display, change: &VolumeChange) -> Call<Volume> {
-    patch(format!("/v1/volumes/{volume}")).body(change)
-}
-
-pub fn delete_volume(volume: impl Display) -> Call<()> {
-    delete(format!("/v1/volumes/{volume}"))
-}
-
-pub fn list_clients(volume: impl Display) -> Call<Clients> {
-    get(format!("/v1/volumes/{volume}/clients"))
-}
-
-pub fn revoke_absent_clients(volume: impl Display) -> Call<Clients> {
-    delete(format!("/v1/volumes/{volume}/clients/absent"))
-}
-
-// Mirrors
-
-pub fn introduce(volume: impl Display) -> Call<Introduction> {
-    post(format!("/v1/volumes/{volume}/introduction"))
-}
-
-pub fn put_mirror(volume: impl Display, spec: &MirrorSpec) -> Call<Volume> {
-    put(format!("/v1/volumes/{volume}/mirror")).body(spec)
-}
-
-pub fn put_mirror_secret(volume: impl Display, secret: [u8; 32]) -> Call<Volume> {
-    put(format!("/v1/volumes/{volume}/mirror/secret")).body(&MirrorSecret { secret })
-}
-
-pub fn snapshot_mirror(volume: impl Display, snapshot: Uuid) -> Call<SnapshotId> {
-    post(format!("/v1/volumes/{volume}/mirror/snapshots/{snapshot}"))
-}
-
-pub fn scrub(volume: impl Display) -> Call<Scrub> {
-    post(format!("/v1/volumes/{volume}/scrub"))
-}
-
-pub fn list_notes() -> Call<BTreeMap<Uuid, Note>> {
-    get("/v1/witness")
-}
-
-pub fn put_note(id: Uuid, note: &Note) -> Call<()> {
-    put(format!("/v1/witness/{id}")).body(note)
-}
-
-pub fn delete_note(id: Uuid) -> Call<()> {
-    delete(format!("/v1/witness/{id}"))
-}
-
-// Snapshots
-
-pub fn list_snapshots() -> Call<Vec<Snapshot>> {
-    get("/v1/snapshots")
-}
-
-pub fn list_snapshots_of(volume: impl Display) -> Call<Vec<Snapshot>> {
-    get(format!("/v1/volumes/{volume}/snapshots"))
-}
-
-pub fn get_snapshot(volume: impl Display, snapshot: impl Display) -> Call<Snapshot> {
-    get(format!("/v1/volumes/{volume}/snapshots/{snapshot}"))
-}
-
-pub fn put_snapshot(volume: impl Display, snapshot: impl Display) -> Call<Snapshot> {
-    put(format!("/v1/volumes/{volume}/snapshots/{snapshot}")).body(&SnapshotSpec {})
-}
-
-pub fn delete_snapshot(volume: impl Display, snapshot: impl Display) -> Call<()> {
-    delete(format!("/v1/volumes/{volume}/snapshots/{snapshot}"))
-}
-
-pub fn revert(volume: impl Display, snapshot: impl Display) -> Call<Volume> {
-    post(format!("/v1/volumes/{volume}/snapshots/{snapshot}/revert"))
-}
-
-pub fn snapshot_key(volume: impl Display, snapshot: impl Display) -> Call<SnapshotKey> {
-    post(format!("/v1/volumes/{volume}/snapshots/{snapshot}/key"))
-}
-
-// Sending a snapshot to another agent
-
-pub fn open_send(volume: impl Display, diff: &SnapshotDiff) -> Call<SendSession> {
-    post(format!("/v1/volumes/{volume}/shipments")).body(diff)
-}
-
-pub fn fetch_diff(session: Uuid, first_chunk: u64) -> Call<Vec<ChunkState>> {
-    get(format!("/v1/shipments/{session}/survey")).query("first", first_chunk)
+    Call::new(Method::DELETE, format!("/v1/nodes/{node}/drives/{drive}")).flag("evacuate", evacuate)
 }
 
 pub fn fetch_chunks(session: Uuid, chunks: &[u64]) -> Call<Raw> {
     let numbers: Vec<_> = chunks.iter().map(u64::to_string).collect();
-    get(format!("/v1/shipments/{session}/chunks")).query("numbers", numbers.join(","))
-}
-
-pub fn start_receive(volume: impl Display, spec: &ReceiveSpec) -> Call<Task> {
-    put(format!("/v1/volumes/{volume}/delivery")).body(spec)
-}
-
-pub fn stop_receive(volume: impl Display) -> Call<()> {
-    post(format!("/v1/volumes/{volume}/delivery/stop"))
-}
-
-pub fn copy_snapshot(node: &Name, copy: &SnapshotCopy) -> Call<Task> {
-    post(format!("/v1/nodes/{node}/snapshots")).body(copy)
-}
-
-// Backups
-
-pub fn create_backup(spec: &BackupSpec) -> Call<Backup> {
-    post("/v1/backups").body(spec)
-}
-
-pub fn list_backups(query: &BackupQuery) -> Call<Vec<Backup>> {
-    post("/v1/backups/list").body(query)
-}
-
-pub fn verify_backup(backup: Uuid, location: &BackupLocation) -> Call<Backup> {
-    post(format!("/v1/backups/{backup}/verify")).body(location)
-}
-
-pub fn restore_backup(backup: Uuid, spec: &RestoreSpec) -> Call<Volume> {
-    post(format!("/v1/backups/{backup}/restore")).body(spec)
-}
-
-pub fn delete_backup(backup: Uuid, location: &BackupLocation) -> Call<()> {
-    post(format!("/v1/backups/{backup}/delete")).body(location)
-}
-
-// Pools and thresholds
-
-pub fn list_pools() -> Call<Vec<Pool>> {
-    get("/v1/pools")
-}
-
-pub fn get_pool(pool: &Name) -> Call<Pool> {
-    get(format!("/v1/pools/{pool}"))
-}
-
-pub fn put_pool(pool: &Name, spec: &PoolSpec) -> Call<Pool> {
-    put(format!("/v1/pools/{pool}")).body(spec)
-}
-
-pub fn delete_pool(pool: &Name) -> Call<()> {
-    delete(format!("/v1/pools/{pool}"))
-}
-
-pub fn get_thresholds() -> Call<Thresholds> {
-    get("/v1/thresholds")
-}
-
-pub fn put_thresholds(spec: &ThresholdsSpec) -> Call<Thresholds> {
-    put("/v1/thresholds").body(spec)
-}
-
-// Keys
-
-pub fn key_status() -> Call<KeyStatus> {
-    get("/v1/keys")
-}
-
-pub fn export_keys() -> Call<KeyExport> {
-    post("/v1/keys/export")
+    Call::new(Method::GET, format!("/v1/shipments/{session}/chunks"))
+        .query("numbers", numbers.join(","))
 }
 
 pub fn export_keys_for(purpose: KeyPurpose) -> Call<KeyExport> {
     export_keys().query("wraps", wire_name(purpose))
 }
 
-pub fn confirm_export(ids: Vec<Uuid>) -> Call<KeyStatus> {
-    post("/v1/keys/exported").body(&ExportReceipt { ids })
-}
-
-pub fn import_keys(export: &KeyExport) -> Call<Imported> {
-    post("/v1/keys/import").body(export)
-}
-
-pub fn rotate_keys() -> Call<KeyVersion> {
-    post("/v1/keys/rotate")
-}
-
-pub fn rewrap_keys() -> Call<Rewrapped> {
-    post("/v1/keys/rewrap")
-}
-
-pub fn use_vault(access: &VaultAccess) -> Call<KeyVersion> {
-    put("/v1/keys/vault").body(access)
-}
-
-// Kubernetes workers
-
-pub fn get_pod(node: &Name) -> Call<Pod> {
-    get(format!("/v1/pods/{node}"))
-}
-
-pub fn put_pod(node: &Name, spec: &PodSpec) -> Call<Pod> {
-    put(format!("/v1/pods/{node}")).body(spec)
-}
-
-pub fn delete_pod(node: &Name) -> Call<()> {
-    delete(format!("/v1/pods/{node}"))
-}
-
-pub fn get_kubelet() -> Call<KubeletSettings> {
-    get("/v1/kubelet")
-}
-
-pub fn put_kubelet(settings: &KubeletSettings) -> Call<KubeletSettings> {
-    put("/v1/kubelet").body(settings)
-}
-
-// Tasks
-
-pub fn list_tasks() -> Call<Vec<Task>> {
-    get("/v1/tasks")
-}
-
-pub fn get_task(id: Uuid) -> Call<Task> {
-    get(format!("/v1/tasks/{id}"))
-}
-
 pub fn wait_for_task(id: Uuid) -> Call<Task> {
     get_task(id).flag("wait", true)
-}
-
-pub fn cancel_task(id: Uuid) -> Call<Task> {
-    delete(format!("/v1/tasks/{id}"))
-}
-
-fn get<T>(path: impl Into<String>) -> Call<T> {
-    Call::new(Method::GET, path)
-}
-
-fn put<T>(path: impl Into<String>) -> Call<T> {
-    Call::new(Method::PUT, path)
-}
-
-fn post<T>(path: impl Into<String>) -> Call<T> {
-    Call::new(Method::POST, path)
-}
-
-fn patch<T>(path: impl Into<String>) -> Call<T> {
-    Call::new(Method::PATCH, path)
-}
-
-fn delete<T>(path: impl Into<String>) -> Call<T> {
-    Call::new(Method::DELETE, path)
 }

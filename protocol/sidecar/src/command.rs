@@ -1,7 +1,6 @@
 //! What the agent asks of a sidecar.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 
@@ -195,11 +194,7 @@ pub struct SecretsKey {
     pub secret: [u8; 32],
 }
 
-impl fmt::Debug for SecretsKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SecretsKey").field(&self.id).finish()
-    }
-}
+davit_types::redacted_debug!(SecretsKey, id);
 
 /// A drive that carries the label of this node with this `id`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,9 +1,19 @@
 //! Who may use a volume, and its secrets.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
+
+/// Implements `Debug` for a type that holds a secret. Only the named field, if any, is shown.
+#[macro_export]
+macro_rules! redacted_debug {
+    ($type:ident $(, $field:ident)?) => {
+        impl std::fmt::Debug for $type {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_tuple(stringify!($type))$(.field(&self.$field))?.finish_non_exhaustive()
+            }
+        }
+    };
+}
 
 /// The modes for one host need exactly one in `allowedHosts`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -66,14 +76,6 @@ impl Secrets {
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataKey(pub [[u8; 32]; 2]);
 
-impl fmt::Debug for Secrets {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Secrets").finish_non_exhaustive()
-    }
-}
+redacted_debug!(Secrets);
 
-impl fmt::Debug for DataKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("DataKey").finish_non_exhaustive()
-    }
-}
+redacted_debug!(DataKey);

@@ -1,7 +1,6 @@
 //! What the controller and a leg's node tell each other about a mirror, a volume with several legs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::net::SocketAddr;
 
 use serde::{Deserialize, Serialize};
@@ -82,11 +81,7 @@ pub struct Introduction {
     pub key: Option<DataKey>,
 }
 
-impl fmt::Debug for Introduction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Introduction").finish_non_exhaustive()
-    }
-}
+crate::redacted_debug!(Introduction);
 
 /// Replaces the secret by which a leg knows the others.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -96,11 +91,7 @@ pub struct MirrorSecret {
     pub secret: [u8; 32],
 }
 
-impl fmt::Debug for MirrorSecret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MirrorSecret").finish_non_exhaustive()
-    }
-}
+crate::redacted_debug!(MirrorSecret);
 
 /// Makes a new volume a leg of one that exists on other nodes. If the membership has the new leg as
 /// in sync, no client may ever have written to the volume.

@@ -2,15 +2,15 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 use utoipa::ToSchema;
 
 const MAX_LENGTH: usize = 223;
 const UUID_PREFIX: &str = "nqn.2014-08.org.nvmexpress:uuid:";
 
 /// A host NQN. Linux checks only its length, so any text may follow `nqn.`. Hosts are matched byte for byte, so letter case is kept.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, DeserializeFromStr, ToSchema)]
 pub struct HostNqn(String);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -43,14 +43,6 @@ impl FromStr for HostNqn {
         } else {
             Err(InvalidNqn(text))
         }
-    }
-}
-
-impl TryFrom<String> for HostNqn {
-    type Error = InvalidNqn;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
     }
 }
 

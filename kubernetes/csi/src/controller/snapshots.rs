@@ -1,13 +1,12 @@
 //! Taking, listing and deleting snapshots.
 
 use davit_resources::{Snapshot, SnapshotSpec, SnapshotStatus, Volume, not_ready};
-use kube::api::ListParams;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 use tonic::Status;
 use uuid::Uuid;
 
 use crate::codes::{PENDING, refusal};
-use crate::objects::{Objects, kube_error, metadata};
+use crate::objects::{Objects, metadata};
 use crate::{id_of, required, signed, wire};
 
 pub async fn create(
@@ -76,12 +75,8 @@ pub async fn list(
     let Some(selectors) = selectors.collect::<Option<Vec<_>>>() else {
         return Ok(wire::SnapshotPage::default());
     };
-    let wanted = ListParams::default().fields(&selectors.join(","));
-    let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
-    let found = found
-        .map_err(kube_error)?
-        .into_iter()
-        .filter_map(|it| it.status);
+    let found = objects.list::<Snapshot>(&selectors.join(",")).await?;
+    let found = found.into_iter().filter_map(|it| it.status);
     let mut found: Vec<_> = found.filter(|it| it.uuid >= Some(first)).collect();
     found.sort_by_key(|it| it.uuid);
     let next = found.get(most).and_then(|it| it.uuid);
@@ -120,9 +115,7 @@ fn is_of_another(snapshot: &Snapshot, source: &str) -> bool {
 
 async fn named(objects: &Objects, name: &str) -> Result<Vec<Snapshot>, Status> {
     let name = metadata(name, None).name.unwrap_or_default();
-    let wanted = ListParams::default().fields(&format!("metadata.name={name}"));
-    let found = Api::<Snapshot>::all(objects.0.clone()).list(&wanted).await;
-    Ok(found.map_err(kube_error)?.items)
+    objects.list(&format!("metadata.name={name}")).await
 }
 
 fn status_of(snapshot: &Snapshot) -> SnapshotStatus {
