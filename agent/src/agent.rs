@@ -9,7 +9,7 @@ use crate::changes;
 use crate::hooks::{Hook, Hooks};
 use crate::services::{
     Backups, Evacuations, KeyManager, Mirrors, Nodes, Planner, Pods, Pools, Receiver, Registry,
-    Sender, Snapshots, Transfers, Volumes, Witness,
+    Sender, Snapshots, Volumes, Witness,
 };
 use crate::store::StoreError;
 use crate::tasks::Tasks;
@@ -57,7 +57,7 @@ impl Agent {
         let volumes = Volumes::new(&registry, &pools, &keys, &evacuations);
         let snapshots = Snapshots::new(&registry, &volumes, &keys);
 
-        let transfers = Transfers::new(backup_folder);
+        let transferring = Arc::default();
 
         tokio::spawn(pools.clone().keep_limits_applied());
         tokio::spawn(keys.clone().keep_volumes_unlocked());
@@ -73,8 +73,15 @@ impl Agent {
             pods: Pods::new(state_dir, &nodes),
             witness: Witness::new(state_dir).into(),
             sender: Sender::new(&registry),
-            receiver: Receiver::new(&registry, &volumes, &transfers, &tasks),
-            backups: Backups::new(&registry, &volumes, &snapshots, &keys, &transfers),
+            receiver: Receiver::new(&registry, &volumes, &transferring, &tasks),
+            backups: Backups::new(
+                &registry,
+                &volumes,
+                &snapshots,
+                &keys,
+                &transferring,
+                backup_folder,
+            ),
             planner,
             tasks,
             registry,

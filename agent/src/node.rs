@@ -36,6 +36,7 @@ use std::time::Duration;
 
 use davit_api::{Name, NodeStatus};
 use davit_keys::Keys;
+use davit_sidecar_protocol::Snapshot;
 use futures_util::future::join_all;
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
@@ -108,14 +109,12 @@ impl Node {
                 let name = folder.file_name().and_then(|it| it.to_str()?.parse().ok());
                 let Some(name) = name else { return Ok(None) };
                 let launch = Workdir::of(folder).launch();
-                (
-                    NodeRecord::placeholder(name, launch),
-                    Some(error.to_string()),
-                )
+                let record = NodeRecord::placeholder(name, launch);
+                (record, Some(error.to_string()))
             }
         };
-        let (volumes, snapshots) = CatalogFolder::load(folder);
-        let mut state = State::new(record, volumes);
+        let mut state = State::new(record, CatalogFolder::of_volumes(folder).read());
+        let snapshots: Vec<Snapshot> = CatalogFolder::of_snapshots(folder).read();
         state.damage = damage;
         state.snapshots = snapshots.into_iter().map(|it| (it.uuid, it)).collect();
         Ok(Some(Self::new(folder, hooks, state, keys)))

@@ -1,16 +1,16 @@
 //! The agent's decisions. Apart from [`inventory`] and [`node::observe`], nothing here does I/O.
 //!
-//! - [`edit`]: the spec that a call leaves a node with
+//! - `edit`: the spec that a call leaves a node with
 //! - [`node`]: the cores, memory, drives and port that fulfil that spec
-//! - [`volume`]: which volume specs and changes are valid
-//! - [`quota`]: what pools and thresholds allow
-//! - [`placement`]: which drive a new volume goes to
+//! - `volume`: which volume specs and changes are valid
+//! - `quota`: what pools and thresholds allow
+//! - `placement`: which drive a new volume goes to
 
-pub mod edit;
+pub(crate) mod edit;
 pub mod node;
-pub mod placement;
-pub mod quota;
-pub mod volume;
+pub(crate) mod placement;
+pub(crate) mod quota;
+pub(crate) mod volume;
 
 use std::path::Path;
 

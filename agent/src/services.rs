@@ -4,7 +4,7 @@
 //! takes its own locks before it calls another, and calls run only downwards in this list, so
 //! locks are always taken in one order:
 //!
-//! 1. [`Backups`] and [`Receiver`], which first lock a volume in [`Transfers`]
+//! 1. [`Backups`] and [`Receiver`], which share one lock for each volume that is being transferred
 //! 2. [`Sender`], [`Mirrors`], [`Pods`] and [`Witness`]
 //! 3. [`Snapshots`], then [`Volumes`]
 //! 4. [`Pools`], [`KeyManager`] and [`Evacuations`], then [`Nodes`]
@@ -26,7 +26,6 @@ mod receive;
 mod registry;
 mod send;
 mod snapshots;
-mod transfers;
 mod volumes;
 mod witness;
 
@@ -43,7 +42,6 @@ pub use receive::Receiver;
 pub use registry::Registry;
 pub use send::Sender;
 pub use snapshots::Snapshots;
-pub use transfers::Transfers;
 pub use volumes::Volumes;
 pub use witness::Witness;
 

@@ -4,14 +4,14 @@
 //! `spawn` then starts the process in its `cgroup`, or a [`launcher`] starts it in its pod.
 //! `commands` talks to it, [`log`] rotates its output, and `exit` explains how it ended.
 
-pub mod cgroup;
+pub(crate) mod cgroup;
 mod commands;
 mod error;
 mod exit;
 pub mod launcher;
 pub mod log;
-pub mod program;
-pub mod spawn;
+pub(crate) mod program;
+mod spawn;
 pub mod spdk_rpc;
 pub mod workdir;
 
@@ -32,7 +32,7 @@ use tokio::net::UnixStream;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-pub use commands::Payload;
+pub(crate) use commands::Payload;
 pub use error::SidecarError;
 pub use exit::Exit;
 use exit::{ExitCause, LimitHits};
@@ -42,7 +42,6 @@ use workdir::Workdir;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
-
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Sidecar {
@@ -254,7 +253,7 @@ async fn within<T>(
 }
 
 #[expect(unsafe_code)]
-pub fn pollable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+pub(crate) fn pollable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the `AsyncFd` owns the descriptor and we never take it mutably, so it stays open
     // and the same for as long as it is registered.
     Ok(unsafe { AsyncFd::register(fd) }?)

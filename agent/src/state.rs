@@ -9,7 +9,7 @@
 //! kubelet.json           the settings that kubelet last started with, unless they are the host's own
 //! ```
 
-pub mod catalog;
+pub(crate) mod catalog;
 pub mod record;
 
 use std::collections::BTreeMap;

@@ -86,20 +86,13 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     })
 }
 
-/// For files that the agent can do without: one that cannot be read is logged and left out.
+/// Reads every `.json` file of a folder, which leaves out those that were never committed. It is for
+/// files that the agent can do without: one that cannot be read is logged and left out.
 pub fn read_lenient<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
     let warn = |error| tracing::warn!(%error, "the agent does without it");
-    let entries = read_each(folder).map_err(warn).into_iter().flatten();
-    entries.filter_map(|it| it.map_err(warn).ok()).collect()
-}
-
-/// Reads every `.json` file of a folder, which leaves out those that were never committed.
-fn read_each<T: DeserializeOwned>(
-    folder: &Path,
-) -> Result<impl Iterator<Item = Result<T, StoreError>> + use<T>, StoreError> {
-    let paths = list(folder)?.into_iter();
+    let paths = list(folder).map_err(warn).into_iter().flatten();
     let files = paths.filter(|path| path.extension().is_some_and(|end| end == "json"));
-    Ok(files.filter_map(|path| read(&path).transpose()))
+    Vec::from_iter(files.filter_map(|path| read(&path).map_err(warn).ok()?))
 }
 
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {

@@ -108,10 +108,9 @@ impl Tasks {
             assigning_id: Mutex::default(),
         };
         for task in stored {
-            let interrupted = "the agent stopped during this task; repeat the call";
-            tasks
-                .insert(task, true)
-                .finish(Err(Code::Interrupted.because(interrupted)));
+            let detail = "the agent stopped during this task; repeat the call";
+            let interrupted = Err(Code::Interrupted.because(detail));
+            tasks.insert(task, true).finish(interrupted);
         }
         tasks
     }
@@ -178,10 +177,8 @@ impl Tasks {
     }
 
     pub fn list(&self) -> Vec<Task> {
-        lock(&self.oldest_first)
-            .iter()
-            .map(TaskHandle::view)
-            .collect()
+        let tasks = lock(&self.oldest_first);
+        tasks.iter().map(TaskHandle::view).collect()
     }
 
     pub fn get(&self, id: Uuid) -> Result<TaskHandle, TaskError> {
@@ -216,15 +213,10 @@ impl Tasks {
 
 /// Volume calls are quick and many, and their outcome is the volume itself.
 fn is_routine(operation: Operation) -> bool {
-    use Operation::{DeleteSnapshot, DeleteVolume, PutSnapshot, PutVolume};
+    use Operation::*;
     matches!(
         operation,
-        Operation::BenchmarkNode
-            | Operation::ReceiveSnapshot
-            | PutVolume
-            | DeleteVolume
-            | PutSnapshot
-            | DeleteSnapshot
+        BenchmarkNode | ReceiveSnapshot | PutVolume | DeleteVolume | PutSnapshot | DeleteSnapshot
     )
 }
 
@@ -278,10 +270,9 @@ impl TaskHandle {
 
     /// Work that is stoppable looks at [`Self::must_stop`] now and then.
     pub fn set_stoppable(&self, stoppable: bool) {
-        *lock(&self.0.stop) = if stoppable {
-            Stop::Possible
-        } else {
-            Stop::Impossible
+        *lock(&self.0.stop) = match stoppable {
+            true => Stop::Possible,
+            false => Stop::Impossible,
         };
     }
 
@@ -325,12 +316,8 @@ impl TaskHandle {
 
     pub async fn finished(&self) -> Task {
         // This fails only once the sender is gone, and `self` holds it.
-        let _ = self
-            .0
-            .task
-            .subscribe()
-            .wait_for(|task| task.status.is_final())
-            .await;
+        let mut updates = self.0.task.subscribe();
+        let _ = updates.wait_for(|task| task.status.is_final()).await;
         self.view()
     }
 

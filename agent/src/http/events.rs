@@ -64,10 +64,7 @@ fn compare<T: Clone + PartialEq, K: Eq + Hash>(
     key: impl Fn(&T) -> K,
 ) -> (Vec<T>, Vec<T>) {
     let mut unmatched: HashMap<_, _> = old.iter().map(|item| (key(item), item)).collect();
-    let changed = new
-        .iter()
-        .filter(|item| unmatched.remove(&key(item)) != Some(item))
-        .cloned()
-        .collect();
+    let is_changed = |item: &&T| unmatched.remove(&key(item)) != Some(item);
+    let changed = new.iter().filter(is_changed).cloned().collect();
     (changed, unmatched.into_values().cloned().collect())
 }

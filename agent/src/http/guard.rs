@@ -25,23 +25,12 @@ pub async fn guard(
     // Taken out, so that no handler can pass it on.
     let header = request.headers_mut().remove(AUTHORIZATION);
     let permission = Permission::of(request.method(), request.uri().path());
-    let token =
-        header.map(
-            |header| match (permission, TokenDigest::in_header(header.as_bytes())) {
-                (Permission::SendSession(id), Some(shown))
-                    if api.agent.sender.has_ticket(id, shown) =>
-                {
-                    Token::Ticket
-                }
-                _ => api.tokens.recognise(header.as_bytes()),
-            },
-        );
+    let token = header.map(|header| recognise(&api, permission, header.as_bytes()));
     let caller = Caller { peer, token };
     let change = audit::Change::of(caller, &request);
     let respond = async move {
-        let response = admit_and_run(&api, caller, request, next)
-            .await
-            .into_response();
+        let response = admit_and_run(&api, caller, request, next).await;
+        let response = response.into_response();
         api.metrics.count_answer(response.status());
         response
     };
@@ -59,6 +48,14 @@ pub async fn guard(
         ApiError::from(Code::Interrupted.because("the agent is stopping; repeat the call"))
             .into_response()
     })
+}
+
+fn recognise(api: &Api, permission: Permission, header: &[u8]) -> Token {
+    let shown = TokenDigest::in_header(header);
+    match permission {
+        Permission::SendSession(id) if api.agent.sender.has_ticket(id, shown) => Token::Ticket,
+        _ => api.tokens.recognise(header),
+    }
 }
 
 async fn admit_and_run(

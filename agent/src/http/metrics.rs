@@ -97,17 +97,15 @@ impl Collector for Scrape {
 impl Scrape {
     fn host(&self, page: &mut Page) -> fmt::Result {
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
-        page.gauge("agent_version", "Always 1", &[(version, ())], |()| Some(1))?;
+        page.gauge("agent_version", "Always 1", &[(version, ())], |()| 1)?;
         let host = [(Labels::new(), self)];
-        page.gauge("host_nodes", "Storage nodes", &host, |host| {
-            Some(host.nodes.len() as u64)
+        page.gauge("host_nodes", "Storage nodes", &host, |it| {
+            it.nodes.len() as u64
         })?;
         let help = "Room left for the state folder";
-        page.gauge("host_state_free_bytes", help, &host, |host| host.state_free)?;
+        page.gauge("host_state_free_bytes", help, &host, |it| it.state_free)?;
         let help = "Wrapping keys that volumes need, and that exist only in the key folder";
-        page.gauge("host_unexported_keys", help, &host, |host| {
-            Some(host.unexported_keys)
-        })?;
+        page.gauge("host_unexported_keys", help, &host, |it| it.unexported_keys)?;
         let help = "Whether Vault did not wrap and unwrap a key when it was last tried";
         page.gauge("host_vault_failing", help, &host, |host| {
             Some(host.overview.vault_error.is_some().into())
@@ -121,12 +119,8 @@ impl Scrape {
             (labels, pool)
         });
         let pools: Vec<_> = labelled.collect();
-        page.gauge("host_hugepages", "Pages in the pool", &pools, |pool| {
-            Some(pool.total)
-        })?;
+        page.gauge("host_hugepages", "Pages in the pool", &pools, |it| it.total)?;
         let help = "Pages that are free and not promised";
-        page.gauge("host_hugepages_usable", help, &pools, |pool| {
-            Some(pool.usable())
-        })
+        page.gauge("host_hugepages_usable", help, &pools, |it| it.usable())
     }
 }

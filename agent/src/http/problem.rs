@@ -51,26 +51,21 @@ impl From<Error> for Problem {
     }
 }
 
-impl From<Violations> for Problem {
-    fn from(error: Violations) -> Self {
-        Error::from(error).into()
+impl From<TcpError> for Problem {
+    fn from(error: TcpError) -> Self {
+        error.code().because(error)
     }
 }
 
-impl From<StoreError> for Problem {
-    fn from(error: StoreError) -> Self {
-        Error::from(error).into()
-    }
-}
-
+/// For the errors that reach a handler or a task without passing through a service.
 macro_rules! into_problem {
     ($($error:ty),*) => {$(
         impl From<$error> for Problem {
             fn from(error: $error) -> Self {
-                error.code().because(error)
+                Error::from(error).into()
             }
         }
     )*};
 }
 
-into_problem!(HookError, SpecError, TaskError, TcpError);
+into_problem!(HookError, SpecError, StoreError, TaskError, Violations);

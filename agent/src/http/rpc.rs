@@ -143,15 +143,11 @@ async fn answer(
         exchange(workdir.current(), call.to_string().as_bytes(), true).await
     };
     let reply = timeout(CALL_TIMEOUT, relay).await;
-    let reply = reply
-        .unwrap_or_else(|late| Err(late.into()))
-        .map_err(|error| {
-            Code::NodeOffline.because(format!("the node's sidecar does not answer: {error}"))
-        })?;
-    Ok((
-        [(CONTENT_TYPE, "application/json")],
-        reply.unwrap_or_default(),
-    ))
+    let reply = reply.unwrap_or_else(|late| Err(late.into()));
+    let offline = |error| format!("the node's sidecar does not answer: {error}");
+    let reply = reply.map_err(|error| Code::NodeOffline.because(offline(error)))?;
+    let media_type = [(CONTENT_TYPE, "application/json")];
+    Ok((media_type, reply.unwrap_or_default()))
 }
 
 fn checked(body: &[u8]) -> Result<Value, Problem> {

@@ -95,10 +95,8 @@ pub(super) fn finish(drive: &DriveRecord) -> Result<()> {
     if drive.locator.binding()?.is_some() {
         return Ok(());
     }
-    let finished = drive
-        .locator
-        .in_kernel()
-        .and_then(|(path, kind)| drive::finish(&path, kind, drive.id));
+    let found = drive.locator.in_kernel();
+    let finished = found.and_then(|(path, kind)| drive::finish(&path, kind, drive.id));
     finished.map_err(|error| NodeError::Drive(drive.locator.clone(), error))
 }
 
@@ -136,9 +134,7 @@ pub(super) fn prepare(
             return Ok(DriveLocation::Kernel(path.clone()));
         }
     };
-    let driver = config
-        .pcie(drive)
-        .map_or(Driver::Kernel, |planned| planned.driver);
+    let driver = config.driver(drive);
     if let Some(binding) = drive.locator.binding()? {
         if binding.driver == driver && binding.is_in_force(root())? {
             if !binding.had_label(nsid, drive.id) {
@@ -180,9 +176,8 @@ pub(super) fn release_to_kernel(
     remaining: &[DriveRecord],
 ) -> Result<(), NvmeError> {
     for drive in drives {
-        let needed = remaining
-            .iter()
-            .any(|other| other.locator.serial() == drive.locator.serial());
+        let serial = drive.locator.serial();
+        let needed = remaining.iter().any(|it| it.locator.serial() == serial);
         if let Some(binding) = drive.locator.binding()?.filter(|_| !needed) {
             BindingStore(root()).release(&binding)?;
             step::done("unbind");

@@ -115,10 +115,8 @@ impl State {
 
     /// The UUID of each volume and snapshot, with that of its drive.
     pub fn contents(&self) -> impl Iterator<Item = (Uuid, Uuid)> {
-        let volumes = self
-            .volumes
-            .values()
-            .map(|it| (it.desired.uuid, it.desired.drive));
+        let volumes = self.volumes.values().map(|it| &it.desired);
+        let volumes = volumes.map(|it| (it.uuid, it.drive));
         volumes.chain(self.snapshots.values().map(|it| (it.uuid, it.drive)))
     }
 

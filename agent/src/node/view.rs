@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use davit_api::host_plan::Driver;
 use davit_api::{
     Connection, Drive, DriveStatus, Node, NodeStatus, Snapshot, Transport, Volume, VolumeStatus,
 };
@@ -41,10 +40,7 @@ impl State {
                 _ => config.launch.cpus.clone(),
             },
             memory: config.launch.memory,
-            max_clients: self
-                .serving
-                .map(|_| self.clients.limit)
-                .filter(|it| *it > 0),
+            max_clients: Some(self.clients.limit).filter(|it| *it > 0 && self.serving.is_some()),
             refused_clients: self.clients.refused,
             hugepages: config.host.hugepages.clone(),
             mgmt_address: config.host.mgmt_address,
@@ -52,11 +48,7 @@ impl State {
             data_address: config.launch.address.ip(),
             nvmf_port: config.launch.address.port(),
             rpc_port: self.rpc_port,
-            drives: config
-                .drives
-                .iter()
-                .map(|drive| self.drive_view(drive))
-                .collect(),
+            drives: Vec::from_iter(config.drives.iter().map(|it| self.drive_view(it))),
             spec: config.spec.clone(),
         }
     }
@@ -83,7 +75,7 @@ impl State {
             path: drive.locator.path().map(Path::to_owned),
             serial: drive.locator.serial().map(str::to_owned),
             address: pcie.map(|planned| planned.address),
-            driver: pcie.map_or(Driver::Kernel, |planned| planned.driver),
+            driver: self.record.config.driver(drive),
             cluster: self.clusters.get(&drive.id).copied(),
             health: None,
             status,

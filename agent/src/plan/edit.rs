@@ -27,7 +27,7 @@ const PCIE_CHOICE: [&str; 8] = [
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum EditError {
-    #[error("name the `node` that is to change")]
+    #[error("name the `node` that you want to change")]
     NoNode,
     #[error("name at least one drive to add")]
     NoDrives,

@@ -137,10 +137,18 @@ pub fn plan(
     let node = known
         .or_else(|| labels::adopted_node(&observed.host, &host))
         .unwrap_or_else(&mut new_id);
-    let mut labels = labels::Labels::new(name, node, &context, &mut violations, new_id);
+    let mut labels = labels::Labels {
+        name,
+        node,
+        context: &context,
+        violations: &mut violations,
+        new_id,
+        records: Vec::new(),
+        formats: Vec::new(),
+    };
     labels.paths(paths, &host);
     labels.pcie(&observed.host, &host);
-    let (drives, formats) = labels.finish();
+    let (drives, formats) = (labels.records, labels.formats);
     let config = NodeConfig {
         launch: launch::launch(node, &spec, &host, observed.endpoint.address),
         // Consent that was kept could later meet other data.

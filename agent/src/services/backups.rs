@@ -1,9 +1,11 @@
 //! Making, listing, verifying and deleting backups.
 
+mod progress;
 mod restore;
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,15 +13,18 @@ use davit_api::backup::{Backup, BackupQuery, BackupSpec, Store};
 use davit_api::chunks::ChunkState;
 use davit_api::{Name, Origin, Problem};
 use davit_backup::{BackupRequest, Bucket, Source, Subject};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
 use super::chunks::SnapshotReader;
 use super::error::if_found;
-use super::transfers::{reporter, unless_cancelled};
-use super::{IfExists, KeyManager, Registry, Result, Snapshots, Transfers, Volumes};
+use super::{IfExists, KeyManager, Registry, Result, Snapshots, Volumes};
+use crate::sync::NameLocks;
 use crate::tasks::TaskHandle;
+use progress::{reporter, unless_cancelled};
 
+/// Backups, verifications and restores together. This bounds the agent's memory.
+const MAX_TRANSFERS: usize = 4;
 /// Fewer than there are transfers, so that verifications never keep a restore waiting.
 const MAX_VERIFICATIONS: usize = 2;
 const MAX_DELETIONS: usize = 4;
@@ -29,7 +34,11 @@ pub struct Backups {
     volumes: Arc<Volumes>,
     snapshots: Arc<Snapshots>,
     keys: Arc<KeyManager>,
-    transfers: Arc<Transfers>,
+    /// Holds the buckets that are named `folder://NAME`.
+    folder: Option<PathBuf>,
+    /// A volume has one transfer at a time. It waits here before it takes one of the `transfers`.
+    transferring: Arc<NameLocks>,
+    transfers: Semaphore,
     verifications: Semaphore,
     deletions: Semaphore,
 }
@@ -40,21 +49,24 @@ impl Backups {
         volumes: &Arc<Volumes>,
         snapshots: &Arc<Snapshots>,
         keys: &Arc<KeyManager>,
-        transfers: &Arc<Transfers>,
+        transferring: &Arc<NameLocks>,
+        folder: Option<PathBuf>,
     ) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
             volumes: volumes.clone(),
             snapshots: snapshots.clone(),
             keys: keys.clone(),
-            transfers: transfers.clone(),
+            folder,
+            transferring: transferring.clone(),
+            transfers: Semaphore::new(MAX_TRANSFERS),
             verifications: Semaphore::new(MAX_VERIFICATIONS),
             deletions: Semaphore::new(MAX_DELETIONS),
         })
     }
 
     pub fn bucket(&self, store: &Store) -> Result<Bucket> {
-        self.transfers.bucket(store)
+        Ok(Bucket::connect(store, self.folder.as_deref())?)
     }
 
     pub async fn list(&self, query: BackupQuery) -> Result<Vec<Backup>> {
@@ -75,14 +87,14 @@ impl Backups {
         let volume = spec.volume.clone();
         let path = Origin { volume, snapshot };
         let volume = Name::from(self.registry.snapshot(&path).await?.volume_uuid);
-        let _volume = self.transfers.lock_volume(&volume).await;
-        let _slot = self.transfers.begin(&task).await?;
+        let _volume = self.transferring.lock(&volume).await;
+        let _slot = self.begin_transfer(&task).await?;
         self.upload(&bucket, &spec, &path, &task).await
     }
 
     pub async fn verify(&self, bucket: Bucket, id: Uuid, task: TaskHandle) -> Result<Backup> {
         let _verification = self.verifications.acquire().await;
-        let _slot = self.transfers.begin(&task).await?;
+        let _slot = self.begin_transfer(&task).await?;
         let verified = async { bucket.open(id).await?.verify(&reporter(&task)).await };
         unless_cancelled(&task, verified).await
     }
@@ -91,6 +103,15 @@ impl Backups {
         let _deletion = self.deletions.acquire().await;
         task.begin()?;
         Ok(bucket.delete(id).await?)
+    }
+
+    /// Waits for a slot, and begins the task as one that can be stopped.
+    async fn begin_transfer(&self, task: &TaskHandle) -> Result<Option<SemaphorePermit<'_>>> {
+        // The semaphore is never closed.
+        let slot = self.transfers.acquire().await.ok();
+        task.begin()?;
+        task.set_stoppable(true);
+        Ok(slot)
     }
 
     async fn snapshot_and_upload(
@@ -105,8 +126,8 @@ impl Backups {
             // The same for each try, so that one clears up after the last, and like no user's name.
             snapshot: format!("backup-of-{uuid}").parse()?,
         };
-        let _volume = self.transfers.lock_volume(&path.volume).await;
-        let _slot = self.transfers.begin(task).await?;
+        let _volume = self.transferring.lock(&path.volume).await;
+        let _slot = self.begin_transfer(task).await?;
         if_found(self.snapshots.delete(&path, task).await)?;
         self.snapshots.put(&path, IfExists::Change, task).await?;
         let backup = self.upload(bucket, spec, &path, task).await;

@@ -16,7 +16,7 @@ use tokio::time::{Instant, timeout};
 use uuid::Uuid;
 
 use super::chunks::{DiffReader, VolumeWriter};
-use super::{Error, Registry, Result, Transfers, Volumes};
+use super::{Error, Registry, Result, Volumes};
 use crate::sync::NameLocks;
 use crate::tasks::{TaskHandle, TaskId, Tasks};
 
@@ -31,7 +31,8 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Receiver {
     registry: Arc<Registry>,
     volumes: Arc<Volumes>,
-    transfers: Arc<Transfers>,
+    /// Shared with backups, so that a snapshot's copy waits for a backup of its volume.
+    transferring: Arc<NameLocks>,
     tasks: Arc<Tasks>,
     /// By UUID. A volume receives one snapshot at a time.
     receiving: NameLocks,
@@ -42,13 +43,13 @@ impl Receiver {
     pub fn new(
         registry: &Arc<Registry>,
         volumes: &Arc<Volumes>,
-        transfers: &Arc<Transfers>,
+        transferring: &Arc<NameLocks>,
         tasks: &Arc<Tasks>,
     ) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
             volumes: volumes.clone(),
-            transfers: transfers.clone(),
+            transferring: transferring.clone(),
             tasks: tasks.clone(),
             receiving: NameLocks::default(),
             fetches: Semaphore::new(MAX_FETCHES),

@@ -47,8 +47,8 @@ impl Sender {
         Ok(SendSession { id, ticket, size })
     }
 
-    pub fn has_ticket(&self, id: Uuid, shown: TokenDigest) -> bool {
-        (self.live_sessions().get(&id)).is_some_and(|it| it.ticket == shown)
+    pub fn has_ticket(&self, id: Uuid, shown: Option<TokenDigest>) -> bool {
+        (self.live_sessions().get(&id)).is_some_and(|it| Some(it.ticket) == shown)
     }
 
     pub fn reader(&self, id: Uuid) -> Result<Arc<DiffReader>> {

@@ -70,10 +70,8 @@ impl Snapshots {
         let _name = self.volumes.lock_name(&path.volume).await;
         let locked = self.registry.lock_volume_if_any(&path.volume).await?;
         let Some(LockedVolume { node, volume, .. }) = locked else {
-            let orphan = self.registry.known_snapshot(path)?;
-            return Ok(orphan
-                .ok_or_else(|| Error::NoVolume(path.volume.clone()))?
-                .1);
+            let orphan = self.registry.known_snapshot(path)?.map(|it| it.1);
+            return orphan.ok_or_else(|| Error::NoVolume(path.volume.clone()));
         };
         // The call may have named the volume by its UUID.
         let mut path = path.clone();

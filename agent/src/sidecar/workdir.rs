@@ -36,12 +36,10 @@ pub fn set_fallback_beside(socket: &Path) -> io::Result<()> {
 impl Workdir {
     pub fn of(node_folder: &Path) -> Self {
         let name = node_folder.file_name().unwrap_or_default();
+        let fallback = FALLBACKS.get().map(|all| all.join(name));
         Self {
             own: node_folder.to_owned(),
-            fallback: FALLBACKS
-                .get()
-                .map(|all| all.join(name))
-                .unwrap_or_default(),
+            fallback: fallback.unwrap_or_default(),
         }
     }
 

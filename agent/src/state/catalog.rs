@@ -8,7 +8,6 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_sidecar_protocol::{Snapshot, Volume};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -31,25 +30,16 @@ impl CatalogFolder {
         Self(node_folder.join(CATALOG_FOLDER).join("snapshots"))
     }
 
-    /// The drives repeat each entry, so one that cannot be read is written anew from its drive.
-    pub fn load(node_folder: &Path) -> (Vec<Volume>, Vec<Snapshot>) {
-        (
-            Self::of_volumes(node_folder).read(),
-            Self::of_snapshots(node_folder).read(),
-        )
-    }
-
-    /// Of two entries with one UUID, the later counts.
-    fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
+    /// Of two entries with one UUID, the later counts. The drives repeat each entry, so one that
+    /// cannot be read is written anew from its drive.
+    pub fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
         if !self.0.exists() {
             return Vec::new();
         }
         let mut entries = store::read_lenient(&self.0);
         let paths = store::list(&self.0).unwrap_or_default();
-        for draft in paths
-            .iter()
-            .filter(|path| path.extension().is_some_and(|end| end == DRAFT))
-        {
+        let is_draft = |path: &&PathBuf| path.extension().is_some_and(|end| end == DRAFT);
+        for draft in paths.iter().filter(is_draft) {
             // A power cut may have torn it.
             let entry = store::read::<T>(draft).ok().flatten();
             let file = draft.with_extension("json");
@@ -83,10 +73,8 @@ impl CatalogFolder {
     /// The draft goes first, so that it cannot take the file's place afterwards.
     pub fn remove(&self, uuid: Uuid) -> Result<(), StoreError> {
         let files = [DRAFT, "json"].map(|end| self.file(uuid, end));
-        files
-            .iter()
-            .filter(|file| file.exists())
-            .try_for_each(|file| store::remove(file))
+        let mut existing = files.iter().filter(|file| file.exists());
+        existing.try_for_each(|file| store::remove(file))
     }
 
     fn file(&self, uuid: Uuid, end: &str) -> PathBuf {
@@ -101,9 +89,8 @@ fn commit_draft(draft: &Path) {
         File::open(draft.parent().unwrap_or(draft))?.sync_all()
     };
     // One that is gone has been committed or removed meanwhile.
-    if let Some(error) = commit()
-        .err()
-        .filter(|error| error.kind() != ErrorKind::NotFound)
+    if let Err(error) = commit()
+        && error.kind() != ErrorKind::NotFound
     {
         tracing::warn!(file = %draft.display(), %error, "cannot update the catalog");
     }

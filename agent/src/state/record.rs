@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_api::host_plan::{HostPlan, PlannedDrive};
+use davit_api::host_plan::{Driver, HostPlan, PlannedDrive};
 use davit_api::{Name, NodeSpec, SidecarVersion};
 use davit_host::drive::{Kind, Origin};
 use davit_sidecar_protocol::Launch;
@@ -175,10 +175,7 @@ impl NodeRecord {
 
     /// The configs whose drives and port no other node may take.
     pub fn claims(&self) -> impl Iterator<Item = &NodeConfig> {
-        let previous = self
-            .change
-            .as_ref()
-            .and_then(|change| change.previous.as_ref());
+        let previous = self.change.iter().flat_map(|it| &it.previous);
         std::iter::once(&self.config).chain(previous)
     }
 }
@@ -192,6 +189,10 @@ impl NodeConfig {
         self.host
             .held()
             .find(|planned| Locator::of(planned) == drive.locator)
+    }
+
+    pub fn driver(&self, drive: &DriveRecord) -> Driver {
+        self.pcie(drive).map_or(Driver::Kernel, |it| it.driver)
     }
 
     /// Whether a sidecar that serves `earlier` can go on to serve this.
@@ -283,9 +284,7 @@ impl fmt::Display for Locator {
 /// How long the sidecar may take to end, for the node in `folder`. It is the default if
 /// the record cannot be read.
 pub fn shutdown_timeout(folder: &Path) -> Duration {
-    let record = store::read::<NodeRecord>(&folder.join(RECORD_FILE))
-        .ok()
-        .flatten();
+    let record = store::read::<NodeRecord>(&folder.join(RECORD_FILE)).unwrap_or_default();
     let policy = record.map(|record| record.config.spec.supervision);
     policy.unwrap_or_default().shutdown_timeout()
 }

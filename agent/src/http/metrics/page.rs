@@ -15,15 +15,17 @@ pub struct Page<'a>(pub DescriptorEncoder<'a>);
 
 impl Page<'_> {
     /// A row for which `value` gives `None` has no series.
-    pub fn gauge<T>(
+    pub fn gauge<T, V: Into<Option<u64>>>(
         &mut self,
         name: &str,
         help: &str,
         rows: &[(Labels, T)],
-        value: impl Fn(&T) -> Option<u64>,
+        value: impl Fn(&T) -> V,
     ) -> fmt::Result {
         self.family(name, help, MetricType::Gauge, rows, |mut series, row| {
-            value(row).map_or(Ok(()), |value| series.encode_gauge(&value))
+            value(row)
+                .into()
+                .map_or(Ok(()), |value| series.encode_gauge(&value))
         })
     }
 

@@ -19,24 +19,24 @@ pub fn nodes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     page.counter("node_crashes", "Deaths of the sidecar", &rows, |one| {
         one.node.crashes.into()
     })?;
-    page.gauge("node_cpus", "Cores with a reactor", &rows, |one| {
-        Some(one.node.cpus.len() as u64)
+    page.gauge("node_cpus", "Cores with a reactor", &rows, |it| {
+        it.node.cpus.len() as u64
     })?;
-    page.gauge("node_memory_bytes", "Memory given to SPDK", &rows, |one| {
-        Some(one.node.memory)
+    page.gauge("node_memory_bytes", "Memory given to SPDK", &rows, |it| {
+        it.node.memory
     })?;
-    page.gauge("node_volumes", "Volumes held", &rows, |one| {
-        Some(one.volumes.len() as u64)
+    page.gauge("node_volumes", "Volumes held", &rows, |it| {
+        it.volumes.len() as u64
     })?;
     page.gauge(
         "node_max_clients",
         "NVMe controllers allowed",
         &rows,
-        |one| one.node.max_clients.map(u64::from),
+        |it| it.node.max_clients.map(u64::from),
     )?;
     let help = "Connections refused for that limit since the sidecar started";
-    page.counter("node_refused_clients", help, &rows, |one| {
-        one.node.refused_clients
+    page.counter("node_refused_clients", help, &rows, |it| {
+        it.node.refused_clients
     })?;
     page.gauge("node_max_volumes", "Volumes allowed", &rows, |one| {
         Some(one.node.spec.max_subsystem_count.into())
@@ -48,22 +48,20 @@ pub fn drives(page: &mut Page, samples: &[Sample]) -> fmt::Result {
         .map(|(sample, drive)| (drive_labels(sample, drive), drive))
         .collect();
     statuses(page, "drive_status", &rows, |drive| wire_name(drive.status))?;
-    page.gauge("drive_capacity_bytes", "Room for volumes", &rows, |drive| {
-        drive.capacity
+    page.gauge("drive_capacity_bytes", "Room for volumes", &rows, |it| {
+        it.capacity
     })?;
-    page.gauge("drive_free_bytes", "Room left", &rows, |drive| drive.free)?;
+    page.gauge("drive_free_bytes", "Room left", &rows, |it| it.free)?;
     let help = "The sum of its volumes' sizes";
-    page.gauge("drive_provisioned_bytes", help, &rows, |drive| {
-        Some(drive.provisioned)
-    })
+    page.gauge("drive_provisioned_bytes", help, &rows, |it| it.provisioned)
 }
 
 pub fn health(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let rows: Vec<_> = each_drive(samples)
         .filter_map(|(one, drive)| Some((drive_labels(one, drive), one.health.get(&drive.id)?)))
         .collect();
-    page.gauge("drive_warnings", "SMART warnings raised", &rows, |health| {
-        Some(health.warnings.len() as u64)
+    page.gauge("drive_warnings", "SMART warnings raised", &rows, |it| {
+        it.warnings.len() as u64
     })?;
     page.gauge("drive_wear_percent", "Endurance used", &rows, |health| {
         Some(health.percentage_used.into())
@@ -72,8 +70,8 @@ pub fn health(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     page.gauge("drive_temperature_celsius", help, &rows, |health| {
         health.temperature_celsius?.try_into().ok()
     })?;
-    page.counter("drive_media_errors", "Data lost", &rows, |health| {
-        health.media_errors
+    page.counter("drive_media_errors", "Data lost", &rows, |it| {
+        it.media_errors
     })
 }
 
@@ -84,12 +82,8 @@ pub fn volumes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     statuses(page, "volume_status", &rows, |volume| {
         wire_name(volume.status)
     })?;
-    page.gauge("volume_size_bytes", "What clients see", &rows, |volume| {
-        Some(volume.size)
-    })?;
-    page.gauge("volume_used_bytes", "Room taken", &rows, |volume| {
-        Some(volume.used)
-    })
+    page.gauge("volume_size_bytes", "What clients see", &rows, |it| it.size)?;
+    page.gauge("volume_used_bytes", "Room taken", &rows, |it| it.used)
 }
 
 pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
@@ -100,9 +94,7 @@ pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
     };
     let rows: Vec<_> = snapshots.iter().map(|it| (labels(it), it)).collect();
     statuses(page, "snapshot_status", &rows, |it| wire_name(it.status))?;
-    page.gauge("snapshot_used_bytes", "Room taken", &rows, |it| {
-        Some(it.used)
-    })
+    page.gauge("snapshot_used_bytes", "Room taken", &rows, |it| it.used)
 }
 
 pub fn pools(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::Result {
@@ -111,10 +103,8 @@ pub fn pools(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::Re
         .map(|pool| (vec![("pool", pool.name.to_string())], pool))
         .collect();
     let help = "The sum of its volumes' sizes";
-    page.gauge("pool_provisioned_bytes", help, &rows, |pool| {
-        Some(pool.provisioned)
-    })?;
-    page.gauge("pool_free_bytes", "Room left", &rows, |pool| pool.free)?;
+    page.gauge("pool_provisioned_bytes", help, &rows, |it| it.provisioned)?;
+    page.gauge("pool_free_bytes", "Room left", &rows, |it| it.free)?;
     let levels = [
         ("used", thresholds.capacity_level),
         ("provisioned", thresholds.provisioned_capacity_level),
@@ -136,15 +126,11 @@ pub fn traffic(page: &mut Page, samples: &[Sample]) -> fmt::Result {
             rows.push((labels, stats));
         }
     }
-    page.counter("volume_requests", "Requests completed", &rows, |stats| {
-        stats.count
+    page.counter("volume_requests", "Requests completed", &rows, |it| {
+        it.count
     })?;
-    page.counter("volume_errors", "Requests failed", &rows, |stats| {
-        stats.errors
-    })?;
-    page.counter("volume_io_bytes", "Bytes of requests", &rows, |stats| {
-        stats.bytes
-    })?;
+    page.counter("volume_errors", "Requests failed", &rows, |it| it.errors)?;
+    page.counter("volume_io_bytes", "Bytes of requests", &rows, |it| it.bytes)?;
     page.latencies("volume_latency_seconds", "Time in the sidecar", &rows)
 }
 
@@ -157,11 +143,11 @@ fn statuses<T>(
     let rows: Vec<_> = (rows.iter())
         .map(|(labels, row)| ([&labels[..], &[("status", status(row))]].concat(), ()))
         .collect();
-    page.gauge(name, "1 for the present status", &rows, |()| Some(1))
+    page.gauge(name, "1 for the present status", &rows, |()| 1)
 }
 
 fn each_drive(samples: &[Sample]) -> impl Iterator<Item = (&Sample, &Drive)> {
-    (samples.iter()).flat_map(|one| one.node.drives.iter().map(move |drive| (one, drive)))
+    (samples.iter()).flat_map(|it| it.node.drives.iter().map(move |drive| (it, drive)))
 }
 
 fn drive_labels(sample: &Sample, drive: &Drive) -> Labels {

@@ -55,34 +55,16 @@ fn ids_on(host: &Inventory, drive: &PlannedDrive) -> Option<(Uuid, Uuid)> {
 }
 
 pub(super) struct Labels<'a, F> {
-    name: &'a str,
-    node: Uuid,
-    context: &'a Context,
-    violations: &'a mut Violations,
-    new_id: F,
-    records: Vec<DriveRecord>,
-    formats: Vec<FormatStep>,
+    pub name: &'a str,
+    pub node: Uuid,
+    pub context: &'a Context,
+    pub violations: &'a mut Violations,
+    pub new_id: F,
+    pub records: Vec<DriveRecord>,
+    pub formats: Vec<FormatStep>,
 }
 
-impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
-    pub fn new(
-        name: &'a str,
-        node: Uuid,
-        context: &'a Context,
-        violations: &'a mut Violations,
-        new_id: F,
-    ) -> Self {
-        Self {
-            name,
-            node,
-            context,
-            violations,
-            new_id,
-            records: Vec::new(),
-            formats: Vec::new(),
-        }
-    }
-
+impl<F: FnMut() -> Uuid> Labels<'_, F> {
     pub fn paths(&mut self, admitted: Vec<Admitted>, plan: &HostPlan) {
         for (Admitted { kind, content, .. }, planned) in admitted.into_iter().zip(&plan.paths) {
             let locator = Locator::Path {
@@ -134,10 +116,6 @@ impl<'a, F: FnMut() -> Uuid> Labels<'a, F> {
                 }
             }
         }
-    }
-
-    pub fn finish(self) -> (Vec<DriveRecord>, Vec<FormatStep>) {
-        (self.records, self.formats)
     }
 
     fn adopt(&mut self, id: Uuid, locator: Locator, drive: &PlannedDrive) {

@@ -8,10 +8,10 @@ use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
 use super::Backups;
+use super::progress::{reporter, unless_cancelled};
 use crate::plan::volume::ValidSpec;
 use crate::services::chunks::{SnapshotReader, VolumeWriter};
 use crate::services::error::if_found;
-use crate::services::transfers::{reporter, unless_cancelled};
 use crate::services::{Error, IfExists, Result};
 use crate::tasks::TaskHandle;
 
@@ -24,13 +24,13 @@ const TRANSIENT: [Code; 3] = [
 
 impl Backups {
     pub async fn restore(&self, id: Uuid, spec: RestoreSpec, task: &TaskHandle) -> Result<Volume> {
-        let bucket = self.transfers.bucket(&spec.store)?;
+        let bucket = self.bucket(&spec.store)?;
         let name = draft_name(&spec.name)?;
-        let _draft = self.transfers.lock_volume(&name).await;
+        let _draft = self.transferring.lock(&name).await;
         self.require_absent(&spec.name).await?;
         let mut backup = bucket.open(id).await?;
         let (finished, draft) = self.specs(&spec, backup.subject()).await?;
-        let _slot = self.transfers.begin(task).await?;
+        let _slot = self.begin_transfer(task).await?;
         let earlier = self.registry.find_volume(&name).await?.map(|it| it.1);
         let earlier = earlier.filter(|it| can_resume(it, &spec, backup.subject()));
         let snapshot = Origin {

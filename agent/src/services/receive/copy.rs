@@ -32,7 +32,7 @@ impl Receiver {
             volume: volume.clone(),
             snapshot: snapshot.into(),
         };
-        let _siblings = self.transfers.lock_volume(&volume).await;
+        let _siblings = self.transferring.lock(&volume).await;
         if let Some(found) = if_found(self.registry.snapshot(&path(original.uuid)).await)? {
             require_snapshot_present(&found)?;
             return Ok(found);
