@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davit_keys::Keys;
+use davit_store::StoreError;
 
 use crate::changes;
 use crate::hooks::{Hook, Hooks};
@@ -11,7 +12,6 @@ use crate::services::{
     Backups, Evacuations, KeyManager, Mirrors, Nodes, Planner, Pods, Pools, Receiver, Registry,
     Sender, Snapshots, Volumes, Witness,
 };
-use crate::store::StoreError;
 use crate::tasks::Tasks;
 
 /// A clone refers to the same services.

@@ -28,7 +28,6 @@ mod services;
 pub mod sidecar;
 pub mod state;
 mod step;
-pub mod store;
 pub mod sync;
 mod tasks;
 mod token;

@@ -14,9 +14,8 @@ use std::sync::OnceLock;
 use atomic_write_file::AtomicWriteFile;
 use davit_api::inventory::Inventory;
 use davit_api::{Code, Name};
+use davit_store::unless_absent;
 use serde::Deserialize;
-
-use crate::store::unless_absent;
 
 /// Like the process's cgroup, it is a fact about where we run, and never changes.
 static WORKER: OnceLock<Worker> = OnceLock::new();

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus, now_ms};
+use davit_store as store;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -15,7 +16,6 @@ use uuid::Uuid;
 
 use crate::changes;
 use crate::state::TASKS_FOLDER;
-use crate::store;
 use crate::sync::lock;
 
 const KEPT_OUTCOMES: usize = 256;

@@ -9,9 +9,8 @@ use davit_api::crypto::CryptoError;
 use davit_api::keys::EXPORT_VERSION;
 use davit_api::{Code, InvalidToken, Problem};
 use davit_client::RemoteError;
+use davit_store::StoreError;
 use uuid::Uuid;
-
-use crate::files::FileError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KeyError {
@@ -22,11 +21,11 @@ pub enum KeyError {
     )]
     EmptyFolder(PathBuf),
     #[error("cannot use the key folder: {0}")]
-    Store(#[from] FileError),
+    Store(#[from] StoreError),
     #[error(transparent)]
     Crypto(#[from] CryptoError),
     #[error("cannot use the key folder: {0}")]
-    VaultFile(Arc<FileError>),
+    VaultFile(Arc<StoreError>),
     #[error("the key was wrapped in a way that this release does not know; upgrade Davit")]
     UnknownFormat,
     #[error("the key needs Vault; set `hashicorpVaultSettings` in the agent's config")]

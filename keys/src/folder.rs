@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use davit_api::crypto::{self, random};
+use davit_store as store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::error::KeyError;
+use crate::lock;
 use crate::wrapped::FolderWrapped;
-use crate::{files, lock};
 
 pub struct Folder {
     path: PathBuf,
@@ -43,7 +44,7 @@ impl Folder {
 
     pub fn decrypt(&self, wrapped: FolderWrapped) -> Result<Vec<u8>, KeyError> {
         let path = self.file(wrapped.version, wrapped.id);
-        let key: WrappingKey = files::read(&path)?.ok_or(KeyError::Missing(path))?;
+        let key: WrappingKey = store::read(&path)?.ok_or(KeyError::Missing(path))?;
         let plain = crypto::decrypt(&key.secret, key.id.as_bytes(), &wrapped.ciphertext)?;
         Ok(plain)
     }
@@ -70,7 +71,7 @@ impl Folder {
             return Vec::new();
         }
         let warn = |error| tracing::warn!(%error, "a file of the key folder is ignored");
-        let files = files::read_each(&self.path).into_iter();
+        let files = store::read_each(&self.path).into_iter();
         let mut keys: Vec<WrappingKey> = files.filter_map(|it| it.map_err(warn).ok()).collect();
         keys.sort_by_key(|key| (key.version, key.id));
         keys
@@ -80,17 +81,17 @@ impl Folder {
     pub fn insert(&self, key: &WrappingKey) -> Result<bool, KeyError> {
         let _adding = lock(&self.adding);
         let path = self.file(key.version, key.id);
-        if let Ok(Some(stored)) = files::read::<WrappingKey>(&path)
+        if let Ok(Some(stored)) = store::read::<WrappingKey>(&path)
             && stored.secret == key.secret
         {
             return Ok(false);
         }
         self.create()?;
-        Ok(files::write(&path, key).map(|()| true)?)
+        Ok(store::write(&path, key).map(|()| true)?)
     }
 
     pub fn mark_exported(&self, key: &WrappingKey) -> Result<(), KeyError> {
-        Ok(files::write(&self.marker(key.version, key.id), &())?)
+        Ok(store::write(&self.marker(key.version, key.id), &())?)
     }
 
     /// Whether the folder has the only copy of this key, as far as it knows.
@@ -101,7 +102,7 @@ impl Folder {
     pub fn create(&self) -> Result<(), KeyError> {
         match self.path.exists() {
             true => Ok(()),
-            false => Ok(files::create_folder(&self.path)?),
+            false => Ok(store::create_folder(&self.path)?),
         }
     }
 
@@ -110,7 +111,7 @@ impl Folder {
         if !self.path.exists() {
             return Ok(None);
         }
-        let files = files::read_each(&self.path).into_iter();
+        let files = store::read_each(&self.path).into_iter();
         let keys: Vec<WrappingKey> = files.collect::<Result<_, _>>()?;
         Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))
     }
@@ -123,7 +124,7 @@ impl Folder {
         };
         self.create()?;
         let path = self.file(version, key.id);
-        files::write(&path, &key)?;
+        store::write(&path, &key)?;
         tracing::info!(file = %path.display(), "made a wrapping key");
         Ok(key)
     }

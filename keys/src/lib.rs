@@ -1,13 +1,12 @@
 //! Volume keys. Each is random, and is stored only wrapped, by a key of the key folder or by Vault.
 //!
 //! [`Keys`] is the one handle. It chooses between the two providers, `folder` and `vault`. `wrapped`
-//! is the stored form of a key, `backup` wraps a key for a backup, `export` copies the key folder's
-//! keys to and from a file, and `files` reads and writes that folder.
+//! is the stored form of a key, `backup` wraps a key for a backup, and `export` copies the key
+//! folder's keys to and from a file.
 
 mod backup;
 mod error;
 mod export;
-mod files;
 mod folder;
 mod vault;
 mod wrapped;

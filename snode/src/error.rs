@@ -4,10 +4,10 @@ use std::error::Error;
 use std::net::Ipv4Addr;
 
 use davit_agent::listen::TcpError;
-use davit_agent::store::StoreError;
 use davit_api::{Code, CpuSet, PciAddress, Problem};
 use davit_host::drive::DriveError;
 use davit_host::nvme::NvmeError;
+use davit_store::StoreError;
 
 pub type Result<T, E = SnodeError> = std::result::Result<T, E>;
 
@@ -58,7 +58,7 @@ pub enum SnodeError {
     Host(String, Box<dyn Error + Send + Sync>),
     #[error(transparent)]
     Nvme(#[from] NvmeError),
-    #[error(transparent)]
+    #[error("cannot keep the agent's state: {0}")]
     Store(#[from] StoreError),
     #[error(transparent)]
     Listen(#[from] TcpError),
@@ -88,9 +88,8 @@ impl From<SnodeError> for Problem {
             NotRunning(_) | Crashed(..) | PingTimeout(_) => Code::NodeOffline,
             AlreadyRunning(_) => Code::PortInUse,
             NotResponding => Code::Busy,
-            Host(..) => Code::Internal,
+            Host(..) | Store(_) => Code::Internal,
             Nvme(error) => return error.into(),
-            Store(error) => return error.into(),
             Listen(error) => return error.into(),
         };
         code.because(error)

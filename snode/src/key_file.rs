@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use atomic_write_file::AtomicWriteFile;
-use davit_agent::store;
+use davit_store as store;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;

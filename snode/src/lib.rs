@@ -31,9 +31,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use davit_agent::Planner;
 use davit_agent::http::access::snode::SnodeAcl;
 use davit_agent::http::server::Server;
-use davit_agent::store::{self, StoreError};
 use davit_agent::sync::lock;
 use davit_host::inventory::summary::MachineInfo;
+use davit_store::{self as store, StoreError};
 use tokio::sync::Semaphore;
 
 use proxy::Proxy;

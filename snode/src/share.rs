@@ -3,9 +3,9 @@
 use davit_agent::PlanningGuard;
 use davit_agent::hugepages;
 use davit_agent::plan::inventory;
-use davit_agent::store;
 use davit_agent::sync::lock;
 use davit_api::PciAddress;
+use davit_store as store;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;

@@ -12,7 +12,6 @@ use crate::node::NodeError;
 use crate::plan::Violations;
 use crate::plan::volume::SpecError;
 use crate::services::Error;
-use crate::store::StoreError;
 use crate::tasks::TaskError;
 
 pub type ApiResult<T> = Result<T, ApiError>;
@@ -68,4 +67,4 @@ macro_rules! into_problem {
     )*};
 }
 
-into_problem!(HookError, SpecError, StoreError, TaskError, Violations);
+into_problem!(HookError, SpecError, TaskError, Violations);

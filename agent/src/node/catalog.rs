@@ -7,13 +7,13 @@ use std::sync::Arc;
 use davit_api::mirror::NewLeg;
 use davit_api::{Snapshot, Volume};
 use davit_sidecar_protocol::{self as sidecar, Command, CommandError, DesiredVolume, Status};
+use davit_store::StoreError;
 use uuid::Uuid;
 
 use super::{Node, NodeGuard, Result};
 use crate::sidecar::{Payload, Sidecar, SidecarError};
 use crate::state::catalog::CatalogFolder;
 use crate::state::record::PendingDelete;
-use crate::store::StoreError;
 
 impl NodeGuard {
     pub async fn put_volume(&self, desired: DesiredVolume) -> Result<Volume> {

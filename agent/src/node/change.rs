@@ -3,6 +3,7 @@
 use davit_api::{DriveStatus, HookPoint};
 use davit_host::drive::{DriveError, Origin};
 use davit_sidecar_protocol::Command;
+use davit_store as store;
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
@@ -11,7 +12,7 @@ use crate::plan::node::FormatStep;
 use crate::sidecar::SidecarError;
 use crate::state::RECORD_FILE;
 use crate::state::record::{Change, DriveRecord, Goal, NodeConfig};
-use crate::{hugepages, step, store};
+use crate::{hugepages, step};
 
 impl NodeGuard {
     /// Stores the intent to move to `config`, which [`Self::apply_change`] then carries out.

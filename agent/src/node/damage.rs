@@ -1,10 +1,11 @@
 //! A node whose record cannot be read. It is listed as failed and keeps its volumes' names, and a
 //! sidecar that still serves them is left alone.
 
+use davit_store as store;
+
 use super::{Node, NodeError, NodeGuard, Result};
 use crate::state::RECORD_FILE;
 use crate::state::record::NodeRecord;
-use crate::store;
 use crate::sync::lock;
 
 impl Node {

@@ -3,6 +3,7 @@
 use davit_api::{Code, Name};
 use davit_host::drive::DriveError;
 use davit_host::nvme::NvmeError;
+use davit_store::StoreError;
 use uuid::Uuid;
 
 use crate::hooks::HookError;
@@ -10,7 +11,6 @@ use crate::plan::Violations;
 use crate::plan::node::drive_code;
 use crate::sidecar::SidecarError;
 use crate::state::record::Locator;
-use crate::store::StoreError;
 
 pub const DAMAGE_ADVICE: &str = "once the file is repaired, restart the agent; or shut the node down \
     and `davit node apply` its spec, which adopts its drives";

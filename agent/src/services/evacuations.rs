@@ -7,13 +7,13 @@ use std::time::Duration;
 
 use davit_api::{Name, NodeStatus, Operation, Progress, Size, VolumeStatus};
 use davit_sidecar_protocol::{Command, CommandError};
+use davit_store as store;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use super::{Error, Nodes, Registry, Result};
 use crate::node::{self, Node, State};
 use crate::sidecar::{Sidecar, SidecarError};
-use crate::store;
 use crate::sync::{NameLocks, lock};
 use crate::tasks::{TaskHandle, Tasks};
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davit_api::{KubeletSettings, Name, Pod, PodSpec};
+use davit_store as store;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
@@ -12,7 +13,7 @@ use crate::pods::{kubelet, required_worker};
 use crate::sidecar::launcher::Launcher;
 use crate::state::KUBELET_FILE;
 use crate::tasks::TaskHandle;
-use crate::{hugepages, plan, store};
+use crate::{hugepages, plan};
 
 pub struct Pods {
     nodes: Arc<Nodes>,

@@ -9,6 +9,7 @@ use davit_api::{
     Drive, Level, Limits, Name, Pool, PoolSpec, Thresholds, ThresholdsSpec, Volume, wire_name,
 };
 use davit_sidecar_protocol::Command;
+use davit_store::{self as store, StoreError};
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
@@ -19,7 +20,6 @@ use crate::plan::quota::{self, QuotaError};
 use crate::plan::volume::{PoolChoice, checked_limits};
 use crate::sidecar::{Sidecar, SidecarError};
 use crate::state::{POLICY_FILE, Policy};
-use crate::store::{self, StoreError};
 use crate::sync::lock;
 use crate::tasks::TaskHandle;
 

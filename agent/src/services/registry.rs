@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use davit_api::{Name, NodeStatus};
 use davit_keys::Keys;
+use davit_store::{self as store, StoreError};
 use futures_util::future::join_all;
 
 use super::{Error, Result};
@@ -16,7 +17,6 @@ use crate::node::{self, Node, NodeGuard, Sample, State};
 use crate::plan;
 use crate::state::NODES_FOLDER;
 use crate::state::record::NodeRecord;
-use crate::store::{self, StoreError};
 use crate::sync::lock;
 pub use lookup::{LockedVolume, is_named, is_snapshot_at};
 

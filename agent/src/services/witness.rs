@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use davit_api::Name;
 use davit_api::witness::Note;
+use davit_store as store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Result;
 use crate::state::WITNESS_FOLDER;
-use crate::store::{self, StoreError};
 use crate::sync::NameLocks;
 
 pub struct Witness {
@@ -42,7 +43,7 @@ impl Witness {
 
     /// Calls can overtake each other, so a note never goes back to an earlier epoch. A manifest
     /// stays until one of its kind replaces it, since objects come back one by one after a loss.
-    pub async fn put(&self, uuid: Uuid, mut note: Note) -> Result<(), StoreError> {
+    pub async fn put(&self, uuid: Uuid, mut note: Note) -> Result<()> {
         let _writing = self.writing.lock(&Name::from(uuid)).await;
         let path = self.path(uuid);
         match store::read::<Entry>(&path) {
@@ -53,16 +54,16 @@ impl Witness {
                 note.manifests.extend(kept);
             }
             Ok(None) if !self.folder.exists() => store::create_folder(&self.folder)?,
-            Err(error) if error.is_newer() => return Err(error),
+            Err(error) if error.is_newer() => return Err(error.into()),
             _ => {}
         }
-        store::write(&path, &Entry { uuid, note })
+        Ok(store::write(&path, &Entry { uuid, note })?)
     }
 
-    pub async fn delete(&self, uuid: Uuid) -> Result<(), StoreError> {
+    pub async fn delete(&self, uuid: Uuid) -> Result<()> {
         let _writing = self.writing.lock(&Name::from(uuid)).await;
         match self.folder.exists() {
-            true => store::remove(&self.path(uuid)),
+            true => Ok(store::remove(&self.path(uuid))?),
             false => Ok(()),
         }
     }

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use davit_api::Code;
 use davit_sidecar_protocol::CommandError;
+use davit_store::StoreError;
 
 use super::exit::Exit;
 use super::launcher::LauncherError;
 use crate::hooks::HookError;
 use crate::listen::TcpError;
-use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SidecarError {

@@ -8,12 +8,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use davit_store::{self as store, StoreError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
 use super::CATALOG_FOLDER;
-use crate::store::{self, StoreError};
 
 const DRAFT: &str = "draft";
 const DRAFT_TIME: Duration = Duration::from_millis(200);

@@ -9,11 +9,11 @@ use davit_api::host_plan::{Driver, HostPlan, PlannedDrive};
 use davit_api::{Name, NodeSpec, SidecarVersion};
 use davit_host::drive::{Kind, Origin};
 use davit_sidecar_protocol::Launch;
+use davit_store as store;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::RECORD_FILE;
-use crate::store;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use davit_agent::sidecar::SidecarError;
 use davit_agent::sidecar::workdir::{self, Workdir};
 use davit_agent::state::{NODES_FOLDER, record};
-use davit_agent::store;
+use davit_store as store;
 use futures_util::future::join_all;
 
 use super::{DaemonError, lock_state};

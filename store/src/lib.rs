@@ -1,4 +1,4 @@
-//! The files of the state folder: versioned JSON, replaced atomically and durably.
+//! The files of the state folder and the key folder: versioned JSON, replaced atomically and durably.
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind, Write};
@@ -86,13 +86,22 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     })
 }
 
-/// Reads every `.json` file of a folder, which leaves out those that were never committed. It is for
-/// files that the agent can do without: one that cannot be read is logged and left out.
+/// Reads every `.json` file of a folder, which leaves out those that were never committed.
+pub fn read_each<T: DeserializeOwned>(folder: &Path) -> Vec<Result<T, StoreError>> {
+    match list(folder) {
+        Ok(paths) => (paths.iter())
+            .filter(|path| path.extension().is_some_and(|end| end == "json"))
+            .filter_map(|path| read(path).transpose())
+            .collect(),
+        Err(error) => vec![Err(error)],
+    }
+}
+
+/// For files that the agent can do without: one that cannot be read is logged and left out.
 pub fn read_lenient<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
     let warn = |error| tracing::warn!(%error, "the agent does without it");
-    let paths = list(folder).map_err(warn).into_iter().flatten();
-    let files = paths.filter(|path| path.extension().is_some_and(|end| end == "json"));
-    Vec::from_iter(files.filter_map(|path| read(&path).map_err(warn).ok()?))
+    let files = read_each(folder).into_iter();
+    files.filter_map(|file| file.map_err(warn).ok()).collect()
 }
 
 pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
@@ -135,7 +144,7 @@ fn sync_parent(path: &Path) -> Result<(), Cause> {
     Ok(File::open(path.parent().unwrap_or(path))?.sync_all()?)
 }
 
-pub(crate) fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
