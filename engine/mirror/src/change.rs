@@ -46,13 +46,10 @@ pub enum ChangeError {
 
 impl Change {
     /// Returns the next membership, which counts once it has replaced `current` by
-    /// compare-and-swap. `seen` is the epoch on which the requester based the change.
-    pub fn apply(self, current: &Membership, seen: u64) -> Result<Membership, ChangeError> {
+    /// compare-and-swap.
+    pub fn apply(self, current: &Membership) -> Result<Membership, ChangeError> {
         use LegState::{InSync, Out, Syncing};
 
-        if Guard::CompareEpoch.applies(seen != current.epoch) {
-            return Err(ChangeError::Outdated);
-        }
         let mut next = current.clone();
         next.epoch += 1;
         match self {
@@ -130,8 +127,7 @@ mod tests {
     }
 
     fn after(changes: &[Change]) -> Result<Membership, ChangeError> {
-        let change =
-            |membership: Membership, change: &Change| change.apply(&membership, membership.epoch);
+        let change = |membership: Membership, change: &Change| change.apply(&membership);
         changes.iter().try_fold(membership(), change)
     }
 
@@ -175,9 +171,5 @@ mod tests {
         for (changes, error) in cases {
             assert_eq!(after(changes), Err(error), "{changes:?}");
         }
-        assert_eq!(
-            Resync(B).apply(&membership(), 6),
-            Err(ChangeError::Outdated)
-        );
     }
 }

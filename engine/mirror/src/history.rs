@@ -170,7 +170,7 @@ mod tests {
             epoch: 7,
             ..Membership::new(A, &[B], 100)
         };
-        let change = |it: Membership, change: &Change| change.apply(&it, it.epoch).unwrap();
+        let change = |it: Membership, change: &Change| change.apply(&it).unwrap();
         changes.iter().fold(first, change)
     }
 
@@ -216,7 +216,7 @@ mod tests {
             freshness(&out, &hosts(&out), false, |_| false),
             Freshness::Current
         );
-        let syncing = Change::Resync(B).apply(&out, out.epoch).unwrap();
+        let syncing = Change::Resync(B).apply(&out).unwrap();
         assert_eq!(
             freshness(&syncing, &hosts(&syncing), false, |_| false),
             Freshness::Awaits(B)
@@ -250,7 +250,7 @@ mod tests {
             Freshness::Current
         );
 
-        let alone = Change::Drop(A).apply(&promoted, promoted.epoch).unwrap();
+        let alone = Change::Drop(A).apply(&promoted).unwrap();
         assert_eq!(
             freshness(&alone, &hosts, false, |_| false),
             Freshness::Current
@@ -279,7 +279,7 @@ mod tests {
         let mut present = after(&[Change::Promote(B)]);
         skip_to(&mut present, 1000);
         for change in [Change::Drop(A), Change::Add(C), Change::Join(C)] {
-            present = change.apply(&present, present.epoch).unwrap();
+            present = change.apply(&present).unwrap();
         }
         assert!(!has_diverged(&present, A, &lost));
         assert!(has_diverged(&present, A, &after(&[Change::Drop(B)])));

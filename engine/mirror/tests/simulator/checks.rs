@@ -13,7 +13,9 @@ impl World {
     /// With empty bitmaps, [`Self::check_legs`] allows no difference at all.
     pub fn is_converged(&self) -> bool {
         self.clients.pending.is_empty()
-            && self.controller.restore.is_recovered()
+            && self.controller.restore.lost.is_none()
+            && self.is_everyone_heard()
+            && self.has_its_legs()
             && self.drives().all(|it| !it.dead && it.bad_block.is_none())
             && self
                 .controller
@@ -23,6 +25,15 @@ impl World {
             && self
                 .drives()
                 .all(|it| it.bitmap.as_ref().is_some_and(RegionSet::is_empty))
+    }
+
+    /// No leg is about to come or go.
+    fn has_its_legs(&self) -> bool {
+        let (status, desired) = (&self.controller.status, self.profile.legs);
+        status.active_move().is_none()
+            && status.arriving.is_none()
+            && (status.legs.len() == desired
+                || status.legs.len() < desired && self.spare_node().is_none())
     }
 
     pub fn check_values(

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use davit_mirror::{
-    Change, Event, Extent, Node, Request, RequestError, RequestId, Response, Write,
-};
+use davit_mirror::{Event, Extent, Node, Request, RequestError, RequestId, Response, Write};
 use davit_types::membership::SnapshotId;
 
 use crate::drive::{BLOCK, BLOCKS, Data, Value, blocks};
@@ -170,11 +168,7 @@ impl World {
             self.check_values((0..BLOCKS).zip(content), issued)?;
             self.controller.snapshots.push((id, content));
         }
-        self.send(
-            head,
-            CONTROLLER,
-            Action::ChangeRequest(id.epoch, Change::AddSnapshot(id)),
-        );
+        self.send(head, CONTROLLER, Action::SnapshotTaken(id));
         Ok(())
     }
 }

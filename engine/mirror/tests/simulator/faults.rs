@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davit_mirror::{Change, Event, Request};
+use davit_mirror::{Change, Request};
 use uuid::Uuid;
 
 use crate::drive::{BLOCK, BLOCKS};
@@ -32,9 +32,7 @@ impl World {
         host: HostId,
         length: Duration,
     ) -> Result<(), Violation> {
-        if self.traced {
-            println!("    {fault:?} on {host} for {length:?}");
-        }
+        self.trace(format_args!("{fault:?} on {host} for {length:?}"));
         let (until, membership) = (self.now + length, self.controller.membership.clone());
         let other = match self.random.usize(..=self.hosts.len()) {
             other if other == self.hosts.len() => CONTROLLER,
@@ -86,7 +84,7 @@ impl World {
                 }
                 return self.command(Change::Promote(node_id(host)));
             }
-            Fault::Move => return self.move_a_leg(host),
+            Fault::Move => self.begin_or_abort_move(host),
             Fault::Growth if membership.size < BLOCKS as u64 * BLOCK => {
                 return self.command(Change::Grow(membership.size + BLOCK));
             }
@@ -112,7 +110,7 @@ impl World {
     }
 
     /// The drive may finish what it was given, until the node starts again.
-    fn crash(&mut self, id: HostId, length: Duration) {
+    pub fn crash(&mut self, id: HostId, length: Duration) {
         let host = &mut self.hosts[id];
         (host.node, host.paused_until) = (None, Duration::ZERO);
         self.forget_requests_to(id);
@@ -125,20 +123,5 @@ impl World {
         host.drive.lose_power(&mut self.random);
         (host.run, host.booted, host.loss_is_unknown) = (host.run + 1, self.now, true);
         self.note_power_cut(id);
-    }
-
-    /// Takes one of the steps of a move.
-    fn move_a_leg(&mut self, host: HostId) -> Result<(), Violation> {
-        let membership = self.controller.membership.clone();
-        if membership.legs_by_slot().count() <= self.profile.legs && self.hosts.len() < CONTROLLER {
-            return self.command(Change::Add(node_id(self.hosts.len())));
-        }
-        let head = host_id(membership.head);
-        self.send(
-            CONTROLLER,
-            head,
-            Action::Arrival(head, Event::Retire(node_id(host))),
-        );
-        self.command(Change::Remove(node_id(host)))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use davit_mirror::{Node, Timestamp};
+use davit_mirror::{Node, Report, Reporter, Timestamp};
 use uuid::Uuid;
 
 use crate::drive::{Data, Drive};
@@ -22,11 +22,20 @@ pub fn host_id(node: Uuid) -> HostId {
     node.as_u128() as HostId
 }
 
+pub fn host_name(host: HostId) -> String {
+    host.to_string()
+}
+
 pub struct Host {
     pub drive: Drive,
     pub node: Option<Node<Data>>,
+    pub reporter: Reporter,
+    /// The latest of this run.
+    pub report: Option<Report>,
     /// Rises at each start and each power cut. Work of an earlier run is never done.
     pub run: u64,
+    /// The sidecar has found its drive dead, and has stopped the node until the drive is repaired.
+    pub is_offline: bool,
     pub paused_until: Duration,
     /// The speed of its clock, in thousandths.
     pub rate: u32,
@@ -40,7 +49,10 @@ impl Host {
         Self {
             drive,
             node: None,
+            reporter: Reporter::new(Duration::ZERO),
+            report: None,
             run: 0,
+            is_offline: false,
             paused_until: Duration::ZERO,
             rate,
             booted: Duration::ZERO,

@@ -1,11 +1,11 @@
-//! Runs the real rules on simulated hosts, drives and networks, and checks what clients see.
+//! Runs the real rules and the real failover policy on simulated hosts, drives and networks, and checks what clients see.
 //!
 //! A seed fixes a whole history. `DAVIT_HISTORIES` says how many to run and `DAVIT_SEED` where to
 //! start; a single history prints each of its events. The seeds below depend on the order of random
 //! draws.
 //!
 //! `world` holds all state and the time line. `clients`, `controller`, `restore` and `faults` act
-//! on it, `checks` and the `oracle` state the promises, and `run` is the event loop.
+//! on it, `observe` gives the controller its view of it, `checks` and the `oracle` state the promises, and `run` is the event loop.
 
 // Guards can be turned off only in such a build. The workspace optimises this crate all the same.
 #![cfg(debug_assertions)]
@@ -17,6 +17,7 @@ mod controller;
 mod drive;
 mod faults;
 mod host;
+mod observe;
 mod oracle;
 mod profile;
 mod restore;
@@ -37,13 +38,17 @@ const LONGEST_SEARCH: u64 = 1_000_000;
 /// Where to start looking for a history that needs the guard. The hint only saves time.
 fn hint(guard: Guard) -> u64 {
     match guard {
-        Guard::PromoteInSyncOnly => 5026,
-        Guard::RefuseOtherHeads => 12_612,
-        Guard::AllowForDrift => 8121,
-        Guard::CopyBeforeFlushing => 13_178,
-        Guard::DistrustOldCopies => 178_146,
-        Guard::KeepViewsApart => 5311,
-        Guard::AwaitSecondHost => 22_546,
+        Guard::RequireJoiningLeg => 1012,
+        Guard::StoreJoiningLeg => 3494,
+        Guard::PromoteInSyncOnly => 8260,
+        Guard::RefuseOtherHeads => 930,
+        Guard::StoreBeforeFollowing => 781,
+        Guard::CountFromAsking => 84_787,
+        Guard::AllowForDrift => 25_942,
+        Guard::CopyBeforeFlushing => 22_182,
+        Guard::DistrustOldCopies => 41_470,
+        Guard::KeepViewsApart => 31_820,
+        Guard::AwaitSecondHost => 3079,
         _ => 0,
     }
 }
@@ -70,22 +75,6 @@ fn every_history_keeps_the_promises() {
         stats.add(&world.stats);
     }
     println!("{count} histories passed: {stats:?}");
-}
-
-#[test]
-fn rare_histories_with_restores_keep_the_promises() {
-    // A leg grows or joins in a lost history, two memberships have one epoch, or a lost membership
-    // turns up that its in-sync leg has never stored.
-    for seed in [
-        35_518_503,
-        23_892_427,
-        110_614_076,
-        425_440_385,
-        817_231_603,
-        817_623_225,
-    ] {
-        assert_eq!(history(seed, false).1, Ok(()), "seed {seed}");
-    }
 }
 
 #[test]

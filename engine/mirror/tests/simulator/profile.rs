@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use davit_mirror::Timing;
 use fastrand::Rng;
+use jiff::SignedDuration;
 
 use crate::drive::BLOCKS;
 
@@ -28,7 +29,7 @@ pub enum Fault {
     Move,
     Growth,
     Snapshot,
-    /// The controller gets an earlier record back.
+    /// The controller gets an earlier status back.
     Restore,
 }
 
@@ -61,6 +62,7 @@ pub struct Profile {
     pub legs: usize,
     pub timing: Timing,
     pub tick: Duration,
+    pub rebuild_after: SignedDuration,
     pub fault_phase: Duration,
     /// The longest usual time for a message, or for a step on a drive.
     pub latency: Duration,
@@ -102,6 +104,7 @@ impl Profile {
         Self {
             timing,
             tick: timing.reply_timeout.min(timing.lease / 6) / 2,
+            rebuild_after: SignedDuration::from_secs(if seed % 5 == 0 { 1 } else { 600 }),
             fault_phase: Duration::from_secs(4),
             latency,
             lost: share(&[0.0, 0.0, 0.005, 0.04]),
@@ -136,6 +139,7 @@ impl Profile {
             legs,
             timing: Timing::default(),
             tick: Duration::from_millis(50),
+            rebuild_after: SignedDuration::from_mins(10),
             fault_phase: Duration::ZERO,
             latency: Duration::from_millis(1),
             lost: 0.0,

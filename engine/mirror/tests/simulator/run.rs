@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use davit_mirror::{
-    DriveError, Effect, Event, Extent, Message, Node, PersistedState, Request, RequestError, Task,
-    ToHead,
+    Change, DriveError, Effect, Event, Extent, Message, Node, PersistedState, Reporter, Request,
+    RequestError, Task, ToHead,
 };
 
 use crate::drive::{BLOCK, BLOCKS, Data, Drive};
@@ -14,6 +14,7 @@ use crate::world::{Action, World};
 
 /// Far more than any recovery takes.
 const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+const POLL: Duration = Duration::from_millis(250);
 
 impl World {
     pub fn run_faults(&mut self) -> Result<(), Violation> {
@@ -25,6 +26,8 @@ impl World {
     pub fn recover(&mut self) -> Result<(), Violation> {
         let since = self.now;
         self.profile.blocks = self.profile.blocks.min(5);
+        // A head may otherwise give up on a new leg before that can answer.
+        self.profile.latency = self.profile.latency.min(self.profile.timing.drop_after / 5);
         self.expect("writes", |world| world.clients.last_success > since)?;
         self.clients.is_paused = true;
         self.expect("rest", Self::is_converged)?;
@@ -89,13 +92,16 @@ impl World {
             | Action::Task(host, run, _)
             | Action::Store(host, run, _)
                 if self.hosts[host].run != run => {}
-            Action::Arrival(host, _) | Action::Local(host, ..)
+            Action::Arrival(host, _) | Action::Local(host, ..) | Action::Update(host, _)
                 if self.hosts[host].paused_until > self.now =>
             {
                 self.after(self.hosts[host].paused_until - self.now, action);
             }
             Action::Local(host, run, Event::Tick) if self.hosts[host].node.is_some() => {
                 self.after(self.profile.tick, Action::Local(host, run, Event::Tick));
+                if let Some(node) = self.hosts[host].reporter.retiring() {
+                    self.deliver(host, Event::Retire(node))?;
+                }
                 return self.deliver(host, Event::Tick);
             }
             Action::Arrival(host, event) | Action::Local(host, _, event) => {
@@ -104,9 +110,26 @@ impl World {
             Action::Task(host, _, task) => return self.work(host, task),
             Action::Store(host, _, state) => self.store(host, state),
             Action::Start(host) => self.start(host),
-            Action::RepairDrive(host) => self.hosts[host].drive.repair(),
-            Action::ChangeRequest(seen, change) => return self.commit(seen, change),
-            Action::Reconcile => return self.reconcile(),
+            Action::RepairDrive(host) => {
+                self.hosts[host].drive.repair();
+                if std::mem::take(&mut self.hosts[host].is_offline) {
+                    self.start(host);
+                }
+            }
+            Action::Update(host, spec) => {
+                self.hosts[host].reporter.retire(spec.retire);
+                return self.deliver(host, Event::NewMembership(spec.membership.into()));
+            }
+            Action::Report(host) => {
+                self.hear(host);
+                return self.reconcile();
+            }
+            Action::SnapshotTaken(id) => return self.command(Change::AddSnapshot(id)),
+            Action::Poll => {
+                self.after(POLL, Action::Poll);
+                self.endpoints().for_each(|host| self.hear(host));
+                return self.reconcile();
+            }
             Action::Request => self.request(),
             Action::Fault => return self.inject_random_fault(),
         }
@@ -115,9 +138,10 @@ impl World {
 
     pub fn start(&mut self, id: HostId) {
         let (host, timing) = (&mut self.hosts[id], self.profile.timing);
-        if host.node.is_none() {
+        if host.node.is_none() && !host.is_offline {
             host.run += 1;
             let (run, clock) = (host.run, host.clock(self.now));
+            (host.reporter, host.report) = (Reporter::new(clock), None);
             // A real run number is random, so no two hosts share it.
             let unique = run * ENDPOINTS as u64 + id as u64;
             host.node = Some(Node::start(
@@ -145,9 +169,12 @@ impl World {
     }
 
     fn store(&mut self, host: HostId, state: PersistedState) {
-        let dead = self.hosts[host].drive.dead;
-        let fails = dead || self.happens(self.profile.failing);
-        if !fails || !dead && self.random.bool() {
+        if self.hosts[host].drive.dead {
+            self.hosts[host].is_offline = true;
+            return self.crash(host, Duration::ZERO);
+        }
+        let fails = self.happens(self.profile.failing);
+        if !fails || self.random.bool() {
             self.hosts[host].drive.store(state);
         }
         self.locally(
@@ -184,16 +211,23 @@ impl World {
             .drain(..)
             .try_for_each(|effect| self.effect(id, effect))?;
         self.effects = effects;
+        let host = &mut self.hosts[id];
+        let news = (host.node.as_ref()).and_then(|it| host.reporter.next_report(it, 0, clock));
+        if news.is_some() {
+            host.report = news;
+            self.send(id, CONTROLLER, Action::Report(id));
+        }
         self.check_one_head(id)
     }
 
     fn effect(&mut self, host: HostId, effect: Effect<Data>) -> Result<(), Violation> {
-        if self.traced {
-            println!("    {host}: {effect:?}");
-        }
-        let run = self.hosts[host].run;
+        self.trace(format_args!("{host}: {effect:?}"));
+        let (run, clock) = (self.hosts[host].run, self.hosts[host].clock(self.now));
         match effect {
             Effect::Send { to, message } => {
+                if let Message::ToHead(ToHead::Renewed { .. }) = message {
+                    self.hosts[host].reporter.note_renewal(clock);
+                }
                 let (from, to) = (node_id(host), host_id(to));
                 self.send(
                     host,
@@ -211,7 +245,7 @@ impl World {
             }
             Effect::RequestChange { seen, change } => {
                 self.note_change_request(seen, change);
-                self.send(host, CONTROLLER, Action::ChangeRequest(seen, change));
+                self.hosts[host].reporter.request(seen, change, clock);
             }
             Effect::Complete { request_id, result } => {
                 return self.complete(host, request_id, result);

@@ -7,6 +7,7 @@ use std::time::Duration;
 use davit_mirror::guard::{DISABLED, Guard};
 use davit_mirror::history::skip_to;
 use davit_mirror::{Change, DriveError, RequestError};
+use davit_policy::failover;
 use davit_types::membership::LegState;
 
 use crate::host::{HostId, node_id};
@@ -116,6 +117,8 @@ fn only_the_last_full_leg_fails_a_write() {
     world.inject_all(&[(Fault::FullDrive, 0, LONG)]);
     assert!(world.writes_within(100));
     assert_eq!(world.state(0), Some(LegState::Out));
+    // That answer only sends a client to the new head's path.
+    (world.clients.failures).retain(|it| *it != RequestError::NotHead);
     assert_eq!(world.clients.failures, []);
 
     world.inject_all(&[(Fault::FullDrive, 1, LONG)]);
@@ -170,14 +173,15 @@ fn is_overwritten_by_a_stale_leg() -> bool {
     world.clients.is_paused = true;
     (world.expect("quiet", |it| it.clients.pending.is_empty())).unwrap();
     world.inject_all(&[(Fault::Isolation, 0, LONG)]);
-    let (lost, content) = (
-        world.controller.membership.epoch,
-        world.hosts[0].drive.content,
-    );
+    let content = world.hosts[0].drive.content;
 
-    let mut fork = (Change::Promote(node_id(1)).apply(&saved, saved.epoch)).unwrap();
-    skip_to(&mut fork, lost + 1000);
-    (world.controller.membership, world.clients.is_paused) = (Arc::new(fork), false);
+    let mut fork = (Change::Promote(node_id(1)).apply(&saved)).unwrap();
+    let now = world.wall_clock();
+    skip_to(&mut fork, now.as_millisecond().unsigned_abs());
+    failover::adopt(&mut world.controller.status, &fork, &[], |_| None, now);
+    world.controller.refresh_membership();
+    world.begin_term();
+    world.clients.is_paused = false;
     world.hosts[0].node = None;
     world.after(LONG, super::world::Action::Start(0));
     // Every other promise is broken by now, and a history stops at each breach.

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_mirror::{Request, RequestError};
+use davit_mirror::{Report, Request, RequestError};
+use davit_policy::volume::MirrorStatus;
 use davit_types::membership::{Membership, SnapshotId};
+use jiff::Timestamp;
 
 use crate::drive::{Content, Data};
-use crate::host::{CONTROLLER, HostId, host_id};
+use crate::host::{ENDPOINTS, HostId, host_id};
 use crate::oracle::{Hosts, Stamp};
 
 #[derive(Default)]
@@ -27,7 +29,12 @@ pub struct Pending {
 }
 
 pub struct Controller {
+    /// As Kubernetes stores it.
+    pub status: MirrorStatus,
+    /// That of `status`.
     pub membership: Arc<Membership>,
+    pub leading_since: Timestamp,
+    pub links: [Link; ENDPOINTS],
     pub down_until: Duration,
     /// The content of each snapshot when it was taken.
     pub snapshots: Vec<(SnapshotId, Content)>,
@@ -36,15 +43,31 @@ pub struct Controller {
     pub leaving: Vec<HostId>,
 }
 
+/// The controller's connection to one host.
+#[derive(Default)]
+pub struct Link {
+    /// The host has answered in this term.
+    pub is_heard: bool,
+    pub lost_at: Option<Duration>,
+    pub report: Option<Report>,
+}
+
 impl Controller {
-    pub fn new(membership: Membership) -> Self {
+    pub fn new(status: MirrorStatus, now: Timestamp) -> Self {
         Self {
-            membership: Arc::new(membership),
+            membership: Arc::new(status.membership().unwrap()),
+            status,
+            leading_since: now,
+            links: Default::default(),
             down_until: Duration::ZERO,
             snapshots: Vec::new(),
             restore: RestoreState::default(),
             leaving: Vec::new(),
         }
+    }
+
+    pub fn refresh_membership(&mut self) {
+        self.membership = Arc::new(self.status.membership().unwrap());
     }
 
     /// The newest membership that there has been, whether or not the controller knows it.
@@ -60,20 +83,11 @@ impl Controller {
 /// What outlasts a restore, and what the controller has learnt since.
 #[derive(Default)]
 pub struct RestoreState {
-    /// Every membership of the present history, any of which may have been saved.
-    pub past: Vec<Arc<Membership>>,
+    /// Every earlier status of the present history, any of which may have been saved.
+    pub past: Vec<MirrorStatus>,
     /// What each host holds as a witness. The last entry is a host without a leg.
-    pub witnessed: [Option<Arc<Membership>>; CONTROLLER + 1],
+    pub witnessed: [Option<Arc<Membership>>; ENDPOINTS],
     pub witness_away_until: Duration,
-    /// The hosts that have not answered since the last restore.
-    pub unheard: Vec<HostId>,
-    pub must_skip: bool,
     /// The membership that the last restore replaced, until the controller has recovered from that.
     pub lost: Option<Arc<Membership>>,
-}
-
-impl RestoreState {
-    pub fn is_recovered(&self) -> bool {
-        self.lost.is_none() && self.unheard.is_empty()
-    }
 }

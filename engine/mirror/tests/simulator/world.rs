@@ -4,15 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_mirror::{Change, Effect, Event, PersistedState, RegionSet, Task};
-use davit_types::membership::Membership;
+use davit_mirror::{Effect, Event, PersistedState, RegionSet, Task};
+use davit_policy::failover;
+use davit_policy::volume::MirrorStatus;
+use davit_types::membership::{Membership, SnapshotId};
+use davit_types::mirror::MirrorSpec;
 use fastrand::Rng;
+use jiff::Timestamp;
+use uuid::Uuid;
 
 use crate::drive::{BLOCK, Data, Drive};
-use crate::host::{ENDPOINTS, Host, HostId, node_id};
+use crate::host::{CONTROLLER, ENDPOINTS, Host, HostId, host_id, host_name, node_id};
 use crate::oracle::Oracle;
 use crate::profile::Profile;
 use crate::state::{Clients, Controller};
+
+const START: Timestamp = Timestamp::constant(1_800_000_000, 0);
 
 #[derive(Debug)]
 pub enum Action {
@@ -24,8 +31,12 @@ pub enum Action {
     Store(HostId, u64, PersistedState),
     Start(HostId),
     RepairDrive(HostId),
-    ChangeRequest(u64, Change),
-    Reconcile,
+    /// From the controller to a host, and the next two from a host to the controller.
+    Update(HostId, MirrorSpec),
+    Report(HostId),
+    SnapshotTaken(SnapshotId),
+    /// The controller looks at every host, and reconciles.
+    Poll,
     Request,
     Fault,
 }
@@ -38,6 +49,7 @@ pub struct Stats {
     pub writes: u64,
     pub promotions: u64,
     pub joins: u64,
+    pub removals: u64,
     pub snapshots: u64,
     pub restores: u64,
 }
@@ -50,6 +62,7 @@ impl Stats {
         self.writes += other.writes;
         self.promotions += other.promotions;
         self.joins += other.joins;
+        self.removals += other.removals;
         self.snapshots += other.snapshots;
         self.restores += other.restores;
     }
@@ -77,12 +90,14 @@ impl World {
         let legs = profile.legs;
         let others: Vec<_> = (1..legs).map(node_id).collect();
         let membership = Membership::new(node_id(0), &others, 5 * BLOCK);
+        let (mut status, host) = (MirrorStatus::default(), |it| Some(host_name(host_id(it))));
+        failover::adopt(&mut status, &membership, &[], host, START);
         let mut world = Self {
             now: Duration::ZERO,
             random: Rng::with_seed(seed),
             profile,
             hosts: Vec::new(),
-            controller: Controller::new(membership),
+            controller: Controller::new(status, START),
             clients: Clients::default(),
             oracle: Oracle::default(),
             partitioned_until: Default::default(),
@@ -93,7 +108,7 @@ impl World {
             effects: Vec::new(),
         };
         (0..legs).for_each(|_| world.add_host(Some(RegionSet::default())));
-        for first in [Action::Reconcile, Action::Request, Action::Fault] {
+        for first in [Action::Poll, Action::Request, Action::Fault] {
             world.soon(world.profile.fault_interval, first);
         }
         world
@@ -116,6 +131,39 @@ impl World {
         );
         self.after(Duration::ZERO, Action::Start(self.hosts.len()));
         self.hosts.push(Host::new(drive, rate));
+    }
+
+    /// The node of the next host that can get a leg, while there is one.
+    pub fn spare_node(&self) -> Option<Uuid> {
+        (self.hosts.len() < CONTROLLER).then(|| node_id(self.hosts.len()))
+    }
+
+    /// The hosts, and under the controller's number a witness without a leg.
+    pub fn endpoints(&self) -> impl Iterator<Item = HostId> + use<> {
+        (0..self.hosts.len()).chain([CONTROLLER])
+    }
+
+    /// Whether the controller can reach this endpoint.
+    pub fn answers(&self, host: HostId) -> bool {
+        match host {
+            CONTROLLER => self.now >= self.controller.restore.witness_away_until,
+            _ => self.hosts[host].is_running(self.now) && !self.is_partitioned(host, CONTROLLER),
+        }
+    }
+
+    pub fn controller_is_up(&self) -> bool {
+        self.now >= self.controller.down_until
+    }
+
+    /// The controller's. Each restore takes a minute, which the hosts do not have to sit through.
+    pub fn wall_clock(&self) -> Timestamp {
+        START + self.now + Duration::from_mins(self.stats.restores)
+    }
+
+    pub fn trace(&self, text: std::fmt::Arguments) {
+        if self.traced {
+            println!("    {text}");
+        }
     }
 
     pub fn is_injecting_faults(&self) -> bool {

@@ -14,7 +14,7 @@ pub const LONGEST_PAUSE: SignedDuration = SignedDuration::from_secs(64);
 /// Makes a change that the mirror's rules allow. The leg that it adds is the one that is `arriving`.
 pub fn apply(status: &mut MirrorStatus, change: Change, now: Time) -> Result<(), ChangeError> {
     let before = status.membership().ok_or(ChangeError::NoSuchLeg)?;
-    let after = change.apply(&before, before.epoch)?;
+    let after = change.apply(&before)?;
     if let Change::Add(node) = change {
         let leg = status.arriving.take_if(|it| it.node == node);
         status.legs.push(leg.ok_or(ChangeError::NoSuchLeg)?);

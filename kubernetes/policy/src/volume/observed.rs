@@ -5,6 +5,7 @@ use std::time::Duration;
 use davit_api as api;
 use davit_api::membership::Membership;
 use davit_api::mirror::{Activity, Mirror};
+use davit_mirror::guard::Guard;
 use uuid::Uuid;
 
 use super::{Leg, LegState, MirrorStatus};
@@ -99,7 +100,9 @@ impl ObservedLeg {
     /// What it does, if it has stored the membership of this epoch.
     pub fn activity(&self, epoch: u64) -> Option<&Activity> {
         let mirror = self.running()?.mirror.as_ref()?;
-        (mirror.membership.epoch == epoch).then_some(&mirror.activity)
+        Guard::CompareEpoch
+            .allows(mirror.membership.epoch == epoch)
+            .then_some(&mirror.activity)
     }
 
     pub fn secret_id(&self) -> Option<&str> {
