@@ -15,8 +15,8 @@ pub struct Divergence<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Plan {
-    /// The user has chosen this leg. Fence all the others, and adopt this membership.
-    Keep(Leg, Membership),
+    /// The user has chosen this membership's only leg. Fence all the others, and adopt it.
+    Keep(Membership),
     /// Fence each of these legs, remove it from the membership, and list it as a leftover.
     Isolate(Vec<Leg>),
 }
@@ -34,7 +34,7 @@ impl Divergence<'_> {
         let mut next = history::continue_from(&present, &lost);
         next.head = leg.node;
         next.legs.retain(|it| it.node == leg.node);
-        Plan::Keep(leg.clone(), next)
+        Plan::Keep(next)
     }
 
     /// Whether a leftover may have writes that the volume lacks. What an agent remembers of a leg

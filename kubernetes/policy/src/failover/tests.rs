@@ -390,7 +390,7 @@ fn a_diverged_leg_is_kept_until_the_user_chooses_a_side() {
 
     assert_eq!(with(None).plan(&legs), Plan::Isolate(vec![leg.leg.clone()]));
     assert!(with(None).must_keep(&leg) && !with(Some("w0")).must_keep(&leg));
-    let Plan::Keep(_, next) = with(Some("w1")).plan(&legs) else {
+    let Plan::Keep(next) = with(Some("w1")).plan(&legs) else {
         panic!("the choice is ignored");
     };
     assert_eq!(

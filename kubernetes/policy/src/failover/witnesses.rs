@@ -33,8 +33,8 @@ pub fn choose<'a>(
     agents: &[(&'a str, Held)],
     in_turn: impl FnOnce() -> Vec<String>,
 ) -> Choice<'a> {
-    let (with_leg, others): (Vec<(&str, Held)>, Vec<(&str, Held)>) =
-        agents.iter().partition(|it| has_leg(status, it.0));
+    let (with_leg, others): (Vec<_>, Vec<_>) =
+        agents.iter().copied().partition(|it| has_leg(status, it.0));
     let holding = |held| Vec::from_iter(others.iter().filter(|it| it.1 == held).map(|it| it.0));
     let (mut holders, free) = (holding(Held::Own), holding(Held::Nothing));
     let surplus = holders.split_off(WITNESSES.min(holders.len()));

@@ -71,8 +71,8 @@ async fn isolate_diverged_legs(draft: &mut Draft<'_>) -> Result {
     let hosts = context.observe_hosts(&draft.object, draft.status.uuid.unwrap_or_default());
     let on_hosts = Vec::from_iter(hosts.iter().filter_map(ObservedHost::as_leftover));
     match observe::divergence(draft).plan(&observe::legs(draft, &on_hosts)) {
-        Plan::Keep(chosen, next) => {
-            for other in draft.status.legs.iter().filter(|it| it.node != chosen.node) {
+        Plan::Keep(next) => {
+            for other in draft.status.legs.iter().filter(|it| it.node != next.head) {
                 fence(draft, other).await?;
             }
             membership::adopt(context, &mut draft.status, &next, &hosts);
