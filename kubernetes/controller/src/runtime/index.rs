@@ -78,7 +78,7 @@ mod tests {
     fn an_object_is_found_under_its_present_keys_only() {
         let (indexes, first) = (Indexes::default(), Arc::new(vec![1, 2, 2]));
         let index = Index::new(&indexes, || vec![first.clone()], Vec::clone);
-        assert_eq!(index.get(&2), [first.clone()]);
+        assert_eq!(index.get(&2), std::slice::from_ref(&first));
 
         let second = Arc::new(vec![2, 3]);
         lock(&indexes)[0](Some(&first), Some(&second));
