@@ -195,7 +195,7 @@ fn what_the_api_server_admits_can_be_read() {
         "2"
     );
     assert_eq!(
-        set.spec.device_files[0]
+        set.spec.settings.device_files[0]
             .size
             .as_ref()
             .unwrap()
