@@ -5,7 +5,6 @@ pub mod data;
 pub mod kubelet;
 pub mod manifests;
 pub mod membership;
-pub mod migration;
 pub mod notes;
 pub mod openshift;
 pub mod pods;

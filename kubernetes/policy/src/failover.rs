@@ -115,15 +115,11 @@ fn updates(mirror: &Mirror) -> Vec<(Uuid, MirrorSpec)> {
         let has_it = stored.membership.epoch == spec.membership.epoch
             && (spec.peers.iter()).all(|(node, address)| stored.peers.get(node) == Some(address))
             && stored.activity.retiring == retire;
-        (!has_it).then(|| {
-            (
-                leg.node(),
-                MirrorSpec {
-                    retire,
-                    ..spec.clone()
-                },
-            )
-        })
+        let spec = || MirrorSpec {
+            retire,
+            ..spec.clone()
+        };
+        (!has_it).then(|| (leg.node(), spec()))
     });
     each.collect()
 }

@@ -15,7 +15,7 @@ use Reason::{
     MigrationAborted, MigrationCompleted, MigrationCreated, MigrationDeferred, MigrationFailed,
     MigrationStarted, MigrationStuck, ReleasingPaths, Restored, ValidationStarted,
 };
-pub use route::{Request, Route, route};
+pub use route::{Request, route};
 
 const USUAL_COPY: Duration = Duration::from_mins(30);
 
@@ -97,27 +97,26 @@ impl Progress {
 
     /// The phase that follows `before`, with the reason and message of the condition `Ready`.
     pub fn phase(&self, before: Option<MigrationPhase>, now: Timestamp) -> (MigrationPhase, Cause) {
-        let (phase, reason, text) = match self {
-            Self::Restored(phase, text) => (
-                phase.filter(|it| it.is_final()).unwrap_or(Failed),
-                Restored,
-                &**text,
-            ),
-            Self::Refused(text) => (Failed, MigrationFailed, &**text),
-            Self::Deferred(text) => (Pending, MigrationDeferred, &**text),
-            Self::Aborted => (Aborted, MigrationAborted, "the volume stays"),
-            Self::AlreadyThere => (Completed, MigrationCompleted, "there was nothing to move"),
-            Self::Accepted => (Pending, MigrationCreated, "it is accepted"),
-            Self::Superseded { has_arrived: true } => {
-                (Completed, MigrationCompleted, "the volume has moved")
+        let failed = |text: &str| (Failed, MigrationFailed.because(text));
+        match self {
+            Self::Restored(phase, text) => {
+                let phase = phase.filter(|it| it.is_final());
+                (phase.unwrap_or(Failed), Restored.because(text))
             }
-            Self::Superseded { .. } => {
-                (Failed, MigrationFailed, "another move has taken its place")
-            }
-            Self::Moving(relocation) => return phase_of(relocation, before, now),
-        };
-        (phase, reason.because(text))
+            Self::Refused(text) => failed(text),
+            Self::Deferred(text) => (Pending, MigrationDeferred.because(text)),
+            Self::Aborted => (Aborted, MigrationAborted.because("the volume stays")),
+            Self::AlreadyThere => completed("there was nothing to move"),
+            Self::Accepted => (Pending, MigrationCreated.because("it is accepted")),
+            Self::Superseded { has_arrived: true } => completed("the volume has moved"),
+            Self::Superseded { .. } => failed("another move has taken its place"),
+            Self::Moving(relocation) => phase_of(relocation, before, now),
+        }
     }
+}
+
+fn completed(text: &str) -> (MigrationPhase, Cause) {
+    (Completed, MigrationCompleted.because(text))
 }
 
 fn phase_of(
@@ -125,41 +124,30 @@ fn phase_of(
     before: Option<MigrationPhase>,
     now: Timestamp,
 ) -> (MigrationPhase, Cause) {
-    let (phase, reason, default) = match it.phase {
+    let text = it.message.as_deref();
+    let with = |phase, reason: Reason, default| (phase, reason.because(text.unwrap_or(default)));
+    match it.phase {
         // `Validating` promises that the paths exist, and they do not yet.
-        RelocationPhase::Preparing => (Pending, MigrationCreated, "the leg is being made"),
-        RelocationPhase::Validating => (
-            Validating,
-            ValidationStarted,
-            "the clients must connect to the new path",
-        ),
-        RelocationPhase::Copying if it.since.age(now) >= USUAL_COPY => (
-            Running,
-            MigrationStuck,
-            "the copy has taken over half an hour",
-        ),
-        RelocationPhase::Copying => (Running, MigrationStarted, "the data is being copied"),
-        RelocationPhase::Switching => (Running, MigrationStarted, "it is switching over"),
-        RelocationPhase::Undoing => (
-            before.unwrap_or(Pending),
-            ReleasingPaths,
-            "the new leg is being taken away",
-        ),
-        RelocationPhase::Failed => (Failed, MigrationFailed, "the move has failed"),
+        RelocationPhase::Preparing => with(Pending, MigrationCreated, "the leg is being made"),
+        RelocationPhase::Validating => {
+            let text = "the clients must connect to the new path";
+            with(Validating, ValidationStarted, text)
+        }
+        RelocationPhase::Copying if it.since.age(now) >= USUAL_COPY => {
+            let text = "the copy has taken over half an hour";
+            with(Running, MigrationStuck, text)
+        }
+        RelocationPhase::Copying => with(Running, MigrationStarted, "the data is being copied"),
+        RelocationPhase::Switching => with(Running, MigrationStarted, "it is switching over"),
+        RelocationPhase::Undoing => {
+            let text = "the new leg is being taken away";
+            with(before.unwrap_or(Pending), ReleasingPaths, text)
+        }
+        RelocationPhase::Failed => with(Failed, MigrationFailed, "the move has failed"),
         RelocationPhase::Done if it.abort == Some(true) => {
-            let text = "the volume has moved, since the abort came too late";
-            return (Completed, MigrationCompleted.because(text));
+            completed("the volume has moved, since the abort came too late")
         }
-        RelocationPhase::Done => {
-            return (
-                Completed,
-                MigrationCompleted.because("the volume has moved"),
-            );
-        }
-        RelocationPhase::Aborted => return Progress::Aborted.phase(before, now),
-    };
-    (
-        phase,
-        reason.because(it.message.as_deref().unwrap_or(default)),
-    )
+        RelocationPhase::Done => completed("the volume has moved"),
+        RelocationPhase::Aborted => Progress::Aborted.phase(before, now),
+    }
 }

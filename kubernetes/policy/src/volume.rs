@@ -23,6 +23,6 @@ pub use desired::{ClientSecrets, DesiredVolume, has_same_settings};
 pub use leg::*;
 pub use observed::{ObservedLeg, Presence, follow_reports, stored_membership};
 pub use progress::{Progress, RETRY, UNKNOWN};
-pub use relocation::{Relocation, RelocationPhase};
+pub use relocation::{Relocation, RelocationPhase, Route};
 pub use spec::*;
 pub use status::*;

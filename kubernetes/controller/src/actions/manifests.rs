@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::runtime::is_deleted;
-use crate::state::Context;
-use crate::state::binding;
+use crate::state::{Context, binding};
 
 /// Of an object's labels, and of its annotations, so that a note fits into a request.
 const MOST_BYTES: usize = 8 << 10;
@@ -32,9 +31,7 @@ pub fn of_volume(context: &Context, volume: &Volume, status: &VolumeStatus) -> V
         },
         status: None,
     };
-    let bound = status
-        .uuid
-        .and_then(|it| binding::pv_of(context, volume, it));
+    let bound = (status.uuid).and_then(|it| binding::pv_of(context, volume, it));
     let bound = bound.map(|it| json!(reserved_for_its_claim(&it)));
     [json!(manifest)].into_iter().chain(bound).collect()
 }

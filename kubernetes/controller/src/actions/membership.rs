@@ -5,7 +5,7 @@ use davit_mirror::{Change, ChangeError};
 use davit_policy::failover::{self, ObservedHost};
 use davit_resources::{MirrorStatus, Volume, VolumeStatus};
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use crate::runtime::Result;
 use crate::state::Context;
@@ -42,9 +42,9 @@ pub async fn store(
     volume: &Volume,
     request: Change,
 ) -> Result<Result<(), ChangeError>> {
-    let mut attempts = 0;
+    let (uncached, mut attempts) = (context.api_beside::<Volume>(volume), 0);
     loop {
-        let fresh = read_uncached(context, volume, &volume.name_any()).await?;
+        let fresh = uncached.get_opt(&volume.name_any()).await?;
         let fresh = fresh.filter(|it| it.uid() == volume.uid());
         let Some((mut status, fresh)) = fresh.and_then(|it| Some((it.status.clone()?, it))) else {
             return Ok(Err(ChangeError::Outdated));
@@ -57,14 +57,4 @@ pub async fn store(
             written => return written.map(|_| Ok(())),
         }
     }
-}
-
-/// The Volume of this name in the namespace of `beside`, as the API server has it.
-pub async fn read_uncached(
-    context: &Context,
-    beside: &impl kube::Resource,
-    name: &str,
-) -> Result<Option<Volume>> {
-    let namespace = beside.namespace().unwrap_or_default();
-    Ok((Api::namespaced(context.client.clone(), &namespace).get_opt(name)).await?)
 }

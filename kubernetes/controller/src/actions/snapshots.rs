@@ -42,20 +42,14 @@ impl NamedSnapshot {
                     .is_none_or(|status| status.snapshots.iter().any(|kept| kept.uuid == it.uuid))
         };
         let legs = status.iter().flat_map(|it| &it.legs).chain(legs);
-        if let Some(found) = legs
-            .flat_map(|leg| self.copies_on(context, leg))
-            .find(counts)
-        {
+        if let Some(found) = self.copies_on(context, legs).into_iter().find(counts) {
             return Ok(found);
         }
         let gone = || Reason::SourceNotFound.because("its volume has been deleted");
         let (volume, status) = volume.zip(status).ok_or_else(gone)?;
         let agent = context.agent_of(status.head_leg().ok_or(UNKNOWN)?)?;
-        let uuid = match status
-            .snapshots
-            .iter()
-            .find(|kept| self.stands_for(kept.uuid))
-        {
+        let listed = status.snapshots.iter().find(|it| self.stands_for(it.uuid));
+        let uuid = match listed {
             Some(kept) => kept.uuid,
             // The list of those that a second leg gets may have been made already.
             None if status.legs.len() == 1 && status.arriving.is_some() => {
@@ -87,12 +81,7 @@ impl NamedSnapshot {
         uuid: Option<Uuid>,
     ) -> Result {
         let status = volume.and_then(|it| it.status.clone()).unwrap_or_default();
-        let on_legs = Vec::from_iter(
-            status
-                .legs
-                .iter()
-                .flat_map(|leg| self.copies_on(context, leg)),
-        );
+        let on_legs = self.copies_on(context, status.legs.iter());
         let listed = status.snapshots.iter().find(|kept| {
             Some(kept.uuid) == uuid
                 || self.stands_for(kept.uuid)
@@ -144,11 +133,13 @@ impl NamedSnapshot {
             && (snapshot.name == self.name || self.stands_for(snapshot.uuid))
     }
 
-    fn copies_on(&self, context: &Context, leg: &Leg) -> Vec<api::Snapshot> {
-        let agent = context.agents.connected(&leg.host);
-        agent.map_or(Vec::new(), |agent| {
-            matching(&agent.report(), |it| self.is(it))
-        })
+    fn copies_on<'a>(
+        &self,
+        context: &Context,
+        legs: impl Iterator<Item = &'a Leg>,
+    ) -> Vec<api::Snapshot> {
+        let agents = legs.filter_map(|leg| context.agents.connected(&leg.host));
+        (agents.flat_map(|agent| matching(&agent.report(), |it| self.is(it)))).collect()
     }
 
     fn uuid_prefix(&self) -> u128 {
@@ -185,7 +176,7 @@ pub async fn content(
     name: &str,
     uuid: Uuid,
 ) -> Result<Content> {
-    let volume = membership::read_uncached(context, beside, name).await?;
+    let volume = context.api_beside::<Volume>(beside).get_opt(name).await?;
     let same = volume.filter(|it| it.uuid() == Some(uuid));
     Ok(same.map_or(Content::Used, |it| it.content()))
 }
@@ -198,9 +189,7 @@ pub fn matching(report: &Report, wanted: impl Fn(&api::Snapshot) -> bool) -> Vec
 pub async fn delete_copy(agent: &Agent, copy: &api::Snapshot) -> Result {
     let deletion = routes::delete_snapshot(copy.volume_uuid, copy.uuid);
     agent.send(deletion).await.unless_absent()?;
-    agent
-        .until(|it| !it.snapshots.contains_key(&copy.uuid))
-        .await;
+    (agent.until(|it| !it.snapshots.contains_key(&copy.uuid))).await;
     Ok(())
 }
 

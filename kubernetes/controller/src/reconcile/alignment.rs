@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use davit_policy::balance::realignment::{self, ObservedRun};
-use davit_policy::balance::{Layout, Move, REALIGNMENT, expansion};
+use davit_policy::balance::{Layout, REALIGNMENT, expansion};
 use davit_policy::{Outcome, Time};
 use davit_resources::{ALIGNED, StorageCluster, Volume};
 use kube::ResourceExt;
@@ -58,11 +58,8 @@ impl Reconciler for Alignment {
         }
         sleep(DEBOUNCE).await;
         let is_idle = is_aligned(&cluster) && !context.is_expanding(&cluster);
-        Ok(Outcome::Requeue(if is_idle {
-            IDLE_POLL
-        } else {
-            BUSY_POLL
-        }))
+        let pause = if is_idle { IDLE_POLL } else { BUSY_POLL };
+        Ok(Outcome::Requeue(pause))
     }
 }
 
@@ -85,10 +82,8 @@ async fn realign(
     layout: &Layout,
     objects: &[Arc<Volume>],
 ) -> Result<StorageCluster> {
-    let (mut draft, now) = (
-        Draft::new(&context.clusters, cluster.clone()),
-        conditions::now(),
-    );
+    let mut draft = Draft::new(&context.clusters, cluster.clone());
+    let now = conditions::now();
     let run = ObservedRun {
         is_running: cluster.is_realigning(),
         is_triggered: (cluster.annotations().get(TRIGGER)).is_some_and(|it| !it.is_empty()),
@@ -107,20 +102,15 @@ async fn realign(
     draft.save().await?;
     if plan.starts {
         let text = format!("volumes to move: {}", plan.displaced);
-        context
-            .note(cluster, "DataRealignmentTriggered", text)
-            .await;
+        (context.note(cluster, "DataRealignmentTriggered", text)).await;
     } else if let Some(left) = plan.cause.filter(|_| run.is_running && !plan.runs) {
-        context
-            .warn(cluster, "DataRealignmentFailed", left.message)
-            .await;
+        (context.warn(cluster, "DataRealignmentFailed", left.message)).await;
     }
     if plan.runs && run.is_triggered {
-        let patch = json!({"metadata": {"annotations": {TRIGGER: null}}});
-        draft.object = context.clusters.merge(&draft.object, patch).await?;
+        draft.annotate(TRIGGER, None).await?;
     }
-    for step in plan.moves {
-        begin(context, REALIGNMENT, &objects[step.volume], step).await?;
+    for (index, route) in plan.moves {
+        relocation::begin(context, &objects[index], REALIGNMENT, route).await?;
     }
     Ok(draft.object)
 }
@@ -135,12 +125,12 @@ async fn expand(
         let Some(to) = node.id() else { continue };
         let now = conditions::now();
         match expansion::next_step(&layout, to, now.0) {
-            expansion::Step::Move(step) => {
-                let volume = &mut objects[step.volume];
-                begin(context, "expansion", volume, step).await?;
+            expansion::Step::Move((index, route)) => {
+                let volume = &mut objects[index];
+                relocation::begin(context, volume, "expansion", route).await?;
                 // The choice for the next node must know of this move.
                 if let Some(moving) = context.volumes.beside(cluster, &volume.name_any()) {
-                    (layout.volumes[step.volume], *volume) = (observe(&moving), moving);
+                    (layout.volumes[index], *volume) = (observe(&moving), moving);
                 }
             }
             expansion::Step::Wait => {}
@@ -152,10 +142,6 @@ async fn expand(
         }
     }
     Ok(())
-}
-
-async fn begin(context: &Context, by: &str, volume: &Volume, step: Move) -> Result<bool> {
-    relocation::begin(context, volume, by, (step.from, step.to), step.lead).await
 }
 
 fn migrations_since_run(cluster: &StorageCluster) -> i64 {

@@ -69,28 +69,25 @@ async fn evaluate(
     let (layout, objects) = context.layout(cluster).ok_or_else(unknown)?;
     let (deviations, unmeasured) =
         deviations(context, cluster, &layout, settings).ok_or_else(unknown)?;
-    let (scores, now) = (
-        load::scores(context, &layout, settings).await,
-        conditions::now(),
-    );
+    let scores = load::scores(context, &layout, settings).await;
+    let scores = scores.map_err(|it| Reason::NoMetrics.because(it));
+    let now = conditions::now();
     let metrics = Some(status::summarize(&layout, &deviations, &now));
 
-    let moves = scores
-        .map_err(|it| Reason::NoMetrics.because(it))
-        .and_then(|scores| {
-            let cycle = Cycle {
-                layout: &layout,
-                settings,
-                deviations: &deviations,
-                scores: &scores,
-                has_pv: &|index| binding::pv_name(context, &objects[index]).is_some(),
-                now: now.0,
-            };
-            cycle.moves()
-        });
-    let described = moves.iter().flatten().map(|it| {
+    let moves = scores.and_then(|scores| {
+        let cycle = Cycle {
+            layout: &layout,
+            settings,
+            deviations: &deviations,
+            scores: &scores,
+            has_pv: &|index| binding::pv_name(context, &objects[index]).is_some(),
+            now: now.0,
+        };
+        cycle.moves()
+    });
+    let described = moves.iter().flatten().map(|(index, it)| {
         let (from, to) = (layout.host(it.from), layout.host(it.to));
-        format!("{} from {from} to {to}", layout.volumes[it.volume].name)
+        format!("{} from {from} to {to}", layout.volumes[*index].name)
     });
     let described = described.collect::<Vec<_>>().join(", ");
     let cause = match moves {
@@ -101,8 +98,8 @@ async fn evaluate(
         }
         Ok(moves) => {
             // Before the cycle is recorded, or a controller that ends in between would lose it.
-            for step in moves {
-                migrations::create(context, cluster, &objects[step.volume], step.to).await?;
+            for (index, route) in moves {
+                migrations::create(context, cluster, &objects[index], route.to).await?;
             }
             let text = format!("moving {described}");
             (context.note(cluster, "VolumeRebalancingStarted", text)).await;

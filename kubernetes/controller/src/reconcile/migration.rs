@@ -25,14 +25,10 @@ impl Reconciler for Migrations {
     }
 
     fn triggers(&self) -> Vec<Trigger<VolumeMigration>> {
-        vec![trigger(
-            &self.0,
-            self.0.volumes.changes(),
-            |context, volume| {
-                (context.migrations)
-                    .filter(|it| !it.has_ended() && it.volume_uuid() == volume.uuid())
-            },
-        )]
+        let (context, volumes) = (&self.0, self.0.volumes.changes());
+        vec![trigger(context, volumes, |context, volume| {
+            (context.migrations).filter(|it| !it.has_ended() && it.volume_uuid() == volume.uuid())
+        })]
     }
 
     async fn reconcile(&self, object: Arc<VolumeMigration>) -> Result<Outcome> {
@@ -108,6 +104,6 @@ async fn begin(
     draft.status.source_node_uuid = Some(route.from.to_string());
     status::store(context, draft, &Progress::Accepted).await?;
     let by = draft.object.requester();
-    relocation::begin(context, volume, &by, (route.from, route.to), route.lead).await?;
+    relocation::begin(context, volume, &by, route).await?;
     Ok(None)
 }

@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use davit_policy::pin::{self, APPLIED, REJECTED};
 use davit_policy::{Cause, Outcome, Reason};
-use davit_resources::{CLAIMED, MigrationPhase, Volume, VolumeMigration};
+use davit_resources::{MigrationPhase, Volume, VolumeMigration};
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::actions::migration;
+use crate::actions::relocation;
 use crate::names;
-use crate::runtime::{Cache, Reconciler, Result, Trigger, is_deleted, trigger};
-use crate::state::{Context, binding};
+use crate::runtime::{Cache, Reconciler, Result, Trigger, is_annotated, is_deleted, trigger};
+use crate::state::{Context, claims};
 
 /// On a migration: the UID of the claim that it is for.
 const FOR_CLAIM: &str = "davit.internal/pinned-claim";
@@ -43,21 +43,11 @@ impl Reconciler for Pins {
     }
 
     async fn reconcile(&self, claim: Arc<Claim>) -> Result<Outcome> {
-        let (context, claim) = (&*self.0, &*claim);
-        let pv = claim.spec.as_ref().and_then(|it| it.volume_name.as_ref());
-        let pv = pv.and_then(|name| context.persistent_volumes.get("", name));
-        // Anyone can name a PersistentVolume in a claim. Only the other direction shows a binding.
-        let pv = pv.filter(|pv| {
-            let bound = pv.spec.as_ref().and_then(|it| it.claim_ref.as_ref());
-            bound.is_some_and(|it| it.uid == claim.metadata.uid) && !is_deleted(claim)
-        });
-        let Some(pv) = pv else {
+        let claim = &*claim;
+        let Some(volume) = claims::volume(&self.0, claim).filter(|_| !is_deleted(claim)) else {
             return Ok(Outcome::Done);
         };
-        match (
-            pin::of(claim.annotations()),
-            binding::primary_of(context, &pv),
-        ) {
+        match (pin::of(claim.annotations()), volume) {
             (Some(pin), Ok(volume)) => self.apply(claim, &pin, &volume).await?,
             (None, Ok(volume)) => self.unpin(claim, &volume).await?,
             (Some(pin), Err(text)) => {
@@ -71,11 +61,11 @@ impl Reconciler for Pins {
 
 impl Pins {
     async fn apply(&self, claim: &Claim, pin: &str, volume: &Volume) -> Result {
-        if says(claim, APPLIED, pin) && volume.pin() == pin.parse().ok() {
+        if is_annotated(claim, APPLIED, pin) && volume.pin() == pin.parse().ok() {
             return self.annotate(claim, Some(pin), Some(APPLIED)).await;
         }
         let mut own = self.abort_other_migrations(claim, Some(pin)).await?;
-        if says(claim, REJECTED, pin) {
+        if is_annotated(claim, REJECTED, pin) {
             return self.set_pin(volume, None).await;
         }
         let target = match self.target(pin, volume) {
@@ -105,8 +95,7 @@ impl Pins {
     async fn unpin(&self, claim: &Claim, volume: &Volume) -> Result {
         self.abort_other_migrations(claim, None).await?;
         // A Volume that a user made may have a pin of its own.
-        let is_claimed = volume.finalizers().iter().any(|it| it == CLAIMED);
-        if is_claimed || claim.annotations().contains_key(APPLIED) {
+        if volume.is_claimed() || claim.annotations().contains_key(APPLIED) {
             self.set_pin(volume, None).await?;
         }
         self.annotate(claim, None, None).await
@@ -125,7 +114,7 @@ impl Pins {
 
     async fn migrate(&self, claim: &Claim, volume: &Volume, target: Uuid) -> Result {
         let uid = claim.uid().unwrap_or_default();
-        let mut new = migration::draft(&self.0, "pvc-pin", volume, target);
+        let mut new = relocation::migration(&self.0, "pvc-pin", volume, target);
         let hash = names::derive(&[&uid, &target.to_string()]).as_u64_pair().1;
         new.metadata.name = Some(format!("pvc-pin-{hash:016x}"));
         new.labels_mut().insert(FOR_CLAIM.to_owned(), uid);
@@ -161,7 +150,7 @@ impl Pins {
     }
 
     async fn reject(&self, claim: &Claim, pin: &str, cause: Cause) -> Result {
-        if !says(claim, REJECTED, pin) {
+        if !is_annotated(claim, REJECTED, pin) {
             self.annotate(claim, Some(pin), Some(REJECTED)).await?;
             self.0.warn(claim, cause.reason, cause.message).await;
         }
@@ -176,8 +165,4 @@ impl Pins {
         }
         Ok(())
     }
-}
-
-fn says(claim: &Claim, key: &str, value: &str) -> bool {
-    claim.annotations().get(key).is_some_and(|it| it == value)
 }

@@ -76,8 +76,8 @@ fn is_used(context: &Context, pool: &StoragePool) -> bool {
         let csi = pv.spec.as_ref().and_then(|it| it.csi.as_ref());
         let attributes = csi.and_then(|it| it.volume_attributes.as_ref());
         attributes.is_some_and(|it| it.get("dhchap_node_label") == Some(&label))
-            && (binding::volumes_of(context, pv).iter()).any(|it| !is_deleted(&**it))
     };
-    !context.volumes_in(pool).is_empty()
-        || !context.persistent_volumes.filter(needs_label).is_empty()
+    let pvs = context.persistent_volumes.filter(needs_label);
+    let mut away = pvs.iter().flat_map(|pv| binding::volumes_of(context, pv));
+    !context.volumes_in(pool).is_empty() || away.any(|it| !is_deleted(&*it))
 }

@@ -54,14 +54,14 @@ impl Reconciler for Snapshots {
         let context = &self.context;
         vec![
             trigger(context, context.agents.changes(), affected_by),
-            trigger(context, context.volumes.changes(), |context, volume| {
-                let is_gone = !context.volumes.contains(volume);
-                if is_gone {
-                    context.snapshots_of(volume)
-                } else {
-                    Vec::new()
-                }
-            }),
+            trigger(
+                context,
+                context.volumes.changes(),
+                |context, volume| match context.volumes.contains(volume) {
+                    true => Vec::new(),
+                    false => context.snapshots_of(volume),
+                },
+            ),
             trigger(context, context.nodes.changes(), |context, node| {
                 let mut all = node.id().map_or(Vec::new(), |it| context.snapshots_on(it));
                 all.retain(|it| !orphans::has_volume(context, it));
@@ -159,20 +159,11 @@ async fn take(context: &Context, draft: &mut Draft<'_>, volume: Uuid) -> Result<
     let (name, source) = (names::on_agent(&draft.object), volume_of(context, draft));
     let (object, status) = (&draft.object, &mut draft.status);
     let snapshot = NamedSnapshot { volume, name };
-    let taken = snapshot
-        .take(context, source.as_deref(), &status.legs)
-        .await?;
+    let taken = (snapshot.take(context, source.as_deref(), &status.legs)).await?;
     status.content = Some(snapshots::content(context, object, &object.spec.volume, volume).await?);
     let (id, of_volume) = (taken.uuid, status.volume_handle.as_ref());
-    status.handle = of_volume.and_then(|it| {
-        Some(
-            Handle {
-                id,
-                ..it.parse().ok()?
-            }
-            .to_string(),
-        )
-    });
+    let of_volume: Option<Handle> = of_volume.and_then(|it| it.parse().ok());
+    status.handle = of_volume.map(|it| Handle { id, ..it }.to_string());
     adopt::describe(status, &taken);
     Ok(id)
 }
@@ -239,9 +230,7 @@ async fn delete(context: &Context, draft: &Draft<'_>) -> Result {
         }
         let (name, source) = (names::on_agent(object), volume_of(context, draft));
         let snapshot = NamedSnapshot { volume, name };
-        snapshot
-            .delete(context, source.as_deref(), &legs, status.uuid)
-            .await?;
+        (snapshot.delete(context, source.as_deref(), &legs, status.uuid)).await?;
     }
     if let Some(uuid) = status.uuid {
         notes::delete(context, object, uuid).await;

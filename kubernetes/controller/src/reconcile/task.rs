@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use davit_api::{self as api, Operation, TaskStatus, wire_name};
 use davit_client::routes;
-use davit_policy::{Cause, Outcome, Reason};
-use davit_resources::{Task, TaskEntry, TaskSpec};
+use davit_policy::{Outcome, Reason, shortened, unsupported};
+use davit_resources::{Task, TaskEntry};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::agents::{Agent, Subject, is_routine};
+use crate::agents::{Agent, Change, Subject, is_routine};
 use crate::runtime::{Cache, Draft, READY, Reconciler, Result, SUPPORTED, Trigger, trigger_all};
 use crate::state::Context;
 
@@ -33,12 +33,9 @@ impl Reconciler for Tasks {
     }
 
     fn triggers(&self) -> Vec<Trigger<Task>> {
-        let changes = (self.0.agents.changes()).filter(|change| {
-            ready(matches!(
-                change.subject,
-                Subject::Task | Subject::Connection
-            ))
-        });
+        let matters =
+            |it: &Change| ready(matches!(it.subject, Subject::Task | Subject::Connection));
+        let changes = self.0.agents.changes().filter(matters);
         vec![
             trigger_all(self.cache(), changes),
             trigger_all(self.cache(), self.0.clusters.changes()),
@@ -66,15 +63,12 @@ impl Reconciler for Tasks {
         draft.status.observed_generation = view.metadata.generation;
         draft.status.tasks = entries(tasks, view.spec.task_id.as_deref());
         draft.set_condition(READY, cluster.err().or(partial).as_ref());
-        draft.set_condition(SUPPORTED, unsupported(&view.spec).as_ref());
+        let subtasks = (view.spec.subtasks == Some(true), "tasks have no `subtasks`");
+        draft.set_condition(SUPPORTED, unsupported(&[subtasks]).as_ref());
         draft.save().await?;
         tokio::time::sleep(DEBOUNCE).await;
         Ok(Outcome::Done)
     }
-}
-
-fn unsupported(spec: &TaskSpec) -> Option<Cause> {
-    davit_policy::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
 }
 
 async fn tasks_of(agent: Option<Arc<Agent>>) -> Option<Vec<api::Task>> {
@@ -105,10 +99,7 @@ fn entry(task: &api::Task) -> TaskEntry {
         uuid: Some(task.id.to_string()),
         task_type: Some(kind(task.operation)),
         task_status: Some(state.to_owned()),
-        task_result: Some(davit_policy::shortened(&format!(
-            "{}: {outcome}",
-            task.target
-        ))),
+        task_result: Some(shortened(&format!("{}: {outcome}", task.target))),
         canceled: Some(task.status == TaskStatus::Cancelled),
         started_at: started.ok().map(Time),
         ..TaskEntry::default()

@@ -24,7 +24,6 @@ mod mirror;
 mod observe;
 mod placement;
 mod prune_notes;
-mod recently_sent;
 mod requests;
 mod root_key;
 mod status;
@@ -47,14 +46,13 @@ use crate::actions::data::{FINALIZER, catch};
 use crate::actions::teardown;
 use crate::runtime::{self, Cache, Error, Reconciler, Result, Trigger, is_deleted};
 use crate::state::Context;
-use recently_sent::RecentlySent;
 
 pub struct Volumes {
     context: Arc<Context>,
     /// Those of the controller's namespace.
     secrets: Cache<Secret>,
     ledger: Arc<Mutex<Ledger>>,
-    recently_sent: RecentlySent,
+    recently_sent: mirror::RecentlySent,
 }
 
 /// The volume that is being reconciled, with what its steps share.
@@ -68,15 +66,14 @@ pub struct Draft<'a> {
 
 pub async fn run(context: Arc<Context>) {
     let home = Api::namespaced(context.client.clone(), &context.options.namespace);
-    let secrets = Cache::start(home, Config::default().fields("type=Opaque"), |_| {});
-    secrets.ready().await;
+    let secrets = Cache::watch(home, Config::default().fields("type=Opaque")).await;
     let (ledger, keep_ledger) = placement::start_ledger(&context);
     context.await_agents().await;
     let reconciler = Volumes {
         context: context.clone(),
         secrets: secrets.clone(),
         ledger,
-        recently_sent: RecentlySent::default(),
+        recently_sent: Default::default(),
     };
     tokio::select! {
         () = keep_ledger => {}

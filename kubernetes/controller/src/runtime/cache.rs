@@ -208,6 +208,7 @@ impl<K: Kind> Cache<K> {
         self.store.state()
     }
 
+    /// `wanted` runs under the cache's lock, so it must not read an [`Index`]: that can deadlock.
     pub fn filter(&self, wanted: impl Fn(&K) -> bool) -> Vec<Arc<K>> {
         self.store.state_filter(wanted)
     }
@@ -285,17 +286,11 @@ impl<K: Kind> Cache<K> {
     where
         K: Serialize,
     {
-        let request =
-            collection(object).create(&PostParams::default(), serde_json::to_vec(object)?);
-        let _: K = (self
-            .client
-            .request(request.map_err(kube::Error::BuildRequest)?))
-        .await?;
-        step::done(format_args!(
-            "making {} {}",
-            K::kind(&()),
-            object.name_any()
-        ));
+        let (name, body) = (object.name_any(), serde_json::to_vec(object)?);
+        let request = collection(object).create(&PostParams::default(), body);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let _: K = self.client.request(request).await?;
+        step::done(format_args!("making {} {name}", K::kind(&())));
         let key = ObjectRef::from_obj(object);
         self.until(|cache| cache.store.get(&key).is_some()).await;
         Ok(())

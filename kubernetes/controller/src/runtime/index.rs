@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::Hash;
-use std::iter::repeat;
 use std::sync::{Arc, Mutex};
 
 use super::sync::lock;
@@ -32,20 +31,20 @@ impl<K: Send + Sync + 'static, Key: Eq + Hash + Send + 'static> Index<K, Key> {
         let shared = entries.clone();
         let update = move |old: Option<&Arc<K>>, new: Option<&Arc<K>>| {
             let mut entries = lock(&shared);
-            for (key, old) in old
-                .iter()
-                .flat_map(|it| keys(it).into_iter().zip(repeat(it)))
-            {
-                let objects = entries.get_mut(&key);
-                if objects.is_some_and(|it| it.remove(&address(old)).is_some() && it.is_empty()) {
-                    entries.remove(&key);
+            if let Some(old) = old {
+                for key in keys(old) {
+                    if let Some(objects) = entries.get_mut(&key)
+                        && objects.remove(&address(old)).is_some()
+                        && objects.is_empty()
+                    {
+                        entries.remove(&key);
+                    }
                 }
             }
-            for (key, new) in new
-                .iter()
-                .flat_map(|it| keys(it).into_iter().zip(repeat(it)))
-            {
-                (entries.entry(key).or_default()).insert(address(new), Arc::clone(new));
+            if let Some(new) = new {
+                for key in keys(new) {
+                    (entries.entry(key).or_default()).insert(address(new), new.clone());
+                }
             }
         };
         let mut all = lock(indexes);

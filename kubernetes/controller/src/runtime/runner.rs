@@ -75,10 +75,7 @@ pub fn trigger_namespace<K: Kind, O: Kind>(cache: &Cache<K>, others: &Cache<O>) 
 }
 
 fn keys<K: Kind>(objects: &[Arc<K>]) -> Vec<ObjectRef<K>> {
-    objects
-        .iter()
-        .map(|it| ObjectRef::from_obj(&**it))
-        .collect()
+    Vec::from_iter(objects.iter().map(|it| ObjectRef::from_obj(&**it)))
 }
 
 /// Runs until the term ends.

@@ -72,6 +72,7 @@ impl Context {
 
 pub fn observe(volume: &Volume) -> ObservedVolume {
     let (status, placement) = (volume.status.as_ref(), volume.spec.placement.as_ref());
+    let home = volume.annotations().get(HOME);
     ObservedVolume {
         name: volume.name_any(),
         uuid: volume.uuid().unwrap_or_default(),
@@ -83,9 +84,6 @@ pub fn observe(volume: &Volume) -> ObservedVolume {
         latest_move: volume.latest_move().cloned(),
         pin: volume.pin(),
         prefers_host: placement.is_some_and(|it| it.preferred_host.is_some()),
-        recorded_home: volume
-            .annotations()
-            .get(HOME)
-            .and_then(|it| it.parse().ok()),
+        recorded_home: home.and_then(|it| it.parse().ok()),
     }
 }

@@ -29,11 +29,8 @@ impl Context {
     /// seconds to fail, and its clients may be waiting.
     pub async fn await_agents(&self) {
         let nodes = self.nodes.all();
-        let agents = Vec::from_iter(
-            nodes
-                .iter()
-                .filter_map(|it| self.followed(&it.spec.worker_node)),
-        );
+        let workers = nodes.iter().map(|it| &it.spec.worker_node);
+        let agents = Vec::from_iter(workers.filter_map(|it| self.followed(it)));
         let all = join_all(agents.iter().map(|it| it.until(|it| !it.is_pending())));
         let _is_late = timeout(Duration::from_millis(300), all).await;
     }

@@ -1,8 +1,7 @@
 //! The Secret with which the hosts of a pool authenticate.
 
-use davit_api::{DhchapSecret, Secrets};
+use davit_api::{DhchapSecret, Secrets, crypto};
 use k8s_openapi::api::core::v1::Secret;
-use ring::rand::{self, SystemRandom};
 
 use crate::runtime::{Error, Result, secrets};
 
@@ -14,14 +13,12 @@ pub fn name(pool_uuid: &str) -> String {
 }
 
 pub fn generate() -> Result<Vec<(&'static str, String)>> {
-    let fresh = |entry| {
-        let key = rand::generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
-        Ok((
-            entry,
-            DhchapSecret::from_key(key.expose()).expose().to_owned(),
-        ))
-    };
-    [HOST_KEY, CONTROLLER_KEY].into_iter().map(fresh).collect()
+    Ok(vec![(HOST_KEY, new_key()?), (CONTROLLER_KEY, new_key()?)])
+}
+
+pub fn new_key() -> Result<String> {
+    let key = crypto::random().map_err(|_| Error::NoRandomness)?;
+    Ok(DhchapSecret::from_key(key).expose().to_owned())
 }
 
 /// In the form in which an agent stores them.

@@ -13,16 +13,9 @@ use super::Context;
 use crate::names;
 
 fn labels(pool: &StoragePool) -> BTreeMap<String, String> {
-    let pairs = ["namespace", "cluster", "pool"]
-        .into_iter()
-        .zip(names::pool_path(pool));
-    let label = |(key, it): (_, String)| {
-        (
-            format!("storage.simplyblock.io/{key}"),
-            names::label_value(&it),
-        )
-    };
-    pairs.map(label).collect()
+    let keys = ["namespace", "cluster", "pool"].map(|it| format!("storage.simplyblock.io/{it}"));
+    let values = (names::pool_path(pool).into_iter()).map(|it| names::label_value(&it));
+    keys.into_iter().zip(values).collect()
 }
 
 /// Names joined by dashes can meet, so the labels decide.
@@ -40,6 +33,7 @@ pub fn of(context: &Context, pool: &StoragePool) -> Option<StorageClass> {
 pub fn desired(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
     let given = pool.spec.storage_class_parameters.clone();
     let encryption = if given.encryption { "True" } else { "False" };
+    let reserved_blocks = given.tune2fs_reserved_blocks.unwrap_or_default();
     let mut parameters = vec![
         ("cluster_id", cluster_uuid.to_owned()),
         ("pool_name", pool.name_any()),
@@ -52,18 +46,14 @@ pub fn desired(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
         ("fabric", given.fabric),
         ("max_namespace_per_subsys", given.max_namespace_per_subsys),
         ("csi.storage.k8s.io/fstype", wire_name(given.filesystem)),
-        (
-            "tune2fs_reserved_blocks",
-            given.tune2fs_reserved_blocks.unwrap_or_default(),
-        ),
+        ("tune2fs_reserved_blocks", reserved_blocks),
     ];
     // Such a pool's claims are bound to its `allowedNodes` by topology.
     let is_restricted = pool.spec.dhchap && !pool.spec.allowed_nodes.is_empty();
     let label = is_restricted.then(|| names::pool_label(pool));
     parameters.extend(label.clone().map(|key| ("dhchap_node_label", key)));
-    let parameters = parameters
-        .into_iter()
-        .filter(|(_, value)| !value.is_empty());
+    parameters.retain(|(_, value)| !value.is_empty());
+    let owned = |(key, value): (&str, _)| (key.to_owned(), value);
     StorageClass {
         metadata: ObjectMeta {
             name: Some(names::storage_class(pool)),
@@ -71,17 +61,15 @@ pub fn desired(pool: &StoragePool, cluster_uuid: &str) -> StorageClass {
             ..ObjectMeta::default()
         },
         provisioner: names::CSI_DRIVER.to_owned(),
-        parameters: Some(parameters.map(|(key, it)| (key.to_owned(), it)).collect()),
+        parameters: Some(parameters.into_iter().map(owned).collect()),
         allow_volume_expansion: Some(true),
         reclaim_policy: Some("Delete".to_owned()),
         volume_binding_mode: Some("WaitForFirstConsumer".to_owned()),
         allowed_topologies: label.map(|key| {
             let values = vec!["allowed".to_owned()];
+            let requirement = TopologySelectorLabelRequirement { key, values };
             vec![TopologySelectorTerm {
-                match_label_expressions: Some(vec![TopologySelectorLabelRequirement {
-                    key,
-                    values,
-                }]),
+                match_label_expressions: Some(vec![requirement]),
             }]
         }),
         mount_options: None,

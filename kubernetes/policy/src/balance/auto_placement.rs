@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use super::settings::{AutoPlacement, Source};
 use super::{Layout, Move, ObservedVolume};
+use crate::volume::Route;
 use crate::{Cause, Reason, some_of};
 
 /// Of a node's load, beyond the first volume.
@@ -79,12 +80,8 @@ impl Cycle<'_> {
             }
             if let Some(to) = self.destination(it, from, &moves) {
                 total += score;
-                moves.push(Move {
-                    volume,
-                    from,
-                    to,
-                    lead: true,
-                });
+                let lead = true;
+                moves.push((volume, Route { from, to, lead }));
             }
         }
         moves
@@ -106,7 +103,7 @@ impl Cycle<'_> {
         let (layout, settings) = (self.layout, self.settings);
         let heat = |node: Uuid| self.deviations.get(&node).copied();
         let after = |node: Uuid| {
-            let arriving = chosen.iter().filter(|it| it.to == node).count();
+            let arriving = chosen.iter().filter(|(_, it)| it.to == node).count();
             density(layout, node, layout.heads(node).count() + arriving + 1)
         };
         let (source, left) = (heat(from)?, layout.heads(from).count() - chosen.len());
@@ -154,7 +151,7 @@ mod tests {
         let moves = cycle.moves().unwrap_or_default();
         moves
             .iter()
-            .map(|it| (it.volume, it.to.as_u128()))
+            .map(|(volume, it)| (*volume, it.to.as_u128()))
             .collect()
     }
 

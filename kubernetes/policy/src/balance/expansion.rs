@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 use super::{Layout, Move, ObservedVolume};
-use crate::volume::RelocationPhase;
+use crate::volume::{RelocationPhase, Route};
 
 /// Each failed move costs minutes, and others may succeed.
 const AFTER_FAILURE: Duration = Duration::from_hours(1);
@@ -46,12 +46,10 @@ pub fn next_step(layout: &Layout, to: Uuid, now: Timestamp) -> Step {
     match useful.max_by_key(|(_, it, from)| (layout.can_move(it), share(*from, 0), it.size)) {
         None => Step::Done,
         Some((_, volume, _)) if !layout.can_move(volume) => Step::Wait,
-        Some((index, volume, from)) => Step::Move(Move {
-            volume: index,
-            from,
-            to,
-            lead: volume.head == Some(from),
-        }),
+        Some((index, volume, from)) => {
+            let lead = volume.head == Some(from);
+            Step::Move((index, Route { from, to, lead }))
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use crate::placement::{self, Site};
-use crate::volume::{Leg, LegState, Relocation, RelocationPhase};
+use crate::volume::{Leg, LegState, Relocation, RelocationPhase, Route};
 
 /// The name under which realignment begins its moves.
 pub const REALIGNMENT: &str = "realignment";
@@ -37,15 +37,8 @@ pub struct ObservedVolume {
     pub recorded_home: Option<Uuid>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Move {
-    /// An index into [`Layout::volumes`].
-    pub volume: usize,
-    pub from: Uuid,
-    pub to: Uuid,
-    /// Whether `to` becomes the head.
-    pub lead: bool,
-}
+/// With the index of its volume in [`Layout::volumes`].
+pub type Move = (usize, Route);
 
 impl ObservedVolume {
     pub fn nodes(&self) -> impl Iterator<Item = Uuid> {
@@ -94,10 +87,8 @@ impl Layout {
     /// The nodes that could take the volume's leg on `from`, the emptiest first.
     pub fn destinations(&self, volume: &ObservedVolume, from: Uuid) -> Vec<Uuid> {
         let sites = placement::destinations(&self.sites, &volume.legs, from);
-        let nodes = sites.into_iter().map(|it| it.node);
-        nodes
-            .filter(|it| self.capacities.contains_key(it))
-            .collect()
+        let is_healthy = |node: &Uuid| self.capacities.contains_key(node);
+        sites.iter().map(|it| it.node).filter(is_healthy).collect()
     }
 }
 
@@ -144,19 +135,15 @@ pub mod tests {
     }
 
     pub fn move_head(volume: usize, from: usize, to: usize) -> Move {
-        Move {
-            volume,
-            from: id(from),
-            to: id(to),
-            lead: true,
-        }
+        let (from, to, lead) = (id(from), id(to), true);
+        (volume, Route { from, to, lead })
     }
 
     impl Layout {
         /// As the volume's reconciler would, at the start of time.
-        pub fn carry_out(&mut self, by: &str, step: Move) {
+        pub fn carry_out(&mut self, by: &str, (index, step): Move) {
             let leg = Leg::new(self.host(step.to).to_owned(), step.to, LegState::InSync);
-            let volume = &mut self.volumes[step.volume];
+            let volume = &mut self.volumes[index];
             if volume.nodes().all(|it| it != step.to) {
                 volume.legs.retain(|it| it.node != step.from);
                 volume.legs.push(leg);

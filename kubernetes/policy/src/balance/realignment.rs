@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::settings::Realignment;
 use super::{Layout, Move, ObservedVolume, REALIGNMENT};
-use crate::volume::RelocationPhase;
+use crate::volume::{Relocation, RelocationPhase, Route};
 use crate::{Cause, Reason, Time, placement, some_of};
 
 const MOVES_AT_ONCE: usize = 4;
@@ -42,10 +42,8 @@ pub fn plan(
     run: ObservedRun,
     now: Timestamp,
 ) -> Plan {
-    let active = layout
-        .active_moves()
-        .filter(|it| it.by == REALIGNMENT)
-        .count();
+    let is_own = |it: &&Relocation| it.by == REALIGNMENT;
+    let active = layout.active_moves().filter(is_own).count();
     let mut moves = needed_moves(layout, run.started.filter(|_| run.is_running));
     let displaced = moves.len();
     let starts = !run.is_running
@@ -55,12 +53,10 @@ pub fn plan(
     // The trigger is taken off before the run may end, or it would start another.
     let goes_on = active > 0 || settings.is_some() && (run.is_triggered || displaced > 0);
     let runs = starts || run.is_running && goes_on;
-    let may_move = runs && settings.is_some() && !run.is_in_action;
-    moves.truncate(if may_move {
-        MOVES_AT_ONCE.saturating_sub(active)
-    } else {
-        0
-    });
+    if !runs || settings.is_none() || run.is_in_action {
+        moves.clear();
+    }
+    moves.truncate(MOVES_AT_ONCE.saturating_sub(active));
     let cause = match runs {
         true => Some(Reason::Realigning.because("legs and heads are being moved")),
         false => misalignment(layout),
@@ -76,10 +72,9 @@ pub fn plan(
 
 /// A volume that a failover has displaced counts like one that was migrated.
 fn is_due(settings: Realignment, run: ObservedRun, displaced: usize, now: Timestamp) -> bool {
-    run.migrations.max(displaced.try_into().unwrap_or(i64::MAX)) >= settings.min_moves
-        && run
-            .started
-            .is_none_or(|it| it.age(now) >= settings.interval)
+    let moves = run.migrations.max(displaced.try_into().unwrap_or(i64::MAX));
+    let age = run.started.map(|it| it.age(now));
+    moves >= settings.min_moves && age.is_none_or(|it| it >= settings.interval)
 }
 
 /// The next move of each volume that needs one. What has failed in a run is left to the next.
@@ -93,19 +88,12 @@ fn needed_moves(layout: &Layout, run: Option<Time>) -> Vec<Move> {
     };
     let volumes = layout.volumes.iter().enumerate();
     let movable = volumes.filter(|(_, it)| layout.can_move(it) && !has_failed(it));
-    let moves = movable.filter_map(|(volume, it)| {
-        let (from, to, lead) = move_home(layout, it).or_else(|| move_apart(layout, it))?;
-        Some(Move {
-            volume,
-            from,
-            to,
-            lead,
-        })
-    });
+    let route = |it| move_home(layout, it).or_else(|| move_apart(layout, it));
+    let moves = movable.filter_map(|(index, it)| Some((index, route(it)?)));
     moves.collect()
 }
 
-fn move_home(layout: &Layout, volume: &ObservedVolume) -> Option<(Uuid, Uuid, bool)> {
+fn move_home(layout: &Layout, volume: &ObservedVolume) -> Option<Route> {
     let head = volume.head?;
     let to = volume.home(layout.has_affinity).filter(|it| *it != head)?;
     let mut sources = [head].into_iter().chain(volume.nodes());
@@ -113,15 +101,19 @@ fn move_home(layout: &Layout, volume: &ObservedVolume) -> Option<(Uuid, Uuid, bo
         true => head,
         false => sources.find(|leg| layout.destinations(volume, *leg).contains(&to))?,
     };
-    Some((from, to, true))
+    let lead = true;
+    Some(Route { from, to, lead })
 }
 
 /// Of legs that share a domain, one that is not the head's moves. Two others may still share a
 /// domain afterwards, and then it is their turn.
-fn move_apart(layout: &Layout, volume: &ObservedVolume) -> Option<(Uuid, Uuid, bool)> {
+fn move_apart(layout: &Layout, volume: &ObservedVolume) -> Option<Route> {
     let head = volume.head?;
     let mut sources = sharing_a_domain(layout, volume).filter(|leg| *leg != head);
-    sources.find_map(|from| Some((from, *layout.destinations(volume, from).first()?, false)))
+    sources.find_map(|from| {
+        let (to, lead) = (*layout.destinations(volume, from).first()?, false);
+        Some(Route { from, to, lead })
+    })
 }
 
 fn sharing_a_domain(layout: &Layout, volume: &ObservedVolume) -> impl Iterator<Item = Uuid> {
@@ -139,10 +131,8 @@ fn misalignment(layout: &Layout) -> Option<Cause> {
     };
     let shares = |it: &ObservedVolume| sharing_a_domain(layout, it).next().is_some();
     let is_away = |it: &ObservedVolume| {
-        let home = it
-            .home(layout.has_affinity)
-            .filter(|it| layout.site(*it).is_some());
-        home.is_some() && home != it.head
+        let home = it.home(layout.has_affinity);
+        home.is_some_and(|node| layout.site(node).is_some()) && home != it.head
     };
     let faults = [
         describe(&shares, "two legs share a failure domain"),
@@ -205,7 +195,7 @@ mod tests {
         assert!(needed_moves(&unhealthy, None).is_empty());
 
         let mut step = needed_moves(&layout, None).remove(0);
-        step.to = id(1);
+        step.1.to = id(1);
         layout.carry_out(REALIGNMENT, step);
         layout.volumes[0].latest_move.as_mut().unwrap().phase = RelocationPhase::Failed;
         let run = |second| needed_moves(&layout, Some(Time(at(second)))).len();

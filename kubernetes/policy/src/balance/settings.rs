@@ -119,10 +119,8 @@ impl Settings<'_> {
     }
 
     pub fn min_difference(self) -> f64 {
-        (self
-            .auto_placement
-            .and_then(|it| it.min_hot_cold_difference_pct))
-        .map_or(20.0, f64::from)
+        let given = (self.auto_placement).and_then(|it| it.min_hot_cold_difference_pct);
+        given.map_or(20.0, f64::from)
     }
 
     pub fn auto_placement(self) -> Result<Option<AutoPlacement>, Cause> {

@@ -4,10 +4,10 @@ use jiff::SignedDuration;
 use uuid::Uuid;
 
 use super::mirror::{Mirror, Step};
+use crate::volume::LegState;
 use crate::volume::RelocationPhase::{
     Aborted, Copying, Done, Failed, Preparing, Switching, Undoing, Validating,
 };
-use crate::volume::{LegState, Relocation};
 
 /// How long a move waits for a node or for clients.
 pub const TIMEOUT: SignedDuration = SignedDuration::from_secs(180);
@@ -16,39 +16,26 @@ const FAILED_PAUSE: SignedDuration = SignedDuration::from_secs(8);
 
 /// Whether the move needs this leg gone now.
 pub fn gives_up(mirror: &Mirror, node: Uuid) -> bool {
-    mirror
-        .status
-        .active_move()
-        .is_some_and(|it| match it.phase {
-            Switching => {
-                it.from == Some(node)
-                    && mirror.observed.leg(it.to).is_some_and(|to| to.is_in_sync())
-            }
-            Undoing => it.from.is_some() && it.to == node,
-            _ => false,
-        })
+    let is_in_sync = |node| mirror.observed.leg(node).is_some_and(|it| it.is_in_sync());
+    (mirror.status.active_move()).is_some_and(|it| match it.phase {
+        Switching => it.from == Some(node) && is_in_sync(it.to),
+        Undoing => it.from.is_some() && it.to == node,
+        _ => false,
+    })
 }
 
 pub fn step(mirror: &Mirror) -> Option<Step> {
     let relocation = mirror.status.active_move()?;
-    let Relocation {
-        from,
-        to: node,
-        phase,
-        ..
-    } = *relocation;
+    let (from, node) = (relocation.from, relocation.to);
+    let must_abort = relocation.abort == Some(true);
     let (to, head) = (mirror.observed.leg(node), mirror.head()?);
-    let arriving = mirror
-        .observed
-        .arriving
-        .as_ref()
-        .filter(|it| it.node() == node);
+    let arriving = (mirror.observed.arriving.as_ref()).filter(|it| it.node() == node);
     let is_late = mirror.observed.now.duration_since(relocation.since.0) > TIMEOUT;
     let enter = |phase| Some(Step::Enter(phase, None));
     let undo = |why: &str| Some(Step::Enter(Undoing, Some(why.to_owned())));
     let message = relocation.message.as_deref();
-    match (phase, to) {
-        (Preparing | Validating | Copying, _) if relocation.abort == Some(true) => enter(Undoing),
+    match (relocation.phase, to) {
+        (Preparing | Validating | Copying, _) if must_abort => enter(Undoing),
         (Preparing, Some(_)) => enter(Validating),
         (Preparing, None) if from.is_none() => undo("the target has lost its leg"),
         (Preparing, None) if arriving.is_some_and(|it| it.presence.runs() && !it.has_served()) => {
@@ -81,7 +68,7 @@ pub fn step(mirror: &Mirror) -> Option<Step> {
             let too_late = "the head could not be handed over in time";
             match must_lead && head.node() != node {
                 _ if !to.is_in_sync() && !has_left => enter(Copying),
-                true if can_go_back && relocation.abort == Some(true) => enter(Undoing),
+                true if can_go_back && must_abort => enter(Undoing),
                 true if can_go_back && is_late => undo(too_late),
                 true if has_left && is_late => {
                     let message = format!("the leg has moved, but {too_late}");
@@ -97,11 +84,7 @@ pub fn step(mirror: &Mirror) -> Option<Step> {
             other.map(|it| Step::HandOver(it.node()))
         }
         (Undoing, _) if from.is_none() || to.or(arriving).is_none() => {
-            let end = if relocation.abort == Some(true) {
-                Aborted
-            } else {
-                Failed
-            };
+            let end = if must_abort { Aborted } else { Failed };
             Some(Step::Enter(end, relocation.message.clone()))
         }
         _ => None,

@@ -6,7 +6,7 @@ use uuid::Uuid;
 use super::Progress;
 use crate::node::NodeState;
 use crate::placement::{self, Site};
-use crate::volume::MirrorStatus;
+use crate::volume::{MirrorStatus, Route};
 
 pub struct Request<'a> {
     pub volume: &'a MirrorStatus,
@@ -18,23 +18,9 @@ pub struct Request<'a> {
     pub leaving: Option<Uuid>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub struct Route {
-    pub from: Uuid,
-    pub to: Uuid,
-    /// Whether `to` becomes the head.
-    pub lead: bool,
-}
-
 /// The error says why no move begins now.
 pub fn route(request: &Request) -> Result<Route, Progress> {
-    let &Request {
-        volume,
-        to,
-        to_name,
-        leaving,
-        ..
-    } = request;
+    let (volume, to, leaving) = (request.volume, request.to, request.leaving);
     let head = volume.head_leg().map(|it| it.node);
     let head = head.ok_or_else(|| Progress::Refused("the volume has no head".to_owned()))?;
     if leaving.map_or(head == to, |node| volume.leg(node).is_none()) {
@@ -45,14 +31,14 @@ pub fn route(request: &Request) -> Result<Route, Progress> {
         true => leg_to_give_up(request, head).map_err(Progress::Refused)?,
         false => head,
     };
+    let name = request.to_name;
     if request.to_state != NodeState::Online {
         let state = wire_name(request.to_state);
-        return Err(Progress::Refused(format!("{to_name} is {state}")));
+        return Err(Progress::Refused(format!("{name} is {state}")));
     }
     if needs_leg && !request.sites.iter().any(|it| it.node == to && it.is_open) {
-        return Err(Progress::Deferred(format!(
-            "{to_name} takes no new volume now"
-        )));
+        let why = format!("{name} takes no new volume now");
+        return Err(Progress::Deferred(why));
     }
     let lead = leaving.is_none_or(|node| node == head);
     Ok(Route { from, to, lead })

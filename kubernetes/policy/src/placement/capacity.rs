@@ -175,12 +175,8 @@ fn choose<'a>(
             placement.preferred_node != Some(it.node),
             placement.preferred_host.as_ref() != Some(&it.host),
         );
-        (
-            it.excluded.is_some(),
-            is_elsewhere,
-            it.fullness(size),
-            it.node,
-        )
+        let is_excluded = it.excluded.is_some();
+        (is_excluded, is_elsewhere, it.fullness(size), it.node)
     };
     let possible = (nodes.iter()).filter(|it| only.is_none_or(|only| only == it.node));
     let why = match (possible.min_by_key(rank), only) {

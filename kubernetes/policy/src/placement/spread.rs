@@ -17,25 +17,15 @@ pub struct Site {
     pub fullness: u128,
 }
 
-impl Site {
-    pub fn is_apart_from(&self, other: &Self) -> bool {
-        self.host != other.host && (self.domain.is_none() || self.domain != other.domain)
-    }
-}
-
 /// Whether a leg may lie on `site` beside those on `staying`.
 pub fn fits(sites: &[Site], site: &Site, staying: &[Uuid]) -> bool {
     let mut others = sites.iter().filter(|it| staying.contains(&it.node));
-    others.all(|other| site.is_apart_from(other))
+    others.all(|it| it.host != site.host && (site.domain.is_none() || it.domain != site.domain))
 }
 
 /// The open sites that could take over the volume's leg on `from`, the emptiest first.
 pub fn destinations<'a>(sites: &'a [Site], legs: &[Leg], from: Uuid) -> Vec<&'a Site> {
-    let staying: Vec<_> = legs
-        .iter()
-        .map(|it| it.node)
-        .filter(|it| *it != from)
-        .collect();
+    let staying = Vec::from_iter(legs.iter().map(|it| it.node).filter(|it| *it != from));
     // An agent knows a volume by its name, so not even a temporary leg may share a host.
     let is_fit = |site: &&Site| {
         site.is_open && fits(sites, site, &staying) && legs.iter().all(|leg| leg.host != site.host)

@@ -7,6 +7,16 @@ use uuid::Uuid;
 
 use crate::Time;
 
+/// A move that is yet to begin: the leg on `from` goes to `to`. If `to` has a leg already, no leg
+/// is given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route {
+    pub from: Uuid,
+    pub to: Uuid,
+    /// Whether `to` becomes the head.
+    pub lead: bool,
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

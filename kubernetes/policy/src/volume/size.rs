@@ -15,10 +15,8 @@ pub fn desired(
     let out_of_range = |why: String| Err(Reason::SizeOutOfRange.because(why));
     let asked = Bytes::or_zero(Some(size))?.0;
     if !(1..=MAX_VOLUME_SIZE).contains(&asked) {
-        return out_of_range(format!(
-            "size must be between 1 byte and {}",
-            Size(MAX_VOLUME_SIZE)
-        ));
+        let most = Size(MAX_VOLUME_SIZE);
+        return out_of_range(format!("size must be between 1 byte and {most}"));
     }
     let size = asked.next_multiple_of(ALLOCATION_UNIT);
     if size < present {

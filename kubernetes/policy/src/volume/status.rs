@@ -111,9 +111,8 @@ impl MirrorStatus {
     /// What the legs' agents are told.
     pub fn spec(&self) -> Option<MirrorSpec> {
         let address = |leg: &Leg| {
-            leg.path
-                .as_ref()
-                .map(|it| (leg.node, SocketAddr::new(it.ip, it.port)))
+            let path = leg.path.as_ref()?;
+            Some((leg.node, SocketAddr::new(path.ip, path.port)))
         };
         Some(MirrorSpec {
             membership: self.membership()?,
@@ -164,10 +163,8 @@ impl MirrorStatus {
 
     /// Says what a move waits for. One that is being undone keeps the reason for that.
     pub fn explain_move(&mut self, why: &str) {
-        let relocation = self.relocation.as_mut();
-        if let Some(it) =
-            relocation.filter(|it| !it.has_ended() && it.phase != RelocationPhase::Undoing)
-        {
+        let relocation = self.relocation.as_mut().filter(|it| !it.has_ended());
+        if let Some(it) = relocation.filter(|it| it.phase != RelocationPhase::Undoing) {
             it.message = Some(why.to_owned());
         }
     }

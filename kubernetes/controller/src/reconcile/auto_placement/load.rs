@@ -42,10 +42,8 @@ pub async fn scores(
     };
     let score = |(uuid, iops): (Uuid, f64)| {
         let megabytes = bytes.get(&uuid).copied().unwrap_or_default() / 1e6;
-        (
-            uuid,
-            settings.iops_weight * iops + settings.throughput_weight * megabytes,
-        )
+        let score = settings.iops_weight * iops + settings.throughput_weight * megabytes;
+        (uuid, score)
     };
     Ok(iops.into_iter().map(score).collect())
 }
@@ -78,8 +76,6 @@ async fn counters(context: &Context, host: &str) -> Result<BTreeMap<Uuid, IoStat
     let agent = agent.ok_or_else(|| format!("the agent on {host} does not answer"))?;
     let traffic = agent.send(routes::traffic()).await;
     let volumes = traffic.map_err(|error| format!("{host}: {error}"))?.volumes;
-    Ok((volumes
-        .iter()
-        .map(|it| (it.uuid, it.reads.plus(&it.writes))))
-    .collect())
+    let totals = (volumes.iter()).map(|it| (it.uuid, it.reads.plus(&it.writes)));
+    Ok(totals.collect())
 }

@@ -6,20 +6,17 @@ use davit_resources::{MigrationPhase, StorageCluster, Volume, VolumeMigration};
 use kube::{Resource, ResourceExt};
 use uuid::Uuid;
 
-use crate::actions::migration;
+use crate::actions::relocation;
 use crate::names;
-use crate::runtime::{Result, is_deleted};
+use crate::runtime::{Result, is_deleted, is_owned_by};
 use crate::state::{Context, binding};
 
 const REBALANCER: &str = "storage.simplyblock.io/rebalancer";
 const CLUSTER: &str = "storage.simplyblock.io/cluster";
 
 pub fn of(context: &Context, cluster: &StorageCluster) -> Vec<Arc<VolumeMigration>> {
-    context.migrations.filter(|it| {
-        let mut owners = it.owner_references().iter();
-        it.labels().contains_key(REBALANCER)
-            && owners.any(|it| Some(&it.uid) == cluster.metadata.uid.as_ref())
-    })
+    (context.migrations)
+        .filter(|it| it.labels().contains_key(REBALANCER) && is_owned_by(it, cluster))
 }
 
 pub async fn create(
@@ -31,7 +28,7 @@ pub async fn create(
     let Some((uuid, _)) = volume.uuid().zip(binding::pv_name(context, volume)) else {
         return Ok(());
     };
-    let mut new = migration::draft(context, "rebalance", volume, to);
+    let mut new = relocation::migration(context, "rebalance", volume, to);
     let labels = [
         (REBALANCER, "true".to_owned()),
         (CLUSTER, names::label_value(&cluster.name_any())),
@@ -51,10 +48,8 @@ pub async fn delete_ended(context: &Context, cluster: &StorageCluster) -> Result
         metrics.last_migration_at = metrics.last_migration_at.take().max(Some(latest));
     }
     let cluster = context.clusters.set_status(cluster, &status).await?;
-    for ended in all
-        .iter()
-        .filter(|it| it.has_ended() && !is_deleted(&***it))
-    {
+    let is_due = |it: &&Arc<VolumeMigration>| it.has_ended() && !is_deleted(&***it);
+    for ended in all.iter().filter(is_due) {
         if ended.phase() == Some(MigrationPhase::Completed) {
             let text = format!("{} has moved", ended.spec.pv_name);
             (context.note(&cluster, "VolumeRebalancingComplete", text)).await;

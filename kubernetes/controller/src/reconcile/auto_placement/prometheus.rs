@@ -71,10 +71,8 @@ impl Server {
             if !answer.status().is_success() {
                 return Err(format!("Prometheus answered {}", answer.status()));
             }
-            let body = Limited::new(answer.into_body(), LARGEST_ANSWER)
-                .collect()
-                .await;
-            read(&body.map_err(unusable)?.to_bytes())
+            let body = Limited::new(answer.into_body(), LARGEST_ANSWER);
+            read(&body.collect().await.map_err(unusable)?.to_bytes())
         };
         (timeout(ANSWER_LIMIT, exchange).await).map_err(|_| unusable("it does not answer"))?
     }
@@ -85,12 +83,7 @@ fn read(body: &[u8]) -> Result<BTreeMap<Uuid, f64>, String> {
     let answer: Answer =
         serde_json::from_slice(body).map_err(|_| unusable("its answer is not understood"))?;
     let rates = answer.data.result.iter().filter_map(|series| {
-        let rate = series
-            .value
-            .1
-            .parse()
-            .ok()
-            .filter(|it: &f64| it.is_finite())?;
+        let rate = (series.value.1.parse().ok()).filter(|it: &f64| it.is_finite())?;
         Some((series.metric.get("uuid")?.parse().ok()?, rate))
     });
     Ok(rates.collect())

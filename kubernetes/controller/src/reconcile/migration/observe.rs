@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use davit_api::wire_name;
 use davit_policy::balance::REALIGNMENT;
-use davit_policy::migration::{self, ObservedMigration, Progress, Request, Route};
+use davit_policy::migration::{self, ObservedMigration, Progress, Request};
+use davit_policy::volume::Route;
 use davit_resources::{
     BY_VOLUME_NAME, DRAIN_NODE, MigrationPath, NodeState, StorageCluster, StorageNode, Volume,
     VolumeMigration,
@@ -51,18 +52,15 @@ pub async fn subject(
         ));
     }
     let cluster = context.cluster_of_volume(&volume);
-    Ok((
-        volume,
-        cluster.ok_or("the volume's pool or cluster is gone")?,
-    ))
+    let cluster = cluster.ok_or("the volume's pool or cluster is gone")?;
+    Ok((volume, cluster))
 }
 
 pub fn migration<'a>(migration: &VolumeMigration, volume: &'a Volume) -> ObservedMigration<'a> {
     let mut in_sync = volume.status.iter().flat_map(|it| it.in_sync());
+    let by = migration.requester();
     ObservedMigration {
-        own_move: volume
-            .latest_move()
-            .filter(|it| it.by == migration.requester()),
+        own_move: volume.latest_move().filter(|it| it.by == by),
         has_started: (migration.status.as_ref()).is_some_and(|it| it.started_at.is_some()),
         has_arrived: in_sync.any(|leg| Some(leg.node) == migration.target()),
         wants_abort: migration.spec.abort == Some(true),
@@ -88,9 +86,7 @@ pub fn new_paths(
 ) -> Option<Vec<MigrationPath>> {
     let node = context.node_report(&target(context, migration, cluster)?.1)?;
     let status = volume.status.as_ref()?;
-    let legs = status
-        .legs_and_arriving()
-        .filter(|leg| leg.node == node.uuid);
+    let legs = (status.legs_and_arriving()).filter(|leg| leg.node == node.uuid);
     let paths = legs.flat_map(|leg| leg.paths()).map(|it| MigrationPath {
         nqn: status.nqn.clone().unwrap_or_default(),
         ip: it.ip.to_string(),
@@ -138,10 +134,8 @@ fn other_move(context: &Context, volume: &Volume, cluster: &StorageCluster) -> O
     // A status holds one move, and the migration that asked for it has yet to read the outcome.
     let asked = |it: &VolumeMigration| volume.latest_move().is_some_and(|m| m.by == it.requester());
     if let Some(other) = (context.migrations.filter(|it| !it.has_ended() && asked(it))).first() {
-        return Some(format!(
-            "the VolumeMigration {} is ending",
-            other.name_any()
-        ));
+        let name = other.name_any();
+        return Some(format!("the VolumeMigration {name} is ending"));
     }
     let is_realigned = |it: &Arc<Volume>| it.active_move().is_some_and(|it| it.by == REALIGNMENT);
     if context.volumes_of(cluster).iter().any(is_realigned) {

@@ -32,8 +32,7 @@ pub async fn store(
     let Cause { reason, message } = update(status, progress, &conditions::now());
     (status.migration_uuid, status.observed_generation) = (draft.object.uid(), generation);
     let is_done = status.phase == Some(MigrationPhase::Completed);
-    let all = &mut status.conditions;
-    conditions::set(all, generation, READY, is_done, reason, &message);
+    draft.set_condition_to(READY, is_done, reason, &message);
     let old = draft.save().await?;
     if conditions::changed(&old.conditions, &draft.status.conditions, READY).is_some() {
         match [Reason::MigrationFailed, Reason::MigrationStuck].contains(&reason) {
@@ -75,8 +74,7 @@ pub async fn count_move(
     let open = open.iter().filter_map(|it| it.uid()).collect();
     let mut status = cluster.status.clone().unwrap_or_default();
     raise(&mut status, migration.uid().unwrap_or_default(), &open);
-    context.clusters.set_status(cluster, &status).await?;
-    Ok(())
+    (context.clusters.set_status(cluster, &status).await).map(drop)
 }
 
 fn raise(status: &mut StorageClusterStatus, migration: String, open: &BTreeSet<String>) {

@@ -18,7 +18,7 @@ use uuid::Uuid;
 
 use super::observe::{Observed, Operation};
 use super::status::{UNCHANGED, enter, succeed};
-use crate::actions::{migration, removal};
+use crate::actions::{relocation, removal};
 use crate::runtime::{Result, UnlessAbsent, conditions, is_owned_by};
 use crate::state::Context;
 
@@ -94,7 +94,7 @@ async fn evacuate(
         let Some(target) = mirror.and_then(|it| remove::target(sites, it, op.id(), chosen)) else {
             continue;
         };
-        let mut new = migration::draft(context, &prefix, volume, target);
+        let mut new = relocation::migration(context, &prefix, volume, target);
         if let Some(old) = context.migrations.beside(op.ops, &new.name_any()) {
             failure = expire(context, &old).await?.or(failure);
             continue;

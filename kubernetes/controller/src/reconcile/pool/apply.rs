@@ -33,10 +33,8 @@ pub async fn class(
     pool: &mut StoragePool,
     cluster_uuid: &str,
 ) -> Result<Option<Cause>> {
-    let (classes, mut desired) = (
-        &context.storage_classes,
-        storage_class::desired(pool, cluster_uuid),
-    );
+    let classes = &context.storage_classes;
+    let mut desired = storage_class::desired(pool, cluster_uuid);
     let (api, name) = (Api::all(context.client.clone()), desired.name_any());
     if let Some(present) = classes.get("", &name) {
         if !storage_class::belongs(&present, pool) {

@@ -1,6 +1,6 @@
 //! What a pool's status says.
 
-use davit_api::Size;
+use davit_policy::volume::size;
 use davit_policy::{Cause, Reason};
 use davit_resources::{PoolQosStatus, StoragePool, StoragePoolSpec};
 
@@ -44,21 +44,15 @@ pub async fn store(
 
 fn unusable(pool: &StoragePool) -> Option<Cause> {
     if is_deleted(pool) {
-        return Some(
-            Reason::Deleting
-                .because("delete its Volumes first, also those that have moved to another cluster"),
-        );
+        let why = "delete its Volumes first, also those that have moved to another cluster";
+        return Some(Reason::Deleting.because(why));
     }
     let sizes = [
         ("capacityLimit", &pool.spec.capacity_limit),
         ("logicalVolumeMaxSize", &pool.spec.logical_volume_max_size),
     ];
     sizes.into_iter().find_map(|(field, text)| {
-        let error = text
-            .as_ref()
-            .filter(|it| !it.trim().is_empty())?
-            .parse::<Size>()
-            .err()?;
+        let error = size::pool_bound(text.as_deref()).err()?.message;
         Some(Reason::InvalidConfig.because(format!("`{field}`: {error}")))
     })
 }

@@ -40,11 +40,10 @@ pub async fn run(this: &Snapshots, draft: &mut Draft<'_>, copies: &Copies) -> Re
     let shortfall = copies.shortfall(arriving, not_deleted.as_ref().map(|it| &*it.message));
     let is_done = shortfall.is_none() && arriving.is_none() && copies.surplus().is_none();
     draft.set_condition(REDUNDANT, shortfall.as_ref());
-    Ok(if is_done {
-        Outcome::Done
-    } else {
-        Outcome::Requeue(RETRY)
-    })
+    match is_done {
+        true => Ok(Outcome::Done),
+        false => Ok(Outcome::Requeue(RETRY)),
+    }
 }
 
 /// For a snapshot that is being deleted. Returns the place of a copy that may have been made.
@@ -142,11 +141,7 @@ async fn start(
     let unreadable = || Reason::Offline.because(UNREADABLE);
     let source = context.agent_of(source.ok_or_else(unreadable)?)?;
     let original = (source.report().snapshots.get(&uuid).cloned()).ok_or_else(unreadable)?;
-    let node = (target
-        .report()
-        .node(arriving.node)
-        .map(|it| it.name.clone()))
-    .ok_or(UNKNOWN)?;
+    let node = (target.report().node(arriving.node).ok_or(UNKNOWN)?.name).clone();
     let volume = original.volume_uuid;
     let siblings = |agent: &Agent| {
         snapshots::matching(&agent.report(), |it| {

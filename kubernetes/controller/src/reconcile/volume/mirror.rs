@@ -6,7 +6,9 @@ mod recovery;
 mod secret;
 mod witnesses;
 
-use std::time::Duration;
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use davit_api::mirror::MirrorSpec;
 use davit_api::{self as api, Code};
@@ -20,7 +22,7 @@ use uuid::Uuid;
 
 use super::{Draft, desired, observe};
 use crate::names;
-use crate::runtime::Result;
+use crate::runtime::{Result, lock};
 pub use add_leg::needs_its_leftovers;
 pub use commit::commit;
 pub use recovery::{catch_up, follow_growth, recover};
@@ -28,6 +30,12 @@ pub use recovery::{catch_up, follow_growth, recover};
 /// How long a head has to show that it lives, once a leg misses it.
 const PROBE_LIMIT: Duration = Duration::from_millis(500);
 const STEPS_PER_RECONCILE: usize = 8;
+/// Reconciles in quick succession must not all send a leg the same membership. This is just below
+/// the pause between two reconciles of a volume whose legs have yet to hear.
+const DEBOUNCE: Duration = Duration::from_millis(900);
+
+/// By volume and node.
+pub type RecentlySent = Mutex<HashMap<(Uuid, Uuid), (MirrorSpec, Instant)>>;
 
 pub async fn run(draft: &mut Draft<'_>) -> Result {
     for _ in 0..STEPS_PER_RECONCILE {
@@ -62,9 +70,12 @@ pub async fn run(draft: &mut Draft<'_>) -> Result {
 
 fn send_update(draft: &Draft, node: Uuid, spec: MirrorSpec) {
     let agent = (draft.status.leg(node)).and_then(|leg| draft.context.agents.connected(&leg.host));
+    let mut sent = lock(&draft.shared.recently_sent);
+    sent.retain(|_, (_, at)| at.elapsed() < DEBOUNCE);
     if let Some((agent, volume)) = agent.zip(draft.status.uuid)
-        && draft.shared.recently_sent.insert(volume, node, &spec)
+        && sent.get(&(volume, node)).is_none_or(|it| it.0 != spec)
     {
+        sent.insert((volume, node), (spec.clone(), Instant::now()));
         tokio::spawn(async move {
             if let Err(error) = agent.send_briefly(routes::put_mirror(volume, &spec)).await {
                 tracing::warn!(worker = agent.worker, %volume, "cannot send a membership: {error}");

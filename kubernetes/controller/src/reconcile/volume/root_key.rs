@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use davit_api::{DhchapSecret, Secrets, crypto};
+use davit_api::{DhchapSecret, Secrets};
 use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use ring::hmac;
 use uuid::Uuid;
 
-use crate::runtime::{Cache, Error, secrets};
-use crate::state::Context;
+use crate::runtime::{Cache, secrets};
+use crate::state::{Context, pool_secret};
 
 pub const SECRET: &str = "davit-attachment-key";
 const ENTRY: &str = "key-v1";
@@ -21,11 +21,7 @@ pub async fn keep(context: &Context, cache: &Cache<Secret>) {
     let namespace = &context.options.namespace;
     let api = Api::namespaced(context.client.clone(), namespace);
     let mut changes = cache.changes();
-    let entries = || {
-        let key = crypto::random().map_err(|_| Error::NoRandomness)?;
-        let text = DhchapSecret::from_key(key).expose().to_owned();
-        Ok(vec![(ENTRY, text)])
-    };
+    let entries = || Ok(vec![(ENTRY, pool_secret::new_key()?)]);
     loop {
         if cache.get(namespace, SECRET).is_none()
             && let Err(error) = secrets::get_or_create(&api, SECRET, entries).await

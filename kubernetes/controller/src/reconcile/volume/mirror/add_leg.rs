@@ -25,13 +25,8 @@ pub fn choose(draft: &Draft, pin: Option<Uuid>, leaving: Option<Uuid>) -> Result
     let pool = observe::pool(draft)?;
     let cluster = observe::cluster(draft)?;
     let (_, nodes) = placement::observe(draft, &lock(draft.ledger), &pool, &cluster)?;
-    let best = choose_further_leg(
-        nodes,
-        &draft.context.sites(&cluster),
-        &draft.status,
-        pin,
-        leaving,
-    )?;
+    let sites = draft.context.sites(&cluster);
+    let best = choose_further_leg(nodes, &sites, &draft.status, pin, leaving)?;
     Ok(Leg {
         slot: draft.status.vacant_slot(),
         ..Leg::new(best.host, best.node, LegState::Syncing)
