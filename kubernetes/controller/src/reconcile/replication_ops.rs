@@ -203,3 +203,28 @@ fn result(slot: &ReplicationSlot, ops: &ReplicationOps) -> Option<SlotResult> {
         target_lvol_id: status.target_lvol_id.clone().filter(|_| is_on_target),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_field_without_effect_is_named() {
+        let cause = |mut spec: serde_json::Value| {
+            let required = json!({"action": "failover", "scope": "policy", "ref": "p"});
+            spec.as_object_mut()
+                .unwrap()
+                .extend(required.as_object().unwrap().clone());
+            unsupported(&serde_json::from_value(spec).unwrap())
+        };
+        assert_eq!(cause(json!({})), None);
+        for (field, spec) in [
+            ("deleteSource", json!({"deleteSource": true})),
+            ("sourceClusterID", json!({"sourceClusterID": "c"})),
+        ] {
+            assert!(cause(spec).unwrap().message.contains(field), "{field}");
+        }
+    }
+}

@@ -117,3 +117,25 @@ fn kind(operation: Operation) -> String {
     };
     published.to_owned()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_field_without_effect_is_named() {
+        let cause = |mut spec: serde_json::Value| {
+            let required = json!({"clusterName": "c"});
+            spec.as_object_mut()
+                .unwrap()
+                .extend(required.as_object().unwrap().clone());
+            unsupported(&serde_json::from_value(spec).unwrap())
+        };
+        assert_eq!(cause(json!({})), None);
+        for (field, spec) in [("subtasks", json!({"subtasks": true}))] {
+            assert!(cause(spec).unwrap().message.contains(field), "{field}");
+        }
+    }
+}

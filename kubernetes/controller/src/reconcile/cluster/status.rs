@@ -199,4 +199,31 @@ mod tests {
         assert!(both.unservable().is_none() && unsupported(&both).is_some());
         assert!(unsupported(&spec(json!({"stripe": plain, "fabricType": "tcp"}))).is_none());
     }
+
+    #[test]
+    fn each_field_without_effect_is_named() {
+        let cause = |mut spec: serde_json::Value| {
+            let required = json!({"vcpuCount": 1, "maxSubsystemCount": 1});
+            spec.as_object_mut()
+                .unwrap()
+                .extend(required.as_object().unwrap().clone());
+            unsupported(&serde_json::from_value(spec).unwrap())
+        };
+        assert_eq!(cause(json!({})), None);
+        for (field, spec) in [
+            (
+                "localTesting",
+                json!({"backup": {"credentialsSecretRef": {"name": "s"}, "localTesting": true}}),
+            ),
+            ("fabricType", json!({"fabricType": "rdma"})),
+            ("fabricType", json!({"fabricType": "tcp,rdma"})),
+            ("dataChunks", json!({"stripe": {"dataChunks": 2}})),
+            (
+                "rebalancerImage",
+                json!({"volumeMigrationSettings": {"rebalancerImage": "i"}}),
+            ),
+        ] {
+            assert!(cause(spec).unwrap().message.contains(field), "{field}");
+        }
+    }
 }
