@@ -18,8 +18,7 @@ use std::collections::BTreeMap;
 use davit_api::host_plan::HostPlan;
 use davit_api::inventory::Inventory;
 
-pub use blocker::Blocker;
-pub use driver::DriverConflict;
+pub use blocker::{Blocker, DriverConflict};
 pub(crate) use driver::conflict as driver_conflict;
 pub use journal::has_only_journals;
 pub use network::address_on;

@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::PoolId;
 use crate::error::{Error, at, read_if_present};
-use crate::{Claim, PoolId};
 
 const VERSION: u32 = 1;
 
@@ -19,6 +19,13 @@ pub(crate) struct Ledger {
     boot_id: String,
     pub claims: BTreeMap<String, Vec<Claim>>,
     pub accounts: Vec<Account>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Claim {
+    #[serde(flatten)]
+    pub pool: PoolId,
+    pub pages: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -13,10 +13,13 @@ mod ledger;
 mod model;
 mod mount;
 mod pool;
+mod pool_id;
 mod reserve;
 
 pub use error::Error;
+pub use ledger::Claim;
 pub use model::Workload;
 pub use mount::{Mount, ensure_mount, mounts, remove_mount};
-pub use pool::{PageSize, Pool, PoolId, pools};
-pub use reserve::{Claim, ClaimsByOwner, Reservations};
+pub use pool::{Pool, pools};
+pub use pool_id::{PageSize, PoolId};
+pub use reserve::{ClaimsByOwner, Reservations};

@@ -1,83 +1,13 @@
 //! The kernel's hugepage pools.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
-
-use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, at, names, read_number};
+use crate::{PageSize, PoolId};
 
 const NODES: &str = "sys/devices/system/node";
 const SYSTEM_POOLS: &str = "sys/kernel/mm/hugepages";
-
-/// The page sizes that a sidecar can use. Stored as bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "u64", into = "u64")]
-pub enum PageSize {
-    TwoMib,
-    OneGib,
-}
-
-impl PageSize {
-    pub const ALL: [Self; 2] = [Self::TwoMib, Self::OneGib];
-
-    pub const fn bytes(self) -> u64 {
-        match self {
-            Self::TwoMib => 2 << 20,
-            Self::OneGib => 1 << 30,
-        }
-    }
-
-    pub const fn pages_for(self, bytes: u64) -> u64 {
-        bytes.div_ceil(self.bytes())
-    }
-
-    fn folder(self) -> String {
-        format!("hugepages-{}kB", self.bytes() >> 10)
-    }
-}
-
-impl From<PageSize> for u64 {
-    fn from(size: PageSize) -> Self {
-        size.bytes()
-    }
-}
-
-impl TryFrom<u64> for PageSize {
-    type Error = &'static str;
-
-    fn try_from(bytes: u64) -> Result<Self, Self::Error> {
-        let size = Self::ALL.into_iter().find(|size| size.bytes() == bytes);
-        size.ok_or("a hugepage is 2 MiB or 1 GiB")
-    }
-}
-
-impl fmt::Display for PageSize {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TwoMib => "2 MiB",
-            Self::OneGib => "1 GiB",
-        })
-    }
-}
-
-/// A kernel without NUMA counts as one node, number 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct PoolId {
-    pub numa_node: u32,
-    pub page_size: PageSize,
-}
-
-impl fmt::Display for PoolId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} pages on NUMA node {}",
-            self.page_size, self.numa_node
-        )
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Pool {

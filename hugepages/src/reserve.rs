@@ -4,20 +4,12 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
+use crate::PoolId;
 use crate::error::{Error, at};
-use crate::ledger::{Ledger, Resize};
-use crate::pool::{Kernel, PoolId, Sysfs};
+use crate::ledger::{Claim, Ledger, Resize};
+use crate::pool::{Kernel, Sysfs};
 
 const ATTEMPTS: usize = 4;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Claim {
-    #[serde(flatten)]
-    pub pool: PoolId,
-    pub pages: u64,
-}
 
 /// The pages that each owner was promised in this boot.
 pub type ClaimsByOwner = BTreeMap<String, Vec<Claim>>;

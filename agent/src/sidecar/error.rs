@@ -4,12 +4,11 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use davit_api::Code;
+use davit_api::{Code, CpuSet};
 use davit_sidecar_protocol::CommandError;
 use davit_store::StoreError;
 
 use super::exit::Exit;
-use super::launcher::LauncherError;
 use crate::hooks::HookError;
 use crate::listen::TcpError;
 
@@ -45,6 +44,22 @@ pub enum SidecarError {
     Pages(#[from] davit_hugepages::Error),
     #[error(transparent)]
     Refused(#[from] CommandError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LauncherError {
+    #[error("its pod is not running: no launcher listens on {}", .0.display())]
+    Absent(PathBuf),
+    #[error("its pod's launcher speaks version {0} of the protocol; upgrade the agent")]
+    Incompatible(u32),
+    #[error("its pod and the agent's must both have `hostPID`")]
+    OtherNamespace,
+    #[error("its pod was granted CPUs {granted}, too few for {wanted} reactors")]
+    TooFewCpus { granted: CpuSet, wanted: usize },
+    #[error("its pod cannot start the sidecar: {0}")]
+    Spawn(String),
+    #[error("lost touch with its pod's launcher: {0}")]
+    Connection(#[from] io::Error),
 }
 
 impl SidecarError {

@@ -8,7 +8,7 @@ mod serve;
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -19,6 +19,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::time::timeout;
 
+use super::error::LauncherError;
 pub use serve::{RunError, run};
 
 /// Raised only when an agent could misunderstand an older launcher; additions do not count.
@@ -32,22 +33,6 @@ pub struct Greeting {
     /// Those that the pod was granted.
     cpus: CpuSet,
     pub program: SidecarVersion,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum LauncherError {
-    #[error("its pod is not running: no launcher listens on {}", .0.display())]
-    Absent(PathBuf),
-    #[error("its pod's launcher speaks version {0} of the protocol; upgrade the agent")]
-    Incompatible(u32),
-    #[error("its pod and the agent's must both have `hostPID`")]
-    OtherNamespace,
-    #[error("its pod was granted CPUs {granted}, too few for {wanted} reactors")]
-    TooFewCpus { granted: CpuSet, wanted: usize },
-    #[error("its pod cannot start the sidecar: {0}")]
-    Spawn(String),
-    #[error("lost touch with its pod's launcher: {0}")]
-    Connection(#[from] io::Error),
 }
 
 pub struct Launcher {

@@ -4,17 +4,13 @@ use std::fs::{self, File, Metadata, TryLockError};
 use std::io::{self, ErrorKind, Seek, SeekFrom};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use davit_format::Lease;
 use rustix::fs::{FileType, OFlags};
 
 use super::identity::{Identity, backing_file, loop_device_over, overlapping, sysfs_folder};
+use super::openers::retry_briefly;
 use super::{DriveError, Geometry, Kind, ensure_not_served, kernel, persistent_opener};
-
-/// udev locks a block device while it probes it, which it does after every writer. And the kernel
-/// holds a killed sidecar's drives until their last I/O has ended, which can be after the process has.
-const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Device {
     pub file: File,
@@ -157,17 +153,6 @@ fn once_free<T>(
 ) -> Result<T, DriveError> {
     retry_briefly(|| take().transpose())
         .unwrap_or_else(|| Err(DriveError::InUse(holder.to_owned())))
-}
-
-/// Repeats `attempt` until it gives something, for as long as a passing user may stay.
-pub(super) fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + RELEASE_TIMEOUT;
-    loop {
-        match attempt() {
-            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
-            outcome => return outcome,
-        }
-    }
 }
 
 fn check_type(metadata: &Metadata, kind: Kind) -> Result<(), DriveError> {

@@ -2,12 +2,16 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use davit_api::inventory::DriveUser;
 use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
 
-use super::device::retry_briefly;
 use super::identity::Identity;
+
+/// udev locks a block device while it probes it, which it does after every writer. And the kernel
+/// holds a killed sidecar's drives until their last I/O has ended, which can be after the process has.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A process that goes on holding any of `parts` open. One that only passes, as udev does, is
 /// waited for. Without root, those of other users cannot be seen.
@@ -18,6 +22,17 @@ pub(crate) fn persistent_opener(root: &Path, parts: &[Identity]) -> Option<Drive
         last.is_none().then_some(())
     });
     last
+}
+
+/// Repeats `attempt` until it gives something, for as long as a passing user may stay.
+pub(super) fn retry_briefly<T>(mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + RELEASE_TIMEOUT;
+    loop {
+        match attempt() {
+            None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(10)),
+            outcome => return outcome,
+        }
+    }
 }
 
 fn opener(root: &Path, parts: &[Identity]) -> Option<DriveUser> {

@@ -3,10 +3,9 @@
 use std::path::PathBuf;
 
 use davit_api::host_plan::{DriveName, Driver, SkipCause, Skipped};
+use davit_api::inventory::GroupMember;
 use davit_api::{Code, CpuSet, PciAddress};
 use davit_hugepages::PageSize;
-
-use super::DriverConflict;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Blocker {
@@ -78,6 +77,22 @@ pub enum Blocker {
     NoSuchInterface { name: String, known: Vec<String> },
     #[error("the network interface {0} has no IP address that another host could reach")]
     NoAddress(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DriverConflict {
+    #[error("the kernel lacks that module")]
+    NotInstalled,
+    #[error("no IOMMU serves it")]
+    NoIommu,
+    #[error("its IOMMU group also holds {0}")]
+    SharedGroup(GroupMember),
+    #[error("the IOMMU translates its DMA")]
+    TranslatingIommu,
+    #[error("it is behind an Intel VMD controller")]
+    BehindVmd,
+    #[error("it would need physical addresses, and those need hugepages")]
+    NeedsHugepages,
 }
 
 impl Blocker {

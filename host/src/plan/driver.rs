@@ -2,28 +2,12 @@
 
 use davit_api::DmaAddressing;
 use davit_api::host_plan::{DriveAction, Driver};
-use davit_api::inventory::{Controller, GroupMember, Passthrough};
+use davit_api::inventory::{Controller, Passthrough};
 
-use super::{Blocker, Inputs, PlanBuilder};
+use super::{Blocker, DriverConflict, Inputs, PlanBuilder};
 
 /// An IOMMU must be this wide to map every virtual address.
 const VIRTUAL_ADDRESS_BITS: u32 = 48;
-
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DriverConflict {
-    #[error("the kernel lacks that module")]
-    NotInstalled,
-    #[error("no IOMMU serves it")]
-    NoIommu,
-    #[error("its IOMMU group also holds {0}")]
-    SharedGroup(GroupMember),
-    #[error("the IOMMU translates its DMA")]
-    TranslatingIommu,
-    #[error("it is behind an Intel VMD controller")]
-    BehindVmd,
-    #[error("it would need physical addresses, and those need hugepages")]
-    NeedsHugepages,
-}
 
 fn addressing(host: Passthrough, controller: &Controller, driver: Driver) -> Option<DmaAddressing> {
     let wide = host

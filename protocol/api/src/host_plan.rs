@@ -8,31 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::inventory::{DriveUser, Namespace};
-use crate::{Code, DmaAddressing, FieldChange, PciAddress};
-
-/// What a node spec would do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Plan {
-    pub cpus: Vec<u32>,
-    pub memory: u64,
-    /// Empty for a node that runs on ordinary memory.
-    pub hugepages: Vec<PlannedPages>,
-    pub drives: Vec<AnyDrive>,
-    /// PCIe drives of the node that it cannot have now, as they were last seen.
-    pub missing: Vec<PlannedDrive>,
-    pub skipped: Vec<Skipped>,
-    #[schema(value_type = String)]
-    pub data_address: IpAddr,
-    pub nvmf_port: u16,
-    #[schema(value_type = Option<String>)]
-    pub mgmt_address: Option<IpAddr>,
-    /// Whether a running sidecar must restart.
-    pub restart: bool,
-    /// The fields that differ from the node's spec, and what changing each takes.
-    pub changes: Vec<FieldChange>,
-    pub reasons: Vec<String>,
-}
+use crate::{Code, DmaAddressing, PciAddress};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(untagged)]

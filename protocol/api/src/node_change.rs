@@ -1,12 +1,14 @@
-//! What it takes to change each field of a node's spec.
+//! The plan of a node's spec, and what it takes to change each field.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 
 use crate::NodeSpec;
+use crate::host_plan::{AnyDrive, PlannedDrive, PlannedPages, Skipped};
 
 /// They decided which drives are the node's, and what lies on them.
 const FIXED: &[&str] = &["enableJournalDevice", "nodeIndex", "nodesPerSocket", "uuid"];
@@ -29,6 +31,30 @@ const LAUNCH: &[&str] = &[
     "spdkSystemMemory",
     "vcpuCount",
 ];
+
+/// What a node spec would do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Plan {
+    pub cpus: Vec<u32>,
+    pub memory: u64,
+    /// Empty for a node that runs on ordinary memory.
+    pub hugepages: Vec<PlannedPages>,
+    pub drives: Vec<AnyDrive>,
+    /// PCIe drives of the node that it cannot have now, as they were last seen.
+    pub missing: Vec<PlannedDrive>,
+    pub skipped: Vec<Skipped>,
+    #[schema(value_type = String)]
+    pub data_address: IpAddr,
+    pub nvmf_port: u16,
+    #[schema(value_type = Option<String>)]
+    pub mgmt_address: Option<IpAddr>,
+    /// Whether a running sidecar must restart.
+    pub restart: bool,
+    /// The fields that differ from the node's spec, and what changing each takes.
+    pub changes: Vec<FieldChange>,
+    pub reasons: Vec<String>,
+}
 
 /// What a body does to a node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

@@ -6,14 +6,16 @@ use std::time::Duration;
 
 use davit_api::Code;
 use davit_api::Volume;
+use davit_api::witness::Note;
 use davit_client::{Call, Client, ClientError, Method, routes};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::{Change, Notes, Report, Subject, agent_protocol};
+use super::{Change, Notes, Report, Subject, Summary, agent_protocol};
 use crate::names::AGENT_TLS_NAME;
 use crate::runtime::leader::Leadership;
 use crate::runtime::tls::Identity;
@@ -215,5 +217,43 @@ impl Agent {
             subject.into_iter().for_each(|it| self.announce(it));
         }
         Ok(())
+    }
+
+    /// Sends a note in the background, unless the agent has it or is about to. The task says
+    /// whether the note is stored.
+    pub fn send_note(
+        self: &Arc<Self>,
+        uuid: Uuid,
+        (note, summary): (&Note, &Arc<Summary>),
+    ) -> Option<JoinHandle<bool>> {
+        let turn = self.report().notes.begin_sending(uuid, summary)?;
+        let (agent, summary) = (self.clone(), summary.clone());
+        let call = routes::put_note(uuid, note);
+        Some(tokio::spawn(async move {
+            // Two notes of one epoch must not overtake each other.
+            let _turn = turn.lock().await;
+            if !agent.report().notes.is_latest(uuid, &summary) {
+                return false;
+            }
+            let outcome = agent.send(call).await;
+            let (is_stored, name) = (outcome.is_ok(), summary.name.clone());
+            (agent.report().notes).finish_sending(uuid, summary, is_stored);
+            if let Err(error) = outcome {
+                tracing::warn!(
+                    worker = agent.worker,
+                    "cannot leave a note on {uuid}: {error}"
+                );
+                // So that another host takes its place.
+                agent.announce(Subject::Volume(name));
+            }
+            is_stored
+        }))
+    }
+
+    /// A note that stays behind is found stale later.
+    pub async fn delete_note(&self, uuid: Uuid) {
+        if self.send(routes::delete_note(uuid)).await.is_ok() {
+            self.report().notes.remove(uuid);
+        }
     }
 }

@@ -8,13 +8,10 @@ use std::time::{Duration, Instant};
 
 use davit_api::membership::Membership;
 use davit_api::witness::Note;
-use davit_client::routes;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
-use tokio::task::JoinHandle;
 use uuid::Uuid;
 
-use super::{Agent, CallError, Subject};
 use crate::names;
 
 /// For this long, an agent that could not store a note is not asked again.
@@ -144,7 +141,7 @@ impl Notes {
         self.held.insert(uuid, note);
     }
 
-    fn remove(&mut self, uuid: Uuid) {
+    pub(super) fn remove(&mut self, uuid: Uuid) {
         if let Some(note) = self.held.remove(&uuid) {
             for key in note.keys() {
                 self.index.remove(&(self.hasher.hash_one(key), uuid));
@@ -152,7 +149,7 @@ impl Notes {
         }
     }
 
-    fn begin_sending(&mut self, uuid: Uuid, note: &Summary) -> Option<Arc<Mutex<()>>> {
+    pub(super) fn begin_sending(&mut self, uuid: Uuid, note: &Summary) -> Option<Arc<Mutex<()>>> {
         let sent = self.sent.get(&uuid).map(|it| it.digest);
         let known = sent.or(self.get(uuid).map(|it| it.digest));
         if !self.are_taken() || known.is_some_and(|it| note.digest.over(it) == it) {
@@ -163,8 +160,21 @@ impl Notes {
         Some(sending.turn.clone())
     }
 
-    fn is_latest(&self, uuid: Uuid, digest: Digest) -> bool {
-        self.sent.get(&uuid).is_some_and(|it| it.digest == digest)
+    pub(super) fn is_latest(&self, uuid: Uuid, note: &Summary) -> bool {
+        self.sent
+            .get(&uuid)
+            .is_some_and(|it| it.digest == note.digest)
+    }
+
+    pub(super) fn finish_sending(&mut self, uuid: Uuid, note: Arc<Summary>, is_stored: bool) {
+        if self.is_latest(uuid, &note) {
+            self.sent.remove(&uuid);
+        }
+        if !is_stored {
+            self.failed_at = Some(Instant::now());
+        } else if self.get(uuid).is_none_or(|it| it.epoch() <= note.epoch()) {
+            self.insert(uuid, note);
+        }
     }
 
     /// That in the note which it has or is about to. A copy in another cluster has another.
@@ -175,66 +185,6 @@ impl Notes {
 
     pub fn are_taken(&self) -> bool {
         self.is_witness && self.failed_at.is_none_or(|at| at.elapsed() > PAUSE)
-    }
-}
-
-impl Agent {
-    /// Sends it on the side, unless the agent has it or is about to. The task says whether it is stored.
-    pub fn send_note(
-        self: &Arc<Self>,
-        uuid: Uuid,
-        (note, summary): (&Note, &Arc<Summary>),
-    ) -> Option<JoinHandle<bool>> {
-        let turn = self.report().notes.begin_sending(uuid, summary)?;
-        let (agent, summary) = (self.clone(), summary.clone());
-        let call = routes::put_note(uuid, note);
-        Some(tokio::spawn(async move {
-            // Two notes of one epoch must not overtake each other.
-            let _turn = turn.lock().await;
-            if !agent.report().notes.is_latest(uuid, summary.digest) {
-                return false;
-            }
-            let outcome = agent.send(call).await;
-            agent.conclude_note(uuid, summary, outcome)
-        }))
-    }
-
-    /// One that stays behind is found stale later.
-    pub async fn delete_note(&self, uuid: Uuid) {
-        if self.send(routes::delete_note(uuid)).await.is_ok() {
-            self.report().notes.remove(uuid);
-        }
-    }
-
-    fn conclude_note(
-        &self,
-        uuid: Uuid,
-        summary: Arc<Summary>,
-        outcome: Result<(), CallError>,
-    ) -> bool {
-        let mut report = self.report();
-        let notes = &mut report.notes;
-        if notes.is_latest(uuid, summary.digest) {
-            notes.sent.remove(&uuid);
-        }
-        let Err(error) = outcome else {
-            if notes
-                .get(uuid)
-                .is_none_or(|it| it.epoch() <= summary.epoch())
-            {
-                notes.insert(uuid, summary);
-            }
-            return true;
-        };
-        notes.failed_at = Some(Instant::now());
-        drop(report);
-        tracing::warn!(
-            worker = self.worker,
-            "cannot leave a note on {uuid}: {error}"
-        );
-        // So that another host takes its place.
-        self.announce(Subject::Volume(summary.name.clone()));
-        false
     }
 }
 
