@@ -46,17 +46,13 @@ impl Device {
     }
 
     /// Overwrites whatever the device holds.
-    pub fn format(
-        &self,
-        file_system: FileSystem,
-        format_options: FormatOptions,
-    ) -> Result<(), Error> {
+    pub fn format(&self, file_system: FileSystem, options: FormatOptions) -> Result<(), Error> {
         let mut mkfs = Command::new(format!("mkfs.{}", file_system.name()));
         match file_system {
             FileSystem::Ext4 => {
                 mkfs.args(["-q", "-F"]);
                 mkfs.args(
-                    format_options
+                    options
                         .reserved_blocks
                         .map(|percent| format!("-m{percent}")),
                 )
@@ -64,7 +60,7 @@ impl Device {
             FileSystem::Xfs => {
                 mkfs.args(["-q", "-f"]);
                 mkfs.args(
-                    format_options
+                    options
                         .stripe
                         .map(|(unit, width)| format!("-dsu={unit},sw={width}")),
                 )

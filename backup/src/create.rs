@@ -153,7 +153,7 @@ impl Bucket {
             parent,
             open_to_next: request.id.is_none(),
         };
-        self.write_record(attempt, Stage::Begun, begun).await?;
+        self.put_record(&attempt.key(Stage::Begun), begun).await?;
         Ok(Start {
             attempt,
             parent,
@@ -165,7 +165,7 @@ impl Bucket {
         let attempt = start.attempt;
         let done = match self.state(attempt).await? {
             AttemptState::Open => self
-                .write_record(attempt, Stage::Done, &done)
+                .put_record(&attempt.key(Stage::Done), &done)
                 .await
                 .map(|()| done),
             // Another host has resumed it, and was quicker.
@@ -196,7 +196,7 @@ impl Bucket {
     /// Its deletion may have ended before its last objects arrived.
     async fn abandon(&self, attempt: Attempt) -> Result<()> {
         self.remove(vec![attempt.key(Stage::Done)]).await?;
-        self.write_record(attempt, Stage::Gone, Gone {}).await?;
+        self.put_record(&attempt.key(Stage::Gone), Gone {}).await?;
         self.try_collect_garbage(attempt.volume).await;
         Ok(())
     }

@@ -24,7 +24,7 @@ impl Bucket {
             {
                 return Err(error);
             }
-            match self.write_record(attempt, Stage::Gone, Gone {}).await {
+            match self.put_record(&attempt.key(Stage::Gone), Gone {}).await {
                 // The record of an earlier try is there, and cannot be written over.
                 Err(Error::Denied {
                     cause: StoreError::Locked,

@@ -110,13 +110,9 @@ impl Bucket {
         Ok(self.stable_history(attempt.volume).await?.state(attempt))
     }
 
-    /// The finished backups, or those that are being made or deleted, oldest first.
-    pub async fn backups(&self, volume: Option<&Name>, unfinished: bool) -> Result<Vec<Backup>> {
-        self.overview(volume, unfinished, None).await
-    }
-
-    /// Like [`Self::backups`], but one that is not in `describe` may have only its ids and status.
-    pub async fn overview(
+    /// The finished backups, or those that are being made or deleted, oldest first. With
+    /// `describe`, a backup that is not in it may have only its ids and status.
+    pub async fn backups(
         &self,
         volume: Option<&Name>,
         unfinished: bool,

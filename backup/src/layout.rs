@@ -1,8 +1,9 @@
 //! The keys of a bucket's objects.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use uuid::Uuid;
 
 pub const RECORDS: &str = "backups";
@@ -25,24 +26,26 @@ pub struct Attempt {
 pub struct Tag(pub [u8; 8]);
 
 /// A record's kind. An attempt gains them in this order, and may skip `Done`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     Begun,
     Done,
     Gone,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
 pub enum Folder {
     /// For the tables of pages.
+    #[strum(to_string = "root")]
     Root,
     /// For a page's chunks, and the tables of those.
+    #[strum(to_string = "{0}")]
     Page(u64),
 }
 
 /// The name of a chunk or table in its folder.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct ObjectId {
     pub tag: Tag,
     pub digest: Digest,
@@ -57,7 +60,7 @@ impl Attempt {
 
     pub fn key(self, stage: Stage) -> String {
         let Self { volume, id, tag } = self;
-        format!("{RECORDS}/{volume}/{id}.{tag}.{}", stage.suffix())
+        format!("{RECORDS}/{volume}/{id}.{tag}.{stage}")
     }
 
     /// Reads a key back. What else lies in the bucket is not ours.
@@ -70,21 +73,13 @@ impl Attempt {
             id: id.parse().ok()?,
             tag: Tag(from_hex(tag)?),
         };
-        let stage = Stage::ALL.into_iter().find(|it| it.suffix() == suffix)?;
+        let stage = suffix.parse().ok()?;
         (attempt.key(stage) == key).then_some((attempt, stage))
     }
 }
 
 impl Stage {
     pub const ALL: [Self; 3] = [Self::Begun, Self::Done, Self::Gone];
-
-    fn suffix(self) -> &'static str {
-        match self {
-            Self::Begun => "begun",
-            Self::Done => "done",
-            Self::Gone => "gone",
-        }
-    }
 }
 
 pub fn data_of(volume: Uuid) -> String {
@@ -131,26 +126,11 @@ impl ObjectId {
     }
 }
 
-impl TryFrom<String> for ObjectId {
-    type Error = &'static str;
+impl FromStr for ObjectId {
+    type Err = &'static str;
 
-    fn try_from(name: String) -> Result<Self, Self::Error> {
-        Self::named(&name).ok_or("it is no object's name")
-    }
-}
-
-impl From<ObjectId> for String {
-    fn from(link: ObjectId) -> Self {
-        link.to_string()
-    }
-}
-
-impl fmt::Display for Folder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Root => f.write_str("root"),
-            Self::Page(page) => page.fmt(f),
-        }
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        Self::named(name).ok_or("it is no object's name")
     }
 }
 

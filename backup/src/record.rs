@@ -141,15 +141,6 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(u32, T), ObjectError> {
 }
 
 impl Bucket {
-    pub(crate) async fn write_record(
-        &self,
-        attempt: Attempt,
-        stage: Stage,
-        record: impl Serialize,
-    ) -> Result<()> {
-        self.put_record(&attempt.key(stage), record).await
-    }
-
     pub(crate) async fn put_record(&self, key: &str, record: impl Serialize) -> Result<()> {
         self.put(key, encode(record).into()).await
     }

@@ -1,7 +1,5 @@
 //! Why a request to a store failed. Each cause has its own advice.
 
-use std::fmt;
-
 pub type StoreResult<T> = Result<T, StoreError>;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -91,26 +89,15 @@ pub enum StoreError {
     Failed(String),
 }
 
-/// What a request needs permission for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a request needs permission for, by its name in a bucket policy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(prefix = "s3:")]
 pub enum Action {
-    List,
-    Get,
-    Put,
-    Delete,
+    ListBucket,
+    GetObject,
+    PutObject,
+    DeleteObject,
     CreateBucket,
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::List => "s3:ListBucket",
-            Self::Get => "s3:GetObject",
-            Self::Put => "s3:PutObject",
-            Self::Delete => "s3:DeleteObject",
-            Self::CreateBucket => "s3:CreateBucket",
-        })
-    }
 }
 
 impl StoreError {

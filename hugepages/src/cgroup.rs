@@ -2,18 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use davit_api::inventory::HugepageLimit;
+
 use crate::PageSize;
 use crate::error::{Error, parse_number, read_if_present};
 
 /// Version 1 spells "no limit" as a number close to 2^63.
 const UNLIMITED: u64 = 1 << 62;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limit {
-    /// The file that sets it, as the host names it.
-    pub file: PathBuf,
-    pub bytes: u64,
-}
 
 /// The cgroup that charges a process for hugepages.
 #[derive(Clone, Debug)]
@@ -53,14 +48,16 @@ impl Cgroup {
     }
 
     /// The tightest limit on the cgroup or an ancestor.
-    pub fn limit(&self, size: PageSize) -> Result<Option<Limit>, Error> {
+    pub fn limit(&self, size: PageSize) -> Result<Option<HugepageLimit>, Error> {
+        let endings = ["max", "rsvd.max", "limit_in_bytes", "rsvd.limit_in_bytes"];
         let mut limits = Vec::new();
-        for file in self.limit_files(size) {
+        for file in self.files(size, &endings) {
             let path = self.root.join(&file);
             if let Some(text) = read_if_present(&path)?.filter(|text| text.trim() != "max") {
-                limits.push(Limit {
+                limits.push(HugepageLimit {
                     bytes: parse_number(&path, &text)?,
                     file: Path::new("/").join(file),
+                    page_size: size.bytes(),
                 });
             }
         }
@@ -68,13 +65,6 @@ impl Cgroup {
             .into_iter()
             .filter(|limit| limit.bytes < UNLIMITED)
             .min_by_key(|limit| limit.bytes))
-    }
-
-    fn limit_files(&self, size: PageSize) -> Vec<PathBuf> {
-        self.files(
-            size,
-            &["max", "rsvd.max", "limit_in_bytes", "rsvd.limit_in_bytes"],
-        )
     }
 
     /// How often a limit refused a page. A rise explains a SIGBUS.
@@ -121,8 +111,9 @@ mod tests {
             fs::write(path, text).unwrap();
         }
         let cgroup = Cgroup::of(root.path(), None).unwrap();
-        let expected = Limit {
+        let expected = HugepageLimit {
             file: "/sys/fs/cgroup/pod/hugetlb.2MB.max".into(),
+            page_size: 2 << 20,
             bytes: 4 << 20,
         };
         assert_eq!(cgroup.limit(PageSize::TwoMib).unwrap(), Some(expected));

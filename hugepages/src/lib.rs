@@ -19,7 +19,7 @@ mod reserve;
 pub use error::Error;
 pub use ledger::Claim;
 pub use model::Workload;
-pub use mount::{Mount, ensure_mount, mounts, remove_mount};
+pub use mount::{ensure_mount, mounts, remove_mount};
 pub use pool::{Pool, pools};
 pub use pool_id::{PageSize, PoolId};
 pub use reserve::{ClaimsByOwner, Reservations};

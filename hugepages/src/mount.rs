@@ -1,27 +1,22 @@
 //! hugetlbfs mounts, through which a sidecar maps its pages.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use davit_api::inventory::HugepageMount;
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount, umount};
 
 use crate::PageSize;
 use crate::error::{Error, at, read_if_present};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mount {
-    pub path: PathBuf,
-    pub page_size: PageSize,
-}
-
 /// The writable hugetlbfs mounts of this process that have no quota.
-pub fn mounts(root: &Path) -> Result<Vec<Mount>, Error> {
+pub fn mounts(root: &Path) -> Result<Vec<HugepageMount>, Error> {
     let table = read_if_present(&root.join("proc/self/mountinfo"))?.unwrap_or_default();
     Ok(table.lines().filter_map(parse).collect())
 }
 
-fn parse(line: &str) -> Option<Mount> {
+fn parse(line: &str) -> Option<HugepageMount> {
     let (mount_fields, source_fields) = line.split_once(" - hugetlbfs ")?;
     let mut fields = mount_fields.split(' ').skip(4);
     let (path, access) = (fields.next()?, fields.next()?);
@@ -43,9 +38,9 @@ fn parse(line: &str) -> Option<Mount> {
     let path = escapes
         .iter()
         .fold(path.to_owned(), |path, (from, to)| path.replace(from, to));
-    Some(Mount {
+    Some(HugepageMount {
         path: path.into(),
-        page_size,
+        page_size: page_size.bytes(),
     })
 }
 
@@ -89,9 +84,9 @@ mod tests {
                 "1 2 0:3 / /a\\040b {access} - hugetlbfs none rw,{options}"
             ))
         };
-        let expected = Mount {
+        let expected = HugepageMount {
             path: "/a b".into(),
-            page_size: PageSize::OneGib,
+            page_size: PageSize::OneGib.bytes(),
         };
         assert_eq!(line("rw", "pagesize=1024M"), Some(expected));
         assert_eq!(line("ro", "pagesize=2M"), None);

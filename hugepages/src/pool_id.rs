@@ -5,10 +5,14 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 /// The page sizes that a sidecar can use. Stored as bytes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
 #[serde(try_from = "u64", into = "u64")]
 pub enum PageSize {
+    #[strum(to_string = "2 MiB")]
     TwoMib,
+    #[strum(to_string = "1 GiB")]
     OneGib,
 }
 
@@ -43,15 +47,6 @@ impl TryFrom<u64> for PageSize {
     fn try_from(bytes: u64) -> Result<Self, Self::Error> {
         let size = Self::ALL.into_iter().find(|size| size.bytes() == bytes);
         size.ok_or("a hugepage is 2 MiB or 1 GiB")
-    }
-}
-
-impl fmt::Display for PageSize {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::TwoMib => "2 MiB",
-            Self::OneGib => "1 GiB",
-        })
     }
 }
 

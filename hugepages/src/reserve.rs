@@ -138,13 +138,7 @@ impl LockedLedger<'_> {
                 self.kernel.compact(id);
             }
             let from = self.kernel.read(id)?.persistent();
-            self.resize(
-                id,
-                Resize {
-                    from,
-                    to: from.saturating_add(missing),
-                },
-            )?;
+            self.resize(id, from, from.saturating_add(missing))?;
         }
         match self.backed(id) {
             obtained if obtained < wanted => Err(Error::Shortfall {
@@ -172,13 +166,7 @@ impl LockedLedger<'_> {
             account.borrowed = account.borrowed.min(wanted);
             let excess = account.added.saturating_sub(wanted - account.borrowed);
             if excess > 0 {
-                self.resize(
-                    id,
-                    Resize {
-                        from,
-                        to: from - excess,
-                    },
-                )?;
+                self.resize(id, from, from - excess)?;
             }
         }
         self.ledger.store(self.path)
@@ -189,10 +177,10 @@ impl LockedLedger<'_> {
         account.added + account.borrowed
     }
 
-    fn resize(&mut self, id: PoolId, resize: Resize) -> Result<(), Error> {
-        self.ledger.account(id).resize = Some(resize);
+    fn resize(&mut self, id: PoolId, from: u64, to: u64) -> Result<(), Error> {
+        self.ledger.account(id).resize = Some(Resize { from, to });
         self.ledger.store(self.path)?;
-        self.kernel.resize(id, resize.to)?;
+        self.kernel.resize(id, to)?;
         let size = self.kernel.read(id)?.persistent();
         self.ledger.account(id).finish_resize(size);
         Ok(())

@@ -30,7 +30,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, MutexGuard, SetOnce, watch};
 use uuid::Uuid;
 
-pub use self::error::{CommandResult, errno, failed, not_stored};
+pub use self::error::{CommandResult, errno, failed, malformed, not_stored};
 pub use self::keyring::Keyring;
 pub use self::loaded::{ExportGuard, ExportSlot, Snapshot, Volume};
 pub use self::locks::{Guard, Locks};

@@ -72,7 +72,7 @@ impl Backups {
     pub async fn list(&self, query: BackupQuery) -> Result<Vec<Backup>> {
         let bucket = self.bucket(&query.store)?;
         let describe = query.describe.map(HashSet::from_iter);
-        let backups = bucket.overview(query.volume.as_ref(), query.unfinished, describe.as_ref());
+        let backups = bucket.backups(query.volume.as_ref(), query.unfinished, describe.as_ref());
         Ok(backups.await?)
     }
 

@@ -115,7 +115,10 @@ mod tests {
     #[test]
     fn the_hosts_credentials_go_to_another_name_only_if_the_server_asks() {
         let both = ["https://s3.test/bkt", "https://bkt.s3.test"];
-        let vague = [StoreError::NoPermission(Action::List), StoreError::NoBucket];
+        let vague = [
+            StoreError::NoPermission(Action::ListBucket),
+            StoreError::NoBucket,
+        ];
         assert_eq!(tried("https://s3.test", true, &vague).0, both);
         assert_eq!(tried("https://s3.test", false, &vague).0, both[..1]);
         let asked = [StoreError::NeedsVirtualHost, StoreError::WrongKey];
@@ -127,7 +130,7 @@ mod tests {
     #[test]
     fn a_guess_that_fails_does_not_hide_the_true_cause() {
         let unresolved = StoreError::Unresolved("bkt.bkt.test".to_owned());
-        let denied = StoreError::NoPermission(Action::List);
+        let denied = StoreError::NoPermission(Action::ListBucket);
         for (faults, cause) in [
             (
                 [denied.clone(), StoreError::NoBucket, unresolved.clone()],

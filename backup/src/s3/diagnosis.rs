@@ -84,8 +84,10 @@ pub fn of_response(
         }
         ("AccessDenied" | "AllAccessDisabled", _) => StoreError::NoPermission(action),
         // The answer to a HEAD has no body.
-        ("", 403) if action == Action::Get && body.is_empty() => StoreError::NoPermission(action),
-        ("", 404) if action == Action::Get && body.is_empty() => StoreError::NoObject,
+        ("", 403) if action == Action::GetObject && body.is_empty() => {
+            StoreError::NoPermission(action)
+        }
+        ("", 404) if action == Action::GetObject && body.is_empty() => StoreError::NoObject,
         ("", _) => StoreError::NotS3(named()),
         (_, 401 | 403) => StoreError::NoPermission(action),
         _ => StoreError::Rejected(named()),

@@ -53,7 +53,7 @@ impl HttpConnector for Connector {
 impl HttpService for Transport {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let outcome = match self.style.get() {
-            None if action(&request) == Action::List => self.find_style(request).await,
+            None if action(&request) == Action::ListBucket => self.find_style(request).await,
             style => (self.send(request, *style.unwrap_or(&Style::Path))).await,
         };
         // The kind decides whether the library tries again. Each of our requests can be repeated.
@@ -91,7 +91,7 @@ impl Transport {
         let broken = |error| diagnosis::of_transport(&url, &error);
         let mut response = self.http.execute(request).await.map_err(broken)?;
         let longest = match action {
-            Action::Get => MAX_OBJECT_SIZE,
+            Action::GetObject => MAX_OBJECT_SIZE,
             _ => MAX_RESPONSE_SIZE,
         };
         let length = response.content_length().unwrap_or_default();
@@ -159,7 +159,7 @@ impl Transport {
     ) -> StoreResult<StorageClasses> {
         let (status, headers) = (response.status(), response.headers());
         let refusal = |text| diagnosis::of_response(action, &self.region, status, headers, text);
-        if action == Action::Get && status.is_success() {
+        if action == Action::GetObject && status.is_success() {
             return match headers.contains_key("x-amz-archive-status") && body.is_empty() {
                 true => Err(StoreError::Archived),
                 false => Ok(StorageClasses::default()),
@@ -170,7 +170,7 @@ impl Transport {
             return Err(refusal(text));
         }
         match action {
-            Action::List => self.check_listing(text),
+            Action::ListBucket => self.check_listing(text),
             // The answer to a deletion has an error for each key that stays.
             _ => (text.split("<Error>").skip(1).map(refusal))
                 .find(|fault| *fault != StoreError::NoObject)
@@ -200,10 +200,10 @@ fn action(request: &HttpRequest) -> Action {
     let is_bucket = request.uri().path() == "/";
     match *request.method() {
         Method::PUT if is_bucket => Action::CreateBucket,
-        Method::PUT => Action::Put,
-        Method::POST | Method::DELETE => Action::Delete,
-        _ if is_bucket => Action::List,
-        _ => Action::Get,
+        Method::PUT => Action::PutObject,
+        Method::POST | Method::DELETE => Action::DeleteObject,
+        _ if is_bucket => Action::ListBucket,
+        _ => Action::GetObject,
     }
 }
 

@@ -90,7 +90,7 @@ impl Site {
     }
 
     async fn statuses(&self) -> Vec<BackupStatus> {
-        let listed = self.server.line().bucket().backups(None, false).await;
+        let listed = self.server.line().bucket().backups(None, false, None).await;
         listed.unwrap().iter().map(|it| it.status).collect()
     }
 }

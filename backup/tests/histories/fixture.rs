@@ -49,7 +49,7 @@ async fn load(format: u32) -> (Arc<InMemory>, Bucket) {
 #[tokio::test]
 async fn format_1_is_restored_resumed_and_deleted() {
     let ((objects, bucket), snapshots) = (load(1).await, snapshots());
-    let listed = bucket.backups(None, false).await.unwrap();
+    let listed = bucket.backups(None, false, None).await.unwrap();
     let facts = listed
         .iter()
         .map(|it| (it.id, it.parent, it.created, it.size >> 20, it.used >> 20));
@@ -81,7 +81,7 @@ async fn format_1_is_restored_resumed_and_deleted() {
 #[tokio::test]
 async fn format_2_is_restored_resumed_and_deleted() {
     let ((objects, bucket), snapshots) = (load(2).await, snapshots());
-    let listed = bucket.backups(None, false).await.unwrap();
+    let listed = bucket.backups(None, false, None).await.unwrap();
     let facts = listed.iter().map(|it| (it.id, it.status, it.parent));
     let expected = [
         (IDS[0], BackupStatus::Damaged, None),
@@ -135,7 +135,7 @@ async fn a_later_format_is_refused_and_loses_no_object() {
     let checksum = hex::encode(ring::digest::digest(&ring::digest::SHA256, line.as_bytes()));
     replace_done(&objects, IDS[1], format!("{line}\n{checksum}\n")).await;
     let before: Vec<_> = objects.list(None).try_collect().await.unwrap();
-    let listed = bucket.backups(None, false).await.unwrap();
+    let listed = bucket.backups(None, false, None).await.unwrap();
     assert_eq!(
         (listed[0].id, listed[0].status),
         (IDS[1], BackupStatus::Unreadable)
@@ -171,7 +171,7 @@ async fn a_damaged_backup_keeps_its_objects_until_it_is_deleted_itself() {
     let deleted = bucket.delete(IDS[0]).await;
     let advice = format!("delete backup {} too", IDS[1]);
     assert!(deleted.unwrap_err().to_string().ends_with(&advice));
-    let pending = bucket.backups(None, true).await.unwrap();
+    let pending = bucket.backups(None, true, None).await.unwrap();
     assert_eq!(
         (pending[0].id, pending[0].status),
         (IDS[0], BackupStatus::Deleting)

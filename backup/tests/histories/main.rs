@@ -73,7 +73,7 @@ impl World {
 
     async fn plan(&mut self) -> Vec<Job> {
         let bucket = self.line().bucket();
-        let mut known = bucket.backups(None, false).await.unwrap();
+        let mut known = bucket.backups(None, false, None).await.unwrap();
         let mut ids: Vec<_> = known.iter().map(|it| it.id).collect();
         let whole = known
             .iter()
@@ -83,7 +83,7 @@ impl World {
         ids.extend(known.pop().map(|it| [it.id; 3]).into_iter().flatten());
         ids.extend(
             bucket
-                .backups(None, true)
+                .backups(None, true, None)
                 .await
                 .unwrap()
                 .iter()
@@ -141,7 +141,7 @@ impl World {
                     bucket.open(*id).await?.verify(&|_| Ok(())).await?;
                 }
                 Job::Prune(retention) => {
-                    let backups = bucket.backups(None, false).await?;
+                    let backups = bucket.backups(None, false, None).await?;
                     let backups = backups.into_iter().map(|it| (it.id, it.created));
                     for id in retention.expired(backups, self.present.number * 60) {
                         delete(id).await?;
@@ -185,7 +185,7 @@ impl World {
     /// A backup that is not among `old` may fail only for rot that nobody had found before it began.
     async fn check_damaged_backups(&self, old: &BTreeSet<Uuid>, before: &BTreeSet<Path>) -> usize {
         let bucket = self.line().bucket();
-        let listed = async || bucket.backups(None, false).await.unwrap();
+        let listed = async || bucket.backups(None, false, None).await.unwrap();
         let mut restored = 0;
         for backup in listed().await {
             let is_new = !old.contains(&backup.id);
@@ -216,7 +216,7 @@ impl World {
     /// Returns how many there are.
     async fn check_listed_backups(&self) -> usize {
         let bucket = self.line().bucket();
-        let mut listed = bucket.backups(None, false).await.unwrap();
+        let mut listed = bucket.backups(None, false, None).await.unwrap();
         listed.retain(|it| it.status == BackupStatus::Complete);
         for backup in &listed {
             let restored = restore(&bucket, backup.id).await.unwrap();
@@ -232,7 +232,7 @@ impl World {
     /// Whatever no check of a listed backup reads is an orphan.
     async fn check_no_orphan(&self) {
         let line = self.line();
-        for backup in line.bucket().backups(None, false).await.unwrap() {
+        for backup in line.bucket().backups(None, false, None).await.unwrap() {
             let stored = line.bucket().open(backup.id).await.unwrap();
             stored.verify(&|_| Ok(())).await.unwrap();
         }
@@ -248,8 +248,8 @@ impl World {
             .back_up(&request, &snapshot, &on_progress)
             .await
             .unwrap();
-        let mut spare = bucket.backups(None, true).await.unwrap();
-        let finished = bucket.backups(None, false).await.unwrap();
+        let mut spare = bucket.backups(None, true, None).await.unwrap();
+        let finished = bucket.backups(None, false, None).await.unwrap();
         spare.extend(
             finished
                 .into_iter()
@@ -284,7 +284,7 @@ async fn live_with_damage() -> usize {
     let (mut world, mut restored) = (World::default(), 0);
     let bucket = world.line().bucket();
     let ids = async |unfinished| {
-        let listed = bucket.backups(None, unfinished).await.unwrap();
+        let listed = bucket.backups(None, unfinished, None).await.unwrap();
         BTreeSet::from_iter(listed.iter().map(|it| it.id))
     };
     for _ in 0..ROUNDS {

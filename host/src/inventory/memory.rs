@@ -91,13 +91,7 @@ fn node(
 
 pub(super) fn mounts(sys: &Sysroot) -> Result<Vec<HugepageMount>, HostError> {
     sys.ask("hugepage mounts", || {
-        let mounts = davit_hugepages::mounts(&sys.root)?.into_iter();
-        Ok(mounts
-            .map(|mount| HugepageMount {
-                path: mount.path,
-                page_size: mount.page_size.bytes(),
-            })
-            .collect())
+        Ok(davit_hugepages::mounts(&sys.root)?)
     })
 }
 
@@ -106,12 +100,7 @@ pub(super) fn limits(sys: &Sysroot) -> Result<Vec<HugepageLimit>, HostError> {
         let cgroup = Cgroup::of(&sys.root, None)?;
         let mut limits = Vec::new();
         for size in PageSize::ALL {
-            let limit = cgroup.limit(size)?;
-            limits.extend(limit.map(|limit| HugepageLimit {
-                file: limit.file,
-                page_size: size.bytes(),
-                bytes: limit.bytes,
-            }));
+            limits.extend(cgroup.limit(size)?);
         }
         Ok(limits)
     })

@@ -154,12 +154,7 @@ impl Binding {
                 self.original_override.as_deref().unwrap_or("\n"),
             )?;
         }
-        if !self.probe(&sys, Driver::Kernel)? {
-            return Err(NvmeError::NotBound {
-                address: self.address,
-                driver: Driver::Kernel,
-            });
-        }
+        self.probe(&sys, Driver::Kernel)?;
         let returned = wait_until(RETURN_TIMEOUT, || {
             let seen = kernel_view(&sys, self.address)?;
             let ready = seen
@@ -216,12 +211,7 @@ impl Binding {
         if let Some(unused) = unused {
             self.write(sys, "driver/unbind", &unused.controller.address.to_string())?;
         }
-        if !self.probe(sys, self.driver)? {
-            return Err(NvmeError::NotBound {
-                address: self.address,
-                driver: self.driver,
-            });
-        }
+        self.probe(sys, self.driver)?;
         // A group that a process has open is viable.
         if let Some(Ok(group)) = self.open_vfio_group(sys)?
             && !ioctl::is_viable(&group).map_err(at(Path::new("/dev/vfio")))?
@@ -232,14 +222,18 @@ impl Binding {
     }
 
     /// Writing to `drivers_probe` succeeds even if nothing binds.
-    fn probe(&self, sys: &Sysroot, expected: Driver) -> Result<bool, NvmeError> {
-        wait_until(PROBE_TIMEOUT, || {
+    fn probe(&self, sys: &Sysroot, driver: Driver) -> Result<(), NvmeError> {
+        let address = self.address;
+        let is_bound = wait_until(PROBE_TIMEOUT, || {
             if self.current_driver(sys)?.is_none() {
                 let path = sys.root.join("sys/bus/pci/drivers_probe");
-                fs::write(&path, self.address.to_string()).map_err(at(&path))?;
+                fs::write(&path, address.to_string()).map_err(at(&path))?;
             }
-            Ok(self.current_driver(sys)?.as_deref() == Some(expected.module()))
-        })
+            Ok(self.current_driver(sys)?.as_deref() == Some(driver.module()))
+        })?;
+        is_bound
+            .then_some(())
+            .ok_or(NvmeError::NotBound { address, driver })
     }
 
     /// Unbinding vfio-pci would block until its user ends, and unbinding uio would not stop its DMA.

@@ -32,11 +32,9 @@ pub(crate) fn conflict(
         _ if controller.behind_vmd => Some(DriverConflict::BehindVmd),
         (Driver::VfioPci, None) if !host.vfio_no_iommu_mode => Some(DriverConflict::NoIommu),
         (Driver::VfioPci, _) if !host.vfio_pci => Some(DriverConflict::NotInstalled),
-        (Driver::VfioPci, Some(group)) if !group.conflicts.is_empty() => group
-            .conflicts
-            .first()
-            .cloned()
-            .map(DriverConflict::SharedGroup),
+        (Driver::VfioPci, Some(group)) if let Some(member) = group.conflicts.first() => {
+            Some(DriverConflict::SharedGroup(member.clone()))
+        }
         (Driver::UioPciGeneric, Some(group)) if group.translating => {
             Some(DriverConflict::TranslatingIommu)
         }

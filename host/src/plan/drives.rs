@@ -308,34 +308,24 @@ fn take(
         .erase_serials
         .iter()
         .any(|listed| listed.trim() == serial);
-    let (action, role) = match (
-        others_data(inputs, namespace, !named_as.is_empty() && !may_erase),
-        &namespace.content,
+    let adopts_any = !named_as.is_empty() && !may_erase;
+    let action = match (
+        others_data(inputs, namespace, adopts_any),
+        namespace.content.clone(),
     ) {
-        (Some(_), _) if may_erase => (DriveAction::Erase, DriveRole::DataOnly),
+        (Some(_), _) | (None, DriveContent::Unrecognised) if may_erase => DriveAction::Erase,
         (Some(data), _) => return Err(SkipCause::HoldsData { data, serial }),
-        (None, DriveContent::Unknown { cause }) => {
-            return Err(SkipCause::Unreadable {
-                cause: cause.clone(),
-            });
-        }
-        (None, DriveContent::Unrecognised) if may_erase => {
-            (DriveAction::Erase, DriveRole::DataOnly)
-        }
+        (None, DriveContent::Unknown { cause }) => return Err(SkipCause::Unreadable { cause }),
         (None, DriveContent::Unrecognised) => return Err(SkipCause::Unrecognised),
-        (None, DriveContent::Davit { data: false, .. }) => {
-            (DriveAction::Adopt, DriveRole::JournalOnly)
-        }
-        (None, DriveContent::Davit { journal: false, .. }) => {
-            (DriveAction::Adopt, DriveRole::DataOnly)
-        }
-        (None, DriveContent::Davit { .. }) => (
-            DriveAction::Adopt,
-            DriveRole::DataAndJournal {
-                percent: request.spec.journal_manager.percent_per_device,
-            },
-        ),
-        (None, _) => (DriveAction::Format, DriveRole::DataOnly),
+        (None, DriveContent::Davit { .. }) => DriveAction::Adopt,
+        (None, _) => DriveAction::Format,
+    };
+    let percent = request.spec.journal_manager.percent_per_device;
+    let role = match namespace.content {
+        _ if action != DriveAction::Adopt => DriveRole::DataOnly,
+        DriveContent::Davit { data: false, .. } => DriveRole::JournalOnly,
+        DriveContent::Davit { journal: false, .. } => DriveRole::DataOnly,
+        _ => DriveRole::DataAndJournal { percent },
     };
     let format_4k = request.spec.force_format_4k
         && action != DriveAction::Adopt

@@ -73,8 +73,7 @@ pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut Pl
 
 fn wanted_bytes(Inputs { request, .. }: Inputs, builder: &mut PlanBuilder) -> u64 {
     let plan = &builder.plan;
-    let drives = u32::try_from(plan.drives.len() + plan.missing.len() + plan.paths.len())
-        .unwrap_or(u32::MAX);
+    let drives = u32::try_from(plan.held().count() + plan.paths.len()).unwrap_or(u32::MAX);
     let (reactors, volumes) = (request.reactors(), request.spec.max_subsystem_count);
     let more_paths = request.spec.data_ifname.len().saturating_sub(1);
     let needed = Workload {

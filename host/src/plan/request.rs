@@ -58,7 +58,9 @@ impl Request {
 
     /// What is wrong with the request on any host.
     pub(super) fn errors(&self) -> Vec<Blocker> {
-        let cpu_field = if self.spec.cpus.is_some() {
+        let (spec, journal) = (&self.spec, self.spec.journal_manager);
+        let last_index = spec.nodes_per_socket.saturating_sub(1);
+        let cpu_field = if spec.cpus.is_some() {
             "the number of cpus"
         } else {
             "vcpuCount"
@@ -66,23 +68,13 @@ impl Request {
         let bounds = [
             // SPDK is built for at most 128 reactors.
             (cpu_field, self.reactors(), 1, 128),
-            ("maxSubsystemCount", self.spec.max_subsystem_count, 1, 1024),
-            ("nodesPerSocket", self.spec.nodes_per_socket, 1, 64),
-            (
-                "nodeIndex",
-                self.spec.node_index,
-                0,
-                self.spec.nodes_per_socket.saturating_sub(1),
-            ),
-            (
-                "journalManager.count",
-                self.spec.journal_manager.count,
-                1,
-                1024,
-            ),
+            ("maxSubsystemCount", spec.max_subsystem_count, 1, 1024),
+            ("nodesPerSocket", spec.nodes_per_socket, 1, 64),
+            ("nodeIndex", spec.node_index, 0, last_index),
+            ("journalManager.count", journal.count, 1, 1024),
             (
                 "journalManager.percentPerDevice",
-                self.spec.journal_manager.percent_per_device.into(),
+                journal.percent_per_device.into(),
                 1,
                 50,
             ),
@@ -97,7 +89,7 @@ impl Request {
                 max,
             })
             .collect();
-        let count = self.spec.vcpu_count.map(u32::from);
+        let count = spec.vcpu_count.map(u32::from);
         if let Some(count) = count.filter(|count| *count != self.reactors()) {
             errors.push(Blocker::CpuCountMismatch {
                 listed: self.reactors(),

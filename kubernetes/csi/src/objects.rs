@@ -64,13 +64,9 @@ impl Objects {
     }
 
     pub async fn find<K: Kind>(&self, handle: &str) -> Result<Option<K>, Status> {
-        match id_of(handle) {
-            Some(id) => self.with_uuid(id).await,
-            None => Ok(None),
-        }
-    }
-
-    pub async fn with_uuid<K: Kind>(&self, id: Uuid) -> Result<Option<K>, Status> {
+        let Some(id) = id_of(handle) else {
+            return Ok(None);
+        };
         let (standbys, mut found): (Vec<K>, _) = self
             .copies(id)
             .await?

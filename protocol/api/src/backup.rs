@@ -57,20 +57,13 @@ pub struct StoreUrl {
     pub folder: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// It displays as its URL scheme.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum StoreKind {
     S3,
     /// The bucket is a folder in the one that the agent's config names.
     Folder,
-}
-
-impl StoreKind {
-    pub fn scheme(self) -> &'static str {
-        match self {
-            Self::S3 => "s3",
-            Self::Folder => "folder",
-        }
-    }
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -88,10 +81,7 @@ impl FromStr for StoreUrl {
 
     fn from_str(text: &str) -> Result<Self, InvalidStoreUrl> {
         let (scheme, path) = (text.trim().split_once("://")).ok_or(InvalidStoreUrl::Scheme)?;
-        let kind = [StoreKind::S3, StoreKind::Folder]
-            .into_iter()
-            .find(|it| scheme.eq_ignore_ascii_case(it.scheme()))
-            .ok_or(InvalidStoreUrl::Scheme)?;
+        let kind = scheme.parse().map_err(|_| InvalidStoreUrl::Scheme)?;
         let (bucket, folder) = path.split_once('/').unwrap_or((path, ""));
         let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
         if !(3..=63).contains(&bucket.len())
@@ -118,7 +108,7 @@ impl FromStr for StoreUrl {
 
 impl fmt::Display for StoreUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}://{}", self.kind.scheme(), self.bucket)?;
+        write!(f, "{}://{}", self.kind, self.bucket)?;
         match self.folder.as_str() {
             "" => Ok(()),
             folder => write!(f, "/{folder}"),

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use serde_with::SerializeDisplay;
 use utoipa::ToSchema;
 
 /// Eight times what Linux can be built for.
@@ -12,9 +13,9 @@ const MAX_CPU: u32 = 65_535;
 
 /// A set of CPU ids, such as `0-3,8`. A bare number or an array of numbers is read too.
 #[derive(
-    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+    Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, Deserialize, ToSchema,
 )]
-#[serde(try_from = "Written", into = "String")]
+#[serde(try_from = "Written")]
 #[schema(value_type = String, example = "0-3,8")]
 pub struct CpuSet(BTreeSet<u32>);
 
@@ -113,12 +114,6 @@ impl TryFrom<Written> for CpuSet {
 impl FromIterator<u32> for CpuSet {
     fn from_iter<I: IntoIterator<Item = u32>>(cpus: I) -> Self {
         Self(cpus.into_iter().collect())
-    }
-}
-
-impl From<CpuSet> for String {
-    fn from(cpus: CpuSet) -> Self {
-        cpus.to_string()
     }
 }
 

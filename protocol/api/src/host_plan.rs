@@ -125,13 +125,17 @@ pub enum DriveRole {
     JournalOnly,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display)]
 #[serde(rename_all = "camelCase")]
 pub enum DriveName {
     #[schema(value_type = String)]
+    #[strum(to_string = "address {0}")]
     Address(PciAddress),
+    #[strum(to_string = "name {0}")]
     Device(String),
+    #[strum(to_string = "serial {0}")]
     Serial(String),
+    #[strum(to_string = "WWID {0}")]
     Wwid(String),
 }
 
@@ -263,16 +267,5 @@ impl Driver {
 impl fmt::Display for Driver {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.module())
-    }
-}
-
-impl fmt::Display for DriveName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Address(address) => write!(f, "address {address}"),
-            Self::Device(name) => write!(f, "name {name}"),
-            Self::Serial(serial) => write!(f, "serial {serial}"),
-            Self::Wwid(wwid) => write!(f, "WWID {wwid}"),
-        }
     }
 }

@@ -70,15 +70,12 @@ pub struct Node {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct SidecarVersion {
     /// Known once the program has run.
     pub version: Option<String>,
     /// The version of its protocol between legs. Known with `version`, and absent in version 1.
-    #[serde(
-        default,
-        rename = "peerProtocol",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_protocol: Option<u32>,
     /// The start of the program's SHA-256.
     pub build: String,

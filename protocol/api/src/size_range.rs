@@ -2,15 +2,16 @@
 
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use serde_with::DeserializeFromStr;
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
 use crate::{InvalidSize, Size};
 
 /// `LOW-HIGH` with both ends included, such as `500G-4T`. One size alone is the low end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, DeserializeFromStr)]
+#[serde(into = "String")]
 pub struct SizeRange {
     low: u64,
     high: Option<u64>,
@@ -49,14 +50,6 @@ impl FromStr for SizeRange {
             return Err(InvalidSizeRange::LowEndWithoutUnit(text.to_owned()));
         }
         Ok(Self { low, high })
-    }
-}
-
-impl TryFrom<String> for SizeRange {
-    type Error = InvalidSizeRange;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
     }
 }
 

@@ -45,7 +45,7 @@ impl IoStats {
     }
 
     fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
-        let bucket = |tally: &Self, index| tally.latencies.get(index).copied().unwrap_or(0);
+        let bucket = |stats: &Self, index| stats.latencies.get(index).copied().unwrap_or(0);
         Self {
             count: operation(self.count, other.count),
             bytes: operation(self.bytes, other.bytes),

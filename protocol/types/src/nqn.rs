@@ -26,23 +26,16 @@ impl HostNqn {
     }
 }
 
-fn is_valid(text: &str) -> bool {
-    let has_name = text
-        .strip_prefix("nqn.")
-        .is_some_and(|rest| !rest.is_empty());
-    has_name && text.len() <= MAX_LENGTH && !text.contains(char::is_control)
-}
-
 impl FromStr for HostNqn {
     type Err = InvalidNqn;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_owned();
-        if is_valid(&text) {
-            Ok(Self(text))
-        } else {
-            Err(InvalidNqn(text))
+        let has_name = text.starts_with("nqn.") && text != "nqn.";
+        if !has_name || text.len() > MAX_LENGTH || text.contains(char::is_control) {
+            return Err(InvalidNqn(text));
         }
+        Ok(Self(text))
     }
 }
 

@@ -12,7 +12,9 @@ use davit_types::membership::{LegState, MAX_LEGS, SnapshotId};
 use davit_types::mirror::{MirrorSpec, NewLeg, Scrub};
 use uuid::Uuid;
 
-use crate::node::{CommandResult, Keyring, Node, Volume, failed, membership, not_stored, records};
+use crate::node::{
+    CommandResult, Keyring, Node, Volume, failed, malformed, membership, not_stored, records,
+};
 use crate::redundancy::{self, LegCondition, Mirror, Setup};
 use crate::target::CNTLID_RANGES;
 
@@ -22,8 +24,7 @@ impl Node {
         uuid: Uuid,
         mut spec: MirrorSpec,
     ) -> CommandResult<sidecar::Volume> {
-        spec.check()
-            .map_err(|error| CommandError::Malformed(error.to_string()))?;
+        spec.check().map_err(malformed)?;
         // Only a mirror that must start needs the export. A fence may hold the export until a
         // running mirror has this membership.
         let is_running = || Ok(self.volume(uuid)?.mirror().is_some());
@@ -174,9 +175,7 @@ pub fn make_leg(
     node: Uuid,
     keyring: &Keyring,
 ) -> CommandResult<LegCondition> {
-    leg.mirror
-        .check()
-        .map_err(|error| CommandError::Malformed(error.to_string()))?;
+    leg.mirror.check().map_err(malformed)?;
     let desired = &leg.mirror.membership;
     if desired.size != volume.size || desired.head == node || leg.slot >= MAX_LEGS {
         let why = "a new leg has the membership's size and a slot, and is not the head";

@@ -1,6 +1,7 @@
 //! The agent's socket. A thread of its own reads commands and passes them to the main reactor.
 
 use std::cell::OnceCell;
+use std::os::unix::net;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::{fs, io, thread};
@@ -33,19 +34,15 @@ struct Server {
 
 /// Connections wait in the socket's queue while SPDK starts. The caller holds the folder's lock, so
 /// a socket that is there is stale.
-pub fn bind() -> io::Result<std::os::unix::net::UnixListener> {
+pub fn bind() -> io::Result<net::UnixListener> {
     let _absent = fs::remove_file(COMMAND_SOCKET);
-    let listener = std::os::unix::net::UnixListener::bind(COMMAND_SOCKET)?;
+    let listener = net::UnixListener::bind(COMMAND_SOCKET)?;
     listener.set_nonblocking(true)?;
     Ok(listener)
 }
 
 /// Called on the main reactor.
-pub fn serve(
-    listener: std::os::unix::net::UnixListener,
-    node: Rc<Node>,
-    runtime: Runtime,
-) -> io::Result<()> {
+pub fn serve(listener: net::UnixListener, node: Rc<Node>, runtime: Runtime) -> io::Result<()> {
     let hello = Hello {
         protocol: PROTOCOL_VERSION,
         peer_protocol: Some(crate::peers::peer_protocol()),
@@ -70,7 +67,7 @@ pub fn serve(
 }
 
 async fn accept(
-    listener: std::os::unix::net::UnixListener,
+    listener: net::UnixListener,
     server: Arc<Server>,
 ) -> io::Result<std::convert::Infallible> {
     let listener = UnixListener::from_std(listener)?;

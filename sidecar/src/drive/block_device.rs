@@ -245,8 +245,8 @@ impl BlockDevice {
 
 /// All drives wake together, so that an idle reactor is woken only once.
 async fn next_second() {
-    let condition = Duration::from_nanos(reactor::since_boot().subsec_nanos().into());
-    reactor::sleep(Duration::from_secs(1) - condition).await;
+    let into_second = Duration::from_nanos(reactor::since_boot().subsec_nanos().into());
+    reactor::sleep(Duration::from_secs(1) - into_second).await;
 }
 
 fn is_transient(errno: Errno) -> bool {

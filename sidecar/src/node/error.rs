@@ -11,6 +11,10 @@ pub fn failed(action: &str) -> impl Fn(Errno) -> CommandError {
     move |errno| CommandError::Failed(format!("cannot {action}: {errno}"))
 }
 
+pub fn malformed(reason: impl ToString) -> CommandError {
+    CommandError::Malformed(reason.to_string())
+}
+
 /// Why a drive did not take a change.
 pub fn not_stored(drive: &Drive) -> impl Fn(Errno) -> CommandError {
     move |errno| match errno {

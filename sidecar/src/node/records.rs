@@ -1,18 +1,16 @@
 //! Turns the volume that the agent wants into a record for the drive, and back.
 
-use std::time::SystemTime;
-
 use davit_format::{
     Access, BLOCK_SIZE, CHUNK_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits, Record,
     Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
 };
 use davit_sidecar_protocol::{CommandError, DesiredVolume, Services};
 use davit_types::{
-    ALLOCATION_UNIT, AccessMode, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size, Throughput,
+    ALLOCATION_UNIT, AccessMode, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size, Throughput, now_ms,
 };
 use uuid::Uuid;
 
-use super::error::CommandResult;
+use super::error::{CommandResult, malformed};
 use super::keyring::Keyring;
 
 const _: () = assert!(ALLOCATION_UNIT == CHUNK_SIZE);
@@ -40,9 +38,7 @@ pub fn volume_record(
 ) -> CommandResult<VolumeRecord> {
     let (uuid, size, services) = (desired.uuid, desired.size, desired.services);
     if !(1..=MAX_VOLUME_SIZE).contains(&size) || !size.is_multiple_of(ALLOCATION_UNIT) {
-        return Err(CommandError::Malformed(format!(
-            "a volume cannot have {size} bytes"
-        )));
+        return Err(malformed(format!("a volume cannot have {size} bytes")));
     }
     let encryption_wanted = services.wrapped_key.clone().map(encryption);
     let is_new = matches!(base, Base::New { .. });
@@ -65,7 +61,7 @@ pub fn volume_record(
         false => desired.allowed_hosts,
     };
     if allowed_hosts.len() > MAX_ALLOWED_HOSTS {
-        return Err(CommandError::Malformed("too many hosts".to_owned()));
+        return Err(malformed("too many hosts"));
     }
     if access.one_host && allowed_hosts.len() != 1 {
         return Err(CommandError::InheritedMode);
@@ -123,7 +119,7 @@ fn new_volume(
         nsid: 1,
         size: origin.map_or(0, |origin| origin.size),
         block_size: BLOCK_SIZE,
-        created: now(),
+        created: now_ms() / 1000,
         stripe: Stripe::SINGLE,
         epoch: 1,
         head: node,
@@ -153,7 +149,7 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
         volume_name: of.name.clone(),
         size: of.size,
         block_size: of.block_size,
-        created: now(),
+        created: now_ms() / 1000,
         encryption: of.encryption.clone(),
         epoch: None,
         clone_access: CloneAccess::default(),
@@ -166,10 +162,7 @@ pub fn require_fit(record: Record) -> CommandResult<()> {
         from: Uuid::nil(),
         record: Box::new(record),
     };
-    moving
-        .encode(0)
-        .map(drop)
-        .map_err(|error| CommandError::Malformed(error.to_string()))
+    moving.encode(0).map(drop).map_err(malformed)
 }
 
 pub fn encryption(wrapped_key: String) -> Encryption {
@@ -224,11 +217,4 @@ pub fn desired(record: &VolumeRecord, drive: Uuid) -> DesiredVolume {
         allowed_hosts: record.allowed_hosts.clone(),
         services,
     }
-}
-
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs()
 }

@@ -142,7 +142,7 @@ impl<E: Endpoint> PeerTransport<E> {
             cipher: responder.finish(&confirmation)?,
             stream: stream.into_std()?,
         };
-        let (caller, host) = (caller, host.into_bytes().into());
+        let host = host.into_bytes().into();
         mirror.deliver(PeerEvent::Accepted(caller, host, secret, connection.into()));
         Ok(())
     }

@@ -76,15 +76,14 @@ pub fn store_url(
     cluster_uuid: &str,
 ) -> Result<StoreUrl, Cause> {
     let kind = kind.ok_or_else(|| Reason::InvalidConfig.because(KNOWN_TARGETS))?;
-    let scheme = kind.scheme();
     let text = match bucket {
         Some(url) if url.contains("://") => url.to_owned(),
-        Some(bucket) => format!("{scheme}://{bucket}"),
-        None => format!("{scheme}://simplyblock-backup-{cluster_uuid}"),
+        Some(bucket) => format!("{kind}://{bucket}"),
+        None => format!("{kind}://simplyblock-backup-{cluster_uuid}"),
     };
     let why = match text.parse::<StoreUrl>() {
         Ok(url) if url.kind == kind => return Ok(url),
-        Ok(_) => format!("this `secondaryTarget` needs {scheme}://"),
+        Ok(_) => format!("this `secondaryTarget` needs {kind}://"),
         Err(error) => error.to_string(),
     };
     Err(Reason::InvalidConfig.because(format!("`backup.bucket`: {why}")))
