@@ -7,9 +7,9 @@ use std::path::Path;
 use davit_api::Authentication;
 use uuid::Uuid;
 
+use crate::controller::CONTROLLERS;
 use crate::kernel::{FABRICS, open_fabrics};
-use crate::link::CONTROLLERS;
-use crate::{Credentials, Error, Export, Link, at, attribute, entries};
+use crate::{Credentials, Error, Export, NvmeController, at, attribute, entries};
 
 const PARAMETERS: &str = "/sys/module/nvme_core/parameters";
 const HOST_FILES: &str = "/etc/nvme";
@@ -19,15 +19,19 @@ const RETRY_FOREVER: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
 /// I/O that was sent to a lost host takes another path only once this has run out.
 const SHORT_KEEP_ALIVE: &str = ",keep_alive_tmo=3";
 
-pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Link, Error> {
+pub fn connect(
+    volume: &Export,
+    address: SocketAddr,
+    options: &str,
+) -> Result<NvmeController, Error> {
     let mut fabrics = open_fabrics()?;
     if volume.connections.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
     }
     // A host that was fenced is let in only if it asks again at once, which says that it has no old
-    // queue. A device whose links are all down may have one.
-    let has_queue =
-        Link::to(volume.uuid).next().is_some() && !Link::to(volume.uuid).any(|it| it.is_live);
+    // queue. A device whose controllers are all down may have one.
+    let has_queue = NvmeController::to(volume.uuid).next().is_some()
+        && !NvmeController::to(volume.uuid).any(|it| it.is_live);
     let mut written = fabrics.write_all(options.as_bytes());
     for _ in 0..if has_queue { 0 } else { 3 } {
         if written
@@ -45,11 +49,13 @@ pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<Li
         .split(',')
         .find_map(|it| it.strip_prefix("instance="));
     let folder = instance.map(|it| Path::new(CONTROLLERS).join(format!("nvme{it}")));
-    let link = folder.and_then(Link::read).ok_or(Error::NoDevice)?;
+    let ctrl = folder
+        .and_then(NvmeController::read)
+        .ok_or(Error::NoDevice)?;
     if volume.authentication != Authentication::None {
-        link.hide_secrets()?;
+        ctrl.hide_secrets()?;
     }
-    Ok(link)
+    Ok(ctrl)
 }
 
 pub fn has_multipath() -> bool {
@@ -58,7 +64,7 @@ pub fn has_multipath() -> bool {
 
 /// Whether any path to the volume carries I/O now.
 pub fn is_reachable(volume: Uuid) -> bool {
-    Link::to(volume).any(|link| link.is_live && !link.is_standby())
+    NvmeController::to(volume).any(|ctrl| ctrl.is_live && !ctrl.is_standby())
 }
 
 pub fn options(

@@ -2,14 +2,15 @@
 //!
 //! `davit attach` and the CSI driver share it. The kernel holds nearly all the state.
 //!
-//! - Connections: a [`Link`] is one NVMe controller. `fabric` makes links, `paths` keeps them equal
-//!   to the volume's paths, and `secrets` renews their secrets.
+//! - Connections: an [`NvmeController`] is the kernel's connection over one path. `fabric` makes
+//!   controllers, `paths` keeps them equal to the volume's paths, and `secrets` renews their secrets.
 //! - Content: a [`Device`] is the volume's block device. `formatting`, `file_system`, `read_only`
 //!   and `mounts` add its methods, and `layout` makes folders in it.
 //! - Safety: `other_hosts` prevents a second mount, and `detach` bounds the wait for a dead volume.
 
 #![forbid(unsafe_code)]
 
+mod controller;
 mod detach;
 mod device;
 mod error;
@@ -19,7 +20,6 @@ mod file_system;
 mod formatting;
 mod kernel;
 mod layout;
-mod link;
 mod mounts;
 mod other_hosts;
 mod paths;
@@ -32,6 +32,7 @@ mod tool;
 use davit_api::{Volume, VolumeStatus};
 use uuid::Uuid;
 
+pub use controller::NvmeController;
 pub use detach::{detach, with_outage_limit};
 pub use device::Device;
 use error::at;
@@ -42,7 +43,6 @@ pub use file_system::FileSystem;
 pub use formatting::{DeviceContent, FormatOptions};
 pub use kernel::can_authenticate;
 pub use layout::{Layout, Mode, Subfolder};
-pub use link::Link;
 pub use mounts::{Mount, unmount};
 pub use other_hosts::{ClientList, await_sole_use};
 pub use paths::{Drift, disconnect, sync_paths};
@@ -60,7 +60,7 @@ pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Err
 
 pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, Error> {
     if let Some(wanted) = &credentials.host_nqn {
-        let mut hosts = Link::to(export.uuid).map(|link| link.host());
+        let mut hosts = NvmeController::to(export.uuid).map(|ctrl| ctrl.host());
         if let Some(other) = hosts.find(|host| host != wanted.as_str()) {
             return Err(Error::OtherIdentity(other));
         }
@@ -84,5 +84,5 @@ pub fn release(volume: Uuid) -> Result<(), Error> {
 
 /// Whether this host is connected to the volume, or is trying to reconnect.
 pub fn is_attached(volume: Uuid) -> bool {
-    Link::to(volume).next().is_some()
+    NvmeController::to(volume).next().is_some()
 }

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use davit_api::Volume;
 use davit_api::mirror::Clients;
 
-use crate::{Error, Export, Link, OtherHost};
+use crate::{Error, Export, NvmeController, OtherHost};
 
 /// For a host that came at the same moment to step back, or a broken connection to be noticed.
 const LEAVE_LIMIT: Duration = Duration::from_secs(10);
@@ -27,7 +27,7 @@ impl OtherHost {
 
     /// Also says how long to wait for it to leave. Of two hosts that see each other, the one with the
     /// higher NQN steps back at once.
-    fn among(clients: &Clients, own: &str, own_links: usize) -> Option<(Self, Duration)> {
+    fn among(clients: &Clients, own: &str, own_controllers: usize) -> Option<(Self, Duration)> {
         let others = || clients.hosts.iter().filter(|host| host.nqn != own);
         let connected = others().filter(|it| it.connected).map(|it| &it.nqn).min();
         match (connected, others().next()) {
@@ -36,7 +36,7 @@ impl OtherHost {
             }
             (Some(nqn), _) => Some((Self::Connected(nqn.clone()), LEAVE_LIMIT)),
             (None, Some(host)) => Some((Self::Reconnecting(host.nqn.clone()), RECONNECT_LIMIT)),
-            (None, None) => (clients.connected > own_links)
+            (None, None) => (clients.connected > own_controllers)
                 .then(|| (Self::SameNqn(own.to_owned()), LEAVE_LIMIT)),
         }
     }
@@ -68,18 +68,22 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
     let (mut since, mut has_revoked) = (Instant::now(), false);
     loop {
         let clients = agent.clients()?;
-        let links =
-            Link::to(volume.uuid).filter(|it| it.is_live && addresses.contains(&it.address));
-        let links = Vec::from_iter(links);
+        let controllers = NvmeController::to(volume.uuid)
+            .filter(|it| it.is_live && addresses.contains(&it.address));
+        let controllers = Vec::from_iter(controllers);
         // While this host is not listed, another could look and find itself alone too.
         // A node that has not been upgraded yet only counts its clients.
         let is_counted = clients.hosts.is_empty() && clients.connected > 0;
         let is_listed = |own: &String| {
             is_counted || (clients.hosts.iter()).any(|it| it.connected && it.nqn == *own)
         };
-        let (error, limit) = match links.first().map(Link::host).filter(is_listed) {
+        let (error, limit) = match controllers
+            .first()
+            .map(NvmeController::host)
+            .filter(is_listed)
+        {
             None => (Error::NoDevice, LEAVE_LIMIT),
-            Some(own) => match OtherHost::among(&clients, &own, links.len()) {
+            Some(own) => match OtherHost::among(&clients, &own, controllers.len()) {
                 None => return Ok(()),
                 Some((other, limit)) => (other.into(), limit),
             },

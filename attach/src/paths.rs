@@ -1,4 +1,4 @@
-//! Keeping a host's links in step with a volume's paths, which come and go as its legs move.
+//! Keeping a host's controllers in step with a volume's paths, which come and go as its legs move.
 
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -9,40 +9,49 @@ use std::time::Duration;
 use davit_api::Authentication;
 use uuid::Uuid;
 
-use crate::{Credentials, Error, Export, Link, fabric};
+use crate::{Credentials, Error, Export, NvmeController, fabric};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// So that no path is added to a volume that is being disconnected.
 static CHANGING: Mutex<()> = Mutex::new(());
 
-/// The difference between a host's links and a volume's paths.
+/// The difference between a host's controllers and a volume's paths.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Drift {
     missing: Vec<SocketAddr>,
-    /// Links that can go.
+    /// Controllers that can go.
     stale: Vec<SocketAddr>,
 }
 
 impl Drift {
     pub fn of(volume: &Export) -> Self {
-        let links = Link::to(volume.uuid).map(|it| (it.address, it.is_live && it.has_namespace()));
-        Self::between(&Vec::from_iter(links), &volume.addresses())
+        let controllers = NvmeController::to(volume.uuid)
+            .map(|it| (it.address, it.is_live && it.has_namespace()));
+        Self::between(&Vec::from_iter(controllers), &volume.addresses())
     }
 
     pub fn is_none(&self) -> bool {
         *self == Self::default()
     }
 
-    /// Each link comes with whether it holds the device. Without one that does, the kernel would
-    /// fail all I/O that waits.
-    fn between(links: &[(SocketAddr, bool)], paths: &[SocketAddr]) -> Self {
-        let is_linked = |path: &SocketAddr| links.iter().any(|(address, _)| address == path);
-        let is_held = (links.iter()).any(|(address, holds)| *holds && paths.contains(address));
-        let linked = links.iter().map(|(address, _)| *address);
+    /// Each controller comes with whether it holds the device. Without one that does, the kernel
+    /// would fail all I/O that waits.
+    fn between(controllers: &[(SocketAddr, bool)], paths: &[SocketAddr]) -> Self {
+        let is_connected =
+            |path: &SocketAddr| controllers.iter().any(|(address, _)| address == path);
+        let is_held =
+            (controllers.iter()).any(|(address, holds)| *holds && paths.contains(address));
+        let connected = controllers.iter().map(|(address, _)| *address);
         Self {
-            missing: paths.iter().copied().filter(|it| !is_linked(it)).collect(),
-            stale: linked.filter(|it| is_held && !paths.contains(it)).collect(),
+            missing: paths
+                .iter()
+                .copied()
+                .filter(|it| !is_connected(it))
+                .collect(),
+            stale: connected
+                .filter(|it| is_held && !paths.contains(it))
+                .collect(),
         }
     }
 }
@@ -51,14 +60,17 @@ impl Drift {
 pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
     let failures = add(volume, credentials, || true);
     let paths = volume.addresses();
-    let is_linked = Link::to(volume.uuid).any(|link| paths.contains(&link.address));
-    let is_fatal = |error: &Error| !is_linked || !matches!(error, Error::Connect(..));
+    let is_connected = NvmeController::to(volume.uuid).any(|ctrl| paths.contains(&ctrl.address));
+    let is_fatal = |error: &Error| !is_connected || !matches!(error, Error::Connect(..));
     failures.into_iter().find(is_fatal).map_or(Ok(()), Err)
 }
 
 /// Gives a volume that is connected its new paths, and takes its former ones away.
 pub fn sync_paths(volume: &Export) -> Result<(), Error> {
-    let Some(mut credentials) = Link::to(volume.uuid).next().map(|it| it.credentials()) else {
+    let Some(mut credentials) = NvmeController::to(volume.uuid)
+        .next()
+        .map(|it| it.credentials())
+    else {
         return Ok(());
     };
     if volume.authentication == Authentication::None {
@@ -66,24 +78,24 @@ pub fn sync_paths(volume: &Export) -> Result<(), Error> {
     }
     // First, since a new leg may use the controller ids of one that is gone.
     let stale = Drift::of(volume).stale;
-    let mut gone = Link::to(volume.uuid).filter(|link| stale.contains(&link.address));
-    gone.try_for_each(|link| link.disconnect())?;
-    let is_in_use = || Link::to(volume.uuid).next().is_some();
+    let mut gone = NvmeController::to(volume.uuid).filter(|ctrl| stale.contains(&ctrl.address));
+    gone.try_for_each(|ctrl| ctrl.disconnect())?;
+    let is_in_use = || NvmeController::to(volume.uuid).next().is_some();
     (add(volume, &credentials, is_in_use).pop()).map_or(Ok(()), Err)
 }
 
 /// All I/O that waits fails.
 pub fn disconnect(volume: Uuid) -> Result<(), Error> {
     let _changing = changing();
-    Link::to(volume).try_for_each(|link| link.disconnect())
+    NvmeController::to(volume).try_for_each(|ctrl| ctrl.disconnect())
 }
 
 fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool) -> Vec<Error> {
-    let link = |address, probed: io::Result<()>| {
+    let connect = |address, probed: io::Result<()>| {
         let options = fabric::options(volume, address, credentials)?;
         probed.map_err(|error| Error::Connect(address, error))?;
         let _changing = changing();
-        match is_wanted() && Link::to(volume.uuid).all(|link| link.address != address) {
+        match is_wanted() && NvmeController::to(volume.uuid).all(|ctrl| ctrl.address != address) {
             true => fabric::connect(volume, address, &options).map(drop),
             false => Ok(()),
         }
@@ -94,7 +106,7 @@ fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool)
         let outcomes = Vec::from_iter(missing.iter().map(probe)).into_iter();
         let failures = outcomes.filter_map(|(address, probed)| {
             let probed = probed.join().unwrap_or(Err(io::ErrorKind::Other.into()));
-            link(address, probed).err()
+            connect(address, probed).err()
         });
         failures.collect()
     })
@@ -126,15 +138,18 @@ mod tests {
 
     const NONE: Vec<u16> = Vec::new();
 
-    fn drift(links: &[(u16, bool)], paths: &[u16]) -> [Vec<u16>; 2] {
+    fn drift(controllers: &[(u16, bool)], paths: &[u16]) -> [Vec<u16>; 2] {
         let at = |port: u16| SocketAddr::from(([192, 0, 2, 1], port));
-        let links: Vec<_> = links.iter().map(|&(port, is)| (at(port), is)).collect();
-        let found = Drift::between(&links, &Vec::from_iter(paths.iter().copied().map(at)));
+        let controllers: Vec<_> = controllers
+            .iter()
+            .map(|&(port, is)| (at(port), is))
+            .collect();
+        let found = Drift::between(&controllers, &Vec::from_iter(paths.iter().copied().map(at)));
         [found.missing, found.stale].map(|all| all.iter().map(SocketAddr::port).collect())
     }
 
     #[test]
-    fn a_path_that_is_down_keeps_its_link_and_a_new_one_gets_one() {
+    fn a_path_that_is_down_keeps_its_controller_and_a_new_one_gets_one() {
         assert_eq!(drift(&[(1, true), (2, false)], &[1, 2, 3]), [vec![3], NONE]);
     }
 

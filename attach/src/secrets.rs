@@ -1,29 +1,29 @@
-//! Giving new secrets to a volume's links, which would otherwise be refused when they next reconnect.
+//! Giving new secrets to a volume's controllers, which would otherwise be refused on reconnecting.
 
 use std::thread;
 use std::time::Instant;
 
 use crate::device::{DEVICE_POLL, DEVICE_TIMEOUT};
-use crate::{Credentials, Error, Export, Link, fabric};
+use crate::{Credentials, Error, Export, NvmeController, fabric};
 
-/// A link that is refused is gone for good, so none is touched before a second connection has shown
-/// that the secrets are right.
+/// A controller that is refused is gone for good, so none is touched before a second connection has
+/// shown that the secrets are right.
 pub fn renew_secrets(volume: &Export, wanted: &Credentials) -> Result<(), Error> {
     if wanted.host_secret.is_none() {
         return Ok(());
     }
-    let (same_kind, other_kind): (Vec<_>, Vec<_>) = Link::to(volume.uuid)
-        .filter(|link| link.credentials().secrets() != wanted.secrets())
-        .partition(|link| link.credentials().authentication() == wanted.authentication());
-    if let Some(link) = same_kind.iter().max_by_key(|link| link.is_live) {
-        duplicate(volume, link, wanted)?.disconnect()?;
+    let (same_kind, other_kind): (Vec<_>, Vec<_>) = NvmeController::to(volume.uuid)
+        .filter(|ctrl| ctrl.credentials().secrets() != wanted.secrets())
+        .partition(|ctrl| ctrl.credentials().authentication() == wanted.authentication());
+    if let Some(ctrl) = same_kind.iter().max_by_key(|ctrl| ctrl.is_live) {
+        duplicate(volume, ctrl, wanted)?.disconnect()?;
     }
-    (same_kind.iter()).try_for_each(|link| link.set_secrets(wanted))?;
-    (other_kind.iter()).try_for_each(|link| replace(volume, link, wanted))
+    (same_kind.iter()).try_for_each(|ctrl| ctrl.set_secrets(wanted))?;
+    (other_kind.iter()).try_for_each(|ctrl| replace(volume, ctrl, wanted))
 }
 
-/// The kernel changes a link's secrets, but neither adds nor removes one.
-fn replace(volume: &Export, old: &Link, wanted: &Credentials) -> Result<(), Error> {
+/// The kernel changes a controller's secrets, but neither adds nor removes one.
+fn replace(volume: &Export, old: &NvmeController, wanted: &Credentials) -> Result<(), Error> {
     if !fabric::has_multipath() {
         return Err(Error::OtherAuthentication);
     }
@@ -38,11 +38,15 @@ fn replace(volume: &Export, old: &Link, wanted: &Credentials) -> Result<(), Erro
     old.disconnect()
 }
 
-fn duplicate(volume: &Export, link: &Link, wanted: &Credentials) -> Result<Link, Error> {
+fn duplicate(
+    volume: &Export,
+    ctrl: &NvmeController,
+    wanted: &Credentials,
+) -> Result<NvmeController, Error> {
     let credentials = Credentials {
-        host_nqn: link.credentials().host_nqn,
+        host_nqn: ctrl.credentials().host_nqn,
         ..wanted.clone()
     };
-    let options = fabric::options(volume, link.address, &credentials)? + ",duplicate_connect";
-    fabric::connect(volume, link.address, &options)
+    let options = fabric::options(volume, ctrl.address, &credentials)? + ",duplicate_connect";
+    fabric::connect(volume, ctrl.address, &options)
 }

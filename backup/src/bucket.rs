@@ -153,6 +153,6 @@ impl Bucket {
     }
 
     fn explain<T>(&self, outcome: StoreResult<T>) -> Result<T> {
-        outcome.map_err(|fault| Error::of_store(&self.url, fault))
+        outcome.map_err(|error| Error::of_store(&self.url, error))
     }
 }

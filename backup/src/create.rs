@@ -24,7 +24,7 @@ impl Bucket {
         source: &impl Source,
         on_progress: OnProgress<'_>,
     ) -> Result<Backup> {
-        let volume = request.subject.volume;
+        let volume = request.metadata.volume;
         let history = self.history(request.id.is_none().then_some(volume)).await?;
         if let Some(id) = request.id {
             if (history.attempts()).any(|(it, _)| it.id == id && it.volume != volume) {
@@ -64,7 +64,7 @@ impl Bucket {
         let done = Done {
             format: FORMAT,
             sequence,
-            subject: request.subject.clone(),
+            metadata: request.metadata.clone(),
             parent: parent.map(|it| it.id),
             root: uploaded.root,
             used: uploaded.used,
@@ -92,7 +92,7 @@ impl Bucket {
                     is_resumed: true,
                 });
             }
-            let is_next = begun.open_to_next && begun.subject.node == request.subject.node;
+            let is_next = begun.open_to_next && begun.metadata.node == request.metadata.node;
             // A locked record outlives the backup that took its tag over.
             let is_taken = (history.attempts())
                 .any(|(it, _)| it.tag == earlier.tag && history.has_finished(it));
@@ -105,7 +105,7 @@ impl Bucket {
             }
         }
         let attempt = Attempt::new(
-            request.subject.volume,
+            request.metadata.volume,
             request.id.unwrap_or_else(Uuid::new_v4),
         );
         self.begin(attempt, request, parent).await
@@ -149,7 +149,7 @@ impl Bucket {
         parent: Option<Uuid>,
     ) -> Result<Start> {
         let begun = Begun {
-            subject: request.subject.clone(),
+            metadata: request.metadata.clone(),
             parent,
             open_to_next: request.id.is_none(),
         };

@@ -15,19 +15,21 @@ use crate::table::Root;
 use crate::{Bucket, IN_FLIGHT, Result};
 
 impl Bucket {
-    pub(crate) async fn mark(&self, volume: Uuid, folder: Folder, link: ObjectId) -> Result<()> {
-        self.put_record(&folder.mark(volume, link), Mark {}).await
+    pub(crate) async fn mark(&self, volume: Uuid, folder: Folder, object: ObjectId) -> Result<()> {
+        self.put_record(&folder.mark(volume, object), Mark {}).await
     }
 
     pub(crate) async fn unmark(
         &self,
         volume: Uuid,
         folder: Folder,
-        links: &[ObjectId],
+        objects: &[ObjectId],
     ) -> Result<()> {
-        match links.is_empty() {
+        match objects.is_empty() {
             true => Ok(()),
-            false => (self.remove(links.iter().map(|it| folder.mark(volume, *it)).collect())).await,
+            false => {
+                (self.remove(objects.iter().map(|it| folder.mark(volume, *it)).collect())).await
+            }
         }
     }
 
@@ -79,8 +81,8 @@ impl DamageMarks<'_> {
     /// The ids of those roots that lead to a marked object.
     async fn damaged_among(&self, roots: &[Root]) -> Result<HashSet<ObjectId>> {
         let marked = self.ids_in(Folder::Root).await?;
-        let links = roots.iter().map(|it| it.link);
-        let mut damaged: HashSet<_> = links.filter(|it| marked.contains(it)).collect();
+        let objects = roots.iter().map(|it| it.object);
+        let mut damaged: HashSet<_> = objects.filter(|it| marked.contains(it)).collect();
         if self.folders.iter().all(|it| *it == Folder::Root) {
             return Ok(damaged);
         }
@@ -95,7 +97,7 @@ impl DamageMarks<'_> {
             }
         }
         for (page, mut tables) in users {
-            tables.retain(|_, roots| roots.iter().any(|it| !damaged.contains(&it.link)));
+            tables.retain(|_, roots| roots.iter().any(|it| !damaged.contains(&it.object)));
             if tables.is_empty() {
                 continue;
             }
@@ -104,7 +106,7 @@ impl DamageMarks<'_> {
             let checks: Vec<_> = tables.into_iter().map(check).collect();
             let mut checks = stream::iter(checks).buffer_unordered(IN_FLIGHT);
             while let Some(roots) = checks.try_next().await? {
-                damaged.extend(roots.iter().map(|it| it.link));
+                damaged.extend(roots.iter().map(|it| it.object));
             }
         }
         Ok(damaged)
@@ -114,7 +116,7 @@ impl DamageMarks<'_> {
     async fn marked_pages(&self, root: Root) -> Result<(Root, Vec<(u64, ObjectId)>)> {
         let mut pages = readable(self.bucket.pages(root).await)?.unwrap_or_default();
         pages.retain(|page, _| self.folders.contains(&Folder::Page(*page)));
-        let pages = pages.into_iter().map(|(page, it)| (page, it.link));
+        let pages = pages.into_iter().map(|(page, it)| (page, it.object));
         Ok((root, pages.collect()))
     }
 
@@ -129,7 +131,7 @@ impl DamageMarks<'_> {
         let is_marked = match roots.first() {
             Some(root) if !marked.contains(&table) => {
                 let chunks = readable(self.bucket.chunks(*root, page, table).await)?;
-                (chunks.unwrap_or_default().values()).any(|it| marked.contains(&it.link))
+                (chunks.unwrap_or_default().values()).any(|it| marked.contains(&it.object))
             }
             _ => true,
         };

@@ -142,12 +142,12 @@ impl Collector<'_> {
             }
         };
         match folder {
-            Folder::Root => drop(needed.insert(root.link)),
+            Folder::Root => drop(needed.insert(root.object)),
             Folder::Page(page) => {
-                let table = pages.get(&page).map(|it| it.link);
+                let table = pages.get(&page).map(|it| it.object);
                 if let Some(table) = table.filter(|it| !read.contains(it)) {
                     let chunks = self.bucket.chunks(*root, page, table).await?;
-                    needed.extend(chunks.values().map(|it| it.link));
+                    needed.extend(chunks.values().map(|it| it.object));
                     read.insert(table);
                 }
             }

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::layout::{Attempt, MARKS, RECORDS, Stage};
 use crate::order::{self, Numbered};
 use crate::table::Root;
-use crate::{Bucket, Error, IN_FLIGHT, Result, Subject};
+use crate::{BackupMetadata, Bucket, Error, IN_FLIGHT, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct History(BTreeMap<Attempt, BTreeSet<Stage>>);
@@ -37,11 +37,11 @@ impl AttemptState {
 
 /// All that the names of its records tell.
 fn without_records(attempt: Attempt, status: BackupStatus) -> Backup {
-    let subject = Subject {
+    let metadata = BackupMetadata {
         volume: attempt.volume,
-        ..Subject::default()
+        ..BackupMetadata::default()
     };
-    subject.describe(attempt.id, status)
+    metadata.describe(attempt.id, status)
 }
 
 impl History {
@@ -152,7 +152,7 @@ impl Bucket {
         let roots: Vec<_> = described.iter().filter_map(|(_, root)| *root).collect();
         let damaged = self.damaged_roots(&roots).await?;
         let backups = described.into_iter().map(|((sequence, mut backup), root)| {
-            if root.is_some_and(|it| damaged.contains(&it.link)) {
+            if root.is_some_and(|it| damaged.contains(&it.object)) {
                 backup.status = BackupStatus::Damaged;
             }
             (sequence, backup)
@@ -181,7 +181,8 @@ impl Bucket {
         state: AttemptState,
     ) -> Result<Option<(Numbered, Option<Root>)>> {
         let status = state.status();
-        let bare = |subject: Subject, status| ((0, subject.describe(attempt.id, status)), None);
+        let bare =
+            |metadata: BackupMetadata, status| ((0, metadata.describe(attempt.id, status)), None);
         let described = match state {
             AttemptState::Complete | AttemptState::Orphaned => {
                 self.done(attempt).await.map(|done| {
@@ -193,7 +194,7 @@ impl Bucket {
                     ((done.sequence, backup), root)
                 })
             }
-            _ => (self.begun(attempt).await).map(|it| bare(it.subject, status)),
+            _ => (self.begun(attempt).await).map(|it| bare(it.metadata, status)),
         };
         let unknown = |status| ((0, without_records(attempt, status)), None);
         Ok(Some(match described {

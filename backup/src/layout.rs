@@ -107,12 +107,12 @@ impl Folder {
         format!("{}/{self}", marks_of(volume))
     }
 
-    pub fn mark(self, volume: Uuid, link: ObjectId) -> String {
-        format!("{}/{link}", self.marks(volume))
+    pub fn mark(self, volume: Uuid, object: ObjectId) -> String {
+        format!("{}/{object}", self.marks(volume))
     }
 
-    pub fn key(self, volume: Uuid, link: ObjectId) -> String {
-        format!("{}/{link}", self.path(volume))
+    pub fn key(self, volume: Uuid, object: ObjectId) -> String {
+        format!("{}/{object}", self.path(volume))
     }
 }
 

@@ -41,7 +41,7 @@ use uuid::Uuid;
 
 pub use bucket::Bucket;
 pub use error::{Error, ObjectError};
-pub use record::Subject;
+pub use record::BackupMetadata;
 pub use restore::StoredBackup;
 pub use reuse::CHECK_CYCLE;
 pub use s3::{S3Client, StorageClasses};

@@ -54,11 +54,11 @@ impl Bucket {
         &self,
         volume: Uuid,
         folder: Folder,
-        link: ObjectId,
+        object: ObjectId,
     ) -> Result<Bytes> {
-        let key = folder.key(volume, link);
+        let key = folder.key(volume, object);
         let stored = self.get(&key).await?;
-        let content = spawn_blocking(move || decode(&stored, link.digest)).await?;
+        let content = spawn_blocking(move || decode(&stored, object.digest)).await?;
         content.map_err(|cause| self.object_error(&key, cause))
     }
 

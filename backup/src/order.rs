@@ -46,17 +46,17 @@ mod tests {
     use davit_api::backup::BackupStatus;
 
     use super::*;
-    use crate::Subject;
+    use crate::BackupMetadata;
 
     /// Each has its volume, sequence, time and parent. Its id is its place in the list.
     fn sorted(backups: &[(u128, u64, u64, Option<u128>)]) -> Vec<u128> {
         let backup = |(id, (volume, sequence, created, parent)): (u128, &(_, _, _, Option<_>))| {
-            let subject = Subject {
+            let metadata = BackupMetadata {
                 volume: Uuid::from_u128(*volume),
                 created: *created,
-                ..Subject::default()
+                ..BackupMetadata::default()
             };
-            let mut backup = subject.describe(Uuid::from_u128(id), BackupStatus::Complete);
+            let mut backup = metadata.describe(Uuid::from_u128(id), BackupStatus::Complete);
             backup.parent = parent.map(Uuid::from_u128);
             (*sequence, backup)
         };

@@ -19,7 +19,7 @@ pub const FORMAT: u32 = 2;
 /// What a backup is of.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Subject {
+pub struct BackupMetadata {
     pub volume: Uuid,
     pub volume_name: String,
     pub snapshot: Uuid,
@@ -35,7 +35,8 @@ pub struct Subject {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Begun {
-    pub subject: Subject,
+    #[serde(rename = "subject")]
+    pub metadata: BackupMetadata,
     /// Until this attempt ends, all that this backup has must stay.
     pub parent: Option<Uuid>,
     /// Whether the node's next backup of the volume may carry it on.
@@ -51,7 +52,8 @@ pub struct Done {
     /// One more than that of the backup before. In format 1 it is 0.
     #[serde(default)]
     pub sequence: u64,
-    pub subject: Subject,
+    #[serde(rename = "subject")]
+    pub metadata: BackupMetadata,
     pub parent: Option<Uuid>,
     pub root: ObjectId,
     pub used: u64,
@@ -73,7 +75,7 @@ struct Versioned<T> {
     record: T,
 }
 
-impl Subject {
+impl BackupMetadata {
     pub(crate) fn describe(self, id: Uuid, status: BackupStatus) -> Backup {
         Backup {
             id,
@@ -97,10 +99,10 @@ impl Subject {
 impl Done {
     pub fn root(&self) -> Root {
         Root {
-            volume: self.subject.volume,
-            size: self.subject.size,
+            volume: self.metadata.volume,
+            size: self.metadata.size,
             format: self.format,
-            link: self.root,
+            object: self.root,
         }
     }
 
@@ -110,7 +112,7 @@ impl Done {
             used: self.used,
             sent: self.sent,
             finished_ms: Some(self.finished_ms),
-            ..self.subject.clone().describe(id, BackupStatus::Complete)
+            ..self.metadata.clone().describe(id, BackupStatus::Complete)
         }
     }
 }
@@ -157,7 +159,7 @@ impl Bucket {
         let (format, done) =
             decode(&self.get(&key).await?).map_err(|it| self.object_error(&key, it))?;
         let done = Done { format, ..done };
-        let Subject { volume, size, .. } = done.subject;
+        let BackupMetadata { volume, size, .. } = done.metadata;
         let is_size = size <= MAX_VOLUME_SIZE && size.is_multiple_of(CHUNK_SIZE as u64);
         match is_size && volume == attempt.volume {
             true => Ok(done),

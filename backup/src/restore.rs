@@ -17,7 +17,7 @@ use crate::layout::{Attempt, Folder, ObjectId, Stage};
 use crate::record::Done;
 use crate::table::{self, Entry};
 use crate::{
-    Bucket, Error, IN_FLIGHT, ObjectError, OnProgress, Result, Sink, Source, Subject, object,
+    BackupMetadata, Bucket, Error, IN_FLIGHT, ObjectError, OnProgress, Result, Sink, Source, object,
 };
 
 /// A finished backup.
@@ -41,14 +41,14 @@ struct Findings {
 
 impl Findings {
     /// Damage gives `None`.
-    fn note<T>(&mut self, link: ObjectId, outcome: Result<T>) -> Result<Option<T>> {
+    fn note<T>(&mut self, object: ObjectId, outcome: Result<T>) -> Result<Option<T>> {
         match outcome {
             Ok(read) => {
-                self.repaired.extend(self.marked.get(&link));
+                self.repaired.extend(self.marked.get(&object));
                 Ok(Some(read))
             }
             Err(error) if error.is_damage() => {
-                self.bad.push((link, error));
+                self.bad.push((object, error));
                 Ok(None)
             }
             Err(error) => Err(error),
@@ -89,8 +89,8 @@ impl Bucket {
 }
 
 impl StoredBackup {
-    pub fn subject(&self) -> &Subject {
-        &self.done.subject
+    pub fn metadata(&self) -> &BackupMetadata {
+        &self.done.metadata
     }
 
     /// Reads and checks every object, and marks all that are bad.
@@ -122,14 +122,14 @@ impl StoredBackup {
             if written.is_empty() {
                 continue;
             }
-            let entries = readable(self.bucket.chunks(root, page, table.link).await)?;
+            let entries = readable(self.bucket.chunks(root, page, table.object).await)?;
             let entries = entries.unwrap_or_default();
             for chunk in written {
                 let content = partial.read(chunk).await?;
                 let digest = spawn_blocking(move || object::digest(&content)).await?;
                 if entries
                     .get(&chunk)
-                    .is_some_and(|it| it.link.digest == digest)
+                    .is_some_and(|it| it.object.digest == digest)
                 {
                     self.arrived.insert(chunk);
                 }
@@ -156,21 +156,21 @@ impl StoredBackup {
         on_progress(progress)?;
         let marks = self.bucket.marks_of(root.volume).await?;
         let mut findings = findings_in(Folder::Root, &marks).await?;
-        let pages = findings.note(root.link, self.bucket.pages(root).await)?;
+        let pages = findings.note(root.object, self.bucket.pages(root).await)?;
         let (mut count, mut first) = (findings.bad.len(), self.record(findings).await?);
         for (page, table) in pages.unwrap_or_default() {
             let mut findings = findings_in(Folder::Page(page), &marks).await?;
             let copied = async {
-                let chunks = self.bucket.chunks(root, page, table.link).await;
-                let mut chunks = findings.note(table.link, chunks)?.unwrap_or_default();
+                let chunks = self.bucket.chunks(root, page, table.object).await;
+                let mut chunks = findings.note(table.object, chunks)?.unwrap_or_default();
                 chunks.retain(|chunk, _| !self.arrived.contains(chunk));
-                let copy = |(chunk, Entry { link, .. })| {
-                    let copied = self.copy_chunk(sink, Folder::Page(page), chunk, link);
-                    copied.map(move |outcome| (link, outcome))
+                let copy = |(chunk, Entry { object, .. })| {
+                    let copied = self.copy_chunk(sink, Folder::Page(page), chunk, object);
+                    copied.map(move |outcome| (object, outcome))
                 };
                 let mut copies = stream::iter(chunks).map(copy).buffer_unordered(IN_FLIGHT);
-                while let Some((link, outcome)) = copies.next().await {
-                    if findings.note(link, outcome)?.is_none() && then == OnDamage::Stop {
+                while let Some((object, outcome)) = copies.next().await {
+                    if findings.note(object, outcome)?.is_none() && then == OnDamage::Stop {
                         break;
                     }
                     progress.done += CHUNK_SIZE as u64;
@@ -201,9 +201,9 @@ impl StoredBackup {
         let (bucket, volume, folder) = (&self.bucket, self.attempt.volume, findings.folder);
         // Credentials that may only read can still restore.
         if let Err(error) = bucket.unmark(volume, folder, &findings.repaired).await {
-            tracing::warn!(%volume, %error, "objects that are sound again stay marked");
+            tracing::warn!(%volume, %error, "objects that are intact again stay marked");
         }
-        let mut new: HashSet<_> = findings.bad.iter().map(|(link, _)| *link).collect();
+        let mut new: HashSet<_> = findings.bad.iter().map(|(object, _)| *object).collect();
         new.retain(|it| !findings.marked.contains(it));
         let Some((_, damage)) = findings.bad.into_iter().next() else {
             return Ok(None);
@@ -212,7 +212,7 @@ impl StoredBackup {
         if self.is_deleted().await? {
             return Err(Error::Deleted(self.attempt.id));
         }
-        let marks = stream::iter(new).map(|link| bucket.mark(volume, folder, link));
+        let marks = stream::iter(new).map(|object| bucket.mark(volume, folder, object));
         if let Err(cause) = marks.buffer_unordered(IN_FLIGHT).try_collect::<()>().await {
             let (damage, cause) = (damage.into(), Box::new(cause));
             return Err(Error::Unmarked { damage, cause });
@@ -229,13 +229,13 @@ impl StoredBackup {
         sink: &impl Sink,
         folder: Folder,
         chunk: u64,
-        link: ObjectId,
+        object: ObjectId,
     ) -> Result<()> {
         let volume = self.attempt.volume;
-        let content = self.bucket.fetch(volume, folder, link).await?;
+        let content = self.bucket.fetch(volume, folder, object).await?;
         if content.len() != CHUNK_SIZE {
             return Err(
-                (self.bucket).object_error(&folder.key(volume, link), ObjectError::Malformed)
+                (self.bucket).object_error(&folder.key(volume, object), ObjectError::Malformed)
             );
         }
         Ok(sink.write(chunk, content).await?)

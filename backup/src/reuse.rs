@@ -47,13 +47,18 @@ impl<'a> Inventory<'a> {
     }
 
     /// The object with the size that it has now.
-    pub fn entry(&self, link: ObjectId) -> Option<Entry> {
-        let size = self.present.get(&link)?.size.try_into().unwrap_or(u32::MAX);
-        Some(Entry { link, size })
+    pub fn entry(&self, object: ObjectId) -> Option<Entry> {
+        let size = self
+            .present
+            .get(&object)?
+            .size
+            .try_into()
+            .unwrap_or(u32::MAX);
+        Some(Entry { object, size })
     }
 
-    pub fn is_marked(&self, link: ObjectId) -> bool {
-        self.marked.contains(&link)
+    pub fn is_marked(&self, object: ObjectId) -> bool {
+        self.marked.contains(&object)
     }
 
     pub fn found_bad(&self) -> bool {
@@ -63,16 +68,16 @@ impl<'a> Inventory<'a> {
     /// Gives the object if it is fit to be shared. It is read if `must_read`, or if its size is not
     /// the expected one.
     pub async fn check(&self, expected: Entry, must_read: bool) -> Result<Option<Entry>> {
-        let (link, volume) = (expected.link, self.attempt.volume);
-        let tier = self.present.get(&link).map(|it| it.tier);
-        if self.is_marked(link) || tier == Some(Tier::Archived) {
+        let (object, volume) = (expected.object, self.attempt.volume);
+        let tier = self.present.get(&object).map(|it| it.tier);
+        if self.is_marked(object) || tier == Some(Tier::Archived) {
             return Ok(None);
         }
-        let key = self.folder.key(volume, link);
-        let outcome = match self.entry(link) {
+        let key = self.folder.key(volume, object);
+        let outcome = match self.entry(object) {
             None => Err(self.bucket.object_error(&key, ObjectError::Missing)),
             Some(found) if must_read || found.size != expected.size => {
-                (self.bucket.fetch(volume, self.folder, link).await).map(|_| found)
+                (self.bucket.fetch(volume, self.folder, object).await).map(|_| found)
             }
             Some(found) if tier == Some(Tier::Unknown) => match self.bucket.head(&key).await {
                 // The others are asked about too, so this is no reason to read them all.
@@ -81,21 +86,26 @@ impl<'a> Inventory<'a> {
             },
             Some(found) => Ok(found),
         };
-        self.record_damage(link, outcome).await
+        self.record_damage(object, outcome).await
     }
 
     /// Turns a failure that is the object's own into `None`, and tells other hosts of damage.
-    pub async fn record_damage<T>(&self, link: ObjectId, outcome: Result<T>) -> Result<Option<T>> {
+    pub async fn record_damage<T>(
+        &self,
+        object: ObjectId,
+        outcome: Result<T>,
+    ) -> Result<Option<T>> {
         match outcome {
             // This attempt writes it again.
-            Err(Error::Damaged { .. } | Error::Archived(_)) if link.tag == self.attempt.tag => {}
-            Err(Error::Damaged { .. }) if self.is_marked(link) => {}
+            Err(Error::Damaged { .. } | Error::Archived(_)) if object.tag == self.attempt.tag => {}
+            Err(Error::Damaged { .. }) if self.is_marked(object) => {}
             Err(Error::Damaged { .. }) => {
                 self.found_bad.store(true, Relaxed);
-                (self.bucket.mark(self.attempt.volume, self.folder, link)).await?;
+                (self.bucket.mark(self.attempt.volume, self.folder, object)).await?;
             }
             Err(Error::Archived(_)) => {
-                let is_listed_so = self.present.get(&link).map(|it| it.tier) != Some(Tier::Online);
+                let is_listed_so =
+                    self.present.get(&object).map(|it| it.tier) != Some(Tier::Online);
                 self.found_bad.fetch_or(!is_listed_so, Relaxed);
             }
             outcome => return outcome.map(Some),

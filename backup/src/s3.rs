@@ -119,7 +119,7 @@ impl S3 {
             Ok(_) => Ok(Some(Tier::Online)),
             Err(StoreError::Archived) => Ok(Some(Tier::Archived)),
             Err(StoreError::NoObject) => Ok(None),
-            Err(fault) => Err(fault),
+            Err(error) => Err(error),
         }
     }
 
@@ -135,7 +135,7 @@ impl S3 {
         while let Some(outcome) = outcomes.next().await {
             match outcome.map_err(StoreError::from) {
                 Ok(_) | Err(StoreError::NoObject) => {}
-                Err(fault) => return Err(fault),
+                Err(error) => return Err(error),
             }
         }
         Ok(())
@@ -168,7 +168,7 @@ impl From<object_store::Error> for StoreError {
     fn from(error: object_store::Error) -> Self {
         let causes = || diagnosis::causes(&error);
         match causes().find_map(|it| it.downcast_ref::<Self>()) {
-            Some(fault) => fault.clone(),
+            Some(error) => error.clone(),
             None if matches!(error, object_store::Error::NotFound { .. }) => Self::NoObject,
             // The transport let the answer pass, and the library cannot read it.
             None => Self::NotS3(causes().last().map(ToString::to_string).unwrap_or_default()),

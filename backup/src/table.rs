@@ -20,7 +20,7 @@ pub type Table = BTreeMap<u64, Entry>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry {
-    pub link: ObjectId,
+    pub object: ObjectId,
     /// That of the object. Where the table has none, it is that of a chunk that is not compressed.
     pub size: u32,
 }
@@ -32,7 +32,7 @@ pub struct Root {
     /// That of the volume.
     pub size: u64,
     pub format: u32,
-    pub link: ObjectId,
+    pub object: ObjectId,
 }
 
 pub fn pages(size: u64) -> Range<u64> {
@@ -45,8 +45,8 @@ pub fn chunks(page: u64, size: u64) -> Range<u64> {
 
 pub fn encode(folder: Folder, table: &Table) -> Bytes {
     let mut bytes = Vec::with_capacity(table.len() * SIZED_ENTRY);
-    for (number, Entry { link, size }) in table {
-        bytes.extend([&number.to_le_bytes()[..], &link.tag.0, &link.digest].concat());
+    for (number, Entry { object, size }) in table {
+        bytes.extend([&number.to_le_bytes()[..], &object.tag.0, &object.digest].concat());
         if folder != Folder::Root {
             bytes.extend(size.to_le_bytes());
         }
@@ -59,35 +59,35 @@ fn decode(bytes: &[u8], length: usize, numbers: &Range<u64>) -> Option<Table> {
         let (number, rest) = bytes.split_first_chunk()?;
         let (tag, rest) = rest.split_first_chunk()?;
         let (digest, size) = rest.split_first_chunk()?;
-        let link = ObjectId {
+        let object = ObjectId {
             tag: Tag(*tag),
             digest: *digest,
         };
         let size = size.try_into().map_or(PLAIN_CHUNK, u32::from_le_bytes);
         let number = u64::from_le_bytes(*number);
         let is_valid = bytes.len() == length && numbers.contains(&number);
-        is_valid.then_some((number, Entry { link, size }))
+        is_valid.then_some((number, Entry { object, size }))
     };
     bytes.chunks(length).map(entry).collect()
 }
 
 impl Bucket {
     pub(crate) async fn pages(&self, root: Root) -> Result<Table> {
-        let content = self.fetch(root.volume, Folder::Root, root.link).await?;
+        let content = self.fetch(root.volume, Folder::Root, root.object).await?;
         decode(&content, ENTRY, &pages(root.size)).ok_or_else(|| {
             self.object_error(
-                &Folder::Root.key(root.volume, root.link),
+                &Folder::Root.key(root.volume, root.object),
                 ObjectError::Malformed,
             )
         })
     }
 
-    pub(crate) async fn chunks(&self, root: Root, page: u64, link: ObjectId) -> Result<Table> {
+    pub(crate) async fn chunks(&self, root: Root, page: u64, object: ObjectId) -> Result<Table> {
         let folder = Folder::Page(page);
         let length = if root.format == 1 { ENTRY } else { SIZED_ENTRY };
-        let content = self.fetch(root.volume, folder, link).await?;
+        let content = self.fetch(root.volume, folder, object).await?;
         decode(&content, length, &chunks(page, root.size)).ok_or_else(|| {
-            self.object_error(&folder.key(root.volume, link), ObjectError::Malformed)
+            self.object_error(&folder.key(root.volume, object), ObjectError::Malformed)
         })
     }
 }

@@ -16,12 +16,12 @@ use crate::layout::{Attempt, Digest, Folder, ObjectId};
 use crate::record::Done;
 use crate::reuse::{self, Inventory};
 use crate::table::{self, Entry, Root, Table};
-use crate::{Bucket, Error, IN_FLIGHT, OnProgress, Result, Source, Subject, object};
+use crate::{BackupMetadata, Bucket, Error, IN_FLIGHT, OnProgress, Result, Source, object};
 
 pub struct BackupRequest {
     /// Without an id, the caller must ensure that a node runs one backup of a volume at a time.
     pub id: Option<Uuid>,
-    pub subject: Subject,
+    pub metadata: BackupMetadata,
     pub compress: bool,
     pub full: bool,
 }
@@ -55,7 +55,7 @@ impl<'a, S: Source> Upload<'a, S> {
         parent: Option<Done>,
         sequence: u64,
     ) -> Self {
-        let snapshot = parent.as_ref().map(|it| it.subject.snapshot);
+        let snapshot = parent.as_ref().map(|it| it.metadata.snapshot);
         Self {
             bucket,
             attempt,
@@ -91,7 +91,7 @@ impl<'a, S: Source> Upload<'a, S> {
     /// Also says whether an object of the parent has turned out to be unusable.
     async fn send_all(&self, on_progress: OnProgress<'_>) -> Result<(Uploaded, bool)> {
         let (mut progress, mut filled) = (Progress { done: 0, total: 0 }, Vec::new());
-        for page in table::pages(self.request.subject.size) {
+        for page in table::pages(self.request.metadata.size) {
             let count = self.diff(page, None).await?.len();
             progress.total += (count * CHUNK_SIZE) as u64;
             filled.extend((count > 0).then_some(page));
@@ -100,7 +100,7 @@ impl<'a, S: Source> Upload<'a, S> {
         let marks = self.bucket.marks_of(self.attempt.volume).await?;
         let roots = Inventory::take(self.bucket, self.attempt, Folder::Root, &marks).await?;
         let old_pages = match self.parent {
-            Some(root) => (roots.record_damage(root.link, self.bucket.pages(root).await)).await?,
+            Some(root) => (roots.record_damage(root.object, self.bucket.pages(root).await)).await?,
             None => None,
         };
         let old_pages = old_pages.unwrap_or_default();
@@ -108,11 +108,11 @@ impl<'a, S: Source> Upload<'a, S> {
         for page in filled {
             let folder = Folder::Page(page);
             let folder = Inventory::take(self.bucket, self.attempt, folder, &marks).await?;
-            let old_table = old_pages.get(&page).map(|it| it.link);
+            let old_table = old_pages.get(&page).map(|it| it.object);
             let old = match self.parent.zip(old_table) {
-                Some((root, link)) => {
-                    let chunks = self.bucket.chunks(root, page, link).await;
-                    folder.record_damage(link, chunks).await?
+                Some((root, object)) => {
+                    let chunks = self.bucket.chunks(root, page, object).await;
+                    folder.record_damage(object, chunks).await?
                 }
                 None => None,
             };
@@ -129,7 +129,7 @@ impl<'a, S: Source> Upload<'a, S> {
             }
         }
         let uploaded = Uploaded {
-            root: self.send_table(&roots, &pages, None).await?.link,
+            root: self.send_table(&roots, &pages, None).await?.object,
             used,
             sent: self.sent.load(Relaxed),
         };
@@ -138,7 +138,7 @@ impl<'a, S: Source> Upload<'a, S> {
 
     /// The page's chunks that take space.
     async fn diff(&self, page: u64, since: Option<Uuid>) -> Result<Vec<(u64, ChunkState)>> {
-        let chunks = table::chunks(page, self.request.subject.size);
+        let chunks = table::chunks(page, self.request.metadata.size);
         let states = match self.source.diff(chunks.clone(), since).await {
             // The earlier snapshot may have been deleted by now.
             Err(_) if since.is_some() => self.source.diff(chunks.clone(), None).await,
@@ -197,7 +197,7 @@ impl<'a, S: Source> Upload<'a, S> {
         let Some(digest) = spawn_blocking(digest).await? else {
             return Ok(None);
         };
-        if let Some(old) = old.filter(|it| it.link.digest == digest)
+        if let Some(old) = old.filter(|it| it.object.digest == digest)
             && let Some(shared) = folder.check(old, must_read).await?
         {
             return Ok(Some((chunk, shared)));
@@ -226,24 +226,24 @@ impl<'a, S: Source> Upload<'a, S> {
     /// Does not send again what arrived before this attempt was interrupted.
     async fn send(&self, folder: &Inventory<'_>, content: Bytes, digest: Digest) -> Result<Entry> {
         let (volume, tag) = (self.attempt.volume, self.attempt.tag);
-        let link = ObjectId { tag, digest };
+        let object = ObjectId { tag, digest };
         // Ciphertext does not shrink.
-        let compress = self.request.compress && self.request.subject.wrapped_keys.is_empty();
+        let compress = self.request.compress && self.request.metadata.wrapped_keys.is_empty();
         let stored = match compress {
             true => spawn_blocking(move || object::encode(content, true)).await?,
             false => object::encode(content, false),
         };
         let size = stored.content_length().try_into().unwrap_or(u32::MAX);
-        let entry = Entry { link, size };
-        if folder.entry(link).is_some()
+        let entry = Entry { object, size };
+        if folder.entry(object).is_some()
             && let Some(arrived) = folder.check(entry, false).await?
         {
             return Ok(arrived);
         }
         self.sent.fetch_add(size.into(), Relaxed);
-        (self.bucket.put(&folder.folder.key(volume, link), stored)).await?;
-        if folder.is_marked(link) {
-            self.bucket.unmark(volume, folder.folder, &[link]).await?;
+        (self.bucket.put(&folder.folder.key(volume, object), stored)).await?;
+        if folder.is_marked(object) {
+            self.bucket.unmark(volume, folder.folder, &[object]).await?;
         }
         Ok(entry)
     }

@@ -205,7 +205,7 @@ fn a_disk_on_a_fabric_is_refused_with_all_that_is_built_on_it() {
 }
 
 #[test]
-fn a_binding_vouches_only_for_the_labels_that_it_saw() {
+fn a_binding_confirms_only_the_labels_that_it_saw() {
     let (ours, other) = (Uuid::from_u128(1), Uuid::from_u128(2));
     let mut record: Value = serde_json::from_str(include_str!("fixtures/binding-v1.json")).unwrap();
     let read = |record: &Value| serde_json::from_value::<Binding>(record.clone()).unwrap();

@@ -18,7 +18,7 @@ use crate::state::record::PendingDelete;
 impl NodeGuard {
     pub async fn put_volume(&self, desired: DesiredVolume) -> Result<Volume> {
         self.finish_pending_change().await?;
-        if desired.services.secrets.is_some() {
+        if desired.settings.secrets.is_some() {
             self.ensure_secrets_key().await;
         }
         self.change_volume(Command::PutVolume(desired)).await
@@ -179,7 +179,7 @@ impl Node {
         mut volume: sidecar::Volume,
     ) -> Result<(), StoreError> {
         let stored_part = |volume: &mut sidecar::Volume| {
-            redact(&mut volume.desired.services.wrapped_key);
+            redact(&mut volume.desired.settings.wrapped_key);
             let record = volume.mirror.as_ref().map(|it| it.membership.clone());
             (volume.desired.clone(), volume.authentication, record)
         };

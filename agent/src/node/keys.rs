@@ -101,7 +101,7 @@ impl Node {
         volume: &sidecar::Volume,
         limit: Duration,
     ) -> Result<(), KeyError> {
-        let wrapped = volume.desired.services.wrapped_key.as_deref();
+        let wrapped = volume.desired.settings.wrapped_key.as_deref();
         let Some(wrapped) = wrapped.filter(|_| volume.locked) else {
             return Ok(());
         };

@@ -140,7 +140,7 @@ impl State {
     /// The wrapped key of an encrypted volume or snapshot, and its drive.
     pub fn wrapped_key(&self, uuid: Uuid) -> Option<(String, Uuid)> {
         match self.volumes.get(&uuid).map(|it| &it.desired) {
-            Some(it) => Some((it.services.wrapped_key.clone()?, it.drive)),
+            Some(it) => Some((it.settings.wrapped_key.clone()?, it.drive)),
             None => {
                 (self.snapshots.get(&uuid)).and_then(|it| Some((it.wrapped_key.clone()?, it.drive)))
             }

@@ -122,7 +122,7 @@ impl State {
     }
 
     pub fn volume_view(&self, volume: &sidecar::Volume) -> Volume {
-        let (desired, services) = (&volume.desired, &volume.desired.services);
+        let (desired, settings) = (&volume.desired, &volume.desired.settings);
         let paths = (self.record.config.launch.addresses()).map(|address| Connection {
             transport: Transport::Tcp,
             ip: address.ip(),
@@ -143,21 +143,21 @@ impl State {
             nsid: volume.nsid,
             connections: paths.collect(),
             allowed_hosts: desired.allowed_hosts.clone(),
-            access_mode: services.access_mode,
+            access_mode: settings.access_mode,
             authentication: volume.authentication,
             dhchap_id: volume.dhchap_id.clone(),
             secrets_unreadable: volume.locked && volume.secrets_state == SecretsState::Unreadable,
-            encryption: services.wrapped_key.is_some(),
-            wrapped_by: services.wrapped_key.as_deref().and_then(version_of),
-            origin: services.origin,
-            qos: services.limits,
-            pool: services.pool.clone(),
-            formatted: services.formatted,
+            encryption: settings.wrapped_key.is_some(),
+            wrapped_by: settings.wrapped_key.as_deref().and_then(version_of),
+            origin: settings.origin,
+            qos: settings.limits,
+            pool: settings.pool.clone(),
+            formatted: settings.formatted,
             node: self.record.name.clone(),
             drive: desired.drive,
             created: volume.created,
             mirror: volume.mirror.clone(),
-            replica: services.replica,
+            replica: settings.replica,
         }
     }
 

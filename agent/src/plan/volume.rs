@@ -6,7 +6,7 @@ use davit_api::{
     Limits, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Name, Origin, Replica, Secrets, Size, Snapshot,
     Volume, VolumeChange, VolumeSpec, VolumeStatus, wire_name,
 };
-use davit_sidecar_protocol::{DesiredVolume, Services};
+use davit_sidecar_protocol::{DesiredVolume, VolumeSettings};
 use uuid::Uuid;
 
 /// Anything less was surely meant in other units.
@@ -118,12 +118,12 @@ impl AccessChange {
         if let Some(hosts) = &self.hosts {
             desired.allowed_hosts.clone_from(hosts);
         }
-        let services = &mut desired.services;
-        services.access_mode = self.mode.unwrap_or(services.access_mode);
-        services.secrets = self.secrets.clone().flatten();
-        services.keep_secrets = match &self.secrets {
+        let settings = &mut desired.settings;
+        settings.access_mode = self.mode.unwrap_or(settings.access_mode);
+        settings.secrets = self.secrets.clone().flatten();
+        settings.keep_secrets = match &self.secrets {
             // Clearing what is not there changes nothing, and must compare as equal.
-            Some(None) => present == Authentication::None && services.keep_secrets,
+            Some(None) => present == Authentication::None && settings.keep_secrets,
             given => given.is_none(),
         };
     }
@@ -188,16 +188,16 @@ impl ValidSpec {
             drive: Uuid::nil(),
             size: self.size,
             allowed_hosts: Vec::new(),
-            services: Services {
+            settings: VolumeSettings {
                 limits: self.limits,
                 replica: self.replica.unwrap_or_default(),
                 inherit_hosts: is_clone && self.access.hosts.is_none(),
                 inherit_mode: is_clone && self.access.mode.is_none(),
-                ..Services::default()
+                ..VolumeSettings::default()
             },
         };
         self.access.apply(&mut desired, Authentication::None);
-        if !desired.services.inherit_hosts {
+        if !desired.settings.inherit_hosts {
             check_access(&desired)?;
         }
         Ok(desired)
@@ -215,8 +215,8 @@ impl ValidSpec {
         let what = format!("volume {}", volume.name);
         self.check_fixed(what, &volume.node, volume.encryption)?;
         let mut desired = current;
-        (desired.size, desired.services.limits) = (self.size, self.limits);
-        desired.services.replica = self.replica.unwrap_or(desired.services.replica);
+        (desired.size, desired.settings.limits) = (self.size, self.limits);
+        desired.settings.replica = self.replica.unwrap_or(desired.settings.replica);
         self.access.apply(&mut desired, volume.authentication);
         check_access(&desired).map(|()| desired)
     }
@@ -253,12 +253,12 @@ pub fn changed(
     let hosts = change.allowed_hosts.as_deref();
     AccessChange::new(hosts, change.access_mode, change.dhchap.as_ref())?
         .apply(&mut desired, volume.authentication);
-    let services = &mut desired.services;
-    if services.formatted && change.formatted == Some(false) {
+    let settings = &mut desired.settings;
+    if settings.formatted && change.formatted == Some(false) {
         return Err(SpecError::FixedFormatted);
     }
-    services.formatted |= change.formatted == Some(true);
-    services.limits = change.qos.map_or(Ok(services.limits), checked_limits)?;
+    settings.formatted |= change.formatted == Some(true);
+    settings.limits = change.qos.map_or(Ok(settings.limits), checked_limits)?;
     check_access(&desired).map(|()| desired)
 }
 
@@ -296,10 +296,10 @@ fn check_size(volume: &Volume, size: u64) -> Result<(), SpecError> {
 }
 
 fn check_access(desired: &DesiredVolume) -> Result<(), SpecError> {
-    let (hosts, services) = (&desired.allowed_hosts, &desired.services);
-    if services.access_mode.is_for_one_host() && hosts.len() != 1 {
-        Err(SpecError::NeedsOneHost(services.access_mode))
-    } else if services.secrets.is_some() && hosts.is_empty() {
+    let (hosts, settings) = (&desired.allowed_hosts, &desired.settings);
+    if settings.access_mode.is_for_one_host() && hosts.len() != 1 {
+        Err(SpecError::NeedsOneHost(settings.access_mode))
+    } else if settings.secrets.is_some() && hosts.is_empty() {
         Err(SpecError::SecretWithoutHosts)
     } else {
         Ok(())

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use davit_api::backup::{Backup, BackupQuery, BackupSpec, Store};
 use davit_api::chunks::ChunkState;
 use davit_api::{Name, Origin, Problem};
-use davit_backup::{BackupRequest, Bucket, Source, Subject};
+use davit_backup::{BackupMetadata, BackupRequest, Bucket, Source};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use uuid::Uuid;
 
@@ -155,7 +155,7 @@ impl Backups {
         };
         let request = BackupRequest {
             id: spec.id,
-            subject: Subject {
+            metadata: BackupMetadata {
                 volume: snapshot.volume_uuid,
                 volume_name: snapshot.volume.clone(),
                 snapshot: snapshot.uuid,

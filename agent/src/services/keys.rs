@@ -128,7 +128,7 @@ impl KeyManager {
         let node = node.lock_running().await?;
         let desired = node.state().volumes.get(&uuid).map(|it| it.desired.clone());
         if let Some(mut desired) = desired {
-            desired.services.wrapped_key = Some(wrapped_key);
+            desired.settings.wrapped_key = Some(wrapped_key);
             node.put_volume(desired).await?;
         } else if node.state().snapshots.contains_key(&uuid) {
             let command = Command::RewrapSnapshot { uuid, wrapped_key };

@@ -39,7 +39,7 @@ impl Mirrors {
         let secret = (served.sidecar.ask(&Command::GetMirrorSecret { volume })).await?;
         let known = node.state().volumes.get(&volume).cloned();
         let known = known.ok_or_else(|| Error::NoVolume(name.clone()))?;
-        let wrapped = known.desired.services.wrapped_key;
+        let wrapped = known.desired.settings.wrapped_key;
         let key = self.keys.unwrap_key(wrapped.as_deref()).await?;
         Ok(Introduction { secret, key })
     }

@@ -291,6 +291,6 @@ impl NodeLimits {
 fn sizes_in(node: &Node, pool: &Name) -> Vec<u64> {
     let state = node.state();
     let volumes = state.volumes.values().map(|volume| &volume.desired);
-    let members = volumes.filter(|it| it.services.pool.as_deref() == Some(pool.as_str()));
+    let members = volumes.filter(|it| it.settings.pool.as_deref() == Some(pool.as_str()));
     members.map(|volume| volume.size).collect()
 }

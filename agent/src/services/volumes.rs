@@ -81,7 +81,7 @@ impl Volumes {
             if let Some(from) = &spec.from {
                 check_origin(node, volume, from)?;
             }
-            next.services.pool = admission.admit(&spec.pool, next.size, Some(volume))?;
+            next.settings.pool = admission.admit(&spec.pool, next.size, Some(volume))?;
             Ok(next)
         };
         if if_exists == IfExists::MustMatch {
@@ -109,7 +109,7 @@ impl Volumes {
         let locked = self.registry.lock_volume(name).await?;
         let pool = rules::changed_pool(&locked.volume, &change)?;
         let mut next = rules::changed(&locked.volume, locked.desired, change)?;
-        next.services.pool = admission.admit(&pool, next.size, Some(&locked.volume))?;
+        next.settings.pool = admission.admit(&pool, next.size, Some(&locked.volume))?;
         locked.node.serving_sidecar()?;
         task.begin()?;
         Ok(locked.node.put_volume(next).await?)
@@ -129,8 +129,8 @@ impl Volumes {
 /// Only the sidecar can compare secrets.
 async fn changes_nothing(locked: &LockedVolume, next: &DesiredVolume) -> Result<bool> {
     let mut next = next.clone();
-    let (volume, secrets) = (next.uuid, next.services.secrets.take());
-    next.services.keep_secrets |= secrets.is_some();
+    let (volume, secrets) = (next.uuid, next.settings.secrets.take());
+    next.settings.keep_secrets |= secrets.is_some();
     let Some(secrets) = secrets.filter(|_| next == locked.desired) else {
         return Ok(next == locked.desired);
     };

@@ -45,9 +45,9 @@ impl Addressing {
         let style = match failed.last() {
             None if self.base(Style::InEndpoint).is_some() => Style::InEndpoint,
             None => Style::Path,
-            Some((Style::InEndpoint, fault)) if !fault.is_transient() => Style::Path,
+            Some((Style::InEndpoint, error)) if !error.is_transient() => Style::Path,
             Some((Style::Path, StoreError::NeedsVirtualHost)) => Style::VirtualHost,
-            Some((Style::Path, fault)) if self.may_guess && may_be_wrong_style(fault) => {
+            Some((Style::Path, error)) if self.may_guess && may_be_wrong_style(error) => {
                 Style::VirtualHost
             }
             Some(_) => return None,
@@ -56,9 +56,9 @@ impl Addressing {
     }
 }
 
-fn may_be_wrong_style(fault: &StoreError) -> bool {
+fn may_be_wrong_style(error: &StoreError) -> bool {
     matches!(
-        fault,
+        error,
         StoreError::NoBucket
             | StoreError::NoObject
             | StoreError::NoPermission(_)
@@ -72,16 +72,16 @@ fn may_be_wrong_style(fault: &StoreError) -> bool {
 
 /// The failure to report when no style works. Among equals it is that of the path style.
 pub fn most_specific(failed: &[(Style, StoreError)]) -> Option<&StoreError> {
-    let telling = failed.iter().max_by_key(|(style, fault)| {
-        let weight = match fault {
+    let telling = failed.iter().max_by_key(|(style, error)| {
+        let weight = match error {
             StoreError::NoObject | StoreError::NeedsVirtualHost => 0,
             StoreError::NoBucket => 2,
-            fault if fault.is_denial() => 2,
+            error if error.is_denial() => 2,
             _ => 1,
         };
         (weight, *style == Style::Path, *style == Style::InEndpoint)
     });
-    telling.map(|(_, fault)| fault)
+    telling.map(|(_, error)| error)
 }
 
 #[cfg(test)]

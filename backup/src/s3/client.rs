@@ -140,7 +140,7 @@ fn as_host(store: &Store) -> Result<Access> {
         endpoint: own,
         region: region.to_owned(),
         credentials: Credentials::of_host(authorities.as_deref())
-            .map_err(|fault| Error::of_store(&store.url, fault))?,
+            .map_err(|error| Error::of_store(&store.url, error))?,
         authorities,
     })
 }

@@ -172,7 +172,7 @@ mod tests {
         let client = reqwest::Client::builder().no_proxy().tls_certs_only([]);
         let request = client.build().unwrap().get(url.clone());
         let outcome = request.timeout(Duration::from_millis(50)).send().await;
-        let fault = of_transport(&url, &outcome.unwrap_err());
-        assert_eq!(fault, StoreError::TimedOut(server));
+        let error = of_transport(&url, &outcome.unwrap_err());
+        assert_eq!(error, StoreError::TimedOut(server));
     }
 }

@@ -57,9 +57,9 @@ impl HttpService for Transport {
             style => (self.send(request, *style.unwrap_or(&Style::Path))).await,
         };
         // The kind decides whether the library tries again. Each of our requests can be repeated.
-        outcome.map_err(|fault| match fault.is_transient() {
-            true => HttpError::new(HttpErrorKind::Request, fault),
-            false => HttpError::new(HttpErrorKind::Unknown, fault),
+        outcome.map_err(|error| match error.is_transient() {
+            true => HttpError::new(HttpErrorKind::Request, error),
+            false => HttpError::new(HttpErrorKind::Unknown, error),
         })
     }
 }
@@ -73,15 +73,15 @@ impl Transport {
                     self.style.get_or_init(|| style);
                     return Ok(response);
                 }
-                Err(fault) => failed.push((style, fault)),
+                Err(error) => failed.push((style, error)),
             }
         }
-        let fault = addressing::most_specific(&failed).unwrap_or(&StoreError::NeedsVirtualHost);
-        if let Some((style, StoreError::NoBucket)) = failed.iter().find(|(_, it)| it == fault) {
+        let error = addressing::most_specific(&failed).unwrap_or(&StoreError::NeedsVirtualHost);
+        if let Some((style, StoreError::NoBucket)) = failed.iter().find(|(_, it)| it == error) {
             // It may be made next.
             self.style.get_or_init(|| *style);
         }
-        Err(fault.clone())
+        Err(error.clone())
     }
 
     async fn send(&self, request: HttpRequest, style: Style) -> StoreResult<HttpResponse> {
@@ -173,7 +173,7 @@ impl Transport {
             Action::ListBucket => self.check_listing(text),
             // The answer to a deletion has an error for each key that stays.
             _ => (text.split("<Error>").skip(1).map(refusal))
-                .find(|fault| *fault != StoreError::NoObject)
+                .find(|error| *error != StoreError::NoObject)
                 .map_or(Ok(StorageClasses::default()), Err),
         }
     }

@@ -63,7 +63,7 @@ async fn format_1_is_restored_resumed_and_deleted() {
         ("v1", "data")
     );
     let first = bucket.open(IDS[0]).await.unwrap();
-    assert_eq!(first.subject().wrapped_keys, ["wrapped"]);
+    assert_eq!(first.metadata().wrapped_keys, ["wrapped"]);
 
     let (request, on_progress) = (snapshots[2].request(Some(IDS[2])), |_| Ok(()));
     let resumed = bucket

@@ -43,7 +43,7 @@ struct World {
     /// The backups whose ids the caller chose, which it may ask for again.
     ordered: Vec<(Snapshot, Uuid)>,
     made: Mutex<BTreeSet<Uuid>>,
-    doomed: Mutex<BTreeSet<Uuid>>,
+    deleted: Mutex<BTreeSet<Uuid>>,
 }
 
 impl World {
@@ -52,7 +52,7 @@ impl World {
     }
 
     fn is_doomed(&self, id: Uuid) -> bool {
-        self.doomed.lock().unwrap().contains(&id)
+        self.deleted.lock().unwrap().contains(&id)
     }
 
     fn snapshot(&mut self) -> Snapshot {
@@ -123,7 +123,7 @@ impl World {
     async fn carry_out(&self, job: &Job, line: Line) {
         let bucket = line.bucket();
         let delete = async |id| {
-            self.doomed.lock().unwrap().insert(id);
+            self.deleted.lock().unwrap().insert(id);
             bucket.delete(id).await
         };
         let outcome = async {
@@ -132,7 +132,7 @@ impl World {
                     let mut request = snapshot.request(*id);
                     (request.compress, request.full) = (fastrand::bool(), fastrand::u8(..8) == 0);
                     // A host's clock may say anything.
-                    request.subject.created += fastrand::choice([0, 0, 0, 1 << 25]).unwrap();
+                    request.metadata.created += fastrand::choice([0, 0, 0, 1 << 25]).unwrap();
                     let made = bucket.back_up(&request, snapshot, &|_| Ok(())).await?;
                     self.made.lock().unwrap().insert(made.id);
                 }
@@ -222,8 +222,8 @@ impl World {
             let restored = restore(&bucket, backup.id).await.unwrap();
             assert_eq!(restored, self.contents[&backup.snapshot]);
         }
-        let (made, doomed) = (self.made.lock().unwrap(), self.doomed.lock().unwrap());
-        for id in made.difference(&doomed) {
+        let (made, deleted) = (self.made.lock().unwrap(), self.deleted.lock().unwrap());
+        for id in made.difference(&deleted) {
             assert!(listed.iter().any(|it| it.id == *id), "{id} has vanished");
         }
         listed.len()

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use bytes::Bytes;
 use davit_api::Problem;
 use davit_api::chunks::{CHUNK_SIZE, ChunkState};
-use davit_backup::{BackupRequest, Bucket, Error, Sink, Source, Subject};
+use davit_backup::{BackupMetadata, BackupRequest, Bucket, Error, Sink, Source};
 use uuid::Uuid;
 
 const VOLUME: Uuid = Uuid::from_u128(1);
@@ -31,13 +31,13 @@ impl Snapshot {
     pub fn request(&self, id: Option<Uuid>) -> BackupRequest {
         BackupRequest {
             id,
-            subject: Subject {
+            metadata: BackupMetadata {
                 volume: VOLUME,
                 volume_name: "v1".to_owned(),
                 snapshot: self.uuid(),
                 size: (2049 + self.number) << 20,
                 created: self.number * 60,
-                ..Subject::default()
+                ..BackupMetadata::default()
             },
             compress: false,
             full: false,

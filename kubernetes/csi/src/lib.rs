@@ -66,7 +66,7 @@ pub async fn serve_node(socket: &Path, name: &str, registry: Option<&Path>) -> R
     let service = node::Service::new(objects.clone(), name);
     let router = with_identity().add_service(NodeServer::new(service));
     let serving = serve(router, listen(socket)?);
-    tokio::spawn(node::links::run(objects.clone(), name.to_owned()));
+    tokio::spawn(node::connections::run(objects.clone(), name.to_owned()));
     match registry {
         None => serving.await,
         Some(registry) => tokio::select! {

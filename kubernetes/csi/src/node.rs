@@ -1,6 +1,6 @@
 //! The node service.
 
-pub mod links;
+pub mod connections;
 mod publishing;
 mod secrets;
 mod staging;

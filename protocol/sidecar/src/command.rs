@@ -224,13 +224,13 @@ pub struct DesiredVolume {
     pub size: u64,
     /// Host NQNs. With none, a node on a loopback address admits its own users, any other no one.
     pub allowed_hosts: Vec<String>,
-    #[serde(default)]
-    pub services: Services,
+    #[serde(default, rename = "services")]
+    pub settings: VolumeSettings,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Services {
+pub struct VolumeSettings {
     /// The snapshot that the volume starts from, on that snapshot's drive and with its key. Only
     /// its creation looks at this.
     pub origin: Option<Uuid>,

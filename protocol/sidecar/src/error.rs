@@ -8,7 +8,7 @@ use uuid::Uuid;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub enum CommandError {
-    #[error("the sidecar does not understand the order: {0}")]
+    #[error("the sidecar does not understand the command: {0}")]
     Malformed(String),
     #[error("cannot listen on {0}")]
     CannotListen(SocketAddr),

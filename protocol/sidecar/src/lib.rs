@@ -16,7 +16,7 @@ mod launch;
 mod reply;
 
 pub use command::{
-    ChunkCommand, Command, DesiredVolume, DriveLocation, DriveSource, SecretsKey, Services,
+    ChunkCommand, Command, DesiredVolume, DriveLocation, DriveSource, SecretsKey, VolumeSettings,
 };
 pub use error::CommandError;
 pub use launch::Launch;
@@ -60,5 +60,8 @@ mod tests {
         assert_eq!(json!(Response::Diff(Vec::new())), json!({"survey": []}));
         assert_eq!(json!(SecretsState::Wrapped), "sound");
         assert_eq!(json!(CommandError::Resyncing), "unsettled");
+        let volume = json!({"uuid": id, "name": "v", "drive": id, "size": 1, "allowedHosts": [], "services": {"pool": "p"}});
+        let volume: DesiredVolume = serde_json::from_value(volume).unwrap();
+        assert_eq!(json!(volume)["services"]["pool"], "p");
     }
 }

@@ -65,7 +65,7 @@ impl Node {
         desired: DesiredVolume,
         leg: Option<&NewLeg>,
     ) -> CommandResult<()> {
-        let (uuid, node, origin) = (desired.uuid, self.launch.node, desired.services.origin);
+        let (uuid, node, origin) = (desired.uuid, self.launch.node, desired.settings.origin);
         let find_origin = || origin.map(|uuid| self.snapshot(uuid)).transpose();
         let drive = find_origin()?.map_or(desired.drive, |origin| origin.drive.id);
         let _drive = self.locks.lock(drive).await;

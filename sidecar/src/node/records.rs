@@ -4,7 +4,7 @@ use davit_format::{
     Access, BLOCK_SIZE, CHUNK_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits, Record,
     Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
 };
-use davit_sidecar_protocol::{CommandError, DesiredVolume, Services};
+use davit_sidecar_protocol::{CommandError, DesiredVolume, VolumeSettings};
 use davit_types::{
     ALLOCATION_UNIT, AccessMode, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Size, Throughput, now_ms,
 };
@@ -36,11 +36,11 @@ pub fn volume_record(
     base: Base<'_>,
     keyring: &Keyring,
 ) -> CommandResult<VolumeRecord> {
-    let (uuid, size, services) = (desired.uuid, desired.size, desired.services);
+    let (uuid, size, settings) = (desired.uuid, desired.size, desired.settings);
     if !(1..=MAX_VOLUME_SIZE).contains(&size) || !size.is_multiple_of(ALLOCATION_UNIT) {
         return Err(malformed(format!("a volume cannot have {size} bytes")));
     }
-    let encryption_wanted = services.wrapped_key.clone().map(encryption);
+    let encryption_wanted = settings.wrapped_key.clone().map(encryption);
     let is_new = matches!(base, Base::New { .. });
     let before = match base {
         Base::Existing(record) => record.clone(),
@@ -52,11 +52,11 @@ pub fn volume_record(
     if encryption_wanted.is_some() != before.encryption.is_some() {
         return Err(CommandError::CannotChangeEncryption);
     }
-    let mut access = access(&services, &before.access, keyring)?;
+    let mut access = access(&settings, &before.access, keyring)?;
     if is_new {
         keyring.wrap_plain_dhchap(&mut access)?;
     }
-    let allowed_hosts = match services.inherit_hosts {
+    let allowed_hosts = match settings.inherit_hosts {
         true => before.allowed_hosts.clone(),
         false => desired.allowed_hosts,
     };
@@ -72,32 +72,32 @@ pub fn volume_record(
         allowed_hosts,
         encryption: encryption_wanted,
         access,
-        limits: limits(services.limits),
-        pool: services.pool,
-        formatted: before.formatted || services.formatted,
+        limits: limits(settings.limits),
+        pool: settings.pool,
+        formatted: before.formatted || settings.formatted,
         replica: Replica {
-            standby: services.replica.standby,
-            spare_ids: services.replica.spare_ids,
-            term: services.replica.term,
+            standby: settings.replica.standby,
+            spare_ids: settings.replica.spare_ids,
+            term: settings.replica.term,
         },
         ..before
     };
     require_fit(Record::Volume(record.clone())).map(|()| record)
 }
 
-fn access(services: &Services, before: &Access, keyring: &Keyring) -> CommandResult<Access> {
+fn access(settings: &VolumeSettings, before: &Access, keyring: &Keyring) -> CommandResult<Access> {
     let mut access = before.clone();
-    if !services.inherit_mode {
-        access.read_only = services.access_mode.is_read_only();
-        access.one_host = services.access_mode.is_for_one_host();
+    if !settings.inherit_mode {
+        access.read_only = settings.access_mode.is_read_only();
+        access.one_host = settings.access_mode.is_for_one_host();
     }
-    if let Some(secrets) = &services.secrets {
+    if let Some(secrets) = &settings.secrets {
         let controller = secrets.controller.as_ref();
         access.host_secret = Some(keyring.replace(before.host_secret.as_ref(), &secrets.host)?);
         access.controller_secret = controller
             .map(|it| keyring.replace(before.controller_secret.as_ref(), it))
             .transpose()?;
-    } else if !services.keep_secrets {
+    } else if !settings.keep_secrets {
         (access.host_secret, access.controller_secret) = (None, None);
     }
     Ok(access)
@@ -189,7 +189,7 @@ pub fn desired(record: &VolumeRecord, drive: Uuid) -> DesiredVolume {
         write: Size(limits.write_bytes),
         read_write: Size(limits.bytes),
     };
-    let services = Services {
+    let settings = VolumeSettings {
         origin: record.origin,
         wrapped_key: record.encryption.clone().map(|it| it.wrapped_key),
         access_mode: AccessMode::new(access.read_only, access.one_host),
@@ -215,6 +215,6 @@ pub fn desired(record: &VolumeRecord, drive: Uuid) -> DesiredVolume {
         drive,
         size: record.size,
         allowed_hosts: record.allowed_hosts.clone(),
-        services,
+        settings,
     }
 }

@@ -99,7 +99,7 @@ fn deletions_are_spread_over_the_agents_and_a_silent_bucket_holds_no_volume_up()
             |it: &&Value| it["operation"] == "deleteBackup" && it["finishedMs"].is_null();
         tasks.iter().filter(is_under_way).count()
     };
-    let counts = wait_for("the deletions to be ordered", || {
+    let counts = wait_for("the deletions to be requested", || {
         Some(HOSTS.map(deletions)).filter(|it| it.iter().sum::<usize>() >= COUNT)
     });
     assert!(!counts.contains(&0), "{counts:?}");

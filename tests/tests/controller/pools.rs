@@ -99,9 +99,9 @@ fn a_pools_limits_can_be_edited_and_are_shared_by_volumes() {
         ["host1", "host2"].map(share) == [json!([600, 2 * MIB]), json!([300, MIB])]
     });
 
-    ns.create("StoragePool", "stray", json!({"clusterName": "none"}));
+    ns.create("StoragePool", "orphan", json!({"clusterName": "none"}));
     ns.until(
-        "storagepools/stray",
+        "storagepools/orphan",
         "/status/status",
         "InvalidClusterReference",
     );

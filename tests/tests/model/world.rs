@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::DataKey;
-use davit_sidecar_protocol::{Command, DesiredVolume, DriveSource, DriveState, Services};
+use davit_sidecar_protocol::{Command, DesiredVolume, DriveSource, DriveState, VolumeSettings};
 use davit_tests::{Initiator, MIB, Sidecar, VolatileDrive};
 use fastrand::Rng;
 use uuid::Uuid;
@@ -102,10 +102,10 @@ impl World {
             drive: self.sources[drive].id,
             size: (item.clusters * MIB) as u64,
             allowed_hosts: Vec::new(),
-            services: Services {
+            settings: VolumeSettings {
                 origin,
                 wrapped_key: item.encrypted.then(|| "key".into()),
-                ..Services::default()
+                ..VolumeSettings::default()
             },
         })
     }

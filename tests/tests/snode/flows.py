@@ -80,7 +80,7 @@ class Host:
         self.api = SNodeClient("127.0.0.1:5000")
         self.rpc = RPCClient("127.0.0.1", PORT, "user", self.password, retry=10)
         self.stranger = RPCClient("127.0.0.1", PORT, "user", SecretStr("guess"))
-        self.halt = SNodeClientException
+        self.failure = SNodeClientException
         self.agent = None
 
     def start_agent(self, drives):
@@ -105,10 +105,10 @@ class Host:
         (node,) = self.info()["nodes_config"]["nodes"]
         return node
 
-    def assert_halts(self, call, address):
+    def assert_fails(self, call, address):
         try:
             answer = call(address)
-        except self.halt as error:
+        except self.failure as error:
             assert "409" in error.message, error.message
         else:
             raise AssertionError(answer)
@@ -168,8 +168,8 @@ def refusals(host):
         ([DRIVE], UNLISTED, "lists no drive"),
     ]:
         host.start_agent(drives)
-        host.assert_halts(api.bind_device_to_spdk, address)
-        host.assert_halts(api.format_device_with_4k, address)
+        host.assert_fails(api.bind_device_to_spdk, address)
+        host.assert_fails(api.format_device_with_4k, address)
         assert_refused(api.delete_dev_gpt_partitions(address), words)
     assert_refused(host.start_spdk(ssd_pcie=[UNLISTED]), "lists no drive")
     assert_refused(host.start_spdk(l_cores="0@0"), "CPUs 0")

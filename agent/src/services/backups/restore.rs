@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use davit_api::backup::RestoreSpec;
 use davit_api::{Code, Name, Origin, Problem, Size, Volume, VolumeSpec, VolumeStatus};
-use davit_backup::{Sink, StoredBackup, Subject};
+use davit_backup::{BackupMetadata, Sink, StoredBackup};
 use ring::digest::{SHA256, digest};
 use uuid::Uuid;
 
@@ -29,10 +29,10 @@ impl Backups {
         let _draft = self.transferring.lock(&name).await;
         self.require_absent(&spec.name).await?;
         let mut backup = bucket.open(id).await?;
-        let (finished, draft) = self.specs(&spec, backup.subject()).await?;
+        let (finished, draft) = self.specs(&spec, backup.metadata()).await?;
         let _slot = self.begin_transfer(task).await?;
         let earlier = self.registry.find_volume(&name).await?.map(|it| it.1);
-        let earlier = earlier.filter(|it| can_resume(it, &spec, backup.subject()));
+        let earlier = earlier.filter(|it| can_resume(it, &spec, backup.metadata()));
         let snapshot = Origin {
             volume: name.clone(),
             snapshot: Name::literal("resuming"),
@@ -77,11 +77,15 @@ impl Backups {
     }
 
     /// The specs of the finished volume and of its draft.
-    async fn specs(&self, spec: &RestoreSpec, subject: &Subject) -> Result<(ValidSpec, ValidSpec)> {
-        let (wrapped, callers) = (&subject.wrapped_keys, spec.wrapping_key.as_ref());
+    async fn specs(
+        &self,
+        spec: &RestoreSpec,
+        metadata: &BackupMetadata,
+    ) -> Result<(ValidSpec, ValidSpec)> {
+        let (wrapped, callers) = (&metadata.wrapped_keys, spec.wrapping_key.as_ref());
         let key = self.keys.store.unwrap_from_backup(wrapped, callers).await?;
         let mut volume = VolumeSpec {
-            size: spec.size.unwrap_or(Size(subject.size)),
+            size: spec.size.unwrap_or(Size(metadata.size)),
             allowed_hosts: Some(spec.allowed_hosts.clone()),
             encryption: Some(key.is_some()),
             pool: spec.pool.clone(),
@@ -90,10 +94,10 @@ impl Backups {
             ..VolumeSpec::default()
         };
         let finished = ValidSpec::try_from(volume.clone())?;
-        if finished.size < subject.size {
-            return Err(Error::BackupTooLarge(subject.size));
+        if finished.size < metadata.size {
+            return Err(Error::BackupTooLarge(metadata.size));
         }
-        let host = draft_host(subject).parse()?;
+        let host = draft_host(metadata).parse()?;
         (volume.allowed_hosts, volume.key) = (Some(vec![host]), key);
         Ok((finished, volume.try_into()?))
     }
@@ -106,7 +110,7 @@ impl Backups {
         let mut next = spec.for_existing(&draft.volume, draft.desired)?;
         next.name = name.to_string();
         // Whatever it holds is its user's data, which `davit attach` must never format.
-        (next.services.formatted, next.services.pool) = (true, draft.volume.pool);
+        (next.settings.formatted, next.settings.pool) = (true, draft.volume.pool);
         Ok(draft.node.put_volume(next).await?)
     }
 
@@ -119,15 +123,15 @@ impl Backups {
 }
 
 /// The only host that a draft admits. No client has this name, and it tells what the draft is for.
-fn draft_host(subject: &Subject) -> String {
-    format!("nqn.2026-01.internal.davit:nobody-{}", subject.snapshot)
+fn draft_host(metadata: &BackupMetadata) -> String {
+    format!("nqn.2026-01.internal.davit:nobody-{}", metadata.snapshot)
 }
 
 /// Whether the draft is for the same data, and where and as large as is asked for now.
-fn can_resume(draft: &Volume, spec: &RestoreSpec, subject: &Subject) -> bool {
+fn can_resume(draft: &Volume, spec: &RestoreSpec, metadata: &BackupMetadata) -> bool {
     draft.status == VolumeStatus::Online
-        && draft.allowed_hosts == [draft_host(subject)]
-        && draft.size == spec.size.map_or(subject.size, |it| it.0)
+        && draft.allowed_hosts == [draft_host(metadata)]
+        && draft.size == spec.size.map_or(metadata.size, |it| it.0)
         && spec.uuid.is_none_or(|it| it == draft.uuid)
         && spec.node.as_ref().is_none_or(|it| *it == draft.node)
         && spec.pool.as_ref().map(Name::as_str) == draft.pool.as_deref()

@@ -140,7 +140,7 @@ impl Registry {
             let mut volumes = state.volumes.values().map(|it| &it.desired);
             state.volumes.contains_key(&uuid)
                 || (state.snapshots.values()).any(|it| it.uuid == uuid || it.volume == uuid)
-                || volumes.any(|it| it.services.origin == Some(uuid) || it.name.parse() == Ok(uuid))
+                || volumes.any(|it| it.settings.origin == Some(uuid) || it.name.parse() == Ok(uuid))
         });
         (!is_used).then_some(()).ok_or(Error::UuidTaken(uuid))
     }

@@ -48,8 +48,8 @@ impl Volumes {
             self.registry.require_unused(new.uuid)?;
         }
         new.drive = placement.drive;
-        new.services.pool = admission.admit(&spec.pool, new.size, None)?;
-        (new.services.origin, new.services.wrapped_key) = (placement.origin, wrapped_key);
+        new.settings.pool = admission.admit(&spec.pool, new.size, None)?;
+        (new.settings.origin, new.settings.wrapped_key) = (placement.origin, wrapped_key);
         task.begin()?;
         let volume = match spec.leg.clone() {
             Some(leg) => node.put_leg(new, leg).await?,

@@ -2,7 +2,7 @@
 
 use davit_api::crypto::OneTimeKey;
 use davit_api::{Authentication, Secrets};
-use davit_attach::{Credentials, Link};
+use davit_attach::{Credentials, NvmeController};
 use davit_resources::{Volume, not_ready};
 use serde_json::{Value, json};
 use tonic::Status;
@@ -19,7 +19,7 @@ pub async fn obtain(
     if is_plain(&volume) {
         return Ok((volume, None));
     }
-    if let Some(held) = of_links(&volume)
+    if let Some(held) = of_controllers(&volume)
         .flatten()
         .find(|it| are_current(&volume, it))
     {
@@ -40,10 +40,10 @@ pub async fn obtain(
     }
 }
 
-/// Whether one of this worker's links would be refused when it next reconnects.
+/// Whether one of this worker's NVMe controllers would be refused when it next reconnects.
 pub fn are_outdated(volume: &Volume) -> bool {
     status_of(volume).secret_fingerprint.is_some()
-        && of_links(volume).any(|held| held.is_none_or(|it| !are_current(volume, &it)))
+        && of_controllers(volume).any(|held| held.is_none_or(|it| !are_current(volume, &it)))
 }
 
 pub fn are_current(volume: &Volume, secrets: &Secrets) -> bool {
@@ -104,9 +104,9 @@ fn is_plain(volume: &Volume) -> bool {
     status_of(volume).authentication.unwrap_or_default() == Authentication::None
 }
 
-fn of_links(volume: &Volume) -> impl Iterator<Item = Option<Secrets>> + use<> {
-    Link::to(status_of(volume).uuid.unwrap_or_default()).map(|link| {
-        let held = link.credentials();
+fn of_controllers(volume: &Volume) -> impl Iterator<Item = Option<Secrets>> + use<> {
+    NvmeController::to(status_of(volume).uuid.unwrap_or_default()).map(|ctrl| {
+        let held = ctrl.credentials();
         Some(Secrets {
             host: held.host_secret?.expose().to_owned(),
             controller: held.controller_secret.map(|it| it.expose().to_owned()),

@@ -12,7 +12,7 @@ use crate::{Credentials, Error, at, attribute, entries};
 pub const CONTROLLERS: &str = "/sys/class/nvme";
 
 /// The kernel's NVMe controller for one path from this host to a volume.
-pub struct Link {
+pub struct NvmeController {
     pub volume: Uuid,
     pub address: SocketAddr,
     /// It is connected now.
@@ -20,13 +20,13 @@ pub struct Link {
     folder: PathBuf,
 }
 
-impl Link {
+impl NvmeController {
     pub fn all() -> impl Iterator<Item = Self> {
         entries(CONTROLLERS).filter_map(Self::read)
     }
 
     pub fn to(volume: Uuid) -> impl Iterator<Item = Self> {
-        Self::all().filter(move |link| link.volume == volume)
+        Self::all().filter(move |ctrl| ctrl.volume == volume)
     }
 
     /// A volume's NQN ends with its UUID.
@@ -63,7 +63,7 @@ impl Link {
         })
     }
 
-    /// The kernel authenticates the link anew.
+    /// The kernel authenticates the controller anew.
     pub(crate) fn set_secrets(&self, wanted: &Credentials) -> Result<(), Error> {
         self.hide_secrets()?;
         wanted.secrets().into_iter().try_for_each(|(name, secret)| {

@@ -1,5 +1,5 @@
-//! Maintaining the links of staged volumes: paths come and go, secrets change, and the kernel
-//! retries for ever.
+//! Maintaining the NVMe controllers of staged volumes: paths come and go, secrets change, and the
+//! kernel retries for ever.
 //!
 //! A worker that was given up for dead still has writes waiting. They must fail before the volume
 //! admits this worker again, or they would land on what others have written since.
@@ -9,7 +9,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use davit_api::Secrets;
-use davit_attach::{Drift, Export, Link};
+use davit_attach::{Drift, Export, NvmeController};
 use davit_resources::{Volume, host_nqn};
 use futures_util::StreamExt;
 use kube::Api;
@@ -30,7 +30,10 @@ const RESYNC_INTERVAL: Duration = Duration::from_secs(60);
 pub async fn run(objects: Objects, worker: String) {
     let mut watchers = HashMap::<Uuid, JoinHandle<()>>::new();
     loop {
-        let staged: HashSet<_> = Link::all().filter(is_ours).map(|it| it.volume).collect();
+        let staged: HashSet<_> = NvmeController::all()
+            .filter(is_ours)
+            .map(|it| it.volume)
+            .collect();
         (watchers.extract_if(|uuid, _| !staged.contains(uuid))).for_each(|(_, task)| task.abort());
         for uuid in staged {
             let start = || tokio::spawn(watch_volume(objects.clone(), worker.clone(), uuid));
@@ -41,8 +44,8 @@ pub async fn run(objects: Objects, worker: String) {
 }
 
 /// Those that `davit attach` made are not.
-fn is_ours(link: &Link) -> bool {
-    (link.credentials().host_nqn).is_some_and(|nqn| nqn.as_str().starts_with(&host_nqn("")))
+fn is_ours(ctrl: &NvmeController) -> bool {
+    (ctrl.credentials().host_nqn).is_some_and(|nqn| nqn.as_str().starts_with(&host_nqn("")))
 }
 
 /// The watch only says when to look. What is done rests on a fresh copy.
@@ -59,7 +62,7 @@ async fn watch_volume(objects: Objects, worker: String, uuid: Uuid) {
         }
         let is_in_sync = paths(&copies, &worker).is_some_and(|it| Drift::of(&it).is_none())
             && with_new_secrets(&copies, &worker).is_none();
-        if is_in_sync && !has_dead_link(uuid) && read.elapsed() < RESYNC_INTERVAL {
+        if is_in_sync && !has_dead_path(uuid) && read.elapsed() < RESYNC_INTERVAL {
             continue;
         }
         read = Instant::now();
@@ -109,12 +112,12 @@ async fn renew(
     blocking(move || davit_attach::renew_secrets(&export, &wanted).map_err(attach_error)).await
 }
 
-fn has_dead_link(volume: Uuid) -> bool {
-    Link::to(volume).any(|link| !link.is_live)
+fn has_dead_path(volume: Uuid) -> bool {
+    NvmeController::to(volume).any(|ctrl| !ctrl.is_live)
 }
 
 async fn repair(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<(), Status> {
-    if !copies.iter().any(|it| is_published(it, worker)) && has_dead_link(uuid) {
+    if !copies.iter().any(|it| is_published(it, worker)) && has_dead_path(uuid) {
         tracing::warn!(volume = %uuid, "it was taken from this worker, whose I/O now fails");
         return blocking(move || davit_attach::disconnect(uuid).map_err(attach_error)).await;
     }
