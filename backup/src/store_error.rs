@@ -131,3 +131,13 @@ impl StoreError {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_action_has_its_name_in_a_bucket_policy() {
+        assert_eq!(Action::ListBucket.to_string(), "s3:ListBucket");
+    }
+}

@@ -269,3 +269,15 @@ impl fmt::Display for Driver {
         f.write_str(self.module())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drive_name_is_shown_with_its_kind() {
+        let address = DriveName::Address("81:00.0".parse().unwrap());
+        assert_eq!(address.to_string(), "address 0000:81:00.0");
+        assert_eq!(DriveName::Wwid("eui.1".into()).to_string(), "WWID eui.1");
+    }
+}
