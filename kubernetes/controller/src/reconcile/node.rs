@@ -25,7 +25,9 @@ use tokio::sync::Mutex;
 
 use crate::agents::Subject;
 use crate::names;
-use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
+use crate::runtime::{
+    Cache, Draft, Reconciler, Result, Trigger, is_deleted, lock, trigger, trigger_all,
+};
 use crate::state::Context;
 use provision::Provisioner;
 use target::Target;
@@ -129,7 +131,10 @@ impl Reconciler for Nodes {
             self.provisioner.plan(&target).await
         };
 
-        let requests = stopping::requests(&target);
+        let mut requests = stopping::requests(context, &node);
+        let is_awaited = !requests.is_empty();
+        let own = *lock(&target.stop);
+        requests.extend(own.map(|kind| (kind, "its own restart or deletion".to_owned())));
         let marking = match requests.is_empty() {
             true => None,
             false => Some(self.marking.lock().await),
@@ -143,18 +148,17 @@ impl Reconciler for Nodes {
         status::raise_events(context, &draft, &old).await;
         drop(writing);
 
-        let node = &draft.object;
-        Ok(match change {
-            Ok(change) => self.provisioner.apply(&target, change).await?,
-            Err(error) => match error.outcome()? {
-                // Whether it may be marked depends on its mirrors, which are no trigger.
-                _ if !requests.is_empty() => Outcome::Requeue(Self::POLL / 2),
-                // Only time tells that an add has taken too long.
-                Outcome::Done if node.was_posted() && node.uuid().is_none() => {
-                    Outcome::Requeue(Self::RETRY)
-                }
-                outcome => outcome,
-            },
+        let outcome = match change {
+            Ok(change) => return self.provisioner.apply(&target, change).await,
+            Err(error) => error.outcome()?,
+        };
+        Ok(if is_awaited {
+            // Whether it may be marked depends on its mirrors, which are no trigger.
+            Outcome::Requeue(Self::POLL / 2)
+        } else if is_going || departure.is_some() {
+            outcome
+        } else {
+            self.provisioner.schedule(&draft.object, outcome)
         })
     }
 }

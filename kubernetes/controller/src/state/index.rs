@@ -1,6 +1,6 @@
 //! The indexes of volumes, snapshots and PersistentVolumes, which can number tens of thousands.
 
-use davit_resources::{Handle, Leg, Snapshot, Volume};
+use davit_resources::{Handle, Leg, LegState, Snapshot, Volume};
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::{Resource, ResourceExt};
 use uuid::Uuid;
@@ -13,6 +13,10 @@ type Key = (String, String);
 
 pub struct Indexes {
     pub volumes_by_node: Index<Volume, Uuid>,
+    /// By the node of each leg that is not in sync, including one that is arriving.
+    pub volumes_by_lagging_leg: Index<Volume, Uuid>,
+    /// By the node of each leg that is yet to be deleted.
+    pub volumes_by_leftover: Index<Volume, Uuid>,
     pub volumes_by_host: Index<Volume, String>,
     pub volumes_by_pool: Index<Volume, Key>,
     /// By the UUID that each has, or else asks for.
@@ -36,6 +40,15 @@ impl Indexes {
     ) -> Self {
         Self {
             volumes_by_node: volumes.index(|it| nodes(it.legs())),
+            volumes_by_lagging_leg: volumes.index(|it| {
+                let legs = it.status.iter().flat_map(|it| it.legs_and_arriving());
+                let lagging = legs.filter(|leg| leg.state != LegState::InSync);
+                lagging.map(|leg| leg.node).collect()
+            }),
+            volumes_by_leftover: volumes.index(|it| {
+                let leftovers = it.status.iter().flat_map(|it| &it.leftovers);
+                leftovers.map(|leg| leg.node).collect()
+            }),
             volumes_by_host: volumes.index(|it| hosts(it.legs())),
             volumes_by_pool: volumes.index(|it| vec![key(it, &it.spec.pool)]),
             volumes_by_uuid: volumes.index(|it| Vec::from_iter(it.uuid().or(it.spec.uuid))),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use davit_policy::node::serves;
 use davit_policy::node::stop::{ObservedStop, Peer, StopKind};
-use davit_resources::{LegState, StorageNode, Volume};
+use davit_resources::StorageNode;
 use kube::ResourceExt;
 use uuid::Uuid;
 
@@ -21,20 +21,19 @@ impl Context {
     /// What is in the way of stopping the node now. It goes away only while the caller's stored
     /// status asks for the stop, since the node's reconciler marks the node by that.
     pub fn stop_blocker(&self, node: &StorageNode, kind: StopKind) -> Option<String> {
-        self.observe_stop(node, kind, |it| it.blocker())
+        self.observe_stop(node, kind, |it| it.blocker())?
     }
 
-    /// Why the node must not be marked as stopping.
-    pub fn stop_refusal(&self, node: &StorageNode, kind: StopKind) -> Option<String> {
-        self.observe_stop(node, kind, |it| it.refusal())
+    pub fn may_mark_stopping(&self, node: &StorageNode, kind: StopKind) -> bool {
+        self.observe_stop(node, kind, |it| it.may_mark()) == Some(true)
     }
 
-    fn observe_stop(
+    fn observe_stop<T>(
         &self,
         node: &StorageNode,
         kind: StopKind,
-        ask: fn(&ObservedStop) -> Option<String>,
-    ) -> Option<String> {
+        ask: fn(&ObservedStop) -> T,
+    ) -> Option<T> {
         let (id, cluster, is_rolling) =
             (node.id()?, self.cluster_of(node), kind == StopKind::Rolling);
         let mut volumes = self.volumes_on(id);
@@ -54,7 +53,7 @@ impl Context {
                     && self.set_of(&peer).is_some_and(|it| !is_deleted(&*it)),
             })
         };
-        ask(&ObservedStop {
+        Some(ask(&ObservedStop {
             node: id,
             kind,
             may_serve: self.may_serve(node) && (!is_rolling || node.serves()),
@@ -62,17 +61,13 @@ impl Context {
             has_parity: cluster.is_some_and(|it| it.spec.legs() > 1),
             volumes: volumes.iter().filter_map(|it| it.named_mirror()).collect(),
             peers: others.into_iter().filter_map(peer).collect(),
-        })
+        }))
     }
 
     /// The names of the volumes whose leg on the node is yet to catch up.
     pub fn volumes_behind_on(&self, node: Uuid) -> Vec<String> {
-        let lags = |volume: &Volume| {
-            let mut legs = volume.status.iter().flat_map(|it| it.legs_and_arriving());
-            legs.any(|leg| leg.node == node && leg.state != LegState::InSync)
-        };
-        let mut names: Vec<_> =
-            (self.volumes.filter(lags).iter().map(|it| it.name_any())).collect();
+        let volumes = self.index.volumes_by_lagging_leg.get(&node);
+        let mut names = Vec::from_iter(volumes.iter().map(|it| it.name_any()));
         names.sort();
         names
     }

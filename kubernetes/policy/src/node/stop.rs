@@ -1,7 +1,7 @@
 //! When a node may be stopped on purpose.
 //!
 //! A stop has three steps. An object asks for it. The node's reconciler marks the node as stopping
-//! unless there is a [`refusal`](ObservedStop::refusal), and its mirrors then hand their heads over
+//! if [`may_mark`](ObservedStop::may_mark) allows that, and its mirrors then hand their heads over
 //! and go on without it. The stop itself waits until there is no [`blocker`](ObservedStop::blocker).
 
 use uuid::Uuid;
@@ -46,8 +46,14 @@ pub struct Peer {
 }
 
 impl ObservedStop<'_> {
+    /// Mirrors that are deleted with all their nodes keep their legs in sync to the end.
+    pub fn may_mark(&self) -> bool {
+        let is_needless = self.kind == StopKind::Deletion && self.mirrors().next().is_none();
+        !is_needless && self.refusal().is_none()
+    }
+
     /// Why the node must not be marked as stopping. Its mirrors then keep all their legs.
-    pub fn refusal(&self) -> Option<String> {
+    fn refusal(&self) -> Option<String> {
         if self.kind == StopKind::Rolling && !self.is_stopping {
             for peer in &self.peers {
                 if peer.is_behind {
@@ -212,7 +218,9 @@ pub(crate) mod tests {
         let (one, two) = (mirror(&[InSync]), mirror(&[InSync; 2]));
         let (mut lone, mut deleted) = (stop(Planned, &one), stop(Deletion, &two));
         assert!(lone.blocker().is_some() && deleted.blocker().is_some());
+        assert!(!lone.may_mark() && deleted.may_mark());
         (lone.has_parity, deleted.peers[0].stays) = (false, false);
+        assert!(lone.may_mark() && !deleted.may_mark());
         assert!(lone.blocker().is_none() && deleted.blocker().is_none());
     }
 }

@@ -10,7 +10,6 @@ use davit_client::routes;
 use davit_policy::node::{StopKind, allows_restart, check_adoption};
 use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::{StorageNode, StorageNodeSet};
-
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
@@ -131,6 +130,20 @@ impl Provisioner {
             Err(error) => return Err(error.into()),
         }
         Ok(Outcome::Requeue(Duration::ZERO))
+    }
+
+    /// When to plan again after a plan that has stopped with `outcome`. Most causes are triggers.
+    pub fn schedule(&self, node: &StorageNode, outcome: Outcome) -> Outcome {
+        match (lock(&self.backoffs).get(&uid(node)), &outcome) {
+            (Some(backoff), _) if backoff.outcome == outcome => {
+                Outcome::Requeue(backoff.until.saturating_duration_since(Instant::now()))
+            }
+            (_, Outcome::Waiting(_)) => outcome,
+            (_, Outcome::Blocked(cause)) if cause.reason == Reason::UnknownField => outcome,
+            // Only time tells that an add has taken too long.
+            _ if node.was_posted() && node.uuid().is_none() => UNCHANGED,
+            _ => Outcome::Done,
+        }
     }
 
     /// Takes the lock, or says what the restart waits for. A node that does not serve has no I/O to

@@ -11,15 +11,14 @@ use davit_policy::node_ops::NodeAction;
 use davit_resources::{HasConditions, STOPPING, StorageNode};
 use kube::ResourceExt;
 
-use super::target::Target;
-use crate::runtime::{Draft, lock};
+use crate::runtime::Draft;
 use crate::state::Context;
 
 /// The kind of stop, and who asks for it.
 pub type Request = (StopKind, String);
 
-pub fn requests(target: &Target) -> Vec<Request> {
-    let Target { context, node, .. } = target;
+/// Those of other objects.
+pub fn requests(context: &Context, node: &StorageNode) -> Vec<Request> {
     let (Some(uuid), worker) = (node.uuid(), &node.spec.worker_node) else {
         return Vec::new();
     };
@@ -42,12 +41,11 @@ pub fn requests(target: &Target) -> Vec<Request> {
         let asks = cluster.status.as_ref()?.progress.stopping_node() == Some(uuid);
         asks.then(|| (StopKind::Rolling, "the action node-recycle".to_owned()))
     });
-    let own = lock(&target.stop).map(|kind| (kind, "its own restart or deletion".to_owned()));
-    Vec::from_iter([operation, drain, recycle, own].into_iter().flatten())
+    Vec::from_iter([operation, drain, recycle].into_iter().flatten())
 }
 
 pub fn mark(context: &Context, draft: &mut Draft<StorageNode>, requests: &[Request]) {
-    let is_granted = |it: &&Request| context.stop_refusal(&draft.object, it.0).is_none();
+    let is_granted = |it: &&Request| context.may_mark_stopping(&draft.object, it.0);
     match requests.iter().find(is_granted) {
         Some((_, requester)) => {
             let text = format!("its mirrors do without it, for {requester}");

@@ -27,7 +27,15 @@ pub async fn step(op: &Operation<'_>, status: &mut Status) -> Result<Outcome> {
         None => check_target(op).map(|()| enter(status, Preparing))?,
         Some(Preparing) => plan(op).await.map(|_| enter(status, Migrating))?,
         Some(Migrating) if is_committed => enter(status, Restarting),
-        Some(Migrating) => stop_source(op, plan(op).await?, status).await?,
+        Some(Migrating) => match plan(op).await {
+            Ok(transfer) => stop_source(op, transfer, status).await?,
+            // The wait may be long, so a node that was not told to stop gets its legs back.
+            Err(outcome) if outcome != UNCHANGED && status.triggered != Some(true) => {
+                status::request_stop(status, false);
+                outcome
+            }
+            Err(outcome) => outcome,
+        },
         Some(Restarting) => await_arrival(op, status),
         Some(Promoting) => await_legs(op, status),
         Some(_) => Outcome::aborted("a later release began this"),
@@ -179,10 +187,7 @@ fn await_arrival(op: &Operation, status: &mut Status) -> Outcome {
 fn await_legs(op: &Operation, status: &mut Status) -> Outcome {
     let (context, node, target) = (op.context, op.node, op.ops.target_worker());
     // These are between their old leg and their new one.
-    let without_leg = context.volumes.filter(|it| {
-        let mut leftovers = it.status.iter().flat_map(|it| &it.leftovers);
-        leftovers.any(|leg| leg.node == op.id())
-    });
+    let without_leg = context.index.volumes_by_leftover.get(&op.id());
     let behind = context.volumes_behind_on(op.id()).len() + without_leg.len();
     let all = context.volumes_on(op.id()).len();
     status.volumes_pending = behind.try_into().ok();
