@@ -9,6 +9,7 @@ mod verify;
 use std::future::ready;
 use std::sync::Arc;
 
+use davit_policy::backup::create::SnapshotUse;
 use davit_policy::backup::{BackupPhase, non_blank};
 use davit_policy::{Cause, Outcome};
 use davit_resources::{BACKUP_FINALIZER, StorageBackup, StorageCluster, VERIFY, Volume};
@@ -123,20 +124,19 @@ fn volume_of(context: &Context, draft: &Draft) -> Option<Arc<Volume>> {
 /// For a backup that is done or has failed.
 async fn maintain(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome> {
     draft.save().await?;
-    let is_done = draft.status.phase == Some(BackupPhase::Done);
     if let Some(snapshot) = snapshot_of(context, &draft.object)
-        && !(is_done && keeps_snapshot(context, draft))
+        && !observe_snapshot_use(context, draft).keeps_snapshot()
     {
         context.snapshots.delete(&snapshot).await?;
     }
+    let is_done = draft.status.phase == Some(BackupPhase::Done);
     match is_done && draft.object.annotations().contains_key(VERIFY) {
         true => verify::verify(context, draft).await,
         false => Ok(Outcome::Done),
     }
 }
 
-/// The next backup of a volume reads only what differs from the snapshot of the newest.
-fn keeps_snapshot(context: &Context, draft: &Draft) -> bool {
+fn observe_snapshot_use(context: &Context, draft: &Draft) -> SnapshotUse {
     let (backup, now) = (&draft.object, clock::seconds(&conditions::now()));
     let order = |it: &StorageBackup| (observe(it).recency(now), it.creation_timestamp(), it.uid());
     let is_newer = |it: &StorageBackup| {
@@ -147,10 +147,13 @@ fn keeps_snapshot(context: &Context, draft: &Draft) -> bool {
     };
     let cluster = cluster_of(context, backup).ok();
     let settings = cluster.as_ref().and_then(|it| it.spec.backup.as_ref());
-    non_blank(&backup.spec.snapshot_name).is_some()
-        || settings.is_some_and(|it| it.snapshot_backups != Some(false))
-            && volume_of(context, draft).is_some_and(|it| !is_deleted(&*it))
-            && context.backups.filter(is_newer).is_empty()
+    SnapshotUse {
+        is_backup_done: backup.phase() == Some(BackupPhase::Done),
+        is_named_by_user: non_blank(&backup.spec.snapshot_name).is_some(),
+        is_enabled: settings.is_some_and(|it| it.snapshot_backups != Some(false)),
+        volume_remains: volume_of(context, draft).is_some_and(|it| !is_deleted(&*it)),
+        has_newer_backup: !context.backups.filter(is_newer).is_empty(),
+    }
 }
 
 async fn save_outcome(context: &Context, draft: &mut Draft<'_>, outcome: &Outcome) -> Result {

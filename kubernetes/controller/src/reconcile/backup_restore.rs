@@ -11,6 +11,7 @@ mod observe;
 use std::sync::Arc;
 
 use davit_api::wire_name;
+use davit_policy::backup::{EndedRestore, was_done_before};
 use davit_policy::{Outcome, Reason};
 use davit_resources::{BackupRestore, RestorePhase};
 use kube::ResourceExt;
@@ -99,7 +100,7 @@ async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRe
 
 async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
     if matches!(draft.status.phase, None | Some(RestorePhase::Pending)) {
-        if was_done_before(target, draft)? {
+        if recover_status(target, draft)? {
             return Ok(());
         }
         begin::begin(target, draft).await?;
@@ -116,38 +117,33 @@ async fn advance(target: &Target<'_>, draft: &mut Draft<'_>) -> Result {
     bind::bind(target, draft, &volume).await
 }
 
-/// A restore that has lost its status does not run again if it had ended.
-fn was_done_before(target: &Target, draft: &mut Draft) -> Result<bool, Outcome> {
+/// Fills in the status of a restore that was done before it lost that.
+fn recover_status(target: &Target, draft: &mut Draft) -> Result<bool, Outcome> {
     let (restore, status) = (&draft.object, &mut draft.status);
     let name = manifests::claim_name(restore);
-    let ended = origin::note(restore, OUTCOME_NOTE);
     let namespace = origin::note(restore, NAMESPACE_NOTE).map(str::to_owned);
     let namespace = namespace.or(restore.namespace()).unwrap_or_default();
-    if target.claim_at(&namespace, &name).is_some() || ended == Some(&wire_name(RestorePhase::Done))
-    {
+    let has_claim = target.claim_at(&namespace, &name).is_some();
+    let succeeded =
+        origin::note(restore, OUTCOME_NOTE).map(|it| it == wire_name(RestorePhase::Done));
+    let was_done = was_done_before(has_claim, succeeded, origin::is_unknown(restore))?;
+    if was_done {
         (status.pvc_namespace, status.pvc_name) = (Some(namespace), Some(name));
         status.pv_name = Some(target.volume_name.clone());
-        return Ok(true);
     }
-    let why = match ended {
-        Some(_) => "it had failed before it was restored from a copy",
-        None if origin::is_unknown(restore) => {
-            "it was restored from a copy that does not say how it ended"
-        }
-        None => return Ok(false),
-    };
-    Err(Outcome::failed(Reason::RestoreFailed, why))
+    Ok(was_done)
 }
 
-/// A volume that has not become a claim's goes with its restore.
 async fn delete_unclaimed_volume(target: &Target<'_>, restore: &BackupRestore) -> Result {
     let status = restore.status.clone().unwrap_or_default();
-    if status.phase == Some(RestorePhase::Done) || target.claim(restore).is_some() {
-        return Ok(());
-    }
-    // A restored object does not know who has used a finished volume since its copy was saved.
-    let is_unfinished = target.volume().is_some_and(|it| it.uuid().is_none());
-    if origin::is_restored(restore) && !(status.restored_lvol_id.is_some() && is_unfinished) {
+    let ended = EndedRestore {
+        is_done: status.phase == Some(RestorePhase::Done),
+        has_claim: target.claim(restore).is_some(),
+        is_restored: origin::is_restored(restore),
+        has_unfinished_volume: status.restored_lvol_id.is_some()
+            && target.volume().is_some_and(|it| it.uuid().is_none()),
+    };
+    if !ended.deletes_volume() {
         return Ok(());
     }
     let persistent_volumes = &target.context.persistent_volumes;

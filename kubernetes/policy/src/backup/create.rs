@@ -63,9 +63,53 @@ pub fn sort_by_preference(copies: &mut [Leg], begun: Option<Uuid>, volume: &Mirr
     });
 }
 
+/// What may still need the snapshot of a backup that has ended.
+#[derive(Clone, Copy)]
+pub struct SnapshotUse {
+    pub is_backup_done: bool,
+    pub is_named_by_user: bool,
+    /// The cluster's `snapshotBackups`.
+    pub is_enabled: bool,
+    pub volume_remains: bool,
+    pub has_newer_backup: bool,
+}
+
+impl SnapshotUse {
+    /// The next backup of a volume reads only what differs from the snapshot of the newest.
+    pub fn keeps_snapshot(self) -> bool {
+        let is_next_base = self.is_enabled && self.volume_remains && !self.has_newer_backup;
+        self.is_backup_done && (self.is_named_by_user || is_next_base)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_done_backup_keeps_a_snapshot_that_was_named_or_is_the_next_base() {
+        let keeps = |change: fn(&mut SnapshotUse)| {
+            let mut base = SnapshotUse {
+                is_backup_done: true,
+                is_named_by_user: false,
+                is_enabled: true,
+                volume_remains: true,
+                has_newer_backup: false,
+            };
+            change(&mut base);
+            base.keeps_snapshot()
+        };
+        assert!(keeps(|_| {}));
+        assert!(!keeps(|it| it.is_enabled = false));
+        assert!(!keeps(|it| it.volume_remains = false));
+        assert!(!keeps(|it| it.has_newer_backup = true));
+        assert!(keeps(
+            |it| (it.is_named_by_user, it.is_enabled) = (true, false)
+        ));
+        assert!(!keeps(
+            |it| (it.is_named_by_user, it.is_backup_done) = (true, false)
+        ));
+    }
 
     #[test]
     fn a_taken_snapshot_outlives_its_volume_and_is_lost_only_if_no_agent_has_it() {

@@ -1,4 +1,4 @@
-//! What a restore checks before anything is copied.
+//! What a restore checks before anything is copied, and what goes with it.
 
 use davit_api::Size;
 
@@ -56,9 +56,70 @@ pub fn volume_size(request: Option<&str>, backup_size: u64) -> Result<u64, Strin
     }
 }
 
+/// A restore that has lost its status does not run again if it had ended. `succeeded` is the outcome
+/// that its annotations record.
+pub fn was_done_before(
+    has_claim: bool,
+    succeeded: Option<bool>,
+    is_origin_unknown: bool,
+) -> Result<bool, Outcome> {
+    let why = match succeeded {
+        _ if has_claim => return Ok(true),
+        Some(true) => return Ok(true),
+        Some(false) => "it had failed before it was restored from a copy",
+        None if is_origin_unknown => "it was restored from a copy that does not say how it ended",
+        None => return Ok(false),
+    };
+    Err(Outcome::failed(Reason::RestoreFailed, why))
+}
+
+/// A restore that has ended or is deleted.
+#[derive(Clone, Copy, Default)]
+pub struct EndedRestore {
+    pub is_done: bool,
+    pub has_claim: bool,
+    /// The object was restored from a copy, as by Velero.
+    pub is_restored: bool,
+    /// The restore has begun, and its Volume has no data yet.
+    pub has_unfinished_volume: bool,
+}
+
+impl EndedRestore {
+    /// A volume that has not become a claim's goes with its restore. But a restored object does not
+    /// know who has used a finished volume since its copy was saved.
+    pub fn deletes_volume(self) -> bool {
+        !self.is_done && !self.has_claim && (!self.is_restored || self.has_unfinished_volume)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_restore_without_status_runs_only_if_nothing_hints_at_an_earlier_end() {
+        assert_eq!(was_done_before(false, None, false), Ok(false));
+        assert_eq!(was_done_before(false, Some(true), false), Ok(true));
+        assert_eq!(was_done_before(true, Some(false), true), Ok(true));
+        assert!(was_done_before(false, Some(false), false).is_err());
+        assert!(was_done_before(false, None, true).is_err());
+    }
+
+    #[test]
+    fn a_volume_goes_with_its_restore_only_if_no_one_can_have_used_it() {
+        let deletes = |change: fn(&mut EndedRestore)| {
+            let mut restore = EndedRestore::default();
+            change(&mut restore);
+            restore.deletes_volume()
+        };
+        assert!(deletes(|_| {}));
+        assert!(!deletes(|it| it.is_done = true));
+        assert!(!deletes(|it| it.has_claim = true));
+        assert!(!deletes(|it| it.is_restored = true));
+        assert!(deletes(|it| {
+            (it.is_restored, it.has_unfinished_volume) = (true, true);
+        }));
+    }
 
     #[test]
     fn a_request_is_read_as_kubernetes_reads_it() {
