@@ -61,13 +61,9 @@ impl Reconciler for Clusters {
 
     async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.0;
-        let cluster = match is_deleted(&*cluster) {
-            false => context.clusters.add_finalizer(&cluster, FINALIZER).await?,
-            true if status::dependents(context, &cluster).is_some() => (*cluster).clone(),
-            true => {
-                (context.clusters.remove_finalizer(&cluster, FINALIZER)).await?;
-                return Ok(Outcome::Done);
-            }
+        let is_in_use = is_deleted(&*cluster) && status::dependents(context, &cluster).is_some();
+        let Some(cluster) = self.cache().protect(&cluster, FINALIZER, is_in_use).await? else {
+            return Ok(Outcome::Done);
         };
         let writing = context.status_writes.read().await;
         let (desired, now) = (action::desired(&cluster), Time(conditions::now().0));

@@ -36,13 +36,9 @@ impl Reconciler for NodeSets {
 
     async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome> {
         let context = &*self.0;
-        let set = match is_deleted(&*set) {
-            false => context.sets.add_finalizer(&set, FINALIZER).await?,
-            true if !context.nodes_in(&set).is_empty() => (*set).clone(),
-            true => {
-                context.sets.remove_finalizer(&set, FINALIZER).await?;
-                return Ok(Outcome::Done);
-            }
+        let has_nodes = !context.nodes_in(&set).is_empty();
+        let Some(set) = context.sets.protect(&set, FINALIZER, has_nodes).await? else {
+            return Ok(Outcome::Done);
         };
         if nodes::follow_migration(context, &set).await? {
             return Ok(Outcome::Requeue(Duration::ZERO));

@@ -145,13 +145,10 @@ async fn finish(
     status.started_at.get_or_insert_with(|| now.clone());
     status.completed_at = Some(now);
     save(draft).await?;
-    let (ops, action) = (&draft.object, draft.object.spec.action);
+    let ops = &draft.object;
+    let succeeded = format!("{:?}Succeeded", ops.spec.action);
     match result {
-        Ok(message) => {
-            context
-                .note(ops, format!("{action:?}Succeeded"), message)
-                .await
-        }
+        Ok(message) => context.note(ops, succeeded, message).await,
         Err(message) => context.warn(ops, Reason::Failed, message).await,
     }
     Ok(())

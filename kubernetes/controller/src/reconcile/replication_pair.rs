@@ -38,13 +38,11 @@ impl Reconciler for ReplicationPairs {
         let policies =
             (context.replication_policies).filter(|it| refers(it, &it.spec.pair_ref, &*pair));
         let policies = Vec::from_iter(policies.iter().map(|it| it.name_any()));
-        let pair = match is_deleted(&*pair) {
-            false => pairs.add_finalizer(&pair, FINALIZER).await?,
-            true if !policies.is_empty() => ReplicationPair::clone(&pair),
-            true => {
-                pairs.remove_finalizer(&pair, FINALIZER).await?;
-                return Ok(Outcome::Done);
-            }
+        let Some(pair) = pairs
+            .protect(&pair, FINALIZER, !policies.is_empty())
+            .await?
+        else {
+            return Ok(Outcome::Done);
         };
         let cause = replication::check_pair(context, &pair).err();
         let mut draft = Draft::new(pairs, pair);

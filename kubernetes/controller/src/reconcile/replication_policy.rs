@@ -37,13 +37,9 @@ impl Reconciler for ReplicationPolicies {
         let (context, policies) = (&self.0, self.cache());
         let slots =
             (context.replication_slots).filter(|it| refers(it, &it.spec.policy_ref, &*policy));
-        let policy = match is_deleted(&*policy) {
-            false => policies.add_finalizer(&policy, FINALIZER).await?,
-            true if !slots.is_empty() => ReplicationPolicy::clone(&policy),
-            true => {
-                policies.remove_finalizer(&policy, FINALIZER).await?;
-                return Ok(Outcome::Done);
-            }
+        let is_in_use = !slots.is_empty();
+        let Some(policy) = policies.protect(&policy, FINALIZER, is_in_use).await? else {
+            return Ok(Outcome::Done);
         };
         let in_use = "its deletion waits for its slots; take the annotation from their claims";
         let cause = (replication::schedule(context, &policy).err())

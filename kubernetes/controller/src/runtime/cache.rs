@@ -21,7 +21,7 @@ use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 
-use crate::runtime::error::{Error, UnlessAbsent};
+use crate::runtime::error::{Result, UnlessAbsent};
 use crate::runtime::index::{Index, Indexes};
 use crate::runtime::object::is_deleted;
 use crate::runtime::step;
@@ -199,6 +199,12 @@ impl<K: Kind> Cache<K> {
         self.get(other.meta().namespace.as_deref()?, name)
     }
 
+    /// Like [`Self::beside`]. `Err` is the message for the user.
+    pub fn require(&self, other: &impl Resource, name: &str) -> Result<Arc<K>, String> {
+        let missing = || format!("this namespace has no {} {name:?}", K::kind(&()));
+        self.beside(other, name).ok_or_else(missing)
+    }
+
     /// That very object, and no successor of the same name.
     pub fn contains(&self, object: &K) -> bool {
         (self.store.get(&ObjectRef::from_obj(object))).is_some_and(|it| it.uid() == object.uid())
@@ -237,7 +243,7 @@ impl<K: Kind> Cache<K> {
 
     /// Like all writes here, it gives the object as it is afterwards, fails if someone else changed
     /// it first, and does nothing if there is nothing to change.
-    pub async fn set_status(&self, object: &K, status: &K::Status) -> Result<K, Error>
+    pub async fn set_status(&self, object: &K, status: &K::Status) -> Result<K>
     where
         K: HasStatus,
         K::Status: Serialize + PartialEq,
@@ -249,7 +255,7 @@ impl<K: Kind> Cache<K> {
     }
 
     /// Replaces the whole field at a JSON pointer.
-    pub async fn set(&self, object: &K, path: &str, value: &impl Serialize) -> Result<K, Error> {
+    pub async fn set(&self, object: &K, path: &str, value: &impl Serialize) -> Result<K> {
         let patch = serde_json::from_value(json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": object.resource_version()},
             {"op": "add", "path": path, "value": value},
@@ -258,7 +264,7 @@ impl<K: Kind> Cache<K> {
         self.write(object, part, Patch::Json(patch)).await
     }
 
-    pub async fn add_finalizer(&self, object: &K, name: &str) -> Result<K, Error> {
+    pub async fn add_finalizer(&self, object: &K, name: &str) -> Result<K> {
         if object.finalizers().iter().any(|it| it == name) {
             return Ok(object.clone());
         }
@@ -267,7 +273,7 @@ impl<K: Kind> Cache<K> {
             .await
     }
 
-    pub async fn remove_finalizer(&self, object: &K, name: &str) -> Result<K, Error> {
+    pub async fn remove_finalizer(&self, object: &K, name: &str) -> Result<K> {
         let rest: Vec<_> = (object.finalizers().iter().filter(|it| *it != name)).collect();
         if rest.len() == object.finalizers().len() {
             return Ok(object.clone());
@@ -276,13 +282,22 @@ impl<K: Kind> Cache<K> {
             .await
     }
 
+    /// Keeps a deleted object for as long as it is in use. Returns `None` once it has let it go.
+    pub async fn protect(&self, object: &K, finalizer: &str, is_in_use: bool) -> Result<Option<K>> {
+        match is_deleted(object) {
+            false => self.add_finalizer(object, finalizer).await.map(Some),
+            true if is_in_use => Ok(Some(object.clone())),
+            true => self.remove_finalizer(object, finalizer).await.map(|_| None),
+        }
+    }
+
     /// Applies a JSON merge patch.
-    pub async fn merge(&self, object: &K, mut patch: Value) -> Result<K, Error> {
+    pub async fn merge(&self, object: &K, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = json!(object.resource_version());
         self.write(object, "", Patch::Merge(patch)).await
     }
 
-    pub async fn create(&self, object: &K) -> Result<(), Error>
+    pub async fn create(&self, object: &K) -> Result
     where
         K: Serialize,
     {
@@ -297,7 +312,7 @@ impl<K: Kind> Cache<K> {
     }
 
     /// That very object, and no successor of the same name.
-    pub async fn delete(&self, object: &K) -> Result<(), Error> {
+    pub async fn delete(&self, object: &K) -> Result {
         if is_deleted(object) {
             return Ok(());
         }
@@ -317,7 +332,7 @@ impl<K: Kind> Cache<K> {
         Ok(())
     }
 
-    async fn write(&self, object: &K, part: &str, patch: Patch<Value>) -> Result<K, Error> {
+    async fn write(&self, object: &K, part: &str, patch: Patch<Value>) -> Result<K> {
         let path = collection(object);
         let (name, params) = (object.name_any(), PatchParams::default());
         let request = match part.strip_prefix('/') {

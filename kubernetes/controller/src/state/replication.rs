@@ -18,10 +18,8 @@ pub fn pair_of(
     context: &Context,
     policy: &ReplicationPolicy,
 ) -> Result<Arc<ReplicationPair>, Cause> {
-    let name = &policy.spec.pair_ref;
-    let why = || format!("this namespace has no ReplicationPair {name:?}");
-    (context.replication_pairs.beside(policy, name))
-        .ok_or_else(|| Reason::PairNotFound.because(why()))
+    let pair = (context.replication_pairs).require(policy, &policy.spec.pair_ref);
+    pair.map_err(|why| Reason::PairNotFound.because(why))
 }
 
 pub fn schedule(context: &Context, policy: &ReplicationPolicy) -> Result<Schedule, Cause> {

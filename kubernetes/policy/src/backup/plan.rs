@@ -61,31 +61,22 @@ pub fn plan(
     backups: &[ObservedBackup],
     now: u64,
 ) -> VolumePlan {
-    let mut plan = match &settings.retention.schedule {
-        Some(schedule) => {
-            let (interval, deadline) = (schedule.interval().seconds, settings.deadline);
-            plan_run(
-                RunSchedule { interval, deadline },
-                volume,
-                cluster,
-                backups,
-                now,
-            )
-        }
-        None => VolumePlan {
-            next_check: u64::MAX,
-            ..VolumePlan::default()
-        },
-    };
+    let run = settings.retention.schedule.as_ref().map(|schedule| {
+        let (interval, deadline) = (schedule.interval().seconds, settings.deadline);
+        let schedule = RunSchedule { interval, deadline };
+        plan_run(schedule, volume, cluster, backups, now)
+    });
+    let next_check = run.as_ref().map_or(u64::MAX, |it| it.next_check);
     // A cluster that the volume has left may never answer again.
     let reachable = Vec::from_iter(backups.iter().filter(|it| it.cluster == cluster));
     let interval = settings.verify_interval.map_or(WEEK, |it| it.seconds);
-    let due = verification::due(&reachable, interval, now);
-    plan.verify = due.map(|it| it.name.clone());
-    plan.defects = backups.iter().filter_map(ObservedBackup::defect).collect();
-    plan.next_check = plan.next_check.min(now + CHECK_INTERVAL);
     volume.last_sound_backup = verification::last_verified(backups, now).map(|it| it.name.clone());
-    plan
+    VolumePlan {
+        verify: verification::due(&reachable, interval, now).map(|it| it.name.clone()),
+        defects: backups.iter().filter_map(ObservedBackup::defect).collect(),
+        next_check: next_check.min(now + CHECK_INTERVAL),
+        ..run.unwrap_or_default()
+    }
 }
 
 fn plan_run(

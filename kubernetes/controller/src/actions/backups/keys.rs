@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_api::backup::WrappingKey;
-use davit_api::crypto::fingerprint;
+use davit_api::crypto::{fingerprint, random};
 use davit_api::keys::{EXPORT_VERSION, ExportedKey, KeyExport, KeyPurpose};
 use davit_client::routes;
 use davit_policy::{Cause, Outcome, Reason};
@@ -13,15 +13,13 @@ use davit_resources::{StorageBackupStatus, StorageCluster};
 use futures_util::future::join_all;
 use hex::FromHex;
 use k8s_openapi::api::core::v1::Secret;
+use kube::ResourceExt;
 use kube::api::{Patch, PatchParams};
-use kube::{Api, ResourceExt};
-use ring::rand::{SystemRandom, generate};
 use serde_json::json;
 
 use crate::agents::Agent;
 use crate::names;
 use crate::runtime::{Error, Result, secrets};
-use crate::state::backups::store;
 use crate::state::{Context, vault};
 
 const ENTRY: &str = "key";
@@ -44,8 +42,7 @@ pub async fn for_backup(
     let key = match current(context, cluster).await? {
         Some(key) => key,
         None => {
-            let bytes = generate(&SystemRandom::new()).map_err(|_| Error::NoRandomness)?;
-            let key = WrappingKey(bytes.expose());
+            let key = WrappingKey(random().map_err(|_| Error::NoRandomness)?);
             make_current(context, cluster, &key).await?;
             let name = secret_name(&fingerprint(key.0));
             let text = format!("keep a copy of the new Secret {name} outside Kubernetes");
@@ -123,7 +120,7 @@ async fn find(
     let is_name = |it: &&str| it.chars().all(|c| c.is_ascii_hexdigit() || c == '-');
     for suffix in [wanted, cluster_uuid].into_iter().flatten().filter(is_name) {
         let name = secret_name(suffix);
-        if let Some(secret) = store::secrets(context, cluster).get_opt(&name).await? {
+        if let Some(secret) = context.api_beside(cluster).get_opt(&name).await? {
             let key = key_in(&secret)?;
             if Some(suffix) == wanted && fingerprint(key.0) != suffix {
                 let why = format!("the Secret {name} has another key");
@@ -138,16 +135,16 @@ async fn find(
 /// Makes this the key for new backups. The Secrets of earlier ones stay.
 async fn make_current(context: &Context, cluster: &StorageCluster, key: &WrappingKey) -> Result {
     let fingerprint = fingerprint(key.0);
-    let (api, name) = (store::secrets(context, cluster), secret_name(&fingerprint));
-    secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, write(key))])).await?;
+    let (api, name) = (context.api_beside(cluster), secret_name(&fingerprint));
+    secrets::get_or_create(&api, &name, || Ok(vec![(ENTRY, hex::encode(key.0))])).await?;
     // With no resourceVersion, since a conflict would leave the Secret unused.
     let patch = json!({"metadata": {"annotations": {CURRENT_KEY: fingerprint}}});
-    let (namespace, name) = (cluster.namespace().unwrap_or_default(), cluster.name_any());
-    let clusters = Api::<StorageCluster>::namespaced(context.client.clone(), &namespace);
+    let name = cluster.name_any();
+    let clusters = context.api_beside::<StorageCluster>(cluster);
     (clusters.patch(&name, &PatchParams::default(), &Patch::Merge(patch))).await?;
     let shows = |it: Arc<StorageCluster>| it.annotations().get(CURRENT_KEY) == Some(&fingerprint);
     let all = &context.clusters;
-    (all.until(|all| all.get(&namespace, &name).is_some_and(shows))).await;
+    (all.until(|all| all.beside(cluster, &name).is_some_and(shows))).await;
     Ok(())
 }
 
@@ -157,10 +154,6 @@ fn key_in(secret: &Secret) -> Result<WrappingKey, Cause> {
         let message = format!("`{ENTRY}` of the Secret {name} must be 64 hexadecimal digits");
         Reason::BackupKeyDamaged.because(message)
     })
-}
-
-fn write(key: &WrappingKey) -> String {
-    hex::encode(key.0)
 }
 
 fn read(text: &str) -> Option<WrappingKey> {
@@ -234,7 +227,7 @@ mod tests {
         let key = WrappingKey(std::array::from_fn(|index| {
             u8::try_from(index * 8).unwrap()
         }));
-        let text = write(&key);
+        let text = hex::encode(key.0);
         assert!(text.starts_with("000810"), "{text}");
         assert_eq!(read(&format!("{}\n", text.to_uppercase())), Some(key));
         for damaged in [&text[2..], &text.replace('f', "é"), ""] {

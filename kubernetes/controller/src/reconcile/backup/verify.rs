@@ -43,10 +43,9 @@ pub async fn verify(context: &Context, draft: &mut Draft<'_>) -> Result<Outcome>
     let (backup, kind) = (&draft.object, if is_damaged { READY } else { VERIFIED });
     (context.warn_of(backup, &[kind], &before, &draft.status.conditions)).await;
     if has_ended {
-        let patch = json!({"metadata": {"annotations": {VERIFY: null}}});
-        context.backups.merge(backup, patch).await?;
+        draft.annotate(VERIFY, None).await?;
     }
-    if is_damaged && let Ok(cluster) = cluster_of(context, backup) {
+    if is_damaged && let Ok(cluster) = cluster_of(context, &draft.object) {
         // Other backups may share what is damaged. If this fails, the next listing reports them.
         drop(discovery::sync_with_bucket(context, &cluster).await);
     }

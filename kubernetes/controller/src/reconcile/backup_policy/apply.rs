@@ -83,11 +83,10 @@ pub async fn prune(
                 confirmed.extend(bucket_agrees(&observed, status).then_some(observed));
             }
         }
-        let expired = surplus(retention, &confirmed, now).into_iter();
-        let expired =
-            expired.filter_map(|it| all.iter().find(|backup| backup.name_any() == it.name));
-        for backup in Vec::from_iter(expired) {
-            context.backups.delete(backup).await?;
+        for expired in surplus(retention, &confirmed, now) {
+            if let Some(backup) = all.iter().find(|it| it.name_any() == expired.name) {
+                context.backups.delete(backup).await?;
+            }
         }
     }
     Ok(())

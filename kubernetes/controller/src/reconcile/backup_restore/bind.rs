@@ -6,8 +6,8 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::{StoragePool, Volume};
 use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
 use k8s_openapi::api::storage::v1::StorageClass;
+use kube::ResourceExt;
 use kube::api::PostParams;
-use kube::{Api, ResourceExt};
 
 use super::observe::Target;
 use super::{Draft, manifests};
@@ -20,13 +20,11 @@ pub fn class_of(context: &Context, pool: &StoragePool) -> Result<StorageClass, O
 
 /// Lets the API server check the template, so that a mistake shows before the copying.
 pub async fn dry_run(context: &Context, claim: &Claim) -> Result {
-    let namespace = claim.namespace().unwrap_or_default();
-    let api = Api::namespaced(context.client.clone(), &namespace);
     let params = PostParams {
         dry_run: true,
         ..PostParams::default()
     };
-    match api.create(&params, claim).await {
+    match context.api_beside(claim).create(&params, claim).await {
         Err(kube::Error::Api(status)) if status.code == 422 || status.is_already_exists() => {
             Err(Outcome::failed(Reason::RestoreInvalidSpec, &status.message).into())
         }

@@ -6,7 +6,7 @@ use davit_policy::replication::{ReplicationAction, ReplicationScope};
 use davit_resources::{ReplicationOps, ReplicationPair, ReplicationPolicy};
 use kube::ResourceExt;
 
-use crate::runtime::{Cache, Kind, Result, refers};
+use crate::runtime::{Result, refers};
 use crate::state::Context;
 use crate::state::replication::{lock_holder, pair_of};
 
@@ -25,16 +25,16 @@ impl Scope {
                 return Err("a failback has the scope policy or volume".to_owned());
             }
             ReplicationScope::Target => {
-                let pair = find(&context.replication_pairs, ops, name)?;
+                let pair = context.replication_pairs.require(ops, name)?;
                 let policies = all_policies.filter(|it| refers(it, &it.spec.pair_ref, &*pair));
                 (Some(pair), policies)
             }
-            ReplicationScope::Policy => (None, vec![find(all_policies, ops, name)?]),
+            ReplicationScope::Policy => (None, vec![all_policies.require(ops, name)?]),
             ReplicationScope::Volume => {
-                let slot = find(&context.replication_slots, ops, name)?;
+                let slot = context.replication_slots.require(ops, name)?;
                 return Ok(Self {
                     pair: None,
-                    policies: vec![find(all_policies, ops, &slot.spec.policy_ref)?],
+                    policies: vec![all_policies.require(ops, &slot.spec.policy_ref)?],
                     slots: vec![name.clone()],
                 });
             }
@@ -50,11 +50,6 @@ impl Scope {
             slots,
         })
     }
-}
-
-fn find<K: Kind>(cache: &Cache<K>, ops: &ReplicationOps, name: &str) -> Result<Arc<K>, String> {
-    let missing = || format!("this namespace has no {} {name:?}", K::kind(&()));
-    cache.beside(ops, name).ok_or_else(missing)
 }
 
 /// Returns the operation that the one called `name` must wait for, if there is one.

@@ -67,10 +67,8 @@ pub fn operation(context: &Context, slot: &ReplicationSlot) -> Option<Arc<Replic
 }
 
 fn policy(context: &Context, slot: &ReplicationSlot) -> Result<Arc<ReplicationPolicy>, Cause> {
-    let name = &slot.spec.policy_ref;
-    let why = || format!("this namespace has no ReplicationPolicy {name:?}");
-    (context.replication_policies.beside(slot, name))
-        .ok_or_else(|| Reason::PolicyNotFound.because(why()))
+    let policy = (context.replication_policies).require(slot, &slot.spec.policy_ref);
+    policy.map_err(|why| Reason::PolicyNotFound.because(why))
 }
 
 pub fn pair(context: &Context, slot: &ReplicationSlot) -> Result<Arc<ReplicationPair>, Cause> {

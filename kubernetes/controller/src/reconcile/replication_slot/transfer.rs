@@ -104,8 +104,7 @@ fn head(copies: &Copies, role: Role) -> Result<Arc<Agent>, TransferError> {
 
 fn resolve(copies: &Copies, diff: Diff) -> Result<SnapshotDiff, TransferError> {
     let uuid = |snapshot| {
-        let found = copies.snapshot(snapshot);
-        (found.and_then(|it| it.status.as_ref()?.uuid)).ok_or(TransferError::NoSnapshot)
+        (copies.snapshot(snapshot).and_then(|it| it.uuid())).ok_or(TransferError::NoSnapshot)
     };
     Ok(SnapshotDiff {
         snapshot: uuid(diff.snapshot)?,

@@ -9,7 +9,7 @@ use davit_policy::{Cause, Reason};
 use davit_resources::{BackupSettings, ClusterState, StorageBackup, StorageCluster};
 use hyper::Uri;
 use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, ResourceExt};
+use kube::ResourceExt;
 
 use crate::agents::Agent;
 use crate::names;
@@ -22,11 +22,6 @@ pub fn require_final_uuid(cluster: &StorageCluster) -> Result<(), Cause> {
         Some(ClusterState::Unready) => Err(Reason::Waiting.because("its cluster is not ready")),
         _ => Ok(()),
     }
-}
-
-pub fn secrets(context: &Context, cluster: &StorageCluster) -> Api<Secret> {
-    let namespace = cluster.namespace().unwrap_or_default();
-    Api::namespaced(context.client.clone(), &namespace)
 }
 
 /// The bucket for new backups, with its credentials as they are now.
@@ -58,11 +53,12 @@ async fn open(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Res
         check_endpoint(endpoint).await?;
     }
     let name = settings.credentials_secret_ref.name.trim();
+    let store = without_credentials(settings, url);
     if name.is_empty() {
-        return Ok(without_credentials(settings, url));
+        return Ok(store);
     }
-    let why = match secrets(context, cluster).get(name).await {
-        Ok(secret) => return Ok(with_credentials(settings, url, &secret)?),
+    let why = match context.api_beside(cluster).get(name).await {
+        Ok(secret) => return Ok(with_credentials(store, &secret)?),
         Err(kube::Error::Api(status)) if status.code < 500 => status.message,
         Err(kube::Error::BuildRequest(_)) => "`credentialsSecretRef` is no name".to_owned(),
         Err(error) => return Err(error.into()),
@@ -70,11 +66,7 @@ async fn open(context: &Context, cluster: &StorageCluster, url: StoreUrl) -> Res
     Err(Reason::BackupCredentialsError.because(why).into())
 }
 
-fn with_credentials(
-    settings: &BackupSettings,
-    url: StoreUrl,
-    secret: &Secret,
-) -> Result<Store, Cause> {
+fn with_credentials(store: Store, secret: &Secret) -> Result<Store, Cause> {
     let entry = |key| {
         let text = secrets::text(secret, key)?.trim();
         (!text.is_empty()).then(|| text.to_owned())
@@ -88,7 +80,7 @@ fn with_credentials(
         secret_access_key: required("secret_access_key")?,
         session_token: entry("session_token"),
         ca: entry("ca.crt"),
-        ..without_credentials(settings, url)
+        ..store
     })
 }
 
@@ -195,7 +187,8 @@ mod tests {
                 data: Some(entries.iter().map(entry).collect()),
                 ..Secret::default()
             };
-            with_credentials(cluster.backup_settings()?, cluster.backup_url()?, &secret)
+            let store = without_credentials(cluster.backup_settings()?, cluster.backup_url()?);
+            with_credentials(store, &secret)
         };
         let whole = store(&[("access_key_id", "a\n"), ("secret_access_key", "b")]).unwrap();
         assert_eq!(whole.access_key_id, "a");
