@@ -32,7 +32,6 @@ pub struct Agent {
     pub(crate) witness: Arc<Witness>,
     pub(crate) sender: Arc<Sender>,
     pub(crate) receiver: Arc<Receiver>,
-
     pub(crate) backups: Arc<Backups>,
 }
 
@@ -56,7 +55,6 @@ impl Agent {
         let keys = KeyManager::new(&registry, keys);
         let volumes = Volumes::new(&registry, &pools, &keys, &evacuations);
         let snapshots = Snapshots::new(&registry, &volumes, &keys);
-
         let transferring = Arc::default();
 
         tokio::spawn(pools.clone().keep_limits_applied());

@@ -34,50 +34,36 @@ pub enum SocketError {
         "cannot listen on {0}: its path has {1} bytes, and a socket's may have {MAX_SOCKET_PATH}; choose a shorter --socket"
     )]
     TooLong(PathBuf, usize),
-    #[error(
-        "cannot listen on {0}: this user has no permission for it or its folder; run as root, or choose a --socket in a folder of your own"
-    )]
-    Forbidden(PathBuf),
-    #[error(
-        "cannot listen on {0}: its folder is missing and cannot be made; make it, or choose another --socket"
-    )]
-    NoFolder(PathBuf),
-    #[error(
-        "cannot listen on {0}: a part of its path is a file, not a folder; choose another --socket"
-    )]
-    NotAFolder(PathBuf),
-    #[error(
-        "cannot listen on {0}: its file system is read-only or full; choose a --socket on another, such as /run"
-    )]
-    Unwritable(PathBuf),
-    #[error("cannot listen on {0}: {1}")]
-    Other(PathBuf, io::Error),
+    #[error("cannot listen on {0}: {cause}", cause = explain(.1))]
+    Io(PathBuf, io::Error),
 }
 
-impl SocketError {
-    pub fn check_length(socket: &Path) -> Result<(), Self> {
-        match socket.as_os_str().len() {
-            ..=MAX_SOCKET_PATH => Ok(()),
-            length => Err(Self::TooLong(socket.to_owned(), length)),
+fn explain(error: &io::Error) -> String {
+    use ErrorKind::*;
+    String::from(match error.kind() {
+        PermissionDenied => {
+            "this user has no permission for it or its folder; run as root, or choose a --socket in a folder of your own"
         }
-    }
-
-    pub fn new(socket: &Path, error: io::Error) -> Self {
-        let socket = socket.to_owned();
-        match error.kind() {
-            ErrorKind::AddrInUse => Self::InUse(socket),
-            ErrorKind::PermissionDenied => Self::Forbidden(socket),
-            ErrorKind::NotFound => Self::NoFolder(socket),
-            ErrorKind::NotADirectory | ErrorKind::AlreadyExists => Self::NotAFolder(socket),
-            ErrorKind::ReadOnlyFilesystem | ErrorKind::StorageFull => Self::Unwritable(socket),
-            _ => Self::Other(socket, error),
+        NotFound => "its folder is missing and cannot be made; make it, or choose another --socket",
+        NotADirectory | AlreadyExists => {
+            "a part of its path is a file, not a folder; choose another --socket"
         }
-    }
+        ReadOnlyFilesystem | StorageFull => {
+            "its file system is read-only or full; choose a --socket on another, such as /run"
+        }
+        _ => return error.to_string(),
+    })
 }
 
 pub async fn bind_socket(socket: &Path) -> Result<UnixListener, SocketError> {
-    SocketError::check_length(socket)?;
-    let failed = |error| SocketError::new(socket, error);
+    let length = socket.as_os_str().len();
+    if length > MAX_SOCKET_PATH {
+        return Err(SocketError::TooLong(socket.to_owned(), length));
+    }
+    let failed = |error: io::Error| match error.kind() {
+        ErrorKind::AddrInUse => SocketError::InUse(socket.to_owned()),
+        _ => SocketError::Io(socket.to_owned(), error),
+    };
     if let Ok(existing) = fs::symlink_metadata(socket) {
         if !existing.file_type().is_socket() {
             return Err(SocketError::NotASocket(socket.to_owned()));
@@ -90,10 +76,9 @@ pub async fn bind_socket(socket: &Path) -> Result<UnixListener, SocketError> {
             Err(error) => return Err(failed(error)),
         }
     }
-    socket
-        .parent()
-        .map_or(Ok(()), fs::create_dir_all)
-        .map_err(failed)?;
+    if let Some(folder) = socket.parent() {
+        fs::create_dir_all(folder).map_err(failed)?;
+    }
     let listener = UnixListener::bind(socket).map_err(failed)?;
     fs::set_permissions(socket, Permissions::from_mode(0o600)).map_err(failed)?;
     Ok(listener)

@@ -1,4 +1,4 @@
-//! What the agent stores in its state folder. Every file is versioned JSON, written by [`crate::store`].
+//! What the agent stores in its state folder. Every file is versioned JSON, written by the crate `state-files`.
 //!
 //! ```text
 //! nodes/NAME/node.json   the node's `record`

@@ -59,7 +59,7 @@ pub enum DaemonError {
     #[error("the agent may open {0} files, enough for {most} connections; lower `limits.connections` or raise `ulimit -n`", most = .0 / FILES_PER_CONNECTION)]
     TooFewFiles(u64),
     #[error("cannot stop the node in {0}: {1}")]
-    Halt(PathBuf, Box<SidecarError>),
+    Stop(PathBuf, Box<SidecarError>),
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error(transparent)]

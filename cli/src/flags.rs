@@ -8,7 +8,7 @@ use std::{fs, io};
 use davit_api::{Dhchap, DhchapSecret, Limits, Secrets, Size, Throughput};
 
 use crate::error::CliError;
-pub use node_spec::{DriveArgs, SpecArgs};
+pub use node_spec::{DriveArgs, SpecArgs, given_fields};
 
 /// Secrets come in files, since anyone can read a command line.
 #[derive(clap::Args)]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use davit_api::crypto::CryptoError;
 use davit_api::keys::EXPORT_VERSION;
-use davit_api::{Code, InvalidToken, Problem};
+use davit_api::{Code, InvalidToken};
 use davit_client::RemoteError;
 use davit_store::StoreError;
 use uuid::Uuid;
@@ -78,11 +78,5 @@ impl KeyError {
             }
             _ => Code::KeyUnavailable,
         }
-    }
-}
-
-impl From<KeyError> for Problem {
-    fn from(error: KeyError) -> Self {
-        error.code().because(error)
     }
 }

@@ -67,12 +67,7 @@ impl Folder {
 
     /// The newest is last. A damaged file costs only the volumes that need it.
     pub fn all(&self) -> Vec<WrappingKey> {
-        if !self.path.exists() {
-            return Vec::new();
-        }
-        let warn = |error| tracing::warn!(%error, "a file of the key folder is ignored");
-        let files = store::read_each(&self.path).into_iter();
-        let mut keys: Vec<WrappingKey> = files.filter_map(|it| it.map_err(warn).ok()).collect();
+        let mut keys: Vec<WrappingKey> = store::read_lenient(&self.path);
         keys.sort_by_key(|key| (key.version, key.id));
         keys
     }
@@ -108,9 +103,6 @@ impl Folder {
 
     /// A damaged file might be the newest, so nothing is wrapped beside one.
     fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
-        if !self.path.exists() {
-            return Ok(None);
-        }
         let files = store::read_each(&self.path).into_iter();
         let keys: Vec<WrappingKey> = files.collect::<Result<_, _>>()?;
         Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))

@@ -73,7 +73,7 @@ pub fn cannot<E: Error + Send + Sync + 'static>(what: &str) -> impl FnOnce(E) ->
 impl From<SnodeError> for Problem {
     fn from(error: SnodeError) -> Self {
         use SnodeError::*;
-        let code = match error {
+        let code = match &error {
             NotConfigured | UnknownNode => Code::NotFound,
             InvalidField(_) => Code::InvalidField,
             InvalidKeyName(_) => Code::InvalidName,
@@ -84,13 +84,13 @@ impl From<SnodeError> for Problem {
             }
             CpusUnavailable(_) | CpusNotInShare(_) => Code::CpuUnavailable,
             Hugepages(_) => Code::MemoryUnavailable,
-            Blocked(code, _) => code,
+            Blocked(code, _) => *code,
             NotRunning(_) | Crashed(..) | PingTimeout(_) => Code::NodeOffline,
             AlreadyRunning(_) => Code::PortInUse,
             NotResponding => Code::Busy,
             Host(..) | Store(_) => Code::Internal,
-            Nvme(error) => return error.into(),
-            Listen(error) => return error.into(),
+            Nvme(error) => error.code(),
+            Listen(error) => error.code(),
         };
         code.because(error)
     }

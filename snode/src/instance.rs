@@ -1,6 +1,5 @@
 //! Starting and ending the share's SPDK.
 
-use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
 use std::num::{NonZeroU16, NonZeroU32};
 use std::sync::Arc;
@@ -162,7 +161,7 @@ impl Start {
 }
 
 /// Only numbers and addresses come from the request.
-fn arguments(record: &Record, cores: Lcores) -> Vec<OsString> {
+fn arguments(record: &Record, cores: Lcores) -> Vec<String> {
     let Record { id, plan, .. } = record;
     let mut arguments = vec![
         "--wait-for-rpc".to_owned(),
@@ -173,23 +172,19 @@ fn arguments(record: &Record, cores: Lcores) -> Vec<OsString> {
         format!("--mem-size={}", plan.memory >> 20),
     ];
     // Without hugepages SPDK sets the addressing itself, and refuses to be told twice.
-    arguments.extend(match plan.hugepages.first() {
-        Some(share) => {
-            let mount = hugepages::mount_point(*id, share.page_size);
-            let addressing = match plan.dma {
-                Some(DmaAddressing::Physical) => "pa",
-                _ => "va",
-            };
-            vec![
-                format!("--huge-dir={}", mount.display()),
-                format!("--iova-mode={addressing}"),
-            ]
-        }
-        None => vec!["--no-huge".to_owned()],
-    });
+    if let Some(share) = plan.hugepages.first() {
+        let mount = hugepages::mount_point(*id, share.page_size);
+        arguments.push(format!("--huge-dir={}", mount.display()));
+        arguments.push(match plan.dma {
+            Some(DmaAddressing::Physical) => "--iova-mode=pa".to_owned(),
+            _ => "--iova-mode=va".to_owned(),
+        });
+    } else {
+        arguments.push("--no-huge".to_owned());
+    }
     let allowed = record.addresses().into_iter();
     arguments.extend(allowed.map(|address| format!("--pci-allowed={address}")));
     // With no list, SPDK may take any drive.
     arguments.extend(plan.drives.is_empty().then(|| "--no-pci".to_owned()));
-    arguments.into_iter().map(OsString::from).collect()
+    arguments
 }

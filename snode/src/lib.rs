@@ -92,10 +92,8 @@ impl Snode {
             let snode = snode.clone();
             tokio::spawn(async move {
                 if let Err(error) = snode.resume().await {
-                    tracing::warn!(
-                        cause = error.to_string(),
-                        "cannot resume simplyblock's node"
-                    );
+                    let cause = error.to_string();
+                    tracing::warn!(cause, "cannot resume simplyblock's node");
                 }
             });
         }
@@ -119,7 +117,7 @@ impl Snode {
 }
 
 /// Ends the control plane's SPDK, if it runs.
-pub fn halt(state_dir: &Path) -> std::io::Result<()> {
+pub fn kill_spdk(state_dir: &Path) -> std::io::Result<()> {
     process::Process::find(&state_dir.join(FOLDER)).map_or(Ok(()), process::Process::kill)
 }
 

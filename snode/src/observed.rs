@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use davit_api::host_plan::PlannedDrive;
+use davit_host::HostError;
 use davit_host::inventory::summary::{HostSummary, KernelController, Link};
 use davit_host::nvme::Binding;
 use serde_json::{Value, json};
@@ -28,10 +29,6 @@ impl ObservedHost {
         })
     }
 
-    pub fn link(&self, name: &str) -> Option<&Link> {
-        self.host.links.iter().find(|link| link.name == name)
-    }
-
     /// The drives by driver, under the protocol's keys.
     pub fn devices(&self) -> BTreeMap<&'static str, Value> {
         let kernel = &self.host.controllers;
@@ -51,6 +48,14 @@ impl ObservedHost {
             .chain(self.bound.iter().map(|it| (it.address, &it.serial)));
         all.any(|it| it == (drive.address, &drive.serial))
     }
+}
+
+/// An interface that does not exist fails every test.
+pub fn test_link(name: &str, test: impl Fn(&Link) -> Result<bool, HostError>) -> Result<bool> {
+    let links = ObservedHost::read()?.host.links;
+    let link = links.iter().find(|link| link.name == name);
+    link.map_or(Ok(false), test)
+        .map_err(cannot("read this host"))
 }
 
 fn device(controller: &KernelController) -> Option<Value> {

@@ -4,7 +4,6 @@
 //! process does, whatever the program is, and a reused id is never taken for it.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -39,7 +38,7 @@ struct Thread {
 }
 
 impl Process {
-    pub fn start(folder: &Path, program: &Path, arguments: &[OsString]) -> io::Result<()> {
+    pub fn start(folder: &Path, program: &Path, arguments: &[String]) -> io::Result<()> {
         let path = folder.join(PID_FILE);
         let pid_file = (File::options().read(true).write(true))
             .create(true)

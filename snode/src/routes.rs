@@ -20,7 +20,7 @@ use utoipa_axum::routes;
 use crate::error::{SnodeError, cannot};
 use crate::instance::{DEFAULT_PORT, Start};
 use crate::key_file::KeyFile;
-use crate::observed::ObservedHost;
+use crate::observed::{ObservedHost, test_link};
 use crate::partitions::Partitioning;
 use crate::roles::{MAX_CORES, Roles};
 use crate::share::Persist;
@@ -157,32 +157,20 @@ async fn scan_devices() -> Reply {
 /// Whether an interface has an IPv4 address
 #[utoipa::path(get, path = "/snode/ifc_is_tcp", params(Nic))]
 async fn ifc_is_tcp(Parameters(Nic { nic }): Parameters<Nic>) -> Reply {
-    let has_address =
-        |observed: ObservedHost| observed.link(&nic).is_some_and(|link| link.ipv4.is_some());
-    Reply::of(ObservedHost::read().map(has_address))
+    Reply::of(test_link(&nic, |link| Ok(link.ipv4.is_some())))
 }
 
 /// Whether an interface is on an RDMA device
 #[utoipa::path(get, path = "/snode/ifc_is_roce", params(Nic))]
 async fn ifc_is_roce(Parameters(Nic { nic }): Parameters<Nic>) -> Reply {
-    let has_rdma = |observed: ObservedHost| {
-        let found = observed
-            .link(&nic)
-            .map_or(Ok(false), |it| it.has_rdma(root()));
-        found.map_err(cannot("read this host"))
-    };
-    Reply::of(ObservedHost::read().and_then(has_rdma))
+    Reply::of(test_link(&nic, |link| link.has_rdma(root())))
 }
 
 /// Pings an address, then tells whether an interface has a carrier
 #[utoipa::path(get, path = "/snode/ping_ip", params(Ping))]
 async fn ping_ip(Parameters(Ping { ip, ifname }): Parameters<Ping>) -> Reply {
-    let observed = ping::ping(ip).await.and_then(|()| ObservedHost::read());
-    let has_carrier = |it: ObservedHost| {
-        it.link(&ifname)
-            .is_some_and(|link| link.has_carrier(root()))
-    };
-    Reply::of(observed.map(has_carrier))
+    let has_carrier = |()| test_link(&ifname, |link| Ok(link.has_carrier(root())));
+    Reply::of(ping::ping(ip).await.and_then(has_carrier))
 }
 
 /// The CPUs that the node holds

@@ -6,8 +6,8 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use davit_api::{Code, Problem};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserializer, Serialize};
 use serde_json::{Map, Value, json};
 use serde_path_to_error::deserialize;
 use utoipa::ToSchema;
@@ -69,56 +69,41 @@ impl IntoResponse for Reply {
 /// The JSON object of a `POST`, or else the query. Unknown ones are ignored.
 pub struct Parameters<T>(pub T);
 
-pub struct BadParameter {
-    place: Vec<String>,
-    message: String,
-}
-
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Parameters<T> {
     type Rejection = BadParameter;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, BadParameter> {
         if request.method() != Method::POST {
             let pairs = form_urlencoded::parse(request.uri().query().unwrap_or("").as_bytes());
-            return Ok(Self(deserialize(serde_urlencoded::Deserializer::new(
-                pairs,
-            ))?));
+            return read(serde_urlencoded::Deserializer::new(pairs));
         }
         let body = Bytes::from_request(request, state).await;
-        let object: Map<_, _> = match &*body.map_err(BadParameter::whole)? {
+        let object: Map<_, _> = match &*body.map_err(|error| refuse(Vec::new(), error))? {
             b"" => Map::new(),
-            json => serde_json::from_slice(json).map_err(BadParameter::whole)?,
+            json => serde_json::from_slice(json).map_err(|error| refuse(Vec::new(), error))?,
         };
-        Ok(Self(deserialize(Value::Object(object))?))
+        read(Value::Object(object))
     }
 }
 
-impl BadParameter {
-    fn whole(error: impl ToString) -> Self {
-        Self {
-            place: Vec::new(),
-            message: error.to_string(),
-        }
-    }
+type BadParameter = (StatusCode, Extension<Code>, Json<Value>);
+
+fn read<'a, T: DeserializeOwned>(
+    from: impl Deserializer<'a>,
+) -> Result<Parameters<T>, BadParameter> {
+    deserialize(from).map(Parameters).map_err(|error| {
+        let path = error.path().iter().map(ToString::to_string);
+        refuse(path.collect(), error.inner())
+    })
 }
 
-impl<E: ToString> From<serde_path_to_error::Error<E>> for BadParameter {
-    fn from(error: serde_path_to_error::Error<E>) -> Self {
-        Self {
-            place: error.path().iter().map(ToString::to_string).collect(),
-            message: error.inner().to_string(),
-        }
-    }
-}
-
-impl IntoResponse for BadParameter {
-    /// The input is not sent back, since it may hold a password.
-    fn into_response(mut self) -> Response {
-        let missing = self.message.strip_prefix("missing field ");
-        let kind = missing.map_or("value_error", |_| "missing");
-        (self.place).extend(missing.map(|name| name.trim_matches('`').to_owned()));
-        let body = json!([{"type": kind, "loc": self.place, "msg": self.message, "input": {}}]);
-        let status = StatusCode::UNPROCESSABLE_ENTITY;
-        (status, Extension(Code::InvalidField), Json(body)).into_response()
-    }
+/// The input is not sent back, since it may hold a password.
+fn refuse(mut path: Vec<String>, error: impl ToString) -> BadParameter {
+    let message = error.to_string();
+    let missing = message.strip_prefix("missing field ");
+    let kind = missing.map_or("value_error", |_| "missing");
+    path.extend(missing.map(|name| name.trim_matches('`').to_owned()));
+    let body = json!([{"type": kind, "loc": path, "msg": message, "input": {}}]);
+    let status = StatusCode::UNPROCESSABLE_ENTITY;
+    (status, Extension(Code::InvalidField), Json(body))
 }

@@ -86,9 +86,11 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
     })
 }
 
-/// Reads every `.json` file of a folder, which leaves out those that were never committed.
+/// Reads every `.json` file of a folder, which leaves out those that were never committed. A folder
+/// that does not exist has none.
 pub fn read_each<T: DeserializeOwned>(folder: &Path) -> Vec<Result<T, StoreError>> {
     match list(folder) {
+        Err(_) if !folder.exists() => Vec::new(),
         Ok(paths) => (paths.iter())
             .filter(|path| path.extension().is_some_and(|end| end == "json"))
             .filter_map(|path| read(path).transpose())

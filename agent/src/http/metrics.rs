@@ -8,7 +8,7 @@ use std::path::Path;
 
 use axum::http::StatusCode;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, text};
+use prometheus_client::encoding::text;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -17,7 +17,7 @@ use prometheus_client::registry::Registry;
 use super::overview::Overview;
 use crate::Agent;
 use crate::node::Sample;
-use page::{Labels, Page};
+use page::{Labels, Page, Rows};
 
 #[derive(Default)]
 pub struct ApiMetrics {
@@ -81,8 +81,7 @@ struct Scrape {
 }
 
 impl Collector for Scrape {
-    fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut page = Page(encoder);
+    fn encode(&self, mut page: Page) -> fmt::Result {
         self.host(&mut page)?;
         storage::nodes(&mut page, &self.nodes)?;
         storage::drives(&mut page, &self.nodes)?;
@@ -97,19 +96,16 @@ impl Collector for Scrape {
 impl Scrape {
     fn host(&self, page: &mut Page) -> fmt::Result {
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
-        page.gauge("agent_version", "Always 1", &[(version, ())], |()| 1)?;
-        let host = [(Labels::new(), self)];
-        page.gauge("host_nodes", "Storage nodes", &host, |it| {
-            it.nodes.len() as u64
-        })?;
+        Rows::new(page, [(version, ())]).gauge("agent_version", "Always 1", |()| 1)?;
+        let mut host = Rows::new(page, [(Labels::new(), self)]);
+        host.gauge("host_nodes", "Storage nodes", |it| it.nodes.len() as u64)?;
         let help = "Room left for the state folder";
-        page.gauge("host_state_free_bytes", help, &host, |it| it.state_free)?;
+        host.gauge("host_state_free_bytes", help, |it| it.state_free)?;
         let help = "Wrapping keys that volumes need, and that exist only in the key folder";
-        page.gauge("host_unexported_keys", help, &host, |it| it.unexported_keys)?;
+        host.gauge("host_unexported_keys", help, |it| it.unexported_keys)?;
         let help = "Whether Vault did not wrap and unwrap a key when it was last tried";
-        page.gauge("host_vault_failing", help, &host, |host| {
-            Some(host.overview.vault_error.is_some().into())
-        })?;
+        let is_failing = self.overview.vault_error.is_some();
+        host.gauge("host_vault_failing", help, |_| u64::from(is_failing))?;
 
         let labelled = self.hugepages.iter().map(|pool| {
             let labels = vec![
@@ -118,9 +114,9 @@ impl Scrape {
             ];
             (labels, pool)
         });
-        let pools: Vec<_> = labelled.collect();
-        page.gauge("host_hugepages", "Pages in the pool", &pools, |it| it.total)?;
+        let mut pools = Rows::new(page, labelled);
+        pools.gauge("host_hugepages", "Pages in the pool", |it| it.total)?;
         let help = "Pages that are free and not promised";
-        page.gauge("host_hugepages_usable", help, &pools, |it| it.usable())
+        pools.gauge("host_hugepages_usable", help, |it| it.usable())
     }
 }

@@ -7,7 +7,6 @@ use axum::{Extension, Json};
 use davit_api::{PROBLEM_MEDIA_TYPE, Problem};
 
 use crate::hooks::HookError;
-use crate::listen::TcpError;
 use crate::node::NodeError;
 use crate::plan::Violations;
 use crate::plan::volume::SpecError;
@@ -47,12 +46,6 @@ impl From<Error> for Problem {
             },
             _ => problem,
         }
-    }
-}
-
-impl From<TcpError> for Problem {
-    fn from(error: TcpError) -> Self {
-        error.code().because(error)
     }
 }
 

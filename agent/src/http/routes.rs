@@ -14,7 +14,6 @@ mod nodes;
 mod operations;
 mod pods;
 mod pools;
-
 mod replication;
 mod snapshots;
 mod tasks;

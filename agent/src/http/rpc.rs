@@ -124,25 +124,22 @@ async fn serve(
 }
 
 async fn answer(
-    State(Relay {
-        api,
-        workdir,
-        calling,
-    }): State<Relay>,
+    State(relay): State<Relay>,
     Extension(peer): Extension<Peer>,
     request: Request,
 ) -> ApiResult<impl IntoResponse> {
+    let api = &relay.api;
     let header = request.headers().get(AUTHORIZATION);
     let token = header.map(|header| api.tokens.recognise(header.as_bytes()));
     let owner = rustix::process::geteuid().as_raw();
     Caller { peer, token }.admit(Permission::Read, owner, &api.snode_acl)?;
     server::keep_connection(request.extensions());
     let call = checked(&guard::read_body(request.into_body(), &api.limits).await?)?;
-    let relay = async {
-        let _calling = calling.lock().await;
-        exchange(workdir.current(), call.to_string().as_bytes(), true).await
+    let relayed = async {
+        let _calling = relay.calling.lock().await;
+        exchange(relay.workdir.current(), call.to_string().as_bytes(), true).await
     };
-    let reply = timeout(CALL_TIMEOUT, relay).await;
+    let reply = timeout(CALL_TIMEOUT, relayed).await;
     let reply = reply.unwrap_or_else(|late| Err(late.into()));
     let offline = |error| format!("the node's sidecar does not answer: {error}");
     let reply = reply.map_err(|error| Code::NodeOffline.because(offline(error)))?;

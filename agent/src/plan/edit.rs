@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use davit_api::host_plan::DriveName;
 use davit_api::request::Lenient;
 use davit_api::{Code, DeviceFile, NodeSpec, PciAddress, Request, TerminationPolicy};
+use davit_host::plan::drive_names;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
@@ -151,7 +152,7 @@ impl NewDrives {
             wwids: self.wwids.clone(),
             ..NodeSpec::default()
         };
-        pcie_names(&named)
+        drive_names(&named)
     }
 
     fn is_empty(&self) -> bool {
@@ -172,7 +173,7 @@ impl NewDrives {
                 Some(_) => return Err(EditError::FileExists(file.path.clone())),
             }
         }
-        if !names.is_empty() && pcie_names(&spec).is_empty() {
+        if !names.is_empty() && drive_names(&spec).is_empty() {
             // Once a spec has names, it lets go of the drives that only its filters chose.
             let held = current.host.held().map(|drive| drive.serial.clone());
             append(&mut spec.serials, &Vec::from_iter(held));
@@ -186,10 +187,6 @@ impl NewDrives {
         spec.erase_devices.clone_from(&self.erase_devices);
         Ok(spec)
     }
-}
-
-fn pcie_names(spec: &NodeSpec) -> Vec<DriveName> {
-    davit_host::plan::drive_names(spec)
 }
 
 fn append<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {

@@ -34,9 +34,6 @@ impl Witness {
 
     /// The controller writes a note again if it is missing here.
     pub fn notes(&self) -> BTreeMap<Uuid, Note> {
-        if !self.folder.exists() {
-            return BTreeMap::new();
-        }
         let entries = store::read_lenient::<Entry>(&self.folder);
         entries.into_iter().map(|it| (it.uuid, it.note)).collect()
     }

@@ -70,7 +70,16 @@ impl LimitHits {
     }
 
     pub(super) fn explain(&self, status: Option<ExitStatus>) -> ExitCause {
-        explain(status, self.at_first, self.count())
+        let (before, after) = (self.at_first, self.count());
+        // The cgroup may be shared, so a hit counts only if the status fits it.
+        let killed = status.map(|status| status.signal() == Some(libc::SIGKILL));
+        if after.memory > before.memory && killed != Some(false) {
+            ExitCause::MemoryLimit
+        } else if after.hugetlb > before.hugetlb && killed != Some(true) {
+            ExitCause::HugepageLimit
+        } else {
+            status.map_or(ExitCause::Unknown, ExitCause::Ended)
+        }
     }
 
     fn count(&self) -> Hits {
@@ -84,17 +93,5 @@ impl LimitHits {
             memory: memory().unwrap_or(0),
             hugetlb: PageSize::ALL.into_iter().filter_map(refusals).sum(),
         }
-    }
-}
-
-fn explain(status: Option<ExitStatus>, before: Hits, after: Hits) -> ExitCause {
-    // The cgroup may be shared, so a hit counts only if the status fits it.
-    let killed = status.map(|status| status.signal() == Some(libc::SIGKILL));
-    if after.memory > before.memory && killed != Some(false) {
-        ExitCause::MemoryLimit
-    } else if after.hugetlb > before.hugetlb && killed != Some(true) {
-        ExitCause::HugepageLimit
-    } else {
-        status.map_or(ExitCause::Unknown, ExitCause::Ended)
     }
 }

@@ -33,9 +33,6 @@ impl CatalogFolder {
     /// Of two entries with one UUID, the later counts. The drives repeat each entry, so one that
     /// cannot be read is written anew from its drive.
     pub fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
-        if !self.0.exists() {
-            return Vec::new();
-        }
         let mut entries = store::read_lenient(&self.0);
         let paths = store::list(&self.0).unwrap_or_default();
         let is_draft = |path: &&PathBuf| path.extension().is_some_and(|end| end == DRAFT);

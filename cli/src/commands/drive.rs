@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::node::edit;
 use crate::error::CliError;
-use crate::flags::DriveArgs;
+use crate::flags::{DriveArgs, given_fields};
 use crate::render;
 use crate::session::Session;
 
@@ -52,7 +52,7 @@ impl DriveCommand {
                 drives,
                 dry_run,
             } => {
-                let fields = drives.fields()?.into();
+                let fields = given_fields(&drives)?.into();
                 edit(session, &node, EditKind::AddDrives, &fields, dry_run)
             }
             Self::List { node: Some(node) } => session.show(routes::list_drives(&node), table),
@@ -62,7 +62,7 @@ impl DriveCommand {
                 session.print_response(json!(drives), table)
             }
             Self::Replace { node, id, drives } => {
-                let call = routes::replace_drive(&node, id, &drives.fields()?.into());
+                let call = routes::replace_drive(&node, id, &given_fields(&drives)?.into());
                 session.change(call, render::node)
             }
             Self::Remove { node, id, evacuate } => {

@@ -2,13 +2,12 @@
 //!
 //! Files are chosen by name, so a secret that a later release stores stays out.
 
-mod journal;
-
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, UNIX_EPOCH};
 
 use davit_agent::http::access::TOKEN_FILES;
@@ -80,7 +79,7 @@ impl BundleArgs {
         bundle.add_host(&self.sysroot);
         match &self.log {
             Some(log) => bundle.add_text("agent.log", fs::read(log)),
-            None => bundle.add_text("agent.log", journal::recent()),
+            None => bundle.add_text("agent.log", read_journal()),
         }
         bundle.add_text("missing.txt", io::Result::Ok(bundle.missing.join("\n")));
         bundle.write(file, now).map_err(unwritable)?;
@@ -195,4 +194,18 @@ impl Bundle {
         }
         archive.into_inner()?.finish()?.sync_all()
     }
+}
+
+/// Earlier boots are included, since the fault may be what ended one.
+fn read_journal() -> Result<Vec<u8>, String> {
+    let output = Command::new("journalctl")
+        .args(["--unit=davit-agent.service", "--unit=davit-nodes.service"])
+        .args(["--lines=20000", "--output=short-iso-precise", "--all"])
+        .output()
+        .map_err(|error| format!("cannot run journalctl: {error}"))?;
+    if output.status.success() {
+        return Ok(output.stdout);
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    Err(format!("journalctl failed: {}", complaint.trim()))
 }

@@ -8,30 +8,33 @@ use davit_agent::http::server::{Limits, TlsFiles};
 use davit_api::keys::KeyProvider;
 use davit_api::{Problem, Size};
 use davit_keys::VaultSettings;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use crate::yaml;
 
 const BODY_SIZES: std::ops::RangeInclusive<Size> = Size(1 << 10)..=Size(16 << 20);
+
+/// A section whose lines are all commented out reads as null.
+type OrDefault = serde_with::As<serde_with::DefaultOnNull>;
 
 #[derive(Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Config {
     pub tls: Option<TlsFiles>,
     /// A caller over TCP may name `deviceFiles` only below these.
-    #[serde(deserialize_with = "or_default")]
+    #[serde(with = "OrDefault")]
     pub device_file_folders: Vec<PathBuf>,
     /// Each folder in it is a bucket, `folder://NAME`.
     pub backup_folder: Option<PathBuf>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(with = "OrDefault")]
     pub limits: Limits,
     pub log_format: LogFormat,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(with = "OrDefault")]
     pub snode: davit_snode::Settings,
     pub hashicorp_vault_settings: Option<VaultSettings>,
     /// What wraps keys from now on: by default Vault if it is set, and else the key folder.
     pub key_provider: Option<KeyProvider>,
-    #[serde(deserialize_with = "or_default")]
+    #[serde(with = "OrDefault")]
     pub hooks: Vec<Hook>,
     /// With it, each sidecar runs in a pod of its own.
     pub kubernetes: Option<davit_agent::pods::Worker>,
@@ -103,15 +106,6 @@ impl Config {
         }
         Ok(config)
     }
-}
-
-/// A section whose lines are all commented out reads as null.
-fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
 #[cfg(test)]

@@ -21,9 +21,9 @@ pub fn halt(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
         .build()?;
     let stops = (folders.iter()).map(|folder| stop(folder, record::shutdown_timeout(folder)));
     let outcomes = runtime.block_on(join_all(stops));
-    davit_snode::halt(state_dir)?;
+    davit_snode::kill_spdk(state_dir)?;
     (folders.into_iter().zip(outcomes)).try_for_each(|(folder, outcome)| {
-        outcome.map_err(|cause| DaemonError::Halt(folder, cause.into()))
+        outcome.map_err(|cause| DaemonError::Stop(folder, cause.into()))
     })
 }
 

@@ -7,23 +7,25 @@ use std::path::{Path, PathBuf, absolute};
 
 use clap::builder::BoolishValueParser;
 use davit_api::{CpuSet, DeviceFile, NodeSpec, PciAddress, Problem};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::error::CliError;
 use crate::yaml;
 
-#[derive(clap::Args)]
+// In both groups, a flag's field is serialized under the name that it has in a node spec.
+#[derive(clap::Args, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct DriveArgs {
     /// Use this file as a drive, and create it if it is new; may be repeated
     #[arg(long = "file", value_name = "PATH[:SIZE]", value_parser = device_file)]
-    files: Vec<DeviceFile>,
+    device_files: Vec<DeviceFile>,
     /// Use this block device as a drive; may be repeated
     #[arg(long = "device", value_name = "PATH", value_parser = |text: &str| absolute(text))]
-    devices: Vec<PathBuf>,
+    block_devices: Vec<PathBuf>,
     /// Use the NVMe drive at this PCI address; may be repeated
     #[arg(long = "pcie", value_name = "ADDRESS")]
-    addresses: Vec<PciAddress>,
+    pcie_allow_list: Vec<PciAddress>,
     /// Use the NVMe drive with this serial; may be repeated
     #[arg(long = "serial", value_name = "SERIAL")]
     serials: Vec<String>,
@@ -36,12 +38,15 @@ pub struct DriveArgs {
 }
 
 /// Each flag replaces its field of the file.
-#[derive(clap::Args)]
+#[derive(clap::Args, Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SpecArgs {
     /// A node spec in YAML or JSON; - reads standard input
     #[arg(short = 'f', long, value_name = "FILE")]
+    #[serde(skip)]
     spec: Option<PathBuf>,
     #[command(flatten)]
+    #[serde(flatten)]
     drives: DriveArgs,
     /// vfio-pci, uio_pci_generic or kernel [default: the best that the host allows]
     #[arg(long)]
@@ -72,19 +77,6 @@ pub struct SpecArgs {
     always_poll: Option<bool>,
 }
 
-impl DriveArgs {
-    pub fn fields(&self) -> Result<Map<String, Value>, CliError> {
-        Ok(given([
-            ("deviceFiles", serde_json::to_value(&self.files)?),
-            ("blockDevices", serde_json::to_value(&self.devices)?),
-            ("pcieAllowList", json!(self.addresses)),
-            ("serials", json!(self.serials)),
-            ("eraseSerials", json!(self.erase_serials)),
-            ("eraseDevices", serde_json::to_value(&self.erase_devices)?),
-        ]))
-    }
-}
-
 impl SpecArgs {
     /// Has only the fields that were given, since the agent treats the others differently.
     pub fn read(&self) -> Result<Value, CliError> {
@@ -92,28 +84,15 @@ impl SpecArgs {
             Some(path) => read_file(path)?,
             None => Map::new(),
         };
-        spec.extend(self.drives.fields()?);
-        spec.extend(given([
-            ("driver", json!(self.driver)),
-            ("vcpuCount", json!(self.vcpu_count)),
-            ("cpus", json!(self.cpus)),
-            ("hugepages", json!(self.hugepages)),
-            ("maxSubsystemCount", json!(self.max_subsystem_count)),
-            ("dataAddress", json!(self.data_address)),
-            ("nvmfPort", json!(self.nvmf_port)),
-            ("terminationPolicy", json!(self.termination_policy)),
-            ("alwaysPoll", json!(self.always_poll)),
-        ]));
+        spec.extend(given_fields(self)?);
         Ok(spec.into())
     }
 }
 
-fn given<const N: usize>(flags: [(&str, Value); N]) -> Map<String, Value> {
-    let is_given = |(_, value): &(_, Value)| !value.is_null() && *value != json!([]);
-    let fields = flags.into_iter().filter(is_given);
-    fields
-        .map(|(field, value)| (field.to_owned(), value))
-        .collect()
+pub fn given_fields(flags: &impl Serialize) -> Result<Map<String, Value>, CliError> {
+    let mut fields = Map::deserialize(serde_json::to_value(flags)?)?;
+    fields.retain(|_, value| !value.is_null() && *value != json!([]));
+    Ok(fields)
 }
 
 fn read_file(path: &Path) -> Result<Map<String, Value>, CliError> {
@@ -189,6 +168,30 @@ mod tests {
         let fields =
             json!({"serials": ["0012"], "supervision": {"restartLimit": 3}, "dataAddress": null});
         assert_eq!(Value::from(parse(text.as_bytes()).unwrap()), fields);
+    }
+
+    #[test]
+    fn each_flag_gives_its_field_of_the_spec() {
+        use clap::{Args, FromArgMatches};
+        let read = |line: &str| {
+            let matches = SpecArgs::augment_args(clap::Command::new("davit"));
+            let matches = matches.get_matches_from(line.split_whitespace());
+            let flags = SpecArgs::from_arg_matches(&matches).unwrap();
+            flags.read().unwrap()
+        };
+        assert_eq!(read("davit"), json!({}));
+        let all = "davit --file /a --device /b --pcie 0000:81:00.0 --serial S --erase E \
+            --erase-device /c --driver kernel --vcpu-count 2 --cpus 2-3 --hugepages off \
+            --max-subsystem-count 9 --data-address 127.0.0.2 --nvmf-port 4421 \
+            --termination-policy Retain --always-poll";
+        let fields = json!({
+            "deviceFiles": [{"path": "/a"}], "blockDevices": ["/b"],
+            "pcieAllowList": ["0000:81:00.0"], "serials": ["S"], "eraseSerials": ["E"],
+            "eraseDevices": ["/c"], "driver": "kernel", "vcpuCount": 2, "cpus": "2-3",
+            "hugepages": "off", "maxSubsystemCount": 9, "dataAddress": "127.0.0.2",
+            "nvmfPort": 4421, "terminationPolicy": "Retain", "alwaysPoll": true,
+        });
+        assert_eq!(read(all), fields);
     }
 
     #[test]

@@ -21,10 +21,8 @@ pub struct Tokens {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum TokenError {
-    #[error("{0} holds the full token; delete it to get a token that may only read")]
-    Same(PathBuf),
-}
+#[error("{0} holds the full token; delete it to get a token that may only read")]
+pub struct TokenError(PathBuf);
 
 impl Tokens {
     /// Makes those that do not exist yet. One that is damaged admits nobody, and stops no node.
@@ -38,7 +36,7 @@ impl Tokens {
             ensure(&path).map_err(unusable).ok()
         });
         if full.is_some() && full == read_only {
-            return Err(TokenError::Same(state_dir.join(TOKEN_FILES[1])));
+            return Err(TokenError(state_dir.join(TOKEN_FILES[1])));
         }
         Ok(Self { full, read_only })
     }

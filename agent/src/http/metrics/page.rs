@@ -2,70 +2,69 @@
 
 use std::fmt;
 
-use davit_api::IoStats;
+use davit_api::{IoStats, wire_name};
 use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
+use serde::Serialize;
 
 pub type Labels = Vec<(&'static str, String)>;
 
 /// As powers of two microseconds. Every second one is enough, and halves the series of a volume.
 const LATENCY_BOUNDS: [u8; 10] = [4, 6, 8, 10, 12, 14, 16, 18, 20, 22];
 
-pub struct Page<'a>(pub DescriptorEncoder<'a>);
+pub type Page<'a> = DescriptorEncoder<'a>;
 
-impl Page<'_> {
+/// Things of one kind, each with its labels. A metric has one series for each.
+pub struct Rows<'a, 'page, T>(&'a mut Page<'page>, Vec<(Labels, T)>);
+
+impl<'a, 'page, T: Copy> Rows<'a, 'page, T> {
+    pub fn new(page: &'a mut Page<'page>, rows: impl IntoIterator<Item = (Labels, T)>) -> Self {
+        Self(page, Vec::from_iter(rows))
+    }
+
     /// A row for which `value` gives `None` has no series.
-    pub fn gauge<T, V: Into<Option<u64>>>(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: &[(Labels, T)],
-        value: impl Fn(&T) -> V,
-    ) -> fmt::Result {
-        self.family(name, help, MetricType::Gauge, rows, |mut series, row| {
-            value(row)
-                .into()
-                .map_or(Ok(()), |value| series.encode_gauge(&value))
+    pub fn gauge<V>(&mut self, name: &str, help: &str, value: impl Fn(T) -> V) -> fmt::Result
+    where
+        V: Into<Option<u64>>,
+    {
+        self.family(name, help, MetricType::Gauge, |mut series, row| {
+            (value(row).into()).map_or(Ok(()), |value| series.encode_gauge(&value))
         })
     }
 
     /// The name gains `_total`.
-    pub fn counter<T>(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: &[(Labels, T)],
-        value: impl Fn(&T) -> u64,
-    ) -> fmt::Result {
-        self.family(name, help, MetricType::Counter, rows, |mut series, row| {
+    pub fn counter(&mut self, name: &str, help: &str, value: impl Fn(T) -> u64) -> fmt::Result {
+        self.family(name, help, MetricType::Counter, |mut series, row| {
             series.encode_counter::<NoLabelSet, _, u64>(&value(row), None)
         })
     }
 
-    pub fn latencies(
-        &mut self,
-        name: &str,
-        help: &str,
-        rows: &[(Labels, &IoStats)],
-    ) -> fmt::Result {
-        let write = |mut series: MetricEncoder, stats: &&IoStats| {
-            let seconds = stats.nanoseconds as f64 / 1e9;
-            series.encode_histogram::<NoLabelSet>(seconds, stats.count, &buckets(stats), None)
-        };
-        self.family(name, help, MetricType::Histogram, rows, write)
+    pub fn status<S: Serialize>(&mut self, name: &str, status: impl Fn(T) -> S) -> fmt::Result {
+        let rows = self.1.iter().map(|(labels, row)| {
+            let status = [("status", wire_name(status(*row)))];
+            ([&labels[..], &status].concat(), ())
+        });
+        Rows::new(self.0, rows).gauge(name, "1 for the present status", |()| 1)
     }
 
-    fn family<T>(
+    fn family(
         &mut self,
         name: &str,
         help: &str,
         kind: MetricType,
-        rows: &[(Labels, T)],
-        write: impl Fn(MetricEncoder, &T) -> fmt::Result,
+        write: impl Fn(MetricEncoder, T) -> fmt::Result,
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind)?;
-        rows.iter()
-            .try_for_each(|(labels, row)| write(family.encode_family(labels)?, row))
+        (self.1.iter()).try_for_each(|(labels, row)| write(family.encode_family(labels)?, *row))
+    }
+}
+
+impl Rows<'_, '_, &IoStats> {
+    pub fn latencies(&mut self, name: &str, help: &str) -> fmt::Result {
+        self.family(name, help, MetricType::Histogram, |mut series, stats| {
+            let seconds = stats.nanoseconds as f64 / 1e9;
+            series.encode_histogram::<NoLabelSet>(seconds, stats.count, &buckets(stats), None)
+        })
     }
 }
 

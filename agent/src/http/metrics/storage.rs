@@ -2,88 +2,68 @@
 
 use std::fmt;
 
-use davit_api::{Drive, Name, Pool, Snapshot, Thresholds, wire_name};
+use davit_api::{Drive, Name, Pool, Snapshot, Thresholds};
 use uuid::Uuid;
 
-use super::page::{Labels, Page};
+use super::page::{Labels, Page, Rows};
 use crate::node::Sample;
 
 pub fn nodes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
-    let label = |sample: &Sample| vec![("node", sample.node.name.to_string())];
-    let rows: Vec<_> = samples.iter().map(|one| (label(one), one)).collect();
-    statuses(page, "node_status", &rows, |one| wire_name(one.node.status))?;
+    let labels = |it: &Sample| vec![("node", it.node.name.to_string())];
+    let mut rows = Rows::new(page, samples.iter().map(|it| (labels(it), it)));
+    rows.status("node_status", |it| it.node.status)?;
     let help = "Whether the sidecar answered this scrape";
-    page.gauge("node_answering", help, &rows, |one| {
-        Some(one.answered.into())
+    rows.gauge("node_answering", help, |it| u64::from(it.answered))?;
+    let help = "Deaths of the sidecar";
+    rows.counter("node_crashes", help, |it| it.node.crashes.into())?;
+    let help = "Cores with a reactor";
+    rows.gauge("node_cpus", help, |it| it.node.cpus.len() as u64)?;
+    let help = "Memory given to SPDK";
+    rows.gauge("node_memory_bytes", help, |it| it.node.memory)?;
+    rows.gauge("node_volumes", "Volumes held", |it| it.volumes.len() as u64)?;
+    rows.gauge("node_max_clients", "NVMe controllers allowed", |it| {
+        it.node.max_clients.map(u64::from)
     })?;
-    page.counter("node_crashes", "Deaths of the sidecar", &rows, |one| {
-        one.node.crashes.into()
-    })?;
-    page.gauge("node_cpus", "Cores with a reactor", &rows, |it| {
-        it.node.cpus.len() as u64
-    })?;
-    page.gauge("node_memory_bytes", "Memory given to SPDK", &rows, |it| {
-        it.node.memory
-    })?;
-    page.gauge("node_volumes", "Volumes held", &rows, |it| {
-        it.volumes.len() as u64
-    })?;
-    page.gauge(
-        "node_max_clients",
-        "NVMe controllers allowed",
-        &rows,
-        |it| it.node.max_clients.map(u64::from),
-    )?;
     let help = "Connections refused for that limit since the sidecar started";
-    page.counter("node_refused_clients", help, &rows, |it| {
-        it.node.refused_clients
-    })?;
-    page.gauge("node_max_volumes", "Volumes allowed", &rows, |one| {
-        Some(one.node.spec.max_subsystem_count.into())
+    rows.counter("node_refused_clients", help, |it| it.node.refused_clients)?;
+    rows.gauge("node_max_volumes", "Volumes allowed", |it| {
+        u64::from(it.node.spec.max_subsystem_count)
     })
 }
 
 pub fn drives(page: &mut Page, samples: &[Sample]) -> fmt::Result {
-    let rows: Vec<_> = each_drive(samples)
-        .map(|(sample, drive)| (drive_labels(sample, drive), drive))
-        .collect();
-    statuses(page, "drive_status", &rows, |drive| wire_name(drive.status))?;
-    page.gauge("drive_capacity_bytes", "Room for volumes", &rows, |it| {
-        it.capacity
-    })?;
-    page.gauge("drive_free_bytes", "Room left", &rows, |it| it.free)?;
+    let rows = each_drive(samples).map(|(sample, drive)| (drive_labels(sample, drive), drive));
+    let mut rows = Rows::new(page, rows);
+    rows.status("drive_status", |it| it.status)?;
+    rows.gauge("drive_capacity_bytes", "Room for volumes", |it| it.capacity)?;
+    rows.gauge("drive_free_bytes", "Room left", |it| it.free)?;
     let help = "The sum of its volumes' sizes";
-    page.gauge("drive_provisioned_bytes", help, &rows, |it| it.provisioned)
+    rows.gauge("drive_provisioned_bytes", help, |it| it.provisioned)
 }
 
 pub fn health(page: &mut Page, samples: &[Sample]) -> fmt::Result {
-    let rows: Vec<_> = each_drive(samples)
-        .filter_map(|(one, drive)| Some((drive_labels(one, drive), one.health.get(&drive.id)?)))
-        .collect();
-    page.gauge("drive_warnings", "SMART warnings raised", &rows, |it| {
-        it.warnings.len() as u64
-    })?;
-    page.gauge("drive_wear_percent", "Endurance used", &rows, |health| {
-        Some(health.percentage_used.into())
+    let rows = each_drive(samples)
+        .filter_map(|(one, drive)| Some((drive_labels(one, drive), one.health.get(&drive.id)?)));
+    let mut rows = Rows::new(page, rows);
+    let help = "SMART warnings raised";
+    rows.gauge("drive_warnings", help, |it| it.warnings.len() as u64)?;
+    rows.gauge("drive_wear_percent", "Endurance used", |it| {
+        u64::from(it.percentage_used)
     })?;
     let help = "Temperature, if above freezing";
-    page.gauge("drive_temperature_celsius", help, &rows, |health| {
-        health.temperature_celsius?.try_into().ok()
+    rows.gauge("drive_temperature_celsius", help, |it| {
+        u64::try_from(it.temperature_celsius?).ok()
     })?;
-    page.counter("drive_media_errors", "Data lost", &rows, |it| {
-        it.media_errors
-    })
+    rows.counter("drive_media_errors", "Data lost", |it| it.media_errors)
 }
 
 pub fn volumes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
-    let rows: Vec<_> = (samples.iter().flat_map(|sample| &sample.volumes))
-        .map(|it| (volume_labels(&it.name, it.uuid, &it.node, it.drive), it))
-        .collect();
-    statuses(page, "volume_status", &rows, |volume| {
-        wire_name(volume.status)
-    })?;
-    page.gauge("volume_size_bytes", "What clients see", &rows, |it| it.size)?;
-    page.gauge("volume_used_bytes", "Room taken", &rows, |it| it.used)
+    let rows = (samples.iter().flat_map(|sample| &sample.volumes))
+        .map(|it| (volume_labels(&it.name, it.uuid, &it.node, it.drive), it));
+    let mut rows = Rows::new(page, rows);
+    rows.status("volume_status", |it| it.status)?;
+    rows.gauge("volume_size_bytes", "What clients see", |it| it.size)?;
+    rows.gauge("volume_used_bytes", "Room taken", |it| it.used)
 }
 
 pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
@@ -92,25 +72,23 @@ pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
         labels.push(("snapshot", it.name.clone()));
         labels
     };
-    let rows: Vec<_> = snapshots.iter().map(|it| (labels(it), it)).collect();
-    statuses(page, "snapshot_status", &rows, |it| wire_name(it.status))?;
-    page.gauge("snapshot_used_bytes", "Room taken", &rows, |it| it.used)
+    let mut rows = Rows::new(page, snapshots.iter().map(|it| (labels(it), it)));
+    rows.status("snapshot_status", |it| it.status)?;
+    rows.gauge("snapshot_used_bytes", "Room taken", |it| it.used)
 }
 
 pub fn pools(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::Result {
-    let rows: Vec<_> = pools
-        .iter()
-        .map(|pool| (vec![("pool", pool.name.to_string())], pool))
-        .collect();
+    let labels = |it: &Pool| vec![("pool", it.name.to_string())];
+    let mut rows = Rows::new(page, pools.iter().map(|it| (labels(it), it)));
     let help = "The sum of its volumes' sizes";
-    page.gauge("pool_provisioned_bytes", help, &rows, |it| it.provisioned)?;
-    page.gauge("pool_free_bytes", "Room left", &rows, |it| it.free)?;
+    rows.gauge("pool_provisioned_bytes", help, |it| it.provisioned)?;
+    rows.gauge("pool_free_bytes", "Room left", |it| it.free)?;
     let levels = [
         ("used", thresholds.capacity_level),
         ("provisioned", thresholds.provisioned_capacity_level),
     ];
     let rows = levels.map(|(space, level)| (vec![("space", space.to_owned())], level));
-    statuses(page, "host_space_status", &rows, |level| wire_name(level))
+    Rows::new(page, rows).status("host_space_status", |level| level)
 }
 
 pub fn traffic(page: &mut Page, samples: &[Sample]) -> fmt::Result {
@@ -126,24 +104,11 @@ pub fn traffic(page: &mut Page, samples: &[Sample]) -> fmt::Result {
             rows.push((labels, stats));
         }
     }
-    page.counter("volume_requests", "Requests completed", &rows, |it| {
-        it.count
-    })?;
-    page.counter("volume_errors", "Requests failed", &rows, |it| it.errors)?;
-    page.counter("volume_io_bytes", "Bytes of requests", &rows, |it| it.bytes)?;
-    page.latencies("volume_latency_seconds", "Time in the sidecar", &rows)
-}
-
-fn statuses<T>(
-    page: &mut Page,
-    name: &str,
-    rows: &[(Labels, T)],
-    status: impl Fn(&T) -> String,
-) -> fmt::Result {
-    let rows: Vec<_> = (rows.iter())
-        .map(|(labels, row)| ([&labels[..], &[("status", status(row))]].concat(), ()))
-        .collect();
-    page.gauge(name, "1 for the present status", &rows, |()| 1)
+    let mut rows = Rows::new(page, rows);
+    rows.counter("volume_requests", "Requests completed", |it| it.count)?;
+    rows.counter("volume_errors", "Requests failed", |it| it.errors)?;
+    rows.counter("volume_io_bytes", "Bytes of requests", |it| it.bytes)?;
+    rows.latencies("volume_latency_seconds", "Time in the sidecar")
 }
 
 fn each_drive(samples: &[Sample]) -> impl Iterator<Item = (&Sample, &Drive)> {

@@ -21,12 +21,8 @@ fn numa_nodes(nodes: &[NumaNode]) -> String {
         ("MEMORY", |it| Size(it.memory).to_string()),
         ("FREE HUGEPAGES", |it| {
             let pools = it.hugepages.iter().map(|pool| {
-                format!(
-                    "{} of {} x {}",
-                    pool.usable,
-                    pool.total,
-                    Size(pool.page_size)
-                )
+                let size = Size(pool.page_size);
+                format!("{} of {} x {size}", pool.usable, pool.total)
             });
             join(pools, ", ")
         }),
@@ -38,18 +34,10 @@ fn numa_nodes(nodes: &[NumaNode]) -> String {
 fn controllers(controllers: &[Controller]) -> String {
     let mut rows = Vec::new();
     for controller in controllers {
-        rows.extend(
-            controller
-                .namespaces
-                .iter()
-                .map(|ns| (controller, Some(ns))),
-        );
-        rows.extend(
-            controller
-                .namespaces
-                .is_empty()
-                .then_some((controller, None)),
-        );
+        match &controller.namespaces[..] {
+            [] => rows.push((controller, None)),
+            all => rows.extend(all.iter().map(|ns| (controller, Some(ns)))),
+        }
     }
     let columns: &[Column<(&Controller, Option<&Namespace>)>] = &[
         ("ADDRESS", |(it, _)| it.address.to_string()),
