@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davit_keys::Keys;
-use davit_store::StoreError;
+use davit_state_files::FileError;
 
 use crate::changes;
 use crate::hooks::{Hook, Hooks};
@@ -42,7 +42,7 @@ impl Agent {
         keys: Arc<Keys>,
         hooks: Vec<Hook>,
         backup_folder: Option<PathBuf>,
-    ) -> Result<Self, StoreError> {
+    ) -> Result<Self, FileError> {
         let tasks = Arc::new(Tasks::load(state_dir));
         let hooks = Arc::new(Hooks::new(hooks, tasks.clone()));
         let registry = Registry::new(state_dir, &keys, &hooks)?;

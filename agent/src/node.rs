@@ -37,7 +37,7 @@ use std::time::Duration;
 use davit_api::{Name, NodeStatus};
 use davit_keys::Keys;
 use davit_sidecar_protocol::Snapshot;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use futures_util::future::join_all;
 use tokio::sync::{Mutex as AsyncMutex, Notify, OwnedMutexGuard};
 use tokio::time::timeout;
@@ -99,8 +99,8 @@ impl Node {
         folder: &Path,
         keys: Arc<Keys>,
         hooks: Arc<Hooks>,
-    ) -> Result<Option<Self>, StoreError> {
-        let (record, damage) = match store::read(&folder.join(RECORD_FILE)) {
+    ) -> Result<Option<Self>, FileError> {
+        let (record, damage) = match files::read(&folder.join(RECORD_FILE)) {
             Ok(None) => return Ok(None),
             Ok(Some(record)) => (NodeRecord::without_consent(record), None),
             Err(error) if error.is_newer() => return Err(error),
@@ -125,12 +125,12 @@ impl Node {
         record: NodeRecord,
         keys: Arc<Keys>,
         hooks: Arc<Hooks>,
-    ) -> Result<Self, StoreError> {
-        store::create_folder(folder)?;
+    ) -> Result<Self, FileError> {
+        files::create_folder(folder)?;
         // A removal that was cut short may have left a catalog.
-        store::remove_folder(&folder.join(CATALOG_FOLDER))?;
-        store::create_folder(&folder.join(CATALOG_FOLDER))?;
-        store::write(&folder.join(RECORD_FILE), &record)?;
+        files::remove_folder(&folder.join(CATALOG_FOLDER))?;
+        files::create_folder(&folder.join(CATALOG_FOLDER))?;
+        files::write(&folder.join(RECORD_FILE), &record)?;
         let state = State::new(record, Vec::new());
         Ok(Self::new(folder, hooks, state, keys))
     }
@@ -214,16 +214,16 @@ impl Node {
     }
 
     /// Stores a change to the record, and only then applies it in memory.
-    fn update_record(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), StoreError> {
+    fn update_record(&self, change: impl FnOnce(&mut NodeRecord)) -> Result<(), FileError> {
         let _writing = lock(&self.writing);
         let mut record = self.state().record.clone();
         change(&mut record);
         if record != self.state().record && !self.state().removed {
             let path = self.folder.join(RECORD_FILE);
             if self.is_damaged() {
-                return Err(StoreError::unread(path, error::DAMAGE_ADVICE));
+                return Err(FileError::unread(path, error::DAMAGE_ADVICE));
             }
-            store::write(&path, &record)?;
+            files::write(&path, &record)?;
             self.state().record = record;
             self.changed.notify_one();
         }
@@ -250,11 +250,11 @@ impl NodeGuard {
         self
     }
 
-    fn delete_record(&self) -> Result<(), StoreError> {
+    fn delete_record(&self) -> Result<(), FileError> {
         let _writing = lock(&self.writing);
-        store::remove(&self.folder.join(RECORD_FILE))?;
+        files::remove(&self.folder.join(RECORD_FILE))?;
         self.workdir.remove_fallback();
-        let emptied = store::remove_folder(&self.folder);
+        let emptied = files::remove_folder(&self.folder);
         self.state().removed = true;
         self.changed.notify_one();
         emptied

@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 use atomic_write_file::AtomicWriteFile;
 use davit_api::inventory::Inventory;
 use davit_api::{Code, Name};
-use davit_store::unless_absent;
+use davit_state_files::unless_absent;
 use serde::Deserialize;
 
 /// Like the process's cgroup, it is a fact about where we run, and never changes.

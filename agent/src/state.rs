@@ -40,7 +40,7 @@ mod tests {
     #[test]
     fn version_1_is_read() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/policy.json");
-        let policy: Policy = davit_store::read(path.as_ref()).unwrap().unwrap();
+        let policy: Policy = davit_state_files::read(path.as_ref()).unwrap().unwrap();
         assert_eq!(policy.pools[&Name::literal("gold")].qos.iops, 1000);
         assert_eq!(
             policy.thresholds.critical_threshold.provisioned_capacity,

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use davit_api::{Code, HookRun, Name, Operation, Problem, Progress, Task, TaskStatus, now_ms};
-use davit_store as store;
+use davit_state_files as files;
 use serde::Serialize;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -97,10 +97,10 @@ impl Tasks {
     pub fn load(state_dir: &Path) -> Self {
         let folder = state_dir.join(TASKS_FOLDER);
         // A task is only a report, so losing one is no reason to leave the nodes down.
-        if let Err(error) = store::create_folder(&folder) {
+        if let Err(error) = files::create_folder(&folder) {
             tracing::warn!(%error, "tasks will not outlive the agent");
         }
-        let mut stored: Vec<Task> = store::read_lenient(&folder);
+        let mut stored: Vec<Task> = files::read_lenient(&folder);
         stored.sort_by_key(|task| task.created_ms);
         let tasks = Self {
             folder,
@@ -202,7 +202,7 @@ impl Tasks {
             && let Some(old) = tasks.remove(index)
         {
             if *lock(&old.0.stored)
-                && let Err(error) = store::remove(&old.0.path)
+                && let Err(error) = files::remove(&old.0.path)
             {
                 tracing::warn!(%error, "cannot remove an old task");
             }
@@ -253,7 +253,7 @@ impl TaskHandle {
     /// Stores the task and all that becomes of it. The work goes on if that fails.
     pub fn persist(&self) {
         let mut stored = lock(&self.0.stored);
-        match store::write(&self.0.path, &self.view()) {
+        match files::write(&self.0.path, &self.view()) {
             Ok(()) => *stored = true,
             Err(error) => tracing::warn!(%error, "cannot store a task"),
         }
@@ -262,7 +262,7 @@ impl TaskHandle {
     pub fn add_hook_run(&self, run: HookRun) {
         let stored = lock(&self.0.stored);
         self.0.task.send_modify(|task| task.hooks.push(run));
-        if *stored && let Err(error) = store::write(&self.0.path, &self.view()) {
+        if *stored && let Err(error) = files::write(&self.0.path, &self.view()) {
             tracing::warn!(%error, "cannot store a hook's output");
         }
         changes::announce();
@@ -348,7 +348,7 @@ impl TaskHandle {
         change(&mut task);
         if task.status.is_final() {
             task.finished_ms = Some(now_ms());
-            if *stored && let Err(error) = store::write(&self.0.path, &task) {
+            if *stored && let Err(error) = files::write(&self.0.path, &task) {
                 tracing::warn!(%error, "cannot store a task's outcome");
             }
         }

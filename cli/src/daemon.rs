@@ -24,7 +24,7 @@ use davit_agent::listen::{Settings, SocketError, TcpError, bind_socket};
 use davit_agent::sidecar::{SidecarError, launcher, workdir};
 use davit_keys::{KeyError, Keys};
 use davit_snode::Snode;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use rustix::fs::Mode;
 use rustix::process::{Resource, getrlimit, umask};
 use tokio::net::TcpListener;
@@ -69,7 +69,7 @@ pub enum DaemonError {
     #[error(transparent)]
     Tls(#[from] TlsError),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    File(#[from] FileError),
     #[error("cannot run the agent: {0}")]
     Io(#[from] io::Error),
 }
@@ -93,7 +93,7 @@ pub fn run(options: &Options, socket: &Path) -> Result<(), DaemonError> {
         .enable_all()
         .build()?;
     let state_dir = std::path::absolute(&options.state_dir)?;
-    store::create_folder(&state_dir)?;
+    files::create_folder(&state_dir)?;
     let state_dir = state_dir.canonicalize()?;
     // Kept to the end of the process, since tasks write to the folder until then.
     std::mem::forget(lock_state(&state_dir)?);

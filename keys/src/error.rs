@@ -9,7 +9,7 @@ use davit_api::crypto::CryptoError;
 use davit_api::keys::EXPORT_VERSION;
 use davit_api::{Code, InvalidToken};
 use davit_client::RemoteError;
-use davit_store::StoreError;
+use davit_state_files::FileError;
 use uuid::Uuid;
 
 #[derive(Debug, thiserror::Error)]
@@ -21,11 +21,11 @@ pub enum KeyError {
     )]
     EmptyFolder(PathBuf),
     #[error("cannot use the key folder: {0}")]
-    Store(#[from] StoreError),
+    File(#[from] FileError),
     #[error(transparent)]
     Crypto(#[from] CryptoError),
     #[error("cannot use the key folder: {0}")]
-    VaultFile(Arc<StoreError>),
+    VaultFile(Arc<FileError>),
     #[error("the key was wrapped in a way that this release does not know; upgrade Davit")]
     UnknownFormat,
     #[error("the key needs Vault; set `hashicorpVaultSettings` in the agent's config")]

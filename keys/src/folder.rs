@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use davit_api::crypto::{self, random};
-use davit_store as store;
+use davit_state_files as files;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -44,7 +44,7 @@ impl Folder {
 
     pub fn decrypt(&self, wrapped: FolderWrapped) -> Result<Vec<u8>, KeyError> {
         let path = self.file(wrapped.version, wrapped.id);
-        let key: WrappingKey = store::read(&path)?.ok_or(KeyError::Missing(path))?;
+        let key: WrappingKey = files::read(&path)?.ok_or(KeyError::Missing(path))?;
         let plain = crypto::decrypt(&key.secret, key.id.as_bytes(), &wrapped.ciphertext)?;
         Ok(plain)
     }
@@ -67,7 +67,7 @@ impl Folder {
 
     /// The newest is last. A damaged file costs only the volumes that need it.
     pub fn all(&self) -> Vec<WrappingKey> {
-        let mut keys: Vec<WrappingKey> = store::read_lenient(&self.path);
+        let mut keys: Vec<WrappingKey> = files::read_lenient(&self.path);
         keys.sort_by_key(|key| (key.version, key.id));
         keys
     }
@@ -76,17 +76,17 @@ impl Folder {
     pub fn insert(&self, key: &WrappingKey) -> Result<bool, KeyError> {
         let _adding = lock(&self.adding);
         let path = self.file(key.version, key.id);
-        if let Ok(Some(stored)) = store::read::<WrappingKey>(&path)
+        if let Ok(Some(stored)) = files::read::<WrappingKey>(&path)
             && stored.secret == key.secret
         {
             return Ok(false);
         }
         self.create()?;
-        Ok(store::write(&path, key).map(|()| true)?)
+        Ok(files::write(&path, key).map(|()| true)?)
     }
 
     pub fn mark_exported(&self, key: &WrappingKey) -> Result<(), KeyError> {
-        Ok(store::write(&self.marker(key.version, key.id), &())?)
+        Ok(files::write(&self.marker(key.version, key.id), &())?)
     }
 
     /// Whether the folder has the only copy of this key, as far as it knows.
@@ -97,13 +97,13 @@ impl Folder {
     pub fn create(&self) -> Result<(), KeyError> {
         match self.path.exists() {
             true => Ok(()),
-            false => Ok(store::create_folder(&self.path)?),
+            false => Ok(files::create_folder(&self.path)?),
         }
     }
 
     /// A damaged file might be the newest, so nothing is wrapped beside one.
     fn newest(&self) -> Result<Option<WrappingKey>, KeyError> {
-        let files = store::read_each(&self.path).into_iter();
+        let files = files::read_each(&self.path).into_iter();
         let keys: Vec<WrappingKey> = files.collect::<Result<_, _>>()?;
         Ok(keys.into_iter().max_by_key(|key| (key.version, key.id)))
     }
@@ -116,7 +116,7 @@ impl Folder {
         };
         self.create()?;
         let path = self.file(version, key.id);
-        store::write(&path, &key)?;
+        files::write(&path, &key)?;
         tracing::info!(file = %path.display(), "made a wrapping key");
         Ok(key)
     }

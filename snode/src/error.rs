@@ -7,7 +7,7 @@ use davit_agent::listen::TcpError;
 use davit_api::{Code, CpuSet, PciAddress, Problem};
 use davit_host::drive::DriveError;
 use davit_host::nvme::NvmeError;
-use davit_store::StoreError;
+use davit_state_files::FileError;
 
 pub type Result<T, E = SnodeError> = std::result::Result<T, E>;
 
@@ -59,7 +59,7 @@ pub enum SnodeError {
     #[error(transparent)]
     Nvme(#[from] NvmeError),
     #[error("cannot keep the agent's state: {0}")]
-    Store(#[from] StoreError),
+    File(#[from] FileError),
     #[error(transparent)]
     Listen(#[from] TcpError),
 }
@@ -88,7 +88,7 @@ impl From<SnodeError> for Problem {
             NotRunning(_) | Crashed(..) | PingTimeout(_) => Code::NodeOffline,
             AlreadyRunning(_) => Code::PortInUse,
             NotResponding => Code::Busy,
-            Host(..) | Store(_) => Code::Internal,
+            Host(..) | File(_) => Code::Internal,
             Nvme(error) => error.code(),
             Listen(error) => error.code(),
         };

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use atomic_write_file::AtomicWriteFile;
-use davit_store as store;
+use davit_state_files as files;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -28,7 +28,7 @@ impl Snode {
             return Err(SnodeError::InvalidKeyName(MAX_KEY_NAME));
         }
         let folder = self.folder.join(FOLDER);
-        store::create_folder(&folder)?;
+        files::create_folder(&folder)?;
         let path = folder.join(&key.name);
         let write = || {
             let mut file = AtomicWriteFile::open(&path)?;

@@ -33,7 +33,7 @@ use davit_agent::http::access::snode::SnodeAcl;
 use davit_agent::http::server::Server;
 use davit_agent::sync::lock;
 use davit_host::inventory::summary::MachineInfo;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use tokio::sync::Semaphore;
 
 use proxy::Proxy;
@@ -65,9 +65,9 @@ impl Snode {
         settings: Settings,
         server: Arc<Server>,
         acl: SnodeAcl,
-    ) -> Result<Arc<Self>, StoreError> {
+    ) -> Result<Arc<Self>, FileError> {
         let folder = state_dir.join(FOLDER);
-        let record: Option<Record> = match store::read(&folder.join(RECORD_FILE)) {
+        let record: Option<Record> = match files::read(&folder.join(RECORD_FILE)) {
             Err(error) if !error.is_newer() => {
                 tracing::error!(%error, "simplyblock's control plane must set its node up again");
                 None

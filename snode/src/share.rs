@@ -5,7 +5,7 @@ use davit_agent::hugepages;
 use davit_agent::plan::inventory;
 use davit_agent::sync::lock;
 use davit_api::PciAddress;
-use davit_store as store;
+use davit_state_files as files;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -60,8 +60,8 @@ impl Snode {
     }
 
     pub(crate) fn save(&self, planning: &PlanningGuard, record: &Record) -> Result<()> {
-        store::create_folder(&self.folder)?;
-        store::write(&self.folder.join(RECORD_FILE), record)?;
+        files::create_folder(&self.folder)?;
+        files::write(&self.folder.join(RECORD_FILE), record)?;
         planning.set_snode_share(Some(record.reserved()));
         *lock(&self.record) = Some(record.clone());
         Ok(())
@@ -74,8 +74,8 @@ impl Snode {
         };
         bindings::release(|_| true)?;
         block_in_place(|| hugepages::release(record.id, None))?;
-        store::remove_folder(&self.folder.join(key_file::FOLDER))?;
-        store::remove(&self.folder.join(RECORD_FILE))?;
+        files::remove_folder(&self.folder.join(key_file::FOLDER))?;
+        files::remove(&self.folder.join(RECORD_FILE))?;
         self.planner.lock().await.set_snode_share(None);
         *lock(&self.record) = None;
         Ok(())

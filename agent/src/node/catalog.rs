@@ -7,7 +7,7 @@ use std::sync::Arc;
 use davit_api::mirror::NewLeg;
 use davit_api::{Snapshot, Volume};
 use davit_sidecar_protocol::{self as sidecar, Command, CommandError, DesiredVolume, Status};
-use davit_store::StoreError;
+use davit_state_files::FileError;
 use uuid::Uuid;
 
 use super::{Node, NodeGuard, Result};
@@ -74,7 +74,7 @@ impl NodeGuard {
     }
 
     /// Deletes a lost volume or snapshot now for its users, and from its drive when that returns.
-    pub fn delete_lost(&self, volume: Uuid, drive: Uuid) -> Result<(), StoreError> {
+    pub fn delete_lost(&self, volume: Uuid, drive: Uuid) -> Result<(), FileError> {
         self.update_record(|record| record.pending_deletes.push(PendingDelete { volume, drive }))?;
         self.remove_entry(volume)
     }
@@ -122,13 +122,13 @@ impl NodeGuard {
         self.state().serving = status.serving.then_some(status.generation);
     }
 
-    fn record_volume(&self, volume: sidecar::Volume) -> Result<(), StoreError> {
+    fn record_volume(&self, volume: sidecar::Volume) -> Result<(), FileError> {
         let uuid = volume.desired.uuid;
         let before = self.state().volumes.insert(uuid, volume.clone());
         self.store_volume(before, volume)
     }
 
-    fn record_snapshot(&self, mut snapshot: sidecar::Snapshot) -> Result<(), StoreError> {
+    fn record_snapshot(&self, mut snapshot: sidecar::Snapshot) -> Result<(), FileError> {
         let uuid = snapshot.uuid;
         let before = self.state().snapshots.insert(uuid, snapshot.clone());
         redact(&mut snapshot.wrapped_key);
@@ -140,7 +140,7 @@ impl NodeGuard {
     }
 
     /// Forgets a volume or a snapshot.
-    pub(super) fn remove_entry(&self, uuid: Uuid) -> Result<(), StoreError> {
+    pub(super) fn remove_entry(&self, uuid: Uuid) -> Result<(), FileError> {
         if self.state().snapshots.remove(&uuid).is_some() {
             return CatalogFolder::of_snapshots(&self.folder).remove(uuid);
         }
@@ -177,7 +177,7 @@ impl Node {
         &self,
         before: Option<sidecar::Volume>,
         mut volume: sidecar::Volume,
-    ) -> Result<(), StoreError> {
+    ) -> Result<(), FileError> {
         let stored_part = |volume: &mut sidecar::Volume| {
             redact(&mut volume.desired.settings.wrapped_key);
             let record = volume.mirror.as_ref().map(|it| it.membership.clone());
@@ -192,7 +192,7 @@ impl Node {
     }
 
     /// The drives are the truth, so a state folder that is full or read-only fails no call.
-    fn warn_on_failure(&self, stored: Result<(), StoreError>) {
+    fn warn_on_failure(&self, stored: Result<(), FileError>) {
         if let Err(error) = stored {
             tracing::warn!(node = %self.name, %error, "cannot update the catalog");
         }

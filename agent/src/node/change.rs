@@ -3,7 +3,7 @@
 use davit_api::{DriveStatus, HookPoint};
 use davit_host::drive::{DriveError, Origin};
 use davit_sidecar_protocol::Command;
-use davit_store as store;
+use davit_state_files as files;
 use tokio::task::block_in_place;
 use uuid::Uuid;
 
@@ -55,7 +55,7 @@ impl NodeGuard {
             return Ok(());
         }
         // Finishing it may restart the sidecar, which is in vain while nothing can be stored.
-        let outcome = match store::write(&self.folder.join(RECORD_FILE), &record) {
+        let outcome = match files::write(&self.folder.join(RECORD_FILE), &record) {
             Ok(()) => self.commit_or_undo().await,
             Err(error) => Err(error.into()),
         };

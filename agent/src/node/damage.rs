@@ -1,7 +1,7 @@
 //! A node whose record cannot be read. It is listed as failed and keeps its volumes' names, and a
 //! sidecar that still serves them is left alone.
 
-use davit_store as store;
+use davit_state_files as files;
 
 use super::{Node, NodeError, NodeGuard, Result};
 use crate::state::RECORD_FILE;
@@ -28,7 +28,7 @@ impl NodeGuard {
 
     pub fn replace_damaged_record(&self, record: NodeRecord) -> Result<()> {
         let _writing = lock(&self.writing);
-        store::write(&self.folder.join(RECORD_FILE), &record)?;
+        files::write(&self.folder.join(RECORD_FILE), &record)?;
         let mut state = self.state();
         (state.record, state.damage) = (record, None);
         self.changed.notify_one();

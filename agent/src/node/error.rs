@@ -3,7 +3,7 @@
 use davit_api::{Code, Name};
 use davit_host::drive::DriveError;
 use davit_host::nvme::NvmeError;
-use davit_store::StoreError;
+use davit_state_files::FileError;
 use uuid::Uuid;
 
 use crate::hooks::HookError;
@@ -58,7 +58,7 @@ pub enum NodeError {
     #[error("{}", .0.with_advice())]
     Sidecar(#[from] SidecarError),
     #[error("cannot keep the agent's state: {0}")]
-    Store(#[from] StoreError),
+    File(#[from] FileError),
 }
 
 impl NodeError {
@@ -73,7 +73,7 @@ impl NodeError {
             NoPreviousVersion(_) => Code::NoPreviousVersion,
             DriveNotEmpty(..) => Code::DriveNotEmpty,
             DriveNotLoaded(..) => Code::DriveUnusable,
-            Store(_) => Code::Internal,
+            File(_) => Code::Internal,
             UndoFailed(cause, _) => cause.code(),
             Drive(_, error) => drive_code(error),
             Wipe(failures) => failures.code(),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use davit_api::{Name, NodeStatus, Operation, Progress, Size, VolumeStatus};
 use davit_sidecar_protocol::{Command, CommandError};
-use davit_store as store;
+use davit_state_files as files;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
@@ -49,7 +49,7 @@ impl Evacuations {
     /// Goes on with the evacuations that an earlier agent began.
     pub fn resume(self: &Arc<Self>, tasks: &Tasks) {
         for node in self.registry.nodes() {
-            match store::read(&node.folder.join(INTENT_FILE)) {
+            match files::read(&node.folder.join(INTENT_FILE)) {
                 Ok(None) => {}
                 Ok(Some(drive)) => {
                     let (this, name) = (self.clone(), node.name.clone());
@@ -77,7 +77,7 @@ impl Evacuations {
             failed => failed,
         };
         lock(&self.drives).remove(&drive);
-        outcome.and(store::remove(&node.folder.join(INTENT_FILE)).map_err(Error::from))
+        outcome.and(files::remove(&node.folder.join(INTENT_FILE)).map_err(Error::from))
     }
 
     async fn empty(&self, node: &Arc<Node>, drive: Uuid, task: &TaskHandle) -> Result<()> {
@@ -96,7 +96,7 @@ impl Evacuations {
                 check_room(&node.state(), drive)?;
             }
             task.begin()?;
-            store::write(&intent, &drive)?;
+            files::write(&intent, &drive)?;
         }
         task.set_stoppable(true);
         let outcome = copy(node, drive, task).await;
@@ -191,7 +191,7 @@ mod tests {
             "/tests/fixtures/evacuation-v1.json"
         );
         assert_eq!(
-            store::read(path.as_ref()).unwrap(),
+            files::read(path.as_ref()).unwrap(),
             Some(Uuid::from_u128(2))
         );
     }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use davit_api::{KubeletSettings, Name, Pod, PodSpec};
-use davit_store as store;
+use davit_state_files as files;
 use tokio::sync::Mutex;
 use tokio::task::block_in_place;
 
@@ -61,7 +61,7 @@ impl Pods {
 
     pub fn kubelet(&self) -> Result<KubeletSettings> {
         required_worker()?;
-        Ok(store::read(&self.kubelet_file)?.unwrap_or_default())
+        Ok(files::read(&self.kubelet_file)?.unwrap_or_default())
     }
 
     pub async fn put_kubelet(
@@ -81,8 +81,8 @@ impl Pods {
         let _changing = self.changing.lock().await;
         kubelet::restart_with(worker, &settings).await?;
         match settings.reserved_system_cpu {
-            Some(_) => store::write(&self.kubelet_file, &settings)?,
-            None => store::remove(&self.kubelet_file)?,
+            Some(_) => files::write(&self.kubelet_file, &settings)?,
+            None => files::remove(&self.kubelet_file)?,
         }
         Ok(settings)
     }
@@ -98,7 +98,7 @@ mod tests {
             env!("CARGO_MANIFEST_DIR"),
             "/tests/fixtures/kubelet-v1.json"
         );
-        let settings: KubeletSettings = store::read(path.as_ref()).unwrap().unwrap();
+        let settings: KubeletSettings = files::read(path.as_ref()).unwrap().unwrap();
         assert_eq!(settings.reserved_system_cpu, "0,1".parse().ok());
     }
 }

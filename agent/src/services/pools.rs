@@ -9,7 +9,7 @@ use davit_api::{
     Drive, Level, Limits, Name, Pool, PoolSpec, Thresholds, ThresholdsSpec, Volume, wire_name,
 };
 use davit_sidecar_protocol::Command;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use tokio::sync::{Mutex as AsyncMutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
@@ -53,9 +53,9 @@ struct NodeLimits {
 }
 
 impl Pools {
-    pub fn load(state_dir: &Path, registry: &Arc<Registry>) -> Result<Arc<Self>, StoreError> {
+    pub fn load(state_dir: &Path, registry: &Arc<Registry>) -> Result<Arc<Self>, FileError> {
         let path = state_dir.join(POLICY_FILE);
-        let (policy, damage) = match store::read(&path) {
+        let (policy, damage) = match files::read(&path) {
             Ok(policy) => (policy.unwrap_or_default(), None),
             Err(error) if error.is_newer() => return Err(error),
             Err(error) => {
@@ -231,9 +231,9 @@ impl Pools {
 
     async fn update<T>(&self, change: impl FnOnce(&mut Policy) -> T) -> Result<()> {
         // A file that could not be loaded is never overwritten.
-        let mut policy = store::read(&self.path)?.unwrap_or_else(|| Policy::clone(&self.policy()));
+        let mut policy = files::read(&self.path)?.unwrap_or_else(|| Policy::clone(&self.policy()));
         change(&mut policy);
-        store::write(&self.path, &policy)?;
+        files::write(&self.path, &policy)?;
         *lock(&self.policy) = Arc::new(policy);
         *lock(&self.damage) = None;
         changes::announce();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use davit_api::{Name, NodeStatus};
 use davit_keys::Keys;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use futures_util::future::join_all;
 
 use super::{Error, Result};
@@ -32,9 +32,9 @@ impl Registry {
         state_dir: &Path,
         keys: &Arc<Keys>,
         hooks: &Arc<Hooks>,
-    ) -> Result<Arc<Self>, StoreError> {
+    ) -> Result<Arc<Self>, FileError> {
         let folder = state_dir.join(NODES_FOLDER);
-        store::create_folder(&folder)?;
+        files::create_folder(&folder)?;
         Ok(Arc::new(Self {
             folder,
             keys: keys.clone(),
@@ -44,9 +44,9 @@ impl Registry {
     }
 
     /// Starts none of them unless this release can use the records of all.
-    pub async fn start_stored_nodes(&self) -> Result<(), StoreError> {
+    pub async fn start_stored_nodes(&self) -> Result<(), FileError> {
         let mut stored = Vec::new();
-        for folder in store::folders(&self.folder)? {
+        for folder in files::folders(&self.folder)? {
             stored.extend(Node::load(&folder, self.keys.clone(), self.hooks.clone())?);
         }
         let mut locked = Vec::new();
@@ -62,7 +62,7 @@ impl Registry {
         Ok(())
     }
 
-    pub async fn create(&self, record: NodeRecord) -> Result<NodeGuard, StoreError> {
+    pub async fn create(&self, record: NodeRecord) -> Result<NodeGuard, FileError> {
         let folder = self.folder.join(record.name.as_str());
         let node = Node::create(&folder, record, self.keys.clone(), self.hooks.clone())?;
         Ok(self.add(node).await)

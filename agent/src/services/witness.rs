@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use davit_api::Name;
 use davit_api::witness::Note;
-use davit_store as store;
+use davit_state_files as files;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -34,7 +34,7 @@ impl Witness {
 
     /// The controller writes a note again if it is missing here.
     pub fn notes(&self) -> BTreeMap<Uuid, Note> {
-        let entries = store::read_lenient::<Entry>(&self.folder);
+        let entries = files::read_lenient::<Entry>(&self.folder);
         entries.into_iter().map(|it| (it.uuid, it.note)).collect()
     }
 
@@ -43,24 +43,24 @@ impl Witness {
     pub async fn put(&self, uuid: Uuid, mut note: Note) -> Result<()> {
         let _writing = self.writing.lock(&Name::from(uuid)).await;
         let path = self.path(uuid);
-        match store::read::<Entry>(&path) {
+        match files::read::<Entry>(&path) {
             Ok(Some(present)) if present.note.epoch() > note.epoch() => return Ok(()),
             Ok(Some(present)) => {
                 let mut kept = present.note.manifests;
                 kept.retain(|old| note.manifests.iter().all(|new| new["kind"] != old["kind"]));
                 note.manifests.extend(kept);
             }
-            Ok(None) if !self.folder.exists() => store::create_folder(&self.folder)?,
+            Ok(None) if !self.folder.exists() => files::create_folder(&self.folder)?,
             Err(error) if error.is_newer() => return Err(error.into()),
             _ => {}
         }
-        Ok(store::write(&path, &Entry { uuid, note })?)
+        Ok(files::write(&path, &Entry { uuid, note })?)
     }
 
     pub async fn delete(&self, uuid: Uuid) -> Result<()> {
         let _writing = self.writing.lock(&Name::from(uuid)).await;
         match self.folder.exists() {
-            true => Ok(store::remove(&self.path(uuid))?),
+            true => Ok(files::remove(&self.path(uuid))?),
             false => Ok(()),
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use davit_api::{Code, CpuSet};
 use davit_sidecar_protocol::CommandError;
-use davit_store::StoreError;
+use davit_state_files::FileError;
 
 use super::exit::Exit;
 use crate::hooks::HookError;
@@ -31,7 +31,7 @@ pub enum SidecarError {
     #[error(transparent)]
     Hook(#[from] HookError),
     #[error(transparent)]
-    Store(#[from] StoreError),
+    File(#[from] FileError),
     #[error("lost touch with the sidecar: {0}")]
     Connection(#[from] io::Error),
     #[error("the sidecar did not answer within {0:?}")]

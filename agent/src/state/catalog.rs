@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
@@ -33,15 +33,15 @@ impl CatalogFolder {
     /// Of two entries with one UUID, the later counts. The drives repeat each entry, so one that
     /// cannot be read is written anew from its drive.
     pub fn read<T: DeserializeOwned + Serialize>(&self) -> Vec<T> {
-        let mut entries = store::read_lenient(&self.0);
-        let paths = store::list(&self.0).unwrap_or_default();
+        let mut entries = files::read_lenient(&self.0);
+        let paths = files::list(&self.0).unwrap_or_default();
         let is_draft = |path: &&PathBuf| path.extension().is_some_and(|end| end == DRAFT);
         for draft in paths.iter().filter(is_draft) {
             // A power cut may have torn it.
-            let entry = store::read::<T>(draft).ok().flatten();
+            let entry = files::read::<T>(draft).ok().flatten();
             let file = draft.with_extension("json");
-            let stored = (entry.iter()).try_for_each(|entry| store::write(&file, entry));
-            if let Err(error) = stored.and_then(|()| store::remove(draft)) {
+            let stored = (entry.iter()).try_for_each(|entry| files::write(&file, entry));
+            if let Err(error) = stored.and_then(|()| files::remove(draft)) {
                 tracing::warn!(%error, "cannot update the catalog");
             }
             entries.extend(entry);
@@ -49,12 +49,12 @@ impl CatalogFolder {
         entries
     }
 
-    pub fn add(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+    pub fn add(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), FileError> {
         if !self.0.exists() {
-            store::create_folder(&self.0)?;
+            files::create_folder(&self.0)?;
         }
         let draft = self.file(uuid, DRAFT);
-        store::write_unsynced(&draft, entry)?;
+        files::write_unsynced(&draft, entry)?;
         tokio::spawn(async {
             tokio::time::sleep(DRAFT_TIME).await;
             tokio::task::spawn_blocking(move || commit_draft(&draft));
@@ -62,16 +62,16 @@ impl CatalogFolder {
         Ok(())
     }
 
-    pub fn replace(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), StoreError> {
+    pub fn replace(&self, uuid: Uuid, entry: &impl Serialize) -> Result<(), FileError> {
         tokio::task::block_in_place(|| commit_draft(&self.file(uuid, DRAFT)));
-        store::write(&self.file(uuid, "json"), entry)
+        files::write(&self.file(uuid, "json"), entry)
     }
 
     /// The draft goes first, so that it cannot take the file's place afterwards.
-    pub fn remove(&self, uuid: Uuid) -> Result<(), StoreError> {
+    pub fn remove(&self, uuid: Uuid) -> Result<(), FileError> {
         let files = [DRAFT, "json"].map(|end| self.file(uuid, end));
         let mut existing = files.iter().filter(|file| file.exists());
-        existing.try_for_each(|file| store::remove(file))
+        existing.try_for_each(|file| files::remove(file))
     }
 
     fn file(&self, uuid: Uuid, end: &str) -> PathBuf {

@@ -9,7 +9,7 @@ use davit_api::host_plan::{Driver, HostPlan, PlannedDrive};
 use davit_api::{Name, NodeSpec, SidecarVersion};
 use davit_host::drive::{Kind, Origin};
 use davit_sidecar_protocol::Launch;
-use davit_store as store;
+use davit_state_files as files;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -284,7 +284,7 @@ impl fmt::Display for Locator {
 /// How long the sidecar may take to end, for the node in `folder`. It is the default if
 /// the record cannot be read.
 pub fn shutdown_timeout(folder: &Path) -> Duration {
-    let record = store::read::<NodeRecord>(&folder.join(RECORD_FILE)).unwrap_or_default();
+    let record = files::read::<NodeRecord>(&folder.join(RECORD_FILE)).unwrap_or_default();
     let policy = record.map(|record| record.config.spec.supervision);
     policy.unwrap_or_default().shutdown_timeout()
 }

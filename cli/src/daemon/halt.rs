@@ -6,7 +6,7 @@ use std::time::Duration;
 use davit_agent::sidecar::SidecarError;
 use davit_agent::sidecar::workdir::{self, Workdir};
 use davit_agent::state::{NODES_FOLDER, record};
-use davit_store as store;
+use davit_state_files as files;
 use futures_util::future::join_all;
 
 use super::{DaemonError, lock_state};
@@ -15,7 +15,7 @@ pub fn halt(state_dir: &Path, socket: &Path) -> Result<(), DaemonError> {
     workdir::set_fallback_beside(socket)?;
     // A running agent would take each exit for a crash.
     let _lock = lock_state(state_dir)?;
-    let folders = store::folders(&state_dir.join(NODES_FOLDER))?;
+    let folders = files::folders(&state_dir.join(NODES_FOLDER))?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()?;

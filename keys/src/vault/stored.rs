@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use davit_api::keys::VaultAccess;
-use davit_store::{self as store, StoreError};
+use davit_state_files::{self as files, FileError};
 use tokio::sync::watch;
 
 use super::Vault;
@@ -17,7 +17,7 @@ const FILE: &str = "vault";
 pub struct StoredVault {
     folder: PathBuf,
     /// A file that is damaged locks the volumes that need it, and must not stop the agent.
-    vault: Mutex<Option<Result<Arc<Vault>, Arc<StoreError>>>>,
+    vault: Mutex<Option<Result<Arc<Vault>, Arc<FileError>>>>,
     pub replaced: watch::Sender<()>,
 }
 
@@ -25,7 +25,7 @@ impl StoredVault {
     pub fn load(folder: &Path) -> Result<Self, KeyError> {
         let path = folder.join(FILE);
         // A key folder that cannot be entered locks its volumes, but must not stop the agent.
-        let stored = path.exists().then(|| store::read(&path).transpose());
+        let stored = path.exists().then(|| files::read(&path).transpose());
         let vault = match stored.flatten() {
             Some(Ok(access)) => Some(Ok(Arc::new(Vault::from_access(&access)?))),
             Some(Err(error)) => Some(Err(Arc::new(error))),
@@ -48,8 +48,8 @@ impl StoredVault {
         let new = Vault::from_access(&access)?;
         let version = new.probe().await?;
         let mut vault = lock(&self.vault);
-        store::create_folder(&self.folder)?;
-        store::write(&self.folder.join(FILE), &access)?;
+        files::create_folder(&self.folder)?;
+        files::write(&self.folder.join(FILE), &access)?;
         *vault = Some(Ok(new.into()));
         drop(vault);
         self.replaced.send_replace(());

@@ -20,7 +20,7 @@ struct Envelope<T> {
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", path.display())]
-pub struct StoreError {
+pub struct FileError {
     path: PathBuf,
     cause: Cause,
 }
@@ -37,7 +37,7 @@ enum Cause {
     Unread(&'static str),
 }
 
-impl StoreError {
+impl FileError {
     pub fn unread(path: PathBuf, advice: &'static str) -> Self {
         let cause = Cause::Unread(advice);
         Self { path, cause }
@@ -48,14 +48,14 @@ impl StoreError {
     }
 }
 
-fn at<T>(path: &Path, work: impl FnOnce() -> Result<T, Cause>) -> Result<T, StoreError> {
-    block_in_place(work).map_err(|cause| StoreError {
+fn at<T>(path: &Path, work: impl FnOnce() -> Result<T, Cause>) -> Result<T, FileError> {
+    block_in_place(work).map_err(|cause| FileError {
         path: path.to_owned(),
         cause,
     })
 }
 
-pub fn write<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
+pub fn write<T: Serialize>(path: &Path, value: &T) -> Result<(), FileError> {
     at(path, || {
         let mut file = AtomicWriteFile::open(path)?;
         file.write_all(&encode(value)?)?;
@@ -69,12 +69,12 @@ fn encode<T: Serialize>(value: &T) -> serde_json::Result<Vec<u8>> {
 }
 
 /// A power cut may leave the file torn.
-pub fn write_unsynced<T: Serialize>(path: &Path, value: &T) -> Result<(), StoreError> {
+pub fn write_unsynced<T: Serialize>(path: &Path, value: &T) -> Result<(), FileError> {
     at(path, || Ok(fs::write(path, encode(value)?)?))
 }
 
 /// Only a file that does not exist gives `None`.
-pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
+pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, FileError> {
     at(path, || {
         let Some(bytes) = unless_absent(fs::read(path))? else {
             return Ok(None);
@@ -88,7 +88,7 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, StoreError> {
 
 /// Reads every `.json` file of a folder, which leaves out those that were never committed. A folder
 /// that does not exist has none.
-pub fn read_each<T: DeserializeOwned>(folder: &Path) -> Vec<Result<T, StoreError>> {
+pub fn read_each<T: DeserializeOwned>(folder: &Path) -> Vec<Result<T, FileError>> {
     match list(folder) {
         Err(_) if !folder.exists() => Vec::new(),
         Ok(paths) => (paths.iter())
@@ -106,7 +106,7 @@ pub fn read_lenient<T: DeserializeOwned>(folder: &Path) -> Vec<T> {
     files.filter_map(|file| file.map_err(warn).ok()).collect()
 }
 
-pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
+pub fn list(folder: &Path) -> Result<Vec<PathBuf>, FileError> {
     at(folder, || {
         fs::read_dir(folder)?
             .map(|entry| Ok(entry?.path()))
@@ -114,20 +114,20 @@ pub fn list(folder: &Path) -> Result<Vec<PathBuf>, StoreError> {
     })
 }
 
-pub fn folders(parent: &Path) -> Result<Vec<PathBuf>, StoreError> {
+pub fn folders(parent: &Path) -> Result<Vec<PathBuf>, FileError> {
     let mut paths = list(parent)?;
     paths.retain(|path| !path.is_file());
     Ok(paths)
 }
 
-pub fn remove(path: &Path) -> Result<(), StoreError> {
+pub fn remove(path: &Path) -> Result<(), FileError> {
     at(path, || {
         unless_absent(fs::remove_file(path))?;
         sync_parent(path)
     })
 }
 
-pub fn create_folder(path: &Path) -> Result<(), StoreError> {
+pub fn create_folder(path: &Path) -> Result<(), FileError> {
     at(path, || {
         let existed = path.is_dir();
         DirBuilder::new().recursive(true).mode(0o700).create(path)?;
@@ -136,7 +136,7 @@ pub fn create_folder(path: &Path) -> Result<(), StoreError> {
     })
 }
 
-pub fn remove_folder(path: &Path) -> Result<(), StoreError> {
+pub fn remove_folder(path: &Path) -> Result<(), FileError> {
     at(path, || {
         Ok(unless_absent(fs::remove_dir_all(path)).map(drop)?)
     })
