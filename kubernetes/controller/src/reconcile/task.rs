@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use davit_api::{self as api, Operation, TaskStatus, wire_name};
 use davit_client::routes;
-use davit_policy::{Outcome, Reason, shortened, unsupported};
-use davit_resources::{Task, TaskEntry};
+use davit_policy::{Cause, Outcome, Reason, shortened};
+use davit_resources::{Task, TaskEntry, TaskSpec};
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -63,8 +63,7 @@ impl Reconciler for Tasks {
         draft.status.observed_generation = view.metadata.generation;
         draft.status.tasks = entries(tasks, view.spec.task_id.as_deref());
         draft.set_condition(READY, cluster.err().or(partial).as_ref());
-        let subtasks = (view.spec.subtasks == Some(true), "tasks have no `subtasks`");
-        draft.set_condition(SUPPORTED, unsupported(&[subtasks]).as_ref());
+        draft.set_condition(SUPPORTED, unsupported(&view.spec).as_ref());
         draft.save().await?;
         tokio::time::sleep(DEBOUNCE).await;
         Ok(Outcome::Done)
@@ -116,6 +115,10 @@ fn kind(operation: Operation) -> String {
         other => return wire_name(other),
     };
     published.to_owned()
+}
+
+fn unsupported(spec: &TaskSpec) -> Option<Cause> {
+    davit_policy::unsupported(&[(spec.subtasks == Some(true), "tasks have no `subtasks`")])
 }
 
 #[cfg(test)]
