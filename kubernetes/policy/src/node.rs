@@ -16,7 +16,7 @@ pub mod stop;
 
 pub use deletion::{ObservedDeletion, policy_on_agent};
 pub use desired::DesiredNode;
-pub use health::{Health, StoredNode, assess, is_shut_down, serves};
+pub use health::{Health, assess, is_shut_down, serves};
 pub use images::Images;
 pub use provision::{allows_restart, check_adoption, is_sound, waits_for_peers};
 pub use state::{CommandState, NodeCommand, NodeState, STEP_LIMIT, is_overdue};

@@ -102,8 +102,7 @@ impl DaemonSets {
             (cache.beside(set, &name)).is_some_and(|it| is_annotated(&*it, MADE_FROM, &made_from))
         };
         if !is_current(&self.daemon_sets) {
-            create_account(&self.context, set).await?;
-            create_quota(&self.context, set).await?;
+            create_prerequisites(&self.context, set).await?;
             desired["metadata"]["annotations"] = json!({MADE_FROM: made_from});
             let params = PatchParams::apply(CONTROLLER).force();
             let patch = Patch::Apply(desired);
@@ -139,27 +138,21 @@ fn set_of(context: &Context, daemon_set: &DaemonSet) -> Option<Arc<StorageNodeSe
     (sets.into_iter()).find(|set| names::daemon_set_name(set) == daemon_set.name_any())
 }
 
-/// It has no rights. It is there to be named by policies that admit privileged pods.
-async fn create_account(context: &Context, set: &StorageNodeSet) -> Result {
-    let account: ServiceAccount = serde_json::from_value(json!({
-        "metadata": {"name": ACCOUNT},
-        "automountServiceAccountToken": false,
-    }))?;
-    create_once(context.api_beside(set), &account).await
-}
-
-/// GKE admits critical pods only where a quota names their class. It limits nothing.
-async fn create_quota(context: &Context, set: &StorageNodeSet) -> Result {
+/// What the pods need in order to be admitted to the set's namespace.
+async fn create_prerequisites(context: &Context, set: &StorageNodeSet) -> Result {
+    // It has no rights. It is there to be named by policies that admit privileged pods.
+    let account = json!({"metadata": {"name": ACCOUNT}, "automountServiceAccountToken": false});
+    create_once::<ServiceAccount>(context.api_beside(set), account).await?;
+    // GKE admits critical pods only where a quota names their class. It limits nothing.
     let scope = json!({"scopeName": "PriorityClass", "operator": "In", "values": [PRIORITY_CLASS]});
-    let quota: ResourceQuota = serde_json::from_value(json!({
-        "metadata": {"name": QUOTA},
-        "spec": {"scopeSelector": {"matchExpressions": [scope]}},
-    }))?;
-    create_once(context.api_beside(set), &quota).await
+    let spec = json!({"scopeSelector": {"matchExpressions": [scope]}});
+    let quota = json!({"metadata": {"name": QUOTA}, "spec": spec});
+    create_once::<ResourceQuota>(context.api_beside(set), quota).await
 }
 
-async fn create_once<K: Kind + Serialize>(api: Api<K>, object: &K) -> Result {
-    match api.create(&PostParams::default(), object).await {
+async fn create_once<K: Kind + Serialize>(api: Api<K>, manifest: Value) -> Result {
+    let object = serde_json::from_value(manifest)?;
+    match api.create(&PostParams::default(), &object).await {
         Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
         outcome => Ok(outcome.map(drop)?),
     }

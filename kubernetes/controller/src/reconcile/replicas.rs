@@ -27,13 +27,9 @@ pub async fn run(context: Arc<Context>) {
     );
     let mut changes = changes.ready_chunks(1024);
     loop {
-        let ready = (context.workers.all().into_iter())
-            .filter(|it| context.is_worker_ready(&it.name_any()));
-        match misplaced(
-            &pods.all(),
-            &Vec::from_iter(ready),
-            &context.options.identity,
-        ) {
+        let mut ready = context.workers.all();
+        ready.retain(|it| context.is_worker_ready(&it.name_any()));
+        match misplaced(&pods.all(), &ready, &context.options.identity) {
             Some(pod) => match pods.delete(pod).await {
                 Ok(()) => tracing::info!("moving {} to a host of its own", pod.name_any()),
                 Err(error) => tracing::warn!("cannot move {}: {error}", pod.name_any()),

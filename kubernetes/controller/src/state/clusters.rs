@@ -69,9 +69,8 @@ impl Context {
             let report = agent.report();
             let reported = report.nodes.get(&names::agent_node(&node));
             for drive in reported.iter().flat_map(|node| &node.drives) {
-                if let Some((capacity, free)) = drive.capacity.zip(drive.free) {
+                if let (Some(capacity), Some(_)) = (drive.capacity, drive.free) {
                     usage.capacity += capacity;
-                    usage.used += capacity.saturating_sub(free);
                     usage.provisioned += drive.provisioned;
                 }
             }

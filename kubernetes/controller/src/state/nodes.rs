@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use davit_api::{NodeSpec, TerminationPolicy};
 use davit_policy::drain::DrainPhase;
-use davit_policy::node::{DesiredNode, Health, ObservedDeletion, StoredNode};
+use davit_policy::node::{DesiredNode, Health, ObservedDeletion};
 use davit_policy::node_ops::NodeAction;
 use davit_policy::node_set::Transfer;
 use davit_policy::{Cause, Reason};
@@ -139,15 +139,11 @@ pub fn assess(
     node: &StorageNode,
     agent: Result<&Agent, &Cause>,
 ) -> (Health, Option<davit_api::Node>) {
-    let stored = StoredNode {
-        uuid: node.uuid(),
-        state: node.state(),
-        posted_at: (node.status.as_ref()).and_then(|it| Some(it.posted_at.as_ref()?.0)),
-    };
+    let posted_at = (node.status.as_ref()).and_then(|it| Some(it.posted_at.as_ref()?.0));
     let name = names::agent_node(node);
     let report = (agent.ok()).and_then(|it| it.report().nodes.get(&name).cloned());
-    let health =
-        davit_policy::node::assess(&stored, agent.map(|_| report.as_ref()), conditions::now().0);
+    let (seen, now) = (agent.map(|_| report.as_ref()), conditions::now().0);
+    let health = davit_policy::node::assess(node.uuid(), node.state(), posted_at, seen, now);
     (health, report)
 }
 

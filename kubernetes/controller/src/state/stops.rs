@@ -6,7 +6,6 @@ use davit_policy::node::serves;
 use davit_policy::node::stop::{ObservedStop, Peer, StopKind};
 use davit_resources::StorageNode;
 use kube::ResourceExt;
-use uuid::Uuid;
 
 use super::Context;
 use crate::runtime::is_deleted;
@@ -62,13 +61,5 @@ impl Context {
             volumes: volumes.iter().filter_map(|it| it.named_mirror()).collect(),
             peers: others.into_iter().filter_map(peer).collect(),
         }))
-    }
-
-    /// The names of the volumes whose leg on the node is yet to catch up.
-    pub fn volumes_behind_on(&self, node: Uuid) -> Vec<String> {
-        let volumes = self.index.volumes_by_lagging_leg.get(&node);
-        let mut names = Vec::from_iter(volumes.iter().map(|it| it.name_any()));
-        names.sort();
-        names
     }
 }

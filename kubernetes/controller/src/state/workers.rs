@@ -31,8 +31,7 @@ impl Context {
     /// False just after a start, while an agent's silence means nothing yet.
     pub fn all_agents_tried(&self, cluster: &StorageCluster) -> bool {
         self.nodes_of(cluster).iter().all(|node| {
-            let worker = &node.spec.worker_node;
-            let agent = (self.agents.get(worker)).or_else(|| self.agent(worker));
+            let agent = self.followed(&node.spec.worker_node);
             agent.is_none_or(|it| !it.report().is_pending())
         })
     }

@@ -10,7 +10,7 @@ mod types;
 use davit_api::wire_name;
 
 use super::observed::{ClusterState, Member, ObservedCluster};
-use crate::node::{CommandState, NodeCommand, NodeState, STEP_LIMIT};
+use crate::node::{CommandState, NodeCommand, NodeState, STEP_LIMIT, is_overdue};
 use crate::{Outcome, Reason, Time};
 pub use types::*;
 
@@ -97,9 +97,7 @@ impl ActionProgress {
     pub fn expire(&mut self, desired: &DesiredAction, now: Time) {
         if let Some(stored) = &mut self.action_status
             && stored.state == Some(ActionState::Running)
-            && stored
-                .updated_at
-                .is_some_and(|it| now.0 >= it.0 + STEP_LIMIT)
+            && is_overdue(stored.updated_at.map(|it| it.0), now.0)
         {
             let wait = stored.message.take().unwrap_or_default();
             (stored.state, stored.updated_at) = (Some(ActionState::Failed), Some(now));

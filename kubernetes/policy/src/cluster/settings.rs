@@ -80,7 +80,6 @@ pub fn thresholds(
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub capacity: u64,
-    pub used: u64,
     pub provisioned: u64,
 }
 
@@ -149,7 +148,6 @@ mod tests {
         let reason = |provisioned, fullest| {
             let usage = Usage {
                 capacity: 100,
-                used: 0,
                 provisioned,
             };
             space_shortage(thresholds(None, None), usage, fullest).map(|it| it.reason)

@@ -6,14 +6,6 @@ use jiff::Timestamp;
 use super::state::{NodeState, is_overdue};
 use crate::{Cause, Reason};
 
-/// What the node's status holds.
-#[derive(Default)]
-pub struct StoredNode<'a> {
-    pub uuid: Option<&'a str>,
-    pub state: Option<NodeState>,
-    pub posted_at: Option<Timestamp>,
-}
-
 pub struct Health {
     pub uuid: Option<String>,
     pub state: NodeState,
@@ -21,22 +13,25 @@ pub struct Health {
     pub cause: Option<Cause>,
 }
 
-/// `report` is an error if the agent cannot be asked, and `None` if the agent lacks the node.
+/// `uuid`, `state` and `posted_at` are from the node's status. `report` is an error if the agent
+/// cannot be asked, and `None` if the agent lacks the node.
 pub fn assess(
-    stored: &StoredNode,
+    uuid: Option<&str>,
+    state: Option<NodeState>,
+    posted_at: Option<Timestamp>,
     report: Result<Option<&Node>, &Cause>,
     now: Timestamp,
 ) -> Health {
     use NodeState::{Down, InCreation, Removed, Timeout, Unreachable};
     use NodeStatus::{Offline, Online, Suspended};
-    let is_removed = stored.state == Some(Removed);
+    let is_removed = state == Some(Removed);
     // In any other state, an add may yet be undone.
     let is_added = |it: &&Node| !is_removed && matches!(it.status, Online | Suspended | Offline);
     let added = report.ok().flatten().filter(is_added);
-    let uuid = (stored.uuid.map(str::to_owned)).or(added.map(|it| it.uuid.to_string()));
+    let uuid = (uuid.map(str::to_owned)).or(added.map(|it| it.uuid.to_string()));
     let (state, cause) = match (report, &uuid) {
         _ if is_removed => unhealthy(Removed, Reason::Removed, "it was removed from its cluster"),
-        (_, None) if is_overdue(stored.posted_at, now) => {
+        (_, None) if is_overdue(posted_at, now) => {
             unhealthy(Timeout, Reason::Timeout, "it is not added yet")
         }
         (_, None) => unhealthy(InCreation, Reason::InCreation, "it is not added yet"),
@@ -92,11 +87,7 @@ mod tests {
     #[test]
     fn an_add_that_never_ends_times_out() {
         let posted = Timestamp::UNIX_EPOCH;
-        let stored = StoredNode {
-            posted_at: Some(posted),
-            ..StoredNode::default()
-        };
-        let state = |now| assess(&stored, Ok(None), now).state;
+        let state = |now| assess(None, None, Some(posted), Ok(None), now).state;
         assert_eq!(state(posted), NodeState::InCreation);
         assert_eq!(state(posted + STEP_LIMIT), NodeState::Timeout);
     }

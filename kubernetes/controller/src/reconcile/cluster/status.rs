@@ -110,7 +110,7 @@ fn space_shortage(
 ) -> Known {
     let mut fullest = Level::Normal;
     for worker in observed.members.iter().map(|it| &it.worker) {
-        if let Some(agent) = context.agents.get(worker).or_else(|| context.agent(worker)) {
+        if let Some(agent) = context.followed(worker) {
             let report = Some(agent.report()).filter(|it| !it.is_pending())?;
             fullest = fullest.max(report.thresholds.capacity_level);
         }

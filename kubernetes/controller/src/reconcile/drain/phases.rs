@@ -1,6 +1,7 @@
 //! The work of each phase of a drain. A worker's nodes stop and start one after another.
 
-use davit_policy::drain::{ACCEPT_OUTAGE, Admission, DrainPhase, Progress};
+use davit_policy::drain::Progress::{self, Busy, Up};
+use davit_policy::drain::{ACCEPT_OUTAGE, Admission, DrainPhase};
 use davit_policy::node::{CommandState, NodeCommand, NodeState, StopKind, is_shut_down};
 use davit_resources::{StorageCluster, StorageNode};
 use kube::ResourceExt;
@@ -15,10 +16,10 @@ pub async fn work(cluster: &StorageCluster, worker: &Worker<'_>, all: &[Worker<'
     match worker.phase() {
         Some(DrainPhase::Detected) => admit(cluster, worker, all),
         Some(DrainPhase::ShutdownCalled) => shut_down(worker).await,
-        Some(DrainPhase::Draining) if worker.is_up() => Progress::Up(None, String::new()),
+        Some(DrainPhase::Draining) if worker.is_up() => Up(None, String::new()),
         Some(DrainPhase::Draining | DrainPhase::RestartCalled) if !is_back => {
             let text = "waiting for the worker to be Ready, and for its agent";
-            Progress::Busy(None, text.to_owned())
+            Busy(None, text.to_owned())
         }
         Some(DrainPhase::RestartCalled) => restart(worker).await,
         _ => Progress::Done,
@@ -28,7 +29,7 @@ pub async fn work(cluster: &StorageCluster, worker: &Worker<'_>, all: &[Worker<'
 fn admit(cluster: &StorageCluster, worker: &Worker, all: &[Worker]) -> Progress {
     let context = worker.context;
     if let Some(ops) = worker.nodes.iter().find_map(|it| it.active_ops()) {
-        return Progress::Busy(None, format!("waiting for the StorageNodeOps {ops}"));
+        return Busy(None, format!("waiting for the StorageNodeOps {ops}"));
     }
     let others = all.iter().filter(|it| it.name != worker.name);
     let mut busy: Vec<_> = (others.filter(|it| it.takes_slot()).map(|it| &*it.name)).collect();
@@ -46,7 +47,7 @@ fn admit(cluster: &StorageCluster, worker: &Worker, all: &[Worker]) -> Progress 
         is_down: worker.is_dead()
             || (worker.nodes.iter()).all(|it| it.state() == Some(NodeState::Offline)),
     };
-    (admission.blocker()).map_or(Progress::Done, |text| Progress::Busy(None, text))
+    (admission.blocker()).map_or(Progress::Done, |text| Busy(None, text))
 }
 
 /// The node that the progress names is stored as `activeNodeUUID`, which asks for its stop.
@@ -57,19 +58,19 @@ async fn shut_down(worker: &Worker<'_>) -> Progress {
     }
     for (stopped, node) in worker.nodes.iter().enumerate() {
         if !worker.has_agent() {
-            return up(node, "waiting for its agent");
+            return at(node, Up, "waiting for its agent");
         }
         if context.node_report(node).is_none_or(|it| is_shut_down(&it)) {
             continue;
         }
         if let Some(blocker) = context.stop_blocker(node, StopKind::Planned) {
-            return up(node, &blocker);
+            return at(node, Up, &blocker);
         }
         return match send(worker, node, NodeCommand::Shutdown { force: false }).await {
             // A drain that has failed starts nothing again.
-            Some(CommandState::Failed(cause)) if stopped > 0 => up(node, &cause),
+            Some(CommandState::Failed(cause)) if stopped > 0 => at(node, Up, &cause),
             Some(CommandState::Failed(cause)) => Progress::Failed(cause),
-            _ => busy(node, "it is shutting down"),
+            _ => at(node, Busy, "it is shutting down"),
         };
     }
     Progress::Done
@@ -82,18 +83,22 @@ async fn restart(worker: &Worker<'_>) -> Progress {
             || (context.pod_of(node))
                 .is_some_and(|it| pods::is_ready(&it) && pods::is_prepared(&it));
         if context.node_report(node).is_none() || !has_pod {
-            return busy(node, "waiting for its pod and its drives");
+            return at(node, Busy, "waiting for its pod and its drives");
         }
         return match send(worker, node, NodeCommand::Restart { force: true }).await {
             Some(CommandState::Failed(cause)) => Progress::Failed(cause),
-            _ => busy(node, "it is starting"),
+            _ => at(node, Busy, "it is starting"),
         };
     }
-    let lag = |node: &StorageNode| match context.volumes_behind_on(node.id()?).first() {
-        _ if !node.is_healthy() => Some(up(node, "it is not healthy yet")),
-        volume => Some(up(node, &format!("its leg of {} is catching up", volume?))),
-    };
-    (worker.nodes.iter().find_map(|it| lag(it))).unwrap_or(Progress::Done)
+    for node in &worker.nodes {
+        let lagging = (context.index.volumes_by_lagging_leg).get(&node.id().unwrap_or_default());
+        if !node.is_healthy() {
+            return at(node, Up, "it is not healthy yet");
+        } else if let Some(volume) = lagging.iter().map(|it| it.name_any()).min() {
+            return at(node, Up, &format!("its leg of {volume} is catching up"));
+        }
+    }
+    Progress::Done
 }
 
 async fn send(
@@ -106,12 +111,12 @@ async fn send(
     worker.context.agents.command(node, command, &purpose).await
 }
 
-fn busy(node: &StorageNode, text: &str) -> Progress {
+/// Progress that names its node.
+fn at(
+    node: &StorageNode,
+    progress: fn(Option<String>, String) -> Progress,
+    text: &str,
+) -> Progress {
     let text = format!("{}: {text}", node.name_any());
-    Progress::Busy(node.uuid().map(str::to_owned), text)
-}
-
-fn up(node: &StorageNode, text: &str) -> Progress {
-    let text = format!("{}: {text}", node.name_any());
-    Progress::Up(node.uuid().map(str::to_owned), text)
+    progress(node.uuid().map(str::to_owned), text)
 }

@@ -188,7 +188,7 @@ fn await_legs(op: &Operation, status: &mut Status) -> Outcome {
     let (context, node, target) = (op.context, op.node, op.ops.target_worker());
     // These are between their old leg and their new one.
     let without_leg = context.index.volumes_by_leftover.get(&op.id());
-    let behind = context.volumes_behind_on(op.id()).len() + without_leg.len();
+    let behind = context.index.volumes_by_lagging_leg.get(&op.id()).len() + without_leg.len();
     let all = context.volumes_on(op.id()).len();
     status.volumes_pending = behind.try_into().ok();
     status.volumes_migrated = all.saturating_sub(behind).try_into().ok();

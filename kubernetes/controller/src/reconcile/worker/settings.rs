@@ -20,10 +20,7 @@ pub async fn apply(context: &Context, agent: &Agent, cluster: &StorageCluster) -
     apply_pools(agent, &pools(context, agent, cluster)).await?;
     apply_thresholds(agent, cluster).await?;
     label_drives(context, agent, cluster).await;
-    Ok(match apply_vault(context, agent, cluster).await {
-        true => Outcome::Done,
-        false => Outcome::Requeue(VAULT_RETRY),
-    })
+    Ok(apply_vault(context, agent, cluster).await)
 }
 
 /// So that the cluster finds its UUID again if Kubernetes is lost. A sidecar that is too old for
@@ -34,19 +31,13 @@ async fn label_drives(context: &Context, agent: &Agent, cluster: &StorageCluster
         return;
     };
     let lacks_it = |it: &Drive| it.status == DriveStatus::Online && it.cluster != Some(uuid);
-    for object in context.nodes_on(&agent.worker) {
-        let found = context.node_report(&object);
-        if let Some(found) = found.filter(|it| it.drives.iter().any(lacks_it)) {
-            let label = routes::label_drives(&found.name, uuid).ignore_response();
-            match agent.send(label).await {
-                Ok(_) => {
-                    let shows = |it: &davit_api::Node| !it.drives.iter().any(lacks_it);
-                    (agent.until(|it| it.nodes.get(&found.name).is_none_or(shows))).await;
-                }
-                Err(error) => {
-                    tracing::warn!(node = %found.name, "cannot label its drives: {error}")
-                }
-            }
+    let is_labelled = |it: &davit_api::Node| !it.drives.iter().any(lacks_it);
+    let nodes = context.nodes_on(&agent.worker);
+    let reports = nodes.iter().filter_map(|it| context.node_report(it));
+    for name in Vec::from_iter(reports.filter(|it| !is_labelled(it)).map(|it| it.name)) {
+        match (agent.send(routes::label_drives(&name, uuid).ignore_response())).await {
+            Ok(_) => (agent.until(|it| it.nodes.get(&name).is_none_or(is_labelled))).await,
+            Err(error) => tracing::warn!(node = %name, "cannot label its drives: {error}"),
         }
     }
 }
@@ -110,22 +101,21 @@ async fn apply_pools(agent: &Agent, desired: &BTreeMap<Name, Limits>) -> Result 
     Ok(())
 }
 
-/// Says whether nothing is left to try.
-async fn apply_vault(context: &Context, agent: &Agent, cluster: &StorageCluster) -> bool {
+async fn apply_vault(context: &Context, agent: &Agent, cluster: &StorageCluster) -> Outcome {
     let Some(Ok(access)) = vault::access(context, cluster) else {
-        return true;
+        return Outcome::Done;
     };
     let digest = vault::digest(&access);
     if agent.report().vault == Some((digest, Ok(()))) {
-        return true;
+        return Outcome::Done;
     }
     let call = routes::use_vault(&access).ignore_response();
-    let outcome = match vault::check_address(&access.base_url).await {
+    let result = match vault::check_address(&access.base_url).await {
         Ok(()) => (agent.send(call).await.map(drop)).map_err(|it| it.to_string()),
         Err(refusal) => Err(refusal.to_string()),
     };
-    let done = outcome.is_ok();
-    agent.report().vault = Some((digest, outcome));
+    let outcome = (result.as_ref()).map_or(Outcome::Requeue(VAULT_RETRY), |()| Outcome::Done);
+    agent.report().vault = Some((digest, result));
     agent.announce(Subject::Vault);
-    done
+    outcome
 }
