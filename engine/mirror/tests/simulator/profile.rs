@@ -104,7 +104,7 @@ impl Profile {
         Self {
             timing,
             tick: timing.reply_timeout.min(timing.lease / 6) / 2,
-            rebuild_after: SignedDuration::from_secs(if seed % 5 == 0 { 1 } else { 600 }),
+            rebuild_after: SignedDuration::from_secs(if seed.is_multiple_of(5) { 1 } else { 600 }),
             fault_phase: Duration::from_secs(4),
             latency,
             lost: share(&[0.0, 0.0, 0.005, 0.04]),

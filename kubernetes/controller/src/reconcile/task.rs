@@ -128,17 +128,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_field_without_effect_is_named() {
-        let cause = |mut spec: serde_json::Value| {
-            let required = json!({"clusterName": "c"});
-            spec.as_object_mut()
-                .unwrap()
-                .extend(required.as_object().unwrap().clone());
+    fn subtasks_are_named_as_without_effect() {
+        let cause = |subtasks: bool| {
+            let spec = json!({"clusterName": "c", "subtasks": subtasks});
             unsupported(&serde_json::from_value(spec).unwrap())
         };
-        assert_eq!(cause(json!({})), None);
-        for (field, spec) in [("subtasks", json!({"subtasks": true}))] {
-            assert!(cause(spec).unwrap().message.contains(field), "{field}");
-        }
+        assert_eq!(cause(false), None);
+        assert!(cause(true).unwrap().message.contains("`subtasks`"));
     }
 }

@@ -202,7 +202,7 @@ mod tests {
 
     #[test]
     fn each_field_without_effect_is_named() {
-        let cause = |mut spec: serde_json::Value| {
+        let cause = |mut spec: Value| {
             let required = json!({"vcpuCount": 1, "maxSubsystemCount": 1});
             spec.as_object_mut()
                 .unwrap()
