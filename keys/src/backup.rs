@@ -69,7 +69,7 @@ impl Keys {
 mod tests {
     use super::*;
 
-    #[tokio::test]
+    #[tokio::test(flavor = "multi_thread")]
     async fn version_1_of_the_callers_form_opens_with_that_key_alone() {
         let keys = Keys::new("/nonexistent".into(), None, None).unwrap();
         let stored = [include_str!("../tests/fixtures/caller-key-v1.txt")
