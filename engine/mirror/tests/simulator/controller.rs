@@ -15,16 +15,15 @@ const STEPS_PER_RECONCILE: usize = 8;
 
 impl World {
     pub fn reconcile(&mut self) -> Result<(), Violation> {
+        if !self.controller_is_up() {
+            return self.check_legs();
+        }
         let desired = DesiredMirror {
             legs: self.profile.legs,
             rebuild_after: self.profile.rebuild_after,
             volume: None,
         };
-        for _ in 0..if self.controller_is_up() {
-            STEPS_PER_RECONCILE
-        } else {
-            0
-        } {
+        for _ in 0..STEPS_PER_RECONCILE {
             let observed = self.observe();
             match failover::plan(&self.controller.status, &desired, &observed) {
                 Plan::Recover(newer) => {
@@ -170,11 +169,10 @@ impl World {
             return;
         }
         self.controller.restore.lost = None;
-        for host in self
-            .endpoints()
-            .filter(|_| self.profile.restores)
-            .collect::<Vec<_>>()
-        {
+        if !self.profile.restores {
+            return;
+        }
+        for host in self.endpoints() {
             let membership = &self.controller.membership;
             if self.controller.restore.witnessed[host].as_ref() != Some(membership)
                 && self.answers(host)
