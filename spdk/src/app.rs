@@ -8,7 +8,7 @@ use std::{convert::Infallible, ptr};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use crate::{Errno, Result, bdev, c_string, check, numa, reactor, sys};
+use crate::{Errno, Result, bdev, c_string, check, filled_options, numa, reactor, sys};
 
 #[derive(Clone)]
 pub struct Options {
@@ -86,9 +86,7 @@ pub fn run(options: &Options, main: impl Future<Output = ()> + 'static) -> Resul
 
     let by_node = memory_by_node(options)?.map(c_string).transpose()?;
 
-    let mut opts = sys::spdk_app_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_app_opts_init(&raw mut opts, size_of_val(&opts)) };
+    let mut opts = filled_options(sys::spdk_app_opts_init);
     opts.name = c"davit-sidecar".as_ptr();
     opts.lcore_map = cores.as_ptr();
     opts.rpc_addr = rpc_socket.as_ptr();
@@ -160,9 +158,7 @@ pub(crate) fn options() -> Result<&'static Options> {
 
 pub(crate) fn buffers_per_reactor() -> Result<Buffers> {
     let Options { cpus, volumes, .. } = options()?;
-    let mut iobuf = sys::spdk_iobuf_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
+    let iobuf = filled_options(sys::spdk_iobuf_get_opts);
     let share = |total: u64| u32::try_from(total / cpus.len() as u64).map_err(|_| Errno::EINVAL);
     Ok(Buffers {
         capsules: share(400 * u64::from(*volumes))?.clamp(512, 2048),
@@ -175,18 +171,14 @@ pub(crate) fn buffers_per_reactor() -> Result<Buffers> {
 
 /// SPDK's default pools take over 300 MiB. A request that finds a pool empty waits its turn.
 fn size_pools(reactors: u32, volumes: u32) -> Result<()> {
-    let mut iobuf = sys::spdk_iobuf_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_iobuf_get_opts(&raw mut iobuf, size_of_val(&iobuf)) };
+    let mut iobuf = filled_options(sys::spdk_iobuf_get_opts);
     let volumes = volumes.min(75);
     iobuf.small_pool_count = u64::from(512 + 512 * reactors + 40 * volumes);
     iobuf.large_pool_count = u64::from(128 + 128 * reactors + 12 * volumes);
     // SAFETY: SPDK has not started, so nothing reads the options yet.
     check(unsafe { sys::spdk_iobuf_set_opts(&raw const iobuf) })?;
 
-    let mut bdev = sys::spdk_bdev_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_bdev_get_opts(&raw mut bdev, size_of_val(&bdev)) };
+    let mut bdev = filled_options(sys::spdk_bdev_get_opts);
     bdev.bdev_io_pool_size = (1 << 14) - 1 + 1024 * (reactors - 1);
     bdev.bdev_auto_examine = false;
     bdev.iobuf_small_cache_size = LAYER_BUFFER_CACHE;
@@ -194,9 +186,7 @@ fn size_pools(reactors: u32, volumes: u32) -> Result<()> {
     // SAFETY: as above.
     check(unsafe { sys::spdk_bdev_set_opts(&raw mut bdev) })?;
 
-    let mut accel = sys::spdk_accel_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_accel_get_opts(&raw mut accel, size_of_val(&accel)) };
+    let mut accel = filled_options(sys::spdk_accel_get_opts);
     accel.small_cache_size = LAYER_BUFFER_CACHE;
     accel.large_cache_size = LAYER_BUFFER_CACHE;
     // SAFETY: as above.

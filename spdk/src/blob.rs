@@ -16,7 +16,7 @@ pub use device::{BLOCK_SIZE, DeviceOperation, DeviceRequest};
 pub use thin::Blob;
 
 use crate::callback::{call, finish, finish_status, holding};
-use crate::{Errno, Result, reactor, sys};
+use crate::{Errno, Result, filled_options, reactor, sys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct BlobId(sys::spdk_blob_id);
@@ -48,7 +48,7 @@ impl Store {
         metadata_pages: u32,
         device: impl Fn(DeviceRequest) + 'static,
     ) -> Result<Self> {
-        let mut opts = default_options();
+        let mut opts = filled_options(sys::spdk_bs_opts_init);
         opts.cluster_sz = cluster_size;
         opts.num_md_pages = metadata_pages;
         opts.clear_method = sys::BS_CLEAR_WITH_NONE;
@@ -58,7 +58,7 @@ impl Store {
     /// Loads a store, always as after a crash: that path is then the tested one, and it finds any
     /// cluster that an interrupted operation left without an owner.
     pub async fn load(size: u64, device: impl Fn(DeviceRequest) + 'static) -> Result<Self> {
-        let mut opts = default_options();
+        let mut opts = filled_options(sys::spdk_bs_opts_init);
         opts.force_recover = 1;
         Self::open(sys::spdk_bs_load, opts, size, Box::new(device)).await
     }
@@ -114,9 +114,7 @@ impl Store {
     }
 
     pub async fn create_blob(&self, clusters: u64, attribute: Attribute) -> Result<BlobId> {
-        let mut opts = sys::spdk_blob_opts::default();
-        // SAFETY: the size is that of the structure.
-        unsafe { sys::spdk_blob_opts_init(&raw mut opts, size_of_val(&opts)) };
+        let mut opts = filled_options(sys::spdk_blob_opts_init);
         opts.num_clusters = clusters;
         opts.thin_provision = true;
         // SAFETY: SPDK copies the options, and `with_attribute` keeps what they point to.
@@ -226,11 +224,4 @@ impl Store {
     fn raw(&self) -> *mut sys::spdk_blob_store {
         self.0.as_ptr()
     }
-}
-
-fn default_options() -> sys::spdk_bs_opts {
-    let mut opts = sys::spdk_bs_opts::default();
-    // SAFETY: the size is that of the structure.
-    unsafe { sys::spdk_bs_opts_init(&raw mut opts, size_of_val(&opts)) };
-    opts
 }

@@ -54,6 +54,14 @@ fn check(status: std::ffi::c_int) -> Result<()> {
     }
 }
 
+/// The options as `fill`, one of SPDK's initialisers or getters of options, leaves them.
+fn filled_options<T: Default>(fill: unsafe extern "C" fn(*mut T, usize)) -> T {
+    let mut options = T::default();
+    // SAFETY: such a function only writes the structure, and the size is that of the structure.
+    unsafe { fill(&raw mut options, size_of::<T>()) };
+    options
+}
+
 fn c_string(text: impl Into<Vec<u8>>) -> Result<std::ffi::CString> {
     std::ffi::CString::new(text).map_err(|_| Errno::EINVAL)
 }

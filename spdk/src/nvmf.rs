@@ -29,7 +29,7 @@ pub use subsystem::{Fence, Subsystem, SubsystemIdentity};
 
 use crate::app::{self, TRANSPORT_BUFFER_CACHE};
 use crate::callback::{call, finish, finish_status, wait_for};
-use crate::{Errno, Result, c_string, check, reactor, sys};
+use crate::{Errno, Result, c_string, check, filled_options, reactor, sys};
 
 /// Optional NVMe commands that are not offered: compare, reservations and copy. SPDK would forget
 /// reservations at a restart, and emulate the others without regard to FUA.
@@ -98,9 +98,7 @@ impl Target {
     /// is told that its subsystem does not exist may give up for good.
     pub async fn listen<T>(&self, start_subsystems: impl Future<Output = T>) -> Result<T> {
         let target = self.raw.as_ptr();
-        let mut opts = sys::spdk_nvmf_listen_opts::default();
-        // SAFETY: the size is that of the structure.
-        unsafe { sys::spdk_nvmf_listen_opts_init(&raw mut opts, size_of_val(&opts)) };
+        let mut opts = filled_options(sys::spdk_nvmf_listen_opts_init);
         // SAFETY: the target is live.
         wait_for::<()>(|done| unsafe {
             sys::spdk_nvmf_tgt_pause_polling(target, Some(finish_status), done)

@@ -13,7 +13,7 @@ use super::registry::{self, Entry};
 use super::{ClientQueue, Policy, Secret, Target, queues, status};
 use crate::bdev::Bdev;
 use crate::callback::{call, finish_status, holding, wait_for};
-use crate::{Errno, Result, c_string, check, sys};
+use crate::{Errno, Result, c_string, check, filled_options, sys};
 
 /// What clients know a volume by.
 pub struct SubsystemIdentity<'a> {
@@ -105,10 +105,8 @@ impl Subsystem {
         // SAFETY: the subsystem is live, and SPDK checks the range.
         check(unsafe { sys::spdk_nvmf_subsystem_set_cntlid_range(self.raw(), first, last) })?;
 
-        let mut opts = sys::spdk_nvmf_ns_opts::default();
+        let mut opts = filled_options(sys::spdk_nvmf_ns_opts_get_defaults);
         let size = size_of_val(&opts);
-        // SAFETY: the size is that of the structure.
-        unsafe { sys::spdk_nvmf_ns_opts_get_defaults(&raw mut opts, size) };
         opts.nsid = identity.nsid;
         opts.nguid = identity.uuid.into_bytes();
         opts.uuid.u.raw = identity.uuid.into_bytes();
@@ -129,9 +127,7 @@ impl Subsystem {
     /// Serves on the target's addresses, which must be listening. The clients of a subsystem that is
     /// not `accessible` connect, and hold their I/O.
     pub async fn start(&self, target: &Target, accessible: bool) -> Result<()> {
-        let mut opts = sys::spdk_nvmf_listener_opts::default();
-        // SAFETY: the size is that of the structure.
-        unsafe { sys::spdk_nvmf_subsystem_listener_opts_init(&raw mut opts, size_of_val(&opts)) };
+        let mut opts = filled_options(sys::spdk_nvmf_subsystem_listener_opts_init);
         opts.ana_state = ana_state(accessible);
         for address in &target.addresses {
             // SAFETY: `holding` keeps the subsystem, and SPDK copies what it needs of the rest.
