@@ -34,7 +34,7 @@ pub use self::error::{CommandResult, errno, failed, malformed, not_stored};
 pub use self::keyring::Keyring;
 pub use self::loaded::{ExportGuard, ExportSlot, Snapshot, Volume};
 pub use self::locks::{Guard, Locks};
-pub use self::records::{Base, Origin};
+pub use self::records::Base;
 use self::table::Table;
 use crate::drive::{Drive, Progress};
 use crate::peers::PeerTransport;

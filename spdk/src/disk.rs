@@ -4,7 +4,6 @@ mod bounce;
 mod kernel;
 mod nvme;
 mod nvme_controller;
-mod worker;
 
 use std::fs::Metadata;
 use std::path::Path;

@@ -61,13 +61,6 @@ pub enum HostLock {
     },
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum LeaseState {
-    Free,
-    /// Unless the heartbeat stands still for [`Lease::TAKEOVER_WAIT`].
-    Held,
-}
-
 impl Slotted for Lease {
     const MAGIC: [u8; 8] = *b"DAVITLSE";
     const SLOT_SIZE: usize = 4096;
@@ -87,13 +80,10 @@ impl Lease {
         Ok(self.encode(0)?.bytes)
     }
 
-    /// The state of the lease for a process that holds `lock`.
-    pub fn state(
-        owner: &[u8],
-        heartbeat: &[u8],
-        lock: &HostLock,
-    ) -> Result<LeaseState, FormatError> {
-        let is_free = match (Self::decode(owner), Self::decode(heartbeat)) {
+    /// Whether a process that holds `lock` may take the lease at once. Otherwise the heartbeat must
+    /// first stand still for [`Self::TAKEOVER_WAIT`].
+    pub fn is_free(owner: &[u8], heartbeat: &[u8], lock: &HostLock) -> Result<bool, FormatError> {
+        Ok(match (Self::decode(owner), Self::decode(heartbeat)) {
             (Err(newer @ FormatError::Newer(_)), _) | (_, Err(newer @ FormatError::Newer(_))) => {
                 return Err(newer);
             }
@@ -105,11 +95,6 @@ impl Lease {
                 is_owners && (last.released || last.lock == *lock)
             }
             _ => false,
-        };
-        Ok(if is_free {
-            LeaseState::Free
-        } else {
-            LeaseState::Held
         })
     }
 
@@ -143,7 +128,6 @@ impl HostLock {
 
 #[cfg(test)]
 mod tests {
-    use super::LeaseState::{Free, Held};
     use super::*;
 
     fn lock(boot: u128, device: u64) -> HostLock {
@@ -168,25 +152,25 @@ mod tests {
         let (released, unused) = (block(2, 1, true), vec![0xaa; 4096]);
         let mut damaged = ours.clone();
         damaged[40] ^= 1;
-        for (index, (owner, heartbeat, expected)) in [
-            (&unused, &unused, Free),
-            (&other_boot, &unused, Free),
-            (&ours, &ours, Free),
-            (&unused, &ours, Free),
-            (&other_boot, &released, Free),
-            (&other_boot, &other_boot, Held),
-            (&other_path, &other_path, Held),
-            (&other_boot, &ours, Held),
-            (&other_path, &released, Held),
-            (&ours, &damaged, Held),
-            (&damaged, &ours, Held),
+        for (index, (owner, heartbeat, is_free)) in [
+            (&unused, &unused, true),
+            (&other_boot, &unused, true),
+            (&ours, &ours, true),
+            (&unused, &ours, true),
+            (&other_boot, &released, true),
+            (&other_boot, &other_boot, false),
+            (&other_path, &other_path, false),
+            (&other_boot, &ours, false),
+            (&other_path, &released, false),
+            (&ours, &damaged, false),
+            (&damaged, &ours, false),
         ]
         .into_iter()
         .enumerate()
         {
             assert_eq!(
-                Lease::state(owner, heartbeat, &lock(1, 1)),
-                Ok(expected),
+                Lease::is_free(owner, heartbeat, &lock(1, 1)),
+                Ok(is_free),
                 "{index}"
             );
         }

@@ -26,7 +26,7 @@ pub use layout::{
     LABEL_SLOT_SIZE, Layout, LayoutError, MAX_DRIVE_SIZE, METADATA_PAGE_RESERVE, MIN_DRIVE_SIZE,
     Role,
 };
-pub use lease::{HostLock, Lease, LeaseState};
+pub use lease::{HostLock, Lease};
 pub use mirror::{Gap, JournalCopy, JournalLocation, Mirror, SnapshotEntry};
 pub use record::{
     Access, BLOB_SIZE_STEP, BLOCK_SIZE, BlobTag, Cipher, CloneAccess, Encryption, Leg, LegState,

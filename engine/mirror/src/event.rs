@@ -94,15 +94,15 @@ pub enum RequestError {
 /// What every rule needs while one event is handled: the time, new tokens, and a place for effects.
 pub struct Context<'a, D> {
     pub now: Timestamp,
-    pub timing: &'a Timing,
-    pub last_token: &'a mut Token,
+    pub timing: Timing,
+    pub last_token: Token,
     pub effects: &'a mut Vec<Effect<D>>,
 }
 
 impl<D> Context<'_, D> {
     pub fn token(&mut self) -> Token {
         self.last_token.serial += 1;
-        *self.last_token
+        self.last_token
     }
 
     pub fn send_to_leg(&mut self, to: Uuid, message: ToLeg<D>) {

@@ -16,10 +16,6 @@ pub struct Node<D> {
     timing: Timing,
     last_token: Token,
     is_confirmed: bool,
-    parts: Parts<D>,
-}
-
-struct Parts<D> {
     id: Uuid,
     store: MembershipStore,
     leg: Leg,
@@ -35,23 +31,20 @@ impl<D: Clone> Node<D> {
         startup: StartupState,
         now: Timestamp,
     ) -> Self {
-        let parts = Parts {
-            id,
-            store: MembershipStore::new(id, startup.state.clone()),
-            leg: Leg::start(startup, now + timing.lease),
-            head: None,
-        };
         Self {
             timing,
             last_token: Token { run, serial: 0 },
             is_confirmed: false,
-            parts,
+            id,
+            store: MembershipStore::new(id, startup.state.clone()),
+            leg: Leg::start(startup, now + timing.lease),
+            head: None,
         }
     }
 
     /// Whether clients' requests are carried out here now. A head that is not serving holds them.
     pub fn is_serving(&self, now: Timestamp) -> bool {
-        (self.parts.head.as_ref()).is_some_and(|head| head.is_serving(now))
+        self.head().is_some_and(|head| head.is_serving(now))
     }
 
     /// Whether the node has been part of the mirror since it started. Until then, its leg may have
@@ -61,37 +54,36 @@ impl<D: Clone> Node<D> {
     }
 
     pub fn head(&self) -> Option<&Head<D>> {
-        self.parts.head.as_ref()
+        self.head.as_ref()
     }
 
     /// The membership that the node has stored.
     pub fn membership(&self) -> &Arc<Membership> {
-        &self.parts.store.stored().membership
+        &self.store.stored().membership
     }
 
     /// `now` must have been read after the event came about.
     pub fn handle(&mut self, now: Timestamp, event: Event<D>, effects: &mut Vec<Effect<D>>) {
         if !self.is_confirmed {
             let follows_a_head =
-                self.membership().head != self.parts.id && self.parts.leg.has_granted_a_lease();
+                self.membership().head != self.id && self.leg.has_granted_a_lease();
             self.is_confirmed = follows_a_head || self.is_serving(now);
         }
         let cx = &mut Context {
             now,
-            timing: &self.timing,
-            last_token: &mut self.last_token,
+            timing: self.timing,
+            last_token: self.last_token,
             effects,
         };
         let may_store = !matches!(event, Event::Stored(Err(_)));
-        self.parts.dispatch(event, cx);
-        self.parts.follow(cx);
+        self.dispatch(event, cx);
+        self.follow(cx);
         if may_store {
-            self.parts.store(cx);
+            self.store(cx);
         }
+        self.last_token = cx.last_token;
     }
-}
 
-impl<D: Clone> Parts<D> {
     fn dispatch(&mut self, event: Event<D>, cx: &mut Context<D>) {
         match (event, &mut self.head) {
             (Event::Tick, head) => {

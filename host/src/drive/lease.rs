@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use davit_format::{HostLock, Lease, LeaseState, Slotted};
+use davit_format::{HostLock, Lease, Slotted};
 use rustix::fs::{Advice, fadvise, fstatfs};
 use uuid::Uuid;
 
@@ -25,7 +25,7 @@ pub(crate) fn ensure_not_served(file: &File, wait: Duration) -> Result<(), Drive
     );
     let owner = read_block(file, Lease::OWNER_OFFSET)?;
     let heartbeat = read_block(file, Lease::HEARTBEAT_OFFSET)?;
-    let mut is_free = Lease::state(&owner, &heartbeat, &lock)? == LeaseState::Free;
+    let mut is_free = Lease::is_free(&owner, &heartbeat, &lock)?;
     let deadline = Instant::now() + wait;
     while !is_free {
         thread::sleep(WATCH_INTERVAL);

@@ -1,6 +1,6 @@
 //! Commands for snapshots.
 
-use davit_format::{CHUNK_SIZE, CloneAccess, Record, SnapshotRecord, VolumeRecord};
+use davit_format::{CHUNK_SIZE, Record, SnapshotRecord, VolumeRecord};
 use davit_sidecar_protocol::{self as sidecar, CommandError};
 use davit_types::SnapshotIdentity;
 use uuid::Uuid;
@@ -8,7 +8,6 @@ use uuid::Uuid;
 use crate::node::{
     CommandResult, Guard, Node, Snapshot, Volume, failed, membership, not_stored, records,
 };
-use crate::target::InUse;
 
 impl Node {
     pub(super) async fn put_snapshot(
@@ -82,12 +81,13 @@ impl Node {
         Ok((lock, self.snapshot(uuid)?))
     }
 
-    /// The access of the snapshot's volume, as it is now or as it last was.
-    pub(super) fn clone_access(&self, snapshot: &SnapshotRecord) -> CloneAccess {
-        match self.volume(snapshot.volume) {
-            Ok(volume) => volume.record.clone_access(),
-            Err(_) => snapshot.clone_access.clone(),
+    /// The record that a clone starts from: the snapshot's, with the access of its volume as it is
+    /// now or as it last was.
+    pub(super) fn origin(&self, mut snapshot: SnapshotRecord) -> SnapshotRecord {
+        if let Ok(volume) = self.volume(snapshot.volume) {
+            snapshot.clone_access = volume.record.clone_access();
         }
+        snapshot
     }
 
     /// A snapshot that cannot store the access lists no hosts, so its clones start closed all the
@@ -159,13 +159,9 @@ impl Node {
         self.revertible(uuid, snapshot)?;
         // A client's caches would no longer match the volume, and the client would corrupt the
         // volume.
-        let in_use = export.close(force).await;
-        match in_use.map_err(failed("keep clients out"))? {
-            Some(InUse::Connected) => return Err(CommandError::Connected),
-            Some(InUse::Reconnecting(hosts)) => {
-                return Err(CommandError::Reconnecting(hosts.join(", ")));
-            }
-            None => {}
+        let closed = export.close(force).await;
+        if let Some(in_use) = closed.map_err(failed("keep clients out"))? {
+            return Err(in_use);
         }
         let reverted = async {
             let _lock = self.locks.lock(uuid).await;

@@ -13,9 +13,7 @@ use uuid::Uuid;
 
 use super::mirrors;
 use crate::drive::Drive;
-use crate::node::{
-    Base, CommandResult, ExportSlot, Node, Origin, Volume, failed, not_stored, records,
-};
+use crate::node::{Base, CommandResult, ExportSlot, Node, Volume, failed, not_stored, records};
 use crate::redundancy::LegCondition;
 use crate::target::Export;
 use crate::volume::{Limiter, VolumeIo};
@@ -78,10 +76,8 @@ impl Node {
         if origin.as_ref().is_some_and(|it| it.drive.id != drive.id) {
             return Err(CommandError::Busy(drive.id));
         }
-        let origin = origin.as_ref().map(|origin| Origin {
-            access: self.clone_access(&origin.record),
-            snapshot: &origin.record,
-        });
+        let origin = origin.map(|it| self.origin(it.record));
+        let origin = origin.as_ref();
         let mut record =
             records::volume_record(desired, Base::New { node, origin }, &self.keyring)?;
         let make_leg = |leg| mirrors::make_leg(&mut record, leg, node, &self.keyring);

@@ -20,14 +20,8 @@ pub enum Base<'a> {
     Existing(&'a VolumeRecord),
     New {
         node: Uuid,
-        origin: Option<Origin<'a>>,
+        origin: Option<&'a SnapshotRecord>,
     },
-}
-
-/// What a clone starts from.
-pub struct Origin<'a> {
-    pub snapshot: &'a SnapshotRecord,
-    pub access: CloneAccess,
 }
 
 /// The record that fulfils `desired`. An existing volume keeps everything that clients know it by.
@@ -106,10 +100,10 @@ fn access(settings: &VolumeSettings, before: &Access, keyring: &Keyring) -> Comm
 fn new_volume(
     uuid: Uuid,
     node: Uuid,
-    origin: Option<Origin<'_>>,
+    origin: Option<&SnapshotRecord>,
     encryption: Option<Encryption>,
 ) -> VolumeRecord {
-    let (origin, inherited) = origin.map(|it| (it.snapshot, it.access)).unzip();
+    let inherited = origin.map(|origin| origin.clone_access.clone());
     let inherited = inherited.unwrap_or_default();
     VolumeRecord {
         uuid,

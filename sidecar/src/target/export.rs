@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use davit_format::{CHUNK_SIZE, VolumeRecord};
-use davit_sidecar_protocol::ClientCount;
+use davit_sidecar_protocol::{ClientCount, CommandError};
 use davit_spdk::bdev::{Bdev, Geometry};
 use davit_spdk::nvmf::{
     ClientQueue, ConnectDecision, Fence, Secret, Subsystem, SubsystemIdentity, Target,
@@ -55,14 +55,6 @@ pub struct Export {
     /// Whether hosts may be waiting that the sidecar knows nothing of.
     may_lack_hosts: bool,
     served_since: Option<Instant>,
-}
-
-/// Why a volume's content must not change under its clients.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum InUse {
-    Connected,
-    /// These hosts have lost their connection without shutting down, and have not come back.
-    Reconnecting(Vec<String>),
 }
 
 impl Export {
@@ -138,13 +130,15 @@ impl Export {
         }
     }
 
-    fn in_use(&self) -> Option<InUse> {
+    /// Why the volume's content must not change under its clients. A host that has lost its
+    /// connection without shutting down may still come back.
+    fn in_use(&self) -> Option<CommandError> {
         let Clients { connected, hosts } = self.clients();
         if connected > 0 {
-            return Some(InUse::Connected);
+            return Some(CommandError::Connected);
         }
         let absent: Vec<_> = hosts.into_iter().map(|host| host.nqn).collect();
-        (!absent.is_empty()).then_some(InUse::Reconnecting(absent))
+        (!absent.is_empty()).then(|| CommandError::Reconnecting(absent.join(", ")))
     }
 
     /// Has each host that has lost its connection drop its queue, before it is served again.
@@ -177,7 +171,7 @@ impl Export {
     /// Keeps all hosts out, so that the volume's content can be replaced, unless the volume is in
     /// use. With `force` its hosts are cut off, and each is told at its next connection to drop its
     /// queue.
-    pub async fn close(&mut self, force: bool) -> Result<Option<InUse>> {
+    pub async fn close(&mut self, force: bool) -> Result<Option<CommandError>> {
         if let Some(since) = self.served_since.filter(|_| self.may_lack_hosts) {
             let is_refused = || !force && self.subsystem.clients() > 0;
             reactor::poll_until(RECONNECT_TIME.saturating_sub(since.elapsed()), is_refused).await;

@@ -19,7 +19,6 @@ use nix::sys::uio::{pread, pwrite};
 use tokio::sync::SetOnce;
 
 use super::bounce::BounceBuffer;
-use super::worker::Worker;
 use super::{Direction, FileSystemSpace, HANG_SECONDS};
 use crate::reactor::uring::{self, errno};
 use crate::reactor::{BlockingThread, since_boot, sleep, yield_now};
@@ -35,9 +34,9 @@ pub struct KernelDisk {
     /// Whether the disk's driver ends a request that hangs. Only then may the kernel have a
     /// caller's memory.
     has_timeout: bool,
-    flusher: Worker,
+    flusher: BlockingThread,
     /// Apart from `flusher`, so that deleting a large volume delays no client's flush.
-    discarder: Worker,
+    discarder: BlockingThread,
     file_system_space: Mutex<Option<FileSystemSpace>>,
     /// Set once the disk hangs or is closed, to the error that all I/O then ends with.
     error: SetOnce<Errno>,
@@ -53,7 +52,8 @@ enum Kind {
 
 impl KernelDisk {
     pub async fn open(path: PathBuf) -> Result<(Self, u64)> {
-        let (flusher, discarder) = (Worker::start("sync")?, Worker::start("erase")?);
+        let flusher = BlockingThread::start("sync")?;
+        let discarder = BlockingThread::start("erase")?;
         let open = move || {
             let (file, kind, size) = open_exclusively(&path)?;
             let metadata = file.metadata().map_err(errno)?;
@@ -266,14 +266,14 @@ impl KernelDisk {
 
     async fn call<T: Send + 'static>(
         &self,
-        worker: &Worker,
+        thread: &BlockingThread,
         call: impl FnOnce(&File) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let file = Arc::clone(&self.file);
         tokio::select! {
             biased;
             errno = self.error.wait() => Err(*errno),
-            result = worker.run(move || call(&file)) => result,
+            result = thread.run(move || call(&file)) => result,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Ordinary threads for calls that block, which a reactor must never make.
 
-use std::sync::{OnceLock, mpsc};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -37,8 +38,18 @@ pub fn leave_reactor_cpus() {
     }
 }
 
-/// A thread that runs jobs in order, until this handle is dropped.
-pub(crate) struct BlockingThread(mpsc::Sender<Job>);
+/// A thread that runs jobs in order, until this handle is dropped. It knows when a job does not
+/// return.
+pub(crate) struct BlockingThread {
+    jobs: mpsc::Sender<Job>,
+    call: Arc<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    is_running: AtomicBool,
+    age: AtomicU32,
+}
 
 impl BlockingThread {
     pub fn start(name: &str) -> Result<Self> {
@@ -51,7 +62,10 @@ impl BlockingThread {
             .name(name.to_owned())
             .spawn(work)
             .map_err(|_| Errno::EAGAIN)?;
-        Ok(Self(sender))
+        Ok(Self {
+            jobs: sender,
+            call: Arc::default(),
+        })
     }
 
     pub async fn run<T: Send + 'static>(
@@ -59,9 +73,25 @@ impl BlockingThread {
         job: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, receiver) = oneshot::channel();
-        self.0
-            .send(Box::new(move || drop(sender.send(job()))))
+        let call = Arc::clone(&self.call);
+        let timed = move || {
+            call.age.store(0, Relaxed);
+            call.is_running.store(true, Relaxed);
+            let result = job();
+            call.is_running.store(false, Relaxed);
+            drop(sender.send(result));
+        };
+        self.jobs
+            .send(Box::new(timed))
             .map_err(|_| Errno::ECANCELED)?;
         receiver.await.unwrap_or(Err(Errno::ECANCELED))
+    }
+
+    /// Counts a second against the job that is running, and returns how many it has had.
+    pub fn age(&self) -> u32 {
+        match self.call.is_running.load(Relaxed) {
+            true => self.call.age.fetch_add(1, Relaxed),
+            false => 0,
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use davit_format::{FormatError, HostLock, Lease, LeaseState, Slotted};
+use davit_format::{FormatError, HostLock, Lease, Slotted};
 use davit_sidecar_protocol::DriveLocation;
 use davit_spdk::disk::Direction;
 use davit_spdk::{Errno, Result, reactor};
@@ -60,11 +60,11 @@ impl BlockDevice {
         let owner = self.read_block(Lease::OWNER_OFFSET).await.ok();
         let heartbeat = self.read_block(Lease::HEARTBEAT_OFFSET).await.ok();
         // A block that cannot be read may hide a holder. Writing the block often repairs it.
-        let state = match (&owner, &heartbeat) {
-            (Some(owner), Some(heartbeat)) => Lease::state(owner, heartbeat, &lease.lock)?,
-            _ => LeaseState::Held,
+        let is_free = match (&owner, &heartbeat) {
+            (Some(owner), Some(heartbeat)) => Lease::is_free(owner, heartbeat, &lease.lock)?,
+            _ => false,
         };
-        if state == LeaseState::Held {
+        if !is_free {
             let deadline = reactor::since_boot() + Lease::TAKEOVER_WAIT;
             while reactor::since_boot() < deadline {
                 reactor::sleep(WATCH_INTERVAL).await;
