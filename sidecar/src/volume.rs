@@ -12,7 +12,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
-use davit_format::{BLOCK_SIZE, Limits, VolumeRecord};
+use davit_format::{BLOCK_SIZE, VolumeRecord};
 use davit_spdk::bdev::{Handler, Operation, Request};
 use davit_spdk::disk::Direction;
 use davit_spdk::nvmf::Fence;
@@ -82,12 +82,14 @@ impl VolumeIo {
         })
     }
 
-    pub fn configure(&self, read_only: bool, limits: Limits, pool: Option<Arc<Limiter>>) {
-        self.read_only.store(read_only, Relaxed);
-        self.limiter.set(limits);
+    /// Clients are told of a standby when the export next looks at [`Self::is_accessible`].
+    pub fn configure(&self, record: &VolumeRecord, pool: Option<Arc<Limiter>>) {
+        self.read_only.store(record.access.read_only, Relaxed);
+        self.limiter.set(record.limits);
         self.is_limited
             .store(self.limiter.is_set() || pool.is_some(), Relaxed);
         self.pool.store(pool);
+        self.standby.store(record.replica.standby, Relaxed);
     }
 
     /// Why the volume takes no changes, if it does not.
@@ -146,11 +148,6 @@ impl VolumeIo {
         }
     }
 
-    /// Clients are told when the export next looks at [`Self::is_accessible`].
-    pub fn set_standby(&self, standby: bool) {
-        self.standby.store(standby, Relaxed);
-    }
-
     /// Whether clients should use this path.
     pub fn is_accessible(&self) -> bool {
         !self.is_locked()
@@ -174,7 +171,7 @@ impl VolumeIo {
     }
 
     async fn serve(&self, request: Request) {
-        let operation = request.operation();
+        let operation = request.operation;
         let (result, request) = match operation {
             _ if self.is_locked() => (Err(Errno::ENOKEY), request),
             Operation::Read => self.read(request).await,
@@ -185,7 +182,7 @@ impl VolumeIo {
         if result != Err(Errno::ENOLINK) {
             let (reactor, took) = (reactor::current_index(), request.age());
             self.stats
-                .count(reactor, operation, request.length(), took, result.is_ok());
+                .count(reactor, operation, request.length, took, result.is_ok());
         }
         request.complete(result);
     }
@@ -198,9 +195,9 @@ impl VolumeIo {
         }
         let ChangesInFlight(count) = &self.changes[reactor::current_index()];
         count.store(count.load(Relaxed) + 1, Relaxed);
-        let bytes = request.offset()..request.offset() + request.length();
+        let bytes = request.offset..request.offset + request.length;
         let backing = &self.backing;
-        let outcome = match request.operation() {
+        let outcome = match request.operation {
             Operation::Write { durable } => self.write(request, durable).await,
             // SPDK does not pass on the FUA bit of a write of zeros, so each is taken to have it.
             operation => match Box::pin(backing.zero(bytes)).await {
@@ -213,7 +210,7 @@ impl VolumeIo {
     }
 
     async fn read(&self, request: Request) -> (Result<()>, Request) {
-        let offset = request.offset();
+        let offset = request.offset;
         let (result, mut request) = self.backing.read(request, offset).await;
         // What was never written, or was trimmed, is stored as plain zeros.
         let decrypt = |cipher: &Xts, number, block: &mut [u8]| {
@@ -230,7 +227,7 @@ impl VolumeIo {
     }
 
     async fn write(&self, mut request: Request, durable: bool) -> (Result<()>, Request) {
-        let offset = request.offset();
+        let offset = request.offset;
         match self.each_block(&mut request, Xts::encrypt) {
             Ok(()) => self.backing.write(request, offset, durable).await,
             Err(errno) => (Err(errno), request),
@@ -247,7 +244,7 @@ impl VolumeIo {
             return Ok(());
         };
         let cipher = cipher.get().ok_or(Errno::ENOKEY)?;
-        let numbers = request.offset() / u64::from(BLOCK_SIZE)..;
+        let numbers = request.offset / u64::from(BLOCK_SIZE)..;
         numbers
             .zip(request.bytes().chunks_mut(BLOCK))
             .try_for_each(|(number, block)| transform(cipher, number, block))

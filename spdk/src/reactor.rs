@@ -129,7 +129,7 @@ impl Reactor {
 /// Submits this reactor's queued I/O and collects what has completed. Returns whether any I/O had
 /// been in flight.
 fn poll_drives() -> bool {
-    let busy = pending::any();
+    let busy = pending::count() > 0;
     if busy {
         uring::poll();
         nvme_queue::poll();

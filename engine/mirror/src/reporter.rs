@@ -23,13 +23,14 @@ pub struct Report {
     pub activity: Activity,
 }
 
+#[derive(Default)]
 pub struct Reporter {
     /// Until when this node holds requests as head.
     holds_until: Option<Timestamp>,
     became_head: Option<Timestamp>,
     last_renewal: Timestamp,
     requested: Option<(u64, ChangeRequest, Timestamp)>,
-    retiring: Option<Uuid>,
+    pub retiring: Option<Uuid>,
     reported: Option<(u64, Activity)>,
     progress_due: Timestamp,
 }
@@ -37,13 +38,9 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(now: Timestamp) -> Self {
         Self {
-            holds_until: None,
-            became_head: None,
             last_renewal: now,
-            requested: None,
-            retiring: None,
-            reported: None,
             progress_due: now,
+            ..Self::default()
         }
     }
 
@@ -66,14 +63,6 @@ impl Reporter {
             _ => return,
         };
         self.requested = Some((seen, request, now));
-    }
-
-    pub fn retire(&mut self, node: Option<Uuid>) {
-        self.retiring = node;
-    }
-
-    pub fn retiring(&self) -> Option<Uuid> {
-        self.retiring
     }
 
     /// Returns a report if anything has changed. `copied` is what the leg has read for copies.

@@ -26,12 +26,7 @@ impl Node {
             return Ok(());
         };
         let Volume { record, io, .. } = &volume;
-        io.configure(
-            record.access.read_only,
-            record.limits,
-            record.pool.as_deref().map(|name| self.pool(name)),
-        );
-        io.set_standby(record.replica.standby);
+        io.configure(record, record.pool.as_deref().map(|name| self.pool(name)));
         export.set_acl(self.acl(record)).await?;
         if self.serving.get() {
             export.serve(&self.target, record.size).await?;

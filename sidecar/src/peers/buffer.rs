@@ -14,7 +14,9 @@ impl Buffer {
     /// All the room after the bytes, which is at least `least`.
     pub fn spare(&mut self, least: usize) -> &mut [u8] {
         if self.room.len() < self.filled + least {
-            self.reallocate((self.filled + least).max(2 * self.room.len()));
+            let mut room = vec![0; (self.filled + least).max(2 * self.room.len())];
+            room[..self.filled].copy_from_slice(self.bytes());
+            self.room = room;
         }
         &mut self.room[self.filled..]
     }
@@ -36,11 +38,5 @@ impl Buffer {
         if self.filled == 0 && self.room.len() > most {
             self.room = Vec::new();
         }
-    }
-
-    fn reallocate(&mut self, length: usize) {
-        let mut room = vec![0; length];
-        room[..self.filled].copy_from_slice(self.bytes());
-        self.room = room;
     }
 }

@@ -123,7 +123,7 @@ impl Engine {
             Input::Update(spec) => {
                 self.peers.addresses = spec.peers;
                 self.on_membership(spec.membership.into(), now);
-                self.reporter.retire(spec.retire);
+                self.reporter.retiring = spec.retire;
             }
             Input::Peer(PeerEvent::Accepted(from, host, secret, stream)) => {
                 self.peers.accept(from, host, secret, *stream)
@@ -152,7 +152,7 @@ impl Engine {
             self.lose(connection, &io::ErrorKind::TimedOut.into());
         }
         self.events
-            .extend(self.reporter.retiring().map(Event::Retire));
+            .extend(self.reporter.retiring.map(Event::Retire));
         self.events.push_back(Event::Tick);
     }
 

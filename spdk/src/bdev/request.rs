@@ -22,9 +22,9 @@ pub enum Operation {
 pub struct Request {
     io: NonNull<sys::spdk_bdev_io>,
     result: Result<()>,
-    operation: Operation,
-    offset: u64,
-    length: u64,
+    pub operation: Operation,
+    pub offset: u64,
+    pub length: u64,
     bytes: NonNull<[u8]>,
 }
 
@@ -70,18 +70,6 @@ impl Request {
                 NonNull::slice_from_raw_parts(NonNull::new(vector.iov_base.cast())?, length);
         }
         Some(request)
-    }
-
-    pub fn operation(&self) -> Operation {
-        self.operation
-    }
-
-    pub fn offset(&self) -> u64 {
-        self.offset
-    }
-
-    pub fn length(&self) -> u64 {
-        self.length
     }
 
     /// The time since the bdev layer received the request.

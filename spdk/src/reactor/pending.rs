@@ -31,10 +31,6 @@ pub fn count() -> usize {
     PENDING.with_borrow(Slab::len)
 }
 
-pub fn any() -> bool {
-    count() > 0
-}
-
 /// Calls `submit` with a fresh number, and unless it fails waits for [`complete`] with that number.
 ///
 /// `give_up` is told the age in seconds, at least once a second. If it returns the I/O's memory,
@@ -126,6 +122,6 @@ mod tests {
             assert!(matches!(&pending[0], State::Abandoned { _memory } if *_memory == [7]));
         });
         complete(0, Ok(1));
-        assert!(!any());
+        assert_eq!(count(), 0);
     }
 }

@@ -99,7 +99,7 @@ impl World {
             }
             Action::Local(host, run, Event::Tick) if self.hosts[host].node.is_some() => {
                 self.after(self.profile.tick, Action::Local(host, run, Event::Tick));
-                if let Some(node) = self.hosts[host].reporter.retiring() {
+                if let Some(node) = self.hosts[host].reporter.retiring {
                     self.deliver(host, Event::Retire(node))?;
                 }
                 return self.deliver(host, Event::Tick);
@@ -117,7 +117,7 @@ impl World {
                 }
             }
             Action::Update(host, spec) => {
-                self.hosts[host].reporter.retire(spec.retire);
+                self.hosts[host].reporter.retiring = spec.retire;
                 return self.deliver(host, Event::NewMembership(spec.membership.into()));
             }
             Action::Report(host) => {
