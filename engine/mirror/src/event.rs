@@ -1,10 +1,11 @@
 //! The inputs and outputs of a [`Node`](crate::Node).
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Change, DriveError, Extent, Message, PersistedState, Task, Timestamp, Timing, ToHead, ToLeg,
-    Token, Write,
+    Change, DriveError, Extent, JobId, Message, PersistedState, Region, RegionSet, Timestamp,
+    Timing, ToHead, ToLeg, Token, View, Write,
 };
 use davit_types::membership::{Membership, SnapshotId};
 use thiserror::Error;
@@ -55,6 +56,39 @@ pub enum Effect<D> {
         request_id: RequestId,
         result: Result<Response<D>, RequestError>,
     },
+}
+
+/// Work for the drive. The task comes back with its result in [`Event::TaskDone`].
+#[derive(Debug)]
+pub struct Task<D> {
+    pub step: Step<D>,
+    pub(crate) then: Option<Step<D>>,
+    /// `None` for the work at startup.
+    pub(crate) caller: Option<Caller>,
+}
+
+/// All but a read and a write are durable when they end.
+#[derive(Debug)]
+pub enum Step<D> {
+    /// What lies past a snapshot's end reads as zeros.
+    Read {
+        extent: Extent,
+        view: View,
+    },
+    Write(Write<D>),
+    Flush,
+    SetBits(Range<Region>),
+    ClearBits(RegionSet),
+    RecordBoot,
+    /// Includes a flush, and replaces what a failed attempt has left.
+    Snapshot(SnapshotId),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub head: Uuid,
+    pub session: Token,
+    pub job: JobId,
 }
 
 /// Chosen by the caller, and returned with the response.

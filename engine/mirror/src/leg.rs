@@ -4,8 +4,8 @@
 use davit_types::membership::{Membership, SnapshotId};
 use uuid::Uuid;
 
+use crate::event::Caller;
 use crate::membership_store::MembershipStore;
-use crate::task::Caller;
 use crate::{
     Command, Context, DriveError, Effect, Guard, PersistedState, Region, RegionSet, Step, Task,
     Timestamp, ToHead, ToLeg, Token,

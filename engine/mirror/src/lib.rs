@@ -30,13 +30,12 @@ mod message;
 mod node;
 mod regions;
 mod reporter;
-mod task;
 mod timing;
 mod wire;
 
 pub use change::{Change, ChangeError};
 use event::Context;
-pub use event::{Effect, Event, Request, RequestError, RequestId, Response};
+pub use event::{Effect, Event, Request, RequestError, RequestId, Response, Step, Task};
 use guard::Guard;
 pub use head::Head;
 pub use leg::StartupState;
@@ -45,5 +44,4 @@ pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, Vie
 pub use node::Node;
 pub use regions::{Extent, REGION_SIZE, Region, RegionSet};
 pub use reporter::{Report, Reporter};
-pub use task::{Step, Task};
 pub use timing::{Timestamp, Timing};
