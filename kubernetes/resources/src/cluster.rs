@@ -1,21 +1,22 @@
-//! StorageCluster, as desired.
+//! StorageCluster.
 
 use davit_api::{TerminationPolicy, ThresholdsSpec};
 use davit_policy::Reason;
 use davit_policy::balance::settings::{self as balance, AutoPlacementSettings, MigrationSettings};
 pub use davit_policy::cluster::ClusterState;
-use davit_policy::cluster::action::ActionState;
 pub use davit_policy::cluster::action::ClusterAction;
+use davit_policy::cluster::action::{ActionProgress, ActionState};
 use davit_policy::cluster::settings::{self, Stripe, ThresholdSettings};
 use davit_policy::{Cause, unsupported};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::schema::{fixed, size};
-use crate::{BackupSettings, HasConditions, StorageClusterStatus, VaultSettings};
+use crate::HasConditions;
+use crate::schema::{URL, fixed, size};
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -98,6 +99,109 @@ pub struct NodeRecycle {
     /// Replace each worker's agent while its nodes are down.
     #[serde(rename = "refreshSNodeAPI")]
     pub refresh_snode_api: Option<bool>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct BackupSettings {
+    /// The URL of an S3 service. By default Amazon's.
+    #[schemars(pattern(URL))]
+    pub local_endpoint: Option<String>,
+    /// `BUCKET` or `BUCKET/FOLDER`. By default `simplyblock-backup-UUID`. A missing one is made, on S3.
+    pub bucket: Option<String>,
+    /// By default `us-east-1`.
+    pub region: Option<String>,
+    /// Keep the snapshot of each volume's newest backup, so that the next reads only what has
+    /// changed. By default true.
+    pub snapshot_backups: Option<bool>,
+    /// Compress with zstd.
+    pub with_compression: Option<bool>,
+    /// 0 is S3. 1 is a file system that every worker mounts at /var/lib/davit-backups.
+    pub secondary_target: Option<i32>,
+    pub local_testing: Option<bool>,
+    /// A Secret with the keys `access_key_id` and `secret_access_key`, and perhaps `session_token`
+    /// and `ca.crt`.
+    pub credentials_secret_ref: NameRef,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct VaultSettings {
+    /// The Vault that wraps the keys of encrypted volumes.
+    #[serde(rename = "baseURL")]
+    #[schemars(pattern(URL))]
+    pub base_url: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NameRef {
+    pub name: String,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StorageClusterStatus {
+    pub uuid: Option<String>,
+    pub phase: Option<String>,
+    pub sub_phase: Option<String>,
+    pub cluster_name: Option<String>,
+    pub mgmt_nodes: Option<i32>,
+    pub storage_nodes: Option<i32>,
+    pub nqn: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub status: Option<ClusterState>,
+    pub rebalancing: Option<bool>,
+    pub volume_move_generation: Option<i64>,
+    /// The latest migrations that have raised `volumeMoveGeneration`, so that none does it twice.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counted_moves: Vec<String>,
+    pub realigned_generation: Option<i64>,
+    pub last_data_realignment_at: Option<Time>,
+    pub erasure_coding_scheme: Option<String>,
+    pub last_updated: Option<Time>,
+    pub created: Option<Time>,
+    pub configured: Option<bool>,
+    pub max_fault_tolerance: Option<i32>,
+    /// How many more nodes may be lost now without taking a volume away.
+    pub fault_tolerance: Option<i32>,
+    pub max_concurrent_worker_restarts: Option<i32>,
+    #[serde(flatten)]
+    pub progress: ActionProgress,
+    pub rebalancing_metrics: Option<RebalancingMetrics>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    pub observed_generation: Option<i64>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RebalancingMetrics {
+    pub avg_deviation_pct: f64,
+    pub max_deviation_pct: f64,
+    #[serde(rename = "hottestNodeUUID")]
+    pub hottest_node_uuid: String,
+    #[serde(rename = "coolestNodeUUID")]
+    pub coolest_node_uuid: String,
+    pub imbalance_percent: f64,
+    pub last_evaluated_at: Option<Time>,
+    pub last_migration_at: Option<Time>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub node_metrics: Vec<NodeMetrics>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeMetrics {
+    #[serde(rename = "nodeUUID")]
+    pub node_uuid: String,
+    pub latency_deviation_pct: f64,
+    pub volume_count: i64,
+    pub last_updated: Time,
 }
 
 impl StorageCluster {

@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
-use crate::OpsPhase;
 use crate::schema::{UUID, fixed, optional_spec};
 
 #[skip_serializing_none]
@@ -68,6 +67,15 @@ pub struct StorageNodeOpsStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
+}
+
+// ReplicationOps has the same phases.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum OpsPhase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
 }
 
 impl StorageNodeOps {

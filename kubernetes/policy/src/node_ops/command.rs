@@ -3,7 +3,7 @@
 use davit_api::wire_name;
 use uuid::Uuid;
 
-use super::action::NodeAction;
+use super::NodeAction;
 use crate::Outcome;
 use crate::node::{CommandState, NodeCommand, NodeState};
 

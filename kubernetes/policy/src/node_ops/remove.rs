@@ -2,7 +2,7 @@
 
 use uuid::Uuid;
 
-use super::action::OpsSubPhase::{self, Migrating, Suspending, Validating, Verifying};
+use super::OpsSubPhase::{self, Migrating, Suspending, Validating, Verifying};
 use super::contents::NodeContents;
 use crate::placement::{Site, destinations, next_after};
 use crate::volume::{MirrorStatus, RelocationPhase};

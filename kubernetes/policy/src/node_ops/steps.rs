@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::action::{NodeAction, OpsSubPhase};
+use super::{NodeAction, OpsSubPhase};
 use crate::node::is_overdue;
 use crate::{Outcome, Reason};
 
