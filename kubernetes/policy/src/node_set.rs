@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::node::settings::NodeOverrides;
 
@@ -14,25 +14,23 @@ const MOST_PER_SOCKET: i32 = 64;
 
 /// The part of a set's spec that says where its nodes are.
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(description = "")]
 pub struct SetLayout {
     /// The Kubernetes nodes that store data.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 200), extend("x-kubernetes-list-type" = "set"))]
     pub worker_nodes: Vec<String>,
     /// The NUMA sockets that get nodes. By default `["0"]`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets_to_use: Vec<String>,
     /// By default 1.
     pub nodes_per_socket: Option<i32>,
     /// The failure domain of each worker.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("additionalProperties" = {"type": "integer", "format": "int32", "minimum": 0}))]
     pub node_failure_domains: BTreeMap<String, i32>,
     /// Settings for single workers. What is left out comes from the set.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(extend("maxProperties" = 200))]
     pub node_configs: BTreeMap<String, NodeOverrides>,
 }
@@ -56,6 +54,7 @@ impl Slot<'_> {
 }
 
 /// Its way to another worker, until its set names that one.
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Transfer {
@@ -66,7 +65,6 @@ pub struct Transfer {
     /// Its new agent has it.
     pub arrived: bool,
     /// Replaces its own, unless it is empty.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pcie_allow_list: Vec<String>,
 }
 

@@ -1,16 +1,8 @@
 //! The reasons that conditions give. Users and the CSI driver match on them, so none is renamed.
 
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    strum::AsRefStr,
-    strum::IntoStaticStr,
-    strum::Display,
-    strum::EnumString,
-)]
+use strum::{AsRefStr, Display, EnumString, IntoStaticStr};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, AsRefStr, IntoStaticStr, Display, EnumString)]
 pub enum Reason {
     Absent,
     Adding,

@@ -1,15 +1,15 @@
 //! A moment as a status stores it.
 
-use std::borrow::Cow;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 /// It has the stored form of a Kubernetes `Time`: RFC 3339, in whole seconds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-pub struct Time(pub Timestamp);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, JsonSchema)]
+#[schemars(description = "", extend("format" = "date-time"))]
+pub struct Time(#[schemars(with = "String")] pub Timestamp);
 
 impl Time {
     pub fn from_seconds(since_1970: u64) -> Option<Self> {
@@ -37,16 +37,6 @@ impl Time {
 impl Serialize for Time {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         Self::new(self.0).0.serialize(to)
-    }
-}
-
-impl JsonSchema for Time {
-    fn schema_name() -> Cow<'static, str> {
-        "Time".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "string", "format": "date-time"})
     }
 }
 

@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::schema::{fixed, fixed_at_creation};
@@ -30,7 +30,7 @@ pub const VERIFIED: &str = "Verified";
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "StorageBackup", plural = "storagebackups")]
+#[kube(kind = "StorageBackup")]
 #[kube(status = "StorageBackupStatus", derive = "PartialEq")]
 #[kube(doc = "A copy of a claim's volume in object storage.")]
 #[serde(rename_all = "camelCase")]
@@ -71,6 +71,7 @@ pub struct ClaimRef {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageBackupStatus {
@@ -113,21 +114,20 @@ pub struct StorageBackupStatus {
     pub prev_backup_id: Option<String>,
     /// The size of the volume, in bytes.
     pub size: Option<i64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_hosts: Vec<BTreeMap<String, String>>,
     pub created_at: Option<Time>,
     pub completed_at: Option<Time>,
     /// When the backup was last read in full. The condition `Verified` has the outcome.
     pub verified_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "BackupPolicy", plural = "backuppolicies")]
+#[kube(kind = "BackupPolicy")]
 #[kube(status = "BackupPolicyStatus", derive = "PartialEq")]
 #[kube(doc = "When claims are backed up, and how long backups are kept.")]
 #[serde(rename_all = "camelCase")]
@@ -150,11 +150,11 @@ pub struct BackupPolicySpec {
     #[schemars(pattern(r"^[1-9]\d*[mhdw]$"))]
     pub verify_interval: Option<String>,
     /// The namespaces whose claims may use it, besides its own. With none, all may.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_namespaces: Vec<String>,
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupPolicyStatus {
@@ -165,9 +165,7 @@ pub struct BackupPolicyStatus {
     pub cluster_uuid: Option<String>,
     #[serde(rename = "policyID")]
     pub policy_id: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attached_lvols: Vec<AttachedVolume>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

@@ -13,15 +13,16 @@ use k8s_openapi::jiff::SignedDuration;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::HasConditions;
 use crate::schema::{URL, fixed, size};
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "StorageCluster", plural = "storageclusters")]
+#[kube(kind = "StorageCluster")]
 #[kube(status = "StorageClusterStatus", derive = "PartialEq")]
 #[kube(doc = "Storage nodes that serve volumes together.")]
 #[serde(rename_all = "camelCase")]
@@ -70,7 +71,6 @@ pub struct StorageClusterSpec {
     #[schemars(pattern(r"^\s*([0-9]+(\.[0-9]+)?(h|m|s)\s*)+$"))]
     pub rebuild_after: Option<String>,
     /// The other namespaces whose ReplicationPairs may use this cluster. `*` stands for all.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub replication_namespaces: Vec<String>,
     /// What deleting a node does to its drives. By default `Retain`, which keeps their data.
     #[schemars(with = "Option<String>", extend("enum" = ["DoNotTerminate", "Retain", "WipeOut"]))]
@@ -142,6 +142,7 @@ pub struct NameRef {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageClusterStatus {
@@ -157,7 +158,6 @@ pub struct StorageClusterStatus {
     pub rebalancing: Option<bool>,
     pub volume_move_generation: Option<i64>,
     /// The latest migrations that have raised `volumeMoveGeneration`, so that none does it twice.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub counted_moves: Vec<String>,
     pub realigned_generation: Option<i64>,
     pub last_data_realignment_at: Option<Time>,
@@ -172,12 +172,12 @@ pub struct StorageClusterStatus {
     #[serde(flatten)]
     pub progress: ActionProgress,
     pub rebalancing_metrics: Option<RebalancingMetrics>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RebalancingMetrics {
@@ -190,7 +190,6 @@ pub struct RebalancingMetrics {
     pub imbalance_percent: f64,
     pub last_evaluated_at: Option<Time>,
     pub last_migration_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub node_metrics: Vec<NodeMetrics>,
 }
 

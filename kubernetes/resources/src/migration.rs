@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::schema::{fixed, optional_spec};
@@ -18,11 +18,7 @@ pub const BY_VOLUME_NAME: &str = "volume/";
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "VolumeMigration",
-    plural = "volumemigrations",
-    shortname = "vmig"
-)]
+#[kube(kind = "VolumeMigration", shortname = "vmig")]
 #[kube(status = "VolumeMigrationStatus", derive = "PartialEq")]
 #[kube(doc = "A move of one volume to another storage node.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -72,6 +68,7 @@ impl VolumeMigration {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeMigrationStatus {
@@ -90,14 +87,11 @@ pub struct VolumeMigrationStatus {
     pub source_node_uuid: Option<String>,
     pub member_count: Option<i64>,
     pub error_message: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<MigrationPath>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub validation_jobs: Vec<ValidationJob>,
     pub deferred_since: Option<Time>,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::HasConditions;
@@ -17,7 +17,7 @@ use crate::schema::{fixed, optional_spec};
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "StorageNode", plural = "storagenodes", shortname = "sn")]
+#[kube(kind = "StorageNode", shortname = "sn")]
 #[kube(status = "StorageNodeStatus", derive = "PartialEq")]
 #[kube(doc = "One SPDK process on a worker, with its cores, memory and drives.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -48,6 +48,7 @@ pub const STOPPING: &str = "Stopping";
 const FIXED: &[&str] = &["storageNodeSetRef", "socketId", "nodeIndex", "socketIndex"];
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageNodeStatus {
@@ -59,7 +60,6 @@ pub struct StorageNodeStatus {
     pub uptime: Option<String>,
     pub resources: Option<NodeResources>,
     /// The drives that it has taken.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drives: Vec<NodeDrive>,
     pub ports: Option<NodePorts>,
     pub posted_at: Option<Time>,
@@ -67,7 +67,6 @@ pub struct StorageNodeStatus {
     pub latency_metrics: Option<LatencyMetrics>,
     pub failure_domain: Option<i32>,
     pub transfer: Option<Transfer>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

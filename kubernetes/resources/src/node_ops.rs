@@ -5,19 +5,17 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::schema::{UUID, fixed, optional_spec};
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "StorageNodeOps",
-    plural = "storagenodeops",
-    shortname = "snops"
-)]
+#[kube(kind = "StorageNodeOps", plural = "storagenodeops")]
+#[kube(shortname = "snops")]
 #[kube(status = "StorageNodeOpsStatus", derive = "PartialEq")]
 #[kube(doc = "One operation on one storage node. It runs once.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -31,7 +29,6 @@ pub struct StorageNodeOpsSpec {
     pub force: Option<bool>,
     pub reattach_volume: Option<bool>,
     /// Further drives for `migrate` to take on the target.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub new_ssd_pcie: Vec<String>,
     pub drain: Option<Drain>,
     /// It fails if it has not started this long after it was made. By default 600.
@@ -53,6 +50,7 @@ pub struct Drain {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageNodeOpsStatus {
@@ -64,7 +62,6 @@ pub struct StorageNodeOpsStatus {
     pub triggered: Option<bool>,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

@@ -12,15 +12,16 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::schema::{fixed, require};
 use crate::{LatencyMetrics, StorageNode};
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "StorageNodeSet", plural = "storagenodesets")]
+#[kube(kind = "StorageNodeSet")]
 #[kube(status = "StorageNodeSetStatus", derive = "PartialEq")]
 #[kube(doc = "Workers that give their drives to a cluster.")]
 #[serde(rename_all = "camelCase")]
@@ -40,14 +41,12 @@ pub struct StorageNodeSetSpec {
     /// Give the smallest drive to the journal alone.
     pub enable_journal_device: Option<bool>,
     /// The interfaces for data.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data_ifname: Vec<String>,
     pub open_shift_cluster: Option<bool>,
     pub open_shift_machine_config_pool: Option<String>,
     /// Format empty drives with blocks of 4 KiB where they allow it.
     #[serde(rename = "forceFormat4K")]
     pub force_format_4k: Option<bool>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tolerations: Vec<Toleration>,
     /// How many workers are added at once.
     #[serde(default = "one")]
@@ -83,6 +82,8 @@ pub enum PullPolicy {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StorageNodeSetStatus {
@@ -92,17 +93,11 @@ pub struct StorageNodeSetStatus {
     pub suspended_nodes: Option<i64>,
     pub creating_nodes: Option<i64>,
     pub removed_nodes: Option<i64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<NodeSummary>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drain_coordination: Vec<WorkerDrain>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub pending_node_adds: BTreeMap<String, Time>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub scheduling_failed_workers: BTreeMap<String, bool>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub latency_metrics: Vec<LatencyMetrics>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

@@ -5,14 +5,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::schema::{fixed, size};
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "StoragePool", plural = "storagepools")]
+#[kube(kind = "StoragePool")]
 #[kube(status = "StoragePoolStatus", derive = "PartialEq")]
 #[kube(doc = "Limits and access rules for volumes, with a StorageClass.")]
 #[serde(rename_all = "camelCase")]
@@ -34,7 +35,6 @@ pub struct StoragePoolSpec {
     #[serde(default)]
     pub dhchap: bool,
     /// The workers that may use the volumes. With none, all may.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_nodes: Vec<String>,
     /// Limits for all the pool's volumes together.
     pub qos: Option<PoolQos>,
@@ -65,24 +65,16 @@ pub struct PoolThroughput {
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", default)]
 pub struct ClassParameters {
-    #[serde(default = "unlimited")]
     pub qos_rw_iops: String,
-    #[serde(default = "unlimited")]
     pub qos_rw_mbytes: String,
-    #[serde(default = "unlimited")]
     pub qos_r_mbytes: String,
-    #[serde(default = "unlimited")]
     pub qos_w_mbytes: String,
-    #[serde(default)]
     pub encryption: bool,
-    #[serde(default = "tcp")]
     pub fabric: String,
-    #[serde(default = "one_namespace")]
     pub max_namespace_per_subsys: String,
     pub tune2fs_reserved_blocks: Option<String>,
-    #[serde(default)]
     pub filesystem: Filesystem,
 }
 
@@ -95,15 +87,14 @@ pub enum Filesystem {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StoragePoolStatus {
     pub uuid: Option<String>,
     pub status: Option<String>,
     pub qos: Option<PoolQosStatus>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_nodes: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
@@ -119,30 +110,19 @@ pub struct PoolQosStatus {
 
 impl Default for ClassParameters {
     fn default() -> Self {
+        let unlimited = || "0".to_owned();
         Self {
             qos_rw_iops: unlimited(),
             qos_rw_mbytes: unlimited(),
             qos_r_mbytes: unlimited(),
             qos_w_mbytes: unlimited(),
             encryption: false,
-            fabric: tcp(),
-            max_namespace_per_subsys: one_namespace(),
+            fabric: "tcp".to_owned(),
+            max_namespace_per_subsys: "1".to_owned(),
             tune2fs_reserved_blocks: None,
             filesystem: Filesystem::default(),
         }
     }
-}
-
-fn unlimited() -> String {
-    "0".to_owned()
-}
-
-fn tcp() -> String {
-    "tcp".to_owned()
-}
-
-fn one_namespace() -> String {
-    "1".to_owned()
 }
 
 impl StoragePoolSpec {

@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::OpsPhase;
 use crate::schema::{fixed, optional_spec};
@@ -24,11 +24,7 @@ pub const SLOT_LABEL: &str = "davit.internal/replication-slot";
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "ReplicationPair",
-    plural = "replicationpairs",
-    shortname = "relpair"
-)]
+#[kube(kind = "ReplicationPair", shortname = "relpair")]
 #[kube(status = "ReplicationPairStatus", derive = "PartialEq")]
 #[kube(doc = "A cluster, and the one that it replicates to.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -41,6 +37,7 @@ pub struct ReplicationPairSpec {
 optional_spec!(ReplicationPairSpec);
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicationPairStatus {
@@ -49,18 +46,13 @@ pub struct ReplicationPairStatus {
     pub backend_target_id: Option<String>,
     pub message: Option<String>,
     pub active_ops_ref: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "ReplicationPolicy",
-    plural = "replicationpolicies",
-    shortname = "repl"
-)]
+#[kube(kind = "ReplicationPolicy", shortname = "repl")]
 #[kube(status = "ReplicationPolicyStatus", derive = "PartialEq")]
 #[kube(doc = "How volumes are replicated over a pair.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -78,6 +70,7 @@ pub struct ReplicationPolicySpec {
 optional_spec!(ReplicationPolicySpec);
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicationPolicyStatus {
@@ -86,18 +79,13 @@ pub struct ReplicationPolicyStatus {
     pub backend_policy_id: Option<String>,
     pub slot_count: Option<i32>,
     pub active_ops_ref: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "ReplicationSlot",
-    plural = "replicationslots",
-    shortname = "relslot"
-)]
+#[kube(kind = "ReplicationSlot", shortname = "relslot")]
 #[kube(status = "ReplicationSlotStatus", derive = "PartialEq")]
 #[kube(doc = "The replication of one claim.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -124,6 +112,7 @@ impl ReplicationSlot {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicationSlotStatus {
@@ -143,7 +132,6 @@ pub struct ReplicationSlotStatus {
     #[serde(rename = "shipping")]
     pub progress: Option<SlotProgress>,
     pub last_operation: Option<SwitchResult>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
@@ -158,11 +146,8 @@ pub enum Direction {
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(
-    kind = "ReplicationOps",
-    plural = "replicationops",
-    shortname = "replops"
-)]
+#[kube(kind = "ReplicationOps", plural = "replicationops")]
+#[kube(shortname = "replops")]
 #[kube(status = "ReplicationOpsStatus", derive = "PartialEq")]
 #[kube(doc = "One failover, failback or cutover. It runs once.")]
 #[serde(rename_all = "camelCase", remote = "Self")]
@@ -193,6 +178,7 @@ impl ReplicationOps {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ReplicationOpsStatus {
@@ -202,11 +188,8 @@ pub struct ReplicationOpsStatus {
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
     /// The slots that were in scope when the operation started.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub results: Vec<SlotResult>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

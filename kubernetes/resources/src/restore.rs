@@ -7,14 +7,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::schema::fixed;
 
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "BackupRestore", plural = "backuprestores", shortname = "br")]
+#[kube(kind = "BackupRestore", shortname = "br")]
 #[kube(status = "BackupRestoreStatus", derive = "PartialEq")]
 #[kube(doc = "A new claim with the content of a backup.")]
 #[serde(rename_all = "camelCase")]
@@ -60,17 +60,17 @@ pub struct ClaimTemplate {
 }
 
 #[skip_serializing_none]
+#[apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClaimMetadata {
     pub name: Option<String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupRestoreStatus {
@@ -97,14 +97,13 @@ pub struct BackupRestoreStatus {
     pub source_cluster_uuid: Option<String>,
     pub started_at: Option<Time>,
     pub completed_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "storage.simplyblock.io", version = "v1alpha1", namespaced)]
-#[kube(kind = "BackupImport", plural = "backupimports", shortname = "bi")]
+#[kube(kind = "BackupImport", shortname = "bi")]
 #[kube(status = "BackupImportStatus", derive = "PartialEq")]
 #[kube(doc = "Makes a backup of one cluster known to another.")]
 #[serde(rename_all = "camelCase")]
@@ -118,6 +117,7 @@ pub struct BackupImportSpec {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BackupImportStatus {
@@ -132,7 +132,6 @@ pub struct BackupImportStatus {
     pub imported_backup_id: Option<String>,
     pub storage_backup_ref: Option<String>,
     pub completed_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

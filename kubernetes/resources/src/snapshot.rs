@@ -5,19 +5,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::schema::fixed;
 use crate::{Content, Leg, VolumeState};
 
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[kube(
-    group = "davit.internal",
-    version = "v1",
-    namespaced,
-    kind = "Snapshot"
-)]
+#[kube(group = "davit.internal", version = "v1", namespaced)]
+#[kube(kind = "Snapshot")]
 #[kube(selectable = ".status.uuid", selectable = ".status.volumeUUID")]
 #[kube(status = "SnapshotStatus", derive = "PartialEq")]
 #[kube(doc = "A volume's content at one moment. It outlives the volume.")]
@@ -40,6 +36,7 @@ impl Snapshot {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotStatus {
@@ -57,13 +54,11 @@ pub struct SnapshotStatus {
     #[schemars(with = "Option<i64>")]
     pub size: Option<u64>,
     pub created_at: Option<Time>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub legs: Vec<Leg>,
     /// A further copy that is being made, once its volume is gone.
     pub arriving: Option<ArrivingCopy>,
     /// How far a client had come with the volume.
     pub content: Option<Content>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

@@ -13,7 +13,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{CustomResource, ResourceExt};
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::schema::{UUID, fixed_at_creation, require};
@@ -32,6 +32,8 @@ pub const REPLACE_SECRET: &str = "davit.internal/replace-secret";
 pub const REDUNDANT: &str = "Redundant";
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "davit.internal", version = "v1", namespaced)]
 #[kube(kind = "Volume", selectable = ".status.uuid")]
@@ -50,18 +52,15 @@ pub struct VolumeSpec {
     /// A bound on growth. 0 is no limit.
     pub max_size: Option<Bytes>,
     /// The NQNs of its clients. With none and no `attachments`, it admits the pool's `allowedNodes`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 223), pattern(r"^\s*nqn\.")))]
     pub allowed_hosts: Vec<String>,
     /// Further clients: the workers that the CSI driver has published it to, with their NQNs.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub attachments: BTreeMap<String, String>,
     /// Its workers authenticate, with secrets that go with this id. The CSI driver sets a new one
     /// with each first attachment.
     #[schemars(pattern(UUID))]
     pub secret_id: Option<Uuid>,
     /// By worker. Each writes its own when it stages the volume.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secret_requests: BTreeMap<String, SecretRequest>,
     /// How many legs it needs before it is first used. By default the pool's `minLegs`, or else all.
     #[schemars(with = "Option<i32>", range(min = 1, max = 3))]
@@ -176,6 +175,8 @@ pub enum Source {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
+#[apply(BTreeMap => #[serde(default, skip_serializing_if = "BTreeMap::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VolumeStatus {
@@ -188,21 +189,18 @@ pub struct VolumeStatus {
     #[serde(flatten)]
     pub mirror: MirrorStatus,
     /// The clients that it admits now.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_hosts: Vec<String>,
     #[schemars(with = "Option<String>", extend("enum" = ["none", "host", "mutual"]))]
     pub authentication: Option<Authentication>,
     /// That of the secrets which its clients need.
     pub secret_fingerprint: Option<String>,
     /// The answers to `spec.secretRequests`.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub sealed_secrets: BTreeMap<String, SealedSecrets>,
     pub encryption: Option<bool>,
     /// Present while its head's paths are inaccessible because of `spec.standby`.
     pub standby: Option<bool>,
     /// As recorded on its drive, or as its origin was.
     pub content: Option<Content>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     pub observed_generation: Option<i64>,
 }

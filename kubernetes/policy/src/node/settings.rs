@@ -3,7 +3,7 @@
 use davit_api::Hugepages;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::volume::Bytes;
 use crate::{Cause, unsupported};
@@ -11,6 +11,7 @@ use crate::{Cause, unsupported};
 const MEMORY: &str = r"^[0-9]+(G|GI|GB|GiB|M|MI|MB|MiB|g|gi|gb|gib|m|mi|mb|mib)?$";
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(description = "")]
@@ -23,17 +24,14 @@ pub struct NodeSettings {
     pub spdk_system_memory: Option<String>,
     pub journal_manager: Option<JournalManager>,
     /// PCI addresses of drives to take.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pcie_allow_list: Vec<String>,
     /// PCI addresses of drives to leave alone.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pcie_deny_list: Vec<String>,
     /// Take only drives of this model.
     pub pcie_model: Option<String>,
     /// Take only drives of this size, like `100G-2T`.
     pub drive_size_range: Option<String>,
     /// NVMe namespaces to take, like `nvme0n1`.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_names: Vec<String>,
     pub enable_cpu_topology: Option<bool>,
     /// CPUs that are left to the system, like `0-1`.
@@ -44,10 +42,8 @@ pub struct NodeSettings {
     /// The nodes are additions to an active cluster.
     pub expand: Option<bool>,
     /// Files to use as drives. The agent's config must list their folder.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_files: Vec<DeviceFile>,
     /// Kernel block devices to use as drives.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub block_devices: Vec<String>,
     /// By default `auto`. In YAML, put "off" in quotes.
     #[schemars(with = "Option<String>", extend("enum" = ["auto", "off", "2Mi", "1Gi"]))]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::Time;
@@ -14,6 +14,7 @@ use crate::volume::Content;
 const RETRY: Duration = Duration::from_secs(5);
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SlotProgress {
@@ -34,7 +35,6 @@ pub struct SlotProgress {
     /// The newest snapshot that both copies have.
     pub base: Option<RecoveryPoint>,
     /// The rounds whose snapshots the target keeps, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kept: Vec<i64>,
     /// The standby may differ from the base by more than what the present round writes.
     #[serde(rename = "strayed")]

@@ -7,7 +7,7 @@ pub use davit_api::membership::LegState;
 use jiff::SignedDuration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use crate::Time;
@@ -24,6 +24,7 @@ pub struct Connection {
 
 /// One copy of a volume or snapshot.
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Leg {
@@ -39,7 +40,6 @@ pub struct Leg {
     pub slot: Option<u8>,
     pub path: Option<Connection>,
     /// Those of its node's further interfaces, which only clients use.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more_paths: Vec<Connection>,
     /// When it last went out, unless it is in sync again.
     pub since: Option<Time>,

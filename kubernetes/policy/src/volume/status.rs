@@ -8,7 +8,7 @@ use davit_api::mirror::MirrorSpec;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 use uuid::Uuid;
 
 use super::{Connection, Leg, LegState, Relocation, RelocationPhase};
@@ -17,33 +17,28 @@ use crate::Time;
 // A volume's stored membership, and the legs that are on their way in or out. A volume with one
 // leg has it too.
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MirrorStatus {
     /// In bytes. Before the volume exists, what it takes from its pool.
     #[schemars(with = "Option<i64>")]
     pub size: Option<u64>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub connections: Vec<Connection>,
     /// Rises with every change of head or legs.
     pub epoch: Option<i64>,
     /// The worker that serves it.
     pub head: Option<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub legs: Vec<Leg>,
     /// The snapshots that every leg must have, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub snapshots: Vec<KeptSnapshot>,
     /// The epochs that were skipped while some host could not say which it has seen, oldest first.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub gaps: Vec<Gap>,
     /// A leg that is being made, and is not one of `legs` yet.
     pub arriving: Option<Leg>,
     /// Former legs whose data is yet to be deleted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub leftovers: Vec<Leg>,
     /// Legs of an attempt to make it that a lost host cut short. They are yet to be deleted.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unfinished: Vec<Leg>,
     /// The fingerprint of a secret between its legs, while that is being replaced.
     pub retired_secret: Option<String>,

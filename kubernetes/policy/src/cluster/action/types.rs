@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use serde_with::skip_serializing_none;
+use serde_with::{apply, skip_serializing_none};
 
 use crate::Time;
 use crate::node::{CommandState, NodeCommand};
@@ -89,12 +89,11 @@ pub enum RemovalStep {
 }
 
 #[skip_serializing_none]
+#[apply(Vec => #[serde(default, skip_serializing_if = "Vec::is_empty")])]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRecycleStatus {
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pending_nodes: Vec<String>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub processed_nodes: Vec<String>,
     #[schemars(with = "Option<String>")]
     pub node_phase: Option<RecyclePhase>,
