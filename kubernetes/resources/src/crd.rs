@@ -20,31 +20,20 @@ pub fn all() -> Vec<Crd> {
         Crd::of::<StorageNodeSet>().with_unknown_keys(),
         Crd::of::<StorageNode>()
             .with_unknown_keys()
-            .with_optional_spec()
-            .with_lasting_spec()
+            .with_lasting_optional_spec()
             .with_guarded_worker(),
-        Crd::of::<StorageNodeOps>()
-            .with_optional_spec()
-            .with_lasting_spec(),
+        Crd::of::<StorageNodeOps>().with_lasting_optional_spec(),
         Crd::of::<StoragePool>(),
         Crd::of::<Task>(),
-        Crd::of::<VolumeMigration>()
-            .with_optional_spec()
-            .with_lasting_spec(),
+        Crd::of::<VolumeMigration>().with_lasting_optional_spec(),
         Crd::of::<StorageBackup>(),
         Crd::of::<BackupPolicy>(),
         Crd::of::<BackupRestore>(),
         Crd::of::<BackupImport>(),
-        Crd::of::<ReplicationPair>()
-            .with_optional_spec()
-            .with_lasting_spec(),
+        Crd::of::<ReplicationPair>().with_lasting_optional_spec(),
         Crd::of::<ReplicationPolicy>().with_optional_spec(),
-        Crd::of::<ReplicationSlot>()
-            .with_optional_spec()
-            .with_lasting_spec(),
-        Crd::of::<ReplicationOps>()
-            .with_optional_spec()
-            .with_lasting_spec(),
+        Crd::of::<ReplicationSlot>().with_lasting_optional_spec(),
+        Crd::of::<ReplicationOps>().with_lasting_optional_spec(),
         Crd::of::<Volume>(),
         Crd::of::<Snapshot>(),
     ]
@@ -98,12 +87,12 @@ impl Crd {
     }
 
     /// Taking the spec away and putting another in its place would get round its fixed fields.
-    fn with_lasting_spec(mut self) -> Self {
+    fn with_lasting_optional_spec(mut self) -> Self {
         self.schema_mut()["x-kubernetes-validations"] = json!([{
             "rule": "!has(oldSelf.spec) || has(self.spec)",
             "message": "spec has immutable fields and cannot be removed",
         }]);
-        self
+        self.with_optional_spec()
     }
 
     /// A rule cannot tell who writes, but only the controller writes a status.

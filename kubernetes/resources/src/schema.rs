@@ -15,24 +15,16 @@ pub fn require(schema: &mut Schema, rule: &str, message: &str) {
 
 /// Each of these fields, once it is there, can be neither changed nor removed.
 pub fn fixed(fields: &[&str]) -> impl FnMut(&mut Schema) {
-    move |schema| {
-        for field in fields {
-            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
-            let rule = format!("!has({old}) || has({new}) && {new} == {old}");
-            add_fixed(schema, field, &rule);
-        }
-    }
+    immutable(fields, |new, old| {
+        format!("!has({old}) || has({new}) && {new} == {old}")
+    })
 }
 
 /// These fields cannot be added later either.
 pub fn fixed_at_creation(fields: &[&str]) -> impl FnMut(&mut Schema) {
-    move |schema| {
-        for field in fields {
-            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
-            let rule = format!("has({old}) ? has({new}) && {new} == {old} : !has({new})");
-            add_fixed(schema, field, &rule);
-        }
-    }
+    immutable(fields, |new, old| {
+        format!("has({old}) ? has({new}) && {new} == {old} : !has({new})")
+    })
 }
 
 /// Text that is a size, or blank.
@@ -41,13 +33,15 @@ pub fn size(schema: &mut Schema) {
     require(schema, &rule, NOT_A_SIZE);
 }
 
-fn add_fixed(schema: &mut Schema, field: &str, rule: &str) {
-    let path = format!(".{field}");
-    let message = "field is immutable";
-    add(
-        schema,
-        json!({"rule": rule, "fieldPath": path, "message": message}),
-    );
+fn immutable(fields: &[&str], rule: fn(&str, &str) -> String) -> impl FnMut(&mut Schema) {
+    move |schema| {
+        for field in fields {
+            let rule = rule(&format!("self.{field}"), &format!("oldSelf.{field}"));
+            let (path, message) = (format!(".{field}"), "field is immutable");
+            let validation = json!({"rule": rule, "fieldPath": path, "message": message});
+            add(schema, validation);
+        }
+    }
 }
 
 fn add(schema: &mut Schema, rule: Value) {
