@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use davit_api::{Authentication, Connection, DhchapSecret, HostNqn, Volume};
+use davit_api::{Authentication, DhchapSecret, HostNqn, Volume};
 use uuid::Uuid;
 
 #[derive(Clone, Default)]
@@ -39,28 +39,21 @@ pub struct Export {
     pub uuid: Uuid,
     pub size: u64,
     pub nqn: String,
-    pub connections: Vec<Connection>,
+    pub addresses: Vec<SocketAddr>,
     pub allowed_hosts: Vec<String>,
     pub authentication: Authentication,
 }
 
 impl From<&Volume> for Export {
     fn from(volume: &Volume) -> Self {
+        let paths = volume.connections.iter();
         Self {
             uuid: volume.uuid,
             size: volume.size,
             nqn: volume.nqn.clone(),
-            connections: volume.connections.clone(),
+            addresses: paths.map(|it| SocketAddr::new(it.ip, it.port)).collect(),
             allowed_hosts: volume.allowed_hosts.clone(),
             authentication: volume.authentication,
         }
-    }
-}
-
-impl Export {
-    pub(crate) fn addresses(&self) -> Vec<SocketAddr> {
-        let each = self.connections.iter();
-        each.map(|path| SocketAddr::new(path.ip, path.port))
-            .collect()
     }
 }

@@ -25,7 +25,7 @@ pub fn connect(
     options: &str,
 ) -> Result<NvmeController, Error> {
     let mut fabrics = open_fabrics()?;
-    if volume.connections.len() > 1 && !has_multipath() {
+    if volume.addresses.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
     }
     // A host that was fenced is let in only if it asks again at once, which says that it has no old
@@ -90,7 +90,7 @@ pub fn options(
     }
     let (ip, port, nqn) = (address.ip(), address.port(), checked_nqn(&volume.nqn)?);
     let mut options = format!("transport=tcp,traddr={ip},trsvcid={port},nqn={nqn},{RETRY_FOREVER}");
-    if volume.connections.len() > 1 {
+    if volume.addresses.len() > 1 {
         options += SHORT_KEEP_ALIVE;
     }
     if let Some(host) = &host {

@@ -44,7 +44,7 @@ pub use formatting::{DeviceContent, FormatOptions};
 pub use kernel::can_authenticate;
 pub use layout::{Layout, Mode, Subfolder};
 pub use mounts::{Mount, unmount};
-pub use other_hosts::{ClientList, await_sole_use};
+pub use other_hosts::await_sole_use;
 pub use paths::{Drift, disconnect, sync_paths};
 pub use records::attached_as;
 pub use secrets::renew_secrets;

@@ -42,19 +42,14 @@ impl OtherHost {
     }
 }
 
-/// The agent that has described a volume.
-pub trait ClientList {
-    type Error: From<Error>;
-
-    fn clients(&self) -> Result<Clients, Self::Error>;
-
-    /// Afterwards no host that has lost its connection can write what it has queued.
-    fn revoke_absent(&self, cause: OtherHost) -> Result<(), Self::Error>;
-}
-
 /// Returns once this host, which must be connected, is the volume's only client. One that has lost its
 /// connection and stays away is taken to have crashed, and is fenced in case it has not.
-pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A::Error> {
+/// After `revoke_absent`, no host that has lost its connection can write what it has queued.
+pub fn await_sole_use<E: From<Error>>(
+    volume: &Volume,
+    list_clients: impl Fn() -> Result<Clients, E>,
+    revoke_absent: impl Fn(OtherHost) -> Result<(), Error>,
+) -> Result<(), E> {
     // A host may lack any other path, but none can have mounted the volume without the one that serves.
     if volume.replica.standby
         || volume
@@ -64,10 +59,10 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
     {
         return Err(Error::NotServing.into());
     }
-    let addresses = Export::from(volume).addresses();
+    let addresses = Export::from(volume).addresses;
     let (mut since, mut has_revoked) = (Instant::now(), false);
     loop {
-        let clients = agent.clients()?;
+        let clients = list_clients()?;
         let controllers = NvmeController::to(volume.uuid)
             .filter(|it| it.is_live && addresses.contains(&it.address));
         let controllers = Vec::from_iter(controllers);
@@ -95,7 +90,7 @@ pub fn await_sole_use<A: ClientList>(volume: &Volume, agent: &A) -> Result<(), A
                 return Err(Error::from(OtherHost::Admitted(host)).into());
             }
             Error::OtherHost(absent @ OtherHost::Reconnecting(_)) if !has_revoked => {
-                agent.revoke_absent(absent)?;
+                revoke_absent(absent)?;
                 (since, has_revoked) = (Instant::now(), true);
             }
             error => return Err(error.into()),
@@ -150,7 +145,7 @@ mod tests {
                 uuid: uuid::Uuid::nil(),
                 size: 0,
                 nqn: String::new(),
-                connections: Vec::new(),
+                addresses: Vec::new(),
                 allowed_hosts: hosts.iter().map(|it| (*it).to_owned()).collect(),
                 authentication: Authentication::None,
             };

@@ -28,7 +28,7 @@ impl Drift {
     pub fn of(volume: &Export) -> Self {
         let controllers = NvmeController::to(volume.uuid)
             .map(|it| (it.address, it.is_live && it.has_namespace()));
-        Self::between(&Vec::from_iter(controllers), &volume.addresses())
+        Self::between(&Vec::from_iter(controllers), &volume.addresses)
     }
 
     pub fn is_none(&self) -> bool {
@@ -59,7 +59,7 @@ impl Drift {
 /// Connects every path that answers. One is enough, since the others may be down for long.
 pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
     let failures = add(volume, credentials, || true);
-    let paths = volume.addresses();
+    let paths = &volume.addresses;
     let is_connected = NvmeController::to(volume.uuid).any(|ctrl| paths.contains(&ctrl.address));
     let is_fatal = |error: &Error| !is_connected || !matches!(error, Error::Connect(..));
     failures.into_iter().find(is_fatal).map_or(Ok(()), Err)

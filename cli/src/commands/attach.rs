@@ -3,11 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use davit_api::mirror::Clients;
 use davit_api::{HostNqn, Name, Volume, VolumeChange};
-use davit_attach::{
-    ClientList, Credentials, Device, Error, FileSystem, Layout, Mode, OtherHost, Subfolder,
-};
+use davit_attach::{Credentials, Device, Error, FileSystem, Layout, Mode, Subfolder};
 use davit_client::routes;
 use serde_json::json;
 use uuid::Uuid;
@@ -95,7 +92,13 @@ fn format_and_mount(
 ) -> Result<(), CliError> {
     let will_write = !volume.access_mode.is_read_only() && (folder.is_some() || !volume.formatted);
     if will_write && !device.is_mounted_for_writing()? {
-        davit_attach::await_sole_use(volume, &VolumeClients(session, volume.uuid))?;
+        let list_clients = || session.send(routes::list_clients(volume.uuid));
+        let revoke_absent = |cause| {
+            let call = routes::revoke_absent_clients(volume.uuid).ignore_response();
+            let revoked = session.send(call).map(drop);
+            revoked.map_err(|error| Error::NotFenced(cause, error.to_string()))
+        };
+        davit_attach::await_sole_use(volume, list_clients, revoke_absent)?;
     }
     let file_system = device.ensure_file_system(volume, format)?;
     // Recorded before the first write, so that a volume with data is never taken for a new one.
@@ -142,21 +145,5 @@ fn look_up(session: &Session, name: &Name) -> Result<Uuid, CliError> {
     match block_on(async { tokio::time::timeout(AGENT_TIMEOUT, call).await })? {
         Ok(volume) => Ok(volume?.uuid),
         Err(_elapsed) => Err(Error::UnknownName(name.to_string()).into()),
-    }
-}
-
-struct VolumeClients<'a>(&'a Session, Uuid);
-
-impl ClientList for VolumeClients<'_> {
-    type Error = CliError;
-
-    fn clients(&self) -> Result<Clients, CliError> {
-        self.0.send(routes::list_clients(self.1))
-    }
-
-    fn revoke_absent(&self, cause: OtherHost) -> Result<(), CliError> {
-        let call = routes::revoke_absent_clients(self.1).ignore_response();
-        let revoked = self.0.send(call).map(drop);
-        Ok(revoked.map_err(|error| Error::NotFenced(cause, error.to_string()))?)
     }
 }

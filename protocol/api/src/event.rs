@@ -6,8 +6,9 @@ use utoipa::ToSchema;
 use crate::{Node, Pool, Snapshot, Task, Thresholds, Volume};
 
 /// Each carries the whole object: as it is now, or as it last was.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, strum::VariantNames)]
 #[serde(tag = "type", content = "object", rename_all = "camelCase")]
+#[strum(serialize_all = "camelCase")]
 pub enum Event {
     Node(Box<Node>),
     NodeRemoved(Box<Node>),

@@ -84,19 +84,17 @@ impl Code {
             MethodNotAllowed => (405, "Method Not Allowed"),
             TerminationRefused | NoCapacity | CannotShrink | CannotMove | CannotChange
             | VolumeInUse | ForeignSnapshot | PoolLimit | PoolNotEmpty | ThresholdReached
-            | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled => {
-                (409, "Conflict")
-            }
-            NameExists | NodeSuspended | FixedField | HookFailed | NoPreviousVersion | Mirrored
-            | NotHead => (409, "Conflict"),
+            | VolumeLost | AmbiguousName | LastDrive | NodeOffline | NotCancellable | Cancelled
+            | NameExists | NodeSuspended | FixedField | HookFailed | NoPreviousVersion
+            | Mirrored | NotHead => (409, "Conflict"),
             BodyTooLarge => (413, "Content Too Large"),
             InvalidField | NotSupported | DriveUnusable | DriveInUse | DuplicateDrive
             | ForeignData | UnreadableLabel | MixedNodes | DriveNotEmpty | CpuUnavailable
-            | MemoryUnavailable | AddressNotLocal | PortInUse => (422, "Unprocessable Content"),
-            StoreDenied | NoSuchBucket | BackupDamaged => (422, "Unprocessable Content"),
-            StoreUnreachable | SenderFailed => (503, "Service Unavailable"),
+            | MemoryUnavailable | AddressNotLocal | PortInUse | StoreDenied | NoSuchBucket
+            | BackupDamaged => (422, "Unprocessable Content"),
             Internal | Unknown => (500, "Internal Server Error"),
-            Busy | KeyUnavailable | Interrupted | SidecarFailed => (503, "Service Unavailable"),
+            Busy | KeyUnavailable | Interrupted | SidecarFailed | StoreUnreachable
+            | SenderFailed => (503, "Service Unavailable"),
         }
     }
 

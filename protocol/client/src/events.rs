@@ -4,24 +4,10 @@ use std::collections::VecDeque;
 
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use strum::VariantNames;
 
 use crate::ClientError;
 use davit_api::Event;
-
-/// The types that this release knows. Those of a later agent are passed over.
-const KNOWN: &[&str] = &[
-    "node",
-    "nodeRemoved",
-    "volume",
-    "volumeRemoved",
-    "snapshot",
-    "snapshotRemoved",
-    "pool",
-    "poolRemoved",
-    "thresholds",
-    "vault",
-    "synced",
-];
 
 pub struct Events {
     body: Incoming,
@@ -65,11 +51,13 @@ impl Reader {
     }
 }
 
-/// To pass over a known object would be to take it for absent, so that is an error.
+/// Types of a later agent are passed over, and so are tasks that cannot be read. To pass over any
+/// other known object would be to take it for absent, so that is an error.
 fn parse(json: &[u8]) -> Result<Option<Event>, serde_json::Error> {
     serde_json::from_slice(json).map(Some).or_else(|error| {
         let value: serde_json::Value = serde_json::from_slice(json)?;
-        let known = KNOWN.iter().any(|kind| value["type"] == *kind);
+        let kind = value["type"].as_str().unwrap_or_default();
+        let known = kind != "task" && Event::VARIANTS.contains(&kind);
         if known { Err(error) } else { Ok(None) }
     })
 }
@@ -88,5 +76,7 @@ mod tests {
             assert_eq!(reader.events, [Event::Synced {}]);
         }
         assert!(parse(br#"{"type":"volume","object":{}}"#).is_err());
+        assert!(parse(br#"{"type":"nodeRemoved","object":{}}"#).is_err());
+        assert!(parse(br#"{"type":"task","object":{}}"#).is_ok());
     }
 }

@@ -141,7 +141,7 @@ fn paths(copies: &[Volume], worker: &str) -> Option<Export> {
     let (first, rest) = held.split_first()?;
     let mut export = export_of(first).ok()?;
     for other in rest {
-        (export.connections).extend(export_of(other).ok()?.connections);
+        export.addresses.extend(export_of(other).ok()?.addresses);
     }
     Some(export)
 }
@@ -162,7 +162,7 @@ mod tests {
         };
         let ports = |copies: [_; 2]| {
             let export = paths(&copies.map(|it| copy(it).unwrap()), "w")?;
-            Some(Vec::from_iter(export.connections.iter().map(|it| it.port)))
+            Some(Vec::from_iter(export.addresses.iter().map(|it| it.port())))
         };
         assert_eq!(ports([(2, true, "x"), (1, false, "w")]), Some(vec![1]));
         assert_eq!(ports([(2, true, "w"), (1, false, "w")]), Some(vec![1, 2]));

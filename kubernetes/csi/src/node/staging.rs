@@ -1,11 +1,11 @@
 //! Connecting, formatting and mounting a volume, once for each worker.
 
 use std::fs;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::Connection;
 use davit_attach::{Device, DeviceContent, Error, Export, FileSystem, FormatOptions, OtherHost};
 use davit_resources::{Content, Volume, VolumeState, host_nqn, not_ready};
 use kube::ResourceExt;
@@ -14,7 +14,7 @@ use tonic::Status;
 
 use super::{attach_error, blocking, secrets};
 use crate::capability::{Mounting, Usage};
-use crate::objects::Objects;
+use crate::objects::{Objects, status_of};
 use crate::parameters::Parameters;
 use crate::wire::{Empty, PathRequest, StageRequest};
 use crate::{HOST_NQN, id_of, required};
@@ -180,21 +180,17 @@ fn decide(
 }
 
 pub fn export_of(volume: &Volume) -> Result<Export, Status> {
-    let status = volume.status.clone().unwrap_or_default();
+    let status = status_of(volume);
     // An `Offline` one is tried, since its node may serve while the controller cannot see it.
     if matches!(status.state, Some(VolumeState::Locked | VolumeState::Lost)) {
         let cause = not_ready(&status.conditions).map(|(_, message)| message);
         return Err(Status::unavailable(cause.unwrap_or_default()));
     }
-    let paths = status.connections.iter().map(|it| Connection {
-        transport: it.transport,
-        ip: it.ip,
-        port: it.port,
-    });
+    let paths = status.connections.iter();
     Ok(Export {
         uuid: status.uuid.unwrap_or_default(),
         size: status.size.unwrap_or_default(),
-        connections: paths.collect(),
+        addresses: paths.map(|it| SocketAddr::new(it.ip, it.port)).collect(),
         nqn: status.nqn.unwrap_or_default(),
         allowed_hosts: status.allowed_hosts,
         authentication: status.authentication.unwrap_or_default(),
