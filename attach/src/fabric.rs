@@ -1,16 +1,20 @@
-//! Connecting to one path of a volume, through `/dev/nvme-fabrics`.
+//! The kernel's `/dev/nvme-fabrics`: what it supports, and connecting to one path of a volume.
 
+use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::path::Path;
+use std::process::Command;
+use std::sync::OnceLock;
 
 use davit_api::Authentication;
 use uuid::Uuid;
 
 use crate::controller::CONTROLLERS;
-use crate::kernel::{FABRICS, open_fabrics};
-use crate::{Credentials, Error, Export, NvmeController, at, attribute, entries};
+use crate::{Credentials, Error, Export, NvmeController, at, attribute, entries, tool};
 
+const FABRICS: &str = "/dev/nvme-fabrics";
+const SYMBOLS: &str = "/proc/kallsyms";
 const PARAMETERS: &str = "/sys/module/nvme_core/parameters";
 const HOST_FILES: &str = "/etc/nvme";
 
@@ -120,6 +124,36 @@ fn host_id(nqn: &str) -> Uuid {
         .unwrap_or_else(Uuid::new_v4)
 }
 
+fn open_fabrics() -> Result<File, Error> {
+    if !Path::new(FABRICS).exists() {
+        tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
+    }
+    let fabrics = File::options().read(true).write(true).open(FABRICS);
+    fabrics.map_err(at(FABRICS.as_ref()))
+}
+
+/// Whether the kernel has DH-HMAC-CHAP.
+pub fn can_authenticate() -> Result<bool, Error> {
+    static KNOWN: OnceLock<bool> = OnceLock::new();
+    if let Some(known) = KNOWN.get() {
+        return Ok(*known);
+    }
+    let mut options = String::new();
+    match open_fabrics()?.read_to_string(&mut options) {
+        // It is too old to list its options.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => {}
+        read => drop(read.map_err(at(FABRICS.as_ref()))?),
+    }
+    let symbols = fs::read_to_string(SYMBOLS).unwrap_or_default();
+    Ok(*KNOWN.get_or_init(|| has_dhchap(&options, &symbols)))
+}
+
+/// Some kernels list the option even if they were built without it, so their symbols count too.
+fn has_dhchap(options: &str, symbols: &str) -> bool {
+    options.contains(",dhchap_secret=")
+        && (symbols.contains(" nvme_auth_init_ctrl") || !symbols.contains(" nvme_init_ctrl"))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -129,5 +163,14 @@ mod tests {
         assert!(checked_nqn("nqn.2026-01.com.example:a b").is_ok());
         assert!(checked_nqn("nqn.2026-01.com.example:a,traddr=x").is_err());
         assert!(checked_nqn("nqn.2026-01.com.example:a\ntraddr=x").is_err());
+    }
+
+    #[test]
+    fn the_option_counts_unless_the_symbols_contradict_it() {
+        let (old, new) = ("instance=-1,tos=%d\n", "instance=-1,dhchap_secret=%s\n");
+        let without = "0 T nvme_init_ctrl\t[nvme_core]\n0 T nvme_auth_get_seqnum\t[nvme_auth]\n";
+        let with = format!("{without}0 T nvme_auth_init_ctrl\t[nvme_core]\n");
+        assert!(has_dhchap(new, &with) && has_dhchap(new, ""));
+        assert!(!has_dhchap(new, without) && !has_dhchap(old, "") && !has_dhchap("", &with));
     }
 }

@@ -4,18 +4,17 @@
 mod allocator;
 mod config;
 mod halt;
-mod options;
 mod systemd;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use davit_agent::Agent;
-use davit_agent::http::access::snode::SnodeAcl;
+use davit_agent::http::access::snode::{SnodeAcl, parse_network};
 use davit_agent::http::access::{TokenError, Tokens};
 use davit_agent::http::metrics::ApiMetrics;
 use davit_agent::http::server::{Server, Tls, TlsError};
@@ -32,13 +31,41 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use config::{Config, ConfigError, LogFormat};
 pub use halt::halt;
-pub use options::Options;
 
 /// An agent that has just been killed holds its lock until the kernel has cleared it away.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// One for the connection, some for the sidecars that its request calls, and as many in reserve.
 const FILES_PER_CONNECTION: u64 = 8;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Where the agent keeps its state and its sidecars' logs
+    #[arg(long, default_value = "/var/lib/davit", value_name = "DIR")]
+    state_dir: PathBuf,
+    /// Serve TCP too, at IP:PORT. Any address but loopback needs TLS
+    #[arg(long, value_name = "ADDR", value_parser = listen_address)]
+    listen: Option<SocketAddr>,
+    /// Settings, in YAML or JSON
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Admit simplyblock's control plane from this network; may be repeated
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
+    snode_allow: Vec<ipnet::IpNet>,
+    /// Where the keys that wrap volume keys are [default: the state folder's path with -keys]
+    #[arg(long, value_name = "DIR")]
+    key_dir: Option<PathBuf>,
+}
+
+impl Options {
+    /// By default beside the state folder, so that the keys outlive its loss.
+    fn key_dir(&self) -> io::Result<PathBuf> {
+        let state_dir: PathBuf = path::absolute(&self.state_dir)?.components().collect();
+        let mut beside = state_dir.into_os_string();
+        beside.push("-keys");
+        path::absolute(self.key_dir.clone().unwrap_or(beside.into()))
+    }
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum DaemonError {
@@ -92,7 +119,7 @@ pub fn run(options: &Options, socket: &Path) -> Result<(), DaemonError> {
         .worker_threads(2)
         .enable_all()
         .build()?;
-    let state_dir = std::path::absolute(&options.state_dir)?;
+    let state_dir = path::absolute(&options.state_dir)?;
     files::create_folder(&state_dir)?;
     let state_dir = state_dir.canonicalize()?;
     // Kept to the end of the process, since tasks write to the folder until then.
@@ -220,4 +247,12 @@ async fn listen_tcp(address: SocketAddr) -> Result<TcpListener, DaemonError> {
         port: "port in --listen",
     };
     listener.map_err(|error| DaemonError::Tcp(TcpError::new(address, error, settings)))
+}
+
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim().replace("localhost:", "127.0.0.1:");
+    // A pod's manifest puts brackets around an address whose family it cannot know.
+    let without_brackets = |_| text.replace(['[', ']'], "").parse();
+    let address = text.parse().or_else(without_brackets);
+    address.map_err(|_| "give an IP address and a port, like 127.0.0.1:5000 or [::]:5000")
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use davit_api::snapshot_copy::SnapshotKey;
+use davit_api::replication::SnapshotKey;
 use davit_api::{Name, Origin, Snapshot, Volume, VolumeStatus};
 use davit_sidecar_protocol::{Command, CommandError};
 use uuid::Uuid;

@@ -178,3 +178,12 @@ impl Drive {
         path.or_else(|| self.serial.clone()).unwrap_or_default()
     }
 }
+
+/// The latency of random 4 KiB writes over NVMe/TCP, one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Latency {
+    pub p50_ns: u64,
+    pub p99_ns: u64,
+    pub writes: usize,
+}

@@ -1,4 +1,4 @@
-//! Sending a snapshot from one agent to a standby volume on another.
+//! Sending a snapshot from one agent to another: to a standby volume, or as a copy.
 //!
 //! The controller has the sender open a session, and hands the session to the receiver, which
 //! fetches the chunks itself. The routes call a session a shipment, and receiving a delivery.
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::Request;
+use crate::{DataKey, Request, SnapshotIdentity};
 
 /// The most chunks that one request fetches.
 pub const MAX_FETCH_CHUNKS: usize = 4;
@@ -78,3 +78,29 @@ pub struct Received {
     /// The bytes that were fetched.
     pub bytes: u64,
 }
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct SnapshotKey {
+    /// Absent unless the snapshot is encrypted.
+    #[schema(value_type = Option<Vec<Vec<u8>>>)]
+    pub key: Option<DataKey>,
+}
+
+/// Copies a snapshot whose volume is gone to another host, where it keeps its identity.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SnapshotCopy {
+    /// The task's id. A call that repeats it gets the same task.
+    pub id: Uuid,
+    pub snapshot: SnapshotIdentity,
+    pub sender: Sender,
+    #[serde(rename = "shipment")]
+    pub session: SendSession,
+    /// The base of the session's diff. The node must have it.
+    pub since: Option<Uuid>,
+    /// The key of an encrypted snapshot, which this agent wraps with its own keys.
+    #[schema(value_type = Option<Vec<Vec<u8>>>)]
+    pub key: Option<DataKey>,
+}
+
+impl Request for SnapshotCopy {}

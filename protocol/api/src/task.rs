@@ -1,11 +1,12 @@
-//! A piece of work that the agent carries out for a caller.
+//! A piece of work that the agent carries out for a caller, and the results of its hooks:
+//! programs that the agent runs at points in a node's life cycle.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 use uuid::Uuid;
 
-use crate::{HookRun, Name, Problem};
+use crate::{Name, Problem};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "camelCase")]
@@ -93,4 +94,30 @@ impl TaskStatus {
 pub struct Progress {
     pub done: u64,
     pub total: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum HookPoint {
+    PreProvision,
+    PostProvision,
+    PreStart,
+    PostStart,
+    PreStop,
+    PostStop,
+    PreUnprovision,
+    PostUnprovision,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct HookRun {
+    pub name: Name,
+    pub at: HookPoint,
+    pub attempts: u32,
+    /// Why the last attempt failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// The end of what its attempts wrote to standard output and error.
+    pub output: String,
 }

@@ -13,8 +13,7 @@ use davit_api::keys::{
 };
 use davit_api::membership::SnapshotId;
 use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
-use davit_api::replication::{ReceiveSpec, SendSession, SnapshotDiff};
-use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::replication::{ReceiveSpec, SendSession, SnapshotCopy, SnapshotDiff, SnapshotKey};
 use davit_api::traffic::Traffic;
 use davit_api::witness::{ClusterLabel, Note};
 use davit_api::{

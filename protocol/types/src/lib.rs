@@ -20,7 +20,6 @@ pub mod mirror;
 mod name;
 mod nqn;
 mod pci;
-mod qos;
 mod size;
 mod volume;
 
@@ -29,9 +28,11 @@ pub use io_stats::{IoStats, LATENCY_BUCKETS};
 pub use name::{InvalidName, Name};
 pub use nqn::{HostNqn, InvalidNqn};
 pub use pci::{DmaAddressing, InvalidPciAddress, PciAddress};
-pub use qos::{Limits, Throughput};
 pub use size::{InvalidSize, Size};
-pub use volume::{ALLOCATION_UNIT, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Replica, SnapshotIdentity};
+pub use volume::{
+    ALLOCATION_UNIT, Limits, MAX_ALLOWED_HOSTS, MAX_VOLUME_SIZE, Replica, SnapshotIdentity,
+    Throughput,
+};
 
 /// The name that an enum's variant has in JSON.
 pub fn wire_name(value: impl serde::Serialize) -> String {

@@ -1,8 +1,10 @@
-//! The bounds of a volume, and what identifies its copies.
+//! The bounds of a volume's size and I/O, and what identifies its copies.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
+
+use crate::Size;
 
 /// Volumes take space in steps of this many bytes, and their sizes are multiples of it.
 pub const ALLOCATION_UNIT: u64 = 1 << 20;
@@ -42,4 +44,22 @@ pub struct SnapshotIdentity {
     pub volume_uuid: Uuid,
     pub created: u64,
     pub epoch: Option<u64>,
+}
+
+/// Per second. What is left out, or 0, has no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Limits {
+    /// Reads and writes together.
+    pub iops: u64,
+    pub throughput: Throughput,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Throughput {
+    pub read: Size,
+    pub write: Size,
+    pub read_write: Size,
 }

@@ -3,8 +3,9 @@
 use axum::Json;
 use axum::http::StatusCode;
 use davit_api::chunks::ChunkState;
-use davit_api::replication::{MAX_FETCH_CHUNKS, ReceiveSpec, SendSession, SnapshotDiff};
-use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::replication::{
+    MAX_FETCH_CHUNKS, ReceiveSpec, SendSession, SnapshotCopy, SnapshotDiff, SnapshotKey,
+};
 use davit_api::{Code, Name, Operation, Origin, Task};
 use uuid::Uuid;
 

@@ -4,8 +4,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_api::replication::ReceiveSpec;
-use davit_api::snapshot_copy::SnapshotCopy;
+use davit_api::replication::{ReceiveSpec, SnapshotCopy};
 use davit_api::{Dhchap, Name, Origin, Replica, Size, Snapshot, VolumeSpec};
 use davit_sidecar_protocol::Command;
 use tokio::time::timeout;

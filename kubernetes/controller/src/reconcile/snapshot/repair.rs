@@ -1,8 +1,7 @@
 //! Adding and deleting the copies of a snapshot whose volume is gone. The target's agent fetches
 //! each new copy, in a task that is named in the status first.
 
-use davit_api::replication::{Sender, SnapshotDiff};
-use davit_api::snapshot_copy::{SnapshotCopy, SnapshotKey};
+use davit_api::replication::{Sender, SnapshotCopy, SnapshotDiff, SnapshotKey};
 use davit_api::{self as api, SnapshotIdentity, Task};
 use davit_client::routes;
 use davit_policy::placement::Site;
