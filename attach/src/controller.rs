@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use uuid::Uuid;
 
-use crate::{Credentials, Error, at, attribute, entries};
+use crate::{Credentials, Result, at, attribute, entries};
 
 pub const CONTROLLERS: &str = "/sys/class/nvme";
 
@@ -56,7 +56,7 @@ impl NvmeController {
     }
 
     /// The kernel shows them to every user.
-    pub(crate) fn hide_secrets(&self) -> Result<(), Error> {
+    pub(crate) fn hide_secrets(&self) -> Result<()> {
         let files = ["dhchap_secret", "dhchap_ctrl_secret"].map(|it| self.folder.join(it));
         (files.iter().filter(|it| it.exists())).try_for_each(|file| {
             fs::set_permissions(file, Permissions::from_mode(0o600)).map_err(at(file))
@@ -64,7 +64,7 @@ impl NvmeController {
     }
 
     /// The kernel authenticates the controller anew.
-    pub(crate) fn set_secrets(&self, wanted: &Credentials) -> Result<(), Error> {
+    pub(crate) fn set_secrets(&self, wanted: &Credentials) -> Result<()> {
         self.hide_secrets()?;
         wanted.secrets().into_iter().try_for_each(|(name, secret)| {
             let file = self.folder.join(name);
@@ -91,7 +91,7 @@ impl NvmeController {
     }
 
     /// If it was the volume's last, all I/O that waits fails.
-    pub(crate) fn disconnect(&self) -> Result<(), Error> {
+    pub(crate) fn disconnect(&self) -> Result<()> {
         let switch = self.folder.join("delete_controller");
         match fs::write(&switch, "1") {
             // The kernel or another thread was first.

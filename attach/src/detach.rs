@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::{Device, Error, Mount, disconnect, is_attached, is_reachable, mounts, records};
+use crate::{Device, Error, Mount, Result, disconnect, is_attached, is_reachable, mounts, records};
 
 /// Long enough for a node's restart or a mirror's failover.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(20);
@@ -17,7 +17,7 @@ const POLL: Duration = Duration::from_millis(50);
 
 /// Unmounts the volume everywhere, and disconnects it unless something still holds it. If it does not
 /// answer meanwhile, all its I/O is failed.
-pub fn detach(volume: Uuid) -> Result<(), Error> {
+pub fn detach(volume: Uuid) -> Result<()> {
     let mut outages = Outages::up_to(OUTAGE_LIMIT);
     let (gave_up, mut freed) = outages.during(volume, || free(volume));
     // A program that waits for I/O cannot be stopped, so it would hold the volume for ever.
@@ -46,12 +46,12 @@ pub fn with_outage_limit<T: Send>(
     volume: Uuid,
     limit: Duration,
     work: impl FnOnce() -> T + Send,
-) -> Result<(T, bool), Error> {
+) -> Result<(T, bool)> {
     let (gave_up, outcome) = Outages::up_to(limit).during(volume, work);
     Ok((outcome, gave_up?))
 }
 
-fn free(volume: Uuid) -> Result<(), Error> {
+fn free(volume: Uuid) -> Result<()> {
     let (device, former) = (Device::find(volume), records::device_numbers(volume));
     mounts::unmount_each(|mount: &Mount| {
         let is_present = device.as_ref().is_some_and(|it| mount.shows(it));
@@ -81,7 +81,7 @@ impl Outages {
         &mut self,
         volume: Uuid,
         work: impl FnOnce() -> T + Send,
-    ) -> (Result<bool, Error>, T) {
+    ) -> (Result<bool>, T) {
         thread::scope(|scope| {
             let work = scope.spawn(work);
             let gave_up = self.watch(volume, || !work.is_finished());
@@ -94,7 +94,7 @@ impl Outages {
     }
 
     /// Says whether it gave up on the volume, and disconnected it.
-    fn watch(&mut self, volume: Uuid, is_waiting: impl Fn() -> bool) -> Result<bool, Error> {
+    fn watch(&mut self, volume: Uuid, is_waiting: impl Fn() -> bool) -> Result<bool> {
         while is_waiting() {
             let is_down = is_attached(volume) && !is_reachable(volume);
             if self.exceed_limit(is_down, Instant::now()) {

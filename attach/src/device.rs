@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use uuid::Uuid;
 
-use crate::{Error, at, attribute, entries};
+use crate::{Error, Result, at, attribute, entries};
 
 pub const DEVICE_TIMEOUT: Duration = Duration::from_secs(30);
 pub const DEVICE_POLL: Duration = Duration::from_millis(10);
@@ -33,7 +33,7 @@ impl Device {
     }
 
     /// Waits for the size too, since a volume that has just grown is still being rescanned.
-    pub fn await_volume(volume: Uuid, size: u64) -> Result<Self, Error> {
+    pub fn await_volume(volume: Uuid, size: u64) -> Result<Self> {
         let deadline = Instant::now() + DEVICE_TIMEOUT;
         while Instant::now() < deadline {
             match Self::find(volume) {
@@ -60,7 +60,7 @@ impl Device {
     }
 
     /// A volume that cannot be read shows no signature either, so this demands real zeros.
-    pub(crate) fn is_blank(&self) -> Result<bool, Error> {
+    pub(crate) fn is_blank(&self) -> Result<bool> {
         let read = || -> io::Result<bool> {
             let file = File::open(&self.path)?;
             let mut bytes = vec![
@@ -90,7 +90,7 @@ impl Device {
     }
 
     /// Mounts in other namespaces, swap and device-mapper all hold a device exclusively.
-    pub(crate) fn require_unused(&self) -> Result<(), Error> {
+    pub(crate) fn require_unused(&self) -> Result<()> {
         if self.is_open_in_a_program() {
             return Err(Error::InUse(self.path.clone()));
         }

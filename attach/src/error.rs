@@ -7,6 +7,8 @@ use std::path::{Path, PathBuf};
 use davit_api::{Authentication, VolumeStatus, wire_name};
 use uuid::Uuid;
 
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("the volume is {}; attach it once it is online", wire_name(.0))]

@@ -11,7 +11,7 @@ use davit_api::Authentication;
 use uuid::Uuid;
 
 use crate::controller::CONTROLLERS;
-use crate::{Credentials, Error, Export, NvmeController, at, attribute, entries, tool};
+use crate::{Credentials, Error, Export, NvmeController, Result, at, attribute, entries, tool};
 
 const FABRICS: &str = "/dev/nvme-fabrics";
 const SYMBOLS: &str = "/proc/kallsyms";
@@ -23,11 +23,7 @@ const RETRY_FOREVER: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
 /// I/O that was sent to a lost host takes another path only once this has run out.
 const SHORT_KEEP_ALIVE: &str = ",keep_alive_tmo=3";
 
-pub fn connect(
-    volume: &Export,
-    address: SocketAddr,
-    options: &str,
-) -> Result<NvmeController, Error> {
+pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<NvmeController> {
     let mut fabrics = open_fabrics()?;
     if volume.addresses.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
@@ -71,11 +67,7 @@ pub fn is_reachable(volume: Uuid) -> bool {
     NvmeController::to(volume).any(|ctrl| ctrl.is_live && !ctrl.is_standby())
 }
 
-pub fn options(
-    volume: &Export,
-    address: SocketAddr,
-    credentials: &Credentials,
-) -> Result<String, Error> {
+pub fn options(volume: &Export, address: SocketAddr, credentials: &Credentials) -> Result<String> {
     if credentials.authentication() != volume.authentication {
         return Err(Error::Secrets(volume.authentication));
     }
@@ -107,7 +99,7 @@ pub fn options(
 }
 
 /// The kernel's options have no quoting.
-fn checked_nqn(nqn: &str) -> Result<&str, Error> {
+fn checked_nqn(nqn: &str) -> Result<&str> {
     if nqn.contains(|c: char| c == ',' || c.is_control()) {
         return Err(Error::InvalidNqn(nqn.to_owned()));
     }
@@ -124,7 +116,7 @@ fn host_id(nqn: &str) -> Uuid {
         .unwrap_or_else(Uuid::new_v4)
 }
 
-fn open_fabrics() -> Result<File, Error> {
+fn open_fabrics() -> Result<File> {
     if !Path::new(FABRICS).exists() {
         tool::run(Command::new("modprobe").arg("nvme-tcp"))?;
     }
@@ -133,7 +125,7 @@ fn open_fabrics() -> Result<File, Error> {
 }
 
 /// Whether the kernel has DH-HMAC-CHAP.
-pub fn can_authenticate() -> Result<bool, Error> {
+pub fn can_authenticate() -> Result<bool> {
     static KNOWN: OnceLock<bool> = OnceLock::new();
     if let Some(known) = KNOWN.get() {
         return Ok(*known);

@@ -8,7 +8,7 @@ use std::str::FromStr;
 
 use davit_api::Volume;
 
-use crate::{Device, Error, at, tool};
+use crate::{Device, Error, Result, at, tool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileSystem {
@@ -43,7 +43,7 @@ impl Device {
         &self,
         volume: &Volume,
         wanted: Option<FileSystem>,
-    ) -> Result<FileSystem, Error> {
+    ) -> Result<FileSystem> {
         if let Some(found) = self.signature()? {
             let usable = found
                 .parse()
@@ -66,12 +66,7 @@ impl Device {
         Ok(wanted)
     }
 
-    pub fn mount(
-        &self,
-        volume: &Volume,
-        file_system: FileSystem,
-        folder: &Path,
-    ) -> Result<(), Error> {
+    pub fn mount(&self, volume: &Volume, file_system: FileSystem, folder: &Path) -> Result<()> {
         match volume.access_mode.is_read_only() {
             true => self.mount_read_only(file_system, folder, &[], false),
             false => self.mount_read_write(file_system, folder, &[]),
@@ -84,7 +79,7 @@ impl Device {
         file_system: FileSystem,
         folder: &Path,
         options: &[String],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         fs::create_dir_all(folder).map_err(at(folder))?;
         if self.mount_at(folder)?.is_none() {
             // A read-only mount may have come before.
@@ -104,7 +99,7 @@ impl Device {
         folder: &Path,
         access: &str,
         options: &[String],
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let mut mount = Command::new("mount");
         mount.args(["-t", file_system.name(), "-o", access]);
         // Has systemd unmount it while the network is still up.
@@ -120,7 +115,7 @@ impl Device {
     }
 
     /// Does nothing unless a file system of the device is mounted for writing.
-    pub fn grow_file_system(&self) -> Result<(), Error> {
+    pub fn grow_file_system(&self) -> Result<()> {
         let mut writable = self.mounts()?.into_iter().filter(|mount| !mount.read_only);
         match writable.find_map(|mount| Some((mount.file_system?, mount.target))) {
             None => Ok(()),
@@ -129,7 +124,7 @@ impl Device {
         }
     }
 
-    pub(crate) fn signature(&self) -> Result<Option<String>, Error> {
+    pub(crate) fn signature(&self) -> Result<Option<String>> {
         let mut blkid = Command::new("blkid");
         blkid.args([
             "--probe",

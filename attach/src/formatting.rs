@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::process::Command;
 
-use crate::{Device, Error, FileSystem, at, tool};
+use crate::{Device, FileSystem, Result, at, tool};
 
 /// `sb_inprogress`, which `mkfs.xfs` clears last. `mkfs.ext4` writes its signature last instead.
 const XFS_UNFINISHED_AT: u64 = 126;
@@ -28,7 +28,7 @@ pub struct FormatOptions {
 }
 
 impl Device {
-    pub fn inspect(&self) -> Result<DeviceContent, Error> {
+    pub fn inspect(&self) -> Result<DeviceContent> {
         let Some(found) = self.signature()? else {
             return Ok(if self.is_blank()? {
                 DeviceContent::Blank
@@ -46,7 +46,7 @@ impl Device {
     }
 
     /// Overwrites whatever the device holds.
-    pub fn format(&self, file_system: FileSystem, options: FormatOptions) -> Result<(), Error> {
+    pub fn format(&self, file_system: FileSystem, options: FormatOptions) -> Result<()> {
         let mut mkfs = Command::new(format!("mkfs.{}", file_system.name()));
         match file_system {
             FileSystem::Ext4 => {
@@ -69,7 +69,7 @@ impl Device {
         tool::run(mkfs.arg(self.path()))
     }
 
-    fn byte_at(&self, offset: u64) -> Result<u8, Error> {
+    fn byte_at(&self, offset: u64) -> Result<u8> {
         let mut byte = [0];
         let read = File::open(self.path()).and_then(|file| file.read_exact_at(&mut byte, offset));
         read.map(|()| byte[0]).map_err(at(self.path()))

@@ -9,7 +9,7 @@ use std::str::FromStr;
 
 use davit_api::Volume;
 
-use crate::{Error, at, tool};
+use crate::{Error, Result, at, tool};
 
 /// It applies to the top folder and to `folders`, never to what is in them.
 #[derive(Default, PartialEq, Eq)]
@@ -29,14 +29,14 @@ pub struct Mode(u32);
 pub struct Subfolder(PathBuf);
 
 impl Layout {
-    pub fn check(&self, volume: &Volume) -> Result<(), Error> {
+    pub fn check(&self, volume: &Volume) -> Result<()> {
         if volume.access_mode.is_read_only() && *self != Self::default() {
             return Err(Error::ReadOnly);
         }
         Ok(())
     }
 
-    pub fn apply(&self, top: &Path) -> Result<(), Error> {
+    pub fn apply(&self, top: &Path) -> Result<()> {
         let top = top.canonicalize().map_err(at(top))?;
         self.own(&top)?;
         for Subfolder(folder) in &self.folders {
@@ -50,7 +50,7 @@ impl Layout {
         Ok(())
     }
 
-    fn own(&self, folder: &Path) -> Result<(), Error> {
+    fn own(&self, folder: &Path) -> Result<()> {
         for (program, who) in [("chown", &self.owner), ("chgrp", &self.group)] {
             if let Some(who) = who {
                 tool::run(
@@ -66,7 +66,7 @@ impl Layout {
 }
 
 /// A link in the volume could lead to the host's own files.
-fn make_folder(path: &Path) -> Result<(), Error> {
+fn make_folder(path: &Path) -> Result<()> {
     match fs::symlink_metadata(path) {
         Ok(found) if found.is_dir() => Ok(()),
         Ok(_) => Err(Error::NotAFolder(path.to_owned())),

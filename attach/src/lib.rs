@@ -35,7 +35,7 @@ pub use controller::NvmeController;
 pub use detach::{detach, with_outage_limit};
 pub use device::Device;
 pub use error::{Error, OtherHost};
-use error::at;
+use error::{Result, at};
 pub use export::{Credentials, Export};
 pub use fabric::{can_authenticate, is_reachable};
 pub use file_system::FileSystem;
@@ -49,14 +49,14 @@ pub use secrets::renew_secrets;
 use sysfs::{attribute, entries};
 
 /// Connects each path that answers and is not connected, and waits for the volume's device.
-pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device, Error> {
+pub fn connect(volume: &Volume, credentials: &Credentials) -> Result<Device> {
     if volume.status != VolumeStatus::Online {
         return Err(Error::NotOnline(volume.status));
     }
     connect_to(&volume.into(), credentials)
 }
 
-pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, Error> {
+pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device> {
     if let Some(wanted) = &credentials.host_nqn {
         let mut hosts = NvmeController::to(export.uuid).map(|ctrl| ctrl.host());
         if let Some(other) = hosts.find(|host| host != wanted.as_str()) {
@@ -69,7 +69,7 @@ pub fn connect_to(export: &Export, credentials: &Credentials) -> Result<Device, 
 }
 
 /// Disconnects the volume unless it is mounted or otherwise held.
-pub fn release(volume: Uuid) -> Result<(), Error> {
+pub fn release(volume: Uuid) -> Result<()> {
     if let Some(device) = Device::find(volume) {
         if !device.mounts()?.is_empty() {
             return Err(Error::InUse(device.path().to_owned()));

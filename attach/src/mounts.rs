@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Device, Error, FileSystem, at, tool};
+use crate::{Device, Error, FileSystem, Result, at, tool};
 
 #[derive(Debug, PartialEq)]
 pub struct Mount {
@@ -23,7 +23,7 @@ pub struct Mount {
 
 impl Mount {
     /// The uppermost one there.
-    pub fn at(path: &Path) -> Result<Option<Self>, Error> {
+    pub fn at(path: &Path) -> Result<Option<Self>> {
         let path = resolve(path);
         Ok(table()?.into_iter().rfind(|mount| mount.target == path))
     }
@@ -47,16 +47,16 @@ impl Mount {
 }
 
 impl Device {
-    pub fn mounts(&self) -> Result<Vec<Mount>, Error> {
+    pub fn mounts(&self) -> Result<Vec<Mount>> {
         Ok(table()?.into_iter().filter(|it| it.shows(self)).collect())
     }
 
-    pub fn is_mounted_for_writing(&self) -> Result<bool, Error> {
+    pub fn is_mounted_for_writing(&self) -> Result<bool> {
         Ok((self.mounts()?.iter()).any(|mount| !mount.is_device && !mount.read_only))
     }
 
     /// Fails if something else is mounted there.
-    pub fn mount_at(&self, path: &Path) -> Result<Option<Mount>, Error> {
+    pub fn mount_at(&self, path: &Path) -> Result<Option<Mount>> {
         match Mount::at(path)? {
             Some(other) if other.has_lost_device() => Err(Error::LostDevice(other.target)),
             Some(other) if !other.shows(self) => Err(Error::Occupied(other.target)),
@@ -65,7 +65,7 @@ impl Device {
     }
 
     /// Shows the file system that is mounted at `folder` at `target` too.
-    pub fn bind_folder(&self, folder: &Path, target: &Path, read_only: bool) -> Result<(), Error> {
+    pub fn bind_folder(&self, folder: &Path, target: &Path, read_only: bool) -> Result<()> {
         // Else what is written to `target` would land on the host's own disk.
         let source = self.mount_at(folder)?;
         let source = source.ok_or_else(|| Error::NotMounted(folder.to_owned()))?;
@@ -74,20 +74,14 @@ impl Device {
     }
 
     /// Shows the device itself at `target`.
-    pub fn bind_file(&self, target: &Path, read_only: bool) -> Result<(), Error> {
+    pub fn bind_file(&self, target: &Path, read_only: bool) -> Result<()> {
         if !target.exists() {
             File::create_new(target).map_err(at(target))?;
         }
         self.bind(self.path(), target, read_only, &[])
     }
 
-    fn bind(
-        &self,
-        source: &Path,
-        target: &Path,
-        read_only: bool,
-        flags: &[String],
-    ) -> Result<(), Error> {
+    fn bind(&self, source: &Path, target: &Path, read_only: bool, flags: &[String]) -> Result<()> {
         let options = match self.mount_at(target)? {
             None if read_only => "bind,ro",
             None => "bind",
@@ -105,7 +99,7 @@ impl Device {
 }
 
 /// Unmounts whatever is at `path`.
-pub fn unmount(path: &Path) -> Result<(), Error> {
+pub fn unmount(path: &Path) -> Result<()> {
     while let Some(mount) = Mount::at(path)? {
         run_umount(&mount.target)?;
     }
@@ -113,7 +107,7 @@ pub fn unmount(path: &Path) -> Result<(), Error> {
 }
 
 /// Unmounts those that are chosen, the newest first, and none that lies over them.
-pub fn unmount_each(is_chosen: impl Fn(&Mount) -> bool) -> Result<(), Error> {
+pub fn unmount_each(is_chosen: impl Fn(&Mount) -> bool) -> Result<()> {
     loop {
         let table = table()?;
         let Some(last) = table.iter().rposition(&is_chosen) else {
@@ -127,7 +121,7 @@ pub fn unmount_each(is_chosen: impl Fn(&Mount) -> bool) -> Result<(), Error> {
     }
 }
 
-fn run_umount(target: &Path) -> Result<(), Error> {
+fn run_umount(target: &Path) -> Result<()> {
     let mut umount = Command::new("umount");
     tool::run(umount.args(["--no-canonicalize", "--"]).arg(target))
 }
@@ -138,14 +132,14 @@ fn resolve(path: &Path) -> PathBuf {
     resolved.unwrap_or_else(|| path.to_owned())
 }
 
-fn table() -> Result<Vec<Mount>, Error> {
+fn table() -> Result<Vec<Mount>> {
     let mut findmnt = Command::new("findmnt");
     findmnt.args(["--json", "--list", "--output"]);
     findmnt.arg("TARGET,MAJ:MIN,FSTYPE,FSROOT,VFS-OPTIONS");
     parse(&tool::read_output(&mut findmnt, None)?.unwrap_or_default())
 }
 
-fn parse(json: &str) -> Result<Vec<Mount>, Error> {
+fn parse(json: &str) -> Result<Vec<Mount>> {
     let found: Value = serde_json::from_str(json)
         .map_err(|error| Error::Tool("findmnt".to_owned(), error.to_string()))?;
     let each = found["filesystems"].as_array().into_iter().flatten();

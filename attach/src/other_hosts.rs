@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use davit_api::Volume;
 use davit_api::mirror::Clients;
 
-use crate::{Error, Export, NvmeController, OtherHost};
+use crate::{Error, Export, NvmeController, OtherHost, Result};
 
 /// For a host that came at the same moment to step back, or a broken connection to be noticed.
 const LEAVE_LIMIT: Duration = Duration::from_secs(10);
@@ -48,7 +48,7 @@ impl OtherHost {
 pub fn await_sole_use<E: From<Error>>(
     volume: &Volume,
     list_clients: impl Fn() -> Result<Clients, E>,
-    revoke_absent: impl Fn(OtherHost) -> Result<(), Error>,
+    revoke_absent: impl Fn(OtherHost) -> Result<()>,
 ) -> Result<(), E> {
     // A host may lack any other path, but none can have mounted the volume without the one that serves.
     if volume.replica.standby

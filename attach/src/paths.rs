@@ -9,7 +9,7 @@ use std::time::Duration;
 use davit_api::Authentication;
 use uuid::Uuid;
 
-use crate::{Credentials, Error, Export, NvmeController, fabric};
+use crate::{Credentials, Error, Export, NvmeController, Result, fabric};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -57,7 +57,7 @@ impl Drift {
 }
 
 /// Connects every path that answers. One is enough, since the others may be down for long.
-pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> {
+pub fn connect(volume: &Export, credentials: &Credentials) -> Result<()> {
     let failures = add(volume, credentials, || true);
     let paths = &volume.addresses;
     let is_connected = NvmeController::to(volume.uuid).any(|ctrl| paths.contains(&ctrl.address));
@@ -66,7 +66,7 @@ pub fn connect(volume: &Export, credentials: &Credentials) -> Result<(), Error> 
 }
 
 /// Gives a volume that is connected its new paths, and takes its former ones away.
-pub fn sync_paths(volume: &Export) -> Result<(), Error> {
+pub fn sync_paths(volume: &Export) -> Result<()> {
     let Some(mut credentials) = NvmeController::to(volume.uuid)
         .next()
         .map(|it| it.credentials())
@@ -85,7 +85,7 @@ pub fn sync_paths(volume: &Export) -> Result<(), Error> {
 }
 
 /// All I/O that waits fails.
-pub fn disconnect(volume: Uuid) -> Result<(), Error> {
+pub fn disconnect(volume: Uuid) -> Result<()> {
     let _changing = changing();
     NvmeController::to(volume).try_for_each(|ctrl| ctrl.disconnect())
 }

@@ -7,11 +7,11 @@ use std::process::Command;
 use nix::errno::Errno;
 use nix::mount::{MsFlags, mount};
 
-use crate::{Device, Error, FileSystem, at, tool, unmount};
+use crate::{Device, Error, FileSystem, Result, at, tool, unmount};
 
 impl Device {
     /// A read-only mount of the device's file would not keep a program from writing to it.
-    pub fn set_read_only(&self, read_only: bool) -> Result<(), Error> {
+    pub fn set_read_only(&self, read_only: bool) -> Result<()> {
         let switch = if read_only { "--setro" } else { "--setrw" };
         tool::run(Command::new("blockdev").arg(switch).arg(self.path()))
     }
@@ -25,7 +25,7 @@ impl Device {
         folder: &Path,
         options: &[String],
         is_alone: bool,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         fs::create_dir_all(folder).map_err(at(folder))?;
         if self.mount_at(folder)?.is_some() {
             return self.set_read_only(true);
@@ -43,7 +43,7 @@ impl Device {
     }
 
     /// `mount` ends with the same code whatever the cause, so this asks the kernel.
-    fn needs_replay(&self, file_system: FileSystem, folder: &Path) -> Result<bool, Error> {
+    fn needs_replay(&self, file_system: FileSystem, folder: &Path) -> Result<bool> {
         let options = (file_system == FileSystem::Xfs).then_some("nouuid");
         let (device, kind) = (Some(self.path()), Some(file_system.name()));
         match mount(device, folder, kind, MsFlags::MS_RDONLY, options) {

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{Device, Error, at, entries};
+use crate::{Device, Result, at, entries};
 
 /// It has a file for each device number, and lasts as long as the mounts can: until the next boot.
 const FOLDER: &str = "/run/davit-attach";
@@ -21,7 +21,7 @@ struct Record {
 }
 
 impl Device {
-    pub fn record(&self, uuid: Uuid, name: &str) -> Result<(), Error> {
+    pub fn record(&self, uuid: Uuid, name: &str) -> Result<()> {
         let record = Record {
             version: VERSION,
             uuid,
@@ -49,7 +49,7 @@ pub fn device_numbers(volume: Uuid) -> Vec<String> {
     own.map(|(number, _)| number).collect()
 }
 
-pub fn forget(volume: Uuid) -> Result<(), Error> {
+pub fn forget(volume: Uuid) -> Result<()> {
     device_numbers(volume).into_iter().try_for_each(|number| {
         let file = Path::new(FOLDER).join(number);
         match fs::remove_file(&file) {

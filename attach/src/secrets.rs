@@ -4,11 +4,11 @@ use std::thread;
 use std::time::Instant;
 
 use crate::device::{DEVICE_POLL, DEVICE_TIMEOUT};
-use crate::{Credentials, Error, Export, NvmeController, fabric};
+use crate::{Credentials, Error, Export, NvmeController, Result, fabric};
 
 /// A controller that is refused is gone for good, so none is touched before a second connection has
 /// shown that the secrets are right.
-pub fn renew_secrets(volume: &Export, wanted: &Credentials) -> Result<(), Error> {
+pub fn renew_secrets(volume: &Export, wanted: &Credentials) -> Result<()> {
     if wanted.host_secret.is_none() {
         return Ok(());
     }
@@ -23,7 +23,7 @@ pub fn renew_secrets(volume: &Export, wanted: &Credentials) -> Result<(), Error>
 }
 
 /// The kernel changes a controller's secrets, but neither adds nor removes one.
-fn replace(volume: &Export, old: &NvmeController, wanted: &Credentials) -> Result<(), Error> {
+fn replace(volume: &Export, old: &NvmeController, wanted: &Credentials) -> Result<()> {
     if !fabric::has_multipath() {
         return Err(Error::OtherAuthentication);
     }
@@ -42,7 +42,7 @@ fn duplicate(
     volume: &Export,
     ctrl: &NvmeController,
     wanted: &Credentials,
-) -> Result<NvmeController, Error> {
+) -> Result<NvmeController> {
     let credentials = Credentials {
         host_nqn: ctrl.credentials().host_nqn,
         ..wanted.clone()

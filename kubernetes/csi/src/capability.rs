@@ -1,7 +1,7 @@
 //! How a volume may be used, and at which size.
 
 use davit_attach::FileSystem;
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::wire::access::Mode;
 use crate::wire::volume_capability::AccessType;
@@ -24,7 +24,7 @@ pub struct Mounting {
 }
 
 impl Usage {
-    pub fn of(capability: Option<&VolumeCapability>) -> Result<Self, Status> {
+    pub fn of(capability: Option<&VolumeCapability>) -> Result<Self> {
         let incomplete =
             || Status::invalid_argument("a capability with an access type and mode is required");
         let capability = capability.ok_or_else(incomplete)?;
@@ -78,7 +78,7 @@ impl Usage {
 }
 
 /// The fewest whole GiB that are in the range and hold `least` bytes.
-pub fn size_in(range: Option<CapacityRange>, least: u64) -> Result<u64, Status> {
+pub fn size_in(range: Option<CapacityRange>, least: u64) -> Result<u64> {
     let range = range.unwrap_or_default();
     let (Ok(required), Ok(limit)) = (
         u64::try_from(range.required_bytes),

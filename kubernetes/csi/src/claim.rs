@@ -6,7 +6,7 @@ use k8s_openapi::jiff::Timestamp;
 use kube::api::{ObjectMeta, Patch};
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
-use tonic::Status;
+use tonic::Result;
 
 use crate::objects::{Objects, kube_error};
 use crate::parameters::{Parameters, RESERVED};
@@ -19,7 +19,7 @@ pub struct Claim {
 
 impl Claim {
     /// The provisioner finishes a call whose claim has gone, to learn what it must delete.
-    pub async fn find(objects: &Objects, class: Parameters<'_>) -> Result<Option<Self>, Status> {
+    pub async fn find(objects: &Objects, class: Parameters<'_>) -> Result<Option<Self>> {
         let part = |name| class.text(&format!("{RESERVED}pvc/{name}"));
         let Some((namespace, name)) = part("namespace").zip(part("name")) else {
             return Ok(None);

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use davit_attach::Error;
-use tonic::{Code, Request, Response, Status};
+use tonic::{Code, Request, Response, Result, Status};
 
 use crate::objects::Objects;
 use crate::wire::node_server::Node;
@@ -35,7 +35,7 @@ impl Service {
     async fn exclusively<T: Send + 'static>(
         &self,
         volume: String,
-        work: impl Future<Output = Result<T, Status>> + Send + 'static,
+        work: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Reply<T> {
         required("volume_id", &volume)?;
         let busy = self.busy.clone();
@@ -137,8 +137,8 @@ impl Node for Service {
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, Status> + Send + 'static,
-) -> Result<T, Status> {
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(crashed)?
 }
 

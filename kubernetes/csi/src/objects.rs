@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use tonic::{Code, Status};
+use tonic::{Code, Result, Status};
 use uuid::Uuid;
 
 use crate::codes::refusal;
@@ -58,12 +58,12 @@ impl Objects {
         Api::all(self.0.clone())
     }
 
-    pub async fn worker(&self, name: &str) -> Result<Node, Status> {
+    pub async fn worker(&self, name: &str) -> Result<Node> {
         let worker = self.workers().get_opt(name).await.map_err(kube_error)?;
         worker.ok_or_else(|| Status::not_found(format!("there is no worker {name}")))
     }
 
-    pub async fn find<K: Kind>(&self, handle: &str) -> Result<Option<K>, Status> {
+    pub async fn find<K: Kind>(&self, handle: &str) -> Result<Option<K>> {
         let Some(id) = id_of(handle) else {
             return Ok(None);
         };
@@ -85,19 +85,19 @@ impl Objects {
     }
 
     /// A replicated volume has one in each of two clusters.
-    pub async fn copies<K: Kind>(&self, id: Uuid) -> Result<Vec<K>, Status> {
+    pub async fn copies<K: Kind>(&self, id: Uuid) -> Result<Vec<K>> {
         self.list(&format!("status.uuid={id}")).await
     }
 
     /// In all namespaces, by a field selector.
-    pub async fn list<K: Kind>(&self, fields: &str) -> Result<Vec<K>, Status> {
+    pub async fn list<K: Kind>(&self, fields: &str) -> Result<Vec<K>> {
         let wanted = ListParams::default().fields(fields);
         let found = Api::<K>::all(self.0.clone()).list(&wanted).await;
         Ok(found.map_err(kube_error)?.items)
     }
 
     /// What `pick` makes of each object of a kind. It reads them by pages, since they may be many.
-    pub async fn scan<K, T>(&self, pick: impl Fn(K) -> Option<T>) -> Result<Vec<T>, Status>
+    pub async fn scan<K, T>(&self, pick: impl Fn(K) -> Option<T>) -> Result<Vec<T>>
     where
         K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
     {
@@ -113,13 +113,13 @@ impl Objects {
         }
     }
 
-    pub async fn get<K: Kind>(&self, handle: &str) -> Result<K, Status> {
+    pub async fn get<K: Kind>(&self, handle: &str) -> Result<K> {
         let missing = || Status::not_found(format!("there is no {} {handle}", K::kind(&())));
         self.find(handle).await?.ok_or_else(missing)
     }
 
     /// Gives the one that exists, whatever its spec.
-    pub async fn create<K: Kind>(&self, desired: &K) -> Result<K, Status> {
+    pub async fn create<K: Kind>(&self, desired: &K) -> Result<K> {
         let api = self.api(desired);
         let object = match api.create(&PostParams::default(), desired).await {
             Err(kube::Error::Api(status)) if status.code == 409 => {
@@ -141,8 +141,8 @@ impl Objects {
     pub async fn update<K: Kind>(
         &self,
         mut object: K,
-        change: impl Fn(&K) -> Result<Value, Status>,
-    ) -> Result<K, Status> {
+        change: impl Fn(&K) -> Result<Value>,
+    ) -> Result<K> {
         let (api, name, uid) = (self.api(&object), object.name_any(), object.uid());
         while object.uid() == uid {
             if object.is_standby_copy() {
@@ -170,7 +170,7 @@ impl Objects {
         &self,
         object: &K,
         is_done: impl Fn(&K) -> bool,
-    ) -> Result<Option<K>, Status> {
+    ) -> Result<Option<K>> {
         if is_done(object) {
             return Ok(Some(object.clone()));
         }
@@ -190,8 +190,8 @@ impl Objects {
     pub async fn delete<K: Kind>(
         &self,
         object: K,
-        may_go: impl Fn(&K) -> Result<(), Status>,
-    ) -> Result<(), Status> {
+        may_go: impl Fn(&K) -> Result<()>,
+    ) -> Result<()> {
         let unclaim = |object: &K| {
             may_go(object)?;
             let others: Vec<_> = object
@@ -225,7 +225,7 @@ impl Objects {
 }
 
 /// The volume once the controller has dealt with this copy's spec, for better or worse.
-pub async fn reconciled(objects: &Objects, volume: &Volume) -> Result<Volume, Status> {
+pub async fn reconciled(objects: &Objects, volume: &Volume) -> Result<Volume> {
     let is_observed =
         |now: &Volume| status_of(now).observed_generation >= volume.metadata.generation;
     let reconciled = objects.wait(volume, is_observed).await?;

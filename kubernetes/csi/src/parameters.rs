@@ -5,7 +5,7 @@ use std::str::FromStr;
 use davit_api::Size;
 use davit_attach::FormatOptions;
 use davit_resources::{Bytes, Placement, VolumeQos, VolumeSpec, VolumeThroughput};
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::Map;
 
@@ -61,7 +61,7 @@ impl<'a> Parameters<'a> {
         Some(self.0.get(key)?.trim()).filter(|text| !text.is_empty())
     }
 
-    pub fn parsed<T: FromStr>(self, key: &str, what: &str) -> Result<Option<T>, Status> {
+    pub fn parsed<T: FromStr>(self, key: &str, what: &str) -> Result<Option<T>> {
         let parse = |text: &str| {
             text.parse()
                 .map_err(|_| invalid(format!("{key} must be {what}, not {text:?}")))
@@ -70,17 +70,17 @@ impl<'a> Parameters<'a> {
     }
 
     /// The spec of a volume of this class, but for its size and source.
-    pub fn spec(self, annotations: &Map) -> Result<VolumeSpec, Status> {
+    pub fn spec(self, annotations: &Map) -> Result<VolumeSpec> {
         self.check()?;
         let claim = Parameters(annotations);
-        let limit = |parameter: &str, names: &[&str]| -> Result<Option<i64>, Status> {
+        let limit = |parameter: &str, names: &[&str]| -> Result<Option<i64>> {
             let of_class = self.parsed::<u32>(parameter, "a whole number")?;
             // A claim can only lower its class's limit.
             let both = [of_class, claim.annotation(names, "a whole number")?];
             let limits = both.into_iter().flatten().filter(|limit| *limit > 0);
             Ok(limits.min().map(i64::from))
         };
-        let rate = |way: &str| -> Result<Option<Bytes>, Status> {
+        let rate = |way: &str| -> Result<Option<Bytes>> {
             let names = [&format!("qos-{way}-mbps")[..], &format!("qos-{way}-mbytes")];
             let megabytes = limit(&format!("qos_{way}_mbytes"), &names)?;
             Ok(megabytes.map(|it| Bytes::Number(it * MB)))
@@ -116,7 +116,7 @@ impl<'a> Parameters<'a> {
     }
 
     /// Those that ask for something which changes only speed or space, and which Davit lacks.
-    pub fn ignored(self) -> Result<Vec<&'static str>, Status> {
+    pub fn ignored(self) -> Result<Vec<&'static str>> {
         let above =
             |key, usual| Ok::<_, Status>(self.parsed::<u32>(key, "a whole number")? > Some(usual));
         let asked = [
@@ -133,12 +133,12 @@ impl<'a> Parameters<'a> {
             .collect())
     }
 
-    pub fn authenticate(self) -> Result<bool, Status> {
+    pub fn authenticate(self) -> Result<bool> {
         let given = self.parsed("authenticate", "true or false")?;
         Ok(given.is_none_or(|Flag(is)| is))
     }
 
-    pub fn format_options(self) -> Result<FormatOptions, Status> {
+    pub fn format_options(self) -> Result<FormatOptions> {
         let reserved_blocks = self.parsed("tune2fs_reserved_blocks", "a percentage")?;
         if reserved_blocks.is_some_and(|percent| !(0.0..=50.0).contains(&percent)) {
             return Err(invalid("tune2fs_reserved_blocks must be from 0 to 50"));
@@ -154,7 +154,7 @@ impl<'a> Parameters<'a> {
         })
     }
 
-    fn check(self) -> Result<(), Status> {
+    fn check(self) -> Result<()> {
         let is_known = |key: &&String| KNOWN.contains(&key.as_str()) || key.starts_with(RESERVED);
         if let Some(key) = self.0.keys().find(|key| !is_known(key)) {
             return Err(invalid(format!(
@@ -176,21 +176,21 @@ impl<'a> Parameters<'a> {
         self.format_options().map(drop)
     }
 
-    fn flag(self, key: &str) -> Result<bool, Status> {
+    fn flag(self, key: &str) -> Result<bool> {
         Ok(self
             .parsed(key, "true or false")?
             .is_some_and(|Flag(is)| is))
     }
 
     /// The first that is there, by its present spelling or an older one.
-    fn annotation<T: FromStr>(self, names: &[&str], what: &str) -> Result<Option<T>, Status> {
+    fn annotation<T: FromStr>(self, names: &[&str], what: &str) -> Result<Option<T>> {
         let spellings = |prefix| names.iter().map(move |name| format!("{prefix}/{name}"));
         let mut keys = spellings("simplyblock.io").chain(spellings("simplybk"));
         let key = keys.find(|key| self.text(key).is_some());
         key.map_or(Ok(None), |key| self.parsed(&key, what))
     }
 
-    fn placement(self) -> Result<Placement, Status> {
+    fn placement(self) -> Result<Placement> {
         let follows_pod = self.annotation(&["pod-affinity"], "true or false")?;
         let worker = self
             .text(SELECTED_WORKER)
@@ -204,7 +204,7 @@ impl<'a> Parameters<'a> {
 }
 
 /// To `mkfs.xfs`, `16k` is binary.
-fn stripe_unit(text: &str) -> Result<u64, Status> {
+fn stripe_unit(text: &str) -> Result<u64> {
     let is_bare = text.ends_with(['k', 'K', 'm', 'M']);
     let size = format!("{text}{}", if is_bare { "i" } else { "" })
         .parse()

@@ -2,7 +2,7 @@
 
 use k8s_openapi::api::core::v1::Node;
 use kube::ResourceExt;
-use tonic::Status;
+use tonic::{Result, Status};
 
 use crate::Map;
 use crate::parameters::Parameters;
@@ -28,10 +28,7 @@ pub fn of_worker(worker: &Node) -> Map {
 }
 
 /// The cluster for a new volume, and the labels that a worker needs to use it.
-pub fn select_cluster(
-    class: Parameters,
-    wanted: &TopologyRequirement,
-) -> Result<(String, Map), Status> {
+pub fn select_cluster(class: Parameters, wanted: &TopologyRequirement) -> Result<(String, Map)> {
     let allowed = class
         .text("dhchap_node_label")
         .map(|label| (label.to_owned(), "allowed".to_owned()));

@@ -9,7 +9,7 @@ use k8s_openapi::api::storage::v1::VolumeAttachment;
 use kube::{Api, ResourceExt};
 use ring::digest::{SHA256, digest};
 use serde_json::{Map, Value, json};
-use tonic::Status;
+use tonic::{Result, Status};
 use uuid::Uuid;
 
 use crate::capability::Usage;
@@ -20,7 +20,7 @@ use crate::{DRIVER, HOST_NQN, id_of, required, wire};
 pub async fn publish(
     objects: &Objects,
     call: wire::ControllerPublishRequest,
-) -> Result<wire::ControllerPublishResponse, Status> {
+) -> Result<wire::ControllerPublishResponse> {
     required("volume_id", &call.volume_id)?;
     let worker = required("node_id", &call.node_id)?;
     let usage = Usage::of(call.volume_capability.as_ref())?;
@@ -46,10 +46,7 @@ pub async fn publish(
 }
 
 /// It does not wait for the volume's node, which may be down with the worker. The next `publish` does.
-pub async fn unpublish(
-    objects: &Objects,
-    call: wire::ControllerUnpublishRequest,
-) -> Result<(), Status> {
+pub async fn unpublish(objects: &Objects, call: wire::ControllerUnpublishRequest) -> Result<()> {
     let Some(volume) = objects
         .find::<Volume>(required("volume_id", &call.volume_id)?)
         .await?
@@ -68,7 +65,7 @@ pub async fn drop_stale(
     volume: Volume,
     handle: &str,
     new_worker: Option<&str>,
-) -> Result<Volume, Status> {
+) -> Result<Volume> {
     let mut candidates = BTreeSet::new();
     for worker in volume.spec.attachments.keys() {
         if Some(worker.as_str()) != new_worker && !is_attached_as(objects, handle, worker).await? {
@@ -86,7 +83,7 @@ pub async fn drop_stale(
     (objects.update(volume, |it| Ok(detachment(it, is_stale)))).await
 }
 
-async fn is_attached_as(objects: &Objects, handle: &str, worker: &str) -> Result<bool, Status> {
+async fn is_attached_as(objects: &Objects, handle: &str, worker: &str) -> Result<bool> {
     let hash = digest(&SHA256, format!("{handle}{DRIVER}{worker}").as_bytes());
     let all = Api::<VolumeAttachment>::all(objects.0.clone());
     let found = all.get_opt(&format!("csi-{}", hex::encode(hash))).await;
@@ -94,10 +91,7 @@ async fn is_attached_as(objects: &Objects, handle: &str, worker: &str) -> Result
 }
 
 /// Under any form of its handle. `None` if it has no PersistentVolume, so the caller is not Kubernetes.
-async fn attached_workers(
-    objects: &Objects,
-    volume: &Volume,
-) -> Result<Option<BTreeSet<String>>, Status> {
+async fn attached_workers(objects: &Objects, volume: &Volume) -> Result<Option<BTreeSet<String>>> {
     let uuid = status_of(volume).uuid;
     let names = objects.scan(|pv: PersistentVolume| {
         let csi = pv.spec?.csi.filter(|it| it.driver == DRIVER)?;

@@ -2,7 +2,7 @@
 
 use davit_resources::{Snapshot, SnapshotSpec, SnapshotStatus, Volume, not_ready};
 use kube::ResourceExt;
-use tonic::Status;
+use tonic::{Result, Status};
 use uuid::Uuid;
 
 use crate::codes::{PENDING, refusal};
@@ -12,7 +12,7 @@ use crate::{id_of, required, signed, wire};
 pub async fn create(
     objects: &Objects,
     call: wire::CreateSnapshotRequest,
-) -> Result<wire::SnapshotEntry, Status> {
+) -> Result<wire::SnapshotEntry> {
     let name = required("name", &call.name)?;
     let source = required("source_volume_id", &call.source_volume_id)?;
     let snapshot = match objects.get::<Volume>(source).await {
@@ -41,7 +41,7 @@ pub async fn create(
     Err(refusal)
 }
 
-pub async fn delete(objects: &Objects, call: wire::SnapshotRequest) -> Result<(), Status> {
+pub async fn delete(objects: &Objects, call: wire::SnapshotRequest) -> Result<()> {
     match objects
         .find::<Snapshot>(required("snapshot_id", &call.snapshot_id)?)
         .await?
@@ -55,7 +55,7 @@ pub async fn delete(objects: &Objects, call: wire::SnapshotRequest) -> Result<()
 pub async fn list(
     objects: &Objects,
     call: wire::ListSnapshotsRequest,
-) -> Result<wire::SnapshotPage, Status> {
+) -> Result<wire::SnapshotPage> {
     let first = match call.starting_token.as_str() {
         "" => Uuid::nil(),
         token => token
@@ -86,12 +86,7 @@ pub async fn list(
     })
 }
 
-async fn request(
-    objects: &Objects,
-    name: &str,
-    source: &str,
-    volume: &Volume,
-) -> Result<Snapshot, Status> {
+async fn request(objects: &Objects, name: &str, source: &str, volume: &Volume) -> Result<Snapshot> {
     let desired = Snapshot {
         metadata: metadata(name, volume.namespace()),
         spec: SnapshotSpec {
@@ -113,7 +108,7 @@ fn is_of_another(snapshot: &Snapshot, source: &str) -> bool {
     volume.is_some() && volume != id_of(source)
 }
 
-async fn named(objects: &Objects, name: &str) -> Result<Vec<Snapshot>, Status> {
+async fn named(objects: &Objects, name: &str) -> Result<Vec<Snapshot>> {
     let name = metadata(name, None).name.unwrap_or_default();
     objects.list(&format!("metadata.name={name}")).await
 }

@@ -6,7 +6,7 @@ use davit_resources::{
 };
 use kube::{Api, ResourceExt};
 use serde_json::{Value, json};
-use tonic::{Code, Status};
+use tonic::{Code, Result, Status};
 
 use super::attachments;
 use crate::capability::{Usage, size_in};
@@ -17,10 +17,7 @@ use crate::parameters::{Parameters, RESERVED};
 use crate::wire::{self, content_source};
 use crate::{Map, required, signed, topology};
 
-pub async fn create(
-    objects: &Objects,
-    call: wire::CreateVolumeRequest,
-) -> Result<wire::Volume, Status> {
+pub async fn create(objects: &Objects, call: wire::CreateVolumeRequest) -> Result<wire::Volume> {
     required("name", &call.name)?;
     check_capabilities(&call.volume_capabilities)?;
     let class = Parameters(&call.parameters);
@@ -83,11 +80,7 @@ pub async fn create(
     Ok(answer)
 }
 
-async fn provision(
-    objects: &Objects,
-    desired: &Volume,
-    claim: Option<&Claim>,
-) -> Result<Volume, Status> {
+async fn provision(objects: &Objects, desired: &Volume, claim: Option<&Claim>) -> Result<Volume> {
     let volume = objects.create(desired).await?;
     let identity = |spec: &VolumeSpec| {
         (
@@ -127,7 +120,7 @@ async fn provision(
     Err(refusal)
 }
 
-pub async fn delete(objects: &Objects, call: wire::VolumeRequest) -> Result<(), Status> {
+pub async fn delete(objects: &Objects, call: wire::VolumeRequest) -> Result<()> {
     let Some(volume) = objects
         .find(required("volume_id", &call.volume_id)?)
         .await?
@@ -144,10 +137,7 @@ pub async fn delete(objects: &Objects, call: wire::VolumeRequest) -> Result<(), 
     objects.delete(volume, is_detached).await
 }
 
-pub async fn expand(
-    objects: &Objects,
-    call: wire::ExpandRequest,
-) -> Result<wire::Expansion, Status> {
+pub async fn expand(objects: &Objects, call: wire::ExpandRequest) -> Result<wire::Expansion> {
     required("volume_id", &call.volume_id)?;
     let range = call
         .capacity_range
@@ -179,10 +169,7 @@ pub async fn expand(
     Err(refusal)
 }
 
-pub async fn report(
-    objects: &Objects,
-    call: wire::VolumeRequest,
-) -> Result<wire::VolumeReport, Status> {
+pub async fn report(objects: &Objects, call: wire::VolumeRequest) -> Result<wire::VolumeReport> {
     let volume: Volume = objects.get(required("volume_id", &call.volume_id)?).await?;
     let status = status_of(&volume);
     let message =
@@ -199,10 +186,7 @@ pub async fn report(
     })
 }
 
-pub async fn validate(
-    objects: &Objects,
-    call: wire::ValidateRequest,
-) -> Result<wire::Validation, Status> {
+pub async fn validate(objects: &Objects, call: wire::ValidateRequest) -> Result<wire::Validation> {
     required("volume_id", &call.volume_id)?;
     let checked = check_capabilities(&call.volume_capabilities);
     if call.volume_capabilities.is_empty() {
@@ -226,7 +210,7 @@ fn size_of(volume: &Volume) -> u64 {
     status_of(volume).size.unwrap_or_default()
 }
 
-fn check_capabilities(capabilities: &[wire::VolumeCapability]) -> Result<(), Status> {
+fn check_capabilities(capabilities: &[wire::VolumeCapability]) -> Result<()> {
     Usage::of(capabilities.first())?;
     capabilities
         .iter()
@@ -256,7 +240,7 @@ fn describe(volume: &Volume) -> wire::Volume {
 }
 
 /// That of the cluster. A pool that is not there yet is for the controller to wait for.
-async fn namespace_of_pool(objects: &Objects, id: &str, pool: &str) -> Result<String, Status> {
+async fn namespace_of_pool(objects: &Objects, id: &str, pool: &str) -> Result<String> {
     let clusters = Api::<StorageCluster>::all(objects.0.clone())
         .list(&Default::default())
         .await;
@@ -287,7 +271,7 @@ async fn resolve(
     objects: &Objects,
     source: Option<&content_source::Kind>,
     namespace: &str,
-) -> Result<(Option<Source>, u64), Status> {
+) -> Result<(Option<Source>, u64)> {
     let (source, home, size) = match source {
         None => return Ok((None, 0)),
         Some(content_source::Kind::Volume(it)) => {

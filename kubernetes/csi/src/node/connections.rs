@@ -16,7 +16,7 @@ use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
-use tonic::Status;
+use tonic::Result;
 use uuid::Uuid;
 
 use super::staging::export_of;
@@ -95,7 +95,7 @@ async fn renew(
     copies: &[Volume],
     worker: &str,
     fetched: &mut Option<Secrets>,
-) -> Result<(), Status> {
+) -> Result<()> {
     let Some(mut volume) = with_new_secrets(copies, worker).cloned() else {
         return Ok(());
     };
@@ -116,7 +116,7 @@ fn has_dead_path(volume: Uuid) -> bool {
     NvmeController::to(volume).any(|ctrl| !ctrl.is_live)
 }
 
-async fn repair(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<(), Status> {
+async fn repair(copies: &[Volume], uuid: Uuid, worker: &str) -> Result<()> {
     if !copies.iter().any(|it| is_published(it, worker)) && has_dead_path(uuid) {
         tracing::warn!(volume = %uuid, "it was taken from this worker, whose I/O now fails");
         return blocking(move || davit_attach::disconnect(uuid).map_err(attach_error)).await;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use davit_attach::{Device, Error, Mount};
-use tonic::Status;
+use tonic::{Result, Status};
 use uuid::Uuid;
 
 use super::attach_error;
@@ -15,7 +15,7 @@ use crate::wire::usage::Unit;
 use crate::wire::{self, Empty, PathRequest};
 use crate::{id_of, required, signed};
 
-pub fn publish(call: wire::PublishRequest) -> Result<Empty, Status> {
+pub fn publish(call: wire::PublishRequest) -> Result<Empty> {
     let target = Path::new(required("target_path", &call.target_path)?);
     let usage = Usage::of(call.volume_capability.as_ref())?;
     let staging = Path::new(required("staging_target_path", &call.staging_target_path)?);
@@ -39,7 +39,7 @@ pub fn publish(call: wire::PublishRequest) -> Result<Empty, Status> {
     bound.map(|()| Empty {}).map_err(attach_error)
 }
 
-pub fn unpublish(call: PathRequest) -> Result<Empty, Status> {
+pub fn unpublish(call: PathRequest) -> Result<Empty> {
     let target = Path::new(required("target_path", &call.path)?);
     davit_attach::unmount(target).map_err(attach_error)?;
     let removed = if target.is_dir() {
@@ -55,7 +55,7 @@ pub fn unpublish(call: PathRequest) -> Result<Empty, Status> {
     }
 }
 
-pub fn stats(call: PathRequest) -> Result<wire::VolumeStats, Status> {
+pub fn stats(call: PathRequest) -> Result<wire::VolumeStats> {
     let (uuid, mount) = mounted(&call.volume_id, &call.path)?;
     let usage = match Device::find(uuid).filter(|device| mount.shows(device)) {
         None => Err("the volume's device is gone; restart the pods that use it".to_owned()),
@@ -83,7 +83,7 @@ pub fn stats(call: PathRequest) -> Result<wire::VolumeStats, Status> {
     })
 }
 
-pub fn expand(call: wire::NodeExpandRequest) -> Result<wire::NodeExpansion, Status> {
+pub fn expand(call: wire::NodeExpandRequest) -> Result<wire::NodeExpansion> {
     let (uuid, _) = mounted(&call.volume_id, &call.volume_path)?;
     let size = call
         .capacity_range
@@ -95,7 +95,7 @@ pub fn expand(call: wire::NodeExpandRequest) -> Result<wire::NodeExpansion, Stat
     })
 }
 
-fn mounted(handle: &str, path: &str) -> Result<(Uuid, Mount), Status> {
+fn mounted(handle: &str, path: &str) -> Result<(Uuid, Mount)> {
     let uuid = id_of(required("volume_id", handle)?);
     let mount = Mount::at(required("volume_path", path)?.as_ref()).map_err(attach_error)?;
     uuid.zip(mount)

@@ -5,7 +5,7 @@ use davit_api::{Authentication, Secrets};
 use davit_attach::{Credentials, NvmeController};
 use davit_resources::{Volume, not_ready};
 use serde_json::{Value, json};
-use tonic::Status;
+use tonic::{Result, Status};
 
 use super::{attach_error, blocking};
 use crate::objects::{Objects, reconciled, status_of};
@@ -15,7 +15,7 @@ pub async fn obtain(
     objects: &Objects,
     worker: &str,
     volume: Volume,
-) -> Result<(Volume, Option<Secrets>), Status> {
+) -> Result<(Volume, Option<Secrets>)> {
     if is_plain(&volume) {
         return Ok((volume, None));
     }
@@ -50,8 +50,8 @@ pub fn are_current(volume: &Volume, secrets: &Secrets) -> bool {
     status_of(volume).secret_fingerprint == Some(secrets.fingerprint())
 }
 
-pub fn credentials(host: Option<&str>, secrets: Option<&Secrets>) -> Result<Credentials, Status> {
-    fn parse<T: std::str::FromStr<Err: ToString>>(text: Option<&str>) -> Result<Option<T>, Status> {
+pub fn credentials(host: Option<&str>, secrets: Option<&Secrets>) -> Result<Credentials> {
+    fn parse<T: std::str::FromStr<Err: ToString>>(text: Option<&str>) -> Result<Option<T>> {
         let parsed = text.map(str::parse::<T>).transpose();
         parsed.map_err(|error| Status::invalid_argument(error.to_string()))
     }
@@ -62,11 +62,7 @@ pub fn credentials(host: Option<&str>, secrets: Option<&Secrets>) -> Result<Cred
     })
 }
 
-async fn fetch(
-    objects: &Objects,
-    worker: &str,
-    volume: Volume,
-) -> Result<(Volume, Secrets), Status> {
+async fn fetch(objects: &Objects, worker: &str, volume: Volume) -> Result<(Volume, Secrets)> {
     let key = OneTimeKey::generate().map_err(|error| Status::internal(error.to_string()))?;
     let request = json!({"cannotAuthenticate": null, "publicKey": key.public});
     let volume = ask(objects, worker, volume, request).await?;
@@ -78,12 +74,7 @@ async fn fetch(
     }
 }
 
-async fn ask(
-    objects: &Objects,
-    worker: &str,
-    volume: Volume,
-    request: Value,
-) -> Result<Volume, Status> {
+async fn ask(objects: &Objects, worker: &str, volume: Volume, request: Value) -> Result<Volume> {
     let add = |now: &Volume| match now.spec.attachments.contains_key(worker) {
         true => Ok(json!({"spec": {"secretRequests": {worker: request}}})),
         false => Err(Status::failed_precondition(format!(

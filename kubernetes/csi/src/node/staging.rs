@@ -10,7 +10,7 @@ use davit_attach::{Device, DeviceContent, Error, Export, FileSystem, FormatOptio
 use davit_resources::{Content, Volume, VolumeState, host_nqn, not_ready};
 use kube::ResourceExt;
 use serde_json::{Value, json};
-use tonic::Status;
+use tonic::{Result, Status};
 
 use super::{attach_error, blocking, secrets};
 use crate::capability::{Mounting, Usage};
@@ -22,7 +22,7 @@ use crate::{HOST_NQN, id_of, required};
 /// Writes that a pod has not synced are given up after this. A node's host can reboot within it.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(300);
 
-pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Result<Empty, Status> {
+pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Result<Empty> {
     required("staging_target_path", &call.staging_target_path)?;
     let usage = Usage::of(call.volume_capability.as_ref())?;
     let format_options = Parameters(&call.volume_context).format_options()?;
@@ -67,7 +67,7 @@ pub async fn stage(objects: Objects, worker: String, call: StageRequest) -> Resu
 }
 
 /// It needs no Kubernetes, and no Volume.
-pub fn unstage(call: PathRequest) -> Result<Empty, Status> {
+pub fn unstage(call: PathRequest) -> Result<Empty> {
     let folder = Path::new(required("staging_target_path", &call.path)?);
     let Some(volume) = id_of(&call.volume_id) else {
         return unmount(folder).map(|()| Empty {}).map_err(attach_error);
@@ -106,12 +106,7 @@ enum Step {
 }
 
 impl Staging {
-    async fn mount(
-        &self,
-        mut volume: Volume,
-        mounting: Mounting,
-        folder: String,
-    ) -> Result<(), Status> {
+    async fn mount(&self, mut volume: Volume, mounting: Mounting, folder: String) -> Result<()> {
         let (read_only, format_options) = (self.read_only, self.format_options);
         if let Some(other) = self.other_host.clone().filter(|_| !read_only)
             && !self.on_device(Device::is_mounted_for_writing).await?
@@ -142,7 +137,7 @@ impl Staging {
         .await
     }
 
-    async fn record(&self, volume: Volume, content: Content) -> Result<Volume, Status> {
+    async fn record(&self, volume: Volume, content: Content) -> Result<Volume> {
         let advance = |now: &Volume| match now.content() {
             known if known > content => Err(Status::aborted("the volume has been used meanwhile")),
             _ if now.spec.content == Some(content) => Ok(Value::Null),
@@ -154,7 +149,7 @@ impl Staging {
     async fn on_device<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Device) -> Result<T, Error> + Send + 'static,
-    ) -> Result<T, Status> {
+    ) -> Result<T> {
         let device = self.device.clone();
         blocking(move || work(&device).map_err(attach_error)).await
     }
@@ -179,7 +174,7 @@ fn decide(
     }
 }
 
-pub fn export_of(volume: &Volume) -> Result<Export, Status> {
+pub fn export_of(volume: &Volume) -> Result<Export> {
     let status = status_of(volume);
     // An `Offline` one is tried, since its node may serve while the controller cannot see it.
     if matches!(status.state, Some(VolumeState::Locked | VolumeState::Lost)) {
