@@ -42,30 +42,33 @@ use crate::state::Context;
 
 /// Dropping the set stops them all.
 pub fn start_all(context: &Arc<Context>, metrics: Metrics) -> JoinSet<()> {
-    let mut all = JoinSet::new();
-    all.spawn(certificates::run(context.clone()));
-    all.spawn(run(control_plane::ControlPlanes(context.clone())));
-    all.spawn(run(cluster::Clusters(context.clone())));
-    all.spawn(run(alignment::Alignment(context.clone())));
-    all.spawn(run(auto_placement::AutoPlacer(context.clone())));
-    all.spawn(run(latency::Benchmarks(context.clone())));
-    all.spawn(run(node_set::NodeSets(context.clone())));
-    all.spawn(run(node::Nodes::new(context.clone())));
-    all.spawn(run(node_ops::NodeOperations(context.clone())));
-    all.spawn(run(worker::Workers(context.clone())));
-    all.spawn(run(pool::Pools(context.clone())));
-    all.spawn(volume::run(context.clone()));
-    all.spawn(snapshot::run(context.clone()));
-    all.spawn(run(migration::Migrations(context.clone())));
-    all.spawn(run(pin::Pins(context.clone())));
-    all.spawn(run_backups(context.clone()));
-    all.spawn(run_replication(context.clone(), metrics));
-    all.spawn(drain::run(context.clone()));
-    all.spawn(run(task::Tasks(context.clone())));
-    all.spawn(teardown::run_all(context.clone()));
+    let (mut all, shared) = (JoinSet::new(), || context.clone());
+    all.spawn(certificates::run(shared()));
+    all.spawn(run(
+        &context.control_planes,
+        control_plane::ControlPlanes(shared()),
+    ));
+    all.spawn(run(&context.clusters, cluster::Clusters(shared())));
+    all.spawn(run(&context.clusters, alignment::Alignment(shared())));
+    all.spawn(run(&context.clusters, auto_placement::AutoPlacer(shared())));
+    all.spawn(run(&context.nodes, latency::Benchmarks(shared())));
+    all.spawn(run(&context.sets, node_set::NodeSets(shared())));
+    all.spawn(run(&context.nodes, node::Nodes::new(shared())));
+    all.spawn(run(&context.ops, node_ops::NodeOperations(shared())));
+    all.spawn(run(&context.workers, worker::Workers(shared())));
+    all.spawn(run(&context.pools, pool::Pools(shared())));
+    all.spawn(volume::run(shared()));
+    all.spawn(snapshot::run(shared()));
+    all.spawn(run(&context.migrations, migration::Migrations(shared())));
+    all.spawn(run(&context.claims, pin::Pins(shared())));
+    all.spawn(run_backups(shared()));
+    all.spawn(run_replication(shared(), metrics));
+    all.spawn(drain::run(shared()));
+    all.spawn(run(&context.tasks, task::Tasks(shared())));
+    all.spawn(teardown::run_all(shared()));
     if !context.options.external_agents {
-        all.spawn(daemon_set::run(context.clone()));
-        all.spawn(replicas::run(context.clone()));
+        all.spawn(daemon_set::run(shared()));
+        all.spawn(replicas::run(shared()));
     }
     all
 }
@@ -76,26 +79,28 @@ async fn run_backups(context: Arc<Context>) {
     context.restores.ready().await;
     context.imports.ready().await;
     tokio::select! {
-        () = run(backup::Backups(context.clone())) => {}
-        () = run(backup_claim::BackupClaims::new(context.clone())) => {}
-        () = run(backup_discovery::BackupDiscovery::new(context.clone())) => {}
-        () = run(backup_import::BackupImports(context.clone())) => {}
-        () = run(backup_policy::BackupPolicies(context.clone())) => {}
-        () = run(backup_restore::BackupRestores(context.clone())) => {}
+        () = run(&context.backups, backup::Backups(context.clone())) => {}
+        () = run(&context.claims, backup_claim::BackupClaims::new(context.clone())) => {}
+        () = run(&context.clusters, backup_discovery::BackupDiscovery::new(context.clone())) => {}
+        () = run(&context.imports, backup_import::BackupImports(context.clone())) => {}
+        () = run(&context.backup_policies, backup_policy::BackupPolicies(context.clone())) => {}
+        () = run(&context.restores, backup_restore::BackupRestores(context.clone())) => {}
     }
 }
 
 async fn run_replication(context: Arc<Context>, metrics: Metrics) {
-    context.replication_pairs.ready().await;
-    context.replication_policies.ready().await;
-    context.replication_slots.ready().await;
-    context.replication_ops.ready().await;
+    let (pairs, policies) = (&context.replication_pairs, &context.replication_policies);
+    let (slots, ops) = (&context.replication_slots, &context.replication_ops);
+    pairs.ready().await;
+    policies.ready().await;
+    slots.ready().await;
+    ops.ready().await;
     metrics.read_from(&context);
     tokio::select! {
-        () = run(replicated_claim::ReplicatedClaims(context.clone())) => {}
-        () = run(replication_ops::ReplicationOperations(context.clone())) => {}
-        () = run(replication_pair::ReplicationPairs(context.clone())) => {}
-        () = run(replication_policy::ReplicationPolicies(context.clone())) => {}
-        () = run(replication_slot::ReplicationSlots(context.clone())) => {}
+        () = run(&context.claims, replicated_claim::ReplicatedClaims(context.clone())) => {}
+        () = run(ops, replication_ops::ReplicationOperations(context.clone())) => {}
+        () = run(pairs, replication_pair::ReplicationPairs(context.clone())) => {}
+        () = run(policies, replication_policy::ReplicationPolicies(context.clone())) => {}
+        () = run(slots, replication_slot::ReplicationSlots(context.clone())) => {}
     }
 }

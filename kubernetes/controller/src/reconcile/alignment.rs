@@ -12,9 +12,7 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::actions::relocation;
-use crate::runtime::{
-    Cache, Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all,
-};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all};
 use crate::state::Context;
 use crate::state::layout::{HOME, REBALANCED, observe};
 
@@ -28,18 +26,12 @@ const IDLE_POLL: Duration = Duration::from_mins(10);
 
 pub struct Alignment(pub Arc<Context>);
 
-impl Reconciler for Alignment {
-    type Object = StorageCluster;
-
-    fn cache(&self) -> &Cache<StorageCluster> {
-        &self.0.clusters
-    }
-
+impl Reconciler<StorageCluster> for Alignment {
     fn triggers(&self) -> Vec<Trigger<StorageCluster>> {
         vec![
-            trigger_all(self.cache(), self.0.volumes.changes()),
-            trigger_all(self.cache(), self.0.nodes.changes()),
-            trigger_all(self.cache(), self.0.sets.changes()),
+            trigger_all(&self.0.clusters, self.0.volumes.changes()),
+            trigger_all(&self.0.clusters, self.0.nodes.changes()),
+            trigger_all(&self.0.clusters, self.0.sets.changes()),
         ]
     }
 

@@ -15,21 +15,15 @@ use davit_policy::{Cause, Outcome, Reason, some_of};
 use davit_resources::{NodeState, StorageCluster};
 use kube::ResourceExt;
 
-use crate::runtime::{Cache, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all};
+use crate::runtime::{Reconciler, Result, Trigger, conditions, is_deleted, trigger_all};
 use crate::state::{Context, binding};
 use status::Evaluation;
 
 pub struct AutoPlacer(pub Arc<Context>);
 
-impl Reconciler for AutoPlacer {
-    type Object = StorageCluster;
-
-    fn cache(&self) -> &Cache<StorageCluster> {
-        &self.0.clusters
-    }
-
+impl Reconciler<StorageCluster> for AutoPlacer {
     fn triggers(&self) -> Vec<Trigger<StorageCluster>> {
-        vec![trigger_all(self.cache(), self.0.migrations.changes())]
+        vec![trigger_all(&self.0.clusters, self.0.migrations.changes())]
     }
 
     async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {

@@ -18,8 +18,7 @@ use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
 use crate::runtime::{
-    self, Cache, Reconciler, Result, Trigger, clock, conditions, is_deleted, origin, outcome_of,
-    trigger,
+    self, Reconciler, Result, Trigger, clock, conditions, is_deleted, origin, outcome_of, trigger,
 };
 use crate::state::Context;
 use crate::state::backups::{ID_NOTE, STORE_NOTE, TAKEN_FOR, observe, snapshot_of, store};
@@ -28,13 +27,7 @@ type Draft<'a> = runtime::Draft<'a, StorageBackup>;
 
 pub struct Backups(pub Arc<Context>);
 
-impl Reconciler for Backups {
-    type Object = StorageBackup;
-
-    fn cache(&self) -> &Cache<StorageBackup> {
-        &self.0.backups
-    }
-
+impl Reconciler<StorageBackup> for Backups {
     /// Whether a snapshot is still of use depends on the cluster, the volume and its other backups.
     fn triggers(&self) -> Vec<Trigger<StorageBackup>> {
         let context = &self.0;
@@ -61,7 +54,7 @@ impl Reconciler for Backups {
     }
 
     async fn reconcile(&self, backup: Arc<StorageBackup>) -> Result<Outcome> {
-        let (context, backups) = (&self.0, self.cache());
+        let (context, backups) = (&self.0, &self.0.backups);
         let backup = match is_deleted(&*backup) {
             true if backup.finalizers().iter().all(|it| it != BACKUP_FINALIZER) => {
                 return Ok(Outcome::Done);

@@ -9,7 +9,7 @@ use davit_resources::PolicyPhase;
 use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::ResourceExt;
 
-use crate::runtime::{Cache, Reconciler, Result, Trigger, is_deleted, lock, trigger, uid};
+use crate::runtime::{Reconciler, Result, Trigger, is_deleted, lock, trigger, uid};
 use crate::state::Context;
 use crate::state::backups::attachment;
 
@@ -38,13 +38,7 @@ impl BackupClaims {
     }
 }
 
-impl Reconciler for BackupClaims {
-    type Object = Claim;
-
-    fn cache(&self) -> &Cache<Claim> {
-        &self.context.claims
-    }
-
+impl Reconciler<Claim> for BackupClaims {
     fn triggers(&self) -> Vec<Trigger<Claim>> {
         let policies = self.context.backup_policies.changes();
         vec![trigger(&self.context, policies, |context, it| {

@@ -11,7 +11,7 @@ use kube::ResourceExt;
 
 use crate::actions::backups::{discovery, keys};
 use crate::runtime::{
-    Cache, Draft, Reconciler, Result, conditions, is_deleted, lock, outcome_of, refers, uid,
+    Draft, Reconciler, Result, conditions, is_deleted, lock, outcome_of, refers, uid,
 };
 use crate::state::Context;
 use crate::state::backups::store;
@@ -32,13 +32,7 @@ impl BackupDiscovery {
     }
 }
 
-impl Reconciler for BackupDiscovery {
-    type Object = StorageCluster;
-
-    fn cache(&self) -> &Cache<StorageCluster> {
-        &self.context.clusters
-    }
-
+impl Reconciler<StorageCluster> for BackupDiscovery {
     async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let (context, cluster) = (&self.context, &*cluster);
         let generation = cluster.metadata.generation;

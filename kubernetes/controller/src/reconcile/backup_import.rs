@@ -14,23 +14,15 @@ use uuid::Uuid;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
 use crate::names;
-use crate::runtime::{
-    Cache, Draft, Reconciler, Result, conditions, is_deleted, is_owned_by, outcome_of,
-};
+use crate::runtime::{Draft, Reconciler, Result, conditions, is_deleted, is_owned_by, outcome_of};
 use crate::state::Context;
 use crate::state::backups::{self, catalog, store};
 
 pub struct BackupImports(pub Arc<Context>);
 
-impl Reconciler for BackupImports {
-    type Object = BackupImport;
-
-    fn cache(&self) -> &Cache<BackupImport> {
-        &self.0.imports
-    }
-
+impl Reconciler<BackupImport> for BackupImports {
     async fn reconcile(&self, import: Arc<BackupImport>) -> Result<Outcome> {
-        let mut draft = Draft::new(self.cache(), BackupImport::clone(&import));
+        let mut draft = Draft::new(&self.0.imports, BackupImport::clone(&import));
         let (status, generation) = (&mut draft.status, import.metadata.generation);
         if is_deleted(&*import)
             || matches!(status.phase, Some(ImportPhase::Done | ImportPhase::Failed))

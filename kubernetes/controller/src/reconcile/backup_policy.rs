@@ -13,8 +13,7 @@ use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
 use crate::runtime::{
-    self, Cache, Reconciler, Result, Trigger, is_deleted, outcome_of, trigger_all,
-    trigger_namespace,
+    self, Reconciler, Result, Trigger, is_deleted, outcome_of, trigger_all, trigger_namespace,
 };
 use crate::state::{Context, backups};
 
@@ -27,15 +26,9 @@ type Draft<'a> = runtime::Draft<'a, BackupPolicy>;
 
 pub struct BackupPolicies(pub Arc<Context>);
 
-impl Reconciler for BackupPolicies {
-    type Object = BackupPolicy;
-
-    fn cache(&self) -> &Cache<BackupPolicy> {
-        &self.0.backup_policies
-    }
-
+impl Reconciler<BackupPolicy> for BackupPolicies {
     fn triggers(&self) -> Vec<Trigger<BackupPolicy>> {
-        let (context, policies) = (&self.0, self.cache());
+        let (context, policies) = (&self.0, &self.0.backup_policies);
         vec![
             trigger_all(policies, context.claims.changes()),
             trigger_namespace(policies, &context.backups),
@@ -50,7 +43,7 @@ impl Reconciler for BackupPolicies {
         }
         let (context, mut plans) = (&self.0, Vec::new());
         let now = context.api_clock.now(&context.client).await?;
-        let mut draft = Draft::new(self.cache(), BackupPolicy::clone(&policy));
+        let mut draft = Draft::new(&context.backup_policies, BackupPolicy::clone(&policy));
         let outcome = outcome_of(serve(context, &mut draft, &mut plans, now).await)?;
         save_status(context, &mut draft, &outcome, &plans).await?;
         // A claim that cannot be attached may only be ahead of the cache of volumes.

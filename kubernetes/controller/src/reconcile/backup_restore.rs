@@ -18,7 +18,7 @@ use kube::ResourceExt;
 
 use crate::actions::backups::{set_ready, warn_unless_waiting};
 use crate::runtime::{
-    self, Cache, Reconciler, Result, Trigger, conditions, is_deleted, origin, outcome_of, trigger,
+    self, Reconciler, Result, Trigger, conditions, is_deleted, origin, outcome_of, trigger,
 };
 use crate::state::Context;
 use observe::Target;
@@ -32,13 +32,7 @@ type Draft<'a> = runtime::Draft<'a, BackupRestore>;
 
 pub struct BackupRestores(pub Arc<Context>);
 
-impl Reconciler for BackupRestores {
-    type Object = BackupRestore;
-
-    fn cache(&self) -> &Cache<BackupRestore> {
-        &self.0.restores
-    }
-
+impl Reconciler<BackupRestore> for BackupRestores {
     fn triggers(&self) -> Vec<Trigger<BackupRestore>> {
         let context = &self.0;
         vec![
@@ -60,11 +54,14 @@ impl Reconciler for BackupRestores {
         if restore.has_ended() || is_deleted(&restore) {
             if restore.finalizers().iter().any(|it| it == FINALIZER) {
                 delete_unclaimed_volume(target, &restore).await?;
-                self.cache().remove_finalizer(&restore, FINALIZER).await?;
+                self.0
+                    .restores
+                    .remove_finalizer(&restore, FINALIZER)
+                    .await?;
             }
             return Ok(Outcome::Done);
         }
-        let mut draft = Draft::new(self.cache(), restore);
+        let mut draft = Draft::new(&self.0.restores, restore);
         let outcome = outcome_of(advance(target, &mut draft).await)?;
         let (status, generation) = (&mut draft.status, draft.object.metadata.generation);
         status.phase = Some(match outcome {

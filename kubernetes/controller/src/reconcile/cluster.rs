@@ -17,27 +17,20 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::Subject;
-use crate::runtime::{
-    Cache, Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all,
-};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, conditions, is_deleted, trigger_all};
 use crate::state::Context;
 
 const FINALIZER: &str = "storage.simplyblock.io/cluster-finalizer";
 
 pub struct Clusters(pub Arc<Context>);
 
-impl Reconciler for Clusters {
-    type Object = StorageCluster;
+impl Reconciler<StorageCluster> for Clusters {
     /// For deadlines, pods and handovers. All else that an action waits for is a trigger.
     const POLL: Duration = Duration::from_secs(2);
 
-    fn cache(&self) -> &Cache<StorageCluster> {
-        &self.0.clusters
-    }
-
     fn triggers(&self) -> Vec<Trigger<StorageCluster>> {
         use Subject::{Pool, Snapshot, Volume};
-        let (context, clusters) = (&self.0, self.cache());
+        let (context, clusters) = (&self.0, &self.0.clusters);
         let reports = (context.agents.changes())
             .filter(|it| ready(!matches!(it.subject, Volume(_) | Snapshot { .. } | Pool)));
         let (mut known, volumes) = (HashMap::new(), context.volumes.clone());
@@ -62,13 +55,17 @@ impl Reconciler for Clusters {
     async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
         let context = &*self.0;
         let is_in_use = is_deleted(&*cluster) && status::dependents(context, &cluster).is_some();
-        let Some(cluster) = self.cache().protect(&cluster, FINALIZER, is_in_use).await? else {
+        let Some(cluster) = context
+            .clusters
+            .protect(&cluster, FINALIZER, is_in_use)
+            .await?
+        else {
             return Ok(Outcome::Done);
         };
         let writing = context.status_writes.read().await;
         let (desired, now) = (action::desired(&cluster), Time(conditions::now().0));
         let mut observed = context.observe_cluster(&cluster);
-        let mut draft = Draft::new(self.cache(), cluster);
+        let mut draft = Draft::new(&context.clusters, cluster);
         draft.status.progress.begin(&desired, &observed, now);
         draft.status.progress.expire(&desired, now);
         status::describe(context, &mut draft, &observed);

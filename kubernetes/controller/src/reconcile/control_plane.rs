@@ -6,25 +6,19 @@ use davit_policy::{Outcome, Reason};
 use davit_resources::{ControlPlane, ControlPlanePhase};
 use kube::ResourceExt;
 
-use crate::runtime::{Cache, Draft, READY, Reconciler, Result, conditions};
+use crate::runtime::{Draft, READY, Reconciler, Result, conditions};
 use crate::state::Context;
 
 const NAME: &str = "simplyblock";
 
 pub struct ControlPlanes(pub Arc<Context>);
 
-impl Reconciler for ControlPlanes {
-    type Object = ControlPlane;
-
-    fn cache(&self) -> &Cache<ControlPlane> {
-        &self.0.control_planes
-    }
-
+impl Reconciler<ControlPlane> for ControlPlanes {
     async fn reconcile(&self, plane: Arc<ControlPlane>) -> Result<Outcome> {
         let ignored = format!("only the ControlPlane named {NAME} counts");
         let cause = (plane.name_any() != NAME).then(|| Reason::Ignored.because(ignored));
 
-        let mut draft = Draft::new(self.cache(), (*plane).clone());
+        let mut draft = Draft::new(&self.0.control_planes, (*plane).clone());
         draft.status.observed_generation = plane.metadata.generation;
         draft.status.phase = cause.is_none().then_some(ControlPlanePhase::Ready);
         draft.status.message = cause.as_ref().map(|it| it.message.clone());

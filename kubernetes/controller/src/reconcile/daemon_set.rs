@@ -36,22 +36,16 @@ struct Cleanup(DaemonSets);
 pub async fn run(context: Arc<Context>) {
     let daemon_sets = Cache::watch(Api::all(context.client.clone()), managed_by_us()).await;
     let reconciler = DaemonSets {
-        context,
-        daemon_sets,
+        context: context.clone(),
+        daemon_sets: daemon_sets.clone(),
     };
     tokio::select! {
-        () = runtime::run(Cleanup(reconciler.clone())) => {}
-        () = runtime::run(reconciler) => {}
+        () = runtime::run(&daemon_sets, Cleanup(reconciler.clone())) => {}
+        () = runtime::run(&context.sets, reconciler) => {}
     }
 }
 
-impl Reconciler for DaemonSets {
-    type Object = StorageNodeSet;
-
-    fn cache(&self) -> &Cache<StorageNodeSet> {
-        &self.context.sets
-    }
-
+impl Reconciler<StorageNodeSet> for DaemonSets {
     fn triggers(&self) -> Vec<Trigger<StorageNodeSet>> {
         let context = &self.context;
         vec![
@@ -61,7 +55,7 @@ impl Reconciler for DaemonSets {
             trigger(context, context.nodes.changes(), |context, node| {
                 Vec::from_iter(context.set_of(node).filter(|set| !owns(set, node)))
             }),
-            trigger_all(self.cache(), context.control_planes.changes()),
+            trigger_all(&context.sets, context.control_planes.changes()),
             trigger(context, context.clusters.changes(), |context, it| {
                 context.sets_of(it)
             }),
@@ -87,7 +81,7 @@ impl Reconciler for DaemonSets {
 
         let configs = set.spec.layout.node_configs.values();
         let untrusted = images.untrusted(configs.map(|it| &it.settings.spdk_image));
-        let mut draft = Draft::new(self.cache(), (*set).clone());
+        let mut draft = Draft::new(&context.sets, (*set).clone());
         draft.set_condition(IMAGES_TRUSTED, untrusted.as_ref());
         draft.set_condition(HAS_DAEMON_SET, outcome.cause());
         draft.save().await?;
@@ -114,20 +108,17 @@ impl DaemonSets {
     }
 }
 
-impl Reconciler for Cleanup {
-    type Object = DaemonSet;
-
-    fn cache(&self) -> &Cache<DaemonSet> {
-        &self.0.daemon_sets
-    }
-
+impl Reconciler<DaemonSet> for Cleanup {
     fn triggers(&self) -> Vec<Trigger<DaemonSet>> {
-        vec![trigger_all(self.cache(), self.0.context.sets.changes())]
+        vec![trigger_all(
+            &self.0.daemon_sets,
+            self.0.context.sets.changes(),
+        )]
     }
 
     async fn reconcile(&self, daemon_set: Arc<DaemonSet>) -> Result<Outcome> {
         if set_of(&self.0.context, &daemon_set).is_none() {
-            self.cache().delete(&daemon_set).await?;
+            self.0.daemon_sets.delete(&daemon_set).await?;
         }
         Ok(Outcome::Done)
     }

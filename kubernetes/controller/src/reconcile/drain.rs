@@ -31,19 +31,15 @@ struct Drains {
 pub async fn run(context: Arc<Context>) {
     let ours = Config::default().labels(&format!("{}={}", BUDGET_LABEL.0, BUDGET_LABEL.1));
     let budgets = Cache::watch(Api::all(context.client.clone()), ours).await;
-    runtime::run(Drains { context, budgets }).await;
+    let clusters = context.clusters.clone();
+    runtime::run(&clusters, Drains { context, budgets }).await;
 }
 
-impl Reconciler for Drains {
-    type Object = StorageCluster;
+impl Reconciler<StorageCluster> for Drains {
     const POLL: Duration = Duration::from_millis(500);
 
-    fn cache(&self) -> &Cache<StorageCluster> {
-        &self.context.clusters
-    }
-
     fn triggers(&self) -> Vec<Trigger<StorageCluster>> {
-        let (context, clusters) = (&self.context, self.cache());
+        let (context, clusters) = (&self.context, &self.context.clusters);
         vec![
             trigger_all(clusters, context.workers.changes()),
             trigger_all(clusters, context.sets.changes()),

@@ -9,23 +9,15 @@ use davit_resources::{LatencyMetrics, NodeState, StorageNode};
 use kube::ResourceExt;
 
 use crate::names;
-use crate::runtime::{
-    Cache, Reconciler, Result, Trigger, conditions, is_deleted, lock, trigger_all,
-};
+use crate::runtime::{Reconciler, Result, Trigger, conditions, is_deleted, lock, trigger_all};
 use crate::state::Context;
 use crate::state::latencies::Reading;
 
 pub struct Benchmarks(pub Arc<Context>);
 
-impl Reconciler for Benchmarks {
-    type Object = StorageNode;
-
-    fn cache(&self) -> &Cache<StorageNode> {
-        &self.0.nodes
-    }
-
+impl Reconciler<StorageNode> for Benchmarks {
     fn triggers(&self) -> Vec<Trigger<StorageNode>> {
-        vec![trigger_all(self.cache(), self.0.clusters.changes())]
+        vec![trigger_all(&self.0.nodes, self.0.clusters.changes())]
     }
 
     async fn reconcile(&self, node: Arc<StorageNode>) -> Result<Outcome> {

@@ -10,20 +10,14 @@ use davit_policy::migration::{self, Progress, Step};
 use davit_resources::{StorageCluster, Volume, VolumeMigration};
 
 use crate::actions::relocation;
-use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, conditions, one_time, trigger};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, conditions, one_time, trigger};
 use crate::state::Context;
 
 const FINALIZER: &str = "davit.internal/move";
 
 pub struct Migrations(pub Arc<Context>);
 
-impl Reconciler for Migrations {
-    type Object = VolumeMigration;
-
-    fn cache(&self) -> &Cache<VolumeMigration> {
-        &self.0.migrations
-    }
-
+impl Reconciler<VolumeMigration> for Migrations {
     fn triggers(&self) -> Vec<Trigger<VolumeMigration>> {
         let (context, volumes) = (&self.0, self.0.volumes.changes());
         vec![trigger(context, volumes, |context, volume| {
@@ -32,7 +26,7 @@ impl Reconciler for Migrations {
     }
 
     async fn reconcile(&self, object: Arc<VolumeMigration>) -> Result<Outcome> {
-        let (context, cache) = (&*self.0, self.cache());
+        let (context, cache) = (&*self.0, &self.0.migrations);
         let outcome = object.phase().filter(|it| it.is_final());
         let object = one_time::mark(cache, &object, object.status.is_some(), outcome).await?;
         if outcome.is_some() {

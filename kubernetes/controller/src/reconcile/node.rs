@@ -25,9 +25,7 @@ use tokio::sync::Mutex;
 
 use crate::agents::Subject;
 use crate::names;
-use crate::runtime::{
-    Cache, Draft, Reconciler, Result, Trigger, is_deleted, lock, trigger, trigger_all,
-};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, is_deleted, lock, trigger, trigger_all};
 use crate::state::Context;
 use provision::Provisioner;
 use target::Target;
@@ -52,13 +50,8 @@ impl Nodes {
     }
 }
 
-impl Reconciler for Nodes {
-    type Object = StorageNode;
+impl Reconciler<StorageNode> for Nodes {
     const POLL: Duration = Duration::from_secs(2);
-
-    fn cache(&self) -> &Cache<StorageNode> {
-        &self.context.nodes
-    }
 
     fn triggers(&self) -> Vec<Trigger<StorageNode>> {
         use Subject::{Connection, Node, Vault};
@@ -81,9 +74,9 @@ impl Reconciler for Nodes {
                 (context.nodes)
                     .filter(|it| it.namespace() == namespace && names::pod_name(it) == name)
             }),
-            trigger_all(self.cache(), context.control_planes.changes()),
-            trigger_all(self.cache(), context.sets.changes()),
-            trigger_all(self.cache(), context.clusters.changes()),
+            trigger_all(&context.nodes, context.control_planes.changes()),
+            trigger_all(&context.nodes, context.sets.changes()),
+            trigger_all(&context.nodes, context.clusters.changes()),
         ]
     }
 
@@ -140,7 +133,7 @@ impl Reconciler for Nodes {
             false => Some(self.marking.lock().await),
         };
         let writing = context.status_writes.read().await;
-        let mut draft = Draft::new(self.cache(), node.clone());
+        let mut draft = Draft::new(&context.nodes, node.clone());
         status::describe(context, &mut draft, agent, &change);
         stopping::mark(context, &mut draft, &requests);
         let old = draft.save().await?;

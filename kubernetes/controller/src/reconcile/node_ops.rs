@@ -22,8 +22,7 @@ use kube::ResourceExt;
 use crate::actions::removal;
 use crate::agents::Subject;
 use crate::runtime::{
-    Cache, Draft, Error, Reconciler, Result, Trigger, conditions, is_deleted, one_time, refers,
-    trigger,
+    Draft, Error, Reconciler, Result, Trigger, conditions, is_deleted, one_time, refers, trigger,
 };
 use crate::state::Context;
 use observe::Operation;
@@ -34,14 +33,9 @@ const SHORTLY: Outcome = Outcome::Requeue(Duration::from_millis(100));
 
 pub struct NodeOperations(pub Arc<Context>);
 
-impl Reconciler for NodeOperations {
-    type Object = StorageNodeOps;
+impl Reconciler<StorageNodeOps> for NodeOperations {
     /// Deadlines and the agents' volumes are no triggers.
     const RETRY: Duration = Self::POLL;
-
-    fn cache(&self) -> &Cache<StorageNodeOps> {
-        &self.0.ops
-    }
 
     fn triggers(&self) -> Vec<Trigger<StorageNodeOps>> {
         let context = &self.0;
@@ -66,11 +60,11 @@ impl Reconciler for NodeOperations {
 
     async fn reconcile(&self, ops: Arc<StorageNodeOps>) -> Result<Outcome> {
         let (context, end) = (&*self.0, ops.phase().filter(|_| ops.has_ended()));
-        let ops = one_time::mark(self.cache(), &ops, ops.status.is_some(), end).await?;
+        let ops = one_time::mark(&context.ops, &ops, ops.status.is_some(), end).await?;
         if end.is_some() {
             return Ok(Outcome::Done);
         }
-        let mut draft = Draft::new(self.cache(), ops);
+        let mut draft = Draft::new(&context.ops, ops);
         let (ops, status) = (&draft.object, &mut draft.status);
         status.observed_generation = ops.metadata.generation;
         if let Some(outcome) = refusal(ops, status) {

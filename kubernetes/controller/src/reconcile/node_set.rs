@@ -9,28 +9,22 @@ use std::time::Duration;
 use davit_policy::Outcome;
 use davit_resources::StorageNodeSet;
 
-use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
 use crate::state::Context;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenodeset-finalizer";
 
 pub struct NodeSets(pub Arc<Context>);
 
-impl Reconciler for NodeSets {
-    type Object = StorageNodeSet;
-
-    fn cache(&self) -> &Cache<StorageNodeSet> {
-        &self.0.sets
-    }
-
+impl Reconciler<StorageNodeSet> for NodeSets {
     fn triggers(&self) -> Vec<Trigger<StorageNodeSet>> {
         let context = &self.0;
         vec![
             trigger(context, context.nodes.changes(), |context, node| {
                 Vec::from_iter(context.set_of(node))
             }),
-            trigger_all(self.cache(), context.clusters.changes()),
-            trigger_all(self.cache(), context.ops.changes()),
+            trigger_all(&context.sets, context.clusters.changes()),
+            trigger_all(&context.sets, context.ops.changes()),
         ]
     }
 
@@ -51,7 +45,7 @@ impl Reconciler for NodeSets {
                 (context.nodes.create(&nodes::new_node(&set, slot, &present))).await?;
             }
         }
-        status::store(context, Draft::new(self.cache(), set), no_cluster.or(kept)).await?;
+        status::store(context, Draft::new(&context.sets, set), no_cluster.or(kept)).await?;
         Ok(Outcome::Done)
     }
 }

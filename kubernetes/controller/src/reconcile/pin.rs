@@ -12,7 +12,7 @@ use uuid::Uuid;
 
 use crate::actions::relocation;
 use crate::names;
-use crate::runtime::{Cache, Reconciler, Result, Trigger, is_annotated, is_deleted, trigger};
+use crate::runtime::{Reconciler, Result, Trigger, is_annotated, is_deleted, trigger};
 use crate::state::{Context, claims};
 
 /// On a migration: the UID of the claim that it is for.
@@ -20,13 +20,7 @@ const FOR_CLAIM: &str = "davit.internal/pinned-claim";
 
 pub struct Pins(pub Arc<Context>);
 
-impl Reconciler for Pins {
-    type Object = Claim;
-
-    fn cache(&self) -> &Cache<Claim> {
-        &self.0.claims
-    }
-
+impl Reconciler<Claim> for Pins {
     fn triggers(&self) -> Vec<Trigger<Claim>> {
         let (context, pvs) = (&self.0, self.0.persistent_volumes.changes());
         vec![

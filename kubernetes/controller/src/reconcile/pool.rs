@@ -12,29 +12,23 @@ use futures_util::StreamExt;
 use k8s_openapi::api::core::v1::PersistentVolume;
 
 use crate::names;
-use crate::runtime::{Cache, Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
+use crate::runtime::{Draft, Reconciler, Result, Trigger, is_deleted, trigger, trigger_all};
 use crate::state::{Context, binding};
 
 const FINALIZER: &str = "storage.simplyblock.io/storagepool-finalizer";
 
 pub struct Pools(pub Arc<Context>);
 
-impl Reconciler for Pools {
-    type Object = StoragePool;
-
-    fn cache(&self) -> &Cache<StoragePool> {
-        &self.0.pools
-    }
-
+impl Reconciler<StoragePool> for Pools {
     fn triggers(&self) -> Vec<Trigger<StoragePool>> {
-        let (context, pools) = (&self.0, self.cache().clone());
+        let (context, pools) = (&self.0, self.0.pools.clone());
         let is_restricted = |it: &StoragePool| !it.spec.allowed_nodes.is_empty();
         let workers = (context.workers.changes())
             .filter(move |_| ready(!pools.filter(is_restricted).is_empty()));
         vec![
-            trigger_all(self.cache(), context.clusters.changes()),
-            trigger_all(self.cache(), context.storage_classes.changes()),
-            trigger_all(self.cache(), workers),
+            trigger_all(&context.pools, context.clusters.changes()),
+            trigger_all(&context.pools, context.storage_classes.changes()),
+            trigger_all(&context.pools, workers),
             trigger(context, context.volumes.changes(), |it, _| {
                 it.pools.filter(is_deleted)
             }),
@@ -53,7 +47,7 @@ impl Reconciler for Pools {
                 return Ok(Outcome::Done);
             }
         };
-        let mut draft = Draft::new(self.cache(), pool);
+        let mut draft = Draft::new(&context.pools, pool);
         let cause = match context.find_cluster(&draft.object, &draft.object.spec.cluster_name) {
             Err(cause) => Some(cause),
             Ok(cluster) => {

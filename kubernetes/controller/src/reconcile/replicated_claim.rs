@@ -11,19 +11,13 @@ use serde_json::json;
 
 use crate::names;
 use crate::runtime::{
-    Cache, Reconciler, Result, Trigger, is_deleted, is_owned_by, refers, trigger, trigger_namespace,
+    Reconciler, Result, Trigger, is_deleted, is_owned_by, refers, trigger, trigger_namespace,
 };
 use crate::state::{Context, claims};
 
 pub struct ReplicatedClaims(pub Arc<Context>);
 
-impl Reconciler for ReplicatedClaims {
-    type Object = Claim;
-
-    fn cache(&self) -> &Cache<Claim> {
-        &self.0.claims
-    }
-
+impl Reconciler<Claim> for ReplicatedClaims {
     fn triggers(&self) -> Vec<Trigger<Claim>> {
         let context = &self.0;
         let claim_of = |context: &Context, pv: &PersistentVolume| {
@@ -43,7 +37,7 @@ impl Reconciler for ReplicatedClaims {
             trigger(context, slots, |context, slot| {
                 Vec::from_iter(context.claims.beside(&**slot, &slot.spec.pvc_ref))
             }),
-            trigger_namespace(self.cache(), &context.replication_policies),
+            trigger_namespace(&context.claims, &context.replication_policies),
         ]
     }
 

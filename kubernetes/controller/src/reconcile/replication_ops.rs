@@ -14,7 +14,7 @@ use davit_resources::{OpsPhase, ReplicationOps, ReplicationOpsSpec, ReplicationS
 use kube::ResourceExt;
 
 use crate::runtime::{
-    self, Cache, READY, Reconciler, Result, SUPPORTED, Trigger, conditions, is_deleted, one_time,
+    self, READY, Reconciler, Result, SUPPORTED, Trigger, conditions, is_deleted, one_time,
     trigger_namespace, uid,
 };
 use crate::state::Context;
@@ -26,23 +26,17 @@ type Draft<'a> = runtime::Draft<'a, ReplicationOps>;
 
 pub struct ReplicationOperations(pub Arc<Context>);
 
-impl Reconciler for ReplicationOperations {
-    type Object = ReplicationOps;
-
-    fn cache(&self) -> &Cache<ReplicationOps> {
-        &self.0.replication_ops
-    }
-
+impl Reconciler<ReplicationOps> for ReplicationOperations {
     fn triggers(&self) -> Vec<Trigger<ReplicationOps>> {
         vec![
-            trigger_namespace(self.cache(), &self.0.replication_slots),
-            trigger_namespace(self.cache(), &self.0.replication_policies),
-            trigger_namespace(self.cache(), &self.0.replication_pairs),
+            trigger_namespace(&self.0.replication_ops, &self.0.replication_slots),
+            trigger_namespace(&self.0.replication_ops, &self.0.replication_policies),
+            trigger_namespace(&self.0.replication_ops, &self.0.replication_pairs),
         ]
     }
 
     async fn reconcile(&self, ops: Arc<ReplicationOps>) -> Result<Outcome> {
-        let (context, cache) = (&self.0, self.cache());
+        let (context, cache) = (&self.0, &self.0.replication_ops);
         let ended = ops.phase().filter(|_| ops.has_ended());
         let ops = one_time::mark(cache, &ops, ops.status.is_some(), ended).await?;
         if ops.has_ended() || is_deleted(&ops) {

@@ -7,8 +7,7 @@ use davit_resources::ReplicationPair;
 use kube::ResourceExt;
 
 use crate::runtime::{
-    Cache, Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all,
-    trigger_namespace,
+    Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all, trigger_namespace,
 };
 use crate::state::{Context, replication};
 
@@ -16,15 +15,9 @@ const FINALIZER: &str = "storage.simplyblock.io/replicationpair-finalizer";
 
 pub struct ReplicationPairs(pub Arc<Context>);
 
-impl Reconciler for ReplicationPairs {
-    type Object = ReplicationPair;
-
-    fn cache(&self) -> &Cache<ReplicationPair> {
-        &self.0.replication_pairs
-    }
-
+impl Reconciler<ReplicationPair> for ReplicationPairs {
     fn triggers(&self) -> Vec<Trigger<ReplicationPair>> {
-        let (context, pairs) = (&self.0, self.cache());
+        let (context, pairs) = (&self.0, &self.0.replication_pairs);
         vec![
             trigger_all(pairs, context.clusters.changes()),
             trigger_all(pairs, context.pools.changes()),
@@ -34,7 +27,7 @@ impl Reconciler for ReplicationPairs {
     }
 
     async fn reconcile(&self, pair: Arc<ReplicationPair>) -> Result<Outcome> {
-        let (context, pairs) = (&self.0, self.cache());
+        let (context, pairs) = (&self.0, &self.0.replication_pairs);
         let policies =
             (context.replication_policies).filter(|it| refers(it, &it.spec.pair_ref, &*pair));
         let policies = Vec::from_iter(policies.iter().map(|it| it.name_any()));

@@ -7,8 +7,7 @@ use davit_resources::ReplicationPolicy;
 use kube::ResourceExt;
 
 use crate::runtime::{
-    Cache, Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all,
-    trigger_namespace,
+    Draft, READY, Reconciler, Result, Trigger, is_deleted, refers, trigger_all, trigger_namespace,
 };
 use crate::state::{Context, replication};
 
@@ -16,15 +15,9 @@ const FINALIZER: &str = "storage.simplyblock.io/replicationpolicy-finalizer";
 
 pub struct ReplicationPolicies(pub Arc<Context>);
 
-impl Reconciler for ReplicationPolicies {
-    type Object = ReplicationPolicy;
-
-    fn cache(&self) -> &Cache<ReplicationPolicy> {
-        &self.0.replication_policies
-    }
-
+impl Reconciler<ReplicationPolicy> for ReplicationPolicies {
     fn triggers(&self) -> Vec<Trigger<ReplicationPolicy>> {
-        let (context, policies) = (&self.0, self.cache());
+        let (context, policies) = (&self.0, &self.0.replication_policies);
         vec![
             trigger_all(policies, context.clusters.changes()),
             trigger_namespace(policies, &context.replication_pairs),
@@ -34,7 +27,7 @@ impl Reconciler for ReplicationPolicies {
     }
 
     async fn reconcile(&self, policy: Arc<ReplicationPolicy>) -> Result<Outcome> {
-        let (context, policies) = (&self.0, self.cache());
+        let (context, policies) = (&self.0, &self.0.replication_policies);
         let slots =
             (context.replication_slots).filter(|it| refers(it, &it.spec.policy_ref, &*policy));
         let is_in_use = !slots.is_empty();

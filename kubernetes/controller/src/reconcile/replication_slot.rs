@@ -39,17 +39,12 @@ type Draft<'a> = runtime::Draft<'a, ReplicationSlot>;
 
 pub struct ReplicationSlots(pub Arc<Context>);
 
-impl Reconciler for ReplicationSlots {
-    type Object = ReplicationSlot;
+impl Reconciler<ReplicationSlot> for ReplicationSlots {
     const POLL: Duration = Duration::from_millis(500);
     const RETRY: Duration = Duration::from_secs(2);
 
-    fn cache(&self) -> &Cache<ReplicationSlot> {
-        &self.0.replication_slots
-    }
-
     fn triggers(&self) -> Vec<Trigger<ReplicationSlot>> {
-        let (context, slots) = (&self.0, self.cache());
+        let (context, slots) = (&self.0, &self.0.replication_slots);
         vec![
             trigger_by_label(context, &context.volumes),
             trigger_by_label(context, &context.snapshots),
@@ -61,7 +56,7 @@ impl Reconciler for ReplicationSlots {
     }
 
     async fn reconcile(&self, slot: Arc<ReplicationSlot>) -> Result<Outcome> {
-        let (context, slots) = (&self.0, self.cache());
+        let (context, slots) = (&self.0, &self.0.replication_slots);
         if is_deleted(&*slot) {
             if slot.finalizers().iter().any(|it| it == FINALIZER) {
                 let mut draft = Draft::new(slots, ReplicationSlot::clone(&slot));

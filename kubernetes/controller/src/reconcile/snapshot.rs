@@ -21,7 +21,7 @@ use crate::actions::snapshots::{self, NamedSnapshot};
 use crate::actions::{manifests, notes, teardown};
 use crate::agents::{Change, Subject, Summary};
 use crate::names;
-use crate::runtime::{self, Cache, Reconciler, Result, Trigger, is_deleted, trigger};
+use crate::runtime::{self, Reconciler, Result, Trigger, is_deleted, trigger};
 use crate::state::Context;
 use crate::state::orphans::{self, Observation};
 
@@ -36,19 +36,14 @@ pub struct Snapshots {
 pub async fn run(context: Arc<Context>) {
     context.await_agents().await;
     let reconciler = Snapshots {
-        context,
+        context: context.clone(),
         starting_copy: Default::default(),
     };
-    runtime::run(reconciler).await;
+    runtime::run(&context.snapshots, reconciler).await;
 }
 
-impl Reconciler for Snapshots {
-    type Object = Snapshot;
+impl Reconciler<Snapshot> for Snapshots {
     const RETRY: Duration = RETRY;
-
-    fn cache(&self) -> &Cache<Snapshot> {
-        &self.context.snapshots
-    }
 
     fn triggers(&self) -> Vec<Trigger<Snapshot>> {
         let context = &self.context;
@@ -71,7 +66,7 @@ impl Reconciler for Snapshots {
     }
 
     async fn reconcile(&self, snapshot: Arc<Snapshot>) -> Result<Outcome> {
-        let (context, cache) = (&*self.context, self.cache());
+        let (context, cache) = (&*self.context, &self.context.snapshots);
         if teardown::protect_data(context, cache, &snapshot).await? {
             return Ok(Outcome::Done);
         }

@@ -16,7 +16,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
 use crate::agents::{Agent, Change, Subject, is_routine};
-use crate::runtime::{Cache, Draft, READY, Reconciler, Result, SUPPORTED, Trigger, trigger_all};
+use crate::runtime::{Draft, READY, Reconciler, Result, SUPPORTED, Trigger, trigger_all};
 use crate::state::Context;
 
 const MOST_ENTRIES: usize = 100;
@@ -25,20 +25,14 @@ const DEBOUNCE: Duration = Duration::from_millis(500);
 
 pub struct Tasks(pub Arc<Context>);
 
-impl Reconciler for Tasks {
-    type Object = Task;
-
-    fn cache(&self) -> &Cache<Task> {
-        &self.0.tasks
-    }
-
+impl Reconciler<Task> for Tasks {
     fn triggers(&self) -> Vec<Trigger<Task>> {
         let matters =
             |it: &Change| ready(matches!(it.subject, Subject::Task | Subject::Connection));
         let changes = self.0.agents.changes().filter(matters);
         vec![
-            trigger_all(self.cache(), changes),
-            trigger_all(self.cache(), self.0.clusters.changes()),
+            trigger_all(&self.0.tasks, changes),
+            trigger_all(&self.0.tasks, self.0.clusters.changes()),
         ]
     }
 
@@ -58,7 +52,7 @@ impl Reconciler for Tasks {
             Reason::AgentUnreachable.because(format!("the agents on {silent} do not answer"))
         });
 
-        let mut draft = Draft::new(self.cache(), (*view).clone());
+        let mut draft = Draft::new(&context.tasks, (*view).clone());
         let tasks = answers.into_iter().flatten().flatten().collect();
         draft.status.observed_generation = view.metadata.generation;
         draft.status.tasks = entries(tasks, view.spec.task_id.as_deref());

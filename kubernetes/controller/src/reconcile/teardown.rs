@@ -16,25 +16,23 @@ use crate::state::Context;
 const GRACE: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_secs(3);
 
+type IsNeeded<K> = fn(&Context, &K) -> bool;
+
 pub async fn run_all(context: Arc<Context>) {
     // Nodes that are going read their cluster's `terminationPolicy` and its agents' port.
     let has_deleted_nodes = |context: &Context, cluster: &StorageCluster| {
         context.nodes_of(cluster).iter().any(|it| is_deleted(&**it))
     };
-    let clusters = Finalizers {
-        is_needed: has_deleted_nodes,
-        ..Finalizers::of(&context, &context.clusters)
-    };
     tokio::select! {
-        () = run(NodesOfSets(context.clone())) => {}
-        () = run(clusters) => {}
-        () = run(Finalizers::of(&context, &context.pools)) => {}
-        () = run(Finalizers::of(&context, &context.migrations)) => {}
-        () = run(Finalizers::of(&context, &context.backups)) => {}
-        () = run(Finalizers::of(&context, &context.restores)) => {}
-        () = run(Finalizers::of(&context, &context.replication_pairs)) => {}
-        () = run(Finalizers::of(&context, &context.replication_policies)) => {}
-        () = run(Finalizers::of(&context, &context.replication_ops)) => {}
+        () = run(&context.sets, NodesOfSets(context.clone())) => {}
+        () = release_unless(&context, &context.clusters, has_deleted_nodes) => {}
+        () = release_unless(&context, &context.pools, |_, _| false) => {}
+        () = release_unless(&context, &context.migrations, |_, _| false) => {}
+        () = release_unless(&context, &context.backups, |_, _| false) => {}
+        () = release_unless(&context, &context.restores, |_, _| false) => {}
+        () = release_unless(&context, &context.replication_pairs, |_, _| false) => {}
+        () = release_unless(&context, &context.replication_policies, |_, _| false) => {}
+        () = release_unless(&context, &context.replication_ops, |_, _| false) => {}
     }
 }
 
@@ -42,26 +40,19 @@ pub async fn run_all(context: Arc<Context>) {
 struct Finalizers<K: Kind> {
     context: Arc<Context>,
     cache: Cache<K>,
-    is_needed: fn(&Context, &K) -> bool,
+    is_needed: IsNeeded<K>,
 }
 
-impl<K: Kind> Finalizers<K> {
-    fn of(context: &Arc<Context>, cache: &Cache<K>) -> Self {
-        Self {
-            context: context.clone(),
-            cache: cache.clone(),
-            is_needed: |_, _| false,
-        }
-    }
+async fn release_unless<K: Kind>(context: &Arc<Context>, cache: &Cache<K>, is_needed: IsNeeded<K>) {
+    let finalizers = Finalizers {
+        context: context.clone(),
+        cache: cache.clone(),
+        is_needed,
+    };
+    run(cache, finalizers).await;
 }
 
-impl<K: Kind> Reconciler for Finalizers<K> {
-    type Object = K;
-
-    fn cache(&self) -> &Cache<K> {
-        &self.cache
-    }
-
+impl<K: Kind> Reconciler<K> for Finalizers<K> {
     async fn reconcile(&self, object: Arc<K>) -> Result<Outcome> {
         let (context, object) = (&*self.context, &*object);
         if !is_deleted(object) || !has_our_finalizers(object) {
@@ -80,13 +71,7 @@ impl<K: Kind> Reconciler for Finalizers<K> {
 /// Deletes all nodes of such a set, also those that the set would keep or has not made.
 struct NodesOfSets(Arc<Context>);
 
-impl Reconciler for NodesOfSets {
-    type Object = StorageNodeSet;
-
-    fn cache(&self) -> &Cache<StorageNodeSet> {
-        &self.0.sets
-    }
-
+impl Reconciler<StorageNodeSet> for NodesOfSets {
     async fn reconcile(&self, set: Arc<StorageNodeSet>) -> Result<Outcome> {
         if !is_deleted(&*set) {
             return Ok(Outcome::Done);

@@ -79,24 +79,19 @@ pub async fn run(context: Arc<Context>) {
         () = keep_ledger => {}
         () = root_key::keep(&context, &secrets) => {}
         () = prune_notes::run(&context) => {}
-        () = runtime::run(reconciler) => {}
+        () = runtime::run(&context.volumes, reconciler) => {}
     }
 }
 
-impl Reconciler for Volumes {
-    type Object = Volume;
+impl Reconciler<Volume> for Volumes {
     const RETRY: Duration = RETRY;
-
-    fn cache(&self) -> &Cache<Volume> {
-        &self.context.volumes
-    }
 
     fn triggers(&self) -> Vec<Trigger<Volume>> {
         triggers::all(&self.context, &self.secrets)
     }
 
     async fn reconcile(&self, volume: Arc<Volume>) -> Result<Outcome> {
-        let (context, cache) = (&*self.context, self.cache());
+        let (context, cache) = (&*self.context, &self.context.volumes);
         if teardown::protect_data(context, cache, &volume).await? {
             return Ok(Outcome::Done);
         }

@@ -13,18 +13,12 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use crate::agents::Subject;
-use crate::runtime::{Cache, Reconciler, Result, Trigger, trigger, trigger_all};
+use crate::runtime::{Reconciler, Result, Trigger, trigger, trigger_all};
 use crate::state::Context;
 
 pub struct Workers(pub Arc<Context>);
 
-impl Reconciler for Workers {
-    type Object = Node;
-
-    fn cache(&self) -> &Cache<Node> {
-        &self.0.workers
-    }
-
+impl Reconciler<Node> for Workers {
     fn triggers(&self) -> Vec<Trigger<Node>> {
         use Subject::{Connection, Pool, Thresholds};
         let (context, pools) = (&self.0, self.0.pools.clone());
@@ -51,10 +45,10 @@ impl Reconciler for Workers {
             trigger(context, settings, move |context, it| {
                 named(context, &it.worker)
             }),
-            trigger_all(self.cache(), shares),
-            trigger_all(self.cache(), context.clusters.changes()),
-            trigger_all(self.cache(), context.pools.changes()),
-            trigger_all(self.cache(), context.vault_secrets.changes()),
+            trigger_all(&context.workers, shares),
+            trigger_all(&context.workers, context.clusters.changes()),
+            trigger_all(&context.workers, context.pools.changes()),
+            trigger_all(&context.workers, context.vault_secrets.changes()),
         ]
     }
 

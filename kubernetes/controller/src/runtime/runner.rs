@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use davit_policy::Outcome;
-use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, FutureExt};
 use futures_util::stream::{self, BoxStream, Stream, StreamExt};
 use kube::runtime::controller::{Action, Config, applier};
 use kube::runtime::reflector::ObjectRef;
@@ -20,26 +20,20 @@ const AT_ONCE: u16 = 64;
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
-pub trait Reconciler: Send + Sync + 'static {
-    type Object: Kind;
+pub trait Reconciler<K: Kind>: Send + Sync + 'static {
     /// When to reconcile again after [`Outcome::Waiting`].
     const POLL: Duration = Duration::from_secs(1);
     /// When to reconcile again after [`Outcome::Blocked`].
     const RETRY: Duration = Duration::from_secs(10);
 
-    fn cache(&self) -> &Cache<Self::Object>;
-
     /// What, besides a change to the object itself, causes a reconcile.
-    fn triggers(&self) -> Vec<Trigger<Self::Object>> {
+    fn triggers(&self) -> Vec<Trigger<K>> {
         Vec::new()
     }
 
     /// Observes, asks the policy, and applies its answer. After an error it is called again, with
     /// growing pauses.
-    fn reconcile(
-        &self,
-        object: Arc<Self::Object>,
-    ) -> impl Future<Output = Result<Outcome, Error>> + Send;
+    fn reconcile(&self, object: Arc<K>) -> impl Future<Output = Result<Outcome, Error>> + Send;
 }
 
 pub type Trigger<K> = BoxStream<'static, ObjectRef<K>>;
@@ -78,17 +72,21 @@ fn keys<K: Kind>(objects: &[Arc<K>]) -> Vec<ObjectRef<K>> {
     Vec::from_iter(objects.iter().map(|it| ObjectRef::from_obj(&**it)))
 }
 
-/// Runs until the term ends.
-pub async fn run<R: Reconciler>(reconciler: R) {
-    let (cache, mut triggers) = (reconciler.cache().clone(), reconciler.triggers());
+/// Reconciles the objects in `cache` until the term ends.
+pub fn run<K: Kind, R: Reconciler<K>>(cache: &Cache<K>, reconciler: R) -> BoxFuture<'static, ()> {
+    reconcile_all(cache.clone(), reconciler).boxed()
+}
+
+async fn reconcile_all<K: Kind, R: Reconciler<K>>(cache: Cache<K>, reconciler: R) {
+    let mut triggers = reconciler.triggers();
     let own = cache.changes().map(|it| ObjectRef::from_obj(&*it));
     triggers.push(stream::iter(keys(&cache.all())).chain(own).boxed());
-    let attempt = |object: Arc<R::Object>, shared: Arc<(R, Backoff)>| {
+    let attempt = |object: Arc<K>, shared: Arc<(R, Backoff)>| {
         async move {
             let (reconciler, backoff) = &*shared;
             let key = ObjectRef::from_obj(&*object).to_string();
             let result = reconciler.reconcile(object).await.or_else(Error::outcome);
-            let pause = backoff.after(key, result.map(pause_after::<R>));
+            let pause = backoff.after(key, result.map(pause_after::<K, R>));
             Ok::<_, Infallible>(pause.map_or_else(Action::await_change, Action::requeue))
         }
         .boxed()
@@ -106,7 +104,7 @@ pub async fn run<R: Reconciler>(reconciler: R) {
     .await;
 }
 
-fn pause_after<R: Reconciler>(outcome: Outcome) -> Option<Duration> {
+fn pause_after<K: Kind, R: Reconciler<K>>(outcome: Outcome) -> Option<Duration> {
     match outcome {
         Outcome::Done | Outcome::Failed(_) => None,
         Outcome::Requeue(pause) => Some(pause),
