@@ -6,10 +6,11 @@ mod notes;
 mod report;
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 
-use futures_util::stream::BoxStream;
+use futures_util::stream::{BoxStream, StreamExt};
 use tokio::task::AbortHandle;
 
 pub use crate::runtime::CallError;
@@ -63,6 +64,12 @@ impl Agents {
         self.changes.listen()
     }
 
+    /// Only the changes whose subject `matters`.
+    pub fn changes_to(&self, matters: fn(&Subject) -> bool) -> BoxStream<'static, Change> {
+        let matters = move |it: &Change| ready(matters(&it.subject));
+        self.changes().filter(matters).boxed()
+    }
+
     pub fn follow(&self, worker: &str, address: SocketAddr) -> Arc<Agent> {
         let mut followed = lock(&self.followed);
         match followed.get(worker) {
@@ -70,14 +77,7 @@ impl Agents {
             Some((_, task)) => task.abort(),
             None => {}
         }
-        let (identity, changes) = (self.identity.clone(), self.changes.clone());
-        let agent = Arc::new(Agent::new(
-            worker.to_owned(),
-            address,
-            identity,
-            self.leadership.clone(),
-            changes,
-        ));
+        let agent = Arc::new(Agent::new(self, worker, address));
         let task = tokio::spawn(agent.clone().follow()).abort_handle();
         followed.insert(worker.to_owned(), (agent.clone(), task));
         agent

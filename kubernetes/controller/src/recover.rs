@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use davit_api::witness::Note;
 use davit_client::routes;
-use davit_resources::{Snapshot, StorageCluster, Volume};
+use davit_resources::StorageCluster;
 use kube::ResourceExt;
 use serde::Serialize;
 
@@ -82,9 +82,8 @@ impl Recovery<'_> {
     }
 
     async fn agents_of(&mut self, cluster: &StorageCluster) -> Vec<Arc<Agent>> {
-        let nodes = self.context.nodes_of(cluster);
         let mut agents = Vec::new();
-        for worker in BTreeSet::from_iter(nodes.iter().map(|it| &it.spec.worker_node)) {
+        for worker in &self.context.workers_of(cluster) {
             match self.context.agent(worker) {
                 Some(agent) => agents.push(agent),
                 None => self.omit(format!("there is no Node {worker}")),
@@ -117,12 +116,8 @@ impl Recovery<'_> {
             };
             let name = names::on_agent(&volume);
             let present = context.volumes_named(&name).pop();
-            let its_uuid = |it: &Arc<Volume>| it.status.as_ref()?.uuid;
-            if present
-                .as_ref()
-                .and_then(its_uuid)
-                .is_some_and(|it| it != uuid)
-            {
+            let taken_by = present.as_ref().and_then(|it| it.uuid());
+            if taken_by.is_some_and(|it| it != uuid) {
                 self.omit(format!("volume {uuid}: another Volume has its name {name}"));
                 continue;
             }
@@ -137,14 +132,13 @@ impl Recovery<'_> {
 
     async fn make_snapshots(&mut self, inventory: &Inventory) {
         let context = self.context;
-        let its_uuid = |it: &Arc<Snapshot>| it.status.as_ref()?.uuid;
         let all = context.snapshots.in_namespace(&inventory.namespace);
-        let known: BTreeSet<_> = all.iter().filter_map(its_uuid).collect();
+        let known: BTreeSet<_> = all.iter().filter_map(|it| it.uuid()).collect();
         for (uuid, snapshot) in inventory.snapshots().filter(|it| !known.contains(&it.0)) {
             let name = snapshot.name_any();
             match context.snapshots.beside(&snapshot, &name) {
                 None => self.make(&context.snapshots, &snapshot).await,
-                Some(other) if its_uuid(&other).is_some() => {
+                Some(other) if other.uuid().is_some() => {
                     self.omit(format!(
                         "snapshot {uuid}: another Snapshot has its name {name}"
                     ));

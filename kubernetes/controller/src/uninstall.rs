@@ -94,9 +94,7 @@ async fn free_workers(context: &Context) -> Result {
     }
     let ours = Config::default().labels(&format!("{}={}", BUDGET_LABEL.0, BUDGET_LABEL.1));
     let budgets = Cache::<PodDisruptionBudget>::watch(Api::all(context.client.clone()), ours).await;
-    for budget in budgets.all() {
-        budgets.delete(&budget).await?;
-    }
+    budgets.delete_each(budgets.all()).await?;
     retry(async || teardown::remove_all_finalizers(&context.client).await).await
 }
 

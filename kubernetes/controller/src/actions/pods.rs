@@ -25,9 +25,7 @@ pub async fn release(context: &Context, node: &StorageNode) -> Result {
             .send(routes::delete_pod(&names::agent_node(node)))
             .await?;
     }
-    if let Some(pod) = context.pod_of(node) {
-        context.pods.delete(&pod).await?;
-    }
+    context.pods.delete_each(context.pod_of(node)).await?;
     if let Some(set) = context.set_of(node) {
         openshift::release(context, &set).await?;
     }
@@ -49,9 +47,7 @@ pub async fn release(context: &Context, node: &StorageNode) -> Result {
 /// For a node that goes without its agent's help.
 pub async fn forget(context: &Context, node: &StorageNode) -> Result {
     let worker = &node.spec.worker_node;
-    if let Some(pod) = context.pod_of(node) {
-        context.pods.delete(&pod).await?;
-    }
+    context.pods.delete_each(context.pod_of(node)).await?;
     let is_last = context.nodes_on(worker).iter().all(|it| is_deleted(&**it));
     if is_last && kubelet::has_turn(context, worker) {
         kubelet::end_turn(context, worker).await?;

@@ -92,8 +92,8 @@ async fn restore_claim<K: Kind>(cache: &Cache<K>, object: &K) -> Result<bool> {
         return Ok(false);
     }
     let object = cache.add_finalizer(object, CLAIMED).await?;
-    let patch = json!({"metadata": {"annotations": {WAS_CLAIMED: null}}});
-    cache.merge(&object, patch).await.map(|_| true)
+    cache.annotate(&object, WAS_CLAIMED, Value::Null).await?;
+    Ok(true)
 }
 
 pub async fn release<K: Kind>(cache: &Cache<K>, object: &K) -> Result<K> {

@@ -4,9 +4,8 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use davit_api::Code;
-use davit_api::Volume;
 use davit_api::witness::Note;
+use davit_api::{Code, Volume};
 use davit_client::{Call, Client, ClientError, Method, routes};
 use k8s_openapi::jiff::Timestamp;
 use serde::de::DeserializeOwned;
@@ -15,7 +14,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use super::{Change, Notes, Report, Subject, Summary, agent_protocol};
+use super::{Agents, Change, Notes, Report, Subject, Summary, agent_protocol};
 use crate::names::AGENT_TLS_NAME;
 use crate::runtime::leader::Leadership;
 use crate::runtime::tls::Identity;
@@ -44,21 +43,15 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub(super) fn new(
-        worker: String,
-        address: SocketAddr,
-        identity: Arc<Identity>,
-        leadership: Leadership,
-        changes: Arc<Fanout<Change>>,
-    ) -> Self {
+    pub(super) fn new(agents: &Agents, worker: &str, address: SocketAddr) -> Self {
         Self {
-            worker,
+            worker: worker.to_owned(),
             address,
-            identity,
-            leadership,
+            identity: agents.identity.clone(),
+            leadership: agents.leadership.clone(),
             report: Mutex::default(),
             advanced: watch::Sender::new(()),
-            changes,
+            changes: agents.changes.clone(),
             calls: Semaphore::new(CALLS_AT_ONCE),
             background_calls: Semaphore::new(BACKGROUND_CALLS_AT_ONCE),
         }

@@ -8,7 +8,6 @@ use davit_policy::balance::{Layout, REALIGNMENT, expansion};
 use davit_policy::{Outcome, Time};
 use davit_resources::{ALIGNED, StorageCluster, Volume};
 use kube::ResourceExt;
-use serde_json::json;
 use tokio::time::sleep;
 
 use crate::actions::relocation;
@@ -60,8 +59,7 @@ async fn record_homes(context: &Context, cluster: &StorageCluster) -> Result {
         let observed = observe(&volume);
         let home = observed.home(cluster.spec.enable_node_affinity == Some(true));
         if home != observed.recorded_home && !is_deleted(&*volume) {
-            let patch = json!({"metadata": {"annotations": {HOME: home}}});
-            context.volumes.merge(&volume, patch).await?;
+            context.volumes.annotate(&volume, HOME, home).await?;
         }
     }
     Ok(())
@@ -127,8 +125,7 @@ async fn expand(
             }
             expansion::Step::Wait => {}
             expansion::Step::Done => {
-                let patch = json!({"metadata": {"annotations": {REBALANCED: now}}});
-                context.nodes.merge(&node, patch).await?;
+                context.nodes.annotate(&node, REBALANCED, now).await?;
                 (context.note(&*node, "Rebalanced", "it has its share of the legs")).await;
             }
         }

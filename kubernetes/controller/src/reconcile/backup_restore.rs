@@ -54,10 +54,7 @@ impl Reconciler<BackupRestore> for BackupRestores {
         if restore.has_ended() || is_deleted(&restore) {
             if restore.finalizers().iter().any(|it| it == FINALIZER) {
                 delete_unclaimed_volume(target, &restore).await?;
-                self.0
-                    .restores
-                    .remove_finalizer(&restore, FINALIZER)
-                    .await?;
+                (self.0.restores.remove_finalizer(&restore, FINALIZER)).await?;
             }
             return Ok(Outcome::Done);
         }
@@ -81,9 +78,6 @@ impl Reconciler<BackupRestore> for BackupRestores {
 }
 
 async fn annotate(context: &Context, restore: &BackupRestore) -> Result<BackupRestore> {
-    if is_deleted(restore) {
-        return Ok(restore.clone());
-    }
     let status = restore.status.as_ref();
     let ended = status.filter(|_| restore.has_ended());
     let outcome = ended.map(|it| wire_name(it.phase));
@@ -143,10 +137,8 @@ async fn delete_unclaimed_volume(target: &Target<'_>, restore: &BackupRestore) -
     if !ended.deletes_volume() {
         return Ok(());
     }
-    let persistent_volumes = &target.context.persistent_volumes;
-    if let Some(pv) = persistent_volumes.get("", &target.volume_name) {
-        persistent_volumes.delete(&pv).await?;
-    }
+    let pvs = &target.context.persistent_volumes;
+    pvs.delete_each(pvs.get("", &target.volume_name)).await?;
     match target.volume() {
         Some(volume) => copy::stop_and_delete(target.context, &volume).await,
         None => Ok(()),

@@ -31,8 +31,8 @@ impl Reconciler<StorageCluster> for Clusters {
     fn triggers(&self) -> Vec<Trigger<StorageCluster>> {
         use Subject::{Pool, Snapshot, Volume};
         let (context, clusters) = (&self.0, &self.0.clusters);
-        let reports = (context.agents.changes())
-            .filter(|it| ready(!matches!(it.subject, Volume(_) | Snapshot { .. } | Pool)));
+        let reports =
+            (context.agents).changes_to(|it| !matches!(it, Volume(_) | Snapshot { .. } | Pool));
         let (mut known, volumes) = (HashMap::new(), context.volumes.clone());
         let legs = context.volumes.changes().filter(move |volume| {
             if volumes.beside(&**volume, &volume.name_any()).is_none() {
@@ -53,19 +53,15 @@ impl Reconciler<StorageCluster> for Clusters {
     }
 
     async fn reconcile(&self, cluster: Arc<StorageCluster>) -> Result<Outcome> {
-        let context = &*self.0;
+        let (context, clusters) = (&*self.0, &self.0.clusters);
         let is_in_use = is_deleted(&*cluster) && status::dependents(context, &cluster).is_some();
-        let Some(cluster) = context
-            .clusters
-            .protect(&cluster, FINALIZER, is_in_use)
-            .await?
-        else {
+        let Some(cluster) = clusters.protect(&cluster, FINALIZER, is_in_use).await? else {
             return Ok(Outcome::Done);
         };
         let writing = context.status_writes.read().await;
         let (desired, now) = (action::desired(&cluster), Time(conditions::now().0));
         let mut observed = context.observe_cluster(&cluster);
-        let mut draft = Draft::new(&context.clusters, cluster);
+        let mut draft = Draft::new(clusters, cluster);
         draft.status.progress.begin(&desired, &observed, now);
         draft.status.progress.expire(&desired, now);
         status::describe(context, &mut draft, &observed);

@@ -30,9 +30,6 @@ struct DaemonSets {
     daemon_sets: Cache<DaemonSet>,
 }
 
-/// Deletes the DaemonSets whose set is gone.
-struct Cleanup(DaemonSets);
-
 pub async fn run(context: Arc<Context>) {
     let daemon_sets = Cache::watch(Api::all(context.client.clone()), managed_by_us()).await;
     let reconciler = DaemonSets {
@@ -40,7 +37,7 @@ pub async fn run(context: Arc<Context>) {
         daemon_sets: daemon_sets.clone(),
     };
     tokio::select! {
-        () = runtime::run(&daemon_sets, Cleanup(reconciler.clone())) => {}
+        () = runtime::run(&daemon_sets, reconciler.clone()) => {}
         () = runtime::run(&context.sets, reconciler) => {}
     }
 }
@@ -50,10 +47,10 @@ impl Reconciler<StorageNodeSet> for DaemonSets {
         let context = &self.context;
         vec![
             trigger(context, self.daemon_sets.changes(), |context, it| {
-                Vec::from_iter(set_of(context, it))
+                set_of(context, it)
             }),
             trigger(context, context.nodes.changes(), |context, node| {
-                Vec::from_iter(context.set_of(node).filter(|set| !owns(set, node)))
+                context.set_of(node).filter(|set| !owns(set, node))
             }),
             trigger_all(&context.sets, context.control_planes.changes()),
             trigger(context, context.clusters.changes(), |context, it| {
@@ -108,17 +105,15 @@ impl DaemonSets {
     }
 }
 
-impl Reconciler<DaemonSet> for Cleanup {
+/// Deletes the DaemonSets whose set is gone.
+impl Reconciler<DaemonSet> for DaemonSets {
     fn triggers(&self) -> Vec<Trigger<DaemonSet>> {
-        vec![trigger_all(
-            &self.0.daemon_sets,
-            self.0.context.sets.changes(),
-        )]
+        vec![trigger_all(&self.daemon_sets, self.context.sets.changes())]
     }
 
     async fn reconcile(&self, daemon_set: Arc<DaemonSet>) -> Result<Outcome> {
-        if set_of(&self.0.context, &daemon_set).is_none() {
-            self.0.daemon_sets.delete(&daemon_set).await?;
+        if set_of(&self.context, &daemon_set).is_none() {
+            self.daemon_sets.delete(&daemon_set).await?;
         }
         Ok(Outcome::Done)
     }

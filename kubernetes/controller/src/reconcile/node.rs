@@ -11,24 +11,21 @@ mod removal;
 mod rollout;
 mod status;
 mod stopping;
-mod target;
 
-use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_policy::{Outcome, Reason};
+use davit_policy::node::StopKind;
+use davit_policy::{Cause, Outcome, Reason};
 use davit_resources::StorageNode;
-use futures_util::StreamExt;
 use kube::ResourceExt;
 use tokio::sync::Mutex;
 
-use crate::agents::Subject;
+use crate::agents::{Agent, Subject};
 use crate::names;
 use crate::runtime::{Draft, Reconciler, Result, Trigger, is_deleted, lock, trigger, trigger_all};
 use crate::state::Context;
 use provision::Provisioner;
-use target::Target;
 
 const FINALIZER: &str = "storage.simplyblock.io/storagenode-finalizer";
 
@@ -38,6 +35,24 @@ pub struct Nodes {
     /// Held from deciding that a node is stopping until the cache shows it. Two nodes that were
     /// marked at once could each end up with a last leg, and wait for each other.
     marking: Mutex<()>,
+}
+
+/// What every step of one reconcile needs.
+pub struct Target<'a> {
+    pub context: &'a Context,
+    pub node: &'a StorageNode,
+    /// Or why the node has none that can be asked.
+    pub agent: Result<&'a Agent, &'a Cause>,
+    /// The stop that this reconcile itself needs: for an edit, a new pod or the node's deletion.
+    pub stop: std::sync::Mutex<Option<StopKind>>,
+}
+
+impl Target<'_> {
+    /// Says what is in the way.
+    pub fn request_stop(&self, kind: StopKind) -> Option<String> {
+        *lock(&self.stop) = Some(kind);
+        self.context.stop_blocker(self.node, kind)
+    }
 }
 
 impl Nodes {
@@ -56,8 +71,7 @@ impl Reconciler<StorageNode> for Nodes {
     fn triggers(&self) -> Vec<Trigger<StorageNode>> {
         use Subject::{Connection, Node, Vault};
         let context = &self.context;
-        let reports = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Connection | Node(_) | Vault)));
+        let reports = (context.agents).changes_to(|it| matches!(it, Connection | Node(_) | Vault));
         vec![
             trigger(context, reports, |context, it| context.nodes_on(&it.worker)),
             trigger(context, context.workers.changes(), |context, worker| {
@@ -67,7 +81,7 @@ impl Reconciler<StorageNode> for Nodes {
                 context.nodes_on(&node.spec.worker_node)
             }),
             trigger(context, context.ops.changes(), |context, ops| {
-                Vec::from_iter(context.nodes.beside(&**ops, &ops.spec.storage_node_ref))
+                context.nodes.beside(&**ops, &ops.spec.storage_node_ref)
             }),
             trigger(context, context.pods.changes(), |context, pod| {
                 let (namespace, name) = (pod.namespace(), pod.name_any());

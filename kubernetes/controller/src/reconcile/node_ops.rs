@@ -8,7 +8,6 @@ mod observe;
 mod remove;
 mod status;
 
-use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +15,6 @@ use davit_policy::Outcome;
 use davit_policy::node::CommandState;
 use davit_policy::node_ops::{NodeAction, OpsSubPhase};
 use davit_resources::{OpsPhase, StorageNode, StorageNodeOps, StorageNodeOpsStatus};
-use futures_util::StreamExt;
 use kube::ResourceExt;
 
 use crate::actions::removal;
@@ -39,8 +37,8 @@ impl Reconciler<StorageNodeOps> for NodeOperations {
 
     fn triggers(&self) -> Vec<Trigger<StorageNodeOps>> {
         let context = &self.0;
-        let tasks = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Subject::Task | Subject::Connection)));
+        let tasks =
+            (context.agents).changes_to(|it| matches!(it, Subject::Task | Subject::Connection));
         let running =
             |context: &Context| (context.ops).filter(|it| it.phase() == Some(OpsPhase::Running));
         vec![

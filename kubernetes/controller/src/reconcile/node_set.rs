@@ -21,7 +21,7 @@ impl Reconciler<StorageNodeSet> for NodeSets {
         let context = &self.0;
         vec![
             trigger(context, context.nodes.changes(), |context, node| {
-                Vec::from_iter(context.set_of(node))
+                context.set_of(node)
             }),
             trigger_all(&context.sets, context.clusters.changes()),
             trigger_all(&context.sets, context.ops.changes()),

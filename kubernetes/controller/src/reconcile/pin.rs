@@ -29,10 +29,7 @@ impl Reconciler<Claim> for Pins {
                     |uid| (context.claims).filter(|it| it.metadata.uid.as_ref() == Some(uid));
                 it.labels().get(FOR_CLAIM).map(claims).unwrap_or_default()
             }),
-            trigger(context, pvs, |context, pv| {
-                let claim = pv.spec.as_ref().and_then(|it| it.claim_ref.clone());
-                Vec::from_iter(claim.and_then(|it| context.claims.get(&it.namespace?, &it.name?)))
-            }),
+            trigger(context, pvs, |context, pv| claims::named_by(context, pv)),
         ]
     }
 
@@ -129,9 +126,7 @@ impl Pins {
         let own = all.filter(|it| it.labels().get(FOR_CLAIM) == uid);
         let (current, stale): (Vec<_>, Vec<_>) =
             (own.into_iter()).partition(|it| Some(it.spec.target_node_uuid.as_str()) == pin);
-        for migration in stale {
-            all.delete(&migration).await?;
-        }
+        all.delete_each(stale).await?;
         Ok(current)
     }
 

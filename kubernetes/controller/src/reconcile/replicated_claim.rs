@@ -5,7 +5,7 @@ use std::sync::Arc;
 use davit_policy::Outcome;
 use davit_policy::replication::{ClassMissing, policy_of_claim};
 use davit_resources::{RECLAIM_POLICY, REPLICATION_POLICY, ReplicationSlot, ReplicationSlotSpec};
-use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim as Claim};
+use k8s_openapi::api::core::v1::PersistentVolumeClaim as Claim;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
@@ -20,10 +20,6 @@ pub struct ReplicatedClaims(pub Arc<Context>);
 impl Reconciler<Claim> for ReplicatedClaims {
     fn triggers(&self) -> Vec<Trigger<Claim>> {
         let context = &self.0;
-        let claim_of = |context: &Context, pv: &PersistentVolume| {
-            let bound = pv.spec.as_ref()?.claim_ref.as_ref()?;
-            (context.claims).get(bound.namespace.as_ref()?, bound.name.as_ref()?)
-        };
         let classes = context.storage_classes.changes();
         let pvs = context.persistent_volumes.changes();
         let slots = context.replication_slots.changes();
@@ -31,11 +27,9 @@ impl Reconciler<Claim> for ReplicatedClaims {
             trigger(context, classes, |context, class| {
                 (context.claims).filter(|it| class_of(it) == class.metadata.name.as_deref())
             }),
-            trigger(context, pvs, move |context, pv| {
-                Vec::from_iter(claim_of(context, pv))
-            }),
+            trigger(context, pvs, |context, pv| claims::named_by(context, pv)),
             trigger(context, slots, |context, slot| {
-                Vec::from_iter(context.claims.beside(&**slot, &slot.spec.pvc_ref))
+                context.claims.beside(&**slot, &slot.spec.pvc_ref)
             }),
             trigger_namespace(&context.claims, &context.replication_policies),
         ]
@@ -89,8 +83,7 @@ async fn update_slot(
     }
     let (mut slot, reclaim) = (slot.clone(), reclaim_policy(context, claim));
     if reclaim.is_some() && slot.annotations().get(RECLAIM_POLICY) != reclaim.as_ref() {
-        let patch = json!({"metadata": {"annotations": {RECLAIM_POLICY: reclaim}}});
-        slot = slots.merge(&slot, patch).await?;
+        slot = slots.annotate(&slot, RECLAIM_POLICY, reclaim).await?;
     }
     // A restore from a backup drops the owner.
     if is_desired && slot.owner_references().is_empty() {

@@ -1,8 +1,6 @@
 //! Task: a view of what the agents of a cluster are doing, and of what has failed.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
-use std::future::ready;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +8,11 @@ use davit_api::{self as api, Operation, TaskStatus, wire_name};
 use davit_client::routes;
 use davit_policy::{Cause, Outcome, Reason, shortened};
 use davit_resources::{Task, TaskEntry, TaskSpec};
-use futures_util::StreamExt;
 use futures_util::future::join_all;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 
-use crate::agents::{Agent, Change, Subject, is_routine};
+use crate::agents::{Agent, Subject, is_routine};
 use crate::runtime::{Draft, READY, Reconciler, Result, SUPPORTED, Trigger, trigger_all};
 use crate::state::Context;
 
@@ -27,9 +24,8 @@ pub struct Tasks(pub Arc<Context>);
 
 impl Reconciler<Task> for Tasks {
     fn triggers(&self) -> Vec<Trigger<Task>> {
-        let matters =
-            |it: &Change| ready(matches!(it.subject, Subject::Task | Subject::Connection));
-        let changes = self.0.agents.changes().filter(matters);
+        let changes =
+            (self.0.agents).changes_to(|it| matches!(it, Subject::Task | Subject::Connection));
         vec![
             trigger_all(&self.0.tasks, changes),
             trigger_all(&self.0.tasks, self.0.clusters.changes()),
@@ -39,8 +35,7 @@ impl Reconciler<Task> for Tasks {
     async fn reconcile(&self, view: Arc<Task>) -> Result<Outcome> {
         let context = &*self.0;
         let cluster = context.find_cluster(&*view, &view.spec.cluster_name);
-        let nodes = cluster.iter().flat_map(|cluster| context.nodes_of(cluster));
-        let workers: BTreeSet<_> = nodes.map(|node| node.spec.worker_node.clone()).collect();
+        let workers = Vec::from_iter(cluster.iter().flat_map(|it| context.workers_of(it)));
         let agents: Vec<_> = workers.iter().map(|it| context.agent(it)).collect();
         if agents.iter().flatten().any(|it| it.report().is_pending()) {
             return Ok(Outcome::Done);

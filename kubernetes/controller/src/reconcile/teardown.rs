@@ -77,9 +77,7 @@ impl Reconciler<StorageNodeSet> for NodesOfSets {
             return Ok(Outcome::Done);
         }
         if scope(&self.0, &*set).await?.is_some() {
-            for node in self.0.nodes_in(&set) {
-                self.0.nodes.delete(&node).await?;
-            }
+            self.0.nodes.delete_each(self.0.nodes_in(&set)).await?;
         }
         Ok(Outcome::Requeue(POLL))
     }

@@ -22,28 +22,24 @@ impl Reconciler<Node> for Workers {
     fn triggers(&self) -> Vec<Trigger<Node>> {
         use Subject::{Connection, Pool, Thresholds};
         let (context, pools) = (&self.0, self.0.pools.clone());
-        let named = |context: &Context, name: &str| Vec::from_iter(context.workers.get("", name));
-        let settings = (context.agents.changes())
-            .filter(|it| ready(matches!(it.subject, Connection | Pool | Thresholds)));
+        let settings =
+            (context.agents).changes_to(|it| matches!(it, Connection | Pool | Thresholds));
         // One host's count of volumes changes every host's share of a pool's limits.
         let shares = context.agents.changes().filter(move |change| {
             let is_shared = || pools.all().iter().any(|pool| pool.spec.qos.is_some());
             ready(matches!(change.subject, Pool | Connection) && is_shared())
         });
         vec![
-            trigger(context, context.nodes.changes(), move |context, node| {
+            trigger(context, context.nodes.changes(), |context, node| {
                 let source = node.transfer().map_or("", |it| &it.from);
-                [
-                    named(context, &node.spec.worker_node),
-                    named(context, source),
-                ]
-                .concat()
+                let both = [&node.spec.worker_node, source].map(|it| context.workers.get("", it));
+                both.into_iter().flatten()
             }),
-            trigger(context, context.ops.changes(), move |context, ops| {
-                named(context, ops.target_worker())
+            trigger(context, context.ops.changes(), |context, ops| {
+                context.workers.get("", ops.target_worker())
             }),
-            trigger(context, settings, move |context, it| {
-                named(context, &it.worker)
+            trigger(context, settings, |context, it| {
+                context.workers.get("", &it.worker)
             }),
             trigger_all(&context.workers, shares),
             trigger_all(&context.workers, context.clusters.changes()),

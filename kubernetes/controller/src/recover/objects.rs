@@ -162,7 +162,7 @@ impl Inventory {
     fn persistent_volume(&self, uuid: Uuid, volume: &Volume) -> Option<PersistentVolume> {
         // Any other source would let a host have its say over the others' files.
         let is_its = |pv: &PersistentVolume| binding::uuid_in(pv) == Some(uuid);
-        let is_claimed = volume.finalizers().iter().any(|it| it == CLAIMED) && !volume.is_standby();
+        let is_claimed = volume.is_claimed() && !volume.is_standby();
         let unreserved = || self.unreserved(volume).filter(|_| is_claimed);
         self.noted(uuid).filter(is_its).or_else(unreserved)
     }

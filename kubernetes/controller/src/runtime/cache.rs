@@ -291,6 +291,12 @@ impl<K: Kind> Cache<K> {
         }
     }
 
+    /// A value of `None` removes the annotation.
+    pub async fn annotate(&self, object: &K, key: &str, value: impl Serialize) -> Result<K> {
+        let patch = json!({"metadata": {"annotations": {key: value}}});
+        self.merge(object, patch).await
+    }
+
     /// Applies a JSON merge patch.
     pub async fn merge(&self, object: &K, mut patch: Value) -> Result<K> {
         patch["metadata"]["resourceVersion"] = json!(object.resource_version());
@@ -329,6 +335,14 @@ impl<K: Kind> Cache<K> {
         let is_gone = |it: Arc<K>| it.uid() != uid || is_deleted(&*it);
         self.until(|cache| cache.store.get(&key).is_none_or(is_gone))
             .await;
+        Ok(())
+    }
+
+    /// One after another, until one fails.
+    pub async fn delete_each(&self, objects: impl IntoIterator<Item = Arc<K>>) -> Result {
+        for object in objects {
+            self.delete(&object).await?;
+        }
         Ok(())
     }
 

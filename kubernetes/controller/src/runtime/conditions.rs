@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use davit_policy::Cause;
-use davit_policy::shortened;
+use davit_policy::{Cause, shortened};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 

@@ -5,7 +5,7 @@ use davit_resources::HasConditions;
 use kube::ResourceExt;
 use kube::core::object::HasStatus;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::cache::{Cache, Kind};
 use super::conditions;
@@ -59,8 +59,8 @@ where
         if self.object.annotations().get(key) == value.as_ref() {
             return Ok(());
         }
-        let patch = json!({"metadata": {"annotations": {key: value}}});
-        self.patch(patch).await
+        self.object = self.cache.annotate(&self.object, key, value).await?;
+        Ok(())
     }
 
     /// Stores the status if it has changed, and returns the status that was stored before.

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::error::Error;
-use crate::runtime::object::is_deleted;
 use crate::runtime::{conditions, origin};
 
 const OUTCOME: &str = "davit.internal/outcome";
@@ -45,9 +44,6 @@ pub async fn mark<K: Kind>(
     has_status: bool,
     outcome: Option<impl Serialize>,
 ) -> Result<K, Error> {
-    if is_deleted(object) {
-        return Ok(object.clone());
-    }
     let outcome = outcome.map(wire_name);
     origin::keep(cache, object, has_status, &[(OUTCOME, outcome.as_deref())]).await
 }

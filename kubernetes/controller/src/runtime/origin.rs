@@ -7,6 +7,7 @@ use uuid::Uuid;
 
 use crate::runtime::cache::{Cache, Kind};
 use crate::runtime::error::Error;
+use crate::runtime::object::is_deleted;
 
 /// `NAME/UID` of the object as it was first seen. A copy under another name is a new request.
 const ORIGIN: &str = "davit.internal/origin";
@@ -35,7 +36,7 @@ pub fn note<'a>(object: &'a impl Resource, key: &str) -> Option<&'a str> {
     recorded(object).and(object.annotations().get(key).map(String::as_str))
 }
 
-/// Writes the origin and `notes`. A note that is `None` stays as it is.
+/// Writes the origin and `notes`, unless the object is deleted. A note that is `None` stays as it is.
 pub async fn keep<K: Kind>(
     cache: &Cache<K>,
     object: &K,
@@ -43,7 +44,7 @@ pub async fn keep<K: Kind>(
     notes: &[(&str, Option<&str>)],
 ) -> Result<K, Error> {
     match changes(object, has_status, notes) {
-        changes if changes.is_empty() => Ok(object.clone()),
+        changes if changes.is_empty() || is_deleted(object) => Ok(object.clone()),
         changes => {
             let patch = json!({"metadata": {"annotations": changes}});
             cache.merge(object, patch).await

@@ -39,13 +39,13 @@ pub trait Reconciler<K: Kind>: Send + Sync + 'static {
 pub type Trigger<K> = BoxStream<'static, ObjectRef<K>>;
 
 /// Reconciles the objects that `affected` names for each change.
-pub fn trigger<C: Send + Sync + 'static, K: Kind, T>(
+pub fn trigger<C: Send + Sync + 'static, K: Kind, T, I: IntoIterator<Item = Arc<K>>>(
     context: &Arc<C>,
     changes: impl Stream<Item = T> + Send + 'static,
-    affected: impl Fn(&C, &T) -> Vec<Arc<K>> + Send + 'static,
+    affected: impl Fn(&C, &T) -> I + Send + 'static,
 ) -> Trigger<K> {
     let context = context.clone();
-    let keys = move |change| stream::iter(keys(&affected(&context, &change)));
+    let keys = move |change| stream::iter(keys(affected(&context, &change)));
     changes.flat_map(keys).boxed()
 }
 
@@ -55,7 +55,7 @@ pub fn trigger_all<K: Kind, T: Send + 'static>(
     changes: impl Stream<Item = T> + Send + 'static,
 ) -> Trigger<K> {
     let cache = cache.clone();
-    let all = move |_| stream::iter(keys(&cache.all()));
+    let all = move |_| stream::iter(keys(cache.all()));
     changes.map(drop).ready_chunks(1024).flat_map(all).boxed()
 }
 
@@ -68,8 +68,8 @@ pub fn trigger_namespace<K: Kind, O: Kind>(cache: &Cache<K>, others: &Cache<O>) 
     )
 }
 
-fn keys<K: Kind>(objects: &[Arc<K>]) -> Vec<ObjectRef<K>> {
-    Vec::from_iter(objects.iter().map(|it| ObjectRef::from_obj(&**it)))
+fn keys<K: Kind>(objects: impl IntoIterator<Item = Arc<K>>) -> Vec<ObjectRef<K>> {
+    Vec::from_iter(objects.into_iter().map(|it| ObjectRef::from_obj(&*it)))
 }
 
 /// Reconciles the objects in `cache` until the term ends.
@@ -80,7 +80,7 @@ pub fn run<K: Kind, R: Reconciler<K>>(cache: &Cache<K>, reconciler: R) -> BoxFut
 async fn reconcile_all<K: Kind, R: Reconciler<K>>(cache: Cache<K>, reconciler: R) {
     let mut triggers = reconciler.triggers();
     let own = cache.changes().map(|it| ObjectRef::from_obj(&*it));
-    triggers.push(stream::iter(keys(&cache.all())).chain(own).boxed());
+    triggers.push(stream::iter(keys(cache.all())).chain(own).boxed());
     let attempt = |object: Arc<K>, shared: Arc<(R, Backoff)>| {
         async move {
             let (reconciler, backoff) = &*shared;

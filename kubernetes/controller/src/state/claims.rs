@@ -28,6 +28,12 @@ pub fn volume(context: &Context, claim: &Claim) -> Option<Result<Arc<Volume>, St
     Some(binding::primary_of(context, &*bound_pv(context, claim)?))
 }
 
+/// The claim that the PersistentVolume names, whether or not the two are bound.
+pub fn named_by(context: &Context, pv: &PersistentVolume) -> Option<Arc<Claim>> {
+    let claim = pv.spec.as_ref()?.claim_ref.as_ref()?;
+    (context.claims).get(claim.namespace.as_ref()?, claim.name.as_ref()?)
+}
+
 pub fn reclaim_policy(pv: &PersistentVolume) -> Option<String> {
     pv.spec.as_ref()?.persistent_volume_reclaim_policy.clone()
 }

@@ -45,10 +45,14 @@ impl Context {
         Some(self.agents.follow(worker, address?))
     }
 
+    pub fn workers_of(&self, cluster: &StorageCluster) -> BTreeSet<String> {
+        let nodes = self.nodes_of(cluster).into_iter();
+        nodes.map(|it| it.spec.worker_node.clone()).collect()
+    }
+
     /// In the order of their workers.
     pub fn connected_agents(&self, cluster: &StorageCluster) -> Vec<Arc<Agent>> {
-        let nodes = self.nodes_of(cluster);
-        let workers = BTreeSet::from_iter(nodes.iter().map(|it| &it.spec.worker_node));
+        let workers = self.workers_of(cluster);
         (workers.iter().filter_map(|it| self.agents.connected(it))).collect()
     }
 

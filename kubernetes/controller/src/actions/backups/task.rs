@@ -1,6 +1,5 @@
 //! Making, verifying, restoring or deleting a backup, as a task on an agent.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use davit_api::{Code, Problem, Task};
@@ -91,10 +90,4 @@ impl AgentTask<'_> {
             _ => cause.into(),
         }
     }
-}
-
-/// The agent of the node with this UUID, if it is connected.
-pub fn agent_of(context: &Context, node: Uuid) -> Option<Arc<Agent>> {
-    let node = context.nodes_by_uuid.get(&node).pop()?;
-    context.agents.connected(&node.spec.worker_node)
 }

@@ -12,7 +12,7 @@ use davit_policy::backup::create::{self, ObservedSnapshot};
 use davit_policy::backup::{BackupPhase, non_blank};
 use davit_policy::{Outcome, Reason};
 use davit_resources::{
-    CLAIMED, Handle, Leg, Snapshot, SnapshotSpec, StorageBackupStatus, StorageCluster, not_ready,
+    Handle, Leg, Snapshot, SnapshotSpec, StorageBackupStatus, StorageCluster, not_ready,
 };
 use kube::{Resource, ResourceExt};
 use serde_json::{from_value, json};
@@ -177,8 +177,7 @@ fn observe_snapshot<'a>(
         all_agents_lack_it: copies.iter().all(lacks_it),
         volume_is_gone: volume.is_none(),
         // A primary that only pauses is still the claim's.
-        volume_is_demoted: volume
-            .is_some_and(|it| it.is_standby() && it.finalizers().iter().all(|it| it != CLAIMED)),
+        volume_is_demoted: volume.is_some_and(|it| it.is_standby() && !it.is_claimed()),
     }
 }
 

@@ -11,7 +11,7 @@ use serde_json::json;
 use uuid::Uuid;
 
 use super::cluster_of;
-use crate::actions::backups::task::{AgentTask, agent_of};
+use crate::actions::backups::task::AgentTask;
 use crate::actions::teardown;
 use crate::agents::Agent;
 use crate::names;
@@ -46,10 +46,8 @@ pub async fn delete(context: &Context, backup: &StorageBackup) -> Result {
             context.warn(backup, "BackupDataKept", note).await;
         }
     }
-    if let Some(snapshot) = backups::snapshot_of(context, backup) {
-        context.snapshots.delete(&snapshot).await?;
-    }
-    Ok(())
+    let snapshot = backups::snapshot_of(context, backup);
+    context.snapshots.delete_each(snapshot).await
 }
 
 /// An import shares its data with the source's object, which a policy may prune.
@@ -101,7 +99,8 @@ pub fn copy_task(agent: &Agent, id: Uuid) -> AgentTask<'_> {
 
 /// Succeeds once no agent that can be reached is making the backup.
 pub async fn stop_copying(context: &Context, backup: &StorageBackup) -> Result {
-    let agent = backup.node().and_then(|node| agent_of(context, node));
+    let host = backup.node().and_then(|node| context.host_of(node));
+    let agent = host.and_then(|it| context.agents.connected(&it));
     match agent.zip(backups::id(backup)) {
         Some((agent, id)) => copy_task(&agent, id).stop().await,
         None => Ok(()),

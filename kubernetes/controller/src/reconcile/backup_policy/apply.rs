@@ -8,7 +8,6 @@ use davit_resources::{
     BACKUP_FINALIZER, BackupPolicy, ClaimRef, StorageBackup, StorageBackupSpec, VERIFY,
 };
 use kube::ResourceExt;
-use serde_json::json;
 use uuid::Uuid;
 
 use super::observe::{POLICY_LABEL, ServedVolume};
@@ -28,8 +27,7 @@ pub async fn plan(
         (context.backups.create(&new_backup(policy, volume, now))).await?;
     }
     if let Some(backup) = (volume.backups.iter()).find(|it| Some(it.name_any()) == plan.verify) {
-        let patch = json!({"metadata": {"annotations": {VERIFY: "true"}}});
-        context.backups.merge(backup, patch).await?;
+        context.backups.annotate(backup, VERIFY, "true").await?;
     }
     Ok(())
 }

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::Draft;
 use super::observe::Target;
 use crate::actions::backups::keys;
-use crate::actions::backups::task::{self, AgentTask};
+use crate::actions::backups::task::AgentTask;
 use crate::agents::{Agent, Report};
 use crate::names;
 use crate::runtime::{Result, conditions};
@@ -47,7 +47,7 @@ pub async fn copy(target: &Target<'_>, draft: &mut Draft<'_>, volume: &Volume) -
     let (leg, id) =
         (status.legs.first().zip(volume.spec.uuid)).ok_or_else(|| not_placed(&status))?;
     let unreachable = || Reason::RestoreFailed.because(format!("{} cannot be reached", leg.host));
-    let agent = agent_of(context, leg)?.ok_or_else(unreachable)?;
+    let agent = tried_agent(context, leg)?.ok_or_else(unreachable)?;
     let cluster = target.cluster(&draft.object)?;
     if !context.all_agents_tried(&cluster) {
         return Err(Outcome::waiting("the agents are being asked").into());
@@ -75,7 +75,7 @@ pub async fn copy(target: &Target<'_>, draft: &mut Draft<'_>, volume: &Volume) -
 /// Deletes the Volume once nothing is filling it.
 pub async fn stop_and_delete(context: &Context, volume: &Volume) -> Result {
     if let Some((leg, id)) = volume.legs().first().zip(volume.spec.uuid)
-        && let Some(agent) = agent_of(context, leg)?
+        && let Some(agent) = tried_agent(context, leg)?
     {
         restore_task(&agent, id).stop().await?;
     }
@@ -83,10 +83,10 @@ pub async fn stop_and_delete(context: &Context, volume: &Volume) -> Result {
     context.volumes.delete(&volume).await
 }
 
-fn agent_of(context: &Context, leg: &Leg) -> Result<Option<Arc<Agent>>, Outcome> {
+fn tried_agent(context: &Context, leg: &Leg) -> Result<Option<Arc<Agent>>, Outcome> {
     match context.agent(&leg.host) {
         Some(it) if it.report().is_pending() => Err(Outcome::waiting("its agent is being asked")),
-        _ => Ok(task::agent_of(context, leg.node)),
+        _ => Ok((context.host_of(leg.node)).and_then(|it| context.agents.connected(&it))),
     }
 }
 
@@ -102,7 +102,7 @@ fn not_placed(status: &VolumeStatus) -> Outcome {
 
 fn require_legs(context: &Context, status: &VolumeStatus) -> Result<(), Outcome> {
     let is_syncing =
-        |leg: &Leg| leg.state != LegState::InSync && !matches!(agent_of(context, leg), Ok(None));
+        |leg: &Leg| leg.state != LegState::InSync && !matches!(tried_agent(context, leg), Ok(None));
     if status.legs.iter().chain(&status.arriving).any(is_syncing) {
         return Err(Outcome::waiting(
             "it is being copied to the volume's other legs",

@@ -72,8 +72,6 @@ pub async fn send(
 async fn refresh_agent(context: &Context, pods: Vec<Arc<Pod>>, since: Timestamp) -> Result<bool> {
     let is_old = |pod: &Arc<Pod>| pod.creation_timestamp().is_none_or(|made| made.0 < since);
     let (old, new): (Vec<_>, Vec<_>) = pods.into_iter().partition(is_old);
-    for pod in &old {
-        context.pods.delete(pod).await?;
-    }
+    context.pods.delete_each(old.clone()).await?;
     Ok(old.is_empty() && new.iter().any(|it| pods::is_ready(it)))
 }

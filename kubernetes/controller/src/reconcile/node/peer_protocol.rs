@@ -10,7 +10,6 @@ use davit_resources::StorageNode;
 use futures_util::future::join_all;
 use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
-use serde_json::json;
 
 use crate::agents::{agent_protocol, sidecar_protocol};
 use crate::runtime::{Result, is_annotated, is_deleted};
@@ -38,8 +37,8 @@ pub async fn replace_pods(
     version: u32,
 ) -> Result<String> {
     if !goes_with_all(context, node, pod) {
-        let patch = json!({"metadata": {"annotations": {READY_FOR: desired_image(context, node)}}});
-        context.pods.merge(pod, patch).await?;
+        let image = desired_image(context, node);
+        context.pods.annotate(pod, READY_FOR, image).await?;
     }
     let nodes = match due(context, node, version) {
         Ok(nodes) => nodes,

@@ -10,8 +10,7 @@ use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::{Api, Resource, ResourceExt};
 use serde_json::{Value, json};
 
-use super::target::Target;
-use super::{peer_protocol, rollout};
+use super::{Target, peer_protocol, rollout};
 use crate::actions::kubelet::{self, DesiredKubelet};
 use crate::actions::openshift;
 use crate::agents::{Agent, CallError};
@@ -129,8 +128,7 @@ impl DesiredPod<'_> {
         }
         // The same number of pages may be wanted on another NUMA node.
         self.prepare_worker(&resources).await?;
-        let patch = json!({"metadata": {"annotations": {PREPARED_FOR: desired}}});
-        self.context.pods.merge(pod, patch).await.map(drop)
+        (self.context.pods.annotate(pod, PREPARED_FOR, desired).await).map(drop)
     }
 
     /// All that can go wrong without stopping the sidecar comes first.

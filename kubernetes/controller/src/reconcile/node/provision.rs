@@ -13,8 +13,7 @@ use davit_resources::{StorageNode, StorageNodeSet};
 use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard};
 use tokio::time::Instant;
 
-use super::target::Target;
-use super::{peer_protocol, pod};
+use super::{Target, peer_protocol, pod};
 use crate::agents::{Agent, CallError};
 use crate::names;
 use crate::runtime::{Error, Result, lock, uid};

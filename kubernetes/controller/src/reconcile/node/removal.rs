@@ -11,8 +11,7 @@ use davit_resources::StorageNode;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::pod;
-use super::target::Target;
+use super::{Target, pod};
 use crate::actions::teardown::{self, Scope};
 use crate::actions::{pods, removal};
 use crate::agents::{Agent, CallError};
@@ -33,8 +32,7 @@ pub async fn remember(context: &Context, node: &StorageNode) -> Result<bool> {
         status.status = Some(NodeState::Removed);
         context.nodes.set_status(node, &status).await?;
     } else if !is_annotated && node.has_left() && !is_deleted(node) {
-        let patch = json!({"metadata": {"annotations": {WAS_REMOVED: "true"}}});
-        context.nodes.merge(node, patch).await?;
+        context.nodes.annotate(node, WAS_REMOVED, "true").await?;
     } else {
         return Ok(false);
     }

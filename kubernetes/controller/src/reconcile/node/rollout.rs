@@ -10,7 +10,7 @@ use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 use tokio::sync::Mutex;
 
-use super::target::Target;
+use super::Target;
 use crate::names;
 use crate::runtime::{Result, UnlessAbsent, is_deleted};
 use crate::state::Context;

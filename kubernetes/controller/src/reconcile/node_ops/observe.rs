@@ -9,8 +9,7 @@ use davit_policy::node::{CommandState, NodeCommand, NodeState};
 use davit_policy::node_ops::contents::{HostedOrphan, HostedVolume, NodeContents, SystemVolumes};
 use davit_policy::snapshot::CopyState;
 use davit_resources::{
-    CLAIMED, Snapshot, SnapshotStatus, StorageCluster, StorageNode, StorageNodeOps, Volume,
-    VolumeState,
+    Snapshot, SnapshotStatus, StorageCluster, StorageNode, StorageNodeOps, Volume, VolumeState,
 };
 use kube::ResourceExt;
 use uuid::Uuid;
@@ -144,8 +143,7 @@ fn hosted(volume: &Volume) -> HostedVolume {
         name: volume.name_any(),
         legs: volume.legs().to_vec(),
         pinned_to: volume.pin(),
-        is_claimed: volume.finalizers().iter().any(|it| it == CLAIMED)
-            || !volume.spec.attachments.is_empty(),
+        is_claimed: volume.is_claimed() || !volume.spec.attachments.is_empty(),
     }
 }
 

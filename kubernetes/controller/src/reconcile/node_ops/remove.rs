@@ -131,19 +131,14 @@ fn migrations(op: &Operation) -> Vec<Arc<VolumeMigration>> {
 
 /// That aborts those that are under way.
 async fn delete_migrations(op: &Operation<'_>) -> Result {
-    for migration in migrations(op) {
-        op.context.migrations.delete(&migration).await?;
-    }
-    Ok(())
+    op.context.migrations.delete_each(migrations(op)).await
 }
 
 /// Only system volumes are left by now, and snapshots that other nodes have too.
 async fn verify(op: &Operation<'_>, observed: &Observed, status: &mut Status) -> Result<Outcome> {
     let (context, contents) = (op.context, &observed.contents);
     delete_migrations(op).await?;
-    for volume in &observed.volumes {
-        context.volumes.delete(volume).await?;
-    }
+    (context.volumes.delete_each(observed.volumes.clone())).await?;
     let system = (contents.unmanaged_volumes.iter()).filter(|it| contents.system.matches(&it.0));
     let mut deletions: Vec<_> = system.map(|it| routes::delete_volume(it.1)).collect();
     for snapshot in &observed.spare_copies {

@@ -6,7 +6,6 @@ use k8s_openapi::api::core::v1::Secret;
 use k8s_openapi::api::storage::v1::StorageClass;
 use kube::api::{DeleteParams, PostParams};
 use kube::{Api, ResourceExt};
-use serde_json::json;
 
 use crate::names;
 use crate::runtime::{Result, UnlessAbsent, secrets};
@@ -43,8 +42,7 @@ pub async fn class(
         }
         let policy = present.annotations().get(REPLICATION_POLICY);
         if policy != pool.annotations().get(POLICY_OF_CLASS) {
-            let patch = json!({"metadata": {"annotations": {POLICY_OF_CLASS: policy}}});
-            *pool = context.pools.merge(pool, patch).await?;
+            *pool = (context.pools.annotate(pool, POLICY_OF_CLASS, policy)).await?;
         }
         // These two fields cannot be changed in place.
         if present.parameters == desired.parameters

@@ -131,9 +131,8 @@ impl<'a> Copies<'a> {
     /// It deletes no Volume that is a primary.
     pub async fn delete_all_but(&self, snapshots: &[Key], volumes: &[Key]) -> Result {
         let context = self.context;
-        for snapshot in (context.snapshots).filter(|it| self.owns_besides(it, snapshots)) {
-            context.snapshots.delete(&snapshot).await?;
-        }
+        let unused = (context.snapshots).filter(|it| self.owns_besides(it, snapshots));
+        context.snapshots.delete_each(unused).await?;
         let is_unused = |it: &Volume| it.is_standby() && self.owns_besides(it, volumes);
         for volume in context.volumes.filter(is_unused) {
             let volume = update(context, &volume, &specs::without_clients(&volume)).await?;

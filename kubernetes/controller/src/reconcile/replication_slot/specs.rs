@@ -26,14 +26,14 @@ pub fn unlabelled(present: &Volume) -> Volume {
 
 /// A primary that has learnt its role from its legs gets what a failover would have given it.
 pub fn promoted(present: &Volume, former: &Volume) -> Volume {
-    let is_in_use = |it: &Volume| is_claimed(it) || !it.spec.allowed_hosts.is_empty();
+    let is_in_use = |it: &Volume| it.is_claimed() || !it.spec.allowed_hosts.is_empty();
     let mut volume = present.clone();
     if is_in_use(former) && !is_in_use(present) {
         let spec = &mut volume.spec;
         spec.content = (spec.content).max(former.spec.content);
         spec.max_size.clone_from(&former.spec.max_size);
         spec.allowed_hosts.clone_from(&former.spec.allowed_hosts);
-        (volume.finalizers_mut()).extend(is_claimed(former).then(|| CLAIMED.to_owned()));
+        (volume.finalizers_mut()).extend(former.is_claimed().then(|| CLAIMED.to_owned()));
     }
     volume
 }
@@ -73,7 +73,7 @@ pub fn standby(
             spec.secret_id = primary.spec.secret_id;
         }
     }
-    if primary.is_none_or(is_claimed) {
+    if primary.is_none_or(Volume::is_claimed) {
         volume.finalizers_mut().push(CLAIMED.to_owned());
     }
     volume
@@ -108,10 +108,6 @@ fn labelled(present: &Volume, label: &str) -> Volume {
     let mut volume = present.clone();
     (volume.labels_mut()).insert(SLOT_LABEL.to_owned(), label.to_owned());
     volume
-}
-
-fn is_claimed(volume: &Volume) -> bool {
-    volume.finalizers().iter().any(|it| it == CLAIMED)
 }
 
 fn path(replica: &Replica) -> String {

@@ -41,7 +41,7 @@ pub fn all(context: &Arc<Context>, secrets: &Cache<Secret>) -> Vec<Trigger<Volum
         trigger(context, new_workers, |context, worker| {
             let pools =
                 (context.pools).filter(|it| it.spec.allowed_nodes.contains(&worker.name_any()));
-            pools.iter().flat_map(|it| context.volumes_in(it)).collect()
+            Vec::from_iter(pools.iter().flat_map(|it| context.volumes_in(it)))
         }),
     ]
 }
@@ -64,8 +64,7 @@ fn witnessed_by(context: &Context, worker: &str) -> Option<Vec<Arc<Volume>>> {
     const FEW: usize = 8;
     let agent = context.agents.connected(worker)?;
     let node = context.nodes_on(worker).pop()?;
-    let nodes = context.cluster_of(&node).map(|it| context.nodes_of(&it));
-    if BTreeSet::from_iter(nodes.iter().flatten().map(|it| &it.spec.worker_node)).len() <= FEW {
+    if (context.cluster_of(&node)).is_none_or(|it| context.workers_of(&it).len() <= FEW) {
         let namespace = node.namespace().unwrap_or_default();
         return Some(context.volumes.in_namespace(&namespace));
     }

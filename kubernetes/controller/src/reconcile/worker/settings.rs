@@ -1,6 +1,6 @@
 //! What a cluster and its pools ask of each agent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use davit_api::{Drive, DriveStatus, Limits, Name, PoolSpec};
@@ -63,8 +63,7 @@ async fn apply_thresholds(agent: &Agent, cluster: &StorageCluster) -> Result {
 fn pools(context: &Context, agent: &Agent, cluster: &StorageCluster) -> BTreeMap<Name, Limits> {
     let count = |agent: &Agent, name: &Name| agent.report().pools.get(name).map(|it| it.volumes);
     let total = |name: &Name| {
-        let nodes = context.nodes_of(cluster);
-        let workers: BTreeSet<_> = nodes.iter().map(|it| &it.spec.worker_node).collect();
+        let workers = context.workers_of(cluster);
         let agents = workers.iter().filter_map(|it| context.agents.get(it));
         agents.filter_map(|agent| count(&agent, name)).sum()
     };

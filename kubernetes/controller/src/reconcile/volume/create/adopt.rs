@@ -38,8 +38,7 @@ pub fn run(
     if names::agent_pool(pool) != cluster.uuid().map(|it| names::pool_uuid(it, pool).into()) {
         return Err(UNKNOWN.into());
     }
-    let nodes = context.nodes_of(cluster);
-    let mut workers = BTreeSet::from_iter(nodes.iter().map(|it| it.spec.worker_node.clone()));
+    let mut workers = context.workers_of(cluster);
     workers.retain(|it| !draft.status.has_unfinished_leg_on(it));
     let mut legs = Vec::new();
     for worker in &workers {
