@@ -7,123 +7,74 @@ use bytes::Bytes;
 use davit_api::backup::{Store, StoreKind, StoreUrl};
 use object_store::PutPayload;
 
+use crate::backend::{Backend, ObjectInfo};
 use crate::files::Files;
-use crate::listing::ObjectInfo;
 use crate::s3::{self, S3, S3Client};
 use crate::store_error::{StoreError, StoreResult};
 use crate::{Error, ObjectError, Result};
 
 #[derive(Clone)]
 pub struct Bucket {
-    objects: Objects,
+    backend: Arc<dyn Backend>,
     url: StoreUrl,
-    region: Option<String>,
-}
-
-#[derive(Clone)]
-enum Objects {
-    S3(S3),
-    Files(Files),
 }
 
 impl Bucket {
     pub fn new(client: Arc<dyn S3Client>, url: StoreUrl) -> Self {
-        Self {
-            objects: Objects::S3(S3(client)),
-            url,
-            region: None,
-        }
+        let region = s3::client::DEFAULT_REGION.to_owned();
+        let backend = Arc::new(S3 { client, region });
+        Self { backend, url }
     }
 
     /// Sends nothing yet. `backup_folder` holds the buckets that are on a file system.
     pub fn connect(store: &Store, backup_folder: Option<&Path>) -> Result<Self> {
         let url = store.url.clone();
-        let (objects, region) = match url.kind {
-            StoreKind::S3 => {
-                let (client, region) = s3::client::connect(store)?;
-                (Objects::S3(S3(client)), Some(region))
-            }
+        let backend: Arc<dyn Backend> = match url.kind {
+            StoreKind::S3 => Arc::new(s3::client::connect(store)?),
             StoreKind::Folder => {
                 let folder = backup_folder.ok_or(Error::NoBackupFolder)?;
-                (Objects::Files(Files::new(folder.join(&url.bucket))), None)
+                Arc::new(Files::new(folder.join(&url.bucket)))
             }
         };
-        Ok(Self {
-            objects,
-            url,
-            region,
-        })
+        Ok(Self { backend, url })
     }
 
     /// Makes the bucket, unless it exists.
     pub async fn ensure(&self) -> Result<()> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.ensure(&self.path(""), self.region.as_deref()).await,
-            // It would be made on the host's own disk whenever the file system is not mounted.
-            Objects::Files(_) => Ok(()),
-        };
-        self.explain(outcome)
+        self.explain(self.backend.ensure(self.path("")).await)
     }
 
     pub(crate) async fn put(&self, key: &str, content: PutPayload) -> Result<()> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.put(&self.path(key), content).await,
-            Objects::Files(files) => files.put(self.path(key), content).await,
-        };
-        self.explain(outcome)
+        self.explain(self.backend.put(self.path(key), content).await)
     }
 
     pub(crate) async fn get(&self, key: &str) -> Result<Bytes> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.get(&self.path(key)).await,
-            Objects::Files(files) => files.get(self.path(key)).await,
-        };
-        self.explain_read(key, outcome)
+        self.explain_read(key, self.backend.get(self.path(key)).await)
     }
 
     /// Fails as `get` would if the object is missing or archived.
     pub(crate) async fn head(&self, key: &str) -> Result<()> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.head(&self.path(key)).await,
-            Objects::Files(files) => files.get(self.path(key)).await.map(drop),
-        };
-        self.explain_read(key, outcome)
+        self.explain_read(key, self.backend.head(self.path(key)).await)
     }
 
     /// The objects in `folder`, by their names.
     pub(crate) async fn inventory(&self, folder: &str) -> Result<Vec<(String, ObjectInfo)>> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.inventory(&self.path(folder)).await,
-            Objects::Files(files) => files.inventory(self.path(folder)).await,
-        };
-        self.explain(outcome)
+        self.explain(self.backend.inventory(self.path(folder)).await)
     }
 
     /// The keys of all that is below `folder`, without that.
     pub(crate) async fn list(&self, folder: &str) -> Result<Vec<String>> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.list(&self.path(folder)).await,
-            Objects::Files(files) => files.list(self.path(folder)).await,
-        };
-        self.explain(outcome)
+        self.explain(self.backend.list(self.path(folder)).await)
     }
 
     pub(crate) async fn folders(&self, folder: &str) -> Result<Vec<String>> {
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.folders(&self.path(folder)).await,
-            Objects::Files(files) => files.folders(self.path(folder)).await,
-        };
-        self.explain(outcome)
+        self.explain(self.backend.folders(self.path(folder)).await)
     }
 
     /// It is no error if one is gone already.
     pub(crate) async fn remove(&self, keys: Vec<String>) -> Result<()> {
         let paths = keys.iter().map(|key| self.path(key)).collect();
-        let outcome = match &self.objects {
-            Objects::S3(s3) => s3.remove(paths).await,
-            Objects::Files(files) => files.remove(paths).await,
-        };
-        self.explain(outcome)
+        self.explain(self.backend.remove(paths).await)
     }
 
     pub(crate) fn object_error(&self, key: &str, cause: ObjectError) -> Error {

@@ -22,7 +22,7 @@ use tokio::time::timeout;
 use uuid::Uuid;
 
 use crate::REQUEST_LIMIT;
-use crate::listing::{MAX_OBJECT_SIZE, ObjectInfo, Tier};
+use crate::backend::{Backend, MAX_OBJECT_SIZE, ObjectInfo, Tier};
 use crate::store_error::{StoreError, StoreResult};
 
 /// An object is written here, and gets its name once it is complete. No store's folder has this name.
@@ -34,17 +34,18 @@ const RENAME_ATTEMPTS: u8 = 20;
 /// A network file system that hangs keeps every thread that touches it.
 static THREADS: Semaphore = Semaphore::const_new(32);
 
-#[derive(Clone)]
 pub struct Files {
     bucket: PathBuf,
 }
 
-impl Files {
-    pub fn new(bucket: PathBuf) -> Self {
-        Self { bucket }
+#[async_trait::async_trait]
+impl Backend for Files {
+    /// The bucket would be made on the host's own disk whenever its file system is not mounted.
+    async fn ensure(&self, _: String) -> StoreResult<()> {
+        Ok(())
     }
 
-    pub async fn put(&self, path: String, content: PutPayload) -> StoreResult<()> {
+    async fn put(&self, path: String, content: PutPayload) -> StoreResult<()> {
         self.in_bucket(move |bucket| {
             make_folder(&bucket.join(TEMP_FOLDER))?;
             let temp_file = bucket.join(TEMP_FOLDER).join(Uuid::new_v4().to_string());
@@ -54,7 +55,7 @@ impl Files {
         .await
     }
 
-    pub async fn get(&self, path: String) -> StoreResult<Bytes> {
+    async fn get(&self, path: String) -> StoreResult<Bytes> {
         let read = move |bucket: &Path| {
             let Some(file) = if_exists(File::open(bucket.join(path)))? else {
                 return Ok(Err(StoreError::NoObject));
@@ -69,12 +70,16 @@ impl Files {
         self.in_bucket(read).await?
     }
 
-    pub async fn list(&self, folder: String) -> StoreResult<Vec<String>> {
+    async fn head(&self, path: String) -> StoreResult<()> {
+        self.get(path).await.map(drop)
+    }
+
+    async fn list(&self, folder: String) -> StoreResult<Vec<String>> {
         self.in_bucket(move |bucket| files_below(&bucket.join(folder)))
             .await
     }
 
-    pub async fn inventory(&self, folder: String) -> StoreResult<Vec<(String, ObjectInfo)>> {
+    async fn inventory(&self, folder: String) -> StoreResult<Vec<(String, ObjectInfo)>> {
         self.in_bucket(move |bucket| {
             let (folder, mut inventory) = (bucket.join(folder), Vec::new());
             for name in files_below(&folder)? {
@@ -88,12 +93,12 @@ impl Files {
         .await
     }
 
-    pub async fn folders(&self, folder: String) -> StoreResult<Vec<String>> {
+    async fn folders(&self, folder: String) -> StoreResult<Vec<String>> {
         self.in_bucket(move |bucket| Ok(Entries::of(&bucket.join(folder))?.folders))
             .await
     }
 
-    pub async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
+    async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
         self.in_bucket(move |bucket| {
             for path in &paths {
                 if_exists(fs::remove_file(bucket.join(path)))?;
@@ -109,6 +114,12 @@ impl Files {
             remove_old_temp_files(&bucket.join(TEMP_FOLDER))
         })
         .await
+    }
+}
+
+impl Files {
+    pub fn new(bucket: PathBuf) -> Self {
+        Self { bucket }
     }
 
     /// Gives `work` a path that stays on the bucket's file system even if that is unmounted. So

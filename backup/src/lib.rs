@@ -2,7 +2,7 @@
 //!
 //! A [`Bucket`] is the whole interface. From the bottom:
 //!
-//! - `s3` and `files` are the two kinds of store, and `bucket` chooses between them.
+//! - `s3` and `files` are the two kinds of store. Each is a `backend`, and `bucket` chooses between them.
 //! - `layout` names the keys. `object`, `table` and `record` encode what they hold.
 //! - `history` lists the backups, and `damage` marks the objects that were found bad.
 //! - `create` (with `upload` and `reuse`), `restore` and `delete` (with `gc`) are the operations.
@@ -11,6 +11,7 @@
 
 #![forbid(unsafe_code)]
 
+mod backend;
 mod bucket;
 mod create;
 mod damage;
@@ -20,7 +21,6 @@ mod files;
 mod gc;
 mod history;
 mod layout;
-mod listing;
 mod object;
 mod order;
 mod record;

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use crate::backend::{ObjectInfo, Tier};
 use crate::damage::DamageMarks;
 use crate::layout::{Attempt, Folder, ObjectId};
-use crate::listing::{ObjectInfo, Tier};
 use crate::table::Entry;
 use crate::{Bucket, Error, ObjectError, Result};
 

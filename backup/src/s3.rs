@@ -16,7 +16,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt, PutPayload};
 
-use crate::listing::{ObjectInfo, Tier};
+use crate::backend::{Backend, ObjectInfo, Tier};
 use crate::store_error::{StoreError, StoreResult};
 
 /// Intelligent-Tiering archives nothing sooner than 90 days. S3 refuses a clock that is a day off.
@@ -30,56 +30,58 @@ impl<T: ObjectStore + PaginatedListStore> S3Client for T {}
 #[derive(Clone, Debug, Default)]
 pub struct StorageClasses(pub Arc<HashMap<String, String>>);
 
-#[derive(Clone)]
-pub struct S3(pub Arc<dyn S3Client>);
+pub struct S3 {
+    pub client: Arc<dyn S3Client>,
+    pub region: String,
+}
 
-impl S3 {
-    /// `ours` is a folder that the credentials may list.
-    pub async fn ensure(&self, ours: &str, region: Option<&str>) -> StoreResult<()> {
-        match self.folders(ours).await {
+#[async_trait::async_trait]
+impl Backend for S3 {
+    async fn ensure(&self, ours: String) -> StoreResult<()> {
+        match self.folders(ours.clone()).await {
             Err(StoreError::NoBucket) => {}
             listed => return listed.map(drop),
         }
         // A PUT without a key is S3's CreateBucket, which must name any region but the default.
-        let region = region.filter(|it| *it != client::DEFAULT_REGION);
+        let region = Some(&self.region).filter(|it| *it != client::DEFAULT_REGION);
         let place = region.map_or_else(String::new, |region| {
             let place = format!("<LocationConstraint>{region}</LocationConstraint>");
             format!("<CreateBucketConfiguration>{place}</CreateBucketConfiguration>")
         });
-        match self.0.put(&Path::ROOT, place.into()).await {
+        match self.client.put(&Path::ROOT, place.into()).await {
             // The answer has no ETag, which the client takes for a failure.
             Err(_) if self.folders(ours).await.is_ok() => Ok(()),
             made => made.map(drop).map_err(StoreError::from),
         }
     }
 
-    pub async fn put(&self, path: &str, content: PutPayload) -> StoreResult<()> {
-        self.0.put(&path.into(), content).await?;
+    async fn put(&self, path: String, content: PutPayload) -> StoreResult<()> {
+        self.client.put(&path.into(), content).await?;
         Ok(())
     }
 
-    pub async fn get(&self, path: &str) -> StoreResult<Bytes> {
-        Ok(self.0.get(&path.into()).await?.bytes().await?)
+    async fn get(&self, path: String) -> StoreResult<Bytes> {
+        Ok(self.client.get(&path.into()).await?.bytes().await?)
     }
 
-    pub async fn list(&self, folder: &str) -> StoreResult<Vec<String>> {
+    async fn list(&self, folder: String) -> StoreResult<Vec<String>> {
         let mut names = Vec::new();
         let take = |page: ListResult| {
-            names.extend(page.objects.iter().map(|it| below(folder, &it.location)));
+            names.extend(page.objects.iter().map(|it| below(&folder, &it.location)));
         };
-        self.pages(folder, None, take).await.map(|()| names)
+        self.pages(&folder, None, take).await.map(|()| names)
     }
 
-    pub async fn folders(&self, folder: &str) -> StoreResult<Vec<String>> {
+    async fn folders(&self, folder: String) -> StoreResult<Vec<String>> {
         let mut names = BTreeSet::new();
         let take = |page: ListResult| {
-            names.extend(page.common_prefixes.iter().map(|it| below(folder, it)));
+            names.extend(page.common_prefixes.iter().map(|it| below(&folder, it)));
         };
-        self.pages(folder, Some("/"), take).await?;
+        self.pages(&folder, Some("/"), take).await?;
         Ok(names.into_iter().collect())
     }
 
-    pub async fn inventory(&self, folder: &str) -> StoreResult<Vec<(String, ObjectInfo)>> {
+    async fn inventory(&self, folder: String) -> StoreResult<Vec<(String, ObjectInfo)>> {
         let mut objects = Vec::new();
         let take = |mut page: ListResult| {
             let StorageClasses(classes) = page.extensions.remove().unwrap_or_default();
@@ -87,7 +89,7 @@ impl S3 {
                 objects.push((classes.get(object.location.as_ref()).cloned(), object));
             }
         };
-        self.pages(folder, None, take).await?;
+        self.pages(&folder, None, take).await?;
         let (mut inventory, mut probed) = (Vec::new(), HashMap::new());
         for (class, object) in objects {
             let tier = match class.as_deref() {
@@ -105,33 +107,20 @@ impl S3 {
                 },
             };
             let size = object.size;
-            inventory.push((below(folder, &object.location), ObjectInfo { size, tier }));
+            inventory.push((below(&folder, &object.location), ObjectInfo { size, tier }));
         }
         Ok(inventory)
     }
 
-    /// Reads a byte. `None` if the object has none.
-    async fn probe(&self, object: &ObjectMeta) -> StoreResult<Option<Tier>> {
-        if object.size == 0 {
-            return Ok(None);
-        }
-        match (self.0.get_range(&object.location, 0..1).await).map_err(StoreError::from) {
-            Ok(_) => Ok(Some(Tier::Online)),
-            Err(StoreError::Archived) => Ok(Some(Tier::Archived)),
-            Err(StoreError::NoObject) => Ok(None),
-            Err(error) => Err(error),
-        }
-    }
-
     /// Fails if it is archived. Unlike a read, it leaves the object in its tier.
-    pub async fn head(&self, path: &str) -> StoreResult<()> {
-        self.0.head(&path.into()).await?;
+    async fn head(&self, path: String) -> StoreResult<()> {
+        self.client.head(&path.into()).await?;
         Ok(())
     }
 
-    pub async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
+    async fn remove(&self, paths: Vec<String>) -> StoreResult<()> {
         let paths = stream::iter(paths).map(|path| Ok(Path::from(path)));
-        let mut outcomes = self.0.delete_stream(paths.boxed());
+        let mut outcomes = self.client.delete_stream(paths.boxed());
         while let Some(outcome) = outcomes.next().await {
             match outcome.map_err(StoreError::from) {
                 Ok(_) | Err(StoreError::NoObject) => {}
@@ -139,6 +128,21 @@ impl S3 {
             }
         }
         Ok(())
+    }
+}
+
+impl S3 {
+    /// Reads a byte. `None` if the object has none.
+    async fn probe(&self, object: &ObjectMeta) -> StoreResult<Option<Tier>> {
+        if object.size == 0 {
+            return Ok(None);
+        }
+        match (self.client.get_range(&object.location, 0..1).await).map_err(StoreError::from) {
+            Ok(_) => Ok(Some(Tier::Online)),
+            Err(StoreError::Archived) => Ok(Some(Tier::Archived)),
+            Err(StoreError::NoObject) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     async fn pages(
@@ -154,7 +158,7 @@ impl S3 {
                 page_token,
                 ..PaginatedListOptions::default()
             };
-            let page = self.0.list_paginated(Some(&prefix), options).await?;
+            let page = self.client.list_paginated(Some(&prefix), options).await?;
             take(page.result);
             page_token = page.page_token.filter(|it| !it.is_empty());
             if page_token.is_none() {

@@ -11,7 +11,7 @@ use reqwest::redirect::Policy;
 use reqwest::{Certificate, Url};
 use tokio_rustls::rustls::crypto;
 
-use super::S3Client;
+use super::S3;
 use super::addressing::Addressing;
 use super::credentials::{Credentials, variable};
 use super::transport::{Connector, Transport};
@@ -40,8 +40,7 @@ struct Access {
     credentials: Credentials,
 }
 
-/// Gives the region too.
-pub fn connect(store: &Store) -> Result<(Arc<dyn S3Client>, String)> {
+pub fn connect(store: &Store) -> Result<S3> {
     install_tls();
     let failed = |cause: String| Error::of_store(&store.url, StoreError::Failed(cause));
     let parts = [&store.access_key_id, &store.secret_access_key];
@@ -88,8 +87,8 @@ pub fn connect(store: &Store) -> Result<(Arc<dyn S3Client>, String)> {
         .with_http_connector(Connector(HttpClient::new(transport)))
         .with_retry(RETRY)
         .build();
-    let client = client.map_err(|it| failed(it.to_string()))?;
-    Ok((Arc::new(client), region))
+    let client = Arc::new(client.map_err(|it| failed(it.to_string()))?);
+    Ok(S3 { client, region })
 }
 
 /// reqwest takes the process's provider. This fails only if there is one already.

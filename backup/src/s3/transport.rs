@@ -24,7 +24,7 @@ use super::StorageClasses;
 use super::addressing::{self, Addressing, Style};
 use super::credentials::Credentials;
 use super::diagnosis::{self, element};
-use crate::listing::MAX_OBJECT_SIZE;
+use crate::backend::MAX_OBJECT_SIZE;
 use crate::store_error::{Action, StoreError, StoreResult};
 
 /// A thousand keys of the greatest length fit.
