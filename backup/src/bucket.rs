@@ -85,6 +85,10 @@ impl Bucket {
         }
     }
 
+    pub(crate) fn malformed(&self, key: &str) -> Error {
+        self.object_error(key, ObjectError::Malformed)
+    }
+
     fn path(&self, key: &str) -> String {
         let path = format!("{}/davit/{key}", self.url.folder);
         path.trim_matches('/').to_owned()
@@ -97,7 +101,7 @@ impl Bucket {
     fn explain_read<T>(&self, key: &str, outcome: StoreResult<T>) -> Result<T> {
         match outcome {
             Err(StoreError::NoObject) => Err(self.object_error(key, ObjectError::Missing)),
-            Err(StoreError::TooLong) => Err(self.object_error(key, ObjectError::Malformed)),
+            Err(StoreError::TooLong) => Err(self.malformed(key)),
             Err(StoreError::Archived) => Err(Error::Archived(self.name(key))),
             outcome => self.explain(outcome),
         }

@@ -9,7 +9,7 @@ use crate::history::{AttemptState, History};
 use crate::layout::{Attempt, Stage};
 use crate::record::{Begun, Done, FORMAT, Gone};
 use crate::upload::{BackupRequest, Upload};
-use crate::{Bucket, Error, OnProgress, Result, Source, StoreError};
+use crate::{Bucket, Error, OnProgress, Result, Source};
 
 struct Start {
     attempt: Attempt,
@@ -133,12 +133,8 @@ impl Bucket {
         predecessors.retain(|it| it.tag == earlier.tag);
         let keys = predecessors.iter().map(|it| it.key(Stage::Begun)).collect();
         match self.remove(keys).await {
-            Ok(())
-            | Err(Error::Denied {
-                cause: StoreError::Locked,
-                ..
-            }) => Ok(Some(start)),
-            Err(error) => Err(error),
+            Err(error) if !error.is_locked() => Err(error),
+            _ => Ok(Some(start)),
         }
     }
 

@@ -74,8 +74,7 @@ impl DamageMarks<'_> {
         if !self.folders.contains(&folder) {
             return Ok(HashSet::new());
         }
-        let names = self.bucket.list(&folder.marks(self.volume)).await?;
-        Ok(names.iter().filter_map(|it| ObjectId::named(it)).collect())
+        self.bucket.ids_in(&folder.marks(self.volume)).await
     }
 
     /// The ids of those roots that lead to a marked object.

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use crate::history::AttemptState;
 use crate::layout::Stage;
 use crate::record::Gone;
-use crate::{Bucket, Error, Result, StoreError};
+use crate::{Bucket, Error, Result};
 
 impl Bucket {
     /// It also takes one that is unfinished or damaged, and finishes an interrupted deletion.
@@ -26,10 +26,8 @@ impl Bucket {
             }
             match self.put_record(&attempt.key(Stage::Gone), Gone {}).await {
                 // The record of an earlier try is there, and cannot be written over.
-                Err(Error::Denied {
-                    cause: StoreError::Locked,
-                    ..
-                }) if history.state(attempt) == AttemptState::Gone => {}
+                Err(error) if error.is_locked() && history.state(attempt) == AttemptState::Gone => {
+                }
                 noted => noted?,
             }
         }

@@ -101,6 +101,10 @@ impl Error {
         }
     }
 
+    pub(crate) fn is_locked(&self) -> bool {
+        matches!(self, Self::Denied { cause, .. } if *cause == StoreError::Locked)
+    }
+
     pub(crate) fn is_damage(&self) -> bool {
         matches!(self, Self::Damaged { .. })
     }

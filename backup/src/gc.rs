@@ -76,7 +76,7 @@ impl Collector<'_> {
 
     /// Gives the damage that hides what a backup needs, if there is any. Then nothing goes.
     async fn clear(&mut self, folder: Folder, marks: &DamageMarks<'_>) -> Result<Option<Error>> {
-        let present = self.bucket.ids_in(self.volume, folder).await?;
+        let present = self.bucket.ids_in(&folder.path(self.volume)).await?;
         let marked = marks.ids_in(folder).await?;
         let mut history = self.bucket.stable_history(self.volume).await?;
         loop {

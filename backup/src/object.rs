@@ -62,8 +62,8 @@ impl Bucket {
         content.map_err(|cause| self.object_error(&key, cause))
     }
 
-    pub(crate) async fn ids_in(&self, volume: Uuid, folder: Folder) -> Result<HashSet<ObjectId>> {
-        let names = self.list(&folder.path(volume)).await?;
+    pub(crate) async fn ids_in(&self, folder: &str) -> Result<HashSet<ObjectId>> {
+        let names = self.list(folder).await?;
         Ok(names.iter().filter_map(|it| ObjectId::named(it)).collect())
     }
 }

@@ -130,15 +130,11 @@ fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<(u32, T), ObjectError> {
     if checksum.trim_end() != hex::encode(object::digest(line.as_bytes())) {
         return Err(ObjectError::Checksum);
     }
-    match serde_json::from_str(line).map_err(|_| ObjectError::Malformed)? {
-        Versioned {
-            format: format @ 1..=FORMAT,
-            record,
-        } => Ok((
-            format,
-            serde_json::from_value(record).map_err(|_| ObjectError::Malformed)?,
-        )),
-        Versioned { format, .. } => Err(ObjectError::Later(format)),
+    let malformed = |_| ObjectError::Malformed;
+    let Versioned { format, record } = serde_json::from_str(line).map_err(malformed)?;
+    match format {
+        1..=FORMAT => Ok((format, serde_json::from_value(record).map_err(malformed)?)),
+        _ => Err(ObjectError::Later(format)),
     }
 }
 
@@ -147,23 +143,24 @@ impl Bucket {
         self.put(key, encode(record).into()).await
     }
 
+    async fn get_record<T: DeserializeOwned>(&self, key: &str) -> Result<(u32, T)> {
+        decode(&self.get(key).await?).map_err(|cause| self.object_error(key, cause))
+    }
+
     pub(crate) async fn begun(&self, attempt: Attempt) -> Result<Begun> {
-        let key = attempt.key(Stage::Begun);
-        let (_, begun) =
-            decode(&self.get(&key).await?).map_err(|it| self.object_error(&key, it))?;
+        let (_, begun) = self.get_record(&attempt.key(Stage::Begun)).await?;
         Ok(begun)
     }
 
     pub(crate) async fn done(&self, attempt: Attempt) -> Result<Done> {
         let key = attempt.key(Stage::Done);
-        let (format, done) =
-            decode(&self.get(&key).await?).map_err(|it| self.object_error(&key, it))?;
+        let (format, done) = self.get_record(&key).await?;
         let done = Done { format, ..done };
         let BackupMetadata { volume, size, .. } = done.metadata;
         let is_size = size <= MAX_VOLUME_SIZE && size.is_multiple_of(CHUNK_SIZE as u64);
         match is_size && volume == attempt.volume {
             true => Ok(done),
-            false => Err(self.object_error(&key, ObjectError::Malformed)),
+            false => Err(self.malformed(&key)),
         }
     }
 

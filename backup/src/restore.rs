@@ -234,9 +234,7 @@ impl StoredBackup {
         let volume = self.attempt.volume;
         let content = self.bucket.fetch(volume, folder, object).await?;
         if content.len() != CHUNK_SIZE {
-            return Err(
-                (self.bucket).object_error(&folder.key(volume, object), ObjectError::Malformed)
-            );
+            return Err(self.bucket.malformed(&folder.key(volume, object)));
         }
         Ok(sink.write(chunk, content).await?)
     }

@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use crate::layout::{Folder, ObjectId, PAGE, Tag};
 use crate::object::PLAIN_CHUNK;
-use crate::{Bucket, ObjectError, Result};
+use crate::{Bucket, Result};
 
 /// The number of the page or chunk, then its object's tag and digest.
 const ENTRY: usize = 8 + 8 + 32;
@@ -74,20 +74,15 @@ fn decode(bytes: &[u8], length: usize, numbers: &Range<u64>) -> Option<Table> {
 impl Bucket {
     pub(crate) async fn pages(&self, root: Root) -> Result<Table> {
         let content = self.fetch(root.volume, Folder::Root, root.object).await?;
-        decode(&content, ENTRY, &pages(root.size)).ok_or_else(|| {
-            self.object_error(
-                &Folder::Root.key(root.volume, root.object),
-                ObjectError::Malformed,
-            )
-        })
+        decode(&content, ENTRY, &pages(root.size))
+            .ok_or_else(|| self.malformed(&Folder::Root.key(root.volume, root.object)))
     }
 
     pub(crate) async fn chunks(&self, root: Root, page: u64, object: ObjectId) -> Result<Table> {
         let folder = Folder::Page(page);
         let length = if root.format == 1 { ENTRY } else { SIZED_ENTRY };
         let content = self.fetch(root.volume, folder, object).await?;
-        decode(&content, length, &chunks(page, root.size)).ok_or_else(|| {
-            self.object_error(&folder.key(root.volume, object), ObjectError::Malformed)
-        })
+        decode(&content, length, &chunks(page, root.size))
+            .ok_or_else(|| self.malformed(&folder.key(root.volume, object)))
     }
 }

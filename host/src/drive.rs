@@ -32,7 +32,7 @@ pub use identity::{Identity, identities};
 pub(crate) use lease::ensure_not_served;
 pub(crate) use openers::persistent_opener;
 pub use probe::probe;
-pub use write::{finish, unformat, wipe};
+pub use write::{Partition, finish, unformat, wipe};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -61,19 +61,3 @@ pub(crate) fn parse_number<T: FromStr>(path: &Path, text: &str) -> Result<T, Err
 pub(crate) fn read_number(path: &Path) -> Result<u64, Error> {
     parse_number(path, &fs::read_to_string(path).map_err(at(path))?)
 }
-
-/// The names in a folder; none if the folder is absent.
-pub(crate) fn names(folder: &Path) -> Result<Vec<String>, Error> {
-    let entries = unless_absent(folder, fs::read_dir(folder))?
-        .into_iter()
-        .flatten();
-    entries
-        .map(|entry| {
-            Ok(entry
-                .map_err(at(folder))?
-                .file_name()
-                .to_string_lossy()
-                .into_owned())
-        })
-        .collect()
-}

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Error, at, names, read_number};
+use crate::error::{Error, at, read_number, unless_absent};
 use crate::{PageSize, PoolId};
 
 const NODES: &str = "sys/devices/system/node";
@@ -35,11 +35,14 @@ impl Pool {
 
 /// Every pool that the kernel offers, empty ones too.
 pub fn pools(root: &Path) -> Result<Vec<Pool>, Error> {
-    let entries = names(&root.join(NODES))?;
-    let mut nodes: Vec<u32> = entries
-        .iter()
-        .filter_map(|name| name.strip_prefix("node")?.parse().ok())
-        .collect();
+    let path = root.join(NODES);
+    let entries = unless_absent(&path, fs::read_dir(&path))?;
+    let mut nodes = Vec::new();
+    for entry in entries.into_iter().flatten() {
+        let name = entry.map_err(at(&path))?.file_name();
+        let number = name.to_str().and_then(|name| name.strip_prefix("node"));
+        nodes.extend(number.and_then(|number| number.parse::<u32>().ok()));
+    }
     nodes.sort_unstable();
     if nodes.is_empty() {
         nodes.push(0);

@@ -1,6 +1,7 @@
 //! The journal and data partitions that simplyblock wants on a drive.
 
-use davit_host::drive::nbd::{Exported, Partition};
+use davit_host::drive::Partition;
+use davit_host::drive::nbd::Exported;
 use serde::Deserialize;
 use tokio::task::block_in_place;
 use utoipa::ToSchema;
@@ -67,7 +68,11 @@ impl Partitioning {
                 _ => (format!("part{number}"), end - width),
             };
             let bytes = bound(start)..bound(end);
-            (end <= 100 && !bytes.is_empty()).then_some(Partition { name, bytes })
+            (end <= 100 && !bytes.is_empty()).then_some(Partition {
+                name,
+                type_guid: SPDK_PARTITION,
+                bytes,
+            })
         };
         (0..=count).map(partition).collect()
     }
@@ -89,7 +94,7 @@ impl Snode {
                     "a partition would be empty or pass the drive's end".into(),
                 )
             })?;
-            drive.partition(SPDK_PARTITION, &partitions).map_err(failed)
+            drive.partition(&partitions).map_err(failed)
         })
     }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use davit_api::NodeSpec;
 use davit_api::host_plan::Driver;
+use davit_host::plan::drive_names;
 use serde::Deserialize;
 
 #[derive(Debug, PartialEq, Eq, Deserialize)]
@@ -49,8 +50,7 @@ impl Settings {
             return Err(SettingsError::KernelDrives);
         }
         // A filter alone could come to match a drive that nobody meant to give up.
-        let names = [&spec.serials, &spec.wwids, &spec.device_names];
-        if spec.pcie_allow_list.is_empty() && names.iter().all(|list| list.is_empty()) {
+        if drive_names(spec).is_empty() {
             return Err(SettingsError::NoNames);
         }
         Ok(())

@@ -2,12 +2,13 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
 use davit_format::{
-    DATA_PARTITION_TYPE, JOURNAL_PARTITION_TYPE, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Lease,
-    Slotted,
+    DATA_PARTITION_TYPE, Extent, JOURNAL_PARTITION_TYPE, LABEL_OFFSET, LABEL_SLOT_SIZE, Label,
+    Lease, Slotted,
 };
 use gptman::{GPT, GPTPartitionEntry};
 use rustix::fs::{FallocateFlags, fallocate};
@@ -21,6 +22,12 @@ use crate::ioctl::reread_partitions;
 const LABEL_END: u64 = LABEL_OFFSET + 2 * LABEL_SLOT_SIZE as u64;
 /// The layout leaves at least this much at the end to the backup GPT.
 const TAIL_SIZE: u64 = 1 << 20;
+
+pub struct Partition {
+    pub name: String,
+    pub type_guid: Uuid,
+    pub bytes: Range<u64>,
+}
 
 impl Blank {
     /// Writes the label, which makes the drive ours, and then the partition table.
@@ -121,24 +128,33 @@ fn partition(device: &mut Device, label: &Label) -> Result<(), DriveError> {
     if device.geometry.size < label.layout.end() + TAIL_SIZE {
         return Err(DriveError::Truncated);
     }
+    let named = |name: &str, type_guid, extent: Extent| Partition {
+        name: name.to_owned(),
+        type_guid,
+        bytes: extent.start..extent.end(),
+    };
+    let (data, journal) = (label.layout.data, label.layout.journal);
+    let data = data.map(|data| named("data", DATA_PARTITION_TYPE, data.partition));
+    let journal = journal.map(|extent| named("journal", JOURNAL_PARTITION_TYPE, extent));
+    write_table(device, label.drive, data.iter().chain(&journal))
+}
+
+/// Replaces the partition table. There are at most 128 partitions, none of them empty.
+pub(super) fn write_table<'a>(
+    device: &mut Device,
+    id: Uuid,
+    partitions: impl Iterator<Item = &'a Partition>,
+) -> Result<(), DriveError> {
     let sector = u64::from(device.geometry.sector_size);
-    let mut table = GPT::new_from(&mut device.file, sector, label.drive.to_bytes_le())?;
-    let data = label
-        .layout
-        .data
-        .map(|data| ("data", DATA_PARTITION_TYPE, data.partition));
-    let journal = label
-        .layout
-        .journal
-        .map(|extent| ("journal", JOURNAL_PARTITION_TYPE, extent));
-    for (number, (name, guid, extent)) in (1..).zip(data.into_iter().chain(journal)) {
-        table[number] = GPTPartitionEntry {
-            partition_type_guid: guid.to_bytes_le(),
+    let mut table = GPT::new_from(&mut device.file, sector, id.to_bytes_le())?;
+    for ((_, entry), partition) in table.iter_mut().zip(partitions) {
+        *entry = GPTPartitionEntry {
+            partition_type_guid: partition.type_guid.to_bytes_le(),
             unique_partition_guid: Uuid::new_v4().to_bytes_le(),
-            starting_lba: extent.start / sector,
-            ending_lba: extent.end() / sector - 1,
+            starting_lba: partition.bytes.start / sector,
+            ending_lba: (partition.bytes.end / sector).saturating_sub(1),
             attribute_bits: 0,
-            partition_name: name.into(),
+            partition_name: partition.name.as_str().into(),
         };
     }
     // Old bytes left in the first sectors would read as boot code or as reserved fields.

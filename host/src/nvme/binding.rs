@@ -13,7 +13,7 @@ use uuid::Uuid;
 
 use super::{NvmeError, UnusedController, wait_until};
 use crate::spdk_lock::is_drive_locked;
-use crate::sysfs::{boot_id, kernel_view, pci_folder};
+use crate::sysfs::{boot_id, driver_of, kernel_view, pci_folder};
 use crate::sysroot::{Sysroot, at};
 use crate::{HostError, inventory, ioctl};
 
@@ -59,10 +59,8 @@ struct RecordedNamespace {
 impl Binding {
     /// Changes nothing.
     pub fn record(unused: UnusedController, node: &str, driver: Driver) -> Result<Self, NvmeError> {
-        let UnusedController {
-            root, controller, ..
-        } = unused;
-        let sys = Sysroot::open(&root)?;
+        let sys = Sysroot::open(&unused.root)?;
+        let controller = unused.controller;
         let recorded = |it: Namespace| RecordedNamespace {
             nsid: it.nsid,
             wwid: it.wwid,
@@ -94,16 +92,11 @@ impl Binding {
         namespaces.any(|it| it.nsid == nsid && (unlabelled || it.drive == Some(drive)))
     }
 
-    /// Whether it was recorded in the boot that `host` shows. If not, it can be forgotten.
-    pub fn is_current(&self, host: &Inventory) -> bool {
-        self.boot_id == host.boot_id
-    }
-
     /// False before it is applied, and again once the drive is pulled or the host restarts.
     pub fn is_in_force(&self, root: &Path) -> Result<bool, NvmeError> {
         let sys = Sysroot::open(root)?;
         Ok(boot_id(&sys)? == self.boot_id
-            && self.current_driver(&sys)?.as_deref() == Some(self.driver.module()))
+            && driver_of(&sys, self.address)?.as_deref() == Some(self.driver.module()))
     }
 
     /// Binds the driver, from wherever an earlier try stopped. On failure the kernel has the drive.
@@ -112,11 +105,12 @@ impl Binding {
         if boot_id(&sys)? != self.boot_id {
             return Err(NvmeError::EarlierBoot(self.address));
         }
-        let current = self.current_driver(&sys)?;
+        let current = driver_of(&sys, self.address)?;
         if current.as_deref() == Some(self.driver.module()) {
             return Ok(());
         }
-        load_modules(&sys, self.driver)?;
+        // An override loads nothing, so this comes before the drive is unbound.
+        load_driver(root, self.driver)?;
         let unused = current
             .map(|_| UnusedController::check(root, self.address, &self.serial))
             .transpose()?;
@@ -137,7 +131,7 @@ impl Binding {
         if boot_id(&sys)? != self.boot_id || !sys.exists(&pci_folder(self.address)) {
             return Ok(());
         }
-        match self.current_driver(&sys)? {
+        match driver_of(&sys, self.address)? {
             Some(driver) if driver == Driver::Kernel.module() => {}
             Some(driver) if driver == self.driver.module() => {
                 self.ensure_closed(&sys)?;
@@ -174,7 +168,7 @@ impl Binding {
 
     /// Fills in what sysfs no longer shows.
     fn fill_in(&self, host: &mut Inventory) {
-        let current = self.is_current(host);
+        let current = self.boot_id == host.boot_id;
         let ours = host.controllers.iter_mut().find(|controller| {
             controller.address == self.address
                 && controller
@@ -225,11 +219,11 @@ impl Binding {
     fn probe(&self, sys: &Sysroot, driver: Driver) -> Result<(), NvmeError> {
         let address = self.address;
         let is_bound = wait_until(PROBE_TIMEOUT, || {
-            if self.current_driver(sys)?.is_none() {
+            if driver_of(sys, self.address)?.is_none() {
                 let path = sys.root.join("sys/bus/pci/drivers_probe");
                 fs::write(&path, address.to_string()).map_err(at(&path))?;
             }
-            Ok(self.current_driver(sys)?.as_deref() == Some(driver.module()))
+            Ok(driver_of(sys, self.address)?.as_deref() == Some(driver.module()))
         })?;
         is_bound
             .then_some(())
@@ -250,10 +244,6 @@ impl Binding {
         Ok(group
             .filter(|_| self.driver == Driver::VfioPci)
             .map(|id| File::open(sys.root.join("dev/vfio").join(id))))
-    }
-
-    fn current_driver(&self, sys: &Sysroot) -> Result<Option<String>, NvmeError> {
-        Ok(sys.link_name(&format!("{}/driver", pci_folder(self.address)))?)
     }
 
     fn write(&self, sys: &Sysroot, file: &str, text: &str) -> Result<(), NvmeError> {
@@ -279,14 +269,10 @@ fn driver_override(sys: &Sysroot, address: PciAddress) -> Result<Option<String>,
 
 /// Loads what binding `driver` will need, so that a failure comes before any drive is written.
 pub fn load_driver(root: &Path, driver: Driver) -> Result<(), NvmeError> {
-    match driver {
-        Driver::Kernel => Ok(()),
-        _ => load_modules(&Sysroot::open(root)?, driver),
+    if driver == Driver::Kernel {
+        return Ok(());
     }
-}
-
-/// An override loads nothing, so this comes before the drive is unbound.
-fn load_modules(sys: &Sysroot, driver: Driver) -> Result<(), NvmeError> {
+    let sys = Sysroot::open(root)?;
     let mut needed = vec![(driver.module(), format!("sys/bus/pci/drivers/{driver}"))];
     if driver == Driver::VfioPci {
         needed.push(("vfio_iommu_type1", "sys/module/vfio_iommu_type1".to_owned()));

@@ -49,24 +49,21 @@ pub(super) fn page_size(
 pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut PlanBuilder) {
     let bytes = wanted_bytes(inputs, builder);
     let needless = inputs.request.spec.hugepages == Hugepages::Auto && builder.plan.dma.is_none();
-    match page_size.filter(|_| !needless) {
+    let page_size = page_size.filter(|_| !needless);
+    let step = page_size.unwrap_or(PageSize::TwoMib);
+    let pages = step.pages_for(bytes);
+    builder.plan.memory = pages.saturating_mul(step.bytes());
+    match page_size {
         Some(size) => {
-            builder.plan.hugepages =
-                spread(inputs.host, &builder.plan.cpus, size, size.pages_for(bytes));
-            builder.plan.memory = size.pages_for(bytes).saturating_mul(size.bytes());
+            builder.plan.hugepages = spread(inputs.host, &builder.plan.cpus, size, pages);
             builder.explain(format!("Its memory is {size} hugepages, beside its CPUs."));
             check_pools(inputs, builder);
             check_cgroup(inputs, size, builder);
         }
-        None => {
-            let step = PageSize::TwoMib;
-            builder.plan.memory = step.pages_for(bytes).saturating_mul(step.bytes());
-            builder.explain(if needless {
-                "It runs on ordinary memory, since no drive leaves the kernel."
-            } else {
-                "It runs on ordinary memory, since hugepages are off."
-            });
+        None if needless => {
+            builder.explain("It runs on ordinary memory, since no drive leaves the kernel.")
         }
+        None => builder.explain("It runs on ordinary memory, since hugepages are off."),
     }
     check_host(inputs, builder);
 }

@@ -15,12 +15,9 @@ pub(crate) fn users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostErr
 fn find_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
     // A container's own table omits the host's mounts. Those of process 1 may be closed to us.
     let mut mounts = sys.private_text("proc/self/mountinfo")?.unwrap_or_default();
-    mounts.extend(
-        sys.private_text("proc/1/mountinfo")
-            .ok()
-            .flatten()
-            .map(|table| format!("\n{table}")),
-    );
+    if let Ok(Some(table)) = sys.private_text("proc/1/mountinfo") {
+        mounts = format!("{mounts}\n{table}");
+    }
     let swaps = sys.private_text("proc/swaps")?.unwrap_or_default();
     let loops = loop_devices(sys)?;
 
@@ -51,19 +48,16 @@ fn find_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
                 device: device.clone(),
             });
         }
+        let mut holders = Vec::new();
         for holder in sys.list(&format!("{folder}/holders"))? {
-            let holder = sys
-                .text(&format!("sys/class/block/{holder}/dm/name"))?
-                .unwrap_or(holder);
-            users.push(DriveUser::Holder {
-                device: device.clone(),
-                holder,
-            });
+            let name = sys.text(&format!("sys/class/block/{holder}/dm/name"))?;
+            holders.push(name.unwrap_or(holder));
         }
-        let over = loops.iter().filter(|it| it.is_over(&number, &node));
-        users.extend(over.map(|it| DriveUser::Holder {
+        let is_over = |it: &&LoopDevice| it.number.as_ref() == Some(&number) || it.backing == node;
+        holders.extend(loops.iter().filter(is_over).map(|it| it.name.clone()));
+        users.extend(holders.into_iter().map(|holder| DriveUser::Holder {
             device: device.clone(),
-            holder: it.name.clone(),
+            holder,
         }));
     }
     Ok(users)
@@ -75,12 +69,6 @@ struct LoopDevice {
     backing: String,
     /// The device number of `backing`, which may be a second node of a disk.
     number: Option<String>,
-}
-
-impl LoopDevice {
-    fn is_over(&self, number: &str, node: &str) -> bool {
-        self.number.as_deref() == Some(number) || self.backing == node
-    }
 }
 
 fn loop_devices(sys: &Sysroot) -> Result<Vec<LoopDevice>, HostError> {
