@@ -17,8 +17,18 @@ pub enum SnodeError {
     NotConfigured,
     #[error("no node has that `numa_node` and `ssd_list`")]
     UnknownNode,
-    #[error("{0}")]
-    InvalidField(String),
+    #[error("`server_ip` is not a loopback address, so the agent's config must set `tls`")]
+    NeedsTls,
+    #[error("a partition would be empty or pass the drive's end")]
+    InvalidPartitions,
+    #[error("{0} is not a storage node's address")]
+    InvalidAddress(Ipv4Addr),
+    #[error("give 1 to {0} cores")]
+    CoreCount(usize),
+    #[error("`max_lvol` is at most {0}")]
+    TooManyVolumes(u8),
+    #[error("`distribution` names a reactor that does not exist")]
+    NoSuchReactor,
     #[error("a key's name has 1 to {0} letters, digits, `_` and `-`")]
     InvalidKeyName(usize),
     #[error("{0}")]
@@ -75,7 +85,8 @@ impl From<SnodeError> for Problem {
         use SnodeError::*;
         let code = match &error {
             NotConfigured | UnknownNode => Code::NotFound,
-            InvalidField(_) => Code::InvalidField,
+            NeedsTls | InvalidPartitions | InvalidAddress(_) | CoreCount(_) | TooManyVolumes(_)
+            | NoSuchReactor => Code::InvalidField,
             InvalidKeyName(_) => Code::InvalidName,
             NotSupported(_) => Code::NotSupported,
             DriveNotListed(_) | NbdNotServed(_) => Code::Forbidden,

@@ -98,10 +98,7 @@ impl Snode {
 
     pub(crate) fn check_address(&self, address: SocketAddr) -> Result<()> {
         if !self.server.has_tls() && !address.ip().to_canonical().is_loopback() {
-            return Err(SnodeError::InvalidField(
-                "`server_ip` is not a loopback address, so the agent's config must set `tls`"
-                    .into(),
-            ));
+            return Err(SnodeError::NeedsTls);
         }
         match self.running().map(|(one, _)| one.address.port()) {
             Some(port) if port != address.port() => Err(SnodeError::AlreadyRunning(port)),

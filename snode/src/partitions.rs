@@ -89,11 +89,8 @@ impl Snode {
                 running.and_then(|(_, process)| Exported::check(index, process.id()).transpose());
             let drive = drive.ok_or(SnodeError::NbdNotServed(index))?;
             let drive = drive.map_err(failed)?;
-            let partitions = request.lay_out(drive.size()).ok_or_else(|| {
-                SnodeError::InvalidField(
-                    "a partition would be empty or pass the drive's end".into(),
-                )
-            })?;
+            let partitions = request.lay_out(drive.size());
+            let partitions = partitions.ok_or(SnodeError::InvalidPartitions)?;
             drive.partition(&partitions).map_err(failed)
         })
     }

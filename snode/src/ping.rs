@@ -18,9 +18,7 @@ const ECHO_REPLY: u8 = 0;
 pub async fn ping(ip: Ipv4Addr) -> Result<()> {
     // Clouds keep their metadata services on link-local addresses.
     if ip.is_link_local() || ip.is_multicast() || ip.is_broadcast() || ip.is_unspecified() {
-        return Err(SnodeError::InvalidField(format!(
-            "{ip} is not a storage node's address"
-        )));
+        return Err(SnodeError::InvalidAddress(ip));
     }
     let socket = open(ip).map_err(cannot("ping"))?;
     let nonce = Uuid::new_v4().into_bytes();

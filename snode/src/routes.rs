@@ -185,9 +185,7 @@ async fn read_allowed_list(State(snode): Shared) -> Reply {
 async fn recalculate_cores_distribution(Parameters(request): Parameters<Cores>) -> Reply {
     Reply::of(match request.cores.len() {
         cores @ 1..=MAX_CORES => Ok(Roles::assign(cores, request.number_of_alceml_devices)),
-        _ => Err(SnodeError::InvalidField(format!(
-            "give 1 to {MAX_CORES} cores"
-        ))),
+        _ => Err(SnodeError::CoreCount(MAX_CORES)),
     })
 }
 

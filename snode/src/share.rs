@@ -108,14 +108,10 @@ impl Persist {
             return Err(SnodeError::UnknownNode);
         }
         if tuning.max_lvol > Some(MAX_VOLUMES) {
-            return Err(SnodeError::InvalidField(format!(
-                "`max_lvol` is at most {MAX_VOLUMES}"
-            )));
+            return Err(SnodeError::TooManyVolumes(MAX_VOLUMES));
         }
         match &tuning.distribution {
-            Some(roles) if !roles.fits(plan.cpus.len()) => Err(SnodeError::InvalidField(
-                "`distribution` names a reactor that does not exist".into(),
-            )),
+            Some(roles) if !roles.fits(plan.cpus.len()) => Err(SnodeError::NoSuchReactor),
             _ => Ok(()),
         }
     }
