@@ -15,6 +15,7 @@ mod request;
 
 use std::collections::BTreeMap;
 
+use davit_api::NodeSpec;
 use davit_api::host_plan::HostPlan;
 use davit_api::inventory::Inventory;
 
@@ -39,6 +40,7 @@ pub fn plan(
     let inputs = Inputs {
         host,
         request,
+        spec: &request.spec,
         applied,
     };
     let mut builder = PlanBuilder {
@@ -63,6 +65,8 @@ pub fn plan(
 struct Inputs<'a> {
     host: &'a Inventory,
     request: &'a Request,
+    /// That of `request`.
+    spec: &'a NodeSpec,
     applied: &'a Applied,
 }
 

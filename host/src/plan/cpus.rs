@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use davit_api::CpuSet;
-use davit_api::inventory::{Inventory, NumaNode};
+use davit_api::inventory::{Interface, Inventory, NumaNode};
 
 use super::{Blocker, Inputs, PlanBuilder};
 
@@ -21,7 +21,7 @@ pub(super) fn choose(inputs: Inputs, builder: &mut PlanBuilder) {
             builder.block(Blocker::NoSuchSocket(socket));
         }
     }
-    let cpus = match &request.spec.cpus {
+    let cpus = match &inputs.spec.cpus {
         Some(cpus) => as_listed(inputs, cpus, builder),
         None => pick(inputs, builder),
     };
@@ -56,11 +56,8 @@ fn pick(inputs: Inputs, builder: &mut PlanBuilder) -> CpuSet {
         .flat_map(|plan| &plan.cpus)
         .copied()
         .collect();
-    let reserved = request
-        .spec
-        .reserved_system_cpu
-        .as_ref()
-        .filter(|cpus| !cpus.is_empty());
+    let reserved = inputs.spec.reserved_system_cpu.as_ref();
+    let reserved = reserved.filter(|cpus| !cpus.is_empty());
     let users = |cpu| {
         inputs
             .others()
@@ -113,7 +110,7 @@ fn pick(inputs: Inputs, builder: &mut PlanBuilder) -> CpuSet {
         });
         return free;
     }
-    if !request.spec.enable_cpu_topology {
+    if !inputs.spec.enable_cpu_topology {
         builder.explain("enableCpuTopology is off, so the node takes the lowest free CPUs.");
         return free.iter().take(wanted).collect();
     }
@@ -135,10 +132,7 @@ pub(super) fn numa_node_of(host: &Inventory, cpu: u32) -> Option<&NumaNode> {
 }
 
 /// The NUMA node with the most of the node's drives, or else that of its data interface.
-fn home<'a>(
-    Inputs { host, request, .. }: Inputs<'a>,
-    builder: &PlanBuilder,
-) -> Option<&'a NumaNode> {
+fn home<'a>(inputs: Inputs<'a>, builder: &PlanBuilder) -> Option<&'a NumaNode> {
     let mut weights = BTreeMap::<u32, (usize, u64)>::new();
     for drive in builder.plan.held() {
         if let Some(id) = drive.numa_node {
@@ -150,17 +144,18 @@ fn home<'a>(
         .into_iter()
         .max_by_key(|(_, weight)| *weight)
         .map(|(id, _)| id);
-    let mut data = host.interfaces.iter().filter(|nic| {
-        request
+    let is_data = |nic: &&Interface| {
+        inputs
             .spec
             .data_ifname
             .iter()
-            .any(|name| name.trim() == nic.name)
-    });
+            .any(|it| it.trim() == nic.name)
+    };
+    let mut data = inputs.host.interfaces.iter().filter(is_data);
     let by_interface = data
         .find_map(|nic| nic.numa_node)
-        .filter(|_| !request.skip_interfaces);
-    host.numa_node(by_drives.or(by_interface)?)
+        .filter(|_| !inputs.request.skip_interfaces);
+    inputs.host.numa_node(by_drives.or(by_interface)?)
 }
 
 /// Takes the nearest CPUs, and among those the ones on idle cores first.

@@ -63,12 +63,7 @@ pub(super) fn choose(inputs: Inputs, hugepages: bool, builder: &mut PlanBuilder)
         // A drive is not moved to a better driver under a node that is using it.
         let in_service = controller.bound_for.is_some()
             || (drive.action, drive.driver) == (DriveAction::Keep, Driver::Kernel);
-        drive.driver = match inputs
-            .request
-            .spec
-            .driver
-            .or(in_service.then_some(drive.driver))
-        {
+        drive.driver = match inputs.spec.driver.or(in_service.then_some(drive.driver)) {
             Some(driver) => {
                 if let Some(conflict) = conflict(host, controller, driver, hugepages) {
                     builder.block(Blocker::DriverUnusable {

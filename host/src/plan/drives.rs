@@ -72,7 +72,7 @@ pub(super) fn select(inputs: Inputs, builder: &mut PlanBuilder) {
     }
 
     // A name that chose a drive once is spent: after a reboot it may point at a stranger.
-    let mut names = drive_names(&inputs.request.spec);
+    let mut names = drive_names(inputs.spec);
     let by_name = !names.is_empty() || !inputs.request.has_filter();
     names.retain(|name| !held.iter().any(|drive| drive.named_as.contains(name)));
     let blockers_before = builder.blockers.len();
@@ -122,7 +122,7 @@ pub(super) fn select(inputs: Inputs, builder: &mut PlanBuilder) {
     }
 
     if by_name {
-        drop_unnamed(&drive_names(&inputs.request.spec), builder);
+        drop_unnamed(&drive_names(inputs.spec), builder);
     }
     let none = builder.plan.held().next().is_none() && inputs.request.paths.is_empty();
     if none && builder.blockers.len() == blockers_before {
@@ -183,7 +183,7 @@ fn keep(inputs: Inputs, all: &[Candidate], drive: &PlannedDrive, builder: &mut P
 
 fn filtered_out(inputs: Inputs, candidate: Candidate) -> Option<SkipCause> {
     let (controller, namespace) = (candidate.controller, candidate.namespace);
-    let spec = &inputs.request.spec;
+    let spec = inputs.spec;
     // A drive that was denied stays so at a new address.
     let earlier = inputs
         .own()
@@ -236,16 +236,16 @@ fn assigned_to_other_node(
     all: &[Candidate],
     controller: &Controller,
 ) -> Option<SkipCause> {
-    let request = inputs.request;
-    let shares_spec = request.spec.nodes_per_socket > 1
+    let Inputs { request, spec, .. } = inputs;
+    let shares_spec = spec.nodes_per_socket > 1
         || (controller.numa_node.is_none() && !request.sockets().is_empty());
     if let Some(node) = owner(inputs, controller).filter(|_| shares_spec) {
         return Some(SkipCause::OtherNode { node });
     }
-    if request.spec.nodes_per_socket <= 1 {
+    if spec.nodes_per_socket <= 1 {
         return None;
     }
-    let names = drive_names(&request.spec);
+    let names = drive_names(spec);
     // A drive that a node has taken may have lost its kernel name, but still counts.
     let is_named = |candidate: Candidate, name| {
         let mut taken = inputs.applied.values().flat_map(|plan| &plan.drives);
@@ -261,8 +261,8 @@ fn assigned_to_other_node(
         .map(|other| other.controller.address)
         .collect();
     earlier.dedup();
-    let index = u32::try_from(earlier.len()).unwrap_or(0) % request.spec.nodes_per_socket;
-    (index != request.spec.node_index).then_some(SkipCause::OtherShare { index })
+    let index = u32::try_from(earlier.len()).unwrap_or(0) % spec.nodes_per_socket;
+    (index != spec.node_index).then_some(SkipCause::OtherShare { index })
 }
 
 fn refuse_duplicate_path(inputs: Inputs, controller: &Controller, builder: &mut PlanBuilder) {
@@ -284,7 +284,7 @@ fn take(
     candidate: Candidate,
     named_as: Vec<DriveName>,
 ) -> Result<PlannedDrive, SkipCause> {
-    let Inputs { host, request, .. } = inputs;
+    let Inputs { host, spec, .. } = inputs;
     let controller = candidate.controller;
     if let Some(node) = owner(inputs, controller) {
         return Err(SkipCause::OtherNode { node });
@@ -303,11 +303,7 @@ fn take(
             size: namespace.size,
         });
     }
-    let may_erase = request
-        .spec
-        .erase_serials
-        .iter()
-        .any(|listed| listed.trim() == serial);
+    let may_erase = spec.erase_serials.iter().any(|it| it.trim() == serial);
     let adopts_any = !named_as.is_empty() && !may_erase;
     let action = match (
         others_data(inputs, namespace, adopts_any),
@@ -320,18 +316,17 @@ fn take(
         (None, DriveContent::Davit { .. }) => DriveAction::Adopt,
         (None, _) => DriveAction::Format,
     };
-    let percent = request.spec.journal_manager.percent_per_device;
+    let percent = spec.journal_manager.percent_per_device;
     let role = match namespace.content {
         _ if action != DriveAction::Adopt => DriveRole::DataOnly,
         DriveContent::Davit { data: false, .. } => DriveRole::JournalOnly,
         DriveContent::Davit { journal: false, .. } => DriveRole::DataOnly,
         _ => DriveRole::DataAndJournal { percent },
     };
-    let format_4k = request.spec.force_format_4k
-        && action != DriveAction::Adopt
-        && !namespace.has_plain_4k_blocks();
+    let format_4k =
+        spec.force_format_4k && action != DriveAction::Adopt && !namespace.has_plain_4k_blocks();
     // The kernel fills in a block's metadata by itself.
-    let kernel_copes = request.spec.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
+    let kernel_copes = spec.driver == Some(Driver::Kernel) && namespace.block_size <= 4096;
     if !(format_4k || kernel_copes || namespace.has_usable_format()) {
         return Err(SkipCause::format_of(namespace));
     }

@@ -21,7 +21,7 @@ pub fn has_only_journals(plan: &HostPlan) -> bool {
 }
 
 fn give_roles(inputs: Inputs, builder: &mut PlanBuilder) {
-    let request = inputs.request;
+    let Inputs { request, spec, .. } = inputs;
     let plan = &mut builder.plan;
     plan.paths.clone_from(&request.paths);
     let paths = plan
@@ -41,7 +41,7 @@ fn give_roles(inputs: Inputs, builder: &mut PlanBuilder) {
     }
 
     let drives = existing.len() + new.len();
-    if request.spec.enable_journal_device {
+    if spec.enable_journal_device {
         let smallest = new.into_iter().min_by_key(|(size, _)| *size);
         if let Some((size, role)) = smallest.filter(|_| !existing.contains(&DriveRole::JournalOnly))
         {
@@ -56,13 +56,13 @@ fn give_roles(inputs: Inputs, builder: &mut PlanBuilder) {
         .iter()
         .filter(|role| **role != DriveRole::DataOnly)
         .count();
-    let wanted = (request.spec.journal_manager.count as usize)
+    let wanted = (spec.journal_manager.count as usize)
         .saturating_sub(journals)
         .min(new.len());
     new.sort_by_key(|(size, _)| Reverse(*size));
     for (_, role) in new.into_iter().take(wanted) {
         *role = DriveRole::DataAndJournal {
-            percent: request.spec.journal_manager.percent_per_device,
+            percent: spec.journal_manager.percent_per_device,
         };
     }
     builder.explain(format!(

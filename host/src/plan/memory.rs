@@ -16,10 +16,8 @@ const HEADROOM: u64 = 128 << 20;
 const DRIVE_STEP: u32 = 8;
 
 /// The size of the pages that the node could have.
-pub(super) fn page_size(
-    Inputs { host, request, .. }: Inputs,
-    builder: &mut PlanBuilder,
-) -> Option<PageSize> {
+pub(super) fn page_size(inputs: Inputs, builder: &mut PlanBuilder) -> Option<PageSize> {
+    let Inputs { host, spec, .. } = inputs;
     let offered = |size: PageSize| {
         host.numa_nodes
             .iter()
@@ -30,7 +28,7 @@ pub(super) fn page_size(
             .iter()
             .any(|limit| limit.page_size == size.bytes() && limit.bytes == 0)
     };
-    let size = match request.spec.hugepages {
+    let size = match spec.hugepages {
         Hugepages::Off => return None,
         Hugepages::Auto => {
             let mut sizes = PageSize::ALL.into_iter();
@@ -48,7 +46,7 @@ pub(super) fn page_size(
 
 pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut PlanBuilder) {
     let bytes = wanted_bytes(inputs, builder);
-    let needless = inputs.request.spec.hugepages == Hugepages::Auto && builder.plan.dma.is_none();
+    let needless = inputs.spec.hugepages == Hugepages::Auto && builder.plan.dma.is_none();
     let page_size = page_size.filter(|_| !needless);
     let step = page_size.unwrap_or(PageSize::TwoMib);
     let pages = step.pages_for(bytes);
@@ -68,11 +66,11 @@ pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut Pl
     check_host(inputs, builder);
 }
 
-fn wanted_bytes(Inputs { request, .. }: Inputs, builder: &mut PlanBuilder) -> u64 {
+fn wanted_bytes(Inputs { request, spec, .. }: Inputs, builder: &mut PlanBuilder) -> u64 {
     let plan = &builder.plan;
     let drives = u32::try_from(plan.held().count() + plan.paths.len()).unwrap_or(u32::MAX);
-    let (reactors, volumes) = (request.reactors(), request.spec.max_subsystem_count);
-    let more_paths = request.spec.data_ifname.len().saturating_sub(1);
+    let (reactors, volumes) = (request.reactors(), spec.max_subsystem_count);
+    let more_paths = spec.data_ifname.len().saturating_sub(1);
     let needed = Workload {
         reactors,
         volumes,
@@ -84,8 +82,8 @@ fn wanted_bytes(Inputs { request, .. }: Inputs, builder: &mut PlanBuilder) -> u6
         "It needs {} MiB (reactors: {reactors}, volumes: {volumes}, drives: {drives}).",
         needed >> 20
     ));
-    let floor = request.spec.max_huge_pages_size.map_or(0, |size| size.0);
-    let given = request.spec.spdk_system_memory.map(|size| size.0);
+    let floor = spec.max_huge_pages_size.map_or(0, |size| size.0);
+    let given = spec.spdk_system_memory.map(|size| size.0);
     let bytes = given.unwrap_or(needed).max(floor);
     if bytes < needed {
         builder.block(Blocker::MemoryBelowNeed {

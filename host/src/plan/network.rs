@@ -6,20 +6,18 @@ use davit_api::inventory::{Interface, Inventory};
 
 use super::{Blocker, Inputs, PlanBuilder};
 
-pub(super) fn resolve(Inputs { host, request, .. }: Inputs, builder: &mut PlanBuilder) {
-    if request.skip_interfaces {
+pub(super) fn resolve(inputs: Inputs, builder: &mut PlanBuilder) {
+    let Inputs { host, spec, .. } = inputs;
+    if inputs.request.skip_interfaces {
         return;
     }
-    for name in &request.spec.data_ifname {
+    for name in &spec.data_ifname {
         let address = address_of(host, name, builder)
             .filter(|address| !builder.plan.data_addresses.contains(address));
         builder.plan.data_addresses.extend(address);
     }
-    builder.plan.mgmt_address = request
-        .spec
-        .mgmt_ifname
-        .as_ref()
-        .and_then(|name| address_of(host, name, builder));
+    let name = spec.mgmt_ifname.as_ref();
+    builder.plan.mgmt_address = name.and_then(|name| address_of(host, name, builder));
 }
 
 /// The address that a node listens on when it is given this interface.
