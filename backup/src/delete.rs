@@ -24,10 +24,10 @@ impl Bucket {
             {
                 return Err(error);
             }
+            let was_gone = history.state(attempt) == AttemptState::Gone;
             match self.put_record(&attempt.key(Stage::Gone), Gone {}).await {
                 // The record of an earlier try is there, and cannot be written over.
-                Err(error) if error.is_locked() && history.state(attempt) == AttemptState::Gone => {
-                }
+                Err(error) if error.is_locked() && was_gone => {}
                 noted => noted?,
             }
         }

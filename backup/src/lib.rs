@@ -2,7 +2,7 @@
 //!
 //! A [`Bucket`] is the whole interface. From the bottom:
 //!
-//! - `s3` and `files` are the two kinds of store. Each is a `backend`, and `bucket` chooses between them.
+//! - `s3` and `files` are the two kinds of store, each a `backend`. `bucket` chooses between them.
 //! - `layout` names the keys. `object`, `table` and `record` encode what they hold.
 //! - `history` lists the backups, and `damage` marks the objects that were found bad.
 //! - `create` (with `upload` and `reuse`), `restore` and `delete` (with `gc`) are the operations.

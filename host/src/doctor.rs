@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use davit_api::host_plan::{Driver, PlannedPath, SkipCause};
-use davit_api::inventory::{Controller, DriveContent, Inventory};
+use davit_api::inventory::{Controller, DriveContent, Inventory, Namespace, NumaNode};
 use davit_api::{Hugepages, NodeSpec};
 use serde::Serialize;
 
@@ -90,11 +90,8 @@ pub fn diagnose(host: &Inventory, facts: &Facts) -> Vec<Finding> {
     let mut findings = smallest_node(host);
     findings.extend(process(facts));
     findings.extend(hugepages(host));
-    for controller in host
-        .controllers
-        .iter()
-        .filter(|controller| controller.bound_for.is_none())
-    {
+    let controllers = host.controllers.iter();
+    for controller in controllers.filter(|it| it.bound_for.is_none()) {
         findings.extend(occupancy(host, controller));
         findings.extend(passthrough(host, controller));
     }
@@ -190,11 +187,8 @@ fn hugepages(host: &Inventory) -> Vec<Finding> {
             format!("If nodes need more, raise the pod's hugepages limit or write a larger number to {file}."),
         ));
     }
-    for node in host
-        .numa_nodes
-        .iter()
-        .filter(|node| node.hugepages.iter().any(|pool| pool.surplus > 0))
-    {
+    let has_surplus = |node: &&NumaNode| node.hugepages.iter().any(|pool| pool.surplus > 0);
+    for node in host.numa_nodes.iter().filter(has_surplus) {
         findings.push(Severity::Note.finding(
             format!(
                 "NUMA node {} has surplus hugepages, whose release is pending.",
@@ -208,22 +202,19 @@ fn hugepages(host: &Inventory) -> Vec<Finding> {
 
 fn occupancy(host: &Inventory, controller: &Controller) -> Option<Finding> {
     let address = controller.address;
-    let by_content =
-        controller
-            .namespaces
-            .iter()
-            .find_map(|namespace| match namespace.content.clone() {
-                DriveContent::Foreign { signature } => Some(SkipCause::HoldsData {
-                    data: signature,
-                    serial: controller.serial.clone()?,
-                }),
-                DriveContent::Unknown { cause } => Some(SkipCause::Unreadable { cause }),
-                DriveContent::Unrecognised => Some(SkipCause::Unrecognised),
-                DriveContent::Blank if !namespace.has_usable_format() => {
-                    Some(SkipCause::format_of(namespace))
-                }
-                DriveContent::Blank | DriveContent::Davit { .. } => None,
-            });
+    let unusable = |namespace: &Namespace| match namespace.content.clone() {
+        DriveContent::Foreign { signature } => Some(SkipCause::HoldsData {
+            data: signature,
+            serial: controller.serial.clone()?,
+        }),
+        DriveContent::Unknown { cause } => Some(SkipCause::Unreadable { cause }),
+        DriveContent::Unrecognised => Some(SkipCause::Unrecognised),
+        DriveContent::Blank if !namespace.has_usable_format() => {
+            Some(SkipCause::format_of(namespace))
+        }
+        DriveContent::Blank | DriveContent::Davit { .. } => None,
+    };
+    let by_content = controller.namespaces.iter().find_map(unusable);
     let cause = plan::unavailable(host, controller).or(by_content)?;
     let severity = match cause {
         SkipCause::NoNamespace | SkipCause::AmbiguousIdentity | SkipCause::Unreadable { .. } => {

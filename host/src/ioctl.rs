@@ -59,13 +59,8 @@ pub(crate) fn admin(device: &File, command: Admin) -> io::Result<Page> {
         Admin::SmartLog => (0x02, u32::MAX, 2 | 127 << 16, 512, 0),
         Admin::Format { nsid, lba_format } => {
             let index = u32::from(lba_format);
-            (
-                0x80,
-                nsid,
-                index & 0xf | (index >> 4 & 3) << 12,
-                0,
-                FORMAT_TIMEOUT_MS,
-            )
+            let cdw10 = index & 0xf | (index >> 4 & 3) << 12;
+            (0x80, nsid, cdw10, 0, FORMAT_TIMEOUT_MS)
         }
     };
     let mut page = [0; 4096];

@@ -52,15 +52,9 @@ pub(crate) fn at(path: &Path) -> impl FnOnce(io::Error) -> HostError {
 
 /// A device can go between listing and reading, and sysfs has several ways of saying so.
 fn unless_gone<T>(path: &Path, result: io::Result<T>) -> Result<Option<T>, HostError> {
+    const GONE: [i32; 4] = [libc::ENOENT, libc::ENOTDIR, libc::ENODEV, libc::ENXIO];
     match result {
-        Err(error)
-            if matches!(
-                error.raw_os_error(),
-                Some(libc::ENOENT | libc::ENOTDIR | libc::ENODEV | libc::ENXIO)
-            ) =>
-        {
-            Ok(None)
-        }
+        Err(error) if error.raw_os_error().is_some_and(|it| GONE.contains(&it)) => Ok(None),
         other => other.map(Some).map_err(at(path)),
     }
 }
@@ -153,17 +147,10 @@ impl Sysroot {
     pub fn list(&self, folder: &str) -> Result<Vec<String>, HostError> {
         let folder = self.visit(folder);
         let mut names = Vec::new();
-        for entry in unless_gone(&folder, fs::read_dir(&folder))?
-            .into_iter()
-            .flatten()
-        {
-            names.push(
-                entry
-                    .map_err(at(&folder))?
-                    .file_name()
-                    .to_string_lossy()
-                    .into_owned(),
-            );
+        let entries = unless_gone(&folder, fs::read_dir(&folder))?;
+        for entry in entries.into_iter().flatten() {
+            let name = entry.map_err(at(&folder))?.file_name();
+            names.push(name.to_string_lossy().into_owned());
         }
         names.sort_unstable();
         Ok(names)

@@ -116,19 +116,16 @@ impl Ledger {
     }
 
     pub fn account(&mut self, pool: PoolId) -> &mut Account {
-        let index = self
-            .accounts
-            .iter()
-            .position(|account| account.pool == pool)
-            .unwrap_or_else(|| {
-                self.accounts.push(Account {
-                    pool,
-                    added: 0,
-                    borrowed: 0,
-                    resize: None,
-                });
-                self.accounts.len() - 1
+        let known = self.accounts.iter().position(|it| it.pool == pool);
+        let index = known.unwrap_or_else(|| {
+            self.accounts.push(Account {
+                pool,
+                added: 0,
+                borrowed: 0,
+                resize: None,
             });
+            self.accounts.len() - 1
+        });
         &mut self.accounts[index]
     }
 }

@@ -39,10 +39,8 @@ impl Content {
         }
         let label = Label::decode(&device.read(LABEL_OFFSET, 2 * LABEL_SLOT_SIZE)?)?;
         let our_table = our_table(device);
-        match (
-            label.map(|stored| stored.value),
-            signatures.table.as_deref(),
-        ) {
+        let label = label.map(|stored| stored.value);
+        match (label, signatures.table.as_deref()) {
             (Some(label), Some("gpt")) if our_table == Some(label.drive) => Ok(Self::Ours {
                 label,
                 partitioned: true,
@@ -80,13 +78,8 @@ impl Signatures {
             ));
         }
         let value = |name| {
-            Some(
-                probe
-                    .lookup_value(name)
-                    .ok()?
-                    .trim_end_matches('\0')
-                    .to_owned(),
-            )
+            let text = probe.lookup_value(name).ok()?;
+            Some(text.trim_end_matches('\0').to_owned())
         };
         Ok(Self {
             superblock: value("TYPE"),

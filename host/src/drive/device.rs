@@ -36,10 +36,8 @@ impl Device {
         if !matches!(locked, Ok(_) | Err(DriveError::InUse(_))) {
             return locked;
         }
-        match (
-            persistent_opener(Path::new("/"), &overlapping(&metadata_at(path)?)),
-            locked,
-        ) {
+        let parts = overlapping(&metadata_at(path)?);
+        match (persistent_opener(Path::new("/"), &parts), locked) {
             (None, locked) => locked,
             (Some(user), Err(DriveError::InUse(how))) => {
                 Err(DriveError::InUse(format!("{how}, and {user}")))

@@ -1,6 +1,7 @@
 //! CPUs, their cores and their extensions.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use davit_api::CpuSet;
 use davit_api::inventory::Cpus;
@@ -32,13 +33,8 @@ pub(super) fn read(sys: &Sysroot) -> Result<Cpus, HostError> {
         let siblings = topology("core_cpus_list")?
             .or(topology("thread_siblings_list")?)
             .unwrap_or_default();
-        cores.push(
-            siblings
-                .iter()
-                .chain([cpu])
-                .filter(|cpu| online.contains(*cpu) && seen.insert(*cpu))
-                .collect(),
-        );
+        let is_new = |cpu: &u32| online.contains(*cpu) && seen.insert(*cpu);
+        cores.push(siblings.iter().chain([cpu]).filter(is_new).collect());
     }
 
     // Other architectures have no line of this name.
@@ -75,14 +71,10 @@ fn cpuset(sys: &Sysroot) -> Result<Option<CpuSet>, HostError> {
         .lines()
         .find_map(|line| line.strip_prefix("0::/"))
         .filter(|path| !path.starts_with(".."));
-    for cgroup in unified
-        .into_iter()
-        .flat_map(|path| std::path::Path::new(path).ancestors())
-    {
-        if let Some(cpus) = sys.value(&format!(
-            "sys/fs/cgroup/{}/cpuset.cpus.effective",
-            cgroup.display()
-        ))? {
+    let unified = unified.map(Path::new);
+    for cgroup in unified.into_iter().flat_map(Path::ancestors) {
+        let path = format!("sys/fs/cgroup/{}/cpuset.cpus.effective", cgroup.display());
+        if let Some(cpus) = sys.value(&path)? {
             return Ok(Some(cpus));
         }
     }

@@ -49,11 +49,8 @@ pub(super) fn group(sys: &Sysroot, address: PciAddress) -> Result<Option<IommuGr
         return Ok(None);
     }
     let mut conflicts = Vec::new();
-    for device in sys
-        .list(&format!("{folder}/devices"))?
-        .into_iter()
-        .filter(|device| *device != address.to_string())
-    {
+    let devices = sys.list(&format!("{folder}/devices"))?;
+    for device in devices.into_iter().filter(|it| *it != address.to_string()) {
         let driver = sys.link_name(&format!("{folder}/devices/{device}/driver"))?;
         let driver = driver.filter(|driver| !HARMLESS_DRIVERS.contains(&driver.as_str()));
         conflicts.extend(driver.map(|driver| GroupMember { device, driver }));

@@ -17,13 +17,8 @@ pub(super) fn numa_nodes(sys: &Sysroot, online: &CpuSet) -> Result<Vec<NumaNode>
         .collect();
     ids.sort_unstable();
     if ids.is_empty() {
-        return Ok(vec![node(
-            sys,
-            0,
-            "proc/meminfo",
-            online.clone(),
-            vec![10],
-        )?]);
+        let only = node(sys, 0, "proc/meminfo", online.clone(), vec![10])?;
+        return Ok(vec![only]);
     }
     let read = |id| {
         let cpus: CpuSet = sys
@@ -35,13 +30,9 @@ pub(super) fn numa_nodes(sys: &Sysroot, online: &CpuSet) -> Result<Vec<NumaNode>
             .split_whitespace()
             .map(|text| sys.parse(&path, text))
             .collect::<Result<_, _>>()?;
-        node(
-            sys,
-            id,
-            &format!("{NODES}/node{id}/meminfo"),
-            cpus.filter(|cpu| online.contains(cpu)),
-            distances,
-        )
+        let meminfo = format!("{NODES}/node{id}/meminfo");
+        let cpus = cpus.filter(|cpu| online.contains(cpu));
+        node(sys, id, &meminfo, cpus, distances)
     };
     ids.into_iter().map(read).collect()
 }
@@ -57,11 +48,9 @@ fn node(
         let Some(text) = sys.field(meminfo, key)? else {
             return Ok(0);
         };
+        let kibibytes: u64 = sys.parse(meminfo, text.trim_end_matches(" kB"))?;
         // Bounded so that sums over a made-up sysroot cannot overflow.
-        Ok(sys
-            .parse::<u64>(meminfo, text.trim_end_matches(" kB"))?
-            .min(1 << 42)
-            << 10)
+        Ok(kibibytes.min(1 << 42) << 10)
     };
     let mut available_memory = 0;
     for key in ["MemFree", "Active(file)", "Inactive(file)", "SReclaimable"] {

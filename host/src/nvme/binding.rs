@@ -142,11 +142,8 @@ impl Binding {
             None => {}
         }
         if driver_override(&sys, self.address)?.as_deref() == Some(self.driver.module()) {
-            self.write(
-                &sys,
-                "driver_override",
-                self.original_override.as_deref().unwrap_or("\n"),
-            )?;
+            let original = self.original_override.as_deref().unwrap_or("\n");
+            self.write(&sys, "driver_override", original)?;
         }
         self.probe(&sys, Driver::Kernel)?;
         let returned = wait_until(RETURN_TIMEOUT, || {

@@ -4,7 +4,7 @@
 //! folder, and a command with no agent behind it can still tell whose a drive is.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::ErrorKind::{NotFound, PermissionDenied};
 use std::path::{Path, PathBuf};
 
 use davit_api::PciAddress;
@@ -21,12 +21,7 @@ impl BindingStore<'_> {
     pub fn all(&self) -> Result<Vec<Binding>, HostError> {
         let folder = self.0.join(FOLDER);
         let entries = match fs::read_dir(&folder) {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    ErrorKind::NotFound | ErrorKind::PermissionDenied
-                ) =>
-            {
+            Err(error) if matches!(error.kind(), NotFound | PermissionDenied) => {
                 return Ok(Vec::new());
             }
             entries => entries.map_err(at(&folder))?,
@@ -36,7 +31,7 @@ impl BindingStore<'_> {
             let path = entry.map_err(at(&folder))?.path();
             if path.extension().is_some_and(|end| end == "json") {
                 let json = match fs::read(&path) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                    Err(error) if error.kind() == NotFound => continue,
                     json => json.map_err(at(&path))?,
                 };
                 bindings

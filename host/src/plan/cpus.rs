@@ -14,10 +14,8 @@ pub(super) fn choose(inputs: Inputs, builder: &mut PlanBuilder) {
         builder.block(Blocker::CpuTooOld(host.cpus.missing_flags.clone()));
     }
     for socket in request.sockets() {
-        if host
-            .numa_node(socket)
-            .is_none_or(|node| node.cpus.is_empty())
-        {
+        let node = host.numa_node(socket);
+        if node.is_none_or(|node| node.cpus.is_empty()) {
             builder.block(Blocker::NoSuchSocket(socket));
         }
     }
@@ -144,13 +142,8 @@ fn home<'a>(inputs: Inputs<'a>, builder: &PlanBuilder) -> Option<&'a NumaNode> {
         .into_iter()
         .max_by_key(|(_, weight)| *weight)
         .map(|(id, _)| id);
-    let is_data = |nic: &&Interface| {
-        inputs
-            .spec
-            .data_ifname
-            .iter()
-            .any(|it| it.trim() == nic.name)
-    };
+    let names = &inputs.spec.data_ifname;
+    let is_data = |nic: &&Interface| names.iter().any(|name| name.trim() == nic.name);
     let mut data = inputs.host.interfaces.iter().filter(is_data);
     let by_interface = data
         .find_map(|nic| nic.numa_node)

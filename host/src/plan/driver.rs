@@ -46,12 +46,8 @@ pub(crate) fn conflict(
 pub(super) fn choose(inputs: Inputs, hugepages: bool, builder: &mut PlanBuilder) {
     let host = inputs.host.passthrough;
     // A missing drive must be able to return without a restart.
-    if builder
-        .plan
-        .missing
-        .iter()
-        .any(|drive| drive.driver != Driver::Kernel)
-    {
+    let missing = &builder.plan.missing;
+    if missing.iter().any(|drive| drive.driver != Driver::Kernel) {
         builder.plan.dma = inputs.own().and_then(|own| own.dma);
     }
     let mut drives = std::mem::take(&mut builder.plan.drives);

@@ -76,10 +76,8 @@ pub(super) fn select(inputs: Inputs, builder: &mut PlanBuilder) {
     let by_name = !names.is_empty() || !inputs.request.has_filter();
     names.retain(|name| !held.iter().any(|drive| drive.named_as.contains(name)));
     let blockers_before = builder.blockers.len();
-    for name in names
-        .iter()
-        .filter(|name| !all.iter().any(|candidate| candidate.answers_to(name)))
-    {
+    let is_unknown = |name: &&DriveName| !all.iter().any(|it| it.answers_to(name));
+    for name in names.iter().filter(is_unknown) {
         builder.block(Blocker::DriveNotFound(name.clone()));
     }
 
@@ -266,12 +264,8 @@ fn assigned_to_other_node(
 }
 
 fn refuse_duplicate_path(inputs: Inputs, controller: &Controller, builder: &mut PlanBuilder) {
-    for drive in inputs
-        .request
-        .paths
-        .iter()
-        .filter(|drive| serves(controller, drive))
-    {
+    let paths = &inputs.request.paths;
+    for drive in paths.iter().filter(|drive| serves(controller, drive)) {
         builder.block(Blocker::DriveChosenTwice {
             address: controller.address,
             path: drive.path.clone(),
@@ -305,10 +299,8 @@ fn take(
     }
     let may_erase = spec.erase_serials.iter().any(|it| it.trim() == serial);
     let adopts_any = !named_as.is_empty() && !may_erase;
-    let action = match (
-        others_data(inputs, namespace, adopts_any),
-        namespace.content.clone(),
-    ) {
+    let data = others_data(inputs, namespace, adopts_any);
+    let action = match (data, namespace.content.clone()) {
         (Some(_), _) | (None, DriveContent::Unrecognised) if may_erase => DriveAction::Erase,
         (Some(data), _) => return Err(SkipCause::HoldsData { data, serial }),
         (None, DriveContent::Unknown { cause }) => return Err(SkipCause::Unreadable { cause }),

@@ -30,19 +30,10 @@ pub fn address_on(interface: &Interface) -> Option<IpAddr> {
 
 fn address_of(host: &Inventory, name: &str, builder: &mut PlanBuilder) -> Option<IpAddr> {
     let name = Some(name.trim()).filter(|name| !name.is_empty())?;
-    let Some(interface) = host
-        .interfaces
-        .iter()
-        .find(|interface| interface.name == name)
-    else {
-        let known = host
-            .interfaces
-            .iter()
-            .map(|interface| interface.name.clone())
-            .collect();
+    let Some(interface) = host.interfaces.iter().find(|it| it.name == name) else {
         builder.block(Blocker::NoSuchInterface {
             name: name.to_owned(),
-            known,
+            known: host.interfaces.iter().map(|it| it.name.clone()).collect(),
         });
         return None;
     };

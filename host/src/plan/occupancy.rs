@@ -27,14 +27,9 @@ pub fn serves(controller: &Controller, drive: &PlannedPath) -> bool {
 }
 
 pub(super) fn ambiguous(host: &Inventory, controller: &Controller) -> bool {
-    let shares_wwid = |other: &Controller| {
-        other.namespaces.iter().any(|theirs| {
-            controller
-                .namespaces
-                .iter()
-                .any(|ours| ours.wwid == theirs.wwid)
-        })
-    };
+    let ours = &controller.namespaces;
+    let is_ours = |theirs: &Namespace| ours.iter().any(|it| it.wwid == theirs.wwid);
+    let shares_wwid = |other: &Controller| other.namespaces.iter().any(is_ours);
     let mut others = host
         .controllers
         .iter()
@@ -49,10 +44,8 @@ pub(crate) fn unavailable(host: &Inventory, controller: &Controller) -> Option<S
     if let Some(node) = &controller.bound_for {
         return Some(SkipCause::Bound { node: node.clone() });
     }
-    if let Some(driver) = controller
-        .driver
-        .as_ref()
-        .filter(|driver| *driver != Driver::Kernel.module())
+    if let Some(driver) = &controller.driver
+        && driver != Driver::Kernel.module()
     {
         return Some(SkipCause::OtherDriver {
             driver: driver.clone(),

@@ -31,19 +31,15 @@ fn find_users(sys: &Sysroot, disk: &str) -> Result<Vec<DriveUser>, HostError> {
         let folder = format!("sys/class/block/{device}");
         let number = sys.text(&format!("{folder}/dev"))?.unwrap_or_default();
         let node = format!("/dev/{device}");
-        if let Some(path) = mounts
-            .lines()
-            .find_map(|line| mount_point(line, &number, &node))
-        {
+        let mount = |line| mount_point(line, &number, &node);
+        if let Some(path) = mounts.lines().find_map(mount) {
             users.push(DriveUser::Mount {
                 device: device.clone(),
                 path,
             });
         }
-        if swaps
-            .lines()
-            .any(|line| line.split_whitespace().next() == Some(&node))
-        {
+        let is_swap = |line: &str| line.split_whitespace().next() == Some(&node);
+        if swaps.lines().any(is_swap) {
             users.push(DriveUser::Swap {
                 device: device.clone(),
             });
