@@ -7,7 +7,7 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::extract::{self, FromRequest, FromRequestParts};
 use axum::http::request::Parts;
-use davit_api::{Code, EditKind, NodeSpec, Problem, Request};
+use davit_api::{Code, EditKind, Name, NodeSpec, Origin, Problem, Request};
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
@@ -34,6 +34,25 @@ impl<T: DeserializeOwned + Send, S: Send + Sync> FromRequestParts<S> for Path<T>
             Ok(extract::Path(value)) => Ok(Self(value)),
             Err(rejection) => Err(Code::InvalidName.because(rejection.body_text()).into()),
         }
+    }
+}
+
+/// The one parameter of a path like `/v1/nodes/{name}`.
+impl FromRequestParts<Api> for Name {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+        Ok(Path::from_request_parts(parts, api).await?.0)
+    }
+}
+
+/// The two of `/v1/volumes/{name}/snapshots/{snapshot}`.
+impl FromRequestParts<Api> for Origin {
+    type Rejection = ApiError;
+
+    async fn from_request_parts(parts: &mut Parts, api: &Api) -> Result<Self, ApiError> {
+        let Path((volume, snapshot)) = Path::from_request_parts(parts, api).await?;
+        Ok(Self { volume, snapshot })
     }
 }
 

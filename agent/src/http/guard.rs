@@ -58,12 +58,7 @@ fn recognise(api: &Api, permission: Permission, header: &[u8]) -> Token {
     }
 }
 
-async fn admit_and_run(
-    api: &Api,
-    caller: Caller,
-    request: Request,
-    next: Next,
-) -> ApiResult<Response> {
+async fn admit_and_run(api: &Api, caller: Caller, request: Request, next: Next) -> ApiResult {
     let (mut head, body) = request.into_parts();
     let owner = rustix::process::geteuid().as_raw();
     let permission = Permission::of(&head.method, head.uri.path());

@@ -13,7 +13,7 @@ use crate::plan::volume::SpecError;
 use crate::services::Error;
 use crate::tasks::TaskError;
 
-pub type ApiResult<T> = Result<T, ApiError>;
+pub type ApiResult<T = Response> = Result<T, ApiError>;
 
 pub struct ApiError(Problem);
 

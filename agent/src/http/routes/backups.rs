@@ -1,7 +1,6 @@
 //! `/v1/backups`. All are POSTs, since each call brings the store's credentials in its body.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::backup::{Backup, BackupLocation, BackupQuery, BackupSpec, RestoreSpec};
 use davit_api::{Operation, Volume};
 use uuid::Uuid;
@@ -20,7 +19,7 @@ pub async fn create(
     Agent { backups, tasks, .. }: Agent,
     query: Wait,
     Body(spec): Body<BackupSpec>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let id = TaskId::WhileRunning(spec.id.unwrap_or_else(Uuid::new_v4));
     let volume = spec.volume.clone();
     let work = async move |_, task| backups.create(spec, task).await;
@@ -47,7 +46,7 @@ pub async fn verify(
     Path(backup): Path<Uuid>,
     query: Wait,
     Body(BackupLocation { store, task_id }): Body<BackupLocation>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let bucket = backups.bucket(&store)?;
     let id = TaskId::WhileRunning(task_id.unwrap_or_else(Uuid::new_v4));
     let work = async move |_, task| backups.verify(bucket, backup, task).await;
@@ -63,7 +62,7 @@ pub async fn restore(
     Path(backup): Path<Uuid>,
     query: Wait,
     Body(spec): Body<RestoreSpec>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let id = TaskId::WhileRunning(spec.uuid.unwrap_or_else(Uuid::new_v4));
     let name = spec.name.clone();
     let work = async move |_, task| backups.restore(backup, spec, &task).await;
@@ -79,7 +78,7 @@ pub async fn delete(
     Path(backup): Path<Uuid>,
     query: Wait,
     Body(BackupLocation { store, task_id }): Body<BackupLocation>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let bucket = backups.bucket(&store)?;
     let id = TaskId::WhileRunning(task_id.unwrap_or_else(Uuid::new_v4));
     let work = async move |_, task| backups.delete(bucket, backup, task).await;

@@ -1,7 +1,6 @@
 //! `/v1/keys`.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::keys::{
     ExportReceipt, Imported, KeyExport, KeyStatus, KeyVersion, Rewrapped, VaultAccess,
 };
@@ -15,7 +14,7 @@ use crate::http::query::{ExportQuery, NoQuery, Wait};
 
 /// Make a new version of the key that wraps volume keys
 #[utoipa::path(post, path = "/v1/keys/rotate", params(Wait), responses((status = OK, body = KeyVersion)))]
-pub async fn rotate(agent: Agent, query: Wait) -> ApiResult<Response> {
+pub async fn rotate(agent: Agent, query: Wait) -> ApiResult {
     let target = Name::literal("keys");
     let work = async move |_, task| agent.keys.rotate(task).await;
     let task = agent.tasks.spawn(Operation::RotateKeys, target, work);
@@ -24,7 +23,7 @@ pub async fn rotate(agent: Agent, query: Wait) -> ApiResult<Response> {
 
 /// Wrap the key of every volume and snapshot with the newest version
 #[utoipa::path(post, path = "/v1/keys/rewrap", params(Wait), responses((status = OK, body = Rewrapped)))]
-pub async fn rewrap(agent: Agent, query: Wait) -> ApiResult<Response> {
+pub async fn rewrap(agent: Agent, query: Wait) -> ApiResult {
     let target = Name::literal("keys");
     let work = async move |_, task| agent.keys.rewrap(task).await;
     let task = agent.tasks.spawn(Operation::RewrapKeys, target, work);

@@ -1,7 +1,6 @@
 //! The routes below `/v1/volumes` that are about mirrors. All but the scrub are for the controller.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::membership::SnapshotId;
 use davit_api::mirror::{Clients, Introduction, MirrorSecret, MirrorSpec, Scrub};
 use davit_api::{Name, Operation, Volume};
@@ -15,23 +14,14 @@ use crate::http::query::{NoQuery, Wait};
 
 /// Give out the secrets that a new leg of the volume needs
 #[utoipa::path(post, path = "/v1/volumes/{name}/introduction", responses((status = OK, body = Introduction)))]
-pub async fn introduction(
-    agent: Agent,
-    Path(name): Path<Name>,
-    _: NoQuery,
-) -> ApiResult<Json<Introduction>> {
+pub async fn introduction(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Introduction>> {
     Ok(Json(agent.mirrors.introduction(&name).await?))
 }
 
 /// Tell a leg its mirror's record. The volume shows it once it is stored
 #[utoipa::path(put, path = "/v1/volumes/{name}/mirror",
     params(Wait), request_body = MirrorSpec, responses((status = OK, body = Volume)))]
-pub async fn put(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: Wait,
-    Body(spec): Body<MirrorSpec>,
-) -> ApiResult<Response> {
+pub async fn put(agent: Agent, name: Name, query: Wait, Body(spec): Body<MirrorSpec>) -> ApiResult {
     spec.check()?;
     let work = async move |name, task| agent.mirrors.put(name, spec, task).await;
     let task = agent.tasks.spawn(Operation::PutVolume, name, work);
@@ -43,7 +33,7 @@ pub async fn put(
     request_body = MirrorSecret, responses((status = OK, body = Volume)))]
 pub async fn put_secret(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
     Body(secret): Body<MirrorSecret>,
 ) -> ApiResult<Json<Volume>> {
@@ -62,7 +52,7 @@ pub async fn snapshot(
 
 /// List the clients of this host's path
 #[utoipa::path(get, path = "/v1/volumes/{name}/clients", responses((status = OK, body = Clients)))]
-pub async fn clients(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Clients>> {
+pub async fn clients(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Clients>> {
     Ok(Json(agent.mirrors.clients(&name).await?))
 }
 
@@ -70,7 +60,7 @@ pub async fn clients(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiRes
 #[utoipa::path(delete, path = "/v1/volumes/{name}/clients/absent", responses((status = OK, body = Clients)))]
 pub async fn revoke_absent_clients(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
 ) -> ApiResult<Json<Clients>> {
     Ok(Json(agent.mirrors.revoke_absent_clients(&name).await?))
@@ -78,7 +68,7 @@ pub async fn revoke_absent_clients(
 
 /// Have the head compare the in-sync legs
 #[utoipa::path(post, path = "/v1/volumes/{name}/scrub", params(Wait), responses((status = OK, body = Scrub)))]
-pub async fn scrub(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
+pub async fn scrub(agent: Agent, name: Name, query: Wait) -> ApiResult {
     let work = async move |name, task| agent.mirrors.scrub(name, task).await;
     let task = agent.tasks.spawn(Operation::ScrubVolume, name, work);
     answer(task, query.wait).await

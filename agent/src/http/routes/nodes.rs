@@ -1,7 +1,6 @@
 //! `/v1/nodes` and `/v1/plan`.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::inventory::Inventory;
 use davit_api::{Drive, EditKind, Name, Node, NodeSpec, Operation, Plan};
 use uuid::Uuid;
@@ -41,19 +40,14 @@ pub async fn list(agent: Agent, _: NoQuery) -> Json<Vec<Node>> {
 
 /// Read a node
 #[utoipa::path(get, path = "/v1/nodes/{name}", responses((status = OK, body = Node)))]
-pub async fn get(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Node>> {
+pub async fn get(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Node>> {
     Ok(Json(agent.nodes.get(&name).await?))
 }
 
 /// Add a node, or bring it to this spec
 #[utoipa::path(put, path = "/v1/nodes/{name}",
     params(Create), request_body = NodeSpec, responses((status = OK, body = Node)))]
-pub async fn put(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: Create,
-    body: EditBody,
-) -> ApiResult<Response> {
+pub async fn put(agent: Agent, name: Name, query: Create, body: EditBody) -> ApiResult {
     let kind = match query.if_exists() {
         IfExists::MustMatch => EditKind::Create,
         IfExists::Change => EditKind::Apply,
@@ -64,24 +58,14 @@ pub async fn put(
 /// Change only the fields that are given
 #[utoipa::path(patch, path = "/v1/nodes/{name}",
     params(Wait), request_body = NodeSpec, responses((status = OK, body = Node)))]
-pub async fn set(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: Wait,
-    body: EditBody,
-) -> ApiResult<Response> {
+pub async fn set(agent: Agent, name: Name, query: Wait, body: EditBody) -> ApiResult {
     edit(agent, name, body.read(EditKind::Set)?, query.wait).await
 }
 
 /// Add drives to a node, and change nothing else
 #[utoipa::path(post, path = "/v1/nodes/{name}/drives",
     params(Wait), request_body = NewDrives, responses((status = OK, body = Node)))]
-pub async fn add_drives(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: Wait,
-    body: EditBody,
-) -> ApiResult<Response> {
+pub async fn add_drives(agent: Agent, name: Name, query: Wait, body: EditBody) -> ApiResult {
     edit(agent, name, body.read(EditKind::AddDrives)?, query.wait).await
 }
 
@@ -93,7 +77,7 @@ pub async fn replace_drive(
     Path((name, drive)): Path<(Name, Uuid)>,
     OperationQuery { wait, id }: OperationQuery,
     body: EditBody,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let edit = body.read_replacement(drive)?;
     let id = TaskId::Once(id.unwrap_or_else(Uuid::new_v4));
     let work = async move |name, task| agent.nodes.edit(name, edit, task).await;
@@ -101,7 +85,7 @@ pub async fn replace_drive(
     answer(task, wait).await
 }
 
-async fn edit(agent: Agent, name: Name, edit: Edit, wait: Option<bool>) -> ApiResult<Response> {
+async fn edit(agent: Agent, name: Name, edit: Edit, wait: Option<bool>) -> ApiResult {
     let work = async move |name, task| agent.nodes.edit(name, edit, task).await;
     let task = agent.tasks.spawn(Operation::PutNode, name, work);
     answer(task, wait).await
@@ -109,7 +93,7 @@ async fn edit(agent: Agent, name: Name, edit: Edit, wait: Option<bool>) -> ApiRe
 
 /// Remove a node, as its termination policy says
 #[utoipa::path(delete, path = "/v1/nodes/{name}", params(Force), responses((status = NO_CONTENT)))]
-pub async fn delete(agent: Agent, Path(name): Path<Name>, query: Force) -> ApiResult<Response> {
+pub async fn delete(agent: Agent, name: Name, query: Force) -> ApiResult {
     let force = query.force == Some(true);
     let work = async move |name, task| agent.nodes.delete(name, force, task).await;
     let task = agent.tasks.spawn(Operation::DeleteNode, name, work);
@@ -119,18 +103,14 @@ pub async fn delete(agent: Agent, Path(name): Path<Name>, query: Force) -> ApiRe
 /// The end of the sidecar's log
 #[utoipa::path(get, path = "/v1/nodes/{name}/logs",
     params(LogQuery), responses((status = OK, body = String)))]
-pub async fn logs(agent: Agent, Path(name): Path<Name>, query: LogQuery) -> ApiResult<String> {
+pub async fn logs(agent: Agent, name: Name, query: LogQuery) -> ApiResult<String> {
     let lines = query.lines.unwrap_or(DEFAULT_LOG_LINES);
     Ok(agent.nodes.log(&name, lines)?)
 }
 
 /// List a node's drives
 #[utoipa::path(get, path = "/v1/nodes/{name}/drives", responses((status = OK, body = Vec<Drive>)))]
-pub async fn drives(
-    agent: Agent,
-    Path(name): Path<Name>,
-    _: NoQuery,
-) -> ApiResult<Json<Vec<Drive>>> {
+pub async fn drives(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Vec<Drive>>> {
     Ok(Json(agent.nodes.drives(&name).await?))
 }
 
@@ -141,7 +121,7 @@ pub async fn remove_drive(
     agent: Agent,
     Path((name, id)): Path<(Name, Uuid)>,
     RemovalQuery { wait, evacuate }: RemovalQuery,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let task = if evacuate {
         let work = async move |name, task| agent.evacuations.evacuate(name, id, task).await;
         agent.tasks.spawn(Operation::EvacuateDrive, name, work)

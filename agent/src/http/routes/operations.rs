@@ -1,13 +1,12 @@
 //! Operations on a node.
 
-use axum::response::Response;
 use davit_api::{Comment, Latency, Name, Node, Operation};
 use uuid::Uuid;
 
 use super::tasks::answer;
 use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, Path};
+use crate::http::extract::Body;
 use crate::http::query::{OperationQuery, StopQuery, Wait};
 use crate::services::NodeOperation;
 use crate::tasks::TaskId;
@@ -17,7 +16,7 @@ async fn operate(
     name: Name,
     operation: NodeOperation,
     OperationQuery { wait, id }: OperationQuery,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let id = TaskId::Once(id.unwrap_or_else(Uuid::new_v4));
     let kind = operation.kind();
     let work = async move |name, task| agent.nodes.operate(name, operation, task).await;
@@ -28,11 +27,7 @@ async fn operate(
 /// Stop a node until it is restarted
 #[utoipa::path(post, path = "/v1/nodes/{name}/shutdown",
     params(StopQuery), responses((status = OK, body = Node)))]
-pub async fn shut_down(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: StopQuery,
-) -> ApiResult<Response> {
+pub async fn shut_down(agent: Agent, name: Name, query: StopQuery) -> ApiResult {
     let (mode, query) = query.split();
     operate(agent, name, NodeOperation::ShutDown(mode), query).await
 }
@@ -40,11 +35,7 @@ pub async fn shut_down(
 /// Start a node afresh
 #[utoipa::path(post, path = "/v1/nodes/{name}/restart",
     params(StopQuery), responses((status = OK, body = Node)))]
-pub async fn restart(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: StopQuery,
-) -> ApiResult<Response> {
+pub async fn restart(agent: Agent, name: Name, query: StopQuery) -> ApiResult {
     let (mode, query) = query.split();
     operate(agent, name, NodeOperation::Restart(mode), query).await
 }
@@ -57,9 +48,9 @@ macro_rules! handlers {
             params(OperationQuery), responses((status = OK, body = Node)))]
         pub async fn $handler(
             agent: Agent,
-            Path(name): Path<Name>,
+            name: Name,
             query: OperationQuery,
-        ) -> ApiResult<Response> {
+        ) -> ApiResult {
             operate(agent, name, NodeOperation::$operation, query).await
         }
     )*};
@@ -85,10 +76,10 @@ handlers! {
     params(OperationQuery), request_body = Comment, responses((status = OK, body = Node)))]
 pub async fn comment(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     query: OperationQuery,
     Body(comment): Body<Comment>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let operation = NodeOperation::Comment(comment.checked()?);
     operate(agent, name, operation, query).await
 }
@@ -96,7 +87,7 @@ pub async fn comment(
 /// Measure a node's write latency, on a volume that is made for that
 #[utoipa::path(post, path = "/v1/nodes/{name}/benchmark",
     params(Wait), responses((status = OK, body = Latency)))]
-pub async fn benchmark(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
+pub async fn benchmark(agent: Agent, name: Name, query: Wait) -> ApiResult {
     let work = async move |name, task| agent.volumes.benchmark(name, task).await;
     let task = agent.tasks.spawn(Operation::BenchmarkNode, name, work);
     answer(task, query.wait).await

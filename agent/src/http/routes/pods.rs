@@ -1,30 +1,24 @@
 //! `/v1/pods` and `/v1/kubelet`, which only an agent in Kubernetes serves.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::{KubeletSettings, Name, Operation, Pod, PodSpec};
 
 use super::tasks::answer;
 use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, Path};
+use crate::http::extract::Body;
 use crate::http::query::{NoQuery, Wait};
 
 /// See whether a node's pod runs
 #[utoipa::path(get, path = "/v1/pods/{name}", responses((status = OK, body = Pod)))]
-pub async fn get(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Pod>> {
+pub async fn get(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Pod>> {
     Ok(Json(agent.pods.get(&name).await?))
 }
 
 /// Reserve the hugepages that a node's pod will request
 #[utoipa::path(put, path = "/v1/pods/{name}",
     params(Wait), request_body = PodSpec, responses((status = OK, body = Pod)))]
-pub async fn put(
-    agent: Agent,
-    Path(name): Path<Name>,
-    query: Wait,
-    Body(spec): Body<PodSpec>,
-) -> ApiResult<Response> {
+pub async fn put(agent: Agent, name: Name, query: Wait, Body(spec): Body<PodSpec>) -> ApiResult {
     let work = async move |name, task| agent.pods.put(name, spec, task).await;
     let task = agent.tasks.spawn(Operation::PutPod, name, work);
     answer(task, query.wait).await
@@ -32,7 +26,7 @@ pub async fn put(
 
 /// Give back all that a node and its pod hold, and keep the data
 #[utoipa::path(delete, path = "/v1/pods/{name}", params(Wait), responses((status = NO_CONTENT)))]
-pub async fn delete(agent: Agent, Path(name): Path<Name>, query: Wait) -> ApiResult<Response> {
+pub async fn delete(agent: Agent, name: Name, query: Wait) -> ApiResult {
     let work = async move |name, task| agent.pods.delete(name, task).await;
     let task = agent.tasks.spawn(Operation::DeletePod, name, work);
     answer(task, query.wait).await
@@ -51,7 +45,7 @@ pub async fn put_kubelet(
     agent: Agent,
     query: Wait,
     Body(settings): Body<KubeletSettings>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let target = Name::literal("kubelet");
     let work = async move |_, task| agent.pods.put_kubelet(settings, task).await;
     let task = agent.tasks.spawn(Operation::PutKubelet, target, work);

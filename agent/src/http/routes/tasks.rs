@@ -2,7 +2,7 @@
 
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
-use axum::response::{IntoResponse, Response};
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use davit_api::Task;
 use uuid::Uuid;
@@ -14,7 +14,7 @@ use crate::http::query::{NoQuery, Wait};
 use crate::tasks::TaskHandle;
 
 /// Waits for the task's outcome, unless the caller has asked not to.
-pub async fn answer(handle: TaskHandle, wait: Option<bool>) -> ApiResult<Response> {
+pub async fn answer(handle: TaskHandle, wait: Option<bool>) -> ApiResult {
     if wait == Some(false) {
         handle.persist();
         let task = handle.view();

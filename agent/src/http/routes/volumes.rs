@@ -1,13 +1,12 @@
 //! `/v1/volumes`.
 
 use axum::Json;
-use axum::response::Response;
 use davit_api::{Name, Operation, Volume, VolumeChange, VolumeSpec};
 
 use super::tasks::answer;
 use crate::Agent;
 use crate::http::ApiResult;
-use crate::http::extract::{Body, Path};
+use crate::http::extract::Body;
 use crate::http::query::{Create, Force, NoQuery, Wait};
 use crate::plan::volume::ValidSpec;
 
@@ -19,7 +18,7 @@ pub async fn list(agent: Agent, _: NoQuery) -> Json<Vec<Volume>> {
 
 /// Read a volume
 #[utoipa::path(get, path = "/v1/volumes/{name}", responses((status = OK, body = Volume)))]
-pub async fn get(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<Json<Volume>> {
+pub async fn get(agent: Agent, name: Name, _: NoQuery) -> ApiResult<Json<Volume>> {
     Ok(Json(agent.registry.volume(&name).await?))
 }
 
@@ -28,10 +27,10 @@ pub async fn get(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<
     params(Create), request_body = VolumeSpec, responses((status = OK, body = Volume)))]
 pub async fn put(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     query: Create,
     Body(spec): Body<VolumeSpec>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let if_exists = query.if_exists();
     let spec = ValidSpec::try_from(spec)?;
     let work = async move |name, task| agent.volumes.put(&name, spec, if_exists, &task).await;
@@ -44,10 +43,10 @@ pub async fn put(
     params(Wait), request_body = VolumeChange, responses((status = OK, body = Volume)))]
 pub async fn change(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     query: Wait,
     Body(change): Body<VolumeChange>,
-) -> ApiResult<Response> {
+) -> ApiResult {
     let work = async move |name, task| agent.volumes.change(&name, change, &task).await;
     let task = agent.tasks.spawn(Operation::PutVolume, name, work);
     answer(task, query.wait).await
@@ -55,7 +54,7 @@ pub async fn change(
 
 /// Delete a volume that has no client, and its data. Its snapshots stay
 #[utoipa::path(delete, path = "/v1/volumes/{name}", params(Force), responses((status = NO_CONTENT)))]
-pub async fn delete(agent: Agent, Path(name): Path<Name>, query: Force) -> ApiResult<Response> {
+pub async fn delete(agent: Agent, name: Name, query: Force) -> ApiResult {
     let force = query.force == Some(true);
     let work = async move |name, task| agent.volumes.delete(&name, force, &task).await;
     let task = agent.tasks.spawn(Operation::DeleteVolume, name, work);

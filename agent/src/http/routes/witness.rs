@@ -43,7 +43,7 @@ pub async fn delete(agent: Agent, Path(id): Path<Uuid>, _: NoQuery) -> ApiResult
     request_body = ClusterLabel, responses((status = OK, body = Node)))]
 pub async fn label(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
     Body(label): Body<ClusterLabel>,
 ) -> ApiResult<Json<Node>> {
