@@ -7,7 +7,7 @@ use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use davit_api::{Code, CpuSet, HookPoint, HookRun, Name, Operation, wire_name};
+use davit_api::{CpuSet, HookPoint, HookRun, Name, Operation, wire_name};
 use serde::Deserialize;
 
 use crate::state::record::{Locator, NodeConfig};
@@ -69,19 +69,14 @@ pub enum HookError {
     NotStarted(Name),
 }
 
-impl HookError {
-    pub fn code(&self) -> Code {
-        Code::HookFailed
-    }
-}
-
 type Environment = Vec<(&'static str, OsString)>;
 
-/// What a hook learns of its node.
+/// What a hook learns of its node, and the task that gets its output.
 pub struct HookContext<'a> {
     pub name: &'a Name,
     pub config: NodeConfig,
     pub pid: Option<u32>,
+    pub task: Option<&'a TaskHandle>,
 }
 
 impl HookContext<'_> {
@@ -127,31 +122,21 @@ impl Hooks {
     }
 
     /// Runs the hooks that come before a step, up to the first blocking one that fails.
-    pub async fn before(
-        &self,
-        at: HookPoint,
-        context: &HookContext<'_>,
-        task: Option<&TaskHandle>,
-    ) -> Result<(), HookError> {
+    pub async fn before(&self, at: HookPoint, context: &HookContext<'_>) -> Result<(), HookError> {
         for hook in self.hooks.iter().filter(|hook| hook.at == at) {
-            self.run(hook, context, task).await?;
+            self.run(hook, context).await?;
         }
         Ok(())
     }
 
     /// The step is done, so a failure shows only in the task and the log.
-    pub async fn after(&self, at: HookPoint, context: &HookContext<'_>, task: Option<&TaskHandle>) {
+    pub async fn after(&self, at: HookPoint, context: &HookContext<'_>) {
         for hook in self.hooks.iter().filter(|hook| hook.at == at) {
-            let _ = self.run(hook, context, task).await;
+            let _ = self.run(hook, context).await;
         }
     }
 
-    async fn run(
-        &self,
-        hook: &Hook,
-        context: &HookContext<'_>,
-        task: Option<&TaskHandle>,
-    ) -> Result<(), HookError> {
+    async fn run(&self, hook: &Hook, context: &HookContext<'_>) -> Result<(), HookError> {
         let (owned, environment) = (hook.clone(), context.environment(hook.at));
         let (report, outcome) = tokio::sync::oneshot::channel();
         let work = async move |task: TaskHandle| {
@@ -161,7 +146,7 @@ impl Hooks {
             outcome
         };
         let not_started = HookError::NotStarted(hook.name.clone());
-        if let Some(task) = task {
+        if let Some(task) = context.task {
             tokio::spawn(work(task.clone()));
         } else {
             // What the agent does unasked has no task, so the hook gets its own.

@@ -37,7 +37,6 @@ pub use error::SidecarError;
 pub use exit::Exit;
 use exit::{ExitCause, LimitHits};
 use launcher::Launcher;
-use program::Executable;
 use workdir::Workdir;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -80,8 +79,7 @@ impl Sidecar {
         cgroup: Option<File>,
     ) -> Result<Self, SidecarError> {
         let handle = File::open(folder)?;
-        let child =
-            Executable::open(program).and_then(|it| spawn::in_folder(folder, &it.path, cgroup));
+        let child = program::with_executable(program, |it| spawn::in_folder(folder, it, cgroup));
         let mut child = child.map_err(|cause| SidecarError::Spawn {
             program: program.display().to_string(),
             cause,

@@ -2,7 +2,6 @@
 //! absent one held.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use davit_api::mirror::NewLeg;
 use davit_api::{Snapshot, Volume};
@@ -10,8 +9,8 @@ use davit_sidecar_protocol::{self as sidecar, Command, CommandError, DesiredVolu
 use davit_state_files::FileError;
 use uuid::Uuid;
 
-use super::{Node, NodeGuard, Result};
-use crate::sidecar::{Payload, Sidecar, SidecarError};
+use super::{Node, NodeError, NodeGuard, Result};
+use crate::sidecar::{Sidecar, SidecarError};
 use crate::state::catalog::CatalogFolder;
 use crate::state::record::PendingDelete;
 
@@ -53,14 +52,10 @@ impl NodeGuard {
     /// A sidecar finds neither what it has deleted already, nor what lies on a drive that it has lost.
     async fn delete(&self, uuid: Uuid, command: Command) -> Result<()> {
         let entry = self.state().contents().find(|(entry, _)| *entry == uuid);
-        let command = &command;
-        let send = |sidecar: Arc<Sidecar>| async move {
-            match sidecar.send(command).await {
-                Err(SidecarError::Refused(CommandError::NotFound(_))) => Ok(()),
-                response => response.map(drop),
-            }
-        };
-        self.retry_after_crash(send).await?;
+        match self.send(&command).await {
+            Ok(_) | Err(NodeError::Sidecar(SidecarError::Refused(CommandError::NotFound(_)))) => {}
+            Err(error) => return Err(error),
+        }
         self.refresh_usage(None).await;
         let may_be_lost = |(_, drive): &_| {
             let state = self.state();
@@ -91,11 +86,6 @@ impl NodeGuard {
         let snapshot: sidecar::Snapshot = self.ask(&command).await?;
         self.warn_on_failure(self.record_snapshot(snapshot.clone()));
         Ok(self.state().snapshot_view(&snapshot))
-    }
-
-    async fn ask<T: Payload>(&self, command: &Command) -> Result<T> {
-        let send = |sidecar: Arc<Sidecar>| async move { sidecar.send(command).await };
-        Ok(T::of(self.retry_after_crash(send).await?)?)
     }
 
     /// Takes in a full status of the sidecar. Asking for it under the lock keeps it from being stale.

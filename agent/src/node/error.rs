@@ -78,7 +78,7 @@ impl NodeError {
             Drive(_, error) => drive_code(error),
             Wipe(failures) => failures.code(),
             Nvme(error) => error.code(),
-            Hook(error) => error.code(),
+            Hook(_) => Code::HookFailed,
             Sidecar(error) => error.code(),
         }
     }

@@ -165,18 +165,19 @@ impl NodeGuard {
     }
 
     pub(super) async fn hooks_before(&self, at: HookPoint) -> Result<(), HookError> {
-        let context = self.hook_context();
-        self.hooks.before(at, &context, self.task.as_ref()).await
+        self.hooks.before(at, &self.hook_context()).await
     }
 
     pub(super) async fn hooks_after(&self, at: HookPoint) {
-        let context = self.hook_context();
-        self.hooks.after(at, &context, self.task.as_ref()).await;
+        self.hooks.after(at, &self.hook_context()).await;
     }
 
     fn hook_context(&self) -> HookContext<'_> {
-        let (name, config) = (&self.name, self.config());
-        let pid = self.state().pid();
-        HookContext { name, config, pid }
+        HookContext {
+            name: &self.name,
+            config: self.config(),
+            pid: self.state().pid(),
+            task: self.task.as_ref(),
+        }
     }
 }

@@ -4,12 +4,12 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_sidecar_protocol::{Command, Status};
+use davit_sidecar_protocol::{Command, Response, Status};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use uuid::Uuid;
 
 use super::{Node, NodeError, NodeGuard, Result};
-use crate::sidecar::{Exit, Sidecar, SidecarError};
+use crate::sidecar::{Exit, Payload, Sidecar, SidecarError};
 use crate::state::record::Goal;
 
 /// How often a missing or failed drive is looked for.
@@ -166,8 +166,7 @@ impl NodeGuard {
 
     /// Starts the sidecar if need be, and reads its status.
     pub async fn refresh(&self) {
-        let ask = |sidecar: Arc<Sidecar>| async move { sidecar.ask(&Command::Status).await };
-        if let Ok(status) = self.retry_after_crash(ask).await {
+        if let Ok(status) = self.ask(&Command::Status).await {
             self.apply_status(status);
         }
     }
@@ -175,8 +174,8 @@ impl NodeGuard {
     /// Reads only the used space. It leaves the generation alone, so that the supervisor still learns
     /// of all the rest.
     pub(super) async fn refresh_usage(&self, volume: Option<Uuid>) {
-        let ask = |sidecar: Arc<Sidecar>| async move { sidecar.status_of(volume).await };
-        if let Ok(status) = self.retry_after_crash(ask).await {
+        let volumes = Vec::from_iter(volume);
+        if let Ok(status) = self.ask::<Status>(&Command::StatusOf { volumes }).await {
             let mut state = self.state();
             state.set_drives(status.drives);
             for volume in status.volumes {
@@ -197,22 +196,22 @@ impl NodeGuard {
         }
     }
 
-    /// Runs `command`, and runs it again on the next sidecar if this one dies over it.
-    pub(super) async fn retry_after_crash<T, F>(
-        &self,
-        command: impl Fn(Arc<Sidecar>) -> F,
-    ) -> Result<T>
-    where
-        F: Future<Output = Result<T, SidecarError>>,
-    {
+    /// Like [`Self::send`], for a command whose response carries a `T`.
+    pub(super) async fn ask<T: Payload>(&self, command: &Command) -> Result<T> {
+        Ok(T::of(self.send(command).await?)?)
+    }
+
+    /// Sends `command`, and sends it again to the next sidecar if this one dies over it.
+    pub(super) async fn send(&self, command: &Command) -> Result<Response> {
+        let send = |sidecar: Arc<Sidecar>| async move { sidecar.send(command).await };
         self.ensure_running().await;
         let was_serving = self.state().serving.is_some();
-        let outcome = self.with_sidecar(&command).await;
+        let outcome = self.with_sidecar(send).await;
         if !was_serving || self.state().serving.is_some() {
             return outcome;
         }
         self.ensure_running().await;
-        self.with_sidecar(&command).await
+        self.with_sidecar(send).await
     }
 
     async fn with_sidecar<T, F>(&self, command: impl FnOnce(Arc<Sidecar>) -> F) -> Result<T>

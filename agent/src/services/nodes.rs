@@ -156,9 +156,13 @@ impl Nodes {
         task.begin()?;
         match existing {
             None => {
-                let pid = None;
-                let context = HookContext { name, config, pid };
-                self.hooks.before(at, &context, Some(task)).await?;
+                let context = HookContext {
+                    name,
+                    config,
+                    pid: None,
+                    task: Some(task),
+                };
+                self.hooks.before(at, &context).await?;
             }
             Some(node) if config.continues(&node.config()) => {}
             Some(node) => node.run_stop_hooks(StopMode::Graceful).await?,

@@ -78,7 +78,7 @@ impl SidecarError {
     fn code_and_advice(&self) -> (Code, &'static str) {
         match self {
             Self::Listen(error) => (error.code(), ""),
-            Self::Hook(error) => (error.code(), ""),
+            Self::Hook(_) => (Code::HookFailed, ""),
             Self::Refused(error) => explain_refusal(error),
             Self::NoWorkdir(_) => (Code::Internal, "make one of them writable"),
             Self::Pages(_) => (Code::MemoryUnavailable, "or set `hugepages` to off"),

@@ -47,28 +47,17 @@ pub fn verified_path(
     block_in_place(|| paths.find(is_intact)).ok_or(SidecarError::DamagedProgram(copy))
 }
 
-/// A program, in a form that can be run even from a file system that is mounted `noexec`.
-pub struct Executable {
-    pub path: PathBuf,
-    _in_memory: Option<File>,
-}
-
-impl Executable {
-    pub fn open(path: &Path) -> io::Result<Self> {
-        let mut in_memory = None;
-        if statvfs(path)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-            let mut copy = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
-            io::copy(&mut File::open(path)?, &mut copy)?;
-            in_memory = Some(copy);
-        }
-        let descriptor = |copy: &File| format!("/proc/self/fd/{}", copy.as_raw_fd()).into();
-        Ok(Self {
-            path: in_memory
-                .as_ref()
-                .map_or_else(|| path.to_owned(), descriptor),
-            _in_memory: in_memory,
-        })
+/// Gives `spawn` a path to the program that works even if its file system is mounted `noexec`.
+pub fn with_executable<T>(
+    path: &Path,
+    spawn: impl FnOnce(&Path) -> io::Result<T>,
+) -> io::Result<T> {
+    if !statvfs(path)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
+        return spawn(path);
     }
+    let mut copy = File::from(memfd_create(NAME, MemfdFlags::CLOEXEC)?);
+    io::copy(&mut File::open(path)?, &mut copy)?;
+    spawn(format!("/proc/self/fd/{}", copy.as_raw_fd()).as_ref())
 }
 
 pub fn installed() -> io::Result<PathBuf> {
