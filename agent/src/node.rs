@@ -13,7 +13,6 @@
 mod backoff;
 mod catalog;
 mod change;
-mod damage;
 mod drives;
 mod error;
 mod keys;
@@ -164,6 +163,12 @@ impl Node {
         Announcing(lock(&self.state))
     }
 
+    /// A node whose record cannot be read is listed as failed and keeps its volumes' names, and a
+    /// sidecar that still serves them is left alone.
+    pub fn is_damaged(&self) -> bool {
+        self.state().is_damaged()
+    }
+
     pub fn config(&self) -> NodeConfig {
         self.state().record.config.clone()
     }
@@ -248,6 +253,15 @@ impl NodeGuard {
     pub fn for_task(mut self, task: &TaskHandle) -> Self {
         self.task = Some(task.clone());
         self
+    }
+
+    pub fn replace_damaged_record(&self, record: NodeRecord) -> Result<()> {
+        let _writing = lock(&self.writing);
+        files::write(&self.folder.join(RECORD_FILE), &record)?;
+        let mut state = self.state();
+        (state.record, state.damage) = (record, None);
+        self.changed.notify_one();
+        Ok(())
     }
 
     fn delete_record(&self) -> Result<(), FileError> {

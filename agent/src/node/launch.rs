@@ -7,7 +7,7 @@ use std::time::Duration;
 use davit_api::{HookPoint, SidecarVersion};
 use davit_sidecar_protocol::{Command, Hello, PROTOCOL_VERSION};
 
-use super::{Node, NodeGuard, pod};
+use super::{Node, NodeError, NodeGuard, Result, pod};
 use crate::hooks::{HookContext, HookError};
 use crate::sidecar::cgroup::NodeCgroup;
 use crate::sidecar::{Sidecar, SidecarError, log, program};
@@ -130,6 +130,17 @@ impl NodeGuard {
         };
         self.state().sidecar.clone_from(&sidecar);
         Ok(sidecar)
+    }
+
+    /// Nothing says what a damaged node's sidecar holds, so only a shutdown may end it.
+    pub async fn require_no_unrecorded_sidecar(&self) -> Result<()> {
+        let Some(damage) = self.state().damage.clone() else {
+            return Ok(());
+        };
+        match self.running_sidecar().await? {
+            None => Ok(()),
+            Some(_) => Err(NodeError::UnrecordedSidecar(self.name.clone(), damage)),
+        }
     }
 
     /// Lets the hooks object. Call it before the intent to stop is stored.
