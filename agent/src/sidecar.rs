@@ -39,6 +39,8 @@ use exit::{ExitCause, LimitHits};
 use launcher::Launcher;
 use workdir::Workdir;
 
+type Result<T, E = SidecarError> = std::result::Result<T, E>;
+
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(5);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,7 +59,7 @@ pub struct Sidecar {
 
 impl Sidecar {
     /// Finds the sidecar that lives in `folder`, and waits for one that is starting or ending.
-    async fn find(folder: &Path) -> Result<Option<Self>, SidecarError> {
+    async fn find(folder: &Path) -> Result<Option<Self>> {
         let search = async {
             loop {
                 if let Some(sidecar) = Self::listening_in(folder).await? {
@@ -73,11 +75,7 @@ impl Sidecar {
     }
 
     /// `folder` holds the launch file. `cgroup` is the `cgroup.procs` of the one to run in.
-    pub fn start(
-        folder: &Path,
-        program: &Path,
-        cgroup: Option<File>,
-    ) -> Result<Self, SidecarError> {
+    pub fn start(folder: &Path, program: &Path, cgroup: Option<File>) -> Result<Self> {
         let handle = File::open(folder)?;
         let child = program::with_executable(program, |it| spawn::in_folder(folder, it, cgroup));
         let mut child = child.map_err(|cause| SidecarError::Spawn {
@@ -93,10 +91,7 @@ impl Sidecar {
         Ok(sidecar?)
     }
 
-    pub async fn start_through(
-        mut launcher: Launcher,
-        folder: &Path,
-    ) -> Result<Self, SidecarError> {
+    pub async fn start_through(mut launcher: Launcher, folder: &Path) -> Result<Self> {
         let pid = Pid::from_raw(launcher.start(folder).await?.cast_signed());
         let pid = pid.ok_or(SidecarError::UnexpectedResponse)?;
         let (report, exit) = watch::channel(None);
@@ -125,7 +120,7 @@ impl Sidecar {
     }
 
     /// Waits until a sidecar that was just started takes commands.
-    pub async fn await_socket(&self) -> Result<(), SidecarError> {
+    pub async fn await_socket(&self) -> Result<()> {
         let listening = async {
             while let Err(error) = connect(&self.folder).await {
                 if timeout(START_POLL, self.ended()).await.is_ok() {
@@ -137,7 +132,7 @@ impl Sidecar {
         within(START_TIMEOUT, listening).await
     }
 
-    async fn listening_in(folder: &Path) -> Result<Option<Self>, SidecarError> {
+    async fn listening_in(folder: &Path) -> Result<Option<Self>> {
         let folder = File::open(folder)?;
         let Ok(stream) = connect(&folder).await else {
             return Ok(None);
@@ -202,7 +197,7 @@ impl Sidecar {
     }
 
     /// Gives it `grace` to close its drives, and then kills it.
-    pub async fn stop(&self, grace: Duration) -> Result<(), SidecarError> {
+    pub async fn stop(&self, grace: Duration) -> Result<()> {
         if !grace.is_zero() {
             self.signal(Signal::TERM);
             let _ = timeout(grace, self.ended()).await;
@@ -241,10 +236,7 @@ fn is_locked(path: &Path) -> bool {
     )
 }
 
-async fn within<T>(
-    limit: Duration,
-    work: impl Future<Output = Result<T, SidecarError>>,
-) -> Result<T, SidecarError> {
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
     timeout(limit, work)
         .await
         .map_err(|_| SidecarError::Timeout(limit))?

@@ -13,7 +13,7 @@ use davit_sidecar_protocol::{
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use uuid::Uuid;
 
-use super::{Sidecar, SidecarError, connect, within};
+use super::{Result, Sidecar, SidecarError, connect, within};
 
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(120);
@@ -22,13 +22,13 @@ const LOAD_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What one variant of [`Response`] carries.
 pub trait Payload: Sized {
-    fn of(response: Response) -> Result<Self, SidecarError>;
+    fn of(response: Response) -> Result<Self>;
 }
 
 macro_rules! payloads {
     ($($variant:ident($type:ty),)*) => {$(
         impl Payload for $type {
-            fn of(response: Response) -> Result<Self, SidecarError> {
+            fn of(response: Response) -> Result<Self> {
                 match response {
                     Response::$variant(payload) => Ok(payload),
                     _ => Err(SidecarError::UnexpectedResponse),
@@ -46,23 +46,23 @@ payloads! {
 
 impl Sidecar {
     /// Waits as long as SPDK may take to start.
-    pub async fn first_hello(&self) -> Result<Hello, SidecarError> {
+    pub async fn first_hello(&self) -> Result<Hello> {
         within(LOAD_TIMEOUT, self.send_without_timeout(&Command::Hello)).await?;
         self.ask(&Command::Hello).await
     }
 
     /// A status with at most one volume, which is quick however many exist.
-    pub async fn status_of(&self, volume: Option<Uuid>) -> Result<Status, SidecarError> {
+    pub async fn status_of(&self, volume: Option<Uuid>) -> Result<Status> {
         let volumes = volume.into_iter().collect();
         self.ask(&Command::StatusOf { volumes }).await
     }
 
     /// Like [`Self::send`], for a command whose response carries a `T`.
-    pub async fn ask<T: Payload>(&self, command: &Command) -> Result<T, SidecarError> {
+    pub async fn ask<T: Payload>(&self, command: &Command) -> Result<T> {
         T::of(self.send(command).await?)
     }
 
-    pub async fn send(&self, command: &Command) -> Result<Response, SidecarError> {
+    pub async fn send(&self, command: &Command) -> Result<Response> {
         let response = self.send_without_timeout(command);
         let limit = match command {
             Command::Watch { .. } | Command::Evacuate { .. } => return response.await,
@@ -73,7 +73,7 @@ impl Sidecar {
         within(limit, response).await
     }
 
-    pub async fn send_without_timeout(&self, command: &Command) -> Result<Response, SidecarError> {
+    pub async fn send_without_timeout(&self, command: &Command) -> Result<Response> {
         Ok(self.round_trip(command, &[]).await?.0)
     }
 
@@ -82,16 +82,12 @@ impl Sidecar {
         &self,
         command: ChunkCommand,
         payload: &[u8],
-    ) -> Result<(Response, Vec<u8>), SidecarError> {
+    ) -> Result<(Response, Vec<u8>)> {
         let command = Command::Chunks(command);
         within(COMMAND_TIMEOUT, self.round_trip(&command, payload)).await
     }
 
-    async fn round_trip(
-        &self,
-        command: &Command,
-        payload: &[u8],
-    ) -> Result<(Response, Vec<u8>), SidecarError> {
+    async fn round_trip(&self, command: &Command, payload: &[u8]) -> Result<(Response, Vec<u8>)> {
         let mut request = serde_json::to_vec(command).map_err(io::Error::from)?;
         request.push(b'\n');
         let mut stream = BufReader::new(connect(&self.folder).await?);

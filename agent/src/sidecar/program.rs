@@ -13,7 +13,7 @@ use ring::digest::{SHA256, digest};
 use rustix::fs::{MemfdFlags, StatVfsMountFlags, memfd_create, statvfs};
 use tokio::task::block_in_place;
 
-use super::SidecarError;
+use super::{Result, SidecarError};
 use crate::state::record::Programs;
 
 const NAME: &str = "davit-sidecar";
@@ -37,10 +37,7 @@ pub fn path(node_folder: &Path, program: &SidecarVersion) -> PathBuf {
 }
 
 /// The node's copy of `program` or, if that is damaged, the installed program if it is the same.
-pub fn verified_path(
-    node_folder: &Path,
-    program: &SidecarVersion,
-) -> Result<PathBuf, SidecarError> {
+pub fn verified_path(node_folder: &Path, program: &SidecarVersion) -> Result<PathBuf> {
     let copy = path(node_folder, program);
     let is_intact = |path: &_| fs::read(path).is_ok_and(|it| identify(&it).build == program.build);
     let mut paths = iter::once(copy.clone()).chain(installed());
@@ -74,7 +71,7 @@ pub fn identify(program: &[u8]) -> SidecarVersion {
 }
 
 /// Copies the program that lies beside the agent, durably.
-pub fn copy_installed(node_folder: &Path) -> Result<SidecarVersion, SidecarError> {
+pub fn copy_installed(node_folder: &Path) -> Result<SidecarVersion> {
     let installed = installed()?;
     let keep = || {
         let bytes = fs::read(&installed)?;

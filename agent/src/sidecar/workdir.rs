@@ -11,7 +11,7 @@ use std::sync::OnceLock;
 
 use davit_sidecar_protocol::{LAUNCH_FILE, Launch};
 
-use super::{Sidecar, SidecarError, log};
+use super::{Result, Sidecar, SidecarError, log};
 
 /// With less room, the sidecar might fail to make its own files.
 const MIN_FREE_BYTES: u64 = 1 << 20;
@@ -63,7 +63,7 @@ impl Workdir {
         self.fallback.ancestors().take(2).all(is_ours)
     }
 
-    pub async fn find(&self) -> Result<Option<Sidecar>, SidecarError> {
+    pub async fn find(&self) -> Result<Option<Sidecar>> {
         if self.has_fallback()
             && let Some(sidecar) = Sidecar::find(&self.fallback).await?
         {
@@ -73,7 +73,7 @@ impl Workdir {
     }
 
     /// Gives the folder for the next sidecar, with `launch` in it. None may be running.
-    pub fn prepare(&self, launch: &Launch) -> Result<&Path, SidecarError> {
+    pub fn prepare(&self, launch: &Launch) -> Result<&Path> {
         let Err(error) = check_room(&self.own).and_then(|()| write_launch(&self.own, launch))
         else {
             self.remove_fallback();
