@@ -1,21 +1,23 @@
 //! Connections: taking them, learning who is at the other end, and bounding what they cost.
 
-mod limits;
 mod slots;
 mod tls;
 
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::Extensions;
 use axum::serve::Listener;
 use axum::{Extension, Router};
+use davit_api::{MAX_BODY_SIZE, Size};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use rustix::net::sockopt;
+use serde::Deserialize;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream, UnixListener};
 use tokio::time::timeout;
@@ -23,13 +25,39 @@ use tower_layer::Layer;
 
 use super::access::Peer;
 use super::metrics::ApiMetrics;
-pub use limits::Limits;
 use slots::{SlotHandle, Slots};
 pub use tls::{Tls, TlsError, TlsFiles};
 
 const MAX_HEAD_SIZE: usize = 32 << 10;
 /// How long a connection may be quiet before the kernel asks whether its client still exists.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+
+/// What a client may cost: the `limits` section of the config.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
+pub struct Limits {
+    pub body_size: Size,
+    /// Over TCP. The Unix socket has no share in this limit, so it cannot be crowded out.
+    pub connections: NonZeroU16,
+    client_timeout_seconds: NonZeroU16,
+}
+
+impl Limits {
+    /// How long a client may take over a handshake, its headers, its body or reading an answer.
+    pub fn client_timeout(&self) -> Duration {
+        Duration::from_secs(self.client_timeout_seconds.get().into())
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_size: Size(MAX_BODY_SIZE as u64),
+            connections: const { NonZeroU16::new(128).unwrap() },
+            client_timeout_seconds: const { NonZeroU16::new(10).unwrap() },
+        }
+    }
+}
 
 /// What all the agent's ports share.
 pub struct Server {
