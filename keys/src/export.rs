@@ -19,8 +19,8 @@ const PURPOSES: [KeyPurpose; 3] = [
 
 impl Keys {
     /// `wrappings` are those of the host's volumes and snapshots.
-    pub fn status<'a>(&self, wrappings: impl Iterator<Item = &'a str>) -> KeyStatus {
-        let needed = wrappings.filter_map(|wrapped| match wrapped.parse() {
+    pub fn status(&self, wrappings: &[String]) -> KeyStatus {
+        let needed = wrappings.iter().filter_map(|it| match it.parse() {
             Ok(Wrapped::Folder(wrapped)) => Some((wrapped.version, wrapped.id)),
             _ => None,
         });

@@ -84,12 +84,9 @@ impl Keys {
     }
 
     /// Refuses to start a lost key folder anew: restoring the old one could lose the new key.
-    pub fn check_folder<'a>(
-        &self,
-        mut wrappings: impl Iterator<Item = &'a str>,
-    ) -> Result<(), KeyError> {
-        let may_need_it = |it: &str| !matches!(it.parse(), Ok(Wrapped::Vault(_)));
-        if self.provider() == KeyProvider::Folder && wrappings.any(may_need_it) {
+    pub fn check_folder(&self, wrappings: &[String]) -> Result<(), KeyError> {
+        let may_need_it = |it: &String| !matches!(it.parse(), Ok(Wrapped::Vault(_)));
+        if self.provider() == KeyProvider::Folder && wrappings.iter().any(may_need_it) {
             self.folder.require_key()?;
         }
         Ok(())

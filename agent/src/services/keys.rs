@@ -39,7 +39,7 @@ impl KeyManager {
     }
 
     pub fn status(&self) -> KeyStatus {
-        (self.store).status(self.wrapped_keys().iter().map(String::as_str))
+        self.store.status(&self.wrapped_keys())
     }
 
     pub async fn use_vault(&self, access: VaultAccess) -> Result<KeyVersion> {
@@ -49,7 +49,7 @@ impl KeyManager {
     }
 
     pub fn export(&self, only: Option<KeyPurpose>) -> Result<KeyExport> {
-        self.check_folder()?;
+        self.store.check_folder(&self.wrapped_keys())?;
         Ok(self.store.export(only)?)
     }
 
@@ -80,7 +80,7 @@ impl KeyManager {
 
     /// The key for a new volume, plain and wrapped. It is random unless one is `given`.
     pub(super) async fn new_key(&self, given: Option<DataKey>) -> Result<(DataKey, String)> {
-        self.check_folder()?;
+        self.store.check_folder(&self.wrapped_keys())?;
         let key = given.map_or_else(Keys::generate, Ok)?;
         let wrapped = self.store.wrap_key(&key).await?;
         Ok((key, wrapped))
@@ -156,11 +156,6 @@ impl KeyManager {
             }
             sleep(UNLOCK_RETRY).await;
         }
-    }
-
-    fn check_folder(&self) -> Result<()> {
-        let wrapped = self.wrapped_keys();
-        Ok((self.store).check_folder(wrapped.iter().map(String::as_str))?)
     }
 
     fn wrapped_keys(&self) -> Vec<String> {
