@@ -54,8 +54,7 @@ impl Agent {
         let evacuations = Evacuations::new(&registry, &nodes);
         let keys = KeyManager::new(&registry, keys);
         let volumes = Volumes::new(&registry, &pools, &keys, &evacuations);
-        let snapshots = Snapshots::new(&registry, &volumes, &keys);
-        let transferring = Arc::default();
+        let snapshots = Snapshots::new(&registry, &volumes);
 
         tokio::spawn(pools.clone().keep_limits_applied());
         tokio::spawn(keys.clone().keep_volumes_unlocked());
@@ -71,15 +70,8 @@ impl Agent {
             pods: Pods::new(state_dir, &nodes),
             witness: Witness::new(state_dir).into(),
             sender: Sender::new(&registry),
-            receiver: Receiver::new(&registry, &volumes, &transferring, &tasks),
-            backups: Backups::new(
-                &registry,
-                &volumes,
-                &snapshots,
-                &keys,
-                &transferring,
-                backup_folder,
-            ),
+            receiver: Receiver::new(&registry, &volumes, &tasks),
+            backups: Backups::new(&registry, &volumes, &snapshots, &keys, backup_folder),
             planner,
             tasks,
             registry,

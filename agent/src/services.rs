@@ -4,7 +4,7 @@
 //! takes its own locks before it calls another, and calls run only downwards in this list, so
 //! locks are always taken in one order:
 //!
-//! 1. [`Backups`] and [`Receiver`], which share one lock for each volume that is being transferred
+//! 1. [`Backups`] and [`Receiver`], which first take the `transferring` lock of [`Volumes`]
 //! 2. [`Sender`], [`Mirrors`], [`Pods`] and [`Witness`]
 //! 3. [`Snapshots`], then [`Volumes`]
 //! 4. [`Pools`], [`KeyManager`] and [`Evacuations`], then [`Nodes`]

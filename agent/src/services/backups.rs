@@ -19,7 +19,6 @@ use uuid::Uuid;
 use super::chunks::SnapshotReader;
 use super::error::if_found;
 use super::{IfExists, KeyManager, Registry, Result, Snapshots, Volumes};
-use crate::sync::NameLocks;
 use crate::tasks::TaskHandle;
 use progress::{reporter, unless_cancelled};
 
@@ -36,8 +35,7 @@ pub struct Backups {
     keys: Arc<KeyManager>,
     /// Holds the buckets that are named `folder://NAME`.
     folder: Option<PathBuf>,
-    /// A volume has one transfer at a time. It waits here before it takes one of the `transfers`.
-    transferring: Arc<NameLocks>,
+    /// A transfer waits for its volume's turn before it takes one of these.
     transfers: Semaphore,
     verifications: Semaphore,
     deletions: Semaphore,
@@ -49,7 +47,6 @@ impl Backups {
         volumes: &Arc<Volumes>,
         snapshots: &Arc<Snapshots>,
         keys: &Arc<KeyManager>,
-        transferring: &Arc<NameLocks>,
         folder: Option<PathBuf>,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -58,7 +55,6 @@ impl Backups {
             snapshots: snapshots.clone(),
             keys: keys.clone(),
             folder,
-            transferring: transferring.clone(),
             transfers: Semaphore::new(MAX_TRANSFERS),
             verifications: Semaphore::new(MAX_VERIFICATIONS),
             deletions: Semaphore::new(MAX_DELETIONS),
@@ -87,7 +83,7 @@ impl Backups {
         let volume = spec.volume.clone();
         let path = Origin { volume, snapshot };
         let volume = Name::from(self.registry.snapshot(&path).await?.volume_uuid);
-        let _volume = self.transferring.lock(&volume).await;
+        let _volume = self.volumes.transferring.lock(&volume).await;
         let _slot = self.begin_transfer(&task).await?;
         self.upload(&bucket, &spec, &path, &task).await
     }
@@ -126,7 +122,7 @@ impl Backups {
             // The same for each try, so that one clears up after the last, and like no user's name.
             snapshot: format!("backup-of-{uuid}").parse()?,
         };
-        let _volume = self.transferring.lock(&path.volume).await;
+        let _volume = self.volumes.transferring.lock(&path.volume).await;
         let _slot = self.begin_transfer(task).await?;
         if_found(self.snapshots.delete(&path, task).await)?;
         self.snapshots.put(&path, IfExists::Change, task).await?;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use davit_api::keys::{
     Imported, KeyExport, KeyPurpose, KeyStatus, KeyVersion, Rewrapped, VaultAccess,
 };
-use davit_api::{DataKey, VolumeStatus};
+use davit_api::replication::SnapshotKey;
+use davit_api::{DataKey, Origin, VolumeStatus};
 use davit_keys::Keys;
 use davit_sidecar_protocol::Command;
 use futures_util::future::join_all;
@@ -15,6 +16,7 @@ use tokio::sync::{RwLock, RwLockReadGuard};
 use tokio::time::sleep;
 use uuid::Uuid;
 
+use super::chunks::SnapshotReader;
 use super::{Error, Registry, Result};
 use crate::changes;
 use crate::node::{self, Node};
@@ -71,6 +73,13 @@ impl KeyManager {
     pub async fn rotate(&self, task: TaskHandle) -> Result<KeyVersion> {
         task.begin()?;
         Ok(self.store.rotate().await?)
+    }
+
+    /// The key that a copy of the snapshot on another host needs.
+    pub async fn of_snapshot(&self, path: &Origin) -> Result<SnapshotKey> {
+        let reader = SnapshotReader::open(&self.registry, path).await?;
+        let key = self.unwrap_key(reader.wrapped_key.as_deref()).await?;
+        Ok(SnapshotKey { key })
     }
 
     /// Hold the guard from wrapping a new volume's key to storing it, so that no rewrap misses it.

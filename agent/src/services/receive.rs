@@ -31,8 +31,6 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(2);
 pub struct Receiver {
     registry: Arc<Registry>,
     volumes: Arc<Volumes>,
-    /// Shared with backups, so that a snapshot's copy waits for a backup of its volume.
-    transferring: Arc<NameLocks>,
     tasks: Arc<Tasks>,
     /// By UUID. A volume receives one snapshot at a time.
     receiving: NameLocks,
@@ -40,16 +38,10 @@ pub struct Receiver {
 }
 
 impl Receiver {
-    pub fn new(
-        registry: &Arc<Registry>,
-        volumes: &Arc<Volumes>,
-        transferring: &Arc<NameLocks>,
-        tasks: &Arc<Tasks>,
-    ) -> Arc<Self> {
+    pub fn new(registry: &Arc<Registry>, volumes: &Arc<Volumes>, tasks: &Arc<Tasks>) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
             volumes: volumes.clone(),
-            transferring: transferring.clone(),
             tasks: tasks.clone(),
             receiving: NameLocks::default(),
             fetches: Semaphore::new(MAX_FETCHES),

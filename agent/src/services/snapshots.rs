@@ -2,15 +2,13 @@
 
 use std::sync::Arc;
 
-use davit_api::replication::SnapshotKey;
 use davit_api::{Name, Origin, Snapshot, Volume, VolumeStatus};
 use davit_sidecar_protocol::{Command, CommandError};
 use uuid::Uuid;
 
-use super::chunks::SnapshotReader;
 use super::error::if_found;
 use super::registry::{LockedVolume, is_named};
-use super::{Error, IfExists, KeyManager, Registry, Result, Volumes};
+use super::{Error, IfExists, Registry, Result, Volumes};
 use crate::node;
 use crate::plan::volume::require_present;
 use crate::sidecar::SidecarError;
@@ -19,19 +17,13 @@ use crate::tasks::TaskHandle;
 pub struct Snapshots {
     registry: Arc<Registry>,
     volumes: Arc<Volumes>,
-    keys: Arc<KeyManager>,
 }
 
 impl Snapshots {
-    pub fn new(
-        registry: &Arc<Registry>,
-        volumes: &Arc<Volumes>,
-        keys: &Arc<KeyManager>,
-    ) -> Arc<Self> {
+    pub fn new(registry: &Arc<Registry>, volumes: &Arc<Volumes>) -> Arc<Self> {
         Arc::new(Self {
             registry: registry.clone(),
             volumes: volumes.clone(),
-            keys: keys.clone(),
         })
     }
 
@@ -49,13 +41,6 @@ impl Snapshots {
             return Err(Error::NoVolume(volume.clone()));
         }
         Ok(snapshots)
-    }
-
-    /// The key that a copy on another host needs.
-    pub async fn key(&self, path: &Origin) -> Result<SnapshotKey> {
-        let reader = SnapshotReader::open(&self.registry, path).await?;
-        let key = self.keys.unwrap_key(reader.wrapped_key.as_deref()).await?;
-        Ok(SnapshotKey { key })
     }
 
     pub async fn put(

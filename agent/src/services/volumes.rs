@@ -26,6 +26,8 @@ pub struct Volumes {
     keys: Arc<KeyManager>,
     evacuations: Arc<Evacuations>,
     names: NameLocks,
+    /// A volume has one backup, restore or copy of a snapshot at a time. Taken before any other lock.
+    pub(super) transferring: NameLocks,
 }
 
 impl Volumes {
@@ -41,6 +43,7 @@ impl Volumes {
             keys: keys.clone(),
             evacuations: evacuations.clone(),
             names: NameLocks::default(),
+            transferring: NameLocks::default(),
         })
     }
 

@@ -20,7 +20,7 @@ use crate::tasks::TaskId;
     request_body = SnapshotDiff, responses((status = OK, body = SendSession)))]
 pub async fn open(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
     Body(diff): Body<SnapshotDiff>,
 ) -> ApiResult<Json<SendSession>> {
@@ -60,7 +60,7 @@ pub async fn chunks(
     request_body = ReceiveSpec, responses((status = OK, body = Task)))]
 pub async fn receive(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
     Body(spec): Body<ReceiveSpec>,
 ) -> ApiResult<Json<Task>> {
@@ -69,7 +69,7 @@ pub async fn receive(
 
 /// Stop any receive into the volume, and wait until it writes no more
 #[utoipa::path(post, path = "/v1/volumes/{name}/delivery/stop", responses((status = NO_CONTENT)))]
-pub async fn stop(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult<StatusCode> {
+pub async fn stop(agent: Agent, name: Name, _: NoQuery) -> ApiResult<StatusCode> {
     agent.receiver.stop(&name, None).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -77,13 +77,8 @@ pub async fn stop(agent: Agent, Path(name): Path<Name>, _: NoQuery) -> ApiResult
 /// The key that a copy of a snapshot needs
 #[utoipa::path(post, path = "/v1/volumes/{name}/snapshots/{snapshot}/key",
     responses((status = OK, body = SnapshotKey)))]
-pub async fn snapshot_key(
-    agent: Agent,
-    Path((volume, snapshot)): Path<(Name, Name)>,
-    _: NoQuery,
-) -> ApiResult<Json<SnapshotKey>> {
-    let path = Origin { volume, snapshot };
-    Ok(Json(agent.snapshots.key(&path).await?))
+pub async fn snapshot_key(agent: Agent, path: Origin, _: NoQuery) -> ApiResult<Json<SnapshotKey>> {
+    Ok(Json(agent.keys.of_snapshot(&path).await?))
 }
 
 /// Start to give the node a copy of another agent's snapshot, whose volume is gone
@@ -91,7 +86,7 @@ pub async fn snapshot_key(
     request_body = SnapshotCopy, responses((status = OK, body = Task)))]
 pub async fn copy_snapshot(
     agent: Agent,
-    Path(name): Path<Name>,
+    name: Name,
     _: NoQuery,
     Body(copy): Body<SnapshotCopy>,
 ) -> ApiResult<Json<Task>> {

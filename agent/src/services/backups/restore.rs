@@ -26,7 +26,7 @@ impl Backups {
     pub async fn restore(&self, id: Uuid, spec: RestoreSpec, task: &TaskHandle) -> Result<Volume> {
         let bucket = self.bucket(&spec.store)?;
         let name = draft_name(&spec.name)?;
-        let _draft = self.transferring.lock(&name).await;
+        let _draft = self.volumes.transferring.lock(&name).await;
         self.require_absent(&spec.name).await?;
         let mut backup = bucket.open(id).await?;
         let (finished, draft) = self.specs(&spec, backup.metadata()).await?;

@@ -31,7 +31,7 @@ impl Receiver {
             volume: volume.clone(),
             snapshot: snapshot.into(),
         };
-        let _siblings = self.transferring.lock(&volume).await;
+        let _siblings = self.volumes.transferring.lock(&volume).await;
         if let Some(found) = if_found(self.registry.snapshot(&path(original.uuid)).await)? {
             require_snapshot_present(&found)?;
             return Ok(found);
