@@ -154,7 +154,7 @@ async fn run_command(
     drive: Uuid,
     task: &TaskHandle,
 ) -> Result<(), SidecarError> {
-    if task.must_stop() && sidecar.status_of(None).await?.evacuation.is_none() {
+    if task.must_stop() && sidecar.brief_status().await?.evacuation.is_none() {
         return Err(CommandError::Cancelled.into());
     }
     let command = Command::Evacuate { drive };
@@ -173,7 +173,7 @@ async fn report(sidecar: &Sidecar, task: &TaskHandle) {
     if task.must_stop() {
         let _ = sidecar.send(&Command::CancelEvacuation).await;
     }
-    let status = sidecar.status_of(None).await;
+    let status = sidecar.brief_status().await;
     if let Some(it) = status.ok().and_then(|status| status.evacuation) {
         let (done, total) = (it.copied, it.total.max(it.copied));
         task.report(Progress { done, total });

@@ -11,7 +11,6 @@ use davit_sidecar_protocol::{
     ChunkCommand, Command, Hello, Reply, Response, SmartLog, Snapshot, Status, Traffic, Volume,
 };
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use uuid::Uuid;
 
 use super::{Result, Sidecar, SidecarError, connect, within};
 
@@ -51,9 +50,9 @@ impl Sidecar {
         self.ask(&Command::Hello).await
     }
 
-    /// A status with at most one volume, which is quick however many exist.
-    pub async fn status_of(&self, volume: Option<Uuid>) -> Result<Status> {
-        let volumes = volume.into_iter().collect();
+    /// A status without volumes, which is quick however many exist.
+    pub async fn brief_status(&self) -> Result<Status> {
+        let volumes = Vec::new();
         self.ask(&Command::StatusOf { volumes }).await
     }
 
