@@ -77,12 +77,19 @@ fn a_node_that_migrates_keeps_its_uuid_and_has_its_legs_rebuilt_while_the_contro
     let partner = ns.partner("v");
     let mut hosts = ["host3", &partner];
     hosts.sort_unstable();
+    let mut has_caught_up = false;
     ns.with_dying_controller(
         || drop(operate(&ns, "o", "host1", to_host3())),
-        || ns.has_ended("storagenodeops/o"),
+        || {
+            has_caught_up |= in_sync(&ns.status("v")) == hosts;
+            ns.has_ended("storagenodeops/o")
+        },
     );
     ns.ends_as("storagenodeops/o", "Succeeded");
-    assert_eq!(in_sync(&ns.status("v")), hosts);
+    assert!(has_caught_up, "it ended before the new leg was in sync");
+    // A controller that dies while it replaces the mirror's secret may cost the leg a resync.
+    ns.wait("volumes/v", |it| it["status"]["retiredSecret"].is_null());
+    ns.until_on("v", &hosts);
     assert_eq!(
         [ns.uuid_of("host3"), ns.real_node("host3")["uuid"].take()],
         [uuid.clone(), uuid]
