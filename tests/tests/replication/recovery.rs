@@ -104,6 +104,10 @@ fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
     cluster(&["heal"]);
     cluster(&["start", "controller"]);
     assert_newer_copy_wins(&ns, &copy);
+
+    // A round that ended after the save has left snapshots without objects, which hold their nodes.
+    let recovered = controller("recover", 9444).arg("--recover").status();
+    assert!(recovered.unwrap().success());
 }
 
 #[test]
