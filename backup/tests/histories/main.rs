@@ -51,7 +51,7 @@ impl World {
         self.server.line()
     }
 
-    fn is_doomed(&self, id: Uuid) -> bool {
+    fn was_deleted(&self, id: Uuid) -> bool {
         self.deleted.lock().unwrap().contains(&id)
     }
 
@@ -153,8 +153,9 @@ impl World {
         match outcome.await {
             Ok(()) | Err(Error::NotFound(_)) => {}
             // A listing that a deletion overtakes may show only the first record.
-            Err(Error::Unfinished(_)) if matches!(job, Job::Verify(id) if self.is_doomed(*id)) => {}
-            Err(Error::Deleted(id)) if self.is_doomed(id) => {}
+            Err(Error::Unfinished(_)) if matches!(job, Job::Verify(id) if self.was_deleted(*id)) => {
+            }
+            Err(Error::Deleted(id)) if self.was_deleted(id) => {}
             Err(Error::Unreachable { .. } | Error::SpaceNotFreed { .. }) if line.is_cut() => {}
             Err(error) if !matches!(job, Job::BackUp(..)) && self.culprit(&error).is_some() => {}
             Err(error) => panic!("{job:?}: {error}"),

@@ -38,7 +38,7 @@ pub async fn run(context: Arc<Context>) {
         let sets = context.sets.all();
         let mut namespaces: BTreeSet<_> = sets.iter().filter_map(|set| set.namespace()).collect();
         namespaces.insert(context.options.namespace.clone());
-        let mut outcomes = vec![vouch_for_webhook(&webhooks, authority).await];
+        let mut outcomes = vec![set_webhook_ca_bundle(&webhooks, authority).await];
         for namespace in namespaces {
             let api = Api::namespaced(context.client.clone(), &namespace);
             let existing = secrets.get(&namespace, AGENT_SECRET);
@@ -93,7 +93,7 @@ async fn certify_agents(
     Ok(())
 }
 
-async fn vouch_for_webhook(
+async fn set_webhook_ca_bundle(
     cache: &Cache<ValidatingWebhookConfiguration>,
     authority: &Authority,
 ) -> Result {

@@ -103,8 +103,8 @@ impl Reconciler<StorageNode> for Nodes {
             return Ok(Outcome::Done);
         }
         let is_going = is_deleted(&*node) || node.is_removed();
-        let departure = node.transfer().filter(|it| it.to != node.spec.worker_node);
-        let node = match is_going || departure.is_some() {
+        let outgoing = node.transfer().filter(|it| it.to != node.spec.worker_node);
+        let node = match is_going || outgoing.is_some() {
             true => (*node).clone(),
             false => context.nodes.add_finalizer(&node, FINALIZER).await?,
         };
@@ -129,7 +129,7 @@ impl Reconciler<StorageNode> for Nodes {
                 }
                 Err(error) => Err(error.outcome()?.into()),
             }
-        } else if let Some(transfer) = departure {
+        } else if let Some(transfer) = outgoing {
             match removal::leave_worker(&target, transfer).await {
                 Ok(()) => return Ok(Outcome::Requeue(Self::POLL)),
                 Err(error) => Err(error.outcome()?.into()),
@@ -162,7 +162,7 @@ impl Reconciler<StorageNode> for Nodes {
         Ok(if is_awaited {
             // Whether it may be marked depends on its mirrors, which are no trigger.
             Outcome::Requeue(Self::POLL / 2)
-        } else if is_going || departure.is_some() {
+        } else if is_going || outgoing.is_some() {
             outcome
         } else {
             self.provisioner.schedule(&draft.object, outcome)

@@ -102,7 +102,7 @@ async fn delete_unfinished_leg(draft: &Draft<'_>, leg: &Leg) -> Result {
     Ok(())
 }
 
-/// Giving a host up is about one absence. Left standing, it would cut short the next.
+/// Takes hosts that are back out of the annotation. Else their next outage would lose their legs at once.
 pub async fn expire_give_ups(draft: &mut Draft<'_>) -> Result {
     let context = draft.context;
     let status = &draft.status;
