@@ -5,7 +5,7 @@ metadata:
   namespace: davit
 spec:
   clusterName: local
-  workerNodes: [worker1]
+  workerNodes: [worker1, worker2]
   # A drive that is in use, or that holds another's data, is refused.
   pcieAllowList: ["0000:41:00.0"]
   # To try Davit without a spare drive, give this instead:

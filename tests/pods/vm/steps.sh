@@ -29,7 +29,8 @@ a_worker_joins() {
 the_node_comes_online_on_a_pcie_drive() {
   # There is only one worker.
   sed 's/parityChunks: 1/parityChunks: 0/' "$root/deploy/examples/cluster.yaml" | kubectl apply --filename - >/dev/null
-  kubectl apply --filename="$root/deploy/examples/"{nodes,pool}.yaml >/dev/null
+  sed 's/, worker2//' "$root/deploy/examples/nodes.yaml" | kubectl apply --filename - >/dev/null
+  kubectl apply --filename "$root/deploy/examples/pool.yaml" >/dev/null
   await node_is_online
   drive_has vfio-pci
   pages=$(hugepages)
