@@ -12,6 +12,10 @@ use crate::switches::{SLOT, assert_fenced, replicating};
 const SLOT_OBJECT: &str = "replicationslots/r-v";
 const CRDS: &str = "../deploy/crds";
 
+fn base(slot: &Value) -> Option<i64> {
+    slot["status"]["shipping"]["base"]["number"].as_i64()
+}
+
 /// The Volume `copy` is primary, and has seed 3 where the source has seed 2.
 #[track_caller]
 fn assert_newer_copy_wins(ns: &PairedNamespace, copy: &str) {
@@ -92,6 +96,8 @@ fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
     let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-failover"));
     ns.edit("replicationpolicies/r", json!({"interval": "2s"}));
     cluster(&["save", file.to_str().unwrap()]);
+    let saved = base(&ns.get(SLOT_OBJECT));
+    ns.wait(SLOT_OBJECT, |it| base(it) > saved.map(|it| it + 1));
     for host in SOURCES {
         cluster(&["kill", host]);
     }
@@ -105,9 +111,14 @@ fn an_etcd_from_before_a_failover_does_not_overwrite_the_newer_copy() {
     cluster(&["start", "controller"]);
     assert_newer_copy_wins(&ns, &copy);
 
-    // A round that ended after the save has left snapshots without objects, which hold their nodes.
+    // The rounds after the save have left snapshots without objects. The slot deletes these once
+    // they are recovered, and their data must go too, or the nodes could not be removed.
     let recovered = controller("recover", 9444).arg("--recover").status();
     assert!(recovered.unwrap().success());
+    ns.wait("snapshots", |list| {
+        let all = list["items"].as_array().unwrap();
+        all.iter().all(|it| it["status"].is_object())
+    });
 }
 
 #[test]
@@ -117,7 +128,6 @@ fn a_failover_after_an_etcd_restore_serves_the_rounds_that_the_record_lacks() {
     let (copy, file) = (ns.copy(SLOT, "standby"), state().join("before-rounds"));
     cluster(&["save", file.to_str().unwrap()]);
     ns.write("v", [(1, 3)]);
-    let base = |slot: &Value| slot["status"]["shipping"]["base"]["number"].as_i64();
     let saved = base(&ns.get(SLOT_OBJECT));
     ns.edit("replicationpolicies/r", json!({"interval": "1s"}));
     ns.wait(SLOT_OBJECT, |it| base(it) > saved.map(|it| it + 1));

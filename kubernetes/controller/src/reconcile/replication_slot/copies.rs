@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use davit_policy::Time;
 use davit_policy::replication::{Role, RoundSnapshot, SlotProgress};
-use davit_resources::{ReplicationSlot, SLOT_LABEL, Snapshot, SnapshotSpec, Volume};
+use davit_resources::{HANDLE, ReplicationSlot, SLOT_LABEL, Snapshot, SnapshotSpec, Volume};
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
@@ -131,7 +131,11 @@ impl<'a> Copies<'a> {
     /// It deletes no Volume that is a primary.
     pub async fn delete_all_but(&self, snapshots: &[Key], volumes: &[Key]) -> Result {
         let context = self.context;
-        let unused = (context.snapshots).filter(|it| self.owns_besides(it, snapshots));
+        // A recovered one must find its data first, or deleting it would leave that on the drives.
+        let is_recovered =
+            |it: &Snapshot| it.status.is_none() && it.annotations().contains_key(HANDLE);
+        let unused =
+            (context.snapshots).filter(|it| self.owns_besides(it, snapshots) && !is_recovered(it));
         context.snapshots.delete_each(unused).await?;
         let is_unused = |it: &Volume| it.is_standby() && self.owns_besides(it, volumes);
         for volume in context.volumes.filter(is_unused) {
