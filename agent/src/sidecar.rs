@@ -54,6 +54,7 @@ pub struct Sidecar {
     limit_hits: LimitHits,
     has_answered: AtomicBool,
     killed_as_hung: AtomicBool,
+    killed_on_request: AtomicBool,
     serving_since: OnceLock<Instant>,
 }
 
@@ -115,6 +116,7 @@ impl Sidecar {
             limit_hits: LimitHits::of(pid),
             has_answered: AtomicBool::default(),
             killed_as_hung: AtomicBool::default(),
+            killed_on_request: AtomicBool::default(),
             serving_since: OnceLock::new(),
         })
     }
@@ -209,6 +211,15 @@ impl Sidecar {
 
     pub fn kill(&self) {
         self.signal(Signal::KILL);
+    }
+
+    pub fn kill_on_request(&self) {
+        self.killed_on_request.store(true, Ordering::Relaxed);
+        self.kill();
+    }
+
+    pub fn was_killed_on_request(&self) -> bool {
+        self.killed_on_request.load(Ordering::Relaxed)
     }
 
     pub fn kill_as_hung(&self) {

@@ -34,7 +34,7 @@ impl Node {
     /// Takes no lock, and so ends any work that holds the lock while it waits for the sidecar.
     pub fn kill_sidecar(&self) {
         if let Some(sidecar) = &self.state().sidecar {
-            sidecar.kill();
+            sidecar.kill_on_request();
         }
     }
 }

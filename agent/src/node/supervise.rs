@@ -139,7 +139,7 @@ impl NodeGuard {
             state.backoff.after_exit(served, is_fault, &policy);
             let stays_down = state.record.frozen || state.backoff.retry_at().is_none();
             state.failure = (stays_down || served.is_none()).then(|| exit.to_string());
-            if is_fault || !self.has_lost_its_pod() {
+            if !sidecar.was_killed_on_request() && (is_fault || !self.has_lost_its_pod()) {
                 state.crashes += 1;
                 state.last_crash = Some(exit.clone());
             }

@@ -113,6 +113,21 @@ fn a_sidecar_that_loads_for_longer_than_the_hang_timeout_is_spared() {
 }
 
 #[test]
+fn a_sidecar_that_a_forced_shutdown_kills_while_it_starts_has_not_crashed() {
+    let host = host_with_own_programs();
+    let (slow, starting) = (host.path("slow"), host.path("starting"));
+    let prelude = format!("while [ -e {slow:?} ]; do touch {starting:?}; sleep 0.01; done");
+    install(&host, &prelude);
+    put(&host, json!({}));
+    fs::write(&slow, "").unwrap();
+    post(&host, "restart?wait=false");
+    wait_until("the next sidecar", || starting.exists());
+    let node = post(&host, "shutdown?force=true");
+    assert_eq!(node["status"], "offline");
+    assert_eq!(node["crashes"], 0);
+}
+
+#[test]
 fn a_shutdown_is_graceful_up_to_its_deadline_or_forced() {
     let host = Host::start();
     let policy = |seconds| json!({"supervision": {"shutdownTimeoutSeconds": seconds, "hangTimeoutSeconds": 3600}});
