@@ -23,6 +23,12 @@ impl NodeGuard {
         self.change_volume(Command::PutVolume(desired)).await
     }
 
+    /// Like `put_volume`, but it never creates the volume.
+    pub async fn update_volume(&self, mut desired: DesiredVolume) -> Result<Volume> {
+        desired.must_exist = true;
+        self.put_volume(desired).await
+    }
+
     pub async fn put_leg(&self, desired: DesiredVolume, leg: Box<NewLeg>) -> Result<Volume> {
         self.finish_pending_change().await?;
         self.ensure_secrets_key().await;

@@ -195,6 +195,7 @@ impl ValidSpec {
                 inherit_mode: is_clone && self.access.mode.is_none(),
                 ..VolumeSettings::default()
             },
+            must_exist: false,
         };
         self.access.apply(&mut desired, Authentication::None);
         if !desired.settings.inherit_hosts {

@@ -138,7 +138,7 @@ impl KeyManager {
         let desired = node.state().volumes.get(&uuid).map(|it| it.desired.clone());
         if let Some(mut desired) = desired {
             desired.settings.wrapped_key = Some(wrapped_key);
-            node.put_volume(desired).await?;
+            node.update_volume(desired).await?;
         } else if node.state().snapshots.contains_key(&uuid) {
             let command = Command::RewrapSnapshot { uuid, wrapped_key };
             node.change_snapshot(command).await?;

@@ -97,7 +97,7 @@ impl Volumes {
         let next = plan()?;
         node.serving_sidecar()?;
         task.begin()?;
-        Ok(node.put_volume(next).await?)
+        Ok(node.update_volume(next).await?)
     }
 
     pub async fn change(
@@ -115,7 +115,7 @@ impl Volumes {
         next.settings.pool = admission.admit(&pool, next.size, Some(&locked.volume))?;
         locked.node.serving_sidecar()?;
         task.begin()?;
-        Ok(locked.node.put_volume(next).await?)
+        Ok(locked.node.update_volume(next).await?)
     }
 
     pub async fn delete(&self, name: &Name, force: bool, task: &TaskHandle) -> Result<()> {

@@ -226,6 +226,10 @@ pub struct DesiredVolume {
     pub allowed_hosts: Vec<String>,
     #[serde(default, rename = "services")]
     pub settings: VolumeSettings,
+    /// Set in a change. Otherwise a volume whose drive has just failed could be created again,
+    /// empty, on another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub must_exist: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -53,6 +53,13 @@ impl Node {
         let uuid = desired.uuid;
         match self.volume(uuid) {
             Ok(_) => self.change_volume(desired).await?,
+            Err(not_found) if desired.must_exist => {
+                // It may have moved to any drive that is offline now.
+                for drive in [desired.drive].into_iter().chain(self.drives.uuids()) {
+                    self.drive(drive)?;
+                }
+                return Err(not_found);
+            }
             Err(_) => self.create_volume(desired, leg).await?,
         }
         self.describe(uuid)

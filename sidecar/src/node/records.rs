@@ -210,5 +210,6 @@ pub fn desired(record: &VolumeRecord, drive: Uuid) -> DesiredVolume {
         size: record.size,
         allowed_hosts: record.allowed_hosts.clone(),
         settings,
+        must_exist: false,
     }
 }

@@ -10,8 +10,11 @@ mod recovery;
 mod work;
 mod world;
 
-use davit_tests::setting;
-use world::World;
+use content::Content;
+use davit_sidecar_protocol::{Command, CommandError};
+use davit_tests::{setting, wait_for};
+use uuid::Uuid;
+use world::{Item, World};
 
 const CUTS_PER_SEED: u64 = 25;
 
@@ -33,4 +36,34 @@ fn nothing_flushed_is_lost_no_foreign_byte_appears_and_no_space_leaks() {
             world.tally
         );
     }
+}
+
+#[test]
+fn a_change_never_creates_a_volume_again_on_another_drive() {
+    let mut world = World::new(1);
+    let (uuid, its_drive) = (Uuid::from_u128(7), world.sources[1].id);
+    let item = Item {
+        content: Content::default(),
+        clusters: 2,
+        encrypted: false,
+        volume: uuid,
+    };
+    let create = world.put_volume(uuid, &item, 1, None);
+    world.sidecar.call(&create).unwrap();
+    world.volumes.insert(uuid, item.clone());
+    // From an agent that has not yet heard that the volume has left the first drive.
+    let change = world.put_volume(uuid, &item, 0, None);
+
+    world.drives[1].cut_power_after(0);
+    wait_for("the drive to fail", || {
+        world.sidecar.status().volumes.is_empty().then_some(())
+    });
+    let refused = world.sidecar.call(&change);
+    assert_eq!(refused, Err(CommandError::DriveOffline(its_drive)));
+
+    let close = Command::CloseDrive { id: its_drive };
+    world.sidecar.call(&close).unwrap();
+    let refused = world.sidecar.call(&change);
+    assert_eq!(refused, Err(CommandError::NotFound(uuid)));
+    assert_eq!(world.sidecar.status().volumes, []);
 }

@@ -107,6 +107,7 @@ impl World {
                 wrapped_key: item.encrypted.then(|| "key".into()),
                 ..VolumeSettings::default()
             },
+            must_exist: self.volumes.contains_key(&uuid),
         })
     }
 

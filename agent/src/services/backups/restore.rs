@@ -111,7 +111,7 @@ impl Backups {
         next.name = name.to_string();
         // Whatever it holds is its user's data, which `davit attach` must never format.
         (next.settings.formatted, next.settings.pool) = (true, draft.volume.pool);
-        Ok(draft.node.put_volume(next).await?)
+        Ok(draft.node.update_volume(next).await?)
     }
 
     async fn require_absent(&self, name: &Name) -> Result<()> {
