@@ -12,7 +12,7 @@ mod world;
 
 use content::Content;
 use davit_sidecar_protocol::{Command, CommandError};
-use davit_tests::{setting, wait_for};
+use davit_tests::{setting, wait_until};
 use uuid::Uuid;
 use world::{Item, World};
 
@@ -55,8 +55,8 @@ fn a_change_never_creates_a_volume_again_on_another_drive() {
     let change = world.put_volume(uuid, &item, 0, None);
 
     world.drives[1].cut_power_after(0);
-    wait_for("the drive to fail", || {
-        world.sidecar.status().volumes.is_empty().then_some(())
+    wait_until("the drive to fail", || {
+        world.sidecar.status().volumes.is_empty()
     });
     let refused = world.sidecar.call(&change);
     assert_eq!(refused, Err(CommandError::DriveOffline(its_drive)));
