@@ -18,6 +18,7 @@ mod mirror;
 mod record;
 mod secret;
 mod slots;
+pub mod store;
 
 pub use journal::{Bitmap, JOURNAL_PAGE_SIZE, WORDS_PER_JOURNAL_PAGE, journal_area};
 pub use label::Label;
