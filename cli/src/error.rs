@@ -26,6 +26,10 @@ pub enum CliError {
     Host(#[from] davit_host::HostError),
     #[error("cannot read {0}: {1}")]
     Read(PathBuf, String),
+    #[error("{0} {1}")]
+    Check(PathBuf, davit_host::drive::CheckError),
+    #[error("damage was found")]
+    Damaged,
     #[error("this needs {0}")]
     Missing(&'static str),
     #[error(transparent)]

@@ -6,6 +6,7 @@
 //! written to.
 
 pub(crate) mod blank;
+mod check;
 mod content;
 mod device;
 mod identity;
@@ -24,6 +25,7 @@ use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub use check::{CheckError, CheckReport, check};
 use content::Content;
 use device::Device;
 pub(crate) use device::lock_disk;

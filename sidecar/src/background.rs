@@ -3,5 +3,5 @@
 mod evacuation;
 mod scrub;
 
-pub use evacuation::move_blobs;
-pub use scrub::scrub;
+pub use evacuation::move_images;
+pub use scrub::{scrub_leg, scrub_mirror};

@@ -57,6 +57,7 @@ impl Node {
                 self.open_drives(&drives, &discard).await;
                 status(())
             }
+            Command::TryConversion { drives } => done(self.try_conversion(&drives).await?),
             Command::CloseDrive { id } => {
                 let _drives = self.lock_drive_set().await;
                 self.close_drive(id).await;

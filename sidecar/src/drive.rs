@@ -1,73 +1,53 @@
 //! A drive that is online. Its changes run on the main reactor.
 //!
-//! A [`BlockDevice`] does the I/O under the drive's lease. The `metadata` is a table of `records`
-//! and SPDK's blobstore, which maps each volume's chunks of 1 MiB. A [`Leg`] has its own copy of
-//! that `map`, so any reactor reads and writes it, and only `allocation` goes through the drive.
-//! `recovery` loads a drive, and `transfer` moves a blob to another.
+//! A [`BlockDevice`] does the I/O under the drive's lease, and `store_device` hands it to the store.
+//! The `catalog` names the store's images by UUID, and a [`Leg`] is one of them, which any reactor
+//! reads and writes. `open` and `label` bring a drive online, `upkeep` keeps it going, and `transfer`
+//! moves an image to another drive.
 
-mod allocation;
 mod barrier;
 mod block_device;
+mod catalog;
+mod damage;
+mod growth;
 mod label;
 mod leg;
-mod map;
-mod metadata;
-mod records;
-mod recovery;
-mod scan;
+mod open;
+mod scrub;
 mod space;
-mod span;
-mod store_io;
+mod store_device;
+mod tail;
 mod transfer;
+mod upkeep;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
+use std::time::Duration;
 
-use davit_format::{
-    CHUNK_SIZE, Extent, FormatError, Record, SnapshotRecord, VolumeRecord, journal_area,
-};
+use davit_format::{DataArea, Extent, Record, SnapshotRecord, VolumeRecord, journal_area};
 use davit_sidecar_protocol::{DriveSource, DriveState};
 use davit_spdk::{Errno, Result, reactor};
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, Notify};
 use uuid::Uuid;
 
-pub use self::allocation::limit_fill;
-use self::block_device::LeaseError;
 pub use self::block_device::{BlockDevice, DeviceFailure};
-pub use self::leg::Leg;
-use self::leg::MapRequest;
-use self::metadata::DriveMetadata;
+use self::catalog::Catalog;
+use self::label::LabelSlots;
+pub use self::leg::{Leg, cut};
+pub use self::open::{OpenError, try_conversion};
 use self::space::{Space, Usage};
-pub use self::span::cut;
-pub use self::transfer::{BlobInfo, Progress, Transfer};
+use self::store_device::{BLOCK, Cache};
+pub use self::transfer::{ImageSummary, Progress, Transfer};
+
+/// How long a delete's answer waits for the space to come back.
+const FREEING_TIME: Duration = Duration::from_secs(1);
 
 thread_local! {
     /// The node's drives, for those that share a file system.
     static ALL: RefCell<Vec<Weak<Drive>>> = const { RefCell::new(Vec::new()) };
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("it cannot be opened ({0})")]
-    Unavailable(Errno),
-    #[error("it has no Davit label")]
-    NoLabel,
-    #[error("its label cannot be used: {0}")]
-    Label(FormatError),
-    #[error("its label is that of drive {drive} of node {node}")]
-    Another { drive: Uuid, node: Uuid },
-    #[error("it has {size} bytes, and its label needs {needed}")]
-    Shrunk { size: u64, needed: u64 },
-    #[error(transparent)]
-    Lease(#[from] LeaseError),
-    #[error("one of its records cannot be used: {0}")]
-    Record(FormatError),
-    #[error("its blobstore cannot be loaded ({0})")]
-    Blobstore(Errno),
-    #[error("I/O to it failed ({0})")]
-    Io(#[from] Errno),
+    /// The percentage of each drive that clients' writes may fill. A process has one node.
+    static FILL_LIMIT: Cell<Option<u8>> = const { Cell::new(None) };
 }
 
 pub struct Drive {
@@ -75,16 +55,27 @@ pub struct Drive {
     pub device: Arc<BlockDevice>,
     /// Where mirrors' bitmaps may lie.
     pub journal: Option<Extent>,
+    /// Notified when the drive has grown or been scrubbed, or a leg's damage has changed.
+    pub changed: Arc<Notify>,
+    /// As in the label.
+    scrubbed: Cell<u64>,
     /// The StorageCluster that the label names.
     cluster: Cell<Option<Uuid>>,
-    store_start: u64,
-    /// `None` on a drive with only a journal, and once closed. The lock keeps changes apart.
-    metadata: Mutex<Option<DriveMetadata>>,
-    map_requests: mpsc::UnboundedSender<MapRequest>,
-    capacity: u64,
-    /// These two are as of the last change, so that a report never waits for the lock.
-    free: Cell<u64>,
-    snapshot_sizes: RefCell<HashMap<Uuid, u64>>,
+    label: Mutex<LabelSlots>,
+    /// `None` on a drive with only a journal.
+    catalog: Option<Catalog>,
+    /// Keeps changes of the catalog apart.
+    changes: Mutex<()>,
+}
+
+pub fn limit_fill(percent: Option<u8>) {
+    FILL_LIMIT.set(percent);
+    online().iter().for_each(|drive| drive.apply_fill_limit());
+}
+
+fn online() -> Vec<Rc<Drive>> {
+    let all: Vec<_> = ALL.with_borrow(|all| all.iter().filter_map(Weak::upgrade).collect());
+    (all.into_iter().filter(|it| !it.device.has_failed())).collect()
 }
 
 impl Drive {
@@ -94,52 +85,49 @@ impl Drive {
         node: Uuid,
         discard: &[Uuid],
     ) -> Result<(Rc<Self>, Vec<Record>), OpenError> {
-        let device = BlockDevice::open(&source.location)
-            .await
-            .map_err(OpenError::Unavailable)?;
-        let load = async {
-            let label = label::claim(&device, source, node).await?;
-            let Some(area) = label.layout.data else {
-                return Ok((label, None, Vec::new()));
+        let open = async |device: &Arc<BlockDevice>| {
+            let drive = Rc::new(Self::new(device, source, node).await?);
+            reactor::spawn(Rc::clone(&drive).keep_up());
+            drive.use_all_room().await;
+            let records = match &drive.catalog {
+                Some(catalog) => catalog.load(discard).await?,
+                None => Vec::new(),
             };
-            let (metadata, records) = recovery::load(&device, &area, discard).await?;
-            Ok((label, Some(metadata), records))
+            Ok((drive, records))
         };
-        // Only closing ends the I/O of a drive that hangs.
-        let watch = async {
-            device.failure().await;
-            device.close().await;
-            std::future::pending().await
-        };
-        let loaded: Result<_, OpenError> = tokio::select! {
-            loaded = load => loaded,
-            never = watch => never,
-        };
-        if loaded.is_err() {
-            device.close().await;
-        }
-        let (label, metadata, records) = loaded?;
-        let layout = label.layout;
-        let store = metadata.as_ref().map(|metadata| &metadata.store);
-        let (map_requests, requests) = mpsc::unbounded_channel();
-        let drive = Rc::new(Self {
-            id: source.id,
-            device,
-            journal: layout.journal.map(journal_area),
-            cluster: Cell::new(label.cluster),
-            store_start: layout.data.map_or(0, |area| area.blobstore.start),
-            capacity: store.map_or(0, |store| store.data_clusters() * CHUNK_SIZE),
-            free: Cell::new(store.map_or(0, |store| store.free_clusters() * CHUNK_SIZE)),
-            snapshot_sizes: RefCell::new(metadata.as_ref().map(snapshot_sizes).unwrap_or_default()),
-            metadata: Mutex::new(metadata),
-            map_requests,
-        });
+        let (drive, records) = open::with_device(source, open).await?;
         ALL.with_borrow_mut(|all| {
             all.retain(|other| other.strong_count() > 0);
             all.push(Rc::downgrade(&drive));
         });
-        reactor::spawn(serve_map_requests(Rc::downgrade(&drive), requests));
+        drive.apply_fill_limit();
         Ok((drive, records))
+    }
+
+    async fn new(
+        device: &Arc<BlockDevice>,
+        source: &DriveSource,
+        node: Uuid,
+    ) -> Result<Self, OpenError> {
+        let mut slots = LabelSlots::claim(device, source, node).await?;
+        let label = slots.prepare_store(device).await?;
+        slots.write(device, label.clone()).await?;
+        let (changed, mut catalog, mut scrubbed) = (Arc::default(), None, 0);
+        if let Some(DataArea::Store(area)) = &label.layout.data {
+            let store = open::open_store(device, source, area).await?;
+            (catalog, scrubbed) = (Some(Catalog::new(store, &changed)), area.scrubbed);
+        }
+        Ok(Self {
+            id: source.id,
+            device: Arc::clone(device),
+            journal: label.layout.journal.map(journal_area),
+            changed,
+            scrubbed: Cell::new(scrubbed),
+            cluster: Cell::new(label.cluster),
+            label: Mutex::new(slots),
+            catalog,
+            changes: Mutex::default(),
+        })
     }
 
     pub fn state(&self) -> DriveState {
@@ -158,18 +146,21 @@ impl Drive {
         self.cluster.get()
     }
 
-    pub async fn set_cluster(&self, node: Uuid, cluster: Uuid) -> Result<(), OpenError> {
-        // The lock also keeps the drive from being closed meanwhile.
-        let _changes = self.metadata.lock().await;
-        if self.cluster() != Some(cluster) {
-            label::set_cluster(&self.device, (self.id, node), cluster).await?;
-            self.cluster.set(Some(cluster));
-        }
+    pub fn scrubbed(&self) -> Option<u64> {
+        self.holds_data().then(|| self.scrubbed.get())
+    }
+
+    pub async fn set_cluster(&self, cluster: Uuid) -> Result<(), OpenError> {
+        let mut slots = self.label.lock().await;
+        let mut label = slots.label.clone();
+        label.cluster = Some(cluster);
+        slots.write(&self.device, label).await?;
+        self.cluster.set(Some(cluster));
         Ok(())
     }
 
-    pub fn capacity(&self) -> u64 {
-        self.capacity
+    pub fn holds_data(&self) -> bool {
+        self.catalog.is_some()
     }
 
     pub fn free(&self) -> u64 {
@@ -177,144 +168,105 @@ impl Drive {
     }
 
     fn space(&self) -> Space {
-        let all: Vec<_> = ALL.with_borrow(|all| {
-            let drives = all.iter().filter_map(Weak::upgrade);
-            let online = drives.filter(|drive| !drive.device.has_failed());
-            online.map(|drive| drive.usage()).collect()
-        });
+        let all: Vec<_> = online().iter().map(|drive| drive.usage()).collect();
         self.usage().real_space(&all)
     }
 
     fn usage(&self) -> Usage {
-        let disk = self.device.disk();
+        let (disk, store) = (self.device.disk(), self.catalog.as_ref());
         Usage {
             size: disk.size(),
-            in_layout: Space {
-                capacity: self.capacity,
-                free: self.free.get(),
-            },
+            in_layout: store.map(|it| it.store.space().into()).unwrap_or_default(),
             file_system: disk.file_system_space(),
         }
     }
 
-    pub fn used_by_snapshot(&self, uuid: Uuid) -> u64 {
-        let sizes = self.snapshot_sizes.borrow();
-        sizes.get(&uuid).copied().unwrap_or(0)
-    }
-
-    /// The one leg of a blob that is on this drive.
-    pub async fn leg(&self, uuid: Uuid) -> Result<Arc<Leg>> {
-        self.change(async |metadata| {
-            let leg = Leg::new(
-                uuid,
-                Arc::clone(&self.device),
-                self.store_start,
-                self.map_requests.clone(),
-            );
-            metadata.refresh(&leg)?;
-            Ok(Arc::clone(
-                metadata.legs.entry(uuid).or_insert(Arc::new(leg)),
-            ))
-        })
-        .await
-    }
-
-    /// Like [`Self::leg`], but quick for one that has been asked for before.
-    pub async fn known_leg(&self, uuid: Uuid) -> Result<Arc<Leg>> {
-        let known = self.change(async |metadata| Ok(metadata.legs.get(&uuid).cloned()));
-        match known.await? {
-            Some(leg) => Ok(leg),
-            None => self.leg(uuid).await,
+    fn apply_fill_limit(&self) {
+        if let Some(Catalog { store, .. }) = &self.catalog {
+            let bytes = |percent: u8| self.space().capacity / 100 * u64::from(percent);
+            let limit = FILL_LIMIT.get().filter(|percent| *percent < 100);
+            store.limit_fill(limit.map(|percent| bytes(percent) / BLOCK));
         }
     }
 
+    pub fn leg(&self, uuid: Uuid) -> Result<Arc<Leg>> {
+        self.catalog.as_ref().ok_or(Errno::ENODEV)?.leg(uuid)
+    }
+
     pub async fn create(&self, volume: &VolumeRecord) -> Result<()> {
-        self.change(async |metadata| metadata.create(volume).await)
+        let record = Record::Volume(volume.clone());
+        self.change(async |it| it.create(volume.origin, &record).await.map(drop))
             .await
     }
 
     pub async fn update(&self, volume: &VolumeRecord) -> Result<()> {
-        self.change(async |metadata| metadata.update(volume).await)
-            .await
+        self.put(&Record::Volume(volume.clone())).await
     }
 
-    /// Replaces the record of a blob, which stays as it is.
+    /// Replaces the record of an image, which stays as it is.
     pub async fn put(&self, record: &Record) -> Result<()> {
-        self.change_snapshots(async |metadata| metadata.store_record(record).await)
-            .await
+        self.change(async |catalog| catalog.put(record).await).await
     }
 
+    /// The record names another volume if the snapshot is a copy from another host.
     pub async fn snapshot(&self, volume: Uuid, snapshot: &SnapshotRecord) -> Result<()> {
-        self.change_snapshots(async |metadata| metadata.snapshot(volume, snapshot).await)
+        let record = Record::Snapshot(snapshot.clone());
+        self.change(async |catalog| catalog.snapshot(volume, &record).await)
             .await
     }
 
-    pub async fn revert(&self, volume: &VolumeRecord, snapshot: Uuid) -> Result<()> {
-        self.change_snapshots(async |metadata| metadata.revert(volume, snapshot).await)
+    pub async fn revert(&self, volume: Uuid, snapshot: Uuid) -> Result<()> {
+        self.change(async |catalog| catalog.revert(volume, snapshot).await)
             .await
     }
 
-    /// A volume's export must be gone.
+    /// A volume's export must be gone. The space comes back in the background.
     pub async fn delete(&self, uuid: Uuid) -> Result<()> {
-        self.change_snapshots(async |metadata| metadata.delete(uuid).await)
+        self.change(async |catalog| catalog.delete(uuid).await)
+            .await
+    }
+
+    /// So that the next report has the space of a delete, unless that is a long one.
+    pub async fn await_freed_space(&self) {
+        if let Some(Catalog { store, .. }) = &self.catalog {
+            let is_over = || !store.is_deleting() || self.device.has_failed();
+            reactor::poll_until(FREEING_TIME, is_over).await;
+        }
+    }
+
+    pub fn has_unreported_loss(&self, volume: Uuid) -> bool {
+        (self.catalog.as_ref()).is_some_and(|it| it.has_unreported_loss(volume))
+    }
+
+    /// For once the volume's clients have been revoked, or its mirror's journal says so.
+    pub async fn mark_loss_reported(&self, volume: Uuid) -> Result<()> {
+        self.change(async |catalog| catalog.mark_loss_reported(volume).await)
             .await
     }
 
     /// The exports of the drive's volumes must be gone.
     pub async fn close(&self) {
-        if let Some(metadata) = self.metadata.lock().await.take() {
-            metadata.unload().await;
-        }
-        if !self.device.has_failed()
-            && let Err(errno) = self.device.flush().await
+        let _nothing_changes = (self.changes.lock().await, self.label.lock().await);
+        if let Some(Catalog { store, .. }) = &self.catalog
+            && !self.device.has_failed()
         {
-            tracing::warn!("drive {} could not be flushed: {errno}", self.id);
+            match (store.close().await, &store.device().cache) {
+                (Ok(()), Cache::Tracked(tail)) => tail.remove(),
+                (Ok(()), _) => {}
+                (Err(error), _) => tracing::warn!("drive {} was not flushed: {error}", self.id),
+            }
         }
         self.device.close().await;
     }
 
-    async fn change<T>(
-        &self,
-        change: impl AsyncFnOnce(&mut DriveMetadata) -> Result<T>,
-    ) -> Result<T> {
-        let mut metadata = self.metadata.lock().await;
-        let metadata = metadata
-            .as_mut()
-            .filter(|_| !self.device.has_failed())
-            .ok_or(Errno::ENODEV)?;
-        let result = change(metadata).await;
-        self.free.set(metadata.store.free_clusters() * CHUNK_SIZE);
+    async fn change<T>(&self, change: impl AsyncFnOnce(&Catalog) -> Result<T>) -> Result<T> {
+        let _turn = self.changes.lock().await;
+        let catalog = self.catalog.as_ref().filter(|_| !self.device.has_failed());
+        let result = change(catalog.ok_or(Errno::ENODEV)?).await;
+        // The caller is to find the drive failed, though the task that says so has yet to run.
+        if let Some(cause) = catalog.and_then(|it| it.store.failure()) {
+            self.device.fail(DeviceFailure::Store(cause));
+        }
         result
-    }
-
-    /// A change that may make or merge snapshots.
-    async fn change_snapshots(
-        &self,
-        change: impl AsyncFnOnce(&mut DriveMetadata) -> Result<()>,
-    ) -> Result<()> {
-        self.change(async |metadata| {
-            change(metadata).await?;
-            self.snapshot_sizes.replace(snapshot_sizes(metadata));
-            // So that the next report has what a delete gave back to the file system.
-            let _failed = self.device.disk().refresh_file_system_space().await;
-            Ok(())
-        })
-        .await
-    }
-}
-
-fn snapshot_sizes(metadata: &DriveMetadata) -> HashMap<Uuid, u64> {
-    let snapshots = metadata.blobs.iter().filter(|(_, blob)| blob.is_snapshot());
-    snapshots
-        .map(|(uuid, blob)| (*uuid, blob.own_clusters() * CHUNK_SIZE))
-        .collect()
-}
-
-async fn serve_map_requests(drive: Weak<Drive>, mut requests: mpsc::UnboundedReceiver<MapRequest>) {
-    while let Some(MapRequest { leg, change, done }) = requests.recv().await
-        && let Some(drive) = drive.upgrade()
-    {
-        let changed = drive.change(async |metadata| metadata.apply(&drive, &leg, change).await);
-        let _abandoned = done.send(changed.await);
     }
 }

@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod background;
+mod boot;
 mod control;
 mod drive;
 mod node;

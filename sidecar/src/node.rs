@@ -143,7 +143,7 @@ impl Node {
         described
     }
 
-    /// The blobs of a drive that is being evacuated must stay as they were found.
+    /// The images of a drive that is being evacuated must stay as they were found.
     pub fn require_not_evacuating(&self, drive: &Drive) -> CommandResult<()> {
         match self.evacuation.borrow().as_ref() {
             Some(evacuation) if evacuation.drive == drive.id => Err(CommandError::Busy(drive.id)),
@@ -180,6 +180,8 @@ impl Node {
         let describe_drive = |id, drive: &Result<Rc<Drive>, String>| sidecar::Drive {
             id,
             cluster: drive.as_ref().ok().and_then(|it| it.cluster()),
+            size: drive.as_ref().ok().map(|it| it.device.disk().size()),
+            scrubbed: drive.as_ref().ok().and_then(|it| it.scrubbed()),
             state: match drive.clone() {
                 Ok(drive) => drive.state(),
                 Err(reason) => DriveState::Failed { reason },

@@ -6,9 +6,12 @@ mod nvme;
 mod nvme_controller;
 
 use std::fs::Metadata;
+use std::ops::Range;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use kernel::KernelDisk;
 use nvme::NvmeDisk;
 
@@ -31,7 +34,13 @@ pub struct FileSystemSpace {
 
 pub struct Disk {
     driver: Driver,
-    size: u64,
+    size: AtomicU64,
+}
+
+/// Some bytes of a buffer, and where they lie on the drive.
+pub struct Part {
+    pub bytes: Range<usize>,
+    pub offset: u64,
 }
 
 #[expect(clippy::large_enum_variant, reason = "there is one for each drive")]
@@ -51,18 +60,33 @@ impl Disk {
     pub async fn open(path: &Path) -> Result<Self> {
         let (disk, size) = KernelDisk::open(path.to_owned()).await?;
         let driver = Driver::Kernel(disk);
-        Ok(Self { driver, size })
+        Ok(Self {
+            driver,
+            size: size.into(),
+        })
     }
 
     /// Attaches a namespace of the NVMe controller at a PCI address.
     pub async fn attach(address: &str, nsid: u32) -> Result<Self> {
         let (disk, size) = NvmeDisk::attach(address, nsid).await?;
         let driver = Driver::Nvme(disk);
-        Ok(Self { driver, size })
+        Ok(Self {
+            driver,
+            size: size.into(),
+        })
     }
 
+    /// As of the last [`Self::check`].
     pub fn size(&self) -> u64 {
-        self.size
+        self.size.load(Relaxed)
+    }
+
+    /// Whether a power cut may lose a completed write that no flush has followed.
+    pub fn has_volatile_cache(&self) -> bool {
+        match &self.driver {
+            Driver::Kernel(disk) => disk.has_volatile_cache(),
+            Driver::Nvme(disk) => disk.has_volatile_cache(),
+        }
     }
 
     /// What a file or block device was when it was opened, and the `f_type` of its file system.
@@ -73,22 +97,40 @@ impl Disk {
         }
     }
 
-    /// Reads or writes the whole buffer, and gives it back. After `EAGAIN` or `EINTR` it may be
-    /// tried again.
+    /// Reads or writes parts of the buffer, which must be in rising order, and gives it back once all
+    /// have ended. After `EAGAIN` or `EINTR` it may be tried again.
     pub async fn transfer<B: Buffer>(
         &self,
         direction: Direction,
         mut buffer: B,
-        offset: u64,
+        parts: &[Part],
     ) -> (Result<()>, B) {
-        let bytes = std::ptr::from_mut(buffer.bytes());
-        let transfer = async {
-            self.check_range(offset, bytes.len() as u64)?;
+        let all = std::ptr::from_mut(buffer.bytes());
+        let one = async |part: &Part| {
+            let inside = part.bytes.start <= part.bytes.end && part.bytes.end <= all.len();
+            inside.then_some(()).ok_or(Errno::EINVAL)?;
+            self.check_range(part.offset, part.bytes.len() as u64)?;
+            let start = all.cast::<u8>().wrapping_add(part.bytes.start);
+            let bytes = std::ptr::slice_from_raw_parts_mut(start, part.bytes.len());
             match &self.driver {
-                // SAFETY: `holding` keeps the buffer, and so its bytes, until the transfer ends.
-                Driver::Kernel(disk) => unsafe { disk.transfer(direction, bytes, offset) }.await,
+                // SAFETY: `holding` keeps the buffer until all transfers end, and no two overlap.
+                Driver::Kernel(it) => unsafe { it.transfer(direction, bytes, part.offset) }.await,
                 // SAFETY: as above, and a `Buffer` is DMA memory.
-                Driver::Nvme(disk) => unsafe { disk.transfer(direction, bytes, offset) }.await,
+                Driver::Nvme(it) => unsafe { it.transfer(direction, bytes, part.offset) }.await,
+            }
+        };
+        let transfer = async {
+            match parts {
+                [part] => one(part).await,
+                _ if !parts.is_sorted_by(|a, b| a.bytes.end <= b.bytes.start) => Err(Errno::EINVAL),
+                _ => {
+                    let errors = join_all(parts.iter().map(one)).await.into_iter();
+                    // A transfer that has timed out may still land, which matters most.
+                    let worst = errors
+                        .filter_map(Result::err)
+                        .max_by_key(|it| *it == Errno::ETIMEDOUT);
+                    worst.map_or(Ok(()), Err)
+                }
             }
         };
         holding(buffer, transfer).await
@@ -102,18 +144,17 @@ impl Disk {
         }
     }
 
-    /// Zeroes a range without sending data. `EOPNOTSUPP` means that the drive cannot, and
-    /// `EAGAIN` that it could not begin before `deadline`, which counts from the host's boot.
-    pub async fn write_zeroes(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
+    /// Makes a sparse file take its room for a range, where its file system can. No data changes.
+    pub async fn reserve(&self, offset: u64, length: u64) -> Result<()> {
         self.check_range(offset, length)?;
         match &self.driver {
-            Driver::Kernel(disk) => disk.write_zeroes(offset, length, deadline).await,
-            Driver::Nvme(disk) => disk.write_zeroes(offset, length).await,
+            Driver::Kernel(disk) => disk.reserve(offset, length).await,
+            Driver::Nvme(_) => Ok(()),
         }
     }
 
-    /// Tells the drive that a range is unused. Afterwards it may read as anything. `deadline` is
-    /// as for [`Self::write_zeroes`].
+    /// Tells the drive that a range is unused. Afterwards it may read as anything. `EAGAIN` means
+    /// that it could not begin before `deadline`, which counts from the host's boot.
     pub async fn discard(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
         self.check_range(offset, length)?;
         match &self.driver {
@@ -124,23 +165,15 @@ impl Disk {
 
     /// Fails if the drive has gone away or stopped answering. Call it once a second.
     pub async fn check(&self) -> Result<()> {
-        match &self.driver {
-            Driver::Kernel(disk) => disk.check(self.size).await,
-            Driver::Nvme(disk) => disk.check().await,
-        }
+        let size = match &self.driver {
+            Driver::Kernel(disk) => disk.check(self.size()).await?,
+            Driver::Nvme(disk) => disk.check().await.map(|()| self.size())?,
+        };
+        self.size.store(size, Relaxed);
+        Ok(())
     }
 
-    /// For a file, asks its file system again, and returns the bytes that are left for filling its
-    /// holes.
-    pub async fn refresh_file_system_space(&self) -> Result<Option<u64>> {
-        match &self.driver {
-            Driver::Kernel(disk) => disk.refresh_file_system_space().await,
-            Driver::Nvme(_) => Ok(None),
-        }
-    }
-
-    /// For a file, as of the last [`Self::check`] or [`Self::refresh_file_system_space`]. Never
-    /// waits.
+    /// For a file, as of the last [`Self::check`] or [`Self::reserve`]. Never waits.
     pub fn file_system_space(&self) -> Option<FileSystemSpace> {
         match &self.driver {
             Driver::Kernel(disk) => disk.file_system_space(),
@@ -167,7 +200,7 @@ impl Disk {
     fn check_range(&self, offset: u64, length: u64) -> Result<()> {
         let inside = offset
             .checked_add(length)
-            .is_some_and(|end| end <= self.size);
+            .is_some_and(|end| end <= self.size());
         (inside && (offset | length).is_multiple_of(4096))
             .then_some(())
             .ok_or(Errno::EINVAL)

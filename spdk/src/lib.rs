@@ -3,7 +3,7 @@
 //! - [`app`] starts SPDK, with one [`reactor`] for each core. A reactor runs futures, and polls its
 //!   sockets and drive queues.
 //! - [`nvmf`] is the NVMe/TCP target, and [`bdev`] hands its requests to Rust code.
-//! - [`disk`] does raw I/O to a drive, and [`blob`] is the blobstore that allocates its space.
+//! - [`disk`] does raw I/O to a drive, and [`SharedMemory`] outlives the process.
 //! - [`DmaBuffer`] and [`PooledBuffer`] are memory for I/O, and [`Xts`] encrypts it.
 //!
 //! Handles that belong to one reactor are not `Send`. An operation in flight owns whatever SPDK or
@@ -14,7 +14,6 @@
 
 pub mod app;
 pub mod bdev;
-pub mod blob;
 mod buffer;
 mod buffer_pool;
 mod callback;
@@ -22,6 +21,7 @@ pub mod disk;
 mod numa;
 pub mod nvmf;
 pub mod reactor;
+mod shared_memory;
 mod xts;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -29,6 +29,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use buffer::{Buffer, DmaBuffer, memory_used};
 pub use buffer_pool::PooledBuffer;
 pub use nix::errno::Errno;
+pub use shared_memory::SharedMemory;
 pub use xts::Xts;
 
 use davit_spdk_sys as sys;

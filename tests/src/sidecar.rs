@@ -79,6 +79,7 @@ impl Sidecar {
         DriveSource {
             id,
             location: DriveLocation::Kernel(path.to_owned()),
+            tail_folder: None,
         }
     }
 

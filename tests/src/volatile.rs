@@ -12,6 +12,7 @@ use fuser::{
     Generation, INodeNo, LockOwner, OpenFlags, ReplyAttr, ReplyData, ReplyEmpty, ReplyEntry,
     ReplyOpen, ReplyWrite, Request, WriteFlags,
 };
+use nix::fcntl::FallocateFlags;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -272,9 +273,12 @@ impl Filesystem for Shared {
         _: FileHandle,
         offset: u64,
         length: u64,
-        _: i32,
+        mode: i32,
         reply: ReplyEmpty,
     ) {
+        if mode == FallocateFlags::FALLOC_FL_KEEP_SIZE.bits() {
+            return reply.ok();
+        }
         answer(reply, self.change(|state| state.zero(offset, length)));
     }
 

@@ -23,6 +23,8 @@ impl NodeGuard {
             let dropped = added(before, Some(&config)).into_iter().map(|it| it.id);
             let is_empty = |id: &Uuid| state.has_loaded(*id) && state.count_on(*id) == 0;
             change.emptied = dropped.filter(is_empty).collect();
+            let drives = config.drives.iter().map(|drive| drive.id);
+            change.served = drives.filter(|id| state.has_loaded(*id)).collect();
             let returns = |on| before.drive(on).is_none() && config.drive(on).is_some();
             let lost = state.contents().filter(|(_, on)| returns(*on));
             change.lost = lost.map(|(uuid, _)| uuid).collect();
@@ -79,15 +81,13 @@ impl NodeGuard {
             return self.commit(&record.config, &change);
         }
         let previous = change.previous.as_ref();
-        let served = record.config.drives.iter().map(|drive| drive.id);
-        let served: Vec<_> = served.filter(|id| self.state().has_loaded(*id)).collect();
         if previous.is_some_and(|before| !record.config.continues(before))
             && let Err(error) = self.stop_sidecar(StopMode::Graceful).await
         {
             return Err(self.undo(error.into()).await);
         }
         let added = added(&record.config, previous);
-        if let Err(error) = self.verify(&added, &served, record.goal).await {
+        if let Err(error) = self.verify(&added, &change.served, record.goal).await {
             return Err(self.undo(error).await);
         }
         step::done("prove");
@@ -156,6 +156,10 @@ impl NodeGuard {
         let Some(change) = record.change else {
             return Ok(());
         };
+        if change.committed {
+            tracing::warn!(node = %self.name, "the drives may have a new format, so the change stays");
+            return self.commit(&record.config, &change);
+        }
         let mut made = change.formatted.iter();
         if made.any(|entry| self.state().count_on(entry.drive) > 0) {
             tracing::warn!(node = %self.name, "a new drive has volumes, so the change stays");

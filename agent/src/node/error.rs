@@ -41,6 +41,10 @@ pub enum NodeError {
         "node {0} has no upgrade to undo; install the release that you want, and upgrade to it"
     )]
     NoPreviousVersion(Name),
+    #[error(
+        "node {node} cannot go back: its upgrade gave its drives format {has}, and the earlier release reads only format {reads}"
+    )]
+    NewerDriveFormat { node: Name, has: u32, reads: u32 },
     #[error("node {0} has no drive {1}; `davit drive list` shows them")]
     NoDrive(Name, Uuid),
     #[error("{0} holds {1} of the node's volumes and snapshots; evacuate it, or delete them first")]
@@ -70,7 +74,7 @@ impl NodeError {
             NotServing(..) => Code::SidecarFailed,
             Offline(_) | UnrecordedSidecar(..) => Code::NodeOffline,
             UpgradeInPod => Code::NotSupported,
-            NoPreviousVersion(_) => Code::NoPreviousVersion,
+            NoPreviousVersion(_) | NewerDriveFormat { .. } => Code::NoPreviousVersion,
             DriveNotEmpty(..) => Code::DriveNotEmpty,
             DriveNotLoaded(..) => Code::DriveUnusable,
             File(_) => Code::Internal,

@@ -208,6 +208,7 @@ impl NodeGuard {
 
     async fn load_and_serve(&self) -> Result<(), SidecarError> {
         let sidecar = self.ensure_sidecar().await?;
+        self.commit_before_conversion(&sidecar).await?;
         let loaded = self.open_drives(&sidecar).await?;
         self.unlock_loaded(&sidecar, &loaded).await;
         let config = self.config();
@@ -229,20 +230,7 @@ impl NodeGuard {
     /// Has the sidecar open each drive that it lacks and that is still ours.
     pub(super) async fn open_drives(&self, sidecar: &Sidecar) -> Result<Status, SidecarError> {
         let record = self.state().record.clone();
-        let (mut sources, mut unavailable) = (Vec::new(), HashMap::new());
-        for (drive, prepared) in self.prepare_drives(&record).await {
-            match prepared {
-                Ok(location) => {
-                    self.record_location(&drive.locator, &location);
-                    sources.push(DriveSource {
-                        id: drive.id,
-                        location,
-                    });
-                }
-                Err(cause) => drop(unavailable.insert(drive.id, cause)),
-            }
-        }
-        self.state().unavailable = unavailable;
+        let sources = self.drive_sources().await;
         let open = async |drives, discard| -> Result<Status, _> {
             (sidecar.ask(&Command::OpenDrives { drives, discard })).await
         };
@@ -255,6 +243,27 @@ impl NodeGuard {
             status = open(vec![source], discard).await?;
         }
         Ok(status)
+    }
+
+    /// The drives that are there and still ours.
+    pub(super) async fn drive_sources(&self) -> Vec<DriveSource> {
+        let (record, tail_folder) = (self.state().record.clone(), self.workdir.tail_folder());
+        let (mut sources, mut unavailable) = (Vec::new(), HashMap::new());
+        for (drive, prepared) in self.prepare_drives(&record).await {
+            match prepared {
+                Ok(location) => {
+                    self.record_location(&drive.locator, &location);
+                    sources.push(DriveSource {
+                        id: drive.id,
+                        location,
+                        tail_folder: tail_folder.clone(),
+                    });
+                }
+                Err(cause) => drop(unavailable.insert(drive.id, cause)),
+            }
+        }
+        self.state().unavailable = unavailable;
+        sources
     }
 
     fn record_location(&self, locator: &Locator, location: &DriveLocation) {

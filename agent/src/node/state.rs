@@ -30,6 +30,8 @@ pub struct State {
     pub(super) drives: HashMap<Uuid, DriveState>,
     /// The cluster in each drive's label, as last seen.
     pub(super) clusters: HashMap<Uuid, Uuid>,
+    /// Each drive as it was last seen online.
+    pub(super) last_online: HashMap<Uuid, sidecar::Drive>,
     /// The drives that could not be given to the sidecar at the last try.
     pub(super) unavailable: HashMap<Uuid, Unavailable>,
     pub(super) failure: Option<String>,
@@ -63,6 +65,7 @@ impl State {
             serving: None,
             drives: HashMap::new(),
             clusters: HashMap::new(),
+            last_online: HashMap::new(),
             unavailable: HashMap::new(),
             failure: None,
             crashes: 0,
@@ -165,6 +168,8 @@ impl State {
     }
 
     pub(super) fn set_drives(&mut self, reported: Vec<sidecar::Drive>) {
+        let online = reported.iter().filter(|it| it.size.is_some());
+        (self.last_online).extend(online.map(|it| (it.id, it.clone())));
         self.drives = reported.into_iter().map(|it| (it.id, it.state)).collect();
     }
 

@@ -1,8 +1,13 @@
-//! Moving a node to another sidecar program. It is a change like any other, undone if it fails.
+//! Moving a node to another sidecar program. It is a change like any other, undone if it fails,
+//! until the new program gives the drives a format that the old one cannot read.
+
+use davit_api::SidecarVersion;
+use davit_sidecar_protocol::{Command, CommandError};
 
 use super::{NodeError, NodeGuard, Result, StopMode};
-use crate::sidecar::program;
+use crate::sidecar::{Sidecar, SidecarError, program};
 use crate::state::record::{Change, NodeConfig, Programs};
+use crate::step;
 
 impl NodeGuard {
     /// Takes the program that lies beside the agent, unless the node has it already.
@@ -25,15 +30,55 @@ impl NodeGuard {
 
     pub async fn roll_back(&self) -> Result<()> {
         self.finish_pending_change().await?;
-        let previous = self.state().record.config.programs.previous.clone();
+        let Programs { current, previous } = self.state().record.config.programs.clone();
         if previous.is_none() {
             return Err(NodeError::NoPreviousVersion(self.name.clone()));
+        }
+        let (has, reads) = (drive_format(&current), drive_format(&previous));
+        if has > reads {
+            let node = self.name.clone();
+            return Err(NodeError::NewerDriveFormat { node, has, reads });
         }
         self.switch_to(Programs {
             current: previous,
             previous: None,
         })
         .await
+    }
+
+    /// A sidecar converts a drive as it opens it. So a change that brings a newer format is committed
+    /// first, once every drive that was served has shown that it can be converted.
+    pub(super) async fn commit_before_conversion(
+        &self,
+        sidecar: &Sidecar,
+    ) -> Result<(), SidecarError> {
+        let record = self.state().record.clone();
+        let Some(Change {
+            previous: Some(before),
+            served,
+            committed: false,
+            ..
+        }) = record.change
+        else {
+            return Ok(());
+        };
+        let (old, new) = (before.programs.current, record.config.programs.current);
+        if old.is_none() || drive_format(&old) >= drive_format(&new) {
+            return Ok(());
+        }
+        let mut drives = self.drive_sources().await;
+        if let Some(gone) = served
+            .iter()
+            .find(|id| !drives.iter().any(|it| it.id == **id))
+        {
+            return Err(SidecarError::Refused(CommandError::DriveOffline(*gone)));
+        }
+        drives.retain(|drive| served.contains(&drive.id));
+        sidecar.send(&Command::TryConversion { drives }).await?;
+        step::done("try-conversion");
+        self.update_record(|record| record.change.iter_mut().for_each(|it| it.committed = true))?;
+        step::done("commit");
+        Ok(())
     }
 
     async fn switch_to(&self, programs: Programs) -> Result<()> {
@@ -54,4 +99,9 @@ impl NodeGuard {
         }
         outcome
     }
+}
+
+/// The newest that the program reads. One that has never run has converted nothing.
+fn drive_format(program: &Option<SidecarVersion>) -> u32 {
+    program.as_ref().and_then(|it| it.drive_format).unwrap_or(1)
 }

@@ -70,6 +70,7 @@ impl State {
         let volumes = self.volumes.values().map(|it| &it.desired);
         let volumes = volumes.filter(|it| it.drive == drive.id);
         let pcie = self.record.config.pcie(drive);
+        let last_online = self.last_online.get(&drive.id);
         Drive {
             id: drive.id,
             path: drive.locator.path().map(Path::to_owned),
@@ -80,7 +81,8 @@ impl State {
             health: None,
             status,
             reason,
-            size: drive.size,
+            size: last_online.and_then(|it| it.size).unwrap_or(drive.size),
+            scrubbed: last_online.and_then(|it| it.scrubbed),
             capacity: space.map(|(capacity, _)| capacity),
             free: space.map(|(_, free)| free),
             provisioned: volumes.clone().map(|it| it.size).sum(),
@@ -137,6 +139,7 @@ impl State {
             },
             size: desired.size,
             used: volume.used,
+            damage: volume.damage.clone(),
             block_size: volume.block_size,
             nqn: volume.nqn.clone(),
             serial: volume.serial.clone(),
@@ -170,6 +173,8 @@ impl State {
             status: self.status_on(snapshot.drive),
             size: snapshot.size,
             used: snapshot.used,
+            reclaimable: snapshot.reclaimable,
+            damage: snapshot.damage.clone(),
             encryption: snapshot.wrapped_key.is_some(),
             wrapped_by: snapshot.wrapped_key.as_deref().and_then(version_of),
             node: self.record.name.clone(),

@@ -85,6 +85,7 @@ impl Mirrors {
             let bytes = done..total.min(done + SCRUB_STEP);
             done = bytes.end;
             scrub.add(sidecar.ask(&Command::Scrub { volume, bytes }).await?);
+            done = scrub.covered().clamp(done, total);
             task.report(Progress { done, total });
         }
         Ok(scrub)

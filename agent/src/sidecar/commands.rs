@@ -66,7 +66,7 @@ impl Sidecar {
         let limit = match command {
             Command::Watch { .. } | Command::Evacuate { .. } => return response.await,
             Command::Hello | Command::Status | Command::StatusOf { .. } => STATUS_TIMEOUT,
-            Command::OpenDrives { .. } => LOAD_TIMEOUT,
+            Command::OpenDrives { .. } | Command::TryConversion { .. } => LOAD_TIMEOUT,
             _ => COMMAND_TIMEOUT,
         };
         within(limit, response).await

@@ -67,6 +67,7 @@ pub fn identify(program: &[u8]) -> SidecarVersion {
         build: hex::encode(&hash.as_ref()[..BUILD_BYTES]),
         version: None,
         peer_protocol: None,
+        drive_format: None,
     }
 }
 

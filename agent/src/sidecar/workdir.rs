@@ -54,13 +54,28 @@ impl Workdir {
 
     /// The socket may lie in a folder like /tmp, and whoever answers in the fallback one gets keys.
     fn has_fallback(&self) -> bool {
+        self.is_private(&self.fallback)
+    }
+
+    /// Where sidecars keep the ends of their drives' logs. The socket's folder is in memory, and
+    /// outlasts both them and the agent.
+    pub fn tail_folder(&self) -> Option<PathBuf> {
+        let folder = FALLBACKS.get()?.join(".tails");
+        let made = DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder);
+        (made.is_ok() && self.is_private(&folder)).then_some(folder)
+    }
+
+    fn is_private(&self, folder: &Path) -> bool {
         let owner = fs::metadata(&self.own).ok().map(|own| own.uid());
         let is_ours = |path: &Path| {
             fs::symlink_metadata(path).is_ok_and(|it| {
                 it.is_dir() && (it.uid() == 0 || Some(it.uid()) == owner) && it.mode() & 0o022 == 0
             })
         };
-        self.fallback.ancestors().take(2).all(is_ours)
+        folder.ancestors().take(2).all(is_ours)
     }
 
     pub async fn find(&self) -> Result<Option<Sidecar>> {

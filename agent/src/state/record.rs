@@ -94,7 +94,10 @@ pub struct Change {
     /// The lost volumes and snapshots of the added drives, which stay listed after an undo.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub lost: Vec<Uuid>,
-    /// The change is past undoing, and only the dropped drives are left to release.
+    /// The drives that were online before, and must be afterwards.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub served: Vec<Uuid>,
+    /// The change is past undoing: drives may have been released, or have a newer format.
     #[serde(rename = "proved", default, skip_serializing_if = "std::ops::Not::not")]
     pub committed: bool,
 }

@@ -47,7 +47,7 @@ pub enum VolumeCommand {
     List,
     /// Show a volume and how to connect to it
     Show { name: Name },
-    /// Compare the legs of a mirror whose head is on this host
+    /// Read all of a volume, or compare the legs of a mirror whose head is on this host; fails on damage
     Scrub { name: Name },
     /// Delete a volume that has no client, and its data; its snapshots stay
     Delete {
@@ -146,7 +146,7 @@ impl VolumeCommand {
             }
             Self::List => session.show(routes::list_volumes(), |it| render::volumes(&it)),
             Self::Show { name } => session.show(routes::get_volume(name), render::volume),
-            Self::Scrub { name } => session.change(routes::scrub(name), scrub),
+            Self::Scrub { name } => scrub(session, &name),
             Self::Delete { name, force } => {
                 let call = routes::delete_volume(&name).force(force);
                 session.delete(call, &format!("volume {name}"))
@@ -208,11 +208,22 @@ impl SetArgs {
     }
 }
 
-fn scrub(scrub: Scrub) -> String {
+fn scrub(session: &Session, name: &Name) -> Result<(), CliError> {
+    if !session.wait {
+        return session.change(routes::scrub(name), scrub_text);
+    }
+    let scrub = session.send(routes::scrub(name))?;
+    session.print_response(serde_json::to_value(&scrub)?, scrub_text)?;
+    (scrub.differing == 0)
+        .then_some(())
+        .ok_or(CliError::Damaged)
+}
+
+fn scrub_text(scrub: Scrub) -> String {
     let [equal, skipped, differing] = [scrub.equal, scrub.skipped, scrub.differing].map(Size);
     let mut text = format!("Equal: {equal}. Being written: {skipped}. Different: {differing}.");
     for offset in scrub.offsets {
-        text += &format!("\nThe legs differ in the region at byte {offset}.");
+        text += &format!("\nThe data at byte {offset} is damaged, or differs between the legs.");
     }
     text
 }

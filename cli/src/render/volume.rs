@@ -39,6 +39,10 @@ pub fn volume(volume: Volume) -> String {
         let (provider, version) = (wire_name(key.provider), key.version);
         text += &format!("\nEncrypted; its key is wrapped by {provider} version {version}");
     }
+    if let Some(first) = volume.damage.offsets.first() {
+        let bytes = Size(volume.damage.bytes);
+        text += &format!("\nDamaged: {bytes}, the first at byte {first}");
+    }
     let access = wire_name(volume.access_mode);
     let authentication = wire_name(volume.authentication);
     text += &format!("\nAccess: {access}; authentication: {authentication}");

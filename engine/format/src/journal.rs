@@ -4,12 +4,12 @@
 use uuid::Uuid;
 
 use crate::layout::Extent;
-use crate::slots::FORMAT_VERSION;
 
 pub const JOURNAL_PAGE_SIZE: u64 = 4096;
 pub const WORDS_PER_JOURNAL_PAGE: usize = SECTORS_PER_PAGE * WORDS_PER_SECTOR;
 
 const MAGIC: [u8; 8] = *b"DAVITJNL";
+const VERSION: u32 = 1;
 const SECTOR_SIZE: usize = 512;
 const SECTORS_PER_PAGE: usize = 8;
 const WORDS_PER_SECTOR: usize = 57;
@@ -66,7 +66,7 @@ impl Bitmap {
 }
 
 fn header(journal: Uuid, sector: usize) -> Vec<u8> {
-    let (version, number) = (FORMAT_VERSION.to_le_bytes(), (sector as u64).to_le_bytes());
+    let (version, number) = (VERSION.to_le_bytes(), (sector as u64).to_le_bytes());
     [&version[..], journal.as_bytes(), &number].concat()
 }
 

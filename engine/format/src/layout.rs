@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, uuid};
 
-use crate::record::RECORD_SLOT_SIZE;
+use crate::v1;
 
 const MIB: u64 = 1 << 20;
 
@@ -11,25 +11,17 @@ const MIB: u64 = 1 << 20;
 pub const LABEL_OFFSET: u64 = 1 << 20;
 pub const LABEL_SLOT_SIZE: usize = 4096;
 
+/// The store's two roots lie in the label's MiB too, well apart.
+pub const ROOT_OFFSETS: [u64; 2] = [LABEL_OFFSET + MIB / 4, LABEL_OFFSET + 3 * MIB / 4];
+
 pub const DATA_PARTITION_TYPE: Uuid = uuid!("da717da7-6f0c-4b52-9d0e-3c8a51f7e201");
 pub const JOURNAL_PARTITION_TYPE: Uuid = uuid!("da717da7-6f0c-4b52-9d0e-3c8a51f7e202");
 
 pub const MIN_DRIVE_SIZE: u64 = 32 * MIB;
 pub const MAX_DRIVE_SIZE: u64 = 256 << 40;
 
-/// The blobstore's unit of allocation.
+/// No request to a store crosses a multiple of this, and volumes' sizes are multiples of it.
 pub const CHUNK_SIZE: u64 = MIB;
-
-/// Metadata pages that only deletes may use. Deleting a snapshot rewrites the page chains of two
-/// blobs, and the chain of the largest volume has 65 pages.
-pub const METADATA_PAGE_RESERVE: u32 = 160;
-
-/// One metadata page maps this many chunks of a volume.
-const CHUNKS_PER_METADATA_PAGE: u64 = 512;
-
-/// Metadata has room for volumes and snapshots whose written parts span this many drives. More
-/// would slow recovery, which reads every page.
-const METADATA_OVERCOMMIT: u64 = 16;
 
 /// A run of bytes, counted from the start of the drive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,14 +59,31 @@ pub struct Layout {
     pub journal: Option<Extent>,
 }
 
-/// The data partition: a MiB for the label, then the record table, then the blobstore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum DataArea {
+    Store(StoreArea),
+    Blobstore(v1::DataArea),
+}
+
+/// The data partition: a MiB for the label, then the log, then the blocks for data and trees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct DataArea {
+pub struct StoreArea {
     pub partition: Extent,
-    pub records: Extent,
-    pub blobstore: Extent,
-    pub metadata_pages: u32,
+    pub log: Extent,
+    /// A second partition for data and trees, at the end of a drive that was enlarged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub extension: Option<Extent>,
+    /// When the store was made, or last found sound by a scrub, in seconds since 1970.
+    pub scrubbed: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Partition {
+    pub name: &'static str,
+    pub type_guid: Uuid,
+    pub extent: Extent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -92,7 +101,7 @@ impl Layout {
         if !(MIN_DRIVE_SIZE..=MAX_DRIVE_SIZE).contains(&size) {
             return Err(LayoutError::Size(size));
         }
-        let end = size / MIB * MIB - MIB;
+        let end = usable_end(size);
         let journal_start = match role {
             Role::DataOnly => end,
             Role::JournalOnly => LABEL_OFFSET,
@@ -109,46 +118,112 @@ impl Layout {
         };
         Ok(Self {
             data: (journal_start > LABEL_OFFSET)
-                .then(|| DataArea::new(Extent::between(LABEL_OFFSET, journal_start))),
+                .then(|| StoreArea::new(Extent::between(LABEL_OFFSET, journal_start)))
+                .map(DataArea::Store),
             journal: (journal_start < end).then(|| Extent::between(journal_start, end)),
+        })
+    }
+
+    /// In the order in which they lie.
+    pub fn partitions(&self) -> impl Iterator<Item = Partition> + use<> {
+        let (data, extension) = match self.data {
+            Some(DataArea::Store(area)) => (Some(area.partition), area.extension),
+            Some(DataArea::Blobstore(area)) => (Some(area.partition), None),
+            None => (None, None),
+        };
+        let all = [
+            ("data", DATA_PARTITION_TYPE, data),
+            ("journal", JOURNAL_PARTITION_TYPE, self.journal),
+            ("extension", DATA_PARTITION_TYPE, extension),
+        ];
+        all.into_iter().filter_map(|(name, type_guid, extent)| {
+            Some(Partition {
+                name,
+                type_guid,
+                extent: extent?,
+            })
         })
     }
 
     /// The least that a drive must measure to hold this layout.
     pub fn end(&self) -> u64 {
-        let partitions = [self.data.map(|data| data.partition), self.journal];
-        partitions
-            .into_iter()
-            .flatten()
-            .map(Extent::end)
-            .max()
-            .unwrap_or(0)
+        let ends = self.partitions().map(|it| it.extent.end());
+        ends.max().unwrap_or(0)
+    }
+
+    /// The layout that gives the store the rest of a drive of `size` bytes, if there is a rest.
+    pub fn grown_to(mut self, size: u64) -> Option<Self> {
+        let (before, end) = (self.end(), usable_end(size));
+        match &mut self.data {
+            Some(DataArea::Store(area)) if end > before => {
+                let start = area.extension.map_or(before, |it| it.start);
+                area.extension = Some(Extent::between(start, end));
+                Some(self)
+            }
+            _ => None,
+        }
     }
 }
 
-impl DataArea {
-    fn new(partition: Extent) -> Self {
-        let chunks = partition.length / CHUNK_SIZE;
-        let entries = chunks.next_power_of_two().clamp(128, 4096);
-        let records = Extent {
-            start: partition.start + MIB,
-            length: entries * 2 * RECORD_SLOT_SIZE as u64,
+/// The last MiB is left to the GPT.
+fn usable_end(size: u64) -> u64 {
+    (size.min(MAX_DRIVE_SIZE) / MIB * MIB).saturating_sub(MIB)
+}
+
+impl StoreArea {
+    /// The log takes at most half of what format 1's record table has in the same partition.
+    pub fn new(partition: Extent) -> Self {
+        let log = Extent {
+            start: partition.start.saturating_add(MIB),
+            length: (partition.length / 256 / MIB).clamp(1, 64) * MIB,
         };
-        let pages = 3 * entries
-            + METADATA_OVERCOMMIT * chunks.div_ceil(CHUNKS_PER_METADATA_PAGE)
-            + u64::from(METADATA_PAGE_RESERVE);
         Self {
             partition,
-            records,
-            blobstore: Extent::between(records.end(), partition.end()),
-            metadata_pages: u32::try_from(pages).unwrap_or(u32::MAX),
+            log,
+            extension: None,
+            scrubbed: 0,
         }
+    }
+
+    /// Where data and trees go, in rising order.
+    pub fn areas(&self) -> impl Iterator<Item = Extent> + use<> {
+        let first = Extent {
+            start: self.log.end(),
+            length: self.partition.end().saturating_sub(self.log.end()),
+        };
+        [first].into_iter().chain(self.extension)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn store(layout: Layout) -> StoreArea {
+        match layout.data {
+            Some(DataArea::Store(area)) => area,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn a_drive_grows_by_whole_mebibytes_behind_its_journal_up_to_the_limit() {
+        let role = Role::DataAndJournal { journal_percent: 3 };
+        let layout = Layout::new(64 * MIB, role).unwrap();
+        assert_eq!(layout.grown_to(65 * MIB - 1), None);
+        let once = layout.grown_to(65 * MIB).unwrap();
+        assert_eq!(
+            store(once).extension,
+            Some(Extent::between(63 * MIB, 64 * MIB))
+        );
+        let twice = once.grown_to(u64::MAX).unwrap();
+        let all = Extent::between(63 * MIB, MAX_DRIVE_SIZE - MIB);
+        assert_eq!(
+            (store(twice).extension, twice.journal),
+            (Some(all), layout.journal)
+        );
+        assert_eq!(twice.grown_to(u64::MAX), None);
+    }
 
     #[test]
     fn parts_are_aligned_in_order_and_inside_the_drive() {
@@ -161,19 +236,19 @@ mod tests {
         ] {
             for journal_percent in [1, 3, 50] {
                 let layout = Layout::new(size, Role::DataAndJournal { journal_percent }).unwrap();
-                let (data, journal) = (layout.data.unwrap(), layout.journal.unwrap());
+                let (data, journal) = (store(layout), layout.journal.unwrap());
                 let edges = [
                     LABEL_OFFSET,
-                    data.records.start,
-                    data.blobstore.start,
+                    data.log.start,
+                    data.log.end(),
                     journal.start,
                     journal.end(),
                 ];
                 assert!(edges.is_sorted_by(|a, b| a < b), "{layout:?}");
                 assert!(edges.iter().all(|edge| edge % MIB == 0), "{layout:?}");
-                assert_eq!(data.blobstore.end(), journal.start);
+                let areas = Vec::from_iter(data.areas());
+                assert_eq!(areas, [Extent::between(data.log.end(), journal.start)]);
                 assert!(layout.end() + MIB <= size);
-                assert!(u64::from(data.metadata_pages) * 4096 < data.blobstore.length / 2);
             }
         }
     }
@@ -184,7 +259,7 @@ mod tests {
         let journal = Layout::new(64 * MIB, Role::JournalOnly).unwrap();
         assert_eq!((journal.data, journal.journal), (None, Some(whole)));
         let data = Layout::new(64 * MIB, Role::DataOnly).unwrap();
-        assert_eq!((data.data.unwrap().partition, data.journal), (whole, None));
+        assert_eq!((store(data).partition, data.journal), (whole, None));
     }
 
     #[test]

@@ -84,7 +84,8 @@ impl Lease {
     /// first stand still for [`Self::TAKEOVER_WAIT`].
     pub fn is_free(owner: &[u8], heartbeat: &[u8], lock: &HostLock) -> Result<bool, FormatError> {
         Ok(match (Self::decode(owner), Self::decode(heartbeat)) {
-            (Err(newer @ FormatError::Newer(_)), _) | (_, Err(newer @ FormatError::Newer(_))) => {
+            (Err(newer @ FormatError::Newer { .. }), _)
+            | (_, Err(newer @ FormatError::Newer { .. })) => {
                 return Err(newer);
             }
             (_, Ok(None)) => true,

@@ -1,6 +1,4 @@
-//! The entries of a drive's record table.
-
-use std::ffi::CStr;
+//! What a drive says of each of its volumes and snapshots.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -14,62 +12,16 @@ pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 /// The block size of new volumes. Every drive can serve it, so a volume can move to any drive.
 pub const BLOCK_SIZE: u32 = 4096;
 
-/// A blob's size is a multiple of this many chunks, so that each page of its map is full. SPDK
-/// could not load a short page after a crash during growth, or once a larger clone has it.
-pub const BLOB_SIZE_STEP: u64 = 512;
-
-/// Ties a blob to its record. It is the blob's only attribute.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BlobTag {
-    pub uuid: Uuid,
-    /// A volume gets a new blob at each revert.
-    pub generation: u64,
-}
-
-impl BlobTag {
-    pub const ATTRIBUTE: &CStr = c"davit.volume";
-
-    pub fn first(uuid: Uuid) -> Self {
-        Self {
-            uuid,
-            generation: 0,
-        }
-    }
-
-    /// The UUID's 16 bytes, then the generation's 8 unless it is 0.
-    pub fn encode(self) -> Vec<u8> {
-        let generation = (self.generation > 0).then(|| self.generation.to_le_bytes());
-        self.uuid
-            .into_bytes()
-            .into_iter()
-            .chain(generation.into_iter().flatten())
-            .collect()
-    }
-
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (uuid, rest) = bytes.split_first_chunk()?;
-        let generation = if rest.is_empty() {
-            [0; 8]
-        } else {
-            rest.try_into().ok()?
-        };
-        Some(Self {
-            uuid: Uuid::from_bytes(*uuid),
-            generation: u64::from_le_bytes(generation),
-        })
-    }
-}
-
-/// A slot has room for much more than today's fields. Unknown ones are refused, so a release
-/// never serves a volume whose cipher, limits or parent it would ignore.
+/// Unknown fields are refused, so a release never serves a volume whose cipher, limits or parent
+/// it would ignore.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[expect(clippy::large_enum_variant, reason = "most records are volumes")]
 pub enum Record {
     Volume(VolumeRecord),
     Snapshot(SnapshotRecord),
-    /// Hidden from users. The blob is deleted as soon as at most one other blob depends on it. Work
-    /// that makes a blob in several steps starts with this record, so a crash undoes the work.
+    /// Hidden from users. The image is deleted as soon as at most one other depends on it. Work
+    /// that makes an image in several steps starts with this record, so a crash undoes the work.
     Deleting {
         uuid: Uuid,
     },
@@ -78,29 +30,32 @@ pub enum Record {
         from: Uuid,
         record: Box<Record>,
     },
-    /// The blob has moved. This record stays until the other drive is seen to know that.
+    /// The image has moved. This record stays until the other drive is seen to know that.
     Departed {
         uuid: Uuid,
         to: Uuid,
     },
+    /// An unused entry of format 1's table.
     Free,
 }
 
 impl Record {
-    /// The blob that the record is about.
-    pub fn tag(&self) -> Option<BlobTag> {
-        match self {
-            Self::Volume(volume) => Some(volume.tag()),
-            Self::Snapshot(SnapshotRecord { uuid, .. })
+    pub fn uuid(&self) -> Option<Uuid> {
+        match self.content() {
+            Self::Volume(VolumeRecord { uuid, .. })
+            | Self::Snapshot(SnapshotRecord { uuid, .. })
             | Self::Deleting { uuid }
-            | Self::Departed { uuid, .. } => Some(BlobTag::first(*uuid)),
-            Self::Arriving { record, .. } => record.tag(),
-            Self::Free => None,
+            | Self::Departed { uuid, .. } => Some(*uuid),
+            Self::Arriving { .. } | Self::Free => None,
         }
     }
 
-    pub fn uuid(&self) -> Option<Uuid> {
-        self.tag().map(|tag| tag.uuid)
+    /// The record that an arriving image will have, and otherwise this one.
+    pub fn content(&self) -> &Self {
+        match self {
+            Self::Arriving { record, .. } => record,
+            other => other,
+        }
     }
 }
 
@@ -128,6 +83,7 @@ pub struct VolumeRecord {
     pub head: Uuid,
     pub legs: Vec<Leg>,
     pub allowed_hosts: Vec<String>,
+    /// In format 1, which of the volume's blobs counts.
     #[serde(default, skip_serializing_if = "is_default")]
     pub generation: u64,
     /// The snapshot that it was cloned from, which may be gone.
@@ -160,13 +116,6 @@ impl VolumeRecord {
         CloneAccess {
             allowed_hosts: self.allowed_hosts.clone(),
             access: self.access.clone(),
-        }
-    }
-
-    pub fn tag(&self) -> BlobTag {
-        BlobTag {
-            uuid: self.uuid,
-            generation: self.generation,
         }
     }
 }

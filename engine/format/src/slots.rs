@@ -4,25 +4,29 @@
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// The newest format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 1;
-
 /// Magic (8 bytes), CRC-32C of all that follows it (4), version (4), sequence (8), length (4).
 /// Later versions must keep this header, so that earlier releases can tell that they are newer.
 const HEADER_SIZE: usize = 28;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FormatError {
-    #[error(
-        "it has format version {0}, and this release reads up to {FORMAT_VERSION}; upgrade Davit"
-    )]
-    Newer(u32),
+    #[error("it has format version {found}, and this release reads up to {known}; upgrade Davit")]
+    Newer { found: u32, known: u32 },
     #[error("no copy of it passes its checksum")]
     Damaged,
     #[error("its content is not valid: {0}")]
     Invalid(String),
     #[error("it needs {needed} bytes and its slot has {available}")]
     TooLarge { needed: usize, available: usize },
+}
+
+impl FormatError {
+    pub(crate) fn check_version(found: u32, known: u32) -> Result<(), Self> {
+        match found > known {
+            true => Err(Self::Newer { found, known }),
+            false => Ok(()),
+        }
+    }
 }
 
 /// A value as it was read, with the number of its write.
@@ -42,6 +46,13 @@ pub struct SlotWrite {
 pub trait Slotted: Serialize + DeserializeOwned {
     const MAGIC: [u8; 8];
     const SLOT_SIZE: usize;
+    /// The newest version that this release reads.
+    const NEWEST: u32 = 1;
+
+    /// The oldest version that has all of this value.
+    fn version(&self) -> u32 {
+        Self::NEWEST
+    }
 
     /// Encodes write number `sequence`. The first is 0, and each goes to the other slot.
     fn encode(&self, sequence: u64) -> Result<SlotWrite, FormatError> {
@@ -55,7 +66,7 @@ pub trait Slotted: Serialize + DeserializeOwned {
                 available: Self::SLOT_SIZE,
             })?;
         let checked = [
-            &FORMAT_VERSION.to_le_bytes()[..],
+            &self.version().to_le_bytes()[..],
             &sequence.to_le_bytes(),
             &length.to_le_bytes(),
             &payload,
@@ -81,11 +92,9 @@ pub trait Slotted: Serialize + DeserializeOwned {
         }
         let frame = ours()
             .filter_map(Frame::verify)
-            .max_by_key(|frame| (frame.version > FORMAT_VERSION, frame.sequence))
+            .max_by_key(|frame| (frame.version > Self::NEWEST, frame.sequence))
             .ok_or(FormatError::Damaged)?;
-        if frame.version > FORMAT_VERSION {
-            return Err(FormatError::Newer(frame.version));
-        }
+        FormatError::check_version(frame.version, Self::NEWEST)?;
         let value = serde_json::from_slice(frame.payload).map_err(invalid)?;
         Ok(Some(Stored {
             value,
@@ -94,7 +103,13 @@ pub trait Slotted: Serialize + DeserializeOwned {
     }
 }
 
-fn invalid(error: serde_json::Error) -> FormatError {
+/// How many bytes at the start of a slot count. One that is not intact has none.
+pub fn used_length<T: Slotted>(slot: &[u8]) -> usize {
+    let frame = slot.strip_prefix(&T::MAGIC).and_then(Frame::verify);
+    frame.map_or(0, |frame| HEADER_SIZE + frame.payload.len())
+}
+
+pub fn invalid(error: serde_json::Error) -> FormatError {
     FormatError::Invalid(error.to_string())
 }
 
@@ -174,7 +189,10 @@ mod tests {
             pair[start + 12] = 2;
             let checksum = crc32c::crc32c(&pair[start + 12..start + HEADER_SIZE + 3]);
             pair[start + 8..start + 12].copy_from_slice(&checksum.to_le_bytes());
-            assert_eq!(String::decode(&pair), Err(FormatError::Newer(2)));
+            assert_eq!(
+                String::decode(&pair),
+                Err(FormatError::Newer { found: 2, known: 1 })
+            );
         }
     }
 

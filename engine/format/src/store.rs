@@ -8,6 +8,7 @@ mod catalog;
 mod frame;
 mod log;
 mod node;
+mod record;
 mod root;
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::catalog::{CatalogEntry, Image, Kind, Tree};
 pub use self::log::{LOG_PAYLOAD, LogPage, Op, Replaced};
 pub use self::node::{Block, ENTRIES_PER_LEAF, Entry, LINKS_PER_NODE, Link, TREE_HEIGHT};
+pub use self::record::{ImageRecord, MAX_RECORD};
 pub use self::root::{Deletion, ImportedChecksums, LogStart, Root};
 
 pub const PAGE_SIZE: usize = 4096;
@@ -34,6 +36,18 @@ pub struct ImageId(pub u64);
 /// always lower than its child's. No tree has the number 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Generation(pub u64);
+
+/// An image whose data lies where format 1 has left it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ImportedImage {
+    /// Its index among the images, which must be an earlier one's.
+    pub parent: Option<usize>,
+    pub kind: Kind,
+    pub record: Vec<u8>,
+    /// The number of each MiB that the image has of its own, in rising order, with the place where
+    /// it starts. One without a place is lost.
+    pub chunks: Vec<(u64, Option<Place>)>,
+}
 
 /// The low 48 bits of CRC-64/NVME. CRC-32C would not do: file systems write blocks that end in
 /// their own CRC-32C, and all such blocks have the same one.

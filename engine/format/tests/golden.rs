@@ -30,7 +30,7 @@ fn label_version_1() {
         start: start * MIB,
         length: length * MIB,
     };
-    let data = DataArea {
+    let data = v1::DataArea {
         partition: extent(1, 60),
         records: extent(2, 4),
         blobstore: extent(6, 55),
@@ -42,7 +42,7 @@ fn label_version_1() {
         node_name: "n1".into(),
         cluster: Some(Uuid::from_u128(3)),
         layout: Layout {
-            data: Some(data),
+            data: Some(DataArea::Blobstore(data)),
             journal: Some(extent(61, 2)),
         },
         initialised: true,
@@ -179,14 +179,4 @@ fn journal_version_1() {
     let bitmap = Bitmap { boot, words };
     assert_eq!(bitmap.encode_page(journal, 0), page);
     assert_eq!(Bitmap::decode(journal, page), Some(bitmap));
-}
-
-#[test]
-fn blob_tags_version_1() {
-    let uuid = Uuid::from_bytes([7; 16]);
-    for (generation, tail) in [(0, &[][..]), (258, &[2, 1, 0, 0, 0, 0, 0, 0])] {
-        let (tag, bytes) = (BlobTag { uuid, generation }, [&[7; 16], tail].concat());
-        assert_eq!(tag.encode(), bytes);
-        assert_eq!(BlobTag::decode(&bytes), Some(tag));
-    }
 }

@@ -23,13 +23,13 @@ mod settings;
 mod state;
 mod store;
 
-pub use davit_format::store::{ImageId, Kind, PAGE_SIZE, Place};
+pub use davit_format::store::{ImageId, ImportedImage, Kind, MAX_RECORD, PAGE_SIZE, Place};
 
 pub use self::device::{Device, DeviceError, MAX_BUFFER_BLOCKS, Run, Transfer};
 pub use self::error::{Error, Result, Structure};
 pub use self::node::{BLOCKS_PER_LEAF, MAX_BLOCKS};
-pub use self::settings::{Geometry, Settings};
-pub use self::state::{ImageInfo, MAX_RECORD, Space, Usage};
+pub use self::settings::{Geometry, Settings, places};
+pub use self::state::{ImageInfo, Space, Usage};
 pub use self::store::{
-    Change, Diff, ImportedImage, Report, Scope, Scrubbed, Store, check, format, import,
+    Change, Diff, Report, Scope, Scrubbed, Store, check, convert, format, import,
 };

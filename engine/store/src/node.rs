@@ -86,11 +86,6 @@ impl Address {
         self.index * span..(self.index + 1) * span
     }
 
-    pub fn blocks(self) -> Range<u64> {
-        let Range { start, end } = self.leaves();
-        start * BLOCKS_PER_LEAF..end * BLOCKS_PER_LEAF
-    }
-
     pub fn child(self, slot: usize) -> Self {
         Self {
             level: self.level - 1,

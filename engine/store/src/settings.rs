@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use davit_format::store::Place;
+use davit_format::store::{PAGE_SIZE, Place};
+use davit_format::{Extent, ROOT_OFFSETS, StoreArea};
 
 use crate::error::{Error, Result};
 use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS};
@@ -44,6 +45,21 @@ impl Default for Settings {
             unflushed_writes: 16 << 10,
             deletion_leaves: 4096,
             quiet: Duration::from_secs(1),
+        }
+    }
+}
+
+/// The whole blocks of an extent.
+pub fn places(extent: Extent) -> Range<Place> {
+    extent.start.div_ceil(PAGE_SIZE as u64)..extent.end() / PAGE_SIZE as u64
+}
+
+impl From<&StoreArea> for Geometry {
+    fn from(area: &StoreArea) -> Self {
+        Self {
+            roots: ROOT_OFFSETS.map(|offset| offset / PAGE_SIZE as u64),
+            log: places(area.log),
+            areas: area.areas().map(places).collect(),
         }
     }
 }

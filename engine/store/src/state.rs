@@ -21,7 +21,6 @@ pub use self::admission::Space;
 use self::allocator::{Allocator, Stream};
 use self::changes::{Cost, PAGES_PER_PATH};
 use self::images::Images;
-pub use self::images::MAX_RECORD;
 use self::log::Log;
 pub use self::reports::{ImageInfo, Usage};
 use self::tail::Tail;
@@ -46,6 +45,8 @@ pub struct State {
     /// The cost of all open changes, and of those that the checkpoint under way merges.
     pub open: Cost,
     pub frozen: Cost,
+    /// Writes that need more space fail once this many blocks are used.
+    pub fill_limit: u64,
     /// Changes that have their space, and are not in the log yet.
     pub grants: u64,
     /// The pages of trees that those may need.
@@ -76,6 +77,7 @@ impl State {
             cache: Cache::with(pages, pages as u64, UnitWeighter, FxBuildHasher, lifecycle),
             open: Cost::default(),
             frozen: Cost::default(),
+            fill_limit: u64::MAX,
             grants: 0,
             granted_pages: 0,
             waiting: 0,

@@ -9,6 +9,7 @@ mod background;
 mod check;
 mod checkpoint;
 mod commands;
+mod convert;
 mod deletion;
 mod diff;
 mod import;
@@ -25,7 +26,8 @@ mod tree;
 mod write;
 
 pub use self::check::{Report, check};
+pub use self::convert::convert;
 pub use self::diff::{Change, Diff};
-pub use self::import::{ImportedImage, format, import};
+pub use self::import::{format, import};
 pub use self::scrub::{Scope, Scrubbed};
 pub use self::shared::Store;

@@ -6,10 +6,7 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 
-use davit_format::{
-    DATA_PARTITION_TYPE, Extent, JOURNAL_PARTITION_TYPE, LABEL_OFFSET, LABEL_SLOT_SIZE, Label,
-    Lease, Slotted,
-};
+use davit_format::{LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Lease, Slotted};
 use gptman::{GPT, GPTPartitionEntry};
 use rustix::fs::{FallocateFlags, fallocate};
 use uuid::Uuid;
@@ -128,15 +125,12 @@ fn partition(device: &mut Device, label: &Label) -> Result<(), DriveError> {
     if device.geometry.size < label.layout.end() + TAIL_SIZE {
         return Err(DriveError::Truncated);
     }
-    let named = |name: &str, type_guid, extent: Extent| Partition {
-        name: name.to_owned(),
-        type_guid,
-        bytes: extent.start..extent.end(),
-    };
-    let (data, journal) = (label.layout.data, label.layout.journal);
-    let data = data.map(|data| named("data", DATA_PARTITION_TYPE, data.partition));
-    let journal = journal.map(|extent| named("journal", JOURNAL_PARTITION_TYPE, extent));
-    write_table(device, label.drive, data.iter().chain(&journal))
+    let partitions = label.layout.partitions().map(|it| Partition {
+        name: it.name.to_owned(),
+        type_guid: it.type_guid,
+        bytes: it.extent.start..it.extent.end(),
+    });
+    write_table(device, label.drive, Vec::from_iter(partitions).iter())
 }
 
 /// Replaces the partition table. There are at most 128 partitions, none of them empty.

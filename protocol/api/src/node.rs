@@ -77,6 +77,9 @@ pub struct SidecarVersion {
     /// The version of its protocol between legs. Known with `version`, and absent in version 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peer_protocol: Option<u32>,
+    /// The format that it gives its drives. Known with `version`, and absent for format 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drive_format: Option<u32>,
     /// The start of the program's SHA-256.
     pub build: String,
 }
@@ -148,6 +151,9 @@ pub struct Drive {
     /// The StorageCluster that its label names. Known once the drive has been online.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Uuid>,
+    /// When it was formatted, or a scrub last found all of it sound, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scrubbed: Option<u64>,
     /// Read from online PCIe drives when a node's drives are listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub health: Option<DriveHealth>,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
+use crate::Damage;
 use crate::keys::KeyVersion;
 use crate::mirror::{Mirror, NewLeg};
 use crate::{
@@ -93,6 +94,8 @@ pub struct Volume {
     pub size: u64,
     /// Bytes that it took on its drive when that was last online, without its snapshots.
     pub used: u64,
+    #[serde(default, skip_serializing_if = "Damage::is_none")]
+    pub damage: Damage,
     pub block_size: u32,
     pub nqn: String,
     pub serial: String,
@@ -171,6 +174,11 @@ pub struct Snapshot {
     pub size: u64,
     /// Bytes that it holds and that no older snapshot does.
     pub used: u64,
+    /// Bytes that deleting it would free. A sidecar of release 0.1.0 does not tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaimable: Option<u64>,
+    #[serde(default, skip_serializing_if = "Damage::is_none")]
+    pub damage: Damage,
     pub encryption: bool,
     pub wrapped_by: Option<KeyVersion>,
     pub node: Name,

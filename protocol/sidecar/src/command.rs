@@ -33,6 +33,11 @@ pub enum Command {
         drives: Vec<DriveSource>,
         discard: Vec<Uuid>,
     },
+    /// Fails unless `OpenDrives` could convert each of these drives that has an older format. They
+    /// must not be online, and keep their format.
+    TryConversion {
+        drives: Vec<DriveSource>,
+    },
     /// Stops serving the drive's volumes and lets go of it. Its data stays.
     CloseDrive {
         id: Uuid,
@@ -67,7 +72,8 @@ pub enum Command {
         volume: Uuid,
         uuid: Uuid,
     },
-    /// Has the head compare the legs in these bytes' regions. Answered with `Response::Scrub`.
+    /// Has the head compare the legs in these bytes' regions, or a lone leg check these bytes and
+    /// perhaps more. Answered with `Response::Scrub`.
     Scrub {
         volume: Uuid,
         bytes: Range<u64>,
@@ -202,6 +208,10 @@ davit_types::redacted_debug!(SecretsKey, id);
 pub struct DriveSource {
     pub id: Uuid,
     pub location: DriveLocation,
+    /// A private folder in memory that outlasts the sidecar, for the end of the drive's log. Without
+    /// one the sidecar uses its own folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tail_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use davit_types::chunks::ChunkState;
 use davit_types::membership::SnapshotId;
 use davit_types::mirror::{Clients, Mirror, Scrub};
-use davit_types::{Authentication, IoStats};
+use davit_types::{Authentication, Damage, IoStats};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -43,6 +43,8 @@ pub struct Hello {
     pub protocol: u32,
     /// Absent in version 1.
     pub peer_protocol: Option<u32>,
+    /// The format that it gives a drive which it opens. Absent if that is 1.
+    pub drive_format: Option<u32>,
     pub version: String,
     pub launch: Launch,
 }
@@ -99,6 +101,11 @@ pub struct Snapshot {
     pub size: u64,
     /// Bytes that it holds and that no older snapshot does.
     pub used: u64,
+    /// Bytes that deleting it would free.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reclaimable: Option<u64>,
+    #[serde(default, skip_serializing_if = "Damage::is_none")]
+    pub damage: Damage,
     /// Seconds since 1970.
     pub created: u64,
     pub wrapped_key: Option<String>,
@@ -114,6 +121,12 @@ pub struct Drive {
     /// As in its label.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cluster: Option<Uuid>,
+    /// Of a drive that is online, and may have been enlarged.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub size: Option<u64>,
+    /// When its store was made or last found sound, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scrubbed: Option<u64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -136,6 +149,8 @@ pub struct Volume {
     pub block_size: u32,
     /// Bytes that it takes on its drive.
     pub used: u64,
+    #[serde(default, skip_serializing_if = "Damage::is_none")]
+    pub damage: Damage,
     /// Seconds since 1970.
     pub created: u64,
     /// It awaits `Unlock`, or the key to its DH-HMAC-CHAP secrets. Its clients wait.

@@ -14,6 +14,7 @@ mod access;
 pub mod chunks;
 #[cfg(feature = "crypto")]
 pub mod crypto;
+mod damage;
 mod io_stats;
 pub mod membership;
 pub mod mirror;
@@ -24,6 +25,7 @@ mod size;
 mod volume;
 
 pub use access::{AccessMode, Authentication, DataKey, Secrets};
+pub use damage::Damage;
 pub use io_stats::{IoStats, LATENCY_BUCKETS};
 pub use name::{InvalidName, Name};
 pub use nqn::{HostNqn, InvalidNqn};

@@ -161,7 +161,7 @@ pub struct ClientHost {
     pub connected: bool,
 }
 
-/// How the in-sync legs compare.
+/// How the in-sync legs compare, or how a volume with one leg compares with its checksums.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Scrub {
     /// Bytes.
@@ -175,6 +175,10 @@ pub struct Scrub {
 }
 
 impl Scrub {
+    pub fn covered(&self) -> u64 {
+        self.equal + self.skipped + self.differing
+    }
+
     pub fn add(&mut self, other: Self) {
         self.equal += other.equal;
         self.skipped += other.skipped;

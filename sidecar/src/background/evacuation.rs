@@ -8,19 +8,19 @@ use davit_format::Record;
 use davit_sidecar_protocol::CommandError;
 use davit_spdk::{Errno, Result};
 
-use crate::drive::{BlobInfo, Drive, Progress, Transfer};
+use crate::drive::{Drive, ImageSummary, Progress, Transfer};
 use crate::node::{CommandResult, Node, Snapshot, failed};
 
-/// Moves `blobs` off the drive `from`, and stops at the first family that fails.
-pub async fn move_blobs(
+/// Moves `images` off the drive `from`, and stops at the first family that fails.
+pub async fn move_images(
     node: &Node,
     from: &Drive,
     drives: &[Rc<Drive>],
-    blobs: &[BlobInfo],
+    images: &[ImageSummary],
     progress: &Progress,
 ) -> CommandResult<()> {
-    for family in &families(blobs) {
-        let needed = family.iter().map(|blob| blob.used).sum();
+    for family in &families(images) {
+        let needed = family.iter().map(|image| image.used).sum();
         let others = drives
             .iter()
             .filter(|drive| drive.id != from.id && !drive.device.has_failed());
@@ -29,8 +29,8 @@ pub async fn move_blobs(
             .filter(|drive| drive.free() >= needed)
             .ok_or(CommandError::NoRoom { needed })?;
         let transfer = Transfer { from, to, progress };
-        for blob in family {
-            move_blob(node, &transfer, to, *blob)
+        for image in family {
+            move_image(node, &transfer, to, *image)
                 .await
                 .map_err(|errno| match errno {
                     _ if from.device.has_failed() => CommandError::DriveOffline(from.id),
@@ -45,8 +45,8 @@ pub async fn move_blobs(
 }
 
 /// Whether an earlier attempt moved some of the family's snapshots there.
-fn has_part_of(node: &Node, drive: &Drive, family: &[BlobInfo]) -> bool {
-    let is_in_family = |uuid| family.iter().any(|blob| blob.uuid == uuid);
+fn has_part_of(node: &Node, drive: &Drive, family: &[ImageSummary]) -> bool {
+    let is_in_family = |uuid| family.iter().any(|image| image.uuid == uuid);
     let is_related = |Snapshot { record, .. }: &Snapshot| {
         is_in_family(record.uuid) || is_in_family(record.volume)
     };
@@ -54,19 +54,22 @@ fn has_part_of(node: &Node, drive: &Drive, family: &[BlobInfo]) -> bool {
     !node.snapshots.filter(is_part).is_empty()
 }
 
-async fn move_blob(
+async fn move_image(
     node: &Node,
     transfer: &Transfer<'_>,
     to: &Rc<Drive>,
-    blob: BlobInfo,
+    image: ImageSummary,
 ) -> Result<()> {
     let from = transfer.from.id;
-    let volume = node.volumes.get(blob.uuid).filter(|it| it.drive.id == from);
-    let snapshot = (node.snapshots.get(blob.uuid)).filter(|it| it.drive.id == from);
+    let volume = node
+        .volumes
+        .get(image.uuid)
+        .filter(|it| it.drive.id == from);
+    let snapshot = (node.snapshots.get(image.uuid)).filter(|it| it.drive.id == from);
     match (volume, snapshot) {
         (Some(mut volume), _) => {
             let record = Record::Volume(volume.record.clone());
-            let result = transfer.volume(blob, &volume.leg, &record).await;
+            let result = transfer.volume(image, &volume.leg, &record).await;
             if let Some(leg) = volume.leg.successor() {
                 (volume.leg, volume.drive) = (leg, Rc::clone(to));
                 node.insert_volume(volume);
@@ -81,24 +84,24 @@ async fn move_blob(
                     drive: Rc::clone(to),
                 }))
             };
-            transfer.snapshot(blob, Some(&stored), moved).await
+            transfer.snapshot(image, Some(&stored), moved).await
         }
-        _ if transfer.from.is_pending_delete(blob.uuid).await => {
-            transfer.snapshot(blob, None, || {}).await
+        _ if transfer.from.is_pending_delete(image.uuid) => {
+            transfer.snapshot(image, None, || {}).await
         }
-        // The blob has a record and could not be served, so it must not be left behind unnoticed.
+        // The image has a record and could not be served, so it must not be left behind unnoticed.
         _ => Err(Errno::EUCLEAN),
     }
 }
 
-/// Groups blobs by their oldest ancestor. Parents come before children, and large families first.
-fn families(blobs: &[BlobInfo]) -> Vec<Vec<BlobInfo>> {
+/// Groups images by their oldest ancestor. Parents come before children, and large families first.
+fn families(images: &[ImageSummary]) -> Vec<Vec<ImageSummary>> {
     let mut children = HashMap::<_, Vec<_>>::new();
-    for blob in blobs {
-        children.entry(blob.parent).or_default().push(*blob);
+    for image in images {
+        children.entry(image.parent).or_default().push(*image);
     }
     let roots = children.remove(&None).unwrap_or_default();
-    let descendants = |root: BlobInfo| {
+    let descendants = |root: ImageSummary| {
         let (mut family, mut visited) = (vec![root], 0);
         while let Some(parent) = family.get(visited) {
             family.extend(children.remove(&Some(parent.uuid)).unwrap_or_default());
@@ -107,8 +110,9 @@ fn families(blobs: &[BlobInfo]) -> Vec<Vec<BlobInfo>> {
         family
     };
     let mut families: Vec<_> = roots.into_iter().map(descendants).collect();
-    families
-        .sort_by_key(|family| std::cmp::Reverse(family.iter().map(|blob| blob.used).sum::<u64>()));
+    families.sort_by_key(|family| {
+        std::cmp::Reverse(family.iter().map(|image| image.used).sum::<u64>())
+    });
     families
 }
 
@@ -120,23 +124,22 @@ mod tests {
 
     #[test]
     fn families_stay_together_with_parents_first() {
-        let blob = |(uuid, parent, used): (u128, Option<u128>, u64)| BlobInfo {
+        let image = |(uuid, parent, used): (u128, Option<u128>, u64)| ImageSummary {
             uuid: Uuid::from_u128(uuid),
             parent: parent.map(Uuid::from_u128),
-            size: 0,
             used,
         };
-        let blobs = [
+        let images = [
             (4, Some(2), 1),
             (9, None, 3),
             (2, Some(1), 1),
             (1, None, 1),
             (3, Some(1), 1),
         ]
-        .map(blob);
+        .map(image);
         let uuids =
-            |family: &Vec<BlobInfo>| family.iter().map(|blob| blob.uuid.as_u128()).collect();
-        let found: Vec<Vec<_>> = families(&blobs).iter().map(uuids).collect();
+            |family: &Vec<ImageSummary>| family.iter().map(|image| image.uuid.as_u128()).collect();
+        let found: Vec<Vec<_>> = families(&images).iter().map(uuids).collect();
         assert_eq!(found, [vec![1, 2, 3, 4], vec![9]]);
     }
 }

@@ -59,40 +59,29 @@ impl Node {
         if chunks.end - chunks.start > MAX_DIFF_CHUNKS {
             return Err(CommandError::Malformed("the diff is too long".to_owned()));
         }
-        let leg = self.leg_of(&snapshot).await?;
+        let leg = self.leg_of(&snapshot)?;
         let other = match since.map(|uuid| self.snapshot(uuid)).transpose()? {
             Some(other) if other.drive.id != snapshot.drive.id => {
                 Err(CommandError::ForeignSnapshot)?
             }
-            Some(other) => Some(self.leg_of(&other).await?),
+            Some(other) => Some(self.leg_of(&other)?),
             None => None,
         };
-        // Nothing is awaited from here on, so neither can be deleted or moved meanwhile.
-        (other.iter().chain([&leg])).try_for_each(|it| require_current(it))?;
-        let state = |chunk| match (
-            leg.physical_chunk(chunk),
-            other.as_ref().and_then(|it| it.physical_chunk(chunk)),
-        ) {
-            (None, None) => ChunkState::Empty,
-            (None, Some(_)) => ChunkState::Cleared,
-            (ours, theirs) if ours == theirs => ChunkState::Same,
-            _ => ChunkState::Changed,
-        };
-        Ok(chunks.map(state).collect())
+        let states = chunk_states(&leg, other.as_deref(), chunks).await;
+        states.map_err(unreadable(&snapshot))
     }
 
     async fn read_snapshot_chunk(&self, snapshot: Uuid, chunk: u64) -> CommandResult<Vec<u8>> {
         let snapshot = self.snapshot(snapshot)?;
         let start = bytes_of(&only(chunk), snapshot.record.size)?.start;
-        let (leg, mut bytes) = (self.leg_of(&snapshot).await?, vec![0; CHUNK_SIZE]);
-        (read_chunk(&leg, start, &mut bytes).await).map_err(failed("read the snapshot"))?;
-        // If the snapshot has gone meanwhile, the chunk may be another volume's by now.
-        require_current(&leg).map(|()| bytes)
+        let (leg, mut bytes) = (self.leg_of(&snapshot)?, vec![0; CHUNK_SIZE]);
+        let read = read_chunk(&leg, start, &mut bytes).await;
+        read.map(|()| bytes).map_err(unreadable(&snapshot))
     }
 
-    async fn leg_of(&self, Snapshot { record, drive }: &Snapshot) -> CommandResult<Arc<Leg>> {
+    fn leg_of(&self, Snapshot { record, drive }: &Snapshot) -> CommandResult<Arc<Leg>> {
         self.require_not_evacuating(drive)?;
-        (drive.known_leg(record.uuid).await).map_err(failed("open the snapshot"))
+        drive.leg(record.uuid).map_err(failed("open the snapshot"))
     }
 
     async fn change_chunks(
@@ -124,9 +113,33 @@ fn bytes_of(chunks: &Range<u64>, size: u64) -> CommandResult<Range<u64>> {
     Ok(chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES)
 }
 
-fn require_current(leg: &Leg) -> CommandResult<()> {
-    match leg.is_deleted() || leg.successor().is_some() {
-        true => Err(CommandError::NotFound(leg.uuid)),
-        false => Ok(()),
+async fn chunk_states(
+    leg: &Leg,
+    other: Option<&Leg>,
+    chunks: Range<u64>,
+) -> Result<Vec<ChunkState>> {
+    let used = leg.used_chunks(chunks.clone()).await?;
+    let changed = match other {
+        Some(other) => leg.changed_chunks(other, chunks.clone()).await?,
+        None => used.clone(),
+    };
+    let mut states = Vec::new();
+    for chunk in chunks {
+        let is_in = |list: &[u64]| list.binary_search(&chunk).is_ok();
+        let bytes = chunk * CHUNK_BYTES..(chunk + 1) * CHUNK_BYTES;
+        states.push(match (is_in(&changed), is_in(&used)) {
+            (true, true) if leg.differs_from(None, bytes).await? => ChunkState::Changed,
+            (true, _) if other.is_some() => ChunkState::Cleared,
+            (false, true) => ChunkState::Same,
+            _ => ChunkState::Empty,
+        });
+    }
+    Ok(states)
+}
+
+fn unreadable(snapshot: &Snapshot) -> impl Fn(Errno) -> CommandError {
+    |errno| match errno {
+        Errno::ENOENT => CommandError::NotFound(snapshot.record.uuid),
+        errno => failed("read the snapshot")(errno),
     }
 }

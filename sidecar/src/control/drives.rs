@@ -20,11 +20,21 @@ impl Node {
 
     pub(super) async fn label_drives(&self, cluster: Uuid) -> CommandResult<()> {
         let drives = self.online_drives();
-        let label = |drive| Drive::set_cluster(Rc::as_ref(drive), self.launch.node, cluster);
+        let label = |drive| Drive::set_cluster(Rc::as_ref(drive), cluster);
         let outcomes = join_all(drives.iter().map(label)).await;
         self.changed();
         let outcome: Result<(), _> = outcomes.into_iter().collect();
         outcome.map_err(|error| CommandError::Failed(format!("cannot label a drive: {error}")))
+    }
+
+    pub(super) async fn try_conversion(&self, sources: &[DriveSource]) -> CommandResult<()> {
+        let _drives = self.lock_drive_set().await;
+        let attempt = async |source: &DriveSource| {
+            let tried = crate::drive::try_conversion(source, self.launch.node).await;
+            tried.map_err(|error| CommandError::Failed(format!("drive {}: {error}", source.id)))
+        };
+        let closed = sources.iter().filter(|it| self.drive(it.id).is_err());
+        join_all(closed.map(attempt)).await.into_iter().collect()
     }
 
     pub(super) async fn open_drives(self: &Rc<Self>, sources: &[DriveSource], discard: &[Uuid]) {
@@ -110,7 +120,12 @@ impl Node {
     }
 
     async fn unload_on_failure(self: Rc<Self>, drive: Rc<Drive>) {
-        let failure = drive.device.failure().await;
+        let failure = loop {
+            tokio::select! {
+                failure = drive.device.failure() => break failure,
+                () = drive.changed.notified() => self.changed(),
+            }
+        };
         if matches!(failure, DeviceFailure::Closed) {
             return;
         }

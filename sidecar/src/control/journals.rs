@@ -65,7 +65,12 @@ impl Node {
         });
         let stored = stored.await;
         self.journal_moves.borrow_mut().remove(&volume);
-        stored.map_err(errno)?;
+        // A mirror that starts after a loss moves its journal first, which now says so.
+        stored
+            .map_err(errno)?
+            .drive
+            .mark_loss_reported(volume)
+            .await?;
         self.find_journal(volume)
     }
 

@@ -89,7 +89,7 @@ impl Node {
         match request {
             NodeRequest::Store(state, done) => drop(done.send(self.store(uuid, &state).await)),
             NodeRequest::Snapshot(id, done) => drop(done.send(self.snapshot_leg(uuid, id).await)),
-            NodeRequest::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id).await)),
+            NodeRequest::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id))),
             NodeRequest::FindJournal(done) => drop(done.send(self.find_journal(uuid))),
             NodeRequest::MoveJournal(id, pages, done) => {
                 drop(done.send(self.move_journal(uuid, id, pages).await))
@@ -132,9 +132,8 @@ impl Node {
         Ok(())
     }
 
-    async fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
+    fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
         let Snapshot { record, drive } = self.snapshot(id.uuid).map_err(errno)?;
-        self.require_not_evacuating(&drive).map_err(errno)?;
-        drive.leg(record.uuid).await
+        drive.leg(record.uuid)
     }
 }

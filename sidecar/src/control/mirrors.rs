@@ -12,6 +12,7 @@ use davit_types::membership::{LegState, MAX_LEGS, SnapshotId};
 use davit_types::mirror::{MirrorSpec, NewLeg, Scrub};
 use uuid::Uuid;
 
+use crate::background::{scrub_leg, scrub_mirror};
 use crate::node::{
     CommandResult, Keyring, Node, Volume, failed, malformed, membership, not_stored, records,
 };
@@ -125,9 +126,13 @@ impl Node {
     }
 
     pub(super) async fn scrub(&self, uuid: Uuid, bytes: Range<u64>) -> CommandResult<Scrub> {
-        let drive = self.volume(uuid)?.drive.id;
-        let scrub = crate::background::scrub(&*self.serving_mirror(uuid)?, bytes).await;
-        scrub.map_err(|error| command_error(error, drive))
+        let volume = self.volume(uuid)?;
+        if volume.mirror().is_none() {
+            let scrub = scrub_leg(&volume.leg, bytes, volume.record.size).await;
+            return scrub.map_err(failed("scrub the volume"));
+        }
+        let scrub = scrub_mirror(&*self.serving_mirror(uuid)?, bytes).await;
+        scrub.map_err(|error| command_error(error, volume.drive.id))
     }
 
     fn serving_mirror(&self, uuid: Uuid) -> CommandResult<Arc<Mirror>> {

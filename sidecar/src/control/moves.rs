@@ -8,7 +8,7 @@ use davit_spdk::{Errno, Result};
 use tokio::sync::SetOnce;
 use uuid::Uuid;
 
-use crate::background::move_blobs;
+use crate::background::move_images;
 use crate::drive::{Drive, Progress};
 use crate::node::{CommandResult, Evacuation, Node, failed};
 use crate::redundancy::LegCondition;
@@ -21,18 +21,17 @@ impl Node {
         }
         let source = self.drive(id)?;
         self.require_no_pending_move(&source).await?;
-        let holds_data = |drive: &Rc<Drive>| drive.capacity() > 0;
-        if !holds_data(&source) {
+        if !source.holds_data() {
             return Ok(());
         }
         let mut drives = self.online_drives();
-        drives.retain(holds_data);
+        drives.retain(|drive| drive.holds_data());
         let held = (self.locks.lock(id).await, self.lock_records_on(id).await);
-        let blobs = source
-            .blobs()
+        let images = source
+            .images()
             .await
-            .map_err(failed("list the drive's blobs"))?;
-        let total = blobs.iter().map(|blob| blob.used).sum();
+            .map_err(failed("list the drive's images"))?;
+        let total = images.iter().map(|image| image.used).sum();
         let evacuation = Rc::new(Evacuation {
             drive: id,
             total,
@@ -47,7 +46,7 @@ impl Node {
         }
         drop(drive_set);
 
-        let result = move_blobs(self, &source, &drives, &blobs, &evacuation.progress).await;
+        let result = move_images(self, &source, &drives, &images, &evacuation.progress).await;
         for drive in &drives {
             let _failed = drive.set_deleting_allowed(true).await;
         }

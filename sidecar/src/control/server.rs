@@ -45,6 +45,7 @@ pub fn bind() -> io::Result<net::UnixListener> {
 pub fn serve(listener: net::UnixListener, node: Rc<Node>, runtime: Runtime) -> io::Result<()> {
     let hello = Hello {
         protocol: PROTOCOL_VERSION,
+        drive_format: Some(davit_format::DRIVE_FORMAT),
         peer_protocol: Some(crate::peers::peer_protocol()),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         launch: node.launch.clone(),

@@ -1,6 +1,6 @@
 //! Commands for snapshots.
 
-use davit_format::{CHUNK_SIZE, Record, SnapshotRecord, VolumeRecord};
+use davit_format::{Record, SnapshotRecord, VolumeRecord};
 use davit_sidecar_protocol::{self as sidecar, CommandError};
 use davit_types::SnapshotIdentity;
 use uuid::Uuid;
@@ -113,29 +113,29 @@ impl Node {
         let volume = self.volume(snapshot.record.volume)?;
         self.require_not_evacuating(&snapshot.drive)?;
         let size = snapshot.record.size;
-        if (volume.drive.id, volume.record.size, volume.leg.used()) != (snapshot.drive.id, size, 0)
-        {
+        if (volume.drive.id, volume.record.size) != (snapshot.drive.id, size) {
             return Err(CommandError::Differs);
         }
-        // The volume has no data of its own, but may have been reverted to another snapshot.
-        let leg = (snapshot.drive.known_leg(uuid).await).map_err(failed("open the snapshot"))?;
-        match (0..size / CHUNK_SIZE)
-            .all(|it| volume.leg.physical_chunk(it) == leg.physical_chunk(it))
-        {
-            true => Ok(()),
-            false => Err(CommandError::Differs),
+        let leg = (snapshot.drive.leg(uuid)).map_err(failed("open the snapshot"))?;
+        let differs = volume.leg.differs_from(Some(&leg), 0..size).await;
+        match differs.map_err(failed("compare the snapshot"))? {
+            true => Err(CommandError::Differs),
+            false => Ok(()),
         }
     }
 
     pub(super) async fn delete_snapshot(&self, uuid: Uuid) -> CommandResult<()> {
-        let (_lock, snapshot) = self.lock_snapshot(uuid).await?;
+        let (lock, snapshot) = self.lock_snapshot(uuid).await?;
         let volume = self.volume(snapshot.record.volume);
         let mirror = volume.ok().and_then(|it| it.mirror());
         let id = membership::snapshot_id(&snapshot.record);
         if mirror.is_some_and(|it| !it.report().membership.is_obsolete(id)) {
             return Err(CommandError::Mirrored);
         }
-        self.remove_snapshot(&snapshot).await
+        self.remove_snapshot(&snapshot).await?;
+        drop(lock);
+        snapshot.drive.await_freed_space().await;
+        Ok(())
     }
 
     pub(super) async fn remove_snapshot(
@@ -165,11 +165,9 @@ impl Node {
         }
         let reverted = async {
             let _lock = self.locks.lock(uuid).await;
-            let mut volume = self.revertible(uuid, snapshot)?;
-            volume.record.generation += 1;
-            let reverted = volume.drive.revert(&volume.record, snapshot).await;
-            reverted.map_err(not_stored(&volume.drive))?;
-            self.insert_volume(volume);
+            let drive = self.revertible(uuid, snapshot)?.drive;
+            (drive.revert(uuid, snapshot).await).map_err(not_stored(&drive))?;
+            self.changed();
             Ok(())
         };
         let reverted = reverted.await;

@@ -24,9 +24,9 @@ impl Node {
         &self,
         drive: Rc<Drive>,
         record: VolumeRecord,
-        condition: LegCondition,
+        mut condition: LegCondition,
     ) -> Result<()> {
-        let (uuid, leg) = (record.uuid, drive.leg(record.uuid).await?);
+        let (uuid, leg) = (record.uuid, drive.leg(record.uuid)?);
         let io = Arc::new(VolumeIo::new(Arc::clone(&leg), &record));
         let export = Export::new(&self.target, &record, Arc::clone(&io)).await?;
         let volume = Volume {
@@ -37,11 +37,22 @@ impl Node {
             export: Rc::new(ExportSlot::new(export)),
         };
         self.insert_volume(volume.clone());
-        if !volume.record.is_alone_on(self.launch.node) {
+        let is_alone = volume.record.is_alone_on(self.launch.node);
+        let has_lost_writes = volume.drive.has_unreported_loss(uuid);
+        if has_lost_writes {
+            tracing::warn!("volume {uuid} may have lost writes that were not flushed");
+            condition = LegCondition::Interrupted;
+        }
+        if !is_alone {
             self.start_mirror(&volume, condition);
         }
         // The export is new, so this does not wait.
         let mut export = self.lock_export(uuid).await.map_err(|_| Errno::ENOENT)?;
+        if has_lost_writes && is_alone {
+            // They would take the next flush as proof that those writes are safe.
+            export.revoke_absent_hosts().await;
+            volume.drive.mark_loss_reported(uuid).await?;
+        }
         self.publish(&mut export, uuid).await
     }
 
@@ -152,12 +163,14 @@ impl Node {
             false => Err(CommandError::Connected),
         };
         volume.delete_export(check).await?;
-        let _lock = self.locks.lock(uuid).await;
+        let lock = self.locks.lock(uuid).await;
         let Volume { record, drive, .. } = self.volume_to_change(uuid).await?;
         self.copy_access_to_snapshots(&record).await;
         drive.delete(uuid).await.map_err(not_stored(&drive))?;
         self.volumes.remove(uuid);
         self.changed();
+        drop(lock);
+        drive.await_freed_space().await;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! Lets the main reactor wait until no I/O is acting on an old reading of the chunk map.
+//! Lets the main reactor hold a leg's I/O back, while it copies a part of the leg.
 //!
 //! It is a read-write lock whose readers touch only their own reactor's cache line.
 

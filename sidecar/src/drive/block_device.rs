@@ -1,5 +1,5 @@
 //! A disk, with the rules that hold for every kind: I/O needs the lease, flushes are shared,
-//! zeroing always works, and a failure is final.
+//! and a failure is final.
 
 mod lease;
 
@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use davit_sidecar_protocol::DriveLocation;
-use davit_spdk::disk::{Direction, Disk};
+use davit_spdk::disk::{Direction, Disk, Part};
 use davit_spdk::{Buffer, DmaBuffer, Errno, Result, reactor};
 use tokio::sync::{Mutex, SetOnce};
 use uuid::Uuid;
@@ -16,21 +16,20 @@ use uuid::Uuid;
 pub use lease::LeaseError;
 use lease::LeaseTerm;
 
-const ZEROES_PER_WRITE: u64 = 128 << 10;
 /// So that a slow drive ends each piece long before it would seem to hang.
 const MAX_PIECE: u64 = 128 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(1);
 /// With their pauses, about as long as a drive may hang.
 const MAX_RETRIES: u32 = 20_000;
 
-#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum DeviceFailure {
     #[error("it is gone or does not answer ({0})")]
     Gone(Errno),
     #[error("a flush failed ({0})")]
     Flush(Errno),
-    #[error("its metadata could not be written ({0})")]
-    Metadata(Errno),
+    #[error("its store has stopped: {0}")]
+    Store(davit_store::Error),
     #[error("volume {0} cannot be loaded ({1})")]
     Volume(Uuid, Errno),
     #[error("another host has taken it over")]
@@ -85,9 +84,9 @@ impl BlockDevice {
         &self,
         direction: Direction,
         buffer: B,
-        offset: u64,
+        parts: &[Part],
     ) -> (Result<()>, B) {
-        self.transfer_once_allowed(direction, buffer, offset, async || {
+        self.transfer_once_allowed(direction, buffer, parts, async || {
             self.leased().await.map(drop)
         })
         .await
@@ -98,7 +97,7 @@ impl BlockDevice {
         &self,
         direction: Direction,
         mut buffer: B,
-        offset: u64,
+        parts: &[Part],
         allowed: impl AsyncFn() -> Result<()>,
     ) -> (Result<()>, B) {
         let mut retries = 0;
@@ -107,7 +106,7 @@ impl BlockDevice {
             if result.is_err() {
                 return (result, buffer);
             }
-            (result, buffer) = self.disk.transfer(direction, buffer, offset).await;
+            (result, buffer) = self.disk.transfer(direction, buffer, parts).await;
             match result {
                 Ok(()) | Err(Errno::ENOSPC) => {}
                 Err(errno) if Box::pin(should_retry(errno, &mut retries)).await => continue,
@@ -119,7 +118,10 @@ impl BlockDevice {
 
     async fn probe(&self) {
         if let Ok(buffer) = DmaBuffer::new(4096)
-            && let (Err(errno), _) = self.disk.transfer(Direction::Read, buffer, 0).await
+            && let (Err(errno), _) = self
+                .disk
+                .transfer(Direction::Read, buffer, &whole(4096, 0))
+                .await
             && !is_transient(errno)
         {
             self.fail(DeviceFailure::Gone(errno));
@@ -128,14 +130,16 @@ impl BlockDevice {
 
     pub async fn read(&self, offset: u64, length: u64) -> Result<DmaBuffer> {
         let buffer = buffer(length).await?;
-        let (result, buffer) = self.transfer(Direction::Read, buffer, offset).await;
+        let parts = whole(buffer.len(), offset);
+        let (result, buffer) = self.transfer(Direction::Read, buffer, &parts).await;
         result.map(|()| buffer)
     }
 
     /// Another host may be changing what it reads.
     pub async fn read_without_lease(&self, offset: u64, length: u64) -> Result<DmaBuffer> {
         let buffer = buffer(length).await?;
-        let read = self.transfer_once_allowed(Direction::Read, buffer, offset, async || Ok(()));
+        let parts = whole(buffer.len(), offset);
+        let read = self.transfer_once_allowed(Direction::Read, buffer, &parts, async || Ok(()));
         let (result, buffer) = read.await;
         result.map(|()| buffer)
     }
@@ -143,7 +147,9 @@ impl BlockDevice {
     pub async fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let mut buffer = buffer(bytes.len() as u64).await?;
         buffer.copy_from_slice(bytes);
-        self.transfer(Direction::Write, buffer, offset).await.0
+        self.transfer(Direction::Write, buffer, &whole(bytes.len(), offset))
+            .await
+            .0
     }
 
     pub async fn write_durably(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -171,48 +177,14 @@ impl BlockDevice {
         Ok(())
     }
 
-    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
-        let zero =
-            async |offset, length, deadline| self.disk.write_zeroes(offset, length, deadline).await;
-        match self.in_pieces(offset, offset + length, zero).await {
-            Err(Errno::EOPNOTSUPP) => Box::pin(self.send_zeroes(offset, offset + length)).await,
-            result => result,
-        }
-    }
-
-    async fn send_zeroes(&self, mut offset: u64, end: u64) -> Result<()> {
-        while offset < end {
-            let length = ZEROES_PER_WRITE.min(end - offset);
-            let zeroes = buffer(length).await?;
-            self.transfer(Direction::Write, zeroes, offset).await.0?;
-            offset += length;
-        }
-        Ok(())
-    }
-
     /// Only a hint, so a drive may refuse it.
     pub async fn discard(&self, offset: u64, length: u64) {
-        let discard =
-            async |offset, length, deadline| self.disk.discard(offset, length, deadline).await;
-        let _refused = self.in_pieces(offset, offset + length, discard).await;
-    }
-
-    async fn in_pieces(
-        &self,
-        mut offset: u64,
-        end: u64,
-        operation: impl AsyncFn(u64, u64, Duration) -> Result<()>,
-    ) -> Result<()> {
-        let mut retries = 0;
-        while offset < end {
-            let length = MAX_PIECE.min(end - offset);
-            match operation(offset, length, self.leased().await?).await {
-                Ok(()) => offset += length,
-                Err(errno) if should_retry(errno, &mut retries).await => {}
-                Err(errno) => return Err(errno),
+        for piece in super::cut(offset..offset + length, MAX_PIECE) {
+            if let Ok(deadline) = self.leased().await {
+                let length = piece.end - piece.start;
+                let _refused = self.disk.discard(piece.start, length, deadline).await;
             }
         }
-        Ok(())
     }
 
     /// The first cause is the one that is kept.
@@ -225,12 +197,20 @@ impl BlockDevice {
     }
 
     pub fn cause(&self) -> Option<DeviceFailure> {
-        self.failure.get().copied()
+        self.failure.get().cloned()
+    }
+
+    /// Ends early if the disk fails or is closed.
+    pub async fn sleep(&self, duration: Duration) {
+        tokio::select! {
+            () = reactor::sleep(duration) => {}
+            _ = self.failure() => {}
+        }
     }
 
     /// Waits until the disk fails or is closed.
     pub async fn failure(&self) -> DeviceFailure {
-        *self.failure.wait().await
+        self.failure.wait().await.clone()
     }
 
     /// Also ends the I/O that waits for a drive that hangs.
@@ -244,9 +224,14 @@ impl BlockDevice {
 }
 
 /// All drives wake together, so that an idle reactor is woken only once.
-async fn next_second() {
+pub async fn next_second() {
     let into_second = Duration::from_nanos(reactor::since_boot().subsec_nanos().into());
     reactor::sleep(Duration::from_secs(1) - into_second).await;
+}
+
+fn whole(length: usize, offset: u64) -> [Part; 1] {
+    let bytes = 0..length;
+    [Part { bytes, offset }]
 }
 
 fn is_transient(errno: Errno) -> bool {
@@ -264,7 +249,7 @@ async fn should_retry(errno: Errno, retries: &mut u32) -> bool {
 }
 
 /// Clients draw on the same memory. A moment without it must not fail a drive's metadata.
-async fn buffer(length: u64) -> Result<DmaBuffer> {
+pub async fn buffer(length: u64) -> Result<DmaBuffer> {
     let length = usize::try_from(length).map_err(|_| Errno::ENOMEM)?;
     for _ in 0..1000 {
         match DmaBuffer::new(length) {

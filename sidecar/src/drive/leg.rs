@@ -1,42 +1,44 @@
-//! One thin copy of a volume on one drive. Any reactor reads and writes it.
-//!
-//! I/O to a chunk that the leg has goes straight to the drive. A change of the chunk map is a
-//! request to the drive, on the main reactor.
+//! One copy of a volume or snapshot on one drive. Any reactor reads and writes it, also while it
+//! moves to another drive.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, PoisonError, RwLock};
 
 use davit_format::CHUNK_SIZE;
-use davit_spdk::blob::Blob;
-use davit_spdk::disk::Direction;
 use davit_spdk::{Buffer, Errno, Result, reactor};
-use tokio::sync::{mpsc, oneshot};
+use davit_store::{Diff, Error, ImageId, Scope};
+use davit_types::Damage;
+use tokio::sync::Notify;
 use uuid::Uuid;
 
 use super::barrier::{IoBarrier, IoGuard};
-use super::block_device::BlockDevice;
-use super::map::{Chunk, ChunkMap, PhysicalChunk};
-use super::span::{self, Span};
+use super::damage::DamageMap;
+use super::store_device::{BLOCK, Bytes, Store, errno};
 
 pub struct Leg {
     pub uuid: Uuid,
-    pub device: Arc<BlockDevice>,
-    pub(super) map: ChunkMap,
+    pub(super) store: Arc<Store>,
+    pub(super) image: ImageId,
     pub(super) barrier: IoBarrier,
     pub(super) move_state: MoveState,
-    /// The leg's blob is deleted, though a move that failed may still pass writes on to the leg.
-    deleted: AtomicBool,
-    store_start: u64,
-    own_chunks: AtomicU64,
-    map_requests: mpsc::UnboundedSender<MapRequest>,
+    damage: DamageMap,
+    damage_changed: Arc<Notify>,
+}
+
+/// One step of a scrub, in bytes.
+pub struct ScrubStep {
+    pub damaged: Vec<Range<u64>>,
+    /// Where the next step starts.
+    pub end: u64,
 }
 
 /// The state of a leg's move to another drive. It changes only while the barrier is closed.
 #[derive(Default)]
 pub(super) struct MoveState {
     destination: RwLock<Option<Arc<Leg>>>,
-    /// The chunks below this one have been copied, so changes to them go to the destination too.
+    /// The bytes below this one have been copied, so changes to them go to the destination too. It
+    /// is a multiple of a chunk.
     pub copied: AtomicU64,
     /// The destination missed a change, so it must not take over.
     pub failed: AtomicBool,
@@ -44,209 +46,184 @@ pub(super) struct MoveState {
     pub done: AtomicBool,
 }
 
-/// A change to a leg's chunk map.
-pub(super) enum MapChange {
-    /// Makes a chunk the leg's own, without changing what it reads as.
-    Allocate(u64),
-    /// Makes chunks read as zeros, and releases those that it can.
-    Clear(Range<u64>),
-}
-
-pub(super) struct MapRequest {
-    pub leg: Arc<Leg>,
-    pub change: MapChange,
-    pub done: oneshot::Sender<Result<()>>,
-}
-
-/// Where a change goes.
-enum Route<'a> {
-    /// To this offset on the drive, for as long as the guard is held.
-    Here(IoGuard<'a>, u64),
-    Moved(Arc<Leg>),
+/// In bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// What the leg has and its parent does not.
+    pub own: u64,
+    /// What deleting it would free.
+    pub exclusive: u64,
 }
 
 impl Leg {
     pub(super) fn new(
         uuid: Uuid,
-        device: Arc<BlockDevice>,
-        store_start: u64,
-        map_requests: mpsc::UnboundedSender<MapRequest>,
+        store: &Arc<Store>,
+        image: ImageId,
+        changed: &Arc<Notify>,
     ) -> Self {
         Self {
             uuid,
-            device,
-            map: ChunkMap::default(),
+            store: Arc::clone(store),
+            image,
             barrier: IoBarrier::new(reactor::all().len()),
             move_state: MoveState::default(),
-            deleted: AtomicBool::new(false),
-            store_start,
-            own_chunks: 0.into(),
-            map_requests,
+            damage: DamageMap::default(),
+            damage_changed: Arc::clone(changed),
         }
     }
 
-    pub fn used(&self) -> u64 {
-        self.own_chunks.load(SeqCst) * CHUNK_SIZE
+    pub fn usage(&self) -> Usage {
+        let in_bytes = |it: davit_store::Usage| Usage {
+            own: it.own * BLOCK,
+            exclusive: it.exclusive * BLOCK,
+        };
+        (self.store.usage(self.image).map(in_bytes)).unwrap_or_default()
     }
 
-    pub fn is_deleted(&self) -> bool {
-        self.deleted.load(SeqCst)
-    }
-
-    /// Whether the chunks of these bytes take no space.
+    /// Whether these bytes are known to take no space.
     pub async fn is_empty(&self, bytes: Range<u64>) -> bool {
-        let chunks = bytes.start / CHUNK_SIZE..bytes.end.div_ceil(CHUNK_SIZE);
-        let has_data = self.has_data(chunks).await;
+        let has_data = self.differs_from(None, bytes.clone()).await;
         match self.successor() {
             Some(destination) => Box::pin(destination.is_empty(bytes)).await,
-            None => !has_data,
+            None => has_data == Ok(false),
         }
     }
 
-    /// Where a chunk lies on the drive, unless it takes no space.
-    pub fn physical_chunk(&self, chunk: u64) -> Option<PhysicalChunk> {
-        match self.map.get(chunk) {
-            Chunk::Empty => None,
-            Chunk::Own(physical) | Chunk::Inherited(physical) => Some(physical),
+    /// Whether any of these blocks is not shared with the other leg, or without one, takes space.
+    pub async fn differs_from(&self, other: Option<&Self>, mut bytes: Range<u64>) -> Result<bool> {
+        while !bytes.is_empty() {
+            let diff = self.diff(other, bytes.clone()).await?;
+            if !diff.extents.is_empty() {
+                return Ok(true);
+            }
+            bytes.start = diff.end * BLOCK;
         }
+        Ok(false)
     }
 
-    /// Whether the chunk at this offset is a snapshot's.
-    pub fn inherits(&self, offset: u64) -> bool {
-        match self.successor() {
-            Some(destination) => destination.inherits(offset),
-            None => matches!(self.map.get(offset / CHUNK_SIZE), Chunk::Inherited(_)),
+    /// Compares the start of these bytes. The result counts blocks.
+    pub(super) async fn diff(&self, since: Option<&Self>, bytes: Range<u64>) -> Result<Diff> {
+        if since.is_some_and(|it| !Arc::ptr_eq(&it.store, &self.store)) {
+            return Err(Errno::EXDEV);
         }
+        let (since, blocks) = (since.map(|it| it.image), blocks(bytes));
+        (self.store.diff(self.image, since, blocks).await).map_err(errno)
+    }
+
+    /// Those of these chunks in which any block is not shared with the other leg, in rising order.
+    pub async fn changed_chunks(&self, other: &Self, chunks: Range<u64>) -> Result<Vec<u64>> {
+        let (mut bytes, mut found) = (chunks.start * CHUNK_SIZE..chunks.end * CHUNK_SIZE, vec![]);
+        while !bytes.is_empty() {
+            let diff = self.diff(Some(other), bytes.clone()).await?;
+            for (blocks, _) in diff.extents {
+                let end = (blocks.end * BLOCK).div_ceil(CHUNK_SIZE);
+                found.extend(blocks.start * BLOCK / CHUNK_SIZE..end);
+            }
+            bytes.start = diff.end * BLOCK;
+        }
+        found.dedup();
+        Ok(found)
+    }
+
+    /// Those that have data, and some that have just been trimmed. It reads none of their maps.
+    pub async fn used_chunks(&self, chunks: Range<u64>) -> Result<Vec<u64>> {
+        (self.store.used_leaves(self.image, chunks).await).map_err(errno)
     }
 
     /// The buffer must not reach into the next chunk.
-    pub async fn read<B: Buffer>(&self, mut buffer: B, offset: u64) -> (Result<()>, B) {
+    pub async fn read<B: Buffer>(&self, buffer: B, offset: u64) -> (Result<()>, B) {
         let guard = self.enter().await;
         if let Some(destination) = self.successor() {
             drop(guard);
             return Box::pin(destination.read(buffer, offset)).await;
         }
-        match self.map.get(offset / CHUNK_SIZE) {
-            Chunk::Empty => {
-                buffer.bytes().fill(0);
+        let read = self.store.read(self.image, offset / BLOCK, Bytes(buffer));
+        let (result, Bytes(buffer)) = read.await;
+        if let Err(Error::Damaged(block)) = result {
+            self.note_damage(block * BLOCK..(block + 1) * BLOCK);
+        }
+        (result.map_err(errno), buffer)
+    }
+
+    /// The buffer must not reach into the next chunk. A crash leaves all of the write or none.
+    pub async fn write<B: Buffer>(&self, buffer: B, offset: u64) -> (Result<()>, B) {
+        let guard = self.enter().await;
+        if let Some(destination) = self.successor() {
+            drop(guard);
+            return Box::pin(destination.write(buffer, offset)).await;
+        }
+        let write = self.store.write(self.image, offset / BLOCK, Bytes(buffer));
+        let (result, Bytes(mut buffer)) = write.await;
+        if result.is_ok() {
+            self.note_replaced(offset..offset + buffer.bytes().len() as u64);
+        }
+        match self.destination_of(offset).filter(|_| result.is_ok()) {
+            Some(destination) => {
+                let (copied, buffer) = Box::pin(destination.write(buffer, offset)).await;
+                self.note_copy(copied);
                 (Ok(()), buffer)
             }
-            Chunk::Own(physical) | Chunk::Inherited(physical) => {
-                self.device
-                    .transfer(Direction::Read, buffer, self.locate(physical, offset))
-                    .await
-            }
+            None => (result.map_err(errno), buffer),
         }
     }
 
-    /// The buffer must not reach into the next chunk.
-    pub async fn write<B: Buffer>(self: &Arc<Self>, buffer: B, offset: u64) -> (Result<()>, B) {
-        let (_guard, on_drive) = match self.route(offset).await {
-            Ok(Route::Here(guard, on_drive)) => (guard, on_drive),
-            Ok(Route::Moved(destination)) => {
-                return Box::pin(destination.write(buffer, offset)).await;
-            }
-            Err(errno) => return (Err(errno), buffer),
-        };
-        let (result, buffer) = self
-            .device
-            .transfer(Direction::Write, buffer, on_drive)
-            .await;
-        let Some(destination) = self.destination_of(offset / CHUNK_SIZE) else {
-            return (result, buffer);
-        };
-        let (copied, buffer) = Box::pin(destination.write(buffer, offset)).await;
-        self.note_copy(copied.and(result));
-        (result, buffer)
-    }
-
-    pub async fn zero(self: &Arc<Self>, bytes: Range<u64>) -> Result<()> {
-        for span in span::split(bytes) {
-            match span {
-                Span::Whole(chunks) => self.clear(chunks).await?,
-                Span::Part(bytes) => self.zero_part(bytes).await?,
-            }
+    pub async fn zero(&self, bytes: Range<u64>) -> Result<()> {
+        let guard = self.enter().await;
+        if let Some(destination) = self.successor() {
+            drop(guard);
+            return Box::pin(destination.zero(bytes)).await;
         }
-        Ok(())
+        let trimmed = self.store.trim(self.image, blocks(bytes.clone())).await;
+        let trimmed = trimmed
+            .map(|()| self.note_replaced(bytes.clone()))
+            .map_err(errno);
+        if let Some(destination) = self.destination_of(bytes.start) {
+            let copied = bytes.start..bytes.end.min(self.move_state.copied.load(SeqCst));
+            self.note_copy(Box::pin(destination.zero(copied)).await.and(trimmed));
+        }
+        trimmed
     }
 
     /// Once the destination has taken over, it has every earlier write, durably.
     pub async fn flush(&self) -> Result<()> {
-        match self.successor() {
-            Some(destination) => Box::pin(destination.flush()).await,
-            None => self.device.flush().await,
-        }
-    }
-
-    async fn clear(self: &Arc<Self>, chunks: Range<u64>) -> Result<()> {
-        let cleared = if self.has_data(chunks.clone()).await {
-            self.request(MapChange::Clear(chunks.clone())).await
-        } else {
-            Ok(())
-        };
-        // Either the drive cleared the destination's chunks too, or the destination had taken over
-        // by then.
-        match self.successor() {
-            Some(destination) => Box::pin(destination.clear(chunks)).await,
-            None => cleared,
-        }
-    }
-
-    async fn zero_part(self: &Arc<Self>, bytes: Range<u64>) -> Result<()> {
-        let chunk = bytes.start / CHUNK_SIZE;
-        if !self.has_data(chunk..chunk + 1).await && self.successor().is_none() {
-            return Ok(());
-        }
-        match self.route(bytes.start).await? {
-            Route::Moved(destination) => Box::pin(destination.zero_part(bytes)).await,
-            Route::Here(_guard, on_drive) => {
-                let result = self
-                    .device
-                    .write_zeroes(on_drive, bytes.end - bytes.start)
-                    .await;
-                if let Some(destination) = self.destination_of(chunk) {
-                    self.note_copy(Box::pin(destination.zero_part(bytes)).await.and(result));
-                }
-                result
-            }
-        }
-    }
-
-    async fn route(self: &Arc<Self>, offset: u64) -> Result<Route<'_>> {
-        let chunk = offset / CHUNK_SIZE;
-        let mut allocated = Ok(());
-        loop {
-            let guard = self.enter().await;
-            if let Some(destination) = self.successor() {
-                return Ok(Route::Moved(destination));
-            }
-            allocated?;
-            if self.deleted.load(SeqCst) {
-                return Err(Errno::ENOENT);
-            }
-            if let Chunk::Own(physical) = self.map.get(chunk) {
-                return Ok(Route::Here(guard, self.locate(physical, offset)));
-            }
-            // The drive may be waiting to close the barrier.
+        let guard = self.enter().await;
+        if let Some(destination) = self.successor() {
             drop(guard);
-            allocated = self.request(MapChange::Allocate(chunk)).await;
+            return Box::pin(destination.flush()).await;
+        }
+        self.store.flush(self.image).await.map_err(errno)
+    }
+
+    /// Reads a few MiB from this byte on, which starts a chunk.
+    pub async fn scrub(&self, scope: Scope, from: u64) -> Result<ScrubStep> {
+        let step = (self.store.scrub(self.image, scope, from / BLOCK).await).map_err(errno)?;
+        let in_bytes = |blocks: Range<u64>| blocks.start * BLOCK..blocks.end * BLOCK;
+        let damaged: Vec<_> = step.damaged.into_iter().map(in_bytes).collect();
+        damaged.iter().for_each(|it| self.note_damage(it.clone()));
+        let end = step.end * BLOCK;
+        Ok(ScrubStep { damaged, end })
+    }
+
+    pub fn damage(&self) -> Damage {
+        self.damage.describe()
+    }
+
+    fn note_damage(&self, bytes: Range<u64>) {
+        if self.damage.add(bytes.clone()) {
+            tracing::error!("bytes {bytes:?} of {} are damaged", self.uuid);
+            self.damage_changed.notify_one();
         }
     }
 
-    async fn request(self: &Arc<Self>, change: MapChange) -> Result<()> {
-        let (done, outcome) = oneshot::channel();
-        let leg = Arc::clone(self);
-        let sent = self.map_requests.send(MapRequest { leg, change, done });
-        sent.map_err(|_| Errno::ENODEV)?;
-        outcome.await.unwrap_or(Err(Errno::ENODEV))
+    pub(super) fn note_replaced(&self, bytes: Range<u64>) {
+        if self.damage.remove(bytes) {
+            self.damage_changed.notify_one();
+        }
     }
 
     async fn enter(&self) -> IoGuard<'_> {
         self.barrier.enter(reactor::current_index()).await
-    }
-
-    pub(super) fn locate(&self, physical: PhysicalChunk, offset: u64) -> u64 {
-        self.store_start + physical * CHUNK_SIZE + offset % CHUNK_SIZE
     }
 
     /// The leg that has taken over from this one.
@@ -254,9 +231,9 @@ impl Leg {
         (self.move_state.done.load(SeqCst)).then(|| self.destination())?
     }
 
-    /// The leg that has a copy of this chunk.
-    pub(super) fn destination_of(&self, chunk: u64) -> Option<Arc<Self>> {
-        (chunk < self.move_state.copied.load(SeqCst)).then(|| self.destination())?
+    /// The leg that has a copy of the chunk at this offset.
+    fn destination_of(&self, offset: u64) -> Option<Arc<Self>> {
+        (offset < self.move_state.copied.load(SeqCst)).then(|| self.destination())?
     }
 
     fn destination(&self) -> Option<Arc<Self>> {
@@ -270,37 +247,18 @@ impl Leg {
     }
 
     /// A failure of the copy fails the move, and not the client's request.
-    pub(super) fn note_copy(&self, result: Result<()>) {
+    fn note_copy(&self, result: Result<()>) {
         self.move_state.failed.fetch_or(result.is_err(), SeqCst);
     }
+}
 
-    /// Afterwards nothing writes to the leg's chunks.
-    pub(super) async fn mark_deleted(&self) {
-        let _closed = self.barrier.close().await;
-        self.deleted.store(true, SeqCst);
-    }
+fn blocks(bytes: Range<u64>) -> Range<u64> {
+    bytes.start / BLOCK..bytes.end / BLOCK
+}
 
-    /// Waits at the barrier, which a release keeps closed until the drive has been told.
-    async fn has_data(&self, mut chunks: Range<u64>) -> bool {
-        let _guard = self.enter().await;
-        chunks.any(|chunk| self.map.get(chunk) != Chunk::Empty)
-    }
-
-    /// Brings the map in line with the blob.
-    pub(super) fn update_map(&self, blob: &Blob, chunks: Range<u64>) {
-        let has_parent = blob.parent().is_some();
-        for chunk in chunks {
-            let inherited = || {
-                has_parent
-                    .then(|| blob.inherited_cluster(chunk))?
-                    .map(Chunk::Inherited)
-            };
-            let state = blob
-                .physical_cluster(chunk)
-                .map(Chunk::Own)
-                .or_else(inherited);
-            self.map.set(chunk, state.unwrap_or(Chunk::Empty));
-        }
-        self.own_chunks.store(blob.own_clusters(), SeqCst);
-    }
+/// The pieces between multiples of `step`.
+pub fn cut(bytes: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> {
+    let steps = bytes.start / step..bytes.end.div_ceil(step);
+    let pieces = steps.map(move |it| bytes.start.max(it * step)..bytes.end.min((it + 1) * step));
+    pieces.filter(|piece| !piece.is_empty())
 }

@@ -3,11 +3,13 @@
 use davit_format::CHUNK_SIZE;
 use davit_spdk::disk::FileSystemSpace;
 
-/// A file's own file system must keep this much, or a metadata write could fail half-way.
-pub(super) const FILE_SYSTEM_RESERVE: u64 = 4 << 20;
+use super::store_device::BLOCK;
+
+/// Not offered to volumes, since a file system needs room to map a file's blocks.
+const FILE_SYSTEM_RESERVE: u64 = 4 << 20;
 
 /// Bytes for volumes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Space {
     pub capacity: u64,
     pub free: u64,
@@ -21,9 +23,13 @@ pub(super) struct Usage {
     pub file_system: Option<FileSystemSpace>,
 }
 
-impl Space {
-    pub fn is_filled_to(self, percent: u8) -> bool {
-        self.capacity.saturating_sub(self.free) * 100 >= self.capacity * u64::from(percent)
+/// In whole chunks, and without the few pages that even an empty store takes.
+impl From<davit_store::Space> for Space {
+    fn from(blocks: davit_store::Space) -> Self {
+        let whole = |bytes: u64| bytes - bytes % CHUNK_SIZE;
+        let capacity = whole((blocks.capacity * BLOCK).saturating_sub(CHUNK_SIZE / 2));
+        let free = whole(blocks.free * BLOCK).min(capacity);
+        Self { capacity, free }
     }
 }
 
@@ -116,11 +122,7 @@ mod tests {
         assert_eq!(real(&[file(100, 20, 21, 79)]), [(99, 79)]);
         assert_eq!(real(&[file(100, 20, 21, 0)]), [(20, 0)]);
         assert_eq!(real(&[file(100, 20, 110, 0)]), [(100, 80)]);
-        assert!(
-            file(100, 0, 1, 0)
-                .real_space(&[file(100, 0, 1, 0)])
-                .is_filled_to(100)
-        );
+        assert_eq!(real(&[file(100, 0, 1, 0)]), [(1, 0)]);
     }
 
     #[test]

@@ -11,18 +11,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-use davit_format::{BlobTag, CHUNK_SIZE, Record};
-use davit_spdk::{Errno, Result, reactor};
+use davit_format::{CHUNK_SIZE, Record};
+use davit_spdk::{Errno, PooledBuffer, Result, reactor};
+use davit_store::{Change, Kind, MAX_BLOCKS};
+use futures_util::future::join_all;
 use uuid::Uuid;
 
 use super::Drive;
-use super::leg::Leg;
-use super::map::Chunk;
+use super::block_device::buffer;
+use super::leg::{Leg, cut};
+use super::store_device::{BLOCK, Bytes, errno};
 
-/// A volume's clients wait while this many of its chunks are copied.
-const CHUNKS_AT_ONCE: usize = 4;
-/// And while at most this many are looked at.
-const MAX_STRIDE: u64 = 1 << 16;
+/// A volume's clients wait while this much of it is copied.
+const BYTES_AT_ONCE: u64 = 4 * CHUNK_SIZE;
+const END: u64 = MAX_BLOCKS * BLOCK;
 
 #[derive(Default)]
 pub struct Progress {
@@ -36,60 +38,52 @@ pub struct Transfer<'a> {
     pub progress: &'a Progress,
 }
 
-/// A blob as an evacuation sees it.
+/// A volume or snapshot as an evacuation sees it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct BlobInfo {
+pub struct ImageSummary {
     pub uuid: Uuid,
     pub parent: Option<Uuid>,
-    pub size: u64,
     pub used: u64,
 }
 
 impl Drive {
-    pub async fn blobs(&self) -> Result<Vec<BlobInfo>> {
-        self.change(async |metadata| {
-            let names: HashMap<_, _> = metadata
-                .blobs
-                .iter()
-                .map(|(uuid, blob)| (blob.id(), *uuid))
-                .collect();
-            let describe = |(uuid, blob): (&Uuid, &davit_spdk::blob::Blob)| {
-                Ok(BlobInfo {
-                    uuid: *uuid,
-                    // The copy of a child would lack what it inherits from a blob without a record.
-                    parent: blob
-                        .parent()
-                        .map(|id| names.get(&id).copied().ok_or(Errno::EUCLEAN))
-                        .transpose()?,
-                    size: blob.clusters() * CHUNK_SIZE,
-                    used: blob.own_clusters() * CHUNK_SIZE,
+    pub async fn images(&self) -> Result<Vec<ImageSummary>> {
+        self.change(async |catalog| {
+            let legs = catalog.legs().into_iter();
+            let legs: HashMap<_, _> = legs.map(|leg| (leg.image, leg)).collect();
+            let summarize = |image: davit_store::ImageInfo| {
+                let leg = legs.get(&image.id)?;
+                // Under a parent without a record, all that the image has is copied.
+                let parent = image.parent.and_then(|it| legs.get(&it));
+                Some(ImageSummary {
+                    uuid: leg.uuid,
+                    parent: parent.map(|it| it.uuid),
+                    used: leg.usage().own,
                 })
             };
-            metadata.blobs.iter().map(describe).collect()
+            Ok((catalog.store.images().into_iter().filter_map(summarize)).collect())
         })
         .await
     }
 
-    pub async fn is_pending_delete(&self, uuid: Uuid) -> bool {
-        self.change(async |metadata| Ok(metadata.pending_delete.contains(&uuid)))
-            .await
-            == Ok(true)
+    pub fn is_pending_delete(&self, uuid: Uuid) -> bool {
+        (self.catalog.as_ref()).is_some_and(|it| it.is_pending_delete(uuid))
     }
 
     /// The `Arriving` and `Departed` records, by UUID.
     pub async fn pending_moves(&self) -> Result<HashMap<Uuid, Record>> {
-        if self.capacity == 0 {
+        if !self.holds_data() {
             return Ok(HashMap::new());
         }
-        self.change(async |metadata| Ok(metadata.records.moves.clone()))
+        self.change(async |catalog| Ok(catalog.moves.borrow().clone()))
             .await
     }
 
-    /// While deleting is not allowed, deleted snapshots keep their blobs.
+    /// While deleting is not allowed, deleted snapshots keep their images.
     pub async fn set_deleting_allowed(&self, is_deleting_allowed: bool) -> Result<()> {
-        self.change_snapshots(async |metadata| {
-            metadata.is_deleting_allowed = is_deleting_allowed;
-            metadata.delete_pending().await
+        self.change(async |catalog| {
+            catalog.is_deleting_allowed.set(is_deleting_allowed);
+            catalog.delete_pending().await
         })
         .await
     }
@@ -100,34 +94,19 @@ impl Transfer<'_> {
     /// and is still a parent. It calls `moved` at the moment that the move counts.
     pub async fn snapshot(
         &self,
-        blob: BlobInfo,
+        image: ImageSummary,
         record: Option<&Record>,
         moved: impl FnOnce(),
     ) -> Result<()> {
-        let uuid = blob.uuid;
-        if self
-            .to
-            .change(async |metadata| Ok(metadata.blob(uuid).is_err()))
-            .await?
-        {
-            // Only a volume can be written, so one is filled, frozen and deleted.
-            let generation = 1;
-            let destination = self.stage(blob, BlobTag { uuid, generation }).await?;
-            let leg = self.from.leg(uuid).await?;
-            let filled = self.fill(&leg, &destination, blob).await;
-            self.from
-                .change(async |metadata| Ok(metadata.legs.remove(&uuid)))
-                .await?;
+        let uuid = image.uuid;
+        let kind = |leg: Arc<Leg>| leg.store.image(leg.image).map(|it| it.kind).map_err(errno);
+        if self.to.leg(uuid).and_then(kind) != Ok(Kind::Snapshot) {
+            // Only a volume can be written, so one is filled and then frozen.
+            let (leg, destination) = (self.from.leg(uuid)?, self.stage(image).await?);
+            let filled = self.fill(&leg, &destination, image).await;
+            abandon(&leg).await?;
             filled?;
-            self.to
-                .change(async |metadata| {
-                    metadata.require_metadata_room().await?;
-                    let frozen = metadata.freeze(metadata.blob(uuid)?, uuid).await?;
-                    metadata.legs.remove(&uuid);
-                    let writable = metadata.blobs.insert(uuid, frozen).ok_or(Errno::ENOENT)?;
-                    metadata.delete_blob(writable).await
-                })
-                .await?;
+            (self.to.change(async |catalog| catalog.freeze(uuid).await)).await?;
         }
         let Some(record) = record else { return Ok(()) };
         self.record_arrival(record).await?;
@@ -138,10 +117,10 @@ impl Transfer<'_> {
     }
 
     /// Moves a volume that is in use. It has moved if `leg` has a successor, even after an error.
-    pub async fn volume(&self, blob: BlobInfo, leg: &Arc<Leg>, record: &Record) -> Result<()> {
-        let destination = self.stage(blob, record.tag().ok_or(Errno::EINVAL)?).await?;
+    pub async fn volume(&self, image: ImageSummary, leg: &Leg, record: &Record) -> Result<()> {
+        let destination = self.stage(image).await?;
         let moved = async {
-            self.fill(leg, &destination, blob).await?;
+            self.fill(leg, &destination, image).await?;
             // This leaves little for the flush that clients wait for.
             destination.flush().await?;
             self.switch_over(leg, &destination, record).await
@@ -160,17 +139,18 @@ impl Transfer<'_> {
 
     async fn switch_over(&self, leg: &Leg, destination: &Leg, record: &Record) -> Result<()> {
         self.from
-            .change(async |metadata| {
+            .change(async |catalog| {
                 let _closed = leg.barrier.close().await;
                 if leg.move_state.failed.load(SeqCst) {
                     return Err(Errno::ENOSPC);
                 }
                 destination.flush().await?;
                 self.record_arrival(record).await?;
-                let departed = metadata.store_record(&self.departure(leg.uuid)).await;
+                let departed = catalog.put(&self.departure(leg.uuid)).await;
                 // If that failed, nobody knows which copy counts, and this one takes no more I/O.
                 if departed.is_err() {
-                    leg.device.close().await;
+                    leg.store.abort();
+                    self.from.device.close().await;
                 }
                 departed?;
                 leg.move_state.done.store(true, SeqCst);
@@ -195,67 +175,59 @@ impl Transfer<'_> {
             .await
     }
 
-    async fn stage(&self, blob: BlobInfo, tag: BlobTag) -> Result<Arc<Leg>> {
-        self.to
-            .change(async |metadata| {
-                metadata.require_entry(tag.uuid).await?;
-                metadata
-                    .store_record(&Record::Deleting { uuid: tag.uuid })
-                    .await?;
-                let copy = metadata.new_blob(tag, blob.parent, blob.size).await?;
-                metadata.blobs.insert(tag.uuid, copy);
-                Ok(())
-            })
-            .await?;
-        self.to.leg(tag.uuid).await
+    async fn stage(&self, image: ImageSummary) -> Result<Arc<Leg>> {
+        let record = Record::Deleting { uuid: image.uuid };
+        (self
+            .to
+            .change(async |catalog| catalog.create(image.parent, &record).await))
+        .await
     }
 
-    /// Copies the leg's own chunks. After each batch, the barrier stays open for as long as the
-    /// batch took.
-    async fn fill(&self, leg: &Leg, destination: &Arc<Leg>, blob: BlobInfo) -> Result<()> {
+    /// Copies what the leg does not share with its parent. After each batch, the barrier stays open
+    /// for as long as the batch took.
+    async fn fill(&self, leg: &Leg, destination: &Arc<Leg>, image: ImageSummary) -> Result<()> {
+        let parent = image.parent.map(|it| self.from.leg(it)).transpose()?;
         leg.set_destination(Some(Arc::clone(destination)));
-        let (mut next, end) = (0, blob.size / CHUNK_SIZE);
-        while next < end {
+        while leg.move_state.copied.load(SeqCst) < END {
             if self.progress.cancelled.get() {
                 return Err(Errno::ECANCELED);
             }
             let started = Instant::now();
-            let stride = next..end.min(next + MAX_STRIDE);
-            next = self
-                .from
-                .change(async |_| self.copy_batch(leg, destination, stride).await)
-                .await?;
+            self.copy_batch(leg, parent.as_deref(), destination).await?;
             reactor::sleep(started.elapsed().min(Duration::from_millis(20))).await;
         }
         Ok(())
     }
 
-    /// Returns the first chunk that is left.
-    async fn copy_batch(
-        &self,
-        leg: &Leg,
-        destination: &Arc<Leg>,
-        stride: Range<u64>,
-    ) -> Result<u64> {
+    async fn copy_batch(&self, leg: &Leg, parent: Option<&Leg>, destination: &Leg) -> Result<()> {
         let _closed = leg.barrier.close().await;
-        let own = stride.clone().filter_map(|chunk| match leg.map.get(chunk) {
-            Chunk::Own(physical) => Some((chunk, physical)),
-            _ => None,
+        let start = leg.move_state.copied.load(SeqCst);
+        let diff = leg.diff(parent, start..END).await?;
+        let first = diff.extents.first().map_or(END, |it| it.0.start * BLOCK);
+        let end = (first - first % CHUNK_SIZE + BYTES_AT_ONCE).min(diff.end * BLOCK);
+        let pieces = diff.extents.iter().flat_map(|(blocks, change)| {
+            let bytes = end.min(blocks.start * BLOCK)..end.min(blocks.end * BLOCK);
+            cut(bytes, PooledBuffer::MAX_LENGTH as u64).map(|piece| (piece, *change))
         });
-        let batch: Vec<_> = own.take(CHUNKS_AT_ONCE).collect();
-        for (chunk, physical) in &batch {
-            let data = leg
-                .device
-                .read(leg.locate(*physical, 0), CHUNK_SIZE)
-                .await?;
-            destination.write(data, chunk * CHUNK_SIZE).await.0?;
-            self.progress.copied.update(|bytes| bytes + CHUNK_SIZE);
-        }
-        let next = batch
-            .get(CHUNKS_AT_ONCE - 1)
-            .map_or(stride.end, |(last, _)| last + 1);
-        leg.move_state.copied.store(next, SeqCst);
-        Ok(next)
+        let copy = async |(bytes, change)| match change {
+            Change::Written => self.copy(leg, destination, bytes).await,
+            Change::Trimmed => destination.zero(bytes).await,
+        };
+        let copies = join_all(pieces.map(copy)).await;
+        copies.into_iter().collect::<Result<()>>()?;
+        leg.move_state.copied.store(end, SeqCst);
+        Ok(())
+    }
+
+    /// Reads past the leg's barrier, which is closed.
+    async fn copy(&self, leg: &Leg, destination: &Leg, bytes: Range<u64>) -> Result<()> {
+        let length = bytes.end - bytes.start;
+        let empty = Bytes(buffer(length).await?);
+        let (read, Bytes(data)) = leg.store.read(leg.image, bytes.start / BLOCK, empty).await;
+        read.map_err(errno)?;
+        destination.write(data, bytes.start).await.0?;
+        self.progress.copied.update(|copied| copied + length);
+        Ok(())
     }
 }
 

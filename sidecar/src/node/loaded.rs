@@ -48,7 +48,8 @@ impl Volume {
             serial: record.serial.clone(),
             nsid: record.nsid,
             block_size: record.block_size,
-            used: self.leg.used(),
+            used: self.leg.usage().own,
+            damage: self.leg.damage(),
             created: record.created,
             locked,
             authentication: match (&record.access.host_secret, &record.access.controller_secret) {
@@ -147,6 +148,8 @@ pub struct Snapshot {
 impl Snapshot {
     pub fn describe(&self) -> sidecar::Snapshot {
         let record = self.record.clone();
+        let leg = self.drive.leg(record.uuid);
+        let (usage, damage) = leg.map(|it| (it.usage(), it.damage())).unwrap_or_default();
         sidecar::Snapshot {
             uuid: record.uuid,
             name: record.name,
@@ -154,7 +157,9 @@ impl Snapshot {
             volume_name: record.volume_name,
             drive: self.drive.id,
             size: record.size,
-            used: self.drive.used_by_snapshot(record.uuid),
+            used: usage.own,
+            reclaimable: Some(usage.exclusive),
+            damage,
             created: record.created,
             wrapped_key: record.encryption.map(|it| it.wrapped_key),
             epoch: record.epoch,

@@ -1,8 +1,9 @@
 //! Turns the volume that the agent wants into a record for the drive, and back.
 
+use davit_format::store::ImageRecord;
 use davit_format::{
     Access, BLOCK_SIZE, CHUNK_SIZE, Cipher, CloneAccess, Encryption, Leg, LegState, Limits, Record,
-    Replica, Slotted, SnapshotRecord, Stripe, VolumeRecord,
+    Replica, SnapshotRecord, Stripe, VolumeRecord,
 };
 use davit_sidecar_protocol::{CommandError, DesiredVolume, VolumeSettings};
 use davit_types::{
@@ -150,13 +151,16 @@ pub fn snapshot_record(uuid: Uuid, name: String, of: &VolumeRecord) -> SnapshotR
     }
 }
 
-/// A record that cannot be stored would fail its drive. The record must fit while it moves, too.
+/// The record must fit while it moves, too.
 pub fn require_fit(record: Record) -> CommandResult<()> {
     let moving = Record::Arriving {
         from: Uuid::nil(),
         record: Box::new(record),
     };
-    moving.encode(0).map(drop).map_err(malformed)
+    ImageRecord::new(moving)
+        .encode()
+        .map(drop)
+        .map_err(malformed)
 }
 
 pub fn encryption(wrapped_key: String) -> Encryption {

@@ -7,7 +7,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use davit_format::{Bitmap, JOURNAL_PAGE_SIZE, WORDS_PER_JOURNAL_PAGE};
@@ -18,17 +18,11 @@ use tokio::sync::{Mutex, mpsc};
 use uuid::Uuid;
 
 use super::node_request::{NodeRequest, NodeRequests, OpenJournal};
+use crate::boot::BOOT;
 use crate::drive::BlockDevice;
 
 /// How far a copy may fall behind the fastest. Twice this is far less than a head waits for a leg.
 const MAX_LAG: Duration = Duration::from_secs(1);
-
-/// If the boot id cannot be read, each start counts as a new boot.
-static BOOT: LazyLock<Uuid> = LazyLock::new(|| {
-    let text = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
-    let boot = text.ok().and_then(|text| text.trim().parse().ok());
-    boot.unwrap_or_else(Uuid::new_v4)
-});
 
 /// What is known of a leg's writes before its mirror starts.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,20 +1,18 @@
 //! Carries out the rules' steps on the leg and its journal.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use davit_mirror::{DriveError, Event, Extent, PersistedState, Step, Task, View};
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Errno, Result};
-use davit_types::membership::SnapshotId;
 use tokio::sync::Notify;
 
 use super::journal::Journal;
 use super::mirror::{Input, Mirror};
 use super::node_request::{NodeRequest, NodeRequests};
 use super::payload_io::{read_payload, write_payload};
-use crate::drive::Leg;
 use crate::peers::{Digest, Payload};
 
 thread_local! {
@@ -31,8 +29,6 @@ pub struct LocalIo {
     node: NodeRequests,
     /// The leg's size, as of the last membership that it stored.
     size: Cell<u64>,
-    /// The snapshot that was read last. Opening one takes time in proportion to the volume's size.
-    snapshot: RefCell<Option<(SnapshotId, Arc<Leg>)>>,
     pub copied: Cell<u64>,
     tasks: Cell<usize>,
     idle: Notify,
@@ -57,7 +53,6 @@ impl LocalIo {
             journal,
             node,
             size: size.into(),
-            snapshot: RefCell::default(),
             copied: Cell::new(0),
             tasks: Cell::new(0),
             idle: Notify::new(),
@@ -135,31 +130,14 @@ impl LocalIo {
         let payload = match view {
             View::Live => read_payload(&self.mirror.leg, extent).await?,
             View::Snapshot(id) => {
-                let leg = self.open_snapshot(id).await?;
-                let payload = read_payload(&leg, extent).await?;
-                // The snapshot's chunks may be another blob's by now.
-                (!leg.is_deleted())
-                    .then_some(payload)
-                    .ok_or(Errno::ENOENT)?
+                let leg = self.node.run(|done| NodeRequest::OpenSnapshot(id, done));
+                read_payload(&*leg.await?, extent).await?
             }
         };
         if payload.is_copy() {
             self.copied.update(|bytes| bytes + payload.length());
         }
         Ok(payload)
-    }
-
-    async fn open_snapshot(&self, id: SnapshotId) -> Result<Arc<Leg>> {
-        let known = self.snapshot.borrow().clone();
-        if let Some((_, leg)) = known.filter(|(known, leg)| *known == id && !leg.is_deleted()) {
-            return Ok(leg);
-        }
-        let leg = self
-            .node
-            .run(|done| NodeRequest::OpenSnapshot(id, done))
-            .await?;
-        self.snapshot.replace(Some((id, Arc::clone(&leg))));
-        Ok(leg)
     }
 }
 

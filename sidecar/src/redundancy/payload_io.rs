@@ -1,9 +1,8 @@
 //! Reads and writes a leg from ordinary memory, through the reactor's DMA buffers.
 
 use std::ops::Range;
-use std::sync::Arc;
 
-use davit_format::CHUNK_SIZE;
+use davit_format::{BLOCK_SIZE, CHUNK_SIZE};
 use davit_mirror::Extent;
 use davit_spdk::{Buffer, Errno, PooledBuffer, Result};
 use futures_util::future::join_all;
@@ -11,6 +10,7 @@ use futures_util::future::join_all;
 use crate::drive::{Leg, cut};
 use crate::peers::Payload;
 
+const BLOCK: usize = BLOCK_SIZE as usize;
 const PIECE_LENGTH: usize = PooledBuffer::MAX_LENGTH;
 const PIECE: u64 = PIECE_LENGTH as u64;
 static ZERO_PIECE: [u8; PIECE_LENGTH] = [0; PIECE_LENGTH];
@@ -32,7 +32,7 @@ pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
     Ok(Payload::new(holes, bytes))
 }
 
-pub async fn write_payload(payload: &Payload, leg: &Arc<Leg>, extent: Extent) -> Result<()> {
+pub async fn write_payload(payload: &Payload, leg: &Leg, extent: Extent) -> Result<()> {
     let mut rest = &payload.bytes[..];
     for (index, chunk) in cut(extent.bytes(), CHUNK_SIZE).enumerate() {
         if payload.holes >> index & 1 == 1 {
@@ -61,20 +61,41 @@ pub async fn read_chunk(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
     join_all(pieces.map(read)).await.into_iter().collect()
 }
 
-/// What the leg shares with a snapshot stays shared if it is equal.
-pub async fn write_chunk(leg: &Arc<Leg>, start: u64, bytes: &[u8]) -> Result<()> {
-    if leg.inherits(start) {
-        let mut present = vec![0; bytes.len()];
-        if read_chunk(leg, start, &mut present).await.is_ok() && present == bytes {
-            return Ok(());
+/// Writes only the blocks that differ, and trims those of zeros. So the copy of a volume takes no
+/// more space than the volume, and shares as much with its snapshots.
+pub async fn write_chunk(leg: &Leg, start: u64, bytes: &[u8]) -> Result<()> {
+    let mut present = vec![0; bytes.len()];
+    let is_known = read_chunk(leg, start, &mut present).await.is_ok();
+    let action = |(new, old): (&[u8], &[u8])| match new {
+        _ if is_known && new == old => Action::Keep,
+        _ if *new == ZERO_PIECE[..new.len()] => Action::Trim,
+        _ => Action::Write,
+    };
+    let actions = bytes.chunks(BLOCK).zip(present.chunks(BLOCK)).map(action);
+    let (actions, mut rest) = (Vec::from_iter(actions), bytes);
+    let pieces = actions.chunks(PIECE_LENGTH / BLOCK);
+    let apply = pieces.flat_map(|it| it.chunk_by(Action::eq)).map(|run| {
+        let offset = start + (bytes.len() - rest.len()) as u64;
+        let piece = rest.split_off(..run.len() * BLOCK);
+        async move {
+            match (run[0], piece.ok_or(Errno::EINVAL)?) {
+                (Action::Keep, _) => Ok(()),
+                (Action::Trim, piece) => leg.zero(offset..offset + piece.len() as u64).await,
+                (Action::Write, piece) => write_piece(leg, offset, piece).await,
+            }
         }
-    }
-    let pieces = bytes.chunks(PIECE_LENGTH).zip(0..);
-    let writes = pieces.map(|(piece, index)| write_piece(leg, start + index * PIECE, piece));
-    join_all(writes).await.into_iter().collect()
+    });
+    join_all(apply).await.into_iter().collect()
 }
 
-async fn write_piece(leg: &Arc<Leg>, offset: u64, piece: &[u8]) -> Result<()> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Action {
+    Keep,
+    Trim,
+    Write,
+}
+
+async fn write_piece(leg: &Leg, offset: u64, piece: &[u8]) -> Result<()> {
     let mut buffer = PooledBuffer::borrow(piece.len()).await?;
     buffer.bytes().copy_from_slice(piece);
     leg.write(buffer, offset).await.0

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::sessions::StoredSession;
+use crate::boot::BOOT;
 
 const FILE: &str = "clients.json";
 const TEMPORARY: &str = "clients.json.new";
@@ -49,12 +50,12 @@ fn parse(bytes: &[u8]) -> Option<ClientFile> {
 
 /// Called once, before any volume is exported.
 pub fn load() -> io::Result<()> {
-    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let boot = BOOT.to_string();
     let found = fs::read(FILE).ok().and_then(|bytes| parse(&bytes));
-    let is_current = found.as_ref().is_some_and(|it| it.boot == boot.trim());
+    let is_current = found.as_ref().is_some_and(|it| it.boot == boot);
     let mut contents = ClientFile {
         version: VERSION,
-        boot: boot.trim().to_owned(),
+        boot,
         ..found.unwrap_or_default()
     };
     if !is_current {

@@ -7,6 +7,7 @@ use crate::{Buffer, Errno, Result, sys};
 
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;
 const NAMESPACE_IS_WRITE_PROTECTED: u32 = 0x20;
+const UNRECOVERED_READ_ERROR: u32 = 0x81;
 const PATH_IS_INACCESSIBLE: u32 = 0x02;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,8 +86,8 @@ impl Request {
         Duration::from_nanos(ticks.saturating_mul(1000) / (rate / 1_000_000).max(1))
     }
 
-    /// `ENOSPC` and `EROFS` reach the client as such, and `ENOLINK` sends it to another path. Any
-    /// other error is an internal one.
+    /// `ENOSPC` and `EROFS` reach the client as such, `ENODATA` as a media error, and `ENOLINK`
+    /// sends it to another path. Any other error is an internal one.
     pub fn complete(mut self, result: Result<()>) {
         self.result = result;
     }
@@ -107,10 +108,12 @@ impl Drop for Request {
             Err(Errno::ENOSPC) => sys::SPDK_NVME_SC_CAPACITY_EXCEEDED,
             Err(Errno::EROFS) => NAMESPACE_IS_WRITE_PROTECTED,
             Err(Errno::ENOLINK) => PATH_IS_INACCESSIBLE,
+            Err(Errno::ENODATA) => UNRECOVERED_READ_ERROR,
             Err(_) => sys::SPDK_NVME_SC_INTERNAL_DEVICE_ERROR,
         };
         let kind = match self.result {
             Err(Errno::ENOLINK) => sys::SPDK_NVME_SCT_PATH,
+            Err(Errno::ENODATA) => sys::SPDK_NVME_SCT_MEDIA_ERROR,
             _ => sys::SPDK_NVME_SCT_GENERIC,
         };
         // SAFETY: this is the I/O's only completion, and a request is not `Send`.

@@ -34,6 +34,7 @@ pub struct KernelDisk {
     /// Whether the disk's driver ends a request that hangs. Only then may the kernel have a
     /// caller's memory.
     has_timeout: bool,
+    has_volatile_cache: bool,
     flusher: BlockingThread,
     /// Apart from `flusher`, so that deleting a large volume delays no client's flush.
     discarder: BlockingThread,
@@ -60,7 +61,11 @@ impl KernelDisk {
             let disk = Self {
                 kind,
                 file_system_type: fstatfs(&file)?.filesystem_type().0,
-                has_timeout: has_timeout(&metadata),
+                // sysfs has this only for a disk whose driver handles time-outs, such as NVMe or SCSI.
+                has_timeout: queue_attribute(&metadata, "io_timeout").is_some(),
+                has_volatile_cache: kind != Kind::BlockDevice
+                    || queue_attribute(&metadata, "write_cache")
+                        .is_none_or(|it| it.trim() != "write through"),
                 file_system_space: Mutex::new(file_system_space(&file, kind)?),
                 metadata,
                 file: Arc::new(file),
@@ -162,27 +167,44 @@ impl KernelDisk {
             .await
     }
 
-    pub async fn write_zeroes(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
-        let mode = match self.kind {
-            Kind::BlockDevice => FallocateFlags::FALLOC_FL_ZERO_RANGE,
-            Kind::File | Kind::Memory => FallocateFlags::FALLOC_FL_PUNCH_HOLE,
-        } | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        let zero =
-            move |file: &File| fallocate(file, mode, offset.cast_signed(), length.cast_signed());
-        self.run_before(deadline, zero).await
+    pub fn has_volatile_cache(&self) -> bool {
+        self.has_volatile_cache
+    }
+
+    pub async fn reserve(&self, offset: u64, length: u64) -> Result<()> {
+        let kind = self.kind;
+        if kind == Kind::BlockDevice {
+            return Ok(());
+        }
+        let reserve = move |file: &File| {
+            let mode = FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let reserved = fallocate(file, mode, offset.cast_signed(), length.cast_signed());
+            Ok((reserved, file_system_space(file, kind)?))
+        };
+        let (reserved, space) = self.call(&self.discarder, reserve).await?;
+        self.cache_space(space);
+        match reserved {
+            Err(Errno::EOPNOTSUPP) => Ok(()),
+            result => result,
+        }
     }
 
     /// To a block device, punching a hole would be a command to write zeros.
     pub async fn discard(&self, offset: u64, length: u64, deadline: Duration) -> Result<()> {
         const BLKDISCARD: libc::Ioctl = 0x1277;
-        if self.kind != Kind::BlockDevice {
-            return self.write_zeroes(offset, length, deadline).await;
-        }
-        let discard = move |file: &File| {
-            let range = [offset, length];
-            // SAFETY: the kernel only reads the two numbers, during the call.
-            Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), BLKDISCARD, range.as_ptr()) })
-                .map(drop)
+        let kind = self.kind;
+        let discard = move |file: &File| match kind {
+            Kind::BlockDevice => {
+                let range = [offset, length];
+                // SAFETY: the kernel only reads the two numbers, during the call.
+                Errno::result(unsafe { libc::ioctl(file.as_raw_fd(), BLKDISCARD, range.as_ptr()) })
+                    .map(drop)
+            }
+            Kind::File | Kind::Memory => {
+                let mode =
+                    FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+                fallocate(file, mode, offset.cast_signed(), length.cast_signed())
+            }
         };
         self.run_before(deadline, discard).await
     }
@@ -200,38 +222,30 @@ impl KernelDisk {
     }
 
     /// A deleted file would take writes and lose them all at the next start. A block device that
-    /// was pulled has no size.
-    pub async fn check(&self, size: u64) -> Result<()> {
+    /// was pulled has no size. Returns the size, which may have grown.
+    pub async fn check(&self, size: u64) -> Result<u64> {
         let kind = self.kind;
         let check = move |file: &File| {
             drop_cached_pages(file);
             let deleted = kind != Kind::BlockDevice && file.metadata().map_err(errno)?.nlink() == 0;
-            if deleted || size_of_drive(file)? < size {
-                return Err(Errno::ENODEV);
+            match size_of_drive(file)? {
+                now if deleted || now < size => Err(Errno::ENODEV),
+                now => Ok((now, file_system_space(file, kind)?)),
             }
-            file_system_space(file, kind)
         };
         let mut check = pin!(self.call(&self.discarder, check));
         loop {
             self.check_age(self.flusher.age().max(self.discarder.age()))?;
             tokio::select! {
                 biased;
-                space = &mut check => return space.map(|space| self.cache_space(space)),
+                checked = &mut check => {
+                    let (size, space) = checked?;
+                    self.cache_space(space);
+                    return Ok(size);
+                }
                 () = sleep(SECOND) => {}
             }
         }
-    }
-
-    pub async fn refresh_file_system_space(&self) -> Result<Option<u64>> {
-        let kind = self.kind;
-        if kind == Kind::BlockDevice {
-            return Ok(None);
-        }
-        let space = self
-            .call(&self.discarder, move |file| file_system_space(file, kind))
-            .await?;
-        self.cache_space(space);
-        Ok(space.map(|space| space.available))
     }
 
     pub fn file_system_space(&self) -> Option<FileSystemSpace> {
@@ -308,8 +322,8 @@ async fn on_new_thread<T: Send + 'static>(
     Err(Errno::ETIMEDOUT)
 }
 
-/// sysfs has `io_timeout` only for a disk whose driver handles time-outs, such as NVMe or SCSI.
-fn has_timeout(drive: &Metadata) -> bool {
+/// Of a block device, or of the one under a file.
+fn queue_attribute(drive: &Metadata, name: &str) -> Option<String> {
     let number = match drive.file_type().is_block_device() {
         true => drive.rdev(),
         false => drive.dev(),
@@ -320,9 +334,8 @@ fn has_timeout(drive: &Metadata) -> bool {
         libc::minor(number)
     );
     // A partition's queue is that of the disk around it.
-    ["queue", "../queue"]
-        .iter()
-        .any(|queue| Path::new(&folder).join(queue).join("io_timeout").exists())
+    let read = |queue| fs::read_to_string(Path::new(&folder).join(queue).join(name)).ok();
+    ["queue", "../queue"].into_iter().find_map(read)
 }
 
 fn file_system_space(file: &File, kind: Kind) -> Result<Option<FileSystemSpace>> {

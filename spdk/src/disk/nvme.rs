@@ -9,8 +9,6 @@ use crate::reactor::nvme_queue;
 use crate::reactor::{self, BlockingThread};
 use crate::{Errno, Result, c_string, lock, sys};
 
-/// Drives may refuse to zero more than they can transfer at once.
-const ZEROES_PER_COMMAND: u64 = 1 << 20;
 const DISCARD_PER_COMMAND: u64 = 1 << 30;
 
 pub struct NvmeDisk {
@@ -76,9 +74,13 @@ impl NvmeDisk {
         .await
     }
 
+    pub fn has_volatile_cache(&self) -> bool {
+        // The driver sets this flag only for such a drive.
+        self.flags & sys::SPDK_NVME_NS_FLUSH_SUPPORTED != 0
+    }
+
     pub async fn flush(&self) -> Result<()> {
-        // The driver sets this flag only for a drive with a volatile cache.
-        if self.flags & sys::SPDK_NVME_NS_FLUSH_SUPPORTED == 0 {
+        if !self.has_volatile_cache() {
             return Ok(());
         }
         // SAFETY: the queue is live, and the command uses no memory.
@@ -86,19 +88,6 @@ impl NvmeDisk {
             sys::spdk_nvme_ns_cmd_flush(ns, pair, done, context)
         })
         .await
-    }
-
-    pub async fn write_zeroes(&self, offset: u64, length: u64) -> Result<()> {
-        self.require(sys::SPDK_NVME_NS_WRITE_ZEROES_SUPPORTED)?;
-        for (offset, length) in pieces(offset, length, ZEROES_PER_COMMAND) {
-            let (first, count) = self.sectors(offset, length)?;
-            // SAFETY: the queue is live, and the command uses no memory.
-            nvme_queue::run(self.number, |ns, pair, done, context| unsafe {
-                sys::spdk_nvme_ns_cmd_write_zeroes(ns, pair, first, count, done, context, 0)
-            })
-            .await?;
-        }
-        Ok(())
     }
 
     pub async fn discard(&self, offset: u64, length: u64) -> Result<()> {

@@ -8,6 +8,8 @@ use uuid::Uuid;
 use super::page::{Labels, Page, Rows};
 use crate::node::Sample;
 
+const DAMAGED: &str = "Bytes that were found unreadable";
+
 pub fn nodes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let labels = |it: &Sample| vec![("node", it.node.name.to_string())];
     let mut rows = Rows::new(page, samples.iter().map(|it| (labels(it), it)));
@@ -60,10 +62,22 @@ pub fn health(page: &mut Page, samples: &[Sample]) -> fmt::Result {
 pub fn volumes(page: &mut Page, samples: &[Sample]) -> fmt::Result {
     let rows = (samples.iter().flat_map(|sample| &sample.volumes))
         .map(|it| (volume_labels(&it.name, it.uuid, &it.node, it.drive), it));
+    let damage: Vec<_> = rows
+        .clone()
+        .map(|(labels, it)| (labels, &it.damage))
+        .collect();
     let mut rows = Rows::new(page, rows);
     rows.status("volume_status", |it| it.status)?;
     rows.gauge("volume_size_bytes", "What clients see", |it| it.size)?;
-    rows.gauge("volume_used_bytes", "Room taken", |it| it.used)
+    rows.gauge("volume_used_bytes", "Room taken", |it| it.used)?;
+    rows.gauge("volume_damaged_bytes", DAMAGED, |it| it.damage.bytes)?;
+
+    let runs = damage.iter().flat_map(|(labels, damage)| {
+        let with_offset = |offset: &u64| [&labels[..], &[("offset", offset.to_string())]].concat();
+        damage.offsets.iter().map(move |it| (with_offset(it), ()))
+    });
+    let help = "One for each of the first runs of damaged blocks";
+    Rows::new(page, runs).gauge("volume_damage", help, |()| 1)
 }
 
 pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
@@ -74,7 +88,10 @@ pub fn snapshots(page: &mut Page, snapshots: &[Snapshot]) -> fmt::Result {
     };
     let mut rows = Rows::new(page, snapshots.iter().map(|it| (labels(it), it)));
     rows.status("snapshot_status", |it| it.status)?;
-    rows.gauge("snapshot_used_bytes", "Room taken", |it| it.used)
+    rows.gauge("snapshot_used_bytes", "Room taken", |it| it.used)?;
+    let help = "Room that deleting it would free";
+    rows.gauge("snapshot_reclaimable_bytes", help, |it| it.reclaimable)?;
+    rows.gauge("snapshot_damaged_bytes", DAMAGED, |it| it.damage.bytes)
 }
 
 pub fn pools(page: &mut Page, pools: &[Pool], thresholds: Thresholds) -> fmt::Result {

@@ -66,7 +66,7 @@ pub async fn revoke_absent_clients(
     Ok(Json(agent.mirrors.revoke_absent_clients(&name).await?))
 }
 
-/// Have the head compare the in-sync legs
+/// Check a volume against its checksums, or have a mirror's head compare the in-sync legs
 #[utoipa::path(post, path = "/v1/volumes/{name}/scrub", params(Wait), responses((status = OK, body = Scrub)))]
 pub async fn scrub(agent: Agent, name: Name, query: Wait) -> ApiResult {
     let work = async move |name, task| agent.mirrors.scrub(name, task).await;

@@ -35,10 +35,8 @@ impl Frame {
             return Err(FormatError::Damaged);
         }
         let (version, value) = postcard::take_from_bytes(checked)?;
-        match u32::from_le_bytes(version) {
-            VERSION => Ok((postcard::from_bytes(value)?, checksum)),
-            other => Err(FormatError::Newer(other)),
-        }
+        FormatError::check_version(u32::from_le_bytes(version), VERSION)?;
+        Ok((postcard::from_bytes(value)?, checksum))
     }
 }
 

@@ -72,7 +72,11 @@ impl State {
         let pages = PAGES_PER_PATH + 2 * demand.record.div_ceil(PAGE_SIZE as u64);
         if Guard::HoldReserve.applies(demand.purpose == Purpose::Growth) {
             let promised = self.open.pages + self.frozen.pages + self.granted_pages;
-            match self.space().free.checked_sub(demand.blocks + pages) {
+            let Space { capacity, free } = self.space();
+            match free.checked_sub(demand.blocks + pages) {
+                _ if demand.blocks > 0 && capacity - free >= self.fill_limit => {
+                    return Err(Shortage::Capacity);
+                }
                 None => return Err(Shortage::Capacity),
                 Some(rest) if rest < promised => return Err(Shortage::Estimate),
                 Some(_) => {}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use davit_format::store::{
     Block, CatalogEntry, Deletion, ENTRIES_PER_LEAF, Entry, Generation, Image, ImageId, Kind, Link,
-    Op, Position, Replaced, Tree,
+    MAX_RECORD, Op, Position, Replaced, Tree,
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,6 @@ use super::changes::{Changes, Cost};
 use crate::error::{Error, Result, Structure};
 use crate::node::Span;
 
-pub const MAX_RECORD: usize = 16 << 10;
 /// No version's entries in the catalog take more, apart from its record.
 const BYTES_PER_VERSION: u64 = 128;
 
@@ -69,10 +68,6 @@ impl Version {
     /// The newest first.
     pub fn changes(&self) -> impl Iterator<Item = &Changes> {
         [&self.open].into_iter().chain(self.frozen.as_deref())
-    }
-
-    pub fn is_merged(&self) -> bool {
-        self.has_root && self.changes().all(Changes::is_empty)
     }
 }
 

@@ -44,6 +44,24 @@ impl Images {
         }
     }
 
+    /// How many images have this one as their parent.
+    pub fn count_children(&self, id: ImageId) -> Result<usize> {
+        let (mut count, mut next) = (0, vec![self.find(id)?.1]);
+        while let Some(version) = next.pop() {
+            for child in version
+                .children
+                .iter()
+                .filter_map(|it| self.versions.get(it))
+            {
+                match is_live(child) {
+                    true => count += 1,
+                    false => next.push(child),
+                }
+            }
+        }
+        Ok(count)
+    }
+
     pub fn usage(&self, id: ImageId) -> Result<Usage> {
         let (generation, version) = self.find(id)?;
         let Cost {

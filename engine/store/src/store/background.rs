@@ -7,7 +7,7 @@ use futures_util::future::join5;
 use tokio::sync::Notify;
 
 use super::shared::Store;
-use crate::device::Device;
+use crate::device::{Device, DeviceError};
 use crate::error::{Error, Result};
 
 impl<D: Device> Store<D> {
@@ -33,6 +33,16 @@ impl<D: Device> Store<D> {
         self.checkpoint().await?;
         self.fail(Error::Closed);
         Ok(())
+    }
+
+    /// Ends every request, and [`Self::run`], for a drive that is gone.
+    pub fn abort(&self) {
+        self.fail(DeviceError::Gone.into());
+    }
+
+    /// Why the store takes no more requests, if it does not.
+    pub fn failure(&self) -> Option<Error> {
+        self.sound().err()
     }
 
     async fn repeat(&self, job: &Notify, work: impl AsyncFn() -> Result<()>) -> Error {

@@ -1,12 +1,12 @@
 //! Makes, changes and deletes images. Each command is atomic, and durable once it returns.
 
-use davit_format::store::{ImageId, Op};
+use davit_format::store::{ImageId, MAX_RECORD, Op};
 
 use super::shared::Store;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::state::admission::{Demand, Purpose};
-use crate::state::{ImageInfo, MAX_RECORD, Usage};
+use crate::state::{ImageInfo, Usage};
 
 impl<D: Device> Store<D> {
     /// Parents come before their children.
@@ -17,6 +17,10 @@ impl<D: Device> Store<D> {
     pub fn image(&self, id: ImageId) -> Result<ImageInfo> {
         let images = &self.state().images;
         Ok(images.info(images.find(id)?.1))
+    }
+
+    pub fn count_children(&self, id: ImageId) -> Result<usize> {
+        self.state().images.count_children(id)
     }
 
     pub fn usage(&self, id: ImageId) -> Result<Usage> {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use davit_format::store::{
-    Block, Checksum, Entry, Generation, ImportedChecksums, Kind, LogStart, PAGE_SIZE, Page, Place,
-    Replaced, Root,
+    Block, Checksum, Entry, Generation, ImportedChecksums, ImportedImage, Kind, LogStart,
+    PAGE_SIZE, Page, Place, Replaced, Root,
 };
 
 use super::pages;
@@ -23,19 +23,10 @@ use crate::state::changes::PAGES_PER_PATH;
 /// Each leaf of the table takes a read of up to 2 MiB.
 const CHECKSUM_LEAVES_AT_ONCE: u64 = 64;
 
-pub struct ImportedImage {
-    /// Its index among the images, which must be an earlier one's.
-    pub parent: Option<usize>,
-    pub kind: Kind,
-    pub record: Vec<u8>,
-    /// The number of each MiB that the image has of its own, with the place where it starts.
-    pub chunks: Vec<(u64, Place)>,
-}
-
 /// Makes an empty store. `nonce` is random.
 pub async fn format<D: Device>(device: D, geometry: Geometry, nonce: u64) -> Result<()> {
     let unused = geometry.areas.clone();
-    import(device, geometry, &unused, Vec::new(), nonce).await
+    import(device, geometry, &unused, &[], nonce).await
 }
 
 /// Makes a store around these images. It writes only to the roots and to `unused`, so what the drive
@@ -44,11 +35,11 @@ pub async fn import<D: Device>(
     device: D,
     geometry: Geometry,
     unused: &[Range<Place>],
-    images: Vec<ImportedImage>,
+    images: &[ImportedImage],
     nonce: u64,
 ) -> Result<()> {
     geometry.validate()?;
-    let end = validate(&geometry, unused, &images)?;
+    let end = validate(&geometry, unused, images)?;
     let root = Root {
         store: nonce,
         log: LogStart::default(),
@@ -62,6 +53,10 @@ pub async fn import<D: Device>(
     // No tail has this session.
     (state.log.session, state.log.ring_pages) = (nonce | 1, geometry.log_pages());
     state.allocator.high_water = end;
+    // The log must have its room before the drive can be full.
+    for places in (geometry.roots.map(|it| it..it + 1).into_iter()).chain([geometry.log.clone()]) {
+        device.reserve(places).await?;
+    }
     let store = Store::new(device, geometry, state);
     for image in images {
         store.add_imported(image).await?;
@@ -95,8 +90,9 @@ fn validate(
         let is_sound = image.parent.is_none_or(is_frozen)
             && image.chunks.is_sorted_by(|a, b| a.0 < b.0)
             && image.chunks.iter().all(|&(leaf, place)| {
-                end = end.max(place.saturating_add(BLOCKS_PER_LEAF));
-                leaf < MAX_LEAVES && claim(place..place.saturating_add(BLOCKS_PER_LEAF))
+                let places = place.map(|it| it..it.saturating_add(BLOCKS_PER_LEAF));
+                end = end.max(places.as_ref().map_or(0, |it| it.end));
+                leaf < MAX_LEAVES && places.is_none_or(&mut claim)
             });
         if !is_sound {
             return Err(Error::Inconsistent(Structure::Catalog));
@@ -106,19 +102,20 @@ fn validate(
 }
 
 impl<D: Device> Store<D> {
-    async fn add_imported(&self, imported: ImportedImage) -> Result<()> {
+    async fn add_imported(&self, imported: &ImportedImage) -> Result<()> {
         let birth = {
             let images = &mut self.state().images;
             let parent = imported.parent.map(|index| Generation(index as u64 + 1));
             images.add(images.new_image(imported.kind, &imported.record)?, parent);
             images.last
         };
-        for (leaf, place) in imported.chunks {
-            let first = Entry::Block(Block {
+        for (leaf, place) in imported.chunks.iter().copied() {
+            let block = |place| Block {
                 place,
                 birth,
                 checksum: None,
-            });
+            };
+            let first = place.map(block).map_or(Entry::Lost, Entry::Block);
             let is_full = {
                 let mut state = self.state();
                 let changes = &mut state.images.version_to_change(birth)?.open;

@@ -34,10 +34,11 @@ pub fn image_leaf(
         if old.link != Link::HOLE {
             (0..ENTRIES_PER_LEAF).for_each(|slot| replace(old.node.entry(slot), effects));
         }
-        if let Entry::Block(imported) = base {
-            return import(imported, tree, effects);
+        match base {
+            Entry::Block(imported) => return import(imported, tree, effects),
+            Entry::Lost => return Content::Link(Link::LOST),
+            Entry::Hole => (start, count) = (Node::Implied(base), 0),
         }
-        (start, count) = (Node::Implied(base), 0);
     }
     let (mut page, mut written) = (start.to_page(0), 0);
     count = if start.is_unreadable() { 0 } else { count };

@@ -31,6 +31,11 @@ impl<D: Device> Store<D> {
         self.state().space()
     }
 
+    /// Once this many blocks are used, writes that need more fail.
+    pub fn limit_fill(&self, blocks: Option<u64>) {
+        self.state().fill_limit = blocks.unwrap_or(u64::MAX);
+    }
+
     /// Adds the end of an enlarged drive. The next open must be given that area too.
     pub fn grow(&self, area: Range<Place>) -> Result<()> {
         let (mut state, mut geometry) = (self.sound()?, self.geometry.clone());

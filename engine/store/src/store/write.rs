@@ -1,20 +1,17 @@
 //! Writes, trims and flushes.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
 use davit_format::store::{Checksum, Entry, ImageId, Op, PAGE_SIZE, Position, Replaced};
 
 use super::pages::all;
 use super::read::Mapping;
-use super::shared::{Certainty, Store};
+use super::shared::Store;
 use crate::device::{Device, DeviceError, Run, Transfer};
 use crate::error::{Error, Result};
 use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS, Span, overlap};
 use crate::state::admission::{Demand, Grant, Purpose};
 use crate::state::ancestry::Owner;
-
-const LEAVES_TRIMMED_AT_ONCE: usize = 16;
 
 impl<D: Device> Store<D> {
     /// Writes the buffer from the block `first` on. It must not reach into the next MiB. A crash
@@ -110,7 +107,7 @@ impl<D: Device> Store<D> {
         }
         let mut leaves = blocks.start / BLOCKS_PER_LEAF..blocks.end.div_ceil(BLOCKS_PER_LEAF);
         while !leaves.is_empty() {
-            let search = async || self.mapped_leaves(volume, leaves.clone()).await;
+            let search = async || self.differing_leaves(volume, None, leaves.clone()).await;
             let (mapped, next) = self.reread_if_moved(search).await?;
             let trim = |leaf| {
                 let all = leaf * BLOCKS_PER_LEAF..(leaf + 1) * BLOCKS_PER_LEAF;
@@ -130,33 +127,6 @@ impl<D: Device> Store<D> {
             }
         };
         self.sync(position).await
-    }
-
-    /// The first few of these leaves that may map anything, and the leaf to go on from.
-    pub(super) async fn mapped_leaves(
-        &self,
-        image: ImageId,
-        leaves: Range<u64>,
-    ) -> Result<((Vec<u64>, u64), Certainty)> {
-        let (limit, mut found) = (LEAVES_TRIMMED_AT_ONCE, BTreeSet::new());
-        let root = {
-            let state = self.sound()?;
-            state.images.layers(state.images.find(image)?.1, |changes| {
-                found.extend(changes.leaves_within(leaves.clone()).take(limit + 1));
-            })
-        };
-        let walk = self.walk_one(root, leaves.clone(), limit).await?;
-        for pair in &walk.pairs {
-            if pair.address.level == 0 || pair.is_unreadable {
-                found.extend(overlap(&pair.address.leaves(), &leaves).take(limit + 1));
-            }
-        }
-        let next = found
-            .iter()
-            .nth(limit)
-            .map_or(walk.end, |it| walk.end.min(*it));
-        let certainty = Certainty::doubtful_if(walk.pairs.iter().any(|it| it.is_unreadable));
-        Ok(((found.range(..next).copied().collect(), next), certainty))
     }
 
     async fn trim_leaf(&self, volume: ImageId, blocks: Range<u64>) -> Result<()> {

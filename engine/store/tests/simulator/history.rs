@@ -146,7 +146,7 @@ async fn create(drive: Drive) -> Outcome {
             parent: index.checked_sub(1),
             kind,
             record: image.record.clone(),
-            chunks: vec![(leaf, unused.start)],
+            chunks: vec![(leaf, Some(unused.start))],
         });
         (blocks, unused.start) = (image.blocks.clone(), unused.start + BLOCKS_PER_LEAF);
         world
@@ -155,7 +155,7 @@ async fn create(drive: Drive) -> Outcome {
             .images
             .insert(ImageId(index as u64 + 1), image);
     }
-    let imported = davit_store::import(drive, geometry, &[unused], images, world.number(..)).await;
+    let imported = davit_store::import(drive, geometry, &[unused], &images, world.number(..)).await;
     imported.map_err(world.unexpected("import"))
 }
 

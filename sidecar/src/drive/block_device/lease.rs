@@ -17,7 +17,8 @@ use davit_spdk::{Errno, Result, reactor};
 use tokio::sync::{Notify, SetOnce};
 use uuid::Uuid;
 
-use super::{BlockDevice, DeviceFailure, buffer, next_second};
+use super::{BlockDevice, DeviceFailure, buffer, next_second, whole};
+use crate::boot::BOOT;
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// Renewals in a row that may fail, or take longer than their term, before the drive does.
@@ -52,7 +53,7 @@ impl BlockDevice {
     /// Takes the lease, and renews it until the drive fails or is closed.
     pub async fn acquire(self: &Arc<Self>, location: &DriveLocation) -> Result<(), LeaseError> {
         let lease = Lease {
-            host: kernel_value("hostname").unwrap_or_default(),
+            host: host_name().unwrap_or_default(),
             lock: self.host_lock(location)?,
             nonce: Uuid::new_v4(),
             released: false,
@@ -198,7 +199,8 @@ impl BlockDevice {
         let block = lease.block()?;
         let mut buffer = buffer(block.len() as u64).await?;
         buffer.copy_from_slice(&block);
-        let write = self.transfer_once_allowed(Direction::Write, buffer, offset, async || Ok(()));
+        let parts = whole(block.len(), offset);
+        let write = self.transfer_once_allowed(Direction::Write, buffer, &parts, async || Ok(()));
         match write.await.0 {
             Ok(()) => Ok(Some(block)),
             Err(Errno::ENOSPC | Errno::EDQUOT) if lease.lock == HostLock::LocalFile => Ok(None),
@@ -207,9 +209,7 @@ impl BlockDevice {
     }
 
     fn host_lock(&self, location: &DriveLocation) -> Result<HostLock> {
-        // If the boot id cannot be read, each start counts as a new boot.
-        let boot = kernel_value("random/boot_id").and_then(|text| text.parse().ok());
-        let boot = boot.unwrap_or_else(Uuid::new_v4);
+        let boot = *BOOT;
         Ok(match *location {
             DriveLocation::Kernel(_) => {
                 let (metadata, file_system_type) = self.disk.identity().ok_or(Errno::EINVAL)?;
@@ -224,7 +224,7 @@ impl BlockDevice {
     }
 }
 
-fn kernel_value(name: &str) -> Option<String> {
-    let text = fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
+fn host_name() -> Option<String> {
+    let text = fs::read_to_string("/proc/sys/kernel/hostname").ok()?;
     Some(text.trim().to_owned())
 }
