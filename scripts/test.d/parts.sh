@@ -132,6 +132,11 @@ part_recovery() {
 part_chart() { run_pods_story chart; }
 part_pods() { run_pods_story namespaces; }
 
+part_conversion() {
+  scripts/setup release
+  run_tests_as_root conversion --nocapture
+}
+
 part_upgrade() {
   scripts/setup release
   start_cluster --bare --hosts 4 --release

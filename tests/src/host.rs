@@ -107,6 +107,25 @@ impl Host {
         });
     }
 
+    /// A host whose programs are those of the last release, and can be replaced.
+    pub fn released() -> Self {
+        let mut host = Self::stopped();
+        host.programs = host.path("");
+        host.install(&crate::installed("release/bin"));
+        host
+    }
+
+    /// Replaces the programs of a [`Self::released`] host and restarts its agent, as the package does.
+    pub fn install(&mut self, folder: &Path) {
+        for program in ["davit", "davit-sidecar"] {
+            let new = self.path("new");
+            fs::copy(folder.join(program), &new).unwrap();
+            fs::rename(new, self.path(program)).unwrap();
+        }
+        self.kill_agent();
+        self.start_agent();
+    }
+
     pub fn agent_process(&self) -> Pid {
         Pid::from_raw(self.agent.as_ref().unwrap().id().cast_signed())
     }

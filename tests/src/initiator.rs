@@ -8,6 +8,7 @@ use crate::queue::{Command, Login, Queue, Refusal, Status, block_command, comman
 use crate::{BLOCK, Volume};
 
 pub const CAPACITY_EXCEEDED: Status = 0x81;
+pub const UNRECOVERED_READ_ERROR: Status = 0x281;
 
 const LARGEST_TRANSFER: usize = 128 << 10;
 const FORCE_UNIT_ACCESS: u32 = 1 << 30;

@@ -36,7 +36,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 pub use host::{Host, Volume, has_ended, programs, unused_port};
-pub use initiator::{CAPACITY_EXCEEDED, Initiator};
+pub use initiator::{CAPACITY_EXCEEDED, Initiator, UNRECOVERED_READ_ERROR};
 pub use loop_device::LoopDevice;
 pub use queue::{DISCONNECTED, Status};
 pub use runbook::runbook;

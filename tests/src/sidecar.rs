@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use davit_format::{LABEL_OFFSET, Label, Layout, Role, Slotted};
+use davit_format::{DataArea, Extent, LABEL_OFFSET, Label, Layout, Role, Slotted, v1};
 use davit_sidecar_protocol::{
     COMMAND_SOCKET, Command, DriveLocation, DriveSource, LAUNCH_FILE, Launch, Reply, Response,
     Status,
@@ -17,16 +17,17 @@ use tempfile::TempDir;
 use uuid::Uuid;
 
 use crate::spdk_tools::Running;
-use crate::{Volume, programs, unused_port, wait_for};
+use crate::{Volume, unused_port, wait_for};
 
 pub struct Sidecar {
     process: Option<Running>,
     folder: TempDir,
     launch: Launch,
+    program: PathBuf,
 }
 
 impl Sidecar {
-    pub fn start(cpus: &[u32]) -> Self {
+    pub fn start(programs: &Path, cpus: &[u32]) -> Self {
         let launch = json!({
             "node": Uuid::from_u128(1), "cpus": cpus, "memory": 384 << 20, "maxVolumes": 75, "alwaysPoll": false,
             "address": SocketAddr::from((Ipv4Addr::LOCALHOST, unused_port())),
@@ -36,10 +37,16 @@ impl Sidecar {
         let mut sidecar = Self {
             process: None,
             folder,
+            program: programs.join("davit-sidecar"),
             launch: serde_json::from_value(launch).unwrap(),
         };
         sidecar.restart();
         sidecar
+    }
+
+    pub fn replace_program(&mut self, programs: &Path) {
+        self.program = programs.join("davit-sidecar");
+        self.restart();
     }
 
     /// Kills it, if it runs, and starts it without drives.
@@ -50,7 +57,7 @@ impl Sidecar {
             .append(true)
             .open(self.folder.path().join("log"))
             .unwrap();
-        let mut command = std::process::Command::new(programs().join("davit-sidecar"));
+        let mut command = std::process::Command::new(&self.program);
         command
             .current_dir(&self.folder)
             .env("RUNTIME_DIRECTORY", self.folder.path())
@@ -62,15 +69,28 @@ impl Sidecar {
         self.call(&Command::Serve).unwrap();
     }
 
-    /// Makes a file one of this node's drives, as the agent would.
+    /// Makes a file of up to 128 MiB one of this node's drives, as the agent of 0.1.0 would. Every
+    /// sidecar gives such a drive its own format.
     pub fn label(&self, path: &Path, id: Uuid) -> DriveSource {
         let file = File::options().write(true).open(path).unwrap();
+        let mut layout = Layout::new(file.metadata().unwrap().len(), Role::DataOnly).unwrap();
+        let partition = layout.partitions().next().unwrap().extent;
+        let between = |start: u64, end: u64| Extent {
+            start,
+            length: end - start,
+        };
+        layout.data = Some(DataArea::Blobstore(v1::DataArea {
+            partition,
+            records: between(2 << 20, 6 << 20),
+            blobstore: between(6 << 20, partition.end()),
+            metadata_pages: 560,
+        }));
         let label = Label {
             drive: id,
             node: self.launch.node,
             node_name: "n1".into(),
             cluster: None,
-            layout: Layout::new(file.metadata().unwrap().len(), Role::DataOnly).unwrap(),
+            layout,
             initialised: false,
         };
         file.write_all_at(&label.encode(0).unwrap().bytes, LABEL_OFFSET)

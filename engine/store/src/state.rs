@@ -57,6 +57,8 @@ pub struct State {
     pub is_checkpoint_asked: bool,
     /// What the checkpoint under way may still take from the supply.
     pub granted_to_checkpoint: u64,
+    /// What it has taken. Most of that replaces pages which it will free.
+    pub taken_by_checkpoint: u64,
     /// Once it is set, every request ends with it.
     pub failure: Option<Error>,
 }
@@ -84,6 +86,7 @@ impl State {
             is_checkpointing: false,
             is_checkpoint_asked: false,
             granted_to_checkpoint: 0,
+            taken_by_checkpoint: 0,
             failure: None,
         }
     }

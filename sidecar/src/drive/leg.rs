@@ -147,20 +147,22 @@ impl Leg {
     }
 
     /// The buffer must not reach into the next chunk. A crash leaves all of the write or none.
-    pub async fn write<B: Buffer>(&self, buffer: B, offset: u64) -> (Result<()>, B) {
+    pub async fn write<B: Buffer>(&self, buffer: B, offset: u64, durable: bool) -> (Result<()>, B) {
         let guard = self.enter().await;
         if let Some(destination) = self.successor() {
             drop(guard);
-            return Box::pin(destination.write(buffer, offset)).await;
+            return Box::pin(destination.write(buffer, offset, durable)).await;
         }
-        let write = self.store.write(self.image, offset / BLOCK, Bytes(buffer));
+        let write = self
+            .store
+            .write(self.image, offset / BLOCK, Bytes(buffer), durable);
         let (result, Bytes(mut buffer)) = write.await;
         if result.is_ok() {
             self.note_replaced(offset..offset + buffer.bytes().len() as u64);
         }
         match self.destination_of(offset).filter(|_| result.is_ok()) {
             Some(destination) => {
-                let (copied, buffer) = Box::pin(destination.write(buffer, offset)).await;
+                let (copied, buffer) = Box::pin(destination.write(buffer, offset, false)).await;
                 self.note_copy(copied);
                 (Ok(()), buffer)
             }

@@ -23,12 +23,16 @@ pub(super) struct Usage {
     pub file_system: Option<FileSystemSpace>,
 }
 
-/// In whole chunks, and without the few pages that even an empty store takes.
+/// What clients can write in sequence, in whole chunks. Its map takes a 250th, and even an empty
+/// store takes a few pages.
 impl From<davit_store::Space> for Space {
     fn from(blocks: davit_store::Space) -> Self {
-        let whole = |bytes: u64| bytes - bytes % CHUNK_SIZE;
-        let capacity = whole((blocks.capacity * BLOCK).saturating_sub(CHUNK_SIZE / 2));
-        let free = whole(blocks.free * BLOCK).min(capacity);
+        let for_data = |blocks: u64, spare: u64| {
+            let bytes = ((blocks - blocks / 250) * BLOCK).saturating_sub(spare);
+            bytes - bytes % CHUNK_SIZE
+        };
+        let capacity = for_data(blocks.capacity, 3 * CHUNK_SIZE / 4);
+        let free = for_data(blocks.free, CHUNK_SIZE / 4).min(capacity);
         Self { capacity, free }
     }
 }

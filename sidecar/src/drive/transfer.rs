@@ -225,7 +225,7 @@ impl Transfer<'_> {
         let empty = Bytes(buffer(length).await?);
         let (read, Bytes(data)) = leg.store.read(leg.image, bytes.start / BLOCK, empty).await;
         read.map_err(errno)?;
-        destination.write(data, bytes.start).await.0?;
+        destination.write(data, bytes.start, false).await.0?;
         self.progress.copied.update(|copied| copied + length);
         Ok(())
     }

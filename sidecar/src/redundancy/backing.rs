@@ -66,10 +66,7 @@ impl Backing {
                 return (result, buffer);
             }
         }
-        match self.leg.write(buffer, offset).await {
-            (Ok(()), buffer) if durable => (self.leg.flush().await, buffer),
-            outcome => outcome,
-        }
+        self.leg.write(buffer, offset, durable).await
     }
 
     /// For bytes that are in no DMA memory.

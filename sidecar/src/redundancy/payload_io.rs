@@ -98,5 +98,5 @@ enum Action {
 async fn write_piece(leg: &Leg, offset: u64, piece: &[u8]) -> Result<()> {
     let mut buffer = PooledBuffer::borrow(piece.len()).await?;
     buffer.bytes().copy_from_slice(piece);
-    leg.write(buffer, offset).await.0
+    leg.write(buffer, offset, false).await.0
 }

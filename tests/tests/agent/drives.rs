@@ -180,3 +180,34 @@ fn a_removed_node_keeps_its_data_unless_told_to_wipe_it() {
     host.add_node(&DRIVES);
     assert_eq!(host.get("/v1/volumes"), json!([]));
 }
+
+#[test]
+fn an_enlarged_drive_gives_its_room_while_it_is_in_use() {
+    let host = Host::start();
+    host.add_node(&DRIVES[..1]);
+    let volume = host.create("v", "1Gi");
+    let (mut client, mut data) = (Initiator::connect(&volume), Vec::new());
+    let drive = fs::File::options().write(true).open(host.path("a.img"));
+    let drive = drive.unwrap();
+    let capacity = || host.drives()[0]["capacity"].as_u64().unwrap();
+    for size in [96 << 20, 128 << 20] {
+        let before = capacity();
+        drive.set_len(size).unwrap();
+        wait_until("the room", || capacity() >= before + (30 << 20));
+        assert_eq!(host.drives()[0]["size"], size);
+        let free = host.drives()[0]["free"].as_u64().unwrap();
+        let more = noise(size, usize::try_from(free).unwrap() - MIB);
+        client.write(data.len(), &more).unwrap();
+        data.extend(more);
+    }
+
+    host.crash_sidecar();
+    let found = Initiator::connect(&volume).read(0, data.len()).unwrap();
+    assert_same(&found, &data);
+    let mut sgdisk = Command::new("sgdisk");
+    let report = run(sgdisk.args(["-v", "-p"]).arg(host.path("a.img")));
+    let is_sound = report.contains("No problems found") && !report.contains("Caution");
+    assert!(is_sound && report.contains(" extension"), "{report}");
+    // The spec still has the first size.
+    host.add_node(&DRIVES[..1]);
+}

@@ -7,6 +7,7 @@ mod bounds;
 mod changes;
 mod connections;
 mod crashes;
+mod damage;
 mod drives;
 mod encryption;
 mod evacuation;

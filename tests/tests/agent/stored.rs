@@ -34,3 +34,34 @@ fn a_version_1_drive_opens_whole_and_takes_snapshots() {
         &expected,
     );
 }
+
+/// Release 0.1.0 wrote it, and its sidecar was killed. `a` was reverted to `s1`. `b` and `c` are
+/// clones of a later snapshot, which was then deleted. The metadata of `wide` takes several pages.
+#[test]
+fn a_version_1_drive_with_snapshots_clones_and_a_revert_opens_whole() {
+    let host = Host::start();
+    let name = "/fixtures/v1-drive-with-snapshots.img.xz";
+    run(Command::new("xzcat")
+        .arg(env!("CARGO_MANIFEST_DIR").to_owned() + name)
+        .stdout(File::create(host.path("a.img")).unwrap()));
+    host.add_node(&[("a.img", "64Mi")]);
+    host.cli("volume create d --from a/s1");
+    let assert_chunk = |client: &mut Initiator, offset, byte| {
+        let expected = [vec![byte; BLOCK], vec![0; MIB - BLOCK]].concat();
+        assert_same(&client.read(offset, MIB).unwrap(), &expected);
+    };
+    for _ in 0..2 {
+        for (name, chunks) in [("a", b"11\0"), ("b", b"b22"), ("c", b"122"), ("d", b"11\0")] {
+            let mut client = Initiator::connect(&Volume(host.volume(name)));
+            for (offset, byte) in (0..).step_by(MIB).zip(chunks) {
+                assert_chunk(&mut client, offset, *byte);
+            }
+        }
+        let mut wide = Initiator::connect(&Volume(host.volume("wide")));
+        for (gibibytes, byte) in [(0, b'w'), (1, 0), (100, b'w'), (200, b'w'), (269, 0)] {
+            assert_chunk(&mut wide, gibibytes << 30, byte);
+        }
+        host.crash_sidecar();
+    }
+    assert_eq!(host.get("/v1/snapshots").as_array().unwrap().len(), 1);
+}

@@ -12,7 +12,7 @@ mod world;
 
 use content::Content;
 use davit_sidecar_protocol::{Command, CommandError};
-use davit_tests::{setting, wait_until};
+use davit_tests::{programs, setting, wait_until};
 use uuid::Uuid;
 use world::{Item, World};
 
@@ -25,7 +25,7 @@ fn nothing_flushed_is_lost_no_foreign_byte_appears_and_no_space_leaks() {
         setting("DAVIT_CUTS").unwrap_or(150),
     );
     for seed in (first..).take(cuts.div_ceil(CUTS_PER_SEED) as usize) {
-        let mut world = World::new(seed);
+        let mut world = World::with_programs(seed, &programs());
         for _ in 0..CUTS_PER_SEED {
             world.work_until_the_power_goes();
             world.recover();
@@ -40,7 +40,7 @@ fn nothing_flushed_is_lost_no_foreign_byte_appears_and_no_space_leaks() {
 
 #[test]
 fn a_change_never_creates_a_volume_again_on_another_drive() {
-    let mut world = World::new(1);
+    let mut world = World::with_programs(1, &programs());
     let (uuid, its_drive) = (Uuid::from_u128(7), world.sources[1].id);
     let item = Item {
         content: Content::default(),

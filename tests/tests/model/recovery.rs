@@ -67,7 +67,7 @@ impl World {
 
     /// The drives lose any part of their caches. Nothing that the sidecar does reaches them after
     /// the cut, so closing them is as good as killing it, and much quicker.
-    fn power_cycle(&mut self) {
+    pub fn power_cycle(&mut self) {
         self.clients.clear();
         self.drives
             .iter()

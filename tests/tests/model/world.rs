@@ -1,6 +1,7 @@
 //! The sidecar, its two drives, and the model of what is on them.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use davit_api::DataKey;
 use davit_sidecar_protocol::{Command, DesiredVolume, DriveSource, DriveState, VolumeSettings};
@@ -47,13 +48,16 @@ pub enum Change {
 }
 
 impl World {
-    pub fn new(seed: u64) -> Self {
+    pub fn with_programs(seed: u64, programs: &Path) -> Self {
         let drives = [(); 2].map(|()| VolatileDrive::new(80 * MIB));
-        let sidecar = Sidecar::start(if seed.is_multiple_of(4) {
-            &[0, 1]
-        } else {
-            &[1]
-        });
+        let sidecar = Sidecar::start(
+            programs,
+            if seed.is_multiple_of(4) {
+                &[0, 1]
+            } else {
+                &[1]
+            },
+        );
         let sources = (1..)
             .zip(&drives)
             .map(|(id, drive)| sidecar.label(&drive.path(), Uuid::from_u128(id)))

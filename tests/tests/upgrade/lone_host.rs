@@ -1,11 +1,8 @@
 use std::fs;
-use std::path::Path;
 
 use davit_tests::kubernetes::{CLIENT_NQN, Load, Multipath};
 use davit_tests::spdk_tools::Client;
-use davit_tests::{
-    Host, Initiator, MIB, Volume, assert_same, installed, noise, programs, wait_until,
-};
+use davit_tests::{Host, Initiator, MIB, Volume, assert_same, noise, programs, wait_until};
 use serde_json::{Value, json};
 
 use crate::{assert_kept, select};
@@ -20,23 +17,12 @@ const AT_BACKUP: u64 = 1;
 const AT_SNAPSHOT: u64 = 2;
 const NOW: u64 = 3;
 
-/// Replaces the host's programs and restarts its agent, as the package does.
-fn install(host: &mut Host, folder: &Path) {
-    for program in ["davit", "davit-sidecar"] {
-        let new = host.path("new");
-        fs::copy(folder.join(program), &new).unwrap();
-        fs::rename(new, host.path(program)).unwrap();
-    }
-    host.kill_agent();
-    host.start_agent();
-}
-
 fn released_host() -> Host {
-    let mut host = Host::stopped();
-    host.programs = host.path("");
+    let mut host = Host::released();
     fs::create_dir_all(host.path("share/backups")).unwrap();
     host.configure(&json!({"backupFolder": host.path("share")}));
-    install(&mut host, &installed("release/bin"));
+    host.kill_agent();
+    host.start_agent();
     host.add_node(&[("a.img", "256Mi"), ("b.img", "256Mi")]);
     host
 }
@@ -156,7 +142,7 @@ fn a_host_keeps_everything_through_a_new_agent_and_then_a_new_sidecar() {
     assert!(released.is_string());
 
     // The new agent works with the released sidecar, and can start that again.
-    install(&mut host, &programs());
+    host.install(&programs());
     assert_eq!(host.sidecar_pid(), pid);
     assert_intact(&host);
     host.crash_sidecar();
@@ -169,7 +155,7 @@ fn a_host_keeps_everything_through_a_new_agent_and_then_a_new_sidecar() {
     host.cli(&format!("keys export {}", host.path("keys.json").display()));
     assert_intact(&host);
 
-    // The released sidecar cannot read the secret, now that it is wrapped.
+    // The released sidecar cannot read the drives any more.
     let rollback = host.davit(&["node", "rollback", "n1"]).output().unwrap();
     assert!(!rollback.status.success());
     assert_eq!(build(&host), upgraded);

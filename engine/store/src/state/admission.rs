@@ -61,7 +61,7 @@ pub struct Space {
 impl State {
     /// Blocks that only wait for a checkpoint count as free.
     pub fn space(&self) -> Space {
-        let replaced = self.open.replaced + self.frozen.replaced;
+        let replaced = self.open.replaced + self.frozen.replaced + self.taken_by_checkpoint;
         let used = self.allocator.used().saturating_sub(replaced);
         let capacity = self.allocator.capacity();
         let free = capacity.saturating_sub(used);

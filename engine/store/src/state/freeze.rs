@@ -140,7 +140,7 @@ impl State {
         self.root = checkpoint.root;
         self.log.first_page = self.root.log.page;
         (self.frozen, self.granted_to_checkpoint) = (Cost::default(), 0);
-        self.is_checkpointing = false;
+        (self.is_checkpointing, self.taken_by_checkpoint) = (false, 0);
     }
 }
 

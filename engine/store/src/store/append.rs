@@ -40,9 +40,11 @@ impl<D: Device> Store<D> {
         state: &mut State,
         volume: ImageId,
         (op, bytes): (&Op, &[u8]),
+        durable: bool,
     ) -> Result<Option<Position>> {
-        let Some(tail) = self.tail()? else {
-            return state.append(op, bytes, None).map(Some);
+        let tail = match self.tail()? {
+            Some(tail) if !durable => tail,
+            tail => return state.append(op, bytes, tail).map(Some),
         };
         let (_, version) = state.images.volume(volume)?;
         let mut recorded_at = version.recorded_at;

@@ -155,6 +155,7 @@ impl<D: Device> Store<D> {
     fn take_for_checkpoint(&self, blocks: usize) -> Result<Vec<Place>> {
         let (mut state, blocks) = (self.sound()?, blocks as u64);
         state.granted_to_checkpoint = state.granted_to_checkpoint.saturating_sub(blocks);
+        state.taken_by_checkpoint += blocks;
         state.allocator.take(blocks).ok_or(Error::NoSpace)
     }
 }

@@ -15,12 +15,14 @@ use crate::state::ancestry::Owner;
 
 impl<D: Device> Store<D> {
     /// Writes the buffer from the block `first` on. It must not reach into the next MiB. A crash
-    /// leaves all of the write or none, and a write that fails changes nothing.
+    /// leaves all of the write or none, and a write that fails changes nothing. A `durable` one is
+    /// flushed before it is answered, and so never makes a crash count as a loss.
     pub async fn write<B: AsMut<[u8]>>(
         &self,
         volume: ImageId,
         first: u64,
         mut buffer: B,
+        durable: bool,
     ) -> (Result<()>, B)
     where
         D: Transfer<B>,
@@ -32,7 +34,7 @@ impl<D: Device> Store<D> {
         let runs = Run::join(grant.places.iter().copied().enumerate());
         let (written, buffer) = Transfer::<B>::write(&self.device, buffer, &runs).await;
         let result = match written {
-            Ok(()) => self.commit(volume, &op, grant).await,
+            Ok(()) => self.commit(volume, &op, grant, durable).await,
             Err(DeviceError::Gone) => Err(self.fail(DeviceError::Gone.into())),
             Err(error) => {
                 self.end_unused_grant(grant);
@@ -84,10 +86,16 @@ impl<D: Device> Store<D> {
     }
 
     /// Returns how far the log must be durable before the change is answered.
-    async fn commit(&self, volume: ImageId, op: &Op, grant: Grant) -> Result<Option<Position>> {
+    async fn commit(
+        &self,
+        volume: ImageId,
+        op: &Op,
+        grant: Grant,
+        durable: bool,
+    ) -> Result<Option<Position>> {
         let mut grant = Some(grant);
         self.when_room_for(op, |state, bytes| {
-            let appended = self.append_change(state, volume, (op, bytes));
+            let appended = self.append_change(state, volume, (op, bytes), durable);
             if let Some(grant) = grant.take() {
                 state.end_grant(grant, appended.is_ok());
             }
@@ -155,7 +163,7 @@ impl<D: Device> Store<D> {
             replaced,
         };
         let grant = self.admit(demand).await?;
-        self.commit(volume, &op, grant).await.map(drop)
+        self.commit(volume, &op, grant, false).await.map(drop)
     }
 
     /// Makes the volume's completed writes and trims durable.

@@ -136,7 +136,8 @@ async fn write(store: &Store<Drive>, id: ImageId, blocks: Range<u64>) -> Outcome
         .insert(value, blocks.clone());
     world.trace(format_args!("{id:?} writes {value} to {blocks:?}"));
     let pages: Vec<_> = blocks.clone().map(|block| content(block, value)).collect();
-    let (result, _) = store.write(id, blocks.start, pages.into_flattened()).await;
+    let durable = value.is_multiple_of(8);
+    let (result, _) = (store.write(id, blocks.start, pages.into_flattened(), durable)).await;
     world.trace(format_args!("{id:?} has written {value}: {result:?}"));
     match &result {
         Ok(()) => world.count("writes"),
