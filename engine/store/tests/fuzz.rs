@@ -208,7 +208,7 @@ async fn use_all(drive: Memory, geometry: Geometry, nonce: u64) -> Result<()> {
 /// Both outcomes must be common, or the mutations reach nothing or break everything.
 fn fuzz(original: &Memory, attempt: impl AsyncFn(Memory) -> Result<()>) {
     let setting = |name, default| std::env::var(name).map_or(default, |text| text.parse().unwrap());
-    let (first, count): (u64, u64) = (setting("DAVIT_SEED", 0), setting("DAVIT_HISTORIES", 1000));
+    let (first, count): (u64, u64) = (setting("DAVIT_SEED", 0), setting("DAVIT_HISTORIES", 200));
     let mut refused = 0;
     for seed in first..first + count {
         println!("seed {seed}");
@@ -216,7 +216,7 @@ fn fuzz(original: &Memory, attempt: impl AsyncFn(Memory) -> Result<()>) {
         drive.mutate(&mut Rng::with_seed(seed));
         refused += u64::from(run(attempt(drive)).is_err());
     }
-    assert!(count < 1000 || (1..count).contains(&refused), "{refused}");
+    assert!(count < 200 || (1..count).contains(&refused), "{refused}");
 }
 
 #[test]

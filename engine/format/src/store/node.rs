@@ -1,6 +1,7 @@
 //! The pages of a tree. A leaf maps one MiB of an image, and four levels of nodes lie above it.
 
-use serde::{Deserialize, Serialize};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Checksum, Generation, PAGE_SIZE, Page, Place};
 
@@ -24,6 +25,7 @@ pub enum Entry {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Block {
+    #[serde(deserialize_with = "place")]
     pub place: Place,
     /// The tree that wrote the block.
     pub birth: Generation,
@@ -37,9 +39,22 @@ pub struct Block {
 pub struct Link {
     pub target: Entry,
     /// Where the page's second copy lies.
+    #[serde(deserialize_with = "place")]
     pub copy: Option<Place>,
     /// The blocks that are mapped below the link. In the free map, those that are used.
     pub count: u64,
+}
+
+/// Refuses a place that no entry could hold.
+fn place<'de, D: Deserializer<'de>, T>(input: D) -> Result<T, D::Error>
+where
+    T: Deserialize<'de> + Copy + Into<Option<Place>>,
+{
+    let place = T::deserialize(input)?;
+    match place.into().unwrap_or(0) >> PLACE_BITS {
+        0 => Ok(place),
+        _ => Err(D::Error::custom("a place lies beyond any drive")),
+    }
 }
 
 impl Entry {
@@ -116,7 +131,7 @@ impl Link {
         let word = |index: usize| u64::from_le_bytes(node.as_chunks().0[4 * slot + index]);
         Self {
             target: Entry::read(node, 2 * slot),
-            copy: Some(word(2)).filter(|place| *place != 0),
+            copy: Some(word(2)).filter(|place| (1..1 << PLACE_BITS).contains(place)),
             count: word(3),
         }
     }

@@ -97,11 +97,11 @@ mod tests {
         let (most, last, checksum) = (u64::MAX, Generation(u64::MAX), Checksum(u64::MAX));
         let link = Link {
             target: Entry::Block(Block {
-                place: most,
+                place: (1 << 40) - 1,
                 birth: last,
                 checksum: Some(checksum),
             }),
-            copy: Some(most),
+            copy: Some((1 << 40) - 1),
             count: most,
         };
         let root = Root {

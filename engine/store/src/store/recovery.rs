@@ -210,11 +210,16 @@ async fn read_root(device: &impl Device, geometry: &Geometry) -> Result<(Root, b
 fn replay(state: &mut State, stream: &Stream) -> Result<()> {
     for op in stream.ops() {
         let (op, end) = op?;
+        if let Op::Write { blocks, .. } = &op {
+            let places = blocks.iter().map(|(place, _)| *place);
+            let is_inside = |place| state.allocator.areas.iter().any(|it| it.contains(&place));
+            if !places.clone().all(is_inside) {
+                return Err(Error::Inconsistent(Structure::Log));
+            }
+            state.allocator.taken.extend(places);
+        }
         let cost = state.images.apply(&op, end);
         state.open = state.open + cost.map_err(|_| Error::Inconsistent(Structure::Log))?;
-        if let Op::Write { blocks, .. } = op {
-            (state.allocator.taken).extend(blocks.into_iter().map(|(place, _)| place));
-        }
     }
     let allocator = &mut state.allocator;
     let taken = allocator.taken.last().map_or(0, |it| it.saturating_add(1));
