@@ -123,11 +123,10 @@ impl World {
                 key: DataKey([[1; 32], [2; 32]]),
             })
             .ok()?;
-        Initiator::connect_as(
-            &self.sidecar.volume(uuid),
-            "nqn.2026-12.internal.davit:model",
-        )
-        .ok()
+        let volume = self.sidecar.volume(uuid);
+        let connect = || Initiator::connect_as(&volume, "nqn.2026-12.internal.davit:model");
+        // After a loss of writes, the host's old controller is refused first.
+        connect().or_else(|_| connect()).ok()
     }
 
     pub fn assert_no_space_leaks(&mut self) {
