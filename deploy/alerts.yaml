@@ -44,6 +44,10 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "Volume {{ $labels.volume }} at {{ $labels.instance }} lacks its key."}
+      - alert: DavitDataDamaged
+        expr: davit_volume_damaged_bytes > 0 or davit_snapshot_damaged_bytes > 0
+        labels: {severity: critical}
+        annotations: {summary: "Blocks of volume {{ $labels.volume }} or its snapshot are damaged."}
       - alert: DavitVolumeErrors
         expr: increase(davit_volume_errors_total[5m]) > 0
         labels: {severity: critical}

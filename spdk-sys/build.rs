@@ -4,10 +4,9 @@ use std::env;
 use std::error::Error;
 use std::path::{Path, PathBuf};
 
-const PACKAGES: [&str; 8] = [
+const PACKAGES: [&str; 7] = [
     "spdk_event",
     "spdk_event_bdev",
-    "spdk_blob",
     "spdk_nvme",
     "spdk_nvmf",
     "spdk_sock_posix",
@@ -30,9 +29,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         )
         .into());
     }
-    for patched in ["lib/libspdk_blob.a", "lib/libspdk_nvmf.a"] {
-        println!("cargo::rerun-if-changed={}", prefix.join(patched).display());
-    }
+    let patched = prefix.join("lib/libspdk_nvmf.a");
+    println!("cargo::rerun-if-changed={}", patched.display());
     generate_bindings(&prefix)?;
     link(&prefix)
 }

@@ -2,7 +2,6 @@
 #include <isa-l_crypto/aes_xts.h>
 #include <spdk/accel.h>
 #include <spdk/bdev_module.h>
-#include <spdk/blob.h>
 #include <spdk/env.h>
 #include <spdk/env_dpdk.h>
 #include <spdk/event.h>
@@ -18,9 +17,8 @@
 #error "Davit needs SPDK 26.01; run scripts/setup"
 #endif
 
-#if !defined(DAVIT_BLOB_CLEARS_NEW_CLUSTERS) || !defined(DAVIT_BLOB_SHOWS_CLUSTER_MAP) || \
-	!defined(DAVIT_BLOB_RECOVERS_SNAPSHOTS) || !defined(DAVIT_NVMF_CHECKS_LENGTHS) || \
-	!defined(DAVIT_NVMF_CLOSES_BROKEN_QUEUES) || !defined(DAVIT_NVMF_ADMITS_ANY_HOST_NAME) || \
-	!defined(DAVIT_NVMF_HAS_HOOKS)
+#if !defined(DAVIT_NVMF_CHECKS_LENGTHS) || !defined(DAVIT_NVMF_CLOSES_BROKEN_QUEUES) || \
+	!defined(DAVIT_NVMF_ADMITS_ANY_HOST_NAME) || !defined(DAVIT_NVMF_HAS_HOOKS) || \
+	!defined(DAVIT_NVMF_DESCRIBES_DURABILITY)
 #error "this SPDK lacks Davit's patches, without which volumes would leak data; run scripts/setup"
 #endif

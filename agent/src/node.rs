@@ -268,6 +268,8 @@ impl NodeGuard {
         let _writing = lock(&self.writing);
         files::remove(&self.folder.join(RECORD_FILE))?;
         self.workdir.remove_fallback();
+        let drives = self.state().record.config.drives.clone();
+        self.workdir.remove_tails(drives.iter().map(|it| it.id));
         let emptied = files::remove_folder(&self.folder);
         self.state().removed = true;
         self.changed.notify_one();

@@ -66,6 +66,9 @@ pub trait Source: Sync {
         since: Option<Uuid>,
     ) -> impl Future<Output = Result<Vec<ChunkState>, Problem>> + Send;
 
+    /// A chunk before which, from this one on, all are empty.
+    fn skip_empty(&self, chunk: u64) -> impl Future<Output = u64> + Send;
+
     fn read(&self, chunk: u64) -> impl Future<Output = Result<Bytes, Problem>> + Send;
 }
 

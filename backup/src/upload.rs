@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
 use crate::history::AttemptState;
-use crate::layout::{Attempt, Digest, Folder, ObjectId};
+use crate::layout::{Attempt, Digest, Folder, ObjectId, PAGE};
 use crate::record::Done;
 use crate::reuse::{self, Inventory};
 use crate::table::{self, Entry, Root, Table};
@@ -91,7 +91,9 @@ impl<'a, S: Source> Upload<'a, S> {
     /// Also says whether an object of the parent has turned out to be unusable.
     async fn send_all(&self, on_progress: OnProgress<'_>) -> Result<(Uploaded, bool)> {
         let (mut progress, mut filled) = (Progress { done: 0, total: 0 }, Vec::new());
-        for page in table::pages(self.request.metadata.size) {
+        let mut left = table::pages(self.request.metadata.size);
+        while let Some(page) = left.next() {
+            left.start = (self.source.skip_empty(left.start * PAGE).await / PAGE).max(left.start);
             let count = self.diff(page, None).await?.len();
             progress.total += (count * CHUNK_SIZE) as u64;
             filled.extend((count > 0).then_some(page));

@@ -44,13 +44,21 @@ impl Node {
         let status = |()| Response::Status(self.status(None));
         let done = |()| Response::Done;
         Ok(match command {
-            Command::Hello | Command::Status | Command::Watch { .. } => status(()),
+            Command::Hello | Command::Status => status(()),
+            Command::Watch { .. } => Response::Status(self.status_without_snapshots(None)),
             Command::StatusOf { volumes } => {
                 reactor::ping_all().await;
                 Response::Status(self.status(Some(&volumes)))
             }
             Command::Traffic => Traffic(self.volumes.pick(|id, it| Some(it.io.stats.read(id)))),
-            Command::OpenDrives { drives, discard } => {
+            Command::OpenDrives {
+                drives,
+                discard,
+                map_cache,
+            } => {
+                map_cache
+                    .into_iter()
+                    .for_each(crate::drive::limit_map_cache);
                 for gone in discard.iter().filter(|uuid| self.volume(**uuid).is_err()) {
                     crate::target::note_deleted(*gone);
                 }

@@ -12,6 +12,7 @@ mod damage;
 mod growth;
 mod label;
 mod leg;
+mod memory;
 mod open;
 mod scrub;
 mod space;
@@ -34,10 +35,12 @@ use uuid::Uuid;
 pub use self::block_device::{BlockDevice, DeviceFailure};
 use self::catalog::Catalog;
 use self::label::LabelSlots;
+pub use self::label::nonce;
 pub use self::leg::{Leg, cut};
+pub use self::memory::limit_map_cache;
 pub use self::open::{OpenError, try_conversion};
 use self::space::{Space, Usage};
-use self::store_device::{BLOCK, Cache};
+use self::store_device::{Cache, errno};
 pub use self::transfer::{ImageSummary, Progress, Transfer};
 
 /// How long a delete's answer waits for the space to come back.
@@ -101,6 +104,7 @@ impl Drive {
             all.push(Rc::downgrade(&drive));
         });
         drive.apply_fill_limit();
+        memory::share_out();
         Ok((drive, records))
     }
 
@@ -110,8 +114,8 @@ impl Drive {
         node: Uuid,
     ) -> Result<Self, OpenError> {
         let mut slots = LabelSlots::claim(device, source, node).await?;
-        let label = slots.prepare_store(device).await?;
-        slots.write(device, label.clone()).await?;
+        slots.ensure_store(device).await?;
+        let label = slots.label.clone();
         let (changed, mut catalog, mut scrubbed) = (Arc::default(), None, 0);
         if let Some(DataArea::Store(area)) = &label.layout.data {
             let store = open::open_store(device, source, area).await?;
@@ -183,9 +187,9 @@ impl Drive {
 
     fn apply_fill_limit(&self) {
         if let Some(Catalog { store, .. }) = &self.catalog {
-            let bytes = |percent: u8| self.space().capacity / 100 * u64::from(percent);
+            let bytes = |percent: u8| (self.space().capacity * u64::from(percent)).div_ceil(100);
             let limit = FILL_LIMIT.get().filter(|percent| *percent < 100);
-            store.limit_fill(limit.map(|percent| bytes(percent) / BLOCK));
+            store.limit_fill(limit.map(|it| space::blocks_used_at(bytes(it), store.space())));
         }
     }
 
@@ -234,11 +238,17 @@ impl Drive {
         }
     }
 
+    /// For after a secret has left a record.
+    pub async fn erase_old_records(&self) -> Result<()> {
+        self.change(async |it| it.store.erase_old_records().await.map_err(errno))
+            .await
+    }
+
     pub fn has_unreported_loss(&self, volume: Uuid) -> bool {
         (self.catalog.as_ref()).is_some_and(|it| it.has_unreported_loss(volume))
     }
 
-    /// For once the volume's clients have been revoked, or its mirror's journal says so.
+    /// For once the volume's clients have been revoked, or its mirror has made the leg clean.
     pub async fn mark_loss_reported(&self, volume: Uuid) -> Result<()> {
         self.change(async |catalog| catalog.mark_loss_reported(volume).await)
             .await
@@ -257,6 +267,7 @@ impl Drive {
             }
         }
         self.device.close().await;
+        memory::share_out();
     }
 
     async fn change<T>(&self, change: impl AsyncFnOnce(&Catalog) -> Result<T>) -> Result<T> {

@@ -177,6 +177,14 @@ impl Node {
     }
 
     pub fn status(&self, only: Option<&[Uuid]>) -> Status {
+        let is_wanted = |it: &Snapshot| only.is_none_or(|only| only.contains(&it.record.volume));
+        Status {
+            snapshots: (self.snapshots).pick(|_, it| is_wanted(it).then(|| it.describe())),
+            ..self.status_without_snapshots(only)
+        }
+    }
+
+    pub fn status_without_snapshots(&self, only: Option<&[Uuid]>) -> Status {
         let describe_drive = |id, drive: &Result<Rc<Drive>, String>| sidecar::Drive {
             id,
             cluster: drive.as_ref().ok().and_then(|it| it.cluster()),
@@ -187,7 +195,6 @@ impl Node {
                 Err(reason) => DriveState::Failed { reason },
             },
         };
-        let is_wanted = |it: &Snapshot| only.is_none_or(|only| only.contains(&it.record.volume));
         let evacuation = self.evacuation.borrow();
         Status {
             generation: *self.generation.borrow(),
@@ -199,7 +206,7 @@ impl Node {
                 Some(only) => only.iter().flat_map(|it| self.describe(*it)).collect(),
                 None => self.volumes.pick(|_, it| Some(it.describe(&self.keyring))),
             },
-            snapshots: (self.snapshots).pick(|_, it| is_wanted(it).then(|| it.describe())),
+            snapshots: Vec::new(),
             evacuation: evacuation.as_deref().map(Evacuation::describe),
         }
     }

@@ -16,6 +16,6 @@ mod x25519;
 pub use cipher::Secret;
 pub use connections::Connections;
 pub use endpoint::{Endpoint, PeerEvent};
-pub use frame::Frame;
-pub use payload::{Digest, Payload};
+pub use frame::{Frame, RegionDigest};
+pub use payload::Payload;
 pub use transport::{PeerTransport, peer_protocol};

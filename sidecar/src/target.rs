@@ -12,4 +12,4 @@ mod sessions;
 
 pub use acl::HostAcl;
 pub use client_file::load as load_clients;
-pub use export::{CNTLID_RANGES, Export, client_count, note_deleted, nqn_of};
+pub use export::{CNTLID_RANGES, Export, Revoker, client_count, note_deleted, nqn_of};

@@ -18,6 +18,8 @@ pub struct Geometry {
     pub block_size: u32,
     /// No read or write that arrives crosses a multiple of this many bytes.
     pub boundary: u32,
+    /// Clients are told that a write is atomic unless it crosses a multiple of this many bytes.
+    pub atomic_write: u32,
 }
 
 /// Takes the requests that arrive on one reactor.
@@ -76,6 +78,8 @@ impl Bdev {
             write_cache: 1,
             required_alignment: 12,
             optimal_io_boundary: blocks_per_boundary,
+            atomic_write_blocks: u16::try_from(geometry.atomic_write / geometry.block_size)
+                .map_err(|_| Errno::EINVAL)?,
             max_num_segments: 1,
             module: MODULE.load(Ordering::Acquire),
             fn_table: FUNCTIONS.load(Ordering::Acquire),

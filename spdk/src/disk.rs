@@ -167,7 +167,7 @@ impl Disk {
     pub async fn check(&self) -> Result<()> {
         let size = match &self.driver {
             Driver::Kernel(disk) => disk.check(self.size()).await?,
-            Driver::Nvme(disk) => disk.check().await.map(|()| self.size())?,
+            Driver::Nvme(disk) => disk.check(self.size()).await?,
         };
         self.size.store(size, Relaxed);
         Ok(())

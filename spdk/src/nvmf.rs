@@ -25,7 +25,7 @@ pub use clients::{ClientCount, client_count};
 pub use policy::{ClientQueue, ConnectDecision, Policy};
 pub use registry::set_deleted;
 pub use secret::Secret;
-pub use subsystem::{Fence, Subsystem, SubsystemIdentity};
+pub use subsystem::{Fence, Queues, Subsystem, SubsystemIdentity};
 
 use crate::app::{self, TRANSPORT_BUFFER_CACHE};
 use crate::callback::{call, finish, finish_status, wait_for};

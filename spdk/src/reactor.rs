@@ -2,6 +2,7 @@
 
 mod blocking;
 mod executor;
+pub(crate) mod gather;
 mod idle;
 pub(crate) mod nvme_queue;
 mod pending;

@@ -125,8 +125,18 @@ impl Initiator {
     }
 
     pub fn size(&mut self) -> usize {
-        let namespace = self.admin.run(command(6, &[]), &[], BLOCK).unwrap().1;
-        dword(&namespace, 0) as usize * BLOCK
+        let namespace = self.namespace();
+        (dword(&namespace, 0) as usize | (dword(&namespace, 4) as usize) << 32) * BLOCK
+    }
+
+    /// The answer to Identify Namespace.
+    pub fn namespace(&mut self) -> Vec<u8> {
+        self.admin.run(command(6, &[]), &[], BLOCK).unwrap().1
+    }
+
+    pub fn turn_write_cache_off(&mut self) {
+        let set_feature = command(9, &[(1, 0), (10, 6), (11, 0)]);
+        self.admin.run(set_feature, &[], 0).unwrap();
     }
 
     pub fn read(&mut self, offset: usize, length: usize) -> Result<Vec<u8>, Status> {

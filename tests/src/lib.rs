@@ -20,6 +20,7 @@ mod host;
 mod initiator;
 pub mod kubernetes;
 mod loop_device;
+mod pair;
 pub mod queue;
 mod runbook;
 mod s3;
@@ -38,6 +39,7 @@ use serde_json::Value;
 pub use host::{Host, Volume, has_ended, programs, unused_port};
 pub use initiator::{CAPACITY_EXCEEDED, Initiator, UNRECOVERED_READ_ERROR};
 pub use loop_device::LoopDevice;
+pub use pair::MirrorPair;
 pub use queue::{DISCONNECTED, Status};
 pub use runbook::runbook;
 pub use s3::S3;
@@ -47,6 +49,7 @@ pub use sidecar::{Sidecar, send_command};
 pub use volatile::{VolatileDrive, fuse_attributes};
 
 pub const MIB: usize = 1 << 20;
+pub const GIB: usize = 1 << 30;
 pub const BLOCK: usize = 4096;
 
 /// Polls until `probe` finds something. The deadline only ends a test that would hang.

@@ -258,6 +258,7 @@ pub fn block_command(opcode: u8, offset: usize, length: usize, flags: u32) -> Co
         opcode,
         &[
             (10, (offset / BLOCK) as u32),
+            (11, ((offset / BLOCK) >> 32) as u32),
             (12, (length / BLOCK - 1) as u32 | flags),
         ],
     )

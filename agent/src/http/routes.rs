@@ -62,6 +62,7 @@ pub const ROUTES: &[Route] = &[
     || routes!(mirrors::scrub),
     || routes!(replication::open),
     || routes!(replication::diff),
+    || routes!(replication::skip_unchanged),
     || routes!(replication::chunks),
     || routes!(replication::receive),
     || routes!(replication::stop),

@@ -232,7 +232,13 @@ impl NodeGuard {
         let record = self.state().record.clone();
         let sources = self.drive_sources().await;
         let open = async |drives, discard| -> Result<Status, _> {
-            (sidecar.ask(&Command::OpenDrives { drives, discard })).await
+            let map_cache = record.config.host.map_cache;
+            (sidecar.ask(&Command::OpenDrives {
+                drives,
+                discard,
+                map_cache,
+            }))
+            .await
         };
         // A command's deletes hold for all its drives, and another may have a new leg of that UUID.
         let (alone, together): (Vec<_>, Vec<_>) =

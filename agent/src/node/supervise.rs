@@ -16,6 +16,8 @@ use crate::state::record::Goal;
 const DRIVE_POLL: Duration = Duration::from_secs(1);
 /// A status lists every volume, so a burst of changes is read as one.
 const STATUS_PAUSE: Duration = Duration::from_millis(100);
+/// It lists every snapshot too, which must not take much of a reactor's time.
+const PAUSE_PER_SNAPSHOT: Duration = Duration::from_micros(200);
 /// How long a sidecar that has hung up may take to end.
 pub(super) const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -85,7 +87,9 @@ async fn next_event(node: &Node) {
             // An error is a reason to look as well.
             let _ = sidecar.send(&Command::Watch { seen }).await;
             // A drive that keeps failing changes the status each time that it is tried.
-            sleep(retry_at.map_or(STATUS_PAUSE, |_| DRIVE_POLL)).await;
+            let snapshots = u32::try_from(node.state().snapshots.len()).unwrap_or(u32::MAX);
+            let pause = retry_at.map_or(STATUS_PAUSE, |_| DRIVE_POLL);
+            sleep(pause.max(DRIVE_POLL.min(PAUSE_PER_SNAPSHOT * snapshots))).await;
             Some(())
         };
         tokio::select! {

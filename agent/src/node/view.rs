@@ -40,6 +40,7 @@ impl State {
                 _ => config.launch.cpus.clone(),
             },
             memory: config.launch.memory,
+            store_memory: config.host.store_memory(),
             max_clients: Some(self.clients.limit).filter(|it| *it > 0 && self.serving.is_some()),
             refused_clients: self.clients.refused,
             hugepages: config.host.hugepages.clone(),

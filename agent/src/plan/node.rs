@@ -292,6 +292,7 @@ fn summary(config: &NodeConfig, context: &Context) -> davit_api::Plan {
             }
         })
     };
+    let store_memory = host.store_memory();
     let drives = host
         .paths
         .into_iter()
@@ -301,6 +302,7 @@ fn summary(config: &NodeConfig, context: &Context) -> davit_api::Plan {
     davit_api::Plan {
         cpus: host.cpus,
         memory: host.memory,
+        store_memory,
         hugepages: host.hugepages,
         drives: drives.collect(),
         missing: host.missing,

@@ -181,6 +181,10 @@ impl Source for SnapshotReader {
         Ok(Self::diff(self, chunks, since).await?)
     }
 
+    async fn skip_empty(&self, chunk: u64) -> u64 {
+        self.skip_unchanged(chunk, None).await
+    }
+
     async fn read(&self, chunk: u64) -> Result<Bytes, Problem> {
         Ok(Self::read(self, chunk).await?)
     }

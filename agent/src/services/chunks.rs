@@ -64,6 +64,20 @@ impl SnapshotReader {
         Ok(Payload::of(self.send(command).await?.0)?)
     }
 
+    /// A chunk before which, from this one on, a diff would have no change. After an error it is this
+    /// one, and the diff then tells the cause.
+    pub async fn skip_unchanged(&self, chunk: u64, since: Option<Uuid>) -> u64 {
+        let snapshot = self.snapshot.uuid;
+        let answer = self
+            .send(ChunkCommand::SkipUnchanged {
+                snapshot,
+                since,
+                chunk,
+            })
+            .await;
+        (answer.ok().and_then(|it| Payload::of(it.0).ok())).unwrap_or(chunk)
+    }
+
     pub async fn read(&self, chunk: u64) -> Result<Bytes> {
         let snapshot = self.snapshot.uuid;
         match self.send(ChunkCommand::Read { snapshot, chunk }).await? {
@@ -99,6 +113,10 @@ impl DiffReader {
             true => self.reader.diff(first..end, self.since).await,
             false => Ok(Vec::new()),
         }
+    }
+
+    pub async fn skip_unchanged(&self, chunk: u64) -> u64 {
+        self.reader.skip_unchanged(chunk, self.since).await
     }
 
     pub async fn read(&self, chunks: &[u64]) -> Result<Vec<u8>> {

@@ -111,8 +111,9 @@ impl Receiver {
             flushed_at: Instant::now(),
         };
         let mut bytes = 0;
-        let diffs = (total / CHUNK).div_ceil(MAX_DIFF_CHUNKS);
-        for first in (start / MAX_DIFF_CHUNKS..diffs).map(|index| index * MAX_DIFF_CHUNKS) {
+        let mut next = start;
+        while next < total / CHUNK {
+            let first = next - next % MAX_DIFF_CHUNKS;
             let diverged = match &local {
                 Some(local) => local.diff(first).await?,
                 None => Vec::new(),
@@ -121,7 +122,11 @@ impl Receiver {
             work.fetch.retain(|chunk| *chunk >= start);
             transfer.apply(&work).await?;
             bytes += work.fetch.len() as u64 * CHUNK;
-            transfer.checkpoint(first + MAX_DIFF_CHUNKS).await?;
+            next = first + MAX_DIFF_CHUNKS;
+            if work == Work::default() {
+                next = transfer.skip_unchanged(next, local.as_ref()).await;
+            }
+            transfer.checkpoint(next).await?;
         }
         transfer.target.flush().await?;
         transfer.task.report(Progress { done: total, total });
@@ -175,6 +180,17 @@ impl Transfer<'_> {
         let states = self.fetch(request).await?;
         let complete = Some(states).filter(|it| it.len() as u64 == left.min(MAX_DIFF_CHUNKS));
         complete.ok_or_else(|| self.sender_failed("its diff has the wrong length"))
+    }
+
+    /// A chunk before which neither side has changed. If the sender fails, the next diff says why.
+    async fn skip_unchanged(&self, chunk: u64, local: Option<&DiffReader>) -> u64 {
+        let request = routes::skip_unchanged(self.spec.session.id, chunk);
+        let sent = self.fetch(self.client.send(request)).await.unwrap_or(chunk);
+        let diverged = match local {
+            Some(local) => local.skip_unchanged(chunk).await,
+            None => u64::MAX,
+        };
+        (sent.min(diverged).min(self.target.volume.size / CHUNK)).max(chunk)
     }
 
     /// No write is left in flight, even after a failure.

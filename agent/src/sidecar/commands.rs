@@ -40,7 +40,7 @@ macro_rules! payloads {
 payloads! {
     Hello(Hello), Status(Status), Volume(Volume), Snapshot(Snapshot), Traffic(Vec<Traffic>),
     Secret([u8; 32]), MirrorSnapshot(SnapshotId), Scrub(Scrub), Clients(Clients),
-    Diff(Vec<ChunkState>), Health(Option<SmartLog>),
+    Diff(Vec<ChunkState>), Skipped(u64), Health(Option<SmartLog>),
 }
 
 impl Sidecar {

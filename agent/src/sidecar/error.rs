@@ -99,6 +99,7 @@ fn explain_refusal(error: &CommandError) -> (Code, &'static str) {
             "upgrade the node, if it is older than the agent",
         ),
         DriveFull(_) | NoSpace(_) => (Code::NoCapacity, "delete a volume or add a drive"),
+        TooManySnapshots => (Code::NoCapacity, "delete one"),
         TooManyVolumes(_) => (Code::NoCapacity, "raise its `maxSubsystemCount`"),
         NoRoom { .. } => (Code::NoCapacity, "add a drive"),
         CannotShrink { .. } => (Code::CannotShrink, "give at least that size"),

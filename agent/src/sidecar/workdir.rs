@@ -11,6 +11,9 @@ use std::sync::OnceLock;
 
 use davit_sidecar_protocol::{LAUNCH_FILE, Launch};
 
+use davit_sidecar_protocol::tail_file;
+use uuid::Uuid;
+
 use super::{Result, Sidecar, SidecarError, log};
 
 /// With less room, the sidecar might fail to make its own files.
@@ -66,6 +69,13 @@ impl Workdir {
             .mode(0o700)
             .create(&folder);
         (made.is_ok() && self.is_private(&folder)).then_some(folder)
+    }
+
+    /// A sidecar that was killed has left these drives' tails.
+    pub fn remove_tails(&self, drives: impl Iterator<Item = Uuid>) {
+        if let Some(folder) = self.tail_folder() {
+            drives.for_each(|id| drop(fs::remove_file(folder.join(tail_file(id)))));
+        }
     }
 
     fn is_private(&self, folder: &Path) -> bool {

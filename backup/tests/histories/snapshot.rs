@@ -55,6 +55,10 @@ impl Source for Snapshot {
         self.earlier.contains_key(&snapshot)
     }
 
+    async fn skip_empty(&self, chunk: u64) -> u64 {
+        (self.chunks.range(chunk..).next()).map_or(u64::MAX, |(next, _)| *next)
+    }
+
     async fn diff(
         &self,
         chunks: Range<u64>,

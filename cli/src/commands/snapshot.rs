@@ -61,6 +61,9 @@ fn snapshots(snapshots: Vec<Snapshot>) -> String {
         ("SIZE", |it| Size(it.size).to_string()),
         ("USED", |it| Size(it.used).to_string()),
         ("UUID", |it| it.uuid.to_string()),
+        ("RECLAIMABLE", |it| {
+            it.reclaimable.map_or("-".into(), |it| Size(it).to_string())
+        }),
     ];
     table(&snapshots, columns)
 }

@@ -25,7 +25,8 @@ pub fn journal_area(partition: Extent) -> Extent {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bitmap {
-    /// The host's boot in which the leg last had nothing to lose from a cache, or nil.
+    /// All ones if the store knows whether the leg has lost writes. Otherwise it is the host's boot in
+    /// which the leg last had nothing to lose from a cache, or nil.
     pub boot: Uuid,
     /// A bit for each region.
     pub words: Vec<u64>,

@@ -51,6 +51,43 @@ fn label_version_1() {
 }
 
 #[test]
+fn label_version_2() {
+    let role = Role::DataAndJournal { journal_percent: 3 };
+    let label = Label {
+        drive: Uuid::from_u128(2),
+        node: NODE,
+        node_name: "n1".into(),
+        cluster: Some(Uuid::from_u128(3)),
+        layout: Layout::new(64 * MIB, role)
+            .unwrap()
+            .grown_to(80 * MIB)
+            .unwrap(),
+        initialised: true,
+    };
+    assert_golden(label, "v2-label.bin");
+}
+
+/// Epochs count milliseconds once a controller has skipped ahead.
+#[test]
+fn the_record_of_an_image_holds_the_most_snapshots_of_the_largest_mirror() {
+    let mut slot = include_bytes!("fixtures/v1-mirror.bin").to_vec();
+    slot.resize(Record::SLOT_SIZE, 0);
+    let mut image = store::ImageRecord::new(Record::decode(&slot).unwrap().unwrap().value);
+    image.reported_losses = 3;
+    let fixture = include_bytes!("fixtures/v2-mirror.bin");
+    assert_eq!(image.encode().unwrap(), fixture);
+    assert_eq!(store::ImageRecord::decode(fixture), Ok(Some(image.clone())));
+
+    let Record::Volume(volume) = &mut image.record else {
+        unreachable!()
+    };
+    let entry = |number| SnapshotEntry(Uuid::from_u128(number), 1 << 48, 256 << 40);
+    volume.mirror.as_mut().unwrap().snapshots = (0..4096).map(entry).collect();
+    let bytes = image.encode().unwrap();
+    assert_eq!(store::ImageRecord::decode(&bytes), Ok(Some(image)));
+}
+
+#[test]
 fn records_version_1() {
     let uuid = Uuid::from_u128(4);
     let volume = VolumeRecord {
@@ -161,6 +198,7 @@ fn mirrored(volume: &VolumeRecord) -> VolumeRecord {
             snapshots: vec![SnapshotEntry(snapshot, 5, 8 * MIB)],
             gaps: Vec::new(),
             joining: Some(node),
+            loss: 0,
             journal: Some(JournalLocation {
                 id,
                 pages: 1,

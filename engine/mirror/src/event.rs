@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{
-    Change, DriveError, Extent, JobId, Message, PersistedState, Region, RegionSet, Timestamp,
-    Timing, ToHead, ToLeg, Token, View, Write,
+    Change, DriveError, Extent, JobId, Message, Output, PersistedState, Region, RegionSet, Search,
+    Timestamp, Timing, ToHead, ToLeg, Token, View, Write,
 };
 use davit_types::membership::{Membership, SnapshotId};
 use thiserror::Error;
@@ -22,7 +22,7 @@ pub enum Event<D> {
     },
     TaskDone {
         task: Task<D>,
-        result: Result<Option<D>, DriveError>,
+        result: Result<Output<D>, DriveError>,
     },
     Stored(Result<(), DriveError>),
     Submitted {
@@ -45,7 +45,8 @@ pub enum Effect<D> {
     },
     Run(Task<D>),
     /// Grow the leg to the membership's size, store the state durably, and then answer with
-    /// [`Event::Stored`]. Obsolete snapshots may be deleted afterwards.
+    /// [`Event::Stored`]. Before another [`PersistedState::loss`] is stored, the node's clients
+    /// must be revoked. Obsolete snapshots may be deleted afterwards.
     Store(PersistedState),
     /// For the controller. The request is repeated until the membership changes.
     RequestChange {
@@ -79,9 +80,10 @@ pub enum Step<D> {
     Flush,
     SetBits(Range<Region>),
     ClearBits(RegionSet),
-    RecordBoot,
+    RecordClean,
     /// Includes a flush, and replaces what a failed attempt has left.
     Snapshot(SnapshotId),
+    FindChange(Search),
 }
 
 #[derive(Clone, Copy, Debug)]

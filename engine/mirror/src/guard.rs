@@ -52,6 +52,8 @@ guards! {
     PreferCleanSource,
     ReadCurrentLegsOnly,
     WriteThroughWhileUnclean,
+    SearchTargets,
+    CopyAtomically,
     // Rule 9
     OrderWrites,
     OrderCopies,
@@ -69,6 +71,9 @@ guards! {
     AwaitSecondHost,
     // Rule 12
     KeepOwnHistory,
+    // Rule 13
+    ReportLoss,
+    StoreLossFirst,
 }
 
 #[cfg(debug_assertions)]

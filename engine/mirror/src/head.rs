@@ -25,8 +25,8 @@ use self::link::Session;
 use self::queue::{FollowUp, Queue};
 use self::resync::{CopyRegion, FinishResync};
 use crate::{
-    Context, Effect, Guard, PersistedState, REGION_SIZE, Region, Request, RequestError, RequestId,
-    Timestamp, ToHead, ToLeg, Write,
+    Context, Effect, Guard, LossId, PersistedState, REGION_SIZE, Region, Request, RequestError,
+    RequestId, Timestamp, ToHead, ToLeg, Write,
 };
 
 const MAX_CONCURRENT_COPIES: usize = 2;
@@ -64,6 +64,10 @@ impl<D: Clone> Head<D> {
         Some((self.legs.membership.epoch, self.legs.joining?))
     }
 
+    pub(crate) fn loss(&self) -> Option<LossId> {
+        self.legs.loss
+    }
+
     pub(crate) fn retire(&mut self, node: Uuid) {
         self.change_requests.retiring = Some(node);
     }
@@ -79,7 +83,8 @@ impl<D: Clone> Head<D> {
         }
         let is_stored = state.joining.is_some() && state.joining == self.legs.joining;
         let was_stored = std::mem::replace(&mut self.change_requests.is_joining_stored, is_stored);
-        if was_stored != is_stored || is_new {
+        let earlier_loss = std::mem::replace(&mut self.legs.own_loss, state.loss);
+        if was_stored != is_stored || is_new || earlier_loss != state.loss {
             self.poll(cx);
         }
     }
@@ -137,10 +142,10 @@ impl<D: Clone> Head<D> {
                 session,
                 bitmap,
                 clean,
-                size,
+                stored,
                 snapshots,
             } => {
-                let session = Session::new(session, clean, size, snapshots);
+                let session = Session::new(session, clean, stored, snapshots);
                 legs.open(slot, attempt, session, &bitmap);
             }
             ToHead::Renewed { session, .. }
@@ -150,10 +155,10 @@ impl<D: Clone> Head<D> {
             {
                 return;
             }
-            ToHead::Renewed { size, .. } => {
+            ToHead::Renewed { stored, .. } => {
                 legs.session_mut(slot)
                     .into_iter()
-                    .for_each(|it| it.renewed(size, cx));
+                    .for_each(|it| it.renewed(stored, cx));
             }
             ToHead::Closed { .. } => legs.close(slot, cx),
             ToHead::Replied {
@@ -267,7 +272,7 @@ impl<D: Clone> Head<D> {
         let legs = &self.legs;
         let mut required = legs.required_sessions();
         let (_, own) = required.find(|(slot, _)| legs.is_own(*slot))?;
-        let is_current = own.stale.is_empty() && own.size >= legs.membership.size;
+        let is_current = own.stale.is_empty() && own.stored.size >= legs.membership.size;
         let leases = legs.required_sessions().map(|(_, it)| it.leased_until);
         leases.min().filter(|_| is_current && self.is_serving(now))
     }
@@ -286,8 +291,8 @@ impl<D: Clone> Head<D> {
     /// The bytes that are yet to be copied to each connected leg, at most.
     pub fn backlog(&self) -> impl Iterator<Item = (Uuid, u64)> {
         let bytes = |it: &Session| {
-            let later = it.missed.len() as u64 * u64::from(self.legs.dirty.len());
-            (u64::from(it.stale.len()) + later) * REGION_SIZE
+            let later = it.missed.len() as u64 * self.legs.dirty.len();
+            (it.stale.len() + later).saturating_mul(REGION_SIZE)
         };
         let sessions = self.legs.sessions();
         sessions.filter_map(move |(slot, it)| Some((self.legs.node(slot)?, bytes(it))))

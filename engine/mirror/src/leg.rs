@@ -7,8 +7,8 @@ use uuid::Uuid;
 use crate::event::Caller;
 use crate::membership_store::MembershipStore;
 use crate::{
-    Command, Context, DriveError, Effect, Guard, PersistedState, Region, RegionSet, Step, Task,
-    Timestamp, ToHead, ToLeg, Token,
+    Command, Context, DriveError, Effect, Guard, Output, PersistedState, Region, RegionSet, Step,
+    Task, Timestamp, ToHead, ToLeg, Token,
 };
 
 /// What a node reads from its drives when it starts.
@@ -16,8 +16,8 @@ pub struct StartupState {
     pub state: PersistedState,
     /// `None` if the bitmap is missing or damaged, and for a leg that was added.
     pub bitmap: Option<RegionSet>,
-    /// Whether the last [`Step::RecordBoot`] was in this boot of the host.
-    pub same_boot: bool,
+    /// Whether the drive has lost no unflushed write since the last [`Step::RecordClean`].
+    pub clean: bool,
     pub snapshots: Vec<SnapshotId>,
 }
 
@@ -39,7 +39,7 @@ struct Opening {
 enum StartupTask {
     SetAllBits,
     /// A leg with an empty bitmap had nothing in its cache. It records that before any bit is set.
-    RecordBoot,
+    RecordClean,
 }
 
 pub struct Leg {
@@ -62,9 +62,7 @@ impl Leg {
     pub fn start(startup: StartupState, a_lease_from_now: Timestamp) -> Self {
         let startup_task = match &startup.bitmap {
             None if Guard::LostBitmapMeansAllDirty.is_on() => Some(StartupTask::SetAllBits),
-            Some(bitmap) if bitmap.is_empty() && !startup.same_boot => {
-                Some(StartupTask::RecordBoot)
-            }
+            Some(bitmap) if bitmap.is_empty() && !startup.clean => Some(StartupTask::RecordClean),
             _ => None,
         };
         // The leg may have granted a lease just before it stopped.
@@ -76,7 +74,7 @@ impl Leg {
             lease_holder: None,
             bitmap: startup.bitmap.unwrap_or_default(),
             uncertain_bits: RegionSet::default(),
-            clean: startup.same_boot,
+            clean: startup.clean,
             snapshots: startup.snapshots,
             startup_task,
             tasks: 0,
@@ -91,7 +89,13 @@ impl Leg {
         self.lease_holder.is_some()
     }
 
-    pub fn receive<D>(&mut self, head: Uuid, message: ToLeg<D>, size: u64, cx: &mut Context<D>) {
+    pub fn receive<D>(
+        &mut self,
+        head: Uuid,
+        message: ToLeg<D>,
+        store: &mut MembershipStore,
+        cx: &mut Context<D>,
+    ) {
         let serves = |token| {
             self.session
                 .is_some_and(|it| (it.head, it.token) == (head, token))
@@ -108,10 +112,12 @@ impl Leg {
                     epoch,
                 });
             }
-            ToLeg::Renew { session, .. } if serves(session) => {
+            ToLeg::Renew { session, loss, .. } if serves(session) => {
+                loss.into_iter().for_each(|it| store.set_loss(it));
                 self.leased_until = cx.now + cx.timing.lease;
                 self.lease_holder = self.session.map(|it| it.attempt);
-                cx.send_to_head(head, ToHead::Renewed { session, size });
+                let stored = store.stored().summary();
+                cx.send_to_head(head, ToHead::Renewed { session, stored });
             }
             ToLeg::Release { after } if self.lease_holder.is_some_and(|it| it.precedes(after)) => {
                 (self.session, self.leased_until) = (None, cx.now);
@@ -148,15 +154,16 @@ impl Leg {
             }
             Command::Flush => (Step::Flush, None),
             Command::MarkClean if Guard::FlushBeforeMarkingClean.is_on() => {
-                (Step::Flush, Some(Step::RecordBoot))
+                (Step::Flush, Some(Step::RecordClean))
             }
-            Command::MarkClean => (Step::RecordBoot, None),
+            Command::MarkClean => (Step::RecordClean, None),
             Command::ClearBits(regions) => {
                 self.bitmap.subtract(&regions);
                 self.uncertain_bits.subtract(&regions);
                 (Step::ClearBits(regions), None)
             }
             Command::Snapshot(id) => (Step::Snapshot(id), None),
+            Command::FindChange(search) => (Step::FindChange(search), None),
         }
     }
 
@@ -168,7 +175,7 @@ impl Leg {
     pub fn task_done<D>(
         &mut self,
         task: Task<D>,
-        result: Result<Option<D>, DriveError>,
+        result: Result<Output<D>, DriveError>,
         cx: &mut Context<D>,
     ) {
         self.tasks -= 1;
@@ -177,7 +184,7 @@ impl Leg {
             (Step::SetBits(regions), Ok(_)) => self.bitmap.insert_all(regions),
             (Step::SetBits(regions), Err(_)) => self.uncertain_bits.insert_all(regions),
             (Step::ClearBits(regions), Err(_)) => self.uncertain_bits.add(&regions),
-            (Step::RecordBoot, Ok(_)) => self.clean = true,
+            (Step::RecordClean, Ok(_)) => self.clean = true,
             (Step::Snapshot(id), Ok(_)) => self.snapshots.push(id),
             _ => {}
         }
@@ -204,7 +211,7 @@ impl Leg {
     pub fn tick<D>(&mut self, membership: &Membership, cx: &mut Context<D>) {
         let step = match self.startup_task.filter(|_| self.tasks == 0) {
             Some(StartupTask::SetAllBits) => Step::SetBits(Region::all(membership.size)),
-            Some(StartupTask::RecordBoot) => Step::RecordBoot,
+            Some(StartupTask::RecordClean) => Step::RecordClean,
             None => return,
         };
         let (then, caller) = (None, None);
@@ -231,7 +238,8 @@ impl Leg {
                 token: session,
                 attempt,
             });
-            self.snapshots.retain(|id| !membership.is_obsolete(*id));
+            let is_obsolete = membership.obsolete_snapshots();
+            self.snapshots.retain(|id| !is_obsolete(*id));
             let mut bitmap = self.bitmap.clone();
             bitmap.add(&self.uncertain_bits);
             let opened = ToHead::Opened {
@@ -239,7 +247,7 @@ impl Leg {
                 session,
                 bitmap,
                 clean: self.clean,
-                size: membership.size,
+                stored: store.stored().summary(),
                 snapshots: self.snapshots.clone(),
             };
             cx.send_to_head(head, opened);

@@ -40,7 +40,10 @@ use guard::Guard;
 pub use head::Head;
 pub use leg::StartupState;
 pub use membership_store::PersistedState;
-pub use message::{Command, DriveError, JobId, Message, ToHead, ToLeg, Token, View, Write};
+pub use message::{
+    Command, DriveError, JobId, LossId, Message, Output, Search, Stored, ToHead, ToLeg, Token,
+    View, Write,
+};
 pub use node::Node;
 pub use regions::{Extent, REGION_SIZE, Region, RegionSet};
 pub use reporter::{Report, Reporter};

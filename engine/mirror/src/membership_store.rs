@@ -7,13 +7,25 @@ use davit_types::membership::Membership;
 use uuid::Uuid;
 
 use crate::history::has_diverged;
-use crate::{DriveError, Guard};
+use crate::{DriveError, Guard, LossId, Stored};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PersistedState {
     pub membership: Arc<Membership>,
     /// A leg whose join this node, as head, may have requested in this epoch.
     pub joining: Option<Uuid>,
+    /// The last loss for which this node has revoked its clients.
+    pub loss: LossId,
+}
+
+impl PersistedState {
+    pub(crate) fn summary(&self) -> Stored {
+        Stored {
+            epoch: self.membership.epoch,
+            size: self.membership.size,
+            loss: self.loss,
+        }
+    }
 }
 
 pub struct MembershipStore {
@@ -65,8 +77,13 @@ impl MembershipStore {
             self.newest = PersistedState {
                 membership: Arc::clone(membership),
                 joining: None,
+                loss: self.newest.loss,
             };
         }
+    }
+
+    pub fn set_loss(&mut self, loss: LossId) {
+        self.newest.loss = loss;
     }
 
     pub fn set_joining(&mut self, epoch: u64, joining: Uuid) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use thiserror::Error;
 
 use crate::wire;
-use crate::{Extent, RegionSet};
+use crate::{Extent, Region, RegionSet};
 
 /// Names a session or an attempt to open one, and is never used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,17 @@ pub struct Token {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct JobId(pub u64);
+
+/// Names an occasion on which every in-sync leg may have lost acknowledged writes. A mirror that has
+/// had none has the default.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LossId(pub u64);
+
+impl From<Token> for LossId {
+    fn from(token: Token) -> Self {
+        Self(token.run.rotate_left(32) ^ token.serial)
+    }
+}
 
 impl Token {
     pub(crate) fn precedes(self, other: Self) -> bool {
@@ -45,8 +56,12 @@ pub enum ToLeg<D> {
     },
     Renew {
         session: Token,
+        epoch: u64,
+        /// Left out once the leg is known to have it.
         #[serde(with = "wire")]
-        membership: Arc<Membership>,
+        membership: Option<Arc<Membership>>,
+        /// Left out until the head has elected a source.
+        loss: Option<LossId>,
     },
     /// The head has stopped for good, and gives up the leases of all its earlier attempts.
     Release { after: Token },
@@ -65,23 +80,38 @@ pub enum ToHead<D> {
         bitmap: RegionSet,
         /// Whether the leg can have lost nothing from its drive's cache.
         clean: bool,
-        size: u64,
+        stored: Stored,
         #[serde(with = "wire")]
         snapshots: Vec<SnapshotId>,
     },
     Renewed {
         session: Token,
-        size: u64,
+        stored: Stored,
     },
     Replied {
         session: Token,
         job: JobId,
-        /// Only a read has data.
-        result: Result<Option<D>, DriveError>,
+        result: Result<Output<D>, DriveError>,
     },
     Closed {
         session: Token,
     },
+}
+
+/// What a head must know of a leg's [`PersistedState`](crate::PersistedState).
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub epoch: u64,
+    pub size: u64,
+    pub loss: LossId,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Output<D> {
+    None,
+    Data(D),
+    /// The first region that may have changed.
+    Change(Region),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -92,10 +122,21 @@ pub enum Command<D> {
     },
     Write(Write<D>),
     Flush,
-    /// The leg has every acknowledged write, and is clean until its host next boots.
+    /// The leg has every acknowledged write, and is clean until its drive next loses its cache.
     MarkClean,
     ClearBits(RegionSet),
     Snapshot(#[serde(with = "wire")] SnapshotId),
+    FindChange(Search),
+}
+
+/// Looks for the first region from `from` on in which a view differs from a snapshot, or else from
+/// zeros. The leg may stop early, and name a region that has not changed.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Search {
+    pub from: Region,
+    pub view: View,
+    #[serde(with = "wire")]
+    pub since: Option<SnapshotId>,
 }
 
 /// A trim is a write too.
@@ -104,6 +145,9 @@ pub struct Write<D> {
     pub extent: Extent,
     pub data: D,
     pub durable: bool,
+    /// Whether a crash must leave each atomic unit of the volume all old or all new. Otherwise the
+    /// leg may write block by block, which takes less space.
+    pub atomic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -119,15 +119,21 @@ impl<D: Clone> Node<D> {
 
     /// Heads and legs pass memberships on, so the controller need only reach one of them.
     fn pass_to_leg(&mut self, from: Uuid, message: ToLeg<D>, cx: &mut Context<D>) {
-        if let ToLeg::Open { membership, .. } | ToLeg::Renew { membership, .. } = &message {
-            self.store.update(membership);
-            if membership.epoch < self.store.newest().epoch {
+        let shown = match &message {
+            ToLeg::Open { membership, .. } => Some((membership.epoch, Some(membership))),
+            ToLeg::Renew {
+                epoch, membership, ..
+            } => Some((*epoch, membership.as_ref())),
+            ToLeg::Release { .. } | ToLeg::Call { .. } => None,
+        };
+        if let Some((epoch, membership)) = shown {
+            membership.into_iter().for_each(|it| self.store.update(it));
+            if epoch < self.store.newest().epoch {
                 let message = Message::NewMembership(Arc::clone(self.store.newest()));
                 cx.effects.push(Effect::Send { to: from, message });
             }
         }
-        let size = self.store.stored().membership.size;
-        self.leg.receive(from, message, size, cx);
+        self.leg.receive(from, message, &mut self.store, cx);
     }
 
     fn follow(&mut self, cx: &mut Context<D>) {
@@ -150,6 +156,9 @@ impl<D: Clone> Node<D> {
         let joining_leg = self.head.as_ref().and_then(Head::joining_leg);
         if let Some((epoch, joining)) = joining_leg.filter(|_| Guard::StoreJoiningLeg.is_on()) {
             self.store.set_joining(epoch, joining);
+        }
+        if let Some(loss) = self.head.as_ref().and_then(Head::loss) {
+            self.store.set_loss(loss);
         }
         let due = self.store.begin_store(self.leg.lease_is_over(cx.now));
         cx.effects.extend(due.map(Effect::Store));

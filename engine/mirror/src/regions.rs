@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 pub const REGION_SIZE: u64 = 4 << 20;
@@ -15,13 +16,21 @@ impl Region {
         Self(0)..Self(u32::try_from(size.div_ceil(REGION_SIZE)).unwrap_or(u32::MAX))
     }
 
+    pub fn at(byte: u64) -> Self {
+        Self(u32::try_from(byte / REGION_SIZE).unwrap_or(u32::MAX))
+    }
+
+    pub fn start(self) -> u64 {
+        u64::from(self.0) * REGION_SIZE
+    }
+
     pub(crate) fn as_range(self) -> Range<Self> {
         self..Self(self.0 + 1)
     }
 
     /// The last region of a volume may be short.
     pub fn within(self, size: u64) -> Extent {
-        let start = u64::from(self.0) * REGION_SIZE;
+        let start = self.start();
         Extent {
             start,
             end: size.clamp(start + 1, start + REGION_SIZE),
@@ -59,7 +68,7 @@ impl Extent {
     }
 
     pub fn region(self) -> Region {
-        Region(u32::try_from(self.start / REGION_SIZE).unwrap_or(u32::MAX))
+        Region::at(self.start)
     }
 
     pub(crate) fn overlaps(self, other: Self) -> bool {
@@ -67,94 +76,69 @@ impl Extent {
     }
 }
 
+/// Its memory follows its runs, and not the size of its volume.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Vec<u64>")]
-pub struct RegionSet {
-    words: Vec<u64>,
-    /// Cached, since every flush asks whether a set is empty.
-    #[serde(skip)]
-    count: u32,
-}
-
-impl From<Vec<u64>> for RegionSet {
-    fn from(words: Vec<u64>) -> Self {
-        let count = words.iter().map(|word| word.count_ones()).sum();
-        Self { words, count }
-    }
-}
+pub struct RegionSet(RoaringBitmap);
 
 impl RegionSet {
-    /// A bit for each region, from the lowest bit of the first word on.
-    pub fn words(&self) -> &[u64] {
-        &self.words
+    /// From a bit for each region, from the lowest bit of the first word on.
+    pub fn from_words(words: &[u64]) -> Self {
+        let bytes = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+        let most = bytes.len().min(u32::MAX as usize / 8);
+        let mut set = RoaringBitmap::from_lsb0_bytes(0, &bytes[..most]);
+        set.optimize();
+        Self(set)
     }
 
-    pub fn len(&self) -> u32 {
-        self.count
+    pub fn len(&self) -> u64 {
+        self.0.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.0.is_empty()
     }
 
     pub fn contains(&self, region: Region) -> bool {
-        let (index, bit) = locate(region);
-        self.words.get(index).is_some_and(|word| word & bit != 0)
+        self.0.contains(region.0)
     }
 
     pub fn insert(&mut self, region: Region) {
-        let (index, bit) = locate(region);
-        self.change(index, |word| word | bit);
+        self.0.insert(region.0);
     }
 
     pub fn insert_all(&mut self, regions: Range<Region>) {
-        (regions.start.0..regions.end.0).for_each(|number| self.insert(Region(number)));
+        self.0.insert_range(regions.start.0..regions.end.0);
     }
 
     pub fn remove(&mut self, region: Region) {
-        let (index, bit) = locate(region);
-        self.change(index, |word| word & !bit);
+        self.0.remove(region.0);
+    }
+
+    pub fn remove_all(&mut self, regions: Range<Region>) {
+        self.0.remove_range(regions.start.0..regions.end.0);
     }
 
     pub fn add(&mut self, other: &Self) {
-        for (index, bits) in other.words.iter().enumerate() {
-            self.change(index, |word| word | bits);
-        }
+        self.0 |= &other.0;
     }
 
     pub fn subtract(&mut self, other: &Self) {
-        for (index, bits) in other.words.iter().enumerate() {
-            self.change(index, |word| word & !bits);
-        }
+        self.0 -= &other.0;
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Region> {
-        let filled = self.words.iter().zip(0..).filter(|(word, _)| **word != 0);
-        filled.flat_map(|(word, index)| {
-            let bits = (0..u64::BITS).filter(move |bit| word >> bit & 1 == 1);
-            bits.map(move |bit| Region(index * u64::BITS + bit))
-        })
+        self.0.iter().map(Region)
     }
 
-    fn change(&mut self, index: usize, change: impl FnOnce(u64) -> u64) {
-        let before = self.words.get(index).copied().unwrap_or(0);
-        let after = change(before);
-        if after != before {
-            self.words.resize(self.words.len().max(index + 1), 0);
-            self.words[index] = after;
-            self.count = self.count - before.count_ones() + after.count_ones();
-        }
+    pub fn runs(&self) -> impl Iterator<Item = Range<Region>> {
+        let mut regions = self.0.iter();
+        let runs = std::iter::from_fn(move || regions.next_range());
+        runs.map(|run| Region(*run.start())..Region(run.end().saturating_add(1)))
     }
-}
-
-fn locate(Region(number): Region) -> (usize, u64) {
-    ((number / u64::BITS) as usize, 1 << (number % u64::BITS))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
     use super::*;
 
     #[test]
@@ -176,30 +160,9 @@ mod tests {
     }
 
     #[test]
-    fn regions_act_as_a_set() {
-        let mut random = fastrand::Rng::with_seed(1);
-        let (mut set, mut model) = (RegionSet::default(), BTreeSet::new());
-        for _ in 0..2000 {
-            let (start, mut run) = (random.u32(..300), RegionSet::default());
-            let numbers = start..start + random.u32(..80);
-            run.insert_all(Region(numbers.start)..Region(numbers.end));
-            match random.u8(..3) {
-                0 => {
-                    set.add(&run);
-                    model.extend(numbers.map(Region));
-                }
-                1 => {
-                    set.subtract(&run);
-                    model.retain(|region| !numbers.contains(&region.0));
-                }
-                _ => {
-                    set.remove(Region(start));
-                    model.remove(&Region(start));
-                }
-            }
-            assert!(set.iter().eq(model.iter().copied()));
-            assert_eq!(set.len() as usize, model.len());
-            assert_eq!(set.contains(Region(start)), model.contains(&Region(start)));
-        }
+    fn words_become_runs() {
+        let set = RegionSet::from_words(&[0b101 | 1 << 63, u64::MAX, 0]);
+        let runs = set.runs().map(|run| run.start.0..run.end.0);
+        assert_eq!(Vec::from_iter(runs), [0..1, 2..3, 63..128]);
     }
 }

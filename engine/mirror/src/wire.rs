@@ -105,3 +105,15 @@ impl<T: Wire> Wire for Vec<T> {
         form.into_iter().map(T::from_wire).collect()
     }
 }
+
+impl<T: Wire> Wire for Option<T> {
+    type Form = Option<T::Form>;
+
+    fn to_wire(&self) -> Self::Form {
+        self.as_ref().map(T::to_wire)
+    }
+
+    fn from_wire(form: Self::Form) -> Self {
+        form.map(T::from_wire)
+    }
+}

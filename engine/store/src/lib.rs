@@ -31,5 +31,5 @@ pub use self::node::{BLOCKS_PER_LEAF, MAX_BLOCKS};
 pub use self::settings::{Geometry, Settings, places};
 pub use self::state::{ImageInfo, Space, Usage};
 pub use self::store::{
-    Change, Diff, Report, Scope, Scrubbed, Store, check, convert, format, import,
+    Change, Diff, OldRecords, Report, Scope, Scrubbed, Store, check, convert, format, import,
 };

@@ -9,7 +9,7 @@ use davit_format::{Extent, ROOT_OFFSETS, StoreArea};
 use crate::error::{Error, Result};
 use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS};
 
-/// A quarter of such a ring holds the longest operation.
+/// A quarter of such a ring holds any operation but one with a long record.
 const MIN_LOG_BLOCKS: u64 = 64;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

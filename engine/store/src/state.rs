@@ -55,6 +55,8 @@ pub struct State {
     pub waiting: usize,
     pub is_checkpointing: bool,
     pub is_checkpoint_asked: bool,
+    /// The next checkpoint leaves out the catalog's outdated entries.
+    pub is_compaction_asked: bool,
     /// What the checkpoint under way may still take from the supply.
     pub granted_to_checkpoint: u64,
     /// What it has taken. Most of that replaces pages which it will free.
@@ -85,6 +87,7 @@ impl State {
             waiting: 0,
             is_checkpointing: false,
             is_checkpoint_asked: false,
+            is_compaction_asked: false,
             granted_to_checkpoint: 0,
             taken_by_checkpoint: 0,
             failure: None,
@@ -121,7 +124,7 @@ impl State {
         );
         self.log.has_room(bytes)
             && match op {
-                Op::Write { .. } => {
+                Op::Write { .. } | Op::MarkDamaged { .. } => {
                     memory < limit && self.log.unflushed < self.settings.unflushed_writes
                 }
                 // A trim is quick to make and slow to merge, and must leave room for writes.

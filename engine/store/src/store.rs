@@ -26,7 +26,7 @@ mod tree;
 mod write;
 
 pub use self::check::{Report, check};
-pub use self::convert::convert;
+pub use self::convert::{OldRecords, convert};
 pub use self::diff::{Change, Diff};
 pub use self::import::{format, import};
 pub use self::scrub::{Scope, Scrubbed};

@@ -223,7 +223,8 @@ fn fuzz(original: &Memory, attempt: impl AsyncFn(Memory) -> Result<()>) {
 fn nonsense_in_format_1_is_refused_or_gives_a_store_that_is_consistent() {
     let (original, area, geometry) = released_drive();
     fuzz(&original, async |drive| {
-        davit_store::convert(drive.clone(), &area, geometry.clone(), 1).await?;
+        let old_records = davit_store::convert(drive.clone(), &area, geometry.clone(), 1).await?;
+        old_records.erase(&drive).await?;
         let report = davit_store::check(drive, geometry.clone(), Settings::default()).await?;
         assert_eq!((report.misallocated, report.leaked), (0, 0));
         Ok(())
@@ -234,7 +235,7 @@ fn nonsense_in_format_1_is_refused_or_gives_a_store_that_is_consistent() {
 fn nonsense_in_format_2_is_refused_or_used_without_a_panic() {
     let (released, area, geometry) = released_drive();
     let original = released.copy();
-    run(davit_store::convert(
+    let _kept = run(davit_store::convert(
         original.clone(),
         &area,
         geometry.clone(),

@@ -60,6 +60,8 @@ pub enum Blocker {
     PageSizeUnsupported(PageSize),
     #[error("spdkSystemMemory is {} MiB but the node needs {} MiB; raise it or lower maxSubsystemCount", .given >> 20, .needed >> 20)]
     MemoryBelowNeed { given: u64, needed: u64 },
+    #[error("mapCache must be at least 1Mi")]
+    MapCacheTooSmall,
     #[error("the node needs {} MiB{} but {} MiB can be had; free memory or ask for less", .needed >> 20, on(*.numa_node), .available >> 20)]
     TooLittleMemory {
         numa_node: Option<u32>,
@@ -103,6 +105,7 @@ impl Blocker {
             | NoDrives { .. }
             | NoDataDrive
             | CpuCountMismatch { .. }
+            | MapCacheTooSmall
             | MemoryBelowNeed { .. } => Code::InvalidField,
             DriveNotFound(_) | DriverUnusable { .. } => Code::DriveUnusable,
             DriveUnusable { cause, .. } => cause.code(),

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use davit_api::Hugepages;
 use davit_api::host_plan::{HostPlan, PlannedPages};
 use davit_api::inventory::{Inventory, NumaNode};
+use davit_api::store_memory::{MIN_MAP_CACHE, default_map_cache};
 use davit_hugepages::{PageSize, Workload};
 
 use super::cpus::numa_node_of;
@@ -63,7 +64,25 @@ pub(super) fn size(inputs: Inputs, page_size: Option<PageSize>, builder: &mut Pl
         }
         None => builder.explain("It runs on ordinary memory, since hugepages are off."),
     }
+    size_map_cache(inputs, builder);
     check_host(inputs, builder);
+}
+
+fn size_map_cache(Inputs { host, spec, .. }: Inputs, builder: &mut PlanBuilder) {
+    let plan = &builder.plan;
+    let sizes = (plan.held().map(|it| it.size)).chain(plan.paths.iter().map(|it| it.size));
+    let host_memory = host.numa_nodes.iter().map(|node| node.memory).sum();
+    let default = default_map_cache(sizes.fold(0, u64::saturating_add), host_memory);
+    let bytes = spec.map_cache.map_or(default, |size| size.0);
+    if bytes < MIN_MAP_CACHE {
+        builder.block(Blocker::MapCacheTooSmall);
+    }
+    builder.plan.map_cache = Some(bytes);
+    builder.explain(format!(
+        "Its stores take up to {} MiB more, of which {} MiB cache maps.",
+        builder.plan.store_memory() >> 20,
+        bytes >> 20
+    ));
 }
 
 fn wanted_bytes(Inputs { request, spec, .. }: Inputs, builder: &mut PlanBuilder) -> u64 {
@@ -169,15 +188,17 @@ fn check_host(inputs: Inputs, builder: &mut PlanBuilder) {
         .iter()
         .map(|node| node.memory.saturating_sub(HEADROOM))
         .sum();
-    let available = total.saturating_sub(inputs.others().map(|(_, plan)| plan.memory).sum());
+    let all_of = |plan: &HostPlan| plan.memory.saturating_add(plan.store_memory());
+    let available = total.saturating_sub(inputs.others().map(|(_, plan)| all_of(plan)).sum());
+    let needed = all_of(&builder.plan);
     let reported = builder
         .blockers
         .iter()
         .any(|blocker| matches!(blocker, Blocker::TooLittleMemory { .. }));
-    if builder.plan.memory > available && !reported {
+    if needed > available && !reported {
         builder.block(Blocker::TooLittleMemory {
             numa_node: None,
-            needed: builder.plan.memory,
+            needed,
             available,
         });
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::net::IpAddr;
 use std::path::PathBuf;
 
+use davit_types::store_memory::{self, MIN_DEFAULT_MAP_CACHE};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -23,6 +24,9 @@ pub enum AnyDrive {
 pub struct HostPlan {
     pub cpus: Vec<u32>,
     pub memory: u64,
+    /// Absent from what release 0.1.0 has planned.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub map_cache: Option<u64>,
     /// Empty for a node that runs on ordinary memory.
     pub hugepages: Vec<PlannedPages>,
     /// Absent when no drive leaves the kernel.
@@ -216,6 +220,12 @@ pub enum SkipCause {
 }
 
 impl HostPlan {
+    /// The most ordinary memory that the node's stores take.
+    pub fn store_memory(&self) -> u64 {
+        let map_cache = self.map_cache.unwrap_or(MIN_DEFAULT_MAP_CACHE);
+        store_memory::total(map_cache, (self.held().count() + self.paths.len()) as u64)
+    }
+
     /// The node's PCIe drives, present or not.
     pub fn held(&self) -> impl Iterator<Item = &PlannedDrive> {
         self.drives.iter().chain(&self.missing)

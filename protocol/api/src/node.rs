@@ -46,6 +46,9 @@ pub struct Node {
     pub unapplied_limits: Vec<UnappliedLimit>,
     pub cpus: Vec<u32>,
     pub memory: u64,
+    /// The most ordinary memory that the stores take beside that, with the map cache.
+    #[serde(default)]
+    pub store_memory: u64,
     /// The NVMe controllers that it takes at once. Known while it serves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_clients: Option<u32>,

@@ -12,7 +12,13 @@ use crate::host_plan::{AnyDrive, PlannedDrive, PlannedPages, Skipped};
 
 /// They decided which drives are the node's, and what lies on them.
 const FIXED: &[&str] = &["enableJournalDevice", "nodeIndex", "nodesPerSocket", "uuid"];
-const LIVE: &[&str] = &["mgmtIfname", "rpcPort", "supervision", "terminationPolicy"];
+const LIVE: &[&str] = &[
+    "mapCache",
+    "mgmtIfname",
+    "rpcPort",
+    "supervision",
+    "terminationPolicy",
+];
 /// What a sidecar is started with. The remaining fields choose drives and lay out new ones.
 const LAUNCH: &[&str] = &[
     "alwaysPoll",
@@ -38,6 +44,9 @@ const LAUNCH: &[&str] = &[
 pub struct Plan {
     pub cpus: Vec<u32>,
     pub memory: u64,
+    /// The most ordinary memory that the stores take beside that, with the map cache.
+    #[serde(default)]
+    pub store_memory: u64,
     /// Empty for a node that runs on ordinary memory.
     pub hugepages: Vec<PlannedPages>,
     pub drives: Vec<AnyDrive>,

@@ -67,6 +67,9 @@ pub struct NodeSpec {
     pub spdk_system_memory: Option<Size>,
     /// In spite of its name, a lower bound.
     pub max_huge_pages_size: Option<Size>,
+    /// Memory for the maps of all drives. Each MiB maps about 240 MiB of data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub map_cache: Option<Size>,
     /// How many volumes the node may hold.
     pub max_subsystem_count: u32,
     /// By default the address of `dataIfname`, or else 127.0.0.1.
@@ -116,6 +119,7 @@ impl Default for NodeSpec {
             hugepages: Hugepages::Auto,
             spdk_system_memory: None,
             max_huge_pages_size: None,
+            map_cache: None,
             max_subsystem_count: 75,
             data_address: None,
             data_ifname: Vec::new(),

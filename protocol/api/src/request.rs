@@ -9,7 +9,8 @@ use crate::mirror::{MirrorSecret, MirrorSpec};
 use crate::{Code, Problem};
 pub use lenient::Lenient;
 
-pub const MAX_BODY_SIZE: usize = 64 << 10;
+/// A mirror's membership with all its snapshots takes less than half of it.
+pub const MAX_BODY_SIZE: usize = 1 << 20;
 
 pub trait Request: DeserializeOwned {
     /// Fields of the API that this release cannot honour, as paths with dots.

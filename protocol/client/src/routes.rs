@@ -120,6 +120,8 @@ routes! {
         POST "/v1/volumes/{volume}/shipments", diff;
     fetch_diff(session: Uuid, first_chunk: u64) -> Vec<ChunkState> =
         GET "/v1/shipments/{session}/survey?first={first_chunk}";
+    skip_unchanged(session: Uuid, first_chunk: u64) -> u64 =
+        GET "/v1/shipments/{session}/next?first={first_chunk}";
     start_receive(volume: impl Display, spec: &ReceiveSpec) -> Task =
         PUT "/v1/volumes/{volume}/delivery", spec;
     stop_receive(volume: impl Display) -> () = POST "/v1/volumes/{volume}/delivery/stop";

@@ -23,7 +23,7 @@ pub enum Command {
     },
     /// Answered with `Response::Traffic`, for every volume.
     Traffic,
-    /// Like `Status`, but only once the generation differs from `seen`.
+    /// Like `Status`, but without snapshots, and only once the generation differs from `seen`.
     Watch {
         seen: u64,
     },
@@ -32,6 +32,9 @@ pub enum Command {
     OpenDrives {
         drives: Vec<DriveSource>,
         discard: Vec<Uuid>,
+        /// The bytes of maps that all of the node's drives may cache from now on.
+        #[serde(default)]
+        map_cache: Option<u64>,
     },
     /// Fails unless `OpenDrives` could convert each of these drives that has an older format. They
     /// must not be online, and keep their format.
@@ -175,6 +178,12 @@ pub enum ChunkCommand {
         since: Option<Uuid>,
         chunks: Range<u64>,
     },
+    /// Answered with `Response::Skipped`.
+    SkipUnchanged {
+        snapshot: Uuid,
+        since: Option<Uuid>,
+        chunk: u64,
+    },
     Read {
         snapshot: Uuid,
         chunk: u64,
@@ -266,4 +275,9 @@ pub struct VolumeSettings {
     pub formatted: bool,
     #[serde(skip_serializing_if = "Replica::is_default")]
     pub replica: Replica,
+}
+
+/// Its name in [`DriveSource::tail_folder`].
+pub fn tail_file(drive: Uuid) -> String {
+    format!("{drive}.tail")
 }

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 
+use davit_types::membership::MAX_SNAPSHOTS;
+use davit_types::store_memory::MAX_NODE_SNAPSHOTS;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -20,6 +22,8 @@ pub enum CommandError {
     NoSpace(Uuid),
     #[error("the node already has its {0} volumes")]
     TooManyVolumes(u32),
+    #[error("a volume has at most {MAX_SNAPSHOTS} snapshots, and a node {MAX_NODE_SNAPSHOTS}")]
+    TooManySnapshots,
     #[error("the volume has {size} bytes and cannot shrink")]
     CannotShrink { size: u64 },
     #[error("there is no volume or snapshot {0} on an online drive")]

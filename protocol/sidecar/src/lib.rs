@@ -17,6 +17,7 @@ mod reply;
 
 pub use command::{
     ChunkCommand, Command, DesiredVolume, DriveLocation, DriveSource, SecretsKey, VolumeSettings,
+    tail_file,
 };
 pub use error::CommandError;
 pub use launch::Launch;

@@ -26,6 +26,8 @@ pub enum Response {
     Clients(Clients),
     #[serde(rename = "survey")]
     Diff(Vec<ChunkState>),
+    /// A chunk before which, from the given one on, a diff would have no change.
+    Skipped(u64),
     /// Its bytes follow.
     Chunk,
     /// The id is new each time the volume is loaded, which may have lost what was not flushed.

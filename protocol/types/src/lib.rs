@@ -22,6 +22,7 @@ mod name;
 mod nqn;
 mod pci;
 mod size;
+pub mod store_memory;
 mod volume;
 
 pub use access::{AccessMode, Authentication, DataKey, Secrets};

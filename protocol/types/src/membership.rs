@@ -1,14 +1,16 @@
 //! Which nodes hold a volume, and in what state. The controller, the agent's API, the sidecar and
 //! the mirror's rules all use this one definition. `davit_mirror` says how a membership may change.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 use uuid::Uuid;
 
 /// Three copies, and one more while a volume moves.
 pub const MAX_LEGS: u8 = 4;
-/// A mirror's snapshots must fit the volume's record on a drive.
-pub const MAX_SNAPSHOTS: usize = 100;
+/// Of one volume. A mirror's list of them must fit the volume's record on a drive.
+pub const MAX_SNAPSHOTS: usize = 4096;
 
 /// A volume's legs, head, size and snapshots at one epoch.
 #[derive(Clone, Debug, Eq, Serialize, Deserialize, ToSchema)]
@@ -48,7 +50,7 @@ pub enum LegState {
     Out,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[schema(as = KeptSnapshot)]
 pub struct SnapshotId {
@@ -109,9 +111,10 @@ impl Membership {
         (self.legs_by_slot()).filter_map(|leg| (leg.state == LegState::InSync).then_some(leg.node))
     }
 
-    /// Whether a snapshot was deleted, or can no longer be added.
-    pub fn is_obsolete(&self, id: SnapshotId) -> bool {
-        id.epoch < self.epoch && !self.snapshots.contains(&id)
+    /// Tells whether a snapshot was deleted, or can no longer be added.
+    pub fn obsolete_snapshots(&self) -> impl Fn(SnapshotId) -> bool {
+        let listed = BTreeSet::from_iter(&self.snapshots);
+        move |id| id.epoch < self.epoch && !listed.contains(&id)
     }
 }
 

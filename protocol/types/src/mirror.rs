@@ -60,7 +60,7 @@ impl MirrorSpec {
         } else if legs.iter().all(|leg| leg.state != LegState::InSync) {
             "a leg must be in sync".to_owned()
         } else if !is_size(size) || !snapshots.iter().all(|it| is_size(&it.size)) {
-            "a size must be whole MiB, up to 16 TiB".to_owned()
+            "a size must be whole MiB, up to 256 TiB".to_owned()
         } else if snapshots.len() > MAX_SNAPSHOTS {
             format!("a mirror has at most {MAX_SNAPSHOTS} snapshots")
         } else {

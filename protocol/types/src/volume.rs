@@ -8,7 +8,7 @@ use crate::Size;
 
 /// Volumes take space in steps of this many bytes, and their sizes are multiples of it.
 pub const ALLOCATION_UNIT: u64 = 1 << 20;
-pub const MAX_VOLUME_SIZE: u64 = 16 << 40;
+pub const MAX_VOLUME_SIZE: u64 = 256 << 40;
 pub const MAX_ALLOWED_HOSTS: usize = 32;
 
 /// What sets a volume apart from its copy in another cluster, which has the same UUID and NQN.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use davit_mirror::{Extent, REGION_SIZE, RequestError};
+use davit_mirror::{Region, RequestError};
 use davit_spdk::{Errno, reactor};
 use davit_store::Scope;
 use davit_types::mirror::Scrub;
@@ -11,15 +11,21 @@ use davit_types::mirror::Scrub;
 use crate::drive::Leg;
 use crate::redundancy::{Comparison, Mirror};
 
-/// Compares the in-sync legs a region at a time. While clients are busy, the scrub pauses for as long as it works.
+/// Compares the in-sync legs a region at a time, and passes over what none has written, also beyond
+/// `bytes`. While clients are busy, the scrub pauses for as long as it works.
 pub async fn scrub_mirror(mirror: &Mirror, bytes: Range<u64>) -> Result<Scrub, RequestError> {
     let size = mirror.report().membership.size;
-    let (mut scrub, start) = (Scrub::default(), bytes.start / REGION_SIZE * REGION_SIZE);
-    for region in crate::drive::cut(start..bytes.end.min(size), REGION_SIZE) {
-        let (length, started) = (region.end - region.start, Instant::now());
-        let extent = Extent::new(region.clone()).ok_or(RequestError::PastEnd)?;
+    let (mut scrub, mut next) = (Scrub::default(), Region::at(bytes.start).start());
+    while next < bytes.end.min(size) {
+        let extent = Region::at(next).within(size);
+        let (region, started) = (extent.bytes(), Instant::now());
+        let length = region.end - region.start;
+        next = region.end;
         match mirror.compare(extent).await? {
-            Comparison::Equal => scrub.equal += length,
+            Comparison::Equal { until } => {
+                next = Region::at(until).start().clamp(next, size);
+                scrub.equal += next - region.start;
+            }
             Comparison::Changing => scrub.skipped += length,
             Comparison::Different => {
                 scrub.differing += length;

@@ -27,6 +27,16 @@ impl Node {
                 since,
                 chunks,
             } => (self.diff(snapshot, since, chunks).await).map(Response::Diff),
+            ChunkCommand::SkipUnchanged {
+                snapshot,
+                since,
+                chunk,
+            } => {
+                let open = |uuid| self.leg_of(&self.snapshot(uuid)?);
+                let (leg, since) = (open(snapshot)?, since.map(open).transpose()?);
+                let next = leg.skip_unchanged(since.as_deref(), chunk.saturating_mul(CHUNK_BYTES));
+                Ok(Response::Skipped(next.await / CHUNK_BYTES))
+            }
             ChunkCommand::Read { snapshot, chunk } => {
                 *payload = self.read_snapshot_chunk(snapshot, chunk).await?;
                 Ok(Response::Chunk)

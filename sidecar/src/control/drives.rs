@@ -64,13 +64,9 @@ impl Node {
                 "drive {id} is online with {} volumes and snapshots",
                 records.len()
             );
-            let condition = match self.drives.get(id).is_some() {
-                true => LegCondition::Interrupted,
-                false => LegCondition::Journalled,
-            };
             records.sort_by_key(|record| matches!(record, Record::Volume(_)));
             for record in records {
-                self.load_record(&drive, record, condition).await;
+                self.load_record(&drive, record).await;
             }
             self.drives.insert(id, Ok(Rc::clone(&drive)));
             reactor::spawn(Rc::clone(self).unload_on_failure(drive));
@@ -81,17 +77,15 @@ impl Node {
     }
 
     /// A volume that cannot be served fails its drive, since the agent would take it for deleted.
-    pub(super) async fn load_record(
-        &self,
-        drive: &Rc<Drive>,
-        record: Record,
-        condition: LegCondition,
-    ) {
+    pub(super) async fn load_record(&self, drive: &Rc<Drive>, record: Record) {
         let drive = Rc::clone(drive);
         match record {
             Record::Volume(record) => {
                 let uuid = record.uuid;
-                if let Err(errno) = self.load_volume(Rc::clone(&drive), record, condition).await {
+                if let Err(errno) = self
+                    .load_volume(Rc::clone(&drive), record, LegCondition::Journalled)
+                    .await
+                {
                     drive.device.fail(DeviceFailure::Volume(uuid, errno));
                 }
             }

@@ -65,12 +65,7 @@ impl Node {
         });
         let stored = stored.await;
         self.journal_moves.borrow_mut().remove(&volume);
-        // A mirror that starts after a loss moves its journal first, which now says so.
-        stored
-            .map_err(errno)?
-            .drive
-            .mark_loss_reported(volume)
-            .await?;
+        stored.map_err(errno)?;
         self.find_journal(volume)
     }
 

@@ -90,6 +90,9 @@ impl Node {
             NodeRequest::Store(state, done) => drop(done.send(self.store(uuid, &state).await)),
             NodeRequest::Snapshot(id, done) => drop(done.send(self.snapshot_leg(uuid, id).await)),
             NodeRequest::OpenSnapshot(id, done) => drop(done.send(self.open_snapshot(id))),
+            NodeRequest::MarkLossReported(done) => {
+                _ = done.send(self.mark_loss_reported(uuid).await)
+            }
             NodeRequest::FindJournal(done) => drop(done.send(self.find_journal(uuid))),
             NodeRequest::MoveJournal(id, pages, done) => {
                 drop(done.send(self.move_journal(uuid, id, pages).await))
@@ -98,20 +101,29 @@ impl Node {
     }
 
     async fn store(&self, uuid: Uuid, state: &PersistedState) -> Result<()> {
-        let membership = &state.membership;
+        let (membership, before) = (&state.membership, self.volume(uuid).map_err(errno)?);
         let alone = membership.legs.len() == 1;
+        if (before.record.mirror).is_some_and(|it| it.loss != state.loss.0) {
+            tracing::warn!("every leg of volume {uuid} may have lost writes that were not flushed");
+            before.export.revoker.revoke_all().await?;
+        }
         let stored = self.update_record(uuid, |volume| {
             membership::store(volume, membership, state.joining);
-            if let Some(mirror) = volume.mirror.as_mut().filter(|_| alone) {
-                mirror.journal = None;
+            if let Some(mirror) = &mut volume.mirror {
+                mirror.loss = state.loss.0;
+                mirror.journal.take_if(|_| alone);
             }
         });
         let drive = stored.await.map_err(errno)?.drive;
+        if alone {
+            drive.mark_loss_reported(uuid).await?;
+        }
         // The mirror never deletes a snapshot that was taken while the volume had one leg.
+        let is_unlisted = membership.obsolete_snapshots();
         let is_obsolete = |it: &Snapshot| {
             it.record.volume == uuid
                 && it.record.epoch.is_some()
-                && membership.is_obsolete(membership::snapshot_id(&it.record))
+                && is_unlisted(membership::snapshot_id(&it.record))
         };
         let obsolete = self.snapshots.filter(is_obsolete);
         for snapshot in obsolete.iter().filter(|it| it.drive.id == drive.id) {
@@ -120,6 +132,11 @@ impl Node {
             }
         }
         Ok(())
+    }
+
+    async fn mark_loss_reported(&self, uuid: Uuid) -> Result<()> {
+        let drive = self.volume(uuid).map_err(errno)?.drive;
+        drive.mark_loss_reported(uuid).await
     }
 
     async fn snapshot_leg(&self, volume: Uuid, id: SnapshotId) -> Result<()> {

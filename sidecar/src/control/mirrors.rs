@@ -116,6 +116,7 @@ impl Node {
             mut record, drive, ..
         } = self.volume(volume)?;
         let mirror = self.serving_mirror(volume)?;
+        self.require_room_for_snapshot(volume)?;
         let kept = format::SnapshotEntry(uuid, record.epoch, record.size);
         if let Some(stored) = &mut record.mirror {
             stored.snapshots.push(kept);
@@ -212,6 +213,7 @@ pub fn new_mirror_record(secret: Secret<[u8; 32]>, cntlid_range: u8) -> format::
         snapshots: Vec::new(),
         gaps: Vec::new(),
         joining: None,
+        loss: 0,
         journal: None,
     }
 }

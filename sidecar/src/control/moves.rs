@@ -11,7 +11,6 @@ use uuid::Uuid;
 use crate::background::move_images;
 use crate::drive::{Drive, Progress};
 use crate::node::{CommandResult, Evacuation, Node, failed};
-use crate::redundancy::LegCondition;
 
 impl Node {
     pub(super) async fn evacuate(&self, id: Uuid) -> CommandResult<()> {
@@ -90,8 +89,7 @@ impl Node {
                 if to == here.id =>
             {
                 here.put(&record).await?;
-                self.load_record(here, *record, LegCondition::Interrupted)
-                    .await;
+                self.load_record(here, *record).await;
                 self.changed();
                 Ok(())
             }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use uuid::Uuid;
 
 use super::mirrors;
-use crate::node::{CommandResult, Node, Volume, failed};
+use crate::node::{CommandResult, Node, Volume, failed, not_stored};
 
 impl Node {
     pub(super) async fn add_secrets_keys(&self, keys: Vec<SecretsKey>) -> CommandResult<()> {
@@ -43,9 +43,8 @@ impl Node {
         if let Some(mirror) = &mut record.mirror {
             self.keyring.wrap_if_plain(&mut mirror.secret)?;
         }
-        self.update_record(uuid, |stored| *stored = record)
-            .await
-            .map(drop)
+        self.update_record(uuid, |stored| *stored = record).await?;
+        drive.erase_old_records().await.map_err(not_stored(&drive))
     }
 
     pub(super) fn compare_secrets(&self, uuid: Uuid, given: Secrets) -> CommandResult<()> {

@@ -3,6 +3,8 @@
 use davit_format::{Record, SnapshotRecord, VolumeRecord};
 use davit_sidecar_protocol::{self as sidecar, CommandError};
 use davit_types::SnapshotIdentity;
+use davit_types::membership::MAX_SNAPSHOTS;
+use davit_types::store_memory::MAX_NODE_SNAPSHOTS;
 use uuid::Uuid;
 
 use crate::node::{
@@ -52,9 +54,17 @@ impl Node {
         }
         let (record, drive) = (record(&volume.record), volume.drive);
         records::require_fit(Record::Snapshot(record.clone()))?;
+        self.require_room_for_snapshot(record.volume)?;
         self.require_not_evacuating(&drive)?;
         (drive.snapshot(volume.record.uuid, &record).await).map_err(not_stored(&drive))?;
         Ok(self.insert_snapshot(Snapshot { record, drive }))
+    }
+
+    pub(super) fn require_room_for_snapshot(&self, volume: Uuid) -> CommandResult<()> {
+        let owners = self.snapshots.pick(|_, it| Some(it.record.volume));
+        let own = owners.iter().filter(|it| **it == volume).count();
+        let has_room = own < MAX_SNAPSHOTS && owners.len() < MAX_NODE_SNAPSHOTS;
+        has_room.then_some(()).ok_or(CommandError::TooManySnapshots)
     }
 
     pub(super) async fn rewrap_snapshot(
@@ -129,7 +139,7 @@ impl Node {
         let volume = self.volume(snapshot.record.volume);
         let mirror = volume.ok().and_then(|it| it.mirror());
         let id = membership::snapshot_id(&snapshot.record);
-        if mirror.is_some_and(|it| !it.report().membership.is_obsolete(id)) {
+        if mirror.is_some_and(|it| !it.report().membership.obsolete_snapshots()(id)) {
             return Err(CommandError::Mirrored);
         }
         self.remove_snapshot(&snapshot).await?;

@@ -41,7 +41,7 @@ impl Node {
         let has_lost_writes = volume.drive.has_unreported_loss(uuid);
         if has_lost_writes {
             tracing::warn!("volume {uuid} may have lost writes that were not flushed");
-            condition = LegCondition::Interrupted;
+            condition = LegCondition::Unclean;
         }
         if !is_alone {
             self.start_mirror(&volume, condition);
@@ -50,7 +50,7 @@ impl Node {
         let mut export = self.lock_export(uuid).await.map_err(|_| Errno::ENOENT)?;
         if has_lost_writes && is_alone {
             // They would take the next flush as proof that those writes are safe.
-            export.revoke_absent_hosts().await;
+            volume.export.revoker.revoke_all().await?;
             volume.drive.mark_loss_reported(uuid).await?;
         }
         self.publish(&mut export, uuid).await

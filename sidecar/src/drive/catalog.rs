@@ -97,10 +97,11 @@ impl Catalog {
 
     /// Puts a snapshot in the place of a volume whose record is [`Record::Deleting`].
     pub async fn freeze(&self, uuid: Uuid) -> Result<()> {
-        let (volume, record) = (self.image(uuid)?, Record::Deleting { uuid });
-        let snapshot = self.store.snapshot(volume, encode(&record, 0)?).await;
-        self.add(snapshot.map_err(errno)?, &record)?;
-        self.store.delete(volume).await.map_err(errno)
+        let (volume, record) = (self.leg(uuid)?, Record::Deleting { uuid });
+        let snapshot = self.store.snapshot(volume.image, encode(&record, 0)?).await;
+        let leg = Leg::new(uuid, &self.store, snapshot.map_err(errno)?, &self.changed);
+        (self.legs.borrow_mut()).insert(uuid, Arc::new(leg.with_damage_of(&volume)));
+        self.store.delete(volume.image).await.map_err(errno)
     }
 
     pub async fn revert(&self, volume: Uuid, snapshot: Uuid) -> Result<()> {

@@ -42,6 +42,14 @@ impl DamageMap {
         was_damaged
     }
 
+    pub fn copy(&self) -> Self {
+        let known = lock(&self.bytes).clone();
+        Self {
+            is_damaged: (!known.is_empty()).into(),
+            bytes: known.into(),
+        }
+    }
+
     pub fn describe(&self) -> Damage {
         let known = lock(&self.bytes);
         Damage {

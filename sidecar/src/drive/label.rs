@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Slotted, StoreArea};
 use davit_sidecar_protocol::DriveSource;
-use davit_store::Geometry;
+use davit_store::{Geometry, OldRecords};
 use davit_types::now_ms;
 use uuid::Uuid;
 
 use super::OpenError;
 use super::block_device::BlockDevice;
-use super::store_device::{Cache, StoreDevice};
+use super::store_device::StoreDevice;
 
 /// A drive's label, and what its two slots hold.
 pub struct LabelSlots {
@@ -59,14 +59,26 @@ impl LabelSlots {
         })
     }
 
-    /// Makes a store unless the drive has one, and returns the label under which it counts. Until
-    /// that is written, the drive is as good as it was.
-    pub async fn prepare_store(&self, device: &Arc<BlockDevice>) -> Result<Label, OpenError> {
-        let mut label = self.label.clone();
-        let device = StoreDevice {
-            device: Arc::clone(device),
-            cache: Cache::Ignored,
-        };
+    /// Gives the drive a store, unless it has one.
+    pub async fn ensure_store(&mut self, device: &Arc<BlockDevice>) -> Result<(), OpenError> {
+        let (label, old_records) = self.prepare_store(device).await?;
+        self.write(device, label).await?;
+        if let Some(records) = old_records {
+            records
+                .erase(&StoreDevice::flushed_by_caller(device))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the label under which the store counts. Until that is written, the drive is as good
+    /// as it was.
+    pub async fn prepare_store(
+        &self,
+        device: &Arc<BlockDevice>,
+    ) -> Result<(Label, Option<OldRecords>), OpenError> {
+        let (mut label, mut old_records) = (self.label.clone(), None);
+        let device = StoreDevice::flushed_by_caller(device);
         let new = |partition| StoreArea {
             scrubbed: now_ms() / 1000,
             ..StoreArea::new(partition)
@@ -83,12 +95,12 @@ impl LabelSlots {
             }
             (Some(DataArea::Blobstore(old)), Some(geometry)) => {
                 let converted = davit_store::convert(device, &old, geometry, nonce());
-                Box::pin(converted).await.map_err(OpenError::Conversion)?;
+                old_records = Some(Box::pin(converted).await.map_err(OpenError::Conversion)?);
             }
             _ => {}
         }
         (label.layout.data, label.initialised) = (area.map(DataArea::Store), true);
-        Ok(label)
+        Ok((label, old_records))
     }
 
     /// Afterwards both slots have the label, so that damage to one brings back no earlier one. The

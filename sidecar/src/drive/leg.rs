@@ -111,6 +111,25 @@ impl Leg {
         (self.store.diff(self.image, since, blocks).await).map_err(errno)
     }
 
+    /// A byte before which, from this one on, all is shared with the other leg, or without one,
+    /// takes no space. After an error, it is the byte that was given.
+    pub async fn skip_unchanged(&self, since: Option<&Self>, from: u64) -> u64 {
+        let image = since.map(|it| it.image);
+        let is_comparable = since.is_none_or(|it| Arc::ptr_eq(&it.store, &self.store));
+        let next = match is_comparable {
+            true => (self
+                .store
+                .skip_unchanged(self.image, image, from / BLOCK)
+                .await)
+                .ok(),
+            false => None,
+        };
+        match self.successor() {
+            Some(destination) => Box::pin(destination.skip_unchanged(since, from)).await,
+            None => next.map_or(from, |block| from.max(block * BLOCK)),
+        }
+    }
+
     /// Those of these chunks in which any block is not shared with the other leg, in rising order.
     pub async fn changed_chunks(&self, other: &Self, chunks: Range<u64>) -> Result<Vec<u64>> {
         let (mut bytes, mut found) = (chunks.start * CHUNK_SIZE..chunks.end * CHUNK_SIZE, vec![]);
@@ -205,6 +224,18 @@ impl Leg {
         damaged.iter().for_each(|it| self.note_damage(it.clone()));
         let end = step.end * BLOCK;
         Ok(ScrubStep { damaged, end })
+    }
+
+    pub(super) async fn mark_damaged(&self, offset: u64) -> Result<()> {
+        (self.store.mark_damaged(self.image, offset / BLOCK).await).map_err(errno)?;
+        self.note_damage(offset..offset + BLOCK);
+        Ok(())
+    }
+
+    /// For the leg that takes another's place.
+    pub(super) fn with_damage_of(mut self, other: &Self) -> Self {
+        self.damage = other.damage.copy();
+        self
     }
 
     pub fn damage(&self) -> Damage {

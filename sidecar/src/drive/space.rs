@@ -37,6 +37,21 @@ impl From<davit_store::Space> for Space {
     }
 }
 
+/// The fewest used blocks with which a store's [`Space`] has at least so many bytes used.
+pub(super) fn blocks_used_at(bytes: u64, store: davit_store::Space) -> u64 {
+    let (mut low, mut high) = (0, store.capacity);
+    while low < high {
+        let used = low.midpoint(high);
+        let free = store.capacity - used;
+        let space = Space::from(davit_store::Space { free, ..store });
+        match space.capacity - space.free >= bytes {
+            true => high = used,
+            false => low = used + 1,
+        }
+    }
+    low
+}
+
 impl Usage {
     /// `all` are the node's drives, with this one. Those on one file system share its room, so
     /// that their sum is true too. The capacity shrinks with the room, so what is used stays true.

@@ -43,6 +43,13 @@ impl<B: Buffer> AsMut<[u8]> for Bytes<B> {
 }
 
 impl StoreDevice {
+    pub fn flushed_by_caller(device: &Arc<BlockDevice>) -> Self {
+        Self {
+            device: Arc::clone(device),
+            cache: Cache::Ignored,
+        }
+    }
+
     async fn transfer<B: Buffer>(
         &self,
         direction: Direction,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use davit_sidecar_protocol::DriveSource;
+use davit_sidecar_protocol::{DriveSource, tail_file};
 use davit_spdk::{Result, SharedMemory};
 
 use crate::boot::BOOT;
@@ -22,7 +22,7 @@ impl Tail {
     /// The caller holds the drive's lease, so no other process uses the file.
     pub async fn open(source: &DriveSource) -> Result<Self> {
         let folder = source.tail_folder.clone().unwrap_or_default();
-        let path = folder.join(format!("{}.tail", source.id));
+        let path = folder.join(tail_file(source.id));
         let memory = SharedMemory::open(path.clone(), WORDS).await?;
         let (header, rest) = memory.split_at(HEADER);
         let boot = <[u64; HEADER]>::from(BOOT.as_u64_pair());

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use davit_format::{CHUNK_SIZE, Record};
 use davit_spdk::{Errno, PooledBuffer, Result, reactor};
-use davit_store::{Change, Kind, MAX_BLOCKS};
+use davit_store::{Change, Error, Kind, MAX_BLOCKS};
 use futures_util::future::join_all;
 use uuid::Uuid;
 
@@ -219,13 +219,25 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Reads past the leg's barrier, which is closed.
+    /// Reads past the leg's barrier, which is closed. A damaged block stays damaged.
     async fn copy(&self, leg: &Leg, destination: &Leg, bytes: Range<u64>) -> Result<()> {
         let length = bytes.end - bytes.start;
         let empty = Bytes(buffer(length).await?);
         let (read, Bytes(data)) = leg.store.read(leg.image, bytes.start / BLOCK, empty).await;
-        read.map_err(errno)?;
-        destination.write(data, bytes.start, false).await.0?;
+        match read {
+            Err(Error::Damaged(_)) if length > BLOCK => {
+                drop(data);
+                for block in cut(bytes, BLOCK) {
+                    Box::pin(self.copy(leg, destination, block)).await?;
+                }
+                return Ok(());
+            }
+            Err(Error::Damaged(_)) => destination.mark_damaged(bytes.start).await?,
+            read => {
+                read.map_err(errno)?;
+                destination.write(data, bytes.start, false).await.0?;
+            }
+        }
         self.progress.copied.update(|copied| copied + length);
         Ok(())
     }

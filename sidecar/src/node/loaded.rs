@@ -18,7 +18,7 @@ use super::keyring::Keyring;
 use super::{membership, records};
 use crate::drive::{Drive, Leg};
 use crate::redundancy::{Mirror, StopReason};
-use crate::target::Export;
+use crate::target::{Export, Revoker};
 use crate::volume::VolumeIo;
 
 #[derive(Clone)]
@@ -116,6 +116,7 @@ impl Volume {
 pub struct ExportSlot {
     /// `None` once the export is withdrawn.
     export: Arc<Mutex<Option<Export>>>,
+    pub revoker: Revoker,
     /// The record from before a change that is stored and not yet in force. Reports use this
     /// record, since whoever learns of a fence relies on the last write having ended.
     pub in_force: RefCell<Option<VolumeRecord>>,
@@ -127,6 +128,7 @@ impl ExportSlot {
     #[expect(clippy::arc_with_non_send_sync, reason = "owned guards need an Arc")]
     pub fn new(export: Export) -> Self {
         Self {
+            revoker: export.revoker(),
             export: Arc::new(Mutex::new(Some(export))),
             in_force: RefCell::default(),
         }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use davit_format::{self as format, SnapshotRecord, VolumeRecord};
-use davit_mirror::PersistedState;
+use davit_mirror::{LossId, PersistedState};
 use davit_types::membership::{Gap, Leg, LegState, Membership, SnapshotId};
 use uuid::Uuid;
 
@@ -47,6 +47,7 @@ pub fn load(volume: &VolumeRecord) -> PersistedState {
     PersistedState {
         membership: Arc::new(membership),
         joining: mirror().find_map(|it| it.joining),
+        loss: LossId(mirror().next().map_or(0, |it| it.loss)),
     }
 }
 

@@ -3,25 +3,27 @@
 
 use std::io;
 
-use davit_mirror::{Command, Extent, Message, REGION_SIZE, ToHead, ToLeg};
+use davit_mirror::{Command, Extent, Message, Output, REGION_SIZE, ToHead, ToLeg};
 use serde::{Deserialize, Serialize};
 
 use super::payload::{Digest, Payload};
 
-const MAX_FRAME_LENGTH: u64 = 2 * REGION_SIZE;
+/// The longest has the bitmap of the largest volume, which takes up to 8 MiB.
+const MAX_FRAME_LENGTH: u64 = 3 * REGION_SIZE;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Frame {
     Message(Message<Payload>),
-    DigestRequest {
-        serial: u64,
-        extent: Extent,
-    },
-    /// A leg that cannot be read has no digest.
-    DigestReply {
-        serial: u64,
-        digest: Option<Digest>,
-    },
+    DigestRequest { serial: u64, extent: Extent },
+    DigestReply { serial: u64, digest: RegionDigest },
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RegionDigest {
+    /// A leg that cannot be read has none.
+    pub digest: Option<Digest>,
+    /// The leg has no data between the region and this byte.
+    pub next_used: u64,
 }
 
 impl Frame {
@@ -42,7 +44,7 @@ impl Frame {
                     command: Command::Write(_),
                     ..
                 }) | Message::ToHead(ToHead::Replied {
-                    result: Ok(Some(_)),
+                    result: Ok(Output::Data(_)),
                     ..
                 })
             )
@@ -89,7 +91,7 @@ mod tests {
 
     fn samples() -> Vec<Frame> {
         let (session, job) = (Token { run: 1, serial: 2 }, JobId(3));
-        let (extent, bitmap) = (Extent::new(0..4).unwrap(), RegionSet::from(vec![5]));
+        let (extent, bitmap) = (Extent::new(0..4).unwrap(), RegionSet::from_words(&[5]));
         let id = SnapshotId {
             epoch: 6,
             uuid: Uuid::from_u128(7),
@@ -123,14 +125,22 @@ mod tests {
                 extent,
                 data: Payload::of(b"data"),
                 durable: true,
+                atomic: true,
             }),
             Command::Flush,
             Command::MarkClean,
             Command::ClearBits(bitmap.clone()),
             Command::Snapshot(id),
+            Command::FindChange(Search {
+                from: Region(14),
+                view: View::Live,
+                since: Some(id),
+            }),
         ];
         let results = [
-            Ok(Some(Payload::zeros())),
+            Ok(Output::Data(Payload::zeros())),
+            Ok(Output::Change(Region(14))),
+            Ok(Output::None),
             Err(DriveError::Full),
             Err(DriveError::Io),
         ];
@@ -141,20 +151,27 @@ mod tests {
             },
             ToLeg::Renew {
                 session,
-                membership: membership.clone(),
+                epoch: 10,
+                membership: Some(membership.clone()),
+                loss: Some(LossId(15)),
             },
             ToLeg::Release { after: session },
         ];
+        let stored = Stored {
+            epoch: 10,
+            size: 11,
+            loss: LossId(15),
+        };
         let to_head = [
             ToHead::Opened {
                 attempt: session,
                 session,
                 bitmap,
                 clean: true,
-                size: 11,
+                stored,
                 snapshots: vec![id],
             },
-            ToHead::Renewed { session, size: 11 },
+            ToHead::Renewed { session, stored },
             ToHead::Closed { session },
         ];
         let calls = commands.map(|command| ToLeg::Call {
@@ -175,7 +192,10 @@ mod tests {
                 Frame::DigestRequest { serial: 12, extent },
                 Frame::DigestReply {
                     serial: 12,
-                    digest: Some([13; 32]),
+                    digest: RegionDigest {
+                        digest: Some([13; 32]),
+                        next_used: 16,
+                    },
                 },
             ])
             .collect()

@@ -80,7 +80,7 @@ impl Backing {
                 return result;
             }
         }
-        write_chunk(&self.leg, offset, bytes).await
+        write_chunk(&self.leg, offset, bytes, false).await
     }
 
     pub async fn zero(&self, bytes: Range<u64>) -> Result<()> {

@@ -5,11 +5,14 @@ use std::collections::HashMap;
 use davit_mirror::Region;
 use tokio::sync::oneshot;
 
-use crate::peers::Digest;
+use crate::peers::RegionDigest;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
-    Equal,
+    /// No leg has data between the region and this byte either.
+    Equal {
+        until: u64,
+    },
     /// The legs differ, as they may while a region is dirty.
     Changing,
     Different,
@@ -26,7 +29,7 @@ struct PendingComparison {
     region: Region,
     is_touched: bool,
     legs: usize,
-    digests: Vec<Option<Digest>>,
+    digests: Vec<RegionDigest>,
     reply: oneshot::Sender<Comparison>,
 }
 
@@ -56,7 +59,7 @@ impl Comparisons {
         }
     }
 
-    pub fn answer(&mut self, serial: u64, digest: Option<Digest>) {
+    pub fn answer(&mut self, serial: u64, digest: RegionDigest) {
         let Some(mut it) = self.open.remove(&serial) else {
             return;
         };
@@ -64,9 +67,11 @@ impl Comparisons {
         if it.digests.len() < it.legs {
             return drop(self.open.insert(serial, it));
         }
-        let is_same = |other: &_| digest.is_some() && *other == digest;
+        let is_same =
+            |other: &RegionDigest| digest.digest.is_some() && other.digest == digest.digest;
+        let until = (it.digests.iter().map(|it| it.next_used)).fold(u64::MAX, u64::min);
         let _abandoned = it.reply.send(match it.digests.iter().all(is_same) {
-            true => Comparison::Equal,
+            true => Comparison::Equal { until },
             false if it.is_touched => Comparison::Changing,
             false => Comparison::Different,
         });
@@ -85,7 +90,7 @@ mod tests {
     fn a_difference_counts_only_where_nothing_was_written() {
         let [one, other] = [Some([1; 32]), Some([2; 32])];
         for (digests, is_dirty, written, wanted) in [
-            ([one, one], true, 7, Comparison::Equal),
+            ([one, one], true, 7, Comparison::Equal { until: 40 }),
             ([one, other], false, 8, Comparison::Different),
             ([None, None], false, 8, Comparison::Different),
             ([one, other], true, 8, Comparison::Changing),
@@ -93,10 +98,14 @@ mod tests {
         ] {
             let (mut all, (reply, mut result)) = (Comparisons::default(), oneshot::channel());
             let serial = all.begin(Region(7), is_dirty, 2, reply);
-            all.answer(serial, digests[0]);
+            let answer = |leg: usize, next_used| RegionDigest {
+                digest: digests[leg],
+                next_used,
+            };
+            all.answer(serial, answer(0, 40));
             all.touch(Region(written));
             assert!(result.try_recv().is_err());
-            all.answer(serial, digests[1]);
+            all.answer(serial, answer(1, 50));
             assert_eq!(result.try_recv(), Ok(wanted));
         }
     }

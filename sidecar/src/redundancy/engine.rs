@@ -82,7 +82,7 @@ impl Engine {
         let startup = StartupState {
             state: setup.state,
             bitmap,
-            same_boot: journal.is_of_this_boot(),
+            clean: journal.is_clean(),
             snapshots: setup.snapshots,
         };
         let run = Uuid::new_v4().as_u64_pair().1;

@@ -19,10 +19,13 @@ use uuid::Uuid;
 
 use super::node_request::{NodeRequest, NodeRequests, OpenJournal};
 use crate::boot::BOOT;
-use crate::drive::BlockDevice;
+use crate::drive::{BlockDevice, cut};
 
 /// How far a copy may fall behind the fastest. Twice this is far less than a head waits for a leg.
 const MAX_LAG: Duration = Duration::from_secs(1);
+
+/// In place of a boot's id: the leg is clean unless its store says otherwise.
+const ANY_BOOT: Uuid = Uuid::max();
 
 /// What is known of a leg's writes before its mirror starts.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,14 +33,15 @@ pub enum LegCondition {
     /// The leg is equal to the other in-sync legs, and has lost nothing.
     Clean,
     Journalled,
-    /// The leg's drive has been offline, and may have lost its cache.
-    Interrupted,
+    /// The store says that the leg may have lost writes that were not flushed.
+    Unclean,
 }
 
 pub struct Journal {
     bitmap: RefCell<Bitmap>,
     dirty_pages: RefCell<BTreeSet<usize>>,
     changes: Cell<u64>,
+    is_clean: Cell<bool>,
     /// Callers that wait for the lock together share the next write.
     stored: Mutex<Stored>,
     node: NodeRequests,
@@ -54,7 +58,7 @@ impl Journal {
     pub async fn load(node: NodeRequests, condition: LegCondition) -> (Self, Option<RegionSet>) {
         let (mut found, mut open) = (None, None);
         if condition == LegCondition::Clean {
-            let (boot, words) = (*BOOT, Vec::new());
+            let (boot, words) = (ANY_BOOT, Vec::new());
             found = Some(Bitmap { boot, words });
         } else if let Ok(Some(stored)) = node.run(NodeRequest::FindJournal).await {
             let intact = read_copies(&stored).await;
@@ -64,12 +68,14 @@ impl Journal {
             open = open.filter(|_| intact.iter().all(|copy| *copy == intact[0]));
             found = intact.into_iter().next();
         }
-        let regions = found.as_ref().map(|bitmap| bitmap.words.clone().into());
-        let mut bitmap = found.unwrap_or_default();
-        if condition == LegCondition::Interrupted {
-            (bitmap.boot, open) = (Uuid::nil(), None);
-        }
+        let regions = found.as_ref().map(|it| RegionSet::from_words(&it.words));
+        let (boot, words) = (ANY_BOOT, Vec::new());
+        let bitmap = found.unwrap_or(Bitmap { boot, words });
+        // Under format 1, a leg was clean only within the boot that its bitmap names.
+        let is_clean =
+            condition != LegCondition::Unclean && [ANY_BOOT, *BOOT].contains(&bitmap.boot);
         let journal = Self {
+            is_clean: is_clean.into(),
             bitmap: bitmap.into(),
             dirty_pages: RefCell::default(),
             changes: Cell::new((open.is_none() && regions.is_some()).into()),
@@ -79,32 +85,36 @@ impl Journal {
         (journal, regions)
     }
 
-    pub fn is_of_this_boot(&self) -> bool {
-        self.bitmap.borrow().boot == *BOOT
+    pub fn is_clean(&self) -> bool {
+        self.is_clean.get()
     }
 
     pub async fn set_bits(&self, regions: Range<Region>) -> Result<()> {
-        for number in regions.start.0..regions.end.0 {
-            self.change_word((number / u64::BITS) as usize, |word| {
-                word | 1 << (number % u64::BITS)
-            });
+        for (index, bits) in words_of(regions) {
+            self.change_word(index, |word| word | bits);
         }
         self.commit().await
     }
 
     pub async fn clear_bits(&self, regions: &RegionSet) -> Result<()> {
-        for (index, bits) in regions.words().iter().enumerate() {
+        let length = self.bitmap.borrow().words.len();
+        let words = regions.runs().flat_map(words_of);
+        for (index, bits) in words.take_while(|(index, _)| *index < length) {
             self.change_word(index, |word| word & !bits);
         }
         self.commit().await
     }
 
-    pub async fn record_boot(&self) -> Result<()> {
-        if !self.is_of_this_boot() {
-            self.bitmap.borrow_mut().boot = *BOOT;
+    pub async fn record_clean(&self) -> Result<()> {
+        if std::mem::replace(&mut self.bitmap.borrow_mut().boot, ANY_BOOT) != ANY_BOOT {
             self.mark_page_dirty(0);
         }
-        self.commit().await
+        self.commit().await?;
+        if !self.is_clean() {
+            self.node.run(NodeRequest::MarkLossReported).await?;
+            self.is_clean.set(true);
+        }
+        Ok(())
     }
 
     fn change_word(&self, index: usize, change: impl FnOnce(u64) -> u64) {
@@ -209,6 +219,18 @@ impl OpenJournal {
         }
         written
     }
+}
+
+/// The words of a bitmap that these regions lie in, each with their bits.
+fn words_of(regions: Range<Region>) -> impl Iterator<Item = (usize, u64)> {
+    let bits = u64::from(regions.start.0)..u64::from(regions.end.0);
+    cut(bits, u64::BITS.into()).map(|it| {
+        let index = usize::try_from(it.start / 64).unwrap_or(usize::MAX);
+        (
+            index,
+            u64::MAX >> (64 - (it.end - it.start)) << (it.start % 64),
+        )
+    })
 }
 
 async fn read_copies(OpenJournal { location, copies }: &OpenJournal) -> Vec<Bitmap> {

@@ -4,7 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use davit_mirror::{DriveError, Event, Extent, PersistedState, Step, Task, View};
+use davit_mirror::{
+    DriveError, Event, Extent, LossId, Output, PersistedState, Region, Search, Step, Task, View,
+};
 use davit_spdk::reactor::{self, Pool};
 use davit_spdk::{Errno, Result};
 use tokio::sync::Notify;
@@ -13,7 +15,8 @@ use super::journal::Journal;
 use super::mirror::{Input, Mirror};
 use super::node_request::{NodeRequest, NodeRequests};
 use super::payload_io::{read_payload, write_payload};
-use crate::peers::{Digest, Payload};
+use crate::drive::Leg;
+use crate::peers::{Payload, RegionDigest};
 
 thread_local! {
     /// Clients' queue depths bound the pool.
@@ -70,7 +73,11 @@ impl LocalIo {
         WORKERS.with(|workers| workers.submit((self.in_flight(), task)));
     }
 
-    pub fn store(self: &Rc<Self>, state: PersistedState) {
+    pub fn store(self: &Rc<Self>, mut state: PersistedState) {
+        // The mirror stops with this, so no head will report what its last leg has lost.
+        if state.membership.legs.len() == 1 && !self.journal.is_clean() {
+            state.loss = LossId(crate::drive::nonce());
+        }
         let (in_flight, size) = (self.in_flight(), state.membership.size);
         reactor::spawn(async move {
             let this = &in_flight.0;
@@ -83,15 +90,15 @@ impl LocalIo {
         });
     }
 
-    pub fn digest(
-        self: &Rc<Self>,
-        extent: Extent,
-        on_digest: impl FnOnce(Option<Digest>) + 'static,
-    ) {
+    pub fn digest(self: &Rc<Self>, extent: Extent, on_digest: impl FnOnce(RegionDigest) + 'static) {
         let in_flight = self.in_flight();
         reactor::spawn(async move {
-            let payload = read_payload(&in_flight.0.mirror.leg, extent).await;
-            on_digest(payload.ok().as_ref().map(Payload::digest));
+            let leg = &in_flight.0.mirror.leg;
+            let payload = read_payload(leg, extent).await;
+            on_digest(RegionDigest {
+                digest: payload.ok().as_ref().map(Payload::digest),
+                next_used: leg.skip_unchanged(None, extent.bytes().end).await,
+            });
         });
     }
 
@@ -106,34 +113,52 @@ impl LocalIo {
         InFlight(Rc::clone(self))
     }
 
-    async fn execute(&self, step: &Step<Payload>) -> Result<Option<Payload>> {
+    async fn execute(&self, step: &Step<Payload>) -> Result<Output<Payload>> {
         let leg = &self.mirror.leg;
         match step {
             Step::Read { extent, view } => {
-                return Box::pin(self.read(*extent, *view)).await.map(Some);
+                return Box::pin(self.read(*extent, *view)).await.map(Output::Data);
+            }
+            Step::FindChange(search) => {
+                return Ok(Output::Change(Box::pin(self.find_change(*search)).await));
             }
             Step::Write(write) if write.extent.bytes().end > self.size.get() => Err(Errno::EINVAL),
-            Step::Write(write) => match write_payload(&write.data, leg, write.extent).await {
+            Step::Write(write) => match write_payload(write, leg).await {
                 Ok(()) if write.durable => leg.flush().await,
                 result => result,
             },
             Step::Flush => leg.flush().await,
             Step::SetBits(regions) => Box::pin(self.journal.set_bits(regions.clone())).await,
             Step::ClearBits(regions) => Box::pin(self.journal.clear_bits(regions)).await,
-            Step::RecordBoot => Box::pin(self.journal.record_boot()).await,
+            Step::RecordClean => Box::pin(self.journal.record_clean()).await,
             Step::Snapshot(id) => self.node.run(|done| NodeRequest::Snapshot(*id, done)).await,
         }
-        .map(|()| None)
+        .map(|()| Output::None)
+    }
+
+    async fn open_view(&self, view: View) -> Result<Arc<Leg>> {
+        match view {
+            View::Live => Ok(Arc::clone(&self.mirror.leg)),
+            View::Snapshot(id) => (self.node.run(|done| NodeRequest::OpenSnapshot(id, done))).await,
+        }
+    }
+
+    /// A snapshot that is missing only makes the head copy more.
+    async fn find_change(&self, Search { from, view, since }: Search) -> Region {
+        let base = match since {
+            Some(id) => self.open_view(View::Snapshot(id)).await.map(Some),
+            None => Ok(None),
+        };
+        match (self.open_view(view).await, base) {
+            (Ok(leg), Ok(base)) => {
+                Region::at(leg.skip_unchanged(base.as_deref(), from.start()).await)
+            }
+            _ => from,
+        }
     }
 
     async fn read(&self, extent: Extent, view: View) -> Result<Payload> {
-        let payload = match view {
-            View::Live => read_payload(&self.mirror.leg, extent).await?,
-            View::Snapshot(id) => {
-                let leg = self.node.run(|done| NodeRequest::OpenSnapshot(id, done));
-                read_payload(&*leg.await?, extent).await?
-            }
-        };
+        let payload = read_payload(&*self.open_view(view).await?, extent).await?;
         if payload.is_copy() {
             self.copied.update(|bytes| bytes + payload.length());
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use davit_mirror::{
-    DriveError, Event, Extent, PersistedState, REGION_SIZE, Report, Request, RequestError,
+    DriveError, Event, Extent, PersistedState, REGION_SIZE, Region, Report, Request, RequestError,
     Response, Write,
 };
 use davit_spdk::{Buffer, Errno, Result, lock, reactor};
@@ -25,7 +25,7 @@ use crate::drive::Leg;
 use crate::peers::{Endpoint, Frame, Payload, PeerEvent, Secret};
 
 /// Each region may wait for its bit, and they share the journal's flush.
-const REGIONS_ZEROED_AT_ONCE: usize = 64;
+const ZEROED_AT_ONCE: u64 = 64 * REGION_SIZE;
 
 pub struct Mirror {
     volume: Uuid,
@@ -152,16 +152,24 @@ impl Mirror {
             extent: extent(offset..offset + bytes.len() as u64)?,
             data: Payload::of(bytes),
             durable,
+            atomic: true,
         };
         self.change(Request::Write(write)).await
     }
 
     /// A new file system trims the whole volume, which must not make all of it dirty.
-    pub async fn zero(&self, bytes: Range<u64>) -> Result<()> {
-        let mut regions = crate::drive::cut(bytes, REGION_SIZE).peekable();
-        while regions.peek().is_some() {
-            let batch = regions.by_ref().take(REGIONS_ZEROED_AT_ONCE);
-            let results = join_all(batch.map(|it| self.zero_region(it))).await;
+    pub async fn zero(&self, Range { mut start, end }: Range<u64>) -> Result<()> {
+        while start < end {
+            if let Some(generation) = self.read_lease.generation() {
+                let used = self.leg.skip_unchanged(None, start).await;
+                if self.read_lease.is_still_valid(generation) {
+                    start = used.min(end);
+                }
+            }
+            let batch = start..end.min(Region::at(start).start() + ZEROED_AT_ONCE);
+            start = batch.end;
+            let regions = crate::drive::cut(batch, REGION_SIZE);
+            let results = join_all(regions.map(|it| self.zero_region(it))).await;
             results.into_iter().collect::<Result<()>>()?;
             reactor::yield_now().await;
         }
@@ -179,6 +187,7 @@ impl Mirror {
             extent: extent(bytes)?,
             data: Payload::zeros(),
             durable: false,
+            atomic: true,
         };
         self.change(Request::Write(write)).await
     }

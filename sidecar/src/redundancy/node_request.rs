@@ -16,6 +16,7 @@ pub enum NodeRequest {
     Store(PersistedState, Done<()>),
     Snapshot(SnapshotId, Done<()>),
     OpenSnapshot(SnapshotId, Done<Arc<Leg>>),
+    MarkLossReported(Done<()>),
     FindJournal(Done<Option<OpenJournal>>),
     /// Writes the pages, which bear this id, wherever there is room, and then records the location.
     MoveJournal(uuid::Uuid, Vec<u8>, Done<Option<OpenJournal>>),

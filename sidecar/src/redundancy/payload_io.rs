@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use davit_format::{BLOCK_SIZE, CHUNK_SIZE};
-use davit_mirror::Extent;
+use davit_mirror::{Extent, Write};
 use davit_spdk::{Buffer, Errno, PooledBuffer, Result};
 use futures_util::future::join_all;
 
@@ -32,16 +32,16 @@ pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
     Ok(Payload::new(holes, bytes))
 }
 
-pub async fn write_payload(payload: &Payload, leg: &Leg, extent: Extent) -> Result<()> {
-    let mut rest = &payload.bytes[..];
-    for (index, chunk) in cut(extent.bytes(), CHUNK_SIZE).enumerate() {
-        if payload.holes >> index & 1 == 1 {
+pub async fn write_payload(write: &Write<Payload>, leg: &Leg) -> Result<()> {
+    let mut rest = &write.data.bytes[..];
+    for (index, chunk) in cut(write.extent.bytes(), CHUNK_SIZE).enumerate() {
+        if write.data.holes >> index & 1 == 1 {
             Box::pin(leg.zero(chunk)).await?;
             continue;
         }
         match rest.split_off(..length(&chunk)).ok_or(Errno::EBADMSG)? {
             piece if piece.len() <= PIECE_LENGTH => write_piece(leg, chunk.start, piece).await?,
-            bytes => Box::pin(write_chunk(leg, chunk.start, bytes)).await?,
+            bytes => Box::pin(write_chunk(leg, chunk.start, bytes, write.atomic)).await?,
         }
     }
     Ok(())
@@ -62,8 +62,9 @@ pub async fn read_chunk(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<()> {
 }
 
 /// Writes only the blocks that differ, and trims those of zeros. So the copy of a volume takes no
-/// more space than the volume, and shares as much with its snapshots.
-pub async fn write_chunk(leg: &Leg, start: u64, bytes: &[u8]) -> Result<()> {
+/// more space than the volume, and shares as much with its snapshots. An `atomic` write changes
+/// each piece in one step, and so also takes the blocks between two that differ.
+pub async fn write_chunk(leg: &Leg, start: u64, bytes: &[u8], atomic: bool) -> Result<()> {
     let mut present = vec![0; bytes.len()];
     let is_known = read_chunk(leg, start, &mut present).await.is_ok();
     let action = |(new, old): (&[u8], &[u8])| match new {
@@ -72,7 +73,10 @@ pub async fn write_chunk(leg: &Leg, start: u64, bytes: &[u8]) -> Result<()> {
         _ => Action::Write,
     };
     let actions = bytes.chunks(BLOCK).zip(present.chunks(BLOCK)).map(action);
-    let (actions, mut rest) = (Vec::from_iter(actions), bytes);
+    let (mut actions, mut rest) = (Vec::from_iter(actions), bytes);
+    if atomic {
+        actions.chunks_mut(PIECE_LENGTH / BLOCK).for_each(join_runs);
+    }
     let pieces = actions.chunks(PIECE_LENGTH / BLOCK);
     let apply = pieces.flat_map(|it| it.chunk_by(Action::eq)).map(|run| {
         let offset = start + (bytes.len() - rest.len()) as u64;
@@ -88,15 +92,45 @@ pub async fn write_chunk(leg: &Leg, start: u64, bytes: &[u8]) -> Result<()> {
     join_all(apply).await.into_iter().collect()
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Action {
     Keep,
     Trim,
     Write,
 }
 
+/// Leaves at most one run that changes anything.
+fn join_runs(actions: &mut [Action]) {
+    let is_change = |it: &Action| *it != Action::Keep;
+    let ends = (actions.iter().position(is_change)).zip(actions.iter().rposition(is_change));
+    if let Some(span) = ends.map(|(first, last)| &mut actions[first..=last])
+        && span.iter().any(|it| *it != Action::Trim)
+    {
+        span.fill(Action::Write);
+    }
+}
+
 async fn write_piece(leg: &Leg, offset: u64, piece: &[u8]) -> Result<()> {
     let mut buffer = PooledBuffer::borrow(piece.len()).await?;
     buffer.bytes().copy_from_slice(piece);
     leg.write(buffer, offset, false).await.0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Action::{Keep, Trim, Write};
+    use super::*;
+
+    #[test]
+    fn an_atomic_piece_is_one_write_or_one_trim() {
+        for (mut actions, wanted) in [
+            ([Keep, Write, Keep, Trim], [Keep, Write, Write, Write]),
+            ([Trim, Keep, Trim, Keep], [Write, Write, Write, Keep]),
+            ([Keep, Trim, Trim, Keep], [Keep, Trim, Trim, Keep]),
+            ([Keep; 4], [Keep; 4]),
+        ] {
+            join_runs(&mut actions);
+            assert_eq!(actions, wanted);
+        }
+    }
 }

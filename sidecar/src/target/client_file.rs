@@ -3,6 +3,10 @@
 //! The folder may be read-only, so nothing fails for want of the file. A thread of its own writes it.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io::Write;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 use std::{fs, io, thread};
@@ -23,8 +27,10 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(2);
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct ClientFile {
     version: u32,
-    /// The file is not synced, so it is complete only within one boot.
     boot: String,
+    /// A file that was not synced is complete only within its boot.
+    #[serde(default)]
+    synced: bool,
     volumes: BTreeMap<Uuid, Vec<StoredSession>>,
     /// NQNs, the oldest first.
     deleted: VecDeque<String>,
@@ -34,12 +40,13 @@ struct ClientFile {
 struct State {
     contents: ClientFile,
     changes: u64,
-    written: u64,
     /// The sidecar's start in seconds since 1970, if the file may lack clients from before that.
     incomplete_before: Option<u64>,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+/// How many of the changes have been written, or have failed.
+static WRITTEN: AtomicU64 = AtomicU64::new(0);
 static CHANGED: Condvar = Condvar::new();
 
 fn parse(bytes: &[u8]) -> Option<ClientFile> {
@@ -53,9 +60,11 @@ pub fn load() -> io::Result<()> {
     let boot = BOOT.to_string();
     let found = fs::read(FILE).ok().and_then(|bytes| parse(&bytes));
     let is_current = found.as_ref().is_some_and(|it| it.boot == boot);
+    let was_complete = is_current || found.as_ref().is_some_and(|it| it.synced);
     let mut contents = ClientFile {
         version: VERSION,
         boot,
+        synced: true,
         ..found.unwrap_or_default()
     };
     if !is_current {
@@ -64,7 +73,7 @@ pub fn load() -> io::Result<()> {
         volumes.for_each(|paths| paths.retain(|it| !it.path.address.is_loopback()));
     }
     // If this sidecar cannot write the file, the last one may not have been able to.
-    let is_complete = write(&contents).is_ok() && is_current;
+    let is_complete = write(&contents).is_ok() && was_complete;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     nvmf::set_deleted(contents.deleted.iter().cloned());
     *lock(&STATE) = State {
@@ -88,13 +97,23 @@ pub fn sessions(volume: Uuid) -> Vec<StoredSession> {
     volumes.get(&volume).cloned().unwrap_or_default()
 }
 
-pub fn set_sessions(volume: Uuid, sessions: Vec<StoredSession>) {
-    change(|ClientFile { volumes, .. }| {
+/// If that adds a host, it returns the number of the change.
+pub fn set_sessions(volume: Uuid, sessions: Vec<StoredSession>) -> Option<u64> {
+    let mut adds_host = false;
+    let number = change(|ClientFile { volumes, .. }| {
         let before = volumes.remove(&volume).unwrap_or_default();
+        adds_host = sessions
+            .iter()
+            .any(|it| !it.revoked && !before.contains(it));
         let differs = before != sessions;
         volumes.extend((!sessions.is_empty()).then_some((volume, sessions)));
         differs
     });
+    adds_host.then_some(number)
+}
+
+pub fn is_written(change: u64) -> bool {
+    WRITTEN.load(Acquire) >= change
 }
 
 pub fn set_deleted(nqn: &str, is_deleted: bool) {
@@ -113,17 +132,17 @@ pub fn set_deleted(nqn: &str, is_deleted: bool) {
 /// Waits until the changes so far have been written or have failed, but not for a folder that hangs.
 pub async fn flush() {
     let wanted = lock(&STATE).changes;
-    let is_written = || lock(&STATE).written >= wanted;
-    reactor::poll_until(WRITE_TIMEOUT, is_written).await;
+    reactor::poll_until(WRITE_TIMEOUT, || is_written(wanted)).await;
 }
 
-/// `edit` says whether it has changed anything.
-fn change(edit: impl FnOnce(&mut ClientFile) -> bool) {
+/// `edit` says whether it has changed anything. Returns the number of the last change.
+fn change(edit: impl FnOnce(&mut ClientFile) -> bool) -> u64 {
     let mut state = lock(&STATE);
     if edit(&mut state.contents) {
         state.changes += 1;
         CHANGED.notify_one();
     }
+    state.changes
 }
 
 fn write_changes() {
@@ -131,7 +150,7 @@ fn write_changes() {
     let mut has_failed = false;
     loop {
         let (contents, changes) = {
-            let state = CHANGED.wait_while(lock(&STATE), |it| it.written == it.changes);
+            let state = CHANGED.wait_while(lock(&STATE), |it| is_written(it.changes));
             let state = state.unwrap_or_else(PoisonError::into_inner);
             (state.contents.clone(), state.changes)
         };
@@ -144,13 +163,16 @@ fn write_changes() {
             }
         }
         has_failed = result.is_err();
-        lock(&STATE).written = changes;
+        WRITTEN.store(changes, Release);
     }
 }
 
 fn write(contents: &ClientFile) -> io::Result<()> {
-    fs::write(TEMPORARY, serde_json::to_vec(contents)?)?;
-    fs::rename(TEMPORARY, FILE)
+    let mut file = File::create(TEMPORARY)?;
+    file.write_all(&serde_json::to_vec(contents)?)?;
+    file.sync_data()?;
+    fs::rename(TEMPORARY, FILE)?;
+    File::open(".")?.sync_all()
 }
 
 #[cfg(test)]

@@ -9,9 +9,9 @@ use davit_format::{CHUNK_SIZE, VolumeRecord};
 use davit_sidecar_protocol::{ClientCount, CommandError};
 use davit_spdk::bdev::{Bdev, Geometry};
 use davit_spdk::nvmf::{
-    ClientQueue, ConnectDecision, Fence, Secret, Subsystem, SubsystemIdentity, Target,
+    ClientQueue, ConnectDecision, Fence, Queues, Secret, Subsystem, SubsystemIdentity, Target,
 };
-use davit_spdk::{Errno, Result, reactor};
+use davit_spdk::{Errno, PooledBuffer, Result, reactor};
 use davit_types::mirror::Clients;
 use uuid::Uuid;
 
@@ -57,6 +57,28 @@ pub struct Export {
     served_since: Option<Instant>,
 }
 
+/// Needs no lock of the export, which a fence may hold while it waits for a mirror.
+pub struct Revoker {
+    policy: Arc<VolumePolicy>,
+    queues: Queues,
+    may_lack_hosts: bool,
+}
+
+impl Revoker {
+    /// Cuts every host off, and has each drop its queue before it is served again.
+    pub async fn revoke_all(&self) -> Result<()> {
+        self.policy.change_sessions(|sessions| {
+            sessions.revoke(|_| true);
+            if self.may_lack_hosts {
+                sessions.revoke_unknown(Instant::now());
+            }
+        });
+        self.queues.disconnect(|_| false, DRAIN_TIMEOUT).await?;
+        client_file::flush().await;
+        Ok(())
+    }
+}
+
 impl Export {
     /// The export is stopped and admits no one.
     pub async fn new(target: &Target, record: &VolumeRecord, io: Arc<VolumeIo>) -> Result<Self> {
@@ -65,6 +87,7 @@ impl Export {
             size: record.size,
             block_size: record.block_size,
             boundary,
+            atomic_write: u32::try_from(PooledBuffer::MAX_LENGTH).map_err(|_| Errno::EINVAL)?,
         };
         let for_reactors = Arc::clone(&io);
         let bdev = Bdev::register(record.uuid, &geometry, move || {
@@ -121,6 +144,14 @@ impl Export {
         }
         self.fence = fence;
         Ok(())
+    }
+
+    pub fn revoker(&self) -> Revoker {
+        Revoker {
+            policy: Arc::clone(&self.policy),
+            queues: self.subsystem.queues(),
+            may_lack_hosts: self.may_lack_hosts,
+        }
     }
 
     pub fn clients(&self) -> Clients {
@@ -215,7 +246,10 @@ impl Export {
             ConnectDecision::Accept { with_secret } => client.with_secret || !with_secret,
             ConnectDecision::TryLater | ConnectDecision::DoNotRetry => false,
         };
-        self.subsystem.disconnect(stays, DRAIN_TIMEOUT).await?;
+        self.subsystem
+            .queues()
+            .disconnect(stays, DRAIN_TIMEOUT)
+            .await?;
         for host in &self.hosts - &acl.listed() {
             self.subsystem.remove_host(&host)?;
             self.hosts.remove(&host);

@@ -1,6 +1,7 @@
 //! Answers the transport's questions about one volume's clients, on any reactor.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
@@ -20,6 +21,8 @@ pub struct VolumePolicy {
     volume: Uuid,
     io: Arc<VolumeIo>,
     sessions: Mutex<Sessions>,
+    /// The change of the client file that last added one of the volume's hosts.
+    host_added: AtomicU64,
 }
 
 fn path(client: &ClientQueue) -> Path {
@@ -36,6 +39,7 @@ impl VolumePolicy {
             volume,
             io,
             sessions: Mutex::new(Sessions::restore(client_file::sessions(volume))),
+            host_added: AtomicU64::new(0),
         }
     }
 
@@ -46,8 +50,16 @@ impl VolumePolicy {
     pub fn change_sessions<T>(&self, change: impl FnOnce(&mut Sessions) -> T) -> T {
         let mut sessions = self.sessions();
         let outcome = change(&mut sessions);
-        client_file::set_sessions(self.volume, sessions.store());
+        if let Some(change) = client_file::set_sessions(self.volume, sessions.store()) {
+            self.host_added.store(change, Relaxed);
+        }
         outcome
+    }
+
+    /// After a power cut, only the hosts in the client file are told that their writes are lost.
+    fn awaited_change(&self, direction: Direction) -> Option<u64> {
+        let change = self.host_added.load(Relaxed);
+        (direction == Direction::Write && !client_file::is_written(change)).then_some(change)
     }
 }
 
@@ -55,7 +67,7 @@ impl Policy for VolumePolicy {
     fn check_connect(&self, client: &ClientQueue) -> ConnectDecision {
         let (acl, path) = (self.acl.load(), path(client));
         let decision = acl.check_connect(&client.host, || client.is_from_own_user());
-        if !self.sessions().is_revoked(&path) {
+        if !self.sessions().may_be_revoked(&path) {
             return decision;
         }
         self.change_sessions(|sessions| sessions.check_connect(&path, decision, Instant::now()))
@@ -77,7 +89,7 @@ impl Policy for VolumePolicy {
     }
 
     fn try_charge(&self, direction: Direction, bytes: u64) -> bool {
-        self.io.try_charge(direction, bytes)
+        self.awaited_change(direction).is_none() && self.io.try_charge(direction, bytes)
     }
 
     fn throttle(
@@ -86,6 +98,15 @@ impl Policy for VolumePolicy {
         bytes: u64,
         deadline: Instant,
     ) -> Pin<Box<dyn Future<Output = ()>>> {
-        Box::pin(async move { self.io.throttle(direction, bytes, deadline).await })
+        Box::pin(async move {
+            if let Some(change) = self.awaited_change(direction) {
+                client_file::flush().await;
+                // A folder that hangs delays one write, and not all.
+                let _replaced = self
+                    .host_added
+                    .compare_exchange(change, 0, Relaxed, Relaxed);
+            }
+            self.io.throttle(direction, bytes, deadline).await;
+        })
     }
 }

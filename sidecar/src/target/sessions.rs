@@ -1,7 +1,7 @@
 //! Follows one volume's hosts across their connections. A host that has lost its connection keeps
 //! its caches and its queue, and sends that queue when it is back.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::ops::Range;
 use std::time::{Duration, Instant};
@@ -16,6 +16,9 @@ const MAX_ABSENT: usize = 256;
 /// Linux before 6.10 ignores Do Not Retry, and tries again after a pause of at least a second, by
 /// default of ten. An attempt that comes sooner or later than that is a new controller's.
 const RETRY_PAUSE: Range<Duration> = Duration::from_millis(900)..Duration::from_secs(25);
+
+/// Linux gives a controller up after this, by default.
+const LONGEST_ABSENCE: Duration = Duration::from_secs(600);
 
 /// Each path has a controller of its own, which reconnects or gives up by itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -34,7 +37,11 @@ pub struct StoredSession {
 }
 
 #[derive(Default)]
-pub struct Sessions(BTreeMap<Path, Session>);
+pub struct Sessions {
+    paths: BTreeMap<Path, Session>,
+    /// Until then, a path counts as revoked when it is first seen. With it are those that were.
+    unknown_revoked: Option<(Instant, BTreeSet<Path>)>,
+}
 
 #[derive(Default)]
 struct Session {
@@ -61,7 +68,7 @@ impl Sessions {
     pub fn restore(stored: Vec<StoredSession>) -> Self {
         let mut sessions = Self::default();
         for StoredSession { path, revoked } in stored {
-            sessions.0.entry(path).or_default().state = match revoked {
+            sessions.paths.entry(path).or_default().state = match revoked {
                 true => State::Revoked,
                 false => State::Absent,
             };
@@ -70,7 +77,7 @@ impl Sessions {
     }
 
     pub fn store(&self) -> Vec<StoredSession> {
-        let known = self.0.iter().filter(|(_, it)| it.state != State::Idle);
+        let known = self.paths.iter().filter(|(_, it)| it.state != State::Idle);
         let store = |(path, session): (&Path, &Session)| StoredSession {
             path: path.clone(),
             revoked: session.state == State::Revoked,
@@ -81,7 +88,7 @@ impl Sessions {
     /// The hosts that are connected, or may come back with a queue.
     pub fn hosts(&self) -> Vec<ClientHost> {
         let mut hosts = BTreeMap::<_, bool>::new();
-        for (path, session) in &self.0 {
+        for (path, session) in &self.paths {
             if session.controllers > 0 || session.state == State::Absent {
                 *hosts.entry(path.host.clone()).or_default() |= session.controllers > 0;
             }
@@ -97,7 +104,19 @@ impl Sessions {
         decision: ConnectDecision,
         now: Instant,
     ) -> ConnectDecision {
-        let Some(session) = self.0.get_mut(path).filter(|it| it.state == State::Revoked) else {
+        self.unknown_revoked.take_if(|(until, _)| now >= *until);
+        if let Some((_, seen)) = &mut self.unknown_revoked
+            && matches!(decision, ConnectDecision::Accept { .. })
+            && seen.len() < MAX_ABSENT
+            && seen.insert(path.clone())
+        {
+            self.change(path, |it| it.state = State::Revoked);
+        }
+        let Some(session) = self
+            .paths
+            .get_mut(path)
+            .filter(|it| it.state == State::Revoked)
+        else {
             return decision;
         };
         let is_admitted = matches!(decision, ConnectDecision::Accept { .. });
@@ -114,16 +133,22 @@ impl Sessions {
         }
     }
 
-    pub fn is_revoked(&self, path: &Path) -> bool {
-        (self.0.get(path)).is_some_and(|it| it.state == State::Revoked)
+    pub fn may_be_revoked(&self, path: &Path) -> bool {
+        self.unknown_revoked.is_some()
+            || (self.paths.get(path)).is_some_and(|it| it.state == State::Revoked)
     }
 
     pub fn revoke(&mut self, matches: impl Fn(&str) -> bool) {
-        for (path, session) in &mut self.0 {
+        for (path, session) in &mut self.paths {
             if session.state != State::Idle && matches(&path.host) {
                 session.state = State::Revoked;
             }
         }
+    }
+
+    /// For when hosts may be waiting that no session is known of.
+    pub fn revoke_unknown(&mut self, now: Instant) {
+        self.unknown_revoked = Some((now + LONGEST_ABSENCE, BTreeSet::new()));
     }
 
     /// A host that still has another path is not absent.
@@ -162,9 +187,9 @@ impl Sessions {
     }
 
     fn change(&mut self, path: &Path, change: impl FnOnce(&mut Session)) {
-        change(self.0.entry(path.clone()).or_default());
+        change(self.paths.entry(path.clone()).or_default());
         let mut absent = 0;
-        self.0.retain(|_, session| {
+        self.paths.retain(|_, session| {
             let is_absent = session.controllers == 0 && session.state != State::Idle;
             absent += usize::from(is_absent);
             session.controllers > 0 || is_absent && absent <= MAX_ABSENT
@@ -233,6 +258,25 @@ mod tests {
             assert_eq!(answers, [false, false, false, false, true, true]);
         }
         assert!(gets_in(&paths[2], 0));
+    }
+
+    #[test]
+    fn unknown_hosts_are_each_revoked_once_for_as_long_as_they_may_be_waiting() {
+        let (mut sessions, start) = (Sessions::default(), Instant::now());
+        sessions.revoke_unknown(start);
+        let mut gets_in = |host, milliseconds| {
+            let accept = ConnectDecision::Accept { with_secret: false };
+            let now = start + Duration::from_millis(milliseconds);
+            sessions.check_connect(&path(host, 1), accept, now) == accept
+        };
+        assert_eq!(
+            [0, 1000, 1001, 2000].map(|it| gets_in("a", it)),
+            [false, false, true, true]
+        );
+        assert_eq!(
+            [gets_in("b", 599_999), gets_in("c", 600_000)],
+            [false, true]
+        );
     }
 
     #[test]

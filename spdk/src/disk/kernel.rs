@@ -20,6 +20,7 @@ use tokio::sync::SetOnce;
 
 use super::bounce::BounceBuffer;
 use super::{Direction, FileSystemSpace, HANG_SECONDS};
+use crate::reactor::gather::Destination;
 use crate::reactor::uring::{self, errno};
 use crate::reactor::{BlockingThread, since_boot, sleep, yield_now};
 use crate::{Errno, Result, lock};
@@ -138,24 +139,27 @@ impl KernelDisk {
                     Direction::Write => pwrite(&self.file, rest, offset.cast_signed()),
                 }
             } else {
-                let fd = Fd(self.file.as_raw_fd());
-                let length = u32::try_from(rest.len()).map_err(|_| Errno::EINVAL)?;
-                let entry = match direction {
-                    Direction::Read => opcode::Read::new(fd, rest.as_mut_ptr(), length)
-                        .offset(offset)
-                        .build(),
-                    Direction::Write => opcode::Write::new(fd, rest.as_ptr(), length)
-                        .offset(offset)
-                        .build(),
-                };
+                let fd = self.file.as_raw_fd();
                 // io_uring would wait for a FUSE server on this thread.
-                let entry = match self.file_system_type == FUSE_SUPER_MAGIC.0 {
-                    true => entry.flags(Flags::ASYNC),
-                    false => entry,
+                let flags = match self.file_system_type == FUSE_SUPER_MAGIC.0 {
+                    true => Flags::ASYNC,
+                    false => Flags::empty(),
                 };
                 let give_up = |age| self.check_age(age).err().and_then(|_| give_up());
-                // SAFETY: the caller's promise is the same.
-                unsafe { uring::run(entry, give_up) }.await
+                match direction {
+                    Direction::Read => {
+                        let length = u32::try_from(rest.len()).map_err(|_| Errno::EINVAL)?;
+                        let read = opcode::Read::new(Fd(fd), rest.as_mut_ptr(), length);
+                        let entry = read.offset(offset).build().flags(flags);
+                        // SAFETY: the caller's promise is the same.
+                        unsafe { uring::read(entry, give_up) }.await
+                    }
+                    Direction::Write => {
+                        let to = Destination { fd, offset, flags };
+                        // SAFETY: as above.
+                        unsafe { uring::write(rest, to, give_up) }.await
+                    }
+                }
             };
             done += Some(moved?).filter(|moved| *moved > 0).ok_or(Errno::EIO)?;
         }

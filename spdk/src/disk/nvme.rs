@@ -13,6 +13,7 @@ const DISCARD_PER_COMMAND: u64 = 1 << 30;
 
 pub struct NvmeDisk {
     number: u64,
+    nsid: u32,
     sector_size: u64,
     flags: u32,
     /// `None` once closed. Only `admin` uses it, since admin commands block.
@@ -44,6 +45,7 @@ impl NvmeDisk {
         }
         let disk = Self {
             number,
+            nsid,
             sector_size: namespace.sector_size,
             flags: namespace.flags,
             controller,
@@ -110,8 +112,13 @@ impl NvmeDisk {
         Ok(())
     }
 
-    pub async fn check(&self) -> Result<()> {
-        self.run_admin(Controller::check).await
+    /// Returns the size, which may have grown.
+    pub async fn check(&self, size: u64) -> Result<u64> {
+        let nsid = self.nsid;
+        let now = self.run_admin(move |it| it.check().and_then(|()| it.size_of(nsid)));
+        Some(now.await?)
+            .filter(|now| *now >= size)
+            .ok_or(Errno::ENODEV)
     }
 
     pub async fn smart_log(&self) -> Result<Vec<u8>> {
@@ -120,7 +127,7 @@ impl NvmeDisk {
 
     pub async fn close(&self) -> Result<()> {
         // A drive that is gone must be known as such, or freeing its queues would wait for it.
-        let _gone = self.check().await;
+        let _gone = self.run_admin(Controller::check).await;
         let number = self.number;
         for reactor in reactor::all() {
             reactor
@@ -135,7 +142,10 @@ impl NvmeDisk {
         self.admin.run(detach).await
     }
 
-    async fn run_admin<T: Send + 'static>(&self, job: fn(&Controller) -> Result<T>) -> Result<T> {
+    async fn run_admin<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Controller) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let controller = Arc::clone(&self.controller);
         let job = move || job(lock(&controller).as_ref().ok_or(Errno::ENODEV)?);
         self.admin.run(job).await

@@ -100,6 +100,14 @@ impl Controller {
         if failed { Err(Errno::ENODEV) } else { Ok(()) }
     }
 
+    /// The driver reads it again when the controller says that a namespace has changed.
+    pub fn size_of(&self, nsid: u32) -> Result<u64> {
+        // SAFETY: the controller is attached.
+        let namespace = NonNull::new(unsafe { sys::spdk_nvme_ctrlr_get_ns(self.raw(), nsid) });
+        // SAFETY: a namespace lives as long as its controller.
+        Ok(unsafe { sys::spdk_nvme_ns_get_size(namespace.ok_or(Errno::ENODEV)?.as_ptr()) })
+    }
+
     pub fn smart_log(&self) -> Result<Vec<u8>> {
         const HEALTH_PAGE: u8 = 2;
         const WHOLE_CONTROLLER: u32 = u32::MAX;

@@ -46,6 +46,24 @@ type StateChange = unsafe extern "C" fn(
     *mut c_void,
 ) -> c_int;
 
+/// A subsystem's queues, also after it is gone.
+pub struct Queues(Option<Arc<Entry>>);
+
+impl Queues {
+    /// Closes the queues for which `stay` is false, and drops their waiting requests. Fails if the
+    /// requests that are being executed have not ended after `limit`.
+    pub async fn disconnect(
+        &self,
+        stay: impl Fn(&ClientQueue) -> bool + Send + Sync + 'static,
+        limit: Duration,
+    ) -> Result<()> {
+        match &self.0 {
+            Some(entry) => queues::disconnect(entry, Arc::new(stay), limit).await,
+            None => Ok(()),
+        }
+    }
+}
+
 impl Subsystem {
     /// Makes a stopped subsystem that admits no one.
     pub async fn new(
@@ -206,17 +224,8 @@ impl Subsystem {
         self.entry.iter().for_each(|it| it.raise_fence(status));
     }
 
-    /// Closes the queues for which `stay` is false, and drops their waiting requests. Fails if the
-    /// requests that are being executed have not ended after `limit`.
-    pub async fn disconnect(
-        &self,
-        stay: impl Fn(&ClientQueue) -> bool + Send + Sync + 'static,
-        limit: Duration,
-    ) -> Result<()> {
-        match &self.entry {
-            Some(entry) => queues::disconnect(entry, Arc::new(stay), limit).await,
-            None => Ok(()),
-        }
+    pub fn queues(&self) -> Queues {
+        Queues(self.entry.clone())
     }
 
     /// Tells the clients of a started subsystem that its namespace is gone, and fails their I/O.

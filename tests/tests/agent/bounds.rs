@@ -122,12 +122,13 @@ fn past_a_critical_threshold_only_new_space_is_refused() {
     );
     host.create("v2", "1Mi");
 
-    let block = noise(1, BLOCK);
-    let written = (0..32)
-        .take_while(|unit| client.write(unit * MIB, &block).is_ok())
-        .count();
-    let capacity = host.drives()[0]["capacity"].as_u64().unwrap();
-    assert_eq!(written as u64, capacity.div_ceil(10 * MIB as u64));
+    let (block, piece) = (noise(1, BLOCK), noise(2, MIB / 8));
+    let offsets = (0..32 * MIB).step_by(piece.len());
+    let written = offsets.take_while(|it| client.write(*it, &piece).is_ok());
+    let limit = host.drives()[0]["capacity"].as_u64().unwrap() as usize / 10;
+    // The drive reports whole MiB, and its maps count too.
+    let written = written.count() * piece.len();
+    assert!(written.abs_diff(limit) < MIB, "{written} of {limit}");
     assert_eq!(client.write(64 * MIB, &block), Err(CAPACITY_EXCEEDED));
     client.write(BLOCK, &block).unwrap();
     assert_eq!(

@@ -129,3 +129,30 @@ fn a_drive_is_scrubbed_unasked_after_thirty_days_and_until_it_is_sound() {
     let scrubbed = || host.drives()[0]["scrubbed"].as_u64().filter(is_recent);
     wait_for("the next scrub", scrubbed);
 }
+
+#[test]
+fn an_evacuation_takes_all_that_is_sound_and_keeps_the_damage() {
+    let host = Host::start();
+    let (volume, data) = damaged_volume(&host, true);
+    host.cli("node restart n1");
+    let first = host.drives()[0]["id"].take();
+    host.add_node(&[("a.img", "64Mi"), ("b.img", "64Mi")]);
+    host.cli(&format!(
+        "drive remove n1 {} --evacuate",
+        first.as_str().unwrap()
+    ));
+    assert_ne!(host.volume("v")["drive"], first);
+    assert_eq!(
+        host.get("/v1/volumes/v/snapshots/s")["damage"],
+        one_bad_block()
+    );
+    host.crash_sidecar();
+
+    let mut client = Initiator::connect(&volume);
+    assert_eq!(client.read(BAD, BLOCK), Err(UNRECOVERED_READ_ERROR));
+    assert_same(&client.read(0, BAD).unwrap(), &data[..BAD]);
+    let rest = &data[BAD + BLOCK..];
+    assert_same(&client.read(BAD + BLOCK, rest.len()).unwrap(), rest);
+    client.write(BAD, &[7; BLOCK]).unwrap();
+    assert_eq!(client.read(BAD, BLOCK).unwrap(), [7; BLOCK]);
+}

@@ -15,6 +15,7 @@ mod fairness;
 mod fences;
 mod input;
 mod leaks;
+mod limits;
 mod losses;
 mod monitoring;
 mod node_edits;

@@ -71,7 +71,7 @@ fn metrics_and_traffic_count_what_a_client_did() {
         [&counted["writes"]["count"], &counted["reads"]["bytes"]],
         [3, 8192]
     );
-    assert_eq!([&counted["used"], &counted["size"]], [3 * MIB, 8 * MIB]);
+    assert_eq!([&counted["used"], &counted["size"]], [3 * 4096, 8 * MIB]);
     assert_eq!(counted["drive"], drive["id"]);
 
     let labels = format!(
@@ -93,7 +93,7 @@ fn metrics_and_traffic_count_what_a_client_did() {
             format!("davit_drive_provisioned_bytes{{{device}}}"),
             8 * MIB,
         ),
-        (format!("davit_volume_used_bytes{{{labels}}}"), 3 * MIB),
+        (format!("davit_volume_used_bytes{{{labels}}}"), 3 * 4096),
         (format!("davit_volume_io_bytes_total{{{writes}}}"), 3 * 4096),
         (
             format!(r#"davit_volume_latency_seconds_bucket{{le="+Inf",{writes}}}"#),
@@ -129,6 +129,7 @@ fn top_shows_the_busy_volume_first() {
     let tcp = with_a_node();
     tcp.host.create("idle", "4Mi");
     let mut client = Initiator::connect(&tcp.host.create("worker", "4Mi"));
+    client.write(0, &noise(1, MIB)).unwrap();
     let mut top = tcp.host.davit(&["top", "--once", "--json"]);
     let mut top = top.stdout(Stdio::piped()).spawn().unwrap();
     while top.try_wait().unwrap().is_none() {

@@ -27,6 +27,8 @@ fn a_ticket_opens_its_own_send_and_nothing_else() {
         get(ticket, "survey?first=0").body,
         json!(["same", "changed"])
     );
+    assert!(get(ticket, "next?first=0").body.as_u64() <= Some(1));
+    assert_eq!(get(ticket, "next?first=2").body, 256 << 20);
     let chunk = "x".repeat(BLOCK) + &"\0".repeat(MIB - BLOCK);
     assert!(get(ticket, "chunks?numbers=1").body == chunk);
     for numbers in ["", "2", "0,0,0,0,0"] {

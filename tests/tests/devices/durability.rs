@@ -1,7 +1,13 @@
 //! What was flushed survives a power cut.
 
+use std::fs;
+
+use davit_api::membership::LegState;
+use davit_tests::queue::Login;
 use davit_tests::spdk_tools::Client;
-use davit_tests::{BLOCK, Host, Initiator, MIB, VolatileDrive, assert_same, noise};
+use davit_tests::{
+    BLOCK, Host, Initiator, MIB, MirrorPair, VolatileDrive, Volume, assert_same, noise,
+};
 
 /// Writes to a new volume, cuts the power with nothing in the cache saved, and reads it back.
 fn after_a_power_cut(write: impl FnOnce(&Client, &VolatileDrive)) -> Vec<u8> {
@@ -55,4 +61,79 @@ fn no_flush_succeeds_after_one_has_failed() {
     assert!(client.flush().is_err());
     drive.restore_power(|_| 0);
     assert!(client.flush().is_err());
+}
+
+const HOST: &str = "nqn.2026-12.internal.davit:test-client";
+
+fn on_volatile_drive() -> (Host, VolatileDrive) {
+    let (host, drive) = (Host::start(), VolatileDrive::new(64 * MIB));
+    host.must("PUT /v1/nodes/n1", &drive.spec(&host));
+    (host, drive)
+}
+
+/// Nothing in the cache is saved.
+fn cut_power((host, drive): &mut (Host, VolatileDrive)) {
+    drive.cut_power_after(0);
+    host.kill_all();
+    drive.restore_power(|_| 0);
+}
+
+/// The host that comes back is told not to retry, and one that attaches anew is served.
+fn is_told_of_a_loss(volume: &Volume) -> bool {
+    let refusal = Initiator::log_in(Login::new(volume, HOST)).err();
+    Initiator::connect(volume).disconnect();
+    refusal.is_some_and(|it| it.do_not_retry)
+}
+
+#[test]
+fn with_the_write_cache_off_a_plain_write_is_durable() {
+    let mut site = on_volatile_drive();
+    let volume = site.0.create("v", "8Mi");
+    let mut client = Initiator::connect(&volume);
+    client.turn_write_cache_off();
+    client.write(0, &noise(1, BLOCK)).unwrap();
+    cut_power(&mut site);
+    site.0.start_agent();
+    assert_eq!(site.0.volume("v")["status"], "online");
+    assert!(!is_told_of_a_loss(&volume));
+    assert_eq!(
+        Initiator::connect(&volume).read(0, BLOCK),
+        Ok(noise(1, BLOCK))
+    );
+}
+
+#[test]
+fn a_host_is_told_of_lost_writes_even_if_the_node_has_forgotten_it() {
+    let mut site = on_volatile_drive();
+    let volume = site.0.create("v", "8Mi");
+    let mut client = Initiator::connect(&volume);
+    client.write(0, &noise(1, BLOCK)).unwrap();
+    cut_power(&mut site);
+    fs::remove_file(site.0.path("state/nodes/n1/clients.json")).unwrap();
+    // A file that is missing counts against the volumes of earlier seconds.
+    let created = volume.0["created"].as_u64().unwrap();
+    davit_tests::wait_until("the next second", || davit_api::now_ms() / 1000 > created);
+    site.0.start_agent();
+    assert_eq!(site.0.volume("v")["status"], "online");
+    assert!(is_told_of_a_loss(&volume));
+}
+
+#[test]
+fn a_mirror_tells_each_path_of_lost_writes_only_if_every_leg_has_lost_them() {
+    let mut sites = [(); 2].map(|()| on_volatile_drive());
+    sites[0].0.create("v", "8Mi");
+    let pair = MirrorPair::new(sites.each_ref().map(|it| &it.0), "v", LegState::InSync);
+    let paths = sites.each_ref().map(|it| Volume(it.0.volume("v")));
+    for cuts in [1, 2] {
+        let mut clients = paths.each_ref().map(Initiator::connect);
+        clients[0].write(0, &noise(cuts as u64, BLOCK)).unwrap();
+        sites[..cuts].iter().for_each(|it| it.1.cut_power_after(0));
+        sites[..cuts].iter_mut().for_each(cut_power);
+        sites[..cuts].iter_mut().for_each(|it| it.0.start_agent());
+        pair.wait_until_serving(&sites[0].0);
+        assert_eq!(paths.each_ref().map(is_told_of_a_loss), [cuts == 2; 2]);
+        let mut client = Initiator::connect(&paths[0]);
+        client.flush().unwrap();
+        assert_eq!(client.read(0, BLOCK), Ok(noise(1, BLOCK)));
+    }
 }

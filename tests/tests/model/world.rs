@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use crate::content::{Content, Stamp};
 
-/// The clusters that are used, on both sides of the edge between two pages of a blob's map.
+/// The chunks that are used, on both sides of an edge between two nodes of a map.
 pub const CLUSTERS: [usize; 6] = [0, 1, 2, 511, 512, 513];
 
 pub struct World {
@@ -83,6 +83,7 @@ impl World {
     pub fn open_drives(&self) {
         self.sidecar
             .call(&Command::OpenDrives {
+                map_cache: Some(1 << 20),
                 drives: self.sources.clone(),
                 discard: Vec::new(),
             })

@@ -38,6 +38,17 @@ pub async fn diff(
     Ok(Json(agent.sender.reader(id)?.diff(first).await?))
 }
 
+/// Name a chunk before which a send session has no more changes. Its ticket serves as the token
+#[utoipa::path(get, path = "/v1/shipments/{id}/next",
+    params(DiffQuery), responses((status = OK, body = u64)))]
+pub async fn skip_unchanged(
+    agent: Agent,
+    Path(id): Path<Uuid>,
+    DiffQuery { first }: DiffQuery,
+) -> ApiResult<Json<u64>> {
+    Ok(Json(agent.sender.reader(id)?.skip_unchanged(first).await))
+}
+
 /// Read chunks of a send session as they are stored. Its ticket serves as the token
 #[utoipa::path(get, path = "/v1/shipments/{id}/chunks", params(ChunksQuery),
     responses((status = OK, content_type = "application/octet-stream", body = String)))]

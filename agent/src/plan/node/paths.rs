@@ -178,7 +178,7 @@ impl Candidate {
             desired != size && known.is_none_or(|drive| drive.size != desired)
         }) {
             let what = format!(
-                "has {size} bytes, and a drive cannot be resized; give that `size` or none"
+                "has {size} bytes, and a spec cannot resize it; give that `size` or none, or enlarge it first"
             );
             return self.refuse(Code::InvalidField, what);
         }

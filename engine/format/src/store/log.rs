@@ -76,6 +76,12 @@ pub enum Op {
         record: Vec<u8>,
     },
     Delete(ImageId),
+    /// Reads of this block fail from here on.
+    MarkDamaged {
+        volume: ImageId,
+        block: u64,
+        replaced: Replaced,
+    },
 }
 
 /// What a change found in its way. It keeps reports of space true until the next checkpoint, and

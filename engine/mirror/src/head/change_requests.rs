@@ -21,7 +21,9 @@ impl ChangeRequests {
             let is_ready = |(slot, session): (_, &Session)| {
                 let is_equal =
                     session.clean && Guard::CopyBeforeMarkingClean.allows(session.stale.is_empty());
-                (is_equal && !legs.is_required(slot)).then(|| legs.node(slot))?
+                let knows_loss =
+                    Guard::StoreLossFirst.allows(legs.loss == Some(session.stored.loss));
+                (is_equal && knows_loss && !legs.is_required(slot)).then(|| legs.node(slot))?
             };
             let ready = legs.sessions().find_map(is_ready);
             legs.joining = ready;

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use davit_types::membership::{Leg, LegState, MAX_LEGS, Membership};
+use davit_types::membership::{Leg, LegState, MAX_LEGS, Membership, SnapshotId};
 use uuid::Uuid;
 
 use super::link::{Link, Session};
-use crate::{Context, Guard, PersistedState, Region, RegionSet, Timestamp, Token};
+use crate::{Context, Guard, LossId, PersistedState, Region, RegionSet, Timestamp, Token, View};
 
 pub const SLOTS: usize = MAX_LEGS as usize;
 
@@ -25,7 +25,12 @@ pub struct LegSet {
     links: [Option<Link>; SLOTS],
     /// The leg that the others are made equal to. There is one while no required leg is down.
     source: Option<Slot>,
-    pub elections: u64,
+    /// Rises whenever what a repair has learnt of the legs may no longer hold.
+    pub doubts: u64,
+    /// The loss that every required leg must have stored. It is settled with the first source.
+    pub loss: Option<LossId>,
+    /// What the head's node has stored. That node has clients even while its leg is out.
+    pub own_loss: LossId,
     /// The union of the legs' bitmaps, and of the bits that queued writes will set.
     pub dirty: RegionSet,
     /// Dirty regions that nothing has written since they were picked for clearing.
@@ -41,7 +46,9 @@ impl LegSet {
             joining: None,
             links: Default::default(),
             source: None,
-            elections: 0,
+            doubts: 0,
+            loss: None,
+            own_loss: state.loss,
             dirty: RegionSet::default(),
             idle: RegionSet::default(),
         };
@@ -126,10 +133,15 @@ impl LegSet {
 
     pub fn is_serving(&self, now: Timestamp) -> bool {
         let holds = |slot| match self.session(slot) {
-            Some(session) => Guard::HoldLeases.allows(session.is_leased(now)),
+            Some(session) => {
+                Guard::HoldLeases.allows(session.is_leased(now))
+                    && Guard::StoreLossFirst.allows(self.loss == Some(session.stored.loss))
+            }
             None => Guard::LeaveThroughMembership.is_off() && self.is_overdue(slot, now),
         };
-        self.source.is_some() && (0..SLOTS).filter(|it| self.is_required(*it)).all(holds)
+        self.source.is_some()
+            && Guard::StoreLossFirst.allows(self.loss == Some(self.own_loss))
+            && (0..SLOTS).filter(|it| self.is_required(*it)).all(holds)
     }
 
     pub fn required_legs_are_equal(&self) -> bool {
@@ -154,15 +166,15 @@ impl LegSet {
             {
                 self.close(slot, cx);
             }
-            let size = self.membership.size;
+            let (size, loss) = (self.membership.size, self.loss);
             if self
                 .session_mut(slot)
-                .is_some_and(|it| it.fails_to_grow(size, cx))
+                .is_some_and(|it| it.fails_to_store(size, loss, cx))
             {
                 self.time_out(slot, cx);
             }
             if let Some(link) = &mut self.links[slot] {
-                link.poll(&self.membership, cx);
+                link.poll(&self.membership, loss, cx);
             }
         }
     }
@@ -216,6 +228,7 @@ impl LegSet {
     /// Notes that the legs may differ in these regions.
     pub fn mark_stale(&mut self, regions: &RegionSet) {
         let source = self.source;
+        self.doubts += 1;
         for slot in (0..SLOTS).filter(|slot| Some(*slot) != source) {
             self.session_mut(slot)
                 .into_iter()
@@ -239,11 +252,39 @@ impl LegSet {
             (clean, session.stale.is_empty(), self.is_own(*slot))
         };
         self.source = self.required_sessions().max_by_key(rank).map(|it| it.0);
-        self.elections += 1;
+        self.doubts += 1;
+        self.settle_loss();
         let winner = self.source.and_then(|slot| self.session_mut(slot));
         let uncertain = winner.map(|it| std::mem::take(&mut it.stale));
         if let Some(regions) = uncertain.filter(|_| Guard::CopyWhatSourceMayLack.is_on()) {
             self.mark_stale(&regions);
         }
+    }
+
+    /// In-sync legs that differ in their loss were cut off while a head told them of one.
+    fn settle_loss(&mut self) {
+        let Some(source) = self.source.and_then(|slot| self.session(slot)) else {
+            return;
+        };
+        let known = self.loss.unwrap_or(source.stored.loss);
+        let differs =
+            |(slot, it): (Slot, &Session)| self.is_in_sync(slot) && it.stored.loss != known;
+        let is_unfinished = self.loss.is_none() && self.sessions().any(differs);
+        self.loss = Some(
+            match Guard::ReportLoss.applies(!source.clean) || is_unfinished {
+                true => source.token.into(),
+                false => known,
+            },
+        );
+    }
+
+    /// The newest snapshot that every leg has which is being made equal to this view.
+    pub fn base_of(&self, view: View) -> Option<SnapshotId> {
+        let snapshots = &self.membership.snapshots;
+        let earlier = match view {
+            View::Live => snapshots.len(),
+            View::Snapshot(id) => snapshots.iter().position(|it| *it == id)?,
+        };
+        snapshots[..earlier].last().copied()
     }
 }

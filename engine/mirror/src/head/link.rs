@@ -1,11 +1,14 @@
 //! The head's link to one leg: the session, the lease, and what the leg lacks.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use davit_types::membership::{Membership, SnapshotId};
 use uuid::Uuid;
 
-use crate::{Context, Extent, Guard, Region, RegionSet, Timestamp, ToLeg, Token, View};
+use crate::{
+    Context, Extent, Guard, LossId, Region, RegionSet, Stored, Timestamp, ToLeg, Token, View,
+};
 
 pub struct Link {
     pub node: Uuid,
@@ -31,11 +34,11 @@ pub struct Session {
     /// The membership's snapshots that the leg has yet to take, oldest first.
     pub missed: Vec<SnapshotId>,
     pub snapshots: Vec<SnapshotId>,
-    pub size: u64,
+    pub stored: Stored,
     pub leased_until: Timestamp,
     renewal: Renewal,
-    /// Since when the leg has been smaller than the volume.
-    small_since: Option<Timestamp>,
+    /// Since when the leg has been smaller than the volume, or has lacked its last loss.
+    behind_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +98,12 @@ impl Link {
     }
 
     /// Asks for a session or for the lease, if that is due.
-    pub fn poll<D>(&mut self, membership: &Arc<Membership>, cx: &mut Context<D>) {
+    pub fn poll<D>(
+        &mut self,
+        membership: &Arc<Membership>,
+        loss: Option<LossId>,
+        cx: &mut Context<D>,
+    ) {
         let message = match &mut self.state {
             State::Down {
                 next_try, attempt, ..
@@ -110,7 +118,10 @@ impl Link {
                 session.renewal = Renewal::Asked(cx.now);
                 ToLeg::Renew {
                     session: session.token,
-                    membership: Arc::clone(membership),
+                    epoch: membership.epoch,
+                    membership: (session.stored.epoch < membership.epoch)
+                        .then(|| Arc::clone(membership)),
+                    loss,
                 }
             }
             _ => return,
@@ -120,21 +131,21 @@ impl Link {
 }
 
 impl Session {
-    pub fn new(token: Token, clean: bool, size: u64, snapshots: Vec<SnapshotId>) -> Self {
+    pub fn new(token: Token, clean: bool, stored: Stored, snapshots: Vec<SnapshotId>) -> Self {
         Self {
             token,
             clean,
             stale: RegionSet::default(),
             missed: Vec::new(),
             snapshots,
-            size,
+            stored,
             leased_until: Timestamp::ZERO,
             renewal: Renewal::Due(Timestamp::ZERO),
-            small_since: None,
+            behind_since: None,
         }
     }
 
-    pub fn renewed<D>(&mut self, size: u64, cx: &Context<D>) {
+    pub fn renewed<D>(&mut self, stored: Stored, cx: &Context<D>) {
         let Renewal::Asked(asked) = self.renewal else {
             return;
         };
@@ -145,15 +156,16 @@ impl Session {
         };
         self.leased_until = from + cx.timing.lease_for_head();
         self.renewal = Renewal::Due(asked + cx.timing.renewal());
-        self.size = size;
+        self.stored = stored;
     }
 
-    /// Whether the leg's drive has had its time to grow, and has not grown.
-    pub fn fails_to_grow<D>(&mut self, size: u64, cx: &Context<D>) -> bool {
-        self.small_since = (self.size < size).then(|| self.small_since.unwrap_or(cx.now));
-        // The leg's size comes with a renewal.
+    /// Whether the leg's drive has had its time to store the size and the loss, and has not.
+    pub fn fails_to_store<D>(&mut self, size: u64, loss: Option<LossId>, cx: &Context<D>) -> bool {
+        let is_behind = self.stored.size < size || loss.is_some_and(|it| it != self.stored.loss);
+        self.behind_since = is_behind.then(|| self.behind_since.unwrap_or(cx.now));
+        // The head hears of it with a renewal.
         let allowed = cx.timing.drive_timeout + cx.timing.lease;
-        self.small_since
+        self.behind_since
             .is_some_and(|since| cx.now > since + allowed)
     }
 
@@ -173,12 +185,15 @@ impl Session {
     }
 
     pub fn covers(&self, extent: Extent) -> bool {
-        Guard::GrowFirst.allows(extent.bytes().end <= self.size)
+        Guard::GrowFirst.allows(extent.bytes().end <= self.stored.size)
     }
 
     pub fn missed_from(&self, membership: &Membership) -> Vec<SnapshotId> {
-        let recorded = membership.snapshots.iter().copied();
-        let is_missed = |id: &_| Guard::TakeMissedSnapshots.applies(!self.snapshots.contains(id));
+        let (recorded, held) = (
+            membership.snapshots.iter().copied(),
+            BTreeSet::from_iter(&self.snapshots),
+        );
+        let is_missed = |id: &_| Guard::TakeMissedSnapshots.applies(!held.contains(id));
         recorded.filter(is_missed).collect()
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::calls::{Call, Calls};
 use super::job::{Job, Work};
 use super::leg_set::{LegSet, SLOTS, Slot};
-use crate::{Context, DriveError, JobId, RequestId, Token};
+use crate::{Context, DriveError, JobId, Output, RequestId, Token};
 
 pub struct Queue<D> {
     jobs: VecDeque<Job<D>>,
@@ -59,7 +59,7 @@ impl<D: Clone> Queue<D> {
     pub fn note_reply(
         &mut self,
         (job, slot, session): (JobId, Slot, Token),
-        result: Result<Option<D>, DriveError>,
+        result: Result<Output<D>, DriveError>,
         legs: &mut LegSet,
         cx: &mut Context<D>,
     ) -> FollowUp {
@@ -71,8 +71,10 @@ impl<D: Clone> Queue<D> {
             .as_ref()
             .map_or_else(|it| Call::Failed(*it), |_| Call::Done);
         job.calls.note_reply(slot, session, call);
-        if let Ok(Some(data)) = result {
-            job.data = Some(data);
+        match (result, &mut job.work) {
+            (Ok(Output::Data(data)), _) => job.data = Some(data),
+            (Ok(Output::Change(region)), Work::Copy(copy)) => copy.note_change(slot, region),
+            _ => {}
         }
         let follow_up = match (job.request_id, call) {
             (Some(_), Call::Done) => FollowUp::None,

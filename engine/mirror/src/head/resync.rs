@@ -4,36 +4,43 @@
 use super::calls::{Call, Calls, Progress};
 use super::leg_set::{LegSet, SLOTS, Slot};
 use super::link::Session;
-use crate::{Command, Context, Extent, Guard, Region, Token, View, Write};
+use crate::{Command, Context, Extent, Guard, Region, Search, Token, View, Write};
 
+/// Legs are equal wherever neither has changed since a snapshot that both have. So the job first
+/// asks them for their next change, and copies only if that lies in its region.
 pub struct CopyRegion {
     pub region: Region,
     pub view: View,
     stage: Stage,
+    source: Slot,
+    /// [`LegSet::doubts`] at the start.
+    doubts: u64,
+    changes: [Option<Region>; SLOTS],
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
     New,
-    Reading(SourceRead),
-    Writing(SourceRead),
-}
-
-#[derive(Clone, Copy)]
-struct SourceRead {
-    source: Slot,
-    election: u64,
-    extent: Extent,
+    Searching,
+    Changed,
+    Reading(Extent),
+    Writing(Extent),
 }
 
 impl CopyRegion {
     pub fn new(region: Region, view: View) -> Self {
-        let stage = Stage::New;
         Self {
             region,
             view,
-            stage,
+            stage: Stage::New,
+            source: 0,
+            doubts: 0,
+            changes: [None; SLOTS],
         }
+    }
+
+    pub fn note_change(&mut self, slot: Slot, region: Region) {
+        self.changes[slot] = Some(region);
     }
 
     /// Returns whether the job has ended. A region that is still stale is picked again.
@@ -44,67 +51,115 @@ impl CopyRegion {
         legs: &mut LegSet,
         cx: &mut Context<D>,
     ) -> bool {
-        match (self.stage, &data) {
+        let is_outdated = Guard::DistrustOldCopies.applies(self.doubts != legs.doubts);
+        self.stage = match (self.stage, &data) {
             (Stage::New, _) => {
-                self.read(calls, legs, cx);
-                false
+                self.search(calls, legs, cx);
+                return false;
             }
-            (Stage::Reading(read) | Stage::Writing(read), _)
-                if Guard::DistrustOldCopies.applies(read.election != legs.elections) =>
-            {
-                !calls.are_in_flight(legs)
+            _ if is_outdated => return !calls.are_in_flight(legs),
+            (Stage::Searching, _) if calls.are_in_flight(legs) => return false,
+            (Stage::Searching, _) if self.skip_unchanged(calls, legs) => return true,
+            (Stage::Searching, _) => Stage::Changed,
+            (Stage::Changed, _) => return !self.read(calls, legs, cx),
+            (Stage::Reading(extent), Some(_)) => Stage::Writing(extent),
+            (Stage::Writing(extent), Some(data)) => {
+                return self.write(extent, data, calls, legs, cx);
             }
-            (Stage::Reading(read), Some(_)) => {
-                calls.reset();
-                self.stage = Stage::Writing(read);
-                self.advance(calls, data, legs, cx)
-            }
-            (Stage::Writing(read), Some(data)) => self.write(read, data, calls, legs, cx),
-            (Stage::Reading(read) | Stage::Writing(read), None) => {
-                if let Some(Call::Failed(_)) = calls.get(read.source, legs) {
-                    self.fail_source_or_targets(read.source, legs, cx);
+            (Stage::Reading(_) | Stage::Writing(_), None) => {
+                if let Some(Call::Failed(_)) = calls.get(self.source, legs) {
+                    self.fail_source_or_targets(self.source, legs, cx);
                 }
-                !calls.are_in_flight(legs)
+                return !calls.are_in_flight(legs);
             }
-        }
+        };
+        calls.reset();
+        self.advance(calls, data, legs, cx)
     }
 
-    fn read<D>(&mut self, calls: &mut Calls, legs: &LegSet, cx: &mut Context<D>) {
-        let (extent, view) = (self.region.within(legs.membership.size), self.view);
-        let has_grown = |slot: &Slot| legs.session(*slot).is_some_and(|it| it.covers(extent));
-        if let Some(source) = legs.source().filter(has_grown) {
-            calls.send(source, Command::Read { extent, view }, legs, cx);
-            self.stage = Stage::Reading(SourceRead {
-                source,
-                election: legs.elections,
-                extent,
-            });
+    /// A leg that connects later is not asked, since it may miss a write after the source's answer.
+    fn search<D>(&mut self, calls: &mut Calls, legs: &LegSet, cx: &mut Context<D>) {
+        let Some(source) = legs.source() else { return };
+        let (from, since) = (self.region, legs.base_of(self.view));
+        let targets = legs.sessions().filter(|(_, it)| it.lacks(from, self.view));
+        for (slot, view) in targets
+            .map(|it| (it.0, View::Live))
+            .chain([(source, self.view)])
+        {
+            calls.send(
+                slot,
+                Command::FindChange(Search { from, view, since }),
+                legs,
+                cx,
+            );
         }
+        (self.stage, self.source, self.doubts) = (Stage::Searching, source, legs.doubts);
+    }
+
+    /// Returns whether no leg lacks the region any more.
+    fn skip_unchanged(&self, calls: &Calls, legs: &mut LegSet) -> bool {
+        let answer =
+            |slot: Slot| self.changes[slot].filter(|_| calls.get(slot, legs) == Some(Call::Done));
+        let answers: [_; SLOTS] = std::array::from_fn(answer);
+        for (slot, own) in answers.into_iter().enumerate() {
+            if let Some((own, sources)) = own.zip(answers[self.source])
+                && let Some(session) = legs.session_mut(slot).filter(|it| self.is_view_of(it))
+            {
+                let end = if Guard::SearchTargets.applies(own < sources) {
+                    own
+                } else {
+                    sources
+                };
+                session.stale.remove_all(self.region..end.max(self.region));
+            }
+        }
+        legs.sessions()
+            .all(|(_, it)| !it.lacks(self.region, self.view))
+    }
+
+    /// A leg may have gone on to the next view since the job began.
+    fn is_view_of(&self, session: &Session) -> bool {
+        Guard::KeepViewsApart.allows(session.view() == self.view)
+    }
+
+    /// Returns whether the source is still there.
+    fn read<D>(&mut self, calls: &mut Calls, legs: &LegSet, cx: &mut Context<D>) -> bool {
+        let (extent, view) = (self.region.within(legs.membership.size), self.view);
+        let source = legs.session(self.source);
+        if source.is_some_and(|it| it.covers(extent)) {
+            calls.send(self.source, Command::Read { extent, view }, legs, cx);
+            self.stage = Stage::Reading(extent);
+        }
+        source.is_some()
     }
 
     fn write<D: Clone>(
         &self,
-        read: SourceRead,
+        extent: Extent,
         data: &D,
         calls: &mut Calls,
         legs: &mut LegSet,
         cx: &mut Context<D>,
     ) -> bool {
+        // A leg that counts as in sync may become the source half-way through.
+        let is_counted = (legs.required_sessions()).any(|(_, it)| it.lacks(self.region, self.view));
         let command = Command::Write(Write {
-            extent: read.extent,
+            extent,
             data: data.clone(),
             durable: false,
+            atomic: Guard::CopyAtomically.applies(is_counted),
         });
         let is_target = |_, session: &Session| session.lacks(self.region, self.view);
         let progress = calls.fan_out(&command, is_target, legs, cx);
         if progress == Progress::Waiting {
             return false;
         }
-        // A leg may have gone on to the next view meanwhile.
-        let is_repaired = |it: &&mut Session| Guard::KeepViewsApart.allows(it.view() == self.view);
         for slot in 0..SLOTS {
             let done = calls.get(slot, legs) == Some(Call::Done);
-            if let Some(session) = legs.session_mut(slot).filter(|it| done && is_repaired(it)) {
+            if let Some(session) = legs
+                .session_mut(slot)
+                .filter(|it| done && self.is_view_of(it))
+            {
                 session.stale.remove(self.region);
             }
         }

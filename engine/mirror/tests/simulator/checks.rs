@@ -36,15 +36,27 @@ impl World {
                 || status.legs.len() < desired && self.spare_node().is_none())
     }
 
+    /// With a head, the values go to one of its clients.
     pub fn check_values(
         &self,
-        mut values: impl Iterator<Item = (usize, Value)>,
+        values: impl Iterator<Item = (usize, Value)>,
         read: Stamp,
+        head: Option<HostId>,
     ) -> Result<(), Violation> {
-        let wrong = values.find(|(block, value)| !self.oracle.allows(*block, *value, read));
-        wrong.map_or(Ok(()), |(block, value)| {
-            Err(Violation::WrongValue { block, value })
-        })
+        let revoked_at = head.map_or(Stamp::MAX, |it| self.hosts[it].revoked_at);
+        let mut previous = None;
+        for (block, value) in values {
+            if !self.oracle.allows(block, value, read, Stamp::MAX) {
+                return Err(Violation::WrongValue { block, value });
+            } else if !self.oracle.allows(block, value, read, revoked_at) {
+                return Err(Violation::SilentLoss { block });
+            }
+            let first = previous.replace(value).filter(|_| block % 2 == 1);
+            if first.is_some_and(|first| self.oracle.is_torn(block - 1, [first, value])) {
+                return Err(Violation::TornWrite { block });
+            }
+        }
+        Ok(())
     }
 
     pub fn check_one_head(&self, changed: HostId) -> Result<(), Violation> {

@@ -39,6 +39,7 @@ impl World {
                     extent,
                     data,
                     durable,
+                    atomic: true,
                 })
             };
             self.submit(request);
@@ -70,7 +71,7 @@ impl World {
         match (request, host.drive.content) {
             (Request::Read(extent), content) if read_lease.is_some() => {
                 let values = blocks(*extent).map(|block| (block, content[block]));
-                self.check_values(values, request_id.0)
+                self.check_values(values, request_id.0, Some(id))
             }
             _ => Ok(()),
         }
@@ -133,7 +134,7 @@ impl World {
         match (pending.request, result) {
             (Request::Read(extent), Ok(Response::Data(data))) => {
                 self.stats.reads += 1;
-                self.check_values(blocks(extent).zip(data), pending.issued)?;
+                self.check_values(blocks(extent).zip(data), pending.issued, Some(head))?;
             }
             (Request::Write(Write { data, durable, .. }), Ok(Response::Done)) => {
                 self.stats.writes += 1;
@@ -165,7 +166,7 @@ impl World {
     ) -> Result<(), Violation> {
         let content = self.hosts.iter().find_map(|host| host.drive.snapshot(id));
         if let Some(content) = content {
-            self.check_values((0..BLOCKS).zip(content), issued)?;
+            self.check_values((0..BLOCKS).zip(content), issued, None)?;
             self.controller.snapshots.push((id, content));
         }
         self.send(head, CONTROLLER, Action::SnapshotTaken(id));

@@ -3,15 +3,15 @@
 use std::ops::Range;
 
 use davit_mirror::{
-    DriveError, Extent, PersistedState, REGION_SIZE, Region, RegionSet, StartupState, Step, View,
-    Write,
+    DriveError, Extent, Output, PersistedState, REGION_SIZE, Region, RegionSet, Search,
+    StartupState, Step, View, Write,
 };
 use davit_types::membership::SnapshotId;
 use fastrand::Rng;
 
 use crate::violation::Violation;
 
-/// Two to a region, so that a copy is wider than a write.
+/// Two to a region, so that a copy is wider than a write. A region is also the atomic unit.
 pub const BLOCK: u64 = REGION_SIZE / 2;
 pub const BLOCKS: usize = 8;
 
@@ -37,8 +37,9 @@ pub struct Drive {
     /// A block that cannot be read until it is written.
     pub bad_block: Option<usize>,
     durable: Content,
-    cached: Vec<(usize, Value)>,
-    same_boot: bool,
+    /// Each is kept whole by a power cut, or not at all.
+    cached: Vec<(Range<usize>, Data)>,
+    clean: bool,
 }
 
 impl Drive {
@@ -53,7 +54,7 @@ impl Drive {
             bad_block: None,
             durable: Content::default(),
             cached: Vec::new(),
-            same_boot: false,
+            clean: false,
         }
     }
 
@@ -61,25 +62,28 @@ impl Drive {
         StartupState {
             state: self.state.clone(),
             bitmap: self.bitmap.clone(),
-            same_boot: self.same_boot,
+            clean: self.clean,
             snapshots: self.snapshots.iter().map(|it| it.0).collect(),
         }
     }
 
     pub fn store(&mut self, state: PersistedState) {
-        self.snapshots
-            .retain(|(id, _)| !state.membership.is_obsolete(*id));
         self.state = state;
+        let is_obsolete = self.state.membership.obsolete_snapshots();
+        self.snapshots.retain(|(id, _)| !is_obsolete(*id));
     }
 
-    /// Each block keeps any one of the values that it had since it was last durable.
+    /// Any of the cached writes may be kept. A drive that had none may know that it has lost nothing.
     pub fn lose_power(&mut self, random: &mut Rng) {
-        for (block, value) in self.cached.drain(..) {
+        self.clean &= self.cached.is_empty() && random.bool();
+        for (blocks, data) in self.cached.drain(..) {
             if random.u8(..3) == 0 {
-                self.durable[block] = value;
+                blocks
+                    .zip(data)
+                    .for_each(|(block, value)| self.durable[block] = value);
             }
         }
-        (self.content, self.same_boot) = (self.durable, false);
+        self.content = self.durable;
     }
 
     pub fn repair(&mut self) {
@@ -106,34 +110,39 @@ impl Drive {
         }
     }
 
-    pub fn apply(&mut self, step: &Step<Data>) -> Result<Option<Data>, DriveError> {
+    pub fn apply(&mut self, step: &Step<Data>) -> Result<Output<Data>, DriveError> {
         match step {
             _ if self.dead => return Err(DriveError::Io),
-            Step::Read { extent, view } => return self.read(*extent, *view).map(Some),
+            Step::Read { extent, view } => return self.read(*extent, *view).map(Output::Data),
+            Step::FindChange(search) => return self.find_change(*search).map(Output::Change),
             Step::Write(_) if self.full => return Err(DriveError::Full),
-            Step::Write(Write {
-                extent,
-                data,
-                durable,
-            }) => {
-                blocks(*extent)
-                    .zip(*data)
-                    .for_each(|(block, value)| self.write(block, value, *durable));
-            }
+            Step::Write(write) => self.write(write),
             Step::Flush => self.flush(),
             Step::SetBits(regions) => self
                 .bitmap
                 .get_or_insert_default()
                 .insert_all(regions.clone()),
             Step::ClearBits(regions) => self.bitmap.iter_mut().for_each(|it| it.subtract(regions)),
-            Step::RecordBoot => self.same_boot = true,
+            Step::RecordClean => self.clean = true,
             Step::Snapshot(id) => {
                 self.flush();
                 self.snapshots.retain(|it| it.0 != *id);
                 self.snapshots.push((*id, self.content));
             }
         }
-        Ok(None)
+        Ok(Output::None)
+    }
+
+    fn find_change(&self, Search { from, view, since }: Search) -> Result<Region, DriveError> {
+        let snapshot = |id| self.snapshot(id).ok_or(DriveError::Io);
+        let old = since.map_or(Ok(Content::default()), snapshot)?;
+        let new = match view {
+            View::Live => self.content,
+            View::Snapshot(id) => snapshot(id)?,
+        };
+        let mut later = (from.start() / BLOCK) as usize..BLOCKS;
+        let changed = later.find(|block| old[*block] != new[*block]);
+        Ok(changed.map_or(Region(u32::MAX), |it| Region::at(it as u64 * BLOCK)))
     }
 
     fn read(&self, extent: Extent, view: View) -> Result<Data, DriveError> {
@@ -153,14 +162,21 @@ impl Drive {
         Ok(data)
     }
 
-    fn write(&mut self, block: usize, value: Value, durable: bool) {
-        self.content[block] = value;
-        self.bad_block.take_if(|bad| *bad == block);
-        if durable {
-            self.durable[block] = value;
-            self.cached.retain(|it| it.0 != block);
-        } else {
-            self.cached.push((block, value));
+    fn write(&mut self, write: &Write<Data>) {
+        let blocks = blocks(write.extent);
+        for (block, value) in blocks.clone().zip(write.data) {
+            self.content[block] = value;
+            self.bad_block.take_if(|bad| *bad == block);
+            self.cached
+                .extend((!write.atomic).then_some((block..block + 1, [value; 2])));
+        }
+        self.cached
+            .extend(write.atomic.then_some((blocks.clone(), write.data)));
+        // Earlier writes to the region become durable too, or they would be torn.
+        if write.durable {
+            let region = blocks.start / 2 * 2..blocks.start / 2 * 2 + 2;
+            self.durable[region.clone()].copy_from_slice(&self.content[region.clone()]);
+            self.cached.retain(|it| !region.contains(&it.0.start));
         }
     }
 

@@ -6,6 +6,7 @@ use davit_mirror::{Node, Report, Reporter, Timestamp};
 use uuid::Uuid;
 
 use crate::drive::{Data, Drive};
+use crate::oracle::Stamp;
 
 /// An index into the world's hosts.
 pub type HostId = usize;
@@ -42,10 +43,12 @@ pub struct Host {
     pub booted: Duration,
     /// The host has lost power, and no head has heard from it since.
     pub loss_is_unknown: bool,
+    /// The node serves no client that it had before this.
+    pub revoked_at: Stamp,
 }
 
 impl Host {
-    pub fn new(drive: Drive, rate: u32) -> Self {
+    pub fn new(drive: Drive, rate: u32, now: Stamp) -> Self {
         Self {
             drive,
             node: None,
@@ -57,6 +60,7 @@ impl Host {
             rate,
             booted: Duration::ZERO,
             loss_is_unknown: false,
+            revoked_at: now,
         }
     }
 

@@ -38,17 +38,20 @@ const LONGEST_SEARCH: u64 = 1_000_000;
 /// Where to start looking for a history that needs the guard. The hint only saves time.
 fn hint(guard: Guard) -> u64 {
     match guard {
-        Guard::RequireJoiningLeg => 1012,
-        Guard::StoreJoiningLeg => 3494,
-        Guard::PromoteInSyncOnly => 8260,
-        Guard::RefuseOtherHeads => 930,
-        Guard::StoreBeforeFollowing => 781,
-        Guard::CountFromAsking => 84_787,
-        Guard::AllowForDrift => 25_942,
-        Guard::CopyBeforeFlushing => 22_182,
-        Guard::DistrustOldCopies => 41_470,
-        Guard::KeepViewsApart => 31_820,
+        Guard::StoreBeforeFollowing => 7986,
+        Guard::CopyAtomically => 4023,
         Guard::AwaitSecondHost => 3079,
+        Guard::DistrustOldCopies => 16_575,
+        Guard::FlushBeforeMarkingClean => 157,
+        Guard::RequireJoiningLeg => 1159,
+        Guard::StoreJoiningLeg => 2118,
+        Guard::CompareEpoch => 730,
+        Guard::PromoteInSyncOnly => 11_649,
+        Guard::RefuseOtherHeads => 7133,
+        Guard::KeepViewsApart => 4984,
+        Guard::CopyBeforeFlushing => 44_448,
+        Guard::AllowForDrift => 66_785,
+        Guard::CountFromAsking => 67_549,
         _ => 0,
     }
 }

@@ -100,20 +100,35 @@ impl Oracle {
     }
 
     /// A value is right unless a write that began after its own had been acknowledged before the read.
-    pub fn allows(&self, block: usize, value: Value, read: Stamp) -> bool {
-        let writes = &self.blocks[block];
-        let ended = match writes.iter().find(|write| write.value == value) {
-            Some(write) => write.ended.unwrap_or(Stamp::MAX),
-            None if value == 0 => 0,
-            None => return false,
+    /// One that may be lost counts too, unless its client has been revoked since.
+    pub fn allows(&self, block: usize, value: Value, read: Stamp, revoked_at: Stamp) -> bool {
+        let Some(ended) = self.ended(block, value) else {
+            return false;
         };
         let replaces = |write: &Write| {
             write.value != value
                 && write.issued > ended
-                && write.durability != Durability::MayBeLost
+                && (write.durability != Durability::MayBeLost || write.issued > revoked_at)
                 && write.acknowledged.is_some_and(|at| at < read)
         };
-        !writes.iter().any(replaces)
+        !self.blocks[block].iter().any(replaces)
+    }
+
+    /// Whether one of two neighbours has a write to both, and the other has what came before that.
+    pub fn is_torn(&self, first: usize, values: [Value; 2]) -> bool {
+        [(0, 1), (1, 0)].into_iter().any(|(new, old)| {
+            let ended = self.ended(first + old, values[old]).unwrap_or(Stamp::MAX);
+            let is_missing = |it: &Write| it.value == values[new] && it.issued > ended;
+            self.blocks[first + old].iter().any(is_missing)
+        })
+    }
+
+    /// When the write of a value ended, if there was one.
+    fn ended(&self, block: usize, value: Value) -> Option<Stamp> {
+        match self.blocks[block].iter().find(|write| write.value == value) {
+            Some(write) => Some(write.ended.unwrap_or(Stamp::MAX)),
+            None => (value == 0).then_some(0),
+        }
     }
 
     fn end(&mut self, which: impl Fn(&Write) -> bool) {
@@ -144,7 +159,7 @@ fn only_the_loss_of_every_leg_before_a_flush_allows_an_old_value() {
         cuts.iter().for_each(|host| oracle.power_cut(*host));
         oracle.allow_loss(0b11);
         let read = oracle.stamp();
-        [0, 1, 2].map(|value| oracle.allows(0, value, read))
+        [0, 1, 2].map(|value| oracle.allows(0, value, read, Stamp::MAX))
     };
     assert_eq!(after(false, &[0]), [false, true, false]);
     assert_eq!(after(false, &[0, 1]), [true, true, false]);

@@ -44,7 +44,7 @@ impl World {
             return Err(Violation::FailedWithoutFault(*failure));
         }
         let now = self.oracle.stamp();
-        let check = |drive: &Drive| self.check_values((0..BLOCKS).zip(drive.content), now);
+        let check = |drive: &Drive| self.check_values((0..BLOCKS).zip(drive.content), now, None);
         self.drives().try_for_each(check)?;
         self.check_legs()
     }
@@ -175,6 +175,9 @@ impl World {
         }
         let fails = self.happens(self.profile.failing);
         if !fails || self.random.bool() {
+            if state.loss != self.hosts[host].drive.state.loss {
+                self.hosts[host].revoked_at = self.oracle.stamp();
+            }
             self.hosts[host].drive.store(state);
         }
         self.locally(

@@ -12,6 +12,13 @@ pub enum Violation {
         block: usize,
         value: Value,
     },
+    /// A write was lost with every leg's cache, and its client was served all the same.
+    SilentLoss {
+        block: usize,
+    },
+    TornWrite {
+        block: usize,
+    },
     TwoHeads,
     NoLegInSync,
     /// No resync would repair this.

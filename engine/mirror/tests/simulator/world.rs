@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use davit_mirror::{Effect, Event, PersistedState, RegionSet, Task};
+use davit_mirror::{Effect, Event, LossId, PersistedState, RegionSet, Task};
 use davit_policy::failover;
 use davit_policy::volume::MirrorStatus;
 use davit_types::membership::{Membership, SnapshotId};
@@ -126,11 +126,12 @@ impl World {
             PersistedState {
                 membership,
                 joining,
+                loss: LossId::default(),
             },
             bitmap,
         );
         self.after(Duration::ZERO, Action::Start(self.hosts.len()));
-        self.hosts.push(Host::new(drive, rate));
+        self.hosts.push(Host::new(drive, rate, self.oracle.stamp()));
     }
 
     /// The node of the next host that can get a leg, while there is one.

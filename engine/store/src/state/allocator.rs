@@ -123,10 +123,10 @@ impl Allocator {
         self.supply(stream).exhausted_at == Some(self.frees)
     }
 
-    /// Where a sweep turns back while it finds enough. Half as much again as is used leaves runs
+    /// Where a sweep turns back while it finds enough. Twice what is used leaves runs
     /// for small writes to share, and keeps a sparse file from swelling further.
     pub fn sweep_limit(&self) -> Place {
-        let mut blocks = self.used().saturating_mul(3) / 2 + self.idle + 4 * self.slack();
+        let mut blocks = self.used().saturating_mul(2) + self.idle + 4 * self.slack();
         for area in &self.areas {
             match blocks.checked_sub(area.end - area.start) {
                 Some(rest) => blocks = rest,

@@ -60,7 +60,7 @@ impl Changes {
         let mut cost = self.cost_of(span, replaced);
         let leaf = self.leaves.entry(span.leaf).or_default();
         for (slot, entry) in span.slots.clone().zip(entries) {
-            cost.written += u64::from(entry != Entry::Hole);
+            cost.written += u64::from(entry.block().is_some());
             let earlier = leaf.insert(slot, entry).and_then(Entry::block);
             self.superseded.extend(earlier.map(|block| block.place));
         }

@@ -69,7 +69,8 @@ impl State {
         (self.is_checkpointing, self.is_checkpoint_asked) = (true, false);
 
         let deletion_leaves = self.grant_to_checkpoint();
-        let restarts_catalog = root.catalog.count >= 2 * self.catalog_pages() + 2;
+        let restarts_catalog = mem::take(&mut self.is_compaction_asked)
+            || root.catalog.count >= 2 * self.catalog_pages() + 2;
         let (dirty, versions) = (mem::take(&mut self.images.dirty), &self.images.versions);
         let listed: Vec<_> = match restarts_catalog {
             true => versions.iter().collect(),

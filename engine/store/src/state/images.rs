@@ -195,6 +195,14 @@ impl Images {
                 let span = Span::new(*first, usize::from(*count))?;
                 return self.change(*volume, end, |changes, _| trim(changes, &span, *replaced));
             }
+            Op::MarkDamaged {
+                volume,
+                block,
+                replaced,
+            } => {
+                let (span, lost) = (Span::new(*block, 1)?, [Entry::Lost]);
+                return self.change(*volume, end, |it, _| it.set(&span, lost, *replaced));
+            }
             Op::Unflushed(volume) => self.set_unflushed(*volume, Some(end))?,
             Op::Flushed(volume) => self.set_unflushed(*volume, None)?,
             Op::Lost(volumes) => volumes.iter().for_each(|it| self.count_loss(*it)),

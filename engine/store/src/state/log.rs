@@ -1,6 +1,8 @@
 //! The log as its writer sees it: how far it is appended, cut into pages, and durable.
 
-use davit_format::store::{Checksum, LOG_PAYLOAD, LogPage, LogStart, Page, Position};
+use std::ops::Range;
+
+use davit_format::store::{Checksum, LOG_PAYLOAD, LogPage, LogStart, MAX_RECORD, Page, Position};
 
 use crate::error::Result;
 use crate::guard::Guard;
@@ -27,7 +29,12 @@ pub struct Log {
     pub last_write: Position,
     /// How many reads it would take to check the writes that are not durable.
     pub unflushed: u64,
+    /// The ring is known to have nothing of the pages before this one.
+    pub erased: u64,
 }
+
+/// What an operation takes beside its record, at most.
+const OP_HEADER: usize = 64;
 
 /// Pages on their way to the drive.
 pub struct Batch {
@@ -44,6 +51,21 @@ impl Log {
         let in_tail = self.end - self.durable + bytes as u64;
         Guard::AwaitLogRoom.allows(self.used_pages() + pages <= self.ring_pages)
             && (self.tail_bytes == 0 || in_tail <= self.tail_bytes)
+    }
+
+    /// An operation takes at most a quarter of the ring and of the tail, since room for a longer one
+    /// might never be made.
+    pub fn longest_record(&self) -> usize {
+        let ring = self.ring_pages * LOG_PAYLOAD as u64;
+        let room = Some(self.tail_bytes).filter(|it| (1..ring).contains(it));
+        MAX_RECORD.min((room.unwrap_or(ring) as usize / 4).saturating_sub(OP_HEADER))
+    }
+
+    /// The next few pages before `end` that the ring may still have.
+    pub fn take_unerased(&mut self, end: u64, most: u64) -> Range<u64> {
+        let start = (self.erased).max(self.next_page.saturating_sub(self.ring_pages));
+        self.erased = start.max(end.min(start + most));
+        start..self.erased
     }
 
     fn used_pages(&self) -> u64 {

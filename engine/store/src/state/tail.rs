@@ -11,7 +11,7 @@ use davit_format::store::Position;
 
 use crate::error::{Error, Result};
 
-/// A quarter of it holds the longest operation.
+/// A quarter of it holds any operation but one with a long record.
 const MIN_BYTES: u64 = 68 << 10;
 
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use davit_format::store::{CatalogEntry, Generation, Link, Page, Root};
+use davit_format::store::{CatalogEntry, Generation, Link, Page, Place, Root};
 
 use super::deletion::Trees;
 use super::rewrite::{Content, OldPage, Rewrite};
@@ -54,7 +54,8 @@ impl<D: Device> Store<D> {
             removed = Some(deletion.tree).filter(|_| root.deletion.is_none());
         }
         let entries = catalog_entries(frozen, &trees, removed);
-        root.catalog = self.write_catalog(frozen, &entries, &mut recorded).await?;
+        let old_catalog;
+        (root.catalog, old_catalog) = self.write_catalog(frozen, &entries, &mut recorded).await?;
 
         let table = Rewrite::unshared(root.imported.table, false, &mut recorded);
         let leaves = (root.imported.next..).zip(&checksums);
@@ -79,6 +80,7 @@ impl<D: Device> Store<D> {
             self.device.flush().await?;
         }
         self.write_roots(&root).await?;
+        pages::erase(&self.device, &old_catalog).await?;
         Ok(Committed {
             root,
             trees,
@@ -113,15 +115,16 @@ impl<D: Device> Store<D> {
         Ok(())
     }
 
+    /// Also returns the places of the pages that it has replaced.
     async fn write_catalog(
         &self,
         frozen: &Frozen,
         entries: &[CatalogEntry],
         effects: &mut Effects,
-    ) -> Result<Link> {
+    ) -> Result<(Link, Vec<Place>)> {
         let old = frozen.root.catalog;
         if entries.is_empty() && !frozen.restarts_catalog {
-            return Ok(old);
+            return Ok((old, Vec::new()));
         }
         let bytes = match entries {
             [] => Vec::new(),
@@ -135,12 +138,13 @@ impl<D: Device> Store<D> {
         };
         let end = old.count.max(first + pages.len() as u64);
         let leaves = (first..end).map(|index| (index, pages.get((index - first) as usize)));
-        let edit = |_: OldPage, page: Option<&Page>, _: &mut Effects| match page {
-            Some(page) => Content::Page(*page, 1),
-            None => Content::Link(Link::HOLE),
+        let mut replaced = Vec::new();
+        let edit = |old: OldPage, page: Option<&Page>, _: &mut Effects| {
+            replaced.extend(old.link.places());
+            page.map_or(Content::Link(Link::HOLE), |page| Content::Page(*page, 1))
         };
-        self.rewrite(Rewrite::unshared(old, true, effects), leaves, edit)
-            .await
+        let new = self.rewrite(Rewrite::unshared(old, true, effects), leaves, edit);
+        Ok((new.await?, replaced))
     }
 
     /// One after the other, so that a power cut or a bad block always leaves one that is whole.

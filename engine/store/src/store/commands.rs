@@ -1,12 +1,15 @@
 //! Makes, changes and deletes images. Each command is atomic, and durable once it returns.
 
-use davit_format::store::{ImageId, MAX_RECORD, Op};
+use davit_format::store::{ImageId, Op};
 
+use super::pages;
 use super::shared::Store;
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::state::admission::{Demand, Purpose};
 use crate::state::{ImageInfo, Usage};
+
+const ERASED_AT_ONCE: u64 = 16;
 
 impl<D: Device> Store<D> {
     /// Parents come before their children.
@@ -34,21 +37,21 @@ impl<D: Device> Store<D> {
 
     /// Makes an empty volume, or a clone of a snapshot.
     pub async fn create(&self, origin: Option<ImageId>, record: Vec<u8>) -> Result<ImageId> {
-        let demand = demand(Purpose::Growth, &record)?;
+        let demand = self.demand(Purpose::Growth, &record)?;
         self.command(Op::Create { origin, record }, Some(demand))
             .await
     }
 
     /// The snapshot has every write that was answered before the call.
     pub async fn snapshot(&self, volume: ImageId, record: Vec<u8>) -> Result<ImageId> {
-        let demand = demand(Purpose::Growth, &record)?;
+        let demand = self.demand(Purpose::Growth, &record)?;
         self.command(Op::Snapshot { volume, record }, Some(demand))
             .await
     }
 
     /// Gives the volume a snapshot's content, and a new record with it.
     pub async fn revert(&self, volume: ImageId, snapshot: ImageId, record: Vec<u8>) -> Result<()> {
-        let demand = demand(Purpose::Overwrite, &record)?;
+        let demand = self.demand(Purpose::Overwrite, &record)?;
         let op = Op::Revert {
             volume,
             snapshot,
@@ -60,7 +63,7 @@ impl<D: Device> Store<D> {
     /// A record that does not grow needs no space.
     pub async fn update(&self, image: ImageId, record: Vec<u8>) -> Result<()> {
         let grows = self.sound()?.images.find(image)?.1.image.record.len() < record.len();
-        let demand = Some(demand(Purpose::Trim, &record)?).filter(|_| grows);
+        let demand = Some(self.demand(Purpose::Trim, &record)?).filter(|_| grows);
         self.command(Op::Update { image, record }, demand)
             .await
             .map(drop)
@@ -70,6 +73,23 @@ impl<D: Device> Store<D> {
     /// once only one of them is left.
     pub async fn delete(&self, image: ImageId) -> Result<()> {
         self.command(Op::Delete(image), None).await.map(drop)
+    }
+
+    /// Overwrites what the catalog and the log still have of records that were replaced or deleted.
+    pub async fn erase_old_records(&self) -> Result<()> {
+        self.state().is_compaction_asked = true;
+        self.checkpoint().await?;
+        let end = self.state().log.first_page;
+        loop {
+            // Meanwhile the log takes no page of the ring.
+            let _turn = self.turns.sync.lock().await;
+            let numbers = self.sound()?.log.take_unerased(end, ERASED_AT_ONCE);
+            if numbers.is_empty() {
+                return Ok(self.device.flush().await?);
+            }
+            let places = numbers.flat_map(|number| self.geometry.log_places(number));
+            pages::erase(&self.device, &Vec::from_iter(places)).await?;
+        }
     }
 
     /// Returns the id that the operation has given out, if it has.
@@ -92,15 +112,15 @@ impl<D: Device> Store<D> {
         self.jobs.checkpoint.notify_one();
         Ok(id)
     }
-}
 
-fn demand(purpose: Purpose, record: &[u8]) -> Result<Demand> {
-    if record.len() > MAX_RECORD {
-        return Err(Error::RecordTooLarge(record.len()));
+    fn demand(&self, purpose: Purpose, record: &[u8]) -> Result<Demand> {
+        if record.len() > self.state().log.longest_record() {
+            return Err(Error::RecordTooLarge(record.len()));
+        }
+        Ok(Demand {
+            purpose,
+            blocks: 0,
+            record: record.len() as u64 + 1,
+        })
     }
-    Ok(Demand {
-        purpose,
-        blocks: 0,
-        record: record.len() as u64 + 1,
-    })
 }

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use davit_format::store::{Entry, ImageId, ImportedImage, Kind, PAGE_SIZE, Page};
+use davit_format::store::{Entry, ImageId, ImportedImage, Kind, PAGE_SIZE, Page, Place};
 use davit_format::v1::{Contents, DataArea, ENTRY_SIZE, Reader};
 
 use super::import::import;
 use super::pages;
 use super::shared::Store;
+use crate::block_set::BlockSet;
 use crate::device::{Device, DeviceError};
 use crate::error::{Error, Result, Structure};
 use crate::node::{BLOCKS_PER_LEAF, Span, cut, overlap};
@@ -16,6 +17,17 @@ use crate::settings::{Geometry, Settings, places};
 const BLOCKS_AT_ONCE: u64 = 512;
 const CHUNKS_PER_TURN: usize = 256;
 
+/// What format 1's record table holds, which may include secrets.
+#[must_use]
+pub struct OldRecords(Vec<Place>);
+
+impl OldRecords {
+    /// For after the label is written, and before the store is opened.
+    pub async fn erase(self, device: &impl Device) -> Result<()> {
+        pages::erase(device, &self.0).await
+    }
+}
+
 /// Moves no data, and reads the result back. The drive has format 1 until its label says otherwise,
 /// which must come before the store is opened. `nonce` is random.
 pub async fn convert<D: Device + Clone>(
@@ -23,23 +35,31 @@ pub async fn convert<D: Device + Clone>(
     old: &DataArea,
     geometry: Geometry,
     nonce: u64,
-) -> Result<()> {
-    let Contents { images, unused } = read(&device, old).await?;
+) -> Result<OldRecords> {
+    let (Contents { images, unused }, mut table) = read(&device, old).await?;
+    let mut lent = BlockSet::default();
+    let parts = unused.iter().map(|it| overlap(it, &places(old.records)));
+    parts.for_each(|it| lent.insert_range(it));
+    table.retain(|it| lent.within(*it..it + 1).next().is_none());
     let inside = |it| geometry.areas.iter().map(move |area| overlap(area, it));
     let unused: Vec<_> = (unused.iter().flat_map(inside).filter(|it| !it.is_empty())).collect();
     import(device.clone(), geometry.clone(), &unused, &images, nonce).await?;
     let loaded = Store::load_all(device, geometry, Settings::default()).await?;
-    loaded.store.read_back(&images).await
+    loaded.store.read_back(&images).await?;
+    Ok(OldRecords(table))
 }
 
-async fn read(device: &impl Device, area: &DataArea) -> Result<Contents> {
+/// Also returns the blocks of the record table that are not zeros.
+async fn read(device: &impl Device, area: &DataArea) -> Result<(Contents, Vec<Place>)> {
     let first = places(area.blobstore).start;
     let superblock = read_range(device, first..first + 1).await?;
     let mut reader = Reader::new(area, &superblock[0])?;
-    let table = places(area.records);
+    let (table, mut filled) = (places(area.records), Vec::new());
     for part in cut(0..table.end.saturating_sub(table.start), BLOCKS_AT_ONCE) {
         let part = table.start + part.start..table.start + part.end;
         let blocks = read_range(device, part.clone()).await?;
+        let numbered = part.clone().zip(&blocks);
+        filled.extend(numbered.filter_map(|(place, it)| (*it != [0; _]).then_some(place)));
         let entries = blocks.as_flattened().as_chunks().0;
         for (place, entry) in part.step_by(ENTRY_SIZE / PAGE_SIZE).zip(entries) {
             reader.add_entry(place, entry)?;
@@ -50,7 +70,7 @@ async fn read(device: &impl Device, area: &DataArea) -> Result<Contents> {
             reader.add_page(place, page);
         }
     }
-    Ok(reader.finish()?)
+    Ok((reader.finish()?, filled))
 }
 
 /// A block that cannot be read may hide a volume, so it fails the whole.

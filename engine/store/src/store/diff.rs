@@ -10,7 +10,7 @@ use super::pages::all;
 use super::shared::{Certainty, Store};
 use crate::device::Device;
 use crate::error::{Error, Result};
-use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS, Span, overlap};
+use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS, MAX_LEAVES, Span, overlap};
 
 const LEAVES_AT_ONCE: usize = 16;
 
@@ -55,6 +55,20 @@ impl<D: Device> Store<D> {
             leaves.start = next;
         }
         Ok(used)
+    }
+
+    /// A block before which, from `from` on, the images do not differ. It reads a few nodes and no
+    /// leaf, so they may be equal at that block too.
+    pub async fn skip_unchanged(
+        &self,
+        image: ImageId,
+        since: Option<ImageId>,
+        from: u64,
+    ) -> Result<u64> {
+        let leaves = (from / BLOCKS_PER_LEAF).min(MAX_LEAVES)..MAX_LEAVES;
+        let search = async || self.differing_leaves(image, since, leaves.clone()).await;
+        let (found, next) = self.reread_if_moved(search).await?;
+        Ok(from.max(found.first().unwrap_or(&next) * BLOCKS_PER_LEAF))
     }
 
     async fn diff_once(

@@ -2,11 +2,11 @@
 
 use std::cell::RefCell;
 
-use davit_format::store::{Page, Place};
+use davit_format::store::{PAGE_SIZE, Page, Place};
 use futures_util::future::join_all;
 
 use crate::device::{Device, DeviceError, MAX_BUFFER_BLOCKS, Run};
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const READS_AT_ONCE: usize = 4;
 
@@ -79,6 +79,15 @@ pub async fn write(device: &impl Device, pages: &[(Place, &Page)]) -> Result<()>
         device.write(buffer, &runs).await.0?;
     }
     Ok(())
+}
+
+/// Overwrites blocks that nothing refers to any more. One that cannot be written stays as it is.
+pub async fn erase(device: &impl Device, places: &[Place]) -> Result<()> {
+    let zeros = Vec::from_iter(places.iter().map(|place| (*place, &[0; PAGE_SIZE])));
+    match write(device, &zeros).await {
+        Err(Error::Device(DeviceError::Io | DeviceError::Full)) => Ok(()),
+        result => result,
+    }
 }
 
 /// Not `try_join_all`, which would abandon the others' I/O at the first error.

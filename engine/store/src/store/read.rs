@@ -19,6 +19,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    fn fill(&mut self, span: &Span, changed: &[Option<Entry>], stored: impl Fn(usize) -> Entry) {
+        let entries = span.slots.clone().zip(changed);
+        (self.entries).extend(entries.map(|(slot, it)| it.unwrap_or_else(|| stored(slot))));
+    }
+
     pub fn blocks(&self) -> impl Iterator<Item = (usize, Block)> {
         let entries = self.entries.iter().enumerate();
         entries.filter_map(|(index, entry)| Some((index, entry.block()?)))
@@ -84,31 +89,33 @@ impl<D: Device> Store<D> {
     pub(super) async fn map(&self, image: ImageId, span: &Span) -> Result<Mapping> {
         let leaf = Address::leaf(span.leaf);
         let mut changed: SmallVec<[_; 2]> = smallvec![None; span.slots.len()];
-        let (mut mapping, (link, at), cached) = {
+        let (mut mapping, (link, at)) = {
             let state = self.sound()?;
             let (_, version) = state.images.find(image)?;
             let mut root = (state.images).layers(version, |it| it.overlay(span, &mut changed));
             if changed.iter().all(Option::is_some) {
                 root = Link::HOLE;
             }
-            let mapping = Mapping {
+            let mut mapping = Mapping {
                 entries: SmallVec::new(),
                 ownership: state.images.ancestry(version, state.root.deletion).at(leaf),
                 checkpoint: state.root.checkpoint,
                 imported: state.root.imported.table,
             };
             let (link, at) = state.descend(root, Address::TOP, leaf);
-            let cached = (at == leaf).then(|| state.cached(link)).flatten();
-            (mapping, (link, at), cached)
-        };
-        let node = match cached {
-            Some(node) => node,
-            None => {
-                Box::pin(async { self.load(self.find_from(link, at, leaf).await?).await }).await?
+            // A descent ends above the leaf only at a page that is not cached.
+            match link.page().map(|key| state.cache.get(&key)) {
+                None => mapping.fill(span, &changed, |it| Node::Implied(link.target).entry(it)),
+                Some(Some(page)) => mapping.fill(span, &changed, |it| Entry::read(page, it)),
+                Some(None) => {}
             }
+            (mapping, (link, at))
         };
-        let entries = span.slots.clone().zip(changed);
-        (mapping.entries).extend(entries.map(|(slot, it)| it.unwrap_or_else(|| node.entry(slot))));
+        if mapping.entries.is_empty() {
+            let load = async { self.load(self.find_from(link, at, leaf).await?).await };
+            let node = Box::pin(load).await?;
+            mapping.fill(span, &changed, |slot| node.entry(slot));
+        }
         Ok(mapping)
     }
 

@@ -20,7 +20,7 @@ use crate::state::images::Images;
 use crate::state::log::Log;
 
 const CATALOG_PAGES_AT_ONCE: usize = 32;
-/// So many ids make a shorter operation than the longest record does.
+/// So many ids fit a quarter of the smallest log.
 const LOSSES_PER_OP: usize = 2048;
 
 /// A store that has been read, and not written to.

@@ -141,7 +141,10 @@ impl Stream {
         for op in self.ops() {
             let (op, op_end) = op?;
             if op_end > self.landed {
-                if let Op::Write { volume, .. } | Op::Trim { volume, .. } = op {
+                if let Op::Write { volume, .. }
+                | Op::Trim { volume, .. }
+                | Op::MarkDamaged { volume, .. } = op
+                {
                     changes.push((end, volume));
                 }
                 if let Op::Write { blocks, .. } = op {

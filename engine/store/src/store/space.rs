@@ -36,6 +36,15 @@ impl<D: Device> Store<D> {
         self.state().fill_limit = blocks.unwrap_or(u64::MAX);
     }
 
+    /// Replaces those of the [`Settings`](crate::Settings).
+    pub fn limit_memory(&self, cache_pages: usize, change_memory: u64) {
+        let mut state = self.state();
+        state.cache.set_capacity(cache_pages as u64);
+        (state.settings.cache_pages, state.settings.change_memory) = (cache_pages, change_memory);
+        self.wake_jobs(&state);
+        self.note_progress();
+    }
+
     /// Adds the end of an enlarged drive. The next open must be given that area too.
     pub fn grow(&self, area: Range<Place>) -> Result<()> {
         let (mut state, mut geometry) = (self.sound()?, self.geometry.clone());

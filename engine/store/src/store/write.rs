@@ -166,6 +166,24 @@ impl<D: Device> Store<D> {
         self.commit(volume, &op, grant, false).await.map(drop)
     }
 
+    /// Makes reads of a block fail until it is written, as a copy of a damaged block must. It is as
+    /// durable as a write.
+    pub async fn mark_damaged(&self, volume: ImageId, block: u64) -> Result<()> {
+        let replaced = replaced(&self.map_for_changing(volume, &Span::new(block, 1)?).await?);
+        let demand = Demand {
+            purpose: Purpose::Growth,
+            blocks: 0,
+            record: 0,
+        };
+        let op = Op::MarkDamaged {
+            volume,
+            block,
+            replaced,
+        };
+        let position = self.commit(volume, &op, self.admit(demand).await?, false);
+        self.sync(position.await?.unwrap_or(0)).await
+    }
+
     /// Makes the volume's completed writes and trims durable.
     pub async fn flush(&self, volume: ImageId) -> Result<()> {
         let position = self.sound()?.images.find(volume)?.1.changed_at;

@@ -169,6 +169,12 @@ pub async fn compare_diff(store: &Store<Drive>, image: ImageId, since: Option<Im
         }
         next = diff.end;
     }
+    let skipped = store.skip_unchanged(image, since, 0).await;
+    let skipped = skipped.map_err(world.unexpected("skip"))?;
+    require(
+        found.first().is_none_or(|it| it.0 >= skipped),
+        Violation::WrongDiff,
+    )?;
     let images = &world.model.borrow().images;
     let (old, new) = (
         since.map(|it| images[&it].data()).unwrap_or_default(),

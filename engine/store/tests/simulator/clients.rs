@@ -2,9 +2,7 @@
 
 use std::ops::Range;
 
-use davit_store::{
-    BLOCKS_PER_LEAF, DeviceError, Error, ImageId, Kind, MAX_BLOCKS, MAX_RECORD, Scope, Store,
-};
+use davit_store::{BLOCKS_PER_LEAF, DeviceError, Error, ImageId, Kind, MAX_BLOCKS, Scope, Store};
 
 use crate::checks::{self, require};
 use crate::drive::Drive;
@@ -224,13 +222,16 @@ pub async fn operator(store: &Store<Drive>) -> Outcome {
     Ok(())
 }
 
+/// Nearly a quarter of the smallest tail.
+const LONG_RECORD: usize = 16 << 10;
+
 pub async fn command(store: &Store<Drive>, action: Action) -> Outcome {
     let world = &*store.device().0;
     let sent = world.scheduler.tick();
     let mut record = sent.to_le_bytes().to_vec();
     record.resize(
         if world.happens(world.profile.long_records) {
-            MAX_RECORD
+            LONG_RECORD
         } else {
             8
         },
@@ -288,6 +289,7 @@ async fn maintain(store: &Store<Drive>) -> Outcome {
         }
         (0 | 1, Some(image)) => checks::compare_diff(store, image, snapshot()).await,
         (2, _) => scrub(store).await,
+        (4, _) => (store.erase_old_records().await).map_err(world.unexpected("erase")),
         (3, _) => {
             let (growth, mut geometry) = (&world.profile.growth, world.geometry.borrow_mut());
             if growth.is_empty() || geometry.areas.contains(growth) {

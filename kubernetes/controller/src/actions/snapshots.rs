@@ -61,8 +61,7 @@ impl NamedSnapshot {
                 taken.await.map_err(not_taken)?.uuid
             }
             None if status.snapshots.len() >= MAX_SNAPSHOTS => {
-                let why =
-                    format!("a mirrored volume has at most {MAX_SNAPSHOTS} snapshots; delete one");
+                let why = format!("a volume has at most {MAX_SNAPSHOTS} snapshots; delete one");
                 return Err(Reason::NoCapacity.because(why).into());
             }
             None => self.take_mirrored(context, &agent, volume).await?,

@@ -78,6 +78,12 @@ pub fn step(mirror: &Mirror) -> Option<Step> {
                 _ => has_left.then(|| enter(Done))?,
             }
         }
+        (Undoing, Some(_))
+            if from.is_some() && head.node() == node && mirror.others().next().is_none() =>
+        {
+            let message = "it cannot be undone, since the new leg is the only one left";
+            Some(Step::Enter(Failed, Some(message.to_owned())))
+        }
         // A failover has made it the head meanwhile.
         (Undoing, Some(_)) if from.is_some() && head.node() == node => {
             let other = mirror.others().find(|it| mirror.can_lead(it));

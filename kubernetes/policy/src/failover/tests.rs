@@ -330,6 +330,18 @@ fn a_switch_that_does_not_happen_is_undone_while_the_old_leg_leads() {
 }
 
 #[test]
+fn a_move_is_not_undone_once_the_new_leg_is_the_only_one() {
+    let mut status = moving(&[InSync, InSync], Undoing, true);
+    status.head = Some("w1".into());
+    status.legs.remove(0);
+    let steps = Case::new(&status, 1).steps();
+    assert!(
+        matches!(steps[..], [Step::Enter(RelocationPhase::Failed, Some(_))]),
+        "{steps:?}"
+    );
+}
+
+#[test]
 fn an_aborted_move_takes_the_new_leg_away_again() {
     let case = |states: &[_], phase| Case::new(&moving(states, phase, true), 1);
     assert_eq!(

@@ -1,80 +1,14 @@
-//! How long it takes to recover, to create and to plan.
+//! How long it takes to create and to plan.
 
 use std::fs;
-use std::time::Instant;
 
 use davit_sidecar_protocol::{Command, Response};
-use davit_tests::{BLOCK, Initiator, MIB, Volume, programs, run, send_command, wait_for};
+use davit_tests::{BLOCK, GIB, Initiator, programs, run, send_command};
 use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 
+use crate::recovery::{read_first_block, seconds};
 use crate::report::{Report, Samples, Target};
-use crate::side::{Backing, Davit, Side, Snapshots, Stock};
-
-const GIB: usize = 1024 * MIB;
-
-fn seconds(work: impl FnOnce()) -> f64 {
-    let started = Instant::now();
-    work();
-    started.elapsed().as_secs_f64()
-}
-
-pub fn recovery(report: &mut Report) {
-    let davit = Davit::start(Backing::Disk, 4096 * GIB, 75);
-    let volume = scatter(&davit);
-    let crash = |_| {
-        let pid = Pid::from_raw(davit.host.sidecar_pid() as i32);
-        seconds(|| {
-            kill(pid, Signal::SIGKILL).unwrap();
-            read_first_block(&volume);
-        })
-    };
-    let ours = (0..3).map(crash).collect();
-    drop(davit);
-    report.state(
-        "kill -9 to first read, 75 volumes on 4 TiB (s)",
-        &ours,
-        Target::AtMost(1.5),
-    );
-
-    let mut stock = Stock::start(Backing::Disk, 4096 * GIB);
-    let volume = scatter(&stock);
-    let theirs = seconds(|| {
-        kill(stock.pid(), Signal::SIGKILL).unwrap();
-        stock.recover("v0");
-        read_first_block(&volume);
-    });
-    report.compare(
-        "    beside stock",
-        &ours,
-        &Samples::from_iter([theirs]),
-        Target::None,
-    );
-}
-
-/// Makes 75 volumes of 50 GiB, with a write in every GiB on both sides of a snapshot. Returns one.
-fn scatter(side: &dyn Snapshots) -> Volume {
-    let fill = |index| {
-        let name = format!("v{index}");
-        let volume = side.create(&name, 50 * GIB);
-        let mut client = Initiator::connect(&volume);
-        (0..50).for_each(|gib| client.write(gib * GIB, &[1; BLOCK]).unwrap());
-        side.snapshot(&name);
-        (0..50).for_each(|gib| client.write(gib * GIB + GIB / 2, &[2; BLOCK]).unwrap());
-        volume
-    };
-    (0..75).map(fill).collect::<Vec<_>>().swap_remove(0)
-}
-
-fn read_first_block(volume: &Volume) {
-    let read = || {
-        Initiator::connect_as(volume, "nqn.2026-12.internal.davit:bench")
-            .ok()?
-            .read(0, BLOCK)
-            .ok()
-    };
-    assert_eq!(wait_for("a read", read), [1; BLOCK]);
-}
+use crate::side::{Backing, Davit, Side, Stock};
 
 pub fn create(report: &mut Report) {
     let (davit, stock) = (

@@ -1,8 +1,6 @@
 //! Throughput and latency.
 
-use std::time::Instant;
-
-use davit_tests::{BLOCK, Initiator, MIB, Volume, run};
+use davit_tests::{MIB, Volume, run};
 use serde_json::json;
 
 use crate::load::{Subject, Workload, figure, perf};
@@ -10,7 +8,7 @@ use crate::race::{Outcome, race};
 use crate::report::{Report, Samples, Target};
 use crate::side::{Backing, Davit, Side, Stock};
 
-const ROUNDS: usize = 5;
+pub const ROUNDS: usize = 5;
 pub const DRIVE_SIZE: usize = 2048 * MIB;
 
 pub const RANDOM: [(&str, Workload); 2] = [
@@ -33,23 +31,15 @@ pub const RANDOM: [(&str, Workload); 2] = [
 ];
 
 pub fn random(report: &mut Report) {
-    for backing in [Backing::Memory, Backing::Disk] {
-        on_both(backing, 1, 512 * MIB, |subjects| {
-            for (name, workload) in RANDOM {
-                throughput(
-                    report,
-                    &format!("{name}, {}", backing.name()),
-                    subjects,
-                    workload,
-                    1.0,
-                );
-            }
-        });
-    }
+    on_both(1, 512 * MIB, |subjects| {
+        for (name, workload) in RANDOM {
+            throughput(report, name, subjects, workload, 1.0);
+        }
+    });
 }
 
 pub fn spread(report: &mut Report) {
-    on_both(Backing::Memory, 75, 8 * MIB, |subjects| {
+    on_both(75, 8 * MIB, |subjects| {
         for (name, workload) in RANDOM {
             throughput(
                 report,
@@ -66,7 +56,7 @@ pub fn spread(report: &mut Report) {
 }
 
 pub fn sequential(report: &mut Report) {
-    on_both(Backing::Memory, 1, 512 * MIB, |subjects| {
+    on_both(1, 512 * MIB, |subjects| {
         for pattern in ["read", "write"] {
             let workload = Workload {
                 pattern,
@@ -85,7 +75,7 @@ pub fn sequential(report: &mut Report) {
 }
 
 pub fn latency(report: &mut Report) {
-    on_both(Backing::Memory, 1, 512 * MIB, |subjects| {
+    on_both(1, 512 * MIB, |subjects| {
         for (name, workload) in RANDOM {
             let outcomes = interleave(
                 subjects,
@@ -165,37 +155,10 @@ pub fn limited(report: &mut Report) {
     );
 }
 
-/// Each write takes a new cluster. Stock SPDK has our patch and so clears it too, but never flushes.
-pub fn first_writes(report: &mut Report) {
-    let (davit, stock) = (
-        Davit::start(Backing::Disk, 64 << 30, 75),
-        Stock::start(Backing::Disk, 64 << 30),
-    );
-    let measure = |side: &dyn Side, round: usize| {
-        side.resume();
-        let mut client = Initiator::connect(&side.create(&format!("v{round}"), 4096 * MIB));
-        let started = Instant::now();
-        (0..1000).for_each(|index| client.write(index * 4 * MIB, &[1; BLOCK]).unwrap());
-        let micros = started.elapsed().as_secs_f64() * 1000.0;
-        side.pause();
-        micros
-    };
-    stock.pause();
-    let (ours, theirs): (Vec<_>, Vec<_>) = (0..ROUNDS)
-        .map(|round| (measure(&davit, round), measure(&stock, round)))
-        .unzip();
-    report.compare(
-        "First write to a cluster, file on disk (µs)",
-        &Samples::from_iter(ours),
-        &Samples::from_iter(theirs),
-        Target::None,
-    );
-}
-
-fn on_both(backing: Backing, volumes: usize, size: usize, measure: impl FnOnce([&Subject; 2])) {
-    let davit = Davit::start(backing, DRIVE_SIZE, 75);
+fn on_both(volumes: usize, size: usize, measure: impl FnOnce([&Subject; 2])) {
+    let davit = Davit::start(Backing::Memory, DRIVE_SIZE, 75);
     let ours = Subject::blank(&davit, volumes, size);
-    let stock = Stock::start(backing, DRIVE_SIZE);
+    let stock = Stock::start(Backing::Memory, DRIVE_SIZE);
     let theirs = Subject::blank(&stock, volumes, size);
     measure(Subject::filled([ours, theirs]).each_ref());
 }

@@ -52,7 +52,7 @@ impl<'a> Subject<'a> {
         subjects
     }
 
-    fn running<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub fn running<T>(&self, work: impl FnOnce() -> T) -> T {
         self.side.resume();
         let result = work();
         self.side.pause();

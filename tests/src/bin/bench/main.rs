@@ -16,10 +16,13 @@ mod footprint;
 mod io;
 mod load;
 mod mirror;
+mod neighbour;
 mod race;
+mod recovery;
 mod report;
 mod side;
 mod simulation;
+mod store;
 
 use std::process::ExitCode;
 
@@ -34,11 +37,14 @@ const GROUPS: &[Group] = &[
     ("latency", io::latency),
     ("encrypted", io::encrypted),
     ("limited", io::limited),
-    ("first-writes", io::first_writes),
+    ("fresh", store::fresh),
+    ("aged", store::aged),
+    ("map-cache", store::map_cache),
+    ("neighbour", neighbour::neighbour),
     ("mirrored", mirror::mirrored),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
-    ("recovery", control::recovery),
+    ("recovery", recovery::recovery),
     ("create", control::create),
     ("scale", control::scale),
     ("plan", control::plan),

@@ -3,9 +3,10 @@
 use std::time::Duration;
 use std::{env, thread};
 
-use davit_tests::{MIB, Volume, wait_until};
+use davit_api::membership::LegState;
+use davit_tests::{MIB, MirrorPair, Volume};
 use nix::unistd::Pid;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::io::{DRIVE_SIZE, RANDOM, throughput};
 use crate::load::Subject;
@@ -44,37 +45,12 @@ pub fn mirrored(report: &mut Report) {
     );
 }
 
-/// Two nodes that are given their record as the controller would give it.
 struct Pair([Davit; 2]);
 
 impl Side for Pair {
     fn create(&self, name: &str, size: usize) -> Volume {
-        let ([head, other], path) = (&self.0, format!("/v1/volumes/{name}"));
-        let volume = head.create(name, size);
-        let nodes = self.0.each_ref().map(|it| it.host.get("/v1/nodes/n1"));
-        let [first, second] = nodes.each_ref().map(|it| it["uuid"].as_str().unwrap());
-        let [near, far] = nodes
-            .each_ref()
-            .map(|it| format!("127.0.0.1:{}", it["nvmfPort"]));
-        let legs = [(first, 0), (second, 1)]
-            .map(|(node, seat)| json!({"node": node, "seat": seat, "state": "InSync"}));
-        let mirror = json!({
-            "record": {"epoch": 2, "head": first, "size": size, "legs": legs, "snapshots": []},
-            "peers": {first: near, second: far},
-        });
-        let introduction = head
-            .host
-            .must(&format!("POST {path}/introduction"), &Value::Null);
-        let leg = json!({"mirror": mirror, "seat": 1, "introduction": introduction});
-        other.put(
-            name,
-            &json!({"size": size, "uuid": volume.0["uuid"], "encryption": false, "leg": leg}),
-        );
-        head.host.must(&format!("PUT {path}/mirror"), &mirror);
-        wait_until("the mirror", || {
-            let mirror = head.host.volume(name)["mirror"].take();
-            mirror["serving"] == true && mirror["record"]["epoch"] == 2
-        });
+        let volume = self.0[0].create(name, size);
+        MirrorPair::new(self.0.each_ref().map(|it| &it.host), name, LegState::InSync);
         volume
     }
 

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use davit_tests::run;
 use davit_tests::spdk_tools::Running;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -42,6 +43,16 @@ pub fn race(subjects: [&Subject; 2], workload: Workload) -> [Outcome; 2] {
     let mut runs = subjects.map(|subject| Run::new(subject, workload));
     while runs.each_mut().map(Run::take_turn).contains(&true) {}
     runs.map(|run| run.outcome(workload))
+}
+
+/// The IOPS of one whole run after the other. That is for writes to a disk: a flush also waits for
+/// what the other target has left in the disk's cache, and stock SPDK never flushes.
+pub fn alternate(subjects: [&Subject; 2], workload: Workload) -> [f64; 2] {
+    subjects.map(|subject| {
+        nix::unistd::sync();
+        let output = subject.running(|| run(&mut perf(&subject.volumes, workload, SECONDS)));
+        figure(&output, "Total")
+    })
 }
 
 impl<'a> Run<'a> {

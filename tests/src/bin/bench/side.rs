@@ -68,6 +68,13 @@ pub trait Side {
     }
 }
 
+pub trait Snapshots: Side {
+    /// A volume has one snapshot at a time.
+    fn snapshot(&self, volume: &str);
+
+    fn delete_snapshot(&self, volume: &str);
+}
+
 pub struct Davit {
     pub host: Host,
     pid: Pid,
@@ -107,14 +114,15 @@ impl Davit {
     }
 }
 
-pub trait Snapshots: Side {
-    fn snapshot(&self, volume: &str);
-}
-
 impl Snapshots for Davit {
     fn snapshot(&self, volume: &str) {
-        self.host
-            .must(&format!("PUT /v1/volumes/{volume}/snapshots/s"), &json!({}));
+        let request = format!("PUT /v1/volumes/{volume}/snapshots/s");
+        self.host.must(&request, &json!({}));
+    }
+
+    fn delete_snapshot(&self, volume: &str) {
+        let request = format!("DELETE /v1/volumes/{volume}/snapshots/s");
+        self.host.must(&request, &Value::Null);
     }
 }
 
@@ -232,6 +240,11 @@ impl Snapshots for Stock {
         let params =
             json!({"lvol_name": format!("pool/{volume}"), "snapshot_name": format!("{volume}-s")});
         self.call("bdev_lvol_snapshot", &params);
+    }
+
+    fn delete_snapshot(&self, volume: &str) {
+        let params = json!({"name": format!("pool/{volume}-s")});
+        self.call("bdev_lvol_delete", &params);
     }
 }
 
