@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::thread;
+use std::time::Duration;
 
 use davit_api::Authentication;
 use uuid::Uuid;
@@ -23,15 +25,34 @@ const RETRY_FOREVER: &str = "ctrl_loss_tmo=-1,reconnect_delay=1";
 /// I/O that was sent to a lost host takes another path only once this has run out.
 const SHORT_KEEP_ALIVE: &str = ",keep_alive_tmo=3";
 
-pub fn connect(volume: &Export, address: SocketAddr, options: &str) -> Result<NvmeController> {
+/// A node takes two attempts within this time for those of a host without a queue.
+const QUICK_RETRY: Duration = Duration::from_secs(1);
+
+/// An existing device may have I/O from before a fence, unless the volume's head serves it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Device {
+    New,
+    Existing,
+}
+
+pub fn connect(
+    volume: &Export,
+    address: SocketAddr,
+    options: &str,
+    device: Device,
+) -> Result<NvmeController> {
     let mut fabrics = open_fabrics()?;
     if volume.addresses.len() > 1 && !has_multipath() {
         return Err(Error::NoMultipath);
     }
     // A host that was fenced is let in only if it asks again at once, which says that it has no old
-    // queue. A device whose controllers are all down may have one.
-    let has_queue = NvmeController::to(volume.uuid).next().is_some()
-        && !NvmeController::to(volume.uuid).any(|it| it.is_live);
+    // queue. So must no first attempt follow the kernel's last one too closely.
+    let is_served = NvmeController::to(volume.uuid)
+        .any(|it| it.is_live && it.has_namespace() && !it.is_standby());
+    let has_queue = device == Device::Existing && !is_served;
+    if has_queue {
+        thread::sleep(QUICK_RETRY);
+    }
     let mut written = fabrics.write_all(options.as_bytes());
     for _ in 0..if has_queue { 0 } else { 3 } {
         if written

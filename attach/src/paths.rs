@@ -9,6 +9,7 @@ use std::time::Duration;
 use davit_api::Authentication;
 use uuid::Uuid;
 
+use crate::fabric::Device;
 use crate::{Credentials, Error, Export, NvmeController, Result, fabric};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(3);
@@ -91,12 +92,15 @@ pub fn disconnect(volume: Uuid) -> Result<()> {
 }
 
 fn add(volume: &Export, credentials: &Credentials, is_wanted: impl Fn() -> bool) -> Vec<Error> {
+    let device = NvmeController::to(volume.uuid)
+        .next()
+        .map_or(Device::New, |_| Device::Existing);
     let connect = |address, probed: io::Result<()>| {
         let options = fabric::options(volume, address, credentials)?;
         probed.map_err(|error| Error::Connect(address, error))?;
         let _changing = changing();
         match is_wanted() && NvmeController::to(volume.uuid).all(|ctrl| ctrl.address != address) {
-            true => fabric::connect(volume, address, &options).map(drop),
+            true => fabric::connect(volume, address, &options, device).map(drop),
             false => Ok(()),
         }
     };

@@ -48,5 +48,5 @@ fn duplicate(
         ..wanted.clone()
     };
     let options = fabric::options(volume, ctrl.address, &credentials)? + ",duplicate_connect";
-    fabric::connect(volume, ctrl.address, &options)
+    fabric::connect(volume, ctrl.address, &options, fabric::Device::Existing)
 }

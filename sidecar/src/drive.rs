@@ -15,6 +15,7 @@ mod leg;
 mod memory;
 mod open;
 mod scrub;
+mod scrub_order;
 mod space;
 mod store_device;
 mod tail;

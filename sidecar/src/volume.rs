@@ -37,6 +37,7 @@ pub struct VolumeIo {
     cipher: Option<OnceLock<Xts>>,
     read_only: AtomicBool,
     standby: AtomicBool,
+    is_written_through: AtomicBool,
     limiter: Limiter,
     pool: ArcSwapOption<Limiter>,
     /// Whether the volume has limits or a pool, so that other volumes skip all of that.
@@ -66,6 +67,7 @@ impl VolumeIo {
             cipher: record.encryption.as_ref().map(|_| OnceLock::new()),
             read_only: AtomicBool::new(true),
             standby: AtomicBool::new(record.replica.standby),
+            is_written_through: AtomicBool::new(false),
             limiter: Limiter::default(),
             pool: ArcSwapOption::empty(),
             is_limited: AtomicBool::new(false),
@@ -90,6 +92,11 @@ impl VolumeIo {
             .store(self.limiter.is_set() || pool.is_some(), Relaxed);
         self.pool.store(pool);
         self.standby.store(record.replica.standby, Relaxed);
+    }
+
+    /// For while a client could not be told that unflushed writes were lost.
+    pub fn set_write_through(&self, is_on: bool) {
+        self.is_written_through.store(is_on, Relaxed);
     }
 
     /// Why the volume takes no changes, if it does not.
@@ -227,7 +234,10 @@ impl VolumeIo {
     }
 
     async fn write(&self, mut request: Request, durable: bool) -> (Result<()>, Request) {
-        let offset = request.offset;
+        let (offset, durable) = (
+            request.offset,
+            durable || self.is_written_through.load(Relaxed),
+        );
         match self.each_block(&mut request, Xts::encrypt) {
             Ok(()) => self.backing.write(request, offset, durable).await,
             Err(errno) => (Err(errno), request),

@@ -156,6 +156,12 @@ impl Initiator {
         self.write_with(offset, data, 0)
     }
 
+    /// A quiet volume's first write is flushed with the record that it has unflushed ones.
+    pub fn write_unflushed(&mut self, offset: usize, data: &[u8]) {
+        self.write(offset, &[0xee; BLOCK]).unwrap();
+        self.write(offset, data).unwrap();
+    }
+
     pub fn write_durably(&mut self, offset: usize, data: &[u8]) -> Result<(), Status> {
         self.write_with(offset, data, FORCE_UNIT_ACCESS)
     }

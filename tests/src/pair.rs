@@ -1,5 +1,8 @@
 //! A mirror on two hosts, which is given its membership as the controller would give it.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use davit_api::membership::{Leg, LegState, Membership};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -43,6 +46,19 @@ impl MirrorPair {
         other.must(&format!("PUT {path}"), &spec);
         pair.commit(head);
         pair
+    }
+
+    /// Waits for the second leg's resync, and makes its node the head.
+    pub fn hand_over(&mut self, head: &Host, other: &Host) {
+        wait_until("the resync", || {
+            // Each answer lists all snapshots.
+            sleep(Duration::from_millis(500));
+            !head.volume(&self.name)["mirror"]["request"].is_null()
+        });
+        self.membership.legs[1].state = LegState::InSync;
+        self.commit(head);
+        self.membership.head = self.membership.legs[1].node;
+        self.commit(other);
     }
 
     /// Sends the membership under the next epoch, and waits until the host serves with it.

@@ -114,7 +114,6 @@ impl NodeGuard {
             if let Some(program) = &mut record.config.programs.current {
                 program.version = Some(hello.version.clone());
                 program.peer_protocol = hello.peer_protocol;
-                program.drive_format = hello.drive_format;
             }
         });
         Ok(())

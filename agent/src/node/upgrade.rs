@@ -2,11 +2,12 @@
 //! until the new program gives the drives a format that the old one cannot read.
 
 use davit_api::SidecarVersion;
-use davit_sidecar_protocol::{Command, CommandError};
+use davit_sidecar_protocol::{Command, CommandError, Hello};
+use uuid::Uuid;
 
 use super::{NodeError, NodeGuard, Result, StopMode};
 use crate::sidecar::{Sidecar, SidecarError, program};
-use crate::state::record::{Change, NodeConfig, Programs};
+use crate::state::record::{Change, NodeConfig, NodeRecord, Programs};
 use crate::step;
 
 impl NodeGuard {
@@ -46,37 +47,40 @@ impl NodeGuard {
         .await
     }
 
-    /// A sidecar converts a drive as it opens it. So a change that brings a newer format is committed
-    /// first, once every drive that was served has shown that it can be converted.
+    /// A sidecar converts a drive as it opens it. So before a program with a newer format first does,
+    /// every drive must show that it can be converted. Only then is the way back closed.
     pub(super) async fn commit_before_conversion(
         &self,
         sidecar: &Sidecar,
     ) -> Result<(), SidecarError> {
         let record = self.state().record.clone();
-        let Some(Change {
-            previous: Some(before),
-            served,
-            committed: false,
-            ..
-        }) = record.change
-        else {
+        let Programs { current, previous } = &record.config.programs;
+        if current.as_ref().is_none_or(|it| it.drive_format.is_some()) {
             return Ok(());
+        }
+        let format = sidecar.ask::<Hello>(&Command::Hello).await?.drive_format;
+        let note_format = |record: &mut NodeRecord| {
+            (record.config.programs.current.iter_mut()).for_each(|it| it.drive_format = format);
         };
-        let (old, new) = (before.programs.current, record.config.programs.current);
-        if old.is_none() || drive_format(&old) >= drive_format(&new) {
+        if previous.is_none() || format.unwrap_or(1) <= drive_format(previous) {
+            self.update_record_best_effort(note_format);
             return Ok(());
         }
         let mut drives = self.drive_sources().await;
-        if let Some(gone) = served
-            .iter()
-            .find(|id| !drives.iter().any(|it| it.id == **id))
-        {
-            return Err(SidecarError::Refused(CommandError::DriveOffline(*gone)));
+        // A drive that was offline before an upgrade does not hold it up.
+        if let Some(Change { served, .. }) = &record.change {
+            let is_gone = |id: &&Uuid| drives.iter().all(|it| it.id != **id);
+            if let Some(gone) = served.iter().find(is_gone) {
+                return Err(SidecarError::Refused(CommandError::DriveOffline(*gone)));
+            }
+            drives.retain(|drive| served.contains(&drive.id));
         }
-        drives.retain(|drive| served.contains(&drive.id));
         sidecar.send(&Command::TryConversion { drives }).await?;
         step::done("try-conversion");
-        self.update_record(|record| record.change.iter_mut().for_each(|it| it.committed = true))?;
+        self.update_record(|record| {
+            note_format(record);
+            record.change.iter_mut().for_each(|it| it.committed = true);
+        })?;
         step::done("commit");
         Ok(())
     }
@@ -101,7 +105,7 @@ impl NodeGuard {
     }
 }
 
-/// The newest that the program reads. One that has never run has converted nothing.
+/// The newest that the program reads. One that has never opened a drive has converted nothing.
 fn drive_format(program: &Option<SidecarVersion>) -> u32 {
     program.as_ref().and_then(|it| it.drive_format).unwrap_or(1)
 }

@@ -41,7 +41,8 @@ impl Mirrors {
         let known = known.ok_or_else(|| Error::NoVolume(name.clone()))?;
         let wrapped = known.desired.settings.wrapped_key;
         let key = self.keys.unwrap_key(wrapped.as_deref()).await?;
-        Ok(Introduction { secret, key })
+        let loss = known.loss;
+        Ok(Introduction { secret, key, loss })
     }
 
     pub async fn put(&self, name: Name, spec: MirrorSpec, task: TaskHandle) -> Result<Volume> {

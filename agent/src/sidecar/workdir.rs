@@ -11,6 +11,7 @@ use std::sync::OnceLock;
 
 use davit_sidecar_protocol::{LAUNCH_FILE, Launch};
 
+use davit_sidecar_protocol::VOLATILE_MARKER;
 use davit_sidecar_protocol::tail_file;
 use uuid::Uuid;
 
@@ -112,6 +113,7 @@ impl Workdir {
             if !self.has_fallback() {
                 return Err(io::Error::other("another user can write to it"));
             }
+            fs::write(self.fallback.join(VOLATILE_MARKER), [])?;
             write_launch(&self.fallback, launch)
         };
         match prepare() {

@@ -44,7 +44,11 @@ fn bad_volumes_are_refused() {
             "noCapacity",
             "no node",
         ),
-        (json!({"size": " ".repeat(70_000)}), "bodyTooLarge", "65536"),
+        (
+            json!({"size": " ".repeat(1 << 20)}),
+            "bodyTooLarge",
+            "1048576",
+        ),
     ] {
         agent.assert_refuses("PUT /v1/volumes/v1", body, code, word);
     }

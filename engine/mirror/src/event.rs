@@ -75,6 +75,7 @@ pub enum Step<D> {
     Read {
         extent: Extent,
         view: View,
+        past_damage: bool,
     },
     Write(Write<D>),
     Flush,

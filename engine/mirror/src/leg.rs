@@ -140,7 +140,18 @@ impl Leg {
 
     fn steps<D>(&mut self, command: Command<D>) -> (Step<D>, Option<Step<D>>) {
         match command {
-            Command::Read { extent, view } => (Step::Read { extent, view }, None),
+            Command::Read {
+                extent,
+                view,
+                past_damage,
+            } => (
+                Step::Read {
+                    extent,
+                    view,
+                    past_damage,
+                },
+                None,
+            ),
             Command::Write(write) => {
                 let (region, write) = (write.extent.region(), Step::Write(write));
                 let set_bit = Step::SetBits(region.as_range());

@@ -119,6 +119,8 @@ pub enum Command<D> {
     Read {
         extent: Extent,
         view: View,
+        /// The data then says which blocks are damaged, in place of the read failing.
+        past_damage: bool,
     },
     Write(Write<D>),
     Flush,

@@ -42,6 +42,7 @@ const TOLERATED_TAINTS: [&str; 7] = [
 pub struct PodResources {
     pub cpus: usize,
     pub memory: u64,
+    pub store_memory: u64,
     pub hugepages: Vec<PlannedPages>,
 }
 
@@ -188,7 +189,12 @@ fn resources(needs: &PodResources, own_cores: bool) -> Value {
         }
         None => needs.memory,
     };
-    let heap = if own_cores { HEAP_LIMIT } else { HEAP_REQUEST };
+    // In large steps, so that a new drive seldom needs a new pod.
+    let stores = needs
+        .store_memory
+        .checked_next_power_of_two()
+        .unwrap_or(u64::MAX);
+    let heap = stores.max(if own_cores { HEAP_LIMIT } else { HEAP_REQUEST });
     let mut requests = limits.clone();
     requests["cpu"] = json!(needs.cpus.to_string());
     requests["memory"] = json!(ordinary.saturating_add(heap).to_string());
@@ -260,6 +266,7 @@ mod tests {
         let needs = PodResources {
             cpus: 2,
             memory: 1 << 30,
+            store_memory: 300 << 20,
             hugepages: vec![PlannedPages {
                 numa_node: 1,
                 page_size: 1 << 30,
@@ -270,6 +277,7 @@ mod tests {
         let all = json!({"hugepages-1Gi": "1073741824", "cpu": "2", "memory": "4294967296"});
         assert_eq!(resources(&needs, false)["limits"], pages);
         assert_eq!(resources(&needs, false)["requests"]["cpu"], "2");
+        assert_eq!(resources(&needs, false)["requests"]["memory"], "536870912");
         assert_eq!(
             resources(&needs, true),
             json!({"requests": all, "limits": all})

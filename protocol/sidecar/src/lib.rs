@@ -30,6 +30,8 @@ pub use reply::{
 pub const PROTOCOL_VERSION: u32 = 1;
 /// The version of the protocol between legs. Nodes of different versions cannot share a mirror.
 pub const PEER_PROTOCOL: u32 = 2;
+/// A file of this name says that the sidecar's folder does not outlast the host's boot.
+pub const VOLATILE_MARKER: &str = "volatile";
 
 pub const LAUNCH_FILE: &str = "launch.json";
 pub const COMMAND_SOCKET: &str = "orders.sock";

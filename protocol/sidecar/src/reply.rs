@@ -167,6 +167,9 @@ pub struct Volume {
     pub secrets_state: SecretsState,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Box<Mirror>>,
+    /// For a new leg's introduction.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<std::num::NonZeroU64>,
 }
 
 /// Of a volume's DH-HMAC-CHAP secrets and its mirror's together.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
+use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -79,6 +80,10 @@ pub struct Introduction {
     /// The key of an encrypted volume, which the new leg's agent wraps with its own keys.
     #[schema(value_type = Option<Vec<Vec<u8>>>)]
     pub key: Option<DataKey>,
+    /// Names the mirror's last loss of unflushed writes, if it has had one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>)]
+    pub loss: Option<NonZeroU64>,
 }
 
 crate::redacted_debug!(Introduction);

@@ -35,6 +35,7 @@ pub async fn move_images(
                 .map_err(|errno| match errno {
                     _ if from.device.has_failed() => CommandError::DriveOffline(from.id),
                     _ if to.device.has_failed() => CommandError::DriveOffline(to.id),
+                    Errno::EBUSY => CommandError::Resyncing,
                     Errno::ECANCELED => CommandError::Cancelled,
                     Errno::ENOSPC => CommandError::NoRoom { needed },
                     errno => failed("move a volume")(errno),

@@ -191,7 +191,10 @@ pub fn make_leg(
     let cntlid_range =
         leg.slot + MAX_LEGS * (desired.epoch.to_le_bytes()[0] % (CNTLID_RANGES / MAX_LEGS));
     let secret = keyring.wrap(&leg.introduction.secret)?;
-    volume.mirror = Some(new_mirror_record(secret, cntlid_range));
+    volume.mirror = Some(format::Mirror {
+        loss: leg.introduction.loss.map_or(0, u64::from),
+        ..new_mirror_record(secret, cntlid_range)
+    });
     membership::store(volume, desired, None);
     note_peers(volume, &leg.mirror);
     records::require_fit(Record::Volume(volume.clone()))?;

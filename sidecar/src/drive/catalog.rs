@@ -74,6 +74,11 @@ impl Catalog {
         self.legs.borrow().get(&uuid).cloned().ok_or(Errno::ENOENT)
     }
 
+    pub fn leg_of(&self, image: ImageId) -> Option<Arc<Leg>> {
+        let legs = self.legs.borrow();
+        legs.values().find(|leg| leg.image == image).cloned()
+    }
+
     pub fn legs(&self) -> Vec<Arc<Leg>> {
         self.legs.borrow().values().cloned().collect()
     }

@@ -114,15 +114,18 @@ impl Leg {
     /// A byte before which, from this one on, all is shared with the other leg, or without one,
     /// takes no space. After an error, it is the byte that was given.
     pub async fn skip_unchanged(&self, since: Option<&Self>, from: u64) -> u64 {
-        let image = since.map(|it| it.image);
-        let is_comparable = since.is_none_or(|it| Arc::ptr_eq(&it.store, &self.store));
-        let next = match is_comparable {
-            true => (self
-                .store
-                .skip_unchanged(self.image, image, from / BLOCK)
-                .await)
-                .ok(),
-            false => None,
+        let skip = async |leg: &Self, since| {
+            leg.store
+                .skip_unchanged(leg.image, since, from / BLOCK)
+                .await
+                .ok()
+        };
+        let next = match since {
+            // In the middle of a move, they are known to be equal only where both are empty.
+            Some(it) if !Arc::ptr_eq(&it.store, &self.store) => {
+                skip(self, None).await.min(skip(it, None).await)
+            }
+            since => skip(self, since.map(|it| it.image)).await,
         };
         match self.successor() {
             Some(destination) => Box::pin(destination.skip_unchanged(since, from)).await,
@@ -226,7 +229,16 @@ impl Leg {
         Ok(ScrubStep { damaged, end })
     }
 
-    pub(super) async fn mark_damaged(&self, offset: u64) -> Result<()> {
+    /// For the copy of a damaged block.
+    pub async fn mark_damaged(&self, offset: u64) -> Result<()> {
+        let guard = self.enter().await;
+        if let Some(destination) = self.successor() {
+            drop(guard);
+            return Box::pin(destination.mark_damaged(offset)).await;
+        }
+        if let Some(destination) = self.destination_of(offset) {
+            self.note_copy(Box::pin(destination.mark_damaged(offset)).await);
+        }
         (self.store.mark_damaged(self.image, offset / BLOCK).await).map_err(errno)?;
         self.note_damage(offset..offset + BLOCK);
         Ok(())

@@ -1,14 +1,17 @@
 //! Reads all of a drive once a month, to find damage while another copy may still be sound.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use davit_format::DataArea;
+use davit_format::{CHUNK_SIZE, DataArea};
 use davit_spdk::{Errno, Result};
 use davit_store::{MAX_BLOCKS, Scope};
 use davit_types::now_ms;
 
 use super::Drive;
 use super::catalog::Catalog;
+use super::leg::Leg;
+use super::scrub_order::ScrubOrder;
 use super::store_device::{BLOCK, errno};
 
 const INTERVAL: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -40,18 +43,34 @@ impl Drive {
 
     /// Returns whether all is sound.
     async fn scrub_all(&self, catalog: &Catalog) -> Result<bool> {
-        let mut is_sound = true;
-        for leg in catalog.legs() {
-            let mut next = 0;
-            while next < MAX_BLOCKS * BLOCK {
-                let started = Instant::now();
-                next = match leg.scrub(Scope::Own, next).await {
-                    Err(Errno::ENOENT) => break,
-                    step => step?.end,
-                };
-                self.device.sleep(REST * started.elapsed()).await;
+        let (store, mut is_sound) = (&catalog.store, true);
+        let (mut version, mut order) = (store.images_version(), ScrubOrder::new(&store.images()));
+        while let Some((image, from)) = order.next().filter(|it| it.1 < MAX_BLOCKS * BLOCK) {
+            let started = Instant::now();
+            let step = match catalog.leg_of(image) {
+                Some(leg) => leg.scrub(Scope::Own, from).await,
+                None => Err(Errno::ENOENT),
+            };
+            let now = store.images_version();
+            if std::mem::replace(&mut version, now) != now {
+                order.update(&store.images());
             }
-            is_sound &= leg.damage().is_none();
+            match step {
+                // It is deleted, or is data without a record.
+                Err(Errno::ENOENT) => order.advance(image, u64::MAX),
+                step => {
+                    let step = step?;
+                    order.advance(image, step.end);
+                    if !step.damaged.is_empty() {
+                        is_sound = false;
+                        let sharers = order.sharers(image).into_iter();
+                        for leg in sharers.filter_map(|it| catalog.leg_of(it)) {
+                            scrub_ranges(&leg, &step.damaged).await;
+                        }
+                    }
+                }
+            }
+            self.device.sleep(REST * started.elapsed()).await;
         }
         let repaired = catalog.store.scrub_structures().await.map_err(errno)?;
         if repaired > 0 {
@@ -71,5 +90,16 @@ impl Drive {
             Err(error) => tracing::warn!("drive {} cannot record its scrub: {error}", self.id),
         }
         self.changed.notify_one();
+    }
+}
+
+/// So that a volume reports the damage that it shares with a snapshot, which may be hidden.
+async fn scrub_ranges(leg: &Leg, ranges: &[Range<u64>]) {
+    let mut next = 0;
+    for range in ranges {
+        while next < range.end {
+            let from = next.max(range.start - range.start % CHUNK_SIZE);
+            next = (leg.scrub(Scope::All, from).await).map_or(u64::MAX, |step| step.end);
+        }
     }
 }

@@ -10,8 +10,9 @@ use davit_spdk::{Result, SharedMemory};
 use crate::boot::BOOT;
 
 const WORDS: usize = (1 << 20) / 8;
-/// The file starts with the id of the boot in which it was written.
-const HEADER: usize = 2;
+const VERSION: u64 = 1;
+/// The file starts with its version, and the id of the boot in which it was written.
+const HEADER: usize = 3;
 
 pub struct Tail {
     memory: SharedMemory,
@@ -25,11 +26,13 @@ impl Tail {
         let path = folder.join(tail_file(source.id));
         let memory = SharedMemory::open(path.clone(), WORDS).await?;
         let (header, rest) = memory.split_at(HEADER);
-        let boot = <[u64; HEADER]>::from(BOOT.as_u64_pair());
+        let (high, low) = BOOT.as_u64_pair();
+        let own = [VERSION, high, low];
         // After a boot, a file on a disk has whichever of its pages were written back.
-        if !header.iter().map(|it| it.load(Acquire)).eq(boot) {
+        // Without its tail, a store counts a loss, which is also right for an unknown version.
+        if !header.iter().map(|it| it.load(Acquire)).eq(own) {
             rest.iter().for_each(|word| word.store(0, Release));
-            (header.iter().zip(boot)).for_each(|(word, part)| word.store(part, Release));
+            (header.iter().zip(own)).for_each(|(word, part)| word.store(part, Release));
         }
         Ok(Self { memory, path })
     }

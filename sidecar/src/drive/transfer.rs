@@ -118,6 +118,10 @@ impl Transfer<'_> {
 
     /// Moves a volume that is in use. It has moved if `leg` has a successor, even after an error.
     pub async fn volume(&self, image: ImageSummary, leg: &Leg, record: &Record) -> Result<()> {
+        // The copy would not know that its mirror has yet to make it clean.
+        if self.from.has_unreported_loss(leg.uuid) {
+            return Err(Errno::EBUSY);
+        }
         let destination = self.stage(image).await?;
         let moved = async {
             self.fill(leg, &destination, image).await?;

@@ -59,6 +59,7 @@ impl Volume {
             },
             dhchap_id: host.map(|host| Secrets { host, controller }.fingerprint()),
             mirror: self.describe_mirror(keyring).map(Box::new),
+            loss: (self.record.mirror.as_ref()).and_then(|it| it.loss.try_into().ok()),
             secrets_state: keyring.state(&self.record),
         }
     }

@@ -120,6 +120,7 @@ mod tests {
             Command::Read {
                 extent,
                 view: View::Snapshot(id),
+                past_damage: true,
             },
             Command::Write(Write {
                 extent,

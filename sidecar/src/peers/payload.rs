@@ -13,6 +13,8 @@ pub struct Payload {
     /// A bit for each of the extent's chunks that is left out.
     pub holes: u8,
     pub bytes: Arc<ByteBuf>,
+    /// The offsets in the volume of blocks that could not be read.
+    pub damaged: Vec<u64>,
 }
 
 pub type Digest = [u8; 32];
@@ -20,7 +22,11 @@ pub type Digest = [u8; 32];
 impl Payload {
     pub fn new(holes: u8, bytes: Vec<u8>) -> Self {
         let bytes = Arc::new(bytes.into());
-        Self { holes, bytes }
+        Self {
+            holes,
+            bytes,
+            damaged: Vec::new(),
+        }
     }
 
     pub fn zeros() -> Self {

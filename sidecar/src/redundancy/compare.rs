@@ -72,7 +72,9 @@ impl Comparisons {
         let until = (it.digests.iter().map(|it| it.next_used)).fold(u64::MAX, u64::min);
         let _abandoned = it.reply.send(match it.digests.iter().all(is_same) {
             true => Comparison::Equal { until },
-            false if it.is_touched => Comparison::Changing,
+            false if it.is_touched && it.digests.iter().all(|it| it.digest.is_some()) => {
+                Comparison::Changing
+            }
             false => Comparison::Different,
         });
     }
@@ -93,6 +95,7 @@ mod tests {
             ([one, one], true, 7, Comparison::Equal { until: 40 }),
             ([one, other], false, 8, Comparison::Different),
             ([None, None], false, 8, Comparison::Different),
+            ([one, None], true, 7, Comparison::Different),
             ([one, other], true, 8, Comparison::Changing),
             ([one, other], false, 7, Comparison::Changing),
         ] {

@@ -70,10 +70,13 @@ impl Journal {
         }
         let regions = found.as_ref().map(|it| RegionSet::from_words(&it.words));
         let (boot, words) = (ANY_BOOT, Vec::new());
-        let bitmap = found.unwrap_or(Bitmap { boot, words });
+        let mut bitmap = found.unwrap_or(Bitmap { boot, words });
         // Under format 1, a leg was clean only within the boot that its bitmap names.
         let is_clean =
             condition != LegCondition::Unclean && [ANY_BOOT, *BOOT].contains(&bitmap.boot);
+        if is_clean && std::mem::replace(&mut bitmap.boot, ANY_BOOT) != ANY_BOOT {
+            open = None;
+        }
         let journal = Self {
             is_clean: is_clean.into(),
             bitmap: bitmap.into(),

@@ -94,7 +94,7 @@ impl LocalIo {
         let in_flight = self.in_flight();
         reactor::spawn(async move {
             let leg = &in_flight.0.mirror.leg;
-            let payload = read_payload(leg, extent).await;
+            let payload = read_payload(leg, extent, false).await;
             on_digest(RegionDigest {
                 digest: payload.ok().as_ref().map(Payload::digest),
                 next_used: leg.skip_unchanged(None, extent.bytes().end).await,
@@ -116,8 +116,14 @@ impl LocalIo {
     async fn execute(&self, step: &Step<Payload>) -> Result<Output<Payload>> {
         let leg = &self.mirror.leg;
         match step {
-            Step::Read { extent, view } => {
-                return Box::pin(self.read(*extent, *view)).await.map(Output::Data);
+            Step::Read {
+                extent,
+                view,
+                past_damage,
+            } => {
+                return Box::pin(self.read(*extent, *view, *past_damage))
+                    .await
+                    .map(Output::Data);
             }
             Step::FindChange(search) => {
                 return Ok(Output::Change(Box::pin(self.find_change(*search)).await));
@@ -157,8 +163,8 @@ impl LocalIo {
         }
     }
 
-    async fn read(&self, extent: Extent, view: View) -> Result<Payload> {
-        let payload = read_payload(&*self.open_view(view).await?, extent).await?;
+    async fn read(&self, extent: Extent, view: View, past_damage: bool) -> Result<Payload> {
+        let payload = read_payload(&*self.open_view(view).await?, extent, past_damage).await?;
         if payload.is_copy() {
             self.copied.update(|bytes| bytes + payload.length());
         }

@@ -15,13 +15,19 @@ const PIECE_LENGTH: usize = PooledBuffer::MAX_LENGTH;
 const PIECE: u64 = PIECE_LENGTH as u64;
 static ZERO_PIECE: [u8; PIECE_LENGTH] = [0; PIECE_LENGTH];
 
-pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
-    let (mut holes, mut bytes) = (0, Vec::new());
+pub async fn read_payload(leg: &Leg, extent: Extent, past_damage: bool) -> Result<Payload> {
+    let (mut holes, mut bytes, mut damaged) = (0, Vec::new(), Vec::new());
     for (index, chunk) in cut(extent.bytes(), CHUNK_SIZE).enumerate() {
         let before = bytes.len();
         if !leg.is_empty(chunk.clone()).await {
             bytes.resize(before + length(&chunk), 0);
-            read_chunk(leg, chunk.start, &mut bytes[before..]).await?;
+            let target = &mut bytes[before..];
+            match read_chunk(leg, chunk.start, target).await {
+                Err(Errno::ENODATA) if past_damage => {
+                    damaged.extend(read_singly(leg, chunk.start, target).await?)
+                }
+                result => result?,
+            }
         }
         let is_zero = |piece: &[u8]| *piece == ZERO_PIECE[..piece.len()];
         if bytes[before..].chunks(PIECE_LENGTH).all(is_zero) {
@@ -29,7 +35,22 @@ pub async fn read_payload(leg: &Leg, extent: Extent) -> Result<Payload> {
             holes |= 1 << index;
         }
     }
-    Ok(Payload::new(holes, bytes))
+    Ok(Payload {
+        damaged,
+        ..Payload::new(holes, bytes)
+    })
+}
+
+/// Returns the offsets of the damaged blocks.
+async fn read_singly(leg: &Leg, start: u64, bytes: &mut [u8]) -> Result<Vec<u64>> {
+    let mut damaged = Vec::new();
+    for (block, offset) in bytes.chunks_mut(BLOCK).zip((start..).step_by(BLOCK)) {
+        match read_chunk(leg, offset, block).await {
+            Err(Errno::ENODATA) => damaged.push(offset),
+            result => result?,
+        }
+    }
+    Ok(damaged)
 }
 
 pub async fn write_payload(write: &Write<Payload>, leg: &Leg) -> Result<()> {
@@ -43,6 +64,11 @@ pub async fn write_payload(write: &Write<Payload>, leg: &Leg) -> Result<()> {
             piece if piece.len() <= PIECE_LENGTH => write_piece(leg, chunk.start, piece).await?,
             bytes => Box::pin(write_chunk(leg, chunk.start, bytes, write.atomic)).await?,
         }
+    }
+    for offset in &write.data.damaged {
+        let is_inside = write.extent.bytes().contains(offset);
+        is_inside.then_some(()).ok_or(Errno::EBADMSG)?;
+        Box::pin(leg.mark_damaged(*offset)).await?;
     }
     Ok(())
 }

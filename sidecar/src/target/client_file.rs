@@ -2,20 +2,23 @@
 //!
 //! The folder may be read-only, so nothing fails for want of the file. A thread of its own writes it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::Write;
-use std::sync::atomic::AtomicU64;
+use std::path::Path;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fs, io, thread};
 
+use davit_sidecar_protocol::VOLATILE_MARKER;
 use davit_spdk::{lock, nvmf, reactor};
+use davit_types::now_ms;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::sessions::StoredSession;
+use super::sessions::{LONGEST_ABSENCE, StoredSession};
 use crate::boot::BOOT;
 
 const FILE: &str = "clients.json";
@@ -32,6 +35,12 @@ struct ClientFile {
     #[serde(default)]
     synced: bool,
     volumes: BTreeMap<Uuid, Vec<StoredSession>>,
+    /// A sidecar's start in seconds since 1970, if the file may lack clients from before that.
+    #[serde(default)]
+    incomplete_before: Option<u64>,
+    /// The volumes that have lost writes, whose hosts from before that are all to be revoked.
+    #[serde(default)]
+    revoking_unknown: BTreeSet<Uuid>,
     /// NQNs, the oldest first.
     deleted: VecDeque<String>,
 }
@@ -40,13 +49,12 @@ struct ClientFile {
 struct State {
     contents: ClientFile,
     changes: u64,
-    /// The sidecar's start in seconds since 1970, if the file may lack clients from before that.
-    incomplete_before: Option<u64>,
 }
 
 static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
 /// How many of the changes have been written, or have failed.
 static WRITTEN: AtomicU64 = AtomicU64::new(0);
+static IS_DURABLE: AtomicBool = AtomicBool::new(false);
 static CHANGED: Condvar = Condvar::new();
 
 fn parse(bytes: &[u8]) -> Option<ClientFile> {
@@ -72,24 +80,41 @@ pub fn load() -> io::Result<()> {
         let volumes = contents.volumes.values_mut();
         volumes.for_each(|paths| paths.retain(|it| !it.path.address.is_loopback()));
     }
-    // If this sidecar cannot write the file, the last one may not have been able to.
-    let is_complete = write(&contents).is_ok() && was_complete;
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    nvmf::set_deleted(contents.deleted.iter().cloned());
-    *lock(&STATE) = State {
-        contents,
-        incomplete_before: (!is_complete).then_some(now.as_secs()),
-        ..State::default()
+    let now = now_ms() / 1000;
+    let is_recent = |start: &u64| now < start + LONGEST_ABSENCE.as_secs();
+    contents.incomplete_before = match was_complete {
+        true => contents.incomplete_before.filter(is_recent),
+        false => Some(now),
     };
+    if contents.incomplete_before.is_none() {
+        contents.revoking_unknown.clear();
+    }
+    // If this sidecar cannot write the file, the last one may not have been able to.
+    if write(&contents).is_err() {
+        contents.incomplete_before = Some(now);
+    }
+    nvmf::set_deleted(contents.deleted.iter().cloned());
+    lock(&STATE).contents = contents;
     let writer = thread::Builder::new().name("clients".to_owned());
     writer.spawn(write_changes).map(drop)
 }
 
 /// Whether a volume that was `created` then may have hosts that the file does not name.
 pub fn may_lack_hosts(created: u64) -> bool {
-    lock(&STATE)
-        .incomplete_before
-        .is_some_and(|start| created < start)
+    (lock(&STATE).contents.incomplete_before).is_some_and(|start| created < start)
+}
+
+pub fn is_revoking_unknown(volume: Uuid) -> bool {
+    lock(&STATE).contents.revoking_unknown.contains(&volume)
+}
+
+pub fn set_revoking_unknown(volume: Uuid) {
+    change(|it| it.revoking_unknown.insert(volume));
+}
+
+/// Whether the next sidecar would find what was last written, even after a power cut.
+pub fn is_durable() -> bool {
+    IS_DURABLE.load(Acquire)
 }
 
 pub fn sessions(volume: Uuid) -> Vec<StoredSession> {
@@ -163,6 +188,7 @@ fn write_changes() {
             }
         }
         has_failed = result.is_err();
+        IS_DURABLE.store(!has_failed && !Path::new(VOLATILE_MARKER).exists(), Release);
         WRITTEN.store(changes, Release);
     }
 }

@@ -67,12 +67,10 @@ pub struct Revoker {
 impl Revoker {
     /// Cuts every host off, and has each drop its queue before it is served again.
     pub async fn revoke_all(&self) -> Result<()> {
-        self.policy.change_sessions(|sessions| {
-            sessions.revoke(|_| true);
-            if self.may_lack_hosts {
-                sessions.revoke_unknown(Instant::now());
-            }
-        });
+        self.policy.change_sessions(|it| it.revoke(|_| true));
+        if self.may_lack_hosts {
+            self.policy.revoke_unknown();
+        }
         self.queues.disconnect(|_| false, DRAIN_TIMEOUT).await?;
         client_file::flush().await;
         Ok(())

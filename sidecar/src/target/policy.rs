@@ -21,7 +21,8 @@ pub struct VolumePolicy {
     volume: Uuid,
     io: Arc<VolumeIo>,
     sessions: Mutex<Sessions>,
-    /// The change of the client file that last added one of the volume's hosts.
+    /// The change of the client file that last added one of the volume's hosts, until a write has
+    /// waited for it.
     host_added: AtomicU64,
 }
 
@@ -34,11 +35,15 @@ fn path(client: &ClientQueue) -> Path {
 
 impl VolumePolicy {
     pub fn new(volume: Uuid, io: Arc<VolumeIo>) -> Self {
+        let mut sessions = Sessions::restore(client_file::sessions(volume));
+        if client_file::is_revoking_unknown(volume) {
+            sessions.revoke_unknown(Instant::now());
+        }
         Self {
             acl: ArcSwap::default(),
             volume,
             io,
-            sessions: Mutex::new(Sessions::restore(client_file::sessions(volume))),
+            sessions: Mutex::new(sessions),
             host_added: AtomicU64::new(0),
         }
     }
@@ -56,10 +61,16 @@ impl VolumePolicy {
         outcome
     }
 
-    /// After a power cut, only the hosts in the client file are told that their writes are lost.
+    pub fn revoke_unknown(&self) {
+        self.sessions().revoke_unknown(Instant::now());
+        client_file::set_revoking_unknown(self.volume);
+    }
+
+    /// After a power cut, only the hosts in the client file are told that their writes are lost. So
+    /// a new host's first write waits for the file.
     fn awaited_change(&self, direction: Direction) -> Option<u64> {
         let change = self.host_added.load(Relaxed);
-        (direction == Direction::Write && !client_file::is_written(change)).then_some(change)
+        (direction == Direction::Write && change != 0).then_some(change)
     }
 }
 
@@ -101,7 +112,8 @@ impl Policy for VolumePolicy {
         Box::pin(async move {
             if let Some(change) = self.awaited_change(direction) {
                 client_file::flush().await;
-                // A folder that hangs delays one write, and not all.
+                let is_known = client_file::is_written(change) && client_file::is_durable();
+                self.io.set_write_through(!is_known);
                 let _replaced = self
                     .host_added
                     .compare_exchange(change, 0, Relaxed, Relaxed);

@@ -18,7 +18,7 @@ const MAX_ABSENT: usize = 256;
 const RETRY_PAUSE: Range<Duration> = Duration::from_millis(900)..Duration::from_secs(25);
 
 /// Linux gives a controller up after this, by default.
-const LONGEST_ABSENCE: Duration = Duration::from_secs(600);
+pub const LONGEST_ABSENCE: Duration = Duration::from_secs(600);
 
 /// Each path has a controller of its own, which reconnects or gives up by itself.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -148,7 +148,7 @@ impl Sessions {
 
     /// For when hosts may be waiting that no session is known of.
     pub fn revoke_unknown(&mut self, now: Instant) {
-        self.unknown_revoked = Some((now + LONGEST_ABSENCE, BTreeSet::new()));
+        self.unknown_revoked = Some((now + LONGEST_ABSENCE, self.paths.keys().cloned().collect()));
     }
 
     /// A host that still has another path is not absent.

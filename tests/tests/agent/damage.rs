@@ -3,8 +3,9 @@
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
+use davit_api::membership::LegState;
 use davit_format::{DataArea, LABEL_OFFSET, LABEL_SLOT_SIZE, Label, Slotted};
-use davit_tests::{BLOCK, Host, Initiator, MIB, UNRECOVERED_READ_ERROR, Volume};
+use davit_tests::{BLOCK, Host, Initiator, MIB, MirrorPair, UNRECOVERED_READ_ERROR, Volume};
 use davit_tests::{assert_same, noise, wait_for};
 use serde_json::{Value, json};
 
@@ -120,6 +121,10 @@ fn a_drive_is_scrubbed_unasked_after_thirty_days_and_until_it_is_sound() {
     host.cli("node restart n1");
     let damage = || host.get("/v1/volumes/v/snapshots/s").get("damage").cloned();
     assert_eq!(wait_for("the scrub", damage), one_bad_block());
+    assert_eq!(
+        wait_for("its volume", || host.volume("v").get("damage").cloned()),
+        one_bad_block()
+    );
     assert_eq!(host.drives()[0]["scrubbed"], long_ago);
 
     host.cli("snapshot delete v s");
@@ -155,4 +160,17 @@ fn an_evacuation_takes_all_that_is_sound_and_keeps_the_damage() {
     assert_same(&client.read(BAD + BLOCK, rest.len()).unwrap(), rest);
     client.write(BAD, &[7; BLOCK]).unwrap();
     assert_eq!(client.read(BAD, BLOCK).unwrap(), [7; BLOCK]);
+}
+
+#[test]
+fn a_volume_with_damage_gets_a_second_leg_which_knows_of_it() {
+    let (head, other) = (Host::start(), Host::with_node("64Mi"));
+    let (_, data) = damaged_volume(&head, true);
+    head.cli("node restart n1");
+    let mut pair = MirrorPair::new([&head, &other], "v", LegState::Syncing);
+    pair.hand_over(&head, &other);
+    let mut client = Initiator::connect(&Volume(other.volume("v")));
+    assert!(client.read(BAD, BLOCK).is_err());
+    assert_same(&client.read(0, BAD).unwrap(), &data[..BAD]);
+    assert!(!outcome(&other, &["volume", "scrub", "v"]).0);
 }

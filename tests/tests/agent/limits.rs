@@ -1,10 +1,7 @@
 //! The largest volume and the most snapshots, alone and in a mirror.
 
-use std::thread::sleep;
-use std::time::Duration;
-
 use davit_api::membership::{LegState, MAX_SNAPSHOTS};
-use davit_tests::{BLOCK, GIB, Host, Initiator, MIB, MirrorPair, Volume, noise, wait_until};
+use davit_tests::{BLOCK, GIB, Host, Initiator, MIB, MirrorPair, Volume, noise};
 use nix::sched::{CpuSet, sched_getaffinity};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -27,15 +24,7 @@ fn two_hosts() -> [Host; 2] {
 /// Resyncs a new leg, and makes it the head.
 fn move_to(other: &Host, head: &Host) -> (MirrorPair, Initiator) {
     let mut pair = MirrorPair::new([head, other], "v", LegState::Syncing);
-    wait_until("the resync", || {
-        // Each answer lists all snapshots.
-        sleep(Duration::from_millis(500));
-        !head.volume("v")["mirror"]["request"].is_null()
-    });
-    pair.membership.legs[1].state = LegState::InSync;
-    pair.commit(head);
-    pair.membership.head = pair.membership.legs[1].node;
-    pair.commit(other);
+    pair.hand_over(head, other);
     (pair, Initiator::connect(&Volume(other.volume("v"))))
 }
 

@@ -41,13 +41,22 @@ fn a_flush_reaches_the_drive() {
 }
 
 #[test]
-fn a_fua_write_reaches_the_drive_and_a_plain_one_stays_in_its_cache() {
+fn a_fua_write_reaches_the_drive() {
     let found = after_a_power_cut(|client, _| {
         let _connection = client.connect();
-        client.send(&Initiator::write_command(0, BLOCK, true), &noise(1, BLOCK));
         client.send(&Initiator::write_command(0, BLOCK, false), &noise(2, BLOCK));
+        client.send(&Initiator::write_command(0, BLOCK, true), &noise(1, BLOCK));
     });
     assert_same(&found, &noise(1, BLOCK));
+}
+
+#[test]
+fn plain_writes_stay_in_the_drives_cache() {
+    let (host, drive) = on_volatile_drive();
+    let mut client = Initiator::connect(&host.create("v", "8Mi"));
+    let before = drive.flushes();
+    (0..200).for_each(|_| client.write(0, &[1; BLOCK]).unwrap());
+    assert!(drive.flushes() - before < 100);
 }
 
 #[test]
@@ -56,7 +65,7 @@ fn no_flush_succeeds_after_one_has_failed() {
     let host = Host::start();
     host.must("PUT /v1/nodes/n1", &drive.spec(&host));
     let mut client = Initiator::connect(&host.create("v", "8Mi"));
-    client.write(0, &noise(1, BLOCK)).unwrap();
+    client.write_unflushed(0, &noise(1, BLOCK));
     drive.cut_power_after(0);
     assert!(client.flush().is_err());
     drive.restore_power(|_| 0);
@@ -91,7 +100,7 @@ fn with_the_write_cache_off_a_plain_write_is_durable() {
     let volume = site.0.create("v", "8Mi");
     let mut client = Initiator::connect(&volume);
     client.turn_write_cache_off();
-    client.write(0, &noise(1, BLOCK)).unwrap();
+    client.write_unflushed(0, &noise(1, BLOCK));
     cut_power(&mut site);
     site.0.start_agent();
     assert_eq!(site.0.volume("v")["status"], "online");
@@ -107,7 +116,7 @@ fn a_host_is_told_of_lost_writes_even_if_the_node_has_forgotten_it() {
     let mut site = on_volatile_drive();
     let volume = site.0.create("v", "8Mi");
     let mut client = Initiator::connect(&volume);
-    client.write(0, &noise(1, BLOCK)).unwrap();
+    client.write_unflushed(0, &noise(1, BLOCK));
     cut_power(&mut site);
     fs::remove_file(site.0.path("state/nodes/n1/clients.json")).unwrap();
     // A file that is missing counts against the volumes of earlier seconds.
@@ -115,6 +124,7 @@ fn a_host_is_told_of_lost_writes_even_if_the_node_has_forgotten_it() {
     davit_tests::wait_until("the next second", || davit_api::now_ms() / 1000 > created);
     site.0.start_agent();
     assert_eq!(site.0.volume("v")["status"], "online");
+    site.0.crash_sidecar();
     assert!(is_told_of_a_loss(&volume));
 }
 
@@ -126,7 +136,7 @@ fn a_mirror_tells_each_path_of_lost_writes_only_if_every_leg_has_lost_them() {
     let paths = sites.each_ref().map(|it| Volume(it.0.volume("v")));
     for cuts in [1, 2] {
         let mut clients = paths.each_ref().map(Initiator::connect);
-        clients[0].write(0, &noise(cuts as u64, BLOCK)).unwrap();
+        clients[0].write_unflushed(0, &noise(cuts as u64, BLOCK));
         sites[..cuts].iter().for_each(|it| it.1.cut_power_after(0));
         sites[..cuts].iter_mut().for_each(cut_power);
         sites[..cuts].iter_mut().for_each(|it| it.0.start_agent());
@@ -134,6 +144,9 @@ fn a_mirror_tells_each_path_of_lost_writes_only_if_every_leg_has_lost_them() {
         assert_eq!(paths.each_ref().map(is_told_of_a_loss), [cuts == 2; 2]);
         let mut client = Initiator::connect(&paths[0]);
         client.flush().unwrap();
-        assert_eq!(client.read(0, BLOCK), Ok(noise(1, BLOCK)));
+        assert_eq!(
+            client.read(0, BLOCK) == Ok(noise(cuts as u64, BLOCK)),
+            cuts == 1
+        );
     }
 }

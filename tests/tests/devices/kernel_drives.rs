@@ -116,10 +116,11 @@ fn free_mebibytes(host: &Host) -> u64 {
 #[test]
 fn sparse_files_report_the_room_of_their_file_system_and_thresholds_follow() {
     let host = Host::start();
-    let _mount = SmallMount::new(&host, 64);
+    let _mount = SmallMount::new(&host, 128);
     host.add_node(&[("small/a.img", "1Gi"), ("small/b.img", "1Gi")]);
     let at_first = free_mebibytes(&host);
-    assert!((50..=60).contains(&at_first), "{at_first}");
+    // Each drive takes about 20 MiB ahead, for the writes to come and their checkpoints.
+    assert!((80..=90).contains(&at_first), "{at_first}");
     let critical = json!({"criticalThreshold": {"capacity": 90}});
     assert_eq!(
         host.must("PUT /v1/thresholds", &critical)["capacityLevel"],
@@ -128,7 +129,7 @@ fn sparse_files_report_the_room_of_their_file_system_and_thresholds_follow() {
     let mut client = Initiator::connect(&host.create("v", "1Gi"));
     client.write(0, &noise(1, 8 * MIB)).unwrap();
 
-    fs::write(host.path("small/other"), vec![1; 64 * MIB]).unwrap_err();
+    fs::write(host.path("small/other"), vec![1; 128 * MIB]).unwrap_err();
     wait_until("the drives to be full", || free_mebibytes(&host) == 0);
     assert_eq!(host.get("/v1/thresholds")["capacityLevel"], "critical");
     assert_eq!(
@@ -141,10 +142,10 @@ fn sparse_files_report_the_room_of_their_file_system_and_thresholds_follow() {
 
     fs::remove_file(host.path("small/other")).unwrap();
     wait_until("the room to return", || {
-        free_mebibytes(&host) >= at_first - 10
+        free_mebibytes(&host) >= at_first - 20
     });
     assert_eq!(
-        client.write(8 * MIB, &noise(3, 64 * MIB)),
+        client.write(8 * MIB, &noise(3, 128 * MIB)),
         Err(CAPACITY_EXCEEDED)
     );
     assert!(free_mebibytes(&host) > 0, "the threshold left no room");
@@ -168,11 +169,12 @@ fn space_that_is_freed_on_a_block_device_is_discarded() {
             .unwrap()
             * 512
     };
-    let mut client = Initiator::connect(&host.create("v", "8Mi"));
-    client.write(0, &noise(1, 4 * MIB)).unwrap();
+    let mut client = Initiator::connect(&host.create("v", "32Mi"));
+    client.write(0, &noise(1, 32 * MIB)).unwrap();
     let before = discarded();
-    client.trim(&[(0, 4 * MIB)]).unwrap();
-    wait_until("the discard", || discarded() == before + 4 * MIB);
+    client.trim(&[(0, 32 * MIB)]).unwrap();
+    // The store keeps some for the next writes, and discards only whole runs of 256 KiB.
+    wait_until("the discard", || discarded() >= before + 20 * MIB);
 }
 
 #[test]
@@ -225,6 +227,7 @@ fn assert_survives_a_hang(host: &Host, drive: &VolatileDrive) {
     writer.write_durably(0, &noise(1, MIB)).unwrap();
     let sidecar = host.sidecar_pid();
 
+    flusher.write_unflushed(2 * MIB, &noise(3, BLOCK));
     let hang = drive.hang();
     thread::scope(|scope| {
         scope.spawn(|| reader.read(0, MIB).unwrap_err());

@@ -177,7 +177,7 @@ fn a_copy_gets_its_other_leg_before_its_first_client_and_a_leg_gets_the_secrets_
 fn a_snapshot_past_the_limit_is_refused_for_good() {
     let (ns, driver) = (namespace(), Driver::start());
     let handle = ns.add_volume("v", json!({}))["handle"].take();
-    for number in 1..=100 {
+    for number in 1..=davit_api::membership::MAX_SNAPSHOTS {
         ns.create("Snapshot", &format!("s{number}"), json!({"volume": "v"}));
         ns.until_reason(&format!("snapshots/s{number}"), "Ready", "Ready");
     }

@@ -119,8 +119,8 @@ fn an_encrypted_mirror_fails_over_with_its_source_down_and_back_with_what_change
     let back = ns.start("back", ["failback", "volume", SLOT], json!({}));
     let waiting = "/status/shipping/switch/stage";
     let slot = ns.until(&format!("replicationslots/{SLOT}"), waiting, "Connecting");
-    // Chunks 1 to 4: one that a snapshot shares keeps its space when it is trimmed.
-    assert_eq!(slot["status"]["shipping"]["base"]["bytes"], 4 * MIB);
+    // Chunks 1 to 3. Chunks 4 and 12 are trimmed, which sends no data.
+    assert_eq!(slot["status"]["shipping"]["base"]["bytes"], 3 * MIB);
     drop(client);
     ns.completes_as(&back, "Succeeded");
     assert_eq!(ns.until_state(SLOT, "replicating")["direction"], "source");

@@ -37,7 +37,16 @@ pub fn read<D>(
         return Some(Err(DriveError::Io.into()));
     };
     if session.covers(extent) {
-        calls.send(slot, Command::Read { extent, view }, legs, cx);
+        calls.send(
+            slot,
+            Command::Read {
+                extent,
+                view,
+                past_damage: false,
+            },
+            legs,
+            cx,
+        );
     }
     None
 }

@@ -127,7 +127,18 @@ impl CopyRegion {
         let (extent, view) = (self.region.within(legs.membership.size), self.view);
         let source = legs.session(self.source);
         if source.is_some_and(|it| it.covers(extent)) {
-            calls.send(self.source, Command::Read { extent, view }, legs, cx);
+            // A block that the only leg cannot read must not keep the volume from getting another.
+            let past_damage = legs.required_sessions().count() == 1;
+            calls.send(
+                self.source,
+                Command::Read {
+                    extent,
+                    view,
+                    past_damage,
+                },
+                legs,
+                cx,
+            );
             self.stage = Stage::Reading(extent);
         }
         source.is_some()

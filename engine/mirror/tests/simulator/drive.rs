@@ -113,7 +113,7 @@ impl Drive {
     pub fn apply(&mut self, step: &Step<Data>) -> Result<Output<Data>, DriveError> {
         match step {
             _ if self.dead => return Err(DriveError::Io),
-            Step::Read { extent, view } => return self.read(*extent, *view).map(Output::Data),
+            Step::Read { extent, view, .. } => return self.read(*extent, *view).map(Output::Data),
             Step::FindChange(search) => return self.find_change(*search).map(Output::Change),
             Step::Write(_) if self.full => return Err(DriveError::Full),
             Step::Write(write) => self.write(write),

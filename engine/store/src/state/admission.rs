@@ -58,6 +58,12 @@ pub struct Space {
     pub free: u64,
 }
 
+impl Demand {
+    fn pages(self) -> u64 {
+        PAGES_PER_PATH + 2 * self.record.div_ceil(PAGE_SIZE as u64)
+    }
+}
+
 impl State {
     /// Blocks that only wait for a checkpoint count as free.
     pub fn space(&self) -> Space {
@@ -68,19 +74,22 @@ impl State {
         Space { capacity, free }
     }
 
+    pub fn lacks_capacity(&self, demand: Demand) -> bool {
+        let Space { capacity, free } = self.space();
+        let is_at_limit = demand.blocks > 0 && capacity - free >= self.fill_limit;
+        Guard::HoldReserve.applies(demand.purpose == Purpose::Growth)
+            && (is_at_limit || free < demand.blocks + demand.pages())
+    }
+
     pub fn admit(&mut self, demand: Demand) -> Result<Grant, Shortage> {
-        let pages = PAGES_PER_PATH + 2 * demand.record.div_ceil(PAGE_SIZE as u64);
-        if Guard::HoldReserve.applies(demand.purpose == Purpose::Growth) {
-            let promised = self.open.pages + self.frozen.pages + self.granted_pages;
-            let Space { capacity, free } = self.space();
-            match free.checked_sub(demand.blocks + pages) {
-                _ if demand.blocks > 0 && capacity - free >= self.fill_limit => {
-                    return Err(Shortage::Capacity);
-                }
-                None => return Err(Shortage::Capacity),
-                Some(rest) if rest < promised => return Err(Shortage::Estimate),
-                Some(_) => {}
-            }
+        let pages = demand.pages();
+        let promised = self.open.pages + self.frozen.pages + self.granted_pages;
+        if self.lacks_capacity(demand) {
+            return Err(Shortage::Capacity);
+        } else if Guard::HoldReserve.applies(demand.purpose == Purpose::Growth)
+            && self.space().free < demand.blocks + pages + promised
+        {
+            return Err(Shortage::Estimate);
         }
         let needed = demand.blocks + 2 * pages + self.owed() + self.kept_from(demand.purpose);
         if let Some(missing @ 1..) = needed.checked_sub(self.allocator.supplied()) {
@@ -146,7 +155,13 @@ impl State {
         let allocator = &self.allocator;
         let target = match stream {
             _ if allocator.is_exhausted(stream) => 0,
-            Stream::Small => self.owed() + self.kept_from(Purpose::Growth) + allocator.slack(),
+            Stream::Small => {
+                let for_deletion = match self.is_deleting() {
+                    true => self.checkpoint_pages(Cost::default(), self.settings.deletion_leaves),
+                    false => 0,
+                };
+                self.owed() + self.kept_from(Purpose::Growth) + allocator.slack() + for_deletion
+            }
             Stream::Large if allocator.has_large_writes => allocator.slack(),
             Stream::Large => 0,
         };

@@ -57,6 +57,14 @@ pub struct Allocator {
 pub const DISCARD_UNIT: u64 = 64;
 
 impl Stream {
+    /// In windows. An aged drive may have no long run at all, and small writes wait for the sweep.
+    pub fn longest_search(self) -> u64 {
+        match self {
+            Self::Small => u64::MAX,
+            Self::Large => 32,
+        }
+    }
+
     pub fn shortest_run(self) -> u64 {
         match self {
             Self::Small => 1,
@@ -89,6 +97,11 @@ impl Allocator {
     pub fn used(&self) -> u64 {
         self.recorded
             .saturating_add(self.taken.len().saturating_sub(self.idle))
+    }
+
+    /// Whether half of the reserve is really there. It is not on a drive that format 1 had filled.
+    pub fn has_reserve(&self) -> bool {
+        self.total.saturating_sub(self.used()) >= self.reserve() / 2
     }
 
     pub fn supplied(&self) -> u64 {

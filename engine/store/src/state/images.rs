@@ -98,6 +98,10 @@ impl Images {
         Ok(all)
     }
 
+    pub fn count(&self) -> usize {
+        self.current.len()
+    }
+
     fn kind(&self, generation: Generation) -> Option<Kind> {
         self.versions.get(&generation).map(|it| it.image.kind)
     }

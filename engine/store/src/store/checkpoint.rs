@@ -141,7 +141,15 @@ impl<D: Device> Store<D> {
         let mut replaced = Vec::new();
         let edit = |old: OldPage, page: Option<&Page>, _: &mut Effects| {
             replaced.extend(old.link.places());
-            page.map_or(Content::Link(Link::HOLE), |page| Content::Page(*page, 1))
+            match page {
+                None => Content::Link(Link::HOLE),
+                // It gets no block, and still counts.
+                Some(page) if *page == [0; _] => Content::Link(Link {
+                    count: 1,
+                    ..Link::HOLE
+                }),
+                Some(page) => Content::Page(*page, 1),
+            }
         };
         let new = self.rewrite(Rewrite::unshared(old, true, effects), leaves, edit);
         Ok((new.await?, replaced))

@@ -17,6 +17,12 @@ impl<D: Device> Store<D> {
         self.state().images.list()
     }
 
+    /// It changes whenever an image is made, reverted or deleted.
+    pub fn images_version(&self) -> (u64, usize) {
+        let images = &self.state().images;
+        (images.last.0, images.count())
+    }
+
     pub fn image(&self, id: ImageId) -> Result<ImageInfo> {
         let images = &self.state().images;
         Ok(images.info(images.find(id)?.1))

@@ -140,6 +140,10 @@ impl<D: Device> Store<D> {
     /// Gives some more of the imported blocks their checksums. Such a block never changes, and its
     /// place is never another imported one's, so the table cannot become wrong.
     pub async fn checksum_imported(&self) -> Result<()> {
+        // What little room a full drive has is for its overwrites.
+        if !self.sound()?.allocator.has_reserve() {
+            return Err(Error::NoSpace);
+        }
         let ImportedChecksums { next, end, .. } = self.sound()?.root.imported;
         let mut leaves = Vec::new();
         for leaf in next..end.min(next.saturating_add(CHECKSUM_LEAVES_AT_ONCE)) {

@@ -20,6 +20,7 @@ use crate::state::images::Images;
 use crate::state::log::Log;
 
 const CATALOG_PAGES_AT_ONCE: usize = 32;
+const LINKS_AT_ONCE: usize = 4096;
 /// So many ids fit a quarter of the smallest log.
 const LOSSES_PER_OP: usize = 2048;
 
@@ -171,14 +172,21 @@ impl<D: Device> Store<D> {
     /// Keeps the free map's own pages from being handed out.
     async fn read_free_map(&self, root: &Root) -> Result<()> {
         let groups = self.state().allocator.end().div_ceil(GROUP).min(MAX_LEAVES);
-        let walk = self.walk_one(root.free_map, 0..groups, usize::MAX).await?;
-        if walk.pairs.iter().any(|pair| pair.is_unreadable) {
-            return Err(Error::Unreadable(Structure::FreeMap));
+        let mut next = 0;
+        while next < groups {
+            let walk = self
+                .walk_one(root.free_map, next..groups, LINKS_AT_ONCE)
+                .await?;
+            if walk.pairs.iter().any(|pair| pair.is_unreadable) {
+                return Err(Error::Unreadable(Structure::FreeMap));
+            }
+            let allocator = &mut self.state().allocator;
+            (allocator.taken).extend(walk.pairs.iter().flat_map(|pair| pair.old.places()));
+            if let Some(last) = walk.leaves().last() {
+                allocator.high_water = allocator.end().min((last.address.index + 1) * GROUP);
+            }
+            next = walk.end;
         }
-        let allocator = &mut self.state().allocator;
-        (allocator.taken).extend(walk.pairs.iter().flat_map(|pair| pair.old.places()));
-        let last = walk.leaves().last().map_or(0, |it| it.address.index + 1);
-        allocator.high_water = allocator.end().min(last * GROUP);
         Ok(())
     }
 }

@@ -56,31 +56,50 @@ impl<D: Device> Store<D> {
     }
 
     pub(super) async fn admit(&self, demand: Demand) -> Result<Grant> {
-        {
-            let mut state = self.sound()?;
-            match (state.waiting == 0).then(|| state.admit(demand)) {
-                Some(Ok(grant)) => return Ok(grant),
-                Some(Err(Shortage::Capacity)) if !state.is_deleting() => {
-                    return Err(Error::NoSpace);
+        loop {
+            let lacks_capacity = {
+                let mut state = self.sound()?;
+                if state.waiting == 0
+                    && let Ok(grant) = state.admit(demand)
+                {
+                    return Ok(grant);
                 }
-                _ => state.waiting += 1,
+                let lacks_capacity = state.lacks_capacity(demand);
+                state.waiting += usize::from(!lacks_capacity);
+                lacks_capacity
+            };
+            if lacks_capacity {
+                Box::pin(self.wait_for_deletion(demand)).await?;
+                continue;
+            }
+            let granted = Box::pin(self.wait_for_space(demand)).await;
+            self.state().waiting -= 1;
+            if let Some(grant) = granted? {
+                return Ok(grant);
             }
         }
-        let granted = Box::pin(self.wait_for_space(demand)).await;
-        self.state().waiting -= 1;
-        granted
     }
 
-    async fn wait_for_space(&self, demand: Demand) -> Result<Grant> {
+    /// It takes no turn, so overwrites and trims go on meanwhile.
+    async fn wait_for_deletion(&self, demand: Demand) -> Result<()> {
+        self.until(|state| match state.lacks_capacity(demand) {
+            true if !state.is_deleting() => Err(Error::NoSpace),
+            lacks => Ok((!lacks).then_some(())),
+        })
+        .await
+    }
+
+    /// `None` if the drive has become full.
+    async fn wait_for_space(&self, demand: Demand) -> Result<Option<Grant>> {
         let _turn = self.turns.admission.lock().await;
         loop {
             // Either the grant, or how many blocks a sweep should look for.
             let outcome = self.until(|state| match state.admit(demand) {
-                Ok(grant) => Ok(Some(Ok(grant))),
+                Ok(grant) => Ok(Some(Ok(Some(grant)))),
                 Err(Shortage::Supply(missing)) if !state.allocator.is_exhausted(Stream::Small) => {
                     Ok(Some(Err(missing)))
                 }
-                Err(Shortage::Capacity) if !state.is_deleting() => Err(Error::NoSpace),
+                Err(Shortage::Capacity) => Ok(Some(Ok(None))),
                 Err(_) if !state.is_space_coming() => Err(Error::NoSpace),
                 Err(_) => {
                     state.is_checkpoint_asked |= state.is_dirty();
@@ -128,7 +147,9 @@ impl<D: Device> Store<D> {
         };
         let cursor = cursor.min(limit);
         for mut places in [cursor..limit, 0..cursor, limit..end] {
+            let mut windows = 0..stream.longest_search();
             while wanted > 0
+                && windows.next().is_some()
                 && let Some(claim) = self
                     .claim(
                         places.start..places.end.min(end),
@@ -138,7 +159,9 @@ impl<D: Device> Store<D> {
                     .await?
             {
                 places.start = claim.end;
-                self.state().allocator.supply_mut(stream).cursor = claim.end;
+                if claim.end <= limit {
+                    self.state().allocator.supply_mut(stream).cursor = claim.end;
+                }
                 let claimed: u64 = claim.runs.iter().map(|run| run.end - run.start).sum();
                 let added = self.add_to_supply(stream, claim.runs).await?;
                 wanted = wanted.saturating_sub(added);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use davit_format::store::{Checksum, LINKS_PER_NODE, Link, Page};
 
@@ -43,17 +44,27 @@ impl<D: Device> Store<D> {
         let Some(key @ (_, checksum)) = link.page() else {
             return Ok(Node::Implied(link.target));
         };
-        for place in link.places() {
-            let mut found = None;
-            let is_sound =
-                |page: &&Page| Guard::VerifyPages.allows(Checksum::of(*page) == checksum);
-            let keep =
-                |_, page: Option<&Page>| found = page.filter(is_sound).map(|it| Arc::new(*it));
-            pages::scan(&self.device, &[place], keep).await?;
-            if let Some(page) = found {
-                self.state().cache.insert(key, Arc::clone(&page));
-                return Ok(Node::Page(page));
+        // A checkpoint gives an unreadable page up for good, so the drive gets time to recover.
+        for pause in [10, 100, 0].map(Duration::from_millis) {
+            let mut has_failed = false;
+            for place in link.places() {
+                let is_sound =
+                    |page: &&Page| Guard::VerifyPages.allows(Checksum::of(*page) == checksum);
+                let mut found = None;
+                let keep = |_, page: Option<&Page>| {
+                    has_failed |= page.is_none();
+                    found = page.filter(is_sound).map(|it| Arc::new(*it));
+                };
+                pages::scan(&self.device, &[place], keep).await?;
+                if let Some(page) = found {
+                    self.state().cache.insert(key, Arc::clone(&page));
+                    return Ok(Node::Page(page));
+                }
             }
+            if !has_failed {
+                break;
+            }
+            self.device.sleep(pause).await;
         }
         Ok(Node::Unreadable)
     }

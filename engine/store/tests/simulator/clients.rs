@@ -235,7 +235,7 @@ pub async fn command(store: &Store<Drive>, action: Action) -> Outcome {
         } else {
             8
         },
-        1,
+        (sent % 2) as u8,
     );
     let command = Command {
         action,

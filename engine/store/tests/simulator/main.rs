@@ -25,23 +25,23 @@ use strum::VariantArray;
 use crate::profile::Profile;
 use crate::world::{Stats, Violation};
 
-const LONGEST_SEARCH: u64 = 30_000;
+const LONGEST_SEARCH: u64 = 100_000;
 
 /// Where to start looking for a history that needs the guard. The hint only saves time.
 fn hint(guard: Guard) -> u64 {
     match guard {
-        Guard::VerifyData => 238,
-        Guard::VerifyPages => 138,
-        Guard::RetryMovedReads => 9652,
-        Guard::CopyRoot => 778,
+        Guard::VerifyPages => 280,
+        Guard::CopyNodes => 238,
+        Guard::CopyRoot => 548,
         Guard::RecheckFreeMap => 293,
-        Guard::HoldWhileDiscarding => 281,
-        Guard::AwaitLogRoom => 440,
-        Guard::ChainLogPages => 166,
-        Guard::RepairCopies => 7041,
-        Guard::FlushBeforeOpening => 1177,
-        Guard::ReportDroppedWrites => 17_146,
-        Guard::ConfirmCommands => 4111,
+        Guard::HoldWhileDiscarding => 70,
+        Guard::AwaitLogRoom => 123,
+        Guard::ChainLogPages => 766,
+        Guard::RepairCopies => 19_039,
+        Guard::FlushBeforeOpening => 2058,
+        Guard::ConfirmCommands => 25_695,
+        Guard::RetryMovedReads => 12_284,
+        Guard::ReportDroppedWrites => 43_342,
         _ => 0,
     }
 }

@@ -25,9 +25,8 @@ pub fn pair_of(
 pub fn schedule(context: &Context, policy: &ReplicationPolicy) -> Result<Schedule, Cause> {
     let (interval, pair) = (interval(&policy.spec.interval)?, pair_of(context, policy)?);
     check_pair(context, &pair).map_err(|it| Reason::PairNotReady.because(it.message))?;
-    let (_, target) = cluster(context, &*pair, &pair.spec.target_cluster)?;
     let retention = policy.spec.snapshot_retention;
-    Schedule::new(interval, retention, target.spec.legs() > 1)
+    Schedule::new(interval, retention)
 }
 
 /// Neither cluster has to be up.

@@ -10,8 +10,8 @@ use crate::{Cause, Reason};
 
 /// The start of the name of each Volume that was created as a standby.
 pub const STANDBY_PREFIX: &str = "replica-";
-/// A mirror has at most 100 snapshots, and rounds and users need some too.
-const MAX_MIRROR_RETENTION: i32 = 90;
+/// Rounds and users need some of a volume's snapshots too.
+const MAX_RETENTION: usize = davit_api::membership::MAX_SNAPSHOTS - 96;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -29,15 +29,15 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(interval: Duration, retention: i32, target_mirrors: bool) -> Result<Self, Cause> {
-        if retention > MAX_MIRROR_RETENTION && target_mirrors {
-            let why =
-                format!("a target with parity keeps at most {MAX_MIRROR_RETENTION} snapshots");
+    pub fn new(interval: Duration, retention: i32) -> Result<Self, Cause> {
+        let retention = retention.unsigned_abs() as usize;
+        if retention > MAX_RETENTION {
+            let why = format!("a target keeps at most {MAX_RETENTION} snapshots");
             return Err(Reason::InvalidRetention.because(why));
         }
         Ok(Self {
             interval,
-            retention: retention.unsigned_abs() as usize,
+            retention,
         })
     }
 }

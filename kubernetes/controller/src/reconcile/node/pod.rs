@@ -154,13 +154,19 @@ impl DesiredPod<'_> {
     /// A node whose new spec is refused goes on needing what it has.
     async fn resources(&self) -> Result<PodResources> {
         let plan = self.agent.send(routes::plan_node(&self.name, self.spec));
-        let (cpus, memory, hugepages) = match (plan.await, self.context.node_report(self.node)) {
-            (Err(CallError::Refused(_)), Some(node)) => (node.cpus, node.memory, node.hugepages),
-            (plan, _) => plan.map(|plan| (plan.cpus, plan.memory, plan.hugepages))?,
-        };
+        let (cpus, memory, store_memory, hugepages) =
+            match (plan.await, self.context.node_report(self.node)) {
+                (Err(CallError::Refused(_)), Some(node)) => {
+                    (node.cpus, node.memory, node.store_memory, node.hugepages)
+                }
+                (plan, _) => {
+                    plan.map(|plan| (plan.cpus, plan.memory, plan.store_memory, plan.hugepages))?
+                }
+            };
         Ok(PodResources {
             cpus: cpus.len(),
             memory,
+            store_memory,
             hugepages,
         })
     }
