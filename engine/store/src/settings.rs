@@ -34,6 +34,8 @@ pub struct Settings {
     pub deletion_leaves: usize,
     /// After this long without a write, a volume is flushed and a drive gets a checkpoint.
     pub quiet: Duration,
+    /// Between two steps of work in the background, while clients use the store.
+    pub pause: Duration,
 }
 
 impl Default for Settings {
@@ -45,6 +47,7 @@ impl Default for Settings {
             unflushed_writes: 16 << 10,
             deletion_leaves: 4096,
             quiet: Duration::from_secs(1),
+            pause: Duration::from_micros(50),
         }
     }
 }

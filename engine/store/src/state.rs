@@ -55,6 +55,10 @@ pub struct State {
     pub waiting: usize,
     pub is_checkpointing: bool,
     pub is_checkpoint_asked: bool,
+    /// An operation has found no room since the last checkpoint ended.
+    pub has_lacked_room: bool,
+    /// Where the log ended when the store last fell quiet.
+    pub quiet_at: Option<Position>,
     /// The next checkpoint leaves out the catalog's outdated entries.
     pub is_compaction_asked: bool,
     /// What the checkpoint under way may still take from the supply.
@@ -87,6 +91,8 @@ impl State {
             waiting: 0,
             is_checkpointing: false,
             is_checkpoint_asked: false,
+            has_lacked_room: false,
+            quiet_at: None,
             is_compaction_asked: false,
             granted_to_checkpoint: 0,
             taken_by_checkpoint: 0,
@@ -177,6 +183,23 @@ impl State {
             || self.images.rootless >= MAX_ROOTLESS / 4
             || self.is_trimming_ahead()
             || self.log.needs_checkpoint()
+    }
+
+    /// Whether clients wait for a checkpoint, or soon will. Those on a full drive wait for a
+    /// deletion.
+    pub fn is_checkpoint_urgent(&self) -> bool {
+        self.has_lacked_room
+            || self.waiting > 0
+            || self.open.memory + self.frozen.memory >= self.settings.change_memory / 16 * 9
+            || (self.space().free < self.allocator.reserve() && self.is_deleting())
+    }
+
+    /// What the sweep will come back to is not worth discarding while clients write.
+    pub fn first_place_to_discard(&self) -> Place {
+        match self.quiet_at == Some(self.log.end) {
+            true => 0,
+            false => self.allocator.sweep_limit(),
+        }
     }
 
     pub fn needs_sync(&self) -> bool {

@@ -2,7 +2,8 @@
 //!
 //! `shared` has the lock and the ways to wait, and `pages` and `tree` read the drive. Requests are
 //! in `read`, `write` and `commands`, and reach the drive through `append`. `checkpoint` uses
-//! `merge`, `deletion` and `rewrite`. `recovery` opens a store, and `background` keeps it going.
+//! `merge`, `deletion` and `rewrite`. `recovery` opens a store, and `background` keeps it going,
+//! at the `pace` that clients allow.
 
 mod append;
 mod background;
@@ -14,6 +15,7 @@ mod deletion;
 mod diff;
 mod import;
 mod merge;
+mod pace;
 mod pages;
 mod read;
 mod recovery;

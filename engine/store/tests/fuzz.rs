@@ -142,7 +142,7 @@ impl Device for Memory {
     async fn discard(&self, _: Range<Place>) {}
 
     async fn sleep(&self, duration: Duration) {
-        if !duration.is_zero() {
+        if duration >= Settings::default().quiet {
             std::future::pending().await
         }
     }

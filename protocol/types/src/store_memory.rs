@@ -18,8 +18,8 @@ pub fn default_map_cache(drive_bytes: u64, host_memory: u64) -> u64 {
     wanted.clamp(MIN_DEFAULT_MAP_CACHE, MAX_DEFAULT_MAP_CACHE)
 }
 
-/// A checkpoint takes up to half as much again as the changes that it merges.
+/// A checkpoint, with what the heap wastes, takes up to as much again as the changes that it merges.
 pub fn total(map_cache: u64, drives: u64) -> u64 {
-    let fixed = CHANGES * 3 / 2 + MAX_NODE_SNAPSHOTS as u64 * PER_SNAPSHOT;
+    let fixed = 2 * CHANGES + MAX_NODE_SNAPSHOTS as u64 * PER_SNAPSHOT;
     map_cache.saturating_add(fixed + drives * PER_DRIVE)
 }

@@ -111,7 +111,7 @@ fn the_plan_counts_the_map_cache_which_changes_live() {
     );
     let after = host.must("PATCH /v1/nodes/n1", &change(MIB));
     let memory = [&before["storeMemory"], &after["storeMemory"]];
-    assert_eq!(memory, [228 * MIB, 165 * MIB]);
+    assert_eq!(memory, [260 * MIB, 197 * MIB]);
     assert_eq!(after["pid"], before["pid"]);
     assert_eq!(
         host.refused("PATCH /v1/nodes/n1", &change(1 << 50)),

@@ -3,7 +3,8 @@
 use std::fs::File;
 use std::process::Command;
 
-use davit_tests::{BLOCK, Host, Initiator, MIB, Volume, assert_same, run};
+use davit_tests::kubernetes::CLIENT_NQN;
+use davit_tests::{BLOCK, Host, Initiator, MIB, Volume, assert_same, run, wait_for};
 use serde_json::json;
 
 /// Its sidecar was killed. Its blob predates the rule that sizes are multiples of 512 clusters.
@@ -64,4 +65,27 @@ fn a_version_1_drive_with_snapshots_clones_and_a_revert_opens_whole() {
         host.crash_sidecar();
     }
     assert_eq!(host.get("/v1/snapshots").as_array().unwrap().len(), 1);
+}
+
+/// Its sidecar was killed before the last write and trim of `a` had a checkpoint. `b` is a clone of
+/// `a`'s snapshot `s`.
+#[test]
+fn a_version_2_drive_opens_whole_and_replays_its_log() {
+    let host = Host::start();
+    let name = "/fixtures/v2-drive.img.xz";
+    run(Command::new("xzcat")
+        .arg(env!("CARGO_MANIFEST_DIR").to_owned() + name)
+        .stdout(File::create(host.path("a.img")).unwrap()));
+    host.add_node(&[("a.img", "64Mi")]);
+    host.cli("volume create c --from a/s");
+    for (name, blocks) in [("a", &[b'2', 0, b'3']), ("b", b"11b"), ("c", b"111")] {
+        // The first attempt is refused, since the tail is gone.
+        let volume = Volume(host.volume(name));
+        let mut client = wait_for("a client", || {
+            Initiator::connect_as(&volume, CLIENT_NQN).ok()
+        });
+        for (offset, byte) in [0, BLOCK, 200 << 40].into_iter().zip(blocks) {
+            assert_same(&client.read(offset, BLOCK).unwrap(), &[*byte; BLOCK]);
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Work that meets a server which stops answering.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use davit_tests::{Initiator, S3, Volume, assert_same, wait_until};
@@ -14,20 +14,28 @@ fn is_of_chunk_or_table(request: &Request) -> bool {
     request.target.contains("/data/") && !request.is_listing()
 }
 
-/// A server that answers as many requests for chunks and tables as the number says, and the store for it.
+/// A server that serves as many chunks and tables as the number says, and the store for it.
 fn going_silent(s3: &S3, answers: usize) -> (Mock, Arc<AtomicUsize>, Value) {
-    let (endpoint, left) = (s3.endpoint(), Arc::new(AtomicUsize::new(answers)));
-    let budget = left.clone();
+    let (endpoint, limit) = (s3.endpoint(), Arc::new(AtomicUsize::new(answers)));
+    let (budget, asked) = (limit.clone(), Mutex::new(Vec::new()));
+    // A request that is repeated keeps its rank.
+    let rank = move |request: &Request| {
+        let mut asked = asked.lock().unwrap();
+        let known = asked.iter().position(|it| *it == request.target);
+        known.unwrap_or_else(|| {
+            asked.push(request.target.clone());
+            asked.len() - 1
+        })
+    };
     let server = Mock::start(move |request| {
-        let take = |left: usize| left.checked_sub(1);
-        while is_of_chunk_or_table(request) && budget.fetch_update(SeqCst, SeqCst, take).is_err() {
+        while is_of_chunk_or_table(request) && rank(request) >= budget.load(SeqCst) {
             std::thread::park();
         }
         request.pass_to(&endpoint)
     });
     let mut store = s3.store();
     store["endpoint"] = json!(server.url());
-    (server, left, store)
+    (server, limit, store)
 }
 
 #[test]

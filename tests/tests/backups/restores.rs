@@ -189,3 +189,22 @@ fn a_terminal_shows_a_bar() {
         "{shown}"
     );
 }
+
+#[test]
+fn the_largest_volume_is_backed_up_and_restored_in_time_for_its_data() {
+    let (s3, host) = (S3::start(), host());
+    let mut client = Initiator::connect(&host.create("v1", "256Ti"));
+    let offsets = [0, 100 << 40, (256 << 40) - MIB];
+    client.write(offsets[0], &noise(0, MIB)).unwrap();
+    client.write(offsets[1], &noise(1, MIB)).unwrap();
+    assert_eq!(mebibytes(&backup(&host, &s3, "create v1"), "used"), 2);
+    client.write(offsets[2], &noise(2, MIB)).unwrap();
+    let second = backup(&host, &s3, "create v1");
+    assert_eq!(["used", "sent"].map(|it| mebibytes(&second, it)), [3, 1]);
+
+    let restore = format!("restore {} --as restored", id(&second));
+    let mut client = Initiator::connect(&Volume(backup(&host, &s3, &restore)));
+    for (seed, offset) in (0..).zip(offsets) {
+        assert_same(&client.read(offset, MIB).unwrap(), &noise(seed, MIB));
+    }
+}

@@ -75,8 +75,8 @@ fn a_volume_that_the_release_hides_under_512_snapshots_returns() {
     assert_holds(&host, "copy", &data);
 }
 
-#[test]
-fn an_upgrade_is_undone_with_all_drives_in_format_1_if_one_cannot_be_converted() {
+/// The upgrade of the node that `attempt` gets cannot work. It must leave the release in place.
+fn assert_survives_a_drive_that_cannot_be_converted(attempt: impl FnOnce(&Host)) {
     let mut host = Host::released();
     host.add_node(&[("a.img", "64Mi"), ("b.img", "64Mi")]);
     let data = noise(1, MIB);
@@ -105,12 +105,7 @@ fn an_upgrade_is_undone_with_all_drives_in_format_1_if_one_cannot_be_converted()
         .unwrap();
     drive.write_all_at(&slot, spare).unwrap();
 
-    let (status, problem) = host.call("POST /v1/nodes/n1/upgrade", &Value::Null);
-    assert!(
-        status >= 400 && problem.to_string().contains("cannot be converted"),
-        "{problem}"
-    );
-    assert_eq!(build(&host), released);
+    attempt(&host);
     drive.write_all_at(&[0; BLOCK], spare).unwrap();
     host.cli("node restart n1");
     assert_eq!(build(&host), released);
@@ -122,4 +117,29 @@ fn an_upgrade_is_undone_with_all_drives_in_format_1_if_one_cannot_be_converted()
     ["one", "two"]
         .iter()
         .for_each(|name| assert_holds(&host, name, &data));
+}
+
+fn assert_cannot_convert(host: &Host, request: &str) {
+    let (status, problem) = host.call(request, &Value::Null);
+    assert!(
+        status >= 400 && problem.to_string().contains("cannot be converted"),
+        "{problem}"
+    );
+}
+
+#[test]
+fn an_upgrade_is_undone_with_all_drives_in_format_1_if_one_cannot_be_converted() {
+    assert_survives_a_drive_that_cannot_be_converted(|host| {
+        assert_cannot_convert(host, "POST /v1/nodes/n1/upgrade");
+    });
+}
+
+#[test]
+fn a_node_that_was_upgraded_while_it_was_stopped_can_go_back_if_it_cannot_convert() {
+    assert_survives_a_drive_that_cannot_be_converted(|host| {
+        host.cli("node shutdown n1");
+        host.cli("node upgrade n1");
+        assert_cannot_convert(host, "POST /v1/nodes/n1/restart");
+        host.cli("node rollback n1");
+    });
 }

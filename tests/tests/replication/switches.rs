@@ -335,3 +335,18 @@ fn every_switch_keeps_the_data_while_the_controller_dies_after_each_step() {
     ns.assert_holds(&copy, [(0, 4)]);
     ns.assert_legs_equal(&copy);
 }
+
+#[test]
+#[ignore = "slow"]
+fn the_largest_volume_replicates_in_time_for_its_data() {
+    const CHUNKS: usize = 256 << 20;
+    let ns = replicating(0, "failover", json!({"size": CHUNKS * MIB}), &[1]);
+    let (copy, first) = (ns.copy(SLOT, "standby"), ns.slot(SLOT));
+    ns.write("v", [(CHUNKS / 2, 2), (CHUNKS - 1, 3)]);
+    ns.edit("replicationpolicies/r", json!({"interval": "1s"}));
+    ns.wait(&format!("replicationslots/{SLOT}"), |it| {
+        it["status"]["lastReplicatedAt"] != first["lastReplicatedAt"]
+    });
+    ns.succeeds("over", ["failover", "volume", SLOT]);
+    ns.assert_holds(&copy, [(0, 1), (1, 0), (CHUNKS / 2, 2), (CHUNKS - 1, 3)]);
+}

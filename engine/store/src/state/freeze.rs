@@ -142,6 +142,7 @@ impl State {
         self.log.first_page = self.root.log.page;
         (self.frozen, self.granted_to_checkpoint) = (Cost::default(), 0);
         (self.is_checkpointing, self.taken_by_checkpoint) = (false, 0);
+        self.has_lacked_room = false;
     }
 }
 

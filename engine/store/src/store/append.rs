@@ -19,6 +19,7 @@ impl<D: Device> Store<D> {
         let bytes = op.encode()?;
         self.until(|state| {
             let has_room = state.has_room_for(op, bytes.len() + SHORT_OP);
+            state.has_lacked_room |= !has_room;
             if has_room && !state.is_dirty() {
                 self.jobs.quiet.notify_one();
             }

@@ -20,7 +20,7 @@ impl<D: Device> Store<D> {
             }),
             self.repeat(&jobs.sync, async || self.sync_while_needed().await),
             self.repeat(&jobs.refill, async || self.refill(0).await),
-            self.repeat(&jobs.discard, async || self.discard_beyond_sweep().await),
+            self.repeat(&jobs.discard, async || self.discard_freed().await),
             self.repeat(&jobs.quiet, async || self.wait_for_quiet().await),
         );
         causes.await.0
@@ -77,12 +77,6 @@ impl<D: Device> Store<D> {
         Ok(())
     }
 
-    /// What the sweep will come back to is not worth discarding while the store is busy.
-    async fn discard_beyond_sweep(&self) -> Result<()> {
-        let limit = self.state().allocator.sweep_limit();
-        self.discard_from(limit).await
-    }
-
     /// Flushes each volume that falls quiet, and tidies up once all have.
     async fn wait_for_quiet(&self) -> Result<()> {
         loop {
@@ -103,8 +97,10 @@ impl<D: Device> Store<D> {
                 if self.state().is_dirty() {
                     self.checkpoint().await?;
                 }
-                self.discard_from(0).await?;
-                if self.state().images.unflushed.is_empty() && !self.state().is_dirty() {
+                let mut state = self.state();
+                if state.images.unflushed.is_empty() && !state.is_dirty() {
+                    state.quiet_at = Some(state.log.end);
+                    self.jobs.discard.notify_one();
                     return Ok(());
                 }
             }

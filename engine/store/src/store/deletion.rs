@@ -4,7 +4,6 @@
 //! page being rewritten, since the child's parent is then an older one.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use davit_format::store::{Deletion, ENTRIES_PER_LEAF, Generation, Link, Place, Tree};
 
@@ -162,8 +161,8 @@ impl<D: Device> Store<D> {
                         count += 1;
                     }
                 }
+                self.pace().await;
             }
-            self.device.sleep(Duration::ZERO).await;
         }
         Ok(count)
     }

@@ -42,6 +42,7 @@ impl<D: Device> Store<D> {
     where
         D: Transfer<B>,
     {
+        self.note_request();
         loop {
             let mapping = match Span::of_bytes(first, buffer.as_mut()) {
                 Ok(span) => self.map_for_reading(image, &span).await,

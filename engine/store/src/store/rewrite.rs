@@ -1,12 +1,12 @@
 //! Makes a new tree from an old one: the changed leaves first, then each level above them.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use davit_format::store::{
     Block, Checksum, Entry, Generation, LINKS_PER_NODE, Link, PAGE_SIZE, Page, Place, TREE_HEIGHT,
 };
 
+use super::pace::Pace;
 use super::pages::{self, all};
 use super::shared::Store;
 use crate::device::Device;
@@ -16,8 +16,12 @@ use crate::node::{Address, FAN_OUT, Node};
 use crate::state::ancestry::{Ancestry, Owner};
 use crate::state::freeze::Effects;
 
-/// So few that clients' requests hardly wait behind them.
-const PAGES_AT_ONCE: usize = 16;
+const fn pages_at_once(pace: Pace) -> usize {
+    match pace {
+        Pace::Full => 16,
+        Pace::Throttled => 2,
+    }
+}
 
 /// What takes a page's place.
 #[expect(clippy::large_enum_variant, reason = "most are pages")]
@@ -90,7 +94,8 @@ impl<D: Device> Store<D> {
     ) -> Result<Vec<(u64, Link)>> {
         let (mut changes, mut links) = (changes.into_iter().peekable(), Vec::new());
         while changes.peek().is_some() {
-            let (indexes, batch): (Vec<_>, Vec<_>) = changes.by_ref().take(PAGES_AT_ONCE).unzip();
+            let count = pages_at_once(self.pace().await);
+            let (indexes, batch): (Vec<_>, Vec<_>) = changes.by_ref().take(count).unzip();
             let addresses = indexes.iter().map(|&index| Address { level, index });
             let olds = all(addresses.clone().map(|it| self.find(tree.root, it))).await?;
             let mut contents = Vec::new();
@@ -113,7 +118,6 @@ impl<D: Device> Store<D> {
             let has_copy = Guard::CopyNodes.applies(level > 0 || tree.copies_leaves);
             let new = self.write_contents(tree, &contents, has_copy).await?;
             links.extend(indexes.into_iter().zip(new));
-            self.device.sleep(Duration::ZERO).await;
         }
         Ok(links)
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use davit_format::store::{Checksum, Entry, Generation, ImageId, Link, Page};
 
+use super::pace::Pace;
 use super::pages;
 use super::read::is_sound;
 use super::shared::Store;
@@ -13,6 +14,7 @@ use crate::node::{BLOCKS_PER_LEAF, MAX_BLOCKS, MAX_LEAVES, Node, Span, push_rang
 use crate::state::reports::is_live;
 
 const PAGES_AT_ONCE: usize = 16;
+const THROTTLED_BLOCKS_AT_ONCE: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
@@ -124,13 +126,21 @@ impl<D: Device> Store<D> {
             .blocks()
             .filter(|(_, it)| it.birth > parent)
             .collect();
-        let places: Vec<_> = blocks.iter().map(|(_, it)| it.place).collect();
-        let check = |index: usize, page: Option<&Page>| {
-            let (slot, block) = blocks[index];
-            is_bad[slot] = !page.is_some_and(|page| is_sound(block, page));
-        };
-        pages::scan(&self.device, &places, check).await?;
-        scrubbed.read += places.len() as u64;
+        let mut rest = &blocks[..];
+        while !rest.is_empty() {
+            let step;
+            (step, rest) = rest.split_at(match self.pace().await {
+                Pace::Full => rest.len(),
+                Pace::Throttled => rest.len().min(THROTTLED_BLOCKS_AT_ONCE),
+            });
+            let places: Vec<_> = step.iter().map(|(_, it)| it.place).collect();
+            let check = |index: usize, page: Option<&Page>| {
+                let (slot, block) = step[index];
+                is_bad[slot] = !page.is_some_and(|page| is_sound(block, page));
+            };
+            pages::scan(&self.device, &places, check).await?;
+        }
+        scrubbed.read += blocks.len() as u64;
         for (block, _) in (span.first()..).zip(is_bad).filter(|(_, is_bad)| *is_bad) {
             push_range(&mut scrubbed.damaged, block..block + 1);
         }

@@ -1,5 +1,6 @@
 //! What all of a store's tasks share.
 
+use std::sync::atomic::AtomicU32;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use tokio::sync::Notify;
@@ -21,6 +22,8 @@ pub struct Store<D> {
     progress: Notify,
     pub(super) jobs: Jobs,
     pub(super) turns: Turns,
+    /// How much longer work in the background is throttled.
+    pub(super) pauses_left: AtomicU32,
 }
 
 /// Each wakes one task of the background.
@@ -53,6 +56,7 @@ impl<D: Device> Store<D> {
             progress: Notify::new(),
             jobs: Jobs::default(),
             turns: Turns::default(),
+            pauses_left: AtomicU32::new(0),
         }
     }
 

@@ -246,16 +246,16 @@ impl<D: Device> Store<D> {
         }
     }
 
-    /// Discards what was freed from this place on. The supply is served first, since a file system
-    /// may not give back what it gets.
-    pub(super) async fn discard_from(&self, place: Place) -> Result<()> {
+    /// The supply is served first, since a file system may not give back what it gets.
+    pub(super) async fn discard_freed(&self) -> Result<()> {
         self.refill(0).await?;
-        while let Some(mut places) = self.next_to_discard(place)? {
+        while let Some(mut places) = self.next_to_discard()? {
             while let Some(claim) = self.claim(places.clone(), DISCARD_UNIT, WINDOW).await? {
                 places.start = claim.end;
                 for run in claim.runs {
                     self.discard(run).await;
                 }
+                self.pause_after_discard().await;
             }
         }
         Ok(())
@@ -279,8 +279,9 @@ impl<D: Device> Store<D> {
         self.note_progress();
     }
 
-    fn next_to_discard(&self, from: Place) -> Result<Option<Range<Place>>> {
-        let allocator = &mut self.sound()?.allocator;
+    fn next_to_discard(&self) -> Result<Option<Range<Place>>> {
+        let mut state = self.sound()?;
+        let (from, allocator) = (state.first_place_to_discard(), &mut state.allocator);
         if allocator.is_exhausted(Stream::Small) {
             return Ok(None);
         }

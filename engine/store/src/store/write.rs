@@ -27,6 +27,7 @@ impl<D: Device> Store<D> {
     where
         D: Transfer<B>,
     {
+        self.note_request();
         let (grant, op) = match self.prepare_write(volume, first, buffer.as_mut()).await {
             Ok(prepared) => prepared,
             Err(error) => return (Err(error), buffer),

@@ -98,6 +98,7 @@ impl Profile {
                 unflushed_writes: one_of(random, [4, 30, 1000]),
                 deletion_leaves: one_of(random, [1, 1, 6, 1000]),
                 quiet: Duration::from_micros(one_of(random, [500, 5000, 100_000])),
+                pause: Duration::from_micros(one_of(random, [0, 1, 5])),
             },
             growth: end + 40..end + one_of(random, [40, 40, 40, 300]),
             stretches: leaves

@@ -82,6 +82,12 @@ mod tests {
     }
 
     #[test]
+    fn a_target_keeps_up_to_4000_snapshots() {
+        let kept = |count| Schedule::new(Duration::MAX, count).map(|it| it.retention);
+        assert_eq!([4000, 4001].map(|it| kept(it).ok()), [Some(4000), None]);
+    }
+
+    #[test]
     fn the_claims_annotation_wins_and_a_missing_class_decides_nothing() {
         let with_class = |on_claim| policy_of_claim(on_claim, Ok(Some("wide")));
         assert_eq!(with_class(None), Ok(Some("wide")));

@@ -44,6 +44,7 @@ const GROUPS: &[Group] = &[
     ("mirrored", mirror::mirrored),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
+    ("store-memory", store::memory),
     ("recovery", recovery::recovery),
     ("create", control::create),
     ("scale", control::scale),

@@ -16,6 +16,8 @@ use crate::store::{DRIVE_SIZE, VOLUME_SIZE, WRITES, write_randomly};
 const ROUNDS: usize = 3;
 const NEIGHBOUR_SIZE: usize = 256 * MIB;
 const ALONE: Duration = Duration::from_secs(1);
+const SNAPSHOTS: usize = 20;
+const SNAPSHOT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn neighbour(report: &mut Report) {
     let davit = Davit::start(Backing::Disk, DRIVE_SIZE, 75);
@@ -33,13 +35,14 @@ pub fn neighbour(report: &mut Report) {
             &neighbour,
             || {},
             || {
-                for index in 0..50 {
+                for index in 0..SNAPSHOTS {
                     let request = format!("PUT /v1/volumes/v0/snapshots/s{index}");
                     davit.host.must(&request, &json!({}));
+                    thread::sleep(SNAPSHOT_INTERVAL);
                 }
             },
         ));
-        (0..50).for_each(|index| call(&format!("DELETE /v1/volumes/v0/snapshots/s{index}")));
+        (0..SNAPSHOTS).for_each(|index| call(&format!("DELETE /v1/volumes/v0/snapshots/s{index}")));
         // Writes leave the checkpoint much to do, and a delete starts it and waits for it.
         let scatter = || {
             davit.create("empty", MIB);

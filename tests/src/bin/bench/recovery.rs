@@ -26,7 +26,7 @@ pub fn seconds(work: impl FnOnce()) -> f64 {
 pub fn recovery(report: &mut Report) {
     let davit = Davit::start(Backing::Disk, 4096 * GIB, 75);
     let volumes = scatter(&davit);
-    let ours = crash_under_load(&davit, &volumes[0], &volumes[1]);
+    let ours = crash_under_load(&davit, &volumes[0], &volumes[1..2]);
     drop(davit);
     report.state("kill -9 to first read, with 75 volumes (s)", &ours, TARGET);
 
@@ -54,14 +54,23 @@ pub fn recovery(report: &mut Report) {
         let request = format!("PUT /v1/volumes/v/snapshots/s{index}");
         davit.host.must(&request, &json!({}));
     }
-    let ours = crash_under_load(&davit, &other, &volume);
+    let ours = crash_under_load(&davit, &other, &[volume]);
+    drop(davit);
     report.state("    with 1,000 snapshots of 16 TiB (s)", &ours, TARGET);
+
+    // Each drive gets a volume, and one a second.
+    let davit = Davit::with_drives(&[512 * GIB; 8]);
+    let volumes = Vec::from_iter((0..9).map(|it| davit.create(&format!("v{it}"), 50 * GIB)));
+    let mut client = Initiator::connect(&volumes[8]);
+    client.write(0, &[1; BLOCK]).unwrap();
+    let ours = crash_under_load(&davit, &volumes[8], &volumes[..8]);
+    report.state("    with eight busy drives (s)", &ours, TARGET);
 }
 
 /// Each kill comes at another point between two checkpoints.
-fn crash_under_load(davit: &Davit, read: &Volume, loaded: &Volume) -> Samples {
+fn crash_under_load(davit: &Davit, read: &Volume, loaded: &[Volume]) -> Samples {
     let crash = |round: u64| {
-        let mut load = perf(std::slice::from_ref(loaded), WRITES, 60);
+        let mut load = perf(loaded, WRITES, 60);
         let load = load.stdout(Stdio::null()).stderr(Stdio::null()).spawn();
         let load = Running(load.unwrap());
         thread::sleep(Duration::from_millis(3000 + 700 * round));

@@ -83,7 +83,11 @@ pub struct Davit {
 
 impl Davit {
     pub fn start(backing: Backing, size: usize, volumes: usize) -> Self {
-        Self::preloaded(None, backing, size, volumes)
+        Self::launch(None, backing, &[size], volumes)
+    }
+
+    pub fn with_drives(sizes: &[usize]) -> Self {
+        Self::launch(None, Backing::Disk, sizes, 75)
     }
 
     pub fn preloaded(
@@ -92,13 +96,17 @@ impl Davit {
         size: usize,
         volumes: usize,
     ) -> Self {
+        Self::launch(library, backing, &[size], volumes)
+    }
+
+    fn launch(library: Option<&Path>, backing: Backing, sizes: &[usize], volumes: usize) -> Self {
         let (mut host, folder) = (Host::stopped(), backing.folder());
         host.preload = library.map(Path::to_owned);
         host.start_agent();
-        let mut spec = host.spec(&[(
-            folder.path().join("drive").to_str().unwrap(),
-            &size.to_string(),
-        )]);
+        let path = |index| format!("{}/drive{index}", folder.path().display());
+        let drives = sizes.iter().enumerate();
+        let drives = Vec::from_iter(drives.map(|(index, size)| (path(index), size.to_string())));
+        let mut spec = host.spec(&Vec::from_iter(drives.iter().map(|it| (&*it.0, &*it.1))));
         spec["cpus"] = cores().1.to_string().into();
         spec["maxSubsystemCount"] = volumes.into();
         host.must("PUT /v1/nodes/n1", &spec);

@@ -1,8 +1,13 @@
 //! The store on a file on disk, with a volume that takes many checkpoints to rewrite.
 
 use std::fs;
+use std::process::Stdio;
+use std::thread;
+use std::time::Duration;
 
-use davit_tests::{BLOCK, GIB, Initiator, MIB, run, wait_until};
+use davit_api::membership::MAX_SNAPSHOTS;
+use davit_tests::spdk_tools::Running;
+use davit_tests::{BLOCK, GIB, Initiator, MIB, run};
 use serde_json::json;
 
 use crate::io::{RANDOM, ROUNDS, throughput};
@@ -119,21 +124,21 @@ pub fn write_randomly(subject: &Subject, bytes: usize) -> f64 {
     written
 }
 
-/// In MiB, with the maps.
+/// In whole MiB, with the maps.
 fn space_for_scattered_writes(davit: &Davit, subject: &Subject) -> f64 {
     // A delete waits for a checkpoint.
-    let settled_free = || {
+    let settled_used = || {
         davit.create("empty", MIB);
         davit.host.must("DELETE /v1/volumes/empty", &json!(null));
-        davit.host.drives()[0]["free"].as_f64().unwrap() / MIB as f64
+        let drive = &davit.host.drives()[0];
+        (drive["capacity"].as_f64().unwrap() - drive["free"].as_f64().unwrap()) / MIB as f64
     };
     davit.snapshot("v0");
-    let (before, mut client) = (settled_free(), Initiator::connect(&subject.volumes[0]));
+    let (before, mut client) = (settled_used(), Initiator::connect(&subject.volumes[0]));
     for index in 0..200 {
         client.write(index * 20 * MIB, &[1; BLOCK]).unwrap();
     }
-    wait_until("the space to be taken", || settled_free() < before);
-    before - settled_free()
+    settled_used() - before
 }
 
 pub fn map_cache(report: &mut Report) {
@@ -149,4 +154,34 @@ pub fn map_cache(report: &mut Report) {
     );
     let what = "4 KiB reads, a tenth of the map cached, beside all";
     throughput(report, what, subjects.each_ref(), READS, 0.45);
+}
+
+/// The node has its most snapshots, and gets writes all over maps that its cache cannot hold.
+pub fn memory(report: &mut Report) {
+    let davit = Davit::start(Backing::Disk, DRIVE_SIZE, 75);
+    let volumes = Vec::from_iter((0..9).map(|it| davit.create(&format!("v{it}"), 1024 * GIB)));
+    let in_use = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", davit.pid())).unwrap();
+        figure(&status, "RssAnon") / 1024.0
+    };
+    let before = in_use();
+    for (volume, index) in (0..8).flat_map(|it| (0..MAX_SNAPSHOTS).map(move |index| (it, index))) {
+        let request = format!("PUT /v1/volumes/v{volume}/snapshots/s{index}");
+        davit.host.must(&request, &json!({}));
+    }
+    let one_more = "PUT /v1/volumes/v8/snapshots/s";
+    assert_eq!(davit.host.refused(one_more, &json!({})), "noCapacity");
+
+    let mut load = perf(&volumes, WRITES, 30);
+    let mut load = Running(load.stdout(Stdio::null()).spawn().unwrap());
+    let mut most = before;
+    while load.0.try_wait().unwrap().is_none() {
+        most = most.max(in_use());
+        thread::sleep(Duration::from_millis(10));
+    }
+    assert!(load.0.wait().unwrap().success(), "the load failed");
+    let node = davit.host.get("/v1/nodes/n1");
+    let planned = node["storeMemory"].as_f64().unwrap() / MIB as f64;
+    let what = "The store's memory at its limits, beside the plan (MiB)";
+    report.compare_pairs(what, &[[most - before, planned]], Target::AtMost(1.0));
 }
