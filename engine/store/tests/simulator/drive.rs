@@ -180,6 +180,9 @@ impl Drive {
 
     async fn read_run(&self, run: &Run) -> Result<Vec<Option<Rc<Page>>>, DeviceError> {
         self.wait().await;
+        if self.0.happens(self.0.profile.stalled_reads) {
+            self.0.scheduler.sleep(self.0.number(..50_000)).await;
+        }
         let (mut medium, places) = (self.0.medium.borrow_mut(), places(run));
         let is_unreadable = medium.unreadable.range(places.clone()).next().is_some();
         // A failure that repeats would be damage.

@@ -22,27 +22,44 @@ mod world;
 use davit_store::guard::{DISABLED, Guard};
 use strum::VariantArray;
 
-use crate::profile::Profile;
+use crate::profile::{Crash, Damage, Profile};
 use crate::world::{Stats, Violation};
 
 const LONGEST_SEARCH: u64 = 100_000;
 
-/// Where to start looking for a history that needs the guard. The hint only saves time.
-fn hint(guard: Guard) -> u64 {
+/// Some guards matter only when rare things coincide, so their histories have more of those.
+fn profile_for(guard: Guard, seed: u64) -> Profile {
+    let random = Profile::random(seed);
+    let power_cuts = Profile {
+        crashes: vec![Crash::PowerCut; 8],
+        damage: Some(Damage::Unreadable),
+        has_cache: true,
+        imported_chunks: 0,
+        errors: 0,
+        long_records: 0,
+        stalled_reads: 0,
+        steps: 40,
+        ..random.clone()
+    };
     match guard {
-        Guard::VerifyPages => 280,
-        Guard::CopyNodes => 238,
-        Guard::CopyRoot => 548,
-        Guard::RecheckFreeMap => 293,
-        Guard::HoldWhileDiscarding => 70,
-        Guard::AwaitLogRoom => 123,
-        Guard::ChainLogPages => 766,
-        Guard::RepairCopies => 19_039,
-        Guard::FlushBeforeOpening => 2058,
-        Guard::ConfirmCommands => 25_695,
-        Guard::RetryMovedReads => 12_284,
-        Guard::ReportDroppedWrites => 43_342,
-        _ => 0,
+        Guard::RepairCopies | Guard::FlushBeforeOpening => Profile {
+            crashes: [Crash::Kill, Crash::PowerCut].repeat(4),
+            uptime: 150,
+            kept_writes: 500,
+            ..power_cuts
+        },
+        Guard::ConfirmCommands => Profile {
+            uptime: 600,
+            flushes: 0,
+            command_pause: 100,
+            ..power_cuts
+        },
+        Guard::ReportDroppedWrites => Profile {
+            uptime: 1500,
+            clients: 5,
+            ..power_cuts
+        },
+        _ => random,
     }
 }
 
@@ -73,9 +90,9 @@ fn every_history_keeps_the_promises() {
 fn turning_off_any_guard_breaks_a_promise() {
     let mut needless = Vec::new();
     for guard in Guard::VARIANTS {
+        let history = |seed| history::run(seed, profile_for(*guard, seed), false);
         DISABLED.set(Some(*guard));
-        let mut seeds = (hint(*guard)..).take(LONGEST_SEARCH as usize);
-        let found = seeds.find_map(|seed| Some((seed, history(seed).err()?)));
+        let found = (0..LONGEST_SEARCH).find_map(|seed| Some((seed, history(seed).err()?)));
         DISABLED.set(None);
         let Some((seed, violation)) = found else {
             needless.push(guard);

@@ -50,6 +50,8 @@ pub struct Profile {
     /// These are in thousandths: of requests, of cached writes, of commands, and of clients' steps.
     pub errors: u32,
     pub slow_requests: u32,
+    /// Such a read outlasts several checkpoints.
+    pub stalled_reads: u32,
     pub kept_writes: u32,
     pub long_records: u32,
     pub flushes: u32,
@@ -115,6 +117,7 @@ impl Profile {
             damage: (random.u8(..3) == 0).then(|| one_of(random, damages)),
             errors: one_of(random, [0, 0, 0, 3]),
             slow_requests: one_of(random, [0, 10, 60]),
+            stalled_reads: one_of(random, [0, 0, 0, 20]),
             kept_writes: one_of(random, [0, 300, 700, 950]),
             long_records: one_of(random, [0, 20, 500]),
             flushes: one_of(random, [0, 50, 400]),
