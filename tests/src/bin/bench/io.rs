@@ -164,6 +164,9 @@ fn on_both(volumes: usize, size: usize, measure: impl FnOnce([&Subject; 2])) {
 }
 
 fn interleave(subjects: [&Subject; 2], workload: Workload) -> Vec<[Outcome; 2]> {
+    if workload.pattern.ends_with("write") {
+        subjects.into_iter().for_each(Subject::warm_up);
+    }
     (0..ROUNDS).map(|_| race(subjects, workload)).collect()
 }
 

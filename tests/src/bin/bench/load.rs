@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use davit_tests::spdk_tools::program;
-use davit_tests::{Initiator, MIB, Volume, noise};
+use davit_tests::{BLOCK, Initiator, MIB, Volume, noise, run};
 
 use crate::side::{Side, cores};
 
@@ -50,6 +50,28 @@ impl<'a> Subject<'a> {
         }
         nix::unistd::sync();
         subjects
+    }
+
+    /// Writes at least so many bytes, and returns how many.
+    pub fn write_randomly(&self, bytes: usize) -> f64 {
+        const SECONDS: u32 = 4;
+        let writes = Workload {
+            pattern: "randwrite",
+            request_size: BLOCK,
+            depth: 32_usize.div_ceil(self.volumes.len()) as u32,
+        };
+        let mut written = 0.0;
+        while written < bytes as f64 {
+            let output = self.running(|| run(&mut perf(&self.volumes, writes, SECONDS)));
+            written += figure(&output, "Total") * f64::from(SECONDS) * BLOCK as f64;
+        }
+        written
+    }
+
+    /// Overwrites take new blocks, until the store's file has grown to twice its data.
+    pub fn warm_up(&self) {
+        let size = self.running(|| Initiator::connect(&self.volumes[0]).size());
+        self.write_randomly(2 * size * self.volumes.len());
     }
 
     pub fn running<T>(&self, work: impl FnOnce() -> T) -> T {

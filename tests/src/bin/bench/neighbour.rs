@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::load::{Subject, perf};
 use crate::report::{Report, Target};
 use crate::side::{Backing, Davit, Side};
-use crate::store::{DRIVE_SIZE, VOLUME_SIZE, WRITES, write_randomly};
+use crate::store::{DRIVE_SIZE, VOLUME_SIZE, WRITES};
 
 const ROUNDS: usize = 3;
 const NEIGHBOUR_SIZE: usize = 256 * MIB;
@@ -29,7 +29,7 @@ pub fn neighbour(report: &mut Report) {
     let mut rows = ["snapshots", "a checkpoint", "a scrub", "a delete"].map(|it| (it, Vec::new()));
     for _ in 0..ROUNDS {
         let subject = Subject::with_new_volumes(&davit, 1, VOLUME_SIZE);
-        write_randomly(&subject, VOLUME_SIZE / 4);
+        subject.write_randomly(VOLUME_SIZE / 4);
         davit.resume();
         rows[0].1.push(disturb(
             &neighbour,

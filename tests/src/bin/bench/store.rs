@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use davit_api::membership::MAX_SNAPSHOTS;
 use davit_tests::spdk_tools::Running;
-use davit_tests::{BLOCK, GIB, Initiator, MIB, run};
+use davit_tests::{BLOCK, GIB, Initiator, MIB};
 use serde_json::json;
 
 use crate::io::{RANDOM, ROUNDS, throughput};
@@ -43,7 +43,7 @@ fn measure(report: &mut Report, age: &str, wear: usize) {
     let stock = Stock::start(Backing::Disk, DRIVE_SIZE);
     let subjects = Subject::filled([ours, Subject::blank(&stock, 1, VOLUME_SIZE)]);
     let subjects = subjects.each_ref();
-    write_randomly(subjects[0], wear);
+    subjects[0].write_randomly(wear);
 
     throughput(
         report,
@@ -62,7 +62,7 @@ fn measure(report: &mut Report, age: &str, wear: usize) {
         figure(&counts, "write_bytes")
     };
     let before = sent();
-    let written = write_randomly(subjects[0], VOLUME_SIZE / 2);
+    let written = subjects[0].write_randomly(VOLUME_SIZE / 2);
     let factor = Samples::from_iter([(sent() - before) / written]);
     report.state("    bytes sent for each byte", &factor, Target::AtMost(1.3));
     davit.resume();
@@ -111,17 +111,6 @@ fn compare_writes(
         let what = "        beside our steady rate";
         report.compare_pairs(what, &Vec::from_iter(own), Target::AtLeast(0.8));
     }
-}
-
-/// Writes at least so many bytes, and returns how many.
-pub fn write_randomly(subject: &Subject, bytes: usize) -> f64 {
-    const SECONDS: u32 = 4;
-    let mut written = 0.0;
-    while written < bytes as f64 {
-        let output = subject.running(|| run(&mut perf(&subject.volumes, WRITES, SECONDS)));
-        written += figure(&output, "Total") * f64::from(SECONDS) * BLOCK as f64;
-    }
-    written
 }
 
 /// In whole MiB, with the maps.
