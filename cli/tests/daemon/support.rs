@@ -85,8 +85,8 @@ impl Agent {
             "{request} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}",
             body.len()
         );
-        stream.write_all(message.as_bytes()).unwrap();
-        // An agent that answers before it has read the body resets the connection afterwards.
+        // An agent that answers before it has read the body closes the connection afterwards.
+        let _ = stream.write_all(message.as_bytes());
         let mut answer = Vec::new();
         let _ = stream.read_to_end(&mut answer);
         let answer = String::from_utf8(answer).unwrap();

@@ -21,6 +21,7 @@ pub enum Guard {
     CopyLogPages,
     RepairCopies,
     DetectLogGap,
+    RefuseUnreadableLog,
     FlushBeforeOpening,
     VerifyReplay,
     MatchTail,

@@ -84,14 +84,10 @@ fn a_lost_volume_that_was_deleted_stays_deleted() {
         host.refused("GET /v1/volumes/second", &Value::Null),
         "notFound"
     );
-    let drives = host.drives();
-    assert!(
-        drives
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|drive| drive["free"] == drive["capacity"])
-    );
+    wait_until("its space", || {
+        let is_empty = |drive: &Value| drive["free"] == drive["capacity"];
+        host.drives().as_array().unwrap().iter().any(is_empty)
+    });
 }
 
 #[test]

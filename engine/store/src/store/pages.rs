@@ -11,7 +11,7 @@ use crate::error::{Error, Result};
 const READS_AT_ONCE: usize = 4;
 
 /// Shows `visit` each block with its index in `places`, in no set order. It gets `None` for a block
-/// that the drive has twice failed to read.
+/// that the drive has twice failed to read by itself.
 pub async fn scan(
     device: &impl Device,
     places: &[Place],
@@ -24,7 +24,9 @@ pub async fn scan(
             return Ok(());
         }
         for (index, place) in places.iter().enumerate() {
-            if !read_together(device, &[*place], |_, page| show(index, Some(page))).await? {
+            let alone =
+                async || read_together(device, &[*place], |_, it| show(index, Some(it))).await;
+            if !alone().await? && !alone().await? {
                 show(index, None);
             }
         }

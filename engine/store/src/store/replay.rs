@@ -61,6 +61,11 @@ impl Stream {
                 .collect();
             let (blocks, mut has_found_any) = (pages::read_all(device, &places).await?, false);
             for (number, copies) in numbers.zip(blocks.chunks(2)) {
+                // Such a page may have been flushed, so the log cannot be said to end here.
+                let is_unreadable = copies.iter().all(Option::is_none);
+                if Guard::RefuseUnreadableLog.applies(number == stream.next_page && is_unreadable) {
+                    return Err(Error::Unreadable(Structure::Log));
+                }
                 for (bytes, page, checksum) in copies.iter().flatten().filter_map(|it| {
                     let (page, checksum) = LogPage::decode(it).ok()?;
                     ((page.store, page.number) == (root.store, number))

@@ -98,6 +98,7 @@ impl Medium {
         // The few blocks that matter most would seldom be hit by chance.
         let place = match (damage, world.number(..6)) {
             (Damage::LogPage, _) => self.buried_log_page(world)?,
+            (Damage::LastLogPage, _) => self.log_pages(world).last()?.1,
             (_, 0) => world.pick(world.profile.geometry.roots)?,
             (_, 1) => world.pick(self.log_pages(world).iter().rev().take(4).map(|it| it.1))?,
             (_, 2 | 3) => world.pick(self.landed.iter().rev().take(30).copied())?,
@@ -107,6 +108,7 @@ impl Medium {
         let mut page = *self.get(place);
         match damage {
             Damage::Unreadable => _ = self.unreadable.insert(place),
+            Damage::LastLogPage => self.unreadable.extend([place, place ^ 1]),
             Damage::Misdirected => page = **world.pick(self.current.values())?,
             Damage::Rot => page[world.number(..64) as usize] ^= 1 << world.number(..8),
             Damage::LogPage => {
@@ -114,7 +116,7 @@ impl Medium {
                 self.put(place ^ 1, Rc::new(page));
             }
         }
-        if damage != Damage::Unreadable {
+        if !self.unreadable.contains(&place) {
             self.cache.retain(|it| it.1 != place);
             self.put(place, Rc::new(page));
         }

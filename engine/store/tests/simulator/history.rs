@@ -23,7 +23,10 @@ pub fn run(seed: u64, profile: Profile, is_traced: bool) -> Result<Stats, Violat
     match outcome {
         Ok(()) => Ok(world.stats.take()),
         Err(Violation::Refused("open", Error::Unreadable(Structure::Log)))
-            if world.profile.damage == Some(Damage::LogPage) && world.is_damaged.get() =>
+            if matches!(
+                world.profile.damage,
+                Some(Damage::LogPage | Damage::LastLogPage)
+            ) && world.is_damaged.get() =>
         {
             Ok([("refused logs", 1)].into())
         }

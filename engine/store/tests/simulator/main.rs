@@ -42,7 +42,7 @@ fn profile_for(guard: Guard, seed: u64) -> Profile {
         ..random.clone()
     };
     match guard {
-        Guard::RepairCopies | Guard::FlushBeforeOpening => Profile {
+        Guard::CopyRoot | Guard::RepairCopies | Guard::FlushBeforeOpening => Profile {
             crashes: [Crash::Kill, Crash::PowerCut].repeat(4),
             uptime: 150,
             kept_writes: 500,
@@ -119,4 +119,20 @@ fn writes_of_a_killed_process_that_land_after_the_open_break_a_promise() {
 fn a_seed_replays_its_history() {
     assert_eq!(history(7), history(7));
     assert_ne!(history(7), history(8));
+}
+
+#[test]
+fn a_read_that_fails_once_beside_an_unreadable_copy_loses_nothing() {
+    for seed in 0..2000 {
+        let profile = Profile {
+            crashes: vec![Crash::PowerCut; 2],
+            uptime: 150,
+            damage: Some(Damage::Unreadable),
+            imported_chunks: 0,
+            errors: 20,
+            steps: 0,
+            ..Profile::random(seed)
+        };
+        assert_eq!(history::run(seed, profile, false).err(), None, "{seed}");
+    }
 }

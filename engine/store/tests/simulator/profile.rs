@@ -28,6 +28,8 @@ pub enum Damage {
     Misdirected,
     /// Both copies of a log page rot, which is more than the store promises to survive.
     LogPage,
+    /// So is this: neither copy of the log's last page can be read.
+    LastLogPage,
 }
 
 #[derive(Clone, Debug)]
@@ -86,6 +88,7 @@ impl Profile {
             Damage::Unreadable,
             Damage::Misdirected,
             Damage::LogPage,
+            Damage::LastLogPage,
         ];
         Self {
             geometry: Geometry {
