@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use davit_format::{DataArea, Extent, LABEL_OFFSET, Label, Layout, Role, Slotted, v1};
+use davit_format::{BlobstoreArea, DataArea, Extent, LABEL_OFFSET, Label, Layout, Role, Slotted};
 use davit_sidecar_protocol::{
     COMMAND_SOCKET, Command, DriveLocation, DriveSource, LAUNCH_FILE, Launch, Reply, Response,
     Status,
@@ -79,7 +79,7 @@ impl Sidecar {
             start,
             length: end - start,
         };
-        layout.data = Some(DataArea::Blobstore(v1::DataArea {
+        layout.data = Some(DataArea::Blobstore(BlobstoreArea {
             partition,
             records: between(2 << 20, 6 << 20),
             blobstore: between(6 << 20, partition.end()),

@@ -3,8 +3,6 @@
 use serde::{Deserialize, Serialize};
 use uuid::{Uuid, uuid};
 
-use crate::v1;
-
 const MIB: u64 = 1 << 20;
 
 /// The label's two slots open the first partition, which always starts here.
@@ -63,7 +61,17 @@ pub struct Layout {
 #[serde(untagged)]
 pub enum DataArea {
     Store(StoreArea),
-    Blobstore(v1::DataArea),
+    Blobstore(BlobstoreArea),
+}
+
+/// Format 1's data partition: a MiB for the label, then the record table, then the blobstore.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BlobstoreArea {
+    pub partition: Extent,
+    pub records: Extent,
+    pub blobstore: Extent,
+    pub metadata_pages: u32,
 }
 
 /// The data partition: a MiB for the label, then the log, then the blocks for data and trees.

@@ -24,9 +24,9 @@ pub mod v1;
 pub use journal::{Bitmap, JOURNAL_PAGE_SIZE, WORDS_PER_JOURNAL_PAGE, journal_area};
 pub use label::Label;
 pub use layout::{
-    CHUNK_SIZE, DATA_PARTITION_TYPE, DataArea, Extent, JOURNAL_PARTITION_TYPE, LABEL_OFFSET,
-    LABEL_SLOT_SIZE, Layout, LayoutError, MAX_DRIVE_SIZE, MIN_DRIVE_SIZE, Partition, ROOT_OFFSETS,
-    Role, StoreArea,
+    BlobstoreArea, CHUNK_SIZE, DATA_PARTITION_TYPE, DataArea, Extent, JOURNAL_PARTITION_TYPE,
+    LABEL_OFFSET, LABEL_SLOT_SIZE, Layout, LayoutError, MAX_DRIVE_SIZE, MIN_DRIVE_SIZE, Partition,
+    ROOT_OFFSETS, Role, StoreArea,
 };
 pub use lease::{HostLock, Lease};
 pub use mirror::{Gap, JournalCopy, JournalLocation, Mirror, SnapshotEntry};

@@ -26,7 +26,7 @@ pub struct Mirror {
     /// The leg that this node, as head, counts as in sync for the rest of the epoch.
     pub joining: Option<Uuid>,
     /// Names the last loss of unflushed writes for which this node has revoked its clients.
-    #[serde(default, skip_serializing_if = "crate::record::is_default")]
+    #[serde(default, skip_serializing_if = "crate::slots::is_default")]
     pub loss: u64,
     /// Without a journal, every region counts as dirty.
     pub journal: Option<JournalLocation>,

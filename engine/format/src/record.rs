@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use crate::mirror::Mirror;
 use crate::secret::Secret;
-use crate::slots::Slotted;
+use crate::slots::{Slotted, is_default};
 
 pub const RECORD_SLOT_SIZE: usize = 16 << 10;
 
@@ -118,10 +118,6 @@ impl VolumeRecord {
             access: self.access.clone(),
         }
     }
-}
-
-pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

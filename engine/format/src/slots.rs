@@ -135,6 +135,11 @@ impl<'a> Frame<'a> {
     }
 }
 
+/// A field that has its default is left out, so that the bytes stay as they were before it existed.
+pub(crate) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

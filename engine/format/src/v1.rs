@@ -10,10 +10,8 @@ mod images;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
 use self::blob::{Pages, Superblock};
-use crate::layout::Extent;
+use crate::layout::BlobstoreArea;
 use crate::record::{RECORD_SLOT_SIZE, Record};
 use crate::slots::{FormatError, Slotted, used_length};
 use crate::store::{ImportedImage, PAGE_SIZE, Page, Place};
@@ -22,16 +20,6 @@ use crate::store::{ImportedImage, PAGE_SIZE, Page, Place};
 pub const ENTRY_SIZE: usize = 2 * RECORD_SLOT_SIZE;
 
 const BLOCKS_PER_CHUNK: u64 = crate::CHUNK_SIZE / PAGE_SIZE as u64;
-
-/// A MiB for the label, then the record table, then the blobstore.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
-pub struct DataArea {
-    pub partition: Extent,
-    pub records: Extent,
-    pub blobstore: Extent,
-    pub metadata_pages: u32,
-}
 
 #[derive(Debug)]
 pub struct Contents {
@@ -51,7 +39,7 @@ pub struct Reader {
 
 impl Reader {
     /// `superblock` is the first block of the blobstore.
-    pub fn new(area: &DataArea, superblock: &Page) -> Result<Self, FormatError> {
+    pub fn new(area: &BlobstoreArea, superblock: &Page) -> Result<Self, FormatError> {
         Ok(Self {
             superblock: Superblock::decode(superblock, area.blobstore)?,
             pages: Pages::default(),

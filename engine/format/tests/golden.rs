@@ -30,7 +30,7 @@ fn label_version_1() {
         start: start * MIB,
         length: length * MIB,
     };
-    let data = v1::DataArea {
+    let data = BlobstoreArea {
         partition: extent(1, 60),
         records: extent(2, 4),
         blobstore: extent(6, 55),

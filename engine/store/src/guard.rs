@@ -27,6 +27,7 @@ pub enum Guard {
     MatchTail,
     RecordUnflushed,
     ReportDroppedWrites,
+    CheckpointLosses,
     ConfirmCommands,
 }
 

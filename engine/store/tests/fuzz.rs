@@ -18,7 +18,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use davit_format::store::Page;
-use davit_format::{DataArea, Label, Slotted, StoreArea, v1};
+use davit_format::{BlobstoreArea, DataArea, Label, Slotted, StoreArea};
 use davit_store::guard::{DISABLED, Guard};
 use davit_store::{Device, DeviceError, Geometry, Kind, MAX_BLOCKS, PAGE_SIZE, Place, Run};
 use davit_store::{Result, Settings, Store, Transfer};
@@ -163,7 +163,7 @@ fn run<T>(future: impl Future<Output = T>) -> T {
     panic!("it hangs");
 }
 
-fn released_drive() -> (Memory, v1::DataArea, Geometry) {
+fn released_drive() -> (Memory, BlobstoreArea, Geometry) {
     let path = "/../../tests/fixtures/v1-drive-with-snapshots.img.xz";
     let mut xzcat = Command::new("xzcat");
     xzcat.arg(env!("CARGO_MANIFEST_DIR").to_owned() + path);

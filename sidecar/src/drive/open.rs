@@ -2,40 +2,17 @@
 
 use std::sync::Arc;
 
-use davit_format::{DataArea, FormatError, StoreArea};
+use davit_format::{DataArea, StoreArea};
 use davit_sidecar_protocol::DriveSource;
-use davit_spdk::{Errno, PooledBuffer};
+use davit_spdk::PooledBuffer;
 use davit_store::Settings;
 use uuid::Uuid;
 
-use super::block_device::{BlockDevice, LeaseError};
+use super::block_device::BlockDevice;
 use super::label::{LabelSlots, nonce};
+use super::open_error::OpenError;
 use super::store_device::{BLOCK, Cache, Store, StoreDevice};
 use super::tail::Tail;
-
-#[derive(Debug, thiserror::Error)]
-pub enum OpenError {
-    #[error("it cannot be opened ({0})")]
-    Unavailable(Errno),
-    #[error("it has no Davit label")]
-    NoLabel,
-    #[error("its label cannot be used: {0}")]
-    Label(FormatError),
-    #[error("its label is that of drive {drive} of node {node}")]
-    Another { drive: Uuid, node: Uuid },
-    #[error("it has {size} bytes, and its label needs {needed}")]
-    Shrunk { size: u64, needed: u64 },
-    #[error(transparent)]
-    Lease(#[from] LeaseError),
-    #[error("one of its records cannot be used: {0}")]
-    Record(FormatError),
-    #[error("it keeps format 1, since it cannot be converted: {0}")]
-    Conversion(davit_store::Error),
-    #[error("its store cannot be opened: {0}")]
-    Store(#[from] davit_store::Error),
-    #[error("I/O to it failed ({0})")]
-    Io(#[from] Errno),
-}
 
 /// Runs `work` on a device that it has opened. The device is closed again if that fails.
 pub async fn with_device<T>(

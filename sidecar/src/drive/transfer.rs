@@ -19,7 +19,8 @@ use uuid::Uuid;
 
 use super::Drive;
 use super::block_device::buffer;
-use super::leg::{Leg, cut};
+use super::leg::Leg;
+use super::range::cut;
 use super::store_device::{BLOCK, Bytes, errno};
 
 /// A volume's clients wait while this much of it is copied.

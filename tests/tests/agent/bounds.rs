@@ -125,7 +125,7 @@ fn past_a_critical_threshold_only_new_space_is_refused() {
     let (block, piece) = (noise(1, BLOCK), noise(2, MIB / 8));
     let offsets = (0..32 * MIB).step_by(piece.len());
     let written = offsets.take_while(|it| client.write(*it, &piece).is_ok());
-    let limit = host.drives()[0]["capacity"].as_u64().unwrap() as usize / 10;
+    let limit = usize::try_from(host.drives()[0]["capacity"].as_u64().unwrap() / 10).unwrap();
     // The drive reports whole MiB, and its maps count too.
     let written = written.count() * piece.len();
     assert!(written.abs_diff(limit) < MIB, "{written} of {limit}");

@@ -60,7 +60,7 @@ impl<D: Device> Store<D> {
         let table = Rewrite::unshared(root.imported.table, false, &mut recorded);
         let leaves = (root.imported.next..).zip(&checksums);
         root.imported.table =
-            (self.rewrite(table, leaves, |_, page, _| Content::Page(*page, 1))).await?;
+            (self.rewrite(table, leaves, |_, page, _| Content::Page(*page, 0))).await?;
         root.imported.next += checksums.len() as u64;
 
         let (mut unrecorded, mut freed_units) = (Effects::default(), Vec::new());
@@ -143,11 +143,6 @@ impl<D: Device> Store<D> {
             replaced.extend(old.link.places());
             match page {
                 None => Content::Link(Link::HOLE),
-                // It gets no block, and still counts.
-                Some(page) if *page == [0; _] => Content::Link(Link {
-                    count: 1,
-                    ..Link::HOLE
-                }),
                 Some(page) => Content::Page(*page, 1),
             }
         };

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use davit_format::BlobstoreArea;
 use davit_format::store::{Entry, ImageId, ImportedImage, Kind, PAGE_SIZE, Page, Place};
-use davit_format::v1::{Contents, DataArea, ENTRY_SIZE, Reader};
+use davit_format::v1::{Contents, ENTRY_SIZE, Reader};
 
 use super::import::import;
 use super::pages;
@@ -32,7 +33,7 @@ impl OldRecords {
 /// which must come before the store is opened. `nonce` is random.
 pub async fn convert<D: Device + Clone>(
     device: D,
-    old: &DataArea,
+    old: &BlobstoreArea,
     geometry: Geometry,
     nonce: u64,
 ) -> Result<OldRecords> {
@@ -50,7 +51,7 @@ pub async fn convert<D: Device + Clone>(
 }
 
 /// Also returns the blocks of the record table that are not zeros.
-async fn read(device: &impl Device, area: &DataArea) -> Result<(Contents, Vec<Place>)> {
+async fn read(device: &impl Device, area: &BlobstoreArea) -> Result<(Contents, Vec<Place>)> {
     let first = places(area.blobstore).start;
     let superblock = read_range(device, first..first + 1).await?;
     let mut reader = Reader::new(area, &superblock[0])?;

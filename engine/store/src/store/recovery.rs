@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use davit_format::FormatError;
-use davit_format::store::{CatalogEntry, Entry, ImageId, Op, PAGE_SIZE, Root};
+use davit_format::store::{CatalogEntry, ImageId, Op, Root};
 
 use super::pages::{self, all};
 use super::replay::Stream;
@@ -21,8 +21,6 @@ use crate::state::log::Log;
 
 const CATALOG_PAGES_AT_ONCE: usize = 32;
 const LINKS_AT_ONCE: usize = 4096;
-/// So many ids fit a quarter of the smallest log.
-const LOSSES_PER_OP: usize = 2048;
 
 /// A store that has been read, and not written to.
 pub struct Loaded<D> {
@@ -64,7 +62,12 @@ impl<D: Device> Store<D> {
         if !stream.is_complete {
             store.begin_session(&stream, nonce)?;
         }
-        store.log_losses(lost).await?;
+        store.count_losses(lost).await?;
+        // Afterwards all that the store shows is durable, even what was never answered. The first
+        // mark makes the end of the stream final, and the second confirms it.
+        for _ in 0..2 {
+            store.log_while_opening(&Op::Mark).await?;
+        }
         Ok(store)
     }
 
@@ -79,23 +82,34 @@ impl<D: Device> Store<D> {
         Ok(())
     }
 
-    /// Afterwards all that the store shows is durable, even what was never answered. The first mark
-    /// makes the end of the stream final, and the second confirms it.
-    async fn log_losses(&self, lost: BTreeSet<ImageId>) -> Result<()> {
-        let lost = Vec::from_iter(lost);
-        let losses = lost.chunks(LOSSES_PER_OP).map(|it| Op::Lost(it.to_vec()));
-        for op in losses.chain([Op::Mark, Op::Mark]) {
-            let bytes = op.encode()?;
-            // Nothing runs in the background yet.
-            while !self.state().has_room_for(&op, bytes.len()) {
-                self.checkpoint().await?;
-                self.sync_all().await?;
-            }
-            let tail = self.tail()?;
-            self.state().append(&op, &bytes, tail)?;
+    /// The first page or root of a new session makes the end of the stream final, so it must have
+    /// the losses too.
+    async fn count_losses(&self, lost: BTreeSet<ImageId>) -> Result<()> {
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let op = Op::Lost(Vec::from_iter(lost));
+        if self.state().has_room_for(&op, op.encode()?.len()) {
+            return self.log_while_opening(&op).await;
+        }
+        if Guard::CheckpointLosses.is_on() {
+            let mut state = self.state();
+            let end = state.log.end;
+            state.images.apply(&op, end)?;
+        }
+        self.checkpoint().await
+    }
+
+    /// Nothing runs in the background yet, so this makes its own room.
+    async fn log_while_opening(&self, op: &Op) -> Result<()> {
+        let bytes = op.encode()?;
+        while !self.state().has_room_for(op, bytes.len()) {
+            self.checkpoint().await?;
             self.sync_all().await?;
         }
-        Ok(())
+        let tail = self.tail()?;
+        self.state().append(op, &bytes, tail)?;
+        self.sync_all().await
     }
 
     pub(super) async fn load_all(
@@ -161,7 +175,6 @@ impl<D: Device> Store<D> {
             for (_, node) in all(indexes.iter().map(find)).await? {
                 match node {
                     Node::Page(page) => bytes.extend(*page),
-                    Node::Implied(Entry::Hole) => bytes.extend([0; PAGE_SIZE]),
                     _ => return Err(Error::Unreadable(Structure::Catalog)),
                 }
             }

@@ -165,9 +165,10 @@ impl<D: Device> Store<D> {
 }
 
 impl Content {
+    /// Zeros that count for nothing need no block.
     fn page(&self) -> Option<&Page> {
         match self {
-            Self::Page(page, _) if *page != [0; PAGE_SIZE] => Some(page),
+            Self::Page(page, count) if *count > 0 || *page != [0; PAGE_SIZE] => Some(page),
             _ => None,
         }
     }

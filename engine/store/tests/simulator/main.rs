@@ -59,6 +59,15 @@ fn profile_for(guard: Guard, seed: u64) -> Profile {
             clients: 5,
             ..power_cuts
         },
+        Guard::CheckpointLosses => Profile {
+            damage: None,
+            uptime: 2000,
+            flushes: 400,
+            stalled_reads: 500,
+            clients: 5,
+            steps: 600,
+            ..power_cuts
+        },
         _ => random,
     }
 }
