@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ use crate::state::TASKS_FOLDER;
 use crate::sync::lock;
 
 const KEPT_OUTCOMES: usize = 256;
+/// A mirror's outcome lists its snapshots, and each of them has one such outcome.
+const KEPT_LARGE_OUTCOMES: usize = 4;
+const LARGE_OUTCOME_BYTES: usize = 16 << 10;
 const STOP_POLL: Duration = Duration::from_millis(100);
 
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +82,10 @@ pub struct Tasks {
 pub struct TaskHandle(Arc<Entry>);
 
 struct Entry {
-    task: watch::Sender<Task>,
+    /// Shared, so that listeners neither copy nor compare the tasks that have not changed.
+    task: watch::Sender<Arc<Task>>,
+    /// It is a volume call whose caller has waited for a large outcome.
+    is_large: AtomicBool,
     path: PathBuf,
     /// Whether the task has a file. Held across each change, so that the file gets them in order.
     stored: Mutex<bool>,
@@ -176,9 +183,9 @@ impl Tasks {
         handle
     }
 
-    pub fn list(&self) -> Vec<Task> {
+    pub fn list(&self) -> Vec<Arc<Task>> {
         let tasks = lock(&self.oldest_first);
-        tasks.iter().map(TaskHandle::view).collect()
+        tasks.iter().map(|it| it.0.task.borrow().clone()).collect()
     }
 
     pub fn get(&self, id: Uuid) -> Result<TaskHandle, TaskError> {
@@ -190,15 +197,15 @@ impl Tasks {
     fn insert(&self, task: Task, stored: bool) -> TaskHandle {
         let handle = TaskHandle(Arc::new(Entry {
             path: self.folder.join(format!("{}.json", task.id)),
-            task: watch::Sender::new(task),
+            task: watch::Sender::new(Arc::new(task)),
+            is_large: AtomicBool::new(false),
             stored: Mutex::new(stored),
             stop: Mutex::new(Stop::Impossible),
         }));
         let mut tasks = lock(&self.oldest_first);
         tasks.push_back(handle.clone());
         changes::announce();
-        while tasks.len() > KEPT_OUTCOMES
-            && let Some(index) = first_to_forget(&tasks)
+        while let Some(index) = first_to_forget(&tasks)
             && let Some(old) = tasks.remove(index)
         {
             if *lock(&old.0.stored)
@@ -222,6 +229,13 @@ fn is_routine(operation: Operation) -> bool {
 
 /// A burst of volume calls must not push out the id that keeps a restart from being repeated.
 fn first_to_forget(tasks: &VecDeque<TaskHandle>) -> Option<usize> {
+    let large = || (tasks.iter().enumerate()).filter(|(_, task)| task.0.is_large.load(Relaxed));
+    if large().count() > KEPT_LARGE_OUTCOMES {
+        return large().next().map(|(index, _)| index);
+    }
+    if tasks.len() <= KEPT_OUTCOMES {
+        return None;
+    }
     let ended = || (tasks.iter().enumerate()).filter(|(_, task)| task.status().is_final());
     let routine = || ended().filter(|(_, task)| is_routine(task.0.task.borrow().operation));
     let many = routine()
@@ -232,7 +246,7 @@ fn first_to_forget(tasks: &VecDeque<TaskHandle>) -> Option<usize> {
 
 impl TaskHandle {
     pub fn view(&self) -> Task {
-        self.0.task.borrow().clone()
+        Task::clone(&self.0.task.borrow())
     }
 
     fn status(&self) -> TaskStatus {
@@ -261,7 +275,9 @@ impl TaskHandle {
 
     pub fn add_hook_run(&self, run: HookRun) {
         let stored = lock(&self.0.stored);
-        self.0.task.send_modify(|task| task.hooks.push(run));
+        self.0
+            .task
+            .send_modify(|task| Arc::make_mut(task).hooks.push(run));
         if *stored && let Err(error) = files::write(&self.0.path, &self.view()) {
             tracing::warn!(%error, "cannot store a hook's output");
         }
@@ -351,9 +367,32 @@ impl TaskHandle {
             if *stored && let Err(error) = files::write(&self.0.path, &task) {
                 tracing::warn!(%error, "cannot store a task's outcome");
             }
+            let is_large = |it: &Value| it.to_string().len() > LARGE_OUTCOME_BYTES;
+            let is_large = !*stored && task.result.as_ref().is_some_and(is_large);
+            (self.0.is_large).store(is_large && is_routine(task.operation), Relaxed);
         }
-        self.0.task.send_replace(task);
+        self.0.task.send_replace(Arc::new(task));
         changes::announce();
         true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn only_a_few_large_outcomes_are_kept() {
+        let folder = tempfile::tempdir().unwrap();
+        let tasks = Tasks::load(folder.path());
+        // The quotes count too.
+        for (length, kept) in [(LARGE_OUTCOME_BYTES - 2, 50), (LARGE_OUTCOME_BYTES - 1, 55)] {
+            for _ in 0..50 {
+                let work = async move |_, _| Ok::<_, Problem>("x".repeat(length));
+                let task = tasks.spawn(Operation::PutVolume, Uuid::nil().into(), work);
+                assert_eq!(task.finished().await.status, TaskStatus::Succeeded);
+            }
+            assert_eq!(tasks.list().len(), kept);
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::hash::Hash;
 use std::time::Duration;
 
-use davit_api::Event;
+use davit_api::{Event, Task};
 use futures_util::stream::{self, Stream, StreamExt};
 
 use super::overview::Overview;
@@ -53,7 +53,7 @@ fn between(old: &Overview, new: &Overview) -> Vec<Event> {
         let error = new.vault_error.clone();
         events.push(Event::Vault { error });
     }
-    events.extend(tasks.into_iter().map(Event::Task));
+    events.extend(tasks.iter().map(|task| Event::Task(Task::clone(task))));
     events
 }
 

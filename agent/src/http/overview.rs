@@ -1,5 +1,7 @@
 //! What the agent knows of the whole host, without asking a sidecar or waiting for a node's lock.
 
+use std::sync::Arc;
+
 use davit_api::{Node, Pool, Snapshot, Task, Thresholds, Volume};
 
 use crate::Agent;
@@ -12,7 +14,7 @@ pub struct Overview {
     pub pools: Vec<Pool>,
     pub thresholds: Thresholds,
     pub vault_error: Option<String>,
-    pub tasks: Vec<Task>,
+    pub tasks: Vec<Arc<Task>>,
 }
 
 impl Overview {

@@ -2,10 +2,13 @@
 
 use std::process::Command;
 
+use davit_api::membership::MAX_SNAPSHOTS;
 use davit_csi::wire::controller_client::ControllerClient;
 use davit_csi::wire::volume_capability::AccessType;
 use davit_csi::wire::*;
-use davit_tests::kubernetes::{HOSTS, Namespace, Owned, cluster, in_sync, state};
+use davit_tests::kubernetes::{
+    HOSTS, Namespace, Owned, agent, cluster, in_sync, put_on_agent, state,
+};
 use davit_tests::{MIB, assert_same, wait_for, wait_until};
 use serde_json::json;
 use tokio::runtime::Runtime;
@@ -176,11 +179,26 @@ fn a_copy_gets_its_other_leg_before_its_first_client_and_a_leg_gets_the_secrets_
 #[ignore = "slow"]
 fn a_snapshot_past_the_limit_is_refused_for_good() {
     let (ns, driver) = (namespace(), Driver::start());
-    let handle = ns.add_volume("v", json!({}))["handle"].take();
-    for number in 1..=davit_api::membership::MAX_SNAPSHOTS {
-        ns.create("Snapshot", &format!("s{number}"), json!({"volume": "v"}));
-        ns.until_reason(&format!("snapshots/s{number}"), "Ready", "Ready");
+    // One leg takes them much faster than a mirror, whose record is stored anew for each.
+    cluster(&["kill", "host2"]);
+    let mut volume = ns.add_volume("v", json!({"minLegs": 1}));
+    let (handle, uuid) = (volume["handle"].take(), volume["uuid"].take());
+    let snapshots = format!("/v1/volumes/{}/snapshots", uuid.as_str().unwrap());
+    for number in 1..MAX_SNAPSHOTS {
+        put_on_agent("host1", &format!("{snapshots}/s{number}"), &json!({}));
     }
+    cluster(&["start", "host2"]);
+    wait_until("a second leg", || ns.status("v")["legs"][1].is_object());
+    for count in (0..MAX_SNAPSHOTS).step_by(256) {
+        wait_until("more copies", || {
+            agent("host2", "GET", &snapshots)[count].is_object()
+        });
+    }
+    ns.until_on("v", &HOSTS[..2]);
+    ns.create("Snapshot", "last", json!({"volume": "v"}));
+    ns.until_reason("snapshots/last", "Ready", "Ready");
+    assert!(ns.status("v")["snapshots"][MAX_SNAPSHOTS - 1].is_object());
+
     let request = CreateSnapshotRequest {
         source_volume_id: handle.as_str().unwrap().to_owned(),
         name: "past".to_owned(),

@@ -33,7 +33,14 @@ pub async fn answer(handle: TaskHandle, wait: Option<bool>) -> ApiResult {
 /// List recent tasks
 #[utoipa::path(get, path = "/v1/tasks", responses((status = OK, body = Vec<Task>)))]
 pub async fn list(agent: Agent, _: NoQuery) -> Json<Vec<Task>> {
-    Json(agent.tasks.list())
+    Json(
+        agent
+            .tasks
+            .list()
+            .iter()
+            .map(|it| Task::clone(it))
+            .collect(),
+    )
 }
 
 /// Read a task, or with `wait=true` wait for its end

@@ -43,7 +43,7 @@ impl Scratch {
             Vec::from_iter(named.filter(|it| it.0.as_str() == it.1).map(|it| it.0))
         });
         let is_running = |it: &Task| it.operation == self.operation() && !it.status.is_final();
-        if !names.is_empty() && tasks.list().iter().any(is_running) {
+        if !names.is_empty() && tasks.list().iter().any(|it| is_running(it)) {
             names.clear();
         }
         names
