@@ -206,4 +206,15 @@ fn a_snapshot_past_the_limit_is_refused_for_good() {
     let answer = driver.call(driver.client.clone().create_snapshot(request));
     assert_eq!(answer.err(), Some(Code::FailedPrecondition));
     assert_eq!(ns.get("snapshots/past"), json!(null));
+
+    // Those without an object would keep the nodes from being deleted.
+    ns.delete("snapshots");
+    ns.delete("volumes");
+    wait_until("the volume to go", || ns.list("volumes").is_empty());
+    for host in &HOSTS[..2] {
+        for left in agent(host, "GET", "/v1/snapshots").as_array().unwrap() {
+            let uuid = left["uuid"].as_str().unwrap();
+            agent(host, "DELETE", &format!("{snapshots}/{uuid}"));
+        }
+    }
 }

@@ -20,8 +20,8 @@ const BLOCKS_PER_FREED_LEAF: u64 = BLOCKS_PER_LEAF + PAGES_PER_PATH;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Purpose {
     Growth,
-    /// It frees nothing, and may have to copy pages that a snapshot shares.
-    SharedTrim,
+    /// It takes only pages and frees nothing, like a record that grows or a trim of shared blocks.
+    Metadata,
     Overwrite,
     Trim,
 }
@@ -117,7 +117,7 @@ impl State {
         match purpose {
             _ if !Guard::HoldReserve.is_on() => 0,
             Purpose::Growth => self.allocator.slack().max(for_overwrites + for_trims),
-            Purpose::SharedTrim => for_overwrites,
+            Purpose::Metadata => for_overwrites,
             Purpose::Overwrite => for_trims,
             Purpose::Trim => 0,
         }
@@ -148,6 +148,10 @@ impl State {
     /// The pages of a catalog without outdated entries.
     pub fn catalog_pages(&self) -> u64 {
         self.images.bytes.div_ceil(PAGE_SIZE as u64)
+    }
+
+    pub fn has_outdated_catalog(&self) -> bool {
+        self.root.catalog.count > self.catalog_pages() + 1
     }
 
     /// How many blocks a sweep should add to a stream's supply.

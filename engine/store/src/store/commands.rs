@@ -57,7 +57,7 @@ impl<D: Device> Store<D> {
 
     /// Gives the volume a snapshot's content, and a new record with it.
     pub async fn revert(&self, volume: ImageId, snapshot: ImageId, record: Vec<u8>) -> Result<()> {
-        let demand = self.demand(Purpose::Overwrite, &record)?;
+        let demand = self.demand(Purpose::Metadata, &record)?;
         let op = Op::Revert {
             volume,
             snapshot,
@@ -69,7 +69,7 @@ impl<D: Device> Store<D> {
     /// A record that does not grow needs no space.
     pub async fn update(&self, image: ImageId, record: Vec<u8>) -> Result<()> {
         let grows = self.sound()?.images.find(image)?.1.image.record.len() < record.len();
-        let demand = Some(self.demand(Purpose::Trim, &record)?).filter(|_| grows);
+        let demand = Some(self.demand(Purpose::Metadata, &record)?).filter(|_| grows);
         self.command(Op::Update { image, record }, demand)
             .await
             .map(drop)

@@ -150,7 +150,7 @@ impl<D: Device> Store<D> {
             leaves.push(self.read_checksums(leaf).await?);
         }
         let demand = Demand {
-            purpose: Purpose::SharedTrim,
+            purpose: Purpose::Metadata,
             blocks: 0,
             record: (leaves.len() * PAGE_SIZE) as u64,
         };

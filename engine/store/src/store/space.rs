@@ -100,9 +100,12 @@ impl<D: Device> Store<D> {
                     Ok(Some(Err(missing)))
                 }
                 Err(Shortage::Capacity) => Ok(Some(Ok(None))),
-                Err(_) if !state.is_space_coming() => Err(Error::NoSpace),
+                Err(_) if !state.is_space_coming() && !state.has_outdated_catalog() => {
+                    Err(Error::NoSpace)
+                }
                 Err(_) => {
-                    state.is_checkpoint_asked |= state.is_dirty();
+                    state.is_compaction_asked |= !state.is_space_coming();
+                    state.is_checkpoint_asked |= state.is_dirty() || state.is_compaction_asked;
                     self.jobs.checkpoint.notify_one();
                     Ok(None)
                 }

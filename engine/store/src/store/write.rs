@@ -151,7 +151,7 @@ impl<D: Device> Store<D> {
         let replaced = replaced(&mapping);
         let demand = Demand {
             purpose: match replaced.own {
-                0 => Purpose::SharedTrim,
+                0 => Purpose::Metadata,
                 _ => Purpose::Trim,
             },
             blocks: 0,
