@@ -10,7 +10,15 @@ pub const SLOT: &str = "r-v";
 
 /// With the Volume `v`, whose first chunks have these seeds, in the slot [`SLOT`].
 pub fn replicating(parity: u8, mode: &str, volume: Value, seeds: &[u64]) -> PairedNamespace {
-    let ns = PairedNamespace::new(parity);
+    replicating_in(PairedNamespace::new(parity), mode, volume, seeds)
+}
+
+fn replicating_in(
+    ns: PairedNamespace,
+    mode: &str,
+    volume: Value,
+    seeds: &[u64],
+) -> PairedNamespace {
     ns.add_policy("r", mode);
     ns.add_volume("v", volume);
     ns.write("v", seeds.iter().copied().enumerate());
@@ -340,7 +348,12 @@ fn every_switch_keeps_the_data_while_the_controller_dies_after_each_step() {
 #[ignore = "slow"]
 fn the_largest_volume_replicates_in_time_for_its_data() {
     const CHUNKS: usize = 256 << 20;
-    let ns = replicating(0, "failover", json!({"size": CHUNKS * MIB}), &[1]);
+    let ns = PairedNamespace::new(0);
+    for cluster in ["storageclusters/s", "storageclusters/t"] {
+        let highest = json!({"criticalThreshold": {"provisionedCapacity": i32::MAX}});
+        ns.edit(cluster, highest);
+    }
+    let ns = replicating_in(ns, "failover", json!({"size": CHUNKS * MIB}), &[1]);
     let (copy, first) = (ns.copy(SLOT, "standby"), ns.slot(SLOT));
     ns.write("v", [(CHUNKS / 2, 2), (CHUNKS - 1, 3)]);
     ns.edit("replicationpolicies/r", json!({"interval": "1s"}));
